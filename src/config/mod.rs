@@ -1,0 +1,5 @@
+//! The typed, validated description of a run.
+
+mod types;
+
+pub use types::*;

@@ -1,0 +1,48 @@
+//! A run of consecutive rows, column by column.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    Number,
+    Category,
+    Time,
+    Boolean,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+}
+
+/// One column of a batch. A category is always `Text` and no other type ever is. Within one file,
+/// a column is the same variant in every batch.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Values {
+    /// NaN is missing.
+    F32(Vec<f32>),
+    /// NaN is missing.
+    F64(Vec<f64>),
+    /// Integers, booleans as 0 and 1, and times as microseconds since 1970 in UTC.
+    /// [`Values::MISSING_INTEGER`] is missing.
+    I64(Vec<i64>),
+    /// Each code is a position in `levels`, or [`Values::MISSING_CODE`]. The levels are distinct,
+    /// in any order, and belong to this batch alone.
+    Text { codes: Vec<u32>, levels: Vec<String> },
+}
+
+impl Values {
+    pub const MISSING_INTEGER: i64 = i64::MIN;
+    pub const MISSING_CODE: u32 = u32::MAX;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Batch {
+    /// The first row's number in its file, from 0, counted before any row is skipped.
+    pub first_row: u64,
+    pub rows: usize,
+    pub columns: Vec<Values>,
+}

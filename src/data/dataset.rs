@@ -1,0 +1,40 @@
+//! A table made ready to train on: features, a target, and the part that each row belongs to.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Field};
+use crate::config::Objective;
+use crate::error::Result;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Train,
+    Valid,
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub name: String,
+    pub objective: Objective,
+    /// As the user spelled them; empty for regression. For logistic: negative, then positive.
+    pub classes: Vec<String>,
+}
+
+/// Rows that can be read more than once, a batch at a time, so that they are never held whole.
+pub trait BatchSource: Send + Sync {
+    /// Visits the feature columns in row order: the training file, then any validation file.
+    /// The second argument has each row's part. An error from `visit` ends the scan.
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()>;
+}
+
+pub struct Dataset {
+    pub features: Vec<Field>,
+    pub target: Target,
+    /// One finite value per training row, in row order; a class is its position in `classes`.
+    /// Never empty.
+    pub train_targets: Vec<f64>,
+    /// Likewise, and empty when there is no validation.
+    pub valid_targets: Vec<f64>,
+    pub source: Box<dyn BatchSource>,
+}

@@ -1,0 +1,23 @@
+//! Hothouse: a terminal workbench for training models on a GPU.
+//!
+//! Each module uses only those listed before it; `docs/architecture.md` says what each is for.
+
+mod error;
+
+mod random;
+
+mod units;
+
+mod config;
+
+mod data;
+
+mod memory;
+
+mod progress;
+
+mod metrics;
+
+mod trees;
+
+mod backend;

@@ -1,0 +1,131 @@
+//! The ledger: every allocation on the training device passes through it with its purpose.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::units;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The binned table, and its column-major copy.
+    Bins,
+    Histograms,
+    Gradients,
+    /// Row ids, ordered by node.
+    Rows,
+    /// Targets and margins.
+    Scores,
+    /// Node tables and split candidates.
+    Nodes,
+    Metrics,
+    /// Raw batches and summaries, held only until the table is binned.
+    Staging,
+}
+
+impl Purpose {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bins => "bins",
+            Self::Histograms => "histograms",
+            Self::Gradients => "gradients",
+            Self::Rows => "rows",
+            Self::Scores => "scores",
+            Self::Nodes => "nodes",
+            Self::Metrics => "metrics",
+            Self::Staging => "staging",
+        }
+    }
+}
+
+/// The ledger at one moment.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub parts: BTreeMap<Purpose, u64>,
+    pub peak_bytes: u64,
+    pub budget_bytes: u64,
+}
+
+impl Usage {
+    pub fn bytes(&self) -> u64 {
+        self.parts.values().sum()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Ledger(Arc<Mutex<Usage>>);
+
+impl Ledger {
+    pub fn new(budget_bytes: u64) -> Self {
+        Self(Arc::new(Mutex::new(Usage { budget_bytes, ..Usage::default() })))
+    }
+
+    /// Books `bytes` until the reservation is dropped, or refuses if they pass the budget.
+    pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
+        let mut usage = self.lock();
+        let held = usage.bytes();
+        if bytes > usage.budget_bytes - held {
+            return Err(Error::device(format!(
+                "the run does not fit: it holds {} and needs {} more for {}, but only {} is allowed. \
+                 Raise memory.budget or free memory on the device, or train on fewer rows or columns",
+                units::bytes(held),
+                units::bytes(bytes),
+                purpose.name(),
+                units::bytes(usage.budget_bytes),
+            )));
+        }
+        *usage.parts.entry(purpose).or_default() += bytes;
+        usage.peak_bytes = usage.peak_bytes.max(held + bytes);
+        Ok(Reservation { ledger: self.clone(), purpose, bytes })
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut usage = self.lock().clone();
+        usage.parts.retain(|_, bytes| *bytes > 0);
+        usage
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        let usage = self.lock();
+        usage.budget_bytes - usage.bytes()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Usage> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug)]
+pub struct Reservation {
+    ledger: Ledger,
+    purpose: Purpose,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        *self.ledger.lock().parts.entry(self.purpose).or_default() -= self.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_is_a_hard_cap_and_the_peak_outlives_a_free() {
+        let ledger = Ledger::new(100);
+        let bins = ledger.reserve(Purpose::Bins, 60).unwrap();
+        let refusal = ledger.reserve(Purpose::Rows, 41).unwrap_err();
+        assert_eq!(refusal.exit_code(), 3);
+        assert!(refusal.to_string().contains("41 B more for rows"), "{refusal}");
+        let _rows = ledger.reserve(Purpose::Rows, 40).unwrap();
+        drop(bins);
+        let usage = ledger.usage();
+        assert_eq!(usage.parts, BTreeMap::from([(Purpose::Rows, 40)]));
+        assert_eq!((usage.peak_bytes, ledger.free_bytes()), (100, 60));
+    }
+}

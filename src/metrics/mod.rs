@@ -1,0 +1,1 @@
+//! Scores, from sums that do not depend on the order of the rows.

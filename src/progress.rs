@@ -1,0 +1,142 @@
+//! What a trainer tells its observer. These types are written to journals, so they are a stored
+//! format: add fields with defaults, and never rename one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Metric;
+use crate::memory::Usage;
+
+/// Called on the training thread between rounds, so both methods must return at once.
+pub trait Observer {
+    fn report(&mut self, progress: Progress);
+
+    /// Once this is true, training ends after the rounds in flight and keeps its model.
+    fn should_stop(&self) -> bool;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// A batch has been through one of the two passes over the data.
+    Preparing { pass: Pass, rows: u64, of: u64, memory: Usage },
+    /// Once, just before the first round.
+    Ready(Ready),
+    /// Every round, in order.
+    Round(Round),
+    /// At most ten times a second, more seldom as the run goes on, and after the last round.
+    Sample(Sample),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pass {
+    Summarising,
+    Binning,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ready {
+    /// The order of every list of scores.
+    pub metrics: Vec<Metric>,
+    /// The constant prediction's scores on the validation rows, or else on the training rows.
+    pub baseline: Scores,
+    /// The ledger's peak if the pool grows to its cap.
+    pub predicted_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+/// One value per metric; `None` where it is undefined. Empty when nothing was evaluated.
+pub type Scores = Vec<Option<f64>>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    /// From 1.
+    pub round: u32,
+    /// Since the first round began.
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub train: Scores,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub valid: Scores,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub round: u32,
+    pub memory: Usage,
+    pub pool: PoolReport,
+    /// Mean seconds a round since the last sample, by the device's own clock.
+    pub phases: Vec<(Phase, f64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Gradient,
+    Partition,
+    Histogram,
+    Split,
+    /// Adding the new trees to the margins.
+    Update,
+    Evaluate,
+    /// The device is waiting for the host.
+    Wait,
+}
+
+/// The histogram pool, folded from its allocator's events.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct PoolReport {
+    /// Slots allocated so far, and the most that the pool may grow to.
+    pub slots: u32,
+    pub cap: u32,
+    pub slot_bytes: u64,
+    /// The most slots held at once, and the totals, over the whole run.
+    pub peak: u32,
+    pub evictions: u64,
+    pub rebuilds: u64,
+    /// One [`SlotState`] letter per slot (the first 4,096), at the latest round's fullest step.
+    pub states: String,
+    /// Histograms made at each depth in the latest round, from the root.
+    pub by_depth: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum SlotState {
+    Free = b'.',
+    /// Summed from the node's rows.
+    Built = b'b',
+    /// The parent's histogram less the sibling's.
+    Subtracted = b's',
+    /// Taken from a node that still needed it.
+    Evicted = b'x',
+    /// Set aside for a node of a fixed-depth tree whose parent then did not split.
+    Unused = b'u',
+}
+
+/// How a training run ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Rounds trained, and how many of them the model keeps.
+    pub rounds: u32,
+    pub best_round: u32,
+    pub ending: Ending,
+    /// Of the model that was kept.
+    pub train: Scores,
+    pub valid: Scores,
+    /// Waiting for batches to be read; the rest of preparing; the rounds; their metrics.
+    pub read_seconds: f64,
+    pub prepare_seconds: f64,
+    pub train_seconds: f64,
+    pub evaluate_seconds: f64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    AllRounds,
+    EarlyStopping,
+    /// The observer asked.
+    Stopped,
+}

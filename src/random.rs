@@ -1,0 +1,45 @@
+//! Counter-based random numbers: a draw depends on the seed, its purpose and a counter such as a
+//! row number, never on the order of drawing. `kernels/random.cuh` mirrors `mix` and `draw`.
+
+/// What a stream is for. The numbers are part of every model's identity: never change one.
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose {
+    Split = 1,
+    SummarySample = 2,
+    RowSample = 3,
+    ColumnSample = 4,
+    Rounding = 5,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stream(u64);
+
+impl Stream {
+    pub fn new(seed: u64, purpose: Purpose) -> Self {
+        Self(mix(seed)).fork(purpose as u64)
+    }
+
+    /// An independent stream, for one round, class or node.
+    pub fn fork(self, index: u64) -> Self {
+        Self(mix(self.draw(index)))
+    }
+
+    /// Distinct counters give distinct draws, so draws can rank rows with no ties.
+    #[inline(always)]
+    pub fn draw(self, counter: u64) -> u64 {
+        mix(self.0.wrapping_add(counter.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+    }
+
+    /// The stream as a kernel takes it.
+    pub fn key(self) -> u64 {
+        self.0
+    }
+}
+
+/// SplitMix64's finaliser, a bijection.
+#[inline(always)]
+pub fn mix(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}
