@@ -25,8 +25,65 @@ pub fn count(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
+/// `8GB`, `8 GiB`, `1.5g` or a plain count of bytes. `GB` is decimal; `GiB` and `G` are binary.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit.as_bytes() {
+        [] | [b'b'] => 1,
+        [prefix, rest @ ..] => {
+            let power = b"kmgt".iter().position(|known| known == prefix)? as u32 + 1;
+            match rest {
+                b"b" => 1000_u64.pow(power),
+                b"" | b"i" | b"ib" => 1024_u64.pow(power),
+                _ => return None,
+            }
+        }
+    };
+    let bytes = (amount.trim().parse::<f64>().ok()? * scale as f64).round();
+    (0.0..i64::MAX as f64).contains(&bytes).then_some(bytes as u64)
+}
+
+/// `0.0123` is `12 ms`, `4.56` is `4.6 s` and `200.0` is `3 min 20 s`.
+pub fn seconds(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    match seconds {
+        ..0.00995 => format!("{:.1} ms", seconds * 1e3),
+        ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        ..59.95 => format!("{seconds:.1} s"),
+        ..3599.5 => format!("{} min {} s", whole / 60, whole % 60),
+        _ => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
+    }
+}
+
+/// A score to five significant digits.
+pub fn score(score: f64) -> String {
+    match score.abs() {
+        0.0 => "0".to_owned(),
+        size @ 1e-4..1e9 => format!("{score:.*}", (4.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{score:.4e}"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        let read = ["8GB", " 8 GiB", "1.5g", "640mib", "12", "12 B"].map(|text| super::parse_bytes(text).unwrap());
+        assert_eq!(read, [8_000_000_000, 8 << 30, 3 << 29, 640 << 20, 12, 12]);
+        for text in ["", "GiB", "-1GB", "8 gigs", "nan", "1,5GB", "99999999999TB", "8é"] {
+            assert_eq!(super::parse_bytes(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn times_and_scores_are_short() {
+        let times = [0.0024, 0.0123, 4.56, 59.99, 200.0, 7300.0].map(super::seconds);
+        assert_eq!(times, ["2.4 ms", "12 ms", "4.6 s", "1 min 0 s", "3 min 20 s", "2 h 1 min"]);
+        let scores = [0.0, 0.123456, 15.2, 48_123.7, 3e-7].map(super::score);
+        assert_eq!(scores, ["0", "0.12346", "15.200", "48124", "3.0000e-7"]);
+    }
+
     #[test]
     fn sizes_keep_three_digits() {
         let shown = [0, 999, 1536, 640 << 20, 81_559 << 20].map(super::bytes);

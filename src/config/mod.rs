@@ -1,5 +1,23 @@
-//! The typed, validated description of a run.
+//! The typed, validated description of a run. Only this module touches TOML.
 
+mod draft;
+mod keys;
+mod kinds;
+mod paths;
+#[cfg(test)]
+mod reference;
+mod save;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
 mod types;
+mod words;
 
+pub use draft::{Draft, is_config_file};
+pub use setting::Setting;
+pub use table::SETTINGS;
 pub use types::*;
+
+/// The newest config format that this version reads, and the one that it writes.
+const FORMAT: i64 = 1;

@@ -66,8 +66,14 @@ pub enum Objective {
     Softmax,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModelKind {
+    Trees,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct ModelConfig {
+    pub kind: ModelKind,
     /// `None` follows the target.
     pub objective: Option<Objective>,
     pub rounds: u32,
@@ -99,6 +105,7 @@ pub struct ModelConfig {
 impl Default for ModelConfig {
     fn default() -> Self {
         Self {
+            kind: ModelKind::Trees,
             objective: None,
             rounds: 500,
             learning_rate: 0.1,

@@ -1,0 +1,62 @@
+//! From a typed key to its setting, or to the reason that there is none.
+
+use super::setting::split_key;
+use super::{SETTINGS, Setting};
+use crate::text;
+
+/// Names reserved for later versions, by section.
+const LATER: &[(&str, &str)] = &[
+    (
+        "data",
+        "weight exposure query filter derive user item value time label value_transform min_user_count \
+         min_item_count bad_rows",
+    ),
+    ("split", "test folds column valid_from test_from gap"),
+    (
+        "model",
+        "colsample_node colsample_bynode class_weight scale_pos_weight monotone monotone_constraints interactions \
+         interaction_constraints quantile huber_delta tweedie_power factors feedback negatives neighbors similarity",
+    ),
+    ("eval", "include_seen"),
+];
+
+pub fn look_up(key: &str) -> Result<&'static Setting, String> {
+    Setting::find(key).ok_or_else(|| explain(key))
+}
+
+pub fn is_section(key: &str) -> bool {
+    !key.is_empty() && SETTINGS.iter().any(|setting| setting.section() == key)
+}
+
+fn explain(key: &str) -> String {
+    let (section, name) = split_key(key);
+    let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
+    if name == "alpha" {
+        format!(
+            "{key} is refused for trees, since each library means something else by it. For XGBoost's L1 \
+             penalty use model.l1. LightGBM's alpha belongs to its Huber and quantile objectives \
+             (model.huber_delta, model.quantile), which this version does not support"
+        )
+    } else if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
+        format!("{key} is not supported in this version. Remove it")
+    } else if is_section(key) {
+        format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
+    } else {
+        let nearest = nearest(section, name);
+        let home = match nearest.section() {
+            home if home == section => String::new(),
+            "" => ", which goes at the top, before any section".to_owned(),
+            home => format!(", which goes under [{home}]"),
+        };
+        format!("unknown setting {key}. The nearest is {}{home}", nearest.key)
+    }
+}
+
+/// The name counts for most, so that a right name in a wrong section finds its home.
+fn nearest(section: &str, name: &str) -> &'static Setting {
+    let score = |setting: &Setting| {
+        let by_name = setting.names().map(|known| text::likeness(name, known)).fold(0.0, f64::max);
+        by_name + 0.2 * text::likeness(section, setting.section())
+    };
+    SETTINGS.iter().max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
+}

@@ -1,0 +1,278 @@
+//! The kinds of value that settings take, each with its range and its TOML form.
+
+use std::ops::{Bound, RangeBounds};
+use std::path::PathBuf;
+
+use toml_edit::Value;
+
+use crate::units;
+
+pub trait Kind: Sync {
+    type Held;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal>;
+
+    /// `None` when there is nothing to write.
+    fn write(&self, held: &Self::Held) -> Option<Value>;
+
+    /// Completes "must be …".
+    fn range(&self) -> String;
+
+    fn choices(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// What text typed outside a file means.
+    fn value_of(&self, text: &str) -> Value {
+        text.parse().unwrap_or_else(|_| text.into())
+    }
+}
+
+pub enum Refusal {
+    OutOfRange,
+    /// A word that the interface reserves for a later version.
+    Unsupported(String),
+}
+
+impl Refusal {
+    /// Follows the setting's key.
+    pub fn explain(&self, range: &str, value: &Value) -> String {
+        match self {
+            Self::OutOfRange => format!("must be {range}, not {}", spelling(value)),
+            Self::Unsupported(word) => format!("\"{word}\" is not supported in this version: it must be {range}"),
+        }
+    }
+}
+
+fn spelling(value: &Value) -> String {
+    value.clone().decorated("", "").to_string()
+}
+
+/// Also takes what is typed like a number: `"0.1"`, `.5`.
+fn number(value: &Value) -> Option<f64> {
+    let typed = || value.as_str()?.trim().parse().ok();
+    value.as_float().or(value.as_integer().map(|whole| whole as f64)).or_else(typed)
+}
+
+/// Any single value as text, since a column or a class may well be called `2024` or `true`.
+pub fn scalar(value: &Value) -> Result<String, Refusal> {
+    match value {
+        Value::String(text) => Ok(text.value().clone()),
+        Value::Array(_) | Value::InlineTable(_) => Err(Refusal::OutOfRange),
+        other => Ok(spelling(other)),
+    }
+}
+
+pub struct Whole<T> {
+    least: T,
+    most: T,
+    or_zero: bool,
+}
+
+impl<T> Whole<T> {
+    pub const fn between(least: T, most: T) -> Self {
+        Self { least, most, or_zero: false }
+    }
+
+    pub const fn zero_or(least: T, most: T) -> Self {
+        Self { least, most, or_zero: true }
+    }
+}
+
+impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> Kind for Whole<T> {
+    type Held = T;
+
+    fn read(&self, value: &Value) -> Result<T, Refusal> {
+        let exact = || number(value).filter(|real| real.fract() == 0.0 && real.abs() < 9e15).map(|real| real as i64);
+        let whole = value.as_integer().or_else(exact).ok_or(Refusal::OutOfRange)?;
+        let allowed = |held: &T| (self.least..=self.most).contains(held) || (self.or_zero && whole == 0);
+        T::try_from(whole).ok().filter(allowed).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &T) -> Option<Value> {
+        (*held).try_into().ok().map(Value::from)
+    }
+
+    fn range(&self) -> String {
+        let [least, most] = [self.least, self.most].map(|end| match end.try_into() {
+            Ok(end) if end < i64::MAX => units::count(end as u64),
+            _ => "2^63 - 1".to_owned(),
+        });
+        format!("{}a whole number from {least} to {most}", if self.or_zero { "0, or " } else { "" })
+    }
+}
+
+pub struct Real(pub Bound<f64>, pub Bound<f64>);
+
+impl Kind for Real {
+    type Held = f64;
+
+    fn read(&self, value: &Value) -> Result<f64, Refusal> {
+        // Adding zero turns -0 into 0.
+        number(value).filter(|real| (self.0, self.1).contains(real)).map(|real| real + 0.0).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &f64) -> Option<Value> {
+        Some((*held).into())
+    }
+
+    fn range(&self) -> String {
+        let end = |bound, included, excluded| match bound {
+            Bound::Included(end) => Some(format!("{included} {}", units::count(end as u64))),
+            Bound::Excluded(end) => Some(format!("{excluded} {}", units::count(end as u64))),
+            Bound::<f64>::Unbounded => None,
+        };
+        let ends = [end(self.0, "at least", "above"), end(self.1, "at most", "below")];
+        format!("a number, {}", ends.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+    }
+}
+
+/// A count of bytes.
+pub struct Size;
+
+impl Kind for Size {
+    type Held = u64;
+
+    fn read(&self, value: &Value) -> Result<u64, Refusal> {
+        let whole = value.as_integer().and_then(|bytes| u64::try_from(bytes).ok());
+        let bytes = whole.or_else(|| units::parse_bytes(value.as_str()?));
+        bytes.filter(|bytes| *bytes > 0).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, bytes: &u64) -> Option<Value> {
+        let units = [("GiB", 1 << 30), ("GB", 1_000_000_000), ("MiB", 1 << 20), ("MB", 1_000_000)];
+        match units.into_iter().find(|(_, size)| bytes.is_multiple_of(*size)) {
+            Some((unit, size)) => Some(format!("{}{unit}", bytes / size).into()),
+            None => i64::try_from(*bytes).ok().map(Value::from),
+        }
+    }
+
+    fn range(&self) -> String {
+        "a size such as 8GiB or 500MB".to_owned()
+    }
+}
+
+/// Free text of at most this many characters; the first field says what it is.
+pub struct Text(pub &'static str, pub usize);
+
+impl Kind for Text {
+    type Held = String;
+
+    fn read(&self, value: &Value) -> Result<String, Refusal> {
+        Some(scalar(value)?).filter(|text| text.chars().count() <= self.1).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &String) -> Option<Value> {
+        Some(held.into())
+    }
+
+    fn range(&self) -> String {
+        format!("{} of up to {} characters", self.0, units::count(self.1 as u64))
+    }
+
+    /// Only quotes are TOML here: `[kg]` and `1 # of 2` are names.
+    fn value_of(&self, text: &str) -> Value {
+        text.parse().ok().filter(Value::is_str).unwrap_or_else(|| text.into())
+    }
+}
+
+pub struct File;
+
+impl Kind for File {
+    type Held = PathBuf;
+
+    fn read(&self, value: &Value) -> Result<PathBuf, Refusal> {
+        Some(scalar(value)?).filter(|path| !path.is_empty()).map(PathBuf::from).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &PathBuf) -> Option<Value> {
+        Some(held.to_string_lossy().as_ref()).filter(|path| !path.is_empty()).map(Value::from)
+    }
+
+    fn range(&self) -> String {
+        "the path of a file".to_owned()
+    }
+}
+
+/// Left out of a saved config when it is not set.
+pub struct Optional<K>(pub K);
+
+impl<K: Kind> Kind for Optional<K> {
+    type Held = Option<K::Held>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        if value.as_str() == Some("") { Ok(None) } else { self.0.read(value).map(Some) }
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        self.0.write(held.as_ref()?)
+    }
+
+    fn range(&self) -> String {
+        self.0.range()
+    }
+
+    fn value_of(&self, text: &str) -> Value {
+        self.0.value_of(text)
+    }
+}
+
+/// `auto` leaves the value to be worked out from the data or the device.
+pub struct Auto<K>(pub K);
+
+impl<K: Kind> Kind for Auto<K> {
+    type Held = Option<K::Held>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let is_auto = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("auto"));
+        if is_auto { Ok(None) } else { self.0.read(value).map(Some) }
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        held.as_ref().map_or(Some("auto".into()), |held| self.0.write(held))
+    }
+
+    fn range(&self) -> String {
+        let range = self.0.range();
+        format!("auto{} {range}", if self.0.choices().is_empty() { " or" } else { "," })
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        let choices = self.0.choices();
+        if choices.is_empty() { choices } else { [vec!["auto"], choices].concat() }
+    }
+}
+
+/// One value alone is a list of one, and a repeat counts once.
+pub struct List<K>(pub K);
+
+impl<K: Kind<Held: PartialEq>> Kind for List<K> {
+    type Held = Vec<K::Held>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let mut list = Vec::new();
+        for item in value.as_array().map_or(vec![value], |items| items.iter().collect()) {
+            let held = self.0.read(item)?;
+            if !list.contains(&held) {
+                list.push(held);
+            }
+        }
+        Ok(list)
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        Some(held.iter().filter_map(|item| self.0.write(item)).collect())
+    }
+
+    fn range(&self) -> String {
+        format!("a list, each {}", self.0.range())
+    }
+
+    /// `a, b` is a list, and so is `[a, b]`, which is what a shell leaves of `["a", "b"]`.
+    fn value_of(&self, text: &str) -> Value {
+        text.parse().ok().filter(|value: &Value| value.is_array() || value.is_str()).unwrap_or_else(|| {
+            let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+            items.split(',').map(str::trim).filter(|item| !item.is_empty()).map(|item| self.0.value_of(item)).collect()
+        })
+    }
+}

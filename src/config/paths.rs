@@ -1,0 +1,59 @@
+//! A config in use holds absolute paths; a saved one holds paths that work from its folder.
+
+use std::path::{Path, PathBuf};
+
+use super::Config;
+use crate::error::{Error, Result};
+use crate::files;
+
+impl Config {
+    /// Expands `~`, and makes the data paths absolute as seen from `folder`.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        for path in self.paths_mut() {
+            *path = resolve(path, folder);
+        }
+    }
+
+    /// Data inside `folder` is named from there, so that the two can move together.
+    pub(super) fn shorten_paths(&mut self, folder: &Path) {
+        let Ok(folder) = folder.canonicalize() else { return };
+        for path in self.paths_mut() {
+            if let Ok(inside) = path.strip_prefix(&folder) {
+                let would_be_misread = is_demo(inside) || inside.starts_with("~");
+                *path = if would_be_misread { Path::new(".").join(inside) } else { inside.to_owned() };
+            }
+        }
+    }
+
+    /// Refuses an output that would take the place of this config's data.
+    pub fn refuse_to_overwrite_data(&self, output: &Path) -> Result<()> {
+        if self.paths().any(|data| files::is_same_file(data, output)) {
+            return Err(Error::input(format!("{} is the run's data. Write to another file", output.display())));
+        }
+        Ok(())
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.data.path).chain(&self.data.valid)
+    }
+
+    fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        std::iter::once(&mut self.data.path).chain(&mut self.data.valid)
+    }
+}
+
+fn is_demo(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"demo:")
+}
+
+fn resolve(path: &Path, folder: &Path) -> PathBuf {
+    if is_demo(path) || path.as_os_str().is_empty() {
+        return path.to_owned();
+    }
+    let joined = folder.join(files::expand_home(path));
+    // The file keeps its own name even if it is a link, since the name tells its format.
+    match (files::folder_of(&joined).canonicalize(), joined.file_name()) {
+        (Ok(folder), Some(name)) => folder.join(name),
+        _ => std::path::absolute(&joined).unwrap_or(joined),
+    }
+}

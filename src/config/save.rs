@@ -1,0 +1,39 @@
+//! Writes a config with every setting spelled out, so that a change of defaults cannot change it.
+
+use std::path::Path;
+
+use toml_edit::{DocumentMut, table, value};
+
+use super::{Config, FORMAT, SETTINGS};
+use crate::error::Result;
+use crate::files;
+
+impl Config {
+    /// Writes a file that works from where it lies, replacing any that is there.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let path = files::expand_home(path);
+        let mut config = self.clone();
+        config.resolve_paths(Path::new("."));
+        config.check()?;
+        config.refuse_to_overwrite_data(&path)?;
+        // What goes to a pipe or a device ends up in a folder that we cannot know.
+        if path.is_file() || !path.exists() {
+            config.shorten_paths(files::folder_of(&path));
+        }
+        files::write_output(&path, config.to_toml().as_bytes())
+    }
+
+    /// The config with its paths as they are.
+    pub fn to_toml(&self) -> String {
+        let mut document = DocumentMut::new();
+        document["format"] = value(FORMAT);
+        for setting in SETTINGS.iter().filter(|setting| setting.ignored(self).is_none()) {
+            let Some(held) = setting.field.get(self) else { continue };
+            match setting.section() {
+                "" => document[setting.name()] = value(held),
+                section => document.entry(section).or_insert_with(table)[setting.name()] = value(held),
+            }
+        }
+        document.to_string()
+    }
+}

@@ -1,0 +1,108 @@
+//! Every setting. The parser, `--set`, the workbench's form and `docs/settings.md` all read this
+//! table, and defaults come from [`Config::default`](super::Config), so a new setting is one entry.
+
+use std::ops::Bound::{Excluded, Included};
+
+use super::kinds::{Auto, File, List, Optional, Real, Size, Text, Whole};
+use super::setting::{Field, Setting};
+use super::words::{Device, KINDS, METRICS, OBJECTIVES, SPLITS};
+
+/// Each entry is `key [aliases]: kind, help;`, and the key is also the field's path in a config.
+macro_rules! settings {
+    ($($first:ident $(.$second:ident)? [$($alias:ident),*]: $kind:expr, $help:literal;)*) => {
+        &[$(Setting {
+            key: concat!(stringify!($first) $(, ".", stringify!($second))?),
+            aliases: &[$(stringify!($alias)),*],
+            help: $help,
+            field: &Field {
+                kind: $kind,
+                get: |config| &config.$first$(.$second)?,
+                get_mut: |config| &mut config.$first$(.$second)?,
+            },
+        }),*]
+    };
+}
+
+const COLUMN: Text = Text("a column name", 10_000);
+const SHARE: Real = Real(Excluded(0.0), Included(1.0));
+const AMOUNT: Real = Real(Included(0.0), Included(1e15));
+const MOST_ROUNDS: u32 = 10_000_000;
+const MOST_ROWS: u32 = 1_000_000_000;
+
+pub static SETTINGS: &[Setting] = settings! {
+    name []: Optional(Text("text", 200)),
+        "What the run is called. Unset, it is named after its data.";
+    seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
+        "Decides the split and all sampling. The same seed gives the same model on every device.";
+    device [device_type]: Device,
+        "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU.";
+
+    data.path []: File,
+        "The table to train on: a CSV or Parquet file, or a built-in demo such as demo:flights.";
+    data.valid []: Optional(File),
+        "A file of validation rows with the same columns. It replaces [split].";
+    data.target []: Optional(COLUMN),
+        "The column to predict. Rows where it is missing are skipped and counted.";
+    data.drop [ignore_column]: List(COLUMN),
+        "Columns that the model must not see.";
+    data.categorical [categorical_feature]: List(COLUMN),
+        "Columns to treat as categories although they hold numbers. Text always is a category.";
+    data.positive []: Optional(Text("a class", 10_000)),
+        "The positive one of two classes. Unset, it is 1 or true, or else the rarer class.";
+    data.batch_rows []: Auto(Whole::between(1, MOST_ROWS as usize)),
+        "Rows read and binned at a time. It changes memory use and never the model.";
+
+    split.method []: Auto(SPLITS),
+        "How validation rows are chosen. auto is stratified for classes and random otherwise.";
+    split.valid []: Real(Excluded(0.0), Excluded(1.0)),
+        "The share of rows held out for validation. To hold none out, set the method to none.";
+
+    model.kind [booster, boosting]: KINDS,
+        "The kind of model: gradient-boosted trees.";
+    model.objective []: Auto(OBJECTIVES),
+        "The loss to minimise. auto follows the target: a number, two classes or more.";
+    model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations]: Whole::between(1, MOST_ROUNDS),
+        "The most boosting rounds. A round adds one tree, or one for each class with softmax.";
+    model.learning_rate [eta, shrinkage_rate]: Real(Excluded(0.0), Included(10.0)),
+        "How much of each tree is added. Lower needs more rounds and usually scores better.";
+    model.max_depth []: Whole::between(0, 1_000),
+        "The most splits from the root to a leaf. 0 is no limit.";
+    model.max_leaves [num_leaves, max_leaf_nodes]: Whole::zero_or(2, 1 << 20),
+        "Above 0, the best leaf splits first, up to this many. Set alone, it lifts the depth limit.";
+    model.max_bins [max_bin]: Whole::between(3, 1_024),
+        "The most bins of a numeric column, counting the one for missing values.";
+    model.l1 [reg_alpha, lambda_l1]: AMOUNT,
+        "L1 penalty on leaf values.";
+    model.l2 [reg_lambda, lambda, lambda_l2, regularization]: AMOUNT,
+        "L2 penalty on leaf values.";
+    model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain]: AMOUNT,
+        "The least gain that a split must bring, on the scale of XGBoost's gamma.";
+    model.min_child_weight [min_sum_hessian_in_leaf]: AMOUNT,
+        "The least sum of hessians in a leaf.";
+    model.min_child_rows [min_data_in_leaf, min_child_samples]: Whole::between(0, MOST_ROWS),
+        "The fewest training rows in a leaf.";
+    model.subsample [bagging_fraction]: SHARE,
+        "The share of rows drawn for each round.";
+    model.colsample [colsample_bytree, feature_fraction]: SHARE,
+        "The share of columns drawn for each tree.";
+    model.max_one_hot [max_cat_to_onehot]: Whole::between(0, 65_536),
+        "A category with at most this many levels splits one level from the rest.";
+    model.max_category_set [max_cat_threshold]: Whole::between(1, 256),
+        "The most levels that one split of a larger category lists.";
+    model.category_smoothing [cat_smooth]: AMOUNT,
+        "Rows' worth of doubt added to each level when levels are ranked, so that rare ones do not overfit.";
+    model.min_category_rows []: Whole::between(0, MOST_ROWS),
+        "Rows' worth of weight that a level needs in a node to be listed in its split.";
+
+    eval.metrics [metric, eval_metric]: List(METRICS),
+        "The scores to compute; the first drives early stopping. Empty follows the objective.";
+    eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MOST_ROUNDS),
+        "Rounds without a better validation score before training ends and keeps the best. 0 is off.";
+    eval.every [metric_freq]: Whole::between(1, MOST_ROUNDS),
+        "Rounds between evaluations. The last round is always evaluated.";
+
+    memory.budget []: Auto(Size),
+        "The most memory that the run may hold on its device. auto is what the device has free.";
+    memory.histogram_slots []: Whole::zero_or(2, 1 << 24),
+        "The most histograms held at once. It changes speed and never the model. 0 follows the budget.";
+};

@@ -1,0 +1,126 @@
+//! Settings whose value is one of a few words, in any letter case.
+
+use std::fmt;
+use std::str::FromStr;
+
+use toml_edit::Value;
+
+use super::kinds::{Kind, Refusal, scalar};
+use super::{DeviceChoice, Metric, ModelKind, Objective, SplitMethod};
+
+pub struct Words<T: 'static> {
+    /// Each value with its own name first, and then other libraries' names for it.
+    pub known: &'static [(T, &'static [&'static str])],
+    /// Reserved for later versions.
+    later: &'static [&'static str],
+}
+
+pub const KINDS: Words<ModelKind> =
+    Words { known: &[(ModelKind::Trees, &["trees", "gbtree", "gbdt"])], later: &["als", "bpr", "svd", "neighbors"] };
+
+pub const SPLITS: Words<SplitMethod> = Words {
+    known: &[
+        (SplitMethod::Random, &["random"]),
+        (SplitMethod::Stratified, &["stratified"]),
+        (SplitMethod::None, &["none"]),
+    ],
+    later: &["time", "group", "latest"],
+};
+
+pub const OBJECTIVES: Words<Objective> = Words {
+    known: &[
+        (Objective::SquaredError, &["squared_error", "reg:squarederror", "regression", "regression_l2", "l2", "mse"]),
+        (Objective::Logistic, &["logistic", "binary:logistic", "binary"]),
+        (Objective::Softmax, &["softmax", "multi:softprob", "multi:softmax", "multiclass"]),
+    ],
+    later: &["absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "lambdarank"],
+};
+
+pub const METRICS: Words<Metric> = Words {
+    known: &[
+        (Metric::Rmse, &["rmse", "l2_root"]),
+        (Metric::Mae, &["mae", "l1"]),
+        (Metric::Logloss, &["logloss", "log_loss", "mlogloss", "binary_logloss", "multi_logloss"]),
+        (Metric::Accuracy, &["accuracy"]),
+        (Metric::Auc, &["auc", "roc_auc"]),
+    ],
+    later: &["pr_auc", "deviance", "r2", "pinball", "recall", "precision", "ndcg", "map", "coverage"],
+};
+
+impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
+    type Held = T;
+
+    fn read(&self, value: &Value) -> Result<T, Refusal> {
+        let word = scalar(value)?.trim().to_lowercase();
+        match self.known.iter().find(|(_, names)| names.contains(&word.as_str())) {
+            Some((held, _)) => Ok(*held),
+            None if word.split('@').next().is_some_and(|stem| self.later.contains(&stem)) => {
+                Err(Refusal::Unsupported(word))
+            }
+            None => Err(Refusal::OutOfRange),
+        }
+    }
+
+    fn write(&self, held: &T) -> Option<Value> {
+        self.known.iter().find(|(known, _)| known == held).map(|(_, names)| names[0].into())
+    }
+
+    fn range(&self) -> String {
+        match self.choices().as_slice() {
+            [most @ .., last] if !most.is_empty() => format!("{} or {last}", most.join(", ")),
+            only => only.concat(),
+        }
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        self.known.iter().map(|(_, names)| names[0]).collect()
+    }
+}
+
+pub struct Device;
+
+impl Kind for Device {
+    type Held = DeviceChoice;
+
+    fn read(&self, value: &Value) -> Result<DeviceChoice, Refusal> {
+        scalar(value)?.parse().map_err(|_| Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &DeviceChoice) -> Option<Value> {
+        Some(held.to_string().into())
+    }
+
+    fn range(&self) -> String {
+        "auto, cpu, cuda or cuda:N".to_owned()
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        vec!["auto", "cpu", "cuda"]
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let word = text.trim().to_lowercase();
+        let device = match word.split_once(':').map_or((word.as_str(), None), |(kind, n)| (kind, Some(n))) {
+            ("auto", None) => Some(Self::Auto),
+            ("cpu", None) => Some(Self::Cpu),
+            ("cuda" | "gpu", ordinal) => ordinal.map(str::parse).transpose().ok().map(Self::Cuda),
+            _ => None,
+        };
+        device.ok_or_else(|| format!("the device must be {}", Device.range()))
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => formatter.write_str("auto"),
+            Self::Cpu => formatter.write_str("cpu"),
+            Self::Cuda(None) => formatter.write_str("cuda"),
+            Self::Cuda(Some(ordinal)) => write!(formatter, "cuda:{ordinal}"),
+        }
+    }
+}

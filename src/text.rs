@@ -1,0 +1,60 @@
+//! Users' text on its way to a terminal, and help with their spelling.
+
+use std::borrow::Cow;
+
+/// Whether a terminal would act on the character, or reorder its neighbours, rather than draw it.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line that is safe to draw: an escape byte becomes the text `\u{1b}`, a line break `\n`.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unprintable(character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    Cow::Owned(safe)
+}
+
+/// As [`printable`], but keeps line breaks.
+pub fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// How alike two words are, from 0 to 1, whatever their case.
+pub fn likeness(one: &str, other: &str) -> f64 {
+    // The measure is quadratic, and no slip of the hand lies further in than this.
+    let start = |word: &str| word.chars().take(100).flat_map(char::to_lowercase).collect::<String>();
+    strsim::normalized_damerau_levenshtein(&start(one), &start(other))
+}
+
+/// The known word that `typed` is probably a slip for.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = known.into_iter().map(|word| (likeness(typed, word), word));
+    scored.filter(|(score, _)| *score >= 0.5).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, word)| word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_steers_a_terminal_gets_through() {
+        assert_eq!(printable("a\x1b[2J\u{9b}\r\n\t\u{202e}b"), r"a\u{1b}[2J\u{9b}\r\n\t\u{202e}b");
+        assert_eq!(printable("größe 価格 \\ \"x\""), "größe 価格 \\ \"x\"");
+        assert_eq!(printable_lines("a\x07\nb\n"), "a\\u{7}\nb\n");
+    }
+
+    #[test]
+    fn only_a_near_word_is_offered() {
+        assert_eq!(nearest("TRIAN", ["runs", "train"]), Some("train"));
+        assert_eq!(nearest("zebra", ["runs", "train"]), None);
+    }
+}
