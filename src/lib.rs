@@ -8,6 +8,10 @@ mod random;
 
 mod units;
 
+mod text;
+
+mod files;
+
 mod config;
 
 mod data;
@@ -21,3 +25,9 @@ mod metrics;
 mod trees;
 
 mod backend;
+
+mod run;
+
+mod cli;
+
+pub use cli::main;

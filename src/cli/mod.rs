@@ -1,0 +1,118 @@
+//! The command line: arguments in, text and an exit code out. One file per command.
+
+mod export;
+mod output;
+mod progress_bar;
+mod replay;
+mod rm;
+mod runs;
+mod show;
+mod stop;
+mod train;
+mod workbench;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::run::{self, Store};
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse                                   Open the workbench
+  hothouse train sales.csv --target revenue  Train with no screen
+  hothouse predict last new.csv -o out.csv   Score new rows with the latest run
+  hothouse replay last                       Train it again and compare the models
+
+Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the run does not fit;
+4 a replay differs; 130 interrupted; 1 anything else.";
+
+/// The help of every `RUN` argument.
+const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, or `last`";
+
+/// A terminal workbench for training models on a GPU
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, override_usage = "hothouse [OPTIONS] [SOURCE]\n       hothouse <COMMAND> [OPTIONS]")]
+struct Cli {
+    /// A config (.toml) or a data file to open in the workbench
+    source: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    context: Context,
+}
+
+/// The options that every command takes.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Context {
+    /// Where runs live [default: $HOTHOUSE_STORE, else hothouse in the XDG data folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// Print one JSON document on stdout, and nothing else there
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Context {
+    fn store(&self) -> Result<Store> {
+        Store::open(self.store.as_deref())
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Train(train::Args),
+    /// List the runs, oldest first
+    Runs,
+    Show(show::Args),
+    Stop(stop::Args),
+    Rm(rm::Args),
+    Replay(replay::Args),
+    Export(export::Args),
+    #[command(name = run::WORKER_COMMAND, hide = true)]
+    Worker {
+        id: String,
+    },
+}
+
+/// Runs the `hothouse` command with this process's arguments.
+pub fn main() -> ExitCode {
+    parse().and_then(dispatch).unwrap_or_else(|error| {
+        output::note(&format!("error: {error}"));
+        ExitCode::from(error.exit_code())
+    })
+}
+
+fn parse() -> Result<Cli> {
+    Cli::try_parse().or_else(|error| {
+        // clap takes a misspelled command for SOURCE, and then blames the word after it.
+        let lenient = Cli::command().ignore_errors(true).try_get_matches().ok();
+        if let Some(source) = lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
+            workbench::refuse_unknown_command(source)?;
+        }
+        error.exit()
+    })
+}
+
+fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
+    let Some(command) = command else {
+        return workbench::run(source, &context).map(|()| ExitCode::SUCCESS);
+    };
+    if let Some(source) = source {
+        return Err(Error::input(format!("put the command first, and {} after it", source.display())));
+    }
+    match command {
+        Command::Train(args) => train::run(args, &context)?,
+        Command::Runs => runs::run(&context)?,
+        Command::Show(args) => show::run(args, &context)?,
+        Command::Stop(args) => stop::run(args, &context)?,
+        Command::Rm(args) => rm::run(args, &context)?,
+        Command::Replay(args) => return replay::run(args, &context),
+        Command::Export(args) => export::run(args, &context)?,
+        Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,74 @@
+//! All that commands print goes through here: control bytes never reach the terminal, and a closed
+//! pipe is no error.
+
+use std::io::{self, ErrorKind, Write};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::error::{Error, Result};
+use crate::text;
+
+/// Prints a report on stdout, and ends its last line.
+pub fn print(report: &str) -> Result<()> {
+    write(&(text::printable_lines(report.trim_end_matches('\n')) + "\n"))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print_document(&serde_json::to_string_pretty(value).map_err(|error| Error::other(error.to_string()))?)
+}
+
+/// Prints JSON or TOML with its meaning intact: both can escape any character in a quoted string.
+pub fn print_document(document: &str) -> Result<()> {
+    let mut safe = String::with_capacity(document.len());
+    for character in document.trim_end().chars() {
+        if character != '\n' && text::is_unprintable(character) {
+            safe += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
+    }
+    write(&(safe + "\n"))
+}
+
+/// A line on stderr, which may well be closed.
+pub fn note(line: &str) {
+    writeln!(io::stderr(), "{}", text::printable_lines(line)).ok();
+}
+
+/// Lines up cells in columns, to the right for the columns listed in `right`.
+pub fn columns(rows: &[Vec<String>], right: &[usize]) -> String {
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| text::printable(cell)).collect()).collect();
+    let widest =
+        |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &std::borrow::Cow<str>| cell.width()).max();
+    let widths: Vec<_> = (0..).map_while(widest).collect();
+    let mut table = String::new();
+    for row in &rows {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            let padding = " ".repeat(width - cell.width());
+            if right.contains(&column) { padding + cell } else { format!("{cell}{padding}") }
+        });
+        table += cells.collect::<Vec<_>>().join("  ").trim_end();
+        table.push('\n');
+    }
+    table
+}
+
+fn write(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::other(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wide_and_escaped_cells_line_up() {
+        let rows = [["価格", "1"], ["a\n", "100"]].map(|row| row.map(String::from).to_vec());
+        assert_eq!(super::columns(&rows, &[1]), "価格    1\na\\n   100\n");
+    }
+}

@@ -1,0 +1,53 @@
+//! What a foreground run shows on stderr. Off a terminal there is no bar, only the first line.
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{output, show};
+use crate::progress::{Pass, Progress};
+use crate::run::{Record, Watcher};
+use crate::{text, units};
+
+pub struct Bar(ProgressBar);
+
+impl Bar {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{prefix:11} {bar:24} {wide_msg}");
+        Self(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+    }
+
+    fn show(&self, stage: &'static str, done: u64, of: u64, message: String) {
+        self.0.update(|state| {
+            state.set_len(of);
+            state.set_pos(done);
+        });
+        self.0.set_prefix(stage);
+        self.0.set_message(message);
+    }
+}
+
+impl Watcher for Bar {
+    fn opened(&mut self, record: &Record) {
+        output::note(&format!("Training on {}", show::device(record).unwrap_or_default()));
+        self.show("reading", 0, 1, text::printable(&record.data).into_owned());
+    }
+
+    fn progressed(&mut self, record: &Record, latest: &Progress) {
+        if let Progress::Preparing { pass, rows, of, .. } = latest {
+            let stage = match pass {
+                Pass::Summarising => "summarising",
+                Pass::Binning => "binning",
+            };
+            return self.show(stage, *rows, *of, format!("{} of {} rows", units::count(*rows), units::count(*of)));
+        }
+        let (done, of) = (record.rounds.into(), record.max_rounds.into());
+        let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));
+        let parts = [Some(format!("{done}/{of}")), show::headline(record), rate];
+        self.show("training", done, of, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

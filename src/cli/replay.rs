@@ -1,0 +1,31 @@
+//! `hothouse replay`
+
+use std::process::ExitCode;
+
+use super::{Context, RUN_HELP, train};
+use crate::config::DeviceChoice;
+use crate::error::{Error, Result};
+
+const DIFFERS: u8 = 4;
+
+/// Train a run's config again, to the round that it reached, and compare the models
+#[derive(clap::Args)]
+#[command(after_help = "Exits 4 if the models differ.\n\nExample:\n  hothouse replay last --device cpu")]
+pub struct Args {
+    #[arg(help = RUN_HELP)]
+    run: String,
+    /// auto, cpu, cuda or cuda:N [default: the run's own, if this machine has it]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+    let store = context.store()?;
+    let replay = store.create_replay(&store.find(&args.run)?, args.device)?;
+    match train::in_foreground(replay, context)?.identical {
+        Some(true) => Ok(ExitCode::SUCCESS),
+        Some(false) => Ok(ExitCode::from(DIFFERS)),
+        // It was stopped from elsewhere, and 0 would claim that the models are the same.
+        None => Err(Error::Interrupted),
+    }
+}

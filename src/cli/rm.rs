@@ -1,0 +1,25 @@
+//! `hothouse rm`
+
+use super::{Context, RUN_HELP, output};
+use crate::error::Result;
+
+/// Delete runs that have ended, with their models
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse rm 0003 0004")]
+pub struct Args {
+    #[arg(help = RUN_HELP, value_name = "RUN", required = true)]
+    runs: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    // All are looked up first, so a slip deletes nothing and `last` means one run throughout.
+    let mut ids = args.runs.iter().map(|run| store.find_only(run)).collect::<Result<Vec<_>>>()?;
+    ids.sort();
+    ids.dedup();
+    for id in &ids {
+        store.remove(id)?;
+        output::note(&format!("Deleted run {id}"));
+    }
+    if context.json { output::print_json(&serde_json::json!({ "deleted": ids })) } else { Ok(()) }
+}

@@ -1,0 +1,123 @@
+//! `hothouse show`, and the summary of a run that other commands print too.
+
+use super::{Context, RUN_HELP, output};
+use crate::config::{Config, SETTINGS};
+use crate::error::Result;
+use crate::progress::Ending;
+use crate::run::{Record, Scores, Status, Store};
+use crate::units;
+
+/// Show one run: its status, scores, times and memory
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse show last --json")]
+pub struct Args {
+    #[arg(help = RUN_HELP)]
+    run: String,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    print(&store.record(&store.find(&args.run)?)?, context)
+}
+
+pub fn print(run: &Record, context: &Context) -> Result<()> {
+    if context.json {
+        return output::print_json(run);
+    }
+    let facts = facts(run, &context.store()?).into_iter();
+    let warnings = run.warnings.iter().map(|warning| ("warning", warning.clone()));
+    let rows: Vec<_> = facts.chain(warnings).map(|(label, fact)| vec![label.to_owned(), fact]).collect();
+    output::print(&output::columns(&rows, &[]))
+}
+
+/// Such as `cpu (16 threads): no NVIDIA driver is installed`.
+pub fn device(run: &Record) -> Option<String> {
+    Some(format!("{} ({}): {}", run.device.as_ref()?, run.device_name.as_ref()?, run.device_reason.as_ref()?))
+}
+
+/// Such as `valid rmse 15.213`.
+pub fn headline(run: &Record) -> Option<String> {
+    let (metric, value) = run.headline()?;
+    let part = if run.metrics.valid.0.is_empty() { "train" } else { "valid" };
+    Some(format!("{part} {} {}", metric.name(), score(value)))
+}
+
+fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
+    let has_trained = run.rounds > 0;
+    let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
+    let facts = [
+        ("run", Some(format!("{} {}", run.id, run.name))),
+        ("status", Some(status(run))),
+        ("error", run.error.as_ref().map(|failure| failure.message.clone())),
+        ("log", (run.status == Status::Died).then(log).flatten()),
+        ("device", device(run)),
+        ("data", Some(run.data.clone())),
+        ("target", run.target.clone()),
+        ("rows", rows(run)),
+        ("settings", store.config(&run.id).ok().map(|config| changed_settings(&config))),
+        ("train", scores(&run.metrics.train)),
+        ("valid", scores(&run.metrics.valid)),
+        ("baseline", scores(&run.baseline)),
+        ("time", run.ending.map(|_| times(run))),
+        ("memory", has_trained.then(|| memory(run))),
+        ("model", run.model_hash.clone()),
+        ("replay", run.verdict()),
+    ];
+    facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))).collect()
+}
+
+fn status(run: &Record) -> String {
+    let mut status = format!("{}, {} of {} rounds", run.status.name(), run.rounds, run.max_rounds);
+    if run.ending == Some(Ending::EarlyStopping) {
+        status += ", by early stopping";
+    }
+    if let Some(best) = run.best_round.filter(|best| *best != run.rounds) {
+        status += &format!("; the model keeps the best, {best}");
+    }
+    if let Some(pid) = run.pid.filter(|_| run.status.is_active()) {
+        status += &format!(" (pid {pid})");
+    }
+    status
+}
+
+fn rows(run: &Record) -> Option<String> {
+    let rows = run.rows?;
+    let [read, skipped, train, valid] = [rows.read, rows.skipped, rows.train, rows.valid].map(units::count);
+    Some(format!("{read} read, {skipped} skipped, {train} train, {valid} valid"))
+}
+
+/// Those that differ from the defaults and have no line of their own.
+fn changed_settings(config: &Config) -> String {
+    let shown_elsewhere = ["name", "device", "data.path", "data.target", "eval.metrics"];
+    let changed = SETTINGS
+        .iter()
+        .filter(|setting| !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text());
+    changed.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
+}
+
+fn scores(scores: &Scores) -> Option<String> {
+    let shown: Vec<_> = scores.0.iter().map(|(metric, value)| format!("{} {}", metric.name(), score(*value))).collect();
+    (!shown.is_empty()).then(|| shown.join(", "))
+}
+
+fn score(value: Option<f64>) -> String {
+    value.map_or_else(|| "undefined".to_owned(), units::score)
+}
+
+fn times(run: &Record) -> String {
+    let seconds = run.seconds;
+    let [load, prepare, train, evaluate] =
+        [seconds.load, seconds.prepare, seconds.train, seconds.evaluate].map(units::seconds);
+    format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}")
+}
+
+fn memory(run: &Record) -> String {
+    let pool = run.histograms;
+    format!(
+        "{} at the peak; {} of {} histogram slots, {} evictions",
+        units::bytes(run.memory.peak_bytes),
+        pool.peak,
+        pool.slots,
+        units::count(pool.evictions)
+    )
+}

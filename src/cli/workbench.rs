@@ -1,0 +1,43 @@
+//! `hothouse [SOURCE]`
+
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+
+use super::{Cli, Context};
+use crate::error::{Error, Result};
+use crate::text;
+
+/// Reserved for later versions.
+const LATER_COMMANDS: [&str; 7] = ["plan", "sweep", "resume", "refit", "evaluate", "recommend", "similar"];
+
+pub fn run(source: Option<PathBuf>, context: &Context) -> Result<()> {
+    if let Some(source) = &source {
+        refuse_unknown_command(source)?;
+    }
+    if context.json {
+        return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
+    }
+    Err(Error::input(format!(
+        "give a command: `hothouse --help` lists them (store: {})",
+        context.store()?.root().display()
+    )))
+}
+
+/// A bare word that is no file was meant as a command.
+pub fn refuse_unknown_command(source: &Path) -> Result<()> {
+    let word = source.to_string_lossy();
+    if source.exists() || word.contains(['.', '/', ':']) {
+        return Ok(());
+    }
+    if LATER_COMMANDS.contains(&word.as_ref()) {
+        return Err(Error::input(format!("`hothouse {word}` is not supported in this version")));
+    }
+    let cli = Cli::command();
+    let commands = cli.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name);
+    let advice = match text::nearest(&word, commands) {
+        Some(command) => format!("Did you mean `hothouse {command}`?"),
+        None => "`hothouse --help` lists the commands".to_owned(),
+    };
+    Err(Error::input(format!("\"{word}\" is neither a command nor a file. {advice}")))
+}

@@ -1,0 +1,46 @@
+//! Runs: the store that keeps them, the worker that trains them, and the journal that it writes.
+//!
+//! Everything here blocks, so the workbench calls it from `spawn_blocking`.
+
+mod journal;
+mod launch;
+mod lock;
+mod lookup;
+mod record;
+mod recorder;
+mod replay;
+mod stopping;
+mod store;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub use journal::{Entry, Tail};
+pub use launch::WORKER_COMMAND;
+pub use record::{Record, Scores, Status};
+pub use store::{Listing, NewRun, Store};
+pub use worker::{Watcher, work_detached};
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// How often journals are flushed, and how often a request to stop is looked for.
+const TICK: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// Refuses a stored file whose layout is newer than `known`.
+fn check_format(path: &Path, format: u32, known: u32) -> Result<()> {
+    if format > known {
+        return Err(Error::input(format!(
+            "{} has format {format}, from a newer Hothouse; this one reads up to {known}. Upgrade Hothouse",
+            path.display()
+        )));
+    }
+    Ok(())
+}
+
+/// The one field that every version of every stored JSON file has.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Versioned {
+    format: u32,
+}

@@ -1,0 +1,259 @@
+//! What is known about a run: `run.json` in the store, and what `--json` prints. It is a stored
+//! format: add fields with defaults, and never rename one.
+
+use std::fmt;
+
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::config::{Config, Metric, Objective};
+use crate::error::Error;
+use crate::progress::Ending;
+
+pub(super) const FORMAT: u32 = 1;
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub id: String,
+    pub name: String,
+    pub status: Status,
+    /// `cpu` or `cuda:N`. This and the device's other facts are unknown until the worker opens it.
+    pub device: Option<String>,
+    pub device_name: Option<String>,
+    /// Why this device, as a clause.
+    pub device_reason: Option<String>,
+    pub device_uuid: Option<String>,
+    /// The device's memory, or the host's for the CPU.
+    pub device_bytes: Option<u64>,
+    pub data: String,
+    pub target: Option<String>,
+    pub objective: Option<Objective>,
+    pub rows: Option<RowCounts>,
+    /// Rounds trained so far, of the most that the config allows.
+    pub rounds: u32,
+    pub max_rounds: u32,
+    pub best_round: Option<u32>,
+    pub ending: Option<Ending>,
+    /// Set once a model has been saved.
+    pub model_hash: Option<String>,
+    /// Of the model that was kept; until then, of the latest round evaluated.
+    pub metrics: Metrics,
+    pub baseline: Scores,
+    pub seconds: Seconds,
+    pub memory: Memory,
+    pub histograms: Histograms,
+    pub warnings: Vec<String>,
+    pub seed: u64,
+    pub data_hash: Option<String>,
+    /// Of Hothouse.
+    pub version: String,
+    pub created: DateTime<Utc>,
+    /// When the data was ready and the first round began.
+    pub started: Option<DateTime<Utc>>,
+    pub ended: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_of: Option<Original>,
+    /// A replay's verdict, once it has run to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identical: Option<bool>,
+    /// How a replay differs from its original.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Change>>,
+}
+
+impl Record {
+    /// A run about to start. The store gives it its id.
+    pub(super) fn new(config: &Config) -> Self {
+        let data = config.data.path.to_string_lossy();
+        let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
+        Self {
+            format: FORMAT,
+            name: config.name.clone().unwrap_or_else(|| stem.trim_start_matches("demo:").to_owned()),
+            data: data.into_owned(),
+            target: config.data.target.clone(),
+            max_rounds: config.model.rounds,
+            seed: config.seed,
+            version: VERSION.to_owned(),
+            created: now(),
+            ..Self::default()
+        }
+    }
+
+    /// The first metric on the validation rows, or else on the training rows.
+    pub fn headline(&self) -> Option<(Metric, Option<f64>)> {
+        self.metrics.valid.0.first().or(self.metrics.train.0.first()).copied()
+    }
+
+    pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
+        self.metrics = Metrics { train: Scores::new(metrics, train), valid: Scores::new(metrics, valid) };
+    }
+
+    /// The hash of the model that was kept, or why there is none.
+    pub(super) fn kept_model(&self) -> Result<&str, Error> {
+        let id = &self.id;
+        self.model_hash.as_deref().ok_or_else(|| {
+            Error::input(if self.status.is_active() {
+                format!("run {id} has no model yet. Wait for it, or keep what it has so far: hothouse stop {id}")
+            } else {
+                format!(
+                    "run {id} has no model: it {} before it had saved one. To train it again: \
+                     hothouse export {id} --format config -o again.toml && hothouse train again.toml",
+                    self.status.name()
+                )
+            })
+        })
+    }
+}
+
+pub(super) fn now() -> DateTime<Utc> {
+    Utc::now().trunc_subsecs(3)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Stored, and its worker has yet to take it up.
+    #[default]
+    Queued,
+    Running,
+    Finished,
+    Stopped,
+    Failed,
+    /// The worker went away without recording an end.
+    Died,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+            Self::Died => "died",
+        }
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct RowCounts {
+    pub read: u64,
+    pub skipped: u64,
+    pub train: u64,
+    pub valid: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Metrics {
+    pub train: Scores,
+    pub valid: Scores,
+}
+
+/// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
+pub struct Scores(pub Vec<(Metric, Option<f64>)>);
+
+impl Scores {
+    pub(super) fn new(metrics: &[Metric], values: &[Option<f64>]) -> Self {
+        Self(metrics.iter().copied().zip(values.iter().copied()).collect())
+    }
+}
+
+impl From<Scores> for Map<String, Value> {
+    fn from(scores: Scores) -> Self {
+        scores.0.into_iter().map(|(metric, value)| (metric.name().to_owned(), value.into())).collect()
+    }
+}
+
+impl TryFrom<Map<String, Value>> for Scores {
+    type Error = serde_json::Error;
+
+    fn try_from(object: Map<String, Value>) -> Result<Self, Self::Error> {
+        let score = |(name, value): (String, Value)| Ok((serde_json::from_value(name.into())?, value.as_f64()));
+        object.into_iter().map(score).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+pub struct Seconds {
+    pub load: f64,
+    pub prepare: f64,
+    pub train: f64,
+    pub evaluate: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub predicted_bytes: Option<u64>,
+    pub peak_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Histograms {
+    pub slots: u32,
+    pub peak: u32,
+    pub evictions: u64,
+    pub rebuilds: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    pub exit_code: u8,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { message: error.to_string(), exit_code: error.exit_code() }
+    }
+}
+
+impl From<&Failure> for Error {
+    fn from(failure: &Failure) -> Self {
+        match failure.exit_code {
+            2 => Self::input(&failure.message),
+            3 => Self::device(&failure.message),
+            _ => Self::other(&failure.message),
+        }
+    }
+}
+
+/// What a replay is compared with. It is copied, since the original may be deleted meanwhile.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Original {
+    pub id: String,
+    pub model_hash: String,
+    pub data_hash: String,
+    pub version: String,
+    pub device: String,
+    /// No device was asked for, so the replay takes the original's if this machine has it.
+    pub same_device: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// `data`, `version`, `device` or `model`.
+    pub what: String,
+    pub was: String,
+    pub now: String,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Twelve digits are plenty to tell two hashes apart.
+        write!(formatter, "the {} changed from {:.12} to {:.12}", self.what, self.was, self.now)
+    }
+}
