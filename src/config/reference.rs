@@ -1,1 +1,69 @@
+//! Writes `docs/settings.md` from the settings table.
 
+use std::path::Path;
+
+use super::words::{KINDS, METRICS, OBJECTIVES, Words};
+use super::{SETTINGS, Setting};
+
+const INTRODUCTION: &str = r#"# Settings
+
+A config is a TOML file. Only `data.path` and `data.target` are required. [`configs/`](../configs) has commented examples.
+
+```toml
+[data]
+path = "sales.csv"
+target = "revenue"
+
+[model]
+max_depth = 8
+```
+
+- Relative paths start at the config's folder, and `~` is the home folder.
+- `--set model.max_depth=8` overrides the file. Its value is TOML, a bare word is a string, `a,b` is a list, and no value at all restores the default. Its paths start at the current folder.
+- Words such as `GPU` or `AUC` may have any letter case. In sizes `GB` is decimal, and `GiB` and `G` are binary.
+- An alias is another library's name for a setting, and works in that setting's section. `alpha` is refused, since XGBoost and LightGBM mean different things by it.
+- These are errors that give their line: an unknown key, one setting under two names, and a key that would have no effect, such as `[split]` beside `data.valid`.
+- `rmse` and `mae` go with `squared_error`, `logloss` and `accuracy` with `logistic` and `softmax`, and `auc` with `logistic`.
+- A config is at most 1 MiB. A saved one starts with `format`, which [formats.md](formats.md) explains.
+"#;
+
+fn page() -> String {
+    let mut page = INTRODUCTION.to_owned();
+    for settings in SETTINGS.chunk_by(|a, b| a.section() == b.section()) {
+        page += &match settings[0].section() {
+            "" => "\n## Top level\n".to_owned(),
+            section => format!("\n## `[{section}]`\n"),
+        };
+        page += "\n| Key | Default | Takes | Meaning | Aliases |\n|---|---|---|---|---|\n";
+        page.extend(settings.iter().map(row));
+    }
+    page += "\n## Other libraries' names for values\n\n| Value | Also |\n|---|---|\n";
+    page += &[synonyms(&KINDS), synonyms(&OBJECTIVES), synonyms(&METRICS)].concat();
+    page + "| `cuda` | `gpu` |\n\nThis page is generated from `src/config/table.rs` by `UPDATE_DOCS=1 cargo test --lib settings_page`.\n"
+}
+
+fn row(setting: &Setting) -> String {
+    let default = setting.default_text();
+    let default = if default.is_empty() { default } else { code(&[&default]) };
+    let (name, range, aliases) = (setting.name(), setting.range(), code(setting.aliases));
+    format!("| `{name}` | {default} | {range} | {} | {aliases} |\n", setting.help)
+}
+
+fn synonyms<T>(words: &Words<T>) -> String {
+    let with_synonyms = words.known.iter().map(|(_, names)| names.split_at(1)).filter(|(_, others)| !others.is_empty());
+    with_synonyms.map(|(own, others)| format!("| {} | {} |\n", code(own), code(others))).collect()
+}
+
+fn code(words: &[&str]) -> String {
+    words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn the_settings_page_is_current() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/settings.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, page()).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).is_ok_and(|written| written == page());
+    assert!(is_current, "docs/settings.md is stale: run `UPDATE_DOCS=1 cargo test --lib settings_page`");
+}

@@ -1,1 +1,162 @@
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::error::Result;
+
+fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.toml");
+    fs::write(&path, file).unwrap();
+    let mut draft = Draft::from_source(&path)?;
+    assignments.iter().try_for_each(|assignment| draft.set(assignment))?;
+    draft.finish()
+}
+
+fn read(file: impl AsRef<[u8]>) -> Config {
+    with_flags(file, &[]).unwrap()
+}
+
+fn setting(key: &str) -> &'static Setting {
+    Setting::find(key).unwrap()
+}
+
+#[test]
+fn a_config_as_people_type_it_equals_the_clean_one() {
+    let clean = read(
+        "device = 'cuda:1'\n[model]\nobjective = 'logistic'\nrounds = 1000\nl2 = 3.0\nlearning_rate = 0.5\n\
+         [eval]\nmetrics = ['auc']\n[memory]\nbudget = 8589934592\n",
+    );
+    assert_eq!((clean.device, clean.model.rounds, clean.model.l2), (DeviceChoice::Cuda(Some(1)), 1000, 3.0));
+    let typed = "\u{feff}device = 'GPU:1'\r\neval.eval_metric = 'AUC'\r\nmemory = { budget = '8 gib' }\r\n[model]\r\n\
+                 objective = 'Binary:Logistic'\r\nn_estimators = 1e3\r\nreg_lambda = 3\r\neta = '.5'\r\n";
+    assert_eq!(read(typed), clean);
+    assert_eq!(read(typed.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
+}
+
+#[test]
+fn each_mistake_names_its_line_and_its_fix() {
+    for (file, expected) in [
+        ("[model]\n\nmax_dept = 3", "line 3: unknown setting model.max_dept. The nearest is model.max_depth"),
+        ("[data]\nrounds = 3", "line 2: unknown setting data.rounds. The nearest is model.rounds, which goes under [model]"),
+        ("[model]\nearly_stopping_rounds = 3", "eval.early_stopping, which goes under [eval]"),
+        ("[model]\nseed = 3", "The nearest is seed, which goes at the top"),
+        ("[modle]\nrounds = 3", "line 2: unknown setting modle.rounds. The nearest is model.rounds"),
+        ("[[model]]\nrounds = 3", "line 1: model is a section"),
+        ("[model]\nalpha = 1", "use model.l1"),
+        ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),
+        ("[data]\nvalid = 'v.csv'\n[split]\nvalid = 0.1", "line 4: split.valid would be ignored, since data.valid"),
+        ("split.method = 'none'\neval.early_stopping = 5", "line 2: eval.early_stopping would be ignored"),
+        ("[data]\nderive = { a = 'b' }", "line 2: data.derive is not supported in this version"),
+        ("[sweep]\ntrials = 3", "sweep.trials is not supported in this version"),
+        ("model.kind = 'ALS'", "model.kind \"als\" is not supported in this version: it must be trees"),
+        ("eval.metrics = ['rmse', 'ndcg@10']", "\"ndcg@10\" is not supported in this version"),
+        ("model.rounds = 2.5 # many", "model.rounds must be a whole number from 1 to 10,000,000, not 2.5"),
+        ("model.max_leaves = 1", "must be 0, or a whole number from 2"),
+        ("model.subsample = 0", "must be a number, above 0 and at most 1, not 0"),
+        ("model.l2 = nan", "model.l2 must be a number"),
+        ("model.l2 = inf", "model.l2 must be a number"),
+        ("seed = -1", "seed must be a whole number from 0"),
+        ("device = 'cuda:x'", "must be auto, cpu, cuda or cuda:N"),
+        ("memory.budget = 'lots'", "must be auto or a size such as 8GiB"),
+        ("\ndevice = cuda", "line 2: this is not valid TOML"),
+        ("novelty = 1\nformat = 2", "line 2: this config has format 2, from a newer Hothouse"),
+        (&"#".repeat(2 << 20), "larger than the limit"),
+    ] {
+        let error = with_flags(file, &[]).unwrap_err();
+        assert!(error.exit_code() == 2 && error.to_string().contains(expected), "wanted {expected}, got {error}");
+    }
+}
+
+#[test]
+fn flags_override_the_file() {
+    let flags = ["model.eta=0.5", "data.target=007", "data.drop=a b,[kg]", "eval.metrics=[mae,rmse]", "seed="];
+    let config = with_flags("seed = 4\nmodel.learning_rate = 0.2", &flags).unwrap();
+    assert_eq!((config.model.learning_rate, config.seed), (0.5, Config::default().seed));
+    assert_eq!(config.data.target.as_deref(), Some("007"));
+    assert_eq!(config.data.drop, ["a b", "[kg]"]);
+    assert_eq!(config.eval.metrics, [Metric::Mae, Metric::Rmse]);
+    assert!(with_flags("split.valid = 0.1", &["data.valid=v.csv"]).is_ok());
+    assert!(with_flags("data.valid = 'v.csv'", &["split.valid=0.1"]).is_err());
+    assert!(with_flags("", &["model.eta=1", "model.learning_rate=1"]).is_err());
+}
+
+#[test]
+fn max_leaves_alone_lifts_the_depth_limit() {
+    assert_eq!(read("model.num_leaves = 31").model.max_depth, 0);
+    assert_eq!(with_flags("model.max_depth = 5", &["model.max_leaves=31"]).unwrap().model.max_depth, 5);
+    assert_eq!(with_flags("model.max_leaves = 31", &["model.max_leaves="]).unwrap(), Config::default());
+
+    let mut form = Config::default();
+    setting("model.max_leaves").set_text(&mut form, "31").unwrap();
+    assert_eq!(form.model.max_depth, 0);
+    setting("model.max_leaves").set_text(&mut form, "").unwrap();
+    assert_eq!(form, Config::default());
+}
+
+#[test]
+fn paths_start_at_the_config_and_survive_saving_elsewhere() {
+    let root = tempfile::tempdir().unwrap();
+    let root = root.path().canonicalize().unwrap();
+    fs::create_dir(root.join("configs")).unwrap();
+    fs::write(root.join("configs/a.toml"), "[data]\npath = '../demo:x.csv'\nvalid = '~/v.csv'").unwrap();
+    let config = Config::load(&root.join("configs/a.toml")).unwrap();
+    assert_eq!(config.data.path, root.join("demo:x.csv"));
+    let home = dirs::home_dir().unwrap();
+    assert_eq!(config.data.valid, Some(home.canonicalize().unwrap_or(home).join("v.csv")));
+    for place in ["b.toml", "configs/b.toml"] {
+        config.save(&root.join(place)).unwrap();
+        assert_eq!(Config::load(&root.join(place)).unwrap(), config);
+    }
+    assert!(fs::read_to_string(root.join("b.toml")).unwrap().contains("path = \"./demo:x.csv\""));
+
+    read("data.path = 'demo:flights'").save(&root.join("c.toml")).unwrap();
+    assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
+}
+
+#[test]
+fn a_saved_config_spells_out_every_default() {
+    let saved = Config::default().to_toml();
+    let unset = ["name", "data.path", "data.valid", "data.target", "data.positive"];
+    for setting in SETTINGS.iter().filter(|setting| !unset.contains(&setting.key)) {
+        assert!(saved.contains(&format!("\n{} = ", setting.name())), "{}", setting.key);
+    }
+    assert!(saved.starts_with("format = 1\n"));
+    assert_eq!(read(saved), Config::default());
+}
+
+#[test]
+fn no_name_belongs_to_two_settings() {
+    let mut seen = HashSet::new();
+    for setting in SETTINGS {
+        for name in setting.names() {
+            assert!(seen.insert((setting.section(), name)), "{name}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+    #[test]
+    fn whatever_a_setting_accepts_survives_the_form_and_the_file(
+        text in r#"[0-9]{1,12}|0\.[0-9]{1,18}|[0-9]{1,3} ?[kMG]i?B|"?[a-c1 ,#=\[\]'\\é\x1b]{0,8}"?|(?s).{0,6}"#
+    ) {
+        for setting in SETTINGS {
+            let mut config = Config::default();
+            if setting.set_text(&mut config, &text).is_err() {
+                prop_assert_eq!(config, Config::default());
+                continue;
+            }
+            let mut typed_again = Config::default();
+            setting.set_text(&mut typed_again, &setting.text(&config)).unwrap();
+            prop_assert_eq!(&typed_again, &config);
+            config.resolve_paths(Path::new("/nowhere"));
+            prop_assert_eq!(read(config.to_toml()), config);
+        }
+    }
+}

@@ -1,1 +1,128 @@
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, symlink};
 
+use tempfile::TempDir;
+
+use super::journal::Journal;
+use super::store::{JOURNAL, RECORD};
+use super::*;
+use crate::config::{Config, Metric};
+use crate::progress::{Progress, Round};
+
+fn store() -> (TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(Some(&folder.path().join("store"))).unwrap();
+    (folder, store)
+}
+
+fn create(store: &Store, name: &str) -> NewRun {
+    let mut config = Config { name: Some(name.to_owned()), ..Config::default() };
+    config.data.path = "demo:penguins".into();
+    store.create(&config).unwrap()
+}
+
+fn round(round: u32) -> Entry {
+    let progress = Progress::Round(Round { round, seconds: 0.1, train: vec![Some(0.1 + 0.2), None], valid: vec![] });
+    Entry { time: record::now(), progress }
+}
+
+#[test]
+fn ids_are_distinct_under_a_race_and_never_reused() {
+    let (_folder, store) = store();
+    std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(|| drop(create(&store, "a"))))));
+    let ids: Vec<_> = store.list().unwrap().runs.into_iter().map(|run| run.id).collect();
+    assert_eq!(ids, (1..=12).map(|number| format!("{number:04}")).collect::<Vec<_>>());
+    store.remove("0012").unwrap();
+    store.remove("0003").unwrap();
+    assert_eq!(create(&store, "a").record.id, "0013");
+}
+
+#[test]
+fn a_run_lives_exactly_as_long_as_its_lock() {
+    let (_folder, store) = store();
+    let run = create(&store, "a");
+    assert_eq!(store.record("0001").unwrap().status, Status::Queued);
+    assert!(store.remove("0001").unwrap_err().to_string().contains("hothouse stop 0001"));
+    // Unlocked by hand, since a process that another test is spawning may share the file for a moment.
+    run.lock.unlock().unwrap();
+    let other_viewer = fs::File::open(store.file("0001", store::LOCK).unwrap()).unwrap();
+    other_viewer.lock_shared().unwrap();
+    assert_eq!(store.record("0001").unwrap().status, Status::Died);
+}
+
+#[test]
+fn a_damaged_or_newer_run_hides_no_other() {
+    let (_folder, store) = store();
+    (0..3).for_each(|_| create(&store, "a").lock.unlock().unwrap());
+    fs::write(store.file("0001", RECORD).unwrap(), "{\"format\": 1, \"id").unwrap();
+    fs::write(store.file("0003", RECORD).unwrap(), "{\"format\": 2}").unwrap();
+    let Listing { runs, damaged } = store.list().unwrap();
+    assert_eq!((runs.len(), runs[0].id.as_str(), damaged.len()), (1, "0002", 2));
+    assert!(damaged[0].1.to_string().contains("hothouse rm 0001"));
+    assert!(damaged[1].1.to_string().contains("from a newer Hothouse"));
+    store.remove("0001").unwrap();
+    assert_eq!(store.list().unwrap().damaged.len(), 1);
+}
+
+#[test]
+fn runs_are_found_by_id_prefix_name_or_last() {
+    let (_folder, store) = store();
+    create(&store, "sales");
+    assert_eq!(store.find("000").unwrap(), "0001");
+    create(&store, "../other");
+    create(&store, "sales");
+    for (reference, id) in [("0001", "0001"), ("2", "0002"), ("../other", "0002"), ("sales", "0003"), ("last", "0003")] {
+        assert_eq!(store.find(reference).unwrap(), id);
+    }
+    assert!(store.find("000").unwrap_err().to_string().contains("matches 3 runs"));
+    assert!(store.find_only("sales").unwrap_err().to_string().contains("0001, 0003"));
+    assert!(store.find("sails").unwrap_err().to_string().contains("Did you mean sales?"));
+    assert!(store.find("").is_err());
+}
+
+#[test]
+fn the_store_is_private_and_deletes_only_its_own_runs() {
+    let (folder, store) = store();
+    create(&store, "a");
+    for path in ["", "runs", "runs/0001", "runs/0001/run.json", "runs/0001/config.toml"] {
+        assert_eq!(fs::metadata(store.root().join(path)).unwrap().mode() & 0o077, 0, "{path}");
+    }
+    let outside = folder.path().join("outside");
+    fs::rename(store.root().join("runs/0001"), &outside).unwrap();
+    symlink(&outside, store.root().join("runs/0001")).unwrap();
+    fs::create_dir(store.root().join("runs/0002")).unwrap();
+    for id in ["0001", "0002", "../../outside", outside.to_str().unwrap(), "", "."] {
+        assert_eq!(store.remove(id).unwrap_err().exit_code(), 2, "{id}");
+    }
+    assert!(outside.join(RECORD).exists());
+    assert_eq!(create(&store, "b").record.id, "0003");
+}
+
+#[test]
+fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
+    let (_folder, store) = store();
+    create(&store, "a");
+    let (mut tail, path) = (store.tail("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
+    assert_eq!(tail.read().unwrap(), []);
+    let entries = [round(1), round(2)];
+    Journal::create(path.clone()).unwrap().append(&entries[..1]).unwrap();
+    let line = serde_json::to_string(&entries[1]).unwrap();
+    let mut file = lock::open_private(&path).unwrap();
+    write!(file, "\0\0\n{}", &line[..20]).unwrap();
+    assert_eq!(tail.read().unwrap(), entries[..1]);
+    writeln!(file, "{}", &line[20..]).unwrap();
+    assert_eq!(tail.read().unwrap(), entries[1..]);
+    assert_eq!(tail.read().unwrap(), []);
+
+    fs::write(&path, "{\"format\":2}\n").unwrap();
+    assert!(store.tail("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
+}
+
+#[test]
+fn scores_keep_their_order_and_an_undefined_one_is_null() {
+    let scores = Scores(vec![(Metric::Logloss, Some(0.25)), (Metric::Auc, None)]);
+    let json = serde_json::to_string(&scores).unwrap();
+    assert_eq!(json, r#"{"logloss":0.25,"auc":null}"#);
+    assert_eq!(serde_json::from_str::<Scores>(&json).unwrap(), scores);
+}
