@@ -88,12 +88,17 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Cli> {
     Cli::try_parse().or_else(|error| {
+        if !error.use_stderr() {
+            // Not an error, but the text of --help or --version.
+            error.exit();
+        }
         // clap takes a misspelled command for SOURCE, and then blames the word after it.
         let lenient = Cli::command().ignore_errors(true).try_get_matches().ok();
         if let Some(source) = lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
             workbench::refuse_unknown_command(source)?;
         }
-        error.exit()
+        // clap quotes what was typed, so its message goes out the same safe way as ours.
+        Err(Error::input(error.to_string().trim_start_matches("error: ").trim_end()))
     })
 }
 

@@ -42,7 +42,10 @@ fn a_config_as_people_type_it_equals_the_clean_one() {
 fn each_mistake_names_its_line_and_its_fix() {
     for (file, expected) in [
         ("[model]\n\nmax_dept = 3", "line 3: unknown setting model.max_dept. The nearest is model.max_depth"),
-        ("[data]\nrounds = 3", "line 2: unknown setting data.rounds. The nearest is model.rounds, which goes under [model]"),
+        (
+            "[data]\nrounds = 3",
+            "line 2: unknown setting data.rounds. The nearest is model.rounds, which goes under [model]",
+        ),
         ("[model]\nearly_stopping_rounds = 3", "eval.early_stopping, which goes under [eval]"),
         ("[model]\nseed = 3", "The nearest is seed, which goes at the top"),
         ("[modle]\nrounds = 3", "line 2: unknown setting modle.rounds. The nearest is model.rounds"),

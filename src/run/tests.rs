@@ -72,7 +72,8 @@ fn runs_are_found_by_id_prefix_name_or_last() {
     assert_eq!(store.find("000").unwrap(), "0001");
     create(&store, "../other");
     create(&store, "sales");
-    for (reference, id) in [("0001", "0001"), ("2", "0002"), ("../other", "0002"), ("sales", "0003"), ("last", "0003")] {
+    for (reference, id) in [("0001", "0001"), ("2", "0002"), ("../other", "0002"), ("sales", "0003"), ("last", "0003")]
+    {
         assert_eq!(store.find(reference).unwrap(), id);
     }
     assert!(store.find("000").unwrap_err().to_string().contains("matches 3 runs"));

@@ -1,0 +1,55 @@
+//! Bad input gets its exit code and a message that names the fix, and loses nothing.
+
+use crate::support::{QUICK, Sandbox};
+
+#[test]
+fn bad_input_is_refused_alike_in_the_foreground_and_detached_and_leaves_no_run() {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("typo.toml", "[data]\npath = 'table.csv'\n[model]\nmax_dpeth = 3\n");
+    sandbox.write("empty.toml", "");
+    for (code, arguments, expected) in [
+        (2, "absent.csv --target y", "absent.csv"),
+        (2, "absent.toml", "no such file"),
+        (2, "empty.toml", "data.path is missing"),
+        (2, "table.csv", "--target"),
+        (2, "table.csv --target color", "colour"),
+        (2, "typo.toml", "typo.toml, line 4: unknown setting model.max_dpeth. The nearest is model.max_depth"),
+        (2, "table.csv --target y --set model.round=3", "model.rounds"),
+        (2, "table.csv --target y --set rounds", "KEY=VALUE"),
+        (2, "table.csv --target y --set eval.metrics=auc", "auc"),
+        (2, "table.csv --user x --item colour", "not supported in this version"),
+        (2, "table.csv --target y --device tpu", "auto, cpu, cuda or cuda:N"),
+        (3, "table.csv --target y --device cuda", "NVIDIA"),
+        (3, "table.csv --target y --set memory.budget=1KB", "memory.budget"),
+    ] {
+        for mode in ["--json", "--detach"] {
+            let message = sandbox.refused(code, &format!("train {arguments} {mode}"));
+            assert!(message.contains(expected), "{arguments} {mode}: {message}");
+        }
+    }
+    assert_eq!(sandbox.json(QUICK)["id"], "0001");
+}
+
+#[test]
+fn a_slip_in_a_command_is_named_and_deletes_nothing() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let table = sandbox.read("table.csv");
+    for (line, expected) in [
+        ("trian table.csv --target y", "Did you mean `hothouse train`?"),
+        ("rnus", "Did you mean `hothouse runs`?"),
+        ("plan table.csv", "not supported in this version"),
+        ("rm 0001 0009", "no run \"0009\""),
+        ("rm ..", "no run \"..\""),
+        ("runs --store table.csv", "is not a folder"),
+        ("export last --format xgboost", "not supported in this version"),
+        ("export last --format config -o table.csv", "the run's data"),
+        ("export last --format model -o ./table.csv", "the run's data"),
+        ("export last --format model -o absent/model.json", "its folder does not exist"),
+    ] {
+        let message = sandbox.refused(2, line);
+        assert!(message.contains(expected), "{line}: {message}");
+    }
+    assert_eq!(sandbox.read("table.csv"), table);
+    assert_eq!(sandbox.json("show 0001")["status"], "finished");
+}

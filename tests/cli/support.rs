@@ -1,0 +1,112 @@
+//! A folder with a store of its own, and the binary run inside it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A few rounds on the table that [`Sandbox::with_table`] writes.
+pub const QUICK: &str = "train table.csv --target y --device cpu --set model.rounds=8";
+
+/// A run on that table that goes on until it is stopped.
+pub const ENDLESS: &str = "train table.csv --target y --device cpu --set model.rounds=10000000 \
+                           --set eval.early_stopping=0 --set model.max_depth=2 --set eval.every=7";
+
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With `table.csv`: 400 rows, of which 4 have no `y`. `y` and `high` follow `x` and `colour`.
+    pub fn with_table() -> Self {
+        let sandbox = Self::new();
+        let rows = (0..400_usize).map(|row| {
+            let (x, colour) = (row * 37 % 101, row % 3);
+            let y = x + 30 * colour + row * 7919 % 41;
+            let shown = if row % 100 == 99 { String::new() } else { format!("{y}.5") };
+            format!("{x},{},{shown},{}\n", ["red", "green", "blue"][colour], if y > 120 { "yes" } else { "no" })
+        });
+        sandbox.write("table.csv", "x,colour,y,high\n".to_owned() + &rows.collect::<String>());
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `line` is split at spaces. GPUs are hidden, so tests go the same way on every machine.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hothouse"));
+        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command.env("HOTHOUSE_STORE", self.path("store")).env("CUDA_VISIBLE_DEVICES", "");
+        command
+    }
+
+    /// The stdout of a command that must succeed.
+    pub fn ok(&self, line: &str) -> String {
+        String::from_utf8(exited(0, self.command(line).output().unwrap()).stdout).unwrap()
+    }
+
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    /// The stderr of a command that must exit with `code` and print nothing on stdout.
+    pub fn refused(&self, code: i32, line: &str) -> String {
+        let output = exited(code, self.command(line).output().unwrap());
+        assert_eq!(String::from_utf8_lossy(&output.stdout), "");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// The latest run, once it satisfies `is_ready`. The deadline only keeps a fault from hanging the suite.
+    pub fn wait_for(&self, is_ready: impl Fn(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let runs = self.json("runs");
+            if let Some(run) = runs.as_array().unwrap().last().filter(|run| is_ready(run)) {
+                return run.clone();
+            }
+            assert!(Instant::now() < deadline, "gave up waiting: {runs:#}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// A failed test must not leave an endless run behind.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.command("stop last").output().ok();
+        }
+    }
+}
+
+#[track_caller]
+pub fn exited(code: i32, output: Output) -> Output {
+    assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
+    output
+}
+
+/// The one JSON document of a command that must exit with `code`.
+#[track_caller]
+pub fn json_of(code: i32, output: Output) -> Value {
+    serde_json::from_slice(&exited(code, output).stdout).unwrap()
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}

@@ -1,0 +1,102 @@
+//! Training in the foreground, and what can be done with the run afterwards.
+
+use serde_json::{Value, json};
+
+use crate::support::{QUICK, Sandbox, exited, json_of};
+
+#[test]
+fn a_run_reports_the_fields_that_scripts_rely_on() {
+    let sandbox = Sandbox::with_table();
+    let line = format!("{QUICK} --set split.valid=0.25 --set eval.metrics=mae,rmse --set seed=7 --json");
+    let output = sandbox.command(&line).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("Training on cpu ("));
+    let run = json_of(0, output);
+
+    let facts = ["id", "name", "status", "device", "rounds", "seed", "version"].map(|field| run[field].clone());
+    assert_eq!(json!(facts), json!(["0001", "table", "finished", "cpu", 8, 7, env!("CARGO_PKG_VERSION")]));
+    assert_eq!(run["rows"], json!({"read": 400, "skipped": 4, "train": 297, "valid": 99}));
+    let number = |pointer: &str| run.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("{pointer}"));
+    assert!(number("/metrics/valid/rmse") < number("/baseline/rmse"));
+    assert!(number("/metrics/train/mae") < number("/metrics/train/rmse"));
+    assert!(number("/memory/peak_bytes") <= number("/memory/predicted_bytes"));
+    for pointer in ["/best_round", "/seconds/load", "/seconds/prepare", "/seconds/train", "/histograms/peak"] {
+        assert!(number(pointer) > 0.0, "{pointer}");
+    }
+    assert!(run["warnings"].to_string().contains("4 rows have no y"));
+
+    assert_eq!(sandbox.json("show table"), run);
+    assert_eq!(sandbox.json("runs"), json!([run]));
+    assert!(sandbox.ok("show last").contains(run["model_hash"].as_str().unwrap()));
+    assert!(sandbox.ok("runs").contains("0001  table  finished  cpu"));
+}
+
+#[test]
+fn the_journal_has_every_round_in_order() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let journal = sandbox.read("store/runs/0001/journal.jsonl");
+    let lines: Vec<Value> = journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines[0], json!({"format": 1}));
+    let rounds: Vec<_> = lines.iter().filter_map(|line| line["progress"]["round"]["round"].as_u64()).collect();
+    assert_eq!(rounds, [1, 2, 3, 4, 5, 6, 7, 8]);
+}
+
+#[test]
+fn an_exported_config_is_resolved_and_trains_the_same_model_from_anywhere() {
+    let sandbox = Sandbox::with_table();
+    let run = sandbox.json("train table.csv --target high --set model.rounds=5 --set model.subsample=0.7");
+    let config = sandbox.ok("export last --format config");
+    for line in ["objective = \"logistic\"", "positive = \"yes\"", "method = \"stratified\"", "metrics = [\""] {
+        assert!(config.contains(line), "{config}");
+    }
+    sandbox.write("elsewhere/piped.toml", config);
+    sandbox.ok("export last --format config -o elsewhere/saved.toml");
+    for name in ["piped", "saved"] {
+        assert_eq!(sandbox.json(&format!("train elsewhere/{name}.toml"))["model_hash"], run["model_hash"]);
+    }
+}
+
+#[test]
+fn an_exported_model_outlives_its_run() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let predictions = sandbox.ok("predict last table.csv");
+    assert_eq!(predictions.lines().count(), 401);
+    sandbox.ok("export last --format model -o model.json");
+    assert_eq!(sandbox.json("rm last"), json!({"deleted": ["0001"]}));
+    assert_eq!(sandbox.json("runs"), json!([]));
+    assert_eq!(sandbox.ok("predict model.json table.csv"), predictions);
+}
+
+#[test]
+fn the_store_is_the_flag_then_the_variable_then_the_data_folder() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("--store flagged {QUICK}"));
+    let mut command = sandbox.command(QUICK);
+    exited(0, command.env_remove("HOTHOUSE_STORE").env("XDG_DATA_HOME", sandbox.path("xdg")).output().unwrap());
+    assert!(sandbox.path("flagged/runs/0001").exists() && sandbox.path("xdg/hothouse/runs/0001").exists());
+    assert!(sandbox.ok("runs").starts_with("No runs"));
+    assert!(!sandbox.path("store").exists());
+}
+
+#[test]
+fn control_bytes_in_a_name_never_reach_the_terminal() {
+    let sandbox = Sandbox::with_table();
+    let name = "a\x1b[2J\u{9b}b";
+    assert_eq!(sandbox.json(&format!("{QUICK} --set name={name}"))["name"], name);
+    let reports = ["runs", "runs --json", "show last", "export last --format config"].map(|line| sandbox.ok(line));
+    let refusals = [format!("show {name}x"), format!("runs --{name}")].map(|line| sandbox.refused(2, &line));
+    for printed in reports.iter().chain(&refusals) {
+        assert!(!printed.contains(['\x1b', '\u{9b}']), "{printed:?}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    for line in ["runs", "show last --json", "export last --format model", "--help"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        assert_eq!(exited(0, sandbox.command(line).stdout(writer).output().unwrap()).stderr, b"");
+    }
+}

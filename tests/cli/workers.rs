@@ -1,0 +1,78 @@
+//! Detached runs, stopping, signals and death.
+
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, getsid, kill_process};
+use serde_json::Value;
+
+use crate::support::{ENDLESS, QUICK, Sandbox, json_of};
+
+fn worker(run: &Value) -> Pid {
+    Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
+}
+
+fn has_trained(run: &Value) -> bool {
+    run["rounds"].as_u64() > Some(0)
+}
+
+#[test]
+fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
+    let sandbox = Sandbox::with_table();
+    let started = sandbox.json(&format!("{ENDLESS} --detach"));
+    assert_eq!(started["status"], "running");
+    assert_eq!(getsid(Some(worker(&started))).unwrap(), worker(&started));
+    kill_process(worker(&started), Signal::HUP).unwrap();
+    assert_eq!(sandbox.wait_for(has_trained)["status"], "running");
+    assert!(sandbox.refused(2, "rm last").contains("hothouse stop 0001"));
+    assert!(sandbox.refused(2, "replay last").contains("no model yet"));
+
+    let stopped = sandbox.json("stop last");
+    assert_eq!(stopped["status"], "stopped");
+    assert_eq!(sandbox.json("stop last"), stopped);
+    let replay = sandbox.json("replay last");
+    for field in ["model_hash", "rounds", "metrics"] {
+        assert_eq!(replay[field], stopped[field], "{field}");
+    }
+}
+
+#[test]
+fn a_killed_worker_shows_as_died() {
+    let sandbox = Sandbox::with_table();
+    kill_process(worker(&sandbox.json(&format!("{ENDLESS} --detach"))), Signal::KILL).unwrap();
+    sandbox.wait_for(|run| run["status"] == "died");
+    assert!(sandbox.ok("show last").contains("worker.log"));
+    assert!(sandbox.refused(2, "replay last").contains("it died"));
+    sandbox.ok("rm last");
+}
+
+#[test]
+fn a_signal_keeps_the_model_and_exits_130() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let sandbox = Sandbox::with_table();
+        let mut command = sandbox.command(&format!("{ENDLESS} --json"));
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        kill_process(worker(&sandbox.wait_for(has_trained)), signal).unwrap();
+        assert_eq!(json_of(130, child.wait_with_output().unwrap())["status"], "stopped");
+        assert_eq!(sandbox.ok("predict last table.csv").lines().count(), 401);
+    }
+}
+
+#[test]
+fn runs_launched_at_once_get_distinct_ids_and_never_look_dead() {
+    let sandbox = Sandbox::with_table();
+    let launch = || sandbox.json(&format!("{QUICK} --detach"))["id"].as_str().unwrap().to_owned();
+    let mut ids = std::thread::scope(|scope| {
+        let launches = [(); 6].map(|()| scope.spawn(launch));
+        while !launches.iter().all(|launch| launch.is_finished()) {
+            assert!(!sandbox.ok("runs").contains("died"));
+        }
+        launches.map(|launch| launch.join().unwrap())
+    });
+    ids.sort();
+    assert_eq!(ids, ["0001", "0002", "0003", "0004", "0005", "0006"]);
+    sandbox.wait_for(|_| !sandbox.ok("runs").contains("running"));
+    let runs = sandbox.json("runs");
+    for run in runs.as_array().unwrap() {
+        assert_eq!((run["status"].as_str(), &run["model_hash"]), (Some("finished"), &runs[0]["model_hash"]));
+    }
+}
