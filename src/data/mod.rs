@@ -1,7 +1,35 @@
 //! Files to typed columns, roles and splits. Only this module touches polars.
+//!
+//! A [`Table`] is an open file with typed columns. [`load`] gives its columns roles and its rows
+//! parts, and [`TableWriter`] writes results back out.
 
 mod batch;
+mod cell;
+mod content;
+mod convert;
+mod csv;
 mod dataset;
+mod demo;
+mod levels;
+mod load;
+mod names;
+mod parquet;
+mod profile;
+mod scan;
+mod select;
+mod source;
+mod split;
+mod table;
+mod target;
+mod text;
+mod watch;
 
 pub use batch::{Batch, ColumnType, Field, Values};
+pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, Part, Target};
+pub use demo::{DEMOS, Demo};
+pub use load::{Loaded, RowCounts, load};
+pub use profile::{ColumnProfile, Profile};
+pub use select::Selection;
+pub use table::{Preview, ReadOptions, Table};
+pub use watch::{Step, Tick, Watch};

@@ -1,0 +1,83 @@
+//! One value, for showing and writing.
+
+use std::fmt;
+
+use chrono::{DateTime, NaiveTime};
+use serde::{Serialize, Serializer};
+
+use super::{ColumnType, Values};
+
+/// Displays as plain text, empty when missing. `Text` is the user's own and may hold control
+/// characters, so clean it before it reaches a terminal.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cell {
+    Missing,
+    Integer(i64),
+    Number(f64),
+    Boolean(bool),
+    /// Microseconds since 1970 in UTC.
+    Time(i64),
+    Text(String),
+}
+
+impl Cell {
+    pub(super) fn of(values: &Values, row: usize, kind: ColumnType) -> Self {
+        match values {
+            Values::F32(numbers) => Self::single(numbers[row]),
+            Values::F64(numbers) => Self::double(numbers[row]),
+            Values::I64(integers) => Self::integer(integers[row], kind),
+            Values::Text { codes, levels } => {
+                levels.get(codes[row] as usize).map_or(Self::Missing, |level| Self::Text(level.clone()))
+            }
+        }
+    }
+
+    /// Widens by the shortest decimal, so that 0.1 does not show as 0.10000000149.
+    pub(super) fn single(number: f32) -> Self {
+        Self::double(number.to_string().parse().unwrap_or(f64::NAN))
+    }
+
+    pub(super) fn double(number: f64) -> Self {
+        if number.is_nan() { Self::Missing } else { Self::Number(number) }
+    }
+
+    pub(super) fn integer(integer: i64, kind: ColumnType) -> Self {
+        match kind {
+            _ if integer == Values::MISSING_INTEGER => Self::Missing,
+            ColumnType::Boolean => Self::Boolean(integer != 0),
+            ColumnType::Time => Self::Time(integer),
+            ColumnType::Number | ColumnType::Category => Self::Integer(integer),
+        }
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => Ok(()),
+            Self::Integer(integer) => write!(out, "{integer}"),
+            Self::Number(number) if *number == 0.0 => out.write_str("0"),
+            Self::Number(number) if (1e-5..1e21).contains(&number.abs()) => write!(out, "{number}"),
+            Self::Number(number) => write!(out, "{number:e}"),
+            Self::Boolean(boolean) => write!(out, "{boolean}"),
+            Self::Time(micros) => match DateTime::from_timestamp_micros(*micros) {
+                Some(time) if time.time() == NaiveTime::MIN => write!(out, "{}", time.date_naive()),
+                Some(time) => write!(out, "{}", time.naive_utc()),
+                None => write!(out, "{micros}"),
+            },
+            Self::Text(text) => out.write_str(text),
+        }
+    }
+}
+
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Missing => out.serialize_none(),
+            Self::Integer(integer) => out.serialize_i64(*integer),
+            Self::Number(number) => out.serialize_f64(*number),
+            Self::Boolean(boolean) => out.serialize_bool(*boolean),
+            Self::Time(_) | Self::Text(_) => out.collect_str(self),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! A file's bytes, read by position so that many threads can share it and none holds it whole.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root};
+use rayon::prelude::*;
+
+use super::{Demo, Step, Watch};
+use crate::error::{Error, Result};
+
+/// A power of two, so that each piece is a whole subtree of the BLAKE3 tree.
+const HASHED_PIECE: u64 = 1 << 20;
+const PIECES_PER_TICK: usize = 128;
+
+pub struct Content {
+    name: String,
+    bytes: Bytes,
+    len: u64,
+}
+
+enum Bytes {
+    File { file: File, modified: Option<SystemTime> },
+    Demo(&'static [u8]),
+}
+
+impl Content {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        if let Some(demo) = Demo::find(path)? {
+            return Ok(Self { name, bytes: Bytes::Demo(demo.bytes), len: demo.bytes.len() as u64 });
+        }
+        let refuse = |error: io::Error| match error.kind() {
+            ErrorKind::NotFound => Error::input(format!("{name} does not exist. {}", hint_for_missing(path))),
+            _ => Error::input(format!("cannot open {name}: {error}")),
+        };
+        // Asked before opening, which would block on a pipe.
+        let kind = fs::metadata(path).map_err(refuse)?.file_type();
+        if kind.is_dir() {
+            return Err(Error::input(format!("{name} is a folder. Name a CSV or Parquet file in it")));
+        } else if !kind.is_file() {
+            return Err(Error::input(format!("{name} is a pipe or a device. Save the data to a file first")));
+        }
+        Self::of_file(&name, File::open(path).map_err(refuse)?).map_err(refuse)
+    }
+
+    pub fn of_file(name: &str, file: File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        let bytes = Bytes::File { file, modified: metadata.modified().ok() };
+        Ok(Self { name: name.to_owned(), bytes, len: metadata.len() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The bytes of `range` that lie inside the file.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let (start, end) = (range.start.min(self.len), range.end.clamp(range.start.min(self.len), self.len));
+        match &self.bytes {
+            Bytes::Demo(bytes) => Ok(bytes[start as usize..end as usize].to_vec()),
+            Bytes::File { file, .. } => {
+                let mut bytes = vec![0; (end - start) as usize];
+                file.read_exact_at(&mut bytes, start).map_err(|error| match error.kind() {
+                    ErrorKind::UnexpectedEof => self.changed(),
+                    _ => Error::io("read", Path::new(&self.name), &error),
+                })?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    /// A file that was renamed over or deleted is unchanged, since the open one is still read.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let Bytes::File { file, modified } = &self.bytes else { return Ok(()) };
+        let now = file.metadata().map_err(|error| Error::io("read", Path::new(&self.name), &error))?;
+        if now.len() == self.len && now.modified().ok() == *modified { Ok(()) } else { Err(self.changed()) }
+    }
+
+    pub fn changed(&self) -> Error {
+        Error::input(format!("{} changed while it was being read. Try again once nothing is writing to it", self.name))
+    }
+
+    /// What `b3sum` prints, with the pieces read and hashed in parallel.
+    pub fn hash(&self, watch: Watch) -> Result<String> {
+        let hash = if self.len <= HASHED_PIECE {
+            blake3::hash(&self.read(0..self.len)?)
+        } else {
+            let starts: Vec<_> = (0..self.len).step_by(HASHED_PIECE as usize).collect();
+            let mut pieces = Vec::with_capacity(starts.len());
+            for starts in starts.chunks(PIECES_PER_TICK) {
+                watch(Step::Hashing.at(starts[0], self.len))?;
+                pieces.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
+            }
+            let (left, right) = children(&pieces);
+            merge_subtrees_root(&left, &right, Mode::Hash)
+        };
+        self.check_unchanged()?;
+        Ok(hash.to_string())
+    }
+
+    fn hash_piece(&self, start: u64) -> Result<ChainingValue> {
+        let bytes = self.read(start..start + HASHED_PIECE)?;
+        Ok(blake3::Hasher::new().set_input_offset(start).update(&bytes).finalize_non_root())
+    }
+}
+
+/// The two children of the subtree over two or more pieces.
+fn children(pieces: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
+    let subtree = |pieces: &[ChainingValue]| match pieces {
+        [piece] => *piece,
+        _ => {
+            let (left, right) = children(pieces);
+            merge_subtrees_non_root(&left, &right, Mode::Hash)
+        }
+    };
+    let (left, right) = pieces.split_at(pieces.len().next_power_of_two() / 2);
+    (subtree(left), subtree(right))
+}
+
+fn hint_for_missing(path: &Path) -> String {
+    let typed = path.file_name().unwrap_or_default().to_string_lossy();
+    let entries = fs::read_dir(crate::files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
+    let neighbours: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let nearest = crate::text::nearest(&typed, neighbours.iter().map(String::as_str));
+    match nearest.filter(|name| *name != typed && crate::text::likeness(&typed, name) >= 0.7) {
+        Some(name) => format!("Did you mean {}?", path.with_file_name(name).display()),
+        None => "Check the path, or try demo:penguins".to_owned(),
+    }
+}

@@ -1,0 +1,207 @@
+//! Finds the separator, the header and any title lines from the top of a file.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::records::{Records, unquote};
+use crate::data::names::{counted, quote};
+use crate::data::text::{self, DecimalMark, Number};
+
+/// When two fit equally well the earlier wins: commas turn up inside cells most often.
+const SEPARATORS: [u8; 4] = *b"\t;|,";
+const SAMPLED_RECORDS: usize = 200;
+
+pub struct Layout {
+    pub separator: u8,
+    /// Distinct and never empty, each with whether the file left it blank.
+    pub names: Vec<(String, bool)>,
+    /// How many fields a row may have in place of the header's number, the extra ones being empty.
+    pub other_width: usize,
+    /// Where the rows start, and how many lines come before that.
+    pub start: usize,
+    pub lines_above: u64,
+    pub warnings: Vec<String>,
+}
+
+/// A record that is not blank.
+struct Line {
+    cells: Vec<String>,
+    /// The position and the number of lines before it, and after it.
+    before: (usize, u64),
+    after: (usize, u64),
+    is_malformed: bool,
+}
+
+impl Line {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    /// Its width without the empty cells at its end.
+    fn extent(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn has_value(&self) -> bool {
+        self.cells.iter().any(|cell| is_value(cell))
+    }
+}
+
+fn as_number(cell: &str) -> Option<f64> {
+    text::number(cell, DecimalMark::Point).or_else(|| text::number(cell, DecimalMark::Comma)).map(Number::as_f64)
+}
+
+/// A number or a date, which a name seldom is.
+fn is_value(cell: &str) -> bool {
+    as_number(cell).is_some_and(f64::is_finite) || text::time(cell).is_some()
+}
+
+/// `None` when the text has nothing in it. The error is the number of columns, if there are too many.
+pub fn detect(top: &[u8], most_columns: usize) -> Result<Option<Layout>, usize> {
+    let mut best: Option<(usize, u8, usize, Vec<Line>)> = None;
+    for separator in SEPARATORS.into_iter().filter(|separator| top.contains(separator)) {
+        let lines = sample(top, separator, most_columns)?;
+        if let Some((width, agreeing)) = common_width(&lines)
+            && best.as_ref().is_none_or(|(most, ..)| agreeing > *most)
+        {
+            best = Some((agreeing, separator, width, lines));
+        }
+    }
+    let (_, separator, width, lines) =
+        best.map_or_else(|| Ok::<_, usize>((0, b',', 1, sample(top, b',', most_columns)?)), Ok)?;
+    Ok((!lines.is_empty()).then(|| lay_out(&lines, separator, width)))
+}
+
+fn sample(top: &[u8], separator: u8, most_columns: usize) -> Result<Vec<Line>, usize> {
+    let (mut records, mut lines) = (Records::new(top, separator), Vec::new());
+    while lines.len() < SAMPLED_RECORDS {
+        let before = (records.position, records.line);
+        let (cells, is_malformed) = match records.next() {
+            None => break,
+            Some(Ok(record)) => match record.fields(separator).count() {
+                columns if columns > most_columns => return Err(columns),
+                _ => (record.fields(separator).map(unquote).collect(), false),
+            },
+            Some(Err(_)) => (vec![unquote(records.skip_line())], true),
+        };
+        let line = Line { cells, before, after: (records.position, records.line), is_malformed };
+        if line.filled() > 0 {
+            lines.push(line);
+        }
+    }
+    Ok(lines)
+}
+
+/// The commonest width above one and how many lines have it, if the lines make a table.
+fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
+    let mut widths = FxHashMap::default();
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1) {
+        widths.entry(line.cells.len()).or_insert((0, Reverse(index))).0 += 1;
+    }
+    let (width, (agreeing, Reverse(first))) = widths.into_iter().max_by_key(|(_, rank)| *rank)?;
+    let is_table = lines[0].cells.len() > 1 || (agreeing > 1 && agreeing * 2 > lines.len() - first);
+    is_table.then_some((width, agreeing))
+}
+
+fn lay_out(lines: &[Line], separator: u8, width: usize) -> Layout {
+    let index = top_of_table(lines, width);
+    let (top, below) = (&lines[index], &lines[index + 1..]);
+    let mut warnings = Vec::new();
+    let titles: Vec<_> = lines[..index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
+    if let Some(first) = titles.first() {
+        let text = first.cells.iter().find(|cell| !cell.is_empty()).map_or("", String::as_str);
+        warnings.push(format!(
+            "the table starts on line {}: {} above it, from {}, taken as a title and left out",
+            top.before.1 + 1,
+            counted(titles.len() as u64, "line"),
+            quote(text),
+        ));
+    }
+    let has_header = !top.is_malformed && is_header(top, below, &mut warnings);
+    let cells = if has_header { top.cells.clone() } else { vec![String::new(); top.cells.len()] };
+    let (start, lines_above) = if has_header { top.after } else { top.before };
+    let other_width = if width >= top.extent() { width } else { cells.len() };
+    Layout { separator, names: distinct_names(cells, &mut warnings), other_width, start, lines_above, warnings }
+}
+
+/// The first line that is no title. Where that is in doubt it is the very first, so that a ragged
+/// file is refused rather than read from its second line.
+fn top_of_table(lines: &[Line], width: usize) -> usize {
+    let used = lines.iter().filter(|line| line.cells.len() == width).map(Line::extent).max().unwrap_or(1);
+    let fits = |line: &Line| line.cells.len() >= used && line.extent() <= width;
+    let Some(first_fit) = lines.iter().position(fits) else { return 0 };
+    let is_full = |line: &Line| line.filled() * 2 > used && (line.filled() > 2 || line.filled() == used);
+    let full = lines.iter().position(|line| fits(line) && is_full(line)).unwrap_or(first_fit);
+
+    let names_values = |index: usize| !lines[index].has_value() && lines[index + 1..].iter().any(Line::has_value);
+    let is_lone = |line: &Line| line.extent() == 1 && !(line.is_malformed && line.cells[0].matches('"').count() > 2);
+    if names_values(full) || (!lines[full].has_value() && lines[..full].iter().all(is_lone)) {
+        full
+    } else if lines[..first_fit].iter().all(is_lone) && (used > 2 || !lines[first_fit].has_value()) {
+        first_fit
+    } else {
+        0
+    }
+}
+
+/// Whether the table's first line names the columns, or is already a row.
+fn is_header(top: &Line, below: &[Line], warnings: &mut Vec<String>) -> bool {
+    let column = |index: usize| {
+        below.iter().filter_map(move |line| line.cells.get(index)).filter(|cell| !text::means_missing(cell))
+    };
+    let holds_values = |index: usize| column(index).filter(|cell| is_value(cell)).count() * 2 > column(index).count();
+    let is_name = |cell: &String| !is_value(cell) && !text::means_missing(cell);
+    let mut cells = top.cells.iter().enumerate();
+    if below.is_empty() || !top.has_value() || cells.any(|(index, cell)| is_name(cell) && holds_values(index)) {
+        return true;
+    }
+    // Columns are often named by position, by year, by date or by wavelength.
+    let numbers: Vec<_> =
+        top.cells.iter().filter_map(|cell| as_number(cell).or(text::iso_time(cell).map(|time| time as f64))).collect();
+    let steps = || numbers.windows(2).map(|pair| pair[1] - pair[0]);
+    let are_positions = numbers.first() == Some(&0.0) && numbers.len() > 1 && steps().all(|step| step == 1.0);
+    let are_years = numbers.iter().all(|year| year.fract() == 0.0 && (1900.0..2100.0).contains(year));
+    let is_series = steps().all(|step| step > 0.0) && (are_years || numbers.len() >= 8) && !numbers.is_empty();
+    let recurs =
+        top.cells.iter().enumerate().any(|(index, cell)| is_name(cell) && column(index).any(|other| other == cell));
+    let is_header = (are_positions || is_series) && !recurs;
+    let line = top.before.1 + 1;
+    warnings.push(if is_header {
+        format!("line {line} is taken as the column names, though it has numbers. If it is a row, add a line of names above it")
+    } else {
+        format!(
+            "line {line} looks like a row, so the columns are named column_1, column_2 and so on. If it holds \
+             their names, make those words"
+        )
+    });
+    is_header
+}
+
+fn distinct_names(cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<(String, bool)> {
+    let mut taken: FxHashSet<String> = cells.iter().cloned().collect();
+    let mut uses = FxHashMap::<&str, usize>::default();
+    let (mut names, mut renamed) = (Vec::new(), Vec::new());
+    for (index, cell) in cells.iter().enumerate() {
+        let stem = if cell.is_empty() { format!("column_{}", index + 1) } else { cell.clone() };
+        let count = uses.entry(cell).or_default();
+        *count += 1;
+        let mut name = stem.clone();
+        if cell.is_empty() || *count > 1 {
+            let mut suffix = if cell.is_empty() { 2 } else { *count };
+            while !taken.insert(name.clone()) {
+                name = format!("{stem}_{suffix}");
+                suffix += 1;
+            }
+            renamed.extend((!cell.is_empty()).then(|| name.clone()));
+        }
+        names.push((name, cell.is_empty()));
+    }
+    if !renamed.is_empty() {
+        warnings.push(format!(
+            "column names are repeated, so the later ones are now {}",
+            crate::data::names::list(&renamed)
+        ));
+    }
+    names
+}

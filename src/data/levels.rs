@@ -1,0 +1,131 @@
+//! Text as levels: which spellings are one level, and which mean that there is none.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use super::names::{fold, quote};
+use super::text::{self, DecimalMark};
+use super::{Cell, ColumnType, Values};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum LevelRule {
+    /// Byte for byte.
+    Verbatim,
+    /// A text file's cell without its padding.
+    Trimmed,
+    /// From a typed file, which has nulls of its own: only the accents are composed.
+    Typed,
+    /// From a text file: trimmed, and missing where a word says so.
+    Written {
+        /// `NA` stands among other codes.
+        keeps_na: bool,
+        /// What the column's cells look like, which decides which spellings are alike.
+        looks_like: ColumnType,
+    },
+    /// Whichever reading of the cell is a level that a model knows.
+    Known(Arc<FxHashSet<String>>),
+}
+
+impl LevelRule {
+    /// `None` is missing.
+    pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
+        let trimmed = text::trim(cell);
+        match self {
+            Self::Verbatim => Some(cell.into()),
+            Self::Trimmed => (!trimmed.is_empty()).then_some(trimmed.into()),
+            Self::Typed => Some(compose(cell)),
+            Self::Written { keeps_na: true, .. } if trimmed == "NA" => Some(trimmed.into()),
+            Self::Written { .. } if text::means_missing(trimmed) => None,
+            Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
+            Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
+            Self::Written { .. } => Some(compose(trimmed)),
+            Self::Known(known) => known_level(cell, known),
+        }
+    }
+}
+
+fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, str>> {
+    let trimmed = text::trim(cell);
+    let written = [compose(cell), compose(trimmed), without_zero_fraction(trimmed).into()];
+    if let Some(level) = written.into_iter().find(|level| known.contains(level.as_ref())) {
+        return Some(level);
+    }
+    let typed = [
+        text::number(trimmed, DecimalMark::Point).map(|number| Cell::double(number.as_f64())),
+        text::boolean(trimmed).map(Cell::Boolean),
+        text::iso_time(trimmed).map(Cell::Time),
+    ];
+    let typed = typed.iter().flatten().map(Cell::to_string).find(|level| known.contains(level));
+    // A code such as 007 is not the number 7.
+    let typed = typed.filter(|_| !text::has_leading_zero(trimmed));
+    typed.map(Cow::Owned).or_else(|| (!text::means_missing(trimmed)).then_some(trimmed.into()))
+}
+
+fn compose(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect::<String>().into() }
+}
+
+/// A column of ids with a gap in it is saved as `17850.0`.
+fn without_zero_fraction(text: &str) -> &str {
+    let is_whole = |(whole, fraction): &(&str, &str)| {
+        fraction.bytes().all(|digit| digit == b'0') && !fraction.is_empty() && whole.parse::<i128>().is_ok()
+    };
+    text.split_once('.').filter(is_whole).map_or(text, |(whole, _)| whole)
+}
+
+/// Gives each distinct level a code, in the order that they are met.
+#[derive(Default)]
+pub struct Levels(IndexSet<String, FxBuildHasher>);
+
+impl Levels {
+    pub fn code(&mut self, level: &str) -> u32 {
+        self.0.get_index_of(level).unwrap_or_else(|| self.0.insert_full(level.to_owned()).0) as u32
+    }
+
+    pub fn with_codes(self, codes: Vec<u32>) -> Values {
+        Values::Text { codes, levels: self.0.into_iter().collect() }
+    }
+}
+
+/// Codes the cells, naming each distinct one only once. `level` gives `None` for a missing one.
+pub fn encode<'a, K: Copy + Eq + std::hash::Hash>(
+    cells: impl Iterator<Item = Option<K>>,
+    level: impl Fn(K) -> Option<Cow<'a, str>>,
+) -> Values {
+    let (mut levels, mut seen) = (Levels::default(), FxHashMap::default());
+    let mut code = |cell| {
+        *seen.entry(cell).or_insert_with(|| level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level)))
+    };
+    let codes = cells.map(|cell| cell.map_or(Values::MISSING_CODE, &mut code)).collect();
+    levels.with_codes(codes)
+}
+
+/// Each value as the text that [`Cell`] shows, so that `17850.0` is `17850`.
+pub fn as_text(values: &Values, kind: ColumnType) -> Values {
+    let level = |cell: Cell| (cell != Cell::Missing).then(|| cell.to_string().into());
+    match values {
+        Values::F32(numbers) => encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
+            level(Cell::single(f32::from_bits(bits)))
+        }),
+        Values::F64(numbers) => encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
+            level(Cell::double(f64::from_bits(bits)))
+        }),
+        Values::I64(integers) => encode(integers.iter().map(Some), |&integer| level(Cell::integer(integer, kind))),
+        Values::Text { .. } => values.clone(),
+    }
+}
+
+/// A remark on two levels that differ only in case, width or a final full stop.
+pub fn near_duplicates<'a>(mut levels: impl Iterator<Item = &'a String>) -> Option<String> {
+    let mut seen = FxHashMap::default();
+    levels.find_map(|level| {
+        let key = fold(level).trim_end_matches('.').to_owned();
+        // A lone letter is often a code in which case matters.
+        let other = seen.insert(key, level).filter(|_| level.chars().count() > 1)?;
+        Some(format!("has both {} and {}. If they mean the same, spell them alike", quote(other), quote(level)))
+    })
+}

@@ -1,0 +1,55 @@
+//! Matching the names that users type, and quoting their text in messages.
+
+use unicode_normalization::UnicodeNormalization;
+
+use crate::text::{nearest, printable};
+
+const QUOTED_CHARACTERS: usize = 60;
+const LISTED: usize = 12;
+
+/// The name itself, or the only one that differs just in case or outer spaces. Otherwise, a
+/// sentence that helps to find it.
+pub fn find<'a>(name: &str, known: &[&'a str]) -> Result<&'a str, String> {
+    if let Some(exact) = known.iter().find(|known| **known == name) {
+        return Ok(exact);
+    }
+    let folded = fold(name);
+    let alike: Vec<_> = known.iter().copied().filter(|known| fold(known) == folded).collect();
+    match alike.as_slice() {
+        [only] => Ok(only),
+        [] => Err(match nearest(name, known.iter().copied()) {
+            Some(nearest) => format!("Did you mean {}?", quote(nearest)),
+            None => format!("It has {}", list(known)),
+        }),
+        _ => Err(format!("It has {}: spell one exactly", list(&alike))),
+    }
+}
+
+/// The form in which spellings that people take for the same are equal.
+pub fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return text.trim().to_ascii_lowercase();
+    }
+    text.nfkc().collect::<String>().trim().to_lowercase()
+}
+
+/// The user's text in quotes, cut short if it is long, with control characters spelled out.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARACTERS) {
+        Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
+        None => format!("\"{}\"", printable(text)),
+    }
+}
+
+pub fn list(names: &[impl AsRef<str>]) -> String {
+    let shown: Vec<_> = names.iter().take(LISTED).map(|name| quote(name.as_ref())).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {} more", shown.join(", "), crate::units::count(more as u64)),
+    }
+}
+
+/// `1 row` or `2,000 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", crate::units::count(count), if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,204 @@
+//! Statistics of each column, from one scan.
+
+use rayon::prelude::*;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use super::levels::near_duplicates;
+use super::names::quote;
+use super::source::Column;
+use super::{Cell, ColumnType, Step, Table, Values, Watch};
+use crate::error::Result;
+use crate::{random, units};
+
+/// Distinct values are counted exactly up to the first bound. A wide table shares the second
+/// among its columns, which get no less than the third.
+const EXACT_DISTINCT: usize = 100_000;
+const EXACT_DISTINCT_IN_ALL: usize = 10_000_000;
+const LEAST_EXACT_DISTINCT: usize = 1_000;
+/// Levels are compared for stray spellings only in a column with at most this many.
+const COMPARED_LEVELS: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Profile {
+    pub rows: u64,
+    pub columns: Vec<ColumnProfile>,
+    /// The file's warnings, then every column's.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ColumnProfile {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    pub missing: u64,
+    pub distinct: u64,
+    /// False when there were too many to count, and `distinct` is an estimate.
+    pub distinct_exact: bool,
+    /// Of the finite values. Missing for a category.
+    pub min: Cell,
+    pub max: Cell,
+    /// Of numbers and booleans.
+    pub mean: Option<f64>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+impl Table {
+    pub fn profile(&self, watch: Watch) -> Result<Profile> {
+        let (rows, columns) = (self.rows(), &self.file.columns);
+        let bound = (EXACT_DISTINCT_IN_ALL / columns.len().max(1)).clamp(LEAST_EXACT_DISTINCT, EXACT_DISTINCT);
+        let mut totals: Vec<_> = columns.iter().map(|_| Totals::new(bound)).collect();
+        self.scan_picks(&self.own_picks(), &mut |batch| {
+            watch(Step::Profiling.at(batch.first_row, rows))?;
+            totals.par_iter_mut().zip(&batch.columns).for_each(|(totals, values)| totals.add(values));
+            Ok(())
+        })?;
+        let columns: Vec<_> =
+            totals.into_iter().zip(columns).map(|(totals, column)| totals.finish(column, rows)).collect();
+        let mut warnings = self.warnings(&[]);
+        if rows == 0 {
+            warnings.push("the file has column names but no rows".into());
+        }
+        warnings.extend(columns.iter().flat_map(|column| column.warnings.iter().cloned()));
+        Ok(Profile { rows, columns, warnings })
+    }
+}
+
+/// Counts distinct hashes. Past its bound it keeps a half of them, then a quarter and so on, and
+/// scales the count up, which gives the same answer in whatever order they come.
+struct Distinct {
+    hashes: FxHashSet<u64>,
+    halvings: u32,
+    bound: usize,
+}
+
+impl Distinct {
+    fn add(&mut self, key: u64) {
+        let hash = random::mix(key);
+        if hash.leading_zeros() >= self.halvings && self.hashes.insert(hash) {
+            while self.hashes.len() > self.bound {
+                self.halvings += 1;
+                self.hashes.retain(|hash| hash.leading_zeros() >= self.halvings);
+            }
+        }
+    }
+}
+
+struct Totals {
+    present: u64,
+    infinite: u64,
+    /// Scaled down by `SUM_SCALE`, so that finite values cannot overflow it.
+    sum: f64,
+    floats: (f64, f64),
+    integers: (i64, i64),
+    single: bool,
+    distinct: Distinct,
+    levels: BTreeSet<String>,
+}
+
+const SUM_SCALE: f64 = (1u64 << 40) as f64;
+
+impl Totals {
+    fn new(bound: usize) -> Self {
+        Self {
+            present: 0,
+            infinite: 0,
+            sum: 0.0,
+            floats: (f64::INFINITY, f64::NEG_INFINITY),
+            integers: (i64::MAX, i64::MIN),
+            single: false,
+            distinct: Distinct { hashes: FxHashSet::default(), halvings: 0, bound },
+            levels: BTreeSet::new(),
+        }
+    }
+
+    fn add(&mut self, values: &Values) {
+        match values {
+            Values::F32(numbers) => {
+                self.single = true;
+                numbers.iter().for_each(|&number| self.add_float(number.into()));
+            }
+            Values::F64(numbers) => numbers.iter().for_each(|&number| self.add_float(number)),
+            Values::I64(integers) => {
+                for &integer in integers.iter().filter(|&&integer| integer != Values::MISSING_INTEGER) {
+                    self.present += 1;
+                    self.sum += integer as f64 / SUM_SCALE;
+                    self.integers = (self.integers.0.min(integer), self.integers.1.max(integer));
+                    self.distinct.add(integer as u64);
+                }
+            }
+            Values::Text { codes, levels } => {
+                self.present += codes.iter().filter(|&&code| code != Values::MISSING_CODE).count() as u64;
+                for level in levels {
+                    self.distinct.add(FxBuildHasher.hash_one(level));
+                    if self.levels.len() <= COMPARED_LEVELS {
+                        self.levels.insert(level.clone());
+                    }
+                }
+            }
+        }
+    }
+
+    fn add_float(&mut self, number: f64) {
+        if number.is_nan() {
+            return;
+        }
+        self.present += 1;
+        // Adding zero makes -0 and 0 one value.
+        self.distinct.add((number + 0.0).to_bits());
+        if number.is_infinite() {
+            self.infinite += 1;
+        } else {
+            self.sum += number / SUM_SCALE;
+            self.floats = (self.floats.0.min(number), self.floats.1.max(number));
+        }
+    }
+
+    fn finish(self, column: &Column, rows: u64) -> ColumnProfile {
+        let kind = column.kind();
+        let [min, max] = match (self.floats, self.integers) {
+            ((min, max), _) if min <= max && self.single => [min as f32, max as f32].map(Cell::single),
+            ((min, max), _) if min <= max => [min, max].map(Cell::Number),
+            (_, (min, max)) if min <= max => [min, max].map(|integer| Cell::integer(integer, kind)),
+            _ => [Cell::Missing, Cell::Missing],
+        };
+        let finite = self.present - self.infinite;
+        let has_mean = finite > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
+        let distinct = ((self.distinct.hashes.len() as u64) << self.distinct.halvings).min(self.present);
+        let remarks = self.remarks(kind, distinct, rows);
+        let remarks = remarks.iter().map(|remark| format!("column {} {remark}", quote(&column.name)));
+        ColumnProfile {
+            name: column.name.clone(),
+            kind,
+            missing: rows - self.present,
+            distinct,
+            distinct_exact: self.distinct.halvings == 0,
+            min,
+            max,
+            mean: has_mean.then(|| self.sum / finite as f64 * SUM_SCALE),
+            warnings: column.warnings.iter().cloned().chain(remarks).collect(),
+        }
+    }
+
+    fn remarks(&self, kind: ColumnType, distinct: u64, rows: u64) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if rows > 0 && self.present == 0 {
+            remarks.push("has no values".to_owned());
+        } else if rows > 1 && distinct == 1 && self.present == rows {
+            remarks.push("is the same in every row".to_owned());
+        } else if kind == ColumnType::Category && self.present >= 100 && distinct * 100 >= self.present * 98 {
+            remarks.push("differs in nearly every row, like an id. data.drop leaves it out".to_owned());
+        }
+        if self.infinite > 0 {
+            remarks.push(format!("is infinite in {} of its rows", units::count(self.infinite)));
+        }
+        if self.levels.len() <= COMPARED_LEVELS {
+            remarks.extend(near_duplicates(self.levels.iter()));
+        }
+        remarks
+    }
+}

@@ -1,0 +1,179 @@
+//! A scan: parts of a file are decoded in parallel, one batch ahead of the visitor, and cut or
+//! joined into batches of the size asked for.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+
+use rayon::prelude::*;
+
+use super::levels::Levels;
+use super::source::{Opened, Pick};
+use super::{Batch, Values};
+use crate::error::{Error, Result};
+
+const BATCH_BYTES: usize = 128 << 20;
+/// Keeps progress moving, and cancelling quick, when few columns are read.
+const MOST_BATCH_ROWS: usize = 4 << 20;
+
+pub fn scan(
+    file: &Opened,
+    picks: &[Pick],
+    batch_rows: Option<usize>,
+    visit: &mut dyn FnMut(Batch) -> Result<()>,
+) -> Result<()> {
+    let row_bytes = picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1);
+    let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
+    let abandoned = AtomicBool::new(false);
+    let batches = Batches {
+        file,
+        picks,
+        batch_rows,
+        unread: spans(&file.parts, row_bytes),
+        decoded: VecDeque::new(),
+        next_row: 0,
+        abandoned: &abandoned,
+    };
+    std::thread::scope(|scope| {
+        // With no room in the channel, one batch is visited while one more is read.
+        let (sender, receiver) = mpsc::sync_channel(0);
+        scope.spawn(move || batches.into_iter().try_for_each(|batch| sender.send(batch)).is_ok());
+        let visited = receiver.into_iter().try_for_each(|batch| visit(batch?));
+        abandoned.store(true, Ordering::Relaxed);
+        visited
+    })
+}
+
+/// A whole number of row groups where one fits, since a group that is a batch is never copied.
+fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
+    let rows = (BATCH_BYTES / row_bytes).min(MOST_BATCH_ROWS);
+    match parts.first() {
+        Some(&part) if (1..=rows).contains(&part) => rows - rows % part,
+        _ => rows,
+    }
+}
+
+/// Each part is decoded at once, unless that would take a quarter of the free memory. Decoding
+/// one in slices costs time, because each slice unpacks the columns' dictionaries again.
+fn spans(parts: &[usize], row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+    let largest = parts.iter().max().map_or(0, |rows| rows.saturating_mul(row_bytes));
+    let most_bytes = if largest > BATCH_BYTES { (free_memory() / 4).max(BATCH_BYTES) } else { BATCH_BYTES };
+    let most_rows = (most_bytes / row_bytes).max(1);
+    let slices = |(part, &rows): (usize, &usize)| {
+        (0..rows).step_by(most_rows).map(move |start| (part, start..rows.min(start + most_rows)))
+    };
+    parts.iter().enumerate().flat_map(slices).collect()
+}
+
+fn free_memory() -> usize {
+    let Ok(mut system) = sysinfo::System::new() else { return 0 };
+    system.refresh_memory();
+    let allowed = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    system.available_memory().min(allowed) as usize
+}
+
+/// Decoded columns, of which `rows` have yet to be handed out.
+struct Decoded {
+    columns: Vec<Values>,
+    rows: Range<usize>,
+}
+
+struct Batches<'a> {
+    file: &'a Opened,
+    picks: &'a [Pick],
+    batch_rows: usize,
+    unread: VecDeque<(usize, Range<usize>)>,
+    decoded: VecDeque<Decoded>,
+    next_row: u64,
+    abandoned: &'a AtomicBool,
+}
+
+impl Iterator for Batches<'_> {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        match self.decode_enough() {
+            Ok(0) => None,
+            Ok(rows) => Some(Ok(self.cut(rows.min(self.batch_rows)))),
+            Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+impl Batches<'_> {
+    /// Gives the number of rows that are ready.
+    fn decode_enough(&mut self) -> Result<usize> {
+        let mut ready: usize = self.decoded.iter().map(|decoded| decoded.rows.len()).sum();
+        let mut spans = Vec::new();
+        while ready < self.batch_rows
+            && let Some((part, rows)) = self.unread.pop_front()
+        {
+            ready += rows.len();
+            spans.push((part, rows));
+        }
+        let decode = |(part, rows): (usize, Range<usize>)| {
+            if self.abandoned.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            Ok(Decoded { rows: 0..rows.len(), columns: self.file.source.read(part, rows, self.picks)? })
+        };
+        let decoded: Vec<_> = spans.into_par_iter().map(decode).collect();
+        for decoded in decoded {
+            self.decoded.push_back(decoded?);
+        }
+        Ok(ready)
+    }
+
+    fn cut(&mut self, rows: usize) -> Batch {
+        let first_row = self.next_row;
+        self.next_row += rows as u64;
+        if let Some(whole) = self.decoded.pop_front_if(|decoded| decoded.rows == (0..rows)) {
+            return Batch { first_row, rows, columns: whole.columns };
+        }
+        let (mut wanted, mut slices) = (rows, Vec::new());
+        for decoded in &mut self.decoded {
+            let taken = decoded.rows.len().min(wanted);
+            slices.push((&decoded.columns, decoded.rows.start..decoded.rows.start + taken));
+            decoded.rows.start += taken;
+            wanted -= taken;
+        }
+        let column = |index: usize| {
+            let slices: Vec<_> = slices.iter().map(|(columns, rows)| (&columns[index], rows.clone())).collect();
+            join(&slices)
+        };
+        let columns = (0..self.picks.len()).into_par_iter().map(column).collect();
+        self.decoded.retain(|decoded| !decoded.rows.is_empty());
+        Batch { first_row, rows, columns }
+    }
+}
+
+/// Runs of rows of one column, end to end. They are all of one variant.
+pub fn join(slices: &[(&Values, Range<usize>)]) -> Values {
+    let (mut singles, mut doubles, mut integers) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut levels, mut codes) = (Levels::default(), Vec::new());
+    for (values, rows) in slices {
+        match values {
+            Values::F32(numbers) => singles.push(&numbers[rows.clone()]),
+            Values::F64(numbers) => doubles.push(&numbers[rows.clone()]),
+            Values::I64(numbers) => integers.push(&numbers[rows.clone()]),
+            Values::Text { codes: old_codes, levels: old_levels } => {
+                // Each new code plus one, so that this starts as untouched zero pages.
+                let mut recoded = vec![0; old_levels.len()];
+                codes.extend(old_codes[rows.clone()].iter().map(|&old| {
+                    let Some(new) = recoded.get_mut(old as usize) else { return Values::MISSING_CODE };
+                    if *new == 0 {
+                        *new = levels.code(&old_levels[old as usize]) + 1;
+                    }
+                    *new - 1
+                }));
+            }
+        }
+    }
+    match slices.first() {
+        Some((Values::F32(_), _)) => Values::F32(singles.concat()),
+        Some((Values::F64(_), _)) => Values::F64(doubles.concat()),
+        Some((Values::I64(_), _)) => Values::I64(integers.concat()),
+        _ => levels.with_codes(codes),
+    }
+}

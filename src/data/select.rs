@@ -1,0 +1,156 @@
+//! Choosing a table's columns by name, and reading them by another table's or a model's types.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::levels::LevelRule;
+use super::names::{self, quote};
+use super::source::{Column, Pick, Reading};
+use super::text::Survey;
+use super::{Batch, ColumnType, Field, Step, Table, Values, Watch};
+use crate::error::{Error, Result};
+
+/// Columns of one table, each with the way to read it.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    pub(super) picks: Vec<Pick>,
+    /// What a scan's batches hold, in order, named as in the table.
+    pub fields: Vec<Field>,
+    pub warnings: Vec<String>,
+}
+
+impl Selection {
+    fn push(&mut self, column: &Column, reading: Reading) {
+        self.fields.push(Field { name: column.name.clone(), kind: reading.kind() });
+        self.picks.push(column.read_as(reading));
+    }
+}
+
+impl Column {
+    /// The column as `data.categorical` makes it.
+    pub(super) fn as_category(&self) -> Self {
+        let rule = match (&self.pick.reading, &self.survey) {
+            (Reading::Text(rule), _) => rule.clone(),
+            (_, Some(survey)) => survey.level_rule(self.kind()),
+            (_, None) => LevelRule::Typed,
+        };
+        Self { pick: self.read_as(Reading::Text(rule)), warnings: Vec::new(), ..self.clone() }
+    }
+}
+
+impl Table {
+    /// Finds a model's fields, in any order, to be read by the model's types whatever they look
+    /// like here. `levels` gives those that the model knows for the category at a position.
+    pub fn select(&self, fields: &[Field], levels: &dyn Fn(usize) -> Vec<String>, watch: Watch) -> Result<Selection> {
+        let rule = |index| LevelRule::Known(Arc::new(levels(index).into_iter().collect()));
+        self.select_by(fields, &rule, "which the model needs", watch)
+    }
+
+    /// Finds another table's columns, to be read as they are there.
+    pub(super) fn select_like(&self, columns: &[Column], watch: Watch) -> Result<Selection> {
+        let fields: Vec<_> = columns.iter().map(Column::field).collect();
+        let rule = |index: usize| match &columns[index].pick.reading {
+            Reading::Text(rule) => rule.clone(),
+            _ => LevelRule::Typed,
+        };
+        self.select_by(&fields, &rule, "which the training file has", watch)
+    }
+
+    /// Adds a column to be copied to the output: as its type, or as text where that would alter it.
+    pub fn select_copy(&self, selection: &mut Selection, name: &str) -> Result<()> {
+        let column = self.column(name, "to keep")?;
+        let as_text = !column.lossless || column.kind() == ColumnType::Category;
+        let rule = if column.survey.is_some() { LevelRule::Trimmed } else { LevelRule::Verbatim };
+        selection.push(column, if as_text { Reading::Text(rule) } else { column.pick.reading.clone() });
+        Ok(())
+    }
+
+    /// Visits every row of the selection in order. An error from `visit` ends the scan.
+    pub fn scan(&self, selection: &Selection, visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.scan_picks(&selection.picks, visit)
+    }
+
+    fn select_by(
+        &self,
+        fields: &[Field],
+        rule: &dyn Fn(usize) -> LevelRule,
+        role: &str,
+        watch: Watch,
+    ) -> Result<Selection> {
+        let by_name: FxHashMap<_, _> = self.file.columns.iter().map(|column| (column.name.as_str(), column)).collect();
+        let mut taken = FxHashSet::default();
+        let mut selection = Selection { warnings: self.file.warnings.clone(), ..Selection::default() };
+        for (index, field) in fields.iter().enumerate() {
+            let column = by_name.get(field.name.as_str()).map_or_else(|| self.column(&field.name, role), |&c| Ok(c))?;
+            if !taken.insert(column.pick.position) {
+                let (file, name) = (self.name(), quote(&column.name));
+                return Err(Error::input(format!(
+                    "{file} has one column {name} where training had two that differ only in case or spaces. \
+                     Give it both, spelled as in training"
+                )));
+            }
+            let reading = match field.kind {
+                ColumnType::Category => Reading::Text(rule(index)),
+                kind => self.reading_as(column, kind, &mut selection.warnings, watch)?,
+            };
+            selection.push(column, reading);
+        }
+        Ok(selection)
+    }
+
+    fn reading_as(
+        &self,
+        column: &Column,
+        kind: ColumnType,
+        warnings: &mut Vec<String>,
+        watch: Watch,
+    ) -> Result<Reading> {
+        let own = column.kind();
+        if own == kind || (own, kind) == (ColumnType::Boolean, ColumnType::Number) {
+            warnings.extend(column.warnings.iter().cloned());
+            return Ok(column.pick.reading.clone());
+        }
+        let survey = column.survey.clone().map_or_else(|| self.survey(column, watch), Ok)?;
+        let (reading, doubts) = survey
+            .read_as(kind)
+            .map_err(|reason| Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name))))?;
+        warnings.extend(doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&column.name))));
+        Ok(reading)
+    }
+
+    /// Judges a typed column by how its values would be written.
+    fn survey(&self, column: &Column, watch: Watch) -> Result<Survey> {
+        let mut survey = Survey::of_rows();
+        self.scan_picks(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
+            if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
+                for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                    survey.add(levels.get(code as usize).map_or("", String::as_str), row);
+                }
+            }
+            watch(Step::Checking.at(batch.first_row, self.rows()))
+        })?;
+        Ok(survey)
+    }
+
+    /// `role` says why the column is wanted, as in `the target`.
+    pub(super) fn column(&self, name: &str, role: &str) -> Result<&Column> {
+        let name = self.spelling_of(name, role)?;
+        self.file.columns.iter().find(|column| column.name == name).ok_or_else(|| {
+            let holds = self.file.set_aside.iter().find(|(aside, _)| aside == name).map_or("", |(_, holds)| holds);
+            Error::input(format!(
+                "{}: column {} ({role}) holds {holds}. Save it as numbers, text, times or booleans",
+                self.name(),
+                quote(name),
+            ))
+        })
+    }
+
+    /// The table's own spelling of a column's name, set aside or not.
+    pub(super) fn spelling_of(&self, name: &str, role: &str) -> Result<&str> {
+        let usable = self.file.columns.iter().map(|column| column.name.as_str());
+        let known: Vec<_> = usable.chain(self.file.set_aside.iter().map(|(name, _)| name.as_str())).collect();
+        names::find(name, &known)
+            .map_err(|hint| Error::input(format!("{} has no column {} ({role}). {hint}", self.name(), quote(name))))
+    }
+}

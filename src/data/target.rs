@@ -1,0 +1,295 @@
+//! The target column: its objective, its classes and a value for each row.
+
+use std::cmp::Ordering;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::levels::{as_text, near_duplicates};
+use super::names::{self, list, quote};
+use super::source::{Column, Pick};
+use super::text::{self, DecimalMark, Number};
+use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
+use crate::config::{Config, Objective};
+use crate::error::{Error, Result};
+use crate::units;
+
+const MAX_CLASSES: usize = 1_000;
+/// Squared errors of larger values would lose every ordinary row in their rounding.
+const LARGEST: f64 = 1e15;
+/// A regression target with no more whole values than this may be class codes.
+const FEW_CODES: usize = 10;
+
+pub struct Labels {
+    pub target: Target,
+    /// For every row of the file: its value, or its class's position, or NaN if it has none.
+    pub values: Vec<f64>,
+}
+
+pub fn read(
+    table: &Table,
+    column: &Column,
+    is_categorical: bool,
+    config: &Config,
+    warnings: &mut Vec<String>,
+    watch: Watch,
+) -> Result<Labels> {
+    let (kind, asked) = (column.kind(), config.model.objective);
+    let reader = Reader { table, name: &column.name };
+    if kind == ColumnType::Time {
+        return Err(reader.refuse("holds times. Choose a column of numbers or classes"));
+    } else if asked == Some(Objective::SquaredError) && (kind == ColumnType::Category || is_categorical) {
+        let doubts: String = column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+        return Err(reader.refuse(&format!(
+            "is a category, and squared_error needs numbers. Leave model.objective unset to predict its classes{doubts}"
+        )));
+    }
+    reader.check_words(column)?;
+    warnings.extend(column.warnings.iter().cloned());
+
+    let batches = reader.batches(&column.pick, watch)?;
+    let few = (kind == ColumnType::Number && asked.is_none() && !is_categorical).then(|| few_values(&batches));
+    let is_regression = asked == Some(Objective::SquaredError) || few.as_ref().is_some_and(|few| few.len() > 2);
+    let labels = if is_regression {
+        if let Some(few) = few.filter(|few| few.len() <= FEW_CODES && few.iter().all(|value| value.fract() == 0.0)) {
+            warnings.push(format!(
+                "{} has only {} whole values and is predicted as a number. If they are classes, set \
+                 model.objective = \"softmax\"",
+                quote(&column.name),
+                few.len(),
+            ));
+        }
+        let target = Target { name: column.name.clone(), objective: Objective::SquaredError, classes: Vec::new() };
+        Labels { target, values: reader.numbers(&batches)? }
+    } else {
+        reader.classes(&batches, column, config, warnings)?
+    };
+    if config.data.positive.is_some() && labels.target.objective != Objective::Logistic {
+        return Err(
+            reader.refuse("is not trained as two classes, so data.positive has no meaning. Remove that setting")
+        );
+    }
+    Ok(labels)
+}
+
+/// A validation file's target, read as the training file's was.
+pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch) -> Result<Vec<f64>> {
+    let reader = Reader { table, name: &target.name };
+    let column = table.column(&target.name, "the target")?;
+    if target.classes.is_empty() {
+        reader.check_words(column)?;
+        let selection = table.select_like(std::slice::from_ref(trained), watch)?;
+        return reader.numbers(&reader.batches(&selection.picks[0], watch)?);
+    }
+    // Booleans are matched by value, since each file may spell them its own way.
+    let key = |class: &String| match trained.kind() {
+        ColumnType::Boolean => class.to_lowercase(),
+        _ => class.clone(),
+    };
+    let classes: Vec<_> = target.classes.iter().map(key).collect();
+    let field = match trained.kind() {
+        ColumnType::Boolean => trained.field(),
+        own if own == column.kind() && column.lossless => trained.field(),
+        _ => trained.as_category().field(),
+    };
+    let selection = table.select(&[field], &|_| classes.clone(), watch)?;
+    let batches = levels_of(&reader.batches(&selection.picks[0], watch)?, selection.fields[0].kind);
+    if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
+        return Err(reader.refuse(&format!(
+            "has the class {}, which training does not: it has {}. Spell it alike, or take those rows out",
+            quote(unseen),
+            list(&target.classes),
+        )));
+    }
+    reader.some(positions(&batches, &classes))
+}
+
+struct Reader<'a> {
+    table: &'a Table,
+    name: &'a str,
+}
+
+impl Reader<'_> {
+    fn refuse(&self, reason: &str) -> Error {
+        Error::input(format!("{}: the target {} {reason}", self.table.name(), quote(self.name)))
+    }
+
+    /// In a feature a stray word is a missing value, but here it might be a class.
+    fn check_words(&self, column: &Column) -> Result<()> {
+        let survey = column.survey.as_ref().filter(|_| column.kind() == ColumnType::Number);
+        survey.and_then(|survey| survey.stray_words()).map_or(Ok(()), |strays| {
+            Err(self.refuse(&format!(
+                "holds numbers, but also {strays}. Mend or empty such cells, or list it in data.categorical if \
+                 they are all classes"
+            )))
+        })
+    }
+
+    fn batches(&self, pick: &Pick, watch: Watch) -> Result<Vec<Values>> {
+        let mut batches = Vec::new();
+        self.table.scan_picks(std::slice::from_ref(pick), &mut |batch| {
+            batches.extend(batch.columns);
+            watch(Step::Target.at(batch.first_row + batch.rows as u64, self.table.rows()))
+        })?;
+        Ok(batches)
+    }
+
+    fn some(&self, values: Vec<f64>) -> Result<Vec<f64>> {
+        if values.iter().all(|value| value.is_nan()) {
+            return Err(self.refuse("has no value in any row. Choose another column"));
+        }
+        Ok(values)
+    }
+
+    fn numbers(&self, batches: &[Values]) -> Result<Vec<f64>> {
+        let mut values = Vec::with_capacity(self.table.rows() as usize);
+        batches.iter().for_each(|batch| values.extend(floats(batch)));
+        if let Some(row) = values.iter().position(|value| value.abs() > LARGEST) {
+            return Err(self.refuse(&format!(
+                "is {} in row {}, and must lie within ±1e15. Mend or empty that cell, or scale the column down",
+                Cell::Number(values[row]),
+                units::count(row as u64 + 1),
+            )));
+        }
+        self.some(values)
+    }
+
+    fn classes(
+        &self,
+        batches: &[Values],
+        column: &Column,
+        config: &Config,
+        warnings: &mut Vec<String>,
+    ) -> Result<Labels> {
+        let batches = levels_of(batches, column.kind());
+        let counts = count_classes(&batches).ok_or_else(|| {
+            let doubts: String = column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+            self.refuse(&format!(
+                "has more than {} classes, which is the limit. Choose another column, or group the rare ones{doubts}",
+                units::count(MAX_CLASSES as u64),
+            ))
+        })?;
+        let mut classes: Vec<_> = counts.keys().map(|&class| class.to_owned()).collect();
+        classes.sort_by(|one, other| natural_order(one, other));
+        if column.kind() == ColumnType::Number && classes.iter().any(|class| class.ends_with("inf")) {
+            return Err(self.refuse("has infinite values. Mend or empty those cells"));
+        }
+        let objective = match (classes.as_slice(), config.model.objective) {
+            ([], _) => return Err(self.refuse("has no value in any row. Choose another column")),
+            ([only], _) => {
+                return Err(self.refuse(&format!("is {} in every row, so there is nothing to learn", quote(only))));
+            }
+            ([_, _], None | Some(Objective::Logistic)) => Objective::Logistic,
+            (_, Some(Objective::Logistic)) => {
+                return Err(self.refuse(&format!(
+                    "has {} classes ({}), and logistic needs two. Set model.objective = \"softmax\", or leave it unset",
+                    classes.len(),
+                    list(&classes),
+                )));
+            }
+            _ => Objective::Softmax,
+        };
+        if objective == Objective::Logistic {
+            let positive = self.positive(&classes, &counts, config.data.positive.as_deref())?;
+            classes.swap(positive, 1);
+        }
+        warnings.extend(near_duplicates(classes.iter()).map(|remark| format!("the target {remark}")));
+        let values = positions(&batches, &classes);
+        if let Some(survey) = column.survey.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
+            for class in &mut classes {
+                *class = survey.spelling(class == "true").unwrap_or(class).to_owned();
+            }
+        }
+        Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes }, values })
+    }
+
+    /// Of two classes: the one asked for, else 1 or true, else the rarer, else the later.
+    fn positive(&self, classes: &[String], counts: &FxHashMap<&str, u64>, asked: Option<&str>) -> Result<usize> {
+        let as_number = |class: &str| text::number(class, DecimalMark::Point).map(Number::as_f64);
+        let Some(asked) = asked else {
+            let is_one = |class: &String| as_number(class) == Some(1.0) || text::boolean(class) == Some(true);
+            let rarer = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
+            return Ok(classes.iter().position(is_one).unwrap_or(rarer));
+        };
+        let named = names::find(asked, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
+        let position = |is_it: &dyn Fn(&String) -> bool| classes.iter().position(is_it);
+        position(&|class| Some(class) == named.as_ref())
+            .or_else(|| position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(asked))))
+            .ok_or_else(|| {
+                self.refuse(&format!("has no class {}. Set data.positive to one of {}", quote(asked), list(classes)))
+            })
+    }
+}
+
+fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
+    let widen = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
+    match values {
+        Values::F32(numbers) => Box::new(numbers.iter().map(|&number| f64::from(number))),
+        Values::F64(numbers) => Box::new(numbers.iter().copied()),
+        Values::I64(integers) => Box::new(integers.iter().map(widen)),
+        Values::Text { codes, .. } => Box::new(codes.iter().map(|_| f64::NAN)),
+    }
+}
+
+/// The distinct values, until there are more than a few.
+fn few_values(batches: &[Values]) -> Vec<f64> {
+    let collect = |values: &mut dyn Iterator<Item = f64>| {
+        let mut few = Vec::new();
+        for value in values {
+            // Without an early exit, since which value comes next cannot be predicted.
+            if !few.iter().fold(value.is_nan(), |known, &other| known | (other == value)) {
+                few.push(value);
+                if few.len() > FEW_CODES {
+                    break;
+                }
+            }
+        }
+        few
+    };
+    let each: Vec<_> = batches.par_iter().flat_map_iter(|batch| collect(&mut floats(batch))).collect();
+    collect(&mut each.into_iter())
+}
+
+/// The codes and levels of one batch.
+type Coded = (Vec<u32>, Vec<String>);
+
+fn levels_of(batches: &[Values], kind: ColumnType) -> Vec<Coded> {
+    let coded = |batch| match as_text(batch, kind) {
+        Values::Text { codes, levels } => (codes, levels),
+        _ => Coded::default(),
+    };
+    batches.par_iter().map(coded).collect()
+}
+
+/// The rows of each class, or `None` past the limit.
+fn count_classes(batches: &[Coded]) -> Option<FxHashMap<&str, u64>> {
+    let mut counts = FxHashMap::default();
+    for (codes, levels) in batches {
+        let mut rows = vec![0; levels.len() + 1];
+        codes.iter().for_each(|&code| rows[levels.len().min(code as usize)] += 1);
+        for (level, rows) in levels.iter().zip(rows) {
+            *counts.entry(level.as_str()).or_default() += rows;
+            if counts.len() > MAX_CLASSES {
+                return None;
+            }
+        }
+    }
+    Some(counts)
+}
+
+fn positions(batches: &[Coded], classes: &[String]) -> Vec<f64> {
+    let by_name: FxHashMap<_, _> = classes.iter().zip(0..).collect::<FxHashMap<_, u32>>();
+    let mut values = Vec::with_capacity(batches.iter().map(|(codes, _)| codes.len()).sum());
+    for (codes, levels) in batches {
+        let position = |level| by_name.get(level).map_or(f64::NAN, |&position| f64::from(position));
+        let positions: Vec<_> = levels.iter().map(position).collect();
+        values.par_extend(codes.par_iter().map(|&code| positions.get(code as usize).copied().unwrap_or(f64::NAN)));
+    }
+    values
+}
+
+/// Numbers by value, and then words.
+fn natural_order(one: &str, other: &str) -> Ordering {
+    let value = |class: &str| class.parse::<f64>().ok().filter(|value| value.is_finite()).unwrap_or(f64::INFINITY);
+    value(one).total_cmp(&value(other)).then_with(|| one.cmp(other))
+}

@@ -1,0 +1,111 @@
+//! Numbers with either decimal mark, and with or without marks between thousands.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DecimalMark {
+    /// `1,234.5`
+    Point,
+    /// `1.234,5`
+    Comma,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Number {
+    Whole(i64),
+    Real(f64),
+}
+
+impl Number {
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Real(real) => real,
+        }
+    }
+
+    pub fn whole(self) -> Option<i64> {
+        match self {
+            Self::Whole(whole) => Some(whole),
+            Self::Real(_) => None,
+        }
+    }
+}
+
+pub fn number(cell: &str, mark: DecimalMark) -> Option<Number> {
+    match mark {
+        DecimalMark::Comma if cell.contains('.') => dressed(cell, ',', '.'),
+        DecimalMark::Comma => plain(cell).or_else(|| dressed(cell, ',', '.')),
+        DecimalMark::Point => plain(cell).or_else(|| dressed(cell, '.', ',')),
+    }
+}
+
+/// Digits such as `007`, which are a code rather than a quantity.
+pub fn has_leading_zero(cell: &str) -> bool {
+    cell.len() > 1 && cell.starts_with('0') && is_digits(cell)
+}
+
+/// A number with a currency sign, a unit or an accountant's minus around it.
+pub fn is_decorated(cell: &str) -> bool {
+    let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
+    let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
+    cell.len() - bare.len() <= 10
+        && (number(bare, DecimalMark::Point).or_else(|| number(bare, DecimalMark::Comma))).is_some()
+}
+
+pub fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn plain(cell: &str) -> Option<Number> {
+    cell.parse().map(Number::Whole).or_else(|_| cell.parse().map(Number::Real)).ok()
+}
+
+fn dressed(cell: &str, decimal: char, thousands: char) -> Option<Number> {
+    let unsigned = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
+    let (whole, fraction) = unsigned.split_once(decimal).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
+    let mut groups = whole.split([thousands, ' ', '\u{a0}', '\u{202f}', '’', '\'']);
+    let first = groups.next().filter(|first| is_digits(first))?;
+    let is_grouped = first.len() < whole.len();
+    if is_grouped && (!(1..=3).contains(&first.len()) || first.starts_with('0')) {
+        return None;
+    }
+    if !groups.all(|group| group.len() == 3 && is_digits(group)) {
+        return None;
+    }
+    let mut bare = String::from(if cell.starts_with(['-', '−']) { "-" } else { "" });
+    bare.extend(whole.chars().filter(char::is_ascii_digit));
+    if let Some(fraction) = fraction {
+        bare.push('.');
+        bare.push_str(fraction);
+    }
+    plain(&bare)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DecimalMark::{Comma, Point};
+    use super::*;
+
+    #[test]
+    fn each_mark_reads_its_own_spellings_and_no_others() {
+        let cases = [
+            ("-12", Some(-12.0), Some(-12.0)),
+            ("1.5e3", Some(1500.0), None),
+            ("1,5E3", None, Some(1500.0)),
+            ("1,234", Some(1234.0), Some(1.234)),
+            ("0.123", Some(0.123), None),
+            ("1,234,567.25", Some(1_234_567.25), None),
+            ("−1.234,5", None, Some(-1234.5)),
+            ("1\u{a0}234,5", None, Some(1234.5)),
+            ("-Inf", Some(f64::NEG_INFINITY), Some(f64::NEG_INFINITY)),
+            ("12,34,56", None, None),
+            ("1.2.3", None, None),
+            ("1 2", None, None),
+            ("-", None, None),
+            (",", None, None),
+        ];
+        for (cell, point, comma) in cases {
+            assert_eq!([Point, Comma].map(|mark| number(cell, mark).map(Number::as_f64)), [point, comma], "{cell}");
+        }
+        assert_eq!(number("9007199254740993", Point), Some(Number::Whole(9_007_199_254_740_993)));
+    }
+}

@@ -1,0 +1,138 @@
+//! Dates, with or without a time of day. One with no zone is taken as UTC.
+
+use chrono::{Month, NaiveDate, NaiveTime};
+
+use super::number::is_digits;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DayOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+/// Microseconds since 1970 under each order. They are equal unless the day comes before the year
+/// and the month is a number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Readings {
+    pub day_first: Option<i64>,
+    pub month_first: Option<i64>,
+}
+
+impl Readings {
+    pub fn read(self, order: DayOrder) -> Option<i64> {
+        match order {
+            DayOrder::DayFirst => self.day_first,
+            DayOrder::MonthFirst => self.month_first,
+        }
+    }
+}
+
+/// A time that means the same under both orders.
+pub fn iso_time(cell: &str) -> Option<i64> {
+    time(cell).filter(|readings| readings.day_first == readings.month_first)?.day_first
+}
+
+pub fn time(cell: &str) -> Option<Readings> {
+    let ([first, second, third], separator, clock) = date_words(cell)?;
+    let date = |year: &str, month: &str, day: &str| {
+        let month = small(month).or_else(|| Some(month.parse::<Month>().ok()?.number_from_month()))?;
+        NaiveDate::from_ymd_opt(year.parse().ok().filter(|_| year.len() == 4)?, month, small(day)?)
+    };
+    let is_numeric = is_digits(first) && is_digits(second);
+    let dates = match separator {
+        ' ' if is_numeric => return None,
+        _ if first.len() == 4 && is_digits(first) => [date(first, second, third); 2],
+        _ if !is_numeric => [date(third, second, first).or_else(|| date(third, first, second)); 2],
+        // Nobody puts the month first with dots.
+        '.' => [date(third, second, first); 2],
+        _ => [date(third, second, first), date(third, first, second)],
+    };
+    let since_midnight = if clock.is_empty() { 0 } else { micros_of_day(clock)? };
+    let [day_first, month_first] =
+        dates.map(|date| Some(date?.and_time(NaiveTime::MIN).and_utc().timestamp_micros() + since_midnight));
+    day_first.or(month_first).map(|_| Readings { day_first, month_first })
+}
+
+/// Such as `1/2/24`, in which any of the three could be the year.
+pub fn has_short_year(cell: &str) -> bool {
+    date_words(cell).is_some_and(|([first, second, third], separator, _)| {
+        let has_month = (separator == '/' && small(second).is_some()) || second.parse::<Month>().is_ok();
+        has_month && small(first).is_some() && third.len() == 2
+    })
+}
+
+/// The three words of a date, what parts the first two, and the rest of the cell.
+fn date_words(cell: &str) -> Option<([&str; 3], char, &str)> {
+    if !(6..=48).contains(&cell.len()) {
+        return None;
+    }
+    let (first, rest) = cell.split_once(['-', '/', '.', ' '])?;
+    let separator = char::from(cell.as_bytes()[first.len()]);
+    let (second, rest) = rest.split_once(separator)?;
+    let (third, clock) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    Some(([first, second.strip_suffix(',').unwrap_or(second), third], separator, clock))
+}
+
+fn small(digits: &str) -> Option<u32> {
+    digits.parse().ok().filter(|_| digits.len() <= 2 && is_digits(digits))
+}
+
+/// From `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM`, in UTC.
+fn micros_of_day(clock: &str) -> Option<i64> {
+    let clock = clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?;
+    let (digits, suffix) = clock.split_at(clock.bytes().take_while(|byte| b"0123456789:.".contains(byte)).count());
+    let (digits, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let mut fields = digits.splitn(3, ':').map(small);
+    let (mut hour, minute, second) = (fields.next()??, fields.next()??, fields.next().unwrap_or(Some(0))?);
+    let mut zone = suffix.trim_start();
+    if let Some(half) = ["am", "pm"].iter().position(|half| zone.eq_ignore_ascii_case(half)) {
+        hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half as u32;
+        zone = "";
+    }
+    if hour > 23 || minute > 59 || second > 60 || !is_digits(fraction) {
+        return None;
+    }
+    let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(6);
+    let micros = digits.fold(0, |micros, digit| micros * 10 + i64::from(digit - b'0'));
+    Some((i64::from(hour * 3600 + minute * 60 + second) - offset_seconds(zone)?) * 1_000_000 + micros)
+}
+
+fn offset_seconds(zone: &str) -> Option<i64> {
+    if matches!(zone, "" | "Z" | "UTC" | "GMT") {
+        return Some(0);
+    }
+    let (hours, minutes) = zone.strip_prefix(['+', '-'])?.split_at_checked(2)?;
+    let minutes = if minutes.is_empty() { 0 } else { small(minutes.strip_prefix(':').unwrap_or(minutes))? };
+    let seconds = i64::from(small(hours)? * 3600 + minutes * 60);
+    Some(if zone.starts_with('-') { -seconds } else { seconds })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JANUARY_31: i64 = 1_706_659_200_000_000;
+    const HOUR: i64 = 3_600_000_000;
+
+    #[test]
+    fn the_common_spellings_give_one_instant() {
+        for cell in ["2024-01-31", "2024/1/31", "31.01.2024", "31 Jan 2024", "31-JAN-2024", "January 31, 2024"] {
+            assert_eq!(iso_time(cell), Some(JANUARY_31), "{cell}");
+        }
+        for clock in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", " 3:00 PM"] {
+            assert_eq!(iso_time(&format!("2024-01-31{clock}")), Some(JANUARY_31 + 15 * HOUR), "{clock}");
+        }
+        assert_eq!(iso_time("2024-01-31 12:00:00.123456789 am"), Some(JANUARY_31 + 123_456));
+    }
+
+    #[test]
+    fn day_and_month_are_left_open_and_other_text_is_no_date() {
+        assert_eq!(time("1/31/2024"), Some(Readings { day_first: None, month_first: Some(JANUARY_31) }));
+        assert_eq!(time("01/02/2024").unwrap().day_first, Some(JANUARY_31 + 24 * HOUR));
+        assert_eq!(iso_time("01/02/2024"), None);
+        for cell in ["2023-02-29", "1.2.3456x", "10 12 2024", "1/2/24", "2024-01-31T25:00", "2024-01-31 10:00+é"] {
+            assert_eq!(time(cell), None, "{cell}");
+        }
+        assert!(has_short_year("1/31/24") && !has_short_year("1.12.24"));
+    }
+}

@@ -1,0 +1,40 @@
+//! Progress and cancellation for work that reads a whole file.
+
+use crate::error::Result;
+
+/// Called on the caller's thread as reading goes on. An error, such as `Error::Interrupted`, ends
+/// the work and is passed on. `&mut |_| Ok(())` watches nothing.
+pub type Watch<'a> = &'a mut dyn FnMut(Tick) -> Result<()>;
+
+/// How far one step has come. Each step counts from 0, in bytes or rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tick {
+    pub step: Step,
+    pub done: u64,
+    pub of: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Decoding,
+    Checking,
+    Hashing,
+    Target,
+    Profiling,
+}
+
+impl Step {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Decoding => "checking the encoding",
+            Self::Checking => "finding column types",
+            Self::Hashing => "hashing the file",
+            Self::Target => "reading the target",
+            Self::Profiling => "profiling columns",
+        }
+    }
+
+    pub(super) fn at(self, done: u64, of: u64) -> Tick {
+        Tick { step: self, done, of }
+    }
+}
