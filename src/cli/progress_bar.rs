@@ -3,9 +3,10 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{output, show};
+use crate::data::Tick;
 use crate::progress::{Pass, Progress};
 use crate::run::{Record, Watcher};
-use crate::{text, units};
+use crate::units;
 
 pub struct Bar(ProgressBar);
 
@@ -28,7 +29,10 @@ impl Bar {
 impl Watcher for Bar {
     fn opened(&mut self, record: &Record) {
         output::note(&format!("Training on {}", show::device(record).unwrap_or_default()));
-        self.show("reading", 0, 1, text::printable(&record.data).into_owned());
+    }
+
+    fn reading(&mut self, tick: Tick) {
+        self.show("reading", tick.done, tick.of, tick.step.label().to_owned());
     }
 
     fn progressed(&mut self, record: &Record, latest: &Progress) {

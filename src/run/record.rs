@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::config::{Config, Metric, Objective};
+use crate::data::RowCounts;
 use crate::error::Error;
 use crate::progress::Ending;
 
@@ -145,14 +146,6 @@ impl Status {
     pub fn is_active(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
-pub struct RowCounts {
-    pub read: u64,
-    pub skipped: u64,
-    pub train: u64,
-    pub valid: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]

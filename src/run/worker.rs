@@ -1,6 +1,7 @@
 //! Takes a stored run from its config to its model, in this process.
 
 use std::io::Write;
+use std::time::Instant;
 
 use super::record::{self, Seconds};
 use super::recorder::Recorder;
@@ -9,7 +10,7 @@ use super::store::{MODEL, STOP};
 use super::{NewRun, Record, Status, Store};
 use crate::backend::Session;
 use crate::config::Config;
-use crate::data::Dataset;
+use crate::data::{self, Dataset, Tick};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::progress::{Ending, Progress};
@@ -18,6 +19,8 @@ use crate::progress::{Ending, Progress};
 pub trait Watcher: Send {
     /// The device is open, and the data is about to be read.
     fn opened(&mut self, _record: &Record) {}
+
+    fn reading(&mut self, _tick: Tick) {}
 
     /// Up to ten times a second, with the latest report.
     fn progressed(&mut self, _record: &Record, _latest: &Progress) {}
@@ -89,7 +92,7 @@ impl<'a> Worker<'a> {
         let mut config = self.store.config(&self.record.id)?;
         let session = self.open_device(&config)?;
         watcher.opened(&self.record);
-        let dataset = self.load(&mut config)?;
+        let dataset = self.load(&mut config, watcher)?;
 
         let Self { store, record, stop } = self;
         let mut recorder = Recorder { store, record, stop, watcher, config: config.clone() };
@@ -127,7 +130,23 @@ impl<'a> Worker<'a> {
         Ok(session)
     }
 
-    fn load(&mut self, _config: &mut Config) -> Result<Dataset> {
-        Err(Error::other("not built yet"))
+    /// Also fills in what `config` left to the data, so that a replay does not depend on those rules.
+    fn load(&mut self, config: &mut Config, watcher: &mut dyn Watcher) -> Result<Dataset> {
+        let began = Instant::now();
+        let loaded = data::load(config, &mut |tick| {
+            watcher.reading(tick);
+            self.stop.poll();
+            if self.stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
+        })?;
+        config.model.objective = Some(loaded.dataset.target.objective);
+        config.data.positive = loaded.positive;
+        config.split.method = loaded.split;
+        self.record.seconds.load = began.elapsed().as_secs_f64();
+        self.record.objective = config.model.objective;
+        self.record.rows = Some(loaded.rows);
+        self.record.data_hash = Some(loaded.hash);
+        self.record.warnings.extend(loaded.warnings);
+        self.store.save_record(&self.record)?;
+        Ok(loaded.dataset)
     }
 }
