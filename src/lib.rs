@@ -4,6 +4,8 @@
 
 mod error;
 
+mod math;
+
 mod random;
 
 mod units;

@@ -9,9 +9,11 @@ pub enum Purpose {
     RowSample = 3,
     ColumnSample = 4,
     Rounding = 5,
+    /// The tables that `doctor` trains on.
+    Checks = 6,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stream(u64);
 
 impl Stream {

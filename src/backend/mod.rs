@@ -1,12 +1,18 @@
 //! The devices that train: each implements the operations that the algorithms ask for.
 
+mod checks;
+mod cpu;
+#[cfg(test)]
+mod tests;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, DeviceChoice};
 use crate::data::Dataset;
 use crate::error::{Error, Result};
+use crate::memory::Ledger;
 use crate::progress::{Observer, Outcome};
-use crate::trees::Model;
+use crate::trees::{self, Model};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceInfo {
@@ -28,8 +34,24 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(_choice: DeviceChoice) -> Result<Self> {
-        Err(Error::other("not built yet"))
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
+            DeviceChoice::Auto => Self::on_cpu("no NVIDIA driver is installed".into()),
+            DeviceChoice::Cuda(_) => {
+                Err(Error::device("cannot train on a GPU: no NVIDIA driver is installed. Use --device cpu"))
+            }
+        }
+    }
+
+    fn on_cpu(reason: String) -> Result<Self> {
+        let name = match rayon::current_num_threads() {
+            1 => "1 thread".into(),
+            threads => format!("{threads} threads"),
+        };
+        Ok(Self {
+            info: DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes: cpu::host_memory()?.total },
+        })
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -37,7 +59,8 @@ impl Session {
     }
 
     /// Gives [`Error::Interrupted`] when stopped before the first round.
-    pub fn train(&self, _data: &Dataset, _config: &Config, _observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
-        Err(Error::other("not built yet"))
+    pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
+        let ledger = Ledger::new(cpu::host_memory()?.free.min(config.memory.budget.unwrap_or(u64::MAX)));
+        trees::train(&cpu::Cpu, &ledger, data, config, observer)
     }
 }

@@ -1,5 +1,21 @@
-//! Histogram gradient boosting, written once over a trait of coarse device operations.
+//! Histogram gradient boosting, written once over the coarse operations in [`device`].
 
+pub mod binning;
+mod booster;
+pub mod device;
+pub mod fixed_point;
+mod growth;
 mod model;
+pub mod node;
+pub mod number;
+pub mod objective;
+mod predictor;
+pub mod spec;
+pub mod splitter;
+mod stopping;
+mod training;
+mod tree;
 
-pub use model::{Model, Predictions};
+pub use model::Model;
+pub use predictor::Predictions;
+pub use training::train;

@@ -1,0 +1,107 @@
+//! Small runs that between them use every kernel, with the model that each must give.
+
+use super::table::Recipe;
+use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind};
+
+pub struct Case {
+    pub name: &'static str,
+    /// The start of its `model_hash`, on any device.
+    pub hash: &'static str,
+    pub recipe: Recipe,
+    pub config: Config,
+    /// What the device under test is held to. The reference run has no such limits.
+    pub histogram_slots: u32,
+    pub page_rows: Option<usize>,
+}
+
+impl Case {
+    /// Every setting is spelled out, so that new defaults leave the hashes as they are.
+    pub fn new(name: &'static str, hash: &'static str, classes: usize) -> Self {
+        let model = ModelConfig {
+            kind: ModelKind::Trees,
+            objective: None,
+            rounds: 4,
+            learning_rate: 0.3,
+            max_depth: 5,
+            max_leaves: 0,
+            max_bins: 256,
+            l1: 0.0,
+            l2: 1.0,
+            min_gain: 0.0,
+            min_child_weight: 1.0,
+            min_child_rows: 1,
+            subsample: 0.8,
+            colsample: 0.8,
+            max_one_hot: 4,
+            max_category_set: 64,
+            category_smoothing: 10.0,
+            min_category_rows: 5,
+        };
+        let metrics = match classes {
+            0 => vec![Metric::Rmse, Metric::Mae],
+            2 => vec![Metric::Logloss, Metric::Auc, Metric::Accuracy],
+            _ => vec![Metric::Logloss, Metric::Accuracy],
+        };
+        Self {
+            name,
+            hash,
+            recipe: Recipe { seed: 1, rows: 12_000, numbers: 7, categories: &[3, 40, 400], classes, batch_rows: 5000 },
+            config: Config {
+                seed: 7,
+                model,
+                eval: EvalConfig { metrics, early_stopping: 0, every: 1 },
+                ..Config::default()
+            },
+            histogram_slots: 0,
+            page_rows: None,
+        }
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    pub fn by_best_leaf(self, leaves: u32) -> Self {
+        self.with(|case| (case.config.model.max_depth, case.config.model.max_leaves) = (0, leaves))
+    }
+}
+
+pub fn all() -> Vec<Case> {
+    vec![
+        Case::new("squared error, by level", "41612d7b79fc", 0),
+        Case::new("squared error, by best leaf", "5755ab0338ba", 0).by_best_leaf(40),
+        Case::new("logistic, by level", "bac6a346a330", 2),
+        Case::new("logistic, by best leaf", "ba5daf566b7c", 2).by_best_leaf(40),
+        Case::new("softmax, by level", "753a99baf518", 3),
+        Case::new("softmax, by best leaf", "50f9279b4fbd", 3).by_best_leaf(20),
+        Case::new("deep trees in 4 histogram slots", "82b1111acefe", 0).with(|case| {
+            (case.config.model.max_depth, case.config.model.min_child_weight, case.histogram_slots) = (12, 40.0, 4);
+        }),
+        Case::new("best leaf in 4 histogram slots", "de5b9b68d71f", 3).by_best_leaf(20).with(|case| {
+            (case.config.seed, case.histogram_slots) = (8, 4);
+        }),
+        Case::new("L1, minimum gain and counted rows", "50ec6d031cf1", 2).with(|case| {
+            let model = &mut case.config.model;
+            (model.l1, model.l2, model.min_gain, model.min_child_rows) = (0.5, 0.0, 2.0, 150);
+        }),
+        Case::new("70 columns, in pages", "7dc6693813d5", 2).with(|case| {
+            (case.recipe.numbers, case.recipe.rows, case.page_rows) = (67, 6000, Some(1100));
+        }),
+        Case::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", 0).with(|case| {
+            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (60_000, 12, &[12_000, 3000]);
+            let model = &mut case.config.model;
+            (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) = (1024, 1, 256, 2);
+            (model.max_depth, model.rounds) = (4, 3);
+        }),
+        Case::new("20 classes", "af71fb28449c", 20).with(|case| {
+            (case.recipe.rows, case.recipe.numbers, case.config.model.max_depth, case.config.model.rounds) =
+                (4000, 3, 3, 2);
+        }),
+        Case::new("400,000 rows, none left out", "9b1155994c30", 2).with(|case| {
+            (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.recipe.batch_rows) =
+                (400_000, 2, &[9], 150_000);
+            (case.config.model.subsample, case.config.model.colsample, case.config.model.rounds) = (1.0, 1.0, 2);
+        }),
+    ]
+}

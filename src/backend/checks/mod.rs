@@ -1,0 +1,114 @@
+//! Proof that a device trains the models that it should: what `doctor` runs, and the tests too.
+
+pub mod cases;
+pub mod table;
+
+use serde::Serialize;
+
+use super::cpu::Cpu;
+use crate::config::Config;
+use crate::data::Dataset;
+use crate::error::Result;
+use crate::memory::{Ledger, Usage};
+use crate::progress::{Observer, Outcome, PoolReport, Progress, Ready, Round};
+use crate::trees::binning::{Layout, Page};
+use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::trees::{self, Model};
+use cases::Case;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub passed: bool,
+    pub model_hash: Option<String>,
+    pub problem: Option<String>,
+}
+
+/// A finished run, with all that it reported.
+pub struct Recording {
+    pub model: Model,
+    pub outcome: Outcome,
+    pub reported: Reported,
+}
+
+#[derive(Default)]
+pub struct Reported {
+    pub ready: Option<Ready>,
+    pub rounds: Vec<Round>,
+    /// As of the last round.
+    pub pool: PoolReport,
+    pub memory: Usage,
+}
+
+impl Observer for Reported {
+    fn report(&mut self, progress: Progress) {
+        match progress {
+            Progress::Ready(ready) => self.ready = Some(ready),
+            Progress::Round(round) => self.rounds.push(Round { seconds: 0.0, ..round }),
+            Progress::Sample(sample) => (self.pool, self.memory) = (sample.pool, sample.memory),
+            Progress::Preparing { .. } => {}
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+/// A device with other habits than its own.
+pub struct Retrained<'a>(pub &'a dyn Device, pub Habits);
+
+impl Device for Retrained<'_> {
+    fn habits(&self) -> Habits {
+        self.1
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
+        self.0.summariser(ledger, shape)
+    }
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
+        self.0.binner(ledger, layout, pages)
+    }
+}
+
+pub fn record(device: &dyn Device, data: &Dataset, config: &Config) -> Result<Recording> {
+    let mut reported = Reported::default();
+    let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
+    let (model, outcome) = trees::train(device, &ledger, data, config, &mut reported)?;
+    Ok(Recording { model, outcome, reported })
+}
+
+/// Trains the case on `device`, within the case's limits, and on the CPU with none.
+pub fn check(device: &dyn Device, case: &Case) -> Check {
+    let data = case.recipe.table().dataset();
+    let mut limited = case.config.clone();
+    limited.memory.histogram_slots = case.histogram_slots;
+    let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
+    let runs = record(&Retrained(device, habits), &data, &limited)
+        .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
+    let (model_hash, problem) = match runs {
+        Ok((run, reference)) => (Some(run.model.hash()), difference(case, &run, &reference)),
+        Err(error) => (None, Some(error.to_string())),
+    };
+    Check { name: case.name, passed: problem.is_none(), model_hash, problem }
+}
+
+fn difference(case: &Case, run: &Recording, reference: &Recording) -> Option<String> {
+    if let Some((ours, cpu)) =
+        run.reported.rounds.iter().zip(&reference.reported.rounds).find(|(ours, cpu)| ours != cpu)
+    {
+        let scores = |round: &Round| round.train.iter().chain(&round.valid).flatten().copied().collect::<Vec<_>>();
+        Some(format!("round {} scored {:?}, but {:?} on the CPU", ours.round, scores(ours), scores(cpu)))
+    } else if run.model != reference.model || run.outcome.best_round != reference.outcome.best_round {
+        Some("the trees differ from the CPU's".into())
+    } else if !run.model.hash().starts_with(case.hash) {
+        Some(format!("the model's hash should start with {}", case.hash))
+    } else if case.histogram_slots > 0
+        && (run.reported.pool.rebuilds == 0 || run.reported.pool.slots > case.histogram_slots)
+    {
+        Some("the pool did not recycle its slots".into())
+    } else {
+        None
+    }
+}

@@ -1,0 +1,145 @@
+//! Seeded random tables with every kind of column, the same on every machine.
+
+use crate::config::Objective;
+use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Part, Target, Values};
+use crate::error::Result;
+use crate::random::{Purpose, Stream};
+
+#[derive(Debug, Clone)]
+pub struct Recipe {
+    pub seed: u64,
+    pub rows: usize,
+    /// In turn: f32, f64, a few integers, and integers too large for an f64.
+    pub numbers: usize,
+    /// The levels of each category.
+    pub categories: &'static [u32],
+    /// 0 for a numeric target.
+    pub classes: usize,
+    pub batch_rows: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub columns: Vec<Values>,
+    pub targets: Vec<f64>,
+    pub parts: Vec<Part>,
+    recipe: Recipe,
+}
+
+fn uniform(stream: Stream, counter: usize) -> f64 {
+    (stream.draw(counter as u64) >> 11) as f64 / (1u64 << 53) as f64
+}
+
+impl Recipe {
+    pub fn table(&self) -> Table {
+        let stream = Stream::new(self.seed, Purpose::Checks);
+        let (columns, effects): (Vec<_>, Vec<_>) = (0..self.numbers + self.categories.len())
+            .map(|column| self.column(column, stream.fork(column as u64)))
+            .unzip();
+        let [noise, split] = [1, 2].map(|back| stream.fork(u64::MAX - back));
+        let signal = |row: usize, class: usize| {
+            let effect = |column: usize| effects[(column + class) % effects.len()][row];
+            let terms =
+                (0..effects.len()).map(|column| effect(column) * (0.5 + effect(column + 1)) / (1 + column % 3) as f64);
+            terms.sum::<f64>() + 0.5 * uniform(noise.fork(class as u64), row)
+        };
+        let target = |row| match self.classes {
+            0 => 1000.0 + 10.0 * signal(row, 0),
+            classes => (0..classes).max_by(|&a, &b| signal(row, a).total_cmp(&signal(row, b))).unwrap_or(0) as f64,
+        };
+        let part = |row| match uniform(split, row) {
+            ..0.78 => Part::Train,
+            ..0.98 => Part::Valid,
+            _ => Part::Skipped,
+        };
+        let (targets, parts) = (0..self.rows).map(|row| (target(row), part(row))).unzip();
+        Table { columns, targets, parts, recipe: self.clone() }
+    }
+
+    /// The values, and what each adds to the target. Two columns in three have gaps.
+    fn column(&self, column: usize, stream: Stream) -> (Values, Vec<f64>) {
+        let missing_share = [0.1, 0.0, 0.4][column % 3];
+        let draw = |row| (uniform(stream.fork(1), row) >= missing_share).then(|| uniform(stream, row));
+        let draws: Vec<_> = (0..self.rows).map(draw).collect();
+        let if_missing = uniform(stream.fork(2), 0) - 0.5;
+        if let Some(&levels) = column.checked_sub(self.numbers).map(|category| &self.categories[category]) {
+            let code =
+                |draw: &Option<f64>| draw.map_or(Values::MISSING_CODE, |draw| (draw * draw * f64::from(levels)) as u32);
+            let codes: Vec<_> = draws.iter().map(code).collect();
+            let effects = codes.iter().map(|&code| uniform(stream.fork(3), code as usize) - 0.5).collect();
+            return (
+                Values::Text { codes, levels: (0..levels).map(|level| format!("level {level}")).collect() },
+                effects,
+            );
+        }
+        let floats = draws.iter().map(|draw| draw.map_or(f64::NAN, |draw| 8.0 * draw - 3.0));
+        let integers = |least: i64, span: f64| {
+            Values::I64(
+                draws
+                    .iter()
+                    .map(|draw| draw.map_or(Values::MISSING_INTEGER, |draw| least + (draw * span) as i64))
+                    .collect(),
+            )
+        };
+        let values = match column % 4 {
+            0 => Values::F32(floats.map(|value| value as f32).collect()),
+            1 => Values::F64(floats.collect()),
+            2 => integers(-3, 9.0),
+            _ => integers(1 << 60, 700.0),
+        };
+        (values, draws.iter().map(|draw| draw.map_or(if_missing, |draw| draw - 0.5)).collect())
+    }
+}
+
+impl Table {
+    pub fn dataset(&self) -> Dataset {
+        let field = |(column, values): (usize, &Values)| Field {
+            name: format!("column {column}"),
+            kind: if matches!(values, Values::Text { .. }) { ColumnType::Category } else { ColumnType::Number },
+        };
+        let targets = |wanted| {
+            self.targets.iter().zip(&self.parts).filter(|(_, part)| **part == wanted).map(|(y, _)| *y).collect()
+        };
+        let objective = match self.recipe.classes {
+            0 => Objective::SquaredError,
+            2 => Objective::Logistic,
+            _ => Objective::Softmax,
+        };
+        Dataset {
+            features: self.columns.iter().enumerate().map(field).collect(),
+            target: Target {
+                name: "y".into(),
+                objective,
+                classes: (0..self.recipe.classes).map(|class| class.to_string()).collect(),
+            },
+            train_targets: targets(Part::Train),
+            valid_targets: targets(Part::Valid),
+            source: Box::new(self.clone()),
+        }
+    }
+}
+
+impl BatchSource for Table {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        for (first, parts) in (0..).step_by(self.recipe.batch_rows).zip(self.parts.chunks(self.recipe.batch_rows)) {
+            let rows = first..first + parts.len();
+            let slice = |values: &Values| match values {
+                Values::F32(values) => Values::F32(values[rows.clone()].to_vec()),
+                Values::F64(values) => Values::F64(values[rows.clone()].to_vec()),
+                Values::I64(values) => Values::I64(values[rows.clone()].to_vec()),
+                Values::Text { codes, levels } => {
+                    Values::Text { codes: codes[rows.clone()].to_vec(), levels: levels.clone() }
+                }
+            };
+            visit(
+                &Batch {
+                    first_row: first as u64,
+                    rows: parts.len(),
+                    columns: self.columns.iter().map(slice).collect(),
+                },
+                parts,
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! The second pass: each value's bin, written to its row in its page.
+
+use rayon::prelude::*;
+
+use super::buffer::Buffer;
+use super::carve;
+use super::trainer::CpuTrainer;
+use crate::data::{Batch, Values};
+use crate::error::Result;
+use crate::memory::{Ledger, Purpose};
+use crate::trees::binning::{Layout, Page};
+use crate::trees::device::{Binner, Trainer};
+use crate::trees::number::{MISSING_KEY, key_at};
+use crate::trees::spec::Spec;
+
+/// Rows binned together, so that their part of a page stays in the cache across features.
+const BLOCK_ROWS: usize = 1024;
+/// Searches run in step, which hides the wait for each one's next load.
+const SEARCHES: usize = 8;
+
+pub struct CpuBinner {
+    ledger: Ledger,
+    layout: Layout,
+    pages: Vec<(Page, Buffer<u8>)>,
+}
+
+impl CpuBinner {
+    pub fn new(ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Self> {
+        // The spare byte lets every bin be read as two.
+        let page = |&page: &Page| {
+            Ok((page, Buffer::zeroed(ledger, Purpose::Bins, page.padded_rows() * layout.row_bytes + 1)?))
+        };
+        Ok(Self {
+            ledger: ledger.clone(),
+            layout: layout.clone(),
+            pages: pages.iter().map(page).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Binner for CpuBinner {
+    fn add(&mut self, batch: &Batch, places: &[u32], lookups: &[Vec<u64>]) -> Result<()> {
+        let layout = &self.layout;
+        for (page, bins) in &mut self.pages {
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| page.places().contains(&(places[row] as usize))).collect();
+            let Some(first) = rows.first().map(|&row| places[row] as usize - page.first) else { continue };
+            let groups = carve(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
+            groups.into_par_iter().zip(&layout.groups).for_each(|(bins, group)| {
+                let (stride, width) = (group.stride as usize, group.width as usize);
+                let blocks =
+                    bins[first * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
+                blocks.for_each(|(bins, rows)| {
+                    for (position, feature) in group.feature_range().enumerate() {
+                        let values = &batch.columns[layout.features[feature].column as usize];
+                        let found = rows.chunks(SEARCHES).flat_map(|rows| find_bins(values, rows, &lookups[feature]));
+                        for (row, bin) in bins.chunks_exact_mut(stride).take(rows.len()).zip(found) {
+                            row[position * width] = bin as u8;
+                            if width == 2 {
+                                row[position * width + 1] = (bin >> 8) as u8;
+                            }
+                        }
+                    }
+                });
+            });
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
+        Ok(Box::new(CpuTrainer::new(self.ledger, self.layout, spec, self.pages, labels)?))
+    }
+}
+
+#[inline]
+fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHES] {
+    let mut keys = [MISSING_KEY; SEARCHES];
+    keys.iter_mut().zip(rows).for_each(|(key, &row)| *key = key_at(values, row));
+    if matches!(values, Values::Text { .. }) {
+        return keys.map(|key| lookup[key as usize] as usize);
+    }
+    // The answer, the number of cuts under the key, is always in `below..below + span`.
+    let mut below = [0; SEARCHES];
+    let mut span = lookup.len() + 1;
+    while span > 1 {
+        let half = span / 2;
+        for (below, &key) in below.iter_mut().zip(&keys) {
+            *below = std::hint::select_unpredictable(lookup[*below + half - 1] < key, *below + half, *below);
+        }
+        span -= half;
+    }
+    std::array::from_fn(|at| if keys[at] == MISSING_KEY { 0 } else { 1 + below[at] })
+}
+
+/// The page's bins feature by feature. Partitioning reads one feature of many rows, and would
+/// otherwise fetch a whole cache line for each.
+pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
+    let columns = carve(columns, layout.features.iter().map(|feature| feature.width as usize * page.padded_rows()));
+    columns.into_par_iter().zip(&layout.features).for_each(|(column, feature)| {
+        let (first, shift) = page.locate(feature.location);
+        let width = feature.width as usize;
+        for (bin, row) in column.chunks_exact_mut(width).zip(bins[first..].chunks(1 << shift)) {
+            bin[0] = row[0];
+            bin[width - 1] = row[width - 1];
+        }
+    });
+}

@@ -1,0 +1,68 @@
+//! The CPU back end: the same operations as the CUDA one, a file each, on rayon.
+
+mod binning;
+mod buffer;
+mod gradients;
+mod histogram;
+mod metrics;
+mod partition;
+mod split;
+mod summary;
+mod trainer;
+mod update;
+
+use crate::error::{Error, Result};
+use crate::memory::Ledger;
+use crate::trees::binning::{Layout, Page};
+use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+
+/// Rows that one thread takes at a time in a pass over a page.
+const CHUNK_ROWS: usize = 8192;
+
+pub struct Cpu;
+
+impl Device for Cpu {
+    fn habits(&self) -> Habits {
+        // A wrong guess costs a CPU real time, and waiting for a step costs it none.
+        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30 }
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
+        Ok(Box::new(summary::CpuSummariser::new(ledger, shape)?))
+    }
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
+        Ok(Box::new(binning::CpuBinner::new(ledger, layout, pages)?))
+    }
+}
+
+pub struct HostMemory {
+    pub total: u64,
+    pub free: u64,
+}
+
+/// Within a container, its own limit.
+pub fn host_memory() -> Result<HostMemory> {
+    let mut system =
+        sysinfo::System::new().map_err(|error| Error::other(format!("cannot read the host's memory: {error}")))?;
+    system.refresh_memory();
+    let host = HostMemory { total: system.total_memory(), free: system.available_memory() };
+    // A container's file cache counts as used, but gives way when memory is asked for.
+    Ok(match system.cgroup_limits() {
+        Some(limits) if limits.total_memory < host.total => HostMemory {
+            total: limits.total_memory,
+            free: host.free.min(limits.total_memory.saturating_sub(limits.rss)),
+        },
+        _ => host,
+    })
+}
+
+/// Cuts `slice` into consecutive pieces of these lengths, for threads to take one each.
+fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -> Vec<&mut [T]> {
+    let piece = |length| {
+        let (piece, rest) = std::mem::take(&mut slice).split_at_mut(length);
+        slice = rest;
+        piece
+    };
+    lengths.into_iter().map(piece).collect()
+}

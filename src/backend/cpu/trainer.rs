@@ -1,0 +1,214 @@
+//! The CPU's training state, and the dispatch of each operation.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::buffer::Buffer;
+use super::{binning, gradients, histogram, metrics, partition, split, update};
+use crate::config::Objective;
+use crate::error::{Error, Result};
+use crate::memory::{Ledger, Purpose};
+use crate::progress::Phase;
+use crate::trees::binning::{Layout, Page};
+use crate::trees::device::{Op, Report, Trainer};
+use crate::trees::fixed_point::Gauge;
+use crate::trees::node::{Node, Task};
+use crate::trees::spec::{RoundInput, Spec};
+
+/// A page's rows. Arrays by class or lane hold one whole class or lane after another.
+pub struct Rows {
+    pub page: Page,
+    pub bins: Buffer<u8>,
+    pub labels: Buffer<f32>,
+    pub margins: Buffer<f32>,
+    // The rest is empty for validation rows.
+    /// Empty also when there was no room for it.
+    pub columns: Buffer<u8>,
+    pub gradients: Buffer<[i32; 2]>,
+    /// For softmax, each row's largest margin and the total of its exponentials.
+    pub norms: Buffer<[f32; 2]>,
+    /// Per lane, row ids with each node's side by side; and room to rearrange them.
+    pub order: Buffer<u32>,
+    pub scratch: Buffer<u32>,
+    /// Where each node's rows begin and end in its lane.
+    pub ranges: Buffer<[u32; 2]>,
+}
+
+impl Rows {
+    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Buffer<u8>, all_labels: &[f32]) -> Result<Self> {
+        let mut labels = Buffer::zeroed(ledger, Purpose::Scores, page.rows)?;
+        labels.copy_from_slice(&all_labels[page.places()]);
+        let mut margins = Buffer::zeroed(ledger, Purpose::Scores, spec.classes() * page.rows)?;
+        margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
+        let trained = if page.is_train { page.rows } else { 0 };
+        Ok(Self {
+            page,
+            bins,
+            labels,
+            margins,
+            columns: Buffer::zeroed(ledger, Purpose::Bins, 0)?,
+            gradients: Buffer::zeroed(ledger, Purpose::Gradients, spec.classes() * trained)?,
+            norms: Buffer::zeroed(
+                ledger,
+                Purpose::Gradients,
+                if spec.objective == Objective::Softmax { trained } else { 0 },
+            )?,
+            order: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
+            scratch: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
+            ranges: Buffer::zeroed(ledger, Purpose::Nodes, 0)?,
+        })
+    }
+}
+
+/// What every page shares.
+pub struct Tables {
+    pub layout: Layout,
+    pub spec: Spec,
+    pub input: RoundInput,
+    pub gauges: Vec<Gauge>,
+    pub nodes: Buffer<Node>,
+    pub sets: Buffer<u32>,
+    pub set_words: usize,
+}
+
+impl Tables {
+    pub fn set(&self, node: u32) -> &[u32] {
+        &self.sets[node as usize * self.set_words..][..self.set_words]
+    }
+
+    pub fn mask(&self, class: u32) -> &[u8] {
+        &self.input.mask[class as usize * self.layout.features.len()..][..self.layout.features.len()]
+    }
+}
+
+pub struct CpuTrainer {
+    ledger: Ledger,
+    tables: Tables,
+    pages: Vec<Rows>,
+    slots: Vec<Buffer<i64>>,
+    /// Room for AUC to sort in.
+    ranked: Buffer<u64>,
+    /// The tallies and the clock as they stand.
+    latest: Report,
+    reports: VecDeque<Report>,
+}
+
+impl CpuTrainer {
+    pub fn new(
+        ledger: Ledger,
+        layout: Layout,
+        spec: &Spec,
+        pages: Vec<(Page, Buffer<u8>)>,
+        labels: &[f32],
+    ) -> Result<Self> {
+        let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
+        let mut pages = pages.collect::<Result<Vec<_>>>()?;
+        let ranked = Buffer::zeroed(&ledger, Purpose::Metrics, if spec.ranks_rows() { labels.len() } else { 0 })?;
+        for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
+            if let Some(bytes) = layout.column_copy_bytes(&rows.page, ledger.free_bytes()) {
+                rows.columns = Buffer::zeroed(&ledger, Purpose::Bins, bytes)?;
+                binning::transpose(&layout, &rows.page, &rows.bins, &mut rows.columns);
+            }
+        }
+        let tables = Tables {
+            spec: spec.clone(),
+            input: RoundInput::default(),
+            gauges: Vec::new(),
+            nodes: Buffer::zeroed(&ledger, Purpose::Nodes, 0)?,
+            sets: Buffer::zeroed(&ledger, Purpose::Nodes, 0)?,
+            set_words: layout.set_words(),
+            layout,
+        };
+        Ok(Self {
+            ledger,
+            tables,
+            pages,
+            slots: Vec::new(),
+            ranked,
+            latest: Report::default(),
+            reports: VecDeque::new(),
+        })
+    }
+
+    fn timed(&mut self, phase: Phase, work: impl FnOnce(&mut Self)) {
+        let started = Instant::now();
+        work(self);
+        self.latest.clock[phase as usize] += started.elapsed().as_nanos() as u64;
+    }
+
+    fn expand(&mut self, tasks: &[Task]) {
+        let nodes = &mut self.tables.nodes;
+        let (live, idle): (Vec<Task>, Vec<Task>) =
+            tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
+        idle.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
+        for page in 0..self.pages.iter().filter(|rows| rows.page.is_train).count() {
+            self.timed(Phase::Partition, |this| partition::divide(&this.tables, &mut this.pages[page], &live));
+            self.timed(Phase::Histogram, |this| {
+                histogram::build(&this.tables, &this.pages[page], &live, slots_of(&mut this.slots, &live), page == 0);
+            });
+        }
+        self.timed(Phase::Split, |this| split::find(&mut this.tables, &live, slots_of(&mut this.slots, &live)));
+    }
+
+    fn apply(&mut self, op: &Op) {
+        match op {
+            Op::Gradients => self
+                .timed(Phase::Gradient, |this| this.tables.gauges = gradients::compute(&this.tables, &mut this.pages)),
+            Op::Expand(tasks) => self.expand(tasks),
+            Op::Close(nodes) => nodes.iter().for_each(|&node| self.tables.nodes[node as usize].rule &= !Node::SPLITS),
+            Op::Update => self.timed(Phase::Update, |this| update::add_trees(&this.tables, &mut this.pages)),
+            Op::Evaluate => self.timed(Phase::Evaluate, |this| {
+                let (train, valid) = this.pages.split_at(this.pages.partition_point(|rows| rows.page.is_train));
+                this.latest.train = metrics::tally(&this.tables.spec, train, &mut this.ranked);
+                this.latest.valid = metrics::tally(&this.tables.spec, valid, &mut this.ranked);
+            }),
+        }
+    }
+}
+
+/// A task's histograms: its left child's or its root's, and its right child's.
+pub type TaskSlots<'a> = [Option<&'a mut Buffer<i64>>; 2];
+
+fn slots_of<'a>(slots: &'a mut [Buffer<i64>], tasks: &[Task]) -> Vec<TaskSlots<'a>> {
+    let mut unclaimed: Vec<_> = slots.iter_mut().map(Some).collect();
+    tasks.iter().map(|task| task.slots.map(|slot| unclaimed[slot as usize].take())).collect()
+}
+
+impl Trainer for CpuTrainer {
+    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()> {
+        let slot_len = self.tables.spec.rules.slot_len(&self.tables.layout);
+        while self.slots.len() < slots {
+            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, slot_len)?);
+        }
+        self.tables.nodes.grow(&self.ledger, Purpose::Nodes, nodes)?;
+        self.tables.sets.grow(&self.ledger, Purpose::Nodes, nodes * self.tables.set_words)?;
+        let mut trained = self.pages.iter_mut().filter(|rows| rows.page.is_train);
+        trained.try_for_each(|rows| rows.ranges.grow(&self.ledger, Purpose::Nodes, nodes))
+    }
+
+    fn start_round(&mut self, input: &RoundInput) -> Result<()> {
+        self.tables.input.clone_from(input);
+        Ok(())
+    }
+
+    fn run(&mut self, ops: &[Op]) -> Result<()> {
+        // Entering the pool once spares each of the many parallel loops inside a hand-over.
+        rayon::scope(|_| ops.iter().for_each(|op| self.apply(op)));
+        Ok(())
+    }
+
+    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
+        known.extend_from_slice(&self.tables.nodes[known.len()..count]);
+        Ok(())
+    }
+
+    fn request_report(&mut self, nodes: usize) -> Result<()> {
+        let sets = self.tables.sets[..nodes * self.tables.set_words].to_vec();
+        self.reports.push_back(Report { nodes: self.tables.nodes[..nodes].to_vec(), sets, ..self.latest.clone() });
+        Ok(())
+    }
+
+    fn take_report(&mut self) -> Result<Report> {
+        self.reports.pop_front().ok_or_else(|| Error::other("no report was requested"))
+    }
+}

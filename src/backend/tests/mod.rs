@@ -1,0 +1,30 @@
+//! Boosting as a whole. Each test's body runs on the CPU, and on a GPU with `--ignored`.
+
+mod growth;
+mod limits;
+mod oracle;
+mod results;
+
+use super::checks::table::Table;
+use crate::data::{Batch, Part};
+use crate::trees::Model;
+
+macro_rules! on_every_device {
+    ($($test:ident),* $(,)?) => {
+        mod cpu {
+            $(#[test]
+            fn $test() {
+                super::$test(&crate::backend::cpu::Cpu);
+            })*
+        }
+    };
+}
+use on_every_device;
+
+/// What the model predicts for each row of one part, and the row's target.
+fn predictions(model: &Model, table: &Table, part: Part) -> Vec<(Vec<f64>, f64)> {
+    let batch = Batch { first_row: 0, rows: table.parts.len(), columns: table.columns.clone() };
+    let values = model.predict(&batch).unwrap().values;
+    let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.parts);
+    rows.filter(|(_, own)| **own == part).map(|((values, &target), _)| (values.to_vec(), target)).collect()
+}

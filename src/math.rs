@@ -1,0 +1,67 @@
+//! `exp` and `ln` from additions, multiplications and divisions alone, which IEEE 754 defines to
+//! the bit. The libraries' versions differ between devices. `kernels/math.cuh` mirrors each step.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+/// `e^x` for `x ≤ 0`, to about two units in the last place. It never falls below `e^-87`.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Adding 1.5 × 2^23 rounds to an integer, which is left in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    // ln 2 in two parts; the first is short, so that its multiples are exact.
+    const LN_2_HEAD: f32 = 355.0 / 512.0;
+    const LN_2_TAIL: f32 = -2.121_944_4e-4;
+
+    let x = if x > -87.0 { x } else { -87.0 };
+    let shifted = x * LOG2_E + ROUNDER;
+    let twos = shifted - ROUNDER;
+    let rest = x - twos * LN_2_HEAD - twos * LN_2_TAIL;
+    let mut series = 1.0 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series * rest + 1.0 / factorial;
+    }
+    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// `ln(1 + x)` for `0 ≤ x ≤ 1`, as twice the inverse hyperbolic tangent of `x / (2 + x)`.
+#[inline(always)]
+pub fn ln_1p(x: f32) -> f32 {
+    let z = x / (2.0 + x);
+    let square = z * z;
+    let mut series = 1.0 / 15.0;
+    for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = series * square + 1.0 / odd;
+    }
+    2.0 * z * series
+}
+
+/// `ln x` for `x ≥ 1`.
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    let twos = (x.to_bits() >> 23) as i32 - 127;
+    let mantissa = f32::from_bits(x.to_bits() & 0x007f_ffff | 0x3f80_0000);
+    twos as f32 * LN_2 + ln_1p(mantissa - 1.0)
+}
+
+/// `2^exponent`, exactly, for exponents within the normal range.
+pub fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn worst_error(ours: fn(f32) -> f32, exact: fn(f64) -> f64, from: f32, to: f32) -> f64 {
+        let points = (1..=20_000).map(|step| from + (to - from) * step as f32 / 20_000.0);
+        points.map(|x| (f64::from(ours(x)) / exact(f64::from(x)) - 1.0).abs()).fold(0.0, f64::max)
+    }
+
+    #[test]
+    fn each_is_within_a_few_units_in_the_last_place() {
+        assert!(worst_error(exp, f64::exp, -87.0, 0.0) < 3e-7);
+        assert!(worst_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
+        assert!(worst_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
+        assert_eq!((exp(0.0), ln(1.0), exp(-1e30)), (1.0, 0.0, exp(-87.0)));
+    }
+}

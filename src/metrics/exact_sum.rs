@@ -1,0 +1,48 @@
+//! A sum of floats with no rounding, so that it is the same in any order and on any device.
+
+use crate::math::power_of_two;
+
+pub const BUCKETS: usize = 16;
+
+/// Each bucket counts in its own unit and takes the floats of sixteen neighbouring exponents.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ExactSum(pub [u128; BUCKETS]);
+
+impl ExactSum {
+    /// Adds up to 2^24 magnitudes.
+    pub fn of(values: &[f32]) -> Self {
+        let mut buckets = [0u64; BUCKETS];
+        for value in values {
+            let exponent = value.to_bits() >> 23 & 0xff;
+            let mantissa = value.to_bits() & 0x007f_ffff | u32::from(exponent > 0) << 23;
+            let exponent = exponent.max(1);
+            buckets[exponent as usize / 16] += u64::from(mantissa) << (exponent % 16);
+        }
+        Self(buckets.map(u128::from))
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        Self(std::array::from_fn(|bucket| self.0[bucket] + other.0[bucket]))
+    }
+
+    pub fn value(&self) -> f64 {
+        let units = (0..).map(|bucket| power_of_two(16 * bucket - 150));
+        self.0.iter().zip(units).map(|(&count, unit)| count as f64 * unit).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_terms_survive_beside_a_large_one_in_any_order() {
+        let mut values = vec![0.25; 1000];
+        values.extend([1e12, 0.0]);
+        let forwards = ExactSum::of(&values);
+        assert_eq!(forwards.value(), f64::from(1e12f32) + 250.0);
+        values.reverse();
+        assert_eq!(ExactSum::of(&values[..7]).merge(ExactSum::of(&values[7..])), forwards);
+        assert_eq!(ExactSum::of(&[1e-42]).value(), f64::from(1e-42f32));
+    }
+}

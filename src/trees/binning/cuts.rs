@@ -1,0 +1,84 @@
+//! Where a numeric feature's bins end.
+
+use crate::trees::number::{Cut, KeySpace, MISSING_KEY};
+
+/// What a device keeps of one numeric column's training rows. Summaries of any two sets of rows
+/// merge exactly: the distinct keys by union, the sample by position.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NumberSummary {
+    /// Every distinct key in order, unless there are more of them than bins for values.
+    pub distinct: Option<Vec<u64>>,
+    /// Known only while `distinct` is.
+    pub any_missing: bool,
+    /// The sampled rows' keys in order, missing ones first.
+    pub sample: Vec<u64>,
+}
+
+impl NumberSummary {
+    /// At most `value_bins − 1` cuts.
+    pub fn cuts(&self, value_bins: usize, space: KeySpace) -> Vec<Cut> {
+        let gaps = match &self.distinct {
+            Some(keys) => keys.windows(2).map(|pair| (pair[0], pair[1])).collect(),
+            None => even_gaps(&self.sample[self.sample.partition_point(|&key| key == MISSING_KEY)..], value_bins),
+        };
+        gaps.into_iter().filter_map(|(low, high)| Cut::between(low, high, space)).collect()
+    }
+}
+
+/// Neighbouring keys to cut between. A value common enough to fill a bin gets its own, and the
+/// other bins share the other rows evenly.
+fn even_gaps(sorted: &[u64], bins: usize) -> Vec<(u64, u64)> {
+    let values: Vec<&[u64]> = sorted.chunk_by(|a, b| a == b).collect();
+    let is_common = |value: &[u64]| value.len() * bins >= sorted.len();
+    let mut common_left = values.iter().filter(|value| is_common(value)).count();
+    let mut rows_left: usize = values.iter().filter(|value| !is_common(value)).map(|value| value.len()).sum();
+    let mut gaps = Vec::with_capacity(bins);
+    let mut filled = 0;
+    for (index, pair) in values.windows(2).enumerate() {
+        let bins_left = bins - gaps.len();
+        if bins_left == 1 {
+            break;
+        }
+        let ends_bin = if is_common(pair[0]) {
+            common_left -= 1;
+            true
+        } else {
+            filled += pair[0].len();
+            let shared_bins = bins_left.saturating_sub(common_left);
+            let is_full = (2 * filled + pair[1].len()) * shared_bins >= 2 * rows_left;
+            shared_bins > 1 && (is_full || is_common(pair[1]))
+        };
+        if ends_bin || values.len() - index <= bins_left {
+            gaps.push((pair[0][0], pair[1][0]));
+            rows_left -= filled;
+            filled = 0;
+        }
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bin_sizes(sorted: &[u64], bins: usize) -> Vec<usize> {
+        let mut ends: Vec<_> =
+            even_gaps(sorted, bins).iter().map(|gap| sorted.partition_point(|&key| key <= gap.0)).collect();
+        ends.insert(0, 0);
+        ends.push(sorted.len());
+        ends.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    #[test]
+    fn distinct_values_fill_the_bins_evenly() {
+        assert_eq!(bin_sizes(&Vec::from_iter(1..=1000), 10), [100; 10]);
+        assert_eq!(bin_sizes(&[1, 2, 2, 3], 10), [1, 2, 1]);
+        assert_eq!(bin_sizes(&[], 10), [0]);
+    }
+
+    #[test]
+    fn a_common_value_takes_one_bin_and_leaves_the_rest() {
+        let keys: Vec<u64> = (1..=20).chain([50; 900]).chain(101..=160).collect();
+        assert_eq!(bin_sizes(&keys, 5), [20, 900, 20, 20, 20]);
+    }
+}

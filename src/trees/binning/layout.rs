@@ -1,0 +1,183 @@
+//! Where each bin lives, in a page of rows and in a histogram. Every device uses this layout.
+//!
+//! Features form groups of at most 32 bytes a row, one memory sector on a GPU. A page stores one
+//! group after another, each row by row. Histograms are ragged: a feature takes only its own bins.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Bins;
+
+const GROUP_BYTES: usize = 32;
+/// The bins that fit in 64 KiB of shared memory. A larger group is summed in global memory.
+pub const SHARED_BINS: u32 = 8192;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Feature {
+    /// Its position among the data set's columns.
+    pub column: u32,
+    pub bins: u32,
+    pub first_bin: u32,
+    /// Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
+    pub location: u32,
+    /// Bytes a row of the features before it: where it starts in a column-major copy.
+    pub column_start: u32,
+    /// Bytes a bin: 1 or 2.
+    pub width: u32,
+    pub is_category: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Group {
+    pub first_feature: u32,
+    pub features: u32,
+    pub first_bin: u32,
+    pub bins: u32,
+    /// Bytes a row of the groups before it.
+    pub start: u32,
+    /// Bytes a row: 4, 8, 16 or 32.
+    pub stride: u32,
+    pub width: u32,
+}
+
+impl Feature {
+    pub fn bin_range(&self) -> Range<usize> {
+        self.first_bin as usize..(self.first_bin + self.bins) as usize
+    }
+}
+
+impl Group {
+    pub fn feature_range(&self) -> Range<usize> {
+        self.first_feature as usize..(self.first_feature + self.features) as usize
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Layout {
+    /// One-byte features first. Of two equally good splits, the earlier feature's is taken.
+    pub features: Vec<Feature>,
+    pub groups: Vec<Group>,
+    /// In one histogram.
+    pub bins: usize,
+    /// Bytes a row, in groups and in a column-major copy.
+    pub row_bytes: usize,
+    pub column_bytes: usize,
+}
+
+impl Layout {
+    pub fn new(columns: &[Bins]) -> Self {
+        let mut layout = Self::default();
+        for (width, sizes) in [(1, 1..257), (2, 257..usize::MAX)] {
+            let mut members = Vec::new();
+            let mut bins = 0;
+            for (column, size) in columns.iter().map(Bins::count).enumerate().filter(|(_, size)| sizes.contains(size)) {
+                if members.len() * width == GROUP_BYTES || bins + size > SHARED_BINS as usize {
+                    layout.add_group(columns, &std::mem::take(&mut members), width);
+                    bins = 0;
+                }
+                members.push(column);
+                bins += size;
+            }
+            layout.add_group(columns, &members, width);
+        }
+        layout
+    }
+
+    fn add_group(&mut self, columns: &[Bins], members: &[usize], width: usize) {
+        if members.is_empty() {
+            return;
+        }
+        let stride = (members.len() * width).next_power_of_two().max(4);
+        let (first_feature, first_bin) = (self.features.len(), self.bins);
+        for (position, &column) in members.iter().enumerate() {
+            self.features.push(Feature {
+                column: column as u32,
+                bins: columns[column].count() as u32,
+                first_bin: self.bins as u32,
+                location: (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2(),
+                column_start: self.column_bytes as u32,
+                width: width as u32,
+                is_category: matches!(columns[column], Bins::Levels(_)).into(),
+            });
+            self.bins += columns[column].count();
+            self.column_bytes += width;
+        }
+        self.groups.push(Group {
+            first_feature: first_feature as u32,
+            features: members.len() as u32,
+            first_bin: first_bin as u32,
+            bins: (self.bins - first_bin) as u32,
+            start: self.row_bytes as u32,
+            stride: stride as u32,
+            width: width as u32,
+        });
+        self.row_bytes += stride;
+    }
+
+    /// The size of a page's column-major copy, if there is ample room for one. It only buys speed.
+    pub fn column_copy_bytes(&self, page: &Page, free_bytes: u64) -> Option<usize> {
+        Some(self.column_bytes * page.padded_rows()).filter(|&bytes| bytes > 0 && bytes as u64 <= free_bytes / 4)
+    }
+
+    /// 32-bit words in a node's set of category bins.
+    pub fn set_words(&self) -> usize {
+        let categories = self.features.iter().filter(|feature| feature.is_category != 0);
+        categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
+    }
+}
+
+/// A run of rows that are stored and stepped through together. Rows are numbered by their place:
+/// the training rows in file order, then the validation rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Page {
+    pub first: usize,
+    pub rows: usize,
+    pub is_train: bool,
+}
+
+impl Page {
+    pub fn divide(train_rows: usize, valid_rows: usize, page_rows: usize) -> Vec<Self> {
+        let part = |places: Range<usize>, is_train| {
+            let end = places.end;
+            places.step_by(page_rows).map(move |first| Self { first, rows: page_rows.min(end - first), is_train })
+        };
+        part(0..train_rows, true).chain(part(train_rows..train_rows + valid_rows, false)).collect()
+    }
+
+    pub fn places(&self) -> Range<usize> {
+        self.first..self.first + self.rows
+    }
+
+    /// Rounded up so that every group and column starts on a sector.
+    pub fn padded_rows(&self) -> usize {
+        self.rows.next_multiple_of(32)
+    }
+
+    /// A feature's first byte in this page, and log2 of the bytes from one row to the next.
+    pub fn locate(&self, location: u32) -> (usize, u32) {
+        ((location >> 8) as usize * self.padded_rows() + (location >> 3 & 31) as usize, location & 7)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn features_are_grouped_by_width_and_by_what_shared_memory_holds() {
+        let levels = |count: usize| Bins::Levels(vec![String::new(); count]);
+        let mut columns = vec![levels(256), Bins::Constant, levels(9000), levels(300)];
+        columns.extend(vec![levels(255); 37]);
+        let layout = Layout::new(&columns);
+        let groups: Vec<_> = layout.groups.iter().map(|g| (g.features, g.width, g.start, g.stride, g.bins)).collect();
+        assert_eq!(
+            groups,
+            [(32, 1, 0, 32, 8192), (5, 1, 32, 8, 1280), (1, 2, 40, 4, 257), (1, 2, 44, 4, 9001), (1, 2, 48, 4, 301)]
+        );
+        let page = Page { first: 0, rows: 1 << 30, is_train: true };
+        assert_eq!(page.locate(layout.features[34].location), ((32 << 30) + 2, 3));
+    }
+}

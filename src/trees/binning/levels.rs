@@ -1,0 +1,75 @@
+//! A category's levels, merged by value across batches and coded by where each first occurs.
+
+use rustc_hash::FxHashMap;
+
+/// With the bin for missing values, the most that 16 bits can number.
+pub const MAX_LEVELS: usize = 65_535;
+
+/// A level's training rows, and the number of the first of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct LevelCount {
+    pub rows: u32,
+    pub first_row: u32,
+}
+
+impl LevelCount {
+    pub const NONE: Self = Self { rows: 0, first_row: u32::MAX };
+
+    pub fn merge(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.first_row = self.first_row.min(other.first_row);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct LevelSummary(FxHashMap<String, LevelCount>);
+
+impl LevelSummary {
+    pub fn merge(&mut self, levels: &[String], counts: &[LevelCount]) {
+        for (level, &count) in levels.iter().zip(counts).filter(|(_, count)| count.rows > 0) {
+            if let Some(known) = self.0.get_mut(level) {
+                known.merge(count);
+            } else {
+                self.0.insert(level.clone(), count);
+            }
+        }
+    }
+
+    pub fn levels(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.values().map(|count| count.rows as usize).sum()
+    }
+
+    /// The `limit` commonest levels, in order of first occurrence, so that spelling plays no part.
+    pub fn into_levels(self, limit: usize) -> Vec<String> {
+        let mut levels: Vec<_> = self.0.into_iter().collect();
+        levels.sort_unstable_by_key(|(_, count)| (u32::MAX - count.rows, count.first_row));
+        levels.truncate(limit);
+        levels.sort_unstable_by_key(|(_, count)| count.first_row);
+        levels.into_iter().map(|(level, _)| level).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_merge_in_either_order_and_the_rarest_level_goes_first() {
+        let count = |rows, first_row| LevelCount { rows, first_row };
+        let batches = [
+            (["z", "rare", "held out"].map(String::from), [count(2, 0), count(1, 1), LevelCount::NONE]),
+            (["a", "z", "late"].map(String::from), [count(3, 3), count(1, 4), count(2, 7)]),
+        ];
+        for order in [[0, 1], [1, 0]] {
+            let mut summary = LevelSummary::default();
+            order.iter().for_each(|&batch| summary.merge(&batches[batch].0, &batches[batch].1));
+            assert_eq!((summary.levels(), summary.rows()), (4, 9));
+            assert_eq!(summary.into_levels(3), ["z", "a", "late"]);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! From raw batches to bins, in two passes: summarise the training rows, then bin every row.
+
+mod cuts;
+mod layout;
+mod levels;
+mod passes;
+mod sample;
+
+pub use cuts::NumberSummary;
+pub use layout::{Feature, Group, Layout, Page, SHARED_BINS};
+pub use levels::LevelCount;
+pub use passes::{NO_PLACE, Pick, Preparer};
+
+use rustc_hash::FxHashMap;
+
+use super::number::{Cut, KeySpace};
+use crate::data::Values;
+
+/// How one column's values become bins. Bin 0 is always for missing values.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Bins {
+    /// Bin `b` holds the numbers over cut `b − 2` and at most cut `b − 1`.
+    Cuts(Vec<Cut>),
+    /// Bin `b` is level `b − 1`.
+    Levels(Vec<String>),
+    /// The column is the same in every training row, so it is not stored.
+    Constant,
+}
+
+impl Bins {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Cuts(cuts) => cuts.len() + 2,
+            Self::Levels(levels) => levels.len() + 1,
+            Self::Constant => 0,
+        }
+    }
+}
+
+/// Finds a category's bins by the text of its levels.
+pub struct LevelIndex<'a>(FxHashMap<&'a str, u64>);
+
+impl<'a> LevelIndex<'a> {
+    pub fn new(levels: &'a [String]) -> Self {
+        Self(levels.iter().map(String::as_str).zip(1..).collect())
+    }
+
+    /// The bin of each of a batch's keys. A level that training did not see is missing.
+    pub fn bins_by_key(&self, batch_levels: &[String]) -> Vec<u64> {
+        let bins = batch_levels.iter().map(|level| self.0.get(level.as_str()).copied().unwrap_or(0));
+        std::iter::once(0).chain(bins).collect()
+    }
+}
+
+/// What a device needs to bin one column of one batch: cuts as keys, or the bin of each key.
+fn lookup(bins: &Bins, index: &LevelIndex, values: &Values) -> Vec<u64> {
+    match (bins, values) {
+        (_, Values::Text { levels, .. }) => index.bins_by_key(levels),
+        (Bins::Cuts(cuts), _) => cuts.iter().map(|cut| cut.key(KeySpace::of(values))).collect(),
+        _ => Vec::new(),
+    }
+}

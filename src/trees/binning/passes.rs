@@ -1,0 +1,174 @@
+//! The two passes over the data. The host numbers the rows; the device does the work per cell.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::levels::{LevelSummary, MAX_LEVELS};
+use super::sample::sample_rows;
+use super::{Bins, Layout, LevelIndex, lookup};
+use crate::data::{Batch, ColumnType, Dataset, Part, Values};
+use crate::error::{Error, Result};
+use crate::memory::Ledger;
+use crate::progress::{Observer, Pass, Progress};
+use crate::trees::device::{Binner, Device, SummaryShape};
+use crate::trees::number::KeySpace;
+use crate::units;
+
+/// The place of a row that is left out of a pass.
+pub const NO_PLACE: u32 = u32::MAX;
+
+/// A row of a batch that belongs in the sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Pick {
+    pub row: u32,
+    pub slot: u32,
+}
+
+pub struct Preparer<'a> {
+    data: &'a Dataset,
+    ledger: &'a Ledger,
+    observer: &'a mut dyn Observer,
+    pub reading: Duration,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Preparer<'a> {
+    pub fn new(data: &'a Dataset, ledger: &'a Ledger, observer: &'a mut dyn Observer) -> Result<Self> {
+        let rows = data.train_targets.len() + data.valid_targets.len();
+        if rows >= NO_PLACE as usize {
+            let limit = units::count(u64::from(NO_PLACE) - 1);
+            return Err(Error::input(format!("a run takes at most {limit} rows. Train on a sample of the table")));
+        }
+        Ok(Self { data, ledger, observer, reading: Duration::ZERO, warnings: Vec::new() })
+    }
+
+    /// The first pass: each column's bins, from the training rows alone.
+    pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<Vec<Bins>> {
+        let (fields, train_rows) = (&self.data.features, self.data.train_targets.len());
+        let sample = sample_rows(train_rows, fields.len());
+        let numbers: Vec<_> = (0..fields.len()).filter(|&column| fields[column].kind != ColumnType::Category).collect();
+        let shape = SummaryShape { numbers: numbers.clone(), sample_rows: sample.len(), max_distinct: max_bins - 1 };
+        let mut summariser = device.summariser(self.ledger, shape)?;
+        let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
+        let mut spaces = Vec::new();
+        let mut slots = 0..sample.len();
+        self.scan(Pass::Summarising, &mut |batch, places| {
+            spaces = batch.columns.iter().map(KeySpace::of).collect();
+            let counts = summariser.add(batch, places, &picks(places, &sample, &mut slots))?;
+            levels.par_iter_mut().zip(&batch.columns).zip(counts).for_each(|((summary, values), counts)| {
+                if let Values::Text { levels, .. } = values {
+                    summary.merge(levels, &counts);
+                }
+            });
+            Ok(())
+        })?;
+
+        let mut columns = Vec::new();
+        for (field, summary) in fields.iter().zip(levels) {
+            if summary.levels() > MAX_LEVELS {
+                self.warnings.push(format!(
+                    "{} has {} levels: all but the commonest {} count as missing. If it is an id, drop it",
+                    field.name,
+                    units::count(summary.levels() as u64),
+                    units::count(MAX_LEVELS as u64),
+                ));
+            }
+            let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
+            columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
+        }
+        let cut = summariser.finish(&|number, summary| {
+            let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
+            if values > 1 { Bins::Cuts(summary.cuts(max_bins - 1, spaces[numbers[number]])) } else { Bins::Constant }
+        })?;
+        numbers.iter().zip(cut).for_each(|(&column, bins)| columns[column] = bins);
+        self.note_constants(&columns);
+        Ok(columns)
+    }
+
+    /// The second pass: every row into its page.
+    pub fn bin(&mut self, binner: &mut dyn Binner, columns: &[Bins], layout: &Layout) -> Result<()> {
+        let index = |bins| LevelIndex::new(if let &Bins::Levels(ref levels) = bins { levels } else { &[] });
+        let indexes: Vec<_> = columns.iter().map(index).collect();
+        self.scan(Pass::Binning, &mut |batch, places| {
+            let stored = layout.features.par_iter().map(|feature| feature.column as usize);
+            let lookups: Vec<_> = stored.map(|at| lookup(&columns[at], &indexes[at], &batch.columns[at])).collect();
+            binner.add(batch, places, &lookups)
+        })
+    }
+
+    /// Visits each batch that has rows for this pass, with the place of each row.
+    fn scan(&mut self, pass: Pass, visit: &mut dyn FnMut(&Batch, &[u32]) -> Result<()>) -> Result<()> {
+        let train_rows = self.data.train_targets.len() as u32;
+        let valid_rows = if pass == Pass::Binning { self.data.valid_targets.len() as u32 } else { 0 };
+        let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
+        let of = u64::from(train_rows + valid_rows);
+        let mut places = Vec::new();
+        let mut idle_since = Instant::now();
+        let mut reported: Option<Instant> = None;
+        self.data.source.scan(&mut |batch, parts| {
+            self.reading += idle_since.elapsed();
+            if self.observer.should_stop() {
+                return Err(Error::Interrupted);
+            }
+            let before = train.len() + valid.len();
+            places.clear();
+            places.extend(parts.iter().map(|part| match part {
+                Part::Train => train.next().unwrap_or(NO_PLACE),
+                Part::Valid => valid.next().unwrap_or(NO_PLACE),
+                Part::Skipped => NO_PLACE,
+            }));
+            let left = train.len() + valid.len();
+            if left < before {
+                visit(batch, &places)?;
+                if left == 0 || reported.is_none_or(|at| at.elapsed() > Duration::from_millis(100)) {
+                    let memory = self.ledger.usage();
+                    self.observer.report(Progress::Preparing { pass, rows: of - left as u64, of, memory });
+                    reported = Some(Instant::now());
+                }
+            }
+            idle_since = Instant::now();
+            Ok(())
+        })?;
+        self.reading += idle_since.elapsed();
+        if train.is_empty() && valid.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::input("the data lost rows while it was being read. Start again once it has stopped changing"))
+        }
+    }
+
+    fn note_constants(&mut self, columns: &[Bins]) {
+        let fields = self.data.features.iter().zip(columns);
+        let names: Vec<_> =
+            fields.filter(|(_, bins)| **bins == Bins::Constant).map(|(field, _)| field.name.as_str()).collect();
+        let listed = names[..names.len().min(5)].join(", ");
+        match names.len() {
+            0 => {}
+            all if all == columns.len() => {
+                self.warnings
+                    .push("no feature varies across the training rows, so the model predicts a constant".into());
+            }
+            1 => self.warnings.push(format!("{listed} is the same in every training row and was set aside")),
+            2..=5 => self.warnings.push(format!("{listed} are each the same in every training row and were set aside")),
+            many => self.warnings.push(format!(
+                "{listed} and {} more columns are each the same in every training row and were set aside",
+                many - 5
+            )),
+        }
+    }
+}
+
+/// The batch's rows that are in the sample. `slots` are those still to fill, in row order.
+fn picks(places: &[u32], sample: &[u32], slots: &mut Range<usize>) -> Vec<Pick> {
+    let mut picks = Vec::new();
+    for (row, place) in places.iter().enumerate() {
+        if sample.get(slots.start) == Some(place) {
+            picks.push(Pick { row: row as u32, slot: slots.start as u32 });
+            slots.start += 1;
+        }
+    }
+    picks
+}

@@ -1,0 +1,108 @@
+//! What boosting asks of a device. Each back end gives the same results, bit for bit.
+
+use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick};
+use super::node::{Node, NodeId, Task};
+use super::spec::{RoundInput, Spec};
+use crate::data::Batch;
+use crate::error::Result;
+use crate::memory::Ledger;
+use crate::metrics::Tally;
+use crate::progress::Phase;
+
+pub trait Device {
+    fn habits(&self) -> Habits;
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>>;
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>>;
+}
+
+/// How a device likes its work handed over. None of it changes the model.
+#[derive(Debug, Clone, Copy)]
+pub struct Habits {
+    /// Rounds to queue before waiting for the oldest.
+    pub rounds_in_flight: usize,
+    /// The share of the splits still to make that best-first growth may try ahead of their turn.
+    pub lookahead: f64,
+    pub page_rows: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct SummaryShape {
+    /// The columns that are not categories.
+    pub numbers: Vec<usize>,
+    pub sample_rows: usize,
+    pub max_distinct: usize,
+}
+
+pub trait Summariser {
+    /// Takes in the rows that have a place. Gives each column's level counts in this batch: one
+    /// for each of its levels, and none for a number.
+    fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>>;
+
+    /// Calls `cut` for each of the shape's `numbers`, by position.
+    fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
+}
+
+pub trait Binner {
+    /// `lookups` has, per stored feature, its cuts as keys or the bin of each category key.
+    fn add(&mut self, batch: &Batch, places: &[u32], lookups: &[Vec<u64>]) -> Result<()>;
+
+    /// `labels` has one for each place.
+    fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Op {
+    /// Fixed-point gradients for every class, their totals, and the round's sample of rows.
+    Gradients,
+    /// Page by page, moves each parent's rows to its children and sums their histograms. Then,
+    /// from the totals over all rows, subtracts siblings and finds each child's best split.
+    Expand(Vec<Task>),
+    /// Makes leaves of nodes that have a split but are not to use it.
+    Close(Vec<NodeId>),
+    /// Adds the round's trees to the margins of every row.
+    Update,
+    Evaluate,
+}
+
+/// A binned table with its margins, node table and histogram slots. Work runs in the order given,
+/// and may still be running when a call returns, except where the call gives results.
+pub trait Trainer {
+    /// Grows the pool and the node table to at least these sizes, keeping what they hold.
+    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()>;
+
+    fn start_round(&mut self, input: &RoundInput) -> Result<()>;
+
+    fn run(&mut self, ops: &[Op]) -> Result<()>;
+
+    /// As `run`, for a list that will come again unchanged, so that it is worth recording.
+    fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
+        self.run(ops)
+    }
+
+    /// Waits, and appends nodes from the table until `known` has `count` of them.
+    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
+
+    /// Queues a copy of the first `nodes` nodes and of the latest tallies.
+    fn request_report(&mut self, nodes: usize) -> Result<()>;
+
+    /// Waits for the oldest report requested.
+    fn take_report(&mut self) -> Result<Report>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub nodes: Vec<Node>,
+    /// Each node's category bins that go left, as bits: `Layout::set_words` words a node.
+    pub sets: Vec<u32>,
+    /// Per metric, from the latest `Op::Evaluate`.
+    pub train: Vec<Tally>,
+    pub valid: Vec<Tally>,
+    /// Nanoseconds so far in each of [`PHASES`].
+    pub clock: [u64; PHASES.len()],
+}
+
+/// In the order of their discriminants, which `kernels/clock.cuh` shares.
+pub const PHASES: [Phase; 7] =
+    [Phase::Gradient, Phase::Partition, Phase::Histogram, Phase::Split, Phase::Update, Phase::Evaluate, Phase::Wait];

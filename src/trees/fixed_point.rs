@@ -1,0 +1,89 @@
+//! Gradients as integers, whose sums are the same in any order. `kernels/tables.cuh` and
+//! `kernels/gradients.cu` mirror this.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::node::Sum;
+
+/// Squares are of gradients with this many bits dropped, so that 2^32 of them fit in a u64.
+pub const SQUARE_SHIFT: u32 = 14;
+
+/// What one round measures of one class's gradients (first of each pair) and hessians (second).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gauge {
+    /// The bits of the largest magnitude over all training rows, and over the probed ones.
+    pub largest: [u32; 2],
+    pub typical: [u32; 2],
+    /// Over the round's sample, with the rows always counted.
+    pub total: Sum,
+    pub squares: u64,
+}
+
+impl Gauge {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            largest: [0, 1].map(|at| self.largest[at].max(other.largest[at])),
+            typical: [0, 1].map(|at| self.typical[at].max(other.typical[at])),
+            total: self.total + other.total,
+            squares: self.squares + other.squares,
+        }
+    }
+
+    /// The powers of two to scale by. Typical values get 23 bits, so a GPU's 32-bit partial sums
+    /// seldom carry; outliers may then reach 30 bits before they cost the others any precision.
+    pub fn shifts(&self) -> [i32; 2] {
+        let exponent = |bits: u32| (bits >> 23) as i32 - 127;
+        [0, 1].map(|at| (29 - exponent(self.largest[at])).min(22 - exponent(self.typical[at])).min(120))
+    }
+
+    pub fn scales(&self) -> [f32; 2] {
+        self.shifts().map(|shift| f32::from_bits(((shift + 127) as u32) << 23))
+    }
+}
+
+/// Rounds up with the probability of the fraction, so that even values far below one unit add up
+/// to the right total.
+#[inline(always)]
+pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
+    let round = |scaled: f32, bits: u32| {
+        let whole = scaled.floor();
+        let chance = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
+        (whole as i32).wrapping_add(i32::from(scaled - whole > chance))
+    };
+    [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
+}
+
+#[inline(always)]
+pub fn square(gradient: i32) -> u64 {
+    u64::from(gradient.unsigned_abs() >> SQUARE_SHIFT).pow(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::{Purpose, Stream};
+
+    fn gauge(largest: [f32; 2], typical: [f32; 2]) -> Gauge {
+        Gauge { largest: largest.map(f32::to_bits), typical: typical.map(f32::to_bits), ..Gauge::default() }
+    }
+
+    #[test]
+    fn an_outlier_takes_the_spare_bits_first() {
+        assert_eq!(gauge([1.5, 0.25], [1.0, 0.25]).shifts(), [22, 24]);
+        assert_eq!(gauge([200.0, 0.25], [1.0, 0.0]).shifts(), [22, 31]);
+        assert_eq!(gauge([1e6, 0.0], [1.0, 0.0]).shifts(), [10, 120]);
+    }
+
+    #[test]
+    fn values_under_one_unit_add_up_to_their_true_total() {
+        let scales = gauge([1e12, 0.25], [1e12, 0.25]).scales();
+        let stream = Stream::new(1, Purpose::Rounding);
+        let pair = [-30_000.0, 1e-8];
+        for at in [0, 1] {
+            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, stream.draw(row))[at]).sum();
+            assert!((pair[at] * scales[at]).abs() < 1.0);
+            assert!((total as f32 / scales[at] / 200_000.0 / pair[at] - 1.0).abs() < 0.02);
+        }
+    }
+}

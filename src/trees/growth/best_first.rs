@@ -1,0 +1,80 @@
+//! Growth by best leaf, in batches. Splits are accepted in strict best-first order. Likely ones are
+//! expanded ahead of their turn, and that work is thrown away if their turn never comes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Open, Shape};
+use crate::trees::node::{Node, NodeId};
+
+/// Gains are positive, so their bits sort as they do. Of equal gains, the leaf made first wins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Leaf {
+    gain_bits: u64,
+    arrival: Reverse<u32>,
+    open: Open,
+}
+
+/// One tree's leaves that could split.
+#[derive(Debug, Clone)]
+pub struct Frontier {
+    leaves: BinaryHeap<Leaf>,
+    arrivals: u32,
+    splits_left: u32,
+}
+
+impl Frontier {
+    pub fn new(root: Open, nodes: &[Node], shape: &Shape) -> Self {
+        let mut frontier = Self { leaves: BinaryHeap::new(), arrivals: 0, splits_left: shape.max_leaves - 1 };
+        frontier.add(root, nodes);
+        frontier
+    }
+
+    /// Accepts every split that it can, and gives up to `most` nodes to expand: first the one that
+    /// it is waiting for, then guesses. None means that the tree is complete.
+    pub fn advance(&mut self, nodes: &[Node], shape: &Shape, most: usize) -> Vec<Open> {
+        while self.splits_left > 0 && self.leaves.peek().is_some_and(|best| !self.must_expand(best.open, nodes, shape))
+        {
+            self.accept_best(nodes);
+        }
+        let mut wanted = Vec::new();
+        let mut ahead = self.clone();
+        let turns = (f64::from(self.splits_left) * shape.lookahead).ceil() as u32;
+        for _ in 0..turns {
+            let Some(best) = ahead.leaves.peek().filter(|_| wanted.len() < most) else { break };
+            if ahead.must_expand(best.open, nodes, shape) {
+                wanted.push(best.open);
+            }
+            ahead.accept_best(nodes);
+        }
+        wanted
+    }
+
+    /// The leaves that have a split whose turn never came.
+    pub fn unused(&self) -> impl Iterator<Item = NodeId> {
+        self.leaves.iter().map(|leaf| leaf.open.id)
+    }
+
+    /// Whether what follows this split depends on children that have not been looked at.
+    fn must_expand(&self, open: Open, nodes: &[Node], shape: &Shape) -> bool {
+        self.splits_left > 1 && shape.may_expand(open.depth) && nodes[open.id as usize].children == 0
+    }
+
+    fn accept_best(&mut self, nodes: &[Node]) {
+        if let Some(Leaf { open, .. }) = self.leaves.pop() {
+            self.splits_left -= 1;
+            let children = nodes[open.id as usize].children;
+            if children != 0 {
+                open.children(children).into_iter().for_each(|child| self.add(child, nodes));
+            }
+        }
+    }
+
+    fn add(&mut self, open: Open, nodes: &[Node]) {
+        let node = &nodes[open.id as usize];
+        if node.has(Node::SPLITS) {
+            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.arrivals), open });
+            self.arrivals += 1;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The tables that the grower and the devices share. `kernels/tables.cuh` has the same layouts.
+
+use std::ops::{Add, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+/// A position in the round's node table. The roots come first, one per class.
+pub type NodeId = u32;
+pub type SlotId = u32;
+
+/// Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sum {
+    pub gradient: i64,
+    pub hessian: i64,
+    pub rows: i64,
+}
+
+impl Add for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient + other.gradient,
+            hessian: self.hessian + other.hessian,
+            rows: self.rows + other.rows,
+        }
+    }
+}
+
+impl Sub for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient - other.gradient,
+            hessian: self.hessian - other.hessian,
+            rows: self.rows - other.rows,
+        }
+    }
+}
+
+/// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Node {
+    /// The split feature's `Feature::location`.
+    pub location: u32,
+    /// The last bin that goes left in the low 16 bits, and the flags below.
+    pub rule: u32,
+    /// The left child; the right is next. 0 if they have no records, being leaves for certain.
+    pub children: NodeId,
+    pub value: f32,
+    pub child_values: [f32; 2],
+    pub child_weights: [f32; 2],
+    /// A position in `Layout::features`.
+    pub feature: u32,
+    /// The sum of hessians.
+    pub weight: f32,
+    pub gain: f64,
+    pub sum: Sum,
+    pub left: Sum,
+}
+
+impl Node {
+    pub const SPLITS: u32 = 1 << 16;
+    pub const MISSING_LEFT: u32 = 1 << 17;
+    pub const BY_CATEGORY: u32 = 1 << 18;
+    pub const WIDE: u32 = 1 << 19;
+    /// How its histogram was made. A node with neither flag does not exist.
+    pub const BUILT: u32 = 1 << 20;
+    pub const SUBTRACTED: u32 = 1 << 21;
+
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.rule & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn last_left_bin(&self) -> u32 {
+        self.rule & 0xffff
+    }
+
+    /// `set` is the node's own.
+    #[inline(always)]
+    pub fn goes_left(&self, bin: u32, set: &[u32]) -> bool {
+        match bin {
+            _ if self.has(Self::BY_CATEGORY) => set[bin as usize / 32] >> (bin % 32) & 1 == 1,
+            0 => self.has(Self::MISSING_LEFT),
+            _ => bin <= self.last_left_bin(),
+        }
+    }
+
+    pub fn child_sums(&self) -> [Sum; 2] {
+        [self.left, self.sum - self.left]
+    }
+
+    /// The side whose histogram is built from rows. Weight stands in for the number of rows,
+    /// because it is known before any page or rank has been partitioned.
+    pub fn lighter_side(&self) -> usize {
+        usize::from(self.sum.hessian - self.left.hessian <= self.left.hessian)
+    }
+}
+
+/// One node to divide, or one root to start. A task whose parent has no split does nothing, which
+/// lets a whole tree be planned before any of it is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Task {
+    pub parent: NodeId,
+    /// The left child, or the root itself.
+    pub children: NodeId,
+    pub class: u32,
+    /// Of the children: 0 for a root.
+    pub depth: u32,
+    /// Where the children's histograms end up. A root uses the first.
+    pub slots: [SlotId; 2],
+    pub flags: u32,
+}
+
+impl Task {
+    /// The first slot holds the parent's histogram. Without it, both children are built from rows.
+    pub const SUBTRACTS: u32 = 1;
+    /// The children may be divided in turn, so their histograms must be left in the slots.
+    pub const KEEPS: u32 = 2;
+
+    pub fn is_root(&self) -> bool {
+        self.depth == 0
+    }
+
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}

@@ -1,0 +1,124 @@
+//! Numbers as keys: integers that sort as the numbers do and keep every bit of an i64 or f64.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::Values;
+
+pub const MISSING_KEY: u64 = 0;
+const SIGN: u64 = 1 << 63;
+/// Up to here, an f64 holds every integer and every half.
+const EXACT: u64 = 1 << 52;
+
+/// Keys compare only within one space. A column's space follows how its file stores it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KeySpace {
+    Float,
+    Integer,
+}
+
+impl KeySpace {
+    pub fn of(values: &Values) -> Self {
+        if matches!(values, Values::I64(_)) { Self::Integer } else { Self::Float }
+    }
+}
+
+#[inline(always)]
+pub fn float_key(value: f64) -> u64 {
+    let bits = (value + 0.0).to_bits();
+    match bits & SIGN {
+        _ if value.is_nan() => MISSING_KEY,
+        0 => bits | SIGN,
+        _ => !bits,
+    }
+}
+
+#[inline(always)]
+pub fn integer_key(value: i64) -> u64 {
+    value as u64 ^ SIGN
+}
+
+/// A number's key, or one more than a category's code.
+#[inline(always)]
+pub fn key_at(values: &Values, row: usize) -> u64 {
+    match values {
+        Values::F32(values) => float_key(f64::from(values[row])),
+        Values::F64(values) => float_key(values[row]),
+        Values::I64(values) => integer_key(values[row]),
+        Values::Text { codes, .. } => u64::from(codes[row].wrapping_add(1)),
+    }
+}
+
+/// A finite threshold. It is an integer only where a float would round it, so that the same
+/// numbers give the same model whether a file stores them as integers or as floats.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Cut {
+    Integer(i64),
+    Float(f64),
+}
+
+impl Cut {
+    /// A cut with `low` at or under it and `high` over it: halfway, where that can be said.
+    pub fn between(low: u64, high: u64, space: KeySpace) -> Option<Self> {
+        if space == KeySpace::Integer {
+            let (low, high) = ((low ^ SIGN) as i64, (high ^ SIGN) as i64);
+            if low.unsigned_abs().max(high.unsigned_abs()) > EXACT {
+                return Some(Self::Integer(low.midpoint(high - 1).max(low)));
+            }
+            return Some(Self::Float((low + high) as f64 / 2.0));
+        }
+        let [low, high] = [low, high].map(|key| f64::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN }));
+        [low.midpoint(high), low, f64::MIN]
+            .into_iter()
+            .find(|&cut| cut.is_finite() && low <= cut && cut < high)
+            .map(|cut| Self::Float(cut + 0.0))
+    }
+
+    /// The largest key of `space` whose number is at most this cut.
+    pub fn key(self, space: KeySpace) -> u64 {
+        match (self, space) {
+            (Self::Float(cut), KeySpace::Float) => float_key(cut),
+            (Self::Float(cut), KeySpace::Integer) => integer_key(cut.floor() as i64),
+            (Self::Integer(cut), KeySpace::Integer) => integer_key(cut),
+            (Self::Integer(cut), KeySpace::Float) => {
+                let nearest = cut as f64;
+                float_key(if nearest as i128 > i128::from(cut) { nearest.next_down() } else { nearest })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_neighbours_are_parted(keys: &[u64], space: KeySpace) {
+        for pair in keys.windows(2) {
+            let cut = Cut::between(pair[0], pair[1], space).unwrap();
+            let stored: Cut = serde_json::from_str(&serde_json::to_string(&cut).unwrap()).unwrap();
+            assert_eq!(stored, cut);
+            assert!(MISSING_KEY < pair[0] && pair[0] <= cut.key(space) && cut.key(space) < pair[1], "{cut:?}");
+        }
+    }
+
+    #[test]
+    fn no_two_numbers_are_merged() {
+        let tiny = f64::from_bits(1);
+        let floats = [f64::NEG_INFINITY, -1e308, -tiny, 0.0, tiny, 1.0, 1f64.next_up(), f64::MAX, f64::INFINITY];
+        assert_neighbours_are_parted(&floats.map(float_key), KeySpace::Float);
+        let large = 1 << 60;
+        let integers = [i64::MIN + 1, -large - 1, -large, -1, 0, large, large + 1, i64::MAX - 1, i64::MAX];
+        assert_neighbours_are_parted(&integers.map(integer_key), KeySpace::Integer);
+        assert_eq!((float_key(-0.0), float_key(-f64::NAN)), (float_key(0.0), MISSING_KEY));
+        assert_eq!(integer_key(Values::MISSING_INTEGER), MISSING_KEY);
+    }
+
+    #[test]
+    fn a_cut_means_the_same_for_integers_and_floats() {
+        let cut = Cut::between(integer_key(-3), integer_key(-2), KeySpace::Integer);
+        assert_eq!(cut, Cut::between(float_key(-3.0), float_key(-2.0), KeySpace::Float));
+        assert_eq!(cut.unwrap().key(KeySpace::Integer), integer_key(-3));
+        let odd = (1 << 54) - 1;
+        assert_eq!(Cut::Integer(odd).key(KeySpace::Float), float_key((odd - 1) as f64));
+    }
+}

@@ -1,0 +1,115 @@
+//! What a device is told once per run, and once per round.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::binning::Layout;
+use super::node::Node;
+use crate::config::{Metric, ModelConfig, Objective};
+use crate::random::{Purpose, Stream};
+
+/// The settings that decide a split. `kernels/tables.cuh` has the same layout.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rules {
+    pub learning_rate: f64,
+    pub l1: f64,
+    pub l2: f64,
+    pub min_gain: f64,
+    pub min_child_weight: f64,
+    pub category_smoothing: f64,
+    pub min_category_rows: f64,
+    /// 0 when rows are not counted.
+    pub min_child_rows: i64,
+    pub max_one_hot: u32,
+    pub max_category_set: u32,
+}
+
+impl Rules {
+    pub fn new(model: &ModelConfig) -> Self {
+        Self {
+            learning_rate: model.learning_rate,
+            l1: model.l1,
+            l2: model.l2,
+            min_gain: model.min_gain,
+            min_child_weight: model.min_child_weight,
+            category_smoothing: model.category_smoothing,
+            min_category_rows: model.min_category_rows.into(),
+            // A child with any weight has a row, so only a higher limit costs a count per bin.
+            min_child_rows: if model.min_child_rows > 1 { model.min_child_rows.into() } else { 0 },
+            max_one_hot: model.max_one_hot,
+            max_category_set: model.max_category_set,
+        }
+    }
+
+    pub fn counts_rows(&self) -> bool {
+        self.min_child_rows > 0
+    }
+
+    /// The i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
+    pub fn slot_len(&self, layout: &Layout) -> usize {
+        (layout.bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub objective: Objective,
+    /// Each class's first margin; its length is the number of trees in a round.
+    pub start: Vec<f32>,
+    /// Trees that grow at the same time. Class `c` orders its rows in lane `c % lanes`.
+    pub lanes: usize,
+    pub metrics: Vec<Metric>,
+    pub rules: Rules,
+    /// A row is in a round's sample when its draw is under this.
+    pub sample_below: Option<u64>,
+    /// The most tasks in one `Op::Expand`.
+    pub max_tasks: usize,
+}
+
+impl Spec {
+    pub fn classes(&self) -> usize {
+        self.start.len()
+    }
+
+    /// Whether a metric needs room to sort the rows.
+    pub fn ranks_rows(&self) -> bool {
+        self.metrics.contains(&Metric::Auc)
+    }
+}
+
+pub fn node_bytes(layout: &Layout) -> usize {
+    size_of::<Node>() + 4 * layout.set_words()
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RoundInput {
+    /// Drawn by place.
+    pub row_sample: Stream,
+    /// Forked by class, then drawn by place.
+    pub rounding: Stream,
+    /// Rows whose place, masked by the first number, is the second show what a typical gradient is.
+    pub probe: (u32, u32),
+    /// Per class and stored feature, 1 if the class's tree may use it.
+    pub mask: Vec<u8>,
+}
+
+impl RoundInput {
+    pub fn new(seed: u64, round: u32, model: &ModelConfig, classes: usize, layout: &Layout, train_rows: usize) -> Self {
+        let stream = |purpose| Stream::new(seed, purpose).fork(round.into());
+        let features = layout.features.len();
+        let kept = ((features as f64 * model.colsample).round() as usize).max(1);
+        let mut mask = vec![1; classes * features];
+        if kept < features {
+            for (class, mask) in mask.chunks_mut(features).enumerate() {
+                let stream = stream(Purpose::ColumnSample).fork(class as u64);
+                let mut order: Vec<_> = (0..features).collect();
+                order.select_nth_unstable_by_key(kept, |&at| stream.draw(layout.features[at].column.into()));
+                order[kept..].iter().for_each(|&at| mask[at] = 0);
+            }
+        }
+        // A small table probes no row and so gets all 30 bits: its carries cost next to nothing.
+        let period = (train_rows / 512).next_power_of_two() as u32;
+        let probe = if train_rows < 1 << 16 { (0, 1) } else { (period - 1, round % period) };
+        Self { row_sample: stream(Purpose::RowSample), rounding: stream(Purpose::Rounding), probe, mask }
+    }
+}

@@ -1,0 +1,224 @@
+//! A node's best split, from its histogram. `kernels/split.cuh` and the kernels that include it
+//! repeat this arithmetic operation for operation.
+
+use super::binning::Feature;
+use super::fixed_point::{Gauge, SQUARE_SHIFT};
+use super::node::{Node, Sum};
+use super::spec::Rules;
+use crate::math::power_of_two;
+use crate::metrics::rank_key;
+
+/// A gain under this share of the parent's own score is rounding error.
+const NOISE_FLOOR: f64 = 1e-10;
+/// Each level's share of a category's spread is summed in these units, and capped to fit.
+const SPREAD_UNITS: f64 = 1024.0;
+const SPREAD_CAP: f64 = 1e13;
+
+/// One feature's part of a histogram.
+#[derive(Clone, Copy)]
+pub struct Histogram<'a> {
+    pub pairs: &'a [[i64; 2]],
+    /// Empty when rows are not counted.
+    pub counts: &'a [i64],
+}
+
+impl Histogram<'_> {
+    #[inline(always)]
+    fn at(&self, bin: usize) -> Sum {
+        let [gradient, hessian] = self.pairs[bin];
+        Sum { gradient, hessian, rows: self.counts.get(bin).copied().unwrap_or(0) }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Candidate {
+    /// 0 when there is no valid split.
+    pub gain: f64,
+    pub left: Sum,
+    pub rule: u32,
+    /// For a category, the bins that go left.
+    pub listed: Vec<u32>,
+}
+
+/// Scores the splits of one node.
+pub struct Splitter<'a> {
+    rules: &'a Rules,
+    gauge: &'a Gauge,
+    units: [f64; 2],
+    total: Sum,
+    own_score: f64,
+    least_gain: f64,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(rules: &'a Rules, gauge: &'a Gauge, total: Sum) -> Self {
+        let units = gauge.shifts().map(|shift| power_of_two(-shift));
+        let mut splitter = Self { rules, gauge, units, total, own_score: 0.0, least_gain: 0.0 };
+        if total.hessian > 0 {
+            let (gradient, hessian) = splitter.regularised(total);
+            splitter.own_score = gradient * gradient / hessian;
+        }
+        splitter.least_gain = rules.min_gain + splitter.own_score * NOISE_FLOOR;
+        splitter
+    }
+
+    pub fn best(&self, feature: &Feature, histogram: Histogram) -> Candidate {
+        if feature.is_category == 0 {
+            self.best_threshold(histogram)
+        } else if feature.bins - 1 <= self.rules.max_one_hot {
+            self.best_level(histogram)
+        } else {
+            self.best_set(histogram)
+        }
+    }
+
+    /// The node's record, given the best candidate of all its features.
+    pub fn node(&self, best: Option<(usize, &Feature, &Candidate)>) -> Node {
+        let weight = |sum: Sum| self.weight(sum) as f32;
+        let mut node =
+            Node { value: self.value(self.total), weight: weight(self.total), sum: self.total, ..Node::default() };
+        if let Some((position, feature, candidate)) = best {
+            node.location = feature.location;
+            node.rule = candidate.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
+            node.feature = position as u32;
+            node.gain = candidate.gain;
+            node.left = candidate.left;
+            node.child_values = node.child_sums().map(|sum| self.value(sum));
+            node.child_weights = node.child_sums().map(weight);
+        }
+        node
+    }
+
+    /// Ties go to the lowest bin, then to sending missing values right.
+    fn best_threshold(&self, histogram: Histogram) -> Candidate {
+        let missing = histogram.at(0);
+        let mut best = Candidate::default();
+        let mut below = Sum::default();
+        for bin in 1..histogram.pairs.len() {
+            let sum = histogram.at(bin);
+            if sum != Sum::default() {
+                below = below + sum;
+                self.offer(&mut best, below, bin as u32, 1.0);
+                if missing != Sum::default() {
+                    self.offer(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0);
+                }
+            }
+        }
+        // With no missing values to learn from, later ones follow most of the weight.
+        if missing == Sum::default() && 2 * best.left.hessian > self.total.hessian {
+            best.rule |= Node::MISSING_LEFT;
+        }
+        best
+    }
+
+    /// One level, or the missing values, against the rest.
+    fn best_level(&self, histogram: Histogram) -> Candidate {
+        let mut best = Candidate::default();
+        for bin in 0..histogram.pairs.len() {
+            if self.offer(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0) {
+                best.listed = vec![bin as u32];
+            }
+        }
+        best
+    }
+
+    /// Ranks the levels that have enough weight by their smoothed mean gradient, and lists the
+    /// lowest or the highest few. Ties go to the lowest levels, then to the shorter list.
+    fn best_set(&self, histogram: Histogram) -> Candidate {
+        let mut best = Candidate::default();
+        if self.total.hessian <= 0 {
+            return best;
+        }
+        let root_weight = self.weight(self.gauge.total);
+        let row_weight = root_weight / self.gauge.total.rows as f64;
+        let square_unit = self.units[0] * f64::from(1 << SQUARE_SHIFT);
+        let noise = (self.gauge.squares + 1) as f64 * square_unit * square_unit / root_weight;
+        let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
+
+        let mut ranked = Vec::new();
+        let mut spread = 0u64;
+        for bin in 0..histogram.pairs.len() {
+            let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
+            if sum.hessian > 0 && weight >= self.rules.min_category_rows * row_weight {
+                let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+                let rank = excess / (weight + self.rules.category_smoothing * row_weight);
+                ranked.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
+                spread += (excess * excess / (weight * noise) * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+            }
+        }
+        // Sorting finds a fine-looking split in pure noise, the finer the more levels there are.
+        // So the gain counts only by the share of the levels' spread that noise cannot explain.
+        let knob = |name: &str, default: f64| std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default);
+        static KNOB: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
+        let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS * *KNOB.get_or_init(|| knob("KNOB", 1.0));
+        let trust = 1.0 - expected / (spread + 1) as f64;
+        if trust <= 0.0 {
+            return best;
+        }
+
+        ranked.sort_unstable();
+        for _ in ["lowest", "highest"] {
+            let mut left = Sum::default();
+            let mut listed = 0;
+            for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked) {
+                left = left + histogram.at(key as u32 as usize);
+                if self.offer(&mut best, left, Node::BY_CATEGORY, trust) {
+                    listed = count as usize;
+                }
+            }
+            if listed > 0 {
+                best.listed = ranked[..listed].iter().map(|&key| key as u32).collect();
+            }
+            ranked.reverse();
+        }
+        best
+    }
+
+    /// Takes the split if it is valid and strictly better.
+    #[inline(always)]
+    fn offer(&self, best: &mut Candidate, left: Sum, rule: u32, trust: f64) -> bool {
+        let right = self.total - left;
+        if !self.is_enough(left) || !self.is_enough(right) {
+            return false;
+        }
+        let ((left_gradient, left_hessian), (right_gradient, right_hessian)) =
+            (self.regularised(left), self.regularised(right));
+        // Over one denominator, since most GPUs divide doubles slowly.
+        let score = left_gradient * left_gradient * right_hessian + right_gradient * right_gradient * left_hessian;
+        let gain = (score / (left_hessian * right_hessian) - self.own_score) * trust;
+        let is_better = gain > best.gain && gain > self.least_gain;
+        if is_better {
+            (best.gain, best.left, best.rule) = (gain, left, rule);
+        }
+        is_better
+    }
+
+    #[inline(always)]
+    fn is_enough(&self, child: Sum) -> bool {
+        child.hessian > 0
+            && self.weight(child) >= self.rules.min_child_weight
+            && child.rows >= self.rules.min_child_rows
+    }
+
+    #[inline(always)]
+    fn weight(&self, sum: Sum) -> f64 {
+        sum.hessian as f64 * self.units[1]
+    }
+
+    /// The gradient's magnitude less L1, and the hessian plus L2.
+    #[inline(always)]
+    fn regularised(&self, sum: Sum) -> (f64, f64) {
+        let gradient = (sum.gradient as f64 * self.units[0]).abs() - self.rules.l1;
+        (if gradient > 0.0 { gradient } else { 0.0 }, self.weight(sum) + self.rules.l2)
+    }
+
+    fn value(&self, sum: Sum) -> f32 {
+        if sum.hessian <= 0 {
+            return 0.0;
+        }
+        let (gradient, hessian) = self.regularised(sum);
+        let step = gradient / hessian * self.rules.learning_rate;
+        // Adding zero turns −0 into 0, which hashes differently.
+        (if sum.gradient > 0 { -step } else { step }) as f32 + 0.0
+    }
+}

@@ -1,0 +1,118 @@
+//! A run from start to end: bin the table, size the pool, boost, and make the model.
+
+use std::time::Instant;
+
+use super::binning::{Bins, Layout, Page, Preparer};
+use super::booster::Booster;
+use super::device::Device;
+use super::growth::{Grower, Shape};
+use super::model::{Model, ModelFeature};
+use super::objective::Start;
+use super::spec::{Rules, Spec, node_bytes};
+use crate::config::{Config, Metric};
+use crate::data::Dataset;
+use crate::error::Result;
+use crate::memory::Ledger;
+use crate::metrics;
+use crate::progress::{Observer, Outcome, Progress, Ready, Scores};
+
+/// The node table starts no larger than this, and grows if trees really need more.
+const FIRST_NODE_BYTES: usize = 32 << 20;
+
+pub fn train(
+    device: &dyn Device,
+    ledger: &Ledger,
+    data: &Dataset,
+    config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    let started = Instant::now();
+    let metrics = metrics::resolve(&config.eval.metrics, data.target.objective)?;
+    let (train_rows, habits) = (data.train_targets.len(), device.habits());
+
+    let mut preparer = Preparer::new(data, ledger, observer)?;
+    let columns = preparer.summarise(device, config.model.max_bins as usize)?;
+    let layout = Layout::new(&columns);
+    let mut binner =
+        device.binner(ledger, &layout, &Page::divide(train_rows, data.valid_targets.len(), habits.page_rows))?;
+    preparer.bin(binner.as_mut(), &columns, &layout)?;
+    let Preparer { reading, mut warnings, .. } = preparer;
+
+    let Start { base, margins, labels } = Start::new(data);
+    let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead);
+    let spec = Spec {
+        objective: data.target.objective,
+        start: margins,
+        lanes: shape.lanes,
+        metrics,
+        rules: Rules::new(&config.model),
+        sample_below: (config.model.subsample < 1.0).then(|| (config.model.subsample * u64::MAX as f64) as u64),
+        max_tasks: shape.max_tasks(),
+    };
+    let mut trainer = binner.finish(&spec, &labels)?;
+    drop(labels);
+    trainer.reserve(0, shape.most_nodes().min(FIRST_NODE_BYTES / node_bytes(&layout)))?;
+    let slot_bytes = 8 * spec.rules.slot_len(&layout) as u64;
+    let pool_cap = shape.pool_cap(config.memory.histogram_slots, slot_bytes, ledger.free_bytes());
+    let grower = Grower::new(shape, pool_cap);
+    let mut booster = Booster {
+        config,
+        spec: &spec,
+        layout: &layout,
+        columns: &columns,
+        train_rows,
+        // A round that waits for the device at each step is over before the next could be queued.
+        rounds_in_flight: if grower.plans_ahead() { habits.rounds_in_flight } else { 1 },
+        ledger,
+        device: trainer,
+        grower,
+    };
+
+    let before = booster.evaluate()?;
+    let baseline = booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
+    warnings.extend(undefined_metrics(&spec.metrics, &baseline, config));
+    let usage = ledger.usage();
+    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + u64::from(pool_cap) * slot_bytes);
+    observer.report(Progress::Ready(Ready { metrics: spec.metrics.clone(), baseline, predicted_bytes, warnings }));
+    let preparing = started.elapsed().saturating_sub(reading);
+
+    let boosted = booster.run(&before, observer)?;
+    let feature = |(field, bins): (&crate::data::Field, Bins)| ModelFeature {
+        field: field.clone(),
+        levels: if let Bins::Levels(levels) = bins { levels } else { Vec::new() },
+    };
+    let features = data.features.iter().zip(columns).map(feature).collect();
+    let model =
+        Model { target: data.target.clone(), features, base, best_round: boosted.best.round, trees: boosted.trees };
+    let mut warnings = Vec::new();
+    if model.kept_trees().iter().all(|tree| tree.0.len() == 1) && !layout.features.is_empty() {
+        warnings.push(
+            "no tree found a split, so the model predicts a constant. \
+             Lower model.min_child_weight, model.min_child_rows or model.min_gain, or add rows"
+                .into(),
+        );
+    }
+    let outcome = Outcome {
+        rounds: boosted.rounds,
+        best_round: boosted.best.round,
+        ending: boosted.ending,
+        train: boosted.best.train,
+        valid: boosted.best.valid,
+        read_seconds: reading.as_secs_f64(),
+        prepare_seconds: preparing.as_secs_f64(),
+        train_seconds: boosted.train_seconds,
+        evaluate_seconds: boosted.evaluate_seconds,
+        warnings,
+    };
+    Ok((model, outcome))
+}
+
+fn undefined_metrics(metrics: &[Metric], baseline: &Scores, config: &Config) -> Vec<String> {
+    let undefined = metrics.iter().zip(baseline).enumerate().filter(|(_, (_, score))| score.is_none());
+    let warn = |(position, (metric, _)): (usize, (&Metric, _))| {
+        let effect =
+            if position == 0 && config.eval.early_stopping > 0 { ", so training cannot stop early" } else { "" };
+        format!("{} is undefined because the validation rows have only one class{effect}", metric.name())
+    };
+    undefined.map(warn).collect()
+}

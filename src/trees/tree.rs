@@ -1,0 +1,80 @@
+//! A finished tree, in the terms of the raw data rather than of its bins.
+
+use serde::{Deserialize, Serialize};
+
+use super::binning::{Bins, Layout};
+use super::device::Report;
+use super::node::Node;
+use super::number::Cut;
+
+/// Breadth first from the root, so that equal trees are equal lists however they were grown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tree(pub Vec<TreeNode>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TreeNode {
+    /// What the node adds to the margin if it is a leaf, after the learning rate.
+    pub value: f32,
+    /// The sum of its training rows' hessians.
+    pub weight: f32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub feature: u32,
+    /// Which values go left.
+    pub test: Test,
+    pub missing_left: bool,
+    /// The left child's position; the right one is next.
+    pub left: u32,
+    pub gain: f32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Test {
+    AtMost(Cut),
+    /// Every number, so that only missing values go right.
+    Present,
+    /// Positions in the feature's levels, in order.
+    OneOf(Vec<u32>),
+}
+
+impl Tree {
+    /// The tree of one class, from the node table of its round.
+    pub fn read(report: &Report, class: usize, layout: &Layout, columns: &[Bins]) -> Self {
+        let leaf = |value, weight| TreeNode { value, weight, split: None };
+        let words = report.sets.len() / report.nodes.len();
+        let mut nodes = vec![leaf(report.nodes[class].value, report.nodes[class].weight)];
+        let mut records = vec![Some(class)];
+        let mut at = 0;
+        while let Some(&record) = records.get(at) {
+            if let Some(id) = record.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
+                let node = &report.nodes[id];
+                let feature = layout.features[node.feature as usize].column;
+                let (test, missing_left) = test(node, &report.sets[id * words..][..words], &columns[feature as usize]);
+                let gain = node.gain.min(f32::MAX.into()) as f32;
+                nodes[at].split = Some(Split { feature, test, missing_left, left: nodes.len() as u32, gain });
+                for side in [0, 1] {
+                    nodes.push(leaf(node.child_values[side], node.child_weights[side]));
+                    records.push((node.children != 0).then_some(node.children as usize + side));
+                }
+            }
+            at += 1;
+        }
+        Self(nodes)
+    }
+}
+
+fn test(node: &Node, set: &[u32], bins: &Bins) -> (Test, bool) {
+    if let Bins::Cuts(cuts) = bins {
+        let cut = cuts.get(node.last_left_bin() as usize - 1);
+        return (cut.map_or(Test::Present, |&cut| Test::AtMost(cut)), node.has(Node::MISSING_LEFT));
+    }
+    let words = (0..).step_by(32).zip(set).filter(|(_, word)| **word != 0);
+    let listed =
+        words.flat_map(|(first, word)| (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit));
+    (Test::OneOf(listed.filter_map(|bin: u32| bin.checked_sub(1)).collect()), set[0] & 1 == 1)
+}
