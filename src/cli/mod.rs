@@ -1,7 +1,9 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
 mod export;
+mod inspect;
 mod output;
+mod predict;
 mod progress_bar;
 mod replay;
 mod rm;
@@ -64,6 +66,7 @@ impl Context {
 
 #[derive(Subcommand)]
 enum Command {
+    Inspect(inspect::Args),
     Train(train::Args),
     /// List the runs, oldest first
     Runs,
@@ -71,6 +74,7 @@ enum Command {
     Stop(stop::Args),
     Rm(rm::Args),
     Replay(replay::Args),
+    Predict(predict::Args),
     Export(export::Args),
     #[command(name = run::WORKER_COMMAND, hide = true)]
     Worker {
@@ -110,12 +114,14 @@ fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
         return Err(Error::input(format!("put the command first, and {} after it", source.display())));
     }
     match command {
+        Command::Inspect(args) => inspect::run(args, &context)?,
         Command::Train(args) => train::run(args, &context)?,
         Command::Runs => runs::run(&context)?,
         Command::Show(args) => show::run(args, &context)?,
         Command::Stop(args) => stop::run(args, &context)?,
         Command::Rm(args) => rm::run(args, &context)?,
         Command::Replay(args) => return replay::run(args, &context),
+        Command::Predict(args) => predict::run(args, &context)?,
         Command::Export(args) => export::run(args, &context)?,
         Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
     }

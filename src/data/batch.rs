@@ -11,6 +11,17 @@ pub enum ColumnType {
     Boolean,
 }
 
+impl ColumnType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Number => "number",
+            Self::Category => "category",
+            Self::Time => "time",
+            Self::Boolean => "boolean",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,

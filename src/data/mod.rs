@@ -1,7 +1,7 @@
 //! Files to typed columns, roles and splits. Only this module touches polars.
 //!
 //! A [`Table`] is an open file with typed columns. [`load`] gives its columns roles and its rows
-//! parts, and [`TableWriter`] writes results back out.
+//! parts, and [`table_writer`] writes results back out.
 
 mod batch;
 mod cell;
@@ -14,6 +14,7 @@ mod levels;
 mod load;
 mod names;
 mod parquet;
+mod predictions;
 mod profile;
 mod scan;
 mod select;
@@ -23,13 +24,17 @@ mod table;
 mod target;
 mod text;
 mod watch;
+mod writer;
 
 pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, Part, Target};
 pub use demo::{DEMOS, Demo};
 pub use load::{Loaded, RowCounts, load};
+pub use names::{counted, quote, shorten};
+pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;
 pub use table::{Preview, ReadOptions, Table};
 pub use watch::{Step, Tick, Watch};
+pub use writer::{Format, table_writer, unwrap_error, write_whole};

@@ -35,10 +35,11 @@ pub fn fold(text: &str) -> String {
 
 /// The user's text in quotes, cut short if it is long, with control characters spelled out.
 pub fn quote(text: &str) -> String {
-    match text.char_indices().nth(QUOTED_CHARACTERS) {
-        Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
-        None => format!("\"{}\"", printable(text)),
-    }
+    format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
+}
+
+pub fn shorten(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 pub fn list(names: &[impl AsRef<str>]) -> String {

@@ -21,6 +21,7 @@ pub enum Step {
     Hashing,
     Target,
     Profiling,
+    Predicting,
 }
 
 impl Step {
@@ -31,10 +32,11 @@ impl Step {
             Self::Hashing => "hashing the file",
             Self::Target => "reading the target",
             Self::Profiling => "profiling columns",
+            Self::Predicting => "predicting rows",
         }
     }
 
-    pub(super) fn at(self, done: u64, of: u64) -> Tick {
+    pub fn at(self, done: u64, of: u64) -> Tick {
         Tick { step: self, done, of }
     }
 }

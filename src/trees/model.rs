@@ -47,6 +47,11 @@ impl Model {
         self.features.iter().map(|feature| feature.field.clone()).collect()
     }
 
+    /// The levels that a category had in training.
+    pub fn levels(&self, feature: usize) -> &[String] {
+        &self.features[feature].levels
+    }
+
     pub(super) fn kept_trees(&self) -> &[Tree] {
         &self.trees[..self.best_round as usize * self.base.len()]
     }

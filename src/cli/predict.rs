@@ -1,0 +1,161 @@
+//! `hothouse predict`
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::inspect::watch_on_bar;
+use super::{Context, output};
+use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Watch};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::trees::Model;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse predict last new.csv --keep id -o scored.csv
+  hothouse predict model.json new.parquet | head";
+
+/// A batch holds about this many values, going in and coming out.
+const BATCH_VALUES: usize = 8 << 20;
+const MOST_BATCH_ROWS: usize = 1 << 18;
+
+/// Predict each row of a table, in order
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A run's id, a unique prefix of it, its name, `last`, or an exported model file
+    run: String,
+    /// A CSV or Parquet file with the columns that the run trained on, in any order
+    data: PathBuf,
+    /// Copy this column to the output; repeat it for more
+    #[arg(long, value_name = "COL")]
+    keep: Vec<String>,
+    /// A .csv, .parquet or .jsonl file to write [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let input = files::expand_home(&args.data);
+    let path = args.output.as_deref().filter(|path| path.as_os_str() != "-").map(files::expand_home);
+    let format = match &path {
+        Some(path) if files::is_same_file(path, &input) => {
+            return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
+        }
+        Some(path) => Format::of_path(path)?,
+        None if context.json => Format::Json,
+        None if io::stdout().is_terminal() => Format::Aligned,
+        None => Format::Csv,
+    };
+    let store = context.store()?;
+    let model = store.find_model(&args.run)?;
+    if let (Some(path), Ok(config)) = (&path, store.find(&args.run).and_then(|id| store.config(&id))) {
+        config.refuse_to_overwrite_data(path)?;
+    }
+
+    let mut job = Job::prepare(model, &input, &args.keep)?;
+    job.selection.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    match &path {
+        Some(path) => job.write_file(path, format)?,
+        None => match job.write(&mut io::stdout().lock(), format, &mut |_| Ok(())) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+            written => written.map_err(|error| data::unwrap_error(error, Path::new("to standard output")))?,
+        },
+    }
+    job.report(path.as_deref(), context)
+}
+
+struct Job {
+    model: Model,
+    table: Table,
+    /// The model's features, and then the kept columns.
+    selection: Selection,
+    predictions: PredictionColumns,
+    output_fields: Vec<Field>,
+    /// For each feature, the rows so far with a category that training did not have.
+    unseen: Vec<u64>,
+}
+
+impl Job {
+    fn prepare(model: Model, input: &Path, keep: &[String]) -> Result<Self> {
+        let (features, predictions) = (model.fields(), PredictionColumns::new(model.target()));
+        let width = features.len() + keep.len() + 2 * predictions.fields().len();
+        let options =
+            ReadOptions { batch_rows: Some((BATCH_VALUES / width).min(MOST_BATCH_ROWS)), keep_empty_rows: true };
+        let mut watch = watch_on_bar();
+        let table = Table::open(input, &options, &mut watch)?;
+        let mut selection = table.select(&features, &|feature| model.levels(feature).to_vec(), &mut watch)?;
+        keep.iter().try_for_each(|name| table.select_copy(&mut selection, name))?;
+
+        let output_fields = [&selection.fields[features.len()..], predictions.fields()].concat();
+        let mut names = std::collections::HashSet::new();
+        if let Some(repeated) = output_fields.iter().find(|field| !names.insert(&field.name)) {
+            return Err(Error::input(format!(
+                "the output would have two columns named {}. Keep a column once, and rename one that has the \
+                 name of a result",
+                data::quote(&repeated.name),
+            )));
+        }
+        Ok(Self { unseen: vec![0; features.len()], model, table, selection, predictions, output_fields })
+    }
+
+    /// A signal ends the writing between batches, so that no half-written file is left behind.
+    fn write_file(&mut self, path: &Path, format: Format) -> Result<()> {
+        let signalled = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register_conditional_default(signal, signalled.clone())
+                .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
+                .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
+        }
+        let mut show = watch_on_bar();
+        let mut watch = |tick| if signalled.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { show(tick) };
+        data::write_whole(path, &mut |file| self.write(file, format, &mut watch))
+    }
+
+    /// An error that is not the output's own comes wrapped, for `unwrap_error` to take out.
+    fn write(&mut self, out: &mut dyn Write, format: Format, watch: Watch) -> io::Result<()> {
+        let mut writer = data::table_writer(out, format, &self.output_fields);
+        let mut written = Ok(());
+        let scanned = self.table.scan(&self.selection, &mut |mut batch| {
+            let mut columns = batch.columns.split_off(self.unseen.len());
+            let predicted = self.model.predict(&batch)?;
+            self.unseen.iter_mut().zip(predicted.unseen).for_each(|(total, rows)| *total += rows);
+            columns.extend(self.predictions.columns(predicted.values));
+            written = writer.write(&Batch { columns, ..batch });
+            if written.is_ok() {
+                watch(Step::Predicting.at(batch.first_row + batch.rows as u64, self.table.rows()))
+            } else {
+                Err(Error::Interrupted)
+            }
+        });
+        written.and(scanned.map_err(io::Error::other))?;
+        writer.finish()
+    }
+
+    fn report(self, path: Option<&Path>, context: &Context) -> Result<()> {
+        let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
+        for (field, rows) in &unseen {
+            let rows = data::counted(*rows, "row");
+            output::note(&format!(
+                "warning: column {} has a category unseen in training in {rows}, read as missing",
+                data::quote(&field.name)
+            ));
+        }
+        let Some(path) = path else { return Ok(()) };
+        output::note(&format!("Wrote {} to {}", data::counted(self.table.rows(), "row"), path.display()));
+        if context.json {
+            let unseen: serde_json::Map<_, _> =
+                unseen.iter().map(|(field, rows)| (field.name.clone(), json!(rows))).collect();
+            let (rows, warnings) = (self.table.rows(), &self.selection.warnings);
+            output::print_json(
+                &json!({ "path": path.to_string_lossy(), "rows": rows, "unseen": unseen, "warnings": warnings }),
+            )?;
+        }
+        Ok(())
+    }
+}

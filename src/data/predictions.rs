@@ -1,0 +1,50 @@
+//! A model's outputs as columns of a table, in the target's own terms.
+
+use super::{ColumnType, Field, Target, Values};
+
+pub struct PredictionColumns {
+    fields: Vec<Field>,
+    classes: Vec<String>,
+    /// Each class's value, when they are all plain integers or all plain booleans.
+    typed: Option<Vec<i64>>,
+}
+
+impl PredictionColumns {
+    pub fn new(target: &Target) -> Self {
+        let classes = target.classes.clone();
+        // Only where the value is written just as the class is: 007 and TRUE stay text.
+        let integer = |class: &String| class.parse().ok().filter(|integer: &i64| integer.to_string() == *class);
+        let integers: Option<Vec<_>> = classes.iter().map(integer).collect();
+        let booleans: Option<Vec<_>> = classes.iter().map(|class| class.parse::<bool>().ok().map(i64::from)).collect();
+        let kind = match (&integers, &booleans) {
+            (Some(_), _) => ColumnType::Number,
+            (_, Some(_)) => ColumnType::Boolean,
+            _ => ColumnType::Category,
+        };
+        let probability = |class| Field { name: format!("probability_{class}"), kind: ColumnType::Number };
+        let prediction = Field { name: "prediction".to_owned(), kind };
+        let fields = std::iter::once(prediction).chain(classes.iter().map(probability)).collect();
+        Self { fields, classes, typed: integers.or(booleans) }
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// `outputs` has a value for each row, or a probability for each class, row after row.
+    pub fn columns(&self, outputs: Vec<f64>) -> Vec<Values> {
+        let classes = self.classes.len();
+        if classes == 0 {
+            return vec![Values::F64(outputs)];
+        }
+        let likeliest = outputs
+            .chunks(classes)
+            .map(|row| (1..classes).fold(0, |best, class| if row[class] > row[best] { class } else { best }));
+        let prediction = match &self.typed {
+            Some(values) => Values::I64(likeliest.map(|class| values[class]).collect()),
+            None => Values::Text { codes: likeliest.map(|class| class as u32).collect(), levels: self.classes.clone() },
+        };
+        let probability = |class| Values::F64(outputs.iter().skip(class).step_by(classes).copied().collect());
+        std::iter::once(prediction).chain((0..classes).map(probability)).collect()
+    }
+}

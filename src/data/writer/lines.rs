@@ -1,0 +1,182 @@
+//! The outputs that have a line for each row.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use chrono::DateTime;
+use rayon::prelude::*;
+use unicode_width::UnicodeWidthStr;
+
+use super::TableWriter;
+use crate::data::{Batch, Cell, ColumnType, Field};
+use crate::{text, units};
+
+const ROWS_PER_TASK: usize = 4096;
+/// Aligned columns are as wide as these first rows need, up to a limit.
+const MEASURED_ROWS: usize = 1000;
+const WIDEST: usize = 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Csv,
+    JsonLines,
+    Json,
+    Aligned,
+}
+
+pub struct LineWriter<'a> {
+    out: &'a mut dyn Write,
+    layout: Layout<'a>,
+    has_begun: bool,
+    rows: usize,
+}
+
+struct Layout<'a> {
+    style: Style,
+    fields: &'a [Field],
+    /// Each field's name as this style writes text.
+    names: Vec<String>,
+    widths: Vec<usize>,
+}
+
+impl<'a> LineWriter<'a> {
+    pub fn new(out: &'a mut dyn Write, style: Style, fields: &'a [Field]) -> Self {
+        let names: Vec<_> = fields.iter().map(|field| style.text(&field.name)).collect();
+        let widths = names.iter().map(|name| name.width()).collect();
+        Self { out, layout: Layout { style, fields, names, widths }, has_begun: false, rows: 0 }
+    }
+
+    fn begin(&mut self) -> io::Result<()> {
+        let mut header = String::new();
+        match self.layout.style {
+            Style::Csv | Style::Aligned => self.layout.line(self.layout.names.iter().cloned(), &mut header),
+            Style::Json => header.push('['),
+            Style::JsonLines => {}
+        }
+        self.has_begun = true;
+        self.out.write_all(header.as_bytes())
+    }
+}
+
+impl TableWriter for LineWriter<'_> {
+    fn write(&mut self, batch: &Batch) -> io::Result<()> {
+        if !self.has_begun {
+            self.layout.measure(batch);
+            self.begin()?;
+        }
+        let (layout, written) = (&self.layout, self.rows);
+        let lines = |first: usize| {
+            let mut lines = String::new();
+            for row in first..batch.rows.min(first + ROWS_PER_TASK) {
+                if layout.style == Style::Json {
+                    lines += if written + row == 0 { "\n" } else { ",\n" };
+                }
+                layout.line(layout.cells(batch, row), &mut lines);
+            }
+            lines
+        };
+        let texts: Vec<_> = (0..batch.rows).into_par_iter().step_by(ROWS_PER_TASK).map(lines).collect();
+        self.rows += batch.rows;
+        texts.iter().try_for_each(|lines| self.out.write_all(lines.as_bytes()))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        if !self.has_begun {
+            self.begin()?;
+        }
+        if self.layout.style == Style::Json {
+            self.out.write_all(b"\n]\n")?;
+        }
+        self.out.flush()
+    }
+}
+
+impl Layout<'_> {
+    fn cells(&self, batch: &Batch, row: usize) -> impl Iterator<Item = String> {
+        self.fields
+            .iter()
+            .zip(&batch.columns)
+            .map(move |(field, values)| self.style.cell(Cell::of(values, row, field.kind)))
+    }
+
+    fn measure(&mut self, batch: &Batch) {
+        for row in 0..if self.style == Style::Aligned { batch.rows.min(MEASURED_ROWS) } else { 0 } {
+            let needed = self.cells(batch, row).map(|cell| cell.width().min(WIDEST));
+            self.widths = needed.zip(&self.widths).map(|(needed, &width)| needed.max(width)).collect();
+        }
+    }
+
+    fn line(&self, cells: impl Iterator<Item = String>, out: &mut String) {
+        for (index, cell) in cells.enumerate() {
+            let padding = || " ".repeat(self.widths[index].saturating_sub(cell.width()));
+            let (is_first, is_last) = (index == 0, index + 1 == self.fields.len());
+            let gap = if is_first { "" } else { "  " };
+            // Writing to a string cannot fail.
+            let _ = match self.style {
+                Style::Csv => write!(out, "{}{cell}", if is_first { "" } else { "," }),
+                Style::Json | Style::JsonLines => {
+                    write!(out, "{}{}:{cell}", if is_first { '{' } else { ',' }, self.names[index])
+                }
+                Style::Aligned if self.fields[index].kind == ColumnType::Number => {
+                    write!(out, "{gap}{}{cell}", padding())
+                }
+                Style::Aligned if is_last => write!(out, "{gap}{cell}"),
+                Style::Aligned => write!(out, "{gap}{cell}{}", padding()),
+            };
+        }
+        *out += match self.style {
+            Style::Csv | Style::Aligned => "\n",
+            Style::JsonLines => "}\n",
+            Style::Json => "}",
+        };
+    }
+}
+
+impl Style {
+    fn cell(self, cell: Cell) -> String {
+        let is_json = matches!(self, Self::Json | Self::JsonLines);
+        match cell {
+            Cell::Text(text) => self.text(&text),
+            // Midnight is written in full too, since other programs want one form down a column.
+            Cell::Time(micros) => match DateTime::from_timestamp_micros(micros) {
+                Some(time) => self.text(&time.naive_utc().to_string()),
+                None => micros.to_string(),
+            },
+            Cell::Missing if is_json => "null".to_owned(),
+            Cell::Number(number) if is_json && number.is_infinite() => "null".to_owned(),
+            Cell::Number(number) if self == Self::Aligned && number.fract() != 0.0 && number.is_finite() => {
+                units::score(number)
+            }
+            other => other.to_string(),
+        }
+    }
+
+    fn text(self, text: &str) -> String {
+        match self {
+            Self::Csv => csv_text(text),
+            Self::Aligned => text::printable(text).into_owned(),
+            Self::Json | Self::JsonLines => json_text(text),
+        }
+    }
+}
+
+/// Text that a spreadsheet would run as a formula gets an apostrophe in front.
+fn csv_text(text: &str) -> String {
+    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula =
+        text.starts_with(['\t', '\r']) || (text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number);
+    let guard = if is_formula { "'" } else { "" };
+    // A spreadsheet may split at semicolons or tabs too, and so bare a formula in mid-cell.
+    if text.contains([',', '"', '\n', '\r', ';', '\t']) || text.is_empty() {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
+    }
+}
+
+/// serde leaves some characters bare that would steer a terminal.
+fn json_text(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    let unprintable: std::collections::BTreeSet<_> = quoted.chars().filter(|&one| text::is_unprintable(one)).collect();
+    unprintable.into_iter().fold(quoted, |quoted, one| quoted.replace(one, &format!("\\u{:04x}", u32::from(one))))
+}
