@@ -85,7 +85,8 @@ enum Command {
 /// Runs the `hothouse` command with this process's arguments.
 pub fn main() -> ExitCode {
     parse().and_then(dispatch).unwrap_or_else(|error| {
-        output::note(&format!("error: {error}"));
+        let label = if error == Error::Interrupted { "" } else { "error: " };
+        output::note(&format!("{label}{error}"));
         ExitCode::from(error.exit_code())
     })
 }

@@ -11,7 +11,9 @@ impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.
     pub fn config_to_repeat(&self, id: &str) -> Result<Config> {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
-        if record.ending == Some(Ending::Stopped) {
+        // A stop between evaluations forces one, and early stopping may then claim the ending.
+        let is_between_evaluations = record.ending.is_some() && !record.rounds.is_multiple_of(config.eval.every);
+        if record.ending == Some(Ending::Stopped) || is_between_evaluations {
             config.model.rounds = record.rounds;
         }
         Ok(config)

@@ -13,6 +13,7 @@ use signal_hook::flag;
 use super::store::STOP;
 use super::{Record, Store, TICK, lock};
 use crate::error::{Error, Result};
+use crate::files;
 
 /// Signals this close together are one request: `timeout` sends its signal twice.
 const ECHO: Duration = Duration::from_secs(1);
@@ -63,7 +64,8 @@ impl StopRequests {
 
     /// Touches the disk, so it is for any thread but the one that trains.
     pub fn poll(&self) {
-        if self.file.exists() {
+        // With its folder deleted, a run can be neither saved nor asked to stop.
+        if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {
             self.by_file.store(true, Relaxed);
         }
         if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > ECHO {

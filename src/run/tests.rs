@@ -8,7 +8,7 @@ use super::journal::Journal;
 use super::store::{JOURNAL, RECORD};
 use super::*;
 use crate::config::{Config, Metric};
-use crate::progress::{Progress, Round};
+use crate::progress::{Ending, Progress, Round};
 
 fn store() -> (TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
@@ -118,6 +118,29 @@ fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
 
     fs::write(&path, "{\"format\":2}\n").unwrap();
     assert!(store.tail("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
+}
+
+#[test]
+fn every_line_of_the_stored_journal_is_still_understood() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/store");
+    let store = Store::open(Some(&root)).unwrap();
+    let lines = fs::read_to_string(store.file("0001", JOURNAL).unwrap()).unwrap().lines().count();
+    assert!(lines > 6);
+    assert_eq!(store.tail("0001").unwrap().read().unwrap().len(), lines - 1);
+}
+
+#[test]
+fn only_a_run_that_a_stop_cut_short_is_repeated_with_fewer_rounds() {
+    let (_folder, store) = store();
+    let mut config = Config::default();
+    (config.data.path, config.model.rounds, config.eval.every) = ("demo:penguins".into(), 100, 5);
+    let record = store.create(&config).unwrap().record;
+    for (ending, rounds, repeated) in
+        [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100), (Ending::EarlyStopping, 22, 22)]
+    {
+        store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
+        assert_eq!(store.config_to_repeat("0001").unwrap().model.rounds, repeated);
+    }
 }
 
 #[test]

@@ -99,7 +99,8 @@ impl<'a> Worker<'a> {
         let (model, outcome) = recorder.record(|observer| session.train(&dataset, &config, observer))?;
         let metrics = recorder.config.eval.metrics;
 
-        files::write_private(&store.file(&record.id, MODEL)?, &model.to_json()?)?;
+        let saved = store.file(&record.id, MODEL).and_then(|path| files::write_private(&path, &model.to_json()?));
+        saved.map_err(|error| Error::other(format!("the model could not be saved: {error}")))?;
         record.model_hash = Some(model.hash());
         record.rounds = outcome.rounds;
         record.best_round = Some(outcome.best_round);

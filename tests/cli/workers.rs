@@ -5,7 +5,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, getsid, kill_process};
 use serde_json::Value;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, json_of};
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, json_of};
 
 fn worker(run: &Value) -> Pid {
     Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
@@ -55,6 +55,16 @@ fn a_signal_keeps_the_model_and_exits_130() {
         assert_eq!(json_of(130, child.wait_with_output().unwrap())["status"], "stopped");
         assert_eq!(sandbox.ok("predict last table.csv").lines().count(), 401);
     }
+}
+
+#[test]
+fn a_run_whose_store_is_deleted_ends_and_says_so() {
+    let sandbox = Sandbox::with_table();
+    let child = sandbox.command(ENDLESS).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    sandbox.wait_for(has_trained);
+    std::fs::rename(sandbox.path("store"), sandbox.path("trash")).unwrap();
+    let output = exited(1, child.wait_with_output().unwrap());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the model could not be saved"));
 }
 
 #[test]
