@@ -1,6 +1,6 @@
 //! `hothouse export`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
@@ -41,7 +41,8 @@ enum Format {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let id = store.find(&args.run)?;
-    let path = args.output.as_deref().filter(|path| path.as_os_str() != "-").map(files::expand_home);
+    let is_stdout = |path: &&Path| matches!(path.to_str(), Some("-" | "/dev/stdout"));
+    let path = args.output.as_deref().filter(|path| !is_stdout(path)).map(files::expand_home);
     match (args.format, &path) {
         (Format::Later, _) => {
             return Err(Error::input("that --format is not supported in this version. Choose config or model"));

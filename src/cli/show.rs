@@ -54,7 +54,10 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
         ("rows", rows(run)),
-        ("settings", store.config(&run.id).ok().map(|config| changed_settings(&config))),
+        (
+            "settings",
+            store.config(&run.id).ok().map(|config| changed_settings(&config)).filter(|changed| !changed.is_empty()),
+        ),
         ("train", scores(&run.metrics.train)),
         ("valid", scores(&run.metrics.valid)),
         ("baseline", scores(&run.baseline)),
