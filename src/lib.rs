@@ -28,7 +28,15 @@ mod trees;
 
 mod backend;
 
+mod monitor;
+
 mod run;
+
+mod app;
+
+mod ui;
+
+mod tui;
 
 mod cli;
 

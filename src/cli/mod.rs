@@ -1,6 +1,7 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
 mod export;
+mod gpus;
 mod inspect;
 mod output;
 mod predict;
@@ -76,6 +77,7 @@ enum Command {
     Replay(replay::Args),
     Predict(predict::Args),
     Export(export::Args),
+    Gpus(gpus::Args),
     #[command(name = run::WORKER_COMMAND, hide = true)]
     Worker {
         id: String,
@@ -124,6 +126,7 @@ fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
         Command::Replay(args) => return replay::run(args, &context),
         Command::Predict(args) => predict::run(args, &context)?,
         Command::Export(args) => export::run(args, &context)?,
+        Command::Gpus(args) => gpus::run(args, &context)?,
         Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
     }
     Ok(ExitCode::SUCCESS)

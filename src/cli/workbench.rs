@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
-use super::{Cli, Context};
+use super::{Cli, Context, output};
 use crate::error::{Error, Result};
-use crate::text;
+use crate::{text, tui};
 
 /// Reserved for later versions.
 const LATER_COMMANDS: [&str; 7] = ["plan", "sweep", "resume", "refit", "evaluate", "recommend", "similar"];
@@ -18,10 +18,12 @@ pub fn run(source: Option<PathBuf>, context: &Context) -> Result<()> {
     if context.json {
         return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
     }
-    Err(Error::input(format!(
-        "give a command: `hothouse --help` lists them (store: {})",
-        context.store()?.root().display()
-    )))
+    for id in tui::run(context.store()?, source.as_deref())? {
+        output::note(&format!(
+            "Run {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it."
+        ));
+    }
+    Ok(())
 }
 
 /// A bare word that is no file was meant as a command.

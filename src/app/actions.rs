@@ -1,0 +1,194 @@
+//! What keys do.
+
+use std::path::PathBuf;
+
+use super::cursor::Move;
+use super::{Dialog, Effect, LineInput, Live, Notice, Page, Place, Role, Save, Saved, Setup, State, Tab};
+use crate::error::{Error, Result};
+use crate::run::Record;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Show(Tab),
+    /// Forwards, or else backwards.
+    NextTab(bool),
+    Move(Move),
+    Read(Page),
+    Accept,
+    Back,
+    Quit,
+    Browse,
+    Filter,
+    OpenChoice,
+    OpenParent,
+    Role(Role),
+    Edit,
+    Cycle(bool),
+    Reset,
+    Train,
+    SaveAs,
+    Watch,
+    Stop,
+    Replay,
+    Clone,
+    Delete,
+    NextMetric,
+    LogScale,
+    Freeze,
+}
+
+impl State {
+    pub(super) fn act(&mut self, action: Action) -> Result<Option<Effect>> {
+        let run = self.run_at_hand().map(|run| run.id.clone());
+        match action {
+            Action::Show(tab) => self.tab = tab,
+            Action::NextTab(forwards) => {
+                let step = if forwards { 1 } else { Tab::ALL.len() - 1 };
+                self.tab = Tab::ALL[(self.tab as usize + step) % Tab::ALL.len()];
+            }
+            Action::Move(step) => self.move_cursor(step),
+            Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
+            Action::Accept => return self.accept(),
+            Action::Back => self.back(),
+            Action::Quit => return Ok(Some(Effect::Quit)),
+            Action::Browse => (self.tab, self.picker.is_open) = (Tab::Data, true),
+            Action::Filter => self.picker.is_typing = true,
+            Action::OpenChoice => return Ok(self.picker.choice().map(Effect::Open)),
+            Action::OpenParent => return Ok(self.picker.folder.parent().map(|above| Effect::Open(above.into()))),
+            Action::Role(role) => self.give_role(role)?,
+            Action::Edit => self.setup.edit(),
+            Action::Cycle(forwards) => self.setup.cycle(forwards)?,
+            Action::Reset => self.setup.set("")?,
+            Action::Train => return self.train(),
+            Action::SaveAs => self.ask_where_to_save(),
+            Action::Watch => return Ok(self.run_at_hand().cloned().map(|record| self.watch(record))),
+            Action::Stop => return Ok(run.map(|id| self.stop(id))),
+            Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
+            Action::Clone => return Ok(run.map(Effect::Clone)),
+            Action::Delete => self.ask_to_delete(),
+            Action::NextMetric | Action::LogScale | Action::Freeze => {
+                if let Some(live) = &mut self.live {
+                    adjust(live, action);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn watch(&mut self, record: Record) -> Effect {
+        let effect = Effect::Follow(record.id.clone());
+        (self.tab, self.live) = (Tab::Live, Some(Live::new(record)));
+        effect
+    }
+
+    fn move_cursor(&mut self, step: Move) {
+        let matches = self.picker.items().len();
+        let (columns, gpus) = (self.table.fields().len(), self.machine.gpu_count());
+        let (cursor, length) = match (self.screen(), &mut self.dialog) {
+            (_, Some(Dialog::Page(_, scrolled))) => (scrolled, usize::from(u16::MAX)),
+            (Place::Picker, _) => (&mut self.picker.cursor, matches),
+            (Place::Columns, _) => (&mut self.table.cursor, columns),
+            (Place::Form, _) => (&mut self.setup.cursor, Setup::ROWS),
+            (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
+            _ => (&mut self.machine.cursor, gpus),
+        };
+        step.apply(cursor, length);
+    }
+
+    fn accept(&mut self) -> Result<Option<Effect>> {
+        match self.dialog.take() {
+            Some(Dialog::Confirm { yes, .. }) => Ok(Some(yes)),
+            Some(Dialog::SaveAs(what, line)) => {
+                let name = line.text().trim();
+                if name.is_empty() || name.ends_with('/') {
+                    self.dialog = Some(Dialog::SaveAs(what, line));
+                    return Err(Error::input("Type a file name, such as best.toml"));
+                }
+                // Only a .toml file is opened as a config.
+                let ending = if crate::config::is_config_file(name.as_ref()) { "" } else { ".toml" };
+                Ok(Some(Effect::Save(Save { what, path: format!("{name}{ending}").into(), overwrite: false })))
+            }
+            _ => {
+                self.setup.accept();
+                Ok(None)
+            }
+        }
+    }
+
+    fn back(&mut self) {
+        match self.place() {
+            Place::Picker if self.picker.filter.text().is_empty() => self.picker.is_open = false,
+            Place::Picker | Place::Filter => self.picker.clear_filter(),
+            Place::Field => self.setup.editing = None,
+            _ => self.dialog = None,
+        }
+    }
+
+    fn give_role(&mut self, role: Role) -> Result<()> {
+        self.table.current().map_or(Ok(()), |field| role.toggle(field, &mut self.setup.config))
+    }
+
+    fn train(&mut self) -> Result<Option<Effect>> {
+        if !self.setup.has_data() {
+            return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
+        }
+        if self.setup.config.data.target.is_none() {
+            // A column that was just dropped or marked is under the cursor for that reason alone.
+            let is_free = |name: &str| Role::of(name, &self.setup.config) == Role::Feature;
+            if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
+                (self.tab, self.picker.is_open) = (Tab::Data, false);
+                return Err(Error::input("Move to the column to predict, and press Enter"));
+            }
+            self.give_role(Role::Target)?;
+        }
+        Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
+    }
+
+    fn launch(&mut self, effect: Effect) -> Option<Effect> {
+        let is_first = self.launching_from.is_none();
+        self.launching_from.get_or_insert(self.tab);
+        (self.tab, self.live) = (Tab::Live, None);
+        is_first.then_some(effect)
+    }
+
+    fn stop(&mut self, id: String) -> Effect {
+        match self.live.as_mut().filter(|live| live.latest.record.id == id) {
+            Some(live) if self.tab == Tab::Live => (live.is_stopping, live.frozen) = (true, None),
+            _ => self.notice = Some(Notice::Done(format!("Run {id} will stop after this round and keep its model"))),
+        }
+        Effect::Stop(id)
+    }
+
+    fn ask_where_to_save(&mut self) {
+        let config = &self.setup.config;
+        let (what, path) = match self.run_at_hand() {
+            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name)),
+            None => {
+                let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
+                let name = config.name.as_deref().unwrap_or(stem.trim_start_matches("demo:"));
+                (Saved::Form(Box::new(config.clone())), self.setup.file.clone().unwrap_or_else(|| file_name(name)))
+            }
+        };
+        self.dialog = Some(Dialog::SaveAs(what, LineInput::selecting(path.to_string_lossy().into_owned())));
+    }
+
+    fn ask_to_delete(&mut self) {
+        let Some(row) = self.runs.current() else { return };
+        let name = row.record().map(|record| format!(" ({})", record.name)).unwrap_or_default();
+        let question = format!("Delete run {}{name} and its model? This cannot be undone.", row.id());
+        self.dialog = Some(Dialog::Confirm { question, yes: Effect::Remove(row.id().to_owned()) });
+    }
+}
+
+fn adjust(live: &mut Live, action: Action) {
+    match action {
+        Action::NextMetric => live.metric = (live.metric + 1) % live.shown().metrics().len().max(1),
+        Action::LogScale => live.log_scale = !live.log_scale,
+        _ => live.frozen = live.frozen.is_none().then(|| live.latest.clone()),
+    }
+}
+
+/// A run's name is free text, and must not lead out of the current folder.
+fn file_name(name: &str) -> PathBuf {
+    format!("{}.toml", name.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-")).into()
+}

@@ -1,0 +1,27 @@
+//! Moving through a list.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Move {
+    Up,
+    Down,
+    PageUp,
+    PageDown,
+    First,
+    Last,
+}
+
+impl Move {
+    const PAGE: usize = 10;
+
+    pub fn apply(self, cursor: &mut usize, length: usize) {
+        let wanted = match self {
+            Self::Up => cursor.saturating_sub(1),
+            Self::Down => *cursor + 1,
+            Self::PageUp => cursor.saturating_sub(Self::PAGE),
+            Self::PageDown => *cursor + Self::PAGE,
+            Self::First => 0,
+            Self::Last => usize::MAX,
+        };
+        *cursor = wanted.min(length.saturating_sub(1));
+    }
+}

@@ -1,0 +1,139 @@
+//! A run folded from its journal. It is the same whether the run is going or ended long ago.
+
+use chrono::{DateTime, Utc};
+
+use crate::config::Metric;
+use crate::memory::Usage;
+use crate::monitor::Snapshot;
+use crate::progress::{Pass, Progress, Ready, Round, Sample};
+use crate::run::{Entry, Record};
+
+/// The rate is that of the last few seconds, since rounds speed up and slow down.
+const RATE_SECONDS: f64 = 3.0;
+
+#[derive(Debug)]
+pub struct Live {
+    pub latest: RunView,
+    /// What the screen keeps showing while `latest` moves on.
+    pub frozen: Option<RunView>,
+    /// A position in the run's metrics.
+    pub metric: usize,
+    pub log_scale: bool,
+    pub is_stopping: bool,
+}
+
+impl Live {
+    pub(super) fn new(record: Record) -> Self {
+        let latest = RunView { record, ..RunView::default() };
+        Self { latest, frozen: None, metric: 0, log_scale: false, is_stopping: false }
+    }
+
+    pub fn shown(&self) -> &RunView {
+        self.frozen.as_ref().unwrap_or(&self.latest)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct RunView {
+    pub record: Record,
+    /// The pass over the data, and the rows done of all.
+    pub preparing: Option<(Pass, u64, u64)>,
+    pub ready: Option<Ready>,
+    pub rounds: Vec<Round>,
+    pub sample: Option<Sample>,
+    pub memory: Usage,
+    /// The ledger's bytes, by seconds since the run was created.
+    pub ledger: Vec<(f64, f64)>,
+    /// Likewise for the memory seen from outside while the workbench watched; NaN where it had none.
+    pub observed: Vec<(f64, f64)>,
+    /// Whether NVML could not tell the worker's share, so that `observed` is the whole device's.
+    pub observed_whole_device: bool,
+    /// The best round so far by the first metric, with its score.
+    leader: Option<(u32, f64)>,
+}
+
+impl RunView {
+    pub fn metrics(&self) -> &[Metric] {
+        self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.record.device.as_deref().is_some_and(|device| device.starts_with("cuda"))
+    }
+
+    /// The journal is ahead of the record while the run goes on.
+    pub fn round(&self) -> u32 {
+        self.rounds.last().map_or(0, |last| last.round).max(self.record.rounds)
+    }
+
+    pub fn best_round(&self) -> Option<u32> {
+        self.record.best_round.or(self.leader.map(|leader| leader.0))
+    }
+
+    pub fn rounds_a_second(&self) -> Option<f64> {
+        let last = self.rounds.last()?;
+        let earlier = self.rounds.iter().rfind(|round| last.seconds - round.seconds >= RATE_SECONDS);
+        let (round, seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.round, earlier.seconds));
+        Some(f64::from(last.round.saturating_sub(round)) / (last.seconds - seconds)).filter(|rate| rate.is_normal())
+    }
+
+    pub(super) fn follow(&mut self, record: Record, entries: Vec<Entry>) {
+        self.record = record;
+        for Entry { time, progress } in entries {
+            match progress {
+                Progress::Preparing { pass, rows, of, memory } => {
+                    self.preparing = Some((pass, rows, of));
+                    self.book(time, memory);
+                }
+                Progress::Ready(ready) => self.ready = Some(ready),
+                Progress::Round(round) => self.add(round),
+                Progress::Sample(sample) => {
+                    self.book(time, sample.memory.clone());
+                    self.sample = Some(sample);
+                }
+            }
+        }
+    }
+
+    pub(super) fn observe(&mut self, now: DateTime<Utc>, snapshot: &Snapshot) {
+        let record = &self.record;
+        if !record.status.is_active() || record.device.is_none() {
+            return;
+        }
+        let gpu = record.device_uuid.as_deref().and_then(|uuid| snapshot.gpu(uuid));
+        let processes = match gpu {
+            _ if !self.is_on_gpu() => Some(&snapshot.host.workers),
+            gpu => gpu.and_then(|gpu| gpu.processes.as_ref()),
+        };
+        let own = processes.into_iter().flatten().find(|process| Some(process.pid) == record.pid);
+        let own = own.and_then(|process| process.used_bytes);
+        // In a container NVML may know the worker by another pid. One series never mixes the two.
+        if self.observed.is_empty() {
+            self.observed_whole_device = own.is_none() && gpu.is_some();
+        }
+        let whole = gpu.and_then(|gpu| gpu.memory).map(|memory| memory.used_bytes);
+        let bytes = if self.observed_whole_device { whole } else { own };
+        if bytes.is_some() || !self.observed.is_empty() {
+            self.observed.push((self.age(now), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
+        }
+    }
+
+    fn book(&mut self, time: DateTime<Utc>, memory: Usage) {
+        self.ledger.push((self.age(time), memory.bytes() as f64));
+        self.memory = memory;
+    }
+
+    fn add(&mut self, round: Round) {
+        if let Some((metric, score)) = self.metrics().first().zip(round.valid.first().copied().flatten()) {
+            let beats = |best: f64| if metric.higher_is_better() { score > best } else { score < best };
+            if self.leader.is_none_or(|leader| beats(leader.1)) {
+                self.leader = Some((round.round, score));
+            }
+        }
+        self.rounds.push(round);
+    }
+
+    fn age(&self, time: DateTime<Utc>) -> f64 {
+        (time - self.record.created).as_seconds_f64().max(0.0)
+    }
+}

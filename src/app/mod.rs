@@ -1,0 +1,141 @@
+//! The workbench's state, and [`update`], which alone changes it.
+//!
+//! Nothing here does I/O: `update` returns effects, and what comes of them returns as events.
+
+mod actions;
+mod cursor;
+#[cfg(test)]
+pub mod fixtures;
+mod keys;
+mod line;
+mod live;
+mod machine;
+mod messages;
+mod picker;
+mod runs;
+mod setup;
+mod table;
+#[cfg(test)]
+mod tests;
+mod update;
+
+use chrono::{DateTime, Utc};
+
+pub use keys::{Binding, Place};
+pub use line::LineInput;
+pub use live::{Live, RunView};
+pub use machine::Machine;
+pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
+pub use picker::{Folder, Item, ItemKind, Picker};
+pub use runs::{RunRow, Runs};
+pub use setup::Setup;
+pub use table::{Role, TableView};
+pub use update::{start, update};
+
+use crate::run::Record;
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub tab: Tab,
+    pub picker: Picker,
+    /// What is known of the file that `setup` names.
+    pub table: TableView,
+    pub setup: Setup,
+    pub live: Option<Live>,
+    pub runs: Runs,
+    pub machine: Machine,
+    /// While a worker is being started: the tab to go back to if that fails.
+    pub launching_from: Option<Tab>,
+    pub dialog: Option<Dialog>,
+    /// Shown until the next key.
+    pub notice: Option<Notice>,
+    pub now: DateTime<Utc>,
+}
+
+impl State {
+    pub fn place(&self) -> Place {
+        match (&self.dialog, self.tab) {
+            (Some(Dialog::Page(..)), _) => Place::Page,
+            (Some(Dialog::SaveAs(..)), _) => Place::SaveAs,
+            (Some(Dialog::Confirm { .. }), _) => Place::Confirm,
+            (None, Tab::Data) if self.picker.is_typing => Place::Filter,
+            (None, Tab::Setup) if self.setup.editing.is_some() => Place::Field,
+            (None, _) => self.screen(),
+        }
+    }
+
+    /// What fills the tab, whatever is being typed on top of it.
+    pub fn screen(&self) -> Place {
+        match self.tab {
+            Tab::Data if self.picker.is_open || !self.setup.has_data() => Place::Picker,
+            Tab::Data => Place::Columns,
+            Tab::Setup => Place::Form,
+            Tab::Live => Place::Live,
+            Tab::Runs => Place::Runs,
+            Tab::Gpu => Place::Gpu,
+        }
+    }
+
+    /// The run that keys such as stop and replay act on.
+    pub fn run_at_hand(&self) -> Option<&Record> {
+        match self.tab {
+            Tab::Live => self.live.as_ref().map(|live| &live.latest.record),
+            Tab::Runs => self.runs.current()?.record(),
+            _ => None,
+        }
+    }
+
+    /// The process that trains the run in Live.
+    pub fn worker(&self) -> Option<u32> {
+        let record = &self.live.as_ref()?.latest.record;
+        record.pid.filter(|_| record.status.is_active())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Tab {
+    #[default]
+    Data,
+    Setup,
+    Live,
+    Runs,
+    Gpu,
+}
+
+impl Tab {
+    pub const ALL: [Self; 5] = [Self::Data, Self::Setup, Self::Live, Self::Runs, Self::Gpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "Data",
+            Self::Setup => "Setup",
+            Self::Live => "Live",
+            Self::Runs => "Runs",
+            Self::Gpu => "GPU",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Dialog {
+    /// Something to read, and how many lines it has been scrolled.
+    Page(Page, usize),
+    SaveAs(Saved, LineInput),
+    Confirm {
+        question: String,
+        yes: Effect,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Page {
+    Help,
+    RunDetails,
+    TableWarnings,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    Done(String),
+    Problem(String),
+}

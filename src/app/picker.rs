@@ -1,0 +1,80 @@
+//! The list of demos, folders, data files and configs.
+
+use std::path::PathBuf;
+
+use super::LineInput;
+use crate::data::DEMOS;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub items: Vec<Item>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Item {
+    pub kind: ItemKind,
+    pub name: String,
+    pub path: PathBuf,
+    pub detail: String,
+}
+
+/// In the order of the list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ItemKind {
+    Demo,
+    Config,
+    Data,
+    Folder,
+}
+
+#[derive(Debug, Default)]
+pub struct Picker {
+    /// Whether it covers a table that is open.
+    pub is_open: bool,
+    pub folder: PathBuf,
+    items: Vec<Item>,
+    pub filter: LineInput,
+    pub is_typing: bool,
+    pub cursor: usize,
+}
+
+impl Picker {
+    pub fn items(&self) -> Vec<&Item> {
+        let wanted = self.filter.text().to_lowercase();
+        self.items.iter().filter(|item| item.name.to_lowercase().contains(&wanted)).collect()
+    }
+
+    /// What Enter opens. A filter that is a path, or that matches nothing, is taken as a path.
+    pub fn choice(&self) -> Option<PathBuf> {
+        let typed = self.filter.text().trim();
+        match self.items().get(self.cursor) {
+            _ if typed.starts_with('~') => Some(typed.into()),
+            Some(item) if !typed.contains('/') => Some(item.path.clone()),
+            _ => (!typed.is_empty()).then(|| self.folder.join(typed)),
+        }
+    }
+
+    pub(super) fn show(&mut self, folder: Folder) {
+        let demos = DEMOS.iter().map(|demo| Item {
+            kind: ItemKind::Demo,
+            name: demo.name.to_owned(),
+            path: demo.path.into(),
+            detail: demo.description.to_owned(),
+        });
+        let is_first = self.folder.as_os_str().is_empty();
+        self.items = demos.chain(folder.items).collect();
+        if folder.path != self.folder && !is_first {
+            self.clear_filter();
+            // Coming up from a folder lands on it; going down lands past the demos.
+            let came_from = self.items.iter().position(|item| item.path == self.folder && item.name != "../");
+            self.cursor = came_from.unwrap_or(DEMOS.len());
+        }
+        self.cursor = self.cursor.min(self.items().len().saturating_sub(1));
+        self.folder = folder.path;
+    }
+
+    pub(super) fn clear_filter(&mut self) {
+        (self.filter, self.is_typing, self.cursor) = (LineInput::default(), false, 0);
+    }
+}

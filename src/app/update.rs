@@ -1,0 +1,177 @@
+//! From an event to the next state.
+
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::table::forget_target;
+use super::{Dialog, Effect, Event, LineInput, Notice, Opened, Place, Save, Saved, State, Tab, TableView, keys};
+use crate::config::{Config, DataConfig};
+use crate::data::Demo;
+use crate::error::Result;
+use crate::run::Listing;
+
+/// The first screen: `source` if there is one, else a run that is still going, else the runs that
+/// there are, else the demos and files.
+pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
+    let mut state = State { now, ..State::default() };
+    state.runs.replace(listing);
+    if !state.runs.rows.is_empty() {
+        state.tab = Tab::Runs;
+    }
+    let going = state.runs.active().next().cloned();
+    let mut effects: Vec<_> = going.map(|record| state.watch(record)).into_iter().collect();
+    if let Some(source) = source {
+        state.tab = Tab::Data;
+        state.open(source);
+    }
+    effects.extend(state.needs(None));
+    (state, effects)
+}
+
+pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
+    let before = state.screen();
+    let sample = matches!(event, Event::Tick(_)).then(|| Effect::Sample(state.worker()));
+    let asked = state.handle(event).unwrap_or_else(|error| {
+        state.notice = Some(Notice::Problem(error.to_string()));
+        None
+    });
+    [asked, sample, state.needs(Some(before))].into_iter().flatten().collect()
+}
+
+impl State {
+    fn handle(&mut self, event: Event) -> Result<Option<Effect>> {
+        match event {
+            Event::Key(key) => return self.press(key),
+            Event::Paste(text) => self.type_in(|line| line.insert(&text)),
+            Event::PageEnd(end) => {
+                if let Some(Dialog::Page(_, scrolled)) = &mut self.dialog {
+                    *scrolled = end.min(*scrolled);
+                }
+            }
+            Event::Tick(now) => return Ok(self.tick(now)),
+            Event::Sampled(snapshot) => {
+                if let Some(live) = &mut self.live {
+                    live.latest.observe(self.now, &snapshot);
+                }
+                self.machine.record(self.now, snapshot);
+            }
+            Event::Opened(opened) => self.open(opened),
+            Event::Table(news) => self.table.learn(news, self.setup.config.data.target.as_deref()),
+            Event::Launched(launched) => {
+                let (from, here) = (self.launching_from.take(), self.tab);
+                let record = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
+                self.runs.learn(&record);
+                self.runs.cursor = if here == Tab::Runs { self.runs.cursor } else { 0 };
+                let follow = self.watch(record);
+                self.tab = here;
+                return Ok(Some(follow));
+            }
+            Event::Followed(record, entries) => {
+                self.runs.learn(&record);
+                if let Some(live) = self.live.as_mut().filter(|live| live.latest.record.id == record.id) {
+                    live.latest.follow(record, entries);
+                }
+            }
+            Event::Listed(listing) => self.runs.replace(listing),
+            Event::Cloned(id, config) => self.fill_form(config, None, format!("These are the settings of run {id}")),
+            Event::Exists(save) => {
+                let question = format!("{} exists. Replace it, and any comments in it?", save.path.display());
+                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Save(Save { overwrite: true, ..save }) });
+            }
+            Event::Saved(Save { what, path, .. }) => {
+                self.notice = Some(Notice::Done(format!("Saved {}", path.display())));
+                if matches!(what, Saved::Form(_)) {
+                    self.setup.file = Some(path);
+                }
+            }
+            Event::Removed(id) => {
+                self.runs.forget(&id);
+                self.live.take_if(|live| live.latest.record.id == id);
+                self.notice = Some(Notice::Done(format!("Deleted run {id}")));
+            }
+            Event::Failed(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
+        let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
+        let followed = self.live.as_ref().map(|live| &live.latest.record.id);
+        let is_stale = self.tab == Tab::Runs || self.runs.active().any(|run| Some(&run.id) != followed);
+        (is_new_second && is_stale).then_some(Effect::List)
+    }
+
+    /// Reads only what is being looked at, so that profiling a table never slows a run needlessly.
+    fn needs(&mut self, before: Option<Place>) -> Option<Effect> {
+        let is_new = before != Some(self.screen());
+        let path = &self.setup.config.data.path;
+        match self.screen() {
+            Place::Columns if self.table.path != *path => {
+                self.table = TableView { path: path.clone(), ..TableView::default() };
+                Some(Effect::ReadTable(path.clone()))
+            }
+            Place::Picker if is_new => Some(Effect::Open(self.picker.folder.join("."))),
+            Place::Runs if is_new && before.is_some() => Some(Effect::List),
+            _ => None,
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
+        self.notice = None;
+        let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        match (key.code, keys::action(self, key.code)) {
+            (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => return Ok(Some(Effect::Quit)),
+            (KeyCode::Char('z'), _) if key.modifiers == KeyModifiers::CONTROL => return Ok(Some(Effect::Suspend)),
+            (_, Some(action)) if !is_chord => return self.act(action),
+            _ => self.type_in(|line| line.press(key)),
+        }
+        Ok(None)
+    }
+
+    fn type_in(&mut self, edit: impl FnOnce(&mut LineInput)) {
+        match (self.place(), &mut self.dialog, &mut self.setup.editing) {
+            (_, Some(Dialog::SaveAs(_, line)), _) | (Place::Field, _, Some(line)) => edit(line),
+            (Place::Filter, ..) => {
+                edit(&mut self.picker.filter);
+                self.picker.cursor = 0;
+            }
+            _ => {}
+        }
+    }
+
+    fn open(&mut self, opened: Opened) {
+        match opened {
+            Opened::Folder(folder) => self.picker.show(folder),
+            Opened::Config(path, config) => {
+                self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()));
+                self.setup.cursor = 0;
+            }
+            Opened::Data(path) => {
+                self.leave_for(Tab::Data);
+                let config = &mut self.setup.config;
+                // Settings of the model carry over to another table; those that name columns cannot.
+                if config.data.path != path {
+                    forget_target(config);
+                    let target = Demo::find(&path).ok().flatten().map(|demo| demo.target.to_owned());
+                    config.data = DataConfig { path, target, ..DataConfig::default() };
+                    (config.name, self.setup.file) = (None, None);
+                }
+            }
+        }
+    }
+
+    fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
+        self.leave_for(Tab::Setup);
+        (self.setup.config, self.setup.file) = (config, file);
+        self.notice = Some(Notice::Done(notice));
+    }
+
+    fn leave_for(&mut self, tab: Tab) {
+        self.picker.clear_filter();
+        (self.tab, self.picker.is_open, self.setup.editing) = (tab, false, None);
+        // The file may have changed since it was read.
+        self.table.path.clear();
+    }
+}

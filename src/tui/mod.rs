@@ -1,0 +1,105 @@
+//! The workbench's shell: the terminal, and the loop that joins it to the state and to the tasks.
+
+mod browse;
+mod jobs;
+mod tasks;
+mod terminal;
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::Utc;
+use crossterm::event::{Event as Input, KeyEventKind};
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+
+use crate::app::{self, Effect, Event, State};
+use crate::error::{Error, Result};
+use crate::run::Store;
+use crate::ui;
+use tasks::Tasks;
+use terminal::Screen;
+
+/// How often the machine is sampled: a GPU run can be over in a few seconds.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+const TRAINING_TICK: Duration = Duration::from_millis(250);
+
+/// Runs the workbench until the user leaves it, and gives the ids of the runs that are still going.
+pub fn run(store: Store, source: Option<&Path>) -> Result<Vec<String>> {
+    let source = source.map(browse::open).transpose()?;
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
+        return Err(Error::input(
+            "the workbench needs a terminal for its input and output (over SSH, use ssh -t). \
+             To train without one: hothouse train SOURCE",
+        ));
+    }
+    let (mut state, effects) = app::start(store.list()?, source, Utc::now());
+    let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
+    let ended = runtime.block_on(async {
+        let mut tasks = Tasks::new(store);
+        let ended = interact(&mut state, effects, &mut tasks).await;
+        for event in tasks.finish().await {
+            app::update(&mut state, event);
+        }
+        ended
+    });
+    // A reader may be deep in a large file, and the driver may hang: neither is worth waiting for.
+    runtime.shutdown_background();
+    match ended {
+        Err(error) if io::stdout().is_terminal() => Err(failed(error)),
+        _ => Ok(state.runs.active().map(|run| run.id.clone()).collect()),
+    }
+}
+
+async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks) -> io::Result<()> {
+    let listen = |which: Signal| signal(SignalKind::from_raw(which.as_raw()));
+    let (mut hangup, mut terminate) = (listen(Signal::HUP)?, listen(Signal::TERM)?);
+    let (mut interrupt, mut quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
+    let mut resumed = listen(Signal::CONT)?;
+    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut screen = Screen::open()?;
+    let mut input = terminal::input();
+    let mut ticked: Option<Instant> = None;
+    loop {
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Quit => return Ok(()),
+                Effect::Suspend => screen.suspend()?,
+                effect => tasks.start(effect),
+            }
+        }
+        // Keys that came faster than frames, as from a held arrow, share one frame.
+        if input.is_empty() {
+            let mut page_end = None;
+            screen.draw(|frame| page_end = ui::draw(frame.buffer_mut(), state, has_colour))?;
+            effects.extend(page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
+        }
+        let period = if state.worker().is_some() { TRAINING_TICK } else { IDLE_TICK };
+        let event = tokio::select! {
+            input = input.recv() => match input.flatten() {
+                Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
+                Some(Input::Paste(text)) => Event::Paste(text),
+                Some(_) => continue,
+                None => return Ok(()),
+            },
+            event = tasks.next() => event,
+            () = sleep_until(ticked.map_or_else(Instant::now, |ticked| ticked + period)) => {
+                ticked = Some(Instant::now());
+                Event::Tick(Utc::now())
+            }
+            _ = resumed.recv() => {
+                screen.reclaim()?;
+                continue;
+            }
+            _ = hangup.recv() => return Ok(()),
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+            _ = quit.recv() => return Ok(()),
+        };
+        effects.extend(app::update(state, event));
+    }
+}

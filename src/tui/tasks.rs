@@ -1,0 +1,229 @@
+//! Carries out effects off the drawing thread, and brings back their events.
+
+use std::collections::HashMap;
+use std::future::Future;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use super::{browse, jobs};
+use crate::app::{Effect, Event, TableNews};
+use crate::error::{Error, Result};
+use crate::monitor::Monitor;
+use crate::run::Store;
+
+/// How long quitting waits for a save or a launch that is under way.
+const GRACE: Duration = Duration::from_secs(5);
+const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
+
+/// Kinds of request of which only the newest matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Open,
+    Table,
+    Follow,
+    List,
+}
+
+/// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
+#[derive(Clone)]
+pub struct Reply {
+    events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
+    is_stale: Arc<AtomicBool>,
+}
+
+impl Reply {
+    /// Blocks while the loop is behind. An error tells the task to give up.
+    pub fn send(&self, event: Event) -> Result<()> {
+        self.check()?;
+        self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    async fn deliver(&self, event: Event) {
+        self.events.send((event, self.is_stale.clone())).await.ok();
+    }
+}
+
+pub struct Tasks {
+    store: Store,
+    reply: Reply,
+    events: mpsc::Receiver<(Event, Arc<AtomicBool>)>,
+    lanes: HashMap<Lane, Arc<AtomicBool>>,
+    /// Those that change something, and so must not be cut short.
+    changes: JoinSet<Option<Event>>,
+    sample_requests: mpsc::Sender<Option<u32>>,
+}
+
+impl Tasks {
+    pub fn new(store: Store) -> Self {
+        let (sender, events) = mpsc::channel(16);
+        let reply = Reply { events: sender, is_stale: Arc::default() };
+        let (sample_requests, mut requests) = mpsc::channel::<Option<u32>>(1);
+        let tasks = Self { store, reply, events, lanes: HashMap::new(), changes: JoinSet::new(), sample_requests };
+        read(tasks.reply.clone(), Event::Failed, move |reply| {
+            let mut monitor = Monitor::open();
+            while let Some(worker) = requests.blocking_recv() {
+                reply.send(Event::Sampled(monitor.sample(worker.as_slice())))?;
+            }
+            Ok(())
+        });
+        tasks
+    }
+
+    pub fn start(&mut self, effect: Effect) {
+        let store = self.store.clone();
+        let launched = |result| Some(Event::Launched(result));
+        match effect {
+            Effect::Open(path) => self.ask(Lane::Open, move || browse::open(&path).map(Event::Opened)),
+            Effect::Clone(id) => {
+                self.ask(Lane::Open, move || store.config(&id).map(|config| Event::Cloned(id, config)))
+            }
+            // A listing slower than the tick would otherwise be overtaken for ever.
+            Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
+            Effect::List => self.ask(Lane::List, move || store.list().map(Event::Listed)),
+            Effect::ReadTable(path) => {
+                let failed = |error| Event::Table(TableNews::Failed(error));
+                read(self.take(Lane::Table), failed, move |reply| jobs::read_table(&path, reply));
+            }
+            Effect::Follow(id) => report(self.take(Lane::Follow), Event::Failed, |reply| follow(store, id, reply)),
+            Effect::Launch(config) => self.change(move || store.launch(&config), launched),
+            Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
+            Effect::Stop(id) => self.change(move || store.request_stop(&id), |result| result.err().map(Event::Failed)),
+            Effect::Remove(id) => self.change(move || store.remove(&id).map(|()| Event::Removed(id)), or_failed),
+            Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
+            // While the driver is slow to answer, requests are dropped rather than queued.
+            Effect::Sample(worker) => self.sample_requests.try_send(worker).unwrap_or(()),
+            Effect::Suspend | Effect::Quit => {}
+        }
+    }
+
+    pub async fn next(&mut self) -> Event {
+        loop {
+            let event = tokio::select! {
+                Some((event, is_stale)) = self.events.recv() => Some(event).filter(|_| !is_stale.load(Relaxed)),
+                Some(ended) = self.changes.join_next() => {
+                    // A listing begun before the change would undo it on the screen.
+                    self.take(Lane::List);
+                    ended.ok().flatten()
+                }
+            };
+            if let Some(event) = event {
+                return event;
+            }
+        }
+    }
+
+    pub async fn finish(self) -> Vec<Event> {
+        let ended = tokio::time::timeout(GRACE, self.changes.join_all()).await;
+        ended.into_iter().flatten().flatten().collect()
+    }
+
+    fn take(&mut self, lane: Lane) -> Reply {
+        let is_stale = Arc::<AtomicBool>::default();
+        if let Some(older) = self.lanes.insert(lane, is_stale.clone()) {
+            older.store(true, Relaxed);
+        }
+        Reply { is_stale, ..self.reply.clone() }
+    }
+
+    fn ask(&mut self, lane: Lane, work: impl FnOnce() -> Result<Event> + Send + 'static) {
+        read(self.take(lane), Event::Failed, |reply| reply.send(work()?));
+    }
+
+    fn change<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+        tell: fn(Result<T>) -> Option<Event>,
+    ) {
+        self.changes.spawn(async move { tell(blocking(work).await) });
+    }
+}
+
+fn or_failed(result: Result<Event>) -> Option<Event> {
+    Some(result.unwrap_or_else(Event::Failed))
+}
+
+/// A panic in `work` becomes an error, and the workbench goes on.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::other(format!("a bug in Hothouse: {panic}"))))
+}
+
+fn read(reply: Reply, failed: fn(Error) -> Event, work: impl FnOnce(&Reply) -> Result<()> + Send + 'static) {
+    report(reply, failed, |reply| blocking(move || work(&reply)));
+}
+
+fn report<Task>(reply: Reply, failed: fn(Error) -> Event, task: impl FnOnce(Reply) -> Task)
+where
+    Task: Future<Output = Result<()>> + Send + 'static,
+{
+    let task = task(reply.clone());
+    tokio::spawn(async move {
+        if let Err(error) = task.await {
+            reply.deliver(failed(error)).await;
+        }
+    });
+}
+
+/// Sends the run's record and journal from the start, then whatever is added, until it ends.
+async fn follow(store: Store, id: String, reply: Reply) -> Result<()> {
+    let (mut tail, mut sent) = (None, None);
+    loop {
+        reply.check()?;
+        let (store, id) = (store.clone(), id.clone());
+        let (record, entries, moved_on) = blocking(move || {
+            let mut tail = tail.map_or_else(|| store.tail(&id), Ok)?;
+            // In this order, a record that has ended comes with all of its journal.
+            Ok((store.record(&id)?, tail.read()?, tail))
+        })
+        .await?;
+        let is_active = record.status.is_active();
+        if !entries.is_empty() || sent.as_ref() != Some(&record) {
+            reply.deliver(Event::Followed(record.clone(), entries)).await;
+        }
+        if !is_active {
+            return Ok(());
+        }
+        (tail, sent) = (Some(moved_on), Some(record));
+        tokio::time::sleep(FOLLOW_PERIOD).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The next event's message, from tasks in a store of their own.
+    fn next_message(start: impl AsyncFnOnce(&mut Tasks)) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut tasks = Tasks::new(Store::open(Some(folder.path())).unwrap());
+            start(&mut tasks).await;
+            match tasks.next().await {
+                Event::Failed(error) => error.to_string(),
+                other => panic!("{other:?}"),
+            }
+        })
+    }
+
+    #[test]
+    fn an_answer_already_on_its_way_loses_to_a_newer_request() {
+        let message = next_message(async |tasks| {
+            tasks.take(Lane::Open).deliver(Event::Failed(Error::other("older"))).await;
+            tasks.ask(Lane::Open, || Err(Error::other("newer")));
+        });
+        assert_eq!(message, "newer");
+    }
+
+    #[test]
+    fn a_task_that_panics_is_reported() {
+        let message = next_message(async |tasks| tasks.ask(Lane::Open, || panic!("out of range")));
+        assert!(message.contains("a bug in Hothouse") && message.contains("out of range"), "{message}");
+    }
+}

@@ -1,0 +1,90 @@
+//! Taking the terminal over, reading its keys, and giving it back however the workbench ends.
+
+use std::io::{self, BufWriter, Stdout};
+use std::mem::ManuallyDrop;
+use std::thread;
+
+use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute};
+use ratatui::backend::CrosstermBackend;
+use ratatui::{Frame, Terminal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Signal, kill_current_process_group};
+use tokio::sync::mpsc;
+
+/// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
+type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
+
+pub struct Screen(Output);
+
+impl Screen {
+    pub fn open() -> io::Result<Self> {
+        let report = std::panic::take_hook();
+        let drawing_thread = thread::current().id();
+        std::panic::set_hook(Box::new(move |panic| {
+            // A task's panic comes back through its handle, and is shown on the screen.
+            if thread::current().id() == drawing_thread {
+                restore();
+                report(panic);
+            }
+        }));
+        take_over().map(Self).inspect_err(|_| restore())
+    }
+
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        self.0.draw(paint).map(drop)
+    }
+
+    /// What Ctrl-Z does outside raw mode. Returns once the shell has brought us back.
+    pub fn suspend(&mut self) -> io::Result<()> {
+        restore();
+        kill_current_process_group(Signal::TSTP)?;
+        self.reclaim()
+    }
+
+    /// After a stop, the shell has had the terminal and may have changed anything.
+    pub fn reclaim(&mut self) -> io::Result<()> {
+        terminal::disable_raw_mode()?;
+        self.0 = take_over()?;
+        Ok(())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            restore();
+        }
+    }
+}
+
+fn take_over() -> io::Result<Output> {
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
+    // One write a frame, so that a slow link never shows half of one.
+    let output = BufWriter::with_capacity(1 << 16, io::stdout());
+    Terminal::new(CrosstermBackend::new(output)).map(ManuallyDrop::new)
+}
+
+/// Errors are dropped: they mean that there is no terminal left to restore.
+fn restore() {
+    let _ = terminal::disable_raw_mode();
+    let _ = execute!(io::stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+}
+
+/// The terminal's events, and `None` once it has gone.
+pub fn input() -> mpsc::Receiver<Option<event::Event>> {
+    let (sender, receiver) = mpsc::channel(256);
+    let hangup = sender.clone();
+    thread::spawn(move || while sender.blocking_send(event::read().ok()).is_ok() {});
+    // crossterm spins for ever inside `read` on a dead terminal, and SIGHUP may never be sent to
+    // us. Polling for no event at all wakes on a hangup alone, and ending the process ends the spin.
+    thread::spawn(move || {
+        let stdin = io::stdin();
+        while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
+        let _ = hangup.blocking_send(None);
+    });
+    receiver
+}

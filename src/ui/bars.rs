@@ -1,0 +1,44 @@
+//! Shares of a whole, as bars.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Color;
+use ratatui::text::Span;
+
+use super::text::{self, Rows};
+use super::theme::{coloured, muted};
+
+pub struct Bar {
+    pub name: &'static str,
+    pub value: f64,
+}
+
+/// One row each, largest first. Those that do not fit are summed in the last row.
+pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, figure: impl Fn(f64) -> String) {
+    bars.sort_by(|a, b| b.value.total_cmp(&a.value));
+    if bars.len() > area.height.into() {
+        let rest = bars.split_off(usize::from(area.height.saturating_sub(1)));
+        bars.push(Bar { name: "the rest", value: rest.iter().map(|bar| bar.value).sum() });
+    }
+    let largest = bars.iter().map(|bar| bar.value).fold(0.0, f64::max);
+    let name_width = bars.iter().map(|bar| bar.name.len()).max().unwrap_or(0) + 1;
+    let figure_width = bars.iter().map(|bar| text::width(&figure(bar.value))).max().unwrap_or(0) + 1;
+    let width = usize::from(area.width).saturating_sub(name_width + figure_width);
+    let mut rows = Rows::new(buffer, area);
+    for bar in bars {
+        // Not a full block, so that bars on neighbouring rows stay apart.
+        let length = ((bar.value / largest).clamp(0.0, 1.0) * width as f64).round() as usize;
+        let drawn = if length == 0 && bar.value > 0.0 { "▖".to_owned() } else { "▆".repeat(length) };
+        rows.line(vec![
+            Span::raw(text::left(bar.name, name_width)),
+            coloured(text::left(&drawn, width), colour),
+            Span::raw(text::right(&figure(bar.value), figure_width)),
+        ]);
+    }
+}
+
+/// A share from 0 to 1 along a track.
+pub fn gauge(share: f64, width: usize, colour: Color) -> [Span<'static>; 2] {
+    let filled = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
+    [coloured("━".repeat(filled), colour), muted("─".repeat(width - filled))]
+}

@@ -1,0 +1,44 @@
+//! Boxes that lie over a screen: pages to read, and questions.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use ratatui::widgets::{Clear, Widget};
+
+use super::text::{self, Rows};
+use super::{help, live, theme};
+use crate::app::{Dialog, Page, State};
+
+/// Returns how far a page can scroll.
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) -> Option<usize> {
+    let dialog = state.dialog.as_ref()?;
+    let outer = (area.width - 4).min(if matches!(dialog, Dialog::Page(..)) { 96 } else { 68 });
+    let width = outer - 4;
+    let (title, lines) = match dialog {
+        Dialog::Page(Page::Help, _) => ("Help", help::lines(state.screen(), width)),
+        Dialog::Page(Page::RunDetails, _) => ("About this run", live::details(state.run_at_hand()?, width)),
+        Dialog::Page(Page::TableWarnings, _) => ("Warnings", text::warnings(state.table.warnings(), width)),
+        Dialog::Confirm { question, .. } => {
+            ("Are you sure?", padded(text::wrap(question, width, theme::PLAIN), "y yes   n no"))
+        }
+        Dialog::SaveAs(_, line) => {
+            let hint = "A relative path starts at the folder you ran hothouse in.";
+            ("Save the config as", padded(vec![text::typed(line, width.into()).into()], hint))
+        }
+    };
+    let height = (lines.len() + 2).min(area.height.into()) as u16;
+    let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
+    // With a margin, so that no half of a wide character is left against the frame.
+    buffer.set_style(area, theme::MUTED);
+    Clear.render(frame.outer(ratatui::layout::Margin::new(1, 0)), buffer);
+    let end = lines.len() + 2 - usize::from(height);
+    let scrolled = if let Dialog::Page(_, scrolled) = dialog { end.min(*scrolled) } else { 0 };
+    let inside = theme::panel(buffer, frame, title, "");
+    Rows::new(buffer, inside).lines(lines.into_iter().skip(scrolled).collect());
+    theme::more_below(buffer, inside, end - scrolled);
+    Some(end)
+}
+
+fn padded(lines: Vec<Line<'static>>, hint: &'static str) -> Vec<Line<'static>> {
+    [vec![Line::default()], lines, vec![Line::default(), theme::muted(hint).into()]].concat()
+}

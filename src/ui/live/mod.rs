@@ -1,0 +1,72 @@
+//! The Live screen: one run's status, curves, memory, histogram pool and phases.
+
+mod curves;
+mod details;
+mod memory;
+mod phases;
+mod pool;
+mod status;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::Span;
+
+use super::text::{self, Rows};
+use super::theme::{self, muted, strong};
+use crate::app::State;
+use crate::run::Status;
+use crate::units;
+pub use details::details;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
+    let Some(live) = &state.live else {
+        let inside = theme::panel(buffer, area, "Live", "");
+        let lines = match (state.launching_from, state.runs.rows.is_empty()) {
+            (Some(_), _) => vec![muted("Starting a worker…").into()],
+            (None, true) => {
+                vec![strong("Nothing is training.").into(), "Press 1 to pick a table or a demo, then Enter.".into()]
+            }
+            (None, false) => {
+                vec![strong("No run is open.").into(), "Press 4 to open one, or 1 to train a new one.".into()]
+            }
+        };
+        return text::notice(buffer, inside, lines);
+    };
+    let run = live.shown();
+    let status = status::lines(live, area.width - 2, usize::from(area.height) / 10);
+    let mut rows = Rows::new(buffer, area);
+    let (top, body) = (rows.take(status.len() as u16), rows.left);
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
+    if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
+        let inside = theme::panel(buffer, body, "Nothing was trained", "");
+        let why =
+            status::trouble(&run.record).unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
+        let advice = "Press c to change its settings and train again.";
+        return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
+    }
+
+    let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 11) };
+    let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
+    let columns =
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
+    let ([curves, memory], [pool, phases]) = (upper.layout(&columns), lower.layout(&columns));
+    curves::draw(buffer, curves, live, has_colour);
+    memory::draw(buffer, memory, run, state.machine.latest());
+    pool::draw(buffer, pool, run.sample.as_ref().map(|sample| &sample.pool));
+    phases::draw(buffer, phases, run.sample.as_ref().map_or(&[], |sample| &sample.phases));
+}
+
+pub fn badge(status: Status) -> Span<'static> {
+    let (mark, style) = match status {
+        Status::Queued => ('○', theme::PLAIN),
+        Status::Running => ('●', theme::STRONG.fg(theme::BLUE)),
+        Status::Finished => ('✓', theme::ACCENT),
+        Status::Stopped => ('■', theme::WARNING),
+        Status::Failed | Status::Died => ('✗', theme::FAILURE),
+    };
+    Span::styled(format!("{mark} {}", status.name()), style)
+}
+
+pub fn score(score: Option<f64>) -> String {
+    score.map_or_else(|| "undefined".to_owned(), units::score)
+}

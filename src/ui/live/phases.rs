@@ -1,0 +1,37 @@
+//! Where the time of a round goes.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::progress::Phase;
+use crate::ui::bars::{self, Bar};
+use crate::ui::text;
+use crate::ui::theme::{self, muted};
+use crate::units;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, phases: &[(Phase, f64)]) {
+    let total: f64 = phases.iter().map(|phase| phase.1).sum();
+    let detail = if total > 0.0 { units::seconds(total) } else { String::new() };
+    let inside = theme::panel(buffer, area, "A round", &detail);
+    if detail.is_empty() {
+        return text::notice(buffer, inside, vec![muted("Times show from the first round.").into()]);
+    }
+    let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase), value: seconds }).collect();
+    let figure = |seconds: f64| match 100.0 * seconds / total {
+        percent if inside.width < 48 => format!("{percent:.0} %"),
+        percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
+    };
+    bars::draw(buffer, inside, parts, theme::PURPLE, figure);
+}
+
+fn name(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Gradient => "gradient",
+        Phase::Partition => "partition",
+        Phase::Histogram => "histogram",
+        Phase::Split => "split",
+        Phase::Update => "update",
+        Phase::Evaluate => "evaluate",
+        Phase::Wait => "wait",
+    }
+}

@@ -1,0 +1,122 @@
+//! The lines above the panels: how far the run is, where it trains and why, and how it ended.
+
+use ratatui::text::{Line, Span};
+
+use super::{badge, score};
+use crate::app::{Live, RunView};
+use crate::progress::{Ending, Pass};
+use crate::run::{Record, Status};
+use crate::ui::theme::{self, muted, strong};
+use crate::ui::{bars, text};
+use crate::units;
+
+pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>> {
+    let (run, record) = (live.shown(), &live.shown().record);
+    let mut lines = vec![headline(live, width)];
+    lines.extend(
+        device(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
+    );
+    lines.extend(result(record, width));
+    lines.extend(verdict(record, width));
+    if let Some(why) = trouble(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
+        let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
+        text::shorten(&mut failure, 4, width);
+        lines.extend(failure);
+    }
+    let mut warnings = text::warnings(&record.warnings, width);
+    text::shorten(&mut warnings, if lines.len() > 3 { most_warnings - 1 } else { most_warnings }, width);
+    [lines, warnings].concat()
+}
+
+/// Such as `cpu (16 threads): no NVIDIA driver is installed`.
+pub fn device(record: &Record) -> Option<String> {
+    let name = record.device_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let reason = record.device_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Some(format!("{}{name}{reason}", record.device.as_ref()?))
+}
+
+pub fn trouble(record: &Record) -> Option<String> {
+    let died = "the worker went away without recording an end. It may have been killed, or run out of host memory";
+    let failure = record.error.as_ref().map(|failure| failure.message.clone());
+    failure.or_else(|| (record.status == Status::Died).then(|| died.to_owned()))
+}
+
+pub fn verdict(record: &Record, width: u16) -> Vec<Line<'static>> {
+    let (message, style) = match (record.verdict(), &record.replay_of) {
+        (Some(verdict), _) if record.identical == Some(true) => (format!("✓ Replay: {verdict}"), theme::ACCENT),
+        (Some(verdict), _) => (format!("✗ Replay: {verdict}"), theme::FAILURE),
+        (None, Some(original)) if record.status.is_active() => {
+            (format!("Replaying run {}: the models are compared at the end", original.id), theme::MUTED)
+        }
+        _ => return Vec::new(),
+    };
+    text::wrap(&message, width, style)
+}
+
+fn headline(live: &Live, width: u16) -> Line<'static> {
+    let (run, record) = (live.shown(), &live.shown().record);
+    let name = text::cut(&record.name, usize::from(width) / 5);
+    let mut line = Line::from(vec![muted(format!("{} ", record.id)), strong(name), Span::raw("  ")]);
+    line.push_span(match record.status.is_active() {
+        _ if live.frozen.is_some() => Span::styled("‖ frozen", theme::WARNING.bold()),
+        true if live.is_stopping => Span::styled("■ stopping", theme::WARNING),
+        _ => badge(record.status),
+    });
+    let (share, words) = if record.status.is_active() { progress(run) } else { (None, ending(run)) };
+    let room = usize::from(width).saturating_sub(line.width() + 2);
+    if let Some(share) = share {
+        // The bar keeps its length while the figures beside it change theirs.
+        let length = room.saturating_sub(48).clamp(6, 48);
+        line.push_span(" ");
+        line.extend(bars::gauge(share, length, theme::BLUE));
+    }
+    line.push_span(format!(" {words}"));
+    line
+}
+
+fn progress(run: &RunView) -> (Option<f64>, String) {
+    let (round, most) = (run.round(), run.record.max_rounds);
+    match run.preparing {
+        _ if run.ready.is_some() => {
+            let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
+            if let Some(rate) = run.rounds_a_second() {
+                let left = units::seconds((f64::from(most.saturating_sub(round)) / rate).max(1.0));
+                let rate = if rate < 10.0 { format!("{rate:.2}") } else { units::count(rate.round() as u64) };
+                words += &format!(" · {rate} rounds/s · ≤ {left} left");
+            }
+            (Some(f64::from(round) / f64::from(most)), words)
+        }
+        Some((pass, rows, of)) => {
+            let pass = if pass == Pass::Summarising { "summarising" } else { "binning" };
+            (Some(rows as f64 / of as f64), format!("{pass} {} of {} rows", units::count(rows), units::count(of)))
+        }
+        None if run.record.device.is_none() => (None, "· opening the device…".to_owned()),
+        None => (None, "· reading the data…".to_owned()),
+    }
+}
+
+fn ending(run: &RunView) -> String {
+    let (record, rounds) = (&run.record, run.round());
+    if rounds == 0 {
+        return String::new();
+    }
+    let mut words = format!("· {} rounds in {}", units::count(rounds.into()), units::seconds(record.seconds.train));
+    if let Some(best) = record.best_round.filter(|best| *best < rounds) {
+        words += &format!(" · kept {}", units::count(best.into()));
+    }
+    if record.ending == Some(Ending::EarlyStopping) {
+        words += " by early stopping";
+    }
+    words
+}
+
+fn result(record: &Record, width: u16) -> Vec<Line<'static>> {
+    let Some(hash) = &record.model_hash else { return Vec::new() };
+    let metrics = &record.metrics;
+    let (part, scores) =
+        if metrics.valid.0.is_empty() { ("train ", &metrics.train) } else { ("valid ", &metrics.valid) };
+    let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
+        vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
+    });
+    text::flow(scores.chain([vec![Span::raw("model "), strong(format!("{hash:.12}"))]]), " · ", width)
+}
