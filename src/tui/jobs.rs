@@ -38,7 +38,7 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     }
     match &save.what {
         Saved::Form(config) => config.save(&save.path)?,
-        Saved::Run(id) => store.config(id)?.save(&save.path)?,
+        Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path)?,
     }
     Ok(Event::Saved(save))
 }
