@@ -1,1 +1,182 @@
+use std::path::Path;
 
+use super::fixtures::*;
+use super::*;
+use crate::config::{Config, Metric, Objective, SETTINGS};
+use crate::error::Error;
+use crate::run::Listing;
+
+fn with_table() -> State {
+    let mut state = fresh();
+    play(&mut state, table("a,b,word,y\n1,2,x,3\n4,5,z,6\n"));
+    state
+}
+
+fn on_setting(key: &str) -> State {
+    let mut state = with_table();
+    press(&mut state, &format!("2j{}", "j".repeat(SETTINGS.iter().position(|setting| setting.key == key).unwrap())));
+    state
+}
+
+#[track_caller]
+fn launched(effects: Vec<Effect>) -> Config {
+    let [Effect::Launch(config)] = effects.as_slice() else { panic!("{effects:?}") };
+    *config.clone()
+}
+
+fn problem(state: &State) -> &str {
+    let Some(Notice::Problem(problem)) = &state.notice else { panic!("{:?}", state.notice) };
+    problem
+}
+
+#[test]
+fn the_first_screen_is_the_source_else_a_run_going_else_the_runs_else_the_picker() {
+    let first = |runs, source| {
+        let (state, effects) = start(Listing { runs, damaged: Vec::new() }, source, at(0.0));
+        (state.screen(), effects)
+    };
+    let (follow, both) = (Effect::Follow("0001".to_owned()), vec![running("0001"), finished("0002")]);
+    assert_eq!(first(vec![], None), (Place::Picker, vec![Effect::Open(".".into())]));
+    assert_eq!(first(vec![finished("0001")], None), (Place::Runs, vec![]));
+    assert_eq!(first(both.clone(), None), (Place::Live, vec![follow.clone()]));
+    let read = Effect::ReadTable("/a.csv".into());
+    assert_eq!(first(both, Some(Opened::Data("/a.csv".into()))), (Place::Columns, vec![follow, read]));
+    assert_eq!(first(vec![], Some(Opened::Config("a.toml".into(), Box::default()))), (Place::Form, vec![]));
+}
+
+#[test]
+fn the_demo_trains_on_enter_and_only_once_however_often_it_is_pressed() {
+    let mut state = fresh();
+    assert_eq!(press(&mut state, "\n"), [Effect::Open("demo:flights".into())]);
+    update(&mut state, Event::Opened(Opened::Data("demo:flights".into())));
+    let config = launched(press(&mut state, "2\n2\n"));
+    assert_eq!((config.data.target.as_deref(), state.tab), (Some("arr_delay"), Tab::Live));
+    assert_eq!(update(&mut state, Event::Launched(Ok(running("0001")))), [Effect::Follow("0001".to_owned())]);
+}
+
+#[test]
+fn enter_takes_the_column_under_the_cursor_but_not_one_just_dropped() {
+    let mut state = with_table();
+    assert_eq!(press(&mut state, "gcjd\n"), []);
+    assert!(problem(&state).contains("column to predict"));
+    press(&mut state, "jc");
+    assert!(problem(&state).contains("a category already"));
+    let data = launched(press(&mut state, "j\n")).data;
+    assert_eq!((data.target.unwrap(), data.categorical, data.drop), ("y".into(), vec!["a".into()], vec!["b".into()]));
+}
+
+#[test]
+fn a_new_target_drops_what_was_filled_in_for_the_old_one() {
+    let mut state = with_table();
+    press(&mut state, " gd");
+    let config = &mut state.setup.config;
+    (config.model.objective, config.eval.metrics, config.model.rounds) =
+        (Some(Objective::Logistic), vec![Metric::Auc], 7);
+    let config = launched(press(&mut state, " \n"));
+    assert_eq!((config.data.target.as_deref(), config.data.drop.len()), (Some("a"), 0));
+    assert_eq!((config.model.objective, config.eval.metrics.len(), config.model.rounds), (None, 0, 7));
+}
+
+#[test]
+fn a_launch_that_fails_goes_back_with_the_reason() {
+    let mut state = with_table();
+    press(&mut state, "\n");
+    update(&mut state, Event::Launched(Err(Error::other("the disk is full"))));
+    assert_eq!((state.tab, problem(&state)), (Tab::Data, "the disk is full"));
+    launched(press(&mut state, "\n"));
+}
+
+#[test]
+fn a_refused_value_stays_in_its_field_and_never_reaches_the_config() {
+    let mut state = on_setting("model.rounds");
+    assert_eq!(press(&mut state, "\n12q\n"), [], "q is a letter here");
+    assert_eq!((state.place(), state.setup.config.model.rounds), (Place::Field, Config::default().model.rounds));
+    press(&mut state, "\x08\n");
+    assert_eq!((state.place(), state.setup.config.model.rounds), (Place::Form, 12));
+    press(&mut state, "\n99\x1b");
+    assert_eq!(state.setup.config.model.rounds, 12);
+    press(&mut state, "d");
+    assert_eq!(state.setup.config.model, Config::default().model);
+}
+
+#[test]
+fn choices_go_round_both_ways() {
+    let mut state = on_setting("model.objective");
+    let mut after = |keys| (press(&mut state, keys), state.setup.config.model.objective).1;
+    assert_eq!([after("l"), after("h"), after("h")], [Some(Objective::SquaredError), None, Some(Objective::Softmax)]);
+}
+
+#[test]
+fn the_filter_ignores_case_and_takes_paths() {
+    for (typed, opened) in
+        [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv"), ("/b.dat", "/b.dat"), ("~", "~")]
+    {
+        assert_eq!(press(&mut fresh(), &format!("/{typed}\n")), [Effect::Open(opened.into())]);
+    }
+    let mut state = fresh();
+    press(&mut state, "/");
+    update(&mut state, Event::Paste("best\n".to_owned()));
+    assert_eq!(state.picker.choice().as_deref(), Some(Path::new("/data/best.toml")));
+}
+
+#[test]
+fn a_file_is_replaced_only_after_a_yes() {
+    let mut state = with_runs(vec![Record { name: "../up".to_owned(), ..finished("0001") }]);
+    let save = |path: &str| Save { what: Saved::Run("0001".to_owned()), path: path.into(), overwrite: false };
+    assert_eq!(press(&mut state, "w\nwbest\n"), [save("---up.toml"), save("best.toml")].map(Effect::Save));
+    update(&mut state, Event::Exists(save("best.toml")));
+    assert_eq!(press(&mut state, "\nn"), []);
+    update(&mut state, Event::Exists(save("best.toml")));
+    assert_eq!(press(&mut state, "y"), [Effect::Save(Save { overwrite: true, ..save("best.toml") })]);
+}
+
+#[test]
+fn deleting_asks_spares_a_run_going_and_is_not_misled_by_a_new_run() {
+    let mut state = with_runs(vec![finished("0001"), running("0002")]);
+    assert_eq!(press(&mut state, "4dyjdn"), [Effect::List]);
+    let runs = vec![finished("0001"), running("0002"), finished("0003")];
+    update(&mut state, Event::Listed(Listing { runs, damaged: Vec::new() }));
+    assert_eq!(press(&mut state, "dy"), [Effect::Remove("0001".to_owned())]);
+}
+
+#[test]
+fn stop_is_for_a_run_going_replay_for_one_with_a_model_and_quit_stops_nothing() {
+    let mut state = watching();
+    assert_eq!(press(&mut state, "rqs"), [Effect::Quit, Effect::Stop("0007".to_owned())]);
+    update(&mut state, Event::Followed(finished("0007"), Vec::new()));
+    assert_eq!(press(&mut state, "sr"), [Effect::Replay("0007".to_owned())]);
+}
+
+#[test]
+fn freezing_holds_the_view_and_loses_no_round() {
+    let mut state = watching();
+    press(&mut state, "f");
+    update(&mut state, Event::Followed(running("0007"), journal(301..=320)));
+    update(&mut state, Event::Followed(running("0006"), journal(321..=340)));
+    let mut shown = |keys| (press(&mut state, keys), state.live.as_ref().unwrap().shown().rounds.len()).1;
+    assert_eq!([shown(""), shown("f")], [300, 320]);
+}
+
+#[test]
+fn the_best_round_and_the_rate_come_from_the_journal() {
+    let run = watching().live.unwrap().latest;
+    assert_eq!((run.best_round(), run.rounds_a_second().map(f64::round)), (Some(250), Some(100.0)));
+}
+
+#[test]
+fn nvml_gives_the_workers_share_or_else_says_that_it_is_the_whole_device() {
+    for (pid, mebibytes, is_whole) in [(4242, 1730, false), (1, 1946, true), (977, 1946, true)] {
+        let mut state = with_runs(vec![Record { pid: Some(pid), ..running("0001") }]);
+        play(&mut state, sampled(2.0, 1));
+        let run = state.live.unwrap().latest;
+        assert_eq!((run.observed, run.observed_whole_device), (vec![(2.0, f64::from(mebibytes << 20))], is_whole));
+    }
+}
+
+#[test]
+fn an_idle_workbench_reads_the_store_only_where_it_shows() {
+    let mut state = with_runs(vec![finished("0001")]);
+    assert_eq!(update(&mut state, Event::Tick(at(1.0))), [Effect::List, Effect::Sample(None)]);
+    press(&mut state, "5");
+    assert_eq!(update(&mut state, Event::Tick(at(2.0))), [Effect::Sample(None)]);
+}

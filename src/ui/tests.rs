@@ -1,1 +1,190 @@
+//! Each screen against its snapshot, and all of them against random keys and sizes.
 
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::style::Color;
+use serde_json::json;
+
+use crate::app::fixtures::*;
+use crate::app::{Event, Opened, State, TableNews, update};
+use crate::config::Config;
+use crate::error::Error;
+use crate::monitor::recorded::{h100, snapshot};
+use crate::monitor::{Process, Snapshot};
+use crate::run::{Listing, Record, Status};
+use crate::text::is_unprintable;
+
+const SMALL: (u16, u16) = (80, 24);
+const LARGE: (u16, u16) = (160, 48);
+
+fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
+    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, has_colour)).unwrap();
+    terminal.backend().clone()
+}
+
+#[track_caller]
+fn check(name: &str, state: &State, size: (u16, u16)) {
+    insta::assert_snapshot!(name, render(state, size, true), name);
+}
+
+fn after(mut state: State, events: impl IntoIterator<Item = Event>, keys: &str) -> State {
+    play(&mut state, events);
+    press(&mut state, keys);
+    state
+}
+
+fn failed(id: &str) -> Record {
+    let error =
+        json!({"message": "there is no column \"dely\" in flights.parquet. Did you mean \"delay\"?", "exit_code": 2});
+    let error = serde_json::from_value(error).unwrap();
+    Record { status: Status::Failed, started: None, warnings: Vec::new(), error, ..running(id) }
+}
+
+fn no_driver() -> Event {
+    let mut sample = Snapshot {
+        driver: None,
+        reason: Some("no NVIDIA driver is installed".into()),
+        ..snapshot(0, |index| Ok(h100(index)))
+    };
+    sample.host.workers.push(Process { pid: 4242, name: None, used_bytes: Some(1300 << 20) });
+    Event::Sampled(sample)
+}
+
+fn listed() -> Event {
+    let runs = vec![finished("0001"), failed("0003"), running("0007")];
+    Event::Listed(Listing { runs, damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))] })
+}
+
+#[test]
+fn the_picker_and_the_empty_screens_say_what_to_do() {
+    check("picker", &fresh(), SMALL);
+    for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1")] {
+        assert!(render(&after(fresh(), [], tab), LARGE, true).to_string().contains(advice), "{tab}");
+    }
+}
+
+#[test]
+fn data_with_wide_characters_and_control_bytes() {
+    check("data", &after(fresh(), table(AWKWARD_CSV), " kdgc"), SMALL);
+}
+
+#[test]
+fn setup_with_a_refused_value() {
+    check("setup", &after(fresh(), table(AWKWARD_CSV), " 2jj\n-1"), SMALL);
+}
+
+#[test]
+fn live_on_a_gpu() {
+    check("live", &watching(), SMALL);
+    check("live_large", &watching(), LARGE);
+}
+
+#[test]
+fn live_while_binning_on_the_cpu() {
+    let (device, device_name) = (Some("cpu".to_owned()), Some("16 threads".to_owned()));
+    let device_reason = Some("no NVIDIA driver is installed".to_owned());
+    let record = Record { device, device_name, device_reason, device_uuid: None, started: None, ..running("0001") };
+    let binning = Event::Followed(record.clone(), journal(1..=1)[..1].to_vec());
+    check("live_binning", &after(with_runs(vec![record]), [binning, Event::Tick(at(0.5)), no_driver()], ""), SMALL);
+}
+
+#[test]
+fn live_after_a_replay_with_the_second_metric_on_a_log_scale() {
+    let original =
+        json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "", "same_device": true});
+    let replay =
+        Record { replay_of: serde_json::from_value(original).unwrap(), identical: Some(true), ..finished("0002") };
+    let opened = after(with_runs(vec![replay.clone()]), [], "\n");
+    check("live_replayed", &after(opened, [Event::Followed(replay, journal(1..=300))], "ml"), SMALL);
+}
+
+#[test]
+fn live_after_a_failure() {
+    check("live_failed", &after(with_runs(vec![failed("0003")]), [], "\n"), SMALL);
+}
+
+#[test]
+fn runs_of_every_kind() {
+    check("runs", &after(fresh(), [listed(), Event::Tick(at(7300.0))], "4G"), SMALL);
+}
+
+#[test]
+fn the_monitor_with_and_without_a_gpu() {
+    check("gpu", &after(watching(), sampled(5.0, 2), "5"), SMALL);
+    check("gpu_none", &after(fresh(), [no_driver()], "5"), SMALL);
+}
+
+#[test]
+fn help_lists_the_screens_keys() {
+    check("help", &after(watching(), [], "?"), SMALL);
+}
+
+#[test]
+fn no_color_leaves_no_colour() {
+    let is_plain = |has_colour| {
+        render(&watching(), SMALL, has_colour)
+            .buffer()
+            .content
+            .iter()
+            .all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
+    };
+    assert_eq!([is_plain(true), is_plain(false)], [false, true]);
+}
+
+fn some_key(number: usize) -> Event {
+    use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
+    let named =
+        [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
+    let keys: Vec<_> = "12345 /?cdfgGhijklmnorstwy.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
+    let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
+    Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
+}
+
+fn some_news(number: usize) -> Vec<Event> {
+    let awkward = "価\x1b[31m\u{202e}\n".repeat(number % 40);
+    let named = |record| Record { name: awkward.clone(), warnings: vec![awkward.clone(); number % 5], ..record };
+    match number % 14 {
+        0 => table(AWKWARD_CSV),
+        1 => vec![Event::Table(TableNews::Failed(Error::input(awkward)))],
+        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::new(Config::default())))],
+        3 => vec![Event::Launched(Ok(named(running("0007"))))],
+        4 => vec![Event::Followed(named(running("0007")), journal(1..=number as u32 % 150))],
+        5 => vec![Event::Followed(named(finished("0007")), Vec::new())],
+        6 => vec![Event::Followed(Record { max_rounds: 0, ..failed("0007") }, Vec::new())],
+        7 => sampled(number as f64, number as u32 % 9).into(),
+        8 => vec![Event::Paste(awkward)],
+        9 => vec![Event::Failed(Error::other(awkward))],
+        10 => vec![Event::Removed("0007".to_owned())],
+        11 => vec![no_driver()],
+        12 => vec![listed()],
+        _ => vec![folder()],
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
+        steps in prop::collection::vec((0..4, 0..10_000_usize, prop_oneof![0..170_u16, 50..64_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
+    ) {
+        let mut state = after(watching(), table(AWKWARD_CSV), "");
+        for (kind, number, width, height) in steps {
+            if kind == 0 {
+                play(&mut state, some_news(number));
+            } else {
+                update(&mut state, some_key(number));
+            }
+            let screen = render(&state, (width, height), number % 2 == 0);
+            // The mark of the last line of defence would show a panel that did not clean its text.
+            let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
+            prop_assert!(!screen.buffer().content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{screen}");
+        }
+    }
+}

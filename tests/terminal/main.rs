@@ -1,0 +1,6 @@
+//! The real binary in a pseudo-terminal, driven by keys and judged by its screen.
+#![cfg(test)]
+
+mod journeys;
+mod manners;
+mod support;

@@ -1,0 +1,163 @@
+//! A folder with a table and a store, and a terminal opened in it.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use portable_pty::{Child, CommandBuilder, MasterPty, PtyPair, PtySize, native_pty_system};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_hothouse");
+/// Only keeps a fault from hanging the suite.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Home(TempDir);
+
+impl Home {
+    /// With `homes.csv`, and `endless.toml`, which trains on it until it is stopped.
+    pub fn new() -> Self {
+        let home = Self(tempfile::tempdir().unwrap());
+        let row = |id: usize| {
+            let (area, town) = (40 + id * 53 % 120, id % 3);
+            format!(
+                "{id},{},{}.5,{area}\n",
+                ["Leeds", "東京", "Ayr\x1b]0;x\x07"][town],
+                area * (town + 2) + id * 31 % 47
+            )
+        };
+        fs::write(home.path("homes.csv"), "id,town,price,area\n".to_owned() + &(0..300).map(row).collect::<String>())
+            .unwrap();
+        let endless = "data = { path = 'homes.csv', target = 'price' }\n\
+                       model = { rounds = 10000000, max_depth = 2 }\n\
+                       eval = { early_stopping = 0 }\n";
+        fs::write(home.path("endless.toml"), endless).unwrap();
+        home
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// GPUs are hidden, so tests go the same way on every machine.
+    fn environment(&self) -> [(&str, PathBuf); 3] {
+        [("HOTHOUSE_STORE", self.path("store")), ("CUDA_VISIBLE_DEVICES", "".into()), ("TERM", "xterm-256color".into())]
+    }
+
+    /// The binary with no terminal.
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        Command::new(PROGRAM).args(arguments).current_dir(&self.0).envs(self.environment()).output().unwrap()
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_slice(&self.run(&[arguments, &["--json"]].concat()).stdout).unwrap()
+    }
+
+    /// Starts a program with a new terminal of 80 × 24 as its own.
+    pub fn spawn(&self, command: &[&str]) -> (Box<dyn MasterPty + Send>, Box<dyn Child + Send + Sync>) {
+        let PtyPair { master, slave } = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut command = CommandBuilder::from_argv(command.iter().map(Into::into).collect());
+        command.cwd(self.0.path());
+        command.env_remove("NO_COLOR");
+        self.environment().into_iter().for_each(|(name, value)| command.env(name, value));
+        (master, slave.spawn_command(command).unwrap())
+    }
+
+    pub fn open(&self, command: &[&str]) -> Terminal {
+        let (master, child) = self.spawn(command);
+        let (mut reader, keys) = (master.try_clone_reader().unwrap(), master.take_writer().unwrap());
+        let (sender, output) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while reader.read(&mut bytes).is_ok_and(|read| read > 0 && sender.send(bytes[..read].to_vec()).is_ok()) {}
+        });
+        let parser = vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0);
+        Terminal { master, child, keys, output, parser, received: Vec::new() }
+    }
+}
+
+/// No worker outlives a test, even one that fails.
+impl Drop for Home {
+    fn drop(&mut self) {
+        let runs: Value = serde_json::from_slice(&self.run(&["runs", "--json"]).stdout).unwrap_or_default();
+        for id in runs.as_array().into_iter().flatten().filter_map(|run| run["id"].as_str()) {
+            self.run(&["stop", id]);
+        }
+    }
+}
+
+pub struct Terminal {
+    pub master: Box<dyn MasterPty + Send>,
+    pub child: Box<dyn Child + Send + Sync>,
+    keys: Box<dyn Write + Send>,
+    output: Receiver<Vec<u8>>,
+    pub parser: vt100::Parser,
+    /// Every byte that the program has written.
+    pub received: Vec<u8>,
+}
+
+impl Terminal {
+    /// Presses the keys, and waits until the screen shows `expected`.
+    #[track_caller]
+    pub fn press(&mut self, keys: &str, expected: &str) {
+        self.keys.write_all(keys.as_bytes()).unwrap();
+        self.expect(expected);
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, text: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.parser.screen().contents().contains(text) {
+            assert!(self.read(deadline), "\"{text}\" never showed:\n{}", self.parser.screen().contents());
+        }
+    }
+
+    /// Waits for the program to end well and to leave the terminal as it found it.
+    #[track_caller]
+    pub fn expect_clean_exit(&mut self) {
+        let deadline = Instant::now() + PATIENCE;
+        while self.read(deadline) {}
+        assert!(
+            Instant::now() < deadline && self.child.wait().unwrap().success(),
+            "{}",
+            self.parser.screen().contents()
+        );
+        self.assert_restored();
+    }
+
+    #[track_caller]
+    pub fn assert_restored(&self) {
+        let screen = self.parser.screen();
+        assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
+        let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
+        assert!(modes.contains("ICANON"), "{modes}");
+    }
+
+    pub fn quit(mut self) -> String {
+        self.press("q", "");
+        self.expect_clean_exit();
+        self.parser.screen().contents()
+    }
+
+    fn read(&mut self, deadline: Instant) -> bool {
+        let Some(Ok(bytes)) =
+            deadline.checked_duration_since(Instant::now()).map(|left| self.output.recv_timeout(left))
+        else {
+            return false;
+        };
+        self.parser.process(&bytes);
+        self.received.extend(bytes);
+        true
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            self.child.kill().ok();
+        }
+    }
+}
