@@ -19,7 +19,7 @@ pub enum LevelRule {
     Trimmed,
     /// From a typed file, which has nulls of its own: only the accents are composed.
     Typed,
-    /// From a text file: trimmed, and missing where a word says so.
+    /// From a text file: trimmed and tidied, and missing where a word says so.
     Written {
         /// `NA` stands among other codes.
         keeps_na: bool,
@@ -42,7 +42,7 @@ impl LevelRule {
             Self::Written { .. } if text::means_missing(trimmed) => None,
             Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
             Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
-            Self::Written { .. } => Some(compose(trimmed)),
+            Self::Written { .. } => Some(tidy(trimmed)),
             Self::Known(known) => known_level(cell, known),
         }
     }
@@ -50,7 +50,7 @@ impl LevelRule {
 
 fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, str>> {
     let trimmed = text::trim(cell);
-    let written = [compose(cell), compose(trimmed), without_zero_fraction(trimmed).into()];
+    let written = [compose(cell), tidy(trimmed), without_zero_fraction(trimmed).into()];
     if let Some(level) = written.into_iter().find(|level| known.contains(level.as_ref())) {
         return Some(level);
     }
@@ -63,6 +63,11 @@ fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, s
     // A code such as 007 is not the number 7.
     let typed = typed.filter(|_| !text::has_leading_zero(trimmed));
     typed.map(Cow::Owned).or_else(|| (!text::means_missing(trimmed)).then_some(trimmed.into()))
+}
+
+/// Text copied from a web page has no-break spaces where the rest has plain ones.
+fn tidy(text: &str) -> Cow<'_, str> {
+    if text.contains('\u{a0}') { compose(text).replace('\u{a0}', " ").into() } else { compose(text) }
 }
 
 fn compose(text: &str) -> Cow<'_, str> {

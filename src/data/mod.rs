@@ -22,6 +22,8 @@ mod source;
 mod split;
 mod table;
 mod target;
+#[cfg(test)]
+mod tests;
 mod text;
 mod watch;
 mod writer;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Once};
 
 use polars::prelude::{ArrowField, ParquetReader, PolarsResult, SerReader, polars_ensure, polars_err};
 use polars_arrow::array::Array;
-use polars_arrow::datatypes::ArrowDataType;
+use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
 use polars_parquet::read::{BasicDecompressor, FileMetadata, Filter, PageReader, column_iter_to_arrays};
 use rayon::prelude::*;
 
@@ -46,6 +46,13 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
     if parts.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
         return Err(damaged(content, "its row counts disagree"));
     }
+    if u32::try_from(metadata.num_rows).is_err() {
+        let limit = crate::units::count(u32::MAX.into());
+        return Err(Error::input(format!(
+            "{} has more rows than the limit of {limit}. Save it with fewer",
+            content.name()
+        )));
+    }
     for field in &mut fields {
         field.dtype = plain(&field.dtype);
     }
@@ -75,6 +82,8 @@ fn plain(dtype: &ArrowDataType) -> ArrowDataType {
     match dtype {
         ArrowDataType::Dictionary(_, values, _) => plain(values),
         ArrowDataType::Extension(extension) => plain(&extension.inner),
+        // Parquet has no unit of seconds, and polars would take the stored milliseconds for them.
+        ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
         other => other.clone(),
     }
 }
@@ -109,8 +118,9 @@ struct ParquetFile {
 impl ParquetFile {
     fn column(&self, pick: Pick, extent: Extent, watch: Watch) -> Result<Column> {
         let field = &self.fields[pick.position];
-        let mut column =
-            Column { name: field.name.to_string(), pick, survey: None, lossless: true, warnings: Vec::new() };
+        // A date would come back from being a time with midnight added.
+        let lossless = field.dtype != ArrowDataType::Date32;
+        let mut column = Column { name: field.name.to_string(), pick, survey: None, lossless, warnings: Vec::new() };
         let is_wide =
             matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
         if is_wide && self.overflows(column.pick.position, extent, watch)? {

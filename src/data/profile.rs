@@ -1,12 +1,11 @@
 //! Statistics of each column, from one scan.
 
+use std::hash::BuildHasher;
+
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
-use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 
-use super::levels::near_duplicates;
 use super::names::quote;
 use super::source::Column;
 use super::{Cell, ColumnType, Step, Table, Values, Watch};
@@ -18,8 +17,6 @@ use crate::{random, units};
 const EXACT_DISTINCT: usize = 100_000;
 const EXACT_DISTINCT_IN_ALL: usize = 10_000_000;
 const LEAST_EXACT_DISTINCT: usize = 1_000;
-/// Levels are compared for stray spellings only in a column with at most this many.
-const COMPARED_LEVELS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Profile {
@@ -97,7 +94,6 @@ struct Totals {
     integers: (i64, i64),
     single: bool,
     distinct: Distinct,
-    levels: BTreeSet<String>,
 }
 
 const SUM_SCALE: f64 = (1u64 << 40) as f64;
@@ -112,7 +108,6 @@ impl Totals {
             integers: (i64::MAX, i64::MIN),
             single: false,
             distinct: Distinct { hashes: FxHashSet::default(), halvings: 0, bound },
-            levels: BTreeSet::new(),
         }
     }
 
@@ -133,12 +128,7 @@ impl Totals {
             }
             Values::Text { codes, levels } => {
                 self.present += codes.iter().filter(|&&code| code != Values::MISSING_CODE).count() as u64;
-                for level in levels {
-                    self.distinct.add(FxBuildHasher.hash_one(level));
-                    if self.levels.len() <= COMPARED_LEVELS {
-                        self.levels.insert(level.clone());
-                    }
-                }
+                levels.iter().for_each(|level| self.distinct.add(FxBuildHasher.hash_one(level)));
             }
         }
     }
@@ -195,9 +185,6 @@ impl Totals {
         }
         if self.infinite > 0 {
             remarks.push(format!("is infinite in {} of its rows", units::count(self.infinite)));
-        }
-        if self.levels.len() <= COMPARED_LEVELS {
-            remarks.extend(near_duplicates(self.levels.iter()));
         }
         remarks
     }

@@ -1,14 +1,15 @@
 //! The target column: its objective, its classes and a value for each row.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::levels::{as_text, near_duplicates};
+use super::levels::{LevelRule, as_text};
 use super::names::{self, list, quote};
-use super::source::{Column, Pick};
-use super::text::{self, DecimalMark, Number};
+use super::source::{Column, Pick, Reading};
+use super::text::{self, DecimalMark, Number, Survey};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
 use crate::config::{Config, Objective};
 use crate::error::{Error, Result};
@@ -44,7 +45,7 @@ pub fn read(
             "is a category, and squared_error needs numbers. Leave model.objective unset to predict its classes{doubts}"
         )));
     }
-    reader.check_words(column)?;
+    reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
     warnings.extend(column.warnings.iter().cloned());
 
     let batches = reader.batches(&column.pick, watch)?;
@@ -64,6 +65,11 @@ pub fn read(
     } else {
         reader.classes(&batches, column, config, warnings)?
     };
+    let is_guess = kind == ColumnType::Category && asked.is_none() && !is_categorical;
+    if is_guess && labels.target.classes.len() > FEW_CODES {
+        // Prices with a currency sign, say, are not hundreds of classes.
+        reader.check_words(column, Survey::is_half_numbers)?;
+    }
     if config.data.positive.is_some() && labels.target.objective != Objective::Logistic {
         return Err(
             reader.refuse("is not trained as two classes, so data.positive has no meaning. Remove that setting")
@@ -77,23 +83,22 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     let reader = Reader { table, name: &target.name };
     let column = table.column(&target.name, "the target")?;
     if target.classes.is_empty() {
-        reader.check_words(column)?;
+        reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
         let selection = table.select_like(std::slice::from_ref(trained), watch)?;
         return reader.numbers(&reader.batches(&selection.picks[0], watch)?);
     }
-    // Booleans are matched by value, since each file may spell them its own way.
-    let key = |class: &String| match trained.kind() {
-        ColumnType::Boolean => class.to_lowercase(),
-        _ => class.clone(),
+    // Numbers and booleans are matched by value, since each file may spell them its own way.
+    let is_boolean = trained.kind() == ColumnType::Boolean;
+    let key = |class: &str| {
+        text::flag(class).filter(|_| is_boolean).map_or_else(|| class.to_owned(), |flag| flag.to_string())
     };
-    let classes: Vec<_> = target.classes.iter().map(key).collect();
-    let field = match trained.kind() {
-        ColumnType::Boolean => trained.field(),
-        own if own == column.kind() && column.lossless => trained.field(),
-        _ => trained.as_category().field(),
+    let classes: Vec<_> = target.classes.iter().map(|class| key(class)).collect();
+    let pick = match trained.kind() {
+        ColumnType::Number if column.kind() == ColumnType::Number && column.lossless => column.pick.clone(),
+        _ => column.read_as(Reading::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
-    let selection = table.select(&[field], &|_| classes.clone(), watch)?;
-    let batches = levels_of(&reader.batches(&selection.picks[0], watch)?, selection.fields[0].kind);
+    let mut batches = levels_of(&reader.batches(&pick, watch)?, pick.reading.kind());
+    batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
     if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.refuse(&format!(
             "has the class {}, which training does not: it has {}. Spell it alike, or take those rows out",
@@ -115,11 +120,11 @@ impl Reader<'_> {
     }
 
     /// In a feature a stray word is a missing value, but here it might be a class.
-    fn check_words(&self, column: &Column) -> Result<()> {
-        let survey = column.survey.as_ref().filter(|_| column.kind() == ColumnType::Number);
-        survey.and_then(|survey| survey.stray_words()).map_or(Ok(()), |strays| {
+    fn check_words(&self, column: &Column, is_numeric: impl Fn(&Survey) -> bool) -> Result<()> {
+        let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
+        survey.and_then(Survey::stray_words).map_or(Ok(()), |strays| {
             Err(self.refuse(&format!(
-                "holds numbers, but also {strays}. Mend or empty such cells, or list it in data.categorical if \
+                "holds numbers, but also {strays}. Make such cells plain numbers or empty, or list it in data.categorical if \
                  they are all classes"
             )))
         })
@@ -193,7 +198,6 @@ impl Reader<'_> {
             let positive = self.positive(&classes, &counts, config.data.positive.as_deref())?;
             classes.swap(positive, 1);
         }
-        warnings.extend(near_duplicates(classes.iter()).map(|remark| format!("the target {remark}")));
         let values = positions(&batches, &classes);
         if let Some(survey) = column.survey.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
             for class in &mut classes {

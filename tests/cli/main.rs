@@ -2,7 +2,10 @@
 #![cfg(test)]
 
 mod examples;
+mod files;
 mod fixtures;
+mod inspect;
+mod predict;
 mod refusals;
 mod replay;
 mod support;

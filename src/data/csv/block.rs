@@ -1,10 +1,10 @@
 //! One block of lines: checked, rewritten in the strict form, and parsed by polars into text columns.
 
 use std::io::Cursor;
+use std::sync::Arc;
 
 use polars::prelude::{CsvParseOptions, CsvReadOptions, DataType, Schema, SerReader};
 use polars_arrow::array::Array;
-use std::sync::Arc;
 
 use super::layout::Layout;
 use super::records::{QuoteFault, Record, Records, count_lines, unquote};

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::records::{Records, unquote};
 use crate::data::names::{counted, quote};
+use crate::data::source::MAX_COLUMNS;
 use crate::data::text::{self, DecimalMark, Number};
 
 /// When two fit equally well the earlier wins: commas turn up inside cells most often.
@@ -30,6 +31,7 @@ struct Line {
     /// The position and the number of lines before it, and after it.
     before: (usize, u64),
     after: (usize, u64),
+    /// Its quotes do not pair up, so it was split at every separator.
     is_malformed: bool,
 }
 
@@ -58,32 +60,33 @@ fn is_value(cell: &str) -> bool {
 }
 
 /// `None` when the text has nothing in it. The error is the number of columns, if there are too many.
-pub fn detect(top: &[u8], most_columns: usize) -> Result<Option<Layout>, usize> {
+pub fn detect(top: &[u8]) -> Result<Option<Layout>, usize> {
     let mut best: Option<(usize, u8, usize, Vec<Line>)> = None;
     for separator in SEPARATORS.into_iter().filter(|separator| top.contains(separator)) {
-        let lines = sample(top, separator, most_columns)?;
+        let lines = sample(top, separator)?;
         if let Some((width, agreeing)) = common_width(&lines)
             && best.as_ref().is_none_or(|(most, ..)| agreeing > *most)
         {
             best = Some((agreeing, separator, width, lines));
         }
     }
-    let (_, separator, width, lines) =
-        best.map_or_else(|| Ok::<_, usize>((0, b',', 1, sample(top, b',', most_columns)?)), Ok)?;
+    let (_, separator, width, lines) = best.map_or_else(|| Ok::<_, usize>((0, b',', 1, sample(top, b',')?)), Ok)?;
     Ok((!lines.is_empty()).then(|| lay_out(&lines, separator, width)))
 }
 
-fn sample(top: &[u8], separator: u8, most_columns: usize) -> Result<Vec<Line>, usize> {
+fn sample(top: &[u8], separator: u8) -> Result<Vec<Line>, usize> {
     let (mut records, mut lines) = (Records::new(top, separator), Vec::new());
     while lines.len() < SAMPLED_RECORDS {
         let before = (records.position, records.line);
         let (cells, is_malformed) = match records.next() {
             None => break,
             Some(Ok(record)) => match record.fields(separator).count() {
-                columns if columns > most_columns => return Err(columns),
+                columns if columns > MAX_COLUMNS => return Err(columns),
                 _ => (record.fields(separator).map(unquote).collect(), false),
             },
-            Some(Err(_)) => (vec![unquote(records.skip_line())], true),
+            Some(Err(_)) => {
+                (records.skip_line().split(|&byte| byte == separator).take(MAX_COLUMNS).map(unquote).collect(), true)
+            }
         };
         let line = Line { cells, before, after: (records.position, records.line), is_malformed };
         if line.filled() > 0 {
@@ -96,7 +99,7 @@ fn sample(top: &[u8], separator: u8, most_columns: usize) -> Result<Vec<Line>, u
 /// The commonest width above one and how many lines have it, if the lines make a table.
 fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
     let mut widths = FxHashMap::default();
-    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1) {
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.is_malformed) {
         widths.entry(line.cells.len()).or_insert((0, Reverse(index))).0 += 1;
     }
     let (width, (agreeing, Reverse(first))) = widths.into_iter().max_by_key(|(_, rank)| *rank)?;
@@ -134,9 +137,9 @@ fn top_of_table(lines: &[Line], width: usize) -> usize {
     let is_full = |line: &Line| line.filled() * 2 > used && (line.filled() > 2 || line.filled() == used);
     let full = lines.iter().position(|line| fits(line) && is_full(line)).unwrap_or(first_fit);
 
-    let names_values = |index: usize| !lines[index].has_value() && lines[index + 1..].iter().any(Line::has_value);
-    let is_lone = |line: &Line| line.extent() == 1 && !(line.is_malformed && line.cells[0].matches('"').count() > 2);
-    if names_values(full) || (!lines[full].has_value() && lines[..full].iter().all(is_lone)) {
+    let is_plain_header = !lines[full].has_value() && names_values(&lines[full], &lines[full + 1..]);
+    let is_lone = |line: &Line| line.extent() == 1;
+    if is_plain_header || (!lines[full].has_value() && lines[..full].iter().all(is_lone)) {
         full
     } else if lines[..first_fit].iter().all(is_lone) && (used > 2 || !lines[first_fit].has_value()) {
         first_fit
@@ -145,26 +148,39 @@ fn top_of_table(lines: &[Line], width: usize) -> usize {
     }
 }
 
+fn is_name(cell: &str) -> bool {
+    !is_value(cell) && !text::means_missing(cell)
+}
+
+/// The cells of one column that are not missing.
+fn column(lines: &[Line], index: usize) -> impl Iterator<Item = &String> {
+    lines.iter().filter_map(move |line| line.cells.get(index)).filter(|cell| !text::means_missing(cell))
+}
+
+/// Whether a word in the line stands above a column of numbers or dates.
+fn names_values(line: &Line, below: &[Line]) -> bool {
+    let holds_values =
+        |index| column(below, index).filter(|cell| is_value(cell)).count() * 2 > column(below, index).count();
+    line.cells.iter().enumerate().any(|(index, cell)| is_name(cell) && holds_values(index))
+}
+
 /// Whether the table's first line names the columns, or is already a row.
 fn is_header(top: &Line, below: &[Line], warnings: &mut Vec<String>) -> bool {
-    let column = |index: usize| {
-        below.iter().filter_map(move |line| line.cells.get(index)).filter(|cell| !text::means_missing(cell))
-    };
-    let holds_values = |index: usize| column(index).filter(|cell| is_value(cell)).count() * 2 > column(index).count();
-    let is_name = |cell: &String| !is_value(cell) && !text::means_missing(cell);
-    let mut cells = top.cells.iter().enumerate();
-    if below.is_empty() || !top.has_value() || cells.any(|(index, cell)| is_name(cell) && holds_values(index)) {
+    if below.is_empty() || !top.has_value() || names_values(top, below) {
         return true;
     }
     // Columns are often named by position, by year, by date or by wavelength.
     let numbers: Vec<_> =
         top.cells.iter().filter_map(|cell| as_number(cell).or(text::iso_time(cell).map(|time| time as f64))).collect();
     let steps = || numbers.windows(2).map(|pair| pair[1] - pair[0]);
-    let are_positions = numbers.first() == Some(&0.0) && numbers.len() > 1 && steps().all(|step| step == 1.0);
+    let are_positions = matches!(numbers[..], [0.0 | 1.0, _, ..]) && steps().all(|step| step == 1.0);
     let are_years = numbers.iter().all(|year| year.fract() == 0.0 && (1900.0..2100.0).contains(year));
     let is_series = steps().all(|step| step > 0.0) && (are_years || numbers.len() >= 8) && !numbers.is_empty();
-    let recurs =
-        top.cells.iter().enumerate().any(|(index, cell)| is_name(cell) && column(index).any(|other| other == cell));
+    let recurs = top
+        .cells
+        .iter()
+        .enumerate()
+        .any(|(index, cell)| is_name(cell) && column(below, index).any(|other| other == cell));
     let is_header = (are_positions || is_series) && !recurs;
     let line = top.before.1 + 1;
     warnings.push(if is_header {

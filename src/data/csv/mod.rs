@@ -9,7 +9,7 @@ mod records;
 use std::ops::Range;
 use std::sync::Arc;
 
-use polars_arrow::array::Utf8ViewArray;
+use polars_arrow::array::{Array, Utf8ViewArray};
 use rayon::prelude::*;
 
 use self::block::{Block, Dialect, Fault};
@@ -17,7 +17,7 @@ use self::records::{QuoteFault, Records};
 use super::content::Content;
 use super::convert::convert_all;
 use super::names::{counted, fold, quote};
-use super::source::{Column, Extent, MAX_COLUMNS, Opened, Pick, Source, too_wide};
+use super::source::{Column, Extent, Opened, Pick, Source, too_wide};
 use super::text::Survey;
 use super::{ColumnType, ReadOptions, Step, Values, Watch};
 use crate::error::{Error, Result};
@@ -33,7 +33,7 @@ pub fn open(content: &Arc<Content>, options: &ReadOptions, extent: Extent, watch
     let encoding::Decoded { content, start, warning } = encoding::decode(content, limit, watch)?;
     let name = content.name();
     let top = read_top(&content, start)?;
-    let layout = layout::detect(&top, MAX_COLUMNS).map_err(|columns| too_wide(name, columns))?;
+    let layout = layout::detect(&top).map_err(|columns| too_wide(name, columns))?;
     let layout =
         layout.ok_or_else(|| Error::input(format!("{name} is empty. It needs column names, and rows below")))?;
 
@@ -166,11 +166,9 @@ impl CsvFile {
             Err(fault) => return Ok(Err(fault)),
         };
         let columns = self.dialect.parse(&mut block, (0..self.dialect.width).collect())?;
-        let survey = |arrays: Vec<_>| {
+        let survey = |arrays: Vec<Box<dyn Array>>| {
             let mut survey = Survey::default();
-            let arrays = arrays.iter().filter_map(|array: &Box<dyn polars_arrow::array::Array>| {
-                array.as_any().downcast_ref::<Utf8ViewArray>()
-            });
+            let arrays = arrays.iter().filter_map(|array| array.as_any().downcast_ref::<Utf8ViewArray>());
             for (cell, &line) in arrays.flat_map(Utf8ViewArray::iter).zip(&block.row_lines) {
                 survey.add(cell.unwrap_or_default(), line);
             }

@@ -47,7 +47,7 @@ pub fn has_leading_zero(cell: &str) -> bool {
 pub fn is_decorated(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
     let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
-    cell.len() - bare.len() <= 10
+    cell.len() - bare.len() <= 7
         && (number(bare, DecimalMark::Point).or_else(|| number(bare, DecimalMark::Comma))).is_some()
 }
 

@@ -1,0 +1,190 @@
+use super::{Folder, assert_refused};
+use crate::config::{Config, Objective, SplitMethod};
+use crate::data::{Cell, DEMOS, Loaded, Part, RowCounts, load};
+use crate::error::{Error, Result};
+use crate::random::{Purpose, Stream};
+
+/// Loads a table whose target is `y`.
+fn loaded(folder: &Folder, text: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {
+    let mut config = Config::default();
+    config.data.path = folder.write("train.csv", text);
+    config.data.target = Some("y".into());
+    adjust(&mut config);
+    load(&config, &mut |_| Ok(()))
+}
+
+/// With a row for each of the targets, which are parted by spaces.
+fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {
+    let rows = targets.split(' ').enumerate().map(|(row, target)| format!("{row},{target}\n"));
+    loaded(&Folder::new(), &("x,y\n".to_owned() + &rows.collect::<String>()), adjust)
+}
+
+/// Each row's part and its features as text.
+fn scanned(loaded: &Loaded) -> Result<Vec<(Part, String)>> {
+    let (dataset, mut rows) = (&loaded.dataset, Vec::new());
+    dataset.source.scan(&mut |batch, parts| {
+        for (row, &part) in parts.iter().enumerate() {
+            let cells =
+                batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
+            rows.push((part, cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|")));
+        }
+        Ok(())
+    })?;
+    Ok(rows)
+}
+
+#[test]
+fn the_target_decides_the_objective_and_the_classes() {
+    use Objective::{Logistic, Softmax, SquaredError};
+    let cases: [(&str, Option<Objective>, Objective, &[&str]); 9] = [
+        ("1.5 2 3", None, SquaredError, &[]),
+        ("1.0 0 1 1", None, Logistic, &["0", "1"]),
+        ("1 2 2 1 1", None, Logistic, &["2", "1"]),
+        ("True FALSE true", None, Logistic, &["FALSE", "True"]),
+        ("ok bad ok", None, Logistic, &["ok", "bad"]),
+        ("c a b", None, Softmax, &["a", "b", "c"]),
+        ("10 9 -1", Some(Softmax), Softmax, &["-1", "9", "10"]),
+        ("01 02 10", None, Softmax, &["01", "02", "10"]),
+        ("true false", Some(SquaredError), SquaredError, &[]),
+    ];
+    for (targets, asked, objective, classes) in cases {
+        let target = with_targets(targets, |config| config.model.objective = asked).unwrap().dataset.target;
+        assert_eq!(target.objective, objective, "{targets}");
+        assert_eq!(target.classes, classes);
+    }
+    let chosen = with_targets("ok bad ok NA", |config| {
+        config.data.positive = Some("OK".into());
+        config.split.method = Some(SplitMethod::None);
+    });
+    let chosen = chosen.unwrap();
+    assert_eq!((chosen.positive.as_deref(), &chosen.dataset.train_targets[..]), (Some("ok"), &[1.0, 0.0, 1.0][..]));
+    assert_eq!(chosen.warnings, ["1 row has no y and was skipped"]);
+    assert!(with_targets("1 2 3 1 2", |_| ()).unwrap().warnings[0].contains("\"softmax\""));
+}
+
+#[test]
+fn a_target_that_cannot_be_learned_is_refused() {
+    let series = |prefix, count| (0..count).map(|row| format!("{prefix}{row}")).collect::<Vec<_>>().join(" ");
+    let cases = [
+        ("a a".into(), "is \"a\" in every row"),
+        ("3 3.0".into(), "is \"3\" in every row"),
+        ("NA NaN".into(), "no value in any row"),
+        ("1 2 inf".into(), "is inf in row 3"),
+        ("1 inf".into(), "infinite"),
+        ("1 2 -2e15".into(), "within ±1e15"),
+        ("1 2 3 4 five".into(), "\"five\" on line 6"),
+        ("2024-01-01 2024-01-02".into(), "holds times"),
+        (series("$", 30), "holds numbers, but also \"$0\" on line 2"),
+        (series("class", 1001), "more than 1,000 classes"),
+    ];
+    for (targets, reason) in cases {
+        assert_refused(with_targets(&targets, |_| ()), reason);
+    }
+    assert_eq!(with_targets(&series("class", 1000), |_| ()).unwrap().dataset.target.classes.len(), 1000);
+    assert_refused(with_targets("a b c", |config| config.model.objective = Some(Objective::Logistic)), "needs two");
+    assert_refused(
+        with_targets("a b", |config| config.model.objective = Some(Objective::SquaredError)),
+        "needs numbers",
+    );
+    assert_refused(with_targets("a b", |config| config.data.positive = Some("c".into())), "one of \"a\", \"b\"");
+    assert_refused(with_targets("1 2 3", |config| config.data.positive = Some("1".into())), "has no meaning");
+    assert_refused(
+        with_targets("1 2 3", |config| config.split.method = Some(SplitMethod::Stratified)),
+        "needs classes",
+    );
+}
+
+#[test]
+fn roles_choose_and_retype_columns() {
+    let (folder, text) = (Folder::new(), "Customer,note,y\n17850.0,a,1\n17850,b,2\n,c,3\n1.10,d,4\n");
+    let roles = |drop: &[&str], categorical: &str| {
+        loaded(&folder, text, |config| {
+            config.data.drop = drop.iter().map(|&name| name.into()).collect();
+            config.data.categorical = vec![categorical.into()];
+        })
+    };
+    let rows = scanned(&roles(&["note"], "customer").unwrap()).unwrap();
+    assert_eq!(rows.iter().map(|(_, cells)| cells).collect::<Vec<_>>(), ["17850", "17850", "", "1.10"]);
+    assert_refused(roles(&[], "Custmer"), "no column \"Custmer\" (in data.categorical). Did you mean \"Customer\"?");
+    assert_refused(roles(&["y"], "note"), "is the target");
+    assert_refused(roles(&["note", "Customer"], "note"), "no column left");
+}
+
+#[test]
+fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
+    let class_of = |row: u64| match row {
+        7 => "alone",
+        _ if row % 11 == 0 => "",
+        _ => ["a", "b", "b", "c"][row as usize % 4],
+    };
+    let targets = (0..3000).map(class_of).collect::<Vec<_>>().join(" ");
+    let stream = Stream::new(5, Purpose::Split);
+    let strata: [(_, &[&[&str]]); 2] =
+        [(SplitMethod::Random, &[&["a", "b", "c", "alone"]]), (SplitMethod::Stratified, &[&["a"], &["b"], &["c"]])];
+    for (method, strata) in strata {
+        let mut expected: Vec<_> =
+            (0..3000).map(|row| if class_of(row).is_empty() { Part::Skipped } else { Part::Train }).collect();
+        for stratum in strata {
+            let mut rows: Vec<_> = (0..3000).filter(|&row| stratum.contains(&class_of(row))).collect();
+            rows.sort_by_key(|&row| stream.draw(row));
+            rows.iter()
+                .take((0.6 * rows.len() as f64).round() as usize)
+                .for_each(|&row| expected[row as usize] = Part::Valid);
+        }
+        for batch_rows in [None, Some(7)] {
+            let loaded = with_targets(&targets, |config| {
+                (config.seed, config.split.method, config.split.valid) = (5, Some(method), 0.6);
+                config.data.batch_rows = batch_rows;
+            });
+            let loaded = loaded.unwrap();
+            let rows = scanned(&loaded).unwrap();
+            assert!(rows.iter().enumerate().all(|(row, found)| *found == (expected[row], row.to_string())));
+            let count = |wanted| expected.iter().filter(|&&part| part == wanted).count() as u64;
+            assert_eq!(
+                loaded.rows,
+                RowCounts { read: 3000, skipped: 273, train: count(Part::Train), valid: count(Part::Valid) }
+            );
+            assert_eq!(scanned(&loaded).unwrap(), rows);
+        }
+    }
+}
+
+#[test]
+fn a_validation_file_is_read_by_the_training_files_names_and_types() {
+    let folder = Folder::new();
+    let with_valid = |valid: &str| {
+        let path = folder.write("valid.csv", valid);
+        loaded(&folder, "code,land,y\nA1,US,True\n7,DE,False\nB,NA,False\n", |config| config.data.valid = Some(path))
+    };
+    let loaded = with_valid("Y;extra;land;CODE\n1;x;NA;7\n;x;NA;8\n").unwrap();
+    let rows = scanned(&loaded).unwrap();
+    assert_eq!(rows[2..], [(Part::Train, "B|NA".into()), (Part::Valid, "7|NA".into()), (Part::Skipped, "8|NA".into())]);
+    assert_eq!((loaded.split, &loaded.dataset.valid_targets[..]), (None, &[1.0][..]));
+    assert_eq!(loaded.rows, RowCounts { read: 5, skipped: 1, train: 3, valid: 1 });
+    assert_ne!(with_valid("y,land,code\ntrue,US,7\n").unwrap().hash, loaded.hash);
+    assert_refused(with_valid("y,code\ntrue,7\n"), "no column \"land\"");
+    assert_refused(
+        with_valid(&format!("y,land,code\n{}maybe,US,7\n", "true,US,7\n".repeat(30))),
+        "class \"maybe\", which training",
+    );
+}
+
+#[test]
+fn a_file_that_changes_between_scans_is_an_error() {
+    let folder = Folder::new();
+    let loaded = loaded(&folder, "x,y\n1,2\n3,4\n5,7\n", |_| ()).unwrap();
+    assert_eq!(scanned(&loaded).unwrap().len(), 3);
+    folder.write("train.csv", "x,y\n1,2\n");
+    assert_refused(scanned(&loaded), "changed while it was being read");
+}
+
+#[test]
+fn the_demos_load_with_their_targets_and_can_be_cancelled() {
+    for (demo, (read, skipped)) in DEMOS.iter().zip([(112_259, 3_137), (344, 0)]) {
+        let mut config = Config::default();
+        (config.data.path, config.data.target) = (demo.path.into(), Some(demo.target.into()));
+        let rows = load(&config, &mut |_| Ok(())).unwrap().rows;
+        assert_eq!((rows.read, rows.skipped), (read, skipped));
+        assert_eq!(load(&config, &mut |_| Err(Error::Interrupted)).err(), Some(Error::Interrupted));
+    }
+}

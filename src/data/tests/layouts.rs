@@ -1,0 +1,147 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Folder, assert_refused, open, shown, warnings};
+use crate::data::Table;
+
+fn clean() -> String {
+    let rows =
+        (0..150).map(|row| format!("{row},{}.5,{},2024-01-{}\n", row % 7, ["café", "tea"][row % 2], 13 + row % 9));
+    "id,size,drink,day\n".to_owned() + &rows.collect::<String>()
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn ordinary_forms_give_the_clean_table_and_no_warning() {
+    let clean = clean();
+    let expected = shown(&open(&clean).unwrap());
+    assert_eq!(expected[..2], ["id:number|size:number|drink:category|day:time", "0|0.5|café|2024-01-13"]);
+    assert_eq!(expected.len(), 151);
+    let quoted = format!("\"{}\"", clean.trim_end().replace(',', "\",\"").replace('\n', "\"\r\n\""));
+    let forms: [Vec<u8>; _] = [
+        clean.replace(',', "\t").into(),
+        clean.replace(',', "|").into(),
+        clean.replace(',', ";").replace('.', ",").into(),
+        format!("sep=;\n{}", clean.replace(',', ";")).into(),
+        format!("\u{feff}{clean}").into(),
+        utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
+        utf16(&clean, u16::to_be_bytes),
+        clean.replace('\n', "\r\n").into(),
+        clean.replace('\n', "\r").into(),
+        format!("\n{}", clean.replace('\n', "\n \n")).into(),
+        clean.replace('\n', ",,\n").into(),
+        clean.replace('\n', ",\n").replacen(",\n", "\n", 1).into(),
+        clean.replacen('\n', ",\n", 1).into(),
+        format!("{clean},,,\n,,,\n").into(),
+        clean.replace(',', " , ").into(),
+        clean.replace('é', "e\u{301}").into(),
+        quoted.replace(',', ", ").into(),
+        quoted.into(),
+    ];
+    for (index, form) in forms.iter().enumerate() {
+        let table = open(form).unwrap_or_else(|error| panic!("form {index}: {error}"));
+        assert_eq!((shown(&table), warnings(&table)), (expected.clone(), String::new()), "form {index}");
+    }
+}
+
+#[test]
+fn what_is_left_out_or_assumed_is_reported_with_its_line() {
+    let clean = clean();
+    let expected = shown(&open(&clean).unwrap());
+    let forms = [
+        (format!("Sales, by \"drink\n\n{clean}").into_bytes(), "starts on line 3: 1 line above"),
+        (format!("\"Sales\" report,,,\nBy,me,,\n,,,\n{clean}").into(), "starts on line 4: 2 lines above"),
+        (format!("{clean},,,\n").replacen("\n99,", "\n,,,\n99,", 1).into(), "nothing in any cell, from line 101"),
+        (encoding_rs::WINDOWS_1252.encode(&clean).0.into(), "line 2 is not UTF-8"),
+    ];
+    for (form, warning) in forms {
+        let table = open(form).unwrap();
+        assert_eq!(shown(&table), expected);
+        assert!(warnings(&table).contains(warning), "{}", warnings(&table));
+    }
+    assert!(warnings(&open("name,n\na,1\nb,2\nTotal,3\n").unwrap()).contains("on line 4, looks like totals"));
+    assert!(warnings(&open("a,b\n1,\"x\n2,y\"\n").unwrap()).contains("opens on line 2 takes in"));
+}
+
+#[test]
+fn headers_are_told_from_rows_and_names_made_distinct() {
+    let cases: [(&str, &[&str]); 9] = [
+        (",a,a,a_2\n1,2,3,4\n", &["column_1:number|a:number|a_3:number|a_2:number", "1|2|3|4"]),
+        ("5.1,x\n4.9,x\n", &["column_1:number|column_2:category", "5.1|x", "4.9|x"]),
+        ("0,1,2\n7,5,3\n", &["0:number|1:number|2:number", "7|5|3"]),
+        ("land,2019,2020\nPeru,5,3\n", &["land:category|2019:number|2020:number", "Peru|5|3"]),
+        (",x,y\nr,NA,NA\ns,1,2\n", &["column_1:category|x:number|y:number", "r||", "s|1|2"]),
+        ("Length, mm;Mass, g\n1,5;2,5\n", &["Length, mm:number|Mass, g:number", "1.5|2.5"]),
+        ("tags,n\na;b,1\nc|d;e,2\n", &["tags:category|n:number", "a;b|1", "c|d;e|2"]),
+        ("x\n1\n\"\"\n3", &["x:number", "1", "", "3"]),
+        ("PAR1,x^2\nx^2,5\" disk\n", &["PAR1:category|x^2:category", "x^2|5\" disk"]),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(shown(&open(text).unwrap()), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_malformed_row_is_refused_by_its_line() {
+    let with = |row: &str| {
+        clean().replacen("\n3,3.5,tea", "\n3,3.5,\"t\r\nea\"", 1).replacen("\n99,", &format!("\n{row}\n99,"), 1)
+    };
+    assert_refused(open(with("1,2,3")), "line 102: this row has 3 fields, but the table has 4");
+    assert_refused(open(with("1,2,a,b,")), "line 102: this row has 5 fields");
+    assert_refused(open(with("1,2,\"a,2024-01-20")), "line 102: a quote opens a cell and is never closed");
+    assert_refused(open(with("1,2,\"a\"b,2024-01-20")), "line 102: a quoted cell has text after");
+    assert_refused(open([with("1,2,a,").as_bytes(), b"1,2,\xe9,\n"].concat()), "line 154: this is not UTF-8");
+    assert_refused(open("a,b\n1,2,3\n4,5,6\n"), "line 2: this row has 3 fields");
+    assert_refused(open("a,b,c\nx,y\nz,w\n"), "line 2: this row has 2 fields");
+    assert_refused(open("a,\"b\nx,y\nz,w\n"), "line 1: a quote opens");
+}
+
+#[test]
+fn what_is_no_table_or_past_a_limit_is_refused() {
+    assert_refused(open(" \n\n"), "is empty");
+    assert_refused(open(b"\x1f\x8b\x08\x00"), "compressed");
+    assert_refused(open(b"PK\x03\x04"), "workbook");
+    assert_refused(open("[\n {\"a\": 1}]"), "JSON");
+    assert_refused(open((0..=255).collect::<Vec<u8>>()), "neither text nor Parquet");
+    assert_refused(open("a,".repeat(100_000)), "100,001 columns, and the limit is 100,000");
+    assert_refused(open(format!("a,b\n1,2\n3,{}", "x".repeat(17 << 20))), "line 3: this row is longer than the limit");
+    let folder = Folder::new();
+    let sales = folder.write("sales.csv", "a\n1\n");
+    assert_refused(Table::preview(&sales.with_file_name("sale.csv"), 1), &format!("Did you mean {}?", sales.display()));
+    assert_refused(Table::preview(folder.0.path(), 1), "is a folder");
+    assert_refused(Table::preview("demo:cats".as_ref(), 1), "demo:flights and demo:penguins");
+}
+
+#[test]
+fn a_preview_reads_only_the_top() {
+    let preview = Table::preview(&Folder::new().write("t", clean() + "ragged\n"), 3).unwrap();
+    assert_eq!(preview.head, open(clean()).unwrap().head(3).unwrap());
+    assert_eq!((preview.fields.len(), preview.head.len()), (4, 3));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn quoted_cells_survive_whatever_they_hold(
+        cells in prop::collection::vec("x[a,;|\t\"\r\n é]{0,12}x", 1..120),
+        separator in "[,;|\t]",
+        end in "\n|\r|\r\n",
+    ) {
+        let row = |(row, cell): (usize, &String)| format!("{row}{separator}\"{}\"{end}", cell.replace('"', "\"\""));
+        let text = format!("n{separator}text{end}") + &cells.iter().enumerate().map(row).collect::<String>();
+        let expected: Vec<_> = cells.iter().enumerate().map(|(row, cell)| format!("{row}|{cell}")).collect();
+        prop_assert_eq!(&shown(&open(text).unwrap())[1..], expected);
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_as_bad_input(text in "([a1,,;\t\"\r\n\n .:/é\u{0}-]|2024|NA){0,60}") {
+        match open(&text) {
+            Ok(table) => prop_assert_eq!(shown(&table).len() as u64, table.rows() + 1),
+            Err(error) => prop_assert_eq!(error.exit_code(), 2, "{}", error),
+        }
+    }
+}

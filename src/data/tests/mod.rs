@@ -1,0 +1,53 @@
+//! Tables read from real files. Blocks of text are tiny under test, so every case crosses many.
+
+mod datasets;
+mod layouts;
+mod parquet;
+mod values;
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::{Cell, ReadOptions, Table};
+use crate::error::{Error, Result};
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.0.path().join(name);
+        std::fs::write(&path, bytes).unwrap();
+        path
+    }
+}
+
+fn open(bytes: impl AsRef<[u8]>) -> Result<Table> {
+    Table::open(&Folder::new().write("table", bytes), &ReadOptions::default(), &mut |_| Ok(()))
+}
+
+/// A whole table: its names with their types, and then its rows, with bars between cells.
+fn shown(table: &Table) -> Vec<String> {
+    let names = table.fields().iter().map(|field| format!("{}:{}", field.name, field.kind.name())).collect::<Vec<_>>();
+    let rows = table.head(usize::MAX).unwrap().into_iter().map(|row| row.iter().map(Cell::to_string).collect());
+    std::iter::once(names).chain(rows).map(|cells| cells.join("|")).collect()
+}
+
+/// What reading the table warns of, before any statistics.
+fn warnings(table: &Table) -> String {
+    let columns = table.file.columns.iter().flat_map(|column| column.warnings.clone());
+    table.warnings(&[]).into_iter().chain(columns).collect::<Vec<_>>().join("\n")
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T>, expected: &str) {
+    match result {
+        Err(Error::Input(message)) => assert!(message.contains(expected), "{message:?} lacks {expected:?}"),
+        Err(other) => panic!("not an input error: {other:?}"),
+        Ok(_) => panic!("accepted, where {expected:?} was expected"),
+    }
+}

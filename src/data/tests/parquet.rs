@@ -1,0 +1,141 @@
+use std::ops::Range;
+
+use super::{Folder, assert_refused, open, shown, warnings};
+use crate::data::{Batch, ColumnType, Field, Format, ReadOptions, Selection, Table, Values, table_writer};
+use crate::error::Error;
+use crate::random::mix;
+
+const TYPES: &[u8] = include_bytes!("../../../tests/tables/types.parquet");
+
+pub fn of_integers(integers: Range<i64>, group_rows: usize) -> Vec<u8> {
+    let (mut bytes, fields) = (Vec::new(), [Field { name: "n".into(), kind: ColumnType::Number }]);
+    let mut writer = table_writer(&mut bytes, Format::Parquet, &fields);
+    for group in integers.collect::<Vec<_>>().chunks(group_rows) {
+        writer.write(&Batch { first_row: 0, rows: group.len(), columns: vec![Values::I64(group.to_vec())] }).unwrap();
+    }
+    writer.finish().unwrap();
+    drop(writer);
+    bytes
+}
+
+#[test]
+fn every_type_is_read_or_set_aside() {
+    let table = open(TYPES).unwrap();
+    let rows = shown(&table);
+    let cells: Vec<Vec<_>> = rows.iter().map(|row| row.split('|').collect()).collect();
+    let columns = (0..cells[0].len()).map(|column| cells.iter().map(|row| row[column]).collect::<Vec<_>>().join("|"));
+    let expected = "\
+int8:number|-128||127
+int16:number|-300||7
+int32:number|-70000||7
+int64:number|-9007199254740993||7
+uint8:number|255||0
+uint16:number|65535||0
+uint32:number|4294967295||0
+uint64:number|9223372036854775807||0
+huge:number|18446744073709552000||1
+float16:number|1.5||-2
+float32:number|0.1||inf
+float64:number|0.1||
+decimal:number|1.1||-12345.67
+whole_decimal:number|9007199254740993||-1
+string:category| NA||é
+large_string:category|a||b
+dictionary:category|x||y
+int_dictionary:number|5||6
+bool:boolean|true||false
+date32:time|2024-01-31||1969-12-31
+date64:time|2024-01-31||1969-12-31
+timestamp_s:time|2024-01-31 15:00:00||1969-12-31 23:59:59
+timestamp_ms:time|2024-01-31 15:00:00||1969-12-31 23:59:59
+timestamp_us:time|2024-01-31 15:00:00||1969-12-31 23:59:59
+timestamp_ns:time|2024-01-31 15:00:00||1969-12-31 23:59:59
+time_s:number|3600||1
+time_ms:number|3600||1
+time_ns:number|3600||1
+duration_s:number|90||-1
+duration_us:number|90||-1
+null:number|||
+last:number|1|2|3";
+    assert_eq!(columns.collect::<Vec<_>>(), expected.lines().collect::<Vec<_>>());
+    for warning in
+        ["\"list\" holds lists", "\"struct\" holds lists or records", "\"binary\" holds raw", "\"huge\" has whole"]
+    {
+        assert!(warnings(&table).contains(warning), "{}", warnings(&table));
+    }
+    assert_refused(table.column("list", "the target"), "(the target) holds lists or records");
+}
+
+#[test]
+fn copied_columns_keep_their_values_in_every_output() {
+    let (table, mut selection) = (open(TYPES).unwrap(), Selection::default());
+    for name in ["int64", "huge", "float32", "string", "bool", "date32", "timestamp_ns"] {
+        table.select_copy(&mut selection, name).unwrap();
+    }
+    let written = |format| {
+        let mut bytes = Vec::new();
+        let mut writer = table_writer(&mut bytes, format, &selection.fields);
+        table
+            .scan(&selection, &mut |batch| writer.write(&batch).map_err(|error| Error::other(error.to_string())))
+            .unwrap();
+        writer.finish().unwrap();
+        drop(writer);
+        bytes
+    };
+    let line = |format, index| String::from_utf8(written(format)).unwrap().lines().nth(index).unwrap().to_owned();
+    let first = "-9007199254740993,18446744073709551615,0.1, NA,true,2024-01-31,2024-01-31 15:00:00";
+    assert_eq!([line(Format::Csv, 1), line(Format::Csv, 2)], [first, ",,,,,,"]);
+    assert_eq!(shown(&open(written(Format::Parquet)).unwrap())[1..3], [first.replace(',', "|"), "||||||".into()]);
+    assert_eq!(
+        line(Format::JsonLines, 2),
+        r#"{"int64":7,"huge":"1","float32":null,"string":"é","bool":false,"date32":"1969-12-31","timestamp_ns":"1969-12-31 23:59:59"}"#
+    );
+    assert!(line(Format::Aligned, 0).starts_with("            int64  huge                  float32  string  bool"));
+    assert!(line(Format::Aligned, 3).starts_with("                7  1                         inf  é       false"));
+}
+
+#[test]
+fn batches_have_the_size_asked_for_whatever_the_row_groups() {
+    let folder = Folder::new();
+    let path = folder.write("n.csv", of_integers(0..1000, 300));
+    for (batch_rows, sizes) in
+        [(None, vec![1000]), (Some(300), vec![300, 300, 300, 100]), (Some(450), vec![450, 450, 100])]
+    {
+        let table = Table::open(&path, &ReadOptions { batch_rows, ..Default::default() }, &mut |_| Ok(())).unwrap();
+        let mut seen = Vec::new();
+        let mut visit = |batch: Batch| {
+            let first = batch.first_row as i64;
+            assert_eq!(batch.columns, [Values::I64((first..first + batch.rows as i64).collect())]);
+            seen.push(batch.rows);
+            Ok(())
+        };
+        table.scan_picks(&table.own_picks(), &mut visit).unwrap();
+        assert_eq!(seen, sizes);
+        assert_eq!(table.scan_picks(&table.own_picks(), &mut |_| Err(Error::Interrupted)), Err(Error::Interrupted));
+    }
+}
+
+#[test]
+fn a_damaged_file_is_bad_input() {
+    assert_refused(open(&TYPES[..TYPES.len() - 1]), "its end is missing");
+    let mut refused = 0;
+    for seed in 0..150 {
+        let mut bytes = TYPES.to_vec();
+        bytes[4 + mix(seed) as usize % (TYPES.len() - 8)] ^= 1 << (seed % 8);
+        if let Err(error) = open(bytes).and_then(|table| table.head(3)) {
+            assert_eq!(error.exit_code(), 2, "{error}");
+            refused += 1;
+        }
+    }
+    assert!(refused > 20, "{refused}");
+}
+
+#[test]
+fn the_hash_is_blake3_of_the_whole_file() {
+    use crate::data::content::Content;
+    for size in [0, 1 << 20, (1 << 20) + 1, (5 << 20) + 7] {
+        let bytes: Vec<_> = (0..size).map(|index: u32| (index % 251) as u8).collect();
+        let hash = Content::open(&Folder::new().write("bytes", &bytes)).unwrap().hash(&mut |_| Ok(()));
+        assert_eq!(hash.unwrap(), blake3::hash(&bytes).to_string());
+    }
+}

@@ -1,0 +1,98 @@
+use super::{assert_refused, open, shown, warnings};
+use crate::data::{Cell, ColumnType, Field, Table};
+use crate::error::Result;
+
+/// A table whose second column has the cells, which are parted by bars.
+fn table_of(cells: &str, separator: char) -> Table {
+    let rows = cells.split('|').enumerate().map(|(row, cell)| format!("{row}{separator}\"{cell}\"\n"));
+    open(format!("n{separator}v\n") + &rows.collect::<String>()).unwrap()
+}
+
+fn second_column(table: &Table) -> String {
+    shown(table).iter().map(|line| line.split_once('|').unwrap().1).collect::<Vec<_>>().join("|")
+}
+
+#[test]
+fn cells_are_read_by_what_the_whole_column_holds() {
+    let cases = [
+        ("1|NA|n/a|None|-|?|#N/A|2.5", "v:number|1|||||||2.5", ""),
+        ("male|NA|None|null", "v:category|male||None|", ""),
+        ("US|NA|DE|", "v:category|US|NA|DE|", ""),
+        ("EMEA|NA|APAC", "v:category|EMEA|NA|APAC", ""),
+        ("TRUE|false|", "v:boolean|true|false|", ""),
+        ("12|007", "v:category|12|007", ""),
+        ("9007199254740993|1", "v:number|9007199254740993|1", ""),
+        ("1,234.5|−2|inf", "v:number|1234.5|-2|inf", ""),
+        ("1.234,5|1,25", "v:number|1234.5|1.25", ""),
+        ("01/02/2024|13/02/2024", "v:time|2024-02-01|2024-02-13", ""),
+        ("01/02/2024|02/13/2024", "v:time|2024-01-02|2024-02-13", ""),
+        ("01/02/2024|03/02/2024", "v:category|01/02/2024|03/02/2024", "month first (\"01/02/2024\" on line 2)"),
+        ("1/2/24", "v:category|1/2/24", "two-digit years"),
+        ("12|1,234", "v:number|12|1234", "\"1,234\" on line 3, whose mark is read as parting thousands"),
+        ("1|2|3|4|oops", "v:number|1|2|3|4|", "1 other cell is read as missing: \"oops\" on line 6"),
+        ("1|2|a|b", "v:category|1|2|a|b", "mixes numbers with text (\"a\" on line 4, \"b\" on line 5)"),
+        ("$5|$6.50", "v:category|$5|$6.50", "signs or units"),
+        ("Male|male.", "v:category|Male|male.", "has both \"Male\" and \"male.\""),
+        ("18446744073709551615", "v:number|18446744073709552000", "rounded"),
+    ];
+    for (cells, expected, warning) in cases {
+        let table = table_of(cells, ',');
+        assert_eq!(second_column(&table), expected);
+        let warnings = warnings(&table);
+        assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{cells}: {warnings}");
+    }
+}
+
+#[test]
+fn the_last_of_many_cells_still_counts() {
+    let ones = "1|".repeat(3000);
+    assert!(second_column(&table_of(&format!("{ones}0.5"), ',')).ends_with("|1|0.5"));
+    assert!(second_column(&table_of(&format!("{ones}01"), ',')).starts_with("v:category"));
+    assert!(warnings(&table_of(&format!("{ones}x"), ',')).contains("\"x\" on line 3002"));
+}
+
+#[test]
+fn a_doubtful_mark_is_settled_by_the_other_columns() {
+    assert_eq!(shown(&open("a;b\n1.234;0,5\n").unwrap())[1], "1234|0.5");
+    assert_eq!(shown(&open("a;b\n1,234;0.5\n").unwrap())[1], "1234|0.5");
+    let alone = table_of("1,234", ';');
+    assert_eq!(second_column(&alone), "v:number|1.234");
+    assert!(warnings(&alone).contains("read as a decimal mark"));
+}
+
+fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
+    let (table, field) = (table_of(cells, ','), Field { name: " V".into(), kind });
+    let selection = table.select(&[field], &|_| levels.iter().map(|&level| level.into()).collect(), &mut |_| Ok(()))?;
+    let mut read = Vec::new();
+    table.scan(&selection, &mut |batch| {
+        read.extend((0..batch.rows).map(|row| Cell::of(&batch.columns[0], row, kind).to_string()));
+        Ok(())
+    })?;
+    Ok(read.join("|"))
+}
+
+#[test]
+fn a_new_file_is_read_by_the_models_types_and_levels() {
+    use ColumnType::{Boolean, Category, Number, Time};
+    assert_eq!(read_by_model("1.10|7.0|2.50|07", Category, &["1.10", "1.1", "7", "2.5"]).unwrap(), "1.10|7|2.5|07");
+    assert_eq!(read_by_model("NA|null", Category, &["NA", "US"]).unwrap(), "NA|");
+    assert_eq!(read_by_model("007|08", Number, &[]).unwrap(), "7|8");
+    assert_eq!(read_by_model("1|no", Boolean, &[]).unwrap(), "true|false");
+    assert_eq!(read_by_model("|NA", Time, &[]).unwrap(), "|");
+    assert_refused(read_by_model("1|big", Number, &[]), "held numbers in training, but here has \"big\" on line 3");
+    assert_refused(read_by_model("45000", Time, &[]), "held dates in training");
+    assert_refused(read_by_model("01/02/2024", Time, &[]), "day first or month first");
+}
+
+#[test]
+fn a_profile_counts_exactly_up_to_its_bound_and_closely_past_it() {
+    let profile = table_of("2|-0.0|0|inf||4", ',').profile(&mut |_| Ok(())).unwrap();
+    let column = &profile.columns[1];
+    assert_eq!((column.missing, column.distinct, column.distinct_exact, column.mean), (1, 4, true, Some(1.5)));
+    assert_eq!([&column.min, &column.max], [&Cell::Number(0.0), &Cell::Number(4.0)]);
+    assert_eq!(profile.warnings, ["column \"v\" is infinite in 1 of its rows"]);
+
+    let many = super::parquet::of_integers(0..300_000, 50_000);
+    let column = &open(many).unwrap().profile(&mut |_| Ok(())).unwrap().columns[0];
+    assert!(!column.distinct_exact && column.distinct.abs_diff(300_000) < 3_000, "{column:?}");
+}

@@ -1,0 +1,105 @@
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::{QUICK, Sandbox, exited};
+
+fn trained() -> Sandbox {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox
+}
+
+#[test]
+fn predictions_give_the_score_that_training_reported() {
+    let sandbox = Sandbox::with_table();
+    let run = sandbox.json(&format!("{QUICK} --set split.method=none"));
+    let rows = sandbox.json("predict last table.csv --keep y");
+    let rows = rows.as_array().unwrap();
+    let error = |row: &Value| Some((row["y"].as_f64()? - row["prediction"].as_f64()?).powi(2));
+    let errors: Vec<_> = rows.iter().filter_map(error).collect();
+    assert_eq!((rows.len(), errors.len()), (400, 396));
+    let rmse = (errors.iter().sum::<f64>() / 396.0).sqrt();
+    assert!((rmse / run["metrics"]["train"]["rmse"].as_f64().unwrap() - 1.0).abs() < 1e-4, "{rmse} {run}");
+}
+
+#[test]
+fn classes_come_back_as_spelled_with_their_probabilities() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok("train table.csv --target high --set model.rounds=20");
+    sandbox.write("new.csv", "y,colour,x\n160,blue,90\n10,red,3\n");
+    assert!(sandbox.ok("predict last new.csv").starts_with("prediction,probability_no,probability_yes\nyes,"));
+    let rows = sandbox.json("predict last new.csv");
+    let [no, yes] = ["probability_no", "probability_yes"].map(|name| rows[1][name].as_f64().unwrap());
+    assert!(rows[1]["prediction"] == "no" && no > 0.9 && (no + yes - 1.0).abs() < 1e-9, "{rows}");
+}
+
+#[test]
+fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
+    let sandbox = trained();
+    sandbox.write("plain.csv", "x,colour,high\n90,blue,yes\n5,,no\n,,\n");
+    sandbox.write("other.csv", "HIGH;extra; Colour ;x\r\nyes;1;blue;90,0\r\nno;2;mauve;5\r\n;3;;\r\n");
+    let output = exited(0, sandbox.command("predict last other.csv").output().unwrap());
+    let plain = sandbox.ok("predict last plain.csv");
+    assert_eq!((String::from_utf8(output.stdout).unwrap(), plain.lines().count()), (plain, 4));
+    assert!(
+        String::from_utf8(output.stderr).unwrap().contains("\"Colour\" has a category unseen in training in 1 row")
+    );
+    let summary = json!({ "path": "out.csv", "rows": 3, "unseen": { "Colour": 1 }, "warnings": [] });
+    assert_eq!(sandbox.json("predict last other.csv -o out.csv"), summary);
+}
+
+#[test]
+fn kept_text_is_no_formula_in_csv_and_is_exact_elsewhere() {
+    let sandbox = trained();
+    let ids = ["=1+1", "007", "-5", "NA", "@a,b"];
+    sandbox.write("new.csv", "id,x,colour,high\n".to_owned() + &ids.map(|id| format!("\"{id}\",1,red,no\n")).concat());
+    for name in ["out.csv", "out.jsonl", "out.PARQUET"] {
+        assert_eq!(sandbox.ok(&format!("predict last new.csv --keep id -o {name}")), "");
+    }
+    let csv = sandbox.read("out.csv");
+    let cells: Vec<_> = csv.lines().map(|line| line.rsplit_once(',').unwrap().0).collect();
+    assert_eq!(cells, ["id", "'=1+1", "007", "-5", "NA", "\"'@a,b\""]);
+    let lines: Vec<Value> = sandbox.read("out.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.iter().map(|line| &line["id"]).collect::<Vec<_>>(), ids);
+    assert_eq!(sandbox.json("inspect out.PARQUET")["head"], json!(lines));
+}
+
+#[test]
+fn no_rows_give_just_the_names() {
+    let sandbox = trained();
+    sandbox.write("none.csv", "x,colour,high\n");
+    assert_eq!(sandbox.ok("predict last none.csv --keep x"), "x,prediction\n");
+    assert_eq!(sandbox.json("predict last none.csv"), json!([]));
+    sandbox.ok("predict last none.csv -o out.parquet");
+    assert_eq!(sandbox.json("inspect out.parquet")["columns"][0]["name"], "prediction");
+}
+
+#[test]
+fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
+    let sandbox = trained();
+    sandbox.write("short.csv", "x,high\n1,no\n");
+    sandbox.write("new.csv", "x,colour,high,prediction\n1,red,no,3\n");
+    sandbox.write("out.csv", "earlier");
+    for (line, reason) in [
+        ("short.csv -o out.csv", "no column \"colour\""),
+        ("new.csv --keep hihg -o out.csv", "Did you mean \"high\"?"),
+        ("new.csv --keep prediction", "two columns named \"prediction\""),
+        ("new.csv -o out.xlsx", ".csv, .parquet or .jsonl"),
+        ("new.csv -o ./new.csv", "the data being read"),
+        ("new.csv -o table.csv", "the run's data"),
+        ("new.csv -o nowhere/out.csv", "a folder that exists"),
+    ] {
+        let message = sandbox.refused(2, &format!("predict last {line}"));
+        assert!(message.contains(reason), "{message}");
+    }
+    assert_eq!((sandbox.read("out.csv").as_str(), sandbox.read("table.csv").lines().count()), ("earlier", 401));
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let (sandbox, (reader, writer)) = (trained(), std::io::pipe().unwrap());
+    drop(reader);
+    let output = sandbox.command("predict last table.csv").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert_eq!(exited(0, output).stderr, b"");
+}
