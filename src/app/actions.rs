@@ -22,6 +22,7 @@ pub enum Action {
     OpenChoice,
     OpenParent,
     Role(Role),
+    Find,
     Edit,
     Cycle(bool),
     Reset,
@@ -34,6 +35,7 @@ pub enum Action {
     Delete,
     NextMetric,
     LogScale,
+    Zoom,
     Freeze,
 }
 
@@ -56,6 +58,7 @@ impl State {
             Action::OpenChoice => return Ok(self.picker.choice().map(Effect::Open)),
             Action::OpenParent => return Ok(self.picker.folder.parent().map(|above| Effect::Open(above.into()))),
             Action::Role(role) => self.give_role(role)?,
+            Action::Find => self.setup.finding = Some(LineInput::default()),
             Action::Edit => self.setup.edit(),
             Action::Cycle(forwards) => self.setup.cycle(forwards)?,
             Action::Reset => self.setup.set("")?,
@@ -66,7 +69,7 @@ impl State {
             Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
             Action::Clone => return Ok(run.map(Effect::Clone)),
             Action::Delete => self.ask_to_delete(),
-            Action::NextMetric | Action::LogScale | Action::Freeze => {
+            Action::NextMetric | Action::LogScale | Action::Zoom | Action::Freeze => {
                 if let Some(live) = &mut self.live {
                     adjust(live, action);
                 }
@@ -77,7 +80,13 @@ impl State {
 
     pub(super) fn watch(&mut self, record: Record) -> Effect {
         let effect = Effect::Follow(record.id.clone());
-        (self.tab, self.live) = (Tab::Live, Some(Live::new(record)));
+        let mut live = Live::new(record);
+        // The journal is read again, but what the workbench measured is not in it.
+        if let Some(Live { latest, .. }) = self.live.take().filter(|old| old.latest.record.id == live.latest.record.id)
+        {
+            (live.latest.observed, live.latest.observed_whole_device) = (latest.observed, latest.observed_whole_device);
+        }
+        (self.tab, self.live) = (Tab::Live, Some(live));
         effect
     }
 
@@ -119,7 +128,7 @@ impl State {
         match self.place() {
             Place::Picker if self.picker.filter.text().is_empty() => self.picker.is_open = false,
             Place::Picker | Place::Filter => self.picker.clear_filter(),
-            Place::Field => self.setup.editing = None,
+            Place::Find | Place::Field => (self.setup.finding, self.setup.editing) = (None, None),
             _ => self.dialog = None,
         }
     }
@@ -184,6 +193,7 @@ fn adjust(live: &mut Live, action: Action) {
     match action {
         Action::NextMetric => live.metric = (live.metric + 1) % live.shown().metrics().len().max(1),
         Action::LogScale => live.log_scale = !live.log_scale,
+        Action::Zoom => live.is_zoomed = !live.is_zoomed,
         _ => live.frozen = live.frozen.is_none().then(|| live.latest.clone()),
     }
 }

@@ -19,6 +19,7 @@ pub enum Place {
     Runs,
     Gpu,
     Filter,
+    Find,
     Field,
     SaveAs,
     Confirm,
@@ -77,10 +78,12 @@ static BINDINGS: &[Binding] = bindings! {
         Char('l') => Action::Cycle(true), Char(' ') => Action::Cycle(true)]
         if |state| state.setup.setting().is_some_and(|setting| !setting.choices().is_empty()),
         "choose", "Step through a setting's choices";
+    &[At::Form], "/" [Char('/') => Action::Find] if always, "find", "Find a setting by any of its names";
     &[At::Form], "t" [Char('t') => Action::Train] if has_setting, "train", "Train, from anywhere in the form";
     &[At::Form], "d" [Char('d') => Action::Reset] if has_setting, "default", "Put the setting back to its default";
     &[At::Form], "w" [Char('w') => Action::SaveAs] if |state| state.setup.has_data(), "save", "Save the form as a config";
     &[At::Columns, At::Form], "o" [Char('o') => Action::Browse] if always, "open", "Open another file, or load a config";
+    &[At::Find], "Enter" [Enter => Action::Edit] if has_setting, "edit", "";
     &[At::Field], "Enter" [Enter => Action::Accept] if |state| state.setup.as_typed().is_ok(), "accept", "";
 
     &[At::Runs], "Enter" [Enter => Action::Watch] if has_run, "open", "Show the run in Live";
@@ -91,17 +94,18 @@ static BINDINGS: &[Binding] = bindings! {
     WITH_RUN, "w" [Char('w') => Action::SaveAs] if has_run, "save", "Save its config to a file";
     &[At::Runs], "d" [Char('d') => Action::Delete, KeyCode::Delete => Action::Delete]
         if |state| state.runs.current().is_some() && !is_going(state), "delete", "Delete the run, after asking";
-    &[At::Live], "m" [Char('m') => Action::NextMetric]
-        if |state| state.live.as_ref().is_some_and(|live| live.shown().metrics().len() > 1), "metric", "Plot the next metric";
-    &[At::Live], "l" [Char('l') => Action::LogScale] if has_run, "log", "Switch the curves' log scale on or off";
     &[At::Live], "f" [Char('f') => Action::Freeze] if |state| is_going(state) && !is_frozen(state),
         "freeze", "Hold the screen still while training goes on";
     &[At::Live], "f" [Char('f') => Action::Freeze] if is_frozen, "unfreeze", "";
+    &[At::Live], "m" [Char('m') => Action::NextMetric]
+        if |state| state.live.as_ref().is_some_and(|live| live.shown().metrics().len() > 1), "metric", "Plot the next metric";
+    &[At::Live], "z" [Char('z') => Action::Zoom] if has_curves, "zoom", "Leave out the first quarter of the rounds, or undo that";
+    &[At::Live], "l" [Char('l') => Action::LogScale] if has_curves, "log", "Switch the curves' log scale on or off";
     &[At::Live], "i" [Char('i') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its facts and warnings";
     &[At::Live], "Esc" [Esc => Action::Show(Tab::Runs)] if always, "", "Go to the list of runs";
 
     &[At::SaveAs], "Enter" [Enter => Action::Accept] if always, "save", "";
-    &[At::Filter, At::Field, At::SaveAs], "Esc" [Esc => Action::Back] if always, "cancel", "";
+    &[At::Filter, At::Find, At::Field, At::SaveAs], "Esc" [Esc => Action::Back] if always, "cancel", "";
     &[At::Confirm], "y" [Char('y') => Action::Accept, Char('Y') => Action::Accept] if always, "yes", "";
     &[At::Confirm], "n" [Char('n') => Action::Back, Char('N') => Action::Back, Esc => Action::Back] if always, "no", "";
     &[At::Page], "Esc" [Esc => Action::Back, Enter => Action::Back, Char('q') => Action::Back, Char('?') => Action::Back,
@@ -166,6 +170,10 @@ fn run_is(state: &State, test: fn(&Record) -> bool) -> bool {
 
 fn has_run(state: &State) -> bool {
     state.run_at_hand().is_some()
+}
+
+fn has_curves(state: &State) -> bool {
+    state.live.as_ref().is_some_and(|live| live.shown().ready.is_some())
 }
 
 fn is_going(state: &State) -> bool {

@@ -19,13 +19,14 @@ pub struct Live {
     /// A position in the run's metrics.
     pub metric: usize,
     pub log_scale: bool,
+    pub is_zoomed: bool,
     pub is_stopping: bool,
 }
 
 impl Live {
     pub(super) fn new(record: Record) -> Self {
         let latest = RunView { record, ..RunView::default() };
-        Self { latest, frozen: None, metric: 0, log_scale: false, is_stopping: false }
+        Self { latest, frozen: None, metric: 0, log_scale: false, is_zoomed: false, is_stopping: false }
     }
 
     pub fn shown(&self) -> &RunView {

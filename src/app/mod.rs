@@ -60,6 +60,7 @@ impl State {
             (Some(Dialog::Confirm { .. }), _) => Place::Confirm,
             (None, Tab::Data) if self.picker.is_typing => Place::Filter,
             (None, Tab::Setup) if self.setup.editing.is_some() => Place::Field,
+            (None, Tab::Setup) if self.setup.finding.is_some() => Place::Find,
             (None, _) => self.screen(),
         }
     }

@@ -14,6 +14,8 @@ pub struct Setup {
     /// 0 is the button that starts training; the settings follow.
     pub cursor: usize,
     pub editing: Option<LineInput>,
+    /// Part of a setting's name, which the cursor follows.
+    pub finding: Option<LineInput>,
 }
 
 impl Setup {
@@ -36,7 +38,20 @@ impl Setup {
         Ok(config)
     }
 
+    /// Moves to the setting that is called this, else one whose name starts so, else one that holds it.
+    pub(super) fn find(&mut self, typed: &str) {
+        let typed = typed.trim().to_lowercase();
+        let has_name = |setting: &Setting, test: fn(&str, &str) -> bool| {
+            [setting.name(), setting.key].iter().chain(setting.aliases).any(|name| test(name, &typed))
+        };
+        let tests: [fn(&str, &str) -> bool; 3] =
+            [|name, typed| name == typed, |name, typed| name.starts_with(typed), |name, typed| name.contains(typed)];
+        let found = tests.into_iter().find_map(|test| SETTINGS.iter().position(|setting| has_name(setting, test)));
+        self.cursor = found.map_or(0, |index| index + 1);
+    }
+
     pub(super) fn edit(&mut self) {
+        self.finding = None;
         self.editing = self.setting().map(|setting| LineInput::selecting(setting.text(&self.config)));
     }
 

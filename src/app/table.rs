@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::TableNews;
-use crate::config::Config;
+use crate::config::{Config, SplitMethod};
 use crate::data::{ColumnProfile, ColumnType, Field, Preview, Profile, Tick};
 use crate::error::{Error, Result};
 
@@ -29,6 +29,14 @@ impl TableView {
 
     pub fn column(&self, index: usize) -> Option<&ColumnProfile> {
         self.profile.as_ref()?.columns.get(index)
+    }
+
+    /// The columns that `config` names and its table lacks, as far as that is known yet.
+    pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
+        let data = &config.data;
+        let is_known = self.path == data.path && self.profile.is_some();
+        let named = data.target.iter().chain(&data.drop).chain(&data.categorical);
+        named.filter(move |name| is_known && self.fields().iter().all(|field| field.name != **name))
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -100,5 +108,5 @@ pub(super) fn forget_target(config: &mut Config) {
     config.data.positive = None;
     config.model.objective = None;
     config.eval.metrics.clear();
-    config.split.method.take_if(|method| *method != crate::config::SplitMethod::None);
+    config.split.method.take_if(|method| *method != SplitMethod::None);
 }

@@ -100,6 +100,15 @@ fn a_refused_value_stays_in_its_field_and_never_reaches_the_config() {
 }
 
 #[test]
+fn a_setting_is_found_by_any_of_its_names_and_a_wrong_column_is_noticed() {
+    let mut state = with_table();
+    press(&mut state, "2/ETA\n0.5\n/depth\n3\n/target\nwrod\n/nothing\n");
+    let config = &state.setup.config;
+    assert_eq!((config.model.learning_rate, config.model.max_depth, state.place()), (0.5, 3, Place::Find));
+    assert_eq!(state.table.unknown_columns(config).collect::<Vec<_>>(), ["wrod"]);
+}
+
+#[test]
 fn choices_go_round_both_ways() {
     let mut state = on_setting("model.objective");
     let mut after = |keys| (press(&mut state, keys), state.setup.config.model.objective).1;

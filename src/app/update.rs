@@ -6,7 +6,9 @@ use chrono::{DateTime, Utc};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::table::forget_target;
-use super::{Dialog, Effect, Event, LineInput, Notice, Opened, Place, Save, Saved, State, Tab, TableView, keys};
+use super::{
+    Dialog, Effect, Event, Folder, LineInput, Notice, Opened, Place, Save, Saved, State, Tab, TableView, keys,
+};
 use crate::config::{Config, DataConfig};
 use crate::data::Demo;
 use crate::error::Result;
@@ -16,6 +18,8 @@ use crate::run::Listing;
 /// there are, else the demos and files.
 pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
     let mut state = State { now, ..State::default() };
+    // The demos are on offer even if the folder cannot be listed.
+    state.picker.show(Folder::default());
     state.runs.replace(listing);
     if !state.runs.rows.is_empty() {
         state.tab = Tab::Runs;
@@ -98,7 +102,8 @@ impl State {
 
     fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
         let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
-        let followed = self.live.as_ref().map(|live| &live.latest.record.id);
+        let followed = self.live.as_ref().map(|live| &live.latest.record).filter(|run| run.status.is_active());
+        let followed = followed.map(|run| &run.id);
         let is_stale = self.tab == Tab::Runs || self.runs.active().any(|run| Some(&run.id) != followed);
         (is_new_second && is_stale).then_some(Effect::List)
     }
@@ -133,6 +138,12 @@ impl State {
     fn type_in(&mut self, edit: impl FnOnce(&mut LineInput)) {
         match (self.place(), &mut self.dialog, &mut self.setup.editing) {
             (_, Some(Dialog::SaveAs(_, line)), _) | (Place::Field, _, Some(line)) => edit(line),
+            (Place::Find, ..) => {
+                let mut line = self.setup.finding.take().unwrap_or_default();
+                edit(&mut line);
+                self.setup.find(line.text());
+                self.setup.finding = Some(line);
+            }
             (Place::Filter, ..) => {
                 edit(&mut self.picker.filter);
                 self.picker.cursor = 0;
@@ -170,7 +181,8 @@ impl State {
 
     fn leave_for(&mut self, tab: Tab) {
         self.picker.clear_filter();
-        (self.tab, self.picker.is_open, self.setup.editing) = (tab, false, None);
+        (self.tab, self.picker.is_open) = (tab, false);
+        (self.setup.editing, self.setup.finding) = (None, None);
         // The file may have changed since it was read.
         self.table.path.clear();
     }

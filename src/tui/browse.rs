@@ -45,7 +45,7 @@ fn list(folder: &Path) -> io::Result<Folder> {
         kind: ItemKind::Folder,
         name: "../".to_owned(),
         path: parent.to_owned(),
-        detail: "the folder above".to_owned(),
+        detail: String::new(),
     };
     items.extend(path.parent().map(above));
     Ok(Folder { path, items })

@@ -39,6 +39,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
 
 /// A share from 0 to 1 along a track.
 pub fn gauge(share: f64, width: usize, colour: Color) -> [Span<'static>; 2] {
-    let filled = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
+    let filled = (share.clamp(0.0, 1.0) * width as f64).ceil() as usize;
     [coloured("━".repeat(filled), colour), muted("─".repeat(width - filled))]
 }

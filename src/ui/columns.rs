@@ -51,7 +51,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config)
 fn prompt(table: &TableView, config: &Config) -> Vec<Span<'static>> {
     let name = |name: &str| Span::styled(text::cut(name, 30), theme::ACCENT);
     match (&config.data.target, table.current()) {
-        (Some(target), _) if table.profile.is_some() && table.fields().iter().all(|field| field.name != *target) => {
+        (Some(target), _) if table.unknown_columns(config).any(|name| name == target) => {
             let advice = format!("! There is no column {}. Space picks another target.", text::cut(target, 24));
             vec![Span::styled(advice, theme::WARNING)]
         }
@@ -99,14 +99,14 @@ fn draw_list(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config
         ]);
         line.extend(gauge);
         let mean = if is_wide { text::right(mean, 12) } else { String::new() };
-        line.push_span(Span::styled(format!("{distinct:>10}{mean}  {range}"), style));
+        line.push_span(Span::styled(format!("{distinct:>9}{mean}  {range}"), style));
         line
     };
     let no_gauge = || vec![Span::raw(" ".repeat(gauge_width))];
     let mut rows = Rows::new(buffer, area);
     rows.line(line(["", "column", "role", "type", "missing", "distinct", "mean", "range"], theme::MUTED, no_gauge()));
     let shown = text::window(table.cursor, fields.len(), rows.left.height);
-    let below = fields.len() - shown.end;
+    theme::scrolled(rows.buffer, area, &shown, fields.len());
     for index in shown {
         let (field, column) = (&fields[index], table.column(index));
         let role = Role::of(&field.name, config);
@@ -118,7 +118,6 @@ fn draw_list(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config
         let cells = [flag, &field.name, role_name(role), type_name(field.kind), &missing, &distinct, &mean, &range];
         rows.item(line(cells, role_style(role), gauge), index == table.cursor);
     }
-    theme::more_below(buffer, area, below);
 }
 
 fn figures(column: &ColumnProfile, missing_share: f64) -> [String; 4] {
@@ -128,9 +127,13 @@ fn figures(column: &ColumnProfile, missing_share: f64) -> [String; 4] {
         percent => format!("{:.1} %", if percent < 100.0 { percent.min(99.9) } else { percent }),
     };
     let distinct = format!("{}{}", if column.distinct_exact { "" } else { "~" }, units::count(column.distinct));
+    // Days are enough where the times are on different ones.
+    let day = |cell: &Cell| cell.to_string().split(' ').next().unwrap_or_default().to_owned();
+    let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
+    let end = |cell| if by_day { day(cell) } else { preview::brief(cell) };
     let range = match column.min {
         Cell::Missing => String::new(),
-        _ => format!("{} to {}", preview::brief(&column.min), preview::brief(&column.max)),
+        _ => format!("{} to {}", end(&column.min), end(&column.max)),
     };
     [missing, distinct, column.mean.map(units::score).unwrap_or_default(), range]
 }

@@ -1,7 +1,7 @@
 //! Boxes that lie over a screen: pages to read, and questions.
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+use ratatui::layout::{Margin, Rect};
 use ratatui::text::Line;
 use ratatui::widgets::{Clear, Widget};
 
@@ -12,7 +12,7 @@ use crate::app::{Dialog, Page, State};
 /// Returns how far a page can scroll.
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) -> Option<usize> {
     let dialog = state.dialog.as_ref()?;
-    let outer = (area.width - 4).min(if matches!(dialog, Dialog::Page(..)) { 96 } else { 68 });
+    let outer = if matches!(dialog, Dialog::Page(..)) { area.width.min(96) } else { (area.width - 4).min(68) };
     let width = outer - 4;
     let (title, lines) = match dialog {
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state.screen(), width)),
@@ -28,14 +28,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) -> Option<usize> {
     };
     let height = (lines.len() + 2).min(area.height.into()) as u16;
     let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
-    // With a margin, so that no half of a wide character is left against the frame.
     buffer.set_style(area, theme::MUTED);
-    Clear.render(frame.outer(ratatui::layout::Margin::new(1, 0)), buffer);
+    // With a margin, so that no half of a wide character is left against the frame.
+    Clear.render(frame.outer(Margin::new(1, 0)).intersection(area), buffer);
     let end = lines.len() + 2 - usize::from(height);
     let scrolled = if let Dialog::Page(_, scrolled) = dialog { end.min(*scrolled) } else { 0 };
     let inside = theme::panel(buffer, frame, title, "");
+    theme::scrolled(buffer, inside, &(scrolled..scrolled + usize::from(inside.height)), lines.len());
     Rows::new(buffer, inside).lines(lines.into_iter().skip(scrolled).collect());
-    theme::more_below(buffer, inside, end - scrolled);
+
     Some(end)
 }
 

@@ -60,7 +60,7 @@ fn draw_devices(buffer: &mut Buffer, area: Rect, latest: &Snapshot, cursor: usiz
         }
         rows.item(line, index == cursor && latest.gpus.len() > 1);
     }
-    theme::more_below(buffer, inside, latest.gpus.len() - shown.end);
+    theme::scrolled(buffer, inside, &shown, latest.gpus.len());
 }
 
 /// A title, the figure now, a colour, and the figure in any sample as a share of the chart's height.
@@ -121,11 +121,10 @@ fn draw_processes(buffer: &mut Buffer, area: Rect, gpu: &Gpu, state: &State) {
         Some(processes) => processes,
     };
     rows.line(muted(Process::HEADING));
-    let below = processes.len().saturating_sub(rows.left.height.into());
+    theme::scrolled(rows.buffer, inside, &(0..rows.left.height.into()), processes.len());
     for process in processes {
         let ours = state.runs.active().find(|run| run.pid == Some(process.pid));
         let ours = ours.map(|run| Span::styled(format!("  run {} {}", run.id, run.name), theme::ACCENT));
         rows.line(vec![Span::raw(process.row()), ours.unwrap_or_default()]);
     }
-    theme::more_below(buffer, inside, below);
 }

@@ -40,7 +40,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, has_colour: bool) -> Option<usiz
         match state.screen() {
             Place::Picker => picker::draw(buffer, body, &state.picker),
             Place::Columns => columns::draw(buffer, body, &state.table, &state.setup.config),
-            Place::Form => setup::draw(buffer, body, &state.setup),
+            Place::Form => setup::draw(buffer, body, &state.setup, &state.table),
             Place::Live => live::draw(buffer, body, state, has_colour),
             Place::Runs => runs::draw(buffer, body, state),
             _ => gpu::draw(buffer, body, state),

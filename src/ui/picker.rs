@@ -1,53 +1,57 @@
 //! The first screen: demos and files to open.
 
+use std::ops::Range;
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
-use ratatui::text::Span;
+use ratatui::text::{Line, Span};
 
 use super::text::{self, Rows};
 use super::theme::{self, coloured, muted, strong};
-use crate::app::{ItemKind, Picker};
+use crate::app::{Item, ItemKind, Picker};
 
 pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker) {
     let mut rows = Rows::new(buffer, area.inner(Margin::new(1, 0)));
-    rows.line(vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")]);
-    let list = Rect { y: area.y + 1, height: area.height - 1, ..area };
-    let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
-    let inside = theme::panel(buffer, list, "Open", &folder);
-    let mut rows = Rows::new(buffer, inside);
-    let width = usize::from(inside.width);
-    if picker.is_typing {
-        rows.line([vec![Span::styled("/ ", theme::ACCENT)], text::typed(&picker.filter, width - 2)].concat());
-    }
-
+    rows.line(match picker.is_typing || !picker.filter.text().is_empty() {
+        true => text::search(&picker.filter, area.width - 2),
+        false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
+    });
     let items = picker.items();
-    if !items.iter().any(|item| matches!(item.kind, ItemKind::Data | ItemKind::Config)) && !picker.is_typing {
-        let advice = "No CSV, Parquet or .toml file here. Open a folder, or press / and type a path.";
+    let (demos, files) = items.split_at(items.iter().take_while(|item| item.kind == ItemKind::Demo).count());
+    let mut rows = Rows::new(buffer, Rect { y: area.y + 1, height: area.height - 1, ..area });
+    let (top, rest) = (rows.take(if demos.is_empty() { 0 } else { demos.len() as u16 + 2 }), rows.left);
+    let inside = theme::panel(buffer, top, "Demos", "");
+    draw_items(&mut Rows::new(buffer, inside), demos, Some(picker.cursor));
+
+    let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
+    let inside = theme::panel(buffer, rest, "Files", &folder);
+    let mut rows = Rows::new(buffer, inside);
+    if items.is_empty() && picker.choice().is_some() {
+        rows.line(muted("No name here matches. Enter opens it as a path."));
+    } else if picker.filter.text().is_empty() && files.iter().all(|item| item.kind == ItemKind::Folder) {
+        let advice = "No table or config here. Open a folder, or press / and type a path.";
         rows.at_bottom(text::wrap(advice, inside.width, theme::MUTED));
     }
-    if items.is_empty() && picker.is_typing {
-        rows.line(muted("No name here matches. Enter opens it as a path."));
-    }
-    let longest = items.iter().filter(|item| item.kind == ItemKind::Data).map(|item| text::width(&item.name)).max();
-    let shown = text::window(picker.cursor, items.len(), rows.left.height);
-    let below = items.len() - shown.end;
-    for index in shown {
-        let item = items[index];
-        let (kind, colour) = match item.kind {
-            ItemKind::Demo => ("demo", theme::GREEN),
-            ItemKind::Config => ("config", theme::PURPLE),
-            ItemKind::Data => ("table", theme::BLUE),
-            ItemKind::Folder => ("folder", theme::GREY),
-        };
-        let (name, detail) = match item.kind {
+    let shown = draw_items(&mut rows, files, picker.cursor.checked_sub(demos.len()));
+    theme::scrolled(buffer, inside, &shown, files.len());
+}
+
+fn draw_items(rows: &mut Rows, items: &[&Item], cursor: Option<usize>) -> Range<usize> {
+    let longest = items.iter().map(|item| text::width(&item.name)).max().unwrap_or(0);
+    let name_width = longest.min(usize::from(rows.left.width).saturating_sub(17));
+    let shown = text::window(cursor.unwrap_or(0), items.len(), rows.left.height);
+    for index in shown.clone() {
+        let (item, name) = (items[index], text::left(&items[index].name, name_width));
+        let line: Line = match item.kind {
+            ItemKind::Demo => vec![Span::styled(name, theme::ACCENT), Span::raw(format!("  {}", item.detail))],
+            ItemKind::Config => vec![Span::raw(name), coloured("  config", theme::PURPLE)],
             ItemKind::Data => {
-                (text::left(&item.name, longest.unwrap_or(0).clamp(8, width - 18)), text::right(&item.detail, 9))
+                vec![Span::raw(name), coloured("  table", theme::BLUE), muted(text::right(&item.detail, 10))]
             }
-            _ if item.detail.is_empty() => (item.name.clone(), String::new()),
-            _ => (text::left(&item.name, 8), item.detail.clone()),
-        };
-        let line = vec![coloured(text::left(kind, 7), colour), Span::raw(name), muted(format!(" {detail}"))];
-        rows.item(line, index == picker.cursor);
+            ItemKind::Folder => vec![Span::raw(name), muted("  folder")],
+        }
+        .into();
+        rows.item(line, Some(index) == cursor);
     }
-    theme::more_below(buffer, inside, below);
+    shown
 }

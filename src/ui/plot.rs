@@ -1,4 +1,4 @@
-//! Curves in braille dots, and histories in blocks.
+//! Curves as lines, and histories as filled columns.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -118,13 +118,18 @@ pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64
 
 /// Columns rising from the bottom of `area` towards `top`. Zero shows as a sliver, a gap as nothing.
 pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
-    const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    // Blocks are finer, but a tall slab of them would outshine everything else on the screen.
+    let marks = if area.height < 3 {
+        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+    } else {
+        ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿']
+    };
     for (x, value) in (area.left()..area.right()).zip(columns) {
         let Some(value) = value else { continue };
         let eighths = (((value / top).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);
         for (y, below) in (area.top()..area.bottom()).rev().zip((0..eighths).step_by(8)) {
             if let Some(cell) = buffer.cell_mut((x, y)) {
-                cell.set_char(BLOCKS[(eighths - below).min(8) - 1]).set_fg(colour);
+                cell.set_char(marks[(eighths - below).min(8) - 1]).set_fg(colour);
             }
         }
     }
@@ -133,6 +138,7 @@ pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], to
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ui::theme::BLUE;
 
     fn strokes(values: &[f64], log: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
@@ -140,7 +146,6 @@ mod tests {
         let points = values.iter().enumerate().map(|(index, &value)| (index as f64, value));
         Trace::new(points, x, y, Rect::new(0, 0, 3, 2), BLUE).strokes
     }
-    use crate::ui::theme::BLUE;
 
     #[test]
     fn thinning_keeps_a_single_spike_either_way() {

@@ -16,14 +16,14 @@ use crate::units;
 /// Heading, width, and the least width of the list at which the column shows.
 const COLUMNS: [(&str, usize, u16); 9] = [
     ("status", 10, 0),
-    ("rounds", 7, 70),
+    ("rounds", 7, 86),
     ("score", 16, 0),
-    ("time", 7, 60),
-    ("started", 10, 76),
-    ("target", 16, 130),
-    ("device", 6, 96),
-    ("memory", 8, 110),
-    ("model", 8, 96),
+    ("time", 6, 60),
+    ("started", 10, 72),
+    ("target", 16, 136),
+    ("device", 6, 104),
+    ("memory", 8, 116),
+    ("model", 8, 104),
 ];
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
@@ -56,7 +56,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
 fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
     let runs = &state.runs;
     let id_width = runs.rows.first().map_or(0, |newest| newest.id().len()) + 1;
-    let others: usize = COLUMNS.iter().filter(|column| area.width >= column.2).map(|column| column.1 + 1).sum();
+    let others: usize = COLUMNS.iter().filter(|column| area.width >= column.2).map(|column| column.1 + 2).sum();
     let name_width = usize::from(area.width).saturating_sub(id_width + others).min(32);
     let line = |id: &str, name: &str, cells: [String; 9], status: Style, rest: Style| {
         let mut spans = vec![muted(text::left(id, id_width)), Span::styled(text::left(name, name_width), rest)];
@@ -64,7 +64,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
             let align =
                 if matches!(heading, "rounds" | "time" | "started" | "memory") { text::right } else { text::left };
             spans.push(Span::styled(
-                format!(" {}", align(&cell, width)),
+                format!("  {}", align(&cell, width)),
                 if heading == "status" { status } else { rest },
             ));
         }
@@ -73,7 +73,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
     let mut rows = Rows::new(buffer, area);
     rows.line(line("id", "name", COLUMNS.map(|column| column.0.to_owned()), theme::MUTED, theme::MUTED));
     let shown = text::window(runs.cursor, runs.rows.len(), rows.left.height);
-    let below = runs.rows.len() - shown.end;
+    theme::scrolled(rows.buffer, area, &shown, runs.rows.len());
     for index in shown {
         let row = match &runs.rows[index] {
             RunRow::Readable(run) => {
@@ -86,11 +86,10 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
         };
         rows.item(row, index == runs.cursor);
     }
-    theme::more_below(buffer, area, below);
 }
 
 fn cells(run: &Record, now: DateTime<Utc>) -> [String; 9] {
-    let if_started = |cell: String| if run.started.is_some() { cell } else { String::new() };
+    let if_started = |cell: String| if run.rounds > 0 { cell } else { String::new() };
     let time = match run.seconds.train {
         ..59.95 => units::seconds(run.seconds.train),
         seconds => roughly(seconds as i64),
@@ -114,7 +113,7 @@ fn cells(run: &Record, now: DateTime<Utc>) -> [String; 9] {
 fn roughly(seconds: i64) -> String {
     match seconds {
         ..6000 => format!("{} min", seconds / 60),
-        ..172_800 => format!("{} h", seconds / 3600),
+        6000..172_800 => format!("{} h", seconds / 3600),
         _ => format!("{} d", seconds / 86_400),
     }
 }

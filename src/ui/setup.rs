@@ -6,31 +6,40 @@ use ratatui::text::{Line, Span};
 
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
-use crate::app::Setup;
+use crate::app::{Setup, TableView};
 use crate::config::{SETTINGS, Setting};
 
 const NAME_WIDTH: usize = 20;
-const COLUMN_WIDTH: u16 = 44;
+/// In a form with room for more, each setting's help follows its value.
+const VALUE_WIDTH: usize = 28;
+const WIDE_FORM: u16 = 96;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup) {
-    let help_width = Constraint::Length((area.width * 2 / 5).min(56));
+pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
+    let help_width = Constraint::Length((area.width * 2 / 5).min(44));
     let [form, help] = area.layout(&Layout::horizontal([Constraint::Fill(1), help_width]));
-    let file =
-        setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) * 2 / 3));
+    let file = setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) - 16));
     let inside = theme::panel(buffer, form, "Settings", &file.unwrap_or_default());
     draw_form(buffer, inside, setup);
+
     let inside = theme::panel(buffer, help, setup.setting().map_or("The next run", |setting| setting.key), "");
-    let lines = match setup.setting() {
-        Some(setting) => explain(setting, setup, inside.width),
+    let mut rows = Rows::new(buffer, inside);
+    rows.lines(objections(setup, table, inside.width));
+    rows.lines(match setup.setting() {
+        Some(setting) => explain(setting, inside.width),
         None => summary(setup, inside.width),
-    };
-    Rows::new(buffer, inside).lines(lines);
+    });
 }
 
 fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
     let mut rows = Rows::new(buffer, area);
     let button = if setup.cursor == 0 { theme::ACCENT.reversed() } else { theme::ACCENT };
-    rows.line(vec![Span::styled("[ Start training ]", button), muted("  * differs from the default")]);
+    rows.line(match &setup.finding {
+        Some(line) => {
+            let verdict = muted(if setup.cursor == 0 { " no such setting" } else { "" });
+            [text::search(line, area.width), vec![verdict]].concat()
+        }
+        None => vec![Span::styled("[ Start training ]", button), muted("  * marks a change")],
+    });
     rows.take(1);
 
     let mut lines: Vec<(Line, bool)> = Vec::new();
@@ -41,15 +50,14 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
             lines.push((Line::styled(format!("[{section}]"), theme::STRONG), false));
         }
         let is_current = index + 1 == setup.cursor;
-        lines.push((field(setting, setup, is_current, area.width.min(2 * COLUMN_WIDTH)), is_current));
+        lines.push((field(setting, setup, is_current, area.width), is_current));
     }
     let cursor = lines.iter().position(|line| line.1).unwrap_or(0);
     let shown = text::window(cursor, lines.len(), rows.left.height);
-    let below = lines.len() - shown.end;
+    theme::scrolled(rows.buffer, area, &shown, lines.len());
     for (line, is_current) in lines.drain(shown) {
         rows.item(line, is_current && setup.editing.is_none());
     }
-    theme::more_below(buffer, area, below);
 }
 
 fn is_changed(setting: &Setting, setup: &Setup) -> bool {
@@ -64,23 +72,35 @@ fn field(setting: &Setting, setup: &Setup, is_current: bool, width: u16) -> Line
         (false, None) => ("  ", theme::PLAIN),
     };
     let mut spans = vec![Span::styled(mark, style), Span::raw(text::left(setting.name(), NAME_WIDTH))];
-    match (setup.editing.as_ref().filter(|_| is_current), setting.text(&setup.config)) {
-        (Some(line), _) => spans.extend(text::typed(line, room)),
-        (None, value) if value.is_empty() => spans.push(muted("–")),
-        (None, value) => spans.push(Span::styled(text::cut_start(&value, room), style)),
+    let value_room = if width < WIDE_FORM { room } else { VALUE_WIDTH };
+    let value = text::left(&text::cut_start(&setting.text(&setup.config), value_room), value_room);
+    match setup.editing.as_ref().filter(|_| is_current) {
+        Some(line) => spans.extend(text::typed(line, room)),
+        None if value.trim().is_empty() => spans.push(muted(text::left("–", value_room))),
+        None => spans.push(Span::styled(value, style)),
+    }
+    if width >= WIDE_FORM && !(is_current && setup.editing.is_some()) {
+        spans.push(muted(format!(" {}", setting.help.split_inclusive(". ").next().unwrap_or_default())));
     }
     spans.into()
 }
 
-fn explain(setting: &Setting, setup: &Setup, width: u16) -> Vec<Line<'static>> {
-    let mut lines = Vec::new();
-    if let Err(error) = setup.as_typed() {
-        lines.extend(text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE));
-    }
-    if let Some(why) = setting.ignored(&setup.config) {
-        lines.extend(text::wrap(&format!("! Ignored, since {why}.\n\n"), width, theme::WARNING));
-    }
-    lines.extend(text::wrap(setting.help, width, theme::PLAIN));
+/// What is wrong with the form as it is being typed.
+fn objections(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>> {
+    let config = match setup.as_typed() {
+        Ok(config) => config,
+        Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),
+    };
+    let unknown = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
+    let ignored = setup.setting().and_then(|setting| setting.ignored(&config));
+    let warnings: Vec<_> = unknown.chain(ignored.map(|why| format!("Ignored, since {why}."))).collect();
+    let mut lines = text::warnings(&warnings, width);
+    lines.extend((!warnings.is_empty()).then(Line::default));
+    lines
+}
+
+fn explain(setting: &Setting, width: u16) -> Vec<Line<'static>> {
+    let mut lines = text::wrap(setting.help, width, theme::PLAIN);
     let default = Some(setting.default_text()).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
     for (heading, fact) in
         [("Takes", setting.range()), ("Default", default), ("Also called", setting.aliases.join(", "))]

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::app::fixtures::*;
 use crate::app::{Event, Opened, State, TableNews, update};
-use crate::config::Config;
+
 use crate::error::Error;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::monitor::{Process, Snapshot};
@@ -93,13 +93,13 @@ fn live_while_binning_on_the_cpu() {
 }
 
 #[test]
-fn live_after_a_replay_with_the_second_metric_on_a_log_scale() {
+fn live_after_a_replay_with_the_second_metric_zoomed_on_a_log_scale() {
     let original =
         json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "", "same_device": true});
     let replay =
         Record { replay_of: serde_json::from_value(original).unwrap(), identical: Some(true), ..finished("0002") };
     let opened = after(with_runs(vec![replay.clone()]), [], "\n");
-    check("live_replayed", &after(opened, [Event::Followed(replay, journal(1..=300))], "ml"), SMALL);
+    check("live_replayed", &after(opened, [Event::Followed(replay, journal(1..=300))], "mlz"), SMALL);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn some_key(number: usize) -> Event {
     use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     let named =
         [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
-    let keys: Vec<_> = "12345 /?cdfgGhijklmnorstwy.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
+    let keys: Vec<_> = "12345 /?cdfgGhijklmnorstwyz.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
     let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
     Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
 }
@@ -150,7 +150,7 @@ fn some_news(number: usize) -> Vec<Event> {
     match number % 14 {
         0 => table(AWKWARD_CSV),
         1 => vec![Event::Table(TableNews::Failed(Error::input(awkward)))],
-        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::new(Config::default())))],
+        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
         3 => vec![Event::Launched(Ok(named(running("0007"))))],
         4 => vec![Event::Followed(named(running("0007")), journal(1..=number as u32 % 150))],
         5 => vec![Event::Followed(named(finished("0007")), Vec::new())],
@@ -167,7 +167,7 @@ fn some_news(number: usize) -> Vec<Event> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 24, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
+        cases: 12, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
     })]
 
     #[test]

@@ -140,6 +140,10 @@ pub fn typed(input: &LineInput, cells: usize) -> Vec<Span<'static>> {
     vec![Span::raw(before), Span::styled(under.to_owned(), theme::SELECTED), Span::raw(rest)]
 }
 
+pub fn search(input: &LineInput, cells: u16) -> Vec<Span<'static>> {
+    [vec![Span::styled("/ ", theme::ACCENT)], typed(input, usize::from(cells).saturating_sub(2))].concat()
+}
+
 /// What an empty place says, in its middle.
 pub fn notice(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>>) {
     let mut rows = Rows::new(buffer, area);

@@ -4,11 +4,16 @@
 //! reads on both white and black. Text and background are left to the terminal, and no meaning
 //! rests on colour alone.
 
+use std::ops::Range;
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding, Widget};
+
+use super::text::{self, Rows};
+use crate::units;
 
 pub const BLUE: Color = Color::Indexed(32);
 pub const ORANGE: Color = Color::Indexed(172);
@@ -41,7 +46,7 @@ pub fn coloured<'a>(text: impl Into<String>, colour: Color) -> Span<'a> {
 pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect {
     let detail = if detail.is_empty() { " ".to_owned() } else { format!(" · {detail} ") };
     let heading = Line::from(vec![strong(format!(" {title}")), Span::raw(detail)]);
-    let heading = super::text::fit_line(heading, area.width.saturating_sub(2));
+    let heading = text::fit_line(heading, area.width.saturating_sub(2));
     let block = Block::bordered()
         .border_type(BorderType::Rounded)
         .border_style(MUTED)
@@ -55,12 +60,15 @@ pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect
 /// Writes on the lower edge of the panel around `inside`.
 pub fn footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
     let edge = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
-    super::text::Rows::new(buffer, edge).line(Line::from(muted(format!(" {note} "))).right_aligned());
+    Rows::new(buffer, edge).line(Line::from(muted(format!(" {note} "))).right_aligned());
 }
 
-pub fn more_below(buffer: &mut Buffer, inside: Rect, rows: usize) {
-    if rows > 0 {
-        footnote(buffer, inside, &format!("↓ {} more", crate::units::count(rows as u64)));
+/// Says how many rows of a list lie above and below those `shown`.
+pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length: usize) {
+    let hidden = [('↑', shown.start), ('↓', length.saturating_sub(shown.end))].into_iter().filter(|side| side.1 > 0);
+    let hidden: Vec<_> = hidden.map(|(arrow, rows)| format!("{arrow} {}", units::count(rows as u64))).collect();
+    if !hidden.is_empty() {
+        footnote(buffer, inside, &format!("{} more", hidden.join(" ")));
     }
 }
 

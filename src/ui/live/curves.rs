@@ -26,12 +26,20 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
     let (run, index) = (live.shown(), live.metric);
     let metric = run.metrics().get(index);
     let direction = metric.map(|metric| if metric.higher_is_better() { "higher is better" } else { "lower is better" });
-    let detail: Vec<_> = live.log_scale.then_some("log scale").into_iter().chain(direction).collect();
+    let direction = direction.filter(|_| !(live.log_scale && live.is_zoomed));
+    let detail = [live.log_scale.then_some("log scale"), live.is_zoomed.then_some("zoomed"), direction];
+    let detail: Vec<_> = detail.into_iter().flatten().collect();
     let inside = theme::panel(buffer, area, metric.map_or("Curves", |metric| metric.name()), &detail.join(" · "));
 
+    // The first rounds fall so far that they flatten the rest, so zooming leaves them out.
+    let last = run.round().max(2);
+    let first = if live.is_zoomed { last / 4 + 1 } else { 1 };
+    let curve = |part| points(run, part, index).filter(|point| point.0 >= first.into());
     let baseline = run.ready.as_ref().and_then(|ready| *ready.baseline.get(index)?);
-    let scores = || [TRAIN, VALID].into_iter().flat_map(|part| points(run, part, index)).map(|point| point.1);
-    let Some(y) = Axis::over(scores(), live.log_scale).and(Axis::over(scores().chain(baseline), live.log_scale)) else {
+    let drawn_baseline = baseline.filter(|_| !live.is_zoomed);
+    let scores = || [TRAIN, VALID].into_iter().flat_map(curve).map(|point| point.1);
+    let Some(y) = Axis::over(scores(), live.log_scale).and(Axis::over(scores().chain(drawn_baseline), live.log_scale))
+    else {
         let why = match scores().next() {
             None => "Curves show from the first round that is evaluated.",
             Some(_) if live.log_scale => "No score is above zero. Press l for a linear scale.",
@@ -43,18 +51,18 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
     let mut rows = Rows::new(buffer, inside);
     rows.lines(legend(run, index, best, baseline, has_colour, inside.width));
     let area = rows.left;
-    let last = run.round().max(2);
-    let Some(plot) = draw_axes(buffer, area, y, last) else { return };
+    let Some(plot) = draw_axes(buffer, area, y, [first, last]) else { return };
 
-    let x = Axis::linear(1.0, last.into());
+    let x = Axis::linear(first.into(), last.into());
     let row_of = |value| Some(plot.bottom() - 1 - (y.place(value, usize::from(plot.height) * 4)? / 4) as u16);
-    if let Some(row) = baseline.and_then(row_of) {
+    if let Some(row) = drawn_baseline.and_then(row_of) {
         buffer.set_string(plot.x, row, "┄".repeat(plot.width.into()), theme::MUTED);
     }
-    let train = Trace::new(points(run, TRAIN, index), x, y, plot, theme::BLUE).dashed(!has_colour);
-    plot::draw_traces(buffer, plot, &[train, Trace::new(points(run, VALID, index), x, y, plot, theme::ORANGE)]);
+    let train = Trace::new(curve(TRAIN), x, y, plot, theme::BLUE).dashed(!has_colour);
+    plot::draw_traces(buffer, plot, &[train, Trace::new(curve(VALID), x, y, plot, theme::ORANGE)]);
     let column_of = |round| Some(plot.x + (x.place(round, usize::from(plot.width) * 2)? / 2) as u16);
-    if let Some((column, row)) = best.and_then(|(round, value)| column_of(round).zip(row_of(value))) {
+    let marked = best.filter(|point| point.0 >= first.into());
+    if let Some((column, row)) = marked.and_then(|(round, value)| column_of(round).zip(row_of(value))) {
         buffer.set_string(column, row, "◆", theme::ACCENT);
     }
 }
@@ -84,12 +92,18 @@ fn legend(
 }
 
 /// Returns the room left for the curves, if there is any.
-fn draw_axes(buffer: &mut Buffer, area: Rect, y: Axis, last_round: u32) -> Option<Rect> {
+fn draw_axes(buffer: &mut Buffer, area: Rect, y: Axis, rounds: [u32; 2]) -> Option<Rect> {
     let height = area.height.checked_sub(1).filter(|height| *height >= 2)?;
     let ticks = (height / 4).max(1);
+    // As many decimals as tell the lowest two labels apart, and one more.
+    let step = y.value(1.0 / f64::from(ticks)) - y.value(0.0);
+    let figure = |value: f64| match step {
+        1e-7..1e8 => format!("{value:.*}", (1.0 - step.log10().floor()).max(0.0) as usize),
+        _ => units::score(value),
+    };
     let label = |tick: u16| {
         let row = (height - 1) * tick / ticks;
-        (row, units::score(y.value(f64::from(row) / f64::from(height - 1))))
+        (row, figure(y.value(f64::from(row) / f64::from(height - 1))))
     };
     let labels: Vec<_> = (0..=ticks).map(label).collect();
     let margin = labels.iter().map(|label| label.1.len()).max()?;
@@ -101,8 +115,8 @@ fn draw_axes(buffer: &mut Buffer, area: Rect, y: Axis, last_round: u32) -> Optio
             label.map_or_else(|| text::right("│", margin + 1), |label| text::right(&label.1, margin) + "┤"),
         ));
     }
-    let first = text::left("1", usize::from(width) / 4);
-    let last = text::right(&format!("round {}", units::count(last_round.into())), usize::from(width) - first.len());
+    let first = text::left(&units::count(rounds[0].into()), usize::from(width) / 3);
+    let last = text::right(&format!("round {}", units::count(rounds[1].into())), usize::from(width) - first.len());
     rows.line(muted(format!("{} {first}{last}", " ".repeat(margin))));
     Some(Rect { x: area.right() - width, width, height, ..area })
 }

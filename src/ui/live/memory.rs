@@ -38,7 +38,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Sna
     let bar_rows = (run.memory.parts.len() as u16).min(spare * 3 / 5);
     let gap = u16::from(spare - bar_rows >= 10);
     let chart_rows = spare - bar_rows - 2 * gap;
-    let observed_rows = if run.observed.is_empty() { 0 } else { chart_rows / 3 };
+    let observed_rows = if run.observed.is_empty() || chart_rows < 4 { 0 } else { chart_rows / 3 };
     let mut rows = Rows::new(buffer, inside);
     draw_ledger(&mut rows, run, time, chart_rows - observed_rows);
     rows.take(gap);
@@ -58,23 +58,24 @@ fn figure(mark: &str, colour: Color, name: &str, bytes: Option<u64>, remark: Str
 fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     let (usage, predicted) = (&run.memory, run.ready.as_ref().map(|ready| ready.predicted_bytes));
     rows.line(figure(
-        "█",
+        "■",
         theme::BLUE,
         "ledger",
         Some(usage.bytes()),
         format!(" peak {}", units::bytes(usage.peak_bytes)),
     ));
     rows.line(match predicted {
-        Some(_) => figure("┄", theme::GREY, "predicted", predicted, " at most".to_owned()),
-        None => muted("┄ predicted once binned").into(),
+        Some(_) => figure("…", theme::GREY, "predicted", predicted, " at most".to_owned()),
+        None => muted("… predicted once binned").into(),
     });
     let chart = rows.take(height);
     let top = usage.peak_bytes.max(predicted.unwrap_or(0)) as f64;
-    // The line runs through the middle of its row, so the scale leaves half a row above the top.
-    let top = top * f64::from(chart.height) / (f64::from(chart.height) - 0.5);
+    // The prediction's dots lie at the foot of the top row, so a ledger that reaches them leaves them whole.
+    let height = f64::from(chart.height);
+    let top = if height > 1.0 { top * height / (height - 1.0) } else { top };
     if let Some(predicted) = predicted.filter(|_| chart.height > 1) {
-        let above = ((predicted as f64 / top * f64::from(chart.height)) as u16).min(chart.height - 1);
-        rows.buffer.set_string(chart.x, chart.bottom() - 1 - above, "┄".repeat(chart.width.into()), theme::MUTED);
+        let above = ((predicted as f64 / top * height).round() as u16).min(chart.height - 1);
+        rows.buffer.set_string(chart.x, chart.bottom() - 1 - above, "…".repeat(chart.width.into()), theme::MUTED);
     }
     let mut held = run.ledger.clone();
     held.push((time.value(1.0), usage.bytes() as f64));
@@ -92,12 +93,12 @@ fn draw_observed(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     rows.line(match (run.record.status.is_active(), peak) {
         (true, _) => {
             let latest = run.observed.last().map(|point| point.1).filter(|bytes| bytes.is_finite());
-            figure("█", theme::GREEN, name, latest.map(|bytes| bytes as u64), format!(" {whose}"))
+            figure("■", theme::GREEN, name, latest.map(|bytes| bytes as u64), format!(" {whose}"))
         }
-        (false, Some(peak)) => figure("█", theme::GREEN, name, Some(peak as u64), format!(" peak, {whose}")),
-        (false, None) => muted(format!("{name}: seen only while it runs")).into(),
+        (false, Some(peak)) => figure("■", theme::GREEN, name, Some(peak as u64), format!(" peak, {whose}")),
+        (false, None) => muted(format!("{name}: measured live only")).into(),
     });
     let chart = rows.take(height);
     let history = plot::resample(&run.observed, time, chart.width);
-    plot::draw_history(rows.buffer, chart, &history, peak.unwrap_or(1.0), theme::GREEN);
+    plot::draw_history(rows.buffer, chart, &history, peak.unwrap_or(1.0) * 1.15, theme::GREEN);
 }

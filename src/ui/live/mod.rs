@@ -45,7 +45,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
         return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
     }
 
-    let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 11) };
+    let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
     let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
     let columns =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);

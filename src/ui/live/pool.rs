@@ -10,13 +10,12 @@ use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted};
 use crate::units;
 
-/// Most telling first: where one mark stands for several slots, it shows the first of these.
 const MARKS: [(SlotState, &str, &str, Color); 5] = [
-    (SlotState::Evicted, "×", "evicted", theme::RED),
     (SlotState::Built, "■", "built", theme::BLUE),
     (SlotState::Subtracted, "▣", "subtracted", theme::GREEN),
-    (SlotState::Unused, "▫", "unused", theme::GREY),
+    (SlotState::Evicted, "×", "evicted", theme::RED),
     (SlotState::Free, "□", "free", theme::GREY),
+    (SlotState::Unused, "▫", "unused", theme::GREY),
 ];
 
 pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
@@ -28,22 +27,19 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     let states = pool.states.as_bytes();
     let legend = MARKS.iter().filter(|mark| states.contains(&(mark.0 as u8)));
     let legend = legend.map(|&(_, mark, name, colour)| vec![coloured(mark, colour), muted(format!(" {name}"))]);
-    let mut below = text::flow(legend, " ", inside.width);
-    below.extend(advice(pool, inside.width));
+    let mut legend = text::flow(legend, if inside.width < 60 { " " } else { "  " }, inside.width).into_iter();
     let depths: Vec<String> = pool.by_depth.iter().map(u32::to_string).collect();
-    let optional = [
-        Line::from(vec![muted("by depth "), Span::raw(depths.join(" "))]),
-        muted(format!("{} a slot · may grow to {}", units::bytes(pool.slot_bytes), count(pool.cap))).into(),
-    ];
-    let width = usize::from(inside.width).max(1);
-    let height = usize::from(inside.height);
-    let spare = height.saturating_sub(below.len() + states.len().div_ceil(width).min(height / 2));
-    below.extend(optional.into_iter().take(spare));
+    let (width, height) = (usize::from(inside.width), usize::from(inside.height));
 
-    let mut rows = Rows::new(buffer, inside);
-    let grid_rows = height.saturating_sub(below.len()).max(1);
-    grid(states, width, grid_rows).into_iter().for_each(|line| rows.line(line));
-    rows.at_bottom(below);
+    // The slots come first, then a line each of legend and evictions, then whatever else has room.
+    let mut lines = grid(states, width, height.saturating_sub(2).clamp(1, 3));
+    lines.extend(legend.next());
+    let advice = advice(pool, inside.width, height.saturating_sub(lines.len()));
+    lines.extend(legend.take(height.saturating_sub(lines.len() + advice.len())));
+    lines.extend(advice);
+    lines.push(vec![muted("by depth "), Span::raw(depths.join(" "))].into());
+    lines.push(muted(format!("{} a slot · at most {} slots", units::bytes(pool.slot_bytes), count(pool.cap))).into());
+    Rows::new(buffer, inside).lines(lines);
 }
 
 fn count(number: u32) -> String {
@@ -52,10 +48,15 @@ fn count(number: u32) -> String {
 
 fn grid(states: &[u8], width: usize, height: usize) -> Vec<Line<'static>> {
     // Squares touch in many fonts, so space them out where there is room.
-    let gap = if states.len() <= width / 2 * height { " " } else { "" };
+    let gap = if states.len() <= width / 2 * (height - 1).max(1) { " " } else { "" };
     let across = width / (1 + gap.len());
     let mark = |slots: &[u8]| {
-        let found = MARKS.iter().find(|mark| slots.contains(&(mark.0 as u8)));
+        // A mark for several slots shows any eviction among them, or else their commonest state.
+        let held = |state: SlotState| slots.iter().filter(|slot| **slot == state as u8).count();
+        let found = MARKS
+            .iter()
+            .filter(|mark| held(mark.0) > 0)
+            .max_by_key(|mark| (mark.0 == SlotState::Evicted, held(mark.0)));
         found.map_or(Span::raw(format!("?{gap}")), |&(_, mark, _, colour)| coloured(format!("{mark}{gap}"), colour))
     };
     if states.len() <= across * height {
@@ -68,15 +69,16 @@ fn grid(states: &[u8], width: usize, height: usize) -> Vec<Line<'static>> {
     marks.chunks(across).map(|row| Line::from(row.to_vec())).collect()
 }
 
-fn advice(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
+fn advice(pool: &PoolReport, width: u16, room: usize) -> Vec<Line<'static>> {
     let evicted = format!("{} evicted", units::count(pool.evictions));
-    if pool.rebuilds == 0 {
-        return vec![Line::from(if pool.evictions == 0 {
-            "no evictions".to_owned()
-        } else {
-            format!("{evicted}, none rebuilt")
-        })];
+    match (pool.evictions, pool.rebuilds) {
+        (0, 0) => vec!["no evictions".into()],
+        (_, 0) => vec![format!("{evicted}, none rebuilt").into()],
+        (_, rebuilds) => {
+            let with =
+                |hint| text::warnings(&[format!("{evicted}, {} rebuilt: {hint}", units::count(rebuilds))], width);
+            let full = with("raise memory.histogram_slots or budget");
+            if full.len() <= room { full } else { with("add slots") }
+        }
     }
-    let hint = format!("! {evicted}, {} rebuilt: raise memory.histogram_slots or budget", units::count(pool.rebuilds));
-    text::wrap(&hint, width, theme::WARNING)
 }

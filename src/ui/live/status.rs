@@ -66,7 +66,7 @@ fn headline(live: &Live, width: u16) -> Line<'static> {
     let room = usize::from(width).saturating_sub(line.width() + 2);
     if let Some(share) = share {
         // The bar keeps its length while the figures beside it change theirs.
-        let length = room.saturating_sub(48).clamp(6, 48);
+        let length = room.saturating_sub(45).clamp(6, 48);
         line.push_span(" ");
         line.extend(bars::gauge(share, length, theme::BLUE));
     }
@@ -80,8 +80,13 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
         _ if run.ready.is_some() => {
             let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
             if let Some(rate) = run.rounds_a_second() {
-                let left = units::seconds((f64::from(most.saturating_sub(round)) / rate).max(1.0));
-                let rate = if rate < 10.0 { format!("{rate:.2}") } else { units::count(rate.round() as u64) };
+                let left = (f64::from(most.saturating_sub(round)) / rate).ceil();
+                let left = if left < 60.0 { format!("{left} s") } else { units::seconds(left) };
+                let rate = if rate < 9.95 {
+                    format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 })
+                } else {
+                    units::count(rate.round() as u64)
+                };
                 words += &format!(" · {rate} rounds/s · ≤ {left} left");
             }
             (Some(f64::from(round) / f64::from(most)), words)
@@ -105,7 +110,7 @@ fn ending(run: &RunView) -> String {
         words += &format!(" · kept {}", units::count(best.into()));
     }
     if record.ending == Some(Ending::EarlyStopping) {
-        words += " by early stopping";
+        words += " (early stop)";
     }
     words
 }
