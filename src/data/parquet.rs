@@ -100,7 +100,7 @@ fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
         Type::Boolean => Reading::Boolean,
         Type::Utf8View => Reading::Text(LevelRule::Typed),
         Type::BinaryView | Type::LargeBinary | Type::FixedSizeBinary(_) => return Err("raw bytes"),
-        Type::Decimal256(..) => return Err("decimals of more than 38 digits"),
+        Type::Decimal256(..) => return Err("256-bit decimals"),
         _ if dtype.is_nested() => return Err("lists or records"),
         _ => return Err("a type that cannot be read"),
     })

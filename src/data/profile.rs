@@ -1,4 +1,4 @@
-//! Statistics of each column, from one scan.
+//! Statistics of each column.
 
 use std::hash::BuildHasher;
 
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::names::quote;
 use super::source::Column;
-use super::{Cell, ColumnType, Step, Table, Values, Watch};
+use super::{Cell, ColumnType, Step, Table, Values, Watch, scan};
 use crate::error::Result;
 use crate::{random, units};
 
@@ -48,20 +48,24 @@ impl Table {
     pub fn profile(&self, watch: Watch) -> Result<Profile> {
         let (rows, columns) = (self.rows(), &self.file.columns);
         let bound = (EXACT_DISTINCT_IN_ALL / columns.len().max(1)).clamp(LEAST_EXACT_DISTINCT, EXACT_DISTINCT);
-        let mut totals: Vec<_> = columns.iter().map(|_| Totals::new(bound)).collect();
-        self.scan_picks(&self.own_picks(), &mut |batch| {
-            watch(Step::Profiling.at(batch.first_row, rows))?;
-            totals.par_iter_mut().zip(&batch.columns).for_each(|(totals, values)| totals.add(values));
-            Ok(())
-        })?;
-        let columns: Vec<_> =
-            totals.into_iter().zip(columns).map(|(totals, column)| totals.finish(column, rows)).collect();
+        let mut profiles = Vec::with_capacity(columns.len());
+        for some in columns.chunks(scan::columns_at_once(&self.file.parts)) {
+            let (done, of) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
+            let picks: Vec<_> = some.iter().map(|column| column.pick.clone()).collect();
+            let mut totals: Vec<_> = some.iter().map(|_| Totals::new(bound)).collect();
+            self.scan_picks(&picks, &mut |batch| {
+                watch(Step::Profiling.at(done + batch.first_row * some.len() as u64, of))?;
+                totals.par_iter_mut().zip(&batch.columns).for_each(|(totals, values)| totals.add(values));
+                Ok(())
+            })?;
+            profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, rows)));
+        }
         let mut warnings = self.warnings(&[]);
         if rows == 0 {
             warnings.push("the file has column names but no rows".into());
         }
-        warnings.extend(columns.iter().flat_map(|column| column.warnings.iter().cloned()));
-        Ok(Profile { rows, columns, warnings })
+        warnings.extend(profiles.iter().flat_map(|column| column.warnings.iter().cloned()));
+        Ok(Profile { rows, columns: profiles, warnings })
     }
 }
 

@@ -45,6 +45,13 @@ pub fn scan(
     })
 }
 
+/// For work that takes each column on its own: as many as fill a batch from one part, so that a
+/// wide table in one row group is never held whole.
+pub fn columns_at_once(parts: &[usize]) -> usize {
+    let column_bytes = parts.iter().max().map_or(0, |rows| rows * size_of::<f64>());
+    (BATCH_BYTES / column_bytes.max(1)).max(rayon::current_num_threads())
+}
+
 /// A whole number of row groups where one fits, since a group that is a batch is never copied.
 fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
     let rows = (BATCH_BYTES / row_bytes).min(MOST_BATCH_ROWS);

@@ -6,7 +6,7 @@ use crate::error::Result;
 /// the work and is passed on. `&mut |_| Ok(())` watches nothing.
 pub type Watch<'a> = &'a mut dyn FnMut(Tick) -> Result<()>;
 
-/// How far one step has come. Each step counts from 0, in bytes or rows.
+/// How far one step has come. Each step counts from 0, in a unit of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tick {
     pub step: Step,

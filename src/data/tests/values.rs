@@ -55,6 +55,7 @@ fn the_last_of_many_cells_still_counts() {
 fn a_doubtful_mark_is_settled_by_the_other_columns() {
     assert_eq!(shown(&open("a;b\n1.234;0,5\n").unwrap())[1], "1234|0.5");
     assert_eq!(shown(&open("a;b\n1,234;0.5\n").unwrap())[1], "1234|0.5");
+    assert!(warnings(&open("a,b\n\"1,2\",0.5\n").unwrap()).contains("decimal commas (\"1,2\" on line 2)"));
     let alone = table_of("1,234", ';');
     assert_eq!(second_column(&alone), "v:number|1.234");
     assert!(warnings(&alone).contains("read as a decimal mark"));

@@ -134,6 +134,17 @@ impl Survey {
                 )
             }));
         }
+        if mark == DecimalMark::Comma
+            && self.habit.0.is_none()
+            && !self.by_row
+            && self.tally(Way::Point).read < self.tally(Way::Comma).read
+        {
+            doubts.push(format!(
+                "is read with decimal commas ({}), though other columns have points. If they are lists, put it in \
+                 data.categorical",
+                self.strays(Way::Point),
+            ));
+        }
         doubts.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
         (if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) }, doubts)
     }
