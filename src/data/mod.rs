@@ -32,7 +32,7 @@ pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, Part, Target};
 pub use demo::{DEMOS, Demo};
-pub use load::{Loaded, RowCounts, load};
+pub use load::{RowCounts, load};
 pub use names::{counted, quote, shorten};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};

@@ -20,6 +20,7 @@ const MAX_CLASSES: usize = 1_000;
 const LARGEST: f64 = 1e15;
 /// A regression target with no more whole values than this may be class codes.
 const FEW_CODES: usize = 10;
+const IS_EMPTY: &str = "has no value in any row. Choose another column";
 
 pub struct Labels {
     pub target: Target,
@@ -40,7 +41,7 @@ pub fn read(
     if kind == ColumnType::Time {
         return Err(reader.refuse("holds times. Choose a column of numbers or classes"));
     } else if asked == Some(Objective::SquaredError) && (kind == ColumnType::Category || is_categorical) {
-        let doubts: String = column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+        let doubts = doubts_about(column);
         return Err(reader.refuse(&format!(
             "is a category, and squared_error needs numbers. Leave model.objective unset to predict its classes{doubts}"
         )));
@@ -63,7 +64,7 @@ pub fn read(
         let target = Target { name: column.name.clone(), objective: Objective::SquaredError, classes: Vec::new() };
         Labels { target, values: reader.numbers(&batches)? }
     } else {
-        reader.classes(&batches, column, config, warnings)?
+        reader.classes(&batches, column, config)?
     };
     let is_guess = kind == ColumnType::Category && asked.is_none() && !is_categorical;
     if is_guess && labels.target.classes.len() > FEW_CODES {
@@ -141,7 +142,7 @@ impl Reader<'_> {
 
     fn some(&self, values: Vec<f64>) -> Result<Vec<f64>> {
         if values.iter().all(|value| value.is_nan()) {
-            return Err(self.refuse("has no value in any row. Choose another column"));
+            return Err(self.refuse(IS_EMPTY));
         }
         Ok(values)
     }
@@ -159,16 +160,10 @@ impl Reader<'_> {
         self.some(values)
     }
 
-    fn classes(
-        &self,
-        batches: &[Values],
-        column: &Column,
-        config: &Config,
-        warnings: &mut Vec<String>,
-    ) -> Result<Labels> {
+    fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<Labels> {
         let batches = levels_of(batches, column.kind());
         let counts = count_classes(&batches).ok_or_else(|| {
-            let doubts: String = column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+            let doubts = doubts_about(column);
             self.refuse(&format!(
                 "has more than {} classes, which is the limit. Choose another column, or group the rare ones{doubts}",
                 units::count(MAX_CLASSES as u64),
@@ -180,7 +175,7 @@ impl Reader<'_> {
             return Err(self.refuse("has infinite values. Mend or empty those cells"));
         }
         let objective = match (classes.as_slice(), config.model.objective) {
-            ([], _) => return Err(self.refuse("has no value in any row. Choose another column")),
+            ([], _) => return Err(self.refuse(IS_EMPTY)),
             ([only], _) => {
                 return Err(self.refuse(&format!("is {} in every row, so there is nothing to learn", quote(only))));
             }
@@ -223,6 +218,11 @@ impl Reader<'_> {
                 self.refuse(&format!("has no class {}. Set data.positive to one of {}", quote(asked), list(classes)))
             })
     }
+}
+
+/// A column's warnings as further sentences, since one may explain why it was refused.
+fn doubts_about(column: &Column) -> String {
+    column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect()
 }
 
 fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {

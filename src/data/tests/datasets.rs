@@ -1,6 +1,7 @@
 use super::{Folder, assert_refused};
 use crate::config::{Config, Objective, SplitMethod};
-use crate::data::{Cell, DEMOS, Loaded, Part, RowCounts, load};
+use crate::data::load::Loaded;
+use crate::data::{Cell, DEMOS, Part, RowCounts, load};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 
@@ -114,7 +115,7 @@ fn roles_choose_and_retype_columns() {
 fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
     let class_of = |row: u64| match row {
         7 => "alone",
-        _ if row % 11 == 0 => "",
+        _ if row.is_multiple_of(11) => "",
         _ => ["a", "b", "b", "c"][row as usize % 4],
     };
     let targets = (0..3000).map(class_of).collect::<Vec<_>>().join(" ");
