@@ -54,7 +54,11 @@ impl State {
             Action::Back => self.back(),
             Action::Quit => return Ok(Some(Effect::Quit)),
             Action::Browse => (self.tab, self.picker.is_open) = (Tab::Data, true),
-            Action::Filter => self.picker.is_typing = true,
+            Action::Filter => {
+                self.picker.is_typing = true;
+                // What is being looked for may have been saved since the folder was listed.
+                return Ok(Some(self.picker.refresh()));
+            }
             Action::OpenChoice => return Ok(self.picker.choice().map(Effect::Open)),
             Action::OpenParent => return Ok(self.picker.folder.parent().map(|above| Effect::Open(above.into()))),
             Action::Role(role) => self.give_role(role)?,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::LineInput;
+use super::{Effect, LineInput};
 use crate::data::DEMOS;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -53,6 +53,10 @@ impl Picker {
             Some(item) if !typed.contains('/') => Some(item.path.clone()),
             _ => (!typed.is_empty()).then(|| self.folder.join(typed)),
         }
+    }
+
+    pub(super) fn refresh(&self) -> Effect {
+        Effect::Open(self.folder.join("."))
     }
 
     pub(super) fn show(&mut self, folder: Folder) {

@@ -120,7 +120,10 @@ fn the_filter_ignores_case_and_takes_paths() {
     for (typed, opened) in
         [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv"), ("/b.dat", "/b.dat"), ("~", "~")]
     {
-        assert_eq!(press(&mut fresh(), &format!("/{typed}\n")), [Effect::Open(opened.into())]);
+        assert_eq!(
+            press(&mut fresh(), &format!("/{typed}\n")),
+            ["/data", opened].map(|path| Effect::Open(path.into()))
+        );
     }
     let mut state = fresh();
     press(&mut state, "/");

@@ -117,7 +117,7 @@ impl State {
                 self.table = TableView { path: path.clone(), ..TableView::default() };
                 Some(Effect::ReadTable(path.clone()))
             }
-            Place::Picker if is_new => Some(Effect::Open(self.picker.folder.join("."))),
+            Place::Picker if is_new => Some(self.picker.refresh()),
             Place::Runs if is_new && before.is_some() => Some(Effect::List),
             _ => None,
         }

@@ -64,6 +64,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
     let mut screen = Screen::open()?;
     let mut input = terminal::input();
     let mut ticked: Option<Instant> = None;
+    let mut needs_frame = true;
     loop {
         for effect in effects.drain(..) {
             match effect {
@@ -73,7 +74,8 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             }
         }
         // Keys that came faster than frames, as from a held arrow, share one frame.
-        if input.is_empty() {
+        if needs_frame && input.is_empty() {
+            needs_frame = false;
             let mut page_end = None;
             screen.draw(|frame| page_end = ui::draw(frame.buffer_mut(), state, has_colour))?;
             effects.extend(page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
@@ -83,7 +85,10 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             input = input.recv() => match input.flatten() {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
-                Some(_) => continue,
+                Some(_) => {
+                    needs_frame = true;
+                    continue;
+                }
                 None => return Ok(()),
             },
             event = tasks.next() => event,
@@ -93,6 +98,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             }
             _ = resumed.recv() => {
                 screen.reclaim()?;
+                needs_frame = true;
                 continue;
             }
             _ = hangup.recv() => return Ok(()),
@@ -100,6 +106,8 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             _ = interrupt.recv() => return Ok(()),
             _ = quit.recv() => return Ok(()),
         };
+        // A tick shows nothing new until its sample arrives.
+        needs_frame |= !matches!(event, Event::Tick(_));
         effects.extend(app::update(state, event));
     }
 }

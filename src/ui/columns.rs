@@ -59,7 +59,12 @@ fn prompt(table: &TableView, config: &Config) -> Vec<Span<'static>> {
             vec![strong("Enter trains a model that predicts "), name(target), muted(". Space picks another.")]
         }
         (None, Some(field)) if Role::of(&field.name, config) == Role::Feature => {
-            vec![strong("Which column should it predict? "), "Enter trains on ".into(), name(&field.name)]
+            vec![
+                strong("Which column should it predict? "),
+                "Enter picks ".into(),
+                name(&field.name),
+                " and trains.".into(),
+            ]
         }
         (None, _) => vec![strong("Which column should it predict? "), "Move to it and press Enter.".into()],
     }
@@ -88,7 +93,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config
     let fields = table.fields();
     let longest = fields.iter().map(|field| text::width(&field.name)).max().unwrap_or(0);
     let name_width = longest.clamp(6, usize::from(area.width) / 4) + 1;
-    let is_wide = area.width >= 110;
+    let is_wide = area.width >= 116;
     let gauge_width = if is_wide { 10 } else { 0 };
     let line = |[flag, name, role, kind, missing, distinct, mean, range]: [&str; 8],
                 style: Style,
@@ -98,8 +103,8 @@ fn draw_list(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config
             Span::styled(format!("{}{role:<12}{kind:<9}{missing:>7} ", text::left(name, name_width)), style),
         ]);
         line.extend(gauge);
-        let mean = if is_wide { text::right(mean, 12) } else { String::new() };
-        line.push_span(Span::styled(format!("{distinct:>9}{mean}  {range}"), style));
+        let more = if is_wide { format!("{distinct:>10}{mean:>12} ") } else { String::new() };
+        line.push_span(Span::styled(format!("{more} {range}"), style));
         line
     };
     let no_gauge = || vec![Span::raw(" ".repeat(gauge_width))];
@@ -132,6 +137,9 @@ fn figures(column: &ColumnProfile, missing_share: f64) -> [String; 4] {
     let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
     let end = |cell| if by_day { day(cell) } else { preview::brief(cell) };
     let range = match column.min {
+        Cell::Missing if column.kind == ColumnType::Category => {
+            format!("{distinct} level{}", if column.distinct == 1 { "" } else { "s" })
+        }
         Cell::Missing => String::new(),
         _ => format!("{} to {}", end(&column.min), end(&column.max)),
     };

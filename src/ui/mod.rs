@@ -23,7 +23,7 @@ use ratatui::layout::{Constraint, Layout};
 use crate::app::{Place, State};
 use crate::text::is_unprintable;
 
-const LEAST_WIDTH: u16 = 50;
+const LEAST_WIDTH: u16 = 60;
 const LEAST_HEIGHT: u16 = 14;
 
 /// Returns how far the open page can scroll, if one is open.

@@ -17,7 +17,7 @@ use crate::units;
 const COLUMNS: [(&str, usize, u16); 9] = [
     ("status", 10, 0),
     ("rounds", 7, 86),
-    ("score", 16, 0),
+    ("score", 17, 0),
     ("time", 6, 60),
     ("started", 10, 72),
     ("target", 16, 136),

@@ -172,7 +172,7 @@ proptest! {
 
     #[test]
     fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
-        steps in prop::collection::vec((0..4, 0..10_000_usize, prop_oneof![0..170_u16, 50..64_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
+        steps in prop::collection::vec((0..4, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
     ) {
         let mut state = after(watching(), table(AWKWARD_CSV), "");
         for (kind, number, width, height) in steps {

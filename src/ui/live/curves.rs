@@ -95,10 +95,10 @@ fn legend(
 fn draw_axes(buffer: &mut Buffer, area: Rect, y: Axis, rounds: [u32; 2]) -> Option<Rect> {
     let height = area.height.checked_sub(1).filter(|height| *height >= 2)?;
     let ticks = (height / 4).max(1);
-    // As many decimals as tell the lowest two labels apart, and one more.
+    // Two significant digits of the step between labels, or of the value if that is smaller.
     let step = y.value(1.0 / f64::from(ticks)) - y.value(0.0);
-    let figure = |value: f64| match step {
-        1e-7..1e8 => format!("{value:.*}", (1.0 - step.log10().floor()).max(0.0) as usize),
+    let figure = |value: f64| match step.min(value.abs()) {
+        finest @ 1e-7..1e8 => format!("{value:.*}", (1.0 - finest.log10().floor()).max(0.0) as usize),
         _ => units::score(value),
     };
     let label = |tick: u16| {

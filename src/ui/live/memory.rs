@@ -83,11 +83,8 @@ fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
 }
 
 fn draw_observed(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
-    let (name, whose) = match (run.is_on_gpu(), run.observed_whole_device) {
-        (false, _) => ("resident", "the worker"),
-        (true, false) => ("NVML", "with context"),
-        (true, true) => ("NVML", "whole GPU"),
-    };
+    let name = if run.is_on_gpu() { "NVML" } else { "resident" };
+    let whose = if run.observed_whole_device { "whole GPU" } else { "worker" };
     let known = || run.observed.iter().map(|point| point.1).filter(|bytes| bytes.is_finite());
     let peak = known().reduce(f64::max);
     rows.line(match (run.record.status.is_active(), peak) {
@@ -95,7 +92,7 @@ fn draw_observed(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
             let latest = run.observed.last().map(|point| point.1).filter(|bytes| bytes.is_finite());
             figure("■", theme::GREEN, name, latest.map(|bytes| bytes as u64), format!(" {whose}"))
         }
-        (false, Some(peak)) => figure("■", theme::GREEN, name, Some(peak as u64), format!(" peak, {whose}")),
+        (false, Some(peak)) => figure("■", theme::GREEN, name, Some(peak as u64), format!(" {whose} peak")),
         (false, None) => muted(format!("{name}: measured live only")).into(),
     });
     let chart = rows.take(height);

@@ -64,9 +64,9 @@ fn headline(live: &Live, width: u16) -> Line<'static> {
     });
     let (share, words) = if record.status.is_active() { progress(run) } else { (None, ending(run)) };
     let room = usize::from(width).saturating_sub(line.width() + 2);
-    if let Some(share) = share {
-        // The bar keeps its length while the figures beside it change theirs.
-        let length = room.saturating_sub(45).clamp(6, 48);
+    // The bar keeps its length while the figures beside it change theirs, unless they need its room.
+    let length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&words)));
+    if let Some(share) = share.filter(|_| length > 0) {
         line.push_span(" ");
         line.extend(bars::gauge(share, length, theme::BLUE));
     }
@@ -105,7 +105,10 @@ fn ending(run: &RunView) -> String {
     if rounds == 0 {
         return String::new();
     }
-    let mut words = format!("· {} rounds in {}", units::count(rounds.into()), units::seconds(record.seconds.train));
+    // The record of a run that died is behind its journal.
+    let unrecorded = run.rounds.last().filter(|last| last.round > record.rounds);
+    let seconds = unrecorded.map_or(record.seconds.train, |last| last.seconds);
+    let mut words = format!("· {} rounds in {}", units::count(rounds.into()), units::seconds(seconds));
     if let Some(best) = record.best_round.filter(|best| *best < rounds) {
         words += &format!(" · kept {}", units::count(best.into()));
     }
