@@ -26,9 +26,9 @@ mod metrics;
 
 mod trees;
 
-mod backend;
-
 mod monitor;
+
+mod backend;
 
 mod run;
 

@@ -1,5 +1,6 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
+mod doctor;
 mod export;
 mod gpus;
 mod inspect;
@@ -78,6 +79,7 @@ enum Command {
     Predict(predict::Args),
     Export(export::Args),
     Gpus(gpus::Args),
+    Doctor(doctor::Args),
     #[command(name = run::WORKER_COMMAND, hide = true)]
     Worker {
         id: String,
@@ -127,6 +129,7 @@ fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
         Command::Predict(args) => predict::run(args, &context)?,
         Command::Export(args) => export::run(args, &context)?,
         Command::Gpus(args) => gpus::run(args, &context)?,
+        Command::Doctor(args) => return doctor::run(args, &context),
         Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -43,7 +43,8 @@ pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
             names.join(", ")
         )));
     }
-    Ok(if asked.is_empty() { &suitable[..2] } else { asked }.to_vec())
+    let chosen = if asked.is_empty() { &suitable[..2] } else { asked };
+    Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
 }
 
 /// One row's share of a metric of a model with one output. AUC has no such share.

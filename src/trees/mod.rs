@@ -17,5 +17,4 @@ mod training;
 mod tree;
 
 pub use model::Model;
-pub use predictor::Predictions;
 pub use training::train;

@@ -7,6 +7,7 @@ use super::booster::Booster;
 use super::device::Device;
 use super::growth::{Grower, Shape};
 use super::model::{Model, ModelFeature};
+use super::node::Task;
 use super::objective::Start;
 use super::spec::{Rules, Spec, node_bytes};
 use crate::config::{Config, Metric};
@@ -51,7 +52,8 @@ pub fn train(
     };
     let mut trainer = binner.finish(&spec, &labels)?;
     drop(labels);
-    trainer.reserve(0, shape.most_nodes().min(FIRST_NODE_BYTES / node_bytes(&layout)))?;
+    let nodes = shape.most_nodes().min(FIRST_NODE_BYTES / node_bytes(&layout));
+    trainer.reserve(0, nodes)?;
     let slot_bytes = 8 * spec.rules.slot_len(&layout) as u64;
     let pool_cap = shape.pool_cap(config.memory.histogram_slots, slot_bytes, ledger.free_bytes());
     let grower = Grower::new(shape, pool_cap);
@@ -72,7 +74,8 @@ pub fn train(
     let baseline = booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
     warnings.extend(undefined_metrics(&spec.metrics, &baseline, config));
     let usage = ledger.usage();
-    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + u64::from(pool_cap) * slot_bytes);
+    let still_to_come = u64::from(pool_cap) * slot_bytes + (nodes * size_of::<Task>()) as u64;
+    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + still_to_come);
     observer.report(Progress::Ready(Ready { metrics: spec.metrics.clone(), baseline, predicted_bytes, warnings }));
     let preparing = started.elapsed().saturating_sub(reading);
 

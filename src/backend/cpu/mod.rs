@@ -11,6 +11,7 @@ mod summary;
 mod trainer;
 mod update;
 
+use super::carve;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::trees::binning::{Layout, Page};
@@ -55,14 +56,4 @@ pub fn host_memory() -> Result<HostMemory> {
         },
         _ => host,
     })
-}
-
-/// Cuts `slice` into consecutive pieces of these lengths, for threads to take one each.
-fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -> Vec<&mut [T]> {
-    let piece = |length| {
-        let (piece, rest) = std::mem::take(&mut slice).split_at_mut(length);
-        slice = rest;
-        piece
-    };
-    lengths.into_iter().map(piece).collect()
 }

@@ -17,6 +17,14 @@ macro_rules! on_every_device {
                 super::$test(&crate::backend::cpu::Cpu);
             })*
         }
+        mod gpu {
+            $(#[test]
+            #[ignore = "needs an NVIDIA GPU"]
+            fn $test() {
+                let (_, cards) = crate::backend::survey().unwrap();
+                super::$test(&crate::backend::cuda::Cuda::open(&cards[0]).unwrap());
+            })*
+        }
     };
 }
 use on_every_device;

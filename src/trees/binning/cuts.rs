@@ -5,16 +5,16 @@ use crate::trees::number::{Cut, KeySpace, MISSING_KEY};
 /// What a device keeps of one numeric column's training rows. Summaries of any two sets of rows
 /// merge exactly: the distinct keys by union, the sample by position.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NumberSummary {
+pub struct NumberSummary<'a> {
     /// Every distinct key in order, unless there are more of them than bins for values.
     pub distinct: Option<Vec<u64>>,
     /// Known only while `distinct` is.
     pub any_missing: bool,
     /// The sampled rows' keys in order, missing ones first.
-    pub sample: Vec<u64>,
+    pub sample: &'a [u64],
 }
 
-impl NumberSummary {
+impl NumberSummary<'_> {
     /// At most `value_bins − 1` cuts.
     pub fn cuts(&self, value_bins: usize, space: KeySpace) -> Vec<Cut> {
         let gaps = match &self.distinct {

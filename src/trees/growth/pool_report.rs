@@ -40,7 +40,8 @@ impl PoolTrace {
                 }
             };
             let before = std::mem::replace(&mut states[slot as usize], state);
-            held += i32::from(before == SlotState::Free) - i32::from(state == SlotState::Free);
+            let is_filled = |state| i32::from(!matches!(state, SlotState::Free | SlotState::Unused));
+            held += is_filled(state) - is_filled(before);
             evicted += i32::from(state == SlotState::Evicted) - i32::from(before == SlotState::Evicted);
         }
         let states = shown.iter().take(SHOWN_SLOTS as usize).map(|&state| char::from(state as u8)).collect();

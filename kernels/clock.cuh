@@ -1,0 +1,23 @@
+// Time by phase, kept on the device. Kernels run one after another, so each one's first thread
+// closes the phase before it and opens its own. That costs no launch, and works inside a graph.
+#pragma once
+#include "common.cuh"
+
+enum Phase : u32 { GRADIENT, PARTITION, HISTOGRAM, SPLIT, UPDATE, EVALUATE, WAIT };
+
+struct Clock {
+    u64 nanoseconds[7];
+    u64 since;
+    u64 phase;
+};
+
+INLINE void tick(Clock* clock, Phase phase) {
+    if (threadIdx.x + blockIdx.x + blockIdx.y != 0) return;
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    u64 since = clock->since;
+    // The timer follows the host's clock, which can be set back.
+    if (since != 0 && now > since) clock->nanoseconds[clock->phase] += now - since;
+    clock->since = now;
+    clock->phase = phase;
+}

@@ -1,0 +1,119 @@
+// Gradients in two passes: the first measures their range, the second rounds them to integers.
+// Mirrors src/trees/objective.rs and src/trees/fixed_point.rs.
+//
+// Both passes compute the gradient from the margin and the label, which moves fewer bytes than
+// storing floats between them. A row of blocks takes one class.
+#include "math.cuh"
+#include "random.cuh"
+#include "tables.cuh"
+
+// Rows whose loads a thread has in flight at once.
+constexpr u32 UNROLL = 4;
+
+// For softmax: each row's largest margin, and the total of its exponentials.
+KERNEL normalise_margins(Tables tables, Page page) {
+    tick(tables.clock, GRADIENT);
+    for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
+        const float* margins = page.margins + row;
+        float top = margins[0], total = 0.0f;
+        for (u32 tree = 1; tree < tables.trees; tree++) top = fmaxf(top, margins[(u64)tree * page.rows]);
+        for (u32 tree = 0; tree < tables.trees; tree++) total += exact_exp(margins[(u64)tree * page.rows] - top);
+        page.norms[row] = make_float2(top, total);
+    }
+}
+
+INLINE float2 differentiate(const Tables& tables, const Page& page, u32 row, float margin, float label) {
+    const float LEAST_HESSIAN = 1e-16f;
+    if (tables.objective == SQUARED_ERROR) return make_float2(margin - label, 1.0f);
+    if (tables.objective == LOGISTIC) {
+        float odds = exact_exp(-fabsf(margin));
+        float likely = 1.0f / (1.0f + odds), unlikely = odds * likely;
+        float miss = (margin > 0.0f) == (label > 0.0f) ? unlikely : likely;
+        return make_float2(label > 0.0f ? -miss : miss, fmaxf(likely * unlikely, LEAST_HESSIAN));
+    }
+    float2 norm = page.norms[row];
+    float probability = exact_exp(margin - norm.x) / norm.y;
+    float gradient = label == (float)blockIdx.y ? probability - 1.0f : probability;
+    return make_float2(gradient, fmaxf(2.0f * probability * (1.0f - probability), LEAST_HESSIAN));
+}
+
+template <class Visit> INLINE void for_each_gradient(const Tables& tables, const Page& page, Visit visit) {
+    const float* margins = page.margins + (u64)blockIdx.y * page.rows;
+    for (u32 first = blockIdx.x * THREADS * UNROLL + threadIdx.x; first < page.rows; first += grid_threads() * UNROLL) {
+        float margin[UNROLL], label[UNROLL];
+#pragma unroll
+        for (u32 at = 0; at < UNROLL; at++) {
+            u32 row = min(first + at * THREADS, page.rows - 1);
+            margin[at] = margins[row];
+            label[at] = page.labels[row];
+        }
+#pragma unroll
+        for (u32 at = 0; at < UNROLL; at++) {
+            u32 row = first + at * THREADS;
+            if (row < page.rows) visit(row, differentiate(tables, page, row, margin[at], label[at]));
+        }
+    }
+}
+
+KERNEL measure_gradients(Tables tables, Page page) {
+    tick(tables.clock, GRADIENT);
+    Round round = *tables.round;
+    // In the order of a gauge's first four words.
+    u32 most[4] = {};
+    for_each_gradient(tables, page, [&](u32 row, float2 pair) {
+        u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
+        most[0] = max(most[0], gradient);
+        most[1] = max(most[1], hessian);
+        if (((page.first + row) & round.probe_mask) == round.probe_phase) {
+            most[2] = max(most[2], gradient);
+            most[3] = max(most[3], hessian);
+        }
+    });
+    u32* gauge = (u32*)(tables.gauges + blockIdx.y);
+#pragma unroll
+    for (u32 at = 0; at < 4; at++) {
+        u32 found = warp_max(most[at]);
+        if (lane() == 0 && found > *(volatile u32*)(gauge + at)) atomicMax(gauge + at, found);
+    }
+}
+
+INLINE int round_by_chance(float scaled, u32 bits) {
+    float whole = floorf(scaled);
+    return (int)whole + (scaled - whole > (float)(int)(bits >> 8) * (1.0f / 16777216.0f));
+}
+
+KERNEL quantise_gradients(Tables tables, Page page) {
+    Round round = *tables.round;
+    Gauge* gauge = tables.gauges + blockIdx.y;
+    float gradient_scale = __uint_as_float((gauge->shift(0) + 127) << 23);
+    float hessian_scale = __uint_as_float((gauge->shift(1) + 127) << 23);
+    u64 rounding = fork_stream(round.rounding, blockIdx.y);
+    int2* gradients = page.gradients + (u64)blockIdx.y * page.rows;
+    // In the order of a gauge's last four words.
+    i64 totals[4] = {};
+    for_each_gradient(tables, page, [&](u32 row, float2 pair) {
+        u64 bits = draw(rounding, page.first + row);
+        int gradient = round_by_chance(pair.x * gradient_scale, bits);
+        int hessian = round_by_chance(pair.y * hessian_scale, bits >> 32);
+        gradients[row] = make_int2(gradient, hessian);
+        if (!page.sample || draw(round.row_sample, page.first + row) < tables.sample_below) {
+            u32 coarse = (u32)abs(gradient) >> SQUARE_SHIFT;
+            totals[0] += gradient;
+            totals[1] += hessian;
+            totals[2] += 1;
+            totals[3] += (u64)coarse * coarse;
+        }
+    });
+    __shared__ i64 of_warp[4][THREADS / 32];
+#pragma unroll
+    for (u32 at = 0; at < 4; at++) {
+        i64 total = warp_sum(totals[at]);
+        if (lane() == 0) of_warp[at][warp()] = total;
+    }
+    __syncthreads();
+    if (threadIdx.x < 4) {
+        i64 total = 0;
+        for (u32 from = 0; from < THREADS / 32; from++) total += of_warp[threadIdx.x][from];
+        atomic_add((i64*)&gauge->total + threadIdx.x, total);
+    }
+}

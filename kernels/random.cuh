@@ -1,0 +1,12 @@
+// Mirrors src/random.rs.
+#pragma once
+#include "common.cuh"
+
+INLINE u64 mix(u64 value) {
+    value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9ull;
+    value = (value ^ (value >> 27)) * 0x94d049bb133111ebull;
+    return value ^ (value >> 31);
+}
+
+INLINE u64 draw(u64 stream, u64 counter) { return mix(stream + counter * 0x9e3779b97f4a7c15ull); }
+INLINE u64 fork_stream(u64 stream, u64 index) { return mix(draw(stream, index)); }

@@ -1,0 +1,208 @@
+// Subtracts siblings, finds each feature's best split, and writes each new node's record.
+//
+// Subtraction is fused with the scan, so a histogram is read once, and is written back only if the
+// children may be divided in turn. Each feature leaves a candidate; a last kernel picks the best.
+#include "splitter.cuh"
+
+// The best threshold that one lane has seen for one child, as its warp walks up the bins.
+struct ThresholdScan {
+    Splitter splitter;
+    Sum missing, below, left;
+    Bid best;
+
+    INLINE ThresholdScan(const Splitter& splitter) : splitter(splitter), missing(), below(), left(), best{0.0, lane()} {}
+
+    INLINE static Sum from_lane(Sum sum, u32 source, bool is_counted) {
+        return {__shfl_sync(WARP, sum.gradient, source), __shfl_sync(WARP, sum.hessian, source),
+                is_counted ? __shfl_sync(WARP, sum.rows, source) : 0};
+    }
+
+    INLINE void step(u32 bin, Sum sum, bool is_counted) {
+        if (bin < 32) missing = from_lane(sum, 0, is_counted);
+        if (bin == 0) sum = {};
+        Sum through = below + Sum{warp_scan(sum.gradient), warp_scan(sum.hessian), is_counted ? warp_scan(sum.rows) : 0};
+        below = from_lane(through, 31, is_counted);
+        if (sum.is_zero()) return;
+        offer(through, 2 * bin);
+        if (!missing.is_zero()) offer(through + missing, 2 * bin + 1);
+    }
+
+    INLINE void offer(Sum sum, u32 order) {
+        double gain = splitter.gain(sum);
+        if (gain > best.gain) best = {gain, order}, left = sum;
+    }
+
+    INLINE void finish(Candidate& candidate) const {
+        Bid winner = best.best_in_warp();
+        if (winner.order != best.order || winner.gain != best.gain) return;
+        bool missing_left = missing.is_zero() ? 2 * left.hessian > splitter.total.hessian : best.order % 2;
+        candidate = {best.gain, left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
+    }
+};
+
+// A warp to a numeric feature of a task, 32 bins at a time, for both children at once.
+KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables tables, const Task* tasks) {
+    tick(tables.clock, SPLIT);
+    u32 position = grid_thread() / 32;
+    Task task = tasks[blockIdx.y];
+    if (position >= tables.feature_count || !tables.is_live(task)) return;
+    Feature feature = tables.features[position];
+    if (feature.is_category || !tables.may_use(task.tree, position)) return;
+
+    Children children(tables, task);
+    ThresholdScan left(children.splitter(0)), right(children.splitter(1));
+    auto read = [&](u32 side, u32 bin) { return bin < feature.bins && side < children.count ? children.read(side, feature.first_bin + bin) : Sum{}; };
+    Sum next[2] = {read(0, lane()), read(1, lane())};
+    for (u32 bin = lane(); bin - lane() < feature.bins; bin += 32) {
+        Sum sums[2] = {next[0], next[1]};
+        next[0] = read(0, bin + 32), next[1] = read(1, bin + 32);
+        children.subtract(feature.first_bin + bin, sums[0], sums[1], task.flags & KEEPS && bin < feature.bins);
+        left.step(bin, sums[0], children.is_counted());
+        if (children.count == 2) right.step(bin, sums[1], children.is_counted());
+    }
+    left.finish(tables.candidate(blockIdx.y, 0, position));
+    if (children.count == 2) right.finish(tables.candidate(blockIdx.y, 1, position));
+}
+
+// Room for the longest list from each end, and for the levels that are still to be sorted in.
+constexpr u32 RANKED = 4 * THREADS;
+
+// A bitonic sort by the whole block.
+INLINE void sort_keys(u64* keys, u32 count) {
+    u32 size = 2;
+    while (size < count) size *= 2;
+    for (u32 at = count + threadIdx.x; at < size; at += THREADS) keys[at] = ~0ull;
+    __syncthreads();
+    for (u32 run = 2; run <= size; run *= 2) {
+        for (u32 gap = run / 2; gap > 0; gap /= 2) {
+            for (u32 pair = threadIdx.x; pair < size / 2; pair += THREADS) {
+                u32 low = 2 * pair - (pair & (gap - 1));
+                u64 first = keys[low], second = keys[low + gap];
+                if ((first > second) == ((low & run) == 0)) keys[low] = second, keys[low + gap] = first;
+            }
+            __syncthreads();
+        }
+    }
+}
+
+// Only the lowest and highest few levels can be listed. So levels stream through a buffer that is
+// sorted and cut back to its two ends whenever it fills, and any number of them fits.
+INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feature, Bid& bid, Candidate& own) {
+    __shared__ u64 keys[RANKED];
+    Splitter splitter = children.splitter(side);
+    if (splitter.total.hessian <= 0) return;
+    Ranker ranker(splitter, children.tables.gauges[children.task.tree]);
+    u32 longest = splitter.rules.max_category_set, held = 0, levels = 0;
+    u64 spread = 0;
+    for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
+        if (held > RANKED - THREADS) {
+            sort_keys(keys, held);
+            if (threadIdx.x < longest) keys[longest + threadIdx.x] = keys[held - longest + threadIdx.x];
+            held = 2 * longest;
+        }
+        Sum level = bin < feature.bins ? children.read(side, feature.first_bin + bin) : Sum{};
+        u32 is_ranked = ranker.ranks(level), added, through = block_scan(is_ranked, added);
+        if (is_ranked) keys[held + through - 1] = ranker.key(level, bin), spread += ranker.spread(level);
+        held += added, levels += added;
+    }
+    double trust = 1.0 - (double)(max(levels, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
+    if (trust <= 0.0) return;
+
+    sort_keys(keys, held);
+    for (u32 from_highest = 0; from_highest < 2; from_highest++) {
+        bool lists = threadIdx.x < min(longest, held);
+        u64 key = lists ? keys[from_highest ? held - 1 - threadIdx.x : threadIdx.x] : 0;
+        Sum level = lists ? children.read(side, feature.first_bin + (u32)key) : Sum{}, left = {};
+        i64 total;
+        left.gradient = block_scan(level.gradient, total);
+        left.hessian = block_scan(level.hessian, total);
+        if (children.is_counted()) left.rows = block_scan(level.rows, total);
+        double gain = lists ? splitter.gain(left, trust) : 0.0;
+        if (gain > bid.gain) bid = {gain, from_highest * THREADS + threadIdx.x}, own = {gain, left, key, BY_CATEGORY, from_highest};
+    }
+}
+
+// A block to a category of a task.
+KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ Tables tables, const Task* tasks) {
+    tick(tables.clock, SPLIT);
+    u32 position = tables.categories[blockIdx.x];
+    Task task = tasks[blockIdx.y];
+    if (!tables.is_live(task) || !tables.may_use(task.tree, position)) return;
+    Feature feature = tables.features[position];
+    Children children(tables, task);
+    for (u32 bin = feature.first_bin + threadIdx.x; task.flags & SUBTRACTS && bin < feature.first_bin + feature.bins; bin += THREADS) {
+        Sum first = children.read(0, bin), second = children.read(1, bin);
+        children.subtract(bin, first, second, true);
+    }
+    __syncthreads();
+
+    for (u32 side = 0; side < children.count; side++) {
+        Bid bid = {0.0, threadIdx.x};
+        Candidate own = {};
+        if (feature.bins - 1 <= tables.rules.max_one_hot) {
+            Splitter splitter = children.splitter(side);
+            for (u32 bin = threadIdx.x; bin < feature.bins; bin += THREADS) {
+                Sum level = children.read(side, feature.first_bin + bin);
+                double gain = splitter.gain(level);
+                if (gain > bid.gain) bid = {gain, bin}, own = {gain, level, bin, BY_CATEGORY, 0};
+            }
+        } else {
+            bid_for_sets(children, side, feature, bid, own);
+        }
+        if (bid.best_in_block().order == bid.order) tables.candidate(blockIdx.y, side, position) = own;
+    }
+}
+
+INLINE void write_set(const Children& children, u32 side, const Feature& feature, const Candidate& best, u32* set) {
+    const Tables& tables = children.tables;
+    Splitter splitter = children.splitter(side);
+    Ranker ranker(splitter, tables.gauges[children.task.tree]);
+    for (u32 bin = threadIdx.x; bin < 32 * tables.set_words; bin += THREADS) {
+        bool is_listed = bin == best.last_key;
+        if (feature.bins - 1 > tables.rules.max_one_hot) {
+            Sum level = bin < feature.bins ? children.read(side, feature.first_bin + bin) : Sum{};
+            is_listed = ranker.ranks(level) &&
+                        (best.from_highest ? ranker.key(level, bin) >= best.last_key : ranker.key(level, bin) <= best.last_key);
+        }
+        u32 word = __ballot_sync(WARP, is_listed);
+        if (lane() == 0) set[bin / 32] = word;
+    }
+}
+
+// A block to a child: `blockIdx.x` is its side.
+KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ Tables tables, const Task* tasks) {
+    u32 side = blockIdx.x;
+    Task task = tasks[blockIdx.y];
+    if (task.depth == 0 && side == 1) return;
+    Node* node = tables.nodes + task.children + side;
+    if (!tables.is_live(task)) {
+        if (threadIdx.x == 0) *node = {};
+        return;
+    }
+    Children children(tables, task);
+    Bid bid = {0.0, threadIdx.x};
+    for (u32 position = threadIdx.x; position < tables.feature_count; position += THREADS) {
+        double gain = tables.may_use(task.tree, position) ? tables.candidate(blockIdx.y, side, position).gain : 0.0;
+        if (gain > bid.gain) bid = {gain, position};
+    }
+    bid = bid.best_in_block();
+    Candidate best = {};
+    Feature feature = {};
+    if (bid.gain > 0.0) best = tables.candidate(blockIdx.y, side, bid.order), feature = tables.features[bid.order];
+    if (feature.is_category) write_set(children, side, feature, best, tables.set(task.children + side));
+    if (threadIdx.x != 0) return;
+
+    Splitter splitter = children.splitter(side);
+    Sum sum = splitter.total, right = sum - best.left;
+    u32 rule = task.flags & SUBTRACTS && side != children.lighter ? SUBTRACTED : BUILT;
+    if (bid.gain > 0.0) rule |= best.rule | SPLITS | (feature.width == 2 ? WIDE : 0);
+    *node = {feature.location, rule, 0, splitter.value(sum),
+             {splitter.value(best.left), splitter.value(right)},
+             {(float)splitter.weight(best.left), (float)splitter.weight(right)},
+             bid.order, (float)splitter.weight(sum), best.gain, sum, best.left};
+    if (task.depth > 0 && side == 0) tables.nodes[task.parent].children = task.children;
+}
+
+KERNEL close_nodes(Tables tables, const u32* ids, u32 count) {
+    if (grid_thread() < count) tables.nodes[ids[grid_thread()]].rule &= ~SPLITS;
+}

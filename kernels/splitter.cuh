@@ -1,0 +1,139 @@
+// The arithmetic of a split. Mirrors src/trees/splitter.rs, operation for operation.
+#pragma once
+#include "math.cuh"
+#include "tables.cuh"
+
+struct Splitter {
+    const Rules& rules;
+    double gradient_unit, hessian_unit;
+    Sum total;
+    double own_score, least_gain;
+
+    INLINE Splitter(const Rules& rules, const Gauge& gauge, Sum total)
+        : rules(rules), gradient_unit(power_of_two(-gauge.shift(0))), hessian_unit(power_of_two(-gauge.shift(1))), total(total) {
+        own_score = total.hessian > 0 ? shrunk(total) * shrunk(total) / (weight(total) + rules.l2) : 0.0;
+        least_gain = rules.min_gain + own_score * 1e-10;
+    }
+
+    INLINE double weight(Sum sum) const { return (double)sum.hessian * hessian_unit; }
+    INLINE double gradient(Sum sum) const { return (double)sum.gradient * gradient_unit; }
+    INLINE double shrunk(Sum sum) const {
+        double magnitude = fabs(gradient(sum)) - rules.l1;
+        return magnitude > 0.0 ? magnitude : 0.0;
+    }
+
+    INLINE bool is_enough(Sum child) const {
+        return child.hessian > 0 && weight(child) >= rules.min_child_weight && child.rows >= rules.min_child_rows;
+    }
+
+    // 0 if the split is not valid.
+    INLINE double gain(Sum left, double trust = 1.0) const {
+        Sum right = total - left;
+        if (!is_enough(left) || !is_enough(right)) return 0.0;
+        double left_hessian = weight(left) + rules.l2, right_hessian = weight(right) + rules.l2;
+        double score = shrunk(left) * shrunk(left) * right_hessian + shrunk(right) * shrunk(right) * left_hessian;
+        double gain = (score / (left_hessian * right_hessian) - own_score) * trust;
+        return gain > least_gain ? gain : 0.0;
+    }
+
+    INLINE float value(Sum sum) const {
+        if (sum.hessian <= 0) return 0.0f;
+        double step = shrunk(sum) / (weight(sum) + rules.l2) * rules.learning_rate;
+        float value = (float)(sum.gradient > 0 ? -step : step);
+        return value == 0.0f ? 0.0f : value;
+    }
+};
+
+constexpr double SPREAD_UNITS = 1024.0;
+
+// Ranks the levels of a category in one node, whose weight must be above zero.
+struct Ranker {
+    const Splitter& splitter;
+    double row_weight, noise, mean;
+
+    INLINE Ranker(const Splitter& splitter, const Gauge& gauge) : splitter(splitter) {
+        double root_weight = splitter.weight(gauge.total), square_unit = splitter.gradient_unit * (1 << SQUARE_SHIFT);
+        row_weight = root_weight / (double)gauge.total.rows;
+        noise = (double)(gauge.squares + 1) * square_unit * square_unit / root_weight;
+        mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
+    }
+
+    INLINE bool ranks(Sum level) const {
+        return level.hessian > 0 && splitter.weight(level) >= splitter.rules.min_category_rows * row_weight;
+    }
+    INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
+    INLINE u64 key(Sum level, u32 bin) const {
+        double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
+        return (u64)rank_key((float)rank) << 32 | bin;
+    }
+    INLINE u64 spread(Sum level) const {
+        return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, 1e13);
+    }
+};
+
+// A live task's one or two new nodes: their totals and their histograms.
+struct Children {
+    const Tables& tables;
+    Task task;
+    u32 count, lighter;
+    Sum left, right;
+
+    INLINE Children(const Tables& tables, const Task& task) : tables(tables), task(task), count(1), lighter(0), right() {
+        if (task.depth == 0) {
+            left = tables.gauges[task.tree].total;
+            if (!is_counted()) left.rows = 0;
+        } else {
+            const Node& parent = tables.nodes[task.parent];
+            count = 2, lighter = parent.lighter_side(), left = parent.left, right = parent.sum - parent.left;
+        }
+    }
+
+    INLINE bool is_counted() const { return tables.rules.min_child_rows > 0; }
+    INLINE i64* slot(u32 side) const { return side ? task.slots[1] : task.slots[0]; }
+    INLINE Splitter splitter(u32 side) const { return Splitter(tables.rules, tables.gauges[task.tree], side ? right : left); }
+
+    INLINE Sum read(u32 side, u32 bin) const {
+        longlong2 pair = ((const longlong2*)slot(side))[bin];
+        return {pair.x, pair.y, is_counted() ? slot(side)[2ull * tables.bins + bin] : 0};
+    }
+
+    INLINE void write(u32 side, u32 bin, Sum sum) const {
+        ((longlong2*)slot(side))[bin] = make_longlong2(sum.gradient, sum.hessian);
+        if (is_counted()) slot(side)[2ull * tables.bins + bin] = sum.rows;
+    }
+
+    // Takes a bin of the parent and of its lighter child, as they were read from the two slots, and
+    // makes them the left child's and the right child's.
+    INLINE void subtract(u32 bin, Sum& first, Sum& second, bool keep) const {
+        if (!(task.flags & SUBTRACTS)) return;
+        Sum built = second, other = first - second;
+        first = lighter == 0 ? built : other;
+        second = lighter == 0 ? other : built;
+        if (keep) write(0, bin, first);
+        if (keep && lighter == 0) write(1, bin, second);
+    }
+};
+
+// The highest gain, and of equal gains the lowest `order`. No two threads have the same order.
+struct Bid {
+    double gain;
+    u32 order;
+
+    INLINE Bid best_in_warp() const {
+        Bid best = *this;
+        for (int step = 16; step > 0; step >>= 1) {
+            Bid other = {__shfl_xor_sync(WARP, best.gain, step), __shfl_xor_sync(WARP, best.order, step)};
+            if (other.gain > best.gain || (other.gain == best.gain && other.order < best.order)) best = other;
+        }
+        return best;
+    }
+
+    INLINE Bid best_in_block() const {
+        __shared__ Bid of_warp[THREADS / 32];
+        Bid best = best_in_warp();
+        __syncthreads();
+        if (lane() == 0) of_warp[warp()] = best;
+        __syncthreads();
+        return of_warp[lane() % (THREADS / 32)].best_in_warp();
+    }
+};

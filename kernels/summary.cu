@@ -1,0 +1,56 @@
+// The first pass over the data: per column, distinct keys, sampled keys and level counts.
+//
+// A column to a row of blocks, so that loads are coalesced. Every update is a union, a sum or a
+// minimum, so the summary does not depend on the order of rows or batches.
+#include "batch.cuh"
+#include "random.cuh"
+
+struct Distinct {
+    u32 count, any_missing;
+};
+
+// Distinct keys go in an open-addressed set. A column with more than `max_distinct` gives up at
+// once, so a continuous one costs next to nothing after its first few rows.
+KERNEL summarise_numbers(const u8* upload, const Column* columns, const u32* places, u32 rows, const uint2* picks,
+                         u32 pick_count, u64* samples, u32 sample_rows, Distinct* distincts, u64* sets, u32 set_slots,
+                         u32 max_distinct) {
+    Column column = columns[blockIdx.x];
+    u32 first = blockIdx.y * blockDim.x + threadIdx.x, stride = gridDim.y * blockDim.x;
+    for (u32 pick = first; pick < pick_count; pick += stride) {
+        samples[(u64)blockIdx.x * sample_rows + picks[pick].y] = key_at(upload, column, picks[pick].x);
+    }
+
+    Distinct* distinct = distincts + blockIdx.x;
+    u64* set = sets + (u64)blockIdx.x * set_slots;
+    for (u64 row = first; row < rows; row += stride) {
+        if (places[row] == NO_PLACE) continue;
+        u64 key = key_at(upload, column, row);
+        if (key == MISSING_KEY) {
+            if (!distinct->any_missing) distinct->any_missing = 1;
+            continue;
+        }
+        for (u32 slot = mix(key) & (set_slots - 1); set[slot] != key; slot = (slot + 1) & (set_slots - 1)) {
+            if (*(volatile u32*)&distinct->count > max_distinct) return;
+            u64 found = atomicCAS(set + slot, MISSING_KEY, key);
+            if (found == MISSING_KEY) atomicAdd(&distinct->count, 1);
+            if (found == MISSING_KEY || found == key) break;
+        }
+    }
+}
+
+// Each level gets its rows and the complement of its first row, so that zeroed memory is an empty
+// count. Lanes with the same level combine first, since a few levels often hold most rows.
+KERNEL count_levels(const u8* upload, const Column* columns, const u32* places, u32 rows, uint2* counts) {
+    Column column = columns[blockIdx.x];
+    for (u64 first = blockIdx.y * blockDim.x; first < rows; first += gridDim.y * blockDim.x) {
+        u64 row = first + threadIdx.x;
+        u32 place = row < rows ? places[row] : NO_PLACE;
+        u32 key = place == NO_PLACE ? MISSING_KEY : key_at(upload, column, row);
+        u32 alike = __match_any_sync(WARP, key);
+        if (key != MISSING_KEY && (alike & lanes_below()) == 0) {
+            uint2* count = counts + column.table + (key - 1);
+            atomicAdd(&count->x, __popc(alike));
+            atomicMax(&count->y, ~place);
+        }
+    }
+}

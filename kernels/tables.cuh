@@ -1,0 +1,157 @@
+// The records that kernels share with the host. Each is documented at its Rust twin, in
+// src/trees/ or src/backend/cuda/tables.rs; both sides assert the same sizes.
+#pragma once
+#include "clock.cuh"
+
+enum Objective : u32 { SQUARED_ERROR, LOGISTIC, SOFTMAX };
+
+struct Feature {
+    u32 column, bins, first_bin, location, column_start, width, is_category;
+};
+
+struct Group {
+    u32 first_feature, features, first_bin, bins, start, stride, width;
+};
+
+struct Sum {
+    i64 gradient, hessian, rows;
+
+    INLINE bool is_zero() const { return (gradient | hessian | rows) == 0; }
+};
+INLINE Sum operator+(Sum a, Sum b) { return {a.gradient + b.gradient, a.hessian + b.hessian, a.rows + b.rows}; }
+INLINE Sum operator-(Sum a, Sum b) { return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows}; }
+
+constexpr u32 SQUARE_SHIFT = 14;
+
+struct Gauge {
+    u32 largest[2], typical[2];
+    Sum total;
+    u64 squares;
+
+    INLINE int shift(int at) const {
+        int by_largest = 29 - ((int)(largest[at] >> 23) - 127), by_typical = 22 - ((int)(typical[at] >> 23) - 127);
+        return min(min(by_largest, by_typical), 120);
+    }
+};
+
+constexpr u32 SPLITS = 1 << 16, MISSING_LEFT = 1 << 17, BY_CATEGORY = 1 << 18, WIDE = 1 << 19;
+constexpr u32 BUILT = 1 << 20, SUBTRACTED = 1 << 21;
+
+struct alignas(16) Node {
+    u32 location, rule, children;
+    float value;
+    float child_values[2], child_weights[2];
+    u32 feature;
+    float weight;
+    double gain;
+    Sum sum, left;
+
+    INLINE u32 lighter_side() const { return sum.hessian - left.hessian <= left.hessian; }
+};
+
+INLINE bool goes_left(u32 rule, const u32* set, u32 bin) {
+    if (rule & BY_CATEGORY) return set[bin / 32] >> bin % 32 & 1;
+    return bin == 0 ? rule & MISSING_LEFT : bin <= (rule & 0xffff);
+}
+
+INLINE u32 read_bin(u32 rule, const u8* bin) { return rule & WIDE ? __ldg((const u16*)bin) : __ldg(bin); }
+
+constexpr u32 SUBTRACTS = 1, KEEPS = 2;
+
+struct Task {
+    i64* slots[2];
+    u32 parent, children, tree, depth, flags, unused;
+};
+
+struct Rules {
+    double learning_rate, l1, l2, min_gain, min_child_weight, category_smoothing, min_category_rows;
+    i64 min_child_rows;
+    u32 max_one_hot, max_category_set;
+};
+
+struct Round {
+    u64 row_sample, rounding;
+    u32 probe_mask, probe_phase;
+};
+
+// A feature's best split of one node. A category's set is every ranked level from the lowest, or
+// the highest, through `last_key`; for one level against the rest, `last_key` is its bin.
+struct Candidate {
+    double gain;
+    Sum left;
+    u64 last_key;
+    u32 rule, from_highest;
+};
+
+// A parent's rows, ready to be partitioned.
+struct Division {
+    const u32* from;
+    u32* to;
+    const u8* bins;
+    u32 row_shift, rule, parent, children, begin, end;
+};
+
+// A run of rows to add to a histogram. With no `ids`, the rows are 0, 1, 2 and so on.
+struct Span {
+    const u32* ids;
+    i64* slot;
+    u32 rows, tree;
+};
+
+// One step's work in one page. `starts` are running totals, by which a block finds its share.
+struct Schedule {
+    Division divisions[512];
+    Span spans[1024];
+    u32 starts[1025];
+    u32 span_count;
+};
+
+struct Tables {
+    const Feature* features;
+    const Group* groups;
+    const u32* categories;
+    const Round* round;
+    const u8* mask;
+    Gauge* gauges;
+    Node* nodes;
+    u32* sets;
+    Candidate* candidates;
+    Schedule* schedule;
+    Clock* clock;
+    Rules rules;
+    u64 sample_below;
+    u32 feature_count, bins, slot_len, set_words, trees, lanes, objective, unused;
+
+    INLINE bool may_use(u32 tree, u32 feature) const { return mask[(u64)tree * feature_count + feature]; }
+    INLINE u32* set(u32 node) const { return sets + (u64)node * set_words; }
+    INLINE bool is_live(const Task& task) const { return task.depth == 0 || nodes[task.parent].rule & SPLITS; }
+    INLINE Candidate& candidate(u32 task, u32 side, u32 feature) const {
+        return candidates[(u64)(2 * task + side) * feature_count + feature];
+    }
+};
+
+struct Page {
+    u8* bins;
+    u8* columns;
+    const float* labels;
+    float* margins;
+    int2* gradients;
+    float2* norms;
+    u32* order;
+    u32* sample;
+    u32* sample_size;
+    uint2* ranges;
+    u32 first, rows, padded_rows, unused;
+
+    INLINE u8* group(const Group& group) const { return bins + (u64)group.start * padded_rows; }
+    INLINE u8* locate(u32 location) const { return bins + (u64)(location >> 8) * padded_rows + (location >> 3 & 31); }
+
+    // Row ids move between two buffers from one depth to the next. A root reads the sample.
+    INLINE u32* ids(const Tables& tables, u32 tree, u32 depth) const {
+        return depth == 0 ? sample : order + (u64)(depth % 2 * tables.lanes + tree % tables.lanes) * rows;
+    }
+};
+
+static_assert(sizeof(Feature) == 28 && sizeof(Group) == 28 && sizeof(Gauge) == 48 && sizeof(Node) == 96, "");
+static_assert(sizeof(Task) == 40 && sizeof(Round) == 24 && sizeof(Candidate) == 48 && sizeof(Clock) == 72, "");
+static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 200 && sizeof(Page) == 96, "");

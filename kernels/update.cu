@@ -1,0 +1,29 @@
+// Adds the round's trees to the margins, by walking every row down each.
+//
+// Rows are read in their stored order, so one pass serves sampled, unsampled and validation rows
+// alike, and the last level of a tree needs no partition. A row's first bin brings its whole
+// sector into the cache, where the later steps find it.
+#include "tables.cuh"
+
+KERNEL __launch_bounds__(THREADS) add_trees(Tables tables, Page page) {
+    tick(tables.clock, UPDATE);
+    u32 row = grid_thread();
+    if (row >= page.rows) return;
+    float* margin = page.margins + (u64)blockIdx.y * page.rows + row;
+    float before = *margin, value;
+    for (u32 id = blockIdx.y;;) {
+        uint4 head = __ldg((const uint4*)(tables.nodes + id));
+        u32 location = head.x, rule = head.y, children = head.z;
+        if (!(rule & SPLITS)) {
+            value = __uint_as_float(head.w);
+            break;
+        }
+        u32 side = !goes_left(rule, tables.set(id), read_bin(rule, page.locate(location) + ((u64)row << (location & 7))));
+        if (children == 0) {
+            value = __ldg(tables.nodes[id].child_values + side);
+            break;
+        }
+        id = children + side;
+    }
+    *margin = before + value;
+}

@@ -1,0 +1,73 @@
+//! Finding the driver and its GPUs.
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use cudarc::driver::{CudaContext, DriverError, result};
+
+use super::describe;
+
+/// What the committed PTX needs: CUDA 12.0, which is driver 525, and a Turing card.
+const OLDEST_CUDA: i32 = 12_000;
+const OLDEST_CARD: (i32, i32) = (7, 5);
+
+/// A GPU that the driver lists. Asking about one creates no context.
+#[derive(Debug, Clone)]
+pub struct Card {
+    pub ordinal: usize,
+    pub name: String,
+    pub uuid: String,
+    pub capability: (i32, i32),
+    pub multiprocessors: usize,
+    pub total_bytes: u64,
+}
+
+/// The CUDA version that the driver supports and its GPUs, or a clause that says what is missing.
+pub fn survey() -> Result<((i32, i32), Vec<Card>), String> {
+    // SAFETY: this only tries to load the library. Every other call would panic without it.
+    if !unsafe { sys::is_culib_present() } {
+        return Err("no NVIDIA driver is installed (libcuda.so.1 was not found)".into());
+    }
+    let failed = |error: DriverError| match error.0 {
+        sys::CUresult::CUDA_ERROR_NO_DEVICE if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() => {
+            "the NVIDIA driver finds no GPU that CUDA_VISIBLE_DEVICES allows".into()
+        }
+        sys::CUresult::CUDA_ERROR_NO_DEVICE => "the NVIDIA driver finds no GPU".into(),
+        _ => format!("the NVIDIA driver did not start: {}", describe(error)),
+    };
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(failed)?;
+    let shown = (version / 1000, version % 1000 / 10);
+    if version < OLDEST_CUDA {
+        return Err(format!(
+            "the NVIDIA driver supports CUDA {}.{}, and 12.0 (driver 525) is needed",
+            shown.0, shown.1
+        ));
+    }
+    let count = CudaContext::device_count().map_err(failed)?;
+    Ok((shown, (0..count).map(Card::new).collect::<Result<_, _>>().map_err(failed)?))
+}
+
+impl Card {
+    fn new(ordinal: i32) -> Result<Self, DriverError> {
+        let device = result::device::get(ordinal)?;
+        // SAFETY: the device came from the driver just now.
+        let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) };
+        let digit_pairs = result::device::get_uuid(device)?.bytes.map(|byte| format!("{:02x}", byte.to_ne_bytes()[0]));
+        Ok(Self {
+            ordinal: ordinal as usize,
+            name: result::device::get_name(device)?,
+            uuid: format!("GPU-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| digit_pairs[part].concat()).join("-")),
+            capability: (
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            // SAFETY: as above.
+            total_bytes: unsafe { result::device::total_mem(device) }? as u64,
+        })
+    }
+
+    pub fn is_supported(&self) -> bool {
+        self.capability >= OLDEST_CARD
+    }
+}

@@ -1,0 +1,171 @@
+//! Device memory and pinned host memory.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use cudarc::driver::{CudaEvent, result, sys};
+
+use super::Stream;
+use crate::error::{Error, Result};
+use crate::memory::{Ledger, Purpose, Reservation};
+use crate::units;
+
+/// Device memory, booked in the ledger. It comes straight from the driver rather than from a pool,
+/// so NVML's figure follows the ledger's. An empty buffer is a null pointer.
+pub struct Buffer<T> {
+    address: u64,
+    len: usize,
+    stream: Stream,
+    _reservation: Reservation,
+    _holds: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    pub fn zeroed(stream: &Stream, ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
+        let bytes = len * size_of::<T>();
+        let reservation = ledger.reserve(purpose, bytes as u64)?;
+        // SAFETY: the memory is set before anything reads it.
+        let address = if bytes == 0 { Ok(0) } else { unsafe { result::malloc_sync(bytes) } };
+        let address = address.map_err(|error| match error.into() {
+            Error::Device(text) => {
+                Error::device(format!("no room for {} of {}: {text}", units::bytes(bytes as u64), purpose.name()))
+            }
+            other => other,
+        })?;
+        let buffer = Self { address, len, stream: stream.clone(), _reservation: reservation, _holds: PhantomData };
+        buffer.fill(0..len, 0)?;
+        Ok(buffer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The device address of an element.
+    pub fn at(&self, index: usize) -> u64 {
+        self.address + (index * size_of::<T>()) as u64
+    }
+
+    /// Sets every 32-bit word of the elements, or every byte if they are not whole words.
+    pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
+        let (to, bytes, stream) = (self.at(range.start), range.len() * size_of::<T>(), self.stream.raw());
+        // SAFETY: `check` keeps the range within the buffer.
+        unsafe {
+            match self.check(range.end)? {
+                () if bytes == 0 => Ok(()),
+                () if size_of::<T>().is_multiple_of(4) => {
+                    Ok(sys::cuMemsetD32Async(to, word, bytes / 4, stream).result()?)
+                }
+                () => Ok(result::memset_d8_async(to, word as u8, bytes, stream)?),
+            }
+        }
+    }
+
+    /// From ordinary memory, the driver has taken its copy by the time this returns. From a
+    /// [`Pinned`] buffer it has not: call [`Pinned::mark`] next.
+    pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
+        self.check(index + values.len())?;
+        if !values.is_empty() {
+            // SAFETY: the range is within the buffer; for the source, see above.
+            unsafe { result::memcpy_htod_async(self.at(index), values, self.stream.raw()) }?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the stream.
+    pub fn read_into(&self, index: usize, values: &mut [T]) -> Result<()> {
+        self.check(index + values.len())?;
+        if !values.is_empty() {
+            // SAFETY: the range is within the buffer, and `values` stays borrowed until it is filled.
+            unsafe { result::memcpy_dtoh_async(values, self.at(index), self.stream.raw()) }?;
+        }
+        Ok(self.stream.inner.synchronize()?)
+    }
+
+    pub fn read(&self, len: usize) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(len);
+        self.read_into(0, &mut values)?;
+        Ok(values)
+    }
+
+    pub fn copy_from(&self, shorter: &Self) -> Result<()> {
+        self.check(shorter.len)?;
+        if shorter.len > 0 {
+            // SAFETY: both ranges are within their buffers, and a drop waits for the copy.
+            unsafe {
+                result::memcpy_dtod_async(
+                    self.address,
+                    shorter.address,
+                    shorter.len * size_of::<T>(),
+                    self.stream.raw(),
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, end: usize) -> Result<()> {
+        if end <= self.len { Ok(()) } else { Err(Error::other("a transfer is larger than its device buffer")) }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            self.stream.drain();
+            // SAFETY: nothing queued can still use it.
+            let _ = unsafe { result::free_sync(self.address) };
+        }
+    }
+}
+
+/// Page-locked host memory that the GPU reads and writes in its own time. It is cached, not
+/// write-combined, so the host can read it back at full speed.
+pub struct Pinned {
+    bytes: *mut u8,
+    len: usize,
+    done: CudaEvent,
+    stream: Stream,
+}
+
+impl Pinned {
+    pub fn new(stream: &Stream, len: usize) -> Result<Self> {
+        let done = stream.inner.context().new_event(None)?;
+        // SAFETY: the allocation is `len` bytes, and they are set before use.
+        let bytes = unsafe {
+            let bytes = result::malloc_host(len, 0)?.cast::<u8>();
+            bytes.write_bytes(0, len);
+            bytes
+        };
+        Ok(Self { bytes, len, done, stream: stream.clone() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// With unified addressing, a kernel can use the host's own pointer.
+    pub fn at(&self, offset: usize) -> u64 {
+        self.bytes as u64 + offset as u64
+    }
+
+    /// Notes that the work queued so far uses this memory.
+    pub fn mark(&self) -> Result<()> {
+        Ok(self.done.record(&self.stream.inner)?)
+    }
+
+    /// Waits for the work that was last marked.
+    pub fn wait(&mut self) -> Result<&mut [u8]> {
+        self.done.synchronize()?;
+        // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes, self.len) })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.stream.drain();
+        // SAFETY: nothing queued can still use it.
+        let _ = unsafe { result::free_host(self.bytes.cast()) };
+    }
+}

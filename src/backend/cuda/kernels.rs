@@ -1,0 +1,44 @@
+//! The embedded PTX, and each kernel's block size. `kernels/build.py` makes the PTX.
+
+use super::driver::{Kernel, Module, Stream};
+use crate::error::Result;
+use crate::trees::binning::SHARED_BINS;
+
+const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
+
+macro_rules! kernels {
+    ($($file:ident: { $($name:ident($threads:expr $(, $shared:expr)?)),* $(,)? })*) => {
+        pub struct Kernels {
+            $($(pub $name: Kernel,)*)*
+        }
+
+        impl Kernels {
+            pub fn load(stream: &Stream) -> Result<Self> {
+                $(let $file = Module::load(stream, include_str!(concat!("../../../kernels/ptx/", stringify!($file), ".ptx")))?;)*
+                Ok(Self { $($($name: $file.kernel(stringify!($name), $threads, 0 $(+ $shared)?)?,)*)* })
+            }
+        }
+    };
+}
+
+kernels! {
+    summary: { summarise_numbers(256), count_levels(256) }
+    binning: { bin_rows(256), copy_to_columns(256) }
+    sort: { sort_count_32(256), sort_count_64(256), sort_scan(256), sort_scatter_32(256), sort_scatter_64(256) }
+    gradients: { normalise_margins(256), measure_gradients(256), quantise_gradients(256) }
+    partition: { sample_rows(256), open_step(512), partition_rows(256) }
+    histogram: {
+        schedule_histograms(512),
+        sum_narrow(512, HISTOGRAM_BYTES),
+        sum_wide(512, HISTOGRAM_BYTES),
+        count_narrow(512, HISTOGRAM_BYTES),
+        count_wide(512, HISTOGRAM_BYTES),
+    }
+    split: { split_numbers(128), split_categories(256), choose_splits(256), close_nodes(256) }
+    update: { add_trees(256) }
+    metrics: { open_tallies(32), sum_terms(256), divide_by_label(256), count_pairs(256) }
+    report: { copy_report(256) }
+}
+
+/// The rows that a block divides at a time, as in `kernels/tile.cuh`.
+pub const TILE: usize = 2048;

@@ -1,0 +1,58 @@
+//! Results on their way to the host. Each has a pinned buffer, which is used again once read.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::driver::Pinned;
+use super::metrics;
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::trees::device::Report;
+use crate::trees::node::Node;
+
+#[derive(Default)]
+pub struct Reports {
+    /// With the bytes of its status, nodes and sets.
+    in_flight: VecDeque<(Pinned, [usize; 3])>,
+    spare: Vec<Pinned>,
+}
+
+impl Reports {
+    pub fn request(&mut self, state: &State, nodes: Range<usize>, with_sets: bool) -> Result<()> {
+        let set_words = if with_sets { state.set_words } else { 0 };
+        let sizes = [8 * state.status.len(), size_of::<Node>() * nodes.len(), 4 * set_words * nodes.len()];
+        let bytes = sizes.iter().sum();
+        let pinned = match self.spare.pop().filter(|pinned| pinned.len() >= bytes) {
+            Some(pinned) => pinned,
+            None => Pinned::new(&state.gpu.stream, bytes.next_power_of_two().max(256 << 10))?,
+        };
+        let copy = |part: usize, from: u64| [from, pinned.at(sizes[..part].iter().sum()), sizes[part] as u64 / 4];
+        let kernel = &state.gpu.kernels.copy_report;
+        kernel.launch(
+            (kernel.blocks_for(bytes / 4, 1), 1),
+            &[
+                &copy(0, state.status.at(0)),
+                &copy(1, state.nodes.at(nodes.start)),
+                &copy(2, state.sets.at(nodes.start * set_words)),
+            ],
+        )?;
+        pinned.mark()?;
+        self.in_flight.push_back((pinned, sizes));
+        Ok(())
+    }
+
+    pub fn take(&mut self, state: &State) -> Result<Report> {
+        let (mut pinned, sizes) = self.in_flight.pop_front().ok_or_else(|| Error::other("no report was requested"))?;
+        let (status, rest) = pinned.wait()?.split_at(sizes[0]);
+        let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
+        let report = Report {
+            nodes: bytemuck::pod_collect_to_vec(&rest[..sizes[1]]),
+            sets: bytemuck::pod_collect_to_vec(&rest[sizes[1]..][..sizes[2]]),
+            train: metrics::read(state, &status, true),
+            valid: metrics::read(state, &status, false),
+            clock: std::array::from_fn(|phase| status[phase]),
+        };
+        self.spare.push(pinned);
+        Ok(report)
+    }
+}

@@ -1,0 +1,70 @@
+//! Sorts equally long segments of 32-bit or 64-bit keys.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Gpu;
+use super::driver::Buffer;
+use crate::error::Result;
+use crate::memory::Purpose;
+
+const DIGITS: usize = 256;
+const WARPS_IN_BLOCK: usize = 8;
+/// Runs of keys in all segments together: about enough warps to fill a GPU.
+const RUNS: usize = 4096;
+const SHORTEST_RUN: usize = 128;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Pass {
+    counts: u64,
+    keys: u32,
+    run_keys: u32,
+    runs: u32,
+    shift: u32,
+}
+
+pub struct Sorter<Key> {
+    spare: Buffer<Key>,
+    counts: Buffer<u32>,
+}
+
+impl<Key: Pod> Sorter<Key> {
+    /// With room for up to `segments` of up to `keys` each.
+    pub fn new(gpu: &Gpu, purpose: Purpose, segments: usize, keys: usize) -> Result<Self> {
+        let runs = (segments * keys.div_ceil(SHORTEST_RUN)).min(RUNS.max(segments));
+        Ok(Self {
+            spare: gpu.zeroed(purpose, segments * keys)?,
+            counts: gpu.zeroed(purpose, DIGITS * (runs + segments))?,
+        })
+    }
+
+    /// There is an even number of passes, so the keys end where they began, at `address`.
+    pub fn sort(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize) -> Result<()> {
+        if keys == 0 {
+            return Ok(());
+        }
+        let kernels = &gpu.kernels;
+        let (count, scatter) = match size_of::<Key>() {
+            4 => (&kernels.sort_count_32, &kernels.sort_scatter_32),
+            _ => (&kernels.sort_count_64, &kernels.sort_scatter_64),
+        };
+        let run_keys = keys.div_ceil((RUNS / segments).max(1)).next_multiple_of(SHORTEST_RUN);
+        let runs = keys.div_ceil(run_keys);
+        let grid = (runs.div_ceil(WARPS_IN_BLOCK), segments);
+        let (mut from, mut to) = (address, self.spare.at(0));
+        for shift in (0..8 * size_of::<Key>() as u32).step_by(8) {
+            let pass = Pass {
+                counts: self.counts.at(0),
+                keys: keys as u32,
+                run_keys: run_keys as u32,
+                runs: runs as u32,
+                shift,
+            };
+            count.launch(grid, &[&pass, &from])?;
+            kernels.sort_scan.launch((DIGITS, segments), &[&pass])?;
+            scatter.launch(grid, &[&pass, &from, &to])?;
+            (from, to) = (to, from);
+        }
+        Ok(())
+    }
+}

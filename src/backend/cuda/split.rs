@@ -1,0 +1,22 @@
+//! Subtracts siblings, and writes each new node's record with its best split.
+
+use super::state::State;
+use super::tables::Step;
+use crate::error::Result;
+
+pub fn find(state: &State, step: Step) -> Result<()> {
+    let (kernels, tables, tasks) = (&state.gpu.kernels, state.tables(), step.count as usize);
+    let (features, categories) = (state.layout.features.len(), state.categories.len());
+    if categories < features {
+        let features_in_block = kernels.split_numbers.threads as usize / 32;
+        kernels.split_numbers.launch((features.div_ceil(features_in_block), tasks), &[&tables, &step.tasks])?;
+    }
+    kernels.split_categories.launch((categories, tasks), &[&tables, &step.tasks])?;
+    kernels.choose_splits.launch((2, tasks), &[&tables, &step.tasks])
+}
+
+/// `ids` is the device address of `count` node ids.
+pub fn close(state: &State, ids: u64, count: usize) -> Result<()> {
+    let kernel = &state.gpu.kernels.close_nodes;
+    kernel.launch((count.div_ceil(kernel.threads as usize), 1), &[&state.tables(), &ids, &(count as u32)])
+}

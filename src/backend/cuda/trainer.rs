@@ -1,0 +1,136 @@
+//! Turns the grower's operations into launches, and a list that repeats into a graph.
+
+use super::driver::{Buffer, Graph};
+use super::report::Reports;
+use super::state::State;
+use super::tables::{DeviceTask, Step};
+use super::{gradients, histogram, metrics, partition, split, update};
+use crate::error::Result;
+use crate::memory::Purpose;
+use crate::trees::device::{Op, Report, Trainer};
+use crate::trees::node::{Node, Task};
+use crate::trees::spec::RoundInput;
+
+struct Recording {
+    ops: Vec<Op>,
+    graph: Graph,
+    _operands: Buffer<u32>,
+}
+
+pub struct CudaTrainer {
+    state: State,
+    /// Each growth of the pool is an allocation of its own, so slots never move.
+    pool: Vec<Buffer<i64>>,
+    slot_addresses: Vec<u64>,
+    /// The tasks and node ids of the operations being run.
+    operands: Buffer<u32>,
+    recordings: Vec<Recording>,
+    reports: Reports,
+}
+
+impl CudaTrainer {
+    pub fn new(state: State) -> Result<Self> {
+        let operands = state.gpu.zeroed(Purpose::Nodes, state.spec.max_tasks * size_of::<DeviceTask>() / 4)?;
+        Ok(Self {
+            state,
+            pool: Vec::new(),
+            slot_addresses: Vec::new(),
+            operands,
+            recordings: Vec::new(),
+            reports: Reports::default(),
+        })
+    }
+
+    /// The words to upload, and where each operation's begin.
+    fn operands(&self, ops: &[Op]) -> (Vec<u32>, Vec<usize>) {
+        let (mut words, mut starts) = (Vec::new(), Vec::new());
+        for op in ops {
+            words.resize(words.len().next_multiple_of(2), 0);
+            starts.push(words.len());
+            match op {
+                Op::Expand(tasks) => {
+                    let encode = |task| bytemuck::cast::<_, [u32; 10]>(DeviceTask::new(task, &self.slot_addresses));
+                    words.extend(tasks.iter().flat_map(encode));
+                }
+                Op::Close(nodes) => words.extend(nodes),
+                Op::Gradients | Op::Update | Op::Evaluate => {}
+            }
+        }
+        (words, starts)
+    }
+
+    fn launch(&self, ops: &[Op], operands: &Buffer<u32>, starts: &[usize]) -> Result<()> {
+        let state = &self.state;
+        ops.iter().zip(starts).try_for_each(|(op, &start)| match op {
+            Op::Gradients => gradients::compute(state).and_then(|()| partition::sample(state)),
+            Op::Expand(tasks) => {
+                let step = Step {
+                    tasks: operands.at(start),
+                    count: tasks.len() as u32,
+                    is_roots: tasks.iter().all(Task::is_root),
+                };
+                for page in state.pages(true) {
+                    partition::divide(state, &page, step)?;
+                    histogram::build(state, &page, step)?;
+                }
+                split::find(state, step)
+            }
+            Op::Close(nodes) => split::close(state, operands.at(start), nodes.len()),
+            Op::Update => update::add_trees(state),
+            Op::Evaluate => metrics::tally(state),
+        })
+    }
+}
+
+impl Trainer for CudaTrainer {
+    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()> {
+        if let Some(more @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
+            let slot_len = self.state.spec.rules.slot_len(&self.state.layout);
+            let memory = self.state.gpu.zeroed(Purpose::Histograms, more * slot_len)?;
+            self.slot_addresses.extend((0..more).map(|slot| memory.at(slot * slot_len)));
+            self.pool.push(memory);
+        }
+        if nodes > self.state.nodes.len() {
+            self.recordings.clear();
+            self.state.grow_nodes(nodes)?;
+        }
+        Ok(())
+    }
+
+    fn start_round(&mut self, input: &RoundInput) -> Result<()> {
+        self.state.start_round(input)
+    }
+
+    fn run(&mut self, ops: &[Op]) -> Result<()> {
+        let (words, starts) = self.operands(ops);
+        self.state.gpu.grow(&mut self.operands, Purpose::Nodes, words.len())?;
+        self.operands.write(0, &words)?;
+        self.launch(ops, &self.operands, &starts)
+    }
+
+    fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
+        if let Some(recording) = self.recordings.iter().find(|recording| recording.ops == ops) {
+            return recording.graph.launch();
+        }
+        let (words, starts) = self.operands(ops);
+        let operands = self.state.gpu.holding(Purpose::Nodes, &words)?;
+        let graph = self.state.gpu.stream.capture(|| self.launch(ops, &operands, &starts))?;
+        graph.launch()?;
+        self.recordings.push(Recording { ops: ops.to_vec(), graph, _operands: operands });
+        Ok(())
+    }
+
+    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
+        self.reports.request(&self.state, known.len()..count, false)?;
+        known.extend(self.reports.take(&self.state)?.nodes);
+        Ok(())
+    }
+
+    fn request_report(&mut self, nodes: usize) -> Result<()> {
+        self.reports.request(&self.state, 0..nodes, true)
+    }
+
+    fn take_report(&mut self) -> Result<Report> {
+        self.reports.take(&self.state)
+    }
+}

@@ -1,0 +1,143 @@
+//! Choosing a device, saying why, and training on it.
+
+use serde::{Deserialize, Serialize};
+
+use super::checks::{self, Check};
+use super::cpu::{self, Cpu};
+use super::cuda::{self, Card, Cuda};
+use crate::config::{Config, DeviceChoice};
+use crate::data::Dataset;
+use crate::error::{Error, Result};
+use crate::memory::Ledger;
+use crate::monitor::Monitor;
+use crate::progress::{Observer, Outcome};
+use crate::trees::device::Device;
+use crate::trees::{self, Model};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    /// `cpu` or `cuda:N`.
+    pub id: String,
+    /// Such as `NVIDIA H100 80GB HBM3` or `16 threads`.
+    pub name: String,
+    /// Why this device, as a clause: `no NVIDIA driver is installed`.
+    pub reason: String,
+    /// As NVML spells it: `GPU-…`.
+    pub uuid: Option<String>,
+    /// The device's memory, or the host's for the CPU.
+    pub total_bytes: u64,
+}
+
+/// An open device, which can train one run after another.
+pub struct Session {
+    info: DeviceInfo,
+    gpu: Option<Cuda>,
+}
+
+impl Session {
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
+            DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
+            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(|missing| {
+                Error::device(format!(
+                    "cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"
+                ))
+            }),
+        }
+    }
+
+    fn on_cpu(reason: String) -> Result<Self> {
+        let name = match rayon::current_num_threads() {
+            1 => "1 thread".into(),
+            threads => format!("{threads} threads"),
+        };
+        let total_bytes = cpu::host_memory()?.total;
+        Ok(Self { info: DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes }, gpu: None })
+    }
+
+    /// The error is a clause that says what is missing.
+    fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
+        let (_, cards) = cuda::survey()?;
+        let snapshot = (ordinal.is_none() && cards.len() > 1).then(|| Monitor::open().sample(&[])).unwrap_or_default();
+        let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
+        let id = format!("cuda:{}", card.ordinal);
+        let gpu = Cuda::open(card).map_err(|error| format!("{id} did not open: {error}"))?;
+        let Card { name, uuid, total_bytes, .. } = card.clone();
+        Ok(Self { info: DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes }, gpu: Some(gpu) })
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// Gives [`Error::Interrupted`] when stopped before the first round.
+    pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
+        let free_bytes = match &self.gpu {
+            Some(gpu) => gpu.free_bytes()?,
+            None => cpu::host_memory()?.free,
+        };
+        let ledger = Ledger::new(free_bytes.min(config.memory.budget.unwrap_or(u64::MAX)));
+        trees::train(self.device(), &ledger, data, config, observer)
+    }
+
+    /// Runs each check as it is asked for.
+    pub fn checks(&self) -> impl Iterator<Item = Check> {
+        checks::cases::all().into_iter().map(|case| checks::check(self.device(), &case))
+    }
+
+    fn device(&self) -> &dyn Device {
+        self.gpu.as_ref().map_or(&Cpu, |gpu| gpu)
+    }
+}
+
+/// The card to use and why, or why there is none.
+fn choose(
+    cards: &[Card],
+    ordinal: Option<usize>,
+    free_bytes: impl Fn(&Card) -> Option<u64>,
+) -> Result<(&Card, &'static str), String> {
+    let asked: Vec<_> = cards.iter().filter(|card| ordinal.is_none_or(|ordinal| ordinal == card.ordinal)).collect();
+    let usable: Vec<_> = asked.iter().copied().filter(|card| card.is_supported()).collect();
+    // Reversed, so that the first of equals is taken.
+    match (usable.iter().copied().rev().max_by_key(|card| free_bytes(card)), asked.first()) {
+        (Some(card), _) if ordinal.is_some() => Ok((card, "it was asked for")),
+        (Some(card), _) if usable.len() == 1 => Ok((card, "it is the only usable GPU")),
+        (Some(card), _) if free_bytes(card).is_some() => Ok((card, "it has the most free memory")),
+        (Some(card), _) => Ok((card, "it is the first usable GPU")),
+        (None, Some(Card { name, capability: (major, minor), .. })) => {
+            Err(format!("the {name} has compute capability {major}.{minor}, and 7.5 is needed"))
+        }
+        (None, None) => Err(match cards.len() {
+            0 => "the NVIDIA driver finds no GPU".into(),
+            1 => "the NVIDIA driver lists only cuda:0".into(),
+            count => format!("the NVIDIA driver lists only cuda:0 to cuda:{}", count - 1),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_emptiest_usable_card_is_chosen_and_each_refusal_has_its_cause() {
+        let card = |(ordinal, capability)| Card {
+            ordinal,
+            name: "card".into(),
+            uuid: String::new(),
+            capability,
+            multiprocessors: 1,
+            total_bytes: 0,
+        };
+        let cards = [(0, (7, 0)), (1, (7, 5)), (2, (9, 0))].map(card);
+        let chosen = |ordinal, free: [Option<u64>; 3]| {
+            choose(&cards, ordinal, |card| free[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
+        };
+        assert_eq!(chosen(None, [9, 1, 2].map(Some)), Ok((2, "it has the most free memory")));
+        assert_eq!(chosen(None, [None; 3]), Ok((1, "it is the first usable GPU")));
+        assert_eq!(chosen(Some(1), [9, 1, 2].map(Some)), Ok((1, "it was asked for")));
+        assert_eq!(chosen(Some(0), [None; 3]).unwrap_err(), "the card has compute capability 7.0, and 7.5 is needed");
+        assert_eq!(chosen(Some(3), [None; 3]).unwrap_err(), "the NVIDIA driver lists only cuda:0 to cuda:2");
+    }
+}

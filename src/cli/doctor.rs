@@ -1,0 +1,130 @@
+//! `hothouse doctor`: the driver and devices, and proof that they train the right models.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{Context, output};
+use crate::backend::{self, Card, Check, Session};
+use crate::config::DeviceChoice;
+use crate::error::Result;
+use crate::monitor::{Monitor, or_unavailable};
+use crate::units;
+
+/// Show the driver and the devices, and check every kernel against the CPU
+#[derive(clap::Args)]
+pub struct Args {
+    /// The device to check: cpu, cuda or cuda:N [default: every usable GPU, or else the CPU]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: &'static str,
+    driver: Option<String>,
+    cuda: Option<String>,
+    /// Why `gpus` is empty.
+    reason: Option<String>,
+    gpus: Vec<Gpu>,
+    devices: Vec<Checked>,
+    passed: bool,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    id: String,
+    name: String,
+    uuid: String,
+    compute_capability: String,
+    multiprocessors: usize,
+    total_bytes: u64,
+    supported: bool,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    device: String,
+    checks: Vec<Check>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+    let say = |line: String| if context.json { Ok(()) } else { output::print(&line) };
+    let (cuda, cards, reason) = match backend::survey() {
+        Ok(((major, minor), cards)) => (Some(format!("{major}.{minor}")), cards, None),
+        Err(reason) => (None, Vec::new(), Some(reason)),
+    };
+    let mut report = Report {
+        version: env!("CARGO_PKG_VERSION"),
+        driver: Monitor::open().sample(&[]).driver,
+        cuda,
+        reason,
+        gpus: cards.iter().map(Gpu::new).collect(),
+        devices: Vec::new(),
+        passed: true,
+    };
+    say(report.facts())?;
+
+    let usable = cards.iter().filter(|card| card.is_supported()).map(|card| DeviceChoice::Cuda(Some(card.ordinal)));
+    let choices = args.device.map_or_else(|| usable.collect(), |device| vec![device]);
+    for choice in if choices.is_empty() { vec![DeviceChoice::Cpu] } else { choices } {
+        let session = Session::open(choice)?;
+        let device = session.info().id.clone();
+        let against = if session.info().uuid.is_some() { "the CPU's trees and scores, and " } else { "" };
+        say(format!("\nChecking {device} ({}) against {against}each known model_hash", session.info().name))?;
+        let mut checks = Vec::new();
+        for check in session.checks() {
+            say(match &check.problem {
+                None => format!("  ok      {}", check.name),
+                Some(problem) => format!("  FAILED  {}: {problem}", check.name),
+            })?;
+            report.passed &= check.passed;
+            checks.push(check);
+        }
+        report.devices.push(Checked { device, checks });
+    }
+
+    if context.json {
+        output::print_json(&report)?;
+    }
+    say(if report.passed {
+        "\nEvery check passed."
+    } else {
+        "\nA check failed: do not rely on models from that device."
+    }
+    .into())?;
+    Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Gpu {
+    fn new(card: &Card) -> Self {
+        Self {
+            id: format!("cuda:{}", card.ordinal),
+            name: card.name.clone(),
+            uuid: card.uuid.clone(),
+            compute_capability: format!("{}.{}", card.capability.0, card.capability.1),
+            multiprocessors: card.multiprocessors,
+            total_bytes: card.total_bytes,
+            supported: card.is_supported(),
+        }
+    }
+}
+
+impl Report {
+    fn facts(&self) -> String {
+        let driver = match &self.reason {
+            Some(reason) => format!("No GPU: {reason}."),
+            None => format!(
+                "NVIDIA driver {}, CUDA {}",
+                or_unavailable(self.driver.clone()),
+                or_unavailable(self.cuda.clone())
+            ),
+        };
+        let gpus = self.gpus.iter().map(|gpu| {
+            let Gpu { id, name, compute_capability, multiprocessors, .. } = gpu;
+            let (memory, note) = (units::bytes(gpu.total_bytes), if gpu.supported { "" } else { ": too old to use" });
+            format!("\n{id}  {name}, {memory}, {multiprocessors} multiprocessors, compute capability {compute_capability}{note}")
+        });
+        format!("Hothouse {}\n{driver}{}", self.version, gpus.collect::<String>())
+    }
+}
