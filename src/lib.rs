@@ -26,6 +26,8 @@ mod metrics;
 
 mod trees;
 
+mod factors;
+
 mod monitor;
 
 mod backend;

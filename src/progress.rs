@@ -34,15 +34,42 @@ pub enum Pass {
     Binning,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ready {
     /// The order of every list of scores.
     pub metrics: Vec<Metric>,
     /// The constant prediction's scores on the validation rows, or else on the training rows.
+    /// For ranking, those of the most popular items, on the users that the curves are scored on.
     pub baseline: Scores,
+    /// When repeats count as hits: the scores of each user's own most used items.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeat_baseline: Scores,
+    /// Factorization: how the rows were bucketed by length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buckets: Vec<RowBucket>,
     /// The ledger's peak if the pool grows to its cap.
     pub predicted_bytes: u64,
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Users,
+    Items,
+}
+
+/// One side's rows of similar length. Buckets come users first, and shortest first.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowBucket {
+    pub side: Side,
+    /// The shortest and the longest row in it.
+    pub shortest: u64,
+    pub longest: u64,
+    pub rows: u64,
+    pub nonzeros: u64,
+    /// The units of work that its rows make: more than `rows` where long ones are cut up.
+    pub pieces: u64,
 }
 
 /// One value per metric; `None` where it is undefined. Empty when nothing was evaluated.
@@ -64,6 +91,8 @@ pub struct Round {
 pub struct Sample {
     pub round: u32,
     pub memory: Usage,
+    /// Only trees have a pool.
+    #[serde(default, skip_serializing_if = "PoolReport::is_absent")]
     pub pool: PoolReport,
     /// Mean seconds a round since the last sample, by the device's own clock.
     pub phases: Vec<(Phase, f64)>,
@@ -81,6 +110,11 @@ pub enum Phase {
     Evaluate,
     /// The device is waiting for the host.
     Wait,
+    /// ALS: the product of a side's factors with themselves.
+    Gram,
+    /// ALS's two half-steps. In BPR: the triples, which move the users, and then moving the items.
+    Users,
+    Items,
 }
 
 /// The histogram pool, folded from its allocator's events.
@@ -98,6 +132,12 @@ pub struct PoolReport {
     pub states: String,
     /// Histograms made at each depth in the latest round, from the root.
     pub by_depth: Vec<u32>,
+}
+
+impl PoolReport {
+    pub fn is_absent(&self) -> bool {
+        self.cap == 0
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,6 +164,9 @@ pub struct Outcome {
     /// Of the model that was kept.
     pub train: Scores,
     pub valid: Scores,
+    /// As in [`Ready`], but on the same rows or users as `valid`.
+    pub baseline: Scores,
+    pub repeat_baseline: Scores,
     /// Waiting for batches to be read; the rest of preparing; the rounds; their metrics.
     pub read_seconds: f64,
     pub prepare_seconds: f64,

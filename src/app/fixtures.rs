@@ -139,7 +139,7 @@ pub fn journal(rounds: std::ops::RangeInclusive<u32>) -> Vec<Entry> {
     for round in rounds {
         if round == 1 {
             let (metrics, baseline) = (vec![Metric::Rmse, Metric::Mae], vec![Some(44.5), Some(28.0)]);
-            add(1.0, Progress::Ready(Ready { metrics, baseline, predicted_bytes: 1240 << 20, warnings: Vec::new() }));
+            add(1.0, Progress::Ready(Ready { metrics, baseline, predicted_bytes: 1240 << 20, ..Ready::default() }));
         }
         let number = f64::from(round);
         let (seconds, train) = (number / 100.0, 10.0 + 1000.0 / (number + 30.0));

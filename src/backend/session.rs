@@ -6,8 +6,10 @@ use super::checks::{self, Check};
 use super::cpu::{self, Cpu};
 use super::cuda::{self, Card, Cuda};
 use crate::config::{Config, DeviceChoice};
-use crate::data::Dataset;
+use crate::data::{Dataset, Log};
 use crate::error::{Error, Result};
+use crate::factors::device::Ranker;
+use crate::factors::{self, Factors};
 use crate::memory::Ledger;
 use crate::monitor::Monitor;
 use crate::progress::{Observer, Outcome};
@@ -79,6 +81,21 @@ impl Session {
         };
         let ledger = Ledger::new(free_bytes.min(config.memory.budget.unwrap_or(u64::MAX)));
         trees::train(self.device(), &ledger, data, config, observer)
+    }
+
+    /// As [`Session::train`], for ALS and BPR.
+    pub fn factorize(
+        &self,
+        _log: &Log,
+        _config: &Config,
+        _observer: &mut dyn Observer,
+    ) -> Result<(factors::Model, Outcome)> {
+        Err(Error::other("not built yet"))
+    }
+
+    /// `allowed` has a flag for each item; without it, all are.
+    pub fn ranker<'a>(&self, _items: &'a Factors, _allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        Err(Error::other("not built yet"))
     }
 
     /// Runs each check as it is asked for.

@@ -3,6 +3,7 @@
 mod draft;
 mod keys;
 mod kinds;
+mod metric;
 mod paths;
 #[cfg(test)]
 mod reference;
@@ -15,6 +16,7 @@ mod types;
 mod words;
 
 pub use draft::{Draft, is_config_file};
+pub use metric::{Measure, Metric};
 pub use setting::Setting;
 pub use table::SETTINGS;
 pub use types::*;

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Metric;
+
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Config {
     pub name: Option<String>,
@@ -69,6 +71,23 @@ pub enum Objective {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ModelKind {
     Trees,
+    Als,
+    Bpr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Feedback {
+    /// Values say how much an item was used, and a pair that is absent counts against it.
+    Implicit,
+    /// Values are ratings, and a pair that is absent is unknown.
+    Explicit,
+}
+
+/// How BPR draws the item that a user's own should outrank.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Negatives {
+    Uniform,
+    Popular,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -100,6 +119,16 @@ pub struct ModelConfig {
     pub category_smoothing: f64,
     /// Rows' worth of weight that a level needs in a node to be listed in its split.
     pub min_category_rows: u32,
+    /// 1 to 1,024.
+    pub factors: u32,
+    /// Implicit ALS: a pair's confidence is this times its value.
+    pub alpha: f64,
+    pub feedback: Feedback,
+    /// ALS: a row's `l2` is scaled by its total confidence over the mean row's, to this power: 0 to 1.
+    pub l2_scaling: f64,
+    /// ALS: steps of conjugate gradients for each row in each round.
+    pub cg_steps: u32,
+    pub negatives: Negatives,
 }
 
 impl Default for ModelConfig {
@@ -123,33 +152,29 @@ impl Default for ModelConfig {
             max_category_set: 64,
             category_smoothing: 10.0,
             min_category_rows: 10,
+            factors: 64,
+            alpha: 10.0,
+            feedback: Feedback::Implicit,
+            l2_scaling: 0.0,
+            cg_steps: 3,
+            negatives: Negatives::Uniform,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Metric {
-    Rmse,
-    Mae,
-    Logloss,
-    Accuracy,
-    Auc,
-}
-
-impl Metric {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rmse => "rmse",
-            Self::Mae => "mae",
-            Self::Logloss => "logloss",
-            Self::Accuracy => "accuracy",
-            Self::Auc => "auc",
-        }
-    }
-
-    pub fn higher_is_better(self) -> bool {
-        matches!(self, Self::Accuracy | Self::Auc)
+impl Config {
+    /// The defaults of one kind of model.
+    pub fn defaults(kind: ModelKind, feedback: Feedback) -> Self {
+        let mut config = Self::default();
+        let Self { model, eval, .. } = &mut config;
+        (model.kind, model.feedback) = (kind, feedback);
+        (model.rounds, model.learning_rate, model.l2, eval.every, eval.early_stopping) = match (kind, feedback) {
+            (ModelKind::Trees, _) => return config,
+            (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, 100.0, 1, 5),
+            (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, 10.0, 1, 5),
+            (ModelKind::Bpr, _) => (200, 0.05, 0.01, 5, 40),
+        };
+        config
     }
 }
 
@@ -160,11 +185,15 @@ pub struct EvalConfig {
     /// Rounds without a better validation score before training ends; 0 is off.
     pub early_stopping: u32,
     pub every: u32,
+    /// Logs: whether an item that the user already has can be recommended, and so be a hit.
+    pub include_seen: bool,
+    /// Logs: the most users that the curves are scored on. The final scores use more.
+    pub users: u32,
 }
 
 impl Default for EvalConfig {
     fn default() -> Self {
-        Self { metrics: Vec::new(), early_stopping: 50, every: 1 }
+        Self { metrics: Vec::new(), early_stopping: 50, every: 1, include_seen: false, users: 5000 }
     }
 }
 

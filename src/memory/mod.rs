@@ -24,6 +24,13 @@ pub enum Purpose {
     Metrics,
     /// Raw batches and summaries, held only until the table is binned.
     Staging,
+    Factors,
+    /// The log, by user and by item.
+    Pairs,
+    /// A factorization's work space: the solver's state, or the items' pending updates.
+    Solver,
+    /// A copy of the factors of the best round so far.
+    Best,
 }
 
 impl Purpose {
@@ -37,6 +44,10 @@ impl Purpose {
             Self::Nodes => "nodes",
             Self::Metrics => "metrics",
             Self::Staging => "staging",
+            Self::Factors => "factors",
+            Self::Pairs => "pairs",
+            Self::Solver => "solver",
+            Self::Best => "best model",
         }
     }
 }

@@ -47,7 +47,7 @@ pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
     Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
 }
 
-/// One row's share of a metric of a model with one output. AUC has no such share.
+/// One row's share of a metric of a model with one output: RMSE, MAE, log loss or accuracy.
 #[inline(always)]
 pub fn row_term(metric: Metric, margin: f32, label: f32) -> f32 {
     match metric {
@@ -57,7 +57,7 @@ pub fn row_term(metric: Metric, margin: f32, label: f32) -> f32 {
             let against = if label > 0.0 { -margin } else { margin };
             (if against > 0.0 { against } else { 0.0 }) + math::ln_1p(math::exp(-margin.abs()))
         }
-        Metric::Accuracy | Metric::Auc => f32::from(u8::from((margin > 0.0) == (label > 0.0))),
+        _ => f32::from(u8::from((margin > 0.0) == (label > 0.0))),
     }
 }
 

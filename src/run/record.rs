@@ -167,7 +167,7 @@ impl Scores {
 
 impl From<Scores> for Map<String, Value> {
     fn from(scores: Scores) -> Self {
-        scores.0.into_iter().map(|(metric, value)| (metric.name().to_owned(), value.into())).collect()
+        scores.0.into_iter().map(|(metric, value)| (metric.name(), value.into())).collect()
     }
 }
 

@@ -76,7 +76,13 @@ pub fn train(
     let usage = ledger.usage();
     let still_to_come = u64::from(pool_cap) * slot_bytes + (nodes * size_of::<Task>()) as u64;
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + still_to_come);
-    observer.report(Progress::Ready(Ready { metrics: spec.metrics.clone(), baseline, predicted_bytes, warnings }));
+    observer.report(Progress::Ready(Ready {
+        metrics: spec.metrics.clone(),
+        baseline: baseline.clone(),
+        predicted_bytes,
+        warnings,
+        ..Ready::default()
+    }));
     let preparing = started.elapsed().saturating_sub(reading);
 
     let boosted = booster.run(&before, observer)?;
@@ -101,6 +107,8 @@ pub fn train(
         ending: boosted.ending,
         train: boosted.best.train,
         valid: boosted.best.valid,
+        baseline,
+        repeat_baseline: Vec::new(),
         read_seconds: reading.as_secs_f64(),
         prepare_seconds: preparing.as_secs_f64(),
         train_seconds: boosted.train_seconds,

@@ -36,6 +36,7 @@ impl Case {
             max_category_set: 64,
             category_smoothing: 10.0,
             min_category_rows: 5,
+            ..ModelConfig::default()
         };
         let metrics = match classes {
             0 => vec![Metric::Rmse, Metric::Mae],
@@ -49,7 +50,7 @@ impl Case {
             config: Config {
                 seed: 7,
                 model,
-                eval: EvalConfig { metrics, early_stopping: 0, every: 1 },
+                eval: EvalConfig { metrics, early_stopping: 0, every: 1, ..EvalConfig::default() },
                 ..Config::default()
             },
             histogram_slots: 0,

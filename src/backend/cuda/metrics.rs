@@ -64,6 +64,12 @@ impl Ranking {
     }
 }
 
+/// As `kernels/metrics.cu` numbers the metrics that trees have.
+fn code(metric: Metric) -> u32 {
+    [Metric::Rmse, Metric::Mae, Metric::Logloss, Metric::Accuracy].iter().take_while(|&&known| known != metric).count()
+        as u32
+}
+
 fn first_word(state: &State, is_train: bool) -> usize {
     CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
 }
@@ -74,7 +80,7 @@ fn rows(state: &State, is_train: bool) -> u32 {
 
 pub fn tally(state: &State) -> Result<()> {
     let (kernels, tables, metrics) = (&state.gpu.kernels, state.tables(), &state.spec.metrics);
-    let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | metric as u32);
+    let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | code(metric));
     let sums = metrics.iter().filter(|&&metric| metric != Metric::Auc).count();
     for is_train in [true, false].into_iter().filter(|&is_train| rows(state, is_train) > 0) {
         let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS);

@@ -25,6 +25,7 @@ fn plain_score(metric: Metric, rows: &[(Vec<f64>, f64)]) -> f64 {
         Metric::Mae => mean(&|p, y| (p[0] - y).abs()),
         Metric::Logloss => mean(&|p, y| -p[y as usize].ln()),
         Metric::Accuracy => mean(&|p, y| f64::from(p.iter().all(|&other| other <= p[y as usize]))),
+        Metric::Loss | Metric::Ranking(..) => panic!("{metric:?} is not for trees"),
         Metric::Auc => {
             let of = |class: f64| rows.iter().filter(move |row| row.1 == class).map(|row| row.0[1]);
             let points =

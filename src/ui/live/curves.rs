@@ -29,7 +29,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
     let direction = direction.filter(|_| !(live.log_scale && live.is_zoomed));
     let detail = [live.log_scale.then_some("log scale"), live.is_zoomed.then_some("zoomed"), direction];
     let detail: Vec<_> = detail.into_iter().flatten().collect();
-    let inside = theme::panel(buffer, area, metric.map_or("Curves", |metric| metric.name()), &detail.join(" · "));
+    let inside =
+        theme::panel(buffer, area, &metric.map_or("Curves".into(), |metric| metric.name()), &detail.join(" · "));
 
     // The first rounds fall so far that they flatten the rest, so zooming leaves them out.
     let last = run.round().max(2);

@@ -33,5 +33,8 @@ fn name(phase: Phase) -> &'static str {
         Phase::Update => "update",
         Phase::Evaluate => "evaluate",
         Phase::Wait => "wait",
+        Phase::Gram => "gram",
+        Phase::Users => "users",
+        Phase::Items => "items",
     }
 }

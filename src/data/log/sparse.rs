@@ -1,0 +1,47 @@
+//! A sparse matrix, row by row.
+
+use std::ops::Range;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SparseRows {
+    pub columns: usize,
+    /// Where each row begins, and last where the final one ends.
+    pub starts: Vec<u64>,
+    /// Ascending and distinct within a row.
+    pub indices: Vec<u32>,
+    /// Finite.
+    pub values: Vec<f32>,
+}
+
+impl SparseRows {
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn nonzeros(&self) -> usize {
+        self.indices.len()
+    }
+
+    pub fn range(&self, row: usize) -> Range<usize> {
+        self.starts[row] as usize..self.starts[row + 1] as usize
+    }
+
+    pub fn row(&self, row: usize) -> (&[u32], &[f32]) {
+        (&self.indices[self.range(row)], &self.values[self.range(row)])
+    }
+
+    pub fn from_rows<Row: IntoIterator<Item = (u32, f32)>>(
+        columns: usize,
+        rows: impl IntoIterator<Item = Row>,
+    ) -> Self {
+        let mut matrix = Self { columns, starts: vec![0], indices: Vec::new(), values: Vec::new() };
+        for row in rows {
+            for (index, value) in row {
+                matrix.indices.push(index);
+                matrix.values.push(value);
+            }
+            matrix.starts.push(matrix.indices.len() as u64);
+        }
+        matrix
+    }
+}

@@ -1,0 +1,61 @@
+//! A trained factorization. A pair's score is always `offset` plus one dot product: a bias is an
+//! extra column on one side, which meets a constant 1 on the other.
+
+use serde::{Deserialize, Serialize};
+
+/// One vector a row. Positions are `usize` throughout, so a matrix may pass 2^31 values.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Factors {
+    /// [`Form::width`].
+    pub width: usize,
+    pub values: Vec<f32>,
+}
+
+impl Factors {
+    pub fn rows(&self) -> usize {
+        self.values.len() / self.width
+    }
+
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.values[row * self.width..][..self.width]
+    }
+}
+
+/// What a vector's columns are, after the `factors` learned ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// Nothing more.
+    ImplicitAls,
+    /// A user has its bias and then 1; an item has 1 and then its bias.
+    ExplicitAls,
+    /// A user has 1; an item has its bias.
+    Bpr,
+}
+
+impl Form {
+    /// Rows are padded with zeros to whole 16-byte loads.
+    pub fn width(self, factors: usize) -> usize {
+        let biases = match self {
+            Self::ImplicitAls => 0,
+            Self::Bpr => 1,
+            Self::ExplicitAls => 2,
+        };
+        (factors + biases).next_multiple_of(4)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    pub form: Form,
+    pub factors: usize,
+    /// The mean rating for explicit feedback, and otherwise 0.
+    pub offset: f64,
+    pub users: Factors,
+    pub items: Factors,
+    /// For folding in a new user. In implicit ALS a pair of value `r` has confidence `alpha·|r|`
+    /// and target 1 (0 if `r` is negative), and every other pair has confidence 1 and target 0.
+    pub alpha: f64,
+    /// The penalty on the squared length of a typical user's vector.
+    pub l2: f64,
+}
