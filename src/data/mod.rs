@@ -35,7 +35,7 @@ pub use dataset::{BatchSource, Dataset, Part, Target};
 pub use demo::{DEMOS, Demo};
 pub use load::{RowCounts, load};
 pub use log::{Ids, Log, SparseRows};
-pub use names::{counted, quote, shorten};
+pub use names::{counted, fold, quote, shorten};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;

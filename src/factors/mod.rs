@@ -2,5 +2,7 @@
 
 pub mod device;
 mod model;
+pub mod recommend;
+pub mod stored;
 
 pub use model::{Factors, Form, Model};

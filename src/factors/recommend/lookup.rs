@@ -1,0 +1,87 @@
+//! Finding users and items, and what a person browsing a model sees of one.
+
+use rayon::prelude::*;
+
+use super::catalogue::spellings;
+use super::{Pick, Recommender, Rules, best};
+use crate::data;
+use crate::error::Result;
+use crate::factors::stored::{MakeRanker, Side};
+
+/// An item as it is shown. Its text is the user's own, so clean it before it reaches a terminal.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub id: String,
+    pub label: Option<String>,
+    /// A score, a cosine, a pair's value or a number of users, as the list has it.
+    pub value: f64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Lookup {
+    User {
+        id: String,
+        /// The highest values first, at most `k`.
+        history: Vec<Entry>,
+        /// How many items the user has in all.
+        pairs: usize,
+        recommended: Vec<Entry>,
+    },
+    UnknownUser {
+        popular: Vec<Entry>,
+    },
+}
+
+impl Recommender {
+    pub fn find_user(&self, typed: &str) -> Result<Option<usize>> {
+        spellings(typed).find_map(|id| self.model.position(Side::User, id).transpose()).transpose()
+    }
+
+    /// A user's history beside their recommendations, at most `k` of each.
+    pub fn look_up_user(&self, typed: &str, k: usize, make_ranker: MakeRanker) -> Result<Lookup> {
+        let rules = Rules { k, ..Rules::default() };
+        let Some(user) = self.find_user(typed)? else {
+            return Ok(Lookup::UnknownUser { popular: self.entries(&self.popular(&rules)) });
+        };
+        let pairs = self.model.histories(user..user + 1)?;
+        let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
+        let lists = self.lister(&rules, make_ranker)?.for_users(std::iter::once(user..user + 1))?;
+        Ok(Lookup::User {
+            id: self.model.id(Side::User, user)?,
+            history: self.entries(&best(history.collect(), k)),
+            pairs: pairs.nonzeros(),
+            recommended: self.entries(&lists.concat()),
+        })
+    }
+
+    /// The item with this id, and then those whose id or label holds every word in any case, the most
+    /// popular first. Each comes with its number of users. An empty text matches all.
+    pub fn search_items(&self, text: &str, k: usize) -> Vec<Pick> {
+        let (catalogue, folded) = (&self.catalogue, data::fold(text));
+        let exact = catalogue.find(text);
+        let matches = |&item: &u32| {
+            let id = catalogue.ids.get(item as usize);
+            let (id, label) = (data::fold(id), data::fold(catalogue.label(item).unwrap_or_default()));
+            Some(item) != exact && folded.split_whitespace().all(|word| id.contains(word) || label.contains(word))
+        };
+        let with_users = |item: u32| (item, catalogue.popularity[item as usize].into());
+        let others = (0..catalogue.ids.len() as u32).into_par_iter().filter(matches).map(with_users).collect();
+        exact.map(with_users).into_iter().chain(best(others, k)).take(k).collect()
+    }
+
+    /// At most `count` ids, spread evenly over the users.
+    pub fn example_users(&self, count: usize) -> Result<Vec<String>> {
+        let users = self.model.count(Side::User);
+        let count = count.min(users);
+        (0..count).map(|step| self.model.id(Side::User, step * users / count)).collect()
+    }
+
+    pub fn entries(&self, picks: &[Pick]) -> Vec<Entry> {
+        let entry = |&(item, value): &Pick| Entry {
+            id: self.catalogue.ids.get(item as usize).to_owned(),
+            label: self.catalogue.label(item).map(str::to_owned),
+            value,
+        };
+        picks.iter().map(entry).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Recommendations and similar items from a stored model.
+
+mod basket;
+mod catalogue;
+mod lookup;
+mod similar;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+pub use catalogue::Catalogue;
+pub use lookup::{Entry, Lookup};
+
+use super::Factors;
+use super::device::{Ranker, Scored};
+use super::stored::{MakeRanker, Side, StoredModel};
+use crate::error::Result;
+
+/// An item's position and its score.
+pub type Pick = (u32, f64);
+
+/// A model and its catalogue. The items' vectors are read once, when they are first needed.
+#[derive(Debug)]
+pub struct Recommender {
+    model: StoredModel,
+    catalogue: Catalogue,
+    items: OnceLock<Result<Factors>>,
+}
+
+/// What a list may hold.
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    /// The most items. A list with fewer to choose from is shorter.
+    pub k: usize,
+    /// Whether a user's own items, or a basket's, may be listed.
+    pub include_seen: bool,
+    /// A flag for each item; without it, all are allowed.
+    pub allowed: Option<Vec<bool>>,
+}
+
+impl Recommender {
+    pub fn new(model: StoredModel) -> Result<Self> {
+        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new() })
+    }
+
+    pub fn model(&self) -> &StoredModel {
+        &self.model
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    /// Makes lists under these rules, on the device that `make_ranker` stands for.
+    pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
+        Ok(Lister { recommender: self, rules, ranker: make_ranker(self.items()?, rules.allowed.as_deref())? })
+    }
+
+    /// For someone of whom nothing is known. The score is the item's number of users.
+    pub fn popular(&self, rules: &Rules) -> Vec<Pick> {
+        let is_allowed = |item: u32| rules.allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
+        let items = (0..).zip(&self.catalogue.popularity).filter(|&(item, &users)| users > 0 && is_allowed(item));
+        best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
+    }
+
+    /// The nearest other items by cosine. A zero vector has no direction, so it is near nothing.
+    pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
+        Ok(best(similar::cosines(self.items()?, self.model.terms().factors, item), k))
+    }
+
+    fn items(&self) -> Result<&Factors> {
+        let items = self.items.get_or_init(|| self.model.vectors(Side::Item, self.model.all(Side::Item)));
+        items.as_ref().map_err(Clone::clone)
+    }
+}
+
+pub struct Lister<'a> {
+    recommender: &'a Recommender,
+    rules: &'a Rules,
+    ranker: Box<dyn Ranker + 'a>,
+}
+
+impl Lister<'_> {
+    /// A list for each user of each range, in order.
+    pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<Vec<Pick>>> {
+        let model = &self.recommender.model;
+        let (mut queries, mut histories) = (Vec::new(), Vec::new());
+        for users in ranges {
+            queries.extend(model.vectors(Side::User, users.clone())?.values);
+            histories.push(model.histories(users)?);
+        }
+        let seen = histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user).0));
+        self.rank(&queries, seen.collect())
+    }
+
+    /// For a new user who has these items, in any order.
+    pub fn for_basket(&mut self, items: &[u32]) -> Result<Vec<Pick>> {
+        let mut basket = items.to_vec();
+        basket.sort_unstable();
+        basket.dedup();
+        let query = basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &basket)?;
+        Ok(self.rank(&query, vec![&basket])?.pop().unwrap_or_default())
+    }
+
+    fn rank(&mut self, queries: &[f32], mut seen: Vec<&[u32]>) -> Result<Vec<Vec<Pick>>> {
+        let model = &self.recommender.model;
+        if self.rules.include_seen {
+            seen.fill(&[]);
+        }
+        let lists = self.ranker.top(queries, &seen, self.rules.k.min(model.count(Side::Item)))?;
+        let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
+        Ok(lists.into_iter().map(|list| list.into_iter().map(with_offset).collect()).collect())
+    }
+}
+
+/// The `k` highest, best first, and of equal scores the lower item first.
+fn best(mut picks: Vec<Pick>, k: usize) -> Vec<Pick> {
+    let order = |a: &Pick, b: &Pick| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if k < picks.len() {
+        picks.select_nth_unstable_by(k, order);
+        picks.truncate(k);
+    }
+    picks.sort_unstable_by(order);
+    picks
+}

@@ -1,0 +1,189 @@
+//! What a model file says about itself, and where each tensor lies in it.
+
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use serde_json::{Value, json};
+
+use crate::factors::Form;
+
+const FORMAT: &str = "hothouse-factors";
+pub const VERSION: u32 = 1;
+const CHECKSUMS: &str = "checksums";
+/// Each block of a tensor has its own checksum, so that a small read can be checked too.
+pub const BLOCK: usize = 16 << 10;
+pub type Checksum = [u8; blake3::OUT_LEN];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tensor {
+    UserFactors,
+    ItemFactors,
+    UserIdEnds,
+    ItemIdEnds,
+    LabelEnds,
+    HistoryEnds,
+    HistoryItems,
+    HistoryValues,
+    Popularity,
+    UserIdText,
+    ItemIdText,
+    LabelText,
+}
+
+/// In the order of the file and of the enum: the widest types first, which keeps each one aligned.
+pub const TENSORS: [(Tensor, &str, Dtype); 12] = [
+    (Tensor::UserFactors, "user_factors", Dtype::F32),
+    (Tensor::ItemFactors, "item_factors", Dtype::F32),
+    (Tensor::UserIdEnds, "user_id_ends", Dtype::U64),
+    (Tensor::ItemIdEnds, "item_id_ends", Dtype::U64),
+    (Tensor::LabelEnds, "label_ends", Dtype::U64),
+    (Tensor::HistoryEnds, "history_ends", Dtype::U64),
+    (Tensor::HistoryItems, "history_items", Dtype::U32),
+    (Tensor::HistoryValues, "history_values", Dtype::F32),
+    (Tensor::Popularity, "item_popularity", Dtype::U32),
+    (Tensor::UserIdText, "user_id_text", Dtype::U8),
+    (Tensor::ItemIdText, "item_id_text", Dtype::U8),
+    (Tensor::LabelText, "label_text", Dtype::U8),
+];
+
+/// The numbers of a [`crate::factors::Model`] that are not in its matrices.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Terms {
+    pub form: Form,
+    pub factors: usize,
+    pub offset: f64,
+    pub alpha: f64,
+    pub l2: f64,
+    /// The value that an item of a new basket is given.
+    pub basket_value: f64,
+}
+
+impl Terms {
+    pub fn width(&self) -> usize {
+        self.form.width(self.factors)
+    }
+}
+
+/// Where a tensor is, in bytes from the start of the file.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Span {
+    pub start: u64,
+    pub bytes: u64,
+    /// Where the checksum of its first block is.
+    pub checksums: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Header {
+    pub terms: Terms,
+    pub hash: String,
+    pub users: usize,
+    pub items: usize,
+    pub spans: [Span; TENSORS.len()],
+    /// Where the header's own checksum is. Those of the blocks follow it.
+    pub checksums: u64,
+    pub file_bytes: u64,
+}
+
+pub enum Refusal {
+    Foreign,
+    Newer(u64),
+    Damaged(&'static str),
+}
+
+/// All that comes before the tensors, whose sizes in bytes are in the order of [`TENSORS`].
+pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
+    let Terms { form, factors, offset, alpha, l2, basket_value } = terms;
+    let mut header = json!({ "__metadata__": {
+        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": form,
+        "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
+        "l2": l2.to_string(), "basket_value": basket_value.to_string(),
+    }});
+    let mut end = 0;
+    let mut add = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
+        let count = bytes / (dtype.bitsize() as u64 / 8);
+        let shape = width.map_or(vec![count], |width| vec![count / width as u64, width as u64]);
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
+        end += bytes;
+    };
+    for ((tensor, name, dtype), bytes) in TENSORS.into_iter().zip(sizes) {
+        add(name, dtype, bytes, matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| terms.width()));
+    }
+    let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
+    add(CHECKSUMS, Dtype::U8, bytes, Some(size_of::<Checksum>()));
+
+    let mut json = header.to_string().into_bytes();
+    json.resize((8 + json.len()).next_multiple_of(64) - 8, b' ');
+    [&(json.len() as u64).to_le_bytes()[..], &json].concat()
+}
+
+/// `json` is the header less its first eight bytes, which give its length.
+pub fn decode(json: &[u8]) -> Result<Header, Refusal> {
+    const UNREADABLE: Refusal = Refusal::Damaged("its header cannot be read");
+    let header: Value = serde_json::from_slice(json).map_err(|_| UNREADABLE)?;
+    let about = &header["__metadata__"];
+    if about["format"] != FORMAT {
+        return Err(Refusal::Foreign);
+    }
+    match parse(&about["version"]).ok_or(UNREADABLE)? {
+        version if version > u64::from(VERSION) => Err(Refusal::Newer(version)),
+        _ => lay_out(about, &serde_json::from_slice(json).map_err(|_| UNREADABLE)?, 8 + json.len() as u64)
+            .ok_or(Refusal::Damaged("its tensors do not fit together")),
+    }
+}
+
+fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
+    let number = |key: &str| parse::<f64>(&about[key]).filter(|number| number.is_finite());
+    let terms = Terms {
+        form: serde_json::from_value(about["form"].clone()).ok()?,
+        factors: parse::<u16>(&about["factors"]).filter(|factors| *factors > 0)?.into(),
+        offset: number("offset")?,
+        alpha: number("alpha")?,
+        l2: number("l2")?,
+        basket_value: number("basket_value")?,
+    };
+    let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
+    let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
+
+    let (mut spans, mut next) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
+    // A later version may add tensors, whose checksums are passed over.
+    for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS) {
+        let (start, end) = tensors.info(&name)?.data_offsets;
+        let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next };
+        if let Some(known) = TENSORS.iter().position(|(_, known, _)| *known == name) {
+            spans[known] = span;
+        }
+        next += checksum_bytes(span.bytes);
+    }
+
+    let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
+    let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
+    let (users, items, pairs) = (rows(Tensor::UserFactors)?, rows(Tensor::ItemFactors)?, rows(Tensor::HistoryItems)?);
+    let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
+        shape.is_some_and(|shape| match tensor {
+            Tensor::UserFactors | Tensor::ItemFactors => {
+                shape.len() == 2 && shape[1] == terms.width() && (1..=u32::MAX as usize).contains(&shape[0])
+            }
+            Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [users],
+            Tensor::ItemIdEnds | Tensor::Popularity => *shape == [items],
+            Tensor::LabelEnds => *shape == [items] || *shape == [0],
+            Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
+            Tensor::UserIdText | Tensor::ItemIdText | Tensor::LabelText => shape.len() == 1,
+        })
+    });
+    let hash = about["model_hash"].as_str()?.to_owned();
+    (fits && next == file_bytes).then_some(Header { terms, hash, users, items, spans, checksums, file_bytes })
+}
+
+/// The size of the checksums of a tensor of this size.
+pub fn checksum_bytes(bytes: u64) -> u64 {
+    bytes.div_ceil(BLOCK as u64) * size_of::<Checksum>() as u64
+}
+
+pub fn checksum(block: &[u8]) -> Checksum {
+    blake3::hash(block).into()
+}
+
+/// safetensors allows only strings in its metadata.
+fn parse<Number: std::str::FromStr>(text: &Value) -> Option<Number> {
+    text.as_str()?.parse().ok()
+}

@@ -1,0 +1,177 @@
+//! A factorization in one safetensors file, with its ids, labels and training pairs.
+//! `docs/formats.md` describes the file.
+
+mod closeness;
+mod file;
+mod header;
+mod save;
+#[cfg(test)]
+pub mod tests;
+
+use std::cmp::Ordering;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+
+pub use closeness::{Closeness, closeness};
+pub use file::is_model_file;
+pub use header::Terms;
+pub use save::save;
+
+use self::file::ModelFile;
+use self::header::Tensor;
+use super::Factors;
+use super::device::Ranker;
+use crate::data::{Ids, SparseRows};
+use crate::error::Result;
+
+// Tensors are written and read as they lie in memory.
+const _: () = assert!(cfg!(target_endian = "little"));
+
+/// Makes a ranker of these items, of which the flagged ones are allowed:
+/// `&|items, allowed| session.ranker(items, allowed)`.
+pub type MakeRanker<'m> = &'m dyn for<'a> Fn(&'a Factors, Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    User,
+    Item,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Item => "item",
+        }
+    }
+}
+
+/// Users and items go by their positions, and only what is asked for is read.
+#[derive(Debug)]
+pub struct StoredModel(ModelFile);
+
+impl StoredModel {
+    /// Reads the header alone.
+    pub fn open(path: &Path) -> Result<Self> {
+        ModelFile::open(path).map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// What [`save`] returned.
+    pub fn hash(&self) -> &str {
+        &self.0.header.hash
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.0.header.terms
+    }
+
+    pub fn count(&self, side: Side) -> usize {
+        match side {
+            Side::User => self.0.header.users,
+            Side::Item => self.0.header.items,
+        }
+    }
+
+    pub fn all(&self, side: Side) -> Range<usize> {
+        0..self.count(side)
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.0.span(Tensor::LabelEnds).bytes > 0
+    }
+
+    /// The position of exactly this id.
+    pub fn position(&self, side: Side, id: &str) -> Result<Option<usize>> {
+        search(self.count(side), id, |position| self.id(side, position))
+    }
+
+    pub fn id(&self, side: Side, position: usize) -> Result<String> {
+        Ok(self.ids(side, position..position + 1)?.text)
+    }
+
+    pub fn ids(&self, side: Side, rows: Range<usize>) -> Result<Ids> {
+        match side {
+            Side::User => self.texts(Tensor::UserIdEnds, Tensor::UserIdText, rows),
+            Side::Item => self.texts(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
+        }
+    }
+
+    pub fn labels(&self, items: Range<usize>) -> Result<Option<Ids>> {
+        self.has_labels().then(|| self.texts(Tensor::LabelEnds, Tensor::LabelText, items)).transpose()
+    }
+
+    pub fn vectors(&self, side: Side, rows: Range<usize>) -> Result<Factors> {
+        let tensor = if side == Side::User { Tensor::UserFactors } else { Tensor::ItemFactors };
+        let width = self.terms().width();
+        Ok(Factors { width, values: self.0.read(tensor, (rows.start * width) as u64..(rows.end * width) as u64)? })
+    }
+
+    /// The training pairs of these users.
+    pub fn histories(&self, users: Range<usize>) -> Result<SparseRows> {
+        let (pairs, ends) = self.extents(Tensor::HistoryEnds, users)?;
+        let histories = SparseRows {
+            columns: self.count(Side::Item),
+            starts: std::iter::once(0).chain(ends).collect(),
+            indices: self.0.read(Tensor::HistoryItems, pairs.clone())?,
+            values: self.0.read(Tensor::HistoryValues, pairs)?,
+        };
+        let is_sound = |user| {
+            let (items, _) = histories.row(user);
+            items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < histories.columns)
+        };
+        if !(0..histories.rows()).all(is_sound) {
+            return Err(self.0.damaged("a history has items that the model lacks"));
+        }
+        Ok(histories)
+    }
+
+    /// For each item, the users with a positive pair, or with any rating.
+    pub fn popularity(&self) -> Result<Vec<u32>> {
+        self.0.read(Tensor::Popularity, 0..self.count(Side::Item) as u64)
+    }
+
+    /// Streams the file, checking it on the way. A fault in it comes wrapped in the error returned.
+    pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.copy_to(out)
+    }
+
+    fn texts(&self, ends: Tensor, text: Tensor, rows: Range<usize>) -> Result<Ids> {
+        let (bytes, ends) = self.extents(ends, rows)?;
+        match String::from_utf8(self.0.read(text, bytes)?) {
+            Ok(text) if ends.iter().all(|&end| text.is_char_boundary(end as usize)) => Ok(Ids { text, ends }),
+            _ => Err(self.0.damaged("an id or label is not UTF-8")),
+        }
+    }
+
+    /// What these rows cover of the tensor that `ends` divides, and where each ends within that.
+    fn extents(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
+        let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
+        if !ends.is_sorted() {
+            return Err(self.0.damaged("its positions are out of order"));
+        }
+        let start = if rows.start > 0 { ends.remove(0) } else { 0 };
+        let end = ends.last().map_or(start, |end| *end);
+        ends.iter_mut().for_each(|end| *end -= start);
+        Ok((start..end, ends))
+    }
+}
+
+/// Finds `wanted` among `count` ids that are in the order of [`Ids`], wherever they are kept.
+pub fn search<Id: AsRef<str>>(count: usize, wanted: &str, id: impl Fn(usize) -> Result<Id>) -> Result<Option<usize>> {
+    let (mut low, mut high) = (0, count);
+    while low < high {
+        let middle = low.midpoint(high);
+        let found = id(middle)?;
+        match (found.as_ref().len(), found.as_ref()).cmp(&(wanted.len(), wanted)) {
+            Ordering::Less => low = middle + 1,
+            Ordering::Equal => return Ok(Some(middle)),
+            Ordering::Greater => high = middle,
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,110 @@
+//! Writes a model file straight from the trained matrices, with no copy of them.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+
+use bytemuck::cast_slice;
+use rayon::prelude::*;
+
+use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
+use crate::data::{Ids, Log, SparseRows};
+use crate::error::{Error, Result};
+use crate::factors::{Form, Model};
+use crate::files;
+
+/// About this many training values decide what a basket's item is worth.
+const SAMPLED_VALUES: usize = 100_000;
+
+/// Replaces `path` in one step with a file that only its user may read. Returns the model's hash,
+/// which covers what decides recommendations and nothing else.
+pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
+    let saved = || -> io::Result<String> {
+        let private = Permissions::from_mode(0o600);
+        let draft = tempfile::Builder::new().permissions(private).tempfile_in(files::folder_of(path))?;
+        let hash = write(draft.as_file(), model, log)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        Ok(hash)
+    };
+    saved().map_err(|error| Error::io("write", path, &error))
+}
+
+fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
+    let Model { form, factors, offset, alpha, l2, .. } = *model;
+    let terms = Terms { form, factors, offset, alpha, l2, basket_value: basket_value(&log.train, form).into() };
+    let (popularity, no_labels) = (popularity(&log.train, form), Ids::default());
+    let labels = log.labels.as_ref().unwrap_or(&no_labels);
+    let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
+        Tensor::UserFactors => cast_slice(&model.users.values),
+        Tensor::ItemFactors => cast_slice(&model.items.values),
+        Tensor::UserIdEnds => cast_slice(&log.users.ends),
+        Tensor::ItemIdEnds => cast_slice(&log.items.ends),
+        Tensor::LabelEnds => cast_slice(&labels.ends),
+        Tensor::HistoryEnds => cast_slice(&log.train.starts[1..]),
+        Tensor::HistoryItems => cast_slice(&log.train.indices),
+        Tensor::HistoryValues => cast_slice(&log.train.values),
+        Tensor::Popularity => cast_slice(&popularity),
+        Tensor::UserIdText => log.users.text.as_bytes(),
+        Tensor::ItemIdText => log.items.text.as_bytes(),
+        Tensor::LabelText => labels.text.as_bytes(),
+    });
+    let encode = |hash: &str| header::encode(&terms, hash, contents.map(|bytes| bytes.len() as u64));
+
+    // The header holds the hash, so it is written last, into a gap of its size.
+    file.seek(SeekFrom::Start(encode(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
+    let (written, checksums) = rayon::join(
+        || contents.iter().try_for_each(|bytes| { file }.write_all(bytes)),
+        || contents.map(|bytes| bytes.par_chunks(BLOCK).map(header::checksum).collect::<Vec<_>>()),
+    );
+    written?;
+    let hash = model_hash(&terms, &checksums);
+    let header = encode(&hash);
+    file.write_all(&header::checksum(&header))?;
+    checksums.iter().try_for_each(|checksums| file.write_all(checksums.as_flattened()))?;
+    file.write_all_at(&header, 0)?;
+    Ok(hash)
+}
+
+fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
+    let form = match terms.form {
+        Form::ImplicitAls => 0,
+        Form::ExplicitAls => 1,
+        Form::Bpr => 2,
+    };
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(cast_slice(&[form, terms.factors as u64]));
+    hasher.update(cast_slice(&[terms.offset, terms.alpha, terms.l2, terms.basket_value]));
+    for ((tensor, ..), checksums) in TENSORS.iter().zip(checksums) {
+        if !matches!(tensor, Tensor::LabelEnds | Tensor::LabelText | Tensor::HistoryValues) {
+            hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
+        }
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+/// For each item, the users who wanted it, or who rated it at all.
+fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
+    let share = train.nonzeros().div_ceil(rayon::current_num_threads()).max(1 << 20);
+    let parts = train.indices.par_chunks(share).zip(train.values.par_chunks(share)).map(|(items, values)| {
+        let mut users = vec![0_u32; train.columns];
+        for (&item, &value) in items.iter().zip(values) {
+            users[item as usize] += u32::from(value > 0.0 || form == Form::ExplicitAls);
+        }
+        users
+    });
+    let total = parts.reduce_with(|one, other| one.iter().zip(other).map(|(one, other)| one + other).collect());
+    total.unwrap_or_else(|| vec![0; train.columns])
+}
+
+/// A basket says only that its items were liked: as much as the median pair, or with the top rating.
+fn basket_value(train: &SparseRows, form: Form) -> f32 {
+    if form == Form::ExplicitAls {
+        return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
+    }
+    let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);
+    let mut wanted: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
+    wanted.sort_unstable_by(f32::total_cmp);
+    wanted.get(wanted.len() / 2).copied().unwrap_or(1.0)
+}
