@@ -1,24 +1,32 @@
 //! Writing a file so that a reader, or a crash, finds the old one or the new one and never a part.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
+/// Fills a file. It may wrap an [`Error`] of its own in the one that it returns.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
+
 /// Writes a file of the store, which only its user may read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(path, bytes, Permissions::from_mode(0o600)).map_err(|error| Error::io("write", path, &error))
+    replace(path, &mut |out| out.write_all(bytes), Permissions::from_mode(0o600))
+        .map_err(|error| Error::io("write", path, &error))
+}
+
+pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_whole(path, &mut |out| out.write_all(bytes))
 }
 
 /// Writes where the user asked: through a link, into a pipe or device, keeping a file's permissions.
-pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_whole(path: &Path, fill: Fill) -> Result<()> {
     let written = match fs::metadata(path) {
-        Ok(old) if !old.is_file() => fs::write(path, bytes),
+        Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
-        Ok(old) => fs::canonicalize(path).and_then(|real| replace(&real, bytes, old.permissions())),
-        Err(_) => replace(path, bytes, Permissions::from_mode(0o666)),
+        Ok(old) => fs::canonicalize(path).and_then(|real| replace(&real, fill, old.permissions())),
+        Err(_) => replace(path, fill, Permissions::from_mode(0o666)),
     };
     written.map_err(|error| {
         let mendable = |why| Error::input(format!("cannot write {}: {why}", path.display()));
@@ -26,9 +34,33 @@ pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
             ErrorKind::NotFound | ErrorKind::NotADirectory => mendable("its folder does not exist"),
             ErrorKind::IsADirectory => mendable("it is a folder. Name a file in it"),
             ErrorKind::PermissionDenied => mendable("permission denied. Choose another place"),
-            _ => Error::io("write", path, &error),
+            _ => unwrap_error(error, path),
         }
     })
+}
+
+/// The [`Error`] inside, or else the failure to write.
+pub fn unwrap_error(error: io::Error, path: &Path) -> Error {
+    error.downcast().unwrap_or_else(|error| Error::io("write", path, &error))
+}
+
+/// Whether the path is `-` for standard input, or a pipe: what can be read only once.
+pub fn is_stream(path: &Path) -> bool {
+    path == Path::new("-")
+        || path == Path::new("/dev/stdin")
+        || fs::metadata(path).is_ok_and(|facts| facts.file_type().is_fifo())
+}
+
+/// Copies all of a stream to a file.
+pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
+    let copied = if stream != Path::new("-") {
+        File::open(stream).and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
+    } else if io::stdin().is_terminal() {
+        return Err(Error::input("- reads standard input, which is the terminal. Pipe a table in, or name a file"));
+    } else {
+        io::copy(&mut io::stdin().lock(), &mut copy)
+    };
+    copied.map(drop).map_err(|error| Error::io("keep a copy of", stream, &error))
 }
 
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
@@ -49,9 +81,15 @@ pub fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-fn replace(path: &Path, bytes: &[u8], permissions: Permissions) -> io::Result<()> {
-    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(path))?;
-    file.write_all(bytes)?;
+fn buffered(file: &File, fill: Fill) -> io::Result<()> {
+    let mut out = io::BufWriter::new(file);
+    fill(&mut out)?;
+    out.flush()
+}
+
+fn replace(path: &Path, fill: Fill, permissions: Permissions) -> io::Result<()> {
+    let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(path))?;
+    buffered(file.as_file(), fill)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

@@ -14,6 +14,8 @@ mod text;
 
 mod files;
 
+mod host_memory;
+
 mod config;
 
 mod data;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+const QUOTED_CHARACTERS: usize = 60;
+
 /// Whether a terminal would act on the character, or reorder its neighbours, rather than draw it.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -26,6 +28,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// As [`printable`], but keeps line breaks.
 pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// The user's text in quotes, cut short if it is long, with control characters spelled out.
+pub fn quote(text: &str) -> String {
+    format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
+}
+
+pub fn shorten(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// How alike two words are, from 0 to 1, whatever their case.

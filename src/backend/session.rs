@@ -10,6 +10,7 @@ use crate::data::{Dataset, Log};
 use crate::error::{Error, Result};
 use crate::factors::device::Ranker;
 use crate::factors::{self, Factors};
+use crate::host_memory::host_memory;
 use crate::memory::Ledger;
 use crate::monitor::Monitor;
 use crate::progress::{Observer, Outcome};
@@ -54,7 +55,7 @@ impl Session {
             1 => "1 thread".into(),
             threads => format!("{threads} threads"),
         };
-        let total_bytes = cpu::host_memory()?.total;
+        let total_bytes = host_memory()?.total;
         Ok(Self { info: DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes }, gpu: None })
     }
 
@@ -77,7 +78,7 @@ impl Session {
     pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
         let free_bytes = match &self.gpu {
             Some(gpu) => gpu.free_bytes()?,
-            None => cpu::host_memory()?.free,
+            None => host_memory()?.free,
         };
         let ledger = Ledger::new(free_bytes.min(config.memory.budget.unwrap_or(u64::MAX)));
         trees::train(self.device(), &ledger, data, config, observer)

@@ -85,8 +85,11 @@ impl Job {
     fn prepare(model: Model, input: &Path, keep: &[String]) -> Result<Self> {
         let (features, predictions) = (model.fields(), PredictionColumns::new(model.target()));
         let width = features.len() + keep.len() + 2 * predictions.fields().len();
-        let options =
-            ReadOptions { batch_rows: Some((BATCH_VALUES / width).min(MOST_BATCH_ROWS)), keep_empty_rows: true };
+        let options = ReadOptions {
+            batch_rows: Some((BATCH_VALUES / width).min(MOST_BATCH_ROWS)),
+            keep_empty_rows: true,
+            ..ReadOptions::default()
+        };
         let mut watch = watch_on_bar();
         let table = Table::open(input, &options, &mut watch)?;
         let mut selection = table.select(&features, &|feature| model.levels(feature).to_vec(), &mut watch)?;

@@ -9,7 +9,7 @@ const LATER: &[(&str, &str)] = &[
     (
         "data",
         "weight exposure query filter derive user item value time label value_transform min_user_count \
-         min_item_count bad_rows",
+         min_item_count",
     ),
     ("split", "test folds column valid_from test_from gap"),
     (

@@ -5,6 +5,7 @@ mod keys;
 mod kinds;
 mod metric;
 mod paths;
+mod reading;
 #[cfg(test)]
 mod reference;
 mod save;
@@ -17,6 +18,10 @@ mod words;
 
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
+pub use reading::{
+    BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, ReadSettings, SEPARATORS,
+    Separator,
+};
 pub use setting::Setting;
 pub use table::SETTINGS;
 pub use types::*;

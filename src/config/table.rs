@@ -4,20 +4,22 @@
 use std::ops::Bound::{Excluded, Included};
 
 use super::kinds::{Auto, File, List, Optional, Real, Size, Text, Whole};
+use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::setting::{Field, Setting};
 use super::words::{Device, KINDS, METRICS, OBJECTIVES, SPLITS};
 
 /// Each entry is `key [aliases]: kind, help;`, and the key is also the field's path in a config.
+/// `key in group` is a field of that struct within its section.
 macro_rules! settings {
-    ($($first:ident $(.$second:ident)? [$($alias:ident),*]: $kind:expr, $help:literal;)*) => {
+    ($($first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*]: $kind:expr, $help:literal;)*) => {
         &[$(Setting {
             key: concat!(stringify!($first) $(, ".", stringify!($second))?),
             aliases: &[$(stringify!($alias)),*],
             help: $help,
             field: &Field {
                 kind: $kind,
-                get: |config| &config.$first$(.$second)?,
-                get_mut: |config| &mut config.$first$(.$second)?,
+                get: |config| &config.$first$(.$group)?$(.$second)?,
+                get_mut: |config| &mut config.$first$(.$group)?$(.$second)?,
             },
         }),*]
     };
@@ -38,7 +40,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU.";
 
     data.path []: File,
-        "The table to train on: a CSV or Parquet file, or a built-in demo such as demo:flights.";
+        "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";
     data.valid []: Optional(File),
         "A file of validation rows with the same columns. It replaces [split].";
     data.target []: Optional(COLUMN),
@@ -51,6 +53,32 @@ pub static SETTINGS: &[Setting] = settings! {
         "The positive one of two classes. Unset, it is 1 or true, or else the rarer class.";
     data.batch_rows []: Auto(Whole::between(1, MOST_ROWS as usize)),
         "Rows read and binned at a time. It changes memory use and never the model.";
+    data.format in reading []: Auto(FORMATS),
+        "The file's format. auto goes by its content. csv is any delimited text, and json includes JSON Lines.";
+    data.sheet in reading []: Optional(Text("a sheet's name or number", 200)),
+        "The sheet of a workbook. Unset, it is the first that is visible and holds a table.";
+    data.encoding in reading []: Auto(EncodingName),
+        "The encoding of a text file. auto tells UTF-8, UTF-16 and Windows-1252 apart.";
+    data.separator in reading [sep, delimiter]: Auto(SeparatorName),
+        "What parts the cells of a line.";
+    data.skip_lines in reading [skiprows]: Auto(Whole::between(0, 10_000)),
+        "Lines above the table, such as a title, to leave out.";
+    data.header in reading [has_header]: Auto(HEADERS),
+        "Whether the table's first line names the columns.";
+    data.names in reading []: List(COLUMN),
+        "Names for the columns of a file that has no header. Unset, they are column_1, column_2 and so on.";
+    data.decimal in reading []: Auto(DECIMALS),
+        "The decimal mark in text. The other mark then parts thousands.";
+    data.date_order in reading []: Auto(DAY_ORDERS),
+        "How to read 01/02/2024. auto needs a date in the column that fits only one way.";
+    data.missing in reading [na_values]: List(Text("a cell's text", 200)),
+        "More spellings of a missing value in text, such as -999.";
+    data.not_missing in reading []: List(Text("a cell's text", 200)),
+        "Spellings such as NA or null that are a real level of a category.";
+    data.numeric in reading []: List(COLUMN),
+        "Columns to read as numbers although they look like codes or text. Their other cells are missing.";
+    data.bad_rows in reading []: BAD_ROWS,
+        "What a row that cannot be read for certain does. skip leaves it out and counts it.";
 
     split.method []: Auto(SPLITS),
         "How validation rows are chosen. auto is stratified for classes and random otherwise.";

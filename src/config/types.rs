@@ -38,6 +38,7 @@ pub struct DataConfig {
     pub positive: Option<String>,
     /// `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
+    pub reading: super::ReadSettings,
 }
 
 #[derive(Debug, Clone, PartialEq)]

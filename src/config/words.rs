@@ -15,6 +15,12 @@ pub struct Words<T: 'static> {
     later: &'static [&'static str],
 }
 
+impl<T> Words<T> {
+    pub const fn of(known: &'static [(T, &'static [&'static str])]) -> Self {
+        Self { known, later: &[] }
+    }
+}
+
 pub const KINDS: Words<ModelKind> =
     Words { known: &[(ModelKind::Trees, &["trees", "gbtree", "gbdt"])], later: &["als", "bpr", "svd", "neighbors"] };
 

@@ -39,7 +39,7 @@ pub struct RowCounts {
 /// Opens the config's files, reads the target and splits the rows. The features are read later,
 /// by the dataset's scans.
 pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
-    let options = ReadOptions { batch_rows: config.data.batch_rows, ..ReadOptions::default() };
+    let options = ReadOptions::of(config);
     let table = open_with_rows(&config.data.path, &options, watch)?;
     let Roles { target: target_column, target_is_categorical, features, mut warnings } =
         Roles::assign(&table, &config.data)?;

@@ -41,4 +41,6 @@ pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;
 pub use table::{Preview, ReadOptions, Table};
 pub use watch::{Step, Tick, Watch};
-pub use writer::{Format, table_writer, unwrap_error, write_whole};
+pub use writer::{Format, table_writer};
+
+pub use crate::files::{unwrap_error, write_whole};

@@ -2,9 +2,10 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::text::{nearest, printable};
+use crate::text::nearest;
+pub use crate::text::{quote, shorten};
+pub use crate::units::counted;
 
-const QUOTED_CHARACTERS: usize = 60;
 const LISTED: usize = 12;
 
 /// The name itself, or the only one that differs just in case or outer spaces. Otherwise, a
@@ -33,24 +34,10 @@ pub fn fold(text: &str) -> String {
     text.nfkc().collect::<String>().trim().to_lowercase()
 }
 
-/// The user's text in quotes, cut short if it is long, with control characters spelled out.
-pub fn quote(text: &str) -> String {
-    format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
-}
-
-pub fn shorten(text: &str, characters: usize) -> String {
-    text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
-}
-
 pub fn list(names: &[impl AsRef<str>]) -> String {
     let shown: Vec<_> = names.iter().take(LISTED).map(|name| quote(name.as_ref())).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {} more", shown.join(", "), crate::units::count(more as u64)),
     }
-}
-
-/// `1 row` or `2,000 rows`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", crate::units::count(count), if count == 1 { "" } else { "s" })
 }

@@ -12,6 +12,7 @@ use super::levels::Levels;
 use super::source::{Opened, Pick};
 use super::{Batch, Values};
 use crate::error::{Error, Result};
+use crate::host_memory::host_memory;
 
 const BATCH_BYTES: usize = 128 << 20;
 /// Keeps progress moving, and cancelling quick, when few columns are read.
@@ -73,11 +74,8 @@ fn spans(parts: &[usize], row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
     parts.iter().enumerate().flat_map(slices).collect()
 }
 
-fn free_memory() -> usize {
-    let Ok(mut system) = sysinfo::System::new() else { return 0 };
-    system.refresh_memory();
-    let allowed = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    system.available_memory().min(allowed) as usize
+pub fn free_memory() -> usize {
+    host_memory().map_or(0, |memory| memory.free as usize)
 }
 
 /// Decoded columns, of which `rows` have yet to be handed out.

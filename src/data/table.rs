@@ -7,6 +7,7 @@ use super::content::Content;
 use super::names::quote;
 use super::source::{Column, Extent, Opened, Pick};
 use super::{Batch, Cell, Field, Watch, csv, parquet, scan};
+use crate::config::{Config, ReadSettings};
 use crate::error::Result;
 
 #[derive(Debug, Clone, Default)]
@@ -15,6 +16,14 @@ pub struct ReadOptions {
     pub batch_rows: Option<usize>,
     /// Whether a line of bare separators is a row of missing values, or is left out as blank.
     pub keep_empty_rows: bool,
+    pub settings: ReadSettings,
+}
+
+impl ReadOptions {
+    /// As the config's `[data]` asks.
+    pub fn of(config: &Config) -> Self {
+        Self { batch_rows: config.data.batch_rows, keep_empty_rows: false, settings: config.data.reading.clone() }
+    }
 }
 
 /// The top of a file. A text file's types are judged from its start alone, so they may change

@@ -12,7 +12,7 @@ mod trainer;
 mod update;
 
 use super::carve;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::Ledger;
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
@@ -35,25 +35,4 @@ impl Device for Cpu {
     fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
         Ok(Box::new(binning::CpuBinner::new(ledger, layout, pages)?))
     }
-}
-
-pub struct HostMemory {
-    pub total: u64,
-    pub free: u64,
-}
-
-/// Within a container, its own limit.
-pub fn host_memory() -> Result<HostMemory> {
-    let mut system =
-        sysinfo::System::new().map_err(|error| Error::other(format!("cannot read the host's memory: {error}")))?;
-    system.refresh_memory();
-    let host = HostMemory { total: system.total_memory(), free: system.available_memory() };
-    // A container's file cache counts as used, but gives way when memory is asked for.
-    Ok(match system.cgroup_limits() {
-        Some(limits) if limits.total_memory < host.total => HostMemory {
-            total: limits.total_memory,
-            free: host.free.min(limits.total_memory.saturating_sub(limits.rss)),
-        },
-        _ => host,
-    })
 }

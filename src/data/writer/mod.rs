@@ -1,13 +1,11 @@
 //! Writes a table a batch at a time.
 
-mod file;
 mod lines;
 mod parquet;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-pub use self::file::{unwrap_error, write_whole};
 use self::lines::{LineWriter, Style};
 use self::parquet::ParquetOutput;
 use super::{Batch, Field};

@@ -1,0 +1,153 @@
+//! The `[data]` settings that say how a file is read. Each that is `None` is detected.
+
+use encoding_rs::Encoding;
+use toml_edit::Value;
+
+use super::kinds::{Kind, Refusal, scalar};
+use super::words::Words;
+
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct ReadSettings {
+    pub format: Option<FileFormat>,
+    pub sheet: Option<String>,
+    pub encoding: Option<&'static Encoding>,
+    pub separator: Option<Separator>,
+    /// Lines above the table.
+    pub skip_lines: Option<u32>,
+    pub header: Option<bool>,
+    /// For a file with no header.
+    pub names: Vec<String>,
+    pub decimal: Option<DecimalMark>,
+    pub date_order: Option<DayOrder>,
+    pub missing: Vec<String>,
+    pub not_missing: Vec<String>,
+    pub numeric: Vec<String>,
+    pub bad_rows: BadRows,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileFormat {
+    Csv,
+    Parquet,
+    Arrow,
+    Json,
+    Xlsx,
+    Libsvm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Separator {
+    Comma,
+    Semicolon,
+    Tab,
+    Bar,
+    /// `::`, as in MovieLens.
+    Colons,
+    /// Any run of spaces or tabs.
+    Space,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DecimalMark {
+    /// `1,234.5`
+    Point,
+    /// `1.234,5`
+    Comma,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DayOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum BadRows {
+    #[default]
+    Error,
+    Skip,
+}
+
+pub const FORMATS: Words<FileFormat> = Words::of(&[
+    (FileFormat::Csv, &["csv", "tsv", "text"]),
+    (FileFormat::Parquet, &["parquet"]),
+    (FileFormat::Arrow, &["arrow", "ipc", "feather"]),
+    (FileFormat::Json, &["json", "jsonl", "ndjson"]),
+    (FileFormat::Xlsx, &["xlsx", "excel"]),
+    (FileFormat::Libsvm, &["libsvm", "svmlight"]),
+]);
+
+pub const SEPARATORS: Words<Separator> = Words::of(&[
+    (Separator::Comma, &["comma", ","]),
+    (Separator::Semicolon, &["semicolon", ";"]),
+    (Separator::Tab, &["tab", "\\t"]),
+    (Separator::Bar, &["bar", "|", "pipe"]),
+    (Separator::Colons, &["::"]),
+    (Separator::Space, &["space", "whitespace"]),
+]);
+
+pub const DECIMALS: Words<DecimalMark> =
+    Words::of(&[(DecimalMark::Point, &["point", ".", "dot"]), (DecimalMark::Comma, &["comma", ","])]);
+
+pub const DAY_ORDERS: Words<DayOrder> =
+    Words::of(&[(DayOrder::DayFirst, &["day_first", "dmy"]), (DayOrder::MonthFirst, &["month_first", "mdy"])]);
+
+pub const HEADERS: Words<bool> = Words::of(&[(true, &["yes", "true"]), (false, &["no", "false"])]);
+
+pub const BAD_ROWS: Words<BadRows> = Words::of(&[(BadRows::Error, &["error"]), (BadRows::Skip, &["skip"])]);
+
+impl<T: Copy + PartialEq> Words<T> {
+    /// How a setting spells the value.
+    pub fn word_for(&self, value: T) -> &'static str {
+        self.known.iter().find(|(known, _)| *known == value).map_or("", |(_, names)| names[0])
+    }
+}
+
+/// A word of [`SEPARATORS`], or the character itself.
+pub struct SeparatorName;
+
+impl Kind for SeparatorName {
+    type Held = Separator;
+
+    fn read(&self, value: &Value) -> Result<Separator, Refusal> {
+        match value.as_str() {
+            Some("\t") => Ok(Separator::Tab),
+            Some(" ") => Ok(Separator::Space),
+            _ => SEPARATORS.read(value),
+        }
+    }
+
+    fn write(&self, held: &Separator) -> Option<Value> {
+        SEPARATORS.write(held)
+    }
+
+    fn range(&self) -> String {
+        SEPARATORS.range()
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        SEPARATORS.choices()
+    }
+}
+
+/// Any of the names that browsers know.
+pub struct EncodingName;
+
+impl Kind for EncodingName {
+    type Held = &'static Encoding;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let name = scalar(value)?.to_lowercase();
+        // Python's spellings differ in their dashes.
+        let spellings = [name.replace('_', "-"), name.replace(['-', '_'], ""), name];
+        spellings.iter().find_map(|name| Encoding::for_label_no_replacement(name.as_bytes())).ok_or(Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        Some(held.name().to_lowercase().into())
+    }
+
+    fn range(&self) -> String {
+        "an encoding such as utf-8, utf-16le, windows-1252 or shift_jis".to_owned()
+    }
+}
