@@ -76,7 +76,7 @@ static BINDINGS: &[Binding] = bindings! {
     &[At::Form], "Enter" [Enter => Action::Edit] if has_setting, "edit", "Edit, on a setting";
     &[At::Form], "←→" [Left => Action::Cycle(false), Char('h') => Action::Cycle(false), Right => Action::Cycle(true),
         Char('l') => Action::Cycle(true), Char(' ') => Action::Cycle(true)]
-        if |state| state.setup.setting().is_some_and(|setting| !setting.choices().is_empty()),
+        if |state| state.setup.setting().is_some_and(|setting| !setting.choices(&state.setup.config).is_empty()),
         "choose", "Step through a setting's choices";
     &[At::Form], "/" [Char('/') => Action::Find] if always, "find", "Find a setting by any of its names";
     &[At::Form], "t" [Char('t') => Action::Train] if has_setting, "train", "Train, from anywhere in the form";

@@ -68,7 +68,7 @@ impl Setup {
 
     pub(super) fn cycle(&mut self, forwards: bool) -> Result<()> {
         let Some(setting) = self.setting() else { return Ok(()) };
-        let (mut choices, held) = (setting.choices(), setting.text(&self.config));
+        let (mut choices, held) = (setting.choices(&self.config), setting.text(&self.config));
         if !forwards {
             choices.reverse();
         }

@@ -165,7 +165,7 @@ impl State {
                 // Settings of the model carry over to another table; those that name columns cannot.
                 if config.data.path != path {
                     forget_target(config);
-                    let target = Demo::find(&path).ok().flatten().map(|demo| demo.target.to_owned());
+                    let target = Demo::find(&path).ok().flatten().and_then(|demo| demo.target).map(str::to_owned);
                     config.data = DataConfig { path, target, ..DataConfig::default() };
                     (config.name, self.setup.file) = (None, None);
                 }

@@ -92,9 +92,9 @@ fn rows(run: &Record) -> Option<String> {
 /// Those that differ from the defaults and have no line of their own.
 fn changed_settings(config: &Config) -> String {
     let shown_elsewhere = ["name", "device", "data.path", "data.target", "eval.metrics"];
-    let changed = SETTINGS
-        .iter()
-        .filter(|setting| !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text());
+    let changed = SETTINGS.iter().filter(|setting| {
+        !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text(config)
+    });
     changed.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
 }
 

@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   hothouse train demo:flights --target arr_delay
   hothouse train sales.csv --target revenue --set model.max_depth=8 --set data.drop=id,notes
+  hothouse train orders.csv --user customer --item product --value quantity
   hothouse train sales.toml --device cuda --detach";
 
 /// Train a model. Ctrl-C stops it and keeps the model so far
@@ -23,6 +24,15 @@ pub struct Args {
     /// The column to predict
     #[arg(long, value_name = "COL")]
     target: Option<String>,
+    /// For a log: the column that says who
+    #[arg(long, value_name = "COL")]
+    user: Option<String>,
+    /// For a log: the column that says what they used
+    #[arg(long, value_name = "COL")]
+    item: Option<String>,
+    /// For a log: a column of quantities or ratings
+    #[arg(long, value_name = "COL")]
+    value: Option<String>,
     /// auto, cpu, cuda or cuda:N
     #[arg(long)]
     device: Option<String>,
@@ -32,13 +42,6 @@ pub struct Args {
     /// Train in the background, and return when the first round begins
     #[arg(long)]
     detach: bool,
-    // Reserved for later versions, and declared so that they are refused by name.
-    #[arg(long, hide = true)]
-    user: Option<String>,
-    #[arg(long, hide = true)]
-    item: Option<String>,
-    #[arg(long, hide = true)]
-    value: Option<String>,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {

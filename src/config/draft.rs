@@ -3,11 +3,11 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml_edit::{Document, Item, TableLike, Value};
 
-use super::{Config, FORMAT, Setting, keys};
+use super::{Config, FORMAT, Feedback, ModelKind, Setting, keys};
 use crate::error::{Error, Result};
 use crate::{files, units};
 
@@ -18,7 +18,7 @@ pub fn is_config_file(path: &Path) -> bool {
 }
 
 impl Config {
-    /// Reads a config file. It may still lack its data or target: see [`Config::check`].
+    /// Reads a config file. It may still lack its data or its columns: see [`Config::check`].
     pub fn load(path: &Path) -> Result<Self> {
         Draft::read(path)?.finish()
     }
@@ -37,13 +37,14 @@ impl Config {
     }
 }
 
+/// Values are kept as given until the end, since the kind of model decides what the rest may be.
 #[derive(Default)]
 pub struct Draft {
-    config: Config,
-    /// What the file set, or else the flags so far. A flag may override the file.
-    layer: Vec<Given>,
-    /// The keys set by any layer.
-    keys: Vec<&'static str>,
+    data: PathBuf,
+    /// What the file set, and the folder that its paths start at.
+    file: (Vec<Given>, PathBuf),
+    /// A flag may override the file.
+    flags: Vec<Given>,
 }
 
 struct Given {
@@ -51,6 +52,18 @@ struct Given {
     spelling: String,
     /// Such as `flights.toml, line 7` or `--set`.
     place: String,
+    /// `None` restores the default.
+    value: Option<Value>,
+}
+
+impl Given {
+    fn refuse(&self, why: &str) -> Error {
+        Error::input(format!("{}: {why}", self.place))
+    }
+
+    fn assign(&self, config: &mut Config) -> Result<()> {
+        self.setting.assign(config, self.value.as_ref()).map_err(|why| self.refuse(&why))
+    }
 }
 
 impl Draft {
@@ -59,9 +72,7 @@ impl Draft {
         if is_config_file(source) {
             return Self::read(source);
         }
-        let mut draft = Self::default();
-        draft.config.data.path = source.to_owned();
-        Ok(draft)
+        Ok(Self { data: source.to_owned(), ..Self::default() })
     }
 
     /// Applies `KEY=VALUE`, where the value is TOML and a bare word is a string.
@@ -69,21 +80,51 @@ impl Draft {
         let (key, text) = assignment.split_once('=').ok_or_else(|| {
             Error::input(format!("--set takes KEY=VALUE, such as model.rounds=100, not \"{assignment}\""))
         })?;
-        self.give(key.trim(), "--set".to_owned(), |setting, config| setting.assign_text(config, text))
+        self.give(key.trim(), "--set".to_owned(), |setting| Ok(setting.value_of(text)))
     }
 
     /// Applies a flag that stands for one setting, taking its text as it is.
     pub fn set_flag(&mut self, flag: &str, key: &str, text: &str) -> Result<()> {
-        self.give(key, flag.to_owned(), |setting, config| setting.assign(config, &Value::from(text)))
+        self.give(key, flag.to_owned(), |_| Ok(Some(text.into())))
     }
 
-    pub fn finish(mut self) -> Result<Config> {
-        self.end_layer(Path::new("."))?;
-        let is_given = |key| self.keys.contains(&key);
-        if self.config.model.max_leaves > 0 && is_given("model.max_leaves") && !is_given("model.max_depth") {
-            self.config.model.max_depth = 0;
+    pub fn finish(self) -> Result<Config> {
+        let standing = self.standing();
+        let mut config = defaults_for(&standing)?;
+        if let Some(given) = standing.iter().find(|given| !given.setting.applies(&config)) {
+            return Err(given.refuse(&keys::explain_foreign(given.setting, &given.spelling, &config)));
         }
-        Ok(self.config)
+        config.data.path.clone_from(&self.data);
+        let (kind, feedback) = (config.model.kind, config.model.feedback);
+        for (layer, folder) in [(&self.file.0, self.file.1.as_path()), (&self.flags, Path::new("."))] {
+            for given in layer {
+                given.assign(&mut config)?;
+                (config.model.kind, config.model.feedback) = (kind, feedback);
+            }
+            for given in layer.iter().filter(|given| given.value.is_some() && given.setting.applies(&config)) {
+                if let Some(why) = given.setting.ignored(&config) {
+                    return Err(given.refuse(&format!("{} would be ignored, since {why}. Remove one", given.spelling)));
+                }
+            }
+            config.resolve_paths(folder);
+        }
+        standing
+            .iter()
+            .try_for_each(|given| given.setting.unsuited(&config).map_or(Ok(()), |why| Err(given.refuse(&why))))?;
+        if config.model.max_leaves > 0 && find(&standing, "model.max_depth").is_none() {
+            config.model.max_depth = 0;
+        }
+        Ok(config)
+    }
+
+    /// The values that no later one overrides or unsets.
+    fn standing(&self) -> Vec<&Given> {
+        let mut standing = Vec::<&Given>::new();
+        for given in self.file.0.iter().chain(&self.flags) {
+            standing.retain(|earlier| earlier.setting.key != given.setting.key);
+            standing.extend(given.value.is_some().then_some(given));
+        }
+        standing
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -101,43 +142,51 @@ impl Draft {
         }
         let mut draft = Self::default();
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
-            draft.give(&key, place(span), |setting, config| match item.as_value() {
-                Some(value) => setting.assign(config, value),
+            draft.give(&key, place(span), |setting| match item.as_value() {
+                Some(value) => Ok(Some(value.clone())),
                 None => Err(format!("{} must be {}, not a section", setting.key, setting.range())),
             })?;
         }
-        draft.end_layer(files::folder_of(&path))?;
-        Ok(draft)
+        Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), ..Self::default() })
     }
 
     fn give(
         &mut self,
         key: &str,
         place: String,
-        assign: impl FnOnce(&Setting, &mut Config) -> Result<(), String>,
+        value: impl FnOnce(&Setting) -> Result<Option<Value>, String>,
     ) -> Result<()> {
         let refuse = |why| Error::input(format!("{place}: {why}"));
         let setting = keys::look_up(key).map_err(refuse)?;
         // The same flag twice is a script overriding itself; two names for one setting is a mistake.
-        if let Some(first) = self.layer.iter().find(|given| given.setting.key == setting.key && given.spelling != key) {
+        if let Some(first) = self.flags.iter().find(|given| given.setting.key == setting.key && given.spelling != key) {
             let (spelling, place) = (&first.spelling, &first.place);
             return Err(refuse(format!("{key} is the same setting as {spelling} ({place}). Keep one of them")));
         }
-        assign(setting, &mut self.config).map_err(refuse)?;
-        self.keys.push(setting.key);
-        self.layer.push(Given { setting, spelling: key.to_owned(), place });
+        let value = value(setting).map_err(refuse)?;
+        self.flags.push(Given { setting, spelling: key.to_owned(), place, value });
         Ok(())
     }
+}
 
-    fn end_layer(&mut self, folder: &Path) -> Result<()> {
-        for Given { setting, spelling, place } in self.layer.drain(..) {
-            if let Some(why) = setting.ignored(&self.config) {
-                return Err(Error::input(format!("{place}: {spelling} would be ignored, since {why}. Remove one")));
-            }
-        }
-        self.config.resolve_paths(folder);
-        Ok(())
+fn find<'a>(givens: &[&'a Given], key: &str) -> Option<&'a Given> {
+    givens.iter().copied().find(|given| given.setting.key == key)
+}
+
+/// The defaults of the kind of model that was named, or else of the one that the settings imply.
+fn defaults_for(standing: &[&Given]) -> Result<Config> {
+    let mut chosen = Config::default();
+    // With no column named yet, as in a config that the workbench will complete, any setting may tell.
+    let als = Config::defaults(ModelKind::Als, Feedback::Implicit);
+    let is_for_logs = |given: &&Given| given.setting.applies(&als) && !given.setting.applies(&chosen);
+    if find(standing, "data.target").is_none() && standing.iter().any(is_for_logs) {
+        chosen = als;
     }
+    ["model.kind", "model.feedback"]
+        .iter()
+        .filter_map(|key| find(standing, key))
+        .try_for_each(|given| given.assign(&mut chosen))?;
+    Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }
 
 /// Every key in full, with its place in the text. Unknown sections are opened too, so that the

@@ -1,27 +1,37 @@
 //! From a typed key to its setting, or to the reason that there is none.
 
 use super::setting::split_key;
-use super::{SETTINGS, Setting};
+use super::{Config, ModelKind, SETTINGS, Setting};
 use crate::text;
 
 /// Names reserved for later versions, by section.
 const LATER: &[(&str, &str)] = &[
-    (
-        "data",
-        "weight exposure query filter derive user item value time label value_transform min_user_count \
-         min_item_count",
-    ),
-    ("split", "test folds column valid_from test_from gap"),
+    ("data", "weight exposure query filter derive"),
+    ("split", "test folds column test_from gap"),
     (
         "model",
         "colsample_node colsample_bynode class_weight scale_pos_weight monotone monotone_constraints interactions \
-         interaction_constraints quantile huber_delta tweedie_power factors feedback negatives neighbors similarity",
+         interaction_constraints quantile huber_delta tweedie_power neighbors similarity",
     ),
-    ("eval", "include_seen"),
 ];
 
 pub fn look_up(key: &str) -> Result<&'static Setting, String> {
     Setting::find(key).ok_or_else(|| explain(key))
+}
+
+/// Why a setting that the kind of model in `config` does not have is refused.
+pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
+    if setting.key == "model.alpha" && config.model.kind == ModelKind::Trees {
+        return format!(
+            "{spelling} is refused for trees, since each library means something else by it. For XGBoost's L1 \
+             penalty use model.l1. LightGBM's alpha belongs to its Huber and quantile objectives \
+             (model.huber_delta, model.quantile), which this version does not support"
+        );
+    }
+    let (model, scope) = (config.model_words(), setting.scope.words());
+    format!(
+        "{spelling} would be ignored, since the model is {model} and it is for {scope}. Remove it, or change the model"
+    )
 }
 
 pub fn is_section(key: &str) -> bool {
@@ -31,13 +41,7 @@ pub fn is_section(key: &str) -> bool {
 fn explain(key: &str) -> String {
     let (section, name) = split_key(key);
     let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
-    if name == "alpha" {
-        format!(
-            "{key} is refused for trees, since each library means something else by it. For XGBoost's L1 \
-             penalty use model.l1. LightGBM's alpha belongs to its Huber and quantile objectives \
-             (model.huber_delta, model.quantile), which this version does not support"
-        )
-    } else if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
+    if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
         format!("{key} is not supported in this version. Remove it")
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")

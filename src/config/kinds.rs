@@ -8,7 +8,7 @@ use toml_edit::Value;
 use crate::units;
 
 pub trait Kind: Sync {
-    type Held;
+    type Held: Clone;
 
     fn read(&self, value: &Value) -> Result<Self::Held, Refusal>;
 
@@ -124,6 +124,28 @@ impl Kind for Real {
         };
         let ends = [end(self.0, "at least", "above"), end(self.1, "at most", "below")];
         format!("a number, {}", ends.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+    }
+}
+
+pub struct Flag;
+
+impl Kind for Flag {
+    type Held = bool;
+
+    fn read(&self, value: &Value) -> Result<bool, Refusal> {
+        scalar(value)?.trim().to_lowercase().parse().map_err(|_| Refusal::OutOfRange)
+    }
+
+    fn write(&self, held: &bool) -> Option<Value> {
+        Some((*held).into())
+    }
+
+    fn range(&self) -> String {
+        "true or false".to_owned()
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        vec!["false", "true"]
     }
 }
 

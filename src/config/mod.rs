@@ -9,6 +9,7 @@ mod reading;
 #[cfg(test)]
 mod reference;
 mod save;
+mod scope;
 mod setting;
 mod table;
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::words::{KINDS, METRICS, OBJECTIVES, Words};
-use super::{SETTINGS, Setting};
+use super::{Config, Feedback, ModelKind, SETTINGS, Setting};
 
 const INTRODUCTION: &str = r#"# Settings
 
-A config is a TOML file. Only `data.path` and `data.target` are required. [`configs/`](../configs) has commented examples.
+A config is a TOML file. Only `data.path` is required, with `data.target` for a table or `data.user` and `data.item` for a [log](logs.md). [`configs/`](../configs) has commented examples.
 
 ```toml
 [data]
@@ -21,9 +21,9 @@ max_depth = 8
 - Relative paths start at the config's folder, and `~` is the home folder.
 - `--set model.max_depth=8` overrides the file. Its value is TOML, a bare word is a string, `a,b` is a list, and no value at all restores the default. Its paths start at the current folder.
 - Words such as `GPU` or `AUC` may have any letter case. In sizes `GB` is decimal, and `GiB` and `G` are binary.
-- An alias is another library's name for a setting, and works in that setting's section. `alpha` is refused, since XGBoost and LightGBM mean different things by it.
-- These are errors that give their line: an unknown key, one setting under two names, and a key that would have no effect, such as `[split]` beside `data.valid`.
-- `rmse` and `mae` go with `squared_error`, `logloss` and `accuracy` with `logistic` and `softmax`, and `auc` with `logistic`.
+- An alias is another library's name for a setting, and works in that setting's section. For trees `alpha` is refused, since XGBoost and LightGBM mean different things by it.
+- These are errors that give their line: an unknown key, one setting under two names, and a key that would have no effect, such as `[split]` beside `data.valid` or a setting that is for another kind of model.
+- `rmse` and `mae` go with `squared_error`, `logloss` and `accuracy` with `logistic` and `softmax`, and `auc` with `logistic`. For a log, the metrics at K judge its ranking, and `rmse` and `mae` its ratings.
 - A config is at most 1 MiB. A saved one starts with `format`, which [formats.md](formats.md) explains.
 "#;
 
@@ -34,7 +34,7 @@ fn page() -> String {
             "" => "\n## Top level\n".to_owned(),
             section => format!("\n## `[{section}]`\n"),
         };
-        page += "\n| Key | Default | Takes | Meaning | Aliases |\n|---|---|---|---|---|\n";
+        page += "\n| Key | For | Default | Takes | Meaning | Aliases |\n|---|---|---|---|---|---|\n";
         page.extend(settings.iter().map(row));
     }
     page += "\n## Other libraries' names for values\n\n| Value | Also |\n|---|---|\n";
@@ -43,10 +43,30 @@ fn page() -> String {
 }
 
 fn row(setting: &Setting) -> String {
-    let default = setting.default_text();
-    let default = if default.is_empty() { default } else { code(&[&default]) };
     let (name, range, aliases) = (setting.name(), setting.range(), code(setting.aliases));
-    format!("| `{name}` | {default} | {range} | {} | {aliases} |\n", setting.help)
+    let (scope, default) = (setting.scope.words(), defaults(setting));
+    format!("| `{name}` | {scope} | {default} | {range} | {} | {aliases} |\n", setting.help)
+}
+
+/// One default, or each model's where they differ.
+fn defaults(setting: &Setting) -> String {
+    let models = [
+        (ModelKind::Trees, Feedback::Implicit, "trees"),
+        (ModelKind::Als, Feedback::Implicit, "als"),
+        (ModelKind::Als, Feedback::Explicit, "explicit als"),
+        (ModelKind::Bpr, Feedback::Implicit, "bpr"),
+    ];
+    let each: Vec<_> = (models.iter().map(|&(kind, feedback, name)| (Config::defaults(kind, feedback), name)))
+        .filter(|(config, _)| setting.applies(config))
+        .map(|(config, name)| (setting.default_text(&config), name))
+        .collect();
+    match &each[0].0 {
+        first if each.iter().any(|(default, _)| default != first) => {
+            each.iter().map(|(default, name)| format!("{name} `{default}`")).collect::<Vec<_>>().join(", ")
+        }
+        same if same.is_empty() => String::new(),
+        same => code(&[same]),
+    }
 }
 
 fn synonyms<T>(words: &Words<T>) -> String {

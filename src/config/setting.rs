@@ -3,6 +3,7 @@
 use toml_edit::Value;
 
 use super::kinds::Kind;
+use super::scope::Scope;
 use super::{Config, SETTINGS, SplitMethod};
 use crate::error::{Error, Result};
 
@@ -12,6 +13,7 @@ pub struct Setting {
     /// Other libraries' names for it, which work in the same section.
     pub aliases: &'static [&'static str],
     pub help: &'static str,
+    pub(super) scope: Scope,
     pub(super) field: &'static dyn Access,
 }
 
@@ -41,9 +43,9 @@ impl Setting {
         self.field.range()
     }
 
-    /// The words to pick one from; empty when the value is typed.
-    pub fn choices(&self) -> Vec<&'static str> {
-        self.field.choices()
+    /// The words to pick one from for this kind of model; empty when the value is typed.
+    pub fn choices(&self, config: &Config) -> Vec<&'static str> {
+        self.field.choices().into_iter().filter(|word| self.set_text(&mut config.clone(), word).is_ok()).collect()
     }
 
     /// The value as a person would type it, which [`Setting::set_text`] reads back. Empty when unset.
@@ -57,15 +59,25 @@ impl Setting {
         if self.assign_text(&mut read_back, &bare).is_ok() && read_back == *config { bare } else { value.to_string() }
     }
 
-    pub fn default_text(&self) -> String {
-        self.text(&Config::default())
+    /// The default for the kind of model in `config`.
+    pub fn default_text(&self, config: &Config) -> String {
+        self.text(&config.unset())
     }
 
     /// Takes what was typed in a form: TOML, a bare word, or a list with commas. Empty text restores
-    /// the default. On an error `config` is unchanged.
+    /// the default, and a new kind or feedback goes through [`Config::set_kind`]. On an error
+    /// `config` is unchanged.
     pub fn set_text(&self, config: &mut Config, text: &str) -> Result<()> {
         let had_leaf_limit = config.model.max_leaves > 0;
-        self.assign_text(config, text).map_err(Error::input)?;
+        let mut typed = config.clone();
+        self.assign_text(&mut typed, text).map_err(Error::input)?;
+        if let Some(why) = self.unsuited(&typed) {
+            return Err(Error::input(why));
+        }
+        match (typed.model.kind, typed.model.feedback) {
+            same if same == (config.model.kind, config.model.feedback) => *config = typed,
+            (kind, feedback) => config.set_kind(kind, feedback),
+        }
         // A form cannot tell a default from a choice, so a depth left at its default counts as not set.
         let default_depth = Config::default().model.max_depth;
         match (had_leaf_limit, config.model.max_leaves > 0) {
@@ -80,9 +92,14 @@ impl Setting {
     pub fn ignored(&self, config: &Config) -> Option<&'static str> {
         let has_valid_file = config.data.valid.is_some();
         let unsplit = config.split.method == Some(SplitMethod::None);
+        let may_cut_in_time = matches!(config.split.method, None | Some(SplitMethod::Time));
+        let has_cut = config.model.kind.trains_on_logs() && may_cut_in_time && config.split.valid_from.is_some();
         match self.key {
-            "split.method" | "split.valid" if has_valid_file => Some("data.valid replaces [split]"),
+            _ if !self.applies(config) => Some("this kind of model does not use it"),
+            _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
             "split.valid" if unsplit => Some("split.method is none"),
+            "split.valid" if has_cut => Some("split.valid_from places the cut"),
+            "split.valid_from" if !may_cut_in_time => Some("split.method is not time"),
             "eval.early_stopping" if unsplit && !has_valid_file && config.eval.early_stopping > 0 => {
                 Some("split.method is none, which leaves no validation rows")
             }
@@ -90,17 +107,20 @@ impl Setting {
         }
     }
 
-    pub(super) fn assign_text(&self, config: &mut Config, text: &str) -> Result<(), String> {
-        match text.trim() {
-            "" => {
-                self.field.reset(config);
-                Ok(())
-            }
-            text => self.assign(config, &self.field.value_of(text)),
-        }
+    fn assign_text(&self, config: &mut Config, text: &str) -> Result<(), String> {
+        self.assign(config, self.value_of(text).as_ref())
     }
 
-    pub(super) fn assign(&self, config: &mut Config, value: &Value) -> Result<(), String> {
+    /// What text typed outside a file means. `None` asks for the default.
+    pub(super) fn value_of(&self, text: &str) -> Option<Value> {
+        Some(text.trim()).filter(|text| !text.is_empty()).map(|text| self.field.value_of(text))
+    }
+
+    pub(super) fn assign(&self, config: &mut Config, value: Option<&Value>) -> Result<(), String> {
+        let Some(value) = value else {
+            self.field.copy(&config.unset(), config);
+            return Ok(());
+        };
         self.field.set(config, value).map_err(|complaint| format!("{} {complaint}", self.key))
     }
 }
@@ -113,7 +133,7 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 pub(super) trait Access: Sync {
     fn get(&self, config: &Config) -> Option<Value>;
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;
-    fn reset(&self, config: &mut Config);
+    fn copy(&self, from: &Config, to: &mut Config);
     fn value_of(&self, text: &str) -> Value;
     fn range(&self) -> String;
     fn choices(&self) -> Vec<&'static str>;
@@ -135,8 +155,8 @@ impl<K: Kind> Access for Field<K> {
         Ok(())
     }
 
-    fn reset(&self, config: &mut Config) {
-        std::mem::swap((self.get_mut)(config), (self.get_mut)(&mut Config::default()));
+    fn copy(&self, from: &Config, to: &mut Config) {
+        (self.get_mut)(to).clone_from((self.get)(from));
     }
 
     fn value_of(&self, text: &str) -> Value {

@@ -1,21 +1,27 @@
 //! Every setting. The parser, `--set`, the workbench's form and `docs/settings.md` all read this
-//! table, and defaults come from [`Config::default`](super::Config), so a new setting is one entry.
+//! table, and defaults come from [`Config::defaults`](super::Config), so a new setting is one entry.
 
 use std::ops::Bound::{Excluded, Included};
 
-use super::kinds::{Auto, File, List, Optional, Real, Size, Text, Whole};
+use super::kinds::{Auto, File, Flag, List, Optional, Real, Size, Text, Whole};
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
+use super::scope::Scope;
 use super::setting::{Field, Setting};
-use super::words::{Device, KINDS, METRICS, OBJECTIVES, SPLITS};
+use super::words::{Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, OBJECTIVES, SPLITS, TRANSFORMS};
 
-/// Each entry is `key [aliases]: kind, help;`, and the key is also the field's path in a config.
-/// `key in group` is a field of that struct within its section.
+/// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
+/// config. With no scope it applies to every model. `key in group` is a field of that struct within
+/// its section.
 macro_rules! settings {
-    ($($first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*]: $kind:expr, $help:literal;)*) => {
+    (@scope) => { Scope::All };
+    (@scope $scope:ident) => { Scope::$scope };
+    ($($first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*] $(for $scope:ident)?:
+        $kind:expr, $help:literal;)*) => {
         &[$(Setting {
             key: concat!(stringify!($first) $(, ".", stringify!($second))?),
             aliases: &[$(stringify!($alias)),*],
             help: $help,
+            scope: settings!(@scope $($scope)?),
             field: &Field {
                 kind: $kind,
                 get: |config| &config.$first$(.$group)?$(.$second)?,
@@ -35,7 +41,7 @@ pub static SETTINGS: &[Setting] = settings! {
     name []: Optional(Text("text", 200)),
         "What the run is called. Unset, it is named after its data.";
     seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
-        "Decides the split and all sampling. The same seed gives the same model on every device.";
+        "Decides the split and all sampling. The same seed gives the same model on one device, and the same trees on all.";
     device [device_type]: Device,
         "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU.";
 
@@ -43,14 +49,30 @@ pub static SETTINGS: &[Setting] = settings! {
         "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";
     data.valid []: Optional(File),
         "A file of validation rows with the same columns. It replaces [split].";
-    data.target []: Optional(COLUMN),
+    data.target [] for Trees: Optional(COLUMN),
         "The column to predict. Rows where it is missing are skipped and counted.";
-    data.drop [ignore_column]: List(COLUMN),
+    data.drop [ignore_column] for Trees: List(COLUMN),
         "Columns that the model must not see.";
-    data.categorical [categorical_feature]: List(COLUMN),
+    data.categorical [categorical_feature] for Trees: List(COLUMN),
         "Columns to treat as categories although they hold numbers. Text always is a category.";
-    data.positive []: Optional(Text("a class", 10_000)),
+    data.positive [] for Trees: Optional(Text("a class", 10_000)),
         "The positive one of two classes. Unset, it is 1 or true, or else the rarer class.";
+    data.user [] for Logs: Optional(COLUMN),
+        "The column that says who. Rows where it is missing are skipped and counted.";
+    data.item [] for Logs: Optional(COLUMN),
+        "The column that says what they used. Rows where it is missing are skipped and counted.";
+    data.value [] for Logs: Optional(COLUMN),
+        "A column of quantities, summed for each pair, or of ratings, averaged. Unset, each row counts 1.";
+    data.time [] for Logs: Optional(COLUMN),
+        "A column of dates or numbers that orders the rows, for the splits latest and time.";
+    data.label [] for Logs: Optional(COLUMN),
+        "A column of readable names for the items. The model does not see it.";
+    data.value_transform [] for Logs: TRANSFORMS,
+        "What is made of a pair's sum r: raw is r, log is log2(1 + r) and binary is 1. Each keeps the sign.";
+    data.min_user_count [] for Logs: Whole::between(0, MOST_ROWS),
+        "Users with fewer different items than this are left out.";
+    data.min_item_count [] for Logs: Whole::between(0, MOST_ROWS),
+        "Items with fewer different users than this are left out.";
     data.batch_rows []: Auto(Whole::between(1, MOST_ROWS as usize)),
         "Rows read and binned at a time. It changes memory use and never the model.";
     data.format in reading []: Auto(FORMATS),
@@ -81,56 +103,75 @@ pub static SETTINGS: &[Setting] = settings! {
         "What a row that cannot be read for certain does. skip leaves it out and counts it.";
 
     split.method []: Auto(SPLITS),
-        "How validation rows are chosen. auto is stratified for classes and random otherwise.";
+        "How validation rows are chosen. auto is stratified for classes, latest for a log with times, and otherwise random.";
     split.valid []: Real(Excluded(0.0), Excluded(1.0)),
         "The share of rows held out for validation. To hold none out, set the method to none.";
+    split.valid_from [] for Logs: Optional(Text("a date or a number", 100)),
+        "A cut in time: rows from this time on validate. It takes the place of the share.";
 
     model.kind [booster, boosting]: KINDS,
-        "The kind of model: gradient-boosted trees.";
-    model.objective []: Auto(OBJECTIVES),
+        "Boosted trees for a table, or ALS or BPR for a log. Unset, it is trees with a target, and als with a user and an item.";
+    model.feedback [] for Als: FEEDBACKS,
+        "implicit ranks items by how much they were used. explicit predicts the ratings in data.value.";
+    model.objective [] for Trees: Auto(OBJECTIVES),
         "The loss to minimise. auto follows the target: a number, two classes or more.";
-    model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations]: Whole::between(1, MOST_ROUNDS),
-        "The most boosting rounds. A round adds one tree, or one for each class with softmax.";
-    model.learning_rate [eta, shrinkage_rate]: Real(Excluded(0.0), Included(10.0)),
-        "How much of each tree is added. Lower needs more rounds and usually scores better.";
-    model.max_depth []: Whole::between(0, 1_000),
+    model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs]:
+        Whole::between(1, MOST_ROUNDS),
+        "The most rounds. One is a tree (one for each class with softmax), an ALS iteration or a BPR epoch.";
+    model.factors [n_factors, no_components] for Logs: Whole::between(1, 1_024),
+        "The length of each user's and each item's vector.";
+    model.alpha [] for ImplicitAls: Real(Excluded(0.0), Included(1e9)),
+        "A pair's confidence is this times its value, where a pair that is absent has 1.";
+    model.learning_rate [eta, shrinkage_rate] for TreesAndBpr: Real(Excluded(0.0), Included(10.0)),
+        "How much of each tree is added, or the size of BPR's steps. Lower needs more rounds and usually scores better.";
+    model.max_depth [] for Trees: Whole::between(0, 1_000),
         "The most splits from the root to a leaf. 0 is no limit.";
-    model.max_leaves [num_leaves, max_leaf_nodes]: Whole::zero_or(2, 1 << 20),
+    model.max_leaves [num_leaves, max_leaf_nodes] for Trees: Whole::zero_or(2, 1 << 20),
         "Above 0, the best leaf splits first, up to this many. Set alone, it lifts the depth limit.";
-    model.max_bins [max_bin]: Whole::between(3, 1_024),
+    model.max_bins [max_bin] for Trees: Whole::between(3, 1_024),
         "The most bins of a numeric column, counting the one for missing values.";
-    model.l1 [reg_alpha, lambda_l1]: AMOUNT,
+    model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
     model.l2 [reg_lambda, lambda, lambda_l2, regularization]: AMOUNT,
-        "L2 penalty on leaf values.";
-    model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain]: AMOUNT,
+        "L2 penalty on leaf values, or on factors.";
+    model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
+        "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";
+    model.cg_steps [] for Als: Whole::between(1, 1_024),
+        "Steps of conjugate gradients for each user and item in each round. More come closer to an exact solve.";
+    model.negatives [] for Bpr: NEGATIVES,
+        "How the item that a user's own should outrank is drawn: all alike, or by popularity as implicit does.";
+    model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain] for Trees: AMOUNT,
         "The least gain that a split must bring, on the scale of XGBoost's gamma.";
-    model.min_child_weight [min_sum_hessian_in_leaf]: AMOUNT,
+    model.min_child_weight [min_sum_hessian_in_leaf] for Trees: AMOUNT,
         "The least sum of hessians in a leaf.";
-    model.min_child_rows [min_data_in_leaf, min_child_samples]: Whole::between(0, MOST_ROWS),
+    model.min_child_rows [min_data_in_leaf, min_child_samples] for Trees: Whole::between(0, MOST_ROWS),
         "The fewest training rows in a leaf.";
-    model.subsample [bagging_fraction]: SHARE,
+    model.subsample [bagging_fraction] for Trees: SHARE,
         "The share of rows drawn for each round.";
-    model.colsample [colsample_bytree, feature_fraction]: SHARE,
+    model.colsample [colsample_bytree, feature_fraction] for Trees: SHARE,
         "The share of columns drawn for each tree.";
-    model.max_one_hot [max_cat_to_onehot]: Whole::between(0, 65_536),
+    model.max_one_hot [max_cat_to_onehot] for Trees: Whole::between(0, 65_536),
         "A category with at most this many levels splits one level from the rest.";
-    model.max_category_set [max_cat_threshold]: Whole::between(1, 256),
+    model.max_category_set [max_cat_threshold] for Trees: Whole::between(1, 256),
         "The most levels that one split of a larger category lists.";
-    model.category_smoothing [cat_smooth]: AMOUNT,
+    model.category_smoothing [cat_smooth] for Trees: AMOUNT,
         "Rows' worth of doubt added to each level when levels are ranked, so that rare ones do not overfit.";
-    model.min_category_rows []: Whole::between(0, MOST_ROWS),
+    model.min_category_rows [] for Trees: Whole::between(0, MOST_ROWS),
         "Rows' worth of weight that a level needs in a node to be listed in its split.";
 
-    eval.metrics [metric, eval_metric]: List(METRICS),
-        "The scores to compute; the first drives early stopping. Empty follows the objective.";
+    eval.metrics [metric, eval_metric]: List(Metrics),
+        "The scores to compute; the first drives early stopping. Empty follows the model.";
     eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MOST_ROUNDS),
         "Rounds without a better validation score before training ends and keeps the best. 0 is off.";
     eval.every [metric_freq]: Whole::between(1, MOST_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
+    eval.include_seen [] for Logs: Flag,
+        "Whether an item that the user already has can be recommended, so that buying it again is a hit.";
+    eval.users [] for Logs: Whole::between(1, MOST_ROWS),
+        "The most users that each round's ranking is scored on. The final scores use more.";
 
     memory.budget []: Auto(Size),
         "The most memory that the run may hold on its device. auto is what the device has free.";
-    memory.histogram_slots []: Whole::zero_or(2, 1 << 24),
+    memory.histogram_slots [] for Trees: Whole::zero_or(2, 1 << 24),
         "The most histograms held at once. It changes speed and never the model. 0 follows the budget.";
 };

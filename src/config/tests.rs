@@ -50,14 +50,29 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[model]\nseed = 3", "The nearest is seed, which goes at the top"),
         ("[modle]\nrounds = 3", "line 2: unknown setting modle.rounds. The nearest is model.rounds"),
         ("[[model]]\nrounds = 3", "line 1: model is a section"),
-        ("[model]\nalpha = 1", "use model.l1"),
+        ("data.target = 'y'\n[model]\nalpha = 0", "use model.l1"),
         ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),
         ("[data]\nvalid = 'v.csv'\n[split]\nvalid = 0.1", "line 4: split.valid would be ignored, since data.valid"),
         ("split.method = 'none'\neval.early_stopping = 5", "line 2: eval.early_stopping would be ignored"),
         ("[data]\nderive = { a = 'b' }", "line 2: data.derive is not supported in this version"),
         ("[sweep]\ntrials = 3", "sweep.trials is not supported in this version"),
-        ("model.kind = 'ALS'", "model.kind \"als\" is not supported in this version: it must be trees"),
-        ("eval.metrics = ['rmse', 'ndcg@10']", "\"ndcg@10\" is not supported in this version"),
+        ("model.kind = 'SVD'", "model.kind \"svd\" is not supported in this version: it must be trees, als or bpr"),
+        ("eval.metrics = ['rmse', 'ndcg@10']", "eval.metrics cannot be ndcg@10 for trees"),
+        ("data.user = 'u'\neval.metrics = 'rmse'", "line 2: eval.metrics cannot be rmse for als. Use recall@K"),
+        ("data.user = 'u'\neval.metrics = 'recall@0'", "with K from 1 to 1,000, not 'recall@0'"),
+        ("data.user = 'u'\nmodel.max_depth = 3", "line 2: model.max_depth would be ignored, since the model is als"),
+        (
+            "data.user = 'u'\nmodel.eta = 1",
+            "model.eta would be ignored, since the model is als and it is for trees and",
+        ),
+        ("data.target = 'y'\ndata.user = 'u'", "line 2: data.user would be ignored, since the model is trees"),
+        ("[model]\nalpha = 1\nkind = 'bpr'", "line 2: model.alpha would be ignored, since the model is bpr"),
+        ("[model]\nalpha = 1\nfeedback = 'explicit'", "the model is als with explicit feedback"),
+        ("model.feedback = 'explicit'\ndata.value_transform = 'log'", "line 2: data.value_transform cannot be log"),
+        ("data.user = 'u'\nsplit.method = 'stratified'", "cannot be stratified for als. Use random, latest"),
+        ("split.method = 'latest'", "split.method cannot be latest for trees"),
+        ("[split]\nvalid_from = 2020-01-01\nvalid = 0.1", "line 3: split.valid would be ignored"),
+        ("[split]\nvalid_from = 5\nmethod = 'random'", "line 2: split.valid_from would be ignored"),
         ("model.rounds = 2.5 # many", "model.rounds must be a whole number from 1 to 10,000,000, not 2.5"),
         ("model.max_leaves = 1", "must be 0, or a whole number from 2"),
         ("model.subsample = 0", "must be a number, above 0 and at most 1, not 0"),
@@ -121,15 +136,51 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
 }
 
+const MODELS: [(ModelKind, Feedback); 4] = [
+    (ModelKind::Trees, Feedback::Implicit),
+    (ModelKind::Als, Feedback::Implicit),
+    (ModelKind::Als, Feedback::Explicit),
+    (ModelKind::Bpr, Feedback::Implicit),
+];
+
 #[test]
-fn a_saved_config_spells_out_every_default() {
-    let saved = Config::default().to_toml();
-    let unset = ["name", "data.path", "data.valid", "data.target", "data.positive"];
-    for setting in SETTINGS.iter().filter(|setting| !unset.contains(&setting.key)) {
-        assert!(saved.contains(&format!("\n{} = ", setting.name())), "{}", setting.key);
+fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
+    for (kind, feedback) in MODELS {
+        let config = Config::defaults(kind, feedback);
+        let saved = config.to_toml();
+        let document: toml_edit::DocumentMut = saved.parse().unwrap();
+        for setting in SETTINGS.iter().filter(|setting| setting.field.get(&config).is_some()) {
+            let section = document.get(setting.section()).unwrap_or(document.as_item());
+            assert_eq!(section.get(setting.name()).is_some(), setting.applies(&config), "{}", setting.key);
+        }
+        assert!(saved.starts_with("format = 1\n"));
+        assert_eq!(read(saved), config);
     }
-    assert!(saved.starts_with("format = 1\n"));
-    assert_eq!(read(saved), Config::default());
+}
+
+#[test]
+fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
+    let model = |file: &str, flags: &[&str]| with_flags(file, flags).unwrap().model;
+    let [trees, als, ratings, bpr] = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback).model);
+    assert_eq!(model("data.target = 'y'", &[]), trees);
+    assert_eq!(model("", &["data.user=u", "data.item=i"]), als);
+    assert_eq!(model("data.user = 'u'", &["model.feedback=explicit"]), ratings);
+    assert_eq!(model("model.kind = 'als'\nmodel.alpha = 3", &["model.alpha=", "model.kind=BPR"]), bpr);
+    assert_eq!(model("data.target = 'y'\nmodel.rounds = 3", &["model.rounds=", "data.target=", "data.user=u"]), als);
+
+    let config = read("[model]\niterations = 500\nregularization = 1\nkind = 'bpr'\n[eval]\nmetrics = ['NDCG @ 5']");
+    assert_eq!(config.model, ModelConfig { rounds: 500, l2: 1.0, ..bpr });
+    assert_eq!(config.eval.metrics, [Metric::Ranking(Measure::Ndcg, 5)]);
+}
+
+#[test]
+fn a_form_that_changes_kind_keeps_choices_and_moves_defaults() {
+    let mut form = read("model.rounds = 7\nsplit.method = 'stratified'\neval.metrics = 'auc'");
+    setting("model.kind").set_text(&mut form, "bpr").unwrap();
+    assert_eq!(form, read("model.kind = 'bpr'\nmodel.rounds = 7"));
+    assert_eq!(setting("split.method").choices(&form), ["auto", "random", "latest", "time", "none"]);
+    setting("model.rounds").set_text(&mut form, "").unwrap();
+    assert_eq!(form, Config::defaults(ModelKind::Bpr, Feedback::Implicit));
 }
 
 #[test]
@@ -149,13 +200,15 @@ proptest! {
     fn whatever_a_setting_accepts_survives_the_form_and_the_file(
         text in r#"[0-9]{1,12}|0\.[0-9]{1,18}|[0-9]{1,3} ?[kMG]i?B|"?[a-c1 ,#=\[\]'\\é\x1b]{0,8}"?|(?s).{0,6}"#
     ) {
-        for setting in SETTINGS {
-            let mut config = Config::default();
+        let models = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback));
+        let first_with = |setting: &Setting| models.iter().find(|config| setting.applies(config)).unwrap();
+        for (setting, start) in SETTINGS.iter().map(|setting| (setting, first_with(setting))) {
+            let mut config = start.clone();
             if setting.set_text(&mut config, &text).is_err() {
-                prop_assert_eq!(config, Config::default());
+                prop_assert_eq!(&config, start);
                 continue;
             }
-            let mut typed_again = Config::default();
+            let mut typed_again = start.clone();
             setting.set_text(&mut typed_again, &setting.text(&config)).unwrap();
             prop_assert_eq!(&typed_again, &config);
             config.resolve_paths(Path::new("/nowhere"));

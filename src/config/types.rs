@@ -36,21 +36,42 @@ pub struct DataConfig {
     pub drop: Vec<String>,
     pub categorical: Vec<String>,
     pub positive: Option<String>,
+    /// A log's columns.
+    pub user: Option<String>,
+    pub item: Option<String>,
+    pub value: Option<String>,
+    pub time: Option<String>,
+    pub label: Option<String>,
+    pub value_transform: ValueTransform,
+    /// The fewest pairs that a user or an item needs to be kept.
+    pub min_user_count: u32,
+    pub min_item_count: u32,
     /// `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
     pub reading: super::ReadSettings,
 }
 
+/// What is made of a pair's summed value. Each keeps the sign, and leaves 1 as it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum ValueTransform {
+    Raw,
+    #[default]
+    Log,
+    Binary,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitConfig {
-    /// `None` is stratified for classes and random otherwise.
+    /// `None` follows the target, or whether a log has times.
     pub method: Option<SplitMethod>,
     pub valid: f64,
+    /// The first time that validates, as typed: only the column's type says how to read it.
+    pub valid_from: Option<String>,
 }
 
 impl Default for SplitConfig {
     fn default() -> Self {
-        Self { method: None, valid: 0.2 }
+        Self { method: None, valid: 0.2, valid_from: None }
     }
 }
 
@@ -58,7 +79,17 @@ impl Default for SplitConfig {
 pub enum SplitMethod {
     Random,
     Stratified,
+    /// Each user's latest rows.
+    Latest,
+    /// One cut in time for everyone.
+    Time,
     None,
+}
+
+impl SplitMethod {
+    pub fn needs_times(self) -> bool {
+        matches!(self, Self::Latest | Self::Time)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,8 +100,10 @@ pub enum Objective {
     Softmax,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ModelKind {
+    #[default]
     Trees,
     Als,
     Bpr,
@@ -175,6 +208,9 @@ impl Config {
             (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, 10.0, 1, 5),
             (ModelKind::Bpr, _) => (200, 0.05, 0.01, 5, 40),
         };
+        if config.has_ratings() {
+            config.data.value_transform = ValueTransform::Raw;
+        }
         config
     }
 }

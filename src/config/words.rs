@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
-use super::{DeviceChoice, Metric, ModelKind, Objective, SplitMethod};
+use super::{DeviceChoice, Feedback, Metric, ModelKind, Negatives, Objective, SplitMethod, ValueTransform};
 
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
@@ -21,16 +21,36 @@ impl<T> Words<T> {
     }
 }
 
-pub const KINDS: Words<ModelKind> =
-    Words { known: &[(ModelKind::Trees, &["trees", "gbtree", "gbdt"])], later: &["als", "bpr", "svd", "neighbors"] };
+pub const KINDS: Words<ModelKind> = Words {
+    known: &[
+        (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
+        (ModelKind::Als, &["als", "alternatingleastsquares"]),
+        (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
+    ],
+    later: &["svd", "neighbors"],
+};
+
+pub const FEEDBACKS: Words<Feedback> =
+    Words::of(&[(Feedback::Implicit, &["implicit"]), (Feedback::Explicit, &["explicit"])]);
+
+pub const NEGATIVES: Words<Negatives> =
+    Words::of(&[(Negatives::Uniform, &["uniform"]), (Negatives::Popular, &["popular"])]);
+
+pub const TRANSFORMS: Words<ValueTransform> = Words::of(&[
+    (ValueTransform::Raw, &["raw"]),
+    (ValueTransform::Log, &["log"]),
+    (ValueTransform::Binary, &["binary"]),
+]);
 
 pub const SPLITS: Words<SplitMethod> = Words {
     known: &[
         (SplitMethod::Random, &["random"]),
         (SplitMethod::Stratified, &["stratified"]),
+        (SplitMethod::Latest, &["latest"]),
+        (SplitMethod::Time, &["time"]),
         (SplitMethod::None, &["none"]),
     ],
-    later: &["time", "group", "latest"],
+    later: &["group"],
 };
 
 pub const OBJECTIVES: Words<Objective> = Words {
@@ -50,7 +70,7 @@ pub const METRICS: Words<Metric> = Words {
         (Metric::Accuracy, &["accuracy"]),
         (Metric::Auc, &["auc", "roc_auc"]),
     ],
-    later: &["pr_auc", "deviance", "r2", "pinball", "recall", "precision", "ndcg", "map", "coverage"],
+    later: &["pr_auc", "deviance", "r2", "pinball"],
 };
 
 impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
@@ -60,9 +80,7 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
         let word = scalar(value)?.trim().to_lowercase();
         match self.known.iter().find(|(_, names)| names.contains(&word.as_str())) {
             Some((held, _)) => Ok(*held),
-            None if word.split('@').next().is_some_and(|stem| self.later.contains(&stem)) => {
-                Err(Refusal::Unsupported(word))
-            }
+            None if self.later.contains(&word.as_str()) => Err(Refusal::Unsupported(word)),
             None => Err(Refusal::OutOfRange),
         }
     }
@@ -80,6 +98,30 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
 
     fn choices(&self) -> Vec<&'static str> {
         self.known.iter().map(|(_, names)| names[0]).collect()
+    }
+}
+
+/// One of [`METRICS`], or a ranking metric with its K.
+pub struct Metrics;
+
+impl Kind for Metrics {
+    type Held = Metric;
+
+    fn read(&self, value: &Value) -> Result<Metric, Refusal> {
+        match Metric::try_from(scalar(value)?.replace(' ', "").to_lowercase()) {
+            Ok(ranking @ Metric::Ranking(..)) => Ok(ranking),
+            _ => METRICS.read(value),
+        }
+    }
+
+    fn write(&self, held: &Metric) -> Option<Value> {
+        // A factorization always has its loss, so no config lists it.
+        (*held != Metric::Loss).then(|| held.name().into())
+    }
+
+    fn range(&self) -> String {
+        let (plain, most) = (METRICS.choices().join(", "), crate::units::count(Metric::LARGEST_K.into()));
+        format!("{plain}, recall@K, precision@K, ndcg@K, map@K or coverage@K, with K from 1 to {most}")
     }
 }
 

@@ -12,24 +12,37 @@ pub struct Demo {
     /// What to give in place of a file's path.
     pub path: &'static str,
     pub description: &'static str,
-    pub target: &'static str,
+    /// The column to predict, for a table.
+    pub target: Option<&'static str>,
+    /// The user and item columns, for a log.
+    pub pair: Option<(&'static str, &'static str)>,
     pub(super) bytes: &'static [u8],
 }
 
-pub static DEMOS: [Demo; 2] = [
+pub static DEMOS: [Demo; 3] = [
     Demo {
         name: "flights",
         path: "demo:flights",
         description: "Flights out of New York in 2013: how late will each one land?",
-        target: "arr_delay",
+        target: Some("arr_delay"),
+        pair: None,
         bytes: include_bytes!("../../assets/flights.parquet"),
     },
     Demo {
         name: "penguins",
         path: "demo:penguins",
         description: "344 Antarctic penguins, measured: which of three species is each?",
-        target: "species",
+        target: Some("species"),
+        pair: None,
         bytes: include_bytes!("../../assets/penguins.csv"),
+    },
+    Demo {
+        name: "msweb",
+        path: "demo:msweb",
+        description: "A week of visits to microsoft.com in 1998: which area would each visitor like?",
+        target: None,
+        pair: Some(("user", "item")),
+        bytes: include_bytes!("../../assets/msweb.parquet"),
     },
 ];
 
@@ -41,7 +54,7 @@ impl Demo {
         };
         DEMOS.iter().find(|demo| demo.path.eq_ignore_ascii_case(path)).map(Some).ok_or_else(|| {
             let known: Vec<_> = DEMOS.iter().map(|demo| demo.path).collect();
-            Error::input(format!("there is no {path}. The demos are {}", known.join(" and ")))
+            Error::input(format!("there is no {path}. The demos are {}", known.join(", ")))
         })
     }
 }

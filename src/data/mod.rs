@@ -34,7 +34,7 @@ pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, Part, Target};
 pub use demo::{DEMOS, Demo};
 pub use load::{RowCounts, load};
-pub use log::{Ids, Log, SparseRows};
+pub use log::{Ids, Log, LogCounts, SparseRows};
 pub use names::{counted, fold, quote, shorten};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};

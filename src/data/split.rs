@@ -33,8 +33,8 @@ pub fn whole(targets: &[f64], part: Part) -> Vec<Part> {
 pub fn assign(targets: &[f64], classes: usize, method: SplitMethod, share: f64, seed: u64) -> Vec<Part> {
     let strata = match method {
         SplitMethod::None => return whole(targets, Part::Train),
-        SplitMethod::Random => 1,
         SplitMethod::Stratified => classes,
+        _ => 1,
     };
     let draws = Draws { targets, strata, stream: Stream::new(seed, Purpose::Split) };
     let cuts = draws.cuts(share);

@@ -7,8 +7,8 @@ use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::{Config, Metric, Objective};
-use crate::data::RowCounts;
+use crate::config::{Config, Metric, ModelKind, Objective};
+use crate::data::{LogCounts, RowCounts};
 use crate::error::Error;
 use crate::progress::Ending;
 
@@ -21,6 +21,8 @@ pub struct Record {
     pub id: String,
     pub name: String,
     pub status: Status,
+    #[serde(default)]
+    pub kind: ModelKind,
     /// `cpu` or `cuda:N`. This and the device's other facts are unknown until the worker opens it.
     pub device: Option<String>,
     pub device_name: Option<String>,
@@ -32,7 +34,15 @@ pub struct Record {
     pub data: String,
     pub target: Option<String>,
     pub objective: Option<Objective>,
+    /// A log's columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
     pub rows: Option<RowCounts>,
+    /// Once a log has been read.
+    #[serde(flatten)]
+    pub log: Option<LogCounts>,
     /// Rounds trained so far, of the most that the config allows.
     pub rounds: u32,
     pub max_rounds: u32,
@@ -43,6 +53,9 @@ pub struct Record {
     /// Of the model that was kept; until then, of the latest round evaluated.
     pub metrics: Metrics,
     pub baseline: Scores,
+    /// When repeats count as hits: the scores of each user's own most used items.
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub repeat_baseline: Scores,
     pub seconds: Seconds,
     pub memory: Memory,
     pub histograms: Histograms,
@@ -74,11 +87,15 @@ impl Record {
     pub(super) fn new(config: &Config) -> Self {
         let data = config.data.path.to_string_lossy();
         let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
+        let is_log = config.model.kind.trains_on_logs();
         Self {
             format: FORMAT,
             name: config.name.clone().unwrap_or_else(|| stem.trim_start_matches("demo:").to_owned()),
             data: data.into_owned(),
-            target: config.data.target.clone(),
+            kind: config.model.kind,
+            target: config.data.target.clone().filter(|_| !is_log),
+            user: config.data.user.clone().filter(|_| is_log),
+            item: config.data.item.clone().filter(|_| is_log),
             max_rounds: config.model.rounds,
             seed: config.seed,
             version: VERSION.to_owned(),
@@ -93,7 +110,14 @@ impl Record {
     }
 
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
-        self.metrics = Metrics { train: Scores::new(metrics, train), valid: Scores::new(metrics, valid) };
+        let is_log = self.kind.trains_on_logs();
+        let train = Scores::new(metrics, train, |metric| !is_log || metric == Metric::Loss);
+        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid) };
+    }
+
+    pub(super) fn set_baselines(&mut self, metrics: &[Metric], baseline: &[Option<f64>], repeats: &[Option<f64>]) {
+        self.baseline = Scores::held_out(metrics, baseline);
+        self.repeat_baseline = Scores::held_out(metrics, repeats);
     }
 
     /// The hash of the model that was kept, or why there is none.
@@ -160,8 +184,17 @@ pub struct Metrics {
 pub struct Scores(pub Vec<(Metric, Option<f64>)>);
 
 impl Scores {
-    pub(super) fn new(metrics: &[Metric], values: &[Option<f64>]) -> Self {
-        Self(metrics.iter().copied().zip(values.iter().copied()).collect())
+    fn new(metrics: &[Metric], values: &[Option<f64>], is_wanted: impl Fn(Metric) -> bool) -> Self {
+        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
+    }
+
+    /// A factorization has its loss on the training pairs alone.
+    fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
+        Self::new(metrics, values, |metric| metric != Metric::Loss)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
@@ -186,6 +219,8 @@ pub struct Seconds {
     pub prepare: f64,
     pub train: f64,
     pub evaluate: f64,
+    #[serde(default)]
+    pub save: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]

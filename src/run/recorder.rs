@@ -7,7 +7,7 @@ use super::journal::Journal;
 use super::record::{self, Histograms};
 use super::stopping::StopRequests;
 use super::store::{CONFIG, JOURNAL};
-use super::{Entry, Record, Scores, Store, TICK, Watcher};
+use super::{Entry, Record, Store, TICK, Watcher};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files;
@@ -70,7 +70,7 @@ impl Recorder<'_> {
             Progress::Preparing { memory, .. } => record.memory.peak_bytes = memory.peak_bytes,
             Progress::Ready(ready) => {
                 record.started = Some(entry.time);
-                record.baseline = Scores::new(&ready.metrics, &ready.baseline);
+                record.set_baselines(&ready.metrics, &ready.baseline, &ready.repeat_baseline);
                 record.memory.predicted_bytes = Some(ready.predicted_bytes);
                 record.warnings.extend_from_slice(&ready.warnings);
                 self.config.eval.metrics.clone_from(&ready.metrics);

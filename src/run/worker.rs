@@ -112,6 +112,7 @@ impl<'a> Worker<'a> {
             prepare: outcome.prepare_seconds,
             train: outcome.train_seconds,
             evaluate: outcome.evaluate_seconds,
+            save: 0.0,
         };
         Ok(outcome.ending)
     }

@@ -25,7 +25,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
     let mut rows = Rows::new(buffer, inside);
     rows.lines(objections(setup, table, inside.width));
     rows.lines(match setup.setting() {
-        Some(setting) => explain(setting, inside.width),
+        Some(setting) => explain(setting, setup, inside.width),
         None => summary(setup, inside.width),
     });
 }
@@ -61,7 +61,7 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
 }
 
 fn is_changed(setting: &Setting, setup: &Setup) -> bool {
-    setting.text(&setup.config) != setting.default_text()
+    setting.text(&setup.config) != setting.default_text(&setup.config)
 }
 
 fn field(setting: &Setting, setup: &Setup, is_current: bool, width: u16) -> Line<'static> {
@@ -99,9 +99,10 @@ fn objections(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>
     lines
 }
 
-fn explain(setting: &Setting, width: u16) -> Vec<Line<'static>> {
+fn explain(setting: &Setting, setup: &Setup, width: u16) -> Vec<Line<'static>> {
     let mut lines = text::wrap(setting.help, width, theme::PLAIN);
-    let default = Some(setting.default_text()).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
+    let default =
+        Some(setting.default_text(&setup.config)).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
     for (heading, fact) in
         [("Takes", setting.range()), ("Default", default), ("Also called", setting.aliases.join(", "))]
     {

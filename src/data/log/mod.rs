@@ -1,8 +1,10 @@
 //! A log of who used what, made ready to factorize.
 
+mod counts;
 mod ids;
 mod sparse;
 
+pub use counts::LogCounts;
 pub use ids::Ids;
 pub use sparse::SparseRows;
 

@@ -183,7 +183,7 @@ fn a_file_that_changes_between_scans_is_an_error() {
 fn the_demos_load_with_their_targets_and_can_be_cancelled() {
     for (demo, (read, skipped)) in DEMOS.iter().zip([(112_259, 3_137), (344, 0)]) {
         let mut config = Config::default();
-        (config.data.path, config.data.target) = (demo.path.into(), Some(demo.target.into()));
+        (config.data.path, config.data.target) = (demo.path.into(), demo.target.map(Into::into));
         let rows = load(&config, &mut |_| Ok(())).unwrap().rows;
         assert_eq!((rows.read, rows.skipped), (read, skipped));
         assert_eq!(load(&config, &mut |_| Err(Error::Interrupted)).err(), Some(Error::Interrupted));

@@ -1,0 +1,138 @@
+//! Which settings, and which of their values, go with which kind of model.
+
+use super::{Config, Feedback, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
+
+/// The models that a setting applies to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    All,
+    Trees,
+    Logs,
+    Als,
+    ImplicitAls,
+    Bpr,
+    TreesAndBpr,
+}
+
+impl Scope {
+    pub fn covers(self, config: &Config) -> bool {
+        let kind = config.model.kind;
+        match self {
+            Self::All => true,
+            Self::Trees => kind == ModelKind::Trees,
+            Self::Logs => kind.trains_on_logs(),
+            Self::Als => kind == ModelKind::Als,
+            Self::ImplicitAls => kind == ModelKind::Als && !config.has_ratings(),
+            Self::Bpr => kind == ModelKind::Bpr,
+            Self::TreesAndBpr => matches!(kind, ModelKind::Trees | ModelKind::Bpr),
+        }
+    }
+
+    /// Completes "it is for …".
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Trees => "trees",
+            Self::Logs => "als and bpr",
+            Self::Als => "als",
+            Self::ImplicitAls => "als with implicit feedback",
+            Self::Bpr => "bpr",
+            Self::TreesAndBpr => "trees and bpr",
+        }
+    }
+}
+
+impl ModelKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Trees => "trees",
+            Self::Als => "als",
+            Self::Bpr => "bpr",
+        }
+    }
+
+    /// Rather than on a table with a target.
+    pub fn trains_on_logs(self) -> bool {
+        self != Self::Trees
+    }
+}
+
+impl Config {
+    /// Whether a log's values are ratings to predict.
+    pub fn has_ratings(&self) -> bool {
+        self.model.kind == ModelKind::Als && self.model.feedback == Feedback::Explicit
+    }
+
+    /// The settings that apply to this kind of model, in the table's order.
+    pub fn settings(&self) -> impl Iterator<Item = &'static Setting> {
+        SETTINGS.iter().filter(|setting| setting.applies(self))
+    }
+
+    /// Changes the kind of model. Settings at the old kind's defaults, or at values that the new
+    /// kind refuses, take its defaults; the rest are kept, whether they apply or not.
+    pub fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) {
+        let was = self.clone();
+        (self.model.kind, self.model.feedback) = (kind, feedback);
+        let (old, new) = (Self::defaults(was.model.kind, was.model.feedback), Self::defaults(kind, feedback));
+        for setting in SETTINGS {
+            let has_other_metrics = setting.key == "eval.metrics" && was.has_ratings() != self.has_ratings();
+            if setting.text(&was) == setting.text(&old) || setting.unsuited(self).is_some() || has_other_metrics {
+                setting.field.copy(&new, self);
+            }
+        }
+    }
+
+    /// What each setting would be if it alone were not set.
+    pub(super) fn unset(&self) -> Self {
+        let mut defaults = Self::defaults(self.model.kind, self.model.feedback);
+        let is_log = self.data.target.is_none() && (self.data.user.is_some() || self.data.item.is_some());
+        defaults.model.kind = if is_log { ModelKind::Als } else { ModelKind::Trees };
+        defaults.model.feedback = Feedback::Implicit;
+        defaults
+    }
+}
+
+impl Setting {
+    /// Whether the kind of model in `config` has this setting.
+    pub fn applies(&self, config: &Config) -> bool {
+        self.scope.covers(config)
+    }
+
+    /// Why the kind of model in `config` cannot take this setting's value, if it cannot.
+    pub(super) fn unsuited(&self, config: &Config) -> Option<String> {
+        let (kind, method) = (config.model.kind, config.split.method);
+        let is_foreign = |metric: &&Metric| match metric {
+            Metric::Ranking(..) | Metric::Loss => !kind.trains_on_logs(),
+            Metric::Rmse | Metric::Mae => kind.trains_on_logs() && !config.has_ratings(),
+            Metric::Logloss | Metric::Accuracy | Metric::Auc => kind.trains_on_logs(),
+        };
+        let (value, fix) = match self.key {
+            "split.method" if kind.trains_on_logs() && method == Some(SplitMethod::Stratified) => {
+                (self.text(config), "random, latest, time or none")
+            }
+            "split.method" if !kind.trains_on_logs() && method.is_some_and(SplitMethod::needs_times) => {
+                (self.text(config), "random, stratified or none")
+            }
+            "data.value_transform" if config.has_ratings() && config.data.value_transform != ValueTransform::Raw => {
+                (self.text(config), "raw, since ratings are predicted as they are")
+            }
+            "eval.metrics" => (
+                config.eval.metrics.iter().find(is_foreign)?.name(),
+                match kind {
+                    ModelKind::Trees => "rmse, mae, logloss, accuracy or auc",
+                    _ if config.has_ratings() => "rmse or mae",
+                    _ => "recall@K, precision@K, ndcg@K, map@K or coverage@K",
+                },
+            ),
+            _ => return None,
+        };
+        Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_words()))
+    }
+}
+
+impl Config {
+    /// Such as `bpr` or `als with explicit feedback`.
+    pub fn model_words(&self) -> &'static str {
+        if self.has_ratings() { "als with explicit feedback" } else { self.model.kind.name() }
+    }
+}
