@@ -56,9 +56,9 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="compare with the committed PTX and assemble it")
     parser.add_argument("--report", choices=ARCHITECTURES, help="print registers and spills")
     args = parser.parse_args()
-    for source in sorted(KERNELS.glob("*.cu")):
+    for source in sorted(KERNELS.rglob("*.cu")):
         target = KERNELS / "ptx" / f"{source.stem}.ptx"
-        ptx = compile_ptx(source, OPTIONS)
+        ptx = compile_ptx(source, [*OPTIONS, f"--include-path={source.parent}"])
         if not target.exists() or target.read_text() != ptx:
             if args.check:
                 sys.exit(f"{target} is stale: run python kernels/build.py")

@@ -3,10 +3,10 @@
 #pragma once
 #include "common.cuh"
 
-enum Phase : u32 { GRADIENT, PARTITION, HISTOGRAM, SPLIT, UPDATE, EVALUATE, WAIT };
+enum Phase : u32 { GRADIENT, PARTITION, HISTOGRAM, SPLIT, UPDATE, EVALUATE, WAIT, GRAM, USERS, ITEMS };
 
 struct Clock {
-    u64 nanoseconds[7];
+    u64 nanoseconds[10];
     u64 since;
     u64 phase;
 };

@@ -8,6 +8,8 @@ mod math;
 
 mod random;
 
+mod slices;
+
 mod units;
 
 mod text;
@@ -23,6 +25,8 @@ mod data;
 mod memory;
 
 mod progress;
+
+mod rounds;
 
 mod metrics;
 

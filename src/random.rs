@@ -11,6 +11,9 @@ pub enum Purpose {
     Rounding = 5,
     /// The tables that `doctor` trains on.
     Checks = 6,
+    FirstFactors = 7,
+    Triples = 8,
+    ScoredUsers = 9,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

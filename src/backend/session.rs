@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Device;
 use super::checks::{self, Check};
-use super::cpu::{self, Cpu};
+use super::cpu::Cpu;
 use super::cuda::{self, Card, Cuda};
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
@@ -14,7 +15,6 @@ use crate::host_memory::host_memory;
 use crate::memory::Ledger;
 use crate::monitor::Monitor;
 use crate::progress::{Observer, Outcome};
-use crate::trees::device::Device;
 use crate::trees::{self, Model};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,32 +76,36 @@ impl Session {
 
     /// Gives [`Error::Interrupted`] when stopped before the first round.
     pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
-        let free_bytes = match &self.gpu {
-            Some(gpu) => gpu.free_bytes()?,
-            None => host_memory()?.free,
-        };
-        let ledger = Ledger::new(free_bytes.min(config.memory.budget.unwrap_or(u64::MAX)));
-        trees::train(self.device(), &ledger, data, config, observer)
+        trees::train(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
     }
 
     /// As [`Session::train`], for ALS and BPR.
     pub fn factorize(
         &self,
-        _log: &Log,
-        _config: &Config,
-        _observer: &mut dyn Observer,
+        log: &Log,
+        config: &Config,
+        observer: &mut dyn Observer,
     ) -> Result<(factors::Model, Outcome)> {
-        Err(Error::other("not built yet"))
+        factors::train(self.device(), &self.ledger(config.memory.budget)?, log, config, observer)
     }
 
     /// `allowed` has a flag for each item; without it, all are.
-    pub fn ranker<'a>(&self, _items: &'a Factors, _allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
-        Err(Error::other("not built yet"))
+    pub fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        self.device().ranker(&self.ledger(None)?, items, allowed)
     }
 
     /// Runs each check as it is asked for.
     pub fn checks(&self) -> impl Iterator<Item = Check> {
-        checks::cases::all().into_iter().map(|case| checks::check(self.device(), &case))
+        let trees = checks::cases::all().into_iter().map(|case| checks::check(self.device(), &case));
+        trees.chain(checks::factors::cases().into_iter().map(|case| checks::factors::check(self.device(), &case)))
+    }
+
+    fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
+        let free_bytes = match &self.gpu {
+            Some(gpu) => gpu.free_bytes()?,
+            None => host_memory()?.free,
+        };
+        Ok(Ledger::new(free_bytes.min(budget.unwrap_or(u64::MAX))))
     }
 
     fn device(&self) -> &dyn Device {

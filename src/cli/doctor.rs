@@ -70,8 +70,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     for choice in if choices.is_empty() { vec![DeviceChoice::Cpu] } else { choices } {
         let session = Session::open(choice)?;
         let device = session.info().id.clone();
-        let against = if session.info().uuid.is_some() { "the CPU's trees and scores, and " } else { "" };
-        say(format!("\nChecking {device} ({}) against {against}each known model_hash", session.info().name))?;
+        say(format!("\nChecking {device} ({})", session.info().name))?;
         let mut checks = Vec::new();
         for check in session.checks() {
             say(match &check.problem {

@@ -1,6 +1,116 @@
-//! What factorization asks of a device.
+//! What factorization asks of a device. Floats are summed in a fixed order on each device, but not
+//! in the same order on all, so a model repeats exactly on one and closely across them.
 
+use super::als::Als;
+use super::bpr::Bpr;
+use super::model::{Factors, Form};
 use crate::error::Result;
+use crate::memory::Ledger;
+use crate::metrics::rank_key;
+use crate::progress::Side;
+use crate::random::Stream;
+use crate::rounds::Clock;
+
+pub trait Device {
+    /// The pieces that ALS cuts a row of this length into.
+    fn als_pieces(&self, length: usize) -> usize;
+
+    /// Puts the problem on the device, with its first factors.
+    fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>>;
+
+    /// `allowed` has a flag for each item; without it, all are.
+    fn ranker<'a>(
+        &self,
+        ledger: &Ledger,
+        items: &'a Factors,
+        allowed: Option<&'a [bool]>,
+    ) -> Result<Box<dyn Ranker + 'a>>;
+}
+
+pub struct Problem<'a> {
+    pub shape: Shape,
+    pub method: Method<'a>,
+}
+
+pub enum Method<'a> {
+    Als(Als<'a>),
+    Bpr(Bpr<'a>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub form: Form,
+    pub factors: usize,
+    /// Users, then items.
+    pub rows: [usize; 2],
+    /// Forked by side, then drawn by row and column.
+    pub first_factors: Stream,
+}
+
+impl Shape {
+    pub fn width(&self) -> usize {
+        self.form.width(self.factors)
+    }
+
+    /// The column that is always 1 on this side.
+    pub fn constant(&self, side: Side) -> Option<usize> {
+        match (self.form, side) {
+            (Form::ExplicitAls, Side::Users) => Some(self.factors + 1),
+            (Form::ExplicitAls, Side::Items) | (Form::Bpr, Side::Users) => Some(self.factors),
+            (Form::ImplicitAls, _) | (Form::Bpr, Side::Items) => None,
+        }
+    }
+
+    /// Uniform within ±0.5 / factors; biases start at 0. `kernels/factors/start.cu` mirrors this.
+    pub fn fill_first(&self, side: Side, row: usize, vector: &mut [f32]) {
+        let stream = self.first_factors.fork(side as u64);
+        for (column, value) in vector[..self.factors].iter_mut().enumerate() {
+            let uniform = (stream.draw((row as u64) << 16 | column as u64) >> 40) as f32 / 16_777_216.0;
+            *value = (uniform - 0.5) / self.factors as f32;
+        }
+        self.constant(side).into_iter().for_each(|column| vector[column] = 1.0);
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Step {
+    /// Implicit ALS: the product of this side's factors with themselves.
+    Gram(Side),
+    /// ALS: improves each row of this side, with the other side fixed.
+    Solve(Side),
+    /// BPR: one wave's triples. They move their users, and add up what their items are owed.
+    Triples { wave: usize, stream: Stream },
+    /// BPR: pays the items.
+    MoveItems,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RoundReport {
+    /// ALS: the whole objective after the round. BPR: summed over the round's triples.
+    pub loss: f64,
+    pub triples: u64,
+    pub clock: Clock,
+}
+
+/// Two matrices of factors, and what it takes to improve and to score them.
+pub trait Trainer {
+    /// Waits for the steps to finish.
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport>;
+
+    /// As [`Ranker::top`], for these users' own vectors.
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
+
+    /// The dot product of each user and item.
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>>;
+
+    /// Copies the factors aside, in place of any copied before.
+    fn keep(&mut self) -> Result<()>;
+
+    /// Goes back to the factors last kept.
+    fn restore(&mut self) -> Result<()>;
+
+    fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
+}
 
 /// An item and its dot product with a query.
 pub type Scored = (u32, f32);
@@ -10,4 +120,21 @@ pub trait Ranker {
     /// `queries` are rows as wide as the items', and each has an ascending list of items to leave
     /// out. A list is best first, of equal scores the lower item first, and is never padded.
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
+}
+
+/// An integer that is larger for the better of two items. It is never 0.
+#[inline(always)]
+pub fn list_key((item, score): Scored) -> u64 {
+    u64::from(rank_key(score)) << 32 | u64::from(!item)
+}
+
+pub fn scored(key: u64) -> Scored {
+    let rank = (key >> 32) as u32;
+    (!(key as u32), f32::from_bits(if rank >> 31 == 1 { rank ^ 1 << 31 } else { !rank }))
+}
+
+/// Merges the keys found in separate ranges of the items. A 0 is an empty place.
+pub fn best_of(mut keys: Vec<u64>, k: usize) -> Vec<Scored> {
+    keys.sort_unstable_by(|a, b| b.cmp(a));
+    keys.into_iter().take(k).take_while(|&key| key != 0).map(scored).collect()
 }

@@ -1,8 +1,15 @@
 //! Matrix factorization by ALS and BPR, written once over the coarse operations in [`device`].
 
+pub mod als;
+pub mod bpr;
+mod buckets;
 pub mod device;
+mod evaluation;
 mod model;
 pub mod recommend;
 pub mod stored;
+mod training;
+mod transpose;
 
 pub use model::{Factors, Form, Model};
+pub use training::train;

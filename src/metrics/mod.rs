@@ -1,7 +1,8 @@
 //! Scores, from tallies that do not depend on the order of the rows. Scores choose the best round,
-//! so they must be the same on every device to the last bit. `kernels/metrics.cu` mirrors this.
+//! so they must be the same on every device to the last bit. `kernels/trees/metrics.cu` mirrors this.
 
 mod exact_sum;
+pub mod ranking;
 
 pub use exact_sum::{BUCKETS, ExactSum};
 

@@ -2,19 +2,19 @@
 //! scores while later ones run, so that reporting costs the device no time.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::binning::{Bins, Layout};
-use super::device::{Op, PHASES, Report, Trainer};
+use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolTrace};
 use super::spec::{RoundInput, Spec};
-use super::stopping::Stopping;
 use super::tree::Tree;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::metrics::Tally;
 use crate::progress::{Ending, Observer, Phase, Progress, Round, Sample, Scores};
+use crate::rounds::{Sampler, Stopping};
 
 /// A leaf past this would overflow the square of a residual.
 const LARGEST_LEAF: f32 = 1e18;
@@ -47,13 +47,6 @@ struct Queued {
     pool: PoolTrace,
 }
 
-/// Where the last [`Sample`] left off.
-struct Sampled {
-    round: u32,
-    at: Duration,
-    clock: [u64; PHASES.len()],
-}
-
 impl Booster<'_> {
     /// Scores the margins as they stand. No round may be queued.
     pub fn evaluate(&mut self) -> Result<Report> {
@@ -70,7 +63,7 @@ impl Booster<'_> {
     pub fn run(mut self, before: &Report, observer: &mut dyn Observer) -> Result<Boosted> {
         let started = Instant::now();
         let mut stopping = Stopping::new(self.spec.metrics[0], self.config.eval.early_stopping);
-        let mut sampled = Sampled { round: 0, at: Duration::ZERO, clock: before.clock };
+        let mut sampler = Sampler::new(before.clock);
         let mut queue = VecDeque::from([self.queue_round(1)?]);
         let mut next = 2;
         let mut trees = Vec::new();
@@ -96,22 +89,15 @@ impl Booster<'_> {
                 train: scores(&report.train),
                 valid: scores(&report.valid),
             };
-            let ending = match stopping.is_out_of_patience(&scored) {
-                _ if round == self.config.model.rounds => Some(Ending::AllRounds),
-                true => Some(Ending::EarlyStopping),
-                false => is_last.then_some(Ending::Stopped),
-            };
+            let ending = stopping.ending(&scored, self.config.model.rounds, is_last);
             observer.report(Progress::Round(scored.clone()));
-            // Samples thin out as a run goes on, so that a journal grows with the log of its time.
-            if ending.is_some() || round == 1 || elapsed - sampled.at >= (elapsed / 200).max(Duration::from_millis(100))
-            {
-                observer.report(Progress::Sample(self.sample(round, &report, &pool, &sampled)));
-                sampled = Sampled { round, at: elapsed, clock: report.clock };
+            if let Some(phases) = sampler.take(round, elapsed, report.clock, ending.is_some()) {
+                let pool = pool.report(&report.nodes, 8 * self.spec.rules.slot_len(self.layout) as u64);
+                observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
             }
 
             if let Some(ending) = ending {
-                let evaluating = report.clock[Phase::Evaluate as usize] - before.clock[Phase::Evaluate as usize];
-                let evaluate_seconds = evaluating as f64 / 1e9;
+                let evaluate_seconds = report.clock.seconds_since(&before.clock, Phase::Evaluate);
                 let train_seconds = (elapsed.as_secs_f64() - evaluate_seconds).max(0.0);
                 let best = stopping.into_best().unwrap_or(scored);
                 return Ok(Boosted { trees, rounds: round, best, ending, train_seconds, evaluate_seconds });
@@ -154,17 +140,5 @@ impl Booster<'_> {
             trees.push(tree);
         }
         Ok(())
-    }
-
-    fn sample(&self, round: u32, report: &Report, pool: &PoolTrace, since: &Sampled) -> Sample {
-        let mean_seconds =
-            |at: usize| (report.clock[at] - since.clock[at]) as f64 / 1e9 / f64::from(round - since.round);
-        let phases = PHASES.into_iter().map(|phase| (phase, mean_seconds(phase as usize)));
-        Sample {
-            round,
-            memory: self.ledger.usage(),
-            pool: pool.report(&report.nodes, 8 * self.spec.rules.slot_len(self.layout) as u64),
-            phases: phases.filter(|(_, seconds)| *seconds > 0.0).collect(),
-        }
     }
 }

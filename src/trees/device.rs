@@ -7,7 +7,7 @@ use crate::data::Batch;
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::metrics::Tally;
-use crate::progress::Phase;
+use crate::rounds::Clock;
 
 pub trait Device {
     fn habits(&self) -> Habits;
@@ -99,10 +99,5 @@ pub struct Report {
     /// Per metric, from the latest `Op::Evaluate`.
     pub train: Vec<Tally>,
     pub valid: Vec<Tally>,
-    /// Nanoseconds so far in each of [`PHASES`].
-    pub clock: [u64; PHASES.len()],
+    pub clock: Clock,
 }
-
-/// In the order of their discriminants, which `kernels/clock.cuh` shares.
-pub const PHASES: [Phase; 7] =
-    [Phase::Gradient, Phase::Partition, Phase::Histogram, Phase::Split, Phase::Update, Phase::Evaluate, Phase::Wait];

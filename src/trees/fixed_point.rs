@@ -1,5 +1,5 @@
-//! Gradients as integers, whose sums are the same in any order. `kernels/tables.cuh` and
-//! `kernels/gradients.cu` mirror this.
+//! Gradients as integers, whose sums are the same in any order. `kernels/trees/tables.cuh` and
+//! `kernels/trees/gradients.cu` mirror this.
 
 use bytemuck::{Pod, Zeroable};
 

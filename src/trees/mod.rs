@@ -12,7 +12,6 @@ pub mod objective;
 mod predictor;
 pub mod spec;
 pub mod splitter;
-mod stopping;
 mod training;
 mod tree;
 

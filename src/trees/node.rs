@@ -1,4 +1,4 @@
-//! The tables that the grower and the devices share. `kernels/tables.cuh` has the same layouts.
+//! The tables that the grower and the devices share. `kernels/trees/tables.cuh` has the same layouts.
 
 use std::ops::{Add, Sub};
 

@@ -1,4 +1,4 @@
-//! Losses: where boosting starts, and each row's gradient. `kernels/gradients.cu` mirrors the
+//! Losses: where boosting starts, and each row's gradient. `kernels/trees/gradients.cu` mirrors the
 //! gradients.
 
 use rayon::prelude::*;

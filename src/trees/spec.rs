@@ -7,7 +7,7 @@ use super::node::Node;
 use crate::config::{Metric, ModelConfig, Objective};
 use crate::random::{Purpose, Stream};
 
-/// The settings that decide a split. `kernels/tables.cuh` has the same layout.
+/// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rules {

@@ -1,4 +1,4 @@
-//! A node's best split, from its histogram. `kernels/split.cuh` and the kernels that include it
+//! A node's best split, from its histogram. `kernels/trees/splitter.cuh` and the kernels that include it
 //! repeat this arithmetic operation for operation.
 
 use super::binning::Feature;
@@ -148,9 +148,7 @@ impl<'a> Splitter<'a> {
         }
         // Sorting finds a fine-looking split in pure noise, the finer the more levels there are.
         // So the gain counts only by the share of the levels' spread that noise cannot explain.
-        let knob = |name: &str, default: f64| std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default);
-        static KNOB: std::sync::OnceLock<f64> = std::sync::OnceLock::new();
-        let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS * *KNOB.get_or_init(|| knob("KNOB", 1.0));
+        let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS;
         let trust = 1.0 - expected / (spread + 1) as f64;
         if trust <= 0.0 {
             return best;

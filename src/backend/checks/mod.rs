@@ -1,6 +1,7 @@
 //! Proof that a device trains the models that it should: what `doctor` runs, and the tests too.
 
 pub mod cases;
+pub mod factors;
 pub mod table;
 
 use serde::Serialize;
@@ -18,7 +19,7 @@ use cases::Case;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub passed: bool,
     pub model_hash: Option<String>,
     pub problem: Option<String>,
@@ -91,7 +92,7 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
         Ok((run, reference)) => (Some(run.model.hash()), difference(case, &run, &reference)),
         Err(error) => (None, Some(error.to_string())),
     };
-    Check { name: case.name, passed: problem.is_none(), model_hash, problem }
+    Check { name: case.name.into(), passed: problem.is_none(), model_hash, problem }
 }
 
 fn difference(case: &Case, run: &Recording, reference: &Recording) -> Option<String> {

@@ -26,6 +26,10 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { values, _reservation: reservation })
     }
 
+    pub fn into_vec(self) -> Vec<T> {
+        self.values
+    }
+
     /// Makes it at least `len` long, keeping what it holds.
     pub fn grow(&mut self, ledger: &Ledger, purpose: Purpose, len: usize) -> Result<()> {
         if len > self.len() {

@@ -1,10 +1,17 @@
-//! The embedded PTX, and each kernel's block size. `kernels/build.py` makes the PTX.
+//! The embedded PTX, and the block size of each of boosting's kernels. `kernels/build.py` makes the PTX.
 
 use super::driver::{Kernel, Module, Stream};
 use crate::error::Result;
 use crate::trees::binning::SHARED_BINS;
 
 const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
+
+macro_rules! ptx {
+    ($file:ident) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/ptx/", stringify!($file), ".ptx"))
+    };
+}
+pub(super) use ptx;
 
 macro_rules! kernels {
     ($($file:ident: { $($name:ident($threads:expr $(, $shared:expr)?)),* $(,)? })*) => {
@@ -14,7 +21,7 @@ macro_rules! kernels {
 
         impl Kernels {
             pub fn load(stream: &Stream) -> Result<Self> {
-                $(let $file = Module::load(stream, include_str!(concat!("../../../kernels/ptx/", stringify!($file), ".ptx")))?;)*
+                $(let $file = Module::load(stream, ptx!($file))?;)*
                 Ok(Self { $($($name: $file.kernel(stringify!($name), $threads, 0 $(+ $shared)?)?,)*)* })
             }
         }
@@ -40,5 +47,5 @@ kernels! {
     report: { copy_report(256) }
 }
 
-/// The rows that a block divides at a time, as in `kernels/tile.cuh`.
+/// The rows that a block divides at a time, as in `kernels/trees/tile.cuh`.
 pub const TILE: usize = 2048;

@@ -1,22 +1,13 @@
 //! The CUDA back end: a file per operation, each launching the kernels of its twin in `kernels/`.
 
-mod binning;
 mod driver;
-mod gradients;
-mod histogram;
+mod factors;
 mod kernels;
-mod metrics;
-mod partition;
-mod report;
 mod sort;
-mod split;
-mod state;
-mod summary;
-mod tables;
-mod trainer;
-mod update;
-mod upload;
+mod transfer;
+mod trees;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use bytemuck::Pod;
@@ -24,20 +15,24 @@ pub use driver::{Card, survey};
 
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose};
-use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::rounds::Clock;
 use driver::{Buffer, Stream};
 use kernels::Kernels;
+
+/// `kernels/clock.cuh` has nanoseconds by phase, then when the current phase began and which it is.
+const CLOCK_WORDS: usize = Clock::PHASES + 2;
 
 pub struct Cuda {
     stream: Stream,
     kernels: Rc<Kernels>,
+    /// Loaded on first use, since the driver takes seconds to compile them the first time.
+    factor_modules: OnceCell<factors::Modules>,
 }
 
 impl Cuda {
     pub fn open(card: &Card) -> Result<Self> {
         let stream = Stream::open(card)?;
-        Ok(Self { kernels: Rc::new(Kernels::load(&stream)?), stream })
+        Ok(Self { kernels: Rc::new(Kernels::load(&stream)?), factor_modules: OnceCell::new(), stream })
     }
 
     /// Less a margin for graphs, and for the driver's rounding of each allocation.
@@ -47,21 +42,6 @@ impl Cuda {
 
     fn for_run(&self, ledger: &Ledger) -> Gpu {
         Gpu { stream: self.stream.clone(), kernels: self.kernels.clone(), ledger: ledger.clone() }
-    }
-}
-
-impl Device for Cuda {
-    fn habits(&self) -> Habits {
-        // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
-        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30 }
-    }
-
-    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
-        Ok(Box::new(summary::CudaSummariser::new(self.for_run(ledger), shape)?))
-    }
-
-    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
-        Ok(Box::new(binning::CudaBinner::new(self.for_run(ledger), layout, pages)?))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Boosting as a whole. Each test's body runs on the CPU, and on a GPU with `--ignored`.
 
+mod factors;
 mod growth;
 mod limits;
 mod oracle;
 mod results;
 
 use super::checks::table::Table;
+use super::cuda::Cuda;
 use crate::data::{Batch, Part};
 use crate::trees::Model;
 
@@ -21,13 +23,16 @@ macro_rules! on_every_device {
             $(#[test]
             #[ignore = "needs an NVIDIA GPU"]
             fn $test() {
-                let (_, cards) = crate::backend::survey().unwrap();
-                super::$test(&crate::backend::cuda::Cuda::open(&cards[0]).unwrap());
+                super::$test(&crate::backend::tests::first_gpu());
             })*
         }
     };
 }
 use on_every_device;
+
+fn first_gpu() -> Cuda {
+    Cuda::open(&super::survey().unwrap().1[0]).unwrap()
+}
 
 /// What the model predicts for each row of one part, and the row's target.
 fn predictions(model: &Model, table: &Table, part: Part) -> Vec<(Vec<f64>, f64)> {

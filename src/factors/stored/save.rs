@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
 use crate::data::{Ids, Log, SparseRows};
 use crate::error::{Error, Result};
+use crate::factors::transpose::popularity;
 use crate::factors::{Form, Model};
 use crate::files;
 
@@ -82,20 +83,6 @@ fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> Stri
         }
     }
     hasher.finalize().to_hex().to_string()
-}
-
-/// For each item, the users who wanted it, or who rated it at all.
-fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
-    let share = train.nonzeros().div_ceil(rayon::current_num_threads()).max(1 << 20);
-    let parts = train.indices.par_chunks(share).zip(train.values.par_chunks(share)).map(|(items, values)| {
-        let mut users = vec![0_u32; train.columns];
-        for (&item, &value) in items.iter().zip(values) {
-            users[item as usize] += u32::from(value > 0.0 || form == Form::ExplicitAls);
-        }
-        users
-    });
-    let total = parts.reduce_with(|one, other| one.iter().zip(other).map(|(one, other)| one + other).collect());
-    total.unwrap_or_else(|| vec![0; train.columns])
 }
 
 /// A basket says only that its items were liked: as much as the median pair, or with the top rating.

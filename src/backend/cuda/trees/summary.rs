@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::Gpu;
 use super::driver::Buffer;
 use super::sort::Sorter;
-use super::upload::{Parcel, Uploader};
+use super::transfer::{Parcel, Transfers};
 use crate::data::{Batch, Values};
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -19,7 +19,7 @@ const SORTED_AT_ONCE: usize = 4 << 20;
 pub struct CudaSummariser {
     gpu: Gpu,
     shape: SummaryShape,
-    uploader: Uploader,
+    transfers: Transfers,
     /// Per number: its sample, its count of distinct keys with a flag for missing ones, its set.
     samples: Buffer<u64>,
     distincts: Buffer<[u32; 2]>,
@@ -32,7 +32,7 @@ impl CudaSummariser {
     pub fn new(gpu: Gpu, shape: SummaryShape) -> Result<Self> {
         let (numbers, set_slots) = (shape.numbers.len(), (2 * shape.max_distinct + 2).next_power_of_two());
         Ok(Self {
-            uploader: Uploader::new(&gpu)?,
+            transfers: Transfers::new(&gpu)?,
             samples: gpu.zeroed(Purpose::Staging, numbers * shape.sample_rows)?,
             distincts: gpu.zeroed(Purpose::Staging, numbers)?,
             sets: gpu.zeroed(Purpose::Staging, numbers * set_slots)?,
@@ -61,7 +61,7 @@ impl Summariser for CudaSummariser {
             levels += level_count(values);
         }
         let offsets = [parcel.add(&numbers), parcel.add(&categories), parcel.add(places), parcel.add(picks)];
-        let upload = self.uploader.send(&parcel)?;
+        let upload = self.transfers.send(&parcel)?;
         let [numbers_at, categories_at, places_at, picks_at] = offsets.map(|offset| upload + offset);
 
         let rows = batch.rows as u32;
@@ -104,8 +104,8 @@ impl Summariser for CudaSummariser {
     }
 
     fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
-        let Self { gpu, shape, uploader, samples, distincts, sets, set_slots, .. } = *self;
-        drop(uploader);
+        let Self { gpu, shape, transfers, samples, distincts, sets, set_slots, .. } = *self;
+        drop(transfers);
         let (distincts, sets) = (distincts.read(distincts.len())?, sets.read(sets.len())?);
         let (numbers, rows, max_distinct) = (shape.numbers.len(), shape.sample_rows, shape.max_distinct);
         let at_once = (SORTED_AT_ONCE / rows).min(numbers).clamp(1, 4096);

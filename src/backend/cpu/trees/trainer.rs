@@ -133,7 +133,7 @@ impl CpuTrainer {
     fn timed(&mut self, phase: Phase, work: impl FnOnce(&mut Self)) {
         let started = Instant::now();
         work(self);
-        self.latest.clock[phase as usize] += started.elapsed().as_nanos() as u64;
+        self.latest.clock.add(phase, started);
     }
 
     fn expand(&mut self, tasks: &[Task]) {

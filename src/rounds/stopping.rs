@@ -1,7 +1,7 @@
 //! Early stopping: which round the model keeps, and when to give up looking for a better one.
 
 use crate::config::Metric;
-use crate::progress::Round;
+use crate::progress::{Ending, Round};
 
 pub struct Stopping {
     metric: Metric,
@@ -15,8 +15,21 @@ impl Stopping {
         Self { metric, patience, best: None }
     }
 
-    /// Takes in a round, and says whether training should end with it.
-    pub fn is_out_of_patience(&mut self, round: &Round) -> bool {
+    /// Takes in a round, and says why training ends with it, if it does. `is_last` is for a round
+    /// after which no more will be started.
+    pub fn ending(&mut self, round: &Round, all_rounds: u32, is_last: bool) -> Option<Ending> {
+        match self.is_out_of_patience(round) {
+            _ if round.round == all_rounds => Some(Ending::AllRounds),
+            true => Some(Ending::EarlyStopping),
+            false => is_last.then_some(Ending::Stopped),
+        }
+    }
+
+    pub fn best_round(&self) -> Option<u32> {
+        self.best.as_ref().map(|(_, best)| best.round)
+    }
+
+    fn is_out_of_patience(&mut self, round: &Round) -> bool {
         let Some(&Some(score)) = round.valid.first().filter(|_| self.patience > 0) else { return false };
         let loss = if self.metric.higher_is_better() { -score } else { score };
         match &self.best {

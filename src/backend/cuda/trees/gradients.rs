@@ -3,7 +3,7 @@
 use super::state::State;
 use crate::error::Result;
 
-/// As in `kernels/gradients.cu`.
+/// As in `kernels/trees/gradients.cu`.
 const ROWS_PER_THREAD: usize = 4;
 
 pub fn compute(state: &State) -> Result<()> {

@@ -5,7 +5,7 @@ use super::driver::Buffer;
 use super::state::State;
 use super::tables::PageView;
 use super::trainer::CudaTrainer;
-use super::upload::{Parcel, Uploader};
+use super::transfer::{Parcel, Transfers};
 use crate::data::Batch;
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -18,7 +18,7 @@ pub struct CudaBinner {
     layout: Layout,
     groups: Buffer<Group>,
     pages: Vec<(Page, Buffer<u8>)>,
-    uploader: Uploader,
+    transfers: Transfers,
 }
 
 impl CudaBinner {
@@ -28,7 +28,7 @@ impl CudaBinner {
             pages: pages.iter().map(page).collect::<Result<_>>()?,
             groups: gpu.holding(Purpose::Bins, &layout.groups)?,
             layout: layout.clone(),
-            uploader: Uploader::new(&gpu)?,
+            transfers: Transfers::new(&gpu)?,
             gpu,
         })
     }
@@ -44,7 +44,7 @@ impl Binner for CudaBinner {
             columns.push(column);
         }
         let offsets = [parcel.add(&columns), parcel.add(places)];
-        let upload = self.uploader.send(&parcel)?;
+        let upload = self.transfers.send(&parcel)?;
         let [columns_at, places_at] = offsets.map(|offset| upload + offset);
         let kernel = &self.gpu.kernels.bin_rows;
         let grid = (self.groups.len(), kernel.blocks_for(batch.rows, self.groups.len()));
@@ -57,8 +57,8 @@ impl Binner for CudaBinner {
     }
 
     fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
-        let Self { gpu, layout, groups, pages, uploader } = *self;
-        drop(uploader);
+        let Self { gpu, layout, groups, pages, transfers } = *self;
+        drop(transfers);
         Ok(Box::new(CudaTrainer::new(State::new(gpu, layout, groups, spec, pages, labels)?)?))
     }
 }

@@ -2,8 +2,9 @@
 
 use super::driver::Buffer;
 use super::metrics::{self, Ranking};
-use super::tables::{CLOCK_WORDS, Candidate, PageView, RoundHead, SCHEDULE_BYTES, Tables};
+use super::tables::{Candidate, PageView, RoundHead, SCHEDULE_BYTES, Tables};
 use super::{Gpu, binning};
+use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Objective;
 use crate::error::Result;
 use crate::memory::Purpose;

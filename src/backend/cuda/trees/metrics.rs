@@ -5,7 +5,7 @@ use super::driver::Buffer;
 use super::kernels::TILE;
 use super::sort::Sorter;
 use super::state::State;
-use super::tables::CLOCK_WORDS;
+use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Metric;
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -13,7 +13,7 @@ use crate::metrics::{BUCKETS, ExactSum, Tally};
 use crate::trees::binning::Page;
 
 pub const TALLY_WORDS: usize = 2 * BUCKETS;
-/// As in `kernels/metrics.cu`.
+/// As in `kernels/trees/metrics.cu`.
 const ROWS_PER_THREAD: usize = 4;
 
 /// What AUC needs. Only the rarer class is sorted; the other is looked up in it.
@@ -64,7 +64,7 @@ impl Ranking {
     }
 }
 
-/// As `kernels/metrics.cu` numbers the metrics that trees have.
+/// As `kernels/trees/metrics.cu` numbers the metrics that trees have.
 fn code(metric: Metric) -> u32 {
     [Metric::Rmse, Metric::Mae, Metric::Logloss, Metric::Accuracy].iter().take_while(|&&known| known != metric).count()
         as u32

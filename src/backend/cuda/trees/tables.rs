@@ -1,4 +1,4 @@
-//! Kernel arguments, laid out as in `kernels/tables.cuh`. A `u64` is a device address unless it
+//! Kernel arguments, laid out as in `kernels/trees/tables.cuh`. A `u64` is a device address unless it
 //! says otherwise, and is 0 for an array that the run does not have.
 
 use bytemuck::{Pod, Zeroable};
@@ -12,8 +12,6 @@ use crate::trees::spec::Rules;
 /// Records that only kernels look inside.
 pub type Candidate = [u64; 6];
 pub const SCHEDULE_BYTES: usize = 53_256;
-/// Nanoseconds by phase, then when the current phase began and which it is.
-pub const CLOCK_WORDS: usize = 9;
 
 /// What every page shares.
 #[derive(Clone, Copy, Pod, Zeroable)]

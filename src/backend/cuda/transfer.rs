@@ -1,19 +1,20 @@
-//! Sends raw batches to the device. Threads fill one pinned buffer while the other is in transit.
+//! Large transfers. Threads fill one pinned buffer while the other is in transit.
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::Gpu;
 use super::driver::{Buffer, Pinned};
-use crate::backend::carve;
 use crate::data::Values;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::Purpose;
+use crate::slices::carve;
+use crate::units;
 
 const PINNED_BYTES: usize = 8 << 20;
 const THREAD_BYTES: usize = 256 << 10;
 
-/// A column within a parcel, as in `kernels/batch.cuh`.
+/// A column within a parcel, as in `kernels/trees/batch.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Column {
@@ -50,14 +51,14 @@ impl<'a> Parcel<'a> {
     }
 }
 
-pub struct Uploader {
+pub struct Transfers {
     gpu: Gpu,
     pinned: [Pinned; 2],
     /// `None` only while it is being replaced by a larger one.
     landing: Option<Buffer<u8>>,
 }
 
-impl Uploader {
+impl Transfers {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let pinned = [Pinned::new(&gpu.stream, PINNED_BYTES)?, Pinned::new(&gpu.stream, PINNED_BYTES)?];
         Ok(Self { gpu: gpu.clone(), pinned, landing: None })
@@ -70,22 +71,48 @@ impl Uploader {
             // Batches differ a little in size, and a new buffer waits for the stream.
             None => self.gpu.zeroed(Purpose::Staging, parcel.len + parcel.len / 16)?,
         };
-        let mut pieces = parcel.parts.iter().flat_map(|part| part.chunks(THREAD_BYTES)).peekable();
+        self.write(&landing, &parcel.parts)?;
+        Ok(self.landing.insert(landing).at(0))
+    }
+
+    pub fn upload<T: Pod + Send + Sync>(&mut self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.gpu.zeroed(purpose, values.len())?;
+        self.write(&buffer, &[values])?;
+        Ok(buffer)
+    }
+
+    /// Lays the parts end to end from the start of `buffer`.
+    pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, parts: &[&[T]]) -> Result<()> {
+        let mut pieces = parts.iter().flat_map(|part| part.chunks(THREAD_BYTES / size_of::<T>())).peekable();
         let mut sent = 0;
-        while sent < parcel.len {
+        while pieces.peek().is_some() {
             let (mut load, mut filled) = (Vec::new(), 0);
-            while let Some(piece) = pieces.next_if(|piece| filled + piece.len() <= PINNED_BYTES) {
+            while let Some(piece) = pieces.next_if(|piece| (filled + piece.len()) * size_of::<T>() <= PINNED_BYTES) {
                 filled += piece.len();
                 load.push(piece);
             }
             self.pinned.swap(0, 1);
-            let bytes = &mut self.pinned[0].wait()?[..filled];
-            let targets = carve(bytes, load.iter().map(|piece| piece.len()));
+            let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..filled * size_of::<T>()]);
+            let targets = carve(values, load.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(load).for_each(|(target, piece)| target.copy_from_slice(piece));
-            landing.write(sent, bytes)?;
+            buffer.write(sent, values)?;
             self.pinned[0].mark()?;
             sent += filled;
         }
-        Ok(self.landing.insert(landing).at(0))
+        Ok(())
+    }
+
+    /// Many threads copy out of the pinned buffer, since the first touch of each page is the slow part.
+    pub fn download(&mut self, buffer: &Buffer<f32>) -> Result<Vec<f32>> {
+        let mut values = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| {
+            Error::device(format!("the host has no room for {} of factors", units::bytes(4 * buffer.len() as u64)))
+        })?;
+        for (first, part) in (0..).step_by(PINNED_BYTES / 4).zip(values.chunks_mut(PINNED_BYTES / 4)) {
+            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..4 * part.len()]);
+            buffer.read_into(first, pinned)?;
+            let pieces = part.par_chunks_mut(THREAD_BYTES / 4).zip(pinned.par_chunks(THREAD_BYTES / 4));
+            pieces.for_each(|(target, piece)| target.copy_from_slice(piece));
+        }
+        Ok(values)
     }
 }

@@ -1,5 +1,5 @@
 // The records that kernels share with the host. Each is documented at its Rust twin, in
-// src/trees/ or src/backend/cuda/tables.rs; both sides assert the same sizes.
+// src/trees/ or src/backend/cuda/trees/tables.rs; both sides assert the same sizes.
 #pragma once
 #include "clock.cuh"
 
@@ -153,5 +153,5 @@ struct Page {
 };
 
 static_assert(sizeof(Feature) == 28 && sizeof(Group) == 28 && sizeof(Gauge) == 48 && sizeof(Node) == 96, "");
-static_assert(sizeof(Task) == 40 && sizeof(Round) == 24 && sizeof(Candidate) == 48 && sizeof(Clock) == 72, "");
+static_assert(sizeof(Task) == 40 && sizeof(Round) == 24 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
 static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 200 && sizeof(Page) == 96, "");

@@ -7,6 +7,7 @@ use super::driver::Pinned;
 use super::metrics;
 use super::state::State;
 use crate::error::{Error, Result};
+use crate::rounds::Clock;
 use crate::trees::device::Report;
 use crate::trees::node::Node;
 
@@ -50,7 +51,7 @@ impl Reports {
             sets: bytemuck::pod_collect_to_vec(&rest[sizes[1]..][..sizes[2]]),
             train: metrics::read(state, &status, true),
             valid: metrics::read(state, &status, false),
-            clock: std::array::from_fn(|phase| status[phase]),
+            clock: Clock(std::array::from_fn(|phase| status[phase])),
         };
         self.spare.push(pinned);
         Ok(report)

@@ -1,0 +1,12 @@
+// The first factors, made on the device so that they are never uploaded. Mirrors
+// `Shape::fill_first` in src/factors/device.rs. A warp to a row.
+#include "random.cuh"
+
+KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, u64 stream) {
+    for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {
+        for (u32 column = lane(); column < width; column += 32) {
+            float uniform = (float)(u32)(draw(stream, row << 16 | column) >> 40) / 16777216.0f;
+            matrix[row * width + column] = column < factors ? (uniform - 0.5f) / (float)factors : column == constant;
+        }
+    }
+}

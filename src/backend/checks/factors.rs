@@ -1,0 +1,124 @@
+//! Small factorizations that between them use every kernel at every size.
+
+use super::{Check, Reported};
+use crate::backend::cpu::Cpu;
+use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives};
+use crate::data::{Log, SparseRows};
+use crate::error::Result;
+use crate::factors::device::Device;
+use crate::factors::{self, Model};
+use crate::memory::Ledger;
+use crate::progress::Outcome;
+use crate::random::{Purpose, Stream};
+
+/// How far a device's factors and loss may be from the CPU's, as a share of their size.
+const TOLERANCE: f64 = 2e-3;
+/// A score may differ by a little more, since a near tie can reorder a list.
+const SCORE_TOLERANCE: f64 = 0.02;
+
+/// Users in four tastes. A few users and a few items are in far more pairs than the rest, and some
+/// pairs are returns. As ratings, the values are high within a user's taste and low outside it.
+pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
+    let stream = Stream::new(1, Purpose::Checks);
+    let row = |user: usize, is_valid: bool| {
+        let pair = move |item: usize| {
+            let [chance, part, value] =
+                [0, 1, 2].map(|use_of| stream.fork(use_of).fork(user as u64).draw(item as u64) % 100);
+            let likes = user % 4 == item % 4;
+            let is_logged = chance
+                < if user % 97 == 0 || item < 2 {
+                    90
+                } else if likes {
+                    30
+                } else {
+                    2
+                }
+                || item == user % items;
+            let value = match feedback {
+                Feedback::Explicit => (2 * u64::from(likes) + item as u64 % 2 + value % 2 + 1) as f32,
+                Feedback::Implicit if value < 4 && !is_valid && item != user % items => -1.0,
+                Feedback::Implicit => (1 + value % 3) as f32,
+            };
+            (is_logged && (part < 20 && item != user % items) == is_valid).then_some((item as u32, value))
+        };
+        (0..items).filter_map(pair)
+    };
+    let [train, valid] =
+        [false, true].map(|is_valid| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_valid))));
+    let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
+    Log { users: ids(users), items: ids(items), labels: None, train, valid }
+}
+
+pub struct Case {
+    pub name: String,
+    pub config: Config,
+}
+
+impl Case {
+    /// Every setting that matters is spelled out, so that new defaults change nothing here.
+    pub fn new(kind: ModelKind, feedback: Feedback, factors: u32) -> Self {
+        let mut config = Config::defaults(kind, feedback);
+        let Config { model, eval, .. } = &mut config;
+        (model.factors, model.alpha, model.l2_scaling, model.cg_steps, model.learning_rate) =
+            (factors, 3.0, 0.5, 3, 0.2);
+        (eval.every, eval.early_stopping, eval.users) = (1000, 0, 5000);
+        model.negatives = if factors.is_multiple_of(2) { Negatives::Uniform } else { Negatives::Popular };
+        let ranking = vec![Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Recall, 40)];
+        let name;
+        (name, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
+            (ModelKind::Bpr, _) => ("BPR", 14, 0.01, ranking),
+            (_, Feedback::Implicit) => ("ALS", 3, 60.0, ranking),
+            (_, Feedback::Explicit) => ("ALS for ratings", 3, 5.0, vec![Metric::Rmse]),
+        };
+        Self { name: format!("{name}, {factors} factors"), config }
+    }
+}
+
+pub fn cases() -> Vec<Case> {
+    let implicit = |kind| [5, 128, 200, 301, 1024].map(|factors| Case::new(kind, Feedback::Implicit, factors));
+    let explicit = [7, 1024].map(|factors| Case::new(ModelKind::Als, Feedback::Explicit, factors));
+    implicit(ModelKind::Als).into_iter().chain(explicit).chain(implicit(ModelKind::Bpr)).collect()
+}
+
+pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {
+    let mut reported = Reported::default();
+    let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
+    factors::train(device, &ledger, log, config, &mut reported).map(|(model, outcome)| (model, outcome, reported))
+}
+
+pub fn check(device: &dyn Device, case: &Case) -> Check {
+    let problem = difference(device, &case.config).unwrap_or_else(|error| Some(error.to_string()));
+    Check { name: case.name.clone(), passed: problem.is_none(), model_hash: None, problem }
+}
+
+fn difference(device: &dyn Device, config: &Config) -> Result<Option<String>> {
+    let log = log(410, 390, config.model.feedback);
+    let (model, outcome, _) = record(device, &log, config)?;
+    if record(device, &log, config)?.0 != model {
+        return Ok(Some("the same seed gave another model".into()));
+    }
+    let (reference, expected, _) = record(&Cpu, &log, config)?;
+    let distance = distance(&model.users.values, &reference.users.values)
+        .max(distance(&model.items.values, &reference.items.values));
+    let agree = |ours: &[Option<f64>], cpu: &[Option<f64>], tolerance: f64| {
+        ours.iter().flatten().zip(cpu.iter().flatten()).all(|(ours, cpu)| (ours - cpu).abs() <= tolerance * cpu)
+    };
+    Ok(if distance > TOLERANCE {
+        Some(format!("the factors differ from the CPU's by {:.2} %", 100.0 * distance))
+    } else if !agree(&outcome.train, &expected.train, TOLERANCE)
+        || !agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
+    {
+        let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
+        Some(format!("it scored {:?}, but {:?} on the CPU", scores(&outcome), scores(&expected)))
+    } else {
+        outcome.warnings.into_iter().next()
+    })
+}
+
+/// The length of the difference, over the length of `reference`.
+pub fn distance(values: &[f32], reference: &[f32]) -> f64 {
+    let squares = |term: fn(f32, f32) -> f32| {
+        values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()
+    };
+    (squares(|value, reference| value - reference) / squares(|_, reference| reference)).sqrt()
+}

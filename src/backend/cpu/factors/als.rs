@@ -1,0 +1,133 @@
+//! One half-step of ALS.
+//!
+//! A block of rows takes each step of conjugate gradients together, so that the Gram matrix meets
+//! them in one matrix product. A block ends once the fixed vectors that it reads would outgrow the
+//! second-level cache, since every step reads them again.
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::vectors::{add_scaled, dot, matrix, multiply, row};
+use crate::factors::als::{AlsSide, CONVERGED, Terms};
+use crate::slices::carve;
+
+const BLOCK_ROWS: usize = 64;
+const BLOCK_BYTES: usize = 384 << 10;
+
+pub struct HalfStep<'a> {
+    pub side: &'a AlsSide<'a>,
+    pub terms: Terms,
+    pub cg_steps: u32,
+    pub width: usize,
+    pub constant: Option<usize>,
+    pub fixed: &'a [f32],
+    /// Empty for explicit feedback.
+    pub gram: &'a [f32],
+}
+
+/// Over the solved rows: their share of the objective, and the part of that which is their penalty.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Losses {
+    pub total: f64,
+    pub penalty: f64,
+}
+
+pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
+    let (starts, most_pairs) = (&step.side.pairs.starts, (BLOCK_BYTES / 4 / step.width) as u64);
+    let mut bounds = vec![0];
+    while let Some(&first) = bounds.last().filter(|&&first| first < step.side.pairs.rows()) {
+        let ends = &starts[first + 1..starts.len().min(first + 1 + BLOCK_ROWS)];
+        bounds.push(first + ends.partition_point(|end| end - starts[first] <= most_pairs).max(1));
+    }
+    let blocks = carve(solved, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
+    let losses: Vec<_> = blocks
+        .into_par_iter()
+        .zip(&bounds)
+        .with_max_len(16)
+        .map(|(block, &first)| solve_block(step, first, block))
+        .collect();
+    losses.iter().fold(Losses::default(), |sum, block| Losses {
+        total: sum.total + block.total,
+        penalty: sum.penalty + block.penalty,
+    })
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn solve_block(step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
+    let width = step.width;
+    // The first pass multiplies the vectors themselves, to find their residuals.
+    let (mut directions, mut residuals, mut products) = (vectors.to_vec(), vectors.to_vec(), vectors.to_vec());
+    let mut squares = [0.0; BLOCK_ROWS];
+    let mut losses = Losses::default();
+    for pass in 0..=step.cg_steps {
+        if step.gram.is_empty() {
+            products.fill(0.0);
+        } else {
+            multiply(&mut products, matrix(&directions, width), matrix(step.gram, width));
+        }
+        for (at, square) in squares[..vectors.len() / width].iter_mut().enumerate() {
+            let part = at * width..(at + 1) * width;
+            let (direction, residual, product) =
+                (&mut directions[part.clone()], &mut residuals[part.clone()], &mut products[part.clone()]);
+            if pass > 0 && *square < CONVERGED {
+                continue;
+            }
+            add_scaled(product, step.side.penalties[first + at], direction);
+            if pass == 0 {
+                step.constant.into_iter().for_each(|column| product[column] = 0.0);
+                losses.total += f64::from(dot(direction, product));
+            }
+            let pairs_loss = add_pairs(step, first + at, direction, product, pass == 0);
+            step.constant.into_iter().for_each(|column| product[column] = 0.0);
+            if pass == 0 {
+                losses.total += f64::from(pairs_loss);
+                for ((residual, direction), product) in
+                    residual.iter_mut().zip(direction.iter_mut()).zip(product.iter())
+                {
+                    (*residual, *direction) = (-product, -product);
+                }
+                *square = dot(residual, residual);
+                continue;
+            }
+            let curvature = dot(direction, product);
+            if curvature <= 0.0 {
+                *square = 0.0;
+                continue;
+            }
+            let (length, before) = (*square / curvature, *square);
+            add_scaled(&mut vectors[part], length, direction);
+            add_scaled(residual, -length, product);
+            losses.total -= f64::from(length * before);
+            *square = dot(residual, residual);
+            for (direction, residual) in direction.iter_mut().zip(residual.iter()) {
+                *direction = residual + *square / before * *direction;
+            }
+        }
+    }
+    for (vector, penalty) in vectors.chunks(width).zip(&step.side.penalties[first..]) {
+        losses.penalty += f64::from(penalty * (dot(vector, vector) - if step.constant.is_some() { 1.0 } else { 0.0 }));
+    }
+    losses
+}
+
+/// Adds Σ (w·y·v − t)·y to `product`, with `t` only in the first pass, and gives the pairs' loss
+/// at `v`. Four pairs go at once, so that `product` is read and written a quarter as often.
+#[inline(always)]
+fn add_pairs(step: &HalfStep, solved_row: usize, vector: &[f32], product: &mut [f32], is_first: bool) -> f32 {
+    let (indices, values) = step.side.pairs.row(solved_row);
+    let mut loss = 0.0;
+    for (indices, values) in indices.chunks(4).zip(values.chunks(4)) {
+        let mut rows = [vector; 4];
+        let mut scales = [0.0; 4];
+        for (((&index, &value), fixed), scale) in indices.iter().zip(values).zip(&mut rows).zip(&mut scales) {
+            *fixed = row(step.fixed, step.width, index);
+            let ([weight, target, constant], score) = (step.terms.of(value), dot(fixed, vector));
+            *scale = weight * score - if is_first { target } else { 0.0 };
+            loss += (weight * score - 2.0 * target) * score + constant;
+        }
+        for ((((total, a), b), c), d) in product.iter_mut().zip(rows[0]).zip(rows[1]).zip(rows[2]).zip(rows[3]) {
+            *total += (scales[0] * a + scales[1] * b) + (scales[2] * c + scales[3] * d);
+        }
+    }
+    loss
+}

@@ -1,0 +1,29 @@
+//! Factorization's operations on the CPU. Work is cut into pieces that do not depend on the number
+//! of threads, and their results are summed in order, so a model repeats exactly.
+
+mod als;
+mod bpr;
+mod gram;
+mod top;
+mod trainer;
+mod vectors;
+
+use super::Cpu;
+use crate::error::Result;
+use crate::factors::Factors;
+use crate::factors::device::{Device, Problem, Ranker, Trainer};
+use crate::memory::Ledger;
+
+impl Device for Cpu {
+    fn als_pieces(&self, _length: usize) -> usize {
+        1
+    }
+
+    fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
+        Ok(Box::new(trainer::CpuTrainer::new(ledger, problem)?))
+    }
+
+    fn ranker<'a>(&self, _: &Ledger, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        Ok(Box::new(top::CpuRanker { items: &items.values, width: items.width, allowed }))
+    }
+}

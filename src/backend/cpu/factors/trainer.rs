@@ -1,0 +1,138 @@
+//! The CPU's factors, and the dispatch of each step.
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use super::top::CpuRanker;
+use super::vectors::{dot, row};
+use super::{als, bpr, gram};
+use crate::backend::cpu::buffer::Buffer;
+use crate::data::SparseRows;
+use crate::error::Result;
+use crate::factors::Factors;
+use crate::factors::als::Terms;
+use crate::factors::device::{Method, Problem, Ranker, RoundReport, Scored, Step, Trainer};
+use crate::memory::{Ledger, Purpose, Reservation};
+use crate::progress::{Phase, Side};
+
+pub struct CpuTrainer<'a> {
+    ledger: Ledger,
+    problem: &'a Problem<'a>,
+    factors: [Buffer<f32>; 2],
+    kept: Option<[Buffer<f32>; 2]>,
+    /// ALS: the Gram matrix. BPR: what each item is owed.
+    work: Buffer<f32>,
+    notes: Vec<bpr::Notes>,
+    report: RoundReport,
+    /// The pairs are the problem's own, but they are as much a part of the run as on a GPU.
+    _pairs: Reservation,
+}
+
+impl<'a> CpuTrainer<'a> {
+    pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
+        let (shape, width) = (problem.shape, problem.shape.width());
+        let first = |side: Side| {
+            let mut factors = Buffer::zeroed(ledger, Purpose::Factors, shape.rows[side as usize] * width)?;
+            factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
+            Result::<_>::Ok(factors)
+        };
+        let bytes = |pairs: &SparseRows| 8 * (pairs.nonzeros() + pairs.rows()) as u64;
+        let (pair_bytes, work) = match &problem.method {
+            Method::Als(als) => {
+                let gram = if matches!(als.terms, Terms::Implicit { .. }) { width * width } else { 0 };
+                (als.sides.iter().map(|side| bytes(&side.pairs)).sum(), gram)
+            }
+            Method::Bpr(bpr) => (bytes(&bpr.pairs), shape.rows[1] * width),
+        };
+        Ok(Self {
+            ledger: ledger.clone(),
+            problem,
+            _pairs: ledger.reserve(Purpose::Pairs, pair_bytes)?,
+            factors: [first(Side::Users)?, first(Side::Items)?],
+            kept: None,
+            work: Buffer::zeroed(ledger, Purpose::Solver, work)?,
+            notes: Vec::new(),
+            report: RoundReport::default(),
+        })
+    }
+
+    fn apply(&mut self, step: Step) {
+        let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
+        let [users, items] = &mut self.factors;
+        match (step, &self.problem.method) {
+            (Step::Gram(side), _) => gram::gram(&self.factors[side as usize], width, &mut self.work),
+            (Step::Solve(side), Method::Als(method)) => {
+                let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
+                let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant(side));
+                let step = als::HalfStep {
+                    side: &method.sides[side as usize],
+                    terms,
+                    cg_steps,
+                    width,
+                    constant,
+                    fixed,
+                    gram: &self.work,
+                };
+                let losses = als::solve(&step, solved);
+                // The items' share has every pair in it, so only the users' penalty is left to add.
+                self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
+            }
+            (Step::Triples { wave, stream }, Method::Bpr(method)) => {
+                self.notes = bpr::move_users(method, &method.waves[wave], stream, width, shape.factors, [users, items]);
+                self.report.loss += self.notes.iter().map(|notes| notes.loss).sum::<f64>();
+                self.report.triples += self.notes.iter().map(bpr::Notes::triples).sum::<u64>();
+            }
+            (Step::MoveItems, Method::Bpr(method)) => {
+                bpr::move_items(method, &self.notes, width, items, &mut self.work)
+            }
+            (Step::Solve(_), Method::Bpr(_)) | (Step::Triples { .. } | Step::MoveItems, Method::Als(_)) => {}
+        }
+        let phase = match step {
+            Step::Gram(_) => Phase::Gram,
+            Step::Solve(Side::Users) | Step::Triples { .. } => Phase::Users,
+            Step::Solve(Side::Items) | Step::MoveItems => Phase::Items,
+        };
+        self.report.clock.add(phase, started);
+    }
+}
+
+impl Trainer for CpuTrainer<'_> {
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
+        (self.report.loss, self.report.triples) = (0.0, 0);
+        rayon::scope(|_| steps.iter().for_each(|&step| self.apply(step)));
+        Ok(self.report)
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let width = self.problem.shape.width();
+        let queries: Vec<_> = users.iter().flat_map(|&user| row(&self.factors[0], width, user)).copied().collect();
+        CpuRanker { items: &self.factors[1], width, allowed: None }.top(&queries, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        let ([users, items], width) = (&self.factors, self.problem.shape.width());
+        Ok(pairs.par_iter().map(|&[user, item]| dot(row(users, width, user), row(items, width, item))).collect())
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        let room = |side: usize| Buffer::zeroed(&self.ledger, Purpose::Best, self.factors[side].len());
+        let mut kept = self.kept.take().map_or_else(|| Result::<_>::Ok([room(0)?, room(1)?]), Ok)?;
+        kept.iter_mut().zip(&self.factors).for_each(|(kept, factors)| kept.copy_from_slice(factors));
+        self.kept = Some(kept);
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.factors
+            .iter_mut()
+            .zip(self.kept.iter().flatten())
+            .for_each(|(factors, kept)| factors.copy_from_slice(kept));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
+        let width = self.problem.shape.width();
+        Ok(self.factors.map(|factors| Factors { width, values: factors.into_vec() }))
+    }
+}

@@ -1,0 +1,36 @@
+//! Boosting's operations on the CPU.
+
+mod binning;
+mod gradients;
+mod histogram;
+mod metrics;
+mod partition;
+mod split;
+mod summary;
+mod trainer;
+mod update;
+
+use super::{Cpu, buffer};
+use crate::error::Result;
+use crate::memory::Ledger;
+use crate::slices::carve;
+use crate::trees::binning::{Layout, Page};
+use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+
+/// Rows that one thread takes at a time in a pass over a page.
+const CHUNK_ROWS: usize = 8192;
+
+impl Device for Cpu {
+    fn habits(&self) -> Habits {
+        // A wrong guess costs a CPU real time, and waiting for a step costs it none.
+        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30 }
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
+        Ok(Box::new(summary::CpuSummariser::new(ledger, shape)?))
+    }
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
+        Ok(Box::new(binning::CpuBinner::new(ledger, layout, pages)?))
+    }
+}

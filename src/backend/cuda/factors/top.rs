@@ -1,0 +1,187 @@
+//! Each query's best items, in batches that fit a work space of fixed size.
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::Modules;
+use crate::backend::cuda::Gpu;
+use crate::backend::cuda::driver::{Buffer, Kernel};
+use crate::backend::cuda::transfer::Transfers;
+use crate::error::Result;
+use crate::factors::Factors;
+use crate::factors::device::{Ranker, Scored, best_of};
+use crate::memory::Purpose;
+
+/// As in `kernels/factors/top.cu`.
+const BLOCK_QUERIES: usize = 64;
+const BLOCK_ITEMS: usize = 128;
+/// A shorter range would spend more time filling its lists than scoring.
+const LEAST_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
+const LARGEST_WORK_BYTES: u64 = 32 << 20;
+
+/// Laid out, and explained, in `kernels/factors/top.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Search {
+    queries: u64,
+    rows: u64,
+    items: u64,
+    allowed: u64,
+    excluded_starts: u64,
+    excluded: u64,
+    lists: u64,
+    query_count: u32,
+    item_count: u32,
+    range_items: u32,
+    width: u32,
+    k: u32,
+    unused: u32,
+}
+
+const _: () = assert!(size_of::<Search>() == 80);
+
+pub enum Queries<'a> {
+    Vectors(&'a [f32]),
+    /// Of a matrix that is on the device already.
+    Rows(&'a Buffer<f32>, &'a [u32]),
+}
+
+pub struct Scorer {
+    gpu: Gpu,
+    width: usize,
+    /// A batch's inputs, and then its results.
+    work: Buffer<u32>,
+    top_items: Kernel,
+    score_pairs: Kernel,
+}
+
+impl Scorer {
+    pub fn new(gpu: &Gpu, modules: &Modules, width: usize) -> Result<Self> {
+        Ok(Self {
+            work: gpu.zeroed(Purpose::Metrics, (LARGEST_WORK_BYTES.min(gpu.ledger.free_bytes() / 2) / 4) as usize)?,
+            top_items: modules.top.kernel("top_items", 256, 0)?,
+            score_pairs: modules.top.kernel("score_pairs", 256, 0)?,
+            gpu: gpu.clone(),
+            width,
+        })
+    }
+
+    /// `allowed` is the device address of the items' flags, or 0.
+    pub fn top(
+        &mut self,
+        queries: &Queries,
+        items: &Buffer<f32>,
+        allowed: u64,
+        excluded: &[&[u32]],
+        k: usize,
+    ) -> Result<Vec<Vec<Scored>>> {
+        let item_count = items.len() / self.width;
+        let k = k.min(item_count);
+        if k == 0 || excluded.is_empty() {
+            return Ok(vec![Vec::new(); excluded.len()]);
+        }
+        // With few queries, the items are divided as well, to fill the GPU.
+        let wanted_ranges = (2 * self.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
+        let range_items =
+            item_count.div_ceil(wanted_ranges).max(LEAST_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
+        let ranges = item_count.div_ceil(range_items);
+        let query_words = if matches!(queries, Queries::Vectors(_)) { self.width } else { 1 };
+        let words = |excluded: &[u32]| query_words + 2 + excluded.len() + 2 * ranges * k;
+
+        let mut lists = Vec::with_capacity(excluded.len());
+        while let rest @ [next, ..] = &excluded[lists.len()..] {
+            // Eight words are for the last start and for alignment.
+            self.gpu.grow(&mut self.work, Purpose::Metrics, words(next) + 8)?;
+            let mut room = self.work.len() - 8;
+            let count =
+                rest.iter().map_while(|excluded| room.checked_sub(words(excluded)).map(|left| room = left)).count();
+            let (batch, excluded) = (lists.len()..lists.len() + count, &rest[..count]);
+
+            let mut inputs: Vec<u32> = match queries {
+                Queries::Vectors(values) => {
+                    bytemuck::cast_slice(&values[batch.start * self.width..batch.end * self.width]).to_vec()
+                }
+                Queries::Rows(_, rows) => rows[batch].to_vec(),
+            };
+            let starts_at = align(&mut inputs);
+            let ends = excluded.iter().scan(0, |end, items| {
+                *end += items.len() as u64;
+                Some(*end)
+            });
+            inputs.extend(std::iter::once(0).chain(ends).flat_map(bytemuck::cast::<u64, [u32; 2]>));
+            let excluded_at = inputs.len();
+            excluded.iter().for_each(|items| inputs.extend(*items));
+            let lists_at = align(&mut inputs);
+            let mut keys = vec![0u64; count * ranges * k];
+            self.work.write(0, &inputs)?;
+            self.work.fill(lists_at..lists_at + 2 * keys.len(), 0)?;
+
+            let (queries, rows) = match queries {
+                Queries::Vectors(_) => (self.work.at(0), 0),
+                Queries::Rows(matrix, _) => (matrix.at(0), self.work.at(0)),
+            };
+            let [excluded_starts, excluded, results] = [starts_at, excluded_at, lists_at].map(|at| self.work.at(at));
+            let search = Search {
+                queries,
+                rows,
+                items: items.at(0),
+                allowed,
+                excluded_starts,
+                excluded,
+                lists: results,
+                query_count: count as u32,
+                item_count: item_count as u32,
+                range_items: range_items as u32,
+                width: self.width as u32,
+                k: k as u32,
+                unused: 0,
+            };
+            self.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), &[&search])?;
+            self.work.read_into(lists_at, bytemuck::cast_slice_mut(&mut keys))?;
+            lists.par_extend(keys.par_chunks(ranges * k).map(|keys| best_of(keys.to_vec(), k)));
+        }
+        Ok(lists)
+    }
+
+    pub fn score(&mut self, [users, items]: &[Buffer<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        self.gpu.grow(&mut self.work, Purpose::Metrics, 3)?;
+        let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
+        for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
+            self.work.write(0, pairs.as_flattened())?;
+            let blocks = (8 * pairs.len()).div_ceil(self.score_pairs.threads as usize);
+            let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work.at(2 * pairs.len()));
+            self.score_pairs
+                .launch((blocks, 1), &[&users.at(0), &items.at(0), &width, &self.work.at(0), &count, &results])?;
+            self.work.read_into(2 * pairs.len(), bytemuck::cast_slice_mut(scores))?;
+        }
+        Ok(scores)
+    }
+}
+
+/// Pads to where a u64 can start, and gives that position.
+fn align(words: &mut Vec<u32>) -> usize {
+    words.resize(words.len().next_multiple_of(2), 0);
+    words.len()
+}
+
+pub struct CudaRanker {
+    items: Buffer<f32>,
+    allowed: Buffer<u8>,
+    scorer: Scorer,
+}
+
+impl CudaRanker {
+    pub fn new(gpu: Gpu, modules: &Modules, items: &Factors, allowed: Option<&[bool]>) -> Result<Self> {
+        Ok(Self {
+            items: Transfers::new(&gpu)?.upload(Purpose::Factors, &items.values)?,
+            allowed: gpu.holding(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
+            scorer: Scorer::new(&gpu, modules, items.width)?,
+        })
+    }
+}
+
+impl Ranker for CudaRanker {
+    fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        self.scorer.top(&Queries::Vectors(queries), &self.items, self.allowed.at(0), excluded, k)
+    }
+}

@@ -1,0 +1,130 @@
+//! The GPU's factors, and the dispatch of each step.
+
+use super::als::CudaAls;
+use super::bpr::CudaBpr;
+use super::top::{Queries, Scorer};
+use super::{Modules, NO_COLUMN};
+use crate::backend::cuda::driver::Buffer;
+use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{CLOCK_WORDS, Gpu};
+use crate::error::Result;
+use crate::factors::Factors;
+use crate::factors::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
+use crate::memory::Purpose;
+use crate::progress::Side;
+use crate::rounds::Clock;
+
+enum Solver {
+    Als(Box<CudaAls>),
+    Bpr(Box<CudaBpr>),
+}
+
+/// The best round's factors stay on the device if there is room.
+enum Kept {
+    OnDevice(Buffer<f32>),
+    OnHost(Vec<f32>),
+}
+
+pub struct CudaTrainer {
+    gpu: Gpu,
+    width: usize,
+    factors: [Buffer<f32>; 2],
+    kept: [Option<Kept>; 2],
+    solver: Solver,
+    scorer: Scorer,
+    clock: Buffer<u64>,
+    transfers: Transfers,
+}
+
+impl CudaTrainer {
+    pub fn new(gpu: Gpu, modules: &Modules, problem: &Problem) -> Result<Self> {
+        let shape = problem.shape;
+        let factors =
+            [first_factors(&gpu, modules, shape, Side::Users)?, first_factors(&gpu, modules, shape, Side::Items)?];
+        let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.zeroed(Purpose::Metrics, CLOCK_WORDS)?);
+        let solver = match &problem.method {
+            Method::Als(als) => Solver::Als(CudaAls::new(&gpu, modules, &mut transfers, shape, als)?.into()),
+            Method::Bpr(bpr) => {
+                Solver::Bpr(CudaBpr::new(&gpu, modules, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
+            }
+        };
+        let scorer = Scorer::new(&gpu, modules, shape.width())?;
+        Ok(Self { gpu, width: shape.width(), factors, kept: [None, None], solver, scorer, clock, transfers })
+    }
+}
+
+fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side) -> Result<Buffer<f32>> {
+    let rows = shape.rows[side as usize];
+    let matrix = gpu.zeroed(Purpose::Factors, rows * shape.width())?;
+    let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
+    let constant = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
+    let (kernel, stream) =
+        (modules.start.kernel("first_factors", 256, 0)?, shape.first_factors.fork(side as u64).key());
+    kernel.launch(
+        (kernel.blocks_for(32 * rows, 1), 1),
+        &[&matrix.at(0), &row_count, &width, &factors, &constant, &stream],
+    )?;
+    Ok(matrix)
+}
+
+impl Trainer for CudaTrainer {
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
+        let clock = self.clock.at(0);
+        steps.iter().try_for_each(|&step| match (step, &self.solver) {
+            (Step::Gram(side), Solver::Als(als)) => als.gram(&self.factors[side as usize], clock),
+            (Step::Solve(side), Solver::Als(als)) => als.solve(side, &self.factors, clock),
+            (Step::Triples { wave, stream }, Solver::Bpr(bpr)) => bpr.visit_users(wave, stream),
+            (Step::MoveItems, Solver::Bpr(bpr)) => bpr.move_items(),
+            (Step::Gram(_) | Step::Solve(_), Solver::Bpr(_))
+            | (Step::Triples { .. } | Step::MoveItems, Solver::Als(_)) => Ok(()),
+        })?;
+        let (loss, triples) = match &self.solver {
+            Solver::Als(als) => (als.loss(clock)?, 0),
+            Solver::Bpr(bpr) => bpr.take_totals()?,
+        };
+        let mut clock = Clock::default();
+        self.clock.read_into(0, &mut clock.0)?;
+        // Between rounds the device waits while the host times the evaluation itself.
+        clock.0[crate::progress::Phase::Wait as usize] = 0;
+        Ok(RoundReport { loss, triples, clock })
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        self.scorer.top(&Queries::Rows(&self.factors[0], users), &self.factors[1], 0, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        self.scorer.score(&self.factors, pairs)
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        for (kept, factors) in self.kept.iter_mut().zip(&self.factors) {
+            let room = match kept.take() {
+                Some(Kept::OnDevice(room)) => Some(room),
+                Some(Kept::OnHost(_)) => None,
+                None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
+            };
+            *kept = Some(match room {
+                Some(room) => room.copy_from(factors).map(|()| Kept::OnDevice(room))?,
+                None => Kept::OnHost(self.transfers.download(factors)?),
+            });
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.kept.iter_mut().zip(&self.factors).try_for_each(|(kept, factors)| match kept.take() {
+            Some(Kept::OnDevice(kept)) => factors.copy_from(&kept),
+            Some(Kept::OnHost(kept)) => self.transfers.write(factors, &[&kept]),
+            None => Ok(()),
+        })
+    }
+
+    fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
+        let Self { width, factors: [users, items], mut transfers, .. } = *self;
+        Ok([
+            Factors { width, values: transfers.download(&users)? },
+            Factors { width, values: transfers.download(&items)? },
+        ])
+    }
+}

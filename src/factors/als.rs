@@ -1,0 +1,112 @@
+//! Alternating least squares.
+//!
+//! Implicit feedback minimises Σ c(p − x·y)² over all pairs. A pair in the log with value r has
+//! c = α|r|, and p = 1 unless r is negative; any other has c = 1 and p = 0. Explicit feedback
+//! minimises Σ (r − mean − x·y)² over the log's pairs alone. Both add λ‖v‖² for each row.
+//!
+//! With one side fixed, a row solves (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram
+//! matrix (none for explicit feedback). A few steps of conjugate gradients from the row's last
+//! value stand in for the exact solve.
+
+use std::borrow::Cow;
+
+use rayon::prelude::*;
+
+use super::device::Step;
+use super::transpose::transpose;
+use crate::config::{Feedback, ModelConfig};
+use crate::data::SparseRows;
+use crate::progress::Side;
+
+/// A row whose squared residual is under this has converged.
+pub const CONVERGED: f32 = 1e-20;
+
+/// With more factors than pairs and no penalty at all, a row has no one solution and drifts away.
+const LEAST_PENALTY: f64 = 1e-3;
+
+pub struct Als<'a> {
+    /// Users, then items.
+    pub sides: [AlsSide<'a>; 2],
+    pub terms: Terms,
+    pub cg_steps: u32,
+    /// What the objective is divided by, to give a loss that does not grow with the log.
+    pub total_confidence: f64,
+    pub mean_rating: f64,
+}
+
+pub struct AlsSide<'a> {
+    pub pairs: Cow<'a, SparseRows>,
+    /// Each row's λ.
+    pub penalties: Vec<f32>,
+}
+
+/// Turns a value into its pair's share of a row's equation. `kernels/factors/als.cu` mirrors this.
+#[derive(Debug, Clone, Copy)]
+pub enum Terms {
+    Implicit { alpha: f32 },
+    Explicit { mean: f32 },
+}
+
+impl Terms {
+    /// `w` and `t` above, and the constant that completes the pair's loss `w·s² − 2t·s`.
+    #[inline(always)]
+    pub fn of(self, value: f32) -> [f32; 3] {
+        match self {
+            Self::Implicit { alpha } => {
+                let target = alpha * value.max(0.0);
+                [alpha * value.abs() - 1.0, target, target]
+            }
+            Self::Explicit { mean } => [1.0, value - mean, (value - mean) * (value - mean)],
+        }
+    }
+}
+
+impl<'a> Als<'a> {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig) -> Self {
+        let is_implicit = model.feedback == Feedback::Implicit;
+        // Chunks of a fixed size make these sums the same on any number of threads.
+        let sum = |term: &(dyn Fn(f32) -> f64 + Sync)| -> f64 {
+            let chunks =
+                train.values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
+            chunks.collect::<Vec<_>>().iter().sum()
+        };
+        let mean_rating = if is_implicit { 0.0 } else { sum(&f64::from) / train.nonzeros() as f64 };
+        let terms = if is_implicit {
+            Terms::Implicit { alpha: model.alpha as f32 }
+        } else {
+            Terms::Explicit { mean: mean_rating as f32 }
+        };
+        let unlogged = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
+        let weight = |value| f64::from(terms.of(value)[0]);
+        let total_confidence = sum(&weight) + unlogged(train) * train.rows() as f64;
+
+        let side = |pairs: Cow<'a, SparseRows>| {
+            let mean = total_confidence / pairs.rows() as f64;
+            let penalty = |row| {
+                let confidence = unlogged(&pairs) + pairs.row(row).1.iter().map(|&value| weight(value)).sum::<f64>();
+                (model.l2 * (confidence.max(0.0) / mean).powf(model.l2_scaling)).max(LEAST_PENALTY) as f32
+            };
+            let penalties = match model.l2_scaling {
+                0.0 => vec![model.l2.max(LEAST_PENALTY) as f32; pairs.rows()],
+                _ => (0..pairs.rows()).into_par_iter().map(penalty).collect(),
+            };
+            AlsSide { pairs, penalties }
+        };
+        let sides = [side(Cow::Borrowed(train)), side(Cow::Owned(transpose(train)))];
+        Self { sides, terms, cg_steps: model.cg_steps, total_confidence, mean_rating }
+    }
+
+    pub fn steps(&self) -> Vec<Step> {
+        match self.terms {
+            Terms::Implicit { .. } => {
+                vec![
+                    Step::Gram(Side::Items),
+                    Step::Solve(Side::Users),
+                    Step::Gram(Side::Users),
+                    Step::Solve(Side::Items),
+                ]
+            }
+            Terms::Explicit { .. } => vec![Step::Solve(Side::Users), Step::Solve(Side::Items)],
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Bayesian personalised ranking, in waves so that it repeats exactly.
+//!
+//! A triple is a user, one of their items and an item that they do not have; training lifts the
+//! first item's score over the second's. An epoch draws one triple for each pair in the log, and is
+//! cut into waves. Within a wave the items stand still and each user is visited at most once, so no
+//! two updates race. What the items are owed is added up and paid between waves.
+
+use std::borrow::Cow;
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::device::Step;
+use super::model::Form;
+use super::transpose::popularity;
+use crate::config::{ModelConfig, Negatives};
+use crate::data::SparseRows;
+use crate::error::{Error, Result};
+use crate::random::{self, Purpose, Stream};
+
+/// A user's triples are spread over more waves once a visit would be longer than this.
+const VISIT_TRIPLES: usize = 32;
+/// Kernels count an item's touches within a wave in 24 bits.
+const LARGEST_WAVE: usize = 1 << 22;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Visit {
+    pub user: u32,
+    pub triples: u32,
+}
+
+pub struct Bpr<'a> {
+    /// Only the pairs that were wanted.
+    pub pairs: Cow<'a, SparseRows>,
+    /// Each wave's visits, in order of user.
+    pub waves: Vec<Vec<Visit>>,
+    /// About how many of a wave's triples each item is in.
+    pub touches: Vec<f32>,
+    pub negatives: Negatives,
+    pub learning_rate: f32,
+    pub l2: f32,
+    stream: Stream,
+}
+
+impl<'a> Bpr<'a> {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, seed: u64) -> Result<Self> {
+        let pairs = wanted(train);
+        let (total, items) = (pairs.nonzeros(), pairs.columns);
+        if total == 0 {
+            return Err(Error::input(
+                "every pair in the log is negative, so BPR has nothing to rank. Check data.value",
+            ));
+        }
+        // Paying the items costs about a triple each, so a wave has several triples for every item.
+        let waves = (total / (8 * items)).clamp(16, 128).max(total.div_ceil(LARGEST_WAVE));
+        let as_negative =
+            |count: u32| if model.negatives == Negatives::Popular { count as f32 } else { total as f32 / items as f32 };
+        let touches = popularity(&pairs, Form::Bpr)
+            .into_iter()
+            .map(|count| (count as f32 + as_negative(count)) / waves as f32)
+            .collect();
+        Ok(Self {
+            waves: plan_waves(&pairs, waves),
+            pairs,
+            touches,
+            negatives: model.negatives,
+            learning_rate: model.learning_rate as f32,
+            l2: model.l2 as f32,
+            stream: Stream::new(seed, Purpose::Triples),
+        })
+    }
+
+    pub fn steps(&self, epoch: u32) -> Vec<Step> {
+        let triples = |wave| Step::Triples { wave, stream: self.stream.fork(epoch.into()).fork(wave as u64) };
+        (0..self.waves.len()).flat_map(|wave| [triples(wave), Step::MoveItems]).collect()
+    }
+
+    pub fn visits(&self, length: usize) -> usize {
+        visits(length, self.waves.len())
+    }
+
+    /// The item to lift and the item to lower, unless the user has both. `kernels/factors/bpr.cu`
+    /// draws the same.
+    #[inline(always)]
+    pub fn draw(&self, stream: Stream, user: u32, triple: u32) -> Option<[u32; 2]> {
+        let own = self.pairs.row(user as usize).0;
+        let bits = stream.draw(u64::from(user) << 32 | u64::from(triple));
+        let under = |bits: u64, limit: usize| ((u128::from(bits) * limit as u128) >> 64) as usize;
+        let other = match self.negatives {
+            Negatives::Uniform => under(random::mix(bits), self.pairs.columns) as u32,
+            Negatives::Popular => self.pairs.indices[under(random::mix(bits), self.pairs.nonzeros())],
+        };
+        own.binary_search(&other).is_err().then(|| [own[under(bits, own.len())], other])
+    }
+
+    /// The rate at which an item takes what a wave owes it. A popular item is owed hundreds of
+    /// steps that were all worked out from the same position, and would overshoot if it took them
+    /// whole. So the rate falls as the `curvature` of its triples' losses adds up.
+    #[inline(always)]
+    pub fn item_rate(&self, touches: f32, curvature: f32) -> f32 {
+        self.learning_rate / (1.0 + self.learning_rate * (0.5 * curvature + self.l2 * touches))
+    }
+}
+
+fn wanted(train: &SparseRows) -> Cow<'_, SparseRows> {
+    if train.values.par_iter().all(|&value| value > 0.0) {
+        return Cow::Borrowed(train);
+    }
+    let row = |row| {
+        let (indices, values) = train.row(row);
+        indices.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
+    };
+    Cow::Owned(SparseRows::from_rows(train.columns, (0..train.rows()).map(row)))
+}
+
+fn visits(length: usize, waves: usize) -> usize {
+    length.div_ceil(VISIT_TRIPLES).min(waves)
+}
+
+/// Spaces each user's visits evenly over the waves, from a wave picked by chance.
+fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
+    let plan = |first: usize| {
+        let mut plan = vec![Vec::new(); waves];
+        for user in first..pairs.rows().min(first + (1 << 16)) {
+            let length = pairs.range(user).len();
+            let (visits, start) = (visits(length, waves), random::mix(user as u64) as usize % waves);
+            for visit in 0..visits {
+                let triples = (length * (visit + 1) / visits - length * visit / visits) as u32;
+                plan[(start + visit * waves / visits) % waves].push(Visit { user: user as u32, triples });
+            }
+        }
+        plan
+    };
+    let plans: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(1 << 16).map(plan).collect();
+    (0..waves).into_par_iter().map(|wave| plans.iter().flat_map(|plan| &plan[wave]).copied().collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_has_a_triple_for_each_pair_and_no_user_twice_in_a_wave() {
+        let lengths = [1, 0, 32, 33, 200, 5000];
+        let pairs = SparseRows::from_rows(5000, lengths.map(|length| (0..length).map(|item| (item, 1.0))));
+        let waves = plan_waves(&pairs, 16);
+        assert!(waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
+        let of = |user| waves.iter().flatten().filter(move |visit| visit.user == user);
+        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| of(user).map(|visit| visit.triples).sum::<u32>()), lengths);
+        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| of(user).count()), [1, 0, 1, 2, 7, 16]);
+    }
+}

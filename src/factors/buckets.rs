@@ -1,0 +1,44 @@
+//! How long a side's rows are, for the workbench to show.
+
+use rayon::prelude::*;
+
+use crate::data::SparseRows;
+use crate::progress::{RowBucket, Side};
+
+/// The longest row of each bucket but the last.
+const LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
+
+/// `pieces` gives the units of work that a row of some length makes.
+pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
+    let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
+    let mut buckets = vec![empty; LIMITS.len() + 1];
+    for (length, rows) in rows_by_length(pairs).into_iter().enumerate().filter(|(_, rows)| *rows > 0) {
+        let bucket = &mut buckets[LIMITS.partition_point(|&limit| limit < length)];
+        (bucket.shortest, bucket.longest) = (bucket.shortest.min(length as u64), length as u64);
+        bucket.rows += rows;
+        bucket.nonzeros += rows * length as u64;
+        bucket.pieces += rows * pieces(length) as u64;
+    }
+    buckets.retain(|bucket| bucket.rows > 0);
+    buckets
+}
+
+fn rows_by_length(pairs: &SparseRows) -> Vec<u64> {
+    let length = |ends: &[u64]| (ends[1] - ends[0]) as usize;
+    let mut counts = vec![0; pairs.starts.par_windows(2).map(length).max().unwrap_or(0) + 1];
+    pairs.starts.windows(2).for_each(|ends| counts[length(ends)] += 1);
+    counts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_is_in_one_bucket() {
+        let pairs = SparseRows::from_rows(300, [2, 8, 8, 300, 129].map(|length| (0..length).map(|item| (item, 1.0))));
+        let found = buckets(Side::Items, &pairs, |length| length.div_ceil(100));
+        let figures: Vec<_> = found.iter().map(|b| (b.shortest, b.longest, b.rows, b.nonzeros, b.pieces)).collect();
+        assert_eq!(figures, [(2, 8, 3, 18, 3), (129, 300, 2, 429, 5)]);
+    }
+}

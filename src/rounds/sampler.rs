@@ -1,0 +1,51 @@
+//! When to take a [`Sample`](crate::progress::Sample), and the time by phase since the last.
+
+use std::time::{Duration, Instant};
+
+use crate::progress::Phase;
+
+/// In the order of their discriminants, which `kernels/clock.cuh` shares.
+const PHASES: [Phase; Clock::PHASES] = {
+    use Phase::*;
+    [Gradient, Partition, Histogram, Split, Update, Evaluate, Wait, Gram, Users, Items]
+};
+
+/// Nanoseconds so far in each phase.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Clock(pub [u64; Self::PHASES]);
+
+impl Clock {
+    pub const PHASES: usize = 10;
+
+    pub fn add(&mut self, phase: Phase, since: Instant) {
+        self.0[phase as usize] += since.elapsed().as_nanos() as u64;
+    }
+
+    pub fn seconds_since(&self, before: &Self, phase: Phase) -> f64 {
+        (self.0[phase as usize] - before.0[phase as usize]) as f64 / 1e9
+    }
+}
+
+pub struct Sampler {
+    round: u32,
+    at: Duration,
+    clock: Clock,
+}
+
+impl Sampler {
+    /// `clock` is as it stood before the first round.
+    pub fn new(clock: Clock) -> Self {
+        Self { round: 0, at: Duration::ZERO, clock }
+    }
+
+    /// Each phase's mean seconds a round, if a sample is due. They thin out as a run goes on, so
+    /// that their number grows only with the logarithm of its time.
+    pub fn take(&mut self, round: u32, at: Duration, clock: Clock, is_last: bool) -> Option<Vec<(Phase, f64)>> {
+        if !is_last && round > 1 && at - self.at < (at / 200).max(Duration::from_millis(100)) {
+            return None;
+        }
+        let last = std::mem::replace(self, Self { round, at, clock });
+        let mean = |phase| (phase, clock.seconds_since(&last.clock, phase) / f64::from(round - last.round));
+        Some(PHASES.into_iter().map(mean).filter(|(_, seconds)| *seconds > 0.0).collect())
+    }
+}
