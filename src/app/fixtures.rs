@@ -70,7 +70,7 @@ pub fn table(csv: &str) -> Vec<Event> {
     let profile = Table::open(&path, &ReadOptions::default(), &mut |_| Ok(())).unwrap().profile(&mut |_| Ok(()));
     vec![
         Event::Opened(Opened::Data("/data/table.csv".into())),
-        Event::Table(TableNews::Preview(Table::preview(&path, 60).unwrap())),
+        Event::Table(TableNews::Preview(Table::preview(&path, &ReadOptions::default(), 60).unwrap())),
         Event::Table(TableNews::Profile(profile.unwrap())),
     ]
 }

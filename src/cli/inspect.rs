@@ -6,14 +6,16 @@ use serde_json::{Map, Value, json};
 
 use super::progress_bar::Bar;
 use super::{Context, output};
-use crate::data::{self, Cell, ColumnProfile, Profile, ReadOptions, Table, Tick};
+use crate::config::{Draft, is_config_file};
+use crate::data::{Cell, ColumnProfile, Detected, Profile, ReadOptions, Table, Tick};
 use crate::error::Result;
 use crate::run::Watcher;
-use crate::{files, units};
+use crate::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:
   hothouse inspect sales.csv
+  hothouse inspect book.xlsx --set data.sheet=Sales
   hothouse inspect demo:flights --head 20 --json";
 
 /// On a terminal, longer text is cut short.
@@ -23,16 +25,29 @@ const SHOWN_CHARACTERS: usize = 40;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A CSV or Parquet file, or a demo such as demo:penguins
+    /// A file, a folder or glob of parts, - for standard input, a config, or a demo such as demo:penguins
     data: PathBuf,
+    /// Override what is detected, as in data.separator=tab
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// How many of the first rows to show
     #[arg(long, value_name = "N", default_value_t = 5)]
     head: usize,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
+    let mut draft = Draft::from_source(&args.data)?;
+    args.set.iter().try_for_each(|assignment| draft.set(assignment))?;
+    let config = draft.finish()?;
+    // Messages name a data file as it was typed.
+    let path = if is_config_file(&args.data) {
+        config.check().map(|()| config.data.path.clone())?
+    } else {
+        files::expand_home(&args.data)
+    };
     let mut watch = watch_on_bar();
-    let table = Table::open(&files::expand_home(&args.data), &ReadOptions::default(), &mut watch)?;
+    let mut table = Table::open(&path, &ReadOptions::of(&config), &mut watch)?;
+    table.read_as_categories(&config.data.categorical)?;
     let profile = table.profile(&mut watch)?;
     let head = table.head(args.head)?;
     drop(watch);
@@ -58,7 +73,7 @@ pub fn watch_on_bar() -> impl FnMut(Tick) -> Result<()> {
 
 fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
     let columns = &profile.columns;
-    let size = format!("{}, {}\n", data::counted(profile.rows, "row"), data::counted(columns.len() as u64, "column"));
+    let size = format!("{}, {}\n", units::counted(profile.rows, "row"), units::counted(columns.len() as u64, "column"));
     let titles = ["column", "type", "missing", "distinct", "min", "max", "mean"].map(String::from).to_vec();
     let statistics: Vec<_> = std::iter::once(titles).chain(columns.iter().map(statistics)).collect();
     let mut sections = vec![size, output::columns(&statistics, &[2, 3, 4, 5, 6])];
@@ -67,6 +82,13 @@ fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
         let rows = head.iter().map(|row| row.iter().map(|cell| shorten(&cell.to_string())).collect());
         sections.push(output::columns(&std::iter::once(names).chain(rows).collect::<Vec<_>>(), &[]));
     }
+    let fact =
+        |fact: &Detected| vec![fact.what.clone(), shorten(&fact.value), fact.setting.clone().unwrap_or_default()];
+    let titles = ["detected", "as", "setting"].map(String::from).to_vec();
+    sections.push(output::columns(
+        &std::iter::once(titles).chain(profile.detected.iter().map(fact)).collect::<Vec<_>>(),
+        &[],
+    ));
     sections.push(profile.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect());
     sections.join("\n")
 }
@@ -88,5 +110,5 @@ fn statistics(column: &ColumnProfile) -> Vec<String> {
 }
 
 fn shorten(text: &str) -> String {
-    data::shorten(text, SHOWN_CHARACTERS)
+    text::shorten(text, SHOWN_CHARACTERS)
 }

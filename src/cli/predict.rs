@@ -10,10 +10,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::inspect::watch_on_bar;
 use super::{Context, output};
+use crate::config::ReadSettings;
 use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Watch};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::trees::Model;
+use crate::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,11 +31,14 @@ const MOST_BATCH_ROWS: usize = 1 << 18;
 pub struct Args {
     /// A run's id, a unique prefix of it, its name, `last`, or an exported model file
     run: String,
-    /// A CSV or Parquet file with the columns that the run trained on, in any order
+    /// A table with the columns that the run trained on, in any order, or - for standard input
     data: PathBuf,
     /// Copy this column to the output; repeat it for more
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
+    /// Override what is detected in the table, as in data.date_order=day_first
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// A .csv, .parquet or .jsonl file to write [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -54,17 +58,19 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let store = context.store()?;
     let model = store.find_model(&args.run)?;
-    if let (Some(path), Ok(config)) = (&path, store.find(&args.run).and_then(|id| store.config(&id))) {
+    let trained = store.find(&args.run).and_then(|id| store.config(&id)).ok();
+    if let (Some(path), Some(config)) = (&path, &trained) {
         config.refuse_to_overwrite_data(path)?;
     }
 
-    let mut job = Job::prepare(model, &input, &args.keep)?;
+    let settings = trained.map(|config| config.reading_for(&input)).unwrap_or_default().with(&args.set)?;
+    let mut job = Job::prepare(model, &input, settings, &args.keep)?;
     job.selection.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     match &path {
         Some(path) => job.write_file(path, format)?,
         None => match job.write(&mut io::stdout().lock(), format, &mut |_| Ok(())) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-            written => written.map_err(|error| data::unwrap_error(error, Path::new("to standard output")))?,
+            written => written.map_err(|error| files::unwrap_error(error, Path::new("to standard output")))?,
         },
     }
     job.report(path.as_deref(), context)
@@ -82,12 +88,13 @@ struct Job {
 }
 
 impl Job {
-    fn prepare(model: Model, input: &Path, keep: &[String]) -> Result<Self> {
+    fn prepare(model: Model, input: &Path, settings: ReadSettings, keep: &[String]) -> Result<Self> {
         let (features, predictions) = (model.fields(), PredictionColumns::new(model.target()));
         let width = features.len() + keep.len() + 2 * predictions.fields().len();
         let options = ReadOptions {
             batch_rows: Some((BATCH_VALUES / width).min(MOST_BATCH_ROWS)),
             keep_empty_rows: true,
+            settings,
             ..ReadOptions::default()
         };
         let mut watch = watch_on_bar();
@@ -101,7 +108,7 @@ impl Job {
             return Err(Error::input(format!(
                 "the output would have two columns named {}. Keep a column once, and rename one that has the \
                  name of a result",
-                data::quote(&repeated.name),
+                text::quote(&repeated.name),
             )));
         }
         Ok(Self { unseen: vec![0; features.len()], model, table, selection, predictions, output_fields })
@@ -117,7 +124,7 @@ impl Job {
         }
         let mut show = watch_on_bar();
         let mut watch = |tick| if signalled.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { show(tick) };
-        data::write_whole(path, &mut |file| self.write(file, format, &mut watch))
+        files::write_whole(path, &mut |file| self.write(file, format, &mut watch))
     }
 
     /// An error that is not the output's own comes wrapped, for `unwrap_error` to take out.
@@ -143,14 +150,14 @@ impl Job {
     fn report(self, path: Option<&Path>, context: &Context) -> Result<()> {
         let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
         for (field, rows) in &unseen {
-            let rows = data::counted(*rows, "row");
+            let rows = units::counted(*rows, "row");
             output::note(&format!(
                 "warning: column {} has a category unseen in training in {rows}, read as missing",
-                data::quote(&field.name)
+                text::quote(&field.name)
             ));
         }
         let Some(path) = path else { return Ok(()) };
-        output::note(&format!("Wrote {} to {}", data::counted(self.table.rows(), "row"), path.display()));
+        output::note(&format!("Wrote {} to {}", units::counted(self.table.rows(), "row"), path.display()));
         if context.json {
             let unseen: serde_json::Map<_, _> =
                 unseen.iter().map(|(field, rows)| (field.name.clone(), json!(rows))).collect();

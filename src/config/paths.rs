@@ -19,7 +19,7 @@ impl Config {
         let Ok(folder) = folder.canonicalize() else { return };
         for path in self.paths_mut() {
             if let Ok(inside) = path.strip_prefix(&folder) {
-                let would_be_misread = is_demo(inside) || inside.starts_with("~");
+                let would_be_misread = is_demo(inside) || inside == Path::new("-") || inside.starts_with("~");
                 *path = if would_be_misread { Path::new(".").join(inside) } else { inside.to_owned() };
             }
         }
@@ -47,7 +47,7 @@ fn is_demo(path: &Path) -> bool {
 }
 
 fn resolve(path: &Path, folder: &Path) -> PathBuf {
-    if is_demo(path) || path.as_os_str().is_empty() {
+    if is_demo(path) || path == Path::new("-") || path.as_os_str().is_empty() {
         return path.to_owned();
     }
     let joined = folder.join(files::expand_home(path));

@@ -1,10 +1,15 @@
 //! The `[data]` settings that say how a file is read. Each that is `None` is detected.
 
+use std::path::Path;
+
 use encoding_rs::Encoding;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::words::Words;
+use super::{Config, keys};
+use crate::error::{Error, Result};
+use crate::files;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct ReadSettings {
@@ -23,6 +28,40 @@ pub struct ReadSettings {
     pub not_missing: Vec<String>,
     pub numeric: Vec<String>,
     pub bad_rows: BadRows,
+}
+
+impl ReadSettings {
+    /// With each `KEY=VALUE` of `--set` applied, for a command that takes no other settings.
+    pub fn with(self, assignments: &[String]) -> Result<Self> {
+        let refuse = |why: String| Error::input(format!("--set: {why}"));
+        let mut config = Config::default();
+        config.data.reading = self;
+        for assignment in assignments {
+            let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
+            let setting = keys::look_up(key.trim()).map_err(refuse)?;
+            setting.assign(&mut config, setting.value_of(text).as_ref()).map_err(refuse)?;
+            let mut others = config.clone();
+            others.data.reading = Self::default();
+            if others != Config::default() {
+                return Err(refuse(format!(
+                    "{key} does not say how to read a file, so it has no effect here. Remove it"
+                )));
+            }
+        }
+        Ok(config.data.reading)
+    }
+}
+
+impl Config {
+    /// How to read a table for this config's model. Another file may be saved another way, so it
+    /// inherits only which spellings mean missing.
+    pub fn reading_for(self, table: &Path) -> ReadSettings {
+        let own = self.data.reading.clone();
+        if self.paths().any(|path| files::is_same_file(path, table)) {
+            return own;
+        }
+        ReadSettings { missing: own.missing, not_missing: own.not_missing, ..ReadSettings::default() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

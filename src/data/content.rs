@@ -1,10 +1,12 @@
 //! A file's bytes, read by position so that many threads can share it and none holds it whole.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root};
@@ -12,6 +14,7 @@ use rayon::prelude::*;
 
 use super::{Demo, Step, Watch};
 use crate::error::{Error, Result};
+use crate::files;
 
 /// A power of two, so that each piece is a whole subtree of the BLAKE3 tree.
 const HASHED_PIECE: u64 = 1 << 20;
@@ -34,21 +37,44 @@ impl Content {
         if let Some(demo) = Demo::find(path)? {
             return Ok(Self { name, bytes: Bytes::Demo(demo.bytes), len: demo.bytes.len() as u64 });
         }
+        if files::is_stream(path) {
+            let copy = tempfile::tempfile().map_err(Self::no_room)?;
+            files::drain(path, &copy)?;
+            return Self::of_file(if name == "-" { "standard input" } else { &name }, copy).map_err(Self::no_room);
+        }
         let refuse = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => Error::input(format!("{name} does not exist. {}", hint_for_missing(path))),
             _ => Error::input(format!("cannot open {name}: {error}")),
         };
-        // Asked before opening, which would block on a pipe.
-        let kind = fs::metadata(path).map_err(refuse)?.file_type();
-        if kind.is_dir() {
-            return Err(Error::input(format!("{name} is a folder. Name a CSV or Parquet file in it")));
-        } else if !kind.is_file() {
-            return Err(Error::input(format!("{name} is a pipe or a device. Save the data to a file first")));
+        if !fs::metadata(path).map_err(refuse)?.is_file() {
+            return Err(Error::input(format!("{name} is a device or a socket. Save the data to a file first")));
         }
         Self::of_file(&name, File::open(path).map_err(refuse)?).map_err(refuse)
     }
 
-    pub fn of_file(name: &str, file: File) -> io::Result<Self> {
+    /// A file with no name in the temporary folder. `fill` may wrap an [`Error`] in the one that it returns.
+    pub fn temporary(name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
+        let write = || {
+            let mut out = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
+            fill(&mut out)?;
+            Self::of_file(name, out.into_inner()?)
+        };
+        write().map_err(|error| error.downcast().unwrap_or_else(Self::no_room))
+    }
+
+    pub fn no_room(error: io::Error) -> Error {
+        let folder = std::env::temp_dir();
+        Error::other(format!(
+            "cannot write a copy of the data in {}: {error}. TMPDIR names another folder",
+            folder.display()
+        ))
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { content: self, position: Arc::default() }
+    }
+
+    fn of_file(name: &str, file: File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let bytes = Bytes::File { file, modified: metadata.modified().ok() };
         Ok(Self { name: name.to_owned(), bytes, len: metadata.len() })
@@ -113,6 +139,42 @@ impl Content {
     }
 }
 
+/// For other crates' readers. Clones share their position, so one can watch another's progress.
+#[derive(Clone)]
+pub struct Reader<'a> {
+    content: &'a Content,
+    position: Arc<AtomicU64>,
+}
+
+impl Reader<'_> {
+    pub fn position(&self) -> u64 {
+        self.position.load(Ordering::Relaxed)
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = match &self.content.bytes {
+            Bytes::File { file, .. } => file.read_at(buffer, self.position())?,
+            Bytes::Demo(bytes) => bytes.get(self.position() as usize..).unwrap_or_default().read(buffer)?,
+        };
+        self.position.fetch_add(read as u64, Ordering::Relaxed);
+        Ok(read)
+    }
+}
+
+impl Seek for Reader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => self.content.len.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position().checked_add_signed(offset),
+        };
+        self.position.store(position.ok_or(ErrorKind::InvalidInput)?, Ordering::Relaxed);
+        Ok(self.position())
+    }
+}
+
 /// The two children of the subtree over two or more pieces.
 fn children(pieces: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
     let subtree = |pieces: &[ChainingValue]| match pieces {
@@ -128,7 +190,7 @@ fn children(pieces: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
 
 fn hint_for_missing(path: &Path) -> String {
     let typed = path.file_name().unwrap_or_default().to_string_lossy();
-    let entries = fs::read_dir(crate::files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
+    let entries = fs::read_dir(files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
     let neighbours: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     let nearest = crate::text::nearest(&typed, neighbours.iter().map(String::as_str));
     match nearest.filter(|name| *name != typed && crate::text::likeness(&typed, name) >= 0.7) {

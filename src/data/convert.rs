@@ -1,5 +1,7 @@
 //! From the arrays that polars decodes to our own values.
 
+use std::borrow::Cow;
+
 use polars::prelude::pf16;
 use polars_arrow::array::{Array, BooleanArray, PrimitiveArray, Utf8ViewArray};
 use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
@@ -24,21 +26,45 @@ fn convert(mut array: Box<dyn Array>, reading: &Reading) -> Option<Values> {
         Some(integers) => (convert_wide(&integers, reading), ColumnType::Number),
         None => typed(array.as_mut())?,
     };
-    let fits = kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number);
-    if fits {
-        return Some(values);
+    Some(reread(values, kind, reading))
+}
+
+/// Values of one type as another, by way of how they are written.
+pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
+    if kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number) {
+        return values;
     }
-    let Values::Text { codes, levels } = as_text(&values, kind) else { return None };
-    Some(match reading {
+    let Values::Text { codes, levels } = as_text(&values, kind) else { return values };
+    match reading {
         Reading::Text(rule) => {
             encode(codes.iter().map(Some), |&code| levels.get(code as usize).and_then(|level| rule.level(level)))
         }
         _ => parse(codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)), reading),
+    }
+}
+
+/// Numbers as the variant that the reading gives, so that all the pieces of a column agree.
+pub fn widen<'a>(values: Cow<'a, Values>, reading: &Reading) -> Cow<'a, Values> {
+    let whole = |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { present(number as i64) };
+    Cow::Owned(match (&*values, reading) {
+        (Values::F32(_) | Values::I64(_), Reading::Double(_)) => Values::F64(floats(&values).collect()),
+        (Values::F32(_) | Values::F64(_), Reading::Integer(_)) => Values::I64(floats(&values).map(whole).collect()),
+        _ => return values,
     })
 }
 
+pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
+    let widen = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
+    match values {
+        Values::F32(numbers) => Box::new(numbers.iter().map(|&number| f64::from(number))),
+        Values::F64(numbers) => Box::new(numbers.iter().copied()),
+        Values::I64(integers) => Box::new(integers.iter().map(widen)),
+        Values::Text { codes, .. } => Box::new(codes.iter().map(|_| f64::NAN)),
+    }
+}
+
 /// A cell that does not parse is missing: a survey of the column has already reported it.
-fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading) -> Values {
+pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading) -> Values {
     fn each<'a, T: Copy>(
         cells: impl Iterator<Item = Option<&'a str>>,
         missing: T,
@@ -156,7 +182,7 @@ fn map<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: impl Fn(T
 }
 
 /// Takes over the array's memory, which saves a copy of the commonest kind of large column.
-fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
+pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
     let (_, values, validity) = std::mem::take(array.as_any_mut().downcast_mut::<PrimitiveArray<T>>()?).into_inner();
     let mut values = values.to_vec();
     if let Some(validity) = validity.filter(|validity| validity.unset_bits() > 0) {

@@ -21,8 +21,8 @@ pub enum LevelRule {
     Typed,
     /// From a text file: trimmed and tidied, and missing where a word says so.
     Written {
-        /// `NA` stands among other codes.
-        keeps_na: bool,
+        /// Spellings of missing that are levels here, as `NA` is among other codes.
+        keeps: Vec<String>,
         /// What the column's cells look like, which decides which spellings are alike.
         looks_like: ColumnType,
     },
@@ -38,7 +38,7 @@ impl LevelRule {
             Self::Verbatim => Some(cell.into()),
             Self::Trimmed => (!trimmed.is_empty()).then_some(trimmed.into()),
             Self::Typed => Some(compose(cell)),
-            Self::Written { keeps_na: true, .. } if trimmed == "NA" => Some(trimmed.into()),
+            Self::Written { keeps, .. } if keeps.iter().any(|kept| kept == trimmed) => Some(trimmed.into()),
             Self::Written { .. } if text::means_missing(trimmed) => None,
             Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
             Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::names::quote;
 use super::source::{Column, Pick, Reading};
 use super::target::{self, Labels};
-use super::{Batch, BatchSource, Dataset, Part, ReadOptions, Table, Watch, split};
+use super::{Batch, BatchSource, Dataset, Detected, Part, ReadOptions, Table, Watch, split};
 use crate::config::{Config, DataConfig, Objective, SplitMethod};
 use crate::error::{Error, Result};
 use crate::units;
@@ -24,6 +24,7 @@ pub struct Loaded {
     pub split: Option<SplitMethod>,
     /// For the logistic objective.
     pub positive: Option<String>,
+    pub detected: Vec<Detected>,
     pub warnings: Vec<String>,
 }
 
@@ -74,13 +75,15 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
         method = Some(chosen);
     }
 
-    let read = files.iter().map(|file| file.table.rows()).sum();
+    let read = files.iter().map(|file| file.table.rows() + file.table.bad_rows()).sum();
+    let detected = Detected::merge(files.iter().flat_map(|file| file.table.detected()));
     let (train, valid) = (train_targets.len() as u64, valid_targets.len() as u64);
     Ok(Loaded {
         rows: RowCounts { read, skipped: read - train - valid, train, valid },
         hash,
         split: method,
         positive: target.classes.last().filter(|_| target.objective == Objective::Logistic).cloned(),
+        detected,
         warnings,
         dataset: Dataset { features: fields, target, train_targets, valid_targets, source: Box::new(files) },
     })
@@ -89,7 +92,8 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
 fn open_with_rows(path: &std::path::Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
     let table = Table::open(path, options, watch)?;
     if table.rows() == 0 {
-        return Err(Error::input(format!("{} has column names but no rows", table.name())));
+        let why: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+        return Err(Error::input(format!("{} has column names but no rows{why}", table.name())));
     }
     Ok(table)
 }
@@ -131,7 +135,7 @@ impl Roles {
             .collect();
         if features.is_empty() {
             let fix = match dropped.len() {
-                0 => "It needs at least one more, parted by commas, semicolons, tabs or bars if it is text",
+                0 => "It needs at least one more. If it has more, set data.separator",
                 _ => "Take one out of data.drop",
             };
             let (file, target) = (table.name(), quote(&target.name));

@@ -3,6 +3,7 @@
 //! A [`Table`] is an open file with typed columns. [`load`] gives its columns roles and its rows
 //! parts, and [`table_writer`] writes results back out.
 
+mod bad_rows;
 mod batch;
 mod cell;
 mod content;
@@ -10,11 +11,16 @@ mod convert;
 mod csv;
 mod dataset;
 mod demo;
+mod detected;
+mod format;
+mod guard;
+mod json;
 mod levels;
+mod libsvm;
 mod load;
 mod log;
 mod names;
-mod parquet;
+mod parts;
 mod predictions;
 mod profile;
 mod scan;
@@ -26,16 +32,21 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod text;
+mod typed;
+mod unpack;
 mod watch;
+mod workbook;
 mod writer;
 
 pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, Part, Target};
 pub use demo::{DEMOS, Demo};
+pub use detected::Detected;
 pub use load::{RowCounts, load};
 pub use log::{Ids, Log, LogCounts, SparseRows};
 pub use names::{counted, fold, quote, shorten};
+pub use parts::looks_like_data;
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;

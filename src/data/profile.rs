@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::names::quote;
 use super::source::Column;
-use super::{Cell, ColumnType, Step, Table, Values, Watch, scan};
+use super::{Cell, ColumnType, Detected, Step, Table, Values, Watch, scan};
 use crate::error::Result;
 use crate::{random, units};
 
@@ -22,6 +22,7 @@ const LEAST_EXACT_DISTINCT: usize = 1_000;
 pub struct Profile {
     pub rows: u64,
     pub columns: Vec<ColumnProfile>,
+    pub detected: Vec<Detected>,
     /// The file's warnings, then every column's.
     pub warnings: Vec<String>,
 }
@@ -65,7 +66,7 @@ impl Table {
             warnings.push("the file has column names but no rows".into());
         }
         warnings.extend(profiles.iter().flat_map(|column| column.warnings.iter().cloned()));
-        Ok(Profile { rows, columns: profiles, warnings })
+        Ok(Profile { rows, columns: profiles, detected: self.detected(), warnings })
     }
 }
 

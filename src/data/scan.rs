@@ -1,6 +1,7 @@
 //! A scan: parts of a file are decoded in parallel, one batch ahead of the visitor, and cut or
 //! joined into batches of the size asked for.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -79,8 +80,8 @@ pub fn free_memory() -> usize {
 }
 
 /// Decoded columns, of which `rows` have yet to be handed out.
-struct Decoded {
-    columns: Vec<Values>,
+struct Decoded<'a> {
+    columns: Vec<Cow<'a, Values>>,
     rows: Range<usize>,
 }
 
@@ -89,7 +90,7 @@ struct Batches<'a> {
     picks: &'a [Pick],
     batch_rows: usize,
     unread: VecDeque<(usize, Range<usize>)>,
-    decoded: VecDeque<Decoded>,
+    decoded: VecDeque<Decoded<'a>>,
     next_row: u64,
     abandoned: &'a AtomicBool,
 }
@@ -117,11 +118,12 @@ impl Batches<'_> {
             ready += rows.len();
             spans.push((part, rows));
         }
+        let file = self.file;
         let decode = |(part, rows): (usize, Range<usize>)| {
             if self.abandoned.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            Ok(Decoded { rows: 0..rows.len(), columns: self.file.source.read(part, rows, self.picks)? })
+            Ok(Decoded { rows: 0..rows.len(), columns: file.source.read(part, rows, self.picks)? })
         };
         let decoded: Vec<_> = spans.into_par_iter().map(decode).collect();
         for decoded in decoded {
@@ -134,7 +136,7 @@ impl Batches<'_> {
         let first_row = self.next_row;
         self.next_row += rows as u64;
         if let Some(whole) = self.decoded.pop_front_if(|decoded| decoded.rows == (0..rows)) {
-            return Batch { first_row, rows, columns: whole.columns };
+            return Batch { first_row, rows, columns: whole.columns.into_par_iter().map(Cow::into_owned).collect() };
         }
         let (mut wanted, mut slices) = (rows, Vec::new());
         for decoded in &mut self.decoded {
@@ -144,7 +146,7 @@ impl Batches<'_> {
             wanted -= taken;
         }
         let column = |index: usize| {
-            let slices: Vec<_> = slices.iter().map(|(columns, rows)| (&columns[index], rows.clone())).collect();
+            let slices: Vec<_> = slices.iter().map(|(columns, rows)| (&*columns[index], rows.clone())).collect();
             join(&slices)
         };
         let columns = (0..self.picks.len()).into_par_iter().map(column).collect();

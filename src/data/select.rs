@@ -7,8 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::levels::LevelRule;
 use super::names::{self, quote};
 use super::source::{Column, Pick, Reading};
-use super::text::Survey;
-use super::{Batch, ColumnType, Field, Step, Table, Values, Watch};
+use super::{Batch, ColumnType, Field, Table, Watch};
 use crate::error::{Error, Result};
 
 /// Columns of one table, each with the way to read it.
@@ -82,7 +81,9 @@ impl Table {
         let mut taken = FxHashSet::default();
         let mut selection = Selection { warnings: self.file.warnings.clone(), ..Selection::default() };
         for (index, field) in fields.iter().enumerate() {
-            let column = by_name.get(field.name.as_str()).map_or_else(|| self.column(&field.name, role), |&c| Ok(c))?;
+            let absent = self.file.absent.and_then(|absent| absent(&field.name));
+            let column = by_name.get(field.name.as_str()).copied().or(absent.as_ref());
+            let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
             if !taken.insert(column.pick.position) {
                 let (file, name) = (self.name(), quote(&column.name));
                 return Err(Error::input(format!(
@@ -111,26 +112,41 @@ impl Table {
             warnings.extend(column.warnings.iter().cloned());
             return Ok(column.pick.reading.clone());
         }
-        let survey = column.survey.clone().map_or_else(|| self.survey(column, watch), Ok)?;
-        let (reading, doubts) = survey
-            .read_as(kind)
-            .map_err(|reason| Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name))))?;
+        let survey = self.file.survey_of(column, &self.settings, watch)?;
+        let (reading, doubts) = survey.read_as(kind).map_err(|reason| self.refuse(column, &reason))?;
         warnings.extend(doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&column.name))));
         Ok(reading)
     }
 
-    /// Judges a typed column by how its values would be written.
-    fn survey(&self, column: &Column, watch: Watch) -> Result<Survey> {
-        let mut survey = Survey::of_rows();
-        self.scan_picks(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
-            if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
-                for (row, &code) in (batch.first_row + 1..).zip(codes) {
-                    survey.add(levels.get(code as usize).map_or("", String::as_str), row);
-                }
+    /// Reads these columns as `data.categorical` does in training.
+    pub fn read_as_categories(&mut self, names: &[String]) -> Result<()> {
+        for name in names {
+            let column = self.column(name, "in data.categorical")?.as_category();
+            self.replace(column);
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_as_numbers(&mut self, names: &[String], watch: Watch) -> Result<()> {
+        for name in names {
+            let column = self.column(name, "in data.numeric")?;
+            if column.kind() != ColumnType::Number {
+                let survey = self.file.survey_of(column, &self.settings, watch)?;
+                let verdict = survey.force_numbers().map_err(|reason| self.refuse(column, &reason))?;
+                self.replace(Column::of_verdict(column.name.clone(), column.pick.position, survey, verdict));
             }
-            watch(Step::Checking.at(batch.first_row, self.rows()))
-        })?;
-        Ok(survey)
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, column: Column) {
+        if let Some(old) = self.file.columns.iter_mut().find(|old| old.pick.position == column.pick.position) {
+            *old = column;
+        }
+    }
+
+    fn refuse(&self, column: &Column, reason: &str) -> Error {
+        Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name)))
     }
 
     /// `role` says why the column is wanted, as in `the target`.

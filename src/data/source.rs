@@ -1,18 +1,48 @@
 //! What a file format provides: columns, and rows in parts that decode on their own.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::bad_rows::BadRowCount;
 use super::levels::LevelRule;
-use super::text::{DayOrder, DecimalMark, Survey};
-use super::{ColumnType, Field, Values};
+use super::names::quote;
+use super::text::{DayOrder, DecimalMark, Survey, Verdict};
+use super::{ColumnType, Detected, Field, ReadOptions, Step, Values, Watch, scan};
+use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 use crate::units;
 
 pub const MAX_COLUMNS: usize = 100_000;
+/// What a column that is set aside may hold.
+pub const NESTED: &str = "lists or records";
 
 pub trait Source: Send + Sync {
     /// One `Values` per pick, for these rows of one part.
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Values>>;
+    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>>;
+}
+
+/// What the files of one table share while they are opened.
+pub struct Opening<'a> {
+    pub options: &'a ReadOptions,
+    pub extent: Extent,
+    /// Bytes that may still be kept in memory.
+    room: AtomicUsize,
+}
+
+impl<'a> Opening<'a> {
+    pub fn new(options: &'a ReadOptions, extent: Extent) -> Self {
+        Self { options, extent, room: options.kept_bytes.unwrap_or_else(|| scan::free_memory() / 4).into() }
+    }
+
+    pub fn settings(&self) -> &'a ReadSettings {
+        &self.options.settings
+    }
+
+    /// Whether this many more bytes may be kept.
+    pub fn make_room(&self, bytes: usize) -> bool {
+        self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(bytes)).is_ok()
+    }
 }
 
 /// A file once its format has looked it over.
@@ -25,6 +55,46 @@ pub struct Opened {
     pub set_aside: Vec<(String, &'static str)>,
     /// About the file as a whole.
     pub warnings: Vec<String>,
+    pub detected: Vec<Detected>,
+    pub bad_rows: u64,
+    /// In a sparse file, finds a column that it never mentions.
+    pub absent: Option<fn(&str) -> Option<Column>>,
+}
+
+impl Opened {
+    pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
+        let (set_aside, warnings, detected) = Default::default();
+        Self { source: Box::new(source), parts, columns, set_aside, warnings, detected, bad_rows: 0, absent: None }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.parts.iter().map(|&rows| rows as u64).sum()
+    }
+
+    pub fn skip(&mut self, bad_rows: &BadRowCount) {
+        self.bad_rows += bad_rows.count;
+        self.warnings.extend(bad_rows.warning());
+    }
+
+    /// A typed column is judged by how its values would be written.
+    pub fn survey_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<Survey> {
+        if let Some(survey) = &column.survey {
+            return Ok(survey.clone());
+        }
+        let mut survey = Survey::new("row", settings);
+        if column.kind() == ColumnType::Number {
+            survey.expect_points();
+        }
+        scan::scan(self, &[column.read_as(Reading::Text(LevelRule::Verbatim))], None, &mut |batch| {
+            if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
+                for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                    survey.add(levels.get(code as usize).map_or("", String::as_str), row);
+                }
+            }
+            watch(Step::Checking.at(batch.first_row, self.rows()))
+        })?;
+        Ok(survey)
+    }
 }
 
 /// How much of a text file is looked over.
@@ -48,6 +118,21 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn of_survey(name: String, position: usize, survey: Survey) -> Self {
+        let verdict = survey.decide();
+        Self::of_verdict(name, position, survey, verdict)
+    }
+
+    pub fn of_verdict(name: String, position: usize, survey: Survey, (reading, doubts): Verdict) -> Self {
+        Self {
+            warnings: doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&name))).collect(),
+            lossless: reading.kind() == ColumnType::Number && survey.is_lossless_number(),
+            name,
+            pick: Pick { position, reading },
+            survey: Some(survey),
+        }
+    }
+
     pub fn kind(&self) -> ColumnType {
         self.pick.reading.kind()
     }

@@ -1,14 +1,16 @@
-//! An open file: its typed columns, and scans of them that can be repeated.
+//! An open table: its typed columns, and scans of them that can be repeated.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
 use super::names::quote;
-use super::source::{Column, Extent, Opened, Pick};
-use super::{Batch, Cell, Field, Watch, csv, parquet, scan};
+use super::source::{Column, Extent, Opened, Opening, Pick};
+use super::text::Survey;
+use super::{Batch, Cell, Detected, Field, Watch, format, parts, scan};
 use crate::config::{Config, ReadSettings};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::files;
 
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
@@ -17,12 +19,14 @@ pub struct ReadOptions {
     /// Whether a line of bare separators is a row of missing values, or is left out as blank.
     pub keep_empty_rows: bool,
     pub settings: ReadSettings,
+    /// The most bytes of parsed text that are kept for later scans. `None` is a quarter of the free memory.
+    pub kept_bytes: Option<usize>,
 }
 
 impl ReadOptions {
     /// As the config's `[data]` asks.
     pub fn of(config: &Config) -> Self {
-        Self { batch_rows: config.data.batch_rows, keep_empty_rows: false, settings: config.data.reading.clone() }
+        Self { batch_rows: config.data.batch_rows, settings: config.data.reading.clone(), ..Self::default() }
     }
 }
 
@@ -36,38 +40,56 @@ pub struct Preview {
 }
 
 pub struct Table {
-    content: Arc<Content>,
+    name: String,
+    /// The files as they lie, compressed or not.
+    contents: Vec<Arc<Content>>,
     batch_rows: Option<usize>,
+    pub(super) settings: ReadSettings,
     pub(super) file: Opened,
 }
 
 impl Table {
-    /// Opens a CSV or Parquet file, or a demo. A text file is read through once, to check every
-    /// row and to decide each column's type.
+    /// Opens a file, a folder or glob of parts, `-` or a demo. Text is read through once, to check
+    /// every row and to decide each column's type.
     pub fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Self> {
         Self::open_extent(path, options, Extent::Whole, watch)
     }
 
     /// The fields and first rows, in a moment whatever the file's size.
-    pub fn preview(path: &Path, rows: usize) -> Result<Preview> {
-        let table = Self::open_extent(path, &ReadOptions::default(), Extent::Start, &mut |_| Ok(()))?;
+    pub fn preview(path: &Path, options: &ReadOptions, rows: usize) -> Result<Preview> {
+        if files::is_stream(path) {
+            let path = path.display();
+            return Err(Error::input(format!("{path} can be read only once, so it has no preview. Save it to a file")));
+        }
+        let table = Self::open_extent(path, options, Extent::Start, &mut |_| Ok(()))?;
         Ok(Preview { fields: table.fields(), head: table.head(rows)? })
     }
 
     fn open_extent(path: &Path, options: &ReadOptions, extent: Extent, watch: Watch) -> Result<Self> {
-        let content = Arc::new(Content::open(path)?);
-        let file = if parquet::recognises(&content)? {
-            parquet::open(&content, extent, watch)
+        let opening = Opening::new(options, extent);
+        let (name, file, contents);
+        if let Some(listing) = parts::parts_of(path)? {
+            name = path.display().to_string();
+            (file, contents) = parts::open(path, listing, &opening, watch)?;
         } else {
-            csv::open(&content, options, extent, watch)
-        };
-        content.check_unchanged()?;
-        Ok(Self { content, batch_rows: options.batch_rows, file: file? })
+            let content = Arc::new(Content::open(path)?);
+            let opened = format::open(&content, &opening, watch);
+            content.check_unchanged()?;
+            (name, file, contents) = (content.name().to_owned(), opened?, vec![content]);
+        }
+        let mut table =
+            Self { name, contents, batch_rows: options.batch_rows, settings: options.settings.clone(), file };
+        table.check_unchanged()?;
+        if !table.settings.missing.is_empty() && table.file.columns.iter().all(|column| column.survey.is_none()) {
+            table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
+        }
+        table.read_as_numbers(&options.settings.numeric, watch)?;
+        Ok(table)
     }
 
     /// The path as it was given, for messages.
     pub(super) fn name(&self) -> &str {
-        self.content.name()
+        &self.name
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -75,12 +97,26 @@ impl Table {
     }
 
     pub fn rows(&self) -> u64 {
-        self.file.parts.iter().map(|&rows| rows as u64).sum()
+        self.file.rows()
     }
 
-    /// The BLAKE3 hash of the file's bytes, in hexadecimal.
+    /// Rows that `data.bad_rows` left out. They are not among [`Table::rows`].
+    pub fn bad_rows(&self) -> u64 {
+        self.file.bad_rows
+    }
+
+    /// How the table is read, whether that was detected or set.
+    pub fn detected(&self) -> Vec<Detected> {
+        let columns = self.file.columns.iter();
+        let surveyed =
+            columns.filter_map(|column| Some((column.name.as_str(), column.kind(), column.survey.as_ref()?)));
+        [self.file.detected.clone(), Survey::facts(&surveyed.collect::<Vec<_>>())].concat()
+    }
+
+    /// The BLAKE3 hash of the file's bytes, in hexadecimal. For several, that of their hashes joined by spaces.
     pub fn hash(&self, watch: Watch) -> Result<String> {
-        self.content.hash(watch)
+        let hashes: Vec<_> = self.contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
+        Ok(if let [only] = &hashes[..] { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() })
     }
 
     /// The first rows, each with a cell for every field.
@@ -113,13 +149,13 @@ impl Table {
 
     /// Visits every row in order, reading the next batch meanwhile.
     pub(super) fn scan_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.content.check_unchanged()?;
+        self.check_unchanged()?;
         let scanned = scan::scan(&self.file, picks, self.batch_rows, visit);
         // A change explains any other error, so it is reported first.
-        self.content.check_unchanged().and(scanned)
+        self.check_unchanged().and(scanned)
     }
 
     pub(super) fn check_unchanged(&self) -> Result<()> {
-        self.content.check_unchanged()
+        self.contents.iter().try_for_each(|content| content.check_unchanged())
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::convert::floats;
 use super::levels::{LevelRule, as_text};
 use super::names::{self, list, quote};
 use super::source::{Column, Pick, Reading};
@@ -125,8 +126,8 @@ impl Reader<'_> {
         let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
         survey.and_then(Survey::stray_words).map_or(Ok(()), |strays| {
             Err(self.refuse(&format!(
-                "holds numbers, but also {strays}. Make such cells plain numbers or empty, or list it in data.categorical if \
-                 they are all classes"
+                "holds numbers, but also {strays}. Mend such cells or list their text in data.missing, or list the column \
+                 in data.categorical if they are all classes"
             )))
         })
     }
@@ -223,16 +224,6 @@ impl Reader<'_> {
 /// A column's warnings as further sentences, since one may explain why it was refused.
 fn doubts_about(column: &Column) -> String {
     column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect()
-}
-
-fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
-    let widen = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
-    match values {
-        Values::F32(numbers) => Box::new(numbers.iter().map(|&number| f64::from(number))),
-        Values::F64(numbers) => Box::new(numbers.iter().copied()),
-        Values::I64(integers) => Box::new(integers.iter().map(widen)),
-        Values::Text { codes, .. } => Box::new(codes.iter().map(|_| f64::NAN)),
-    }
 }
 
 /// The distinct values, until there are more than a few.

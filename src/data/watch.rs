@@ -16,6 +16,7 @@ pub struct Tick {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
+    Unpacking,
     Decoding,
     Checking,
     Hashing,
@@ -27,6 +28,7 @@ pub enum Step {
 impl Step {
     pub fn label(self) -> &'static str {
         match self {
+            Self::Unpacking => "unpacking the file",
             Self::Decoding => "checking the encoding",
             Self::Checking => "finding column types",
             Self::Hashing => "hashing the file",

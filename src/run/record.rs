@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::config::{Config, Metric, ModelKind, Objective};
-use crate::data::{LogCounts, RowCounts};
+use crate::data::{Detected, LogCounts, RowCounts};
 use crate::error::Error;
 use crate::progress::Ending;
 
@@ -62,6 +62,9 @@ pub struct Record {
     pub warnings: Vec<String>,
     pub seed: u64,
     pub data_hash: Option<String>,
+    /// How the data was read, which a replay repeats.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detected: Vec<Detected>,
     /// Of Hothouse.
     pub version: String,
     pub created: DateTime<Utc>,
@@ -88,6 +91,7 @@ impl Record {
         let data = config.data.path.to_string_lossy();
         let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
         let is_log = config.model.kind.trains_on_logs();
+        let stem = if crate::files::is_stream(&config.data.path) { "stdin".into() } else { stem };
         Self {
             format: FORMAT,
             name: config.name.clone().unwrap_or_else(|| stem.trim_start_matches("demo:").to_owned()),

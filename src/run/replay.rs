@@ -31,6 +31,7 @@ impl Store {
             same_device: device.is_none(),
         };
         let mut config = self.config_to_repeat(id)?;
+        record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
         config.device = device.unwrap_or(config.device);
         self.add(Record { replay_of: Some(original), ..Record::new(&config) }, &config)

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::record::{self, Record, Status};
-use super::{Tail, Versioned, check_format, lock};
+use super::{Tail, Versioned, check_format, input, lock};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files;
@@ -154,6 +154,7 @@ impl Store {
         DirBuilder::new().recursive(true).mode(0o700).create(&runs).map_err(|error| self.unwritable(&error))?;
         let mut scratch = self.scratch_folder()?;
         let lock = lock::hold(&scratch.path().join(LOCK))?;
+        let config = input::keep(config, scratch.path(), &runs)?;
         files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
 
         let _numbering = self.lock_numbering()?;

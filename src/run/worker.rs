@@ -146,6 +146,7 @@ impl<'a> Worker<'a> {
         self.record.seconds.load = began.elapsed().as_secs_f64();
         self.record.objective = config.model.objective;
         self.record.rows = Some(loaded.rows);
+        self.record.detected = loaded.detected;
         self.record.data_hash = Some(loaded.hash);
         self.record.warnings.extend(loaded.warnings);
         self.store.save_record(&self.record)?;

@@ -15,7 +15,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
 pub fn read_table(path: &Path, reply: &Reply) -> Result<()> {
     let tell = |news| reply.send(Event::Table(news));
-    tell(TableNews::Preview(Table::preview(path, PREVIEW_ROWS)?))?;
+    tell(TableNews::Preview(Table::preview(path, &ReadOptions::default(), PREVIEW_ROWS)?))?;
     let mut told = Instant::now();
     let mut watch = |tick| {
         if told.elapsed() < PROGRESS_PERIOD {

@@ -1,25 +1,203 @@
 //! The same table, saved in different ways, trains the same model.
 
-use crate::support::{QUICK, Sandbox};
+use std::io::Write;
+use std::process::{Output, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::forms::{Clean, Form, file, gzip};
+use crate::support::{QUICK, Sandbox, exited, json_of};
+
+const OPTIONS: &str = "--target y --device cpu --set model.rounds=12 --set eval.early_stopping=0";
+
+/// `y` depends on every other column, so that misreading any of them changes the model.
+fn sales() -> Clean {
+    let row = |row: usize| {
+        let pick = |salt: usize, of: usize| (row * salt + row * row / 7 + row / 3 * salt / 5) % of;
+        let (cents, rate, city, land, zip, day, open) =
+            (pick(7919, 600_000), pick(37, 400), pick(5, 3), pick(11, 3), pick(13, 2), pick(17, 28), pick(19, 2));
+        let y = cents / 15_000 + rate / 10 + 20 * (city + land) + 40 * (zip + open) + 2 * day;
+        let unless = |every: usize, cell: String| if row % every == every - 1 { String::new() } else { cell };
+        vec![
+            unless(17, format!("{:.2}", cents as f64 / 100.0 - 2000.0)),
+            format!("0.{rate:03}"),
+            unless(23, ["Zürich", "Orléans, FR", "None"][city].to_owned()),
+            ["US", "NA", "DE"][land].to_owned(),
+            ["01234", "1234"][zip].to_owned(),
+            format!("2024-02-{:02}", day + 1),
+            (open == 1).to_string(),
+            unless(50, format!("{y}.5")),
+        ]
+    };
+    let names = ["price", "rate", "city", "land", "zip", "day", "open", "y"].map(String::from).to_vec();
+    Clean(std::iter::once(names).chain((0..200).map(row)).collect())
+}
+
+fn place(sandbox: &Sandbox, form: &Form) {
+    form.files.iter().for_each(|(name, bytes)| sandbox.write(name, bytes));
+}
+
+/// With the clean table as run 1.
+fn trained() -> (Sandbox, Value) {
+    let sandbox = Sandbox::new();
+    sandbox.write("clean.csv", sales().text(","));
+    let run = sandbox.json(&format!("train clean.csv {OPTIONS}"));
+    (sandbox, run)
+}
+
+fn assert_same_model(forms: Vec<Form>) {
+    let (sandbox, expected) = trained();
+    let predicted = sandbox.ok("predict 0001 clean.csv");
+    for form in forms {
+        place(&sandbox, &form);
+        let run = sandbox.json(&format!("train {} {OPTIONS}", form.source));
+        assert_eq!((&run["model_hash"], &run["rows"]), (&expected["model_hash"], &expected["rows"]), "{}", form.name);
+        assert_eq!(sandbox.json("replay last")["identical"], true, "{}", form.name);
+        assert_eq!(sandbox.ok(&format!("predict 0001 {}", form.source)), predicted, "{}", form.name);
+    }
+}
 
 #[test]
-fn the_form_of_a_file_and_the_batch_size_never_change_the_model() {
-    let sandbox = Sandbox::with_table();
-    let (clean, expected) = (sandbox.read("table.csv"), sandbox.json(QUICK));
-    assert_eq!(expected["model_hash"].as_str().unwrap().len(), 64);
-    let check = |line: &str| {
-        let run = sandbox.json(line);
-        assert_eq!((&run["model_hash"], &run["rows"]), (&expected["model_hash"], &expected["rows"]), "{line}");
-    };
-    check(&format!("{QUICK} --set data.batch_rows=7"));
-
-    sandbox.ok("predict last table.csv --keep x --keep colour --keep y --keep high -o copy.parquet");
-    check(&format!("{} --set data.drop=[\"prediction\"]", QUICK.replace("table.csv", "copy.parquet")));
-
-    let european = format!("Bericht;;;\n\n{}", clean.replace(',', ";").replace('.', ",")).replace('\n', "\r\n");
-    let utf16 = format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for form in [european.into_bytes(), utf16, clean.replace(",,", ",NA,").replace(',', ", ").into_bytes()] {
-        sandbox.write("table.csv", form);
-        check(QUICK);
+fn the_clean_model_uses_every_column() {
+    let (sandbox, expected) = trained();
+    for column in ["price", "rate", "city", "land", "zip", "day", "open"] {
+        sandbox.write("blank.csv", sales().with_column(column, |_| String::new()));
+        assert_ne!(
+            sandbox.json(&format!("train blank.csv {OPTIONS}"))["model_hash"],
+            expected["model_hash"],
+            "{column}"
+        );
     }
+}
+
+#[test]
+fn every_format_and_layout_trains_replays_and_predicts_as_the_clean_table() {
+    assert_same_model(sales().forms());
+}
+
+#[test]
+fn every_spelling_of_the_values_does_too() {
+    let clean = sales();
+    let money = |cell: &str| {
+        let digits = cell.trim_start_matches('-');
+        let (thousands, rest) = digits.split_at(digits.len().saturating_sub(6));
+        format!("{thousands}{}{rest}", if thousands.is_empty() { "" } else { "," })
+    };
+    let minus = |cell: &str| if cell.starts_with('-') { "-" } else { "" };
+    let day = |cell: &str| cell[8..].parse::<u8>().unwrap();
+    let percent = |cell: &str| format!("{}.{}%", cell[2..4].parse::<u8>().unwrap(), &cell[4..]);
+    let swiss = |cell: &str| format!("{}{}\u{a0}€", minus(cell), money(cell).replace(',', " ").replace('.', ","));
+    let accounts =
+        |cell: &str| if cell.starts_with('-') { format!("(${})", money(cell)) } else { format!("${}", money(cell)) };
+    let spaced = clean.respell(|_, cell| if cell.is_empty() { "?" } else { cell }.to_owned()).text(" ");
+    assert_same_model(vec![
+        file("thousands.csv", clean.with_column("price", |cell| format!("{}{}", minus(cell), money(cell)))),
+        file("accounts.csv", clean.with_column("price", accounts)),
+        file("euros.csv", clean.with_column("price", swiss)),
+        file("exponents.csv", clean.with_column("price", |cell| format!("{:E}", cell.parse::<f64>().unwrap()))),
+        file("percent.csv", clean.with_column("rate", percent)),
+        file("american.csv", clean.with_column("day", |cell| format!("2/{}/2024", day(cell)))),
+        file("german.csv", clean.with_column("day", |cell| format!("{:02}.02.2024", day(cell)))),
+        file("worded.csv", clean.with_column("day", |cell| format!("Feb {}, 2024", day(cell)))),
+        file("zoned.csv", clean.with_column("day", |cell| format!("{cell}T01:00:00+01:00"))),
+        file("short.csv", clean.with_column("day", |cell| format!("{}/2/24", day(cell))))
+            .with("--set data.date_order=dmy"),
+        file("capitals.csv", clean.with_column("open", str::to_uppercase)),
+        file("spaces.txt", spaced),
+    ]);
+}
+
+#[test]
+fn names_line_breaks_and_the_batch_size_never_change_the_model() {
+    let (sandbox, expected) = trained();
+    let text = sales().with_column("city", |cell| cell.replace(", ", ",\r\n\"in\" "));
+    sandbox.write("names.csv", text.replacen("price,rate,city,land,zip", "価格 (¥),,\"a,\nb\",x,x", 1));
+    for source in ["names.csv", "clean.csv --set data.batch_rows=7"] {
+        assert_eq!(
+            sandbox.json(&format!("train {source} {OPTIONS}"))["model_hash"],
+            expected["model_hash"],
+            "{source}"
+        );
+    }
+}
+
+#[test]
+fn libsvm_is_the_table_with_its_zeros_left_out() {
+    let sandbox = Sandbox::new();
+    let rows: Vec<_> = (0..200).map(|row| [row % 3, row * 7 % 5, row % 4 * (row % 2)]).collect();
+    let label = |[a, b, c]: [i32; 3]| 9 * a + 4 * b - 7 * c;
+    let dense = rows.iter().map(|&row| format!("{},{},{},{}\n", label(row), row[0], row[1], row[2]));
+    let sparse = rows.iter().map(|&row| {
+        let pairs = (1..).zip(row).filter(|(_, value)| *value != 0).map(|(index, value)| format!(" {index}:{value}"));
+        format!("{}{} # a note\n", label(row), pairs.collect::<String>())
+    });
+    sandbox.write("dense.csv", "label,f1,f2,f3\n".to_owned() + &dense.collect::<String>());
+    sandbox.write("sparse.gz", gzip(sparse.collect::<String>()));
+    let hash =
+        |file| sandbox.json(&format!("train {file} {}", OPTIONS.replace(" y ", " label ")))["model_hash"].clone();
+    assert_eq!(hash("sparse.gz"), hash("dense.csv"));
+    sandbox.write("narrow.svm", "0 1:2\n");
+    sandbox.write("narrow.csv", "f1,f2,f3\n2,0,0\n");
+    assert_eq!(sandbox.ok("predict last narrow.svm"), sandbox.ok("predict last narrow.csv"));
+}
+
+fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
+    let mut command = sandbox.command(line);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+fn standard_input_is_kept_for_replays_and_outlives_its_first_run() {
+    let (sandbox, expected) = trained();
+    let input = gzip(sandbox.read("clean.csv"));
+    assert_eq!(json_of(0, piped(&sandbox, "inspect - --json", &input))["rows"], 200);
+    assert_eq!(
+        exited(0, piped(&sandbox, "predict last -", &input)).stdout,
+        sandbox.ok("predict last clean.csv").as_bytes()
+    );
+
+    let run = json_of(0, piped(&sandbox, &format!("train - {OPTIONS} --json"), &input));
+    assert_eq!((&run["model_hash"], &run["name"]), (&expected["model_hash"], &json!("stdin")));
+    assert_eq!(sandbox.json("replay 0002")["identical"], true);
+    sandbox.ok("rm 0002");
+    assert_eq!(sandbox.json("replay 0003")["identical"], true);
+
+    exited(0, piped(&sandbox, &format!("train /dev/stdin {OPTIONS} --detach"), &input));
+    assert_eq!(sandbox.wait_for(|run| run["status"] == "finished")["model_hash"], expected["model_hash"]);
+    let refusal = exited(2, piped(&sandbox, &format!("train - {OPTIONS}"), b"")).stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("standard-input is empty"));
+}
+
+#[test]
+fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
+    let (sandbox, expected) = trained();
+    let mut lines: Vec<_> = sandbox.read("clean.csv").lines().map(str::to_owned).collect();
+    lines.insert(30, "1,2,3".to_owned());
+    lines.insert(90, "1,2,\"open,US,01234,2024-02-01,true,5".to_owned());
+    sandbox.write("bad.csv", lines.join("\n"));
+    let refusal = sandbox.refused(2, &format!("train bad.csv {OPTIONS}"));
+    assert!(refusal.contains("bad.csv, line 31: ") && refusal.contains("data.bad_rows = \"skip\""), "{refusal}");
+    let run = sandbox.json(&format!("train bad.csv {OPTIONS} --set data.bad_rows=skip"));
+    assert_eq!(run["model_hash"], expected["model_hash"]);
+    assert_eq!((&run["rows"]["read"], &run["rows"]["skipped"]), (&json!(202), &json!(6)));
+    assert!(
+        run["warnings"][0].as_str().unwrap().starts_with("2 rows could not be read and were skipped: lines 31, 91")
+    );
+}
+
+#[test]
+fn a_replay_reads_the_file_as_its_run_recorded() {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("table.csv", format!("Bericht\n{}", sandbox.read("table.csv").replace(',', ";").replace('.', ",")));
+    let run = sandbox.json(QUICK);
+    let fact = json!({ "what": "decimal", "value": "comma", "setting": "data.decimal" });
+    assert!(run["detected"].as_array().unwrap().contains(&fact), "{run:#}");
+    sandbox.ok("replay last");
+    let config = sandbox.read("store/runs/0002/config.toml");
+    for line in ["separator = \"semicolon\"", "skip_lines = 1", "decimal = \"comma\"", "encoding = \"utf-8\""] {
+        assert!(config.contains(line), "{config}");
+    }
+    assert!(sandbox.refused(2, "predict last table.csv --set model.rounds=3").contains("no effect here"));
 }

@@ -15,6 +15,14 @@ fn json_has_each_columns_statistics_and_the_first_rows() {
             column("day", "time", 1, [json!("2024-01-31"), json!("2024-02-01 10:30:00")], None),
             column("ok", "boolean", 0, [json!(false), json!(true)], Some(2.0 / 3.0)),
         ],
+        "detected": [
+            { "what": "format", "value": "csv", "setting": "data.format" },
+            { "what": "encoding", "value": "utf-8", "setting": "data.encoding" },
+            { "what": "separator", "value": "comma", "setting": "data.separator" },
+            { "what": "skip_lines", "value": "0", "setting": "data.skip_lines" },
+            { "what": "header", "value": "yes", "setting": "data.header" },
+            { "what": "leading_zeros", "value": "\"zip\"", "setting": "data.numeric" },
+        ],
         "warnings": [],
         "head": [
             { "n": 1, "zip": "007", "day": "2024-01-31", "ok": true },
@@ -36,6 +44,13 @@ n       number          0         2    1    2  1.5000
 
 名前       n
 \u{1b}[2J  1
+
+detected    as     setting
+format      csv    data.format
+encoding    utf-8  data.encoding
+separator   comma  data.separator
+skip_lines  0      data.skip_lines
+header      yes    data.header
 
 warning: column "名前" is the same in every row
 "#;

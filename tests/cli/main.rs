@@ -4,6 +4,7 @@
 mod examples;
 mod files;
 mod fixtures;
+mod forms;
 mod inspect;
 mod predict;
 mod refusals;

@@ -88,7 +88,7 @@ fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
         ("new.csv -o out.xlsx", ".csv, .parquet or .jsonl"),
         ("new.csv -o ./new.csv", "the data being read"),
         ("new.csv -o table.csv", "the run's data"),
-        ("new.csv -o nowhere/out.csv", "a folder that exists"),
+        ("new.csv -o nowhere/out.csv", "its folder does not exist"),
     ] {
         let message = sandbox.refused(2, &format!("predict last {line}"));
         assert!(message.contains(reason), "{message}");

@@ -1,107 +1,166 @@
-//! One block of lines: checked, rewritten in the strict form, and parsed by polars into text columns.
+//! One block of lines: checked, rewritten where it is not in the strict form, and parsed by polars.
 
-use std::io::Cursor;
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use polars::prelude::{CsvParseOptions, CsvReadOptions, DataType, Schema, SerReader};
+use polars::io::csv::read::_csv_read_internal::{NullValuesCompiled, read_chunk};
+use polars::prelude::{Column, CsvParseOptions, DataType, PolarsResult, Schema, polars_ensure};
 use polars_arrow::array::Array;
 
+use super::Origin;
 use super::layout::Layout;
 use super::records::{QuoteFault, Record, Records, count_lines, unquote};
-use crate::data::names::counted;
-use crate::error::{Error, Result};
+use crate::config::BadRows;
+use crate::data::ReadOptions;
+use crate::units::counted;
 
 /// How the rows of one file are written.
 pub struct Dialect {
-    pub separator: u8,
+    separator: u8,
     pub width: usize,
     other_width: usize,
     keep_empty_rows: bool,
-    /// Numbers for names. polars looks for a byte-order mark or a compressed file at the very
-    /// start of its input, so a block must not begin with the user's own bytes.
-    header: Vec<u8>,
-    schema: Arc<Schema>,
+    bad_rows: BadRows,
+    has_cells: bool,
+    /// The rows are JSON's records, which may be short, and of which an empty one is still a row.
+    are_records: bool,
+}
+
+/// Rows in the strict form, and what was seen on the way.
+pub struct Block<'a> {
+    text: Cow<'a, [u8]>,
+    pub shape: Shape,
 }
 
 /// Lines count from 0 at the block's start.
 #[derive(Default)]
-pub struct Block {
-    text: Vec<u8>,
+pub struct Shape {
+    /// In the file.
+    pub bytes: usize,
     /// The line on which each row starts.
     pub row_lines: Vec<u64>,
     pub lines: u64,
     /// Lines with separators and nothing else.
     pub empty_lines: Vec<u64>,
+    /// Lines that were left out, each with what is wrong with it.
+    pub faults: Vec<(u64, String)>,
     /// A quoted cell opens on this line and takes in what look like whole rows.
     pub swallowing_line: Option<u64>,
     /// The first cell of the last row that has something in it.
     pub last_label: String,
 }
 
-/// What is wrong with the record that starts on a line.
-pub struct Fault {
-    pub line: u64,
-    pub reason: String,
+/// The type that polars parses each column to: text, or floats.
+pub struct Types {
+    schema: Schema,
+    missing: Option<NullValuesCompiled>,
 }
 
-impl Fault {
-    pub fn of_quote(line: u64, fault: QuoteFault) -> Self {
-        let what = match fault {
-            QuoteFault::Unclosed => "a quote opens a cell and is never closed",
-            QuoteFault::Stray => "a quoted cell has text after its closing quote",
-        };
-        Self {
-            line,
-            reason: format!("{what}. Close or remove the quote, and inside a quoted cell write it twice (\"\")"),
-        }
+impl Types {
+    /// Each column of floats comes with its spelling of missing.
+    pub fn new(floats: &[Option<&'static str>]) -> Self {
+        let dtype = |float: &Option<_>| if float.is_some() { DataType::Float64 } else { DataType::String };
+        let schema = floats.iter().enumerate().map(|(position, float)| (position.to_string().into(), dtype(float)));
+        let spellings = || floats.iter().map(|float| float.unwrap_or_default());
+        let missing = spellings().any(|spelling| !spelling.is_empty());
+        let missing = missing.then(|| NullValuesCompiled::Columns(spellings().map(Into::into).collect()));
+        Self { schema: schema.collect(), missing }
     }
 }
 
 impl Dialect {
-    pub fn new(layout: &Layout, keep_empty_rows: bool) -> Self {
-        let (separator, width) = (layout.separator, layout.names.len());
-        let names: Vec<_> = (0..width).map(|position| position.to_string()).collect();
-        let header = (names.join(&char::from(separator).to_string()) + "\n").into_bytes();
-        let schema = Arc::new(names.into_iter().map(|name| (name.into(), DataType::String)).collect());
-        Self { separator, width, other_width: layout.other_width, keep_empty_rows, header, schema }
+    pub fn new(layout: &Layout, origin: &Origin, options: &ReadOptions) -> Self {
+        Self {
+            separator: layout.separator,
+            width: layout.names.len(),
+            other_width: layout.other_width,
+            keep_empty_rows: options.keep_empty_rows,
+            bad_rows: options.settings.bad_rows,
+            has_cells: origin.has_cells(),
+            are_records: matches!(origin, Origin::Records { .. }),
+        }
     }
 
-    pub fn check(&self, text: &[u8]) -> Result<Block, Fault> {
-        let mut block = Block { text: Vec::with_capacity(self.header.len() + text.len() + 1), ..Block::default() };
-        block.text.extend(&self.header);
-        let (mut records, mut last) = (Records::new(text, self.separator), None);
-        while let Some(record) = records.next() {
-            let record = record.map_err(|fault| Fault::of_quote(records.line, fault))?;
-            if self.is_blank(&record) {
-                let is_row = self.width == 1 || record.text.contains(&self.separator);
-                if is_row {
-                    block.empty_lines.push(record.line);
-                }
-                if is_row && self.keep_empty_rows {
-                    block.text.extend(b"\"\"");
-                    block.text.extend(std::iter::repeat_n(self.separator, self.width - 1));
-                    block.end_row(&record);
-                }
-                continue;
+    /// The records that start in the first `wanted` bytes. `None` if one goes on past the text, and
+    /// `has_more` says that more can be had.
+    pub fn check<'a>(&self, text: &'a [u8], wanted: usize, has_more: bool) -> Option<Block<'a>> {
+        let mut records = Records::new(text, self.separator).counting_breaks(!self.has_cells);
+        let (mut shape, mut last) = (Shape::default(), None);
+        // Strict rows are copied only when a later one must be rewritten.
+        let (mut rewritten, mut copied) = (Vec::new(), 0);
+        while records.position < wanted {
+            let (start, line) = (records.position, records.line);
+            let record = match records.next() {
+                None | Some(Err(QuoteFault::Unclosed)) if has_more => return None,
+                None => break,
+                Some(record) => record,
+            };
+            let is_strict = record.as_ref().is_ok_and(|record| {
+                record.strict_fields == Some(self.width)
+                    && text[records.position - 1] == b'\n'
+                    && !self.is_blank(record)
+            });
+            if !is_strict {
+                rewritten.extend(&text[copied..start]);
             }
-            self.rewrite(&record, &mut block.text).map_err(|reason| Fault { line: record.line, reason })?;
-            block.end_row(&record);
-            if record.has_quote && records.line > record.line + 1 && self.looks_like_rows(record.text) {
-                block.swallowing_line.get_or_insert(record.line);
+            let is_row = match &record {
+                Ok(_) if is_strict => Ok(true),
+                Ok(record) => self.mend(record, &mut rewritten, &mut shape),
+                Err(fault) => Err(quote_fault(*fault)),
+            };
+            match (is_row, record) {
+                (Ok(true), Ok(record)) => {
+                    shape.row_lines.push(line);
+                    if records.line > line + 1 && self.looks_like_rows(record.text) {
+                        shape.swallowing_line.get_or_insert(line);
+                    }
+                    last = Some(record);
+                }
+                (Err(reason), _) => {
+                    shape.faults.push((line, reason));
+                    // Just one line, since stray quotes may have taken in good rows.
+                    (records.position, records.line) = (start, line);
+                    records.skip_line();
+                }
+                _ => {}
             }
-            last = Some(record);
+            if !is_strict {
+                copied = records.position;
+            }
+            if self.bad_rows == BadRows::Error && !shape.faults.is_empty() {
+                break;
+            }
         }
-        block.lines = records.line;
+        (shape.bytes, shape.lines) = (records.position, records.line);
         let mut cells = last.iter().flat_map(|record| record.fields(self.separator)).map(unquote);
-        block.last_label = cells.find(|cell| !cell.is_empty()).unwrap_or_default();
-        Ok(block)
+        shape.last_label = cells.find(|cell| !cell.is_empty()).unwrap_or_default();
+        let rest = &text[copied..shape.bytes];
+        let text = if rewritten.is_empty() { rest.into() } else { [&rewritten[..], rest].concat().into() };
+        Some(Block { text, shape })
+    }
+
+    /// Writes the record in the strict form, if it is a row.
+    fn mend(&self, record: &Record, out: &mut Vec<u8>, shape: &mut Shape) -> Result<bool, String> {
+        if self.is_blank(record) {
+            let is_row = (self.width == 1 && !self.are_records) || record.text.contains(&self.separator);
+            shape.empty_lines.extend((is_row && !self.are_records).then_some(record.line));
+            if !is_row || !(self.keep_empty_rows || self.are_records) {
+                return Ok(false);
+            }
+            out.extend(b"\"\"");
+            out.extend(std::iter::repeat_n(self.separator, self.width - 1));
+        } else {
+            let length = out.len();
+            self.rewrite(record, out).inspect_err(|_| out.truncate(length))?;
+        }
+        out.push(b'\n');
+        Ok(true)
     }
 
     /// In a file of one column, `""` is how a missing value is told from a blank line.
     fn is_blank(&self, record: &Record) -> bool {
         let is_filler = |&byte: &u8| byte == self.separator || matches!(byte, b' ' | b'\t' | b'"' | 0x1a);
         record.text.iter().all(is_filler)
-            && (!record.has_quote
+            && (!record.text.contains(&b'"')
                 || (self.width > 1 && record.fields(self.separator).all(|field| unquote(field).is_empty())))
     }
 
@@ -111,10 +170,6 @@ impl Dialect {
     }
 
     fn rewrite(&self, record: &Record, out: &mut Vec<u8>) -> Result<(), String> {
-        if !record.has_quote && memchr::memchr_iter(self.separator, record.text).count() + 1 == self.width {
-            out.extend(record.text);
-            return Ok(());
-        }
         let (mut count, mut has_extra) = (0, false);
         for field in record.fields(self.separator) {
             count += 1;
@@ -130,7 +185,7 @@ impl Dialect {
                 out.extend(field);
             }
         }
-        if has_extra || (count != self.width && count != self.other_width) {
+        if has_extra || (count != self.width && count != self.other_width && !self.are_records) {
             let fix = match count > self.width {
                 true => "Put quotes around any cell that holds the separator, or remove the line",
                 false => "Give it a cell for every column, even an empty one, or remove the line",
@@ -142,29 +197,37 @@ impl Dialect {
         Ok(())
     }
 
-    /// The text of the columns at `positions`, which are in order and distinct. A block parses once.
-    pub fn parse(&self, block: &mut Block, positions: Vec<usize>) -> Result<Vec<Vec<Box<dyn Array>>>> {
-        if block.row_lines.is_empty() || positions.is_empty() {
-            return Ok(vec![Vec::new(); positions.len()]);
-        }
-        let frame = CsvReadOptions::default()
-            .with_schema(Some(self.schema.clone()))
-            .with_projection(Some(Arc::new(positions)))
-            .with_n_threads(Some(1))
-            .with_parse_options(CsvParseOptions::default().with_separator(self.separator))
-            .into_reader_with_file_handle(Cursor::new(std::mem::take(&mut block.text)))
-            .finish()
-            .map_err(|error| Error::other(format!("cannot parse rows that were well formed: {error}")))?;
-        if frame.height() != block.row_lines.len() {
-            return Err(Error::other(format!("{} rows were parsed as {}", block.row_lines.len(), frame.height())));
-        }
-        Ok(frame.columns().iter().map(|column| column.as_materialized_series().chunks().clone()).collect())
+    /// The columns at `positions`, which are in order, distinct and not none. The block is valid UTF-8.
+    ///
+    /// This is the step that polars' own reader takes on each of its chunks. Taking it here saves
+    /// that reader's copy, its count of the lines and its second pool of threads.
+    pub fn parse(&self, block: &Block, types: &Types, positions: &[usize]) -> PolarsResult<Vec<Box<dyn Array>>> {
+        let (text, rows) = (&block.text, block.shape.row_lines.len());
+        let options = CsvParseOptions::default().with_separator(self.separator);
+        let missing = types.missing.as_ref();
+        let frame = read_chunk(
+            text,
+            &options,
+            &types.schema,
+            false,
+            positions,
+            0,
+            rows,
+            missing,
+            usize::MAX,
+            text.len(),
+            Some(0),
+        )?;
+        polars_ensure!(frame.height() == rows, ComputeError: "{rows} rows were parsed as {}", frame.height());
+        let array = |column: &Column| column.as_materialized_series().rechunk().chunks()[0].clone();
+        Ok(frame.columns().iter().map(array).collect())
     }
 }
 
-impl Block {
-    fn end_row(&mut self, record: &Record) {
-        self.text.push(b'\n');
-        self.row_lines.push(record.line);
-    }
+fn quote_fault(fault: QuoteFault) -> String {
+    let what = match fault {
+        QuoteFault::Unclosed => "a quote opens a cell and is never closed",
+        QuoteFault::Stray => "a quoted cell has text after its closing quote",
+    };
+    format!("{what}. Close or remove the quote, and inside a quoted cell write it twice (\"\")")
 }

@@ -4,14 +4,23 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Origin;
 use super::records::{Records, unquote};
+use crate::config::{HEADERS, ReadSettings, Separator};
+use crate::data::Detected;
 use crate::data::names::{counted, quote};
 use crate::data::source::MAX_COLUMNS;
 use crate::data::text::{self, DecimalMark, Number};
 
-/// When two fit equally well the earlier wins: commas turn up inside cells most often.
-const SEPARATORS: [u8; 4] = *b"\t;|,";
 const SAMPLED_RECORDS: usize = 200;
+
+/// What is known before the text is looked at.
+pub struct Hints<'a> {
+    /// Those that it may have. When two fit equally well, the earlier wins.
+    pub separators: Vec<u8>,
+    pub settings: &'a ReadSettings,
+    pub origin: &'a Origin,
+}
 
 pub struct Layout {
     pub separator: u8,
@@ -22,7 +31,46 @@ pub struct Layout {
     /// Where the rows start, and how many lines come before that.
     pub start: usize,
     pub lines_above: u64,
+    title_lines: u64,
+    has_header: bool,
     pub warnings: Vec<String>,
+}
+
+impl Layout {
+    /// For rows with commas that start at once.
+    pub fn of_names(names: Vec<String>) -> Self {
+        let (other_width, mut warnings) = (names.len(), Vec::new());
+        let names = distinct_names(names, &mut warnings);
+        Self {
+            separator: b',',
+            names,
+            other_width,
+            start: 0,
+            lines_above: 0,
+            title_lines: 0,
+            has_header: true,
+            warnings,
+        }
+    }
+
+    /// With the names that `data.names` gives. The error completes "the file …".
+    pub fn named(mut self, names: &[String]) -> Result<Self, String> {
+        if self.has_header || names.is_empty() {
+            return Ok(self);
+        } else if names.len() != self.names.len() {
+            let (columns, names) = (counted(self.names.len() as u64, "column"), counted(names.len() as u64, "name"));
+            return Err(format!("has {columns}, but data.names has {names}. Give one for each"));
+        }
+        self.names = distinct_names(names.to_vec(), &mut self.warnings);
+        Ok(self)
+    }
+
+    pub fn facts(&self) -> [Detected; 2] {
+        [
+            Detected::setting("skip_lines", self.title_lines),
+            Detected::setting("header", HEADERS.word_for(self.has_header)),
+        ]
+    }
 }
 
 /// A record that is not blank.
@@ -33,6 +81,7 @@ struct Line {
     after: (usize, u64),
     /// Its quotes do not pair up, so it was split at every separator.
     is_malformed: bool,
+    opens_with_quote: bool,
 }
 
 impl Line {
@@ -60,22 +109,30 @@ fn is_value(cell: &str) -> bool {
 }
 
 /// `None` when the text has nothing in it. The error is the number of columns, if there are too many.
-pub fn detect(top: &[u8]) -> Result<Option<Layout>, usize> {
+pub fn detect(top: &[u8], hints: &Hints) -> Result<Option<Layout>, usize> {
     let mut best: Option<(usize, u8, usize, Vec<Line>)> = None;
-    for separator in SEPARATORS.into_iter().filter(|separator| top.contains(separator)) {
-        let lines = sample(top, separator)?;
+    for &separator in hints.separators.iter().filter(|separator| top.contains(separator)) {
+        let lines = sample(top, separator, hints)?;
         if let Some((width, agreeing)) = common_width(&lines)
             && best.as_ref().is_none_or(|(most, ..)| agreeing > *most)
         {
             best = Some((agreeing, separator, width, lines));
         }
     }
-    let (_, separator, width, lines) = best.map_or_else(|| Ok::<_, usize>((0, b',', 1, sample(top, b',')?)), Ok)?;
-    Ok((!lines.is_empty()).then(|| lay_out(&lines, separator, width)))
+    let last = hints.separators.last().copied().unwrap_or(b',');
+    let (_, separator, width, lines) =
+        best.map_or_else(|| Ok::<_, usize>((0, last, 1, sample(top, last, hints)?)), Ok)?;
+    Ok((!lines.is_empty()).then(|| lay_out(&lines, separator, width, hints)))
 }
 
-fn sample(top: &[u8], separator: u8) -> Result<Vec<Line>, usize> {
-    let (mut records, mut lines) = (Records::new(top, separator), Vec::new());
+fn sample(top: &[u8], separator: u8, hints: &Hints) -> Result<Vec<Line>, usize> {
+    let has_cells = hints.origin.has_cells();
+    let (mut records, mut lines) = (Records::new(top, separator).counting_breaks(!has_cells), Vec::new());
+    for _ in 0..hints.settings.skip_lines.unwrap_or(0) {
+        if !has_cells || records.next().is_none() {
+            records.skip_line();
+        }
+    }
     while lines.len() < SAMPLED_RECORDS {
         let before = (records.position, records.line);
         let (cells, is_malformed) = match records.next() {
@@ -88,7 +145,8 @@ fn sample(top: &[u8], separator: u8) -> Result<Vec<Line>, usize> {
                 (records.skip_line().split(|&byte| byte == separator).take(MAX_COLUMNS).map(unquote).collect(), true)
             }
         };
-        let line = Line { cells, before, after: (records.position, records.line), is_malformed };
+        let (after, opens_with_quote) = ((records.position, records.line), top[before.0] == b'"');
+        let line = Line { cells, before, after, is_malformed, opens_with_quote };
         if line.filled() > 0 {
             lines.push(line);
         }
@@ -107,30 +165,52 @@ fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
     is_table.then_some((width, agreeing))
 }
 
-fn lay_out(lines: &[Line], separator: u8, width: usize) -> Layout {
-    let index = top_of_table(lines, width);
+fn lay_out(lines: &[Line], separator: u8, width: usize, hints: &Hints) -> Layout {
+    let (settings, unit) = (hints.settings, hints.origin.unit());
+    let index = if settings.skip_lines.is_some() { 0 } else { top_of_table(lines, width) };
     let (top, below) = (&lines[index], &lines[index + 1..]);
     let mut warnings = Vec::new();
     let titles: Vec<_> = lines[..index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
     if let Some(first) = titles.first() {
         let text = first.cells.iter().find(|cell| !cell.is_empty()).map_or("", String::as_str);
         warnings.push(format!(
-            "the table starts on line {}: {} above it, from {}, taken as a title and left out",
+            "the table starts on {unit} {}: {} above it, from {}, taken as a title and left out. data.skip_lines decides",
             top.before.1 + 1,
-            counted(titles.len() as u64, "line"),
+            counted(titles.len() as u64, unit),
             quote(text),
         ));
     }
-    let has_header = !top.is_malformed && is_header(top, below, &mut warnings);
-    let cells = if has_header { top.cells.clone() } else { vec![String::new(); top.cells.len()] };
+    let has_header =
+        !top.is_malformed && settings.header.unwrap_or_else(|| is_header(top, below, hints, &mut warnings));
+    if has_header && settings.header.is_none() && !settings.names.is_empty() {
+        warnings.push("data.names is not used, since the file has a header. data.header decides".to_owned());
+    }
+    let mut cells = if has_header { top.cells.clone() } else { vec![String::new(); top.cells.len()] };
+    if has_header && has_row_names(top, below) {
+        cells.insert(0, String::new());
+    }
     let (start, lines_above) = if has_header { top.after } else { top.before };
     let other_width = if width >= top.extent() { width } else { cells.len() };
-    Layout { separator, names: distinct_names(cells, &mut warnings), other_width, start, lines_above, warnings }
+    let names = distinct_names(cells, &mut warnings);
+    Layout { separator, names, other_width, start, lines_above, title_lines: top.before.1, has_header, warnings }
+}
+
+/// R's `write.table` starts each row with its name in quotes, and gives that column no cell in the header.
+fn has_row_names(header: &Line, below: &[Line]) -> bool {
+    let names: FxHashSet<_> = below.iter().map(|line| &line.cells[0]).collect();
+    header.opens_with_quote
+        && header.cells.len() > 1
+        && below.iter().all(|line| line.opens_with_quote && line.cells.len() == header.cells.len() + 1)
+        && below.iter().any(|line| line.extent() == line.cells.len())
+        && names.len() == below.len()
 }
 
 /// The first line that is no title. Where that is in doubt it is the very first, so that a ragged
 /// file is refused rather than read from its second line.
 fn top_of_table(lines: &[Line], width: usize) -> usize {
+    if has_row_names(&lines[0], &lines[1..]) {
+        return 0;
+    }
     let used = lines.iter().filter(|line| line.cells.len() == width).map(Line::extent).max().unwrap_or(1);
     let fits = |line: &Line| line.cells.len() >= used && line.extent() <= width;
     let Some(first_fit) = lines.iter().position(fits) else { return 0 };
@@ -165,9 +245,13 @@ fn names_values(line: &Line, below: &[Line]) -> bool {
 }
 
 /// Whether the table's first line names the columns, or is already a row.
-fn is_header(top: &Line, below: &[Line], warnings: &mut Vec<String>) -> bool {
-    if below.is_empty() || !top.has_value() || names_values(top, below) {
+fn is_header(top: &Line, below: &[Line], hints: &Hints, warnings: &mut Vec<String>) -> bool {
+    let is_named = !hints.settings.names.is_empty();
+    let is_seldom_named = is_named || *hints.origin == Origin::Loose(Separator::Colons);
+    if (below.is_empty() && !is_seldom_named) || !top.has_value() || names_values(top, below) {
         return true;
+    } else if is_named {
+        return false;
     }
     // Columns are often named by position, by year, by date or by wavelength.
     let numbers: Vec<_> =
@@ -181,14 +265,14 @@ fn is_header(top: &Line, below: &[Line], warnings: &mut Vec<String>) -> bool {
         .iter()
         .enumerate()
         .any(|(index, cell)| is_name(cell) && column(below, index).any(|other| other == cell));
-    let is_header = (are_positions || is_series) && !recurs;
-    let line = top.before.1 + 1;
+    let is_header = (are_positions || is_series) && !recurs && !is_seldom_named;
+    let place = format!("{} {}", hints.origin.unit(), top.before.1 + 1);
     warnings.push(if is_header {
-        format!("line {line} is taken as the column names, though it has numbers. If it is a row, add a line of names above it")
+        format!("{place} is taken as the column names, though it has numbers. If it is a row, set data.header = \"no\"")
     } else {
         format!(
-            "line {line} looks like a row, so the columns are named column_1, column_2 and so on. If it holds \
-             their names, make those words"
+            "{place} looks like a row, so the columns are named column_1, column_2 and so on. data.names names \
+             them, and data.header = \"yes\" takes that line for the names"
         )
     });
     is_header

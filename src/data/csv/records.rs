@@ -16,6 +16,7 @@ pub enum QuoteFault {
 pub struct Records<'a> {
     text: &'a [u8],
     separator: u8,
+    counts_breaks: bool,
     /// Where the next record starts, and how many lines come before it.
     pub position: usize,
     pub line: u64,
@@ -25,12 +26,18 @@ pub struct Record<'a> {
     /// Without its line end.
     pub text: &'a [u8],
     pub line: u64,
-    pub has_quote: bool,
+    /// How many fields it has, if its quotes are all just where polars wants them.
+    pub strict_fields: Option<usize>,
 }
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a [u8], separator: u8) -> Self {
-        Self { text, separator, position: 0, line: 0 }
+        Self { text, separator, counts_breaks: true, position: 0, line: 0 }
+    }
+
+    /// Whether a line break inside quotes counts as a line. In a sheet it starts no row.
+    pub fn counting_breaks(self, counts_breaks: bool) -> Self {
+        Self { counts_breaks, ..self }
     }
 
     /// Moves past one line, whatever its quotes.
@@ -56,20 +63,59 @@ impl<'a> Iterator for Records<'a> {
         if rest.is_empty() {
             return None;
         }
-        let mut end = memchr3(b'\n', b'\r', b'"', rest).unwrap_or(rest.len());
-        let has_quote = rest.get(end) == Some(&b'"');
-        if has_quote {
-            let mut start = 0;
-            loop {
-                match field_at(rest, start, self.separator) {
-                    Ok((_, after)) if rest.get(after) == Some(&self.separator) => start = after + 1,
-                    Ok((_, after)) => break end = after,
-                    Err(fault) => return Some(Err(fault)),
-                }
-            }
+        let strict = strict_record(rest, self.separator);
+        let end = match strict.map_or_else(|| loose_end(rest, self.separator), |strict| Ok(strict.end)) {
+            Ok(end) => end,
+            Err(fault) => return Some(Err(fault)),
+        };
+        if self.counts_breaks && strict.is_none_or(|strict| strict.has_break) {
             self.line += count_lines(&rest[..end]);
         }
-        Some(Ok(Record { text: self.finish(end), line, has_quote }))
+        Some(Ok(Record { text: self.finish(end), line, strict_fields: strict.map(|strict| strict.fields) }))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strict {
+    end: usize,
+    fields: usize,
+    has_break: bool,
+}
+
+/// The first record, found by leaping from quote to quote, if each quote is at the edge of a field or doubled.
+fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
+    let next_mark = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
+    let mut record = Strict { end: 0, fields: 1, has_break: false };
+    loop {
+        let mark = next_mark(record.end).unwrap_or(text.len());
+        record.fields += memchr_iter(separator, &text[record.end..mark]).count();
+        record.end = mark;
+        if text.get(mark) != Some(&b'"') {
+            return Some(record);
+        } else if mark > 0 && text[mark - 1] != separator {
+            return None;
+        }
+        while text.get(record.end) == Some(&b'"') {
+            record.end = next_mark(record.end + 1)?;
+            if text[record.end] != b'"' {
+                record.has_break = true;
+                record.end += memchr(b'"', &text[record.end..])?;
+            }
+            record.end += 1;
+        }
+        text.get(record.end).is_none_or(|byte| [separator, b'\n', b'\r'].contains(byte)).then_some(())?;
+    }
+}
+
+/// Where the first record ends, field by field.
+fn loose_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
+    let mut start = 0;
+    loop {
+        let (_, after) = field_at(text, start, separator)?;
+        if text.get(after) != Some(&separator) {
+            return Ok(after);
+        }
+        start = after + 1;
     }
 }
 

@@ -75,7 +75,7 @@ fn a_target_that_cannot_be_learned_is_refused() {
         ("1 2 -2e15".into(), "within ±1e15"),
         ("1 2 3 4 five".into(), "\"five\" on line 6"),
         ("2024-01-01 2024-01-02".into(), "holds times"),
-        (series("$", 30), "holds numbers, but also \"$0\" on line 2"),
+        (series("(", 30), "holds numbers, but also \"(0\" on line 2"),
         (series("class", 1001), "more than 1,000 classes"),
     ];
     for (targets, reason) in cases {

@@ -2,7 +2,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Folder, assert_refused, open, shown, warnings};
-use crate::data::Table;
+use crate::data::{Preview, ReadOptions, Table};
+use crate::error::Result;
+
+fn preview(path: &std::path::Path, rows: usize) -> Result<Preview> {
+    Table::preview(path, &ReadOptions::default(), rows)
+}
 
 fn clean() -> String {
     let rows =
@@ -102,22 +107,22 @@ fn a_malformed_row_is_refused_by_its_line() {
 #[test]
 fn what_is_no_table_or_past_a_limit_is_refused() {
     assert_refused(open(" \n\n"), "is empty");
-    assert_refused(open(b"\x1f\x8b\x08\x00"), "compressed");
-    assert_refused(open(b"PK\x03\x04"), "workbook");
-    assert_refused(open("[\n {\"a\": 1}]"), "JSON");
-    assert_refused(open((0..=255).collect::<Vec<u8>>()), "neither text nor Parquet");
+    assert_refused(open(b"\x1f\x8b\x08\x00"), "cannot be unpacked");
+    assert_refused(open(b"PK\x03\x04"), "cannot be unpacked");
+    assert_refused(open(b"\xd0\xcf\x11\xe0"), "old or locked workbook");
+    assert_refused(open((0..=255).collect::<Vec<u8>>()), "in no format that can be read");
     assert_refused(open("a,".repeat(100_000)), "100,001 columns, and the limit is 100,000");
     assert_refused(open(format!("a,b\n1,2\n3,{}", "x".repeat(17 << 20))), "line 3: this row is longer than the limit");
     let folder = Folder::new();
     let sales = folder.write("sales.csv", "a\n1\n");
-    assert_refused(Table::preview(&sales.with_file_name("sale.csv"), 1), &format!("Did you mean {}?", sales.display()));
-    assert_refused(Table::preview(folder.0.path(), 1), "is a folder");
-    assert_refused(Table::preview("demo:cats".as_ref(), 1), "demo:flights and demo:penguins");
+    assert_refused(preview(&sales.with_file_name("sale.csv"), 1), &format!("Did you mean {}?", sales.display()));
+    assert_refused(preview(Folder::new().0.path(), 1), "is a folder with no data files");
+    assert_refused(preview("demo:cats".as_ref(), 1), "The demos are demo:flights");
 }
 
 #[test]
 fn a_preview_reads_only_the_top() {
-    let preview = Table::preview(&Folder::new().write("t", clean() + "ragged\n"), 3).unwrap();
+    let preview = preview(&Folder::new().write("t", clean() + "ragged\n"), 3).unwrap();
     assert_eq!(preview.head, open(clean()).unwrap().head(3).unwrap());
     assert_eq!((preview.fields.len(), preview.head.len()), (4, 3));
 }

@@ -1,6 +1,7 @@
 //! Tables read from real files. Blocks of text are tiny under test, so every case crosses many.
 
 mod datasets;
+mod formats;
 mod layouts;
 mod parquet;
 mod values;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::{Cell, ReadOptions, Table};
+use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 
 struct Folder(TempDir);
@@ -21,13 +23,21 @@ impl Folder {
 
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
         let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, bytes).unwrap();
         path
     }
 }
 
 fn open(bytes: impl AsRef<[u8]>) -> Result<Table> {
-    Table::open(&Folder::new().write("table", bytes), &ReadOptions::default(), &mut |_| Ok(()))
+    open_with(bytes, &[])
+}
+
+/// Each setting is as `--set` takes it.
+fn open_with(bytes: impl AsRef<[u8]>, settings: &[&str]) -> Result<Table> {
+    let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
+    let options = ReadOptions { settings: ReadSettings::default().with(&settings)?, ..ReadOptions::default() };
+    Table::open(&Folder::new().write("table", bytes), &options, &mut |_| Ok(()))
 }
 
 /// A whole table: its names with their types, and then its rows, with bars between cells.

@@ -1,12 +1,27 @@
 //! Values as people write them, and the survey that decides a column's type from all its cells.
 
 mod number;
+mod signs;
 mod survey;
 mod time;
 
-pub use number::{DecimalMark, Number, has_leading_zero, number};
-pub use survey::{ROUNDED, Survey};
-pub use time::{DayOrder, iso_time, time};
+pub use number::{Number, has_leading_zero, number};
+pub use survey::{EXAMPLES, Habits, ROUNDED, Survey, Verdict};
+pub use time::{iso_time, time, timestamp};
+
+pub use crate::config::{DayOrder, DecimalMark};
+
+/// Spellings of missing in a column of any type.
+const MISSING: [&str; 12] = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"];
+/// False and true, as Excel writes them in several languages.
+const BOOLEANS: [[&str; 2]; 6] = [
+    ["false", "true"],
+    ["falsch", "wahr"],
+    ["faux", "vrai"],
+    ["falso", "verdadero"],
+    ["falso", "verdadeiro"],
+    ["onwaar", "waar"],
+];
 
 /// A cell without its padding, which in fixed-width exports may be NULs.
 pub fn trim(cell: &str) -> &str {
@@ -16,9 +31,8 @@ pub fn trim(cell: &str) -> &str {
     }
 }
 
-/// Spellings of missing in a column of any type.
 pub fn means_missing(cell: &str) -> bool {
-    matches!(cell, "" | "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NaN" | "nan" | "NULL" | "null" | "\\N" | "?")
+    cell.len() <= 4 && MISSING.contains(&cell)
 }
 
 /// Spellings of missing among numbers, times or booleans, which among words may be a real level.
@@ -28,7 +42,9 @@ fn may_mean_missing(cell: &str) -> bool {
 }
 
 pub fn boolean(cell: &str) -> Option<bool> {
-    [true, false].into_iter().find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
+    [true, false]
+        .into_iter()
+        .find(|&value| BOOLEANS.iter().any(|words| cell.eq_ignore_ascii_case(words[usize::from(value)])))
 }
 
 /// Any spelling of a boolean, for a column that is already known to hold them.
@@ -37,6 +53,6 @@ pub fn flag(cell: &str) -> Option<bool> {
     if is_any(["1", "true", "yes", "t", "y", "1.0"]) {
         Some(true)
     } else {
-        is_any(["0", "false", "no", "f", "n", "0.0"]).then_some(false)
+        is_any(["0", "false", "no", "f", "n", "0.0"]).then_some(false).or_else(|| boolean(cell))
     }
 }

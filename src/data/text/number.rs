@@ -1,12 +1,7 @@
 //! Numbers with either decimal mark, and with or without marks between thousands.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DecimalMark {
-    /// `1,234.5`
-    Point,
-    /// `1.234,5`
-    Comma,
-}
+use super::DecimalMark;
+use super::signs::{Signed, peel};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
@@ -30,7 +25,32 @@ impl Number {
     }
 }
 
+/// A percentage is a fraction: `12.5%` is 0.125.
 pub fn number(cell: &str, mark: DecimalMark) -> Option<Number> {
+    unsigned(cell, mark).or_else(|| signed(peel(cell)?, mark))
+}
+
+fn signed(Signed { bare, is_negative, sign }: Signed, mark: DecimalMark) -> Option<Number> {
+    let number = match (bare, sign) {
+        // How accountants write zero: `$ -`.
+        ("", Some(sign)) if is_negative && sign != "%" => return Some(Number::Whole(0)),
+        _ => unsigned(bare, mark)
+            .filter(|_| bare.starts_with(|first: char| first.is_ascii_digit() || ".,+∞".contains(first)))?,
+    };
+    // The point is moved in the text, since a division would round a second time.
+    let number = if sign == Some("%") { Number::Real(format!("{}e-2", number.as_f64()).parse().ok()?) } else { number };
+    Some(match number {
+        Number::Whole(whole) if is_negative => Number::Whole(-whole),
+        Number::Real(real) if is_negative => Number::Real(-real),
+        positive => positive,
+    })
+}
+
+/// With no currency, percent sign or brackets.
+pub fn unsigned(cell: &str, mark: DecimalMark) -> Option<Number> {
+    if cell == "∞" {
+        return Some(Number::Real(f64::INFINITY));
+    }
     match mark {
         DecimalMark::Comma if cell.contains('.') => dressed(cell, ',', '.'),
         DecimalMark::Comma => plain(cell).or_else(|| dressed(cell, ',', '.')),
@@ -43,7 +63,7 @@ pub fn has_leading_zero(cell: &str) -> bool {
     cell.len() > 1 && cell.starts_with('0') && is_digits(cell)
 }
 
-/// A number with a currency sign, a unit or an accountant's minus around it.
+/// A number with a unit after it.
 pub fn is_decorated(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
     let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
@@ -68,7 +88,11 @@ fn dressed(cell: &str, decimal: char, thousands: char) -> Option<Number> {
     if is_grouped && (!(1..=3).contains(&first.len()) || first.starts_with('0')) {
         return None;
     }
-    if !groups.all(|group| group.len() == 3 && is_digits(group)) {
+    // In India, all but the last group have two digits.
+    let is_group = |group: &str, digits| group.len() == digits && is_digits(group);
+    let has_last = groups.next_back().is_none_or(|last| is_group(last, 3));
+    let has_pairs = thousands == ',' && !whole.contains(' ') && groups.clone().all(|group| is_group(group, 2));
+    if !has_last || !(has_pairs || groups.all(|group| is_group(group, 3))) {
         return None;
     }
     let mut bare = String::from(if cell.starts_with(['-', '−']) { "-" } else { "" });
@@ -97,6 +121,22 @@ mod tests {
             ("−1.234,5", None, Some(-1234.5)),
             ("1\u{a0}234,5", None, Some(1234.5)),
             ("-Inf", Some(f64::NEG_INFINITY), Some(f64::NEG_INFINITY)),
+            ("12,34,567", Some(1_234_567.0), None),
+            ("$1,234.50", Some(1234.5), None),
+            ("-$5", Some(-5.0), Some(-5.0)),
+            ("$-5", Some(-5.0), Some(-5.0)),
+            ("($1,234.50)", Some(-1234.5), None),
+            ("$ (2.50)", Some(-2.5), None),
+            ("$ -", Some(0.0), Some(0.0)),
+            ("-1.234,50\u{a0}€", None, Some(-1234.5)),
+            ("12,50-", None, Some(-12.5)),
+            ("0.07%", Some(0.0007), None),
+            ("-12,5 %", None, Some(-0.125)),
+            ("-∞", Some(f64::NEG_INFINITY), Some(f64::NEG_INFINITY)),
+            ("--5", None, None),
+            ("(-5)", None, None),
+            ("$5%", None, None),
+            ("18-", None, None),
             ("12,34,56", None, None),
             ("1.2.3", None, None),
             ("1 2", None, None),

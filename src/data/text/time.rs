@@ -2,13 +2,11 @@
 
 use chrono::{Month, NaiveDate, NaiveTime};
 
+use super::DayOrder;
 use super::number::is_digits;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DayOrder {
-    DayFirst,
-    MonthFirst,
-}
+/// Two-digit years from here on are in the 1900s, as in POSIX.
+const PIVOT_YEAR: i32 = 69;
 
 /// Microseconds since 1970 under each order. They are equal unless the day comes before the year
 /// and the month is a number.
@@ -16,6 +14,8 @@ pub enum DayOrder {
 pub struct Readings {
     pub day_first: Option<i64>,
     pub month_first: Option<i64>,
+    /// Such as `1/2/24`, in which the first number could be the year too.
+    pub has_short_year: bool,
 }
 
 impl Readings {
@@ -29,14 +29,36 @@ impl Readings {
 
 /// A time that means the same under both orders.
 pub fn iso_time(cell: &str) -> Option<i64> {
-    time(cell).filter(|readings| readings.day_first == readings.month_first)?.day_first
+    time(cell).filter(|readings| readings.day_first == readings.month_first && !readings.has_short_year)?.day_first
+}
+
+/// The commonest spelling, `2024-01-31 15:04` and on, without the search for the others.
+pub fn timestamp(cell: &str) -> Option<i64> {
+    let (date, clock) = cell.split_at_checked(10)?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = date.as_bytes() else { return None };
+    let year = small(date.get(..2)?)? * 100 + small(date.get(2..4)?)?;
+    let date = NaiveDate::from_ymd_opt(year as i32, small(&date[5..7])?, small(&date[8..])?)?;
+    Some(midnight(date) + micros_of_day(clock)?)
+}
+
+fn midnight(date: NaiveDate) -> i64 {
+    date.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
 }
 
 pub fn time(cell: &str) -> Option<Readings> {
     let ([first, second, third], separator, clock) = date_words(cell)?;
-    let date = |year: &str, month: &str, day: &str| {
+    let has_short_year = first.len() < 4 && third.len() == 2;
+    // With dots or dashes, shorter numbers are more often versions or codes.
+    if has_short_year && separator != '/' && is_digits(second) && (first.len(), second.len()) != (2, 2) {
+        return None;
+    }
+    let year = |digits: &str| match digits.parse().ok()? {
+        year if has_short_year => Some(year + if year < PIVOT_YEAR { 2000 } else { 1900 }),
+        year => Some(year).filter(|_| digits.len() == 4),
+    };
+    let date = |digits: &str, month: &str, day: &str| {
         let month = small(month).or_else(|| Some(month.parse::<Month>().ok()?.number_from_month()))?;
-        NaiveDate::from_ymd_opt(year.parse().ok().filter(|_| year.len() == 4)?, month, small(day)?)
+        NaiveDate::from_ymd_opt(year(digits)?, month, small(day)?)
     };
     let is_numeric = is_digits(first) && is_digits(second);
     let dates = match separator {
@@ -48,17 +70,8 @@ pub fn time(cell: &str) -> Option<Readings> {
         _ => [date(third, second, first), date(third, first, second)],
     };
     let since_midnight = if clock.is_empty() { 0 } else { micros_of_day(clock)? };
-    let [day_first, month_first] =
-        dates.map(|date| Some(date?.and_time(NaiveTime::MIN).and_utc().timestamp_micros() + since_midnight));
-    day_first.or(month_first).map(|_| Readings { day_first, month_first })
-}
-
-/// Such as `1/2/24`, in which any of the three could be the year.
-pub fn has_short_year(cell: &str) -> bool {
-    date_words(cell).is_some_and(|([first, second, third], separator, _)| {
-        let has_month = (separator == '/' && small(second).is_some()) || second.parse::<Month>().is_ok();
-        has_month && small(first).is_some() && third.len() == 2
-    })
+    let [day_first, month_first] = dates.map(|date| Some(midnight(date?) + since_midnight));
+    day_first.or(month_first).map(|_| Readings { day_first, month_first, has_short_year })
 }
 
 /// The three words of a date, what parts the first two, and the rest of the cell.
@@ -74,7 +87,11 @@ fn date_words(cell: &str) -> Option<([&str; 3], char, &str)> {
 }
 
 fn small(digits: &str) -> Option<u32> {
-    digits.parse().ok().filter(|_| digits.len() <= 2 && is_digits(digits))
+    match *digits.as_bytes() {
+        [ones @ b'0'..=b'9'] => Some(u32::from(ones - b'0')),
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9'] => Some(u32::from((tens - b'0') * 10 + ones - b'0')),
+        _ => None,
+    }
 }
 
 /// From `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM`, in UTC.
@@ -120,19 +137,27 @@ mod tests {
             assert_eq!(iso_time(cell), Some(JANUARY_31), "{cell}");
         }
         for clock in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", " 3:00 PM"] {
-            assert_eq!(iso_time(&format!("2024-01-31{clock}")), Some(JANUARY_31 + 15 * HOUR), "{clock}");
+            let cell = format!("2024-01-31{clock}");
+            assert_eq!([iso_time(&cell), timestamp(&cell)], [Some(JANUARY_31 + 15 * HOUR); 2], "{clock}");
         }
         assert_eq!(iso_time("2024-01-31 12:00:00.123456789 am"), Some(JANUARY_31 + 123_456));
     }
 
     #[test]
     fn day_and_month_are_left_open_and_other_text_is_no_date() {
-        assert_eq!(time("1/31/2024"), Some(Readings { day_first: None, month_first: Some(JANUARY_31) }));
+        assert_eq!(
+            time("1/31/2024"),
+            Some(Readings { day_first: None, month_first: Some(JANUARY_31), has_short_year: false })
+        );
         assert_eq!(time("01/02/2024").unwrap().day_first, Some(JANUARY_31 + 24 * HOUR));
         assert_eq!(iso_time("01/02/2024"), None);
-        for cell in ["2023-02-29", "1.2.3456x", "10 12 2024", "1/2/24", "2024-01-31T25:00", "2024-01-31 10:00+é"] {
+        for cell in ["2023-02-29", "1.2.3456x", "10 12 2024", "1.12.24", "2024-01-31T25:00", "2024-01-31 10:00+é"] {
             assert_eq!(time(cell), None, "{cell}");
         }
-        assert!(has_short_year("1/31/24") && !has_short_year("1.12.24"));
+        assert_eq!(
+            time("1/31/24"),
+            Some(Readings { day_first: None, month_first: Some(JANUARY_31), has_short_year: true })
+        );
+        assert_eq!(iso_time("31.01.24"), None);
     }
 }

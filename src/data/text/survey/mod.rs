@@ -1,19 +1,25 @@
 //! Counts what each cell of a column could be. `verdict` decides from the counts how to read it.
 
+mod facts;
+mod parts;
 mod verdict;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-pub use self::verdict::ROUNDED;
-use super::number::{is_decorated, is_digits};
-use super::time::has_short_year;
+pub use self::parts::Habits;
+pub use self::verdict::{ROUNDED, Verdict};
+use super::number::{is_decorated, is_digits, unsigned};
+use super::signs::peel;
 use super::{
-    DecimalMark, Number, boolean, flag, has_leading_zero, may_mean_missing, means_missing, number, time, trim,
+    DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, may_mean_missing, number, time, trim,
 };
+use crate::config::ReadSettings;
 use crate::data::names::quote;
+use crate::data::{Cell, ColumnType, Values};
 
-const EXAMPLES: usize = 3;
+/// How many stray cells are shown.
+pub const EXAMPLES: usize = 5;
 /// Words are compared for stray spellings only in a column with at most this many.
 const COMPARED_WORDS: usize = 100;
 /// Any whole number of this many digits is exact in an `f64`.
@@ -28,11 +34,15 @@ struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, was_read: bool, cell: &str, place: u64) {
-        if was_read {
-            self.read += 1;
-        } else if self.strays.len() < EXAMPLES {
-            self.strays.push((place, quote(cell)));
+    /// `places` are the first of the cell's, and cells come in the order of their first.
+    fn add_stray(&mut self, cell: &str, places: &[u64]) {
+        for &place in places {
+            let at = self.strays.partition_point(|(known, _)| *known < place);
+            if at == EXAMPLES {
+                return;
+            }
+            self.strays.insert(at, (place, quote(cell)));
+            self.strays.truncate(EXAMPLES);
         }
     }
 
@@ -55,8 +65,13 @@ enum Way {
 
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
-    /// Places are rows of a typed file, rather than lines.
-    by_row: bool,
+    /// What a place is: a `line` or a `row`.
+    unit: &'static str,
+    asked_mark: Option<DecimalMark>,
+    asked_order: Option<DayOrder>,
+    not_missing: Vec<String>,
+    /// Whether the files of a table differ in their decimal mark, and in their order of day and month.
+    varies: (bool, bool),
     /// Cells that are not missing under any reading.
     filled: u64,
     /// By [`Way`].
@@ -68,6 +83,12 @@ pub struct Survey {
     has_leading_zero: bool,
     has_long_integer: bool,
     has_soft_missing: bool,
+    /// A bit for each of [`MISSING`] that was met.
+    missing_seen: u16,
+    /// The currencies met, and `%`.
+    signs: Vec<&'static str>,
+    /// Numbers with a sign or in brackets, and with a unit.
+    signed: u64,
     decorated: u64,
     short_years: u64,
     /// Cells of two capital letters, and of two to five.
@@ -82,19 +103,70 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of_rows() -> Self {
-        Self { by_row: true, ..Self::default() }
+    pub fn new(unit: &'static str, settings: &ReadSettings) -> Self {
+        let (asked_mark, asked_order, not_missing) =
+            (settings.decimal, settings.date_order, settings.not_missing.clone());
+        Self { unit, asked_mark, asked_order, not_missing, ..Self::default() }
+    }
+
+    /// The cells are numbers that we wrote out ourselves.
+    pub fn expect_points(&mut self) {
+        self.asked_mark = Some(DecimalMark::Point);
     }
 
     pub fn add(&mut self, cell: &str, place: u64) {
+        self.add_many(cell, &[place], 1);
+    }
+
+    /// Values whose cells were all plain. They are only counted, and one stands as an example for
+    /// each way that does not read them.
+    pub fn add_values(&mut self, values: &Values, kind: ColumnType, places: &[u64]) {
+        let (present, flags, first_other, ways): (_, _, _, &[Way]) = match values {
+            Values::I64(integers) => {
+                let is_present = |integer: &i64| *integer != Values::MISSING_INTEGER;
+                let (mut present, mut flags, mut largest) = (0, 0, 0);
+                for integer in integers {
+                    present += u64::from(is_present(integer));
+                    flags += u64::from(matches!(integer, 0 | 1));
+                    largest = largest.max(integer.wrapping_abs());
+                }
+                let first_other = integers.iter().position(|integer| is_present(integer) && !matches!(integer, 0 | 1));
+                if kind == ColumnType::Time {
+                    (present, 0, first_other, &[Way::DayFirst, Way::MonthFirst])
+                } else {
+                    self.has_long_integer |= largest >= 10_i64.pow(EXACT_DIGITS as u32);
+                    (present, flags, first_other, &[Way::Point, Way::Comma])
+                }
+            }
+            Values::F64(numbers) => {
+                let is_flag = |number: &f64| *number == 0.0 || *number == 1.0;
+                let present = numbers.iter().filter(|number| !number.is_nan()).count() as u64;
+                let flags = numbers.iter().filter(|number| is_flag(number)).count() as u64;
+                (present, flags, numbers.iter().position(|number| !number.is_nan() && !is_flag(number)), &[Way::Point])
+            }
+            Values::F32(_) | Values::Text { .. } => return,
+        };
+        self.filled += present;
+        ways.iter().for_each(|&way| self.tallies[way as usize].read += present);
+        self.tallies[Way::Flag as usize].read += flags;
+        if let Some(row) = first_other {
+            let cell = Cell::of(values, row, kind).to_string();
+            let others = self.tallies.iter_mut().filter(|tally| tally.read < present);
+            others.for_each(|tally| tally.add_stray(&cell, &places[row..=row]));
+        }
+    }
+
+    /// A cell that occurs `times` times, of which `places` are the first.
+    pub fn add_many(&mut self, cell: &str, places: &[u64], times: u64) {
         let cell = trim(cell);
-        if means_missing(cell) {
+        if let Some(index) = MISSING.iter().position(|missing| *missing == cell) {
+            self.missing_seen |= 1 << index;
             return;
         } else if !cell.starts_with(|first: char| first.is_ascii_digit()) && may_mean_missing(cell) {
             self.has_soft_missing = true;
             return;
         }
-        self.filled += 1;
+        self.filled += times;
         let point = number(cell, DecimalMark::Point);
         let is_plain = point.is_some() && !cell.bytes().any(|byte| byte == b'.' || byte == b',');
         let comma = if is_plain { point } else { number(cell, DecimalMark::Comma) };
@@ -104,15 +176,21 @@ impl Survey {
             self.has_fraction[1] |= matches!(comma, Some(Number::Real(_)));
             self.has_leading_zero |= has_leading_zero(cell);
             self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
+            let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
+            if unsigned(cell, mark).is_none() {
+                self.signed += times;
+                self.add_signs(peel(cell).and_then(|signed| signed.sign));
+            }
         } else if let Some(readings) = time(cell) {
             (day_first, month_first) = (readings.day_first, readings.month_first);
+            self.short_years += times * u64::from(readings.has_short_year);
         } else {
             truth = boolean(cell);
-            self.add_word(cell, truth);
+            self.add_word(cell, truth, times);
         }
         let differs = !is_plain && point.zip(comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
         if differs || day_first.zip(month_first).is_some_and(|(one, other)| one != other) {
-            self.two_ways.get_or_insert_with(|| (place, quote(cell)));
+            self.two_ways.get_or_insert_with(|| (places[0], quote(cell)));
         }
         let reads = [
             point.is_some(),
@@ -123,22 +201,27 @@ impl Survey {
             flag(cell).is_some(),
         ];
         for (tally, was_read) in self.tallies.iter_mut().zip(reads) {
-            tally.count(was_read, cell, place);
+            if was_read { tally.read += times } else { tally.add_stray(cell, places) }
         }
     }
 
-    fn add_word(&mut self, cell: &str, truth: Option<bool>) {
+    fn add_signs(&mut self, signs: impl IntoIterator<Item = &'static str>) {
+        for sign in signs {
+            self.signs.extend((!self.signs.contains(&sign)).then_some(sign));
+        }
+    }
+
+    fn add_word(&mut self, cell: &str, truth: Option<bool>, times: u64) {
         if self.words.len() <= COMPARED_WORDS && !self.words.contains(cell) {
             self.words.insert(cell.to_owned());
         }
         if let Some(truth) = truth {
             self.spellings[usize::from(truth)].get_or_insert_with(|| cell.to_owned());
         } else if (2..=5).contains(&cell.len()) && cell.bytes().all(|byte| byte.is_ascii_uppercase()) {
-            self.capital_codes += 1;
-            self.capital_pairs += u64::from(cell.len() == 2);
+            self.capital_codes += times;
+            self.capital_pairs += times * u64::from(cell.len() == 2);
         } else if cell.bytes().any(|byte| byte.is_ascii_digit()) {
-            self.short_years += u64::from(has_short_year(cell));
-            self.decorated += u64::from(is_decorated(cell));
+            self.decorated += times * u64::from(is_decorated(cell));
         }
     }
 
@@ -151,6 +234,9 @@ impl Survey {
         self.has_leading_zero |= later.has_leading_zero;
         self.has_long_integer |= later.has_long_integer;
         self.has_soft_missing |= later.has_soft_missing;
+        self.missing_seen |= later.missing_seen;
+        self.add_signs(later.signs);
+        self.signed += later.signed;
         self.decorated += later.decorated;
         self.short_years += later.short_years;
         self.capital_pairs += later.capital_pairs;

@@ -5,7 +5,7 @@ use crate::data::ColumnType;
 use crate::data::levels::{LevelRule, near_duplicates};
 use crate::data::names::counted;
 use crate::data::source::Reading;
-use crate::data::text::{DayOrder, DecimalMark};
+use crate::data::text::{DayOrder, DecimalMark, MISSING};
 
 /// Completes "column X …".
 pub const ROUNDED: &str =
@@ -15,8 +15,12 @@ pub const ROUNDED: &str =
 pub type Verdict = (Reading, Vec<String>);
 
 impl Survey {
-    /// Lets the columns of one file settle each other's decimal marks.
-    pub fn compare_notes(surveys: &mut [Self], separator: u8) {
+    /// Lets the columns of one file settle each other's decimal marks. With no separator the
+    /// file has cells of its own, whose numbers have points.
+    pub fn compare_notes(surveys: &mut [Self], separator: Option<u8>) {
+        let Some(separator) = separator else {
+            return surveys.iter_mut().for_each(|survey| survey.habit = (Some(DecimalMark::Point), b','));
+        };
         let clear_mark = |survey: &Self| {
             let [point, comma] = [Way::Point, Way::Comma].map(|way| survey.tally(way).read);
             let mark = if point > comma { DecimalMark::Point } else { DecimalMark::Comma };
@@ -36,9 +40,20 @@ impl Survey {
     }
 
     pub fn level_rule(&self, looks_like: ColumnType) -> LevelRule {
-        let among_codes =
-            self.capital_pairs * 2 > self.filled || (self.capital_codes == self.filled && self.filled > 0);
-        LevelRule::Written { keeps_na: among_codes && looks_like == ColumnType::Category, looks_like }
+        let keeps_na = self.is_among_codes() && looks_like == ColumnType::Category;
+        let keeps = self.not_missing.iter().cloned().chain(keeps_na.then(|| "NA".to_owned())).collect();
+        LevelRule::Written { keeps, looks_like }
+    }
+
+    pub(super) fn is_among_codes(&self) -> bool {
+        self.capital_pairs * 2 > self.filled || (self.capital_codes == self.filled && self.filled > 0)
+    }
+
+    /// If the cells so far are fractions with points beyond doubt, how they spell missing.
+    pub fn as_plain_floats(&self) -> Option<&'static str> {
+        let is_plain = self.signed == 0 && self.decide() == (Reading::Double(DecimalMark::Point), Vec::new());
+        let spelling = (1..MISSING.len()).find(|index| self.missing_seen & (1 << index) != 0);
+        is_plain.then_some(MISSING[spelling.unwrap_or(0)])
     }
 
     /// The column's own type.
@@ -49,25 +64,29 @@ impl Survey {
         let half_read = |way, noun| {
             let strays = self.strays(way);
             Some(format!(
-                "mixes {noun} with text ({strays}) and is read as a category. Mend or empty those cells to keep the {noun}"
+                "mixes {noun} with text ({strays}) and is read as a category. Mend or empty those cells to keep the {noun}{}",
+                if noun == "numbers" { ", or list it in data.numeric" } else { "" },
             ))
         };
         if self.is_empty() {
             self.as_numbers()
         } else if self.filled == 0 || (self.has_leading_zero && !self.has_fraction[self.mark() as usize]) {
             as_text(None)
+        } else if self.mostly(numbers) && self.signs.len() > 1 {
+            as_text(Some(format!(
+                "mixes amounts in {} and is read as a category. To take them as alike, list it in data.numeric",
+                self.signs.join(" and "),
+            )))
         } else if self.mostly(numbers) {
             self.as_numbers()
         } else if self.mostly(dates) {
             self.as_times().unwrap_or_else(|doubt| as_text(Some(format!("is read as a category, since it {doubt}"))))
         } else if self.tally(Way::Boolean).read == self.filled {
             (Reading::Boolean, Vec::new())
-        } else if self.mostly(self.short_years) {
-            as_text(Some("has dates with two-digit years and is read as a category. Write them as 2024-01-31".into()))
         } else if self.mostly(numbers + self.decorated) {
             let strays = self.strays(self.number_way());
             as_text(Some(format!(
-                "has numbers with signs or units ({strays}) and is read as a category. Save them as plain numbers, \
+                "has numbers with units ({strays}) and is read as a category. Save them as plain numbers, \
                  or list it in data.categorical"
             )))
         } else if numbers * 2 >= self.filled {
@@ -89,7 +108,7 @@ impl Survey {
         };
         if !self.mostly(self.tally(way).read) {
             return Err(format!(
-                "held {noun} in training, but here has {}. Mend or empty such cells",
+                "held {noun} in training, but here has {}. Mend or empty such cells, or list their text in data.missing",
                 self.strays(way)
             ));
         }
@@ -100,9 +119,21 @@ impl Survey {
         }
     }
 
+    /// As `data.numeric` asks, or else why it cannot be.
+    pub fn force_numbers(&self) -> Result<Verdict, String> {
+        if self.filled > 0 && self.tally(self.number_way()).read == 0 {
+            return Err(format!("has no numbers, but {}. Take it out of data.numeric", self.strays(self.number_way())));
+        }
+        Ok(self.as_numbers())
+    }
+
     /// Whether numbers read from the column say all that its text does.
     pub fn is_lossless_number(&self) -> bool {
-        self.stray_words().is_none() && !self.is_rounded() && !self.is_empty()
+        self.stray_words().is_none()
+            && !self.is_rounded()
+            && !self.is_empty()
+            && self.signed == 0
+            && !self.has_leading_zero
     }
 
     /// Whether many of the cells are numbers, though they may have units.
@@ -118,7 +149,7 @@ impl Survey {
     fn as_numbers(&self) -> Verdict {
         let mark = self.mark();
         let mut doubts = Vec::from_iter(self.stray_doubt(self.number_way(), "numbers"));
-        if let Some((place, cell)) = self.open_question(Way::Point, Way::Comma) {
+        if let Some((place, cell)) = self.open_question(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none()) {
             let has_comma = cell.contains(',');
             let is_settled = match self.habit {
                 (Some(DecimalMark::Point), _) => true,
@@ -128,15 +159,15 @@ impl Survey {
             let taken = if has_comma == (mark == DecimalMark::Comma) { "a decimal mark" } else { "parting thousands" };
             doubts.extend((!is_settled).then(|| {
                 format!(
-                    "has {cell} {}, whose mark is read as {taken}. If that is wrong, save it with a decimal point \
-                     and commas between fields, and nothing between thousands",
+                    "has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal",
                     self.place(*place)
                 )
             }));
         }
         if mark == DecimalMark::Comma
             && self.habit.0.is_none()
-            && !self.by_row
+            && self.habit.1 != 0
+            && self.asked_mark.is_none()
             && self.tally(Way::Point).read < self.tally(Way::Comma).read
         {
             doubts.push(format!(
@@ -145,20 +176,30 @@ impl Survey {
                 self.strays(Way::Point),
             ));
         }
+        if self.signs.contains(&"%") {
+            let mixed =
+                if self.signed < self.tally(self.number_way()).read { ", beside numbers with no sign" } else { "" };
+            doubts.push(format!("has percentages{mixed}, which are read as fractions: 5% is 0.05"));
+        }
         doubts.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
         (if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) }, doubts)
     }
 
-    fn as_times(&self) -> Result<Verdict, String> {
-        if let Some((place, cell)) = self.open_question(Way::DayFirst, Way::MonthFirst) {
-            let place = self.place(*place);
+    pub(super) fn as_times(&self) -> Result<Verdict, String> {
+        let (way, is_open) = (self.time_way(), self.asked_order.is_none());
+        let fix = "Set data.date_order to day_first or month_first";
+        if let Some((place, cell)) = self.open_question(Way::DayFirst, Way::MonthFirst).filter(|_| is_open) {
             return Err(format!(
-                "has dates that could be day first or month first ({cell} {place}). Write them as 2024-01-31"
+                "has dates that could be day first or month first ({cell} {}). {fix}",
+                self.place(*place)
+            ));
+        } else if is_open && self.short_years * 2 > self.tally(way).read {
+            return Err(format!(
+                "has dates with two-digit years, which could come first or last. If they are last, set \
+                 data.date_order to day_first or month_first"
             ));
         }
-        let way = self.time_way();
-        let order = if matches!(way, Way::DayFirst) { DayOrder::DayFirst } else { DayOrder::MonthFirst };
-        Ok((Reading::Time(order), Vec::from_iter(self.stray_doubt(way, "dates"))))
+        Ok((Reading::Time(self.order()), Vec::from_iter(self.stray_doubt(way, "dates"))))
     }
 
     fn is_rounded(&self) -> bool {
@@ -166,11 +207,14 @@ impl Survey {
     }
 
     /// A cell that two ways read differently, when no other cell chooses between them.
-    fn open_question(&self, one: Way, other: Way) -> Option<&(u64, String)> {
+    pub(super) fn open_question(&self, one: Way, other: Way) -> Option<&(u64, String)> {
         self.two_ways.as_ref().filter(|_| self.tally(one).read == self.tally(other).read && self.tally(one).read > 0)
     }
 
-    fn mark(&self) -> DecimalMark {
+    pub(super) fn mark(&self) -> DecimalMark {
+        if let Some(mark) = self.asked_mark {
+            return mark;
+        }
         match (self.open_question(Way::Point, Way::Comma), self.habit) {
             (Some(_), (Some(mark), _)) => mark,
             (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
@@ -183,11 +227,16 @@ impl Survey {
         if self.mark() == DecimalMark::Point { Way::Point } else { Way::Comma }
     }
 
-    fn time_way(&self) -> Way {
-        if self.tally(Way::MonthFirst).read > self.tally(Way::DayFirst).read { Way::MonthFirst } else { Way::DayFirst }
+    pub(super) fn order(&self) -> DayOrder {
+        let is_month_first = self.tally(Way::MonthFirst).read > self.tally(Way::DayFirst).read;
+        self.asked_order.unwrap_or(if is_month_first { DayOrder::MonthFirst } else { DayOrder::DayFirst })
     }
 
-    fn tally(&self, way: Way) -> &Tally {
+    fn time_way(&self) -> Way {
+        if self.order() == DayOrder::MonthFirst { Way::MonthFirst } else { Way::DayFirst }
+    }
+
+    pub(super) fn tally(&self, way: Way) -> &Tally {
         &self.tallies[way as usize]
     }
 
@@ -201,7 +250,7 @@ impl Survey {
         let strays = self.filled - self.tally(way).read;
         (strays > 0).then(|| {
             format!(
-                "holds {noun}, so {} read as missing: {}. Mend the file, or list the column in data.categorical",
+                "holds {noun}, so {} read as missing: {}. List them in data.missing, or the column in data.categorical",
                 counted(strays, "other cell") + if strays == 1 { " is" } else { " are" },
                 self.strays(way),
             )
@@ -214,6 +263,6 @@ impl Survey {
     }
 
     fn place(&self, place: u64) -> String {
-        if self.by_row { format!("in row {place}") } else { format!("on line {place}") }
+        if self.unit == "row" { format!("in row {place}") } else { format!("on line {place}") }
     }
 }

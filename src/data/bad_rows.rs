@@ -1,0 +1,56 @@
+//! Rows that cannot be read for certain: an error at the first, or a count of them all.
+
+use crate::config::BadRows;
+use crate::error::{Error, Result};
+use crate::units::counted;
+
+const LISTED: usize = 5;
+
+#[derive(Debug, Clone)]
+pub struct BadRowCount {
+    policy: BadRows,
+    file: String,
+    /// `line` or `row`.
+    unit: &'static str,
+    pub count: u64,
+    first_places: Vec<String>,
+    first_reason: String,
+}
+
+impl BadRowCount {
+    pub fn new(policy: BadRows, file: &str, unit: &'static str) -> Self {
+        Self { policy, file: file.to_owned(), unit, count: 0, first_places: Vec::new(), first_reason: String::new() }
+    }
+
+    /// `reason` is what is wrong, and may go on to say how to mend it in a second sentence.
+    pub fn add(&mut self, place: u64, reason: &str) -> Result<()> {
+        let Self { file, unit, .. } = self;
+        if self.policy == BadRows::Error {
+            return Err(Error::input(format!(
+                "{file}, {unit} {place}: {reason}. data.bad_rows = \"skip\" leaves such rows out"
+            )));
+        }
+        if self.count == 0 {
+            reason.split(". ").next().unwrap_or_default().clone_into(&mut self.first_reason);
+        }
+        self.count += 1;
+        if self.first_places.len() < LISTED {
+            self.first_places.push(place.to_string());
+        }
+        Ok(())
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let (plural, verb) = if self.count == 1 { ("", "was") } else { ("s", "were") };
+        let more = if self.count > LISTED as u64 { " and more" } else { "" };
+        (self.count > 0).then(|| {
+            format!(
+                "{} could not be read and {verb} skipped: {}{plural} {}{more} ({})",
+                counted(self.count, "row"),
+                self.unit,
+                self.first_places.join(", "),
+                self.first_reason,
+            )
+        })
+    }
+}

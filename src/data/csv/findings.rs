@@ -1,0 +1,87 @@
+//! What the blocks of a file have shown so far. Lines count from 1.
+
+use super::Origin;
+use super::block::Shape;
+use super::layout::Layout;
+use crate::config::ReadSettings;
+use crate::data::ReadOptions;
+use crate::data::bad_rows::BadRowCount;
+use crate::data::names::fold;
+use crate::data::text::Survey;
+use crate::error::Result;
+use crate::units::counted;
+
+pub struct Findings {
+    surveys: Vec<Survey>,
+    pub lines: u64,
+    pub bad_rows: BadRowCount,
+    /// `None` when numbers were cells of their own type, and so have points.
+    separator: Option<u8>,
+    unit: &'static str,
+    empty_rows: u64,
+    first_empty_line: Option<u64>,
+    swallowing_line: Option<u64>,
+    /// The last row's line, and the first thing in it.
+    last_row: (u64, String),
+}
+
+impl Findings {
+    pub fn new(layout: &Layout, origin: &Origin, bad_rows: BadRowCount, settings: &ReadSettings) -> Self {
+        Self {
+            surveys: vec![Survey::new(origin.unit(), settings); layout.names.len()],
+            lines: layout.lines_above,
+            bad_rows,
+            separator: (!origin.has_cells()).then_some(layout.separator),
+            unit: origin.unit(),
+            empty_rows: 0,
+            first_empty_line: None,
+            swallowing_line: None,
+            last_row: Default::default(),
+        }
+    }
+
+    pub fn add(&mut self, block: Shape, surveys: Vec<Survey>) -> Result<()> {
+        let first = self.lines + 1;
+        block.faults.iter().try_for_each(|(line, reason)| self.bad_rows.add(first + line, reason))?;
+        self.surveys.iter_mut().zip(surveys).for_each(|(survey, later)| survey.merge(later, first));
+        self.empty_rows += block.empty_lines.len() as u64;
+        self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first + line));
+        self.swallowing_line = self.swallowing_line.or(block.swallowing_line.map(|line| first + line));
+        if let Some(line) = block.row_lines.last() {
+            self.last_row = (first + line, block.last_label);
+        }
+        self.lines += block.lines;
+        Ok(())
+    }
+
+    /// Each column's survey, with what the others say of the decimal mark.
+    pub fn compared_surveys(&mut self) -> &[Survey] {
+        Survey::compare_notes(&mut self.surveys, self.separator);
+        &self.surveys
+    }
+
+    pub fn take_surveys(&mut self) -> Vec<Survey> {
+        self.compared_surveys();
+        std::mem::take(&mut self.surveys)
+    }
+
+    pub fn warnings(&self, options: &ReadOptions) -> Vec<String> {
+        let ((last_line, label), unit) = (&self.last_row, self.unit);
+        let mut warnings = Vec::new();
+        // Empty lines below the table are no part of it.
+        if let Some(line) = self.first_empty_line.filter(|line| line <= last_line) {
+            let fate = if options.keep_empty_rows { "kept, with every value missing" } else { "left out" };
+            let rows = counted(self.empty_rows, "row");
+            warnings.push(format!("{rows} with nothing in any cell, from {unit} {line}: {fate}"));
+        }
+        if let Some(line) = self.swallowing_line {
+            warnings.push(format!(
+                "a quoted cell that opens on line {line} takes in what look like whole rows. If they are, remove its quotes"
+            ));
+        }
+        if ["total", "totals", "grand total", "sum"].contains(&fold(label).trim_end_matches(':')) {
+            warnings.push(format!("the last row, on {unit} {last_line}, looks like totals. If it is, remove it"));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,188 @@
+//! One column of one block, in a form from which it can be read as whatever type the whole column
+//! turns out to have.
+
+use std::borrow::Cow;
+
+use polars_arrow::array::{Array, Utf8ViewArray};
+use rustc_hash::FxHashMap;
+
+use crate::data::convert::{self, reread, widen};
+use crate::data::levels::Levels;
+use crate::data::source::Reading;
+use crate::data::text::{self, DecimalMark, EXAMPLES, Survey};
+use crate::data::{ColumnType, Values};
+
+/// From here on a whole number may lose digits, which only its text can show.
+const EXACT_FLOATS: f64 = 1e15;
+
+pub enum Parsed {
+    /// Written as integers print. `missing` has the spellings of missing other than nothing at all.
+    Integers {
+        values: Values,
+        missing: Vec<String>,
+    },
+    /// With decimal points, in a column that is already known to have them.
+    Floats(Values),
+    /// With the year first and a time of day.
+    Times(Values),
+    Cells(Cells),
+}
+
+/// Each distinct cell once, in the order met.
+pub struct Cells {
+    codes: Vec<u32>,
+    text: String,
+    ends: Vec<u32>,
+}
+
+impl Parsed {
+    /// The most compact form that the cells allow. `None` if floats were parsed that need their text.
+    pub fn of(mut array: Box<dyn Array>, is_float: bool) -> Option<Self> {
+        let Some(cells) = array.as_any().downcast_ref::<Utf8ViewArray>() else {
+            return Self::floats(convert::take(array.as_mut(), f64::NAN)?);
+        };
+        let float = |cell: &str| if text::means_missing(cell) { Some(f64::NAN) } else { cell.parse().ok() };
+        let floats = || cells.iter().map(|cell| float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
+        let quick = if is_float { floats().and_then(Self::floats) } else { integers(cells).or_else(|| times(cells)) };
+        Some(quick.unwrap_or_else(|| Self::Cells(Cells::of(cells, &[]))))
+    }
+
+    fn floats(values: Vec<f64>) -> Option<Self> {
+        let has_long =
+            values.iter().fold(false, |long, value| long | (EXACT_FLOATS..f64::INFINITY).contains(&value.abs()));
+        (!has_long).then_some(Self::Floats(Values::F64(values)))
+    }
+
+    /// As text, less the cells that are spelled as one of `missing`.
+    pub fn of_text(array: &dyn Array, missing: &[String]) -> Option<Self> {
+        Some(Self::Cells(Cells::of(array.as_any().downcast_ref()?, missing)))
+    }
+
+    /// `lines` has each row's place.
+    pub fn survey(&self, lines: &[u64]) -> Survey {
+        let mut survey = Survey::default();
+        match self {
+            Self::Integers { values, missing } => {
+                missing.iter().for_each(|spelling| survey.add(spelling, 0));
+                survey.add_values(values, ColumnType::Number, lines);
+            }
+            Self::Floats(values) => survey.add_values(values, ColumnType::Number, lines),
+            Self::Times(values) => survey.add_values(values, ColumnType::Time, lines),
+            Self::Cells(cells) => {
+                let mut seen = vec![(0, [0; EXAMPLES]); cells.ends.len()];
+                for (&code, &line) in cells.codes.iter().zip(lines) {
+                    if let Some((count, first_lines)) = seen.get_mut(code as usize) {
+                        first_lines.get_mut(*count).into_iter().for_each(|slot| *slot = line);
+                        *count += 1;
+                    }
+                }
+                for (cell, (count, first_lines)) in cells.distinct().zip(&seen) {
+                    survey.add_many(cell, &first_lines[..EXAMPLES.min(*count)], *count as u64);
+                }
+            }
+        }
+        survey
+    }
+
+    /// `None` if that takes the cells' text, and it was not kept.
+    pub fn read(&self, reading: &Reading) -> Option<Cow<'_, Values>> {
+        match (self, reading) {
+            (Self::Integers { values, .. }, Reading::Integer(_) | Reading::Double(_)) => {
+                Some(widen(Cow::Borrowed(values), reading))
+            }
+            (Self::Integers { values, missing }, _) if missing.is_empty() => {
+                Some(Cow::Owned(reread(values.clone(), ColumnType::Number, reading)))
+            }
+            (Self::Floats(values), Reading::Double(DecimalMark::Point)) | (Self::Times(values), Reading::Time(_)) => {
+                Some(Cow::Borrowed(values))
+            }
+            (Self::Cells(cells), _) => Some(Cow::Owned(cells.read(reading))),
+            _ => None,
+        }
+    }
+
+    pub fn bytes(&self, rows: usize) -> usize {
+        match self {
+            Self::Cells(cells) => size_of::<u32>() * (rows + cells.ends.len()) + cells.text.len(),
+            _ => size_of::<f64>() * rows,
+        }
+    }
+}
+
+fn integers(cells: &Utf8ViewArray) -> Option<Parsed> {
+    let (mut values, mut missing) = (Vec::new(), Vec::new());
+    for cell in cells.values_iter() {
+        let integer = plain_integer(cell.as_bytes());
+        if integer.is_none() && !cell.is_empty() && !missing.iter().any(|known| known == cell) {
+            missing.push(Some(cell).filter(|cell| text::means_missing(cell))?.to_owned());
+        }
+        // Room is made only once the first cell has shown that it may be needed.
+        values.reserve_exact(cells.len() - values.len());
+        values.push(integer.unwrap_or(Values::MISSING_INTEGER));
+    }
+    Some(Parsed::Integers { values: Values::I64(values), missing })
+}
+
+/// With no plus, no leading zero and at most 18 digits, so that it prints back the same.
+fn plain_integer(cell: &[u8]) -> Option<i64> {
+    let (sign, digits) = cell.strip_prefix(b"-").map_or((1, cell), |digits| (-1, digits));
+    if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > 18 {
+        return (cell == b"0").then_some(0);
+    }
+    let step = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
+    Some(sign * digits.iter().try_fold(0, step)?)
+}
+
+/// Dates alone repeat so often that they are quicker as [`Cells`].
+fn times(cells: &Utf8ViewArray) -> Option<Parsed> {
+    let time = |cell: &str| if cell.is_empty() { Some(Values::MISSING_INTEGER) } else { text::timestamp(cell) };
+    Some(Parsed::Times(Values::I64(cells.values_iter().map(time).collect::<Option<_>>()?)))
+}
+
+impl Cells {
+    fn of(cells: &Utf8ViewArray, missing: &[String]) -> Self {
+        let is_missing = |cell: &str| {
+            let is_same = |word: &String| {
+                let cell = text::trim(cell);
+                cell == word || word.parse::<f64>().is_ok_and(|number| cell.replace(',', ".").parse() == Ok(number))
+            };
+            cell.is_empty() || missing.iter().any(is_same)
+        };
+        let (mut seen, mut text, mut ends) = (FxHashMap::default(), String::new(), Vec::new());
+        let mut add = |cell: &str| {
+            if is_missing(cell) {
+                return Values::MISSING_CODE;
+            }
+            text.push_str(cell);
+            ends.push(text.len() as u32);
+            ends.len() as u32 - 1
+        };
+        let codes = cells.values_iter().map(|cell| *seen.entry(cell).or_insert_with(|| add(cell))).collect();
+        text.shrink_to_fit();
+        Self { codes, text, ends }
+    }
+
+    fn distinct(&self) -> impl Iterator<Item = &str> {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        starts.zip(&self.ends).map(|(&start, &end)| &self.text[start as usize..end as usize])
+    }
+
+    /// Each distinct cell is read once.
+    fn read(&self, reading: &Reading) -> Values {
+        fn spread<T: Copy>(codes: &[u32], distinct: &[T], missing: T) -> Vec<T> {
+            codes.iter().map(|&code| distinct.get(code as usize).copied().unwrap_or(missing)).collect()
+        }
+        if let Reading::Text(rule) = reading {
+            let mut levels = Levels::default();
+            let code = |cell| rule.level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level));
+            let distinct: Vec<_> = self.distinct().map(code).collect();
+            return levels.with_codes(spread(&self.codes, &distinct, Values::MISSING_CODE));
+        }
+        match convert::parse(self.distinct().map(Some), reading) {
+            Values::F32(distinct) => Values::F32(spread(&self.codes, &distinct, f32::NAN)),
+            Values::F64(distinct) => Values::F64(spread(&self.codes, &distinct, f64::NAN)),
+            Values::I64(distinct) => Values::I64(spread(&self.codes, &distinct, Values::MISSING_INTEGER)),
+            text @ Values::Text { .. } => text,
+        }
+    }
+}

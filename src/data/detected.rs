@@ -1,0 +1,63 @@
+//! What was found out about a file, each fact with the setting that overrides it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Setting};
+
+/// The settings that take a fact's value as it stands.
+const REPEATABLE: [&str; 8] =
+    ["format", "sheet", "encoding", "separator", "skip_lines", "header", "decimal", "date_order"];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Detected {
+    /// Such as `separator`.
+    pub what: String,
+    /// As the setting spells it, such as `semicolon`. It may be the user's own text.
+    pub value: String,
+    /// Such as `data.separator`. Compression has none.
+    pub setting: Option<String>,
+    /// Files or columns differ in this, and `value` lists them all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub varies: bool,
+}
+
+impl Detected {
+    /// A fact that the `[data]` setting of the same name overrides.
+    pub(super) fn setting(what: &str, value: impl ToString) -> Self {
+        Self::overridden_by(what, value, &format!("data.{what}"))
+    }
+
+    pub(super) fn overridden_by(what: &str, value: impl ToString, setting: &str) -> Self {
+        Self { setting: Some(setting.to_owned()), ..Self::fixed(what, value) }
+    }
+
+    pub(super) fn fixed(what: &str, value: impl ToString) -> Self {
+        Self { what: what.to_owned(), value: value.to_string(), setting: None, varies: false }
+    }
+
+    /// One of each kind, from the facts of several files or columns.
+    pub fn merge(facts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut merged: Vec<(Self, Vec<String>)> = Vec::new();
+        for fact in facts {
+            match merged.iter_mut().find(|(known, _)| known.what == fact.what) {
+                Some((_, values)) if values.contains(&fact.value) => {}
+                Some((known, values)) => {
+                    known.varies = true;
+                    known.value = format!("{}; {}", known.value, fact.value);
+                    values.push(fact.value);
+                }
+                None => merged.push((fact.clone(), vec![fact.value])),
+            }
+        }
+        merged.into_iter().map(|(fact, _)| fact).collect()
+    }
+
+    /// Makes the config read its files this way, whatever a later version would detect.
+    pub fn impose(&self, config: &mut Config) {
+        let is_repeatable = !self.varies && REPEATABLE.contains(&self.what.as_str());
+        if let Some(setting) = self.setting.as_deref().filter(|_| is_repeatable).and_then(Setting::find) {
+            // A value that the setting refuses is left to be detected again.
+            setting.set_text(config, &self.value).ok();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Tells a file's format from its content, and hands it to that format's reader.
+
+use std::sync::Arc;
+
+use super::content::Content;
+use super::source::{Extent, Opened, Opening};
+use super::unpack::{Unpacked, unpack};
+use super::{Detected, Watch, csv, json, libsvm, typed, workbook};
+use crate::config::{FORMATS, FileFormat};
+use crate::error::{Error, Result};
+
+const SNIFFED_BYTES: u64 = 64 << 10;
+/// More than a preview of text reads.
+const PREVIEWED_BYTES: u64 = 20 << 20;
+
+pub fn open(packed: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Opened> {
+    let enough = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
+    let mut unpacked = unpack(packed, enough, watch)?;
+    let binary = binary_format(&unpacked.as_ref().map_or(&**packed, |unpacked| &unpacked.content).read(0..16)?);
+    // These keep their index at the end.
+    if binary.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= enough) {
+        unpacked = unpack(packed, u64::MAX, watch)?;
+    }
+    let (content, method) =
+        unpacked.map_or((packed.clone(), None), |Unpacked { content, method }| (Arc::new(content), Some(method)));
+
+    let (format, mut opened) = match opening.settings().format.or(binary) {
+        Some(format @ FileFormat::Parquet) => (format, typed::parquet::open(&content, opening.extent, watch)?),
+        Some(format @ FileFormat::Arrow) => (format, typed::arrow::open(&content, opening.extent, watch)?),
+        Some(format @ FileFormat::Xlsx) => (format, workbook::open(&content, opening, watch)?),
+        Some(asked) if binary.is_some() => {
+            let (file, asked) = (content.name(), FORMATS.word_for(asked));
+            return Err(Error::input(format!("{file} is not text, though data.format is {asked}. Set that to auto")));
+        }
+        asked => open_text(&content, asked, opening, watch)?,
+    };
+    let facts = method.map(|method| Detected::fixed("compression", method));
+    opened.detected.splice(0..0, std::iter::once(Detected::setting("format", FORMATS.word_for(format))).chain(facts));
+    Ok(opened)
+}
+
+fn open_text(
+    content: &Arc<Content>,
+    asked: Option<FileFormat>,
+    opening: &Opening,
+    watch: Watch,
+) -> Result<(FileFormat, Opened)> {
+    // Nearly every file is UTF-8, so only the top is checked, and the rest as it is parsed.
+    let mut text = csv::decode(content, opening, Extent::Start, watch)?;
+    let format = asked.unwrap_or(text_format(&text.content.read(text.start..text.start + SNIFFED_BYTES)?));
+    loop {
+        let opened = match format {
+            FileFormat::Json => json::open(&text, opening, watch),
+            FileFormat::Libsvm => libsvm::open(&text, opening, watch),
+            _ => csv::open(&text, opening, watch),
+        };
+        if matches!(opened, Err(Error::Input(_))) && !text.is_checked && opening.extent == Extent::Whole {
+            let checked = csv::decode(content, opening, Extent::Whole, watch)?;
+            if checked.encoding != text.encoding {
+                text = checked;
+                continue;
+            }
+        }
+        let mut opened = opened?;
+        opened.detected.insert(0, Detected::setting("encoding", text.encoding.name().to_lowercase()));
+        opened.warnings.splice(0..0, text.warning);
+        return Ok((format, opened));
+    }
+}
+
+fn binary_format(top: &[u8]) -> Option<FileFormat> {
+    // A text file may begin with the same letters, but no control byte follows them there.
+    let has_control = top.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    match top {
+        [b'P', b'A', b'R', b'1', ..] if has_control => Some(FileFormat::Parquet),
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
+        [b'P', b'K', 3, 4, ..] => Some(FileFormat::Xlsx),
+        _ => None,
+    }
+}
+
+fn text_format(top: &[u8]) -> FileFormat {
+    let opening: Vec<_> = top.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
+    match opening[..] {
+        [b'{', b'"' | b'}', ..] | [b'[', b'{' | b'[', ..] | [b'[', b']'] => FileFormat::Json,
+        _ if libsvm::recognises(top) => FileFormat::Libsvm,
+        _ => FileFormat::Csv,
+    }
+}

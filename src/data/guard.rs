@@ -1,0 +1,28 @@
+//! Other crates' readers panic on some damaged files. That is bad input, so it becomes an error.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The error is one line on what went wrong. A panic prints nothing.
+pub fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    let was_guarded = GUARDED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    GUARDED.set(was_guarded);
+    let outcome = outcome.map_err(|_| "its data is damaged".to_owned())?;
+    outcome.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,189 @@
+//! JSON and JSON Lines, copied out as delimited text so that their cells are typed like any others.
+
+mod scanner;
+mod shapes;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
+use serde_json::Value;
+
+use self::scanner::Scanner;
+use super::bad_rows::BadRowCount;
+use super::content::Content;
+use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
+use super::source::{Extent, MAX_COLUMNS, NESTED, Opened, Opening, too_wide};
+use super::{Step, Watch};
+use crate::error::{Error, Result};
+
+const WINDOW: u64 = 4 << 20;
+/// A table inside one object is parsed whole, which takes many times its size.
+const MAX_DOCUMENT_BYTES: usize = 256 << 20;
+const CUT_SHORT: &str = "this record is cut short";
+
+/// A record's cells by name. A nested object gives `outer.inner`, and a list gives `None`.
+type Cells = Vec<(String, Option<String>)>;
+
+pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
+    let name = text.content.name();
+    let has_lines = has_a_record_a_line(text)?;
+    let unit = if has_lines { "line" } else { "row" };
+    let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, unit);
+    let mut keys = Keys::default();
+    let copy = Content::temporary(name, |out| {
+        let mut copier = Copier { out, name, keys: &mut keys, bad_rows: &mut bad_rows, place: 0 };
+        let copied = match has_lines {
+            true => copier.copy_lines(text, opening.extent, watch),
+            false => copier.copy_document(text, opening.extent, watch),
+        };
+        copied.map_err(io::Error::other)
+    })?;
+    if keys.is_empty() {
+        return Err(Error::input(format!("{name} is empty. It needs records such as {{\"name\": 1}}")));
+    }
+    let origin = Origin::Records { names: keys.keys().cloned().collect(), unit };
+    let mut opened = csv::open_copy(&Arc::new(copy), origin, opening, watch)?;
+    for column in std::mem::take(&mut opened.columns) {
+        // A nested object that is null in some rows leaves an empty column beside those of its keys.
+        let is_stem = || {
+            let stem = format!("{}.", column.name);
+            keys.keys().any(|key| key.starts_with(&stem))
+        };
+        if keys[column.pick.position] {
+            opened.set_aside.push((column.name, NESTED));
+        } else if !(column.survey.as_ref().is_some_and(|survey| survey.is_empty()) && is_stem()) {
+            opened.columns.push(column);
+        }
+    }
+    opened.skip(&bad_rows);
+    Ok(opened)
+}
+
+/// Each key in the order met, with whether it ever holds a list.
+type Keys = IndexMap<String, bool, FxBuildHasher>;
+
+/// One of the first two lines is a whole object, and it is not all that there is.
+fn has_a_record_a_line(text: &Decoded) -> Result<bool> {
+    let top = text.content.read(text.start..text.start + MAX_RECORD_BYTES)?;
+    let lines = top.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
+    let lines: Vec<_> = lines.take(2).collect();
+    let is_whole = |line: &&[u8]| line.starts_with(b"{") && only_record(line).is_ok();
+    Ok(lines.len() == 2 && lines[0].starts_with(b"{\"") && lines.iter().any(is_whole))
+}
+
+fn only_record(line: &[u8]) -> Result<Value, String> {
+    let (mut scanner, mut records) = (Scanner::new(usize::MAX), Vec::new());
+    scanner.feed(line, &mut records)?;
+    match &records[..] {
+        [record] if scanner.is_finished() => parse(record),
+        [] => Err(CUT_SHORT.to_owned()),
+        _ => Err("this line has more than one record".to_owned()),
+    }
+}
+
+fn parse(record: &[u8]) -> Result<Value, String> {
+    serde_json::from_slice(record).map_err(|error| {
+        // Its place is in the scanner's copy, which is no help.
+        format!("this is not valid JSON: {}", error.to_string().split(" at line ").next().unwrap_or_default())
+    })
+}
+
+fn cells_of(record: Value) -> Result<Cells, String> {
+    fn flatten(name: String, value: Value, cells: &mut Cells) {
+        match value {
+            Value::Object(fields) => {
+                fields.into_iter().for_each(|(key, value)| flatten(format!("{name}.{key}"), value, cells))
+            }
+            Value::Array(_) => cells.push((name, None)),
+            Value::String(text) => cells.push((name, Some(text))),
+            _ => cells.push((name, Some(String::new()))),
+        }
+    }
+    let mut cells = Cells::new();
+    match record {
+        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| flatten(key, value, &mut cells)),
+        _ => return Err("this row has no names. Save each as an object such as {\"name\": 1}".to_owned()),
+    }
+    Ok(cells)
+}
+
+struct Copier<'a> {
+    out: &'a mut dyn Write,
+    name: &'a str,
+    keys: &'a mut Keys,
+    bad_rows: &'a mut BadRowCount,
+    /// The last line or row written. The copy has a line for each, so that places agree.
+    place: u64,
+}
+
+impl Copier<'_> {
+    fn copy_lines(&mut self, text: &Decoded, extent: Extent, watch: Watch) -> Result<()> {
+        text.lines(extent, watch, |lines| {
+            let cells = |(_, line): &(u64, &str)| match line.trim() {
+                "" => Ok(None),
+                line => only_record(line.as_bytes()).and_then(cells_of).map(Some),
+            };
+            lines.par_iter().map(cells).collect::<Vec<_>>().into_iter().try_for_each(|cells| self.write(cells))
+        })
+    }
+
+    fn copy_document(&mut self, text: &Decoded, extent: Extent, watch: Watch) -> Result<()> {
+        let (end, mut scanner, mut records) = (text.content.len(), Scanner::new(MAX_DOCUMENT_BYTES), Vec::new());
+        let mut fault = None;
+        for start in (text.start..end).step_by(WINDOW as usize) {
+            watch(Step::Unpacking.at(start, end))?;
+            fault = scanner.feed(&text.content.read(start..start + WINDOW)?, &mut records).err();
+            if scanner.is_array() || records.len() > 1 || self.place > 0 {
+                let cells: Vec<_> = records.par_drain(..).map(|record| parse(&record).and_then(cells_of)).collect();
+                cells.into_iter().try_for_each(|cells| self.write(cells.map(Some)))?;
+            }
+            if extent == Extent::Start && self.place > 0 {
+                return Ok(());
+            } else if fault.is_some() {
+                break;
+            }
+        }
+        if let Some(reason) = fault.or_else(|| (!scanner.is_finished()).then(|| CUT_SHORT.to_owned())) {
+            // Where the next record starts is unknown, so this one cannot be skipped.
+            return Err(Error::input(format!(
+                "{}, row {}: {reason}",
+                self.name,
+                self.place + records.len() as u64 + 1
+            )));
+        }
+        let Some(document) = records.pop() else { return Ok(()) };
+        let rows = parse(&document).and_then(shapes::rows_of);
+        let rows = rows.map_err(|reason| Error::input(format!("{}: {reason}", self.name)))?;
+        rows.into_iter().try_for_each(|row| self.write(cells_of(row).map(Some)))
+    }
+
+    /// A row has cells up to the last key that it uses.
+    fn write(&mut self, cells: Result<Option<Cells>, String>) -> Result<()> {
+        self.place += 1;
+        let mut line = Vec::new();
+        if let Some(cells) = cells.or_else(|reason| self.bad_rows.add(self.place, &reason).map(|()| None))? {
+            let mut row = vec![String::new()];
+            for (key, cell) in cells {
+                let entry = self.keys.entry(key);
+                let position = entry.index();
+                *entry.or_default() |= cell.is_none();
+                row.resize(row.len().max(position + 1), String::new());
+                row[position] = cell.unwrap_or_default();
+            }
+            if self.keys.len() > MAX_COLUMNS {
+                return Err(too_wide(self.name, self.keys.len()));
+            }
+            for cell in row {
+                write_cell(&mut line, &cell);
+                line.push(b',');
+            }
+            // A comma alone tells a row with no values from no row.
+            line.truncate((line.len() - 1).max(1));
+        }
+        line.push(b'\n');
+        self.out.write_all(&line).map_err(Content::no_room)
+    }
+}

@@ -1,0 +1,46 @@
+//! Lines of `label qid:3 1:0.5 7:2 # comment`, as sparse rows.
+
+use crate::text::quote;
+
+/// Row `r` has the entries from `ends[r - 1]` to `ends[r]`, in order of their index.
+#[derive(Debug, Default, PartialEq)]
+pub struct SparseLines {
+    pub labels: Vec<f64>,
+    pub queries: Vec<Option<i64>>,
+    pub ends: Vec<usize>,
+    pub indices: Vec<u32>,
+    pub values: Vec<f64>,
+}
+
+impl SparseLines {
+    pub fn row(&self, row: usize) -> impl Iterator<Item = (u32, f64)> {
+        let entries = row.checked_sub(1).map_or(0, |above| self.ends[above])..self.ends[row];
+        self.indices[entries.clone()].iter().copied().zip(self.values[entries].iter().copied())
+    }
+
+    /// A blank line or a comment adds nothing, and neither does a line that is refused.
+    pub fn push(&mut self, line: &str) -> Result<(), String> {
+        let mut words = line.split('#').next().unwrap_or_default().split_ascii_whitespace().peekable();
+        let Some(label) = words.next() else { return Ok(()) };
+        let label = label.parse().map_err(|_| format!("the label {} is not one number", quote(label)))?;
+        let query = match words.next_if(|word| word.starts_with("qid:")) {
+            Some(word) => Some(word[4..].parse().map_err(|_| format!("{} is not qid:number", quote(word)))?),
+            None => None,
+        };
+        let entry = |word: &str| {
+            let entry = word.split_once(':').and_then(|(index, value)| index.parse().ok().zip(value.parse().ok()));
+            entry.ok_or_else(|| format!("{} is not index:value", quote(word)))
+        };
+        let mut entries: Vec<(u32, f64)> = words.map(entry).collect::<Result<_, _>>()?;
+        entries.sort_unstable_by_key(|(index, _)| *index);
+        if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(format!("index {} has two values", pair[0].0));
+        }
+        self.labels.push(label);
+        self.queries.push(query);
+        self.indices.extend(entries.iter().map(|(index, _)| index));
+        self.values.extend(entries.iter().map(|(_, value)| value));
+        self.ends.push(self.indices.len());
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The files that a path stands for: itself, those in a folder, or those that a glob matches.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::data::names::list;
+use crate::error::{Error, Result};
+use crate::units;
+
+const MAX_PARTS: usize = 10_000;
+/// Also ends a loop of links.
+const MAX_FOLDER_DEPTH: usize = 16;
+const ENDINGS: [&str; 22] = [
+    "csv", "tsv", "tab", "psv", "txt", "dat", "data", "parquet", "pq", "parq", "arrow", "arrows", "feather", "ipc",
+    "json", "jsonl", "ndjson", "xlsx", "xlsm", "libsvm", "svm", "svmlight",
+];
+const PACKED_ENDINGS: [&str; 4] = ["gz", "zst", "zstd", "zip"];
+
+/// Whether a file's name suggests a table. Any file opens by its path, since its content decides.
+pub fn looks_like_data(path: &Path) -> bool {
+    let ending = ending_of(path);
+    ENDINGS.contains(&ending.as_str()) || PACKED_ENDINGS.contains(&ending.as_str())
+}
+
+fn ending_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// In the order of their names, with `part-2` before `part-10`.
+pub struct Listing {
+    pub files: Vec<PathBuf>,
+    pub warning: Option<String>,
+}
+
+/// `None` for a path that names one file, or nothing.
+pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
+    let mut found = Vec::new();
+    let mut others = Vec::new();
+    if path.is_dir() {
+        walk(path, 0, &mut found)?;
+        let is_part = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && has_digit(file);
+        (found, others) = found.into_iter().partition(is_part);
+        // A README.txt beside the parts is none of them.
+        if found.iter().any(|file| ending_of(file) != "txt") {
+            others.extend(found.extract_if(.., |file| ending_of(file) == "txt" && !has_digit(file)));
+        }
+    } else if let Some(pattern) = pattern_of(path) {
+        let matches =
+            glob::glob(&pattern).map_err(|error| Error::input(format!("{}: {}", path.display(), error.msg)))?;
+        for file in matches {
+            let file = file.map_err(|error| unreadable(error.path(), error.error()))?;
+            add(file, 0, &mut found)?;
+        }
+    } else {
+        return Ok(None);
+    }
+    if found.is_empty() {
+        let what =
+            if path.is_dir() { "is a folder with no data files in it" } else { "matches no file with data in it" };
+        return Err(Error::input(format!("{} {what}. Check the path, or name a file", path.display())));
+    }
+    found.sort_by_cached_key(|file| (natural_key(file), file.clone()));
+    found.dedup();
+    others.sort();
+    let others: Vec<_> = others.iter().map(|file| file.file_name().unwrap_or_default().to_string_lossy()).collect();
+    let warning =
+        (!others.is_empty()).then(|| format!("files that do not look like data are left out: {}", list(&others)));
+    Ok(Some(Listing { files: found, warning }))
+}
+
+fn has_digit(file: &Path) -> bool {
+    file.file_name().unwrap_or_default().as_encoded_bytes().iter().any(u8::is_ascii_digit)
+}
+
+/// The folders that exist are taken as they are spelled, brackets and all.
+fn pattern_of(path: &Path) -> Option<String> {
+    let real = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(Path::new(""));
+    let rest = path.strip_prefix(real).ok()?.to_str().filter(|rest| rest.contains(['*', '?', '[']))?;
+    Path::new(&glob::Pattern::escape(real.to_str()?)).join(rest).into_os_string().into_string().ok()
+}
+
+fn walk(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
+    if depth > MAX_FOLDER_DEPTH {
+        let folder = folder.display();
+        return Err(Error::input(format!(
+            "{folder} lies deeper than the limit of {MAX_FOLDER_DEPTH} folders. Use a glob"
+        )));
+    }
+    for entry in fs::read_dir(folder).map_err(|error| unreadable(folder, &error))? {
+        add(entry.map_err(|error| unreadable(folder, &error))?.path(), depth, found)?;
+    }
+    Ok(())
+}
+
+/// Passes over what Spark, Excel and the system leave beside the parts, and parts with no bytes.
+fn add(path: PathBuf, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
+    if name == "_delta_log" {
+        let table = crate::files::folder_of(&path).display();
+        return Err(Error::input(format!(
+            "{table} is a Delta table, whose files include deleted rows. Export it as Parquet"
+        )));
+    } else if name.starts_with('.') || name.starts_with("~$") || is_marker {
+        return Ok(());
+    }
+    let facts = fs::metadata(&path).map_err(|error| unreadable(&path, &error))?;
+    if facts.is_dir() {
+        return walk(&path, depth + 1, found);
+    } else if found.len() == MAX_PARTS {
+        let (folder, limit) = (crate::files::folder_of(&path).display(), units::count(MAX_PARTS as u64));
+        return Err(Error::input(format!("{folder} has more files than the limit of {limit}. Join them into fewer")));
+    }
+    found.extend((facts.is_file() && facts.len() > 0).then_some(path));
+    Ok(())
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    Error::input(format!("cannot open {}: {error}", path.display()))
+}
+
+/// Runs of digits compare by their value.
+fn natural_key(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let runs = path.as_os_str().as_encoded_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
+    let key = |run: &[u8]| {
+        let digits: Vec<_> = run.iter().copied().skip_while(|&digit| digit == b'0').collect();
+        if run[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, run.to_vec()) }
+    };
+    runs.map(key).collect()
+}

@@ -1,0 +1,158 @@
+//! Several files as one table. Columns are matched by name, and each type is decided over all the files.
+
+mod listing;
+mod partitions;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::listing::{Listing, looks_like_data, parts_of};
+use super::content::Content;
+use super::convert::widen;
+use super::names::{find, quote};
+use super::source::{Column, Extent, Opened, Opening, Pick, Reading, Source};
+use super::text::{Habits, Survey};
+use super::{ColumnType, Detected, Step, Values, Watch, format};
+use crate::error::{Error, Result};
+
+/// The table, and the files that it is read from.
+pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
+    // Each part stays open, and the usual soft limit is 1,024 files. Failing that, opening one says so.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
+
+    let count = listing.files.len();
+    let (mut files, mut contents) = (Vec::new(), Vec::new());
+    for (done, path) in listing.files.iter().enumerate() {
+        let content = Arc::new(Content::open(path)?);
+        let mut watch = |_| watch(Step::Checking.at(done as u64, count as u64));
+        watch(Step::Checking.at(0, 0))?;
+        let opened = format::open(&content, opening, &mut watch)?;
+        let opened = partitions::add_columns(opened, root, path, opening.settings());
+        let has_rows = opened.rows() > 0;
+        files.push((content.name().to_owned(), opened));
+        contents.push(content);
+        if opening.extent == Extent::Start && has_rows {
+            break;
+        }
+    }
+    let mut table = join(files, opening, watch)?;
+    table.detected.push(Detected::fixed("parts", count));
+    table.warnings.extend(listing.warning);
+    Ok((table, contents))
+}
+
+fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result<Opened> {
+    let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
+    if files[0].1.absent.is_some() {
+        names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
+    }
+    let matched: Vec<_> = files.iter().map(|file| match_columns(file, &names, &files[0].0)).collect::<Result<_>>()?;
+    let mut members: Vec<Vec<Member>> = files.iter().map(|_| Vec::new()).collect();
+    let mut columns = Vec::new();
+    for position in 0..names.len() {
+        let pieces: Vec<_> = matched.iter().map(|columns| &columns[position]).collect();
+        let (column, habits) = unify(position, &pieces, &files, opening, watch)?;
+        for ((members, piece), habits) in members.iter_mut().zip(pieces).zip(habits) {
+            members.push(Member { position: piece.pick.position, habits });
+        }
+        columns.push(column);
+    }
+
+    let (mut source, mut parts) = (Joined::default(), Vec::new());
+    let (mut detected, mut warnings, mut set_aside, mut bad_rows) = (Vec::new(), Vec::new(), IndexSet::new(), 0);
+    for ((name, file), members) in files.into_iter().zip(members) {
+        source.parts.extend((0..file.parts.len()).map(|part| (source.files.len(), part)));
+        source.files.push((file.source, members));
+        parts.extend(file.parts);
+        detected.extend(file.detected);
+        warnings.extend(file.warnings.iter().map(|warning| format!("{name}: {warning}")));
+        set_aside.extend(file.set_aside);
+        bad_rows += file.bad_rows;
+    }
+    let (detected, set_aside) = (Detected::merge(detected), set_aside.into_iter().collect());
+    Ok(Opened { detected, warnings, set_aside, bad_rows, ..Opened::new(source, parts, columns) })
+}
+
+/// The file's columns in the order of `names`, which are those of the file called `first`.
+fn match_columns((file, opened): &(String, Opened), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
+    let differs = |has: &str, lacks: &str, name: &str| {
+        Error::input(format!(
+            "{has} has a column {}, but {lacks} does not. The parts of a table need the same columns: mend one, or \
+             choose among the files with a glob such as 'part-*.csv'",
+            quote(name),
+        ))
+    };
+    let own: Vec<_> = opened.columns.iter().map(|column| column.name.as_str()).collect();
+    let mut unused: FxHashMap<_, _> = own.iter().copied().zip(&opened.columns).collect();
+    let mut take = |name: &String| {
+        let found = unused.remove(name.as_str()).cloned().or_else(|| opened.absent?(name));
+        found.or_else(|| unused.remove(find(name, &own).ok()?).cloned()).ok_or_else(|| differs(first, file, name))
+    };
+    let columns = names.iter().map(&mut take).collect::<Result<_>>()?;
+    own.iter().find(|name| unused.contains_key(*name)).map_or(Ok(columns), |extra| Err(differs(file, first, extra)))
+}
+
+/// One column from its piece in each file, and how each file spells it if they differ.
+fn unify(
+    position: usize,
+    pieces: &[&Column],
+    files: &[(String, Opened)],
+    opening: &Opening,
+    watch: Watch,
+) -> Result<(Column, Vec<Habits>)> {
+    let first = pieces[0];
+    if pieces.iter().all(|piece| piece.survey.is_none() && piece.kind() == first.kind()) {
+        let are_alike = pieces.iter().all(|piece| piece.pick.reading == first.pick.reading);
+        let is_widened = !are_alike && first.kind() == ColumnType::Number;
+        let reading =
+            if is_widened { Reading::Double(super::text::DecimalMark::Point) } else { first.pick.reading.clone() };
+        let warnings: IndexSet<_> = pieces.iter().flat_map(|piece| piece.warnings.iter().cloned()).collect();
+        let column = Column {
+            pick: Pick { position, reading },
+            lossless: pieces.iter().all(|piece| piece.lossless),
+            warnings: warnings.into_iter().collect(),
+            ..first.clone()
+        };
+        return Ok((column, vec![Habits::default(); pieces.len()]));
+    }
+    let mut surveys = Vec::new();
+    for (piece, (name, file)) in pieces.iter().zip(files) {
+        let survey = file.survey_of(piece, opening.settings(), watch)?;
+        surveys.push(survey.in_file(&Path::new(name).file_name().unwrap_or_default().to_string_lossy()));
+    }
+    let (survey, habits) = Survey::of_parts(surveys);
+    Ok((Column::of_survey(first.name.clone(), position, survey), habits))
+}
+
+/// A column of the table, in one file.
+struct Member {
+    position: usize,
+    habits: Habits,
+}
+
+#[derive(Default)]
+struct Joined {
+    files: Vec<(Box<dyn Source>, Vec<Member>)>,
+    /// The file of each part, and which part it is there.
+    parts: Vec<(usize, usize)>,
+}
+
+impl Source for Joined {
+    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let (file, part) = self.parts[part];
+        let (source, members) = &self.files[file];
+        let own = |pick: &Pick| {
+            let Member { position, habits } = &members[pick.position];
+            Pick { position: *position, reading: habits.adapt(&pick.reading) }
+        };
+        let columns = source.read(part, rows, &picks.iter().map(own).collect::<Vec<_>>())?;
+        Ok(columns.into_iter().zip(picks).map(|(values, pick)| widen(values, &pick.reading)).collect())
+    }
+}

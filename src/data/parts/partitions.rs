@@ -1,0 +1,73 @@
+//! The columns that Spark, Hive and pandas keep in the names of folders, as in `year=2024/part-0.parquet`.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::Path;
+
+use crate::config::ReadSettings;
+use crate::data::Values;
+use crate::data::convert::parse;
+use crate::data::source::{Column, Opened, Pick, Source};
+use crate::data::text::Survey;
+use crate::error::Result;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// Adds the columns that `file` gets from its folders below `root`.
+pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &ReadSettings) -> Opened {
+    let shared = root.components().zip(file.components()).take_while(|(one, other)| one == other).count();
+    let folders = crate::files::folder_of(file).iter().skip(shared).map(|name| name.to_string_lossy());
+    let mut cells = Vec::new();
+    for folder in folders {
+        let Some((name, cell)) = folder.split_once('=').map(|(name, cell)| (unescape(name), unescape(cell))) else {
+            continue;
+        };
+        if opened.columns.iter().all(|column| column.name != name) {
+            let cell = if cell == NULL { String::new() } else { cell };
+            let mut survey = Survey::new("row", settings);
+            survey.add_many(&cell, &[1], opened.rows());
+            opened.columns.push(Column::of_survey(name, usize::MAX - cells.len(), survey));
+            cells.push(cell);
+        }
+    }
+    if cells.is_empty() {
+        opened
+    } else {
+        Opened { source: Box::new(WithConstants { file: opened.source, cells }), ..opened }
+    }
+}
+
+/// `%2F` is `/`.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.split_at_checked(2).and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest))) {
+            Some((byte, rest)) => bytes.extend(std::iter::once(byte).chain(rest.bytes())),
+            None => bytes.extend(std::iter::once(b'%').chain(piece.bytes())),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The constants' positions count down from the highest.
+struct WithConstants {
+    file: Box<dyn Source>,
+    cells: Vec<String>,
+}
+
+impl Source for WithConstants {
+    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let constant = |pick: &Pick| self.cells.get(usize::MAX - pick.position);
+        let stored: Vec<_> = picks.iter().filter(|pick| constant(pick).is_none()).cloned().collect();
+        let mut stored = self.file.read(part, rows.clone(), &stored)?.into_iter();
+        let column = |pick: &Pick| match constant(pick) {
+            Some(cell) => {
+                let cell = Some(cell.as_str()).filter(|cell| !cell.is_empty());
+                Some(Cow::Owned(parse(std::iter::repeat_n(cell, rows.len()), &pick.reading)))
+            }
+            None => stored.next(),
+        };
+        Ok(picks.iter().filter_map(column).collect())
+    }
+}

@@ -1,0 +1,162 @@
+use std::io::Write;
+
+use super::{Folder, assert_refused, open, open_with, shown, warnings};
+use crate::data::{ReadOptions, Table};
+use crate::error::Result;
+
+fn folder_of(files: &[(&str, &str)]) -> Result<Table> {
+    let folder = Folder::new();
+    files.iter().for_each(|(name, text)| drop(folder.write(name, text)));
+    Table::open(folder.0.path(), &ReadOptions::default(), &mut |_| Ok(()))
+}
+
+#[test]
+fn json_is_read_as_programs_write_it() {
+    let lines = r#"{"id": "007", "x": NaN, "at": {"lat": 1.5}, "tags": [1]}
+{"x": -Infinity, "id": "a\n\"b\"", "at": null, "late": 9007199254740993}
+
+{}"#;
+    let table = open(lines).unwrap();
+    let expected =
+        ["id:category|x:number|at.lat:number|late:number", "007||1.5|", "a\n\"b\"|-inf||9007199254740993", "|||"];
+    assert_eq!(shown(&table), expected);
+    assert_eq!(warnings(&table), "column \"tags\" holds lists or records and is left out");
+    for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
+        assert_eq!(shown(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
+    }
+    assert_eq!(shown(&open(r#"{"a": 1.234, "b": "1,5"}"#).unwrap())[1], "1.234|1.5");
+}
+
+#[test]
+fn faults_in_json_and_libsvm_give_their_place() {
+    let lines = "{\"a\": \"x\\ny\"}\n{\"a\": 2\n{\"a\": 3}\n";
+    assert_refused(open(lines), "line 2: this record is cut short. data.bad_rows");
+    let table = open_with(lines, &["data.bad_rows=skip"]).unwrap();
+    assert_eq!((table.rows(), table.bad_rows()), (2, 1));
+    let strays = "{\"a\": 1, \"b\": \"x\\ny\"}\n".repeat(9) + "{\"a\": \"oops\"}";
+    assert!(warnings(&open(strays).unwrap()).contains("\"oops\" on line 10"));
+    assert_refused(open(r#"[{"a": 1}, {"a": 2}"#), "row 3: this record is cut short");
+    assert_refused(open(r#"[{"a": 1}, {"a": two}]"#), "row 2: this is not valid JSON");
+    assert_refused(open("[[1, 2]]"), "row 1: this row has no names");
+    assert_refused(open(r#"{"a": [{"x": 1}], "b": [{"x": 2}]}"#), "several lists of records");
+
+    assert_eq!(shown(&open("+1 qid:4 2:0.5 0:3\n-1 qid:4\n").unwrap())[1..], ["1|4|3|0|0.5", "-1|4|0|0|0"]);
+    assert_refused(open("1 1:2\n0 1:2 1:3\n"), "line 2: index 1 has two values");
+    assert_refused(open("1 1:2\n0 1:x\n"), "line 2: \"1:x\" is not index:value");
+    assert_eq!(open_with("1 1:2\n0 1:x\n", &["data.bad_rows=skip"]).unwrap().bad_rows(), 1);
+}
+
+#[test]
+fn each_setting_overrides_what_is_detected() {
+    let cases: [(&[u8], &str, &[&str]); 14] = [
+        (b"a;b,c\n1;2,3\n", "data.separator=,", &["a;b:category|c:number", "1;2|3"]),
+        (b"a b\nx y\n", "data.separator=space", &["a:category|b:category", "x|y"]),
+        (b"u,v\nx,y\nz,w\n", "data.skip_lines=1", &["x:category|y:category", "z|w"]),
+        (b"x,y\n", "data.header=false", &["column_1:category|column_2:category", "x|y"]),
+        (b"7,3\n1,2\n", "data.header=yes", &["7:number|3:number", "1|2"]),
+        (b"0,1\n", "data.names=a,b", &["a:number|b:number", "0|1"]),
+        (b"a\n\xc0\n", "data.encoding=cp1251", &["a:category", "\u{410}"]),
+        (b"a,b\n1.234,1\n", "data.decimal=comma", &["a:number|b:number", "1234|1"]),
+        (b"a\n01/02/2024\n", "data.date_order=month_first", &["a:time", "2024-01-02"]),
+        (b"a\n01/02/99\n", "data.date_order=day_first", &["a:time", "1999-02-01"]),
+        (b"a,b\n-9.0,x\n1,y\n", "data.missing=-9,x", &["a:number|b:category", "|", "1|y"]),
+        (b"a\nnull\nset\n", "data.not_missing=null", &["a:category", "null", "set"]),
+        (b"a\n007\n", "data.numeric=A", &["a:number", "7"]),
+        (b"1 2:3\n", "data.format=csv", &["1 2:3:number"]),
+    ];
+    for (text, setting, expected) in cases {
+        let table = open_with(text, &[setting]).unwrap();
+        assert_eq!(
+            (shown(&table), warnings(&table)),
+            (expected.iter().map(|line| line.to_string()).collect(), String::new()),
+            "{setting}"
+        );
+        assert_ne!(shown(&open(text).unwrap()), expected, "{setting}");
+    }
+    assert_refused(open_with("a\nx\n", &["data.numeric=a"]), "has no numbers, but \"x\" on line 2");
+    assert_refused(open_with("1,2\n", &["data.names=a"]), "has 2 columns, but data.names has 1 name");
+}
+
+#[test]
+fn what_was_detected_is_listed_as_its_settings_spell_it() {
+    let text = "Title\nprice;day;land\n1,5 €;13/01/2024;US\nNA;14/01/2024;NA\n";
+    let facts = open(text).unwrap().detected();
+    let facts: Vec<_> = facts.iter().map(|fact| format!("{}={}", fact.what, fact.value)).collect();
+    let expected = "format=csv encoding=utf-8 separator=semicolon skip_lines=1 header=yes decimal=comma \
+                    date_order=day_first missing=NA currency=\"price\" na_as_level=\"land\"";
+    assert_eq!(facts.join(" "), expected);
+}
+
+#[test]
+fn r_leaves_the_row_names_out_of_its_header() {
+    let expected = ["column_1:number|x:number|name:category", "1|2.5|a \"b\" c", "2||d"];
+    assert_eq!(shown(&open("\"x\" \"name\"\n\"1\" 2.5 \"a \\\"b\\\" c\"\n\"2\" NA \"d\"\n").unwrap()), expected);
+}
+
+#[test]
+fn a_type_is_decided_over_all_the_parts() {
+    let table = folder_of(&[
+        ("b/1.csv", "n,code,day\n1,12,01/02/2024\n"),
+        ("b/2.csv", "DAY,code,n\n13/02/2024,007,2.5\n"),
+        ("notes.md", "what this is"),
+    ]);
+    let table = table.unwrap();
+    assert_eq!(shown(&table), ["n:number|code:category|day:time", "1|12|2024-02-01", "2.5|007|2024-02-13"]);
+    assert!(warnings(&table).contains("left out: \"notes.md\""));
+    let table = folder_of(&[("1.csv", "n\n1\n2\n3\n4\n"), ("2.csv", "n\n5\noops\n")]).unwrap();
+    assert!(warnings(&table).contains("\"oops\" in 2.csv on line 3"), "{}", warnings(&table));
+    let table = folder_of(&[("year=2024/to=a%2Fb/0.csv", "n\n1\n"), ("year=2025/to=c/0.csv", "n\n2\n")]).unwrap();
+    assert_eq!(shown(&table), ["n:number|year:number|to:category", "1|2024|a/b", "2|2025|c"]);
+    assert_refused(folder_of(&[("1.csv", "a,b\n1,2\n"), ("2.csv", "a\n1\n")]), "1.csv has a column \"b\", but");
+    assert_refused(folder_of(&[("1.csv", "a\n1\n"), ("2.csv", "a,b\n1,2\n")]), "2.csv has a column \"b\", but");
+}
+
+#[test]
+fn each_limit_is_a_refusal() {
+    let gzip = |text: String| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    assert_refused(
+        open(zstd::encode_all("1\n".repeat(2 << 20).as_bytes(), 1).unwrap().as_slice()),
+        "500 times its size",
+    );
+    let whole = gzip((0..2000).map(|row| format!("{row}\n")).collect());
+    assert_refused(open(&whole[..whole.len() - 20]), "damaged or cut short");
+    assert_refused(open(format!("[{}", "{\"a\":".repeat(100))), "nested deeper than the limit of 64");
+    assert_refused(open("1 4000000000:1\n"), "4,000,000,001 columns, and the limit is 100,000");
+    let deep = "d/".repeat(20) + "1.csv";
+    assert_refused(folder_of(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
+}
+
+/// Each column is plain at first, so that its later blocks take the quick way, and then is not.
+#[test]
+fn what_is_kept_and_what_is_parsed_again_are_the_same_table() {
+    let row = |row: usize| format!("{row}.5,{row},{row},2024-01-31 10:{:02}:00,{row}.50,w{}\n", row % 60, row % 3);
+    let rows: String = (0..300).map(row).collect();
+    let text = format!(
+        "float,integer,code,time,long,word\n{rows}NA,2.5,007,31 Jan 2024,12345678901234567890,é\n{rows}oops,NA,,,,\n"
+    );
+    let path = Folder::new();
+    let path = path.write("t", &text);
+    let read = |kept_bytes| {
+        let mut table = Table::open(&path, &ReadOptions { kept_bytes, ..Default::default() }, &mut |_| Ok(())).unwrap();
+        let own = (shown(&table), warnings(&table));
+        table.read_as_categories(&["long".to_owned()]).unwrap();
+        (own, shown(&table))
+    };
+    let ((table, warnings), as_text) = read(None);
+    assert_eq!(table[0], "float:number|integer:number|code:category|time:time|long:number|word:category");
+    assert_eq!(table[301], "|2.5|007|2024-01-31|12345678901234567000|é");
+    assert_eq!(
+        (&*table[201], &*as_text[201]),
+        ("200.5|200|200|2024-01-31 10:20:00|200.5|w2", "200.5|200|200|2024-01-31 10:20:00|200.50|w2")
+    );
+    assert!(warnings.contains("\"oops\" on line 603") && warnings.contains("rounded"), "{warnings}");
+    for kept_bytes in [0, 10_000] {
+        assert_eq!(read(Some(kept_bytes)), ((table.clone(), warnings.clone()), as_text.clone()));
+    }
+    let late_accent = open(encoding_rs::WINDOWS_1252.encode(&text).0).unwrap();
+    assert_eq!(shown(&late_accent), table);
+}

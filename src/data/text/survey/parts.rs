@@ -1,0 +1,61 @@
+//! One survey from those of a column's pieces in several files.
+
+use super::{Survey, Way};
+use crate::data::source::Reading;
+use crate::data::text::{DayOrder, DecimalMark};
+
+/// How one file spells a column, where the files differ in that.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Habits {
+    mark: Option<DecimalMark>,
+    order: Option<DayOrder>,
+}
+
+impl Habits {
+    pub fn adapt(self, reading: &Reading) -> Reading {
+        match *reading {
+            Reading::Integer(mark) => Reading::Integer(self.mark.unwrap_or(mark)),
+            Reading::Double(mark) => Reading::Double(self.mark.unwrap_or(mark)),
+            Reading::Time(order) => Reading::Time(self.order.unwrap_or(order)),
+            _ => reading.clone(),
+        }
+    }
+}
+
+impl Survey {
+    /// Names the file in each example.
+    pub fn in_file(mut self, name: &str) -> Self {
+        let strays = self.tallies.iter_mut().flat_map(|tally| &mut tally.strays);
+        strays.chain(&mut self.two_ways).for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
+        self
+    }
+
+    /// Files that clearly differ in their decimal mark or their order of day and month are each read their own way.
+    pub fn of_parts(mut parts: Vec<Self>) -> (Self, Vec<Habits>) {
+        let differ = |parts: &[Self], one: Way, other: Way| {
+            let prefers = |one, other| parts.iter().any(|part| part.tally(one).read > part.tally(other).read);
+            prefers(one, other) && prefers(other, one)
+        };
+        let marks_differ = differ(&parts, Way::Point, Way::Comma);
+        let orders_differ = differ(&parts, Way::DayFirst, Way::MonthFirst)
+            && parts.iter().all(|part| part.open_question(Way::DayFirst, Way::MonthFirst).is_none());
+        let mut habits = Vec::new();
+        for part in &mut parts {
+            let own = Habits { mark: marks_differ.then(|| part.mark()), order: orders_differ.then(|| part.order()) };
+            // Its own way is counted as the first way, which then reads the most of the whole.
+            if own.mark == Some(DecimalMark::Comma) && part.asked_mark.is_none() {
+                part.tallies.swap(Way::Point as usize, Way::Comma as usize);
+                part.has_fraction.swap(0, 1);
+            }
+            if own.order == Some(DayOrder::MonthFirst) && part.asked_order.is_none() {
+                part.tallies.swap(Way::DayFirst as usize, Way::MonthFirst as usize);
+            }
+            habits.push(own);
+        }
+        let mut parts = parts.into_iter();
+        let mut whole = parts.next().unwrap_or_default();
+        parts.for_each(|part| whole.merge(part, 0));
+        whole.varies = (marks_differ, orders_differ);
+        (whole, habits)
+    }
+}

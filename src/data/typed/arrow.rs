@@ -1,0 +1,109 @@
+//! Arrow IPC. A file (Feather) is read a column of a batch at a time. A stream has no index, so it is held.
+
+use std::io::BufReader;
+use std::ops::Range;
+use std::sync::Arc;
+
+use polars::prelude::{
+    ArrowField, ArrowSchema, CompatLevel, DataType, PolarsResult, Series, polars_ensure, polars_err,
+};
+use polars_arrow::array::Array;
+use polars_arrow::datatypes::ArrowDataType;
+use polars_arrow::io::ipc::read::{
+    FileMetadata, FileReader, StreamReader, StreamState, get_row_count_from_blocks, read_file_metadata,
+    read_stream_metadata,
+};
+
+use super::{TypedFile, plain};
+use crate::data::content::Content;
+use crate::data::guard::guarded;
+use crate::data::source::{Extent, Opened};
+use crate::data::{Step, Watch};
+use crate::error::{Error, Result};
+
+struct ArrowFile {
+    content: Arc<Content>,
+    fields: Vec<ArrowField>,
+    batches: Batches,
+}
+
+enum Batches {
+    Indexed(Box<FileMetadata>),
+    Held(Vec<Vec<Box<dyn Array>>>),
+}
+
+pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Opened> {
+    let mut reader = BufReader::new(content.reader());
+    let fields_of = |schema: &ArrowSchema| -> Vec<_> {
+        schema.iter_values().map(|field| ArrowField { dtype: plain(&field.dtype), ..field.clone() }).collect()
+    };
+    let (fields, parts, batches);
+    if content.read(0..6)? == b"ARROW1" {
+        let metadata = read(content, || read_file_metadata(&mut reader))?;
+        let mut rows_of = |block| {
+            usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
+                .map_err(|_| polars_err!(ComputeError: "a batch has fewer than no rows"))
+        };
+        parts = read(content, || metadata.blocks.iter().map(&mut rows_of).collect())?;
+        fields = fields_of(&metadata.schema);
+        batches = Batches::Indexed(Box::new(metadata));
+    } else {
+        let metadata = read(content, || read_stream_metadata(&mut reader))?;
+        fields = fields_of(&metadata.schema);
+        let place = reader.get_ref().clone();
+        let (mut stream, mut held, mut rows) = (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
+        while let Some(StreamState::Some(batch)) = read(content, || stream.next().transpose())? {
+            watch(Step::Unpacking.at(place.position(), content.len()))?;
+            rows.push(batch.height());
+            held.push(batch.into_arrays());
+            if extent == Extent::Start {
+                break;
+            }
+        }
+        (parts, batches) = (rows, Batches::Held(held));
+    }
+    super::open(ArrowFile { content: content.clone(), fields, batches }, parts, extent, watch)
+}
+
+impl TypedFile for ArrowFile {
+    fn name(&self) -> &str {
+        self.content.name()
+    }
+
+    fn fields(&self) -> &[ArrowField] {
+        &self.fields
+    }
+
+    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
+        read(&self.content, || {
+            let array = match &self.batches {
+                Batches::Held(batches) => batches[part].get(position).cloned(),
+                Batches::Indexed(metadata) => {
+                    let mut reader =
+                        FileReader::new(self.content.reader(), (**metadata).clone(), Some(vec![position]), None);
+                    reader.set_current_block(part);
+                    reader.next().transpose()?.and_then(|batch| batch.into_arrays().pop())
+                }
+            };
+            let array = array.ok_or_else(|| polars_err!(ComputeError: "a column is missing from a batch"))?;
+            polars_ensure!(array.len() >= rows.end, ComputeError: "a column is shorter than its batch");
+            as_type(array.sliced(rows.start, rows.len()), &self.fields[position].dtype)
+        })
+    }
+}
+
+/// Looks up a dictionary's values, and makes text of every layout the one that polars uses.
+fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Vec<Box<dyn Array>>> {
+    if array.dtype() == dtype {
+        return Ok(vec![array]);
+    }
+    let series = Series::from_arrow("".into(), array)?;
+    let series = if *dtype == ArrowDataType::Utf8View { series.cast(&DataType::String)? } else { series };
+    Ok(vec![series.rechunk().to_arrow(0, CompatLevel::newest())])
+}
+
+fn read<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
+    guarded(work).map_err(|why| {
+        Error::input(format!("{} is not a readable Arrow file: {why}. Copy or export it again", content.name()))
+    })
+}

@@ -1,0 +1,120 @@
+//! Files whose columns have types of their own, which polars decodes to Arrow arrays.
+
+pub mod arrow;
+pub mod parquet;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use polars::prelude::ArrowField;
+use polars_arrow::array::Array;
+use polars_arrow::datatypes::ArrowDataType;
+use rayon::prelude::*;
+
+use super::convert::{convert_all, wide_integers};
+use super::levels::LevelRule;
+use super::names::quote;
+use super::source::{Column, Extent, MAX_COLUMNS, Opened, Pick, Reading, Source, too_wide};
+use super::text::{DayOrder, DecimalMark, ROUNDED};
+use super::{Step, Values, Watch};
+use crate::error::{Error, Result};
+
+const INTEGER: Reading = Reading::Integer(DecimalMark::Point);
+const DOUBLE: Reading = Reading::Double(DecimalMark::Point);
+
+trait TypedFile: Send + Sync + 'static {
+    fn name(&self) -> &str;
+
+    /// With the types that `decode` gives.
+    fn fields(&self) -> &[ArrowField];
+
+    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
+}
+
+struct Typed<F>(F);
+
+fn open(file: impl TypedFile, parts: Vec<usize>, extent: Extent, watch: Watch) -> Result<Opened> {
+    if file.fields().len() > MAX_COLUMNS {
+        return Err(too_wide(file.name(), file.fields().len()));
+    }
+    let (mut columns, mut set_aside) = (Vec::new(), Vec::new());
+    let checked = &parts[..if extent == Extent::Start { parts.len().min(1) } else { parts.len() }];
+    for (position, field) in file.fields().iter().enumerate() {
+        match reading_of(&field.dtype) {
+            Ok(reading) => columns.push(column(&file, Pick { position, reading }, checked, watch)?),
+            Err(holds) => set_aside.push((field.name.to_string(), holds)),
+        }
+    }
+    Ok(Opened { set_aside, ..Opened::new(Typed(file), parts, columns) })
+}
+
+/// The type that holds the same values without a dictionary or a wrapper.
+fn plain(dtype: &ArrowDataType) -> ArrowDataType {
+    match dtype {
+        ArrowDataType::Dictionary(_, values, _) => plain(values),
+        ArrowDataType::Extension(extension) => plain(&extension.inner),
+        ArrowDataType::Utf8 | ArrowDataType::LargeUtf8 => ArrowDataType::Utf8View,
+        other => other.clone(),
+    }
+}
+
+/// How a type is read, or else what it holds.
+fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
+    use ArrowDataType as Type;
+    Ok(match dtype {
+        Type::Float16 | Type::Float32 | Type::Null => Reading::Single,
+        Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 | Type::Int128 | Type::Decimal(_, 0) => INTEGER,
+        Type::UInt8 | Type::UInt16 | Type::UInt32 | Type::UInt64 => INTEGER,
+        Type::Float64 | Type::Decimal(..) | Type::Time32(_) | Type::Time64(_) | Type::Duration(_) => DOUBLE,
+        Type::Date32 | Type::Date64 | Type::Timestamp(..) => Reading::Time(DayOrder::DayFirst),
+        Type::Boolean => Reading::Boolean,
+        Type::Utf8View => Reading::Text(LevelRule::Typed),
+        Type::Binary | Type::BinaryView | Type::LargeBinary | Type::FixedSizeBinary(_) => return Err("raw bytes"),
+        Type::Decimal256(..) => return Err("256-bit decimals"),
+        _ if dtype.is_nested() => return Err(super::source::NESTED),
+        _ => return Err("a type that cannot be read"),
+    })
+}
+
+fn column(file: &impl TypedFile, pick: Pick, parts: &[usize], watch: Watch) -> Result<Column> {
+    let field = &file.fields()[pick.position];
+    // A date would come back from being a time with midnight added.
+    let lossless = field.dtype != ArrowDataType::Date32;
+    let mut column = Column { name: field.name.to_string(), pick, survey: None, lossless, warnings: Vec::new() };
+    let is_wide =
+        matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
+    if is_wide && overflows(file, column.pick.position, parts, watch)? {
+        column.pick.reading = DOUBLE;
+        column.lossless = false;
+        column.warnings.push(format!("column {} {ROUNDED}", quote(&column.name)));
+    }
+    if field.name.starts_with("__index_level_") {
+        column.warnings.push(format!("column {} is a pandas index. data.drop leaves it out", quote(&column.name)));
+    }
+    Ok(column)
+}
+
+/// Whether any value of a wide integer column is past the range of an `i64`.
+fn overflows(file: &impl TypedFile, position: usize, parts: &[usize], watch: Watch) -> Result<bool> {
+    for (part, &rows) in parts.iter().enumerate() {
+        watch(Step::Checking.at(part as u64, parts.len() as u64))?;
+        let arrays = file.decode(part, 0..rows, position)?;
+        let mut integers = arrays.iter().filter_map(|array| wide_integers(array.as_ref())).flatten().flatten();
+        if integers.any(|integer| i64::try_from(integer).is_err()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+impl<F: TypedFile> Source for Typed<F> {
+    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |pick: &Pick| {
+            let values = convert_all(self.0.decode(part, rows.clone(), pick.position)?, &pick.reading);
+            values.map(Cow::Owned).ok_or_else(|| {
+                Error::input(format!("{} has a column that is not of its stated type. Export it again", self.0.name()))
+            })
+        };
+        picks.par_iter().with_max_len(1).map(read).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! Parquet files. Each column chunk is fetched with one read and decoded by polars, so the file
+//! is never mapped: its pages do not count as our memory, and a truncation is an error, not a crash.
+
+use std::io::Cursor;
+use std::ops::Range;
+use std::sync::Arc;
+
+use polars::prelude::{ArrowField, ParquetReader, PolarsResult, SerReader, polars_ensure};
+use polars_arrow::array::Array;
+use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
+use polars_parquet::read::{BasicDecompressor, FileMetadata, Filter, PageReader, column_iter_to_arrays};
+
+use super::{TypedFile, plain};
+use crate::data::content::Content;
+use crate::data::source::{Extent, Opened};
+use crate::data::{Watch, guard};
+use crate::error::{Error, Result};
+
+const MAGIC: &[u8] = b"PAR1";
+/// The footer's length, and the magic again.
+const TRAILER: u64 = 8;
+
+pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Opened> {
+    let footer = footer(content)?;
+    let (metadata, mut fields) = guarded(content, || {
+        let mut reader = ParquetReader::new(Cursor::new(footer));
+        let fields: Vec<_> = reader.schema()?.iter_values().cloned().collect();
+        Ok((reader.get_metadata()?.clone(), fields))
+    })?;
+    let parts: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
+    if parts.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
+        return Err(damaged(content, "its row counts disagree"));
+    }
+    if u32::try_from(metadata.num_rows).is_err() {
+        let limit = crate::units::count(u32::MAX.into());
+        return Err(Error::input(format!(
+            "{} has more rows than the limit of {limit}. Save it with fewer",
+            content.name()
+        )));
+    }
+    for field in &mut fields {
+        field.dtype = match plain(&field.dtype) {
+            // Parquet has no unit of seconds, and polars would take the stored milliseconds for them.
+            ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
+            other => other,
+        };
+    }
+    super::open(ParquetFile { content: content.clone(), metadata, fields }, parts, extent, watch)
+}
+
+/// The end of the file, which describes the rest, as a file of its own.
+fn footer(content: &Content) -> Result<Vec<u8>> {
+    let trailer = content.read(content.len().saturating_sub(TRAILER)..content.len())?;
+    let length = trailer.strip_suffix(MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
+    let start = length.and_then(|length| content.len().checked_sub(TRAILER + u64::from(length)));
+    let start = start.ok_or_else(|| damaged(content, "its end is missing"))?;
+    Ok([MAGIC, &content.read(start..content.len())?].concat())
+}
+
+struct ParquetFile {
+    content: Arc<Content>,
+    metadata: Arc<FileMetadata>,
+    fields: Vec<ArrowField>,
+}
+
+impl TypedFile for ParquetFile {
+    fn name(&self) -> &str {
+        self.content.name()
+    }
+
+    fn fields(&self) -> &[ArrowField] {
+        &self.fields
+    }
+
+    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
+        let field = &self.fields[position];
+        let chunk = self.metadata.row_groups[part].columns_under_root_iter(&field.name).and_then(|mut all| all.next());
+        let chunk = chunk.ok_or_else(|| damaged(&self.content, "a column is missing from a row group"))?;
+        let bytes = self.content.read(guarded(&self.content, || Ok(chunk.byte_range()))?)?;
+        guarded(&self.content, || {
+            let pages = PageReader::new(Cursor::new(bytes.into()), chunk, Vec::new(), usize::MAX);
+            let (arrays, _) = column_iter_to_arrays(
+                vec![BasicDecompressor::new(pages, Vec::new())],
+                vec![&chunk.descriptor().descriptor.primitive_type],
+                field.clone(),
+                Some(Filter::Range(rows.clone())),
+            )?;
+            let decoded: usize = arrays.iter().map(|array| array.len()).sum();
+            polars_ensure!(decoded == rows.len(), ComputeError: "a column is shorter than its row group");
+            Ok(arrays)
+        })
+    }
+}
+
+fn damaged(content: &Content, why: &str) -> Error {
+    Error::input(format!("{} is not a readable Parquet file: {why}. Copy or export it again", content.name()))
+}
+
+fn guarded<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
+    guard::guarded(work).map_err(|why| damaged(content, &why))
+}

@@ -1,0 +1,33 @@
+//! Data that can be read only once is kept in its run's folder, so that the run can be replayed.
+
+use std::fs;
+use std::path::Path;
+
+use super::lock;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::files;
+
+/// For `data.path` and `data.valid`.
+const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
+
+/// The config to store in `folder`, a run in the making inside `runs`.
+pub(super) fn keep(config: &Config, folder: &Path, runs: &Path) -> Result<Config> {
+    let mut config = config.clone();
+    for (path, name) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).zip(NAMES) {
+        let copy = folder.join(name);
+        // Each run has its own link, so that deleting the original does not strand its replays.
+        let is_another_runs = NAMES.iter().any(|name| path.ends_with(name))
+            && path.ancestors().nth(2).is_some_and(|above| files::is_same_file(above, runs));
+        if files::is_stream(path) {
+            files::drain(path, &lock::open_private(&copy)?)?;
+        } else if is_another_runs && path.is_file() {
+            let linked = fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop));
+            linked.map_err(|error| Error::io("keep a copy of", path, &error))?;
+        } else {
+            continue;
+        }
+        *path = name.into();
+    }
+    Ok(config)
+}

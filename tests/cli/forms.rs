@@ -1,0 +1,219 @@
+//! One clean table, and the many ways in which people save it.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use polars::prelude::{
+    CompatLevel, CsvReadOptions, DataFrame, IpcCompression, IpcStreamWriter, IpcWriter, ParquetWriter, SerReader,
+    SerWriter,
+};
+use serde_json::{Map, Value, json};
+
+/// Names, and then rows. Numbers have points, dates are ISO, and an empty cell is missing.
+pub struct Clean(pub Vec<Vec<String>>);
+
+pub struct Form {
+    pub name: &'static str,
+    /// What to give as the data, and then any flags that it needs.
+    pub source: String,
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
+pub fn file(name: &'static str, bytes: impl Into<Vec<u8>>) -> Form {
+    Form { name, source: name.to_owned(), files: vec![(name.to_owned(), bytes.into())] }
+}
+
+impl Form {
+    pub fn with(self, flags: &str) -> Self {
+        Self { source: format!("{} {flags}", self.source), ..self }
+    }
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zipped(bytes: &[u8]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    archive.start_file("table.csv", zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(bytes).unwrap();
+    archive.finish().unwrap().into_inner()
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok() && !(cell.len() > 1 && cell.starts_with('0') && !cell.contains('.'))
+}
+
+impl Clean {
+    pub fn text(&self, separator: &str) -> String {
+        let cell = |cell: &String| match separator != "::" && (cell.contains(separator) || cell.contains(['"', '\n'])) {
+            true => format!("\"{}\"", cell.replace('"', "\"\"")),
+            false => cell.clone(),
+        };
+        self.0.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(separator) + "\n").collect()
+    }
+
+    /// With each cell below the header spelled anew, given its column's name.
+    pub fn respell(&self, spell: impl Fn(&str, &str) -> String) -> Self {
+        let row = |row: &Vec<String>| self.0[0].iter().zip(row).map(|(name, cell)| spell(name, cell)).collect();
+        Self(std::iter::once(self.0[0].clone()).chain(self.0[1..].iter().map(row)).collect())
+    }
+
+    /// With the cells of one column that are not missing spelled anew, as CSV.
+    pub fn with_column(&self, column: &str, spell: impl Fn(&str) -> String) -> String {
+        self.respell(|name, cell| if name == column && !cell.is_empty() { spell(cell) } else { cell.to_owned() })
+            .text(",")
+    }
+
+    fn european(&self) -> String {
+        self.respell(|_, cell| if is_number(cell) { cell.replace('.', ",") } else { cell.to_owned() }).text(";")
+    }
+
+    fn part(&self, rows: std::ops::Range<usize>) -> Self {
+        Self(std::iter::once(&self.0[0]).chain(&self.0[1..][rows]).cloned().collect())
+    }
+
+    fn reversed(self) -> Self {
+        Self(self.0.into_iter().map(|row| row.into_iter().rev().collect()).collect())
+    }
+
+    fn records(&self) -> Vec<Value> {
+        let value = |cell: &String| match cell.as_str() {
+            "" => Value::Null,
+            "true" | "false" => json!(cell == "true"),
+            _ if is_number(cell) => serde_json::from_str(cell).unwrap(),
+            _ => json!(cell),
+        };
+        self.0[1..].iter().map(|row| self.0[0].iter().cloned().zip(row.iter().map(value)).collect()).collect()
+    }
+
+    fn json_lines(&self) -> String {
+        self.records().iter().map(|record| format!("{record}\n")).collect()
+    }
+
+    /// Typed by polars alone, but for the codes, which it would take for numbers.
+    fn frame(&self) -> DataFrame {
+        let codes = [("zip".into(), polars::prelude::DataType::String)];
+        let codes = self.0[0].contains(&"zip".to_owned()).then(|| Arc::new(codes.into_iter().collect()));
+        let options = CsvReadOptions::default().with_infer_schema_length(None).with_schema_overwrite(codes);
+        let options = options.map_parse_options(|options| options.with_try_parse_dates(true));
+        options.into_reader_with_file_handle(std::io::Cursor::new(self.text(","))).finish().unwrap()
+    }
+
+    fn typed(&self, write: impl Fn(&mut Vec<u8>, &mut DataFrame) -> polars::prelude::PolarsResult<()>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        write(&mut bytes, &mut self.frame()).unwrap();
+        bytes
+    }
+
+    fn parquet(&self) -> Vec<u8> {
+        self.typed(|out, frame| ParquetWriter::new(out).finish(frame).map(drop))
+    }
+
+    /// A cover sheet, a decoy if asked for, and then the table under a title and off the margin.
+    fn workbook(&self, has_decoy: bool) -> Vec<u8> {
+        let mut workbook = rust_xlsxwriter::Workbook::new();
+        workbook.add_worksheet().write(0, 0, "Prepared for the board").unwrap();
+        if has_decoy {
+            workbook.add_worksheet().write_row_matrix(0, 0, [["a", "b"], ["c", "d"]]).unwrap();
+        }
+        let sheet = workbook.add_worksheet().set_name("Sales").unwrap();
+        sheet.write(0, 1, "Sales,\nby day").unwrap();
+        let date = rust_xlsxwriter::Format::new().set_num_format("dd/mm/yy");
+        for (row, cells) in (2..).zip(&self.0) {
+            for (column, cell) in (1..).zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+                match (cell.parse::<bool>(), rust_xlsxwriter::ExcelDateTime::parse_from_str(cell)) {
+                    _ if is_number(cell) => sheet.write(row, column, cell.parse::<f64>().unwrap()),
+                    (Ok(boolean), _) => sheet.write(row, column, boolean),
+                    (_, Ok(day)) if cell.starts_with("20") => sheet.write_with_format(row, column, &day, &date),
+                    _ => sheet.write(row, column, cell),
+                }
+                .unwrap();
+            }
+        }
+        workbook.save_to_buffer().unwrap()
+    }
+
+    /// The forms that any table can take. It needs over 100 rows, and a value in each cell of its first.
+    pub fn forms(&self) -> Vec<Form> {
+        let (csv, rows, records) = (self.text(","), self.0.len() - 1, self.records());
+        let (header, body) = csv.split_once('\n').unwrap();
+        let names = format!("--set data.names={header}");
+        let utf16 = |text: String, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let by_column = |cells: &dyn Fn(&str) -> Value| -> Map<_, _> {
+            self.0[0].iter().map(|name| (name.clone(), cells(name))).collect()
+        };
+        let lists = by_column(&|name| records.iter().map(|record| record[name].clone()).collect());
+        let pandas = by_column(&|name| (0..rows).map(|row| (row.to_string(), records[row][name].clone())).collect());
+        let cells: Vec<Vec<_>> = records.iter().map(|record| record.as_object().unwrap().values().collect()).collect();
+        let sparse = records.iter().map(|record| {
+            let filled = record.as_object().unwrap().clone().into_iter().filter(|(_, value)| !value.is_null());
+            format!("{}\r\n\r\n", filled.collect::<Value>())
+        });
+        let quoted = self.respell(|_, cell| format!("\"{cell}\"")).0.into_iter().map(|row| row.join(",") + "\n");
+        let parts = |folder: &str| {
+            let parts = [
+                ("part-1.csv", self.part(0..30).text(",").into_bytes()),
+                ("part-2.csv.gz", gzip(self.part(30..60).reversed().european())),
+                ("part-3.jsonl", self.part(60..90).reversed().json_lines().into()),
+                ("part-10.parquet", self.part(90..rows).reversed().parquet()),
+                ("part-11.csv", format!("{header}\n").into()),
+                ("_SUCCESS", Vec::new()),
+                (".part-1.csv.crc", b"crc".to_vec()),
+            ];
+            parts.map(|(name, bytes)| (format!("{folder}/{name}"), bytes)).to_vec()
+        };
+        vec![
+            file("tabs.tsv", self.text("\t")),
+            file("bars.txt", self.text("|")),
+            file("european.csv", self.european()),
+            file("colons.dat", self.text("::")),
+            file("bom-crlf.csv", format!("\u{feff}{}", csv.replace('\n', "\r\n"))),
+            file("returns.csv", csv.replace('\n', "\r")),
+            file("utf16le.txt", utf16(format!("\u{feff}{}", self.text("\t")), u16::to_le_bytes)),
+            file("utf16be.csv", utf16(csv.clone(), u16::to_be_bytes)),
+            file("windows.csv", encoding_rs::WINDOWS_1252.encode(&csv).0),
+            file("mac.csv", encoding_rs::MACINTOSH.encode(&csv).0).with("--set data.encoding=macintosh"),
+            file("titled.csv", format!("Sales report\nBy: me, today\n\n{csv}")),
+            file("headless.csv", body).with(&names),
+            file("blanks.csv", format!("\n{}", csv.replace('\n', ",,\n\n"))),
+            file(
+                "padded.csv",
+                self.respell(|_, cell| if cell.contains(',') { cell.into() } else { format!("  {cell} ") }).text(","),
+            ),
+            file("quoted.csv", quoted.collect::<String>()),
+            file("missing.csv", self.respell(|_, cell| if cell.is_empty() { "#N/A" } else { cell }.into()).text(",")),
+            file("sentinel.csv", self.respell(|_, cell| if cell.is_empty() { "-999" } else { cell }.into()).text(","))
+                .with("--set data.missing=-999"),
+            file("table[1].csv", csv.clone()),
+            file("table.csv.gz", [gzip(&csv[..header.len() + 3]), gzip(&csv[header.len() + 3..])].concat()),
+            file("table.csv.zst", zstd::encode_all(csv.as_bytes(), 1).unwrap()),
+            file("table.zip", zipped(csv.as_bytes())),
+            file("table.parquet", self.parquet()),
+            file("table.parquet.gz", gzip(self.parquet())),
+            file(
+                "table.feather",
+                self.typed(|out, frame| {
+                    IpcWriter::new(out)
+                        .with_compression(Some(IpcCompression::LZ4))
+                        .with_compat_level(CompatLevel::oldest())
+                        .finish(frame)
+                }),
+            ),
+            file("table.arrows", self.typed(|out, frame| IpcStreamWriter::new(out).finish(frame))),
+            file("table.jsonl", self.json_lines()),
+            file("sparse.jsonl.gz", gzip(sparse.collect::<String>())),
+            file("records.json", format!("{:#}", json!(records))),
+            file("wrapped.json", json!({ "count": rows, "rows": records }).to_string()),
+            file("lists.json", json!(lists).to_string()),
+            file("pandas.json", json!(pandas).to_string()),
+            file("split.json", json!({ "columns": self.0[0], "data": cells }).to_string()),
+            file("book.xlsx", self.workbook(false)),
+            file("books.xlsx", self.workbook(true)).with("--set data.sheet=sales"),
+            Form { name: "a folder", source: "parts".to_owned(), files: parts("parts") },
+            Form { name: "a glob", source: "more/part-*".to_owned(), files: parts("more") },
+        ]
+    }
+}
