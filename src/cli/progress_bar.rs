@@ -48,6 +48,10 @@ impl Watcher for Bar {
         let parts = [Some(format!("{done}/{of}")), show::headline(record), rate];
         self.show("training", done, of, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     }
+
+    fn saving(&mut self) {
+        self.show("saving", 1, 1, "writing the model".to_owned());
+    }
 }
 
 impl Drop for Bar {

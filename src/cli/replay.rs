@@ -10,7 +10,9 @@ const DIFFERS: u8 = 4;
 
 /// Train a run's config again, to the round that it reached, and compare the models
 #[derive(clap::Args)]
-#[command(after_help = "Exits 4 if the models differ.\n\nExample:\n  hothouse replay last --device cpu")]
+#[command(
+    after_help = "Exits 4 if the models differ. On another device, a factorization only has to be close.\n\nExample:\n  hothouse replay last --device cpu"
+)]
 pub struct Args {
     #[arg(help = RUN_HELP)]
     run: String,
@@ -22,7 +24,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let store = context.store()?;
     let replay = store.create_replay(&store.find(&args.run)?, args.device)?;
-    match train::in_foreground(replay, context)?.identical {
+    match train::in_foreground(replay, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(DIFFERS)),
         // It was stopped from elsewhere, and 0 would claim that the models are the same.

@@ -19,15 +19,17 @@ pub fn run(context: &Context) -> Result<()> {
     if listing.runs.is_empty() {
         return output::print(&format!("No runs in {}. `hothouse train` starts one", store.root().display()));
     }
-    let header = ["id", "name", "status", "device", "rounds", "score", "time", "created"].map(String::from).to_vec();
+    let header =
+        ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created"].map(String::from).to_vec();
     let rows: Vec<_> = std::iter::once(header).chain(listing.runs.iter().map(row)).collect();
-    output::print(&output::columns(&rows, &[4, 6]))
+    output::print(&output::columns(&rows, &[5, 7]))
 }
 
 fn row(run: &Record) -> Vec<String> {
     vec![
         run.id.clone(),
         run.name.clone(),
+        run.kind.name().to_owned(),
         run.status.name().to_owned(),
         run.device.clone().unwrap_or_default(),
         format!("{}/{}", run.rounds, run.max_rounds),

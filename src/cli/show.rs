@@ -1,7 +1,8 @@
 //! `hothouse show`, and the summary of a run that other commands print too.
 
 use super::{Context, RUN_HELP, output};
-use crate::config::{Config, SETTINGS};
+use crate::config::{Config, Metric};
+use crate::data::counted;
 use crate::error::Result;
 use crate::progress::Ending;
 use crate::run::{Record, Scores, Status, Store};
@@ -45,6 +46,8 @@ pub fn headline(run: &Record) -> Option<String> {
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0;
     let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
+    let is_ranked = run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
+    let baseline = if is_ranked { " (the most popular items)" } else { "" };
     let facts = [
         ("run", Some(format!("{} {}", run.id, run.name))),
         ("status", Some(status(run))),
@@ -53,14 +56,17 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("device", device(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
+        ("kind", kind(run)),
         ("rows", rows(run)),
+        ("pairs", pairs(run)),
         (
             "settings",
             store.config(&run.id).ok().map(|config| changed_settings(&config)).filter(|changed| !changed.is_empty()),
         ),
         ("train", scores(&run.metrics.train)),
         ("valid", scores(&run.metrics.valid)),
-        ("baseline", scores(&run.baseline)),
+        ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
+        ("buy again", scores(&run.repeat_baseline)),
         ("time", run.ending.map(|_| times(run))),
         ("memory", has_trained.then(|| memory(run))),
         ("model", run.model_hash.clone()),
@@ -89,10 +95,22 @@ fn rows(run: &Record) -> Option<String> {
     Some(format!("{read} read, {skipped} skipped, {train} train, {valid} valid"))
 }
 
+/// For a log, such as `als of customer × product`.
+fn kind(run: &Record) -> Option<String> {
+    Some(format!("{} of {} × {}", run.kind.name(), run.user.as_ref()?, run.item.as_ref()?))
+}
+
+fn pairs(run: &Record) -> Option<String> {
+    let log = run.log?;
+    let [train, valid] = [log.pairs.train, log.pairs.valid].map(units::count);
+    Some(format!("{train} train, {valid} valid, of {} and {}", counted(log.users, "user"), counted(log.items, "item")))
+}
+
 /// Those that differ from the defaults and have no line of their own.
 fn changed_settings(config: &Config) -> String {
-    let shown_elsewhere = ["name", "device", "data.path", "data.target", "eval.metrics"];
-    let changed = SETTINGS.iter().filter(|setting| {
+    let shown_elsewhere =
+        ["name", "device", "data.path", "data.target", "data.user", "data.item", "model.kind", "eval.metrics"];
+    let changed = config.settings().filter(|setting| {
         !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text(config)
     });
     changed.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
@@ -109,18 +127,15 @@ fn score(value: Option<f64>) -> String {
 
 fn times(run: &Record) -> String {
     let seconds = run.seconds;
-    let [load, prepare, train, evaluate] =
-        [seconds.load, seconds.prepare, seconds.train, seconds.evaluate].map(units::seconds);
-    format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}")
+    let [load, prepare, train, evaluate, save] =
+        [seconds.load, seconds.prepare, seconds.train, seconds.evaluate, seconds.save].map(units::seconds);
+    format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}, save {save}")
 }
 
 fn memory(run: &Record) -> String {
-    let pool = run.histograms;
-    format!(
-        "{} at the peak; {} of {} histogram slots, {} evictions",
-        units::bytes(run.memory.peak_bytes),
-        pool.peak,
-        pool.slots,
-        units::count(pool.evictions)
-    )
+    let (pool, peak) = (run.histograms, format!("{} at the peak", units::bytes(run.memory.peak_bytes)));
+    if run.kind.trains_on_logs() {
+        return peak;
+    }
+    format!("{peak}; {} of {} histogram slots, {} evictions", pool.peak, pool.slots, units::count(pool.evictions))
 }

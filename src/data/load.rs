@@ -58,7 +58,7 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
         let valid_values = target::read_like(&valid, &target_column, &target, watch)?;
         selection.warnings.extend(skipped_warning(&valid_values, &target.name));
         warnings.extend(selection.warnings.iter().map(|warning| format!("{}: {warning}", valid.name())));
-        hash = blake3::hash(format!("{hash} {}", valid.hash(watch)?).as_bytes()).to_string();
+        hash = hash_of_both(&hash, &valid.hash(watch)?);
 
         let (train_parts, valid_parts) = (split::whole(&values, Part::Train), split::whole(&valid_values, Part::Valid));
         train_targets = split::targets_of(&values, &train_parts, Part::Train);
@@ -89,7 +89,11 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
     })
 }
 
-fn open_with_rows(path: &std::path::Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
+pub(super) fn hash_of_both(train: &str, valid: &str) -> String {
+    blake3::hash(format!("{train} {valid}").as_bytes()).to_string()
+}
+
+pub(super) fn open_with_rows(path: &std::path::Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
     let table = Table::open(path, options, watch)?;
     if table.rows() == 0 {
         let why: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
@@ -116,7 +120,9 @@ struct Roles {
 impl Roles {
     fn assign(table: &Table, data: &DataConfig) -> Result<Self> {
         let Some(target) = &data.target else {
-            return Err(Error::input("no target is set. Name the column to predict with --target or data.target"));
+            return Err(Error::input(
+                "no target is set. Name the column to predict with --target or data.target, or a log's columns with --user and --item",
+            ));
         };
         let target = table.column(target, "the target")?;
         let resolve = |names: &[String], setting| -> Result<Vec<&str>> {

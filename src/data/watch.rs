@@ -21,6 +21,9 @@ pub enum Step {
     Checking,
     Hashing,
     Target,
+    Log,
+    Summing,
+    Splitting,
     Profiling,
     Predicting,
 }
@@ -33,6 +36,9 @@ impl Step {
             Self::Checking => "finding column types",
             Self::Hashing => "hashing the file",
             Self::Target => "reading the target",
+            Self::Log => "reading the log",
+            Self::Summing => "summing pairs",
+            Self::Splitting => "splitting pairs",
             Self::Profiling => "profiling columns",
             Self::Predicting => "predicting rows",
         }

@@ -1,10 +1,9 @@
 //! From what a user typed for `RUN` to a run's id.
 
 use super::Store;
-use super::store::{id_of, read_model};
+use super::store::id_of;
 use crate::error::{Error, Result};
-use crate::trees::Model;
-use crate::{files, text};
+use crate::text;
 
 impl Store {
     /// The id for an id, `last`, a name or a unique prefix of an id. Of runs that share a name, the newest.
@@ -18,19 +17,6 @@ impl Store {
             [] => Err(self.unknown(reference)),
             [id] => Ok(id.clone()),
             several => Err(ambiguous(reference, several)),
-        }
-    }
-
-    /// The model of the run that `reference` names, or else the model file at that path.
-    pub fn find_model(&self, reference: &str) -> Result<Model> {
-        let file = files::expand_home(reference.as_ref());
-        match self.find(reference) {
-            Ok(id) => self.model(&id),
-            Err(_) if file.is_file() => read_model(&file),
-            Err(_) if file.extension().is_some() || reference.contains('/') => {
-                Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
-            }
-            Err(error) => Err(error),
         }
     }
 

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::config::{Config, Metric, ModelKind, Objective};
 use crate::data::{Detected, LogCounts, RowCounts};
 use crate::error::Error;
+use crate::factors::stored::Closeness;
 use crate::progress::Ending;
 
 pub(super) const FORMAT: u32 = 1;
@@ -80,6 +81,12 @@ pub struct Record {
     /// A replay's verdict, once it has run to its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identical: Option<bool>,
+    /// Of two factorizations that are not identical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closeness: Option<Closeness>,
+    /// For a factorization replayed on another device: the `score_difference` that it may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f64>,
     /// How a replay differs from its original.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Vec<Change>>,
@@ -271,6 +278,8 @@ pub struct Original {
     pub data_hash: String,
     pub version: String,
     pub device: String,
+    #[serde(default)]
+    pub device_name: String,
     /// No device was asked for, so the replay takes the original's if this machine has it.
     pub same_device: bool,
 }

@@ -1,11 +1,17 @@
 //! Trains a run's resolved config again, and compares the two.
 
 use super::record::{Change, Original};
+use super::store::FACTORS;
 use super::{NewRun, Record, Status, Store};
 use crate::backend::Session;
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
+use crate::factors::stored::{self, StoredModel};
 use crate::progress::Ending;
+use crate::units;
+
+/// Devices round differently, so a factorization replayed on another may have this `score_difference`.
+const TOLERANCE: f64 = 0.05;
 
 impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.
@@ -28,6 +34,7 @@ impl Store {
             data_hash: record.data_hash.unwrap_or_default(),
             version: record.version,
             device: record.device.unwrap_or_default(),
+            device_name: record.device_name.unwrap_or_default(),
             same_device: device.is_none(),
         };
         let mut config = self.config_to_repeat(id)?;
@@ -36,18 +43,31 @@ impl Store {
         config.device = device.unwrap_or(config.device);
         self.add(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
     }
+
+    /// Measures how close a replay's factorization is to its original's, unless they are the same.
+    pub(super) fn compare_factors(&self, replay: &mut Record, session: &Session) {
+        let differs = |original: &&Original| Some(&original.model_hash) != replay.model_hash.as_ref();
+        let Some(Original { id, .. }) = replay.replay_of.as_ref().filter(differs) else { return };
+        let measure = || {
+            let new = StoredModel::open(&self.file(&replay.id, FACTORS)?)?;
+            stored::closeness(&self.factors(id)?, &new, &|items, allowed| session.ranker(items, allowed))
+        };
+        match measure() {
+            Ok(closeness) => replay.closeness = closeness,
+            Err(error) => replay.warnings.push(format!("the model could not be compared with run {id}'s: {error}")),
+        }
+    }
 }
 
 impl Original {
-    /// The original's device, or else any, since trees are identical on all. Says which, as a clause.
+    /// The original's device, or else any. Says which, as a clause.
     pub(super) fn reopen_device(&self) -> Result<(Session, String)> {
         let Self { id, device, .. } = self;
         match Session::open(device.parse().unwrap_or_default()) {
             Ok(session) => Ok((session, format!("run {id} trained there"))),
-            Err(Error::Device(_)) => Ok((
-                Session::open(DeviceChoice::Auto)?,
-                format!("run {id}'s {device} is not available here, and trees are identical on every device"),
-            )),
+            Err(Error::Device(_)) => {
+                Ok((Session::open(DeviceChoice::Auto)?, format!("run {id}'s {device} is not available here")))
+            }
             Err(error) => Err(error),
         }
     }
@@ -72,16 +92,36 @@ impl Record {
         });
         self.changes = Some(changes.collect());
         self.identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
+        // Two machines may call different cards cuda:0.
+        let is_other_card = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);
+        let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card;
+        let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);
+        self.tolerance = (self.kind.trains_on_logs() && has_moved && has_same_data).then_some(TOLERANCE);
+    }
+
+    /// Whether a replay gave its original's model, or one as close to it as another device can.
+    pub fn is_reproduced(&self) -> Option<bool> {
+        let is_close = self.closeness.zip(self.tolerance).is_some_and(|(close, most)| close.score_difference <= most);
+        self.identical.map(|identical| identical || is_close)
     }
 
     /// A replay's verdict as a clause, such as `identical to run 0003`.
     pub fn verdict(&self) -> Option<String> {
         let id = &self.replay_of.as_ref()?.id;
         let changes: Vec<_> = self.changes.iter().flatten().map(Change::to_string).collect();
+        let allowed = self.tolerance.map(|most| format!(" (another device may differ by {} %)", most * 100.0));
+        let closeness = self.closeness.map(|close| {
+            let (difference, overlap) = (units::score(close.score_difference * 100.0), close.top_overlap * 100.0);
+            format!(
+                "; scores differ by {difference} %{}, and top tens share {overlap:.1} %",
+                allowed.unwrap_or_default()
+            )
+        });
+        let likeness = if self.is_reproduced()? { "close to" } else { "differs from" };
         Some(match (self.identical?, changes.join("; ")) {
             (true, changes) if changes.is_empty() => format!("identical to run {id}"),
             (true, changes) => format!("identical to run {id}, although {changes}"),
-            (false, changes) => format!("differs from run {id}: {changes}"),
+            (false, changes) => format!("{likeness} run {id}: {changes}{}", closeness.unwrap_or_default()),
         })
     }
 }

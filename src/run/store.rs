@@ -12,12 +12,12 @@ use super::{Tail, Versioned, check_format, input, lock};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::trees::Model;
 
 pub(super) const RECORD: &str = "run.json";
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const JOURNAL: &str = "journal.jsonl";
 pub(super) const MODEL: &str = "model.json";
+pub(super) const FACTORS: &str = "model.safetensors";
 pub(super) const LOG: &str = "worker.log";
 pub(super) const LOCK: &str = "worker.lock";
 pub(super) const STOP: &str = "stop";
@@ -111,18 +111,6 @@ impl Store {
     /// Where a detached worker's stderr goes.
     pub fn log_path(&self, id: &str) -> Result<PathBuf> {
         self.file(id, LOG)
-    }
-
-    /// The model that the run kept.
-    pub fn model(&self, id: &str) -> Result<Model> {
-        let hash = self.record(id)?.kept_model()?.to_owned();
-        let path = self.file(id, MODEL)?;
-        let model = read_model(&path)?;
-        if model.hash() != hash {
-            let path = path.display();
-            return Err(Error::other(format!("{path} is damaged. `hothouse replay {id}` trains the model again")));
-        }
-        Ok(model)
     }
 
     /// Deletes a run that has ended, or one that is damaged.
@@ -243,11 +231,6 @@ pub(super) fn id_of(number: u64) -> String {
 
 fn number_of(id: &str) -> Option<u64> {
     id.parse().ok().filter(|number| id_of(*number) == id)
-}
-
-pub(super) fn read_model(path: &Path) -> Result<Model> {
-    let json = fs::read(path).map_err(|error| Error::io("read", path, &error))?;
-    Model::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
 }
 
 fn write_record(folder: &Path, record: &Record) -> Result<()> {

@@ -1,19 +1,21 @@
 //! Takes a stored run from its config to its model, in this process.
 
 use std::io::Write;
+use std::path::Path;
 use std::time::Instant;
 
 use super::record::{self, Seconds};
 use super::recorder::Recorder;
 use super::stopping::StopRequests;
-use super::store::{MODEL, STOP};
+use super::store::{FACTORS, MODEL, STOP};
 use super::{NewRun, Record, Status, Store};
 use crate::backend::Session;
 use crate::config::Config;
-use crate::data::{self, Dataset, Tick};
+use crate::data::{self, Dataset, Detected, Log, Tick, Watch};
 use crate::error::{Error, Result};
+use crate::factors::stored;
 use crate::files;
-use crate::progress::{Ending, Progress};
+use crate::progress::{Ending, Observer, Outcome, Progress};
 
 /// Someone at the worker's own terminal. Never called on the training thread while it trains.
 pub trait Watcher: Send {
@@ -24,6 +26,9 @@ pub trait Watcher: Send {
 
     /// Up to ten times a second, with the latest report.
     fn progressed(&mut self, _record: &Record, _latest: &Progress) {}
+
+    /// Training has ended, and the model is about to be written.
+    fn saving(&mut self) {}
 }
 
 struct Nobody;
@@ -92,27 +97,51 @@ impl<'a> Worker<'a> {
         let mut config = self.store.config(&self.record.id)?;
         let session = self.open_device(&config)?;
         watcher.opened(&self.record);
-        let dataset = self.load(&mut config, watcher)?;
+        if config.model.kind.trains_on_logs() {
+            let log = self.load_log(&mut config, watcher)?;
+            let train = |observer: &mut dyn Observer| session.factorize(&log, &config, observer);
+            let ending = self.keep(&config, watcher, train, FACTORS, |path, model| stored::save(path, model, &log))?;
+            self.store.compare_factors(&mut self.record, &session);
+            return Ok(ending);
+        }
+        let dataset = self.load_table(&mut config, watcher)?;
+        let train = |observer: &mut dyn Observer| session.train(&dataset, &config, observer);
+        self.keep(&config, watcher, train, MODEL, |path, model| {
+            files::write_private(path, &model.to_json()?).map(|()| model.hash())
+        })
+    }
 
+    /// Records the training, and saves its model as `file`. `save` gives the model's hash.
+    fn keep<Model>(
+        &mut self,
+        config: &Config,
+        watcher: &mut dyn Watcher,
+        train: impl FnOnce(&mut dyn Observer) -> Result<(Model, Outcome)>,
+        file: &str,
+        save: impl FnOnce(&Path, &Model) -> Result<String>,
+    ) -> Result<Ending> {
         let Self { store, record, stop } = self;
         let mut recorder = Recorder { store, record, stop, watcher, config: config.clone() };
-        let (model, outcome) = recorder.record(|observer| session.train(&dataset, &config, observer))?;
+        let (model, outcome) = recorder.record(train)?;
         let metrics = recorder.config.eval.metrics;
 
-        let saved = store.file(&record.id, MODEL).and_then(|path| files::write_private(&path, &model.to_json()?));
-        saved.map_err(|error| Error::other(format!("the model could not be saved: {error}")))?;
-        record.model_hash = Some(model.hash());
+        watcher.saving();
+        let began = Instant::now();
+        let saved = store.file(&record.id, file).and_then(|path| save(&path, &model));
+        record.model_hash =
+            Some(saved.map_err(|error| Error::other(format!("the model could not be saved: {error}")))?);
         record.rounds = outcome.rounds;
         record.best_round = Some(outcome.best_round);
         record.ending = Some(outcome.ending);
         record.set_scores(&metrics, &outcome.train, &outcome.valid);
+        record.set_baselines(&metrics, &outcome.baseline, &outcome.repeat_baseline);
         record.warnings.extend(outcome.warnings);
         record.seconds = Seconds {
             load: record.seconds.load + outcome.read_seconds,
             prepare: outcome.prepare_seconds,
             train: outcome.train_seconds,
             evaluate: outcome.evaluate_seconds,
-            save: 0.0,
+            save: began.elapsed().as_secs_f64(),
         };
         Ok(outcome.ending)
     }
@@ -133,23 +162,41 @@ impl<'a> Worker<'a> {
     }
 
     /// Also fills in what `config` left to the data, so that a replay does not depend on those rules.
-    fn load(&mut self, config: &mut Config, watcher: &mut dyn Watcher) -> Result<Dataset> {
-        let began = Instant::now();
-        let loaded = data::load(config, &mut |tick| {
-            watcher.reading(tick);
-            self.stop.poll();
-            if self.stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
-        })?;
+    fn load_table(&mut self, config: &mut Config, watcher: &mut dyn Watcher) -> Result<Dataset> {
+        let loaded = self.read(watcher, |watch| data::load(config, watch))?;
         config.model.objective = Some(loaded.dataset.target.objective);
         config.data.positive = loaded.positive;
         config.split.method = loaded.split;
-        self.record.seconds.load = began.elapsed().as_secs_f64();
         self.record.objective = config.model.objective;
         self.record.rows = Some(loaded.rows);
-        self.record.detected = loaded.detected;
-        self.record.data_hash = Some(loaded.hash);
-        self.record.warnings.extend(loaded.warnings);
-        self.store.save_record(&self.record)?;
+        self.note_data(loaded.hash, loaded.detected, loaded.warnings)?;
         Ok(loaded.dataset)
+    }
+
+    fn load_log(&mut self, config: &mut Config, watcher: &mut dyn Watcher) -> Result<Log> {
+        let loaded = self.read(watcher, |watch| data::load_log(config, watch))?;
+        config.split.method = loaded.split;
+        (self.record.rows, self.record.log) = (Some(loaded.rows), Some(loaded.counts));
+        self.note_data(loaded.hash, loaded.detected, loaded.warnings)?;
+        Ok(loaded.log)
+    }
+
+    /// Times `load`, shows its progress, and ends it when the run is stopped.
+    fn read<T>(&mut self, watcher: &mut dyn Watcher, load: impl FnOnce(Watch) -> Result<T>) -> Result<T> {
+        let began = Instant::now();
+        let loaded = load(&mut |tick| {
+            watcher.reading(tick);
+            self.stop.poll();
+            if self.stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
+        });
+        self.record.seconds.load = began.elapsed().as_secs_f64();
+        loaded
+    }
+
+    fn note_data(&mut self, hash: String, detected: Vec<Detected>, warnings: Vec<String>) -> Result<()> {
+        self.record.detected = detected;
+        self.record.data_hash = Some(hash);
+        self.record.warnings.extend(warnings);
+        self.store.save_record(&self.record)
     }
 }

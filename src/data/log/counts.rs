@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::{Config, SplitMethod};
+use crate::data::counted;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct LogCounts {
     /// Those that the model has.
@@ -31,4 +34,23 @@ pub struct Unseen {
     pub users: u64,
     pub items: u64,
     pub pairs: u64,
+}
+
+impl LogCounts {
+    pub(super) fn warnings(&self, config: &Config, split: Option<SplitMethod>) -> Vec<String> {
+        let Self { pairs, unseen, .. } = self;
+        let strangers = format!("{} and {}", counted(unseen.users, "user"), counted(unseen.items, "item"));
+        let lost_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
+        let remarks = [
+            (pairs.cancelled, "left out {} whose values sum to 0".to_owned()),
+            (pairs.negative, "took {} with a negative sum as not wanted".to_owned()),
+            (pairs.rare, "left out {} for the minimum counts".to_owned()),
+            (unseen.pairs, format!("left {{}} out of validation, since training never saw {strangers}")),
+            (lost_repeats, "left {} out of validation as repeats. eval.include_seen = true makes them hits".to_owned()),
+        ];
+        let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
+        let is_short = pairs.valid == 0 && split != Some(SplitMethod::None);
+        let shortage = is_short.then(|| "no pair is left to validate on, so the only score is the loss".to_owned());
+        remarks.map(|(count, remark)| remark.replace("{}", &counted(count, "pair"))).chain(shortage).collect()
+    }
 }

@@ -1,14 +1,27 @@
 //! A log of who used what, made ready to factorize.
 
+mod assembly;
+mod building;
+mod clock;
 mod counts;
+mod events;
+mod grouping;
+mod holdout;
 mod ids;
+mod labels;
+mod load;
+mod numbering;
+mod pairs;
+mod roles;
 mod sparse;
 
 pub use counts::LogCounts;
 pub use ids::Ids;
+pub use load::load_log;
 pub use sparse::SparseRows;
 
 /// Users are rows and items are columns, each numbered by its position in its [`Ids`].
+#[derive(Debug, PartialEq)]
 pub struct Log {
     /// Only those with a training pair.
     pub users: Ids,

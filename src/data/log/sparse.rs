@@ -34,14 +34,24 @@ impl SparseRows {
         columns: usize,
         rows: impl IntoIterator<Item = Row>,
     ) -> Self {
-        let mut matrix = Self { columns, starts: vec![0], indices: Vec::new(), values: Vec::new() };
+        let mut matrix = Self::with_no_rows(columns);
         for row in rows {
-            for (index, value) in row {
-                matrix.indices.push(index);
-                matrix.values.push(value);
-            }
-            matrix.starts.push(matrix.indices.len() as u64);
+            row.into_iter().for_each(|(index, value)| matrix.push(index, value));
+            matrix.end_row();
         }
         matrix
+    }
+
+    pub(super) fn with_no_rows(columns: usize) -> Self {
+        Self { columns, starts: vec![0], indices: Vec::new(), values: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, index: u32, value: f32) {
+        self.indices.push(index);
+        self.values.push(value);
+    }
+
+    pub(super) fn end_row(&mut self) {
+        self.starts.push(self.indices.len() as u64);
     }
 }

@@ -1,0 +1,71 @@
+//! The last step: only what training has is kept and numbered, and validation is cut to fit it.
+
+use rayon::prelude::*;
+
+use super::counts::{LogCounts, Unseen};
+use super::labels::Labels;
+use super::numbering::{MISSING, Names, recode};
+use super::{Log, SparseRows, pairs};
+use crate::config::Config;
+
+/// Both matrices have a row for every user that was read, and a column for every item.
+pub struct Parts {
+    pub users: Names,
+    pub items: Names,
+    pub labels: Option<Labels>,
+    pub train: SparseRows,
+    pub valid: SparseRows,
+}
+
+impl Parts {
+    pub fn assemble(self, config: &Config, counts: &mut LogCounts) -> Log {
+        let Self { users, items, labels, mut train, mut valid } = self;
+        let are_ratings = config.has_ratings();
+        if !are_ratings {
+            valid = valid.filtered(|_, _, value| value > 0.0);
+            counts.pairs.negative = train.values.par_iter().filter(|value| **value < 0.0).count() as u64;
+        }
+        let is_trained = train.used_columns();
+        let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
+        let known = valid.filtered(|user, item, _| has_pairs(&train, user) && is_trained[item as usize]);
+        let all_users = || (0..train.rows()).into_par_iter();
+        counts.unseen = Unseen {
+            users: all_users().filter(|&user| has_pairs(&valid, user) && !has_pairs(&train, user)).count() as u64,
+            items: valid
+                .used_columns()
+                .iter()
+                .zip(&is_trained)
+                .filter(|&(&is_valid, &is_trained)| is_valid && !is_trained)
+                .count() as u64,
+            pairs: (valid.nonzeros() - known.nonzeros()) as u64,
+        };
+        let new = known.filtered(|user, item, _| !train.has(user, item));
+        counts.pairs.repeats = (known.nonzeros() - new.nonzeros()) as u64;
+        valid = if are_ratings || config.eval.include_seen { known } else { new };
+
+        let kept_users: Vec<_> = all_users().filter(|&user| has_pairs(&train, user)).map(|user| user as u32).collect();
+        let kept_items: Vec<_> = (0..).zip(&is_trained).filter(|(_, is)| **is).map(|(item, _)| item).collect();
+        for matrix in [&mut train, &mut valid] {
+            narrow(matrix, &kept_users, &kept_items);
+            pairs::transform(&mut matrix.values, config.data.value_transform);
+        }
+        (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
+        (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
+        let labels = labels.map(|labels| labels.of(&kept_items));
+        Log { users: users.ids(&kept_users), items: items.ids(&kept_items), labels, train, valid }
+    }
+}
+
+/// Keeps these rows and columns. The others must be empty.
+fn narrow(matrix: &mut SparseRows, rows: &[u32], columns: &[u32]) {
+    if rows.len() < matrix.rows() {
+        let starts = rows.par_iter().map(|&row| matrix.starts[row as usize]);
+        matrix.starts = starts.chain([matrix.nonzeros() as u64]).collect();
+    }
+    if columns.len() < matrix.columns {
+        let mut positions = vec![MISSING; matrix.columns];
+        columns.iter().zip(0..).for_each(|(&old, new)| positions[old as usize] = new);
+        recode(&mut matrix.indices, &positions);
+        matrix.columns = columns.len();
+    }
+}

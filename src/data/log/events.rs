@@ -1,0 +1,152 @@
+//! A log's rows in memory, with positions in place of ids.
+
+use rayon::prelude::*;
+
+use super::clock;
+use super::numbering::{IdColumn, MISSING, Names};
+use super::roles::Roles;
+use crate::data::names::{counted, quote};
+use crate::data::{Step, Table, Values, Watch};
+use crate::error::{Error, Result};
+
+/// Keeps every sum of values finite.
+const LARGEST_VALUE: f32 = 1e15;
+
+/// A run of rows, column by column. A column that was not read is empty.
+#[derive(Debug, Default)]
+pub struct Events {
+    pub users: Vec<u32>,
+    pub items: Vec<u32>,
+    pub values: Vec<f32>,
+    /// See [`clock::keys`].
+    pub times: Vec<i64>,
+    pub labels: Vec<u32>,
+}
+
+impl Events {
+    pub fn len(&self) -> usize {
+        self.users.len()
+    }
+
+    pub fn value(&self, row: usize) -> f32 {
+        self.values.get(row).copied().unwrap_or(1.0)
+    }
+
+    pub fn filtered(&self, keep: impl Fn(usize) -> bool) -> Self {
+        fn gather<T: Copy>(column: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().filter_map(|&row| column.get(row).copied()).collect()
+        }
+        let rows: Vec<_> = (0..self.len()).filter(|&row| keep(row)).collect();
+        let [users, items, labels] = [&self.users, &self.items, &self.labels].map(|column| gather(column, &rows));
+        Self { users, items, labels, values: gather(&self.values, &rows), times: gather(&self.times, &rows) }
+    }
+
+    /// The first of user, item, value and time that the row lacks.
+    fn lack(&self, row: usize) -> Option<usize> {
+        let has_no_time = self.times.get(row) == Some(&Values::MISSING_INTEGER);
+        let lacks = [self.users[row] == MISSING, self.items[row] == MISSING, self.value(row).is_nan(), has_no_time];
+        lacks.iter().position(|lacks| *lacks)
+    }
+}
+
+pub fn rows(events: &[Events]) -> u64 {
+    events.iter().map(|events| events.len() as u64).sum()
+}
+
+/// Gathers the rows of one file after another, so that their ids are numbered together.
+#[derive(Default)]
+pub struct Reader {
+    users: IdColumn,
+    items: IdColumn,
+    labels: IdColumn,
+    /// One for each batch, as yet without its ids.
+    events: Vec<Events>,
+}
+
+pub struct Read {
+    pub users: Names,
+    pub items: Names,
+    pub labels: Names,
+    pub events: Vec<Events>,
+}
+
+impl Reader {
+    /// Gives the number of batches read so far.
+    pub fn read(&mut self, table: &Table, roles: &mut Roles, watch: Watch) -> Result<usize> {
+        table.scan_picks(&roles.picks(), &mut |batch| {
+            watch(Step::Log.at(batch.first_row, table.rows()))?;
+            let mut columns = batch.columns.into_iter();
+            let mut next = |is_read: bool| is_read.then(|| columns.next()).flatten();
+            next(true).into_iter().for_each(|users| self.users.push(users));
+            next(true).into_iter().for_each(|items| self.items.push(items));
+            let values = next(roles.value.is_some()).map(singles).unwrap_or_default();
+            let times = next(roles.time.is_some()).map(clock::keys).unwrap_or_default();
+            next(roles.label.is_some()).into_iter().for_each(|labels| self.labels.push(labels));
+            let too_large = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > LARGEST_VALUE);
+            if let Some((row, column)) = too_large.zip(roles.value.as_ref()) {
+                let (file, name, number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
+                return Err(Error::input(format!(
+                    "{file}: {name} is {:e} in row {number}, and the limit is ±{LARGEST_VALUE:e}. Mend or empty that cell",
+                    values[row]
+                )));
+            }
+            self.events.push(Events { values, times, ..Events::default() });
+            Ok(())
+        })?;
+        for (ids, column) in [(&mut self.users, &roles.user), (&mut self.items, &roles.item)] {
+            if std::mem::take(&mut ids.may_be_rounded) {
+                roles.warnings.push(format!(
+                    "column {} holds ids as floats too large to be exact, so some may have merged. Save them as \
+                     integers or text",
+                    quote(&column.name)
+                ));
+            }
+        }
+        Ok(self.events.len())
+    }
+
+    pub fn finish(self) -> Read {
+        let mut events = self.events;
+        let mut fill = |column: IdColumn, field: fn(&mut Events) -> &mut Vec<u32>| {
+            let (names, pieces) = column.finish();
+            events.iter_mut().zip(pieces).for_each(|(events, piece)| *field(events) = piece);
+            names
+        };
+        let users = fill(self.users, |events| &mut events.users);
+        let items = fill(self.items, |events| &mut events.items);
+        let labels = fill(self.labels, |events| &mut events.labels);
+        Read { users, items, labels, events }
+    }
+}
+
+fn singles(values: Values) -> Vec<f32> {
+    match values {
+        Values::F32(singles) => singles,
+        Values::F64(doubles) => doubles.par_iter().map(|&double| double as f32).collect(),
+        Values::I64(wholes) => wholes
+            .par_iter()
+            .map(|&whole| if whole == Values::MISSING_INTEGER { f32::NAN } else { whole as f32 })
+            .collect(),
+        Values::Text { codes, .. } => vec![f32::NAN; codes.len()],
+    }
+}
+
+/// Takes out the rows that lack something, and says so in the roles' warnings.
+pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles) {
+    let skip = |events: &mut Events| {
+        let mut lacking = [0_u64; 4];
+        (0..events.len()).filter_map(|row| events.lack(row)).for_each(|role| lacking[role] += 1);
+        if lacking != [0; 4] {
+            *events = events.filtered(|row| events.lack(row).is_none());
+        }
+        lacking
+    };
+    let lacking: Vec<_> = events.par_iter_mut().map(skip).collect();
+    let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref(), roles.time.as_ref()];
+    for (role, column) in columns.into_iter().enumerate() {
+        if let (rows @ 1.., Some(column)) = (lacking.iter().map(|lacking| lacking[role]).sum(), column) {
+            let (has, was) = if rows == 1 { ("has", "was") } else { ("have", "were") };
+            roles.warnings.push(format!("{} {has} no {} and {was} skipped", counted(rows, "row"), column.name));
+        }
+    }
+}

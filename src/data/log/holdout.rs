@@ -1,0 +1,73 @@
+//! Which of a log's rows or pairs validate.
+
+use rayon::prelude::*;
+
+use super::SparseRows;
+use super::events::Events;
+use super::grouping::Grouped;
+use super::numbering::Names;
+use crate::config::{Config, SplitMethod};
+use crate::random::{Purpose, Stream};
+
+/// `None` when a validation file takes the place of a split.
+pub fn method(config: &Config) -> Option<SplitMethod> {
+    let implied = match (&config.split.valid_from, &config.data.time) {
+        (Some(_), _) => SplitMethod::Time,
+        (None, Some(_)) => SplitMethod::Latest,
+        (None, None) => SplitMethod::Random,
+    };
+    config.data.valid.is_none().then(|| config.split.method.unwrap_or(implied))
+}
+
+/// The time from which about `share` of all rows validate.
+pub fn cut_of_all(events: &[Events], share: f64) -> Option<i64> {
+    let mut times = events.iter().map(|events| events.times.as_slice()).collect::<Vec<_>>().concat();
+    cut(&mut times, share)
+}
+
+/// Likewise for each user.
+pub fn cut_of_each(events: &[Events], users: usize, share: f64) -> Vec<Option<i64>> {
+    let times = Grouped::new(events.par_iter(), users, |events, row| events.times[row]);
+    times.fold(Vec::new, |cuts, _, times| cuts.push(cut(times, share))).concat()
+}
+
+/// At least the latest time validates, and the earliest never does: `None` when they are the same.
+fn cut(times: &mut [i64], share: f64) -> Option<i64> {
+    let earliest = *times.iter().min()?;
+    // The nudge keeps 0.29 × 100 from being 28.
+    let held = ((share * times.len() as f64 + 1e-9) as usize).clamp(1, times.len());
+    match *times.select_nth_unstable(times.len() - held).1 {
+        cut if cut > earliest => Some(cut),
+        _ => times.iter().copied().filter(|time| *time > earliest).min(),
+    }
+}
+
+/// The rows before their user's cut, and the rest.
+pub fn by_time(events: Vec<Events>, cut: impl Fn(usize) -> Option<i64> + Sync + Send) -> (Vec<Events>, Vec<Events>) {
+    let part = |mut events: Events| {
+        let rows = events.users.iter().zip(std::mem::take(&mut events.times));
+        let is_late: Vec<_> = rows.map(|(&user, time)| cut(user as usize).is_some_and(|cut| time >= cut)).collect();
+        (events.filtered(|row| !is_late[row]), events.filtered(|row| is_late[row]))
+    };
+    events.into_par_iter().map(part).unzip()
+}
+
+/// The pairs to hold out: for each user, those with the smallest draws. Their number is rounded up
+/// or down by chance, so that users with few pairs give their share too. One always stays.
+pub fn at_random(pairs: &SparseRows, users: &Names, items: &Names, config: &Config) -> SparseRows {
+    let (stream, are_ratings) = (Stream::new(config.seed, Purpose::Split), config.has_ratings());
+    let keys: Vec<_> = (0..items.len()).into_par_iter().map(|item| items.key(item)).collect();
+    SparseRows::build(pairs.rows(), pairs.columns, |user, held| {
+        let stream = stream.fork(users.key(user));
+        let candidates = || pairs.entries(user).filter(|&(_, value)| are_ratings || value > 0.0);
+        let (count, chance) = (candidates().count(), (stream.key() >> 11) as f64 / (1_u64 << 53) as f64);
+        let wanted = ((config.split.valid * count as f64 + chance) as usize).min(count.saturating_sub(1));
+        if wanted > 0 {
+            let mut draws: Vec<_> =
+                candidates().map(|(item, value)| (stream.draw(keys[item as usize]), item, value)).collect();
+            let (first, ..) = draws.select_nth_unstable_by_key(wanted, |&(draw, item, _)| (draw, item));
+            first.sort_unstable_by_key(|&(_, item, _)| item);
+            first.iter().for_each(|&(_, item, value)| held.push(item, value));
+        }
+    })
+}

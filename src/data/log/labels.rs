@@ -1,0 +1,42 @@
+//! A readable name for each item: the one that most of its rows give, and of equals the shortest.
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+use super::Ids;
+use super::events::Events;
+use super::numbering::{MISSING, Names};
+
+pub struct Labels {
+    names: Names,
+    /// For each item, its label's position in `names`.
+    chosen: Vec<Option<u32>>,
+}
+
+impl Labels {
+    /// Takes the labels out of the events.
+    pub fn choose(events: &mut [Events], names: Names, items: usize) -> Self {
+        let tally = |events: &mut Events| {
+            let rows = events.items.iter().copied().zip(std::mem::take(&mut events.labels));
+            let mut rows: Vec<_> = rows.filter(|&(item, label)| item != MISSING && label != MISSING).collect();
+            rows.sort_unstable();
+            rows.chunk_by(|a, b| a == b).map(|same| (same[0], same.len())).collect::<Vec<_>>()
+        };
+        let mut tallies: Vec<_> = events.par_iter_mut().flat_map_iter(tally).collect();
+        tallies.par_sort_unstable();
+        let mut best = vec![None; items];
+        for same in tallies.chunk_by(|a, b| a.0 == b.0) {
+            let ((item, label), rows) = (same[0].0, same.iter().map(|(_, rows)| rows).sum::<usize>());
+            best[item as usize] = best[item as usize].max(Some((rows, Reverse(label))));
+        }
+        Self { names, chosen: best.into_iter().map(|best| best.map(|(_, Reverse(label))| label)).collect() }
+    }
+
+    pub fn of(&self, items: &[u32]) -> Ids {
+        let chosen = || items.iter().map(|&item| self.chosen[item as usize]);
+        let texts = self.names.ids(&chosen().flatten().collect::<Vec<_>>());
+        let mut each = (0..texts.len()).map(|position| texts.get(position));
+        chosen().map(|label| label.and_then(|_| each.next()).unwrap_or_default()).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! From a config to a [`Log`], step by step.
+
+use super::assembly::Parts;
+use super::events::{self, Events, Read, Reader};
+use super::labels::Labels;
+use super::roles::Roles;
+use super::{Log, LogCounts, SparseRows, clock, holdout, pairs};
+use crate::config::{Config, SplitMethod};
+use crate::data::load::{hash_of_both, open_with_rows};
+use crate::data::names::quote;
+use crate::data::{Detected, ReadOptions, RowCounts, Step, Watch};
+use crate::error::{Error, Result};
+
+pub struct LoadedLog {
+    pub log: Log,
+    pub rows: RowCounts,
+    pub counts: LogCounts,
+    /// As a table's.
+    pub hash: String,
+    /// `None` when a validation file took the place of a split.
+    pub split: Option<SplitMethod>,
+    pub detected: Vec<Detected>,
+    pub warnings: Vec<String>,
+}
+
+pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
+    let split = holdout::method(config);
+    let Files { read, mut valid, roles, name, rows, hash, detected, mut warnings } = Files::read(config, split, watch)?;
+    let Read { users, items, labels, events: mut train } = read;
+    let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
+    if split.is_some_and(SplitMethod::needs_times) {
+        (train, valid) = split_by_time(train, users.len(), split, &roles, config)?;
+    }
+    let (train_rows, valid_rows) = (events::rows(&train), events::rows(&valid));
+    let mut rows =
+        RowCounts { read: rows, skipped: rows - train_rows - valid_rows, train: train_rows, valid: valid_rows };
+
+    let (shape, mut counts) = ((users.len(), items.len()), LogCounts::default());
+    let (train, tally) = pairs::combine(train, shape, config.has_ratings(), watch)?;
+    let (mut valid, valid_tally) = pairs::combine(valid, shape, config.has_ratings(), watch)?;
+    counts.pairs.cancelled = tally.cancelled + valid_tally.cancelled;
+    check_wanted(&train, &name, config)?;
+    let before = train.nonzeros();
+    let mut train = pairs::keep_common(train, config.data.min_user_count, config.data.min_item_count, watch)?;
+    counts.pairs.rare = (before - train.nonzeros()) as u64;
+    if !has_wanted(&train, config) {
+        return Err(Error::input(format!(
+            "the minimum counts leave nothing of {name} to train on. Lower data.min_user_count or data.min_item_count"
+        )));
+    }
+
+    watch(Step::Splitting.at(0, 2))?;
+    if split == Some(SplitMethod::Random) {
+        valid = holdout::at_random(&train, &users, &items, config);
+        train = train.filtered(|user, item, _| !valid.has(user, item));
+        rows.valid = tally.rows_of(&valid);
+        rows.train -= rows.valid;
+    }
+    watch(Step::Splitting.at(1, 2))?;
+    let log = Parts { users, items, labels, train, valid }.assemble(config, &mut counts);
+    warnings.extend(counts.warnings(config, split));
+    Ok(LoadedLog { log, rows, counts, hash, split, detected, warnings })
+}
+
+/// The complete rows of the training file and of any validation file.
+struct Files {
+    /// With the training file's events.
+    read: Read,
+    valid: Vec<Events>,
+    /// Of the training file.
+    roles: Roles,
+    name: String,
+    rows: u64,
+    hash: String,
+    detected: Vec<Detected>,
+    warnings: Vec<String>,
+}
+
+impl Files {
+    fn read(config: &Config, split: Option<SplitMethod>, watch: Watch) -> Result<Self> {
+        let options = ReadOptions::of(config);
+        let table = open_with_rows(&config.data.path, &options, watch)?;
+        let mut roles = Roles::of_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
+        let other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
+        let mut other =
+            other.map(|table| Roles::of_validation(&table, config).map(|roles| (table, roles))).transpose()?;
+
+        let mut reader = Reader::default();
+        let batches = reader.read(&table, &mut roles, watch)?;
+        let mut hash = table.hash(watch)?;
+        if let Some((table, roles)) = &mut other {
+            reader.read(table, roles, watch)?;
+            hash = hash_of_both(&hash, &table.hash(watch)?);
+        }
+        let tables = || std::iter::once(&table).chain(other.as_ref().map(|(table, _)| table));
+        let rows = tables().map(|table| table.rows() + table.bad_rows()).sum();
+        let detected = Detected::merge(tables().flat_map(|table| table.detected()));
+        let mut read = reader.finish();
+        let mut valid = read.events.split_off(batches);
+
+        events::skip_incomplete(&mut read.events, &mut roles);
+        let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
+        if events::rows(&read.events) == 0 {
+            return Err(Error::input(format!("{name} has no complete row: {}", warnings.join("; "))));
+        }
+        if let Some((table, roles)) = &mut other {
+            events::skip_incomplete(&mut valid, roles);
+            warnings.extend(roles.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
+        }
+        Ok(Self { read, valid, roles, name, rows, hash, detected, warnings })
+    }
+}
+
+fn split_by_time(
+    events: Vec<Events>,
+    users: usize,
+    split: Option<SplitMethod>,
+    roles: &Roles,
+    config: &Config,
+) -> Result<(Vec<Events>, Vec<Events>)> {
+    if split == Some(SplitMethod::Latest) {
+        let cuts = holdout::cut_of_each(&events, users, config.split.valid);
+        return Ok(holdout::by_time(events, |user| cuts[user]));
+    }
+    let Some((typed, column)) = config.split.valid_from.as_ref().zip(roles.time.as_ref()) else {
+        let cut = holdout::cut_of_all(&events, config.split.valid);
+        return Ok(holdout::by_time(events, |_| cut));
+    };
+    let cut = clock::key_of(typed, column)?;
+    let (train, valid) = holdout::by_time(events, |_| Some(cut));
+    let (place, fix) = match (events::rows(&train), events::rows(&valid)) {
+        (0, _) => ("before", "later"),
+        (_, 0) => ("at or after", "earlier"),
+        _ => return Ok((train, valid)),
+    };
+    let (name, typed) = (quote(&column.name), quote(typed));
+    Err(Error::input(format!("no row's {name} is {place} {typed}. Set split.valid_from {fix}")))
+}
+
+fn has_wanted(train: &SparseRows, config: &Config) -> bool {
+    let are_ratings = config.has_ratings();
+    train.values.iter().any(|value| are_ratings || *value > 0.0)
+}
+
+fn check_wanted(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
+    if has_wanted(train, config) {
+        return Ok(());
+    }
+    let value = quote(config.data.value.as_deref().unwrap_or_default());
+    Err(Error::input(format!(
+        "{file}: {value} sums to 0 or less for every training pair, so no item is wanted. Choose another value, or \
+         none to count each row as 1"
+    )))
+}

@@ -1,0 +1,247 @@
+//! From ids as they are read to their positions in order. Whole numbers never become text on the
+//! way, unless other ids beside them are.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use indexmap::IndexSet;
+use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use super::Ids;
+use crate::data::levels::as_text;
+use crate::data::{ColumnType, Values};
+use crate::random::mix;
+
+pub const MISSING: u32 = Values::MISSING_CODE;
+/// Every whole number up to these is exact in the type.
+const EXACT_F32: f64 = (1_u64 << 24) as f64;
+const EXACT_F64: f64 = (1_u64 << 53) as f64;
+const PER_TASK: usize = 1 << 16;
+
+/// One batch of a column of ids.
+enum Piece {
+    /// The ids themselves.
+    Small(Vec<u32>),
+    Wide(Vec<i64>),
+    /// Positions in [`IdColumn::texts`].
+    Text(Vec<u32>),
+}
+
+/// A column of ids over every batch of every file.
+#[derive(Default)]
+pub struct IdColumn {
+    pieces: Vec<Piece>,
+    texts: IndexSet<String, FxBuildHasher>,
+    /// Some id is a float so large that its neighbours may have been rounded to it.
+    pub may_be_rounded: bool,
+}
+
+impl IdColumn {
+    pub fn push(&mut self, values: Values) {
+        let piece = match values {
+            Values::I64(wholes) => Piece::of_wholes(wholes),
+            Values::F32(ref floats) => self.of_floats(floats, EXACT_F32, &values),
+            Values::F64(ref floats) => self.of_floats(floats, EXACT_F64, &values),
+            Values::Text { codes, levels } => self.of_text(codes, levels),
+        };
+        self.pieces.push(piece);
+    }
+
+    fn of_floats<T: Copy + Into<f64> + Sync>(&mut self, floats: &[T], exact: f64, values: &Values) -> Piece {
+        let floats = || floats.par_iter().map(|&float| -> f64 { float.into() });
+        let is_large = floats().any(|float| float.abs() > exact);
+        self.may_be_rounded |= is_large;
+        if (is_large || floats().any(|float| float.fract().abs() > 0.0))
+            && let Values::Text { codes, levels } = as_text(values, ColumnType::Number)
+        {
+            return self.of_text(codes, levels);
+        }
+        let whole = |float: f64| if float.is_nan() { Values::MISSING_INTEGER } else { float as i64 };
+        Piece::of_wholes(floats().map(whole).collect())
+    }
+
+    fn of_text(&mut self, mut codes: Vec<u32>, levels: Vec<String>) -> Piece {
+        if let Some(wholes) = levels.par_iter().map(|level| plain_whole(level)).collect::<Option<Vec<_>>>() {
+            let whole = |&code: &u32| wholes.get(code as usize).copied().unwrap_or(Values::MISSING_INTEGER);
+            return Piece::of_wholes(codes.par_iter().map(whole).collect());
+        }
+        let code =
+            |level: String| if level.trim().is_empty() { MISSING } else { self.texts.insert_full(level).0 as u32 };
+        recode(&mut codes, &levels.into_iter().map(code).collect::<Vec<_>>());
+        Piece::Text(codes)
+    }
+
+    /// The distinct ids, and each batch as positions among them or [`MISSING`].
+    pub fn finish(self) -> (Names, Vec<Vec<u32>>) {
+        let Self { pieces, mut texts, .. } = self;
+        let is_text: Vec<_> = pieces.iter().map(|piece| matches!(piece, Piece::Text(_))).collect();
+        let (wholes, mut pieces) = number_wholes(pieces);
+        if texts.is_empty() && wholes.first().is_none_or(|least| *least >= 0) {
+            return (Names::Wholes(wholes), pieces);
+        }
+        let of_wholes: Vec<_> = wholes.iter().map(|whole| texts.insert_full(whole.to_string()).0).collect();
+        let mut sorted: Vec<_> = texts.into_iter().enumerate().collect();
+        sorted.par_sort_unstable_by(|(_, a), (_, b)| (a.len(), a).cmp(&(b.len(), b)));
+        let mut of_texts = vec![0; sorted.len()];
+        sorted.iter().zip(0..).for_each(|((old, _), new)| of_texts[*old] = new);
+        let of_wholes: Vec<_> = of_wholes.into_iter().map(|old| of_texts[old]).collect();
+        for (codes, is_text) in pieces.iter_mut().zip(is_text) {
+            recode(codes, if is_text { &of_texts } else { &of_wholes });
+        }
+        (Names::Texts(sorted.into_iter().map(|(_, text)| text).collect()), pieces)
+    }
+}
+
+impl Piece {
+    fn of_wholes(wholes: Vec<i64>) -> Self {
+        let is_small = |&whole: &i64| (0..MISSING.into()).contains(&whole) || whole == Values::MISSING_INTEGER;
+        if !wholes.par_chunks(PER_TASK).all(|wholes| wholes.iter().all(is_small)) {
+            return Self::Wide(wholes);
+        }
+        Self::Small(wholes.par_iter().map(|&whole| u32::try_from(whole).unwrap_or(MISSING)).collect())
+    }
+
+    fn distinct_wholes(&self) -> Vec<i64> {
+        let mut wholes: Vec<_> = match self {
+            Self::Small(ids) => ids.iter().filter(|id| **id != MISSING).map(|&id| id.into()).collect(),
+            Self::Wide(ids) => ids.iter().copied().filter(|id| *id != Values::MISSING_INTEGER).collect(),
+            Self::Text(_) => Vec::new(),
+        };
+        wholes.par_sort_unstable();
+        wholes.dedup();
+        wholes
+    }
+}
+
+/// The number that is written exactly so.
+fn plain_whole(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|_| text == "0" || text.starts_with(|first| matches!(first, '1'..='9')))
+}
+
+/// [`MISSING`] stays as it is.
+pub fn recode(codes: &mut [u32], new: &[u32]) {
+    codes.par_iter_mut().with_min_len(PER_TASK).for_each(|code| *code = *new.get(*code as usize).unwrap_or(&MISSING));
+}
+
+/// The distinct whole numbers in order, and the pieces with positions in their place.
+fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
+    let present = Present::of(&pieces);
+    let wholes = present.as_ref().map_or_else(|| distinct(&pieces), Present::wholes);
+    let search = |id: i64| wholes.binary_search(&id).map_or(MISSING, |position| position as u32);
+    let positions = |piece| match piece {
+        Piece::Text(codes) => codes,
+        Piece::Wide(ids) => ids.par_iter().map(|&id| search(id)).collect(),
+        Piece::Small(mut ids) => {
+            ids.par_iter_mut().with_min_len(PER_TASK).filter(|id| **id != MISSING).for_each(|id| {
+                *id = present.as_ref().map_or_else(|| search((*id).into()), |present| present.position(*id));
+            });
+            ids
+        }
+    };
+    let pieces = pieces.into_par_iter().map(positions).collect();
+    (wholes, pieces)
+}
+
+fn distinct(pieces: &[Piece]) -> Vec<i64> {
+    let merge = |mut one: Vec<i64>, other| {
+        one.extend(other);
+        // The stable sort finds the two runs and merges them.
+        one.sort();
+        one.dedup();
+        one
+    };
+    pieces.par_iter().map(Piece::distinct_wholes).reduce(Vec::new, merge)
+}
+
+/// A bit for each number up to the largest id, 64 to a word, each word with the count of bits before it.
+struct Present(Vec<(u64, u32)>);
+
+impl Present {
+    /// `None` when that would take more room than the ids do.
+    fn of(pieces: &[Piece]) -> Option<Self> {
+        let mut smalls = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Small(ids) => smalls.extend(ids.chunks(PER_TASK)),
+                Piece::Wide(_) => return None,
+                Piece::Text(_) => {}
+            }
+        }
+        // MISSING wraps round to 0.
+        let end = smalls.par_iter().filter_map(|ids| ids.iter().map(|id| id.wrapping_add(1)).max()).max()?;
+        let words = end.div_ceil(64) as usize;
+        if words > smalls.len() * PER_TASK / 4 {
+            return None;
+        }
+        let bits: Vec<_> = (0..words).map(|_| AtomicU64::new(0)).collect();
+        smalls.par_iter().flat_map_iter(|ids| *ids).filter(|id| **id != MISSING).for_each(|&id| {
+            let (word, bit) = (&bits[id as usize / 64], 1 << (id % 64));
+            // Most bits are set already, and only a write takes the cache line from other cores.
+            if word.load(Relaxed) & bit == 0 {
+                word.fetch_or(bit, Relaxed);
+            }
+        });
+        let count = |before: &mut u32, word: u64| Some((word, std::mem::replace(before, *before + word.count_ones())));
+        Some(Self(bits.into_iter().map(AtomicU64::into_inner).scan(0, count).collect()))
+    }
+
+    fn position(&self, id: u32) -> u32 {
+        let (word, before) = self.0[id as usize / 64];
+        before + (word & ((1 << (id % 64)) - 1)).count_ones()
+    }
+
+    fn wholes(&self) -> Vec<i64> {
+        let of_word = |(index, &(word, _)): (usize, &(u64, u32))| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index as i64 * 64 + bit)
+        };
+        self.0.par_iter().enumerate().flat_map_iter(of_word).collect()
+    }
+}
+
+/// Distinct ids, in the order of [`Ids`].
+pub enum Names {
+    /// None is negative.
+    Wholes(Vec<i64>),
+    Texts(Vec<String>),
+}
+
+impl Names {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Wholes(wholes) => wholes.len(),
+            Self::Texts(texts) => texts.len(),
+        }
+    }
+
+    /// A number for random draws that depends on the id alone, and not on the others.
+    pub fn key(&self, position: usize) -> u64 {
+        match self {
+            Self::Wholes(wholes) => wholes[position] as u64,
+            Self::Texts(texts) => plain_whole(&texts[position]).map_or_else(
+                || texts[position].bytes().fold(u64::MAX, |key, byte| mix(key ^ u64::from(byte))),
+                |whole| whole as u64,
+            ),
+        }
+    }
+
+    pub fn ids(&self, positions: &[u32]) -> Ids {
+        let spell = |positions: &[u32]| {
+            let mut ids = Ids::default();
+            for &position in positions {
+                match self {
+                    Self::Wholes(wholes) => write!(ids.text, "{}", wholes[position as usize]).unwrap_or_default(),
+                    Self::Texts(texts) => ids.text.push_str(&texts[position as usize]),
+                }
+                ids.ends.push(ids.text.len() as u64);
+            }
+            ids
+        };
+        let mut ids = Ids::default();
+        for part in positions.par_chunks(PER_TASK).map(spell).collect::<Vec<_>>() {
+            ids.ends.extend(part.ends.iter().map(|end| end + ids.text.len() as u64));
+            ids.text.push_str(&part.text);
+        }
+        ids
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds a log's columns in a table, and says how each is read.
+
+use crate::config::Config;
+use crate::data::names::quote;
+use crate::data::source::{Column, Pick, Reading};
+use crate::data::{ColumnType, Table};
+use crate::error::{Error, Result};
+
+pub struct Roles {
+    pub user: Column,
+    pub item: Column,
+    pub value: Option<Column>,
+    /// Only when the split needs it.
+    pub time: Option<Column>,
+    pub label: Option<Column>,
+    pub warnings: Vec<String>,
+}
+
+impl Roles {
+    pub fn of_training(table: &Table, config: &Config, needs_times: bool) -> Result<Self> {
+        let find = |name: &Option<String>, role| name.as_ref().map(|name| table.column(name, role)).transpose();
+        let (time, label) = (find(&config.data.time, "the time")?, find(&config.data.label, "the label")?);
+        let mut roles = Self::new(table, config, find(&config.data.value, "the value")?)?;
+        roles.label = label.map(Column::as_category);
+        if needs_times {
+            let time = time.ok_or_else(|| {
+                Error::input("a split by time needs to know when each row happened. Name that column with data.time")
+            })?;
+            roles.time = Some(roles.typed(table, time, ColumnType::Time, "the time", "dates or numbers")?);
+        }
+        Ok(roles)
+    }
+
+    /// A list of held-out pairs often has no quantities.
+    pub fn of_validation(table: &Table, config: &Config) -> Result<Self> {
+        let value = config.data.value.as_ref().map(|name| (name, table.column(name, "the value")));
+        match value {
+            Some((name, Err(_))) if !config.has_ratings() && table.spelling_of(name, "").is_err() => {
+                let mut roles = Self::new(table, config, None)?;
+                roles.warnings.push(format!("there is no column {}, so each row counts 1", quote(name)));
+                Ok(roles)
+            }
+            value => Self::new(table, config, value.map(|(_, column)| column).transpose()?),
+        }
+    }
+
+    fn new(table: &Table, config: &Config, value: Option<&Column>) -> Result<Self> {
+        let find = |name: &Option<String>, role: &str| match name {
+            Some(name) => table.column(name, &format!("the {role}")),
+            None => Err(Error::input(format!(
+                "{} trains on a log, and no {role} is set. Name that column with --{role} or data.{role}",
+                config.model.kind.name()
+            ))),
+        };
+        let (user, item) = (find(&config.data.user, "user")?, find(&config.data.item, "item")?);
+        let clashes =
+            [(user, "user", Some(item), "item"), (user, "user", value, "value"), (item, "item", value, "value")];
+        for (one, role, other, other_role) in clashes {
+            if other.is_some_and(|other| other.name == one.name) {
+                let name = quote(&one.name);
+                return Err(Error::input(format!(
+                    "{name} is both the {role} and the {other_role}. Give each its own column"
+                )));
+            }
+        }
+        if value.is_none() && config.has_ratings() {
+            return Err(Error::input("explicit feedback needs ratings. Name their column with --value or data.value"));
+        }
+        let warnings = table.file.warnings.clone();
+        let mut roles = Self { user: as_ids(user), item: as_ids(item), value: None, time: None, label: None, warnings };
+        roles.value =
+            value.map(|value| roles.typed(table, value, ColumnType::Boolean, "the value", "numbers")).transpose()?;
+        Ok(roles)
+    }
+
+    /// A column that must hold numbers, or else `other`.
+    fn typed(&mut self, table: &Table, column: &Column, other: ColumnType, role: &str, wanted: &str) -> Result<Column> {
+        if ![ColumnType::Number, other].contains(&column.kind()) {
+            let (file, name, kind) = (table.name(), quote(&column.name), column.kind().name());
+            let why = column.warnings.first().map_or("Choose another column".into(), |why| format!("Note that {why}"));
+            return Err(Error::input(format!(
+                "{file}: {name} ({role}) must hold {wanted}, but it is a {kind} column. {why}"
+            )));
+        }
+        self.warnings.extend_from_slice(&column.warnings);
+        Ok(column.clone())
+    }
+
+    /// In the order of the fields.
+    pub fn picks(&self) -> Vec<Pick> {
+        let optional = [&self.value, &self.time, &self.label].into_iter().flatten();
+        [&self.user, &self.item].into_iter().chain(optional).map(|column| column.pick.clone()).collect()
+    }
+}
+
+/// As numbers where that loses nothing of how they are written, and otherwise as text.
+fn as_ids(column: &Column) -> Column {
+    let is_number = matches!(column.pick.reading, Reading::Integer(_) | Reading::Single | Reading::Double(_));
+    if is_number && column.lossless && column.survey.is_none() { column.clone() } else { column.as_category() }
+}

@@ -1,0 +1,99 @@
+//! The models that runs keep, and exported ones that stand in for a run.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Store;
+use super::store::{FACTORS, MODEL};
+use crate::error::{Error, Result};
+use crate::factors::stored::{self, StoredModel};
+use crate::files;
+use crate::trees::Model;
+
+enum Source {
+    Run(String),
+    File(PathBuf),
+}
+
+impl Store {
+    /// The trees that the run kept.
+    pub fn model(&self, id: &str) -> Result<Model> {
+        let record = self.record(id)?;
+        if record.kind.trains_on_logs() {
+            return Err(not_trees(id, &format!("run {id}")));
+        }
+        let (hash, path) = (record.kept_model()?, self.file(id, MODEL)?);
+        Some(read_trees(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+    }
+
+    /// The factorization that the run kept. Only its header is read.
+    pub fn factors(&self, id: &str) -> Result<StoredModel> {
+        let record = self.record(id)?;
+        if !record.kind.trains_on_logs() {
+            return Err(not_factors(id, &format!("run {id}")));
+        }
+        let (hash, path) = (record.kept_model()?, self.file(id, FACTORS)?);
+        Some(StoredModel::open(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+    }
+
+    /// The trees of the run that `reference` names, or else of the model file at that path.
+    pub fn find_model(&self, reference: &str) -> Result<Model> {
+        match self.source(reference)? {
+            Source::Run(id) => self.model(&id),
+            Source::File(path) if stored::is_model_file(&path) => Err(not_trees(reference, reference)),
+            Source::File(path) => read_trees(&path),
+        }
+    }
+
+    /// As [`Store::find_model`], for a factorization.
+    pub fn find_factors(&self, reference: &str) -> Result<StoredModel> {
+        match self.source(reference)? {
+            Source::Run(id) => self.factors(&id),
+            Source::File(path) if !stored::is_model_file(&path) && read_trees(&path).is_ok() => {
+                Err(not_factors(reference, reference))
+            }
+            Source::File(path) => StoredModel::open(&path),
+        }
+    }
+
+    pub fn is_factorization(&self, reference: &str) -> bool {
+        self.source(reference).is_ok_and(|source| match source {
+            Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.trains_on_logs()),
+            Source::File(path) => stored::is_model_file(&path),
+        })
+    }
+
+    fn source(&self, reference: &str) -> Result<Source> {
+        let file = files::expand_home(reference.as_ref());
+        match self.find(reference) {
+            Ok(id) => Ok(Source::Run(id)),
+            Err(_) if file.is_file() => Ok(Source::File(file)),
+            Err(_) if file.extension().is_some() || reference.contains('/') => {
+                Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn read_trees(path: &Path) -> Result<Model> {
+    let json = fs::read(path).map_err(|error| Error::io("read", path, &error))?;
+    Model::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
+}
+
+fn not_trees(reference: &str, name: &str) -> Error {
+    Error::input(format!(
+        "{name} is a factorization, which ranks items rather than predicting rows. Use: hothouse recommend \
+         {reference} --user ID"
+    ))
+}
+
+fn not_factors(reference: &str, name: &str) -> Error {
+    Error::input(format!(
+        "{name} is boosted trees, which predict rows and have no users or items. Use: hothouse predict {reference} DATA"
+    ))
+}
+
+fn damaged(path: &Path, id: &str) -> Error {
+    Error::other(format!("{} is damaged. `hothouse replay {id}` trains the model again", path.display()))
+}
