@@ -44,6 +44,9 @@ pub struct Ready {
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeat_baseline: Scores,
+    /// The number of users that the curves are scored on, if that leaves some out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled_users: Option<u32>,
     /// Factorization: how the rows were bucketed by length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<RowBucket>,

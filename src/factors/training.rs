@@ -57,8 +57,16 @@ pub fn train(
     let keeps_best = config.eval.early_stopping > 0 && !baseline.is_empty() && config.model.rounds > config.eval.every;
     let best_bytes = if keeps_best { 4 * problem.shape.width() * (log.train.rows() + log.train.columns) } else { 0 };
     let predicted_bytes = ledger.usage().bytes() + (best_bytes as u64).min(ledger.free_bytes());
-    let ready =
-        Ready { metrics: metrics.clone(), baseline, repeat_baseline, buckets, predicted_bytes, warnings: Vec::new() };
+    let sampled_users = (!curves.is_whole).then_some(config.eval.users);
+    let ready = Ready {
+        metrics: metrics.clone(),
+        baseline,
+        repeat_baseline,
+        sampled_users,
+        buckets,
+        predicted_bytes,
+        warnings: Vec::new(),
+    };
     observer.report(Progress::Ready(ready));
 
     let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &curves, ledger };
