@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::cursor::Move;
-use super::{Dialog, Effect, LineInput, Live, Notice, Page, Place, Role, Save, Saved, Setup, State, Tab};
+use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Save, Saved, Sought, State, Tab};
 use crate::error::{Error, Result};
 use crate::run::Record;
 
@@ -20,6 +20,7 @@ pub enum Action {
     Browse,
     Filter,
     OpenChoice,
+    OpenParts,
     OpenParent,
     Role(Role),
     Find,
@@ -37,6 +38,12 @@ pub enum Action {
     LogScale,
     Zoom,
     Freeze,
+    Seek(Sought),
+    LookUp,
+    /// Forwards, or else backwards.
+    NextUser(bool),
+    /// The history, or else the recommendations.
+    Focus(bool),
 }
 
 impl State {
@@ -60,12 +67,13 @@ impl State {
                 return Ok(Some(self.picker.refresh()));
             }
             Action::OpenChoice => return Ok(self.picker.choice().map(Effect::Open)),
+            Action::OpenParts => self.picker.parts().into_iter().for_each(|folder| self.open(Opened::Data(folder))),
             Action::OpenParent => return Ok(self.picker.folder.parent().map(|above| Effect::Open(above.into()))),
             Action::Role(role) => self.give_role(role)?,
             Action::Find => self.setup.finding = Some(LineInput::default()),
             Action::Edit => self.setup.edit(),
-            Action::Cycle(forwards) => self.setup.cycle(forwards)?,
-            Action::Reset => self.setup.set("")?,
+            Action::Cycle(forwards) => self.notice = self.setup.cycle(forwards)?.map(Notice::Done),
+            Action::Reset => self.notice = self.setup.set("")?.map(Notice::Done),
             Action::Train => return self.train(),
             Action::SaveAs => self.ask_where_to_save(),
             Action::Watch => return Ok(self.run_at_hand().cloned().map(|record| self.watch(record))),
@@ -73,6 +81,10 @@ impl State {
             Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
             Action::Clone => return Ok(run.map(Effect::Clone)),
             Action::Delete => self.ask_to_delete(),
+            Action::Seek(sought) => return Ok(self.results.seek(sought)),
+            Action::LookUp => return Ok(self.results.open()),
+            Action::NextUser(forwards) => return Ok(self.results.step_user(forwards)),
+            Action::Focus(is_on_history) => self.results.focus_history(is_on_history),
             Action::NextMetric | Action::LogScale | Action::Zoom | Action::Freeze => {
                 if let Some(live) = &mut self.live {
                     adjust(live, action);
@@ -96,13 +108,18 @@ impl State {
 
     fn move_cursor(&mut self, step: Move) {
         let matches = self.picker.items().len();
+        let settings = self.setup.rows();
         let (columns, gpus) = (self.table.fields().len(), self.machine.gpu_count());
         let (cursor, length) = match (self.screen(), &mut self.dialog) {
             (_, Some(Dialog::Page(_, scrolled))) => (scrolled, usize::from(u16::MAX)),
             (Place::Picker, _) => (&mut self.picker.cursor, matches),
             (Place::Columns, _) => (&mut self.table.cursor, columns),
-            (Place::Form, _) => (&mut self.setup.cursor, Setup::ROWS),
+            (Place::Form, _) => (&mut self.setup.cursor, settings),
             (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
+            (Place::Results, _) => match self.results.cursor() {
+                Some(list) => list,
+                None => return,
+            },
             _ => (&mut self.machine.cursor, gpus),
         };
         step.apply(cursor, length);
@@ -122,7 +139,7 @@ impl State {
                 Ok(Some(Effect::Save(Save { what, path: format!("{name}{ending}").into(), overwrite: false })))
             }
             _ => {
-                self.setup.accept();
+                self.notice = self.setup.accept().map(Notice::Done);
                 Ok(None)
             }
         }
@@ -133,26 +150,35 @@ impl State {
             Place::Picker if self.picker.filter.text().is_empty() => self.picker.is_open = false,
             Place::Picker | Place::Filter => self.picker.clear_filter(),
             Place::Find | Place::Field => (self.setup.finding, self.setup.editing) = (None, None),
+            Place::Results | Place::Seek => self.results.back(),
             _ => self.dialog = None,
         }
     }
 
     fn give_role(&mut self, role: Role) -> Result<()> {
-        self.table.current().map_or(Ok(()), |field| role.toggle(field, &mut self.setup.config))
+        self.table.current().map_or(Ok(()), |field| self.setup.toggle_role(role, field))
     }
 
     fn train(&mut self) -> Result<Option<Effect>> {
         if !self.setup.has_data() {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
-        if self.setup.config.data.target.is_none() {
+        if let Some(role) = Role::missing(&self.setup.config) {
             // A column that was just dropped or marked is under the cursor for that reason alone.
-            let is_free = |name: &str| Role::of(name, &self.setup.config) == Role::Feature;
+            let is_free = |name: &str| Role::of(name, &self.setup.config).is_plain();
             if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
                 (self.tab, self.picker.is_open) = (Tab::Data, false);
-                return Err(Error::input("Move to the column to predict, and press Enter"));
+                let column = match role {
+                    Role::User => "of users",
+                    Role::Item => "of items",
+                    _ => "to predict",
+                };
+                return Err(Error::input(format!("Move to the column {column}, and press Enter")));
             }
-            self.give_role(Role::Target)?;
+            self.give_role(role)?;
+            if Role::missing(&self.setup.config).is_some() {
+                return Ok(None);
+            }
         }
         Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
     }

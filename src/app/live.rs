@@ -58,6 +58,11 @@ impl RunView {
         self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
     }
 
+    /// The number of users that the curves are scored on, if that leaves some out.
+    pub fn sampled_users(&self) -> Option<u64> {
+        self.ready.as_ref()?.sampled_users.map(u64::from)
+    }
+
     pub fn is_on_gpu(&self) -> bool {
         self.record.device.as_deref().is_some_and(|device| device.starts_with("cuda"))
     }

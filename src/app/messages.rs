@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use crossterm::event::KeyEvent;
 
-use super::Folder;
-use crate::config::Config;
+use super::{Answer, Folder, Query};
+use crate::config::{Config, ReadSettings};
 use crate::data::{Preview, Profile, Tick};
 use crate::error::{Error, Result};
 use crate::monitor::Snapshot;
@@ -25,6 +25,8 @@ pub enum Event {
     Launched(Result<Record>),
     /// A followed run as it is now, and its journal since the last such event.
     Followed(Record, Vec<Entry>),
+    /// The run's id, what was asked of it, and what came of that.
+    Answered(String, Query, Result<Answer>),
     Listed(Listing),
     Cloned(String, Config),
     /// The file is there already, so nothing was written.
@@ -53,10 +55,12 @@ pub enum TableNews {
 pub enum Effect {
     /// A folder, a config or a data file.
     Open(PathBuf),
-    ReadTable(PathBuf),
+    ReadTable(PathBuf, Box<ReadSettings>),
     Launch(Box<Config>),
     Replay(String),
     Follow(String),
+    /// In the factors of the run with this id.
+    LookUp(String, Query),
     List,
     Stop(String),
     Remove(String),

@@ -6,12 +6,16 @@ mod actions;
 mod cursor;
 #[cfg(test)]
 pub mod fixtures;
+mod guess;
 mod keys;
+mod kinds;
 mod line;
 mod live;
 mod machine;
 mod messages;
 mod picker;
+mod results;
+mod roles;
 mod runs;
 mod setup;
 mod table;
@@ -22,14 +26,17 @@ mod update;
 use chrono::{DateTime, Utc};
 
 pub use keys::{Binding, Place};
+pub use kinds::is_changed;
 pub use line::LineInput;
 pub use live::{Live, RunView};
 pub use machine::Machine;
 pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
 pub use picker::{Folder, Item, ItemKind, Picker};
+pub use results::{Answer, Query, Results, Sought, Subject, Visit};
+pub use roles::Role;
 pub use runs::{RunRow, Runs};
 pub use setup::Setup;
-pub use table::{Role, TableView};
+pub use table::TableView;
 pub use update::{start, update};
 
 use crate::run::Record;
@@ -43,6 +50,8 @@ pub struct State {
     pub setup: Setup,
     pub live: Option<Live>,
     pub runs: Runs,
+    /// Of the run under the cursor in `runs`.
+    pub results: Results,
     pub machine: Machine,
     /// While a worker is being started: the tab to go back to if that fails.
     pub launching_from: Option<Tab>,
@@ -61,6 +70,7 @@ impl State {
             (None, Tab::Data) if self.picker.is_typing => Place::Filter,
             (None, Tab::Setup) if self.setup.editing.is_some() => Place::Field,
             (None, Tab::Setup) if self.setup.finding.is_some() => Place::Find,
+            (None, Tab::Results) if self.results.typing.is_some() => Place::Seek,
             (None, _) => self.screen(),
         }
     }
@@ -73,6 +83,7 @@ impl State {
             Tab::Setup => Place::Form,
             Tab::Live => Place::Live,
             Tab::Runs => Place::Runs,
+            Tab::Results => Place::Results,
             Tab::Gpu => Place::Gpu,
         }
     }
@@ -81,7 +92,7 @@ impl State {
     pub fn run_at_hand(&self) -> Option<&Record> {
         match self.tab {
             Tab::Live => self.live.as_ref().map(|live| &live.latest.record),
-            Tab::Runs => self.runs.current()?.record(),
+            Tab::Runs | Tab::Results => self.runs.current()?.record(),
             _ => None,
         }
     }
@@ -100,11 +111,12 @@ pub enum Tab {
     Setup,
     Live,
     Runs,
+    Results,
     Gpu,
 }
 
 impl Tab {
-    pub const ALL: [Self; 5] = [Self::Data, Self::Setup, Self::Live, Self::Runs, Self::Gpu];
+    pub const ALL: [Self; 6] = [Self::Data, Self::Setup, Self::Live, Self::Runs, Self::Results, Self::Gpu];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -112,6 +124,7 @@ impl Tab {
             Self::Setup => "Setup",
             Self::Live => "Live",
             Self::Runs => "Runs",
+            Self::Results => "Results",
             Self::Gpu => "GPU",
         }
     }
@@ -132,7 +145,7 @@ pub enum Dialog {
 pub enum Page {
     Help,
     RunDetails,
-    TableWarnings,
+    TableNotes,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -55,6 +55,12 @@ impl Picker {
         }
     }
 
+    /// The folder under the cursor, which may hold the parts of one table.
+    pub fn parts(&self) -> Option<PathBuf> {
+        let item = self.items().get(self.cursor).copied()?;
+        (item.kind == ItemKind::Folder && item.name != "../").then(|| item.path.clone())
+    }
+
     pub(super) fn refresh(&self) -> Effect {
         Effect::Open(self.folder.join("."))
     }

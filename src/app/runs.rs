@@ -41,6 +41,10 @@ impl Runs {
         self.rows.iter().filter_map(RunRow::record).filter(|record| record.status.is_active())
     }
 
+    pub(super) fn select(&mut self, id: &str) {
+        self.cursor = self.rows.iter().position(|row| row.id() == id).unwrap_or(self.cursor);
+    }
+
     pub(super) fn replace(&mut self, listing: Listing) {
         let readable = listing.runs.into_iter().map(|record| RunRow::Readable(Box::new(record)));
         let damaged = listing.damaged.into_iter().map(|(id, error)| RunRow::Damaged(id, error));

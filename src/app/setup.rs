@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use super::LineInput;
-use crate::config::{Config, SETTINGS, Setting};
+use super::kinds::Aside;
+use super::roles::forget_target;
+use crate::config::{Config, DataConfig, Feedback, ModelKind, Setting};
+use crate::data::Demo;
 use crate::error::Result;
 
 #[derive(Debug, Default)]
@@ -16,13 +19,17 @@ pub struct Setup {
     pub editing: Option<LineInput>,
     /// Part of a setting's name, which the cursor follows.
     pub finding: Option<LineInput>,
+    pub(super) aside: Vec<Aside>,
+    pub(super) kind_for_logs: Option<ModelKind>,
 }
 
 impl Setup {
-    pub const ROWS: usize = 1 + SETTINGS.len();
+    pub fn rows(&self) -> usize {
+        1 + self.config.settings().count()
+    }
 
     pub fn setting(&self) -> Option<&'static Setting> {
-        SETTINGS.get(self.cursor.checked_sub(1)?)
+        self.config.settings().nth(self.cursor.checked_sub(1)?)
     }
 
     pub fn has_data(&self) -> bool {
@@ -46,7 +53,8 @@ impl Setup {
         };
         let tests: [fn(&str, &str) -> bool; 3] =
             [|name, typed| name == typed, |name, typed| name.starts_with(typed), |name, typed| name.contains(typed)];
-        let found = tests.into_iter().find_map(|test| SETTINGS.iter().position(|setting| has_name(setting, test)));
+        let found =
+            tests.into_iter().find_map(|test| self.config.settings().position(|setting| has_name(setting, test)));
         self.cursor = found.map_or(0, |index| index + 1);
     }
 
@@ -55,24 +63,48 @@ impl Setup {
         self.editing = self.setting().map(|setting| LineInput::selecting(setting.text(&self.config)));
     }
 
-    /// A value that is refused stays in the field, to be mended.
-    pub(super) fn accept(&mut self) {
-        if let Ok(config) = self.as_typed() {
-            (self.config, self.editing) = (config, None);
-        }
+    /// A value that is refused stays in the field, to be mended. This and the next two give what
+    /// [`Setup::adopt`] has to say.
+    pub(super) fn accept(&mut self) -> Option<String> {
+        let config = self.as_typed().ok()?;
+        self.editing = None;
+        self.adopt(config)
     }
 
-    pub(super) fn set(&mut self, text: &str) -> Result<()> {
-        self.setting().map_or(Ok(()), |setting| setting.set_text(&mut self.config, text))
+    pub(super) fn set(&mut self, text: &str) -> Result<Option<String>> {
+        let mut config = self.config.clone();
+        self.setting().map_or(Ok(()), |setting| setting.set_text(&mut config, text))?;
+        Ok(self.adopt(config))
     }
 
-    pub(super) fn cycle(&mut self, forwards: bool) -> Result<()> {
-        let Some(setting) = self.setting() else { return Ok(()) };
+    pub(super) fn cycle(&mut self, forwards: bool) -> Result<Option<String>> {
+        let Some(setting) = self.setting() else { return Ok(None) };
         let (mut choices, held) = (setting.choices(&self.config), setting.text(&self.config));
         if !forwards {
             choices.reverse();
         }
         let next = choices.iter().skip_while(|choice| **choice != held).nth(1);
-        next.or(choices.first()).map_or(Ok(()), |choice| self.set(choice))
+        next.or(choices.first()).map_or(Ok(None), |choice| self.set(choice))
+    }
+
+    /// Settings of the model carry over to another table; those that name columns cannot.
+    pub(super) fn open(&mut self, path: PathBuf) {
+        let demo = Demo::find(&path).ok().flatten();
+        let pair = demo.and_then(|demo| demo.pair);
+        // A kind that was chosen before there was any data was meant for this table.
+        if demo.is_some() || self.has_data() {
+            self.train_on_logs(pair.is_some());
+        }
+        if self.has_data() {
+            self.set_kind(self.config.model.kind, Feedback::Implicit);
+            self.aside.retain(Aside::outlives_a_table);
+        }
+        let config = &mut self.config;
+        forget_target(config);
+        let target = demo.and_then(|demo| demo.target).map(str::to_owned);
+        let (user, item) = pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
+        let defaults = Config::defaults(config.model.kind, config.model.feedback);
+        config.data = DataConfig { path, target, user, item, ..defaults.data };
+        (config.name, config.split.valid_from, self.file) = (None, None, None);
     }
 }

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::table::forget_target;
 use super::{
-    Dialog, Effect, Event, Folder, LineInput, Notice, Opened, Place, Save, Saved, State, Tab, TableView, keys,
+    Dialog, Effect, Event, Folder, LineInput, Notice, Opened, Place, Role, Save, Saved, Setup, State, Tab, TableNews,
+    TableView, guess, keys,
 };
-use crate::config::{Config, DataConfig};
-use crate::data::Demo;
+use crate::config::Config;
 use crate::error::Result;
 use crate::run::Listing;
 
@@ -36,11 +35,15 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let before = state.screen();
+    let was_log = state.setup.config.model.kind.trains_on_logs();
     let sample = matches!(event, Event::Tick(_)).then(|| Effect::Sample(state.worker()));
     let asked = state.handle(event).unwrap_or_else(|error| {
         state.notice = Some(Notice::Problem(error.to_string()));
         None
     });
+    if !was_log && state.table.is_of(&state.setup.config) {
+        state.setup.guess_roles(state.table.fields());
+    }
     [asked, sample, state.needs(Some(before))].into_iter().flatten().collect()
 }
 
@@ -48,7 +51,7 @@ impl State {
     fn handle(&mut self, event: Event) -> Result<Option<Effect>> {
         match event {
             Event::Key(key) => return self.press(key),
-            Event::Paste(text) => self.type_in(|line| line.insert(&text)),
+            Event::Paste(text) => return Ok(self.type_in(|line| line.insert(&text))),
             Event::PageEnd(end) => {
                 if let Some(Dialog::Page(_, scrolled)) = &mut self.dialog {
                     *scrolled = end.min(*scrolled);
@@ -62,12 +65,12 @@ impl State {
                 self.machine.record(self.now, snapshot);
             }
             Event::Opened(opened) => self.open(opened),
-            Event::Table(news) => self.table.learn(news, self.setup.config.data.target.as_deref()),
+            Event::Table(news) => self.learn_of_table(news),
             Event::Launched(launched) => {
                 let (from, here) = (self.launching_from.take(), self.tab);
                 let record = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
                 self.runs.learn(&record);
-                self.runs.cursor = if here == Tab::Runs { self.runs.cursor } else { 0 };
+                self.runs.cursor = if matches!(here, Tab::Runs | Tab::Results) { self.runs.cursor } else { 0 };
                 let follow = self.watch(record);
                 self.tab = here;
                 return Ok(Some(follow));
@@ -78,6 +81,7 @@ impl State {
                     live.latest.follow(record, entries);
                 }
             }
+            Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
             Event::Listed(listing) => self.runs.replace(listing),
             Event::Cloned(id, config) => self.fill_form(config, None, format!("These are the settings of run {id}")),
             Event::Exists(save) => {
@@ -100,6 +104,19 @@ impl State {
         Ok(None)
     }
 
+    fn learn_of_table(&mut self, news: TableNews) {
+        let setup = &mut self.setup;
+        if let (TableNews::Preview(first), None) = (&news, &self.table.preview)
+            && self.table.is_of(&setup.config)
+        {
+            if Role::given(&setup.config).is_empty() && guess::is_log(&first.fields) {
+                setup.train_on_logs(true);
+            }
+            setup.guess_roles(&first.fields);
+        }
+        self.table.learn(news, &setup.config);
+    }
+
     fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
         let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
         let followed = self.live.as_ref().map(|live| &live.latest.record).filter(|run| run.status.is_active());
@@ -111,14 +128,24 @@ impl State {
     /// Reads only what is being looked at, so that profiling a table never slows a run needlessly.
     fn needs(&mut self, before: Option<Place>) -> Option<Effect> {
         let is_new = before != Some(self.screen());
-        let path = &self.setup.config.data.path;
+        let config = &self.setup.config;
+        // Setup shows what comes of a new way of reading the table that is open.
+        let is_looked_at =
+            |screen| screen == Place::Columns || screen == Place::Form && self.table.path == config.data.path;
         match self.screen() {
-            Place::Columns if self.table.path != *path => {
-                self.table = TableView { path: path.clone(), ..TableView::default() };
-                Some(Effect::ReadTable(path.clone()))
+            screen if is_looked_at(screen) && !self.table.is_of(config) && self.setup.has_data() => {
+                let (path, reading) = (config.data.path.clone(), config.data.reading.clone());
+                self.table = TableView { path: path.clone(), reading: reading.clone(), ..TableView::default() };
+                Some(Effect::ReadTable(path, Box::new(reading)))
             }
             Place::Picker if is_new => Some(self.picker.refresh()),
             Place::Runs if is_new && before.is_some() => Some(Effect::List),
+            Place::Results => {
+                if let Some(live) = self.live.as_ref().filter(|_| before == Some(Place::Live)) {
+                    self.runs.select(&live.latest.record.id);
+                }
+                self.results.turn_to(self.runs.current().and_then(|row| row.record()))
+            }
             _ => None,
         }
     }
@@ -127,15 +154,14 @@ impl State {
         self.notice = None;
         let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (key.code, keys::action(self, key.code)) {
-            (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => return Ok(Some(Effect::Quit)),
-            (KeyCode::Char('z'), _) if key.modifiers == KeyModifiers::CONTROL => return Ok(Some(Effect::Suspend)),
-            (_, Some(action)) if !is_chord => return self.act(action),
-            _ => self.type_in(|line| line.press(key)),
+            (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Quit)),
+            (KeyCode::Char('z'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Suspend)),
+            (_, Some(action)) if !is_chord => self.act(action),
+            _ => Ok(self.type_in(|line| line.press(key))),
         }
-        Ok(None)
     }
 
-    fn type_in(&mut self, edit: impl FnOnce(&mut LineInput)) {
+    fn type_in(&mut self, edit: impl FnOnce(&mut LineInput)) -> Option<Effect> {
         match (self.place(), &mut self.dialog, &mut self.setup.editing) {
             (_, Some(Dialog::SaveAs(_, line)), _) | (Place::Field, _, Some(line)) => edit(line),
             (Place::Find, ..) => {
@@ -148,26 +174,25 @@ impl State {
                 edit(&mut self.picker.filter);
                 self.picker.cursor = 0;
             }
+            (Place::Seek, ..) => {
+                edit(&mut self.results.typing.as_mut()?.1);
+                return self.results.typed();
+            }
             _ => {}
         }
+        None
     }
 
-    fn open(&mut self, opened: Opened) {
+    pub(super) fn open(&mut self, opened: Opened) {
         match opened {
             Opened::Folder(folder) => self.picker.show(folder),
             Opened::Config(path, config) => {
-                self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()));
-                self.setup.cursor = 0;
+                self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()))
             }
             Opened::Data(path) => {
                 self.leave_for(Tab::Data);
-                let config = &mut self.setup.config;
-                // Settings of the model carry over to another table; those that name columns cannot.
-                if config.data.path != path {
-                    forget_target(config);
-                    let target = Demo::find(&path).ok().flatten().and_then(|demo| demo.target).map(str::to_owned);
-                    config.data = DataConfig { path, target, ..DataConfig::default() };
-                    (config.name, self.setup.file) = (None, None);
+                if self.setup.config.data.path != path {
+                    self.setup.open(path);
                 }
             }
         }
@@ -175,7 +200,10 @@ impl State {
 
     fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
         self.leave_for(Tab::Setup);
-        (self.setup.config, self.setup.file) = (config, file);
+        // Cloning a run to change the same setting again finds the cursor still on it.
+        let is_same_form = file.is_none() && config.model_words() == self.setup.config.model_words();
+        let cursor = if is_same_form { self.setup.cursor } else { 0 };
+        self.setup = Setup { config, file, cursor, ..Setup::default() };
         self.notice = Some(Notice::Done(notice));
     }
 

@@ -6,12 +6,9 @@ use std::path::Path;
 
 use crate::app::{Folder, Item, ItemKind, Opened};
 use crate::config::{Config, is_config_file};
-use crate::data::Demo;
+use crate::data::{Demo, looks_like_data};
 use crate::error::{Error, Result};
 use crate::{files, units};
-
-/// Files with any other ending still open by their path.
-const DATA_ENDINGS: [&str; 6] = ["csv", "tsv", "txt", "parquet", "pq", "parq"];
 
 pub fn open(path: &Path) -> Result<Opened> {
     if let Some(demo) = Demo::find(path)? {
@@ -25,7 +22,8 @@ pub fn open(path: &Path) -> Result<Opened> {
         };
         Error::input(format!("cannot open {}: {why}", path.display()))
     };
-    if fs::metadata(&path).map_err(refuse)?.is_dir() {
+    let is_glob = !path.exists() && path.to_string_lossy().contains(['*', '?', '[']);
+    if !is_glob && fs::metadata(&path).map_err(refuse)?.is_dir() {
         return list(&path).map(Opened::Folder).map_err(refuse);
     }
     if is_config_file(&path) {
@@ -54,11 +52,10 @@ fn list(folder: &Path) -> io::Result<Folder> {
 fn item(path: &Path) -> Option<Item> {
     let name = path.file_name().map(|name| name.to_string_lossy()).filter(|name| !name.starts_with('.'))?;
     let facts = fs::metadata(path).ok()?;
-    let has_ending = |ending: &&str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(ending));
     let (kind, name, detail) = match facts.is_dir() {
         true => (ItemKind::Folder, format!("{name}/"), String::new()),
         false if is_config_file(path) => (ItemKind::Config, name.into_owned(), String::new()),
-        false if DATA_ENDINGS.iter().any(has_ending) => (ItemKind::Data, name.into_owned(), units::bytes(facts.len())),
+        false if looks_like_data(path) => (ItemKind::Data, name.into_owned(), units::bytes(facts.len())),
         false => return None,
     };
     Some(Item { kind, name, path: path.to_owned(), detail })
@@ -71,13 +68,14 @@ mod tests {
     #[test]
     fn a_folder_lists_configs_then_data_then_folders_and_nothing_else() {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["b.CSV", "A.parquet", "z.toml", "photo.png", ".hidden.csv"] {
+        for name in ["b.CSV", "A.parquet", "c.jsonl.gz", "d.xlsx", "z.toml", "photo.png", ".hidden.csv"] {
             fs::write(folder.path().join(name), "x").unwrap();
         }
         fs::create_dir(folder.path().join("a.csv")).unwrap();
         let Opened::Folder(listed) = open(folder.path()).unwrap() else { panic!() };
         let names: Vec<_> = listed.items.iter().map(|item| item.name.as_str()).collect();
-        assert_eq!(names, ["z.toml", "A.parquet", "b.CSV", "a.csv/", "../"]);
+        assert_eq!(names, ["z.toml", "A.parquet", "b.CSV", "c.jsonl.gz", "d.xlsx", "a.csv/", "../"]);
+        assert!(matches!(open(&folder.path().join("*.CSV")), Ok(Opened::Data(_))));
         assert_eq!(open(&folder.path().join("gone.csv")).unwrap_err().exit_code(), 2);
     }
 }

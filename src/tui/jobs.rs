@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::tasks::Reply;
 use crate::app::{Event, Save, Saved, TableNews};
+use crate::config::ReadSettings;
 use crate::data::{Preview, ReadOptions, Table};
 use crate::error::Result;
 use crate::files;
@@ -13,9 +14,10 @@ use crate::run::Store;
 const PREVIEW_ROWS: usize = 60;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
-pub fn read_table(path: &Path, reply: &Reply) -> Result<()> {
+pub fn read_table(path: &Path, settings: ReadSettings, reply: &Reply) -> Result<()> {
+    let options = ReadOptions { settings, ..ReadOptions::default() };
     let tell = |news| reply.send(Event::Table(news));
-    tell(TableNews::Preview(Table::preview(path, &ReadOptions::default(), PREVIEW_ROWS)?))?;
+    tell(TableNews::Preview(Table::preview(path, &options, PREVIEW_ROWS)?))?;
     let mut told = Instant::now();
     let mut watch = |tick| {
         if told.elapsed() < PROGRESS_PERIOD {
@@ -24,7 +26,7 @@ pub fn read_table(path: &Path, reply: &Reply) -> Result<()> {
         told = Instant::now();
         tell(TableNews::Progress(tick))
     };
-    let table = Table::open(path, &ReadOptions::default(), &mut watch)?;
+    let table = Table::open(path, &options, &mut watch)?;
     // The whole file may have changed a type that its start suggested.
     tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
     tell(TableNews::Profile(table.profile(&mut watch)?))

@@ -2,6 +2,7 @@
 
 mod browse;
 mod jobs;
+mod lookups;
 mod tasks;
 mod terminal;
 

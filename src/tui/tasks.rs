@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
+use super::lookups::OpenModel;
 use super::{browse, jobs};
 use crate::app::{Effect, Event, TableNews};
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ enum Lane {
     Table,
     Follow,
     List,
+    LookUp,
 }
 
 /// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
@@ -59,6 +61,7 @@ pub struct Tasks {
     /// Those that change something, and so must not be cut short.
     changes: JoinSet<Option<Event>>,
     sample_requests: mpsc::Sender<Option<u32>>,
+    model: Arc<OpenModel>,
 }
 
 impl Tasks {
@@ -66,7 +69,15 @@ impl Tasks {
         let (sender, events) = mpsc::channel(16);
         let reply = Reply { events: sender, is_stale: Arc::default() };
         let (sample_requests, mut requests) = mpsc::channel::<Option<u32>>(1);
-        let tasks = Self { store, reply, events, lanes: HashMap::new(), changes: JoinSet::new(), sample_requests };
+        let tasks = Self {
+            store,
+            reply,
+            events,
+            lanes: HashMap::new(),
+            changes: JoinSet::new(),
+            sample_requests,
+            model: Arc::default(),
+        };
         read(tasks.reply.clone(), Event::Failed, move |reply| {
             let mut monitor = Monitor::open();
             while let Some(worker) = requests.blocking_recv() {
@@ -88,11 +99,18 @@ impl Tasks {
             // A listing slower than the tick would otherwise be overtaken for ever.
             Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
             Effect::List => self.ask(Lane::List, move || store.list().map(Event::Listed)),
-            Effect::ReadTable(path) => {
+            Effect::ReadTable(path, settings) => {
                 let failed = |error| Event::Table(TableNews::Failed(error));
-                read(self.take(Lane::Table), failed, move |reply| jobs::read_table(&path, reply));
+                read(self.take(Lane::Table), failed, move |reply| jobs::read_table(&path, *settings, reply));
             }
             Effect::Follow(id) => report(self.take(Lane::Follow), Event::Failed, |reply| follow(store, id, reply)),
+            Effect::LookUp(id, query) => {
+                let model = self.model.clone();
+                read(self.take(Lane::LookUp), Event::Failed, move |reply| {
+                    let answer = model.answer(&store, &id, &query, reply);
+                    reply.send(Event::Answered(id, query, answer))
+                });
+            }
             Effect::Launch(config) => self.change(move || store.launch(&config), launched),
             Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
             Effect::Stop(id) => self.change(move || store.request_stop(&id), |result| result.err().map(Event::Failed)),

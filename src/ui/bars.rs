@@ -26,15 +26,19 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     let width = usize::from(area.width).saturating_sub(name_width + figure_width);
     let mut rows = Rows::new(buffer, area);
     for bar in bars {
-        // Not a full block, so that bars on neighbouring rows stay apart.
-        let length = ((bar.value / largest).clamp(0.0, 1.0) * width as f64).round() as usize;
-        let drawn = if length == 0 && bar.value > 0.0 { "▖".to_owned() } else { "▆".repeat(length) };
+        let drawn = self::bar(bar.value / largest, width);
         rows.line(vec![
             Span::raw(text::left(bar.name, name_width)),
             coloured(text::left(&drawn, width), colour),
             Span::raw(text::right(&figure(bar.value), figure_width)),
         ]);
     }
+}
+
+/// Not of full blocks, so that bars on neighbouring rows stay apart.
+pub fn bar(share: f64, width: usize) -> String {
+    let length = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
+    if length == 0 && share > 0.0 { "▖".to_owned() } else { "▆".repeat(length) }
 }
 
 /// A share from 0 to 1 along a track.

@@ -7,11 +7,13 @@ use ratatui::text::{Line, Span};
 
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
-use super::{bars, preview};
+use super::{bars, detected, preview};
 use crate::app::{Role, TableView};
 use crate::config::Config;
 use crate::data::{Cell, ColumnProfile, ColumnType};
 use crate::units;
+
+const UNREAD: &str = "Press 2 to change how it is read, under [data], or o to open another file.";
 
 pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config) {
     let name = table.path.file_name().unwrap_or_default().to_string_lossy();
@@ -19,7 +21,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config)
     let Some(head) = &table.preview else {
         let inside = theme::panel(buffer, area, &name, "");
         let lines = match &table.failure {
-            Some(error) => text::failure(&error.to_string(), "Press o to open another file.", inside.width.min(90)),
+            Some(error) => text::failure(&error.to_string(), UNREAD, inside.width.min(90)),
             None => vec![muted("Reading…").into()],
         };
         return text::notice(buffer, inside, lines);
@@ -34,7 +36,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config)
         Some(_) => remarks.len().min(usize::from(area.height) / 3),
         None => text::warnings(table.warnings(), width).len().min(usize::from(area.height) / 10),
     };
-    text::shorten(&mut remarks, room, width);
+    text::shorten(&mut remarks, room, '!', width);
 
     let mut rows = Rows::new(buffer, area);
     let prompt_row = rows.take(1).inner(Margin::new(1, 0));
@@ -46,27 +48,49 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config)
     let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &size(table));
     draw_list(buffer, inside, table, config);
     preview::draw(buffer, rest, head, table.cursor, config);
+    if let Some(summary) = detected::summary(table, inside.width).filter(|_| rest.height >= 4) {
+        theme::footnote_of(buffer, rest.inner(Margin::new(2, 1)), summary.spans);
+    }
 }
 
 fn prompt(table: &TableView, config: &Config) -> Vec<Span<'static>> {
     let name = |name: &str| Span::styled(text::cut(name, 30), theme::ACCENT);
-    match (&config.data.target, table.current()) {
-        (Some(target), _) if table.unknown_columns(config).any(|name| name == target) => {
-            let advice = format!("! There is no column {}. Space picks another target.", text::cut(target, 24));
-            vec![Span::styled(advice, theme::WARNING)]
+    let is_unknown = |name| table.unknown_columns(config).any(|unknown| unknown == name);
+    let key = |role| match role {
+        Role::Target => Some("Space"),
+        Role::User => Some("u"),
+        Role::Item => Some("i"),
+        _ => None,
+    };
+    let mut unknown = Role::given(config).into_iter().filter(|given| is_unknown(given.1));
+    if let Some((key, name)) = unknown.find_map(|(role, name)| Some((key(role)?, name))) {
+        let advice = format!("! There is no column {}. Press {key} on another.", text::cut(name, 24));
+        return vec![Span::styled(advice, theme::WARNING)];
+    }
+    let (data, missing) = (&config.data, Role::missing(config));
+    let given = |column: &Option<String>| name(column.as_deref().unwrap_or_default());
+    let question = strong(match missing {
+        Some(Role::User) => "Which column holds the users? ",
+        Some(Role::Item) => "Which column holds the items? ",
+        Some(_) => "Which column should it predict? ",
+        None if config.model.kind.trains_on_logs() => {
+            let other = muted(". Space picks a target instead.");
+            return vec![strong("Enter recommends "), given(&data.item), strong(" to each "), given(&data.user), other];
         }
-        (Some(target), _) => {
-            vec![strong("Enter trains a model that predicts "), name(target), muted(". Space picks another.")]
+        None => {
+            return vec![
+                strong("Enter trains a model that predicts "),
+                given(&data.target),
+                muted(". Space picks another."),
+            ];
         }
-        (None, Some(field)) if Role::of(&field.name, config) == Role::Feature => {
-            vec![
-                strong("Which column should it predict? "),
-                "Enter picks ".into(),
-                name(&field.name),
-                " and trains.".into(),
-            ]
+    });
+    match table.current().filter(|field| Role::of(&field.name, config).is_plain()) {
+        Some(field) if missing == Some(Role::User) && data.item.is_none() => {
+            vec![question, "Enter picks ".into(), name(&field.name), ".".into()]
         }
-        (None, _) => vec![strong("Which column should it predict? "), "Move to it and press Enter.".into()],
+        Some(field) => vec![question, "Enter picks ".into(), name(&field.name), " and trains.".into()],
+        None => vec![question, "Move to it and press Enter.".into()],
     }
 }
 
@@ -82,8 +106,9 @@ fn size(table: &TableView) -> String {
 
 pub fn role_style(role: Role) -> Style {
     match role {
-        Role::Target => theme::ACCENT,
-        Role::Dropped => theme::MUTED,
+        Role::Target | Role::User | Role::Item => theme::ACCENT,
+        Role::Value | Role::Time | Role::Label => theme::PLAIN.fg(theme::BLUE),
+        Role::Dropped | Role::Unused => theme::MUTED,
         Role::Categorical => theme::PLAIN.fg(theme::PURPLE),
         Role::Feature => theme::PLAIN,
     }
@@ -152,6 +177,12 @@ fn role_name(role: Role) -> &'static str {
         Role::Categorical => "categorical",
         Role::Dropped => "dropped",
         Role::Target => "◆ target",
+        Role::User => "◆ user",
+        Role::Item => "◆ item",
+        Role::Value => "value",
+        Role::Time => "time",
+        Role::Label => "label",
+        Role::Unused => "unused",
     }
 }
 

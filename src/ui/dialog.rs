@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Clear, Widget};
 
 use super::text::{self, Rows};
-use super::{help, live, theme};
+use super::{detected, help, live, theme};
 use crate::app::{Dialog, Page, State};
 
 /// Returns how far a page can scroll.
@@ -17,7 +17,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) -> Option<usize> {
     let (title, lines) = match dialog {
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state.screen(), width)),
         Dialog::Page(Page::RunDetails, _) => ("About this run", live::details(state.run_at_hand()?, width)),
-        Dialog::Page(Page::TableWarnings, _) => ("Warnings", text::warnings(state.table.warnings(), width)),
+        Dialog::Page(Page::TableNotes, _) => ("About this table", detected::page(&state.table, width)),
         Dialog::Confirm { question, .. } => {
             ("Are you sure?", padded(text::wrap(question, width, theme::PLAIN), "y yes   n no"))
         }
@@ -28,7 +28,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) -> Option<usize> {
     };
     let height = (lines.len() + 2).min(area.height.into()) as u16;
     let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
-    buffer.set_style(area, theme::MUTED);
+    theme::fade(buffer, area);
     // With a margin, so that no half of a wide character is left against the frame.
     Clear.render(frame.outer(Margin::new(1, 0)).intersection(area), buffer);
     let end = lines.len() + 2 - usize::from(height);

@@ -17,17 +17,25 @@ pub fn lines(screen: Place, width: u16) -> Vec<Line<'static>> {
 
 fn purpose(screen: Place) -> &'static str {
     match screen {
-        Place::Picker => "Pick a demo, a CSV or Parquet file to train on, or a saved config.",
-        Place::Columns => "Choose the column to predict. Every other column is a feature, unless you drop it.",
+        Place::Picker => "Pick a demo, a file or a folder of parts to train on, or a saved config.",
+        Place::Columns => {
+            "For trees, choose the column to predict: the others are features, unless you drop them. For \
+             recommendations, choose a log's user and item. Roles are guessed where the columns' names tell."
+        }
         Place::Form => {
             "The settings of the next run. A value is checked as you type it, and an empty one is the default."
         }
         Place::Live => {
-            "One run, going or ended. ◆ marks its best round, and the baseline is the score of a constant prediction. \
-             The ledger is the memory that the run has allocated, and the prediction is the most that it will; NVML \
+            "One run, going or ended. ◆ marks its best round, base is the score of a constant prediction, and \
+             popular that of the most popular items. Ranking curves are scored on at most eval.users users, and the \
+             final scores on more. The ledger is the memory that the run has allocated, and the prediction is the most that it will; NVML \
              and resident memory are measured from outside, and so include the runtime's own."
         }
         Place::Runs => "Every run in the store, newest first, with its first metric on the validation rows.",
+        Place::Results => {
+            "The model of the run that was last shown in Live or picked in Runs. A user's history is what the model \
+             was trained on, so it lacks their held-out items, which may be among the recommendations."
+        }
         _ => "Each GPU as NVML reports it, and the host. Watching takes no GPU memory.",
     }
 }

@@ -3,6 +3,7 @@
 mod bars;
 mod chrome;
 mod columns;
+mod detected;
 mod dialog;
 mod gpu;
 mod help;
@@ -10,6 +11,7 @@ mod live;
 mod picker;
 mod plot;
 mod preview;
+mod results;
 mod runs;
 mod setup;
 #[cfg(test)]
@@ -43,6 +45,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, has_colour: bool) -> Option<usiz
             Place::Form => setup::draw(buffer, body, &state.setup, &state.table),
             Place::Live => live::draw(buffer, body, state, has_colour),
             Place::Runs => runs::draw(buffer, body, state),
+            Place::Results => results::draw(buffer, body, state),
             _ => gpu::draw(buffer, body, state),
         }
         page_end = dialog::draw(buffer, body, state);

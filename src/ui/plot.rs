@@ -116,14 +116,20 @@ pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64
     columns
 }
 
+const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// A curve in one line of text.
+pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
+    columns
+        .iter()
+        .map(|value| value.and_then(|value| y.place(value, BLOCKS.len())).map_or(' ', |at| BLOCKS[at]))
+        .collect()
+}
+
 /// Columns rising from the bottom of `area` towards `top`. Zero shows as a sliver, a gap as nothing.
 pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
     // Blocks are finer, but a tall slab of them would outshine everything else on the screen.
-    let marks = if area.height < 3 {
-        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
-    } else {
-        ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿']
-    };
+    let marks = if area.height < 3 { BLOCKS } else { ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿'] };
     for (x, value) in (area.left()..area.right()).zip(columns) {
         let Some(value) = value else { continue };
         let eighths = (((value / top).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);

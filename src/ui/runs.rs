@@ -14,16 +14,17 @@ use crate::run::Record;
 use crate::units;
 
 /// Heading, width, and the least width of the list at which the column shows.
-const COLUMNS: [(&str, usize, u16); 9] = [
+const COLUMNS: [(&str, usize, u16); 10] = [
+    ("kind", 5, 72),
     ("status", 10, 0),
-    ("rounds", 7, 86),
-    ("score", 17, 0),
+    ("rounds", 7, 98),
+    ("score", 18, 0),
     ("time", 6, 60),
-    ("started", 10, 72),
-    ("target", 16, 136),
-    ("device", 6, 104),
-    ("memory", 8, 116),
-    ("model", 8, 104),
+    ("started", 10, 86),
+    ("columns", 22, 148),
+    ("device", 6, 114),
+    ("memory", 8, 124),
+    ("model", 8, 114),
 ];
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
@@ -58,7 +59,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
     let id_width = runs.rows.first().map_or(0, |newest| newest.id().len()) + 1;
     let others: usize = COLUMNS.iter().filter(|column| area.width >= column.2).map(|column| column.1 + 2).sum();
     let name_width = usize::from(area.width).saturating_sub(id_width + others).min(32);
-    let line = |id: &str, name: &str, cells: [String; 9], status: Style, rest: Style| {
+    let line = |id: &str, name: &str, cells: [String; 10], status: Style, rest: Style| {
         let mut spans = vec![muted(text::left(id, id_width)), Span::styled(text::left(name, name_width), rest)];
         for (&(heading, width, _), cell) in COLUMNS.iter().zip(cells).filter(|column| area.width >= column.0.2) {
             let align =
@@ -80,7 +81,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
                 line(&run.id, &run.name, cells(run, state.now), live::badge(run.status).style, theme::PLAIN)
             }
             RunRow::Damaged(id, _) => {
-                let cells = std::array::from_fn(|column| if column == 0 { "✗ damaged" } else { "" }.to_owned());
+                let cells = std::array::from_fn(|column| if column == 1 { "✗ damaged" } else { "" }.to_owned());
                 line(id, "", cells, theme::FAILURE, theme::PLAIN)
             }
         };
@@ -88,13 +89,14 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
     }
 }
 
-fn cells(run: &Record, now: DateTime<Utc>) -> [String; 9] {
+fn cells(run: &Record, now: DateTime<Utc>) -> [String; 10] {
     let if_started = |cell: String| if run.rounds > 0 { cell } else { String::new() };
     let time = match run.seconds.train {
         ..59.95 => units::seconds(run.seconds.train),
         seconds => roughly(seconds as i64),
     };
     [
+        run.kind.name().to_owned(),
         live::badge(run.status).content.into_owned(),
         if_started(units::count(run.rounds.into())),
         run.headline().map(|(metric, score)| format!("{} {}", metric.name(), live::score(score))).unwrap_or_default(),
@@ -103,7 +105,7 @@ fn cells(run: &Record, now: DateTime<Utc>) -> [String; 9] {
             ..60 => "just now".to_owned(),
             seconds => format!("{} ago", roughly(seconds)),
         },
-        run.target.clone().unwrap_or_default(),
+        live::columns(run).unwrap_or_default(),
         run.device.clone().unwrap_or_default(),
         if_started(units::bytes(run.memory.peak_bytes)),
         run.model_hash.iter().flat_map(|hash| hash.chars().take(8)).collect(),

@@ -4,10 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
+use super::detected;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
-use crate::app::{Setup, TableView};
-use crate::config::{SETTINGS, Setting};
+use crate::app::{Role, Setup, TableView, is_changed};
+use crate::config::{Config, Setting, SplitMethod};
 
 const NAME_WIDTH: usize = 20;
 /// In a form with room for more, each setting's help follows its value.
@@ -19,23 +20,27 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
     let [form, help] = area.layout(&Layout::horizontal([Constraint::Fill(1), help_width]));
     let file = setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) - 16));
     let inside = theme::panel(buffer, form, "Settings", &file.unwrap_or_default());
-    draw_form(buffer, inside, setup);
+    draw_form(buffer, inside, setup, table);
 
     let inside = theme::panel(buffer, help, setup.setting().map_or("The next run", |setting| setting.key), "");
     let mut rows = Rows::new(buffer, inside);
     rows.lines(objections(setup, table, inside.width));
     rows.lines(match setup.setting() {
-        Some(setting) => explain(setting, setup, inside.width),
+        Some(setting) => explain(setting, &setup.config, inside.width),
         None => summary(setup, inside.width),
     });
 }
 
-fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
+fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
     let mut rows = Rows::new(buffer, area);
     let button = if setup.cursor == 0 { theme::ACCENT.reversed() } else { theme::ACCENT };
     rows.line(match &setup.finding {
         Some(line) => {
-            let verdict = muted(if setup.cursor == 0 { " no such setting" } else { "" });
+            let verdict = muted(if setup.cursor == 0 {
+                format!(" no such setting for {}", setup.config.model.kind.name())
+            } else {
+                String::new()
+            });
             [text::search(line, area.width), vec![verdict]].concat()
         }
         None => vec![Span::styled("[ Start training ]", button), muted("  * marks a change")],
@@ -44,13 +49,13 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
 
     let mut lines: Vec<(Line, bool)> = Vec::new();
     let mut section = "";
-    for (index, setting) in SETTINGS.iter().enumerate() {
+    for (index, setting) in setup.config.settings().enumerate() {
         if setting.section() != section {
             section = setting.section();
             lines.push((Line::styled(format!("[{section}]"), theme::STRONG), false));
         }
         let is_current = index + 1 == setup.cursor;
-        lines.push((field(setting, setup, is_current, area.width), is_current));
+        lines.push((field(setting, setup, table, is_current, area.width), is_current));
     }
     let cursor = lines.iter().position(|line| line.1).unwrap_or(0);
     let shown = text::window(cursor, lines.len(), rows.left.height);
@@ -60,13 +65,9 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup) {
     }
 }
 
-fn is_changed(setting: &Setting, setup: &Setup) -> bool {
-    setting.text(&setup.config) != setting.default_text(&setup.config)
-}
-
-fn field(setting: &Setting, setup: &Setup, is_current: bool, width: u16) -> Line<'static> {
+fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, width: u16) -> Line<'static> {
     let room = usize::from(width).saturating_sub(NAME_WIDTH + 2);
-    let (mark, style) = match (is_changed(setting, setup), setting.ignored(&setup.config)) {
+    let (mark, style) = match (is_changed(setting, &setup.config), setting.ignored(&setup.config)) {
         (_, Some(_)) => ("- ", theme::MUTED),
         (true, None) => ("* ", theme::ACCENT),
         (false, None) => ("  ", theme::PLAIN),
@@ -74,8 +75,13 @@ fn field(setting: &Setting, setup: &Setup, is_current: bool, width: u16) -> Line
     let mut spans = vec![Span::styled(mark, style), Span::raw(text::left(setting.name(), NAME_WIDTH))];
     let value_room = if width < WIDE_FORM { room } else { VALUE_WIDTH };
     let value = text::left(&text::cut_start(&setting.text(&setup.config), value_room), value_room);
+    let found = detected::value(table, setting.key).filter(|_| table.is_of(&setup.config));
     match setup.editing.as_ref().filter(|_| is_current) {
         Some(line) => spans.extend(text::typed(line, room)),
+        None if found.is_some() && !is_changed(setting, &setup.config) => {
+            let found = format!(": {}", found.unwrap_or_default());
+            spans.extend([Span::raw("auto"), muted(text::left(&found, value_room.saturating_sub(4)))]);
+        }
         None if value.trim().is_empty() => spans.push(muted(text::left("–", value_room))),
         None => spans.push(Span::styled(value, style)),
     }
@@ -91,18 +97,27 @@ fn objections(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>
         Ok(config) => config,
         Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),
     };
+    if let Some(error) = table.failure.as_ref().filter(|_| table.is_of(&config)) {
+        return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
+    }
     let unknown = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
     let ignored = setup.setting().and_then(|setting| setting.ignored(&config));
+    let needs_times = config.split.method.is_some_and(SplitMethod::needs_times) || config.split.valid_from.is_some();
+    let lacking = [
+        (config.has_ratings() && config.data.value.is_none(), "Explicit feedback needs ratings: set data.value."),
+        (needs_times && config.data.time.is_none() && config.data.valid.is_none(), "This split needs data.time."),
+    ];
+    let lacking = lacking.into_iter().filter(|lack| lack.0 && config.model.kind.trains_on_logs());
+    let unknown = unknown.chain(lacking.map(|lack| lack.1.to_owned()));
     let warnings: Vec<_> = unknown.chain(ignored.map(|why| format!("Ignored, since {why}."))).collect();
     let mut lines = text::warnings(&warnings, width);
     lines.extend((!warnings.is_empty()).then(Line::default));
     lines
 }
 
-fn explain(setting: &Setting, setup: &Setup, width: u16) -> Vec<Line<'static>> {
+fn explain(setting: &Setting, config: &Config, width: u16) -> Vec<Line<'static>> {
     let mut lines = text::wrap(setting.help, width, theme::PLAIN);
-    let default =
-        Some(setting.default_text(&setup.config)).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
+    let default = Some(setting.default_text(config)).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
     for (heading, fact) in
         [("Takes", setting.range()), ("Default", default), ("Also called", setting.aliases.join(", "))]
     {
@@ -115,14 +130,21 @@ fn explain(setting: &Setting, setup: &Setup, width: u16) -> Vec<Line<'static>> {
 }
 
 fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
-    let advice = match (setup.has_data(), &setup.config.data.target) {
-        (false, _) => "There is no data yet. Press o to open a file, a demo or a saved config.".to_owned(),
-        (true, None) => "There is no target yet. Press 1 to pick one from the columns.".to_owned(),
-        (true, Some(target)) => format!("Enter trains a model that predicts {}.", text::cut(target, 60)),
+    let (config, data) = (&setup.config, &setup.config.data);
+    let [target, user, item] =
+        [&data.target, &data.user, &data.item].map(|name| text::cut(name.as_deref().unwrap_or_default(), 60));
+    let advice = match Role::missing(config) {
+        _ if !setup.has_data() => "There is no data yet. Press o to open a file, a demo or a saved config.".to_owned(),
+        Some(Role::Target) => "There is no target yet. Press 1 to pick one from the columns.".to_owned(),
+        Some(_) => "A log needs a user and an item. Press 1 to pick them from the columns.".to_owned(),
+        None if config.model.kind.trains_on_logs() => {
+            format!("Enter trains {} to recommend {item} to each {user}.", config.model_words())
+        }
+        None => format!("Enter trains a model that predicts {target}."),
     };
     let mut lines = text::wrap(&advice, width, theme::STRONG);
     lines.extend([Line::default(), muted("Changed from the defaults").into()]);
-    let changed: Vec<_> = SETTINGS.iter().filter(|setting| is_changed(setting, setup)).collect();
+    let changed: Vec<_> = setup.config.settings().filter(|setting| is_changed(setting, &setup.config)).collect();
     for setting in &changed {
         let value =
             text::cut_start(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));

@@ -9,9 +9,10 @@ use ratatui::style::Color;
 use serde_json::json;
 
 use crate::app::fixtures::*;
-use crate::app::{Event, Opened, State, TableNews, update};
+use crate::app::{Event, Opened, Query, State, TableNews, update};
 
 use crate::error::Error;
+use crate::factors::stored::Closeness;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::monitor::{Process, Snapshot};
 use crate::run::{Listing, Record, Status};
@@ -55,14 +56,14 @@ fn no_driver() -> Event {
 }
 
 fn listed() -> Event {
-    let runs = vec![finished("0001"), failed("0003"), running("0007")];
+    let runs = vec![finished("0001"), failed("0003"), running("0007"), factorized("0008")];
     Event::Listed(Listing { runs, damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))] })
 }
 
 #[test]
 fn the_picker_and_the_empty_screens_say_what_to_do() {
     check("picker", &fresh(), SMALL);
-    for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1")] {
+    for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1"), ("5", "Press 1")] {
         assert!(render(&after(fresh(), [], tab), LARGE, true).to_string().contains(advice), "{tab}");
     }
 }
@@ -70,6 +71,18 @@ fn the_picker_and_the_empty_screens_say_what_to_do() {
 #[test]
 fn data_with_wide_characters_and_control_bytes() {
     check("data", &after(fresh(), table(AWKWARD_CSV), " kdgc"), SMALL);
+}
+
+#[test]
+fn what_was_detected_shows_in_data_and_beside_its_setting() {
+    let after = |keys| {
+        after(fresh(), table("Preise\n\nOrt;Preis;PLZ\nUlm;1.234,50;01067\nJena;7,25;07743\nGera;n/a;07545\n"), keys)
+    };
+    check("data_notes", &after("!"), SMALL);
+    for (keys, shown) in [("", "read as csv · utf-8 · separator semicolon"), ("2/decimal\x1b", "auto: comma")] {
+        let screen = render(&after(keys), SMALL, true).to_string();
+        assert!(screen.contains(shown), "{screen}");
+    }
 }
 
 #[test]
@@ -108,14 +121,64 @@ fn live_after_a_failure() {
 }
 
 #[test]
+fn a_log_with_its_roles_guessed_and_its_form() {
+    check("data_log", &after(fresh(), table(LOG_CSV), ""), SMALL);
+    check("setup_log", &after(fresh(), table(LOG_CSV), "2/l2\n30\n/kind\x1bl"), SMALL);
+}
+
+#[test]
+fn live_for_a_factorization() {
+    let live =
+        |record: Record| after(with_runs(vec![factorizing("0008")]), [Event::Followed(record, factor_journal())], "");
+    check("live_factors", &live(factorizing("0008")), SMALL);
+    check("live_factors_large", &live(factorized("0008")), LARGE);
+}
+
+#[test]
+fn a_replay_on_another_device_shows_how_close_it_came() {
+    let original =
+        json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "cpu", "same_device": false});
+    for (score_difference, verdict) in
+        [(0.002, "≈ Replay: close to run 0001"), (0.4, "✗ Replay: differs from run 0001")]
+    {
+        let replay = Record {
+            replay_of: serde_json::from_value(original.clone()).unwrap(),
+            identical: Some(false),
+            closeness: Some(Closeness { score_difference, top_overlap: 0.985 }),
+            tolerance: Some(0.05),
+            ..factorized("0008")
+        };
+        let screen = render(&after(with_runs(vec![replay]), [], "\n"), SMALL, true).to_string();
+        assert!(screen.contains(verdict) && screen.contains("98.5"), "{screen}");
+    }
+}
+
+#[test]
+fn results_for_users_and_items() {
+    check("results_user", &browsing(""), SMALL);
+    check("results_item_large", &browsing("\n"), LARGE);
+    check("results_unknown_user", &browsing("unobody\n"), SMALL);
+    check("results_search", &browsing("/a"), SMALL);
+}
+
+#[test]
+fn results_for_trees_and_for_runs_with_no_model() {
+    let baseline = serde_json::from_value(json!({"rmse": 44.5, "mae": 28.0})).unwrap();
+    check("results_trees", &after(with_runs(vec![Record { baseline, ..finished("0001") }]), [], "5"), SMALL);
+    for (record, advice) in [(factorizing("0001"), "Press s"), (failed("0001"), "Press c")] {
+        assert!(render(&after(with_runs(vec![record]), [], "5"), SMALL, true).to_string().contains(advice));
+    }
+}
+
+#[test]
 fn runs_of_every_kind() {
     check("runs", &after(fresh(), [listed(), Event::Tick(at(7300.0))], "4G"), SMALL);
 }
 
 #[test]
 fn the_monitor_with_and_without_a_gpu() {
-    check("gpu", &after(watching(), sampled(5.0, 2), "5"), SMALL);
-    check("gpu_none", &after(fresh(), [no_driver()], "5"), SMALL);
+    check("gpu", &after(watching(), sampled(5.0, 2), "6"), SMALL);
+    check("gpu_none", &after(fresh(), [no_driver()], "6"), SMALL);
 }
 
 #[test]
@@ -139,7 +202,7 @@ fn some_key(number: usize) -> Event {
     use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     let named =
         [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
-    let keys: Vec<_> = "12345 /?cdfgGhijklmnorstwyz.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
+    let keys: Vec<_> = "1234556 /?!cdfgGhijklmnoprstuvwyz.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
     let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
     Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
 }
@@ -147,7 +210,7 @@ fn some_key(number: usize) -> Event {
 fn some_news(number: usize) -> Vec<Event> {
     let awkward = "価\x1b[31m\u{202e}\n".repeat(number % 40);
     let named = |record| Record { name: awkward.clone(), warnings: vec![awkward.clone(); number % 5], ..record };
-    match number % 14 {
+    match number % 18 {
         0 => table(AWKWARD_CSV),
         1 => vec![Event::Table(TableNews::Failed(Error::input(awkward)))],
         2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
@@ -161,25 +224,35 @@ fn some_news(number: usize) -> Vec<Event> {
         10 => vec![Event::Removed("0007".to_owned())],
         11 => vec![no_driver()],
         12 => vec![listed()],
+        13 => table(LOG_CSV),
+        14 => vec![Event::Launched(Ok(factorizing("0008"))), Event::Followed(factorizing("0008"), factor_journal())],
+        15 => vec![Event::Followed(named(factorized("0008")), Vec::new())],
+        16 => vec![Event::Answered("0008".to_owned(), Query::SomeUser, Err(Error::other(awkward)))],
         _ => vec![folder()],
     }
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 12, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
+        cases: 18, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
     })]
 
     #[test]
     fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
+        start in 0..3,
         steps in prop::collection::vec((0..4, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
     ) {
-        let mut state = after(watching(), table(AWKWARD_CSV), "");
+        let mut state = match start {
+            0 => after(watching(), table(AWKWARD_CSV), ""),
+            1 => after(fresh(), [13, 14].into_iter().flat_map(some_news), "3"),
+            _ => browsing(""),
+        };
         for (kind, number, width, height) in steps {
             if kind == 0 {
                 play(&mut state, some_news(number));
             } else {
-                update(&mut state, some_key(number));
+                let effects = update(&mut state, some_key(number));
+                answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
             }
             let screen = render(&state, (width, height), number % 2 == 0);
             // The mark of the last line of defence would show a panel that did not clean its text.

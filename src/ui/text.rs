@@ -101,14 +101,14 @@ pub fn failure(message: &str, advice: &str, cells: u16) -> Vec<Line<'static>> {
     [wrap(&format!("✗ {message}\n\n"), cells, theme::FAILURE), wrap(advice, cells, theme::PLAIN)].concat()
 }
 
-/// Keeps at most `most` lines, and says on the last of them where to read the rest.
-pub fn shorten(lines: &mut Vec<Line<'static>>, most: usize, cells: u16) {
-    const POINTER: &str = " (i for more)";
+/// Keeps at most `most` lines, and says on the last of them which key shows the rest.
+pub fn shorten(lines: &mut Vec<Line<'static>>, most: usize, key: char, cells: u16) {
+    let pointer = format!(" ({key} for more)");
     if lines.len() > most {
         lines.truncate(most);
         if let Some(last) = lines.last_mut() {
-            *last = fit_line(last.clone(), cells.saturating_sub(POINTER.len() as u16));
-            last.push_span(theme::muted(POINTER));
+            *last = fit_line(last.clone(), cells.saturating_sub(pointer.len() as u16));
+            last.push_span(theme::muted(pointer));
         }
     }
 }

@@ -59,8 +59,13 @@ pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect
 
 /// Writes on the lower edge of the panel around `inside`.
 pub fn footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
+    footnote_of(buffer, inside, vec![muted(note)]);
+}
+
+pub fn footnote_of(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
     let edge = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
-    Rows::new(buffer, edge).line(Line::from(muted(format!(" {note} "))).right_aligned());
+    let line = Line::from([vec![muted(" ")], spans, vec![muted(" ")]].concat());
+    Rows::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
 }
 
 /// Says how many rows of a list lie above and below those `shown`.
@@ -70,6 +75,11 @@ pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length:
     if !hidden.is_empty() {
         footnote(buffer, inside, &format!("{} more", hidden.join(" ")));
     }
+}
+
+/// Greys what is there only to be referred to.
+pub fn fade(buffer: &mut Buffer, area: Rect) {
+    buffer.set_style(area, MUTED);
 }
 
 /// For `NO_COLOR`. crossterm's own handling of it would also cancel bold and reverse.

@@ -32,6 +32,37 @@ fn from_a_csv_file_to_a_saved_config_and_an_identical_replay() {
 }
 
 #[test]
+fn from_a_log_file_to_a_users_recommendations() {
+    let home = Home::new();
+    // Two tastes, and each guest has had all but one dish of theirs.
+    let dishes =
+        [["Soup", "Stew", "Pie", "Roast", "Hash", "Bake"], ["Tart", "Flan", "Mousse", "Sorbet", "Fudge", "Cake"]];
+    let orders = |guest: usize| {
+        let had = dishes[guest % 2].into_iter().enumerate().filter(move |dish| dish.0 != guest / 2 % 6);
+        had.map(move |(number, dish)| format!("g{guest},{}{number},{dish}\n", guest % 2 + 1))
+    };
+    fs::write(home.path("orders.csv"), "who,dish,title\n".to_owned() + &(0..240).flat_map(orders).collect::<String>())
+        .unwrap();
+    let mut terminal = home.open(&[PROGRAM, "orders.csv"]);
+    terminal.expect("1,200 rows");
+    terminal.press("gu", "Which column holds the items?");
+    terminal.press("ji", "recommends dish to each who");
+    terminal.press("2/factors\r2\r/l2\r1\r/method\rnone\rt", "finished");
+    terminal.expect("Rows by length");
+    terminal.press("\r", "Recommended");
+
+    terminal.press("ug7\r", "user g7 ");
+    terminal.expect("1 23   Sorbet");
+    let listed = home.run(&["recommend", "0001", "--user", "g7", "-k", "1"]);
+    assert!(String::from_utf8_lossy(&listed.stdout).contains("g7,1,23,"), "{listed:?}");
+    terminal.press("\r", "Nearest · to Sorbet");
+    terminal.press("/STEW\r", "Nearest · to Stew");
+    terminal.press("unobody\r", "has no user \"nobody\"");
+    terminal.expect("Most popular");
+    terminal.quit();
+}
+
+#[test]
 fn quitting_leaves_a_run_going_and_reopening_finds_it() {
     let home = Home::new();
     let mut terminal = home.open(&[PROGRAM, "endless.toml"]);
@@ -50,6 +81,16 @@ fn quitting_leaves_a_run_going_and_reopening_finds_it() {
     terminal.press("y", "No runs yet");
     assert!(!terminal.quit().contains("still going"));
     assert_eq!(home.json(&["runs"]), serde_json::json!([]));
+}
+
+#[test]
+fn a_setting_in_setup_reads_the_table_again() {
+    let home = Home::new();
+    let mut terminal = home.open(&[PROGRAM, "homes.csv"]);
+    terminal.expect("separator comma");
+    terminal.press("2/header\rno\r1", "301 rows × 4 columns");
+    terminal.expect("header no");
+    terminal.quit();
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use ratatui::text::Line;
 
-use super::{score, status};
+use super::{BUY_AGAIN, baselines, score, status};
+use crate::data::LogCounts;
 use crate::run::{Record, Scores};
 use crate::ui::{text, theme};
 use crate::units::{bytes, count, seconds};
@@ -16,12 +17,15 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     let (time, memory) = (record.seconds, record.memory);
     let rows = record.rows.map(|rows| [rows.read, rows.skipped, rows.train, rows.valid].map(count));
     let times = record.model_hash.as_ref().map(|_| [time.load, time.prepare, time.train, time.evaluate].map(seconds));
+    let usual = baselines(record).first().copied();
     let facts = [
-        ("target", record.target.as_ref().map(|target| format!("{target} in {}", record.data))),
+        ("model", columns(record).map(|columns| format!("{} on {columns} in {}", record.kind.name(), record.data))),
         ("valid", scores(&record.metrics.valid)),
         ("train", scores(&record.metrics.train)),
-        ("baseline", scores(&record.baseline)),
-        ("model", record.model_hash.clone()),
+        (usual.map_or("", |usual| usual.0), usual.and_then(|usual| scores(usual.1))),
+        (BUY_AGAIN, scores(&record.repeat_baseline)),
+        ("log", record.log.map(log)),
+        ("hash", record.model_hash.clone()),
         ("device", status::device(record)),
         (
             "rounds",
@@ -60,8 +64,22 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     let mut lines = status::verdict(record, width);
     lines.extend(status::trouble(record).iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)));
     for (label, fact) in facts {
-        lines.extend(fact.iter().flat_map(|fact| text::labelled(label, theme::MUTED, 9, fact, width)));
+        lines.extend(fact.iter().flat_map(|fact| text::labelled(label, theme::MUTED, 10, fact, width)));
     }
     lines.extend(text::warnings(&record.warnings, width));
     lines
+}
+
+/// The target, or the user and the item.
+pub fn columns(record: &Record) -> Option<String> {
+    record.target.clone().or_else(|| Some(format!("{} × {}", record.user.as_ref()?, record.item.as_ref()?)))
+}
+
+fn log(LogCounts { users, items, pairs, unseen, .. }: LogCounts) -> String {
+    let [users, items, train, valid] = [users, items, pairs.train, pairs.valid].map(count);
+    let unseen = match [unseen.users, unseen.items].map(count) {
+        [users, items] if unseen.pairs > 0 => format!("; {users} users and {items} items unseen in training"),
+        _ => String::new(),
+    };
+    format!("{users} users, {items} items, {train} train pairs, {valid} valid{unseen}")
 }

@@ -66,7 +66,7 @@ fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     ));
     rows.line(match predicted {
         Some(_) => figure("…", theme::GREY, "predicted", predicted, " at most".to_owned()),
-        None => muted("… predicted once binned").into(),
+        None => muted("… predicted once it is read").into(),
     });
     let chart = rows.take(height);
     let top = usage.peak_bytes.max(predicted.unwrap_or(0)) as f64;

@@ -1,5 +1,7 @@
-//! The Live screen: one run's status, curves, memory, histogram pool and phases.
+//! The Live screen: one run's status, curves, memory, histogram pool or buckets, and phases.
 
+mod buckets;
+mod chart;
 mod curves;
 mod details;
 mod memory;
@@ -14,9 +16,10 @@ use ratatui::text::Span;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
 use crate::app::State;
-use crate::run::Status;
+use crate::config::Metric;
+use crate::run::{Record, Scores, Status};
 use crate::units;
-pub use details::details;
+pub use details::{columns, details};
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
     let Some(live) = &state.live else {
@@ -49,11 +52,14 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
     let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
     let columns =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
-    let ([curves, memory], [pool, phases]) = (upper.layout(&columns), lower.layout(&columns));
+    let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
     curves::draw(buffer, curves, live, has_colour);
     memory::draw(buffer, memory, run, state.machine.latest());
-    pool::draw(buffer, pool, run.sample.as_ref().map(|sample| &sample.pool));
-    phases::draw(buffer, phases, run.sample.as_ref().map_or(&[], |sample| &sample.phases));
+    match run.record.kind.trains_on_logs() {
+        true => buckets::draw(buffer, work, run.ready.as_ref()),
+        false => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+    }
+    phases::draw(buffer, phases, run.record.kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases));
 }
 
 pub fn badge(status: Status) -> Span<'static> {
@@ -65,6 +71,22 @@ pub fn badge(status: Status) -> Span<'static> {
         Status::Failed | Status::Died => ('✗', theme::FAILURE),
     };
     Span::styled(format!("{mark} {}", status.name()), style)
+}
+
+const BUY_AGAIN: &str = "buy again";
+
+/// A ranking is compared with the most popular items, and anything else with a constant prediction.
+fn baseline_name(metric: Metric) -> &'static str {
+    if matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
+}
+
+/// The baselines that a run has, with their names.
+pub fn baselines(record: &Record) -> Vec<(&'static str, &Scores)> {
+    let usual = record.baseline.0.first().map(|first| (baseline_name(first.0), &record.baseline));
+    usual
+        .into_iter()
+        .chain((!record.repeat_baseline.is_empty()).then_some((BUY_AGAIN, &record.repeat_baseline)))
+        .collect()
 }
 
 pub fn score(score: Option<f64>) -> String {

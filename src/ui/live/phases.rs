@@ -3,28 +3,30 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+use crate::config::ModelKind;
 use crate::progress::Phase;
 use crate::ui::bars::{self, Bar};
 use crate::ui::text;
 use crate::ui::theme::{self, muted};
 use crate::units;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, phases: &[(Phase, f64)]) {
+pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, phases: &[(Phase, f64)]) {
     let total: f64 = phases.iter().map(|phase| phase.1).sum();
     let detail = if total > 0.0 { units::seconds(total) } else { String::new() };
     let inside = theme::panel(buffer, area, "A round", &detail);
     if detail.is_empty() {
         return text::notice(buffer, inside, vec![muted("Times show from the first round.").into()]);
     }
-    let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase), value: seconds }).collect();
+    let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
     let figure = |seconds: f64| match 100.0 * seconds / total {
+        _ if inside.width < 48 && kind.trains_on_logs() => units::seconds(seconds),
         percent if inside.width < 48 => format!("{percent:.0} %"),
         percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
     };
     bars::draw(buffer, inside, parts, theme::PURPLE, figure);
 }
 
-fn name(phase: Phase) -> &'static str {
+fn name(phase: Phase, kind: ModelKind) -> &'static str {
     match phase {
         Phase::Gradient => "gradient",
         Phase::Partition => "partition",
@@ -34,7 +36,9 @@ fn name(phase: Phase) -> &'static str {
         Phase::Evaluate => "evaluate",
         Phase::Wait => "wait",
         Phase::Gram => "gram",
-        Phase::Users => "users",
-        Phase::Items => "items",
+        Phase::Users if kind == ModelKind::Bpr => "triples",
+        Phase::Items if kind == ModelKind::Bpr => "move items",
+        Phase::Users => "solve users",
+        Phase::Items => "solve items",
     }
 }

@@ -16,15 +16,15 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
     lines.extend(
         device(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
     );
-    lines.extend(result(record, width));
+    lines.extend(result(run, width));
     lines.extend(verdict(record, width));
     if let Some(why) = trouble(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
         let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
-        text::shorten(&mut failure, 4, width);
+        text::shorten(&mut failure, 4, 'i', width);
         lines.extend(failure);
     }
     let mut warnings = text::warnings(&record.warnings, width);
-    text::shorten(&mut warnings, if lines.len() > 3 { most_warnings - 1 } else { most_warnings }, width);
+    text::shorten(&mut warnings, if lines.len() > 3 { most_warnings - 1 } else { most_warnings }, 'i', width);
     [lines, warnings].concat()
 }
 
@@ -44,6 +44,7 @@ pub fn trouble(record: &Record) -> Option<String> {
 pub fn verdict(record: &Record, width: u16) -> Vec<Line<'static>> {
     let (message, style) = match (record.verdict(), &record.replay_of) {
         (Some(verdict), _) if record.identical == Some(true) => (format!("✓ Replay: {verdict}"), theme::ACCENT),
+        (Some(verdict), _) if record.is_reproduced() == Some(true) => (format!("≈ Replay: {verdict}"), theme::ACCENT),
         (Some(verdict), _) => (format!("✗ Replay: {verdict}"), theme::FAILURE),
         (None, Some(original)) if record.status.is_active() => {
             (format!("Replaying run {}: the models are compared at the end", original.id), theme::MUTED)
@@ -118,11 +119,16 @@ fn ending(run: &RunView) -> String {
     words
 }
 
-fn result(record: &Record, width: u16) -> Vec<Line<'static>> {
+fn result(run: &RunView, width: u16) -> Vec<Line<'static>> {
+    let record = &run.record;
     let Some(hash) = &record.model_hash else { return Vec::new() };
     let metrics = &record.metrics;
-    let (part, scores) =
-        if metrics.valid.0.is_empty() { ("train ", &metrics.train) } else { ("valid ", &metrics.valid) };
+    let (part, scores) = match run.sampled_users() {
+        _ if metrics.valid.is_empty() => ("train ", &metrics.train),
+        // These differ a little from the curves' best.
+        Some(_) => ("final, on more users: ", &metrics.valid),
+        _ => ("valid ", &metrics.valid),
+    };
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
         vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
     });

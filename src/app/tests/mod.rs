@@ -1,8 +1,11 @@
+mod logs;
+mod results;
+
 use std::path::Path;
 
 use super::fixtures::*;
 use super::*;
-use crate::config::{Config, Metric, Objective, SETTINGS};
+use crate::config::{Config, Metric, Objective, ReadSettings, Separator};
 use crate::error::Error;
 use crate::run::Listing;
 
@@ -14,7 +17,7 @@ fn with_table() -> State {
 
 fn on_setting(key: &str) -> State {
     let mut state = with_table();
-    press(&mut state, &format!("2j{}", "j".repeat(SETTINGS.iter().position(|setting| setting.key == key).unwrap())));
+    press(&mut state, &format!("2/{key}\x1b"));
     state
 }
 
@@ -39,7 +42,7 @@ fn the_first_screen_is_the_source_else_a_run_going_else_the_runs_else_the_picker
     assert_eq!(first(vec![], None), (Place::Picker, vec![Effect::Open(".".into())]));
     assert_eq!(first(vec![finished("0001")], None), (Place::Runs, vec![]));
     assert_eq!(first(both.clone(), None), (Place::Live, vec![follow.clone()]));
-    let read = Effect::ReadTable("/a.csv".into());
+    let read = Effect::ReadTable("/a.csv".into(), Box::default());
     assert_eq!(first(both, Some(Opened::Data("/a.csv".into()))), (Place::Columns, vec![follow, read]));
     assert_eq!(first(vec![], Some(Opened::Config("a.toml".into(), Box::default()))), (Place::Form, vec![]));
 }
@@ -106,6 +109,22 @@ fn a_setting_is_found_by_any_of_its_names_and_a_wrong_column_is_noticed() {
     let config = &state.setup.config;
     assert_eq!((config.model.learning_rate, config.model.max_depth, state.place()), (0.5, 3, Place::Find));
     assert_eq!(state.table.unknown_columns(config).collect::<Vec<_>>(), ["wrod"]);
+}
+
+#[test]
+fn only_a_new_way_of_reading_the_table_reads_it_again() {
+    let mut state = with_table();
+    assert_eq!(press(&mut state, "2/rounds\n7\n/sep\n;"), []);
+    let reading = ReadSettings { separator: Some(Separator::Semicolon), ..ReadSettings::default() };
+    assert_eq!(press(&mut state, "\n1"), [Effect::ReadTable("/data/table.csv".into(), Box::new(reading))]);
+}
+
+#[test]
+fn space_opens_a_folder_as_one_table_and_enter_goes_into_it() {
+    assert_eq!(
+        press(&mut fresh(), " G\n "),
+        [Effect::Open("/data/old/".into()), Effect::ReadTable("/data/old/".into(), Box::default())]
+    );
 }
 
 #[test]
@@ -189,6 +208,6 @@ fn nvml_gives_the_workers_share_or_else_says_that_it_is_the_whole_device() {
 fn an_idle_workbench_reads_the_store_only_where_it_shows() {
     let mut state = with_runs(vec![finished("0001")]);
     assert_eq!(update(&mut state, Event::Tick(at(1.0))), [Effect::List, Effect::Sample(None)]);
-    press(&mut state, "5");
+    press(&mut state, "6");
     assert_eq!(update(&mut state, Event::Tick(at(2.0))), [Effect::Sample(None)]);
 }

@@ -1,0 +1,82 @@
+//! Changing the form's kind of model. What the user set comes along, or else waits for the way back.
+
+use super::Setup;
+use crate::config::{Config, Feedback, ModelKind, Setting};
+
+/// Their scale differs so much between kinds that a good value for one ruins another.
+const OWN_SCALE: [&str; 2] = ["model.l2", "model.learning_rate"];
+
+/// A value that was set for one kind of model, while the form is of another.
+#[derive(Debug)]
+pub(super) struct Aside {
+    model: &'static str,
+    key: &'static str,
+    text: String,
+}
+
+impl Aside {
+    pub fn outlives_a_table(&self) -> bool {
+        self.key.starts_with("model.")
+    }
+
+    /// Whether this kind of model took it back. A newer choice is left alone.
+    fn restore(&self, config: &mut Config) -> bool {
+        let suits = self.model == config.model_words() || !OWN_SCALE.contains(&self.key);
+        let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
+        let setting = Setting::find(self.key).filter(is_free);
+        setting.is_some_and(|setting| setting.set_text(config, &self.text).is_ok() && is_changed(setting, config))
+    }
+}
+
+impl Setup {
+    /// Goes to trees, or to the kind that logs were last given.
+    pub(super) fn train_on_logs(&mut self, on_logs: bool) {
+        if on_logs != self.config.model.kind.trains_on_logs() {
+            let kind = if on_logs { self.kind_for_logs.unwrap_or(ModelKind::Als) } else { ModelKind::Trees };
+            self.set_kind(kind, self.config.model.feedback);
+        }
+    }
+
+    /// Takes a config in which one setting has been changed, and says what a new kind set aside.
+    pub(super) fn adopt(&mut self, config: Config) -> Option<String> {
+        if config.model_words() == self.config.model_words() {
+            self.config = config;
+            return None;
+        }
+        self.set_kind(config.model.kind, config.model.feedback)
+    }
+
+    pub(super) fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) -> Option<String> {
+        let (was, held) = (self.config.clone(), self.setting());
+        self.config.set_kind(kind, feedback);
+        let (old, new) = (was.model_words(), self.config.model_words());
+        if old == new {
+            return None;
+        }
+        self.kind_for_logs = [kind, was.model.kind].into_iter().find(|kind| kind.trains_on_logs());
+        for setting in OWN_SCALE.into_iter().filter_map(Setting::find) {
+            setting.set_text(&mut self.config, "").ok();
+        }
+        let waiting = std::mem::take(&mut self.aside);
+        let mut left_behind = Vec::new();
+        let chosen = was.settings().filter(|setting| is_changed(setting, &was));
+        for setting in chosen.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
+            let text = setting.text(&was);
+            let is_lost = setting.text(&self.config) != text;
+            left_behind.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
+            // One that happens to be the new kind's default would be lost with the next change.
+            if is_lost || !is_changed(setting, &self.config) {
+                self.aside.push(Aside { model: old, key: setting.key, text });
+            }
+        }
+        self.aside.extend(waiting.into_iter().filter(|aside| !aside.restore(&mut self.config) && aside.model != new));
+        let position = self.config.settings().position(|setting| held.is_some_and(|held| held.key == setting.key));
+        self.cursor = position.map_or(0, |position| position + 1);
+        let keys = left_behind.join(", ");
+        (!keys.is_empty()).then(|| format!("Set aside until the model is {old} again: {keys}"))
+    }
+}
+
+pub fn is_changed(setting: &Setting, config: &Config) -> bool {
+    setting.text(config) != setting.default_text(config)
+}

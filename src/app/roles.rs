@@ -1,0 +1,157 @@
+//! What each column is to the next run: a table's target and features, or a log's user and item.
+
+use super::{Setup, guess};
+use crate::config::{Config, DataConfig, Feedback, SplitMethod};
+use crate::data::{ColumnType, Field};
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Feature,
+    Categorical,
+    Dropped,
+    Target,
+    User,
+    Item,
+    Value,
+    Time,
+    Label,
+    /// A log's column that has none of its roles.
+    Unused,
+}
+
+impl Role {
+    const OF_LOGS: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::Label];
+
+    pub fn of(name: &str, config: &Config) -> Self {
+        let found = Self::given(config).into_iter().find(|given| given.1 == name);
+        found.map_or(if config.model.kind.trains_on_logs() { Self::Unused } else { Self::Feature }, |given| given.0)
+    }
+
+    /// The columns that this kind of model is told of by name.
+    pub fn given(config: &Config) -> Vec<(Self, &String)> {
+        let data = &config.data;
+        if config.model.kind.trains_on_logs() {
+            let names = [&data.user, &data.item, &data.value, &data.time, &data.label];
+            return Self::OF_LOGS
+                .into_iter()
+                .zip(names)
+                .filter_map(|(role, name)| Some((role, name.as_ref()?)))
+                .collect();
+        }
+        let lists = [
+            (Self::Target, data.target.as_slice()),
+            (Self::Dropped, &data.drop),
+            (Self::Categorical, &data.categorical),
+        ];
+        lists.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name))).collect()
+    }
+
+    /// The first role that a run needs and no column has.
+    pub fn missing(config: &Config) -> Option<Self> {
+        let needed: &[_] = if config.model.kind.trains_on_logs() { &[Self::User, Self::Item] } else { &[Self::Target] };
+        let given = Self::given(config);
+        needed.iter().copied().find(|role| given.iter().all(|given| given.0 != *role))
+    }
+
+    /// Whether a column in this role is free to take another without being asked twice.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::Feature | Self::Unused)
+    }
+
+    fn slot(self, data: &mut DataConfig) -> Option<&mut Option<String>> {
+        match self {
+            Self::User => Some(&mut data.user),
+            Self::Item => Some(&mut data.item),
+            Self::Value => Some(&mut data.value),
+            Self::Time => Some(&mut data.time),
+            Self::Label => Some(&mut data.label),
+            _ => None,
+        }
+    }
+
+    fn refuse(self, field: &Field) -> Result<()> {
+        let why = match (self, field.kind) {
+            (Self::Categorical, ColumnType::Category) => "holds text, so it is a category already",
+            (Self::Value, ColumnType::Category | ColumnType::Time) => {
+                "does not hold numbers, so it cannot be the value"
+            }
+            (Self::Time, ColumnType::Category | ColumnType::Boolean) => {
+                "holds neither dates nor numbers, so it cannot be the time"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::input(format!("{} {why}", field.name)))
+    }
+}
+
+impl Setup {
+    /// Gives the column this role, or takes it away if it has it. A role of the other kind of
+    /// model changes the kind.
+    pub(super) fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
+        let name = &field.name;
+        let is_undone = Role::of(name, &self.config) == role;
+        if !is_undone {
+            role.refuse(field)?;
+        }
+        self.train_on_logs(Role::OF_LOGS.contains(&role));
+        let before = Role::of(name, &self.config);
+        if before == role && !is_undone {
+            return Ok(());
+        }
+        let config = &mut self.config;
+        if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
+            forget_target(config);
+        }
+        match before.slot(&mut config.data) {
+            Some(slot) => *slot = None,
+            None if before == Role::Unused => {}
+            None => [&mut config.data.drop, &mut config.data.categorical]
+                .into_iter()
+                .for_each(|list| list.retain(|it| it != name)),
+        }
+        match role {
+            _ if is_undone => {}
+            Role::Categorical => config.data.categorical.push(name.clone()),
+            Role::Dropped => config.data.drop.push(name.clone()),
+            Role::Target => config.data.target = Some(name.clone()),
+            _ => role.slot(&mut config.data).into_iter().for_each(|slot| *slot = Some(name.clone())),
+        }
+        self.forget_what_needed(before);
+        Ok(())
+    }
+
+    /// Fills in the roles of a log that lacks its user or its item, from the columns' names.
+    pub(super) fn guess_roles(&mut self, fields: &[Field]) {
+        if !self.config.model.kind.trains_on_logs() || Role::missing(&self.config).is_none() {
+            return;
+        }
+        for role in Role::OF_LOGS {
+            let free = fields.iter().filter(|field| Role::of(&field.name, &self.config).is_plain());
+            let guessed = guess::column(role, free).map(|field| field.name.clone());
+            if let Some(slot @ None) = role.slot(&mut self.config.data) {
+                *slot = guessed;
+            }
+        }
+    }
+
+    /// Settings that would be refused now that no column has this role.
+    fn forget_what_needed(&mut self, role: Role) {
+        let config = &mut self.config;
+        if role == Role::Time && config.data.time.is_none() {
+            config.split.method.take_if(|method| method.needs_times());
+            config.split.valid_from = None;
+        } else if role == Role::Value && config.data.value.is_none() && config.has_ratings() {
+            self.set_kind(self.config.model.kind, Feedback::Implicit);
+        }
+    }
+}
+
+/// What suited one target, or was filled in from it, may not suit the next.
+pub(super) fn forget_target(config: &mut Config) {
+    config.data.target = None;
+    config.data.positive = None;
+    config.model.objective = None;
+    config.eval.metrics.clear();
+    config.split.method.take_if(|method| *method != SplitMethod::None);
+}

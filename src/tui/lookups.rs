@@ -1,0 +1,73 @@
+//! Answers the Results screen from a run's stored factors.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::tasks::Reply;
+use crate::app::{Answer, Query, Subject};
+use crate::backend::Session;
+use crate::config::DeviceChoice;
+use crate::error::Result;
+use crate::factors::recommend::{Lookup, Recommender};
+use crate::factors::stored::Side;
+use crate::run::Store;
+
+const LISTED: usize = 99;
+/// The first user shown is the one of these many who has the most items, up to a screenful.
+const CANDIDATES: usize = 50;
+const SCREENFUL: usize = 12;
+
+/// The model that was last asked, with its run's id, kept open for the next question.
+#[derive(Default)]
+pub struct OpenModel(Mutex<Option<(String, Recommender)>>);
+
+impl OpenModel {
+    /// Questions take turns, and one that was overtaken while it waited does no work.
+    pub fn answer(&self, store: &Store, run: &str, query: &Query, reply: &Reply) -> Result<Answer> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        reply.check()?;
+        let open = match held.take().filter(|held| held.0 == run) {
+            Some(open) => open,
+            None => (run.to_owned(), Recommender::new(store.factors(run)?)?),
+        };
+        answer(&held.insert(open).1, query)
+    }
+}
+
+fn answer(recommender: &Recommender, query: &Query) -> Result<Answer> {
+    let model = recommender.model();
+    let of_items = |subject, picks: Vec<_>| Answer { subject, history: Vec::new(), found: recommender.entries(&picks) };
+    match query {
+        Query::SomeUser => {
+            let users = model.count(Side::User);
+            let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(SCREENFUL), user));
+            let lengths =
+                (0..users).step_by(users.div_ceil(CANDIDATES).max(1)).map(length).collect::<Result<Vec<_>>>()?;
+            let longest = lengths.into_iter().rev().max_by_key(|length| length.0);
+            answer(recommender, &Query::UserAt(longest.map_or(0, |longest| longest.1)))
+        }
+        Query::UserAt(position) => user(recommender, &model.id(Side::User, *position)?),
+        Query::User(typed) => user(recommender, typed),
+        Query::Matches(typed) => Ok(of_items(Subject::Matches(typed.clone()), recommender.search_items(typed, LISTED))),
+        Query::Item(typed) => {
+            let best = recommender.search_items(typed, 1);
+            Ok(match best.first().zip(recommender.entries(&best).pop()) {
+                Some((pick, entry)) => of_items(Subject::Item(entry), recommender.similar(pick.0, LISTED)?),
+                None => of_items(Subject::Matches(typed.clone()), Vec::new()),
+            })
+        }
+    }
+}
+
+fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
+    // Watching takes no GPU memory, and one list is quick on the CPU.
+    let session = Session::open(DeviceChoice::Cpu)?;
+    Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
+        Lookup::User { id, history, pairs, recommended } => {
+            let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::User));
+            Answer { subject: Subject::User { id, position, of, pairs }, history, found: recommended }
+        }
+        Lookup::UnknownUser { popular } => {
+            Answer { subject: Subject::UnknownUser(typed.to_owned()), history: Vec::new(), found: popular }
+        }
+    })
+}

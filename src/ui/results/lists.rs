@@ -1,0 +1,92 @@
+//! A list of items, each with its id, its label and one figure.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::factors::recommend::Entry;
+use crate::ui::text::{self, Rows};
+use crate::ui::theme::{self, coloured, muted};
+use crate::units;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    Value,
+    Score,
+    Likeness,
+    Users,
+}
+
+impl Figure {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Value => "value",
+            Self::Score => "score",
+            Self::Likeness => "cosine",
+            Self::Users => "users",
+        }
+    }
+
+    fn show(self, figure: f64) -> String {
+        match self {
+            Self::Users => units::count(figure as u64),
+            Self::Value if figure.fract() == 0.0 && figure.abs() < 1e7 => format!("{figure}"),
+            _ if figure.abs() < 1000.0 => format!("{figure:.3}"),
+            _ => units::score(figure),
+        }
+    }
+}
+
+pub struct List<'a> {
+    pub title: String,
+    pub detail: String,
+    pub items: &'a [Entry],
+    pub figure: Figure,
+    pub cursor: usize,
+    /// What to say if it has no items.
+    pub if_empty: &'static str,
+}
+
+impl List<'_> {
+    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_keys: bool) {
+        let inside = theme::panel(buffer, area, &self.title, &self.detail);
+        if self.items.is_empty() {
+            return text::notice(buffer, inside, text::wrap(self.if_empty, inside.width, theme::PLAIN));
+        }
+        let widest = |cell: &dyn Fn(&Entry) -> usize| self.items.iter().map(cell).max().unwrap_or(0);
+        let is_ranked = matches!(self.figure, Figure::Score | Figure::Likeness);
+        let rank_width = if is_ranked { self.items.len().to_string().len() + 1 } else { 0 };
+        let figure_width = widest(&|item| self.figure.show(item.value).len()).max(self.figure.heading().len()) + 1;
+        let room = usize::from(inside.width).saturating_sub(rank_width + figure_width);
+        let longest_label = widest(&|item| text::width(item.label.as_deref().unwrap_or_default()));
+        let id_width =
+            (widest(&|item| text::width(&item.id)).max(4) + 1).min(if longest_label > 0 { room / 3 } else { room });
+        let spare = (room - id_width).saturating_sub(longest_label + 1);
+        let values = || self.items.iter().map(|item| item.value);
+        let largest = values().fold(0.0, f64::max);
+        // Bars that are all alike, or a few cells long, say nothing.
+        let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
+        let label_width = room - id_width - bar_width;
+        let cell = |text: &str, width: usize| text::left(&text::cut(text, width.saturating_sub(1)), width);
+
+        let mut rows = Rows::new(buffer, inside);
+        let names = " ".repeat(rank_width)
+            + &cell("item", id_width)
+            + &cell(if longest_label > 0 { "label" } else { "" }, label_width);
+        rows.line(muted(names + &text::right(self.figure.heading(), bar_width + figure_width)));
+        let shown = text::window(self.cursor, self.items.len(), rows.left.height);
+        theme::scrolled(rows.buffer, inside, &shown, self.items.len());
+        for index in shown {
+            let item = &self.items[index];
+            let bar = "━".repeat(((item.value / largest).clamp(0.0, 1.0) * bar_width as f64).ceil() as usize);
+            let line = vec![
+                muted(text::right(&format!("{} ", index + 1), rank_width)),
+                Span::styled(cell(&item.id, id_width), if longest_label > 0 { theme::MUTED } else { theme::PLAIN }),
+                Span::raw(cell(item.label.as_deref().unwrap_or_default(), label_width)),
+                coloured(text::left(&bar, bar_width), if is_ranked { theme::ORANGE } else { theme::BLUE }),
+                Span::raw(text::right(&self.figure.show(item.value), figure_width)),
+            ];
+            rows.item(line, has_keys && index == self.cursor);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The Results screen: what a run's model is good for, and how to take it away.
+
+mod lists;
+mod lookups;
+mod scores;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::live;
+use super::text::{self, Rows};
+use super::theme::{self, muted, strong};
+use crate::app::State;
+use crate::run::Record;
+
+/// From this size on, a factorization's scores and commands show beneath its lists.
+const ROOMY: (u16, u16) = (116, 32);
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
+    let Some(record) = state.run_at_hand().filter(|record| record.model_hash.is_some()) else {
+        let inside = theme::panel(buffer, area, "Results", "");
+        let (why, advice) = why_empty(state);
+        return text::notice(buffer, inside, vec![strong(why).into(), advice.into()]);
+    };
+    let mut rows = Rows::new(buffer, area);
+    let top = rows.take(1).inner(Margin::new(1, 0));
+    Rows::new(rows.buffer, top).line(headline(record, top.width));
+    let (body, height) = (rows.left, scores::height(record));
+    if !record.kind.trains_on_logs() {
+        let [above, below] = body.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
+        scores::draw(buffer, above, record);
+        return scores::draw_commands(buffer, below, record);
+    }
+    let height = if area.width >= ROOMY.0 && area.height >= ROOMY.1 { height.clamp(8, area.height / 3) } else { 0 };
+    let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
+    let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
+    lookups::draw(buffer, above, &state.results);
+    scores::draw(buffer, left, record);
+    scores::draw_commands(buffer, right, record);
+}
+
+fn why_empty(state: &State) -> (String, &'static str) {
+    match (state.runs.current(), state.run_at_hand()) {
+        (None, _) => ("No results yet.".to_owned(), "Press 1 to pick a table or a demo, then Enter to train."),
+        (Some(row), None) => (format!("Run {} is damaged.", row.id()), "Press 4 to pick another run."),
+        (_, Some(Record { id, status, .. })) if status.is_active() => {
+            (format!("Run {id} is still training."), "Its results show here at its end. Press s to stop it now.")
+        }
+        (_, Some(Record { id, .. })) => {
+            (format!("Run {id} kept no model."), "Press c to change its settings, or 4 for another run.")
+        }
+    }
+}
+
+fn headline(record: &Record, width: u16) -> Line<'static> {
+    let name = text::cut(&record.name, usize::from(width) / 4);
+    let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
+    if let Some((metric, score)) = record.headline() {
+        items.push(vec![Span::raw(format!("{} ", metric.name())), strong(live::score(score))]);
+        let baselines = live::baselines(record).into_iter();
+        items.extend(baselines.filter_map(|(name, scores)| {
+            Some(vec![muted(format!("{name} {}", live::score(scores::of(scores, metric)?)))])
+        }));
+    }
+    text::flow(items, " · ", width).into_iter().next().unwrap_or_default()
+}
