@@ -1,23 +1,30 @@
 //! `hothouse export`
 
-use std::path::{Path, PathBuf};
+mod factors;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 
 use clap::ValueEnum;
+use serde_json::json;
 
-use super::{Context, RUN_HELP, output};
+use super::destination::Destination;
+use super::{Context, MODEL_HELP, output};
 use crate::error::{Error, Result};
 use crate::files;
 
 const EXAMPLES: &str = "\
 Examples:
   hothouse export last --format config -o sales.toml
-  hothouse export last --format model -o sales.json && hothouse predict sales.json new.csv";
+  hothouse export last --format model -o sales.json && hothouse predict sales.json new.csv
+  hothouse export last --format model -o shop.safetensors && hothouse recommend shop.safetensors --all
+  hothouse export last --format factors -o factors.parquet";
 
-/// Write a run's config or model to a file
+/// Write a run's config, model or factors to a file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = MODEL_HELP)]
     run: String,
     /// What to write
     #[arg(long, ignore_case = true)]
@@ -31,37 +38,49 @@ pub struct Args {
 enum Format {
     /// Every setting, as TOML that trains the same model again
     Config,
-    /// One JSON file that `predict` takes in place of a run
+    /// One file that stands in for the run: JSON for trees, safetensors for a factorization
     Model,
+    /// Users and items with their ids, biases and vectors, as .parquet, .csv or .jsonl
+    Factors,
     /// Reserved for later versions.
-    #[value(hide = true, name = "xgboost", aliases = ["factors", "curves", "report"])]
+    #[value(hide = true, name = "xgboost", aliases = ["curves", "report"])]
     Later,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let store = context.store()?;
-    let id = store.find(&args.run)?;
-    let is_stdout = |path: &&Path| matches!(path.to_str(), Some("-" | "/dev/stdout"));
-    let path = args.output.as_deref().filter(|path| !is_stdout(path)).map(files::expand_home);
-    match (args.format, &path) {
+    let (store, run) = (context.store()?, args.run.as_str());
+    let destination = Destination::new(args.output.as_deref(), run, &[], context)?;
+    let id = store.find(run);
+    match (args.format, &destination.path) {
         (Format::Later, _) => {
-            return Err(Error::input("that --format is not supported in this version. Choose config or model"));
+            return Err(Error::input(
+                "that --format is not supported in this version. Choose config, model or factors",
+            ));
         }
         (Format::Config, None) if context.json => {
             return Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"));
         }
-        (Format::Config, None) => output::print_document(&store.config_to_repeat(&id)?.to_toml())?,
-        (Format::Config, Some(path)) => store.config_to_repeat(&id)?.save(path)?,
-        (Format::Model, None) => output::print_document(&String::from_utf8_lossy(&store.model(&id)?.to_json()?))?,
-        (Format::Model, Some(path)) => {
-            store.config(&id)?.refuse_to_overwrite_data(path)?;
-            files::write_output(path, &store.model(&id)?.to_json()?)?;
+        (Format::Config, None) => output::print_document(&store.config_to_repeat(&id.clone()?)?.to_toml())?,
+        (Format::Config, Some(path)) => store.config_to_repeat(&id.clone()?)?.save(path)?,
+        (Format::Factors, _) => {
+            let (format, model) = (destination.table_format(context)?, store.find_factors(run)?);
+            let rows = destination.write_table(format, &factors::columns(&model), factors::batches(&model))?;
+            return destination.report_table(rows, json!({ "id": id.ok() }), context);
         }
+        (Format::Model, path) if store.is_factorization(run) => {
+            if path.is_none() && (context.json || io::stdout().is_terminal()) {
+                return Err(Error::input("a factorization's model is binary, so it needs a file: add -o PATH"));
+            }
+            let model = store.find_factors(run)?;
+            destination.write(&mut |out| model.copy_to(out))?;
+        }
+        (Format::Model, None) => output::print_document(&String::from_utf8_lossy(&store.find_model(run)?.to_json()?))?,
+        (Format::Model, Some(path)) => files::write_output(path, &store.find_model(run)?.to_json()?)?,
     }
-    if let Some(path) = path {
+    if let Some(path) = destination.path {
         output::note(&format!("Wrote {}", path.display()));
         if context.json {
-            output::print_json(&serde_json::json!({ "id": id, "path": path.to_string_lossy() }))?;
+            output::print_json(&json!({ "id": id.ok(), "path": path.to_string_lossy() }))?;
         }
     }
     Ok(())

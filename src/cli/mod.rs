@@ -1,5 +1,6 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
+mod destination;
 mod doctor;
 mod export;
 mod gpus;
@@ -7,10 +8,12 @@ mod inspect;
 mod output;
 mod predict;
 mod progress_bar;
+mod recommend;
 mod replay;
 mod rm;
 mod runs;
 mod show;
+mod similar;
 mod stop;
 mod train;
 mod workbench;
@@ -35,6 +38,8 @@ Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the 
 
 /// The help of every `RUN` argument.
 const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, or `last`";
+/// The same, where an exported model will do.
+const MODEL_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or an exported model file";
 
 /// A terminal workbench for training models on a GPU
 #[derive(Parser)]
@@ -77,6 +82,8 @@ enum Command {
     Rm(rm::Args),
     Replay(replay::Args),
     Predict(predict::Args),
+    Recommend(recommend::Args),
+    Similar(similar::Args),
     Export(export::Args),
     Gpus(gpus::Args),
     Doctor(doctor::Args),
@@ -127,6 +134,8 @@ fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
         Command::Rm(args) => rm::run(args, &context)?,
         Command::Replay(args) => return replay::run(args, &context),
         Command::Predict(args) => predict::run(args, &context)?,
+        Command::Recommend(args) => recommend::run(args, &context)?,
+        Command::Similar(args) => similar::run(args, &context)?,
         Command::Export(args) => export::run(args, &context)?,
         Command::Gpus(args) => gpus::run(args, &context)?,
         Command::Doctor(args) => return doctor::run(args, &context),

@@ -16,6 +16,10 @@ impl Bar {
         Self(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
     }
 
+    pub fn writing(&self, batches: u64, of: u64, rows: u64) {
+        self.show("writing", batches, of, format!("{} rows", units::count(rows)));
+    }
+
     fn show(&self, stage: &'static str, done: u64, of: u64, message: String) {
         self.0.update(|state| {
             state.set_len(of);

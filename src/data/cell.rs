@@ -21,7 +21,7 @@ pub enum Cell {
 }
 
 impl Cell {
-    pub(super) fn of(values: &Values, row: usize, kind: ColumnType) -> Self {
+    pub fn of(values: &Values, row: usize, kind: ColumnType) -> Self {
         match values {
             Values::F32(numbers) => Self::single(numbers[row]),
             Values::F64(numbers) => Self::double(numbers[row]),

@@ -45,7 +45,7 @@ pub use demo::{DEMOS, Demo};
 pub use detected::Detected;
 pub use load::{RowCounts, load};
 pub use log::{Ids, Log, LogCounts, SparseRows, load_log};
-pub use names::{counted, fold, quote, shorten};
+pub use names::{counted, fold, list, quote, shorten};
 pub use parts::looks_like_data;
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};

@@ -7,6 +7,7 @@ mod fixtures;
 mod forms;
 mod inspect;
 mod predict;
+mod recommend;
 mod refusals;
 mod replay;
 mod support;

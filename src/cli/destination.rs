@@ -1,0 +1,119 @@
+//! Where a command's result goes: a file that appears whole or not at all, or else stdout.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::progress_bar::Bar;
+use super::{Context, output};
+use crate::data::{self, Batch, Field, Format};
+use crate::error::{Error, Result};
+use crate::files::{self, Fill};
+use crate::units;
+
+pub struct Destination {
+    /// `None` is stdout.
+    pub path: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Refuses a file that would take the place of `run`'s model, of its data or of one of `inputs`.
+    pub fn new(output: Option<&Path>, run: &str, inputs: &[&Path], context: &Context) -> Result<Self> {
+        let is_stdout = |path: &&Path| matches!(path.to_str(), Some("-" | "/dev/stdout"));
+        let path = output.filter(|path| !is_stdout(path)).map(files::expand_home);
+        if let Some(path) = &path {
+            let store = context.store()?;
+            let id = store.find(run);
+            let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
+            if inputs.any(|input| files::is_same_file(path, &files::expand_home(input))) {
+                return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
+            }
+            if let Ok(config) = id.and_then(|id| store.config(&id)) {
+                config.refuse_to_overwrite_data(path)?;
+            }
+        }
+        Ok(Self { path })
+    }
+
+    pub fn table_format(&self, context: &Context) -> Result<Format> {
+        Ok(match &self.path {
+            Some(path) => Format::of_path(path)?,
+            None if context.json => Format::Json,
+            None if io::stdout().is_terminal() => Format::Aligned,
+            None => Format::Csv,
+        })
+    }
+
+    /// An error of `fill` that is not the output's own comes wrapped. A closed pipe is no error, and
+    /// a signal fails the next write to a file, so that no half-written one is left behind.
+    pub fn write(&self, fill: Fill) -> Result<()> {
+        let Some(path) = &self.path else {
+            let mut out = io::stdout().lock();
+            return match fill(&mut out).and_then(|()| out.flush()) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+                written => written.map_err(|error| files::unwrap_error(error, Path::new("to standard output"))),
+            };
+        };
+        let signalled = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register_conditional_default(signal, signalled.clone())
+                .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
+                .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
+        }
+        let written = files::write_whole(path, &mut |out| fill(&mut UntilSignal { out, signalled: &signalled }));
+        written.map_err(|error| if signalled.load(Ordering::Relaxed) { Error::Interrupted } else { error })
+    }
+
+    /// Writes a table, with a bar while it goes to a file, and returns its number of rows.
+    pub fn write_table(
+        &self,
+        format: Format,
+        fields: &[Field],
+        mut batches: impl ExactSizeIterator<Item = Result<Batch>>,
+    ) -> Result<u64> {
+        let (mut rows, count) = (0, batches.len());
+        let bar = (self.path.is_some() && count > 1).then(Bar::new);
+        self.write(&mut |out| {
+            let mut writer = data::table_writer(out, format, fields);
+            for (done, batch) in (1..).zip(&mut batches) {
+                let batch = batch.map_err(io::Error::other)?;
+                writer.write(&batch)?;
+                rows += batch.rows as u64;
+                bar.iter().for_each(|bar| bar.writing(done, count as u64, rows));
+            }
+            writer.finish()
+        })?;
+        Ok(rows)
+    }
+
+    /// Says where a table went, if that was a file. `--json` prints the same, and the fields of `more`.
+    pub fn report_table(&self, rows: u64, more: Value, context: &Context) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        output::note(&format!("Wrote {} to {}", units::counted(rows, "row"), path.display()));
+        let mut report = json!({ "path": path.to_string_lossy(), "rows": rows });
+        more.as_object().into_iter().flatten().for_each(|(key, value)| report[key] = value.clone());
+        if context.json { output::print_json(&report) } else { Ok(()) }
+    }
+}
+
+struct UntilSignal<'a> {
+    out: &'a mut dyn Write,
+    signalled: &'a AtomicBool,
+}
+
+impl Write for UntilSignal<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.signalled.load(Ordering::Relaxed) {
+            return Err(io::Error::other(Error::Interrupted));
+        }
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,223 @@
+//! `hothouse recommend`
+
+mod item_list;
+pub mod table;
+
+use std::iter::once;
+use std::path::{Path, PathBuf};
+
+use clap::ArgGroup;
+use indexmap::IndexSet;
+use serde::Serialize;
+use serde_json::json;
+
+use self::item_list::ItemList;
+use self::table::{list_batch, list_fields};
+use super::destination::Destination;
+use super::{Context, MODEL_HELP, output};
+use crate::backend::Session;
+use crate::config::DeviceChoice;
+use crate::data::{self, Batch};
+use crate::error::Result;
+use crate::factors::recommend::{Lister, Recommender, Rules};
+use crate::factors::stored::Side;
+use crate::{text, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse recommend last --user 17850 13047 -k 5
+  hothouse recommend last --items 85123A,22423 --only in-stock.txt
+  hothouse recommend shop.safetensors --all -o lists.parquet";
+
+/// With `--all`, a batch has at most about this many rows, and this many values of users' vectors.
+const BATCH_ROWS: usize = 1 << 20;
+const BATCH_VALUES: usize = 16 << 20;
+
+/// List the best items for known users, for a new basket or for everyone
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("whom").required(true))]
+#[command(override_usage = "hothouse recommend <RUN> (--user <ID>... | --items <ID,ID> | --all) [OPTIONS]")]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    run: String,
+    /// These users; one that the model does not know gets the popular items
+    #[arg(long, group = "whom", value_name = "ID", num_args = 1.., allow_negative_numbers = true)]
+    user: Vec<String>,
+    /// A new user who has these items
+    #[arg(long, group = "whom", value_name = "ID,ID", num_args = 1.., allow_negative_numbers = true)]
+    items: Vec<String>,
+    /// Every user of the model
+    #[arg(long, group = "whom")]
+    all: bool,
+    /// The most items in a list
+    #[arg(short, value_name = "N", default_value = "10", value_parser = list_length, allow_negative_numbers = true)]
+    k: usize,
+    /// Also list items that the user already has
+    #[arg(long)]
+    include_seen: bool,
+    /// List only the items in this file, one id a line
+    #[arg(long, value_name = "FILE")]
+    only: Option<PathBuf>,
+    /// Never list the items in this file
+    #[arg(long, value_name = "FILE")]
+    exclude: Option<PathBuf>,
+    /// auto, cpu, cuda or cuda:N [default: auto with --all, else cpu]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+    /// A .csv, .parquet or .jsonl file to write [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn list_length(typed: &str) -> Result<usize, &'static str> {
+    typed.parse().ok().filter(|k| *k > 0).ok_or("give a whole number, 1 or more")
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let lists: Vec<_> = args.only.iter().chain(&args.exclude).map(PathBuf::as_path).collect();
+    let destination = Destination::new(args.output.as_deref(), &args.run, &lists, context)?;
+    let format = destination.table_format(context)?;
+    let recommender = Recommender::new(context.store()?.find_factors(&args.run)?)?;
+    let mut job = Job { recommender: &recommender, notes: Notes::default() };
+    let rules = Rules { k: args.k, include_seen: args.include_seen, allowed: job.allowed(&args, context)? };
+
+    // Opening a GPU takes longer than ranking for a few users.
+    let session = Session::open(args.device.unwrap_or(if args.all { DeviceChoice::Auto } else { DeviceChoice::Cpu }))?;
+    let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
+    let fields = list_fields(recommender.catalogue(), true);
+    let rows = if args.all {
+        destination.write_table(format, &fields, everyone(&recommender, &mut lister, args.k))?
+    } else if args.items.is_empty() {
+        destination.write_table(format, &fields, once(job.users(&args.user, &mut lister, &rules)))?
+    } else {
+        destination.write_table(format, &fields, once(job.basket(&args.items, &mut lister, &rules)))?
+    };
+    destination.report_table(rows, json!(job.notes), context)
+}
+
+fn everyone(recommender: &Recommender, lister: &mut Lister, k: usize) -> impl ExactSizeIterator<Item = Result<Batch>> {
+    let model = recommender.model();
+    let size = (BATCH_ROWS / k.min(model.count(Side::Item))).clamp(1, BATCH_VALUES / model.terms().width());
+    model.all(Side::User).step_by(size).map(move |first| {
+        let users = first..model.count(Side::User).min(first + size);
+        let ids = model.ids(Side::User, users.clone())?;
+        let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
+        Ok(list_batch(recommender.catalogue(), Some(&ids), &lister.for_users(once(users))?))
+    })
+}
+
+struct Job<'a> {
+    recommender: &'a Recommender,
+    notes: Notes,
+}
+
+/// What was said on stderr, for `--json` to repeat.
+#[derive(Default, Serialize)]
+struct Notes {
+    unknown_users: Vec<String>,
+    unknown_items: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Job<'_> {
+    fn allowed(&mut self, args: &Args, context: &Context) -> Result<Option<Vec<bool>>> {
+        if args.only.is_none() && args.exclude.is_none() {
+            return Ok(None);
+        }
+        let store = context.store()?;
+        let trained_on = store.find(&args.run).and_then(|id| store.config(&id)).ok().and_then(|run| run.data.item);
+        let columns: Vec<_> = trained_on.as_deref().into_iter().chain(["item", "item_id"]).collect();
+        let mut allowed = vec![args.only.is_none(); self.recommender.catalogue().ids.len()];
+        for (path, is_allowed) in [(&args.only, true), (&args.exclude, false)] {
+            let Some(path) = path else { continue };
+            self.listed(path, &columns)?.into_iter().for_each(|item| allowed[item as usize] = is_allowed);
+        }
+        if !allowed.contains(&true) {
+            self.notes.warn("--only and --exclude leave no item to recommend".to_owned());
+        }
+        Ok(Some(allowed))
+    }
+
+    fn listed(&mut self, path: &Path, columns: &[&str]) -> Result<Vec<u32>> {
+        let (list, name) = (ItemList::read(path, columns, self.recommender.catalogue())?, path.display().to_string());
+        if let Some(header) = list.header.filter(|header| !columns.contains(&header.as_str())) {
+            output::note(&format!("{name} begins with {}, which is no item: taken as a header", text::quote(&header)));
+        }
+        self.notes.unknown_items(&name, list.unknown);
+        Ok(list.known)
+    }
+
+    fn users(&mut self, typed: &[String], lister: &mut Lister, rules: &Rules) -> Result<Batch> {
+        let recommender = self.recommender;
+        let mut users = IndexSet::new();
+        for id in split(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
+            users.insert(match recommender.find_user(&id)? {
+                Some(user) => (recommender.model().id(Side::User, user)?, Some(user)),
+                None => (id, None),
+            });
+        }
+        let unknown: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
+        let mut popular = Vec::new();
+        if !unknown.is_empty() {
+            let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::list(&unknown));
+            self.notes.warn(format!("{count} ({names}): listing the most popular items, scored by their users"));
+            (popular, self.notes.unknown_users) = (recommender.popular(rules), unknown);
+        }
+
+        let known = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
+        let mut ranked = lister.for_users(known)?.into_iter();
+        let list = |(_, user): &(_, Option<_>)| user.and_then(|_| ranked.next()).unwrap_or_else(|| popular.clone());
+        let lists: Vec<_> = users.iter().map(list).collect();
+        let idle: Vec<_> =
+            users.iter().zip(&lists).filter(|(_, list)| list.is_empty()).map(|((id, _), _)| id).collect();
+        if !idle.is_empty() {
+            self.notes.warn(format!("no item is left to recommend to {}", data::list(&idle)));
+        }
+        let ids: Vec<_> = users.iter().map(|(id, _)| Some(id.as_str())).collect();
+        Ok(list_batch(recommender.catalogue(), Some(&ids), &lists))
+    }
+
+    fn basket(&mut self, typed: &[String], lister: &mut Lister, rules: &Rules) -> Result<Batch> {
+        let catalogue = self.recommender.catalogue();
+        let basket = ItemList::of(split(typed, |id| catalogue.find(id).is_some()), catalogue);
+        self.notes.unknown_items("the basket", basket.unknown);
+        let list = if basket.known.is_empty() {
+            self.notes
+                .warn("the basket has no known item: listing the most popular items, scored by their users".into());
+            self.recommender.popular(rules)
+        } else {
+            lister.for_basket(&basket.known)?
+        };
+        if list.is_empty() {
+            self.notes.warn("no item is left to recommend for the basket".to_owned());
+        }
+        Ok(list_batch(catalogue, Some(&[None]), &[list]))
+    }
+}
+
+impl Notes {
+    fn warn(&mut self, warning: String) {
+        output::note(&format!("warning: {warning}"));
+        self.warnings.push(warning);
+    }
+
+    fn unknown_items(&mut self, place: &str, unknown: Vec<String>) {
+        let unknown: Vec<_> = unknown.into_iter().collect::<IndexSet<_>>().into_iter().collect();
+        if !unknown.is_empty() {
+            let count = units::counted(unknown.len() as u64, "unknown item");
+            self.warn(format!("{place} has {count}, left out: {}", data::list(&unknown)));
+            self.unknown_items.extend(unknown);
+        }
+    }
+}
+
+/// Splits arguments at commas, except one that is an id as it stands.
+fn split(arguments: &[String], is_known: impl Fn(&str) -> bool) -> Vec<String> {
+    let ids = arguments.iter().flat_map(|argument| {
+        if !argument.contains(',') || is_known(argument) {
+            return vec![argument.as_str()];
+        }
+        argument.split(',').map(str::trim).filter(|id| !id.is_empty()).collect()
+    });
+    ids.map(str::to_owned).collect()
+}

@@ -1,0 +1,110 @@
+//! A file of item ids, as people save one.
+//!
+//! Text is read a line at a time and not as a table, whose reader would have to guess at titles,
+//! headers and missing values. Here the model's own ids settle every such doubt.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use tempfile::NamedTempFile;
+
+use crate::data::{self, Cell, ReadOptions, Selection, Table};
+use crate::error::{Error, Result};
+use crate::factors::recommend::Catalogue;
+use crate::{files, units};
+
+const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct ItemList {
+    pub known: Vec<u32>,
+    pub unknown: Vec<String>,
+    /// A first line that is no item, and does not look like one.
+    pub header: Option<String>,
+}
+
+impl ItemList {
+    pub fn of(ids: impl IntoIterator<Item = String>, catalogue: &Catalogue) -> Self {
+        let mut list = Self::default();
+        for id in ids {
+            match catalogue.find(&id) {
+                Some(item) => list.known.push(item),
+                None => list.unknown.push(id),
+            }
+        }
+        list
+    }
+
+    /// Of a table with several columns, the one named as in `columns` is taken.
+    pub fn read(path: &Path, columns: &[&str], catalogue: &Catalogue) -> Result<Self> {
+        let unreadable = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
+        // A table is read a second time, which a pipe does not allow.
+        let copy = files::is_stream(path).then(NamedTempFile::new).transpose().map_err(unreadable)?;
+        copy.iter().try_for_each(|copy| files::drain(path, copy.as_file()))?;
+        let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
+        let bytes = fs::read(&file).map_err(unreadable)?;
+        match decode(&bytes).and_then(|text| Self::of_lines(&text, columns, catalogue)) {
+            Some(list) => Ok(list),
+            None => Ok(Self::of(table_column(&file, path, columns)?, catalogue)),
+        }
+    }
+
+    /// `None` if the lines are those of a wider table.
+    fn of_lines(text: &str, columns: &[&str], catalogue: &Catalogue) -> Option<Self> {
+        let id_of = |line: &str| if catalogue.find(line).is_some() { line.to_owned() } else { only_cell(line) };
+        let ids: Vec<_> = text.split(['\r', '\n']).map(id_of).filter(|id| !id.is_empty()).collect();
+        let is_name = |first: &&String| {
+            is_named(first, columns) || (ids.len() > 1 && !first.contains(|letter: char| letter.is_ascii_digit()))
+        };
+        let header = ids.first().filter(|first| catalogue.find(first).is_none()).filter(is_name).cloned();
+        let rows = ids.iter().skip(header.iter().len()).cloned();
+        let list = Self { header, ..Self::of(rows, catalogue) };
+        let is_row = |line: &&String| line.contains(SEPARATORS) || line.starts_with('{');
+        let is_wide = ids.first().filter(is_row).is_some_and(|first| {
+            first.split(SEPARATORS).any(|cell| is_named(cell.trim_matches('"'), columns))
+                || list.unknown.iter().filter(is_row).count() > list.known.len()
+        });
+        (!is_wide).then_some(list)
+    }
+}
+
+/// `None` if the bytes are not text.
+fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let unmarked = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let (text, ..) = Encoding::for_bom(bytes).map_or_else(unmarked, |(marked, _)| marked).decode(bytes);
+    (!text.contains('\0')).then_some(text)
+}
+
+/// A line without its quotes, and without the empty cells that a spreadsheet leaves after it.
+fn only_cell(line: &str) -> String {
+    let cell = line.trim().trim_end_matches(SEPARATORS).trim_end();
+    let quoted = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.map_or_else(|| cell.to_owned(), |inside| inside.replace("\"\"", "\""))
+}
+
+fn is_named(name: &str, columns: &[&str]) -> bool {
+    columns.iter().any(|column| data::fold(column) == data::fold(name))
+}
+
+fn table_column(file: &Path, name: &Path, columns: &[&str]) -> Result<Vec<String>> {
+    let table = Table::open(file, &ReadOptions::default(), &mut |_| Ok(()))?;
+    let fields = table.fields();
+    let named = columns.iter().find_map(|column| fields.iter().find(|field| is_named(&field.name, &[column])));
+    let Some(field) = named.or(fields.first().filter(|_| fields.len() == 1)) else {
+        return Err(Error::input(format!(
+            "{} has {}. Put one id on each line, or name the column of ids \"item\"",
+            name.display(),
+            units::counted(fields.len() as u64, "column"),
+        )));
+    };
+    let (mut selection, mut ids) = (Selection::default(), Vec::new());
+    table.select_copy(&mut selection, &field.name)?;
+    table.scan(&selection, &mut |batch| {
+        let cells = (0..batch.rows).map(|row| Cell::of(&batch.columns[0], row, selection.fields[0].kind));
+        ids.extend(cells.map(|cell| cell.to_string()).filter(|id| !id.is_empty()));
+        Ok(())
+    })?;
+    Ok(ids)
+}

@@ -1,0 +1,39 @@
+//! Ranked lists as the rows of a table.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use crate::data::{Batch, ColumnType, Field, Values};
+use crate::factors::recommend::{Catalogue, Pick};
+
+pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
+    columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()
+}
+
+/// `None` is missing.
+pub fn text_column<'a>(cells: impl IntoIterator<Item = Option<&'a str>>) -> Values {
+    let mut levels = IndexSet::<_, FxBuildHasher>::default();
+    let code = |cell: Option<&'a str>| cell.map_or(Values::MISSING_CODE, |cell| levels.insert_full(cell).0 as u32);
+    let codes = cells.into_iter().map(code).collect();
+    Values::Text { codes, levels: levels.into_iter().map(str::to_owned).collect() }
+}
+
+pub fn list_fields(catalogue: &Catalogue, has_users: bool) -> Vec<Field> {
+    use ColumnType::{Category, Number};
+    let all = [("user", Category), ("rank", Number), ("item", Category), ("score", Number), ("label", Category)];
+    fields(&all[usize::from(!has_users)..if catalogue.labels.is_some() { 5 } else { 4 }])
+}
+
+/// A batch of [`list_fields`]. `users` has one for each list, or `None` for a basket's.
+pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: &[Vec<Pick>]) -> Batch {
+    let picks = || lists.iter().flatten();
+    let users = users.map(|users| users.iter().zip(lists).flat_map(|(&user, list)| list.iter().map(move |_| user)));
+    let columns = [
+        users.map(text_column),
+        Some(Values::I64(lists.iter().flat_map(|list| 1..=list.len() as i64).collect())),
+        Some(text_column(picks().map(|&(item, _)| Some(catalogue.ids.get(item as usize))))),
+        Some(Values::F32(picks().map(|&(_, score)| score as f32).collect())),
+        catalogue.labels.is_some().then(|| text_column(picks().map(|&(item, _)| catalogue.label(item)))),
+    ];
+    Batch { first_row: 0, rows: picks().count(), columns: columns.into_iter().flatten().collect() }
+}

@@ -1,0 +1,220 @@
+//! Lists from a log with planted structure: three shelves of eight items, and users who keep to one.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, exited};
+
+const SHELVES: [&str; 3] = ["tea", "ink", "oak"];
+const TRAIN: &str = "train log.csv --user who --item sku --device cpu --set split.method=none --set data.label=name";
+const ALS: &str = "--set model.factors=3 --set model.l2=1 --set model.rounds=12";
+const BPR: &str = "--set model.kind=bpr --set model.factors=6 --set model.rounds=150";
+const RATINGS: &str = "--value stars --set model.feedback=explicit --set model.factors=3 --set model.l2=0.5";
+
+/// User `u` has all of shelf `u % 3` except items `u / 3 % 8` and the next. Tea has six users more.
+fn owned() -> impl Iterator<Item = (usize, usize, usize)> {
+    let pairs = (0..72).chain((72..90).step_by(3)).flat_map(|user| (2..8).map(move |step| (user, step)));
+    pairs.map(|(user, step)| (user, user % 3, (user / 3 + step) % 8))
+}
+
+fn trained(settings: &str) -> Sandbox {
+    let row = |user: usize, shelf: usize, item: usize, stars: u8| {
+        format!("{},{1}{item},\"{1}, no. {item}\",{stars}\n", 17850 + user, SHELVES[shelf])
+    };
+    let rows = owned().map(|(user, shelf, item)| match settings {
+        RATINGS => row(user, shelf, item, 5) + &row(user, (shelf + 1 + item % 2) % 3, (item + user / 24) % 8, 1),
+        _ => row(user, shelf, item, 5),
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", "who,sku,name,stars\n".to_owned() + &rows.collect::<String>());
+    sandbox.ok(&format!("{TRAIN} {settings}"));
+    sandbox
+}
+
+fn rows(sandbox: &Sandbox, line: &str) -> Vec<Value> {
+    sandbox.json(line).as_array().unwrap().clone()
+}
+
+/// The items of a list, in the order of their ids.
+fn items(sandbox: &Sandbox, line: &str) -> String {
+    let mut items: Vec<_> = rows(sandbox, line).iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
+    items.sort();
+    items.join(" ")
+}
+
+fn stderr(sandbox: &Sandbox, line: &str) -> String {
+    String::from_utf8(exited(0, sandbox.command(line).output().unwrap()).stderr).unwrap()
+}
+
+fn json_lines(sandbox: &Sandbox, name: &str) -> Vec<Value> {
+    sandbox.read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
+    for settings in [ALS, BPR, RATINGS] {
+        let sandbox = trained(settings);
+        assert_eq!(items(&sandbox, "recommend last --user 17851 -k 2"), "ink0 ink1", "{settings}");
+        assert_eq!(
+            items(&sandbox, "recommend last --items oak0,oak1 oak2,oak5 -k 4"),
+            "oak3 oak4 oak6 oak7",
+            "{settings}"
+        );
+        assert_eq!(
+            items(&sandbox, "similar last --item tea3 -k 7"),
+            "tea0 tea1 tea2 tea4 tea5 tea6 tea7",
+            "{settings}"
+        );
+
+        sandbox.ok("export last --format factors -o factors.jsonl");
+        let factors = json_lines(&sandbox, "factors.jsonl");
+        assert_eq!((factors.len(), &factors[78]["label"]), (78 + 24, &json!("ink, no. 0")));
+        let find = |kind: &str, id: &Value| factors.iter().find(|row| row["kind"] == kind && row["id"] == *id).unwrap();
+        for row in rows(&sandbox, "recommend last --user 17937 -k 99 --include-seen") {
+            let (user, item) = (find("user", &row["user"]), find("item", &row["item"]));
+            let number = |row: &Value, key: &str| row[key].as_f64().unwrap_or(0.0);
+            let dot: f64 =
+                (0..6).map(|at| format!("factor_{at}")).map(|key| number(user, &key) * number(item, &key)).sum();
+            let score = number(user, "offset") + number(user, "bias") + number(item, "bias") + dot;
+            assert!((score - row["score"].as_f64().unwrap()).abs() < 1e-4, "{settings}: {row} against {score}");
+        }
+    }
+}
+
+#[test]
+fn everyone_gets_what_they_lack_in_every_format() {
+    let sandbox = trained(ALS);
+    let all = rows(&sandbox, "recommend last --all -k 2");
+    assert_eq!(all.len(), 78 * 2);
+    for list in all.chunks(2) {
+        let user = list[0]["user"].as_str().unwrap().parse::<usize>().unwrap() - 17850;
+        let lacking = [0, 1].map(|step| format!("{}{}", SHELVES[user % 3], (user / 3 + step) % 8));
+        let listed: BTreeSet<_> = list.iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
+        assert_eq!((listed, &list[0]["rank"], &list[1]["rank"]), (lacking.into(), &json!(1), &json!(2)));
+        assert!(list[0]["score"].as_f64() >= list[1]["score"].as_f64());
+    }
+    assert!(sandbox.ok("recommend last --all").starts_with("user,rank,item,score,label\n17850,1,tea"));
+    assert!(sandbox.ok("similar last --item ink0").starts_with("rank,item,score,label\n1,ink"));
+    assert_eq!(sandbox.json("recommend last --all -k 2 -o all.jsonl")["rows"], 156);
+    assert_eq!(json_lines(&sandbox, "all.jsonl"), all);
+    sandbox.ok("recommend last --all -k 2 -o all.parquet");
+    assert_eq!(sandbox.json("inspect all.parquet --head 1")["head"][0], all[0]);
+
+    assert_eq!(rows(&sandbox, "recommend last --user 17850 -k 1000").len(), 18);
+    assert_eq!(items(&sandbox, "recommend last --user 17852 -k 8 --include-seen").matches("oak").count(), 8);
+    assert_eq!(rows(&sandbox, "similar last --item ink0 -k 1000").len(), 23);
+}
+
+#[test]
+fn strangers_get_the_popular_items_and_are_told() {
+    let sandbox = trained(ALS);
+    let mixed = rows(&sandbox, "recommend last --user nobody 17851.0,17851 -k 1");
+    assert_eq!(mixed[0], json!({ "user": "nobody", "rank": 1, "item": "tea7", "score": 24, "label": "tea, no. 7" }));
+    assert_eq!((mixed.len(), &mixed[1]["user"]), (2, &json!("17851")));
+    let told = stderr(&sandbox, "recommend last --user 017850 -5");
+    assert!(told.contains(r#"2 unknown users ("017850", "-5"): listing the most popular"#), "{told}");
+
+    assert_eq!(items(&sandbox, "recommend last --items fig,yew -k 1"), "tea7");
+    let told = stderr(&sandbox, "recommend last --items fig,yew,fig");
+    assert!(told.contains(r#"2 unknown items, left out: "fig", "yew""#) && told.contains("most popular"), "{told}");
+    assert_eq!(sandbox.ok("recommend last --items fig,ink0,ink0"), sandbox.ok("recommend last --items ink0"));
+    assert_eq!(sandbox.json("recommend last --items fig,ink0 -o out.csv")["unknown_items"], json!(["fig"]));
+    assert!(sandbox.refused(2, "similar last --item oak").contains(r#"no item "oak". Items that mention it: "oak0""#));
+}
+
+#[test]
+fn lists_of_items_are_read_as_people_save_them() {
+    let sandbox = trained(ALS);
+    let utf16: Vec<u8> = "\u{feff}sku\r\ntea0\r\noak4\r\ntea5".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved: [&[u8]; 7] = [
+        b"tea0\noak4\ntea5\n",
+        b"\xef\xbb\xbftea0\r\n\r\n oak4 \r\ntea5",
+        b"Article num\xe9ro\rtea0\roak4\rtea5\r",
+        b"\"item\",,\n\"tea0\",,\n\"oak4\",,\n,,\ntea5,,\n",
+        b"stock;SKU\n3;tea0\n1;oak4\n2;tea5\n",
+        b"item,note\ntea0,\noak4,new\ntea5,\n",
+        &utf16,
+    ];
+    for bytes in saved {
+        sandbox.write("list.txt", bytes);
+        assert_eq!(items(&sandbox, "recommend last --user 17850 --only list.txt"), "oak4 tea0", "{bytes:?}");
+        assert!(!stderr(&sandbox, "recommend last --user 17850 --only list.txt").contains("warning"));
+    }
+    sandbox.write("gone.txt", "tea0\nfig1\n");
+    assert_eq!(items(&sandbox, "recommend last --user 17850 --exclude gone.txt -k 1"), "tea1");
+    assert_eq!(items(&sandbox, "recommend last --user nobody --only list.txt --exclude gone.txt"), "oak4 tea5");
+    let told = stderr(&sandbox, "recommend last --all --exclude gone.txt");
+    assert!(told.contains(r#"gone.txt has 1 unknown item, left out: "fig1""#), "{told}");
+
+    sandbox.ok("recommend last --user 17851 -k 2 -o two.parquet");
+    assert_eq!(items(&sandbox, "recommend last --items tea0 --only two.parquet"), "ink0 ink1");
+    sandbox.write("empty.txt", "");
+    assert!(stderr(&sandbox, "recommend last --all --only empty.txt -o none.parquet").contains("Wrote 0 rows"));
+    sandbox.write("wide.csv", "a,b\ntea0,1\ntea1,2\n");
+    assert!(sandbox.refused(2, "recommend last --all --only wide.csv").contains("has 2 columns"));
+    assert!(sandbox.refused(2, "recommend last --all --only missing.txt").contains("cannot read the list"));
+}
+
+#[test]
+fn ids_come_back_as_they_were_written() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", "u,i\n007,\"Heat, The\"\n7,価格\n7,-1\n007,-1\nx\x1by,=A1\n");
+    sandbox.ok("train log.csv --user u --item i --device cpu --set split.method=none --set model.factors=8");
+    assert_eq!(items(&sandbox, "recommend last --user 007"), "=A1 価格");
+    assert_eq!(items(&sandbox, "recommend last --user 7"), "=A1 Heat, The");
+    assert_eq!(items(&sandbox, "recommend last --items -1 価格"), "=A1 Heat, The");
+    let basket = sandbox.command("recommend last --items").arg("Heat, The").output().unwrap();
+    let basket = String::from_utf8(exited(0, basket).stdout).unwrap();
+    assert!(basket.lines().count() == 4 && !basket.contains("Heat") && basket.contains(",'=A1,"), "{basket}");
+    assert!(sandbox.ok("recommend last --all --json").contains(r#""user":"x\u001by""#));
+}
+
+#[test]
+fn an_exported_model_stands_in_for_its_run_until_it_is_damaged() {
+    let sandbox = trained(ALS);
+    let commands =
+        ["recommend RUN --all", "recommend RUN --items ink1", "similar RUN --item oak1", "export RUN --format factors"];
+    let answers = |run| commands.map(|command| sandbox.ok(&command.replace("RUN", run)));
+    let expected = answers("last");
+    sandbox.ok("export last --format model -o shop.safetensors");
+    let mut bytes = exited(0, sandbox.command("export last --format model").output().unwrap()).stdout;
+    assert_eq!(bytes, fs::read(sandbox.path("shop.safetensors")).unwrap());
+    sandbox.ok("rm last");
+    assert_eq!(answers("shop.safetensors"), expected);
+
+    sandbox.write("cut.safetensors", &bytes[..bytes.len() / 2]);
+    assert!(sandbox.refused(2, "recommend cut.safetensors --all").contains("cut short"));
+    bytes[2000] ^= 1;
+    sandbox.write("changed.safetensors", bytes);
+    assert!(
+        sandbox.refused(2, "export changed.safetensors --format model -o copy").contains("user_factors has changed")
+    );
+    assert!(!sandbox.path("copy").exists());
+}
+
+#[test]
+fn mistakes_are_refused_with_their_fix() {
+    let sandbox = trained(ALS);
+    sandbox.write("list.csv", "tea0\n");
+    sandbox.ok("train log.csv --target name --device cpu --set model.rounds=1 --set name=trees");
+    let refusals = [
+        ("recommend 1", "--user"),
+        ("recommend 1 --all --user 1", "cannot be used with"),
+        ("recommend 1 --all -k 0", "1 or more"),
+        ("recommend 1 --all -o out.txt", ".csv, .parquet or .jsonl"),
+        ("recommend 1 --all -o log.csv", "the run's data"),
+        ("recommend 1 --all --only list.csv -o list.csv", "being read"),
+        ("export 1 --format factors -o log.csv", "the run's data"),
+        ("export 1 --format model --json", "-o PATH"),
+        ("recommend trees --all", "predict"),
+        ("export trees --format factors", "trees"),
+        ("similar log.csv --item tea0", "not a"),
+    ];
+    for (line, advice) in refusals {
+        let message = sandbox.refused(2, line);
+        assert!(message.contains(advice), "{line}: {message}");
+    }
+    assert!(sandbox.refused(3, "recommend 1 --all --device cuda").contains("--device cpu"));
+}
