@@ -1,0 +1,158 @@
+//! Times how long `hothouse train` takes to load a clean CSV, against polars' own reader.
+//!
+//! ```sh
+//! cargo bench --bench csv_load -- 1GB 10GB
+//! csv_load --binary ./hothouse --device cuda --repeats 5 1GB 10GB    # a copy of it, elsewhere
+//! ```
+//!
+//! The file is written under `TMPDIR`, and is in the page cache for both. Each reader runs in a new
+//! process, and the quickest of the repeats counts.
+
+use std::error::Error;
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use polars::prelude::{CsvReadOptions, SerReader};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const FLOATS: usize = 20;
+const INTEGERS: usize = 6;
+const CATEGORY_LEVELS: [u64; 3] = [4, 50, 1000];
+const ROWS_PER_TASK: u64 = 2000;
+
+#[derive(Parser)]
+struct Args {
+    /// Sizes of the file, in MB or GB
+    #[arg(default_value = "200MB", value_parser = size)]
+    sizes: Vec<u64>,
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_hothouse"))]
+    binary: PathBuf,
+    #[arg(long, default_value = "auto")]
+    device: String,
+    #[arg(long, default_value_t = 3)]
+    repeats: usize,
+    /// Only read this file with polars, and print the time
+    #[arg(long, hide = true)]
+    polars: Option<PathBuf>,
+    /// cargo passes this to every benchmark
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn size(text: &str) -> std::result::Result<u64, String> {
+    let scaled = |(unit, scale): (&str, f64)| Some((text.strip_suffix(unit)?.parse::<f64>().ok()? * scale) as u64);
+    [("MB", 1e6), ("GB", 1e9)].into_iter().find_map(scaled).ok_or_else(|| "write it as 200MB or 1GB".to_owned())
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(path) = args.polars {
+        let began = Instant::now();
+        let frame = CsvReadOptions::default().try_into_reader_with_file_path(Some(path))?.finish()?;
+        println!(
+            "{}",
+            json!({ "seconds": { "load": began.elapsed().as_secs_f64() }, "rows": { "read": frame.height() } })
+        );
+        return Ok(());
+    }
+    println!("{} threads", rayon::current_num_threads());
+    println!("     MB        rows  polars s  hothouse s  ratio  polars peak MB  hothouse peak MB");
+    for &bytes in &args.sizes {
+        let folder = tempfile::tempdir()?;
+        let table = folder.path().join("table.csv");
+        let rows = generate(&table, bytes)?;
+        let mut polars = Command::new(std::env::current_exe()?);
+        polars.arg("--polars").arg(&table);
+        let mut ours = Command::new(&args.binary);
+        ours.arg("train").arg(&table).arg("--store").arg(folder.path().join("store"));
+        ours.args(["--target", "y", "--device", &args.device, "--set", "model.rounds=1", "--json"]);
+
+        let mut best = [(f64::INFINITY, 0); 2];
+        for _ in 0..args.repeats {
+            for (command, (seconds, peak)) in [&mut polars, &mut ours].into_iter().zip(&mut best) {
+                let measured = measure(command, rows)?;
+                (*seconds, *peak) = (seconds.min(measured.0), measured.1.max(*peak));
+            }
+        }
+        let ([(theirs, their_peak), (ours, our_peak)], megabytes) = (best, bytes / 1_000_000);
+        let ratio = ours / theirs;
+        println!("{megabytes:7} {rows:11} {theirs:9.3} {ours:11.3} {ratio:6.2} {their_peak:15} {our_peak:17}");
+    }
+    Ok(())
+}
+
+/// The seconds that the command reports, and its peak resident memory in MB.
+fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut peak = 0;
+    while child.try_wait()?.is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let resident = status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
+        peak = resident.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak, u64::max);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let output = child.wait_with_output()?;
+    let report: Value = serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr))?;
+    if report["rows"]["read"] != rows {
+        return Err(format!("{} rows were read of {rows}", report["rows"]["read"]).into());
+    }
+    Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak * 1024 / 1_000_000))
+}
+
+/// Writes whole rows up to about this size, and counts them.
+fn generate(path: &Path, bytes: u64) -> Result<u64> {
+    let mut file = std::fs::File::create(path)?;
+    let names = |prefix: &'static str, count| (0..count).map(move |index| format!("{prefix}{index},"));
+    let names: String =
+        names("x", FLOATS).chain(names("n", INTEGERS)).chain(names("c", CATEGORY_LEVELS.len())).collect();
+    writeln!(file, "{names}day,y")?;
+    let (mut written, mut tasks) = (0, 0);
+    while written < bytes {
+        let texts: Vec<_> = (tasks..tasks + 64).into_par_iter().map(rows).collect();
+        for text in texts {
+            if written < bytes {
+                file.write_all(text.as_bytes())?;
+                (written, tasks) = (written + text.len() as u64, tasks + 1);
+            }
+        }
+    }
+    file.sync_all()?;
+    Ok(tasks * ROWS_PER_TASK)
+}
+
+fn rows(task: u64) -> String {
+    let mut stream = blake3::Hasher::new().update(&task.to_le_bytes()).finalize_xof();
+    let mut draws = vec![0_u32; ROWS_PER_TASK as usize * (FLOATS + INTEGERS + CATEGORY_LEVELS.len() + 1)];
+    stream.fill(bytemuck::cast_slice_mut(&mut draws));
+    let mut text = String::new();
+    for row in draws.chunks(draws.len() / ROWS_PER_TASK as usize) {
+        let (floats, rest) = row.split_at(FLOATS);
+        let float = |draw: u32| f64::from(draw) / f64::from(u32::MAX) * 20.0 - 10.0;
+        // Writing to a string cannot fail. One float in a hundred is missing.
+        for &draw in floats {
+            let _ = if draw % 100 == 0 { write!(text, ",") } else { write!(text, "{:.6},", float(draw)) };
+        }
+        for (digits, draw) in (1..).zip(&rest[..INTEGERS]) {
+            let _ = write!(text, "{},", draw % 10_u32.pow(digits));
+        }
+        for (levels, &draw) in CATEGORY_LEVELS.iter().zip(&rest[INTEGERS..]) {
+            let _ = write!(text, "kind_{},", u64::from(draw) % levels);
+        }
+        let day = row[row.len() - 1];
+        let _ = writeln!(
+            text,
+            "2024-{:02}-{:02},{:.4}",
+            day % 12 + 1,
+            day / 12 % 28 + 1,
+            float(floats[0]) * float(floats[1])
+        );
+    }
+    text
+}
