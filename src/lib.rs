@@ -48,4 +48,7 @@ mod tui;
 
 mod cli;
 
+#[cfg(test)]
+mod fuzz;
+
 pub use cli::main;

@@ -80,7 +80,10 @@ fn binary_format(top: &[u8]) -> Option<FileFormat> {
 }
 
 fn text_format(top: &[u8]) -> FileFormat {
-    let opening: Vec<_> = top.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
+    // JSON has no comments, but is still best refused as JSON.
+    let is_comment = |line: &&[u8]| [&b"//"[..], b"#", b"```"].iter().any(|mark| line.starts_with(mark));
+    let lines = top.split(|byte| *byte == b'\n').skip_while(is_comment);
+    let opening: Vec<_> = lines.flatten().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
     match opening[..] {
         [b'{', b'"' | b'}', ..] | [b'[', b'{' | b'[', ..] | [b'[', b']'] => FileFormat::Json,
         _ if libsvm::recognises(top) => FileFormat::Libsvm,

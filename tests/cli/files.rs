@@ -108,6 +108,31 @@ fn every_spelling_of_the_values_does_too() {
 }
 
 #[test]
+fn every_form_of_a_log_gives_the_clean_logs_recommendations() {
+    let row = |row: usize| {
+        let (user, item) = (17_850 + row * 7 % 23, (row * 7 % 23 % 4 * 5 + row * row / 11 % 9) % 20);
+        let item = if item == 3 { "007".to_owned() } else { format!("thé, {item}") };
+        vec![user.to_string(), item, format!("{}.5", row % 4), format!("2024-03-{:02}", row * 5 % 28 + 1)]
+    };
+    let log = Clean(
+        std::iter::once(["who", "what", "n", "day"].map(String::from).to_vec()).chain((0..200).map(row)).collect(),
+    );
+    let sandbox = Sandbox::new();
+    let recommended = |form: Form| {
+        place(&sandbox, &form);
+        let roles = "--user who --item what --value n --set data.time=day --set split.method=latest";
+        sandbox.ok(&format!("train {} {roles} --device cpu --set model.rounds=2 --set model.factors=4", form.source));
+        sandbox.ok("recommend last --all -k 3 --device cpu")
+    };
+    let expected = recommended(file("clean.csv", log.text(",")));
+    assert_eq!(expected.lines().count(), 1 + 23 * 3);
+    for form in log.forms() {
+        let name = form.name;
+        assert_eq!(recommended(form), expected, "{name}");
+    }
+}
+
+#[test]
 fn names_line_breaks_and_the_batch_size_never_change_the_model() {
     let (sandbox, expected) = trained();
     let text = sales().with_column("city", |cell| cell.replace(", ", ",\r\n\"in\" "));

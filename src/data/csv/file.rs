@@ -135,7 +135,10 @@ impl CsvFile {
             };
             str::from_utf8(&text[..block.shape.bytes]).map_err(|_| lines::not_utf8(&self.content))?;
             let columns = self.parse(&block, &(0..self.dialect.width).collect::<Vec<_>>())?;
-            let surveys = columns.iter().map(|column| column.survey(&block.shape.row_lines)).collect();
+            // The sample is read while the other threads are idle.
+            let at_once = if self.guess.is_some() { usize::MAX } else { 1 };
+            let surveys =
+                columns.par_iter().with_min_len(at_once).map(|column| column.survey(&block.shape.row_lines)).collect();
             return Ok(Surveyed { start: range.start, shape: block.shape, columns, surveys });
         }
     }

@@ -3,6 +3,7 @@
 //! Bare words other than `null` are put in quotes on the way. That lets through the `NaN` and
 //! `Infinity` that Python writes, and keeps every digit of a long id.
 
+use crate::text::quote;
 use crate::units;
 
 pub const MAX_DEPTH: usize = 64;
@@ -66,7 +67,12 @@ impl Scanner {
                 self.depth += 1;
                 self.record.push(byte);
             }
-            _ => return Err("this is not a record. Each should be an object such as {\"name\": 1}".to_owned()),
+            _ => {
+                let found = quote(&String::from_utf8_lossy(&[byte]));
+                return Err(format!(
+                    "{found} starts no record. Each is an object such as {{\"name\": 1}}, with no comments around it"
+                ));
+            }
         }
         self.has_begun = true;
         Ok(())
@@ -96,7 +102,7 @@ impl Scanner {
             word if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
                 self.record.extend([&b"\""[..], word.as_bytes(), b"\""].into_iter().flatten());
             }
-            word => return Err(format!("this is not valid JSON: {} has no quotes", crate::text::quote(word))),
+            word => return Err(format!("this is not valid JSON: {} has no quotes", quote(word))),
         }
         self.word.clear();
         Ok(())

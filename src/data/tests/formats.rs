@@ -24,7 +24,9 @@ fn json_is_read_as_programs_write_it() {
     for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
         assert_eq!(shown(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
-    assert_eq!(shown(&open(r#"{"a": 1.234, "b": "1,5"}"#).unwrap())[1], "1.234|1.5");
+    let doubtful = open(r#"{"a": "1.234", "b": "1,5"}"#).unwrap();
+    assert_eq!(shown(&doubtful)[1], "1234|1.5");
+    assert!(warnings(&doubtful).contains("set data.decimal"));
 }
 
 #[test]
@@ -37,6 +39,7 @@ fn faults_in_json_and_libsvm_give_their_place() {
     assert!(warnings(&open(strays).unwrap()).contains("\"oops\" on line 10"));
     assert_refused(open(r#"[{"a": 1}, {"a": 2}"#), "row 3: this record is cut short");
     assert_refused(open(r#"[{"a": 1}, {"a": two}]"#), "row 2: this is not valid JSON");
+    assert_refused(open("// by hand\n{\"a\": 1}\n"), "row 1: \"/\" starts no record");
     assert_refused(open("[[1, 2]]"), "row 1: this row has no names");
     assert_refused(open(r#"{"a": [{"x": 1}], "b": [{"x": 2}]}"#), "several lists of records");
 

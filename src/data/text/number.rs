@@ -1,5 +1,7 @@
 //! Numbers with either decimal mark, and with or without marks between thousands.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::DecimalMark;
 use super::signs::{Signed, peel};
 
@@ -50,6 +52,9 @@ fn signed(Signed { bare, is_negative, sign }: Signed, mark: DecimalMark) -> Opti
 pub fn unsigned(cell: &str, mark: DecimalMark) -> Option<Number> {
     if cell == "∞" {
         return Some(Number::Real(f64::INFINITY));
+    } else if !cell.is_ascii() && cell.contains(|character| ('０'..='９').contains(&character)) {
+        // Full-width digits, as East Asian keyboards type them.
+        return unsigned(&cell.nfkc().collect::<String>(), mark);
     }
     match mark {
         DecimalMark::Comma if cell.contains('.') => dressed(cell, ',', '.'),
@@ -133,6 +138,7 @@ mod tests {
             ("0.07%", Some(0.0007), None),
             ("-12,5 %", None, Some(-0.125)),
             ("-∞", Some(f64::NEG_INFINITY), Some(f64::NEG_INFINITY)),
+            ("－１２．５", Some(-12.5), None),
             ("--5", None, None),
             ("(-5)", None, None),
             ("$5%", None, None),

@@ -104,6 +104,9 @@ fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Vec<Box
 
 fn read<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
     guarded(work).map_err(|why| {
-        Error::input(format!("{} is not a readable Arrow file: {why}. Copy or export it again", content.name()))
+        Error::input(format!(
+            "{} is not a readable Arrow file: {why}. Copy it again, or save it as Parquet",
+            content.name()
+        ))
     })
 }

@@ -18,9 +18,6 @@ impl Survey {
     /// Lets the columns of one file settle each other's decimal marks. With no separator the
     /// file has cells of its own, whose numbers have points.
     pub fn compare_notes(surveys: &mut [Self], separator: Option<u8>) {
-        let Some(separator) = separator else {
-            return surveys.iter_mut().for_each(|survey| survey.habit = (Some(DecimalMark::Point), b','));
-        };
         let clear_mark = |survey: &Self| {
             let [point, comma] = [Way::Point, Way::Comma].map(|way| survey.tally(way).read);
             let mark = if point > comma { DecimalMark::Point } else { DecimalMark::Comma };
@@ -28,7 +25,8 @@ impl Survey {
         };
         let marks: Vec<_> = surveys.iter().filter_map(clear_mark).collect();
         let shared = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
-        surveys.iter_mut().for_each(|survey| survey.habit = (shared, separator));
+        let habit = separator.map_or((shared.or(Some(DecimalMark::Point)), b','), |separator| (shared, separator));
+        surveys.iter_mut().for_each(|survey| survey.habit = habit);
     }
 
     pub fn is_empty(&self) -> bool {
