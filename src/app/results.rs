@@ -37,6 +37,7 @@ pub enum Subject {
         position: usize,
         of: usize,
         pairs: usize,
+        has_ratings: bool,
     },
     UnknownUser(String),
     Matches(String),

@@ -39,7 +39,7 @@ pub static DEMOS: [Demo; 3] = [
     Demo {
         name: "msweb",
         path: "demo:msweb",
-        description: "A week of visits to microsoft.com in 1998: which area would each visitor like?",
+        description: "Visits to microsoft.com in 1998: which area would each user like?",
         target: None,
         pair: Some(("user", "item")),
         bytes: include_bytes!("../../assets/msweb.parquet"),

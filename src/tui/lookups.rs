@@ -7,6 +7,7 @@ use crate::app::{Answer, Query, Subject};
 use crate::backend::Session;
 use crate::config::DeviceChoice;
 use crate::error::Result;
+use crate::factors::Form;
 use crate::factors::recommend::{Lookup, Recommender};
 use crate::factors::stored::Side;
 use crate::run::Store;
@@ -64,7 +65,8 @@ fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
     Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
         Lookup::User { id, history, pairs, recommended } => {
             let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::User));
-            Answer { subject: Subject::User { id, position, of, pairs }, history, found: recommended }
+            let has_ratings = recommender.model().terms().form == Form::ExplicitAls;
+            Answer { subject: Subject::User { id, position, of, pairs, has_ratings }, history, found: recommended }
         }
         Lookup::UnknownUser { popular } => {
             Answer { subject: Subject::UnknownUser(typed.to_owned()), history: Vec::new(), found: popular }

@@ -114,7 +114,11 @@ impl Tasks {
             Effect::Launch(config) => self.change(move || store.launch(&config), launched),
             Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
             Effect::Stop(id) => self.change(move || store.request_stop(&id), |result| result.err().map(Event::Failed)),
-            Effect::Remove(id) => self.change(move || store.remove(&id).map(|()| Event::Removed(id)), or_failed),
+            Effect::Remove(id) => {
+                // A file that is held open keeps its room on the disk.
+                self.model = Arc::default();
+                self.change(move || store.remove(&id).map(|()| Event::Removed(id)), or_failed);
+            }
             Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
             // While the driver is slow to answer, requests are dropped rather than queued.
             Effect::Sample(worker) => self.sample_requests.try_send(worker).unwrap_or(()),

@@ -74,8 +74,14 @@ fn prompt(table: &TableView, config: &Config) -> Vec<Span<'static>> {
         Some(Role::Item) => "Which column holds the items? ",
         Some(_) => "Which column should it predict? ",
         None if config.model.kind.trains_on_logs() => {
-            let other = muted(". Space picks a target instead.");
-            return vec![strong("Enter recommends "), given(&data.item), strong(" to each "), given(&data.user), other];
+            let other = muted(". Space picks a target.");
+            return vec![
+                strong("Enter trains to recommend "),
+                given(&data.item),
+                strong(" to each "),
+                given(&data.user),
+                other,
+            ];
         }
         None => {
             return vec![

@@ -17,6 +17,9 @@ pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
     };
     let fact = |fact: &Detected| {
         let is_plain = matches!(fact.what.as_str(), "format" | "encoding" | "compression" | "date_order");
+        if fact.what == "parts" {
+            return vec![Span::raw(format!("{} parts", fact.value))];
+        }
         let name = if is_plain { String::new() } else { format!("{} ", fact.what) };
         vec![muted(name), Span::raw(text::cut(&fact.value, 30))]
     };
@@ -29,7 +32,8 @@ pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
 }
 
 pub fn page(table: &TableView, width: u16) -> Vec<Line<'static>> {
-    let mut lines = vec![vec![strong("How it was read"), muted("  Each setting in Setup overrides its fact.")].into()];
+    let mut lines =
+        vec![vec![strong("How it was read"), muted("  The settings on the right, in Setup, override this.")].into()];
     let longest = table.detected().iter().map(|fact| fact.what.len()).max().unwrap_or(0) as u16;
     for Detected { what, value, setting, .. } in table.detected() {
         let mut fact = text::labelled(what, theme::MUTED, longest + 2, value, width - 20);

@@ -10,11 +10,12 @@ use serde_json::json;
 
 use crate::app::fixtures::*;
 use crate::app::{Event, Opened, Query, State, TableNews, update};
-
+use crate::config::Metric;
 use crate::error::Error;
 use crate::factors::stored::Closeness;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::monitor::{Process, Snapshot};
+use crate::progress::Progress;
 use crate::run::{Listing, Record, Status};
 use crate::text::is_unprintable;
 
@@ -132,6 +133,19 @@ fn live_for_a_factorization() {
         |record: Record| after(with_runs(vec![factorizing("0008")]), [Event::Followed(record, factor_journal())], "");
     check("live_factors", &live(factorizing("0008")), SMALL);
     check("live_factors_large", &live(factorized("0008")), LARGE);
+}
+
+#[test]
+fn a_factorization_shows_no_score_that_it_does_not_have_as_undefined() {
+    let mut journal = factor_journal();
+    let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
+    ready.metrics[0] = Metric::Rmse;
+    let mut state = after(with_runs(vec![factorizing("0008")]), [Event::Followed(factorizing("0008"), journal)], "");
+    for legend in ["━ valid 0.27300", "━ valid 0.13650", "━ train 0.025000"] {
+        let screen = render(&state, SMALL, true).to_string();
+        assert!(screen.contains(legend) && !screen.contains("undefined"), "{screen}");
+        press(&mut state, "m");
+    }
 }
 
 #[test]

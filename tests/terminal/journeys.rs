@@ -46,7 +46,7 @@ fn from_a_log_file_to_a_users_recommendations() {
     let mut terminal = home.open(&[PROGRAM, "orders.csv"]);
     terminal.expect("1,200 rows");
     terminal.press("gu", "Which column holds the items?");
-    terminal.press("ji", "recommends dish to each who");
+    terminal.press("ji", "recommend dish to each who");
     terminal.press("2/factors\r2\r/l2\r1\r/method\rnone\rt", "finished");
     terminal.expect("Rows by length");
     terminal.press("\r", "Recommended");

@@ -93,10 +93,15 @@ impl Chart<'_> {
         [if self.live.is_zoomed { last / 4 + 1 } else { 1 }, last]
     }
 
+    /// A factorization has its loss on the training pairs alone, and nothing else on them.
+    fn is_scored(&self, part: Part) -> bool {
+        !self.live.shown().record.kind.trains_on_logs()
+            || (part == Part::Train) == (self.metric() == Some(Metric::Loss))
+    }
+
     /// The rounds that were evaluated; NaN where the score was undefined.
     fn points(&self, part: Part) -> impl DoubleEndedIterator<Item = (f64, f64)> {
-        let is_scored = if part == Part::Train { !self.is_ranking() } else { self.metric() != Some(Metric::Loss) };
-        let rounds = if is_scored { self.live.shown().rounds.as_slice() } else { &[] };
+        let rounds = if self.is_scored(part) { self.live.shown().rounds.as_slice() } else { &[] };
         rounds
             .iter()
             .filter_map(move |round| Some((round.round.into(), part.of(round).get(self.index)?.unwrap_or(f64::NAN))))
@@ -144,8 +149,8 @@ impl Chart<'_> {
 
     fn why_empty(&self) -> &'static str {
         match self.scores().next() {
-            None if self.is_ranking() && !self.live.shown().record.status.is_active() => {
-                "No pairs were held out to rank. Press m for the loss."
+            None if !self.is_scored(Part::Train) && !self.live.shown().record.status.is_active() => {
+                "No pairs were held out to score. Press m for the loss."
             }
             None => "Curves show from the first round that is evaluated.",
             Some(_) if self.live.log_scale => "No score is above zero. Press l for a linear scale.",
@@ -163,7 +168,7 @@ impl Chart<'_> {
         });
         let train = latest(Part::Train, if self.has_colour { "━" } else { "╍" }, " train ");
         let mut items = vec![latest(Part::Valid, "━", " valid "), best];
-        if !self.is_ranking() {
+        if self.is_scored(Part::Train) {
             items.insert(0, train);
         }
         items.extend(self.baselines().into_iter().map(|Baseline { name, mark, colour, value }| {
@@ -202,7 +207,8 @@ impl Chart<'_> {
     /// The training curve in one line, with its name and its latest value.
     fn strip(&self, width: u16) -> Option<Vec<Span<'static>>> {
         let points: Vec<_> = self.curve(Part::Train).collect();
-        let time = Axis::over(points.iter().map(|point| point.0), false)?;
+        let [first, last] = self.rounds();
+        let time = Axis::linear(first.into(), last.into());
         let marks = plot::sparkline(&plot::resample(&points, time, width), self.scale()?);
         let name = format!("{} ", self.metric()?.name());
         Some(vec![Span::raw(name), coloured(marks, theme::BLUE), strong(format!(" {}", self.latest(Part::Train)?))])

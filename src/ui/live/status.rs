@@ -119,18 +119,22 @@ fn ending(run: &RunView) -> String {
     words
 }
 
-fn result(run: &RunView, width: u16) -> Vec<Line<'static>> {
+fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     let record = &run.record;
-    let Some(hash) = &record.model_hash else { return Vec::new() };
+    let hash = record.model_hash.as_ref()?;
     let metrics = &record.metrics;
     let (part, scores) = match run.sampled_users() {
         _ if metrics.valid.is_empty() => ("train ", &metrics.train),
         // These differ a little from the curves' best.
-        Some(_) => ("final, on more users: ", &metrics.valid),
+        Some(_) => ("on more users: ", &metrics.valid),
         _ => ("valid ", &metrics.valid),
     };
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
         vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
     });
-    text::flow(scores.chain([vec![Span::raw("model "), strong(format!("{hash:.12}"))]]), " · ", width)
+    // One line, so that the panels keep their room. The details have every score.
+    let model = Line::from(vec![muted(" · "), Span::raw("model "), strong(format!("{hash:.12}"))]);
+    let mut line = text::flow(scores, " · ", width.saturating_sub(model.width() as u16)).into_iter().next()?;
+    line.extend(model.spans);
+    Some(line)
 }

@@ -11,7 +11,9 @@ use crate::units;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Figure {
-    Value,
+    /// A pair's value after `data.value_transform`.
+    Weight,
+    Rating,
     Score,
     Likeness,
     Users,
@@ -20,7 +22,8 @@ pub enum Figure {
 impl Figure {
     fn heading(self) -> &'static str {
         match self {
-            Self::Value => "value",
+            Self::Weight => "weight",
+            Self::Rating => "rating",
             Self::Score => "score",
             Self::Likeness => "cosine",
             Self::Users => "users",
@@ -30,7 +33,7 @@ impl Figure {
     fn show(self, figure: f64) -> String {
         match self {
             Self::Users => units::count(figure as u64),
-            Self::Value if figure.fract() == 0.0 && figure.abs() < 1e7 => format!("{figure}"),
+            Self::Weight | Self::Rating if figure.fract() == 0.0 && figure.abs() < 1e7 => format!("{figure}"),
             _ if figure.abs() < 1000.0 => format!("{figure:.3}"),
             _ => units::score(figure),
         }

@@ -38,7 +38,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
         (Subject::UnknownUser(id), _) => {
             let inside = theme::panel(buffer, left, "History", "none");
             let why = format!("! The model has no user {}.\nSo these are the most popular items.\n\n", quote(id));
-            let advice = "Spell an id as the log does. Press u to try another.";
+            let advice = "Press u to try another id.";
             let lines =
                 [text::wrap(&why, inside.width, theme::WARNING), text::wrap(advice, inside.width, theme::PLAIN)];
             text::notice(buffer, inside, lines.concat());
@@ -61,8 +61,10 @@ fn history(visit: &Visit) -> List<'_> {
         }
         _ => format!("{} trained on", counted(items.len() as u64, "item")),
     };
+    let has_ratings = matches!(visit.answer.subject, Subject::User { has_ratings: true, .. });
+    let figure = if has_ratings { Figure::Rating } else { Figure::Weight };
     let if_empty = "This user has no training pairs.";
-    List { title: "History".into(), detail, items, figure: Figure::Value, cursor: visit.history_cursor, if_empty }
+    List { title: "History".into(), detail, items, figure, cursor: visit.history_cursor, if_empty }
 }
 
 fn found(visit: &Visit) -> List<'_> {

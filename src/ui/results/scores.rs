@@ -62,7 +62,7 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record) {
         true => &[
             ("Recommend to every user:", "recommend", "--all -o recommended.parquet"),
             ("Recommend for a new basket:", "recommend", "--items ID,ID"),
-            ("Take the factors away, with their ids:", "export", "--format factors -o factors"),
+            ("Take the factors away, with their ids:", "export", "--format factors -o factors.parquet"),
         ],
         false => &[
             ("Predict for each row of a file that has the same columns:", "predict", "new.csv -o predictions.csv"),
