@@ -221,7 +221,7 @@ impl State {
 
 fn adjust(live: &mut Live, action: Action) {
     match action {
-        Action::NextMetric => live.metric = (live.metric + 1) % live.shown().metrics().len().max(1),
+        Action::NextMetric => live.metric = (live.metric + 1) % live.shown().scored_metrics().len().max(1),
         Action::LogScale => live.log_scale = !live.log_scale,
         Action::Zoom => live.is_zoomed = !live.is_zoomed,
         _ => live.frozen = live.frozen.is_none().then(|| live.latest.clone()),

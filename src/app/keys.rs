@@ -126,7 +126,7 @@ static BINDINGS: &[Binding] = bindings! {
         "freeze", "Hold the screen still while training goes on";
     &[At::Live], "f" [Char('f') => Action::Freeze] if is_frozen, "unfreeze", "";
     &[At::Live], "m" [Char('m') => Action::NextMetric]
-        if |state| state.live.as_ref().is_some_and(|live| live.shown().metrics().len() > 1), "metric", "Plot the next metric";
+        if |state| state.live.as_ref().is_some_and(|live| live.shown().scored_metrics().len() > 1), "metric", "Plot the next metric";
     &[At::Live], "z" [Char('z') => Action::Zoom] if has_curves, "zoom", "Leave out the first quarter of the rounds, or undo that";
     &[At::Live], "l" [Char('l') => Action::LogScale] if has_curves, "log", "Switch the curves' log scale on or off";
     &[At::Live, At::Results], "i" [Char('i') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its facts and warnings";

@@ -16,7 +16,7 @@ pub struct Live {
     pub latest: RunView,
     /// What the screen keeps showing while `latest` moves on.
     pub frozen: Option<RunView>,
-    /// A position in the run's metrics.
+    /// A position in the run's scored metrics.
     pub metric: usize,
     pub log_scale: bool,
     pub is_zoomed: bool,
@@ -56,6 +56,13 @@ pub struct RunView {
 impl RunView {
     pub fn metrics(&self) -> &[Metric] {
         self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
+    }
+
+    /// The positions of the metrics that get scores: with no pairs held out, a factorization has only its loss.
+    pub fn scored_metrics(&self) -> Vec<usize> {
+        let has_only_loss =
+            self.record.kind.trains_on_logs() && self.ready.as_ref().is_some_and(|ready| ready.baseline.is_empty());
+        (0..self.metrics().len()).filter(|&index| !has_only_loss || self.metrics()[index] == Metric::Loss).collect()
     }
 
     /// The number of users that the curves are scored on, if that leaves some out.

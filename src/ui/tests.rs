@@ -149,6 +149,16 @@ fn a_factorization_shows_no_score_that_it_does_not_have_as_undefined() {
 }
 
 #[test]
+fn with_no_pairs_held_out_the_loss_is_the_only_chart() {
+    let mut journal = factor_journal();
+    let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
+    ready.baseline.clear();
+    let state = after(with_runs(vec![factorizing("0008")]), [Event::Followed(factorizing("0008"), journal)], "m");
+    let screen = render(&state, LARGE, true).to_string();
+    assert!(screen.contains("loss · lower is better") && !screen.contains("@10"), "{screen}");
+}
+
+#[test]
 fn a_replay_on_another_device_shows_how_close_it_came() {
     let original =
         json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "cpu", "same_device": false});

@@ -69,7 +69,7 @@ fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     let side = if first.side == Side::Users { "users" } else { "items" };
     rows.line(muted(start("length", side) + &if rest > 0 { text::right("pairs", rest + 5) } else { String::new() }));
     for bucket in buckets {
-        let bar = bars::bar(bucket.nonzeros as f64 / most, rest.saturating_sub(2));
+        let bar = bars::bar(bucket.nonzeros as f64 / most, rest.saturating_sub(3));
         let bar = if is_wide { format!("  {bar}") } else { String::new() };
         rows.line(vec![
             Span::raw(start(&lengths(bucket), &count(bucket.rows))),

@@ -149,9 +149,6 @@ impl Chart<'_> {
 
     fn why_empty(&self) -> &'static str {
         match self.scores().next() {
-            None if !self.is_scored(Part::Train) && !self.live.shown().record.status.is_active() => {
-                "No pairs were held out to score. Press m for the loss."
-            }
             None => "Curves show from the first round that is evaluated.",
             Some(_) if self.live.log_scale => "No score is above zero. Press l for a linear scale.",
             Some(_) => "This score is undefined on these rows.",

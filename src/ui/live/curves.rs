@@ -12,11 +12,12 @@ const SMALL: (u16, u16) = (30, 8);
 const CHOSEN_HEIGHT: u16 = 13;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
-    let metrics = live.shown().metrics();
+    let (metrics, scored) = (live.shown().metrics(), live.shown().scored_metrics());
+    let chosen = scored.get(live.metric).copied().unwrap_or(0);
     let chart = |index| Chart { live, index, has_colour };
     let loss = metrics.iter().position(|metric| *metric == Metric::Loss);
-    let others = loss.into_iter().chain((0..metrics.len()).filter(|index| loss.is_some_and(|loss| loss != *index)));
-    let mut others: Vec<_> = others.filter(|index| *index != live.metric).collect();
+    let others = loss.into_iter().chain(scored.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));
+    let mut others: Vec<_> = others.filter(|index| *index != chosen).collect();
     let across = usize::from(area.width / SMALL.0).max(1);
     others.truncate(across * usize::from(area.height.saturating_sub(CHOSEN_HEIGHT) / SMALL.1));
 
@@ -24,8 +25,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
     let height = if down == 1 { SMALL.1.max(area.height * 2 / 5) } else { SMALL.1 };
     let heights = std::iter::once(Constraint::Fill(1)).chain(vec![Constraint::Length(height); down]);
     let rows = Layout::vertical(heights).split(area);
-    let hidden_loss = loss.filter(|loss| *loss != live.metric && others.is_empty());
-    chart(live.metric).draw(buffer, rows[0], hidden_loss.map(chart));
+    let hidden_loss = loss.filter(|loss| *loss != chosen && others.is_empty());
+    chart(chosen).draw(buffer, rows[0], hidden_loss.map(chart));
     // Any short row comes first, which gives the loss the most room.
     for (row, indices) in rows[1..].iter().zip(others.rchunks(across).rev()) {
         let cells = Layout::horizontal(vec![Constraint::Fill(1); indices.len()]).split(*row);

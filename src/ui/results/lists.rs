@@ -30,10 +30,10 @@ impl Figure {
         }
     }
 
-    fn show(self, figure: f64) -> String {
+    fn show(self, figure: f64, are_whole: bool) -> String {
         match self {
             Self::Users => units::count(figure as u64),
-            Self::Weight | Self::Rating if figure.fract() == 0.0 && figure.abs() < 1e7 => format!("{figure}"),
+            Self::Weight | Self::Rating if are_whole && figure.abs() < 1e7 => format!("{figure}"),
             _ if figure.abs() < 1000.0 => format!("{figure:.3}"),
             _ => units::score(figure),
         }
@@ -57,9 +57,11 @@ impl List<'_> {
             return text::notice(buffer, inside, text::wrap(self.if_empty, inside.width, theme::PLAIN));
         }
         let widest = |cell: &dyn Fn(&Entry) -> usize| self.items.iter().map(cell).max().unwrap_or(0);
+        let are_whole = self.items.iter().all(|item| item.value.fract() == 0.0);
         let is_ranked = matches!(self.figure, Figure::Score | Figure::Likeness);
         let rank_width = if is_ranked { self.items.len().to_string().len() + 1 } else { 0 };
-        let figure_width = widest(&|item| self.figure.show(item.value).len()).max(self.figure.heading().len()) + 1;
+        let figure_width =
+            widest(&|item| self.figure.show(item.value, are_whole).len()).max(self.figure.heading().len()) + 1;
         let room = usize::from(inside.width).saturating_sub(rank_width + figure_width);
         let longest_label = widest(&|item| text::width(item.label.as_deref().unwrap_or_default()));
         let id_width =
@@ -87,7 +89,7 @@ impl List<'_> {
                 Span::styled(cell(&item.id, id_width), if longest_label > 0 { theme::MUTED } else { theme::PLAIN }),
                 Span::raw(cell(item.label.as_deref().unwrap_or_default(), label_width)),
                 coloured(text::left(&bar, bar_width), if is_ranked { theme::ORANGE } else { theme::BLUE }),
-                Span::raw(text::right(&self.figure.show(item.value), figure_width)),
+                Span::raw(text::right(&self.figure.show(item.value, are_whole), figure_width)),
             ];
             rows.item(line, has_keys && index == self.cursor);
         }
