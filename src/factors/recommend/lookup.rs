@@ -69,13 +69,6 @@ impl Recommender {
         exact.map(with_users).into_iter().chain(best(others, k)).take(k).collect()
     }
 
-    /// At most `count` ids, spread evenly over the users.
-    pub fn example_users(&self, count: usize) -> Result<Vec<String>> {
-        let users = self.model.count(Side::User);
-        let count = count.min(users);
-        (0..count).map(|step| self.model.id(Side::User, step * users / count)).collect()
-    }
-
     pub fn entries(&self, picks: &[Pick]) -> Vec<Entry> {
         let entry = |&(item, value): &Pick| Entry {
             id: self.catalogue.ids.get(item as usize).to_owned(),

@@ -130,7 +130,6 @@ fn a_model_can_be_browsed() {
     let (_, recommender) = recommender(Form::ImplicitAls, 20, 2, |_| {});
     assert_eq!(items_of(&recommender.search_items("1 THÉ", 3)), [10, 11, 12]);
     assert_eq!(items_of(&recommender.search_items("i1", 3)), [1, 10, 11]);
-    assert_eq!(recommender.example_users(3).unwrap(), ["0", "4", "8"]);
 
     let Lookup::User { id, history, pairs, recommended } = recommender.look_up_user("1.0", 2, &naive_ranker).unwrap()
     else {

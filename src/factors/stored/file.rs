@@ -61,10 +61,6 @@ impl ModelFile {
         Ok(opened)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn span(&self, tensor: Tensor) -> Span {
         self.header.spans[tensor as usize]
     }

@@ -57,10 +57,6 @@ impl StoredModel {
         ModelFile::open(path).map(Self)
     }
 
-    pub fn path(&self) -> &Path {
-        self.0.path()
-    }
-
     /// What [`save`] returned.
     pub fn hash(&self) -> &str {
         &self.0.header.hash
