@@ -8,9 +8,12 @@ fn every_example_beats_its_baseline() {
     let examples: Vec<_> = in_repository("configs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        let run = json_of(0, sandbox.command("train --json --set model.rounds=5").arg(&example).output().unwrap());
-        let loss = ["rmse", "logloss"].into_iter().find(|loss| run["baseline"][loss].is_number()).unwrap();
-        let (score, baseline) = (run["metrics"]["valid"][loss].as_f64(), run["baseline"][loss].as_f64());
-        assert!(score.unwrap() < baseline.unwrap(), "{example:?}: {run:#}");
+        let config = std::fs::read_to_string(&example).unwrap();
+        let line = if config.contains("\nuser = ") { "train --json" } else { "train --json --set model.rounds=5" };
+        let run = json_of(0, sandbox.command(line).arg(&example).output().unwrap());
+        let signs = [("rmse", -1.0), ("logloss", -1.0), ("ndcg@10", 1.0)];
+        let (metric, sign) = signs.into_iter().find(|(metric, _)| run["baseline"][metric].is_number()).unwrap();
+        let [score, baseline] = [&run["metrics"]["valid"], &run["baseline"]].map(|all| all[metric].as_f64().unwrap());
+        assert!(sign * score > sign * baseline, "{example:?}: {run:#}");
     }
 }

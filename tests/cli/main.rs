@@ -6,6 +6,7 @@ mod files;
 mod fixtures;
 mod forms;
 mod inspect;
+mod logs;
 mod predict;
 mod recommend;
 mod refusals;

@@ -77,11 +77,11 @@ impl Reader {
             watch(Step::Log.at(batch.first_row, table.rows()))?;
             let mut columns = batch.columns.into_iter();
             let mut next = |is_read: bool| is_read.then(|| columns.next()).flatten();
-            next(true).into_iter().for_each(|users| self.users.push(users));
-            next(true).into_iter().for_each(|items| self.items.push(items));
+            next(true).into_iter().for_each(|users| self.users.push(users, &roles.user));
+            next(true).into_iter().for_each(|items| self.items.push(items, &roles.item));
             let values = next(roles.value.is_some()).map(singles).unwrap_or_default();
             let times = next(roles.time.is_some()).map(clock::keys).unwrap_or_default();
-            next(roles.label.is_some()).into_iter().for_each(|labels| self.labels.push(labels));
+            next(roles.label.is_some()).into_iter().zip(&roles.label).for_each(|(labels, column)| self.labels.push(labels, column));
             let too_large = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > LARGEST_VALUE);
             if let Some((row, column)) = too_large.zip(roles.value.as_ref()) {
                 let (file, name, number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);

@@ -19,6 +19,11 @@ pub use counts::LogCounts;
 pub use ids::Ids;
 pub use load::load_log;
 pub use sparse::SparseRows;
+#[cfg(test)]
+pub(super) use {
+    counts::{PairCounts, Unseen},
+    load::LoadedLog,
+};
 
 /// Users are rows and items are columns, each numbered by its position in its [`Ids`].
 #[derive(Debug, PartialEq)]

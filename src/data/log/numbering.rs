@@ -9,7 +9,9 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use super::Ids;
-use crate::data::levels::as_text;
+use crate::data::levels::{LevelRule, as_text};
+use crate::data::source::{Column, Reading};
+use crate::data::text::may_mean_missing;
 use crate::data::{ColumnType, Values};
 use crate::random::mix;
 
@@ -38,12 +40,17 @@ pub struct IdColumn {
 }
 
 impl IdColumn {
-    pub fn push(&mut self, values: Values) {
+    pub fn push(&mut self, values: Values, column: &Column) {
+        let is_among_numbers =
+            matches!(column.pick.reading, Reading::Text(LevelRule::Written { looks_like: ColumnType::Number, .. }));
         let piece = match values {
             Values::I64(wholes) => Piece::of_wholes(wholes),
             Values::F32(ref floats) => self.of_floats(floats, EXACT_F32, &values),
             Values::F64(ref floats) => self.of_floats(floats, EXACT_F64, &values),
-            Values::Text { codes, levels } => self.of_text(codes, levels),
+            Values::Text { codes, mut levels } => {
+                levels.iter_mut().filter(|level| is_among_numbers && may_mean_missing(level)).for_each(String::clear);
+                self.of_text(codes, levels)
+            }
         };
         self.pieces.push(piece);
     }

@@ -95,6 +95,9 @@ impl Roles {
 
 /// As numbers where that loses nothing of how they are written, and otherwise as text.
 fn as_ids(column: &Column) -> Column {
-    let is_number = matches!(column.pick.reading, Reading::Integer(_) | Reading::Single | Reading::Double(_));
-    if is_number && column.lossless && column.survey.is_none() { column.clone() } else { column.as_category() }
+    let prints_back = match (&column.pick.reading, &column.survey) {
+        (Reading::Integer(_), Some(survey)) => survey.is_plain_integers(),
+        (reading, survey) => reading.kind() == ColumnType::Number && survey.is_none(),
+    };
+    if prints_back && column.lossless { column.clone() } else { column.as_category() }
 }

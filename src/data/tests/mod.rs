@@ -3,6 +3,7 @@
 mod datasets;
 mod formats;
 mod layouts;
+mod logs;
 mod parquet;
 mod values;
 

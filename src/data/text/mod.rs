@@ -36,7 +36,7 @@ pub fn means_missing(cell: &str) -> bool {
 }
 
 /// Spellings of missing among numbers, times or booleans, which among words may be a real level.
-fn may_mean_missing(cell: &str) -> bool {
+pub fn may_mean_missing(cell: &str) -> bool {
     let words = ["none", "na", "n/a", "n.a.", "nan", "nat", "null", "nil", "missing", "-", "--", "–", "—", "."];
     cell.len() <= 7 && words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }

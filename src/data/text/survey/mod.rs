@@ -82,6 +82,8 @@ pub struct Survey {
     has_fraction: [bool; 2],
     has_leading_zero: bool,
     has_long_integer: bool,
+    /// Some number may not print back as it was written, as `+44` and `1,000` do not.
+    has_dressed_number: bool,
     has_soft_missing: bool,
     /// A bit for each of [`MISSING`] that was met.
     missing_seen: u16,
@@ -175,6 +177,7 @@ impl Survey {
             self.has_fraction[0] |= matches!(point, Some(Number::Real(_)));
             self.has_fraction[1] |= matches!(comma, Some(Number::Real(_)));
             self.has_leading_zero |= has_leading_zero(cell);
+            self.has_dressed_number |= !is_digits(cell);
             self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
             let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
             if unsigned(cell, mark).is_none() {
@@ -232,6 +235,7 @@ impl Survey {
         self.two_ways = self.two_ways.take().or(later.two_ways.map(|(place, cell)| (place + offset, cell)));
         self.has_fraction = [0, 1].map(|mark| self.has_fraction[mark] || later.has_fraction[mark]);
         self.has_leading_zero |= later.has_leading_zero;
+        self.has_dressed_number |= later.has_dressed_number;
         self.has_long_integer |= later.has_long_integer;
         self.has_soft_missing |= later.has_soft_missing;
         self.missing_seen |= later.missing_seen;

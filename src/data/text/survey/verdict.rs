@@ -125,6 +125,11 @@ impl Survey {
         Ok(self.as_numbers())
     }
 
+    /// Whether each cell is an integer that prints back as it was written.
+    pub fn is_plain_integers(&self) -> bool {
+        !self.has_dressed_number && !self.has_leading_zero && self.has_fraction == [false; 2]
+    }
+
     /// Whether numbers read from the column say all that its text does.
     pub fn is_lossless_number(&self) -> bool {
         self.stray_words().is_none()

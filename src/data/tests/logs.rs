@@ -1,0 +1,280 @@
+//! Logs, against matrices worked out by hand or by a plain map.
+
+use std::collections::BTreeMap;
+
+use polars::prelude::{DataFrame, ParquetWriter, df};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Folder, assert_refused};
+use crate::config::{Config, Draft};
+use crate::data::log::{LoadedLog, PairCounts, Unseen};
+use crate::data::{Ids, Log, RowCounts, SparseRows, load_log};
+use crate::error::{Error, Result};
+
+const UNSPLIT: &str = "split.method=none data.value_transform=raw";
+
+/// `settings` are parted by spaces, and `valid.csv` holds `valid`.
+fn config(folder: &Folder, log: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
+    let mut draft = Draft::from_source(&folder.write("log", log))?;
+    ["data.user=u", "data.item=i"].into_iter().chain(settings.split_whitespace()).try_for_each(|set| draft.set(set))?;
+    if let Some(valid) = valid {
+        draft.set_flag("", "data.valid", folder.write("valid.csv", lines(valid)).to_str().unwrap())?;
+    }
+    draft.finish()
+}
+
+fn lines(rows: &str) -> String {
+    rows.replace(' ', "\n") + "\n"
+}
+
+fn try_load(rows: &str, valid: Option<&str>, settings: &str) -> Result<LoadedLog> {
+    let folder = Folder::new();
+    load_log(&config(&folder, lines(rows), valid, settings)?, &mut |_| Ok(()))
+}
+
+fn load(rows: &str, settings: &str) -> LoadedLog {
+    try_load(rows, None, settings).unwrap()
+}
+
+fn load_parquet(mut frame: DataFrame, settings: &str) -> LoadedLog {
+    let (folder, mut bytes) = (Folder::new(), Vec::new());
+    ParquetWriter::new(&mut bytes).with_row_group_size(Some(2)).finish(&mut frame).unwrap();
+    load_log(&config(&folder, bytes, None, settings).unwrap(), &mut |_| Ok(())).unwrap()
+}
+
+fn all(ids: &Ids) -> Vec<&str> {
+    (0..ids.len()).map(|position| ids.get(position)).collect()
+}
+
+/// Each as `user,item,value`, in the matrix's order.
+fn pairs(log: &Log, matrix: &SparseRows) -> Vec<String> {
+    assert_eq!((matrix.rows(), matrix.columns), (log.users.len(), log.items.len()));
+    let of_user = |user| {
+        let (items, values) = matrix.row(user);
+        let spell = move |(&item, value)| format!("{},{},{value}", log.users.get(user), log.items.get(item as usize));
+        items.iter().zip(values).map(spell)
+    };
+    (0..matrix.rows()).flat_map(of_user).collect()
+}
+
+fn sides(LoadedLog { log, .. }: &LoadedLog) -> [String; 2] {
+    [&log.train, &log.valid].map(|matrix| pairs(log, matrix).join(" "))
+}
+
+#[test]
+fn ids_are_kept_as_written_and_ordered_by_length() {
+    for batch_rows in [1, 100] {
+        let ids = |rows| {
+            let log = load(rows, &format!("{UNSPLIT} data.batch_rows={batch_rows}")).log;
+            [all(&log.users).join(" "), all(&log.items).join(" ")]
+        };
+        assert_eq!(ids("u,i 007,10 7,9 7,10 12,9"), ["7 12 007", "9 10"]);
+        assert_eq!(ids("u,i 17850.0,-1 17850,5 3.0,-20 None,1"), ["3 17850", "5 -1 -20"]);
+        assert_eq!(ids("u,i +44,1.10 44,1.1 44,1e5"), ["44 +44", "1.1 1e5 1.10"]);
+        let huge = "u,i 9007199254740993,a 9007199254740992,18446744073709551616 0,4294967295";
+        assert_eq!(ids(huge), ["0 9007199254740992 9007199254740993", "a 4294967295 18446744073709551616"]);
+        assert_eq!(ids("u,i 4294967295,4294967294 1,63 1,64"), ["1 4294967295", "63 64 4294967294"]);
+    }
+}
+
+#[test]
+fn csv_and_parquet_twins_are_the_same_log() {
+    let settings = "data.value=v data.label=l split.valid=0.5";
+    let csv = load("u,i,v,l 17850,007,0.1,A 17850.0,7,2,B ,7,1,B 12,7,3,B 12,x,1, 12,007,1,A", settings);
+    let frame = df!(
+        "u" => [Some(17850.0), Some(17850.0), None, Some(12.0), Some(12.0), Some(12.0)],
+        "i" => ["007", "7", "7", "7", "x", "007"],
+        "v" => [0.1_f32, 2.0, 1.0, 3.0, 1.0, 1.0],
+        "l" => [Some("A"), Some("B"), Some("B"), Some("B"), None, Some("A")],
+    );
+    let parquet = load_parquet(frame.unwrap(), settings);
+    assert_eq!(all(&csv.log.users), ["12", "17850"]);
+    assert_eq!((parquet.log, parquet.rows, parquet.warnings), (csv.log, csv.rows, csv.warnings));
+
+    let wide = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), UNSPLIT);
+    assert_eq!(sides(&wide)[0], "1,20000000,1 18446744073709551615,0.5,1");
+    assert!(wide.warnings[0].contains("\"i\" holds ids as floats too large"));
+}
+
+#[test]
+fn pairs_are_summed_then_transformed_and_returns_count_against_them() {
+    let rows = "u,i,v a,x,1 a,x,2 a,y,1 a,z,5 a,z,-5 b,x,1 b,x,-8 c,w,0.1 c,w,0.2 c,w,-0.3 ,x,1 b,,1 b,y,";
+    let with = |transform| load(rows, &format!("split.method=none data.value=v {transform}"));
+    assert_eq!(sides(&with("data.value_transform=raw"))[0], "a,x,3 a,y,1 b,x,-7");
+    assert_eq!(sides(&with("data.value_transform=binary"))[0], "a,x,1 a,y,1 b,x,-1");
+    let loaded = with("");
+    assert_eq!(sides(&loaded)[0], "a,x,2 a,y,1 b,x,-3");
+    assert_eq!(loaded.rows, RowCounts { read: 13, skipped: 3, train: 10, valid: 0 });
+    assert_eq!(loaded.counts.pairs, PairCounts { train: 3, negative: 1, cancelled: 2, ..PairCounts::default() });
+    assert_eq!((loaded.counts.users, loaded.counts.items), (2, 2));
+    assert_eq!(loaded.warnings[..3], ["u", "i", "v"].map(|name| format!("1 row has no {name} and was skipped")));
+
+    assert_eq!(sides(&load(rows, UNSPLIT))[0], "a,x,2 a,y,1 a,z,2 b,x,2 b,y,1 c,w,3");
+    let ratings = load("u,i,v a,x,1 a,x,4 a,y,0 b,y,-2", "split.method=none data.value=v model.feedback=explicit");
+    assert_eq!(sides(&ratings)[0], "a,x,2.5 a,y,0 b,y,-2");
+}
+
+#[test]
+fn minimum_counts_hold_for_all_that_is_left() {
+    // Losing w leaves d with one item, losing d leaves z with one user, and losing z then takes c.
+    let rows = "u,i a,x a,y b,x b,y c,y c,z d,z d,w d,w";
+    let loaded = load(rows, &format!("{UNSPLIT} data.min_user_count=2 data.min_item_count=2"));
+    assert_eq!((sides(&loaded)[0].as_str(), loaded.counts.pairs.rare), ("a,x,1 a,y,1 b,x,1 b,y,1", 4));
+    assert_eq!(sides(&load(rows, &format!("{UNSPLIT} data.min_item_count=3")))[0], "a,y,1 b,y,1 c,y,1");
+}
+
+#[test]
+fn a_random_split_takes_its_share_of_each_users_pairs() {
+    // User n has n % 5 + 1 items, and each of those rows twice.
+    let of_user = |user: usize| (0..2 * (user % 5 + 1)).map(move |row| format!(" {user},{}", row / 2));
+    let rows = |users| "u,i".to_owned() + &(0..users).flat_map(of_user).collect::<String>();
+    let loaded = load(&rows(2000), "");
+    let Log { train, valid, .. } = &loaded.log;
+    assert_eq!((train.rows(), loaded.rows.valid), (2000, 2 * valid.nonzeros() as u64));
+    let mut held = [0_usize; 5];
+    for user in 0..2000 {
+        let mut items = [train.row(user).0, valid.row(user).0].concat();
+        items.sort_unstable();
+        assert!(items.into_iter().eq(0..=user as u32 % 5));
+        held[user % 5] += valid.range(user).len();
+    }
+    assert_eq!((held[0], held[4]), (0, 400));
+    assert!((1..4).all(|extra| held[extra].abs_diff(80 * (extra + 1)) < 30), "{held:?}");
+
+    let [fewer_users, reseeded] = [load(&rows(1000), ""), load(&rows(2000), "seed=1")].map(|loaded| sides(&loaded));
+    assert!(sides(&loaded)[1].starts_with(&fewer_users[1]) && reseeded != sides(&loaded));
+    let nearly_all = load("u,i,v a,x,1 a,y,1 a,z,-1 b,x,1 c,y,1", "data.value=v split.valid=0.99");
+    assert_eq!((nearly_all.counts.pairs.valid, nearly_all.counts.pairs.negative), (1, 1));
+}
+
+const TIMED: &str = "u,i,t a,x,1 a,y,2 a,z,3 a,x,3 b,z,1 b,x,1 c,y,1 c,w,4 d,x,5 a,w,";
+
+#[test]
+fn each_users_latest_rows_validate_together() {
+    let loaded = load(TIMED, "data.time=t");
+    assert_eq!(sides(&loaded), ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1 d,x,1", "a,z,1"]);
+    assert_eq!(loaded.rows, RowCounts { read: 10, skipped: 1, train: 6, valid: 3 });
+    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, Unseen { users: 0, items: 1, pairs: 1 }));
+    assert_eq!(sides(&load(TIMED, "data.time=t eval.include_seen=true"))[1], "a,x,1 a,z,1");
+    assert_eq!(load(TIMED, "data.time=t split.method=random").rows.skipped, 0);
+}
+
+#[test]
+fn equal_times_never_straddle_a_cut() {
+    let expected = ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1", "a,z,1"];
+    // The latest three rows would end between the two at time 3.
+    for settings in ["split.method=time split.valid=0.34", "split.valid_from=3", "split.valid_from=2.5"] {
+        let loaded = load(TIMED, &format!("data.time=t {settings}"));
+        assert_eq!(sides(&loaded), expected, "{settings}");
+        assert_eq!(loaded.counts.unseen, Unseen { users: 1, items: 1, pairs: 2 });
+    }
+    let dated =
+        (1..=5).fold(TIMED.to_owned(), |rows, day| rows.replace(&format!(",{day} "), &format!(",2024-02-1{day} ")));
+    assert_eq!(sides(&load(&dated, "data.time=t split.valid_from=2024-02-13")), expected);
+    let fractional = "u,i,t a,x,-2.5 b,y,-1.5 a,y,-0.5 b,x,0.5";
+    assert_eq!(sides(&load(fractional, "data.time=t split.valid_from=-1")), ["a,x,1 b,y,1", "a,y,1 b,x,1"]);
+    assert_eq!(load(TIMED, "data.time=t split.method=time split.valid=0.99").rows.train, 4);
+}
+
+#[test]
+fn a_validation_file_is_matched_by_id_whatever_its_types() {
+    let (train, settings) = ("u,i,v 1,7,1 1,8,1 2,9,1", "data.value=v");
+    let loaded = try_load(train, Some("i,v,u 9,3,1.0 007,1,1 7,-1,2 8,1,x 7,1,1"), settings).unwrap();
+    assert_eq!(sides(&loaded), ["1,7,1 1,8,1 2,9,1", "1,9,2"]);
+    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, Unseen { users: 1, items: 1, pairs: 2 }));
+    assert!(loaded.warnings[0].contains("2 pairs out of validation, since training never saw 1 user and 1 item"));
+
+    let bare = try_load(train, Some("u,i 2,7"), settings).unwrap();
+    assert!(sides(&bare)[1] == "2,7,1" && bare.warnings[0].contains("each row counts 1"));
+    assert_refused(try_load(train, Some("u,i 2,7"), "data.value=v model.feedback=explicit"), "no column \"v\"");
+}
+
+#[test]
+fn an_item_takes_its_commonest_label() {
+    let rows = "u,i,l a,x,damaged b,x,Blue-mug c,x,Blue-mug a,y, a,z,Pot b,z,Cup ,w,Unused";
+    let loaded = load(rows, &format!("{UNSPLIT} data.label=l data.batch_rows=2"));
+    assert_eq!(all(&loaded.log.labels.unwrap()), ["Blue-mug", "", "Cup"]);
+}
+
+#[test]
+fn each_refusal_names_its_fix() {
+    for (rows, settings, expected) in [
+        ("u,i a,x", "data.item=", "no item is set. Name that column with --item"),
+        ("u,i a,x", "data.item=U", "\"u\" is both the user and the item"),
+        ("u,i a,x", "data.time=when", "has no column \"when\" (the time)"),
+        ("u,i a,x", "model.feedback=explicit", "needs ratings"),
+        ("u,i a,x", "split.method=latest", "Name that column with data.time"),
+        ("u,i a,x", "data.min_user_count=2", "Lower data.min_user_count"),
+        ("u,i a, ,x", "", "has no complete row: 1 row has no u"),
+        ("u,i,v a,x,much", "data.value=v", "\"v\" (the value) must hold numbers"),
+        ("u,i,v a,x,soon", "data.time=v", "\"v\" (the time) must hold dates or numbers"),
+        ("u,i,v a,x,1 a,y,inf", "data.value=v", "\"v\" is inf in row 2"),
+        ("u,i,v a,x,0 a,y,-1", "data.value=v", "no item is wanted"),
+        (TIMED, "data.time=t split.valid_from=2024-01-01", "split.valid_from must be a number"),
+        (TIMED, "data.time=t split.valid_from=1", "Set split.valid_from later"),
+        (TIMED, "data.time=t split.valid_from=6", "Set split.valid_from earlier"),
+    ] {
+        assert_refused(try_load(rows, None, settings), expected);
+    }
+}
+
+#[test]
+fn a_stop_is_heeded_at_every_tick() {
+    let folder = Folder::new();
+    let config = config(&folder, lines(TIMED), None, "data.min_item_count=2").unwrap();
+    let mut ticks = 0;
+    let mut count = |_| {
+        ticks += 1;
+        Ok(())
+    };
+    load_log(&config, &mut count).unwrap();
+    assert!(ticks > 8);
+    for last in 0..ticks {
+        let mut left = 0..last;
+        let loaded = load_log(&config, &mut |_| left.next().map(drop).ok_or(Error::Interrupted));
+        assert_eq!(loaded.err(), Some(Error::Interrupted));
+    }
+}
+
+#[test]
+fn more_users_than_a_block_holds_keep_their_own_rows() {
+    let rows = || (0..60_000_i32).map(|row| (row * 7919 % 20_011 * 3, row % 7));
+    let mut frame =
+        df!("u" => rows().map(|row| row.0).collect::<Vec<_>>(), "i" => rows().map(|row| row.1).collect::<Vec<_>>())
+            .unwrap();
+    let (folder, mut bytes) = (Folder::new(), Vec::new());
+    ParquetWriter::new(&mut bytes).finish(&mut frame).unwrap();
+    let config = config(&folder, bytes, None, &format!("{UNSPLIT} data.batch_rows=25000")).unwrap();
+    let log = load_log(&config, &mut |_| Ok(())).unwrap().log;
+    assert_eq!(pairs(&log, &log.train), summed(rows().map(|(user, item)| (user.into(), item.into(), 1))));
+}
+
+fn summed(rows: impl Iterator<Item = (i64, i64, i64)>) -> Vec<String> {
+    let mut sums = BTreeMap::new();
+    rows.for_each(|(user, item, value)| *sums.entry((user, item)).or_insert(0) += value);
+    sums.into_iter().filter(|(_, sum)| *sum != 0).map(|((user, item), sum)| format!("{user},{item},{sum}")).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn sums_are_right_and_neither_order_nor_batches_change_a_log(
+        mut rows in prop::collection::vec((0..8_i64, 0..12_i64, -2..5_i64), 0..80),
+        spread in prop::sample::select(vec![1, 500_000_000, 1_i64 << 40]),
+        batch_rows in 1..20,
+    ) {
+        rows.push((9, 0, 1));
+        rows.iter_mut().for_each(|row| row.0 *= spread);
+        let text = |rows: &[(i64, i64, i64)], tail: &str| {
+            rows.iter().fold("u,i,v".to_owned(), |text, (user, item, value)| format!("{text} {user},{item},{value}{tail}"))
+        };
+        let whole = load(&text(&rows, ""), &format!("{UNSPLIT} data.value=v")).log;
+        prop_assert_eq!(pairs(&whole, &whole.train), summed(rows.iter().copied()));
+
+        let forwards = load(&text(&rows, ".1"), "data.value=v").log;
+        rows.reverse();
+        prop_assert_eq!(load(&text(&rows, ".1"), &format!("data.value=v data.batch_rows={batch_rows}")).log, forwards);
+    }
+}

@@ -1,0 +1,153 @@
+//! ALS and BPR runs, from a log to a replay.
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, json_of};
+
+const TRAIN: &str = "train log.csv --user who --item what --set model.factors=4";
+const KINDS: [&str; 2] = ["--set model.kind=als --set model.l2=1 --set model.rounds=6", "--set model.kind=bpr"];
+
+/// 120 users in four groups, each of whom has 8 of their group's 10 items. One more row has no user.
+fn with_log() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let rows = (0..960).map(|row| {
+        let (user, step) = (row / 8, row % 8);
+        format!("u{user},{},{}\n", user % 4 * 10 + (user / 4 + step) % 10, 1 + user % 4)
+    });
+    sandbox.write("log.csv", "who,what,stars\n,1,1\n".to_owned() + &rows.collect::<String>());
+    sandbox
+}
+
+fn keys(scores: &Value) -> Vec<&str> {
+    scores.as_object().unwrap().keys().map(String::as_str).collect()
+}
+
+#[test]
+fn each_kind_beats_popularity_and_replays_identically() {
+    for (kind, settings) in ["als", "bpr"].into_iter().zip(KINDS) {
+        let sandbox = with_log();
+        let run = sandbox.json(&format!("{TRAIN} {settings} --set eval.metrics=recall@5,coverage@5"));
+        assert_eq!([&run["kind"], &run["users"], &run["items"]], [&json!(kind), &json!(120), &json!(40)]);
+        assert_eq!(run["pairs"]["train"].as_u64().unwrap() + run["pairs"]["valid"].as_u64().unwrap(), 960);
+        assert_eq!((&run["rows"]["skipped"], &run["rows"]["valid"]), (&json!(1), &run["pairs"]["valid"]));
+        assert_eq!(keys(&run["metrics"]["train"]), ["loss"]);
+        assert_eq!([keys(&run["metrics"]["valid"]), keys(&run["baseline"])], [["recall@5", "coverage@5"]; 2]);
+        let recall = |scores: &Value| scores["recall@5"].as_f64().unwrap();
+        assert!(recall(&run["metrics"]["valid"]) > 0.8 && recall(&run["baseline"]) < 0.4, "{run:#}");
+        assert!(run["seconds"]["save"].as_f64() > Some(0.0));
+
+        let shown = sandbox.ok("show last");
+        assert!(
+            shown.contains(&format!("{kind} of who × what")) && shown.contains("120 users and 40 items"),
+            "{shown}"
+        );
+        assert!(!shown.contains("histogram") && sandbox.ok("runs").contains("valid recall@5"), "{shown}");
+        assert_eq!(sandbox.json("replay last")["identical"], true);
+        sandbox.ok("export 0001 --format config -o again.toml");
+        assert_eq!(sandbox.json("train again.toml")["model_hash"], run["model_hash"]);
+    }
+}
+
+#[test]
+fn ratings_are_scored_by_their_error() {
+    let run = with_log().json(&format!("{TRAIN} --value stars --set model.feedback=explicit --set model.l2=0.1"));
+    let [error, baseline] = [&run["metrics"]["valid"], &run["baseline"]].map(|scores| scores["rmse"].as_f64().unwrap());
+    assert!(error < baseline / 2.0, "{run:#}");
+}
+
+#[test]
+fn buying_again_is_a_hit_only_when_asked() {
+    let sandbox = with_log();
+    sandbox.write("later.csv", "who,what\nu0,0\nu0,9\nstranger,0\n");
+    let line = format!("{TRAIN} --set data.valid=later.csv --set eval.metrics=recall@8");
+    let run = sandbox.json(&line);
+    assert_eq!((&run["pairs"]["valid"], &run["unseen"]), (&json!(1), &json!({"users": 1, "items": 0, "pairs": 1})));
+    assert!(run.get("repeat_baseline").is_none());
+    let run = sandbox.json(&format!("{line} --set eval.include_seen=true"));
+    assert_eq!((&run["pairs"]["valid"], &run["repeat_baseline"]), (&json!(2), &json!({"recall@8": 0.5})));
+}
+
+#[test]
+fn a_stopped_run_keeps_its_model_and_replays() {
+    for settings in KINDS {
+        let sandbox = with_log();
+        let endless = "--set model.rounds=10000000 --set eval.early_stopping=0 --set eval.every=7 --detach";
+        sandbox.ok(&format!("{TRAIN} {settings} {endless}"));
+        sandbox.wait_for(|run| run["rounds"].as_u64() > Some(0));
+        let (stopped, replay) = (sandbox.json("stop last"), sandbox.json("replay last"));
+        assert_eq!((&stopped["status"], &replay["identical"]), (&json!("stopped"), &json!(true)));
+        assert_eq!(replay["rounds"], stopped["rounds"]);
+    }
+}
+
+#[test]
+fn only_another_device_may_differ_and_only_a_little() {
+    let sandbox = with_log();
+    let mut run = sandbox.json(&format!("{TRAIN} {} --set split.method=none", KINDS[0]));
+    let config = sandbox.read("store/runs/0001/config.toml");
+    // A nudge to the stored config stands in for another device's rounding.
+    let replay = |code, l2: &str| {
+        sandbox.write("store/runs/0001/config.toml", config.replace("l2 = 1.0", l2));
+        json_of(code, sandbox.command("replay 0001 --json").output().unwrap())
+    };
+    assert_eq!(replay(4, "l2 = 1.001")["identical"], false);
+
+    run["device"] = json!("cuda:0");
+    sandbox.write("store/runs/0001/run.json", run.to_string());
+    let close = replay(0, "l2 = 1.001");
+    let difference = close["closeness"]["score_difference"].as_f64().unwrap();
+    assert!(close["identical"] == false && difference > 0.0 && Some(difference) < close["tolerance"].as_f64());
+    assert!(sandbox.ok("show last").contains("close to run 0001: the device changed from cuda:0 to cpu"));
+    replay(4, "l2 = 60.0");
+    sandbox.write("log.csv", sandbox.read("log.csv") + ",2,2\n");
+    replay(4, "l2 = 1.001");
+}
+
+#[test]
+fn degenerate_logs_train_to_a_finite_loss() {
+    let one_user = "a,1\na,2\na,3\na,4\na,5\n";
+    let has_everything = "a,1\na,2\na,3\nb,1\nc,2\n";
+    for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", has_everything] {
+        for kind in ["als", "bpr"] {
+            let sandbox = Sandbox::new();
+            sandbox.write("log.csv", format!("who,what\n{rows}"));
+            let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind} --set model.rounds=5"));
+            let is_finite = run["metrics"]["train"]["loss"].as_f64().is_some_and(f64::is_finite);
+            assert!(is_finite && run["status"] == "finished" && run["model_hash"].is_string(), "{rows}: {run:#}");
+        }
+    }
+}
+
+#[test]
+fn mistakes_exit_2_and_leave_no_run() {
+    let sandbox = with_log();
+    for (flags, expected) in [
+        ("", "--user and --item"),
+        ("--user who", "--item"),
+        ("--user whom --item what", "Did you mean \"who\"?"),
+        ("--user who --item what --target stars", "--user: data.user would be ignored"),
+        ("--user who --item what --set model.max_depth=3", "it is for trees"),
+        ("--user who --item what --set eval.metrics=auc", "recall@K"),
+        ("--user what --item stars --value who --detach", "must hold numbers"),
+    ] {
+        let message = sandbox.refused(2, &format!("train log.csv {flags}"));
+        assert!(message.contains(expected), "{flags}: {message}");
+    }
+    assert_eq!(sandbox.json("runs"), json!([]));
+}
+
+#[test]
+fn the_wrong_command_for_a_model_names_the_right_one() {
+    let sandbox = with_log();
+    sandbox.ok(TRAIN);
+    sandbox.ok("train log.csv --target stars --set model.rounds=1");
+    sandbox.ok("export 0002 --format model -o trees.json");
+    for factors in ["0001", "store/runs/0001/model.safetensors"] {
+        let message = sandbox.refused(2, &format!("predict {factors} log.csv"));
+        assert!(message.contains(&format!("hothouse recommend {factors}")), "{message}");
+    }
+    for trees in ["0002", "trees.json"] {
+        let message = sandbox.refused(2, &format!("recommend {trees} --user u1"));
+        assert!(message.contains(&format!("hothouse predict {trees}")), "{message}");
+    }
+}
