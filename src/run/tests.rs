@@ -122,11 +122,13 @@ fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
 
 #[test]
 fn every_line_of_the_stored_journal_is_still_understood() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/store");
-    let store = Store::open(Some(&root)).unwrap();
-    let lines = fs::read_to_string(store.file("0001", JOURNAL).unwrap()).unwrap().lines().count();
-    assert!(lines > 6);
-    assert_eq!(store.tail("0001").unwrap().read().unwrap().len(), lines - 1);
+    for store in ["store", "als/store"] {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(store);
+        let store = Store::open(Some(&root)).unwrap();
+        let lines = fs::read_to_string(store.file("0001", JOURNAL).unwrap()).unwrap().lines().count();
+        assert!(lines > 6);
+        assert_eq!(store.tail("0001").unwrap().read().unwrap().len(), lines - 1);
+    }
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn only_another_device_may_differ_and_only_a_little() {
 }
 
 #[test]
-fn degenerate_logs_train_to_a_finite_loss() {
+fn degenerate_logs_give_finite_scores() {
     let one_user = "a,1\na,2\na,3\na,4\na,5\n";
     let has_everything = "a,1\na,2\na,3\nb,1\nc,2\n";
     for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", has_everything] {
@@ -112,8 +112,12 @@ fn degenerate_logs_train_to_a_finite_loss() {
             let sandbox = Sandbox::new();
             sandbox.write("log.csv", format!("who,what\n{rows}"));
             let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind} --set model.rounds=5"));
-            let is_finite = run["metrics"]["train"]["loss"].as_f64().is_some_and(f64::is_finite);
-            assert!(is_finite && run["status"] == "finished" && run["model_hash"].is_string(), "{rows}: {run:#}");
+            // BPR has no loss when no user lacks an item.
+            let has_loss = kind == "als" || rows == has_everything;
+            assert!(!has_loss || run["metrics"]["train"]["loss"].is_number(), "{rows}: {run:#}");
+            let list = sandbox.ok("recommend last --user a --include-seen");
+            let scores = list.lines().skip(1).map(|line| line.rsplit(',').next().unwrap().parse::<f64>().unwrap());
+            assert_eq!(json!(scores.filter(|score| score.is_finite()).count()), run["items"], "{rows}: {list}");
         }
     }
 }

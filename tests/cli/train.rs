@@ -27,7 +27,7 @@ fn a_run_reports_the_fields_that_scripts_rely_on() {
     assert_eq!(sandbox.json("show table"), run);
     assert_eq!(sandbox.json("runs"), json!([run]));
     assert!(sandbox.ok("show last").contains(run["model_hash"].as_str().unwrap()));
-    assert!(sandbox.ok("runs").contains("0001  table  finished  cpu"));
+    assert!(sandbox.ok("runs").contains("0001  table  trees  finished  cpu"));
 }
 
 #[test]

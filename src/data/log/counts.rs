@@ -39,7 +39,8 @@ pub struct Unseen {
 impl LogCounts {
     pub(super) fn warnings(&self, config: &Config, split: Option<SplitMethod>) -> Vec<String> {
         let Self { pairs, unseen, .. } = self;
-        let strangers = format!("{} and {}", counted(unseen.users, "user"), counted(unseen.items, "item"));
+        let strangers = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
+        let strangers = strangers.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
         let lost_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
         let remarks = [
             (pairs.cancelled, "left out {} whose values sum to 0".to_owned()),
