@@ -29,11 +29,20 @@ impl Destination {
             let store = context.store()?;
             let id = store.find(run);
             let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
-            if inputs.any(|input| files::is_same_file(path, &files::expand_home(input))) {
+            if inputs.any(|input| data::is_read_from(&files::expand_home(input), path)) {
                 return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
             }
             if let Ok(config) = id.and_then(|id| store.config(&id)) {
                 config.refuse_to_overwrite_data(path)?;
+                if std::iter::once(&config.data.path)
+                    .chain(&config.data.valid)
+                    .any(|table| data::is_read_from(table, path))
+                {
+                    return Err(Error::input(format!(
+                        "{} is a part of the run's data. Write to another file",
+                        path.display()
+                    )));
+                }
             }
         }
         Ok(Self { path })

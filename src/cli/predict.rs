@@ -1,13 +1,11 @@
 //! `hothouse predict`
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::destination::Destination;
 use super::inspect::watch_on_bar;
 use super::{Context, output};
 use crate::config::ReadSettings;
@@ -46,34 +44,21 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let input = files::expand_home(&args.data);
-    let path = args.output.as_deref().filter(|path| path.as_os_str() != "-").map(files::expand_home);
-    let format = match &path {
-        Some(path) if files::is_same_file(path, &input) => {
-            return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
-        }
-        Some(path) => Format::of_path(path)?,
-        None if context.json => Format::Json,
-        None if io::stdout().is_terminal() => Format::Aligned,
-        None => Format::Csv,
-    };
+    let destination = Destination::new(args.output.as_deref(), &args.run, &[&input], context)?;
+    let format = destination.table_format(context)?;
     let store = context.store()?;
     let model = store.find_model(&args.run)?;
-    let trained = store.find(&args.run).and_then(|id| store.config(&id)).ok();
-    if let (Some(path), Some(config)) = (&path, &trained) {
-        config.refuse_to_overwrite_data(path)?;
-    }
-
+    let trained = store.find(&args.run).and_then(|id| store.config(&id));
     let settings = trained.map(|config| config.reading_for(&input)).unwrap_or_default().with(&args.set)?;
+
     let mut job = Job::prepare(model, &input, settings, &args.keep)?;
     job.selection.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
-    match &path {
-        Some(path) => job.write_file(path, format)?,
-        None => match job.write(&mut io::stdout().lock(), format, &mut |_| Ok(())) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-            written => written.map_err(|error| files::unwrap_error(error, Path::new("to standard output")))?,
-        },
-    }
-    job.report(path.as_deref(), context)
+    // A bar would be drawn among the rows on stdout.
+    let mut show = destination.path.is_some().then(watch_on_bar);
+    destination
+        .write(&mut |out| job.write(out, format, &mut |tick| show.as_mut().map_or(Ok(()), |show| show(tick))))?;
+    drop(show);
+    job.report(&destination, context)
 }
 
 struct Job {
@@ -114,19 +99,6 @@ impl Job {
         Ok(Self { unseen: vec![0; features.len()], model, table, selection, predictions, output_fields })
     }
 
-    /// A signal ends the writing between batches, so that no half-written file is left behind.
-    fn write_file(&mut self, path: &Path, format: Format) -> Result<()> {
-        let signalled = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register_conditional_default(signal, signalled.clone())
-                .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
-                .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
-        }
-        let mut show = watch_on_bar();
-        let mut watch = |tick| if signalled.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { show(tick) };
-        files::write_whole(path, &mut |file| self.write(file, format, &mut watch))
-    }
-
     /// An error that is not the output's own comes wrapped, for `unwrap_error` to take out.
     fn write(&mut self, out: &mut dyn Write, format: Format, watch: Watch) -> io::Result<()> {
         let mut writer = data::table_writer(out, format, &self.output_fields);
@@ -147,7 +119,7 @@ impl Job {
         writer.finish()
     }
 
-    fn report(self, path: Option<&Path>, context: &Context) -> Result<()> {
+    fn report(self, destination: &Destination, context: &Context) -> Result<()> {
         let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
         for (field, rows) in &unseen {
             let rows = units::counted(*rows, "row");
@@ -156,16 +128,9 @@ impl Job {
                 text::quote(&field.name)
             ));
         }
-        let Some(path) = path else { return Ok(()) };
-        output::note(&format!("Wrote {} to {}", units::counted(self.table.rows(), "row"), path.display()));
-        if context.json {
-            let unseen: serde_json::Map<_, _> =
-                unseen.iter().map(|(field, rows)| (field.name.clone(), json!(rows))).collect();
-            let (rows, warnings) = (self.table.rows(), &self.selection.warnings);
-            output::print_json(
-                &json!({ "path": path.to_string_lossy(), "rows": rows, "unseen": unseen, "warnings": warnings }),
-            )?;
-        }
-        Ok(())
+        let unseen: serde_json::Map<_, _> =
+            unseen.iter().map(|(field, rows)| (field.name.clone(), json!(rows))).collect();
+        let more = json!({ "unseen": unseen, "warnings": self.selection.warnings });
+        destination.report_table(self.table.rows(), more, context)
     }
 }

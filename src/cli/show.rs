@@ -2,11 +2,11 @@
 
 use super::{Context, RUN_HELP, output};
 use crate::config::{Config, Metric};
-use crate::data::counted;
 use crate::error::Result;
 use crate::progress::Ending;
 use crate::run::{Record, Scores, Status, Store};
 use crate::units;
+use crate::units::counted;
 
 /// Show one run: its status, scores, times and memory
 #[derive(clap::Args)]

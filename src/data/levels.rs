@@ -7,9 +7,10 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use super::names::{fold, quote};
+use super::names::fold;
 use super::text::{self, DecimalMark};
 use super::{Cell, ColumnType, Values};
+use crate::text::quote;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum LevelRule {

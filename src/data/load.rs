@@ -4,12 +4,12 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::quote;
 use super::source::{Column, Pick, Reading};
 use super::target::{self, Labels};
 use super::{Batch, BatchSource, Dataset, Detected, Part, ReadOptions, Table, Watch, split};
 use crate::config::{Config, DataConfig, Objective, SplitMethod};
 use crate::error::{Error, Result};
+use crate::text::quote;
 use crate::units;
 
 /// Features that take no more than this stay in memory after their first scan.
@@ -179,10 +179,10 @@ impl File {
         }
         let row_bytes: usize = self.picks.iter().map(|pick| pick.reading.bytes()).sum();
         let mut kept = (self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
-        self.table.scan_picks(&self.picks, &mut |batch| {
-            visit(&batch)?;
+        self.table.lend_picks(&self.picks, &mut |batch| {
+            visit(batch)?;
             if let Some(kept) = &mut kept {
-                kept.push(batch);
+                kept.push(Batch { columns: std::mem::take(&mut batch.columns), ..*batch });
             }
             Ok(())
         })?;

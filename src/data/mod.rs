@@ -45,13 +45,11 @@ pub use demo::{DEMOS, Demo};
 pub use detected::Detected;
 pub use load::{RowCounts, load};
 pub use log::{Ids, Log, LogCounts, SparseRows, load_log};
-pub use names::{counted, fold, list, quote, shorten};
-pub use parts::looks_like_data;
+pub use names::{fold, list};
+pub use parts::{is_read_from, looks_like_data};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;
 pub use table::{Preview, ReadOptions, Table};
 pub use watch::{Step, Tick, Watch};
 pub use writer::{Format, table_writer};
-
-pub use crate::files::{unwrap_error, write_whole};

@@ -1,10 +1,8 @@
-//! Matching the names that users type, and quoting their text in messages.
+//! Matching the names that users type, and listing them in messages.
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::text::nearest;
-pub use crate::text::{quote, shorten};
-pub use crate::units::counted;
+use crate::text::{nearest, quote};
 
 const LISTED: usize = 12;
 

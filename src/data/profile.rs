@@ -6,10 +6,10 @@ use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
 
-use super::names::quote;
 use super::source::Column;
 use super::{Cell, ColumnType, Detected, Step, Table, Values, Watch, scan};
 use crate::error::Result;
+use crate::text::quote;
 use crate::{random, units};
 
 /// Distinct values are counted exactly up to the first bound. A wide table shares the second

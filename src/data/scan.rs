@@ -19,15 +19,17 @@ const BATCH_BYTES: usize = 128 << 20;
 /// Keeps progress moving, and cancelling quick, when few columns are read.
 const MOST_BATCH_ROWS: usize = 4 << 20;
 
+/// What `visit` leaves in a batch is used again for a later one, which is quicker than new memory.
 pub fn scan(
     file: &Opened,
     picks: &[Pick],
     batch_rows: Option<usize>,
-    visit: &mut dyn FnMut(Batch) -> Result<()>,
+    visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
 ) -> Result<()> {
     let row_bytes = picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1);
     let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
     let abandoned = AtomicBool::new(false);
+    let (give_back, spares) = mpsc::sync_channel(1);
     let batches = Batches {
         file,
         picks,
@@ -36,12 +38,19 @@ pub fn scan(
         decoded: VecDeque::new(),
         next_row: 0,
         abandoned: &abandoned,
+        spares,
     };
     std::thread::scope(|scope| {
         // With no room in the channel, one batch is visited while one more is read.
         let (sender, receiver) = mpsc::sync_channel(0);
         scope.spawn(move || batches.into_iter().try_for_each(|batch| sender.send(batch)).is_ok());
-        let visited = receiver.into_iter().try_for_each(|batch| visit(batch?));
+        let visited = receiver.into_iter().try_for_each(|batch| {
+            let mut batch = batch?;
+            visit(&mut batch)?;
+            // Only one is held, and none once the last batch has been read.
+            give_back.try_send(batch.columns).ok();
+            Ok(())
+        });
         abandoned.store(true, Ordering::Relaxed);
         visited
     })
@@ -93,6 +102,7 @@ struct Batches<'a> {
     decoded: VecDeque<Decoded<'a>>,
     next_row: u64,
     abandoned: &'a AtomicBool,
+    spares: mpsc::Receiver<Vec<Values>>,
 }
 
 impl Iterator for Batches<'_> {
@@ -135,6 +145,7 @@ impl Batches<'_> {
     fn cut(&mut self, rows: usize) -> Batch {
         let first_row = self.next_row;
         self.next_row += rows as u64;
+        let spares = self.spares.try_recv().unwrap_or_default();
         if let Some(whole) = self.decoded.pop_front_if(|decoded| decoded.rows == (0..rows)) {
             return Batch { first_row, rows, columns: whole.columns.into_par_iter().map(Cow::into_owned).collect() };
         }
@@ -145,11 +156,13 @@ impl Batches<'_> {
             decoded.rows.start += taken;
             wanted -= taken;
         }
-        let column = |index: usize| {
+        let column = |(index, spare): (usize, Option<Values>)| {
             let slices: Vec<_> = slices.iter().map(|(columns, rows)| (&*columns[index], rows.clone())).collect();
-            join(&slices)
+            join_into(spare, &slices)
         };
-        let columns = (0..self.picks.len()).into_par_iter().map(column).collect();
+        let mut spares: Vec<_> = spares.into_iter().map(Some).collect();
+        spares.resize(self.picks.len(), None);
+        let columns = spares.into_par_iter().enumerate().map(column).collect();
         self.decoded.retain(|decoded| !decoded.rows.is_empty());
         Batch { first_row, rows, columns }
     }
@@ -157,6 +170,16 @@ impl Batches<'_> {
 
 /// Runs of rows of one column, end to end. They are all of one variant.
 pub fn join(slices: &[(&Values, Range<usize>)]) -> Values {
+    join_into(None, slices)
+}
+
+fn join_into(spare: Option<Values>, slices: &[(&Values, Range<usize>)]) -> Values {
+    fn refill<T: Copy>(mut numbers: Vec<T>, runs: &[&[T]]) -> Vec<T> {
+        numbers.clear();
+        numbers.reserve_exact(runs.iter().map(|run| run.len()).sum());
+        runs.iter().for_each(|run| numbers.extend_from_slice(run));
+        numbers
+    }
     let (mut singles, mut doubles, mut integers) = (Vec::new(), Vec::new(), Vec::new());
     let (mut levels, mut codes) = (Levels::default(), Vec::new());
     for (values, rows) in slices {
@@ -177,10 +200,13 @@ pub fn join(slices: &[(&Values, Range<usize>)]) -> Values {
             }
         }
     }
-    match slices.first() {
-        Some((Values::F32(_), _)) => Values::F32(singles.concat()),
-        Some((Values::F64(_), _)) => Values::F64(doubles.concat()),
-        Some((Values::I64(_), _)) => Values::I64(integers.concat()),
+    match (slices.first().map(|(values, _)| values), spare) {
+        (Some(Values::F32(_)), Some(Values::F32(spare))) => Values::F32(refill(spare, &singles)),
+        (Some(Values::F64(_)), Some(Values::F64(spare))) => Values::F64(refill(spare, &doubles)),
+        (Some(Values::I64(_)), Some(Values::I64(spare))) => Values::I64(refill(spare, &integers)),
+        (Some(Values::F32(_)), _) => Values::F32(singles.concat()),
+        (Some(Values::F64(_)), _) => Values::F64(doubles.concat()),
+        (Some(Values::I64(_)), _) => Values::I64(integers.concat()),
         _ => levels.with_codes(codes),
     }
 }

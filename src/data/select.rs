@@ -5,10 +5,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::levels::LevelRule;
-use super::names::{self, quote};
+use super::names;
 use super::source::{Column, Pick, Reading};
 use super::{Batch, ColumnType, Field, Table, Watch};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 /// Columns of one table, each with the way to read it.
 #[derive(Debug, Clone, Default)]

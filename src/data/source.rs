@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::bad_rows::BadRowCount;
 use super::levels::LevelRule;
-use super::names::quote;
 use super::text::{DayOrder, DecimalMark, Survey, Verdict};
 use super::{ColumnType, Detected, Field, ReadOptions, Step, Values, Watch, scan};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
+use crate::text::quote;
 use crate::units;
 
 pub const MAX_COLUMNS: usize = 100_000;

@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::names::{list, quote};
+use super::names::list;
 use super::{Part, Target};
 use crate::config::{SplitConfig, SplitMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
+use crate::text::quote;
 
 /// Draws are first counted by their top byte, so that only one bucket has to be ranked.
 const BUCKETS: usize = 256;

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
-use super::names::quote;
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
 use super::{Batch, Cell, Detected, Field, Watch, format, parts, scan};
 use crate::config::{Config, ReadSettings};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
@@ -149,6 +149,11 @@ impl Table {
 
     /// Visits every row in order, reading the next batch meanwhile.
     pub(super) fn scan_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.lend_picks(picks, &mut |batch| visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch }))
+    }
+
+    /// As [`Table::scan_picks`], but a batch's memory serves again for a later one.
+    pub(super) fn lend_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(&mut Batch) -> Result<()>) -> Result<()> {
         self.check_unchanged()?;
         let scanned = scan::scan(&self.file, picks, self.batch_rows, visit);
         // A change explains any other error, so it is reported first.

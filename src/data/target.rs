@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::convert::floats;
 use super::levels::{LevelRule, as_text};
-use super::names::{self, list, quote};
+use super::names::{self, list};
 use super::source::{Column, Pick, Reading};
 use super::text::{self, DecimalMark, Number, Survey};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
 use crate::config::{Config, Objective};
 use crate::error::{Error, Result};
+use crate::text::quote;
 use crate::units;
 
 const MAX_CLASSES: usize = 1_000;

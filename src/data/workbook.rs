@@ -8,12 +8,13 @@ use calamine::{DataRef, Reader as _, SheetType, SheetVisible, Xlsx};
 use super::content::{Content, Reader};
 use super::csv::{self, Origin, write_cell};
 use super::guard::guarded;
-use super::names::{find, list, quote};
+use super::names::{find, list};
 use super::source::{Extent, Opened, Opening};
 use super::unpack::check_growth;
 use super::{Cell, Detected, Step, Watch};
 use crate::config::DecimalMark;
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 /// Excel's own limits.
 const SHEET_ROWS: u32 = 1 << 20;

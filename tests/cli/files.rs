@@ -147,6 +147,17 @@ fn names_line_breaks_and_the_batch_size_never_change_the_model() {
 }
 
 #[test]
+fn an_output_never_takes_the_place_of_a_part() {
+    let sandbox = Sandbox::new();
+    for folder in ["old", "new"] {
+        sandbox.write(&format!("{folder}/1.csv"), sales().text(","));
+    }
+    sandbox.ok(&format!("train old {OPTIONS}"));
+    assert!(sandbox.refused(2, "predict last new/*.csv -o new/1.csv").contains("is the data being read"));
+    assert!(sandbox.refused(2, "predict last new -o old/1.csv").contains("a part of the run's data"));
+}
+
+#[test]
 fn libsvm_is_the_table_with_its_zeros_left_out() {
     let sandbox = Sandbox::new();
     let rows: Vec<_> = (0..200).map(|row| [row % 3, row * 7 % 5, row % 4 * (row % 2)]).collect();

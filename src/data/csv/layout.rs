@@ -8,9 +8,10 @@ use super::Origin;
 use super::records::{Records, unquote};
 use crate::config::{HEADERS, ReadSettings, Separator};
 use crate::data::Detected;
-use crate::data::names::{counted, quote};
 use crate::data::source::MAX_COLUMNS;
 use crate::data::text::{self, DecimalMark, Number};
+use crate::text::quote;
+use crate::units::counted;
 
 const SAMPLED_RECORDS: usize = 200;
 

@@ -22,12 +22,12 @@ pub use self::lines::MAX_RECORD_BYTES;
 pub use self::loose::write_cell;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
-use super::names::quote;
 use super::source::{Column, Opened, Opening, too_wide};
 use super::text::Survey;
 use super::{Detected, Watch};
 use crate::config::{SEPARATORS, Separator};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 const LAYOUT_BYTES: u64 = 1 << 20;
 /// When two fit equally well the earlier wins: commas turn up inside cells most often.

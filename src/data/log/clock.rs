@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use crate::data::Values;
-use crate::data::names::quote;
 use crate::data::source::{Column, Reading};
 use crate::data::text::iso_time;
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 /// [`Values::MISSING_INTEGER`] is missing.
 pub fn keys(times: Values) -> Vec<i64> {

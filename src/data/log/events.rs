@@ -5,9 +5,10 @@ use rayon::prelude::*;
 use super::clock;
 use super::numbering::{IdColumn, MISSING, Names};
 use super::roles::Roles;
-use crate::data::names::{counted, quote};
 use crate::data::{Step, Table, Values, Watch};
 use crate::error::{Error, Result};
+use crate::text::quote;
+use crate::units::counted;
 
 /// Keeps every sum of values finite.
 const LARGEST_VALUE: f32 = 1e15;

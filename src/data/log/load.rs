@@ -7,9 +7,9 @@ use super::roles::Roles;
 use super::{Log, LogCounts, SparseRows, clock, holdout, pairs};
 use crate::config::{Config, SplitMethod};
 use crate::data::load::{hash_of_both, open_with_rows};
-use crate::data::names::quote;
 use crate::data::{Detected, ReadOptions, RowCounts, Step, Watch};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 pub struct LoadedLog {
     pub log: Log,

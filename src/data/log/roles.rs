@@ -1,10 +1,10 @@
 //! Finds a log's columns in a table, and says how each is read.
 
 use crate::config::Config;
-use crate::data::names::quote;
 use crate::data::source::{Column, Pick, Reading};
 use crate::data::{ColumnType, Table};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 pub struct Roles {
     pub user: Column,

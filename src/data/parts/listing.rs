@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::data::names::list;
 use crate::error::{Error, Result};
-use crate::units;
+use crate::{files, units};
 
 const MAX_PARTS: usize = 10_000;
 /// Also ends a loop of links.
@@ -20,6 +20,12 @@ const PACKED_ENDINGS: [&str; 4] = ["gz", "zst", "zstd", "zip"];
 pub fn looks_like_data(path: &Path) -> bool {
     let ending = ending_of(path);
     ENDINGS.contains(&ending.as_str()) || PACKED_ENDINGS.contains(&ending.as_str())
+}
+
+/// Whether `file` is the table, or one of its parts.
+pub fn is_read_from(table: &Path, file: &Path) -> bool {
+    let parts = || parts_of(table).ok().flatten().into_iter().flat_map(|listing| listing.files);
+    file.exists() && (files::is_same_file(table, file) || parts().any(|part| files::is_same_file(&part, file)))
 }
 
 fn ending_of(path: &Path) -> String {
@@ -97,7 +103,7 @@ fn add(path: PathBuf, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
     if name == "_delta_log" {
-        let table = crate::files::folder_of(&path).display();
+        let table = files::folder_of(&path).display();
         return Err(Error::input(format!(
             "{table} is a Delta table, whose files include deleted rows. Export it as Parquet"
         )));
@@ -108,7 +114,7 @@ fn add(path: PathBuf, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     if facts.is_dir() {
         return walk(&path, depth + 1, found);
     } else if found.len() == MAX_PARTS {
-        let (folder, limit) = (crate::files::folder_of(&path).display(), units::count(MAX_PARTS as u64));
+        let (folder, limit) = (files::folder_of(&path).display(), units::count(MAX_PARTS as u64));
         return Err(Error::input(format!("{folder} has more files than the limit of {limit}. Join them into fewer")));
     }
     found.extend((facts.is_file() && facts.len() > 0).then_some(path));

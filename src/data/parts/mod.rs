@@ -12,14 +12,15 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use self::listing::{Listing, looks_like_data, parts_of};
+pub use self::listing::{Listing, is_read_from, looks_like_data, parts_of};
 use super::content::Content;
 use super::convert::widen;
-use super::names::{find, quote};
+use super::names::find;
 use super::source::{Column, Extent, Opened, Opening, Pick, Reading, Source};
 use super::text::{Habits, Survey};
 use super::{ColumnType, Detected, Step, Values, Watch, format};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 /// The table, and the files that it is read from.
 pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {

@@ -73,7 +73,7 @@ pub fn is_decorated(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
     let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
     cell.len() - bare.len() <= 7
-        && (number(bare, DecimalMark::Point).or_else(|| number(bare, DecimalMark::Comma))).is_some()
+        && (unsigned(bare, DecimalMark::Point).or_else(|| unsigned(bare, DecimalMark::Comma))).is_some()
 }
 
 pub fn is_digits(text: &str) -> bool {

@@ -16,8 +16,9 @@ pub struct Signed<'a> {
 
 /// `None` if the cell has nothing around it.
 pub fn peel(cell: &str) -> Option<Signed<'_>> {
-    // Most cells that get here are words, and are told by having neither a digit nor a dash at once.
-    if !cell.bytes().any(|byte| byte.is_ascii_digit() || byte == b'-') {
+    // Most cells that get here are words or dates. No currency has more than three letters.
+    let is_plain_at_both_ends = matches!(cell.as_bytes(), [b'0'..=b'9', .., b'0'..=b'9']);
+    if is_plain_at_both_ends || cell.bytes().filter(u8::is_ascii_alphabetic).nth(3).is_some() {
         return None;
     }
     let mut signed = Signed { bare: cell, is_negative: false, sign: None };
@@ -41,6 +42,12 @@ fn without_minus(text: &str) -> Option<&str> {
 }
 
 fn without_sign(text: &str) -> Option<(&str, &'static str)> {
-    let currency = |sign: &&'static str| Some((text.strip_prefix(sign).or_else(|| text.strip_suffix(sign))?, *sign));
+    // One byte rules out nearly every currency, and every word with a digit in it comes through here.
+    let (first, last) = (text.bytes().next(), text.bytes().next_back());
+    let currency = |sign: &&'static str| {
+        let before = (sign.bytes().next() == first).then(|| text.strip_prefix(sign)).flatten();
+        let rest = before.or_else(|| (sign.bytes().next_back() == last).then(|| text.strip_suffix(sign)).flatten())?;
+        Some((rest, *sign))
+    };
     text.strip_suffix('%').map(|rest| (rest, "%")).or_else(|| CURRENCIES.iter().find_map(currency))
 }

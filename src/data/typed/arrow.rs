@@ -10,8 +10,8 @@ use polars::prelude::{
 use polars_arrow::array::Array;
 use polars_arrow::datatypes::ArrowDataType;
 use polars_arrow::io::ipc::read::{
-    FileMetadata, FileReader, StreamReader, StreamState, get_row_count_from_blocks, read_file_metadata,
-    read_stream_metadata,
+    Dictionaries, FileMetadata, StreamReader, StreamState, get_row_count_from_blocks, read_batch,
+    read_file_dictionaries, read_file_metadata, read_stream_metadata,
 };
 
 use super::{TypedFile, plain};
@@ -28,7 +28,7 @@ struct ArrowFile {
 }
 
 enum Batches {
-    Indexed(Box<FileMetadata>),
+    Indexed(Box<FileMetadata>, Dictionaries),
     Held(Vec<Vec<Box<dyn Array>>>),
 }
 
@@ -46,7 +46,9 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
         };
         parts = read(content, || metadata.blocks.iter().map(&mut rows_of).collect())?;
         fields = fields_of(&metadata.schema);
-        batches = Batches::Indexed(Box::new(metadata));
+        let dictionaries =
+            read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
+        batches = Batches::Indexed(Box::new(metadata), dictionaries);
     } else {
         let metadata = read(content, || read_stream_metadata(&mut reader))?;
         fields = fields_of(&metadata.schema);
@@ -78,11 +80,12 @@ impl TypedFile for ArrowFile {
         read(&self.content, || {
             let array = match &self.batches {
                 Batches::Held(batches) => batches[part].get(position).cloned(),
-                Batches::Indexed(metadata) => {
-                    let mut reader =
-                        FileReader::new(self.content.reader(), (**metadata).clone(), Some(vec![position]), None);
-                    reader.set_current_block(part);
-                    reader.next().transpose()?.and_then(|batch| batch.into_arrays().pop())
+                Batches::Indexed(metadata, dictionaries) => {
+                    let (file, column) = (&mut self.content.reader(), Some(&[position][..]));
+                    let ([message, scratch], checked) = (&mut [Vec::new(), Vec::new()], Default::default());
+                    read_batch(file, dictionaries, metadata, column, None, part, false, message, scratch, checked)?
+                        .into_arrays()
+                        .pop()
                 }
             };
             let array = array.ok_or_else(|| polars_err!(ComputeError: "a column is missing from a batch"))?;

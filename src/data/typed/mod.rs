@@ -13,11 +13,11 @@ use rayon::prelude::*;
 
 use super::convert::{convert_all, wide_integers};
 use super::levels::LevelRule;
-use super::names::quote;
 use super::source::{Column, Extent, MAX_COLUMNS, Opened, Pick, Reading, Source, too_wide};
 use super::text::{DayOrder, DecimalMark, ROUNDED};
 use super::{Step, Values, Watch};
 use crate::error::{Error, Result};
+use crate::text::quote;
 
 const INTEGER: Reading = Reading::Integer(DecimalMark::Point);
 const DOUBLE: Reading = Reading::Double(DecimalMark::Point);

@@ -6,10 +6,11 @@ use ratatui::text::Span;
 
 use super::lists::{Figure, List};
 use crate::app::{Results, Sought, Subject, Visit};
-use crate::data::{counted, quote};
+use crate::text::quote;
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, muted};
 use crate::units;
+use crate::units::counted;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
     let mut rows = Rows::new(buffer, area);

@@ -15,8 +15,8 @@ use super::{
     DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, may_mean_missing, number, time, trim,
 };
 use crate::config::ReadSettings;
-use crate::data::names::quote;
 use crate::data::{Cell, ColumnType, Values};
+use crate::text::quote;
 
 /// How many stray cells are shown.
 pub const EXAMPLES: usize = 5;

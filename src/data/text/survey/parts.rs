@@ -36,25 +36,31 @@ impl Survey {
             let prefers = |one, other| parts.iter().any(|part| part.tally(one).read > part.tally(other).read);
             prefers(one, other) && prefers(other, one)
         };
-        let marks_differ = differ(&parts, Way::Point, Way::Comma);
+        let marks_differ =
+            differ(&parts, Way::Point, Way::Comma) && parts.iter().any(|part| part.mark() != parts[0].mark());
         let orders_differ = differ(&parts, Way::DayFirst, Way::MonthFirst)
-            && parts.iter().all(|part| part.open_question(Way::DayFirst, Way::MonthFirst).is_none());
+            && parts
+                .iter()
+                .all(|part| part.asked_order.is_none() && part.open_question(Way::DayFirst, Way::MonthFirst).is_none());
         let mut habits = Vec::new();
         for part in &mut parts {
             let own = Habits { mark: marks_differ.then(|| part.mark()), order: orders_differ.then(|| part.order()) };
             // Its own way is counted as the first way, which then reads the most of the whole.
-            if own.mark == Some(DecimalMark::Comma) && part.asked_mark.is_none() {
+            if own.mark == Some(DecimalMark::Comma) {
                 part.tallies.swap(Way::Point as usize, Way::Comma as usize);
                 part.has_fraction.swap(0, 1);
             }
-            if own.order == Some(DayOrder::MonthFirst) && part.asked_order.is_none() {
+            if own.order == Some(DayOrder::MonthFirst) {
                 part.tallies.swap(Way::DayFirst as usize, Way::MonthFirst as usize);
             }
             habits.push(own);
         }
+        // A typed part's numbers have points, which says nothing of the others'.
+        let is_mark_shared = parts.iter().all(|part| part.asked_mark == parts[0].asked_mark);
         let mut parts = parts.into_iter();
         let mut whole = parts.next().unwrap_or_default();
         parts.for_each(|part| whole.merge(part, 0));
+        whole.asked_mark = whole.asked_mark.filter(|_| is_mark_shared);
         whole.varies = (marks_differ, orders_differ);
         (whole, habits)
     }

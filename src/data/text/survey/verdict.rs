@@ -3,9 +3,9 @@
 use super::{COMPARED_WORDS, Survey, Tally, Way};
 use crate::data::ColumnType;
 use crate::data::levels::{LevelRule, near_duplicates};
-use crate::data::names::counted;
 use crate::data::source::Reading;
 use crate::data::text::{DayOrder, DecimalMark, MISSING};
+use crate::units::counted;
 
 /// Completes "column X …".
 pub const ROUNDED: &str =
