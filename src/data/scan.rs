@@ -29,6 +29,8 @@ pub fn scan(
     let row_bytes = picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1);
     let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
     let abandoned = AtomicBool::new(false);
+    // A part that is a batch by itself is handed over as it is, and needs no spare.
+    let is_joined = file.parts.first().is_some_and(|&rows| rows < batch_rows);
     let (give_back, spares) = mpsc::sync_channel(1);
     let batches = Batches {
         file,
@@ -47,8 +49,9 @@ pub fn scan(
         let visited = receiver.into_iter().try_for_each(|batch| {
             let mut batch = batch?;
             visit(&mut batch)?;
-            // Only one is held, and none once the last batch has been read.
-            give_back.try_send(batch.columns).ok();
+            if is_joined {
+                give_back.try_send(batch.columns).ok();
+            }
             Ok(())
         });
         abandoned.store(true, Ordering::Relaxed);

@@ -197,10 +197,7 @@ impl Survey {
                 self.place(*place)
             ));
         } else if is_open && self.short_years * 2 > self.tally(way).read {
-            return Err(format!(
-                "has dates with two-digit years, which could come first or last. If they are last, set \
-                 data.date_order to day_first or month_first"
-            ));
+            return Err(format!("has dates with two-digit years, which could be misread. {fix} if the year is last"));
         }
         Ok((Reading::Time(self.order()), Vec::from_iter(self.stray_doubt(way, "dates"))))
     }
