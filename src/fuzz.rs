@@ -13,7 +13,8 @@ use crate::data::{Batch, ColumnType, ReadOptions, Table, Values};
 use crate::error::Result;
 use crate::factors::Form;
 use crate::factors::stored::tests::example;
-use crate::factors::stored::{Side, StoredModel, save};
+use crate::factors::stored::{StoredModel, save};
+use crate::progress::Side;
 use crate::run::Store;
 use crate::{trees, units};
 
@@ -153,17 +154,17 @@ fn read_table(bytes: &[u8], settings: &[&str]) {
 
 fn read_factors(path: &Path) -> Result<()> {
     let model = StoredModel::open(path)?;
-    for side in [Side::User, Side::Item] {
+    for side in [Side::Users, Side::Items] {
         let ids = model.ids(side, model.all(side))?;
         (0..ids.len()).try_for_each(|position| model.position(side, ids.get(position)).map(drop))?;
         model.vectors(side, model.all(side))?;
     }
-    let histories = model.histories(model.all(Side::User))?;
+    let histories = model.histories(model.all(Side::Users))?;
     let popularity = model.popularity()?;
     assert!(
         (0..histories.rows()).flat_map(|user| histories.row(user).0).all(|&item| (item as usize) < popularity.len())
     );
-    model.labels(model.all(Side::Item)).map(drop)
+    model.labels(model.all(Side::Items)).map(drop)
 }
 
 fn factors_file() -> Vec<u8> {

@@ -203,8 +203,7 @@ impl State {
         let (what, path) = match self.run_at_hand() {
             Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name)),
             None => {
-                let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
-                let name = config.name.as_deref().unwrap_or(stem.trim_start_matches("demo:"));
+                let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
                 (Saved::Form(Box::new(config.clone())), self.setup.file.clone().unwrap_or_else(|| file_name(name)))
             }
         };

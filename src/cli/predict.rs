@@ -49,7 +49,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let model = store.find_model(&args.run)?;
     let trained = store.find(&args.run).and_then(|id| store.config(&id));
-    let settings = trained.map(|config| config.reading_for(&input)).unwrap_or_default().with(&args.set)?;
+    let settings = trained.map_or_else(|_| model.spellings.clone().into(), |config| config.reading_for(&input));
+    let settings = settings.with(&args.set)?;
 
     let mut job = Job::prepare(model, &input, settings, &args.keep)?;
     job.selection.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));

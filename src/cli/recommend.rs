@@ -20,7 +20,7 @@ use crate::config::DeviceChoice;
 use crate::data::{self, Batch};
 use crate::error::Result;
 use crate::factors::recommend::{Lister, Recommender, Rules};
-use crate::factors::stored::Side;
+use crate::progress::Side;
 use crate::{text, units};
 
 const EXAMPLES: &str = "\
@@ -97,10 +97,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 fn everyone(recommender: &Recommender, lister: &mut Lister, k: usize) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
-    let size = (BATCH_ROWS / k.min(model.count(Side::Item))).clamp(1, BATCH_VALUES / model.terms().width());
-    model.all(Side::User).step_by(size).map(move |first| {
-        let users = first..model.count(Side::User).min(first + size);
-        let ids = model.ids(Side::User, users.clone())?;
+    let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.terms().width());
+    model.all(Side::Users).step_by(size).map(move |first| {
+        let users = first..model.count(Side::Users).min(first + size);
+        let ids = model.ids(Side::Users, users.clone())?;
         let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
         Ok(list_batch(recommender.catalogue(), Some(&ids), &lister.for_users(once(users))?))
     })
@@ -152,7 +152,7 @@ impl Job<'_> {
         let mut users = IndexSet::new();
         for id in split(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
             users.insert(match recommender.find_user(&id)? {
-                Some(user) => (recommender.model().id(Side::User, user)?, Some(user)),
+                Some(user) => (recommender.model().id(Side::Users, user)?, Some(user)),
                 None => (id, None),
             });
         }

@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 use crate::{files, units};
 
 const MOST_BYTES: u64 = 1 << 20;
+/// Any of these settles the kind of model.
+const CHOOSING_KEYS: [&str; 4] = ["model.kind", "data.target", "data.user", "data.item"];
 
 pub fn is_config_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
@@ -45,6 +47,8 @@ pub struct Draft {
     file: (Vec<Given>, PathBuf),
     /// A flag may override the file.
     flags: Vec<Given>,
+    /// The first key that names no setting, and its place.
+    unknown: Option<(String, String)>,
 }
 
 struct Given {
@@ -90,7 +94,13 @@ impl Draft {
 
     pub fn finish(self) -> Result<Config> {
         let standing = self.standing();
-        let mut config = defaults_for(&standing)?;
+        let defaults = defaults_for(&standing);
+        if let Some((key, place)) = &self.unknown {
+            let is_chosen = CHOOSING_KEYS.iter().any(|key| find(&standing, key).is_some());
+            let chosen = defaults.as_ref().ok().filter(|_| is_chosen);
+            return Err(Error::input(format!("{place}: {}", keys::explain(key, chosen))));
+        }
+        let mut config = defaults?;
         if let Some(given) = standing.iter().find(|given| !given.setting.applies(&config)) {
             return Err(given.refuse(&keys::explain_foreign(given.setting, &given.spelling, &config)));
         }
@@ -147,7 +157,7 @@ impl Draft {
                 None => Err(format!("{} must be {}, not a section", setting.key, setting.range())),
             })?;
         }
-        Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), ..Self::default() })
+        Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), unknown: draft.unknown, ..Self::default() })
     }
 
     fn give(
@@ -156,8 +166,11 @@ impl Draft {
         place: String,
         value: impl FnOnce(&Setting) -> Result<Option<Value>, String>,
     ) -> Result<()> {
+        let Some(setting) = Setting::find(key) else {
+            self.unknown.get_or_insert((key.to_owned(), place));
+            return Ok(());
+        };
         let refuse = |why| Error::input(format!("{place}: {why}"));
-        let setting = keys::look_up(key).map_err(refuse)?;
         // The same flag twice is a script overriding itself; two names for one setting is a mistake.
         if let Some(first) = self.flags.iter().find(|given| given.setting.key == setting.key && given.spelling != key) {
             let (spelling, place) = (&first.spelling, &first.place);

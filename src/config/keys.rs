@@ -1,4 +1,4 @@
-//! From a typed key to its setting, or to the reason that there is none.
+//! Why a typed key is refused.
 
 use super::setting::split_key;
 use super::{Config, ModelKind, SETTINGS, Setting};
@@ -14,10 +14,6 @@ const LATER: &[(&str, &str)] = &[
          interaction_constraints quantile huber_delta tweedie_power neighbors similarity",
     ),
 ];
-
-pub fn look_up(key: &str) -> Result<&'static Setting, String> {
-    Setting::find(key).ok_or_else(|| explain(key))
-}
 
 /// Why a setting that the kind of model in `config` does not have is refused.
 pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
@@ -38,7 +34,8 @@ pub fn is_section(key: &str) -> bool {
     !key.is_empty() && SETTINGS.iter().any(|setting| setting.section() == key)
 }
 
-fn explain(key: &str) -> String {
+/// Why there is no such setting. Once a model is `chosen`, only a setting of its own is suggested.
+pub fn explain(key: &str, chosen: Option<&Config>) -> String {
     let (section, name) = split_key(key);
     let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
     if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
@@ -46,7 +43,7 @@ fn explain(key: &str) -> String {
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
     } else {
-        let nearest = nearest(section, name);
+        let nearest = nearest(section, name, chosen);
         let home = match nearest.section() {
             home if home == section => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
@@ -57,10 +54,11 @@ fn explain(key: &str) -> String {
 }
 
 /// The name counts for most, so that a right name in a wrong section finds its home.
-fn nearest(section: &str, name: &str) -> &'static Setting {
+fn nearest(section: &str, name: &str, chosen: Option<&Config>) -> &'static Setting {
     let score = |setting: &Setting| {
         let by_name = setting.names().map(|known| text::likeness(name, known)).fold(0.0, f64::max);
         by_name + 0.2 * text::likeness(section, setting.section())
     };
-    SETTINGS.iter().max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
+    let usable = SETTINGS.iter().filter(|setting| chosen.is_none_or(|config| setting.applies(config)));
+    usable.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
 }

@@ -20,8 +20,8 @@ mod words;
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
 pub use reading::{
-    BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, ReadSettings, SEPARATORS,
-    Separator,
+    BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, MissingSpellings, ReadSettings,
+    SEPARATORS, Separator,
 };
 pub use setting::Setting;
 pub use table::SETTINGS;

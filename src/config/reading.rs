@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::words::Words;
-use super::{Config, keys};
+use super::{Config, Setting, keys};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -30,7 +31,28 @@ pub struct ReadSettings {
     pub bad_rows: BadRows,
 }
 
+/// `data.missing` and `data.not_missing`. This is part of a model's file, so it is a stored format.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MissingSpellings {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    not_missing: Vec<String>,
+}
+
+impl From<MissingSpellings> for ReadSettings {
+    fn from(MissingSpellings { missing, not_missing }: MissingSpellings) -> Self {
+        Self { missing, not_missing, ..Self::default() }
+    }
+}
+
 impl ReadSettings {
+    /// All that another file inherits, since it may be saved another way.
+    pub fn spellings(&self) -> MissingSpellings {
+        MissingSpellings { missing: self.missing.clone(), not_missing: self.not_missing.clone() }
+    }
+
     /// With each `KEY=VALUE` of `--set` applied, for a command that takes no other settings.
     pub fn with(self, assignments: &[String]) -> Result<Self> {
         let refuse = |why: String| Error::input(format!("--set: {why}"));
@@ -38,7 +60,7 @@ impl ReadSettings {
         config.data.reading = self;
         for assignment in assignments {
             let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
-            let setting = keys::look_up(key.trim()).map_err(refuse)?;
+            let setting = Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&config))))?;
             setting.assign(&mut config, setting.value_of(text).as_ref()).map_err(refuse)?;
             let mut others = config.clone();
             others.data.reading = Self::default();
@@ -53,14 +75,13 @@ impl ReadSettings {
 }
 
 impl Config {
-    /// How to read a table for this config's model. Another file may be saved another way, so it
-    /// inherits only which spellings mean missing.
+    /// How to read a table for this config's model.
     pub fn reading_for(self, table: &Path) -> ReadSettings {
         let own = self.data.reading.clone();
         if self.paths().any(|path| files::is_same_file(path, table)) {
             return own;
         }
-        ReadSettings { missing: own.missing, not_missing: own.not_missing, ..ReadSettings::default() }
+        own.spellings().into()
     }
 }
 

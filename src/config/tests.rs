@@ -91,6 +91,19 @@ fn each_mistake_names_its_line_and_its_fix() {
 }
 
 #[test]
+fn only_a_setting_of_the_chosen_model_is_suggested() {
+    for choice in ["data.target=y", "data.user=u", "model.kind=bpr"] {
+        let chosen = with_flags("", &[choice]).unwrap();
+        for key in ["model.n_jobs", "model.factor", "model.max_dept", "data.usr"] {
+            let error = with_flags(&format!("{key} = 4"), &[choice]).unwrap_err().to_string();
+            let nearest = error.split("The nearest is ").nth(1).unwrap().split(',').next().unwrap();
+            assert!(setting(nearest).applies(&chosen), "{choice}: {error}");
+        }
+    }
+    assert!(with_flags("data.usr = 'u'", &[]).unwrap_err().to_string().ends_with("The nearest is data.user"));
+}
+
+#[test]
 fn flags_override_the_file() {
     let flags = ["model.eta=0.5", "data.target=007", "data.drop=a b,[kg]", "eval.metrics=[mae,rmse]", "seed="];
     let config = with_flags("seed = 4\nmodel.learning_rate = 0.2", &flags).unwrap();

@@ -46,7 +46,7 @@ pub use detected::Detected;
 pub use load::{RowCounts, load};
 pub use log::{Ids, Log, LogCounts, SparseRows, load_log};
 pub use names::{fold, list};
-pub use parts::{is_read_from, looks_like_data};
+pub use parts::{is_read_from, looks_like_data, table_name};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use select::Selection;

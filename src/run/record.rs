@@ -96,12 +96,10 @@ impl Record {
     /// A run about to start. The store gives it its id.
     pub(super) fn new(config: &Config) -> Self {
         let data = config.data.path.to_string_lossy();
-        let stem = config.data.path.file_stem().unwrap_or_default().to_string_lossy();
         let is_log = config.model.kind.trains_on_logs();
-        let stem = if crate::files::is_stream(&config.data.path) { "stdin".into() } else { stem };
         Self {
             format: FORMAT,
-            name: config.name.clone().unwrap_or_else(|| stem.trim_start_matches("demo:").to_owned()),
+            name: config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path)),
             data: data.into_owned(),
             kind: config.model.kind,
             target: config.data.target.clone().filter(|_| !is_log),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::number::Cut;
 use super::tree::{Test, Tree};
-use crate::config::Objective;
+use crate::config::{MissingSpellings, Objective};
 use crate::data::{ColumnType, Field, Target};
 use crate::error::{Error, Result};
 
@@ -21,6 +21,9 @@ pub struct Model {
     pub(super) best_round: u32,
     /// Round by round, and within a round class by class.
     pub(super) trees: Vec<Tree>,
+    /// What a new table inherits from the run, so that an exported model reads it as the run would.
+    #[serde(flatten)]
+    pub spellings: MissingSpellings,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

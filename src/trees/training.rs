@@ -91,8 +91,14 @@ pub fn train(
         levels: if let Bins::Levels(levels) = bins { levels } else { Vec::new() },
     };
     let features = data.features.iter().zip(columns).map(feature).collect();
-    let model =
-        Model { target: data.target.clone(), features, base, best_round: boosted.best.round, trees: boosted.trees };
+    let model = Model {
+        target: data.target.clone(),
+        features,
+        base,
+        best_round: boosted.best.round,
+        trees: boosted.trees,
+        spellings: config.data.reading.spellings(),
+    };
     let mut warnings = Vec::new();
     if model.kept_trees().iter().all(|tree| tree.0.len() == 1) && !layout.features.is_empty() {
         warnings.push(

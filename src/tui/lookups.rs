@@ -9,7 +9,7 @@ use crate::config::DeviceChoice;
 use crate::error::Result;
 use crate::factors::Form;
 use crate::factors::recommend::{Lookup, Recommender};
-use crate::factors::stored::Side;
+use crate::progress::Side;
 use crate::run::Store;
 
 const LISTED: usize = 99;
@@ -39,14 +39,14 @@ fn answer(recommender: &Recommender, query: &Query) -> Result<Answer> {
     let of_items = |subject, picks: Vec<_>| Answer { subject, history: Vec::new(), found: recommender.entries(&picks) };
     match query {
         Query::SomeUser => {
-            let users = model.count(Side::User);
+            let users = model.count(Side::Users);
             let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(SCREENFUL), user));
             let lengths =
                 (0..users).step_by(users.div_ceil(CANDIDATES).max(1)).map(length).collect::<Result<Vec<_>>>()?;
             let longest = lengths.into_iter().rev().max_by_key(|length| length.0);
             answer(recommender, &Query::UserAt(longest.map_or(0, |longest| longest.1)))
         }
-        Query::UserAt(position) => user(recommender, &model.id(Side::User, *position)?),
+        Query::UserAt(position) => user(recommender, &model.id(Side::Users, *position)?),
         Query::User(typed) => user(recommender, typed),
         Query::Matches(typed) => Ok(of_items(Subject::Matches(typed.clone()), recommender.search_items(typed, LISTED))),
         Query::Item(typed) => {
@@ -64,7 +64,7 @@ fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
     let session = Session::open(DeviceChoice::Cpu)?;
     Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
         Lookup::User { id, history, pairs, recommended } => {
-            let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::User));
+            let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
             let has_ratings = recommender.model().terms().form == Form::ExplicitAls;
             Answer { subject: Subject::User { id, position, of, pairs, has_ratings }, history, found: recommended }
         }

@@ -50,6 +50,20 @@ fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
 }
 
 #[test]
+fn an_exported_model_reads_missing_values_as_its_run_did() {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("table.csv", sandbox.read("table.csv").replace("blue", "null"));
+    let set = "--set data.not_missing=null --set data.drop=high";
+    let plain = sandbox.json(&format!("{QUICK} {set}"));
+    assert_eq!(sandbox.json(&format!("{QUICK} {set} --set data.missing=-999,999"))["model_hash"], plain["model_hash"]);
+    sandbox.ok("export last --format model -o model.json");
+    sandbox.write("new.csv", "x,colour\n-999,red\n999,red\n,red\n50,null\n50,\n");
+    let rows = sandbox.json("predict model.json new.csv");
+    assert!(rows[0] == rows[2] && rows[1] == rows[2] && rows[3] != rows[4], "{rows}");
+    assert_eq!(rows, sandbox.json("predict last new.csv"));
+}
+
+#[test]
 fn kept_text_is_no_formula_in_csv_and_is_exact_elsewhere() {
     let sandbox = trained();
     let ids = ["=1+1", "007", "-5", "NA", "@a,b"];

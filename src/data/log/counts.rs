@@ -55,3 +55,15 @@ impl LogCounts {
         remarks.map(|(count, remark)| remark.replace("{}", &counted(count, "pair"))).chain(shortage).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_names_only_the_side_that_has_strangers() {
+        let counts = LogCounts { unseen: Unseen { users: 0, items: 4, pairs: 5 }, ..LogCounts::default() };
+        let warnings = counts.warnings(&Config::default(), Some(SplitMethod::None));
+        assert_eq!(warnings, ["left 5 pairs out of validation, since training never saw 4 items"]);
+    }
+}

@@ -22,6 +22,18 @@ pub fn looks_like_data(path: &Path) -> bool {
     ENDINGS.contains(&ending.as_str()) || PACKED_ENDINGS.contains(&ending.as_str())
 }
 
+/// What to call a table: `ratings` for `ratings.csv.gz`.
+pub fn table_name(path: &Path) -> String {
+    if files::is_stream(path) {
+        return "stdin".to_owned();
+    }
+    let mut stem = Path::new(path.file_stem().unwrap_or_default());
+    if PACKED_ENDINGS.contains(&ending_of(path).as_str()) && looks_like_data(stem) {
+        stem = Path::new(stem.file_stem().unwrap_or_default());
+    }
+    stem.to_string_lossy().trim_start_matches("demo:").to_owned()
+}
+
 /// Whether `file` is the table, or one of its parts.
 pub fn is_read_from(table: &Path, file: &Path) -> bool {
     let parts = || parts_of(table).ok().flatten().into_iter().flat_map(|listing| listing.files);

@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use self::listing::{Listing, is_read_from, looks_like_data, parts_of};
+pub use self::listing::{Listing, is_read_from, looks_like_data, parts_of, table_name};
 use super::content::Content;
 use super::convert::widen;
 use super::names::find;

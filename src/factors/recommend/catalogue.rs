@@ -2,7 +2,8 @@
 
 use crate::data::Ids;
 use crate::error::Result;
-use crate::factors::stored::{self, Side, StoredModel};
+use crate::factors::stored::{self, StoredModel};
+use crate::progress::Side;
 
 #[derive(Debug)]
 pub struct Catalogue {
@@ -14,9 +15,9 @@ pub struct Catalogue {
 
 impl Catalogue {
     pub(super) fn read(model: &StoredModel) -> Result<Self> {
-        let all = model.all(Side::Item);
+        let all = model.all(Side::Items);
         Ok(Self {
-            ids: model.ids(Side::Item, all.clone())?,
+            ids: model.ids(Side::Items, all.clone())?,
             labels: model.labels(all)?,
             popularity: model.popularity()?,
         })

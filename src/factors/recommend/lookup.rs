@@ -6,7 +6,8 @@ use super::catalogue::spellings;
 use super::{Pick, Recommender, Rules, best};
 use crate::data;
 use crate::error::Result;
-use crate::factors::stored::{MakeRanker, Side};
+use crate::factors::stored::MakeRanker;
+use crate::progress::Side;
 
 /// An item as it is shown. Its text is the user's own, so clean it before it reaches a terminal.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +35,7 @@ pub enum Lookup {
 
 impl Recommender {
     pub fn find_user(&self, typed: &str) -> Result<Option<usize>> {
-        spellings(typed).find_map(|id| self.model.position(Side::User, id).transpose()).transpose()
+        spellings(typed).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
     }
 
     /// A user's history beside their recommendations, at most `k` of each.
@@ -47,7 +48,7 @@ impl Recommender {
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
         let lists = self.lister(&rules, make_ranker)?.for_users(std::iter::once(user..user + 1))?;
         Ok(Lookup::User {
-            id: self.model.id(Side::User, user)?,
+            id: self.model.id(Side::Users, user)?,
             history: self.entries(&best(history.collect(), k)),
             pairs: pairs.nonzeros(),
             recommended: self.entries(&lists.concat()),

@@ -15,8 +15,9 @@ pub use lookup::{Entry, Lookup};
 
 use super::Factors;
 use super::device::{Ranker, Scored};
-use super::stored::{MakeRanker, Side, StoredModel};
+use super::stored::{MakeRanker, StoredModel};
 use crate::error::Result;
+use crate::progress::Side;
 
 /// An item's position and its score.
 pub type Pick = (u32, f64);
@@ -71,7 +72,7 @@ impl Recommender {
     }
 
     fn items(&self) -> Result<&Factors> {
-        let items = self.items.get_or_init(|| self.model.vectors(Side::Item, self.model.all(Side::Item)));
+        let items = self.items.get_or_init(|| self.model.vectors(Side::Items, self.model.all(Side::Items)));
         items.as_ref().map_err(Clone::clone)
     }
 }
@@ -88,7 +89,7 @@ impl Lister<'_> {
         let model = &self.recommender.model;
         let (mut queries, mut histories) = (Vec::new(), Vec::new());
         for users in ranges {
-            queries.extend(model.vectors(Side::User, users.clone())?.values);
+            queries.extend(model.vectors(Side::Users, users.clone())?.values);
             histories.push(model.histories(users)?);
         }
         let seen = histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user).0));
@@ -109,7 +110,7 @@ impl Lister<'_> {
         if self.rules.include_seen {
             seen.fill(&[]);
         }
-        let lists = self.ranker.top(queries, &seen, self.rules.k.min(model.count(Side::Item)))?;
+        let lists = self.ranker.top(queries, &seen, self.rules.k.min(model.count(Side::Items)))?;
         let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
         Ok(lists.into_iter().map(|list| list.into_iter().map(with_offset).collect()).collect())
     }

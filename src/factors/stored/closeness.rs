@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{MakeRanker, Side, StoredModel};
+use super::{MakeRanker, StoredModel};
 use crate::error::Result;
+use crate::progress::Side;
 use crate::random::mix;
 
 const SAMPLED_USERS: usize = 500;
@@ -22,11 +23,11 @@ pub struct Closeness {
 
 /// `None` when the models differ in their users or items, and so cannot be compared.
 pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker) -> Result<Option<Closeness>> {
-    if [Side::User, Side::Item].iter().any(|&side| one.count(side) != other.count(side)) {
+    if [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side)) {
         return Ok(None);
     }
     let (first, second) = (Sample::of(one, one, make_ranker)?, Sample::of(other, one, make_ranker)?);
-    let item_ids = |model: &StoredModel| model.ids(Side::Item, model.all(Side::Item));
+    let item_ids = |model: &StoredModel| model.ids(Side::Items, model.all(Side::Items));
     if first.users != second.users || item_ids(one)? != item_ids(other)? {
         return Ok(None);
     }
@@ -55,11 +56,11 @@ struct Sample {
 impl Sample {
     /// Both samples take their histories from `log`, so that they hold the same pairs.
     fn of(model: &StoredModel, log: &StoredModel, make_ranker: MakeRanker) -> Result<Self> {
-        let (users, items) = (model.count(Side::User), model.vectors(Side::Item, model.all(Side::Item))?);
+        let (users, items) = (model.count(Side::Users), model.vectors(Side::Items, model.all(Side::Items))?);
         let (mut sample, mut queries, mut histories) = (Self::default(), Vec::new(), Vec::new());
         let sampled = users.min(SAMPLED_USERS);
         for user in (1..=sampled).map(|step| step * users / sampled - 1) {
-            let vector = model.vectors(Side::User, user..user + 1)?.values;
+            let vector = model.vectors(Side::Users, user..user + 1)?.values;
             let history = log.histories(user..user + 1)?.indices;
             let own = history.iter().step_by(history.len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
             let random = (0..SAMPLED_ITEMS).map(|draw| mix((user * SAMPLED_ITEMS + draw) as u64) as usize);
@@ -67,7 +68,7 @@ impl Sample {
                 let terms = vector.iter().zip(items.row(item % items.rows()));
                 terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
             }));
-            sample.users.push(model.id(Side::User, user)?);
+            sample.users.push(model.id(Side::Users, user)?);
             queries.extend(vector);
             histories.push(history);
         }

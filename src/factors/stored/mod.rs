@@ -24,6 +24,7 @@ use super::Factors;
 use super::device::Ranker;
 use crate::data::{Ids, SparseRows};
 use crate::error::Result;
+use crate::progress::Side;
 
 // Tensors are written and read as they lie in memory.
 const _: () = assert!(cfg!(target_endian = "little"));
@@ -31,21 +32,6 @@ const _: () = assert!(cfg!(target_endian = "little"));
 /// Makes a ranker of these items, of which the flagged ones are allowed:
 /// `&|items, allowed| session.ranker(items, allowed)`.
 pub type MakeRanker<'m> = &'m dyn for<'a> Fn(&'a Factors, Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    User,
-    Item,
-}
-
-impl Side {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Item => "item",
-        }
-    }
-}
 
 /// Users and items go by their positions, and only what is asked for is read.
 #[derive(Debug)]
@@ -68,8 +54,8 @@ impl StoredModel {
 
     pub fn count(&self, side: Side) -> usize {
         match side {
-            Side::User => self.0.header.users,
-            Side::Item => self.0.header.items,
+            Side::Users => self.0.header.users,
+            Side::Items => self.0.header.items,
         }
     }
 
@@ -92,8 +78,8 @@ impl StoredModel {
 
     pub fn ids(&self, side: Side, rows: Range<usize>) -> Result<Ids> {
         match side {
-            Side::User => self.texts(Tensor::UserIdEnds, Tensor::UserIdText, rows),
-            Side::Item => self.texts(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
+            Side::Users => self.texts(Tensor::UserIdEnds, Tensor::UserIdText, rows),
+            Side::Items => self.texts(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
         }
     }
 
@@ -102,7 +88,7 @@ impl StoredModel {
     }
 
     pub fn vectors(&self, side: Side, rows: Range<usize>) -> Result<Factors> {
-        let tensor = if side == Side::User { Tensor::UserFactors } else { Tensor::ItemFactors };
+        let tensor = if side == Side::Users { Tensor::UserFactors } else { Tensor::ItemFactors };
         let width = self.terms().width();
         Ok(Factors { width, values: self.0.read(tensor, (rows.start * width) as u64..(rows.end * width) as u64)? })
     }
@@ -111,7 +97,7 @@ impl StoredModel {
     pub fn histories(&self, users: Range<usize>) -> Result<SparseRows> {
         let (pairs, ends) = self.extents(Tensor::HistoryEnds, users)?;
         let histories = SparseRows {
-            columns: self.count(Side::Item),
+            columns: self.count(Side::Items),
             starts: std::iter::once(0).chain(ends).collect(),
             indices: self.0.read(Tensor::HistoryItems, pairs.clone())?,
             values: self.0.read(Tensor::HistoryValues, pairs)?,
@@ -128,7 +114,7 @@ impl StoredModel {
 
     /// For each item, the users with a positive pair, or with any rating.
     pub fn popularity(&self) -> Result<Vec<u32>> {
-        self.0.read(Tensor::Popularity, 0..self.count(Side::Item) as u64)
+        self.0.read(Tensor::Popularity, 0..self.count(Side::Items) as u64)
     }
 
     /// Streams the file, checking it on the way. A fault in it comes wrapped in the error returned.

@@ -82,12 +82,12 @@ fn read_through(bytes: &[u8]) -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), bytes).unwrap();
     let model = StoredModel::open(file.path())?;
-    for side in [Side::User, Side::Item] {
+    for side in [Side::Users, Side::Items] {
         model.ids(side, model.all(side))?;
         model.vectors(side, model.all(side))?;
     }
-    model.labels(model.all(Side::Item))?;
-    model.histories(model.all(Side::User))?;
+    model.labels(model.all(Side::Items))?;
+    model.histories(model.all(Side::Users))?;
     model.popularity().map(drop)
 }
 
@@ -98,18 +98,18 @@ fn all_that_was_saved_is_read_back_whole_or_in_part() {
     let stored = stored(&model, &log);
     let terms = Terms { form: Form::ExplicitAls, factors: 17, offset: 3.1, alpha: 5.0, l2: 0.1, basket_value: 4.0 };
     assert_eq!(*stored.terms(), terms);
-    assert_eq!(stored.vectors(Side::User, 0..5000).unwrap(), model.users);
-    assert_eq!(stored.vectors(Side::Item, 0..40).unwrap(), model.items);
-    assert_eq!(stored.ids(Side::Item, 0..40).unwrap(), log.items);
+    assert_eq!(stored.vectors(Side::Users, 0..5000).unwrap(), model.users);
+    assert_eq!(stored.vectors(Side::Items, 0..40).unwrap(), model.items);
+    assert_eq!(stored.ids(Side::Items, 0..40).unwrap(), log.items);
     assert_eq!(stored.labels(0..40).unwrap(), log.labels);
     assert_eq!(stored.histories(0..5000).unwrap(), log.train);
     for user in [0, 1, 9, 10, 204, 2047, 2048, 4999] {
-        assert_eq!(stored.position(Side::User, &user.to_string()).unwrap(), Some(user));
-        assert_eq!(stored.vectors(Side::User, user..user + 1).unwrap().values, model.users.row(user));
+        assert_eq!(stored.position(Side::Users, &user.to_string()).unwrap(), Some(user));
+        assert_eq!(stored.vectors(Side::Users, user..user + 1).unwrap().values, model.users.row(user));
         assert_eq!(stored.histories(user..user + 1).unwrap().row(0), log.train.row(user));
     }
     for unknown in ["", "007", "5000", "é", "99999"] {
-        assert_eq!(stored.position(Side::User, unknown).unwrap(), None);
+        assert_eq!(stored.position(Side::Users, unknown).unwrap(), None);
     }
 }
 
@@ -232,13 +232,13 @@ fn the_last_user_is_read_from_past_four_billion_values() {
     }
 
     let (model, last) = (StoredModel::open(&folder.path().join("model")).unwrap(), users as usize - 1);
-    assert_eq!(model.vectors(Side::User, last..last + 1).unwrap().values, vector);
-    assert_eq!(model.id(Side::User, last).unwrap(), "last");
+    assert_eq!(model.vectors(Side::Users, last..last + 1).unwrap().values, vector);
+    assert_eq!(model.id(Side::Users, last).unwrap(), "last");
     assert_eq!(model.histories(last..last + 1).unwrap().row(0), (&[0, 2][..], &[1.5, 2.5][..]));
-    assert_eq!(model.position(Side::Item, "c").unwrap(), Some(2));
+    assert_eq!(model.position(Side::Items, "c").unwrap(), Some(2));
     // Where an offset that wrapped at 32 bits would land, there is nothing to read.
     let wrapped = last % (1 << 25);
-    assert!(model.vectors(Side::User, wrapped..wrapped + 1).is_err());
+    assert!(model.vectors(Side::Users, wrapped..wrapped + 1).is_err());
 }
 
 #[test]
