@@ -38,6 +38,8 @@ pub enum Subject {
         of: usize,
         pairs: usize,
         has_ratings: bool,
+        /// If so, what was found is the popular items.
+        has_only_returns: bool,
     },
     UnknownUser(String),
     Matches(String),

@@ -29,6 +29,8 @@ Examples:
   hothouse recommend last --items 85123A,22423 --only in-stock.txt
   hothouse recommend shop.safetensors --all -o lists.parquet";
 
+const POPULAR: &str = "listing the most popular items, scored by their users";
+
 /// With `--all`, a batch has at most about this many rows, and this many values of users' vectors.
 const BATCH_ROWS: usize = 1 << 20;
 const BATCH_VALUES: usize = 16 << 20;
@@ -90,8 +92,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     } else if args.items.is_empty() {
         destination.write_table(format, &fields, once(job.users(&args.user, &mut lister, &rules)))?
     } else {
-        destination.write_table(format, &fields, once(job.basket(&args.items, &mut lister, &rules)))?
+        destination.write_table(format, &fields, once(job.basket(&args.items, &mut lister)))?
     };
+    job.only_returns(&lister.only_returns)?;
     destination.report_table(rows, json!(job.notes), context)
 }
 
@@ -160,7 +163,7 @@ impl Job<'_> {
         let mut popular = Vec::new();
         if !unknown.is_empty() {
             let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::list(&unknown));
-            self.notes.warn(format!("{count} ({names}): listing the most popular items, scored by their users"));
+            self.notes.warn(format!("{count} ({names}): {POPULAR}"));
             (popular, self.notes.unknown_users) = (recommender.popular(rules), unknown);
         }
 
@@ -177,17 +180,26 @@ impl Job<'_> {
         Ok(list_batch(recommender.catalogue(), Some(&ids), &lists))
     }
 
-    fn basket(&mut self, typed: &[String], lister: &mut Lister, rules: &Rules) -> Result<Batch> {
+    fn only_returns(&mut self, users: &[usize]) -> Result<()> {
+        let ids =
+            users.iter().map(|&user| self.recommender.model().id(Side::Users, user)).collect::<Result<Vec<_>>>()?;
+        if !ids.is_empty() {
+            let (count, names) = (units::counted(ids.len() as u64, "user"), data::list(&ids));
+            self.notes.warn(format!("{count} with only returns in training ({names}): {POPULAR}"));
+        }
+        Ok(())
+    }
+
+    fn basket(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
         let catalogue = self.recommender.catalogue();
         let basket = ItemList::of(split(typed, |id| catalogue.find(id).is_some()), catalogue);
         self.notes.unknown_items("the basket", basket.unknown);
-        let list = if basket.known.is_empty() {
-            self.notes
-                .warn("the basket has no known item: listing the most popular items, scored by their users".into());
-            self.recommender.popular(rules)
-        } else {
-            lister.for_basket(&basket.known)?
-        };
+        if basket.known.is_empty() {
+            self.notes.warn(format!("the basket has no known item: {POPULAR}"));
+        } else if !basket.known.iter().any(|&item| catalogue.is_wanted(item)) {
+            self.notes.warn(format!("the basket's items have only returns in training: {POPULAR}"));
+        }
+        let list = lister.for_basket(&basket.known)?;
         if list.is_empty() {
             self.notes.warn("no item is left to recommend for the basket".to_owned());
         }

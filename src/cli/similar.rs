@@ -40,9 +40,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let item = catalogue.find(&args.item).ok_or_else(|| unknown(&args.item, &recommender))?;
 
     let list = recommender.similar(item, args.k)?;
-    let warning = list
-        .is_empty()
-        .then(|| format!("nothing is near {}: its vector is zero, or no other item has one", text::quote(&args.item)));
+    let why = match catalogue.is_wanted(item) {
+        true => "its vector is zero, or no other wanted item has one",
+        false => "it has only returns in training, so the model cannot tell what it is like",
+    };
+    let warning = list.is_empty().then(|| format!("nothing is near {}: {why}", text::quote(&args.item)));
     warning.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let batch = list_batch(catalogue, None, &[list]);
     let rows = destination.write_table(format, &list_fields(catalogue, false), once(Ok(batch)))?;

@@ -9,7 +9,7 @@ use super::model::Form;
 use crate::config::{EvalConfig, Measure, Metric};
 use crate::data::Log;
 use crate::error::{Error, Result};
-use crate::metrics::{rank_key, ranking};
+use crate::metrics::ranking;
 use crate::progress::Scores;
 use crate::random::{Purpose, Stream};
 
@@ -77,8 +77,8 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// The most popular items or the mean rating; and, where repeats count, each user's own most
-    /// used items. `popularity` is each item's number of users.
+    /// The most popular items or the mean rating; and, where repeats count, each user's own items
+    /// by their number of rows, which no model setting changes. `popularity` is each item's number of users.
     pub fn baselines(&self, popularity: &[u32]) -> [Scores; 2] {
         let k = match self.longest_list() {
             _ if self.users.is_empty() => return Default::default(),
@@ -90,16 +90,17 @@ impl<'a> Evaluation<'a> {
         let most_popular = |&user: &u32| {
             popular.iter().copied().filter(|item| self.excluded(user).binary_search(item).is_err()).take(k).collect()
         };
-        let most_used = |&user: &u32| {
-            let (items, values) = self.log.train.row(user as usize);
-            let mut own: Vec<_> = items.iter().zip(values).filter(|(_, value)| **value > 0.0).collect();
-            own.sort_by_key(|&(&item, &value)| Reverse((rank_key(value), popularity[item as usize])));
-            own.into_iter().take(k).map(|(&item, _)| item).collect()
+        let most_used = |user: usize, rows: &[u32]| -> Vec<u32> {
+            let train = &self.log.train;
+            let mut own: Vec<_> = train.range(user).filter(|&pair| train.values[pair] > 0.0).collect();
+            own.sort_by_key(|&pair| Reverse((rows[pair], popularity[train.indices[pair] as usize])));
+            own.into_iter().take(k).map(|pair| train.indices[pair]).collect()
         };
         let score = |list: &(dyn Fn(&u32) -> Vec<u32> + Sync)| {
             self.of_lists(&self.users.par_iter().map(list).collect::<Vec<_>>())
         };
-        [score(&most_popular), if self.include_seen { score(&most_used) } else { Vec::new() }]
+        let again = self.log.train_rows.as_ref().map(|rows| score(&|&user| most_used(user as usize, rows)));
+        [score(&most_popular), again.unwrap_or_default()]
     }
 
     fn longest_list(&self) -> Option<usize> {

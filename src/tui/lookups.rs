@@ -63,10 +63,11 @@ fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
     // Watching takes no GPU memory, and one list is quick on the CPU.
     let session = Session::open(DeviceChoice::Cpu)?;
     Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
-        Lookup::User { id, history, pairs, recommended } => {
+        Lookup::User { id, history, pairs, recommended, has_only_returns } => {
             let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
             let has_ratings = recommender.model().terms().form == Form::ExplicitAls;
-            Answer { subject: Subject::User { id, position, of, pairs, has_ratings }, history, found: recommended }
+            let subject = Subject::User { id, position, of, pairs, has_ratings, has_only_returns };
+            Answer { subject, history, found: recommended }
         }
         Lookup::UnknownUser { popular } => {
             Answer { subject: Subject::UnknownUser(typed.to_owned()), history: Vec::new(), found: popular }

@@ -9,7 +9,7 @@ use ratatui::style::Color;
 use serde_json::json;
 
 use crate::app::fixtures::*;
-use crate::app::{Event, Opened, Query, State, TableNews, update};
+use crate::app::{Event, Opened, Query, State, Subject, TableNews, update};
 use crate::config::Metric;
 use crate::error::Error;
 use crate::factors::stored::Closeness;
@@ -183,6 +183,23 @@ fn results_for_users_and_items() {
     check("results_item_large", &browsing("\n"), LARGE);
     check("results_unknown_user", &browsing("unobody\n"), SMALL);
     check("results_search", &browsing("/a"), SMALL);
+}
+
+#[test]
+fn results_say_when_there_are_only_returns() {
+    for (keys, expected) in
+        [("", ["Most popular", "user has only returns"]), ("\n", ["Nearest", "item has only returns"])]
+    {
+        let mut state = browsing(keys);
+        let answer = &mut state.results.trail.last_mut().unwrap().answer;
+        match &mut answer.subject {
+            Subject::User { has_only_returns, .. } => *has_only_returns = true,
+            Subject::Item(item) => (item.value, answer.found) = (0.0, Vec::new()),
+            other => panic!("{other:?}"),
+        }
+        let screen = render(&state, SMALL, true).to_string();
+        assert!(expected.iter().all(|words| screen.contains(words)), "{screen}");
+    }
 }
 
 #[test]

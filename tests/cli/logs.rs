@@ -68,6 +68,18 @@ fn buying_again_is_a_hit_only_when_asked() {
 }
 
 #[test]
+fn buying_again_goes_by_rows_and_not_by_quantity() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", "who,what,n,day\na,bulk,500,1\na,milk,1,1\na,milk,1,2\na,milk,1,3\nb,bulk,1,1\n");
+    let line = "train log.csv --user who --item what --value n --device cpu --set data.time=day \
+                --set eval.include_seen=true --set eval.metrics=recall@1";
+    for transform in ["raw", "log", "binary"] {
+        let run = sandbox.json(&format!("{line} --set data.value_transform={transform}"));
+        assert_eq!(run["repeat_baseline"], json!({"recall@1": 1.0}), "{transform}");
+    }
+}
+
+#[test]
 fn a_stopped_run_keeps_its_model_and_replays() {
     for settings in KINDS {
         let sandbox = with_log();
@@ -131,6 +143,7 @@ fn mistakes_exit_2_and_leave_no_run() {
         ("--user whom --item what", "Did you mean \"who\"?"),
         ("--user who --item what --target stars", "--user: data.user would be ignored"),
         ("--user who --item what --set model.max_depth=3", "it is for trees"),
+        ("--user who --item what --set split.column=stars", "set data.time"),
         ("--user who --item what --set eval.metrics=auc", "recall@K"),
         ("--user what --item stars --value who --detach", "must hold numbers"),
     ] {

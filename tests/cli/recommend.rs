@@ -125,6 +125,25 @@ fn strangers_get_the_popular_items_and_are_told() {
 }
 
 #[test]
+fn returns_alone_get_the_popular_items_and_no_neighbours() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", "who,sku,name,n\na,x,,1\na,y,,1\nb,x,,2\nb,z,,1\nb,D,,-1\nc,y,,-1\n");
+    sandbox.ok(&format!("{TRAIN} --value n {ALS}"));
+    for (line, listed, why) in [
+        ("recommend last --user c", "x z", r#"1 user with only returns in training ("c"): listing the most popular"#),
+        ("recommend last --all --only x.txt", "x", r#"1 user with only returns in training ("c")"#),
+        ("recommend last --items D", "x y z", "items have only returns in training: listing the most popular"),
+        ("similar last --item D", "", r#"nothing is near "D": it has only returns"#),
+    ] {
+        sandbox.write("x.txt", "x\n");
+        assert_eq!(items(&sandbox, line), listed, "{line}");
+        assert!(stderr(&sandbox, line).contains(why), "{line}");
+    }
+    assert_eq!(items(&sandbox, "similar last --item x"), "y z");
+    assert!(!stderr(&sandbox, "recommend last --user a b").contains("warning"));
+}
+
+#[test]
 fn lists_of_items_are_read_as_people_save_them() {
     let sandbox = trained(ALS);
     let utf16: Vec<u8> = "\u{feff}sku\r\ntea0\r\noak4\r\ntea5".encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -46,7 +46,7 @@ pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
     let [train, valid] =
         [false, true].map(|is_valid| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_valid))));
     let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
-    Log { users: ids(users), items: ids(items), labels: None, train, valid }
+    Log { users: ids(users), items: ids(items), labels: None, train, train_rows: None, valid }
 }
 
 pub struct Case {

@@ -191,6 +191,7 @@ fn divergence_names_the_setting(device: &dyn Device) {
 fn repeats_have_their_own_baseline(device: &dyn Device) {
     // Item 0 is the most popular, and each user's most used is their last.
     let log = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
+    let log = Log { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, 2).config;
     config.eval.metrics = vec![Metric::Ranking(Measure::Recall, 1), Metric::Ranking(Measure::Coverage, 1)];
     config.eval.include_seen = true;

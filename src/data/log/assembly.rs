@@ -14,12 +14,13 @@ pub struct Parts {
     pub items: Names,
     pub labels: Option<Labels>,
     pub train: SparseRows,
+    pub train_rows: Option<Vec<u32>>,
     pub valid: SparseRows,
 }
 
 impl Parts {
     pub fn assemble(self, config: &Config, counts: &mut LogCounts) -> Log {
-        let Self { users, items, labels, mut train, mut valid } = self;
+        let Self { users, items, labels, mut train, train_rows, mut valid } = self;
         let are_ratings = config.has_ratings();
         if !are_ratings {
             valid = valid.filtered(|_, _, value| value > 0.0);
@@ -52,7 +53,7 @@ impl Parts {
         (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
         (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
         let labels = labels.map(|labels| labels.of(&kept_items));
-        Log { users: users.ids(&kept_users), items: items.ids(&kept_items), labels, train, valid }
+        Log { users: users.ids(&kept_users), items: items.ids(&kept_items), labels, train, train_rows, valid }
     }
 }
 

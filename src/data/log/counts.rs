@@ -52,7 +52,13 @@ impl LogCounts {
         let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
         let is_short = pairs.valid == 0 && split != Some(SplitMethod::None);
         let shortage = is_short.then(|| "no pair is left to validate on, so the only score is the loss".to_owned());
-        remarks.map(|(count, remark)| remark.replace("{}", &counted(count, "pair"))).chain(shortage).collect()
+        let futility = (config.eval.include_seen && split == Some(SplitMethod::Random)).then(|| {
+            "eval.include_seen finds no repeats in a random split, which keeps each pair on one side. Split by time \
+             with data.time, or unset it"
+                .to_owned()
+        });
+        let remarks = remarks.map(|(count, remark)| remark.replace("{}", &counted(count, "pair")));
+        remarks.chain(shortage).chain(futility).collect()
     }
 }
 

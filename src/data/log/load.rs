@@ -57,7 +57,8 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
         rows.train -= rows.valid;
     }
     watch(Step::Splitting.at(1, 2))?;
-    let log = Parts { users, items, labels, train, valid }.assemble(config, &mut counts);
+    let train_rows = (config.eval.include_seen && !config.has_ratings()).then(|| tally.rows_of_each(&train));
+    let log = Parts { users, items, labels, train, train_rows, valid }.assemble(config, &mut counts);
     warnings.extend(counts.warnings(config, split));
     Ok(LoadedLog { log, rows, counts, hash, split, detected, warnings })
 }

@@ -35,6 +35,9 @@ pub struct Log {
     pub labels: Option<Ids>,
     /// Never empty. For implicit feedback a value is never 0, and a negative one means "not wanted".
     pub train: SparseRows,
-    /// The same shape. For implicit feedback it has only the pairs that count as hits.
+    /// How many of the log's rows each pair of `train` had, for the baseline of buying again. Kept only
+    /// where repeats are hits.
+    pub train_rows: Option<Vec<u32>>,
+    /// The same shape as `train`. For implicit feedback it has only the pairs that count as hits.
     pub valid: SparseRows,
 }

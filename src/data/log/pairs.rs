@@ -24,6 +24,17 @@ impl Tally {
             self.repeated.par_iter().flatten_iter().filter(|&&[user, item, _]| pairs.has(user as usize, item));
         pairs.nonzeros() as u64 + repeated.map(|&[.., further]| u64::from(further)).sum::<u64>()
     }
+
+    /// The rows that went into each of these pairs, in the order of their values.
+    pub fn rows_of_each(&self, pairs: &SparseRows) -> Vec<u32> {
+        let mut rows = vec![1_u32; pairs.nonzeros()];
+        for &[user, item, further] in self.repeated.iter().flatten() {
+            if let Ok(place) = pairs.row(user as usize).0.binary_search(&item) {
+                rows[pairs.range(user as usize).start + place] = further.saturating_add(1);
+            }
+        }
+        rows
+    }
 }
 
 /// Averages ratings, and sums anything else.

@@ -161,6 +161,21 @@ fn each_users_latest_rows_validate_together() {
 }
 
 #[test]
+fn a_pairs_training_rows_are_counted_only_where_repeats_are_hits() {
+    // a's w cancels, the first user and item are in validation alone, and b's z comes again there.
+    let rows = "u,i,v,t 0,0,1,9 a,w,1,1 a,w,-1,1 a,x,50,1 a,y,1,1 a,y,1,2 a,y,1,3 b,z,1,1 b,z,1,2 b,z,1,9";
+    let settings = "data.value=v data.time=t split.valid_from=9";
+    assert_eq!(load(rows, settings).log.train_rows, None);
+    assert_eq!(load(rows, &format!("{settings} eval.include_seen=true")).log.train_rows, Some(vec![1, 3, 2]));
+}
+
+#[test]
+fn repeats_are_not_promised_in_a_random_split() {
+    let warns = |settings| load(TIMED, settings).warnings.iter().any(|warning| warning.contains("finds no repeats"));
+    assert_eq!(["eval.include_seen=true", "eval.include_seen=true data.time=t", ""].map(warns), [true, false, false]);
+}
+
+#[test]
 fn equal_times_never_straddle_a_cut() {
     let expected = ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1", "a,z,1"];
     // The latest three rows would end between the two at time 3.

@@ -28,6 +28,11 @@ impl Catalogue {
         spellings(typed).find_map(exactly).map(|item| item as u32)
     }
 
+    /// An item that was only ever returned has a vector of noise, which says nothing of what it is like.
+    pub fn is_wanted(&self, item: u32) -> bool {
+        self.popularity[item as usize] > 0
+    }
+
     pub fn label(&self, item: u32) -> Option<&str> {
         Some(self.labels.as_ref()?.get(item as usize)).filter(|label| !label.is_empty())
     }

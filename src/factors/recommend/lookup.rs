@@ -27,6 +27,8 @@ pub enum Lookup {
         /// How many items the user has in all.
         pairs: usize,
         recommended: Vec<Entry>,
+        /// If so, the popular items are recommended.
+        has_only_returns: bool,
     },
     UnknownUser {
         popular: Vec<Entry>,
@@ -46,12 +48,14 @@ impl Recommender {
         };
         let pairs = self.model.histories(user..user + 1)?;
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
-        let lists = self.lister(&rules, make_ranker)?.for_users(std::iter::once(user..user + 1))?;
+        let mut lister = self.lister(&rules, make_ranker)?;
+        let lists = lister.for_users(std::iter::once(user..user + 1))?;
         Ok(Lookup::User {
             id: self.model.id(Side::Users, user)?,
             history: self.entries(&best(history.collect(), k)),
             pairs: pairs.nonzeros(),
             recommended: self.entries(&lists.concat()),
+            has_only_returns: !lister.only_returns.is_empty(),
         })
     }
 

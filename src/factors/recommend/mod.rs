@@ -13,9 +13,9 @@ use std::sync::OnceLock;
 pub use catalogue::Catalogue;
 pub use lookup::{Entry, Lookup};
 
-use super::Factors;
 use super::device::{Ranker, Scored};
 use super::stored::{MakeRanker, StoredModel};
+use super::{Factors, Form};
 use crate::error::Result;
 use crate::progress::Side;
 
@@ -56,7 +56,8 @@ impl Recommender {
 
     /// Makes lists under these rules, on the device that `make_ranker` stands for.
     pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
-        Ok(Lister { recommender: self, rules, ranker: make_ranker(self.items()?, rules.allowed.as_deref())? })
+        let ranker = make_ranker(self.items()?, rules.allowed.as_deref())?;
+        Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
     /// For someone of whom nothing is known. The score is the item's number of users.
@@ -66,9 +67,15 @@ impl Recommender {
         best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
     }
 
-    /// The nearest other items by cosine. A zero vector has no direction, so it is near nothing.
+    /// The nearest other items by cosine. A zero vector has no direction, so it is near nothing,
+    /// and neither is an item that nobody wanted.
     pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
-        Ok(best(similar::cosines(self.items()?, self.model.terms().factors, item), k))
+        if !self.catalogue.is_wanted(item) {
+            return Ok(Vec::new());
+        }
+        let mut others = similar::cosines(self.items()?, self.model.terms().factors, item);
+        others.retain(|&(other, _)| self.catalogue.is_wanted(other));
+        Ok(best(others, k))
     }
 
     fn items(&self) -> Result<&Factors> {
@@ -81,28 +88,52 @@ pub struct Lister<'a> {
     recommender: &'a Recommender,
     rules: &'a Rules,
     ranker: Box<dyn Ranker + 'a>,
+    /// Every allowed item that someone wanted.
+    by_popularity: OnceLock<Vec<Pick>>,
+    /// The users so far who got the popular items, since they wanted nothing and their vector is noise.
+    pub only_returns: Vec<usize>,
 }
 
 impl Lister<'_> {
     /// A list for each user of each range, in order.
     pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<Vec<Pick>>> {
         let model = &self.recommender.model;
-        let (mut queries, mut histories) = (Vec::new(), Vec::new());
+        let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         for users in ranges {
             queries.extend(model.vectors(Side::Users, users.clone())?.values);
-            histories.push(model.histories(users)?);
+            histories.push(model.histories(users.clone())?);
+            positions.extend(users);
         }
-        let seen = histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user).0));
-        self.rank(&queries, seen.collect())
+        let pairs = || histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user)));
+        let mut lists = self.rank(&queries, pairs().map(|(seen, _)| seen).collect())?;
+        for ((list, user), (seen, values)) in lists.iter_mut().zip(positions).zip(pairs()) {
+            if model.terms().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
+                *list = self.popular_beside(seen);
+                self.only_returns.push(user);
+            }
+        }
+        Ok(lists)
     }
 
-    /// For a new user who has these items, in any order.
+    /// For a new user who has these items, in any order. If nobody wanted any of them, the popular items.
     pub fn for_basket(&mut self, items: &[u32]) -> Result<Vec<Pick>> {
         let mut basket = items.to_vec();
         basket.sort_unstable();
         basket.dedup();
-        let query = basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &basket)?;
+        let wanted: Vec<_> =
+            basket.iter().copied().filter(|&item| self.recommender.catalogue.is_wanted(item)).collect();
+        if wanted.is_empty() {
+            return Ok(self.popular_beside(&basket));
+        }
+        let query = basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?;
         Ok(self.rank(&query, vec![&basket])?.pop().unwrap_or_default())
+    }
+
+    fn popular_beside(&self, seen: &[u32]) -> Vec<Pick> {
+        let all =
+            self.by_popularity.get_or_init(|| self.recommender.popular(&Rules { k: usize::MAX, ..self.rules.clone() }));
+        let open = all.iter().filter(|(item, _)| self.rules.include_seen || seen.binary_search(item).is_err());
+        open.copied().take(self.rules.k).collect()
     }
 
     fn rank(&mut self, queries: &[f32], mut seen: Vec<&[u32]>) -> Result<Vec<Vec<Pick>>> {

@@ -131,7 +131,8 @@ fn a_model_can_be_browsed() {
     assert_eq!(items_of(&recommender.search_items("1 THÉ", 3)), [10, 11, 12]);
     assert_eq!(items_of(&recommender.search_items("i1", 3)), [1, 10, 11]);
 
-    let Lookup::User { id, history, pairs, recommended } = recommender.look_up_user("1.0", 2, &naive_ranker).unwrap()
+    let Lookup::User { id, history, pairs, recommended, has_only_returns: false } =
+        recommender.look_up_user("1.0", 2, &naive_ranker).unwrap()
     else {
         panic!("user 1 is known");
     };
@@ -140,4 +141,34 @@ fn a_model_can_be_browsed() {
     assert_eq!((id.as_str(), pairs, recommended.len()), ("1", 3, 2));
     let popular = vec![entry("i3", Some("Thé 3"), 2.0)];
     assert_eq!(recommender.look_up_user("new", 1, &naive_ranker).unwrap(), Lookup::UnknownUser { popular });
+}
+
+#[test]
+fn returns_alone_say_nothing_whatever_the_vectors_are() {
+    for form in FORMS {
+        let (model, mut log) = example(form, 3, 4, 2);
+        let pairs = [vec![(0, 1.0), (1, 1.0)], vec![(0, -1.0), (3, -2.0)], vec![(0, 1.0), (2, 1.0), (3, -1.0)]];
+        log.train = crate::data::SparseRows::from_rows(4, pairs);
+        let recommender = Recommender::new(stored(&model, &log)).unwrap();
+        let rules = Rules { k: 9, ..Rules::default() };
+        let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
+        let lists = lister.for_users([2..3, 0..2]).unwrap();
+        let neighbours = [0, 3].map(|item| recommender.similar(item, 9).unwrap().len());
+        if form == Form::ExplicitAls {
+            assert_eq!((lister.only_returns.len(), neighbours), (0, [3, 3]), "a low rating is still a rating");
+            continue;
+        }
+        assert_eq!((&lister.only_returns[..], neighbours), (&[1][..], [2, 0]));
+        assert_eq!(lists[2], [(1, 1.0), (2, 1.0)]);
+        assert_eq!(lister.for_basket(&[3]).unwrap(), [(0, 2.0), (1, 1.0), (2, 1.0)]);
+        let mut without = lister.for_basket(&[1]).unwrap();
+        without.retain(|(item, _)| *item != 3);
+        assert_eq!(lister.for_basket(&[3, 1]).unwrap(), without);
+
+        let rules = Rules { k: 9, include_seen: true, allowed: Some(vec![true, false, true, true]) };
+        let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users(std::iter::once(1..2)).unwrap();
+        assert_eq!(lists, [[(0, 2.0), (2, 1.0)]]);
+        let lookup = recommender.look_up_user("1", 9, &naive_ranker).unwrap();
+        assert!(matches!(lookup, Lookup::User { has_only_returns: true, .. }), "{lookup:?}");
+    }
 }

@@ -37,6 +37,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model
         items: (0..items).map(|item| format!("i{item}")).collect(),
         labels: Some((0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect()),
         train: SparseRows::from_rows(items, pairs),
+        train_rows: None,
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
     };
     let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));

@@ -71,6 +71,12 @@ fn history(visit: &Visit) -> List<'_> {
 fn found(visit: &Visit) -> List<'_> {
     let items = &visit.answer.found;
     let (title, detail, figure, if_empty) = match &visit.answer.subject {
+        Subject::User { has_only_returns: true, .. } => (
+            "Most popular",
+            "user has only returns".into(),
+            Figure::Users,
+            "This user returned every item. Press n for the next user.",
+        ),
         Subject::User { .. } => {
             ("Recommended", "new to them".into(), Figure::Score, "This user has every item. Press n for the next user.")
         }
@@ -78,7 +84,10 @@ fn found(visit: &Visit) -> List<'_> {
             "Nearest",
             format!("to {}", item.label.as_ref().unwrap_or(&item.id)),
             Figure::Likeness,
-            "There is no other item. Press u for a user.",
+            match item.value > 0.0 {
+                true => "There is no other item to compare it with. Press u for a user.",
+                false => "This item has only returns, so the model cannot tell what it is like. Press / for another.",
+            },
         ),
         Subject::Matches(typed) if !typed.is_empty() => (
             "Items",
