@@ -150,7 +150,7 @@ fn names_line_breaks_and_the_batch_size_never_change_the_model() {
 fn a_run_is_named_after_its_file_without_the_endings() {
     let sandbox = Sandbox::with_table();
     for (file, name) in [("sales.csv.gz", "sales"), ("sales.v2.gz", "sales.v2"), ("sales.v3.csv", "sales.v3")] {
-        sandbox.write(file, gzip(sandbox.read("table.csv").as_bytes()));
+        sandbox.write(file, gzip(sandbox.read("table.csv")));
         assert_eq!(sandbox.json(&QUICK.replace("table.csv", file))["name"], name);
     }
 }

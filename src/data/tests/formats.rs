@@ -25,7 +25,7 @@ fn json_is_read_as_programs_write_it() {
         assert_eq!(shown(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
     let doubtful = open(r#"{"a": "1.234", "b": "1,5"}"#).unwrap();
-    assert_eq!(shown(&doubtful)[1], "1234|1.5");
+    assert_eq!(shown(&doubtful)[1], "1.234|1.5");
     assert!(warnings(&doubtful).contains("set data.decimal"));
 }
 

@@ -27,6 +27,10 @@ fn cells_are_read_by_what_the_whole_column_holds() {
         ("01/02/2024|13/02/2024", "v:time|2024-02-01|2024-02-13", ""),
         ("01/02/2024|02/13/2024", "v:time|2024-01-02|2024-02-13", ""),
         ("01/02/2024|03/02/2024", "v:category|01/02/2024|03/02/2024", "month first (\"01/02/2024\" on line 2)"),
+        ("01.02.2024|13.02.2024", "v:time|2024-02-01|2024-02-13", ""),
+        ("01.02.2024|02.13.2024", "v:time|2024-01-02|2024-02-13", ""),
+        ("01.02.2024|03.02.2024", "v:category|01.02.2024|03.02.2024", "Set data.date_order"),
+        ("038|250.1", "v:number|38|250.1", "leading zero among fractions"),
         ("1/31/24", "v:category|1/31/24", "two-digit years"),
         ("12|1,234", "v:number|12|1234", "\"1,234\" on line 3, whose mark is read as parting thousands"),
         ("1|2|3|4|oops", "v:number|1|2|3|4|", "1 other cell is read as missing: \"oops\" on line 6"),
@@ -64,6 +68,15 @@ fn a_doubtful_mark_is_settled_by_the_other_columns() {
     let alone = table_of("1,234", ';');
     assert_eq!(second_column(&alone), "v:number|1.234");
     assert!(warnings(&alone).contains("read as a decimal mark"));
+}
+
+#[test]
+fn a_stored_fraction_is_not_taken_for_thousands_in_silence() {
+    let beside = open(r#"[{"a": 1.234, "b": "0,5"}, {"a": 2.125, "b": "1,5"}]"#).unwrap();
+    assert_eq!(shown(&beside)[1], "1.234|0.5");
+    assert!(warnings(&beside).contains("read as a decimal mark. If that is wrong, set data.decimal"));
+    let among = open(r#"[{"a": 1.234}, {"a": "2,5"}]"#).unwrap();
+    assert!(warnings(&among).contains("\"1.234\" in row 1, whose mark is read as parting thousands"));
 }
 
 fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {

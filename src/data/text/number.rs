@@ -68,6 +68,12 @@ pub fn has_leading_zero(cell: &str) -> bool {
     cell.len() > 1 && cell.starts_with('0') && is_digits(cell)
 }
 
+/// A number such as `+4420` or `12E3`, which no program writes for a quantity.
+pub fn looks_like_code(number: &str) -> bool {
+    let parts = number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
+    parts.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
+}
+
 /// A number with a unit after it.
 pub fn is_decorated(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);

@@ -27,9 +27,10 @@ impl Readings {
     }
 }
 
-/// A time that means the same under both orders.
+/// A time that needs no order to be known: both agree, or only one fits.
 pub fn iso_time(cell: &str) -> Option<i64> {
-    time(cell).filter(|readings| readings.day_first == readings.month_first && !readings.has_short_year)?.day_first
+    let Readings { day_first, month_first, .. } = time(cell).filter(|readings| !readings.has_short_year)?;
+    day_first.or(month_first).filter(|&time| month_first.is_none_or(|other| other == time))
 }
 
 /// The commonest spelling, `2024-01-31 15:04` and on, without the search for the others.
@@ -65,8 +66,6 @@ pub fn time(cell: &str) -> Option<Readings> {
         ' ' if is_numeric => return None,
         _ if first.len() == 4 && is_digits(first) => [date(first, second, third); 2],
         _ if !is_numeric => [date(third, second, first).or_else(|| date(third, first, second)); 2],
-        // Nobody puts the month first with dots.
-        '.' => [date(third, second, first); 2],
         _ => [date(third, second, first), date(third, first, second)],
     };
     let since_midnight = if clock.is_empty() { 0 } else { micros_of_day(clock)? };

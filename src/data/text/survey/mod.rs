@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::parts::Habits;
 pub use self::verdict::{ROUNDED, Verdict};
-use super::number::{is_decorated, is_digits, unsigned};
+use super::number::{is_decorated, is_digits, looks_like_code, unsigned};
 use super::signs::peel;
 use super::{
     DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, may_mean_missing, number, time, trim,
@@ -84,6 +84,8 @@ pub struct Survey {
     has_long_integer: bool,
     /// Some number may not print back as it was written, as `+44` and `1,000` do not.
     has_dressed_number: bool,
+    /// Some number [looks like a code](looks_like_code).
+    has_code: bool,
     has_soft_missing: bool,
     /// A bit for each of [`MISSING`] that was met.
     missing_seen: u16,
@@ -102,6 +104,8 @@ pub struct Survey {
     spellings: [Option<String>; 2],
     /// The mark that the file's other columns clearly use, and its separator.
     habit: (Option<DecimalMark>, u8),
+    /// The file is JSON or a sheet, where a number has a point.
+    has_cells: bool,
 }
 
 impl Survey {
@@ -178,6 +182,7 @@ impl Survey {
             self.has_fraction[1] |= matches!(comma, Some(Number::Real(_)));
             self.has_leading_zero |= has_leading_zero(cell);
             self.has_dressed_number |= !is_digits(cell);
+            self.has_code |= looks_like_code(cell);
             self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
             let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
             if unsigned(cell, mark).is_none() {
@@ -236,6 +241,7 @@ impl Survey {
         self.has_fraction = [0, 1].map(|mark| self.has_fraction[mark] || later.has_fraction[mark]);
         self.has_leading_zero |= later.has_leading_zero;
         self.has_dressed_number |= later.has_dressed_number;
+        self.has_code |= later.has_code;
         self.has_long_integer |= later.has_long_integer;
         self.has_soft_missing |= later.has_soft_missing;
         self.missing_seen |= later.missing_seen;

@@ -11,6 +11,8 @@ use crate::units::counted;
 pub const ROUNDED: &str =
     "has whole numbers too long to keep exactly, and they are rounded. If they are ids, list it in data.categorical";
 
+const LEADING_ZEROS: &str = "has digits with a leading zero among fractions, and is read as numbers. If they are codes, list it in data.categorical";
+
 /// How a column is read, and each doubt about that, to follow "column X".
 pub type Verdict = (Reading, Vec<String>);
 
@@ -26,7 +28,7 @@ impl Survey {
         let marks: Vec<_> = surveys.iter().filter_map(clear_mark).collect();
         let shared = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
         let habit = separator.map_or((shared.or(Some(DecimalMark::Point)), b','), |separator| (shared, separator));
-        surveys.iter_mut().for_each(|survey| survey.habit = habit);
+        surveys.iter_mut().for_each(|survey| (survey.habit, survey.has_cells) = (habit, separator.is_none()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,7 +78,9 @@ impl Survey {
                 self.signs.join(" and "),
             )))
         } else if self.mostly(numbers) {
-            self.as_numbers()
+            let (reading, mut doubts) = self.as_numbers();
+            doubts.extend(self.has_leading_zero.then(|| LEADING_ZEROS.to_owned()));
+            (reading, doubts)
         } else if self.mostly(dates) {
             self.as_times().unwrap_or_else(|doubt| as_text(Some(format!("is read as a category, since it {doubt}"))))
         } else if self.tally(Way::Boolean).read == self.filled {
@@ -137,6 +141,7 @@ impl Survey {
             && !self.is_empty()
             && self.signed == 0
             && !self.has_leading_zero
+            && !self.has_code
     }
 
     /// Whether many of the cells are numbers, though they may have units.
@@ -152,20 +157,19 @@ impl Survey {
     fn as_numbers(&self) -> Verdict {
         let mark = self.mark();
         let mut doubts = Vec::from_iter(self.stray_doubt(self.number_way(), "numbers"));
-        if let Some((place, cell)) = self.open_question(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none()) {
+        if let Some(doubtful @ (_, cell)) =
+            self.open_question(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none())
+        {
             let has_comma = cell.contains(',');
             let is_settled = match self.habit {
                 (Some(DecimalMark::Point), _) => true,
                 (Some(DecimalMark::Comma), separator) => separator != b',',
                 (None, separator) => !has_comma && separator != b';',
             };
-            let taken = if has_comma == (mark == DecimalMark::Comma) { "a decimal mark" } else { "parting thousands" };
-            doubts.extend((!is_settled).then(|| {
-                format!(
-                    "has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal",
-                    self.place(*place)
-                )
-            }));
+            doubts.extend((!is_settled).then(|| self.mark_doubt(doubtful)));
+        }
+        if mark == DecimalMark::Comma && self.asked_mark.is_none() {
+            doubts.extend(self.stored_fraction().map(|doubtful| self.mark_doubt(doubtful)));
         }
         if mark == DecimalMark::Comma
             && self.habit.0.is_none()
@@ -186,6 +190,17 @@ impl Survey {
         }
         doubts.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
         (if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) }, doubts)
+    }
+
+    /// A cell such as `1.234` that the file may hold as a number, whatever the text beside it looks like.
+    fn stored_fraction(&self) -> Option<&(u64, String)> {
+        self.two_ways.as_ref().filter(|(_, cell)| self.has_cells && cell.matches('.').count() == 1)
+    }
+
+    fn mark_doubt(&self, (place, cell): &(u64, String)) -> String {
+        let is_decimal = cell.contains(',') == (self.mark() == DecimalMark::Comma);
+        let taken = if is_decimal { "a decimal mark" } else { "parting thousands" };
+        format!("has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal", self.place(*place))
     }
 
     pub(super) fn as_times(&self) -> Result<Verdict, String> {
@@ -216,6 +231,7 @@ impl Survey {
             return mark;
         }
         match (self.open_question(Way::Point, Way::Comma), self.habit) {
+            (Some(_), _) if self.stored_fraction().is_some() => DecimalMark::Point,
             (Some(_), (Some(mark), _)) => mark,
             (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
             _ if self.tally(Way::Comma).read > self.tally(Way::Point).read => DecimalMark::Comma,
