@@ -95,7 +95,7 @@ fn only_a_setting_of_the_chosen_model_is_suggested() {
     for choice in ["data.target=y", "data.user=u", "model.kind=bpr"] {
         let chosen = with_flags("", &[choice]).unwrap();
         for key in ["model.n_jobs", "model.factor", "model.max_dept", "data.usr"] {
-            let error = with_flags(&format!("{key} = 4"), &[choice]).unwrap_err().to_string();
+            let error = with_flags(format!("{key} = 4"), &[choice]).unwrap_err().to_string();
             let nearest = error.split("The nearest is ").nth(1).unwrap().split(',').next().unwrap();
             assert!(setting(nearest).applies(&chosen), "{choice}: {error}");
         }
