@@ -85,8 +85,8 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const ui
 
             float square = before.dot(before), odds = __expf(-fabsf(own_margin));
             if (!is_drawn) continue;
-            // The caps also turn NaN into a number, and a loss that large stops the run.
-            float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * square, 1e3f);
+            // As `curvature` on the host. The caps also turn NaN into a number, and a loss that large stops the run.
+            float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * (0.5f + 0.1f * (square - 1.0f)), 1e3f);
             u64 tally = 1ull << TOUCH_SHIFT | __float2uint_rn(curvature * CURVATURE_UNITS);
             atomicAdd(bpr.tallies + lifted, tally);
             atomicAdd(bpr.tallies + lowered, tally);
@@ -118,7 +118,7 @@ KERNEL __launch_bounds__(THREADS) move_items(Bpr bpr) {
     u64 tally = bpr.tallies[item];
     if (tally == 0) return;
     float touches = tally >> TOUCH_SHIFT, curvature = (tally & ((1ull << TOUCH_SHIFT) - 1)) / CURVATURE_UNITS;
-    float rate = bpr.learning_rate / (1.0f + bpr.learning_rate * (0.5f * curvature + bpr.l2 * touches));
+    float rate = bpr.learning_rate / (1.0f + bpr.learning_rate * (curvature + bpr.l2 * touches));
     float kept = 1.0f - rate * bpr.l2 * touches, unit = rate / bpr.scales[item];
     for (u32 column = 4 * lane(); column < bpr.width; column += 128) {
         int4* owed = (int4*)bpr.owed + (item * bpr.width + column) / 4;

@@ -15,7 +15,9 @@ INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + 
 // Bit `item` of `lefts` says that item goes left. `left_end` rises and `right_begin` falls; with
 // no `right_begin`, the values that go right are dropped.
 INLINE void divide_tile(const u32 (&values)[TILE_ITEMS], u32 lefts, u32 count, u32* to, u32* left_end, u32* right_begin) {
-    __shared__ u32 of_warp[THREADS / 32], claimed[2];
+    // Aligned, so that no wide load of the one also reads the other while it is being written.
+    __shared__ alignas(16) u32 of_warp[THREADS / 32];
+    __shared__ alignas(16) u32 claimed[4];
     u32 votes[TILE_ITEMS], own = 0;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {

@@ -9,7 +9,7 @@ mod tests;
 
 pub use checks::Check;
 pub use cuda::{Card, survey};
-pub use session::{DeviceInfo, Session};
+pub use session::Session;
 
 /// A back end, which trains every kind of model.
 trait Device: crate::trees::device::Device + crate::factors::device::Device {}

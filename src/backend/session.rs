@@ -62,7 +62,8 @@ impl Session {
     /// The error is a clause that says what is missing.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
         let (_, cards) = cuda::survey()?;
-        let snapshot = (ordinal.is_none() && cards.len() > 1).then(|| Monitor::open().sample(&[])).unwrap_or_default();
+        let snapshot =
+            if ordinal.is_none() && cards.len() > 1 { Monitor::open().sample(&[]) } else { Default::default() };
         let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
         let id = format!("cuda:{}", card.ordinal);
         let gpu = Cuda::open(card).map_err(|error| format!("{id} did not open: {error}"))?;
@@ -94,10 +95,14 @@ impl Session {
         self.device().ranker(&self.ledger(None)?, items, allowed)
     }
 
-    /// Runs each check as it is asked for.
-    pub fn checks(&self) -> impl Iterator<Item = Check> {
-        let trees = checks::cases::all().into_iter().map(|case| checks::check(self.device(), &case));
-        trees.chain(checks::factors::cases().into_iter().map(|case| checks::factors::check(self.device(), &case)))
+    /// Runs each check whose name contains `only`, as it is asked for.
+    pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
+        let is_wanted = move |name: &str| name.to_lowercase().contains(&only.to_lowercase());
+        let trees = checks::cases::all().into_iter().filter(move |case| is_wanted(case.name));
+        let factors = checks::factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
+        let trees = trees.map(|case| checks::check(self.device(), &case));
+        let lists = is_wanted(checks::lists::NAME).then(|| checks::lists::check(self.device()));
+        trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists)
     }
 
     fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Context, output};
 use crate::backend::{self, Card, Check, Session};
 use crate::config::DeviceChoice;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::monitor::{Monitor, or_unavailable};
 use crate::units;
 
@@ -17,6 +17,9 @@ pub struct Args {
     /// The device to check: cpu, cuda or cuda:N [default: every usable GPU, or else the CPU]
     #[arg(long)]
     device: Option<DeviceChoice>,
+    /// Run only the checks whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -72,13 +75,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         let device = session.info().id.clone();
         say(format!("\nChecking {device} ({})", session.info().name))?;
         let mut checks = Vec::new();
-        for check in session.checks() {
+        for check in session.checks(args.only.as_deref().unwrap_or_default()) {
             say(match &check.problem {
                 None => format!("  ok      {}", check.name),
                 Some(problem) => format!("  FAILED  {}: {problem}", check.name),
             })?;
             report.passed &= check.passed;
             checks.push(check);
+        }
+        if checks.is_empty() {
+            return Err(Error::input("no check's name contains that text. Leave out --only to see them all"));
         }
         report.devices.push(Checked { device, checks });
     }

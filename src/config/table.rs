@@ -132,8 +132,8 @@ pub static SETTINGS: &[Setting] = settings! {
         "The most bins of a numeric column, counting the one for missing values.";
     model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
-    model.l2 [reg_lambda, lambda, lambda_l2, regularization]: AMOUNT,
-        "L2 penalty on leaf values, or on factors.";
+    model.l2 [reg_lambda, lambda, lambda_l2, regularization]: Auto(AMOUNT),
+        "L2 penalty on leaf values, or on factors. For implicit ALS, auto follows the size of the log.";
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
         "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";
     model.cg_steps [] for Als: Whole::between(1, 1_024),

@@ -31,7 +31,7 @@ fn a_config_as_people_type_it_equals_the_clean_one() {
         "device = 'cuda:1'\n[model]\nobjective = 'logistic'\nrounds = 1000\nl2 = 3.0\nlearning_rate = 0.5\n\
          [eval]\nmetrics = ['auc']\n[memory]\nbudget = 8589934592\n",
     );
-    assert_eq!((clean.device, clean.model.rounds, clean.model.l2), (DeviceChoice::Cuda(Some(1)), 1000, 3.0));
+    assert_eq!((clean.device, clean.model.rounds, clean.model.l2), (DeviceChoice::Cuda(Some(1)), 1000, Some(3.0)));
     let typed = "\u{feff}device = 'GPU:1'\r\neval.eval_metric = 'AUC'\r\nmemory = { budget = '8 gib' }\r\n[model]\r\n\
                  objective = 'Binary:Logistic'\r\nn_estimators = 1e3\r\nreg_lambda = 3\r\neta = '.5'\r\n";
     assert_eq!(read(typed), clean);
@@ -182,7 +182,7 @@ fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
     assert_eq!(model("data.target = 'y'\nmodel.rounds = 3", &["model.rounds=", "data.target=", "data.user=u"]), als);
 
     let config = read("[model]\niterations = 500\nregularization = 1\nkind = 'bpr'\n[eval]\nmetrics = ['NDCG @ 5']");
-    assert_eq!(config.model, ModelConfig { rounds: 500, l2: 1.0, ..bpr });
+    assert_eq!(config.model, ModelConfig { rounds: 500, l2: Some(1.0), ..bpr });
     assert_eq!(config.eval.metrics, [Metric::Ranking(Measure::Ndcg, 5)]);
 }
 

@@ -138,7 +138,8 @@ pub struct ModelConfig {
     /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    pub l2: f64,
+    /// `None` is the kind's default, which for implicit ALS follows the log.
+    pub l2: Option<f64>,
     /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
     pub min_gain: f64,
     pub min_child_weight: f64,
@@ -176,7 +177,7 @@ impl Default for ModelConfig {
             max_leaves: 0,
             max_bins: 256,
             l1: 0.0,
-            l2: 1.0,
+            l2: Some(1.0),
             min_gain: 0.0,
             min_child_weight: 1.0,
             min_child_rows: 1,
@@ -196,6 +197,13 @@ impl Default for ModelConfig {
     }
 }
 
+impl ModelConfig {
+    /// `None` only where it follows the data.
+    pub fn fixed_l2(&self) -> Option<f64> {
+        self.l2.or(Config::defaults(self.kind, self.feedback).model.l2)
+    }
+}
+
 impl Config {
     /// The defaults of one kind of model.
     pub fn defaults(kind: ModelKind, feedback: Feedback) -> Self {
@@ -204,9 +212,9 @@ impl Config {
         (model.kind, model.feedback) = (kind, feedback);
         (model.rounds, model.learning_rate, model.l2, eval.every, eval.early_stopping) = match (kind, feedback) {
             (ModelKind::Trees, _) => return config,
-            (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, 100.0, 1, 5),
-            (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, 10.0, 1, 5),
-            (ModelKind::Bpr, _) => (200, 0.05, 0.01, 5, 40),
+            (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, None, 1, 5),
+            (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, Some(10.0), 1, 5),
+            (ModelKind::Bpr, _) => (200, 0.05, Some(0.01), 5, 40),
         };
         if config.has_ratings() {
             config.data.value_transform = ValueTransform::Raw;

@@ -62,7 +62,7 @@ impl Terms {
 }
 
 impl<'a> Als<'a> {
-    pub fn new(train: &'a SparseRows, model: &ModelConfig) -> Self {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64) -> Self {
         let is_implicit = model.feedback == Feedback::Implicit;
         // Chunks of a fixed size make these sums the same on any number of threads.
         let sum = |term: &(dyn Fn(f32) -> f64 + Sync)| -> f64 {
@@ -84,10 +84,10 @@ impl<'a> Als<'a> {
             let mean = total_confidence / pairs.rows() as f64;
             let penalty = |row| {
                 let confidence = unlogged(&pairs) + pairs.row(row).1.iter().map(|&value| weight(value)).sum::<f64>();
-                (model.l2 * (confidence.max(0.0) / mean).powf(model.l2_scaling)).max(LEAST_PENALTY) as f32
+                (l2 * (confidence.max(0.0) / mean).powf(model.l2_scaling)).max(LEAST_PENALTY) as f32
             };
             let penalties = match model.l2_scaling {
-                0.0 => vec![model.l2.max(LEAST_PENALTY) as f32; pairs.rows()],
+                0.0 => vec![l2.max(LEAST_PENALTY) as f32; pairs.rows()],
                 _ => (0..pairs.rows()).into_par_iter().map(penalty).collect(),
             };
             AlsSide { pairs, penalties }
@@ -109,4 +109,21 @@ impl<'a> Als<'a> {
             Terms::Explicit { .. } => vec![Step::Solve(Side::Users), Step::Solve(Side::Items)],
         }
     }
+}
+
+/// The `l2` that a run will use.
+///
+/// Implicit ALS drops each pattern in the log whose singular value, times alpha, is under `l2`. So
+/// no one number suits both a small log and a large one. By default it is a tenth of alpha times
+/// the longest row or column, which is a lower bound on the largest singular value.
+pub fn resolved_l2(train: &SparseRows, model: &ModelConfig) -> f64 {
+    model.fixed_l2().unwrap_or_else(|| {
+        let square = |value: &f32| f64::from(value.max(0.0)).powi(2);
+        let mut columns = vec![0.0; train.columns];
+        train.indices.iter().zip(&train.values).for_each(|(&index, value)| columns[index as usize] += square(value));
+        let rows = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
+        let l2 = 0.1 * model.alpha * rows.chain(columns).reduce(|| 0.0, f64::max).sqrt();
+        // Three digits read well in a saved config.
+        format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
+    })
 }

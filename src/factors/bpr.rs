@@ -44,7 +44,7 @@ pub struct Bpr<'a> {
 }
 
 impl<'a> Bpr<'a> {
-    pub fn new(train: &'a SparseRows, model: &ModelConfig, seed: u64) -> Result<Self> {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, seed: u64) -> Result<Self> {
         let pairs = wanted(train);
         let (total, items) = (pairs.nonzeros(), pairs.columns);
         if total == 0 {
@@ -52,8 +52,13 @@ impl<'a> Bpr<'a> {
                 "every pair in the log is negative, so BPR has nothing to rank. Check data.value",
             ));
         }
+        if model.learning_rate * l2 >= 1.0 {
+            return Err(Error::input(
+                "model.learning_rate times model.l2 must be under 1, or each step undoes the last. BPR's l2 is usually 0.001 to 0.1",
+            ));
+        }
         // Paying the items costs about a triple each, so a wave has several triples for every item.
-        let waves = (total / (8 * items)).clamp(16, 128).max(total.div_ceil(LARGEST_WAVE));
+        let waves = (total / (4 * items)).clamp(16, 256).max(total.div_ceil(LARGEST_WAVE));
         let as_negative =
             |count: u32| if model.negatives == Negatives::Popular { count as f32 } else { total as f32 / items as f32 };
         let touches = popularity(&pairs, Form::Bpr)
@@ -66,7 +71,7 @@ impl<'a> Bpr<'a> {
             touches,
             negatives: model.negatives,
             learning_rate: model.learning_rate as f32,
-            l2: model.l2 as f32,
+            l2: l2 as f32,
             stream: Stream::new(seed, Purpose::Triples),
         })
     }
@@ -99,8 +104,17 @@ impl<'a> Bpr<'a> {
     /// whole. So the rate falls as the `curvature` of its triples' losses adds up.
     #[inline(always)]
     pub fn item_rate(&self, touches: f32, curvature: f32) -> f32 {
-        self.learning_rate / (1.0 + self.learning_rate * (0.5 * curvature + self.l2 * touches))
+        self.learning_rate / (1.0 + self.learning_rate * (curvature + self.l2 * touches))
     }
+}
+
+/// What a triple adds to its items' curvature, given the chance that the model gave to the wrong
+/// order and the squared length of the user's vector, whose constant 1 meets the bias. Half the
+/// largest curvature in any direction keeps a step stable. The bias is one direction, so it counts
+/// by half; the factors' share is spread over many, and counts by a tenth.
+#[inline(always)]
+pub fn curvature(pull: f32, square: f32) -> f32 {
+    pull * (1.0 - pull) * (0.5 + 0.1 * (square - 1.0))
 }
 
 fn wanted(train: &SparseRows) -> Cow<'_, SparseRows> {

@@ -1,5 +1,6 @@
 //! Matrix factorization by ALS and BPR, written once over the coarse operations in [`device`].
 
+mod advice;
 pub mod als;
 pub mod bpr;
 mod buckets;

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::als::Als;
+use super::advice::{self, diverged};
+use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, RoundReport, Shape, Trainer};
@@ -15,9 +16,7 @@ use crate::config::{Config, Feedback, Metric, ModelKind};
 use crate::data::Log;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
-use crate::progress::{
-    Ending, Observer, Outcome, Phase, PoolReport, Progress, Ready, Round, RowBucket, Sample, Scores, Side,
-};
+use crate::progress::{Ending, Observer, Outcome, Phase, PoolReport, Progress, Ready, Round, RowBucket, Sample, Side};
 use crate::random::{Purpose, Stream};
 use crate::rounds::{Clock, Sampler, Stopping};
 use crate::units;
@@ -35,7 +34,8 @@ pub fn train(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
-    let problem = Problem::new(log, config)?;
+    let l2 = resolved_l2(&log.train, &config.model);
+    let problem = Problem::new(log, config, l2)?;
     let (form, offset) = (problem.shape.form, problem.offset());
     let metrics = evaluation::resolve(&config.eval.metrics, form)?;
     if observer.should_stop() {
@@ -55,8 +55,11 @@ pub fn train(
     let [baseline, repeat_baseline] = curves.baselines(&popularity);
     let mut evaluate_seconds = scoring.elapsed().as_secs_f64();
     let keeps_best = config.eval.early_stopping > 0 && !baseline.is_empty() && config.model.rounds > config.eval.every;
-    let best_bytes = if keeps_best { 4 * problem.shape.width() * (log.train.rows() + log.train.columns) } else { 0 };
-    let predicted_bytes = ledger.usage().bytes() + (best_bytes as u64).min(ledger.free_bytes());
+    if keeps_best {
+        // Now, so that a run with no room for the copy is refused before it starts.
+        trainer.keep()?;
+    }
+    let predicted_bytes = ledger.usage().peak_bytes;
     let sampled_users = (!curves.is_whole).then_some(config.eval.users);
     let ready = Ready {
         metrics: metrics.clone(),
@@ -77,7 +80,8 @@ pub fn train(
     let valid = if curves.is_whole { trained.best.valid } else { last.of_model(trainer.as_mut())? };
     let [baseline, repeat_baseline] = last.baselines(&popularity);
     evaluate_seconds += trained.evaluate_seconds + scoring.elapsed().as_secs_f64();
-    let mut warnings = Vec::from_iter(no_better_than_baseline(metrics[0], &valid, &baseline, form));
+    let mut warnings =
+        Vec::from_iter(advice::against_baselines(metrics[0], &valid, [&baseline, &repeat_baseline], form));
     if !last.is_whole {
         let users = units::count(FINAL_USERS.max(config.eval.users as usize) as u64);
         warnings.push(format!("the scores are over a sample of {users} users. Raise eval.users to score more"));
@@ -89,15 +93,8 @@ pub fn train(
     }) {
         return Err(diverged(form, trained.best.round));
     }
-    let model = Model {
-        form,
-        factors: problem.shape.factors,
-        offset,
-        users,
-        items,
-        alpha: config.model.alpha,
-        l2: config.model.l2,
-    };
+    let model = Model { form, factors: problem.shape.factors, offset, users, items, alpha: config.model.alpha, l2 };
+    warnings.splice(0..0, advice::on_scale(&model, &log.train));
     let outcome = Outcome {
         rounds: trained.rounds,
         best_round: trained.best.round,
@@ -116,12 +113,12 @@ pub fn train(
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(log: &'a Log, config: &Config) -> Result<Self> {
+    fn new(log: &'a Log, config: &Config, l2: f64) -> Result<Self> {
         let model = &config.model;
         let (form, method) = match (model.kind, model.feedback) {
-            (ModelKind::Bpr, _) => (Form::Bpr, Method::Bpr(Bpr::new(&log.train, model, config.seed)?)),
-            (_, Feedback::Implicit) => (Form::ImplicitAls, Method::Als(Als::new(&log.train, model))),
-            (_, Feedback::Explicit) => (Form::ExplicitAls, Method::Als(Als::new(&log.train, model))),
+            (ModelKind::Bpr, _) => (Form::Bpr, Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?)),
+            (_, Feedback::Implicit) => (Form::ImplicitAls, Method::Als(Als::new(&log.train, model, l2))),
+            (_, Feedback::Explicit) => (Form::ExplicitAls, Method::Als(Als::new(&log.train, model, l2))),
         };
         let first_factors = Stream::new(config.seed, Purpose::FirstFactors);
         let shape =
@@ -223,27 +220,4 @@ impl Rounds<'_> {
             Err(diverged(self.problem.shape.form, round))
         }
     }
-}
-
-fn diverged(form: Form, round: u32) -> Error {
-    let advice = match form {
-        Form::Bpr => "Lower model.learning_rate",
-        Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
-        Form::ExplicitAls => "Raise model.l2, or scale the ratings down",
-    };
-    Error::input(format!("training diverged in round {round}. {advice}"))
-}
-
-fn no_better_than_baseline(metric: Metric, valid: &Scores, baseline: &Scores, form: Form) -> Option<String> {
-    let (model, baseline) = valid.first().copied()?.zip(*baseline.first()?)?;
-    let (is_better, rule) = match form {
-        Form::ExplicitAls => (model < baseline, "the mean rating"),
-        _ => (model > baseline, "the most popular items"),
-    };
-    (!is_better).then(|| {
-        format!(
-            "the model's {} is no better than that of {rule}. Try another model.l2, or fewer model.factors",
-            metric.name()
-        )
-    })
 }

@@ -34,6 +34,21 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// What makes a run need less of it.
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Nodes => "lower model.max_depth or model.max_leaves, or drop categories with very many levels",
+            Self::Histograms => "lower model.max_bins, or drop some columns",
+            Self::Staging => "lower data.batch_rows",
+            Self::Factors | Self::Solver => "lower model.factors",
+            Self::Best => "set eval.early_stopping to 0",
+            Self::Pairs => "raise data.min_user_count",
+            Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics => {
+                "train on fewer rows or columns"
+            }
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Bins => "bins",
@@ -81,11 +96,12 @@ impl Ledger {
         if bytes > usage.budget_bytes - held {
             return Err(Error::device(format!(
                 "the run does not fit: it holds {} and needs {} more for {}, but only {} is allowed. \
-                 Raise memory.budget or free memory on the device, or train on fewer rows or columns",
+                 Raise memory.budget or free memory on the device, or {}",
                 units::bytes(held),
                 units::bytes(bytes),
                 purpose.name(),
                 units::bytes(usage.budget_bytes),
+                purpose.remedy(),
             )));
         }
         *usage.parts.entry(purpose).or_default() += bytes;

@@ -48,6 +48,12 @@ pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
     Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
 }
 
+/// Whether the first scores are both known, and the model's is not the better.
+pub fn fails_baseline(metric: Metric, model: &[Option<f64>], baseline: &[Option<f64>]) -> bool {
+    let ([Some(model), ..], [Some(baseline), ..]) = (model, baseline) else { return false };
+    if metric.higher_is_better() { model <= baseline } else { model >= baseline }
+}
+
 /// One row's share of a metric of a model with one output: RMSE, MAE, log loss or accuracy.
 #[inline(always)]
 pub fn row_term(metric: Metric, margin: f32, label: f32) -> f32 {

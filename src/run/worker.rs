@@ -13,6 +13,7 @@ use crate::backend::Session;
 use crate::config::Config;
 use crate::data::{self, Dataset, Detected, Log, Tick, Watch};
 use crate::error::{Error, Result};
+use crate::factors::als::resolved_l2;
 use crate::factors::stored;
 use crate::files;
 use crate::progress::{Ending, Observer, Outcome, Progress};
@@ -176,6 +177,7 @@ impl<'a> Worker<'a> {
     fn load_log(&mut self, config: &mut Config, watcher: &mut dyn Watcher) -> Result<Log> {
         let loaded = self.read(watcher, |watch| data::load_log(config, watch))?;
         config.split.method = loaded.split;
+        config.model.l2 = Some(resolved_l2(&loaded.log.train, &config.model));
         (self.record.rows, self.record.log) = (Some(loaded.rows), Some(loaded.counts));
         self.note_data(loaded.hash, loaded.detected, loaded.warnings)?;
         Ok(loaded.log)

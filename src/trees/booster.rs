@@ -39,6 +39,7 @@ pub struct Boosted {
     pub ending: Ending,
     pub train_seconds: f64,
     pub evaluate_seconds: f64,
+    pub warning: Option<String>,
 }
 
 struct Queued {
@@ -74,7 +75,26 @@ impl Booster<'_> {
                 next += 1;
             }
             let mut report = self.device.take_report()?;
-            self.read_trees(&report, round, &mut trees)?;
+            let seconds = |report: &Report| {
+                let evaluating = report.clock.seconds_since(&before.clock, Phase::Evaluate);
+                ((started.elapsed().as_secs_f64() - evaluating).max(0.0), evaluating)
+            };
+            match self.read_trees(&report, round) {
+                Ok(grown) => trees.extend(grown),
+                Err(diverged) => {
+                    let ((train_seconds, evaluate_seconds), warning) = (seconds(&report), Some(diverged.to_string()));
+                    let (best, ending) = (stopping.into_best().ok_or(diverged)?, Ending::EarlyStopping);
+                    return Ok(Boosted {
+                        trees,
+                        rounds: round - 1,
+                        best,
+                        ending,
+                        train_seconds,
+                        evaluate_seconds,
+                        warning,
+                    });
+                }
+            }
             let is_last = queue.is_empty() && !goes_on(next);
             if is_last && !is_evaluated {
                 let Report { train, valid, clock, .. } = self.evaluate()?;
@@ -97,10 +117,17 @@ impl Booster<'_> {
             }
 
             if let Some(ending) = ending {
-                let evaluate_seconds = report.clock.seconds_since(&before.clock, Phase::Evaluate);
-                let train_seconds = (elapsed.as_secs_f64() - evaluate_seconds).max(0.0);
+                let (train_seconds, evaluate_seconds) = seconds(&report);
                 let best = stopping.into_best().unwrap_or(scored);
-                return Ok(Boosted { trees, rounds: round, best, ending, train_seconds, evaluate_seconds });
+                return Ok(Boosted {
+                    trees,
+                    rounds: round,
+                    best,
+                    ending,
+                    train_seconds,
+                    evaluate_seconds,
+                    warning: None,
+                });
             }
             if queue.is_empty() {
                 queue.push_back(self.queue_round(next)?);
@@ -129,16 +156,14 @@ impl Booster<'_> {
         Ok(Queued { round, is_evaluated, pool })
     }
 
-    fn read_trees(&self, report: &Report, round: u32, trees: &mut Vec<Tree>) -> Result<()> {
-        for class in 0..self.spec.classes() {
-            let tree = Tree::read(report, class, self.layout, self.columns);
-            if !tree.0.iter().all(|node| node.value.abs() < LARGEST_LEAF) {
-                return Err(Error::input(format!(
-                    "training diverged in round {round}. Lower model.learning_rate, or raise model.l2 or model.min_child_weight"
-                )));
-            }
-            trees.push(tree);
+    fn read_trees(&self, report: &Report, round: u32) -> Result<Vec<Tree>> {
+        let trees =
+            Vec::from_iter((0..self.spec.classes()).map(|class| Tree::read(report, class, self.layout, self.columns)));
+        if trees.iter().flat_map(|tree| &tree.0).all(|node| node.value.abs() < LARGEST_LEAF) {
+            return Ok(trees);
         }
-        Ok(())
+        Err(Error::input(format!(
+            "training diverged in round {round}. Lower model.learning_rate, or raise model.l2 or model.min_child_weight"
+        )))
     }
 }

@@ -20,7 +20,7 @@ pub trait Device {
 /// How a device likes its work handed over. None of it changes the model.
 #[derive(Debug, Clone, Copy)]
 pub struct Habits {
-    /// Rounds to queue before waiting for the oldest.
+    /// Rounds to queue before waiting for the oldest. With 1, no tree is planned ahead either.
     pub rounds_in_flight: usize,
     /// The share of the splits still to make that best-first growth may try ahead of their turn.
     pub lookahead: f64,

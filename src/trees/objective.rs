@@ -4,7 +4,8 @@
 use rayon::prelude::*;
 
 use crate::config::Objective;
-use crate::data::Dataset;
+use crate::data::{Dataset, Target};
+use crate::error::{Error, Result};
 use crate::math;
 
 /// The best constant prediction, and the targets as a device holds them.
@@ -36,6 +37,26 @@ impl Start {
             labels: targets.map(|target| (target - centre) as f32).collect(),
         }
     }
+}
+
+/// Refuses a numeric target whose squared errors f32 cannot hold, and warns of one whose outliers
+/// would drown the other rows in its rounding.
+pub fn check_scale(target: &Target, values: &[f64], mean: f64) -> Result<Option<String>> {
+    if target.objective != Objective::SquaredError {
+        return Ok(None);
+    }
+    let (name, largest) = (&target.name, values.par_iter().map(|value| (value - mean).abs()).reduce(|| 0.0, f64::max));
+    if largest > 0.0 && largest < 1e-15 {
+        return Err(Error::input(format!(
+            "{name} varies by less than 1e-15, too little to train on. Scale the column up"
+        )));
+    }
+    let mut sample = Vec::from_iter(values.iter().map(|value| value - mean).step_by(values.len().div_ceil(1000)));
+    sample.sort_unstable_by(f64::total_cmp);
+    let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
+    Ok((high > low && middle.abs() > 1000.0 * (high - low)).then(|| {
+        format!("a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, or use its log")
+    }))
 }
 
 /// Sums in fixed point, 62 bits below the largest value.

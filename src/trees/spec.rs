@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::binning::Layout;
-use super::node::Node;
+use super::node::{Node, Task};
 use crate::config::{Metric, ModelConfig, Objective};
 use crate::random::{Purpose, Stream};
 
@@ -29,7 +29,7 @@ impl Rules {
         Self {
             learning_rate: model.learning_rate,
             l1: model.l1,
-            l2: model.l2,
+            l2: model.fixed_l2().unwrap_or_default(),
             min_gain: model.min_gain,
             min_child_weight: model.min_child_weight,
             category_smoothing: model.category_smoothing,
@@ -77,8 +77,9 @@ impl Spec {
     }
 }
 
-pub fn node_bytes(layout: &Layout) -> usize {
-    size_of::<Node>() + 4 * layout.set_words()
+/// A node's record and set, its range of rows in each page, and its share of a recorded task.
+pub fn node_bytes(layout: &Layout, pages: usize) -> u64 {
+    (size_of::<Node>() + 4 * layout.set_words() + 8 * pages + size_of::<Task>()) as u64
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -7,18 +7,14 @@ use super::booster::Booster;
 use super::device::Device;
 use super::growth::{Grower, Shape};
 use super::model::{Model, ModelFeature};
-use super::node::Task;
-use super::objective::Start;
+use super::objective::{Start, check_scale};
 use super::spec::{Rules, Spec, node_bytes};
 use crate::config::{Config, Metric};
-use crate::data::Dataset;
+use crate::data::{Dataset, Field};
 use crate::error::Result;
 use crate::memory::Ledger;
-use crate::metrics;
+use crate::metrics::{self, fails_baseline};
 use crate::progress::{Observer, Outcome, Progress, Ready, Scores};
-
-/// The node table starts no larger than this, and grows if trees really need more.
-const FIRST_NODE_BYTES: usize = 32 << 20;
 
 pub fn train(
     device: &dyn Device,
@@ -31,15 +27,18 @@ pub fn train(
     let metrics = metrics::resolve(&config.eval.metrics, data.target.objective)?;
     let (train_rows, habits) = (data.train_targets.len(), device.habits());
 
+    let Start { base, margins, labels } = Start::new(data);
+    let scale_warning = check_scale(&data.target, &data.train_targets, base[0])?;
+
     let mut preparer = Preparer::new(data, ledger, observer)?;
     let columns = preparer.summarise(device, config.model.max_bins as usize)?;
     let layout = Layout::new(&columns);
-    let mut binner =
-        device.binner(ledger, &layout, &Page::divide(train_rows, data.valid_targets.len(), habits.page_rows))?;
+    let pages = Page::divide(train_rows, data.valid_targets.len(), habits.page_rows);
+    let mut binner = device.binner(ledger, &layout, &pages)?;
     preparer.bin(binner.as_mut(), &columns, &layout)?;
     let Preparer { reading, mut warnings, .. } = preparer;
+    warnings.extend(scale_warning);
 
-    let Start { base, margins, labels } = Start::new(data);
     let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead);
     let spec = Spec {
         objective: data.target.objective,
@@ -47,16 +46,18 @@ pub fn train(
         lanes: shape.lanes,
         metrics,
         rules: Rules::new(&config.model),
-        sample_below: (config.model.subsample < 1.0).then(|| (config.model.subsample * u64::MAX as f64) as u64),
+        sample_below: (config.model.subsample < 1.0).then_some((config.model.subsample * u64::MAX as f64) as u64),
         max_tasks: shape.max_tasks(),
     };
     let mut trainer = binner.finish(&spec, &labels)?;
     drop(labels);
-    let nodes = shape.most_nodes().min(FIRST_NODE_BYTES / node_bytes(&layout));
-    trainer.reserve(0, nodes)?;
     let slot_bytes = 8 * spec.rules.slot_len(&layout) as u64;
-    let pool_cap = shape.pool_cap(config.memory.histogram_slots, slot_bytes, ledger.free_bytes());
-    let grower = Grower::new(shape, pool_cap);
+    let room =
+        shape.room(config.memory.histogram_slots, slot_bytes, node_bytes(&layout, pages.len()), ledger.free_bytes());
+    let usage = ledger.usage();
+    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + room.most_bytes);
+    trainer.reserve(0, room.first_nodes)?;
+    let plans_ahead = habits.rounds_in_flight > 1 && shape.can_plan_ahead(&room);
     let mut booster = Booster {
         config,
         spec: &spec,
@@ -64,18 +65,15 @@ pub fn train(
         columns: &columns,
         train_rows,
         // A round that waits for the device at each step is over before the next could be queued.
-        rounds_in_flight: if grower.plans_ahead() { habits.rounds_in_flight } else { 1 },
+        rounds_in_flight: if plans_ahead { habits.rounds_in_flight } else { 1 },
         ledger,
         device: trainer,
-        grower,
+        grower: Grower::new(shape, room.pool_cap, plans_ahead),
     };
 
     let before = booster.evaluate()?;
     let baseline = booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
     warnings.extend(undefined_metrics(&spec.metrics, &baseline, config));
-    let usage = ledger.usage();
-    let still_to_come = u64::from(pool_cap) * slot_bytes + (nodes * size_of::<Task>()) as u64;
-    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + still_to_come);
     observer.report(Progress::Ready(Ready {
         metrics: spec.metrics.clone(),
         baseline: baseline.clone(),
@@ -86,7 +84,7 @@ pub fn train(
     let preparing = started.elapsed().saturating_sub(reading);
 
     let boosted = booster.run(&before, observer)?;
-    let feature = |(field, bins): (&crate::data::Field, Bins)| ModelFeature {
+    let feature = |(field, bins): (&Field, Bins)| ModelFeature {
         field: field.clone(),
         levels: if let Bins::Levels(levels) = bins { levels } else { Vec::new() },
     };
@@ -99,13 +97,19 @@ pub fn train(
         trees: boosted.trees,
         spellings: config.data.reading.spellings(),
     };
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(boosted.warning);
     if model.kept_trees().iter().all(|tree| tree.0.len() == 1) && !layout.features.is_empty() {
         warnings.push(
             "no tree found a split, so the model predicts a constant. \
              Lower model.min_child_weight, model.min_child_rows or model.min_gain, or add rows"
                 .into(),
         );
+    } else if !layout.features.is_empty() && fails_baseline(spec.metrics[0], &boosted.best.valid, &baseline) {
+        warnings.push(format!(
+            "the model's validation {} is no better than a constant's. Lower model.learning_rate, raise model.l2, \
+             or look for features that tell more",
+            spec.metrics[0].name()
+        ));
     }
     let outcome = Outcome {
         rounds: boosted.rounds,

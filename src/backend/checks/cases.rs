@@ -26,7 +26,7 @@ impl Case {
             max_leaves: 0,
             max_bins: 256,
             l1: 0.0,
-            l2: 1.0,
+            l2: Some(1.0),
             min_gain: 0.0,
             min_child_weight: 1.0,
             min_child_rows: 1,
@@ -84,7 +84,7 @@ pub fn all() -> Vec<Case> {
         }),
         Case::new("L1, minimum gain and counted rows", "50ec6d031cf1", 2).with(|case| {
             let model = &mut case.config.model;
-            (model.l1, model.l2, model.min_gain, model.min_child_rows) = (0.5, 0.0, 2.0, 150);
+            (model.l1, model.l2, model.min_gain, model.min_child_rows) = (0.5, Some(0.0), 2.0, 150);
         }),
         Case::new("70 columns, in pages", "7dc6693813d5", 2).with(|case| {
             (case.recipe.numbers, case.recipe.rows, case.page_rows) = (67, 6000, Some(1100));

@@ -26,7 +26,7 @@ pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
                 [0, 1, 2].map(|use_of| stream.fork(use_of).fork(user as u64).draw(item as u64) % 100);
             let likes = user % 4 == item % 4;
             let is_logged = chance
-                < if user % 97 == 0 || item < 2 {
+                < if user.is_multiple_of(97) || item < 2 {
                     90
                 } else if likes {
                     30
@@ -66,9 +66,9 @@ impl Case {
         let ranking = vec![Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Recall, 40)];
         let name;
         (name, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
-            (ModelKind::Bpr, _) => ("BPR", 14, 0.01, ranking),
-            (_, Feedback::Implicit) => ("ALS", 3, 60.0, ranking),
-            (_, Feedback::Explicit) => ("ALS for ratings", 3, 5.0, vec![Metric::Rmse]),
+            (ModelKind::Bpr, _) => ("BPR", 14, Some(0.01), ranking),
+            (_, Feedback::Implicit) => ("ALS", 3, Some(60.0), ranking),
+            (_, Feedback::Explicit) => ("ALS for ratings", 3, Some(5.0), vec![Metric::Rmse]),
         };
         Self { name: format!("{name}, {factors} factors"), config }
     }
@@ -111,7 +111,11 @@ fn difference(device: &dyn Device, config: &Config) -> Result<Option<String>> {
         let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
         Some(format!("it scored {:?}, but {:?} on the CPU", scores(&outcome), scores(&expected)))
     } else {
-        outcome.warnings.into_iter().next()
+        // It must beat the baseline, except that popular negatives teach a model to ignore popularity.
+        outcome
+            .warnings
+            .into_iter()
+            .find(|_| config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform)
     })
 }
 

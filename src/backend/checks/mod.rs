@@ -2,6 +2,7 @@
 
 pub mod cases;
 pub mod factors;
+pub mod lists;
 pub mod table;
 
 use serde::Serialize;

@@ -5,13 +5,12 @@ use faer::linalg::solvers::Solve;
 
 use super::on_every_device;
 use crate::backend::checks::factors::{Case, cases, check, distance, log, record};
+use crate::backend::checks::lists;
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind};
 use crate::data::{Log, SparseRows};
+use crate::factors::Model;
 use crate::factors::device::Device;
-use crate::factors::{Factors, Model};
-use crate::memory::Ledger;
 use crate::progress::Ending;
-use crate::random::{Purpose, Stream};
 
 on_every_device!(
     the_narrow_cases_of_the_doctor_pass,
@@ -21,6 +20,7 @@ on_every_device!(
     degenerate_logs_give_finite_factors,
     divergence_names_the_setting,
     repeats_have_their_own_baseline,
+    defaults_fit_a_small_log_and_a_collapse_is_named,
 );
 
 /// The wider ones are there for the GPU's larger kernels; a CPU has one code path for every width.
@@ -74,12 +74,12 @@ fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn 
         let bias =
             |user: usize| if feedback == Feedback::Explicit { f64::from(model.users.row(user)[factors]) } else { 0.0 };
         let mut objective = 0.0;
-        for item in 0..items {
+        for (item, &confidence) in of_item.iter().enumerate() {
             let pairs = Vec::from_iter((0..users).map(|user| pair(user, item)));
             let sum = |term: &dyn Fn(usize, f64) -> f64| {
                 pairs.iter().enumerate().map(|(user, (c, p))| c * term(user, *p)).sum::<f64>()
             };
-            let ridge = |a, b| if a == b { l2(of_item[item], items) } else { 0.0 };
+            let ridge = |a, b| if a == b { l2(confidence, items) } else { 0.0 };
             let system =
                 Mat::from_fn(free.len(), free.len(), |a, b| sum(&|user, _| x(user, a) * x(user, b)) + ridge(a, b));
             let exact = system
@@ -103,36 +103,14 @@ fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn 
 }
 
 fn lists_are_those_of_scoring_and_sorting_everything(device: &dyn Device) {
-    // Small whole numbers make every score exact, and many of them equal.
-    let stream = Stream::new(3, Purpose::Checks);
-    let values =
-        |fork, count| Vec::from_iter((0..count).map(|at| (stream.fork(fork).draw(at as u64) % 7) as f32 - 3.0));
-    for (queries, items, width, k, budget) in
-        [(70, 333, 20, 10, 1 << 30), (3, 40_000, 4, 100, 1 << 30), (130, 50, 36, 1000, 20_000), (1, 1, 4, 1, 1 << 30)]
-    {
-        let (queries, items) = (values(0, queries * width), Factors { width, values: values(1, items * width) });
-        let allowed = Vec::from_iter((0..items.rows()).map(|item| item % 5 != 1));
-        let excluded = Vec::from_iter(
-            (0..queries.len() / width).map(|query| Vec::from_iter((2..items.rows() as u32).step_by(1 + query % 9))),
-        );
-        let mut ranker = device.ranker(&Ledger::new(budget), &items, Some(&allowed)).unwrap();
-        let lists = ranker.top(&queries, &Vec::from_iter(excluded.iter().map(Vec::as_slice)), k).unwrap();
-        let expected = queries.chunks(width).zip(&excluded).map(|(query, excluded)| {
-            let open = (0..items.rows() as u32)
-                .filter(|item| allowed[*item as usize] && excluded.binary_search(item).is_err());
-            let mut scored = Vec::from_iter(open.map(|item| (item, dot(query, items.row(item as usize)) as f32 + 0.0)));
-            scored.sort_by(|a, b| b.1.total_cmp(&a.1));
-            scored.truncate(k);
-            scored
-        });
-        assert_eq!(lists, Vec::from_iter(expected));
-    }
+    assert_eq!(lists::check(device).problem, None);
 }
 
 fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
     for kind in [ModelKind::Als, ModelKind::Bpr] {
         let (log, mut config) = (log(200, 120, Feedback::Implicit), Case::new(kind, Feedback::Implicit, 24).config);
-        (config.model.rounds, config.model.l2, config.eval.every, config.eval.early_stopping) = (100, 0.001, 1, 3);
+        (config.model.rounds, config.model.l2, config.eval.every, config.eval.early_stopping) =
+            (100, Some(0.001), 1, 3);
         config.eval.users = 50;
         let (model, outcome, reported) = record(device, &log, &config).unwrap();
         assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
@@ -167,7 +145,7 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
             logs.iter().flat_map(|log| [(1, 0.1), (64, 0.1), (64, 0.0)].map(|settings| (log, settings)))
         {
             let mut config = Case::new(kind, feedback, factors).config;
-            (config.model.l2, config.model.rounds) = (l2, 30);
+            (config.model.l2, config.model.rounds) = (Some(l2), 30);
             let (model, ..) = record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
             if log.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
@@ -182,7 +160,9 @@ fn divergence_names_the_setting(device: &dyn Device) {
     let failure = |log: &Log, config: &Config| record(device, log, config).err().unwrap().to_string();
     let (mut log, mut config) =
         (log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
-    (config.model.learning_rate, config.model.l2) = (10.0, 1.0);
+    (config.model.learning_rate, config.model.l2) = (0.05, Some(100.0));
+    assert!(failure(&log, &config).contains("times model.l2"));
+    (config.model.learning_rate, config.model.l2) = (10.0, Some(0.0));
     assert!(failure(&log, &config).contains("Lower model.learning_rate"));
     log.train.values.fill(1e36);
     assert!(failure(&log, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha"));
@@ -198,4 +178,31 @@ fn repeats_have_their_own_baseline(device: &dyn Device) {
     let (_, outcome, _) = record(device, &log, &config).unwrap();
     assert_eq!(outcome.baseline, [Some(2.0 / 3.0), Some(1.0 / 3.0), None]);
     assert_eq!(outcome.repeat_baseline, [Some(2.0 / 3.0), Some(1.0), None]);
+}
+
+fn defaults_fit_a_small_log_and_a_collapse_is_named(device: &dyn Device) {
+    let log = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
+    let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
+    let (model, outcome, _) = record(device, &log, &config).unwrap();
+    let score = |item| dot(model.users.row(0), model.items.row(item));
+    assert!(score(1) > 0.3 && score(2) > score(4) + 0.05 && outcome.warnings.is_empty(), "{:?}", [1, 2, 4].map(score));
+    config.model.l2 = Some(1000.0);
+    assert!(record(device, &log, &config).unwrap().1.warnings[0].contains("Lower model.l2"));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn users_past_two_billion_values_are_solved_on_a_gpu() {
+    let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
+    let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
+    let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
+    let log = Log { train, valid, ..log(1, items, Feedback::Implicit) };
+    let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
+    config.model.rounds = 1;
+    let (model, ..) = record(&super::first_gpu(), &log, &config).unwrap();
+    // Users with the same history have the same equations, wherever their rows are.
+    for user in users - 500..users {
+        assert!(distance(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");
+    }
+    assert!(distance(model.users.row(users - 1), model.users.row(users - 2)) > 0.5);
 }

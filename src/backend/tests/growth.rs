@@ -40,7 +40,7 @@ fn random_case(seed: u64) -> Case {
         case.config.seed = seed;
         let model = &mut case.config.model;
         (model.max_depth, model.max_leaves) = pick(seed, 3, &[(1, 0), (4, 0), (0, 0), (0, 2), (0, 9), (3, 6)]);
-        (model.l1, model.l2) = pick(seed, 4, &[(0.0, 1.0), (0.3, 0.0), (0.1, 5.0)]);
+        (model.l1, model.l2) = pick(seed, 4, &[(0.0, Some(1.0)), (0.3, Some(0.0)), (0.1, Some(5.0))]);
         (model.min_child_weight, model.min_child_rows) = pick(seed, 5, &[(0.0, 1), (1.0, 1), (0.1, 6)]);
         (model.subsample, model.colsample) = pick(seed, 6, &[(1.0, 1.0), (0.7, 1.0), (0.8, 0.6)]);
         (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, 1), (2, 3)]);
@@ -55,6 +55,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let Case { recipe, config, .. } = random_case(seed);
         let table = recipe.table();
         let data = table.dataset();
+        let device = &Retrained(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
         let model = record(device, &data, &config).unwrap().model;
         let batch = Batch { first_row: 0, rows: recipe.rows, columns: table.columns.clone() };
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
@@ -82,10 +83,10 @@ fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn 
         let plain = record(device, &recipe.table().dataset(), &config).unwrap();
         assert_eq!(plain.reported.pool.evictions, 0);
         for (slots, batch_rows, page_rows, lookahead) in
-            [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5)]
+            [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
-            let device = Retrained(device, Habits { page_rows, lookahead, ..device.habits() });
+            let device = Retrained(device, Habits { page_rows, lookahead, rounds_in_flight: 3 });
             let run = record(&device, &recipe.table().dataset(), &config).unwrap();
             assert!(
                 run.model == plain.model && run.reported.rounds == plain.reported.rounds,
@@ -104,6 +105,7 @@ fn the_pool_reports_what_it_did(device: &dyn Device) {
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
     let data = recipe.table().dataset();
     config.model.max_depth = 4;
+    let device = &Retrained(device, Habits { rounds_in_flight: 2, ..device.habits() });
     let pool = record(device, &data, &config).unwrap().reported.pool;
     assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);

@@ -15,13 +15,16 @@ on_every_device!(
     tiny_hessians_keep_a_separable_problem_finite,
     a_small_budget_is_kept_or_refused,
     a_damaged_model_is_refused,
+    limits_that_trees_never_reach_cost_no_memory,
+    divergence_keeps_the_best_round_if_there_is_one,
+    a_hopeless_target_or_column_is_named,
 );
 
 fn regression(rows: usize) -> (super::Table, crate::config::Config) {
     let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
     (recipe.rows, recipe.numbers, recipe.categories, recipe.batch_rows) = (rows, 1, &[], 50_000);
     (config.model.subsample, config.model.colsample, config.model.l2, config.model.learning_rate) =
-        (1.0, 1.0, 0.0, 1.0);
+        (1.0, 1.0, Some(0.0), 1.0);
     let mut table = recipe.table();
     table.parts.fill(Part::Train);
     (table, config)
@@ -81,7 +84,7 @@ fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn Device) {
     let mut table = recipe.table();
     table.columns = vec![Values::F64(table.targets.clone())];
     let model = &mut config.model;
-    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, 0.0, 0.0);
+    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, Some(0.0), 0.0);
     let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
     assert!(outcome.valid[0].unwrap() < 1e-14 && outcome.valid[1] == Some(1.0), "{outcome:?}");
 }
@@ -112,4 +115,40 @@ fn a_damaged_model_is_refused(device: &dyn Device) {
     assert!(refusal(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
     assert!(refusal(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
     assert!(refusal(&json.replace(r#""best_round":4"#, r#""best_round":5"#)).contains("trees are missing"));
+}
+
+fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {
+    let (table, mut config) = regression(20_000);
+    (config.model.min_child_rows, config.memory.budget) = (2000, Some(3 << 20));
+    let hashes = [(8, 0), (0, 0), (15, 0), (12, 1000)].map(|limits| {
+        (config.model.max_depth, config.memory.histogram_slots) = limits;
+        let run = record(device, &table.dataset(), &config).unwrap();
+        assert!(run.reported.memory.peak_bytes <= run.reported.ready.unwrap().predicted_bytes);
+        run.model.hash()
+    });
+    assert!(hashes.iter().all(|hash| *hash == hashes[0]));
+}
+
+fn divergence_keeps_the_best_round_if_there_is_one(device: &dyn Device) {
+    let (mut table, mut config) = regression(300);
+    table.parts[..50].fill(Part::Valid);
+    (config.model.learning_rate, config.model.rounds) = (5.0, 200);
+    let refusal = record(device, &table.dataset(), &config).err().unwrap();
+    assert!(refusal.to_string().contains("Lower model.learning_rate"), "{refusal}");
+    config.eval.early_stopping = 150;
+    let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
+    assert_eq!((outcome.best_round, &outcome.warnings[0]), (1, &refusal.to_string()));
+    assert!(outcome.warnings[1].contains("no better than a constant's"));
+}
+
+fn a_hopeless_target_or_column_is_named(device: &dyn Device) {
+    let (mut table, config) = regression(2000);
+    table
+        .columns
+        .push(Values::Text { codes: (0..2000).collect(), levels: (0..2000).map(|id| id.to_string()).collect() });
+    table.targets[9] = 1e12;
+    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    assert!(warnings[0].starts_with("column 1 looks like an id") && warnings[1].starts_with("a few values of y"));
+    table.targets.iter_mut().for_each(|target| *target *= 1e-30);
+    assert!(record(device, &table.dataset(), &config).err().unwrap().to_string().contains("Scale the column up"));
 }

@@ -118,7 +118,7 @@ impl Round<'_> {
         }
         let value = |rows: &[usize]| {
             let [gradient, hessian] = self.sum(rows);
-            (-self.shrink(gradient) / (hessian + self.model.l2) * self.model.learning_rate) as f32
+            (-self.shrink(gradient) / (hessian + self.model.l2.unwrap()) * self.model.learning_rate) as f32
         };
         leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(&leaf.rows)))).collect()
     }
@@ -187,6 +187,6 @@ impl Round<'_> {
 
     fn score(&self, rows: &[usize]) -> f64 {
         let [gradient, hessian] = self.sum(rows);
-        self.shrink(gradient).powi(2) / (hessian + self.model.l2)
+        self.shrink(gradient).powi(2) / (hessian + self.model.l2.unwrap())
     }
 }

@@ -19,6 +19,9 @@ use crate::units;
 /// The place of a row that is left out of a pass.
 pub const NO_PLACE: u32 = u32::MAX;
 
+/// A category with more levels than this, and than half the rows, is taken for an id.
+const ID_LEVELS: usize = 100;
+
 /// A row of a batch that belongs in the sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -75,6 +78,10 @@ impl<'a> Preparer<'a> {
                     units::count(summary.levels() as u64),
                     units::count(MAX_LEVELS as u64),
                 ));
+            } else if summary.levels() > (train_rows / 2).max(ID_LEVELS) {
+                let levels = units::count(summary.levels() as u64);
+                self.warnings
+                    .push(format!("{} looks like an id: its {levels} levels only slow training. Drop it", field.name));
             }
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
@@ -90,8 +97,8 @@ impl<'a> Preparer<'a> {
 
     /// The second pass: every row into its page.
     pub fn bin(&mut self, binner: &mut dyn Binner, columns: &[Bins], layout: &Layout) -> Result<()> {
-        let index = |bins| LevelIndex::new(if let &Bins::Levels(ref levels) = bins { levels } else { &[] });
-        let indexes: Vec<_> = columns.iter().map(index).collect();
+        let levels = columns.iter().map(|bins| if let Bins::Levels(levels) = bins { &levels[..] } else { &[] });
+        let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
         self.scan(Pass::Binning, &mut |batch, places| {
             let stored = layout.features.par_iter().map(|feature| feature.column as usize);
             let lookups: Vec<_> = stored.map(|at| lookup(&columns[at], &indexes[at], &batch.columns[at])).collect();

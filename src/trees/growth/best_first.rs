@@ -16,7 +16,7 @@ struct Leaf {
 }
 
 /// One tree's leaves that could split.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Frontier {
     leaves: BinaryHeap<Leaf>,
     arrivals: u32,
@@ -38,8 +38,10 @@ impl Frontier {
             self.accept_best(nodes);
         }
         let mut wanted = Vec::new();
-        let mut ahead = self.clone();
-        let turns = (f64::from(self.splits_left) * shape.lookahead).ceil() as u32;
+        let turns = ((f64::from(self.splits_left) * shape.lookahead).ceil() as usize).min(4 * most);
+        // No leaf outside the best few can have one of those turns.
+        let mut ahead = Self { leaves: std::iter::from_fn(|| self.leaves.pop()).take(turns).collect(), ..*self };
+        self.leaves.extend(&ahead.leaves);
         for _ in 0..turns {
             let Some(best) = ahead.leaves.peek().filter(|_| wanted.len() < most) else { break };
             if ahead.must_expand(best.open, nodes, shape) {

@@ -37,6 +37,7 @@ impl Open {
 
 pub struct Grower {
     shape: Shape,
+    plans_ahead: bool,
     pool: HistogramPool,
     /// Node records given out this round.
     used: u32,
@@ -45,12 +46,10 @@ pub struct Grower {
 }
 
 impl Grower {
-    pub fn new(shape: Shape, pool_cap: u32) -> Self {
-        Self { shape, pool: HistogramPool::new(pool_cap), used: 0, known: Vec::new() }
-    }
-
-    pub fn plans_ahead(&self) -> bool {
-        self.shape.can_plan_ahead(self.pool.counts().cap)
+    /// Planning ahead spares a device the wait for each step, at the price of a slot for every node
+    /// that might exist.
+    pub fn new(shape: Shape, pool_cap: u32, plans_ahead: bool) -> Self {
+        Self { shape, plans_ahead, pool: HistogramPool::new(pool_cap), used: 0, known: Vec::new() }
     }
 
     /// Grows a round's trees and adds them to the margins. Gives the number of node records.
@@ -59,7 +58,7 @@ impl Grower {
         let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
         let classes = self.used;
         let waves = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
-        if self.plans_ahead() {
+        if self.plans_ahead {
             let mut ops = vec![Op::Gradients];
             for classes in waves {
                 self.plan_levels(classes, &mut ops)?;

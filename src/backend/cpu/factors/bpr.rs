@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::vectors::{add_scaled, dot, row};
-use crate::factors::bpr::{Bpr, Visit};
+use crate::factors::bpr::{Bpr, Visit, curvature};
 use crate::math;
 use crate::random::Stream;
 use crate::slices::carve;
@@ -84,7 +84,7 @@ fn visit(
         let margin = dot(vector, lifted) - dot(vector, lowered);
         let odds = math::exp(-margin.abs());
         triple.pull = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
-        triple.curvature = triple.pull * (1.0 - triple.pull) * square;
+        triple.curvature = curvature(triple.pull, square);
         notes.loss += f64::from(math::ln_1p(odds) + (margin.abs() - margin) / 2.0);
         let step = bpr.learning_rate * triple.pull;
         for ((value, lifted), lowered) in vector.iter_mut().zip(lifted).zip(lowered) {

@@ -23,7 +23,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
     let pieces: Vec<_> =
         carve(order, lengths()).into_iter().zip(carve(scratch, lengths())).skip(1).step_by(2).collect();
 
-    let divide = |((ids, scratch), (.., task)): ((&mut [u32], &mut [u32]), &(usize, usize, u32, Task))| {
+    let divide = |(ids, scratch): (&mut [u32], &mut [u32]), task: &Task| {
         if task.is_root() {
             return fill_root(tables, page.first as u64, ids, scratch);
         }
@@ -45,7 +45,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
             stable_partition(ids, scratch, |row| sides[usize::from(source[(row as usize) << shift])])
         }
     };
-    let lefts: Vec<_> = pieces.into_par_iter().zip(&extents).map(divide).collect();
+    let lefts: Vec<_> = pieces.into_par_iter().zip(&extents).map(|(piece, extent)| divide(piece, &extent.3)).collect();
     for ((from, to, begin, task), left) in extents.into_iter().zip(lefts) {
         let middle = begin + left as u32;
         ranges[task.children as usize] = [begin, middle];
