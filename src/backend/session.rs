@@ -10,12 +10,13 @@ use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
 use crate::error::{Error, Result};
 use crate::factors::device::Ranker;
-use crate::factors::{self, Factors};
+use crate::factors::{self, Factors, Snapshots};
 use crate::host_memory::host_memory;
 use crate::memory::Ledger;
 use crate::monitor::Monitor;
 use crate::progress::{Observer, Outcome};
-use crate::trees::{self, Model};
+use crate::rounds::Continuity;
+use crate::trees::{self, Binned, Grown, Model};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceInfo {
@@ -78,6 +79,34 @@ impl Session {
     /// Gives [`Error::Interrupted`] when stopped before the first round.
     pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
         trees::train(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
+    }
+
+    /// The first half of [`Session::train`], which any number of runs can share.
+    pub fn bin(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<Binned> {
+        trees::bin(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
+    }
+
+    /// The second half. `data` is what was binned.
+    pub fn boost(
+        &self,
+        binned: &Binned,
+        data: &Dataset,
+        config: &Config,
+        continuity: Continuity<Grown>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Model, Outcome)> {
+        trees::boost(binned, data, config, continuity, observer)
+    }
+
+    /// As [`Session::factorize`], with checkpoints.
+    pub fn factorize_from(
+        &self,
+        log: &Log,
+        config: &Config,
+        continuity: Continuity<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<(factors::Model, Outcome)> {
+        factors::train_from(self.device(), &self.ledger(config.memory.budget)?, log, config, continuity, observer)
     }
 
     /// As [`Session::train`], for ALS and BPR.

@@ -109,6 +109,12 @@ pub trait Trainer {
     /// Goes back to the factors last kept.
     fn restore(&mut self) -> Result<()>;
 
+    /// A copy of the factors as they stand, or as they were last kept.
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]>;
+
+    /// The sides have the problem's shape.
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()>;
+
     fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
 }
 

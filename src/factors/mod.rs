@@ -8,9 +8,11 @@ pub mod device;
 mod evaluation;
 mod model;
 pub mod recommend;
+mod rounds;
 pub mod stored;
 mod training;
 mod transpose;
 
 pub use model::{Factors, Form, Model};
-pub use training::train;
+pub use rounds::{Snapshot, Snapshots};
+pub use training::{train, train_from};

@@ -8,29 +8,39 @@ use super::advice::{self, diverged};
 use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
-use super::device::{Device, Method, Problem, RoundReport, Shape, Trainer};
+use super::device::{Device, Method, Problem, Shape};
 use super::evaluation::{self, Evaluation};
 use super::model::{Form, Model};
+use super::rounds::{Rounds, Snapshots};
 use super::transpose::popularity;
-use crate::config::{Config, Feedback, Metric, ModelKind};
+use crate::config::{Config, Feedback, ModelKind};
 use crate::data::Log;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
-use crate::progress::{Ending, Observer, Outcome, Phase, PoolReport, Progress, Ready, Round, RowBucket, Sample, Side};
+use crate::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
 use crate::random::{Purpose, Stream};
-use crate::rounds::{Clock, Sampler, Stopping};
+use crate::rounds::Continuity;
 use crate::units;
 
 /// The most users that the final scores are over. Each costs a pass over all the items.
 const FINAL_USERS: usize = 100_000;
-/// An untrained BPR model loses ln 2 a triple. One that loses this much has blown up.
-const DIVERGED_BPR_LOSS: f64 = 10.0;
 
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
     log: &Log,
     config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    train_from(device, ledger, log, config, Continuity::default(), observer)
+}
+
+pub fn train_from(
+    device: &dyn Device,
+    ledger: &Ledger,
+    log: &Log,
+    config: &Config,
+    continuity: Continuity<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
@@ -73,7 +83,7 @@ pub fn train(
     observer.report(Progress::Ready(ready));
 
     let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &curves, ledger };
-    let trained = rounds.run(trainer.as_mut(), observer)?;
+    let trained = rounds.run(trainer.as_mut(), continuity, observer)?;
 
     let scoring = Instant::now();
     let last = evaluation(FINAL_USERS.max(config.eval.users as usize));
@@ -137,87 +147,6 @@ impl<'a> Problem<'a> {
                 sides.flat_map(|(side, rows)| buckets(side, &rows.pairs, |length| device.als_pieces(length))).collect()
             }
             Method::Bpr(bpr) => buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
-        }
-    }
-}
-
-struct Rounds<'a> {
-    problem: &'a Problem<'a>,
-    config: &'a Config,
-    metrics: &'a [Metric],
-    curves: &'a Evaluation<'a>,
-    ledger: &'a Ledger,
-}
-
-struct Trained {
-    rounds: u32,
-    /// The round whose factors the trainer now holds.
-    best: Round,
-    ending: Ending,
-    train_seconds: f64,
-    evaluate_seconds: f64,
-}
-
-impl Rounds<'_> {
-    fn run(&self, trainer: &mut dyn Trainer, observer: &mut dyn Observer) -> Result<Trained> {
-        let started = Instant::now();
-        let mut stopping = Stopping::new(self.metrics[0], self.config.eval.early_stopping);
-        let (mut sampler, mut scoring) = (Sampler::new(Clock::default()), Clock::default());
-        let mut round = 0;
-        loop {
-            round += 1;
-            let (loss, mut clock) = self.run_round(trainer, round)?;
-            let is_last = round == self.config.model.rounds || observer.should_stop();
-            let evaluating = Instant::now();
-            let is_evaluated = is_last || round.is_multiple_of(self.config.eval.every);
-            let valid = if is_evaluated { self.curves.of_model(trainer)? } else { Vec::new() };
-            let train = self.metrics.iter().map(|&metric| loss.filter(|_| metric == Metric::Loss)).collect();
-            let scored = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
-            let ending = stopping.ending(&scored, self.config.model.rounds, is_last);
-            if ending.is_none() && stopping.best_round() == Some(round) {
-                trainer.keep()?;
-            }
-            scoring.add(Phase::Evaluate, evaluating);
-            clock.0[Phase::Evaluate as usize] = scoring.0[Phase::Evaluate as usize];
-
-            observer.report(Progress::Round(scored.clone()));
-            if let Some(phases) = sampler.take(round, started.elapsed(), clock, ending.is_some()) {
-                observer.report(Progress::Sample(Sample {
-                    round,
-                    memory: self.ledger.usage(),
-                    pool: PoolReport::default(),
-                    phases,
-                }));
-            }
-            if let Some(ending) = ending {
-                let evaluate_seconds = scoring.seconds_since(&Clock::default(), Phase::Evaluate);
-                let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
-                let best = stopping.into_best().unwrap_or(scored);
-                if best.round < round {
-                    trainer.restore()?;
-                }
-                return Ok(Trained { rounds: round, best, ending, train_seconds, evaluate_seconds });
-            }
-        }
-    }
-
-    /// The loss is `None` when BPR could draw no triple, because every user has every item.
-    fn run_round(&self, trainer: &mut dyn Trainer, round: u32) -> Result<(Option<f64>, Clock)> {
-        let (loss, clock, limit) = match &self.problem.method {
-            Method::Als(als) => {
-                let report = trainer.run_round(&als.steps())?;
-                (Some(report.loss / als.total_confidence), report.clock, f64::MAX)
-            }
-            Method::Bpr(bpr) => {
-                let RoundReport { loss, triples, clock } = trainer.run_round(&bpr.steps(round))?;
-                ((triples > 0).then(|| loss / triples as f64), clock, DIVERGED_BPR_LOSS)
-            }
-        };
-        if loss.is_none_or(|loss| loss.abs() < limit) {
-            // The loss of a perfect fit is a difference of sums, which can round to just under zero.
-            Ok((loss.map(|loss| loss.max(0.0)), clock))
-        } else {
-            Err(diverged(self.problem.shape.form, round))
         }
     }
 }

@@ -33,15 +33,15 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `clock` is as it stood before the first round.
-    pub fn new(clock: Clock) -> Self {
-        Self { round: 0, at: Duration::ZERO, clock }
+    /// `clock` is as it stood once `round` rounds had been trained.
+    pub fn new(round: u32, clock: Clock) -> Self {
+        Self { round, at: Duration::ZERO, clock }
     }
 
     /// Each phase's mean seconds a round, if a sample is due. They thin out as a run goes on, so
     /// that their number grows only with the logarithm of its time.
     pub fn take(&mut self, round: u32, at: Duration, clock: Clock, is_last: bool) -> Option<Vec<(Phase, f64)>> {
-        if !is_last && round > 1 && at - self.at < (at / 200).max(Duration::from_millis(100)) {
+        if !is_last && !self.at.is_zero() && at - self.at < (at / 200).max(Duration::from_millis(100)) {
             return None;
         }
         let last = std::mem::replace(self, Self { round, at, clock });

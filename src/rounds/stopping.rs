@@ -1,49 +1,71 @@
 //! Early stopping: which round the model keeps, and when to give up looking for a better one.
 
-use crate::config::Metric;
+use super::Position;
+use crate::config::{Config, Metric};
 use crate::progress::{Ending, Round};
 
 pub struct Stopping {
     metric: Metric,
     /// 0 is off.
     patience: u32,
-    best: Option<(f64, Round)>,
+    every: u32,
+    all_rounds: u32,
+    best: Option<Round>,
+    /// As [`Position::best`].
+    best_scheduled: Option<Round>,
 }
 
 impl Stopping {
-    pub fn new(metric: Metric, patience: u32) -> Self {
-        Self { metric, patience, best: None }
+    pub fn new(metric: Metric, config: &Config, from: Option<&Position>) -> Self {
+        let (patience, every) = (config.eval.early_stopping, config.eval.every);
+        let best = from.and_then(|position| position.best.clone()).filter(|_| patience > 0);
+        Self { metric, patience, every, all_rounds: config.model.rounds, best_scheduled: best.clone(), best }
+    }
+
+    /// Whether a round is scored even if training is not stopped after it.
+    pub fn scores(&self, round: u32) -> bool {
+        round.is_multiple_of(self.every) || round == self.all_rounds
     }
 
     /// Takes in a round, and says why training ends with it, if it does. `is_last` is for a round
-    /// after which no more will be started.
-    pub fn ending(&mut self, round: &Round, all_rounds: u32, is_last: bool) -> Option<Ending> {
-        match self.is_out_of_patience(round) {
-            _ if round.round == all_rounds => Some(Ending::AllRounds),
+    /// after which no more will be started. Taking in the same round again changes nothing.
+    pub fn ending(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
+        let is_out_of_patience = self.is_out_of_patience(round);
+        if round.round.is_multiple_of(self.every) {
+            self.best_scheduled.clone_from(&self.best);
+        }
+        match is_out_of_patience && self.scores(round.round) {
+            _ if round.round == self.all_rounds => Some(Ending::AllRounds),
             true => Some(Ending::EarlyStopping),
             false => is_last.then_some(Ending::Stopped),
         }
     }
 
-    pub fn best_round(&self) -> Option<u32> {
-        self.best.as_ref().map(|(_, best)| best.round)
+    /// `None` when there was nothing to choose by, so that every round is kept.
+    pub fn best(&self) -> Option<&Round> {
+        self.best.as_ref()
+    }
+
+    pub fn position(&self, last: &Round) -> Position {
+        Position { last: last.clone(), best: self.best_scheduled.clone() }
+    }
+
+    fn loss(&self, round: &Round) -> Option<f64> {
+        let score = round.valid.first().copied().flatten().filter(|_| self.patience > 0)?;
+        Some(if self.metric.higher_is_better() { -score } else { score })
     }
 
     fn is_out_of_patience(&mut self, round: &Round) -> bool {
-        let Some(&Some(score)) = round.valid.first().filter(|_| self.patience > 0) else { return false };
-        let loss = if self.metric.higher_is_better() { -score } else { score };
+        let Some(loss) = self.loss(round) else { return false };
         match &self.best {
-            Some((least, best)) if *least <= loss => round.round - best.round >= self.patience,
+            Some(best) if self.loss(best).is_some_and(|least| least <= loss) => {
+                round.round - best.round >= self.patience
+            }
             _ => {
-                self.best = Some((loss, round.clone()));
+                self.best = Some(round.clone());
                 false
             }
         }
-    }
-
-    /// `None` when there was nothing to choose by, so that every round is kept.
-    pub fn into_best(self) -> Option<Round> {
-        self.best.map(|(_, round)| round)
     }
 }
 
@@ -52,7 +74,9 @@ mod tests {
     use super::*;
 
     fn run(metric: Metric, patience: u32, scores: &[f64]) -> (Option<u32>, Option<u32>) {
-        let mut stopping = Stopping::new(metric, patience);
+        let mut config = Config::default();
+        config.eval.early_stopping = patience;
+        let mut stopping = Stopping::new(metric, &config, None);
         let mut rounds = (1..).zip(scores).map(|(round, &score)| Round {
             round,
             seconds: 0.0,
@@ -60,7 +84,7 @@ mod tests {
             valid: vec![Some(score)],
         });
         let last = rounds.find(|round| stopping.is_out_of_patience(round));
-        (last.map(|round| round.round), stopping.into_best().map(|round| round.round))
+        (last.map(|round| round.round), stopping.best().map(|round| round.round))
     }
 
     #[test]

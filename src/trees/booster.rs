@@ -7,14 +7,16 @@ use std::time::Instant;
 use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolTrace};
+use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
+use super::training::Grown;
 use super::tree::Tree;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::metrics::Tally;
 use crate::progress::{Ending, Observer, Phase, Progress, Round, Sample, Scores};
-use crate::rounds::{Sampler, Stopping};
+use crate::rounds::{Checkpoint, Clock, Continuity, Keeper, Sampler, Stopping, mismatch};
 
 /// A leaf past this would overflow the square of a residual.
 const LARGEST_LEAF: f32 = 1e18;
@@ -42,6 +44,13 @@ pub struct Boosted {
     pub warning: Option<String>,
 }
 
+/// The rounds that have been read back.
+struct History {
+    trees: Vec<Tree>,
+    last: Option<Round>,
+    stopping: Stopping,
+}
+
 struct Queued {
     round: u32,
     is_evaluated: bool,
@@ -60,85 +69,109 @@ impl Booster<'_> {
         tallies.iter().zip(&self.spec.metrics).map(|(tally, &metric)| tally.score(metric)).collect()
     }
 
-    /// `before` is a report from just before the first round.
-    pub fn run(mut self, before: &Report, observer: &mut dyn Observer) -> Result<Boosted> {
+    pub fn run(mut self, continuity: Continuity<Grown>, observer: &mut dyn Observer) -> Result<Boosted> {
+        let Continuity { from, mut keeper } = continuity;
+        let stopping = Stopping::new(self.spec.metrics[0], self.config, from.as_ref().map(|from| &from.position));
+        let mut history = History { trees: Vec::new(), last: None, stopping };
+        let ended = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
+
+        self.device.request_report(0)?;
+        let before = self.device.take_report()?.clock;
+        let (started, mut clock) = (Instant::now(), before);
+        let (ending, warning) = match ended {
+            Some(ending) => (ending, None),
+            None => self.boost(&mut history, &mut clock, &mut keeper, observer)?,
+        };
+        let evaluate_seconds = clock.seconds_since(&before, Phase::Evaluate);
+        let train_seconds = (started.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
+        let History { trees, last, stopping } = history;
+        let last = last.ok_or_else(|| Error::other("training ended before its first round"))?;
+        if let Some(keeper) = keeper {
+            keeper.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
+        }
+        let best = stopping.best().unwrap_or(&last).clone();
+        Ok(Boosted { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
+    }
+
+    /// Rebuilds the margins in tree order. Gives an ending if the checkpoint's round has one.
+    fn restore(&mut self, from: Checkpoint<Grown>, history: &mut History) -> Result<Option<Ending>> {
+        let Checkpoint { position, state: trees } = from;
+        position.check_within(self.config.model.rounds)?;
+        if trees.len() != position.last.round as usize * self.spec.classes() {
+            return Err(mismatch());
+        }
+        let restorer = Restorer::new(self.layout, self.columns);
+        for round in trees.chunks(self.spec.classes()) {
+            let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
+            self.device.reserve(0, nodes.len())?;
+            self.device.write_nodes(&nodes, &sets)?;
+            self.device.run(&[Op::Update])?;
+        }
+        let report = self.evaluate()?;
+        let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
+        let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
+        (history.trees, history.last) = (trees, Some(last));
+        Ok(ending)
+    }
+
+    /// Gives the ending, and a warning if it came early for a reason of its own.
+    fn boost(
+        &mut self,
+        history: &mut History,
+        clock: &mut Clock,
+        keeper: &mut Option<&mut dyn Keeper<Grown>>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Ending, Option<String>)> {
         let started = Instant::now();
-        let mut stopping = Stopping::new(self.spec.metrics[0], self.config.eval.early_stopping);
-        let mut sampler = Sampler::new(before.clock);
-        let mut queue = VecDeque::from([self.queue_round(1)?]);
-        let mut next = 2;
-        let mut trees = Vec::new();
-        while let Some(Queued { round, mut is_evaluated, pool }) = queue.pop_front() {
-            let goes_on = |next| next <= self.config.model.rounds && !observer.should_stop();
-            while queue.len() + 1 < self.rounds_in_flight && goes_on(next) {
-                queue.push_back(self.queue_round(next)?);
-                next += 1;
+        let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
+        let mut sampler = Sampler::new(queued, *clock);
+        let mut queue = VecDeque::new();
+        loop {
+            let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
+            while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
+                queued += 1;
+                queue.push_back(self.queue_round(queued, history.stopping.scores(queued))?);
             }
+            let Some(Queued { round, mut is_evaluated, pool }) = queue.pop_front() else { continue };
             let mut report = self.device.take_report()?;
-            let seconds = |report: &Report| {
-                let evaluating = report.clock.seconds_since(&before.clock, Phase::Evaluate);
-                ((started.elapsed().as_secs_f64() - evaluating).max(0.0), evaluating)
-            };
+            *clock = report.clock;
             match self.read_trees(&report, round) {
-                Ok(grown) => trees.extend(grown),
-                Err(diverged) => {
-                    let ((train_seconds, evaluate_seconds), warning) = (seconds(&report), Some(diverged.to_string()));
-                    let (best, ending) = (stopping.into_best().ok_or(diverged)?, Ending::EarlyStopping);
-                    return Ok(Boosted {
-                        trees,
-                        rounds: round - 1,
-                        best,
-                        ending,
-                        train_seconds,
-                        evaluate_seconds,
-                        warning,
-                    });
-                }
+                Ok(grown) => history.trees.extend(grown),
+                Err(diverged) if history.stopping.best().is_none() => return Err(diverged),
+                Err(diverged) => return Ok((Ending::EarlyStopping, Some(diverged.to_string()))),
             }
-            let is_last = queue.is_empty() && !goes_on(next);
+            let is_last = queue.is_empty() && !goes_on(queued);
             if is_last && !is_evaluated {
-                let Report { train, valid, clock, .. } = self.evaluate()?;
-                (report.train, report.valid, report.clock, is_evaluated) = (train, valid, clock, true);
+                let scored = self.evaluate()?;
+                (report.train, report.valid, *clock, is_evaluated) = (scored.train, scored.valid, scored.clock, true);
             }
 
             let elapsed = started.elapsed();
             let scores = |tallies| if is_evaluated { self.scores(tallies) } else { Vec::new() };
-            let scored = Round {
+            let seconds = earlier_seconds + elapsed.as_secs_f64();
+            let scored = history.last.insert(Round {
                 round,
-                seconds: elapsed.as_secs_f64(),
+                seconds,
                 train: scores(&report.train),
                 valid: scores(&report.valid),
-            };
-            let ending = stopping.ending(&scored, self.config.model.rounds, is_last);
+            });
+            let ending = history.stopping.ending(scored, is_last);
             observer.report(Progress::Round(scored.clone()));
-            if let Some(phases) = sampler.take(round, elapsed, report.clock, ending.is_some()) {
+            if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
                 let pool = pool.report(&report.nodes, 8 * self.spec.rules.slot_len(self.layout) as u64);
                 observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
             }
-
             if let Some(ending) = ending {
-                let (train_seconds, evaluate_seconds) = seconds(&report);
-                let best = stopping.into_best().unwrap_or(scored);
-                return Ok(Boosted {
-                    trees,
-                    rounds: round,
-                    best,
-                    ending,
-                    train_seconds,
-                    evaluate_seconds,
-                    warning: None,
-                });
+                return Ok((ending, None));
             }
-            if queue.is_empty() {
-                queue.push_back(self.queue_round(next)?);
-                next += 1;
+            if let Some(keeper) = keeper.as_mut().filter(|keeper| keeper.is_due()) {
+                keeper.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
             }
         }
-        Err(Error::other("training ran out of rounds to wait for"))
     }
 
-    fn queue_round(&mut self, round: u32) -> Result<Queued> {
-        let Config { seed, model, eval, .. } = self.config;
+    fn queue_round(&mut self, round: u32, is_evaluated: bool) -> Result<Queued> {
+        let Config { seed, model, .. } = self.config;
         self.device.start_round(&RoundInput::new(
             *seed,
             round,
@@ -148,7 +181,6 @@ impl Booster<'_> {
             self.train_rows,
         ))?;
         let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
-        let is_evaluated = round.is_multiple_of(eval.every) || round == model.rounds;
         if is_evaluated {
             self.device.run_repeated(&[Op::Evaluate])?;
         }

@@ -48,8 +48,13 @@ pub trait Binner {
     /// `lookups` has, per stored feature, its cuts as keys or the bin of each category key.
     fn add(&mut self, batch: &Batch, places: &[u32], lookups: &[Vec<u64>]) -> Result<()>;
 
+    fn finish(self: Box<Self>) -> Result<Box<dyn BinnedRows>>;
+}
+
+/// A binned table on its device. It never changes, so one run after another can train on it.
+pub trait BinnedRows {
     /// `labels` has one for each place.
-    fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>>;
+    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +88,9 @@ pub trait Trainer {
 
     /// Waits, and appends nodes from the table until `known` has `count` of them.
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
+
+    /// Replaces the start of the node table, which must be large enough, and of its sets.
+    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
 
     /// Queues a copy of the first `nodes` nodes and of the latest tallies.
     fn request_report(&mut self, nodes: usize) -> Result<()>;

@@ -10,10 +10,11 @@ pub mod node;
 pub mod number;
 pub mod objective;
 mod predictor;
+mod restore;
 pub mod spec;
 pub mod splitter;
 mod training;
 mod tree;
 
 pub use model::Model;
-pub use training::train;
+pub use training::{Binned, Grown, bin, boost, train};

@@ -55,6 +55,11 @@ impl Model {
         &self.features[feature].levels
     }
 
+    /// Every round's trees, kept or not, for training to go on from.
+    pub fn into_trees(self) -> Vec<Tree> {
+        self.trees
+    }
+
     pub(super) fn kept_trees(&self) -> &[Tree] {
         &self.trees[..self.best_round as usize * self.base.len()]
     }

@@ -1,20 +1,39 @@
-//! A run from start to end: bin the table, size the pool, boost, and make the model.
+//! A run from start to end: bin the table, then size the pool, boost, and make the model.
 
-use std::time::Instant;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use super::binning::{Bins, Layout, Page, Preparer};
 use super::booster::Booster;
-use super::device::Device;
+use super::device::{BinnedRows, Device, Habits};
 use super::growth::{Grower, Shape};
 use super::model::{Model, ModelFeature};
 use super::objective::{Start, check_scale};
 use super::spec::{Rules, Spec, node_bytes};
+use super::tree::Tree;
 use crate::config::{Config, Metric};
 use crate::data::{Dataset, Field};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::metrics::{self, fails_baseline};
 use crate::progress::{Observer, Outcome, Progress, Ready, Scores};
+use crate::rounds::Continuity;
+
+/// What a checkpoint holds: the trees so far, round by round.
+pub type Grown = Vec<Tree>;
+
+/// A table binned on a device. It depends on the data, its parts and `model.max_bins` alone.
+pub struct Binned {
+    ledger: Ledger,
+    habits: Habits,
+    columns: Vec<Bins>,
+    layout: Layout,
+    pages: Vec<Page>,
+    rows: Box<dyn BinnedRows>,
+    warnings: Vec<String>,
+    /// Waiting for batches, and the rest of binning. The first run to use the table takes them.
+    durations: Cell<[Duration; 2]>,
+}
 
 pub fn train(
     device: &dyn Device,
@@ -23,21 +42,47 @@ pub fn train(
     config: &Config,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
-    let started = Instant::now();
-    let metrics = metrics::resolve(&config.eval.metrics, data.target.objective)?;
-    let (train_rows, habits) = (data.train_targets.len(), device.habits());
+    boost(&bin(device, ledger, data, config, observer)?, data, config, Continuity::default(), observer)
+}
 
-    let Start { base, margins, labels } = Start::new(data);
-    let scale_warning = check_scale(&data.target, &data.train_targets, base[0])?;
-
+pub fn bin(
+    device: &dyn Device,
+    ledger: &Ledger,
+    data: &Dataset,
+    config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<Binned> {
+    let (started, habits) = (Instant::now(), device.habits());
+    // Now, so that a slip in the settings is refused before the long passes.
+    metrics::resolve(&config.eval.metrics, data.target.objective)?;
     let mut preparer = Preparer::new(data, ledger, observer)?;
     let columns = preparer.summarise(device, config.model.max_bins as usize)?;
     let layout = Layout::new(&columns);
-    let pages = Page::divide(train_rows, data.valid_targets.len(), habits.page_rows);
+    let pages = Page::divide(data.train_targets.len(), data.valid_targets.len(), habits.page_rows);
     let mut binner = device.binner(ledger, &layout, &pages)?;
     preparer.bin(binner.as_mut(), &columns, &layout)?;
-    let Preparer { reading, mut warnings, .. } = preparer;
-    warnings.extend(scale_warning);
+    let rows = binner.finish()?;
+    let Preparer { reading, warnings, .. } = preparer;
+    let durations = Cell::new([reading, started.elapsed().saturating_sub(reading)]);
+    Ok(Binned { ledger: ledger.clone(), habits, columns, layout, pages, rows, warnings, durations })
+}
+
+/// `data` is what was binned.
+pub fn boost(
+    binned: &Binned,
+    data: &Dataset,
+    config: &Config,
+    continuity: Continuity<Grown>,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    let started = Instant::now();
+    let Binned { ledger, habits, columns, layout, pages, .. } = binned;
+    let metrics = metrics::resolve(&config.eval.metrics, data.target.objective)?;
+    let train_rows = data.train_targets.len();
+
+    let Start { base, margins, labels } = Start::new(data);
+    let mut warnings = binned.warnings.clone();
+    warnings.extend(check_scale(&data.target, &data.train_targets, base[0])?);
 
     let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead);
     let spec = Spec {
@@ -49,11 +94,11 @@ pub fn train(
         sample_below: (config.model.subsample < 1.0).then_some((config.model.subsample * u64::MAX as f64) as u64),
         max_tasks: shape.max_tasks(),
     };
-    let mut trainer = binner.finish(&spec, &labels)?;
+    let mut trainer = binned.rows.trainer(&spec, &labels)?;
     drop(labels);
-    let slot_bytes = 8 * spec.rules.slot_len(&layout) as u64;
+    let slot_bytes = 8 * spec.rules.slot_len(layout) as u64;
     let room =
-        shape.room(config.memory.histogram_slots, slot_bytes, node_bytes(&layout, pages.len()), ledger.free_bytes());
+        shape.room(config.memory.histogram_slots, slot_bytes, node_bytes(layout, pages.len()), ledger.free_bytes());
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + room.most_bytes);
     trainer.reserve(0, room.first_nodes)?;
@@ -61,8 +106,8 @@ pub fn train(
     let mut booster = Booster {
         config,
         spec: &spec,
-        layout: &layout,
-        columns: &columns,
+        layout,
+        columns,
         train_rows,
         // A round that waits for the device at each step is over before the next could be queued.
         rounds_in_flight: if plans_ahead { habits.rounds_in_flight } else { 1 },
@@ -81,12 +126,13 @@ pub fn train(
         warnings,
         ..Ready::default()
     }));
-    let preparing = started.elapsed().saturating_sub(reading);
+    let [reading, binning] = binned.durations.take();
+    let preparing = binning + started.elapsed();
 
-    let boosted = booster.run(&before, observer)?;
-    let feature = |(field, bins): (&Field, Bins)| ModelFeature {
+    let boosted = booster.run(continuity, observer)?;
+    let feature = |(field, bins): (&Field, &Bins)| ModelFeature {
         field: field.clone(),
-        levels: if let Bins::Levels(levels) = bins { levels } else { Vec::new() },
+        levels: if let Bins::Levels(levels) = bins { levels.clone() } else { Vec::new() },
     };
     let features = data.features.iter().zip(columns).map(feature).collect();
     let model = Model {

@@ -5,6 +5,7 @@ mod growth;
 mod limits;
 mod oracle;
 mod results;
+mod resuming;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;

@@ -131,6 +131,16 @@ impl Trainer for CpuTrainer<'_> {
         Ok(())
     }
 
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let (sides, width) = (self.kept.as_ref().filter(|_| kept).unwrap_or(&self.factors), self.problem.shape.width());
+        Ok(sides.each_ref().map(|side| Factors { width, values: side.to_vec() }))
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.factors.iter_mut().zip(factors).for_each(|(own, given)| own.copy_from_slice(&given.values));
+        Ok(())
+    }
+
     fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
         let width = self.problem.shape.width();
         Ok(self.factors.map(|factors| Factors { width, values: factors.into_vec() }))

@@ -1,5 +1,7 @@
 //! The second pass: each value's bin, written to its row in its page.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 
 use super::buffer::Buffer;
@@ -9,7 +11,7 @@ use crate::data::{Batch, Values};
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose};
 use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{Binner, Trainer};
+use crate::trees::device::{BinnedRows, Binner, Trainer};
 use crate::trees::number::{MISSING_KEY, key_at};
 use crate::trees::spec::Spec;
 
@@ -66,8 +68,21 @@ impl Binner for CpuBinner {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
-        Ok(Box::new(CpuTrainer::new(self.ledger, self.layout, spec, self.pages, labels)?))
+    fn finish(self: Box<Self>) -> Result<Box<dyn BinnedRows>> {
+        let pages = self.pages.into_iter().map(|(page, bins)| (page, Arc::new(bins))).collect();
+        Ok(Box::new(CpuRows { ledger: self.ledger, layout: self.layout, pages }))
+    }
+}
+
+struct CpuRows {
+    ledger: Ledger,
+    layout: Layout,
+    pages: Vec<(Page, Arc<Buffer<u8>>)>,
+}
+
+impl BinnedRows for CpuRows {
+    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
+        Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The CPU's training state, and the dispatch of each operation.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::buffer::Buffer;
@@ -18,7 +19,7 @@ use crate::trees::spec::{RoundInput, Spec};
 /// A page's rows. Arrays by class or lane hold one whole class or lane after another.
 pub struct Rows {
     pub page: Page,
-    pub bins: Buffer<u8>,
+    pub bins: Arc<Buffer<u8>>,
     pub labels: Buffer<f32>,
     pub margins: Buffer<f32>,
     // The rest is empty for validation rows.
@@ -35,7 +36,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Buffer<u8>, all_labels: &[f32]) -> Result<Self> {
+    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<Buffer<u8>>, all_labels: &[f32]) -> Result<Self> {
         let mut labels = Buffer::zeroed(ledger, Purpose::Scores, page.rows)?;
         labels.copy_from_slice(&all_labels[page.places()]);
         let mut margins = Buffer::zeroed(ledger, Purpose::Scores, spec.classes() * page.rows)?;
@@ -98,7 +99,7 @@ impl CpuTrainer {
         ledger: Ledger,
         layout: Layout,
         spec: &Spec,
-        pages: Vec<(Page, Buffer<u8>)>,
+        pages: Vec<(Page, Arc<Buffer<u8>>)>,
         labels: &[f32],
     ) -> Result<Self> {
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
@@ -199,6 +200,12 @@ impl Trainer for CpuTrainer {
 
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
         known.extend_from_slice(&self.tables.nodes[known.len()..count]);
+        Ok(())
+    }
+
+    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
+        self.tables.nodes[..nodes.len()].copy_from_slice(nodes);
+        self.tables.sets[..sets.len()].copy_from_slice(sets);
         Ok(())
     }
 

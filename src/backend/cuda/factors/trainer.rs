@@ -120,11 +120,23 @@ impl Trainer for CudaTrainer {
         })
     }
 
-    fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
-        let Self { width, factors: [users, items], mut transfers, .. } = *self;
-        Ok([
-            Factors { width, values: transfers.download(&users)? },
-            Factors { width, values: transfers.download(&items)? },
-        ])
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let mut read = |side: usize| {
+            let values = match self.kept[side].as_ref().filter(|_| kept) {
+                Some(Kept::OnHost(values)) => values.clone(),
+                Some(Kept::OnDevice(room)) => self.transfers.download(room)?,
+                None => self.transfers.download(&self.factors[side])?,
+            };
+            Result::<_>::Ok(Factors { width: self.width, values })
+        };
+        Ok([read(0)?, read(1)?])
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.factors.iter().zip(factors).try_for_each(|(own, given)| self.transfers.write(own, &[&given.values]))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
+        self.read(false)
     }
 }

@@ -1,5 +1,7 @@
 //! The second pass: raw batches go up, and the device bins them into its pages.
 
+use std::rc::Rc;
+
 use super::Gpu;
 use super::driver::Buffer;
 use super::state::State;
@@ -10,7 +12,7 @@ use crate::data::Batch;
 use crate::error::Result;
 use crate::memory::Purpose;
 use crate::trees::binning::{Feature, Group, Layout, Page};
-use crate::trees::device::{Binner, Trainer};
+use crate::trees::device::{BinnedRows, Binner, Trainer};
 use crate::trees::spec::Spec;
 
 pub struct CudaBinner {
@@ -56,10 +58,25 @@ impl Binner for CudaBinner {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
-        let Self { gpu, layout, groups, pages, transfers } = *self;
-        drop(transfers);
-        Ok(Box::new(CudaTrainer::new(State::new(gpu, layout, groups, spec, pages, labels)?)?))
+    fn finish(self: Box<Self>) -> Result<Box<dyn BinnedRows>> {
+        let Self { gpu, layout, groups, pages, .. } = *self;
+        let pages = pages.into_iter().map(|(page, bins)| (page, Rc::new(bins))).collect();
+        Ok(Box::new(CudaRows { gpu, layout, groups: Rc::new(groups), pages }))
+    }
+}
+
+struct CudaRows {
+    gpu: Gpu,
+    layout: Layout,
+    groups: Rc<Buffer<Group>>,
+    pages: Vec<(Page, Rc<Buffer<u8>>)>,
+}
+
+impl BinnedRows for CudaRows {
+    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
+        let Self { gpu, layout, groups, pages } = self;
+        let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.clone(), labels)?;
+        Ok(Box::new(CudaTrainer::new(state)?))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a run keeps in device memory.
 
+use std::rc::Rc;
+
 use super::driver::Buffer;
 use super::metrics::{self, Ranking};
 use super::tables::{Candidate, PageView, RoundHead, SCHEDULE_BYTES, Tables};
@@ -15,7 +17,7 @@ use crate::trees::spec::{RoundInput, Spec};
 
 struct Rows {
     page: Page,
-    bins: Buffer<u8>,
+    bins: Rc<Buffer<u8>>,
     labels: Buffer<f32>,
     margins: Buffer<f32>,
     // The rest is empty for validation rows.
@@ -28,7 +30,7 @@ struct Rows {
 }
 
 impl Rows {
-    fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Buffer<u8>, labels: &[f32]) -> Result<Self> {
+    fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Rc<Buffer<u8>>, labels: &[f32]) -> Result<Self> {
         let margins = gpu.zeroed(Purpose::Scores, spec.classes() * page.rows)?;
         for (class, start) in spec.start.iter().enumerate() {
             margins.fill(class * page.rows..(class + 1) * page.rows, start.to_bits())?;
@@ -77,7 +79,7 @@ pub struct State {
     pub ranking: Option<Ranking>,
     pages: Vec<Rows>,
     features: Buffer<Feature>,
-    groups: Buffer<Group>,
+    groups: Rc<Buffer<Group>>,
     candidates: Buffer<Candidate>,
     schedule: Buffer<u8>,
     /// The round's head, gauges, sample sizes and mask. One upload sets or clears them all.
@@ -88,9 +90,9 @@ impl State {
     pub fn new(
         gpu: Gpu,
         layout: Layout,
-        groups: Buffer<Group>,
+        groups: Rc<Buffer<Group>>,
         spec: &Spec,
-        pages: Vec<(Page, Buffer<u8>)>,
+        pages: Vec<(Page, Rc<Buffer<u8>>)>,
         labels: &[f32],
     ) -> Result<Self> {
         let ranking =

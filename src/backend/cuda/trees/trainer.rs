@@ -126,6 +126,11 @@ impl Trainer for CudaTrainer {
         Ok(())
     }
 
+    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
+        self.state.nodes.write(0, nodes)?;
+        self.state.sets.write(0, sets)
+    }
+
     fn request_report(&mut self, nodes: usize) -> Result<()> {
         self.reports.request(&self.state, 0..nodes, true)
     }

@@ -1,0 +1,53 @@
+//! What a trainer hands over so that a later run can go on as if there had been no break.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::progress::Round;
+
+/// How far training has come. It is stored with checkpoints.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub last: Round,
+    /// The best of the rounds that `eval.every` picks. A last round that was scored only for being
+    /// the last does not count, since an unbroken run would have passed over it.
+    pub best: Option<Round>,
+}
+
+impl Position {
+    pub fn check_within(&self, rounds: u32) -> Result<()> {
+        match self.last.round {
+            trained if trained > rounds => Err(Error::input(format!(
+                "the run has trained {trained} rounds already. Set model.rounds to {trained} or more"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Checkpoint<State> {
+    pub position: Position,
+    pub state: State,
+}
+
+/// Called on the training thread between rounds.
+pub trait Keeper<State> {
+    fn is_due(&self) -> bool;
+
+    fn keep(&mut self, checkpoint: Checkpoint<State>);
+
+    /// After the last round. The state leaves out whatever the returned model holds.
+    fn keep_last(&mut self, checkpoint: Checkpoint<State>);
+}
+
+/// Where a run starts from, and where its checkpoints go.
+#[derive(Default)]
+pub struct Continuity<'a, State> {
+    pub from: Option<Checkpoint<State>>,
+    pub keeper: Option<&'a mut dyn Keeper<State>>,
+}
+
+pub fn mismatch() -> Error {
+    Error::input("the checkpoint does not suit the run's data and settings. Replay the run to train it afresh")
+}
