@@ -7,8 +7,11 @@ use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, 
 use crate::error::{Error, Result};
 use crate::run::Record;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub enum Action {
+    Do(fn(&mut State) -> Result<Option<Effect>>),
+    /// What only changes the state.
+    Set(fn(&mut State)),
     Show(Tab),
     /// Forwards, or else backwards.
     NextTab(bool),
@@ -50,14 +53,16 @@ impl State {
     pub(super) fn act(&mut self, action: Action) -> Result<Option<Effect>> {
         let run = self.run_at_hand().map(|run| run.id.clone());
         match action {
+            Action::Do(act) => return act(self),
+            Action::Set(set) => set(self),
             Action::Show(tab) => self.tab = tab,
             Action::NextTab(forwards) => {
                 let step = if forwards { 1 } else { Tab::ALL.len() - 1 };
                 self.tab = Tab::ALL[(self.tab as usize + step) % Tab::ALL.len()];
             }
-            Action::Move(step) => self.move_cursor(step),
+            Action::Move(step) => _ = self.move_cursor(step),
             Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
-            Action::Accept => return self.accept(),
+            Action::Accept => self.notice = self.setup.accept().map(Notice::Done),
             Action::Back => self.back(),
             Action::Quit => return Ok(Some(Effect::Quit)),
             Action::Browse => (self.tab, self.picker.is_open) = (Tab::Data, true),
@@ -106,43 +111,24 @@ impl State {
         effect
     }
 
-    fn move_cursor(&mut self, step: Move) {
+    /// Gives where the cursor was.
+    pub(super) fn move_cursor(&mut self, step: Move) -> Option<usize> {
         let matches = self.picker.items().len();
         let settings = self.setup.rows();
         let (columns, gpus) = (self.table.fields().len(), self.machine.gpu_count());
         let (cursor, length) = match (self.screen(), &mut self.dialog) {
             (_, Some(Dialog::Page(_, scrolled))) => (scrolled, usize::from(u16::MAX)),
+            (_, Some(Dialog::Menu(menu))) => (&mut menu.cursor, menu.choices.len()),
             (Place::Picker, _) => (&mut self.picker.cursor, matches),
             (Place::Columns, _) => (&mut self.table.cursor, columns),
             (Place::Form, _) => (&mut self.setup.cursor, settings),
             (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
-            (Place::Results, _) => match self.results.cursor() {
-                Some(list) => list,
-                None => return,
-            },
+            (Place::Results, _) => self.results.cursor()?,
             _ => (&mut self.machine.cursor, gpus),
         };
+        let was = *cursor;
         step.apply(cursor, length);
-    }
-
-    fn accept(&mut self) -> Result<Option<Effect>> {
-        match self.dialog.take() {
-            Some(Dialog::Confirm { yes, .. }) => Ok(Some(yes)),
-            Some(Dialog::SaveAs(what, line)) => {
-                let name = line.text().trim();
-                if name.is_empty() || name.ends_with('/') {
-                    self.dialog = Some(Dialog::SaveAs(what, line));
-                    return Err(Error::input("Type a file name, such as best.toml"));
-                }
-                // Only a .toml file is opened as a config.
-                let ending = if crate::config::is_config_file(name.as_ref()) { "" } else { ".toml" };
-                Ok(Some(Effect::Save(Save { what, path: format!("{name}{ending}").into(), overwrite: false })))
-            }
-            _ => {
-                self.notice = self.setup.accept().map(Notice::Done);
-                Ok(None)
-            }
-        }
+        Some(was)
     }
 
     fn back(&mut self) {
@@ -207,7 +193,19 @@ impl State {
                 (Saved::Form(Box::new(config.clone())), self.setup.file.clone().unwrap_or_else(|| file_name(name)))
             }
         };
-        self.dialog = Some(Dialog::SaveAs(what, LineInput::selecting(path.to_string_lossy().into_owned())));
+        let hint = "A relative path starts at the folder you ran hothouse in.";
+        self.ask("Save the config as", hint, &path.to_string_lossy(), move |_, name| {
+            if name.is_empty() || name.ends_with('/') {
+                return Err(Error::input("Type a file name, such as best.toml"));
+            }
+            // Only a .toml file is opened as a config.
+            let ending = if crate::config::is_config_file(name.as_ref()) { "" } else { ".toml" };
+            Ok(Some(Effect::Save(Save {
+                what: what.clone(),
+                path: format!("{name}{ending}").into(),
+                overwrite: false,
+            })))
+        });
     }
 
     fn ask_to_delete(&mut self) {

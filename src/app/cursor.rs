@@ -8,6 +8,7 @@ pub enum Move {
     PageDown,
     First,
     Last,
+    To(usize),
 }
 
 impl Move {
@@ -21,6 +22,7 @@ impl Move {
             Self::PageDown => *cursor + Self::PAGE,
             Self::First => 0,
             Self::Last => usize::MAX,
+            Self::To(row) => row,
         };
         *cursor = wanted.min(length.saturating_sub(1));
     }

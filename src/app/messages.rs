@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use crossterm::event::KeyEvent;
 
-use super::{Answer, Folder, Query};
+use super::{Answer, Click, Folder, Query};
 use crate::config::{Config, ReadSettings};
 use crate::data::{Preview, Profile, Tick};
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ use crate::run::{Entry, Listing, Record};
 pub enum Event {
     Key(KeyEvent),
     Paste(String),
+    Click(Click),
     /// How far the open page can scroll, which only drawing it can tell.
     PageEnd(usize),
     Tick(DateTime<Utc>),

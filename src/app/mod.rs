@@ -4,6 +4,7 @@
 
 mod actions;
 mod cursor;
+mod dialog;
 #[cfg(test)]
 pub mod fixtures;
 mod guess;
@@ -11,8 +12,10 @@ mod keys;
 mod kinds;
 mod line;
 mod live;
+mod look;
 mod machine;
 mod messages;
+mod mouse;
 mod picker;
 mod results;
 mod roles;
@@ -25,12 +28,15 @@ mod update;
 
 use chrono::{DateTime, Utc};
 
+pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
 pub use keys::{Binding, Place};
 pub use kinds::is_changed;
 pub use line::LineInput;
 pub use live::{Live, RunView};
+pub use look::{Look, Theme};
 pub use machine::Machine;
 pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
+pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
 pub use results::{Answer, Query, Results, Sought, Subject, Visit};
 pub use roles::Role;
@@ -58,6 +64,7 @@ pub struct State {
     pub dialog: Option<Dialog>,
     /// Shown until the next key.
     pub notice: Option<Notice>,
+    pub look: Look,
     pub now: DateTime<Utc>,
 }
 
@@ -65,7 +72,8 @@ impl State {
     pub fn place(&self) -> Place {
         match (&self.dialog, self.tab) {
             (Some(Dialog::Page(..)), _) => Place::Page,
-            (Some(Dialog::SaveAs(..)), _) => Place::SaveAs,
+            (Some(Dialog::Prompt(_)), _) => Place::Prompt,
+            (Some(Dialog::Menu(_)), _) => Place::Menu,
             (Some(Dialog::Confirm { .. }), _) => Place::Confirm,
             (None, Tab::Data) if self.picker.is_typing => Place::Filter,
             (None, Tab::Setup) if self.setup.editing.is_some() => Place::Field,
@@ -128,24 +136,6 @@ impl Tab {
             Self::Gpu => "GPU",
         }
     }
-}
-
-#[derive(Debug)]
-pub enum Dialog {
-    /// Something to read, and how many lines it has been scrolled.
-    Page(Page, usize),
-    SaveAs(Saved, LineInput),
-    Confirm {
-        question: String,
-        yes: Effect,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Page {
-    Help,
-    RunDetails,
-    TableNotes,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

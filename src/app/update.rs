@@ -52,6 +52,7 @@ impl State {
         match event {
             Event::Key(key) => return self.press(key),
             Event::Paste(text) => return Ok(self.type_in(|line| line.insert(&text))),
+            Event::Click(click) => return self.click(click),
             Event::PageEnd(end) => {
                 if let Some(Dialog::Page(_, scrolled)) = &mut self.dialog {
                     *scrolled = end.min(*scrolled);
@@ -150,7 +151,7 @@ impl State {
         }
     }
 
-    fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
+    pub(super) fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
         self.notice = None;
         let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (key.code, keys::action(self, key.code)) {
@@ -163,7 +164,11 @@ impl State {
 
     fn type_in(&mut self, edit: impl FnOnce(&mut LineInput)) -> Option<Effect> {
         match (self.place(), &mut self.dialog, &mut self.setup.editing) {
-            (_, Some(Dialog::SaveAs(_, line)), _) | (Place::Field, _, Some(line)) => edit(line),
+            (_, Some(Dialog::Prompt(prompt)), _) => {
+                edit(&mut prompt.line);
+                prompt.refusal = None;
+            }
+            (Place::Field, _, Some(line)) => edit(line),
             (Place::Find, ..) => {
                 let mut line = self.setup.finding.take().unwrap_or_default();
                 edit(&mut line);

@@ -50,6 +50,8 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
+    look: workbench::LookArgs,
+    #[command(flatten)]
     context: Context,
 }
 
@@ -118,9 +120,9 @@ fn parse() -> Result<Cli> {
     })
 }
 
-fn dispatch(Cli { source, command, context }: Cli) -> Result<ExitCode> {
+fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
     let Some(command) = command else {
-        return workbench::run(source, &context).map(|()| ExitCode::SUCCESS);
+        return workbench::run(source, &look, &context).map(|()| ExitCode::SUCCESS);
     };
     if let Some(source) = source {
         return Err(Error::input(format!("put the command first, and {} after it", source.display())));

@@ -1,9 +1,12 @@
 //! `hothouse [SOURCE]`
 
+mod look;
+
 use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
+pub use self::look::LookArgs;
 use super::{Cli, Context, output};
 use crate::error::{Error, Result};
 use crate::{text, tui};
@@ -11,14 +14,14 @@ use crate::{text, tui};
 /// Reserved for later versions.
 const LATER_COMMANDS: [&str; 7] = ["plan", "sweep", "resume", "refit", "evaluate", "recommend", "similar"];
 
-pub fn run(source: Option<PathBuf>, context: &Context) -> Result<()> {
+pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {
         refuse_unknown_command(source)?;
     }
     if context.json {
         return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
     }
-    for id in tui::run(context.store()?, source.as_deref())? {
+    for id in tui::run(context.store()?, source.as_deref(), look.look())? {
         output::note(&format!(
             "Run {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it."
         ));

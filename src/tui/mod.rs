@@ -16,7 +16,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use crate::app::{self, Effect, Event, State};
+use crate::app::{self, Effect, Event, Look, State};
 use crate::error::{Error, Result};
 use crate::run::Store;
 use crate::ui;
@@ -28,7 +28,7 @@ const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
 /// Runs the workbench until the user leaves it, and gives the ids of the runs that are still going.
-pub fn run(store: Store, source: Option<&Path>) -> Result<Vec<String>> {
+pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String>> {
     let source = source.map(browse::open).transpose()?;
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
@@ -38,6 +38,7 @@ pub fn run(store: Store, source: Option<&Path>) -> Result<Vec<String>> {
         ));
     }
     let (mut state, effects) = app::start(store.list()?, source, Utc::now());
+    state.look = look;
     let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
     let ended = runtime.block_on(async {
@@ -61,7 +62,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
     let (mut hangup, mut terminate) = (listen(Signal::HUP)?, listen(Signal::TERM)?);
     let (mut interrupt, mut quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
     let mut resumed = listen(Signal::CONT)?;
-    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut drawn = ui::Drawn::default();
     let mut screen = Screen::open()?;
     let mut input = terminal::input();
     let mut ticked: Option<Instant> = None;
@@ -77,15 +78,19 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
         // Keys that came faster than frames, as from a held arrow, share one frame.
         if needs_frame && input.is_empty() {
             needs_frame = false;
-            let mut page_end = None;
-            screen.draw(|frame| page_end = ui::draw(frame.buffer_mut(), state, has_colour))?;
-            effects.extend(page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
+            screen.hold_mouse(!state.look.leaves_mouse)?;
+            screen.draw(|frame| drawn = ui::draw(frame.buffer_mut(), state, state.look))?;
+            effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
         let period = if state.worker().is_some() { TRAINING_TICK } else { IDLE_TICK };
         let event = tokio::select! {
             input = input.recv() => match input.flatten() {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
+                Some(Input::Mouse(mouse)) => match drawn.zones.click(mouse) {
+                    Some(click) => Event::Click(click),
+                    None => continue,
+                },
                 Some(_) => {
                     needs_frame = true;
                     continue;

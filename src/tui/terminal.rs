@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::thread;
 
 use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::style::Print;
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
@@ -17,7 +18,14 @@ use tokio::sync::mpsc;
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 
-pub struct Screen(Output);
+/// Presses, drags and the wheel. crossterm's own command would report every movement too.
+const HOLD_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
+const FREE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
+
+pub struct Screen {
+    output: Output,
+    holds_mouse: bool,
+}
 
 impl Screen {
     pub fn open() -> io::Result<Self> {
@@ -30,11 +38,18 @@ impl Screen {
                 report(panic);
             }
         }));
-        take_over().map(Self).inspect_err(|_| restore())
+        take_over().map(|output| Self { output, holds_mouse: false }).inspect_err(|_| restore())
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        self.0.draw(paint).map(drop)
+        self.output.draw(paint).map(drop)
+    }
+
+    pub fn hold_mouse(&mut self, wanted: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.holds_mouse, wanted) == wanted {
+            return Ok(());
+        }
+        execute!(io::stdout(), Print(if wanted { HOLD_MOUSE } else { FREE_MOUSE }))
     }
 
     /// What Ctrl-Z does outside raw mode. Returns once the shell has brought us back.
@@ -47,7 +62,7 @@ impl Screen {
     /// After a stop, the shell has had the terminal and may have changed anything.
     pub fn reclaim(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
-        self.0 = take_over()?;
+        (self.output, self.holds_mouse) = (take_over()?, false);
         Ok(())
     }
 }
@@ -71,7 +86,7 @@ fn take_over() -> io::Result<Output> {
 /// Errors are dropped: they mean that there is no terminal left to restore.
 fn restore() {
     let _ = terminal::disable_raw_mode();
-    let _ = execute!(io::stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+    let _ = execute!(io::stdout(), Print(FREE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
 }
 
 /// The terminal's events, and `None` once it has gone.

@@ -1,5 +1,6 @@
 //! What surrounds every screen: the tabs, the machine at a glance, notices and the keys.
 
+use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
@@ -7,12 +8,17 @@ use ratatui::widgets::{Clear, Widget};
 
 use super::text::{self, Rows};
 use super::theme::{self, muted};
-use crate::app::{Binding, Notice, State, Tab};
+use super::zones::Zones;
+use crate::app::{Binding, Click, Notice, State, Tab};
 use crate::monitor::Snapshot;
 
-pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
+pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let mut tabs = Line::default();
-    for (number, tab) in (1..).zip(Tab::ALL) {
+    for (number, tab) in ('1'..).zip(Tab::ALL) {
+        let place = Rect { x: area.x + tabs.width() as u16, width: tab.name().len() as u16 + 4, ..area };
+        if !state.place().is_typed_in() {
+            zones.add(place, Click::Key(KeyCode::Char(number)));
+        }
         tabs.extend(match tab == state.tab {
             true => vec![Span::styled(format!("[{number} {}]", tab.name()), theme::ACCENT.reversed())],
             false => vec![muted(format!(" {number} ")), Span::raw(format!("{} ", tab.name()))],
@@ -66,12 +72,19 @@ pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
 
 /// The keys that work now. Those that do not fit are left out, but never the last two, which are
 /// the ways to help and out.
-pub fn footer(buffer: &mut Buffer, area: Rect, state: &State) {
-    let area = area.inner(Margin::new(1, 0));
-    let hint = |key: &Binding| vec![Span::styled(key.name, theme::ACCENT), Span::raw(format!(" {}", key.label))];
-    let mut hints: Vec<_> = Binding::working(state).filter(|key| !key.label.is_empty()).map(hint).collect();
-    while hints.len() > 2 && text::flow(hints.clone(), "  ", area.width).len() > 1 {
-        hints.remove(hints.len() - 3);
+pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    const GAP: u16 = 2;
+    let mut area = area.inner(Margin::new(1, 0));
+    let width = |key: &&Binding| (text::width(key.name) + 1 + text::width(key.label)) as u16;
+    let mut keys: Vec<_> = Binding::working(state).filter(|key| !key.label.is_empty()).collect();
+    while keys.len() > 2 && keys.iter().map(|key| width(key) + GAP).sum::<u16>() > area.width + GAP {
+        keys.remove(keys.len() - 3);
     }
-    Rows::new(buffer, area).lines(text::flow(hints, "  ", area.width));
+    for key in keys {
+        let place = Rect { width: width(&key).min(area.width), ..area };
+        Rows::new(buffer, place).line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
+        key.code().into_iter().for_each(|code| zones.add(place, Click::Key(code)));
+        let taken = (place.width + GAP).min(area.width);
+        (area.x, area.width) = (area.x + taken, area.width - taken);
+    }
 }

@@ -1,5 +1,6 @@
 //! Draws the state: one file for each screen or panel.
 
+mod ascii;
 mod bars;
 mod chrome;
 mod columns;
@@ -8,6 +9,7 @@ mod dialog;
 mod gpu;
 mod help;
 mod live;
+mod look;
 mod picker;
 mod plot;
 mod preview;
@@ -18,46 +20,49 @@ mod setup;
 mod tests;
 mod text;
 mod theme;
+mod zones;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout};
 
-use crate::app::{Place, State};
-use crate::text::is_unprintable;
+use crate::app::{Look, Place, State};
+use zones::Zones;
 
 const LEAST_WIDTH: u16 = 60;
 const LEAST_HEIGHT: u16 = 14;
 
-/// Returns how far the open page can scroll, if one is open.
-pub fn draw(buffer: &mut Buffer, state: &State, has_colour: bool) -> Option<usize> {
+/// What only drawing can tell.
+#[derive(Debug, Default)]
+pub struct Drawn {
+    /// How far the open page can scroll.
+    pub page_end: Option<usize>,
+    pub zones: Zones,
+}
+
+pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
     let area = buffer.area;
-    let mut page_end = None;
+    let mut drawn = Drawn::default();
+    let zones = &mut drawn.zones;
     if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
         let advice = format!("Make the terminal at least {LEAST_WIDTH} × {LEAST_HEIGHT}, or press q to quit.");
         text::notice(buffer, area, text::wrap(&advice, area.width, theme::PLAIN));
     } else {
         let rows = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)];
         let [header, body, footer] = area.layout(&Layout::vertical(rows));
-        chrome::header(buffer, header, state);
+        chrome::header(buffer, header, state, zones);
         match state.screen() {
             Place::Picker => picker::draw(buffer, body, &state.picker),
             Place::Columns => columns::draw(buffer, body, &state.table, &state.setup.config),
             Place::Form => setup::draw(buffer, body, &state.setup, &state.table),
-            Place::Live => live::draw(buffer, body, state, has_colour),
+            Place::Live => live::draw(buffer, body, state, look.has_colour()),
             Place::Runs => runs::draw(buffer, body, state),
             Place::Results => results::draw(buffer, body, state),
             _ => gpu::draw(buffer, body, state),
         }
-        page_end = dialog::draw(buffer, body, state);
+        drawn.page_end = dialog::draw(buffer, body, state, zones);
         chrome::notice(buffer, body, state);
-        chrome::footer(buffer, footer, state);
+        chrome::footer(buffer, footer, state, zones);
     }
-    // The last line of defence: whatever a panel forgot to clean stops here.
-    for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_unprintable)) {
-        cell.set_char('\u{fffd}');
-    }
-    if !has_colour {
-        theme::remove_colour(buffer);
-    }
-    page_end
+    look::apply(buffer, look);
+    drawn
 }

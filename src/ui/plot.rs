@@ -1,105 +1,15 @@
 //! Curves as lines, and histories as filled columns.
 
+mod axis;
+mod frame;
+mod trace;
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Color;
-use ratatui::symbols::Marker;
-use ratatui::widgets::Widget;
-use ratatui::widgets::canvas::{Canvas, Painter, Shape};
 
-/// Maps values to places along one side of a plot.
-#[derive(Debug, Clone, Copy)]
-pub struct Axis {
-    low: f64,
-    high: f64,
-    log: bool,
-}
-
-impl Axis {
-    /// Spans the values that can be drawn, or is `None` if none can.
-    pub fn over(values: impl Iterator<Item = f64>, log: bool) -> Option<Self> {
-        let mut values = values.filter(|&value| value.is_finite() && (!log || value > 0.0));
-        let first = values.next()?;
-        let (low, high) = values.fold((first, first), |(low, high), value| (low.min(value), high.max(value)));
-        let scale = |value: f64| if log { value.ln() } else { value };
-        Some(Self { low: scale(low), high: scale(high), log })
-    }
-
-    pub fn linear(low: f64, high: f64) -> Self {
-        Self { low, high, log: false }
-    }
-
-    /// Which of `places` the value falls on, from the low end.
-    pub fn place(&self, value: f64, places: usize) -> Option<usize> {
-        let value = Some(if self.log { value.ln() } else { value }).filter(|value| value.is_finite())?;
-        let share = if self.high > self.low { (value - self.low) / (self.high - self.low) } else { 0.5 };
-        Some((share.clamp(0.0, 1.0) * places.checked_sub(1)? as f64).round() as usize)
-    }
-
-    pub fn value(&self, share: f64) -> f64 {
-        let value = self.low + share * (self.high - self.low);
-        if self.log { value.exp() } else { value }
-    }
-}
-
-/// A curve thinned to one upright stroke per column of dots. A stroke reaches the lowest and the
-/// highest point in its column, so no spike is lost however many points there are.
-pub struct Trace {
-    strokes: Vec<Option<(usize, usize)>>,
-    height: usize,
-    colour: Color,
-    dashed: bool,
-}
-
-impl Trace {
-    /// `points` rise in x. One that cannot be placed, such as NaN, leaves a gap.
-    pub fn new(points: impl Iterator<Item = (f64, f64)>, x: Axis, y: Axis, area: Rect, colour: Color) -> Self {
-        let (width, height) = (usize::from(area.width) * 2, usize::from(area.height) * 4);
-        let mut trace = Self { strokes: vec![None; width], height, colour, dashed: false };
-        let mut before = None;
-        for point in points {
-            let here = x.place(point.0, width).zip(y.place(point.1, height));
-            if let Some(to) = here {
-                trace.join(before.unwrap_or(to), to);
-            }
-            before = here;
-        }
-        trace
-    }
-
-    pub fn dashed(self, dashed: bool) -> Self {
-        Self { dashed, ..self }
-    }
-
-    fn join(&mut self, from: (usize, usize), to: (usize, usize)) {
-        let slope = (to.1 as f64 - from.1 as f64) / to.0.saturating_sub(from.0).max(1) as f64;
-        let mut before = from.1;
-        for column in (from.0 + 1).min(to.0)..=to.0 {
-            let level = (to.1 as f64 - slope * (to.0 - column) as f64).round() as usize;
-            // Start one dot on from the last, which keeps a gentle slope one dot thick.
-            let start = before + usize::from(level > before) - usize::from(level < before);
-            let (low, high) = self.strokes[column].unwrap_or((level, level));
-            self.strokes[column] = Some((low.min(start).min(level), high.max(start).max(level)));
-            before = level;
-        }
-    }
-}
-
-impl Shape for Trace {
-    fn draw(&self, painter: &mut Painter) {
-        for (column, stroke) in self.strokes.iter().enumerate() {
-            let Some((low, high)) = stroke.filter(|_| !self.dashed || column % 4 < 2) else { continue };
-            for level in low..=high.min(self.height - 1) {
-                painter.paint(column, self.height - 1 - level, self.colour);
-            }
-        }
-    }
-}
-
-pub fn draw_traces(buffer: &mut Buffer, area: Rect, traces: &[Trace]) {
-    let canvas = Canvas::default().marker(Marker::Braille).x_bounds([0.0, 1.0]).y_bounds([0.0, 1.0]);
-    canvas.paint(|context| traces.iter().for_each(|trace| context.draw(trace))).render(area, buffer);
-}
+pub use axis::Axis;
+pub use frame::Plot;
 
 /// Spreads `(time, value)` points over `width` columns. A value holds until the next, and a column
 /// shows the largest that it covers.
@@ -144,13 +54,11 @@ pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], to
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ui::theme::BLUE;
 
     fn strokes(values: &[f64], log: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
         let y = Axis::over(values.iter().copied(), log).unwrap();
-        let points = values.iter().enumerate().map(|(index, &value)| (index as f64, value));
-        Trace::new(points, x, y, Rect::new(0, 0, 3, 2), BLUE).strokes
+        trace::strokes(values.iter().enumerate().map(|(at, &value)| x.place(at as f64, 6).zip(y.place(value, 8))), 6)
     }
 
     #[test]

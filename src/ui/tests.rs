@@ -9,7 +9,7 @@ use ratatui::style::Color;
 use serde_json::json;
 
 use crate::app::fixtures::*;
-use crate::app::{Event, Opened, Query, State, Subject, TableNews, update};
+use crate::app::{Event, Look, Opened, Query, State, Subject, TableNews, Theme, update};
 use crate::config::Metric;
 use crate::error::Error;
 use crate::factors::stored::Closeness;
@@ -24,7 +24,8 @@ const LARGE: (u16, u16) = (160, 48);
 
 fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, has_colour)).unwrap();
+    let look = if has_colour { state.look } else { Look { theme: Theme::Plain, ..state.look } };
+    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, look)).unwrap();
     terminal.backend().clone()
 }
 

@@ -21,6 +21,10 @@ pub const GREEN: Color = Color::Indexed(36);
 pub const PURPLE: Color = Color::Indexed(169);
 pub const RED: Color = Color::Indexed(196);
 pub const GREY: Color = Color::Indexed(244);
+pub const SKY: Color = Color::Indexed(104);
+pub const GOLD: Color = Color::Indexed(142);
+/// For curves that lie over one another.
+pub const SERIES: [Color; 6] = [BLUE, ORANGE, GREEN, PURPLE, GOLD, SKY];
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
@@ -80,14 +84,4 @@ pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length:
 /// Greys what is there only to be referred to.
 pub fn fade(buffer: &mut Buffer, area: Rect) {
     buffer.set_style(area, MUTED);
-}
-
-/// For `NO_COLOR`. crossterm's own handling of it would also cancel bold and reverse.
-pub fn remove_colour(buffer: &mut Buffer) {
-    for cell in &mut buffer.content {
-        if cell.fg == GREY {
-            cell.modifier |= Modifier::DIM;
-        }
-        cell.set_fg(Color::Reset).set_bg(Color::Reset);
-    }
 }

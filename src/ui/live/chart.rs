@@ -9,9 +9,9 @@ use super::{BUY_AGAIN, baseline_name, score};
 use crate::app::Live;
 use crate::config::Metric;
 use crate::progress::{Round, Scores};
-use crate::ui::plot::{self, Axis, Trace};
+use crate::ui::plot::{self, Axis, Plot};
 use crate::ui::text::{self, Rows};
-use crate::ui::theme::{self, coloured, muted, strong};
+use crate::ui::theme::{self, coloured, strong};
 use crate::units;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -178,26 +178,16 @@ impl Chart<'_> {
 
     fn draw_plot(&self, buffer: &mut Buffer, area: Rect, y: Axis) {
         let [first, last] = self.rounds();
-        let Some(plot) = draw_axes(buffer, area, y, [first, last]) else { return };
-        let x = Axis::linear(first.into(), last.into());
-        let row_of = |value| Some(plot.bottom() - 1 - (y.place(value, usize::from(plot.height) * 4)? / 4) as u16);
-        for (place, Baseline { name, mark, colour, value }) in self.drawn_baselines().into_iter().enumerate() {
-            let Some(row) = row_of(value) else { continue };
-            // The second name stands left of the first, and its line stops there if they share a row.
-            let is_shared = place > 0 && buffer[(plot.x, row)].symbol() == "┄";
-            let width = usize::from(plot.width).saturating_sub(if is_shared { 10 } else { 0 });
-            let label = if self.is_ranking() && width > name.len() + 4 { format!(" {name} ") } else { String::new() };
-            let line = format!("{}{label}{mark}", mark.repeat(width.saturating_sub(label.len() + 1)));
-            buffer.set_string(plot.x, row, line, colour);
+        let x = Axis::linear(first.into(), last.into()).whole();
+        let Some(plot) = Plot::draw(buffer, area, x, y, "round") else { return };
+        for Baseline { mark, colour, value, .. } in self.drawn_baselines() {
+            plot.level(buffer, value, mark, colour);
         }
-        let trace = |part: Part| {
-            Trace::new(self.curve(part), x, y, plot, part.colour()).dashed(part == Part::Train && !self.has_colour)
-        };
-        plot::draw_traces(buffer, plot, &Part::BOTH.map(trace));
-        let column_of = |round| Some(plot.x + (x.place(round, usize::from(plot.width) * 2)? / 2) as u16);
-        let marked = self.best().filter(|point| point.0 >= first.into());
-        if let Some((column, row)) = marked.and_then(|(round, value)| column_of(round).zip(row_of(value))) {
-            buffer.set_string(column, row, "◆", theme::ACCENT);
+        for part in Part::BOTH {
+            plot.line(buffer, self.curve(part), part.colour(), part == Part::Train && !self.has_colour);
+        }
+        if let Some(best) = self.best().filter(|point| point.0 >= first.into()) {
+            plot.mark(buffer, best, "◆", theme::ACCENT);
         }
     }
 
@@ -214,34 +204,4 @@ impl Chart<'_> {
 
 fn figure(value: f64) -> String {
     score(Some(value).filter(|value| !value.is_nan()))
-}
-
-/// Returns the room left for the curves, if there is any.
-fn draw_axes(buffer: &mut Buffer, area: Rect, y: Axis, rounds: [u32; 2]) -> Option<Rect> {
-    let height = area.height.checked_sub(1).filter(|height| *height >= 2)?;
-    let ticks = (height / 4).max(1);
-    // Two significant digits of the step between labels, or of the value if that is smaller.
-    let step = y.value(1.0 / f64::from(ticks)) - y.value(0.0);
-    let figure = |value: f64| match step.min(value.abs()) {
-        finest @ 1e-7..1e8 => format!("{value:.*}", (1.0 - finest.log10().floor()).max(0.0) as usize),
-        _ => units::score(value),
-    };
-    let label = |tick: u16| {
-        let row = (height - 1) * tick / ticks;
-        (row, figure(y.value(f64::from(row) / f64::from(height - 1))))
-    };
-    let labels: Vec<_> = (0..=ticks).map(label).collect();
-    let margin = labels.iter().map(|label| label.1.len()).max()?;
-    let width = area.width.checked_sub(margin as u16 + 1).filter(|width| *width >= 4)?;
-    let mut rows = Rows::new(buffer, area);
-    for row in (0..height).rev() {
-        let label = labels.iter().find(|label| label.0 == row);
-        rows.line(muted(
-            label.map_or_else(|| text::right("│", margin + 1), |label| text::right(&label.1, margin) + "┤"),
-        ));
-    }
-    let first = text::left(&units::count(rounds[0].into()), usize::from(width) / 3);
-    let last = text::right(&format!("round {}", units::count(rounds[1].into())), usize::from(width) - first.len());
-    rows.line(muted(format!("{} {first}{last}", " ".repeat(margin))));
-    Some(Rect { x: area.right() - width, width, height, ..area })
 }

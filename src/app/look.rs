@@ -1,0 +1,53 @@
+//! How the workbench suits its terminal.
+
+use super::{Choice, State};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Look {
+    pub theme: Theme,
+    pub is_ascii: bool,
+    /// The terminal keeps the mouse, and so selects text as usual.
+    pub leaves_mouse: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Theme {
+    /// The background is unknown, so the colours are of a lightness that reads on both.
+    #[default]
+    Either,
+    Dark,
+    Light,
+    Plain,
+}
+
+impl Look {
+    /// Whether curves can be told apart by their colour.
+    pub fn has_colour(self) -> bool {
+        self.theme != Theme::Plain
+    }
+}
+
+impl State {
+    pub(super) fn offer_looks(&mut self) {
+        let now = self.look;
+        let themed = |theme| Look { theme, ..now };
+        let looks = [
+            ("dark", "Brighter colours, for a dark background", themed(Theme::Dark)),
+            ("light", "Deeper colours, for a light background", themed(Theme::Light)),
+            ("either", "Colours that read on both", themed(Theme::Either)),
+            ("plain", "No colour", themed(Theme::Plain)),
+            match now.is_ascii {
+                true => ("Unicode", "Draw with braille and box characters", Look { is_ascii: false, ..now }),
+                false => ("ASCII", "Draw with ASCII characters alone", Look { is_ascii: true, ..now }),
+            },
+            match now.leaves_mouse {
+                true => ("mouse on", "Click and scroll in the workbench", Look { leaves_mouse: false, ..now }),
+                false => ("mouse off", "Let the terminal select text", Look { leaves_mouse: true, ..now }),
+            },
+        ];
+        let choice = |(label, detail, look): (&str, &str, Look)| {
+            Choice::setting(label, detail, move |state| state.look = look).ticked(look == now)
+        };
+        self.offer("Look", looks.map(choice).into());
+    }
+}

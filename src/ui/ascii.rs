@@ -1,0 +1,79 @@
+//! Redraws a screen in ASCII, cell for cell, so that nothing moves.
+
+use ratatui::buffer::Buffer;
+use unicode_normalization::UnicodeNormalization;
+use unicode_width::UnicodeWidthStr;
+
+const STAND_INS: [(&str, char); 24] = [
+    ("╭╮╰╯┌┐└┘├┤┬┴┼✓±", '+'),
+    ("─–−—·╌", '-'),
+    ("│‖", '|'),
+    ("━═", '='),
+    ("╍≈", '~'),
+    ("┄…▫▖▏▎░", '.'),
+    ("┊", ':'),
+    ("▁▂", '_'),
+    ("▃▄□○◇", 'o'),
+    ("▅▆▇█■▉▊▋▌▍▓▒", '#'),
+    ("▣", '@'),
+    ("◆●•★", '*'),
+    ("✗×", 'x'),
+    ("←≤◂", '<'),
+    ("→≥▸›", '>'),
+    ("↑▲▴", '^'),
+    ("↓▼▾", 'v'),
+    ("²", '2'),
+    ("ᵀ", 'T'),
+    ("Σ", 'S'),
+    ("λ", 'l'),
+    ("µ", 'u'),
+    ("°", ' '),
+    ("’‘", '\''),
+];
+
+pub fn apply(buffer: &mut Buffer) {
+    let mut is_second_half = false;
+    for cell in &mut buffer.content {
+        let symbol = cell.symbol();
+        if std::mem::replace(&mut is_second_half, symbol.width() > 1) {
+            cell.set_char('?');
+        } else if let Some(first) = symbol.chars().next().filter(|_| !symbol.is_ascii()) {
+            cell.set_char(stand_in(first));
+        }
+    }
+}
+
+fn stand_in(symbol: char) -> char {
+    if let Some(dots) = u32::from(symbol).checked_sub(0x2800).and_then(|dots| u8::try_from(dots).ok()) {
+        return for_braille(dots);
+    }
+    let listed = STAND_INS.iter().find(|entry| entry.0.contains(symbol)).map(|entry| entry.1);
+    // A letter loses its accent.
+    listed.or_else(|| symbol.nfd().next().filter(char::is_ascii_graphic)).unwrap_or('?')
+}
+
+/// The character whose ink lies at about the height of the dots.
+fn for_braille(dots: u8) -> char {
+    match [0x09, 0x12, 0x24, 0xc0].map(|row| dots & row != 0) {
+        _ if dots.count_ones() >= 6 => '#',
+        [false, false, false, false] => ' ',
+        [true, _, _, true] => '|',
+        [true, _, true, _] | [_, true, _, true] => ':',
+        [true, ..] => '\'',
+        [_, true, ..] | [.., true, false] => '-',
+        [.., true, true] => '.',
+        _ => '_',
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cell_keeps_its_place() {
+        let mut buffer = Buffer::with_lines(["╭ Größe 価 ⠉⠒⣀⡇⣿ ✓"]);
+        apply(&mut buffer);
+        assert_eq!(buffer, Buffer::with_lines(["+ Gro?e ?? '-_|# +"]));
+    }
+}

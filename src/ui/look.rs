@@ -1,0 +1,45 @@
+//! The last pass over a drawn screen, which suits it to the terminal. Panels know nothing of it.
+
+use ratatui::buffer::Buffer;
+use ratatui::style::{Color, Modifier};
+
+use super::{ascii, theme};
+use crate::app::{Look, Theme};
+use crate::text::is_unprintable;
+
+/// Each colour, with its number in the terminal's 256 on a dark and on a light background.
+const SHADES: [(Color, u8, u8); 8] = [
+    (theme::BLUE, 39, 25),
+    (theme::ORANGE, 214, 130),
+    (theme::GREEN, 43, 29),
+    (theme::PURPLE, 212, 126),
+    (theme::RED, 203, 160),
+    (theme::GREY, 246, 242),
+    (theme::SKY, 153, 61),
+    (theme::GOLD, 227, 58),
+];
+
+pub fn apply(buffer: &mut Buffer, look: Look) {
+    // The last line of defence: whatever a panel forgot to clean stops here.
+    for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_unprintable)) {
+        cell.set_char('\u{fffd}');
+    }
+    if look.is_ascii {
+        ascii::apply(buffer);
+    }
+    for cell in &mut buffer.content {
+        match (look.theme, SHADES.iter().find(|shades| shades.0 == cell.fg)) {
+            (Theme::Dark, Some(&(_, shade, _))) | (Theme::Light, Some(&(_, _, shade))) => {
+                cell.fg = Color::Indexed(shade);
+            }
+            // crossterm's own handling of NO_COLOR would also cancel bold and reverse.
+            (Theme::Plain, _) => {
+                if cell.fg == theme::GREY {
+                    cell.modifier |= Modifier::DIM;
+                }
+                cell.set_fg(Color::Reset).set_bg(Color::Reset);
+            }
+            _ => {}
+        }
+    }
+}
