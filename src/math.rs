@@ -3,7 +3,9 @@
 
 use std::f32::consts::{LN_2, LOG2_E};
 
-/// `e^x` for `x ≤ 0`, to about two units in the last place. It never falls below `e^-87`.
+use rayon::prelude::*;
+
+/// `e^x` for `x ≤ 87`, to about two units in the last place. It never falls below `e^-87`.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding 1.5 × 2^23 rounds to an integer, which is left in the low bits.
@@ -23,6 +25,25 @@ pub fn exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
+/// `e^x` for any `x`. It stops at `e^60`, which leaves room to multiply.
+#[inline(always)]
+pub fn capped_exp(x: f32) -> f32 {
+    exp(if x < 60.0 { x } else { 60.0 })
+}
+
+/// `e^x − 1 − x`, which keeps its precision as it nears zero.
+#[inline(always)]
+pub fn exp_past_tangent(x: f32) -> f32 {
+    if x.abs() > 0.35 {
+        return capped_exp(x) - 1.0 - x;
+    }
+    let mut series = 1.0 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0] {
+        series = series * x + 1.0 / factorial;
+    }
+    series * x * x
+}
+
 /// `ln(1 + x)` for `0 ≤ x ≤ 1`, as twice the inverse hyperbolic tangent of `x / (2 + x)`.
 #[inline(always)]
 pub fn ln_1p(x: f32) -> f32 {
@@ -35,7 +56,7 @@ pub fn ln_1p(x: f32) -> f32 {
     2.0 * z * series
 }
 
-/// `ln x` for `x ≥ 1`.
+/// `ln x` for `x > 0`. Just under 1 its error is about 1e-7, however small the result.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
     let twos = (x.to_bits() >> 23) as i32 - 127;
@@ -46,6 +67,18 @@ pub fn ln(x: f32) -> f32 {
 /// `2^exponent`, exactly, for exponents within the normal range.
 pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// The whole part of `log2 |x|`, and −1023 for 0.
+pub fn exponent(x: f64) -> i32 {
+    (x.abs().to_bits() >> 52) as i32 - 1023
+}
+
+/// Sums in fixed point, 62 bits below the largest term.
+pub fn order_free_sum(count: usize, term: impl Fn(usize) -> f64 + Sync) -> f64 {
+    let terms = || (0..count).into_par_iter().with_min_len(8192).map(&term);
+    let scale = power_of_two((61 - exponent(terms().map(f64::abs).reduce(|| 0.0, f64::max))).min(1000));
+    terms().map(|term| i128::from((term * scale) as i64)).sum::<i128>() as f64 / scale
 }
 
 #[cfg(test)]
@@ -59,9 +92,17 @@ mod tests {
 
     #[test]
     fn each_is_within_a_few_units_in_the_last_place() {
-        assert!(worst_error(exp, f64::exp, -87.0, 0.0) < 3e-7);
+        assert!(worst_error(exp, f64::exp, -87.0, 87.0) < 3e-7);
         assert!(worst_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
         assert!(worst_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
+        assert!(worst_error(ln, f64::ln, 0.0, 0.5) < 3e-7);
+        assert!(worst_error(exp_past_tangent, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
         assert_eq!((exp(0.0), ln(1.0), exp(-1e30)), (1.0, 0.0, exp(-87.0)));
+    }
+
+    #[test]
+    fn a_sum_keeps_small_differences_between_large_values() {
+        assert_eq!(order_free_sum(2, |at| [1.7e9 + 0.25, 1.7e9 + 0.5][at]), 3.4e9 + 0.75);
+        assert_eq!(order_free_sum(2, |_| 0.0), 0.0);
     }
 }

@@ -8,11 +8,7 @@ use crate::text;
 const LATER: &[(&str, &str)] = &[
     ("data", "weight exposure query filter derive"),
     ("split", "test folds column test_from gap"),
-    (
-        "model",
-        "colsample_node colsample_bynode class_weight scale_pos_weight monotone monotone_constraints interactions \
-         interaction_constraints quantile huber_delta tweedie_power neighbors similarity",
-    ),
+    ("model", "neighbors similarity"),
 ];
 
 /// Why a setting that the kind of model in `config` does not have is refused.
@@ -20,8 +16,7 @@ pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> St
     if setting.key == "model.alpha" && config.model.kind == ModelKind::Trees {
         return format!(
             "{spelling} is refused for trees, since each library means something else by it. For XGBoost's L1 \
-             penalty use model.l1. LightGBM's alpha belongs to its Huber and quantile objectives \
-             (model.huber_delta, model.quantile), which this version does not support"
+             penalty use model.l1. For LightGBM's, use model.huber_delta or model.quantile"
         );
     }
     let (model, scope) = (config.model_words(), setting.scope.words());

@@ -2,17 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::words::METRICS;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Metric {
     Rmse,
     Mae,
+    R2,
+    Pinball,
+    Deviance,
     Logloss,
     Accuracy,
     Auc,
+    /// Average precision.
+    PrAuc,
     /// What a factorization minimises. It always has this, on its training pairs alone.
     Loss,
-    /// Of each user's best K items: 1 to [`Metric::LARGEST_K`].
+    /// Of each user's best K items, or each query's best K rows: 1 to [`Metric::LARGEST_K`].
     Ranking(Measure, u32),
 }
 
@@ -35,13 +42,19 @@ impl Metric {
     pub fn name(self) -> String {
         match self {
             Self::Ranking(measure, k) => format!("{measure:?}@{k}"),
+            Self::PrAuc => "pr_auc".to_owned(),
             plain => format!("{plain:?}"),
         }
         .to_lowercase()
     }
 
     pub fn higher_is_better(self) -> bool {
-        matches!(self, Self::Accuracy | Self::Auc | Self::Ranking(..))
+        matches!(self, Self::R2 | Self::Accuracy) || self.orders_rows()
+    }
+
+    /// Whether it depends on the order of the predictions, and so needs a sort.
+    pub fn orders_rows(self) -> bool {
+        matches!(self, Self::Auc | Self::PrAuc | Self::Ranking(..))
     }
 }
 
@@ -57,8 +70,7 @@ impl TryFrom<String> for Metric {
     fn try_from(name: String) -> Result<Self, String> {
         let k = name.split_once('@').and_then(|(_, k)| k.parse().ok()).filter(|k| (1..=Self::LARGEST_K).contains(k));
         let ranking = k.into_iter().flat_map(|k| Measure::ALL.map(|measure| Self::Ranking(measure, k)));
-        let mut known =
-            [Self::Rmse, Self::Mae, Self::Logloss, Self::Accuracy, Self::Auc, Self::Loss].into_iter().chain(ranking);
+        let mut known = METRICS.known.iter().map(|known| known.0).chain([Self::Loss]).chain(ranking);
         known.find(|metric| metric.name() == name).ok_or_else(|| format!("{name} is not a metric"))
     }
 }

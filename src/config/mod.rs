@@ -1,9 +1,11 @@
 //! The typed, validated description of a run. Only this module touches TOML.
 
+mod constraints;
 mod draft;
 mod keys;
 mod kinds;
 mod metric;
+mod objective;
 mod paths;
 mod reading;
 #[cfg(test)]
@@ -17,8 +19,10 @@ mod tests;
 mod types;
 mod words;
 
+pub use constraints::{ClassWeight, Slope};
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
+pub use objective::Objective;
 pub use reading::{
     BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, MissingSpellings, ReadSettings,
     SEPARATORS, Separator,

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::words::{KINDS, METRICS, OBJECTIVES, Words};
+use super::objective::OBJECTIVES;
+use super::words::{KINDS, METRICS, Words};
 use super::{Config, Feedback, ModelKind, SETTINGS, Setting};
 
 const INTRODUCTION: &str = r#"# Settings

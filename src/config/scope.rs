@@ -1,6 +1,6 @@
 //! Which settings, and which of their values, go with which kind of model.
 
-use super::{Config, Feedback, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
+use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
 
 /// The models that a setting applies to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,9 +102,10 @@ impl Setting {
     pub(super) fn unsuited(&self, config: &Config) -> Option<String> {
         let (kind, method) = (config.model.kind, config.split.method);
         let is_foreign = |metric: &&Metric| match metric {
+            Metric::Ranking(Measure::Ndcg | Measure::Map, _) => false,
             Metric::Ranking(..) | Metric::Loss => !kind.trains_on_logs(),
             Metric::Rmse | Metric::Mae => kind.trains_on_logs() && !config.has_ratings(),
-            Metric::Logloss | Metric::Accuracy | Metric::Auc => kind.trains_on_logs(),
+            _ => kind.trains_on_logs(),
         };
         let (value, fix) = match self.key {
             "split.method" if kind.trains_on_logs() && method == Some(SplitMethod::Stratified) => {
@@ -119,7 +120,9 @@ impl Setting {
             "eval.metrics" => (
                 config.eval.metrics.iter().find(is_foreign)?.name(),
                 match kind {
-                    ModelKind::Trees => "rmse, mae, logloss, accuracy or auc",
+                    ModelKind::Trees => {
+                        "rmse, mae, r2, pinball, deviance, logloss, accuracy, auc, pr_auc, ndcg@K or map@K"
+                    }
                     _ if config.has_ratings() => "rmse or mae",
                     _ => "recall@K, precision@K, ndcg@K, map@K or coverage@K",
                 },

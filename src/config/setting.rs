@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::kinds::Kind;
 use super::scope::Scope;
-use super::{Config, SETTINGS, SplitMethod};
+use super::{Config, Objective, SETTINGS, SplitMethod};
 use crate::error::{Error, Result};
 
 pub struct Setting {
@@ -94,6 +94,7 @@ impl Setting {
         let unsplit = config.split.method == Some(SplitMethod::None);
         let may_cut_in_time = matches!(config.split.method, None | Some(SplitMethod::Time));
         let has_cut = config.model.kind.trains_on_logs() && may_cut_in_time && config.split.valid_from.is_some();
+        let lacks = |objective| config.model.objective != Some(objective);
         match self.key {
             _ if !self.applies(config) => Some("this kind of model does not use it"),
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
@@ -103,6 +104,9 @@ impl Setting {
             "eval.early_stopping" if unsplit && !has_valid_file && config.eval.early_stopping > 0 => {
                 Some("split.method is none, which leaves no validation rows")
             }
+            "model.quantile" if lacks(Objective::Quantile) => Some("model.objective is not quantile"),
+            "model.huber_delta" if lacks(Objective::Huber) => Some("model.objective is not huber"),
+            "model.tweedie_power" if lacks(Objective::Tweedie) => Some("model.objective is not tweedie"),
             _ => None,
         }
     }

@@ -3,11 +3,13 @@
 
 use std::ops::Bound::{Excluded, Included};
 
+use super::constraints::{ClassWeights, ColumnGroups, Slopes};
 use super::kinds::{Auto, File, Flag, List, Optional, Real, Size, Text, Whole};
+use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
 use super::setting::{Field, Setting};
-use super::words::{Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, OBJECTIVES, SPLITS, TRANSFORMS};
+use super::words::{Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SPLITS, TRANSFORMS};
 
 /// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
 /// config. With no scope it applies to every model. `key in group` is a field of that struct within
@@ -114,7 +116,15 @@ pub static SETTINGS: &[Setting] = settings! {
     model.feedback [] for Als: FEEDBACKS,
         "implicit ranks items by how much they were used. explicit predicts the ratings in data.value.";
     model.objective [] for Trees: Auto(OBJECTIVES),
-        "The loss to minimise. auto follows the target: a number, two classes or more.";
+        "The loss to minimise. auto follows the target: a number, two classes or more. It is poisson with an exposure, and lambdarank with a query.";
+    model.quantile [quantile_alpha] for Trees: Optional(Real(Excluded(0.0), Excluded(1.0))),
+        "The quantile that the quantile objective predicts. Unset, it is 0.5, the median.";
+    model.huber_delta [] for Trees: Optional(Real(Excluded(0.0), Included(1e15))),
+        "The error, in the target's units, past which Huber's loss is linear. Unset, it follows the target's spread.";
+    model.tweedie_power [tweedie_variance_power] for Trees: Optional(Real(Included(1.0), Excluded(2.0))),
+        "Tweedie's variance grows as the mean to this power: 1 is Poisson, and 2 would be gamma. Unset, it is 1.5.";
+    model.class_weight [scale_pos_weight] for Trees: Optional(ClassWeights),
+        "Makes some classes count for more in training, and not in the metrics. Predicted probabilities shift towards them.";
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs]:
         Whole::between(1, MOST_ROUNDS),
         "The most rounds. One is a tree (one for each class with softmax), an ALS iteration or a BPR epoch.";
@@ -150,6 +160,12 @@ pub static SETTINGS: &[Setting] = settings! {
         "The share of rows drawn for each round.";
     model.colsample [colsample_bytree, feature_fraction] for Trees: SHARE,
         "The share of columns drawn for each tree.";
+    model.colsample_node [colsample_bynode, feature_fraction_bynode] for Trees: SHARE,
+        "The chance that each of a tree's columns is drawn for a node.";
+    model.monotone [monotone_constraints, monotonic_cst] for Trees: Slopes,
+        "Columns that can only raise the prediction as they rise, or only lower it.";
+    model.interactions [interaction_constraints, interaction_cst] for Trees: ColumnGroups,
+        "The groups of columns that may share a branch of a tree. A column in no group then acts alone.";
     model.max_one_hot [max_cat_to_onehot] for Trees: Whole::between(0, 65_536),
         "A category with at most this many levels splits one level from the rest.";
     model.max_category_set [max_cat_threshold] for Trees: Whole::between(1, 256),

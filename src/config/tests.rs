@@ -57,7 +57,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[data]\nderive = { a = 'b' }", "line 2: data.derive is not supported in this version"),
         ("[sweep]\ntrials = 3", "sweep.trials is not supported in this version"),
         ("model.kind = 'SVD'", "model.kind \"svd\" is not supported in this version: it must be trees, als or bpr"),
-        ("eval.metrics = ['rmse', 'ndcg@10']", "eval.metrics cannot be ndcg@10 for trees"),
+        ("eval.metrics = ['rmse', 'recall@10']", "eval.metrics cannot be recall@10 for trees"),
         ("data.user = 'u'\neval.metrics = 'rmse'", "line 2: eval.metrics cannot be rmse for als. Use recall@K"),
         ("data.user = 'u'\neval.metrics = 'recall@0'", "coverage@K, with K from 1 to 1,000"),
         ("data.user = 'u'\nmodel.max_depth = 3", "line 2: model.max_depth would be ignored, since the model is als"),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Metric;
+use super::{ClassWeight, Metric, Objective, Slope};
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Config {
@@ -92,14 +92,6 @@ impl SplitMethod {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Objective {
-    SquaredError,
-    Logistic,
-    Softmax,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ModelKind {
@@ -129,6 +121,11 @@ pub struct ModelConfig {
     pub kind: ModelKind,
     /// `None` follows the target.
     pub objective: Option<Objective>,
+    /// Each is for one objective, and `None` is its default.
+    pub quantile: Option<f64>,
+    pub huber_delta: Option<f64>,
+    pub tweedie_power: Option<f64>,
+    pub class_weight: Option<ClassWeight>,
     pub rounds: u32,
     pub learning_rate: f64,
     /// 0 is no limit.
@@ -146,6 +143,10 @@ pub struct ModelConfig {
     pub min_child_rows: u32,
     pub subsample: f64,
     pub colsample: f64,
+    pub colsample_node: f64,
+    pub monotone: Vec<(String, Slope)>,
+    /// Groups of columns that may share a branch. Empty lets all do so.
+    pub interactions: Vec<Vec<String>>,
     /// A category with at most this many levels splits one level from the rest.
     pub max_one_hot: u32,
     /// The most levels that one split of a larger category lists: 1 to 256.
@@ -171,6 +172,10 @@ impl Default for ModelConfig {
         Self {
             kind: ModelKind::Trees,
             objective: None,
+            quantile: None,
+            huber_delta: None,
+            tweedie_power: None,
+            class_weight: None,
             rounds: 500,
             learning_rate: 0.1,
             max_depth: 6,
@@ -183,6 +188,9 @@ impl Default for ModelConfig {
             min_child_rows: 1,
             subsample: 1.0,
             colsample: 1.0,
+            colsample_node: 1.0,
+            monotone: Vec::new(),
+            interactions: Vec::new(),
             max_one_hot: 4,
             max_category_set: 64,
             category_smoothing: 10.0,

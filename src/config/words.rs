@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
-use super::{DeviceChoice, Feedback, Metric, ModelKind, Negatives, Objective, SplitMethod, ValueTransform};
+use super::{DeviceChoice, Feedback, Metric, ModelKind, Negatives, SplitMethod, ValueTransform};
 
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
@@ -53,25 +53,17 @@ pub const SPLITS: Words<SplitMethod> = Words {
     later: &["group"],
 };
 
-pub const OBJECTIVES: Words<Objective> = Words {
-    known: &[
-        (Objective::SquaredError, &["squared_error", "reg:squarederror", "regression", "regression_l2", "l2", "mse"]),
-        (Objective::Logistic, &["logistic", "binary:logistic", "binary"]),
-        (Objective::Softmax, &["softmax", "multi:softprob", "multi:softmax", "multiclass"]),
-    ],
-    later: &["absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "lambdarank"],
-};
-
-pub const METRICS: Words<Metric> = Words {
-    known: &[
-        (Metric::Rmse, &["rmse", "l2_root"]),
-        (Metric::Mae, &["mae", "l1"]),
-        (Metric::Logloss, &["logloss", "log_loss", "mlogloss", "binary_logloss", "multi_logloss"]),
-        (Metric::Accuracy, &["accuracy"]),
-        (Metric::Auc, &["auc", "roc_auc"]),
-    ],
-    later: &["pr_auc", "deviance", "r2", "pinball"],
-};
+pub const METRICS: Words<Metric> = Words::of(&[
+    (Metric::Rmse, &["rmse", "l2_root"]),
+    (Metric::Mae, &["mae", "l1"]),
+    (Metric::R2, &["r2"]),
+    (Metric::Pinball, &["pinball", "quantile"]),
+    (Metric::Deviance, &["deviance", "gamma-deviance"]),
+    (Metric::Logloss, &["logloss", "log_loss", "mlogloss", "binary_logloss", "multi_logloss"]),
+    (Metric::Accuracy, &["accuracy"]),
+    (Metric::Auc, &["auc", "roc_auc"]),
+    (Metric::PrAuc, &["pr_auc", "aucpr", "average_precision"]),
+]);
 
 impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
     type Held = T;

@@ -53,7 +53,8 @@ pub fn read(
 
     let batches = reader.batches(&column.pick, watch)?;
     let few = (kind == ColumnType::Number && asked.is_none() && !is_categorical).then(|| few_values(&batches));
-    let is_regression = asked == Some(Objective::SquaredError) || few.as_ref().is_some_and(|few| few.len() > 2);
+    let is_regression =
+        asked.is_some_and(|asked| !asked.has_classes()) || few.as_ref().is_some_and(|few| few.len() > 2);
     let labels = if is_regression {
         if let Some(few) = few.filter(|few| few.len() <= FEW_CODES && few.iter().all(|value| value.fract() == 0.0)) {
             warnings.push(format!(
@@ -63,7 +64,7 @@ pub fn read(
                 few.len(),
             ));
         }
-        let target = Target { name: column.name.clone(), objective: Objective::SquaredError, classes: Vec::new() };
+        let target = Target { name: column.name.clone(), objective: asked.unwrap_or_default(), ..Target::default() };
         Labels { target, values: reader.numbers(&batches)? }
     } else {
         reader.classes(&batches, column, config)?
@@ -201,7 +202,7 @@ impl Reader<'_> {
                 *class = survey.spelling(class == "true").unwrap_or(class).to_owned();
             }
         }
-        Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes }, values })
+        Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes, ..Target::default() }, values })
     }
 
     /// Of two classes: the one asked for, else 1 or true, else the rarer, else the later.

@@ -1,8 +1,11 @@
 //! A sum of floats with no rounding, so that it is the same in any order and on any device.
 
+use rayon::prelude::*;
+
 use crate::math::power_of_two;
 
 pub const BUCKETS: usize = 16;
+const CHUNK: usize = 8192;
 
 /// Each bucket counts in its own unit and takes the floats of sixteen neighbouring exponents.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -12,13 +15,18 @@ impl ExactSum {
     /// Adds up to 2^24 magnitudes.
     pub fn of(values: &[f32]) -> Self {
         let mut buckets = [0u64; BUCKETS];
-        for value in values {
-            let exponent = value.to_bits() >> 23 & 0xff;
-            let mantissa = value.to_bits() & 0x007f_ffff | u32::from(exponent > 0) << 23;
-            let exponent = exponent.max(1);
-            buckets[exponent as usize / 16] += u64::from(mantissa) << (exponent % 16);
-        }
+        values.iter().map(|&value| place(value)).for_each(|(bucket, units)| buckets[bucket] += units);
         Self(buckets.map(u128::from))
+    }
+
+    pub fn over(count: usize, term: impl Fn(usize) -> f32 + Sync) -> Self {
+        let chunk = |first: usize| Self::of(&Vec::from_iter((first..count.min(first + CHUNK)).map(&term)));
+        (0..count).into_par_iter().step_by(CHUNK).map(chunk).reduce(Self::default, Self::merge)
+    }
+
+    pub fn add(&mut self, value: f32) {
+        let (bucket, units) = place(value);
+        self.0[bucket] += u128::from(units);
     }
 
     pub fn merge(self, other: Self) -> Self {
@@ -29,6 +37,15 @@ impl ExactSum {
         let units = (0..).map(|bucket| power_of_two(16 * bucket - 150));
         self.0.iter().zip(units).map(|(&count, unit)| count as f64 * unit).sum()
     }
+}
+
+/// A magnitude's bucket, and its size in that bucket's unit.
+#[inline(always)]
+fn place(value: f32) -> (usize, u64) {
+    let exponent = value.to_bits() >> 23 & 0xff;
+    let mantissa = value.to_bits() & 0x007f_ffff | u32::from(exponent > 0) << 23;
+    let exponent = exponent.max(1);
+    (exponent as usize / 16, u64::from(mantissa) << (exponent % 16))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod booster;
 pub mod device;
 pub mod fixed_point;
 mod growth;
+pub mod link;
 mod model;
 pub mod node;
 pub mod number;

@@ -67,12 +67,7 @@ impl Model {
     /// Covers what decides predictions and nothing else. Columns, levels and classes count by
     /// position, so the same table under other spellings gives the same hash.
     pub fn hash(&self) -> String {
-        let objective = match self.target.objective {
-            Objective::SquaredError => 0,
-            Objective::Logistic => 1,
-            Objective::Softmax => 2,
-        };
-        let mut words: Vec<u64> = vec![objective, self.base.len() as u64];
+        let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
         words.extend(self.base.iter().map(|base| base.to_bits()));
         for node in self.kept_trees().iter().flat_map(|tree| &tree.0) {
             let Some(split) = &node.split else {
@@ -127,7 +122,8 @@ impl Model {
     /// Everything that predicting relies on.
     fn check(&self) -> Result<(), &'static str> {
         let outputs = match (self.target.objective, self.target.classes.len()) {
-            (Objective::SquaredError, 0) | (Objective::Logistic, 2) => 1,
+            (Objective::Logistic, 2) => 1,
+            (objective, 0) if !objective.has_classes() => 1,
             (Objective::Softmax, classes @ 2..) => classes,
             _ => return Err("its classes do not suit its objective"),
         };

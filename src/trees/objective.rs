@@ -26,9 +26,9 @@ impl Start {
         }
         let ln = |count: u64| math::ln(count.max(1) as f32);
         let (centre, margins) = match data.target.objective {
-            Objective::SquaredError => (order_free_mean(&data.train_targets), vec![0.0]),
             Objective::Logistic => (0.0, vec![ln(counts[1]) - ln(counts[0])]),
             Objective::Softmax => (0.0, counts.iter().map(|&count| ln(count) - ln(counts.iter().sum())).collect()),
+            _ => (order_free_mean(&data.train_targets), vec![0.0]),
         };
         let targets = data.train_targets.par_iter().chain(&data.valid_targets);
         Self {
@@ -42,8 +42,10 @@ impl Start {
 /// Refuses a numeric target whose squared errors f32 cannot hold, and warns of one whose outliers
 /// would drown the other rows in its rounding.
 pub fn check_scale(target: &Target, values: &[f64], mean: f64) -> Result<Option<String>> {
-    if target.objective != Objective::SquaredError {
+    if target.objective.has_classes() {
         return Ok(None);
+    } else if target.objective != Objective::SquaredError {
+        return Err(Error::input(format!("{} is not supported in this version", target.objective.name())));
     }
     let (name, largest) = (&target.name, values.par_iter().map(|value| (value - mean).abs()).reduce(|| 0.0, f64::max));
     if largest > 0.0 && largest < 1e-15 {

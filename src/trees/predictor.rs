@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use super::binning::LevelIndex;
+use super::link::link;
 use super::model::{Model, ModelFeature};
 use super::number::{KeySpace, MISSING_KEY, key_at};
 use super::tree::{Test, Tree};
-use crate::config::Objective;
 use crate::data::{Batch, ColumnType, Values};
 use crate::error::{Error, Result};
 
@@ -77,12 +77,7 @@ impl Model {
                 }
             }
         });
-        let sigmoid = |margin: f64| 1.0 / (1.0 + (-margin).exp());
-        let values = match self.target.objective {
-            Objective::SquaredError => margins,
-            Objective::Logistic => margins.iter().flat_map(|&margin| [sigmoid(-margin), sigmoid(margin)]).collect(),
-            Objective::Softmax => margins.chunks_exact(outputs).flat_map(softmax).collect(),
-        };
+        let values = link(&self.target, margins, None);
         Ok(Predictions { values, unseen: inputs.iter().zip(&self.features).map(unseen).collect() })
     }
 }
@@ -109,10 +104,4 @@ fn leaf_value(tree: &Tree, inputs: &[Input], row: usize) -> f32 {
         node = &tree.0[split.left as usize + usize::from(!goes_left)];
     }
     node.value
-}
-
-fn softmax(margins: &[f64]) -> impl Iterator<Item = f64> {
-    let top = margins.iter().copied().fold(f64::MIN, f64::max);
-    let total: f64 = margins.iter().map(|margin| (margin - top).exp()).sum();
-    margins.iter().map(move |margin| (margin - top).exp() / total)
 }

@@ -73,7 +73,7 @@ impl Spec {
 
     /// Whether a metric needs room to sort the rows.
     pub fn ranks_rows(&self) -> bool {
-        self.metrics.contains(&Metric::Auc)
+        self.metrics.iter().any(|metric| metric.orders_rows())
     }
 }
 

@@ -111,6 +111,7 @@ impl Table {
                 name: "y".into(),
                 objective,
                 classes: (0..self.recipe.classes).map(|class| class.to_string()).collect(),
+                ..Target::default()
             },
             train_targets: targets(Part::Train),
             valid_targets: targets(Part::Valid),

@@ -77,12 +77,12 @@ pub fn leaf_values(
 fn gradient(objective: Objective, margins: &[f32], label: f32, class: usize) -> [f32; 2] {
     let top = margins.iter().copied().fold(f32::MIN, f32::max);
     match objective {
-        Objective::SquaredError => objective::squared_error(margins[0], label),
         Objective::Logistic => objective::logistic(margins[0], label),
         Objective::Softmax => {
             let total = margins.iter().map(|margin| math::exp(margin - top)).sum();
             objective::softmax(margins[class], label == class as f32, [top, total])
         }
+        _ => objective::squared_error(margins[0], label),
     }
 }
 

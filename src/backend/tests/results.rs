@@ -25,13 +25,13 @@ fn plain_score(metric: Metric, rows: &[(Vec<f64>, f64)]) -> f64 {
         Metric::Mae => mean(&|p, y| (p[0] - y).abs()),
         Metric::Logloss => mean(&|p, y| -p[y as usize].ln()),
         Metric::Accuracy => mean(&|p, y| f64::from(p.iter().all(|&other| other <= p[y as usize]))),
-        Metric::Loss | Metric::Ranking(..) => panic!("{metric:?} is not for trees"),
         Metric::Auc => {
             let of = |class: f64| rows.iter().filter(move |row| row.1 == class).map(|row| row.0[1]);
             let points =
                 of(1.0).flat_map(|high| of(0.0).map(move |low| f64::from(high > low) + f64::from(high >= low)));
             points.sum::<f64>() / (2 * of(0.0).count() * of(1.0).count()) as f64
         }
+        _ => panic!("{metric:?} is not for trees"),
     }
 }
 

@@ -89,11 +89,6 @@ fn differentiate(
 ) {
     let rows = pairs.iter_mut().zip(margins.iter().zip(labels));
     match objective {
-        Objective::SquaredError => {
-            for (pair, (&margin, &label)) in rows {
-                *pair = objective::squared_error(margin, label);
-            }
-        }
         Objective::Logistic => {
             for (pair, (&margin, &label)) in rows {
                 *pair = objective::logistic(margin, label);
@@ -102,6 +97,11 @@ fn differentiate(
         Objective::Softmax => {
             for ((pair, (&margin, &label)), &norm) in rows.zip(norms) {
                 *pair = objective::softmax(margin, label == class as f32, norm);
+            }
+        }
+        _ => {
+            for (pair, (&margin, &label)) in rows {
+                *pair = objective::squared_error(margin, label);
             }
         }
     }

@@ -105,7 +105,7 @@ pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<Tally> {
         Some(ranking) if metric == Metric::Auc => ranking.tally(is_train, words[0]),
         _ => {
             let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
-            Tally::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), rows }
+            Tally::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor: rows as f64 }
         }
     };
     let tallies = state.spec.metrics.iter().zip(status[first_word(state, is_train)..].chunks(TALLY_WORDS));

@@ -1,0 +1,132 @@
+//! The settings that name classes or columns: class weights, and constraints on the trees.
+
+use std::ops::Bound::{Excluded, Included};
+
+use toml_edit::{InlineTable, Value};
+
+use super::kinds::{Kind, List, Real, Refusal, Text, scalar};
+use super::words::Words;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ClassWeight {
+    /// Each class gets the same total weight.
+    Balanced,
+    /// Of the positive class, as XGBoost's `scale_pos_weight`.
+    Positive(f64),
+    /// A class that is not named has 1.
+    Named(Vec<(String, f64)>),
+}
+
+/// Which way predictions may move as a column rises.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Slope {
+    Falling = -1,
+    Free = 0,
+    Rising = 1,
+}
+
+const SLOPES: Words<Slope> = Words::of(&[
+    (Slope::Rising, &["increasing", "1", "+1"]),
+    (Slope::Falling, &["decreasing", "-1"]),
+    (Slope::Free, &["none", "0"]),
+]);
+const WEIGHT: Real = Real(Excluded(0.0), Included(1e9));
+const COLUMNS: List<Text> = List(Text("a column name", 10_000));
+
+fn read_pairs<K: Kind>(kind: &K, value: &Value) -> Result<Vec<(String, K::Held)>, Refusal> {
+    let table = value.as_inline_table().ok_or(Refusal::OutOfRange)?;
+    table.iter().map(|(name, value)| Ok((name.to_owned(), kind.read(value)?))).collect()
+}
+
+fn write_pairs<K: Kind>(kind: &K, pairs: &[(String, K::Held)]) -> Value {
+    pairs.iter().filter_map(|(name, held)| Some((name, kind.write(held)?))).collect::<InlineTable>().into()
+}
+
+/// `a = 1, b = -1` is a table, with or without its braces and its quotes.
+fn pairs_of(text: &str) -> Value {
+    text.parse().or_else(|_| format!("{{{text}}}").parse()).unwrap_or_else(|_| {
+        let items = text.trim_start_matches('{').trim_end_matches('}').split(',');
+        let pairs = items.map(|item| item.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())));
+        pairs.collect::<Option<InlineTable>>().map_or_else(|| text.into(), Value::from)
+    })
+}
+
+pub struct ClassWeights;
+
+impl Kind for ClassWeights {
+    type Held = ClassWeight;
+
+    fn read(&self, value: &Value) -> Result<ClassWeight, Refusal> {
+        match scalar(value) {
+            Ok(word) if word.trim().eq_ignore_ascii_case("balanced") => Ok(ClassWeight::Balanced),
+            Ok(_) => WEIGHT.read(value).map(ClassWeight::Positive),
+            Err(_) => read_pairs(&WEIGHT, value).map(ClassWeight::Named),
+        }
+    }
+
+    fn write(&self, held: &ClassWeight) -> Option<Value> {
+        Some(match held {
+            ClassWeight::Balanced => "balanced".into(),
+            ClassWeight::Positive(weight) => (*weight).into(),
+            ClassWeight::Named(weights) => write_pairs(&WEIGHT, weights),
+        })
+    }
+
+    fn range(&self) -> String {
+        "balanced, the positive class's weight, or weights by class such as { yes = 5 }, each above 0 and at most 1e9"
+            .to_owned()
+    }
+
+    fn value_of(&self, text: &str) -> Value {
+        pairs_of(text)
+    }
+}
+
+pub struct Slopes;
+
+impl Kind for Slopes {
+    type Held = Vec<(String, Slope)>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        read_pairs(&SLOPES, value)
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        (!held.is_empty()).then(|| write_pairs(&SLOPES, held))
+    }
+
+    fn range(&self) -> String {
+        "a table of column names, each increasing (1) or decreasing (-1), such as { size = 1, age = -1 }".to_owned()
+    }
+
+    fn value_of(&self, text: &str) -> Value {
+        pairs_of(text)
+    }
+}
+
+pub struct ColumnGroups;
+
+impl Kind for ColumnGroups {
+    type Held = Vec<Vec<String>>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let groups = value.as_array().filter(|groups| groups.iter().all(Value::is_array));
+        groups.ok_or(Refusal::OutOfRange)?.iter().map(|group| COLUMNS.read(group)).collect()
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        (!held.is_empty()).then(|| held.iter().filter_map(|group| COLUMNS.write(group)).collect())
+    }
+
+    fn range(&self) -> String {
+        "a list of lists of column names, such as [[\"lat\", \"lon\"], [\"age\", \"size\"]]".to_owned()
+    }
+
+    /// `[[a, b], [c]]` is what a shell leaves of the same with quotes.
+    fn value_of(&self, text: &str) -> Value {
+        text.parse().unwrap_or_else(|_| {
+            let groups = text.split(']').map(|group| group.trim_start_matches([',', '[', ' ']));
+            groups.filter(|group| !group.is_empty()).map(|group| COLUMNS.value_of(&format!("[{group}]"))).collect()
+        })
+    }
+}

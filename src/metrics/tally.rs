@@ -1,0 +1,153 @@
+//! Tallies on the host: for training on the CPU, and for any rows that a finished model has scored.
+
+use std::borrow::Cow;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::terms::softmax_term;
+use super::truth::Yardstick;
+use super::{ExactSum, Loss, Tally, Truth, order_key, rank_key};
+use crate::config::{Measure, Metric};
+use crate::data::Target;
+use crate::math;
+
+const CHUNK_ROWS: usize = 8192;
+
+/// Labelled rows with a model's margins. The optional columns have one value a row.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Scored<'a> {
+    /// The base plus the trees, with no exposure. For softmax, one a class, row after row.
+    pub margins: &'a [f64],
+    /// As in a data set: a class is its position.
+    pub targets: &'a [f64],
+    pub weights: Option<&'a [f64]>,
+    pub exposures: Option<&'a [f64]>,
+    /// Any numbers that tell the queries apart.
+    pub queries: Option<&'a [u32]>,
+}
+
+/// Scores rows as training scores its own. `None` is undefined, for [`why_undefined`](super::why_undefined).
+pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f64>> {
+    let Scored { margins, targets, weights, exposures, queries } = rows;
+    let count = targets.len();
+    if count == 0 {
+        return vec![None; metrics.len()];
+    }
+    // Taking the mean off leaves f32 the digits that vary.
+    let is_centred = target.objective.has_residuals();
+    let centre = if is_centred { math::order_free_sum(count, |row| targets[row]) / count as f64 } else { 0.0 };
+    let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
+    let truth = Truth::new(metrics, labels, weights, queries);
+    let outputs = margins.len() / count;
+    let margin = |at: usize| {
+        let (output, row) = (at / count, at % count);
+        (margins[row * outputs + output] - centre + exposures.map_or(0.0, |exposures| exposures[row].ln())) as f32
+    };
+    let margins: Vec<_> = (0..margins.len()).into_par_iter().map(margin).collect();
+    let mut keys = vec![0; if metrics.iter().any(|metric| metric.orders_rows()) { count } else { 0 }];
+    let tallies = tally(Loss::of(target), outputs, &truth, &[&margins], &mut keys);
+    tallies.iter().zip(metrics).map(|(tally, &metric)| tally.score(metric)).collect()
+}
+
+/// Each page of margins has one whole class after another. If a metric orders the rows, `keys` has room for them.
+pub fn tally(loss: Loss, classes: usize, truth: &Truth, pages: &[&[f32]], keys: &mut [u64]) -> Vec<Tally> {
+    let rows = truth.labels.len();
+    let tally = |&Yardstick { metric, divisor, ref bests }: &Yardstick| {
+        let total = match metric {
+            _ if truth.counts_pairs(metric) => return pairs(&joined(pages), &truth.labels, &mut keys[..rows]),
+            Metric::Auc | Metric::PrAuc => area(metric, &joined(pages), truth, &mut keys[..rows]),
+            Metric::Ranking(measure, k) => ranked(measure, k as usize, bests, &joined(pages), truth, keys),
+            _ => {
+                let mut next = 0;
+                let of_page = |margins: &&[f32]| {
+                    let (offset, rows) = (next, margins.len() / classes);
+                    next += rows;
+                    let firsts = (0..rows).into_par_iter().step_by(CHUNK_ROWS);
+                    let sums = firsts.map(|first| sum(loss, metric, truth, margins, [offset, first, rows]));
+                    sums.reduce(ExactSum::default, ExactSum::merge)
+                };
+                pages.iter().map(of_page).fold(ExactSum::default(), ExactSum::merge)
+            }
+        };
+        Tally::Sum { total: Box::new(total), divisor }
+    };
+    truth.yardsticks.iter().map(tally).collect()
+}
+
+pub fn joined<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
+    if let [only] = pages { Cow::Borrowed(only) } else { Cow::Owned(pages.concat()) }
+}
+
+/// `run` is where the page is in its part, the chunk's first row in the page, and the page's rows.
+#[multiversion(targets("x86_64+avx2"))]
+fn sum(loss: Loss, metric: Metric, truth: &Truth, margins: &[f32], run: [usize; 3]) -> ExactSum {
+    let [offset, first, rows] = run;
+    let mut terms = truth.labels[offset + first..offset + rows.min(first + CHUNK_ROWS)].to_vec();
+    if margins.len() == rows {
+        // A loop for each of the commonest, since one that also chooses would not be vectorised.
+        let pairs = terms.iter_mut().zip(&margins[first..]);
+        match metric {
+            Metric::Logloss => pairs.for_each(|(term, &margin)| *term = loss.row_term(Metric::Logloss, margin, *term)),
+            Metric::Rmse => pairs.for_each(|(term, &margin)| *term = loss.row_term(Metric::Rmse, margin, *term)),
+            _ => pairs.for_each(|(term, &margin)| *term = loss.row_term(metric, margin, *term)),
+        }
+    } else {
+        for (row, term) in (first..).zip(&mut terms) {
+            *term = softmax_term(metric, margins.len() / rows, |class| margins[class * rows + row], *term as usize);
+        }
+    }
+    if !truth.weights.is_empty() {
+        (offset + first..).zip(&mut terms).for_each(|(row, term)| *term *= truth.weight(row));
+    }
+    ExactSum::of(&terms)
+}
+
+/// Sorts the rows by margin, with the label in the lowest bit, and counts through equal margins.
+fn pairs(margins: &[f32], labels: &[f32], keys: &mut [u64]) -> Tally {
+    keys.par_iter_mut()
+        .zip(margins.par_iter().zip(labels))
+        .with_min_len(CHUNK_ROWS)
+        .for_each(|(key, (&margin, &label))| *key = u64::from(rank_key(margin)) << 1 | u64::from(label > 0.0));
+    keys.par_sort_unstable();
+    let (mut points, mut positives, mut negatives) = (0, 0, 0);
+    for equal in keys.chunk_by(|a, b| a >> 1 == b >> 1) {
+        let tied_positives: u64 = equal.iter().map(|key| key & 1).sum();
+        let tied_negatives = equal.len() as u64 - tied_positives;
+        points += tied_positives * (2 * negatives + tied_negatives);
+        positives += tied_positives;
+        negatives += tied_negatives;
+    }
+    Tally::Pairs { points, positives, negatives }
+}
+
+/// Each positive row's weight, times the precision at its margin or the share of negatives under it.
+fn area(metric: Metric, margins: &[f32], truth: &Truth, keys: &mut [u64]) -> ExactSum {
+    let rows = keys.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
+    rows.for_each(|(row, (key, &margin))| *key = order_key(margin, row as u32));
+    keys.par_sort_unstable();
+    let is_positive = |row: &usize| truth.labels[*row] > 0.0;
+    let negatives: u64 = (0..keys.len()).filter(|row| !is_positive(row)).map(|row| truth.whole_weight(row)).sum();
+    let (mut total, mut through) = (ExactSum::default(), [0u64; 2]);
+    for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {
+        let (rows, above) = (tied.iter().map(|&key| key as u32 as usize), through[0]);
+        rows.clone().for_each(|row| through[usize::from(is_positive(&row))] += truth.whole_weight(row));
+        let (part, whole) = match metric {
+            Metric::Auc => (2 * negatives - above - through[0], 2 * negatives),
+            _ => (through[1], through[0] + through[1]),
+        };
+        let share = (part as f64 / whole.max(1) as f64) as f32;
+        rows.filter(is_positive).for_each(|row| total.add(truth.weight(row) * share));
+    }
+    total
+}
+
+fn ranked(measure: Measure, k: usize, bests: &[f32], margins: &[f32], truth: &Truth, keys: &mut [u64]) -> ExactSum {
+    let Truth { queries, labels, .. } = truth;
+    let term = |(query, keys): (usize, &mut [u64])| {
+        queries.rank(query, margins, keys);
+        queries.score(measure, k, keys, labels, bests[query]) * truth.weight(keys[0] as u32 as usize)
+    };
+    let terms: Vec<_> = queries.divide(keys).into_par_iter().enumerate().map(term).collect();
+    ExactSum::over(terms.len(), |query| terms[query])
+}

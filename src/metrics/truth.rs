@@ -1,0 +1,94 @@
+//! What one part's predictions are scored against, and all that follows from it alone.
+
+use rayon::prelude::*;
+
+use super::{ExactSum, Queries};
+use crate::config::Metric;
+use crate::math;
+
+/// A scaled weight times this is a whole number, and the total of those fits in 61 bits.
+const WHOLE_UNITS: f32 = (1u64 << 40) as f32;
+
+#[derive(Debug, Clone, Default)]
+pub struct Truth {
+    pub labels: Vec<f32>,
+    /// Empty when every row counts 1. With queries, each row has its query's mean.
+    pub weights: Vec<f32>,
+    /// The power of two that brings the total weight to about 2^20, so that no product overflows.
+    pub weight_scale: f32,
+    pub queries: Queries,
+    /// One for each metric, or none if there are no rows.
+    pub yardsticks: Vec<Yardstick>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Yardstick {
+    pub metric: Metric,
+    /// What the total of its terms is divided by. 0 where the metric is undefined.
+    pub divisor: f64,
+    /// For a ranking metric, the most that each query could score.
+    pub bests: Vec<f32>,
+}
+
+impl Truth {
+    pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
+        let queries = queries.map(Queries::new).unwrap_or_default();
+        let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32).collect();
+        queries.even_out(&mut weights);
+        let total = ExactSum::over(weights.len(), |row| weights[row]).value();
+        let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
+        let mut truth = Self { labels, weights, weight_scale, queries, yardsticks: Vec::new() };
+        if !truth.labels.is_empty() {
+            truth.yardsticks = metrics.iter().map(|&metric| truth.yardstick(metric)).collect();
+        }
+        truth
+    }
+
+    /// As metrics count it.
+    #[inline(always)]
+    pub fn weight(&self, row: usize) -> f32 {
+        self.weights.get(row).map_or(1.0, |weight| weight * self.weight_scale)
+    }
+
+    /// For running totals, which must not depend on order.
+    #[inline(always)]
+    pub fn whole_weight(&self, row: usize) -> u64 {
+        if self.weights.is_empty() { 1 } else { (self.weight(row) * WHOLE_UNITS) as u64 }
+    }
+
+    /// Whether the metric is AUC with no weights, which needs only a count of pairs.
+    pub fn counts_pairs(&self, metric: Metric) -> bool {
+        metric == Metric::Auc && self.weights.is_empty()
+    }
+
+    fn yardstick(&self, metric: Metric) -> Yardstick {
+        let (rows, labels) = (self.labels.len(), &self.labels);
+        let weight_of = |counts: &(dyn Fn(usize) -> bool + Sync)| {
+            ExactSum::over(rows, |row| if counts(row) { self.weight(row) } else { 0.0 }).value()
+        };
+        let mut bests = Vec::new();
+        let divisor = match metric {
+            Metric::Auc if weight_of(&|row| labels[row] == 0.0) == 0.0 => 0.0,
+            Metric::Auc | Metric::PrAuc => weight_of(&|row| labels[row] > 0.0),
+            Metric::Ranking(measure, k) => {
+                bests = self.queries.bests(labels, measure, k as usize);
+                ExactSum::over(bests.len(), |query| self.weight(self.queries.rows_of(query)[0] as usize)).value()
+            }
+            Metric::R2 => self.spread(),
+            _ if self.weights.is_empty() => rows as f64,
+            _ => weight_of(&|_| true),
+        };
+        Yardstick { metric, divisor, bests }
+    }
+
+    /// The weighted squared distances from the mean. Measured from one label, equal ones give just 0.
+    fn spread(&self) -> f64 {
+        let rows = self.labels.len();
+        let origin = (0..rows).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));
+        let weighted = |term: &(dyn Fn(f64) -> f64 + Sync)| {
+            math::order_free_sum(rows, |row| f64::from(self.weight(row)) * term(f64::from(self.labels[row]) - origin))
+        };
+        let mean = weighted(&|label| label) / weighted(&|_| 1.0);
+        if mean.is_finite() { weighted(&|label| (label - mean) * (label - mean)) } else { 0.0 }
+    }
+}

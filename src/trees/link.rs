@@ -1,0 +1,25 @@
+//! From a model's margins to its predictions.
+
+use crate::config::Objective;
+use crate::data::Target;
+
+/// One value a row, or a probability for each class, row after row. With no exposures, a count or an
+/// amount is for one unit of exposure. A ranking's scores are its margins.
+pub fn link(target: &Target, margins: Vec<f64>, exposures: Option<&[f64]>) -> Vec<f64> {
+    let sigmoid = |margin: f64| 1.0 / (1.0 + (-margin).exp());
+    match target.objective {
+        Objective::Logistic => margins.iter().flat_map(|&margin| [sigmoid(-margin), sigmoid(margin)]).collect(),
+        Objective::Softmax => margins.chunks_exact(target.classes.len()).flat_map(softmax).collect(),
+        objective if objective.has_log_link() => {
+            let exposure = |row: usize| exposures.map_or(1.0, |exposures| exposures[row]);
+            margins.iter().enumerate().map(|(row, margin)| margin.exp() * exposure(row)).collect()
+        }
+        _ => margins,
+    }
+}
+
+fn softmax(margins: &[f64]) -> impl Iterator<Item = f64> {
+    let top = margins.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = margins.iter().map(|margin| (margin - top).exp()).sum();
+    margins.iter().map(move |margin| (margin - top).exp() / total)
+}
