@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{Document, Item, TableLike, Value};
 
+use super::derived::EXPRESSION;
+use super::kinds::Kind;
 use super::{Config, FORMAT, Feedback, ModelKind, Setting, keys};
 use crate::error::{Error, Result};
 use crate::{files, units};
@@ -84,7 +86,21 @@ impl Draft {
         let (key, text) = assignment.split_once('=').ok_or_else(|| {
             Error::input(format!("--set takes KEY=VALUE, such as model.rounds=100, not \"{assignment}\""))
         })?;
+        if let Some(name) = key.trim().strip_prefix("data.derive.") {
+            return self.set_entry("data.derive", name, text.trim());
+        }
         self.give(key.trim(), "--set".to_owned(), |setting| Ok(setting.value_of(text)))
+    }
+
+    /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
+    fn set_entry(&mut self, key: &str, name: &str, text: &str) -> Result<()> {
+        let before = find(&self.standing(), key).and_then(|given| given.value.as_ref()?.as_inline_table().cloned());
+        let mut table = before.unwrap_or_default();
+        match text {
+            "" => drop(table.remove(name)),
+            _ => drop(table.insert(name, EXPRESSION.value_of(text))),
+        }
+        self.give(key, "--set".to_owned(), |_| Ok(Some(table.into())))
     }
 
     /// Applies a flag that stands for one setting, taking its text as it is.
@@ -152,9 +168,12 @@ impl Draft {
         }
         let mut draft = Self::default();
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
-            draft.give(&key, place(span), |setting| match item.as_value() {
-                Some(value) => Ok(Some(value.clone())),
-                None => Err(format!("{} must be {}, not a section", setting.key, setting.range())),
+            draft.give(&key, place(span), |setting| {
+                // A section of its own is a table, which some settings are.
+                let is_taken =
+                    |value: &Value| item.is_value() || setting.assign(&mut Config::default(), Some(value)).is_ok();
+                let value = item.clone().into_value().ok().filter(is_taken);
+                value.map(Some).ok_or_else(|| format!("{} must be {}, not a section", setting.key, setting.range()))
             })?;
         }
         Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), unknown: draft.unknown, ..Self::default() })

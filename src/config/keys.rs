@@ -5,11 +5,7 @@ use super::{Config, ModelKind, SETTINGS, Setting};
 use crate::text;
 
 /// Names reserved for later versions, by section.
-const LATER: &[(&str, &str)] = &[
-    ("data", "weight exposure query filter derive"),
-    ("split", "test folds column test_from gap"),
-    ("model", "neighbors similarity"),
-];
+const LATER: &[(&str, &str)] = &[("model", "neighbors similarity")];
 
 /// Why a setting that the kind of model in `config` does not have is refused.
 pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
@@ -18,6 +14,9 @@ pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> St
             "{spelling} is refused for trees, since each library means something else by it. For XGBoost's L1 \
              penalty use model.l1. For LightGBM's, use model.huber_delta or model.quantile"
         );
+    }
+    if setting.key == "split.column" {
+        return format!("{spelling} is for trees. To split a log by a column of times, set data.time");
     }
     let (model, scope) = (config.model_words(), setting.scope.words());
     format!(
@@ -33,9 +32,7 @@ pub fn is_section(key: &str) -> bool {
 pub fn explain(key: &str, chosen: Option<&Config>) -> String {
     let (section, name) = split_key(key);
     let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
-    if key == "split.column" {
-        format!("{key} is not supported in this version. Remove it. To split a log by a column of times, set data.time")
-    } else if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
+    if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
         format!("{key} is not supported in this version. Remove it")
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")

@@ -1,6 +1,7 @@
 //! The typed, validated description of a run. Only this module touches TOML.
 
 mod constraints;
+mod derived;
 mod draft;
 mod keys;
 mod kinds;
@@ -20,6 +21,7 @@ mod types;
 mod words;
 
 pub use constraints::{ClassWeight, Slope};
+pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
 pub use objective::Objective;

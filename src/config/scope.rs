@@ -108,11 +108,13 @@ impl Setting {
             _ => kind.trains_on_logs(),
         };
         let (value, fix) = match self.key {
-            "split.method" if kind.trains_on_logs() && method == Some(SplitMethod::Stratified) => {
+            "split.method"
+                if kind.trains_on_logs() && matches!(method, Some(SplitMethod::Stratified | SplitMethod::Group)) =>
+            {
                 (self.text(config), "random, latest, time or none")
             }
-            "split.method" if !kind.trains_on_logs() && method.is_some_and(SplitMethod::needs_times) => {
-                (self.text(config), "random, stratified or none")
+            "split.method" if !kind.trains_on_logs() && method == Some(SplitMethod::Latest) => {
+                (self.text(config), "random, stratified, time, group or none")
             }
             "data.value_transform" if config.has_ratings() && config.data.value_transform != ValueTransform::Raw => {
                 (self.text(config), "raw, since ratings are predicted as they are")

@@ -93,14 +93,26 @@ impl Setting {
         let has_valid_file = config.data.valid.is_some();
         let unsplit = config.split.method == Some(SplitMethod::None);
         let may_cut_in_time = matches!(config.split.method, None | Some(SplitMethod::Time));
-        let has_cut = config.model.kind.trains_on_logs() && may_cut_in_time && config.split.valid_from.is_some();
         let lacks = |objective| config.model.objective != Some(objective);
+        let has_cut = may_cut_in_time && config.split.valid_from.is_some();
+        let is_drawn = matches!(config.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
         match self.key {
             _ if !self.applies(config) => Some("this kind of model does not use it"),
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
-            "split.valid" if unsplit => Some("split.method is none"),
+            "data.train_on_valid" if !has_valid_file => Some("data.valid is not set"),
+            "split.valid" | "split.test" | "split.folds" if unsplit => Some("split.method is none"),
+            "split.valid" if config.split.folds > 0 && !config.model.kind.trains_on_logs() => {
+                Some("split.folds sizes the parts")
+            }
+            "split.test" if may_cut_in_time && config.split.test_from.is_some() => {
+                Some("split.test_from places the cut")
+            }
+            "split.column" if is_drawn => Some("split.method is not time or group"),
+            "split.use_column" if is_drawn || config.split.column.is_none() => Some("no column splits the rows"),
             "split.valid" if has_cut => Some("split.valid_from places the cut"),
-            "split.valid_from" if !may_cut_in_time => Some("split.method is not time"),
+            "split.valid_from" | "split.test_from" | "split.gap" if !may_cut_in_time => {
+                Some("split.method is not time")
+            }
             "eval.early_stopping" if unsplit && !has_valid_file && config.eval.early_stopping > 0 => {
                 Some("split.method is none, which leaves no validation rows")
             }

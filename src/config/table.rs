@@ -4,12 +4,13 @@
 use std::ops::Bound::{Excluded, Included};
 
 use super::constraints::{ClassWeights, ColumnGroups, Slopes};
+use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
 use super::kinds::{Auto, File, Flag, List, Optional, Real, Size, Text, Whole};
 use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
 use super::setting::{Field, Setting};
-use super::words::{Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SPLITS, TRANSFORMS};
+use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SPLITS, TRANSFORMS};
 
 /// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
 /// config. With no scope it applies to every model. `key in group` is a field of that struct within
@@ -51,8 +52,22 @@ pub static SETTINGS: &[Setting] = settings! {
         "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";
     data.valid []: Optional(File),
         "A file of validation rows with the same columns. It replaces [split].";
+    data.train_on_valid [] for Trees: Flag,
+        "Whether the rows of data.valid are trained on too, which leaves none to validate on. refit sets it.";
     data.target [] for Trees: Optional(COLUMN),
         "The column to predict. Rows where it is missing are skipped and counted.";
+    data.weight [weight_column] for Trees: Optional(COLUMN),
+        "A column of how much each row counts, in training and in the scores. It is no feature.";
+    data.exposure [] for Trees: Optional(COLUMN),
+        "A column of how long or how much each row was at risk, which multiplies its prediction. It is no feature.";
+    data.query [query_column, group_column] for Trees: Optional(COLUMN),
+        "A column that says which rows are ranked against each other. They stay in one part, and it is no feature.";
+    data.filter []: Optional(EXPRESSION),
+        "Only rows for which this is true are trained on and scored, as in distance > 100.";
+    data.derive []: Derivations,
+        "New columns, which can be features or take any role. Each may use those before it.";
+    data.calendar [] for Trees: Auto(List(CALENDAR_PARTS)),
+        "The parts of each time that become features beside it, in UTC. auto is month, day, weekday and hour; [] is none.";
     data.drop [ignore_column] for Trees: List(COLUMN),
         "Columns that the model must not see.";
     data.categorical [categorical_feature] for Trees: List(COLUMN),
@@ -105,11 +120,23 @@ pub static SETTINGS: &[Setting] = settings! {
         "What a row that cannot be read for certain does. skip leaves it out and counts it.";
 
     split.method []: Auto(SPLITS),
-        "How validation rows are chosen. auto is stratified for classes, latest for a log with times, and otherwise random.";
+        "How validation rows are chosen. auto is time or group with a column or a query, stratified for classes, latest for a log with times, and otherwise random.";
     split.valid []: Real(Excluded(0.0), Excluded(1.0)),
         "The share of rows held out for validation. To hold none out, set the method to none.";
-    split.valid_from [] for Logs: Optional(Text("a date or a number", 100)),
+    split.valid_from []: Optional(Text("a date or a number", 100)),
         "A cut in time: rows from this time on validate. It takes the place of the share.";
+    split.test [] for Trees: Real(Included(0.0), Excluded(1.0)),
+        "The share of rows kept from training and validation, and scored once at the end.";
+    split.test_from [] for Trees: Optional(Text("a date or a number", 100)),
+        "A cut in time: rows from this time on are the test set. It takes the place of the share.";
+    split.gap [] for Trees: Optional(Text("a span such as 7d or 12h, or a number", 100)),
+        "How much time before each cut is left out, for a target that is known only later.";
+    split.folds [nfold] for Trees: Whole::zero_or(2, 100),
+        "Cross-validation: validates on this many parts in turn, and keeps the last one's model. 0 is one split.";
+    split.column [] for Trees: Optional(COLUMN),
+        "The column of times for a split by time, or of groups for a split by group.";
+    split.use_column [] for Trees: COLUMN_USES,
+        "Whether split.column is also a feature. calendar gives the model a time's calendar parts alone.";
 
     model.kind [booster, boosting]: KINDS,
         "Boosted trees for a table, or ALS or BPR for a log. Unset, it is trees with a target, and als with a user and an item.";

@@ -54,7 +54,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),
         ("[data]\nvalid = 'v.csv'\n[split]\nvalid = 0.1", "line 4: split.valid would be ignored, since data.valid"),
         ("split.method = 'none'\neval.early_stopping = 5", "line 2: eval.early_stopping would be ignored"),
-        ("[data]\nderive = { a = 'b' }", "line 2: data.derive is not supported in this version"),
+        ("[data]\nderive = 'a > b'", "line 2: data.derive must be up to 1,000 names with SQL expressions"),
         ("[sweep]\ntrials = 3", "sweep.trials is not supported in this version"),
         ("model.kind = 'SVD'", "model.kind \"svd\" is not supported in this version: it must be trees, als or bpr"),
         ("eval.metrics = ['rmse', 'recall@10']", "eval.metrics cannot be recall@10 for trees"),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClassWeight, Metric, Objective, Slope};
+use super::{CalendarPart, ClassWeight, Derivation, Metric, Objective, Slope};
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Config {
@@ -32,7 +32,15 @@ pub struct DataConfig {
     /// A file, or a built-in demo such as `demo:flights`.
     pub path: PathBuf,
     pub valid: Option<PathBuf>,
+    pub train_on_valid: bool,
     pub target: Option<String>,
+    pub weight: Option<String>,
+    pub exposure: Option<String>,
+    pub query: Option<String>,
+    pub filter: Option<String>,
+    pub derive: Vec<Derivation>,
+    /// `None` is [`CalendarPart::USUAL`].
+    pub calendar: Option<Vec<CalendarPart>>,
     pub drop: Vec<String>,
     pub categorical: Vec<String>,
     pub positive: Option<String>,
@@ -67,11 +75,38 @@ pub struct SplitConfig {
     pub valid: f64,
     /// The first time that validates, as typed: only the column's type says how to read it.
     pub valid_from: Option<String>,
+    pub test: f64,
+    pub test_from: Option<String>,
+    /// As typed, like the cuts.
+    pub gap: Option<String>,
+    /// 0 is one split.
+    pub folds: u32,
+    pub column: Option<String>,
+    pub use_column: ColumnUse,
+}
+
+/// How much of the column that splits the rows is a feature.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ColumnUse {
+    No,
+    /// A time's calendar parts, and not the time itself.
+    Calendar,
+    Yes,
 }
 
 impl Default for SplitConfig {
     fn default() -> Self {
-        Self { method: None, valid: 0.2, valid_from: None }
+        Self {
+            method: None,
+            valid: 0.2,
+            valid_from: None,
+            test: 0.0,
+            test_from: None,
+            gap: None,
+            folds: 0,
+            column: None,
+            use_column: ColumnUse::No,
+        }
     }
 }
 
@@ -83,6 +118,8 @@ pub enum SplitMethod {
     Latest,
     /// One cut in time for everyone.
     Time,
+    /// Rows that share a value stay together.
+    Group,
     None,
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
-use super::{DeviceChoice, Feedback, Metric, ModelKind, Negatives, SplitMethod, ValueTransform};
+use super::{ColumnUse, DeviceChoice, Feedback, Metric, ModelKind, Negatives, SplitMethod, ValueTransform};
 
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
@@ -42,16 +42,20 @@ pub const TRANSFORMS: Words<ValueTransform> = Words::of(&[
     (ValueTransform::Binary, &["binary"]),
 ]);
 
-pub const SPLITS: Words<SplitMethod> = Words {
-    known: &[
-        (SplitMethod::Random, &["random"]),
-        (SplitMethod::Stratified, &["stratified"]),
-        (SplitMethod::Latest, &["latest"]),
-        (SplitMethod::Time, &["time"]),
-        (SplitMethod::None, &["none"]),
-    ],
-    later: &["group"],
-};
+pub const SPLITS: Words<SplitMethod> = Words::of(&[
+    (SplitMethod::Random, &["random"]),
+    (SplitMethod::Stratified, &["stratified"]),
+    (SplitMethod::Latest, &["latest"]),
+    (SplitMethod::Time, &["time"]),
+    (SplitMethod::Group, &["group"]),
+    (SplitMethod::None, &["none"]),
+]);
+
+pub const COLUMN_USES: Words<ColumnUse> = Words::of(&[
+    (ColumnUse::No, &["no", "false"]),
+    (ColumnUse::Calendar, &["calendar"]),
+    (ColumnUse::Yes, &["yes", "true"]),
+]);
 
 pub const METRICS: Words<Metric> = Words::of(&[
     (Metric::Rmse, &["rmse", "l2_root"]),

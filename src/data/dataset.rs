@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Field};
+use super::{Batch, Field, Recipe};
 use crate::config::Objective;
 use crate::error::Result;
 
@@ -40,6 +40,11 @@ pub trait BatchSource: Send + Sync {
     /// Visits the feature columns in row order: the training file, then any validation file.
     /// The second argument has each row's part. An error from `visit` ends the scan.
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()>;
+
+    /// What the first whole scan noticed that may make the scores too good.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 pub struct Dataset {
@@ -50,5 +55,14 @@ pub struct Dataset {
     pub train_targets: Vec<f64>,
     /// Likewise, and empty when there is no validation.
     pub valid_targets: Vec<f64>,
+    /// By place: the training rows, then the validation rows. Finite and never negative, and above 0
+    /// somewhere in each part.
+    pub weights: Option<Vec<f64>>,
+    /// By place. Finite and above 0.
+    pub exposures: Option<Vec<f64>>,
+    /// By place, numbered from 0 in the order of their first places. A query's rows need not be
+    /// neighbours, and are all in one part.
+    pub queries: Option<Vec<u32>>,
+    pub recipe: Recipe,
     pub source: Box<dyn BatchSource>,
 }

@@ -85,7 +85,17 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
         positive: target.classes.last().filter(|_| target.objective == Objective::Logistic).cloned(),
         detected,
         warnings,
-        dataset: Dataset { features: fields, target, train_targets, valid_targets, source: Box::new(files) },
+        dataset: Dataset {
+            features: fields,
+            target,
+            train_targets,
+            valid_targets,
+            weights: None,
+            exposures: None,
+            queries: None,
+            recipe: super::Recipe::default(),
+            source: Box::new(files),
+        },
     })
 }
 

@@ -115,6 +115,10 @@ impl Table {
             },
             train_targets: targets(Part::Train),
             valid_targets: targets(Part::Valid),
+            weights: None,
+            exposures: None,
+            queries: None,
+            recipe: crate::data::Recipe::default(),
             source: Box::new(self.clone()),
         }
     }

@@ -1,0 +1,80 @@
+//! The settings that make new columns: `data.derive` and `data.calendar`.
+
+use serde::{Deserialize, Serialize};
+use toml_edit::{InlineTable, Value};
+
+use super::kinds::{Kind, Refusal, Text};
+use super::words::Words;
+
+pub const EXPRESSION: Text = Text("an SQL expression", 10_000);
+const MOST_DERIVATIONS: usize = 1_000;
+
+/// One entry of `data.derive`. This is part of a model's file, so it is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Derivation {
+    pub name: String,
+    pub expression: String,
+}
+
+/// This is part of a model's file, so it is a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CalendarPart {
+    Year,
+    Quarter,
+    Month,
+    /// As ISO 8601 counts them.
+    Week,
+    Day,
+    DayOfYear,
+    /// Monday is 1 and Sunday 7.
+    Weekday,
+    Hour,
+    Minute,
+}
+
+pub const CALENDAR_PARTS: Words<CalendarPart> = Words::of(&[
+    (CalendarPart::Year, &["year"]),
+    (CalendarPart::Quarter, &["quarter"]),
+    (CalendarPart::Month, &["month"]),
+    (CalendarPart::Week, &["week"]),
+    (CalendarPart::Day, &["day"]),
+    (CalendarPart::DayOfYear, &["day_of_year", "dayofyear"]),
+    (CalendarPart::Weekday, &["weekday", "day_of_week", "dayofweek"]),
+    (CalendarPart::Hour, &["hour"]),
+    (CalendarPart::Minute, &["minute"]),
+]);
+
+impl CalendarPart {
+    /// The cycles that a threshold on the time itself cannot find.
+    pub const USUAL: [Self; 4] = [Self::Month, Self::Day, Self::Weekday, Self::Hour];
+
+    pub fn name(self) -> &'static str {
+        CALENDAR_PARTS.word_for(self)
+    }
+}
+
+/// A table of names and expressions, in the order written.
+pub struct Derivations;
+
+impl Kind for Derivations {
+    type Held = Vec<Derivation>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let table = value.as_inline_table().filter(|table| table.len() <= MOST_DERIVATIONS);
+        let derivation = |(name, expression): (&str, &Value)| match name.trim() {
+            "" => Err(Refusal::OutOfRange),
+            _ => Ok(Derivation { name: name.to_owned(), expression: EXPRESSION.read(expression)? }),
+        };
+        table.ok_or(Refusal::OutOfRange)?.iter().map(derivation).collect()
+    }
+
+    fn write(&self, held: &Self::Held) -> Option<Value> {
+        let table: InlineTable = held.iter().map(|each| (each.name.as_str(), each.expression.as_str())).collect();
+        (!held.is_empty()).then(|| table.into())
+    }
+
+    fn range(&self) -> String {
+        "up to 1,000 names with SQL expressions, such as { evening = \"hour >= 18\" }".to_owned()
+    }
+}

@@ -1,0 +1,54 @@
+//! How a model's columns are made from a file's. This is part of a model's file, so it is a stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{CalendarPart, Derivation};
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    /// Which rows were trained on, and which `evaluate` scores. `predict` takes them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// In order: each may use those before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub derive: Vec<Derivation>,
+    /// The file's columns that the expressions read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calendar: Vec<CalendarColumn>,
+}
+
+impl Recipe {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// One part of a time, in UTC.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CalendarColumn {
+    pub name: String,
+    pub column: String,
+    pub part: CalendarPart,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: SqlType,
+}
+
+/// A column's type as expressions see it. Their results depend on it, so another file is read as the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SqlType {
+    Integer,
+    Float32,
+    Float64,
+    Boolean,
+    Time,
+    Text,
+}
