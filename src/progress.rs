@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Metric;
-use crate::memory::Usage;
+use crate::memory::{Measured, Usage};
 
 /// Called on the training thread between rounds, so both methods must return at once.
 pub trait Observer {
@@ -25,6 +25,8 @@ pub enum Progress {
     Round(Round),
     /// At most ten times a second, more seldom as the run goes on, and after the last round.
     Sample(Sample),
+    /// Not from the trainer: the worker adds these as time passes.
+    Measured(Measured),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +123,8 @@ pub enum Phase {
 }
 
 /// The histogram pool, folded from its allocator's events.
-#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PoolReport {
     /// Slots allocated so far, and the most that the pool may grow to.
     pub slots: u32,
@@ -135,6 +138,42 @@ pub struct PoolReport {
     pub states: String,
     /// Histograms made at each depth in the latest round, from the root.
     pub by_depth: Vec<u32>,
+    pub growth: Vec<PoolGrowth>,
+    /// An estimate: the time spent on histograms, times the share of the rows that rebuilds summed again.
+    pub rebuild_seconds: f64,
+    /// In some samples: the steps of the trees that the latest round grew first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<PoolStep>,
+    /// The steps of a very large tree that follow those.
+    pub untraced_steps: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolGrowth {
+    pub round: u32,
+    pub slots: u32,
+}
+
+/// With a roomy pool and a limit on depth, a step is a level.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct PoolStep {
+    /// Since the step before.
+    pub freed: Vec<u32>,
+    pub granted: Vec<SlotGrant>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotGrant {
+    pub slot: u32,
+    /// Nodes are numbered within their round, in the order that they are made.
+    pub node: u32,
+    pub parent: Option<u32>,
+    pub depth: u32,
+    /// How the node's histogram was made.
+    pub state: SlotState,
+    /// Whether another node still needed the slot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evicts: bool,
 }
 
 impl PoolReport {
@@ -143,7 +182,8 @@ impl PoolReport {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[repr(u8)]
 pub enum SlotState {
     Free = b'.',
@@ -151,6 +191,8 @@ pub enum SlotState {
     Built = b'b',
     /// The parent's histogram less the sibling's.
     Subtracted = b's',
+    /// Summed from the node's rows, as its sibling was, because their parent had been evicted.
+    Rebuilt = b'r',
     /// Taken from a node that still needed it.
     Evicted = b'x',
     /// Set aside for a node of a fixed-depth tree whose parent then did not split.

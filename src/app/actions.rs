@@ -101,13 +101,7 @@ impl State {
 
     pub(super) fn watch(&mut self, record: Record) -> Effect {
         let effect = Effect::Follow(record.id.clone());
-        let mut live = Live::new(record);
-        // The journal is read again, but what the workbench measured is not in it.
-        if let Some(Live { latest, .. }) = self.live.take().filter(|old| old.latest.record.id == live.latest.record.id)
-        {
-            (live.latest.observed, live.latest.observed_whole_device) = (latest.observed, latest.observed_whole_device);
-        }
-        (self.tab, self.live) = (Tab::Live, Some(live));
+        (self.tab, self.live, self.pool) = (Tab::Live, Some(Live::new(record)), None);
         effect
     }
 
@@ -115,7 +109,7 @@ impl State {
     pub(super) fn move_cursor(&mut self, step: Move) -> Option<usize> {
         let matches = self.picker.items().len();
         let settings = self.setup.rows();
-        let (columns, gpus) = (self.table.fields().len(), self.machine.gpu_count());
+        let columns = self.table.fields().len();
         let (cursor, length) = match (self.screen(), &mut self.dialog) {
             (_, Some(Dialog::Page(_, scrolled))) => (scrolled, usize::from(u16::MAX)),
             (_, Some(Dialog::Menu(menu))) => (&mut menu.cursor, menu.choices.len()),
@@ -124,7 +118,8 @@ impl State {
             (Place::Form, _) => (&mut self.setup.cursor, settings),
             (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
             (Place::Results, _) => self.results.cursor()?,
-            _ => (&mut self.machine.cursor, gpus),
+            (Place::Pool, _) => self.pool.as_mut()?.cursor_and_rows(),
+            _ => self.machine.cursor_and_rows(),
         };
         let was = *cursor;
         step.apply(cursor, length);

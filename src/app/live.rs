@@ -3,8 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use crate::config::Metric;
-use crate::memory::Usage;
-use crate::monitor::Snapshot;
+use crate::memory::{Measured, Usage};
 use crate::progress::{Pass, Progress, Ready, Round, Sample};
 use crate::run::{Entry, Record};
 
@@ -42,10 +41,12 @@ pub struct RunView {
     pub ready: Option<Ready>,
     pub rounds: Vec<Round>,
     pub sample: Option<Sample>,
+    /// The latest sample that has a tree's steps.
+    pub traced: Option<Sample>,
     pub memory: Usage,
     /// The ledger's bytes, by seconds since the run was created.
     pub ledger: Vec<(f64, f64)>,
-    /// Likewise for the memory seen from outside while the workbench watched; NaN where it had none.
+    /// Likewise for the memory seen from outside; NaN where there was no figure.
     pub observed: Vec<(f64, f64)>,
     /// Whether NVML could not tell the worker's share, so that `observed` is the whole device's.
     pub observed_whole_device: bool,
@@ -100,7 +101,9 @@ impl RunView {
                 }
                 Progress::Ready(ready) => self.ready = Some(ready),
                 Progress::Round(round) => self.add(round),
+                Progress::Measured(measured) => self.observe(time, measured),
                 Progress::Sample(sample) => {
+                    self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());
                     self.book(time, sample.memory.clone());
                     self.sample = Some(sample);
                 }
@@ -108,27 +111,10 @@ impl RunView {
         }
     }
 
-    pub(super) fn observe(&mut self, now: DateTime<Utc>, snapshot: &Snapshot) {
-        let record = &self.record;
-        if !record.status.is_active() || record.device.is_none() {
-            return;
-        }
-        let gpu = record.device_uuid.as_deref().and_then(|uuid| snapshot.gpu(uuid));
-        let processes = match gpu {
-            _ if !self.is_on_gpu() => Some(&snapshot.host.workers),
-            gpu => gpu.and_then(|gpu| gpu.processes.as_ref()),
-        };
-        let own = processes.into_iter().flatten().find(|process| Some(process.pid) == record.pid);
-        let own = own.and_then(|process| process.used_bytes);
-        // In a container NVML may know the worker by another pid. One series never mixes the two.
-        if self.observed.is_empty() {
-            self.observed_whole_device = own.is_none() && gpu.is_some();
-        }
-        let whole = gpu.and_then(|gpu| gpu.memory).map(|memory| memory.used_bytes);
-        let bytes = if self.observed_whole_device { whole } else { own };
-        if bytes.is_some() || !self.observed.is_empty() {
-            self.observed.push((self.age(now), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
-        }
+    fn observe(&mut self, time: DateTime<Utc>, measured: Measured) {
+        let bytes = if self.is_on_gpu() { measured.gpu_bytes } else { measured.resident_bytes };
+        self.observed_whole_device |= measured.is_whole_gpu;
+        self.observed.push((self.age(time), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
     }
 
     fn book(&mut self, time: DateTime<Utc>, memory: Usage) {

@@ -1,47 +1,67 @@
-//! The latest sample of the machine, and the last few minutes of it.
+//! The machine as the monitor sees it, and where the GPU screen's cursors are.
 
-use std::collections::VecDeque;
-
-use chrono::{DateTime, Utc};
-
-use crate::monitor::Snapshot;
-
-/// More than the widest chart has columns.
-const KEPT: usize = 400;
+use super::{Effect, State};
+use crate::monitor::{Gpu, History, Process, Snapshot};
+use crate::run::Record;
 
 #[derive(Debug, Default)]
 pub struct Machine {
-    /// Oldest first, one a second.
-    samples: VecDeque<Snapshot>,
-    latest_second: i64,
+    pub history: History,
     /// Which GPU the screen shows in full.
     pub cursor: usize,
+    /// Set while that GPU's processes have the keys.
+    pub process: Option<usize>,
 }
 
 impl Machine {
     pub fn latest(&self) -> Option<&Snapshot> {
-        self.samples.back()
+        self.history.latest()
     }
 
     pub fn gpu_count(&self) -> usize {
         self.latest().map_or(0, |latest| latest.gpus.len())
     }
 
-    /// One figure from each of the last `length` samples, with gaps before the first.
-    pub fn history(&self, length: usize, figure: impl Fn(&Snapshot) -> Option<f64>) -> Vec<Option<f64>> {
-        let mut history: Vec<_> =
-            self.samples.iter().rev().map(figure).chain(std::iter::repeat(None)).take(length).collect();
-        history.reverse();
-        history
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.latest()?.gpus.get(self.cursor)
     }
 
-    pub(super) fn record(&mut self, now: DateTime<Utc>, snapshot: Snapshot) {
-        self.cursor = self.cursor.min(snapshot.gpus.len().saturating_sub(1));
-        if std::mem::replace(&mut self.latest_second, now.timestamp()) == now.timestamp() {
-            self.samples.pop_back();
-        } else if self.samples.len() == KEPT {
-            self.samples.pop_front();
-        }
-        self.samples.push_back(snapshot);
+    pub fn processes(&self) -> &[Process] {
+        self.gpu().and_then(|gpu| gpu.processes.as_deref()).unwrap_or_default()
+    }
+
+    /// Of the list that has the keys.
+    pub(super) fn rows(&self) -> usize {
+        if self.process.is_some() { self.processes().len() } else { self.gpu_count() }
+    }
+
+    pub(super) fn cursor_and_rows(&mut self) -> (&mut usize, usize) {
+        let rows = self.rows();
+        (self.process.as_mut().unwrap_or(&mut self.cursor), rows)
+    }
+}
+
+impl State {
+    pub(super) fn learn_of_machine(&mut self, mut snapshot: Snapshot) {
+        self.runs.active().for_each(|run| run.show_in(&mut snapshot));
+        let machine = &mut self.machine;
+        machine.cursor = machine.cursor.min(snapshot.gpus.len().saturating_sub(1));
+        machine.history.record(self.now.timestamp(), snapshot);
+        let last = machine.processes().len().checked_sub(1);
+        machine.process = machine.process.zip(last).map(|(process, last)| process.min(last));
+    }
+
+    /// The run of the process under the cursor, or else the first on the GPU that is shown.
+    pub(super) fn linked_run(&self) -> Option<&Record> {
+        let processes = self.machine.processes();
+        let linked = match self.machine.process {
+            Some(process) => processes.get(process)?.run.as_ref()?,
+            None => processes.iter().find_map(|process| process.run.as_ref())?,
+        };
+        self.runs.active().find(|run| run.id == linked.id)
+    }
+
+    pub(super) fn watch_linked_run(&mut self) -> Option<Effect> {
+        self.linked_run().cloned().map(|record| self.watch(record))
     }
 }

@@ -67,8 +67,8 @@ pub enum Effect {
     Remove(String),
     Clone(String),
     Save(Save),
-    /// Of the machine, and of this worker.
-    Sample(Option<u32>),
+    /// Of the machine.
+    Sample,
     Suspend,
     Quit,
 }

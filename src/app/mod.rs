@@ -17,6 +17,7 @@ mod machine;
 mod messages;
 mod mouse;
 mod picker;
+mod pool;
 mod results;
 mod roles;
 mod runs;
@@ -38,6 +39,7 @@ pub use machine::Machine;
 pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
 pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
+pub use pool::{PoolView, Tenancy};
 pub use results::{Answer, Query, Results, Sought, Subject, Visit};
 pub use roles::Role;
 pub use runs::{RunRow, Runs};
@@ -59,6 +61,7 @@ pub struct State {
     /// Of the run under the cursor in `runs`.
     pub results: Results,
     pub machine: Machine,
+    pub pool: Option<PoolView>,
     /// While a worker is being started: the tab to go back to if that fails.
     pub launching_from: Option<Tab>,
     pub dialog: Option<Dialog>,
@@ -89,6 +92,7 @@ impl State {
             Tab::Data if self.picker.is_open || !self.setup.has_data() => Place::Picker,
             Tab::Data => Place::Columns,
             Tab::Setup => Place::Form,
+            Tab::Live if self.pool_view().is_some() => Place::Pool,
             Tab::Live => Place::Live,
             Tab::Runs => Place::Runs,
             Tab::Results => Place::Results,

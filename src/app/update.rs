@@ -36,7 +36,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let before = state.screen();
     let was_log = state.setup.config.model.kind.trains_on_logs();
-    let sample = matches!(event, Event::Tick(_)).then(|| Effect::Sample(state.worker()));
+    let sample = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
     let asked = state.handle(event).unwrap_or_else(|error| {
         state.notice = Some(Notice::Problem(error.to_string()));
         None
@@ -59,12 +59,7 @@ impl State {
                 }
             }
             Event::Tick(now) => return Ok(self.tick(now)),
-            Event::Sampled(snapshot) => {
-                if let Some(live) = &mut self.live {
-                    live.latest.observe(self.now, &snapshot);
-                }
-                self.machine.record(self.now, snapshot);
-            }
+            Event::Sampled(snapshot) => self.learn_of_machine(snapshot),
             Event::Opened(opened) => self.open(opened),
             Event::Table(news) => self.learn_of_table(news),
             Event::Launched(launched) => {

@@ -13,7 +13,7 @@ use crate::factors::device::Ranker;
 use crate::factors::{self, Factors, Snapshots};
 use crate::host_memory::host_memory;
 use crate::memory::Ledger;
-use crate::monitor::Monitor;
+use crate::monitor::{Meter, Monitor};
 use crate::progress::{Observer, Outcome};
 use crate::rounds::Continuity;
 use crate::trees::{self, Binned, Grown, Model};
@@ -30,6 +30,8 @@ pub struct DeviceInfo {
     pub uuid: Option<String>,
     /// The device's memory, or the host's for the CPU.
     pub total_bytes: u64,
+    /// What opening a GPU took of its memory, by NVML.
+    pub context_bytes: Option<u64>,
 }
 
 /// An open device, which can train one run after another.
@@ -57,19 +59,23 @@ impl Session {
             threads => format!("{threads} threads"),
         };
         let total_bytes = host_memory()?.total;
-        Ok(Self { info: DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes }, gpu: None })
+        let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
+        Ok(Self { info, gpu: None })
     }
 
     /// The error is a clause that says what is missing.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
-        let (_, cards) = cuda::survey()?;
-        let snapshot =
-            if ordinal.is_none() && cards.len() > 1 { Monitor::open().sample(&[]) } else { Default::default() };
+        // Both libraries are slow to start, so they start together.
+        let (survey, mut monitor) = rayon::join(cuda::survey, Monitor::open);
+        let (_, cards) = survey?;
+        let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
         let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
         let id = format!("cuda:{}", card.ordinal);
-        let gpu = Cuda::open(card).map_err(|error| format!("{id} did not open: {error}"))?;
+        let (gpu, context_bytes) = Meter::new(Some(&card.uuid)).across(|| Cuda::open(card));
+        let gpu = gpu.map_err(|error| format!("{id} did not open: {error}"))?;
         let Card { name, uuid, total_bytes, .. } = card.clone();
-        Ok(Self { info: DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes }, gpu: Some(gpu) })
+        let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
+        Ok(Self { info, gpu: Some(gpu) })
     }
 
     pub fn info(&self) -> &DeviceInfo {

@@ -59,7 +59,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     };
     let mut report = Report {
         version: env!("CARGO_PKG_VERSION"),
-        driver: Monitor::open().sample(&[]).driver,
+        driver: Monitor::open().sample().driver,
         cuda,
         reason,
         gpus: cards.iter().map(Gpu::new).collect(),

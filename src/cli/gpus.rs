@@ -10,25 +10,33 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Context, output};
 use crate::error::{Error, Result};
-use crate::monitor::{Gpu, Monitor, Process, Snapshot, or_unavailable};
+use crate::monitor::{Gpu, History, Monitor, Process, Snapshot, or_unavailable};
+use crate::text::shorten;
+use crate::ui::{Axis, sparkline};
+
+const HISTORY_SECONDS: usize = 30;
+const COMMAND_CHARACTERS: usize = 100;
 
 /// List the GPUs, with their memory, load and processes
 #[derive(clap::Args)]
 pub struct Args {
-    /// Report again every second until interrupted. With --json, one document a line
+    /// Report again every second, with the last half minute as a chart. With --json, one document a line
     #[arg(long)]
     watch: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let mut monitor = Monitor::open();
+    let (mut monitor, mut history) = (Monitor::open(), History::default());
+    // The store only names our runs, so the devices are shown even if it cannot be read.
+    let store = context.store().ok();
     // CPU use is measured between two readings.
     sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
     loop {
-        let snapshot = monitor.sample(&[]);
+        let snapshot = store.as_ref().and_then(|store| store.sample(&mut monitor).ok());
+        let snapshot = snapshot.unwrap_or_else(|| monitor.sample());
         match (args.watch, context.json) {
             (false, true) => return output::print_json(&snapshot),
-            (false, false) => return output::print(&report(&snapshot)),
+            (false, false) => return output::print(&report(&snapshot, None)),
             (true, true) => {
                 output::print_document(
                     &serde_json::to_string(&snapshot).map_err(|error| Error::other(error.to_string()))?,
@@ -38,7 +46,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 if io::stdout().is_terminal() {
                     crossterm::queue!(io::stdout(), MoveTo(0, 0), Clear(ClearType::FromCursorDown)).ok();
                 }
-                output::print(&format!("{}\n{}", chrono::Local::now().format("%F %T"), report(&snapshot)))?;
+                let now = chrono::Local::now();
+                history.record(now.timestamp(), snapshot.clone());
+                output::print(&format!("{}\n{}", now.format("%F %T"), report(&snapshot, Some(&history))))?;
             }
         }
         if reader_leaves_within(Duration::from_secs(1)) {
@@ -53,36 +63,58 @@ fn reader_leaves_within(period: Duration) -> bool {
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&timeout)).is_ok_and(|woken| woken > 0)
 }
 
-fn report(snapshot: &Snapshot) -> String {
+fn report(snapshot: &Snapshot, history: Option<&History>) -> String {
     let mut parts = vec![match &snapshot.reason {
         Some(reason) => format!("No GPU: {reason}. Runs train on the CPU."),
         None => format!("NVIDIA driver {}", or_unavailable(snapshot.driver.clone())),
     }];
-    parts.extend(snapshot.gpus.iter().map(describe));
+    parts.extend((snapshot.gpus.len() > 1).then(|| overview(snapshot)));
+    parts.extend(snapshot.gpus.iter().map(|gpu| describe(gpu, history)));
     let host = &snapshot.host;
     let threads = host.threads.map(|threads| threads.to_string());
     parts.push(section("Host", &[("memory", host.memory_text()), ("threads", threads), ("CPU use", host.cpu_text())]));
     parts.join("\n\n")
 }
 
-fn describe(gpu: &Gpu) -> String {
+/// A line for each device, which a watched terminal has room for however many there are.
+fn overview(snapshot: &Snapshot) -> String {
+    let row = |gpu: &Gpu| {
+        let figures = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];
+        std::iter::once(gpu.title()).chain(figures.map(or_unavailable)).collect()
+    };
+    output::columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), &[1, 2, 3, 4]).trim_end().to_owned()
+}
+
+fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let title = gpu.problem.as_ref().map_or_else(|| gpu.title(), |problem| format!("{}: {problem}", gpu.title()));
-    let memory = gpu.memory_text().zip(gpu.spare_memory_text()).map(|(used, spare)| format!("{used} used, {spare}"));
+    let charted = |now: Option<String>, most: Option<f64>, figure: fn(&Gpu) -> Option<f64>| {
+        let Some(history) = history else { return now };
+        let series = history.of_gpu(gpu, HISTORY_SECONDS, figure);
+        let top = series.iter().flatten().copied().chain(most).fold(f64::MIN_POSITIVE, f64::max);
+        Some(format!("{:<22} {}", or_unavailable(now), sparkline(&series, Axis::linear(0.0, top))))
+    };
     let processes = gpu.processes.as_deref();
+    let highest_clock = gpu.sm_clock.and_then(|clock| clock.max_mhz).map(f64::from);
     let facts = [
         ("uuid", gpu.uuid.clone()),
-        ("memory", memory),
-        ("utilisation", gpu.utilization_text()),
-        ("temperature", gpu.temperature_text()),
-        ("power", gpu.power_text()),
+        ("memory used", charted(gpu.memory_text(), Some(1.0), |gpu| Some(gpu.memory?.share()))),
+        ("the rest", gpu.spare_memory_text()),
+        ("utilisation", charted(gpu.utilization_text(), Some(100.0), |gpu| gpu.utilization_percent.map(f64::from))),
+        ("temperature", charted(gpu.temperature_text(), Some(100.0), |gpu| gpu.temperature_celsius.map(f64::from))),
+        ("power", charted(gpu.power_text(), gpu.power_limit_watts, |gpu| gpu.power_watts)),
+        ("SM clock", charted(gpu.clock_text(), highest_clock, |gpu| Some(gpu.sm_clock?.mhz.into()))),
+        ("memory clock", gpu.memory_clock_text()),
+        ("throttled by", gpu.throttle_text()),
+        ("fan", gpu.fan_text()),
         ("processes", processes.map(|processes| processes.len().to_string())),
     ];
-    let mut lines = vec![section(&title, &facts)];
+    let mut report = section(&title, &facts);
     if let Some(processes @ [_, ..]) = processes {
-        lines.push(Process::HEADING.to_owned());
-        lines.extend(processes.iter().map(Process::row));
+        let rows = std::iter::once(Process::HEADINGS.map(str::to_owned)).chain(processes.iter().map(Process::cells));
+        let rows = rows.map(|cells| cells.iter().map(|cell| shorten(cell, COMMAND_CHARACTERS)).collect());
+        report.extend(output::columns(&Vec::from_iter(rows), &[0, 2]).lines().map(|line| format!("\n    {line}")));
     }
-    lines.join("\n")
+    report
 }
 
 fn section(title: &str, facts: &[(&str, Option<String>)]) -> String {
@@ -94,11 +126,23 @@ fn section(title: &str, facts: &[(&str, Option<String>)]) -> String {
 mod tests {
     use nvml_wrapper::error::NvmlError;
 
+    use crate::monitor::History;
     use crate::monitor::recorded::{h100, snapshot};
 
     #[test]
     fn a_lost_device_is_reported_beside_a_working_one() {
         let snapshot = snapshot(2, |index| if index == 0 { Ok(h100(index)) } else { Err(NvmlError::GpuLost) });
-        insta::assert_snapshot!(super::report(&snapshot));
+        insta::assert_snapshot!(super::report(&snapshot, None));
+    }
+
+    #[test]
+    fn watching_charts_each_second_so_far() {
+        let (mut history, mut snapshot) = (History::default(), snapshot(1, |index| Ok(h100(index))));
+        for (second, percent) in (0..).zip([Some(0), None, Some(100)]) {
+            snapshot.gpus[0].utilization_percent = percent;
+            history.record(second, snapshot.clone());
+        }
+        let report = super::report(&snapshot, Some(&history));
+        assert!(report.lines().any(|line| line.contains("utilisation  100 %") && line.ends_with(" ▁ █")), "{report}");
     }
 }

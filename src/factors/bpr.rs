@@ -57,8 +57,7 @@ impl<'a> Bpr<'a> {
                 "model.learning_rate times model.l2 must be under 1, or each step undoes the last. BPR's l2 is usually 0.001 to 0.1",
             ));
         }
-        // Paying the items costs about a triple each, so a wave has several triples for every item.
-        let waves = (total / (4 * items)).clamp(16, 256).max(total.div_ceil(LARGEST_WAVE));
+        let waves = wave_count(total, items);
         let as_negative =
             |count: u32| if model.negatives == Negatives::Popular { count as f32 } else { total as f32 / items as f32 };
         let touches = popularity(&pairs, Form::Bpr)
@@ -128,7 +127,12 @@ fn wanted(train: &SparseRows) -> Cow<'_, SparseRows> {
     Cow::Owned(SparseRows::from_rows(train.columns, (0..train.rows()).map(row)))
 }
 
-fn visits(length: usize, waves: usize) -> usize {
+/// Paying the items costs about a triple each, so a wave has several triples for every item.
+pub fn wave_count(pairs: usize, items: usize) -> usize {
+    (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(LARGEST_WAVE))
+}
+
+pub fn visits(length: usize, waves: usize) -> usize {
     length.div_ceil(VISIT_TRIPLES).min(waves)
 }
 

@@ -7,6 +7,7 @@ mod buckets;
 pub mod device;
 mod evaluation;
 mod model;
+mod outline;
 pub mod recommend;
 mod rounds;
 pub mod stored;
@@ -14,5 +15,6 @@ mod training;
 mod transpose;
 
 pub use model::{Factors, Form, Model};
+pub use outline::{Lengths, LogOutline, form_of, keeps_best};
 pub use rounds::{Snapshot, Snapshots};
 pub use training::{train, train_from};

@@ -64,8 +64,7 @@ pub fn train_from(
     let popularity = popularity(&log.train, form);
     let [baseline, repeat_baseline] = curves.baselines(&popularity);
     let mut evaluate_seconds = scoring.elapsed().as_secs_f64();
-    let keeps_best = config.eval.early_stopping > 0 && !baseline.is_empty() && config.model.rounds > config.eval.every;
-    if keeps_best {
+    if super::keeps_best(config, !baseline.is_empty()) {
         // Now, so that a run with no room for the copy is refused before it starts.
         trainer.keep()?;
     }
@@ -78,7 +77,7 @@ pub fn train_from(
         sampled_users,
         buckets,
         predicted_bytes,
-        warnings: Vec::new(),
+        warnings: Vec::from_iter(ledger.take_warning()),
     };
     observer.report(Progress::Ready(ready));
 

@@ -1,5 +1,7 @@
 //! The ledger: every allocation on the training device passes through it with its purpose.
 
+mod sizes;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -7,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::units;
+pub(crate) use sizes::sizes;
+pub use sizes::{Concession, Footprint, Size};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,12 +85,26 @@ impl Usage {
     }
 }
 
+/// The worker's memory as it is seen from outside the ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Measured {
+    /// By NVML, with the CUDA context.
+    pub gpu_bytes: Option<u64>,
+    /// Whether NVML could not tell the worker's share, so that `gpu_bytes` is all that the GPU holds.
+    pub is_whole_gpu: bool,
+    pub resident_bytes: Option<u64>,
+}
+
 #[derive(Debug, Clone)]
-pub struct Ledger(Arc<Mutex<Usage>>);
+pub struct Ledger {
+    usage: Arc<Mutex<Usage>>,
+    concessions: Arc<Mutex<Vec<Concession>>>,
+}
 
 impl Ledger {
     pub fn new(budget_bytes: u64) -> Self {
-        Self(Arc::new(Mutex::new(Usage { budget_bytes, ..Usage::default() })))
+        let usage = Usage { budget_bytes, ..Usage::default() };
+        Self { usage: Arc::new(Mutex::new(usage)), concessions: Arc::default() }
     }
 
     /// Books `bytes` until the reservation is dropped, or refuses if they pass the budget.
@@ -120,8 +138,19 @@ impl Ledger {
         usage.budget_bytes - usage.bytes()
     }
 
+    /// Notes that speed was given up to stay within the budget.
+    pub fn concede(&self, concessions: impl IntoIterator<Item = Concession>) {
+        let mut noted = self.concessions.lock().unwrap_or_else(PoisonError::into_inner);
+        concessions.into_iter().for_each(|concession| concession.join(&mut noted));
+    }
+
+    /// A warning of the speed given up since the last call.
+    pub fn take_warning(&self) -> Option<String> {
+        Concession::warning(&std::mem::take(&mut *self.concessions.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
     fn lock(&self) -> MutexGuard<'_, Usage> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

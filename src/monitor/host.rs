@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
-use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind, Users};
 
 use super::{Host, HostMemory, Process};
 
 pub struct HostProbe {
     system: Option<System>,
+    /// Read when a process first needs it.
+    users: Option<Users>,
     cpu_read_at: Instant,
     cpu_percent: Option<f32>,
 }
@@ -18,11 +20,10 @@ impl HostProbe {
         if let Some(system) = &mut system {
             system.refresh_cpu_usage();
         }
-        Self { system, cpu_read_at: Instant::now(), cpu_percent: None }
+        Self { system, users: None, cpu_read_at: Instant::now(), cpu_percent: None }
     }
 
-    pub fn sample(&mut self, workers: &[u32]) -> Host {
-        let workers = workers.iter().filter_map(|&pid| self.process(pid)).collect();
+    pub fn sample(&mut self) -> Host {
         let Some(system) = &mut self.system else {
             return Host::default();
         };
@@ -36,23 +37,33 @@ impl HostProbe {
             threads: std::thread::available_parallelism().ok().map(usize::from),
             cpu_percent: self.cpu_percent,
             memory: memory(system),
-            workers,
         }
     }
 
-    /// Its `used_bytes` is resident host memory.
-    pub fn process(&mut self, pid: u32) -> Option<Process> {
-        let system = self.system.as_mut()?;
-        let id = Pid::from_u32(pid);
-        let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
-        let process = system.process(id)?;
-        Some(Process {
-            pid,
-            name: Some(process.name().to_string_lossy().into_owned()),
-            used_bytes: Some(process.memory()).filter(|&bytes| bytes > 0),
-        })
+    /// Fills in whose process it is, if it can be seen from here.
+    pub fn describe(&mut self, process: &mut Process) {
+        let wanted = ProcessRefreshKind::nothing().with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
+        let Some(found) = look_up(&mut self.system, process.pid, wanted) else { return };
+        let words: Vec<_> = found.cmd().iter().map(|word| word.to_string_lossy()).collect();
+        if self.users.is_none() {
+            self.users = Users::new_with_refreshed_list().ok();
+        }
+        let name_of = |id| Some(self.users.as_ref()?.get_user_by_id(id)?.name().to_owned());
+        process.user = found.user_id().map(|id| name_of(id).unwrap_or_else(|| (**id).to_string()));
+        process.name = Some(found.name().to_string_lossy().into_owned());
+        process.command = Some(words.join(" ")).filter(|command| !command.is_empty());
     }
+
+    pub fn resident_bytes(&mut self, pid: u32) -> Option<u64> {
+        let found = look_up(&mut self.system, pid, ProcessRefreshKind::nothing().with_memory())?;
+        Some(found.memory()).filter(|&bytes| bytes > 0)
+    }
+}
+
+fn look_up(system: &mut Option<System>, pid: u32, wanted: ProcessRefreshKind) -> Option<&sysinfo::Process> {
+    let (system, id) = (system.as_mut()?, Pid::from_u32(pid));
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted.without_tasks());
+    system.process(id)
 }
 
 /// In a container with a limit, the limit is what a run can have.
@@ -72,12 +83,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_worker_has_resident_memory_and_one_that_is_gone_is_left_out() {
-        let ours = std::process::id();
-        let host = HostProbe::new().sample(&[ours, i32::MAX as u32]);
-        let [worker] = host.workers.as_slice() else { panic!("{host:?}") };
-        assert_eq!(worker.pid, ours);
-        let resident = worker.used_bytes.unwrap();
-        assert!((1 << 20..host.memory.unwrap().total_bytes).contains(&resident), "{host:?}");
+    fn a_process_has_a_user_a_command_and_resident_memory_unless_it_is_gone() {
+        let mut probe = HostProbe::new();
+        let [mut ours, mut gone] =
+            [std::process::id(), i32::MAX as u32].map(|pid| Process { pid, ..Process::default() });
+        probe.describe(&mut ours);
+        probe.describe(&mut gone);
+        assert!(ours.user.is_some() && ours.command.unwrap().starts_with(&std::env::args().next().unwrap()));
+        assert_eq!(gone, Process { pid: gone.pid, ..Process::default() });
+        let total = probe.sample().memory.unwrap().total_bytes;
+        assert!((1 << 20..total).contains(&probe.resident_bytes(ours.pid).unwrap()));
+        assert_eq!(probe.resident_bytes(gone.pid), None);
     }
 }

@@ -2,16 +2,22 @@
 //!
 //! A figure that cannot be had is `None`, never zero. The field names are those of `gpus --json`.
 
+mod history;
 mod host;
+mod meter;
 mod nvml;
 #[cfg(test)]
 pub mod recorded;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use serde::Serialize;
 
+pub use history::History;
 use host::HostProbe;
-use nvml::{Driver, GpuProbe};
+pub use meter::Meter;
+use nvml::GpuProbe;
 pub use words::or_unavailable;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
@@ -29,6 +35,17 @@ impl Snapshot {
     pub fn gpu(&self, uuid: &str) -> Option<&Gpu> {
         self.gpus.iter().find(|gpu| gpu.uuid.as_deref() == Some(uuid))
     }
+
+    /// Marks a run's worker on its GPU. In a container NVML may list it under another pid or not at
+    /// all, and then it is added with no figure for its memory.
+    pub fn link(&mut self, uuid: &str, pid: u32, run: LinkedRun) {
+        let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.uuid.as_deref() == Some(uuid)) else { return };
+        let Some(processes) = &mut gpu.processes else { return };
+        match processes.iter_mut().find(|process| process.pid == pid) {
+            Some(process) => process.run = Some(run),
+            None => processes.push(Process { pid, run: Some(run), ..Process::default() }),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
@@ -42,6 +59,12 @@ pub struct Gpu {
     pub temperature_celsius: Option<u32>,
     pub power_watts: Option<f64>,
     pub power_limit_watts: Option<f64>,
+    /// Of the multiprocessors, and of the memory.
+    pub sm_clock: Option<Clock>,
+    pub memory_clock: Option<Clock>,
+    /// What holds the clocks under their highest. Empty when nothing does.
+    pub throttle_reasons: Option<Vec<Throttle>>,
+    pub fan_percent: Option<u32>,
     pub processes: Option<Vec<Process>>,
     /// Why the device does not answer.
     pub problem: Option<String>,
@@ -56,11 +79,48 @@ pub struct GpuMemory {
     pub free_bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+impl GpuMemory {
+    /// The share that is used.
+    pub fn share(self) -> f64 {
+        self.used_bytes as f64 / self.total_bytes.max(1) as f64
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Clock {
+    pub mhz: u32,
+    pub max_mhz: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Throttle {
+    Idle,
+    ClockSetting,
+    PowerCap,
+    Thermal,
+    PowerBrake,
+    /// The card halved its clocks for heat or power, and does not say which.
+    HardwareSlowdown,
+    SyncBoost,
+    DisplayClock,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
+    pub user: Option<String>,
+    pub command: Option<String>,
     pub used_bytes: Option<u64>,
+    pub run: Option<LinkedRun>,
+}
+
+/// The run that a process is training.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct LinkedRun {
+    pub id: String,
+    pub name: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
@@ -69,9 +129,6 @@ pub struct Host {
     /// Over all threads, since the sample before.
     pub cpu_percent: Option<f32>,
     pub memory: Option<HostMemory>,
-    /// The workers that were asked for and still exist, each with its resident memory.
-    #[serde(skip)]
-    pub workers: Vec<Process>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -88,18 +145,15 @@ pub struct Monitor {
 impl Monitor {
     /// Never fails: a machine with no driver gives samples that say so.
     pub fn open() -> Self {
-        let driver = nvml_wrapper::Nvml::init().map(|nvml| Box::new(nvml) as Box<dyn Driver>);
-        Self { gpus: GpuProbe::new(driver), host: HostProbe::new() }
+        Self { gpus: GpuProbe::new(nvml::driver()), host: HostProbe::new() }
     }
 
     /// May block for as long as the driver takes to answer.
-    pub fn sample(&mut self, workers: &[u32]) -> Snapshot {
+    pub fn sample(&mut self) -> Snapshot {
         let mut snapshot = self.gpus.sample();
-        snapshot.host = self.host.sample(workers);
+        snapshot.host = self.host.sample();
         let processes = snapshot.gpus.iter_mut().filter_map(|gpu| gpu.processes.as_mut());
-        for process in processes.flatten() {
-            process.name = self.host.process(process.pid).and_then(|found| found.name);
-        }
+        processes.flatten().for_each(|process| self.host.describe(process));
         snapshot
     }
 }

@@ -1,12 +1,15 @@
 //! NVML's answers, and what its failures mean.
 
+use std::sync::OnceLock;
+
 use nvml_wrapper::Nvml;
-use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{Clock as Domain, TemperatureSensor};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
-use super::{Gpu, GpuMemory, Process, Snapshot};
+use super::{Clock, Gpu, GpuMemory, Process, Snapshot, Throttle};
 
 pub type Answer<T> = Result<T, NvmlError>;
 
@@ -14,6 +17,15 @@ pub trait Driver: Send {
     fn version(&self) -> Answer<String>;
     fn count(&self) -> Answer<u32>;
     fn read(&self, index: u32) -> Answer<Reading>;
+    /// A small part of a reading, for asking often while a run trains.
+    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)>;
+}
+
+/// The library is started once for the process. The error is a clause that says what is missing.
+pub fn driver() -> Result<Box<dyn Driver>, String> {
+    static LIBRARY: OnceLock<Result<Nvml, String>> = OnceLock::new();
+    let library = LIBRARY.get_or_init(|| Nvml::init().map_err(|error| explain(&error)));
+    Ok(Box::new(library.as_ref().map_err(String::clone)?))
 }
 
 /// One device's answers. Each can fail alone: many cards and containers lack one or another.
@@ -25,11 +37,16 @@ pub struct Reading {
     pub celsius: Answer<u32>,
     pub milliwatts: Answer<u32>,
     pub limit_milliwatts: Answer<u32>,
+    /// Each is the rate now and the highest, in MHz.
+    pub sm_clock: [Answer<u32>; 2],
+    pub memory_clock: [Answer<u32>; 2],
+    pub throttle: Answer<ThrottleReasons>,
+    pub fan_percent: Answer<u32>,
     pub compute_processes: Answer<Vec<ProcessInfo>>,
     pub graphics_processes: Answer<Vec<ProcessInfo>>,
 }
 
-impl Driver for Nvml {
+impl Driver for &'static Nvml {
     fn version(&self) -> Answer<String> {
         self.sys_driver_version()
     }
@@ -48,27 +65,36 @@ impl Driver for Nvml {
             celsius: device.temperature(TemperatureSensor::Gpu),
             milliwatts: device.power_usage(),
             limit_milliwatts: device.enforced_power_limit(),
+            sm_clock: [device.clock_info(Domain::SM), device.max_clock_info(Domain::SM)],
+            memory_clock: [device.clock_info(Domain::Memory), device.max_clock_info(Domain::Memory)],
+            throttle: device.current_throttle_reasons(),
+            fan_percent: device.fan_speed(0),
             compute_processes: device.running_compute_processes(),
             graphics_processes: device.running_graphics_processes(),
         })
     }
+
+    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)> {
+        let device = self.device_by_uuid(uuid)?;
+        Ok((device.memory_info()?, device.running_compute_processes()))
+    }
 }
 
 pub struct GpuProbe {
-    driver: Answer<Box<dyn Driver>>,
+    driver: Result<Box<dyn Driver>, String>,
     /// The last sample, so that a device that stops answering keeps its name.
     known: Vec<Gpu>,
 }
 
 impl GpuProbe {
-    pub fn new(driver: Answer<Box<dyn Driver>>) -> Self {
+    pub fn new(driver: Result<Box<dyn Driver>, String>) -> Self {
         Self { driver, known: Vec::new() }
     }
 
     pub fn sample(&mut self) -> Snapshot {
         let driver = match &self.driver {
             Ok(driver) => driver,
-            Err(error) => return Snapshot { reason: Some(explain(error)), ..Snapshot::default() },
+            Err(reason) => return Snapshot { reason: Some(reason.clone()), ..Snapshot::default() },
         };
         let count = driver.count();
         let read = |index| match driver.read(index) {
@@ -76,24 +102,29 @@ impl GpuProbe {
             Err(error) => Gpu { index, problem: Some(explain(&error)), ..Gpu::default() },
         };
         let mut gpus: Vec<Gpu> = (0..*count.as_ref().unwrap_or(&0)).map(read).collect();
-        for (gpu, before) in gpus.iter_mut().zip(&self.known) {
-            if gpu.uuid.is_none() {
-                gpu.uuid.clone_from(&before.uuid);
-                gpu.name.clone_from(&before.name);
+        for before in self.known.iter().filter(|before| before.uuid.is_some()) {
+            if gpus.iter().any(|gpu| gpu.uuid == before.uuid) {
+                continue;
+            }
+            let (index, uuid, name) = (before.index, before.uuid.clone(), before.name.clone());
+            match gpus.iter_mut().find(|gpu| gpu.index == index && gpu.uuid.is_none()) {
+                Some(silent) => (silent.uuid, silent.name) = (uuid, name),
+                None => {
+                    let problem = count.as_ref().map_or_else(explain, |_| "the driver no longer lists it".to_owned());
+                    gpus.push(Gpu { index, uuid, name, problem: Some(problem), ..Gpu::default() });
+                }
             }
         }
         self.known.clone_from(&gpus);
-        let reason = match count {
-            Ok(0) => Some("the NVIDIA driver finds no GPU".to_owned()),
-            Ok(_) => None,
-            Err(error) => Some(explain(&error)),
-        };
+        let why_none = count.as_ref().map_or_else(explain, |_| "the NVIDIA driver finds no GPU".to_owned());
+        let reason = gpus.is_empty().then_some(why_none);
         Snapshot { driver: driver.version().ok(), reason, gpus, ..Snapshot::default() }
     }
 }
 
 fn gpu(index: u32, reading: Reading) -> Gpu {
     let watts = |milliwatts: Answer<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
+    let clock = |[now, most]: [Answer<u32>; 2]| now.ok().map(|mhz| Clock { mhz, max_mhz: most.ok() });
     let problem = match &reading.memory {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Some(explain(error)),
         _ => None,
@@ -113,28 +144,49 @@ fn gpu(index: u32, reading: Reading) -> Gpu {
         temperature_celsius: reading.celsius.ok(),
         power_watts: watts(reading.milliwatts),
         power_limit_watts: watts(reading.limit_milliwatts),
+        sm_clock: clock(reading.sm_clock),
+        memory_clock: clock(reading.memory_clock),
+        throttle_reasons: reading.throttle.ok().map(throttles),
+        fan_percent: reading.fan_percent.ok(),
         processes: reading.compute_processes.ok().map(|compute| processes(compute, graphics)),
         problem,
     }
 }
 
+fn throttles(flags: ThrottleReasons) -> Vec<Throttle> {
+    use ThrottleReasons as Flags;
+    // The driver raises the general flag beside either particular one.
+    let is_explained = flags.intersects(Flags::HW_THERMAL_SLOWDOWN | Flags::HW_POWER_BRAKE_SLOWDOWN);
+    let meanings = [
+        (Flags::SW_THERMAL_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN, Throttle::Thermal),
+        (Flags::SW_POWER_CAP, Throttle::PowerCap),
+        (Flags::HW_POWER_BRAKE_SLOWDOWN, Throttle::PowerBrake),
+        (if is_explained { Flags::empty() } else { Flags::HW_SLOWDOWN }, Throttle::HardwareSlowdown),
+        (Flags::APPLICATIONS_CLOCKS_SETTING, Throttle::ClockSetting),
+        (Flags::SYNC_BOOST, Throttle::SyncBoost),
+        (Flags::DISPLAY_CLOCK_SETTING, Throttle::DisplayClock),
+        (Flags::GPU_IDLE, Throttle::Idle),
+    ];
+    meanings.into_iter().filter(|meaning| flags.intersects(meaning.0)).map(|meaning| meaning.1).collect()
+}
+
 /// Largest first. A process that both computes and draws is in both lists, with the same memory.
-fn processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
+pub fn processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
     graphics.retain(|drawing| compute.iter().all(|computing| computing.pid != drawing.pid));
     let process = |info: ProcessInfo| Process {
         pid: info.pid,
-        name: None,
         used_bytes: match info.used_gpu_memory {
             UsedGpuMemory::Used(bytes) => Some(bytes),
             UsedGpuMemory::Unavailable => None,
         },
+        ..Process::default()
     };
     let mut all: Vec<Process> = compute.into_iter().chain(graphics).map(process).collect();
     all.sort_by_key(|process| std::cmp::Reverse(process.used_bytes));
     all
 }
 
-fn explain(error: &NvmlError) -> String {
+pub fn explain(error: &NvmlError) -> String {
     match error {
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
             "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)"
@@ -149,78 +201,4 @@ fn explain(error: &NvmlError) -> String {
         other => return format!("NVML failed: {other}"),
     }
     .to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    use super::super::recorded::{self, Recorded, h100, process};
-    use super::*;
-
-    #[test]
-    fn eight_devices_are_found_by_uuid_with_their_units_converted() {
-        let snapshot = recorded::snapshot(8, |index| Ok(h100(index)));
-        let gpu = snapshot.gpu("GPU-5").unwrap();
-        assert_eq!((snapshot.gpus.len(), gpu.index, &snapshot.reason), (8, 5, &None));
-        assert_eq!((gpu.power_watts, gpu.power_limit_watts), (Some(412.25), Some(700.0)));
-        let memory = gpu.memory.unwrap();
-        assert_eq!((memory.used_bytes, memory.reserved_bytes), (1946 << 20, 480 << 20));
-        assert_eq!(snapshot.gpu("GPU-8"), None);
-    }
-
-    #[test]
-    fn what_the_driver_cannot_give_is_null_and_the_rest_is_kept() {
-        let snapshot = recorded::snapshot(1, |index| {
-            Ok(Reading {
-                milliwatts: Err(NvmlError::NotSupported),
-                memory: Err(NvmlError::FailedToLoadSymbol("nvmlDeviceGetMemoryInfo_v2".into())),
-                compute_processes: Err(NvmlError::NoPermission),
-                ..h100(index)
-            })
-        });
-        let json = serde_json::to_value(&snapshot.gpus[0]).unwrap();
-        for field in ["power_watts", "memory", "processes", "problem"] {
-            assert_eq!(json.get(field), Some(&serde_json::Value::Null), "{field}");
-        }
-        assert_eq!(json["temperature_celsius"], 54);
-    }
-
-    #[test]
-    fn a_process_is_listed_once_and_hidden_memory_is_not_zero() {
-        let all =
-            processes(vec![process(7, None), process(8, Some(5))], vec![process(8, Some(5)), process(9, Some(6))]);
-        let listed: Vec<_> = all.iter().map(|process| (process.pid, process.used_bytes)).collect();
-        assert_eq!(listed, [(9, Some(6)), (8, Some(5)), (7, None)]);
-    }
-
-    #[test]
-    fn a_device_that_vanishes_keeps_its_name_and_hides_no_other() {
-        static LOST: AtomicBool = AtomicBool::new(false);
-        let read = |index| match index {
-            0 if LOST.load(Ordering::Relaxed) => Err(NvmlError::GpuLost),
-            _ => Ok(h100(index)),
-        };
-        let mut probe = GpuProbe::new(Ok(Box::new(Recorded { count: 2, read })));
-        let before = probe.sample();
-        LOST.store(true, Ordering::Relaxed);
-        let after = probe.sample();
-        let lost = after.gpu("GPU-0").unwrap();
-        assert_eq!((&lost.name, lost.memory), (&before.gpus[0].name, None));
-        assert_eq!(lost.problem.as_deref(), Some("the GPU has fallen off the bus"));
-        assert_eq!(after.gpus[1], before.gpus[1]);
-    }
-
-    #[test]
-    fn having_no_gpu_is_a_state_with_a_reason() {
-        let no_library = Nvml::builder().lib_path("libno-such-driver.so".as_ref()).init().unwrap_err();
-        for (error, reason) in
-            [(no_library, "no NVIDIA driver is installed"), (NvmlError::DriverNotLoaded, "not loaded")]
-        {
-            let snapshot = GpuProbe::new(Err(error)).sample();
-            assert!(snapshot.gpus.is_empty() && snapshot.reason.unwrap().contains(reason), "{reason}");
-        }
-        let empty = recorded::snapshot(0, |index| Ok(h100(index)));
-        assert_eq!(empty.reason.as_deref(), Some("the NVIDIA driver finds no GPU"));
-    }
 }

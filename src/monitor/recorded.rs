@@ -1,27 +1,36 @@
 //! A driver that plays back answers, for tests on machines with no GPU.
 
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
 use super::nvml::{Answer, Driver, GpuProbe, Reading};
 use super::{Host, HostMemory, Snapshot};
 
-pub struct Recorded {
-    pub count: u32,
+pub struct Recorded<Count> {
+    pub count: Count,
     pub read: fn(u32) -> Answer<Reading>,
 }
 
-impl Driver for Recorded {
+impl<Count: Fn() -> Answer<u32> + Send> Driver for Recorded<Count> {
     fn version(&self) -> Answer<String> {
         Ok("550.90.07".to_owned())
     }
 
     fn count(&self) -> Answer<u32> {
-        Ok(self.count)
+        (self.count)()
     }
 
     fn read(&self, index: u32) -> Answer<Reading> {
         (self.read)(index)
+    }
+
+    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)> {
+        let mut readings = (0..self.count()?).flat_map(self.read);
+        let found = readings.find(|reading| reading.uuid.as_ref().is_ok_and(|own| own == uuid));
+        let found = found.ok_or(NvmlError::NotFound)?;
+        Ok((found.memory?, found.compute_processes))
     }
 }
 
@@ -44,6 +53,10 @@ pub fn h100(index: u32) -> Reading {
         celsius: Ok(54),
         milliwatts: Ok(412_250),
         limit_milliwatts: Ok(700_000),
+        sm_clock: [Ok(1755), Ok(1980)],
+        memory_clock: [Ok(2619), Ok(2619)],
+        throttle: Ok(ThrottleReasons::SW_POWER_CAP),
+        fan_percent: Err(NvmlError::NotSupported),
         compute_processes: Ok(vec![process(4242, Some(1730 << 20)), process(977, None)]),
         graphics_processes: Ok(Vec::new()),
     }
@@ -52,7 +65,7 @@ pub fn h100(index: u32) -> Reading {
 pub fn snapshot(count: u32, read: fn(u32) -> Answer<Reading>) -> Snapshot {
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     Snapshot {
-        host: Host { threads: Some(16), cpu_percent: Some(12.0), memory, workers: Vec::new() },
-        ..GpuProbe::new(Ok(Box::new(Recorded { count, read }))).sample()
+        host: Host { threads: Some(16), cpu_percent: Some(12.0), memory },
+        ..GpuProbe::new(Ok(Box::new(Recorded { count: move || Ok(count), read }))).sample()
     }
 }

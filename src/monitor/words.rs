@@ -1,7 +1,9 @@
 //! The figures as people read them, the same on the screen and on the command line.
 
-use super::{Gpu, Host, Process};
+use super::{Clock, Gpu, Host, Process, Throttle};
 use crate::units;
+
+const NAMED_HOLDERS: usize = 4;
 
 pub fn or_unavailable(figure: Option<String>) -> String {
     figure.unwrap_or_else(|| "unavailable".to_owned())
@@ -37,16 +39,85 @@ impl Gpu {
         let limit = self.power_limit_watts.map(|limit| format!(" of {limit:.0}")).unwrap_or_default();
         self.power_watts.map(|watts| format!("{watts:.0}{limit} W"))
     }
+
+    pub fn clock_text(&self) -> Option<String> {
+        self.sm_clock.map(Clock::text)
+    }
+
+    pub fn memory_clock_text(&self) -> Option<String> {
+        self.memory_clock.map(Clock::text)
+    }
+
+    pub fn fan_text(&self) -> Option<String> {
+        self.fan_percent.map(|percent| format!("{percent} %"))
+    }
+
+    pub fn throttle_text(&self) -> Option<String> {
+        let names: Vec<_> = self.throttle_reasons.as_ref()?.iter().map(|reason| reason.name()).collect();
+        Some(if names.is_empty() { "none".to_owned() } else { names.join(", ") })
+    }
+
+    /// Whether something other than idleness slows it.
+    pub fn is_held_back(&self) -> bool {
+        self.throttle_reasons.iter().flatten().any(|reason| *reason != Throttle::Idle)
+    }
+
+    /// Who holds its memory, as a sentence without its full stop. `ours` is this process.
+    pub fn holders_text(&self, ours: u32) -> Option<String> {
+        let (memory, all) = (self.memory?, self.processes.as_deref().unwrap_or_default());
+        let holder = |process: &Process| {
+            let holds = process.used_bytes.map_or("an amount that NVML does not tell".to_owned(), units::bytes);
+            let who = match (&process.run, &process.name, &process.user) {
+                _ if process.pid == ours => "this run".to_owned(),
+                (Some(run), ..) => format!("run {}", run.id),
+                (None, Some(name), Some(user)) => format!("{user}'s {name}"),
+                _ => "a process not visible from here".to_owned(),
+            };
+            format!("{who} (pid {}) holds {holds}", process.pid)
+        };
+        let mut holders: Vec<_> = all.iter().take(NAMED_HOLDERS).map(holder).collect();
+        holders.extend((all.len() > NAMED_HOLDERS).then(|| format!("{} more hold less", all.len() - NAMED_HOLDERS)));
+        holders.extend(all.is_empty().then(|| "NVML does not say by whom".to_owned()));
+        let used = used_of(memory.used_bytes, memory.total_bytes);
+        Some(format!("GPU {} has {used} in use: {}", self.index, holders.join(", ")))
+    }
+}
+
+impl Clock {
+    fn text(self) -> String {
+        format!("{}{} MHz", self.mhz, self.max_mhz.map(|most| format!(" of {most}")).unwrap_or_default())
+    }
+}
+
+impl Throttle {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::ClockSetting => "clock setting",
+            Self::PowerCap => "power cap",
+            Self::Thermal => "heat",
+            Self::PowerBrake => "power brake",
+            Self::HardwareSlowdown => "hardware slowdown",
+            Self::SyncBoost => "sync boost",
+            Self::DisplayClock => "display clock",
+        }
+    }
 }
 
 impl Process {
-    /// Lines up under [`Process::HEADING`].
-    pub fn row(&self) -> String {
-        let name = self.name.as_deref().unwrap_or("(not visible from here)");
-        format!("{:>8}  {:>11}  {name}", self.pid, or_unavailable(self.used_bytes.map(units::bytes)))
-    }
+    pub const HEADINGS: [&str; 5] = ["pid", "user", "memory", "run", "command"];
 
-    pub const HEADING: &str = "     pid       memory  name";
+    /// One under each of [`Process::HEADINGS`].
+    pub fn cells(&self) -> [String; 5] {
+        let unseen = if self.run.is_some() { "(not listed by NVML)" } else { "(not visible from here)" };
+        [
+            self.pid.to_string(),
+            self.user.clone().unwrap_or_else(|| "?".to_owned()),
+            or_unavailable(self.used_bytes.map(units::bytes)),
+            self.run.as_ref().map(|run| format!("{} {}", run.id, run.name)).unwrap_or_default(),
+            self.command.as_deref().or(self.name.as_deref()).unwrap_or(unseen).to_owned(),
+        ]
+    }
 }
 
 impl Host {

@@ -7,6 +7,7 @@ mod journal;
 mod launch;
 mod lock;
 mod lookup;
+mod measuring;
 mod models;
 mod record;
 mod recorder;

@@ -236,6 +236,14 @@ pub struct Seconds {
 pub struct Memory {
     pub predicted_bytes: Option<u64>,
     pub peak_bytes: u64,
+    /// What the worker held on its GPU before the first allocation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_bytes: Option<u64>,
+    /// The most that was seen in the worker's readings. NVML's is absent where it cannot tell the worker's share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvml_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]

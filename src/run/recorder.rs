@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
+use super::measuring::Readings;
 use super::record::{self, Histograms};
 use super::stopping::StopRequests;
 use super::store::{CONFIG, JOURNAL};
@@ -43,11 +44,14 @@ impl Recorder<'_> {
     fn follow(&mut self, journal: Journal, received: &Receiver<Entry>, ended: &Receiver<()>) {
         let mut journal = Some(journal);
         let mut saved = Instant::now();
-        let mut is_last = false;
+        let (mut is_last, mut readings) = (false, Readings::new(self.record));
         while !is_last {
             is_last = ended.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
             self.stop.poll();
-            let entries: Vec<_> = received.try_iter().collect();
+            let mut entries: Vec<_> = received.try_iter().collect();
+            let reported = entries.len();
+            // Once training has ended its buffers are gone, and a reading would say nothing of it.
+            entries.extend((!is_last).then(|| readings.take()).flatten());
             if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&entries)) {
                 journal = None;
                 self.warn(&error);
@@ -58,7 +62,7 @@ impl Recorder<'_> {
                 self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
                 saved = Instant::now();
             }
-            if let Some(latest) = entries.last() {
+            if let Some(latest) = entries[..reported].last() {
                 self.watcher.progressed(self.record, &latest.progress);
             }
         }
@@ -83,6 +87,7 @@ impl Recorder<'_> {
                     record.set_scores(&self.config.eval.metrics, &round.train, &round.valid);
                 }
             }
+            Progress::Measured(measured) => record.memory.note(measured),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
                 record.memory.peak_bytes = sample.memory.peak_bytes;

@@ -158,6 +158,7 @@ impl<'a> Worker<'a> {
         self.record.device_reason = Some(reason.unwrap_or(device.reason));
         self.record.device_uuid = device.uuid;
         self.record.device_bytes = Some(device.total_bytes);
+        self.record.memory.context_bytes = device.context_bytes;
         self.store.save_record(&self.record)?;
         Ok(session)
     }

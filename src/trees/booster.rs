@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
-use super::growth::{Grower, PoolTrace};
+use super::growth::{Grower, PoolReporter, PoolTrace};
 use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
 use super::training::Grown;
@@ -125,7 +125,7 @@ impl Booster<'_> {
         let started = Instant::now();
         let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut sampler = Sampler::new(queued, *clock);
-        let mut queue = VecDeque::new();
+        let (mut queue, mut pools) = (VecDeque::new(), PoolReporter::default());
         loop {
             let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
             while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
@@ -157,8 +157,10 @@ impl Booster<'_> {
             });
             let ending = history.stopping.ending(scored, is_last);
             observer.report(Progress::Round(scored.clone()));
+            pools.note(round, &pool);
             if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
-                let pool = pool.report(&report.nodes, 8 * self.spec.rules.slot_len(self.layout) as u64);
+                let slot_bytes = 8 * self.spec.rules.slot_len(self.layout) as u64;
+                let pool = pools.report(&pool, &report.nodes, slot_bytes, &phases, ending.is_some());
                 observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
             }
             if let Some(ending) = ending {

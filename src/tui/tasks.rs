@@ -60,7 +60,7 @@ pub struct Tasks {
     lanes: HashMap<Lane, Arc<AtomicBool>>,
     /// Those that change something, and so must not be cut short.
     changes: JoinSet<Option<Event>>,
-    sample_requests: mpsc::Sender<Option<u32>>,
+    sample_requests: mpsc::Sender<()>,
     model: Arc<OpenModel>,
 }
 
@@ -68,7 +68,7 @@ impl Tasks {
     pub fn new(store: Store) -> Self {
         let (sender, events) = mpsc::channel(16);
         let reply = Reply { events: sender, is_stale: Arc::default() };
-        let (sample_requests, mut requests) = mpsc::channel::<Option<u32>>(1);
+        let (sample_requests, mut requests) = mpsc::channel(1);
         let tasks = Self {
             store,
             reply,
@@ -80,8 +80,8 @@ impl Tasks {
         };
         read(tasks.reply.clone(), Event::Failed, move |reply| {
             let mut monitor = Monitor::open();
-            while let Some(worker) = requests.blocking_recv() {
-                reply.send(Event::Sampled(monitor.sample(worker.as_slice())))?;
+            while requests.blocking_recv().is_some() {
+                reply.send(Event::Sampled(monitor.sample()))?;
             }
             Ok(())
         });
@@ -121,7 +121,7 @@ impl Tasks {
             }
             Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
             // While the driver is slow to answer, requests are dropped rather than queued.
-            Effect::Sample(worker) => self.sample_requests.try_send(worker).unwrap_or(()),
+            Effect::Sample => self.sample_requests.try_send(()).unwrap_or(()),
             Effect::Suspend | Effect::Quit => {}
         }
     }

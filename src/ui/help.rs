@@ -31,6 +31,10 @@ fn purpose(screen: Place) -> &'static str {
              final scores on more. The ledger is the memory that the run has allocated, and the prediction is the most that it will; NVML \
              and resident memory are measured from outside, and so include the runtime's own."
         }
+        Place::Pool => {
+            "Each slot holds one node's histogram. A child takes over its parent's slot, and only the lighter child is summed \
+             from rows. A full pool evicts the slot that has waited longest, and that node's children are then rebuilt."
+        }
         Place::Runs => "Every run in the store, newest first, with its first metric on the validation rows.",
         Place::Results => {
             "The model of the run that was last shown in Live or picked in Runs. A user's history is what the model \

@@ -26,6 +26,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout};
 
 use crate::app::{Look, Place, State};
+pub use plot::{Axis, sparkline};
 use zones::Zones;
 
 const LEAST_WIDTH: u16 = 60;
@@ -57,7 +58,8 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
             Place::Live => live::draw(buffer, body, state, look.has_colour()),
             Place::Runs => runs::draw(buffer, body, state),
             Place::Results => results::draw(buffer, body, state),
-            _ => gpu::draw(buffer, body, state),
+            Place::Pool => live::draw_pool(buffer, body, state, zones),
+            _ => gpu::draw(buffer, body, &state.machine, zones),
         }
         drawn.page_end = dialog::draw(buffer, body, state, zones);
         chrome::notice(buffer, body, state);

@@ -13,8 +13,8 @@ use crate::app::{Event, Look, Opened, Query, State, Subject, TableNews, Theme, u
 use crate::config::Metric;
 use crate::error::Error;
 use crate::factors::stored::Closeness;
+use crate::monitor::Snapshot;
 use crate::monitor::recorded::{h100, snapshot};
-use crate::monitor::{Process, Snapshot};
 use crate::progress::Progress;
 use crate::run::{Listing, Record, Status};
 use crate::text::is_unprintable;
@@ -48,12 +48,11 @@ fn failed(id: &str) -> Record {
 }
 
 fn no_driver() -> Event {
-    let mut sample = Snapshot {
+    let sample = Snapshot {
         driver: None,
         reason: Some("no NVIDIA driver is installed".into()),
         ..snapshot(0, |index| Ok(h100(index)))
     };
-    sample.host.workers.push(Process { pid: 4242, name: None, used_bytes: Some(1300 << 20) });
     Event::Sampled(sample)
 }
 

@@ -1,6 +1,7 @@
 //! Every key. Pressing one, the footer and the help page all read these tables, so they agree.
 
 mod data;
+mod memory;
 mod results;
 mod runs;
 mod setup;
@@ -21,6 +22,7 @@ pub enum Place {
     Runs,
     Results,
     Gpu,
+    Pool,
     Filter,
     Find,
     Field,
@@ -39,8 +41,9 @@ impl Place {
 
 use Place as At;
 
-const SCREENS: &[Place] = &[At::Picker, At::Columns, At::Form, At::Live, At::Runs, At::Results, At::Gpu];
-const LISTS: &[Place] = &[At::Picker, At::Columns, At::Form, At::Runs, At::Results, At::Gpu, At::Page, At::Menu];
+const SCREENS: &[Place] = &[At::Picker, At::Columns, At::Form, At::Live, At::Runs, At::Results, At::Gpu, At::Pool];
+const LISTS: &[Place] =
+    &[At::Picker, At::Columns, At::Form, At::Runs, At::Results, At::Gpu, At::Pool, At::Page, At::Menu];
 
 pub struct Binding {
     places: &'static [Place],
@@ -62,7 +65,7 @@ macro_rules! bindings {
 
 use bindings;
 
-static TABLES: [&[Binding]; 5] = [data::KEYS, setup::KEYS, results::KEYS, runs::KEYS, COMMON];
+static TABLES: [&[Binding]; 6] = [data::KEYS, setup::KEYS, results::KEYS, runs::KEYS, memory::KEYS, COMMON];
 
 static COMMON: &[Binding] = bindings! {
     &[At::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
@@ -121,7 +124,7 @@ fn has_rows(state: &State) -> bool {
         At::Columns => data::has_column(state),
         At::Runs => state.runs.rows.len() > 1,
         At::Results => results::has_rows(state),
-        At::Gpu => state.machine.gpu_count() > 1,
+        At::Gpu => state.machine.rows() > 1,
         _ => true,
     }
 }

@@ -195,19 +195,9 @@ fn the_best_round_and_the_rate_come_from_the_journal() {
 }
 
 #[test]
-fn nvml_gives_the_workers_share_or_else_says_that_it_is_the_whole_device() {
-    for (pid, mebibytes, is_whole) in [(4242, 1730, false), (1, 1946, true), (977, 1946, true)] {
-        let mut state = with_runs(vec![Record { pid: Some(pid), ..running("0001") }]);
-        play(&mut state, sampled(2.0, 1));
-        let run = state.live.unwrap().latest;
-        assert_eq!((run.observed, run.observed_whole_device), (vec![(2.0, f64::from(mebibytes << 20))], is_whole));
-    }
-}
-
-#[test]
 fn an_idle_workbench_reads_the_store_only_where_it_shows() {
     let mut state = with_runs(vec![finished("0001")]);
-    assert_eq!(update(&mut state, Event::Tick(at(1.0))), [Effect::List, Effect::Sample(None)]);
+    assert_eq!(update(&mut state, Event::Tick(at(1.0))), [Effect::List, Effect::Sample]);
     press(&mut state, "6");
-    assert_eq!(update(&mut state, Event::Tick(at(2.0))), [Effect::Sample(None)]);
+    assert_eq!(update(&mut state, Event::Tick(at(2.0))), [Effect::Sample]);
 }

@@ -48,7 +48,7 @@ impl Observer for Reported {
             Progress::Ready(ready) => self.ready = Some(ready),
             Progress::Round(round) => self.rounds.push(Round { seconds: 0.0, ..round }),
             Progress::Sample(sample) => (self.pool, self.memory) = (sample.pool, sample.memory),
-            Progress::Preparing { .. } => {}
+            Progress::Preparing { .. } | Progress::Measured(_) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 
 use crate::error::{Error, Result};
-use crate::memory::{Ledger, Purpose, Reservation};
+use crate::memory::{Ledger, Purpose, Reservation, Size};
 use crate::units;
 
 pub struct Buffer<T> {
@@ -24,6 +24,10 @@ impl<T: Pod> Buffer<T> {
             ))
         })?;
         Ok(Self { values, _reservation: reservation })
+    }
+
+    pub fn sized(ledger: &Ledger, size: Size<T>) -> Result<Self> {
+        Self::zeroed(ledger, size.purpose, size.len)
     }
 
     pub fn into_vec(self) -> Vec<T> {

@@ -1,7 +1,7 @@
 //! The CPU back end: the same operations as the CUDA one, a file each, on rayon.
 
 mod buffer;
-mod factors;
+pub mod factors;
 mod trees;
 
 pub struct Cpu;

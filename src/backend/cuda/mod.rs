@@ -1,7 +1,7 @@
 //! The CUDA back end: a file per operation, each launching the kernels of its twin in `kernels/`.
 
 mod driver;
-mod factors;
+pub mod factors;
 mod kernels;
 mod sort;
 mod transfer;
@@ -14,7 +14,7 @@ use bytemuck::Pod;
 pub use driver::{Card, survey};
 
 use crate::error::Result;
-use crate::memory::{Ledger, Purpose};
+use crate::memory::{Ledger, Purpose, Size};
 use crate::rounds::Clock;
 use driver::{Buffer, Stream};
 use kernels::Kernels;
@@ -56,6 +56,10 @@ struct Gpu {
 impl Gpu {
     fn zeroed<T: Pod>(&self, purpose: Purpose, len: usize) -> Result<Buffer<T>> {
         Buffer::zeroed(&self.stream, &self.ledger, purpose, len)
+    }
+
+    fn sized<T: Pod>(&self, size: Size<T>) -> Result<Buffer<T>> {
+        self.zeroed(size.purpose, size.len)
     }
 
     fn holding<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {

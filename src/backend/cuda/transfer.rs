@@ -7,7 +7,7 @@ use super::Gpu;
 use super::driver::{Buffer, Pinned};
 use crate::data::Values;
 use crate::error::{Error, Result};
-use crate::memory::Purpose;
+use crate::memory::{Purpose, Size};
 use crate::slices::carve;
 use crate::units;
 
@@ -76,7 +76,12 @@ impl Transfers {
     }
 
     pub fn upload<T: Pod + Send + Sync>(&mut self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.gpu.zeroed(purpose, values.len())?;
+        self.fill(purpose.of(values.len()), values)
+    }
+
+    /// A new buffer that starts with `values`.
+    pub fn fill<T: Pod + Send + Sync>(&mut self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.gpu.sized(size)?;
         self.write(&buffer, &[values])?;
         Ok(buffer)
     }

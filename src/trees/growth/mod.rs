@@ -8,7 +8,7 @@ mod shape;
 
 use std::ops::Range;
 
-pub use pool_report::PoolTrace;
+pub use pool_report::{PoolReporter, PoolTrace};
 pub use shape::Shape;
 
 use super::device::{Op, Trainer};

@@ -15,6 +15,7 @@ pub enum SlotEvent {
     Assigned { slot: SlotId, node: NodeId, depth: u32, by_eviction: bool },
     Released { slot: SlotId },
     StepPlanned,
+    Grown { slots: u32 },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -117,6 +118,7 @@ impl HistogramPool {
         let slots = (2 * self.counts.slots).max(4).min(self.counts.cap);
         self.free.extend(self.counts.slots..slots);
         self.tenants.resize(slots as usize, None);
+        self.events.extend((slots > self.counts.slots).then_some(SlotEvent::Grown { slots }));
         self.counts.slots = slots;
     }
 

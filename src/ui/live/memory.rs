@@ -84,16 +84,18 @@ fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
 
 fn draw_observed(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     let name = if run.is_on_gpu() { "NVML" } else { "resident" };
-    let whose = if run.observed_whole_device { "whole GPU" } else { "worker" };
+    let context = run.record.memory.context_bytes.map(|bytes| format!(", context {}", units::bytes(bytes)));
+    let (whose, context) =
+        (if run.observed_whole_device { "whole GPU" } else { "worker" }, context.unwrap_or_default());
     let known = || run.observed.iter().map(|point| point.1).filter(|bytes| bytes.is_finite());
     let peak = known().reduce(f64::max);
     rows.line(match (run.record.status.is_active(), peak) {
         (true, _) => {
             let latest = run.observed.last().map(|point| point.1).filter(|bytes| bytes.is_finite());
-            figure("■", theme::GREEN, name, latest.map(|bytes| bytes as u64), format!(" {whose}"))
+            figure("■", theme::GREEN, name, latest.map(|bytes| bytes as u64), format!(" {whose}{context}"))
         }
-        (false, Some(peak)) => figure("■", theme::GREEN, name, Some(peak as u64), format!(" {whose} peak")),
-        (false, None) => muted(format!("{name}: measured live only")).into(),
+        (false, Some(peak)) => figure("■", theme::GREEN, name, Some(peak as u64), format!(" {whose} peak{context}")),
+        (false, None) => muted(format!("{name}: ended before a reading")).into(),
     });
     let chart = rows.take(height);
     let history = plot::resample(&run.observed, time, chart.width);

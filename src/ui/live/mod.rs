@@ -7,6 +7,7 @@ mod details;
 mod memory;
 mod phases;
 mod pool;
+mod pool_steps;
 mod status;
 
 use ratatui::buffer::Buffer;
@@ -20,6 +21,7 @@ use crate::config::Metric;
 use crate::run::{Record, Scores, Status};
 use crate::units;
 pub use details::{columns, details};
+pub use pool_steps::draw as draw_pool;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
     let Some(live) = &state.live else {

@@ -10,9 +10,10 @@ use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted};
 use crate::units;
 
-const MARKS: [(SlotState, &str, &str, Color); 5] = [
+const MARKS: [(SlotState, &str, &str, Color); 6] = [
     (SlotState::Built, "■", "built", theme::BLUE),
     (SlotState::Subtracted, "▣", "subtracted", theme::GREEN),
+    (SlotState::Rebuilt, "◆", "rebuilt", theme::ORANGE),
     (SlotState::Evicted, "×", "evicted", theme::RED),
     (SlotState::Free, "□", "free", theme::GREY),
     (SlotState::Unused, "▫", "unused", theme::GREY),
@@ -25,9 +26,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
         return text::notice(buffer, inside, vec![muted("Slots show from the first round.").into()]);
     };
     let states = pool.states.as_bytes();
-    let legend = MARKS.iter().filter(|mark| states.contains(&(mark.0 as u8)));
-    let legend = legend.map(|&(_, mark, name, colour)| vec![coloured(mark, colour), muted(format!(" {name}"))]);
-    let mut legend = text::flow(legend, if inside.width < 60 { " " } else { "  " }, inside.width).into_iter();
+    let mut legend = legend(states, inside.width).into_iter();
     let depths: Vec<String> = pool.by_depth.iter().map(u32::to_string).collect();
     let (width, height) = (usize::from(inside.width), usize::from(inside.height));
 
@@ -42,7 +41,19 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     Rows::new(buffer, inside).lines(lines);
 }
 
-fn count(number: u32) -> String {
+/// Names the states that some slot is in.
+pub fn legend(states: &[u8], width: u16) -> Vec<Line<'static>> {
+    let legend = MARKS.iter().filter(|mark| states.contains(&(mark.0 as u8)));
+    let legend = legend.map(|&(_, mark, name, colour)| vec![coloured(mark, colour), muted(format!(" {name}"))]);
+    text::flow(legend, if width < 60 { " " } else { "  " }, width)
+}
+
+/// A state's symbol, name and colour.
+pub fn mark_of(state: SlotState) -> (&'static str, &'static str, Color) {
+    MARKS.iter().find(|mark| mark.0 == state).map_or(("?", "", theme::GREY), |mark| (mark.1, mark.2, mark.3))
+}
+
+pub fn count(number: u32) -> String {
     units::count(number.into())
 }
 
@@ -75,8 +86,8 @@ fn advice(pool: &PoolReport, width: u16, room: usize) -> Vec<Line<'static>> {
         (0, 0) => vec!["no evictions".into()],
         (_, 0) => vec![format!("{evicted}, none rebuilt").into()],
         (_, rebuilds) => {
-            let with =
-                |hint| text::warnings(&[format!("{evicted}, {} rebuilt: {hint}", units::count(rebuilds))], width);
+            let (rebuilt, cost) = (units::count(rebuilds), units::seconds(pool.rebuild_seconds));
+            let with = |hint| text::warnings(&[format!("{evicted}, {rebuilt} rebuilt in {cost}: {hint}")], width);
             let full = with("raise memory.histogram_slots or budget");
             if full.len() <= room { full } else { with("add slots") }
         }

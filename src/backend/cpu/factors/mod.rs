@@ -4,6 +4,7 @@
 mod als;
 mod bpr;
 mod gram;
+pub mod sizes;
 mod top;
 mod trainer;
 mod vectors;

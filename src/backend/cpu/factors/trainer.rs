@@ -4,14 +4,13 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
+use super::sizes::TrainerSizes;
 use super::top::CpuRanker;
 use super::vectors::{dot, row};
 use super::{als, bpr, gram};
 use crate::backend::cpu::buffer::Buffer;
-use crate::data::SparseRows;
 use crate::error::Result;
 use crate::factors::Factors;
-use crate::factors::als::Terms;
 use crate::factors::device::{Method, Problem, Ranker, RoundReport, Scored, Step, Trainer};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::{Phase, Side};
@@ -25,33 +24,29 @@ pub struct CpuTrainer<'a> {
     work: Buffer<f32>,
     notes: Vec<bpr::Notes>,
     report: RoundReport,
-    /// The pairs are the problem's own, but they are as much a part of the run as on a GPU.
     _pairs: Reservation,
 }
 
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
         let (shape, width) = (problem.shape, problem.shape.width());
-        let first = |side: Side| {
-            let mut factors = Buffer::zeroed(ledger, Purpose::Factors, shape.rows[side as usize] * width)?;
+        let pairs = match &problem.method {
+            Method::Als(als) => als.sides[0].pairs.nonzeros(),
+            Method::Bpr(bpr) => bpr.pairs.nonzeros(),
+        };
+        let sizes = TrainerSizes::new(shape.form, width, shape.rows, pairs);
+        let first = |side: Side, size| {
+            let mut factors = Buffer::sized(ledger, size)?;
             factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
             Result::<_>::Ok(factors)
-        };
-        let bytes = |pairs: &SparseRows| 8 * (pairs.nonzeros() + pairs.rows()) as u64;
-        let (pair_bytes, work) = match &problem.method {
-            Method::Als(als) => {
-                let gram = if matches!(als.terms, Terms::Implicit { .. }) { width * width } else { 0 };
-                (als.sides.iter().map(|side| bytes(&side.pairs)).sum(), gram)
-            }
-            Method::Bpr(bpr) => (bytes(&bpr.pairs), shape.rows[1] * width),
         };
         Ok(Self {
             ledger: ledger.clone(),
             problem,
-            _pairs: ledger.reserve(Purpose::Pairs, pair_bytes)?,
-            factors: [first(Side::Users)?, first(Side::Items)?],
+            _pairs: ledger.reserve(sizes.pairs.purpose, sizes.pairs.bytes())?,
+            factors: [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?],
             kept: None,
-            work: Buffer::zeroed(ledger, Purpose::Solver, work)?,
+            work: Buffer::sized(ledger, sizes.work)?,
             notes: Vec::new(),
             report: RoundReport::default(),
         })

@@ -4,23 +4,24 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::gram::Gram;
+use super::sizes::{AlsSizes, SideSizes};
 use super::{Modules, NO_COLUMN, PAIRS, WARPS, size};
 use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::{Buffer, Kernel};
 use crate::backend::cuda::transfer::Transfers;
 use crate::data::SparseRows;
 use crate::error::Result;
+use crate::factors::Lengths;
 use crate::factors::als::{Als, AlsSide, Terms};
 use crate::factors::device::Shape;
-use crate::memory::Purpose;
 use crate::progress::{Phase, Side};
 
 /// A longer row is cut into pieces.
-const LONGEST_SHORT_ROW: usize = 128;
-const LONGEST_PIECE: usize = 256;
+pub const LONGEST_SHORT_ROW: usize = 128;
+pub const LONGEST_PIECE: usize = 256;
 /// The rows that a warp solves together, for each of [`PAIRS`].
 const WARP_ROWS: [usize; PAIRS.len()] = [4, 4, 4, 2, 1];
-const LOSS_BLOCKS: usize = 256;
+pub const LOSS_BLOCKS: usize = 256;
 
 pub fn pieces(length: usize) -> usize {
     length.div_ceil(LONGEST_PIECE).max(1)
@@ -49,7 +50,7 @@ struct HalfStep {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Piece {
+pub struct Piece {
     begin: u64,
     length: u32,
     slot: u32,
@@ -59,7 +60,7 @@ struct Piece {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct LongRow {
+pub struct LongRow {
     row: u32,
     first_piece: u32,
     pieces: u32,
@@ -78,16 +79,16 @@ struct Rows {
 }
 
 impl Rows {
-    fn new(transfers: &mut Transfers, side: &AlsSide) -> Result<Self> {
+    fn new(transfers: &mut Transfers, side: &AlsSide, sizes: &SideSizes) -> Result<Self> {
         let (short, long, pieces) = bucket(&side.pairs);
         Ok(Self {
-            starts: transfers.upload(Purpose::Pairs, &side.pairs.starts)?,
-            indices: transfers.upload(Purpose::Pairs, &side.pairs.indices)?,
-            values: transfers.upload(Purpose::Pairs, &side.pairs.values)?,
-            penalties: transfers.upload(Purpose::Solver, &side.penalties)?,
-            short: transfers.upload(Purpose::Solver, &short)?,
-            long: transfers.upload(Purpose::Solver, &long)?,
-            pieces: transfers.upload(Purpose::Solver, &pieces)?,
+            starts: transfers.fill(sizes.starts, &side.pairs.starts)?,
+            indices: transfers.fill(sizes.indices, &side.pairs.indices)?,
+            values: transfers.fill(sizes.values, &side.pairs.values)?,
+            penalties: transfers.fill(sizes.penalties, &side.penalties)?,
+            short: transfers.fill(sizes.short, &short)?,
+            long: transfers.fill(sizes.long, &long)?,
+            pieces: transfers.fill(sizes.pieces, &pieces)?,
         })
     }
 }
@@ -138,12 +139,13 @@ pub struct CudaAls {
 
 impl CudaAls {
     pub fn new(gpu: &Gpu, modules: &Modules, transfers: &mut Transfers, shape: Shape, als: &Als) -> Result<Self> {
-        let sides = [Rows::new(transfers, &als.sides[0])?, Rows::new(transfers, &als.sides[1])?];
-        let (long, pieces) =
-            (sides[0].long.len().max(sides[1].long.len()), sides[0].pieces.len().max(sides[1].pieces.len()));
         let (width, [users, items]) = (shape.width(), shape.rows);
-        let long_state =
-            [long * width, long * width, 2 * long, pieces * width, pieces].map(|len| gpu.zeroed(Purpose::Solver, len));
+        let by_side = als.sides.each_ref().map(|side| SideSizes::new(&Lengths::of(&side.pairs)));
+        let sizes = AlsSizes::new(&by_side, width);
+        let sides =
+            [Rows::new(transfers, &als.sides[0], &by_side[0])?, Rows::new(transfers, &als.sides[1], &by_side[1])?];
+        let long_state = [sizes.directions, sizes.residuals, sizes.scalars, sizes.partials, sizes.partial_losses];
+        let long_state = long_state.map(|size| gpu.sized(size));
         let kernel = |name| modules.als.kernel(&format!("{name}_{}", PAIRS[size(width)]), 32 * WARPS as u32, 0);
         let is_implicit = matches!(als.terms, Terms::Implicit { .. });
         Ok(Self {
@@ -153,8 +155,8 @@ impl CudaAls {
             sides,
             gram: is_implicit.then(|| Gram::new(gpu, modules, width, users.max(items))).transpose()?,
             long_state: long_state.into_iter().collect::<Result<_>>()?,
-            losses: gpu.zeroed(Purpose::Solver, users + items)?,
-            totals: gpu.zeroed(Purpose::Metrics, LOSS_BLOCKS)?,
+            losses: gpu.sized(sizes.losses)?,
+            totals: gpu.sized(sizes.totals)?,
             solve_short: kernel("solve_short")?,
             sum_pieces: kernel("sum_pieces")?,
             advance_long: kernel("advance_long")?,

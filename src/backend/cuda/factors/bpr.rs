@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
+use super::sizes::BprSizes;
 use super::{Modules, PAIRS, WARPS, size};
 use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::{Buffer, Kernel};
 use crate::backend::cuda::transfer::Transfers;
 use crate::config::Negatives;
 use crate::error::Result;
+use crate::factors::Lengths;
 use crate::factors::bpr::{Bpr, Visit};
 use crate::factors::device::Shape;
-use crate::memory::Purpose;
 use crate::random::Stream;
 
 /// As in `kernels/factors/bpr.cu`.
@@ -65,20 +66,21 @@ impl CudaBpr {
         factors: &[Buffer<f32>; 2],
         clock: u64,
     ) -> Result<Self> {
+        let (width, items) = (shape.width(), shape.rows[1]);
+        let sizes = BprSizes::new(&Lengths::of(&bpr.pairs), items, width);
         let mut waves = bpr.waves.clone();
         waves.par_iter_mut().for_each(|visits| visits.sort_by_key(|visit| Reverse(visit.triples)));
         let mut wave_starts = vec![0];
         waves.iter().for_each(|visits| wave_starts.push(wave_starts[wave_starts.len() - 1] + visits.len()));
-        let visits = gpu.zeroed(Purpose::Solver, wave_starts[waves.len()])?;
+        let visits = gpu.sized(sizes.visits)?;
         transfers.write(&visits, &Vec::from_iter(waves.iter().map(Vec::as_slice)))?;
 
         // Room for twice the expected touches and some, each pulling the same way by 8.
         let scales: Vec<_> = bpr.touches.iter().map(|touches| (1 << 28) as f32 / (2.0 * touches + 64.0)).collect();
-        let (width, items) = (shape.width(), shape.rows[1]);
-        let starts = transfers.upload(Purpose::Pairs, &bpr.pairs.starts)?;
-        let indices = transfers.upload(Purpose::Pairs, &bpr.pairs.indices)?;
-        let (owed, tallies) = (gpu.zeroed(Purpose::Solver, items * width / 2)?, gpu.zeroed(Purpose::Solver, items)?);
-        let (scales, totals) = (gpu.holding(Purpose::Solver, &scales)?, gpu.zeroed(Purpose::Metrics, 2)?);
+        let starts = transfers.fill(sizes.starts, &bpr.pairs.starts)?;
+        let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
+        let (owed, tallies) = (gpu.sized(sizes.owed)?, gpu.sized(sizes.tallies)?);
+        let (scales, totals) = (transfers.fill(sizes.scales, &scales)?, gpu.sized(sizes.totals)?);
         let arguments = Arguments {
             starts: starts.at(0),
             indices: indices.at(0),

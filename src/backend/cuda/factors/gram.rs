@@ -1,14 +1,25 @@
 //! A matrix of factors times itself.
 
 use super::Modules;
+use super::sizes::GramSizes;
 use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::{Buffer, Kernel};
 use crate::error::Result;
-use crate::memory::Purpose;
 
 /// As in `kernels/factors/gram.cu`.
 const TILE_SIDE: usize = 64;
 const LEAST_SHARE_ROWS: usize = 256;
+/// Room is set aside for this many, so that the size does not depend on the card.
+pub const MOST_BLOCKS: usize = 1024;
+
+fn tiles(width: usize) -> usize {
+    (1..=width.div_ceil(TILE_SIDE)).sum()
+}
+
+/// The shares of the rows that keep `blocks` busy.
+pub fn most_shares(width: usize, most_rows: usize, blocks: usize) -> usize {
+    (blocks / tiles(width)).clamp(1, most_rows.div_ceil(LEAST_SHARE_ROWS))
+}
 
 pub struct Gram {
     pub product: Buffer<f32>,
@@ -23,14 +34,13 @@ pub struct Gram {
 impl Gram {
     pub fn new(gpu: &Gpu, modules: &Modules, width: usize, most_rows: usize) -> Result<Self> {
         let sum_shares = modules.gram.kernel("gram_shares", 256, 0)?;
-        let tiles: usize = (1..=width.div_ceil(TILE_SIDE)).sum();
-        let most_shares = (sum_shares.resident_blocks / tiles).clamp(1, most_rows.div_ceil(LEAST_SHARE_ROWS));
+        let sizes = GramSizes::new(width, most_rows);
         Ok(Self {
-            product: gpu.zeroed(Purpose::Solver, width * width)?,
-            shares: gpu.zeroed(Purpose::Solver, most_shares * width * width)?,
+            product: gpu.sized(sizes.product)?,
+            shares: gpu.sized(sizes.shares)?,
             total: modules.gram.kernel("gram_total", 256, 0)?,
-            most_shares,
-            tiles,
+            most_shares: most_shares(width, most_rows, sum_shares.resident_blocks.min(MOST_BLOCKS)),
+            tiles: tiles(width),
             width,
             sum_shares,
         })

@@ -3,6 +3,7 @@
 mod als;
 mod bpr;
 mod gram;
+pub mod sizes;
 mod top;
 mod trainer;
 

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::Modules;
+use super::{Modules, sizes};
 use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::{Buffer, Kernel};
 use crate::backend::cuda::transfer::Transfers;
@@ -17,7 +17,6 @@ const BLOCK_QUERIES: usize = 64;
 const BLOCK_ITEMS: usize = 128;
 /// A shorter range would spend more time filling its lists than scoring.
 const LEAST_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
-const LARGEST_WORK_BYTES: u64 = 32 << 20;
 
 /// Laid out, and explained, in `kernels/factors/top.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,9 +55,11 @@ pub struct Scorer {
 }
 
 impl Scorer {
-    pub fn new(gpu: &Gpu, modules: &Modules, width: usize) -> Result<Self> {
+    pub fn new(gpu: &Gpu, modules: &Modules, width: usize, items: usize) -> Result<Self> {
+        let (work, concession) = sizes::scoring(items, gpu.ledger.free_bytes());
+        gpu.ledger.concede(concession);
         Ok(Self {
-            work: gpu.zeroed(Purpose::Metrics, (LARGEST_WORK_BYTES.min(gpu.ledger.free_bytes() / 2) / 4) as usize)?,
+            work: gpu.sized(work)?,
             top_items: modules.top.kernel("top_items", 256, 0)?,
             score_pairs: modules.top.kernel("score_pairs", 256, 0)?,
             gpu: gpu.clone(),
@@ -144,7 +145,6 @@ impl Scorer {
     }
 
     pub fn score(&mut self, [users, items]: &[Buffer<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
-        self.gpu.grow(&mut self.work, Purpose::Metrics, 3)?;
         let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
         for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
             self.work.write(0, pairs.as_flattened())?;
@@ -175,7 +175,7 @@ impl CudaRanker {
         Ok(Self {
             items: Transfers::new(&gpu)?.upload(Purpose::Factors, &items.values)?,
             allowed: gpu.holding(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
-            scorer: Scorer::new(&gpu, modules, items.width)?,
+            scorer: Scorer::new(&gpu, modules, items.width, items.rows())?,
         })
     }
 }

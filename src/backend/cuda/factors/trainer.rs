@@ -2,15 +2,16 @@
 
 use super::als::CudaAls;
 use super::bpr::CudaBpr;
+use super::sizes::TrainerSizes;
 use super::top::{Queries, Scorer};
 use super::{Modules, NO_COLUMN};
+use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::Buffer;
 use crate::backend::cuda::transfer::Transfers;
-use crate::backend::cuda::{CLOCK_WORDS, Gpu};
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
-use crate::memory::Purpose;
+use crate::memory::{Concession, Purpose, Size};
 use crate::progress::Side;
 use crate::rounds::Clock;
 
@@ -39,23 +40,24 @@ pub struct CudaTrainer {
 impl CudaTrainer {
     pub fn new(gpu: Gpu, modules: &Modules, problem: &Problem) -> Result<Self> {
         let shape = problem.shape;
-        let factors =
-            [first_factors(&gpu, modules, shape, Side::Users)?, first_factors(&gpu, modules, shape, Side::Items)?];
-        let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.zeroed(Purpose::Metrics, CLOCK_WORDS)?);
+        let sizes = TrainerSizes::new(shape.width(), shape.rows);
+        let first = |side, size| first_factors(&gpu, modules, shape, side, size);
+        let factors = [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?];
+        let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.sized(sizes.clock)?);
         let solver = match &problem.method {
             Method::Als(als) => Solver::Als(CudaAls::new(&gpu, modules, &mut transfers, shape, als)?.into()),
             Method::Bpr(bpr) => {
                 Solver::Bpr(CudaBpr::new(&gpu, modules, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
             }
         };
-        let scorer = Scorer::new(&gpu, modules, shape.width())?;
+        let scorer = Scorer::new(&gpu, modules, shape.width(), shape.rows[1])?;
         Ok(Self { gpu, width: shape.width(), factors, kept: [None, None], solver, scorer, clock, transfers })
     }
 }
 
-fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side) -> Result<Buffer<f32>> {
+fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
-    let matrix = gpu.zeroed(Purpose::Factors, rows * shape.width())?;
+    let matrix = gpu.sized(size)?;
     let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
     let constant = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
     let (kernel, stream) =
@@ -104,6 +106,7 @@ impl Trainer for CudaTrainer {
                 Some(Kept::OnHost(_)) => None,
                 None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
             };
+            self.gpu.ledger.concede(room.is_none().then_some(Concession::BestOnHost));
             *kept = Some(match room {
                 Some(room) => room.copy_from(factors).map(|()| Kept::OnDevice(room))?,
                 None => Kept::OnHost(self.transfers.download(factors)?),

@@ -1,0 +1,152 @@
+//! The sizes of a GPU's buffers for ALS and BPR.
+
+use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, LOSS_BLOCKS, LongRow, Piece, pieces};
+use super::gram;
+use crate::backend::cuda::CLOCK_WORDS;
+use crate::factors::bpr::{self, Visit};
+use crate::factors::{Form, Lengths, LogOutline};
+use crate::memory::{Concession, Footprint, Purpose, Size, sizes};
+
+/// In 32-bit words. Larger batches of users score no faster.
+const USUAL_SCORING: usize = 8 << 20;
+
+sizes! {
+    pub struct TrainerSizes {
+        users: f32,
+        items: f32,
+        clock: u64,
+    }
+}
+
+impl TrainerSizes {
+    pub fn new(width: usize, rows: [usize; 2]) -> Self {
+        let [users, items] = rows.map(|rows| Purpose::Factors.of(rows * width));
+        Self { users, items, clock: Purpose::Metrics.of(CLOCK_WORDS) }
+    }
+}
+
+sizes! {
+    /// One side of ALS.
+    pub struct SideSizes {
+        starts: u64,
+        indices: u32,
+        values: f32,
+        penalties: f32,
+        short: u32,
+        long: LongRow,
+        pieces: Piece,
+    }
+}
+
+impl SideSizes {
+    pub fn new(side: &Lengths) -> Self {
+        let is_long = |length| usize::from(length > LONGEST_SHORT_ROW);
+        let long = side.total(is_long, side.rows.min(side.pairs / LONGEST_SHORT_ROW));
+        let pieces = side.total(|length| is_long(length) * pieces(length), long + side.pairs / LONGEST_PIECE);
+        Self {
+            starts: Purpose::Pairs.of(side.rows + 1),
+            indices: Purpose::Pairs.of(side.pairs),
+            values: Purpose::Pairs.of(side.pairs),
+            penalties: Purpose::Solver.of(side.rows),
+            short: Purpose::Solver.of(side.rows - long),
+            long: Purpose::Solver.of(long),
+            pieces: Purpose::Solver.of(pieces),
+        }
+    }
+}
+
+sizes! {
+    /// What ALS's two sides share. The first five are the arrays of `LongState` in the kernels.
+    pub struct AlsSizes {
+        directions: f32,
+        residuals: f32,
+        scalars: f32,
+        partials: f32,
+        partial_losses: f32,
+        losses: f32,
+        totals: f64,
+    }
+}
+
+impl AlsSizes {
+    pub fn new([users, items]: &[SideSizes; 2], width: usize) -> Self {
+        let (long, pieces) = (users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len));
+        Self {
+            residuals: Purpose::Solver.of(long * width),
+            directions: Purpose::Solver.of(long * width),
+            scalars: Purpose::Solver.of(2 * long),
+            partials: Purpose::Solver.of(pieces * width),
+            partial_losses: Purpose::Solver.of(pieces),
+            losses: Purpose::Solver.of(users.penalties.len + items.penalties.len),
+            totals: Purpose::Metrics.of(LOSS_BLOCKS),
+        }
+    }
+}
+
+sizes! {
+    pub struct GramSizes {
+        product: f32,
+        shares: f32,
+    }
+}
+
+impl GramSizes {
+    pub fn new(width: usize, most_rows: usize) -> Self {
+        let shares = gram::most_shares(width, most_rows, gram::MOST_BLOCKS);
+        Self { product: Purpose::Solver.of(width * width), shares: Purpose::Solver.of(shares * width * width) }
+    }
+}
+
+sizes! {
+    pub struct BprSizes {
+        starts: u64,
+        indices: u32,
+        visits: Visit,
+        owed: u64,
+        tallies: u64,
+        scales: f32,
+        totals: u64,
+    }
+}
+
+impl BprSizes {
+    pub fn new(wanted: &Lengths, items: usize, width: usize) -> Self {
+        let waves = bpr::wave_count(wanted.pairs, items);
+        let most_visits = wanted.rows + bpr::visits(wanted.pairs, usize::MAX);
+        Self {
+            starts: Purpose::Pairs.of(wanted.rows + 1),
+            indices: Purpose::Pairs.of(wanted.pairs),
+            visits: Purpose::Solver.of(wanted.total(|length| bpr::visits(length, waves), most_visits)),
+            owed: Purpose::Solver.of(items * width / 2),
+            tallies: Purpose::Solver.of(items),
+            scales: Purpose::Solver.of(items),
+            totals: Purpose::Metrics.of(2),
+        }
+    }
+}
+
+/// Room for a batch of users' lists. The least holds one user who has every item and asks for them all.
+pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<Concession>) {
+    let words = USUAL_SCORING.min((free_bytes / 8) as usize).max(4 * items + 16);
+    (Purpose::Metrics.of(words), (words < USUAL_SCORING).then_some(Concession::SmallerScoring))
+}
+
+pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool, free_bytes: u64) -> Footprint {
+    let (trainer, [users, items]) = (TrainerSizes::new(width, log.rows()), log.rows());
+    let mut held = trainer.footprint();
+    if form == Form::Bpr {
+        held = held + BprSizes::new(&log.wanted, items, width).footprint();
+    } else {
+        let sides = [&log.users, &log.items].map(SideSizes::new);
+        let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
+        held =
+            held + sides.iter().map(SideSizes::footprint).chain(gram).sum() + AlsSizes::new(&sides, width).footprint();
+    }
+    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+    held = held + work.footprint() + Footprint::conceding(concession);
+    let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {
+        true => held + Footprint::of(Purpose::Best, side.bytes()),
+        false => held + Footprint::conceding(Some(Concession::BestOnHost)),
+    };
+    [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(held, keep)
+}

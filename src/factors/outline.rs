@@ -1,0 +1,77 @@
+//! All that the sizes of a factorization's buffers depend on.
+
+use super::Form;
+use super::transpose::popularity;
+use crate::config::{Config, Feedback, ModelKind};
+use crate::data::{Log, SparseRows};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LogOutline {
+    pub users: Lengths,
+    pub items: Lengths,
+    /// By user, without the pairs that are not wanted.
+    pub wanted: Lengths,
+    pub valid_pairs: usize,
+}
+
+impl LogOutline {
+    pub fn of(log: &Log) -> Self {
+        let train = &log.train;
+        let wanted = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
+        Self {
+            users: Lengths::of(train),
+            items: Lengths::count(popularity(train, Form::ExplicitAls).into_iter().map(|users| users as usize)),
+            wanted: Lengths::count((0..train.rows()).map(wanted)),
+            valid_pairs: log.valid.nonzeros(),
+        }
+    }
+
+    pub fn rows(&self) -> [usize; 2] {
+        [self.users.rows, self.items.rows]
+    }
+}
+
+/// Whether a copy of the best round's factors is kept.
+pub fn keeps_best(config: &Config, has_valid: bool) -> bool {
+    config.eval.early_stopping > 0 && has_valid && config.model.rounds > config.eval.every
+}
+
+/// The form that ALS or BPR gives.
+pub fn form_of(config: &Config) -> Form {
+    match (config.model.kind, config.model.feedback) {
+        (ModelKind::Bpr, _) => Form::Bpr,
+        (_, Feedback::Implicit) => Form::ImplicitAls,
+        (_, Feedback::Explicit) => Form::ExplicitAls,
+    }
+}
+
+/// The rows of one side of a log, by their length.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lengths {
+    pub rows: usize,
+    pub pairs: usize,
+    /// Each length with the number of rows that have it, unless those are not known.
+    pub counts: Option<Vec<(usize, usize)>>,
+}
+
+impl Lengths {
+    pub fn of(matrix: &SparseRows) -> Self {
+        Self::count((0..matrix.rows()).map(|row| matrix.range(row).len()))
+    }
+
+    fn count(lengths: impl Iterator<Item = usize>) -> Self {
+        let mut rows_by_length = Vec::new();
+        for length in lengths {
+            rows_by_length.resize(rows_by_length.len().max(length + 1), 0);
+            rows_by_length[length] += 1;
+        }
+        let counts: Vec<(usize, usize)> = rows_by_length.into_iter().enumerate().filter(|count| count.1 > 0).collect();
+        let (rows, pairs) = counts.iter().fold((0, 0), |sums, (length, rows)| (sums.0 + rows, sums.1 + length * rows));
+        Self { rows, pairs, counts: Some(counts) }
+    }
+
+    /// The sum of `each` over the rows' lengths, or `bound` if those are not known.
+    pub fn total(&self, each: impl Fn(usize) -> usize, bound: usize) -> usize {
+        self.counts.as_ref().map_or(bound, |counts| counts.iter().map(|&(length, rows)| each(length) * rows).sum())
+    }
+}

@@ -1,0 +1,136 @@
+//! Buffers before they exist. A back end states each one's [`Size`] once: the allocator makes the
+//! buffer from it, and the plan adds it to a [`Footprint`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Add;
+
+use super::Purpose;
+use crate::units;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Size<T> {
+    pub purpose: Purpose,
+    pub len: usize,
+    _of: PhantomData<T>,
+}
+
+impl Purpose {
+    pub fn of<T>(self, len: usize) -> Size<T> {
+        Size { purpose: self, len, _of: PhantomData }
+    }
+}
+
+impl<T> Size<T> {
+    pub fn bytes(&self) -> u64 {
+        (self.len as u64).saturating_mul(size_of::<T>() as u64)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint::of(self.purpose, self.bytes())
+    }
+}
+
+/// Declares a struct of [`Size`]s whose `footprint` adds up every one, so that none can be forgotten.
+macro_rules! sizes {
+    ($(#[$about:meta])* pub struct $name:ident { $($(#[$note:meta])* $field:ident: $element:ty,)* }) => {
+        $(#[$about])*
+        pub struct $name {
+            $($(#[$note])* pub $field: $crate::memory::Size<$element>,)*
+        }
+
+        impl $name {
+            pub fn footprint(&self) -> $crate::memory::Footprint {
+                [$(self.$field.footprint()),*].into_iter().sum()
+            }
+        }
+    };
+}
+pub(crate) use sizes;
+
+/// What is held at one moment, and the speed that was given up to hold no more.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub parts: BTreeMap<Purpose, u64>,
+    pub concessions: Vec<Concession>,
+}
+
+impl Footprint {
+    pub fn of(purpose: Purpose, bytes: u64) -> Self {
+        Self { parts: BTreeMap::from_iter((bytes > 0).then_some((purpose, bytes))), concessions: Vec::new() }
+    }
+
+    pub fn conceding(concession: Option<Concession>) -> Self {
+        Self { parts: BTreeMap::new(), concessions: Vec::from_iter(concession) }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.parts.values().fold(0, |sum, &bytes| sum.saturating_add(bytes))
+    }
+
+    /// The fuller of two moments, with the concessions of both.
+    pub fn or_later(self, later: Self) -> Self {
+        let (fuller, other) = if later.bytes() >= self.bytes() { (later, self) } else { (self, later) };
+        fuller + Self { parts: BTreeMap::new(), ..other }
+    }
+}
+
+impl Add for Footprint {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        for (purpose, bytes) in other.parts {
+            let held = self.parts.entry(purpose).or_default();
+            *held = held.saturating_add(bytes);
+        }
+        other.concessions.into_iter().for_each(|concession| concession.join(&mut self.concessions));
+        self
+    }
+}
+
+impl std::iter::Sum for Footprint {
+    fn sum<I: Iterator<Item = Self>>(footprints: I) -> Self {
+        footprints.fold(Self::default(), Add::add)
+    }
+}
+
+/// Speed given up for memory. None of these changes the model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Concession {
+    SmallerUploads,
+    NoColumnCopy,
+    SmallerPool { slots: u32, wanted: u32 },
+    SmallerScoring,
+    BestOnHost,
+}
+
+impl Concession {
+    pub(super) fn join(self, others: &mut Vec<Self>) {
+        if !others.contains(&self) {
+            others.push(self);
+        }
+    }
+
+    /// One warning for all that a run gave up.
+    pub fn warning(all: &[Self]) -> Option<String> {
+        let clauses: Vec<_> = all.iter().map(Self::to_string).collect();
+        (!all.is_empty())
+            .then(|| format!("memory is short, so the run is slower, with the same model: {}", clauses.join("; ")))
+    }
+}
+
+impl fmt::Display for Concession {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::SmallerUploads => formatter.write_str("batches go to the GPU in smaller pieces"),
+            Self::NoColumnCopy => formatter.write_str("there is no second copy of the bins"),
+            Self::SmallerPool { slots, wanted } => {
+                let [slots, wanted] = [slots, wanted].map(|count| units::count(count.into()));
+                write!(formatter, "the histogram pool has {slots} slots, not {wanted}")
+            }
+            Self::SmallerScoring => formatter.write_str("users are scored in smaller batches"),
+            Self::BestOnHost => formatter.write_str("the best round's factors are kept on the host"),
+        }
+    }
+}

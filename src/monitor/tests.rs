@@ -1,0 +1,153 @@
+//! The monitor, through drivers that play back answers and failures.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::error::NvmlError;
+
+use super::nvml::{Answer, GpuProbe, Reading, explain, processes};
+use super::recorded::{Recorded, h100, process, snapshot};
+use super::{History, LinkedRun, Meter, Throttle};
+
+#[test]
+fn eight_devices_are_found_by_uuid_with_their_units_converted() {
+    let snapshot = snapshot(8, |index| Ok(h100(index)));
+    let gpu = snapshot.gpu("GPU-5").unwrap();
+    assert_eq!((snapshot.gpus.len(), gpu.index, &snapshot.reason), (8, 5, &None));
+    assert_eq!((gpu.power_watts, gpu.power_limit_watts), (Some(412.25), Some(700.0)));
+    assert_eq!((gpu.clock_text().unwrap().as_str(), gpu.is_held_back()), ("1755 of 1980 MHz", true));
+    let memory = gpu.memory.unwrap();
+    assert_eq!((memory.used_bytes, memory.reserved_bytes), (1946 << 20, 480 << 20));
+    assert_eq!(snapshot.gpu("GPU-8"), None);
+}
+
+#[test]
+fn what_the_driver_cannot_give_is_null_and_the_rest_is_kept() {
+    let snapshot = snapshot(1, |index| {
+        Ok(Reading {
+            milliwatts: Err(NvmlError::NotSupported),
+            memory: Err(NvmlError::FailedToLoadSymbol("nvmlDeviceGetMemoryInfo_v2".into())),
+            sm_clock: [Err(NvmlError::NotSupported), Ok(1980)],
+            memory_clock: [Ok(405), Err(NvmlError::NotSupported)],
+            throttle: Err(NvmlError::NotSupported),
+            compute_processes: Err(NvmlError::NoPermission),
+            ..h100(index)
+        })
+    });
+    let json = serde_json::to_value(&snapshot.gpus[0]).unwrap();
+    for field in ["power_watts", "memory", "sm_clock", "throttle_reasons", "fan_percent", "processes", "problem"] {
+        assert_eq!(json.get(field), Some(&serde_json::Value::Null), "{field}");
+    }
+    assert_eq!(json["temperature_celsius"], 54);
+    assert_eq!(snapshot.gpus[0].memory_clock_text().unwrap(), "405 MHz");
+}
+
+#[test]
+fn a_slowdown_is_named_once_by_its_cause() {
+    let snapshot = snapshot(4, |index| {
+        use ThrottleReasons as Flags;
+        let heat = Flags::HW_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN | Flags::SW_THERMAL_SLOWDOWN;
+        let flags = [heat, Flags::HW_SLOWDOWN, Flags::GPU_IDLE, Flags::empty()][index as usize];
+        Ok(Reading { throttle: Ok(flags), ..h100(index) })
+    });
+    let reasons: Vec<_> = snapshot.gpus.iter().map(|gpu| gpu.throttle_reasons.clone().unwrap()).collect();
+    assert_eq!(reasons, [vec![Throttle::Thermal], vec![Throttle::HardwareSlowdown], vec![Throttle::Idle], vec![]]);
+    assert_eq!(Vec::from_iter(snapshot.gpus.iter().map(|gpu| gpu.is_held_back())), [true, true, false, false]);
+}
+
+#[test]
+fn a_process_is_listed_once_and_hidden_memory_is_not_zero() {
+    let all = processes(vec![process(7, None), process(8, Some(5))], vec![process(8, Some(5)), process(9, Some(6))]);
+    let listed: Vec<_> = all.iter().map(|process| (process.pid, process.used_bytes)).collect();
+    assert_eq!(listed, [(9, Some(6)), (8, Some(5)), (7, None)]);
+}
+
+#[test]
+fn holders_are_named_with_their_runs_even_where_pids_differ() {
+    let mut snapshot = snapshot(2, |index| Ok(h100(index)));
+    let run = |id: &str| LinkedRun { id: id.into(), name: "flights".into() };
+    snapshot.link("GPU-1", 4242, run("0007"));
+    snapshot.link("GPU-1", 31, run("0008"));
+    assert!(snapshot.gpus[0].processes.iter().flatten().all(|process| process.run.is_none()));
+    assert_eq!(
+        snapshot.gpus[1].holders_text(977).unwrap(),
+        "GPU 1 has 1.90 GiB of 79.6 GiB in use: run 0007 (pid 4242) holds 1.69 GiB, this run (pid 977) holds an \
+         amount that NVML does not tell, run 0008 (pid 31) holds an amount that NVML does not tell"
+    );
+}
+
+#[test]
+fn a_device_that_vanishes_keeps_its_name_and_hides_no_other() {
+    /// 1: it stops answering. 2: the driver drops it, and the other takes its number. 3: the driver fails.
+    static STAGE: AtomicU32 = AtomicU32::new(0);
+    let count = || match STAGE.load(Relaxed) {
+        0 | 1 => Ok(2),
+        2 => Ok(1),
+        _ => Err(NvmlError::DriverNotLoaded),
+    };
+    let read = |index| match (STAGE.load(Relaxed), index) {
+        (1, 0) => Err(NvmlError::GpuLost),
+        (2, _) => Ok(h100(1)),
+        _ => Ok(h100(index)),
+    };
+    let mut probe = GpuProbe::new(Ok(Box::new(Recorded { count, read })));
+    let before = probe.sample();
+    for (stage, problem) in [(1, "fallen off the bus"), (2, "no longer lists it"), (3, "not loaded")] {
+        STAGE.store(stage, Relaxed);
+        let after = probe.sample();
+        let lost = after.gpu("GPU-0").unwrap();
+        assert_eq!((&lost.name, lost.memory, after.gpus.len()), (&before.gpus[0].name, None, 2));
+        assert!(lost.problem.as_ref().unwrap().contains(problem), "{lost:?}");
+        assert_eq!(after.gpu("GPU-1").unwrap().memory, before.gpus[1].memory.filter(|_| stage < 3));
+    }
+    STAGE.store(0, Relaxed);
+    assert_eq!(probe.sample(), before);
+}
+
+#[test]
+fn having_no_gpu_is_a_state_with_a_reason() {
+    let no_library = Nvml::builder().lib_path("libno-such-driver.so".as_ref()).init().unwrap_err();
+    for (error, reason) in [(no_library, "no NVIDIA driver is installed"), (NvmlError::DriverNotLoaded, "not loaded")] {
+        let snapshot = GpuProbe::new(Err(explain(&error))).sample();
+        assert!(snapshot.gpus.is_empty() && snapshot.reason.unwrap().contains(reason), "{reason}");
+    }
+    assert_eq!(snapshot(0, |index| Ok(h100(index))).reason.as_deref(), Some("the NVIDIA driver finds no GPU"));
+}
+
+#[test]
+fn history_shows_a_pause_or_a_missing_figure_as_a_gap() {
+    let mut history = History::default();
+    let working = snapshot(1, |index| Ok(h100(index)));
+    let failing = snapshot(1, |index| Ok(Reading { celsius: Err(NvmlError::Unknown), ..h100(index) }));
+    for (second, sample) in [(10, &working), (14, &working), (15, &working), (15, &failing), (16, &working)] {
+        history.record(second, sample.clone());
+    }
+    let series = history.of_gpu(&working.gpus[0], 8, |gpu| gpu.temperature_celsius.map(f64::from));
+    let warm = Some(54.0);
+    assert_eq!(series, [None, warm, warm, None, None, warm, None, warm]);
+}
+
+fn meter(read: fn(u32) -> Answer<Reading>) -> Meter {
+    Meter::through(Some((Box::new(Recorded { count: || Ok(1), read }), "GPU-0".into())))
+}
+
+#[test]
+fn a_process_measures_its_own_share_or_else_the_whole_gpu() {
+    let mut listed =
+        meter(|index| Ok(Reading { compute_processes: Ok(vec![process(std::process::id(), Some(9))]), ..h100(index) }));
+    assert_eq!(
+        (listed.read().gpu_bytes, listed.read().is_whole_gpu, listed.across(|| ()).1),
+        (Some(9), false, Some(9))
+    );
+
+    static OPENED: AtomicU32 = AtomicU32::new(0);
+    let mut hidden = meter(|index| {
+        let mut reading = Reading { compute_processes: Err(NvmlError::NotSupported), ..h100(index) };
+        reading.memory.as_mut().unwrap().used += u64::from(OPENED.load(Relaxed));
+        Ok(reading)
+    });
+    assert_eq!(hidden.across(|| OPENED.store(500, Relaxed)).1, Some(500));
+    assert_eq!((hidden.read().gpu_bytes, hidden.read().is_whole_gpu), (Some((1946 << 20) + 500), true));
+    assert_eq!(meter(|_| Err(NvmlError::GpuLost)).read().gpu_bytes, None);
+}
