@@ -47,6 +47,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let mut watch = watch_on_bar();
     let mut table = Table::open(&path, &ReadOptions::of(&config), &mut watch)?;
+    table.apply(&config.data, &mut watch)?;
     table.read_as_categories(&config.data.categorical)?;
     let profile = table.profile(&mut watch)?;
     let head = table.head(args.head)?;

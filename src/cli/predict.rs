@@ -84,7 +84,9 @@ impl Job {
             ..ReadOptions::default()
         };
         let mut watch = watch_on_bar();
-        let table = Table::open(input, &options, &mut watch)?;
+        let mut table = Table::open(input, &options, &mut watch)?;
+        let names = features.iter().map(|field| &field.name).chain(keep).map(String::as_str);
+        table.derive_for(&model.recipe, &names.collect::<Vec<_>>(), &mut watch)?;
         let mut selection = table.select(&features, &|feature| model.levels(feature).to_vec(), &mut watch)?;
         keep.iter().try_for_each(|name| table.select_copy(&mut selection, name))?;
 

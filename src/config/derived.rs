@@ -52,6 +52,10 @@ impl CalendarPart {
     pub fn name(self) -> &'static str {
         CALENDAR_PARTS.word_for(self)
     }
+
+    pub fn is_name(name: &str) -> bool {
+        CALENDAR_PARTS.choices().contains(&name)
+    }
 }
 
 /// A table of names and expressions, in the order written.
@@ -76,5 +80,14 @@ impl Kind for Derivations {
 
     fn range(&self) -> String {
         "up to 1,000 names with SQL expressions, such as { evening = \"hour >= 18\" }".to_owned()
+    }
+
+    /// The braces can be left out, and for one entry the quotes too: `evening = hour >= 18`.
+    fn value_of(&self, text: &str) -> Value {
+        let bare = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
+        format!("{{{bare}}}").parse().unwrap_or_else(|_| match bare.split_once('=') {
+            Some((name, expression)) => InlineTable::from_iter([(name.trim(), expression.trim())]).into(),
+            None => text.into(),
+        })
     }
 }

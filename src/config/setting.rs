@@ -104,9 +104,7 @@ impl Setting {
             "split.valid" if config.split.folds > 0 && !config.model.kind.trains_on_logs() => {
                 Some("split.folds sizes the parts")
             }
-            "split.test" if may_cut_in_time && config.split.test_from.is_some() => {
-                Some("split.test_from places the cut")
-            }
+            "split.test" if config.split.has_test_cut() => Some("split.test_from places the cut"),
             "split.column" if is_drawn => Some("split.method is not time or group"),
             "split.use_column" if is_drawn || config.split.column.is_none() => Some("no column splits the rows"),
             "split.valid" if has_cut => Some("split.valid_from places the cut"),

@@ -85,6 +85,17 @@ pub struct SplitConfig {
     pub use_column: ColumnUse,
 }
 
+impl SplitConfig {
+    /// Whether `test_from` takes the place of `test`.
+    pub fn has_test_cut(&self) -> bool {
+        self.test_from.is_some() && matches!(self.method, None | Some(SplitMethod::Time))
+    }
+
+    pub fn has_test(&self) -> bool {
+        self.has_test_cut() || (self.test > 0.0 && self.method != Some(SplitMethod::None))
+    }
+}
+
 /// How much of the column that splits the rows is a feature.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ColumnUse {

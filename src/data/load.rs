@@ -1,23 +1,27 @@
 //! From a config to a dataset: columns get their roles and rows their parts.
 
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::source::{Column, Pick, Reading};
+use super::audit::Audit;
+use super::features::{FeatureFile, Features};
+use super::groups::{NO_GROUP, renumber};
+use super::outcomes::Outcomes;
+use super::roles::{Companions, Roles};
+use super::source::Column;
+use super::split::{PartFacts, PartsFacts, Side, Splitter};
 use super::target::{self, Labels};
-use super::{Batch, BatchSource, Dataset, Detected, Part, ReadOptions, Table, Watch, split};
-use crate::config::{Config, DataConfig, Objective, SplitMethod};
+use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
+use crate::config::{Config, Objective, SplitMethod};
 use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units;
-
-/// Features that take no more than this stay in memory after their first scan.
-const KEPT_BYTES: u64 = 64 << 20;
 
 pub struct Loaded {
     pub dataset: Dataset,
     pub rows: RowCounts,
+    pub parts: PartsFacts,
     /// BLAKE3, in hexadecimal: of the file, or of both files' hashes when there are two.
     pub hash: String,
     /// `None` when a validation file took the place of a split.
@@ -28,183 +32,214 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// Over the training file and any validation file: `read` is the sum of the others.
+/// Over the training file and any validation file: `read` is the sum of `skipped` and the parts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct RowCounts {
     pub read: u64,
     pub skipped: u64,
+    /// Those of the skipped rows that `data.filter` left out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub filtered: u64,
     pub train: u64,
     pub valid: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub test: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Opens the config's files, reads the target and splits the rows. The features are read later,
-/// by the dataset's scans.
+/// by the dataset's scans. With cross-validation, this is the last fold.
 pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
-    let options = ReadOptions::of(config);
-    let table = open_with_rows(&config.data.path, &options, watch)?;
-    let Roles { target: target_column, target_is_categorical, features, mut warnings } =
-        Roles::assign(&table, &config.data)?;
-    let Labels { target, values } =
-        target::read(&table, &target_column, target_is_categorical, config, &mut warnings, watch)?;
-    warnings.extend(skipped_warning(&values, &target.name));
+    let rows = Rows::read(config, watch)?;
+    rows.fold(rows.folds() - 1)
+}
 
-    let mut hash = table.hash(watch)?;
-    let fields = features.iter().map(Column::field).collect();
-    let picks = features.iter().map(|column| column.pick.clone()).collect();
-    let (files, train_targets, valid_targets, method);
-    if let Some(path) = &config.data.valid {
-        let valid = open_with_rows(path, &options, watch)?;
-        let mut selection = valid.select_like(&features, watch)?;
-        let valid_values = target::read_like(&valid, &target_column, &target, watch)?;
-        selection.warnings.extend(skipped_warning(&valid_values, &target.name));
-        warnings.extend(selection.warnings.iter().map(|warning| format!("{}: {warning}", valid.name())));
-        hash = hash_of_both(&hash, &valid.hash(watch)?);
+/// A config's rows, read once to be split any number of times.
+pub struct Rows {
+    /// The training file, and any validation file.
+    files: Vec<(Arc<FeatureFile>, Outcomes)>,
+    /// `None` with a validation file.
+    splitter: Option<Splitter>,
+    /// Of the validation file's rows.
+    second_side: Side,
+    features: Vec<Field>,
+    target: Target,
+    recipe: Recipe,
+    hash: String,
+    warnings: Vec<String>,
+}
 
-        let (train_parts, valid_parts) = (split::whole(&values, Part::Train), split::whole(&valid_values, Part::Valid));
-        train_targets = split::targets_of(&values, &train_parts, Part::Train);
-        valid_targets = split::targets_of(&valid_values, &valid_parts, Part::Valid);
-        files = vec![File::new(table, picks, train_parts), File::new(valid, selection.picks, valid_parts)];
-        method = None;
-    } else {
-        let chosen = split::method(&config.split, &target)?;
-        let parts = split::assign(&values, target.classes.len(), chosen, config.split.valid, config.seed);
-        train_targets = split::targets_of(&values, &parts, Part::Train);
-        valid_targets = split::targets_of(&values, &parts, Part::Valid);
-        warnings.extend(split::check(chosen, &target, &train_targets, &valid_targets)?);
-        files = vec![File::new(table, picks, parts)];
-        method = Some(chosen);
+impl Rows {
+    pub fn read(config: &Config, watch: Watch) -> Result<Self> {
+        let options = ReadOptions::of(config);
+        let mut table = open_with_rows(&config.data.path, &options, watch)?;
+        let mut recipe = table.apply(&config.data, watch)?;
+        let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
+        let mut warnings = std::mem::take(&mut roles.warnings);
+        let names = roles.companions.names().map(|name| name.map(str::to_owned));
+        let mut config = config.clone();
+        [config.data.weight, config.data.exposure, config.data.query] = names.clone();
+
+        let Labels { mut target, values } =
+            target::read(&table, &roles.target, roles.target_is_categorical, &config, &mut warnings, watch)?;
+        [target.weight, target.exposure, target.query] = names;
+        let mut outcomes = Outcomes::read(&table, (&target.name, values), &roles.companions, &mut warnings, watch)?;
+        let splitter = (config.data.valid.is_none())
+            .then(|| Splitter::new(&table, &roles, (&target, &mut outcomes), &config, &mut warnings, watch))
+            .transpose()?;
+        let mut hash = table.hash(watch)?;
+        let mut first = FeatureFile::new(table, roles.features.iter().map(|column| column.pick.clone()).collect());
+
+        let mut second = None;
+        if let Some(path) = &config.data.valid {
+            let table = open_with_rows(path, &options, watch)?;
+            hash = hash_of_both(&hash, &table.hash(watch)?);
+            let (mut file, mut later) = read_like(table, &roles, &target, &recipe, &mut warnings, watch)?;
+            if config.data.train_on_valid {
+                first.train_together(&mut file);
+            }
+            // The same id in another file is another query.
+            let (ids, taken) = (later.queries.iter_mut().flatten(), outcomes.targets.len() as u32);
+            ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += taken);
+            second = Some((Arc::new(file), later));
+        }
+        Ok(Self {
+            files: std::iter::once((Arc::new(first), outcomes)).chain(second).collect(),
+            splitter,
+            second_side: if config.data.train_on_valid { Side::Train } else { Side::Valid },
+            features: roles.features.iter().map(Column::field).collect(),
+            target,
+            recipe,
+            hash,
+            warnings,
+        })
     }
 
-    let read = files.iter().map(|file| file.table.rows() + file.table.bad_rows()).sum();
-    let detected = Detected::merge(files.iter().flat_map(|file| file.table.detected()));
-    let (train, valid) = (train_targets.len() as u64, valid_targets.len() as u64);
-    Ok(Loaded {
-        rows: RowCounts { read, skipped: read - train - valid, train, valid },
-        hash,
-        split: method,
-        positive: target.classes.last().filter(|_| target.objective == Objective::Logistic).cloned(),
-        detected,
-        warnings,
-        dataset: Dataset {
-            features: fields,
-            target,
-            train_targets,
-            valid_targets,
-            weights: None,
-            exposures: None,
-            queries: None,
-            recipe: super::Recipe::default(),
-            source: Box::new(files),
-        },
-    })
+    /// 1 with no cross-validation.
+    pub fn folds(&self) -> usize {
+        self.splitter.as_ref().map_or(1, Splitter::folds)
+    }
+
+    pub fn fold(&self, fold: usize) -> Result<Loaded> {
+        let mut warnings = self.warnings.clone();
+        let sides = self.sides(fold, &mut warnings)?;
+        let [mut train, mut valid] = [Side::Train, Side::Valid].map(|side| self.outcomes(&sides, side));
+        train.check_weights("training").and(valid.check_weights("validation"))?;
+        let parts = self.parts(&sides, &train, &valid);
+        let [train_targets, valid_targets] = [&mut train, &mut valid].map(|part| std::mem::take(&mut part.targets));
+        let Outcomes { weights, exposures, mut queries, .. } = train.followed_by(valid);
+        queries.iter_mut().for_each(|queries| renumber(queries));
+
+        let rows = self.counts(&parts);
+        let is_last = fold + 1 == self.folds();
+        let audit = is_last.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read));
+        let files = self.files.iter().map(|(file, _)| file.clone()).zip(sides).collect();
+        Ok(Loaded {
+            rows,
+            parts,
+            hash: self.hash.clone(),
+            split: self.splitter.as_ref().map(|splitter| splitter.method),
+            positive: self.target.classes.last().filter(|_| self.target.objective == Objective::Logistic).cloned(),
+            detected: Detected::merge(self.files.iter().flat_map(|(file, _)| file.table.detected())),
+            warnings,
+            dataset: Dataset {
+                features: self.features.clone(),
+                target: self.target.clone(),
+                train_targets,
+                valid_targets,
+                weights,
+                exposures,
+                queries,
+                recipe: self.recipe.clone(),
+                source: Box::new(Features::new(files, audit)),
+            },
+        })
+    }
+
+    /// The hash that [`Loaded`] would have.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    /// The rows that no fold trains or validates on.
+    pub fn test_set(&self) -> Result<Labelled> {
+        let sides = self.sides(self.folds() - 1, &mut Vec::new())?.swap_remove(0);
+        let (file, outcomes) = &self.files[0];
+        Ok(Labelled::of_test_rows(file.table.clone(), outcomes, sides))
+    }
+
+    /// File by file, the side of every row.
+    fn sides(&self, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Vec<Side>>> {
+        if let Some(splitter) = &self.splitter {
+            return Ok(vec![splitter.sides(&self.files[0].1, fold, warnings)?]);
+        }
+        let files = self.files.iter().zip([Side::Train, self.second_side]);
+        Ok(files.map(|((_, outcomes), side)| side.for_all(&outcomes.targets)).collect())
+    }
+
+    fn outcomes(&self, sides: &[Vec<Side>], side: Side) -> Outcomes {
+        let each = self.files.iter().zip(sides).map(|((_, outcomes), sides)| outcomes.of(sides, side));
+        each.reduce(Outcomes::followed_by).unwrap_or_default()
+    }
+
+    fn parts(&self, sides: &[Vec<Side>], train: &Outcomes, valid: &Outcomes) -> PartsFacts {
+        let (all, times) = (sides.concat(), self.splitter.as_ref().and_then(Splitter::times));
+        let facts = |side, known: Option<&Outcomes>| {
+            let mut facts = PartFacts::of(&all, side, times)?;
+            let positives = |part: &Outcomes| part.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
+            facts.positives = (self.target.classes.len() == 2)
+                .then(|| known.map_or_else(|| positives(&self.outcomes(sides, side)), positives));
+            Some(facts)
+        };
+        PartsFacts {
+            train: facts(Side::Train, Some(train)),
+            valid: facts(Side::Valid, Some(valid)),
+            test: facts(Side::Test, None),
+            gap: facts(Side::Gap, None),
+        }
+    }
+
+    fn counts(&self, parts: &PartsFacts) -> RowCounts {
+        let tables = || self.files.iter().map(|(file, _)| &file.table);
+        let read = tables().map(|table| table.rows() + table.bad_rows()).sum();
+        let filtered = tables().map(|table| table.filtered_rows()).sum();
+        let [train, valid, test] =
+            [&parts.train, &parts.valid, &parts.test].map(|part| part.as_ref().map_or(0, |part| part.rows));
+        RowCounts { read, skipped: read - train - valid - test, filtered, train, valid, test }
+    }
+}
+
+/// A validation file, read as the training file was.
+fn read_like(
+    mut table: Table,
+    roles: &Roles,
+    target: &Target,
+    recipe: &Recipe,
+    warnings: &mut Vec<String>,
+    watch: Watch,
+) -> Result<(FeatureFile, Outcomes)> {
+    let names = roles.features.iter().chain([&roles.target]).map(|column| column.name.as_str());
+    table.follow(recipe, &names.chain(roles.companions.names().into_iter().flatten()).collect::<Vec<_>>(), watch)?;
+    let mut selection = table.select_like(&roles.features, watch)?;
+    let targets = target::read_like(&table, &roles.target, target, watch)?;
+    let companions = Companions::find(&table, roles.companions.names())?;
+    let outcomes = Outcomes::read(&table, (&target.name, targets), &companions, &mut selection.warnings, watch)?;
+    warnings.extend(selection.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
+    Ok((FeatureFile::new(table, selection.picks), outcomes))
 }
 
 pub(super) fn hash_of_both(train: &str, valid: &str) -> String {
     blake3::hash(format!("{train} {valid}").as_bytes()).to_string()
 }
 
-pub(super) fn open_with_rows(path: &std::path::Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
+pub(super) fn open_with_rows(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
     let table = Table::open(path, options, watch)?;
     if table.rows() == 0 {
         let why: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
         return Err(Error::input(format!("{} has column names but no rows{why}", table.name())));
     }
     Ok(table)
-}
-
-fn skipped_warning(values: &[f64], target: &str) -> Option<String> {
-    match values.iter().filter(|value| value.is_nan()).count() {
-        0 => None,
-        1 => Some(format!("1 row has no {target} and was skipped")),
-        rows => Some(format!("{} rows have no {target} and were skipped", units::count(rows as u64))),
-    }
-}
-
-struct Roles {
-    target: Column,
-    target_is_categorical: bool,
-    features: Vec<Column>,
-    warnings: Vec<String>,
-}
-
-impl Roles {
-    fn assign(table: &Table, data: &DataConfig) -> Result<Self> {
-        let Some(target) = &data.target else {
-            return Err(Error::input(
-                "no target is set. Name the column to predict with --target or data.target, or a log's columns with --user and --item",
-            ));
-        };
-        let target = table.column(target, "the target")?;
-        let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
-            names.iter().map(|name| table.spelling_of(name, setting)).collect()
-        };
-        let dropped = resolve(&data.drop, "in data.drop")?;
-        let categorical = resolve(&data.categorical, "in data.categorical")?;
-        if dropped.contains(&target.name.as_str()) {
-            return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
-        }
-
-        let is_categorical = |column: &Column| categorical.contains(&column.name.as_str());
-        let features: Vec<Column> = (table.file.columns.iter())
-            .filter(|column| column.name != target.name && !dropped.contains(&column.name.as_str()))
-            .map(|column| if is_categorical(column) { column.as_category() } else { column.clone() })
-            .collect();
-        if features.is_empty() {
-            let fix = match dropped.len() {
-                0 => "It needs at least one more. If it has more, set data.separator",
-                _ => "Take one out of data.drop",
-            };
-            let (file, target) = (table.name(), quote(&target.name));
-            return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {fix}")));
-        }
-        let mut warnings = table.warnings(&dropped);
-        warnings.extend(features.iter().flat_map(|column| column.warnings.iter().cloned()));
-
-        // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
-        let target_is_categorical = is_categorical(target);
-        let as_text = target_is_categorical && !target.lossless && !matches!(target.pick.reading, Reading::Boolean);
-        let target = if as_text { target.as_category() } else { target.clone() };
-        Ok(Self { target, target_is_categorical, features, warnings })
-    }
-}
-
-/// One file's features, and the part of each of its rows.
-struct File {
-    table: Table,
-    picks: Vec<Pick>,
-    parts: Vec<Part>,
-    kept: OnceLock<Vec<Batch>>,
-}
-
-impl File {
-    fn new(table: Table, picks: Vec<Pick>, parts: Vec<Part>) -> Self {
-        Self { table, picks, parts, kept: OnceLock::new() }
-    }
-
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
-        let mut visit = |batch: &Batch| visit(batch, &self.parts[batch.first_row as usize..][..batch.rows]);
-        if let Some(batches) = self.kept.get() {
-            self.table.check_unchanged()?;
-            return batches.iter().try_for_each(visit);
-        }
-        let row_bytes: usize = self.picks.iter().map(|pick| pick.reading.bytes()).sum();
-        let mut kept = (self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
-        self.table.lend_picks(&self.picks, &mut |batch| {
-            visit(batch)?;
-            if let Some(kept) = &mut kept {
-                kept.push(Batch { columns: std::mem::take(&mut batch.columns), ..*batch });
-            }
-            Ok(())
-        })?;
-        if let Some(kept) = kept {
-            self.kept.get_or_init(|| kept);
-        }
-        Ok(())
-    }
-}
-
-impl BatchSource for Vec<File> {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
-        self.iter().try_for_each(|file| file.scan(visit))
-    }
 }

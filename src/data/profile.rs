@@ -47,7 +47,7 @@ pub struct ColumnProfile {
 
 impl Table {
     pub fn profile(&self, watch: Watch) -> Result<Profile> {
-        let (rows, columns) = (self.rows(), &self.file.columns);
+        let (rows, kept, columns) = (self.rows(), self.rows() - self.filtered_rows(), &self.file.columns);
         let bound = (EXACT_DISTINCT_IN_ALL / columns.len().max(1)).clamp(LEAST_EXACT_DISTINCT, EXACT_DISTINCT);
         let mut profiles = Vec::with_capacity(columns.len());
         for some in columns.chunks(scan::columns_at_once(&self.file.parts)) {
@@ -59,14 +59,20 @@ impl Table {
                 totals.par_iter_mut().zip(&batch.columns).for_each(|(totals, values)| totals.add(values));
                 Ok(())
             })?;
-            profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, rows)));
+            profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, kept)));
         }
         let mut warnings = self.warnings(&[]);
         if rows == 0 {
             warnings.push("the file has column names but no rows".into());
+        } else if kept < rows {
+            warnings.push(format!(
+                "data.filter leaves out {} of {}",
+                units::count(rows - kept),
+                units::counted(rows, "row")
+            ));
         }
         warnings.extend(profiles.iter().flat_map(|column| column.warnings.iter().cloned()));
-        Ok(Profile { rows, columns: profiles, detected: self.detected(), warnings })
+        Ok(Profile { rows: kept, columns: profiles, detected: self.detected(), warnings })
     }
 }
 

@@ -136,7 +136,7 @@ impl Batches<'_> {
             if self.abandoned.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            Ok(Decoded { rows: 0..rows.len(), columns: file.source.read(part, rows, self.picks)? })
+            Ok(Decoded { rows: 0..rows.len(), columns: file.read(part, rows, self.picks)? })
         };
         let decoded: Vec<_> = spans.into_par_iter().map(decode).collect();
         for decoded in decoded {

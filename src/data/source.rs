@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::bad_rows::BadRowCount;
+use super::derive::Derived;
 use super::levels::LevelRule;
 use super::text::{DayOrder, DecimalMark, Survey, Verdict};
 use super::{ColumnType, Detected, Field, ReadOptions, Step, Values, Watch, scan};
@@ -57,14 +58,26 @@ pub struct Opened {
     pub warnings: Vec<String>,
     pub detected: Vec<Detected>,
     pub bad_rows: u64,
+    /// Read through [`Opened::read`], which `source` knows nothing of.
+    pub derived: Vec<Derived>,
     /// In a sparse file, finds a column that it never mentions.
     pub absent: Option<fn(&str) -> Option<Column>>,
 }
 
 impl Opened {
     pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
-        let (set_aside, warnings, detected) = Default::default();
-        Self { source: Box::new(source), parts, columns, set_aside, warnings, detected, bad_rows: 0, absent: None }
+        let (set_aside, warnings, detected, derived) = Default::default();
+        Self {
+            source: Box::new(source),
+            parts,
+            columns,
+            set_aside,
+            warnings,
+            detected,
+            bad_rows: 0,
+            derived,
+            absent: None,
+        }
     }
 
     pub fn rows(&self) -> u64 {

@@ -46,6 +46,8 @@ pub struct Table {
     batch_rows: Option<usize>,
     pub(super) settings: ReadSettings,
     pub(super) file: Opened,
+    /// Whether each row passes `data.filter`. Empty with no filter.
+    pub(super) passes: Vec<bool>,
 }
 
 impl Table {
@@ -57,12 +59,16 @@ impl Table {
 
     /// The fields and first rows, in a moment whatever the file's size.
     pub fn preview(path: &Path, options: &ReadOptions, rows: usize) -> Result<Preview> {
+        let table = Self::open_start(path, options)?;
+        Ok(Preview { fields: table.fields(), head: table.head(rows)? })
+    }
+
+    pub(super) fn open_start(path: &Path, options: &ReadOptions) -> Result<Self> {
         if files::is_stream(path) {
             let path = path.display();
             return Err(Error::input(format!("{path} can be read only once, so it has no preview. Save it to a file")));
         }
-        let table = Self::open_extent(path, options, Extent::Start, &mut |_| Ok(()))?;
-        Ok(Preview { fields: table.fields(), head: table.head(rows)? })
+        Self::open_extent(path, options, Extent::Start, &mut |_| Ok(()))
     }
 
     fn open_extent(path: &Path, options: &ReadOptions, extent: Extent, watch: Watch) -> Result<Self> {
@@ -77,8 +83,14 @@ impl Table {
             content.check_unchanged()?;
             (name, file, contents) = (content.name().to_owned(), opened?, vec![content]);
         }
-        let mut table =
-            Self { name, contents, batch_rows: options.batch_rows, settings: options.settings.clone(), file };
+        let mut table = Self {
+            name,
+            contents,
+            batch_rows: options.batch_rows,
+            settings: options.settings.clone(),
+            file,
+            passes: Vec::new(),
+        };
         table.check_unchanged()?;
         if !table.settings.missing.is_empty() && table.file.columns.iter().all(|column| column.survey.is_none()) {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
@@ -119,17 +131,16 @@ impl Table {
         Ok(if let [only] = &hashes[..] { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() })
     }
 
-    /// The first rows, each with a cell for every field.
+    /// The first rows that pass the filter, each with a cell for every field.
     pub fn head(&self, rows: usize) -> Result<Vec<Vec<Cell>>> {
         let picks = self.own_picks();
-        let mut head = Vec::new();
+        let (mut head, mut first) = (Vec::new(), 0);
         for (part, &held) in self.file.parts.iter().enumerate() {
-            let wanted = held.min(rows - head.len());
-            if wanted == 0 {
-                continue;
-            }
-            let columns = self.file.source.read(part, 0..wanted, &picks)?;
-            head.extend((0..wanted).map(|row| {
+            let wanted: Vec<_> = (0..held).filter(|row| self.keeps(first + row)).take(rows - head.len()).collect();
+            first += held;
+            let Some(&last) = wanted.last() else { continue };
+            let columns = self.file.read(part, 0..last + 1, &picks)?;
+            head.extend(wanted.into_iter().map(|row| {
                 columns.iter().zip(&picks).map(|(values, pick)| Cell::of(values, row, pick.reading.kind())).collect()
             }));
         }
@@ -147,12 +158,15 @@ impl Table {
         self.file.columns.iter().map(|column| column.pick.clone()).collect()
     }
 
-    /// Visits every row in order, reading the next batch meanwhile.
+    /// Visits every row in order, reading the next batch meanwhile. A filtered row has only missing values.
     pub(super) fn scan_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.lend_picks(picks, &mut |batch| visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch }))
+        self.lend_picks(picks, &mut |batch| {
+            self.blank_filtered(batch);
+            visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
+        })
     }
 
-    /// As [`Table::scan_picks`], but a batch's memory serves again for a later one.
+    /// As [`Table::scan_picks`], but a batch's memory serves again for a later one, and nothing is filtered.
     pub(super) fn lend_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(&mut Batch) -> Result<()>) -> Result<()> {
         self.check_unchanged()?;
         let scanned = scan::scan(&self.file, picks, self.batch_rows, visit);

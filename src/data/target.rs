@@ -286,7 +286,7 @@ fn positions(batches: &[Coded], classes: &[String]) -> Vec<f64> {
 }
 
 /// Numbers by value, and then words.
-fn natural_order(one: &str, other: &str) -> Ordering {
+pub fn natural_order(one: &str, other: &str) -> Ordering {
     let value = |class: &str| class.parse::<f64>().ok().filter(|value| value.is_finite()).unwrap_or(f64::INFINITY);
     value(one).total_cmp(&value(other)).then_with(|| one.cmp(other))
 }

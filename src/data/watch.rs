@@ -20,12 +20,15 @@ pub enum Step {
     Decoding,
     Checking,
     Hashing,
+    Filtering,
     Target,
+    Grouping,
     Log,
     Summing,
     Splitting,
     Profiling,
     Predicting,
+    Folds,
 }
 
 impl Step {
@@ -36,6 +39,9 @@ impl Step {
             Self::Checking => "finding column types",
             Self::Hashing => "hashing the file",
             Self::Target => "reading the target",
+            Self::Filtering => "filtering rows",
+            Self::Grouping => "ordering and grouping rows",
+            Self::Folds => "training the other folds",
             Self::Log => "reading the log",
             Self::Summing => "summing pairs",
             Self::Splitting => "splitting pairs",

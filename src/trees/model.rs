@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::number::Cut;
 use super::tree::{Test, Tree};
 use crate::config::{MissingSpellings, Objective};
-use crate::data::{ColumnType, Field, Target};
+use crate::data::{ColumnType, Field, Recipe, Target};
 use crate::error::{Error, Result};
 
 const FORMAT: &str = "hothouse-trees";
@@ -24,6 +24,8 @@ pub struct Model {
     /// What a new table inherits from the run, so that an exported model reads it as the run would.
     #[serde(flatten)]
     pub spellings: MissingSpellings,
+    #[serde(default, skip_serializing_if = "Recipe::is_empty")]
+    pub recipe: Recipe,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -62,7 +62,8 @@ pub fn bin(
     let mut binner = device.binner(ledger, &layout, &pages)?;
     preparer.bin(binner.as_mut(), &columns, &layout)?;
     let rows = binner.finish()?;
-    let Preparer { reading, warnings, .. } = preparer;
+    let Preparer { reading, mut warnings, .. } = preparer;
+    warnings.extend(data.source.warnings());
     let durations = Cell::new([reading, started.elapsed().saturating_sub(reading)]);
     Ok(Binned { ledger: ledger.clone(), habits, columns, layout, pages, rows, warnings, durations })
 }
@@ -141,6 +142,7 @@ pub fn boost(
         base,
         best_round: boosted.best.round,
         trees: boosted.trees,
+        recipe: data.recipe.clone(),
         spellings: config.data.reading.spellings(),
     };
     let mut warnings = Vec::from_iter(boosted.warning);

@@ -2,13 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::clock;
 use super::numbering::{IdColumn, MISSING, Names};
 use super::roles::Roles;
-use crate::data::{Step, Table, Values, Watch};
+use crate::data::outcomes::skipped_warning;
+use crate::data::{Step, Table, Values, Watch, clock};
 use crate::error::{Error, Result};
 use crate::text::quote;
-use crate::units::counted;
 
 /// Keeps every sum of values finite.
 const LARGEST_VALUE: f32 = 1e15;
@@ -133,7 +132,8 @@ fn singles(values: Values) -> Vec<f32> {
 }
 
 /// Takes out the rows that lack something, and says so in the roles' warnings.
-pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles) {
+/// The `filtered` ones lack everything, and need no warning.
+pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) {
     let skip = |events: &mut Events| {
         let mut lacking = [0_u64; 4];
         (0..events.len()).filter_map(|row| events.lack(row)).for_each(|role| lacking[role] += 1);
@@ -145,9 +145,7 @@ pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles) {
     let lacking: Vec<_> = events.par_iter_mut().map(skip).collect();
     let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref(), roles.time.as_ref()];
     for (role, column) in columns.into_iter().enumerate() {
-        if let (rows @ 1.., Some(column)) = (lacking.iter().map(|lacking| lacking[role]).sum(), column) {
-            let (has, was) = if rows == 1 { ("has", "was") } else { ("have", "were") };
-            roles.warnings.push(format!("{} {has} no {} and {was} skipped", counted(rows, "row"), column.name));
-        }
+        let rows = lacking.iter().map(|lacking| lacking[role]).sum::<u64>() - if role == 0 { filtered } else { 0 };
+        roles.warnings.extend(column.and_then(|column| skipped_warning(rows, &column.name)));
     }
 }

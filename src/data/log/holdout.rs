@@ -44,9 +44,9 @@ fn cut(times: &mut [i64], share: f64) -> Option<i64> {
 
 /// The rows before their user's cut, and the rest.
 pub fn by_time(events: Vec<Events>, cut: impl Fn(usize) -> Option<i64> + Sync + Send) -> (Vec<Events>, Vec<Events>) {
-    let part = |mut events: Events| {
-        let rows = events.users.iter().zip(std::mem::take(&mut events.times));
-        let is_late: Vec<_> = rows.map(|(&user, time)| cut(user as usize).is_some_and(|cut| time >= cut)).collect();
+    let part = |events: Events| {
+        let rows = events.users.iter().zip(&events.times);
+        let is_late: Vec<_> = rows.map(|(&user, &time)| cut(user as usize).is_some_and(|cut| time >= cut)).collect();
         (events.filtered(|row| !is_late[row]), events.filtered(|row| is_late[row]))
     };
     events.into_par_iter().map(part).unzip()

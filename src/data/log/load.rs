@@ -1,13 +1,16 @@
 //! From a config to a [`Log`], step by step.
 
+use rayon::prelude::*;
+
 use super::assembly::Parts;
 use super::events::{self, Events, Read, Reader};
 use super::labels::Labels;
 use super::roles::Roles;
-use super::{Log, LogCounts, SparseRows, clock, holdout, pairs};
+use super::{Log, LogCounts, SparseRows, holdout, pairs};
 use crate::config::{Config, SplitMethod};
 use crate::data::load::{hash_of_both, open_with_rows};
-use crate::data::{Detected, ReadOptions, RowCounts, Step, Watch};
+use crate::data::split::PartFacts;
+use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, clock};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
@@ -15,6 +18,8 @@ pub struct LoadedLog {
     pub log: Log,
     pub rows: RowCounts,
     pub counts: LogCounts,
+    /// Empty unless the split is by time.
+    pub parts: PartsFacts,
     /// As a table's.
     pub hash: String,
     /// `None` when a validation file took the place of a split.
@@ -25,15 +30,24 @@ pub struct LoadedLog {
 
 pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let split = holdout::method(config);
-    let Files { read, mut valid, roles, name, rows, hash, detected, mut warnings } = Files::read(config, split, watch)?;
+    let Files { read, mut valid, roles, name, rows, filtered, hash, detected, mut warnings } =
+        Files::read(config, split, watch)?;
     let Read { users, items, labels, events: mut train } = read;
     let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
+    let mut parts = PartsFacts::default();
     if split.is_some_and(SplitMethod::needs_times) {
         (train, valid) = split_by_time(train, users.len(), split, &roles, config)?;
+        [parts.train, parts.valid] = [&mut train, &mut valid].map(|events| take_times(events, &roles));
     }
     let (train_rows, valid_rows) = (events::rows(&train), events::rows(&valid));
-    let mut rows =
-        RowCounts { read: rows, skipped: rows - train_rows - valid_rows, train: train_rows, valid: valid_rows };
+    let mut rows = RowCounts {
+        read: rows,
+        skipped: rows - train_rows - valid_rows,
+        filtered,
+        train: train_rows,
+        valid: valid_rows,
+        test: 0,
+    };
 
     let (shape, mut counts) = ((users.len(), items.len()), LogCounts::default());
     let (train, tally) = pairs::combine(train, shape, config.has_ratings(), watch)?;
@@ -60,7 +74,7 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let train_rows = (config.eval.include_seen && !config.has_ratings()).then(|| tally.rows_of_each(&train));
     let log = Parts { users, items, labels, train, train_rows, valid }.assemble(config, &mut counts);
     warnings.extend(counts.warnings(config, split));
-    Ok(LoadedLog { log, rows, counts, hash, split, detected, warnings })
+    Ok(LoadedLog { log, rows, counts, parts, hash, split, detected, warnings })
 }
 
 /// The complete rows of the training file and of any validation file.
@@ -72,6 +86,7 @@ struct Files {
     roles: Roles,
     name: String,
     rows: u64,
+    filtered: u64,
     hash: String,
     detected: Vec<Detected>,
     warnings: Vec<String>,
@@ -80,9 +95,13 @@ struct Files {
 impl Files {
     fn read(config: &Config, split: Option<SplitMethod>, watch: Watch) -> Result<Self> {
         let options = ReadOptions::of(config);
-        let table = open_with_rows(&config.data.path, &options, watch)?;
+        let mut table = open_with_rows(&config.data.path, &options, watch)?;
+        let recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::of_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
-        let other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
+        let mut other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
+        let names = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
+        let names: Vec<_> = names.into_iter().flatten().map(|column| column.name.as_str()).collect();
+        other.iter_mut().try_for_each(|table| table.follow(&recipe, &names, watch))?;
         let mut other =
             other.map(|table| Roles::of_validation(&table, config).map(|roles| (table, roles))).transpose()?;
 
@@ -95,20 +114,21 @@ impl Files {
         }
         let tables = || std::iter::once(&table).chain(other.as_ref().map(|(table, _)| table));
         let rows = tables().map(|table| table.rows() + table.bad_rows()).sum();
+        let filtered = tables().map(|table| table.filtered_rows()).sum();
         let detected = Detected::merge(tables().flat_map(|table| table.detected()));
         let mut read = reader.finish();
         let mut valid = read.events.split_off(batches);
 
-        events::skip_incomplete(&mut read.events, &mut roles);
+        events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
         let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
         if events::rows(&read.events) == 0 {
             return Err(Error::input(format!("{name} has no complete row: {}", warnings.join("; "))));
         }
         if let Some((table, roles)) = &mut other {
-            events::skip_incomplete(&mut valid, roles);
+            events::skip_incomplete(&mut valid, roles, table.filtered_rows());
             warnings.extend(roles.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
         }
-        Ok(Self { read, valid, roles, name, rows, hash, detected, warnings })
+        Ok(Self { read, valid, roles, name, rows, filtered, hash, detected, warnings })
     }
 }
 
@@ -127,7 +147,7 @@ fn split_by_time(
         let cut = holdout::cut_of_all(&events, config.split.valid);
         return Ok(holdout::by_time(events, |_| cut));
     };
-    let cut = clock::key_of(typed, column)?;
+    let cut = clock::key_of("split.valid_from", typed, column)?;
     let (train, valid) = holdout::by_time(events, |_| Some(cut));
     let (place, fix) = match (events::rows(&train), events::rows(&valid)) {
         (0, _) => ("before", "later"),
@@ -136,6 +156,17 @@ fn split_by_time(
     };
     let (name, typed) = (quote(&column.name), quote(typed));
     Err(Error::input(format!("no row's {name} is {place} {typed}. Set split.valid_from {fix}")))
+}
+
+/// What a part's times span. They are needed for nothing else.
+fn take_times(events: &mut [Events], roles: &Roles) -> Option<PartFacts> {
+    let span = |events: &mut Events| {
+        let times = std::mem::take(&mut events.times);
+        Some([*times.iter().min()?, *times.iter().max()?])
+    };
+    let spans = events.par_iter_mut().filter_map(span);
+    let span = spans.reduce_with(|one, other| [one[0].min(other[0]), one[1].max(other[1])]);
+    PartFacts::new(events::rows(events), span.zip(roles.time.as_ref()))
 }
 
 fn has_wanted(train: &SparseRows, config: &Config) -> bool {

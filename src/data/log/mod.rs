@@ -2,7 +2,6 @@
 
 mod assembly;
 mod building;
-mod clock;
 mod counts;
 mod events;
 mod grouping;

@@ -75,13 +75,7 @@ impl Roles {
 
     /// A column that must hold numbers, or else `other`.
     fn typed(&mut self, table: &Table, column: &Column, other: ColumnType, role: &str, wanted: &str) -> Result<Column> {
-        if ![ColumnType::Number, other].contains(&column.kind()) {
-            let (file, name, kind) = (table.name(), quote(&column.name), column.kind().name());
-            let why = column.warnings.first().map_or("Choose another column".into(), |why| format!("Note that {why}"));
-            return Err(Error::input(format!(
-                "{file}: {name} ({role}) must hold {wanted}, but it is a {kind} column. {why}"
-            )));
-        }
+        table.require(column, other, role, wanted)?;
         self.warnings.extend_from_slice(&column.warnings);
         Ok(column.clone())
     }

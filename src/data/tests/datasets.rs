@@ -143,7 +143,13 @@ fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
             let count = |wanted| expected.iter().filter(|&&part| part == wanted).count() as u64;
             assert_eq!(
                 loaded.rows,
-                RowCounts { read: 3000, skipped: 273, train: count(Part::Train), valid: count(Part::Valid) }
+                RowCounts {
+                    read: 3000,
+                    skipped: 273,
+                    train: count(Part::Train),
+                    valid: count(Part::Valid),
+                    ..RowCounts::default()
+                }
             );
             assert_eq!(scanned(&loaded).unwrap(), rows);
         }
@@ -161,7 +167,7 @@ fn a_validation_file_is_read_by_the_training_files_names_and_types() {
     let rows = scanned(&loaded).unwrap();
     assert_eq!(rows[2..], [(Part::Train, "B|NA".into()), (Part::Valid, "7|NA".into()), (Part::Skipped, "8|NA".into())]);
     assert_eq!((loaded.split, &loaded.dataset.valid_targets[..]), (None, &[1.0][..]));
-    assert_eq!(loaded.rows, RowCounts { read: 5, skipped: 1, train: 3, valid: 1 });
+    assert_eq!(loaded.rows, RowCounts { read: 5, skipped: 1, train: 3, valid: 1, ..RowCounts::default() });
     assert_ne!(with_valid("y,land,code\ntrue,US,7\n").unwrap().hash, loaded.hash);
     assert_refused(with_valid("y,code\ntrue,7\n"), "no column \"land\"");
     assert_refused(

@@ -105,7 +105,7 @@ fn pairs_are_summed_then_transformed_and_returns_count_against_them() {
     assert_eq!(sides(&with("data.value_transform=binary"))[0], "a,x,1 a,y,1 b,x,-1");
     let loaded = with("");
     assert_eq!(sides(&loaded)[0], "a,x,2 a,y,1 b,x,-3");
-    assert_eq!(loaded.rows, RowCounts { read: 13, skipped: 3, train: 10, valid: 0 });
+    assert_eq!(loaded.rows, RowCounts { read: 13, skipped: 3, train: 10, valid: 0, ..RowCounts::default() });
     assert_eq!(loaded.counts.pairs, PairCounts { train: 3, negative: 1, cancelled: 2, ..PairCounts::default() });
     assert_eq!((loaded.counts.users, loaded.counts.items), (2, 2));
     assert_eq!(loaded.warnings[..3], ["u", "i", "v"].map(|name| format!("1 row has no {name} and was skipped")));
@@ -154,7 +154,7 @@ const TIMED: &str = "u,i,t a,x,1 a,y,2 a,z,3 a,x,3 b,z,1 b,x,1 c,y,1 c,w,4 d,x,5
 fn each_users_latest_rows_validate_together() {
     let loaded = load(TIMED, "data.time=t");
     assert_eq!(sides(&loaded), ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1 d,x,1", "a,z,1"]);
-    assert_eq!(loaded.rows, RowCounts { read: 10, skipped: 1, train: 6, valid: 3 });
+    assert_eq!(loaded.rows, RowCounts { read: 10, skipped: 1, train: 6, valid: 3, ..RowCounts::default() });
     assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, Unseen { users: 0, items: 1, pairs: 1 }));
     assert_eq!(sides(&load(TIMED, "data.time=t eval.include_seen=true"))[1], "a,x,1 a,z,1");
     assert_eq!(load(TIMED, "data.time=t split.method=random").rows.skipped, 0);

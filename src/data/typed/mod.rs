@@ -59,7 +59,7 @@ fn plain(dtype: &ArrowDataType) -> ArrowDataType {
 }
 
 /// How a type is read, or else what it holds.
-fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
+pub fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
     use ArrowDataType as Type;
     Ok(match dtype {
         Type::Float16 | Type::Float32 | Type::Null => Reading::Single,

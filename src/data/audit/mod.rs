@@ -1,0 +1,58 @@
+//! Looks for what makes scores too good to be true: ids, leaks of the target, and rows on both sides
+//! of the split. It works on samples, so its cost hardly grows with the table.
+
+mod sample;
+mod twins;
+
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+
+use sample::Sample;
+use twins::Twins;
+
+use super::split::Side;
+use super::{Batch, Field, Target, Values};
+use crate::random::mix;
+
+/// In a wider table the rest go unchecked, and so do repeated rows.
+const MOST_COLUMNS: usize = 1_000;
+
+pub struct Audit {
+    sample: Sample,
+    twins: Option<Twins>,
+    train_rows: usize,
+}
+
+impl Audit {
+    pub fn new(features: &[Field], target: &Target, train_targets: &[f64], rows: u64) -> Self {
+        Self {
+            sample: Sample::new(&features[..features.len().min(MOST_COLUMNS)], target, train_targets, rows),
+            twins: (features.len() <= MOST_COLUMNS).then(|| Twins::new(rows, features.len())),
+            train_rows: train_targets.len(),
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch, sides: &[Side]) {
+        self.sample.add(batch, sides);
+        self.twins.iter_mut().for_each(|twins| twins.add(batch, sides));
+    }
+
+    pub fn warnings(self) -> Vec<String> {
+        let by_chance = || self.sample.chance_of_a_twin() * self.train_rows as f64;
+        let twins = self.twins.and_then(|twins| twins.warning(by_chance));
+        [self.sample.ids(), self.sample.leaks(), Vec::from_iter(twins)].concat()
+    }
+}
+
+/// Any cell as a number, NaN where it is missing. Text is a hash, which is all that equality needs.
+fn number_at(values: &Values, row: usize) -> f64 {
+    match values {
+        Values::F32(numbers) => numbers[row].into(),
+        Values::F64(numbers) => numbers[row],
+        Values::I64(wholes) if wholes[row] == Values::MISSING_INTEGER => f64::NAN,
+        Values::I64(wholes) => wholes[row] as f64,
+        Values::Text { codes, levels } => {
+            levels.get(codes[row] as usize).map_or(f64::NAN, |level| (mix(FxBuildHasher.hash_one(level)) >> 11) as f64)
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Held-out rows whose features equal a training row's. Rows are sampled by a hash of a few of their
+//! cells, so twins are taken together, and only those rows are hashed in full.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::number_at;
+use crate::data::split::Side;
+use crate::data::{Batch, Values};
+use crate::random::mix;
+
+const SAMPLED_CELLS: u64 = 1 << 20;
+const SAMPLING_COLUMNS: usize = 4;
+/// Of the held-out rows. A few twins change no score.
+const WORRYING_SHARE: f64 = 0.01;
+const FEWEST_TWINS: usize = 3;
+
+pub struct Twins {
+    /// One row in this many is sampled. A power of two.
+    rarity: u64,
+    /// Columns with few values sample in lumps, so the rows are limited as well.
+    room: usize,
+    trained: FxHashSet<u64>,
+    held_out: Vec<u64>,
+}
+
+impl Twins {
+    pub fn new(rows: u64, columns: usize) -> Self {
+        let wanted = SAMPLED_CELLS / columns.max(16) as u64;
+        let rarity = rows.div_ceil(wanted).next_power_of_two();
+        Self { rarity, room: 4 * wanted as usize, trained: FxHashSet::default(), held_out: Vec::new() }
+    }
+
+    pub fn add(&mut self, batch: &Batch, sides: &[Side]) {
+        let few: Vec<_> = batch.columns.iter().step_by(batch.columns.len().div_ceil(SAMPLING_COLUMNS).max(1)).collect();
+        let is_sampled = |&row: &usize| {
+            matches!(sides[row], Side::Train | Side::Valid | Side::Test)
+                && hash(few.iter().copied(), row) & (self.rarity - 1) == 0
+        };
+        let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
+        rows.truncate(self.room);
+        self.room -= rows.len();
+        let hashes: Vec<_> =
+            rows.par_iter().with_min_len(1 << 10).map(|&row| hash(batch.columns.iter(), row)).collect();
+        for (row, hash) in rows.into_iter().zip(hashes) {
+            match sides[row] {
+                Side::Train => drop(self.trained.insert(hash)),
+                _ => self.held_out.push(hash),
+            }
+        }
+    }
+
+    /// `by_chance` gives the twins that a row would have in training if no row were a copy.
+    pub fn warning(self, by_chance: impl FnOnce() -> f64) -> Option<String> {
+        let twins = self.held_out.iter().filter(|hash| self.trained.contains(hash)).count();
+        let share = twins as f64 / self.held_out.len().max(1) as f64;
+        (twins >= FEWEST_TWINS && share >= WORRYING_SHARE && by_chance() < share / 10.0).then(|| {
+            format!(
+                "{}{:.0} % of the held-out rows are duplicates of training rows in every feature, so the scores may be \
+                 too good. Remove repeated rows, or keep them together with a split by group",
+                if self.rarity > 1 { "about " } else { "" },
+                100.0 * share,
+            )
+        })
+    }
+}
+
+fn hash<'a>(columns: impl Iterator<Item = &'a Values>, row: usize) -> u64 {
+    let bits = |values: &Values| match values {
+        // A double would merge these.
+        Values::I64(wholes) if wholes[row].unsigned_abs() > 1 << 53 && wholes[row] != Values::MISSING_INTEGER => {
+            wholes[row] as u64
+        }
+        _ => Some(number_at(values, row)).filter(|number| !number.is_nan()).map_or(u64::MAX, f64::to_bits),
+    };
+    mix(columns.fold(1, |hash: u64, values| (hash.rotate_left(23) ^ bits(values)).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+}

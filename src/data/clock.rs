@@ -1,0 +1,101 @@
+//! A column of times, whether dates or numbers, as integers in the same order.
+
+use rayon::prelude::*;
+
+use super::source::{Column, Reading};
+use super::text::iso_time;
+use super::{Cell, Values};
+use crate::error::{Error, Result};
+use crate::text::quote;
+
+/// Each unit's names, and its seconds. A bare number is days.
+const UNITS: [(&[&str], f64); 5] = [
+    (&["s", "sec", "second", "seconds"], 1.0),
+    (&["m", "min", "minute", "minutes"], 60.0),
+    (&["h", "hour", "hours"], 3_600.0),
+    (&["", "d", "day", "days"], 86_400.0),
+    (&["w", "week", "weeks"], 604_800.0),
+];
+
+/// [`Values::MISSING_INTEGER`] is missing.
+pub fn keys(times: Values) -> Vec<i64> {
+    match times {
+        Values::I64(wholes) => wholes,
+        Values::F32(singles) => singles.par_iter().map(|&single| key(single.into())).collect(),
+        Values::F64(doubles) => doubles.par_iter().map(|&double| key(double)).collect(),
+        Values::Text { codes, .. } => vec![Values::MISSING_INTEGER; codes.len()],
+    }
+}
+
+fn key(time: f64) -> i64 {
+    let size = time.abs().to_bits() as i64;
+    match time {
+        _ if time.is_nan() => Values::MISSING_INTEGER,
+        ..0.0 => -size,
+        _ => size,
+    }
+}
+
+fn float(key: i64) -> f64 {
+    f64::from_bits(key.unsigned_abs()).copysign(key as f64)
+}
+
+/// The time that a key of `column` stands for.
+pub fn cell(key: i64, column: &Column) -> Cell {
+    match column.pick.reading {
+        Reading::Single => Cell::single(float(key) as f32),
+        Reading::Double(_) => Cell::double(float(key)),
+        _ => Cell::integer(key, column.kind()),
+    }
+}
+
+/// The key of a cut, such as the setting `split.valid_from`, among those of `column`.
+pub fn key_of(setting: &str, typed: &str, column: &Column) -> Result<i64> {
+    let typed = typed.trim();
+    let number = typed.parse::<f64>().ok().filter(|number| number.is_finite());
+    let (found, wanted) = match column.pick.reading {
+        Reading::Time(_) => (iso_time(typed), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
+        Reading::Integer(_) => (typed.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
+        Reading::Single => (number.map(|number| key(f64::from(number as f32))), "a number"),
+        _ => (number.map(key), "a number"),
+    };
+    found.ok_or_else(|| refuse(setting, wanted, typed, column))
+}
+
+fn refuse(setting: &str, wanted: &str, typed: &str, column: &Column) -> Error {
+    Error::input(format!("{setting} must be {wanted}, like the column {}, not {}", quote(&column.name), quote(typed)))
+}
+
+/// `split.gap`, in a column's own unit.
+#[derive(Debug, Clone, Copy)]
+pub enum Gap {
+    Whole(i64),
+    Real(f64),
+}
+
+impl Gap {
+    pub fn read(typed: &str, column: &Column) -> Result<Self> {
+        let size = |text: &str| text.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0);
+        let (gap, wanted) = match column.pick.reading {
+            Reading::Time(_) => {
+                let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+                // A capital M is as likely to mean months.
+                let unit = if unit.trim() == "M" { unit.to_owned() } else { unit.trim().to_lowercase() };
+                let seconds = UNITS.iter().find(|(names, _)| names.contains(&unit.as_str())).map(|(_, each)| each);
+                let micros = size(number).zip(seconds).map(|(size, seconds)| (size * seconds * 1e6).round() as i64);
+                (micros.map(Self::Whole), "a span of time such as 90min, 12h, 30d or 2w")
+            }
+            Reading::Integer(_) => (size(typed).map(|size| Self::Whole(size as i64)), "a number, 0 or more"),
+            _ => (size(typed).map(Self::Real), "a number, 0 or more"),
+        };
+        gap.ok_or_else(|| refuse("split.gap", wanted, typed, column))
+    }
+
+    /// The key at which the gap before `cut` begins.
+    pub fn before(self, cut: i64) -> i64 {
+        match self {
+            Self::Whole(size) => cut.saturating_sub(size),
+            Self::Real(size) => key(float(cut) - size),
+        }
+    }
+}

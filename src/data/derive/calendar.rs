@@ -1,0 +1,87 @@
+//! The parts of a time, such as its weekday, as columns of their own.
+
+use chrono::{Datelike, NaiveDate};
+use rayon::prelude::*;
+
+use super::steps::Rule;
+use crate::config::CalendarPart;
+use crate::data::recipe::CalendarColumn;
+use crate::data::source::{Column, Pick};
+use crate::data::{Step, Table, Values, Watch};
+use crate::error::{Error, Result};
+
+const MINUTE: i64 = 60_000_000;
+const DAY: i64 = 24 * 60 * MINUTE;
+
+fn part_of(part: CalendarPart, time: i64) -> Option<i64> {
+    if time == Values::MISSING_INTEGER {
+        return None;
+    }
+    let (days, minutes) = (time.div_euclid(DAY), time.rem_euclid(DAY) / MINUTE);
+    let of_date = |of: fn(NaiveDate) -> i64| NaiveDate::from_epoch_days(days as i32).map(of);
+    match part {
+        CalendarPart::Year => of_date(|date| date.year().into()),
+        CalendarPart::Quarter => of_date(|date| date.quarter().into()),
+        CalendarPart::Month => of_date(|date| date.month().into()),
+        CalendarPart::Week => of_date(|date| date.iso_week().week().into()),
+        CalendarPart::Day => of_date(|date| date.day().into()),
+        CalendarPart::DayOfYear => of_date(|date| date.ordinal().into()),
+        // 1970 began on a Thursday.
+        CalendarPart::Weekday => Some((days + 3).rem_euclid(7) + 1),
+        CalendarPart::Hour => Some(minutes / 60),
+        CalendarPart::Minute => Some(minutes % 60),
+    }
+}
+
+fn micros(times: &Values) -> &[i64] {
+    if let Values::I64(micros) = times { micros } else { &[] }
+}
+
+pub fn evaluate(part: CalendarPart, times: &Values) -> Values {
+    let times = micros(times).par_iter().with_min_len(1 << 14);
+    Values::I64(times.map(|&time| part_of(part, time).unwrap_or(Values::MISSING_INTEGER)).collect())
+}
+
+impl Table {
+    /// Adds each of `parts` of each of `times`, and gives the new columns. A part that never varies,
+    /// such as a date's hour, is left out, and so is one whose name the table already has.
+    pub(in crate::data) fn add_calendar(
+        &mut self,
+        times: &[Column],
+        parts: &[CalendarPart],
+        watch: Watch,
+    ) -> Result<Vec<(CalendarColumn, Column)>> {
+        let mut added = Vec::new();
+        for time in times {
+            for part in self.varying(&time.pick, parts, watch)? {
+                let name = format!("{}_{}", time.name, part.name());
+                if self.spelling_of(&name, "").is_err() {
+                    let column = self.add_column(&name, Rule::Calendar(part), vec![time.pick.clone()]);
+                    added.push((CalendarColumn { name, column: time.name.clone(), part }, column));
+                }
+            }
+        }
+        Ok(added)
+    }
+
+    fn varying(&self, time: &Pick, parts: &[CalendarPart], watch: Watch) -> Result<Vec<CalendarPart>> {
+        let (mut first, mut constant) = (None, parts.to_vec());
+        let scanned = self.scan_picks(std::slice::from_ref(time), &mut |batch| {
+            let times = micros(&batch.columns[0]);
+            first = first.or_else(|| times.iter().copied().find(|time| *time != Values::MISSING_INTEGER));
+            constant.retain(|&part| {
+                let usual = first.and_then(|first| part_of(part, first));
+                times.par_iter().all(|&time| part_of(part, time).is_none_or(|value| Some(value) == usual))
+            });
+            match constant[..] {
+                // The rest of the file has nothing to add.
+                [] => Err(Error::Interrupted),
+                _ => watch(Step::Checking.at(batch.first_row, self.rows())),
+            }
+        });
+        if !constant.is_empty() {
+            scanned?;
+        }
+        Ok(parts.iter().copied().filter(|part| !constant.contains(part)).collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! An SQL expression over typed columns, which polars evaluates.
+
+use polars::prelude::{
+    CompatLevel, DataFrame, DataType, IntoColumn, NamedFrom, PolarsResult, Series, TimeUnit, polars_err,
+};
+use polars_lazy::prelude::IntoLazy;
+use polars_sql::SQLContext;
+
+use crate::data::Values;
+use crate::data::convert::convert_all;
+use crate::data::guard::guarded;
+use crate::data::recipe::SqlType;
+use crate::data::source::Reading;
+use crate::data::typed::reading_of;
+use crate::error::{Error, Result};
+
+pub struct Expression {
+    /// Such as `data.filter = "a > 1"`, for messages.
+    label: String,
+    query: String,
+    /// By the names that the query has for them.
+    operands: Vec<(String, SqlType)>,
+    gives: DataType,
+    pub reading: Reading,
+}
+
+impl Expression {
+    /// Finds the result's type by a trial on no rows.
+    pub fn new(label: String, sql: &str, operands: Vec<(String, SqlType)>) -> Result<Self> {
+        let query = format!("SELECT ({sql}) AS result FROM batch");
+        let mut expression = Self { label, query, operands, gives: DataType::Null, reading: Reading::Single };
+        let nothing = Values::I64(Vec::new());
+        let trial = guarded(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
+        expression.gives = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
+        expression.reading = reading_of(&expression.gives.to_arrow(CompatLevel::newest())).map_err(|holds| {
+            expression.refuse(&format!("it gives {holds}, and must give numbers, text, times or booleans"))
+        })?;
+        Ok(expression)
+    }
+
+    pub fn evaluate(&self, operands: &[&Values], rows: usize) -> Result<Values> {
+        let evaluated = guarded(|| {
+            let result = self.run(operands, rows)?.cast(&self.gives)?;
+            // A constant may come back as one value.
+            let result = if result.len() == rows { result.rechunk() } else { result.new_from_index(0, rows) };
+            convert_all(vec![result.to_arrow(0, CompatLevel::newest())], &self.reading)
+                .ok_or_else(|| polars_err!(ComputeError: "its result cannot be read"))
+        });
+        evaluated.map_err(|why| self.refuse(&why))
+    }
+
+    fn run(&self, operands: &[&Values], rows: usize) -> PolarsResult<Series> {
+        let column = |((name, kind), values): (&(String, SqlType), &&Values)| {
+            series(name, values).cast(&kind.dtype()).map(IntoColumn::into_column)
+        };
+        let columns = self.operands.iter().zip(operands).map(column).collect::<PolarsResult<_>>()?;
+        let mut context = SQLContext::new();
+        context.register("batch", DataFrame::new(rows, columns)?.lazy());
+        Ok(context.execute(&self.query)?.collect()?.column("result")?.as_materialized_series().clone())
+    }
+
+    pub fn refuse(&self, why: &str) -> Error {
+        let fix = if why.contains("conversion from") { ". TRY_CAST makes such values missing" } else { "" };
+        Error::input(format!("{}: {}{fix}", self.label, crate::text::shorten(why, 400)))
+    }
+}
+
+impl SqlType {
+    pub(super) fn of(reading: &Reading) -> Self {
+        match reading {
+            Reading::Integer(_) => Self::Integer,
+            Reading::Single => Self::Float32,
+            Reading::Time(_) => Self::Time,
+            Reading::Boolean => Self::Boolean,
+            Reading::Text(_) => Self::Text,
+            Reading::Double(_) => Self::Float64,
+        }
+    }
+
+    fn dtype(self) -> DataType {
+        match self {
+            Self::Integer => DataType::Int64,
+            Self::Float32 => DataType::Float32,
+            Self::Float64 => DataType::Float64,
+            Self::Boolean => DataType::Boolean,
+            Self::Time => DataType::Datetime(TimeUnit::Microseconds, None),
+            Self::Text => DataType::String,
+        }
+    }
+}
+
+/// Whatever is missing is SQL's NULL.
+fn series(name: &str, values: &Values) -> Series {
+    fn present<T: Copy>(values: &[T], is_missing: impl Fn(T) -> bool) -> Vec<Option<T>> {
+        values.iter().map(|&value| (!is_missing(value)).then_some(value)).collect()
+    }
+    match values {
+        Values::F32(numbers) => Series::new(name.into(), present(numbers, f32::is_nan)),
+        Values::F64(numbers) => Series::new(name.into(), present(numbers, f64::is_nan)),
+        Values::I64(wholes) => Series::new(name.into(), present(wholes, |whole| whole == Values::MISSING_INTEGER)),
+        Values::Text { codes, levels } => {
+            let texts: Vec<_> = codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)).collect();
+            Series::new(name.into(), texts)
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! `data.derive`, `data.filter` and calendar parts: making a [`Recipe`] from a config, and following
+//! one in another file.
+
+mod calendar;
+mod expression;
+mod filter;
+mod steps;
+mod syntax;
+
+use std::path::Path;
+
+use expression::Expression;
+pub use steps::Derived;
+use steps::Rule;
+
+use super::convert::floats;
+use super::recipe::{Input, SqlType};
+use super::source::{Column, Pick};
+use super::{ColumnType, Field, Preview, ReadOptions, Recipe, Table, Watch, names};
+use crate::config::{DataConfig, Derivation};
+use crate::error::{Error, Result};
+use crate::text::quote;
+
+/// Where an expression's columns get their types.
+enum Operands<'a> {
+    /// From this table. Those that are the file's own are noted.
+    Own(&'a mut Vec<Input>),
+    /// From the table that was trained on.
+    Trained(&'a Recipe),
+}
+
+impl Table {
+    /// Adds the config's derived columns and its filter.
+    pub fn apply(&mut self, data: &DataConfig, watch: Watch) -> Result<Recipe> {
+        let mut inputs = Vec::new();
+        let operands = &mut Operands::Own(&mut inputs);
+        for derivation in &data.derive {
+            let Derivation { name, expression } = derivation;
+            if self.spelling_of(name, "").is_ok_and(|known| known == name) {
+                return Err(Error::input(format!(
+                    "{}: {} already has a column {}. Give the new one another name, and list the old in data.drop",
+                    label(&key_of(name), expression),
+                    self.name(),
+                    quote(name),
+                )));
+            }
+            self.derive(derivation, operands, watch)?;
+        }
+        data.filter.iter().try_for_each(|filter| self.filter(filter, operands, watch))?;
+        Ok(Recipe { filter: data.filter.clone(), derive: data.derive.clone(), inputs, calendar: Vec::new() })
+    }
+
+    /// Adds those of a model's derived and calendar columns that `names` need, and leaves every row in.
+    pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
+        let needed = recipe.lineage(names);
+        let operands = &mut Operands::Trained(recipe);
+        for derivation in recipe.derive.iter().filter(|derivation| needed.contains(&derivation.name.as_str())) {
+            self.derive(derivation, operands, watch)?;
+        }
+        for calendar in recipe.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str())) {
+            let time = self.pick_as(&calendar.column, ColumnType::Time, watch)?;
+            self.add_column(&calendar.name, Rule::Calendar(calendar.part), vec![time]);
+        }
+        Ok(())
+    }
+
+    /// As [`Table::derive_for`], and then the model's filter.
+    pub(super) fn follow(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
+        let filtering = recipe.filter.iter().flat_map(|filter| recipe.read_by(filter));
+        self.derive_for(recipe, &names.iter().copied().chain(filtering).collect::<Vec<_>>(), watch)?;
+        recipe.filter.iter().try_for_each(|filter| self.filter(filter, &mut Operands::Trained(recipe), watch))
+    }
+
+    /// The first rows of the columns that `expression` reads, and last its result. It may use the
+    /// `earlier` derived columns.
+    pub fn preview_expression(
+        path: &Path,
+        options: &ReadOptions,
+        earlier: &[Derivation],
+        expression: &str,
+        rows: usize,
+    ) -> Result<Preview> {
+        let (mut table, watch): (_, Watch) = (Self::open_start(path, options)?, &mut |_| Ok(()));
+        table.apply(&DataConfig { derive: earlier.to_vec(), ..DataConfig::default() }, watch)?;
+        let operands = &mut Operands::Own(&mut Vec::new());
+        let (compiled, inputs) = table.compile(quote(expression), expression, operands, watch)?;
+        table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.pick.position));
+        table.add_column("→", Rule::Sql(Box::new(compiled)), inputs);
+        Ok(Preview { fields: table.fields(), head: table.head(rows)? })
+    }
+
+    fn derive(&mut self, derivation: &Derivation, operands: &mut Operands, watch: Watch) -> Result<()> {
+        let Derivation { name, expression } = derivation;
+        let (expression, inputs) = self.compile(label(&key_of(name), expression), expression, operands, watch)?;
+        self.add_column(name, Rule::Sql(Box::new(expression)), inputs);
+        Ok(())
+    }
+
+    fn compile(
+        &self,
+        label: String,
+        text: &str,
+        operands: &mut Operands,
+        watch: Watch,
+    ) -> Result<(Expression, Vec<Pick>)> {
+        let refuse = |why: String| Error::input(format!("{label}: {why}"));
+        let parsed = syntax::parse(text).map_err(refuse)?;
+        let (mut types, mut picks) = (Vec::new(), Vec::new());
+        for typed in parsed.columns {
+            let (pick, kind) = self.operand(&typed, operands, watch).map_err(|error| match error {
+                Error::Input(why) if text.contains(&format!("\"{typed}\"")) && matches!(operands, Operands::Own(_)) => {
+                    refuse(format!("{why} (double quotes name a column, and text goes in single quotes)"))
+                }
+                Error::Input(why) => refuse(why),
+                other => other,
+            })?;
+            types.push((typed, kind));
+            picks.push(pick);
+        }
+        Ok((Expression::new(label, &parsed.sql, types)?, picks))
+    }
+
+    fn operand(&self, typed: &str, operands: &mut Operands, watch: Watch) -> Result<(Pick, SqlType)> {
+        if let Operands::Trained(recipe) = operands
+            && let Some(input) = recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(typed))
+        {
+            return self.operand_like(input, watch);
+        }
+        let absent = self.file.absent.and_then(|absent| absent(typed));
+        let column: &Column = self.column(typed, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
+        let input = Input { name: column.name.clone(), kind: SqlType::of(&column.pick.reading) };
+        let found = (column.pick.clone(), input.kind);
+        if let Operands::Own(inputs) = operands
+            && column.pick.derived().is_none()
+            && !inputs.contains(&input)
+        {
+            inputs.push(input);
+        }
+        Ok(found)
+    }
+
+    fn operand_like(&self, input: &Input, watch: Watch) -> Result<(Pick, SqlType)> {
+        let pick = match input.kind {
+            SqlType::Text => self.column(&input.name, "which the model needs")?.as_category().pick,
+            SqlType::Boolean => self.pick_as(&input.name, ColumnType::Boolean, watch)?,
+            SqlType::Time => self.pick_as(&input.name, ColumnType::Time, watch)?,
+            _ => self.pick_as(&input.name, ColumnType::Number, watch)?,
+        };
+        // Whole numbers are often saved as 3.0, but a real fraction must not be cut off.
+        let mut has_fractions = false;
+        if input.kind == SqlType::Integer && SqlType::of(&pick.reading) != SqlType::Integer {
+            self.scan_picks(std::slice::from_ref(&pick), &mut |batch| {
+                has_fractions |= floats(&batch.columns[0]).any(|value| value.fract().abs() > 0.0 || value.abs() > 9e18);
+                Ok(())
+            })?;
+        }
+        Ok((pick, if has_fractions { SqlType::Float64 } else { input.kind }))
+    }
+
+    fn pick_as(&self, name: &str, kind: ColumnType, watch: Watch) -> Result<Pick> {
+        Ok(self.select(&[Field { name: name.to_owned(), kind }], &|_| Vec::new(), watch)?.picks.remove(0))
+    }
+}
+
+impl Recipe {
+    /// `names`, and every column that they are made from, derived or not.
+    pub(super) fn lineage<'a>(&'a self, names: &[&'a str]) -> Vec<&'a str> {
+        let times = self.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str()));
+        let mut lineage: Vec<_> = names.iter().copied().chain(times.map(|calendar| calendar.column.as_str())).collect();
+        for Derivation { name, expression } in self.derive.iter().rev() {
+            if lineage.contains(&name.as_str()) {
+                lineage.extend(self.read_by(expression));
+            }
+        }
+        lineage
+    }
+
+    fn read_by(&self, expression: &str) -> Vec<&str> {
+        let typed = syntax::parse(expression).map(|parsed| parsed.columns).unwrap_or_default();
+        typed.iter().filter_map(|typed| self.find(typed)).collect()
+    }
+
+    /// The column that an expression meant in training.
+    fn find(&self, typed: &str) -> Option<&str> {
+        let known = self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|each| &each.name));
+        names::find(typed, &known.map(String::as_str).collect::<Vec<_>>()).ok()
+    }
+}
+
+fn key_of(name: &str) -> String {
+    format!("data.derive.{}", crate::text::shorten(name, 60))
+}
+
+fn label(key: &str, expression: &str) -> String {
+    format!("{key} = {}", quote(expression))
+}

@@ -1,0 +1,112 @@
+//! Columns that are computed as a file is read. They are picked like its own, by positions past them all.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::calendar;
+use super::expression::Expression;
+use crate::config::CalendarPart;
+use crate::data::convert::reread;
+use crate::data::source::{Column, Opened, Pick, Reading};
+use crate::data::text::DecimalMark;
+use crate::data::{Table, Values};
+use crate::error::Result;
+
+const FIRST_POSITION: usize = usize::MAX / 2;
+
+pub enum Rule {
+    Sql(Box<Expression>),
+    Calendar(CalendarPart),
+}
+
+pub struct Derived {
+    rule: Rule,
+    /// The file's columns, or derived ones before this.
+    inputs: Vec<Pick>,
+}
+
+impl Rule {
+    fn reading(&self) -> Reading {
+        match self {
+            Self::Sql(expression) => expression.reading.clone(),
+            Self::Calendar(_) => Reading::Integer(DecimalMark::Point),
+        }
+    }
+}
+
+impl Pick {
+    /// Its place among the derived columns, if it is one.
+    pub fn derived(&self) -> Option<usize> {
+        self.position.checked_sub(FIRST_POSITION)
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        self.position == other.position && self.reading == other.reading
+    }
+}
+
+impl Table {
+    /// A column that has no name, and so is no part of the table.
+    pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<Pick>) -> Pick {
+        let pick = Pick { position: FIRST_POSITION + self.file.derived.len(), reading: rule.reading() };
+        self.file.derived.push(Derived { rule, inputs });
+        pick
+    }
+
+    /// It takes the place of any column of the same name.
+    pub(super) fn add_column(&mut self, name: &str, rule: Rule, inputs: Vec<Pick>) -> Column {
+        let pick = self.add_step(rule, inputs);
+        let column = Column { name: name.to_owned(), pick, survey: None, lossless: true, warnings: Vec::new() };
+        self.file.columns.retain(|old| old.name != name);
+        self.file.columns.push(column.clone());
+        column
+    }
+}
+
+impl Opened {
+    /// One `Values` per pick, derived or not, for these rows of one part. Nothing is read or computed twice.
+    pub fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let mut is_needed = vec![false; self.derived.len()];
+        picks.iter().filter_map(Pick::derived).for_each(|index| is_needed[index] = true);
+        if !is_needed.contains(&true) {
+            return self.source.read(part, rows, picks);
+        }
+        let mut own: Vec<_> = picks.iter().filter(|pick| pick.derived().is_none()).cloned().collect();
+        for (index, step) in self.derived.iter().enumerate().rev() {
+            for input in if is_needed[index] { &step.inputs[..] } else { &[] } {
+                match input.derived() {
+                    Some(earlier) => is_needed[earlier] = true,
+                    None if own.iter().any(|pick| pick.is(input)) => {}
+                    None => own.push(input.clone()),
+                }
+            }
+        }
+        let read = if own.is_empty() { Vec::new() } else { self.source.read(part, rows.clone(), &own)? };
+
+        let mut made: Vec<Option<Values>> = Vec::new();
+        for (step, is_needed) in self.derived.iter().zip(is_needed) {
+            let find = |input: &Pick| match input.derived() {
+                Some(earlier) => made[earlier].as_ref(),
+                None => own.iter().position(|pick| pick.is(input)).map(|at| &*read[at]),
+            };
+            let values = is_needed.then(|| {
+                let inputs: Vec<_> = step.inputs.iter().filter_map(find).collect();
+                match &step.rule {
+                    Rule::Sql(expression) => expression.evaluate(&inputs, rows.len()),
+                    Rule::Calendar(part) => Ok(calendar::evaluate(*part, inputs[0])),
+                }
+            });
+            made.push(values.transpose()?);
+        }
+
+        let mut read = read.into_iter();
+        let values = |pick: &Pick| match pick.derived() {
+            None => read.next(),
+            Some(index) => {
+                let kind = self.derived[index].rule.reading().kind();
+                made[index].clone().map(|values| Cow::Owned(reread(values, kind, &pick.reading)))
+            }
+        };
+        Ok(picks.iter().filter_map(values).collect())
+    }
+}

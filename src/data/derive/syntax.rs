@@ -1,0 +1,145 @@
+//! Reads an SQL expression, and lets through only what each row can answer alone.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Expr, Function, FunctionArguments, Ident, Query, VisitMut, VisitorMut};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use crate::text::{nearest, quote};
+
+/// Polars recurses once for each level.
+const DEEPEST: usize = 100;
+
+const ROW_FUNCTIONS: &str = "\
+    abs cbrt ceil ceiling div exp floor ln log log10 log1p log2 mod pi pow power round trunc truncate sign sqrt \
+    cos cot sin tan cosd cotd sind tand acos asin atan atan2 acosd asind atand atan2d degrees radians \
+    bit_and bitand bit_not bitnot bit_or bitor bit_xor bitxor xor \
+    coalesce greatest if ifnull least nullif date date_part strftime strptime time timestamp datetime \
+    bit_length char_length character_length concat concat_ws ends_with left length lower lpad ltrim normalize \
+    octet_length regexp_like replace reverse right rpad rtrim split_part starts_with string_to_array strpos substr \
+    upper array_contains array_get array_length array_lower array_mean array_reverse array_sum array_to_string \
+    array_unique array_upper";
+
+const OTHER_ROWS: &str = "depends on other rows, so its result would change with the batch and could not be \
+                          repeated for new rows. Compute it beforehand, as a column or a constant";
+
+/// Functions that SQL has, and why each kind is refused.
+const REFUSED: [(&str, &str); 5] = [
+    ("min max", "is an aggregate, which depends on other rows. Within a row, use LEAST or GREATEST"),
+    (
+        "avg mean corr count covar covar_pop covar_samp first last median quantile_cont quantile_disc stdev stddev \
+         stdev_samp stddev_samp string_agg listagg group_concat sum total var variance var_samp array_agg unnest \
+         dense_rank first_value last_value lag lead rank row_number ntile",
+        OTHER_ROWS,
+    ),
+    ("random rand uuid", "is random, so the run could not be repeated. To take a sample, use a column: id % 10 = 0"),
+    (
+        "now today current_date current_time current_timestamp localtime localtimestamp",
+        "changes with the clock, so the run could not be repeated. Write the date out: DATE '2024-01-31'",
+    ),
+    ("read_csv read_parquet read_ipc read_json", "reads a file, and an expression sees only its own row"),
+];
+
+pub struct Parsed {
+    /// The expression alone, with no comments.
+    pub sql: String,
+    /// Each once, as typed.
+    pub columns: Vec<String>,
+}
+
+/// The error is a clause that says what is wrong, and how to mend it.
+pub fn parse(text: &str) -> Result<Parsed, String> {
+    let invalid = |error| match error {
+        ParserError::TokenizerError(why) | ParserError::ParserError(why) => format!("this is not SQL: {why}"),
+        ParserError::RecursionLimitExceeded => too_deep(),
+    };
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(text).map_err(invalid)?;
+    let mut expression = parser.parse_expr().map_err(invalid)?;
+    let mut checker = Checker::default();
+    if let ControlFlow::Break(why) = expression.visit(&mut checker) {
+        return Err(why);
+    }
+    match parser.peek_token().token {
+        Token::EOF => Ok(Parsed { sql: expression.to_string(), columns: checker.columns }),
+        extra => Err(format!(
+            "it must be one expression, and {} follows its end. A column's name that has spaces goes in double quotes",
+            quote(&extra.to_string())
+        )),
+    }
+}
+
+fn too_deep() -> String {
+    "it is nested too deeply. Derive a part of it first, or use IN (…) for a run of ORs".to_owned()
+}
+
+#[derive(Default)]
+struct Checker {
+    columns: Vec<String>,
+    depth: usize,
+}
+
+impl VisitorMut for Checker {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<String> {
+        ControlFlow::Break(format!("a subquery {OTHER_ROWS}"))
+    }
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<String> {
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            return ControlFlow::Break(too_deep());
+        }
+        if let Some(name) = column_of(expression) {
+            *expression = Expr::Identifier(Ident::with_quote('"', &name));
+            if !self.columns.contains(&name) {
+                self.columns.push(name);
+            }
+        }
+        let refusal = match expression {
+            Expr::Function(function) => refusal_of(function),
+            Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(format!("a comparison with ANY or ALL {OTHER_ROWS}")),
+            _ => None,
+        };
+        refusal.map_or(ControlFlow::Continue(()), ControlFlow::Break)
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+/// With one table and no accounts, `Sepal.Length` and `user` can only be columns.
+fn column_of(expression: &Expr) -> Option<String> {
+    match expression {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(names) => {
+            Some(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join("."))
+        }
+        Expr::Function(Function { name, args: FunctionArguments::None, .. }) => {
+            Some(name.to_string()).filter(|name| name.to_lowercase().ends_with("user"))
+        }
+        _ => None,
+    }
+}
+
+fn refusal_of(function: &Function) -> Option<String> {
+    let name = function.name.to_string().to_lowercase();
+    let (is_among, shown) = (|names: &str| names.split(' ').any(|known| known == name), name.to_uppercase());
+    if function.over.is_some() {
+        Some(format!("a window (OVER) {OTHER_ROWS}"))
+    } else if let Some((_, why)) = REFUSED.iter().find(|(names, _)| is_among(names)) {
+        Some(format!("{shown} {why}"))
+    } else if is_among(ROW_FUNCTIONS) {
+        None
+    } else if is_among("year quarter month week day hour minute second") {
+        Some(format!("there is no function {shown}. Write EXTRACT({shown} FROM column)"))
+    } else {
+        let near =
+            nearest(&name, ROW_FUNCTIONS.split(' ')).map(|near| format!(". Did you mean {}?", near.to_uppercase()));
+        Some(format!("there is no function {}{}", quote(&shown), near.unwrap_or_default()))
+    }
+}

@@ -1,0 +1,99 @@
+//! A dataset's features, which are read from its files each time that they are scanned.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::audit::Audit;
+use super::convert::widen;
+use super::source::{Pick, Reading};
+use super::split::Side;
+use super::text::DecimalMark;
+use super::{Batch, BatchSource, ColumnType, Part, Table, Values};
+use crate::error::Result;
+
+/// Features that take no more than this stay in memory after their first scan.
+const KEPT_BYTES: u64 = 64 << 20;
+
+/// One file's features. Folds share it.
+pub struct FeatureFile {
+    pub table: Arc<Table>,
+    picks: Vec<Pick>,
+    /// The features to be handed over as doubles, whatever the file holds.
+    widened: Vec<usize>,
+    kept: OnceLock<Vec<Batch>>,
+}
+
+impl FeatureFile {
+    pub fn new(table: Table, picks: Vec<Pick>) -> Self {
+        Self { table: Arc::new(table), picks, widened: Vec::new(), kept: OnceLock::new() }
+    }
+
+    /// All training rows must hold a number the same way, so where two files differ both give doubles.
+    pub fn train_together(&mut self, other: &mut Self) {
+        let differs = |(one, other): (&Pick, &Pick)| {
+            let variant = |pick: &Pick| std::mem::discriminant(&pick.reading);
+            one.reading.kind() == ColumnType::Number && variant(one) != variant(other)
+        };
+        self.widened = (0..self.picks.len()).filter(|&at| differs((&self.picks[at], &other.picks[at]))).collect();
+        other.widened.clone_from(&self.widened);
+    }
+
+    fn scan(&self, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
+        if let Some(batches) = self.kept.get() {
+            self.table.check_unchanged()?;
+            return batches.iter().try_for_each(visit);
+        }
+        let row_bytes: usize = self.picks.iter().map(|pick| pick.reading.bytes()).sum();
+        let mut kept = (self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
+        self.table.lend_picks(&self.picks, &mut |batch| {
+            for &at in &self.widened {
+                let narrow = std::mem::replace(&mut batch.columns[at], Values::F64(Vec::new()));
+                batch.columns[at] = widen(Cow::Owned(narrow), &Reading::Double(DecimalMark::Point)).into_owned();
+            }
+            visit(batch)?;
+            if let Some(kept) = &mut kept {
+                kept.push(Batch { columns: std::mem::take(&mut batch.columns), ..*batch });
+            }
+            Ok(())
+        })?;
+        if let Some(kept) = kept {
+            self.kept.get_or_init(|| kept);
+        }
+        Ok(())
+    }
+}
+
+pub struct Features {
+    /// Each with the side of every row.
+    files: Vec<(Arc<FeatureFile>, Vec<Side>)>,
+    /// It rides on the first scan, so that nothing is read for its sake.
+    audit: Mutex<Option<Audit>>,
+    warnings: OnceLock<Vec<String>>,
+}
+
+impl Features {
+    pub fn new(files: Vec<(Arc<FeatureFile>, Vec<Side>)>, audit: Option<Audit>) -> Self {
+        Self { files, audit: Mutex::new(audit), warnings: OnceLock::new() }
+    }
+}
+
+impl BatchSource for Features {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
+        for (file, sides) in &self.files {
+            file.scan(&mut |batch| {
+                let sides = &sides[batch.first_row as usize..][..batch.rows];
+                audit.iter_mut().for_each(|audit| audit.add(batch, sides));
+                visit(batch, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
+            })?;
+        }
+        if let Some(audit) = audit {
+            self.warnings.get_or_init(|| audit.warnings());
+        }
+        Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.get().cloned().unwrap_or_default()
+    }
+}

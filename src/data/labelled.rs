@@ -1,0 +1,137 @@
+//! Rows with known targets, for a finished model to be scored on: a test set, or a new file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::groups::Groups;
+use super::levels::LevelRule;
+use super::load::open_with_rows;
+use super::outcomes::{Outcomes, of_side};
+use super::roles::Companions;
+use super::source::{Column, Pick, Reading};
+use super::split::Side;
+use super::text::{self, DecimalMark};
+use super::{Cell, Field, ReadOptions, Recipe, Step, Table, Target, Values, Watch, target};
+use crate::error::{Error, Result};
+use crate::text::quote;
+use crate::units;
+
+const MOST_SEGMENTS: usize = 1_000;
+
+pub struct Labelled {
+    pub table: Arc<Table>,
+    /// Of every row of the file. Those to be scored are `Test`.
+    sides: Vec<Side>,
+    /// Of the rows to be scored, in order.
+    pub outcomes: Outcomes,
+    pub warnings: Vec<String>,
+}
+
+/// The rows that share one value of a column.
+pub struct Segment {
+    pub value: Cell,
+    /// Positions among the rows to be scored.
+    pub rows: Vec<usize>,
+}
+
+impl Labelled {
+    pub(super) fn of_test_rows(table: Arc<Table>, outcomes: &Outcomes, sides: Vec<Side>) -> Self {
+        Self { table, outcomes: outcomes.of(&sides, Side::Test), sides, warnings: Vec::new() }
+    }
+
+    /// Reads a file as a model's own was: with its derived columns, its filter and its roles. `names` are
+    /// the other columns that will be wanted.
+    pub fn open(
+        path: &Path,
+        options: &ReadOptions,
+        (target, recipe): (&Target, &Recipe),
+        names: &[&str],
+        watch: Watch,
+    ) -> Result<Self> {
+        let mut table = open_with_rows(path, options, watch)?;
+        let mut roles = [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
+        let mut warnings = Vec::new();
+        let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);
+        if let Some(weight) = roles[0].take_if(|name| !is_derived(name) && table.spelling_of(name, "").is_err()) {
+            warnings.push(format!("there is no column {}, so each row has a weight of 1", quote(weight)));
+        }
+        let wanted = names.iter().copied().chain([target.name.as_str()]).chain(roles.into_iter().flatten());
+        table.follow(recipe, &wanted.collect::<Vec<_>>(), watch)?;
+        let targets = target::read_like(&table, &column_of(target), target, watch)?;
+        let companions = Companions::find(&table, roles)?;
+        let outcomes = Outcomes::read(&table, (&target.name, targets), &companions, &mut warnings, watch)?;
+        let sides = Side::Test.for_all(&outcomes.targets);
+        Ok(Self { warnings, ..Self::of_test_rows(Arc::new(table), &outcomes, sides) })
+    }
+
+    /// Visits the rows to be scored, with their number. Every one of a model's `fields` must be there, and
+    /// those at the positions in `used` are read. `levels` is as for [`Table::select`].
+    pub fn scan(
+        &mut self,
+        (fields, used): (&[Field], &[usize]),
+        levels: &dyn Fn(usize) -> Vec<String>,
+        watch: Watch,
+        visit: &mut dyn FnMut(&[Values], usize) -> Result<()>,
+    ) -> Result<()> {
+        let selection = self.table.select(fields, levels, watch)?;
+        self.warnings.extend(selection.warnings);
+        let picks: Vec<_> = used.iter().map(|&at| selection.picks[at].clone()).collect();
+        self.table.lend_picks(&picks, &mut |batch| {
+            watch(Step::Predicting.at(batch.first_row, self.table.rows()))?;
+            let sides = &self.sides[batch.first_row as usize..][..batch.rows];
+            match sides.iter().filter(|side| **side == Side::Test).count() {
+                0 => Ok(()),
+                all if all == batch.rows => visit(&batch.columns, all),
+                some => visit(&batch.columns.iter().map(|values| scored(values, sides)).collect::<Vec<_>>(), some),
+            }
+        })
+    }
+
+    /// In the order of their values, and last the rows that have none.
+    pub fn segments(&self, name: &str, watch: Watch) -> Result<Vec<Segment>> {
+        let Groups { of_rows, names } = Groups::read(&self.table, self.table.column(name, "in --by")?, watch)?;
+        if names.len() > MOST_SEGMENTS {
+            return Err(Error::input(format!(
+                "{} has {} different values, and --by takes at most {}. Choose a coarser column",
+                quote(name),
+                units::count(names.len() as u64),
+                units::count(MOST_SEGMENTS as u64),
+            )));
+        }
+        let values = names.into_iter().chain([Cell::Missing]);
+        let mut segments: Vec<_> = values.map(|value| Segment { value, rows: Vec::new() }).collect();
+        let missing = segments.len() - 1;
+        for (row, group) in of_side(&of_rows, &self.sides, Side::Test).into_iter().enumerate() {
+            segments[missing.min(group as usize)].rows.push(row);
+        }
+        segments[..missing]
+            .sort_by(|one, other| target::natural_order(&one.value.to_string(), &other.value.to_string()));
+        segments.retain(|segment| !segment.rows.is_empty());
+        Ok(segments)
+    }
+}
+
+fn scored(values: &Values, sides: &[Side]) -> Values {
+    match values {
+        Values::F32(numbers) => Values::F32(of_side(numbers, sides, Side::Test)),
+        Values::F64(numbers) => Values::F64(of_side(numbers, sides, Side::Test)),
+        Values::I64(wholes) => Values::I64(of_side(wholes, sides, Side::Test)),
+        Values::Text { codes, levels } => {
+            Values::Text { codes: of_side(codes, sides, Side::Test), levels: levels.clone() }
+        }
+    }
+}
+
+/// The training file's target column, as far as its classes tell.
+fn column_of(target: &Target) -> Column {
+    let all = |is_it: fn(&str) -> bool| target.classes.iter().all(|class| is_it(class));
+    let reading = if all(|class| text::number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {
+        Reading::Double(DecimalMark::Point)
+    } else if all(|class| text::boolean(class).is_some()) {
+        Reading::Boolean
+    } else {
+        Reading::Text(LevelRule::Typed)
+    };
+    let pick = Pick { position: 0, reading };
+    Column { name: target.name.clone(), pick, survey: None, lossless: true, warnings: Vec::new() }
+}

@@ -1,0 +1,165 @@
+//! What is known of each row beside its features: its target, weight, exposure and query.
+
+use rayon::prelude::*;
+
+use super::convert::floats;
+use super::groups::{Groups, NO_GROUP};
+use super::roles::Companions;
+use super::source::Column;
+use super::split::Side;
+use super::{Cell, ColumnType, Step, Table, Watch};
+use crate::error::{Error, Result};
+use crate::text::quote;
+use crate::units;
+
+/// Of a weight or an exposure. Keeps every sum finite.
+const LARGEST: f64 = 1e15;
+const ROWS_PER_TASK: usize = 1 << 18;
+
+/// Row by row.
+#[derive(Debug, Clone, Default)]
+pub struct Outcomes {
+    /// NaN where the row is skipped, for whatever reason.
+    pub targets: Vec<f64>,
+    pub weights: Option<Vec<f64>>,
+    pub exposures: Option<Vec<f64>>,
+    pub queries: Option<Vec<u32>>,
+}
+
+impl Outcomes {
+    /// For every row of the file, given its `targets`. A row that lacks anything is skipped and counted.
+    pub(super) fn read(
+        table: &Table,
+        (target, targets): (&str, Vec<f64>),
+        columns: &Companions,
+        warnings: &mut Vec<String>,
+        watch: Watch,
+    ) -> Result<Self> {
+        let lacking = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
+        warnings.extend(skipped_warning(lacking - table.filtered_rows(), target));
+        let mut outcomes = Self { targets, ..Self::default() };
+        if let Some(column) = &columns.weight {
+            outcomes.weights = Some(outcomes.amounts(table, column, "weight", warnings, watch)?);
+        }
+        if let Some(column) = &columns.exposure {
+            outcomes.exposures = Some(outcomes.amounts(table, column, "exposure", warnings, watch)?);
+        }
+        if let Some(column) = &columns.query {
+            let queries = Groups::read(table, column, watch)?.of_rows;
+            warnings.extend(outcomes.skip(table, column, |row| queries[row] == NO_GROUP)?);
+            outcomes.queries = Some(queries);
+        }
+        Ok(outcomes)
+    }
+
+    /// Skips the rows that have nothing in `column`, and says how many.
+    pub(super) fn skip(
+        &mut self,
+        table: &Table,
+        column: &Column,
+        lacks: impl Fn(usize) -> bool + Sync,
+    ) -> Result<Option<String>> {
+        let rows = self.targets.par_iter_mut().enumerate().with_min_len(ROWS_PER_TASK);
+        let skipped =
+            rows.filter(|(row, target)| !target.is_nan() && lacks(*row)).map(|(_, target)| *target = f64::NAN);
+        let skipped = skipped.count() as u64;
+        if self.targets.iter().all(|target| target.is_nan()) {
+            let (file, name) = (table.name(), quote(&column.name));
+            return Err(Error::input(format!("{file}: no row with a target has {name}. Choose another column")));
+        }
+        Ok(skipped_warning(skipped, &column.name))
+    }
+
+    fn amounts(
+        &mut self,
+        table: &Table,
+        column: &Column,
+        role: &str,
+        warnings: &mut Vec<String>,
+        watch: Watch,
+    ) -> Result<Vec<f64>> {
+        table.require(column, ColumnType::Boolean, &format!("the {role}"), "numbers")?;
+        warnings.extend_from_slice(&column.warnings);
+        let mut amounts = Vec::with_capacity(self.targets.len());
+        table.scan_picks(std::slice::from_ref(&column.pick), &mut |batch| {
+            amounts.extend(floats(&batch.columns[0]));
+            watch(Step::Target.at(amounts.len() as u64, table.rows()))
+        })?;
+        warnings.extend(self.skip(table, column, |row| amounts[row].is_nan())?);
+        let may_be_zero = role == "weight";
+        let is_allowed = |amount: f64| (0.0..=LARGEST).contains(&amount) && (may_be_zero || amount > 0.0);
+        let wrong =
+            amounts.iter().zip(&self.targets).position(|(amount, target)| !target.is_nan() && !is_allowed(*amount));
+        let Some(row) = wrong else { return Ok(amounts) };
+        Err(Error::input(format!(
+            "{}: the {role} {} is {} in row {}, and must be {} and at most 1e15. Mend that cell, or leave such rows \
+             out with data.filter",
+            table.name(),
+            quote(&column.name),
+            Cell::Number(amounts[row]),
+            units::count(row as u64 + 1),
+            if may_be_zero { "0 or more," } else { "above 0" },
+        )))
+    }
+
+    /// Those of one side's rows.
+    pub(super) fn of(&self, sides: &[Side], side: Side) -> Self {
+        Self {
+            targets: of_side(&self.targets, sides, side),
+            weights: self.weights.as_ref().map(|all| of_side(all, sides, side)),
+            exposures: self.exposures.as_ref().map(|all| of_side(all, sides, side)),
+            queries: self.queries.as_ref().map(|all| of_side(all, sides, side)),
+        }
+    }
+
+    /// These rows and then the `later` ones.
+    pub(super) fn followed_by(mut self, later: Self) -> Self {
+        fn join<T>(first: Option<Vec<T>>, later: Option<Vec<T>>) -> Option<Vec<T>> {
+            first.zip(later).map(|(mut first, later)| {
+                first.extend(later);
+                first
+            })
+        }
+        self.targets.extend(later.targets);
+        Self {
+            targets: self.targets,
+            weights: join(self.weights, later.weights),
+            exposures: join(self.exposures, later.exposures),
+            queries: join(self.queries, later.queries),
+        }
+    }
+
+    /// `part` says which rows these are, as in `training`.
+    pub(super) fn check_weights(&self, part: &str) -> Result<()> {
+        match &self.weights {
+            Some(weights) if !weights.is_empty() && weights.iter().all(|weight| *weight == 0.0) => Err(Error::input(
+                format!("the weight is 0 in every {part} row, so none of them counts. Choose another data.weight"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn of_side<T: Copy + Send + Sync>(values: &[T], sides: &[Side], wanted: Side) -> Vec<T> {
+    let pick = |(values, sides): (&[T], &[Side])| {
+        values.iter().zip(sides).filter(|(_, side)| **side == wanted).map(|(&value, _)| value).collect::<Vec<_>>()
+    };
+    values.par_chunks(ROWS_PER_TASK).zip(sides.par_chunks(ROWS_PER_TASK)).map(pick).collect::<Vec<_>>().concat()
+}
+
+pub fn skipped_warning(rows: u64, column: &str) -> Option<String> {
+    let (has, was) = if rows == 1 { ("has", "was") } else { ("have", "were") };
+    (rows > 0).then(|| format!("{} {has} no {column} and {was} skipped", units::counted(rows, "row")))
+}
+
+impl Table {
+    /// Refuses a column that holds neither numbers nor `other`. `wanted` says that in words.
+    pub(super) fn require(&self, column: &Column, other: ColumnType, role: &str, wanted: &str) -> Result<()> {
+        if [ColumnType::Number, other].contains(&column.kind()) {
+            return Ok(());
+        }
+        let (file, name, kind) = (self.name(), quote(&column.name), column.kind().name());
+        let why = column.warnings.first().map_or("Choose another column".into(), |why| format!("Note that {why}"));
+        Err(Error::input(format!("{file}: {name} ({role}) must hold {wanted}, but it is a {kind} column. {why}")))
+    }
+}

@@ -1,0 +1,151 @@
+//! What each of a table's columns is for: the target, a weight, the split, or a feature.
+
+use rustc_hash::FxHashSet;
+
+use super::source::{Column, Reading};
+use super::{ColumnType, Recipe, Table, Watch, fold};
+use crate::config::{CalendarPart, ColumnUse, Config, SplitMethod};
+use crate::error::{Error, Result};
+use crate::text::quote;
+
+/// The column that LibSVM's `qid` or `.query` file becomes.
+const LIBSVM_QUERY: &str = "query";
+
+pub struct Roles {
+    pub target: Column,
+    pub target_is_categorical: bool,
+    pub companions: Companions,
+    pub split: Option<Column>,
+    pub features: Vec<Column>,
+    pub warnings: Vec<String>,
+}
+
+/// The columns that say how a row's target counts.
+pub struct Companions {
+    pub weight: Option<Column>,
+    pub exposure: Option<Column>,
+    pub query: Option<Column>,
+}
+
+impl Companions {
+    /// `names` are those of the weight, the exposure and the query.
+    pub fn find(table: &Table, names: [Option<&str>; 3]) -> Result<Self> {
+        let find = |name: Option<&str>, role| name.map(|name| table.column(name, role).cloned()).transpose();
+        let [weight, exposure, query] = names;
+        Ok(Self {
+            weight: find(weight, "the weight")?,
+            exposure: find(exposure, "the exposure")?,
+            query: find(query, "the query")?,
+        })
+    }
+
+    pub fn names(&self) -> [Option<&str>; 3] {
+        [&self.weight, &self.exposure, &self.query].map(|column| Some(column.as_ref()?.name.as_str()))
+    }
+}
+
+impl Roles {
+    /// Adds the calendar parts of the features to `table` and to `recipe`.
+    pub fn assign(table: &mut Table, recipe: &mut Recipe, config: &Config, watch: Watch) -> Result<Self> {
+        let mut roles = Self::of_columns(table, config)?;
+        let for_calendar = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
+        let times = roles.features.iter().chain(for_calendar).filter(|column| column.kind() == ColumnType::Time);
+        // Its parts would let the prediction turn back as the time goes on.
+        let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
+        let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
+        let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
+        for (calendar, column) in table.add_calendar(&times, parts, watch)? {
+            if !config.data.drop.contains(&calendar.name) {
+                let is_categorical = config.data.categorical.contains(&calendar.name);
+                roles.features.push(if is_categorical { column.as_category() } else { column });
+                recipe.calendar.push(calendar);
+            }
+        }
+        if roles.features.is_empty() {
+            let fix = match (config.data.drop.len(), table.file.columns.len()) {
+                (0, 1) => "It needs at least one more. If it has more, set data.separator",
+                (0, _) => "A weight, an exposure, a query and split.column are no features, so it needs one more",
+                _ => "Take one out of data.drop",
+            };
+            let (file, target) = (table.name(), quote(&roles.target.name));
+            return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {fix}")));
+        }
+        roles.warnings.extend(roles.shared_origins(recipe));
+        Ok(roles)
+    }
+
+    fn of_columns(table: &Table, config: &Config) -> Result<Self> {
+        let data = &config.data;
+        let Some(target) = &data.target else {
+            return Err(Error::input(
+                "no target is set. Name the column to predict with --target or data.target, or a log's columns with --user and --item",
+            ));
+        };
+        let target = table.column(target, "the target")?;
+        let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
+            let spelled = names.iter().map(|name| (name, table.spelling_of(name, setting)));
+            let spelled = spelled.filter(|(name, found)| found.is_ok() || !is_calendar_name(table, name));
+            spelled.map(|(_, found)| found).collect()
+        };
+        let dropped = resolve(&data.drop, "in data.drop")?;
+        let categorical = resolve(&data.categorical, "in data.categorical")?;
+        if dropped.contains(&target.name.as_str()) {
+            return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
+        }
+
+        let has_queries = table.file.absent.is_some() && table.file.columns.iter().any(|own| own.name == LIBSVM_QUERY);
+        let implied_query = (has_queries && !dropped.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
+        let query = data.query.as_deref().or(implied_query);
+        let companions = Companions::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query])?;
+        let is_drawn = matches!(config.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
+        let split = config.split.column.as_ref().filter(|_| !is_drawn && data.valid.is_none());
+        let split = split.map(|name| table.column(name, "split.column")).transpose()?;
+
+        let [weight, exposure, query] = companions.names();
+        let split_name = split.map(|column| column.name.as_str());
+        let others =
+            [("data.weight", weight), ("data.exposure", exposure), ("data.query", query), ("split.column", split_name)];
+        if let Some((setting, _)) = others.iter().find(|(_, name)| *name == Some(&target.name)) {
+            let name = quote(&target.name);
+            return Err(Error::input(format!("{name} is both the target and {setting}. Give each its own column")));
+        }
+        let hidden = [Some(target.name.as_str()), weight, exposure, query];
+        let hidden = hidden.into_iter().chain([split_name.filter(|_| config.split.use_column != ColumnUse::Yes)]);
+        let hidden: FxHashSet<_> = hidden.flatten().chain(dropped.iter().copied()).collect();
+
+        let is_categorical = |column: &Column| categorical.contains(&column.name.as_str());
+        let features: Vec<Column> = (table.file.columns.iter())
+            .filter(|column| !hidden.contains(column.name.as_str()))
+            .map(|column| if is_categorical(column) { column.as_category() } else { column.clone() })
+            .collect();
+        let mut warnings = table.warnings(&dropped);
+        warnings.extend(features.iter().flat_map(|column| column.warnings.iter().cloned()));
+
+        // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
+        let target_is_categorical = is_categorical(target);
+        let as_text = target_is_categorical && !target.lossless && !matches!(target.pick.reading, Reading::Boolean);
+        let target = if as_text { target.as_category() } else { target.clone() };
+        Ok(Self { target, target_is_categorical, companions, split: split.cloned(), features, warnings })
+    }
+
+    /// Warns of each feature that is made from the target, or from something that the target is made from.
+    fn shared_origins(&self, recipe: &Recipe) -> Vec<String> {
+        let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
+        let warn = |feature: &Column| {
+            let (name, lineage) = (feature.name.as_str(), recipe.lineage(&[&feature.name]));
+            let link = match *origins.iter().find(|origin| lineage.contains(origin))? {
+                origin if origin == self.target.name => format!("{} is derived from the target {target}", quote(name)),
+                origin if origin == name => format!("the target {target} is derived from {}", quote(name)),
+                origin => format!("{} and the target {target} are both derived from {}", quote(name), quote(origin)),
+            };
+            Some(format!("{link}, so that feature may give the answer away. data.drop leaves it out"))
+        };
+        if recipe.derive.is_empty() { Vec::new() } else { self.features.iter().filter_map(warn).collect() }
+    }
+}
+
+/// Such as `sold_weekday`, where `sold` holds times. Those columns are made later.
+fn is_calendar_name(table: &Table, name: &str) -> bool {
+    let times = table.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
+    times.filter_map(|time| name.strip_prefix(&time.name)?.strip_prefix('_')).any(CalendarPart::is_name)
+}

@@ -1,0 +1,103 @@
+//! A random split. Rows are ranked by a draw that is keyed by their number in the file: the lowest
+//! validate, or make the folds in turn, and the highest are the test set.
+
+use rayon::prelude::*;
+
+use super::{Shares, Side};
+use crate::random::Stream;
+
+/// Draws are first counted by their top byte, so that only one bucket has to be ranked.
+const BUCKETS: usize = 256;
+const ROWS_PER_TASK: usize = 1 << 18;
+const PAST_ALL: u128 = 1 << 64;
+
+pub struct Draws<'a> {
+    /// For every row of the file, NaN where there is none.
+    pub targets: &'a [f64],
+    /// 1, or the number of classes.
+    pub strata: usize,
+    pub stream: Stream,
+}
+
+impl Draws<'_> {
+    /// One row of each stratum always trains.
+    pub fn sides(&self, shares: Shares, fold: usize) -> Vec<Side> {
+        let counts = self.counts();
+        let share_of = |share: f64, rows: usize| (share * rows as f64).round() as usize;
+        let untested = |rows: usize| rows - share_of(shares.test, rows).min(rows.saturating_sub(1));
+        let fold_start = |fold: usize, rows| {
+            Some(untested(rows)).filter(|rest| *rest > 1).map_or(0, |rest| rest * fold / shares.folds)
+        };
+        let tests = self.cuts(&counts, untested);
+        let (starts, ends) = match shares.folds {
+            0 => {
+                let valid = |rows| share_of(shares.valid, rows).min(untested(rows).saturating_sub(1));
+                (vec![0; self.strata], self.cuts(&counts, valid))
+            }
+            _ => (
+                self.cuts(&counts, |rows| fold_start(fold, rows)),
+                self.cuts(&counts, |rows| fold_start(fold + 1, rows)),
+            ),
+        };
+        let side = |row| match self.of(row).map(|(stratum, draw)| (stratum, u128::from(draw))) {
+            None => Side::Skipped,
+            Some((stratum, draw)) if draw >= tests[stratum] => Side::Test,
+            Some((stratum, draw)) if (starts[stratum]..ends[stratum]).contains(&draw) => Side::Valid,
+            Some(_) => Side::Train,
+        };
+        (0..self.targets.len()).into_par_iter().map(side).collect()
+    }
+
+    /// A row's stratum and draw, if it has a target.
+    fn of(&self, row: usize) -> Option<(usize, u64)> {
+        let target = self.targets[row];
+        (!target.is_nan()).then(|| (if self.strata == 1 { 0 } else { target as usize }, self.stream.draw(row as u64)))
+    }
+
+    fn all(&self) -> impl ParallelIterator<Item = (usize, u64)> {
+        (0..self.targets.len()).into_par_iter().with_min_len(ROWS_PER_TASK).filter_map(|row| self.of(row))
+    }
+
+    /// The rows in each bucket, stratum by stratum.
+    fn counts(&self) -> Vec<usize> {
+        let zeros = || vec![0_usize; self.strata * BUCKETS];
+        let count = |mut counts: Vec<usize>, (stratum, draw)| {
+            counts[stratum * BUCKETS + bucket_of(draw)] += 1;
+            counts
+        };
+        let add = |one: Vec<usize>, other: Vec<usize>| one.iter().zip(other).map(|(one, other)| one + other).collect();
+        self.all().fold(zeros, count).reduce(zeros, add)
+    }
+
+    /// For each stratum, the draw that has `rank(its rows)` draws below it.
+    fn cuts(&self, counts: &[usize], rank: impl Fn(usize) -> usize) -> Vec<u128> {
+        let places: Vec<_> = counts.chunks(BUCKETS).map(|counts| place(counts, rank(counts.iter().sum()))).collect();
+        if places.iter().all(Option::is_none) {
+            return vec![PAST_ALL; self.strata];
+        }
+        let is_near =
+            |&(stratum, draw): &(usize, u64)| places[stratum].is_some_and(|(bucket, _)| bucket == bucket_of(draw));
+        let mut near: Vec<_> = self.all().filter(is_near).collect();
+        near.sort_unstable();
+        let cut = |(stratum, place): (usize, &Option<(usize, usize)>)| {
+            place
+                .map_or(PAST_ALL, |(_, rank)| near[near.partition_point(|&(other, _)| other < stratum) + rank].1.into())
+        };
+        places.iter().enumerate().map(cut).collect()
+    }
+}
+
+fn bucket_of(draw: u64) -> usize {
+    (draw >> 56) as usize
+}
+
+/// The bucket that holds the row of this rank, and its rank there.
+fn place(counts: &[usize], mut rank: usize) -> Option<(usize, usize)> {
+    for (bucket, &count) in counts.iter().enumerate() {
+        if rank < count {
+            return Some((bucket, rank));
+        }
+        rank -= count;
+    }
+    None
+}

@@ -1,0 +1,231 @@
+//! Which rows train, which validate in each fold, and which are kept for the test.
+
+mod drawn;
+mod facts;
+mod ordered;
+
+use rayon::prelude::*;
+
+use drawn::Draws;
+pub use facts::{PartFacts, PartsFacts};
+use ordered::Ordered;
+
+use super::groups::{Groups, NO_GROUP};
+use super::names::list;
+use super::outcomes::Outcomes;
+use super::roles::Roles;
+use super::source::Column;
+use super::{ColumnType, Part, Step, Table, Target, Values, Watch, clock};
+use crate::config::{Config, SplitConfig, SplitMethod};
+use crate::error::{Error, Result};
+use crate::random::{Purpose, Stream};
+use crate::text::quote;
+use crate::units::counted;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Train,
+    Valid,
+    Test,
+    /// Too near a cut in time.
+    Gap,
+    Skipped,
+}
+
+impl Side {
+    pub fn part(self) -> Part {
+        match self {
+            Self::Train => Part::Train,
+            Self::Valid => Part::Valid,
+            Self::Test | Self::Gap | Self::Skipped => Part::Skipped,
+        }
+    }
+
+    /// Every row that has a target goes here.
+    pub fn for_all(self, targets: &[f64]) -> Vec<Self> {
+        targets.par_iter().map(|target| if target.is_nan() { Self::Skipped } else { self }).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Shares {
+    valid: f64,
+    test: f64,
+    /// 0 is one split.
+    folds: usize,
+}
+
+impl Shares {
+    fn of(config: &SplitConfig) -> Self {
+        let test = if config.has_test_cut() { 0.0 } else { config.test };
+        Self { valid: config.valid, test, folds: config.folds as usize }
+    }
+}
+
+pub struct Splitter {
+    pub method: SplitMethod,
+    config: SplitConfig,
+    stream: Stream,
+    classes: Vec<String>,
+    /// In a split by time or by group.
+    ordered: Option<(Ordered, Column)>,
+}
+
+impl Splitter {
+    /// Reads the column to split by, if there is one, and skips the rows that have nothing in it.
+    pub fn new(
+        table: &Table,
+        roles: &Roles,
+        (target, outcomes): (&Target, &mut Outcomes),
+        config: &Config,
+        warnings: &mut Vec<String>,
+        watch: Watch,
+    ) -> Result<Self> {
+        let (split, stream) = (&config.split, Stream::new(config.seed, Purpose::Split));
+        let (method, shares) = (method(split, roles, target)?, Shares::of(split));
+        let is_by_share = shares.folds == 0 && !(method == SplitMethod::Time && split.valid_from.is_some());
+        if method != SplitMethod::None && is_by_share && shares.valid + shares.test >= 1.0 {
+            return Err(Error::input(
+                "split.valid and split.test leave no rows to train on. Make their sum less than 1",
+            ));
+        }
+        let ordered = match (method, roles.split.as_ref(), roles.companions.query.as_ref()) {
+            (SplitMethod::Time, Some(column), _) => {
+                table.require(column, ColumnType::Time, "split.column", "dates or numbers")?;
+                let keys = times(table, column, watch)?;
+                warnings.extend_from_slice(&column.warnings);
+                warnings.extend(outcomes.skip(table, column, |row| keys[row] == Values::MISSING_INTEGER)?);
+                Some((Ordered::by_time(keys, &outcomes.targets, split, column)?, column.clone()))
+            }
+            (SplitMethod::Group, Some(column), _) | (SplitMethod::Group | SplitMethod::Random, _, Some(column)) => {
+                let groups = Groups::read(table, column, watch)?.of_rows;
+                warnings.extend(outcomes.skip(table, column, |row| groups[row] == NO_GROUP)?);
+                let keys = groups.par_iter().map(|&group| stream.draw(group.into()) as i64).collect();
+                Some((Ordered::by_group(keys, &outcomes.targets, shares, column)?, column.clone()))
+            }
+            (SplitMethod::Time | SplitMethod::Group, ..) => {
+                let what = if method == SplitMethod::Time { "time" } else { "group" };
+                return Err(Error::input(format!(
+                    "a split by {what} needs to know each row's {what}. Name that column with split.column"
+                )));
+            }
+            _ => None,
+        };
+        Ok(Self { method, config: split.clone(), stream, classes: target.classes.clone(), ordered })
+    }
+
+    /// 1 with no cross-validation.
+    pub fn folds(&self) -> usize {
+        if self.method == SplitMethod::None { 1 } else { self.config.folds.max(1) as usize }
+    }
+
+    /// The key of every row, in a split by time.
+    pub fn times(&self) -> Option<(&[i64], &Column)> {
+        let ordered = self.ordered.as_ref().filter(|_| self.method == SplitMethod::Time);
+        ordered.map(|(ordered, column)| (&ordered.keys[..], column))
+    }
+
+    /// The side of every row of the file.
+    pub fn sides(&self, outcomes: &Outcomes, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Side>> {
+        let targets = &outcomes.targets;
+        let mut sides = match (&self.ordered, self.method) {
+            (Some((ordered, _)), _) => ordered.sides(targets, fold),
+            (None, SplitMethod::None) => return Ok(Side::Train.for_all(targets)),
+            (None, method) => {
+                let strata = if method == SplitMethod::Stratified { self.classes.len() } else { 1 };
+                Draws { targets, strata, stream: self.stream }.sides(Shares::of(&self.config), fold)
+            }
+        };
+        warnings.extend(outcomes.queries.as_ref().and_then(|queries| keep_queries_whole(&mut sides, queries)));
+        warnings.extend(self.check_sizes(&sides, fold)?);
+        warnings.extend(self.check_classes(targets, &sides)?);
+        Ok(sides)
+    }
+
+    fn check_sizes(&self, sides: &[Side], fold: usize) -> Result<Vec<String>> {
+        let lacks = |side| !sides.par_iter().any(|other| *other == side);
+        let is_strict = self.ordered.is_some() || self.folds() > 1;
+        if lacks(Side::Train) || (lacks(Side::Valid) && is_strict) {
+            let who = if self.folds() > 1 { format!("fold {}", fold + 1) } else { "the split".to_owned() };
+            let what = if lacks(Side::Train) { "train" } else { "validate" };
+            let fix = match (lacks(Side::Gap), self.folds()) {
+                (false, _) => "Shorten split.gap",
+                (true, 1) => "Change the split",
+                (true, _) => "Lower split.folds",
+            };
+            return Err(Error::input(format!("{who} leaves no row to {what} on. {fix}")));
+        }
+        let shortages = [
+            (lacks(Side::Valid), "split.valid leaves no row to validate on, so all scores are on the training rows"),
+            (self.config.has_test() && lacks(Side::Test), "split.test leaves no row to test on"),
+        ];
+        Ok(shortages.into_iter().filter(|(is_short, _)| *is_short).map(|(_, warning)| warning.to_owned()).collect())
+    }
+
+    fn check_classes(&self, targets: &[f64], sides: &[Side]) -> Result<Option<String>> {
+        let mut unseen: Vec<_> = self.classes.iter().map(Some).collect();
+        let mut left = unseen.len();
+        for (&class, _) in targets.iter().zip(sides).filter(|(_, side)| **side == Side::Train) {
+            if left == 0 {
+                break;
+            }
+            left -= usize::from(unseen[class as usize].take().is_some());
+        }
+        let (name, fix) = match (self.method, &self.ordered) {
+            (SplitMethod::Random, None) => ("random split", "Set split.method = \"stratified\""),
+            _ => ("split", "Change the split, or leave such rows out with data.filter"),
+        };
+        let unseen: Vec<_> = unseen.into_iter().flatten().collect();
+        let message = format!("the {name} left no training row of {}. {fix}", list(&unseen));
+        match self.classes.len() - left {
+            _ if left == 0 => Ok(None),
+            1 => Err(Error::input(message)),
+            _ => Ok(Some(message)),
+        }
+    }
+}
+
+fn method(config: &SplitConfig, roles: &Roles, target: &Target) -> Result<SplitMethod> {
+    let has_queries = roles.companions.query.is_some();
+    let has_dates = roles.split.as_ref().is_some_and(|column| column.kind() == ColumnType::Time);
+    let is_timed = has_dates || config.valid_from.is_some() || config.test_from.is_some() || config.gap.is_some();
+    match config.method {
+        Some(SplitMethod::Stratified) if target.classes.is_empty() => Err(Error::input(format!(
+            "a stratified split needs classes, and {} is predicted as a number. Set split.method = \"random\"",
+            quote(&target.name),
+        ))),
+        Some(SplitMethod::Stratified) if has_queries => {
+            Err(Error::input("a stratified split would part the rows of a query. Set split.method = \"group\""))
+        }
+        Some(method) => Ok(method),
+        None if is_timed => Ok(SplitMethod::Time),
+        None if has_queries || roles.split.is_some() => Ok(SplitMethod::Group),
+        None if target.classes.is_empty() => Ok(SplitMethod::Random),
+        None => Ok(SplitMethod::Stratified),
+    }
+}
+
+fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<i64>> {
+    let mut keys = Vec::with_capacity(table.rows() as usize);
+    table.scan_picks(std::slice::from_ref(&column.pick), &mut |batch| {
+        keys.extend(batch.columns.into_iter().flat_map(clock::keys));
+        watch(Step::Grouping.at(keys.len() as u64, table.rows()))
+    })?;
+    Ok(keys)
+}
+
+/// Skips each query that has rows in two parts: moving some would break the split instead.
+fn keep_queries_whole(sides: &mut [Side], queries: &[u32]) -> Option<String> {
+    let is_used = |side: &Side| matches!(side, Side::Train | Side::Valid | Side::Test);
+    let mut parts = vec![0_u8; queries.len()];
+    for (side, &query) in sides.iter().zip(queries).filter(|(side, _)| is_used(side)) {
+        parts[query as usize] |= 1 << *side as u8;
+    }
+    let torn =
+        sides.iter_mut().zip(queries).filter(|(side, query)| is_used(side) && parts[**query as usize].count_ones() > 1);
+    let rows = torn.fold(0, |rows, (side, _)| {
+        *side = Side::Skipped;
+        rows + 1
+    });
+    (rows > 0).then(|| format!("left out {} whose query has rows on both sides of a cut", counted(rows, "row")))
+}
