@@ -12,8 +12,11 @@ pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
 /// Writes a file of the store, which only its user may read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(path, &mut |out| out.write_all(bytes), Permissions::from_mode(0o600))
-        .map_err(|error| Error::io("write", path, &error))
+    fill_private(path, &mut |out| out.write_all(bytes))
+}
+
+pub fn fill_private(path: &Path, fill: Fill) -> Result<()> {
+    replace(path, fill, Permissions::from_mode(0o600)).map_err(|error| Error::io("write", path, &error))
 }
 
 pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {

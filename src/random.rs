@@ -14,6 +14,8 @@ pub enum Purpose {
     FirstFactors = 7,
     Triples = 8,
     ScoredUsers = 9,
+    /// The values of a random sweep.
+    Trials = 20,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

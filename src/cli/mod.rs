@@ -1,20 +1,26 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
+mod compare;
 mod destination;
 mod doctor;
 mod export;
 mod gpus;
 mod inspect;
+mod labels;
 mod output;
 mod predict;
 mod progress_bar;
+mod queue;
 mod recommend;
 mod replay;
+mod resume;
 mod rm;
 mod runs;
 mod show;
 mod similar;
+mod source;
 mod stop;
+mod sweep;
 mod train;
 mod workbench;
 
@@ -37,9 +43,11 @@ Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the 
 4 a replay differs; 130 interrupted; 1 anything else.";
 
 /// The help of every `RUN` argument.
-const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, or `last`";
+const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or `SWEEP/best`";
+/// The same, where a sweep will do.
+const WORK_HELP: &str = "A run's or a sweep's id or name, `last`, or `SWEEP/best`";
 /// The same, where an exported model will do.
-const MODEL_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or an exported model file";
+const MODEL_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, `SWEEP/best`, or an exported model file";
 
 /// A terminal workbench for training models on a GPU
 #[derive(Parser)]
@@ -77,10 +85,18 @@ impl Context {
 enum Command {
     Inspect(inspect::Args),
     Train(train::Args),
-    /// List the runs, oldest first
-    Runs,
+    Sweep(sweep::Args),
+    Runs(runs::Args),
+    /// List the sweeps, oldest first
+    Sweeps,
+    Queue(queue::Args),
     Show(show::Args),
+    Compare(compare::Args),
+    Rename(labels::Rename),
+    Tag(labels::Tag),
+    Note(labels::Note),
     Stop(stop::Args),
+    Resume(resume::Args),
     Rm(rm::Args),
     Replay(replay::Args),
     Predict(predict::Args),
@@ -130,9 +146,17 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
     match command {
         Command::Inspect(args) => inspect::run(args, &context)?,
         Command::Train(args) => train::run(args, &context)?,
-        Command::Runs => runs::run(&context)?,
+        Command::Sweep(args) => sweep::run(args, &context)?,
+        Command::Runs(args) => runs::run(args, &context)?,
+        Command::Sweeps => sweep::list(&context)?,
+        Command::Queue(args) => queue::run(args, &context)?,
         Command::Show(args) => show::run(args, &context)?,
+        Command::Compare(args) => compare::run(args, &context)?,
+        Command::Rename(args) => labels::rename(args, &context)?,
+        Command::Tag(args) => labels::tag(args, &context)?,
+        Command::Note(args) => labels::note(args, &context)?,
         Command::Stop(args) => stop::run(args, &context)?,
+        Command::Resume(args) => resume::run(args, &context)?,
         Command::Rm(args) => rm::run(args, &context)?,
         Command::Replay(args) => return replay::run(args, &context),
         Command::Predict(args) => predict::run(args, &context)?,

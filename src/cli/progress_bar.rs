@@ -31,6 +31,10 @@ impl Bar {
 }
 
 impl Watcher for Bar {
+    fn waiting(&mut self, reason: &str) {
+        output::note(&format!("Queued, since {reason}"));
+    }
+
     fn opened(&mut self, record: &Record) {
         output::note(&format!("Training on {}", show::device(record).unwrap_or_default()));
     }
@@ -49,12 +53,20 @@ impl Watcher for Bar {
         }
         let (done, of) = (record.rounds.into(), record.max_rounds.into());
         let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));
-        let parts = [Some(format!("{done}/{of}")), show::headline(record), rate];
+        let trial = record.trial.map(|trial| format!("trial {trial}"));
+        let parts = [trial, Some(format!("{done}/{of}")), show::headline(record), rate];
         self.show("training", done, of, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     }
 
     fn saving(&mut self) {
         self.show("saving", 1, 1, "writing the model".to_owned());
+    }
+
+    fn tried(&mut self, trial: &Record) {
+        let result = trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| show::headline(trial));
+        let (number, result) = (trial.trial.unwrap_or_default(), result.unwrap_or_else(|| trial.status.name().into()));
+        let values = String::from_iter(trial.values.keys().map(|key| format!("  {key}={}", trial.value_text(key))));
+        self.0.suspend(|| output::note(&format!("Trial {number}, run {}: {result}{values}", trial.id)));
     }
 }
 

@@ -1,13 +1,14 @@
 //! `hothouse rm`
 
-use super::{Context, RUN_HELP, output};
+use super::{Context, WORK_HELP, output};
 use crate::error::Result;
+use crate::run::noun_of;
 
-/// Delete runs that have ended, with their models
+/// Delete runs that have ended, with their models, or sweeps with their trials
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hothouse rm 0003 0004")]
 pub struct Args {
-    #[arg(help = RUN_HELP, value_name = "RUN", required = true)]
+    #[arg(help = WORK_HELP, value_name = "RUN", required = true)]
     runs: Vec<String>,
 }
 
@@ -19,7 +20,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     ids.dedup();
     for id in &ids {
         store.remove(id)?;
-        output::note(&format!("Deleted run {id}"));
+        output::note(&format!("Deleted {} {id}", noun_of(id)));
     }
     if context.json { output::print_json(&serde_json::json!({ "deleted": ids })) } else { Ok(()) }
 }

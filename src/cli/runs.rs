@@ -4,25 +4,42 @@ use chrono::Local;
 
 use super::{Context, output, show};
 use crate::error::Result;
-use crate::run::Record;
+use crate::run::{Listing, Record, noun_of};
 use crate::units;
 
-pub fn run(context: &Context) -> Result<()> {
-    let store = context.store()?;
-    let listing = store.list()?;
-    for (id, error) in &listing.damaged {
-        output::note(&format!("warning: run {id} is left out: {error}"));
-    }
+/// List the runs, oldest first
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the runs with this tag
+    #[arg(long)]
+    tag: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let (store, mut listing) = (context.store()?, listing(context)?);
+    listing.runs.retain(|run| args.tag.iter().all(|tag| run.tags.contains(tag)));
     if context.json {
         return output::print_json(&listing.runs);
     }
-    if listing.runs.is_empty() {
+    if listing.runs.is_empty() && !args.tag.is_empty() {
+        return output::print(&format!("No run is tagged {}", args.tag.join(" and ")));
+    } else if listing.runs.is_empty() {
         return output::print(&format!("No runs in {}. `hothouse train` starts one", store.root().display()));
     }
-    let header =
-        ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created"].map(String::from).to_vec();
+    let header = ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created", "tags"]
+        .map(String::from)
+        .to_vec();
     let rows: Vec<_> = std::iter::once(header).chain(listing.runs.iter().map(row)).collect();
     output::print(&output::columns(&rows, &[5, 7]))
+}
+
+/// Says on stderr what is damaged.
+pub fn listing(context: &Context) -> Result<Listing> {
+    let listing = context.store()?.list()?;
+    for (id, error) in &listing.damaged {
+        output::note(&format!("warning: {} {id} is left out: {error}", noun_of(id)));
+    }
+    Ok(listing)
 }
 
 fn row(run: &Record) -> Vec<String> {
@@ -36,5 +53,6 @@ fn row(run: &Record) -> Vec<String> {
         show::headline(run).unwrap_or_default(),
         units::seconds(run.seconds.train),
         run.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
+        run.tags.join(", "),
     ]
 }

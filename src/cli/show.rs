@@ -1,24 +1,25 @@
 //! `hothouse show`, and the summary of a run that other commands print too.
 
-use super::{Context, RUN_HELP, output};
+use super::{Context, WORK_HELP, output, sweep};
 use crate::config::{Config, Metric};
 use crate::error::Result;
 use crate::progress::Ending;
-use crate::run::{Record, Scores, Status, Store};
+use crate::run::{Record, Scores, Status, Store, is_sweep};
 use crate::units;
 use crate::units::counted;
 
-/// Show one run: its status, scores, times and memory
+/// Show one run: its status, scores, times and memory. Or show a sweep's leaderboard
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hothouse show last --json")]
 pub struct Args {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = WORK_HELP)]
     run: String,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    print(&store.record(&store.find(&args.run)?)?, context)
+    let id = store.find_any(&args.run)?;
+    if is_sweep(&id) { sweep::print(&store.sweep(&id)?, context) } else { print(&store.record(&id)?, context) }
 }
 
 pub fn print(run: &Record, context: &Context) -> Result<()> {
@@ -43,6 +44,19 @@ pub fn headline(run: &Record) -> Option<String> {
     Some(format!("{part} {} {}", metric.name(), score(value)))
 }
 
+/// The status, with the reason for a wait.
+pub fn status_words(status: Status, waiting: Option<&str>) -> String {
+    waiting.map_or_else(|| status.name().to_owned(), |reason| format!("{} ({reason})", status.name()))
+}
+
+pub fn how_to_follow(id: &str) -> String {
+    format!("Follow it with `hothouse` or `hothouse show {id}`; end it with `hothouse stop {id}`")
+}
+
+pub fn test_scores(_run: &Record) -> Option<String> {
+    None
+}
+
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0;
     let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
@@ -50,9 +64,13 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let baseline = if is_ranked { " (the most popular items)" } else { "" };
     let facts = [
         ("run", Some(format!("{} {}", run.id, run.name))),
+        ("tags", (!run.tags.is_empty()).then(|| run.tags.join(", "))),
+        ("note", run.note.clone()),
+        ("sweep", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{sweep}, trial {trial}"))),
         ("status", Some(status(run))),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log).flatten()),
+        ("next", (run.status == Status::Died).then(|| format!("hothouse resume {}", run.id))),
         ("device", device(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
@@ -76,7 +94,8 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
 }
 
 fn status(run: &Record) -> String {
-    let mut status = format!("{}, {} of {} rounds", run.status.name(), run.rounds, run.max_rounds);
+    let words = status_words(run.status, run.waiting.as_deref());
+    let mut status = format!("{words}, {} of {} rounds", run.rounds, run.max_rounds);
     if run.ending == Some(Ending::EarlyStopping) {
         status += ", by early stopping";
     }

@@ -1,22 +1,26 @@
 //! `hothouse stop`
 
-use super::{Context, RUN_HELP, output, show};
+use super::{Context, WORK_HELP, output, show, sweep};
 use crate::error::Result;
+use crate::run::is_sweep;
 
-/// Stop a run, and wait until its model is saved
+/// Stop a run or a sweep, and wait until its model is saved. One that is queued leaves the queue
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hothouse stop last")]
 pub struct Args {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = WORK_HELP)]
     run: String,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let id = store.find(&args.run)?;
-    if !store.record(&id)?.status.is_active() {
-        output::note(&format!("Run {id} had already ended"));
+    let id = store.find_work(&args.run, |sweep| sweep.status.is_active())?;
+    if !store.status(&id)?.is_active() {
+        output::note(&format!("{} {id} had already ended", if is_sweep(&id) { "Sweep" } else { "Run" }));
     }
     store.request_stop(&id)?;
+    if is_sweep(&id) {
+        return sweep::print(&store.wait_for_sweep(&id, |_| false)?, context);
+    }
     show::print(&store.wait(&id, |_| false)?, context)
 }

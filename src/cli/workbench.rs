@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::{text, tui};
 
 /// Reserved for later versions.
-const LATER_COMMANDS: [&str; 7] = ["plan", "sweep", "resume", "refit", "evaluate", "recommend", "similar"];
+const LATER_COMMANDS: [&str; 3] = ["plan", "refit", "evaluate"];
 
 pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {

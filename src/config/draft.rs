@@ -9,7 +9,7 @@ use toml_edit::{Document, Item, TableLike, Value};
 
 use super::derived::EXPRESSION;
 use super::kinds::Kind;
-use super::{Config, FORMAT, Feedback, ModelKind, Setting, keys};
+use super::{Config, FORMAT, Feedback, ModelKind, Preset, Setting, keys};
 use crate::error::{Error, Result};
 use crate::{files, units};
 
@@ -47,6 +47,8 @@ pub struct Draft {
     data: PathBuf,
     /// What the file set, and the folder that its paths start at.
     file: (Vec<Given>, PathBuf),
+    /// It overrides the file, and flags override it.
+    pub preset: Option<&'static Preset>,
     /// A flag may override the file.
     flags: Vec<Given>,
     /// The first key that names no setting, and its place.
@@ -122,6 +124,7 @@ impl Draft {
         }
         config.data.path.clone_from(&self.data);
         let (kind, feedback) = (config.model.kind, config.model.feedback);
+        let mut preset = self.preset;
         for (layer, folder) in [(&self.file.0, self.file.1.as_path()), (&self.flags, Path::new("."))] {
             for given in layer {
                 given.assign(&mut config)?;
@@ -133,11 +136,13 @@ impl Draft {
                 }
             }
             config.resolve_paths(folder);
+            preset.take().into_iter().for_each(|preset| preset.apply(&mut config));
         }
         standing
             .iter()
             .try_for_each(|given| given.setting.unsuited(&config).map_or(Ok(()), |why| Err(given.refuse(&why))))?;
-        if config.model.max_leaves > 0 && find(&standing, "model.max_depth").is_none() {
+        if (config.model.max_leaves > 0 || config.sweeps_leaf_limits()) && find(&standing, "model.max_depth").is_none()
+        {
             config.model.max_depth = 0;
         }
         Ok(config)
@@ -168,13 +173,7 @@ impl Draft {
         }
         let mut draft = Self::default();
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
-            draft.give(&key, place(span), |setting| {
-                // A section of its own is a table, which some settings are.
-                let is_taken =
-                    |value: &Value| item.is_value() || setting.assign(&mut Config::default(), Some(value)).is_ok();
-                let value = item.clone().into_value().ok().filter(is_taken);
-                value.map(Some).ok_or_else(|| format!("{} must be {}, not a section", setting.key, setting.range()))
-            })?;
+            draft.give(&key, place(span), |_| Ok(item.clone().into_value().ok()))?;
         }
         Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), unknown: draft.unknown, ..Self::default() })
     }
@@ -247,7 +246,7 @@ fn check_format(format: &Item) -> Result<(), String> {
     }
 }
 
-fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let refuse = |why: String| Error::input(format!("cannot read the config {}: {why}", path.display()));
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {

@@ -32,7 +32,7 @@ pub fn is_section(key: &str) -> bool {
 pub fn explain(key: &str, chosen: Option<&Config>) -> String {
     let (section, name) = split_key(key);
     let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
-    if key == "sweep" || section == "sweep" || LATER.iter().any(is_later) {
+    if LATER.iter().any(is_later) {
         format!("{key} is not supported in this version. Remove it")
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")

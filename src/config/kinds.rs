@@ -32,6 +32,8 @@ pub enum Refusal {
     OutOfRange,
     /// A word that the interface reserves for a later version.
     Unsupported(String),
+    /// A clause that follows the setting's key.
+    Because(String),
 }
 
 impl Refusal {
@@ -39,12 +41,13 @@ impl Refusal {
     pub fn explain(&self, range: &str, value: &Value) -> String {
         match self {
             Self::OutOfRange => format!("must be {range}, not {}", spelling(value)),
+            Self::Because(why) => why.clone(),
             Self::Unsupported(word) => format!("\"{word}\" is not supported in this version: it must be {range}"),
         }
     }
 }
 
-fn spelling(value: &Value) -> String {
+pub fn spelling(value: &Value) -> String {
     value.clone().decorated("", "").to_string()
 }
 
@@ -232,6 +235,10 @@ impl<K: Kind> Kind for Optional<K> {
 
     fn range(&self) -> String {
         self.0.range()
+    }
+
+    fn choices(&self) -> Vec<&'static str> {
+        self.0.choices()
     }
 
     fn value_of(&self, text: &str) -> Value {

@@ -1,36 +1,45 @@
 //! The typed, validated description of a run. Only this module touches TOML.
 
+mod changes;
 mod constraints;
 mod derived;
 mod draft;
 mod keys;
 mod kinds;
+mod merge;
 mod metric;
 mod objective;
 mod paths;
+mod presets;
 mod reading;
 #[cfg(test)]
 mod reference;
 mod save;
 mod scope;
 mod setting;
+mod sweep;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trials;
 mod types;
 mod words;
 
+pub use changes::Difference;
 pub use constraints::{ClassWeight, Slope};
 pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
 pub use objective::Objective;
+pub use presets::{PRESETS, Preset};
 pub use reading::{
     BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, MissingSpellings, ReadSettings,
     SEPARATORS, Separator,
 };
 pub use setting::Setting;
+pub use sweep::{SweepConfig, SweepMethod};
 pub use table::SETTINGS;
+pub use trials::{HALVING_FACTOR, Trial};
 pub use types::*;
 
 /// The newest config format that this version reads, and the one that it writes.

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use toml_edit::{DocumentMut, table, value};
 
+use super::draft::read_text;
+use super::merge::merge;
 use super::{Config, FORMAT, SETTINGS};
 use crate::error::Result;
 use crate::files;
 
 impl Config {
-    /// Writes a file that works from where it lies, replacing any that is there.
+    /// Writes a file that works from where it lies. A config that is there already keeps its comments.
     pub fn save(&self, path: &Path) -> Result<()> {
         let path = files::expand_home(path);
         let mut config = self.clone();
@@ -20,7 +22,9 @@ impl Config {
         if path.is_file() || !path.exists() {
             config.shorten_paths(files::folder_of(&path));
         }
-        files::write_output(&path, config.to_toml().as_bytes())
+        let old = path.is_file().then(|| read_text(&path).ok()).flatten();
+        let merged = old.and_then(|old| merge(&config, &old));
+        files::write_output(&path, merged.unwrap_or_else(|| config.to_toml()).as_bytes())
     }
 
     /// The config with its paths as they are.

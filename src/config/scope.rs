@@ -129,6 +129,7 @@ impl Setting {
                     _ => "recall@K, precision@K, ndcg@K, map@K or coverage@K",
                 },
             ),
+            "sweep.values" => return config.foreign_axis(),
             _ => return None,
         };
         Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_words()))

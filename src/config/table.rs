@@ -10,6 +10,7 @@ use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
 use super::setting::{Field, Setting};
+use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
 use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SPLITS, TRANSFORMS};
 
 /// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
@@ -217,4 +218,11 @@ pub static SETTINGS: &[Setting] = settings! {
         "The most memory that the run may hold on its device. auto is what the device has free.";
     memory.histogram_slots [] for Trees: Whole::zero_or(2, 1 << 24),
         "The most histograms held at once. It changes speed and never the model. 0 follows the budget.";
+
+    sweep.method []: Optional(SWEEP_METHODS),
+        "How trials are chosen. Unset, it is grid if there are only lists and no number of trials, and otherwise random.";
+    sweep.trials [n_trials, n_iter]: Optional(Whole::between(1, MOST_TRIALS)),
+        "The most trials. Unset, it is the whole grid, 20 for random and 27 for halving.";
+    sweep.values []: Axes,
+        "The settings that a sweep varies, and over what. A single run leaves this section out.";
 };

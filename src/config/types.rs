@@ -16,6 +16,7 @@ pub struct Config {
     pub model: ModelConfig,
     pub eval: EvalConfig,
     pub memory: MemoryConfig,
+    pub sweep: super::SweepConfig,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

@@ -11,14 +11,14 @@ use crate::files;
 /// For `data.path` and `data.valid`.
 const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
 
-/// The config to store in `folder`, a run in the making inside `runs`.
-pub(super) fn keep(config: &Config, folder: &Path, runs: &Path) -> Result<Config> {
+/// The config to store in `folder`, a run or a sweep in the making inside the store at `root`.
+pub(super) fn keep(config: &Config, folder: &Path, root: &Path) -> Result<Config> {
     let mut config = config.clone();
     for (path, name) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).zip(NAMES) {
         let copy = folder.join(name);
         // Each run has its own link, so that deleting the original does not strand its replays.
         let is_another_runs = NAMES.iter().any(|name| path.ends_with(name))
-            && path.ancestors().nth(2).is_some_and(|above| files::is_same_file(above, runs));
+            && path.ancestors().nth(3).is_some_and(|above| files::is_same_file(above, root));
         if files::is_stream(path) {
             files::drain(path, &lock::open_private(&copy)?)?;
         } else if is_another_runs && path.is_file() {

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Versioned, check_format, lock};
 use crate::error::{Error, Result};
-use crate::progress::Progress;
+use crate::progress::{Progress, Round, Sample};
 
 const FORMAT: u32 = 1;
 
@@ -27,10 +27,21 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn create(path: PathBuf) -> Result<Self> {
-        let mut journal = Self { file: BufWriter::with_capacity(1 << 16, lock::open_private(&path)?), path };
-        journal.append(&[Versioned { format: FORMAT }])?;
-        Ok(journal)
+    /// Cuts off whatever follows `round`, which is to be trained again. Also says whether any round is left.
+    pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
+        let file = lock::open_private(&path)?;
+        let cut = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
+        let has_rounds = cut.map_err(|error| Error::io("write", &path, &error))? > 0;
+        let mut journal = Self { file: BufWriter::with_capacity(1 << 16, file), path };
+        if !has_rounds {
+            journal.append(&[Versioned { format: FORMAT }])?;
+        }
+        Ok((journal, has_rounds))
+    }
+
+    /// So that after a power cut it is not behind a checkpoint or a model.
+    pub fn sync(&self) {
+        self.file.get_ref().sync_data().ok();
     }
 
     /// Writes the lines and makes them visible to readers.
@@ -44,6 +55,24 @@ impl Journal {
         };
         write().map_err(|error| Error::io("write", &self.path, &error))
     }
+}
+
+/// The bytes of whole lines, up to the last that tells of `round` or an earlier one.
+fn length_through(path: &Path, round: u32) -> io::Result<u64> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let (mut line, mut offset, mut kept) = (Vec::new(), 0, 0);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        offset += line.len() as u64;
+        match serde_json::from_slice(&line).map(|entry: Entry| entry.progress) {
+            Ok(Progress::Round(Round { round: at, .. }) | Progress::Sample(Sample { round: at, .. })) if at > round => {
+                break;
+            }
+            Ok(Progress::Round(_) | Progress::Sample(_)) => kept = offset,
+            _ => {}
+        }
+        line.clear();
+    }
+    Ok(kept)
 }
 
 /// Follows a journal, live or finished.

@@ -1,9 +1,11 @@
 //! Starts a worker process that outlives its launcher.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use super::shelf::Shelf;
 use super::{NewRun, Record, Status, Store, lock};
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
@@ -23,53 +25,70 @@ impl Store {
         self.create_replay(id, device)?.detach()
     }
 
-    /// Deletes a run that was refused before its first round, and gives back what ended it.
-    pub(super) fn withdraw(&self, record: &Record, error: Error) -> Error {
-        if record.started.is_none() && matches!(error, Error::Input(_) | Error::Device(_)) {
-            // The refusal matters more than a folder left behind.
+    /// Leaves no trace of a refusal before the first round, and gives it back. `launched` is the run as it set out.
+    pub(super) fn withdraw(&self, launched: &Record, error: Error) -> Error {
+        let Ok(record) = self.read_record(&launched.id) else { return error };
+        // The refusal matters more than what it leaves behind.
+        if launched.resuming.is_some() && record.resumes == launched.resumes && record.status != Status::Failed {
+            self.save_record(&Record { error: None, ..record }).ok();
+        } else if launched.resuming.is_none()
+            && record.started.is_none()
+            && matches!(error, Error::Input(_) | Error::Device(_))
+        {
             self.discard(&record.id).ok();
         }
         error
     }
-}
 
-impl NewRun {
-    /// Detaches, but stays until the first round begins, so that bad input is an error here and
-    /// leaves no run behind.
-    pub fn detach_when_started(self) -> Result<Record> {
-        let store = self.store.clone();
-        let id = self.detach()?.id;
-        let record = store.wait(&id, |record| record.started.is_some())?;
-        match &record.error {
-            Some(failure) => Err(store.withdraw(&record, failure.into())),
-            None if record.status == Status::Died => {
-                Err(Error::other(format!("the worker of run {id} died. See {}", store.log_path(&id)?.display())))
-            }
-            None => Ok(record),
-        }
-    }
-
-    fn detach(self) -> Result<Record> {
-        let Self { store, record, lock } = self;
-        let log = lock::open_private(&store.log_path(&record.id)?)?;
+    /// Hands the lock of a run or a sweep to a new process, and returns once that is up.
+    pub(super) fn spawn_worker(&self, id: &str, lock: File) -> Result<()> {
         let spawned = Command::new(own_program())
-            .args([WORKER_COMMAND, &record.id, "--store"])
-            .arg(store.root())
-            // The worker holds the run's lock by having it as its standard input.
+            .args([WORKER_COMMAND, id, "--store"])
+            .arg(self.root())
+            // The worker holds the lock by having it as its standard input.
             .stdin(lock)
             .stdout(Stdio::piped())
-            .stderr(log)
+            .stderr(lock::open_private(&self.log_path(id)?)?)
             .spawn();
-        let mut worker = spawned.map_err(|error| {
-            store.discard(&record.id).ok();
-            Error::other(format!("cannot start a worker: {error}"))
-        })?;
+        let mut worker = spawned.map_err(|error| Error::other(format!("cannot start a worker for {id}: {error}")))?;
         // The worker lets go of this pipe once it has its own session and is safe from a hang-up.
         if let Some(pipe) = worker.stdout.take() {
             io::copy(&mut pipe.take(1), &mut io::sink()).ok();
         }
         // Without a waiter, each ended worker would be a zombie for as long as the workbench is open.
         std::thread::spawn(move || worker.wait());
+        Ok(())
+    }
+
+    pub(super) fn death_of(&self, id: &str) -> Error {
+        let noun = Shelf::of(id).noun();
+        let died = |log: PathBuf| Error::other(format!("the worker of {noun} {id} died. See {}", log.display()));
+        self.log_path(id).map_or_else(|gone| gone, died)
+    }
+}
+
+impl NewRun {
+    /// Detaches, but stays until the first round begins or the run has to wait for a device, so that
+    /// bad input is an error here and leaves no run behind.
+    pub fn detach_when_started(self) -> Result<Record> {
+        let (store, launched) = (self.store.clone(), self.record.clone());
+        self.detach()?;
+        let has_begun = |record: &Record| record.started.is_some() && record.resuming.is_none();
+        let record = store.wait(&launched.id, |record| has_begun(record) || record.waiting.is_some())?;
+        match &record.error {
+            Some(failure) => Err(store.withdraw(&launched, failure.into())),
+            None if record.status == Status::Died => Err(store.death_of(&record.id)),
+            None => Ok(record),
+        }
+    }
+
+    pub(super) fn detach(self) -> Result<Record> {
+        let Self { store, record, lock } = self;
+        store.spawn_worker(&record.id, lock).inspect_err(|_| {
+            if record.resuming.is_none() {
+                store.discard(&record.id).ok();
+            }
+        })?;
         store.record(&record.id)
     }
 }

@@ -1,31 +1,84 @@
 //! From what a user typed for `RUN` to a run's id.
 
-use super::Store;
-use super::store::id_of;
+use super::shelf::Shelf;
+use super::{Listing, Status, Store, Sweep};
 use crate::error::{Error, Result};
 use crate::text;
 
 impl Store {
-    /// The id for an id, `last`, a name or a unique prefix of an id. Of runs that share a name, the newest.
+    /// The id for an id, `last`, a name, a unique prefix of an id, or `SWEEP/best`. Of runs that share a name, the newest.
     pub fn find(&self, reference: &str) -> Result<String> {
         self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
     }
 
-    /// As [`Store::find`], but refuses to pick among runs that share a name.
+    /// As [`Store::find`], but a sweep will do too. Of a run and a sweep that share a name, the newer.
+    pub fn find_any(&self, reference: &str) -> Result<String> {
+        let sweep = self.sweeps_named(reference)?.pop();
+        let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
+        match (self.find(reference), sweep) {
+            _ if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
+            (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
+            (_, Some(sweep)) => Ok(sweep.id),
+            (found, None) => found,
+        }
+    }
+
+    /// As [`Store::find_any`], but `last` is a sweep if that is the latest thing and `is_meant`.
+    pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
+        let sweep = self.ids(Shelf::Sweeps)?.pop().and_then(|id| self.sweep(&id).ok()).filter(is_meant);
+        let run = self.find(reference).and_then(|id| self.record(&id)).ok();
+        let is_latest = |sweep: &Sweep| {
+            run.as_ref().is_none_or(|run| run.created < sweep.created || run.sweep.as_ref() == Some(&sweep.id))
+        };
+        sweep
+            .filter(|sweep| reference == "last" && is_latest(sweep))
+            .map_or_else(|| self.find_any(reference), |sweep| Ok(sweep.id))
+    }
+
+    /// As [`Store::find_any`], but refuses to pick among those that share a name.
     pub fn find_only(&self, reference: &str) -> Result<String> {
-        match self.matches(reference)?.as_slice() {
+        if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) {
+            return Ok(reference.to_owned());
+        }
+        let mut ids = self.matches(reference)?;
+        if !ids.iter().any(|id| id == reference) {
+            ids.extend(self.sweeps_named(reference)?.into_iter().map(|sweep| sweep.id));
+        }
+        match ids.as_slice() {
             [] => Err(self.unknown(reference)),
             [id] => Ok(id.clone()),
             several => Err(ambiguous(reference, several)),
         }
     }
 
+    /// The best trial so far of the sweep with this id or name, of the `last` sweep, or of a trial's own.
+    fn best_of(&self, reference: &str) -> Result<String> {
+        let latest = if reference == "last" { self.ids(Shelf::Sweeps)?.pop() } else { None };
+        let named = self.sweeps_named(reference)?.pop().map(|sweep| sweep.id);
+        let own = Some(reference.to_owned()).filter(|id| Shelf::of(id) == Shelf::Sweeps && self.holds(id));
+        let id = latest.or(own).or(named).or_else(|| self.record(&self.find(reference).ok()?).ok()?.sweep);
+        let id =
+            id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))?;
+        let sweep = self.sweep(&id)?;
+        let crowned = sweep.best.filter(|best| sweep.status == Status::Finished && self.holds(best));
+        let leading = || Some(self.trials(&id).ok()?.into_iter().find(|trial| trial.model_hash.is_some())?.id);
+        crowned.or_else(leading).ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+    }
+
+    fn sweeps_named(&self, name: &str) -> Result<Vec<Sweep>> {
+        let sweeps = self.ids(Shelf::Sweeps)?.into_iter().filter_map(|id| self.sweep(&id).ok());
+        Ok(sweeps.filter(|sweep| sweep.name == name).collect())
+    }
+
     fn matches(&self, reference: &str) -> Result<Vec<String>> {
-        let mut ids = self.ids()?;
+        if let Some(sweep) = reference.strip_suffix("/best") {
+            return Ok(vec![self.best_of(sweep)?]);
+        }
+        let mut ids = self.ids(Shelf::Runs)?;
         if reference == "last" {
             return Ok(ids.pop().into_iter().collect());
         }
-        if let Some(id) = reference.parse().ok().map(id_of).filter(|id| ids.contains(id)) {
+        if let Some(id) = reference.parse().ok().map(|number| Shelf::Runs.id_of(number)).filter(|id| ids.contains(id)) {
             return Ok(vec![id]);
         }
         let named: Vec<_> =
@@ -38,7 +91,10 @@ impl Store {
     }
 
     fn unknown(&self, reference: &str) -> Error {
-        let runs = self.list().unwrap_or_default().runs;
+        let Listing { runs, sweeps, .. } = self.list().unwrap_or_default();
+        if sweeps.iter().any(|sweep| sweep.id == reference || sweep.name == reference) {
+            return Error::input(format!("{reference} is a sweep. Name one of its trials, such as {reference}/best"));
+        }
         let advice = match text::nearest(reference, runs.iter().map(|run| run.name.as_str())) {
             Some(name) => format!("Did you mean {name}?"),
             None if runs.is_empty() => "It has no runs yet: start one with `hothouse train`".to_owned(),

@@ -2,26 +2,41 @@
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
 
+mod checkpoint;
+mod compare;
+mod index;
 mod input;
 mod journal;
+mod labels;
 mod launch;
 mod lock;
 mod lookup;
+mod material;
 mod measuring;
 mod models;
+mod queue;
 mod record;
 mod recorder;
 mod replay;
+mod reporter;
+mod resume;
+mod shelf;
 mod stopping;
 mod store;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod worker;
 
+pub use compare::Comparison;
+pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
 pub use launch::WORKER_COMMAND;
+pub use queue::{Move, Waiting};
 pub use record::{Record, Scores, Status};
-pub use store::{Listing, NewRun, Store};
+pub use shelf::{is_sweep, noun_of};
+pub use store::{NewRun, Store};
+pub use sweep::{NewSweep, Sweep, SweptKey};
 pub use worker::{Watcher, work_detached};
 
 use std::path::Path;

@@ -21,7 +21,26 @@ pub struct Record {
     pub format: u32,
     pub id: String,
     pub name: String,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    pub note: Option<String>,
     pub status: Status,
+    /// Why it is still queued, as a clause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+    /// How often it has been resumed. Its journal may have been cut short each time.
+    #[serde(default)]
+    pub resumes: u32,
+    /// From `resume` until the next round begins: the status to go back to if none does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resuming: Option<Status>,
+    /// For a trial: its sweep's id, its number from 1, and the swept settings by key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<u32>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub values: Map<String, Value>,
     #[serde(default)]
     pub kind: ModelKind,
     /// `cpu` or `cuda:N`. This and the device's other facts are unknown until the worker opens it.
@@ -137,8 +156,7 @@ impl Record {
                 format!("run {id} has no model yet. Wait for it, or keep what it has so far: hothouse stop {id}")
             } else {
                 format!(
-                    "run {id} has no model: it {} before it had saved one. To train it again: \
-                     hothouse export {id} --format config -o again.toml && hothouse train again.toml",
+                    "run {id} has no model: it {} before it had saved one. To go on with it: hothouse resume {id}",
                     self.status.name()
                 )
             })
@@ -153,7 +171,7 @@ pub(super) fn now() -> DateTime<Utc> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Stored, and its worker has yet to take it up.
+    /// Its worker is starting, or waits for a device.
     #[default]
     Queued,
     Running,
@@ -178,6 +196,15 @@ impl Status {
 
     pub fn is_active(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// The status that work ends in, and its error. The flag says whether a stop cut it short.
+    pub(super) fn after(work: Result<bool, Error>) -> (Self, Result<(), Error>) {
+        match work {
+            Ok(false) => (Self::Finished, Ok(())),
+            Ok(true) | Err(Error::Interrupted) => (Self::Stopped, Ok(())),
+            Err(error) => (Self::Failed, Err(error)),
+        }
     }
 }
 
@@ -244,6 +271,12 @@ pub struct Memory {
     pub nvml_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resident_bytes: Option<u64>,
+}
+
+impl Memory {
+    pub(super) fn note_peak(&mut self, bytes: u64) {
+        self.peak_bytes = self.peak_bytes.max(bytes);
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]

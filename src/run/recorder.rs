@@ -1,84 +1,159 @@
 //! Keeps a run's files up to date from a thread of its own, so that reporting never slows training.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
+use super::material::Fitted;
 use super::measuring::Readings;
-use super::record::{self, Histograms};
+use super::record::{Histograms, Seconds};
+use super::reporter::Feed;
 use super::stopping::StopRequests;
-use super::store::{CONFIG, JOURNAL};
-use super::{Entry, Record, Store, TICK, Watcher};
+use super::store::{CONFIG, JOURNAL, STOP};
+use super::{Entry, Record, Store, TICK};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::progress::{Observer, Progress};
+use crate::progress::{Ending, Progress, Ready};
 
 /// How far the record may lag behind the journal.
 const RECORD_PERIOD: Duration = Duration::from_secs(1);
+/// The least time between checkpoints.
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
+/// A large model waits this many times as long as its last checkpoint took to write.
+const CHECKPOINT_PATIENCE: u32 = 30;
 
 pub(super) struct Recorder<'a> {
-    pub store: &'a Store,
-    pub record: &'a mut Record,
-    pub config: Config,
-    pub stop: &'a StopRequests,
-    pub watcher: &'a mut dyn Watcher,
+    store: &'a Store,
+    record: &'a mut Record,
+    config: Config,
+    /// The round that training goes on after.
+    from_round: u32,
+    /// Seconds that the run had before it was resumed.
+    earlier: Seconds,
+    /// `None` after a failure to write, and until a resumed run is sure to go on.
+    journal: Option<Journal>,
 }
 
-impl Recorder<'_> {
-    /// Records whatever `train` reports, and returns once all of it is written.
-    pub fn record<T>(&mut self, train: impl FnOnce(&mut dyn Observer) -> Result<T>) -> Result<T> {
-        let journal = Journal::create(self.store.file(&self.record.id, JOURNAL)?)?;
-        let (entries, received) = mpsc::channel();
-        let (alive, ended) = mpsc::channel();
-        let mut reporter = Reporter { entries, stop: self.stop, _alive: alive };
-        std::thread::scope(|scope| {
-            scope.spawn(move || self.follow(journal, &received, &ended));
-            let trained = train(&mut reporter);
-            drop(reporter);
-            trained
-        })
+impl<'a> Recorder<'a> {
+    /// `from` has the round and the seconds of the checkpoint that the run goes on from.
+    pub fn new(store: &'a Store, record: &'a mut Record, config: Config, from: Option<(u32, f64)>) -> Self {
+        let (from_round, seconds) = from.unwrap_or_default();
+        let evaluate = if from.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
+        let earlier = Seconds { train: seconds - evaluate, evaluate, ..record.seconds };
+        Self { store, record, config, from_round, earlier, journal: None }
     }
 
-    /// Sleeps on `ended` rather than on the entries, so that sending one never has a thread to wake.
-    fn follow(&mut self, journal: Journal, received: &Receiver<Entry>, ended: &Receiver<()>) {
-        let mut journal = Some(journal);
-        let mut saved = Instant::now();
-        let (mut is_last, mut readings) = (false, Readings::new(self.record));
-        while !is_last {
-            is_last = ended.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
-            self.stop.poll();
-            let mut entries: Vec<_> = received.try_iter().collect();
-            let reported = entries.len();
-            // Once training has ended its buffers are gone, and a reading would say nothing of it.
-            entries.extend((!is_last).then(|| readings.take()).flatten());
-            if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&entries)) {
-                journal = None;
-                self.warn(&error);
-            }
-            let had_started = self.record.started.is_some();
-            entries.iter().for_each(|entry| self.fold(entry));
-            if had_started != self.record.started.is_some() || (had_started && saved.elapsed() > RECORD_PERIOD) {
-                self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
-                saved = Instant::now();
-            }
-            if let Some(latest) = entries[..reported].last() {
-                self.watcher.progressed(self.record, &latest.progress);
-            }
+    /// Records what is reported until the reporter is dropped, and tells `progressed` of the latest.
+    pub fn follow(&mut self, feed: &Feed, stop: &StopRequests, progressed: &mut dyn FnMut(&Record, &Progress)) {
+        let (store, id) = (self.store, self.record.id.clone());
+        if self.record.resuming.is_none() {
+            self.open_journal();
         }
+        let (mut saved, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + CHECKPOINT_PERIOD));
+        let mut readings = Readings::new(self.record);
+        std::thread::scope(|scope| {
+            let mut writing: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
+            loop {
+                // It sleeps on `alive` rather than on the entries, so that sending one never has a thread to wake.
+                let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+                stop.poll();
+                feed.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
+                // Taken before the entries, so that the journal is never behind a checkpoint.
+                let checkpoint = feed.checkpoints.try_recv().ok().filter(|_| !is_last);
+                let mut entries: Vec<_> = feed.entries.try_iter().collect();
+                let reported = entries.len();
+                // Once training has ended its buffers are gone, and a reading would say nothing of it.
+                entries.extend((!is_last).then(|| readings.take()).flatten());
+                let has_begun = self.take(&entries);
+                if has_begun || (self.record.started.is_some() && saved.elapsed() > RECORD_PERIOD) {
+                    store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
+                    saved = Instant::now();
+                }
+                entries[..reported].last().into_iter().for_each(|latest| progressed(self.record, &latest.progress));
+
+                if let Some(Ok((written, next))) = writing.take_if(|w| is_last || w.is_finished()).map(|w| w.join()) {
+                    written.unwrap_or_else(|error| self.warn(&error));
+                    next_checkpoint = Some(next);
+                }
+                if let Some(checkpoint) = checkpoint {
+                    self.journal.iter().for_each(Journal::sync);
+                    let id = &id;
+                    writing = Some(scope.spawn(move || {
+                        let began = Instant::now();
+                        let written = store.save_checkpoint(id, &checkpoint);
+                        (written, Instant::now() + CHECKPOINT_PERIOD.max(CHECKPOINT_PATIENCE * began.elapsed()))
+                    }));
+                }
+                if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
+                    feed.flags.wants_checkpoint.store(true, Relaxed);
+                }
+                if is_last {
+                    return;
+                }
+            }
+        });
+    }
+
+    /// Saves the model, and notes how training went.
+    pub fn keep(self, fitted: &Fitted) -> Result<Ending> {
+        let Self { store, record, config, earlier, journal, .. } = self;
+        let (began, outcome, metrics) = (Instant::now(), &fitted.outcome, &config.eval.metrics);
+        record.model_hash = Some(fitted.save(store, &record.id)?);
+        record.rounds = outcome.rounds;
+        record.best_round = Some(outcome.best_round);
+        record.ending = Some(outcome.ending);
+        record.set_scores(metrics, &outcome.train, &outcome.valid);
+        record.set_baselines(metrics, &outcome.baseline, &outcome.repeat_baseline);
+        record.warnings.extend_from_slice(&outcome.warnings);
+        journal.iter().for_each(Journal::sync);
+        if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
+            record.warnings.push(error.to_string());
+        }
+        record.seconds = Seconds {
+            load: earlier.load + outcome.read_seconds,
+            prepare: earlier.prepare + outcome.prepare_seconds,
+            train: earlier.train + outcome.train_seconds,
+            evaluate: earlier.evaluate + outcome.evaluate_seconds,
+            save: earlier.save + began.elapsed().as_secs_f64(),
+        };
+        Ok(outcome.ending)
+    }
+
+    /// Whether the entries have the one that comes just before the first round.
+    fn take(&mut self, mut entries: &[Entry]) -> bool {
+        let ready = entries.iter().position(|entry| matches!(entry.progress, Progress::Ready(_)));
+        let is_resuming = self.record.resuming.is_some();
+        entries.iter().for_each(|entry| self.fold(entry));
+        if let Some(ready) = ready.filter(|_| is_resuming) {
+            // One journal tells of one preparation, however often the run is resumed.
+            let has_rounds = self.open_journal();
+            entries = &entries[ready + usize::from(has_rounds)..];
+        }
+        if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(entries)) {
+            self.journal = None;
+            self.warn(&error);
+        }
+        ready.is_some()
+    }
+
+    /// Whether it has rounds already.
+    fn open_journal(&mut self) -> bool {
+        let opened = self.store.file(&self.record.id, JOURNAL).and_then(|path| Journal::open(path, self.from_round));
+        let (journal, has_rounds) = opened.inspect_err(|error| self.warn(error)).ok().unzip();
+        self.journal = journal;
+        has_rounds.unwrap_or(false)
     }
 
     fn fold(&mut self, entry: &Entry) {
         let record = &mut *self.record;
         match &entry.progress {
-            Progress::Preparing { memory, .. } => record.memory.peak_bytes = memory.peak_bytes,
+            Progress::Preparing { memory, .. } => record.memory.note_peak(memory.peak_bytes),
             Progress::Ready(ready) => {
-                record.started = Some(entry.time);
-                record.set_baselines(&ready.metrics, &ready.baseline, &ready.repeat_baseline);
-                record.memory.predicted_bytes = Some(ready.predicted_bytes);
-                record.warnings.extend_from_slice(&ready.warnings);
-                self.config.eval.metrics.clone_from(&ready.metrics);
-                self.save_config().unwrap_or_else(|error| self.warn(&error));
+                record.started.get_or_insert(entry.time);
+                self.begin(ready);
             }
             Progress::Round(round) => {
                 record.rounds = round.round;
@@ -90,7 +165,7 @@ impl Recorder<'_> {
             Progress::Measured(measured) => record.memory.note(measured),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
-                record.memory.peak_bytes = sample.memory.peak_bytes;
+                record.memory.note_peak(sample.memory.peak_bytes);
                 record.histograms = Histograms {
                     slots: pool.slots,
                     peak: pool.peak,
@@ -101,8 +176,16 @@ impl Recorder<'_> {
         }
     }
 
-    fn save_config(&self) -> Result<()> {
-        files::write_private(&self.store.file(&self.record.id, CONFIG)?, self.config.to_toml().as_bytes())
+    fn begin(&mut self, ready: &Ready) {
+        let record = &mut *self.record;
+        record.commit_resume(&self.config, self.from_round);
+        record.set_baselines(&ready.metrics, &ready.baseline, &ready.repeat_baseline);
+        record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
+        record.warnings.extend_from_slice(&ready.warnings);
+        self.config.eval.metrics.clone_from(&ready.metrics);
+        let path = self.store.file(&record.id, CONFIG);
+        let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
+        saved.unwrap_or_else(|error| self.warn(&error));
     }
 
     /// A full disk may have room again by the time there is a model to save, so training goes on.
@@ -111,22 +194,5 @@ impl Recorder<'_> {
         if !self.record.warnings.contains(&warning) {
             self.record.warnings.push(warning);
         }
-    }
-}
-
-/// The training thread's end: a clock reading and a push onto a queue.
-struct Reporter<'a> {
-    entries: Sender<Entry>,
-    stop: &'a StopRequests,
-    _alive: Sender<()>,
-}
-
-impl Observer for Reporter<'_> {
-    fn report(&mut self, progress: Progress) {
-        self.entries.send(Entry { time: record::now(), progress }).ok();
-    }
-
-    fn should_stop(&self) -> bool {
-        self.stop.is_requested()
     }
 }

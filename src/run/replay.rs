@@ -5,7 +5,7 @@ use super::store::FACTORS;
 use super::{NewRun, Record, Status, Store};
 use crate::backend::Session;
 use crate::config::{Config, DeviceChoice};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::factors::stored::{self, StoredModel};
 use crate::progress::Ending;
 use crate::units;
@@ -55,20 +55,6 @@ impl Store {
         match measure() {
             Ok(closeness) => replay.closeness = closeness,
             Err(error) => replay.warnings.push(format!("the model could not be compared with run {id}'s: {error}")),
-        }
-    }
-}
-
-impl Original {
-    /// The original's device, or else any. Says which, as a clause.
-    pub(super) fn reopen_device(&self) -> Result<(Session, String)> {
-        let Self { id, device, .. } = self;
-        match Session::open(device.parse().unwrap_or_default()) {
-            Ok(session) => Ok((session, format!("run {id} trained there"))),
-            Err(Error::Device(_)) => {
-                Ok((Session::open(DeviceChoice::Auto)?, format!("run {id}'s {device} is not available here")))
-            }
-            Err(error) => Err(error),
         }
     }
 }

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use super::store::STOP;
-use super::{Record, Store, TICK, lock};
+use super::{Record, Store, Sweep, TICK, lock};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -19,9 +19,10 @@ use crate::files;
 const ECHO: Duration = Duration::from_secs(1);
 
 impl Store {
-    /// Asks the run to stop and keep its model, and returns at once. Does nothing if it has ended.
+    /// Asks a run or a sweep to stop and keep its models, or to leave the queue, and returns at once.
+    /// Does nothing if it has ended.
     pub fn request_stop(&self, id: &str) -> Result<()> {
-        if self.record(id)?.status.is_active() {
+        if self.status(id)?.is_active() {
             lock::open_private(&self.file(id, STOP)?)?;
         }
         Ok(())
@@ -29,12 +30,19 @@ impl Store {
 
     /// Waits until the run has ended or `is_enough` says so.
     pub fn wait(&self, id: &str, is_enough: impl Fn(&Record) -> bool) -> Result<Record> {
-        loop {
-            let record = self.record(id)?;
-            if !record.status.is_active() || is_enough(&record) {
-                return Ok(record);
-            }
-            std::thread::sleep(TICK / 5);
+        poll(|| self.record(id), |record| !record.status.is_active() || is_enough(record))
+    }
+
+    pub fn wait_for_sweep(&self, id: &str, is_enough: impl Fn(&Sweep) -> bool) -> Result<Sweep> {
+        poll(|| self.sweep(id), |sweep| !sweep.status.is_active() || is_enough(sweep))
+    }
+}
+
+fn poll<T>(read: impl Fn() -> Result<T>, is_enough: impl Fn(&T) -> bool) -> Result<T> {
+    loop {
+        match read()? {
+            found if is_enough(&found) => return Ok(found),
+            _ => std::thread::sleep(TICK / 5),
         }
     }
 }
@@ -71,6 +79,12 @@ impl StopRequests {
         if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > ECHO {
             self.impatient.store(true, Relaxed);
         }
+    }
+
+    /// Polls, and gives [`Error::Interrupted`] once a stop has been asked for.
+    pub fn check(&self) -> Result<()> {
+        self.poll();
+        if self.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn is_signalled(&self) -> bool {

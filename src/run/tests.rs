@@ -57,7 +57,7 @@ fn a_damaged_or_newer_run_hides_no_other() {
     (0..3).for_each(|_| create(&store, "a").lock.unlock().unwrap());
     fs::write(store.file("0001", RECORD).unwrap(), "{\"format\": 1, \"id").unwrap();
     fs::write(store.file("0003", RECORD).unwrap(), "{\"format\": 2}").unwrap();
-    let Listing { runs, damaged } = store.list().unwrap();
+    let Listing { runs, damaged, .. } = store.list().unwrap();
     assert_eq!((runs.len(), runs[0].id.as_str(), damaged.len()), (1, "0002", 2));
     assert!(damaged[0].1.to_string().contains("hothouse rm 0001"));
     assert!(damaged[1].1.to_string().contains("from a newer Hothouse"));
@@ -107,7 +107,7 @@ fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
     let (mut tail, path) = (store.tail("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
     assert_eq!(tail.read().unwrap(), []);
     let entries = [round(1), round(2)];
-    Journal::create(path.clone()).unwrap().append(&entries[..1]).unwrap();
+    Journal::open(path.clone(), 0).unwrap().0.append(&entries[..1]).unwrap();
     let line = serde_json::to_string(&entries[1]).unwrap();
     let mut file = lock::open_private(&path).unwrap();
     write!(file, "\0\0\n{}", &line[..20]).unwrap();

@@ -58,7 +58,11 @@ fn no_driver() -> Event {
 
 fn listed() -> Event {
     let runs = vec![finished("0001"), failed("0003"), running("0007"), factorized("0008")];
-    Event::Listed(Listing { runs, damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))] })
+    Event::Listed(Listing {
+        runs,
+        damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))],
+        ..Listing::default()
+    })
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn problem(state: &State) -> &str {
 #[test]
 fn the_first_screen_is_the_source_else_a_run_going_else_the_runs_else_the_picker() {
     let first = |runs, source| {
-        let (state, effects) = start(Listing { runs, damaged: Vec::new() }, source, at(0.0));
+        let (state, effects) = start(Listing { runs, ..Listing::default() }, source, at(0.0));
         (state.screen(), effects)
     };
     let (follow, both) = (Effect::Follow("0001".to_owned()), vec![running("0001"), finished("0002")]);
@@ -166,7 +166,7 @@ fn deleting_asks_spares_a_run_going_and_is_not_misled_by_a_new_run() {
     let mut state = with_runs(vec![finished("0001"), running("0002")]);
     assert_eq!(press(&mut state, "4dyjdn"), [Effect::List]);
     let runs = vec![finished("0001"), running("0002"), finished("0003")];
-    update(&mut state, Event::Listed(Listing { runs, damaged: Vec::new() }));
+    update(&mut state, Event::Listed(Listing { runs, ..Listing::default() }));
     assert_eq!(press(&mut state, "dy"), [Effect::Remove("0001".to_owned())]);
 }
 

@@ -15,14 +15,11 @@ mod roles;
 mod sparse;
 
 pub use counts::LogCounts;
-pub use ids::Ids;
-pub use load::load_log;
-pub use sparse::SparseRows;
 #[cfg(test)]
-pub(super) use {
-    counts::{PairCounts, Unseen},
-    load::LoadedLog,
-};
+pub(super) use counts::{PairCounts, Unseen};
+pub use ids::Ids;
+pub use load::{LoadedLog, load_log};
+pub use sparse::SparseRows;
 
 /// Users are rows and items are columns, each numbered by its position in its [`Ids`].
 #[derive(Debug, PartialEq)]

@@ -1,0 +1,26 @@
+//! `hothouse compare`
+
+use super::{Context, RUN_HELP, output};
+use crate::error::Result;
+
+/// Show runs side by side: scores, time, memory, and the settings that differ
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse compare 0003 0007 s001/best")]
+pub struct Args {
+    #[arg(help = RUN_HELP, value_name = "RUN", required = true, num_args = 2..)]
+    runs: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    let comparison = store.compare(&args.runs.iter().map(|run| store.find(run)).collect::<Result<Vec<_>>>()?)?;
+    if context.json {
+        return output::print_json(&comparison);
+    }
+    let ids = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.clone())));
+    let results = comparison.results().into_iter().map(|row| (row.label, row.cells));
+    let settings = comparison.settings.iter().map(|setting| (setting.key.to_owned(), setting.values.clone()));
+    let rows = std::iter::once(ids).chain(results).chain(settings).map(|(label, cells)| [vec![label], cells].concat());
+    let warnings = String::from_iter(comparison.warnings.iter().map(|warning| format!("warning: {warning}\n")));
+    output::print(&(output::columns(&Vec::from_iter(rows), &[]) + &warnings))
+}

@@ -1,0 +1,57 @@
+//! `hothouse rename`, `hothouse tag` and `hothouse note`
+
+use super::{Context, RUN_HELP, show};
+use crate::error::Result;
+
+/// Give a run another name
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse rename last deeper-trees")]
+pub struct Rename {
+    #[arg(help = RUN_HELP)]
+    run: String,
+    name: String,
+}
+
+/// Add tags to a run, or remove them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hothouse tag last baseline q3\n  hothouse runs --tag baseline")]
+pub struct Tag {
+    #[arg(help = RUN_HELP)]
+    run: String,
+    #[arg(value_name = "TAG", required = true, value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Remove these tags
+    #[arg(long)]
+    remove: bool,
+}
+
+/// Write a note on a run, in place of any that it has
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse note last 'Without the leaky column'")]
+pub struct Note {
+    #[arg(help = RUN_HELP)]
+    run: String,
+    /// Empty text removes the note
+    text: String,
+}
+
+pub fn rename(args: Rename, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    show::print(&store.rename(&store.find(&args.run)?, &args.name)?, context)
+}
+
+pub fn tag(args: Tag, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    let mut run = store.record(&store.find(&args.run)?)?;
+    if args.remove {
+        run.tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag));
+    } else {
+        run.tags.extend(args.tags);
+    }
+    show::print(&store.set_tags(&run.id, &run.tags.join(","))?, context)
+}
+
+pub fn note(args: Note, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    show::print(&store.set_note(&store.find(&args.run)?, &args.text)?, context)
+}

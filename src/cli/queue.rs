@@ -1,0 +1,60 @@
+//! `hothouse queue`
+
+use clap::Subcommand;
+
+use super::{Context, WORK_HELP, output};
+use crate::error::Result;
+use crate::run::{Move, Waiting, is_sweep};
+use crate::units;
+
+/// List what waits for a device, or change the order. `hothouse stop` cancels
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hothouse queue\n  hothouse queue first 0012")]
+pub struct Args {
+    #[command(subcommand)]
+    change: Option<Change>,
+}
+
+#[derive(Subcommand)]
+enum Change {
+    /// Move it to the front
+    First(Moved),
+    /// Move it one place forward
+    Up(Moved),
+    /// Move it one place back
+    Down(Moved),
+    /// Move it to the back
+    Last(Moved),
+}
+
+#[derive(clap::Args)]
+struct Moved {
+    #[arg(help = WORK_HELP)]
+    run: String,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    if let Some(change) = args.change {
+        let (to, Moved { run }) = match change {
+            Change::First(moved) => (Move::First, moved),
+            Change::Up(moved) => (Move::Up, moved),
+            Change::Down(moved) => (Move::Down, moved),
+            Change::Last(moved) => (Move::Last, moved),
+        };
+        store.move_in_queue(&store.find_work(&run, |sweep| sweep.status.is_active())?, to)?;
+    }
+    let queue = store.queue();
+    if context.json {
+        return output::print_json(&queue);
+    }
+    if queue.is_empty() {
+        return output::print("Nothing is waiting");
+    }
+    let row = |Waiting { id, needed_bytes, reason }| {
+        let name = if is_sweep(&id) { store.sweep(&id).map(|it| it.name) } else { store.record(&id).map(|it| it.name) };
+        vec![id, name.unwrap_or_default(), units::bytes(needed_bytes), reason.unwrap_or_default()]
+    };
+    let header = ["id", "name", "needs", "waits because"].map(String::from).to_vec();
+    output::print(&output::columns(&Vec::from_iter(std::iter::once(header).chain(queue.into_iter().map(row))), &[2]))
+}

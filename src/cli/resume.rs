@@ -1,0 +1,44 @@
+//! `hothouse resume`
+
+use super::{Context, WORK_HELP, sweep, train};
+use crate::config::DeviceChoice;
+use crate::error::{Error, Result};
+use crate::run::{Sweep, is_sweep};
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse resume last
+  hothouse resume 0007 --set model.rounds=2000
+  hothouse resume s001 --detach";
+
+/// Go on with a run or a sweep that was stopped or killed, or extend a finished run
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = WORK_HELP)]
+    run: String,
+    /// Change model.rounds, eval.early_stopping, a [memory] setting, or the path of data that has moved
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// auto, cpu, cuda or cuda:N [default: the config's]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+    /// Train in the background, and return when the next round begins
+    #[arg(long)]
+    detach: bool,
+}
+
+pub fn run(mut args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    let id = store.find_work(&args.run, Sweep::can_resume)?;
+    args.set.extend(args.device.map(|device| format!("device={device}")));
+    if !is_sweep(&id) {
+        return train::start(store.create_resume(&id, &args.set)?, args.detach, context);
+    }
+    if !args.set.is_empty() {
+        return Err(Error::input(format!(
+            "sweep {id} goes on with the settings that it has. To change one, start another sweep, or resume a trial"
+        )));
+    }
+    sweep::start(store.create_sweep_resume(&id)?, args.detach, context)
+}

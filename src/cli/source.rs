@@ -1,0 +1,57 @@
+//! The arguments that describe a run: a config or a data file, and the flags that override it.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+use crate::config::{Config, Draft, PRESETS, Preset};
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A config (.toml) or a data file
+    source: PathBuf,
+    /// The column to predict
+    #[arg(long, value_name = "COL")]
+    target: Option<String>,
+    /// For a log: the column that says who
+    #[arg(long, value_name = "COL")]
+    user: Option<String>,
+    /// For a log: the column that says what they used
+    #[arg(long, value_name = "COL")]
+    item: Option<String>,
+    /// For a log: a column of quantities or ratings
+    #[arg(long, value_name = "COL")]
+    value: Option<String>,
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long)]
+    device: Option<String>,
+    /// Start from a set of model settings, which --set overrides
+    #[arg(long, ignore_case = true, value_parser = presets())]
+    preset: Option<String>,
+    /// Override a setting. VALUE is TOML, and a bare word is a string
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Source {
+    pub fn config(&self) -> Result<Config> {
+        let mut draft = Draft::from_source(&self.source)?;
+        draft.preset = self.preset.as_deref().map(Preset::find).transpose()?;
+        self.set.iter().try_for_each(|assignment| draft.set(assignment))?;
+        for (flag, key, text) in [
+            ("--target", "data.target", &self.target),
+            ("--device", "device", &self.device),
+            ("--user", "data.user", &self.user),
+            ("--item", "data.item", &self.item),
+            ("--value", "data.value", &self.value),
+        ] {
+            text.iter().try_for_each(|text| draft.set_flag(flag, key, text))?;
+        }
+        draft.finish()
+    }
+}
+
+fn presets() -> PossibleValuesParser {
+    PossibleValuesParser::new(PRESETS.iter().map(|preset| PossibleValue::new(preset.name).help(preset.help)))
+}

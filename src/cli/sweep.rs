@@ -1,0 +1,124 @@
+//! `hothouse sweep` and `hothouse sweeps`, and a sweep as other commands print it.
+
+use chrono::Local;
+use serde::Serialize;
+
+use super::progress_bar::Bar;
+use super::source::Source;
+use super::{Context, output, show};
+use crate::error::{Error, Result};
+use crate::run::{NewSweep, Record, Sweep};
+use crate::units;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse sweep flights.toml
+  hothouse sweep sales.csv --target revenue --over model.max_depth=4,6,8 --over model.l2=1,10
+  hothouse sweep sales.toml --over 'model.learning_rate=log 0.01..0.3' --set sweep.trials=50
+  hothouse predict last/best new.csv";
+
+/// Train a config's [sweep], and rank its trials. Ctrl-C stops it, and the same command goes on with it
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// Sweep a setting over a list (4,6,8), a range (0.5..1) or a log range (log 0.01..0.3)
+    #[arg(long, value_name = "KEY=VALUES")]
+    over: Vec<String>,
+    /// Start a new sweep, even if one of this config was stopped or killed
+    #[arg(long)]
+    fresh: bool,
+    /// Run in the background, and return when the data has been read
+    #[arg(long)]
+    detach: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let (store, mut config) = (context.store()?, args.source.config()?);
+    args.over.iter().try_for_each(|assignment| config.sweep_over(assignment))?;
+    let sweep = match store.unfinished_sweep(&config)?.filter(|_| !args.fresh) {
+        Some(Sweep { id, .. }) => {
+            output::note(&format!("Going on with sweep {id}, which has this config. --fresh starts a new one"));
+            store.create_sweep_resume(&id)?
+        }
+        None => store.create_sweep(&config)?,
+    };
+    start(sweep, args.detach, context)
+}
+
+pub fn start(sweep: NewSweep, detach: bool, context: &Context) -> Result<()> {
+    if detach {
+        let sweep = sweep.detach_when_started()?;
+        return print(&sweep, context).map(|()| output::note(&show::how_to_follow(&sweep.id)));
+    }
+    let (sweep, interrupted) = sweep.run_here(&mut Bar::new())?;
+    if context.json {
+        output::print_json(&context.store()?.trials(&sweep.id)?)?;
+    } else {
+        print(&sweep, context)?;
+    }
+    if interrupted { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+/// The sweep and its leaderboard.
+pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
+    #[derive(Serialize)]
+    struct WithRuns<'a> {
+        #[serde(flatten)]
+        sweep: &'a Sweep,
+        runs: Vec<Record>,
+    }
+    let runs = context.store()?.trials(&sweep.id)?;
+    if context.json {
+        return output::print_json(&WithRuns { sweep, runs });
+    }
+    let Sweep { id, name, .. } = sweep;
+    let (status, method) = (show::status_words(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
+    let facts = [
+        ("sweep", Some(format!("{id} {name}"))),
+        ("status", Some(format!("{status}, {} of {} trials, {method}", runs.len(), sweep.trials))),
+        ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
+        ("best", sweep.best.as_ref().map(|best| format!("run {best}, also called {id}/best"))),
+        ("test", runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref()).and_then(show::test_scores)),
+        ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
+    ];
+    let facts = Vec::from_iter(facts.into_iter().filter_map(|(label, fact)| Some(vec![label.to_owned(), fact?])));
+    let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
+    let header = ["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(keys()).map(String::from);
+    let row = |(rank, run): (u32, &Record)| {
+        let (score, time) = (show::headline(run).unwrap_or_default(), units::seconds(run.seconds.train));
+        let facts = [rank.to_string(), run.id.clone(), run.status.name().into(), run.rounds.to_string(), score, time];
+        facts.into_iter().chain(keys().map(|key| run.value_text(key))).collect()
+    };
+    let board: Vec<Vec<_>> = std::iter::once(header.collect()).chain((1..).zip(&runs).map(row)).collect();
+    let board = if runs.is_empty() { String::new() } else { output::columns(&board, &[0, 3, 5]) };
+    output::print(&format!("{}\n{board}", output::columns(&facts, &[])))
+}
+
+pub fn list(context: &Context) -> Result<()> {
+    let listing = super::runs::listing(context)?;
+    if context.json {
+        return output::print_json(&listing.sweeps);
+    }
+    if listing.sweeps.is_empty() {
+        return output::print("No sweeps yet. `hothouse sweep` starts one");
+    }
+    let row = |sweep: &Sweep| {
+        let board = sweep.leaderboard(&listing.runs);
+        vec![
+            sweep.id.clone(),
+            sweep.name.clone(),
+            sweep.method.name().to_owned(),
+            sweep.status.name().to_owned(),
+            format!("{}/{}", board.len(), sweep.trials),
+            board.first().and_then(|best| show::headline(best)).unwrap_or_default(),
+            sweep.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
+        ]
+    };
+    let header = ["id", "name", "method", "status", "trials", "best", "created"].map(String::from).to_vec();
+    output::print(&output::columns(
+        &Vec::from_iter(std::iter::once(header).chain(listing.sweeps.iter().map(row))),
+        &[4],
+    ))
+}

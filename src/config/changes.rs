@@ -1,0 +1,41 @@
+//! How configs differ.
+
+use serde::Serialize;
+
+use super::{Config, SETTINGS, Setting, keys};
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Difference {
+    pub key: &'static str,
+    /// One for each config, as a person would type it. Empty where it is unset or has no effect.
+    pub values: Vec<String>,
+}
+
+impl Config {
+    /// The settings that are not the same in all of `configs`, in the table's order.
+    pub fn differences(configs: &[Self]) -> Vec<Difference> {
+        let text =
+            |setting: &Setting, config| setting.ignored(config).map_or_else(|| setting.text(config), |_| "".into());
+        let each = SETTINGS.iter().map(|setting| Difference {
+            key: setting.key,
+            values: configs.iter().map(|config| text(setting, config)).collect(),
+        });
+        each.filter(|difference| difference.values.iter().any(|value| *value != difference.values[0])).collect()
+    }
+
+    /// With each `KEY=VALUE` of `--set` applied. Its paths start at the current folder.
+    pub fn with(mut self, assignments: &[String]) -> Result<Self> {
+        let refuse = |why: String| Error::input(format!("--set: {why}"));
+        for assignment in assignments {
+            let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
+            let setting = Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&self))))?;
+            if !setting.applies(&self) {
+                return Err(refuse(keys::explain_foreign(setting, key.trim(), &self)));
+            }
+            setting.assign(&mut self, setting.value_of(text).as_ref()).map_err(refuse)?;
+        }
+        self.resolve_paths(".".as_ref());
+        Ok(self)
+    }
+}

@@ -1,0 +1,120 @@
+//! Writes a config into the text of an older one, keeping that one's comments, order and spellings.
+
+use toml_edit::{Decor, DocumentMut, Item, RawString, TableLike, Value};
+
+use super::{Config, SETTINGS, Setting, keys};
+
+/// `None` if `old` is not TOML, or is laid out so that the two cannot be joined.
+pub(super) fn merge(config: &Config, old: &str) -> Option<String> {
+    let mut document: DocumentMut = old.parse().ok()?;
+    let new: DocumentMut = config.to_toml().parse().ok()?;
+    let mut merger = Merger { config, new: &new, kept: Vec::new(), orphans: String::new() };
+    merger.revise(document.as_table_mut(), "");
+    let Merger { kept, orphans, .. } = merger;
+
+    document["format"] = new["format"].clone();
+    for setting in SETTINGS.iter().filter(|setting| !kept.contains(&setting.key)) {
+        let Some(value) = value_in(&new, setting) else { continue };
+        let table: &mut dyn TableLike = match setting.section() {
+            "" => document.as_table_mut(),
+            section => document.entry(section).or_insert_with(toml_edit::table).as_table_like_mut()?,
+        };
+        table.insert(setting.name(), Item::Value(value.clone().decorated(" ", "")));
+    }
+    let trailing = text_of(Some(document.trailing())).to_owned();
+    document.set_trailing(trailing + &orphans);
+    let merged = document.to_string();
+    Some(if old.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
+}
+
+struct Merger<'a> {
+    config: &'a Config,
+    new: &'a DocumentMut,
+    /// The settings that the old text already has a place for.
+    kept: Vec<&'static str>,
+    /// Lines that no longer apply, as comments, with the comments that they had.
+    orphans: String,
+}
+
+impl Merger<'_> {
+    fn revise(&mut self, table: &mut dyn TableLike, section: &str) {
+        let mut dropped = Vec::new();
+        for (key, item) in table.iter_mut() {
+            let full = format!("{section}{}", key.get());
+            if let Some(inner) = item.as_table_like_mut().filter(|_| keys::is_section(&full)) {
+                self.revise(inner, &format!("{full}."));
+                continue;
+            }
+            let setting = Setting::find(&full).filter(|setting| !self.kept.contains(&setting.key));
+            match setting.and_then(|setting| Some((setting, value_in(self.new, setting)?))) {
+                Some((setting, value)) => {
+                    self.kept.push(setting.key);
+                    self.update(setting, item, value);
+                }
+                None if full == "format" => {}
+                None => {
+                    self.orphan(&full, key.leaf_decor(), item);
+                    dropped.push(key.get().to_owned());
+                }
+            }
+        }
+        dropped.iter().for_each(|name| drop(table.remove(name)));
+    }
+
+    /// A value that already means the same stays as it was typed.
+    fn update(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
+        let mut read_back = self.config.clone();
+        let old = item.clone().into_value().ok();
+        if old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config {
+            return;
+        }
+        match (item.as_table_mut(), value.as_inline_table()) {
+            (Some(table), Some(entries)) => {
+                for (key, item) in table.iter_mut().filter(|(key, _)| !entries.contains_key(key.get())) {
+                    self.orphan(&format!("{}.{}", setting.key, key.get()), key.leaf_decor(), item);
+                }
+                table.retain(|key, _| entries.contains_key(key));
+                entries.iter().for_each(|(key, value)| self.replace(table.entry(key).or_insert(Item::None), value));
+            }
+            _ => self.replace(item, value),
+        }
+    }
+
+    fn replace(&mut self, item: &mut Item, value: &Value) {
+        let mut value = value.clone().decorated(" ", "");
+        if let Some(old) = item.as_value() {
+            value.decor_mut().clone_from(old.decor());
+            // A list over several lines may have comments inside it.
+            let inside = old.clone().decorated("", "").to_string();
+            if inside.contains('\n') && inside.contains('#') {
+                self.comment_out(&inside);
+            }
+        }
+        *item = Item::Value(value);
+    }
+
+    fn orphan(&mut self, key: &str, decor: &Decor, item: &Item) {
+        let above =
+            text_of(decor.prefix()).to_owned() + text_of(item.as_table().and_then(|table| table.decor().prefix()));
+        self.comment_out(&match item {
+            Item::Value(value) => format!("{above}{key} = {}", value.to_string().trim_start()),
+            section => format!("{above}[{key}]\n{section}"),
+        });
+    }
+
+    fn comment_out(&mut self, text: &str) {
+        for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let mark = if line.starts_with('#') { "" } else { "# " };
+            self.orphans += &format!("{}{mark}{line}\n", if self.orphans.is_empty() { "\n" } else { "" });
+        }
+    }
+}
+
+fn value_in<'a>(document: &'a DocumentMut, setting: &Setting) -> Option<&'a Value> {
+    let section = if setting.section().is_empty() { document.as_item() } else { document.get(setting.section())? };
+    section.get(setting.name())?.as_value()
+}
+
+fn text_of(raw: Option<&RawString>) -> &str {
+    raw.and_then(RawString::as_str).unwrap_or_default()
+}

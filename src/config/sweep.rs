@@ -1,0 +1,236 @@
+//! The `[sweep]` section: which settings vary, and over what.
+
+use serde::{Deserialize, Serialize};
+use toml_edit::{Array, InlineTable, Value};
+
+use super::kinds::{Kind, Refusal, spelling};
+use super::words::Words;
+use super::{Config, Setting, keys};
+use crate::error::{Error, Result};
+
+pub const MOST_TRIALS: u32 = 10_000;
+
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct SweepConfig {
+    /// `None` is a grid if there are only lists and no number of trials, and otherwise random.
+    pub method: Option<SweepMethod>,
+    pub trials: Option<u32>,
+    /// Empty when the config is not a sweep's.
+    pub values: Vec<SweepAxis>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SweepMethod {
+    Grid,
+    #[default]
+    Random,
+    Halving,
+}
+
+pub const SWEEP_METHODS: Words<SweepMethod> = Words::of(&[
+    (SweepMethod::Grid, &["grid"]),
+    (SweepMethod::Random, &["random"]),
+    (SweepMethod::Halving, &["halving", "successive_halving"]),
+]);
+
+impl SweepMethod {
+    pub fn name(self) -> &'static str {
+        SWEEP_METHODS.word_for(self)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SweepAxis {
+    pub key: &'static str,
+    pub(super) span: Span,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Span {
+    /// Distinct values as a saved config spells them. Never empty.
+    List(Vec<String>),
+    /// Both ends are included.
+    Range { low: f64, high: f64, log: bool, whole: bool },
+}
+
+impl SweepAxis {
+    pub fn is_log(&self) -> bool {
+        matches!(self.span, Span::Range { log: true, .. })
+    }
+
+    fn read(key: &str, value: &Value) -> Result<Self, String> {
+        let setting = Setting::find(key).ok_or_else(|| keys::explain(key, None))?;
+        if !setting.can_sweep() {
+            return Err(format!(
+                "{key} cannot be swept, since trials share their rows, their split and their kind of model. Set it once"
+            ));
+        }
+        let checked = |value: &Value| {
+            let mut config = Config::default();
+            setting.assign(&mut config, Some(value))?;
+            Ok::<_, String>(setting.field.get(&config).unwrap_or_else(|| "".into()))
+        };
+        let forms = format!("{key} takes a list of values, {{ range = [low, high] }} or {{ log = [low, high] }}");
+        let span = match value {
+            Value::Array(items) if !items.is_empty() => {
+                let spelled = items.iter().map(|item| checked(item).map(|value| spelling(&value)));
+                Span::List(spelled.collect::<Result<indexmap::IndexSet<_>, _>>()?.into_iter().collect())
+            }
+            Value::InlineTable(table) if table.len() == 1 => {
+                let Some((form @ ("range" | "uniform" | "linear" | "log"), Value::Array(ends))) = table.iter().next()
+                else {
+                    return Err(forms);
+                };
+                let ends = ends.iter().map(checked).collect::<Result<Vec<_>, _>>()?;
+                let number = |end: &Value| end.as_float().or(end.as_integer().map(|whole| whole as f64));
+                let [Some(low), Some(high)] = ends.iter().map(number).collect::<Vec<_>>()[..] else {
+                    return Err(forms);
+                };
+                let log = form == "log";
+                if low >= high {
+                    return Err(format!("{key}'s range must go from a lower number to a higher one"));
+                } else if log && low <= 0.0 {
+                    return Err(format!("{key}'s log range must start above 0"));
+                }
+                Span::Range { low, high, log, whole: ends[0].is_integer() }
+            }
+            _ => return Err(forms),
+        };
+        Ok(Self { key: setting.key, span })
+    }
+
+    fn write(&self) -> Value {
+        match &self.span {
+            Span::List(values) => values.iter().filter_map(|value| value.parse::<Value>().ok()).collect(),
+            &Span::Range { low, high, log, whole } => {
+                let ends: Array = [low, high].into_iter().map(|end| number(end, whole)).collect();
+                InlineTable::from_iter([(if log { "log" } else { "range" }, ends)]).into()
+            }
+        }
+    }
+}
+
+pub(super) fn number(number: f64, whole: bool) -> Value {
+    if whole { (number as i64).into() } else { number.into() }
+}
+
+/// The kind of `sweep.values`.
+pub struct Axes;
+
+impl Kind for Axes {
+    type Held = Vec<SweepAxis>;
+
+    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+        let mut axes = Vec::<SweepAxis>::new();
+        for (key, value) in flattened(value.as_inline_table().ok_or(Refusal::OutOfRange)?, "") {
+            let axis = SweepAxis::read(&key, value).map_err(|why| Refusal::Because(format!("is refused: {why}")))?;
+            if axes.iter().any(|other| other.key == axis.key) {
+                return Err(Refusal::Because(format!("names {} twice. Keep one of them", axis.key)));
+            }
+            axes.push(axis);
+        }
+        Ok(axes)
+    }
+
+    fn write(&self, axes: &Self::Held) -> Option<Value> {
+        (!axes.is_empty()).then(|| InlineTable::from_iter(axes.iter().map(|axis| (axis.key, axis.write()))).into())
+    }
+
+    fn range(&self) -> String {
+        "a table from settings to their values: a list, { range = [low, high] } or { log = [low, high] }".to_owned()
+    }
+}
+
+/// Without quotes, `model.rounds` is a table inside a table.
+fn flattened<'a>(table: &'a InlineTable, section: &str) -> Vec<(String, &'a Value)> {
+    let entry = |(name, value): (&str, &'a Value)| match value.as_inline_table().filter(|_| keys::is_section(name)) {
+        Some(inner) => flattened(inner, &format!("{name}.")),
+        None => vec![(format!("{section}{name}"), value)],
+    };
+    table.iter().flat_map(entry).collect()
+}
+
+impl Setting {
+    /// Whether trials that differ in it still have scores that can be compared.
+    pub fn can_sweep(&self) -> bool {
+        match self.key {
+            "model.kind" | "model.feedback" => false,
+            "data.drop" | "data.categorical" | "data.value_transform" | "eval.early_stopping" => true,
+            _ => self.section() == "model",
+        }
+    }
+}
+
+impl Config {
+    pub fn is_sweep(&self) -> bool {
+        !self.sweep.values.is_empty()
+    }
+
+    /// The values that a setting is swept over, as [`Config::set_sweep_text`] reads them. Empty if it is not.
+    pub fn sweep_text(&self, setting: &Setting) -> String {
+        match self.sweep.values.iter().find(|axis| axis.key == setting.key).map(|axis| &axis.span) {
+            None => String::new(),
+            Some(Span::List(values)) => values.join(", "),
+            Some(Span::Range { low, high, log, .. }) => format!("{}{low}..{high}", if *log { "log " } else { "" }),
+        }
+    }
+
+    /// Takes `4, 6, 8`, `0.5..1`, `log 0.01..0.3` or their TOML. Empty text stops sweeping the setting.
+    pub fn set_sweep_text(&mut self, setting: &Setting, text: &str) -> Result<()> {
+        let text = text.trim();
+        if text.is_empty() {
+            self.sweep.values.retain(|axis| axis.key != setting.key);
+            return Ok(());
+        }
+        if !setting.applies(self) {
+            return Err(Error::input(keys::explain_foreign(setting, setting.key, self)));
+        }
+        let axis = SweepAxis::read(setting.key, &typed_span(setting, text)).map_err(Error::input)?;
+        match self.sweep.values.iter_mut().find(|old| old.key == axis.key) {
+            Some(old) => *old = axis,
+            None => self.sweep.values.push(axis),
+        }
+        if self.sweeps_leaf_limits() && self.model.max_depth == Self::default().model.max_depth {
+            self.model.max_depth = 0;
+        }
+        Ok(())
+    }
+
+    /// Applies `KEY=VALUES`, with values as [`Config::set_sweep_text`] takes them.
+    pub fn sweep_over(&mut self, assignment: &str) -> Result<()> {
+        let (key, text) = assignment.split_once('=').ok_or_else(|| {
+            Error::input(format!("--over takes KEY=VALUES, such as model.max_depth=4,6,8, not \"{assignment}\""))
+        })?;
+        let setting = Setting::find(key.trim()).ok_or_else(|| Error::input(keys::explain(key.trim(), Some(self))))?;
+        self.set_sweep_text(setting, text)
+    }
+
+    /// Whether every trial has a limit on its leaves, which lifts a depth limit that was not asked for.
+    pub(super) fn sweeps_leaf_limits(&self) -> bool {
+        self.sweep.values.iter().filter(|axis| axis.key == "model.max_leaves").any(|axis| match &axis.span {
+            Span::List(values) => values.iter().all(|value| value != "0"),
+            Span::Range { low, .. } => *low > 0.0,
+        })
+    }
+
+    /// Why this kind of model cannot be swept as asked, if it cannot.
+    pub(super) fn foreign_axis(&self) -> Option<String> {
+        let mut swept = self.sweep.values.iter().filter_map(|axis| Setting::find(axis.key));
+        swept.find(|setting| !setting.applies(self)).map(|setting| keys::explain_foreign(setting, setting.key, self))
+    }
+}
+
+fn typed_span(setting: &Setting, text: &str) -> Value {
+    let items =
+        |parts: &mut dyn Iterator<Item = &str>| -> Array { parts.filter_map(|part| setting.value_of(part)).collect() };
+    let as_toml = |text: &str| text.parse().ok().filter(|value: &Value| value.is_array() || value.is_inline_table());
+    let (form, ends) = text.strip_prefix("log").map_or(("range", text), |ends| ("log", ends.trim_start_matches(':')));
+    if let Some(value) = as_toml(text).or_else(|| as_toml(&format!("[{text}]"))) {
+        value
+    } else if ends.contains("..") {
+        InlineTable::from_iter([(form, items(&mut ends.split("..")))]).into()
+    } else {
+        items(&mut text.split(',')).into()
+    }
+}

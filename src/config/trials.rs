@@ -1,0 +1,182 @@
+//! The configs that a sweep tries. They follow from the sweep's own config and its seed alone.
+
+use indexmap::IndexSet;
+use serde_json::Map;
+use toml_edit::Value;
+
+use super::kinds::spelling;
+use super::sweep::{MOST_TRIALS, Span, number};
+use super::{Config, Setting, SplitMethod, SweepConfig, SweepMethod};
+use crate::error::{Error, Result};
+use crate::random::{Purpose, Stream};
+use crate::units;
+
+/// Halving keeps one trial in this many, and gives those this many times the rounds.
+pub const HALVING_FACTOR: u32 = 3;
+/// With more, the first rung would judge trials by too few rounds.
+const MOST_HALVINGS: u32 = 3;
+const RANDOM_TRIALS: u32 = 20;
+const HALVING_TRIALS: u32 = 27;
+/// Draws for each trial before a small space counts as used up.
+const DRAWS: u64 = 50;
+/// Besides `[data]`, the settings that are applied while the data is read.
+const READ_WITH_DATA: [&str; 5] =
+    ["model.objective", "model.quantile", "model.huber_delta", "model.tweedie_power", "model.class_weight"];
+
+pub struct Trial {
+    pub config: Config,
+    /// The swept settings, by key.
+    pub values: Map<String, serde_json::Value>,
+}
+
+impl Trial {
+    /// Whether the data that was loaded for `other` serves this trial too.
+    pub fn shares_data_with(&self, other: &Self) -> bool {
+        self.data_values().eq(other.data_values())
+    }
+
+    fn data_values(&self) -> impl Iterator<Item = String> {
+        let shapes_data = |key: &str| key.starts_with("data.") || READ_WITH_DATA.contains(&key);
+        self.values.iter().filter(move |(key, _)| shapes_data(key)).map(|(_, value)| value.to_string())
+    }
+}
+
+impl SweepConfig {
+    pub fn resolved_method(&self) -> SweepMethod {
+        let is_grid = self.trials.is_none() && self.lists().is_some();
+        self.method.unwrap_or(if is_grid { SweepMethod::Grid } else { SweepMethod::Random })
+    }
+
+    /// `None` if any setting has a range.
+    fn lists(&self) -> Option<Vec<&[String]>> {
+        self.values.iter().map(|axis| if let Span::List(list) = &axis.span { Some(&list[..]) } else { None }).collect()
+    }
+
+    /// Each trial's values as TOML, in the order of the axes.
+    fn points(&self, seed: u64) -> Result<Vec<Vec<String>>> {
+        let size = |lists: &[&[String]]| lists.iter().fold(1_u64, |size, list| size.saturating_mul(list.len() as u64));
+        let method = self.resolved_method();
+        let wanted = self.trials.unwrap_or(match method {
+            SweepMethod::Grid => MOST_TRIALS,
+            SweepMethod::Random => RANDOM_TRIALS,
+            SweepMethod::Halving => HALVING_TRIALS,
+        });
+        match (self.lists(), method) {
+            (Some(lists), _) if size(&lists) <= wanted.into() => Ok(grid(&lists)),
+            (Some(lists), SweepMethod::Grid) => Err(Error::input(format!(
+                "the grid has {} combinations, and {} is {}. List fewer values, or set sweep.method to random",
+                units::count(size(&lists)),
+                if self.trials.is_some() { "sweep.trials" } else { "the limit" },
+                units::count(wanted.into()),
+            ))),
+            (None, SweepMethod::Grid) => {
+                Err(Error::input("a grid takes only lists. List the values, or set sweep.method to random"))
+            }
+            _ => Ok(self.draw(wanted, Stream::new(seed, Purpose::Trials))),
+        }
+    }
+
+    fn draw(&self, wanted: u32, stream: Stream) -> Vec<Vec<String>> {
+        let mut points = IndexSet::new();
+        for attempt in 0..DRAWS * u64::from(wanted) {
+            let share = |axis| (stream.fork(attempt).draw(axis) >> 11) as f64 / (1_u64 << 53) as f64;
+            points.insert(Vec::from_iter((0..).zip(&self.values).map(|(at, axis)| axis.span.at(share(at)))));
+            if points.len() == wanted as usize {
+                break;
+            }
+        }
+        points.into_iter().collect()
+    }
+}
+
+/// The last list varies fastest.
+fn grid(lists: &[&[String]]) -> Vec<Vec<String>> {
+    lists.iter().fold(vec![Vec::new()], |points, list| {
+        points
+            .iter()
+            .flat_map(|point| list.iter().map(|value| [&point[..], std::slice::from_ref(value)].concat()))
+            .collect()
+    })
+}
+
+impl Span {
+    /// The value at `share` of the way along, from 0 up to but not including 1.
+    fn at(&self, share: f64) -> String {
+        let (low, high, log, whole) = match *self {
+            Self::List(ref list) => return list[(share * list.len() as f64) as usize].clone(),
+            Self::Range { low, high, log, whole } => (low, high, log, whole),
+        };
+        let end = if whole { high + 1.0 } else { high };
+        let exact = if log { low * (end / low).powf(share) } else { low + share * (end - low) };
+        // Four digits are plenty, can be read, and hide the last bits in which libraries' `powf` differ.
+        let scale = if exact > 0.0 { exact.min(high - low) } else { high - low };
+        let decimals = (3.0 - scale.log10().floor()).max(0.0) as usize;
+        let rounded = if whole { exact.floor() } else { format!("{exact:.decimals$}").parse().unwrap_or(exact) };
+        spelling(&number(rounded.clamp(low, high), whole))
+    }
+}
+
+impl Config {
+    /// The sweep's trials, in an order that reads and bins the data as seldom as can be.
+    pub fn trials(&self) -> Result<Vec<Trial>> {
+        self.check_sweep().map_err(Error::input)?;
+        let base = Self { sweep: SweepConfig::default(), ..self.clone() };
+        let settings: Vec<_> = self.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)).collect();
+        let trial = |point: Vec<String>| {
+            let mut trial = Trial { config: base.clone(), values: Map::new() };
+            for (setting, value) in settings.iter().zip(point) {
+                let value = value.parse().ok();
+                setting.assign(&mut trial.config, value.as_ref())?;
+                trial.values.insert(setting.key.to_owned(), value.as_ref().map(json).unwrap_or_default());
+            }
+            settings.iter().find_map(|setting| setting.unsuited(&trial.config)).map_or(Ok(trial), Err)
+        };
+        let trials: Result<Vec<_>, String> = self.sweep.points(self.seed)?.into_iter().map(trial).collect();
+        let mut trials = trials.map_err(|why| Error::input(format!("sweep.values: {why}")))?;
+        for setting in settings {
+            let whys: Option<Vec<_>> = trials.iter().map(|trial| setting.ignored(&trial.config)).collect();
+            if let Some(why) = whys.as_ref().and_then(|whys| whys.first()) {
+                return Err(Error::input(format!("sweeping {} would change nothing, since {why}", setting.key)));
+            }
+        }
+        trials.sort_by_cached_key(|trial| (Vec::from_iter(trial.data_values()), trial.config.model.max_bins));
+        Ok(trials)
+    }
+
+    /// For halving among this many trials, the rounds of each rung. Empty for the other methods.
+    pub fn rungs(&self, trials: u32) -> Vec<u32> {
+        if self.sweep.resolved_method() != SweepMethod::Halving {
+            return Vec::new();
+        }
+        let halvings = trials.min(self.model.rounds).max(1).ilog(HALVING_FACTOR).min(MOST_HALVINGS);
+        (0..=halvings).rev().map(|left| self.model.rounds.div_ceil(HALVING_FACTOR.pow(left))).collect()
+    }
+
+    fn check_sweep(&self) -> Result<(), String> {
+        let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
+        let changes_metric = READ_WITH_DATA.into_iter().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
+        Err(if !self.is_sweep() {
+            "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
+        } else if self.split.method == Some(SplitMethod::None) && self.data.valid.is_none() {
+            "a sweep compares its trials on validation rows, and split.method is none. Choose a split".into()
+        } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
+            "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
+        } else if let Some(key) = changes_metric {
+            format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
+        } else {
+            return self.foreign_axis().map_or(Ok(()), Err);
+        })
+    }
+}
+
+fn json(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Integer(whole) => (*whole.value()).into(),
+        Value::Float(real) => (*real.value()).into(),
+        Value::Boolean(flag) => (*flag.value()).into(),
+        Value::String(text) => text.value().as_str().into(),
+        Value::Array(items) => items.iter().map(json).collect(),
+        Value::InlineTable(table) => table.iter().map(|(key, value)| (key, json(value))).collect(),
+        Value::Datetime(_) => spelling(value).into(),
+    }
+}

@@ -1,0 +1,144 @@
+//! Data made ready to train on. It outlives a run, so that a sweep's trials share it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::checkpoint::Stored;
+use super::reporter::Reporter;
+use super::stopping::StopRequests;
+use super::store::{FACTORS, MODEL};
+use super::{Record, Store, Watcher};
+use crate::backend::Session;
+use crate::config::Config;
+use crate::data::{self, Loaded, LoadedLog};
+use crate::error::{Error, Result};
+use crate::factors::als::resolved_l2;
+use crate::factors::{self, stored};
+use crate::files;
+use crate::progress::Outcome;
+use crate::rounds::Continuity;
+use crate::trees::{self, Binned};
+
+pub(super) struct Material {
+    data: Data,
+    /// With the `model.max_bins` that it has.
+    binned: Option<(u32, Binned)>,
+    /// Charged to the first run that uses the data.
+    load_seconds: f64,
+}
+
+enum Data {
+    Table(Box<Loaded>),
+    /// Shared, since a factorization is saved with its log while the next one trains.
+    Log(Arc<LoadedLog>),
+}
+
+/// What training leaves to be stored.
+pub(super) struct Fitted {
+    model: Model,
+    pub outcome: Outcome,
+    /// What a later run needs besides the model, to go on from here.
+    pub last: Option<Stored>,
+}
+
+enum Model {
+    Trees(Box<trees::Model>),
+    Factors(factors::Model, Arc<LoadedLog>),
+}
+
+impl Material {
+    /// Shows its progress, and ends when the worker is stopped.
+    pub fn load(config: &Config, stop: &StopRequests, watcher: &mut dyn Watcher) -> Result<Self> {
+        let began = Instant::now();
+        let watch = &mut |tick| {
+            watcher.reading(tick);
+            stop.check()
+        };
+        let data = if config.model.kind.trains_on_logs() {
+            Data::Log(Arc::new(data::load_log(config, watch)?))
+        } else {
+            Data::Table(Box::new(data::load(config, watch)?))
+        };
+        Ok(Self { data, binned: None, load_seconds: began.elapsed().as_secs_f64() })
+    }
+
+    pub fn hash(&self) -> &str {
+        match &self.data {
+            Data::Table(loaded) => &loaded.hash,
+            Data::Log(loaded) => &loaded.hash,
+        }
+    }
+
+    /// Fills in what `config` left to the data, so that a replay does not depend on those rules.
+    pub fn settle(&self, config: &mut Config) {
+        match &self.data {
+            Data::Table(loaded) => {
+                config.model.objective = Some(loaded.dataset.target.objective);
+                config.data.positive.clone_from(&loaded.positive);
+                config.split.method = loaded.split;
+            }
+            Data::Log(loaded) => {
+                config.split.method = loaded.split;
+                config.model.l2 = Some(resolved_l2(&loaded.log.train, &config.model));
+            }
+        }
+    }
+
+    pub fn describe(&mut self, record: &mut Record) {
+        let (rows, detected, warnings) = match &self.data {
+            Data::Table(loaded) => {
+                record.objective = Some(loaded.dataset.target.objective);
+                (loaded.rows, &loaded.detected, &loaded.warnings)
+            }
+            Data::Log(loaded) => {
+                record.log = Some(loaded.counts);
+                (loaded.rows, &loaded.detected, &loaded.warnings)
+            }
+        };
+        (record.rows, record.detected, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
+        record.data_hash = Some(self.hash().to_owned());
+        record.seconds.load += std::mem::take(&mut self.load_seconds);
+    }
+
+    /// Trains from the start or `from` a checkpoint. Dropping the reporter tells its recorder that training is over.
+    pub fn train(
+        &mut self,
+        session: &Session,
+        config: &Config,
+        from: Option<Stored>,
+        mut reporter: Reporter,
+    ) -> Result<Fitted> {
+        let mut keeper = reporter.keeper();
+        let (model, outcome) = match &self.data {
+            Data::Table(loaded) => {
+                let (data, bins) = (&loaded.dataset, config.model.max_bins);
+                // Bins that no longer suit are freed before the new ones are made.
+                let kept = self.binned.take().filter(|(kept, _)| *kept == bins).map(|(_, binned)| binned);
+                let binned = kept.map_or_else(|| session.bin(data, config, &mut reporter), Ok)?;
+                let (_, binned) = self.binned.insert((bins, binned));
+                let continuity = Continuity { from: from.map(Stored::into_trees), keeper: Some(&mut keeper) };
+                let (model, outcome) = session.boost(binned, data, config, continuity, &mut reporter)?;
+                (Model::Trees(Box::new(model)), outcome)
+            }
+            Data::Log(loaded) => {
+                let continuity = Continuity { from: from.map(Stored::into_factors), keeper: Some(&mut keeper) };
+                let (model, outcome) = session.factorize_from(&loaded.log, config, continuity, &mut reporter)?;
+                (Model::Factors(model, loaded.clone()), outcome)
+            }
+        };
+        Ok(Fitted { model, outcome, last: keeper.last })
+    }
+}
+
+impl Fitted {
+    /// Writes the model into run `id`'s folder, and gives its hash.
+    pub fn save(&self, store: &Store, id: &str) -> Result<String> {
+        let saved = || match &self.model {
+            Model::Trees(model) => {
+                files::write_private(&store.file(id, MODEL)?, &model.to_json()?).map(|()| model.hash())
+            }
+            Model::Factors(model, loaded) => stored::save(&store.file(id, FACTORS)?, model, &loaded.log),
+        };
+        saved().map_err(|error| Error::other(format!("the model could not be saved: {error}")))
+    }
+}

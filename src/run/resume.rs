@@ -1,0 +1,168 @@
+//! Going on with a run that was stopped, killed or finished, to the model of one that never broke off.
+
+use std::fs::{self, File};
+use std::time::{Duration, Instant};
+
+use super::checkpoint::Stored;
+use super::material::Material;
+use super::record::VERSION;
+use super::shelf::Shelf;
+use super::store::{LOCK, STOP};
+use super::{NewRun, Record, Status, Store, TICK, lock};
+use crate::config::{Config, DeviceChoice};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::progress::Ending;
+
+/// The config that a resumed run is to have. It replaces the run's own only when a round begins.
+const NEXT_CONFIG: &str = "resume.toml";
+/// Besides `[memory]`, the settings that have no say in the rounds already trained. The data is checked by its hash.
+const CHANGEABLE: [&str; 6] =
+    ["model.rounds", "eval.early_stopping", "device", "data.path", "data.valid", "data.batch_rows"];
+/// How long a worker may take to exit after it has recorded its end.
+const EXITING: Duration = Duration::from_secs(10);
+
+impl Store {
+    /// Starts a detached worker that goes on with the run. Each assignment is `KEY=VALUE`.
+    pub fn launch_resume(&self, id: &str, assignments: &[String]) -> Result<Record> {
+        self.create_resume(id, assignments)?.detach()
+    }
+
+    pub fn create_resume(&self, id: &str, assignments: &[String]) -> Result<NewRun> {
+        let record = self.record(id)?;
+        if let Some(sweep) = record.sweep.filter(|sweep| self.status(sweep).is_ok_and(Status::is_active)) {
+            return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
+        }
+        let lock = self.claim(id)?;
+        let (record, old) = (self.abandoned(id)?, self.config(id)?);
+        let new = old.clone().with(assignments)?;
+        record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
+        files::write_private(&self.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
+        self.reopen(record, lock)
+    }
+
+    /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
+    pub(super) fn claim(&self, id: &str) -> Result<File> {
+        let (lock, began) = (lock::open_private(&self.file(id, LOCK)?)?, Instant::now());
+        // Viewers' probes hold the lock for a moment too.
+        while lock.try_lock().is_err() {
+            if self.status(id)?.is_active() || began.elapsed() > EXITING {
+                return Err(Error::input(format!("{} {id} is still going", Shelf::of(id).noun())));
+            }
+            std::thread::sleep(TICK / 10);
+        }
+        fs::remove_file(self.file(id, STOP)?).ok();
+        Ok(lock)
+    }
+
+    /// The record of a run whose lock this process has claimed, so that it cannot have a worker.
+    pub(super) fn abandoned(&self, id: &str) -> Result<Record> {
+        let mut record = self.read_record(id)?;
+        record.abandon();
+        Ok(record)
+    }
+
+    pub(super) fn reopen(&self, record: Record, lock: File) -> Result<NewRun> {
+        let record = Record { resuming: Some(record.status), status: Status::Queued, error: None, ..record };
+        self.save_record(&record)?;
+        Ok(NewRun { store: self.clone(), record, lock })
+    }
+
+    pub(super) fn config_to_train(&self, record: &Record) -> Result<Config> {
+        if record.resuming.is_none() {
+            return self.config(&record.id);
+        }
+        let path = self.file(&record.id, NEXT_CONFIG)?;
+        let mut config = Config::load(&path)?;
+        fs::remove_file(path).ok();
+        if record.version != VERSION {
+            record.detected.iter().for_each(|fact| fact.impose(&mut config));
+        }
+        Ok(config)
+    }
+
+    /// Notes the data in the record. For a resumed run, checks that it is the same, and gives the checkpoint.
+    pub(super) fn prepare(&self, record: &mut Record, material: &mut Material) -> Result<Option<Stored>> {
+        let id = &record.id;
+        if record.started.is_some() && record.data_hash.as_deref() != Some(material.hash()) {
+            return Err(Error::input(format!(
+                "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
+                 or train afresh: hothouse export {id} --format config -o again.toml && hothouse train again.toml"
+            )));
+        }
+        material.describe(record);
+        if record.resuming.is_some() { self.checkpoint(record) } else { Ok(None) }
+    }
+}
+
+impl Record {
+    /// Whether [`Store::launch_resume`] may take it. A finished run also needs more rounds.
+    pub fn can_resume(&self) -> bool {
+        !self.status.is_active()
+    }
+
+    /// Marks a run as having no worker. One whose resuming never began is what it was before.
+    pub(super) fn abandon(&mut self) {
+        if self.status.is_active() {
+            (self.status, self.waiting) = (self.resuming.take().unwrap_or(Status::Died), None);
+        }
+    }
+
+    /// From here on a resumed run is no longer what it was.
+    pub(super) fn commit_resume(&mut self, config: &Config, from_round: u32) {
+        let Some(was) = self.resuming.take() else { return };
+        self.resumes += 1;
+        (self.rounds, self.max_rounds) = (from_round, config.model.rounds);
+        self.data = config.data.path.to_string_lossy().into_owned();
+        (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
+        if was == Status::Finished {
+            // It goes past the run that it replayed.
+            (self.replay_of, self.identical, self.changes) = (None, None, None);
+            (self.closeness, self.tolerance) = (None, None);
+        }
+        let version = std::mem::replace(&mut self.version, VERSION.to_owned());
+        if version != VERSION && from_round > 0 {
+            self.warnings.push(format!("its first {from_round} rounds were trained by Hothouse {version}"));
+        }
+    }
+
+    /// The run and the device that this one should be trained on again, rather than on the config's.
+    pub(super) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
+        // Devices round a factorization differently, and trees alike.
+        let stays =
+            self.kind.trains_on_logs() && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
+        let own =
+            self.device.as_deref().filter(|device| stays && (config.device == DeviceChoice::Auto || *device != "cpu"));
+        match (self.resuming, &self.replay_of) {
+            (Some(_), _) => own.map(|device| (self.id.as_str(), device)),
+            (None, Some(original)) if original.same_device => Some((&original.id, &original.device)),
+            (None, _) => None,
+        }
+    }
+
+    fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
+        let differences = Config::differences(&[old.clone(), new.clone()]);
+        let is_fixed = |key: &&str| !CHANGEABLE.contains(key) && !key.starts_with("memory.");
+        let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
+        let (id, rounds) = (&self.id, self.rounds);
+        if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
+            Err(format!(
+                "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: \
+                 hothouse export {id} --format config -o again.toml && hothouse train again.toml --set {key}=…",
+                CHANGEABLE.join(", ")
+            ))
+        } else if now != was && now != 0 && (was == 0 || now < was) {
+            Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
+        } else if new.model.rounds < rounds && self.model_hash.is_some() {
+            Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
+        } else if self.status != Status::Finished || new.model.rounds > old.model.rounds {
+            Ok(())
+        } else if self.ending == Some(Ending::EarlyStopping) {
+            (now != was).then_some(()).ok_or_else(|| {
+                format!("early stopping ended it. To look further, add --set eval.early_stopping={}", 2 * was)
+            })
+        } else {
+            Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * rounds))
+        }
+    }
+}

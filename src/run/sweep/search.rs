@@ -1,0 +1,151 @@
+//! A sweep's worker: which trials still need training, who goes on to the next rung, and who wins.
+
+use std::collections::BTreeMap;
+
+use super::Sweep;
+use super::trials::{Task, Trainer};
+use crate::config::{Config, HALVING_FACTOR, Trial};
+use crate::error::{Error, Result};
+use crate::progress::Ending;
+use crate::run::material::Material;
+use crate::run::queue::{Request, Seat};
+use crate::run::stopping::StopRequests;
+use crate::run::store::STOP;
+use crate::run::{Record, Status, Store, Watcher, record};
+
+pub struct Search<'a> {
+    store: &'a Store,
+    sweep: Sweep,
+    stop: StopRequests,
+    /// In the queue.
+    place: i64,
+    /// The runs that there are so far, by trial.
+    runs: BTreeMap<u32, Record>,
+}
+
+impl<'a> Search<'a> {
+    pub fn take_up(store: &'a Store, sweep: Sweep) -> Result<Self> {
+        let stop = StopRequests::listen(store.file(&sweep.id, STOP)?)?;
+        let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
+        store.save_sweep(&sweep)?;
+        Ok(Self { store, sweep, stop, place: Request::place_now(), runs: BTreeMap::new() })
+    }
+
+    /// Trains whatever is left, and records the end, whichever it is.
+    pub fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let (status, result) = Status::after(self.search(watcher).map(|()| false));
+        let sweep = &mut self.sweep;
+        (sweep.status, sweep.waiting, sweep.ended) = (status, None, Some(record::now()));
+        sweep.error = result.as_ref().err().map(Into::into);
+        result.and(self.store.save_sweep(sweep))
+    }
+
+    /// The sweep, and whether a signal ended it.
+    pub fn into_result(self) -> (Sweep, bool) {
+        let interrupted = self.stop.is_signalled() && self.sweep.status == Status::Stopped;
+        (self.sweep, interrupted)
+    }
+
+    fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let config = self.store.config(&self.sweep.id)?;
+        let trials = config.trials()?;
+        let seat = self.take_seat(&config, watcher)?;
+        let mut described = Record::new(&config);
+        seat.describe(&mut described);
+        watcher.opened(&described);
+        // Where there are two runs of a trial, the better one comes last and stays.
+        let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
+        self.runs = runs.filter_map(|run| Some((run.trial?, run))).collect();
+
+        let mut loaded = None;
+        for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
+            let entrants = self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
+            let tasks: Vec<_> = entrants.iter().filter_map(|&number| self.task(number, &trials, rung)).collect();
+            for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
+                let material = self.load(&mut loaded, tasks[0].trial, watcher)?;
+                let trainer = Trainer { store: self.store, sweep: &self.sweep, seat: &seat, stop: &self.stop };
+                let runs = trainer.train(tasks, material, watcher)?;
+                self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
+            }
+            self.stop.check()?;
+            if rung + 1 < self.sweep.rungs.len() {
+                let ranked = self.ranked(|number| entrants.contains(&number))?;
+                let kept = ranked.iter().take(entrants.len().div_ceil(HALVING_FACTOR as usize));
+                let mut promoted: Vec<_> = kept.filter_map(|run| run.trial).collect();
+                promoted.sort_unstable();
+                self.sweep.promoted.push(promoted);
+                self.store.save_sweep(&self.sweep)?;
+            }
+        }
+        drop(loaded);
+        self.crown()
+    }
+
+    fn take_seat(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<Seat> {
+        let Self { store, sweep, stop, place, .. } = self;
+        let id = sweep.id.clone();
+        let seat = Request::new(&id, *place, config.device).wait(store, 0, stop, &mut |reason| {
+            watcher.waiting(reason);
+            sweep.waiting = Some(reason.to_owned());
+            store.save_sweep(sweep)
+        })?;
+        (sweep.status, sweep.waiting) = (Status::Running, None);
+        store.save_sweep(sweep).map(|()| seat)
+    }
+
+    /// `None` if the trial has done its part in this rung.
+    fn task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<Task<'t>> {
+        let trial = trials.get((number as usize).checked_sub(1)?)?;
+        let rounds = self.sweep.rungs.get(rung).copied().unwrap_or(trial.config.model.rounds);
+        let run = self.runs.get(&number).filter(|run| self.store.holds(&run.id));
+        let is_done = run.is_some_and(|run| match run.status {
+            Status::Finished => run.max_rounds >= rounds || run.ending == Some(Ending::EarlyStopping),
+            // Its settings were at fault, and would be again.
+            Status::Failed => matches!(run.error.as_ref().map(Error::from), Some(Error::Input(_))),
+            status => status.is_active(),
+        });
+        (!is_done).then(|| Task { number, trial, rounds, run: run.map(|run| run.id.clone()) })
+    }
+
+    /// Reads the data, unless what was read for an earlier trial serves this one.
+    fn load<'m, 't>(
+        &mut self,
+        loaded: &'m mut Option<(&'t Trial, Material)>,
+        trial: &'t Trial,
+        watcher: &mut dyn Watcher,
+    ) -> Result<&'m mut Material> {
+        let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, material)| material);
+        let material = kept.map_or_else(|| Material::load(&trial.config, &self.stop, watcher), Ok)?;
+        match &self.sweep.data_hash {
+            Some(hash) if hash == material.hash() => {}
+            Some(_) => {
+                return Err(Error::input(format!(
+                    "sweep {}'s data has changed, so new trials could not be compared with the old. \
+                     Start again: hothouse sweep CONFIG --fresh",
+                    self.sweep.id
+                )));
+            }
+            None => {
+                self.sweep.data_hash = Some(material.hash().to_owned());
+                self.store.save_sweep(&self.sweep)?;
+            }
+        }
+        Ok(&mut loaded.insert((trial, material)).1)
+    }
+
+    /// The trials that have a model, best first. If none has, gives the first failure.
+    fn ranked(&self, is_entrant: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
+        let runs = self.runs.iter().filter(|(number, run)| is_entrant(**number) && self.store.holds(&run.id));
+        let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
+        ranked.sort_by(|one, other| one.rank(other));
+        if ranked.is_empty() {
+            return Err(others.iter().find_map(|run| run.error.as_ref()).map_or(Error::Interrupted, Error::from));
+        }
+        Ok(ranked)
+    }
+
+    fn crown(&mut self) -> Result<()> {
+        self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Trains trials back to back. Each has a clerk, a thread that makes its folder, records it and saves
+//! its model while the next one trains, so that the device never waits for the disk.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, PoisonError};
+use std::thread::ScopedJoinHandle;
+
+use super::Sweep;
+use crate::config::{Config, Trial};
+use crate::error::{Error, Result};
+use crate::run::labels::LONGEST_NAME;
+use crate::run::material::{Fitted, Material};
+use crate::run::queue::Seat;
+use crate::run::recorder::Recorder;
+use crate::run::reporter::{self, Feed};
+use crate::run::stopping::StopRequests;
+use crate::run::{NewRun, Record, Status, Store, Watcher};
+use crate::text;
+
+/// The most trials whose models may be waiting to be saved while another trains.
+const MOST_UNSAVED: usize = 2;
+
+pub struct Task<'a> {
+    pub number: u32,
+    pub trial: &'a Trial,
+    pub rounds: u32,
+    /// The id of the trial's run, if it has one to go on with.
+    pub run: Option<String>,
+}
+
+pub struct Trainer<'a> {
+    pub store: &'a Store,
+    pub sweep: &'a Sweep,
+    pub seat: &'a Seat,
+    pub stop: &'a StopRequests,
+}
+
+impl Trainer<'_> {
+    /// Gives the trials' runs. One that its own settings ruined is no error.
+    pub fn train(&self, tasks: &[Task], material: &mut Material, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
+        let watcher = &Mutex::new(watcher);
+        std::thread::scope(|scope| {
+            let (mut clerks, mut runs) = (VecDeque::new(), Vec::new());
+            let (_, mut earlier_has_id) = mpsc::channel();
+            for task in tasks {
+                self.stop.check()?;
+                let config = self.config_of(task, material);
+                let (mut record, reopened) = self.record_of(task, &config)?;
+                let from = self.store.prepare(&mut record, material)?;
+                let (reporter, feed) = reporter::channel(self.stop);
+                let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
+                let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
+                let reached = from.as_ref().map(|from| from.reached());
+                let clerk = Clerk { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
+                clerks.push_back(scope.spawn(move || clerk.serve(record, reopened, turn, watcher)));
+
+                let trained = material.train(&self.seat.session, &config, from, reporter);
+                // After a fault of the device, every later trial would fail too.
+                let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
+                hand_over.send(trained).ok();
+                fault.map_or(Ok(()), Err)?;
+                while clerks.len() > MOST_UNSAVED {
+                    runs.extend(clerks.pop_front().map(finished).transpose()?);
+                }
+            }
+            runs.into_iter().map(Ok).chain(clerks.into_iter().map(finished)).collect()
+        })
+    }
+
+    fn config_of(&self, task: &Task, material: &Material) -> Config {
+        let mut config = task.trial.config.clone();
+        config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, LONGEST_NAME - 10), task.number));
+        config.model.rounds = task.rounds;
+        material.settle(&mut config);
+        config
+    }
+
+    /// The record to train with, and the stored run if the trial has one.
+    fn record_of(&self, task: &Task, config: &Config) -> Result<(Record, Option<NewRun>)> {
+        let reopen =
+            |id: &str| self.store.claim(id).and_then(|lock| self.store.reopen(self.store.abandoned(id)?, lock));
+        let reopened = task.run.as_deref().map(reopen).transpose()?;
+        let mut record = reopened.as_ref().map_or_else(|| Record::new(config), |run| run.record.clone());
+        (record.status, record.pid) = (Status::Running, Some(std::process::id()));
+        (record.sweep, record.trial) = (Some(self.sweep.id.clone()), Some(task.number));
+        record.values.clone_from(&task.trial.values);
+        self.seat.describe(&mut record);
+        Ok((record, reopened))
+    }
+}
+
+fn finished(clerk: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
+    clerk.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
+}
+
+struct Clerk<'a> {
+    store: &'a Store,
+    stop: &'a StopRequests,
+    config: Config,
+    reached: Option<(u32, f64)>,
+    feed: Feed,
+    fitted: Receiver<Result<Fitted>>,
+}
+
+impl Clerk<'_> {
+    /// `turn` keeps ids in the order of the trials: it waits for the clerk before, and then frees the next.
+    fn serve(
+        self,
+        record: Record,
+        reopened: Option<NewRun>,
+        turn: (Receiver<()>, Sender<()>),
+        watcher: &Mutex<&mut dyn Watcher>,
+    ) -> Result<Record> {
+        let watcher = || watcher.lock().unwrap_or_else(PoisonError::into_inner);
+        turn.0.recv().ok();
+        let stored = reopened.map_or_else(|| self.store.add(record.clone(), &self.config), Ok);
+        let NewRun { record: before, lock: _lock, .. } = stored.inspect_err(|_| self.feed.give_up())?;
+        drop(turn);
+
+        let mut record = Record { id: before.id.clone(), ..record };
+        let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
+        recorder.follow(&self.feed, self.stop, &mut |record, latest| watcher().progressed(record, latest));
+        let ending = self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.keep(&fitted));
+        let concluded = self.store.conclude(&mut record, before, ending);
+        watcher().tried(&record);
+        match concluded {
+            Err(error @ Error::Other(_)) => Err(error),
+            _ => Ok(record),
+        }
+    }
+}
