@@ -52,9 +52,37 @@ pub struct Ready {
     /// Factorization: how the rows were bucketed by length.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<RowBucket>,
+    /// Trees: how the columns are stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<ColumnGroup>,
     /// The ledger's peak if the pool grows to its cap.
     pub predicted_bytes: u64,
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnGroup {
+    pub storage: Storage,
+    pub columns: u64,
+    /// The first [`ColumnGroup::MOST_NAMES`].
+    pub names: Vec<String>,
+}
+
+impl ColumnGroup {
+    pub const MOST_NAMES: usize = 2000;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    /// A bin for every row.
+    Dense,
+    /// Only where it is not zero.
+    Sparse,
+    /// In one byte with other sparse columns, which are seldom nonzero in the same row.
+    Bundled,
+    /// Not at all, since it is the same in every training row.
+    SetAside,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@
 
 // Two blocks share a multiprocessor, and each thread keeps eight rows' loads in flight.
 constexpr u32 BLOCK = 512, RESIDENT = 2, UNROLL = 8;
-// The cost of leaving a node, in rows; and the least work that is worth a block.
-constexpr u32 FLUSH_ROWS = 1024, LEAST_SHARE = 1536;
+// The least work that is worth a block.
+constexpr u32 LEAST_SHARE = 1536;
 constexpr u32 SHARED_BINS = 8192;
 
 extern __shared__ int partial[];
@@ -86,7 +86,9 @@ template <class Add> INLINE void for_each_piece(const Tables& tables, const Page
         piece.gradients = page.gradients + (u64)piece.span.tree * page.rows;
         piece.totals = piece.span.slot + (counting ? 2ull * tables.bins : 0);
         piece.counting = counting;
-        bool is_used = lane() < piece.group.features && tables.may_use(piece.span.tree, piece.group.first_feature + lane());
+        // A bundle lies past the last feature, and is always summed.
+        u32 position = piece.group.first_feature + lane();
+        bool is_used = lane() < piece.group.features && (position >= tables.feature_count || tables.may_use(piece.span.tree, position));
         u32 used = __ballot_sync(WARP, is_used);
         if (piece.begin < piece.end && used != 0) {
             __syncthreads();

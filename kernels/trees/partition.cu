@@ -3,7 +3,7 @@
 // The host does not know which tasks are live or how many rows they have. So one block first turns
 // the tasks into a schedule of tiles, and a grid of fixed size then works through it.
 #include "random.cuh"
-#include "tables.cuh"
+#include "sparse.cuh"
 #include "tile.cuh"
 
 // The round's sample of rows, which every root starts from.
@@ -31,7 +31,7 @@ INLINE u32 prepare(const Tables& tables, const Page& page, const Task& task, Div
     page.ranges[task.children + 1] = make_uint2(range.y, range.y);
     const u8* bins = page.locate(node.location);
     u32 row_shift = node.location & 7;
-    if (page.columns) {
+    if (page.columns && node.location != SPARSE_LOCATION) {
         bins = page.columns + (u64)tables.features[node.feature].column_start * page.padded_rows;
         row_shift = node.rule & WIDE ? 1 : 0;
     }
@@ -61,7 +61,7 @@ KERNEL open_step(Tables tables, Page page, const Task* tasks, u32 count, u32 cle
     }
 }
 
-KERNEL __launch_bounds__(THREADS) partition_rows(Tables tables, Page page, u32 count) {
+template <bool HAS_SPARSE> INLINE void partition(const Tables& tables, const Page& page, u32 count) {
     const Schedule* schedule = tables.schedule;
     for (u32 tile = blockIdx.x, tiles = schedule->starts[count]; tile < tiles; tile += gridDim.x) {
         u32 task = find_start(schedule->starts, count, tile);
@@ -76,9 +76,15 @@ KERNEL __launch_bounds__(THREADS) partition_rows(Tables tables, Page page, u32 c
             u32 at = first + min(tile_position(item), size - 1);
             rows[item] = division.from ? __ldg(division.from + at) : at;
         }
+        if (HAS_SPARSE && division.row_shift == SPARSE_LOCATION) {
+            Feature feature = tables.features[tables.nodes[division.parent].feature];
 #pragma unroll
-        for (u32 item = 0; item < TILE_ITEMS; item++) {
-            bins[item] = read_bin(division.rule, division.bins + ((u64)rows[item] << division.row_shift));
+            for (u32 item = 0; item < TILE_ITEMS; item++) bins[item] = sparse_bin(tables, page, feature, rows[item]);
+        } else {
+#pragma unroll
+            for (u32 item = 0; item < TILE_ITEMS; item++) {
+                bins[item] = read_bin(division.rule, division.bins + ((u64)rows[item] << division.row_shift));
+            }
         }
 #pragma unroll
         for (u32 item = 0; item < TILE_ITEMS; item++) {
@@ -88,3 +94,7 @@ KERNEL __launch_bounds__(THREADS) partition_rows(Tables tables, Page page, u32 c
         divide_tile(rows, lefts, size, division.to, &children[0].y, &children[1].x);
     }
 }
+
+// Two kernels, so that a dense table's pays no registers for searching.
+KERNEL __launch_bounds__(THREADS) partition_rows(Tables tables, Page page, u32 count) { partition<false>(tables, page, count); }
+KERNEL __launch_bounds__(THREADS) partition_sparse_rows(Tables tables, Page page, u32 count) { partition<true>(tables, page, count); }

@@ -6,7 +6,7 @@
 enum Objective : u32 { SQUARED_ERROR, LOGISTIC, SOFTMAX };
 
 struct Feature {
-    u32 column, bins, first_bin, location, column_start, width, is_category;
+    u32 column, bins, first_bin, location, column_start, width, is_category, zero_bin, bundle;
 };
 
 struct Group {
@@ -91,6 +91,9 @@ struct Division {
     u32 row_shift, rule, parent, children, begin, end;
 };
 
+// What a span costs beyond its rows, for leaving its node. It lies before them in the schedule.
+constexpr u32 FLUSH_ROWS = 1024;
+
 // A run of rows to add to a histogram. With no `ids`, the rows are 0, 1, 2 and so on.
 struct Span {
     const u32* ids;
@@ -132,6 +135,8 @@ struct Tables {
 
 struct Page {
     u8* bins;
+    const u64* starts;
+    const u32* entries;
     u8* columns;
     const float* labels;
     float* margins;
@@ -152,6 +157,6 @@ struct Page {
     }
 };
 
-static_assert(sizeof(Feature) == 28 && sizeof(Group) == 28 && sizeof(Gauge) == 48 && sizeof(Node) == 96, "");
+static_assert(sizeof(Feature) == 36 && sizeof(Group) == 28 && sizeof(Gauge) == 48 && sizeof(Node) == 96, "");
 static_assert(sizeof(Task) == 40 && sizeof(Round) == 24 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
-static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 200 && sizeof(Page) == 96, "");
+static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 200 && sizeof(Page) == 112, "");

@@ -3,7 +3,7 @@
 // Rows are read in their stored order, so one pass serves sampled, unsampled and validation rows
 // alike, and the last level of a tree needs no partition. A row's first bin brings its whole
 // sector into the cache, where the later steps find it.
-#include "tables.cuh"
+#include "sparse.cuh"
 
 KERNEL __launch_bounds__(THREADS) add_trees(Tables tables, Page page) {
     tick(tables.clock, UPDATE);
@@ -18,7 +18,9 @@ KERNEL __launch_bounds__(THREADS) add_trees(Tables tables, Page page) {
             value = __uint_as_float(head.w);
             break;
         }
-        u32 side = !goes_left(rule, tables.set(id), read_bin(rule, page.locate(location) + ((u64)row << (location & 7))));
+        u32 bin = location == SPARSE_LOCATION ? sparse_bin(tables, page, tables.features[tables.nodes[id].feature], row)
+                                              : read_bin(rule, page.locate(location) + ((u64)row << (location & 7)));
+        u32 side = !goes_left(rule, tables.set(id), bin);
         if (children == 0) {
             value = __ldg(tables.nodes[id].child_values + side);
             break;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Field, Recipe};
+use super::{Batch, Field, Nonzeros, Recipe};
 use crate::config::Objective;
 use crate::error::Result;
 
@@ -35,11 +35,18 @@ pub struct Target {
     pub query: Option<String>,
 }
 
+pub type NonzeroVisitor<'a> = dyn FnMut(&Batch, &Nonzeros, &[Part]) -> Result<()> + 'a;
+
 /// Rows that can be read more than once, a batch at a time, so that they are never held whole.
 pub trait BatchSource: Send + Sync {
     /// Visits the feature columns in row order: the training file, then any validation file.
     /// The second argument has each row's part. An error from `visit` ends the scan.
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()>;
+
+    /// As `scan`, but columns of a sparse file come apart from the batch, without their zeros.
+    fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
+        self.scan(&mut |batch, parts| visit(batch, &Nonzeros::default(), parts))
+    }
 
     /// What the first whole scan noticed that may make the scores too good.
     fn warnings(&self) -> Vec<String> {

@@ -36,7 +36,7 @@ pub fn scan(
         file,
         picks,
         batch_rows,
-        unread: spans(&file.parts, row_bytes),
+        unread: spans(&file.parts, row_bytes, file.source.is_sparse()),
         decoded: VecDeque::new(),
         next_row: 0,
         abandoned: &abandoned,
@@ -77,9 +77,10 @@ fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
 
 /// Each part is decoded at once, unless that would take a quarter of the free memory. Decoding
 /// one in slices costs time, because each slice unpacks the columns' dictionaries again.
-fn spans(parts: &[usize], row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+fn spans(parts: &[usize], row_bytes: usize, is_sparse: bool) -> VecDeque<(usize, Range<usize>)> {
     let largest = parts.iter().max().map_or(0, |rows| rows.saturating_mul(row_bytes));
-    let most_bytes = if largest > BATCH_BYTES { (free_memory() / 4).max(BATCH_BYTES) } else { BATCH_BYTES };
+    let most_bytes =
+        if largest > BATCH_BYTES && !is_sparse { (free_memory() / 4).max(BATCH_BYTES) } else { BATCH_BYTES };
     let most_rows = (most_bytes / row_bytes).max(1);
     let slices = |(part, &rows): (usize, &usize)| {
         (0..rows).step_by(most_rows).map(move |start| (part, start..rows.min(start + most_rows)))

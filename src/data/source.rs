@@ -8,7 +8,7 @@ use super::bad_rows::BadRowCount;
 use super::derive::Derived;
 use super::levels::LevelRule;
 use super::text::{DayOrder, DecimalMark, Survey, Verdict};
-use super::{ColumnType, Detected, Field, ReadOptions, Step, Values, Watch, scan};
+use super::{ColumnType, Detected, Field, Nonzeros, ReadOptions, Step, Values, Watch, scan};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 use crate::text::quote;
@@ -21,6 +21,16 @@ pub const NESTED: &str = "lists or records";
 pub trait Source: Send + Sync {
     /// One `Values` per pick, for these rows of one part.
     fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>>;
+
+    /// Whether the file leaves out its zeros, so that filling them in may cost far more than reading it.
+    fn is_sparse(&self) -> bool {
+        false
+    }
+
+    /// Those of the picks that a sparse file can give without their zeros, for the whole of one part.
+    fn nonzeros(&self, _part: usize, _picks: &[Pick]) -> Nonzeros {
+        Nonzeros::default()
+    }
 }
 
 /// What the files of one table share while they are opened.
@@ -62,22 +72,14 @@ pub struct Opened {
     pub derived: Vec<Derived>,
     /// In a sparse file, finds a column that it never mentions.
     pub absent: Option<fn(&str) -> Option<Column>>,
+    /// A second file that some columns came from.
+    pub companion: Option<std::path::PathBuf>,
 }
 
 impl Opened {
     pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
-        let (set_aside, warnings, detected, derived) = Default::default();
-        Self {
-            source: Box::new(source),
-            parts,
-            columns,
-            set_aside,
-            warnings,
-            detected,
-            bad_rows: 0,
-            derived,
-            absent: None,
-        }
+        let (set_aside, warnings, detected, derived, absent, companion) = Default::default();
+        Self { source: Box::new(source), parts, columns, set_aside, warnings, detected, bad_rows: 0, derived, absent, companion }
     }
 
     pub fn rows(&self) -> u64 {

@@ -81,7 +81,9 @@ impl Table {
             let content = Arc::new(Content::open(path)?);
             let opened = format::open(&content, &opening, watch);
             content.check_unchanged()?;
-            (name, file, contents) = (content.name().to_owned(), opened?, vec![content]);
+            (name, file) = (content.name().to_owned(), opened?);
+            let companion = file.companion.as_deref().map(Content::open).transpose()?;
+            contents = std::iter::once(content).chain(companion.map(Arc::new)).collect();
         }
         let mut table = Self {
             name,

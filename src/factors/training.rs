@@ -78,6 +78,7 @@ pub fn train_from(
         buckets,
         predicted_bytes,
         warnings: Vec::from_iter(ledger.take_warning()),
+        ..Ready::default()
     };
     observer.report(Progress::Ready(ready));
 

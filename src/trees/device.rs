@@ -1,9 +1,11 @@
 //! What boosting asks of a device. Each back end gives the same results, bit for bit.
 
-use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick};
+use std::borrow::Cow;
+
+use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick, SparseBins};
 use super::node::{Node, NodeId, Task};
 use super::spec::{RoundInput, Spec};
-use crate::data::Batch;
+use crate::data::{Batch, Values};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::metrics::Tally;
@@ -44,11 +46,19 @@ pub trait Summariser {
     fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
 }
 
-pub trait Binner {
-    /// `lookups` has, per stored feature, its cuts as keys or the bin of each category key.
-    fn add(&mut self, batch: &Batch, places: &[u32], lookups: &[Vec<u64>]) -> Result<()>;
+/// One batch of a column to be binned.
+pub struct Input<'a> {
+    pub values: Cow<'a, Values>,
+    /// A number's cuts as keys, or the bin of each of a category's keys.
+    pub lookup: Vec<u64>,
+}
 
-    fn finish(self: Box<Self>) -> Result<Box<dyn BinnedRows>>;
+pub trait Binner {
+    /// There is an input for each member of each group, in order.
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()>;
+
+    /// `sparse` has one for each page.
+    fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>>;
 }
 
 /// A binned table on its device. It never changes, so one run after another can train on it.

@@ -127,6 +127,14 @@ impl Task {
     /// The children may be divided in turn, so their histograms must be left in the slots.
     pub const KEEPS: u32 = 2;
 
+    /// For each slot, the child whose rows are summed into it, if any are.
+    pub fn built_sides(&self, parent: &Node) -> [Option<usize>; 2] {
+        match self.has(Self::SUBTRACTS) {
+            true => [None, Some(parent.lighter_side())],
+            false => [Some(0), (!self.is_root()).then_some(1)],
+        }
+    }
+
     pub fn is_root(&self) -> bool {
         self.depth == 0
     }

@@ -6,6 +6,8 @@ use crate::data::Values;
 
 pub const MISSING_KEY: u64 = 0;
 const SIGN: u64 = 1 << 63;
+/// In either space.
+pub const ZERO_KEY: u64 = SIGN;
 /// Up to here, an f64 holds every integer and every half.
 const EXACT: u64 = 1 << 52;
 

@@ -3,7 +3,7 @@
 use super::binning::{Bins, Layout};
 use super::node::Node;
 use super::number::KeySpace;
-use super::tree::{Split, Test, Tree};
+use super::tree::{Split, Test, Tree, TreeNode};
 
 pub struct Restorer<'a> {
     layout: &'a Layout,
@@ -30,9 +30,11 @@ impl<'a> Restorer<'a> {
             for (at, own) in tree.0.iter().enumerate() {
                 let id = if at == 0 { class } else { offset + at };
                 if let Some(split) = &own.split {
-                    (at + 1..tree.0.len() - 1).contains(&(split.left as usize)).then_some(())?;
+                    let children =
+                        tree.0.get(split.left as usize..)?.first_chunk().filter(|_| split.left as usize > at)?;
+                    let child_values = children.each_ref().map(|child: &TreeNode| child.value);
                     let node = self.split(split, &mut sets[id * self.set_words..][..self.set_words])?;
-                    nodes[id] = Node { children: offset as u32 + split.left, ..node };
+                    nodes[id] = Node { children: offset as u32 + split.left, child_values, ..node };
                 }
                 nodes[id].value = own.value;
             }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::binning::{Bins, Layout, Page, Preparer};
+use super::binning::{Bins, Layout, Page, Preparer, column_groups};
 use super::booster::Booster;
 use super::device::{BinnedRows, Device, Habits};
 use super::growth::{Grower, Shape};
@@ -56,12 +56,10 @@ pub fn bin(
     // Now, so that a slip in the settings is refused before the long passes.
     metrics::resolve(&config.eval.metrics, data.target.objective)?;
     let mut preparer = Preparer::new(data, ledger, observer)?;
-    let columns = preparer.summarise(device, config.model.max_bins as usize)?;
-    let layout = Layout::new(&columns);
+    let (columns, packing) = preparer.summarise(device, config.model.max_bins as usize)?;
+    let layout = Layout::packed(&columns, &packing);
     let pages = Page::divide(data.train_targets.len(), data.valid_targets.len(), habits.page_rows);
-    let mut binner = device.binner(ledger, &layout, &pages)?;
-    preparer.bin(binner.as_mut(), &columns, &layout)?;
-    let rows = binner.finish()?;
+    let rows = preparer.bin(device, &columns, &layout, &pages)?;
     let Preparer { reading, mut warnings, .. } = preparer;
     warnings.extend(data.source.warnings());
     let durations = Cell::new([reading, started.elapsed().saturating_sub(reading)]);
@@ -85,7 +83,7 @@ pub fn boost(
     let mut warnings = binned.warnings.clone();
     warnings.extend(check_scale(&data.target, &data.train_targets, base[0])?);
 
-    let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead);
+    let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead).over(layout.features.len());
     let spec = Spec {
         objective: data.target.objective,
         start: margins,
@@ -123,6 +121,7 @@ pub fn boost(
     observer.report(Progress::Ready(Ready {
         metrics: spec.metrics.clone(),
         baseline: baseline.clone(),
+        groups: column_groups(layout, &data.features),
         predicted_bytes,
         warnings,
         ..Ready::default()

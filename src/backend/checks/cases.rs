@@ -8,6 +8,7 @@ pub struct Case {
     /// The start of its `model_hash`, on any device.
     pub hash: &'static str,
     pub recipe: Recipe,
+    pub sparse_columns: usize,
     pub config: Config,
     /// What the device under test is held to. The reference run has no such limits.
     pub histogram_slots: u32,
@@ -53,6 +54,7 @@ impl Case {
                 eval: EvalConfig { metrics, early_stopping: 0, every: 1, ..EvalConfig::default() },
                 ..Config::default()
             },
+            sparse_columns: 0,
             histogram_slots: 0,
             page_rows: None,
         }
@@ -94,6 +96,13 @@ pub fn all() -> Vec<Case> {
             let model = &mut case.config.model;
             (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) = (1024, 1, 256, 2);
             (model.max_depth, model.rounds) = (4, 3);
+        }),
+        Case::new("sparse and bundled columns", "d8cbc654c5fb", 0).with(|case| {
+            (case.recipe.rows, case.sparse_columns) = (12_000, 90);
+        }),
+        Case::new("sparse columns, counted, in pages", "73c40d46a413", 3).by_best_leaf(20).with(|case| {
+            (case.recipe.rows, case.sparse_columns, case.page_rows) = (3000, 90, Some(1100));
+            (case.config.model.min_child_rows, case.histogram_slots) = (5, 4);
         }),
         Case::new("20 classes", "af71fb28449c", 20).with(|case| {
             (case.recipe.rows, case.recipe.numbers, case.config.model.max_depth, case.config.model.rounds) =

@@ -3,6 +3,7 @@
 pub mod cases;
 pub mod factors;
 pub mod lists;
+mod sparse;
 pub mod table;
 
 use serde::Serialize;
@@ -83,7 +84,7 @@ pub fn record(device: &dyn Device, data: &Dataset, config: &Config) -> Result<Re
 
 /// Trains the case on `device`, within the case's limits, and on the CPU with none.
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let data = case.recipe.table().dataset();
+    let data = case.recipe.table().with_sparse(case.sparse_columns, 0.0).dataset();
     let mut limited = case.config.clone();
     limited.memory.histogram_slots = case.histogram_slots;
     let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };

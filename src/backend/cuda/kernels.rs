@@ -33,7 +33,7 @@ kernels! {
     binning: { bin_rows(256), copy_to_columns(256) }
     sort: { sort_count_32(256), sort_count_64(256), sort_scan(256), sort_scatter_32(256), sort_scatter_64(256) }
     gradients: { normalise_margins(256), measure_gradients(256), quantise_gradients(256) }
-    partition: { sample_rows(256), open_step(512), partition_rows(256) }
+    partition: { sample_rows(256), open_step(512), partition_rows(256), partition_sparse_rows(256) }
     histogram: {
         schedule_histograms(512),
         sum_narrow(512, HISTOGRAM_BYTES),
@@ -41,6 +41,7 @@ kernels! {
         count_narrow(512, HISTOGRAM_BYTES),
         count_wide(512, HISTOGRAM_BYTES),
     }
+    sparse: { sum_sparse(256), fill_zeros(256) }
     split: { split_numbers(128), split_categories(256), choose_splits(256), close_nodes(256) }
     update: { add_trees(256) }
     metrics: { open_tallies(32), sum_terms(256), divide_by_label(256), count_pairs(256) }

@@ -6,6 +6,7 @@ mod limits;
 mod oracle;
 mod results;
 mod resuming;
+mod sparse;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;

@@ -1,27 +1,25 @@
-//! LibSVM text as ordinary columns: `label`, `qid` if there is one, and `f1`, `f2` and so on.
+//! LibSVM text as ordinary columns: `label`, `query` if there is one, and `f1`, `f2` and so on.
 
 mod parser;
-
-use std::borrow::Cow;
-use std::ops::Range;
+mod queries;
+mod rows;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use self::parser::SparseLines;
+use self::rows::{FIRST_FEATURE, LABEL, QUERY, SparseFile};
+use super::Watch;
 use super::bad_rows::BadRowCount;
-use super::convert::reread;
 use super::csv::Decoded;
-use super::source::{Column, MAX_COLUMNS, Opened, Opening, Pick, Reading, Source, too_wide};
+use super::source::{Column, Extent, Opened, Opening, Pick, Reading};
 use super::text::DecimalMark;
-use super::{ColumnType, Values, Watch};
 use crate::error::{Error, Result};
+use crate::units;
 
-const LABEL: usize = 0;
-const QUERY: usize = 1;
-const FIRST_FEATURE: usize = 2;
-/// Bounds a part once its zeros are filled in.
-const PART_CELLS: usize = 4 << 20;
+/// Every index up to the highest is a column, with a name and a summary.
+const MOST_INDEX: usize = 1 << 21;
+/// A part ends once it has this many values and rows.
+const PART_SIZE: usize = 2 << 20;
 
 /// Most of the whole lines at the top are rows, and the first is one.
 pub fn recognises(top: &[u8]) -> bool {
@@ -42,7 +40,7 @@ pub fn recognises(top: &[u8]) -> bool {
 pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     let name = text.content.name();
     let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, "line");
-    let mut stretches = Vec::new();
+    let (mut parts, mut first_fault) = (vec![SparseLines::default()], None);
     text.lines(opening.extent, watch, |lines| {
         let parse = |lines: &[(u64, &str)]| {
             let mut rows = SparseLines::default();
@@ -50,37 +48,50 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
                 lines.iter().filter_map(|(place, line)| Some((*place, rows.push(line).err()?))).collect();
             (rows, faults)
         };
-        for (rows, faults) in lines.par_chunks(1 << 12).map(parse).collect::<Vec<_>>() {
+        for (rows, faults) in lines.par_chunks(1 << 8).map(parse).collect::<Vec<_>>() {
+            first_fault = first_fault.or(faults.first().map(|(place, _)| *place));
             faults.iter().try_for_each(|(place, reason)| bad_rows.add(*place, reason))?;
-            stretches.push(rows);
+            match parts.last_mut().filter(|part| part.indices.len() + part.labels.len() < PART_SIZE) {
+                Some(part) => part.append(rows),
+                None => parts.push(rows),
+            }
         }
         Ok(())
     })?;
-    let indices = || stretches.iter().flat_map(|rows| &rows.indices).map(|&index| index as usize);
+    let indices = || parts.par_iter().flat_map_iter(|rows| &rows.indices).map(|&index| index as usize);
     let (Some(lowest), Some(highest)) = (indices().min(), indices().max()) else {
         return Err(Error::input(format!("{name} has no index:value pairs. If it is not LibSVM, set data.format")));
     };
-    let features = lowest.min(1)..highest + 1;
-    if features.len() >= MAX_COLUMNS {
-        return Err(too_wide(name, features.len() + 1));
+    if highest > MOST_INDEX {
+        let [highest, limit] = [highest, MOST_INDEX].map(|index| units::count(index as u64));
+        return Err(Error::input(format!(
+            "{name} has the index {highest}, and the limit is {limit}. Number its features from 1, or hash them to fewer"
+        )));
+    }
+
+    let has_queries = |parts: &[SparseLines]| parts.iter().flat_map(|rows| &rows.queries).any(Option::is_some);
+    let companion = queries::beside(name).filter(|_| !has_queries(&parts));
+    let sizes = Vec::from_iter(parts.iter().map(|rows| rows.labels.len()));
+    if let Some(path) = &companion {
+        if let Some(line) = first_fault {
+            let path = path.display();
+            return Err(Error::input(format!(
+                "{name}: skipping line {line} would put {path} out of step. Mend the line"
+            )));
+        }
+        let rows = (opening.extent == Extent::Whole).then(|| sizes.iter().sum::<usize>() as u64);
+        let own = parts.iter_mut().flat_map(|rows| &mut rows.queries);
+        own.zip(queries::read(path, rows)?).for_each(|(own, query)| *own = Some(query));
     }
     let mut columns = vec![column("label".to_owned(), LABEL)];
-    if stretches.iter().flat_map(|rows| &rows.queries).any(Option::is_some) {
-        let mut query = column("qid".to_owned(), QUERY);
+    if has_queries(&parts) {
+        let mut query = column("query".to_owned(), QUERY);
         query.pick.reading = Reading::Integer(DecimalMark::Point);
-        query.warnings.push("column \"qid\" numbers the queries. data.drop leaves it out".to_owned());
         columns.push(query);
     }
-    columns.extend(features.map(feature));
+    columns.extend((lowest.min(1)..=highest).map(feature));
 
-    let part_rows = PART_CELLS / columns.len();
-    let cut = |(stretch, rows): (usize, &SparseLines)| {
-        let rows = rows.labels.len();
-        (0..rows).step_by(part_rows).map(move |start| ((stretch, start), part_rows.min(rows - start)))
-    };
-    let (starts, parts) = stretches.iter().enumerate().flat_map(cut).unzip();
-    let mut opened = Opened::new(SparseFile { stretches, starts }, parts, columns);
-    opened.absent = Some(absent);
+    let mut opened = Opened { absent: Some(absent), companion, ..Opened::new(SparseFile(parts), sizes, columns) };
     opened.skip(&bad_rows);
     Ok(opened)
 }
@@ -101,35 +112,4 @@ fn absent(name: &str) -> Option<Column> {
         .ok()
         .map(|index| feature(index as usize))
         .filter(|column| column.name == name)
-}
-
-struct SparseFile {
-    stretches: Vec<SparseLines>,
-    /// Each part's stretch, and its first row there.
-    starts: Vec<(usize, usize)>,
-}
-
-impl Source for SparseFile {
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let (stretch, start) = self.starts[part];
-        let (lines, rows) = (&self.stretches[stretch], start + rows.start..start + rows.end);
-        let mut dense: FxHashMap<_, _> = picks.iter().map(|pick| (pick.position, vec![0.0; rows.len()])).collect();
-        for (place, row) in rows.clone().enumerate() {
-            let entries = lines.row(row).map(|(index, value)| (FIRST_FEATURE + index as usize, value));
-            for (position, value) in entries.chain([(LABEL, lines.labels[row])]) {
-                if let Some(column) = dense.get_mut(&position) {
-                    column[place] = value;
-                }
-            }
-        }
-        let query = |query: &Option<i64>| query.unwrap_or(Values::MISSING_INTEGER);
-        let read = |pick: &Pick| {
-            let values = match pick.position {
-                QUERY => Values::I64(lines.queries[rows.clone()].iter().map(query).collect()),
-                position => Values::F64(dense[&position].clone()),
-            };
-            Cow::Owned(reread(values, ColumnType::Number, &pick.reading))
-        };
-        Ok(picks.iter().map(read).collect())
-    }
 }

@@ -18,6 +18,14 @@ impl SparseLines {
         self.indices[entries.clone()].iter().copied().zip(self.values[entries].iter().copied())
     }
 
+    pub fn append(&mut self, more: Self) {
+        self.ends.extend(more.ends.iter().map(|end| end + self.indices.len()));
+        self.labels.extend(more.labels);
+        self.queries.extend(more.queries);
+        self.indices.extend(more.indices);
+        self.values.extend(more.values);
+    }
+
     /// A blank line or a comment adds nothing, and neither does a line that is refused.
     pub fn push(&mut self, line: &str) -> Result<(), String> {
         let mut words = line.split('#').next().unwrap_or_default().split_ascii_whitespace().peekable();

@@ -18,7 +18,7 @@ use super::convert::widen;
 use super::names::find;
 use super::source::{Column, Extent, Opened, Opening, Pick, Reading, Source};
 use super::text::{Habits, Survey};
-use super::{ColumnType, Detected, Step, Values, Watch, format};
+use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
@@ -35,6 +35,12 @@ pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> R
         let mut watch = |_| watch(Step::Checking.at(done as u64, count as u64));
         watch(Step::Checking.at(0, 0))?;
         let opened = format::open(&content, opening, &mut watch)?;
+        if let Some(queries) = &opened.companion {
+            return Err(Error::input(format!(
+                "{} numbers the queries of one part only. Join the parts into one file, and their .query files too",
+                queries.display()
+            )));
+        }
         let opened = partitions::add_columns(opened, root, path, opening.settings());
         let has_rows = opened.rows() > 0;
         files.push((content.name().to_owned(), opened));
@@ -145,15 +151,32 @@ struct Joined {
     parts: Vec<(usize, usize)>,
 }
 
-impl Source for Joined {
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+impl Joined {
+    /// A part's file, which part it is there, and the picks in that file's terms.
+    fn locate(&self, part: usize, picks: &[Pick]) -> (&dyn Source, usize, Vec<Pick>) {
         let (file, part) = self.parts[part];
         let (source, members) = &self.files[file];
         let own = |pick: &Pick| {
             let Member { position, habits } = &members[pick.position];
             Pick { position: *position, reading: habits.adapt(&pick.reading) }
         };
-        let columns = source.read(part, rows, &picks.iter().map(own).collect::<Vec<_>>())?;
+        (source.as_ref(), part, picks.iter().map(own).collect())
+    }
+}
+
+impl Source for Joined {
+    fn is_sparse(&self) -> bool {
+        self.files.iter().all(|(source, _)| source.is_sparse())
+    }
+
+    fn nonzeros(&self, part: usize, picks: &[Pick]) -> Nonzeros {
+        let (source, part, own) = self.locate(part, picks);
+        source.nonzeros(part, &own)
+    }
+
+    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let (source, part, own) = self.locate(part, picks);
+        let columns = source.read(part, rows, &own)?;
         Ok(columns.into_iter().zip(picks).map(|(values, pick)| widen(values, &pick.reading)).collect())
     }
 }

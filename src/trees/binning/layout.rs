@@ -2,16 +2,21 @@
 //!
 //! Features form groups of at most 32 bytes a row, one memory sector on a GPU. A page stores one
 //! group after another, each row by row. Histograms are ragged: a feature takes only its own bins.
+//! Sparse features are in no group, but a bundle of them is, as one byte: see [`super::SparseBins`].
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Bins;
+use super::cuts::zero_bin;
+use super::{Bins, Packing};
 
 const GROUP_BYTES: usize = 32;
 /// The bins that fit in 64 KiB of shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
+/// The location of every sparse feature. No group has such a stride.
+pub const SPARSE_LOCATION: u32 = 7;
+pub const NO_BUNDLE: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -24,9 +29,12 @@ pub struct Feature {
     pub location: u32,
     /// Bytes a row of the features before it: where it starts in a column-major copy.
     pub column_start: u32,
-    /// Bytes a bin: 1 or 2.
+    /// Bytes a bin: 1 or 2, and 0 for a sparse feature.
     pub width: u32,
     pub is_category: u32,
+    /// For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
+    pub zero_bin: u32,
+    pub bundle: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -57,8 +65,12 @@ impl Group {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Layout {
-    /// One-byte features first. Of two equally good splits, the earlier feature's is taken.
+    /// One-byte features, two-byte ones, and then sparse ones. Of two equally good splits, the
+    /// earlier feature's is taken.
     pub features: Vec<Feature>,
+    /// A bundle's first bin is for rows that have none of its members, and the members' bins follow.
+    pub bundles: Vec<Feature>,
+    /// The features', and then the bundles'.
     pub groups: Vec<Group>,
     /// In one histogram.
     pub bins: usize,
@@ -69,52 +81,97 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(columns: &[Bins]) -> Self {
+        Self::packed(columns, &Packing::default())
+    }
+
+    pub fn packed(columns: &[Bins], packing: &Packing) -> Self {
         let mut layout = Self::default();
+        let feature = |column: usize| Feature {
+            column: column as u32,
+            bins: columns[column].count() as u32,
+            is_category: matches!(columns[column], Bins::Levels(_)).into(),
+            bundle: NO_BUNDLE,
+            ..Feature::zeroed()
+        };
         for (width, sizes) in [(1, 1..257), (2, 257..usize::MAX)] {
-            let mut members = Vec::new();
-            let mut bins = 0;
-            for (column, size) in columns.iter().map(Bins::count).enumerate().filter(|(_, size)| sizes.contains(size)) {
-                if members.len() * width == GROUP_BYTES || bins + size > SHARED_BINS as usize {
-                    layout.add_group(columns, &std::mem::take(&mut members), width);
-                    bins = 0;
-                }
-                members.push(column);
-                bins += size;
+            let is_dense = |column: &usize| packing.sparse.binary_search(column).is_err();
+            let members =
+                (0..columns.len()).filter(|&column| sizes.contains(&columns[column].count())).filter(is_dense);
+            for mut member in layout.add_groups(members.map(feature), width, layout.features.len()) {
+                member.column_start = layout.column_bytes as u32;
+                layout.column_bytes += width;
+                layout.features.push(member);
             }
-            layout.add_group(columns, &members, width);
+        }
+
+        let first_bundle = layout.features.len() + packing.sparse.len();
+        let bins = |members: &Vec<usize>| 1 + members.iter().map(|&column| columns[column].count() as u32).sum::<u32>();
+        let bundles = packing.bundles.iter().map(|members| Feature { bins: bins(members), ..Feature::zeroed() });
+        layout.bundles = layout.add_groups(bundles, 1, first_bundle);
+        let mut places = vec![None; columns.len()];
+        for (position, (bundle, members)) in (first_bundle as u32..).zip(layout.bundles.iter().zip(&packing.bundles)) {
+            let mut first_bin = bundle.first_bin + 1;
+            for &column in members {
+                places[column] = Some((position, first_bin));
+                first_bin += columns[column].count() as u32;
+            }
+        }
+        for &column in &packing.sparse {
+            let (bundle, first_bin) = places[column].unwrap_or((NO_BUNDLE, layout.bins as u32));
+            layout.bins += if bundle == NO_BUNDLE { columns[column].count() } else { 0 };
+            let zero_bin = if let Bins::Cuts(cuts) = &columns[column] { zero_bin(cuts) as u32 } else { 0 };
+            layout.features.push(Feature { first_bin, location: SPARSE_LOCATION, zero_bin, bundle, ..feature(column) });
         }
         layout
     }
 
-    fn add_group(&mut self, columns: &[Bins], members: &[usize], width: usize) {
-        if members.is_empty() {
-            return;
-        }
-        let stride = (members.len() * width).next_power_of_two().max(4);
-        let (first_feature, first_bin) = (self.features.len(), self.bins);
-        for (position, &column) in members.iter().enumerate() {
-            self.features.push(Feature {
-                column: column as u32,
-                bins: columns[column].count() as u32,
-                first_bin: self.bins as u32,
-                location: (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2(),
-                column_start: self.column_bytes as u32,
-                width: width as u32,
-                is_category: matches!(columns[column], Bins::Levels(_)).into(),
+    /// Gives the members their places in rows and in histograms. `first` is the first one's position.
+    fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first: usize) -> Vec<Feature> {
+        let mut members = Vec::from_iter(members);
+        let mut placed = 0;
+        while placed < members.len() {
+            let totals = members[placed..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
+                *total += member.bins;
+                Some(*total)
             });
-            self.bins += columns[column].count();
-            self.column_bytes += width;
+            let count = totals.take_while(|&total| total <= SHARED_BINS).count().max(1);
+            let (stride, first_bin) = ((count * width).next_power_of_two().max(4), self.bins);
+            for (position, member) in members[placed..][..count].iter_mut().enumerate() {
+                (member.first_bin, member.width) = (self.bins as u32, width as u32);
+                member.location = (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2();
+                self.bins += member.bins as usize;
+            }
+            self.groups.push(Group {
+                first_feature: (first + placed) as u32,
+                features: count as u32,
+                first_bin: first_bin as u32,
+                bins: (self.bins - first_bin) as u32,
+                start: self.row_bytes as u32,
+                stride: stride as u32,
+                width: width as u32,
+            });
+            self.row_bytes += stride;
+            placed += count;
         }
-        self.groups.push(Group {
-            first_feature: first_feature as u32,
-            features: members.len() as u32,
-            first_bin: first_bin as u32,
-            bins: (self.bins - first_bin) as u32,
-            start: self.row_bytes as u32,
-            stride: stride as u32,
-            width: width as u32,
-        });
-        self.row_bytes += stride;
+        members
+    }
+
+    pub fn dense(&self) -> &[Feature] {
+        &self.features[..self.features.partition_point(|feature| feature.width > 0)]
+    }
+
+    pub fn sparse(&self) -> &[Feature] {
+        &self.features[self.dense().len()..]
+    }
+
+    /// A member of a group. Bundles are numbered on from the last feature.
+    pub fn stored(&self, position: usize) -> &Feature {
+        self.features.get(position).unwrap_or_else(|| &self.bundles[position - self.features.len()])
+    }
+
+    /// The groups that hold features rather than bundles.
+    pub fn dense_groups(&self) -> usize {
+        self.groups.partition_point(|group| (group.first_feature as usize) < self.features.len())
     }
 
     /// The size of a page's column-major copy, if there is ample room for one. It only buys speed.
@@ -124,7 +181,7 @@ impl Layout {
 
     /// 32-bit words in a node's set of category bins.
     pub fn set_words(&self) -> usize {
-        let categories = self.features.iter().filter(|feature| feature.is_category != 0);
+        let categories = self.dense().iter().filter(|feature| feature.is_category != 0);
         categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
     }
 }

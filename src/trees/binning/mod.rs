@@ -1,15 +1,22 @@
 //! From raw batches to bins, in two passes: summarise the training rows, then bin every row.
 
 mod cuts;
+mod groups;
 mod layout;
 mod levels;
+mod packing;
 mod passes;
 mod sample;
+mod sparse;
+mod sparse_summary;
 
 pub use cuts::NumberSummary;
-pub use layout::{Feature, Group, Layout, Page, SHARED_BINS};
+pub use groups::column_groups;
+pub use layout::{Feature, Group, Layout, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
 pub use levels::LevelCount;
+pub use packing::{Packing, is_sparse, sparse_storage_pays};
 pub use passes::{NO_PLACE, Pick, Preparer};
+pub use sparse::SparseBins;
 
 use rustc_hash::FxHashMap;
 

@@ -1,18 +1,22 @@
 //! The two passes over the data. The host numbers the rows; the device does the work per cell.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
 use super::levels::{LevelSummary, MAX_LEVELS};
+use super::packing::Probe;
 use super::sample::sample_rows;
-use super::{Bins, Layout, LevelIndex, lookup};
-use crate::data::{Batch, ColumnType, Dataset, Part, Values};
+use super::sparse::SparseBinner;
+use super::sparse_summary::SparseSummary;
+use super::{Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup};
+use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Values};
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::progress::{Observer, Pass, Progress};
-use crate::trees::device::{Binner, Device, SummaryShape};
+use crate::trees::device::{BinnedRows, Device, Input, SummaryShape};
 use crate::trees::number::KeySpace;
 use crate::units;
 
@@ -48,19 +52,39 @@ impl<'a> Preparer<'a> {
         Ok(Self { data, ledger, observer, reading: Duration::ZERO, warnings: Vec::new() })
     }
 
-    /// The first pass: each column's bins, from the training rows alone.
-    pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<Vec<Bins>> {
-        let (fields, train_rows) = (&self.data.features, self.data.train_targets.len());
+    /// The first pass: each column's bins and how to store them, from the training rows alone.
+    pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
+        let (fields, train_rows, ledger) = (&self.data.features, self.data.train_targets.len(), self.ledger);
         let sample = sample_rows(train_rows, fields.len());
-        let numbers: Vec<_> = (0..fields.len()).filter(|&column| fields[column].kind != ColumnType::Category).collect();
-        let shape = SummaryShape { numbers: numbers.clone(), sample_rows: sample.len(), max_distinct: max_bins - 1 };
-        let mut summariser = device.summariser(self.ledger, shape)?;
+        let mut shape = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), max_distinct: max_bins - 1 };
+        let (mut summariser, mut sparse) = (None, Vec::new());
+        let mut probe = Probe::new(fields.len(), sample.len());
         let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
         let mut spaces = Vec::new();
         let mut slots = 0..sample.len();
-        self.scan(Pass::Summarising, &mut |batch, places| {
+        self.scan(Pass::Summarising, |batch, nonzeros, places| {
+            // Only a batch says which columns come as their nonzeros.
+            let summariser = match &mut summariser {
+                Some(summariser) => summariser,
+                empty => {
+                    let numbers = (0..fields.len()).filter(|&column| fields[column].kind != ColumnType::Category);
+                    let (held, filled): (Vec<_>, _) = numbers.partition(|&column| nonzeros.column(column).is_some());
+                    sparse = Vec::from_iter(held.into_iter().map(|column| (column, SparseSummary::default())));
+                    shape.numbers = filled;
+                    empty.insert(device.summariser(ledger, shape.clone())?)
+                }
+            };
+            let picks = picks(places, &sample, &mut slots);
+            probe.add(batch, nonzeros, &picks);
+            if !sparse.is_empty() {
+                let mut is_sampled = vec![false; batch.rows];
+                picks.iter().for_each(|pick| is_sampled[pick.row as usize] = true);
+                sparse.par_iter_mut().for_each(|(column, summary)| {
+                    summary.add(nonzeros.column(*column).unwrap_or_default(), places, &is_sampled, max_bins - 1);
+                });
+            }
             spaces = batch.columns.iter().map(KeySpace::of).collect();
-            let counts = summariser.add(batch, places, &picks(places, &sample, &mut slots))?;
+            let counts = summariser.add(batch, places, &picks)?;
             levels.par_iter_mut().zip(&batch.columns).zip(counts).for_each(|((summary, values), counts)| {
                 if let Values::Text { levels, .. } = values {
                     summary.merge(levels, &counts);
@@ -86,28 +110,50 @@ impl<'a> Preparer<'a> {
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cut = summariser.finish(&|number, summary| {
+        let cut = |column: usize, summary: NumberSummary| {
             let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
-            if values > 1 { Bins::Cuts(summary.cuts(max_bins - 1, spaces[numbers[number]])) } else { Bins::Constant }
-        })?;
-        numbers.iter().zip(cut).for_each(|(&column, bins)| columns[column] = bins);
+            if values > 1 { Bins::Cuts(summary.cuts(max_bins - 1, spaces[column])) } else { Bins::Constant }
+        };
+        let summariser = summariser.ok_or_else(|| Error::other("the data has no training rows"))?;
+        let filled = summariser.finish(&|number, summary| cut(shape.numbers[number], summary))?;
+        let finish = |(column, summary): (usize, SparseSummary)| {
+            (column, summary.finish(&shape, train_rows, |summary| cut(column, summary)))
+        };
+        let held: Vec<_> = sparse.into_par_iter().map(finish).collect();
+        shape.numbers.iter().copied().zip(filled).chain(held).for_each(|(column, bins)| columns[column] = bins);
         self.note_constants(&columns);
-        Ok(columns)
+        let packing = probe.pack(&mut columns);
+        Ok((columns, packing))
     }
 
     /// The second pass: every row into its page.
-    pub fn bin(&mut self, binner: &mut dyn Binner, columns: &[Bins], layout: &Layout) -> Result<()> {
-        let levels = columns.iter().map(|bins| if let Bins::Levels(levels) = bins { &levels[..] } else { &[] });
+    pub fn bin(
+        &mut self,
+        device: &dyn Device,
+        columns: &[Bins],
+        layout: &Layout,
+        pages: &[Page],
+    ) -> Result<Box<dyn BinnedRows>> {
+        let mut binner = device.binner(self.ledger, layout, pages)?;
+        let mut sparse = SparseBinner::new(layout, columns, pages);
+        let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
+        let levels = dense.iter().map(|&at| if let Bins::Levels(levels) = &columns[at] { &levels[..] } else { &[] });
         let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
-        self.scan(Pass::Binning, &mut |batch, places| {
-            let stored = layout.features.par_iter().map(|feature| feature.column as usize);
-            let lookups: Vec<_> = stored.map(|at| lookup(&columns[at], &indexes[at], &batch.columns[at])).collect();
-            binner.add(batch, places, &lookups)
-        })
+        self.scan(Pass::Binning, |batch, nonzeros, places| {
+            let input = |(&column, index): (&usize, _)| {
+                let values = nonzeros.filled(batch, column);
+                Input { lookup: lookup(&columns[column], index, &values), values }
+            };
+            let mut inputs: Vec<_> = dense.par_iter().zip(&indexes).map(input).collect();
+            let bundles = sparse.add(batch, nonzeros, places).into_iter();
+            inputs.extend(bundles.map(|bytes| Input { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
+            binner.add(&inputs, places)
+        })?;
+        binner.finish(sparse.finish())
     }
 
     /// Visits each batch that has rows for this pass, with the place of each row.
-    fn scan(&mut self, pass: Pass, visit: &mut dyn FnMut(&Batch, &[u32]) -> Result<()>) -> Result<()> {
+    fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
         let train_rows = self.data.train_targets.len() as u32;
         let valid_rows = if pass == Pass::Binning { self.data.valid_targets.len() as u32 } else { 0 };
         let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
@@ -115,7 +161,7 @@ impl<'a> Preparer<'a> {
         let mut places = Vec::new();
         let mut idle_since = Instant::now();
         let mut reported: Option<Instant> = None;
-        self.data.source.scan(&mut |batch, parts| {
+        self.data.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
             self.reading += idle_since.elapsed();
             if self.observer.should_stop() {
                 return Err(Error::Interrupted);
@@ -129,7 +175,7 @@ impl<'a> Preparer<'a> {
             }));
             let left = train.len() + valid.len();
             if left < before {
-                visit(batch, &places)?;
+                visit(batch, nonzeros, &places)?;
                 if left == 0 || reported.is_none_or(|at| at.elapsed() > Duration::from_millis(100)) {
                     let memory = self.ledger.usage();
                     self.observer.report(Progress::Preparing { pass, rows: of - left as u64, of, memory });

@@ -19,6 +19,7 @@ pub struct Shape {
     /// The most leaves that the rows could fill.
     pub fillable: usize,
     pub lookahead: f64,
+    task_limit: usize,
 }
 
 /// How the memory that is left after the rows is shared out.
@@ -35,7 +36,20 @@ impl Shape {
         // Trees share launches while the table is too small to fill a device with one of them.
         let lanes = ((1 << 25) / rows).clamp(1, classes.min(16));
         let fillable = (rows / model.min_child_rows.max(1) as usize).max(1);
-        Self { classes, lanes, max_depth: model.max_depth, max_leaves: model.max_leaves, fillable, lookahead }
+        Self {
+            classes,
+            lanes,
+            max_depth: model.max_depth,
+            max_leaves: model.max_leaves,
+            fillable,
+            lookahead,
+            task_limit: MAX_TASKS,
+        }
+    }
+
+    /// A step keeps a candidate for each feature of each task, so very wide tables take smaller steps.
+    pub fn over(self, features: usize) -> Self {
+        Self { task_limit: ((1 << 21) / features.max(1)).clamp(self.lanes, MAX_TASKS), ..self }
     }
 
     /// Whether the children of a node at `depth` could split, and so need histograms.
@@ -56,7 +70,7 @@ impl Shape {
     }
 
     pub fn max_tasks(&self) -> usize {
-        (self.lanes * self.widest().div_ceil(2)).min(MAX_TASKS)
+        (self.lanes * self.widest().div_ceil(2)).min(self.task_limit)
     }
 
     /// `asked_slots` is `memory.histogram_slots`. One division needs two slots.

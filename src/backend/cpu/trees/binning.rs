@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use super::buffer::Buffer;
 use super::carve;
 use super::trainer::CpuTrainer;
-use crate::data::{Batch, Values};
+use crate::data::Values;
 use crate::error::Result;
-use crate::memory::{Ledger, Purpose};
-use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{BinnedRows, Binner, Trainer};
+use crate::memory::{Ledger, Purpose, Reservation};
+use crate::trees::binning::{Layout, Page, SparseBins};
+use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
 use crate::trees::number::{MISSING_KEY, key_at};
 use crate::trees::spec::Spec;
 
@@ -41,20 +41,22 @@ impl CpuBinner {
 }
 
 impl Binner for CpuBinner {
-    fn add(&mut self, batch: &Batch, places: &[u32], lookups: &[Vec<u64>]) -> Result<()> {
-        let layout = &self.layout;
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
+        let (layout, mut rest) = (&self.layout, inputs);
+        let by_group =
+            Vec::from_iter(layout.groups.iter().filter_map(|group| rest.split_off(..group.features as usize)));
         for (page, bins) in &mut self.pages {
-            let rows: Vec<_> = (0..batch.rows).filter(|&row| page.places().contains(&(places[row] as usize))).collect();
+            let rows: Vec<_> =
+                (0..places.len()).filter(|&row| page.places().contains(&(places[row] as usize))).collect();
             let Some(first) = rows.first().map(|&row| places[row] as usize - page.first) else { continue };
             let groups = carve(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
-            groups.into_par_iter().zip(&layout.groups).for_each(|(bins, group)| {
+            groups.into_par_iter().zip(&layout.groups).zip(&by_group).for_each(|((bins, group), inputs)| {
                 let (stride, width) = (group.stride as usize, group.width as usize);
                 let blocks =
                     bins[first * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
                 blocks.for_each(|(bins, rows)| {
-                    for (position, feature) in group.feature_range().enumerate() {
-                        let values = &batch.columns[layout.features[feature].column as usize];
-                        let found = rows.chunks(SEARCHES).flat_map(|rows| find_bins(values, rows, &lookups[feature]));
+                    for (position, Input { values, lookup }) in inputs.iter().enumerate() {
+                        let found = rows.chunks(SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
                         for (row, bin) in bins.chunks_exact_mut(stride).take(rows.len()).zip(found) {
                             row[position * width] = bin as u8;
                             if width == 2 {
@@ -68,16 +70,26 @@ impl Binner for CpuBinner {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Box<dyn BinnedRows>> {
-        let pages = self.pages.into_iter().map(|(page, bins)| (page, Arc::new(bins))).collect();
+    fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+        let join = |((page, dense), sparse): (_, SparseBins)| {
+            let _sparse_room = self.ledger.reserve(Purpose::Bins, sparse.bytes())?;
+            Ok((page, Arc::new(PageBins { dense, sparse, _sparse_room })))
+        };
+        let pages = self.pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
         Ok(Box::new(CpuRows { ledger: self.ledger, layout: self.layout, pages }))
     }
+}
+
+pub struct PageBins {
+    pub dense: Buffer<u8>,
+    pub sparse: SparseBins,
+    _sparse_room: Reservation,
 }
 
 struct CpuRows {
     ledger: Ledger,
     layout: Layout,
-    pages: Vec<(Page, Arc<Buffer<u8>>)>,
+    pages: Vec<(Page, Arc<PageBins>)>,
 }
 
 impl BinnedRows for CpuRows {
@@ -109,8 +121,8 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHE
 /// The page's bins feature by feature. Partitioning reads one feature of many rows, and would
 /// otherwise fetch a whole cache line for each.
 pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
-    let columns = carve(columns, layout.features.iter().map(|feature| feature.width as usize * page.padded_rows()));
-    columns.into_par_iter().zip(&layout.features).for_each(|(column, feature)| {
+    let columns = carve(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
+    columns.into_par_iter().zip(layout.dense()).for_each(|(column, feature)| {
         let (first, shift) = page.locate(feature.location);
         let width = feature.width as usize;
         for (bin, row) in column.chunks_exact_mut(width).zip(bins[first..].chunks(1 << shift)) {

@@ -7,8 +7,8 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::carve;
 use super::trainer::{Rows, Tables, TaskSlots};
+use super::{carve, sparse};
 use crate::trees::binning::Group;
 use crate::trees::node::Task;
 
@@ -20,10 +20,7 @@ const LEAST_SHARED_ROWS: usize = 8192;
 pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>, is_first_page: bool) {
     let mut builds = Vec::new();
     for (task, slots) in tasks.iter().zip(slots) {
-        let sides = match task.has(Task::SUBTRACTS) {
-            true => [None, Some(tables.nodes[task.parent as usize].lighter_side())],
-            false => [Some(0), Some(1)],
-        };
+        let sides = task.built_sides(&tables.nodes[task.parent as usize]);
         let lane = &rows.order[task.class as usize % tables.spec.lanes * rows.page.rows..];
         for (side, slot) in sides.into_iter().zip(slots).filter_map(|(side, slot)| side.zip(slot)) {
             let [begin, end] = rows.ranges[task.children as usize + side];
@@ -31,23 +28,36 @@ pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>
         }
     }
     let layout = &tables.layout;
-    let work = layout.groups.len() * builds.iter().map(|(_, ids, _)| ids.len()).sum::<usize>();
-    let run_rows = (work / (3 * rayon::current_num_threads())).max(LEAST_SHARED_ROWS);
+    let (built_rows, threads) =
+        (builds.iter().map(|(_, ids, _)| ids.len()).sum::<usize>(), rayon::current_num_threads());
+    let run_rows = (layout.groups.len() * built_rows / (3 * threads)).max(LEAST_SHARED_ROWS);
 
     builds.into_par_iter().with_max_len(1).for_each(|(class, ids, slot)| {
         if is_first_page {
             slot.fill(0);
         }
-        let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
+        let (all_pairs, all_counts) = slot.split_at_mut(2 * layout.bins);
         let counted = usize::from(tables.spec.rules.counts_rows());
-        let pairs = carve(pairs.as_chunks_mut().0, layout.groups.iter().map(|group| group.bins as usize));
-        let counts = carve(counts, layout.groups.iter().map(|group| counted * group.bins as usize));
+        let pairs = carve(all_pairs.as_chunks_mut().0, layout.groups.iter().map(|group| group.bins as usize));
+        let counts = carve(all_counts, layout.groups.iter().map(|group| counted * group.bins as usize));
         pairs.into_par_iter().zip(counts).zip(&layout.groups).for_each(|((pairs, counts), group)| {
             let source = Source::new(tables, rows, class, group);
             if !source.features.is_empty() {
-                source.add_in_parallel(ids, run_rows.max(group.bins as usize), pairs, counts);
+                let add = |ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]| add(&source, ids, pairs, counts);
+                add_in_parallel(&add, ids, run_rows.max(group.bins as usize), pairs, counts);
             }
         });
+        let (bins, gradients) = (&rows.bins.sparse, &rows.gradients[class as usize * rows.page.rows..]);
+        if !bins.entries.is_empty() {
+            let add = |ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]| {
+                sparse::add(bins, gradients, ids, pairs, counts)
+            };
+            // A run must have more to add than its own histogram takes to empty and to merge.
+            let run_rows = (4 * layout.bins * rows.page.rows / bins.entries.len())
+                .max(built_rows / threads)
+                .max(LEAST_SHARED_ROWS);
+            add_in_parallel(&add, ids, run_rows, all_pairs.as_chunks_mut().0, &mut all_counts[..counted * layout.bins]);
+        }
     });
 }
 
@@ -62,31 +72,38 @@ struct Source<'a> {
 
 impl<'a> Source<'a> {
     fn new(tables: &Tables, rows: &'a Rows, class: u32, group: &'a Group) -> Self {
-        let usable = group.feature_range().enumerate().filter(|&(_, feature)| tables.mask(class)[feature] != 0);
+        // A bundle lies past the end of the mask.
+        let usable = group.feature_range().enumerate().filter(|&(_, at)| tables.mask(class).get(at) != Some(&0));
         let place = |(position, feature): (usize, usize)| {
-            (position * group.width as usize, (tables.layout.features[feature].first_bin - group.first_bin) as usize)
+            (position * group.width as usize, (tables.layout.stored(feature).first_bin - group.first_bin) as usize)
         };
         Self {
             group,
-            bins: &rows.bins[group.start as usize * rows.page.padded_rows()..],
+            bins: &rows.bins.dense[group.start as usize * rows.page.padded_rows()..],
             gradients: &rows.gradients[class as usize * rows.page.rows..],
             features: usable.map(place).collect(),
         }
     }
+}
 
-    fn add_in_parallel(&self, ids: &[u32], run_rows: usize, pairs: &mut [[i64; 2]], counts: &mut [i64]) {
-        if ids.len() < 2 * run_rows {
-            return add(self, ids, pairs, counts);
-        }
-        let (first, second) = ids.split_at(ids.len() / 2);
-        let (mut more_pairs, mut more_counts) = (vec![[0; 2]; pairs.len()], vec![0; counts.len()]);
-        rayon::join(
-            || self.add_in_parallel(first, run_rows, pairs, counts),
-            || self.add_in_parallel(second, run_rows, &mut more_pairs, &mut more_counts),
-        );
-        pairs.as_flattened_mut().iter_mut().zip(more_pairs.as_flattened()).for_each(|(total, more)| *total += more);
-        counts.iter_mut().zip(more_counts).for_each(|(total, more)| *total += more);
+fn add_in_parallel(
+    add: &(impl Fn(&[u32], &mut [[i64; 2]], &mut [i64]) + Sync),
+    ids: &[u32],
+    run_rows: usize,
+    pairs: &mut [[i64; 2]],
+    counts: &mut [i64],
+) {
+    if ids.len() < 2 * run_rows {
+        return add(ids, pairs, counts);
     }
+    let (first, second) = ids.split_at(ids.len() / 2);
+    let (mut more_pairs, mut more_counts) = (vec![[0; 2]; pairs.len()], vec![0; counts.len()]);
+    rayon::join(
+        || add_in_parallel(add, first, run_rows, pairs, counts),
+        || add_in_parallel(add, second, run_rows, &mut more_pairs, &mut more_counts),
+    );
+    pairs.as_flattened_mut().iter_mut().zip(more_pairs.as_flattened()).for_each(|(total, more)| *total += more);
+    counts.iter_mut().zip(more_counts).for_each(|(total, more)| *total += more);
 }
 
 #[multiversion(targets("x86_64+avx2"))]

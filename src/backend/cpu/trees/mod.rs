@@ -5,6 +5,7 @@ mod gradients;
 mod histogram;
 mod metrics;
 mod partition;
+mod sparse;
 mod split;
 mod summary;
 mod trainer;

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 
 use super::trainer::{Rows, Tables};
 use super::{CHUNK_ROWS, carve};
+use crate::trees::binning::SPARSE_LOCATION;
 use crate::trees::node::{Node, Task};
 
 pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
@@ -29,9 +30,13 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
         }
         let node = &tables.nodes[task.parent as usize];
         let feature = &tables.layout.features[node.feature as usize];
+        if feature.location == SPARSE_LOCATION {
+            let bin = |row: u32| bins.sparse.bin(&tables.layout, feature, page, &bins.dense, row as usize);
+            return stable_partition(ids, scratch, |row| node.goes_left(bin(row), &[]));
+        }
         let (source, shift) = if columns.is_empty() {
             let (first, shift) = page.locate(feature.location);
-            (&bins[first..], shift)
+            (&bins.dense[first..], shift)
         } else {
             (&columns[feature.column_start as usize * page.padded_rows()..], feature.width - 1)
         };

@@ -66,7 +66,7 @@ impl Summariser for CpuSummariser {
             distinct.sort_unstable();
             number.sample.sort_unstable();
             let distinct = Some(distinct).filter(|keys| keys.len() <= self.shape.max_distinct);
-            cut(position, NumberSummary { distinct, any_missing: number.any_missing, sample: &number.sample })
+            cut(position, NumberSummary { distinct, any_missing: number.any_missing, sample: &number.sample, zeros: 0 })
         };
         Ok(self.numbers.into_par_iter().enumerate().map(finish).collect())
     }

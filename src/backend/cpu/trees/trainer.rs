@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::binning::PageBins;
 use super::buffer::Buffer;
-use super::{binning, gradients, histogram, metrics, partition, split, update};
+use super::{binning, gradients, histogram, metrics, partition, sparse, split, update};
 use crate::config::Objective;
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose};
@@ -19,7 +20,7 @@ use crate::trees::spec::{RoundInput, Spec};
 /// A page's rows. Arrays by class or lane hold one whole class or lane after another.
 pub struct Rows {
     pub page: Page,
-    pub bins: Arc<Buffer<u8>>,
+    pub bins: Arc<PageBins>,
     pub labels: Buffer<f32>,
     pub margins: Buffer<f32>,
     // The rest is empty for validation rows.
@@ -36,7 +37,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<Buffer<u8>>, all_labels: &[f32]) -> Result<Self> {
+    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, all_labels: &[f32]) -> Result<Self> {
         let mut labels = Buffer::zeroed(ledger, Purpose::Scores, page.rows)?;
         labels.copy_from_slice(&all_labels[page.places()]);
         let mut margins = Buffer::zeroed(ledger, Purpose::Scores, spec.classes() * page.rows)?;
@@ -99,7 +100,7 @@ impl CpuTrainer {
         ledger: Ledger,
         layout: Layout,
         spec: &Spec,
-        pages: Vec<(Page, Arc<Buffer<u8>>)>,
+        pages: Vec<(Page, Arc<PageBins>)>,
         labels: &[f32],
     ) -> Result<Self> {
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
@@ -108,7 +109,7 @@ impl CpuTrainer {
         for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
             if let Some(bytes) = layout.column_copy_bytes(&rows.page, ledger.free_bytes()) {
                 rows.columns = Buffer::zeroed(&ledger, Purpose::Bins, bytes)?;
-                binning::transpose(&layout, &rows.page, &rows.bins, &mut rows.columns);
+                binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
             }
         }
         let tables = Tables {
@@ -148,6 +149,7 @@ impl CpuTrainer {
                 histogram::build(&this.tables, &this.pages[page], &live, slots_of(&mut this.slots, &live), page == 0);
             });
         }
+        self.timed(Phase::Histogram, |this| sparse::fill_zeros(&this.tables, &live, slots_of(&mut this.slots, &live)));
         self.timed(Phase::Split, |this| split::find(&mut this.tables, &live, slots_of(&mut this.slots, &live)));
     }
 

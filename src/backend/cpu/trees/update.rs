@@ -6,8 +6,9 @@
 use rayon::prelude::*;
 
 use super::CHUNK_ROWS;
+use super::binning::PageBins;
 use super::trainer::{Rows, Tables};
-use crate::trees::binning::Page;
+use crate::trees::binning::{Page, SPARSE_LOCATION};
 use crate::trees::node::Node;
 
 const BLOCK_ROWS: usize = 32;
@@ -22,6 +23,8 @@ struct Step {
     span: u32,
     /// For a category, one more than its node's id.
     set_of: u32,
+    /// For a sparse feature, one more than its position.
+    sparse: u32,
     left: u32,
     value: f32,
 }
@@ -32,7 +35,10 @@ pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
             let steps = flatten(tables, page, class as u32);
             margins.par_chunks_mut(CHUNK_ROWS).enumerate().for_each(|(chunk, margins)| {
                 for (first, margins) in (chunk * CHUNK_ROWS..).step_by(BLOCK_ROWS).zip(margins.chunks_mut(BLOCK_ROWS)) {
-                    walk(tables, &steps, bins, first, margins);
+                    match tables.layout.sparse() {
+                        [] => walk(tables, &steps, first, margins, |step, row| dense_bin(step, &bins.dense, row)),
+                        _ => walk(tables, &steps, first, margins, |step, row| any_bin(tables, page, bins, step, row)),
+                    }
                 }
             });
         });
@@ -56,6 +62,7 @@ fn flatten(tables: &Tables, page: &Page, root: u32) -> Vec<Step> {
                 least,
                 span: node.last_left_bin().wrapping_sub(least),
                 set_of: if node.has(Node::BY_CATEGORY) { id + 1 } else { 0 },
+                sparse: if node.location == SPARSE_LOCATION { node.feature + 1 } else { 0 },
                 left: left as u32,
                 value: 0.0,
             };
@@ -68,14 +75,28 @@ fn flatten(tables: &Tables, page: &Page, root: u32) -> Vec<Step> {
     steps
 }
 
-fn walk(tables: &Tables, steps: &[Step], bins: &[u8], first: usize, margins: &mut [f32]) {
+#[inline(always)]
+fn dense_bin(step: &Step, bins: &[u8], row: usize) -> u32 {
+    let bytes = &bins[step.first_byte + (row << step.row_shift)..][..2];
+    u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & step.bin_mask
+}
+
+fn any_bin(tables: &Tables, page: &Page, bins: &PageBins, step: &Step, row: usize) -> u32 {
+    match step.sparse as usize {
+        // A leaf reads nothing, since the page may have no dense bins at all.
+        0 if step.bin_mask == 0 => 0,
+        0 => dense_bin(step, &bins.dense, row),
+        after => bins.sparse.bin(&tables.layout, &tables.layout.features[after - 1], page, &bins.dense, row),
+    }
+}
+
+fn walk(tables: &Tables, steps: &[Step], first: usize, margins: &mut [f32], bin_of: impl Fn(&Step, usize) -> u32) {
     let mut positions = [0u32; BLOCK_ROWS];
     let mut moved = steps.len() > 1;
     while std::mem::take(&mut moved) {
         for (row, position) in (first..).zip(&mut positions[..margins.len()]) {
             let step = &steps[*position as usize];
-            let bytes = &bins[step.first_byte + (row << step.row_shift)..][..2];
-            let bin = u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & step.bin_mask;
+            let bin = bin_of(step, row);
             let goes_right = match step.set_of {
                 0 => bin.wrapping_sub(step.least) > step.span,
                 set_of => tables.set(set_of - 1)[bin as usize / 32] >> (bin % 32) & 1 == 0,

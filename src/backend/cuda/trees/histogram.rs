@@ -7,18 +7,26 @@ use crate::error::Result;
 pub fn build(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, tables, groups) = (&state.gpu.kernels, state.tables(), &state.layout.groups);
     kernels.schedule_histograms.launch((1, 1), &[&tables, page, &step.tasks, &step.count])?;
-    let narrow = groups.partition_point(|group| group.width == 1);
-    let kinds = [
-        (0..narrow, [&kernels.sum_narrow, &kernels.count_narrow]),
-        (narrow..groups.len(), [&kernels.sum_wide, &kernels.count_wide]),
-    ];
-    for (groups, passes) in kinds.into_iter().filter(|(groups, _)| !groups.is_empty()) {
+    let mut first = 0u32;
+    for alike in groups.chunk_by(|a, b| a.width == b.width) {
+        let passes = match alike[0].width {
+            1 => [&kernels.sum_narrow, &kernels.count_narrow],
+            _ => [&kernels.sum_wide, &kernels.count_wide],
+        };
         for kernel in &passes[..1 + usize::from(state.spec.rules.counts_rows())] {
-            kernel.launch(
-                (kernel.resident_blocks, 1),
-                &[&tables, page, &(groups.start as u32), &(groups.len() as u32)],
-            )?;
+            kernel.launch((kernel.resident_blocks, 1), &[&tables, page, &first, &(alike.len() as u32)])?;
         }
+        first += alike.len() as u32;
+    }
+    if page.entries != 0 {
+        kernels.sum_sparse.launch((kernels.sum_sparse.resident_blocks, 1), &[&tables, page])?;
     }
     Ok(())
+}
+
+/// Gives each sparse feature its bin of zero, once every page has been added.
+pub fn fill_zeros(state: &State, step: Step) -> Result<()> {
+    let (kernel, layout) = (&state.gpu.kernels.fill_zeros, &state.layout);
+    let grid = (layout.sparse().len().div_ceil(kernel.threads as usize), 2 * step.count as usize);
+    kernel.launch(grid, &[&state.tables(), &step.tasks, &(layout.dense().len() as u32)])
 }

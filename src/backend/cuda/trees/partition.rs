@@ -25,6 +25,6 @@ pub fn divide(state: &State, page: &PageView, step: Step) -> Result<()> {
         return Ok(());
     }
     let most_tiles = state.spec.lanes * page.rows as usize / TILE + tasks;
-    let kernel = &kernels.partition_rows;
+    let kernel = if page.starts == 0 { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
     kernel.launch((most_tiles.min(kernel.resident_blocks), 1), &[&tables, page, &step.count])
 }

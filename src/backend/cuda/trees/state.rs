@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::binning::PageBins;
 use super::driver::Buffer;
 use super::metrics::{self, Ranking};
 use super::tables::{Candidate, PageView, RoundHead, SCHEDULE_BYTES, Tables};
@@ -17,7 +18,7 @@ use crate::trees::spec::{RoundInput, Spec};
 
 struct Rows {
     page: Page,
-    bins: Rc<Buffer<u8>>,
+    bins: Rc<PageBins>,
     labels: Buffer<f32>,
     margins: Buffer<f32>,
     // The rest is empty for validation rows.
@@ -30,7 +31,7 @@ struct Rows {
 }
 
 impl Rows {
-    fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Rc<Buffer<u8>>, labels: &[f32]) -> Result<Self> {
+    fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Rc<PageBins>, labels: &[f32]) -> Result<Self> {
         let margins = gpu.zeroed(Purpose::Scores, spec.classes() * page.rows)?;
         for (class, start) in spec.start.iter().enumerate() {
             margins.fill(class * page.rows..(class + 1) * page.rows, start.to_bits())?;
@@ -61,7 +62,7 @@ impl Rows {
             sample: self.sample.at(0),
             sample_size,
             ranges: self.ranges.at(0),
-            ..PageView::of_bins(&self.page, &self.bins)
+            ..self.bins.view(&self.page)
         }
     }
 }
@@ -92,18 +93,18 @@ impl State {
         layout: Layout,
         groups: Rc<Buffer<Group>>,
         spec: &Spec,
-        pages: Vec<(Page, Rc<Buffer<u8>>)>,
+        pages: Vec<(Page, Rc<PageBins>)>,
         labels: &[f32],
     ) -> Result<Self> {
         let ranking =
             spec.ranks_rows().then(|| Ranking::new(&gpu, pages.iter().map(|(page, _)| page), labels)).transpose()?;
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&gpu, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let features = gpu.holding(Purpose::Bins, &layout.features)?;
+        let features = gpu.holding(Purpose::Bins, &[&layout.features[..], &layout.bundles].concat())?;
         for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
             if let Some(bytes) = layout.column_copy_bytes(&rows.page, gpu.ledger.free_bytes()) {
                 rows.columns = gpu.zeroed(Purpose::Bins, bytes)?;
-                binning::copy_to_columns(&gpu, &features, &groups, &rows.view(0))?;
+                binning::copy_to_columns(&gpu, &layout, &features, &groups, &rows.view(0))?;
             }
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);

@@ -122,7 +122,7 @@ impl Summariser for CudaSummariser {
                 let mut keys: Vec<_> = set.iter().copied().filter(|&key| key != MISSING_KEY).collect();
                 keys.sort_unstable();
                 let distinct = (count as usize <= max_distinct).then_some(keys);
-                cut(first + at, NumberSummary { distinct, any_missing: any_missing != 0, sample })
+                cut(first + at, NumberSummary { distinct, any_missing: any_missing != 0, sample, zeros: 0 })
             }));
         }
         Ok(bins)

@@ -48,6 +48,8 @@ pub struct Tables {
 #[repr(C)]
 pub struct PageView {
     pub bins: u64,
+    pub starts: u64,
+    pub entries: u64,
     pub columns: u64,
     pub labels: u64,
     pub margins: u64,
@@ -103,7 +105,7 @@ pub struct Step {
 }
 
 const _: () = {
-    assert!(size_of::<Feature>() == 28 && size_of::<Group>() == 28 && size_of::<Gauge>() == 48);
+    assert!(size_of::<Feature>() == 36 && size_of::<Group>() == 28 && size_of::<Gauge>() == 48);
     assert!(size_of::<Node>() == 96 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 24);
-    assert!(size_of::<Tables>() == 200 && size_of::<PageView>() == 96);
+    assert!(size_of::<Tables>() == 200 && size_of::<PageView>() == 112);
 };

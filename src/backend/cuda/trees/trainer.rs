@@ -73,6 +73,7 @@ impl CudaTrainer {
                     partition::divide(state, &page, step)?;
                     histogram::build(state, &page, step)?;
                 }
+                histogram::fill_zeros(state, step)?;
                 split::find(state, step)
             }
             Op::Close(nodes) => split::close(state, operands.at(start), nodes.len()),

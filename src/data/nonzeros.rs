@@ -1,0 +1,87 @@
+//! Scans that leave out a sparse file's zeros, so that their cost follows the values that it has.
+
+use std::borrow::Cow;
+
+use rayon::prelude::*;
+
+use super::source::Pick;
+use super::{Batch, Table, Values};
+use crate::error::Result;
+
+/// Some of a batch's columns, each as the rows where it is not zero. NaN is missing. Within one
+/// file, the same columns are held in every batch, and the batch itself has them empty.
+#[derive(Debug, Default)]
+pub struct Nonzeros {
+    is_held: Vec<bool>,
+    starts: Vec<usize>,
+    rows: Vec<u32>,
+    values: Vec<f64>,
+}
+
+impl Nonzeros {
+    /// `entries` gives the row, column and value of each, in row order, and the same each time.
+    pub fn gather<I: Iterator<Item = (u32, usize, f64)>>(is_held: Vec<bool>, entries: impl Fn() -> I) -> Self {
+        let entries = || entries().filter(|&(.., value)| value != 0.0);
+        let mut starts = vec![0; is_held.len() + 2];
+        entries().for_each(|(_, column, _)| starts[column + 2] += 1);
+        (2..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        let count = starts[starts.len() - 1];
+        let (mut rows, mut values) = (vec![0; count], vec![0.0; count]);
+        entries().for_each(|(row, column, value)| {
+            let next = &mut starts[column + 1];
+            (rows[*next], values[*next]) = (row, value);
+            *next += 1;
+        });
+        Self { is_held, starts, rows, values }
+    }
+
+    /// The column's rows in order and its values there, if it is held here.
+    pub fn column(&self, column: usize) -> Option<(&[u32], &[f64])> {
+        let entries = self.is_held.get(column)?.then(|| self.starts[column]..self.starts[column + 1])?;
+        Some((&self.rows[entries.clone()], &self.values[entries]))
+    }
+
+    /// A column of the batch, with its zeros filled in if they were left out.
+    pub fn filled<'a>(&self, batch: &'a Batch, column: usize) -> Cow<'a, Values> {
+        let Some((rows, values)) = self.column(column) else { return Cow::Borrowed(&batch.columns[column]) };
+        let mut filled = vec![0.0; batch.rows];
+        rows.iter().zip(values).for_each(|(&row, &value)| filled[row as usize] = value);
+        Cow::Owned(Values::F64(filled))
+    }
+}
+
+impl Table {
+    pub fn is_sparse(&self) -> bool {
+        self.file.source.is_sparse()
+    }
+
+    /// As [`Table::lend_picks`]. A sparse file's batches are its own parts, whatever size was asked for.
+    pub(super) fn scan_nonzeros(
+        &self,
+        picks: &[Pick],
+        visit: &mut dyn FnMut(&Batch, &Nonzeros) -> Result<()>,
+    ) -> Result<()> {
+        if !self.is_sparse() {
+            return self.lend_picks(picks, &mut |batch| visit(batch, &Nonzeros::default()));
+        }
+        self.check_unchanged()?;
+        let source = &self.file.source;
+        let decode = |&(part, rows): &(usize, usize)| {
+            let nonzeros = source.nonzeros(part, picks);
+            let others = Vec::from_iter((0..picks.len()).filter(|&column| nonzeros.column(column).is_none()));
+            let read = source.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| picks[at].clone())))?;
+            let mut columns = vec![Values::F64(Vec::new()); picks.len()];
+            others.into_iter().zip(read).for_each(|(column, values)| columns[column] = values.into_owned());
+            Ok((rows, columns, nonzeros))
+        };
+        let parts = Vec::from_iter(self.file.parts.iter().copied().enumerate().filter(|&(_, rows)| rows > 0));
+        let mut first_row = 0;
+        for some in parts.chunks(rayon::current_num_threads()) {
+            for (rows, columns, nonzeros) in some.par_iter().map(decode).collect::<Result<Vec<_>>>()? {
+                visit(&Batch { first_row, rows, columns }, &nonzeros)?;
+                first_row += rows as u64;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Which features are stored by their nonzeros, and which of those share a byte.
+//!
+//! Both are judged from a few thousand training rows. A wrong guess costs only speed: a value that
+//! finds its bundle's byte taken is stored with the row's other nonzeros.
+
+use rayon::prelude::*;
+
+use super::cuts::thin;
+use super::{Bins, Pick};
+use crate::data::{Batch, Nonzeros, Values};
+use crate::trees::number::{ZERO_KEY, key_at};
+
+const PROBED_ROWS: usize = 8192;
+/// A feature that is rarer in the probe says too little about what it excludes.
+const LEAST_BUNDLED_ROWS: usize = 8;
+const MOST_BUNDLES: usize = 1024;
+/// Sparse features keep this many cuts each, and share the second number between them. A histogram
+/// for 100,000 of them then takes about 10 MB, where a cut for each value would take 200.
+const LEAST_CUTS: usize = 3;
+const SHARED_CUTS: usize = 1 << 17;
+
+/// Below this share of nonzeros, adding them one by one is about as quick as summing whole rows.
+pub fn is_sparse(zero_rows: u64, rows: u64) -> bool {
+    16 * zero_rows >= 15 * rows
+}
+
+/// Whether storing this many sparse columns by their nonzeros halves what they take. A row costs 8
+/// bytes, and each of its nonzeros 4.
+pub fn sparse_storage_pays(columns: usize, nonzeros_a_row: f64) -> bool {
+    columns as f64 > 2.0 * (8.0 + 4.0 * nonzeros_a_row)
+}
+
+/// Columns, by position in the data set.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Packing {
+    /// In order, the bundled ones included.
+    pub sparse: Vec<usize>,
+    pub bundles: Vec<Vec<usize>>,
+}
+
+/// Where each column is not zero, among some of the sample's rows.
+pub struct Probe {
+    /// The sample's slots from one probed row to the next.
+    step: u32,
+    rows: usize,
+    /// `None` once the column is known to be dense.
+    columns: Vec<Option<Vec<u16>>>,
+}
+
+impl Probe {
+    pub fn new(columns: usize, sample_rows: usize) -> Self {
+        let step = sample_rows.div_ceil(PROBED_ROWS);
+        Self { step: step as u32, rows: sample_rows.div_ceil(step), columns: vec![Some(Vec::new()); columns] }
+    }
+
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, picks: &[Pick]) {
+        let picks = picks.iter().filter(|pick| pick.slot % self.step == 0);
+        let probed = Vec::from_iter(picks.map(|pick| (pick.row as usize, (pick.slot / self.step) as u16)));
+        let mut by_row = vec![None; batch.rows];
+        probed.iter().for_each(|&(row, at)| by_row[row] = Some(at));
+        self.columns.par_iter_mut().zip(&batch.columns).enumerate().for_each(|(position, (column, values))| {
+            let Some(found) = column else { return };
+            match nonzeros.column(position) {
+                Some((rows, _)) => found.extend(rows.iter().filter_map(|&row| by_row[row as usize])),
+                None if matches!(values, Values::Text { .. }) => return *column = None,
+                None => {
+                    found.extend(probed.iter().filter(|(row, _)| key_at(values, *row) != ZERO_KEY).map(|(_, at)| at))
+                }
+            }
+            if !is_sparse((self.rows - found.len()) as u64, self.rows as u64) {
+                *column = None;
+            }
+        });
+    }
+
+    /// Also takes cuts from the rarest columns, if the sparse ones have too many between them.
+    pub fn pack(&self, bins: &mut [Bins]) -> Packing {
+        let columns = self.columns.iter().enumerate().filter(|&(column, _)| matches!(bins[column], Bins::Cuts(_)));
+        let sparse = Vec::from_iter(columns.filter_map(|(column, rows)| Some((column, rows.as_deref()?))));
+        let nonzeros: usize = sparse.iter().map(|(_, rows)| rows.len()).sum();
+        if !sparse_storage_pays(sparse.len(), nonzeros as f64 / self.rows as f64) {
+            return Packing::default();
+        }
+        let spare = |column: usize| bins[column].count().saturating_sub(2 + LEAST_CUTS);
+        if sparse.iter().map(|&(column, _)| spare(column)).sum::<usize>() > SHARED_CUTS {
+            for &(column, rows) in &sparse {
+                if let Bins::Cuts(cuts) = &mut bins[column] {
+                    thin(cuts, LEAST_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
+                }
+            }
+        }
+        Packing { sparse: sparse.iter().map(|&(column, _)| column).collect(), bundles: self.bundle(sparse, bins) }
+    }
+
+    /// Puts each column, commonest first, in the first bundle that it never meets.
+    fn bundle(&self, mut columns: Vec<(usize, &[u16])>, bins: &[Bins]) -> Vec<Vec<usize>> {
+        struct Bundle {
+            members: Vec<usize>,
+            is_taken: Vec<bool>,
+            /// One is for rows that have no member.
+            bins: usize,
+        }
+        columns.retain(|&(column, rows)| rows.len() >= LEAST_BUNDLED_ROWS && bins[column].count() < 128);
+        columns.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
+        let mut bundles: Vec<Bundle> = Vec::new();
+        for (column, rows) in columns {
+            let own_bins = bins[column].count();
+            let suits = |bundle: &Bundle| {
+                bundle.bins + own_bins <= 256 && rows.iter().all(|&row| !bundle.is_taken[row as usize])
+            };
+            let at = bundles.iter().position(suits).unwrap_or(bundles.len());
+            if at == bundles.len() && at < MOST_BUNDLES {
+                bundles.push(Bundle { members: Vec::new(), is_taken: vec![false; self.rows], bins: 1 });
+            }
+            if let Some(bundle) = bundles.get_mut(at) {
+                bundle.members.push(column);
+                bundle.bins += own_bins;
+                rows.iter().for_each(|&row| bundle.is_taken[row as usize] = true);
+            }
+        }
+        // A byte in every row must cost no more than four for each nonzero.
+        bundles.retain(|bundle| 4 * bundle.is_taken.iter().filter(|&&is_taken| is_taken).count() >= self.rows);
+        bundles.into_iter().map(|bundle| bundle.members).collect()
+    }
+}
