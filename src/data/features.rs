@@ -8,7 +8,7 @@ use super::convert::widen;
 use super::source::{Pick, Reading};
 use super::split::Side;
 use super::text::DecimalMark;
-use super::{Batch, BatchSource, ColumnType, Part, Table, Values};
+use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Table, Values};
 use crate::error::Result;
 
 /// Features that take no more than this stay in memory after their first scan.
@@ -75,22 +75,36 @@ impl Features {
     pub fn new(files: Vec<(Arc<FeatureFile>, Vec<Side>)>, audit: Option<Audit>) -> Self {
         Self { files, audit: Mutex::new(audit), warnings: OnceLock::new() }
     }
-}
 
-impl BatchSource for Features {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
         for (file, sides) in &self.files {
-            file.scan(&mut |batch| {
+            let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
                 let sides = &sides[batch.first_row as usize..][..batch.rows];
-                audit.iter_mut().for_each(|audit| audit.add(batch, sides));
-                visit(batch, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
-            })?;
+                audit.iter_mut().for_each(|audit| audit.add(batch, nonzeros, sides));
+                visit(batch, nonzeros, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
+            };
+            match keeps_sparse && file.table.is_sparse() {
+                true => file.table.scan_nonzeros(&file.picks, &mut visit)?,
+                false => file.scan(&mut |batch| visit(batch, &Nonzeros::default()))?,
+            }
         }
         if let Some(audit) = audit {
             self.warnings.get_or_init(|| audit.warnings());
         }
         Ok(())
+    }
+}
+
+impl BatchSource for Features {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        self.scan_files(false, &mut |batch, _, parts| visit(batch, parts))
+    }
+
+    fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
+        // All training rows must come the same way.
+        let mut trained = self.files.iter().filter(|(_, sides)| sides.contains(&Side::Train));
+        self.scan_files(trained.all(|(file, _)| file.table.is_sparse()), visit)
     }
 
     fn warnings(&self) -> Vec<String> {

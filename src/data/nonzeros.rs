@@ -41,6 +41,15 @@ impl Nonzeros {
         Some((&self.rows[entries.clone()], &self.values[entries]))
     }
 
+    pub fn value(&self, column: usize, row: usize) -> Option<f64> {
+        let (rows, values) = self.column(column)?;
+        Some(rows.binary_search(&(row as u32)).map_or(0.0, |at| values[at]))
+    }
+
+    pub fn holds_any(&self) -> bool {
+        self.is_held.contains(&true)
+    }
+
     /// A column of the batch, with its zeros filled in if they were left out.
     pub fn filled<'a>(&self, batch: &'a Batch, column: usize) -> Cow<'a, Values> {
         let Some((rows, values)) = self.column(column) else { return Cow::Borrowed(&batch.columns[column]) };
@@ -65,11 +74,14 @@ impl Table {
             return self.lend_picks(picks, &mut |batch| visit(batch, &Nonzeros::default()));
         }
         self.check_unchanged()?;
-        let source = &self.file.source;
+        // The file knows nothing of derived columns, and never holds its first column apart.
+        let own =
+            |pick: &Pick| Pick { position: if pick.derived().is_some() { 0 } else { pick.position }, ..pick.clone() };
+        let own_picks = Vec::from_iter(picks.iter().map(own));
         let decode = |&(part, rows): &(usize, usize)| {
-            let nonzeros = source.nonzeros(part, picks);
+            let nonzeros = self.file.source.nonzeros(part, &own_picks);
             let others = Vec::from_iter((0..picks.len()).filter(|&column| nonzeros.column(column).is_none()));
-            let read = source.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| picks[at].clone())))?;
+            let read = self.file.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| picks[at].clone())))?;
             let mut columns = vec![Values::F64(Vec::new()); picks.len()];
             others.into_iter().zip(read).for_each(|(column, values)| columns[column] = values.into_owned());
             Ok((rows, columns, nonzeros))

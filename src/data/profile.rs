@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
 
 use super::source::Column;
-use super::{Cell, ColumnType, Detected, Step, Table, Values, Watch, scan};
+use super::{Batch, Cell, ColumnType, Detected, Nonzeros, Step, Table, Values, Watch, scan};
 use crate::error::Result;
 use crate::text::quote;
 use crate::{random, units};
@@ -50,15 +50,25 @@ impl Table {
         let (rows, kept, columns) = (self.rows(), self.rows() - self.filtered_rows(), &self.file.columns);
         let bound = (EXACT_DISTINCT_IN_ALL / columns.len().max(1)).clamp(LEAST_EXACT_DISTINCT, EXACT_DISTINCT);
         let mut profiles = Vec::with_capacity(columns.len());
-        for some in columns.chunks(scan::columns_at_once(&self.file.parts)) {
+        let is_sparse = self.is_sparse() && kept == rows;
+        for some in columns.chunks(if is_sparse { columns.len() } else { scan::columns_at_once(&self.file.parts) }) {
             let (done, of) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
             let picks: Vec<_> = some.iter().map(|column| column.pick.clone()).collect();
             let mut totals: Vec<_> = some.iter().map(|_| Totals::new(bound)).collect();
-            self.scan_picks(&picks, &mut |batch| {
+            let mut add = |batch: &Batch, nonzeros: &Nonzeros| {
                 watch(Step::Profiling.at(done + batch.first_row * some.len() as u64, of))?;
-                totals.par_iter_mut().zip(&batch.columns).for_each(|(totals, values)| totals.add(values));
+                totals.par_iter_mut().zip(&batch.columns).enumerate().for_each(|(at, (totals, values))| match nonzeros
+                    .column(at)
+                {
+                    Some((_, values)) => totals.add_nonzeros(values, batch.rows),
+                    None => totals.add(values),
+                });
                 Ok(())
-            })?;
+            };
+            match is_sparse {
+                true => self.scan_nonzeros(&picks, &mut add)?,
+                false => self.scan_picks(&picks, &mut |batch| add(&batch, &Nonzeros::default()))?,
+            }
             profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, kept)));
         }
         let mut warnings = self.warnings(&[]);
@@ -141,6 +151,14 @@ impl Totals {
                 self.present += codes.iter().filter(|&&code| code != Values::MISSING_CODE).count() as u64;
                 levels.iter().for_each(|level| self.distinct.add(FxBuildHasher.hash_one(level)));
             }
+        }
+    }
+
+    fn add_nonzeros(&mut self, numbers: &[f64], rows: usize) {
+        numbers.iter().for_each(|&number| self.add_float(number));
+        if let Some(more) = (rows - numbers.len()).checked_sub(1) {
+            self.add_float(0.0);
+            self.present += more as u64;
         }
     }
 

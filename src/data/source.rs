@@ -79,7 +79,18 @@ pub struct Opened {
 impl Opened {
     pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
         let (set_aside, warnings, detected, derived, absent, companion) = Default::default();
-        Self { source: Box::new(source), parts, columns, set_aside, warnings, detected, bad_rows: 0, derived, absent, companion }
+        Self {
+            source: Box::new(source),
+            parts,
+            columns,
+            set_aside,
+            warnings,
+            detected,
+            bad_rows: 0,
+            derived,
+            absent,
+            companion,
+        }
     }
 
     pub fn rows(&self) -> u64 {

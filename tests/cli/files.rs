@@ -186,6 +186,57 @@ fn libsvm_is_the_table_with_its_zeros_left_out() {
     assert_eq!(sandbox.ok("predict last narrow.svm"), sandbox.ok("predict last narrow.csv"));
 }
 
+#[test]
+fn a_wide_libsvm_file_trains_as_its_dense_twin_does() {
+    let sandbox = Sandbox::new();
+    // One-hot columns, columns with many values or a few, a gap, and a column that is seldom zero.
+    let entries = |row: usize| {
+        let odd = if row.is_multiple_of(50) { f64::NAN } else { (row % 7) as f64 - 3.0 };
+        [
+            (1 + row % 30, 1.0),
+            (31 + row * row % 23, row as f64 / 8.0 - 20.0),
+            (54 + row / 3 % 25, odd),
+            (80, (row % 5) as f64),
+        ]
+    };
+    let label = |row: usize| row % 30 / 4 + row * row % 23 % 3 + row % 5;
+    let dense = (0..900).map(|row| {
+        let value = |column| entries(row).iter().find(|entry| entry.0 == column).map_or(0.0, |entry| entry.1);
+        format!("{}{}\n", label(row), String::from_iter((1..=80).map(|column| format!(",{}", value(column)))))
+    });
+    let sparse = (0..900).map(|row| {
+        format!("{}{}\n", label(row), String::from_iter(entries(row).map(|(index, value)| format!(" {index}:{value}"))))
+    });
+    let names = String::from_iter((1..=80).map(|column| format!(",f{column}")));
+    sandbox.write("dense.csv", format!("label{names}\n{}", String::from_iter(dense)));
+    sandbox.write("sparse.svm", String::from_iter(sparse));
+    let options =
+        "--target label --set objective=squared_error --set rounds=3 --set max_bins=16 --set data.filter=f80<4";
+    let hash = |file| sandbox.json(&format!("train {file} {options}"))["model_hash"].clone();
+    assert_eq!(hash("sparse.svm"), hash("dense.csv"));
+    assert_eq!(sandbox.ok("predict last sparse.svm"), sandbox.ok("predict last dense.csv"));
+    let counts = |file| {
+        let columns = sandbox.json(&format!("inspect {file}"))["columns"].as_array().unwrap().clone();
+        Vec::from_iter(
+            columns.iter().map(|column| ["missing", "distinct", "min", "max"].map(|key| column[key].as_f64())),
+        )
+    };
+    assert_eq!(counts("sparse.svm"), counts("dense.csv"));
+}
+
+#[test]
+fn a_query_file_numbers_the_rows_beside_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rank.train.gz", gzip("1 1:1\n0 1:2\n2 1000:3\n"));
+    sandbox.write("rank.train.query", "2\r\n1\r\n");
+    let head = sandbox.json("inspect rank.train.gz --head 3")["head"].clone();
+    assert_eq!([0, 1, 2].map(|row| head[row]["query"].as_i64()), [1, 1, 2].map(Some));
+    sandbox.write("rank.train.query", "2\n2\n");
+    assert!(sandbox.refused(2, "inspect rank.train.gz").contains("add up to 4 rows, but the data beside it has 3"));
+    sandbox.write("hashed.svm", "1 4000000000:1\n");
+    assert!(sandbox.refused(2, "inspect hashed.svm").contains("the limit is 2,097,152"));
+}
+
 fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
     let mut command = sandbox.command(line);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

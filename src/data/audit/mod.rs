@@ -11,10 +11,10 @@ use sample::Sample;
 use twins::Twins;
 
 use super::split::Side;
-use super::{Batch, Field, Target, Values};
+use super::{Batch, Field, Nonzeros, Target, Values};
 use crate::random::mix;
 
-/// In a wider table the rest go unchecked, and so do repeated rows.
+/// In a wider table the rest go unchecked, and so do repeated rows, as they do in a sparse file.
 const MOST_COLUMNS: usize = 1_000;
 
 pub struct Audit {
@@ -32,8 +32,9 @@ impl Audit {
         }
     }
 
-    pub fn add(&mut self, batch: &Batch, sides: &[Side]) {
-        self.sample.add(batch, sides);
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+        self.sample.add(batch, nonzeros, sides);
+        self.twins.take_if(|_| nonzeros.holds_any());
         self.twins.iter_mut().for_each(|twins| twins.add(batch, sides));
     }
 

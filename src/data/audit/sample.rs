@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::number_at;
 use crate::data::names::list;
 use crate::data::split::Side;
-use crate::data::{Batch, ColumnType, Field, Target};
+use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
 use crate::random::mix;
 use crate::text::quote;
 
@@ -61,7 +61,7 @@ impl Sample {
         Self { fields, target, has_classes, places, targets, shuffled, columns, train_rows_seen: 0, file_rows }
     }
 
-    pub fn add(&mut self, batch: &Batch, sides: &[Side]) {
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
         let mut wanted =
             self.places[self.places.partition_point(|place| *place < self.train_rows_seen)..].iter().peekable();
         let mut rows = Vec::new();
@@ -73,8 +73,10 @@ impl Sample {
             }
             self.train_rows_seen += usize::from(is_train);
         }
-        for (column, values) in self.columns.iter_mut().zip(&batch.columns) {
-            column.extend(rows.iter().map(|&row| number_at(values, row)));
+        for (position, (column, values)) in self.columns.iter_mut().zip(&batch.columns).enumerate() {
+            column.extend(
+                rows.iter().map(|&row| nonzeros.value(position, row).unwrap_or_else(|| number_at(values, row))),
+            );
         }
     }
 
