@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use crossterm::event::KeyEvent;
 
-use super::{Answer, Click, Folder, Query};
+use super::{Answer, Click, Folder, PlanNews, PlanRequest, Query};
 use crate::config::{Config, ReadSettings};
 use crate::data::{Preview, Profile, Tick};
 use crate::error::{Error, Result};
@@ -23,6 +23,7 @@ pub enum Event {
     Sampled(Snapshot),
     Opened(Opened),
     Table(TableNews),
+    Planned(PlanNews),
     Launched(Result<Record>),
     /// A followed run as it is now, and its journal since the last such event.
     Followed(Record, Vec<Entry>),
@@ -67,6 +68,8 @@ pub enum Effect {
     Remove(String),
     Clone(String),
     Save(Save),
+    /// With no request, the last one is only given up.
+    Plan(Option<Box<PlanRequest>>),
     /// Of the machine.
     Sample,
     Suspend,

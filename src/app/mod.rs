@@ -17,6 +17,7 @@ mod machine;
 mod messages;
 mod mouse;
 mod picker;
+mod plan;
 mod pool;
 mod results;
 mod roles;
@@ -39,6 +40,7 @@ pub use machine::Machine;
 pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
 pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
+pub use plan::{PlanNews, PlanRequest, PlanView};
 pub use pool::{PoolView, Tenancy};
 pub use results::{Answer, Query, Results, Sought, Subject, Visit};
 pub use roles::Role;
@@ -62,6 +64,8 @@ pub struct State {
     pub results: Results,
     pub machine: Machine,
     pub pool: Option<PoolView>,
+    /// Of `setup`.
+    pub plan: PlanView,
     /// While a worker is being started: the tab to go back to if that fails.
     pub launching_from: Option<Tab>,
     pub dialog: Option<Dialog>,

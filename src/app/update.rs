@@ -29,7 +29,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
         state.tab = Tab::Data;
         state.open(source);
     }
-    effects.extend(state.needs(None));
+    effects.extend(state.needs(None).into_iter().chain(state.keep_plan()));
     (state, effects)
 }
 
@@ -44,7 +44,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if !was_log && state.table.is_of(&state.setup.config) {
         state.setup.guess_roles(state.table.fields());
     }
-    [asked, sample, state.needs(Some(before))].into_iter().flatten().collect()
+    [asked, sample, state.needs(Some(before)), state.keep_plan()].into_iter().flatten().collect()
 }
 
 impl State {
@@ -61,6 +61,7 @@ impl State {
             Event::Tick(now) => return Ok(self.tick(now)),
             Event::Sampled(snapshot) => self.learn_of_machine(snapshot),
             Event::Opened(opened) => self.open(opened),
+            Event::Planned(news) => self.plan.learn(news),
             Event::Table(news) => self.learn_of_table(news),
             Event::Launched(launched) => {
                 let (from, here) = (self.launching_from.take(), self.tab);

@@ -3,12 +3,15 @@
 mod checks;
 mod cpu;
 mod cuda;
+mod host;
+mod offer;
 mod session;
 #[cfg(test)]
 mod tests;
 
 pub use checks::Check;
 pub use cuda::{Card, survey};
+pub use offer::{Extent, Offer, outline_table};
 pub use session::Session;
 
 /// A back end, which trains every kind of model.

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Device;
 use super::checks::{self, Check};
 use super::cpu::Cpu;
 use super::cuda::{self, Card, Cuda};
+use super::{Device, Offer};
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
 use crate::error::{Error, Result};
@@ -45,19 +45,12 @@ impl Session {
         match choice {
             DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
             DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
-            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(|missing| {
-                Error::device(format!(
-                    "cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"
-                ))
-            }),
+            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu),
         }
     }
 
     fn on_cpu(reason: String) -> Result<Self> {
-        let name = match rayon::current_num_threads() {
-            1 => "1 thread".into(),
-            threads => format!("{threads} threads"),
-        };
+        let name = cpu_name();
         let total_bytes = host_memory()?.total;
         let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
         Ok(Self { info, gpu: None })
@@ -140,12 +133,20 @@ impl Session {
         trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists)
     }
 
-    fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
+    /// What the device has free now, as if its context were yet to be made.
+    pub fn offer(&self) -> Result<Offer> {
+        let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
+        let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
+        let host_free_bytes = host.as_ref().ok().map(|host| host.free);
         let free_bytes = match &self.gpu {
-            Some(gpu) => gpu.free_bytes()?,
-            None => host_memory()?.free,
+            Some(gpu) => gpu.free_bytes()? + context_bytes,
+            None => host?.free,
         };
-        Ok(Ledger::new(free_bytes.min(budget.unwrap_or(u64::MAX))))
+        Ok(Offer { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
+    }
+
+    fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
+        Ok(Ledger::new(self.offer()?.within(budget)))
     }
 
     fn device(&self) -> &dyn Device {
@@ -153,8 +154,17 @@ impl Session {
     }
 }
 
+pub(super) fn cpu_name() -> String {
+    crate::units::counted(rayon::current_num_threads() as u64, "thread")
+}
+
+/// `missing` is a clause.
+pub(super) fn no_gpu(missing: String) -> Error {
+    Error::device(format!("cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"))
+}
+
 /// The card to use and why, or why there is none.
-fn choose(
+pub(super) fn choose(
     cards: &[Card],
     ordinal: Option<usize>,
     free_bytes: impl Fn(&Card) -> Option<u64>,

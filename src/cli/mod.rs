@@ -8,6 +8,7 @@ mod gpus;
 mod inspect;
 mod labels;
 mod output;
+mod plan;
 mod predict;
 mod progress_bar;
 mod queue;
@@ -84,6 +85,7 @@ impl Context {
 #[derive(Subcommand)]
 enum Command {
     Inspect(inspect::Args),
+    Plan(plan::Args),
     Train(train::Args),
     Sweep(sweep::Args),
     Runs(runs::Args),
@@ -145,6 +147,7 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
     }
     match command {
         Command::Inspect(args) => inspect::run(args, &context)?,
+        Command::Plan(args) => plan::run(args, &context)?,
         Command::Train(args) => train::run(args, &context)?,
         Command::Sweep(args) => sweep::run(args, &context)?,
         Command::Runs(args) => runs::run(args, &context)?,

@@ -58,6 +58,15 @@ pub struct DataConfig {
     /// `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
     pub reading: super::ReadSettings,
+    /// Not a setting: the memory plan reads a large file this way.
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sampling {
+    pub piece_rows: usize,
+    /// Whether every other piece is left out.
+    pub is_halved: bool,
 }
 
 /// What is made of a pair's summed value. Each keeps the sign, and leaves 1 as it is.

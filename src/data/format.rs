@@ -68,7 +68,7 @@ fn open_text(
     }
 }
 
-fn binary_format(top: &[u8]) -> Option<FileFormat> {
+pub fn binary_format(top: &[u8]) -> Option<FileFormat> {
     // A text file may begin with the same letters, but no control byte follows them there.
     let has_control = top.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
     match top {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::content::Content;
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
-use super::{Batch, Cell, Detected, Field, Watch, format, parts, scan};
-use crate::config::{Config, ReadSettings};
+use super::{Batch, Cell, Detected, Field, Watch, format, parts, sample, scan};
+use crate::config::{Config, ReadSettings, Sampling};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::text::quote;
@@ -21,12 +21,14 @@ pub struct ReadOptions {
     pub settings: ReadSettings,
     /// The most bytes of parsed text that are kept for later scans. `None` is a quarter of the free memory.
     pub kept_bytes: Option<usize>,
+    pub sampling: Option<Sampling>,
 }
 
 impl ReadOptions {
     /// As the config's `[data]` asks.
     pub fn of(config: &Config) -> Self {
-        Self { batch_rows: config.data.batch_rows, settings: config.data.reading.clone(), ..Self::default() }
+        let data = &config.data;
+        Self { batch_rows: data.batch_rows, settings: data.reading.clone(), sampling: data.sampling, ..Self::default() }
     }
 }
 
@@ -74,7 +76,9 @@ impl Table {
     fn open_extent(path: &Path, options: &ReadOptions, extent: Extent, watch: Watch) -> Result<Self> {
         let opening = Opening::new(options, extent);
         let (name, file, contents);
-        if let Some(listing) = parts::parts_of(path)? {
+        if let Some(sample) = sample::open(path, options, watch)? {
+            (name, file, contents) = (path.display().to_string(), sample, Vec::new());
+        } else if let Some(listing) = parts::parts_of(path)? {
             name = path.display().to_string();
             (file, contents) = parts::open(path, listing, &opening, watch)?;
         } else {

@@ -14,6 +14,7 @@ mod lookup;
 mod material;
 mod measuring;
 mod models;
+pub mod plan;
 mod queue;
 mod record;
 mod recorder;

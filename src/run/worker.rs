@@ -8,7 +8,7 @@ use super::recorder::Recorder;
 use super::shelf::Shelf;
 use super::stopping::StopRequests;
 use super::store::STOP;
-use super::{NewRun, Record, Status, Store, record, reporter, sweep};
+use super::{NewRun, Record, Status, Store, plan, record, reporter, sweep};
 use crate::config::Config;
 use crate::data::Tick;
 use crate::error::{Error, Result};
@@ -100,8 +100,17 @@ impl<'a> Worker<'a> {
     }
 
     fn train(&mut self, watcher: &mut dyn Watcher) -> Result<Ending> {
-        let mut config = self.store.config_to_train(&self.record)?;
+        let config = self.store.config_to_train(&self.record)?;
         let seat = self.take_seat(&config, watcher)?;
+        let offer = seat.session.offer()?;
+        plan::refuse_early(&config, &offer, &mut |_| self.stop.check())?;
+        self.train_on(&seat, config.clone(), watcher).map_err(|error| match self.record.started {
+            None => plan::explain(error, &config, &offer, &mut |_| self.stop.check()),
+            Some(_) => error,
+        })
+    }
+
+    fn train_on(&mut self, seat: &Seat, mut config: Config, watcher: &mut dyn Watcher) -> Result<Ending> {
         let Self { store, record, stop, .. } = self;
         watcher.opened(record);
 

@@ -10,6 +10,7 @@ mod model;
 pub mod node;
 pub mod number;
 pub mod objective;
+mod outline;
 mod predictor;
 mod restore;
 pub mod spec;
@@ -18,4 +19,5 @@ mod training;
 mod tree;
 
 pub use model::Model;
+pub use outline::{ColumnOutline, TableOutline};
 pub use training::{Binned, Grown, bin, boost, train};

@@ -3,6 +3,7 @@
 mod browse;
 mod jobs;
 mod lookups;
+mod planning;
 mod tasks;
 mod terminal;
 

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::lookups::OpenModel;
-use super::{browse, jobs};
+use super::{browse, jobs, planning};
 use crate::app::{Effect, Event, TableNews};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
@@ -28,6 +28,7 @@ enum Lane {
     Follow,
     List,
     LookUp,
+    Plan,
 }
 
 /// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
@@ -103,6 +104,9 @@ impl Tasks {
                 let failed = |error| Event::Table(TableNews::Failed(error));
                 read(self.take(Lane::Table), failed, move |reply| jobs::read_table(&path, *settings, reply));
             }
+            Effect::Plan(request) => read(self.take(Lane::Plan), planning::failed, |reply| {
+                request.map_or(Ok(()), |request| planning::read(*request, reply))
+            }),
             Effect::Follow(id) => report(self.take(Lane::Follow), Event::Failed, |reply| follow(store, id, reply)),
             Effect::LookUp(id, query) => {
                 let model = self.model.clone();

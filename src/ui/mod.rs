@@ -11,6 +11,7 @@ mod help;
 mod live;
 mod look;
 mod picker;
+mod plan;
 mod plot;
 mod preview;
 mod results;
@@ -54,7 +55,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
         match state.screen() {
             Place::Picker => picker::draw(buffer, body, &state.picker),
             Place::Columns => columns::draw(buffer, body, &state.table, &state.setup.config),
-            Place::Form => setup::draw(buffer, body, &state.setup, &state.table),
+            Place::Form => setup::draw(buffer, body, &state.setup, &state.table, &state.plan),
             Place::Live => live::draw(buffer, body, state, look.has_colour()),
             Place::Runs => runs::draw(buffer, body, state),
             Place::Results => results::draw(buffer, body, state),

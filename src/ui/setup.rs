@@ -4,10 +4,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::detected;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
-use crate::app::{Role, Setup, TableView, is_changed};
+use super::{detected, plan};
+use crate::app::{PlanView, Role, Setup, TableView, is_changed};
 use crate::config::{Config, Setting, SplitMethod};
 
 const NAME_WIDTH: usize = 20;
@@ -15,9 +15,12 @@ const NAME_WIDTH: usize = 20;
 const VALUE_WIDTH: usize = 28;
 const WIDE_FORM: u16 = 96;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
+pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, memory: &PlanView) {
     let help_width = Constraint::Length((area.width * 2 / 5).min(44));
     let [form, help] = area.layout(&Layout::horizontal([Constraint::Fill(1), help_width]));
+    let [help, below] =
+        help.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(plan::height(memory, help))]));
+    plan::draw(buffer, below, memory);
     let file = setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) - 16));
     let inside = theme::panel(buffer, form, "Settings", &file.unwrap_or_default());
     draw_form(buffer, inside, setup, table);

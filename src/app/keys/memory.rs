@@ -5,6 +5,9 @@ use crossterm::event::KeyCode::{Char, Enter, Esc, Left, Right};
 use super::{Action, At, Binding, State, always, bindings};
 
 pub static KEYS: &[Binding] = bindings! {
+    &[At::Form], "a" [Char('a') => Action::Do(State::take_advice)] if State::has_advice,
+        "make it fit", "Apply the memory plan's advice";
+
     &[At::Live], "p" [Char('p') => Action::Set(State::open_pool)] if has_traced_tree,
         "pool", "Step through one tree's histogram slots";
     &[At::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => STEP_BEFORE, Char('h') => STEP_BEFORE]

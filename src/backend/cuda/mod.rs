@@ -22,6 +22,14 @@ use kernels::Kernels;
 /// `kernels/clock.cuh` has nanoseconds by phase, then when the current phase began and which it is.
 const CLOCK_WORDS: usize = Clock::PHASES + 2;
 
+/// Kept back for graphs, and for the driver's rounding of each allocation.
+pub const MARGIN_BYTES: u64 = 128 << 20;
+
+/// About what a context takes. Most of it is a stack for every thread that the card can run at once.
+pub fn context_bytes(card: &Card) -> u64 {
+    (64 + 4 * card.multiprocessors as u64) << 20
+}
+
 pub struct Cuda {
     stream: Stream,
     kernels: Rc<Kernels>,
@@ -35,9 +43,8 @@ impl Cuda {
         Ok(Self { kernels: Rc::new(Kernels::load(&stream)?), factor_modules: OnceCell::new(), stream })
     }
 
-    /// Less a margin for graphs, and for the driver's rounding of each allocation.
     pub fn free_bytes(&self) -> Result<u64> {
-        Ok(self.stream.free_bytes()?.saturating_sub(128 << 20))
+        self.stream.free_bytes()
     }
 
     fn for_run(&self, ledger: &Ledger) -> Gpu {

@@ -13,7 +13,7 @@ mod sparse_summary;
 pub use cuts::NumberSummary;
 pub use groups::column_groups;
 pub use layout::{Feature, Group, Layout, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
-pub use levels::LevelCount;
+pub use levels::{LevelCount, MAX_LEVELS};
 pub use packing::{Packing, is_sparse, sparse_storage_pays};
 pub use passes::{NO_PLACE, Pick, Preparer};
 pub use sparse::SparseBins;

@@ -1,0 +1,30 @@
+//! An estimate of the host memory that a worker needs. No ledger holds it to this.
+
+use super::Extent;
+use crate::config::Config;
+use crate::factors::form_of;
+
+const PROGRAM_BYTES: u64 = 64 << 20;
+const CUDA_DRIVER_BYTES: u64 = 256 << 20;
+/// One batch is visited while the next is decoded and joined.
+const BATCHES_HELD: u64 = 3;
+/// A row's target as read and as split, its label and its part.
+const ROW_BYTES: u64 = 21;
+/// A log's pairs while they are numbered, grouped and split, and then by user and by item.
+const PAIR_BYTES: u64 = 36;
+const ID_BYTES: u64 = 48;
+
+pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
+    let (read, returned) = match data {
+        Extent::Table(table) => {
+            let rows = (table.rows[0] + table.rows[1]) as u64;
+            (ROW_BYTES * rows + (BATCHES_HELD * table.batch_bytes(config)).min(2 * table.raw_bytes()), 0)
+        }
+        Extent::Log(log) => {
+            let ids = (log.users.rows + log.items.rows) as u64;
+            let factors = 4 * ids * form_of(config).width(config.model.factors as usize) as u64;
+            (PAIR_BYTES * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
+        }
+    };
+    PROGRAM_BYTES + read + if is_gpu { CUDA_DRIVER_BYTES + returned } else { held_bytes }
+}

@@ -1,0 +1,131 @@
+//! What a device has to offer, and what a run would take of it. Nothing here creates a CUDA context.
+
+use std::sync::OnceLock;
+
+use super::cuda::{self, Card};
+use super::session::{choose, cpu_name, no_gpu};
+use super::{cpu, host};
+use crate::config::{Config, DeviceChoice};
+use crate::data::{Dataset, Watch};
+use crate::error::{Error, Result};
+use crate::factors::{LogOutline, form_of, keeps_best};
+use crate::memory::Footprint;
+use crate::monitor::Snapshot;
+use crate::trees::TableOutline;
+
+/// All that the sizes of a run's buffers depend on, beside its config.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Extent {
+    Table(TableOutline),
+    Log(LogOutline),
+}
+
+/// Summarises the table on the CPU, which finds the same bins as any other device.
+pub fn outline_table(data: &Dataset, watch: Watch) -> Result<TableOutline> {
+    TableOutline::of(&cpu::Cpu, data, watch)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Offer {
+    /// `cpu` or `cuda:N`.
+    pub id: String,
+    pub name: String,
+    /// Only a GPU has one.
+    pub uuid: Option<String>,
+    /// Before the run has a context.
+    pub free_bytes: u64,
+    pub context_bytes: u64,
+    pub host_free_bytes: Option<u64>,
+}
+
+impl Offer {
+    /// That of the device which a session would open now.
+    pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
+        let gpu = |ordinal| {
+            let free_bytes = |card: &Card| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
+            choose(cards()?, ordinal, free_bytes).map(|(card, _)| Self::of_card(card, machine))
+        };
+        let host =
+            || Self::of_host(host_free_bytes(machine)).ok_or_else(|| Error::other("cannot read the host's memory"));
+        match choice {
+            DeviceChoice::Cpu => host(),
+            DeviceChoice::Auto => gpu(None).or_else(|_| host()),
+            DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu),
+        }
+    }
+
+    /// Where NVML cannot say what is free, all of it is taken to be.
+    fn of_card(card: &Card, machine: &Snapshot) -> Self {
+        let unused = Self {
+            id: format!("cuda:{}", card.ordinal),
+            name: card.name.clone(),
+            uuid: Some(card.uuid.clone()),
+            free_bytes: card.total_bytes,
+            context_bytes: cuda::context_bytes(card),
+            host_free_bytes: None,
+        };
+        unused.as_of(machine)
+    }
+
+    /// With what is free in a later sample.
+    pub fn as_of(&self, machine: &Snapshot) -> Self {
+        let host_free_bytes = host_free_bytes(machine);
+        let on_gpu = |uuid| Some(machine.gpu(uuid)?.memory?.free_bytes);
+        let free_bytes = self.uuid.as_deref().map_or(host_free_bytes, on_gpu).unwrap_or(self.free_bytes);
+        Self { free_bytes, host_free_bytes, ..self.clone() }
+    }
+
+    fn of_host(host_free_bytes: Option<u64>) -> Option<Self> {
+        let free_bytes = host_free_bytes?;
+        Some(Self { id: "cpu".into(), name: cpu_name(), uuid: None, free_bytes, context_bytes: 0, host_free_bytes })
+    }
+
+    /// The CPU beside this GPU.
+    pub fn host(&self) -> Option<Self> {
+        Self::of_host(self.host_free_bytes.filter(|_| self.is_gpu()))
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.uuid.is_some()
+    }
+
+    /// What a run's ledger may hold.
+    pub fn available_bytes(&self, config: &Config) -> u64 {
+        self.within(config.memory.budget)
+    }
+
+    pub(super) fn within(&self, budget: Option<u64>) -> u64 {
+        let kept_back = if self.is_gpu() { self.context_bytes + cuda::MARGIN_BYTES } else { 0 };
+        self.free_bytes.saturating_sub(kept_back).min(budget.unwrap_or(u64::MAX))
+    }
+
+    /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
+    pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
+        match data {
+            Extent::Table(table) => table.footprint(config, room),
+            Extent::Log(log) => {
+                let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
+                let width = form.width(config.model.factors as usize);
+                match self.is_gpu() {
+                    true => cuda::factors::sizes::footprint(log, form, width, keeps_best, room),
+                    false => cpu::factors::sizes::footprint(log, form, width, keeps_best),
+                }
+            }
+        }
+    }
+
+    /// An estimate of the worker's resident memory, for a run whose ledger holds `held_bytes`.
+    pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64) -> u64 {
+        host::resident_bytes(data, config, self.is_gpu(), held_bytes)
+    }
+}
+
+/// The driver is asked once, since the workbench plans at every key.
+fn cards() -> Result<&'static [Card], String> {
+    static CARDS: OnceLock<Result<Vec<Card>, String>> = OnceLock::new();
+    CARDS.get_or_init(|| cuda::survey().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
+}
+
+fn host_free_bytes(machine: &Snapshot) -> Option<u64> {
+    machine.host.memory.map(|memory| memory.total_bytes.saturating_sub(memory.used_bytes))
+}

@@ -1,0 +1,74 @@
+//! `hothouse plan`
+
+use super::progress_bar::Bar;
+use super::source::Source;
+use super::{Context, output};
+use crate::backend::Offer;
+use crate::error::Result;
+use crate::monitor::Monitor;
+use crate::run::Watcher;
+use crate::run::plan::{Outline, Plan};
+use crate::units;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse plan sales.toml
+  hothouse plan sales.csv --target revenue --set model.max_depth=12 --set memory.budget=2GiB
+  hothouse plan orders.parquet --user customer --item product --exact";
+
+/// Say how much memory a run needs, and whether it fits. Trains nothing
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// Read all of a large file, to give one figure in place of a range
+    #[arg(long)]
+    exact: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let config = args.source.config()?;
+    let plan = {
+        let mut bar = Bar::new();
+        let watch = &mut |tick| {
+            bar.reading(tick);
+            Ok(())
+        };
+        if args.exact {
+            let offer = Offer::find(config.device, &Monitor::open().sample())?;
+            Plan::new(&config, &Outline::read_whole(&config, watch)?, &offer)
+        } else {
+            Plan::of(&config, watch)?
+        }
+    };
+    if context.json { output::print_json(&plan) } else { output::print(&report(&plan)) }?;
+    if plan.fits { Ok(()) } else { Err(plan.refusal()) }
+}
+
+fn report(plan: &Plan) -> String {
+    let mut parts = Vec::from_iter(&plan.parts);
+    parts.sort_by_key(|part| std::cmp::Reverse(part.1));
+    let row = |name: &str, bytes: u64, remark: &str| vec![format!("  {name}"), units::bytes(bytes), remark.to_owned()];
+    let mut rows: Vec<_> = parts.into_iter().map(|(purpose, &bytes)| row(purpose.name(), bytes, "")).collect();
+    rows.push(row("in all", plan.predicted_bytes, if plan.fits { "at most" } else { "with all speed given up" }));
+    rows.extend(
+        (plan.context_bytes > 0).then(|| row("CUDA context", plan.context_bytes, "an estimate, counted apart")),
+    );
+    let free = plan.host_available_bytes.map(|free| format!(", of {} free", units::bytes(free))).unwrap_or_default();
+    rows.push(row("host memory", plan.host_bytes, &format!("an estimate{free}")));
+
+    let verdict = if plan.fits { "fits" } else { "does not fit" };
+    let (device, needs, limit) = (&plan.device, plan.predicted_text(), plan.limit_text());
+    let mut lines =
+        vec![format!("The run {verdict} on {device} ({}): it takes {needs}, and {limit}.\n", plan.device_name)];
+    lines.push(output::columns(&rows, &[1]));
+    lines.extend(plan.concessions.iter().map(|concession| format!("To fit, it gives up speed: {concession}.")));
+    lines.extend(
+        plan.is_host_short().then(|| "The host may run short. Lower data.batch_rows, or free some memory.".into()),
+    );
+    lines.extend(
+        plan.range.map(|_| "These are the largest figures that a sample allows. --exact reads all of the data.".into()),
+    );
+    lines.join("\n")
+}

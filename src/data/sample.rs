@@ -1,0 +1,100 @@
+//! A large file's size from its metadata, and a table made of pieces spread evenly through it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::content::Content;
+use super::source::{Extent, Opened, Opening};
+use super::{Field, ReadOptions, Table, Watch, format, parts};
+use crate::config::{FileFormat, Sampling};
+use crate::error::Result;
+use crate::files;
+
+const PIECES: usize = 16;
+/// What a piece of text takes for each row that is asked of it.
+const ROW_BYTES: usize = 64;
+/// A file is large once it is this many samples long, or has this many cells for each sampled row.
+const LARGE_SAMPLES: usize = 4;
+const LARGE_CELLS: usize = 160;
+
+/// A file that is large, and that can be read in pieces.
+#[derive(Debug)]
+pub enum Bulk {
+    /// Parquet or Arrow, with the rows in each part.
+    Typed {
+        parts: Vec<usize>,
+        fields: Vec<Field>,
+    },
+    Text {
+        bytes: u64,
+    },
+}
+
+impl Bulk {
+    /// `None` for a file that is read whole: a small one, a packed one, a workbook, or text in parts.
+    pub fn of(path: &Path, options: &ReadOptions, piece_rows: usize) -> Result<Option<Self>> {
+        if files::is_stream(path) {
+            return Ok(None);
+        }
+        let listing = parts::parts_of(path)?;
+        let first = Content::open(listing.as_ref().and_then(|all| all.files.first()).map_or(path, |first| first))?;
+        let (top, sampled) = (first.read(0..4096)?, PIECES * piece_rows);
+        if matches!(format::binary_format(&top), Some(FileFormat::Parquet | FileFormat::Arrow)) {
+            let table = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, &mut |_| Ok(()))?;
+            let (rows, fields) = (table.rows() as usize, table.fields());
+            let is_large = rows > LARGE_SAMPLES * sampled || rows * fields.len() > LARGE_CELLS * sampled;
+            return Ok(is_large.then_some(Self::Typed { parts: table.file.parts, fields }));
+        }
+        let is_text = top.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+        let is_large = first.len() > (LARGE_SAMPLES * sampled * ROW_BYTES) as u64;
+        Ok((listing.is_none() && is_text && is_large).then_some(Self::Text { bytes: first.len() }))
+    }
+
+    /// How many times larger the file is than its sample.
+    pub fn scale(&self, sampling: Sampling) -> f64 {
+        match self {
+            Self::Typed { parts, .. } => {
+                parts.iter().sum::<usize>() as f64 / taken(parts, sampling).sum::<usize>() as f64
+            }
+            Self::Text { bytes } => *bytes as f64 / (pieces(sampling).len() * sampling.piece_rows * ROW_BYTES) as f64,
+        }
+    }
+}
+
+/// The sample of a large file, or `None` for one that is read whole.
+pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Option<Opened>> {
+    let Some(sampling) = options.sampling else { return Ok(None) };
+    match Bulk::of(path, options, sampling.piece_rows)? {
+        None => Ok(None),
+        Some(Bulk::Typed { parts, .. }) => {
+            let whole = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, watch)?;
+            Ok(Some(Opened { parts: taken(&parts, sampling).collect(), ..whole.file }))
+        }
+        Some(Bulk::Text { bytes }) => {
+            let (whole, mut text) = (Content::open(path)?, Vec::new());
+            for piece in pieces(sampling) {
+                let start = bytes / PIECES as u64 * piece as u64;
+                let read = whole.read(start..start + (sampling.piece_rows * ROW_BYTES) as u64)?;
+                let after = |end: Option<usize>| end.map_or(0, |end| end + 1);
+                let first = if piece == 0 { 0 } else { after(memchr::memchr(b'\n', &read)) };
+                text.extend(&read[first..after(memchr::memrchr(b'\n', &read))]);
+            }
+            let sample = Arc::new(Content::temporary(whole.name(), |out| out.write_all(&text))?);
+            format::open(&sample, &Opening::new(options, Extent::Whole), watch).map(Some)
+        }
+    }
+}
+
+fn pieces(sampling: Sampling) -> impl ExactSizeIterator<Item = usize> {
+    (0..PIECES).step_by(1 + usize::from(sampling.is_halved))
+}
+
+/// The rows taken from the top of each part: a piece's worth for each piece that starts in it.
+fn taken(parts: &[usize], sampling: Sampling) -> impl Iterator<Item = usize> {
+    let all: usize = parts.iter().sum();
+    parts.iter().scan(0, move |first, &rows| {
+        let own = std::mem::replace(first, *first + rows)..*first;
+        let starting = pieces(sampling).filter(|piece| own.contains(&(all * piece / PIECES))).count();
+        Some(rows.min(starting * sampling.piece_rows))
+    })
+}

@@ -1,0 +1,137 @@
+//! From a sample of a file, and half of that sample, to the least and the most that all of it may hold.
+
+use crate::backend::Extent;
+use crate::config::Config;
+use crate::factors::{Lengths, LogOutline};
+use crate::trees::binning::MAX_LEVELS;
+use crate::trees::{ColumnOutline, TableOutline};
+
+/// How far a part's rows may be from the sample's figure: where the file says how many rows it has,
+/// and where that follows from the length of its lines or from where a cut falls.
+const COUNTED_SLACK: f64 = 1.02;
+const GUESSED_SLACK: f64 = 1.15;
+
+pub struct Sample {
+    pub extent: Extent,
+    /// The share of its rows that were not left out.
+    pub kept: f64,
+    /// How many times more training rows and validation rows the whole has.
+    pub scales: [f64; 2],
+}
+
+/// `unread` are numeric columns that the samples lack.
+pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, config: &Config) -> [Extent; 2] {
+    let is_guessed = is_text || config.split.method.is_some_and(|method| method.needs_times());
+    let slack = if is_guessed { GUESSED_SLACK } else { COUNTED_SLACK };
+    // Rows that are left out may lie together, so anything from all the rest to few of them may be kept.
+    let margins = [whole.kept / slack, slack / whole.kept];
+    let scaled =
+        |count: usize, part: usize| margins.map(|margin| (count as f64 * whole.scales[part] * margin).ceil() as usize);
+    let growth = Growth { added: 1.0 - whole.scales[0] / half.scales[0], scale: whole.scales[0] * margins[1] };
+    match (&half.extent, &whole.extent) {
+        (Extent::Table(half), Extent::Table(whole)) => [0, 1]
+            .map(|end| Extent::Table(table(half, whole, unread, growth, end, |count, part| scaled(count, part)[end]))),
+        (Extent::Log(half), Extent::Log(whole)) => {
+            log(half, whole, growth, scaled(whole.valid_pairs, 1), config).map(Extent::Log)
+        }
+        _ => [whole.extent.clone(), whole.extent.clone()],
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Growth {
+    /// The share of the sample that its half lacks.
+    added: f64,
+    scale: f64,
+}
+
+impl Growth {
+    /// The distinct things in the whole file, from those in the half sample and in the sample.
+    /// New ones only get rarer as rows are read, so they come no faster than they last did. And
+    /// they dry up soonest if all are equally common, which is by the same factor at each step.
+    fn distinct(self, half: usize, whole: usize) -> [usize; 2] {
+        if self.added < 0.1 {
+            return [whole, (whole as f64 * self.scale).ceil() as usize];
+        }
+        let (new, steps) = (whole.saturating_sub(half) as f64, (self.scale - 1.0).max(0.0) / self.added);
+        let factor = 0.9 * (new / half.max(1) as f64).min(1.0);
+        let least = 0.75 * new * factor * (1.0 - factor.powf(steps / 2.0)) / (1.0 - factor);
+        let most = (new + 3.0 * new.sqrt() + 1.0) * steps * GUESSED_SLACK;
+        [whole + least as usize, whole + most.ceil() as usize]
+    }
+}
+
+/// The least table, or with `end` 1 the most.
+fn table(
+    half: &TableOutline,
+    whole: &TableOutline,
+    unread: &[String],
+    growth: Growth,
+    end: usize,
+    scaled: impl Fn(usize, usize) -> usize,
+) -> TableOutline {
+    let mut table = whole.scaled(scaled);
+    let rows = table.rows[0];
+    for (column, half) in table.columns.iter_mut().zip(&half.columns).filter(|_| end == 1) {
+        let levels = growth.distinct(half.bins, column.bins)[1].min(rows + 1).min(MAX_LEVELS + 1);
+        column.bins = if column.is_category { levels } else { ColumnOutline::MOST_BINS };
+    }
+    // An unread column is taken to be like one that was read.
+    let numbers: Vec<_> = table.columns.iter().filter(|column| !column.is_category).cloned().collect();
+    let alike = unread.iter().zip(numbers.iter().cycle());
+    table.columns.extend(alike.map(|(name, like)| ColumnOutline { name: name.clone(), ..like.clone() }));
+    table
+}
+
+fn log(
+    half: &LogOutline,
+    whole: &LogOutline,
+    growth: Growth,
+    valid_pairs: [usize; 2],
+    config: &Config,
+) -> [LogOutline; 2] {
+    let mut pairs = growth.distinct(half.users.pairs, whole.users.pairs);
+    pairs[1] = pairs[1].min((whole.users.pairs as f64 * growth.scale).ceil() as usize);
+    let [users, items] = [0, 1].map(|side| growth.distinct(half.rows()[side], whole.rows()[side]));
+    let may_lose_most = config.data.min_user_count.max(config.data.min_item_count) > 1;
+    let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
+    [0, 1].map(|end| {
+        let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };
+        // No long rows is the least work space, and unknown lengths are sized for the most.
+        let side = |rows, pairs| Lengths { rows: kept(rows), pairs: kept(pairs), counts: (end == 0).then(Vec::new) };
+        LogOutline {
+            users: side(users[end], pairs[end]),
+            items: side(items[end], pairs[end]),
+            wanted: side(users[end], wanted[end]),
+            valid_pairs: valid_pairs[end].max(end),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rustc_hash::FxHashSet;
+
+    use super::*;
+    use crate::random::mix;
+
+    #[test]
+    fn the_distinct_ids_of_a_file_lie_within_the_range_from_its_sample() {
+        const ROWS: u64 = 320_000;
+        let ids: [fn(u64) -> u64; 6] = [
+            |row| row,
+            |row| row / 37,
+            |row| mix(row) % 50,
+            |row| mix(row) % 30_000,
+            |row| (1e6_f64.powf((mix(row) % 1_000_000) as f64 / 1e6)) as u64,
+            |row| if mix(row).is_multiple_of(500) { row } else { 0 },
+        ];
+        for (case, id) in ids.into_iter().enumerate() {
+            let distinct =
+                |period, piece| FxHashSet::from_iter((0..ROWS).filter(|row| row % period < piece).map(id)).len();
+            let growth = Growth { added: 0.5, scale: 20.0 };
+            let [least, most] = growth.distinct(distinct(ROWS / 8, 1000), distinct(ROWS / 16, 1000));
+            assert!((least..=most).contains(&distinct(1, 1)), "case {case}: {least} to {most}, not {}", distinct(1, 1));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The memory plan: what a run will hold, against what its device has, before anything is trained.
+
+mod advice;
+mod estimate;
+mod outline;
+mod refusal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use advice::Advice;
+pub use outline::Outline;
+pub(super) use refusal::{explain, refuse_early};
+
+use crate::backend::Offer;
+use crate::config::Config;
+use crate::data::Watch;
+use crate::error::Result;
+use crate::memory::{Concession, Purpose};
+use crate::monitor::Monitor;
+use crate::units;
+
+/// What `plan --json` prints. No figure includes the CUDA context but its own.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Plan {
+    pub fits: bool,
+    pub device: String,
+    pub device_name: String,
+    /// The most that the ledger will hold. For a run that does not fit, the least that it could do with.
+    pub predicted_bytes: u64,
+    /// What the device has free after the context, or `memory.budget` if that is less.
+    pub available_bytes: u64,
+    pub parts: BTreeMap<Purpose, u64>,
+    /// Where only a sample of the data was read: what the prediction may come to once all of it is.
+    pub range: Option<[u64; 2]>,
+    /// With all the speed given up that can be, and with none but what `memory.budget` forces.
+    pub needed_bytes: u64,
+    pub wanted_bytes: u64,
+    pub context_bytes: u64,
+    /// An estimate of the worker's resident memory, which on the CPU includes the prediction.
+    pub host_bytes: u64,
+    pub host_available_bytes: Option<u64>,
+    /// The speed that will be given up in order to fit.
+    pub concessions: Vec<String>,
+    /// For a run that does not fit. Each of these makes it fit by itself.
+    pub advice: Vec<Advice>,
+    /// The sample cannot tell whether it fits.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
+    #[serde(skip)]
+    pub is_budget_the_limit: bool,
+}
+
+impl Plan {
+    /// For the device that the run would take now. A large file is read whole only if its sample leaves a doubt.
+    pub fn of(config: &Config, watch: Watch) -> Result<Self> {
+        let offer = &Offer::find(config.device, &Monitor::open().sample())?;
+        let plan = Self::new(config, &Outline::read(config, watch)?, offer);
+        Ok(if plan.is_in_doubt { Self::new(config, &Outline::read_whole(config, watch)?, offer) } else { plan })
+    }
+
+    /// Quick, and reads nothing.
+    pub fn new(config: &Config, outline: &Outline, offer: &Offer) -> Self {
+        let available_bytes = offer.available_bytes(config);
+        let [least, most] = outline.ends();
+        let within = |bytes| [least, most].map(|end| offer.footprint(end, config, bytes));
+        let needed = within(0).map(|footprint| footprint.bytes());
+        let fits = needed[1] <= available_bytes;
+        let [low, high] = within(if fits { available_bytes } else { 0 });
+        let roomy = offer.footprint(most, config, u64::MAX).bytes();
+        // Short of room, a smaller table may hold more than a larger, since it has less speed to give up.
+        let top =
+            |footprint: u64, room: u64| if outline.is_sampled() { roomy.min(room).max(footprint) } else { footprint };
+        let predicted_bytes = if fits { top(high.bytes(), available_bytes) } else { needed[1] };
+        let budget = config.memory.budget.unwrap_or(u64::MAX);
+        let concessions = if fits { high.concessions.iter().map(Concession::to_string).collect() } else { Vec::new() };
+        Self {
+            fits,
+            device: offer.id.clone(),
+            device_name: offer.name.clone(),
+            predicted_bytes,
+            available_bytes,
+            range: outline.is_sampled().then(|| [low.bytes().min(predicted_bytes), predicted_bytes]),
+            needed_bytes: needed[1],
+            wanted_bytes: top(offer.footprint(most, config, budget).bytes(), budget),
+            context_bytes: offer.context_bytes,
+            host_bytes: offer.host_bytes(most, config, predicted_bytes),
+            host_available_bytes: offer.host_free_bytes,
+            parts: high.parts,
+            concessions,
+            advice: if fits { Vec::new() } else { advice::all(config, most, offer) },
+            is_in_doubt: !fits && needed[0] <= available_bytes,
+            is_budget_the_limit: budget == available_bytes,
+        }
+    }
+
+    /// Such as `1.20 GiB`, or `900 MiB to 1.20 GiB`.
+    pub fn predicted_text(&self) -> String {
+        let [low, high] = self.range.unwrap_or([self.predicted_bytes; 2]).map(units::bytes);
+        if low == high { high } else { format!("{low} to {high}") }
+    }
+
+    /// Such as `memory.budget allows 1.00 GiB`.
+    pub fn limit_text(&self) -> String {
+        match units::bytes(self.available_bytes) {
+            room if self.is_budget_the_limit => format!("memory.budget allows {room}"),
+            room if self.device != "cpu" => format!("{} has {room} free after the context", self.device),
+            room => format!("the host has {room} free"),
+        }
+    }
+
+    pub fn is_host_short(&self) -> bool {
+        self.host_available_bytes.is_some_and(|free| free < self.host_bytes)
+    }
+}

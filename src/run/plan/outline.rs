@@ -1,0 +1,149 @@
+//! What the plan knows of the data: all of a small file, and a range for a large one.
+
+use super::estimate;
+use crate::backend::{Extent, outline_table};
+use crate::config::{Config, DataConfig, Sampling};
+use crate::data::{self, Bulk, ColumnType, ReadOptions, Watch};
+use crate::error::{Error, Result};
+use crate::factors::LogOutline;
+
+/// Rows in each piece of a sample. A log has few columns, and many ids to count.
+const TABLE_PIECE: usize = 8 << 10;
+const LOG_PIECE: usize = 32 << 10;
+/// Of a wider table's numeric columns, about this many are read.
+const SAMPLED_NUMBERS: usize = 64;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outline {
+    most: Extent,
+    /// Where only a sample was read.
+    least: Option<Extent>,
+}
+
+/// The large ones among a config's training file and its validation file.
+pub(super) struct Bulks {
+    pub files: [Option<Bulk>; 2],
+    piece_rows: usize,
+}
+
+impl Bulks {
+    pub fn of(config: &Config) -> Result<Self> {
+        Self::in_pieces_of(config, if config.model.kind.trains_on_logs() { LOG_PIECE } else { TABLE_PIECE })
+    }
+
+    pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
+        let bulk = |path| Bulk::of(path, &ReadOptions::of(config), piece_rows);
+        let valid = config.data.valid.as_deref().map(bulk).transpose()?.flatten();
+        Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows })
+    }
+
+    fn sampling(&self, is_halved: bool) -> Sampling {
+        Sampling { piece_rows: self.piece_rows, is_halved }
+    }
+
+    /// How many times more rows each part has than its sample.
+    fn scales(&self, config: &Config, is_halved: bool) -> [f64; 2] {
+        let [train, valid] =
+            self.files.each_ref().map(|file| file.as_ref().map_or(1.0, |it| it.scale(self.sampling(is_halved))));
+        [train, if config.data.valid.is_some() { valid } else { train }]
+    }
+
+    /// The numeric columns of a wide file that are left unread. Any that the config mentions is read.
+    fn unread(&self, config: &Config) -> Vec<String> {
+        let Some(Bulk::Typed { fields, .. }) = self.files[0].as_ref().filter(|_| !config.model.kind.trains_on_logs())
+        else {
+            return Vec::new();
+        };
+        let numbers = fields.iter().filter(|field| field.kind == ColumnType::Number).map(|field| field.name.as_str());
+        let numbers = unmentioned(config, numbers);
+        let every = (numbers.len() / SAMPLED_NUMBERS).max(1);
+        (0..).zip(numbers).filter(|(position, _)| position % every != 0).map(|(_, name)| name.to_owned()).collect()
+    }
+}
+
+/// The columns that no setting can be naming.
+pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut config = config.clone();
+    (config.data.path, config.data.valid, config.name) = Default::default();
+    let settings = config.settings().map(|setting| setting.text(&config).to_lowercase());
+    let settings = settings.collect::<Vec<_>>().join("\n");
+    let is_mentioned = |name: &str| {
+        let is_apart = |next: Option<char>| next.is_none_or(|letter| !letter.is_alphanumeric() && letter != '_');
+        settings.match_indices(&name.to_lowercase()).any(|(at, found)| {
+            is_apart(settings[..at].chars().next_back()) && is_apart(settings[at + found.len()..].chars().next())
+        })
+    };
+    names.filter(|name| !is_mentioned(name)).collect()
+}
+
+impl Outline {
+    pub fn read(config: &Config, watch: Watch) -> Result<Self> {
+        config.check()?;
+        Self::sample(config, &Bulks::of(config)?, watch)?.map_or_else(|| Self::read_whole(config, watch), Ok)
+    }
+
+    pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
+        config.check()?;
+        Ok(Self { most: measure(config, watch)?.0, least: None })
+    }
+
+    /// `None` if the training file is not large, or if its sample will not load. That may be the
+    /// sample's fault, as when it has one class, and only the whole file can tell.
+    pub(super) fn sample(config: &Config, bulks: &Bulks, watch: Watch) -> Result<Option<Self>> {
+        let Some(bulk) = &bulks.files[0] else { return Ok(None) };
+        let (mut sampled, unread) = (config.clone(), bulks.unread(config));
+        sampled.data.drop.extend_from_slice(&unread);
+        // In a sample every user and item is rare.
+        (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
+        let mut read = |is_halved| {
+            sampled.data.sampling = Some(bulks.sampling(is_halved));
+            let (extent, kept) = measure(&sampled, watch)?;
+            Ok(estimate::Sample { extent, kept, scales: bulks.scales(config, is_halved) })
+        };
+        let samples = match read(false).and_then(|whole| Ok([read(true)?, whole])) {
+            Err(Error::Input(_)) => return Ok(None),
+            samples => samples?,
+        };
+        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), config);
+        Ok(Some(Self { most, least: Some(least) }))
+    }
+
+    /// Whether one outline holds for both, which it does unless they read or split the data differently.
+    pub fn is_shared(one: &Config, other: &Config) -> bool {
+        let reading = |config: &Config| {
+            let (data, model) = (DataConfig { batch_rows: None, ..config.data.clone() }, &config.model);
+            (
+                data,
+                config.split.clone(),
+                config.seed,
+                model.kind.trains_on_logs(),
+                model.objective,
+                config.has_ratings(),
+            )
+        };
+        reading(one) == reading(other)
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.least.is_some()
+    }
+
+    /// The smallest and the largest that the data may be.
+    pub(super) fn ends(&self) -> [&Extent; 2] {
+        [self.least.as_ref().unwrap_or(&self.most), &self.most]
+    }
+}
+
+/// With the share of the rows that were not left out.
+fn measure(config: &Config, watch: Watch) -> Result<(Extent, f64)> {
+    let mut config = config.clone();
+    config.data.batch_rows = None;
+    let (extent, rows) = if config.model.kind.trains_on_logs() {
+        let loaded = data::load_log(&config, watch)?;
+        (Extent::Log(LogOutline::of(&loaded.log)), loaded.rows)
+    } else {
+        let loaded = data::load(&config, watch)?;
+        (Extent::Table(outline_table(&loaded.dataset, watch)?), loaded.rows)
+    };
+    Ok((extent, 1.0 - rows.skipped as f64 / rows.read as f64))
+}

@@ -1,0 +1,60 @@
+//! Refusing a run that cannot fit, soon and with advice.
+
+use super::outline::Bulks;
+use super::{Outline, Plan};
+use crate::backend::Offer;
+use crate::config::Config;
+use crate::data::{Bulk, Watch};
+use crate::error::{Error, Result};
+
+impl Plan {
+    /// Why the run does not fit, and what would mend that.
+    pub fn refusal(&self) -> Error {
+        let advice: String = self.advice.iter().map(|advice| format!("\n  {}", advice.text)).collect();
+        let remedy = match self.advice.len() {
+            0 => "No one setting makes it fit. Train on fewer rows, with data.filter, or on a larger device",
+            1 => "This makes it fit:",
+            _ => "Any one of these makes it fit:",
+        };
+        let (needs, limit) = (self.predicted_text(), self.limit_text());
+        Error::device(format!("the run does not fit: it needs {needs}, and {limit}. {remedy}{advice}"))
+    }
+}
+
+/// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read.
+/// On a small one the ledger refuses soon enough.
+pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> {
+    // What is wrong with a file is for loading it to say.
+    let Ok(bulks) = Bulks::of(config) else { return Ok(()) };
+    let generous: u64 = bulks.files.iter().flatten().map(|bulk| generous_bytes(bulk, config)).sum();
+    if generous <= offer.available_bytes(config) {
+        return Ok(());
+    }
+    match Outline::sample(config, &bulks, watch)?.map(|outline| Plan::new(config, &outline, offer)) {
+        Some(plan) if !plan.fits && !plan.is_in_doubt => Err(plan.refusal()),
+        _ => Ok(()),
+    }
+}
+
+/// More than nearly any run on this file needs, so that where there is room for it no sample is taken.
+fn generous_bytes(bulk: &Bulk, config: &Config) -> u64 {
+    let (rows, cells) = match bulk {
+        Bulk::Typed { parts, fields } => {
+            let rows = parts.iter().sum::<usize>() as u64;
+            (rows, rows * fields.len() as u64)
+        }
+        Bulk::Text { bytes } => (bytes / 8, bytes / 2),
+    };
+    let factors = if config.model.kind.trains_on_logs() { config.model.factors.into() } else { 0 };
+    2 * cells + rows * (64 + 4 * factors)
+}
+
+/// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
+pub fn explain(error: Error, config: &Config, offer: &Offer, watch: Watch) -> Error {
+    if !matches!(error, Error::Device(_)) {
+        return error;
+    }
+    // The run has shown that it does not fit, so a doubt is no reason to read a large file again.
+    let plan = Outline::read(config, watch).map(|outline| Plan::new(config, &outline, offer));
+    plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())
+}

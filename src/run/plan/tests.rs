@@ -1,0 +1,106 @@
+//! Samples against whole files, and advice against the plan.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::outline::Bulks;
+use super::{Outline, Plan};
+use crate::backend::Offer;
+use crate::config::{Config, Draft};
+use crate::random::mix;
+
+const ROWS: u64 = 24_000;
+
+fn config(path: &Path, settings: &[&str]) -> Config {
+    let mut draft = Draft::from_source(path).unwrap();
+    settings.iter().for_each(|setting| draft.set(setting).unwrap());
+    draft.finish().unwrap()
+}
+
+/// Sorted by user. Its lines are short at first, and one shop in fifty is new.
+fn write_csv(folder: &Path) -> std::path::PathBuf {
+    let mut text = "user,item,shop,price,same,y\n".to_owned();
+    for row in 0..ROWS {
+        let [item, shop, price, y] = [1, 2, 3, 4].map(|column| mix(row * 8 + column));
+        let shop = if shop.is_multiple_of(50) { row } else { shop % 9 };
+        writeln!(text, "{},{},s{shop},{}.5,7,{}", row / 12, item % 900, price % 5000, y % 3).unwrap();
+    }
+    let path = folder.join("table.csv");
+    std::fs::write(&path, text).unwrap();
+    path
+}
+
+fn offers(free_bytes: u64) -> [Offer; 2] {
+    let host_free_bytes = Some(64 << 30);
+    let cpu =
+        Offer { id: "cpu".into(), name: String::new(), uuid: None, free_bytes, context_bytes: 0, host_free_bytes };
+    let context_bytes = 500 << 20;
+    let free_bytes = free_bytes + context_bytes + (128 << 20);
+    [cpu.clone(), Offer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
+}
+
+const RUNS: [&[&str]; 5] = [
+    &["data.target=price"],
+    &["data.target=y", "model.objective=softmax", "model.max_depth=12", "data.filter=item < 600"],
+    &["data.user=user", "data.item=item", "model.factors=256"],
+    &["data.user=item", "data.item=user", "model.kind=bpr", "model.factors=256"],
+    &["data.user=user", "data.item=shop", "data.value=price", "model.feedback=explicit", "data.min_item_count=2"],
+];
+
+#[test]
+fn the_range_from_a_sample_holds_the_whole_files_plan() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let text = write_csv(folder.path());
+    let flights: [&[&str]; 2] = [&["data.target=arr_delay"], &["data.user=tailnum", "data.item=dest"]];
+    let cases = RUNS.map(|run| (config(&text, run), 64));
+    for (config, piece_rows) in cases.into_iter().chain(flights.map(|run| (config("demo:flights".as_ref(), run), 512)))
+    {
+        let sample =
+            Outline::sample(&config, &Bulks::in_pieces_of(&config, piece_rows).unwrap(), watch).unwrap().unwrap();
+        let whole = Outline::read_whole(&config, watch).unwrap();
+        for offer in offers(8 << 30) {
+            let [sampled, exact] = [&sample, &whole].map(|outline| Plan::new(&config, outline, &offer));
+            let [least, most] = sampled.range.unwrap();
+            assert!(exact.range.is_none() && (least..=most).contains(&exact.predicted_bytes), "{sampled:?}\n{exact:?}");
+            assert!(sampled.needed_bytes >= exact.needed_bytes, "{sampled:?}\n{exact:?}");
+        }
+    }
+}
+
+#[test]
+fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let path = write_csv(folder.path());
+    let mut advised = std::collections::BTreeSet::new();
+    for (run, device) in RUNS.into_iter().flat_map(|run| [(run, 0), (run, 1)]) {
+        let mut config = config(&path, run);
+        let (outline, offer) = (Outline::read(&config, watch).unwrap(), offers(8 << 30)[device].clone());
+        let needed = Plan::new(&config, &outline, &offer).needed_bytes;
+        config.memory.budget = Some(needed);
+        let tight = Plan::new(&config, &outline, &offer);
+        assert!(tight.fits && tight.predicted_bytes <= needed && tight.advice.is_empty(), "{tight:?}");
+
+        config.memory.budget = Some(needed - 1);
+        let refused = Plan::new(&config, &outline, &offer);
+        assert_eq!((refused.fits, refused.refusal().exit_code()), (false, 3));
+        for advice in &refused.advice {
+            let mut changed = config.clone();
+            advice.apply(&mut changed).unwrap();
+            let plan = Plan::new(&changed, &Outline::read(&changed, watch).unwrap(), &offer);
+            assert!(plan.fits && plan.needed_bytes <= needed - advice.saved_bytes, "{advice:?}\n{plan:?}");
+            advised.insert(advice.setting);
+        }
+    }
+    for setting in ["data.drop", "eval.early_stopping", "memory.budget", "model.factors"] {
+        assert!(advised.contains(setting), "{advised:?}");
+    }
+}
+
+#[test]
+fn a_full_gpu_is_told_to_use_the_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = config(&write_csv(folder.path()), RUNS[0]);
+    let plan = Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), &offers(1000)[1]);
+    assert_eq!(Vec::from_iter(plan.advice.iter().map(|advice| advice.text.as_str())), ["device = cpu makes room"]);
+    assert!(plan.refusal().to_string().contains("cuda:0 has 0.98 KiB free after the context"), "{}", plan.refusal());
+}

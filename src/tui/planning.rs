@@ -1,0 +1,23 @@
+//! Reads what the Setup form's memory plan needs to know.
+
+use super::tasks::Reply;
+use crate::app::{Event, PlanNews, PlanRequest};
+use crate::backend::Offer;
+use crate::error::{Error, Result};
+use crate::files;
+use crate::monitor::Monitor;
+use crate::run::plan::Outline;
+
+pub fn failed(error: Error) -> Event {
+    Event::Planned(PlanNews::Failed(error))
+}
+
+pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Result<()> {
+    if std::iter::once(&config.data.path).chain(&config.data.valid).any(|path| files::is_stream(path)) {
+        return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
+    }
+    let offer = Offer::find(config.device, &Monitor::open().sample())?;
+    let watch = &mut |tick| reply.send(Event::Planned(PlanNews::Progress(tick)));
+    let outline = if is_whole { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
+    reply.send(Event::Planned(PlanNews::Read(Box::new((outline, offer)))))
+}
