@@ -1,5 +1,7 @@
 //! Hothouse: a terminal workbench for training models on a GPU.
 //!
+//! The library has the `hothouse` command, as [`main`], and a [`Model`] that scores rows with exported trees.
+//!
 //! Each module uses only those listed before it; `docs/architecture.md` says what each is for.
 
 mod error;
@@ -48,7 +50,10 @@ mod tui;
 
 mod cli;
 
+mod api;
+
 #[cfg(test)]
 mod fuzz;
 
+pub use api::{Error, Model, Prediction, Value};
 pub use cli::main;

@@ -14,6 +14,9 @@ pub enum Purpose {
     FirstFactors = 7,
     Triples = 8,
     ScoredUsers = 9,
+    /// The rows that a model is explained on.
+    Explaining = 30,
+    Shuffle = 31,
     /// The values of a random sweep.
     Trials = 20,
 }

@@ -9,3 +9,7 @@ pub fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -
     };
     lengths.into_iter().map(piece).collect()
 }
+
+pub fn pick<T: Copy>(values: &[T], positions: &[usize]) -> Vec<T> {
+    positions.iter().map(|&at| values[at]).collect()
+}

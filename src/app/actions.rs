@@ -117,6 +117,7 @@ impl State {
             (Place::Columns, _) => (&mut self.table.cursor, columns),
             (Place::Form, _) => (&mut self.setup.cursor, settings),
             (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
+            (Place::Results, _) if self.insight.is_open() => self.insight.cursor(),
             (Place::Results, _) => self.results.cursor()?,
             (Place::Pool, _) => self.pool.as_mut()?.cursor_and_rows(),
             _ => self.machine.cursor_and_rows(),

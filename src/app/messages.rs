@@ -29,6 +29,8 @@ pub enum Event {
     Followed(Record, Vec<Entry>),
     /// The run's id, what was asked of it, and what came of that.
     Answered(String, Query, Result<Answer>),
+    /// Of the trees of the run with this id.
+    Found(String, Result<super::Finding>),
     Listed(Listing),
     Cloned(String, Config),
     /// The file is there already, so nothing was written.
@@ -63,6 +65,8 @@ pub enum Effect {
     Follow(String),
     /// In the factors of the run with this id.
     LookUp(String, Query),
+    Explain(String, super::Ask),
+    SetThreshold(String, Option<crate::trees::explain::Threshold>),
     List,
     Stop(String),
     Remove(String),

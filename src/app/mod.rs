@@ -8,6 +8,7 @@ mod dialog;
 #[cfg(test)]
 pub mod fixtures;
 mod guess;
+mod insight;
 mod keys;
 mod kinds;
 mod line;
@@ -31,6 +32,7 @@ mod update;
 use chrono::{DateTime, Utc};
 
 pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
+pub use insight::{Ask, Finding, Insight, Judged, Order, View};
 pub use keys::{Binding, Place};
 pub use kinds::is_changed;
 pub use line::LineInput;
@@ -62,6 +64,8 @@ pub struct State {
     pub runs: Runs,
     /// Of the run under the cursor in `runs`.
     pub results: Results,
+    /// The same, for trees.
+    pub insight: Insight,
     pub machine: Machine,
     pub pool: Option<PoolView>,
     /// Of `setup`.

@@ -12,6 +12,7 @@ pub enum Click {
     Key(KeyCode),
     /// A row of the list that has the cursor.
     Row(usize),
+    View(super::View),
 }
 
 impl State {
@@ -19,6 +20,10 @@ impl State {
         self.notice = None;
         match click {
             Click::Key(code) => self.press(code.into()),
+            Click::View(view) => {
+                self.insight.view = view;
+                Ok(None)
+            }
             Click::Row(row) => {
                 let place = self.place();
                 if place.is_typed_in() && place != Place::Filter {

@@ -79,6 +79,7 @@ impl State {
                 }
             }
             Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
+            Event::Found(id, finding) => self.insight.learn(&id, finding),
             Event::Listed(listing) => self.runs.replace(listing),
             Event::Cloned(id, config) => self.fill_form(config, None, format!("These are the settings of run {id}")),
             Event::Exists(save) => {
@@ -141,7 +142,8 @@ impl State {
                 if let Some(live) = self.live.as_ref().filter(|_| before == Some(Place::Live)) {
                     self.runs.select(&live.latest.record.id);
                 }
-                self.results.turn_to(self.runs.current().and_then(|row| row.record()))
+                let record = self.runs.current().and_then(|row| row.record());
+                self.results.turn_to(record).or(self.insight.turn_to(record))
             }
             _ => None,
         }

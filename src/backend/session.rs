@@ -123,12 +123,20 @@ impl Session {
         self.device().ranker(&self.ledger(None)?, items, allowed)
     }
 
+    pub fn walker<'a>(&self, forest: &'a trees::Forest) -> Result<Box<dyn trees::forest::Walker + 'a>> {
+        Ok(match &self.gpu {
+            Some(gpu) => Box::new(gpu.walker(&self.ledger(None)?, forest)?),
+            None => Box::new(forest),
+        })
+    }
+
     /// Runs each check whose name contains `only`, as it is asked for.
     pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
         let is_wanted = move |name: &str| name.to_lowercase().contains(&only.to_lowercase());
         let trees = checks::cases::all().into_iter().filter(move |case| is_wanted(case.name));
         let factors = checks::factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
-        let trees = trees.map(|case| checks::check(self.device(), &case));
+        let scoring = is_wanted(checks::scoring::NAME).then(|| checks::scoring::check(self));
+        let trees = trees.map(|case| checks::check(self.device(), &case)).chain(scoring);
         let lists = is_wanted(checks::lists::NAME).then(|| checks::lists::check(self.device()));
         trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists)
     }

@@ -1,6 +1,7 @@
 //! `hothouse export`
 
 mod factors;
+mod xgboost;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ Examples:
   hothouse export last --format config -o sales.toml
   hothouse export last --format model -o sales.json && hothouse predict sales.json new.csv
   hothouse export last --format model -o shop.safetensors && hothouse recommend shop.safetensors --all
+  hothouse export last --format xgboost -o sales.json && python sales_scorer.py new.csv
   hothouse export last --format factors -o factors.parquet";
 
 /// Write a run's config, model or factors to a file
@@ -42,8 +44,10 @@ enum Format {
     Model,
     /// Users and items with their ids, biases and vectors, as .parquet, .csv or .jsonl
     Factors,
+    /// Trees as XGBoost's JSON, with a schema and a Python scorer for raw rows beside it
+    Xgboost,
     /// Reserved for later versions.
-    #[value(hide = true, name = "xgboost", aliases = ["curves", "report"])]
+    #[value(hide = true, name = "curves", alias = "report")]
     Later,
 }
 
@@ -62,6 +66,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
         (Format::Config, None) => output::print_document(&store.config_to_repeat(&id.clone()?)?.to_toml())?,
         (Format::Config, Some(path)) => store.config_to_repeat(&id.clone()?)?.save(path)?,
+        (Format::Xgboost, _) => return xgboost::write(run, &destination, context),
         (Format::Factors, _) => {
             let (format, model) = (destination.table_format(context)?, store.find_factors(run)?);
             let rows = destination.write_table(format, &factors::columns(&model), factors::batches(&model))?;

@@ -3,6 +3,7 @@
 mod compare;
 mod destination;
 mod doctor;
+mod explain;
 mod export;
 mod gpus;
 mod inspect;
@@ -22,6 +23,7 @@ mod similar;
 mod source;
 mod stop;
 mod sweep;
+mod threshold;
 mod train;
 mod workbench;
 
@@ -102,6 +104,8 @@ enum Command {
     Rm(rm::Args),
     Replay(replay::Args),
     Predict(predict::Args),
+    Explain(explain::Args),
+    Threshold(threshold::Args),
     Recommend(recommend::Args),
     Similar(similar::Args),
     Export(export::Args),
@@ -163,6 +167,8 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Rm(args) => rm::run(args, &context)?,
         Command::Replay(args) => return replay::run(args, &context),
         Command::Predict(args) => predict::run(args, &context)?,
+        Command::Explain(args) => explain::run(args, &context)?,
+        Command::Threshold(args) => threshold::run(args, &context)?,
         Command::Recommend(args) => recommend::run(args, &context)?,
         Command::Similar(args) => similar::run(args, &context)?,
         Command::Export(args) => export::run(args, &context)?,

@@ -1,39 +1,66 @@
 //! `hothouse predict`
 
+mod contributions;
+
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 
+use self::contributions::Contributions;
 use super::destination::Destination;
+use super::explain::output_of;
 use super::inspect::watch_on_bar;
-use super::{Context, output};
-use crate::config::ReadSettings;
+use super::threshold::refuse_unless_binary;
+use super::{Context, MODEL_HELP, output};
+use crate::backend::Session;
+use crate::config::DeviceChoice;
 use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Watch};
 use crate::error::{Error, Result};
-use crate::trees::Model;
+use crate::trees::explain::{Threshold, parse_share};
+use crate::trees::forest::Walker;
+use crate::trees::{Forest, Predictor};
 use crate::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:
   hothouse predict last new.csv --keep id -o scored.csv
+  hothouse predict last new.csv --contributions -o reasons.parquet
   hothouse predict model.json new.parquet | head";
 
 /// A batch holds about this many values, going in and coming out.
 const BATCH_VALUES: usize = 8 << 20;
 const MOST_BATCH_ROWS: usize = 1 << 18;
+/// Contributions are slow, so smaller batches keep the bar moving and Ctrl-C quick.
+const MOST_EXPLAINED_ROWS: usize = 1 << 14;
+
+const CUDA_START_SECONDS: f64 = 0.4;
+/// What one thread takes to move one row one level down a tree.
+const STEP_SECONDS: f64 = 2e-9;
 
 /// Predict each row of a table, in order
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A run's id, a unique prefix of it, its name, `last`, or an exported model file
+    #[arg(help = MODEL_HELP)]
     run: String,
     /// A table with the columns that the run trained on, in any order, or - for standard input
     data: PathBuf,
     /// Copy this column to the output; repeat it for more
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
+    /// Add each feature's exact SHAP value, which with contribution_base sum to the margin
+    #[arg(long)]
+    contributions: bool,
+    /// With more than two classes, explain this one [default: each row's predicted class]
+    #[arg(long, value_name = "CLASS", requires = "contributions", allow_negative_numbers = true)]
+    class: Option<String>,
+    /// Predict the positive class from this probability up [default: as set by `hothouse threshold`]
+    #[arg(long, value_name = "P", value_parser = parse_share)]
+    threshold: Option<f64>,
+    /// auto, cpu, cuda or cuda:N. auto takes a GPU when that is faster; the results are the same
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
     /// Override what is detected in the table, as in data.date_order=day_first
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -47,50 +74,86 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let destination = Destination::new(args.output.as_deref(), &args.run, &[&input], context)?;
     let format = destination.table_format(context)?;
     let store = context.store()?;
-    let model = store.find_model(&args.run)?;
-    let trained = store.find(&args.run).and_then(|id| store.config(&id));
-    let settings = trained.map_or_else(|_| model.spellings.clone().into(), |config| config.reading_for(&input));
-    let settings = settings.with(&args.set)?;
+    let (id, mut model) = (store.find(&args.run).ok(), store.find_model(&args.run)?);
+    let mut warnings = Vec::from_iter(id.as_ref().and_then(|id| store.threshold_doubt(id)));
+    if let Some(threshold) = args.threshold {
+        refuse_unless_binary(&model)?;
+        (model.threshold, warnings) = (Some(Threshold::at(threshold)), Vec::new());
+    }
+    let trained = id.and_then(|id| store.config(&id).ok());
+    let settings = trained.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
+    let asked = (args.device != DeviceChoice::Auto).then(|| Session::open(args.device)).transpose()?;
 
-    let mut job = Job::prepare(model, &input, settings, &args.keep)?;
-    job.selection.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    let predictor = Predictor::new(model);
+    let options = ReadOptions {
+        batch_rows: Some(batch_rows(&predictor, &args)),
+        keep_empty_rows: true,
+        settings: settings.with(&args.set)?,
+        ..ReadOptions::default()
+    };
+    let table = Table::open(&input, &options, &mut watch_on_bar())?;
+    let mut job = Job::prepare(&predictor, table, &args, warnings)?;
+    job.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;
+    let mut walker = session.walker(&predictor.forest)?;
     // A bar would be drawn among the rows on stdout.
     let mut show = destination.path.is_some().then(watch_on_bar);
-    destination
-        .write(&mut |out| job.write(out, format, &mut |tick| show.as_mut().map_or(Ok(()), |show| show(tick))))?;
+    destination.write(&mut |out| {
+        job.write(out, format, walker.as_mut(), &mut |tick| show.as_mut().map_or(Ok(()), |show| show(tick)))
+    })?;
     drop(show);
-    job.report(&destination, context)
+    job.report(&destination, &session.info().id, context)
 }
 
-struct Job {
-    model: Model,
+fn batch_rows(Predictor { model, forest }: &Predictor, args: &Args) -> usize {
+    let width = forest.features().len() + args.keep.len() + 2 * (1 + model.target().classes.len());
+    let rows =
+        if args.contributions { (BATCH_VALUES / (3 * width)).min(MOST_EXPLAINED_ROWS) } else { BATCH_VALUES / width };
+    rows.clamp(1, MOST_BATCH_ROWS)
+}
+
+/// Next to the CPU's time, a GPU's is all in starting it.
+fn quickest(forest: &Forest, rows: u64) -> DeviceChoice {
+    let steps = rows as f64 * forest.steps_in(0..forest.trees()) as f64;
+    let seconds = steps * STEP_SECONDS / rayon::current_num_threads() as f64;
+    if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
+}
+
+struct Job<'a> {
+    predictor: &'a Predictor,
     table: Table,
-    /// The model's features, and then the kept columns.
+    /// The predictor's `inputs` columns, and then the kept ones.
     selection: Selection,
+    inputs: usize,
     predictions: PredictionColumns,
+    contributions: Option<Contributions<'a>>,
     output_fields: Vec<Field>,
-    /// For each feature, the rows so far with a category that training did not have.
+    warnings: Vec<String>,
+    /// For each of the forest's columns, the rows so far with a category that training did not have.
     unseen: Vec<u64>,
+    /// The rows so far whose exposure is missing or negative.
+    unexposed: u64,
 }
 
-impl Job {
-    fn prepare(model: Model, input: &Path, settings: ReadSettings, keep: &[String]) -> Result<Self> {
-        let (features, predictions) = (model.fields(), PredictionColumns::new(model.target()));
-        let width = features.len() + keep.len() + 2 * predictions.fields().len();
-        let options = ReadOptions {
-            batch_rows: Some((BATCH_VALUES / width).min(MOST_BATCH_ROWS)),
-            keep_empty_rows: true,
-            settings,
-            ..ReadOptions::default()
-        };
-        let mut watch = watch_on_bar();
-        let mut table = Table::open(input, &options, &mut watch)?;
-        let names = features.iter().map(|field| &field.name).chain(keep).map(String::as_str);
-        table.derive_for(&model.recipe, &names.collect::<Vec<_>>(), &mut watch)?;
-        let mut selection = table.select(&features, &|feature| model.levels(feature).to_vec(), &mut watch)?;
-        keep.iter().try_for_each(|name| table.select_copy(&mut selection, name))?;
+impl<'a> Job<'a> {
+    fn prepare(predictor: &'a Predictor, mut table: Table, args: &Args, mut warnings: Vec<String>) -> Result<Self> {
+        let (model, used) = (&predictor.model, predictor.forest.features().len());
+        let mut selection = predictor.select(&mut table, &args.keep, &mut watch_on_bar())?;
+        let inputs = selection.fields.len();
+        args.keep.iter().try_for_each(|name| table.select_copy(&mut selection, name))?;
+        warnings.append(&mut selection.warnings);
+        warnings.extend(model.target().exposure.as_ref().filter(|_| inputs == used).map(|exposure| {
+            format!("there is no column {}, so predictions are for one unit of exposure", text::quote(exposure))
+        }));
 
-        let output_fields = [&selection.fields[features.len()..], predictions.fields()].concat();
+        let output = args.class.as_ref().map(|class| output_of(model, class)).transpose()?;
+        let contributions = args.contributions.then(|| Contributions::new(predictor, inputs > used, output));
+        let predictions = PredictionColumns::new(model.target());
+        let mut output_fields = [&selection.fields[inputs..], predictions.fields()].concat();
+        if let Some(contributions) = &contributions {
+            output_fields.extend_from_slice(&contributions.fields);
+            warnings.extend_from_slice(&contributions.warnings);
+        }
         let mut names = std::collections::HashSet::new();
         if let Some(repeated) = output_fields.iter().find(|field| !names.insert(&field.name)) {
             return Err(Error::input(format!(
@@ -99,18 +162,34 @@ impl Job {
                 text::quote(&repeated.name),
             )));
         }
-        Ok(Self { unseen: vec![0; features.len()], model, table, selection, predictions, output_fields })
+        let (unseen, unexposed) = (vec![0; used], 0);
+        Ok(Self {
+            predictor,
+            table,
+            selection,
+            inputs,
+            predictions,
+            contributions,
+            output_fields,
+            warnings,
+            unseen,
+            unexposed,
+        })
     }
 
     /// An error that is not the output's own comes wrapped, for `unwrap_error` to take out.
-    fn write(&mut self, out: &mut dyn Write, format: Format, watch: Watch) -> io::Result<()> {
+    fn write(&mut self, out: &mut dyn Write, format: Format, walker: &mut dyn Walker, watch: Watch) -> io::Result<()> {
         let mut writer = data::table_writer(out, format, &self.output_fields);
         let mut written = Ok(());
         let scanned = self.table.scan(&self.selection, &mut |mut batch| {
-            let mut columns = batch.columns.split_off(self.unseen.len());
-            let predicted = self.model.predict(&batch)?;
-            self.unseen.iter_mut().zip(predicted.unseen).for_each(|(total, rows)| *total += rows);
-            columns.extend(self.predictions.columns(predicted.values));
+            let mut columns = batch.columns.split_off(self.inputs);
+            let predicted = self.predictor.predict(&batch, walker)?;
+            self.unseen.iter_mut().zip(&predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
+            self.unexposed += predicted.exposures.iter().flatten().filter(|exposure| exposure.is_nan()).count() as u64;
+            let classes = self.predictor.model.choose_classes(&predicted.values);
+            let contributions = self.contributions.as_ref().map(|wanted| wanted.columns(&predicted, &classes));
+            columns.extend(self.predictions.columns(predicted.values, &classes));
+            columns.extend(contributions.into_iter().flatten());
             written = writer.write(&Batch { columns, ..batch });
             if written.is_ok() {
                 watch(Step::Predicting.at(batch.first_row + batch.rows as u64, self.table.rows()))
@@ -122,7 +201,7 @@ impl Job {
         writer.finish()
     }
 
-    fn report(self, destination: &Destination, context: &Context) -> Result<()> {
+    fn report(mut self, destination: &Destination, device: &str, context: &Context) -> Result<()> {
         let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
         for (field, rows) in &unseen {
             let rows = units::counted(*rows, "row");
@@ -131,9 +210,18 @@ impl Job {
                 text::quote(&field.name)
             ));
         }
+        if self.unexposed > 0 {
+            let warning = format!(
+                "the exposure is missing or negative in {}, so the prediction is missing there",
+                units::counted(self.unexposed, "row")
+            );
+            output::note(&format!("warning: {warning}"));
+            self.warnings.push(warning);
+        }
         let unseen: serde_json::Map<_, _> =
             unseen.iter().map(|(field, rows)| (field.name.clone(), json!(rows))).collect();
-        let more = json!({ "unseen": unseen, "warnings": self.selection.warnings });
+        let threshold = self.predictor.model.threshold.map(|threshold| threshold.value);
+        let more = json!({ "device": device, "threshold": threshold, "unseen": unseen, "warnings": self.warnings });
         destination.report_table(self.table.rows(), more, context)
     }
 }

@@ -36,7 +36,7 @@ pub struct ReadSettings {
 #[serde(default)]
 pub struct MissingSpellings {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    missing: Vec<String>,
+    pub missing: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     not_missing: Vec<String>,
 }

@@ -48,6 +48,13 @@ pub trait BatchSource: Send + Sync {
         self.scan(&mut |batch, parts| visit(batch, &Nonzeros::default(), parts))
     }
 
+    /// As [`BatchSource::scan`], with only the features at these positions.
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        self.scan(&mut |batch, parts| {
+            visit(&Batch { columns: columns.iter().map(|&at| batch.columns[at].clone()).collect(), ..*batch }, parts)
+        })
+    }
+
     /// What the first whole scan noticed that may make the scores too good.
     fn warnings(&self) -> Vec<String> {
         Vec::new()

@@ -107,6 +107,18 @@ impl BatchSource for Features {
         self.scan_files(trained.all(|(file, _)| file.table.is_sparse()), visit)
     }
 
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        self.files.iter().try_for_each(|(file, sides)| {
+            let picks: Vec<_> = columns.iter().map(|&at| file.picks[at].clone()).collect();
+            file.table.lend_picks(&picks, &mut |batch| {
+                visit(
+                    batch,
+                    &Vec::from_iter(sides[batch.first_row as usize..][..batch.rows].iter().map(|side| side.part())),
+                )
+            })
+        })
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.warnings.get().cloned().unwrap_or_default()
     }

@@ -24,6 +24,11 @@ pub fn find<'a>(name: &str, known: &[&'a str]) -> Result<&'a str, String> {
     }
 }
 
+/// As [`find`], but gives its position.
+pub fn position_of(name: &str, known: &[&str]) -> Result<usize, String> {
+    find(name, known).map(|found| known.iter().take_while(|other| **other != found).count())
+}
+
 /// The form in which spellings that people take for the same are equal.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {

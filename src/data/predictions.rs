@@ -1,6 +1,54 @@
-//! A model's outputs as columns of a table, in the target's own terms.
+//! What a finished model asks of a table, and its outputs as columns in the target's own terms.
 
-use super::{ColumnType, Field, Target, Values};
+use super::convert::floats;
+use super::{ColumnType, Field, Selection, Table, Target, Values, scan};
+use crate::slices::pick;
+
+impl Table {
+    pub fn has_column(&self, name: &str) -> bool {
+        self.spelling_of(name, "").is_ok()
+    }
+
+    /// Whether a feature that it never mentions is zero, rather than a missing column.
+    pub fn has_absent_zeros(&self) -> bool {
+        self.file.absent.is_some()
+    }
+}
+
+impl Selection {
+    pub fn only(self, positions: impl Iterator<Item = usize>) -> Self {
+        let (picks, fields) = positions.map(|at| (self.picks[at].clone(), self.fields[at].clone())).unzip();
+        Self { picks, fields, ..self }
+    }
+
+    /// Of the same table, so the warnings that both have are given once.
+    pub fn append(&mut self, mut other: Self) {
+        other.warnings.retain(|warning| !self.warnings.contains(warning));
+        self.picks.extend(other.picks);
+        self.fields.extend(other.fields);
+        self.warnings.extend(other.warnings);
+    }
+}
+
+impl Values {
+    pub fn floats(&self) -> impl Iterator<Item = f64> {
+        floats(self)
+    }
+
+    pub fn pick(&self, rows: &[usize]) -> Self {
+        match self {
+            Self::F32(numbers) => Self::F32(pick(numbers, rows)),
+            Self::F64(numbers) => Self::F64(pick(numbers, rows)),
+            Self::I64(integers) => Self::I64(pick(integers, rows)),
+            Self::Text { codes, levels } => Self::Text { codes: pick(codes, rows), levels: levels.clone() },
+        }
+    }
+
+    /// Pieces of one column, end to end.
+    pub fn concat(pieces: &[Self]) -> Self {
+        scan::join(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
+    }
+}
 
 pub struct PredictionColumns {
     fields: Vec<Field>,
@@ -31,18 +79,17 @@ impl PredictionColumns {
         &self.fields
     }
 
-    /// `outputs` has a value for each row, or a probability for each class, row after row.
-    pub fn columns(&self, outputs: Vec<f64>) -> Vec<Values> {
+    /// `outputs` has a value for each row, or a probability for each class, row after row. `chosen` has each row's class.
+    pub fn columns(&self, outputs: Vec<f64>, chosen: &[usize]) -> Vec<Values> {
         let classes = self.classes.len();
         if classes == 0 {
             return vec![Values::F64(outputs)];
         }
-        let likeliest = outputs
-            .chunks(classes)
-            .map(|row| (1..classes).fold(0, |best, class| if row[class] > row[best] { class } else { best }));
         let prediction = match &self.typed {
-            Some(values) => Values::I64(likeliest.map(|class| values[class]).collect()),
-            None => Values::Text { codes: likeliest.map(|class| class as u32).collect(), levels: self.classes.clone() },
+            Some(values) => Values::I64(chosen.iter().map(|&class| values[class]).collect()),
+            None => {
+                Values::Text { codes: chosen.iter().map(|&class| class as u32).collect(), levels: self.classes.clone() }
+            }
         };
         let probability = |class| Values::F64(outputs.iter().skip(class).step_by(classes).copied().collect());
         std::iter::once(prediction).chain((0..classes).map(probability)).collect()

@@ -18,6 +18,9 @@ pub struct Recipe {
     pub inputs: Vec<Input>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calendar: Vec<CalendarColumn>,
+    /// The file was LibSVM, so an export must send an absent value where it sends zero.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub absent_is_zero: bool,
 }
 
 impl Recipe {

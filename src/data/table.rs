@@ -89,20 +89,23 @@ impl Table {
             let companion = file.companion.as_deref().map(Content::open).transpose()?;
             contents = std::iter::once(content).chain(companion.map(Arc::new)).collect();
         }
-        let mut table = Self {
-            name,
-            contents,
-            batch_rows: options.batch_rows,
-            settings: options.settings.clone(),
-            file,
-            passes: Vec::new(),
-        };
+        let mut table = Self::of_opened(name, file, contents, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
         if !table.settings.missing.is_empty() && table.file.columns.iter().all(|column| column.survey.is_none()) {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
         }
         table.read_as_numbers(&options.settings.numeric, watch)?;
         Ok(table)
+    }
+
+    pub(super) fn of_opened(
+        name: String,
+        file: Opened,
+        contents: Vec<Arc<Content>>,
+        batch_rows: Option<usize>,
+        settings: ReadSettings,
+    ) -> Self {
+        Self { name, contents, batch_rows, settings, file, passes: Vec::new() }
     }
 
     /// The path as it was given, for messages.

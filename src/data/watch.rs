@@ -28,6 +28,8 @@ pub enum Step {
     Splitting,
     Profiling,
     Predicting,
+    Sampling,
+    Shuffling,
     Folds,
 }
 
@@ -47,6 +49,8 @@ impl Step {
             Self::Splitting => "splitting pairs",
             Self::Profiling => "profiling columns",
             Self::Predicting => "predicting rows",
+            Self::Sampling => "sampling rows",
+            Self::Shuffling => "shuffling features",
         }
     }
 

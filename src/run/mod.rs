@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod compare;
+mod explaining;
 mod index;
 mod input;
 mod journal;

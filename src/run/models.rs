@@ -1,6 +1,5 @@
 //! The models that runs keep, and exported ones that stand in for a run.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Store;
@@ -23,7 +22,8 @@ impl Store {
             return Err(not_trees(id, &format!("run {id}")));
         }
         let (hash, path) = (record.kept_model()?, self.file(id, MODEL)?);
-        Some(read_trees(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+        let model = Some(Model::read(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))?;
+        self.with_threshold(id, model)
     }
 
     /// The factorization that the run kept. Only its header is read.
@@ -41,7 +41,7 @@ impl Store {
         match self.source(reference)? {
             Source::Run(id) => self.model(&id),
             Source::File(path) if stored::is_model_file(&path) => Err(not_trees(reference, reference)),
-            Source::File(path) => read_trees(&path),
+            Source::File(path) => Model::read(&path),
         }
     }
 
@@ -49,7 +49,7 @@ impl Store {
     pub fn find_factors(&self, reference: &str) -> Result<StoredModel> {
         match self.source(reference)? {
             Source::Run(id) => self.factors(&id),
-            Source::File(path) if !stored::is_model_file(&path) && read_trees(&path).is_ok() => {
+            Source::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
                 Err(not_factors(reference, reference))
             }
             Source::File(path) => StoredModel::open(&path),
@@ -74,11 +74,6 @@ impl Store {
             Err(error) => Err(error),
         }
     }
-}
-
-fn read_trees(path: &Path) -> Result<Model> {
-    let json = fs::read(path).map_err(|error| Error::io("read", path, &error))?;
-    Model::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
 }
 
 fn not_trees(reference: &str, name: &str) -> Error {

@@ -3,7 +3,10 @@
 pub mod binning;
 mod booster;
 pub mod device;
+pub mod explain;
+pub mod export;
 pub mod fixed_point;
+pub mod forest;
 mod growth;
 pub mod link;
 mod model;
@@ -18,6 +21,8 @@ pub mod splitter;
 mod training;
 mod tree;
 
+pub use forest::Forest;
 pub use model::Model;
 pub use outline::{ColumnOutline, TableOutline};
+pub use predictor::{Predictions, Predictor};
 pub use training::{Binned, Grown, bin, boost, train};

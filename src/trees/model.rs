@@ -1,8 +1,12 @@
 //! A trained ensemble: its stored form and its identity.
 
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::number::Cut;
+use super::explain::Threshold;
+use super::number::{Cut, KeySpace};
 use super::tree::{Test, Tree};
 use crate::config::{MissingSpellings, Objective};
 use crate::data::{ColumnType, Field, Recipe, Target};
@@ -10,6 +14,9 @@ use crate::error::{Error, Result};
 
 const FORMAT: &str = "hothouse-trees";
 const VERSION: u32 = 1;
+/// A column is scored as 16-bit codes. Training stays within both.
+const MOST_LEVELS: usize = u16::MAX as usize;
+const MOST_CUTS: usize = MOST_LEVELS - 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Model {
@@ -26,6 +33,9 @@ pub struct Model {
     pub spellings: MissingSpellings,
     #[serde(default, skip_serializing_if = "Recipe::is_empty")]
     pub recipe: Recipe,
+    /// Chosen after training, so a run keeps it in a file of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<Threshold>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,7 +57,16 @@ impl Model {
         &self.target
     }
 
-    /// The columns that [`Model::predict`] takes, in order.
+    /// Margins in a row: one, or one for each class with softmax.
+    pub fn outputs(&self) -> usize {
+        self.base.len()
+    }
+
+    pub fn field(&self, feature: usize) -> &Field {
+        &self.features[feature].field
+    }
+
+    /// Every feature, whether or not a tree uses it.
     pub fn fields(&self) -> Vec<Field> {
         self.features.iter().map(|feature| feature.field.clone()).collect()
     }
@@ -62,11 +81,11 @@ impl Model {
         self.trees
     }
 
-    pub(super) fn kept_trees(&self) -> &[Tree] {
+    pub fn kept_trees(&self) -> &[Tree] {
         &self.trees[..self.best_round as usize * self.base.len()]
     }
 
-    /// Covers what decides predictions and nothing else. Columns, levels and classes count by
+    /// Covers what decides margins and nothing else. Columns, levels and classes count by
     /// position, so the same table under other spellings gives the same hash.
     pub fn hash(&self) -> String {
         let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
@@ -102,6 +121,11 @@ impl Model {
         serde_json::to_vec(&stored).map_err(|error| Error::other(format!("cannot encode the model: {error}")))
     }
 
+    pub fn read(path: &Path) -> Result<Self> {
+        let json = std::fs::read(path).map_err(|error| Error::io("read", path, &error))?;
+        Self::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
+    }
+
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let damaged = |cause: &dyn std::fmt::Display| {
             Error::input(format!("this is not a whole Hothouse model ({cause}). Export it again, or replay its run"))
@@ -132,18 +156,43 @@ impl Model {
         if self.base.len() != outputs || self.trees.len() < self.best_round as usize * outputs {
             return Err("trees are missing");
         }
-        let is_sound = |tree: &Tree| {
-            let mut splits = tree.0.iter().enumerate().filter_map(|(at, node)| Some((at, node.split.as_ref()?)));
-            !tree.0.is_empty()
-                && splits.all(|(at, split)| {
-                    let suits = |feature: &ModelFeature| match &split.test {
-                        Test::OneOf(levels) => feature.field.kind == ColumnType::Category && levels.is_sorted(),
-                        _ => feature.field.kind != ColumnType::Category,
-                    };
-                    (at + 1..tree.0.len() - 1).contains(&(split.left as usize))
-                        && self.features.get(split.feature as usize).is_some_and(suits)
-                })
+        if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
+            return Err("its threshold is no probability");
+        }
+        if !self.trees.iter().all(|tree| self.is_sound(tree)) {
+            return Err("a tree is damaged");
+        }
+        let mut cuts = vec![FxHashSet::default(); self.features.len()];
+        for split in self.kept_trees().iter().flat_map(Tree::splits) {
+            if let Test::AtMost(cut) = split.test {
+                cuts[split.feature as usize].insert([KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space)));
+            }
+        }
+        let fits = |(feature, cuts): (&ModelFeature, &FxHashSet<_>)| {
+            feature.levels.len() <= MOST_LEVELS && cuts.len() <= MOST_CUTS
         };
-        if self.trees.iter().all(is_sound) { Ok(()) } else { Err("a tree is damaged") }
+        if self.features.iter().zip(&cuts).all(fits) { Ok(()) } else { Err("a feature has too many levels or cuts") }
+    }
+
+    /// Whether it is one tree, breadth first, whose tests suit their features.
+    fn is_sound(&self, tree: &Tree) -> bool {
+        let mut next = 1;
+        let nodes_are_sound = tree.0.iter().enumerate().all(|(at, node)| {
+            let is_reached = at < next && node.value.is_finite() && node.weight.is_finite();
+            let Some(split) = &node.split else { return is_reached };
+            let suits = |feature: &ModelFeature| match (&split.test, feature.field.kind == ColumnType::Category) {
+                (Test::OneOf(levels), is_category) => {
+                    is_category
+                        && levels.is_sorted()
+                        && levels.last().is_none_or(|&last| (last as usize) < feature.levels.len())
+                }
+                (_, is_category) => !is_category,
+            };
+            next += 2;
+            is_reached
+                && split.left as usize == next - 2
+                && self.features.get(split.feature as usize).is_some_and(suits)
+        });
+        nodes_are_sound && next == tree.0.len()
     }
 }

@@ -1,107 +1,85 @@
-//! Predictions for raw rows.
+//! From a table to a model's predictions, a batch at a time.
 
-use rayon::prelude::*;
-
-use super::binning::LevelIndex;
+use super::Model;
+use super::forest::{Coded, Forest, Walker};
 use super::link::link;
-use super::model::{Model, ModelFeature};
-use super::number::{KeySpace, MISSING_KEY, key_at};
-use super::tree::{Test, Tree};
-use crate::data::{Batch, ColumnType, Values};
-use crate::error::{Error, Result};
+use crate::data::{Batch, ColumnType, Field, Selection, Table, Values, Watch};
+use crate::error::Result;
 
-/// Rows that go through each tree together, while it is in the cache.
-const BLOCK_ROWS: usize = 512;
+pub struct Predictor {
+    pub model: Model,
+    pub forest: Forest,
+}
 
 pub struct Predictions {
-    /// Regression: one value a row. Classes: a probability for each class, row after row.
+    pub coded: Coded,
+    /// NaN where a row's is missing or negative. `None` if the model or the table has no such column.
+    pub exposures: Option<Vec<f64>>,
+    /// One value a row, or a probability for each class, row after row.
     pub values: Vec<f64>,
-    /// Per feature, the rows whose category was not seen in training and so counted as missing.
-    pub unseen: Vec<u64>,
 }
 
-/// A column as the trees test it: a number's key, or a category's bin.
-struct Input<'a> {
-    values: &'a Values,
-    bins_by_key: Option<Vec<u64>>,
+impl Predictor {
+    pub fn new(model: Model) -> Self {
+        Self { forest: Forest::new(&model), model }
+    }
+
+    /// Checks that the table has every feature, and selects the forest's columns and then any exposure.
+    /// `others` are columns that the caller will select too, which may have to be derived.
+    pub fn select(&self, table: &mut Table, others: &[String], watch: Watch) -> Result<Selection> {
+        let (model, used) = (&self.model, self.forest.features());
+        // A sparse file cannot lack a column, and may have very many.
+        let checked = if table.has_absent_zeros() { used.to_vec() } else { (0..model.features.len()).collect() };
+        let fields: Vec<_> = checked.iter().map(|&feature| model.field(feature).clone()).collect();
+        let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
+        let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
+        let names = fields.iter().map(|field| &field.name).chain(exposure).chain(others).map(String::as_str);
+        table.derive_for(&model.recipe, &Vec::from_iter(names), watch)?;
+
+        let is_used = |at: usize| used.binary_search(&checked[at]).is_ok();
+        let levels = |at: usize| if is_used(at) { model.levels(checked[at]).to_vec() } else { Vec::new() };
+        let mut selection = table.select(&fields, &levels, watch)?.only((0..checked.len()).filter(|&at| is_used(at)));
+        if let Some(name) = exposure {
+            let field = Field { name: name.clone(), kind: ColumnType::Number };
+            selection.append(table.select(&[field], &|_| Vec::new(), watch)?);
+        }
+        Ok(selection)
+    }
+
+    /// `batch` has the columns of [`Predictor::select`].
+    pub fn predict(&self, batch: &Batch, walker: &mut dyn Walker) -> Result<Predictions> {
+        let (columns, exposure) = batch.columns.split_at(self.forest.features().len());
+        let coded = self.forest.code(columns, batch.rows)?;
+        let usable = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
+        let exposures: Option<Vec<_>> = exposure.first().map(|values| Values::floats(values).map(usable).collect());
+        let values = link(&self.model.target, walker.walk(&coded)?, exposures.as_deref());
+        Ok(Predictions { coded, exposures, values })
+    }
 }
 
-impl<'a> Input<'a> {
-    fn new(feature: &ModelFeature, values: &'a Values) -> Result<Self> {
-        let bins_by_key = match (values, feature.field.kind == ColumnType::Category) {
-            (Values::Text { levels, .. }, true) => Some(LevelIndex::new(&feature.levels).bins_by_key(levels)),
-            (Values::Text { .. }, false) | (_, true) => {
-                return Err(Error::input(format!(
-                    "{} does not have the type that it had in training",
-                    feature.field.name
-                )));
-            }
-            _ => None,
-        };
-        Ok(Self { values, bins_by_key })
-    }
-
-    fn at(&self, row: usize) -> u64 {
-        let key = key_at(self.values, row);
-        self.bins_by_key.as_ref().map_or(key, |bins| bins[key as usize])
-    }
-
-    fn unseen(&self, rows: usize) -> u64 {
-        (0..rows).filter(|&row| key_at(self.values, row) != MISSING_KEY && self.at(row) == MISSING_KEY).count() as u64
-    }
+/// Of equals, the first.
+pub fn likeliest(probabilities: &[f64]) -> usize {
+    (1..probabilities.len())
+        .fold(0, |best, class| if probabilities[class] > probabilities[best] { class } else { best })
 }
 
 impl Model {
-    /// `batch` has the columns of [`Model::fields`].
-    pub fn predict(&self, batch: &Batch) -> Result<Predictions> {
-        if batch.columns.len() != self.features.len() {
-            return Err(Error::input(format!(
-                "the model takes {} columns, not {}",
-                self.features.len(),
-                batch.columns.len()
-            )));
+    /// Each row's predicted class: the likeliest, unless there is a threshold. Empty if there are no classes.
+    pub fn choose_classes(&self, values: &[f64]) -> Vec<usize> {
+        match (self.target.classes.len(), self.threshold) {
+            (0, _) => Vec::new(),
+            (2, Some(threshold)) => values.chunks(2).map(|row| usize::from(row[1] >= threshold.value)).collect(),
+            (classes, _) => values.chunks(classes).map(likeliest).collect(),
         }
-        let inputs = self.features.iter().zip(&batch.columns).map(|(feature, values)| Input::new(feature, values));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        // A constant column was set aside with no levels, and no value in it matters.
-        let unseen = |(input, feature): (&Input, &ModelFeature)| {
-            if feature.levels.is_empty() { 0 } else { input.unseen(batch.rows) }
-        };
-
-        let outputs = self.base.len();
-        let mut margins = self.base.repeat(batch.rows);
-        margins.par_chunks_mut(BLOCK_ROWS * outputs).enumerate().for_each(|(block, margins)| {
-            for (tree, output) in self.kept_trees().iter().zip((0..outputs).cycle()) {
-                for (row, margins) in (block * BLOCK_ROWS..).zip(margins.chunks_exact_mut(outputs)) {
-                    margins[output] += f64::from(leaf_value(tree, &inputs, row));
-                }
-            }
-        });
-        let values = link(&self.target, margins, None);
-        Ok(Predictions { values, unseen: inputs.iter().zip(&self.features).map(unseen).collect() })
     }
 }
 
 #[cfg(test)]
 impl Model {
-    /// What each tree adds for each row.
-    pub fn leaf_values(&self, batch: &Batch) -> Vec<Vec<f32>> {
-        let inputs: Vec<_> = self.features.iter().zip(&batch.columns).map(|(f, v)| Input::new(f, v).unwrap()).collect();
-        self.trees.iter().map(|tree| (0..batch.rows).map(|row| leaf_value(tree, &inputs, row)).collect()).collect()
+    /// For a batch of every feature, and one unit of exposure.
+    pub fn predict(&self, batch: &Batch) -> Result<Predictions> {
+        let predictor = Predictor::new(self.clone());
+        let columns = predictor.forest.features().iter().map(|&feature| batch.columns[feature].clone()).collect();
+        predictor.predict(&Batch { columns, ..*batch }, &mut &predictor.forest)
     }
-}
-
-fn leaf_value(tree: &Tree, inputs: &[Input], row: usize) -> f32 {
-    let mut node = &tree.0[0];
-    while let Some(split) = &node.split {
-        let input = &inputs[split.feature as usize];
-        let goes_left = match (input.at(row), &split.test) {
-            (MISSING_KEY, _) => split.missing_left,
-            (key, Test::AtMost(cut)) => key <= cut.key(KeySpace::of(input.values)),
-            (_, Test::Present) => true,
-            (bin, Test::OneOf(levels)) => levels.binary_search(&(bin as u32 - 1)).is_ok(),
-        };
-        node = &tree.0[split.left as usize + usize::from(!goes_left)];
-    }
-    node.value
 }

@@ -142,6 +142,7 @@ pub fn boost(
         best_round: boosted.best.round,
         trees: boosted.trees,
         recipe: data.recipe.clone(),
+        threshold: None,
         spellings: config.data.reading.spellings(),
     };
     let mut warnings = Vec::from_iter(boosted.warning);

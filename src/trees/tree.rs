@@ -66,6 +66,41 @@ impl Tree {
         }
         Self(nodes)
     }
+
+    pub fn splits(&self) -> impl Iterator<Item = &Split> {
+        self.0.iter().filter_map(|node| node.split.as_ref())
+    }
+
+    pub fn depth(&self) -> usize {
+        let leaves = vec![0; self.0.len()];
+        self.upwards(leaves, |depths, left| 1 + depths[left].max(depths[left + 1]))[0]
+    }
+
+    /// Each node's weight, as the sum of its leaves'. A leaf with none gets a trace, so that every
+    /// branch has a share of its parent.
+    pub fn covers(&self) -> Vec<f64> {
+        let least = (1e-12 * f64::from(self.0[0].weight)).max(1e-30);
+        let own = self.0.iter().map(|node| f64::from(node.weight).max(least)).collect();
+        self.upwards(own, |covers, left| covers[left] + covers[left + 1])
+    }
+
+    /// What each node's leaves add, on average.
+    pub fn means(&self) -> Vec<f64> {
+        let (own, covers) = (self.0.iter().map(|node| f64::from(node.value)).collect(), self.covers());
+        self.upwards(own, |means, left| {
+            (means[left] * covers[left] + means[left + 1] * covers[left + 1]) / (covers[left] + covers[left + 1])
+        })
+    }
+
+    /// Replaces the figure of each node that splits with one made from its children's.
+    fn upwards<T>(&self, mut figures: Vec<T>, join: impl Fn(&[T], usize) -> T) -> Vec<T> {
+        for (at, node) in self.0.iter().enumerate().rev() {
+            if let Some(split) = &node.split {
+                figures[at] = join(&figures, split.left as usize);
+            }
+        }
+        figures
+    }
 }
 
 fn test(node: &Node, set: &[u32], bins: &Bins) -> (Test, bool) {

@@ -4,6 +4,7 @@ mod browse;
 mod jobs;
 mod lookups;
 mod planning;
+mod studies;
 mod tasks;
 mod terminal;
 

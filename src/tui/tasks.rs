@@ -10,8 +10,9 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::lookups::OpenModel;
+use super::studies::OpenStudy;
 use super::{browse, jobs, planning};
-use crate::app::{Effect, Event, TableNews};
+use crate::app::{Ask, Effect, Event, Finding, TableNews};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
 use crate::run::Store;
@@ -29,6 +30,8 @@ enum Lane {
     List,
     LookUp,
     Plan,
+    Study,
+    Effects,
 }
 
 /// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
@@ -63,6 +66,7 @@ pub struct Tasks {
     changes: JoinSet<Option<Event>>,
     sample_requests: mpsc::Sender<()>,
     model: Arc<OpenModel>,
+    study: Arc<OpenStudy>,
 }
 
 impl Tasks {
@@ -78,6 +82,7 @@ impl Tasks {
             changes: JoinSet::new(),
             sample_requests,
             model: Arc::default(),
+            study: Arc::default(),
         };
         read(tasks.reply.clone(), Event::Failed, move |reply| {
             let mut monitor = Monitor::open();
@@ -114,6 +119,15 @@ impl Tasks {
                     let answer = model.answer(&store, &id, &query, reply);
                     reply.send(Event::Answered(id, query, answer))
                 });
+            }
+            Effect::Explain(id, ask) => {
+                let (study, lane) =
+                    (self.study.clone(), if let Ask::Effects(_) = ask { Lane::Effects } else { Lane::Study });
+                read(self.take(lane), Event::Failed, move |reply| study.answer(&store, &id, ask, reply));
+            }
+            Effect::SetThreshold(id, threshold) => {
+                let saved = Ok(Finding::ThresholdSaved(threshold));
+                self.change(move || store.set_threshold(&id, threshold).map(|()| Event::Found(id, saved)), or_failed);
             }
             Effect::Launch(config) => self.change(move || store.launch(&config), launched),
             Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),

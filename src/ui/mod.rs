@@ -58,7 +58,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
             Place::Form => setup::draw(buffer, body, &state.setup, &state.table, &state.plan),
             Place::Live => live::draw(buffer, body, state, look.has_colour()),
             Place::Runs => runs::draw(buffer, body, state),
-            Place::Results => results::draw(buffer, body, state),
+            Place::Results => results::draw(buffer, body, state, zones),
             Place::Pool => live::draw_pool(buffer, body, state, zones),
             _ => gpu::draw(buffer, body, &state.machine, zones),
         }

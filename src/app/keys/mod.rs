@@ -1,6 +1,7 @@
 //! Every key. Pressing one, the footer and the help page all read these tables, so they agree.
 
 mod data;
+mod insight;
 mod memory;
 mod results;
 mod runs;
@@ -65,7 +66,8 @@ macro_rules! bindings {
 
 use bindings;
 
-static TABLES: [&[Binding]; 6] = [data::KEYS, setup::KEYS, results::KEYS, runs::KEYS, memory::KEYS, COMMON];
+static TABLES: [&[Binding]; 7] =
+    [data::KEYS, setup::KEYS, insight::KEYS, results::KEYS, runs::KEYS, memory::KEYS, COMMON];
 
 static COMMON: &[Binding] = bindings! {
     &[At::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";

@@ -23,7 +23,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
 
 /// Whether there is a list for the arrows to move in.
 pub(super) fn has_rows(state: &State) -> bool {
-    has_item(state)
+    has_item(state) || state.insight.rows() > 1
 }
 
 fn has_factors(state: &State) -> bool {

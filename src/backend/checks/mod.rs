@@ -3,6 +3,7 @@
 pub mod cases;
 pub mod factors;
 pub mod lists;
+pub mod scoring;
 mod sparse;
 pub mod table;
 

@@ -2,6 +2,7 @@
 
 mod driver;
 pub mod factors;
+mod forest;
 mod kernels;
 mod sort;
 mod transfer;

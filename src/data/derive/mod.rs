@@ -47,7 +47,8 @@ impl Table {
             self.derive(derivation, operands, watch)?;
         }
         data.filter.iter().try_for_each(|filter| self.filter(filter, operands, watch))?;
-        Ok(Recipe { filter: data.filter.clone(), derive: data.derive.clone(), inputs, calendar: Vec::new() })
+        let (filter, derive, absent_is_zero) = (data.filter.clone(), data.derive.clone(), self.has_absent_zeros());
+        Ok(Recipe { filter, derive, inputs, calendar: Vec::new(), absent_is_zero })
     }
 
     /// Adds those of a model's derived and calendar columns that `names` need, and leaves every row in.

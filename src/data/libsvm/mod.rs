@@ -106,7 +106,7 @@ fn feature(index: usize) -> Column {
 }
 
 /// A feature that a file never mentions is zero throughout.
-fn absent(name: &str) -> Option<Column> {
+pub(super) fn absent(name: &str) -> Option<Column> {
     name.strip_prefix('f')?
         .parse::<u32>()
         .ok()

@@ -3,6 +3,7 @@
 mod lists;
 mod lookups;
 mod scores;
+mod trees;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -11,13 +12,14 @@ use ratatui::text::{Line, Span};
 use super::live;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
+use super::zones::Zones;
 use crate::app::State;
 use crate::run::Record;
 
 /// From this size on, a factorization's scores and commands show beneath its lists.
 const ROOMY: (u16, u16) = (116, 32);
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let Some(record) = state.run_at_hand().filter(|record| record.model_hash.is_some()) else {
         let inside = theme::panel(buffer, area, "Results", "");
         let (why, advice) = why_empty(state);
@@ -28,9 +30,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
     Rows::new(rows.buffer, top).line(headline(record, top.width));
     let (body, height) = (rows.left, scores::height(record));
     if !record.kind.trains_on_logs() {
-        let [above, below] = body.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
-        scores::draw(buffer, above, record);
-        return scores::draw_commands(buffer, below, record);
+        return trees::draw(buffer, body, record, &state.insight, zones);
     }
     let height = if area.width >= ROOMY.0 && area.height >= ROOMY.1 { height.clamp(8, area.height / 3) } else { 0 };
     let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));

@@ -1,0 +1,46 @@
+//! A device's margins for a finished model, against a plain walk of the raw values.
+
+use super::cases::Case;
+use super::{Check, record};
+use crate::backend::Session;
+use crate::backend::cpu::Cpu;
+use crate::data::Batch;
+use crate::error::Result;
+use crate::trees::Forest;
+
+pub const NAME: &str = "predictions, to the last bit";
+
+pub fn check(session: &Session) -> Check {
+    let small = |case: &mut Case| case.recipe.rows = 3001;
+    let cases = [
+        Case::new("deep trees", "", 0).by_best_leaf(60).with(small),
+        Case::new("three classes", "", 3).with(small),
+        Case::new("thousands of levels", "", 0).with(|case| {
+            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (20_000, 1, &[4000]);
+            (case.config.model.min_category_rows, case.config.model.rounds) = (1, 2);
+        }),
+        Case::new("no splits", "", 2).with(small).with(|case| case.config.model.min_gain = 1e9),
+    ];
+    let problem = cases.iter().find_map(|case| match agrees(session, case) {
+        Ok(true) => None,
+        Ok(false) => Some(format!("the margins are wrong with {}", case.name)),
+        Err(error) => Some(error.to_string()),
+    });
+    Check { name: NAME.into(), passed: problem.is_none(), model_hash: None, problem }
+}
+
+fn agrees(session: &Session, case: &Case) -> Result<bool> {
+    let table = case.recipe.table();
+    let model = record(&Cpu, &table.dataset(), &case.config)?.model;
+    let (forest, batch) =
+        (Forest::new(&model), Batch { first_row: 0, rows: table.parts.len(), columns: table.columns });
+    let coded = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
+    let (mut walker, expected) = (session.walker(&forest)?, model.plain_margins(&batch));
+    // Batches that grow and shrink, as those of a file may.
+    for rows in [0, 7, batch.rows, 300] {
+        if walker.walk(&coded.pick(&Vec::from_iter(0..rows)))? != expected[..rows * forest.outputs()] {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

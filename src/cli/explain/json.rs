@@ -1,0 +1,68 @@
+//! The report for scripts. What does not apply to the task, or needs data that has gone, is left out.
+
+use serde_json::{Value, json};
+
+use super::{Findings, Report};
+use crate::trees::Model;
+use crate::trees::explain::{Errors, Gain, Ranking, Task, Threshold};
+
+pub fn threshold_json(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> Value {
+    let mut all = json!({
+        "positive": model.target().classes.last(),
+        "value": threshold.map(|threshold| threshold.value),
+        "goal": threshold.and_then(|threshold| threshold.goal),
+    });
+    let outcome = json!(ranking.map(|ranking| ranking.outcome(threshold.unwrap_or(Threshold::EVEN).value)));
+    outcome.as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
+    all
+}
+
+impl Report {
+    pub(super) fn json(&self) -> Value {
+        let (model, findings) = (&self.model, self.findings.as_ref());
+        let importance = |gain: &Gain| {
+            let mut entry = json!(gain);
+            entry["permutation"] = json!(findings.and_then(|found| found.permutation.losses.get(&gain.column)));
+            entry["contribution"] = json!(findings.map(|found| found.effects.columns[gain.column].size));
+            entry
+        };
+        let mut report = json!({
+            "id": self.id,
+            "objective": model.target().objective,
+            "sample": findings.map(|found| found.facts),
+            "importance": Vec::from_iter(self.gains.iter().map(importance)),
+        });
+        if model.task() == Task::Binary {
+            report["threshold"] = threshold_json(model, model.threshold, None);
+        }
+        findings.into_iter().for_each(|findings| self.add(findings, &mut report));
+        report["warnings"] = json!(self.warnings);
+        report
+    }
+
+    fn add(&self, Findings { diagnostics, effects, permutation, .. }: &Findings, report: &mut Value) {
+        let model = &self.model;
+        let effect = |gain: &Gain| json!({ "feature": gain.feature, "groups": effects.columns[gain.column].groups });
+        report["permutation"] = json!(permutation);
+        report["effects"] = json!({
+            "on": model.margin_name(effects.output),
+            "rows": effects.rows,
+            "features": Vec::from_iter(self.shown.iter().map(effect)),
+        });
+        match &diagnostics.errors {
+            Errors::Binary(ranking) => {
+                report["threshold"] = threshold_json(model, model.threshold, Some(ranking));
+                report["curve"] = json!(ranking.curve());
+            }
+            Errors::Classes(confusion) => {
+                report["confusion"] = json!({ "classes": model.target().classes, "matrix": confusion });
+            }
+            Errors::Number(residuals) => report["residuals"] = json!(residuals),
+            Errors::Order(positions) => report["positions"] = json!(positions),
+        }
+        if !diagnostics.calibration.is_empty() {
+            report["calibration"] = json!(diagnostics.calibration);
+        }
+        report["worst"] = json!(diagnostics.worst);
+    }
+}

@@ -1,0 +1,138 @@
+//! The report for people: a few short tables.
+
+use super::{Findings, Report};
+use crate::cli::output;
+use crate::trees::Model;
+use crate::trees::explain::words::{amount, brief, number, percent, rate, signed};
+use crate::trees::explain::{Band, Confusion, Errors, Gain, Ranking, Residuals, Task, Threshold, WorstRow};
+use crate::units;
+
+const FEATURES: usize = 20;
+const WORST_ROWS: usize = 10;
+/// With more classes than this, the matrix is left to `--json`.
+const MATRIX_CLASSES: usize = 12;
+
+/// The columns in `words` go to the left, and the rest to the right.
+fn table(title: &str, heads: &[&str], words: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let heading = heads.iter().map(|head| (*head).to_owned()).collect();
+    let right: Vec<_> = (0..heads.len()).filter(|column| !words.contains(column)).collect();
+    format!("{title}\n{}", output::columns(&Vec::from_iter(std::iter::once(heading).chain(rows)), &right))
+}
+
+pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> String {
+    let classes = &model.target().classes;
+    let title = match threshold {
+        None => "No threshold is set, so the likelier class is predicted".to_owned(),
+        Some(Threshold { value, goal }) => {
+            let goal = goal.map(|goal| format!(", chosen for {}", goal.describe())).unwrap_or_default();
+            format!("{} is predicted from a probability of {}{goal}", classes[1], number(value))
+        }
+    };
+    let Some(outcome) = ranking.map(|ranking| ranking.outcome(threshold.unwrap_or(Threshold::EVEN).value)) else {
+        return title + "\n";
+    };
+    let matrix = [[outcome.true_negatives, outcome.false_positives], [outcome.false_negatives, outcome.true_positives]];
+    let matrix = confusion(&title, classes, &Confusion(matrix.map(Vec::from).into()));
+    format!("{matrix}Alerts on {} of rows\n", rate(outcome.alerts))
+}
+
+fn confusion(title: &str, classes: &[String], confusion: &Confusion) -> String {
+    let shown = if classes.len() <= MATRIX_CLASSES { classes.len() } else { 0 };
+    let predicted = classes[..shown].iter().map(String::as_str);
+    let heads: Vec<_> = ["actual \\ predicted"].into_iter().chain(predicted).chain(["recall", "precision"]).collect();
+    let row = |class: usize| {
+        let counts = confusion.0[class][..shown].iter().map(|&weight| amount(weight));
+        let rates = [confusion.recall(class), confusion.precision(class)].map(rate);
+        [classes[class].clone()].into_iter().chain(counts).chain(rates).collect()
+    };
+    table(title, &heads, &[0], (0..classes.len()).map(row))
+}
+
+fn residuals(residuals: &Residuals) -> String {
+    let row = [residuals.mean].iter().chain(&residuals.percentiles).map(|&value| signed(value)).collect();
+    table("Residuals: actual less predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
+}
+
+fn calibration(bands: &[Band], task: Task) -> String {
+    let heads = match task {
+        Task::Number => &["rows", "predicted", "actual", "at or under"][..],
+        Task::Classes => &["rows", "confidence", "accuracy"],
+        _ => &["rows", "predicted", "actual"],
+    };
+    let row = |band: &Band| {
+        let cells = [units::count(band.rows as u64), number(band.predicted), number(band.actual)];
+        cells.into_iter().chain(band.under.map(percent)).collect()
+    };
+    table("Calibration, from the lowest predictions up", heads, &[], bands.iter().map(row))
+}
+
+fn worst(rows: &[WorstRow], task: Task) -> String {
+    let row = |row: &WorstRow| {
+        let reasons = row.reasons.iter().take(2);
+        let reasons = reasons
+            .map(|reason| format!("{} {} ({})", reason.feature, brief(&reason.value), signed(reason.contribution)));
+        [row.cells(), vec![Vec::from_iter(reasons).join(", ")]].concat()
+    };
+    let heads = [WorstRow::heads(task), &["mostly from"]].concat();
+    table("Worst rows", &heads, &[heads.len() - 1], rows.iter().take(WORST_ROWS).map(row))
+}
+
+impl Report {
+    pub(super) fn text(&self) -> String {
+        let mut parts = vec![self.importance()];
+        match &self.findings {
+            Some(findings) => parts.extend(self.findings_text(findings)),
+            None if self.model.task() == Task::Binary => {
+                parts.push(threshold_text(&self.model, self.model.threshold, None))
+            }
+            None => {}
+        }
+        parts.join("\n")
+    }
+
+    fn importance(&self) -> String {
+        let findings = self.findings.as_ref();
+        let shuffled = findings.map(|found| format!("{} lost if shuffled", found.permutation.metric.name()));
+        let mut heads = vec!["feature", "gain", "splits"];
+        heads.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
+        let row = |gain: &Gain| {
+            let mut cells = vec![gain.feature.clone(), percent(gain.gain), units::count(gain.splits)];
+            cells.extend(findings.iter().flat_map(|found| {
+                let loss = found.permutation.losses.get(&gain.column).copied();
+                [loss.map_or_else(|| "undefined".to_owned(), number), number(found.effects.columns[gain.column].size)]
+            }));
+            cells
+        };
+        let used = units::counted(self.gains.len() as u64, "feature");
+        let title = format!(
+            "Importance of {}the {used} that the trees use",
+            if self.gains.len() > FEATURES { "the top of " } else { "" }
+        );
+        table(&title, &heads, &[0], self.gains.iter().take(FEATURES).map(row))
+    }
+
+    fn findings_text(&self, Findings { facts, diagnostics, effects, .. }: &Findings) -> Vec<String> {
+        let (model, task) = (&self.model, self.model.task());
+        let effect = |gain: &Gain| {
+            let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
+            let groups = effects.columns[gain.column].groups.iter();
+            let rows = groups
+                .map(|group| vec![group.label.clone(), units::count(group.rows as u64), signed(group.contribution)]);
+            table(&title, &["value", "rows", "mean contribution"], &[0], rows)
+        };
+        let mut parts: Vec<_> = self.shown.iter().map(effect).collect();
+        parts.push(match &diagnostics.errors {
+            Errors::Binary(ranking) => threshold_text(model, model.threshold, Some(ranking)),
+            Errors::Classes(matrix) => confusion("Classes", &model.target().classes, matrix),
+            Errors::Number(errors) => residuals(errors),
+            Errors::Order(positions) => {
+                let rows =
+                    positions.iter().map(|at| vec![at.position.to_string(), number(at.relevance), number(at.ideal)]);
+                table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
+            }
+        });
+        parts.extend((task != Task::Order).then(|| calibration(&diagnostics.calibration, task)));
+        parts.extend([worst(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
+        parts
+    }
+}

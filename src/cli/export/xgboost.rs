@@ -1,0 +1,47 @@
+//! A model for XGBoost, with its schema and its scorer beside it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::cli::destination::Destination;
+use crate::cli::{Context, output};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::trees::export::{SCHEMA_FORMAT, SCORER};
+
+pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    let model = store.find_model(run)?;
+    let path = destination.path.as_deref();
+    let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
+        return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));
+    };
+    if path.extension().is_some_and(|ending| ending == "ubj") {
+        return Err(Error::input(
+            "the model is JSON, which XGBoost would not read from a .ubj file. End its name in .json",
+        ));
+    }
+    let export = model.to_xgboost(name)?;
+    let schema = beside(path, "_schema.json", SCHEMA_FORMAT)?;
+    let scorer = beside(path, "_scorer.py", SCORER.lines().next().unwrap_or_default())?;
+    for (path, bytes) in [(path, &export.model[..]), (&schema, &export.schema), (&scorer, SCORER.as_bytes())] {
+        files::write_output(path, bytes)?;
+    }
+    export.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    let [path, schema, scorer] = [path, &schema, &scorer].map(Path::to_string_lossy);
+    output::note(&format!("Wrote {path}, {schema} and {scorer}. To score rows: python {scorer} rows.csv"));
+    let id = store.find(run).ok();
+    let report = json!({ "id": id, "path": path, "schema": schema, "scorer": scorer, "warnings": export.warnings });
+    if context.json { output::print_json(&report) } else { Ok(()) }
+}
+
+/// The user did not name this file, so it replaces only one that has `mark`, from an earlier export.
+fn beside(model: &Path, ending: &str, mark: &str) -> Result<PathBuf> {
+    let path = model.with_file_name(format!("{}{ending}", model.file_stem().unwrap_or_default().display()));
+    if path.exists() && !(path.is_file() && fs::read_to_string(&path).is_ok_and(|text| text.contains(mark))) {
+        return Err(Error::input(format!("{} is in the way. Move it, or give -o another name", path.display())));
+    }
+    Ok(path)
+}

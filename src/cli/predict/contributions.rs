@@ -1,0 +1,82 @@
+//! The columns of `--contributions`.
+
+use crate::data::{ColumnType, Field, Values};
+use crate::trees::explain::{Explainer, Task};
+use crate::trees::{Predictions, Predictor};
+use crate::units;
+
+/// With more features than this, those that no tree uses get no column of zeros.
+const MOST_FEATURES: usize = 1_000;
+const BASE: &str = "base";
+
+#[derive(Clone, Copy)]
+enum Term {
+    /// Of the forest, with the base after the last.
+    Column(usize),
+    Unused,
+}
+
+pub struct Contributions<'a> {
+    explainer: Explainer<'a>,
+    terms: Vec<Term>,
+    /// The term that the log of the exposure is added to.
+    exposure: Option<usize>,
+    width: usize,
+    /// Whose margin is explained. `None` is each row's predicted class.
+    output: Option<usize>,
+    pub fields: Vec<Field>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Contributions<'a> {
+    pub fn new(Predictor { model, forest }: &'a Predictor, has_exposure: bool, output: Option<usize>) -> Self {
+        let (features, used, mut warnings) = (model.fields(), forest.features(), Vec::new());
+        let term = |feature| used.binary_search(&feature).map_or(Term::Unused, Term::Column);
+        let mut columns: Vec<_> = features.into_iter().enumerate().map(|(at, field)| (field.name, term(at))).collect();
+        if columns.len() > MOST_FEATURES.max(used.len()) {
+            let unused = units::counted((columns.len() - used.len()) as u64, "feature");
+            warnings.push(format!("the contributions leave out {unused} that no tree uses, whose values would be 0"));
+            columns.retain(|column| matches!(column.1, Term::Column(_)));
+        }
+        let exposure = model.target().exposure.as_ref().filter(|_| has_exposure).map(|name| {
+            columns.iter().position(|column| column.0 == *name).unwrap_or_else(|| {
+                columns.push((name.clone(), Term::Unused));
+                columns.len() - 1
+            })
+        });
+        if let Some(at) = columns.iter().position(|column| column.0 == BASE) {
+            let mut names = (2..).map(|number| format!("{BASE}_{number}"));
+            columns[at].0 = names.find(|name| columns.iter().all(|column| column.0 != *name)).unwrap_or_default();
+            warnings.push(format!("the column {BASE} has its contributions in contribution_{}", columns[at].0));
+        }
+        columns.push((BASE.to_owned(), Term::Column(used.len())));
+        let field = |name| Field { name: format!("contribution_{name}"), kind: ColumnType::Number };
+        let (fields, terms) = columns.into_iter().map(|(name, term)| (field(name), term)).unzip();
+        let output = if model.task() == Task::Classes { output } else { Some(0) };
+        Self {
+            explainer: Explainer::new(model, forest),
+            terms,
+            exposure,
+            width: used.len() + 1,
+            output,
+            fields,
+            warnings,
+        }
+    }
+
+    pub fn columns(&self, predictions: &Predictions, classes: &[usize]) -> Vec<Values> {
+        let rows = predictions.coded.rows();
+        let outputs = self.output.map_or_else(|| classes.to_vec(), |output| vec![output; rows]);
+        let all = self.explainer.contributions(&predictions.coded, &outputs);
+        let column = |(at, term): (usize, &Term)| {
+            let mut values = match *term {
+                Term::Column(column) => all.iter().skip(column).step_by(self.width).copied().collect(),
+                Term::Unused => vec![0.0; rows],
+            };
+            let exposures = predictions.exposures.iter().flatten().filter(|_| self.exposure == Some(at));
+            values.iter_mut().zip(exposures).for_each(|(value, exposure)| *value += exposure.ln());
+            Values::F64(values)
+        };
+        self.terms.iter().enumerate().map(column).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! A table of cells that a program hands over.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::convert::parse;
+use super::levels::LevelRule;
+use super::source::{Column, Opened, Pick, Reading, Source};
+use super::text::{self, DecimalMark};
+use super::{Cell, Table, Values, libsvm};
+use crate::config::ReadSettings;
+use crate::error::Result;
+
+/// Each column's cells as they would be written, so that they are read as a file's are.
+struct Given(Vec<Vec<Option<String>>>);
+
+impl Table {
+    /// Every column has `rows` cells. With `absent_is_zero`, so has any LibSVM feature that is not given.
+    pub fn of_cells(
+        columns: Vec<(String, Vec<Cell>)>,
+        rows: usize,
+        settings: ReadSettings,
+        absent_is_zero: bool,
+    ) -> Self {
+        let written = |cell: &Cell| {
+            let is_missing = |text: &String| settings.missing.iter().any(|spelling| spelling == text::trim(text));
+            Some(cell.to_string()).filter(|text| *cell != Cell::Missing && !is_missing(text))
+        };
+        let source = Given(columns.iter().map(|(_, cells)| cells.iter().map(written).collect()).collect());
+        let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
+            let pick = Pick { position: FIRST_POSITION + position, reading: reading_of(&cells) };
+            Column { name, pick, survey: None, lossless: true, warnings: Vec::new() }
+        };
+        let mut file = Opened::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
+        file.absent = absent_is_zero.then_some(libsvm::absent);
+        Self::of_opened("the rows".to_owned(), file, Vec::new(), None, settings)
+    }
+}
+
+/// Past every position that an absent feature can have.
+const FIRST_POSITION: usize = 1 << 33;
+
+fn reading_of(cells: &[Cell]) -> Reading {
+    let all = |is_it: fn(&Cell) -> bool| cells.iter().all(|cell| *cell == Cell::Missing || is_it(cell));
+    if all(|cell| matches!(cell, Cell::Integer(_))) {
+        Reading::Integer(DecimalMark::Point)
+    } else if all(|cell| matches!(cell, Cell::Integer(_) | Cell::Number(_))) {
+        Reading::Double(DecimalMark::Point)
+    } else if all(|cell| matches!(cell, Cell::Boolean(_))) {
+        Reading::Boolean
+    } else {
+        Reading::Text(LevelRule::Typed)
+    }
+}
+
+impl Source for Given {
+    fn read(&self, _: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |pick: &Pick| match pick.position.checked_sub(FIRST_POSITION) {
+            Some(column) => parse(self.0[column][rows.clone()].iter().map(Option::as_deref), &pick.reading),
+            None => parse(rows.clone().map(|_| Some("0")), &pick.reading),
+        };
+        Ok(picks.iter().map(read).map(Cow::Owned).collect())
+    }
+}

@@ -1,0 +1,81 @@
+//! What a model has learned and where it errs, worked out on demand from a sample of labelled rows.
+
+mod diagnostics;
+mod effect;
+mod importance;
+mod sample;
+mod shap;
+mod threshold;
+pub mod words;
+mod worst;
+
+use std::sync::Arc;
+
+pub use self::diagnostics::{Band, Confusion, Diagnostics, Errors, Position, Residuals};
+pub use self::effect::{Effects, Group};
+pub use self::importance::{Gain, Permutation, by_gain};
+use self::sample::Sample;
+pub use self::sample::SampleFacts;
+pub use self::shap::Explainer;
+pub use self::threshold::{Goal, Outcome, Ranking, Threshold, parse_share};
+pub use self::worst::WorstRow;
+use super::Model;
+use super::forest::{Coded, Forest};
+use crate::config::{Metric, Objective};
+use crate::data::{Dataset, Watch};
+use crate::error::Result;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    Number,
+    Binary,
+    Classes,
+    /// Of the rows within each query.
+    Order,
+}
+
+impl Model {
+    pub fn task(&self) -> Task {
+        match self.target.objective {
+            Objective::Logistic => Task::Binary,
+            Objective::Softmax => Task::Classes,
+            Objective::Lambdarank => Task::Order,
+            _ => Task::Number,
+        }
+    }
+
+    /// What one output's margin, and so each contribution to it, is measured in.
+    pub fn margin_name(&self, output: usize) -> String {
+        let target = &self.target;
+        match self.task() {
+            Task::Binary => format!("log odds of {}", target.classes[1]),
+            Task::Classes => format!("score of {}", target.classes[output]),
+            Task::Order => "score".to_owned(),
+            Task::Number if target.objective.has_log_link() => format!("log of {}", target.name),
+            Task::Number => target.name.clone(),
+        }
+    }
+}
+
+/// A model with the rows to judge it on.
+pub struct Study {
+    model: Arc<Model>,
+    forest: Forest,
+    sample: Sample,
+    coded: Coded,
+    /// What shuffling is judged by.
+    metric: Metric,
+}
+
+impl Study {
+    pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, watch: Watch) -> Result<Self> {
+        let forest = Forest::new(&model);
+        let sample = Sample::draw(&model, &forest, data, watch)?;
+        let coded = forest.code(&sample.columns, sample.numbers.len())?;
+        Ok(Self { model, forest, sample, coded, metric })
+    }
+
+    pub fn facts(&self) -> SampleFacts {
+        self.sample.facts
+    }
+}

@@ -1,0 +1,102 @@
+//! Values and tests as people read them.
+
+use chrono::DateTime;
+
+use crate::data::{Cell, ColumnType};
+use crate::trees::Model;
+use crate::trees::number::Cut;
+use crate::trees::tree::{Split, Test};
+use crate::units;
+
+const LISTED_LEVELS: usize = 12;
+
+/// Four significant digits, less any zeros at the end.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        size @ 1e-4..1e9 => without_zeros(format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+pub fn signed(value: f64) -> String {
+    format!("{}{}", if value > 0.0 { "+" } else { "" }, number(value))
+}
+
+/// Three significant digits, likewise.
+pub fn percent(share: f64) -> String {
+    let decimals = (2.0 - (100.0 * share).abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{} %", without_zeros(format!("{:.decimals$}", 100.0 * share)))
+}
+
+pub fn rate(share: Option<f64>) -> String {
+    share.map_or_else(|| "undefined".to_owned(), percent)
+}
+
+/// Rows, or their weight.
+pub fn amount(weight: f64) -> String {
+    if weight.fract() == 0.0 || weight >= 1000.0 { units::count(weight.round() as u64) } else { number(weight) }
+}
+
+fn without_zeros(digits: String) -> String {
+    if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.').to_owned() } else { digits }
+}
+
+pub fn brief(cell: &Cell) -> String {
+    match cell {
+        Cell::Missing => "missing".to_owned(),
+        Cell::Number(value) => number(*value),
+        Cell::Time(micros) => DateTime::from_timestamp_micros(*micros)
+            .map_or_else(|| cell.to_string(), |time| time.date_naive().to_string()),
+        _ => cell.to_string(),
+    }
+}
+
+impl Model {
+    /// What holds for the rows that go to one side of a split, and whether missing values join them.
+    pub fn condition(&self, split: &Split, is_left: bool) -> (String, bool) {
+        let (field, levels) = (self.field(split.feature as usize), self.levels(split.feature as usize));
+        let (side, has_missing) = (|left, right| if is_left { left } else { right }, split.missing_left == is_left);
+        let test = match &split.test {
+            Test::AtMost(_) if field.kind == ColumnType::Boolean => side("is false", "is true").to_owned(),
+            Test::AtMost(cut) => format!("{} {}", side("≤", ">"), threshold(*cut, field.kind)),
+            Test::OneOf(listed) if !listed.is_empty() => {
+                let names: Vec<_> =
+                    listed.iter().take(LISTED_LEVELS).map(|&level| levels[level as usize].as_str()).collect();
+                let more = if listed.len() > names.len() { ", …" } else { "" };
+                let count = if listed.len() > 3 { format!("one of {}: ", listed.len()) } else { String::new() };
+                format!("{} {count}{}{more}", side("is", "is not"), names.join(", "))
+            }
+            _ => return (format!("{} is {}", field.name, if has_missing { "missing" } else { "present" }), false),
+        };
+        (format!("{} {test}", field.name), has_missing)
+    }
+}
+
+fn threshold(cut: Cut, kind: ColumnType) -> String {
+    match (cut, kind) {
+        (Cut::Integer(micros), ColumnType::Time) => Cell::Time(micros).to_string(),
+        (Cut::Float(micros), ColumnType::Time) => Cell::Time(micros as i64).to_string(),
+        (Cut::Integer(cut), _) => cut.to_string(),
+        // Halfway between two decimals often ends in a long tail of nines.
+        (Cut::Float(cut), _) if cut.abs() < 1e6 => {
+            Cell::Number(format!("{cut:.6e}").parse().unwrap_or(cut)).to_string()
+        }
+        (Cut::Float(cut), _) => Cell::Number(cut).to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_short() {
+        assert_eq!(
+            [0.0, 1.5, -0.012_346, 1200.0, 98_765.4, 3e-7].map(number),
+            ["0", "1.5", "-0.01235", "1200", "98765", "3.00e-7"]
+        );
+        assert_eq!([0.0, 0.002, 0.123_45, 1.0].map(percent), ["0 %", "0.2 %", "12.3 %", "100 %"]);
+        assert_eq!(threshold(Cut::Float(0.1_f64.midpoint(0.2)), ColumnType::Number), "0.15");
+    }
+}

@@ -1,0 +1,100 @@
+//! The rows that a model gets most wrong, each with what led it astray.
+
+use serde::Serialize;
+
+use super::words::{brief, number};
+use super::{Explainer, Study, Task};
+use crate::data::Cell;
+
+const LISTED: usize = 50;
+const REASONS: usize = 12;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct WorstRow {
+    /// Its number in its file, from 1, not counting a header.
+    pub row: u64,
+    pub actual: Cell,
+    pub prediction: Cell,
+    /// Of the actual class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probability: Option<f64>,
+    /// In its query's list, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<usize>,
+    /// The largest contributions to its margin, or with several classes to the predicted one's.
+    pub reasons: Vec<Reason>,
+    /// Whose margin that is.
+    #[serde(skip)]
+    pub output: usize,
+}
+
+impl WorstRow {
+    pub fn heads(task: Task) -> &'static [&'static str] {
+        match task {
+            Task::Number => &["row", "actual", "predicted"],
+            Task::Order => &["row", "actual", "score", "position"],
+            Task::Binary | Task::Classes => &["row", "actual", "predicted", "p(actual)"],
+        }
+    }
+
+    pub fn cells(&self) -> Vec<String> {
+        let last = self.probability.map(number).or(self.position.map(|position| position.to_string()));
+        [self.row.to_string(), brief(&self.actual), brief(&self.prediction)].into_iter().chain(last).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Reason {
+    pub feature: String,
+    pub value: Cell,
+    pub contribution: f64,
+}
+
+pub(super) struct Miss {
+    row: usize,
+    badness: f64,
+    /// The prediction, or the probability of the actual class.
+    value: f64,
+    /// The likeliest class, or the place in a list.
+    choice: usize,
+}
+
+impl Miss {
+    pub fn new(row: usize, badness: f64, value: f64, choice: usize) -> Self {
+        Self { row, badness, value, choice }
+    }
+}
+
+impl Study {
+    pub(super) fn worst(&self, mut misses: Vec<Miss>) -> Vec<WorstRow> {
+        misses.sort_by(|one, other| other.badness.total_cmp(&one.badness));
+        misses.truncate(LISTED);
+        let (model, sample, task) = (&self.model, &self.sample, self.model.task());
+        let output = |miss: &Miss| if task == Task::Classes { miss.choice } else { 0 };
+        let (rows, outputs): (Vec<_>, Vec<_>) = misses.iter().map(|miss| (miss.row, output(miss))).unzip();
+        let contributions = Explainer::new(model, &self.forest).contributions(&self.coded.pick(&rows), &outputs);
+        let class = |class: usize| Cell::Text(model.target().classes[class].clone());
+        let has_classes = matches!(task, Task::Binary | Task::Classes);
+
+        let describe = |(miss, terms): (&Miss, &[f64])| {
+            let mut columns: Vec<_> = (0..sample.columns.len()).filter(|&column| terms[column] != 0.0).collect();
+            columns.sort_by(|&one, &other| terms[other].abs().total_cmp(&terms[one].abs()));
+            let reason = |&column: &usize| {
+                let field = model.field(self.forest.features()[column]);
+                let value = Cell::of(&sample.columns[column], miss.row, field.kind);
+                Reason { feature: field.name.clone(), value, contribution: terms[column] }
+            };
+            let target = sample.labels.targets[miss.row];
+            WorstRow {
+                row: sample.numbers[miss.row] + 1,
+                actual: if has_classes { class(target as usize) } else { Cell::Number(target) },
+                prediction: if has_classes { class(miss.choice) } else { Cell::Number(miss.value) },
+                probability: has_classes.then_some(miss.value),
+                position: (task == Task::Order).then_some(miss.choice + 1),
+                reasons: columns.iter().take(REASONS).map(reason).collect(),
+                output: output(miss),
+            }
+        };
+        misses.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(describe).collect()
+    }
+}

@@ -1,0 +1,148 @@
+"""Scores raw rows with a model that Hothouse exported for XGBoost. Needs pandas and xgboost.
+
+From a shell:  python NAME_scorer.py rows.csv [--contributions] > scored.csv
+From Python:   Scorer().predict(frame), where frame may come from Scorer().read(path)
+
+It reads plain CSV, Parquet and LibSVM, with decimal points and ISO 8601 times. It derives calendar
+parts but no SQL expression: it names any such column that the rows lack.
+"""
+
+import json
+import sys
+import unicodedata
+from bisect import bisect_left
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+SCHEMA = Path(__file__).with_name(Path(__file__).name.removesuffix("_scorer.py") + "_schema.json")
+# Missing among numbers, times and booleans. In a category, whatever is not a level is missing.
+NO_NUMBER = {"", *r"none na n/a #n/a <na> n.a. nan nat null nil missing \n ? - -- – — .".split()}
+FLAGS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
+LARGEST = np.finfo(np.float32).max
+
+
+class Scorer:
+    def __init__(self, schema: Path = SCHEMA) -> None:
+        self.schema = json.loads(schema.read_text(encoding="utf-8"))
+        if self.schema["version"] > 1:
+            raise ValueError(f"{schema} is from a newer Hothouse. Use the scorer that was exported with it")
+        self.features, self.target = self.schema["features"], self.schema["target"]
+        self.booster = xgboost.Booster(model_file=bytearray(schema.with_name(self.schema["model"]).read_bytes()))
+
+    def read(self, path: str | Path) -> pd.DataFrame:
+        with open(path, "rb") as file:
+            top = file.read(1 << 16)
+        if top.startswith(b"PAR1"):
+            return pd.read_parquet(path, dtype_backend="pyarrow")
+        if not any(feature.get("absent_is_zero") for feature in self.features) or b"," in top.split(b"#")[0]:
+            return pd.read_csv(path, dtype=str, keep_default_na=False)
+        lines = [line.partition("#")[0].split() for line in Path(path).read_text(encoding="utf-8").splitlines()]
+        rows = [dict(pair.split(":") for pair in words[1:]) for words in lines if words]
+        names = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
+        return pd.DataFrame({name: [row.get(name[1:], "0") for row in rows] for name in names})
+
+    def predict(self, rows: pd.DataFrame, contributions: bool = False) -> pd.DataFrame:
+        """The columns of `hothouse predict`. Contributions are those of the features that the trees use."""
+        matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
+        values = self.booster.predict(matrix).astype(float)
+        best = values.argmax(axis=1) if values.ndim == 2 else np.zeros(len(rows), int)
+        if values.ndim == 1 and classes:
+            chosen = values > 0.5 if self.schema["threshold"] is None else values >= self.schema["threshold"]
+            out = {"prediction": np.take(classes, chosen)}
+            out |= {f"probability_{classes[0]}": 1 - values, f"probability_{classes[1]}": values}
+        elif classes:
+            out = {"prediction": np.take(classes, best)}
+            out |= {f"probability_{name}": values[:, at] for at, name in enumerate(classes)}
+        else:
+            out = {"prediction": values}
+        if exposure:
+            sizes = np.array([self.number(cell, exposure) for cell in self.column(rows, exposure).tolist()], float)
+            sizes[~np.isfinite(sizes) | (sizes < 0)] = np.nan
+            out["prediction"] = values * sizes
+        if contributions:
+            terms = self.booster.predict(matrix, pred_contribs=True).astype(float)
+            terms = terms[np.arange(len(rows)), best] if terms.ndim == 3 else terms
+            for feature in self.features:
+                name = feature["name"] + ("_2" if feature["name"] == "base" else "")
+                out[f"contribution_{name}"] = terms[:, feature["position"]]
+            if exposure:
+                out[f"contribution_{exposure}"] = out.get(f"contribution_{exposure}", 0) + np.log(sizes)
+            out["contribution_base"] = terms[:, -1]
+        return pd.DataFrame(out, index=rows.index)
+
+    def matrix(self, rows: pd.DataFrame) -> xgboost.DMatrix:
+        """The rows as the booster takes them."""
+        values = np.full((len(rows), self.schema["width"]), np.nan, np.float32)
+        for feature in self.features:
+            codes, cells = pd.factorize(self.column(rows, feature["name"]))
+            encode = self.levels if feature["type"] == "category" else self.numbers
+            values[:, feature["position"]] = np.append(encode(feature, cells.tolist()), np.nan)[codes]
+            if feature.get("absent_is_zero") and np.isnan(values[:, feature["position"]]).any():
+                raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
+        names, types = self.booster.feature_names, self.booster.feature_types
+        return xgboost.DMatrix(values, feature_names=names, feature_types=types, enable_categorical=True)
+
+    def column(self, rows: pd.DataFrame, name: str) -> pd.Series:
+        for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
+            source, part = calendar["column"], calendar["part"]
+            micros = [self.number(cell, source, "time") for cell in self.column(rows, source).tolist()]
+            times = pd.Series(np.array(["NaT" if at is None else at for at in micros], "datetime64[us]")).dt
+            return times.isocalendar().week if part == "week" else getattr(times, part) + (part == "weekday")
+        alike = [other for other in rows.columns if str(other).strip().lower() == name.strip().lower()]
+        if name in alike or len(alike) == 1:
+            return rows[name if name in alike else alike[0]]
+        for derived in (derived for derived in self.schema["derive"] if derived["name"] == name):
+            raise ValueError(f"this scorer cannot derive {name!r}. Add it to the rows as: {derived['expression']}")
+        raise ValueError(f"the rows have no column {name!r}, which the model needs")
+
+    def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
+        """Each cell's position among the categories. One that training did not see is missing."""
+        known = {level: code for code, level in enumerate(feature["categories"])}
+
+        def code(cell: Any) -> float:
+            text = unicodedata.normalize("NFC", str(cell))
+            tidy = text.strip().replace("\xa0", " ")
+            whole, _, fraction = tidy.partition(".")
+            is_whole = whole.lstrip("-").isdigit() and not fraction.strip("0")
+            flag = tidy.lower() if tidy.lower() in ("true", "false") else tidy
+            return next((known[form] for form in (text, tidy, whole if is_whole else flag) if form in known), np.nan)
+
+        return [code(cell) for cell in cells]
+
+    def numbers(self, feature: dict[str, Any], cells: list[Any]) -> Any:
+        """Each cell as an f32, moved where rounding would carry it across one of the trees' cuts."""
+        exact = [self.number(cell, feature["name"], feature["type"]) for cell in cells]
+        gaps = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in exact], int)
+        edges = np.array([-LARGEST, *feature["thresholds"], LARGEST], np.float32)
+        return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -LARGEST))
+
+    def number(self, cell: Any, name: str, kind: str = "number") -> Any:
+        """An int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
+        text = str(cell).strip()
+        spellings = self.schema["missing"] if isinstance(cell, str) else []
+        is_listed = any(text in (spelling, f"{spelling}.0") for spelling in spellings)
+        if is_listed or pd.isna(cell) or text.lower() in NO_NUMBER:
+            return None
+        try:
+            if kind == "time":
+                return int(pd.to_datetime(text, format="ISO8601", utc=True).as_unit("us").asm8.astype(np.int64))
+            if text.lower() in FLAGS and (kind == "boolean" or text.lower() in ("true", "false")):
+                return FLAGS[text.lower()]
+            return int(text) if text.lstrip("+-").isdigit() else float(text)
+        except ValueError:
+            raise ValueError(f"this scorer cannot read {text!r} in {name!r} as a {kind}. Convert it first") from None
+
+
+if __name__ == "__main__":
+    paths = [argument for argument in sys.argv[1:] if argument != "--contributions"]
+    if len(paths) != 1:
+        sys.exit(__doc__)
+    try:
+        scorer = Scorer()
+        scorer.predict(scorer.read(paths[0]), "--contributions" in sys.argv).to_csv(sys.stdout, index=False)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")

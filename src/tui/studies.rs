@@ -1,0 +1,68 @@
+//! Answers the Results screen from a run's trees and its data.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::tasks::Reply;
+use crate::app::{Ask, Event, Finding, Judged};
+use crate::error::Result;
+use crate::run::Store;
+use crate::trees::explain::{Study, by_gain};
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+
+/// The rows that were last read, kept for the effects on each class.
+#[derive(Default)]
+pub struct OpenStudy(Mutex<Option<(String, Arc<Study>)>>);
+
+impl OpenStudy {
+    /// Sends each finding as it is made.
+    pub fn answer(&self, store: &Store, run: &str, ask: Ask, reply: &Reply) -> Result<()> {
+        let tell = |finding| reply.send(Event::Found(run.to_owned(), finding));
+        self.find(store, run, ask, reply, &|finding| tell(Ok(finding))).or_else(|error| tell(Err(error)))
+    }
+
+    fn find(
+        &self,
+        store: &Store,
+        run: &str,
+        ask: Ask,
+        reply: &Reply,
+        tell: &dyn Fn(Finding) -> Result<()>,
+    ) -> Result<()> {
+        let mut told = Instant::now();
+        let mut watch = |tick| {
+            if told.elapsed() < PROGRESS_PERIOD {
+                return reply.check();
+            }
+            told = Instant::now();
+            tell(Finding::Progress(tick))
+        };
+        match ask {
+            Ask::Model => {
+                self.held().take();
+                let model = store.model(run)?;
+                let gains = by_gain(&model);
+                tell(Finding::Model(model.into(), gains))
+            }
+            Ask::Rows => {
+                let (study, mut doubts) = store.study(run, store.model(run)?.into(), &mut watch)?;
+                doubts.extend(store.threshold_doubt(run));
+                let study = Arc::new(study);
+                let judged = Judged { facts: study.facts(), doubts, diagnostics: study.diagnostics() };
+                reply.check()?;
+                *self.held() = Some((run.to_owned(), study.clone()));
+                tell(Finding::Judged(judged.into()))?;
+                tell(Finding::Permutation(study.permutation(&mut watch)?))
+            }
+            Ask::Effects(output) => {
+                let study = self.held().clone().filter(|held| held.0 == run);
+                study.map_or(Ok(()), |(_, study)| tell(Finding::Effects(study.effects(output))))
+            }
+        }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<(String, Arc<Study>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
