@@ -10,6 +10,8 @@ mod gpu;
 mod help;
 mod live;
 mod look;
+#[cfg(test)]
+mod memory_tests;
 mod picker;
 mod plan;
 mod plot;

@@ -19,10 +19,10 @@ use crate::progress::Progress;
 use crate::run::{Listing, Record, Status};
 use crate::text::is_unprintable;
 
-const SMALL: (u16, u16) = (80, 24);
-const LARGE: (u16, u16) = (160, 48);
+pub const SMALL: (u16, u16) = (80, 24);
+pub const LARGE: (u16, u16) = (160, 48);
 
-fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
+pub fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     let look = if has_colour { state.look } else { Look { theme: Theme::Plain, ..state.look } };
     terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, look)).unwrap();
@@ -30,11 +30,11 @@ fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestB
 }
 
 #[track_caller]
-fn check(name: &str, state: &State, size: (u16, u16)) {
+pub fn check(name: &str, state: &State, size: (u16, u16)) {
     insta::assert_snapshot!(name, render(state, size, true), name);
 }
 
-fn after(mut state: State, events: impl IntoIterator<Item = Event>, keys: &str) -> State {
+pub fn after(mut state: State, events: impl IntoIterator<Item = Event>, keys: &str) -> State {
     play(&mut state, events);
     press(&mut state, keys);
     state

@@ -22,7 +22,8 @@ fn on_setting(key: &str) -> State {
 }
 
 #[track_caller]
-fn launched(effects: Vec<Effect>) -> Config {
+fn launched(mut effects: Vec<Effect>) -> Config {
+    effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
     let [Effect::Launch(config)] = effects.as_slice() else { panic!("{effects:?}") };
     *config.clone()
 }
