@@ -5,6 +5,8 @@ mod formats;
 mod layouts;
 mod logs;
 mod parquet;
+mod recipes;
+mod splits;
 mod values;
 
 use std::path::PathBuf;

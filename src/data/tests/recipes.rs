@@ -1,0 +1,222 @@
+//! Derived columns, filters and calendar parts.
+
+use super::{Folder, assert_refused, open, shown};
+use crate::config::{Config, Derivation, Draft};
+use crate::data::load::Loaded;
+use crate::data::{Cell, Part, ReadOptions, Recipe, Table, load, load_log};
+use crate::error::Result;
+
+const SALES: &str = "\
+price,area,city,sold,user,Sepal.Length
+100,4,Oslo,2024-02-29 23:30:00,7,1.5
+90,,Rome,2023-12-31 00:10:00,8,2.5
+,3,,,9,
+";
+
+/// Of a table whose target is `y`. Each setting is as `--set` takes it.
+pub fn config(folder: &Folder, text: &str, settings: &[&str]) -> Result<Config> {
+    let mut draft = Draft::from_source(&folder.write("train.csv", text))?;
+    draft.set("data.target=y")?;
+    settings.iter().try_for_each(|setting| draft.set(setting))?;
+    draft.finish()
+}
+
+pub fn loaded(text: &str, settings: &[&str]) -> Result<Loaded> {
+    let folder = Folder::new();
+    let loaded = load(&config(&folder, text, settings)?, &mut |_| Ok(()))?;
+    // While the file is still there. Small features are then kept.
+    loaded.dataset.source.scan(&mut |_, _| Ok(()))?;
+    Ok(loaded)
+}
+
+/// The features' names, and then the features of each row that trains or validates.
+fn features(text: &str, settings: &[&str]) -> Vec<String> {
+    let dataset = loaded(text, settings).unwrap().dataset;
+    let mut lines = vec![dataset.features.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join("|")];
+    let scanned = dataset.source.scan(&mut |batch, parts| {
+        for row in (0..batch.rows).filter(|&row| parts[row] != Part::Skipped) {
+            let cells = batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
+            lines.push(cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|"));
+        }
+        Ok(())
+    });
+    scanned.map(|()| lines).unwrap()
+}
+
+fn derivations(entries: &[(&str, &str)]) -> Vec<Derivation> {
+    entries.iter().map(|&(name, expression)| Derivation { name: name.into(), expression: expression.into() }).collect()
+}
+
+fn derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, Recipe)> {
+    let (mut table, mut config) = (open(text)?, Config::default());
+    config.data.derive = derivations(entries);
+    let recipe = table.apply(&config.data, &mut |_| Ok(()))?;
+    table.head(usize::MAX).map(|_| (table, recipe))
+}
+
+/// The last column's name with its type, and its cells.
+fn last_column(table: &Table) -> String {
+    shown(table).iter().map(|line| line.rsplit('|').next().unwrap()).collect::<Vec<_>>().join(";")
+}
+
+#[test]
+fn expressions_give_typed_columns_and_missing_stays_missing() {
+    for (expression, expected) in [
+        ("price / area", "number;25;;"),
+        ("PRICE / 200 -- a comment", "number;0.5;0.45;"),
+        ("price > 95", "boolean;true;false;"),
+        ("coalesce(area, 0) + 1", "number;5;1;4"),
+        ("upper(city) || '!'", "category;OSLO!;ROME!;"),
+        ("city IN ('Rome', 'it''s')", "boolean;false;true;"),
+        ("CASE WHEN city LIKE 'O%' THEN 'north' ELSE 'other' END", "category;north;other;other"),
+        ("sold >= '2024-01-01'", "boolean;true;false;"),
+        ("EXTRACT(hour FROM sold)", "number;23;0;"),
+        ("date_part('isodow', sold)", "number;4;7;"),
+        ("sold + INTERVAL '1 day'", "time;2024-03-01 23:30:00;2024-01-01 00:10:00;"),
+        ("CAST(sold AS DATE)", "time;2024-02-29;2023-12-31;"),
+        ("sold - TIMESTAMP '2023-12-31 00:00:00'", "number;5268600;600;"),
+        ("user % 2", "number;1;0;1"),
+        ("Sepal.Length * \"Sepal.Length\"", "number;2.25;6.25;"),
+        ("greatest(area, user - 5)", "number;4;3;4"),
+        ("- -user", "number;7;8;9"),
+        ("2", "number;2;2;2"),
+    ] {
+        let (table, _) = derived(SALES, &[("new", expression)]).unwrap_or_else(|error| panic!("{error}"));
+        assert_eq!(last_column(&table), format!("new:{expected}"), "{expression}");
+    }
+    let (chained, _) = derived(SALES, &[("b", "price * 2"), ("a", "b + user"), ("c", "a > b")]).unwrap();
+    assert!(shown(&chained)[1].ends_with("|200|207|true"));
+}
+
+#[test]
+fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
+    let long = vec!["price"; 200].join(" + ");
+    for (expression, reason) in [
+        ("price - avg(price)", "AVG depends on other rows"),
+        ("max(price, area)", "use LEAST or GREATEST"),
+        ("count(*)", "COUNT depends on other rows"),
+        ("sum(price) OVER (PARTITION BY city)", "a window (OVER) depends on other rows"),
+        ("price > ALL(area)", "ANY or ALL depends on other rows"),
+        ("price IN (SELECT a FROM read_csv('other.csv'))", "a subquery depends on other rows"),
+        ("read_csv('other.csv')", "reads a file"),
+        ("random() < 0.5", "RANDOM is random"),
+        ("sold < current_date", "changes with the clock"),
+        ("sqr(area)", "Did you mean SQRT?"),
+        ("year(sold)", "EXTRACT(YEAR FROM column)"),
+        ("price FROM batch", "must be one expression"),
+        ("price +", "this is not SQL"),
+        ("prize * 2", "data.derive.new = \"prize * 2\": "),
+        ("prize * 2", "Did you mean \"price\"?"),
+        ("city = \"Rome\"", "text goes in single quotes"),
+        ("new + 1", "has no column \"new\""),
+        ("city * 2", "data.derive.new"),
+        ("CAST(city AS INT)", "TRY_CAST"),
+        ("string_to_array(city, 'o')", "it gives lists"),
+        (&long, "nested too deeply"),
+    ] {
+        assert_refused(derived(SALES, &[("new", expression)]), reason);
+    }
+    assert_refused(derived(SALES, &[("area", "1")]), "already has a column \"area\"");
+    let deepest = vec!["price"; 99].join(" + ");
+    assert!(last_column(&derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";9900;"));
+}
+
+#[test]
+fn another_file_derives_the_same_values_however_it_spells_its_numbers() {
+    let entries = [("unused", "gone + 1"), ("text", "CAST(a AS VARCHAR) || '/' || CAST(b AS VARCHAR) || '/' || code")];
+    let (_, recipe) = derived("a,b,code,gone\n1,0.5,x,1\n2,2,7,1\n", &entries).unwrap();
+    let recipe: Recipe = serde_json::from_str(&serde_json::to_string(&recipe).unwrap()).unwrap();
+    let followed = |text: &str| {
+        let mut table = open(text)?;
+        table.derive_for(&recipe, &["text"], &mut |_| Ok(())).map(|()| last_column(&table))
+    };
+    assert_eq!(followed("CODE,b,a,text\n7,2,2.0,old\n").unwrap(), "text:category;2/2.0/7");
+    assert_eq!(followed("code,b,a\n7,2,2.5\n").unwrap(), "text:category;2.5/2.0/7");
+    assert_refused(followed("code,a\n7,2\n"), "no column \"b\"");
+}
+
+#[test]
+fn a_filter_decides_the_classes_and_rows_keep_their_numbers() {
+    let rows = (0..60).map(|row| format!("{row},{}\n", ["a", "b", "c", ""][row % 4]));
+    let text = "x,y\n".to_owned() + &rows.collect::<String>();
+    for batch_rows in ["data.batch_rows=7", "data.batch_rows=auto"] {
+        let kept = loaded(&text, &["data.filter=odd OR y = 'a'", "data.derive.odd=x % 2 = 1", batch_rows]).unwrap();
+        assert_eq!(kept.dataset.target.classes, ["a", "b"]);
+        assert_eq!((kept.rows.read, kept.rows.skipped, kept.rows.filtered), (60, 30, 15));
+        assert_eq!(kept.warnings, ["15 rows have no y and were skipped"]);
+    }
+    // The draws are keyed by row number, so a filtered row is as good as one with no target.
+    let blanked = loaded(&text.replace(",c", ","), &[]).unwrap().dataset;
+    let filtered = loaded(&text, &["data.filter=y <> 'c'"]).unwrap().dataset;
+    assert_eq!((blanked.train_targets, blanked.valid_targets), (filtered.train_targets, filtered.valid_targets));
+    assert_refused(loaded(&text, &["data.filter=x + 1"]), "must be true or false");
+    assert_refused(loaded(&text, &["data.filter=x < 0"]), "it leaves no rows");
+}
+
+#[test]
+fn derived_columns_take_roles_and_a_link_to_the_target_is_warned_of() {
+    let text = "a,b,c\n1,5,2\n2,6,4\n3,7,1\n4,9,3\n";
+    let settings = ["data.derive=y = 'a * 1.5', w = 'c / 2', d = 'y + b'", "data.weight=w", "split.method=none"];
+    let made = loaded(text, &settings).unwrap();
+    assert_eq!(made.dataset.train_targets, [1.5, 3.0, 4.5, 6.0]);
+    assert_eq!(made.dataset.weights.unwrap(), [1.0, 2.0, 0.5, 1.5]);
+    let links: Vec<_> = made.warnings.iter().map(|warning| warning.split(',').next().unwrap()).collect();
+    assert_eq!(links, ["the target \"y\" is derived from \"a\"", "\"d\" is derived from the target \"y\""]);
+    assert!(loaded(text, &[&settings[..], &["data.drop=a,d"]].concat()).unwrap().warnings.is_empty());
+}
+
+#[test]
+fn times_offer_the_calendar_parts_that_vary() {
+    let text = "at,on,y\n2024-12-30 23:59:00,1969-12-31,1\n2023-02-05 00:00:00,1970-01-31,2\n,,3\n";
+    let expected = [
+        "at|on|at_month|at_day|at_weekday|at_hour|on_month|on_weekday",
+        "2024-12-30 23:59:00|1969-12-31|12|30|1|23|12|3",
+        "2023-02-05|1970-01-31|2|5|7|0|1|6",
+        "|||||||",
+    ];
+    assert_eq!(features(text, &[]), expected);
+    assert_eq!(features(text, &["data.batch_rows=1"]), expected);
+    assert_eq!(features(text, &["data.calendar=[]"])[0], "at|on");
+    let others = features(text, &["data.drop=on,at_minute", "data.calendar=year,quarter,week,day_of_year,minute"]);
+    assert_eq!(others[..2], ["at|at_year|at_quarter|at_week|at_day_of_year", "2024-12-30 23:59:00|2024|4|1|365"]);
+    assert_eq!(features(text, &["data.drop=on", "model.monotone=at=1"])[0], "at");
+    for (usage, names) in [("no", "on|on_weekday"), ("calendar", "on|on_weekday|at_weekday"), ("yes", "at|on|at_weekday|on_weekday")] {
+        let settings = ["split.column=at", &format!("split.use_column={usage}"), "data.calendar=weekday"];
+        assert_eq!(features(text, &settings)[0], names);
+    }
+}
+
+#[test]
+fn a_log_is_filtered_and_takes_its_roles_from_derived_columns() {
+    let folder = Folder::new();
+    let mut draft = Draft::from_source(&folder.write("log.csv", "u,i,n,day\nA,x,1,1\na,y,2,2\nb,x,-1,3\nb,y,3,4\n")).unwrap();
+    let settings = ["data.user=who", "data.item=i", "data.derive.who=lower(u)", "data.filter=n > 0", "data.time=day"];
+    settings.iter().chain(&["split.valid_from=4"]).for_each(|setting| draft.set(setting).unwrap());
+    let log = load_log(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap();
+    assert_eq!((log.log.users.text.as_str(), log.rows.filtered, log.rows.train, log.rows.valid), ("a", 1, 2, 1));
+    assert_eq!(log.parts.train.unwrap().words(), "2 rows, 1 to 2");
+    assert!(!log.warnings.concat().contains("skipped"), "{:?}", log.warnings);
+}
+
+#[test]
+fn an_expression_is_previewed_beside_the_columns_that_it_reads() {
+    let folder = Folder::new();
+    let (path, earlier) = (folder.write("sales.csv", SALES), derivations(&[("twice", "price * 2")]));
+    let preview = Table::preview_expression(&path, &ReadOptions::default(), &earlier, "twice + user", 2).unwrap();
+    assert_eq!(preview.head, [[7, 200, 207], [8, 180, 188]].map(|row| row.map(Cell::Integer)));
+}
+
+#[test]
+fn derivations_keep_their_order_in_every_spelling_of_a_config() {
+    let folder = Folder::new();
+    let expected = derivations(&[("z", "a = 'x'"), ("b c", "\"z\" OR a > 1")]);
+    for text in [
+        "[data]\nderive = { z = \"a = 'x'\", 'b c' = '\"z\" OR a > 1' }",
+        "[data.derive]\nz = \"a = 'x'\" # why\n'b c' = '\"z\" OR a > 1'",
+        "[data]\nderive.z = \"a = 'x'\"\nderive.'b c' = '\"z\" OR a > 1'",
+    ] {
+        let config = Config::load(&folder.write("run.toml", text)).unwrap();
+        assert_eq!(config.data.derive, expected);
+        assert_eq!(Config::load(&folder.write("saved.toml", config.to_toml())).unwrap(), config);
+    }
+}

@@ -1,0 +1,187 @@
+//! Splits by time, by group and into folds, the columns that say how a row counts, and the audit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::recipes::{config, loaded};
+use super::{Folder, assert_refused};
+use crate::data::Rows;
+use crate::error::Result;
+use crate::random::mix;
+
+/// `y` is each row's number and a half, so that a part's targets say which rows it has.
+fn table(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {
+    format!("{header},x,y\n") + &(0..rows).map(|row| format!("{},{},{row}.5\n", cells(row), row % 7)).collect::<String>()
+}
+
+/// For each fold, the rows that train, validate and test.
+fn folds(text: &str, settings: &str) -> Result<Vec<[Vec<usize>; 3]>> {
+    let folder = Folder::new();
+    let rows = Rows::read(&config(&folder, text, &settings.split_whitespace().collect::<Vec<_>>())?, &mut |_| Ok(()))?;
+    let fold = |fold| {
+        let dataset = rows.fold(fold)?.dataset;
+        let parts = [dataset.train_targets, dataset.valid_targets, rows.test_set()?.outcomes.targets];
+        Ok(parts.map(|targets| targets.iter().map(|target| *target as usize).collect()))
+    };
+    (0..rows.folds()).map(fold).collect()
+}
+
+/// Two rows a day from the first of January, for 30 days.
+fn january() -> String {
+    table("day", 60, |row| format!("2024-01-{:02}", row / 2 + 1))
+}
+
+/// The first and last day of each part of each fold.
+fn days(settings: &str) -> String {
+    let span = |rows: &Vec<usize>| rows.first().zip(rows.last()).map(|(a, b)| format!("{}-{}", a / 2 + 1, b / 2 + 1));
+    let folds = folds(&january(), &format!("split.column=day {settings}")).unwrap();
+    folds.iter().map(|parts| parts.iter().filter_map(span).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn a_split_by_time_cuts_by_share_or_date_with_gaps_and_folds_that_roll_forward() {
+    assert_eq!(days(""), "1-24 25-30");
+    assert_eq!(days("split.test=0.1"), "1-21 22-27 28-30");
+    assert_eq!(days("split.valid_from=2024-01-11 split.test_from=2024-01-21"), "1-10 11-20 21-30");
+    assert_eq!(days("split.valid_from=2024-01-11 split.test_from=2024-01-21 split.gap=3d"), "1-7 11-17 21-30");
+    assert_eq!(days("split.test_from=2024-01-21 split.gap=36h"), "1-13 15-19 21-30");
+    assert_eq!(days("split.valid_from=2024-01-11 split.test=0.2"), "1-10 11-24 25-30");
+    assert_eq!(days("split.folds=3 split.test=0.2 split.gap=1"), "1-5 7-12 25-30, 1-11 13-18 25-30, 1-17 19-23 25-30");
+    assert_eq!(days("split.folds=2 split.valid_from=2024-01-21"), "1-20 21-25, 1-25 26-30");
+    let fractions = table("t", 10, |row| format!("{}", row as f64 / 2.0 - 2.0));
+    assert_eq!(folds(&fractions, "split.column=t split.valid_from=0.5 split.gap=1").unwrap()[0][0], [0, 1, 2]);
+}
+
+#[test]
+fn each_part_has_its_dates_and_positives() {
+    let settings = ["data.derive.late=y > 45 OR x = 0", "data.target=late", "split.column=day", "split.test=0.1", "split.gap=1d"];
+    let made = loaded(&january(), &settings).unwrap();
+    let words: Vec<_> = made.parts.each().map(|(name, part)| format!("{name}: {}", part.words())).collect();
+    let expected = [
+        "train: 40 rows, 2024-01-01 to 2024-01-20, 6 positives (15.00 %)",
+        "gap: 4 rows, 2024-01-21 to 2024-01-27, 2 positives (50.00 %)",
+        "valid: 10 rows, 2024-01-22 to 2024-01-26, 8 positives (80.00 %)",
+        "test: 6 rows, 2024-01-28 to 2024-01-30, 6 positives (100.00 %)",
+    ];
+    assert_eq!(words, expected);
+    assert_eq!((made.rows.skipped, made.rows.test), (4, 6));
+}
+
+#[test]
+fn a_split_that_cannot_be_made_says_why() {
+    for (settings, reason) in [
+        ("split.method=time", "Name that column with split.column"),
+        ("split.method=group", "Name that column with split.column"),
+        ("split.column=dax", "Did you mean \"day\"?"),
+        ("split.column=y", "both the target and split.column"),
+        ("split.column=day split.valid_from=2025-01-01", "they run from 2024-01-01 to 2024-01-30"),
+        ("split.column=day split.test_from=soon", "split.test_from must be a date"),
+        ("split.column=day split.valid_from=2024-01-20 split.test_from=2024-01-10", "no row lies between"),
+        ("split.column=day split.gap=1M", "split.gap must be a span of time"),
+        ("split.column=day split.gap=5w", "Shorten split.gap"),
+        ("split.column=day split.folds=30", "only 30 different values"),
+        ("split.column=x split.folds=8", "only 7 different values"),
+        ("split.valid=0.5 split.test=0.5", "leave no rows to train on"),
+        ("split.folds=3 split.valid=0.1", "split.valid would be ignored"),
+        ("split.method=random split.gap=1d", "split.gap would be ignored"),
+    ] {
+        assert_refused(folds(&january(), settings), reason);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_key_straddles_parts_and_every_row_validates_once(
+        keys in prop::collection::vec((0_u32..40).prop_map(|key| key * key / 100), 40..120),
+        count in 2_usize..5,
+        method in prop::sample::select(vec!["time", "group", "random"]),
+    ) {
+        let column = if method == "random" { "" } else { "split.column=k" };
+        let settings = format!("split.method={method} {column} split.folds={count} split.test=0.15");
+        let all = folds(&table("k", keys.len(), |row| keys[row].to_string()), &settings).unwrap();
+        prop_assert_eq!(all.len(), count);
+        let mut validated = BTreeMap::new();
+        for parts in &all {
+            let [train, valid, test] = parts.each_ref().map(|rows| BTreeSet::from_iter(rows.iter().map(|&row| keys[row])));
+            prop_assert!(parts.iter().all(|rows| !rows.is_empty()));
+            prop_assert!(method == "random" || (train.is_disjoint(&valid) && test.is_disjoint(&(&train | &valid))));
+            prop_assert!(method != "time" || (train.last() < valid.first() && valid.last() < test.first()));
+            prop_assert!(method == "time" || BTreeSet::from_iter(parts.concat()).len() == keys.len());
+            parts[1].iter().for_each(|&row| *validated.entry(row).or_insert(0) += 1);
+        }
+        let never = all[0][2].len() + if method == "time" { all[0][0].len() } else { 0 };
+        prop_assert!(validated.values().all(|times| *times == 1) && validated.len() + never == keys.len());
+    }
+}
+
+#[test]
+fn the_test_set_does_not_move_with_the_rest_and_groups_do_not_depend_on_their_spelling() {
+    let named = |name: fn(usize) -> String| table("g", 200, |row| name(row * 7 % 50));
+    let numbers = named(|group| group.to_string());
+    for method in ["", "split.column=g"] {
+        let tests = ["split.valid=0.1", "split.valid=0.3", "split.folds=4"]
+            .map(|rest| folds(&numbers, &format!("{method} split.test=0.2 {rest}")).unwrap()[0][2].clone());
+        assert!(tests[0].len() == 40 && tests.iter().all(|test| *test == tests[0]));
+    }
+    let by_group = |text: &str, more| folds(text, &format!("split.column=g {more}")).unwrap();
+    assert_eq!(by_group(&numbers, ""), by_group(&named(|group| format!("z{}", 99 - group)), "data.batch_rows=9"));
+    assert_ne!(by_group(&numbers, ""), by_group(&numbers, "seed=1"));
+}
+
+#[test]
+fn weights_exposures_and_queries_follow_their_rows_and_are_no_features() {
+    let text = table("w,e,q", 40, |row| format!("{row},{},q{}", if row == 3 { String::new() } else { format!("{}", row + 1) }, row % 10));
+    let made = loaded(&text, &["data.weight=w", "data.exposure=e", "data.query=q"]).unwrap();
+    assert_eq!(made.warnings, ["1 row has no e and was skipped"]);
+    let dataset = made.dataset;
+    let rows: Vec<_> = dataset.train_targets.iter().chain(&dataset.valid_targets).map(|target| target.floor()).collect();
+    assert_eq!((dataset.features.len(), rows.len()), (1, 39));
+    assert_eq!(dataset.exposures.unwrap(), rows.iter().map(|row| row + 1.0).collect::<Vec<_>>());
+    let queries = dataset.queries.unwrap();
+    let pairs = BTreeSet::from_iter(queries.iter().zip(&rows).map(|(query, row)| (*query, *row as u32 % 10)));
+    assert!(pairs.iter().map(|(query, _)| *query).eq(0..10));
+    let (train, valid) = queries.split_at(dataset.train_targets.len());
+    assert!(train.iter().max() < valid.iter().min());
+    assert_eq!(dataset.weights.unwrap(), rows);
+
+    assert_refused(loaded(&text, &["data.exposure=w"]), "the exposure \"w\" is 0 in row 1, and must be above 0");
+    assert_refused(loaded(&text, &["data.derive.v=w - 2", "data.weight=v"]), "is -2 in row 1");
+    assert_refused(loaded(&text, &["data.derive.v=0", "data.weight=v"]), "the weight is 0 in every training row");
+    assert_refused(loaded(&text, &["data.weight=q"]), "must hold numbers");
+}
+
+#[test]
+fn a_query_that_a_cut_in_time_would_part_is_left_out() {
+    let text = table("t,q", 12, |row| format!("{row},{}", row / 3));
+    let parts = folds(&text, "data.query=q split.column=t split.valid_from=7").unwrap();
+    assert_eq!(parts[0][..2], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
+}
+
+/// What the audit finds in 3,000 rows. Each is made from its number and from three draws.
+fn findings(header: &str, row: impl Fn(u64, [u64; 3]) -> String) -> String {
+    let rows = (0..3_000).map(|number| row(number, [1, 2, 3].map(|draw| mix(number * 3 + draw) % 1_000_000)) + "\n");
+    loaded(&(format!("{header}\n") + &rows.collect::<String>()), &[]).unwrap().dataset.source.warnings().join("\n")
+}
+
+#[test]
+fn the_audit_finds_ids_leaks_and_duplicates_and_leaves_honest_tables_alone() {
+    assert_eq!(findings("a,b,y", |_, [a, b, noise]| format!("{a},{b},{}", a + noise / 3)), "");
+    assert_eq!(findings("a,b,y", |_, [a, b, y]| format!("{},{},{}", a % 3, b % 5, y % 2)), "");
+    for (found, expected) in [
+        (findings("n,y", |row, [y, ..]| format!("{},{y}", 5 * row)), "\"n\" looks like an id"),
+        (findings("order_id,y", |row, [y, ..]| format!("{},{y}", mix(row) >> 20)), "\"order_id\" looks like an id"),
+        (findings("a,b,y", |_, [a, b, _]| format!("{a},{b},{}", b.abs_diff(500_000))), "\"b\" nearly gives away"),
+        (findings("a,b,y", |_, [a, b, _]| format!("{},{a},{b}", a + b)), "the difference of \"a\" and \"b\""),
+        (
+            findings("a,why,y", |_, [a, b, _]| format!("{a},{}", if b % 200 == 0 { "left,1" } else { ",0" })),
+            "\"why\" nearly gives away",
+        ),
+        (findings("a,y", |row, [y, ..]| format!("{}.5,{y}", mix(row % 2_500) >> 20)), "duplicates of training rows"),
+    ] {
+        assert!(found.contains(expected) && found.lines().count() == 1, "{found:?} is not just {expected:?}");
+    }
+}
