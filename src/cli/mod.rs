@@ -3,6 +3,7 @@
 mod compare;
 mod destination;
 mod doctor;
+mod evaluate;
 mod explain;
 mod export;
 mod gpus;
@@ -14,6 +15,7 @@ mod predict;
 mod progress_bar;
 mod queue;
 mod recommend;
+mod refit;
 mod replay;
 mod resume;
 mod rm;
@@ -103,6 +105,8 @@ enum Command {
     Resume(resume::Args),
     Rm(rm::Args),
     Replay(replay::Args),
+    Refit(refit::Args),
+    Evaluate(evaluate::Args),
     Predict(predict::Args),
     Explain(explain::Args),
     Threshold(threshold::Args),
@@ -166,6 +170,8 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Resume(args) => resume::run(args, &context)?,
         Command::Rm(args) => rm::run(args, &context)?,
         Command::Replay(args) => return replay::run(args, &context),
+        Command::Refit(args) => refit::run(args, &context)?,
+        Command::Evaluate(args) => evaluate::run(args, &context)?,
         Command::Predict(args) => predict::run(args, &context)?,
         Command::Explain(args) => explain::run(args, &context)?,
         Command::Threshold(args) => threshold::run(args, &context)?,

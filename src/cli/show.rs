@@ -1,5 +1,7 @@
 //! `hothouse show`, and the summary of a run that other commands print too.
 
+use std::iter::repeat;
+
 use super::{Context, WORK_HELP, output, sweep};
 use crate::config::{Config, Metric};
 use crate::error::Result;
@@ -40,7 +42,8 @@ pub fn device(run: &Record) -> Option<String> {
 /// Such as `valid rmse 15.213`.
 pub fn headline(run: &Record) -> Option<String> {
     let (metric, value) = run.headline()?;
-    let part = if run.metrics.valid.0.is_empty() { "train" } else { "valid" };
+    let held_out = if run.folds.is_empty() { "valid" } else { "mean" };
+    let part = if run.metrics.valid.0.is_empty() { "train" } else { held_out };
     Some(format!("{part} {} {}", metric.name(), score(value)))
 }
 
@@ -53,8 +56,8 @@ pub fn how_to_follow(id: &str) -> String {
     format!("Follow it with `hothouse` or `hothouse show {id}`; end it with `hothouse stop {id}`")
 }
 
-pub fn test_scores(_run: &Record) -> Option<String> {
-    None
+pub fn test_scores(run: &Record) -> Option<String> {
+    scores(&run.metrics.test)
 }
 
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
@@ -76,6 +79,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("target", run.target.clone()),
         ("kind", kind(run)),
         ("rows", rows(run)),
+        ("parts", parts(run)),
         ("pairs", pairs(run)),
         (
             "settings",
@@ -83,14 +87,24 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ),
         ("train", scores(&run.metrics.train)),
         ("valid", scores(&run.metrics.valid)),
+        ("folds", folds(run)),
+        ("test", test_scores(run)),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
         ("time", run.ending.map(|_| times(run))),
         ("memory", has_trained.then(|| memory(run))),
         ("model", run.model_hash.clone()),
+        ("refit of", run.refit_of.as_ref().map(|id| format!("run {id}, whose scores are the ones to quote"))),
         ("replay", run.verdict()),
     ];
-    facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))).collect()
+    // Only these have lines of their own: in any other, a line break is the user's text.
+    let lines = |(label, fact): (&'static str, Option<String>)| match (label, fact) {
+        ("parts" | "folds", Some(fact)) => {
+            [label].into_iter().chain(repeat("")).zip(fact.lines().map(str::to_owned)).collect()
+        }
+        (_, fact) => Vec::from_iter(fact.map(|fact| (label, fact))),
+    };
+    facts.into_iter().flat_map(lines).collect()
 }
 
 fn status(run: &Record) -> String {
@@ -110,8 +124,34 @@ fn status(run: &Record) -> String {
 
 fn rows(run: &Record) -> Option<String> {
     let rows = run.rows?;
-    let [read, skipped, train, valid] = [rows.read, rows.skipped, rows.train, rows.valid].map(units::count);
-    Some(format!("{read} read, {skipped} skipped, {train} train, {valid} valid"))
+    let [read, train, valid] = [rows.read, rows.train, rows.valid].map(units::count);
+    let test = if rows.test > 0 { format!(", {} test", units::count(rows.test)) } else { String::new() };
+    Some(format!("{read} read, {}, {train} train, {valid} valid{test}", skipped(rows.skipped, rows.filtered)))
+}
+
+pub fn skipped(rows: u64, filtered: u64) -> String {
+    let filtered = if filtered > 0 { format!(" ({} by data.filter)", units::count(filtered)) } else { String::new() };
+    format!("{} skipped{filtered}", units::count(rows))
+}
+
+/// A line for each, where there is more to say than its rows.
+fn parts(run: &Record) -> Option<String> {
+    let telling = run.parts.each().filter(|(_, part)| part.from.is_some() || part.positives.is_some());
+    let lines: Vec<_> = telling.map(|(name, part)| format!("{name:<5} {}", part.words())).collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+/// The mean and spread, and then a line for each.
+fn folds(run: &Record) -> Option<String> {
+    let summary = format!(
+        "{} (mean and standard deviation; the model is the last fold's)",
+        run.cross_validation.as_ref()?.words()
+    );
+    let lines = run.folds.iter().filter_map(|fold| {
+        let (scores, rows) = (scores(&fold.metrics.valid)?, fold.parts.valid.as_ref()?.words());
+        Some(format!("{}: {scores} at round {}, on {rows}", fold.fold, fold.best_round))
+    });
+    Some(std::iter::once(summary).chain(lines).collect::<Vec<_>>().join("\n"))
 }
 
 /// For a log, such as `als of customer × product`.
@@ -135,12 +175,12 @@ fn changed_settings(config: &Config) -> String {
     changed.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
 }
 
-fn scores(scores: &Scores) -> Option<String> {
+pub fn scores(scores: &Scores) -> Option<String> {
     let shown: Vec<_> = scores.0.iter().map(|(metric, value)| format!("{} {}", metric.name(), score(*value))).collect();
     (!shown.is_empty()).then(|| shown.join(", "))
 }
 
-fn score(value: Option<f64>) -> String {
+pub fn score(value: Option<f64>) -> String {
     value.map_or_else(|| "undefined".to_owned(), units::score)
 }
 

@@ -53,7 +53,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";
     data.valid []: Optional(File),
         "A file of validation rows with the same columns. It replaces [split].";
-    data.train_on_valid [] for Trees: Flag,
+    data.train_on_valid []: Flag,
         "Whether the rows of data.valid are trained on too, which leaves none to validate on. refit sets it.";
     data.target [] for Trees: Optional(COLUMN),
         "The column to predict. Rows where it is missing are skipped and counted.";

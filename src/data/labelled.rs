@@ -79,10 +79,11 @@ impl Labelled {
         self.table.lend_picks(&picks, &mut |batch| {
             watch(Step::Predicting.at(batch.first_row, self.table.rows()))?;
             let sides = &self.sides[batch.first_row as usize..][..batch.rows];
-            match sides.iter().filter(|side| **side == Side::Test).count() {
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| sides[row] == Side::Test).collect();
+            match rows.len() {
                 0 => Ok(()),
                 all if all == batch.rows => visit(&batch.columns, all),
-                some => visit(&batch.columns.iter().map(|values| scored(values, sides)).collect::<Vec<_>>(), some),
+                some => visit(&batch.columns.iter().map(|values| values.pick(&rows)).collect::<Vec<_>>(), some),
             }
         })
     }
@@ -108,17 +109,6 @@ impl Labelled {
             .sort_by(|one, other| target::natural_order(&one.value.to_string(), &other.value.to_string()));
         segments.retain(|segment| !segment.rows.is_empty());
         Ok(segments)
-    }
-}
-
-fn scored(values: &Values, sides: &[Side]) -> Values {
-    match values {
-        Values::F32(numbers) => Values::F32(of_side(numbers, sides, Side::Test)),
-        Values::F64(numbers) => Values::F64(of_side(numbers, sides, Side::Test)),
-        Values::I64(wholes) => Values::I64(of_side(wholes, sides, Side::Test)),
-        Values::Text { codes, levels } => {
-            Values::Text { codes: of_side(codes, sides, Side::Test), levels: levels.clone() }
-        }
     }
 }
 

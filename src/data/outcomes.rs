@@ -9,6 +9,7 @@ use super::source::Column;
 use super::split::Side;
 use super::{Cell, ColumnType, Step, Table, Watch};
 use crate::error::{Error, Result};
+use crate::slices::pick;
 use crate::text::quote;
 use crate::units;
 
@@ -109,6 +110,16 @@ impl Outcomes {
             weights: self.weights.as_ref().map(|all| of_side(all, sides, side)),
             exposures: self.exposures.as_ref().map(|all| of_side(all, sides, side)),
             queries: self.queries.as_ref().map(|all| of_side(all, sides, side)),
+        }
+    }
+
+    /// Those at these positions.
+    pub fn at(&self, rows: &[usize]) -> Self {
+        Self {
+            targets: pick(&self.targets, rows),
+            weights: self.weights.as_ref().map(|all| pick(all, rows)),
+            exposures: self.exposures.as_ref().map(|all| pick(all, rows)),
+            queries: self.queries.as_ref().map(|all| pick(all, rows)),
         }
     }
 

@@ -87,11 +87,11 @@ impl Material {
     pub fn describe(&mut self, record: &mut Record) {
         let (rows, detected, warnings) = match &self.data {
             Data::Table(loaded) => {
-                record.objective = Some(loaded.dataset.target.objective);
+                (record.objective, record.parts) = (Some(loaded.dataset.target.objective), loaded.parts.clone());
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
             Data::Log(loaded) => {
-                record.log = Some(loaded.counts);
+                (record.log, record.parts) = (Some(loaded.counts), loaded.parts.clone());
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
         };

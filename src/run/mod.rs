@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod compare;
+mod evaluation;
 mod explaining;
 mod index;
 mod input;
@@ -19,6 +20,7 @@ pub mod plan;
 mod queue;
 mod record;
 mod recorder;
+mod refit;
 mod replay;
 mod reporter;
 mod resume;
@@ -28,9 +30,11 @@ mod store;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod validation;
 mod worker;
 
 pub use compare::Comparison;
+pub use evaluation::{Evaluation, SegmentScores};
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
 pub use launch::WORKER_COMMAND;

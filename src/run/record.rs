@@ -7,8 +7,9 @@ use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::validation::{CrossValidation, Fold};
 use crate::config::{Config, Metric, ModelKind, Objective};
-use crate::data::{Detected, LogCounts, RowCounts};
+use crate::data::{Detected, LogCounts, PartsFacts, RowCounts};
 use crate::error::Error;
 use crate::factors::stored::Closeness;
 use crate::progress::Ending;
@@ -60,6 +61,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item: Option<String>,
     pub rows: Option<RowCounts>,
+    #[serde(default, skip_serializing_if = "PartsFacts::is_empty")]
+    pub parts: PartsFacts,
     /// Once a log has been read.
     #[serde(flatten)]
     pub log: Option<LogCounts>,
@@ -72,6 +75,11 @@ pub struct Record {
     pub model_hash: Option<String>,
     /// Of the model that was kept; until then, of the latest round evaluated.
     pub metrics: Metrics,
+    /// With `split.folds`, once they have all been trained. The model and `metrics` are the last one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folds: Vec<Fold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cross_validation: Option<CrossValidation>,
     pub baseline: Scores,
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
@@ -95,6 +103,8 @@ pub struct Record {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refit_of: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay_of: Option<Original>,
     /// A replay's verdict, once it has run to its end.
@@ -132,15 +142,22 @@ impl Record {
         }
     }
 
-    /// The first metric on the validation rows, or else on the training rows.
+    /// The first metric: its mean over the folds, or on the validation rows, or else on the training rows.
     pub fn headline(&self) -> Option<(Metric, Option<f64>)> {
-        self.metrics.valid.0.first().or(self.metrics.train.0.first()).copied()
+        self.cross_validation
+            .as_ref()
+            .map_or(&self.metrics.valid, |folds| &folds.mean)
+            .0
+            .first()
+            .or(self.metrics.train.0.first())
+            .copied()
     }
 
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
         let is_log = self.kind.trains_on_logs();
         let train = Scores::new(metrics, train, |metric| !is_log || metric == Metric::Loss);
-        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid) };
+        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), test: Scores::default() };
+        (self.folds, self.cross_validation) = (Vec::new(), None);
     }
 
     pub(super) fn set_baselines(&mut self, metrics: &[Metric], baseline: &[Option<f64>], repeats: &[Option<f64>]) {
@@ -212,6 +229,8 @@ impl Status {
 pub struct Metrics {
     pub train: Scores,
     pub valid: Scores,
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub test: Scores,
 }
 
 /// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.

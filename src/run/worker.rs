@@ -129,6 +129,9 @@ impl<'a> Worker<'a> {
         watcher.saving();
         let ending = recorder.keep(&fitted)?;
         store.compare_factors(record, &seat.session);
+        if ending != Ending::Stopped {
+            store.validate(record, &seat.session, stop, watcher)?;
+        }
         Ok(ending)
     }
 

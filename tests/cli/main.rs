@@ -13,4 +13,5 @@ mod refusals;
 mod replay;
 mod support;
 mod train;
+mod validation;
 mod workers;

@@ -34,6 +34,10 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
         Files::read(config, split, watch)?;
     let Read { users, items, labels, events: mut train } = read;
     let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
+    let trains_on_all = split.is_none() && config.data.train_on_valid;
+    if trains_on_all {
+        train.append(&mut valid);
+    }
     let mut parts = PartsFacts::default();
     if split.is_some_and(SplitMethod::needs_times) {
         (train, valid) = split_by_time(train, users.len(), split, &roles, config)?;
@@ -73,7 +77,7 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     watch(Step::Splitting.at(1, 2))?;
     let train_rows = (config.eval.include_seen && !config.has_ratings()).then(|| tally.rows_of_each(&train));
     let log = Parts { users, items, labels, train, train_rows, valid }.assemble(config, &mut counts);
-    warnings.extend(counts.warnings(config, split));
+    warnings.extend(counts.warnings(config, split.or(trains_on_all.then_some(SplitMethod::None))));
     Ok(LoadedLog { log, rows, counts, parts, hash, split, detected, warnings })
 }
 

@@ -35,7 +35,8 @@ fn features(text: &str, settings: &[&str]) -> Vec<String> {
     let mut lines = vec![dataset.features.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join("|")];
     let scanned = dataset.source.scan(&mut |batch, parts| {
         for row in (0..batch.rows).filter(|&row| parts[row] != Part::Skipped) {
-            let cells = batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
+            let cells =
+                batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
             lines.push(cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|"));
         }
         Ok(())
@@ -180,7 +181,9 @@ fn times_offer_the_calendar_parts_that_vary() {
     let others = features(text, &["data.drop=on,at_minute", "data.calendar=year,quarter,week,day_of_year,minute"]);
     assert_eq!(others[..2], ["at|at_year|at_quarter|at_week|at_day_of_year", "2024-12-30 23:59:00|2024|4|1|365"]);
     assert_eq!(features(text, &["data.drop=on", "model.monotone=at=1"])[0], "at");
-    for (usage, names) in [("no", "on|on_weekday"), ("calendar", "on|on_weekday|at_weekday"), ("yes", "at|on|at_weekday|on_weekday")] {
+    for (usage, names) in
+        [("no", "on|on_weekday"), ("calendar", "on|on_weekday|at_weekday"), ("yes", "at|on|at_weekday|on_weekday")]
+    {
         let settings = ["split.column=at", &format!("split.use_column={usage}"), "data.calendar=weekday"];
         assert_eq!(features(text, &settings)[0], names);
     }
@@ -189,7 +192,8 @@ fn times_offer_the_calendar_parts_that_vary() {
 #[test]
 fn a_log_is_filtered_and_takes_its_roles_from_derived_columns() {
     let folder = Folder::new();
-    let mut draft = Draft::from_source(&folder.write("log.csv", "u,i,n,day\nA,x,1,1\na,y,2,2\nb,x,-1,3\nb,y,3,4\n")).unwrap();
+    let mut draft =
+        Draft::from_source(&folder.write("log.csv", "u,i,n,day\nA,x,1,1\na,y,2,2\nb,x,-1,3\nb,y,3,4\n")).unwrap();
     let settings = ["data.user=who", "data.item=i", "data.derive.who=lower(u)", "data.filter=n > 0", "data.time=day"];
     settings.iter().chain(&["split.valid_from=4"]).for_each(|setting| draft.set(setting).unwrap());
     let log = load_log(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap();

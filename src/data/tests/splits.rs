@@ -13,7 +13,8 @@ use crate::random::mix;
 
 /// `y` is each row's number and a half, so that a part's targets say which rows it has.
 fn table(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {
-    format!("{header},x,y\n") + &(0..rows).map(|row| format!("{},{},{row}.5\n", cells(row), row % 7)).collect::<String>()
+    format!("{header},x,y\n")
+        + &(0..rows).map(|row| format!("{},{},{row}.5\n", cells(row), row % 7)).collect::<String>()
 }
 
 /// For each fold, the rows that train, validate and test.
@@ -56,7 +57,8 @@ fn a_split_by_time_cuts_by_share_or_date_with_gaps_and_folds_that_roll_forward()
 
 #[test]
 fn each_part_has_its_dates_and_positives() {
-    let settings = ["data.derive.late=y > 45 OR x = 0", "data.target=late", "split.column=day", "split.test=0.1", "split.gap=1d"];
+    let settings =
+        ["data.derive.late=y > 45 OR x = 0", "data.target=late", "split.column=day", "split.test=0.1", "split.gap=1d"];
     let made = loaded(&january(), &settings).unwrap();
     let words: Vec<_> = made.parts.each().map(|(name, part)| format!("{name}: {}", part.words())).collect();
     let expected = [
@@ -134,11 +136,14 @@ fn the_test_set_does_not_move_with_the_rest_and_groups_do_not_depend_on_their_sp
 
 #[test]
 fn weights_exposures_and_queries_follow_their_rows_and_are_no_features() {
-    let text = table("w,e,q", 40, |row| format!("{row},{},q{}", if row == 3 { String::new() } else { format!("{}", row + 1) }, row % 10));
+    let text = table("w,e,q", 40, |row| {
+        format!("{row},{},q{}", if row == 3 { String::new() } else { format!("{}", row + 1) }, row % 10)
+    });
     let made = loaded(&text, &["data.weight=w", "data.exposure=e", "data.query=q"]).unwrap();
     assert_eq!(made.warnings, ["1 row has no e and was skipped"]);
     let dataset = made.dataset;
-    let rows: Vec<_> = dataset.train_targets.iter().chain(&dataset.valid_targets).map(|target| target.floor()).collect();
+    let rows: Vec<_> =
+        dataset.train_targets.iter().chain(&dataset.valid_targets).map(|target| target.floor()).collect();
     assert_eq!((dataset.features.len(), rows.len()), (1, 39));
     assert_eq!(dataset.exposures.unwrap(), rows.iter().map(|row| row + 1.0).collect::<Vec<_>>());
     let queries = dataset.queries.unwrap();

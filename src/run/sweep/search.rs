@@ -68,6 +68,9 @@ impl<'a> Search<'a> {
                 self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
             }
             self.stop.check()?;
+            if config.split.folds > 0 {
+                self.store.cross_validate_trials(self.runs.values_mut(), &seat.session, &self.stop)?;
+            }
             if rung + 1 < self.sweep.rungs.len() {
                 let ranked = self.ranked(|number| entrants.contains(&number))?;
                 let kept = ranked.iter().take(entrants.len().div_ceil(HALVING_FACTOR as usize));
@@ -146,6 +149,7 @@ impl<'a> Search<'a> {
 
     fn crown(&mut self) -> Result<()> {
         self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
-        Ok(())
+        let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
+        winner.map_or(Ok(()), |winner| self.store.score_test(winner, &mut |_| self.stop.check()))
     }
 }

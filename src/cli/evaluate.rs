@@ -1,0 +1,95 @@
+//! `hothouse evaluate`
+
+use std::path::PathBuf;
+
+use super::inspect::watch_on_bar;
+use super::{Context, MODEL_HELP, output, show};
+use crate::config::{Config, Setting};
+use crate::data::{Cell, ReadOptions};
+use crate::error::{Error, Result};
+use crate::run::{Evaluation, Record, SegmentScores};
+use crate::{files, text, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse evaluate last july.csv --by region
+  hothouse evaluate model.json july.parquet --metrics auc,pr_auc --json";
+
+/// Score a model on new labelled rows, overall and by segment
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    run: String,
+    /// A table with the target and the columns that the run trained on, or - for standard input
+    data: PathBuf,
+    /// Also score the rows of each value of this column
+    #[arg(long, value_name = "COL")]
+    by: Option<String>,
+    /// The scores to compute, with commas between them [default: the run's]
+    #[arg(long, value_name = "NAMES")]
+    metrics: Option<String>,
+    /// Override what is detected in the table, as in data.date_order=day_first
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let (store, input) = (context.store()?, files::expand_home(&args.data));
+    if store.is_factorization(&args.run) {
+        return Err(Error::input(format!(
+            "evaluate scores boosted trees, and {} was trained on a log. To score it on later rows, train its config \
+             with --set data.valid={}",
+            args.run,
+            args.data.display()
+        )));
+    }
+    let model = store.find_model(&args.run)?;
+    let run = store.find(&args.run).and_then(|id| Ok((store.record(&id)?, store.config(&id)?))).ok();
+    let (record, config): (Option<Record>, Option<Config>) = run.unzip();
+    let is_trained_on = config.as_ref().is_some_and(|config| files::is_same_file(&config.data.path, &input));
+    let settings = config.clone().map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
+    let options = ReadOptions { settings: settings.with(&args.set)?, ..ReadOptions::default() };
+    let mut config = config.unwrap_or_default();
+    if let Some((setting, typed)) = Setting::find("eval.metrics").zip(args.metrics) {
+        setting.set_text(&mut config, &typed)?;
+    }
+
+    let (metrics, by) = (&config.eval.metrics, args.by.as_deref());
+    let mut evaluation = Evaluation::of_file(&model, (&input, &options), metrics, by, &mut watch_on_bar())?;
+    if is_trained_on {
+        evaluation.warnings.push("the model was trained on this file, so these scores are too good".to_owned());
+    }
+    if context.json { output::print_json(&evaluation) } else { output::print(&report(&evaluation, record.as_ref())) }
+}
+
+fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
+    let Evaluation { rows, overall, .. } = evaluation;
+    let [read, scored] = [rows.read, rows.scored].map(units::count);
+    let facts = [
+        ("rows", Some(format!("{read} read, {}, {scored} scored", show::skipped(rows.skipped, rows.filtered)))),
+        ("positives", overall.positives.map(units::count)),
+        ("scores", show::scores(&overall.metrics)),
+        ("baseline", show::scores(&overall.baseline)),
+        ("at validation", run.and_then(|run| show::scores(&run.metrics.valid))),
+    ];
+    let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.clone())));
+    let facts = facts.into_iter().chain(warnings).filter_map(|(label, fact)| Some(vec![label.to_owned(), fact?]));
+    let report = output::columns(&facts.collect::<Vec<_>>(), &[]);
+    let Some(by) = &evaluation.by else { return report };
+
+    let names = overall.metrics.0.iter().map(|(metric, _)| metric.name());
+    let baseline = names.clone().take(1).map(|name| format!("baseline {name}"));
+    let titles = [by.clone(), "rows".to_owned()].into_iter().chain(overall.positives.map(|_| "positives".to_owned()));
+    let titles: Vec<_> = titles.chain(names).chain(baseline).collect();
+    let right: Vec<_> = (1..titles.len()).collect();
+    let table: Vec<_> = std::iter::once(titles).chain(evaluation.segments.iter().map(segment)).collect();
+    format!("{report}\n{}", output::columns(&table, &right))
+}
+
+fn segment(SegmentScores { value, rows, judged }: &SegmentScores) -> Vec<String> {
+    let value = if *value == Cell::Missing { "(missing)".to_owned() } else { text::shorten(&value.to_string(), 40) };
+    let counts = [Some(*rows), judged.positives].into_iter().flatten().map(units::count);
+    let scores = judged.metrics.0.iter().chain(judged.baseline.0.first()).map(|(_, score)| show::score(*score));
+    std::iter::once(value).chain(counts).chain(scores).collect()
+}

@@ -1,0 +1,25 @@
+//! `hothouse refit`
+
+use super::{Context, RUN_HELP, train};
+use crate::config::DeviceChoice;
+use crate::error::Result;
+
+/// Train a run's config on all the rows, for the best number of rounds
+#[derive(clap::Args)]
+#[command(after_help = "The result is a new run. It holds no rows out, so the original's scores are the ones to \
+                        quote.\n\nExample:\n  hothouse refit last")]
+pub struct Args {
+    #[arg(help = RUN_HELP)]
+    run: String,
+    /// auto, cpu, cuda or cuda:N [default: as the run's config says]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+    /// Train in the background, and return when the first round begins
+    #[arg(long)]
+    detach: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let store = context.store()?;
+    train::start(store.create_refit(&store.find(&args.run)?, args.device)?, args.detach, context)
+}

@@ -1,0 +1,130 @@
+//! Scores finished trees on labelled rows, on the host: a run's test set, or a new file by segment.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::Scores;
+use crate::config::Metric;
+use crate::data::{Cell, Labelled, Outcomes, ReadOptions, Watch};
+use crate::error::Result;
+use crate::metrics::{self, Scored, fails_baseline};
+use crate::trees::{Forest, Model};
+
+/// What `evaluate --json` prints.
+#[derive(Debug, Serialize)]
+pub struct Evaluation {
+    pub rows: EvaluatedRows,
+    #[serde(flatten)]
+    pub overall: Judged,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    pub segments: Vec<SegmentScores>,
+    pub warnings: Vec<String>,
+}
+
+/// `read` is the sum of `skipped` and `scored`, and the filtered rows are among the skipped.
+#[derive(Debug, Serialize)]
+pub struct EvaluatedRows {
+    pub read: u64,
+    pub skipped: u64,
+    pub filtered: u64,
+    pub scored: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SegmentScores {
+    pub value: Cell,
+    pub rows: u64,
+    #[serde(flatten)]
+    pub judged: Judged,
+}
+
+/// The scores of some rows.
+#[derive(Debug, Serialize)]
+pub struct Judged {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub positives: Option<u64>,
+    pub metrics: Scores,
+    /// Of the constant that training started from.
+    pub baseline: Scores,
+}
+
+impl Evaluation {
+    /// With no `metrics`, the objective's usual ones.
+    pub fn of_file(
+        model: &Model,
+        (path, options): (&Path, &ReadOptions),
+        metrics: &[Metric],
+        by: Option<&str>,
+        watch: Watch,
+    ) -> Result<Self> {
+        metrics::resolve(metrics, model.target().objective)?;
+        let fields = model.fields();
+        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).chain(by).collect();
+        let labelled = Labelled::open(path, options, (model.target(), &model.recipe), &names, watch)?;
+        Self::of(model, labelled, metrics, by, watch)
+    }
+
+    pub(super) fn of(
+        model: &Model,
+        mut labelled: Labelled,
+        metrics: &[Metric],
+        by: Option<&str>,
+        watch: Watch,
+    ) -> Result<Self> {
+        let metrics = metrics::resolve(metrics, model.target().objective)?;
+        let segments = by.map(|column| labelled.segments(column, watch)).transpose()?.unwrap_or_default();
+        let (forest, mut margins) = (Forest::new(model), Vec::new());
+        let levels = |feature| model.levels(feature).to_vec();
+        labelled.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
+            margins.extend(forest.margins(&forest.code(columns, rows)?));
+            Ok(())
+        })?;
+
+        let Labelled { table, outcomes, mut warnings, .. } = labelled;
+        let overall = Judged::new(model, &forest, &metrics, &margins, &outcomes);
+        warnings.extend(overall.warnings());
+        let outputs = forest.outputs();
+        let segments = segments.into_iter().map(|segment| {
+            let margins: Vec<_> =
+                segment.rows.iter().flat_map(|row| &margins[row * outputs..][..outputs]).copied().collect();
+            let judged = Judged::new(model, &forest, &metrics, &margins, &outcomes.at(&segment.rows));
+            SegmentScores { value: segment.value, rows: segment.rows.len() as u64, judged }
+        });
+        let (read, scored) = (table.rows() + table.bad_rows(), outcomes.targets.len() as u64);
+        let rows = EvaluatedRows { read, skipped: read - scored, filtered: table.filtered_rows(), scored };
+        Ok(Self { rows, overall, by: by.map(str::to_owned), segments: segments.collect(), warnings })
+    }
+}
+
+impl Judged {
+    fn new(model: &Model, forest: &Forest, metrics: &[Metric], margins: &[f64], outcomes: &Outcomes) -> Self {
+        let Outcomes { targets, weights, exposures, queries } = outcomes;
+        let score = |margins: &[f64]| {
+            let (weights, exposures, queries) = (weights.as_deref(), exposures.as_deref(), queries.as_deref());
+            let scores =
+                metrics::score(model.target(), metrics, Scored { margins, targets, weights, exposures, queries });
+            Scores(metrics.iter().copied().zip(scores).collect())
+        };
+        let positives = || targets.iter().filter(|class| **class == 1.0).count() as u64;
+        Self {
+            positives: (model.target().classes.len() == 2).then(positives),
+            metrics: score(margins),
+            baseline: score(&forest.base.repeat(targets.len())),
+        }
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let undefined = self.metrics.0.iter().filter(|(_, score)| score.is_none()).map(|(metric, _)| {
+            format!("{} is undefined because the rows {}", metric.name(), metrics::why_undefined(*metric))
+        });
+        let firsts = self.metrics.0.first().zip(self.baseline.0.first());
+        let failing =
+            firsts.filter(|((metric, model), (_, baseline))| fails_baseline(*metric, &[*model], &[*baseline]));
+        let failing = failing.map(|((metric, _), _)| {
+            format!("the model's {} is no better than the baseline, a constant prediction", metric.name())
+        });
+        undefined.chain(failing).collect()
+    }
+}

@@ -1,0 +1,38 @@
+//! Trains a run's config again on every row, for the number of rounds that validation found best.
+
+use super::{NewRun, Record, Store};
+use crate::config::{DeviceChoice, SplitConfig, SplitMethod};
+use crate::error::Result;
+
+/// The longest name that a config takes, less room for the suffix.
+const NAME_CHARACTERS: usize = 190;
+
+impl Store {
+    /// With no `device`, the one that the run's config asks for.
+    pub fn create_refit(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
+        let (record, mut config) = (self.record(id)?, self.config(id)?);
+        record.kept_model()?;
+        record.detected.iter().for_each(|fact| fact.impose(&mut config));
+        config.name = Some(format!("{}-refit", crate::text::shorten(&record.name, NAME_CHARACTERS)));
+        config.device = device.unwrap_or(config.device);
+        config.model.rounds = record.best_rounds().max(1);
+        config.eval.early_stopping = 0;
+        config.data.train_on_valid = config.data.valid.is_some();
+        // The column stays named, so that it stays out of the features.
+        let SplitConfig { column, use_column, .. } = config.split;
+        config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
+        self.add(Record { refit_of: Some(id.to_owned()), ..Record::new(&config) }, &config)
+    }
+}
+
+impl Record {
+    /// With cross-validation, the mean of the folds'.
+    fn best_rounds(&self) -> u32 {
+        match self.folds.len() {
+            0 => self.best_round.unwrap_or(self.rounds),
+            folds => {
+                (self.folds.iter().map(|fold| f64::from(fold.best_round)).sum::<f64>() / folds as f64).round() as u32
+            }
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! What follows once a run's trees are kept: the other folds of a cross-validation, and the test set.
+//!
+//! The run itself trains the last fold, so it is watched, stopped, resumed and replayed like any other.
+
+use serde::{Deserialize, Serialize};
+
+use super::evaluation::Evaluation;
+use super::record::Metrics;
+use super::stopping::StopRequests;
+use super::{Record, Scores, Status, Store, Watcher};
+use crate::backend::Session;
+use crate::config::{Config, Metric};
+use crate::data::{PartsFacts, RowCounts, Rows, Step, Watch};
+use crate::error::{Error, Result};
+use crate::progress::{Ending, Observer, Progress};
+use crate::units;
+
+/// Early stopping picks the luckiest round, so even noise beats the baseline by a little.
+const SLIGHT_GAIN: f64 = 0.01;
+
+/// Part of a run's record, so a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fold {
+    /// From 1.
+    pub fold: u32,
+    pub rows: RowCounts,
+    pub parts: PartsFacts,
+    pub best_round: u32,
+    pub metrics: Metrics,
+}
+
+/// Over the folds in which a score is defined. Part of a run's record, so a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CrossValidation {
+    pub mean: Scores,
+    /// The sample standard deviation.
+    pub std: Scores,
+}
+
+impl CrossValidation {
+    fn of(folds: &[Fold], metrics: &[Metric]) -> Self {
+        let summarise = |(at, &metric): (usize, &Metric)| {
+            let scores: Vec<_> = folds.iter().filter_map(|fold| fold.metrics.valid.0.get(at)?.1).collect();
+            let (count, finite) =
+                (scores.len() as f64, |value: f64| (metric, Some(value).filter(|value| value.is_finite())));
+            let mean = scores.iter().sum::<f64>() / count;
+            let squares: f64 = scores.iter().map(|score| (score - mean).powi(2)).sum();
+            (finite(mean), finite((squares / (count - 1.0).max(0.0)).sqrt()))
+        };
+        let (mean, std) = metrics.iter().enumerate().map(summarise).unzip();
+        Self { mean: Scores(mean), std: Scores(std) }
+    }
+
+    /// Such as `rmse 15.213 ± 0.21, mae 9.1 ± 0.08`.
+    pub fn words(&self) -> String {
+        let words = |(metric, mean): &(Metric, Option<f64>), std: Option<f64>| {
+            let spread = std.map(|std| format!(" ± {}", units::score(std))).unwrap_or_default();
+            format!("{} {}{spread}", metric.name(), mean.map_or_else(|| "undefined".to_owned(), units::score))
+        };
+        self.mean.0.iter().zip(&self.std.0).map(|(mean, (_, std))| words(mean, *std)).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Store {
+    /// Completes the record of a run that has trained to its end.
+    pub(super) fn validate(
+        &self,
+        record: &mut Record,
+        session: &Session,
+        stop: &StopRequests,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let watch: Watch = &mut |tick| {
+            watcher.reading(tick);
+            stop.check()
+        };
+        record.warnings.extend(record.slight_gain());
+        self.cross_validate(record, session, stop, watch)?;
+        self.score_test(record, watch)
+    }
+
+    /// Gives a sweep's finished trials the folds that they lack, so that they are ranked by their means.
+    pub(super) fn cross_validate_trials<'a>(
+        &self,
+        trials: impl Iterator<Item = &'a mut Record>,
+        session: &Session,
+        stop: &StopRequests,
+    ) -> Result<()> {
+        for trial in
+            trials.filter(|trial| trial.status == Status::Finished && trial.folds.is_empty() && self.holds(&trial.id))
+        {
+            self.cross_validate(trial, session, stop, &mut |_| stop.check())?;
+            self.save_record(trial)?;
+        }
+        Ok(())
+    }
+
+    /// Trains every fold but the last, which is the run's own.
+    fn cross_validate(&self, record: &mut Record, session: &Session, stop: &StopRequests, watch: Watch) -> Result<()> {
+        let config = self.config(&record.id)?;
+        if config.split.folds == 0 {
+            return Ok(());
+        }
+        self.save_record(record)?;
+        let rows = read_again(record, &config, watch)?;
+        let metrics: Vec<_> = record.metrics.valid.0.iter().map(|(metric, _)| *metric).collect();
+        let mut folds = Vec::new();
+        for index in 0..rows.folds() - 1 {
+            watch(Step::Folds.at(index as u64 + 1, rows.folds() as u64))?;
+            let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
+            let (_, outcome) = session.train(&loaded.dataset, &config, &mut Unwatched(stop))?;
+            if outcome.ending == Ending::Stopped {
+                return Err(Error::Interrupted);
+            }
+            let mut scored = Record::default();
+            scored.set_scores(&metrics, &outcome.train, &outcome.valid);
+            let (rows, parts, best_round) = (loaded.rows, loaded.parts, outcome.best_round);
+            folds.push(Fold { fold, rows, parts, best_round, metrics: scored.metrics });
+            record.seconds.train += outcome.train_seconds;
+        }
+        folds.push(Fold {
+            fold: rows.folds() as u32,
+            rows: record.rows.unwrap_or_default(),
+            parts: record.parts.clone(),
+            best_round: record.best_round.unwrap_or_default(),
+            metrics: record.metrics.clone(),
+        });
+        for (at, metric) in metrics.iter().enumerate() {
+            let undefined = folds.iter().filter(|fold| fold.metrics.valid.0[at].1.is_none()).count();
+            let warning =
+                format!("{} is undefined in {undefined} of the folds, which its mean leaves out", metric.name());
+            record.warnings.extend((undefined > 0).then_some(warning));
+        }
+        record.cross_validation = Some(CrossValidation::of(&folds, &metrics));
+        record.folds = folds;
+        Ok(())
+    }
+
+    /// Fills in `metrics.test` from the model that the run has saved, if it has test rows that it has
+    /// yet to see, and saves the record.
+    pub(super) fn score_test(&self, record: &mut Record, watch: Watch) -> Result<()> {
+        if record.rows.is_none_or(|rows| rows.test == 0) || !record.metrics.test.is_empty() {
+            return Ok(());
+        }
+        self.save_record(record)?;
+        let (config, model) = (self.config(&record.id)?, self.model(&record.id)?);
+        let test_set = read_again(record, &config, watch)?.test_set()?;
+        let scored = Evaluation::of(&model, test_set, &config.eval.metrics, None, watch)?.overall;
+        record.warnings.extend(scored.warnings().iter().map(|warning| format!("on the test set, {warning}")));
+        record.metrics.test = scored.metrics;
+        self.save_record(record)
+    }
+}
+
+fn read_again(record: &Record, config: &Config, watch: Watch) -> Result<Rows> {
+    let rows = Rows::read(config, watch)?;
+    if record.data_hash.as_deref() != Some(rows.hash()) {
+        return Err(Error::input(format!(
+            "{} changed while the run trained, so its other folds and its test rows cannot be found again. The model \
+             was kept. Train again once the data has stopped changing",
+            record.data
+        )));
+    }
+    Ok(rows)
+}
+
+impl Record {
+    /// Training itself warns of a model that is no better at all.
+    fn slight_gain(&self) -> Option<String> {
+        let (&(metric, score), &(_, baseline)) = (self.metrics.valid.0.first()?, self.baseline.0.first()?);
+        let gain = 1.0 - score? / baseline?;
+        let is_slight = !metric.higher_is_better() && gain > 0.0 && gain < SLIGHT_GAIN;
+        (is_slight && !self.kind.trains_on_logs() && self.ending == Some(Ending::EarlyStopping)).then(|| {
+            format!(
+                "the model's validation {} is within 1 % of the baseline's, so it may be no better than a constant. \
+                 Look for features that tell more",
+                metric.name()
+            )
+        })
+    }
+}
+
+struct Unwatched<'a>(&'a StopRequests);
+
+impl Observer for Unwatched<'_> {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        self.0.check().is_err()
+    }
+}

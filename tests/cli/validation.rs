@@ -1,0 +1,169 @@
+//! Test sets, folds, derived columns from training to prediction, `refit` and `evaluate`.
+
+use serde_json::{Value, json};
+
+use crate::support::{QUICK, Sandbox};
+
+const DAYS: &str = "train days.csv --target sales --device cpu --set model.rounds=30 --set model.learning_rate=0.5";
+
+/// Four rows a day from 1 January 2024, a Monday, for eight weeks. Sales are 50 higher at weekends.
+fn days(rows: impl Iterator<Item = u32>) -> String {
+    let row = |row: u32| {
+        let (day, shop) = (row / 4, ["north", "south"][row as usize % 2]);
+        let date = if day < 31 { format!("01-{:02}", day + 1) } else { format!("02-{:02}", day - 30) };
+        let (price, sales) = (1 + row * 7 % 5, 10 * (row % 2) + if day % 7 >= 5 { 50 } else { 0 } + row * 13 % 3);
+        format!("2024-{date},{shop},{price},{sales}.5\n")
+    };
+    "day,shop,price,sales\n".to_owned() + &rows.map(row).collect::<String>()
+}
+
+fn with_days() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("days.csv", days(0..224));
+    sandbox
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+/// One column of what `predict` prints.
+fn predicted(sandbox: &Sandbox, line: &str, column: usize) -> Vec<f64> {
+    sandbox.ok(line).lines().skip(1).map(|row| row.split(',').nth(column).unwrap().parse().unwrap()).collect()
+}
+
+#[test]
+fn the_test_set_changes_no_model_and_scores_as_its_rows_would_on_their_own() {
+    let sandbox = with_days();
+    let cuts = "--set split.column=day --set split.use_column=calendar --set split.valid_from=2024-02-05";
+    let run = sandbox.json(&format!("{DAYS} {cuts} --set split.test_from=2024-02-19"));
+    assert_eq!(run["rows"], json!({"read": 224, "skipped": 0, "train": 140, "valid": 56, "test": 28}));
+    assert_eq!(run["parts"]["test"], json!({"rows": 28, "from": "2024-02-19", "to": "2024-02-25"}));
+    assert!(number(&run["metrics"]["test"]["rmse"]) < 2.0, "the weekday was not learned: {run:#}");
+    assert!(sandbox.ok("show last").contains("valid 56 rows, 2024-02-05 to 2024-02-18\n"));
+
+    sandbox.write("last-week.csv", days(196..224));
+    assert_eq!(sandbox.json("evaluate last last-week.csv")["metrics"], run["metrics"]["test"]);
+    sandbox.write("days.csv", days(0..196));
+    assert_eq!(sandbox.json(&format!("{DAYS} {cuts}"))["model_hash"], run["model_hash"]);
+}
+
+#[test]
+fn folds_have_a_mean_and_a_spread_and_refit_takes_their_rounds() {
+    let sandbox = Sandbox::with_table();
+    let settings = "--set split.folds=3 --set split.test=0.25 --set eval.early_stopping=2 --set model.learning_rate=1";
+    let run = sandbox.json(&format!("{QUICK} {settings}"));
+    let folds = run["folds"].as_array().unwrap();
+    let scores: Vec<_> = folds.iter().map(|fold| number(&fold["metrics"]["valid"]["rmse"])).collect();
+    let mean = scores.iter().sum::<f64>() / 3.0;
+    let std = (scores.iter().map(|score| (score - mean).powi(2)).sum::<f64>() / 2.0).sqrt();
+    assert_eq!(
+        [&run["cross_validation"]["mean"]["rmse"], &run["cross_validation"]["std"]["rmse"]].map(number),
+        [mean, std]
+    );
+    assert!(std > 0.0 && folds.iter().all(|fold| fold["rows"]["valid"] == 99 && fold["rows"]["train"] == 198));
+    assert_eq!(folds[2]["metrics"]["valid"], run["metrics"]["valid"]);
+    assert_eq!(sandbox.json("replay 1")["folds"], run["folds"]);
+
+    let refit = sandbox.json("refit 1");
+    let rounds = folds.iter().map(|fold| number(&fold["best_round"])).sum::<f64>() / 3.0;
+    assert_eq!((number(&refit["best_round"]), &refit["refit_of"]), (rounds.round(), &run["id"]));
+    assert_eq!(refit["rows"], json!({"read": 400, "skipped": 4, "train": 396, "valid": 0}));
+    assert_eq!(sandbox.json("replay last")["identical"], true);
+}
+
+#[test]
+fn a_sweep_ranks_by_the_folds_and_only_its_winner_sees_the_test_set() {
+    let sandbox = Sandbox::with_table();
+    let config = "device = 'cpu'\n[data]\npath = 'table.csv'\ntarget = 'y'\n[split]\nfolds = 2\ntest = 0.2\n\
+                  [model]\nrounds = 5\n[sweep]\nmethod = 'grid'\nvalues = { 'model.learning_rate' = [0.01, 0.5] }";
+    sandbox.write("sweep.toml", config);
+    let trials = sandbox.json("sweep sweep.toml");
+    let facts =
+        |trial: &Value| (trial["trial"].clone(), trial["folds"][1].is_object(), trial["metrics"]["test"].is_object());
+    assert_eq!([facts(&trials[0]), facts(&trials[1])], [(json!(2), true, true), (json!(1), true, false)]);
+}
+
+#[test]
+fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
+    let sandbox = with_days();
+    // Its prices have fractions, and the training file's do not.
+    sandbox.write("later.csv", days(200..224).replace(",1,", ",1.5,"));
+    sandbox.write("both.csv", days(0..224) + sandbox.read("later.csv").split_once('\n').unwrap().1);
+    let run = sandbox.json(&format!("{DAYS} --set data.valid=later.csv"));
+    let refit = sandbox.json("refit last");
+    let whole = DAYS.replace("days.csv", "both.csv")
+        + &format!(" --set split.method=none --set model.rounds={}", run["best_round"]);
+    assert_eq!((&refit["rows"]["train"], &refit["model_hash"]), (&json!(248), &sandbox.json(&whole)["model_hash"]));
+
+    sandbox.ok(&format!("{DAYS} --set split.column=day --set split.gap=2d"));
+    assert_eq!(sandbox.json("refit last")["rows"]["train"], 224);
+    sandbox.write("new.csv", "shop,price\nnorth,2\n");
+    assert_eq!(predicted(&sandbox, "predict last new.csv", 0).len(), 1);
+
+    let log = "train days.csv --user day --item shop --device cpu --set model.factors=2 --set model.rounds=2";
+    for split in ["", "--set data.valid=later.csv"] {
+        let (run, refit) = (sandbox.json(&format!("{log} {split}")), sandbox.json("refit last"));
+        assert_eq!((&refit["rows"]["train"], &refit["rounds"]), (&run["rows"]["read"], &run["best_round"]));
+    }
+    assert!(sandbox.refused(2, "evaluate last later.csv").contains("was trained on a log"));
+    for setting in ["split.folds=3", "split.test=0.1", "split.gap=1d", "data.weight=price"] {
+        assert!(sandbox.refused(2, &format!("{log} --set {setting}")).contains(setting.split('=').next().unwrap()));
+    }
+}
+
+#[test]
+fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
+    let sandbox = with_days();
+    let config = "device = 'cpu'\n[data]\npath = 'days.csv'\ntarget = 'double'\nweight = 'price'\n\
+                  drop = ['sales', 'day']\nfilter = 'price > 1'\n[data.derive]\ndouble = 'sales * 2'\n\
+                  weekend = \"date_part('isodow', day) > 5\"\n[model]\nrounds = 5";
+    sandbox.write("run.toml", config);
+    assert_eq!(sandbox.json("inspect run.toml")["columns"][5]["type"], "boolean");
+    assert_eq!(sandbox.json("train run.toml")["rows"]["filtered"], 45);
+    sandbox.ok("export last --format model -o model.json");
+    sandbox.write("new.csv", "shop,day\nnorth,2025-03-07\nnorth,2025-03-08\n");
+    let [friday, saturday] = predicted(&sandbox, "predict model.json new.csv", 0)[..] else {
+        panic!("two rows went in")
+    };
+    assert!(saturday > friday + 20.0);
+
+    sandbox.write("more.csv", days(0..40));
+    let columns =
+        [0, 1, 2].map(|column| predicted(&sandbox, "predict model.json more.csv --keep price --keep double", column));
+    let mae = |rows: &mut dyn Iterator<Item = usize>| {
+        let rows = rows.filter(|&row| columns[0][row] > 1.0).map(|row| columns.each_ref().map(|column| column[row]));
+        let (errors, weights) =
+            rows.fold((0.0, 0.0), |sums, [w, y, guess]| (sums.0 + w * (y - guess).abs(), sums.1 + w));
+        errors / weights
+    };
+    let scored = sandbox.json("evaluate model.json more.csv --by shop --metrics mae");
+    assert_eq!(scored["rows"], json!({"read": 40, "skipped": 8, "filtered": 8, "scored": 32}));
+    assert!((number(&scored["metrics"]["mae"]) - mae(&mut (0..40))).abs() < 1e-4);
+    let south = &scored["segments"][1];
+    assert_eq!((&south["value"], &south["rows"]), (&json!("south"), &json!(16)));
+    assert!((number(&south["metrics"]["mae"]) - mae(&mut (1..40).step_by(2))).abs() < 1e-4);
+    assert!(sandbox.ok("evaluate last days.csv --by weekend").contains("was trained on this file"));
+    assert!(sandbox.refused(2, "evaluate last new.csv").contains("no column \"sales\""));
+    assert!(sandbox.refused(2, "evaluate last more.csv --by shap").contains("Did you mean \"shop\"?"));
+}
+
+#[test]
+fn large_integers_and_times_are_told_apart_and_spelling_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let train = |header: &str, cell: &dyn Fn(u64) -> String| {
+        let rows = (0..200).map(|row| format!("{},{}\n", cell(row % 4), [0.5, 9.5, 3.5, 20.5][row as usize % 4]));
+        sandbox.write("t.csv", format!("{header},y\n") + &rows.collect::<String>());
+        sandbox.json("train t.csv --target y --device cpu --set model.rounds=20 --set model.learning_rate=0.9")
+    };
+    let integers = train("x", &|step| ((1 << 62) + step).to_string());
+    let times = train("x", &|step| format!("2024-05-06 07:08:09.00000{step}"));
+    assert!([integers, times].iter().all(|run| number(&run["metrics"]["valid"]["rmse"]) < 0.01));
+    let spelled = [["a", "b", "c", "d"], ["zèbre", "B 2", "10", "9"]]
+        .map(|names| train("x", &|step| names[step as usize].into()));
+    assert_eq!(spelled[0]["model_hash"], spelled[1]["model_hash"]);
+
+    let warnings = |run: Value| run["warnings"].to_string();
+    assert!(warnings(train("x,same", &|step| format!("{step},7"))).contains("same is the same in every training row"));
+    assert!(warnings(train("x", &|_| "7".into())).contains("no feature varies"));
+}
