@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod examples;
+mod explain;
 mod files;
 mod fixtures;
 mod forms;

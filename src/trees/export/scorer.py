@@ -10,6 +10,7 @@ parts but no SQL expression: it names any such column that the rows lack.
 import json
 import sys
 import unicodedata
+import warnings
 from bisect import bisect_left
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,9 @@ class Scorer:
     def predict(self, rows: pd.DataFrame, contributions: bool = False) -> pd.DataFrame:
         """The columns of `hothouse predict`. Contributions are those of the features that the trees use."""
         matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
+        if exposure and exposure.lower() not in [str(name).strip().lower() for name in rows.columns]:
+            warnings.warn(f"there is no column {exposure!r}, so predictions are for one unit of it", stacklevel=2)
+            exposure = None
         values = self.booster.predict(matrix).astype(float)
         best = values.argmax(axis=1) if values.ndim == 2 else np.zeros(len(rows), int)
         if values.ndim == 1 and classes:

@@ -4,6 +4,8 @@ mod classes;
 mod features;
 mod fit;
 mod outline;
+#[cfg(test)]
+mod tests;
 mod threshold;
 mod worst;
 

@@ -1,0 +1,188 @@
+"""Real XGBoost loads each export and, from the raw file, gives Hothouse's predictions and SHAP values.
+
+HOTHOUSE=target/debug/hothouse pytest tests/python
+"""
+
+import io
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+HOTHOUSE = Path(os.environ["HOTHOUSE"]).resolve()
+TOLERANCE = 1e-5
+FEATURES = ["x", "tenths", "whole", "large", "when", "flag", "colour", "shop"]
+TARGETS = ["y", "count", "amount", "cost", "late", "kind", "grade", "years", "query"]
+
+
+def table(seed: int, rows: int) -> pd.DataFrame:
+    """Every type of column, each with gaps, and a target for every objective."""
+    random = np.random.default_rng(seed)
+    x, tenths, whole = random.normal(size=rows), random.integers(0, 30, rows), random.integers(-3, 9, rows)
+    step, hours, flag = random.integers(0, 9, rows), random.integers(0, 2000, rows), random.random(rows) < 0.4
+    colour, shop = random.integers(0, 3, rows), random.integers(0, 40, rows)
+    # Training has only odd tenths, so another file's even ones lie right on the cuts.
+    tenths |= seed == 0
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "tenths": tenths / 10,
+            "whole": pd.array(whole, "Int64"),
+            "large": pd.array(step + 2**60, "Int64"),
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "flag": pd.array(flag, "boolean"),
+            "colour": np.array(["red", 'gr"ün', "青"])[colour],
+            "shop": [f"shop {number}" for number in shop + seed],
+        }
+    )
+    gaps = random.random((rows, len(FEATURES))) < 0.1
+    signal = x * (whole > 2) + np.sin(tenths) + step % 3 / 2 + hours / 2000 + hours // 24 % 7 / 6 + flag + np.cos(shop)
+    signal = (signal + (colour == 1) + gaps @ np.linspace(-1, 1, len(FEATURES)) - 2) / 2
+    noisy, years = signal + random.normal(size=rows) / 3, random.uniform(0.2, 2, rows)
+    return frame.mask(gaps).assign(
+        y=100 + 10 * noisy,
+        count=random.poisson(years * np.exp(signal)),
+        amount=np.exp(noisy),
+        cost=np.exp(noisy) * (random.random(rows) < 0.5),
+        late=np.where(noisy > 0.8, "yes", "no"),
+        kind=np.array(["low", "middle", "high"])[np.digitize(noisy, [-0.3, 0.4])],
+        grade=np.digitize(noisy, [0, 0.5, 1]),
+        years=years,
+        query=np.arange(rows) // 12,
+    )
+
+
+def hothouse(folder: Path, *arguments: str) -> str:
+    command = [str(HOTHOUSE), "--store", "store", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def train(folder: Path, data: str, target: str, *settings: str) -> None:
+    settings = ("model.rounds=25", "model.learning_rate=0.3", *settings)
+    hothouse(folder, "train", data, "--target", target, "--device", "cpu", *(f"--set={each}" for each in settings))
+
+
+def train_on_table(folder: Path, target: str, *settings: str) -> None:
+    table(0, 2400).to_csv(folder / "train.csv", index=False)
+    new = table(1, 400)
+    new[new.columns[::-1]].to_csv(folder / "new.csv", index=False, na_rep="NA")
+    new.astype({"x": "float32", "tenths": "float32"}).to_parquet(folder / "new.parquet")
+    dropped = [name for name in TARGETS if name != target and not any(each.endswith(f"={name}") for each in settings)]
+    train(folder, "train.csv", target, f"data.drop={','.join(dropped)}", *settings)
+
+
+def export(folder: Path) -> tuple[Any, list[str]]:
+    """The scorer, and the warnings."""
+    report = json.loads(hothouse(folder, "export", "last", "--format", "xgboost", "-o", "model.json", "--json"))
+    return runpy.run_path(str(folder / report["scorer"]))["Scorer"](), report["warnings"]
+
+
+def ours(folder: Path, data: str) -> pd.DataFrame:
+    return pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", data, "--contributions")))
+
+
+def assert_alike(expected: pd.DataFrame, found: pd.DataFrame, has_log_link: bool = False) -> None:
+    terms = expected.filter(like="contribution_")
+    largest = terms.sum(axis=1).abs().max()
+    assert terms.std().gt(0).sum() >= 3, "the model should use several features"
+    for name in expected:
+        if not pd.api.types.is_float_dtype(expected[name]) and name in found:
+            assert expected[name].astype(str).tolist() == found[name].astype(str).tolist()
+            continue
+        # The scorer leaves out features that no tree uses.
+        one, other = expected[name], found[name] if name in found or name not in terms else 0
+        if has_log_link and name == "prediction":
+            one, other = np.log(one), np.log(other)
+        assert np.abs(one - other).to_numpy().max() <= TOLERANCE * largest, name
+
+
+@pytest.mark.parametrize(
+    ("objective", "theirs", "target", "settings"),
+    [
+        ("squared_error", "reg:squarederror", "y", ["data.weight=years"]),
+        ("absolute_error", "reg:absoluteerror", "y", []),
+        ("huber", "reg:pseudohubererror", "y", []),
+        ("quantile", "reg:quantileerror", "y", ["model.quantile=0.8"]),
+        ("poisson", "count:poisson", "count", ["data.exposure=years"]),
+        ("gamma", "reg:gamma", "amount", []),
+        ("tweedie", "reg:tweedie", "cost", ["data.exposure=years"]),
+        ("logistic", "binary:logistic", "late", ["model.max_leaves=40"]),
+        ("softmax", "multi:softprob", "kind", []),
+        ("lambdarank", "rank:ndcg", "grade", ["data.query=query"]),
+    ],
+)
+def test_every_objective(tmp_path: Path, objective: str, theirs: str, target: str, settings: list[str]) -> None:
+    train_on_table(tmp_path, target, f"model.objective={objective}", *settings)
+    scorer, warnings = export(tmp_path)
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    assert json.loads(booster.save_config())["learner"]["objective"]["name"] == theirs
+    assert "f32" in warnings[0] and '"large"' in warnings[0] and '"tenths"' not in warnings[0]
+    assert {"large", "when", "shop", "tenths"} <= {feature["name"] for feature in scorer.features}
+    for data in ["new.csv", "new.parquet"]:
+        found = scorer.predict(scorer.read(tmp_path / data), contributions=True)
+        assert_alike(ours(tmp_path, data), found, objective in ["poisson", "gamma", "tweedie"])
+
+
+def test_plain_columns_need_no_scorer(tmp_path: Path) -> None:
+    dropped = ["large", "when", *TARGETS[1:]]
+    train_on_table(tmp_path, "y", f"data.drop={','.join(dropped)}")
+    scorer, warnings = export(tmp_path)
+    rows = table(1, 400)[scorer.booster.feature_names].astype({"whole": float, "flag": float})
+    for feature in (feature for feature in scorer.features if feature["type"] == "category"):
+        column = rows[feature["name"]]
+        rows[feature["name"]] = pd.Categorical(column.where(column.isin(feature["categories"])), feature["categories"])
+    found = scorer.booster.predict(xgboost.DMatrix(rows, enable_categorical=True))
+    assert warnings == []
+    np.testing.assert_allclose(found, ours(tmp_path, "new.csv")["prediction"], rtol=TOLERANCE)
+
+
+def test_the_script_follows_the_threshold(tmp_path: Path) -> None:
+    train_on_table(tmp_path, "late")
+    before = ours(tmp_path, "new.csv")["prediction"]
+    hothouse(tmp_path, "threshold", "last", "--recall", "0.98")
+    export(tmp_path)
+    command = [sys.executable, "model_scorer.py", "new.csv", "--contributions"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    found = pd.read_csv(io.StringIO(printed))
+    assert_alike(ours(tmp_path, "new.csv"), found)
+    assert found["prediction"].eq("yes").sum() > before.eq("yes").sum()
+
+
+def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) -> None:
+    parts = "quarter,month,week,day,day_of_year,weekday,hour"
+    train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole")
+    scorer, warnings = export(tmp_path)
+    assert any('cannot derive "product"' in warning for warning in warnings)
+    assert len({part["name"] for part in scorer.schema["calendar"]} & {each["name"] for each in scorer.features}) >= 4
+    with pytest.raises(ValueError, match=r"cannot derive 'product'.*x \* whole"):
+        scorer.predict(scorer.read(tmp_path / "new.csv"))
+    rows = table(1, 400)
+    found = scorer.predict(rows.assign(product=rows["x"] * rows["whole"]), contributions=True)
+    assert_alike(ours(tmp_path, "new.csv"), found)
+
+
+@pytest.mark.filterwarnings("ignore:.*[Tt]ext file")
+def test_an_absent_libsvm_value_is_zero(tmp_path: Path) -> None:
+    random = np.random.default_rng(2)
+    values = random.integers(-4, 5, (2000, 30)) * (random.random((2000, 30)) < 0.2) / 2
+    targets = values @ np.sin(np.arange(30)) + 5
+    for name, width in [("train.svm", 30), ("narrow.svm", 20)]:
+        pairs = (" ".join(f"{at + 1}:{row[at]}" for at in np.flatnonzero(row[:width])) for row in values)
+        (tmp_path / name).write_text("".join(f"{target} {row}\n" for target, row in zip(targets, pairs, strict=True)))
+    train(tmp_path, "train.svm", "label")
+    scorer, _ = export(tmp_path)
+    for name in ["train.svm", "narrow.svm"]:
+        assert_alike(ours(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True))
+    direct = scorer.booster.predict(xgboost.DMatrix(f"{tmp_path / 'train.svm'}?format=libsvm"))
+    expected = ours(tmp_path, "train.svm")["prediction"]
+    assert np.abs(direct - expected).max() <= TOLERANCE * expected.abs().max()
