@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::ArgGroup;
 use serde_json::json;
 
-use super::explain::{read_study, threshold_json, threshold_text};
+use super::explain::{Rows, threshold_json, threshold_text};
 use super::{Context, RUN_HELP, output};
 use crate::error::{Error, Result};
 use crate::trees::Model;
@@ -39,6 +39,8 @@ pub struct Args {
     /// Go back to predicting the likelier class
     #[arg(long, group = "choice")]
     clear: bool,
+    #[command(flatten)]
+    rows: Rows,
 }
 
 pub fn refuse_unless_binary(model: &Model) -> Result<()> {
@@ -60,14 +62,16 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
     let goal = args.precision.map(Goal::Precision).or(args.recall.map(Goal::Recall)).or(args.alerts.map(Goal::Alerts));
-    let (study, mut warnings) = read_study(&store, &id, &model)?;
+    let (study, mut warnings) = args.rows.study(&store, Some(&id), &model)?;
     let ranking = study.as_ref().and_then(|study| match study.diagnostics().errors {
         Errors::Binary(ranking) => Some(ranking),
         _ => None,
     });
     let chosen = match (goal, &ranking) {
         (Some(goal), Some(ranking)) => Some(ranking.choose(goal)?),
-        (Some(_), None) => return Err(Error::input(format!("{}. Put it back, or give --value", warnings.join(". ")))),
+        (Some(_), None) => {
+            return Err(Error::input(format!("{}. Put it back, or give --data or --value", warnings.join(". "))));
+        }
         (None, _) => args.value.map(Threshold::at),
     };
     if chosen.is_some() {

@@ -88,6 +88,11 @@ impl Labelled {
         })
     }
 
+    /// Of the rows to be scored, from 0.
+    pub fn numbers(&self) -> Vec<u64> {
+        (0..).zip(&self.sides).filter(|(_, side)| **side == Side::Test).map(|(number, _)| number).collect()
+    }
+
     /// In the order of their values, and last the rows that have none.
     pub fn segments(&self, name: &str, watch: Watch) -> Result<Vec<Segment>> {
         let Groups { of_rows, names } = Groups::read(&self.table, self.table.column(name, "in --by")?, watch)?;

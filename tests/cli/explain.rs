@@ -137,8 +137,8 @@ fn a_threshold_meets_its_goal_travels_with_the_model_and_can_be_cleared() {
         rows(&sandbox, &format!("predict {model} table.csv")).iter().filter(|row| row["prediction"] == "yes").count()
     };
     let before = alerts("last");
-    let chosen = sandbox.json("threshold last --alerts 10%")["threshold"].clone();
-    assert!((1..=40).contains(&alerts("last")) && before > 100 && chosen["goal"] == json!({ "alerts": 0.1 }));
+    let chosen = sandbox.json("threshold last --alerts 25%")["threshold"].clone();
+    assert!((1..=100).contains(&alerts("last")) && before > 110 && chosen["goal"] == json!({ "alerts": 0.25 }));
     assert_eq!(number(&chosen["true_positives"]) + number(&chosen["false_positives"]), alerts("last") as f64);
     let chosen = sandbox.json("threshold last --recall 1")["threshold"].clone();
     assert!(chosen["false_negatives"] == 0.0 && sandbox.json("explain last")["threshold"] == chosen);
@@ -158,10 +158,11 @@ fn changed_data_is_doubted_and_without_any_the_model_still_speaks() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(BINARY);
     let table = sandbox.read("table.csv");
+    sandbox.write("later.csv", "high,x,colour\n,1,red\nyes,99,blue\nno,98,blue\nno,2,red\n");
     for (changed, warning, is_judged) in [
         (table.clone() + "1,red,3,no\n", "has changed since training", true),
         (table.replace("x,colour", "z,colour"), "no longer has a number column \"x\"", false),
-        (table.replace("yes", "ja"), "no longer has just the classes", false),
+        (table.replace("no", "nein"), "no longer has just the classes", false),
     ] {
         sandbox.write("table.csv", changed);
         let report = sandbox.json("explain last");
@@ -174,6 +175,9 @@ fn changed_data_is_doubted_and_without_any_the_model_still_speaks() {
     let output = exited(0, sandbox.command("explain last").output().unwrap());
     assert!(String::from_utf8(output.stdout).unwrap().contains("colour"));
     assert!(sandbox.refused(2, "threshold last --recall 0.9").contains("does not exist"));
+    let report = sandbox.json("explain last --data later.csv");
+    assert_eq!((&report["sample"]["rows"], &report["worst"][0]["row"]), (&json!(3), &json!(3)));
+    assert_eq!(sandbox.json("threshold last --recall 1 --data later.csv")["threshold"]["true_negatives"], 1.0);
     assert_eq!(sandbox.json("threshold last --value 0.25")["threshold"]["value"], 0.25);
 }
 

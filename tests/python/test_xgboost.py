@@ -159,7 +159,7 @@ def test_the_script_follows_the_threshold(tmp_path: Path) -> None:
 
 
 def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) -> None:
-    parts = "quarter,month,week,day,day_of_year,weekday,hour"
+    parts = ["quarter", "month", "week", "day", "day_of_year", "weekday", "hour"]
     train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole")
     scorer, warnings = export(tmp_path)
     assert any('cannot derive "product"' in warning for warning in warnings)

@@ -3,18 +3,20 @@
 mod json;
 mod text;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::json::threshold_json;
 pub use self::text::threshold_text;
 use super::inspect::watch_on_bar;
 use super::{Context, MODEL_HELP, output};
-use crate::data;
+use crate::data::{self, Labelled, ReadOptions};
 use crate::error::{Error, Result};
 use crate::run::Store;
 use crate::text::quote;
 use crate::trees::Model;
 use crate::trees::explain::{Diagnostics, Effects, Gain, Permutation, SampleFacts, Study, Task, by_gain};
+use crate::{files, metrics};
 
 const EXAMPLES: &str = "\
 It reads the run's data again, and works on a sample of the validation rows.
@@ -36,6 +38,8 @@ pub struct Args {
     /// With more than two classes, the one whose score the effects are on [default: the first]
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
     class: Option<String>,
+    #[command(flatten)]
+    rows: Rows,
 }
 
 struct Report {
@@ -56,12 +60,33 @@ struct Findings {
     permutation: Permutation,
 }
 
-/// Data that cannot be read is a warning, since the model alone has something to say.
-pub fn read_study(store: &Store, id: &str, model: &Arc<Model>) -> Result<(Option<Study>, Vec<String>)> {
-    match store.study(id, model.clone(), &mut watch_on_bar()) {
-        Ok((study, doubts)) => Ok((Some(study), doubts)),
-        Err(Error::Input(why)) => Ok((None, vec![format!("the run's data cannot be used: {why}")])),
-        Err(error) => Err(error),
+#[derive(clap::Args)]
+pub struct Rows {
+    /// Judge on this labelled file [default: the run's validation rows]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+}
+
+impl Rows {
+    /// With the warnings. That the run's own data cannot be read is just one, since the model alone has something to say.
+    pub fn study(&self, store: &Store, id: Option<&str>, model: &Arc<Model>) -> Result<(Option<Study>, Vec<String>)> {
+        let watch = &mut watch_on_bar();
+        let Some(path) = self.data.as_deref().map(files::expand_home) else {
+            return match id.map(|id| store.study(id, model.clone(), watch)) {
+                Some(Ok((study, doubts))) => Ok((Some(study), doubts)),
+                Some(Err(Error::Input(why))) => Ok((None, vec![format!("the run's data cannot be used: {why}")])),
+                Some(Err(error)) => Err(error),
+                None => Ok((None, vec!["a model file has no rows to be judged on. Give some with --data".to_owned()])),
+            };
+        };
+        let config = id.and_then(|id| store.config(id).ok());
+        let asked = config.as_ref().map_or(&[][..], |config| &config.eval.metrics);
+        let metric = metrics::resolve(asked, model.target().objective)?[0];
+        let settings = config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&path));
+        let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
+        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+        let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
+        Ok((Some(Study::of_file(model.clone(), &mut file, metric, watch)?), file.warnings))
     }
 }
 
@@ -96,12 +121,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         true => gains.iter().take(if context.json { 20 } else { 1 }).cloned().collect(),
         false => args.feature.iter().map(|feature| gain_of(&model, &gains, feature)).collect::<Result<_>>()?,
     };
-    let (study, mut warnings) = match &id {
-        Some(id) => read_study(&store, id, &model)?,
-        None => {
-            (None, vec!["a model file has no rows to be judged on. Explain its run for more than gains".to_owned()])
-        }
-    };
+    let (study, mut warnings) = args.rows.study(&store, id.as_deref(), &model)?;
     warnings.extend(id.as_ref().and_then(|id| store.threshold_doubt(id)));
     warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let find = |study: Study| -> Result<_> {

@@ -22,7 +22,7 @@ pub use self::worst::WorstRow;
 use super::Model;
 use super::forest::{Coded, Forest};
 use crate::config::{Metric, Objective};
-use crate::data::{Dataset, Watch};
+use crate::data::{Dataset, Labelled, Watch};
 use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,7 +70,17 @@ pub struct Study {
 impl Study {
     pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, watch: Watch) -> Result<Self> {
         let forest = Forest::new(&model);
-        let sample = Sample::draw(&model, &forest, data, watch)?;
+        let sample = Sample::of_dataset(&model, &forest, data, watch)?;
+        Self::of_sample(model, forest, sample, metric)
+    }
+
+    pub fn of_file(model: Arc<Model>, file: &mut Labelled, metric: Metric, watch: Watch) -> Result<Self> {
+        let forest = Forest::new(&model);
+        let sample = Sample::of_file(&model, &forest, file, watch)?;
+        Self::of_sample(model, forest, sample, metric)
+    }
+
+    fn of_sample(model: Arc<Model>, forest: Forest, sample: Sample, metric: Metric) -> Result<Self> {
         let coded = forest.code(&sample.columns, sample.numbers.len())?;
         Ok(Self { model, forest, sample, coded, metric })
     }

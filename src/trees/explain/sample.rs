@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::config::Metric;
-use crate::data::{self, Dataset, Part, Step, Values, Watch};
+use crate::data::{self, Dataset, Labelled, Outcomes, Part, Step, Values, Watch};
 use crate::error::{Error, Result};
 use crate::metrics::{self, Scored};
 use crate::random::{Purpose, Stream};
@@ -19,7 +19,7 @@ const ROWS: (usize, usize) = (2_000, 200_000);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct SampleFacts {
-    /// `valid`, or `train` if no row was held out.
+    /// `valid`, `train` if no row was held out, or `file` for another file.
     pub part: &'static str,
     pub rows: u64,
     pub of: u64,
@@ -28,7 +28,11 @@ pub struct SampleFacts {
 
 impl SampleFacts {
     pub fn describe(&self) -> String {
-        let part = if self.part == "valid" { "validation row" } else { "training row" };
+        let part = match self.part {
+            "valid" => "validation row",
+            "train" => "training row",
+            _ => "row",
+        };
         let some = if self.rows < self.of { format!("{} of ", units::count(self.rows)) } else { String::new() };
         format!("{some}{}{}", units::counted(self.of, part), if self.weighted { ", weighted" } else { "" })
     }
@@ -41,18 +45,21 @@ pub(super) struct Labels {
     pub queries: Option<Vec<u32>>,
 }
 
+/// Weights, exposures and queries.
+type Companions<'a> = (&'a Option<Vec<f64>>, &'a Option<Vec<f64>>, &'a Option<Vec<u32>>);
+
 impl Labels {
+    fn new(targets: Vec<f64>, (weights, exposures, queries): Companions, rows: &[usize]) -> Self {
+        let [weights, exposures] = [weights, exposures].map(|column| column.as_ref().map(|column| pick(column, rows)));
+        Self { targets, weights, exposures, queries: queries.as_ref().map(|queries| pick(queries, rows)) }
+    }
+
     pub fn weight(&self, row: usize) -> f64 {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
     }
 
     pub fn pick(&self, rows: &[usize]) -> Self {
-        Self {
-            targets: pick(&self.targets, rows),
-            weights: self.weights.as_ref().map(|weights| pick(weights, rows)),
-            exposures: self.exposures.as_ref().map(|exposures| pick(exposures, rows)),
-            queries: self.queries.as_ref().map(|queries| pick(queries, rows)),
-        }
+        Self::new(pick(&self.targets, rows), (&self.weights, &self.exposures, &self.queries), rows)
     }
 
     pub fn score(&self, model: &Model, metric: Metric, margins: &[f64]) -> Option<f64> {
@@ -81,45 +88,80 @@ fn choose(count: usize, queries: Option<&[u32]>, most: usize) -> Vec<usize> {
     (0..count).filter(|&row| draw(row) <= limit).collect()
 }
 
+/// Collects the chosen rows of a scan.
+struct Gathering {
+    /// Among the rows on offer.
+    chosen: Vec<usize>,
+    of: usize,
+    offered: usize,
+    pieces: Vec<Vec<Values>>,
+}
+
+impl Gathering {
+    fn new(forest: &Forest, of: usize, queries: Option<&[u32]>) -> Self {
+        let columns = forest.features().len();
+        let most = (CELLS / columns.max(1)).clamp(ROWS.0, ROWS.1);
+        Self { chosen: choose(of, queries, most), of, offered: 0, pieces: vec![Vec::new(); columns] }
+    }
+
+    /// Gives those of `rows` that it took.
+    fn offer(&mut self, columns: &[Values], rows: &[usize]) -> Vec<usize> {
+        let [from, to] = [0, rows.len()].map(|more| self.chosen.partition_point(|&row| row < self.offered + more));
+        let taken: Vec<_> = self.chosen[from..to].iter().map(|row| rows[row - self.offered]).collect();
+        self.offered += rows.len();
+        if !taken.is_empty() {
+            self.pieces.iter_mut().zip(columns).for_each(|(pieces, values)| pieces.push(values.pick(&taken)));
+        }
+        taken
+    }
+
+    fn finish(self, part: &'static str, numbers: Vec<u64>, labels: Labels) -> Sample {
+        let facts =
+            SampleFacts { part, rows: numbers.len() as u64, of: self.of as u64, weighted: labels.weights.is_some() };
+        let columns = self.pieces.into_iter().map(|pieces| Values::concat(&pieces)).collect();
+        Sample { facts, numbers, columns, labels }
+    }
+}
+
 impl Sample {
-    pub fn draw(model: &Model, forest: &Forest, data: &Dataset, watch: Watch) -> Result<Self> {
+    pub fn of_dataset(model: &Model, forest: &Forest, data: &Dataset, watch: Watch) -> Result<Self> {
         let (wanted, part, first, targets) = match data.valid_targets.is_empty() {
             true => (Part::Train, "train", 0, &data.train_targets),
             false => (Part::Valid, "valid", data.train_targets.len(), &data.valid_targets),
         };
         let (positions, classes) = (positions(model, forest, data)?, classes(model, data)?);
-        let most = (CELLS / positions.len().max(1)).clamp(ROWS.0, ROWS.1);
-        let chosen = choose(targets.len(), data.queries.as_ref().map(|queries| &queries[first..]), most);
-
-        let (mut pieces, mut numbers, mut passed) = (vec![Vec::new(); positions.len()], Vec::new(), 0);
+        let mut gathering =
+            Gathering::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first..]));
+        let mut numbers = Vec::new();
         data.source.scan_columns(&positions, &mut |batch, parts| {
-            let mut rows = Vec::new();
-            for row in (0..batch.rows).filter(|&row| parts[row] == wanted) {
-                if chosen.get(numbers.len()) == Some(&passed) {
-                    rows.push(row);
-                    numbers.push(batch.first_row + row as u64);
-                }
-                passed += 1;
-            }
-            pieces
-                .iter_mut()
-                .zip(&batch.columns)
-                .filter(|_| !rows.is_empty())
-                .for_each(|(own, all)| own.push(all.pick(&rows)));
-            watch(Step::Sampling.at(passed as u64, targets.len() as u64))
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| parts[row] == wanted).collect();
+            numbers.extend(gathering.offer(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
+            watch(Step::Sampling.at(gathering.offered as u64, targets.len() as u64))
         })?;
-
-        let places: Vec<_> = chosen.iter().map(|row| first + row).collect();
         let target = |&row: &usize| classes.get(targets[row] as usize).copied().unwrap_or(targets[row]);
-        let labels = Labels {
-            targets: chosen.iter().map(target).collect(),
-            weights: data.weights.as_ref().map(|weights| pick(weights, &places)),
-            exposures: data.exposures.as_ref().map(|exposures| pick(exposures, &places)),
-            queries: data.queries.as_ref().map(|queries| pick(queries, &places)),
-        };
-        let facts =
-            SampleFacts { part, rows: chosen.len() as u64, of: targets.len() as u64, weighted: data.weights.is_some() };
-        Ok(Self { facts, numbers, columns: pieces.into_iter().map(|pieces| Values::concat(&pieces)).collect(), labels })
+        let targets = gathering.chosen.iter().map(target).collect();
+        let places: Vec<_> = gathering.chosen.iter().map(|row| first + row).collect();
+        Ok(gathering.finish(
+            part,
+            numbers,
+            Labels::new(targets, (&data.weights, &data.exposures, &data.queries), &places),
+        ))
+    }
+
+    pub fn of_file(model: &Model, forest: &Forest, file: &mut Labelled, watch: Watch) -> Result<Self> {
+        let mut gathering = Gathering::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
+        let levels = |feature: usize| model.levels(feature).to_vec();
+        file.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
+            gathering.offer(columns, &Vec::from_iter(0..rows));
+            Ok(())
+        })?;
+        let (Outcomes { targets, weights, exposures, queries }, rows) = (&file.outcomes, &gathering.chosen);
+        if rows.is_empty() {
+            return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
+        }
+        let (numbers, labels) =
+            (pick(&file.numbers(), rows), Labels::new(pick(targets, rows), (weights, exposures, queries), rows));
+        Ok(gathering.finish("file", numbers, labels))
     }
 
     pub fn at_most(&self, rows: usize) -> Vec<usize> {

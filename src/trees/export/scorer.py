@@ -95,7 +95,9 @@ class Scorer:
             source, part = calendar["column"], calendar["part"]
             micros = [self.number(cell, source, "time") for cell in self.column(rows, source).tolist()]
             times = pd.Series(np.array(["NaT" if at is None else at for at in micros], "datetime64[us]")).dt
-            return times.isocalendar().week if part == "week" else getattr(times, part) + (part == "weekday")
+            if part in ("week", "weekday"):
+                return times.isocalendar()["week" if part == "week" else "day"]
+            return getattr(times, part)
         alike = [other for other in rows.columns if str(other).strip().lower() == name.strip().lower()]
         if name in alike or len(alike) == 1:
             return rows[name if name in alike else alike[0]]
