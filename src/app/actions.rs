@@ -1,9 +1,8 @@
 //! What keys do.
 
-use std::path::PathBuf;
-
 use super::cursor::Move;
-use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Save, Saved, Sought, State, Tab};
+use super::runs::file_name;
+use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Saved, Sought, State, Steer, Tab};
 use crate::error::{Error, Result};
 use crate::run::Record;
 
@@ -32,15 +31,9 @@ pub enum Action {
     Reset,
     Train,
     SaveAs,
-    Watch,
-    Stop,
     Replay,
     Clone,
-    Delete,
-    NextMetric,
-    LogScale,
-    Zoom,
-    Freeze,
+    Steer(Steer),
     Seek(Sought),
     LookUp,
     /// Forwards, or else backwards.
@@ -78,23 +71,16 @@ impl State {
             Action::Find => self.setup.finding = Some(LineInput::default()),
             Action::Edit => self.setup.edit(),
             Action::Cycle(forwards) => self.notice = self.setup.cycle(forwards)?.map(Notice::Done),
-            Action::Reset => self.notice = self.setup.set("")?.map(Notice::Done),
+            Action::Reset => self.notice = self.setup.reset()?.map(Notice::Done),
             Action::Train => return self.train(),
             Action::SaveAs => self.ask_where_to_save(),
-            Action::Watch => return Ok(self.run_at_hand().cloned().map(|record| self.watch(record))),
-            Action::Stop => return Ok(run.map(|id| self.stop(id))),
             Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
-            Action::Clone => return Ok(run.map(Effect::Clone)),
-            Action::Delete => self.ask_to_delete(),
+            Action::Clone => return Ok(run.or(self.work_at_hand().map(|work| work.0.to_owned())).map(Effect::Clone)),
+            Action::Steer(steer) => self.steer(steer),
             Action::Seek(sought) => return Ok(self.results.seek(sought)),
             Action::LookUp => return Ok(self.results.open()),
             Action::NextUser(forwards) => return Ok(self.results.step_user(forwards)),
             Action::Focus(is_on_history) => self.results.focus_history(is_on_history),
-            Action::NextMetric | Action::LogScale | Action::Zoom | Action::Freeze => {
-                if let Some(live) = &mut self.live {
-                    adjust(live, action);
-                }
-            }
         }
         Ok(None)
     }
@@ -109,14 +95,16 @@ impl State {
     pub(super) fn move_cursor(&mut self, step: Move) -> Option<usize> {
         let matches = self.picker.items().len();
         let settings = self.setup.rows();
-        let columns = self.table.fields().len();
+        let (columns, rows, runs) = (self.table.fields().len(), self.table.rows(), self.runs.shown().len());
         let (cursor, length) = match (self.screen(), &mut self.dialog) {
             (_, Some(Dialog::Page(_, scrolled))) => (scrolled, usize::from(u16::MAX)),
             (_, Some(Dialog::Menu(menu))) => (&mut menu.cursor, menu.choices.len()),
             (Place::Picker, _) => (&mut self.picker.cursor, matches),
             (Place::Columns, _) => (&mut self.table.cursor, columns),
             (Place::Form, _) => (&mut self.setup.cursor, settings),
-            (Place::Runs, _) => (&mut self.runs.cursor, self.runs.rows.len()),
+            (Place::Rows, _) => (self.table.row.as_mut()?, rows),
+            (Place::Runs | Place::Sweep | Place::Queue, _) => (&mut self.runs.cursor, runs),
+            (Place::Compare, _) => (&mut self.runs.compare.as_mut()?.scrolled, usize::from(u16::MAX)),
             (Place::Results, _) if self.insight.is_open() => self.insight.cursor(),
             (Place::Results, _) => self.results.cursor()?,
             (Place::Pool, _) => self.pool.as_mut()?.cursor_and_rows(),
@@ -141,7 +129,7 @@ impl State {
         self.table.current().map_or(Ok(()), |field| self.setup.toggle_role(role, field))
     }
 
-    fn train(&mut self) -> Result<Option<Effect>> {
+    pub(super) fn train(&mut self) -> Result<Option<Effect>> {
         if !self.setup.has_data() {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
@@ -165,63 +153,23 @@ impl State {
         Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
     }
 
-    fn launch(&mut self, effect: Effect) -> Option<Effect> {
+    pub(super) fn launch(&mut self, effect: Effect) -> Option<Effect> {
         let is_first = self.launching_from.is_none();
         self.launching_from.get_or_insert(self.tab);
-        (self.tab, self.live) = (Tab::Live, None);
+        (self.tab, self.pool) = (Tab::Live, None);
         is_first.then_some(effect)
-    }
-
-    fn stop(&mut self, id: String) -> Effect {
-        match self.live.as_mut().filter(|live| live.latest.record.id == id) {
-            Some(live) if self.tab == Tab::Live => (live.is_stopping, live.frozen) = (true, None),
-            _ => self.notice = Some(Notice::Done(format!("Run {id} will stop after this round and keep its model"))),
-        }
-        Effect::Stop(id)
     }
 
     fn ask_where_to_save(&mut self) {
         let config = &self.setup.config;
-        let (what, path) = match self.run_at_hand() {
-            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name)),
+        let (what, name) = match self.run_at_hand() {
+            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name, "toml")),
             None => {
                 let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
-                (Saved::Form(Box::new(config.clone())), self.setup.file.clone().unwrap_or_else(|| file_name(name)))
+                let file = self.setup.file.as_ref().map(|file| file.to_string_lossy().into_owned());
+                (Saved::Form(Box::new(config.clone())), file.unwrap_or_else(|| file_name(name, "toml")))
             }
         };
-        let hint = "A relative path starts at the folder you ran hothouse in.";
-        self.ask("Save the config as", hint, &path.to_string_lossy(), move |_, name| {
-            if name.is_empty() || name.ends_with('/') {
-                return Err(Error::input("Type a file name, such as best.toml"));
-            }
-            // Only a .toml file is opened as a config.
-            let ending = if crate::config::is_config_file(name.as_ref()) { "" } else { ".toml" };
-            Ok(Some(Effect::Save(Save {
-                what: what.clone(),
-                path: format!("{name}{ending}").into(),
-                overwrite: false,
-            })))
-        });
+        self.ask_for_file("config", what, name);
     }
-
-    fn ask_to_delete(&mut self) {
-        let Some(row) = self.runs.current() else { return };
-        let name = row.record().map(|record| format!(" ({})", record.name)).unwrap_or_default();
-        let question = format!("Delete run {}{name} and its model? This cannot be undone.", row.id());
-        self.dialog = Some(Dialog::Confirm { question, yes: Effect::Remove(row.id().to_owned()) });
-    }
-}
-
-fn adjust(live: &mut Live, action: Action) {
-    match action {
-        Action::NextMetric => live.metric = (live.metric + 1) % live.shown().scored_metrics().len().max(1),
-        Action::LogScale => live.log_scale = !live.log_scale,
-        Action::Zoom => live.is_zoomed = !live.is_zoomed,
-        _ => live.frozen = live.frozen.is_none().then(|| live.latest.clone()),
-    }
-}
-
-/// A run's name is free text, and must not lead out of the current folder.
-fn file_name(name: &str) -> PathBuf {
-    format!("{}.toml", name.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-")).into()
 }

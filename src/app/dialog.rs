@@ -22,6 +22,7 @@ pub enum Page {
     Help,
     RunDetails,
     TableNotes,
+    Differences,
 }
 
 type Outcome = Result<Option<Effect>>;

@@ -14,6 +14,7 @@ const ITEMS: &str =
 const ID_ENDINGS: &str = "id idx index code key no number";
 const VALUES: &str = "rating ratings stars quantity qty plays playcount count clicks views weight value";
 const TIMES: &str = "timestamp time datetime date ts eventtime createdat";
+const TARGETS: &str = "target y label class outcome churn churned survived fraud isfraud default clicked converted";
 const LABELS: &str = "title itemname productname itemtitle producttitle description name label";
 
 fn plain(name: &str) -> String {
@@ -24,6 +25,13 @@ fn plain(name: &str) -> String {
 pub(super) fn column<'a>(role: Role, fields: impl Iterator<Item = &'a Field>) -> Option<&'a Field> {
     let ranked = fields.filter_map(|field| Some((rank(role, field)?, field)));
     ranked.min_by_key(|ranked| ranked.0).map(|ranked| ranked.1)
+}
+
+/// The position of the likeliest target: one that is named as such, else by custom the last column.
+pub(super) fn target(fields: &[Field]) -> usize {
+    let names: Vec<_> = fields.iter().map(|field| plain(&field.name)).collect();
+    let named = TARGETS.split(' ').find_map(|known| names.iter().position(|name| name == known));
+    named.or(fields.iter().rposition(|field| field.kind != ColumnType::Time)).unwrap_or(0)
 }
 
 pub(super) fn is_log(fields: &[Field]) -> bool {

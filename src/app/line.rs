@@ -38,6 +38,11 @@ impl LineInput {
         self.cursor += text.len();
     }
 
+    pub fn replace_before_cursor(&mut self, bytes: usize, text: &str) {
+        self.remove(self.cursor - bytes, self.cursor);
+        self.insert(text);
+    }
+
     pub fn press(&mut self, key: KeyEvent) {
         let (before, after) = self.text.split_at(self.cursor);
         let left = self.cursor - before.graphemes(true).next_back().map_or(0, str::len);
@@ -47,6 +52,9 @@ impl LineInput {
             (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => self.remove(left, self.cursor),
             (KeyCode::Delete, _) => self.remove(self.cursor, right),
             (KeyCode::Char('u'), true) => self.remove(0, self.cursor),
+            (KeyCode::Char('w'), true) => {
+                self.remove(before.trim_end().trim_end_matches(|letter| letter != ' ').len(), self.cursor)
+            }
             (KeyCode::Left, _) => self.cursor = left,
             (KeyCode::Right, _) => self.cursor = right,
             (KeyCode::Home, _) | (KeyCode::Char('a'), true) => self.cursor = 0,
@@ -60,6 +68,17 @@ impl LineInput {
         self.text.replace_range(from..to, "");
         self.cursor = from;
     }
+}
+
+/// The first thing that is called `typed`, else that has a name which starts so, else one which holds it.
+pub fn best_match<'a, Names>(typed: &str, things: impl Iterator<Item = Names> + Clone) -> Option<usize>
+where
+    Names: IntoIterator<Item = &'a str>,
+{
+    let typed = typed.trim().to_lowercase();
+    let tests: [fn(&str, &str) -> bool; 3] =
+        [|name, typed| name == typed, |name, typed| name.starts_with(typed), |name, typed| name.contains(typed)];
+    tests.into_iter().find_map(|test| things.clone().position(|names| names.into_iter().any(|name| test(name, &typed))))
 }
 
 #[cfg(test)]

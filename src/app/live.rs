@@ -1,7 +1,10 @@
 //! A run folded from its journal. It is the same whether the run is going or ended long ago.
 
+use std::rc::Rc;
+
 use chrono::{DateTime, Utc};
 
+use super::Lens;
 use crate::config::Metric;
 use crate::memory::{Measured, Usage};
 use crate::progress::{Pass, Progress, Ready, Round, Sample};
@@ -15,22 +18,24 @@ pub struct Live {
     pub latest: RunView,
     /// What the screen keeps showing while `latest` moves on.
     pub frozen: Option<RunView>,
-    /// A position in the run's scored metrics.
-    pub metric: usize,
-    pub log_scale: bool,
-    pub is_zoomed: bool,
+    pub lens: Lens,
     pub is_stopping: bool,
 }
 
 impl Live {
     pub(super) fn new(record: Record) -> Self {
-        let latest = RunView { record, ..RunView::default() };
-        Self { latest, frozen: None, metric: 0, log_scale: false, is_zoomed: false, is_stopping: false }
+        Self { latest: RunView::new(record), frozen: None, lens: Lens::default(), is_stopping: false }
     }
 
     pub fn shown(&self) -> &RunView {
         self.frozen.as_ref().unwrap_or(&self.latest)
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Train,
+    Valid,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -39,7 +44,10 @@ pub struct RunView {
     /// The pass over the data, and the rows done of all.
     pub preparing: Option<(Pass, u64, u64)>,
     pub ready: Option<Ready>,
-    pub rounds: Vec<Round>,
+    /// These two are shared, so that a copy of the run at an earlier round is cheap.
+    pub rounds: Rc<Vec<Round>>,
+    /// Each with its age, as in `ledger`.
+    pub(super) samples: Rc<Vec<(f64, Sample)>>,
     pub sample: Option<Sample>,
     /// The latest sample that has a tree's steps.
     pub traced: Option<Sample>,
@@ -51,10 +59,14 @@ pub struct RunView {
     /// Whether NVML could not tell the worker's share, so that `observed` is the whole device's.
     pub observed_whole_device: bool,
     /// The best round so far by the first metric, with its score.
-    leader: Option<(u32, f64)>,
+    pub(super) leader: Option<(u32, f64)>,
 }
 
 impl RunView {
+    pub(super) fn new(record: Record) -> Self {
+        Self { record, ..Self::default() }
+    }
+
     pub fn metrics(&self) -> &[Metric] {
         self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
     }
@@ -92,6 +104,10 @@ impl RunView {
     }
 
     pub(super) fn follow(&mut self, record: Record, entries: Vec<Entry>) {
+        // A resumed run's journal comes again from its start.
+        if record.resumes != self.record.resumes {
+            *self = Self::default();
+        }
         self.record = record;
         for Entry { time, progress } in entries {
             match progress {
@@ -105,6 +121,8 @@ impl RunView {
                 Progress::Sample(sample) => {
                     self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());
                     self.book(time, sample.memory.clone());
+                    let age = self.age(time);
+                    Rc::make_mut(&mut self.samples).push((age, sample.clone()));
                     self.sample = Some(sample);
                 }
             }
@@ -129,7 +147,7 @@ impl RunView {
                 self.leader = Some((round.round, score));
             }
         }
-        self.rounds.push(round);
+        Rc::make_mut(&mut self.rounds).push(round);
     }
 
     fn age(&self, time: DateTime<Utc>) -> f64 {

@@ -3,14 +3,20 @@
 //! Nothing here does I/O: `update` returns effects, and what comes of them returns as events.
 
 mod actions;
+mod columns;
+mod compare;
 mod cursor;
+mod curves;
 mod dialog;
+mod expression;
 #[cfg(test)]
 pub mod fixtures;
+mod form;
 mod guess;
 mod insight;
 mod keys;
 mod kinds;
+mod lens;
 mod line;
 mod live;
 mod look;
@@ -31,24 +37,27 @@ mod update;
 
 use chrono::{DateTime, Utc};
 
+pub use compare::Compare;
 pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
+pub use expression::Expression;
 pub use insight::{Ask, Finding, Insight, Judged, Order, View};
 pub use keys::{Binding, Place};
 pub use kinds::is_changed;
+pub use lens::{Lens, Points, Steer};
 pub use line::LineInput;
-pub use live::{Live, RunView};
+pub use live::{Live, Part, RunView};
 pub use look::{Look, Theme};
 pub use machine::Machine;
-pub use messages::{Effect, Event, Opened, Save, Saved, TableNews};
+pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableNews};
 pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
 pub use plan::{PlanNews, PlanRequest, PlanView};
 pub use pool::{PoolView, Tenancy};
 pub use results::{Answer, Query, Results, Sought, Subject, Visit};
 pub use roles::Role;
-pub use runs::{RunRow, Runs};
+pub use runs::{RunRow, Runs, RunsView, SortKey};
 pub use setup::Setup;
-pub use table::TableView;
+pub use table::{Block, TableView};
 pub use update::{start, update};
 
 use crate::run::Record;
@@ -87,6 +96,9 @@ impl State {
             (Some(Dialog::Menu(_)), _) => Place::Menu,
             (Some(Dialog::Confirm { .. }), _) => Place::Confirm,
             (None, Tab::Data) if self.picker.is_typing => Place::Filter,
+            (None, Tab::Data) if self.table.expression.is_some() && self.screen() != Place::Picker => Place::Expression,
+            (None, Tab::Data) if self.table.finding.is_some() && self.screen() != Place::Picker => Place::FindColumn,
+            (None, Tab::Runs) if self.runs.is_typing && self.screen() == Place::Runs => Place::RunFilter,
             (None, Tab::Setup) if self.setup.editing.is_some() => Place::Field,
             (None, Tab::Setup) if self.setup.finding.is_some() => Place::Find,
             (None, Tab::Results) if self.results.typing.is_some() => Place::Seek,
@@ -98,11 +110,17 @@ impl State {
     pub fn screen(&self) -> Place {
         match self.tab {
             Tab::Data if self.picker.is_open || !self.setup.has_data() => Place::Picker,
+            Tab::Data if self.table.row.is_some() => Place::Rows,
             Tab::Data => Place::Columns,
             Tab::Setup => Place::Form,
             Tab::Live if self.pool_view().is_some() => Place::Pool,
             Tab::Live => Place::Live,
-            Tab::Runs => Place::Runs,
+            Tab::Runs if self.runs.compare.is_some() => Place::Compare,
+            Tab::Runs => match self.runs.view {
+                RunsView::All => Place::Runs,
+                RunsView::Sweep(_) => Place::Sweep,
+                RunsView::Queue => Place::Queue,
+            },
             Tab::Results => Place::Results,
             Tab::Gpu => Place::Gpu,
         }
@@ -110,17 +128,15 @@ impl State {
 
     /// The run that keys such as stop and replay act on.
     pub fn run_at_hand(&self) -> Option<&Record> {
-        match self.tab {
-            Tab::Live => self.live.as_ref().map(|live| &live.latest.record),
-            Tab::Runs | Tab::Results => self.runs.current()?.record(),
+        match (self.tab, &self.runs.compare) {
+            (Tab::Live, _) => {
+                self.live.as_ref().filter(|_| self.launching_from.is_none()).map(|live| &live.latest.record)
+            }
+            (Tab::Runs, Some(compare)) => compare.runs.get(compare.marked).map(|run| &run.record),
+            (Tab::Runs, None) => self.runs.current()?.record(),
+            (Tab::Results, _) => self.runs.leader(self.runs.current()?),
             _ => None,
         }
-    }
-
-    /// The process that trains the run in Live.
-    pub fn worker(&self) -> Option<u32> {
-        let record = &self.live.as_ref()?.latest.record;
-        record.pid.filter(|_| record.status.is_active())
     }
 }
 

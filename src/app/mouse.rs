@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 
 use super::cursor::Move;
-use super::{Effect, Place, State};
+use super::{Effect, Place, SortKey, State, Steer};
 use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -12,28 +12,42 @@ pub enum Click {
     Key(KeyCode),
     /// A row of the list that has the cursor.
     Row(usize),
+    /// A row and a column of the table.
+    Cell(usize, usize),
+    /// A heading of the list of runs.
+    Sort(SortKey),
+    /// One of the runs that are compared.
+    Mark(usize),
+    /// This share of the way along the curves.
+    Along(f64),
     View(super::View),
 }
 
 impl State {
     pub(super) fn click(&mut self, click: Click) -> Result<Option<Effect>> {
         self.notice = None;
+        let place = self.place();
         match click {
-            Click::Key(code) => self.press(code.into()),
-            Click::View(view) => {
-                self.insight.view = view;
-                Ok(None)
-            }
+            Click::Key(code) => return self.press(code.into()),
+            _ if place.is_typed_in() && !matches!(place, Place::Filter | Place::RunFilter) => {}
             Click::Row(row) => {
-                let place = self.place();
-                if place.is_typed_in() && place != Place::Filter {
-                    return Ok(None);
-                }
                 let was_current = self.move_cursor(Move::To(row)) == Some(row);
                 // Among the columns Enter trains, which is too much for a stray click.
-                let opens = place == Place::Menu || was_current && place != Place::Columns;
-                if opens { self.press(KeyCode::Enter.into()) } else { Ok(None) }
+                if place == Place::Menu || was_current && place != Place::Columns {
+                    return self.press(KeyCode::Enter.into());
+                }
             }
+            Click::Cell(row, column) if place == Place::Rows && row < self.table.rows() => {
+                self.table.row = Some(row);
+                Move::To(column)
+                    .apply(&mut self.table.cursor, self.table.preview.as_ref().map_or(0, |it| it.fields.len()));
+            }
+            Click::Cell(..) => {}
+            Click::View(view) => self.insight.view = view,
+            Click::Sort(key) => self.sort_runs(key),
+            Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.marked = run.min(it.runs.len() - 1)),
+            Click::Along(share) => self.steer(Steer::To(share)),
         }
+        Ok(None)
     }
 }

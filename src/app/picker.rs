@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::{Effect, LineInput};
-use crate::data::DEMOS;
+use crate::data::{DEMOS, Demo};
+
+const MOST_RECENT: usize = 5;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Folder {
@@ -23,6 +25,8 @@ pub struct Item {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
     Demo,
+    /// A table that was opened or trained on lately.
+    Recent,
     Config,
     Data,
     Folder,
@@ -34,6 +38,7 @@ pub struct Picker {
     pub is_open: bool,
     pub folder: PathBuf,
     items: Vec<Item>,
+    recent: Vec<PathBuf>,
     pub filter: LineInput,
     pub is_typing: bool,
     pub cursor: usize,
@@ -65,6 +70,18 @@ impl Picker {
         Effect::Open(self.folder.join("."))
     }
 
+    /// `files` come latest first, and all but the first stand after those that were recalled earlier.
+    pub(super) fn recall(&mut self, files: impl Iterator<Item = PathBuf>) {
+        let mut files = files.filter(|path| path.is_absolute() && matches!(Demo::find(path), Ok(None)));
+        let (latest, mut recent) = (files.next(), Vec::new());
+        for path in latest.into_iter().chain(std::mem::take(&mut self.recent)).chain(files) {
+            if recent.len() < MOST_RECENT && !recent.contains(&path) {
+                recent.push(path);
+            }
+        }
+        self.recent = recent;
+    }
+
     pub(super) fn show(&mut self, folder: Folder) {
         let demos = DEMOS.iter().map(|demo| Item {
             kind: ItemKind::Demo,
@@ -73,12 +90,18 @@ impl Picker {
             detail: demo.description.to_owned(),
         });
         let is_first = self.folder.as_os_str().is_empty();
-        self.items = demos.chain(folder.items).collect();
+        let recent = self.recent.iter().map(|path| Item {
+            kind: ItemKind::Recent,
+            name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            path: path.clone(),
+            detail: crate::files::folder_of(path).to_string_lossy().into_owned(),
+        });
+        self.items = demos.chain(recent).chain(folder.items).collect();
         if folder.path != self.folder && !is_first {
             self.clear_filter();
             // Coming up from a folder lands on it; going down lands past the demos.
-            let came_from = self.items.iter().position(|item| item.path == self.folder && item.name != "../");
-            self.cursor = came_from.unwrap_or(DEMOS.len());
+            let came_from = self.items.iter().rposition(|item| item.path == self.folder && item.name != "../");
+            self.cursor = came_from.unwrap_or(DEMOS.len() + self.recent.len());
         }
         self.cursor = self.cursor.min(self.items().len().saturating_sub(1));
         self.folder = folder.path;

@@ -65,7 +65,8 @@ impl State {
     }
 
     pub(super) fn open_pool(&mut self) {
-        let run = self.live.as_ref().map(|live| live.shown());
+        let past = self.live.as_ref().and_then(|live| live.shown().at_cursor(&live.lens));
+        let run = past.as_ref().or(self.live.as_ref().map(|live| live.shown()));
         let view = |run: &RunView| {
             Some(PoolView { run: run.record.id.clone(), sample: run.traced.clone()?, step: 0, slot: 0 })
         };

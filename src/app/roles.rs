@@ -1,7 +1,7 @@
 //! What each column is to the next run: a table's target and features, or a log's user and item.
 
 use super::{Setup, guess};
-use crate::config::{Config, DataConfig, Feedback, SplitMethod};
+use crate::config::{Config, Feedback, SplitMethod};
 use crate::data::{ColumnType, Field};
 use crate::error::{Error, Result};
 
@@ -11,6 +11,11 @@ pub enum Role {
     Categorical,
     Dropped,
     Target,
+    Weight,
+    Exposure,
+    Query,
+    /// The times or the groups that the rows are split by.
+    Split,
     User,
     Item,
     Value,
@@ -41,6 +46,10 @@ impl Role {
         }
         let lists = [
             (Self::Target, data.target.as_slice()),
+            (Self::Weight, data.weight.as_slice()),
+            (Self::Exposure, data.exposure.as_slice()),
+            (Self::Query, data.query.as_slice()),
+            (Self::Split, config.split.column.as_slice()),
             (Self::Dropped, &data.drop),
             (Self::Categorical, &data.categorical),
         ];
@@ -59,8 +68,47 @@ impl Role {
         matches!(self, Self::Feature | Self::Unused)
     }
 
-    fn slot(self, data: &mut DataConfig) -> Option<&mut Option<String>> {
+    pub fn name(self) -> &'static str {
         match self {
+            Self::Feature => "feature",
+            Self::Categorical => "categorical",
+            Self::Dropped => "dropped",
+            Self::Target => "target",
+            Self::Weight => "weight",
+            Self::Exposure => "exposure",
+            Self::Query => "query",
+            Self::Split => "split",
+            Self::User => "user",
+            Self::Item => "item",
+            Self::Value => "value",
+            Self::Time => "time",
+            Self::Label => "label",
+            Self::Unused => "unused",
+        }
+    }
+
+    /// A derived column keeps its role under a new name, and gives it up when it is removed.
+    pub(super) fn rename(config: &mut Config, old: &str, new: Option<&str>) {
+        let singles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::Split];
+        for role in singles.into_iter().chain(Self::OF_LOGS) {
+            if let Some(slot) = role.slot(config).filter(|slot| slot.as_deref() == Some(old)) {
+                *slot = new.map(str::to_owned);
+            }
+        }
+        for list in [&mut config.data.drop, &mut config.data.categorical] {
+            *list =
+                list.iter().filter_map(|name| if name == old { new } else { Some(name) }).map(str::to_owned).collect();
+        }
+    }
+
+    fn slot(self, config: &mut Config) -> Option<&mut Option<String>> {
+        let data = &mut config.data;
+        match self {
+            Self::Target => Some(&mut data.target),
+            Self::Weight => Some(&mut data.weight),
+            Self::Exposure => Some(&mut data.exposure),
+            Self::Query => Some(&mut data.query),
+            Self::Split => Some(&mut config.split.column),
             Self::User => Some(&mut data.user),
             Self::Item => Some(&mut data.item),
             Self::Value => Some(&mut data.value),
@@ -73,8 +121,8 @@ impl Role {
     fn refuse(self, field: &Field) -> Result<()> {
         let why = match (self, field.kind) {
             (Self::Categorical, ColumnType::Category) => "holds text, so it is a category already",
-            (Self::Value, ColumnType::Category | ColumnType::Time) => {
-                "does not hold numbers, so it cannot be the value"
+            (Self::Value | Self::Weight | Self::Exposure, ColumnType::Category | ColumnType::Time) => {
+                &format!("does not hold numbers, so it cannot be the {}", self.name())
             }
             (Self::Time, ColumnType::Category | ColumnType::Boolean) => {
                 "holds neither dates nor numbers, so it cannot be the time"
@@ -103,7 +151,7 @@ impl Setup {
         if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
             forget_target(config);
         }
-        match before.slot(&mut config.data) {
+        match before.slot(config) {
             Some(slot) => *slot = None,
             None if before == Role::Unused => {}
             None => [&mut config.data.drop, &mut config.data.categorical]
@@ -114,8 +162,11 @@ impl Setup {
             _ if is_undone => {}
             Role::Categorical => config.data.categorical.push(name.clone()),
             Role::Dropped => config.data.drop.push(name.clone()),
-            Role::Target => config.data.target = Some(name.clone()),
-            _ => role.slot(&mut config.data).into_iter().for_each(|slot| *slot = Some(name.clone())),
+            _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
+        }
+        // A method that was chosen or filled in for another column, or for none, may not suit this one.
+        if [role, before].iter().any(|role| matches!(role, Role::Split | Role::Query)) {
+            config.split.method = None;
         }
         self.forget_what_needed(before);
         Ok(())
@@ -129,7 +180,7 @@ impl Setup {
         for role in Role::OF_LOGS {
             let free = fields.iter().filter(|field| Role::of(&field.name, &self.config).is_plain());
             let guessed = guess::column(role, free).map(|field| field.name.clone());
-            if let Some(slot @ None) = role.slot(&mut self.config.data) {
+            if let Some(slot @ None) = role.slot(&mut self.config) {
                 *slot = guessed;
             }
         }
@@ -141,6 +192,9 @@ impl Setup {
         if role == Role::Time && config.data.time.is_none() {
             config.split.method.take_if(|method| method.needs_times());
             config.split.valid_from = None;
+        } else if role == Role::Split {
+            let split = &mut config.split;
+            (split.valid_from, split.test_from, split.gap) = (None, None, None);
         } else if role == Role::Value && config.data.value.is_none() && config.has_ratings() {
             self.set_kind(self.config.model.kind, Feedback::Implicit);
         }
@@ -153,5 +207,5 @@ pub(super) fn forget_target(config: &mut Config) {
     config.data.positive = None;
     config.model.objective = None;
     config.eval.metrics.clear();
-    config.split.method.take_if(|method| *method != SplitMethod::None);
+    config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
 }

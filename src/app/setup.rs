@@ -19,6 +19,8 @@ pub struct Setup {
     pub editing: Option<LineInput>,
     /// Part of a setting's name, which the cursor follows.
     pub finding: Option<LineInput>,
+    /// The config whose trials were last counted, and what came of that.
+    pub(super) counted: Option<(Config, Result<usize>)>,
     pub(super) aside: Vec<Aside>,
     pub(super) kind_for_logs: Option<ModelKind>,
 }
@@ -47,15 +49,9 @@ impl Setup {
 
     /// Moves to the setting that is called this, else one whose name starts so, else one that holds it.
     pub(super) fn find(&mut self, typed: &str) {
-        let typed = typed.trim().to_lowercase();
-        let has_name = |setting: &Setting, test: fn(&str, &str) -> bool| {
-            [setting.name(), setting.key].iter().chain(setting.aliases).any(|name| test(name, &typed))
-        };
-        let tests: [fn(&str, &str) -> bool; 3] =
-            [|name, typed| name == typed, |name, typed| name.starts_with(typed), |name, typed| name.contains(typed)];
-        let found =
-            tests.into_iter().find_map(|test| self.config.settings().position(|setting| has_name(setting, test)));
-        self.cursor = found.map_or(0, |index| index + 1);
+        let settings: Vec<_> = self.config.settings().collect();
+        let names = settings.iter().map(|it| [it.name(), it.key].into_iter().chain(it.aliases.iter().copied()));
+        self.cursor = super::line::best_match(typed, names).map_or(0, |index| index + 1);
     }
 
     pub(super) fn edit(&mut self) {
@@ -75,6 +71,11 @@ impl Setup {
         let mut config = self.config.clone();
         self.setting().map_or(Ok(()), |setting| setting.set_text(&mut config, text))?;
         Ok(self.adopt(config))
+    }
+
+    pub(super) fn reset(&mut self) -> Result<Option<String>> {
+        self.setting().map_or(Ok(()), |setting| self.config.set_sweep_text(setting, ""))?;
+        self.set("")
     }
 
     pub(super) fn cycle(&mut self, forwards: bool) -> Result<Option<String>> {
@@ -100,11 +101,19 @@ impl Setup {
             self.aside.retain(Aside::outlives_a_table);
         }
         let config = &mut self.config;
+        let split = &mut config.split;
+        (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
         forget_target(config);
+        for setting in
+            ["split.use_column", "model.monotone", "model.interactions"].into_iter().filter_map(Setting::find)
+        {
+            setting.set_text(config, "").ok();
+        }
+        config.sweep.values.retain(|axis| !axis.key.starts_with("data."));
         let target = demo.and_then(|demo| demo.target).map(str::to_owned);
         let (user, item) = pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
         let defaults = Config::defaults(config.model.kind, config.model.feedback);
         config.data = DataConfig { path, target, user, item, ..defaults.data };
-        (config.name, config.split.valid_from, self.file) = (None, None, None);
+        (config.name, self.file) = (None, None);
     }
 }

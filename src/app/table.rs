@@ -1,29 +1,63 @@
 //! The open table.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
-use super::{Role, TableNews};
-use crate::config::{Config, ReadSettings};
-use crate::data::{ColumnProfile, Detected, Field, Preview, Profile, Tick};
+use super::{Effect, Expression, LineInput, Role, TableNews, guess};
+use crate::config::{Config, DataConfig};
+use crate::data::{Cell, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick};
 use crate::error::Error;
+
+/// Rows and columns are fetched in blocks, with one to each side of the cursor's.
+const BLOCK_ROWS: usize = 100;
+const BLOCK_COLUMNS: usize = 40;
+
+/// Some columns of some rows.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Block {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
 
 #[derive(Debug, Default)]
 pub struct TableView {
     pub path: PathBuf,
     /// What the file was read with.
-    pub reading: ReadSettings,
+    data: DataConfig,
     /// The preview comes at once; the profile takes a pass over the whole file.
     pub preview: Option<Preview>,
     pub profile: Option<Profile>,
+    /// The rows that the file has before any filter.
+    pub file_rows: Option<u64>,
     pub progress: Option<Tick>,
     pub failure: Option<Error>,
+    pub is_cancelled: bool,
+    /// The column.
     pub cursor: usize,
+    /// The row under the cursor, while the rows fill the screen.
+    pub row: Option<usize>,
+    /// Part of a column's name, which the cursor follows.
+    pub finding: Option<LineInput>,
+    pub expression: Option<Expression>,
+    /// The column to put the cursor on once it is there.
+    pub(super) sought: Option<String>,
+    spreads: HashMap<usize, Spread>,
+    page: (Block, Vec<Vec<Cell>>),
+    asked_spreads: Range<usize>,
+    asked_page: Block,
 }
 
 impl TableView {
     /// Whether this is the table as a run of `config` would read it.
     pub fn is_of(&self, config: &Config) -> bool {
-        self.path == config.data.path && self.reading == config.data.reading
+        let (ours, theirs) = (&self.data, &config.data);
+        (&self.path, &ours.reading, &ours.filter, &ours.derive)
+            == (&theirs.path, &theirs.reading, &theirs.filter, &theirs.derive)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.profile.is_none() && self.failure.is_none() && !self.is_cancelled
     }
 
     pub fn detected(&self) -> &[Detected] {
@@ -42,6 +76,23 @@ impl TableView {
         self.profile.as_ref()?.columns.get(index)
     }
 
+    pub fn spread(&self, index: usize) -> Option<&Spread> {
+        self.spreads.get(&index)
+    }
+
+    /// The rows that can be scrolled through: until the file has been read, its first.
+    pub fn rows(&self) -> usize {
+        let first = self.preview.as_ref().map_or(0, |preview| preview.head.len());
+        self.profile.as_ref().map_or(first, |profile| profile.rows as usize)
+    }
+
+    /// `None` until it has been fetched.
+    pub fn cell(&self, row: usize, column: usize) -> Option<&Cell> {
+        let (block, cells) = &self.page;
+        let fetched = || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
+        self.preview.as_ref()?.head.get(row).and_then(|cells| cells.get(column)).or_else(fetched)
+    }
+
     /// The columns that `config` names and its table lacks, as far as that is known yet.
     pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
         let is_known = self.is_of(config) && self.profile.is_some();
@@ -53,19 +104,61 @@ impl TableView {
         self.profile.as_ref().map_or(&[], |profile| &profile.warnings)
     }
 
+    /// Starts afresh. In the same file the cursor comes back to its column.
+    pub(super) fn read(&mut self, config: &Config) -> Effect {
+        let held = self.current().filter(|_| self.path == config.data.path).map(|field| field.name.clone());
+        let sought = self.sought.take().or(held);
+        *self = Self { path: config.data.path.clone(), data: config.data.clone(), sought, ..Self::default() };
+        Effect::ReadTable(Box::new(config.data.clone()))
+    }
+
+    /// What the cursor has come near: the rows if they fill the screen, and else the columns' spreads.
+    pub(super) fn needs(&mut self) -> Option<Effect> {
+        self.profile.as_ref()?;
+        let around = |cursor: usize, block: usize, length: usize| {
+            (cursor / block).saturating_sub(1) * block..length.min((cursor / block + 2) * block)
+        };
+        let columns = around(self.cursor, BLOCK_COLUMNS, self.fields().len());
+        if let Some(row) = self.row {
+            let block = Block { rows: around(row, BLOCK_ROWS, self.rows()), columns };
+            return (std::mem::replace(&mut self.asked_page, block.clone()) != block)
+                .then_some(Effect::ReadRows(block));
+        }
+        let mut lacking = columns.clone().filter(|index| !self.spreads.contains_key(index));
+        let first = lacking.next()?;
+        let lacking = first..lacking.next_back().unwrap_or(first) + 1;
+        (std::mem::replace(&mut self.asked_spreads, columns.clone()) != columns).then_some(Effect::ReadSpreads(lacking))
+    }
+
+    /// Goes to the column that is called this, else one whose name starts so, else one that holds it.
+    pub(super) fn find(&mut self, typed: &str) {
+        let names: Vec<_> = self.fields().iter().map(|field| field.name.to_lowercase()).collect();
+        self.cursor = super::line::best_match(typed, names.iter().map(|name| [name.as_str()])).unwrap_or(self.cursor);
+    }
+
     pub(super) fn learn(&mut self, news: TableNews, config: &Config) {
         match news {
             TableNews::Preview(preview) => {
-                let last = preview.fields.len().saturating_sub(1);
+                let fields = &preview.fields;
+                let sought = fields.iter().position(|field| Some(&field.name) == self.sought.as_ref());
                 let leads = |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
-                // By custom the target is the last column, and the user the first.
-                let custom = if config.model.kind.trains_on_logs() { 0 } else { last };
-                let first = preview.fields.iter().position(leads).unwrap_or(custom);
-                self.cursor = if self.preview.is_none() { first } else { self.cursor.min(last) };
+                // By custom the user is the first column.
+                let custom = || if config.model.kind.trains_on_logs() { 0 } else { guess::target(fields) };
+                let first = || fields.iter().position(leads).unwrap_or_else(custom);
+                let kept = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));
+                self.cursor = sought.or(kept).unwrap_or_else(first);
+                self.sought.take_if(|_| sought.is_some());
                 self.preview = Some(preview);
             }
             TableNews::Progress(tick) => self.progress = Some(tick),
-            TableNews::Profile(profile) => self.profile = Some(profile),
+            TableNews::Counted(rows) => self.file_rows = Some(rows),
+            TableNews::Profile(profile) => {
+                self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
+                self.profile = Some(profile);
+            }
+            TableNews::Spreads(first, spreads) => self.spreads.extend((first..).zip(spreads)),
+            TableNews::Rows(block, cells) => self.page = (block, cells),
+            TableNews::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
             TableNews::Failed(error) => self.failure = Some(error),
         }
     }

@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
-    Dialog, Effect, Event, Folder, LineInput, Notice, Opened, Place, Role, Save, Saved, Setup, State, Tab, TableNews,
-    TableView, guess, keys,
+    Dialog, Edit, Effect, Event, Folder, LineInput, Notice, Opened, Place, Role, RunRow, RunsView, Save, Saved, Setup,
+    State, Tab, TableNews, guess, keys,
 };
 use crate::config::Config;
 use crate::error::Result;
@@ -23,8 +23,13 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
     if !state.runs.rows.is_empty() {
         state.tab = Tab::Runs;
     }
-    let going = state.runs.active().next().cloned();
-    let mut effects: Vec<_> = going.map(|record| state.watch(record)).into_iter().collect();
+    let mut effects = Vec::new();
+    let going = state.runs.going().next().map(|row| (row.id().to_owned(), row.record().cloned()));
+    match going {
+        Some((_, Some(record))) => effects.push(state.watch(record)),
+        Some((id, None)) => state.runs.open(RunsView::Sweep(id)),
+        None => {}
+    }
     if let Some(source) = source {
         state.tab = Tab::Data;
         state.open(source);
@@ -44,6 +49,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if !was_log && state.table.is_of(&state.setup.config) {
         state.setup.guess_roles(state.table.fields());
     }
+    state.setup.count_trials();
     [asked, sample, state.needs(Some(before)), state.keep_plan()].into_iter().flatten().collect()
 }
 
@@ -53,50 +59,55 @@ impl State {
             Event::Key(key) => return self.press(key),
             Event::Paste(text) => return Ok(self.type_in(|line| line.insert(&text))),
             Event::Click(click) => return self.click(click),
-            Event::PageEnd(end) => {
-                if let Some(Dialog::Page(_, scrolled)) = &mut self.dialog {
+            Event::PageEnd(end) => match (&mut self.dialog, &mut self.runs.compare) {
+                (Some(Dialog::Page(_, scrolled)), _) | (None, Some(super::Compare { scrolled, .. })) => {
                     *scrolled = end.min(*scrolled);
                 }
-            }
+                _ => {}
+            },
             Event::Tick(now) => return Ok(self.tick(now)),
             Event::Sampled(snapshot) => self.learn_of_machine(snapshot),
             Event::Opened(opened) => self.open(opened),
             Event::Planned(news) => self.plan.learn(news),
             Event::Table(news) => self.learn_of_table(news),
-            Event::Launched(launched) => {
-                let (from, here) = (self.launching_from.take(), self.tab);
-                let record = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
-                self.runs.learn(&record);
-                self.runs.cursor = if matches!(here, Tab::Runs | Tab::Results) { self.runs.cursor } else { 0 };
-                let follow = self.watch(record);
-                self.tab = here;
-                return Ok(Some(follow));
+            Event::Launched(run) => return self.learn_of_launch(run.map(Box::new).map(RunRow::Readable)),
+            Event::SweepLaunched(sweep) => return self.learn_of_launch(sweep.map(Box::new).map(RunRow::Sweep)),
+            Event::Followed(record, entries) => self.learn_of_run(record, entries),
+            Event::Compared(comparison) => {
+                if let Some(compare) = &mut self.runs.compare {
+                    compare.learn(comparison);
+                }
             }
-            Event::Followed(record, entries) => {
-                self.runs.learn(&record);
-                if let Some(live) = self.live.as_mut().filter(|live| live.latest.record.id == record.id) {
-                    live.latest.follow(record, entries);
+            Event::Overlaid(record, entries) => {
+                if let Some(compare) = &mut self.runs.compare {
+                    compare.follow(record, entries);
                 }
             }
             Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
             Event::Found(id, finding) => self.insight.learn(&id, finding),
-            Event::Listed(listing) => self.runs.replace(listing),
-            Event::Cloned(id, config) => self.fill_form(config, None, format!("These are the settings of run {id}")),
+            Event::Listed(listing) => return Ok(self.learn_of_runs(listing)),
+            Event::Cloned(id, config) => {
+                self.fill_form(config, None, format!("These are the settings of {} {id}", crate::run::noun_of(&id)));
+            }
+            Event::Edited(config) => self.fill_form(config, None, "Loaded your edits. w saves them".to_owned()),
+            Event::Unsaved(edit) => {
+                let file = edit.file.as_deref().unwrap_or("".as_ref()).display();
+                let question =
+                    format!("The form differs from {file}. Save it there, with its comments kept, and edit that?");
+                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Edit(Edit { overwrite: true, ..edit }) });
+            }
             Event::Exists(save) => {
-                let question = format!("{} exists. Replace it, and any comments in it?", save.path.display());
+                let kept = if matches!(save.what, Saved::Export(..)) { "" } else { " Its comments are kept." };
+                let question = format!("{} exists. Replace it?{kept}", save.path.display());
                 self.dialog = Some(Dialog::Confirm { question, yes: Effect::Save(Save { overwrite: true, ..save }) });
             }
-            Event::Saved(Save { what, path, .. }) => {
-                self.notice = Some(Notice::Done(format!("Saved {}", path.display())));
+            Event::Saved(Save { what, path, .. }, remarks) => {
+                self.notice = Some(Notice::Done(format!("Saved {}{remarks}", path.display())));
                 if matches!(what, Saved::Form(_)) {
                     self.setup.file = Some(path);
                 }
             }
-            Event::Removed(id) => {
-                self.runs.forget(&id);
-                self.live.take_if(|live| live.latest.record.id == id);
-                self.notice = Some(Notice::Done(format!("Deleted run {id}")));
-            }
+            Event::Removed(ids) => self.learn_of_removal(&ids),
             Event::Failed(error) => return Err(error),
         }
         Ok(None)
@@ -117,10 +128,7 @@ impl State {
 
     fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
         let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
-        let followed = self.live.as_ref().map(|live| &live.latest.record).filter(|run| run.status.is_active());
-        let followed = followed.map(|run| &run.id);
-        let is_stale = self.tab == Tab::Runs || self.runs.active().any(|run| Some(&run.id) != followed);
-        (is_new_second && is_stale).then_some(Effect::List)
+        (is_new_second || self.tab == Tab::Runs).then_some(Effect::List)
     }
 
     /// Reads only what is being looked at, so that profiling a table never slows a run needlessly.
@@ -128,21 +136,31 @@ impl State {
         let is_new = before != Some(self.screen());
         let config = &self.setup.config;
         // Setup shows what comes of a new way of reading the table that is open.
-        let is_looked_at =
-            |screen| screen == Place::Columns || screen == Place::Form && self.table.path == config.data.path;
+        let is_looked_at = |screen| {
+            matches!(screen, Place::Columns | Place::Rows)
+                || screen == Place::Form && self.table.path == config.data.path
+        };
         match self.screen() {
             screen if is_looked_at(screen) && !self.table.is_of(config) && self.setup.has_data() => {
-                let (path, reading) = (config.data.path.clone(), config.data.reading.clone());
-                self.table = TableView { path: path.clone(), reading: reading.clone(), ..TableView::default() };
-                Some(Effect::ReadTable(path, Box::new(reading)))
+                Some(self.table.read(config))
             }
-            Place::Picker if is_new => Some(self.picker.refresh()),
+            Place::Columns | Place::Rows => self.table.needs(),
+            Place::Picker if is_new => {
+                let files = self.runs.records().map(|run| PathBuf::from(&run.data));
+                self.picker.recall([config.data.path.clone()].into_iter().chain(files));
+                Some(self.picker.refresh())
+            }
             Place::Runs if is_new && before.is_some() => Some(Effect::List),
             Place::Results => {
-                if let Some(live) = self.live.as_ref().filter(|_| before == Some(Place::Live)) {
-                    self.runs.select(&live.latest.record.id);
+                let came_from = match before {
+                    Some(Place::Live) => self.live.as_ref().map(|live| &live.latest),
+                    Some(Place::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.marked]),
+                    _ => None,
+                };
+                if let Some(id) = came_from.map(|run| run.record.id.clone()) {
+                    self.runs.select(&id);
                 }
-                let record = self.runs.current().and_then(|row| row.record());
+                let record = self.runs.current().and_then(|row| self.runs.leader(row));
                 self.results.turn_to(record).or(self.insight.turn_to(record))
             }
             _ => None,
@@ -176,6 +194,21 @@ impl State {
             (Place::Filter, ..) => {
                 edit(&mut self.picker.filter);
                 self.picker.cursor = 0;
+            }
+            (Place::RunFilter, ..) => {
+                self.runs.change(|runs| edit(&mut runs.filter));
+                self.runs.cursor = 0;
+            }
+            (Place::FindColumn, ..) => {
+                let mut line = self.table.finding.take()?;
+                edit(&mut line);
+                self.table.find(line.text());
+                self.table.finding = Some(line);
+            }
+            (Place::Expression, ..) => {
+                let expression = self.table.expression.as_mut()?;
+                edit(&mut expression.line);
+                return expression.trial(&self.setup.config.data);
             }
             (Place::Seek, ..) => {
                 edit(&mut self.results.typing.as_mut()?.1);
@@ -216,5 +249,6 @@ impl State {
         (self.setup.editing, self.setup.finding) = (None, None);
         // The file may have changed since it was read.
         self.table.path.clear();
+        (self.table.row, self.table.expression, self.table.finding) = (None, None, None);
     }
 }

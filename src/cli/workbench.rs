@@ -22,8 +22,9 @@ pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Resul
         return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
     }
     for id in tui::run(context.store()?, source.as_deref(), look.look())? {
+        let noun = if crate::run::is_sweep(&id) { "Sweep" } else { "Run" };
         output::note(&format!(
-            "Run {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it."
+            "{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it."
         ));
     }
     Ok(())

@@ -39,6 +39,7 @@ mod scan;
 mod select;
 mod source;
 mod split;
+mod spread;
 mod table;
 mod target;
 #[cfg(test)]
@@ -68,6 +69,7 @@ pub use recipe::Recipe;
 pub use sample::Bulk;
 pub use select::Selection;
 pub use split::PartsFacts;
+pub use spread::Spread;
 pub use table::{Preview, ReadOptions, Table};
 pub use watch::{Step, Tick, Watch};
 pub use writer::{Format, table_writer};

@@ -1,12 +1,14 @@
 //! An open table: its typed columns, and scans of them that can be repeated.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
-use super::{Batch, Cell, Detected, Field, Watch, format, parts, sample, scan};
+use super::{Batch, Cell, Detected, Field, Values, Watch, format, parts, sample, scan};
 use crate::config::{Config, ReadSettings, Sampling};
 use crate::error::{Error, Result};
 use crate::files;
@@ -142,15 +144,23 @@ impl Table {
 
     /// The first rows that pass the filter, each with a cell for every field.
     pub fn head(&self, rows: usize) -> Result<Vec<Vec<Cell>>> {
-        let picks = self.own_picks();
-        let (mut head, mut first) = (Vec::new(), 0);
+        self.cells(0..rows, 0..self.file.columns.len())
+    }
+
+    /// Some columns of some rows, counting only the rows that pass the filter.
+    pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
+        self.check_unchanged()?;
+        let picks: Vec<_> = self.own_picks().into_iter().take(columns.end).skip(columns.start).collect();
+        let (mut head, mut first, mut passed) = (Vec::new(), 0, 0);
         for (part, &held) in self.file.parts.iter().enumerate() {
-            let wanted: Vec<_> = (0..held).filter(|row| self.keeps(first + row)).take(rows - head.len()).collect();
-            first += held;
-            let Some(&last) = wanted.last() else { continue };
-            let columns = self.file.read(part, 0..last + 1, &picks)?;
-            head.extend(wanted.into_iter().map(|row| {
-                columns.iter().zip(&picks).map(|(values, pick)| Cell::of(values, row, pick.reading.kind())).collect()
+            let kept: Vec<_> = (0..held).filter(|row| self.keeps(first + row)).take(rows.end - passed).collect();
+            let wanted = kept.get(rows.start.saturating_sub(passed)..).unwrap_or_default();
+            (first, passed) = (first + held, passed + kept.len());
+            let Some((&start, &last)) = wanted.first().zip(wanted.last()) else { continue };
+            let columns = self.file.read(part, start..last + 1, &picks)?;
+            head.extend(wanted.iter().map(|row| {
+                let cell = |(values, pick): (&Cow<Values>, &Pick)| Cell::of(values, row - start, pick.reading.kind());
+                columns.iter().zip(&picks).map(cell).collect()
             }));
         }
         Ok(head)

@@ -94,6 +94,6 @@ impl NewRun {
 }
 
 /// After an upgrade or a rebuild the old path is gone, but Linux still has the running program.
-fn own_program() -> PathBuf {
+pub fn own_program() -> PathBuf {
     std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into())
 }

@@ -37,7 +37,7 @@ pub use compare::Comparison;
 pub use evaluation::{Evaluation, SegmentScores};
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
-pub use launch::WORKER_COMMAND;
+pub use launch::{WORKER_COMMAND, own_program};
 pub use queue::{Move, Waiting};
 pub use record::{Record, Scores, Status};
 pub use shelf::{is_sweep, noun_of};

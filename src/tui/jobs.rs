@@ -1,36 +1,12 @@
-//! The blocking work behind two effects: reading a table, and saving a config.
+//! The blocking work that changes files: saving, exporting, labelling and deleting.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
 
-use super::tasks::Reply;
-use crate::app::{Event, Save, Saved, TableNews};
-use crate::config::ReadSettings;
-use crate::data::{Preview, ReadOptions, Table};
-use crate::error::Result;
+use crate::app::{Event, Label, Save, Saved};
+use crate::error::{Error, Result};
 use crate::files;
-use crate::run::Store;
-
-const PREVIEW_ROWS: usize = 60;
-const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
-
-pub fn read_table(path: &Path, settings: ReadSettings, reply: &Reply) -> Result<()> {
-    let options = ReadOptions { settings, ..ReadOptions::default() };
-    let tell = |news| reply.send(Event::Table(news));
-    tell(TableNews::Preview(Table::preview(path, &options, PREVIEW_ROWS)?))?;
-    let mut told = Instant::now();
-    let mut watch = |tick| {
-        if told.elapsed() < PROGRESS_PERIOD {
-            return reply.check();
-        }
-        told = Instant::now();
-        tell(TableNews::Progress(tick))
-    };
-    let table = Table::open(path, &options, &mut watch)?;
-    // The whole file may have changed a type that its start suggested.
-    tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
-    tell(TableNews::Profile(table.profile(&mut watch)?))
-}
+use crate::run::{Store, own_program};
 
 pub fn save(store: &Store, save: Save) -> Result<Event> {
     let path = files::expand_home(&save.path);
@@ -38,9 +14,41 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     if !save.overwrite && save.path.symlink_metadata().is_ok() {
         return Ok(Event::Exists(save));
     }
-    match &save.what {
-        Saved::Form(config) => config.save(&save.path)?,
-        Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path)?,
+    let remarks = match &save.what {
+        Saved::Form(config) => config.save(&save.path).map(|()| String::new()),
+        Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path).map(|()| String::new()),
+        Saved::Export(ids, format) => export(store, ids, format, &save.path),
+    }?;
+    Ok(Event::Saved(save, remarks))
+}
+
+/// Runs the command, so that the two refuse and warn alike. Gives what it says besides the file's name.
+fn export(store: &Store, ids: &[String], format: &str, path: &Path) -> Result<String> {
+    let mut command = Command::new(own_program());
+    command.arg("export").args(ids).args(["--format", format, "-o"]).arg(path).arg("--store").arg(store.root());
+    let output =
+        command.stdin(Stdio::null()).output().map_err(|error| Error::other(format!("cannot export: {error}")))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        let why = Some(said.trim().trim_start_matches("error: ")).filter(|why| !why.is_empty());
+        return Err(Error::other(why.map_or_else(|| format!("the export failed ({})", output.status), str::to_owned)));
     }
-    Ok(Event::Saved(save))
+    let is_news = |line: &&str| !(line.starts_with("Wrote") && line.ends_with(&*path.to_string_lossy()));
+    Ok(said.lines().filter(is_news).map(|line| format!("\n{line}")).collect())
+}
+
+pub fn label(store: &Store, id: &str, label: Label, text: &str) -> Result<Event> {
+    let record = match label {
+        Label::Name => store.rename(id, text),
+        Label::Tags => store.set_tags(id, text),
+        Label::Note => store.set_note(id, text),
+    };
+    Ok(Event::Followed(record?, Vec::new()))
+}
+
+pub fn remove(store: &Store, ids: Vec<String>) -> Result<Event> {
+    // Runs come before sweeps, which take their trials with them.
+    let mut ordered = ids.clone();
+    ordered.sort_by_key(|id| crate::run::is_sweep(id));
+    ordered.iter().try_for_each(|id| store.remove(id)).map(|()| Event::Removed(ids))
 }

@@ -1,10 +1,14 @@
 //! The workbench's shell: the terminal, and the loop that joins it to the state and to the tasks.
 
 mod browse;
+mod editor;
+mod follow;
 mod jobs;
+mod keyboard;
 mod lookups;
 mod planning;
 mod studies;
+mod tables;
 mod tasks;
 mod terminal;
 
@@ -22,6 +26,8 @@ use crate::app::{self, Effect, Event, Look, State};
 use crate::error::{Error, Result};
 use crate::run::Store;
 use crate::ui;
+use editor::Editor;
+use keyboard::Keyboard;
 use tasks::Tasks;
 use terminal::Screen;
 
@@ -39,12 +45,14 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
              To train without one: hothouse train SOURCE",
         ));
     }
-    let (mut state, effects) = app::start(store.list()?, source, Utc::now());
+    let mut index = store.index();
+    index.refresh()?;
+    let (mut state, effects) = app::start(index.listing(), source, Utc::now());
     state.look = look;
     let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
     let ended = runtime.block_on(async {
-        let mut tasks = Tasks::new(store);
+        let mut tasks = Tasks::new(store, index);
         let ended = interact(&mut state, effects, &mut tasks).await;
         for event in tasks.finish().await {
             app::update(&mut state, event);
@@ -55,7 +63,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
     runtime.shutdown_background();
     match ended {
         Err(error) if io::stdout().is_terminal() => Err(failed(error)),
-        _ => Ok(state.runs.active().map(|run| run.id.clone()).collect()),
+        _ => Ok(state.runs.going().map(|row| row.id().to_owned()).collect()),
     }
 }
 
@@ -66,27 +74,37 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
     let mut resumed = listen(Signal::CONT)?;
     let mut drawn = ui::Drawn::default();
     let mut screen = Screen::open()?;
-    let mut input = terminal::input();
+    let (mut keyboard, mut editor) = (Keyboard::open(), Editor::default());
     let mut ticked: Option<Instant> = None;
     let mut needs_frame = true;
     loop {
-        for effect in effects.drain(..) {
-            match effect {
+        while !effects.is_empty() {
+            match effects.remove(0) {
                 Effect::Quit => return Ok(()),
                 Effect::Suspend => screen.suspend()?,
+                Effect::Edit(edit) => {
+                    let event = match editor.prepare(&edit) {
+                        Ok(Some(path)) => screen.lend(|| editor::run(path, &edit))?,
+                        Ok(None) => Ok(Event::Unsaved(edit)),
+                        Err(error) => Err(error),
+                    };
+                    // A Ctrl-C that was typed meanwhile was meant for the editor.
+                    (interrupt, quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
+                    effects.extend(app::update(state, event.unwrap_or_else(Event::Failed)));
+                }
                 effect => tasks.start(effect),
             }
         }
         // Keys that came faster than frames, as from a held arrow, share one frame.
-        if needs_frame && input.is_empty() {
+        if needs_frame && !keyboard.has_more() {
             needs_frame = false;
             screen.hold_mouse(!state.look.leaves_mouse)?;
             screen.draw(|frame| drawn = ui::draw(frame.buffer_mut(), state, state.look))?;
             effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
-        let period = if state.worker().is_some() { TRAINING_TICK } else { IDLE_TICK };
+        let period = if state.runs.going().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
         let event = tokio::select! {
-            input = input.recv() => match input.flatten() {
+            input = keyboard.next() => match input {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
                 Some(Input::Mouse(mouse)) => match drawn.zones.click(mouse) {

@@ -1,9 +1,8 @@
 //! Carries out effects off the drawing thread, and brings back their events.
 
 use std::collections::HashMap;
-use std::future::Future;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -11,22 +10,26 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::lookups::OpenModel;
 use super::studies::OpenStudy;
-use super::{browse, jobs, planning};
+use super::tables::{self, OpenTable};
+use super::{browse, follow, jobs, planning};
 use crate::app::{Ask, Effect, Event, Finding, TableNews};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
-use crate::run::Store;
+use crate::run::{Index, Store};
 
 /// How long quitting waits for a save or a launch that is under way.
 const GRACE: Duration = Duration::from_secs(5);
-const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 
 /// Kinds of request of which only the newest matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Lane {
     Open,
     Table,
+    Spreads,
+    Rows,
+    Expression,
     Follow,
+    Compare,
     List,
     LookUp,
     Plan,
@@ -66,11 +69,13 @@ pub struct Tasks {
     changes: JoinSet<Option<Event>>,
     sample_requests: mpsc::Sender<()>,
     model: Arc<OpenModel>,
+    table: Arc<OpenTable>,
+    index: Arc<Mutex<Index>>,
     study: Arc<OpenStudy>,
 }
 
 impl Tasks {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, index: Index) -> Self {
         let (sender, events) = mpsc::channel(16);
         let reply = Reply { events: sender, is_stale: Arc::default() };
         let (sample_requests, mut requests) = mpsc::channel(1);
@@ -82,6 +87,8 @@ impl Tasks {
             changes: JoinSet::new(),
             sample_requests,
             model: Arc::default(),
+            table: Arc::default(),
+            index: Arc::new(Mutex::new(index)),
             study: Arc::default(),
         };
         read(tasks.reply.clone(), Event::Failed, move |reply| {
@@ -97,6 +104,8 @@ impl Tasks {
     pub fn start(&mut self, effect: Effect) {
         let store = self.store.clone();
         let launched = |result| Some(Event::Launched(result));
+        let swept = |result| Some(Event::SweepLaunched(result));
+        let if_failed = |result: Result<()>| result.err().map(Event::Failed);
         match effect {
             Effect::Open(path) => self.ask(Lane::Open, move || browse::open(&path).map(Event::Opened)),
             Effect::Clone(id) => {
@@ -104,15 +113,29 @@ impl Tasks {
             }
             // A listing slower than the tick would otherwise be overtaken for ever.
             Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
-            Effect::List => self.ask(Lane::List, move || store.list().map(Event::Listed)),
-            Effect::ReadTable(path, settings) => {
-                let failed = |error| Event::Table(TableNews::Failed(error));
-                read(self.take(Lane::Table), failed, move |reply| jobs::read_table(&path, *settings, reply));
+            Effect::List => self.list(false),
+            Effect::ReadTable(data) => {
+                self.close_table();
+                let (table, failed) = (self.table.clone(), |error| Event::Table(TableNews::Failed(error)));
+                read(self.take(Lane::Table), failed, move |reply| table.read(&data, reply));
+            }
+            Effect::CancelTable => self.close_table(),
+            Effect::ReadSpreads(columns) => self.ask_table(Lane::Spreads, |table, reply| table.spreads(columns, reply)),
+            Effect::ReadRows(block) => self.ask_table(Lane::Rows, |table, _| table.rows(block)),
+            Effect::TryExpression(data, text) => {
+                self.ask_table(Lane::Expression, move |_, reply| tables::try_expression(&data, text, reply));
             }
             Effect::Plan(request) => read(self.take(Lane::Plan), planning::failed, |reply| {
                 request.map_or(Ok(()), |request| planning::read(*request, reply))
             }),
-            Effect::Follow(id) => report(self.take(Lane::Follow), Event::Failed, |reply| follow(store, id, reply)),
+            Effect::Follow(id) => {
+                read(self.take(Lane::Follow), Event::Failed, move |reply| {
+                    follow::follow(&store, &[id], Event::Followed, reply)
+                });
+            }
+            Effect::Compare(ids) => {
+                read(self.take(Lane::Compare), Event::Failed, move |reply| follow::compare(&store, &ids, reply));
+            }
             Effect::LookUp(id, query) => {
                 let model = self.model.clone();
                 read(self.take(Lane::LookUp), Event::Failed, move |reply| {
@@ -131,16 +154,21 @@ impl Tasks {
             }
             Effect::Launch(config) => self.change(move || store.launch(&config), launched),
             Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
-            Effect::Stop(id) => self.change(move || store.request_stop(&id), |result| result.err().map(Event::Failed)),
-            Effect::Remove(id) => {
+            Effect::Resume(id, changes) => self.change(move || store.launch_resume(&id, &changes), launched),
+            Effect::LaunchSweep(config) => self.change(move || store.launch_sweep(&config), swept),
+            Effect::ResumeSweep(id) => self.change(move || store.launch_sweep_resume(&id), swept),
+            Effect::Stop(id) => self.change(move || store.request_stop(&id), if_failed),
+            Effect::Reorder(id, to) => self.change(move || store.move_in_queue(&id, to), if_failed),
+            Effect::Label(id, label, text) => self.change(move || jobs::label(&store, &id, label, &text), or_failed),
+            Effect::Remove(ids) => {
                 // A file that is held open keeps its room on the disk.
                 self.model = Arc::default();
-                self.change(move || store.remove(&id).map(|()| Event::Removed(id)), or_failed);
+                self.change(move || jobs::remove(&store, ids), or_failed);
             }
             Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
             // While the driver is slow to answer, requests are dropped rather than queued.
             Effect::Sample => self.sample_requests.try_send(()).unwrap_or(()),
-            Effect::Suspend | Effect::Quit => {}
+            Effect::Edit(_) | Effect::Suspend | Effect::Quit => {}
         }
     }
 
@@ -150,7 +178,7 @@ impl Tasks {
                 Some((event, is_stale)) = self.events.recv() => Some(event).filter(|_| !is_stale.load(Relaxed)),
                 Some(ended) = self.changes.join_next() => {
                     // A listing begun before the change would undo it on the screen.
-                    self.take(Lane::List);
+                    self.list(true);
                     ended.ok().flatten()
                 }
             };
@@ -171,6 +199,23 @@ impl Tasks {
             older.store(true, Relaxed);
         }
         Reply { is_stale, ..self.reply.clone() }
+    }
+
+    fn list(&mut self, is_owed: bool) {
+        let index = self.index.clone();
+        read(self.take(Lane::List), Event::Failed, move |reply| follow::list(&index, is_owed, reply));
+    }
+
+    fn close_table(&mut self) {
+        self.table = Arc::default();
+        for lane in [Lane::Table, Lane::Spreads, Lane::Rows] {
+            self.take(lane);
+        }
+    }
+
+    fn ask_table(&mut self, lane: Lane, work: impl FnOnce(&OpenTable, &Reply) -> Result<TableNews> + Send + 'static) {
+        let table = self.table.clone();
+        read(self.take(lane), Event::Failed, move |reply| reply.send(Event::Table(work(&table, reply)?)));
     }
 
     fn ask(&mut self, lane: Lane, work: impl FnOnce() -> Result<Event> + Send + 'static) {
@@ -196,43 +241,12 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 }
 
 fn read(reply: Reply, failed: fn(Error) -> Event, work: impl FnOnce(&Reply) -> Result<()> + Send + 'static) {
-    report(reply, failed, |reply| blocking(move || work(&reply)));
-}
-
-fn report<Task>(reply: Reply, failed: fn(Error) -> Event, task: impl FnOnce(Reply) -> Task)
-where
-    Task: Future<Output = Result<()>> + Send + 'static,
-{
-    let task = task(reply.clone());
     tokio::spawn(async move {
-        if let Err(error) = task.await {
+        let own = reply.clone();
+        if let Err(error) = blocking(move || work(&own)).await {
             reply.deliver(failed(error)).await;
         }
     });
-}
-
-/// Sends the run's record and journal from the start, then whatever is added, until it ends.
-async fn follow(store: Store, id: String, reply: Reply) -> Result<()> {
-    let (mut tail, mut sent) = (None, None);
-    loop {
-        reply.check()?;
-        let (store, id) = (store.clone(), id.clone());
-        let (record, entries, moved_on) = blocking(move || {
-            let mut tail = tail.map_or_else(|| store.tail(&id), Ok)?;
-            // In this order, a record that has ended comes with all of its journal.
-            Ok((store.record(&id)?, tail.read()?, tail))
-        })
-        .await?;
-        let is_active = record.status.is_active();
-        if !entries.is_empty() || sent.as_ref() != Some(&record) {
-            reply.deliver(Event::Followed(record.clone(), entries)).await;
-        }
-        if !is_active {
-            return Ok(());
-        }
-        (tail, sent) = (Some(moved_on), Some(record));
-        tokio::time::sleep(FOLLOW_PERIOD).await;
-    }
 }
 
 #[cfg(test)]
@@ -243,7 +257,8 @@ mod tests {
     fn next_message(start: impl AsyncFnOnce(&mut Tasks)) -> String {
         let folder = tempfile::tempdir().unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let mut tasks = Tasks::new(Store::open(Some(folder.path())).unwrap());
+            let store = Store::open(Some(folder.path())).unwrap();
+            let mut tasks = Tasks::new(store.clone(), store.index());
             start(&mut tasks).await;
             match tasks.next().await {
                 Event::Failed(error) => error.to_string(),

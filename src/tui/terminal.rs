@@ -1,19 +1,16 @@
-//! Taking the terminal over, reading its keys, and giving it back however the workbench ends.
+//! Taking the terminal over, and giving it back however the workbench ends.
 
 use std::io::{self, BufWriter, Stdout};
 use std::mem::ManuallyDrop;
 use std::thread;
 
-use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use crossterm::style::Print;
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use rustix::process::{Signal, kill_current_process_group};
-use tokio::sync::mpsc;
 
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
@@ -54,9 +51,14 @@ impl Screen {
 
     /// What Ctrl-Z does outside raw mode. Returns once the shell has brought us back.
     pub fn suspend(&mut self) -> io::Result<()> {
+        Ok(self.lend(|| kill_current_process_group(Signal::TSTP))??)
+    }
+
+    /// Another program has the terminal while `work` runs.
+    pub fn lend<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
         restore();
-        kill_current_process_group(Signal::TSTP)?;
-        self.reclaim()
+        let outcome = work();
+        self.reclaim().map(|()| outcome)
     }
 
     /// After a stop, the shell has had the terminal and may have changed anything.
@@ -87,19 +89,4 @@ fn take_over() -> io::Result<Output> {
 fn restore() {
     let _ = terminal::disable_raw_mode();
     let _ = execute!(io::stdout(), Print(FREE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
-}
-
-/// The terminal's events, and `None` once it has gone.
-pub fn input() -> mpsc::Receiver<Option<event::Event>> {
-    let (sender, receiver) = mpsc::channel(256);
-    let hangup = sender.clone();
-    thread::spawn(move || while sender.blocking_send(event::read().ok()).is_ok() {});
-    // crossterm spins for ever inside `read` on a dead terminal, and SIGHUP may never be sent to
-    // us. Polling for no event at all wakes on a hangup alone, and ending the process ends the spin.
-    thread::spawn(move || {
-        let stdin = io::stdin();
-        while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
-        let _ = hangup.blocking_send(None);
-    });
-    receiver
 }

@@ -7,7 +7,7 @@ use ratatui::widgets::{Clear, Widget};
 
 use super::text::{self, Rows};
 use super::zones::Zones;
-use super::{detected, help, live, theme};
+use super::{detected, help, live, runs, theme};
 use crate::app::{Dialog, Menu, Page, Prompt, State};
 
 /// Returns how far a page can scroll.
@@ -19,6 +19,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state.screen(), width)),
         Dialog::Page(Page::RunDetails, _) => ("About this run", live::details(state.run_at_hand()?, width)),
         Dialog::Page(Page::TableNotes, _) => ("About this table", detected::page(&state.table, width)),
+        Dialog::Page(Page::Differences, _) => {
+            ("What differs", runs::compare::page(state.runs.compare.as_ref()?, width))
+        }
         Dialog::Confirm { question, .. } => {
             ("Are you sure?", padded(text::wrap(question, width, theme::PLAIN), "y yes   n no", width))
         }

@@ -20,8 +20,10 @@ fn purpose(screen: Place) -> &'static str {
         Place::Picker => "Pick a demo, a file or a folder of parts to train on, or a saved config.",
         Place::Columns => {
             "For trees, choose the column to predict: the others are features, unless you drop them. For \
-             recommendations, choose a log's user and item. Roles are guessed where the columns' names tell."
+             recommendations, choose a log's user and item. A feature's group is how its bins are stored; ~ marks \
+             an estimate, until a run has binned the table."
         }
+        Place::Rows => "Every row that the filter keeps. The top line has the cell under the cursor in full.",
         Place::Form => {
             "The settings of the next run. A value is checked as you type it, and an empty one is the default."
         }
@@ -35,7 +37,20 @@ fn purpose(screen: Place) -> &'static str {
             "Each slot holds one node's histogram. A child takes over its parent's slot, and only the lighter child is summed \
              from rows. A full pool evicts the slot that has waited longest, and that node's children are then rebuilt."
         }
-        Place::Runs => "Every run in the store, newest first, with its first metric on the validation rows.",
+        Place::Runs => {
+            "Every run and sweep, with its first metric on the validation rows. A sweep shows its best trial's."
+        }
+        Place::Sweep => {
+            "A sweep's trials, best first, and each swept setting against the score: ◆ is the best trial and ○ the one \
+             under the cursor. Stop, resume and export act on the whole sweep, and other keys on the trial."
+        }
+        Place::Queue => {
+            "What trains now, then what waits for a device with room. The queue moves on with no workbench open."
+        }
+        Place::Compare => {
+            "Each run's curve ends in its letter, and ◆ marks its best round. The legend has the scores there, or at the \
+             cursor. The table lists only the settings that differ."
+        }
         Place::Results => {
             "The model of the run that was last shown in Live or picked in Runs. Trees are judged on a sample of the \
              validation rows. A feature's gain is what its splits won in training; shuffled is the score lost when its \

@@ -4,8 +4,10 @@ mod ascii;
 mod bars;
 mod chrome;
 mod columns;
+mod curves;
 mod detected;
 mod dialog;
+mod expression;
 mod gpu;
 mod help;
 mod live;
@@ -19,6 +21,8 @@ mod preview;
 mod results;
 mod runs;
 mod setup;
+mod spread;
+mod table;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -38,7 +42,7 @@ const LEAST_HEIGHT: u16 = 14;
 /// What only drawing can tell.
 #[derive(Debug, Default)]
 pub struct Drawn {
-    /// How far the open page can scroll.
+    /// How far the open page, or else the comparison, can scroll.
     pub page_end: Option<usize>,
     pub zones: Zones,
 }
@@ -55,16 +59,22 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
         let [header, body, footer] = area.layout(&Layout::vertical(rows));
         chrome::header(buffer, header, state, zones);
         match state.screen() {
-            Place::Picker => picker::draw(buffer, body, &state.picker),
-            Place::Columns => columns::draw(buffer, body, &state.table, &state.setup.config),
-            Place::Form => setup::draw(buffer, body, &state.setup, &state.table, &state.plan),
-            Place::Live => live::draw(buffer, body, state, look.has_colour()),
-            Place::Runs => runs::draw(buffer, body, state),
+            Place::Picker => picker::draw(buffer, body, &state.picker, zones),
+            Place::Columns | Place::Rows => columns::draw(buffer, body, state, zones),
+            Place::Form => setup::draw(buffer, body, &state.setup, &state.table, &state.plan, zones),
+            Place::Live => live::draw(buffer, body, state, look.has_colour(), zones),
+            Place::Runs => runs::draw(buffer, body, state, zones),
+            Place::Sweep => runs::sweep::draw(buffer, body, &state.runs, zones),
+            Place::Queue => runs::queue::draw(buffer, body, &state.runs, zones),
+            Place::Compare => {
+                let draw = |compare| runs::compare::draw(buffer, body, compare, look.has_colour(), zones);
+                drawn.page_end = state.runs.compare.as_ref().map(draw);
+            }
             Place::Results => results::draw(buffer, body, state, zones),
             Place::Pool => live::draw_pool(buffer, body, state, zones),
             _ => gpu::draw(buffer, body, &state.machine, zones),
         }
-        drawn.page_end = dialog::draw(buffer, body, state, zones);
+        drawn.page_end = dialog::draw(buffer, body, state, zones).or(drawn.page_end);
         chrome::notice(buffer, body, state);
         chrome::footer(buffer, footer, state, zones);
     }

@@ -8,20 +8,29 @@ use ratatui::text::{Line, Span};
 
 use super::text::{self, Rows};
 use super::theme::{self, coloured, muted, strong};
+use super::zones::Zones;
 use crate::app::{Item, ItemKind, Picker};
 
-pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker) {
+pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones) {
     let mut rows = Rows::new(buffer, area.inner(Margin::new(1, 0)));
     rows.line(match picker.is_typing || !picker.filter.text().is_empty() {
         true => text::search(&picker.filter, area.width - 2),
         false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
     });
     let items = picker.items();
-    let (demos, files) = items.split_at(items.iter().take_while(|item| item.kind == ItemKind::Demo).count());
-    let mut rows = Rows::new(buffer, Rect { y: area.y + 1, height: area.height - 1, ..area });
-    let (top, rest) = (rows.take(if demos.is_empty() { 0 } else { demos.len() as u16 + 2 }), rows.left);
-    let inside = theme::panel(buffer, top, "Demos", "");
-    draw_items(&mut Rows::new(buffer, inside), demos, Some(picker.cursor));
+    let (mut rest, mut first) = (Rect { y: area.y + 1, height: area.height - 1, ..area }, 0);
+    for (kind, title) in [(ItemKind::Demo, "Demos"), (ItemKind::Recent, "Recent")] {
+        let count = items.iter().filter(|item| item.kind == kind).count();
+        // The files keep a few rows on the smallest screen.
+        let height = if count == 0 { 0 } else { (count as u16 + 2).min(rest.height.saturating_sub(4)) };
+        let mut rows = Rows::new(buffer, rest);
+        let top = rows.take(height);
+        rest = rows.left;
+        let inside = theme::panel(buffer, top, title, "");
+        draw_items(&mut Rows::new(buffer, inside), &items[first..first + count], first, picker.cursor, zones);
+        first += count;
+    }
+    let files = &items[first..];
 
     let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
     let inside = theme::panel(buffer, rest, "Files", &folder);
@@ -32,18 +41,23 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker) {
         let advice = "No table or config here. Open a folder, or press / and type a path.";
         rows.at_bottom(text::wrap(advice, inside.width, theme::MUTED));
     }
-    let shown = draw_items(&mut rows, files, picker.cursor.checked_sub(demos.len()));
+    let shown = draw_items(&mut rows, files, first, picker.cursor, zones);
     theme::scrolled(buffer, inside, &shown, files.len());
 }
 
-fn draw_items(rows: &mut Rows, items: &[&Item], cursor: Option<usize>) -> Range<usize> {
+/// `first` is the place of the first of these among all the items.
+fn draw_items(rows: &mut Rows, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
+    let cursor = cursor.checked_sub(first);
     let longest = items.iter().map(|item| text::width(&item.name)).max().unwrap_or(0);
     let name_width = longest.min(usize::from(rows.left.width).saturating_sub(17));
     let shown = text::window(cursor.unwrap_or(0), items.len(), rows.left.height);
+    zones.rows(rows.left, first + shown.start..first + shown.end);
+    let room = usize::from(rows.left.width).saturating_sub(name_width + 2);
     for index in shown.clone() {
         let (item, name) = (items[index], text::left(&items[index].name, name_width));
         let line: Line = match item.kind {
             ItemKind::Demo => vec![Span::styled(name, theme::ACCENT), Span::raw(format!("  {}", item.detail))],
+            ItemKind::Recent => vec![Span::raw(name), muted(format!("  {}", text::cut_start(&item.detail, room)))],
             ItemKind::Config => vec![Span::raw(name), coloured("  config", theme::PURPLE)],
             ItemKind::Data => {
                 vec![Span::raw(name), coloured("  table", theme::BLUE), muted(text::right(&item.detail, 10))]

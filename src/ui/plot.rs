@@ -40,6 +40,15 @@ pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
 pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
     // Blocks are finer, but a tall slab of them would outshine everything else on the screen.
     let marks = if area.height < 3 { BLOCKS } else { ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿'] };
+    draw_marks(buffer, area, columns, top, colour, marks);
+}
+
+/// As [`draw_history`], but solid.
+pub fn draw_columns(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
+    draw_marks(buffer, area, columns, top, colour, BLOCKS);
+}
+
+fn draw_marks(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color, marks: [char; 8]) {
     for (x, value) in (area.left()..area.right()).zip(columns) {
         let Some(value) = value else { continue };
         let eighths = (((value / top).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);

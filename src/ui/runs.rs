@@ -1,115 +1,113 @@
-//! The Runs screen: every stored run, newest first.
+//! The Runs tab: every run and sweep, a sweep's leaderboard, the queue, and comparisons.
 
-use chrono::{DateTime, Utc};
+pub mod compare;
+mod list;
+pub mod queue;
+pub mod sweep;
+
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::text::Span;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
 
 use super::live;
+use super::table::Column;
 use super::text::{self, Rows};
-use super::theme::{self, muted, strong};
-use crate::app::{RunRow, State};
+use super::theme::{self, coloured, muted, strong};
+use super::zones::Zones;
+use crate::app::{RunRow, Runs, State};
 use crate::run::Record;
 use crate::units;
 
-/// Heading, width, and the least width of the list at which the column shows.
-const COLUMNS: [(&str, usize, u16); 10] = [
-    ("kind", 5, 72),
-    ("status", 10, 0),
-    ("rounds", 7, 98),
-    ("score", 18, 0),
-    ("time", 6, 60),
-    ("started", 10, 86),
-    ("columns", 22, 148),
-    ("device", 6, 114),
-    ("memory", 8, 124),
-    ("model", 8, 114),
-];
+const FILTER_HINT: &str = "words, #tag, rmse<15, and -word to leave out";
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let runs = &state.runs;
-    let Some(current) = runs.current() else {
+    if runs.rows.is_empty() {
         let inside = theme::panel(buffer, area, "Runs", "");
         let advice =
             vec![strong("No runs yet.").into(), "Press 1 to pick a table or a demo, then Enter to train.".into()];
         return text::notice(buffer, inside, advice);
-    };
-    let mut rows = Rows::new(buffer, area);
-    let list = rows.take(area.height - (area.height / 3).min(18));
-    let about = rows.left;
-    let going = match runs.active().count() {
-        0 => String::new(),
-        going => format!(", {going} going"),
-    };
-    let inside = theme::panel(buffer, list, "Runs", &format!("{}{going}", units::count(runs.rows.len() as u64)));
-    draw_list(buffer, inside, state);
+    }
+    let has_filter = runs.is_typing || !runs.filter.text().is_empty();
+    let heights =
+        [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
+    let [top, list, about] = area.layout(&Layout::vertical(heights));
+    let mut line = Line::from(" ");
+    match runs.is_typing {
+        true => line.extend(text::search(&runs.filter, area.width - 2)),
+        false => line.extend([Span::styled("/ ", theme::ACCENT), runs.filter.text().into()]),
+    }
+    line.push_span(muted(format!("  {}", if runs.is_typing { FILTER_HINT } else { "Esc clears it" })));
+    Rows::new(buffer, top).line(line);
 
-    let inside = theme::panel(buffer, about, &format!("Run {}", current.id()), "");
-    let mut lines = match current {
-        RunRow::Readable(record) => live::details(record, inside.width),
-        RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
-    };
-    lines.retain(|line| line.width() > 0);
-    Rows::new(buffer, inside).lines(lines);
-}
-
-fn draw_list(buffer: &mut Buffer, area: Rect, state: &State) {
-    let runs = &state.runs;
-    let id_width = runs.rows.first().map_or(0, |newest| newest.id().len()) + 1;
-    let others: usize = COLUMNS.iter().filter(|column| area.width >= column.2).map(|column| column.1 + 2).sum();
-    let name_width = usize::from(area.width).saturating_sub(id_width + others).min(32);
-    let line = |id: &str, name: &str, cells: [String; 10], status: Style, rest: Style| {
-        let mut spans = vec![muted(text::left(id, id_width)), Span::styled(text::left(name, name_width), rest)];
-        for (&(heading, width, _), cell) in COLUMNS.iter().zip(cells).filter(|column| area.width >= column.0.2) {
-            let align =
-                if matches!(heading, "rounds" | "time" | "started" | "memory") { text::right } else { text::left };
-            spans.push(Span::styled(
-                format!("  {}", align(&cell, width)),
-                if heading == "status" { status } else { rest },
-            ));
-        }
-        spans
-    };
-    let mut rows = Rows::new(buffer, area);
-    rows.line(line("id", "name", COLUMNS.map(|column| column.0.to_owned()), theme::MUTED, theme::MUTED));
-    let shown = text::window(runs.cursor, runs.rows.len(), rows.left.height);
-    theme::scrolled(rows.buffer, area, &shown, runs.rows.len());
-    for index in shown {
-        let row = match &runs.rows[index] {
-            RunRow::Readable(run) => {
-                line(&run.id, &run.name, cells(run, state.now), live::badge(run.status).style, theme::PLAIN)
-            }
-            RunRow::Damaged(id, _) => {
-                let cells = std::array::from_fn(|column| if column == 1 { "✗ damaged" } else { "" }.to_owned());
-                line(id, "", cells, theme::FAILURE, theme::PLAIN)
-            }
-        };
-        rows.item(row, index == runs.cursor);
+    let inside = theme::panel(buffer, list, "Runs", &summary(runs));
+    list::draw(buffer, inside, state, zones);
+    match runs.current() {
+        Some(current) => draw_about(buffer, about, runs, current),
+        None => text::notice(buffer, inside, vec![muted("Nothing matches the filter.").into()]),
     }
 }
 
-fn cells(run: &Record, now: DateTime<Utc>) -> [String; 10] {
-    let if_started = |cell: String| if run.rounds > 0 { cell } else { String::new() };
-    let time = match run.seconds.train {
+fn summary(runs: &Runs) -> String {
+    let counted = |count: usize, words| (count > 0).then(|| format!("{} {words}", units::count(count as u64)));
+    let shown = units::count(runs.shown().len() as u64);
+    let facts = [
+        Some(if runs.filter.text().is_empty() { shown } else { format!("{shown} found") }),
+        counted(runs.going().count().saturating_sub(runs.queue.len()), "going"),
+        counted(runs.queue.len(), "waiting"),
+        counted(runs.selected.len(), "selected"),
+        Some(runs.order.words().to_owned()),
+    ];
+    facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+fn draw_about(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
+    let noun = if row.sweep().is_some() { "Sweep" } else { "Run" };
+    let inside = theme::panel(buffer, area, &format!("{noun} {}", row.id()), row.name());
+    let mut lines = match row {
+        RunRow::Readable(record) => live::details(record, inside.width),
+        RunRow::Sweep(it) => sweep::details(it, runs, inside.width),
+        RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
+    };
+    lines.retain(|line| line.width() > 0);
+    if row.record().is_some() && lines.len() > inside.height.into() {
+        theme::footnote(buffer, inside, "i for more");
+    }
+    Rows::new(buffer, inside).lines(lines);
+}
+
+/// The id, after a mark if the row is selected.
+fn id_column<'a>(runs: &'a Runs, rows: &'a [&'a RunRow]) -> Column<'a> {
+    let width = rows.iter().map(|row| row.id().len()).max().unwrap_or(4) + 2;
+    Column::new("  id", width, 0, move |at| match runs.selected.iter().any(|id| id == rows[at].id()) {
+        true => Span::styled(format!("▸ {}", rows[at].id()), theme::ACCENT),
+        false => muted(format!("  {}", rows[at].id())),
+    })
+}
+
+fn name(row: &RunRow) -> Line<'static> {
+    let mut line = Line::from(row.name().to_owned());
+    if let Some(run) = row.record() {
+        line.extend(run.tags.iter().map(|tag| coloured(format!(" #{tag}"), theme::PURPLE)));
+    }
+    line.extend(row.sweep().map(|_| coloured(" sweep", theme::BLUE)));
+    line
+}
+
+fn status(row: &RunRow) -> Span<'static> {
+    row.status().map_or(Span::styled("✗ damaged", theme::FAILURE), live::badge)
+}
+
+/// A cell of the row's run, which is blank until that has trained a round.
+fn trained(row: &RunRow, cell: impl Fn(&Record) -> String) -> String {
+    row.record().filter(|run| run.rounds > 0).map(cell).unwrap_or_default()
+}
+
+fn training_time(run: &Record) -> String {
+    match run.seconds.train {
         ..59.95 => units::seconds(run.seconds.train),
         seconds => roughly(seconds as i64),
-    };
-    [
-        run.kind.name().to_owned(),
-        live::badge(run.status).content.into_owned(),
-        if_started(units::count(run.rounds.into())),
-        run.headline().map(|(metric, score)| format!("{} {}", metric.name(), live::score(score))).unwrap_or_default(),
-        if_started(time),
-        match (now - run.created).num_seconds() {
-            ..60 => "just now".to_owned(),
-            seconds => format!("{} ago", roughly(seconds)),
-        },
-        live::columns(run).unwrap_or_default(),
-        run.device.clone().unwrap_or_default(),
-        if_started(units::bytes(run.memory.peak_bytes)),
-        run.model_hash.iter().flat_map(|hash| hash.chars().take(8)).collect(),
-    ]
+    }
 }
 
 fn roughly(seconds: i64) -> String {

@@ -6,8 +6,9 @@ use ratatui::text::{Line, Span};
 
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
+use super::zones::Zones;
 use super::{detected, plan};
-use crate::app::{PlanView, Role, Setup, TableView, is_changed};
+use crate::app::{Click, PlanView, Role, Setup, TableView, is_changed};
 use crate::config::{Config, Setting, SplitMethod};
 
 const NAME_WIDTH: usize = 20;
@@ -15,7 +16,7 @@ const NAME_WIDTH: usize = 20;
 const VALUE_WIDTH: usize = 28;
 const WIDE_FORM: u16 = 96;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, memory: &PlanView) {
+pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, memory: &PlanView, zones: &mut Zones) {
     let help_width = Constraint::Length((area.width * 2 / 5).min(44));
     let [form, help] = area.layout(&Layout::horizontal([Constraint::Fill(1), help_width]));
     let [help, below] =
@@ -23,7 +24,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
     plan::draw(buffer, below, memory);
     let file = setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) - 16));
     let inside = theme::panel(buffer, form, "Settings", &file.unwrap_or_default());
-    draw_form(buffer, inside, setup, table);
+    draw_form(buffer, inside, setup, table, zones);
 
     let inside = theme::panel(buffer, help, setup.setting().map_or("The next run", |setting| setting.key), "");
     let mut rows = Rows::new(buffer, inside);
@@ -34,9 +35,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
     });
 }
 
-fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) {
+fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, zones: &mut Zones) {
     let mut rows = Rows::new(buffer, area);
     let button = if setup.cursor == 0 { theme::ACCENT.reversed() } else { theme::ACCENT };
+    let start = match setup.trials() {
+        Some(Ok(trials)) => format!("[ Start a sweep of {} ]", crate::units::counted(*trials as u64, "trial")),
+        Some(Err(_)) => "[ Start the sweep ]".to_owned(),
+        None => "[ Start training ]".to_owned(),
+    };
+    zones.add(Rect { width: start.len() as u16, height: 1, ..area }, Click::Row(0));
     rows.line(match &setup.finding {
         Some(line) => {
             let verdict = muted(if setup.cursor == 0 {
@@ -46,38 +53,48 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView) 
             });
             [text::search(line, area.width), vec![verdict]].concat()
         }
-        None => vec![Span::styled("[ Start training ]", button), muted("  * marks a change")],
+        None => vec![
+            Span::styled(start, button),
+            muted(if setup.config.is_sweep() { "  ~ is swept" } else { "  * marks a change" }),
+        ],
     });
     rows.take(1);
 
-    let mut lines: Vec<(Line, bool)> = Vec::new();
-    let mut section = "";
-    for (index, setting) in setup.config.settings().enumerate() {
-        if setting.section() != section {
-            section = setting.section();
-            lines.push((Line::styled(format!("[{section}]"), theme::STRONG), false));
+    // Each setting with its row; a section's heading is its first setting with none.
+    let mut lines: Vec<(&Setting, Option<usize>)> = Vec::new();
+    for (row, setting) in (1..).zip(setup.config.settings()) {
+        if lines.last().is_some_and(|last| last.0.section() != setting.section()) {
+            lines.push((setting, None));
         }
-        let is_current = index + 1 == setup.cursor;
-        lines.push((field(setting, setup, table, is_current, area.width), is_current));
+        lines.push((setting, Some(row)));
     }
-    let cursor = lines.iter().position(|line| line.1).unwrap_or(0);
+    let cursor = lines.iter().position(|line| line.1 == Some(setup.cursor)).unwrap_or(0);
     let shown = text::window(cursor, lines.len(), rows.left.height);
     theme::scrolled(rows.buffer, area, &shown, lines.len());
-    for (line, is_current) in lines.drain(shown) {
-        rows.item(line, is_current && setup.editing.is_none());
+    for (setting, row) in lines.drain(shown) {
+        let Some(row) = row else {
+            rows.line(strong(format!("[{}]", setting.section())));
+            continue;
+        };
+        zones.add(Rect { height: 1, ..rows.left }, Click::Row(row));
+        let is_current = row == setup.cursor;
+        rows.item(field(setting, setup, table, is_current, area.width), is_current && setup.editing.is_none());
     }
 }
 
 fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, width: u16) -> Line<'static> {
     let room = usize::from(width).saturating_sub(NAME_WIDTH + 2);
+    let swept = Some(setup.config.sweep_text(setting)).filter(|values| !values.is_empty());
     let (mark, style) = match (is_changed(setting, &setup.config), setting.ignored(&setup.config)) {
+        _ if swept.is_some() => ("~ ", theme::STRONG.fg(theme::PURPLE)),
         (_, Some(_)) => ("- ", theme::MUTED),
         (true, None) => ("* ", theme::ACCENT),
         (false, None) => ("  ", theme::PLAIN),
     };
     let mut spans = vec![Span::styled(mark, style), Span::raw(text::left(setting.name(), NAME_WIDTH))];
     let value_room = if width < WIDE_FORM { room } else { VALUE_WIDTH };
-    let value = text::left(&text::cut_start(&setting.text(&setup.config), value_room), value_room);
+    let value =
+        text::left(&text::cut_start(&swept.unwrap_or_else(|| setting.text(&setup.config)), value_room), value_room);
     let found = detected::value(table, setting.key).filter(|_| table.is_of(&setup.config));
     match setup.editing.as_ref().filter(|_| is_current) {
         Some(line) => spans.extend(text::typed(line, room)),
@@ -101,6 +118,9 @@ fn objections(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>
         Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),
     };
     if let Some(error) = table.failure.as_ref().filter(|_| table.is_of(&config)) {
+        return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
+    }
+    if let Some(Err(error)) = setup.trials() {
         return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
     }
     let unknown = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
@@ -140,14 +160,22 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
         _ if !setup.has_data() => "There is no data yet. Press o to open a file, a demo or a saved config.".to_owned(),
         Some(Role::Target) => "There is no target yet. Press 1 to pick one from the columns.".to_owned(),
         Some(_) => "A log needs a user and an item. Press 1 to pick them from the columns.".to_owned(),
+        None if config.is_sweep() => {
+            format!("Enter starts a {} search. t trains one run, unswept.", config.sweep.resolved_method().name())
+        }
         None if config.model.kind.trains_on_logs() => {
             format!("Enter trains {} to recommend {item} to each {user}.", config.model_words())
         }
         None => format!("Enter trains a model that predicts {target}."),
     };
     let mut lines = text::wrap(&advice, width, theme::STRONG);
+    for (index, setting) in config.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)).enumerate() {
+        lines.extend([Line::default(), muted("Swept").into()].into_iter().filter(|_| index == 0));
+        lines.push(vec![Span::raw(format!("{} ", setting.name())), strong(config.sweep_text(setting))].into());
+    }
     lines.extend([Line::default(), muted("Changed from the defaults").into()]);
-    let changed: Vec<_> = setup.config.settings().filter(|setting| is_changed(setting, &setup.config)).collect();
+    let changed: Vec<_> =
+        setup.config.settings().filter(|it| it.key != "sweep.values" && is_changed(it, &setup.config)).collect();
     for setting in &changed {
         let value =
             text::cut_start(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));

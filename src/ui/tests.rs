@@ -266,7 +266,7 @@ fn some_news(number: usize) -> Vec<Event> {
         7 => sampled(number as f64, number as u32 % 9).into(),
         8 => vec![Event::Paste(awkward)],
         9 => vec![Event::Failed(Error::other(awkward))],
-        10 => vec![Event::Removed("0007".to_owned())],
+        10 => vec![Event::Removed(vec!["0007".to_owned()])],
         11 => vec![no_driver()],
         12 => vec![listed()],
         13 => table(LOG_CSV),

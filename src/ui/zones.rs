@@ -20,6 +20,13 @@ impl Zones {
         self.0.extend(area.rows().zip(shown.map(Click::Row)));
     }
 
+    /// The room between the axes of curves, if they were drawn.
+    pub(super) fn plot(&mut self, area: Option<Rect>) {
+        let Some(area) = area else { return };
+        let share = |column: Rect| Click::Along(f64::from(column.x - area.x) / f64::from(area.width - 1));
+        self.0.extend(area.columns().map(|column| (column, share(column))));
+    }
+
     /// A dialog covers whatever was marked before it.
     pub(super) fn clear(&mut self) {
         self.0.clear();
@@ -28,7 +35,11 @@ impl Zones {
     pub fn click(&self, mouse: MouseEvent) -> Option<Click> {
         let at = Position::new(mouse.column, mouse.row);
         let under = self.0.iter().rfind(|zone| zone.0.contains(at)).map(|zone| zone.1);
+        let is_on_plot = matches!(under, Some(Click::Along(_)));
         match mouse.kind {
+            MouseEventKind::Drag(MouseButton::Left) if is_on_plot => under,
+            MouseEventKind::ScrollUp if is_on_plot => Some(Click::Key(KeyCode::Char('+'))),
+            MouseEventKind::ScrollDown if is_on_plot => Some(Click::Key(KeyCode::Char('-'))),
             MouseEventKind::Down(MouseButton::Left) => under,
             MouseEventKind::ScrollUp => Some(Click::Key(KeyCode::Up)),
             MouseEventKind::ScrollDown => Some(Click::Key(KeyCode::Down)),

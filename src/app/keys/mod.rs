@@ -1,5 +1,6 @@
 //! Every key. Pressing one, the footer and the help page all read these tables, so they agree.
 
+mod curves;
 mod data;
 mod insight;
 mod memory;
@@ -18,13 +19,20 @@ use super::{Page, State, Tab};
 pub enum Place {
     Picker,
     Columns,
+    Rows,
     Form,
     Live,
     Runs,
+    Sweep,
+    Queue,
+    Compare,
     Results,
     Gpu,
     Pool,
     Filter,
+    RunFilter,
+    FindColumn,
+    Expression,
     Find,
     Field,
     Seek,
@@ -37,14 +45,41 @@ pub enum Place {
 impl Place {
     pub fn is_typed_in(self) -> bool {
         matches!(self, Self::Filter | Self::Find | Self::Field | Self::Seek | Self::Prompt)
+            || matches!(self, Self::RunFilter | Self::FindColumn | Self::Expression)
     }
 }
 
 use Place as At;
 
-const SCREENS: &[Place] = &[At::Picker, At::Columns, At::Form, At::Live, At::Runs, At::Results, At::Gpu, At::Pool];
-const LISTS: &[Place] =
-    &[At::Picker, At::Columns, At::Form, At::Runs, At::Results, At::Gpu, At::Pool, At::Page, At::Menu];
+const SCREENS: &[Place] = &[
+    At::Picker,
+    At::Columns,
+    At::Rows,
+    At::Form,
+    At::Live,
+    At::Runs,
+    At::Sweep,
+    At::Queue,
+    At::Compare,
+    At::Results,
+    At::Gpu,
+    At::Pool,
+];
+const LISTS: &[Place] = &[
+    At::Picker,
+    At::Columns,
+    At::Rows,
+    At::Form,
+    At::Runs,
+    At::Sweep,
+    At::Queue,
+    At::Compare,
+    At::Results,
+    At::Gpu,
+    At::Pool,
+    At::Page,
+    At::Menu,
+];
 
 pub struct Binding {
     places: &'static [Place],
@@ -66,8 +101,17 @@ macro_rules! bindings {
 
 use bindings;
 
-static TABLES: [&[Binding]; 7] =
-    [data::KEYS, setup::KEYS, insight::KEYS, results::KEYS, runs::KEYS, memory::KEYS, COMMON];
+static TABLES: &[&[Binding]] = &[
+    data::KEYS,
+    setup::KEYS,
+    insight::KEYS,
+    results::KEYS,
+    runs::KEYS,
+    curves::KEYS,
+    memory::KEYS,
+    runs::RARER_KEYS,
+    COMMON,
+];
 
 static COMMON: &[Binding] = bindings! {
     &[At::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
@@ -96,7 +140,7 @@ static COMMON: &[Binding] = bindings! {
 impl Binding {
     /// The keys of a place, whether or not they have anything to act on.
     pub fn at(place: Place) -> impl Iterator<Item = &'static Self> {
-        TABLES.into_iter().flatten().filter(move |binding| binding.places.contains(&place))
+        TABLES.iter().copied().flatten().filter(move |binding| binding.places.contains(&place))
     }
 
     pub fn working(state: &State) -> impl Iterator<Item = &'static Self> {
@@ -124,7 +168,7 @@ fn always(_: &State) -> bool {
 fn has_rows(state: &State) -> bool {
     match state.place() {
         At::Columns => data::has_column(state),
-        At::Runs => state.runs.rows.len() > 1,
+        At::Runs | At::Sweep | At::Queue => state.runs.shown().len() > 1,
         At::Results => results::has_rows(state),
         At::Gpu => state.machine.rows() > 1,
         _ => true,

@@ -28,6 +28,10 @@ fn launched(mut effects: Vec<Effect>) -> Config {
     *config.clone()
 }
 
+fn reading(path: &str, reading: ReadSettings) -> Effect {
+    Effect::ReadTable(Box::new(crate::config::DataConfig { path: path.into(), reading, ..Config::default().data }))
+}
+
 fn problem(state: &State) -> &str {
     let Some(Notice::Problem(problem)) = &state.notice else { panic!("{:?}", state.notice) };
     problem
@@ -43,7 +47,7 @@ fn the_first_screen_is_the_source_else_a_run_going_else_the_runs_else_the_picker
     assert_eq!(first(vec![], None), (Place::Picker, vec![Effect::Open(".".into())]));
     assert_eq!(first(vec![finished("0001")], None), (Place::Runs, vec![]));
     assert_eq!(first(both.clone(), None), (Place::Live, vec![follow.clone()]));
-    let read = Effect::ReadTable("/a.csv".into(), Box::default());
+    let read = reading("/a.csv", ReadSettings::default());
     assert_eq!(first(both, Some(Opened::Data("/a.csv".into()))), (Place::Columns, vec![follow, read]));
     assert_eq!(first(vec![], Some(Opened::Config("a.toml".into(), Box::default()))), (Place::Form, vec![]));
 }
@@ -116,15 +120,15 @@ fn a_setting_is_found_by_any_of_its_names_and_a_wrong_column_is_noticed() {
 fn only_a_new_way_of_reading_the_table_reads_it_again() {
     let mut state = with_table();
     assert_eq!(press(&mut state, "2/rounds\n7\n/sep\n;"), []);
-    let reading = ReadSettings { separator: Some(Separator::Semicolon), ..ReadSettings::default() };
-    assert_eq!(press(&mut state, "\n1"), [Effect::ReadTable("/data/table.csv".into(), Box::new(reading))]);
+    let settings = ReadSettings { separator: Some(Separator::Semicolon), ..ReadSettings::default() };
+    assert_eq!(press(&mut state, "\n1"), [reading("/data/table.csv", settings)]);
 }
 
 #[test]
 fn space_opens_a_folder_as_one_table_and_enter_goes_into_it() {
     assert_eq!(
         press(&mut fresh(), " G\n "),
-        [Effect::Open("/data/old/".into()), Effect::ReadTable("/data/old/".into(), Box::default())]
+        [Effect::Open("/data/old/".into()), reading("/data/old/", ReadSettings::default())]
     );
 }
 
@@ -168,7 +172,7 @@ fn deleting_asks_spares_a_run_going_and_is_not_misled_by_a_new_run() {
     assert_eq!(press(&mut state, "4dyjdn"), [Effect::List]);
     let runs = vec![finished("0001"), running("0002"), finished("0003")];
     update(&mut state, Event::Listed(Listing { runs, ..Listing::default() }));
-    assert_eq!(press(&mut state, "dy"), [Effect::Remove("0001".to_owned())]);
+    assert_eq!(press(&mut state, "dy"), [Effect::Remove(vec!["0001".to_owned()])]);
 }
 
 #[test]
@@ -193,12 +197,4 @@ fn freezing_holds_the_view_and_loses_no_round() {
 fn the_best_round_and_the_rate_come_from_the_journal() {
     let run = watching().live.unwrap().latest;
     assert_eq!((run.best_round(), run.rounds_a_second().map(f64::round)), (Some(250), Some(100.0)));
-}
-
-#[test]
-fn an_idle_workbench_reads_the_store_only_where_it_shows() {
-    let mut state = with_runs(vec![finished("0001")]);
-    assert_eq!(update(&mut state, Event::Tick(at(1.0))), [Effect::List, Effect::Sample]);
-    press(&mut state, "6");
-    assert_eq!(update(&mut state, Event::Tick(at(2.0))), [Effect::Sample]);
 }

@@ -77,7 +77,7 @@ impl Sweep {
 
 impl Record {
     /// The better trial is the lesser, and of equals the earlier.
-    fn rank(&self, other: &Self) -> Ordering {
+    pub fn rank(&self, other: &Self) -> Ordering {
         let loss = |run: &Self| match run.headline() {
             Some((metric, Some(score))) if run.status != Status::Failed => {
                 if metric.higher_is_better() {

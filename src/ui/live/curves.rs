@@ -6,15 +6,16 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use super::chart::Chart;
 use crate::app::Live;
 use crate::config::Metric;
+use crate::ui::zones::Zones;
 
 /// The least size of one of the others, and the least height that they leave the chosen one.
 const SMALL: (u16, u16) = (30, 8);
 const CHOSEN_HEIGHT: u16 = 13;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
+pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zones: &mut Zones) {
     let (metrics, scored) = (live.shown().metrics(), live.shown().scored_metrics());
-    let chosen = scored.get(live.metric).copied().unwrap_or(0);
-    let chart = |index| Chart { live, index, has_colour };
+    let chosen = scored.get(live.lens.metric).copied().unwrap_or(0);
+    let chart = |index| Chart::new(live, index, has_colour);
     let loss = metrics.iter().position(|metric| *metric == Metric::Loss);
     let others = loss.into_iter().chain(scored.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));
     let mut others: Vec<_> = others.filter(|index| *index != chosen).collect();
@@ -26,10 +27,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool) {
     let heights = std::iter::once(Constraint::Fill(1)).chain(vec![Constraint::Length(height); down]);
     let rows = Layout::vertical(heights).split(area);
     let hidden_loss = loss.filter(|loss| *loss != chosen && others.is_empty());
-    chart(chosen).draw(buffer, rows[0], hidden_loss.map(chart));
+    chart(chosen).draw(buffer, rows[0], hidden_loss.map(chart), zones);
     // Any short row comes first, which gives the loss the most room.
     for (row, indices) in rows[1..].iter().zip(others.rchunks(across).rev()) {
         let cells = Layout::horizontal(vec![Constraint::Fill(1); indices.len()]).split(*row);
-        cells.iter().zip(indices).for_each(|(cell, index)| chart(*index).draw_small(buffer, *cell));
+        cells.iter().zip(indices).for_each(|(cell, index)| chart(*index).draw_small(buffer, *cell, zones));
     }
 }

@@ -18,7 +18,19 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     let rows = record.rows.map(|rows| [rows.read, rows.skipped, rows.train, rows.valid].map(count));
     let times = record.model_hash.as_ref().map(|_| [time.load, time.prepare, time.train, time.evaluate].map(seconds));
     let usual = baselines(record).first().copied();
+    let swept = record.values.keys().map(|key| format!("{key} {}", record.value_text(key))).collect::<Vec<_>>();
     let facts = [
+        ("note", record.note.clone()),
+        ("tags", Some(record.tags.join(", ")).filter(|tags| !tags.is_empty())),
+        ("waiting", record.waiting.clone()),
+        (
+            "trial",
+            record
+                .sweep
+                .as_ref()
+                .zip(record.trial)
+                .map(|(sweep, trial)| format!("{trial} of {sweep}: {}", swept.join(" · "))),
+        ),
         ("model", columns(record).map(|columns| format!("{} on {columns} in {}", record.kind.name(), record.data))),
         ("valid", scores(&record.metrics.valid)),
         ("train", scores(&record.metrics.train)),
@@ -71,7 +83,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
 }
 
 /// The target, or the user and the item.
-pub fn columns(record: &Record) -> Option<String> {
+fn columns(record: &Record) -> Option<String> {
     record.target.clone().or_else(|| Some(format!("{} × {}", record.user.as_ref()?, record.item.as_ref()?)))
 }
 

@@ -16,15 +16,16 @@ use ratatui::text::Span;
 
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
+use super::zones::Zones;
 use crate::app::State;
 use crate::config::Metric;
 use crate::run::{Record, Scores, Status};
 use crate::units;
-pub use details::{columns, details};
+pub use details::details;
 pub use pool_steps::draw as draw_pool;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
-    let Some(live) = &state.live else {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zones: &mut Zones) {
+    let Some(live) = state.live.as_ref().filter(|_| state.launching_from.is_none()) else {
         let inside = theme::panel(buffer, area, "Live", "");
         let lines = match (state.launching_from, state.runs.rows.is_empty()) {
             (Some(_), _) => vec![muted("Starting a worker…").into()],
@@ -46,7 +47,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
         let inside = theme::panel(buffer, body, "Nothing was trained", "");
         let why =
             status::trouble(&run.record).unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
-        let advice = "Press c to change its settings and train again.";
+        let advice = "Press c to change its settings and train again, or R to try it as it is.";
         return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
     }
 
@@ -55,13 +56,21 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool) {
     let columns =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
     let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
-    curves::draw(buffer, curves, live, has_colour);
+    curves::draw(buffer, curves, live, has_colour, zones);
+    let past = run.at_cursor(&live.lens);
+    let run = past.as_ref().unwrap_or(run);
     memory::draw(buffer, memory, run, state.machine.latest());
     match run.record.kind.trains_on_logs() {
         true => buckets::draw(buffer, work, run.ready.as_ref()),
         false => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
     }
     phases::draw(buffer, phases, run.record.kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases));
+    if let Some(sample) = past.as_ref().and_then(|past| past.sample.as_ref()) {
+        let when = format!(" as at round {} ", units::count(sample.round.into()));
+        for panel in [memory, work].into_iter().filter(|panel| panel.height > 2) {
+            buffer.set_string(panel.x + 2, panel.bottom() - 1, &when, theme::WARNING);
+        }
+    }
 }
 
 pub fn badge(status: Status) -> Span<'static> {
@@ -78,7 +87,7 @@ pub fn badge(status: Status) -> Span<'static> {
 const BUY_AGAIN: &str = "buy again";
 
 /// A ranking is compared with the most popular items, and anything else with a constant prediction.
-fn baseline_name(metric: Metric) -> &'static str {
+pub fn baseline_name(metric: Metric) -> &'static str {
     if matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
 

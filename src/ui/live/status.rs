@@ -16,6 +16,10 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
     lines.extend(
         device(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
     );
+    let is_cut_short = matches!(record.status, Status::Stopped | Status::Died) && record.can_resume();
+    if let Some(first) = lines.first_mut().filter(|_| is_cut_short) {
+        first.push_span(muted(" · R resumes it"));
+    }
     lines.extend(result(run, width));
     lines.extend(verdict(record, width));
     if let Some(why) = trouble(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
@@ -78,6 +82,9 @@ fn headline(live: &Live, width: u16) -> Line<'static> {
 fn progress(run: &RunView) -> (Option<f64>, String) {
     let (round, most) = (run.round(), run.record.max_rounds);
     match run.preparing {
+        _ if run.record.status == Status::Queued => {
+            (None, format!("· {}", run.record.waiting.as_deref().unwrap_or("starting a worker…")))
+        }
         _ if run.ready.is_some() => {
             let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
             if let Some(rate) = run.rounds_a_second() {

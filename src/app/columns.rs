@@ -1,0 +1,130 @@
+//! What the Data screen offers and says of a column: its role, its type, its task and its group.
+
+use super::{Choice, Effect, Role, State};
+use crate::data::{ColumnType, Field};
+use crate::error::{Error, Result};
+use crate::progress::Storage;
+use crate::trees::binning::is_sparse;
+use crate::units;
+
+const TREE_ROLES: [(Role, &str); 7] = [
+    (Role::Target, "What the trees predict"),
+    (Role::Feature, "What they learn from"),
+    (Role::Dropped, "Hidden from them"),
+    (Role::Weight, "How much each row counts, in training and in the scores"),
+    (Role::Exposure, "How long each row was at risk, for counts and claims"),
+    (Role::Query, "Which rows are ranked against each other"),
+    (Role::Split, "Splits the rows: by time if it holds times, else by group"),
+];
+const LOG_ROLES: [(Role, &str); 5] = [
+    (Role::User, "Who, in a log, to train a recommender"),
+    (Role::Item, "What they used"),
+    (Role::Value, "The log's quantity or rating"),
+    (Role::Time, "The log's time, so that the latest rows validate"),
+    (Role::Label, "The items' readable name"),
+];
+
+impl State {
+    /// What kind of target the column would be, once that is known.
+    pub fn task(&self, index: usize) -> Option<String> {
+        let (column, config) = (self.table.column(index)?, &self.setup.config);
+        let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
+        Some(match (config.model.objective, column.distinct) {
+            (Some(objective), _) => objective.name().to_owned(),
+            (None, 0 | 1) => "nothing to learn".to_owned(),
+            (None, _) if column.kind == ColumnType::Time => "no target: it holds times".to_owned(),
+            (None, classes) if is_category || classes == 2 => format!("{} classes", units::count(classes)),
+            (None, _) => "regression".to_owned(),
+        })
+    }
+
+    /// How a feature's bins are stored, and whether a run has shown that rather than it being an estimate.
+    pub fn group(&self, index: usize) -> Option<(Storage, bool)> {
+        let (field, config) = (self.table.fields().get(index)?, &self.setup.config);
+        let role =
+            Some(Role::of(&field.name, config)).filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
+        let run = self.live.as_ref().map(|live| &live.latest);
+        let ready = run
+            .filter(|run| config.data.path == std::path::Path::new(&run.record.data))
+            .and_then(|run| run.ready.as_ref());
+        if let Some(group) = ready.and_then(|ready| ready.groups.iter().find(|group| group.names.contains(&field.name)))
+        {
+            return Some((group.storage, true));
+        }
+        let (column, rows) = (self.table.column(index)?, self.table.rows() as u64);
+        let is_numeric = role == Role::Feature && matches!(field.kind, ColumnType::Number | ColumnType::Boolean);
+        let storage = match column.distinct + u64::from(column.missing > 0) {
+            0 | 1 => Storage::SetAside,
+            _ if is_numeric && is_sparse(self.table.spread(index)?.zeros, rows) => Storage::Sparse,
+            _ => Storage::Dense,
+        };
+        Some((storage, false))
+    }
+
+    pub(super) fn offer_roles(&mut self) {
+        let Some(field) = self.table.current().cloned() else { return };
+        let held = Role::of(&field.name, &self.setup.config);
+        let held = if held == Role::Categorical { Role::Feature } else { held };
+        let choice = |&(role, detail): &(Role, &str)| {
+            let field = field.clone();
+            let give = move |state: &mut Self| {
+                if role == held { Ok(None) } else { state.setup.toggle_role(role, &field).map(|()| None) }
+            };
+            Choice::new(role.name(), detail, give).ticked(role == held)
+        };
+        let choices = TREE_ROLES.iter().chain(&LOG_ROLES).map(choice).collect();
+        self.offer(&format!("The role of {}", field.name), choices);
+    }
+
+    pub(super) fn offer_types(&mut self) {
+        let Some(field) = self.table.current().cloned() else { return };
+        let data = &self.setup.config.data;
+        let held = match (data.categorical.contains(&field.name), data.reading.numeric.contains(&field.name)) {
+            (true, _) => Some(ColumnType::Category),
+            (_, true) => Some(ColumnType::Number),
+            _ => None,
+        };
+        let choice = |(kind, detail): (Option<ColumnType>, &str)| {
+            let field = field.clone();
+            let label = kind.map_or("as detected", ColumnType::name);
+            Choice::new(label, detail, move |state| state.set_type(&field, kind)).ticked(kind == held)
+        };
+        let choices = [
+            (None, "What its cells look like. Setup has the settings for reading"),
+            (Some(ColumnType::Number), "Read codes or text as numbers; other cells are missing"),
+            (Some(ColumnType::Category), "Have the trees treat each value as a level, in no order"),
+        ];
+        let choices = choices.map(choice).into();
+        self.offer(&format!("The type of {}", field.name), choices);
+    }
+
+    fn set_type(&mut self, field: &Field, kind: Option<ColumnType>) -> Result<Option<Effect>> {
+        let (config, name) = (&mut self.setup.config, &field.name);
+        let (data, is_log) = (&mut config.data, config.model.kind.trains_on_logs());
+        match kind {
+            Some(ColumnType::Category) if is_log => {
+                return Err(Error::input("A log's users and items are ids already"));
+            }
+            Some(ColumnType::Number) if data.derive.iter().any(|derived| derived.name == *name) => {
+                return Err(Error::input("A derived column has its expression's type. Press e, and CAST it there"));
+            }
+            _ => {}
+        }
+        [&mut data.categorical, &mut data.reading.numeric].into_iter().for_each(|list| list.retain(|it| it != name));
+        match kind {
+            Some(ColumnType::Category) if field.kind != ColumnType::Category => data.categorical.push(name.clone()),
+            Some(ColumnType::Number) => data.reading.numeric.push(name.clone()),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    pub(super) fn ask_for_row(&mut self) {
+        let rows = self.table.rows();
+        self.ask("Go to row", &format!("From 1 to {}.", units::count(rows as u64)), "", move |state, typed| {
+            let row = typed.replace(',', "").parse::<usize>().ok().filter(|row| (1..=rows).contains(row));
+            state.table.row = Some(row.ok_or_else(|| Error::input("There is no such row"))? - 1);
+            Ok(None)
+        });
+    }
+}

@@ -1,0 +1,75 @@
+//! Several runs side by side.
+
+use super::lens::Track;
+use super::{Lens, Part, RunView};
+use crate::config::Metric;
+use crate::run::{Comparison, Entry, Record};
+
+#[derive(Debug)]
+pub struct Compare {
+    pub runs: Vec<RunView>,
+    /// It has no settings or warnings until the configs have been read.
+    pub comparison: Comparison,
+    pub lens: Lens,
+    /// The run that is drawn on top, and that keys act on.
+    pub marked: usize,
+    /// Lines of the table above those that show.
+    pub scrolled: usize,
+}
+
+impl Compare {
+    pub(super) fn new(records: Vec<Record>) -> Self {
+        let runs = records.iter().cloned().map(RunView::new).collect();
+        let comparison = Comparison { runs: records, ..Comparison::default() };
+        Self { runs, comparison, lens: Lens::default(), marked: 0, scrolled: 0 }
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.runs.iter().map(|run| run.record.id.clone()).collect()
+    }
+
+    /// What any of the runs has a curve of: those on the validation rows first.
+    pub fn charts(&self) -> Vec<(Part, Metric)> {
+        let mut charts = Vec::new();
+        for part in [Part::Valid, Part::Train] {
+            for record in self.runs.iter().map(|run| &run.record) {
+                let scores = if part == Part::Valid { &record.metrics.valid } else { &record.metrics.train };
+                for &(metric, _) in &scores.0 {
+                    if !charts.contains(&(part, metric)) {
+                        charts.push((part, metric));
+                    }
+                }
+            }
+        }
+        charts
+    }
+
+    pub fn extent(&self) -> [f64; 2] {
+        self.longest().map_or([0.0, 1.0], |run| run.extent(&self.lens))
+    }
+
+    pub(super) fn track(&self) -> Option<Track> {
+        Some(Track { best: self.runs.get(self.marked)?.best(&self.lens), ..self.longest()?.track(&self.lens) })
+    }
+
+    pub(super) fn mark_next(&mut self, forwards: bool) {
+        self.marked = (self.marked + if forwards { 1 } else { self.runs.len() - 1 }) % self.runs.len();
+    }
+
+    pub(super) fn follow(&mut self, record: Record, entries: Vec<Entry>) {
+        if let Some(index) = self.runs.iter().position(|run| run.record.id == record.id) {
+            self.comparison.runs[index] = record.clone();
+            self.runs[index].follow(record, entries);
+        }
+    }
+
+    pub(super) fn learn(&mut self, comparison: Comparison) {
+        if comparison.runs.iter().map(|run| &run.id).eq(&self.ids()) {
+            self.comparison = comparison;
+        }
+    }
+
+    fn longest(&self) -> Option<&RunView> {
+        self.runs.iter().max_by(|a, b| a.extent(&self.lens)[1].total_cmp(&b.extent(&self.lens)[1]))
+    }
+}

@@ -1,0 +1,92 @@
+//! A run's curves, and the run as it was at a point of them.
+
+use super::lens::Track;
+use super::{Lens, Part, Points, RunView, State, Steer, Tab};
+use crate::config::Metric;
+use crate::progress::Round;
+
+fn place(round: &Round, lens: &Lens) -> f64 {
+    if lens.is_by_time { round.seconds } else { round.round.into() }
+}
+
+impl RunView {
+    /// The scores of the metric at `index`, in the rounds that were evaluated.
+    pub fn points(&self, part: Part, index: usize, lens: &Lens) -> Points {
+        // A factorization has its loss on the training pairs alone, and nothing else on them.
+        let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
+        if self.record.kind.trains_on_logs() && (part == Part::Train) != is_loss {
+            return Vec::new();
+        }
+        let point = |round: &Round| {
+            let scores = if part == Part::Train { &round.train } else { &round.valid };
+            Some((place(round, lens), scores.get(index)?.unwrap_or(f64::NAN)))
+        };
+        self.rounds.iter().filter_map(point).collect()
+    }
+
+    pub fn extent(&self, lens: &Lens) -> [f64; 2] {
+        match lens.is_by_time {
+            true => [0.0, self.rounds.last().map_or(1.0, |last| last.seconds)],
+            false => [1.0, self.round().max(2).into()],
+        }
+    }
+
+    /// The x of the best round.
+    pub fn best(&self, lens: &Lens) -> Option<f64> {
+        let best = self.best_round()?;
+        self.rounds.get(self.rounds.partition_point(|round| round.round < best)).map(|round| place(round, lens))
+    }
+
+    /// The run at the sample that is nearest to the cursor. Samples are further apart than rounds.
+    pub fn at_cursor(&self, lens: &Lens) -> Option<Self> {
+        let cursor = lens.cursor?;
+        let round = self.rounds.get(self.rounds.partition_point(|round| place(round, lens) < cursor))?.round;
+        let (age, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
+        let mut past = Self { sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
+        if !sample.pool.steps.is_empty() {
+            past.traced = Some(sample.clone());
+        }
+        for history in [&mut past.ledger, &mut past.observed] {
+            history.retain(|point| point.0 <= *age);
+        }
+        Some(past)
+    }
+
+    pub(super) fn track(&self, lens: &Lens) -> Track {
+        let evaluated = self.rounds.iter().filter(|round| !round.train.is_empty() || !round.valid.is_empty());
+        let stops = evaluated.map(|round| place(round, lens)).collect();
+        Track { extent: self.extent(lens), stops, best: self.best(lens) }
+    }
+}
+
+impl State {
+    /// That of the curves on the screen.
+    pub(super) fn lens(&mut self) -> Option<&mut Lens> {
+        match self.tab {
+            Tab::Live => self.live.as_mut().map(|live| &mut live.lens),
+            _ => self.runs.compare.as_mut().map(|compare| &mut compare.lens),
+        }
+    }
+
+    pub(super) fn metrics_on_offer(&self) -> usize {
+        match self.tab {
+            Tab::Live => self.live.as_ref().map_or(0, |live| live.shown().scored_metrics().len()),
+            _ => self.runs.compare.as_ref().map_or(0, |compare| compare.charts().len()),
+        }
+    }
+
+    pub(super) fn next_metric(&mut self) {
+        let metrics = self.metrics_on_offer().max(1);
+        self.lens().into_iter().for_each(|lens| lens.metric = (lens.metric + 1) % metrics);
+    }
+
+    pub(super) fn steer(&mut self, steer: Steer) {
+        let track = match self.tab {
+            Tab::Live => self.live.as_ref().map(|live| live.shown().track(&live.lens)),
+            _ => self.runs.compare.as_ref().and_then(|compare| compare.track()),
+        };
+        if let Some((track, lens)) = track.zip(self.lens()) {
+            lens.steer(steer, &track);
+        }
+    }
+}

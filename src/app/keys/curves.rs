@@ -1,0 +1,57 @@
+//! The keys of the curves, in Live and in a comparison.
+
+use crossterm::event::KeyCode::{Char, Down, End, Esc, Home, Left, Right, Up};
+
+use super::runs::status_is;
+use super::{Action, At, Binding, always, bindings};
+use crate::app::{Lens, State, Steer, Tab};
+use crate::run::Status;
+
+const CURVES: &[At] = &[At::Live, At::Compare];
+
+pub(super) static KEYS: &[Binding] = bindings! {
+    CURVES, "←→" [Left => Action::Steer(Steer::By(-1)), Right => Action::Steer(Steer::By(1)), Char('H') => Action::Steer(Steer::By(-8)),
+        Char('L') => Action::Steer(Steer::By(8)), Char(',') => Action::Steer(Steer::Nudge(false)), Char('.') => Action::Steer(Steer::Nudge(true))]
+        if has_curves, "cursor", "Read the curves with a cursor. H L move it further, and , . by one round";
+    CURVES, "b" [Char('b') => Action::Steer(Steer::Best)] if has_curves, "", "Put the cursor on the best round";
+    CURVES, "+ -" [Char('+') => Action::Steer(Steer::Zoom(true)), Char('=') => Action::Steer(Steer::Zoom(true)),
+        Char('-') => Action::Steer(Steer::Zoom(false))] if has_curves, "zoom", "Zoom in on the cursor, or on the end, and out again";
+    &[At::Live], "↑↓" [Up => Action::Steer(Steer::Zoom(true)), Down => Action::Steer(Steer::Zoom(false)),
+        Home => Action::Steer(Steer::To(0.0)), End => Action::Steer(Steer::To(1.0))] if has_curves, "", "";
+    CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, Lens::switch_zoom))] if has_curves,
+        "", "Leave out the first quarter, or show everything again";
+    CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.metrics_on_offer() > 1, "metric", "Plot the next metric";
+    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, Lens::switch_axis))] if has_curves, "x axis", "Plot by time, or by round";
+    CURVES, "l" [Char('l') => Action::Set(|state| adjust(state, |lens| lens.is_log = !lens.is_log))] if has_curves,
+        "log", "Switch the log scale on or off";
+    CURVES, "S" [Char('S') => Action::Set(|state| adjust(state, Lens::next_smoothing))] if has_curves,
+        "", "Smooth over 5, 25 or 125 points, or not at all. Figures are never smoothed";
+    &[At::Live], "f" [Char('f') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
+        "freeze", "Hold the screen still while training goes on";
+    &[At::Live], "f" [Char('f') => Action::Set(freeze)] if is_frozen, "unfreeze", "";
+    &[At::Live], "Esc" [Esc => Action::Set(leave)] if always, "", "Drop the cursor, then the zoom, then go to Runs";
+};
+
+fn adjust(state: &mut State, change: fn(&mut Lens)) {
+    state.lens().into_iter().for_each(change);
+}
+
+fn freeze(state: &mut State) {
+    if let Some(live) = &mut state.live {
+        live.frozen = live.frozen.is_none().then(|| live.latest.clone());
+    }
+}
+
+fn leave(state: &mut State) {
+    if !state.lens().is_some_and(Lens::back) {
+        state.tab = Tab::Runs;
+    }
+}
+
+fn has_curves(state: &State) -> bool {
+    state.tab != Tab::Live || state.live.as_ref().is_some_and(|live| live.shown().ready.is_some())
+}
+
+fn is_frozen(state: &State) -> bool {
+    state.live.as_ref().is_some_and(|live| live.frozen.is_some())
+}

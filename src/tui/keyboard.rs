@@ -1,0 +1,64 @@
+//! Reads the terminal's events on a thread, which holds still while they are acted on: an editor
+//! that a key starts has the terminal to itself.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+use std::{io, thread};
+
+use crossterm::event::{self, Event};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use tokio::sync::mpsc;
+
+/// The most events that share one frame.
+const BURST: usize = 256;
+
+pub struct Keyboard {
+    /// An empty burst says that the terminal has gone.
+    bursts: mpsc::Receiver<VecDeque<Event>>,
+    held: VecDeque<Event>,
+    read_on: std::sync::mpsc::Sender<()>,
+    is_reading: bool,
+}
+
+impl Keyboard {
+    pub fn open() -> Self {
+        let ((sender, bursts), (read_on, permits)) = (mpsc::channel(2), std::sync::mpsc::channel());
+        let hangup = sender.clone();
+        thread::spawn(
+            move || while permits.recv().is_ok() && sender.blocking_send(burst().unwrap_or_default()).is_ok() {},
+        );
+        // crossterm spins for ever inside `read` on a dead terminal, and SIGHUP may never be sent to
+        // us. Polling for no event at all wakes on a hangup alone, and ending the process ends the spin.
+        thread::spawn(move || {
+            let stdin = io::stdin();
+            while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
+            let _ = hangup.blocking_send(VecDeque::new());
+        });
+        Self { bursts, held: VecDeque::new(), read_on, is_reading: false }
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// `None` once the terminal has gone.
+    pub async fn next(&mut self) -> Option<Event> {
+        if self.held.is_empty() {
+            if !std::mem::replace(&mut self.is_reading, true) {
+                self.read_on.send(()).ok()?;
+            }
+            self.held = self.bursts.recv().await?;
+            self.is_reading = false;
+        }
+        self.held.pop_front()
+    }
+}
+
+fn burst() -> io::Result<VecDeque<Event>> {
+    let mut events = VecDeque::from([event::read()?]);
+    while events.len() < BURST && event::poll(Duration::ZERO)? {
+        events.push_back(event::read()?);
+    }
+    Ok(events)
+}

@@ -1,0 +1,67 @@
+//! Reads the table of the Data screen, and keeps it open for scrolling.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use super::tasks::Reply;
+use crate::app::{Block, Event, TableNews};
+use crate::config::DataConfig;
+use crate::data::{Preview, ReadOptions, Table};
+use crate::error::{Error, Result};
+
+const PREVIEW_ROWS: usize = 60;
+const TRIED_ROWS: usize = 1_000;
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+/// The table stays open while runs train, so it takes far less memory than a run would let it.
+const KEPT_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct OpenTable(OnceLock<Table>);
+
+fn options(data: &DataConfig) -> ReadOptions {
+    ReadOptions { settings: data.reading.clone(), kept_bytes: Some(KEPT_BYTES), ..ReadOptions::default() }
+}
+
+impl OpenTable {
+    pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
+        let tell = |news| reply.send(Event::Table(news));
+        tell(TableNews::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
+        let mut told = Instant::now();
+        let mut watch = |tick| {
+            if told.elapsed() < PROGRESS_PERIOD {
+                return reply.check();
+            }
+            told = Instant::now();
+            tell(TableNews::Progress(tick))
+        };
+        let mut table = Table::open(&data.path, &options(data), &mut watch)?;
+        table.apply(data, &mut watch)?;
+        let table = self.0.get_or_init(|| table);
+        // The whole file may have changed a type that its start suggested.
+        tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
+        tell(TableNews::Counted(table.rows()))?;
+        tell(TableNews::Profile(table.profile(&mut watch)?))
+    }
+
+    pub fn rows(&self, block: Block) -> Result<TableNews> {
+        let cells = self.table()?.cells(block.rows.clone(), block.columns.clone())?;
+        Ok(TableNews::Rows(block, cells))
+    }
+
+    pub fn spreads(&self, columns: Range<usize>, reply: &Reply) -> Result<TableNews> {
+        Ok(TableNews::Spreads(columns.start, self.table()?.spreads(columns, &mut |_| reply.check())?))
+    }
+
+    fn table(&self) -> Result<&Table> {
+        self.0.get().ok_or(Error::Interrupted)
+    }
+}
+
+pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableNews> {
+    // Keys that come in a rush overtake one another here, before the file is opened for each.
+    std::thread::sleep(PROGRESS_PERIOD / 2);
+    reply.check()?;
+    let outcome = Table::preview_expression(&data.path, &options(data), &data.derive, &expression, TRIED_ROWS);
+    Ok(TableNews::Tried(expression, outcome))
+}

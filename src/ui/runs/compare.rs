@@ -1,0 +1,174 @@
+//! Runs side by side: their curves overlaid, above their scores and the settings in which they differ.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+
+use crate::app::{Click, Compare, Part};
+use crate::ui::curves::{self, Baseline, Curve};
+use crate::ui::live;
+use crate::ui::text::{self, Rows};
+use crate::ui::theme::{self, coloured, muted, strong};
+use crate::ui::zones::Zones;
+use crate::units;
+
+/// The least and the most width of a run's column.
+const CELL: (usize, usize) = (13, 30);
+
+/// A line of the table.
+struct Fact {
+    name: String,
+    style: Style,
+    cells: Vec<String>,
+    /// Whose value is best, where one can be.
+    best: Vec<usize>,
+}
+
+/// Returns how far the table can scroll.
+pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) -> usize {
+    let mut warnings = text::warnings(&compare.comparison.warnings, area.width - 2);
+    text::shorten(&mut warnings, usize::from(area.height) / 10, '!', area.width - 2);
+    let facts = facts(compare);
+    let table = (facts.len() as u16 + 3).min(area.height * 9 / 20);
+    let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table)];
+    let [top, chart, table] = area.layout(&Layout::vertical(heights));
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
+    draw_chart(buffer, chart, compare, has_colour, zones);
+    draw_table(buffer, table, compare, &facts, zones)
+}
+
+fn letter(index: usize) -> char {
+    char::from(b'A' + (index % 26) as u8)
+}
+
+fn colour(index: usize) -> Color {
+    theme::SERIES[index % theme::SERIES.len()]
+}
+
+fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) {
+    let lens = &compare.lens;
+    let Some(&(part, metric)) = compare.charts().get(lens.metric) else {
+        let inside = theme::panel(buffer, area, "Curves", "");
+        return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
+    };
+    let title = format!("{} {}", if part == Part::Valid { "valid" } else { "train" }, metric.name());
+    let detail = curves::details(lens, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
+    let inside = theme::panel(buffer, area, &title, &detail);
+    let position = |run: &crate::app::RunView| run.metrics().iter().position(|held| *held == metric);
+    let all = compare.runs.iter().enumerate().map(|(index, run)| Curve {
+        points: position(run).map(|position| run.points(part, position, lens)).unwrap_or_default(),
+        colour: colour(index),
+        is_dashed: !has_colour && index != compare.marked,
+        best: run.best(lens),
+        letter: Some(letter(index)),
+    });
+    let all: Vec<_> = all.collect();
+    let marked = &compare.runs[compare.marked];
+    let value = position(marked).and_then(|position| *marked.ready.as_ref()?.baseline.get(position)?);
+    let name = live::baseline_name(metric);
+    let baseline =
+        value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
+
+    let entries = all.iter().enumerate().map(|(index, curve)| {
+        let point = if lens.cursor.is_some() {
+            lens.read(&curve.points)
+        } else {
+            curve.best_point().or(lens.read(&curve.points))
+        };
+        let mark = if curve.is_dashed { '╍' } else { '━' };
+        let reading = point.map_or("–".to_owned(), |point| curves::figure(point.1));
+        vec![
+            coloured(format!("{mark} {} ", letter(index)), curve.colour),
+            strong(text::left(&reading, 7.max(reading.len()))),
+        ]
+    });
+    let base = baseline.iter().map(|it| vec![muted(format!("┄ {name} {}", units::score(it.value)))]);
+    let mut rows = Rows::new(buffer, inside);
+    rows.lines(
+        text::flow(entries.chain(base), "  ", inside.width)
+            .into_iter()
+            .take((inside.height / 5).max(1).into())
+            .collect(),
+    );
+    let mut layered: Vec<_> = all.iter().collect();
+    layered[compare.marked..].rotate_left(1);
+    zones.plot(curves::draw(rows.buffer, rows.left, &layered, baseline.as_slice(), lens, compare.extent()));
+}
+
+/// The first score, the settings that differ, what the runs cost, and then the rest.
+fn facts(compare: &Compare) -> Vec<Fact> {
+    let results = compare.comparison.results().into_iter().filter(|row| row.label != "name");
+    let mut facts: Vec<_> =
+        results.map(|row| Fact { name: row.label, style: theme::MUTED, cells: row.cells, best: row.best }).collect();
+    facts.sort_by_key(|fact| fact.best.is_empty());
+    let mut rest = facts.split_off(facts.iter().take(1).filter(|fact| !fact.best.is_empty()).count());
+    rest.sort_by_key(|fact| !matches!(fact.name.as_str(), "training time" | "peak memory" | "rounds kept"));
+    facts.extend(compare.comparison.settings.iter().map(|setting| Fact {
+        name: setting.key.to_owned(),
+        style: theme::PLAIN.fg(theme::PURPLE),
+        cells: setting.values.clone(),
+        best: Vec::new(),
+    }));
+    facts.extend(rest);
+    facts
+}
+
+/// The warnings and the settings with nothing cut short.
+pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
+    let mut lines = text::warnings(&compare.comparison.warnings, width);
+    for setting in &compare.comparison.settings {
+        lines.push(strong(setting.key).into());
+        for (index, (run, value)) in compare.runs.iter().zip(&setting.values).enumerate() {
+            let (label, value) =
+                (format!("{} {}", letter(index), run.record.id), if value.is_empty() { "–" } else { value });
+            lines.extend(text::labelled(&label, colour(index).into(), 9, value, width));
+        }
+    }
+    lines.extend(lines.is_empty().then(|| "These runs have the same data, split and settings.".into()));
+    lines
+}
+
+fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, facts: &[Fact], zones: &mut Zones) -> usize {
+    let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
+    let name_width = facts.iter().map(|fact| text::width(&fact.name)).max().unwrap_or(0).min(room / 3) + 2;
+    let width = ((room - name_width) / runs).clamp(CELL.0, CELL.1);
+    let shown = text::window(compare.marked, runs, ((room - name_width) / width) as u16);
+    let differing = compare.comparison.settings.len();
+    let mut detail = match differing {
+        _ if compare.comparison.configs.is_empty() => "reading their settings…".to_owned(),
+        0 => "the same settings".to_owned(),
+        1 => "1 setting differs".to_owned(),
+        _ => format!("{differing} settings differ"),
+    };
+    if shown.len() < runs {
+        detail += &format!(" · runs {} to {} of {runs}", shown.start + 1, shown.end);
+    }
+    let inside = theme::panel(buffer, area, "Side by side", &detail);
+    let mut heading = Line::from(" ".repeat(name_width));
+    for index in shown.clone() {
+        let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(colour(index)));
+        zones.add(Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside }, Click::Mark(index));
+        let name = text::left(&format!("{} {} {}", letter(index), run.id, run.name), width - 1);
+        heading
+            .extend([Span::styled(name, if index == compare.marked { style.reversed() } else { style }), " ".into()]);
+    }
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(heading);
+    let end = facts.len().saturating_sub(rows.left.height.into());
+    let first = compare.scrolled.min(end);
+    theme::scrolled(rows.buffer, inside, &(first..first + usize::from(rows.left.height)), facts.len());
+    for fact in &facts[first..] {
+        let mut line = Line::from(Span::styled(text::left(&fact.name, name_width), fact.style));
+        line.extend(shown.clone().map(|index| {
+            let cell = fact.cells.get(index).filter(|cell| !cell.is_empty()).map_or("–", String::as_str);
+            let cut = if cell.starts_with('/') { text::cut_start } else { text::cut };
+            match fact.best.contains(&index) && fact.best.len() < runs {
+                true => Span::styled(text::left(&format!("{cell} ◆"), width), theme::ACCENT),
+                false => text::left(&cut(cell, width - 1), width).into(),
+            }
+        }));
+        rows.line(line);
+    }
+    end
+}

@@ -1,0 +1,85 @@
+//! A list in columns, which gives up its least telling ones as it narrows.
+
+use std::ops::Range;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::text::{self, Rows};
+use super::theme;
+use super::zones::Zones;
+
+const GAP: usize = 2;
+
+pub struct Column<'a> {
+    pub heading: String,
+    /// Its least and its most width.
+    width: Range<usize>,
+    is_right: bool,
+    /// The highest is the first to go.
+    rank: u8,
+    cell: Box<dyn Fn(usize) -> Line<'static> + 'a>,
+}
+
+impl<'a> Column<'a> {
+    /// `cell` gives what it shows in the row of that number.
+    pub fn new<Cell: Into<Line<'static>>>(
+        heading: &str,
+        width: usize,
+        rank: u8,
+        cell: impl Fn(usize) -> Cell + 'a,
+    ) -> Self {
+        let cell = Box::new(move |row| cell(row).into());
+        Self { heading: heading.to_owned(), width: width..width, is_right: false, rank, cell }
+    }
+
+    pub fn right(self) -> Self {
+        Self { is_right: true, ..self }
+    }
+
+    /// Takes room that is left over, up to this width.
+    pub fn up_to(self, most: usize) -> Self {
+        Self { width: self.width.start..most.max(self.width.start), ..self }
+    }
+
+    pub fn keep(&mut self) {
+        self.rank = 0;
+    }
+}
+
+/// Draws the rows around the cursor in a panel's `inside`, and gives each heading that shows with its place.
+pub fn draw(
+    buffer: &mut Buffer,
+    inside: Rect,
+    mut columns: Vec<Column>,
+    (cursor, length): (usize, usize),
+    zones: &mut Zones,
+) -> Vec<(String, Rect)> {
+    let room = usize::from(inside.width) + GAP;
+    let needed = |columns: &[Column]| columns.iter().map(|column| column.width.start + GAP).sum::<usize>();
+    while let Some(least) = (0..columns.len()).max_by_key(|&at| columns[at].rank).filter(|_| needed(&columns) > room) {
+        columns.remove(least);
+    }
+    let mut spare = room - needed(&columns);
+    let body = Rect { y: inside.y + 1, height: inside.height.saturating_sub(1), ..inside };
+    let shown = text::window(cursor, length, body.height);
+    let (mut x, mut headings) = (inside.x, Vec::new());
+    for column in columns {
+        let width = column.width.end.min(column.width.start + spare);
+        spare -= width - column.width.start;
+        let area = Rect { x, width: width as u16, ..inside };
+        let align = |line: Line<'static>| if column.is_right { line.right_aligned() } else { line };
+        let mut rows = Rows::new(buffer, area);
+        rows.line(align(Span::styled(column.heading.clone(), theme::MUTED).into()));
+        shown.clone().for_each(|row| rows.line(align((column.cell)(row))));
+        headings.push((column.heading, Rect { height: 1, ..area }));
+        x += (width + GAP) as u16;
+    }
+    if let Some((row, _)) = body.rows().zip(shown.clone()).find(|row| row.1 == cursor) {
+        buffer.set_style(row, theme::SELECTED);
+    }
+    theme::scrolled(buffer, inside, &shown, length);
+    zones.rows(body, shown);
+    headings
+}
