@@ -14,6 +14,8 @@ mod slices;
 
 mod units;
 
+mod axis;
+
 mod text;
 
 mod files;

@@ -1,5 +1,7 @@
 //! Choosing a device, saying why, and training on it.
 
+use std::sync::{Mutex, PoisonError};
+
 use serde::{Deserialize, Serialize};
 
 use super::checks::{self, Check};
@@ -38,6 +40,8 @@ pub struct DeviceInfo {
 pub struct Session {
     info: DeviceInfo,
     gpu: Option<Cuda>,
+    /// The ledger that was used last.
+    latest: Mutex<Option<Ledger>>,
 }
 
 impl Session {
@@ -53,7 +57,7 @@ impl Session {
         let name = cpu_name();
         let total_bytes = host_memory()?.total;
         let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
-        Ok(Self { info, gpu: None })
+        Ok(Self { info, gpu: None, latest: Mutex::default() })
     }
 
     /// The error is a clause that says what is missing.
@@ -68,7 +72,7 @@ impl Session {
         let gpu = gpu.map_err(|error| format!("{id} did not open: {error}"))?;
         let Card { name, uuid, total_bytes, .. } = card.clone();
         let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
-        Ok(Self { info, gpu: Some(gpu) })
+        Ok(Self { info, gpu: Some(gpu), latest: Mutex::default() })
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -94,6 +98,7 @@ impl Session {
         continuity: Continuity<Grown>,
         observer: &mut dyn Observer,
     ) -> Result<(Model, Outcome)> {
+        self.note(binned.ledger());
         trees::boost(binned, data, config, continuity, observer)
     }
 
@@ -154,7 +159,16 @@ impl Session {
     }
 
     fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
-        Ok(Ledger::new(self.offer()?.within(budget)))
+        Ok(Ledger::new(self.offer()?.within(budget))).inspect(|ledger| self.note(ledger))
+    }
+
+    fn note(&self, ledger: &Ledger) {
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(ledger.clone());
+    }
+
+    /// The peak of the latest training, however it ended. Runs that share bins each start a new peak.
+    pub fn take_peak_bytes(&self) -> u64 {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(0, |ledger| ledger.take_peak_bytes())
     }
 
     fn device(&self) -> &dyn Device {

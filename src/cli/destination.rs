@@ -32,18 +32,7 @@ impl Destination {
             if inputs.any(|input| data::is_read_from(&files::expand_home(input), path)) {
                 return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
             }
-            if let Ok(config) = id.and_then(|id| store.config(&id)) {
-                config.refuse_to_overwrite_data(path)?;
-                if std::iter::once(&config.data.path)
-                    .chain(&config.data.valid)
-                    .any(|table| data::is_read_from(table, path))
-                {
-                    return Err(Error::input(format!(
-                        "{} is a part of the run's data. Write to another file",
-                        path.display()
-                    )));
-                }
-            }
+            id.iter().try_for_each(|id| store.refuse_to_overwrite_data(id, path))?;
         }
         Ok(Self { path })
     }
@@ -97,6 +86,14 @@ impl Destination {
             writer.finish()
         })?;
         Ok(rows)
+    }
+
+    /// Says where the result went, if that was a file. `--json` prints the same, after the fields of `facts`.
+    pub fn report_file(&self, mut facts: Value, context: &Context) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        output::note(&format!("Wrote {}", path.display()));
+        facts["path"] = path.to_string_lossy().into();
+        if context.json { output::print_json(&facts) } else { Ok(()) }
     }
 
     /// Says where a table went, if that was a file. `--json` prints the same, and the fields of `more`.

@@ -1,6 +1,7 @@
 //! `hothouse export`
 
 mod factors;
+mod runs;
 mod xgboost;
 
 use std::io::{self, IsTerminal};
@@ -13,6 +14,7 @@ use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::run::Export;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,14 +22,17 @@ Examples:
   hothouse export last --format model -o sales.json && hothouse predict sales.json new.csv
   hothouse export last --format model -o shop.safetensors && hothouse recommend shop.safetensors --all
   hothouse export last --format xgboost -o sales.json && python sales_scorer.py new.csv
-  hothouse export last --format factors -o factors.parquet";
+  hothouse export last --format factors -o factors.parquet
+  hothouse export last --format curves -o curves.csv
+  hothouse export 0003 0007 --format report -o comparison.html";
 
-/// Write a run's config, model or factors to a file
+/// Write a run's config, model, factors, curves or report to a file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    run: String,
+    #[arg(help = format!("{MODEL_HELP}. Curves and reports also take several runs, or a sweep"))]
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<String>,
     /// What to write
     #[arg(long, ignore_case = true)]
     format: Format,
@@ -46,21 +51,20 @@ enum Format {
     Factors,
     /// Trees as XGBoost's JSON, with a schema and a Python scorer for raw rows beside it
     Xgboost,
-    /// Reserved for later versions.
-    #[value(hide = true, name = "curves", alias = "report")]
-    Later,
+    /// The scores of every round, as .csv, .parquet or .jsonl
+    Curves,
+    /// One HTML page with plots, scores and configs
+    Report,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (store, run) = (context.store()?, args.run.as_str());
+    let (store, run) = (context.store()?, args.runs[0].as_str());
     let destination = Destination::new(args.output.as_deref(), run, &[], context)?;
-    let id = store.find(run);
+    let id = store.find(run).or_else(|_| store.find_any(run));
     match (args.format, &destination.path) {
-        (Format::Later, _) => {
-            return Err(Error::input(
-                "that --format is not supported in this version. Choose config, model or factors",
-            ));
-        }
+        (Format::Curves, _) => return runs::write(&args.runs, Export::Curves, &destination, context),
+        (Format::Report, _) => return runs::write(&args.runs, Export::Report, &destination, context),
+        _ if args.runs.len() > 1 => return Err(Error::input("only curves and report take several runs. Name one")),
         (Format::Config, None) if context.json => {
             return Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"));
         }
@@ -82,11 +86,5 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         (Format::Model, None) => output::print_document(&String::from_utf8_lossy(&store.find_model(run)?.to_json()?))?,
         (Format::Model, Some(path)) => files::write_output(path, &store.find_model(run)?.to_json()?)?,
     }
-    if let Some(path) = destination.path {
-        output::note(&format!("Wrote {}", path.display()));
-        if context.json {
-            output::print_json(&json!({ "id": id.ok(), "path": path.to_string_lossy() }))?;
-        }
-    }
-    Ok(())
+    destination.report_file(json!({ "id": id.ok() }), context)
 }

@@ -53,7 +53,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let row = |Waiting { id, needed_bytes, reason }| {
         let name = if is_sweep(&id) { store.sweep(&id).map(|it| it.name) } else { store.record(&id).map(|it| it.name) };
-        vec![id, name.unwrap_or_default(), units::bytes(needed_bytes), reason.unwrap_or_default()]
+        vec![
+            id,
+            name.unwrap_or_default(),
+            needed_bytes.map(units::bytes).unwrap_or_default(),
+            reason.unwrap_or_default(),
+        ]
     };
     let header = ["id", "name", "needs", "waits because"].map(String::from).to_vec();
     output::print(&output::columns(&Vec::from_iter(std::iter::once(header).chain(queue.into_iter().map(row))), &[2]))

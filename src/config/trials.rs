@@ -152,6 +152,10 @@ impl Config {
         (0..=halvings).rev().map(|left| self.model.rounds.div_ceil(HALVING_FACTOR.pow(left))).collect()
     }
 
+    pub fn has_rounds(&self) -> bool {
+        Setting::find("model.rounds").is_some_and(|setting| setting.applies(self))
+    }
+
     fn check_sweep(&self) -> Result<(), String> {
         let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
         let changes_metric = READ_WITH_DATA.into_iter().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
@@ -161,6 +165,8 @@ impl Config {
             "a sweep compares its trials on validation rows, and split.method is none. Choose a split".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
             "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
+        } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
+            format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_words())
         } else if let Some(key) = changes_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
         } else {

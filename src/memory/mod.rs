@@ -133,6 +133,13 @@ impl Ledger {
         usage
     }
 
+    /// The peak so far. The next one is counted from what is held now.
+    pub fn take_peak_bytes(&self) -> u64 {
+        let mut usage = self.lock();
+        let held = usage.bytes();
+        std::mem::replace(&mut usage.peak_bytes, held)
+    }
+
     pub fn free_bytes(&self) -> u64 {
         let usage = self.lock();
         usage.budget_bytes - usage.bytes()

@@ -100,7 +100,7 @@ impl Material {
         record.seconds.load += std::mem::take(&mut self.load_seconds);
     }
 
-    /// Trains from the start or `from` a checkpoint. Dropping the reporter tells its recorder that training is over.
+    /// Trains from the start or `from` a checkpoint.
     pub fn train(
         &mut self,
         session: &Session,
@@ -108,21 +108,33 @@ impl Material {
         from: Option<Stored>,
         mut reporter: Reporter,
     ) -> Result<Fitted> {
+        let fitted = self.fit(session, config, from, &mut reporter);
+        reporter.finish(session.take_peak_bytes());
+        fitted
+    }
+
+    fn fit(
+        &mut self,
+        session: &Session,
+        config: &Config,
+        from: Option<Stored>,
+        reporter: &mut Reporter,
+    ) -> Result<Fitted> {
         let mut keeper = reporter.keeper();
         let (model, outcome) = match &self.data {
             Data::Table(loaded) => {
                 let (data, bins) = (&loaded.dataset, config.model.max_bins);
                 // Bins that no longer suit are freed before the new ones are made.
                 let kept = self.binned.take().filter(|(kept, _)| *kept == bins).map(|(_, binned)| binned);
-                let binned = kept.map_or_else(|| session.bin(data, config, &mut reporter), Ok)?;
+                let binned = kept.map_or_else(|| session.bin(data, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((bins, binned));
                 let continuity = Continuity { from: from.map(Stored::into_trees), keeper: Some(&mut keeper) };
-                let (model, outcome) = session.boost(binned, data, config, continuity, &mut reporter)?;
+                let (model, outcome) = session.boost(binned, data, config, continuity, reporter)?;
                 (Model::Trees(Box::new(model)), outcome)
             }
             Data::Log(loaded) => {
                 let continuity = Continuity { from: from.map(Stored::into_factors), keeper: Some(&mut keeper) };
-                let (model, outcome) = session.factorize_from(&loaded.log, config, continuity, &mut reporter)?;
+                let (model, outcome) = session.factorize_from(&loaded.log, config, continuity, reporter)?;
                 (Model::Factors(model, loaded.clone()), outcome)
             }
         };

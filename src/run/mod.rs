@@ -6,6 +6,7 @@ mod checkpoint;
 mod compare;
 mod evaluation;
 mod explaining;
+mod export;
 mod index;
 mod input;
 mod journal;
@@ -35,6 +36,7 @@ mod worker;
 
 pub use compare::Comparison;
 pub use evaluation::{Evaluation, SegmentScores};
+pub use export::Export;
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
 pub use launch::{WORKER_COMMAND, own_program};

@@ -91,6 +91,7 @@ impl<'a> Recorder<'a> {
                     feed.flags.wants_checkpoint.store(true, Relaxed);
                 }
                 if is_last {
+                    self.record.memory.note_peak(feed.flags.peak_bytes.load(Relaxed));
                     return;
                 }
             }
@@ -183,6 +184,9 @@ impl<'a> Recorder<'a> {
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
         record.warnings.extend_from_slice(&ready.warnings);
         self.config.eval.metrics.clone_from(&ready.metrics);
+        let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
+        // The ticket is its own or its sweep's. Should this fail, other runs only wait longer than they need to.
+        record.sweep.iter().chain([&record.id]).for_each(|id| drop(self.store.note_need(id, bytes)));
         let path = self.store.file(&record.id, CONFIG);
         let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
         saved.unwrap_or_else(|error| self.warn(&error));

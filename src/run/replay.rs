@@ -16,6 +16,9 @@ const TOLERANCE: f64 = 0.05;
 impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.
     pub fn config_to_repeat(&self, id: &str) -> Result<Config> {
+        if super::is_sweep(id) {
+            return self.config(id);
+        }
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         // A stop between evaluations forces one, and early stopping may then claim the ending.
         let is_between_evaluations = record.ending.is_some() && !record.rounds.is_multiple_of(config.eval.every);

@@ -1,7 +1,7 @@
 //! The training thread's end of a [`Recorder`](super::recorder::Recorder): it reads flags and pushes onto queues.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::checkpoint::Stored;
@@ -10,12 +10,13 @@ use super::{Entry, record};
 use crate::progress::{Observer, Progress};
 use crate::rounds::{Checkpoint, Keeper};
 
-/// Set by the recorder.
 #[derive(Default)]
 pub(super) struct Flags {
     /// This run was asked to stop, if not its worker.
     pub stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
+    /// The ledger's, once training is over. A failure or the final scoring may come after the last sample.
+    pub peak_bytes: AtomicU64,
 }
 
 pub(super) struct Reporter<'a> {
@@ -52,6 +53,11 @@ impl Feed {
 }
 
 impl Reporter<'_> {
+    /// Tells the recorder that training is over.
+    pub fn finish(self, peak_bytes: u64) {
+        self.flags.peak_bytes.store(peak_bytes, Relaxed);
+    }
+
     pub fn keeper(&self) -> Courier {
         Courier { checkpoints: self.checkpoints.clone(), flags: self.flags.clone(), last: None }
     }

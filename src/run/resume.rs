@@ -157,6 +157,8 @@ impl Record {
             Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
         } else if self.status != Status::Finished || new.model.rounds > old.model.rounds {
             Ok(())
+        } else if !old.has_rounds() {
+            Err("it has finished".into())
         } else if self.ending == Some(Ending::EarlyStopping) {
             (now != was).then_some(()).ok_or_else(|| {
                 format!("early stopping ended it. To look further, add --set eval.early_stopping={}", 2 * was)

@@ -142,7 +142,7 @@ impl<'a> Worker<'a> {
             Some((original, device)) => Request::following(&id, *place, original, device),
             None => Request::new(&id, *place, config.device),
         };
-        let seat = request.wait(store, 0, stop, &mut |reason| {
+        let seat = request.wait(store, &[config], stop, &mut |reason| {
             watcher.waiting(reason);
             record.waiting = Some(reason.to_owned());
             store.save_record(record)

@@ -35,6 +35,12 @@ pub struct Binned {
     durations: Cell<[Duration; 2]>,
 }
 
+impl Binned {
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+}
+
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,

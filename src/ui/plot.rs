@@ -1,6 +1,5 @@
 //! Curves as lines, and histories as filled columns.
 
-mod axis;
 mod frame;
 mod trace;
 
@@ -8,7 +7,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Color;
 
-pub use axis::Axis;
+pub use crate::axis::Axis;
 pub use frame::Plot;
 
 /// Spreads `(time, value)` points over `width` columns. A value holds until the next, and a column

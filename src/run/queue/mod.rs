@@ -5,6 +5,8 @@
 
 mod schedule;
 mod seat;
+#[cfg(test)]
+mod tests;
 
 use std::cell::LazyCell;
 use std::fs;
@@ -28,7 +30,7 @@ const PERIOD: Duration = Duration::from_millis(50);
 pub struct Waiting {
     /// A run's or a sweep's.
     pub id: String,
-    pub needed_bytes: u64,
+    pub needed_bytes: Option<u64>,
     pub reason: Option<String>,
 }
 
@@ -45,6 +47,16 @@ impl Store {
     pub fn queue(&self) -> Vec<Waiting> {
         let waiting = Queue::of(self).tickets().into_iter().filter(|ticket| ticket.granted.is_none());
         waiting.map(|Ticket { id, bytes, reason, .. }| Waiting { id, needed_bytes: bytes, reason }).collect()
+    }
+
+    /// Raises what a run or a sweep is known to need on its device.
+    pub(super) fn note_need(&self, id: &str, bytes: u64) -> Result<()> {
+        let queue = Queue::of(self);
+        if queue.read(id).is_none_or(|ticket| ticket.bytes >= Some(bytes)) {
+            return Ok(());
+        }
+        let _others_wait = queue.lock()?;
+        queue.read(id).map_or(Ok(()), |ticket| queue.write(&Ticket { bytes: ticket.bytes.max(Some(bytes)), ..ticket }))
     }
 
     pub fn move_in_queue(&self, id: &str, to: Move) -> Result<()> {
@@ -83,7 +95,9 @@ impl Queue {
     /// Enters a ticket, and gives it back as the scheduler left it.
     fn join(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
         let _others_wait = self.lock()?;
-        self.write(ticket)?;
+        // One that is entered again, with its plan, keeps the place that it may have been moved to.
+        let entered = self.read(&ticket.id).filter(|entered| entered.pid == ticket.pid && ticket.bytes.is_some());
+        self.write(&Ticket { bytes: ticket.bytes, ..entered.unwrap_or_else(|| ticket.clone()) })?;
         self.advance(sample).map(|()| self.read(&ticket.id))
     }
 

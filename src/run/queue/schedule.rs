@@ -20,8 +20,9 @@ pub struct Ticket {
     pub place: i64,
     /// Any of these will do.
     pub devices: Vec<String>,
-    /// What its plan needs on the device.
-    pub bytes: u64,
+    /// What it needs on the device. A plan costs a look at the data, so a run that finds its devices idle
+    /// makes none, and says what it needs when its first round begins.
+    pub bytes: Option<u64>,
     /// It starts only on a device that has fewer runs than this.
     pub most_runs: usize,
     pub granted: Option<String>,
@@ -70,14 +71,19 @@ fn choose(
         [(device, holders)] if holders.is_empty() && ticket.devices.len() == 1 => return Ok(device.to_string()),
         _ => {}
     }
+    // With none of our runs to wait for, the run itself says best what does not fit and what to do.
+    let is_alone = !all.iter().filter_map(|other| other.granted.as_ref()).any(|held| ticket.devices.contains(held));
+    let bytes = ticket.bytes.or(is_alone.then_some(0)).ok_or("its memory is being planned")?;
+    open.retain(|(_, holders)| holders.iter().all(|holder| holder.bytes.is_some()));
+    if open.is_empty() {
+        return Err("an earlier run is still reading its data".into());
+    }
     let rooms = open.iter().map(|(device, holders)| (*device, holders.len(), room(device, holders, machine)));
-    let fitting = rooms.clone().filter(|(.., room)| room.is_none_or(|room| room >= ticket.bytes));
-    // With none of our runs left to wait for, the run itself says best what does not fit and what to do.
-    let is_hopeless = !all.iter().filter_map(|other| other.granted.as_ref()).any(|held| ticket.devices.contains(held));
+    let fitting = rooms.clone().filter(|(.., room)| room.is_none_or(|room| room >= bytes));
     let best = fitting.min_by_key(|&(_, runs, room)| (runs, std::cmp::Reverse(room)));
-    best.or_else(|| rooms.max_by_key(|&(.., room)| room).filter(|_| is_hopeless))
+    best.or_else(|| rooms.max_by_key(|&(.., room)| room).filter(|_| is_alone))
         .map(|(device, ..)| device.clone())
-        .ok_or_else(|| format!("it needs {}, and {devices} has less to spare", units::bytes(ticket.bytes)))
+        .ok_or_else(|| format!("it needs {}, and {devices} has less to spare", units::bytes(bytes)))
 }
 
 /// What is free now, less what the device's runs have yet to take. `None` if the device does not say.
@@ -90,6 +96,6 @@ fn room(device: &str, holders: &[&Ticket], machine: &Snapshot) -> Option<u64> {
         (gpu.memory?.free_bytes, gpu.processes.as_deref().unwrap_or_default())
     };
     let taken = |pid| processes.iter().find(|process| process.pid == pid).and_then(|process| process.used_bytes);
-    let owed = holders.iter().map(|holder| holder.bytes.saturating_sub(taken(holder.pid).unwrap_or(0)));
+    let owed = holders.iter().map(|holder| holder.bytes.unwrap_or(0).saturating_sub(taken(holder.pid).unwrap_or(0)));
     Some(owed.fold(free, u64::saturating_sub))
 }

@@ -2,10 +2,11 @@
 
 use super::schedule::{CPU, Ticket};
 use super::{FORMAT, PERIOD, Queue};
-use crate::backend::{self, Session};
-use crate::config::DeviceChoice;
+use crate::backend::{self, Offer, Session};
+use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
+use crate::run::plan::{Outline, Plan};
 use crate::run::stopping::StopRequests;
 use crate::run::{Record, Store};
 
@@ -60,21 +61,21 @@ impl<'a> Request<'a> {
         Self { reason: Some(format!("run {original} trained there")), ..same }
     }
 
-    pub fn is_for_gpu(&self) -> bool {
+    fn is_for_gpu(&self) -> bool {
         self.devices.iter().all(|(name, _)| name != CPU)
     }
 
-    /// Waits for a device with `bytes` to spare, telling `waits` each new reason, and opens it.
+    /// Waits for a device with room for any of `configs`, telling `waits` each new reason, and opens it.
     pub fn wait(
         self,
         store: &Store,
-        bytes: u64,
+        configs: &[&Config],
         stop: &StopRequests,
         waits: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<Seat> {
         let place = Place(Queue::of(store), self.id.to_owned());
         // With no such device there is nothing to wait for, and opening it says what is missing.
-        let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, bytes, stop, waits)?) };
+        let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
         let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
         let (session, reason) = match chosen.map(|(_, device)| Session::open(*device)) {
             Some(Ok(session)) => (session, Some("it had the fewest runs and the most room".to_owned())),
@@ -87,17 +88,16 @@ impl<'a> Request<'a> {
     fn queue(
         &self,
         queue: &Queue,
-        bytes: u64,
+        configs: &[&Config],
         stop: &StopRequests,
         waits: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<String> {
-        let own = Ticket {
+        let mut own = Ticket {
             format: FORMAT,
             id: self.id.to_owned(),
             pid: std::process::id(),
             place: self.place,
             devices: self.devices.iter().map(|(name, _)| name.clone()).collect(),
-            bytes,
             most_runs: runs_per_device()?.unwrap_or(if self.is_for_gpu() { RUNS_PER_GPU } else { RUNS_PER_CPU }),
             ..Ticket::default()
         };
@@ -112,6 +112,10 @@ impl<'a> Request<'a> {
             }
             // A ticket that someone deleted is entered again.
             if ticket.is_none() {
+                ticket = queue.join(&own, &mut sample)?;
+            }
+            if own.bytes.is_none() && ticket.as_ref().is_some_and(|ticket| ticket.granted.is_none()) {
+                own.bytes = Some(most_needed(configs, &Offer::find(self.choice, &sample())?, stop)?);
                 ticket = queue.join(&own, &mut sample)?;
             }
             match &ticket {
@@ -136,6 +140,18 @@ impl Seat {
         record.device_bytes = Some(device.total_bytes);
         record.memory.context_bytes = device.context_bytes;
     }
+}
+
+/// By their plans. Reading the data also tells of a slip in a config now, rather than when its turn comes.
+fn most_needed(configs: &[&Config], offer: &Offer, stop: &StopRequests) -> Result<u64> {
+    let mut most = 0;
+    // With all the room there is, a plan gives up no speed and needs no advice.
+    let offer = &Offer { free_bytes: u64::MAX / 2, ..offer.clone() };
+    for alike in configs.chunk_by(|one, other| Outline::is_shared(one, other)) {
+        let outline = Outline::read(alike[0], &mut |_| stop.check())?;
+        most = alike.iter().map(|config| Plan::new(config, &outline, offer).wanted_bytes).fold(most, u64::max);
+    }
+    Ok(most + offer.context_bytes)
 }
 
 /// Those that would do. Asking creates no CUDA context.

@@ -49,7 +49,7 @@ impl<'a> Search<'a> {
     fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
         let trials = config.trials()?;
-        let seat = self.take_seat(&config, watcher)?;
+        let seat = self.take_seat(&config, &trials, watcher)?;
         let mut described = Record::new(&config);
         seat.describe(&mut described);
         watcher.opened(&described);
@@ -84,10 +84,10 @@ impl<'a> Search<'a> {
         self.crown()
     }
 
-    fn take_seat(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<Seat> {
+    fn take_seat(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {
         let Self { store, sweep, stop, place, .. } = self;
-        let id = sweep.id.clone();
-        let seat = Request::new(&id, *place, config.device).wait(store, 0, stop, &mut |reason| {
+        let (id, configs) = (sweep.id.clone(), Vec::from_iter(trials.iter().map(|trial| &trial.config)));
+        let seat = Request::new(&id, *place, config.device).wait(store, &configs, stop, &mut |reason| {
             watcher.waiting(reason);
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)

@@ -42,7 +42,7 @@ impl Axis {
     }
 
     /// Round values with their labels: about `wanted` of them, and two if the axis has any length.
-    pub(super) fn ticks(&self, wanted: usize) -> Vec<(f64, String)> {
+    pub fn ticks(&self, wanted: usize) -> Vec<(f64, String)> {
         let (low, high, wanted) = (self.value(0.0), self.value(1.0), wanted.max(2));
         let slack = if self.log { 1e-12 } else { 0.0 };
         let holds = |value: &f64| (low - low * slack..=high + high * slack).contains(value);

@@ -1,0 +1,76 @@
+//! The scheduler, on made-up machines.
+
+use super::schedule::{CPU, Ticket, schedule};
+use crate::monitor::{Gpu, GpuMemory, Process, Snapshot};
+
+const GIB: u64 = 1 << 30;
+
+/// GPUs `a`, `b` and so on, with this many GiB free.
+fn machine(free: &[u64]) -> Snapshot {
+    let gpu = |(name, free): (char, &u64)| Gpu {
+        uuid: Some(name.to_string()),
+        memory: Some(GpuMemory { total_bytes: 80 * GIB, used_bytes: 0, reserved_bytes: 0, free_bytes: free * GIB }),
+        ..Gpu::default()
+    };
+    Snapshot { gpus: ('a'..).zip(free).map(gpu).collect(), ..Snapshot::default() }
+}
+
+fn ticket(devices: &str, gib: u64) -> Ticket {
+    let devices = devices.split(' ').map(String::from).collect();
+    Ticket { devices, bytes: Some(gib * GIB), most_runs: 4, ..Ticket::default() }
+}
+
+/// Each ticket's device, or `-` if it waits.
+fn grants(tickets: &mut [Ticket], machine: &Snapshot) -> String {
+    schedule(tickets, &machine);
+    Vec::from_iter(tickets.iter().map(|ticket| ticket.granted.as_deref().unwrap_or("-"))).join(" ")
+}
+
+#[test]
+fn runs_spread_over_the_gpus_and_go_where_they_fit() {
+    assert_eq!(grants(&mut vec![ticket("a b c", 10); 5], &machine(&[40, 80, 60])), "b c a b c");
+    assert_eq!(grants(&mut vec![ticket("a b c", 30); 5], &machine(&[20, 80, 40])), "b c b - -");
+    assert_eq!(grants(&mut vec![ticket("a b", 1); 10], &machine(&[80, 80])), "a b a b a b a b - -");
+}
+
+#[test]
+fn a_large_run_is_not_overtaken_but_another_device_goes_on() {
+    let mut tickets = vec![ticket("a", 50), ticket("a", 50), ticket("a", 1), ticket("a b", 1), ticket(CPU, 1)];
+    assert_eq!(grants(&mut tickets, &machine(&[80, 8])), "a - - b cpu");
+    assert_eq!(tickets[1].reason.as_deref(), Some("it needs 50.0 GiB, and the GPU has less to spare"));
+    assert_eq!(tickets[2].reason.as_deref(), Some("earlier runs are waiting"));
+    tickets.remove(0);
+    assert_eq!(grants(&mut tickets, &machine(&[80, 7])), "a a b cpu");
+}
+
+#[test]
+fn memory_that_a_run_has_already_taken_is_not_counted_twice() {
+    let pair = || [Ticket { granted: Some("a".into()), pid: 7, ..ticket("a", 30) }, ticket("a", 30)];
+    let mut machine = machine(&[50]);
+    assert_eq!(grants(&mut pair(), &machine), "a -");
+    machine.gpus[0].processes = Some(vec![Process { pid: 7, used_bytes: Some(30 * GIB), ..Process::default() }]);
+    assert_eq!(grants(&mut pair(), &machine), "a a");
+}
+
+#[test]
+fn a_run_that_fits_nowhere_waits_only_while_one_of_ours_could_free_room() {
+    let mut tickets = vec![ticket("a b", 1), ticket("a b", 500)];
+    assert_eq!(grants(&mut tickets, &machine(&[10, 20])), "b -");
+    assert_eq!(grants(&mut tickets[1..], &machine(&[10, 20])), "b");
+}
+
+#[test]
+fn only_a_run_that_is_alone_starts_with_no_plan_and_none_joins_it_until_it_has_one() {
+    let unplanned = Ticket { bytes: None, ..ticket("a", 0) };
+    let mut tickets = [unplanned.clone(), unplanned];
+    assert_eq!(grants(&mut tickets, &machine(&[80])), "a -");
+    tickets[1].bytes = Some(GIB);
+    assert_eq!(grants(&mut tickets, &machine(&[80])), "a -");
+    tickets[0].bytes = Some(GIB);
+    assert_eq!(grants(&mut tickets, &machine(&[80])), "a a");
+}
+
+#[test]
+fn without_nvml_only_the_number_of_runs_counts() {
+    assert_eq!(grants(&mut vec![ticket("a", 500); 5], &Snapshot::default()), "a a a a -");
+}
