@@ -2,14 +2,12 @@
 
 use std::time::Instant;
 
-use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind, Users};
+use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use super::{Host, HostMemory, Process};
 
 pub struct HostProbe {
     system: Option<System>,
-    /// Read when a process first needs it.
-    users: Option<Users>,
     cpu_read_at: Instant,
     cpu_percent: Option<f32>,
 }
@@ -20,7 +18,7 @@ impl HostProbe {
         if let Some(system) = &mut system {
             system.refresh_cpu_usage();
         }
-        Self { system, users: None, cpu_read_at: Instant::now(), cpu_percent: None }
+        Self { system, cpu_read_at: Instant::now(), cpu_percent: None }
     }
 
     pub fn sample(&mut self) -> Host {
@@ -45,11 +43,8 @@ impl HostProbe {
         let wanted = ProcessRefreshKind::nothing().with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
         let Some(found) = look_up(&mut self.system, process.pid, wanted) else { return };
         let words: Vec<_> = found.cmd().iter().map(|word| word.to_string_lossy()).collect();
-        if self.users.is_none() {
-            self.users = Users::new_with_refreshed_list().ok();
-        }
-        let name_of = |id| Some(self.users.as_ref()?.get_user_by_id(id)?.name().to_owned());
-        process.user = found.user_id().map(|id| name_of(id).unwrap_or_else(|| (**id).to_string()));
+        let name_of = |id| Some(uzers::get_user_by_uid(id)?.name().to_string_lossy().into_owned());
+        process.user = found.user_id().map(|id| name_of(**id).unwrap_or_else(|| (**id).to_string()));
         process.name = Some(found.name().to_string_lossy().into_owned());
         process.command = Some(words.join(" ")).filter(|command| !command.is_empty());
     }

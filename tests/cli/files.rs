@@ -210,8 +210,7 @@ fn a_wide_libsvm_file_trains_as_its_dense_twin_does() {
     let names = String::from_iter((1..=80).map(|column| format!(",f{column}")));
     sandbox.write("dense.csv", format!("label{names}\n{}", String::from_iter(dense)));
     sandbox.write("sparse.svm", String::from_iter(sparse));
-    let options =
-        "--target label --set objective=squared_error --set rounds=3 --set max_bins=16 --set data.filter=f80<4";
+    let options = "--target label --set model.objective=squared_error --set model.rounds=3 --set model.max_bins=16 --set data.filter=f80<4";
     let hash = |file| sandbox.json(&format!("train {file} {options}"))["model_hash"].clone();
     assert_eq!(hash("sparse.svm"), hash("dense.csv"));
     assert_eq!(sandbox.ok("predict last sparse.svm"), sandbox.ok("predict last dense.csv"));
