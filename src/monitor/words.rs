@@ -109,7 +109,11 @@ impl Process {
 
     /// One under each of [`Process::HEADINGS`].
     pub fn cells(&self) -> [String; 5] {
-        let unseen = if self.run.is_some() && self.used_bytes.is_none() { "(not listed by NVML)" } else { "(not visible from here)" };
+        let unseen = if self.run.is_some() && self.used_bytes.is_none() {
+            "(not listed by NVML)"
+        } else {
+            "(not visible from here)"
+        };
         [
             self.pid.to_string(),
             self.user.clone().unwrap_or_else(|| "?".to_owned()),

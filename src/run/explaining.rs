@@ -52,9 +52,21 @@ impl Store {
             let removed = fs::remove_file(&path).err().filter(|error| error.kind() != ErrorKind::NotFound);
             return removed.map_or(Ok(()), |error| Err(Error::io("delete", &path, &error)));
         };
-        let stored = Stored { format: FORMAT, model_hash: self.record(id)?.kept_model()?.to_owned(), threshold };
+        self.write_threshold(
+            id,
+            Stored { format: FORMAT, model_hash: self.record(id)?.kept_model()?.to_owned(), threshold },
+        )
+    }
+
+    /// A refit has no rows left to choose its own on. The value stays, but its goal is no longer promised.
+    pub(super) fn hand_threshold_on(&self, from: &str, to: &str) -> Result<()> {
+        let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
+        self.write_threshold(to, Stored { threshold: Threshold::at(stored.threshold.value), ..stored })
+    }
+
+    fn write_threshold(&self, id: &str, stored: Stored) -> Result<()> {
         let json = serde_json::to_string_pretty(&stored).map_err(|error| Error::other(error.to_string()))?;
-        files::write_private(&path, (json + "\n").as_bytes())
+        files::write_private(&self.file(id, THRESHOLD)?, (json + "\n").as_bytes())
     }
 
     /// A warning if the run has trained on since its threshold was chosen.

@@ -21,7 +21,8 @@ impl Store {
         // The column stays named, so that it stays out of the features.
         let SplitConfig { column, use_column, .. } = config.split;
         config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
-        self.add(Record { refit_of: Some(id.to_owned()), ..Record::new(&config) }, &config)
+        let refit = self.add(Record { refit_of: Some(id.to_owned()), ..Record::new(&config) }, &config)?;
+        self.hand_threshold_on(id, &refit.record.id).map(|()| refit)
     }
 }
 

@@ -146,6 +146,8 @@ fn a_threshold_meets_its_goal_travels_with_the_model_and_can_be_cleared() {
     sandbox.ok("export last --format model -o model.json");
     assert!(alerts("model.json") == alerts("last") && alerts("last") > before && alerts("last --threshold 0") == 400);
     assert_eq!(sandbox.json("replay last")["model_hash"], run["model_hash"]);
+    sandbox.ok("refit 1");
+    assert_eq!(sandbox.json("threshold last")["threshold"]["value"], chosen["value"]);
     sandbox.ok("resume 1 --set model.rounds=25");
     assert!(sandbox.json("predict 1 table.csv -o out.csv")["warnings"][0].to_string().contains("Choose it again"));
     assert!(sandbox.json("threshold 1 --clear")["threshold"]["value"].is_null());

@@ -3,7 +3,7 @@
 use super::{Findings, Report};
 use crate::cli::output;
 use crate::trees::Model;
-use crate::trees::explain::words::{amount, brief, number, percent, rate, signed};
+use crate::trees::explain::words::{Scale, amount, brief, number, percent, rate};
 use crate::trees::explain::{Band, Confusion, Errors, Gain, Ranking, Residuals, Task, Threshold, WorstRow};
 use crate::units;
 
@@ -49,7 +49,11 @@ fn confusion(title: &str, classes: &[String], confusion: &Confusion) -> String {
 }
 
 fn residuals(residuals: &Residuals) -> String {
-    let row = [residuals.mean].iter().chain(&residuals.percentiles).map(|&value| signed(value)).collect();
+    let row = [residuals.mean]
+        .iter()
+        .chain(&residuals.percentiles)
+        .map(|&value| Scale::of(residuals.percentiles).signed(value))
+        .collect();
     table("Residuals: actual less predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
 }
 
@@ -59,18 +63,21 @@ fn calibration(bands: &[Band], task: Task) -> String {
         Task::Classes => &["rows", "confidence", "accuracy"],
         _ => &["rows", "predicted", "actual"],
     };
+    let scale = Scale::of(bands.iter().flat_map(|band| [band.predicted, band.actual]));
     let row = |band: &Band| {
-        let cells = [units::count(band.rows as u64), number(band.predicted), number(band.actual)];
+        let cells = [units::count(band.rows as u64), scale.plain(band.predicted), scale.plain(band.actual)];
         cells.into_iter().chain(band.under.map(percent)).collect()
     };
     table("Calibration, from the lowest predictions up", heads, &[], bands.iter().map(row))
 }
 
 fn worst(rows: &[WorstRow], task: Task) -> String {
+    let scale = Scale::of(rows.iter().flat_map(|row| &row.reasons).map(|reason| reason.contribution));
     let row = |row: &WorstRow| {
         let reasons = row.reasons.iter().take(2);
-        let reasons = reasons
-            .map(|reason| format!("{} {} ({})", reason.feature, brief(&reason.value), signed(reason.contribution)));
+        let reasons = reasons.map(|reason| {
+            format!("{} {} ({})", reason.feature, brief(&reason.value), scale.signed(reason.contribution))
+        });
         [row.cells(), vec![Vec::from_iter(reasons).join(", ")]].concat()
     };
     let heads = [WorstRow::heads(task), &["mostly from"]].concat();
@@ -92,14 +99,17 @@ impl Report {
 
     fn importance(&self) -> String {
         let findings = self.findings.as_ref();
-        let shuffled = findings.map(|found| format!("{} lost if shuffled", found.permutation.metric.name()));
+        let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric.name()));
         let mut heads = vec!["feature", "gain", "splits"];
         heads.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
         let row = |gain: &Gain| {
-            let mut cells = vec![gain.feature.clone(), percent(gain.gain), units::count(gain.splits)];
+            let mut cells =
+                vec![gain.feature.clone(), format!("{:.1} %", 100.0 * gain.gain), units::count(gain.splits)];
             cells.extend(findings.iter().flat_map(|found| {
                 let loss = found.permutation.losses.get(&gain.column).copied();
-                [loss.map_or_else(|| "undefined".to_owned(), number), number(found.effects.columns[gain.column].size)]
+                let loss = loss.map(|loss| Scale::of(found.permutation.losses.values().copied()).plain(loss));
+                let sizes = Scale::of(found.effects.columns.iter().map(|effect| effect.size));
+                [loss.unwrap_or_else(|| "undefined".to_owned()), sizes.plain(found.effects.columns[gain.column].size)]
             }));
             cells
         };
@@ -116,8 +126,10 @@ impl Report {
         let effect = |gain: &Gain| {
             let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
             let groups = effects.columns[gain.column].groups.iter();
-            let rows = groups
-                .map(|group| vec![group.label.clone(), units::count(group.rows as u64), signed(group.contribution)]);
+            let scale = Scale::of(groups.clone().map(|group| group.contribution));
+            let rows = groups.map(|group| {
+                vec![group.label.clone(), units::count(group.rows as u64), scale.signed(group.contribution)]
+            });
             table(&title, &["value", "rows", "mean contribution"], &[0], rows)
         };
         let mut parts: Vec<_> = self.shown.iter().map(effect).collect();

@@ -106,9 +106,10 @@ impl Study {
             };
             Pair { predicted, actual, weight: labels.weight(row) }
         };
+        let chosen = self.model.choose_classes(&values);
         let miss = |row: usize| match (task, rows[row]) {
             (Task::Number, (values, target)) => Miss::new(row, (target - values[0]).abs(), values[0], 0),
-            (_, (values, &class)) => Miss::new(row, -values[class as usize], values[class as usize], likeliest(values)),
+            (_, (values, &class)) => Miss::new(row, -values[class as usize], values[class as usize], chosen[row]),
         };
         let pairs: Vec<_> = counted().map(pair).collect();
         let errors = match task {

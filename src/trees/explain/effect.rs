@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::words::brief;
+use super::words::{brief, time};
 use super::{Explainer, Study};
 use crate::data::{Cell, ColumnType, Values};
 use crate::trees::number::{MISSING_KEY, key_at};
@@ -13,6 +13,8 @@ use crate::trees::number::{MISSING_KEY, key_at};
 const MOST_GROUPS: usize = 14;
 /// Visits to nodes for all the rows together: a second or so.
 const WORK: usize = 200_000_000;
+/// Times that span fewer microseconds than this are labelled to the minute.
+const MONTH: u64 = 31 * 86_400_000_000;
 const ROWS: (usize, usize) = (500, 5_000);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,11 +86,14 @@ impl Effect {
             let (from, to, rows) = (Cell::Missing, Cell::Missing, points.len());
             (rows > 0).then(|| Group { label: label.to_owned(), from, to, rows, contribution: mean(points, f64::from) })
         };
+        let span = present.first().zip(present.last()).map_or(0, |(first, last)| last.key - first.key);
         let range = |points: &[Point]| {
             let [from, to] = [0, points.len() - 1].map(|at| Cell::of(values, points[at].row, kind));
-            let label = match (brief(&from), brief(&to)) {
-                (from, to) if from == to => from,
-                (from, to) => format!("{from} to {to}"),
+            let label = match (&from, brief(&from), brief(&to)) {
+                (&Cell::Time(start), ..) if span < MONTH => time(start, "from %m-%d %R"),
+                (_, from, to) if from == to => from,
+                (Cell::Time(_), from, _) => format!("from {from}"),
+                (_, from, to) => format!("{from} to {to}"),
             };
             Group { label, from, to, rows: points.len(), contribution: mean(points, f64::from) }
         };

@@ -19,8 +19,44 @@ pub fn number(value: f64) -> String {
     }
 }
 
-pub fn signed(value: f64) -> String {
-    format!("{}{}", if value > 0.0 { "+" } else { "" }, number(value))
+/// Writes the figures of one column alike, with four digits for the largest, so that they line up.
+#[derive(Clone, Copy)]
+pub struct Scale(Option<usize>);
+
+impl Scale {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        Self(match values.into_iter().map(f64::abs).fold(0.0, f64::max) {
+            0.0 => Some(0),
+            largest => (1e-3..1e7).contains(&largest).then(|| (3.0 - largest.log10().floor()).max(0.0) as usize),
+        })
+    }
+
+    pub fn plain(self, value: f64) -> String {
+        self.write(value, "")
+    }
+
+    pub fn signed(self, value: f64) -> String {
+        self.write(value, "+")
+    }
+
+    fn write(self, value: f64, plus: &str) -> String {
+        let digits = match self.0 {
+            Some(0) => units::count(value.abs().round() as u64),
+            Some(decimals) => format!("{:.decimals$}", value.abs()),
+            None => format!("{:.2e}", value.abs()),
+        };
+        let is_zero = value == 0.0 || digits.bytes().all(|digit| b"0.".contains(&digit));
+        format!(
+            "{}{digits}",
+            if is_zero {
+                ""
+            } else if value < 0.0 {
+                "-"
+            } else {
+                plus
+            }
+        )
+    }
 }
 
 /// Three significant digits, likewise.
@@ -46,10 +82,13 @@ pub fn brief(cell: &Cell) -> String {
     match cell {
         Cell::Missing => "missing".to_owned(),
         Cell::Number(value) => number(*value),
-        Cell::Time(micros) => DateTime::from_timestamp_micros(*micros)
-            .map_or_else(|| cell.to_string(), |time| time.date_naive().to_string()),
+        Cell::Time(micros) => time(*micros, "%F"),
         _ => cell.to_string(),
     }
+}
+
+pub(super) fn time(micros: i64, layout: &str) -> String {
+    DateTime::from_timestamp_micros(micros).map_or_else(|| micros.to_string(), |time| time.format(layout).to_string())
 }
 
 impl Model {
@@ -97,6 +136,9 @@ mod tests {
             ["0", "1.5", "-0.01235", "1200", "98765", "3.00e-7"]
         );
         assert_eq!([0.0, 0.002, 0.123_45, 1.0].map(percent), ["0 %", "0.2 %", "12.3 %", "100 %"]);
+        let column = |values: [f64; 3]| values.map(|value| Scale::of(values).signed(value));
+        assert_eq!(column([1.5, -0.25, -1e-9]), ["+1.500", "-0.250", "0.000"]);
+        assert_eq!(column([-12_345.6, 7.0, 0.0]), ["-12,346", "+7", "0"]);
         assert_eq!(threshold(Cut::Float(0.1_f64.midpoint(0.2)), ColumnType::Number), "0.15");
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::words::{brief, number};
+use super::words::brief;
 use super::{Explainer, Study, Task};
 use crate::data::Cell;
 
@@ -38,7 +38,10 @@ impl WorstRow {
     }
 
     pub fn cells(&self) -> Vec<String> {
-        let last = self.probability.map(number).or(self.position.map(|position| position.to_string()));
+        let last = self
+            .probability
+            .map(|probability| format!("{probability:.4}"))
+            .or(self.position.map(|position| position.to_string()));
         [self.row.to_string(), brief(&self.actual), brief(&self.prediction)].into_iter().chain(last).collect()
     }
 }
@@ -55,7 +58,7 @@ pub(super) struct Miss {
     badness: f64,
     /// The prediction, or the probability of the actual class.
     value: f64,
-    /// The likeliest class, or the place in a list.
+    /// The predicted class, or the place in a list.
     choice: usize,
 }
 

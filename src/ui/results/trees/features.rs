@@ -4,10 +4,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{Diverging, cell, waiting, widest};
+use super::{Diverging, cell, item, waiting, widest};
 use crate::app::{Insight, Order};
 use crate::trees::Model;
-use crate::trees::explain::words::{number, signed};
+use crate::trees::explain::words::Scale;
 use crate::trees::explain::{Gain, Group};
 use crate::ui::bars;
 use crate::ui::text::{self, Rows};
@@ -77,8 +77,11 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
     }
     let room = usize::from(inside.width).saturating_sub(columns.iter().map(|column| column.2).sum());
     let name_width = (widest(insight.features.iter().take(200).map(|gain| &gain.feature)).max(7) + 1).min(room);
-    let (name_width, bar_width) = if room - name_width >= 4 { (name_width, room - name_width - 1) } else { (room, 0) };
+    let (name_width, bar_width) = if room - name_width >= 7 { (name_width, room - name_width - 1) } else { (room, 0) };
     let largest = insight.features.first().and_then(|first| insight.measure(first, insight.order));
+
+    let scale = |order| Scale::of(insight.features.iter().filter_map(|gain| insight.measure(gain, order)));
+    let scales = [Order::Shuffling, Order::Contribution].map(scale);
 
     let mut rows = Rows::new(buffer, inside);
     let mut heading = Line::from(muted(text::left("feature", room)));
@@ -88,7 +91,7 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
     }));
     rows.line(heading);
     if columns.contains(&shuffled) {
-        rows.at_bottom(vec![muted(format!("shuffled: the {metric} that is lost")).into()]);
+        rows.at_bottom(vec![muted(format!("shuffled: how much worse {metric} is")).into()]);
     }
     let shown = text::window(insight.row(), insight.features.len(), rows.left.height);
     theme::scrolled(rows.buffer, inside, &shown, insight.features.len());
@@ -103,20 +106,26 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
         line.extend(columns.iter().map(|&(order, _, width)| {
             let figure = match insight.measure(gain, order) {
                 Some(gain) if order == Order::Gain => share(gain),
-                Some(value) => number(value),
+                Some(value) => scales[usize::from(order == Order::Contribution)].plain(value),
                 None if order == Order::Shuffling && insight.permutation.is_some() => "–".to_owned(),
                 None => "…".to_owned(),
             };
             Span::raw(text::right(&figure, width))
         }));
-        rows.item(line, at == insight.row());
+        item(
+            &mut rows,
+            line.into(),
+            at == insight.row(),
+            if bar_width > 0 { name_width - 1 } else { inside.width.into() },
+        );
     }
 }
 
 fn groups(rows: &mut Rows, groups: &[Group]) {
     let width = usize::from(rows.left.width);
     let count_width = if width >= 50 { 7 } else { 0 };
-    let figure_width = widest(groups.iter().map(|group| signed(group.contribution))) + 1;
+    let scale = Scale::of(groups.iter().map(|group| group.contribution));
+    let figure_width = widest(groups.iter().map(|group| scale.signed(group.contribution))) + 1;
     let label_width = (widest(groups.iter().map(|group| &group.label)) + 1).min(width / 2);
     let room = width.saturating_sub(label_width + count_width + figure_width);
     let bars = Diverging::new(groups.iter().map(|group| group.contribution), room);
@@ -127,7 +136,7 @@ fn groups(rows: &mut Rows, groups: &[Group]) {
         let count = text::right(&format!("{} ", units::count(group.rows as u64)), count_width);
         let mut line = Line::from(vec![Span::raw(cell(&group.label, label_width)), muted(count)]);
         line.extend(bars.bar(group.contribution));
-        line.push_span(text::right(&signed(group.contribution), figure_width));
+        line.push_span(text::right(&scale.signed(group.contribution), figure_width));
         rows.line(line);
     }
 }

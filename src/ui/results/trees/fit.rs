@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use crate::trees::explain::words::{number, percent, signed};
+use crate::trees::explain::words::{Scale, percent};
 use crate::trees::explain::{Band, Position, Residuals, Task};
 use crate::ui::bars;
 use crate::ui::plot::{Axis, Plot};
@@ -23,7 +23,7 @@ pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, 
     let has_under = task == Task::Number && area.width >= 100;
     let width = (FIGURE_WIDTH * (3 + usize::from(has_under)) + 2) as u16;
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
-    let inside = theme::panel(buffer, left, "Calibration", names[1]);
+    let inside = theme::panel(buffer, left, "Calibration", &format!("{} ↑", names[1]));
     theme::footnote(buffer, inside, on);
     let points = || bands.iter().map(|band| (band.predicted, band.actual));
     let axis = Axis::over(points().flat_map(<[f64; 2]>::from), false);
@@ -37,11 +37,12 @@ pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, 
     let mut rows = Rows::new(buffer, inside);
     let row = |count: &str, rest: Vec<String>| text::right(count, FIGURE_WIDTH - 3) + " " + &figures(rest);
     rows.line(muted(row("rows", names.into_iter().chain(has_under.then_some("≤ pred.")).map(String::from).collect())));
+    let scale = Scale::of(points().flat_map(<[f64; 2]>::from));
     for band in bands {
         let under = band.under.filter(|_| has_under).map(percent);
         rows.line(row(
             &units::count(band.rows as u64),
-            [band.predicted, band.actual].map(number).into_iter().chain(under).collect(),
+            [band.predicted, band.actual].map(|value| scale.plain(value)).into_iter().chain(under).collect(),
         ));
     }
     rows.take(1);
@@ -61,7 +62,9 @@ pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, on: &st
     let [low, tenth, median, ninth, high] = residuals.percentiles;
     let mut rows = Rows::new(buffer, inside);
     rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
-    rows.line(strong(cells([residuals.mean, low, tenth, median, ninth, high].map(signed))));
+    rows.line(strong(cells(
+        [residuals.mean, low, tenth, median, ninth, high].map(|value| Scale::of([low, high]).signed(value)),
+    )));
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]));
     let inside = theme::panel(buffer, left, "By prediction", "the middle 98 %");
@@ -73,7 +76,7 @@ pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, on: &st
         let every = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
         plot.dots(buffer, points().step_by(every), theme::BLUE);
     }
-    let inside = theme::panel(buffer, right, "Spread", "% of rows");
+    let inside = theme::panel(buffer, right, "Spread", "% of rows ↑");
     let shares = &residuals.histogram;
     let most = 100.0 * shares.iter().copied().fold(0.0, f64::max);
     let across = Axis::linear(low, high);
@@ -91,10 +94,16 @@ pub fn positions(buffer: &mut Buffer, area: Rect, positions: &[Position], on: &s
     let largest = positions.iter().map(|at| at.relevance.max(at.ideal)).fold(0.0, f64::max);
     let mut rows = Rows::new(buffer, inside);
     rows.line(muted(figures(["position", "queries", "relevance", "ideal"])));
+    let scale = Scale::of([largest]);
     for at in positions {
         let (own, ideal) = (bars::bar(at.relevance / largest, room), bars::bar(at.ideal / largest, room));
         let short = "░".repeat(text::width(&ideal).saturating_sub(text::width(&own)));
-        let cells = [at.position.to_string(), units::count(at.queries as u64), number(at.relevance), number(at.ideal)];
+        let cells = [
+            at.position.to_string(),
+            units::count(at.queries as u64),
+            scale.plain(at.relevance),
+            scale.plain(at.ideal),
+        ];
         rows.line(vec![Span::raw(figures(cells) + "  "), coloured(own, theme::BLUE), muted(short)]);
     }
     rows.line(Line::default());

@@ -143,6 +143,15 @@ impl Diverging {
     }
 }
 
+/// A line of a list whose first `cells` are highlighted under the cursor, since a reversed bar misleads.
+fn item(rows: &mut Rows, line: Line<'_>, is_current: bool, cells: usize) {
+    let start = Rect { height: rows.left.height.min(1), width: rows.left.width.min(cells as u16), ..rows.left };
+    rows.line(line);
+    if is_current {
+        rows.buffer.set_style(start, theme::SELECTED);
+    }
+}
+
 fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
     texts.into_iter().map(|each| text::width(each.as_ref())).max().unwrap_or(0)
 }

@@ -4,10 +4,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::Diverging;
+use super::{Diverging, item};
 use crate::app::Insight;
 use crate::trees::Model;
-use crate::trees::explain::words::signed;
+use crate::trees::explain::words::Scale;
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, muted};
 use crate::ui::zones::Zones;
@@ -30,6 +30,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
     let (covers, means, branches) = (tree.covers(), tree.means(), insight.outline.rows(model));
     let bar_width = usize::from(inside.width) / 7;
     let room = usize::from(inside.width).saturating_sub(SHARE_WIDTH + VALUE_WIDTH + bar_width + 1);
+    let scale = Scale::of(means.iter().copied());
     let bars = Diverging::new(branches.iter().map(|branch| means[branch.node]), bar_width);
 
     let mut rows = Rows::new(buffer, inside);
@@ -63,8 +64,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
         let mut line = text::fit_line(Line::from(vec![muted(lines), Span::raw(condition), missing]), room as u16);
         let share = format!("{:.1} %", 100.0 * covers[branch.node] / covers[0]);
         line.push_span(text::right(&share, (room + SHARE_WIDTH).saturating_sub(line.width())));
-        line.push_span(text::right(&signed(means[branch.node]), VALUE_WIDTH) + " ");
+        line.push_span(text::right(&scale.signed(means[branch.node]), VALUE_WIDTH) + " ");
         line.extend(bars.bar(means[branch.node]));
-        rows.item(line, at == insight.row());
+        item(&mut rows, line, at == insight.row(), room + SHARE_WIDTH + VALUE_WIDTH);
     }
 }

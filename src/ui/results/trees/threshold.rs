@@ -19,7 +19,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, ranking: &Rankin
     let outcome = ranking.outcome(threshold.value);
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(6), Constraint::Fill(1)]));
     let goal = threshold.goal.map(|goal| format!(", for {}", goal.describe())).unwrap_or_default();
-    let detail = format!("{} from {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
+    let detail = format!("{} if p ≥ {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
     let inside = theme::panel(buffer, above, "Threshold", &detail);
     matrix(&mut Rows::new(buffer, inside), &outcome, classes);
     let status = match (insight.tried, insight.saved) {
@@ -32,11 +32,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, ranking: &Rankin
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     let (curve, everything) = (ranking.curve(), ranking.outcome(0.0));
     let roc = curve.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
-    let inside = theme::panel(buffer, left, "ROC", "recall");
+    let inside = theme::panel(buffer, left, "ROC", "recall ↑");
     let here = outcome.false_positive_rate.zip(outcome.recall);
     let points = [(0.0, 0.0)].into_iter().chain(roc).collect();
     plot(buffer, inside, "false pos. rate", points, [0.0, 1.0], here);
-    let inside = theme::panel(buffer, right, "Precision-recall", "precision");
+    let inside = theme::panel(buffer, right, "Precision-recall", "precision ↑");
     let points = curve.iter().filter_map(|point| point.recall.zip(point.precision)).collect();
     plot(
         buffer,

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use super::{Diverging, cell, widest};
 use crate::trees::Model;
 use crate::trees::explain::WorstRow;
-use crate::trees::explain::words::{brief, signed};
+use crate::trees::explain::words::{Scale, brief};
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, muted};
 use crate::ui::zones::Zones;
@@ -36,7 +36,7 @@ pub fn draw(
         cells.iter().zip(&widths).map(|(cell, &width)| text::right(&text::cut(cell, width - 1), width)).collect()
     };
 
-    let inside = theme::panel(buffer, left, "Worst rows", "by number in the file");
+    let inside = theme::panel(buffer, left, "Worst rows", "");
     let mut rows = Rows::new(buffer, inside);
     rows.line(muted(line(heads.to_vec())));
     let shown = text::window(cursor, worst.len(), rows.left.height);
@@ -44,12 +44,13 @@ pub fn draw(
     zones.rows(rows.left, shown.clone());
     shown.for_each(|at| rows.item(line(table[at].iter().map(String::as_str).collect()), at == cursor));
 
-    let inside = theme::panel(buffer, right, &format!("Row {}", current.row), "largest SHAP values");
+    let inside = theme::panel(buffer, right, &format!("Row {} of the file", current.row), "top SHAP values");
     theme::footnote(buffer, inside, on);
     let mut rows = Rows::new(buffer, inside);
     rows.line(muted(format!("on {}", model.margin_name(current.output))));
     let (reasons, room) = (&current.reasons, usize::from(inside.width));
-    let figure_width = widest(reasons.iter().map(|reason| signed(reason.contribution))) + 1;
+    let scale = Scale::of(reasons.iter().map(|reason| reason.contribution));
+    let figure_width = widest(reasons.iter().map(|reason| scale.signed(reason.contribution))) + 1;
     let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(room / 4);
     let name_width = widest(reasons.iter().map(|reason| &reason.feature)) + 1;
     let name_width = name_width.min(room.saturating_sub(figure_width + value_width + 5));
@@ -59,7 +60,7 @@ pub fn draw(
         let mut line = Line::from(cell(&reason.feature, name_width));
         line.push_span(muted(cell(&brief(&reason.value), value_width)));
         line.extend(bars.bar(reason.contribution));
-        line.push_span(text::right(&signed(reason.contribution), figure_width));
+        line.push_span(text::right(&scale.signed(reason.contribution), figure_width));
         rows.line(line);
     }
 }
