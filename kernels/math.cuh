@@ -16,6 +16,17 @@ INLINE float exact_exp(float x) {
     return series * __uint_as_float((__float_as_uint(shifted) + 127) << 23);
 }
 
+INLINE float capped_exp(float x) { return exact_exp(x < 60.0f ? x : 60.0f); }
+
+INLINE float exp_past_tangent(float x) {
+    if (fabsf(x) > 0.35f) return capped_exp(x) - 1.0f - x;
+    const float factorials[] = {720.0f, 120.0f, 24.0f, 6.0f, 2.0f};
+    float series = 1.0f / 5040.0f;
+#pragma unroll
+    for (int term = 0; term < 5; term++) series = series * x + 1.0f / factorials[term];
+    return series * x * x;
+}
+
 INLINE float exact_ln_1p(float x) {
     float z = x / (2.0f + x);
     float square = z * z;
@@ -29,6 +40,11 @@ INLINE float exact_ln(float x) {
     int twos = (int)(__float_as_uint(x) >> 23) - 127;
     float mantissa = __uint_as_float((__float_as_uint(x) & 0x007fffff) | 0x3f800000);
     return (float)twos * 0.693147180559945309417f + exact_ln_1p(mantissa - 1.0f);
+}
+
+template <class T> INLINE T within(T value, T low, T high) {
+    value = value < low ? low : value;
+    return value > high ? high : value;
 }
 
 INLINE double power_of_two(int exponent) { return __longlong_as_double((i64)(exponent + 1023) << 52); }

@@ -64,6 +64,13 @@ pub fn ln(x: f32) -> f32 {
     twos as f32 * LN_2 + ln_1p(mantissa - 1.0)
 }
 
+/// Unlike `clamp`, it cannot panic, and a kernel can repeat it to the bit.
+#[inline(always)]
+pub fn within<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
+    let value = if value < low { low } else { value };
+    if value > high { high } else { value }
+}
+
 /// `2^exponent`, exactly, for exponents within the normal range.
 pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)

@@ -19,9 +19,11 @@ pub enum Purpose {
     Shuffle = 31,
     /// The values of a random sweep.
     Trials = 20,
+    NodeSample = 40,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Stream(u64);
 
 impl Stream {

@@ -1,11 +1,11 @@
 // Gradients in two passes: the first measures their range, the second rounds them to integers.
-// Mirrors src/trees/objective.rs and src/trees/fixed_point.rs.
+// Mirrors src/trees/fixed_point.rs and the weights in src/trees/labels.rs.
 //
 // Both passes compute the gradient from the margin and the label, which moves fewer bytes than
-// storing floats between them. A row of blocks takes one class.
-#include "math.cuh"
+// storing floats between them. A row of blocks takes one class. The PLAIN kernels know only the
+// three commonest objectives and no weights, so that those pay nothing for the rest.
+#include "objective.cuh"
 #include "random.cuh"
-#include "tables.cuh"
 
 // Rows whose loads a thread has in flight at once.
 constexpr u32 UNROLL = 4;
@@ -22,45 +22,43 @@ KERNEL normalise_margins(Tables tables, Page page) {
     }
 }
 
-INLINE float2 differentiate(const Tables& tables, const Page& page, u32 row, float margin, float label) {
-    const float LEAST_HESSIAN = 1e-16f;
+template <bool PLAIN> INLINE float2 differentiate(const Tables& tables, const Page& page, u32 row, float margin, float label) {
     if (tables.objective == SQUARED_ERROR) return make_float2(margin - label, 1.0f);
-    if (tables.objective == LOGISTIC) {
-        float odds = exact_exp(-fabsf(margin));
-        float likely = 1.0f / (1.0f + odds), unlikely = odds * likely;
-        float miss = (margin > 0.0f) == (label > 0.0f) ? unlikely : likely;
-        return make_float2(label > 0.0f ? -miss : miss, fmaxf(likely * unlikely, LEAST_HESSIAN));
-    }
-    float2 norm = page.norms[row];
-    float probability = exact_exp(margin - norm.x) / norm.y;
-    float gradient = label == (float)blockIdx.y ? probability - 1.0f : probability;
-    return make_float2(gradient, fmaxf(2.0f * probability * (1.0f - probability), LEAST_HESSIAN));
+    if (tables.objective == LOGISTIC) return logistic(margin, label);
+    if (PLAIN || tables.objective == SOFTMAX) return softmax(margin, label == (float)blockIdx.y, page.norms[row]);
+    if (tables.objective == LAMBDARANK) return page.norms[row];
+    if (tables.has_log_link()) return tweedie(tables.parameter, margin, label);
+    return robust(tables.objective, tables.parameter, margin, label);
 }
 
-template <class Visit> INLINE void for_each_gradient(const Tables& tables, const Page& page, Visit visit) {
+template <bool PLAIN, class Visit> INLINE void for_each_gradient(const Tables& tables, const Page& page, Visit visit) {
     const float* margins = page.margins + (u64)blockIdx.y * page.rows;
     for (u32 first = blockIdx.x * THREADS * UNROLL + threadIdx.x; first < page.rows; first += grid_threads() * UNROLL) {
-        float margin[UNROLL], label[UNROLL];
+        float margin[UNROLL], label[UNROLL], weight[UNROLL];
 #pragma unroll
         for (u32 at = 0; at < UNROLL; at++) {
             u32 row = min(first + at * THREADS, page.rows - 1);
             margin[at] = margins[row];
-            label[at] = page.labels[row];
+            label[at] = page.truth.labels[row];
+            weight[at] = !PLAIN && page.truth.weights ? page.truth.weights[row] : 1.0f;
         }
 #pragma unroll
         for (u32 at = 0; at < UNROLL; at++) {
             u32 row = first + at * THREADS;
-            if (row < page.rows) visit(row, differentiate(tables, page, row, margin[at], label[at]));
+            if (row >= page.rows) continue;
+            float2 pair = differentiate<PLAIN>(tables, page, row, margin[at], label[at]);
+            float emphasis = !PLAIN && tables.class_weights ? weight[at] * tables.class_weights[(u32)label[at]] : weight[at];
+            visit(row, PLAIN ? pair : make_float2(pair.x * emphasis, pair.y * emphasis), weight[at]);
         }
     }
 }
 
-KERNEL measure_gradients(Tables tables, Page page) {
+template <bool PLAIN> INLINE void measure(const Tables& tables, const Page& page) {
     tick(tables.clock, GRADIENT);
     Round round = *tables.round;
     // In the order of a gauge's first four words.
     u32 most[4] = {};
-    for_each_gradient(tables, page, [&](u32 row, float2 pair) {
+    for_each_gradient<PLAIN>(tables, page, [&](u32 row, float2 pair, float) {
         u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
         most[0] = max(most[0], gradient);
         most[1] = max(most[1], hessian);
@@ -82,16 +80,16 @@ INLINE int round_by_chance(float scaled, u32 bits) {
     return (int)whole + (scaled - whole > (float)(int)(bits >> 8) * (1.0f / 16777216.0f));
 }
 
-KERNEL quantise_gradients(Tables tables, Page page) {
+template <bool PLAIN> INLINE void quantise(const Tables& tables, const Page& page) {
     Round round = *tables.round;
     Gauge* gauge = tables.gauges + blockIdx.y;
     float gradient_scale = __uint_as_float((gauge->shift(0) + 127) << 23);
     float hessian_scale = __uint_as_float((gauge->shift(1) + 127) << 23);
     u64 rounding = fork_stream(round.rounding, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.rows;
-    // In the order of a gauge's last four words.
-    i64 totals[4] = {};
-    for_each_gradient(tables, page, [&](u32 row, float2 pair) {
+    // In the order of a gauge's last five words.
+    i64 totals[5] = {};
+    for_each_gradient<PLAIN>(tables, page, [&](u32 row, float2 pair, float weight) {
         u64 bits = draw(rounding, page.first + row);
         int gradient = round_by_chance(pair.x * gradient_scale, bits);
         int hessian = round_by_chance(pair.y * hessian_scale, bits >> 32);
@@ -101,19 +99,26 @@ KERNEL quantise_gradients(Tables tables, Page page) {
             totals[0] += gradient;
             totals[1] += hessian;
             totals[2] += 1;
-            totals[3] += (u64)coarse * coarse;
+            u64 square = (u64)coarse * coarse, observations = !PLAIN && tables.weights_are_counts ? (u64)weight : weight > 0.0f;
+            totals[3] += observations > 1 ? square / observations : square;
+            totals[4] += observations;
         }
     });
-    __shared__ i64 of_warp[4][THREADS / 32];
+    __shared__ i64 of_warp[5][THREADS / 32];
 #pragma unroll
-    for (u32 at = 0; at < 4; at++) {
+    for (u32 at = 0; at < 5; at++) {
         i64 total = warp_sum(totals[at]);
         if (lane() == 0) of_warp[at][warp()] = total;
     }
     __syncthreads();
-    if (threadIdx.x < 4) {
+    if (threadIdx.x < 5) {
         i64 total = 0;
         for (u32 from = 0; from < THREADS / 32; from++) total += of_warp[threadIdx.x][from];
         atomic_add((i64*)&gauge->total + threadIdx.x, total);
     }
 }
+
+KERNEL measure_plain_gradients(Tables tables, Page page) { measure<true>(tables, page); }
+KERNEL quantise_plain_gradients(Tables tables, Page page) { quantise<true>(tables, page); }
+KERNEL measure_gradients(Tables tables, Page page) { measure<false>(tables, page); }
+KERNEL quantise_gradients(Tables tables, Page page) { quantise<false>(tables, page); }

@@ -1,22 +1,29 @@
-// Tallies metrics in integers, so that they are the same in any order. Mirrors src/metrics/.
+// Tallies metrics in integers, so that they are the same in any order. Mirrors src/metrics/terms.rs.
 #include "math.cuh"
 #include "tables.cuh"
+#include "tally.cuh"
 #include "tile.cuh"
 
-enum Metric : u32 { RMSE, MAE, LOGLOSS, ACCURACY, AUC };
+// An ORDERED metric is tallied by other kernels.
+enum Metric : u32 { SQUARED, ABSOLUTE, LOGLOSS, ACCURACY, PINBALL, DEVIANCE, ORDERED };
 
-constexpr u32 BUCKETS = 16;
+constexpr float LARGEST_TERM = 1e31f;
 
-// An exact sum has each bucket as its low and high 32-bit halves, added up apart. AUC has its
-// points, and then the two ends of the array that its keys are divided in.
-struct Tally {
-    u64 words[2 * BUCKETS];
-};
+INLINE float deviance(float power, float margin, float label) {
+    float upper = 2.0f - power, lower = 1.0f - power;
+    if (label == 0.0f) return 2.0f * capped_exp(upper * margin) / upper;
+    float ln_label = exact_ln(label);
+    auto bend = [=](float rate) { return rate == 0.0f ? 0.0f : exp_past_tangent(rate * (margin - ln_label)) / rate; };
+    return 2.0f * capped_exp(upper * ln_label) * (bend(upper) - bend(lower));
+}
 
-INLINE float row_term(u32 metric, float margin, float label) {
-    if (metric == RMSE) return (margin - label) * (margin - label);
-    if (metric == MAE) return fabsf(margin - label);
+template <bool PLAIN> INLINE float row_term(const Tables& tables, u32 metric, float margin, float label) {
+    float error = !PLAIN && tables.has_log_link() ? capped_exp(margin) - label : margin - label;
+    if (metric == SQUARED) return fminf(error * error, LARGEST_TERM);
+    if (metric == ABSOLUTE) return fabsf(error);
     if (metric == ACCURACY) return (margin > 0.0f) == (label > 0.0f);
+    if (!PLAIN && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - tables.parameter : tables.parameter);
+    if (!PLAIN && metric == DEVIANCE) return fminf(deviance(tables.parameter, margin, label), LARGEST_TERM);
     float against = label > 0.0f ? -margin : margin;
     return (against > 0.0f ? against : 0.0f) + exact_ln_1p(exact_exp(-fabsf(margin)));
 }
@@ -32,47 +39,40 @@ INLINE float softmax_term(u32 metric, u32 classes, const float* margins, u64 str
     return exact_ln(total) + (top - margins[label * stride]);
 }
 
-// A row of blocks to a metric; `metrics` has four bits for each. A thread's buckets are a column of
-// shared memory, where they can be indexed, with no atomics and no two lanes in one bank.
-KERNEL __launch_bounds__(THREADS) sum_terms(Tables tables, Page page, u32 metrics, Tally* tallies) {
+// A row of blocks to a metric; `metrics` has four bits for each. PLAIN is as for gradients.
+template <bool PLAIN> INLINE void sum(const Tables& tables, const Page& page, u32 metrics, Tally* tallies) {
     tick(tables.clock, EVALUATE);
-    __shared__ u64 buckets[BUCKETS][THREADS];
+    __shared__ Buckets buckets;
     const u32 UNROLL = 4;
     u32 metric = metrics >> 4 * blockIdx.y & 15;
-    if (metric == AUC) return;
-    for (u32 bucket = 0; bucket < BUCKETS; bucket++) buckets[bucket][threadIdx.x] = 0;
+    if (metric == ORDERED) return;
+    buckets.clear();
     for (u32 first = blockIdx.x * THREADS * UNROLL + threadIdx.x; first < page.rows; first += grid_threads() * UNROLL) {
-        float margins[UNROLL], labels[UNROLL];
+        float margins[UNROLL], labels[UNROLL], weights[UNROLL];
 #pragma unroll
         for (u32 at = 0; at < UNROLL; at++) {
             u32 row = min(first + at * THREADS, page.rows - 1);
-            margins[at] = page.margins[row], labels[at] = page.labels[row];
+            margins[at] = page.margins[row], labels[at] = page.truth.labels[row], weights[at] = PLAIN ? 1.0f : page.truth.weight(row);
         }
 #pragma unroll
         for (u32 at = 0; at < UNROLL; at++) {
             u32 row = first + at * THREADS;
             if (row >= page.rows) break;
-            u32 bits = __float_as_uint(tables.trees == 1 ? row_term(metric, margins[at], labels[at])
-                                                         : softmax_term(metric, tables.trees, page.margins + row, page.rows, labels[at]));
-            u32 exponent = bits >> 23 & 255, mantissa = (bits & 0x007fffff) | (exponent > 0) << 23;
-            exponent = max(exponent, 1);
-            buckets[exponent / 16][threadIdx.x] += (u64)mantissa << exponent % 16;
+            float term = tables.trees == 1 ? row_term<PLAIN>(tables, metric, margins[at], labels[at])
+                                           : softmax_term(metric, tables.trees, page.margins + row, page.rows, labels[at]);
+            buckets.add(PLAIN ? term : term * weights[at]);
         }
     }
-    __syncthreads();
-    for (u32 bucket = warp(); bucket < BUCKETS; bucket += THREADS / 32) {
-        u64 low = 0, high = 0;
-        for (u32 from = lane(); from < THREADS; from += 32) low += (u32)buckets[bucket][from], high += buckets[bucket][from] >> 32;
-        low = warp_sum(low), high = warp_sum(high);
-        if (lane() < 2 && (low | high) != 0) atomicAdd(tallies[blockIdx.y].words + 2 * bucket + lane(), lane() ? high : low);
-    }
+    buckets.add_to(tallies[blockIdx.y]);
 }
 
-// Empties the tallies of one part, which has `rows` rows.
-KERNEL open_tallies(Tables tables, u32 metrics, Tally* tallies, u32 rows) {
+KERNEL __launch_bounds__(THREADS) sum_plain_terms(Tables tables, Page page, u32 metrics, Tally* tallies) { sum<true>(tables, page, metrics, tallies); }
+KERNEL __launch_bounds__(THREADS) sum_terms(Tables tables, Page page, u32 metrics, Tally* tallies) { sum<false>(tables, page, metrics, tallies); }
+
+// Empties the tallies of one part, which has `rows` rows. The one at `pairs`, if any, counts pairs.
+KERNEL open_tallies(Tables tables, u32 pairs, Tally* tallies, u32 rows) {
     tick(tables.clock, EVALUATE);
-    bool is_end = (metrics >> 4 * blockIdx.x & 15) == AUC && threadIdx.x == 2;
-    tallies[blockIdx.x].words[threadIdx.x] = is_end ? rows : 0;
+    tallies[blockIdx.x].words[threadIdx.x] = blockIdx.x == pairs && threadIdx.x == 2 ? rows : 0;
 }
 
 // The margins' keys, with the rows labelled `first_label` at the front and the others at the back.
@@ -82,7 +82,7 @@ KERNEL __launch_bounds__(THREADS) divide_by_label(Page page, u32 first_label, u3
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         u32 row = min(first + tile_position(item), page.rows - 1);
         own[item] = rank_key(page.margins[row]);
-        fronts |= (u32)(page.labels[row] == (float)first_label) << item;
+        fronts |= (u32)(page.truth.labels[row] == (float)first_label) << item;
     }
     divide_tile(own, fronts, min(TILE, page.rows - first), keys, (u32*)(tally->words + 1), (u32*)(tally->words + 2));
 }

@@ -7,10 +7,11 @@
 // The best threshold that one lane has seen for one child, as its warp walks up the bins.
 struct ThresholdScan {
     Splitter splitter;
+    int slope;
     Sum missing, below, left;
     Bid best;
 
-    INLINE ThresholdScan(const Splitter& splitter) : splitter(splitter), missing(), below(), left(), best{0.0, lane()} {}
+    INLINE ThresholdScan(const Splitter& splitter, int slope) : splitter(splitter), slope(slope), missing(), below(), left(), best{0.0, lane()} {}
 
     INLINE static Sum from_lane(Sum sum, u32 source, bool is_counted) {
         return {__shfl_sync(WARP, sum.gradient, source), __shfl_sync(WARP, sum.hessian, source),
@@ -28,7 +29,7 @@ struct ThresholdScan {
     }
 
     INLINE void offer(Sum sum, u32 order) {
-        double gain = splitter.gain(sum);
+        double gain = splitter.gain(sum, 1.0, slope);
         if (gain > best.gain) best = {gain, order}, left = sum;
     }
 
@@ -41,7 +42,7 @@ struct ThresholdScan {
 };
 
 // A warp to a numeric feature of a task, 32 bins at a time, for both children at once.
-KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables tables, const Task* tasks) {
+template <bool BOUNDED> INLINE void scan_numbers(const Tables& tables, const Task* tasks) {
     tick(tables.clock, SPLIT);
     u32 position = grid_thread() / 32;
     Task task = tasks[blockIdx.y];
@@ -50,7 +51,8 @@ KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables table
     if (feature.is_category || !tables.may_use(task.tree, position)) return;
 
     Children children(tables, task);
-    ThresholdScan left(children.splitter(0)), right(children.splitter(1));
+    int slope = BOUNDED ? tables.constraints.slope(position) : 0;
+    ThresholdScan left(children.splitter(0, BOUNDED), slope), right(children.splitter(1, BOUNDED), slope);
     auto read = [&](u32 side, u32 bin) { return bin < feature.bins && side < children.count ? children.read(side, feature.first_bin + bin) : Sum{}; };
     Sum next[2] = {read(0, lane()), read(1, lane())};
     for (u32 bin = lane(); bin - lane() < feature.bins; bin += 32) {
@@ -63,6 +65,9 @@ KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables table
     left.finish(tables.candidate(blockIdx.y, 0, position));
     if (children.count == 2) right.finish(tables.candidate(blockIdx.y, 1, position));
 }
+
+KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables tables, const Task* tasks) { scan_numbers<false>(tables, tasks); }
+KERNEL __launch_bounds__(128) split_bounded_numbers(const __grid_constant__ Tables tables, const Task* tasks) { scan_numbers<true>(tables, tasks); }
 
 // Room for the longest list from each end, and for the levels that are still to be sorted in.
 constexpr u32 RANKED = 4 * THREADS;
@@ -180,9 +185,11 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ Tables t
         return;
     }
     Children children(tables, task);
+    u64 path = children.path(side);
     Bid bid = {0.0, threadIdx.x};
     for (u32 position = threadIdx.x; position < tables.feature_count; position += THREADS) {
         double gain = tables.may_use(task.tree, position) ? tables.candidate(blockIdx.y, side, position).gain : 0.0;
+        if (gain > bid.gain) gain = merit(tables, task, path, position, gain);
         if (gain > bid.gain) bid = {gain, position};
     }
     bid = bid.best_in_block();
@@ -199,7 +206,8 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ Tables t
     *node = {feature.location, rule, 0, splitter.value(sum),
              {splitter.value(best.left), splitter.value(right)},
              {(float)splitter.weight(best.left), (float)splitter.weight(right)},
-             bid.order, (float)splitter.weight(sum), best.gain, sum, best.left};
+             bid.order, (float)splitter.weight(sum), best.gain, sum, best.left,
+             {path, task.parent, task.depth, splitter.bounds}};
     if (task.depth > 0 && side == 0) tables.nodes[task.parent].children = task.children;
 }
 

@@ -1,18 +1,21 @@
 // The arithmetic of a split. Mirrors src/trees/splitter.rs, operation for operation.
 #pragma once
+#include "constraints.cuh"
 #include "math.cuh"
-#include "tables.cuh"
 
 struct Splitter {
     const Rules& rules;
     double gradient_unit, hessian_unit;
     Sum total;
+    Bounds<double> bounds;
+    bool is_bounded;
     double own_score, least_gain;
 
-    INLINE Splitter(const Rules& rules, const Gauge& gauge, Sum total)
-        : rules(rules), gradient_unit(power_of_two(-gauge.shift(0))), hessian_unit(power_of_two(-gauge.shift(1))), total(total) {
-        own_score = total.hessian > 0 ? shrunk(total) * shrunk(total) / (weight(total) + rules.l2) : 0.0;
-        least_gain = rules.min_gain + own_score * 1e-10;
+    INLINE Splitter(const Rules& rules, const Gauge& gauge, Sum total, Bounds<double> bounds, bool is_bounded)
+        : rules(rules), gradient_unit(power_of_two(-gauge.shift(0))), hessian_unit(power_of_two(-gauge.shift(1))), total(total),
+          bounds(bounds), is_bounded(is_bounded), own_score(0.0) {
+        if (total.hessian > 0) own_score = is_bounded ? score_at(total, step(total)) : shrunk(total) * shrunk(total) / (weight(total) + rules.l2);
+        least_gain = rules.min_gain + fabs(own_score) * 1e-10;
     }
 
     INLINE double weight(Sum sum) const { return (double)sum.hessian * hessian_unit; }
@@ -27,19 +30,34 @@ struct Splitter {
     }
 
     // 0 if the split is not valid.
-    INLINE double gain(Sum left, double trust = 1.0) const {
+    INLINE double gain(Sum left, double trust = 1.0, int slope = 0) const {
         Sum right = total - left;
         if (!is_enough(left) || !is_enough(right)) return 0.0;
-        double left_hessian = weight(left) + rules.l2, right_hessian = weight(right) + rules.l2;
-        double score = shrunk(left) * shrunk(left) * right_hessian + shrunk(right) * shrunk(right) * left_hessian;
-        double gain = (score / (left_hessian * right_hessian) - own_score) * trust;
+        double score;
+        if (is_bounded) {
+            double left_step = step(left), right_step = step(right);
+            if ((double)slope * (right_step - left_step) < 0.0) return 0.0;
+            score = score_at(left, left_step) + score_at(right, right_step);
+        } else {
+            double left_hessian = weight(left) + rules.l2, right_hessian = weight(right) + rules.l2;
+            score = (shrunk(left) * shrunk(left) * right_hessian + shrunk(right) * shrunk(right) * left_hessian) / (left_hessian * right_hessian);
+        }
+        double gain = (score - own_score) * trust;
         return gain > least_gain ? gain : 0.0;
+    }
+
+    INLINE double step(Sum sum) const {
+        return within((sum.gradient > 0 ? -shrunk(sum) : shrunk(sum)) / (weight(sum) + rules.l2), bounds.low, bounds.high);
+    }
+
+    INLINE double score_at(Sum sum, double step) const {
+        double linear = gradient(sum) * step + rules.l1 * fabs(step);
+        return -2.0 * linear - (weight(sum) + rules.l2) * step * step;
     }
 
     INLINE float value(Sum sum) const {
         if (sum.hessian <= 0) return 0.0f;
-        double step = shrunk(sum) / (weight(sum) + rules.l2) * rules.learning_rate;
-        float value = (float)(sum.gradient > 0 ? -step : step);
+        float value = (float)(step(sum) * rules.learning_rate);
         return value == 0.0f ? 0.0f : value;
     }
 };
@@ -53,7 +71,7 @@ struct Ranker {
 
     INLINE Ranker(const Splitter& splitter, const Gauge& gauge) : splitter(splitter) {
         double root_weight = splitter.weight(gauge.total), square_unit = splitter.gradient_unit * (1 << SQUARE_SHIFT);
-        row_weight = root_weight / (double)gauge.total.rows;
+        row_weight = root_weight / (double)gauge.observations;
         noise = (double)(gauge.squares + 1) * square_unit * square_unit / root_weight;
         mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
     }
@@ -90,7 +108,23 @@ struct Children {
 
     INLINE bool is_counted() const { return tables.rules.min_child_rows > 0; }
     INLINE i64* slot(u32 side) const { return side ? task.slots[1] : task.slots[0]; }
-    INLINE Splitter splitter(u32 side) const { return Splitter(tables.rules, tables.gauges[task.tree], side ? right : left); }
+    INLINE Splitter splitter(u32 side) const { return splitter(side, tables.constraints.is_bounded); }
+
+    // A kernel that knows `is_bounded` is compiled with only the arithmetic that it needs.
+    INLINE Splitter splitter(u32 side, bool is_bounded) const {
+        const Gauge& gauge = tables.gauges[task.tree];
+        Bounds<double> bounds = {-tables.constraints.longest_step, tables.constraints.longest_step};
+        if (is_bounded && task.depth > 0) {
+            const Node& node = tables.nodes[task.parent];
+            Splitter parent(tables.rules, gauge, node.sum, node.descent.bounds, true);
+            bounds = parent.bounds.narrow((parent.step(left) + parent.step(right)) * 0.5, tables.constraints.slope(node.feature), side);
+        }
+        return Splitter(tables.rules, gauge, side ? right : left, bounds, is_bounded);
+    }
+
+    INLINE u64 path(u32 side) const {
+        return task.depth == 0 ? fork_stream(tables.round->node_sample, task.tree) : fork_stream(tables.nodes[task.parent].descent.path, side);
+    }
 
     INLINE Sum read(u32 side, u32 bin) const {
         longlong2 pair = ((const longlong2*)slot(side))[bin];

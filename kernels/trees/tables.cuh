@@ -3,7 +3,7 @@
 #pragma once
 #include "clock.cuh"
 
-enum Objective : u32 { SQUARED_ERROR, LOGISTIC, SOFTMAX };
+enum Objective : u32 { SQUARED_ERROR, LOGISTIC, SOFTMAX, ABSOLUTE_ERROR, HUBER, QUANTILE, POISSON, GAMMA, TWEEDIE, LAMBDARANK };
 
 struct Feature {
     u32 column, bins, first_bin, location, column_start, width, is_category, zero_bin, bundle;
@@ -26,7 +26,7 @@ constexpr u32 SQUARE_SHIFT = 14;
 struct Gauge {
     u32 largest[2], typical[2];
     Sum total;
-    u64 squares;
+    u64 squares, observations;
 
     INLINE int shift(int at) const {
         int by_largest = 29 - ((int)(largest[at] >> 23) - 127), by_typical = 22 - ((int)(typical[at] >> 23) - 127);
@@ -37,6 +37,22 @@ struct Gauge {
 constexpr u32 SPLITS = 1 << 16, MISSING_LEFT = 1 << 17, BY_CATEGORY = 1 << 18, WIDE = 1 << 19;
 constexpr u32 BUILT = 1 << 20, SUBTRACTED = 1 << 21;
 
+template <class T> struct Bounds {
+    T low, high;
+
+    // Of one side of a split. Under a monotone one, neither side may cross `middle`.
+    INLINE Bounds narrow(T middle, int slope, u32 side) const {
+        if (slope == 0) return *this;
+        return (slope > 0) == (side == 0) ? Bounds{low, middle} : Bounds{middle, high};
+    }
+};
+
+struct Descent {
+    u64 path;
+    u32 parent, depth;
+    Bounds<double> bounds;
+};
+
 struct alignas(16) Node {
     u32 location, rule, children;
     float value;
@@ -45,6 +61,7 @@ struct alignas(16) Node {
     float weight;
     double gain;
     Sum sum, left;
+    Descent descent;
 
     INLINE u32 lighter_side() const { return sum.hessian - left.hessian <= left.hessian; }
 };
@@ -69,8 +86,18 @@ struct Rules {
     u32 max_one_hot, max_category_set;
 };
 
+struct Constraints {
+    const signed char* slopes;
+    const u64* groups;
+    double longest_step;
+    u64 highest_draw;
+    u32 group_words, is_bounded;
+
+    INLINE int slope(u32 feature) const { return slopes ? slopes[feature] : 0; }
+};
+
 struct Round {
-    u64 row_sample, rounding;
+    u64 row_sample, rounding, node_sample;
     u32 probe_mask, probe_phase;
 };
 
@@ -121,11 +148,15 @@ struct Tables {
     Candidate* candidates;
     Schedule* schedule;
     Clock* clock;
+    const float* class_weights;
     Rules rules;
+    Constraints constraints;
     u64 sample_below;
-    u32 feature_count, bins, slot_len, set_words, trees, lanes, objective, unused;
+    u32 feature_count, bins, slot_len, set_words, trees, lanes, objective, weights_are_counts;
+    float parameter, unused;
 
     INLINE bool may_use(u32 tree, u32 feature) const { return mask[(u64)tree * feature_count + feature]; }
+    INLINE bool has_log_link() const { return objective >= POISSON && objective <= TWEEDIE; }
     INLINE u32* set(u32 node) const { return sets + (u64)node * set_words; }
     INLINE bool is_live(const Task& task) const { return task.depth == 0 || nodes[task.parent].rule & SPLITS; }
     INLINE Candidate& candidate(u32 task, u32 side, u32 feature) const {
@@ -133,12 +164,22 @@ struct Tables {
     }
 };
 
+// The labels of a page, or of a whole part. `weights` is null when every row counts 1.
+struct Truth {
+    const float* labels;
+    const float* weights;
+    float weight_scale, unused;
+
+    INLINE float weight(u32 row) const { return weights ? weights[row] * weight_scale : 1.0f; }
+    INLINE u64 whole_weight(u32 row) const { return weights ? (u64)(weight(row) * 1099511627776.0f) : 1 << 28; }
+};
+
 struct Page {
     u8* bins;
     const u64* starts;
     const u32* entries;
     u8* columns;
-    const float* labels;
+    Truth truth;
     float* margins;
     int2* gradients;
     float2* norms;
@@ -157,6 +198,6 @@ struct Page {
     }
 };
 
-static_assert(sizeof(Feature) == 36 && sizeof(Group) == 28 && sizeof(Gauge) == 48 && sizeof(Node) == 96, "");
-static_assert(sizeof(Task) == 40 && sizeof(Round) == 24 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
-static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 200 && sizeof(Page) == 112, "");
+static_assert(sizeof(Feature) == 36 && sizeof(Group) == 28 && sizeof(Gauge) == 56 && sizeof(Node) == 128, "");
+static_assert(sizeof(Task) == 40 && sizeof(Round) == 32 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
+static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 256 && sizeof(Page) == 128, "");

@@ -28,6 +28,7 @@ mod load;
 mod log;
 mod names;
 mod nonzeros;
+mod objective;
 mod outcomes;
 mod parts;
 mod predictions;

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::convert::floats;
 use super::levels::{LevelRule, as_text};
 use super::names::{self, list};
+use super::objective::{asked_objective, broken_rule};
 use super::source::{Column, Pick, Reading};
 use super::text::{self, DecimalMark, Number, Survey};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
@@ -18,8 +19,6 @@ use crate::text::quote;
 use crate::units;
 
 const MAX_CLASSES: usize = 1_000;
-/// Squared errors of larger values would lose every ordinary row in their rounding.
-const LARGEST: f64 = 1e15;
 /// A regression target with no more whole values than this may be class codes.
 const FEW_CODES: usize = 10;
 const IS_EMPTY: &str = "has no value in any row. Choose another column";
@@ -38,24 +37,28 @@ pub fn read(
     warnings: &mut Vec<String>,
     watch: Watch,
 ) -> Result<Labels> {
-    let (kind, asked) = (column.kind(), config.model.objective);
+    let (kind, asked) = (column.kind(), asked_objective(config, warnings)?);
+    let numeric = asked.filter(|asked| !asked.has_classes());
     let reader = Reader { table, name: &column.name };
     if kind == ColumnType::Time {
         return Err(reader.refuse("holds times. Choose a column of numbers or classes"));
-    } else if asked == Some(Objective::SquaredError) && (kind == ColumnType::Category || is_categorical) {
-        let doubts = doubts_about(column);
-        return Err(reader.refuse(&format!(
-            "is a category, and squared_error needs numbers. Leave model.objective unset to predict its classes{doubts}"
-        )));
+    } else if let Some(numeric) = numeric.filter(|_| kind == ColumnType::Category || is_categorical) {
+        let (objective, doubts) = (numeric.name(), doubts_about(column));
+        let fix = if config.model.objective.is_some() {
+            "Leave model.objective unset"
+        } else {
+            "Remove data.query and data.exposure"
+        };
+        return Err(reader
+            .refuse(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{doubts}")));
     }
     reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
     warnings.extend(column.warnings.iter().cloned());
 
     let batches = reader.batches(&column.pick, watch)?;
     let few = (kind == ColumnType::Number && asked.is_none() && !is_categorical).then(|| few_values(&batches));
-    let is_regression =
-        asked.is_some_and(|asked| !asked.has_classes()) || few.as_ref().is_some_and(|few| few.len() > 2);
-    let labels = if is_regression {
+    let is_regression = numeric.is_some() || few.as_ref().is_some_and(|few| few.len() > 2);
+    let mut labels = if is_regression {
         if let Some(few) = few.filter(|few| few.len() <= FEW_CODES && few.iter().all(|value| value.fract() == 0.0)) {
             warnings.push(format!(
                 "{} has only {} whole values and is predicted as a number. If they are classes, set \
@@ -65,7 +68,7 @@ pub fn read(
             ));
         }
         let target = Target { name: column.name.clone(), objective: asked.unwrap_or_default(), ..Target::default() };
-        Labels { target, values: reader.numbers(&batches)? }
+        Labels { values: reader.numbers(&batches, target.objective)?, target }
     } else {
         reader.classes(&batches, column, config)?
     };
@@ -79,6 +82,8 @@ pub fn read(
             reader.refuse("is not trained as two classes, so data.positive has no meaning. Remove that setting")
         );
     }
+    let (target, data) = (&mut labels.target, &config.data);
+    (target.weight, target.exposure, target.query) = (data.weight.clone(), data.exposure.clone(), data.query.clone());
     Ok(labels)
 }
 
@@ -89,7 +94,7 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     if target.classes.is_empty() {
         reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
         let selection = table.select_like(std::slice::from_ref(trained), watch)?;
-        return reader.numbers(&reader.batches(&selection.picks[0], watch)?);
+        return reader.numbers(&reader.batches(&selection.picks[0], watch)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
     let is_boolean = trained.kind() == ColumnType::Boolean;
@@ -150,15 +155,14 @@ impl Reader<'_> {
         Ok(values)
     }
 
-    fn numbers(&self, batches: &[Values]) -> Result<Vec<f64>> {
+    fn numbers(&self, batches: &[Values], objective: Objective) -> Result<Vec<f64>> {
         let mut values = Vec::with_capacity(self.table.rows() as usize);
         batches.iter().for_each(|batch| values.extend(floats(batch)));
-        if let Some(row) = values.iter().position(|value| value.abs() > LARGEST) {
-            return Err(self.refuse(&format!(
-                "is {} in row {}, and must lie within ±1e15. Mend or empty that cell, or scale the column down",
-                Cell::Number(values[row]),
-                units::count(row as u64 + 1),
-            )));
+        if let Some((row, rule)) =
+            values.iter().enumerate().find_map(|(row, &value)| Some((row, broken_rule(objective, value)?)))
+        {
+            let (value, row) = (Cell::Number(values[row]), units::count(row as u64 + 1));
+            return Err(self.refuse(&format!("is {value} in row {row}, and {rule}")));
         }
         self.some(values)
     }

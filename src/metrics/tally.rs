@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::terms::softmax_term;
 use super::truth::Yardstick;
 use super::{ExactSum, Loss, Tally, Truth, order_key, rank_key};
-use crate::config::{Measure, Metric};
+use crate::config::{Measure, Metric, Objective};
 use crate::data::Target;
 use crate::math;
 
@@ -38,7 +38,7 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
     let is_centred = target.objective.has_residuals();
     let centre = if is_centred { math::order_free_sum(count, |row| targets[row]) / count as f64 } else { 0.0 };
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
-    let truth = Truth::new(metrics, labels, weights, queries);
+    let truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective == Objective::Lambdarank));
     let outputs = margins.len() / count;
     let margin = |at: usize| {
         let (output, row) = (at / count, at % count);

@@ -8,6 +8,8 @@ use crate::math;
 
 /// A scaled weight times this is a whole number, and the total of those fits in 61 bits.
 const WHOLE_UNITS: f32 = (1u64 << 40) as f32;
+/// What a row counts for when there are no weights.
+const WHOLE_ROW: u64 = 1 << 28;
 
 #[derive(Debug, Clone, Default)]
 pub struct Truth {
@@ -33,7 +35,7 @@ pub struct Yardstick {
 impl Truth {
     pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
         let queries = queries.map(Queries::new).unwrap_or_default();
-        let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32).collect();
+        let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
         queries.even_out(&mut weights);
         let total = ExactSum::over(weights.len(), |row| weights[row]).value();
         let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
@@ -53,7 +55,27 @@ impl Truth {
     /// For running totals, which must not depend on order.
     #[inline(always)]
     pub fn whole_weight(&self, row: usize) -> u64 {
-        if self.weights.is_empty() { 1 } else { (self.weight(row) * WHOLE_UNITS) as u64 }
+        if self.weights.is_empty() { WHOLE_ROW } else { (self.weight(row) * WHOLE_UNITS) as u64 }
+    }
+
+    /// The weight of each class, in the user's units.
+    pub fn class_totals(&self, classes: usize) -> Vec<f64> {
+        let mut totals = vec![0; classes];
+        if classes > 0 {
+            self.labels.iter().enumerate().for_each(|(row, &class)| totals[class as usize] += self.whole_weight(row));
+        }
+        let unit = if self.weights.is_empty() {
+            WHOLE_ROW as f64
+        } else {
+            f64::from(self.weight_scale) * f64::from(WHOLE_UNITS)
+        };
+        totals.into_iter().map(|total| total as f64 / unit).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let bests: usize = self.yardsticks.iter().map(|yardstick| yardstick.bests.len()).sum();
+        let Queries { of_row, starts, discounts, .. } = &self.queries;
+        4 * (self.labels.len() + self.weights.len() + 2 * of_row.len() + starts.len() + discounts.len() + bests) as u64
     }
 
     /// Whether the metric is AUC with no weights, which needs only a count of pairs.

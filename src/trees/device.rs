@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick, SparseBins};
+use super::labels::Labels;
 use super::node::{Node, NodeId, Task};
 use super::spec::{RoundInput, Spec};
 use crate::data::{Batch, Values};
@@ -63,8 +64,7 @@ pub trait Binner {
 
 /// A binned table on its device. It never changes, so one run after another can train on it.
 pub trait BinnedRows {
-    /// `labels` has one for each place.
-    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>>;
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,6 +76,8 @@ pub enum Op {
     Expand(Vec<Task>),
     /// Makes leaves of nodes that have a split but are not to use it.
     Close(Vec<NodeId>),
+    /// Gives the leaves their values from the residuals, if the objective asks for that.
+    Refit,
     /// Adds the round's trees to the margins of every row.
     Update,
     Evaluate,

@@ -17,7 +17,9 @@ pub struct Gauge {
     pub typical: [u32; 2],
     /// Over the round's sample, with the rows always counted.
     pub total: Sum,
+    /// Of the gradients, each over its `Labels::observations`; and the total of those.
     pub squares: u64,
+    pub observations: u64,
 }
 
 impl Gauge {
@@ -27,6 +29,7 @@ impl Gauge {
             typical: [0, 1].map(|at| self.typical[at].max(other.typical[at])),
             total: self.total + other.total,
             squares: self.squares + other.squares,
+            observations: self.observations + other.observations,
         }
     }
 

@@ -2,12 +2,15 @@
 
 pub mod binning;
 mod booster;
+pub mod constraints;
 pub mod device;
 pub mod explain;
 pub mod export;
 pub mod fixed_point;
 pub mod forest;
 mod growth;
+pub mod labels;
+pub mod lambdas;
 pub mod link;
 mod model;
 pub mod node;
@@ -15,9 +18,11 @@ pub mod number;
 pub mod objective;
 mod outline;
 mod predictor;
+pub mod refit;
 mod restore;
 pub mod spec;
 pub mod splitter;
+pub mod start;
 mod training;
 mod tree;
 

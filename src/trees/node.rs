@@ -4,6 +4,8 @@ use std::ops::{Add, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::random::Stream;
+
 /// A position in the round's node table. The roots come first, one per class.
 pub type NodeId = u32;
 pub type SlotId = u32;
@@ -63,6 +65,19 @@ pub struct Node {
     pub gain: f64,
     pub sum: Sum,
     pub left: Sum,
+    pub descent: Descent,
+}
+
+/// What a node inherits from the splits above it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Descent {
+    /// Forked by each turn from the root, so that it owes nothing to ids or slots.
+    pub path: Stream,
+    pub parent: NodeId,
+    pub depth: u32,
+    /// Of its step, before the learning rate.
+    pub bounds: [f64; 2],
 }
 
 impl Node {

@@ -1,73 +1,8 @@
-//! Losses: where boosting starts, and each row's gradient. `kernels/trees/gradients.cu` mirrors the
-//! gradients.
-
-use rayon::prelude::*;
+//! Each row's gradient and hessian, before its weight. `kernels/trees/gradients.cu` mirrors these.
 
 use crate::config::Objective;
-use crate::data::{Dataset, Target};
-use crate::error::{Error, Result};
 use crate::math;
-
-/// The best constant prediction, and the targets as a device holds them.
-pub struct Start {
-    /// Per tree of a round, the model's output before any tree.
-    pub base: Vec<f64>,
-    /// The same in the terms of `labels`.
-    pub margins: Vec<f32>,
-    /// By place. A numeric target has its mean taken off, so that f32 keeps the digits that vary.
-    pub labels: Vec<f32>,
-}
-
-impl Start {
-    pub fn new(data: &Dataset) -> Self {
-        let mut counts = vec![0u64; data.target.classes.len()];
-        if !counts.is_empty() {
-            data.train_targets.iter().for_each(|&class| counts[class as usize] += 1);
-        }
-        let ln = |count: u64| math::ln(count.max(1) as f32);
-        let (centre, margins) = match data.target.objective {
-            Objective::Logistic => (0.0, vec![ln(counts[1]) - ln(counts[0])]),
-            Objective::Softmax => (0.0, counts.iter().map(|&count| ln(count) - ln(counts.iter().sum())).collect()),
-            _ => (order_free_mean(&data.train_targets), vec![0.0]),
-        };
-        let targets = data.train_targets.par_iter().chain(&data.valid_targets);
-        Self {
-            base: margins.iter().map(|&margin| centre + f64::from(margin)).collect(),
-            margins,
-            labels: targets.map(|target| (target - centre) as f32).collect(),
-        }
-    }
-}
-
-/// Refuses a numeric target whose squared errors f32 cannot hold, and warns of one whose outliers
-/// would drown the other rows in its rounding.
-pub fn check_scale(target: &Target, values: &[f64], mean: f64) -> Result<Option<String>> {
-    if target.objective.has_classes() {
-        return Ok(None);
-    } else if target.objective != Objective::SquaredError {
-        return Err(Error::input(format!("{} is not supported in this version", target.objective.name())));
-    }
-    let (name, largest) = (&target.name, values.par_iter().map(|value| (value - mean).abs()).reduce(|| 0.0, f64::max));
-    if largest > 0.0 && largest < 1e-15 {
-        return Err(Error::input(format!(
-            "{name} varies by less than 1e-15, too little to train on. Scale the column up"
-        )));
-    }
-    let mut sample = Vec::from_iter(values.iter().map(|value| value - mean).step_by(values.len().div_ceil(1000)));
-    sample.sort_unstable_by(f64::total_cmp);
-    let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
-    Ok((high > low && middle.abs() > 1000.0 * (high - low)).then(|| {
-        format!("a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, or use its log")
-    }))
-}
-
-/// Sums in fixed point, 62 bits below the largest value.
-fn order_free_mean(values: &[f64]) -> f64 {
-    let largest = values.par_iter().map(|value| value.abs()).reduce(|| 0.0, f64::max);
-    let scale = math::power_of_two((61 + 1023 - (largest.to_bits() >> 52) as i32).min(1000));
-    let total: i128 = values.par_iter().map(|value| i128::from((value * scale) as i64)).sum();
-    total as f64 / values.len() as f64 / scale
-}
+use crate::metrics::Loss;
 
 /// Keeps a certain prediction from having no weight at all.
 const LEAST_HESSIAN: f32 = 1e-16;
@@ -96,6 +31,30 @@ pub fn softmax(margin: f32, is_label: bool, [top, total]: [f32; 2]) -> [f32; 2] 
     [gradient, at_least(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)]
 }
 
+/// For the losses whose leaves are refitted. They have little or no curvature, so each row counts 1.
+#[inline(always)]
+pub fn robust(loss: Loss, margin: f32, label: f32) -> [f32; 2] {
+    let (error, parameter) = (margin - label, loss.parameter);
+    let (under, over) = if loss.objective == Objective::Quantile { (-parameter, 1.0 - parameter) } else { (-1.0, 1.0) };
+    let gradient = match error {
+        _ if loss.objective == Objective::Huber => math::within(error, [-parameter, parameter]),
+        _ if error > 0.0 => over,
+        _ if error < 0.0 => under,
+        _ => 0.0,
+    };
+    [gradient, 1.0]
+}
+
+/// Poisson at a power of 1, and gamma at 2. Poisson's hessian is doubled, much as the peers' is,
+/// since a rare event would otherwise throw its leaf far past the mark.
+#[inline(always)]
+pub fn tweedie(power: f32, margin: f32, label: f32) -> [f32; 2] {
+    let expected = math::capped_exp((2.0 - power) * margin);
+    let observed = label * math::capped_exp((1.0 - power) * margin);
+    let hessian = if power == 1.0 { 2.0 * expected } else { (2.0 - power) * expected + (power - 1.0) * observed };
+    [expected - observed, hessian]
+}
+
 #[inline(always)]
 fn at_least(value: f32, least: f32) -> f32 {
     if value > least { value } else { least }
@@ -104,6 +63,7 @@ fn at_least(value: f32, least: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Metric;
 
     #[test]
     fn gradients_are_the_derivatives_of_the_losses() {
@@ -118,8 +78,14 @@ mod tests {
     }
 
     #[test]
-    fn the_mean_keeps_small_differences_between_large_values() {
-        assert_eq!(order_free_mean(&[1.7e9 + 0.25, 1.7e9 + 0.75]), 1.7e9 + 0.5);
-        assert_eq!(order_free_mean(&[0.0, 0.0]), 0.0);
+    fn tweedie_follows_half_its_deviance() {
+        for (power, label) in [(1.0, 0.0), (1.0, 3.0), (1.3, 0.0), (1.7, 40.0), (2.0, 0.2)] {
+            let loss = Loss { objective: Objective::Tweedie, parameter: power };
+            let slope = |of: &dyn Fn(f32) -> f32| (of(0.51) - of(0.49)) / 0.02;
+            let [gradient, hessian] = tweedie(power, 0.5, label);
+            let doubled = if power == 1.0 { 2.0 } else { 1.0 };
+            assert!((slope(&|at| loss.row_term(Metric::Deviance, at, label)) / gradient - 2.0).abs() < 2e-3);
+            assert!((hessian / slope(&|at| tweedie(power, at, label)[0]) - doubled).abs() < 2e-3);
+        }
     }
 }

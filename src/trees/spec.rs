@@ -3,8 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::binning::Layout;
+use super::constraints::Constraints;
 use super::node::{Node, Task};
 use crate::config::{Metric, ModelConfig, Objective};
+use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
 
 /// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
@@ -53,13 +55,14 @@ impl Rules {
 
 #[derive(Debug, Clone)]
 pub struct Spec {
-    pub objective: Objective,
+    pub loss: Loss,
     /// Each class's first margin; its length is the number of trees in a round.
     pub start: Vec<f32>,
     /// Trees that grow at the same time. Class `c` orders its rows in lane `c % lanes`.
     pub lanes: usize,
     pub metrics: Vec<Metric>,
     pub rules: Rules,
+    pub constraints: Constraints,
     /// A row is in a round's sample when its draw is under this.
     pub sample_below: Option<u64>,
     /// The most tasks in one `Op::Expand`.
@@ -75,11 +78,20 @@ impl Spec {
     pub fn ranks_rows(&self) -> bool {
         self.metrics.iter().any(|metric| metric.orders_rows())
     }
+
+    /// Whether gradients start from two floats a row that a pass of their own works out.
+    pub fn has_norms(&self) -> bool {
+        matches!(self.loss.objective, Objective::Softmax | Objective::Lambdarank)
+    }
 }
 
+/// A GPU's room to refit a node's two children, as in `kernels/trees/refit.cu`.
+pub const REFIT_BYTES: usize = 240;
+
 /// A node's record and set, its range of rows in each page, and its share of a recorded task.
-pub fn node_bytes(layout: &Layout, pages: usize) -> u64 {
-    (size_of::<Node>() + 4 * layout.set_words() + 8 * pages + size_of::<Task>()) as u64
+pub fn node_bytes(layout: &Layout, pages: usize, objective: Objective) -> u64 {
+    let refit = if objective.refits_leaves() { REFIT_BYTES } else { 0 };
+    (size_of::<Node>() + 4 * layout.set_words() + 8 * pages + size_of::<Task>() + refit) as u64
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -88,6 +100,8 @@ pub struct RoundInput {
     pub row_sample: Stream,
     /// Forked by class, then drawn by place.
     pub rounding: Stream,
+    /// Forked by class and then by each turn of a node's path, and drawn by column.
+    pub node_sample: Stream,
     /// Rows whose place, masked by the first number, is the second show what a typical gradient is.
     pub probe: (u32, u32),
     /// Per class and stored feature, 1 if the class's tree may use it.
@@ -111,6 +125,12 @@ impl RoundInput {
         // A small table probes no row and so gets all 30 bits: its carries cost next to nothing.
         let period = (train_rows / 512).next_power_of_two() as u32;
         let probe = if train_rows < 1 << 16 { (0, 1) } else { (period - 1, round % period) };
-        Self { row_sample: stream(Purpose::RowSample), rounding: stream(Purpose::Rounding), probe, mask }
+        Self {
+            row_sample: stream(Purpose::RowSample),
+            rounding: stream(Purpose::Rounding),
+            node_sample: stream(Purpose::NodeSample),
+            probe,
+            mask,
+        }
     }
 }

@@ -3,9 +3,9 @@
 
 use super::binning::Feature;
 use super::fixed_point::{Gauge, SQUARE_SHIFT};
-use super::node::{Node, Sum};
+use super::node::{Descent, Node, Sum};
 use super::spec::Rules;
-use crate::math::power_of_two;
+use crate::math::{power_of_two, within};
 use crate::metrics::rank_key;
 
 /// A gain under this share of the parent's own score is rounding error.
@@ -46,25 +46,31 @@ pub struct Splitter<'a> {
     gauge: &'a Gauge,
     units: [f64; 2],
     total: Sum,
+    pub descent: Descent,
+    /// Whether the descent's bounds can bind.
+    is_bounded: bool,
     own_score: f64,
     least_gain: f64,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(rules: &'a Rules, gauge: &'a Gauge, total: Sum) -> Self {
+    pub fn new(rules: &'a Rules, gauge: &'a Gauge, total: Sum, descent: Descent, is_bounded: bool) -> Self {
         let units = gauge.shifts().map(|shift| power_of_two(-shift));
-        let mut splitter = Self { rules, gauge, units, total, own_score: 0.0, least_gain: 0.0 };
-        if total.hessian > 0 {
+        let mut splitter = Self { rules, gauge, units, total, descent, is_bounded, own_score: 0.0, least_gain: 0.0 };
+        if total.hessian > 0 && is_bounded {
+            splitter.own_score = splitter.score_at(total, splitter.step(total));
+        } else if total.hessian > 0 {
             let (gradient, hessian) = splitter.regularised(total);
             splitter.own_score = gradient * gradient / hessian;
         }
-        splitter.least_gain = rules.min_gain + splitter.own_score * NOISE_FLOOR;
+        splitter.least_gain = rules.min_gain + splitter.own_score.abs() * NOISE_FLOOR;
         splitter
     }
 
-    pub fn best(&self, feature: &Feature, histogram: Histogram) -> Candidate {
+    /// With a `slope`, the right child's step must lie that way from the left's.
+    pub fn best(&self, feature: &Feature, histogram: Histogram, slope: i8) -> Candidate {
         if feature.is_category == 0 {
-            self.best_threshold(histogram)
+            self.best_threshold(histogram, slope)
         } else if feature.bins - 1 <= self.rules.max_one_hot {
             self.best_level(histogram)
         } else {
@@ -75,8 +81,13 @@ impl<'a> Splitter<'a> {
     /// The node's record, given the best candidate of all its features.
     pub fn node(&self, best: Option<(usize, &Feature, &Candidate)>) -> Node {
         let weight = |sum: Sum| self.weight(sum) as f32;
-        let mut node =
-            Node { value: self.value(self.total), weight: weight(self.total), sum: self.total, ..Node::default() };
+        let mut node = Node {
+            value: self.value(self.total),
+            weight: weight(self.total),
+            sum: self.total,
+            descent: self.descent,
+            ..Node::default()
+        };
         if let Some((position, feature, candidate)) = best {
             node.location = feature.location;
             node.rule = candidate.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
@@ -90,7 +101,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// Ties go to the lowest bin, then to sending missing values right.
-    fn best_threshold(&self, histogram: Histogram) -> Candidate {
+    fn best_threshold(&self, histogram: Histogram, slope: i8) -> Candidate {
         let missing = histogram.at(0);
         let mut best = Candidate::default();
         let mut below = Sum::default();
@@ -98,9 +109,9 @@ impl<'a> Splitter<'a> {
             let sum = histogram.at(bin);
             if sum != Sum::default() {
                 below = below + sum;
-                self.offer(&mut best, below, bin as u32, 1.0);
+                self.offer(&mut best, below, bin as u32, 1.0, slope);
                 if missing != Sum::default() {
-                    self.offer(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0);
+                    self.offer(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
                 }
             }
         }
@@ -115,7 +126,7 @@ impl<'a> Splitter<'a> {
     fn best_level(&self, histogram: Histogram) -> Candidate {
         let mut best = Candidate::default();
         for bin in 0..histogram.pairs.len() {
-            if self.offer(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0) {
+            if self.offer(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
                 best.listed = vec![bin as u32];
             }
         }
@@ -130,7 +141,7 @@ impl<'a> Splitter<'a> {
             return best;
         }
         let root_weight = self.weight(self.gauge.total);
-        let row_weight = root_weight / self.gauge.total.rows as f64;
+        let row_weight = root_weight / self.gauge.observations as f64;
         let square_unit = self.units[0] * f64::from(1 << SQUARE_SHIFT);
         let noise = (self.gauge.squares + 1) as f64 * square_unit * square_unit / root_weight;
         let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
@@ -160,7 +171,7 @@ impl<'a> Splitter<'a> {
             let mut listed = 0;
             for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked) {
                 left = left + histogram.at(key as u32 as usize);
-                if self.offer(&mut best, left, Node::BY_CATEGORY, trust) {
+                if self.offer(&mut best, left, Node::BY_CATEGORY, trust, 0) {
                     listed = count as usize;
                 }
             }
@@ -174,16 +185,25 @@ impl<'a> Splitter<'a> {
 
     /// Takes the split if it is valid and strictly better.
     #[inline(always)]
-    fn offer(&self, best: &mut Candidate, left: Sum, rule: u32, trust: f64) -> bool {
+    fn offer(&self, best: &mut Candidate, left: Sum, rule: u32, trust: f64, slope: i8) -> bool {
         let right = self.total - left;
         if !self.is_enough(left) || !self.is_enough(right) {
             return false;
         }
-        let ((left_gradient, left_hessian), (right_gradient, right_hessian)) =
-            (self.regularised(left), self.regularised(right));
-        // Over one denominator, since most GPUs divide doubles slowly.
-        let score = left_gradient * left_gradient * right_hessian + right_gradient * right_gradient * left_hessian;
-        let gain = (score / (left_hessian * right_hessian) - self.own_score) * trust;
+        let score = if self.is_bounded {
+            let (left_step, right_step) = (self.step(left), self.step(right));
+            if f64::from(slope) * (right_step - left_step) < 0.0 {
+                return false;
+            }
+            self.score_at(left, left_step) + self.score_at(right, right_step)
+        } else {
+            let ((left_gradient, left_hessian), (right_gradient, right_hessian)) =
+                (self.regularised(left), self.regularised(right));
+            // Over one denominator, since most GPUs divide doubles slowly.
+            (left_gradient * left_gradient * right_hessian + right_gradient * right_gradient * left_hessian)
+                / (left_hessian * right_hessian)
+        };
+        let gain = (score - self.own_score) * trust;
         let is_better = gain > best.gain && gain > self.least_gain;
         if is_better {
             (best.gain, best.left, best.rule) = (gain, left, rule);
@@ -210,13 +230,22 @@ impl<'a> Splitter<'a> {
         (if gradient > 0.0 { gradient } else { 0.0 }, self.weight(sum) + self.rules.l2)
     }
 
-    fn value(&self, sum: Sum) -> f32 {
-        if sum.hessian <= 0 {
-            return 0.0;
-        }
+    /// The best step within the node's bounds, before the learning rate. The hessian must be above 0.
+    #[inline(always)]
+    pub fn step(&self, sum: Sum) -> f64 {
         let (gradient, hessian) = self.regularised(sum);
-        let step = gradient / hessian * self.rules.learning_rate;
+        within(if sum.gradient > 0 { -gradient } else { gradient } / hessian, self.descent.bounds)
+    }
+
+    /// Twice the loss that a step saves.
+    #[inline(always)]
+    fn score_at(&self, sum: Sum, step: f64) -> f64 {
+        let linear = sum.gradient as f64 * self.units[0] * step + self.rules.l1 * step.abs();
+        -2.0 * linear - (self.weight(sum) + self.rules.l2) * step * step
+    }
+
+    fn value(&self, sum: Sum) -> f32 {
         // Adding zero turns −0 into 0, which hashes differently.
-        (if sum.gradient > 0 { -step } else { step }) as f32 + 0.0
+        if sum.hessian <= 0 { 0.0 } else { (self.step(sum) * self.rules.learning_rate) as f32 + 0.0 }
     }
 }

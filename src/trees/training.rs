@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::binning::{Bins, Layout, Page, Preparer, column_groups};
 use super::booster::Booster;
+use super::constraints::Constraints;
 use super::device::{BinnedRows, Device, Habits};
 use super::growth::{Grower, Shape};
 use super::model::{Model, ModelFeature};
-use super::objective::{Start, check_scale};
 use super::spec::{Rules, Spec, node_bytes};
+use super::start::Start;
 use super::tree::Tree;
 use crate::config::{Config, Metric};
 use crate::data::{Dataset, Field};
@@ -61,6 +62,7 @@ pub fn bin(
     let (started, habits) = (Instant::now(), device.habits());
     // Now, so that a slip in the settings is refused before the long passes.
     metrics::resolve(&config.eval.metrics, data.target.objective)?;
+    Constraints::new(&config.model, data, &Layout::default())?;
     let mut preparer = Preparer::new(data, ledger, observer)?;
     let (columns, packing) = preparer.summarise(device, config.model.max_bins as usize)?;
     let layout = Layout::packed(&columns, &packing);
@@ -82,28 +84,30 @@ pub fn boost(
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
     let Binned { ledger, habits, columns, layout, pages, .. } = binned;
-    let metrics = metrics::resolve(&config.eval.metrics, data.target.objective)?;
     let train_rows = data.train_targets.len();
-
-    let Start { base, margins, labels } = Start::new(data);
-    let mut warnings = binned.warnings.clone();
-    warnings.extend(check_scale(&data.target, &data.train_targets, base[0])?);
+    let Start { target, loss, metrics, base, margins, labels, baseline, warnings } = Start::new(data, config)?;
+    let mut warnings = [binned.warnings.clone(), warnings].concat();
 
     let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead).over(layout.features.len());
     let spec = Spec {
-        objective: data.target.objective,
+        loss,
         start: margins,
         lanes: shape.lanes,
         metrics,
         rules: Rules::new(&config.model),
+        constraints: Constraints::new(&config.model, data, layout)?,
         sample_below: (config.model.subsample < 1.0).then_some((config.model.subsample * u64::MAX as f64) as u64),
         max_tasks: shape.max_tasks(),
     };
     let mut trainer = binned.rows.trainer(&spec, &labels)?;
     drop(labels);
     let slot_bytes = 8 * spec.rules.slot_len(layout) as u64;
-    let room =
-        shape.room(config.memory.histogram_slots, slot_bytes, node_bytes(layout, pages.len()), ledger.free_bytes());
+    let room = shape.room(
+        config.memory.histogram_slots,
+        slot_bytes,
+        node_bytes(layout, pages.len(), loss.objective),
+        ledger.free_bytes(),
+    );
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + room.most_bytes);
     trainer.reserve(0, room.first_nodes)?;
@@ -122,8 +126,9 @@ pub fn boost(
     };
 
     let before = booster.evaluate()?;
-    let baseline = booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
-    warnings.extend(undefined_metrics(&spec.metrics, &baseline, config));
+    let baseline =
+        baseline.unwrap_or_else(|| booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid }));
+    warnings.extend(undefined_metrics(&spec.metrics, &baseline, config, !before.valid.is_empty()));
     observer.report(Progress::Ready(Ready {
         metrics: spec.metrics.clone(),
         baseline: baseline.clone(),
@@ -142,7 +147,7 @@ pub fn boost(
     };
     let features = data.features.iter().zip(columns).map(feature).collect();
     let model = Model {
-        target: data.target.clone(),
+        target,
         features,
         base,
         best_round: boosted.best.round,
@@ -182,12 +187,16 @@ pub fn boost(
     Ok((model, outcome))
 }
 
-fn undefined_metrics(metrics: &[Metric], baseline: &Scores, config: &Config) -> Vec<String> {
+fn undefined_metrics(metrics: &[Metric], baseline: &Scores, config: &Config, validates: bool) -> Vec<String> {
     let undefined = metrics.iter().zip(baseline).enumerate().filter(|(_, (_, score))| score.is_none());
     let warn = |(position, (metric, _)): (usize, (&Metric, _))| {
-        let effect =
-            if position == 0 && config.eval.early_stopping > 0 { ", so training cannot stop early" } else { "" };
-        format!("{} is undefined because the validation rows have only one class{effect}", metric.name())
+        let effect = if position == 0 && validates && config.eval.early_stopping > 0 {
+            ", so training cannot stop early"
+        } else {
+            ""
+        };
+        let part = if validates { "validation" } else { "training" };
+        format!("{} is undefined because the {part} rows {}{effect}", metric.name(), metrics::why_undefined(*metric))
     };
     undefined.map(warn).collect()
 }

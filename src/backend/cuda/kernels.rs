@@ -32,7 +32,25 @@ kernels! {
     summary: { summarise_numbers(256), count_levels(256) }
     binning: { bin_rows(256), copy_to_columns(256) }
     sort: { sort_count_32(256), sort_count_64(256), sort_scan(256), sort_scatter_32(256), sort_scatter_64(256) }
-    gradients: { normalise_margins(256), measure_gradients(256), quantise_gradients(256) }
+    gradients: {
+        normalise_margins(256),
+        measure_plain_gradients(256),
+        quantise_plain_gradients(256),
+        measure_gradients(256),
+        quantise_gradients(256),
+    }
+    ranking: {
+        key_by_margin(256),
+        key_by_query(256),
+        gather_ranked(256),
+        sum_lambdas(256),
+        place_lambdas(256),
+        score_queries(256),
+        total_runs(256),
+        accumulate_runs(256),
+        sum_area(256),
+    }
+    refit: { tag_leaves(256), count_digits(256), choose_digits(256), sum_pulls(256), settle_leaves(256) }
     partition: { sample_rows(256), open_step(512), partition_rows(256), partition_sparse_rows(256) }
     histogram: {
         schedule_histograms(512),
@@ -42,9 +60,9 @@ kernels! {
         count_wide(512, HISTOGRAM_BYTES),
     }
     sparse: { sum_sparse(256), fill_zeros(256) }
-    split: { split_numbers(128), split_categories(256), choose_splits(256), close_nodes(256) }
+    split: { split_numbers(128), split_bounded_numbers(128), split_categories(256), choose_splits(256), close_nodes(256) }
     update: { add_trees(256) }
-    metrics: { open_tallies(32), sum_terms(256), divide_by_label(256), count_pairs(256) }
+    metrics: { open_tallies(32), sum_plain_terms(256), sum_terms(256), divide_by_label(256), count_pairs(256) }
     report: { copy_report(256) }
 }
 

@@ -1,5 +1,7 @@
 //! Sorts equally long segments of 32-bit or 64-bit keys.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
@@ -38,8 +40,12 @@ impl<Key: Pod> Sorter<Key> {
         })
     }
 
-    /// There is an even number of passes, so the keys end where they began, at `address`.
     pub fn sort(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize) -> Result<()> {
+        self.sort_by_bits(gpu, address, segments, keys, 0..8 * size_of::<Key>() as u32)
+    }
+
+    /// A stable sort by an even number of bytes, so that the keys end where they began, at `address`.
+    pub fn sort_by_bits(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize, bits: Range<u32>) -> Result<()> {
         if keys == 0 {
             return Ok(());
         }
@@ -52,7 +58,7 @@ impl<Key: Pod> Sorter<Key> {
         let runs = keys.div_ceil(run_keys);
         let grid = (runs.div_ceil(WARPS_IN_BLOCK), segments);
         let (mut from, mut to) = (address, self.spare.at(0));
-        for shift in (0..8 * size_of::<Key>() as u32).step_by(8) {
+        for shift in bits.step_by(8) {
             let pass = Pass {
                 counts: self.counts.at(0),
                 keys: keys as u32,

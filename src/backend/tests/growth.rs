@@ -7,7 +7,7 @@ use crate::backend::checks::{Retrained, check, record};
 use crate::data::{Batch, Part};
 use crate::random::{Purpose, Stream};
 use crate::trees::device::{Device, Habits};
-use crate::trees::objective::Start;
+use crate::trees::start::Start;
 
 on_every_device!(
     every_case_of_the_doctor_passes,
@@ -59,7 +59,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let model = record(device, &data, &config).unwrap().model;
         let batch = Batch { first_row: 0, rows: recipe.rows, columns: table.columns.clone() };
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
-        let mut margins = vec![Start::new(&data).margins; trained.len()];
+        let mut margins = vec![Start::new(&data, &config).unwrap().margins; trained.len()];
         let by_tree = model.leaf_values(&batch);
         for (round, trees) in (1..).zip(by_tree.chunks(margins[0].len())) {
             for (class, values) in trees.iter().enumerate() {

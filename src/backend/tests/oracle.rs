@@ -8,7 +8,7 @@ use crate::data::{Part, Values};
 use crate::math;
 use crate::random::{Purpose, Stream};
 use crate::trees::fixed_point::{Gauge, quantise, square};
-use crate::trees::objective::{self, Start};
+use crate::trees::{objective, start::Start};
 
 /// A training row's value: a number, or a category's level by order of first occurrence.
 type Cell = Option<i128>;
@@ -43,7 +43,7 @@ pub fn leaf_values(
     class: usize,
 ) -> Vec<(usize, f32)> {
     let data = table.dataset();
-    let labels = Start::new(&data).labels;
+    let labels = Start::new(&data, config).unwrap().labels.train.labels;
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
     let exact: Vec<_> = margins
         .iter()

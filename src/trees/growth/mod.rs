@@ -64,7 +64,7 @@ impl Grower {
                 self.plan_levels(classes, &mut ops)?;
                 self.pool.reset();
             }
-            ops.push(Op::Update);
+            ops.extend([Op::Refit, Op::Update]);
             device.reserve(self.pool.counts().slots as usize, self.used as usize)?;
             device.run_repeated(&ops)?;
         } else {
@@ -79,7 +79,7 @@ impl Grower {
                 }
                 self.pool.reset();
             }
-            device.run(&[Op::Update])?;
+            device.run(&[Op::Refit, Op::Update])?;
         }
         Ok((self.used as usize, PoolTrace { counts: self.pool.counts(), events: self.pool.take_events() }))
     }

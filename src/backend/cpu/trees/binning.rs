@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::trees::binning::{Layout, Page, SparseBins};
 use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
+use crate::trees::labels::Labels;
 use crate::trees::number::{MISSING_KEY, key_at};
 use crate::trees::spec::Spec;
 
@@ -93,7 +94,7 @@ struct CpuRows {
 }
 
 impl BinnedRows for CpuRows {
-    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
         Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
     }
 }

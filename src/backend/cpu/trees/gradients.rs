@@ -7,31 +7,38 @@ use super::CHUNK_ROWS;
 use super::trainer::{Rows, Tables};
 use crate::config::Objective;
 use crate::math;
+use crate::metrics::Loss;
 use crate::random::Stream;
 use crate::trees::fixed_point::{self, Gauge};
+use crate::trees::labels::Labels;
 use crate::trees::node::Sum;
 use crate::trees::objective;
 
 pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Vec<Gauge> {
+    let (loss, labels) = (tables.spec.loss, &tables.labels);
     let mut gauges = vec![Gauge::default(); tables.spec.classes()];
     for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
-        let Rows { page, labels, margins, gradients, norms, .. } = rows;
-        norms
-            .par_chunks_mut(CHUNK_ROWS)
-            .enumerate()
-            .for_each(|(chunk, norms)| normalise(margins, page.rows, chunk * CHUNK_ROWS, norms));
+        let Rows { page, margins, gradients, norms, .. } = rows;
+        if loss.objective == Objective::Softmax {
+            let chunks = norms.par_chunks_mut(CHUNK_ROWS).enumerate();
+            chunks.for_each(|(chunk, norms)| normalise(margins, page.rows, chunk * CHUNK_ROWS, norms));
+        }
         measure(&mut gauges, gradients, |class, first, pairs| {
             // The floats wait for the second pass where their integers will be.
             let pairs: &mut [[f32; 2]] = bytemuck::cast_slice_mut(pairs);
             let norms = norms.get(first..).unwrap_or_default();
             differentiate(
-                tables.spec.objective,
+                loss,
                 class,
                 &margins[class * page.rows + first..],
-                &labels[first..],
+                &labels.train.labels[page.first + first..],
                 norms,
                 pairs,
             );
+            if labels.is_weighted() {
+                let rows = (page.first + first..).zip(pairs.iter_mut());
+                rows.for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
+            }
             let (mask, phase) = tables.input.probe;
             let probed = pairs.iter().skip((phase.wrapping_sub((page.first + first) as u32) & mask) as usize);
             let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
@@ -43,7 +50,7 @@ pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Vec<Gauge> {
         measure(&mut gauges, &mut rows.gradients, |class, first, pairs| {
             let first = (rows.page.first + first) as u64;
             round(pairs, scales[class], tables.input.rounding.fork(class as u64), first);
-            total(pairs, tables.spec.sample_below, tables.input.row_sample, first)
+            total(pairs, labels, tables.spec.sample_below, tables.input.row_sample, first)
         });
     }
     gauges
@@ -80,7 +87,7 @@ fn normalise(margins: &[f32], rows: usize, first: usize, norms: &mut [[f32; 2]])
 
 #[multiversion(targets("x86_64+avx2"))]
 fn differentiate(
-    objective: Objective,
+    loss: Loss,
     class: usize,
     margins: &[f32],
     labels: &[f32],
@@ -88,7 +95,7 @@ fn differentiate(
     pairs: &mut [[f32; 2]],
 ) {
     let rows = pairs.iter_mut().zip(margins.iter().zip(labels));
-    match objective {
+    match loss.objective {
         Objective::Logistic => {
             for (pair, (&margin, &label)) in rows {
                 *pair = objective::logistic(margin, label);
@@ -99,11 +106,22 @@ fn differentiate(
                 *pair = objective::softmax(margin, label == class as f32, norm);
             }
         }
-        _ => {
+        Objective::SquaredError => {
             for (pair, (&margin, &label)) in rows {
                 *pair = objective::squared_error(margin, label);
             }
         }
+        Objective::AbsoluteError | Objective::Huber | Objective::Quantile => {
+            for (pair, (&margin, &label)) in rows {
+                *pair = objective::robust(loss, margin, label);
+            }
+        }
+        Objective::Poisson | Objective::Gamma | Objective::Tweedie => {
+            for (pair, (&margin, &label)) in rows {
+                *pair = objective::tweedie(loss.parameter, margin, label);
+            }
+        }
+        Objective::Lambdarank => rows.zip(norms).for_each(|((pair, _), &norm)| *pair = norm),
     }
 }
 
@@ -119,13 +137,15 @@ fn round(pairs: &mut [[i32; 2]], scales: [f32; 2], rounding: Stream, first: u64)
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn total(pairs: &[[i32; 2]], sample_below: Option<u64>, sample: Stream, first: u64) -> Gauge {
+fn total(pairs: &[[i32; 2]], labels: &Labels, sample_below: Option<u64>, sample: Stream, first: u64) -> Gauge {
     let mut gauge = Gauge::default();
     for (row, &[gradient, hessian]) in pairs.iter().enumerate() {
         let taken = i32::from(sample_below.is_none_or(|below| sample.draw(first + row as u64) < below));
         let (gradient, hessian) = (gradient * taken, hessian * taken);
         gauge.total = gauge.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: taken.into() };
-        gauge.squares += fixed_point::square(gradient);
+        let (square, observations) = (fixed_point::square(gradient), labels.observations(first as usize + row));
+        gauge.squares += if observations > 1 { square / observations } else { square };
+        gauge.observations += observations * taken as u64;
     }
     gauge
 }

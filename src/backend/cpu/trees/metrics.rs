@@ -1,12 +1,10 @@
 //! Tallies each metric over one part's pages.
 
-use super::trainer::Rows;
-use crate::metrics::{self, Loss, Tally, Truth};
-use crate::trees::spec::Spec;
+use super::trainer::{Rows, Tables};
+use crate::metrics::{self, Tally};
 
-pub fn tally(spec: &Spec, pages: &[Rows], ranked: &mut [u64]) -> Vec<Tally> {
-    let labels = pages.iter().flat_map(|rows| rows.labels.iter().copied()).collect();
-    let margins: Vec<_> = pages.iter().map(|rows| &rows.margins[..]).collect();
-    let loss = Loss { objective: spec.objective, parameter: 0.0 };
-    metrics::tally(loss, spec.classes(), &Truth::new(&spec.metrics, labels, None, None), &margins, ranked)
+pub fn tally(tables: &Tables, pages: &[Rows], is_train: bool, keys: &mut [u64]) -> Vec<Tally> {
+    let margins = pages.iter().filter(|rows| rows.page.is_train == is_train).map(|rows| &rows.margins[..]);
+    let Tables { spec, labels, .. } = tables;
+    metrics::tally(spec.loss, spec.classes(), labels.part(is_train), &Vec::from_iter(margins), keys)
 }

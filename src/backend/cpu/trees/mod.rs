@@ -5,6 +5,8 @@ mod gradients;
 mod histogram;
 mod metrics;
 mod partition;
+mod ranking;
+mod refit;
 mod sparse;
 mod split;
 mod summary;

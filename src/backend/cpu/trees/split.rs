@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::trainer::{Tables, TaskSlots};
 use crate::trees::binning::Feature;
-use crate::trees::node::{Node, Sum, Task};
+use crate::trees::node::{Descent, Node, Sum, Task};
 use crate::trees::splitter::{Histogram, Splitter};
 
 /// Features that one thread scans at a time.
@@ -41,16 +41,30 @@ fn children(tables: &Tables, task: &Task, mut slots: TaskSlots) -> Vec<(Node, Ve
         }
     }
     let child = |(side, slot): (usize, &[i64])| {
-        let (mut node, listed) = best_split(tables, task.class, sums[side], slot);
+        let (mut node, listed) =
+            best_split(tables, task.class, splitter(tables, task, sums[side], descent(tables, task, side)), slot);
         node.rule |= origins[side];
         (node, listed)
     };
     slots.iter().flatten().map(|slot| &slot[..]).enumerate().map(child).collect()
 }
 
-fn best_split(tables: &Tables, class: u32, total: Sum, slot: &[i64]) -> (Node, Vec<u32>) {
-    let rules = &tables.spec.rules;
-    let splitter = Splitter::new(rules, &tables.gauges[class as usize], total);
+fn splitter<'a>(tables: &'a Tables, task: &Task, total: Sum, descent: Descent) -> Splitter<'a> {
+    let Tables { spec, gauges, .. } = tables;
+    Splitter::new(&spec.rules, &gauges[task.class as usize], total, descent, spec.constraints.is_bounded())
+}
+
+fn descent(tables: &Tables, task: &Task, side: usize) -> Descent {
+    let (constraints, parent) = (&tables.spec.constraints, &tables.nodes[task.parent as usize]);
+    if task.is_root() {
+        return constraints.root(task.class, tables.input.node_sample);
+    }
+    let splitter = splitter(tables, task, parent.sum, parent.descent);
+    constraints.child(task.parent, parent, parent.child_sums().map(|sum| splitter.step(sum)), side)
+}
+
+fn best_split(tables: &Tables, class: u32, splitter: Splitter, slot: &[i64]) -> (Node, Vec<u32>) {
+    let (rules, constraints) = (&tables.spec.rules, &tables.spec.constraints);
     let (pairs, counts) = slot.split_at(2 * tables.layout.bins);
     let histogram = |feature: &Feature| Histogram {
         pairs: &pairs.as_chunks().0[feature.bin_range()],
@@ -59,9 +73,13 @@ fn best_split(tables: &Tables, class: u32, total: Sum, slot: &[i64]) -> (Node, V
     let features = tables.layout.features.par_iter().enumerate().with_min_len(LEAST_SHARED_FEATURES);
     let best = features
         .filter(|&(position, _)| tables.mask(class)[position] != 0)
-        .map(|(position, feature)| (position, feature, splitter.best(feature, histogram(feature))))
-        .filter(|(.., candidate)| candidate.gain > 0.0)
-        .reduce_with(|earlier, later| if later.2.gain > earlier.2.gain { later } else { earlier });
-    let node = splitter.node(best.as_ref().map(|(position, feature, candidate)| (*position, *feature, candidate)));
+        .map(|(position, feature)| {
+            let candidate = splitter.best(feature, histogram(feature), constraints.slope(position));
+            let merit = constraints.merit(&splitter.descent, &tables.nodes, position, feature.column, candidate.gain);
+            (merit, position, feature, candidate)
+        })
+        .filter(|(merit, ..)| *merit > 0.0)
+        .reduce_with(|earlier, later| if later.0 > earlier.0 { later } else { earlier });
+    let node = splitter.node(best.as_ref().map(|(_, position, feature, candidate)| (*position, *feature, candidate)));
     (node, best.map(|(.., candidate)| candidate.listed).unwrap_or_default())
 }

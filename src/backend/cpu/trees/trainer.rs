@@ -6,14 +6,15 @@ use std::time::Instant;
 
 use super::binning::PageBins;
 use super::buffer::Buffer;
-use super::{binning, gradients, histogram, metrics, partition, sparse, split, update};
+use super::{binning, gradients, histogram, metrics, partition, ranking, refit, sparse, split, update};
 use crate::config::Objective;
 use crate::error::{Error, Result};
-use crate::memory::{Ledger, Purpose};
+use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::Phase;
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Op, Report, Trainer};
 use crate::trees::fixed_point::Gauge;
+use crate::trees::labels::Labels;
 use crate::trees::node::{Node, Task};
 use crate::trees::spec::{RoundInput, Spec};
 
@@ -21,14 +22,15 @@ use crate::trees::spec::{RoundInput, Spec};
 pub struct Rows {
     pub page: Page,
     pub bins: Arc<PageBins>,
-    pub labels: Buffer<f32>,
     pub margins: Buffer<f32>,
     // The rest is empty for validation rows.
     /// Empty also when there was no room for it.
     pub columns: Buffer<u8>,
     pub gradients: Buffer<[i32; 2]>,
-    /// For softmax, each row's largest margin and the total of its exponentials.
+    /// For softmax, each row's largest margin and the total of its exponentials. For LambdaRank, its gradient.
     pub norms: Buffer<[f32; 2]>,
+    /// For a refit, each row's leaf.
+    pub tags: Buffer<f32>,
     /// Per lane, row ids with each node's side by side; and room to rearrange them.
     pub order: Buffer<u32>,
     pub scratch: Buffer<u32>,
@@ -37,23 +39,24 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, all_labels: &[f32]) -> Result<Self> {
-        let mut labels = Buffer::zeroed(ledger, Purpose::Scores, page.rows)?;
-        labels.copy_from_slice(&all_labels[page.places()]);
+    fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, labels: &Labels) -> Result<Self> {
         let mut margins = Buffer::zeroed(ledger, Purpose::Scores, spec.classes() * page.rows)?;
         margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
+        if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
+            margins.copy_from_slice(&first);
+        }
         let trained = if page.is_train { page.rows } else { 0 };
         Ok(Self {
             page,
             bins,
-            labels,
             margins,
             columns: Buffer::zeroed(ledger, Purpose::Bins, 0)?,
             gradients: Buffer::zeroed(ledger, Purpose::Gradients, spec.classes() * trained)?,
-            norms: Buffer::zeroed(
+            norms: Buffer::zeroed(ledger, Purpose::Gradients, if spec.has_norms() { trained } else { 0 })?,
+            tags: Buffer::zeroed(
                 ledger,
                 Purpose::Gradients,
-                if spec.objective == Objective::Softmax { trained } else { 0 },
+                if spec.loss.objective.refits_leaves() { trained } else { 0 },
             )?,
             order: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
             scratch: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
@@ -66,6 +69,7 @@ impl Rows {
 pub struct Tables {
     pub layout: Layout,
     pub spec: Spec,
+    pub labels: Labels,
     pub input: RoundInput,
     pub gauges: Vec<Gauge>,
     pub nodes: Buffer<Node>,
@@ -88,8 +92,10 @@ pub struct CpuTrainer {
     tables: Tables,
     pages: Vec<Rows>,
     slots: Vec<Buffer<i64>>,
-    /// Room for AUC to sort in.
+    /// Room to sort the rows in, and for two words a training row, grouped by leaf or by query.
     ranked: Buffer<u64>,
+    grouped: Buffer<[u32; 2]>,
+    _labels: Reservation,
     /// The tallies and the clock as they stand.
     latest: Report,
     reports: VecDeque<Report>,
@@ -101,11 +107,16 @@ impl CpuTrainer {
         layout: Layout,
         spec: &Spec,
         pages: Vec<(Page, Arc<PageBins>)>,
-        labels: &[f32],
+        labels: &Labels,
     ) -> Result<Self> {
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let ranked = Buffer::zeroed(&ledger, Purpose::Metrics, if spec.ranks_rows() { labels.len() } else { 0 })?;
+        let (trained, objective) = (labels.train.labels.len(), spec.loss.objective);
+        let most = trained.max(labels.valid.labels.len());
+        let ranked = Buffer::zeroed(&ledger, Purpose::Metrics, if spec.ranks_rows() { most } else { 0 })?;
+        let groups_rows = objective.refits_leaves() || objective == Objective::Lambdarank;
+        let grouped = Buffer::zeroed(&ledger, Purpose::Gradients, if groups_rows { trained } else { 0 })?;
+        let _labels = ledger.reserve(Purpose::Scores, labels.bytes())?;
         for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
             if let Some(bytes) = layout.column_copy_bytes(&rows.page, ledger.free_bytes()) {
                 rows.columns = Buffer::zeroed(&ledger, Purpose::Bins, bytes)?;
@@ -114,6 +125,7 @@ impl CpuTrainer {
         }
         let tables = Tables {
             spec: spec.clone(),
+            labels: labels.clone(),
             input: RoundInput::default(),
             gauges: Vec::new(),
             nodes: Buffer::zeroed(&ledger, Purpose::Nodes, 0)?,
@@ -127,6 +139,8 @@ impl CpuTrainer {
             pages,
             slots: Vec::new(),
             ranked,
+            grouped,
+            _labels,
             latest: Report::default(),
             reports: VecDeque::new(),
         })
@@ -154,16 +168,25 @@ impl CpuTrainer {
     }
 
     fn apply(&mut self, op: &Op) {
+        let (objective, trained) =
+            (self.tables.spec.loss.objective, self.pages.partition_point(|rows| rows.page.is_train));
         match op {
-            Op::Gradients => self
-                .timed(Phase::Gradient, |this| this.tables.gauges = gradients::compute(&this.tables, &mut this.pages)),
+            Op::Gradients => self.timed(Phase::Gradient, |Self { tables, pages, ranked, grouped, .. }| {
+                if objective == Objective::Lambdarank {
+                    ranking::lambdas(tables, &mut pages[..trained], ranked, bytemuck::cast_slice_mut(&mut grouped[..]));
+                }
+                tables.gauges = gradients::compute(tables, pages);
+            }),
+            Op::Refit if objective.refits_leaves() => self.timed(Phase::Update, |this| {
+                refit::refit(&mut this.tables, &mut this.pages[..trained], &mut this.grouped);
+            }),
+            Op::Refit => {}
             Op::Expand(tasks) => self.expand(tasks),
             Op::Close(nodes) => nodes.iter().for_each(|&node| self.tables.nodes[node as usize].rule &= !Node::SPLITS),
             Op::Update => self.timed(Phase::Update, |this| update::add_trees(&this.tables, &mut this.pages)),
             Op::Evaluate => self.timed(Phase::Evaluate, |this| {
-                let (train, valid) = this.pages.split_at(this.pages.partition_point(|rows| rows.page.is_train));
-                this.latest.train = metrics::tally(&this.tables.spec, train, &mut this.ranked);
-                this.latest.valid = metrics::tally(&this.tables.spec, valid, &mut this.ranked);
+                this.latest.train = metrics::tally(&this.tables, &this.pages, true, &mut this.ranked);
+                this.latest.valid = metrics::tally(&this.tables, &this.pages, false, &mut this.ranked);
             }),
         }
     }

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::memory::Purpose;
 use crate::trees::binning::{Feature, Group, Layout, Page, SparseBins};
 use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
+use crate::trees::labels::Labels;
 use crate::trees::spec::Spec;
 
 pub struct CudaBinner {
@@ -93,7 +94,7 @@ struct CudaRows {
 }
 
 impl BinnedRows for CudaRows {
-    fn trainer(&self, spec: &Spec, labels: &[f32]) -> Result<Box<dyn Trainer>> {
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
         let Self { gpu, layout, groups, pages } = self;
         let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.clone(), labels)?;
         Ok(Box::new(CudaTrainer::new(state)?))

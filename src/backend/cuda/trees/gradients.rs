@@ -1,6 +1,7 @@
 //! Gradients in two passes over all the pages: their range, then their integers.
 
 use super::state::State;
+use crate::config::Objective;
 use crate::error::Result;
 
 /// As in `kernels/trees/gradients.cu`.
@@ -8,11 +9,18 @@ const ROWS_PER_THREAD: usize = 4;
 
 pub fn compute(state: &State) -> Result<()> {
     let (kernels, tables, classes) = (&state.gpu.kernels, state.tables(), state.spec.classes());
-    for page in state.pages(true).filter(|page| page.norms != 0) {
+    if let Some(order) = state.order.as_ref().filter(|_| state.spec.loss.objective == Objective::Lambdarank) {
+        order.lambdas(state)?;
+    }
+    for page in state.pages(true).filter(|_| state.spec.loss.objective == Objective::Softmax) {
         let kernel = &kernels.normalise_margins;
         kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), &[&tables, &page])?;
     }
-    for kernel in [&kernels.measure_gradients, &kernels.quantise_gradients] {
+    let passes = match state.is_plain() {
+        true => [&kernels.measure_plain_gradients, &kernels.quantise_plain_gradients],
+        false => [&kernels.measure_gradients, &kernels.quantise_gradients],
+    };
+    for kernel in passes {
         for page in state.pages(true) {
             let blocks = kernel.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), classes);
             kernel.launch((blocks, classes), &[&tables, &page])?;

@@ -10,34 +10,39 @@ use crate::config::Metric;
 use crate::error::Result;
 use crate::memory::Purpose;
 use crate::metrics::{BUCKETS, ExactSum, Tally};
-use crate::trees::binning::Page;
+use crate::trees::labels::Labels;
+use crate::trees::spec::Spec;
 
 pub const TALLY_WORDS: usize = 2 * BUCKETS;
 /// As in `kernels/trees/metrics.cu`.
 const ROWS_PER_THREAD: usize = 4;
 
-/// What AUC needs. Only the rarer class is sorted; the other is looked up in it.
-pub struct Ranking {
+/// What AUC needs when there are no weights. Only the rarer class is sorted; the other is looked up in it.
+pub struct Pairs {
+    /// Among the metrics.
+    position: usize,
     keys: Buffer<u32>,
     sorter: Sorter<u32>,
     /// Negatives and positives among the validation rows, then among the training rows.
     labels: [[usize; 2]; 2],
 }
 
-impl Ranking {
-    pub fn new<'a>(gpu: &Gpu, pages: impl Iterator<Item = &'a Page>, all_labels: &[f32]) -> Result<Self> {
-        let mut labels = [[0; 2]; 2];
-        for page in pages {
-            let positives = all_labels[page.places()].iter().filter(|&&label| label > 0.0).count();
-            let part = &mut labels[usize::from(page.is_train)];
-            *part = [part[0] + page.rows - positives, part[1] + positives];
-        }
+impl Pairs {
+    pub fn new(gpu: &Gpu, spec: &Spec, all: &Labels) -> Result<Option<Self>> {
+        let Some(position) = spec.metrics.iter().position(|&metric| all.train.counts_pairs(metric)) else {
+            return Ok(None);
+        };
+        let labels = [&all.valid.labels, &all.train.labels].map(|labels| {
+            let positives = labels.iter().filter(|&&label| label > 0.0).count();
+            [labels.len() - positives, positives]
+        });
         let [valid, train] = labels;
-        Ok(Self {
+        Ok(Some(Self {
+            position,
             keys: gpu.zeroed(Purpose::Metrics, (valid[0] + valid[1]).max(train[0] + train[1]))?,
             sorter: Sorter::new(gpu, Purpose::Metrics, 1, valid[0].min(valid[1]).max(train[0].min(train[1])))?,
             labels,
-        })
+        }))
     }
 
     fn count_pairs(&self, state: &State, is_train: bool, tally: u64) -> Result<()> {
@@ -64,35 +69,44 @@ impl Ranking {
     }
 }
 
-/// As `kernels/trees/metrics.cu` numbers the metrics that trees have.
+/// As `kernels/trees/metrics.cu` numbers the terms that it sums.
 fn code(metric: Metric) -> u32 {
-    [Metric::Rmse, Metric::Mae, Metric::Logloss, Metric::Accuracy].iter().take_while(|&&known| known != metric).count()
-        as u32
+    match metric {
+        Metric::Rmse | Metric::R2 => 0,
+        Metric::Mae => 1,
+        Metric::Logloss => 2,
+        Metric::Accuracy => 3,
+        Metric::Pinball => 4,
+        Metric::Deviance => 5,
+        Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => 6,
+    }
 }
 
 fn first_word(state: &State, is_train: bool) -> usize {
     CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
 }
 
-fn rows(state: &State, is_train: bool) -> u32 {
-    state.pages(is_train).map(|page| page.rows).sum()
-}
-
 pub fn tally(state: &State) -> Result<()> {
     let (kernels, tables, metrics) = (&state.gpu.kernels, state.tables(), &state.spec.metrics);
+    // An objective with any metric to sum has at most four, so their codes fit.
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | code(metric));
-    let sums = metrics.iter().filter(|&&metric| metric != Metric::Auc).count();
-    for is_train in [true, false].into_iter().filter(|&is_train| rows(state, is_train) > 0) {
+    let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
+    let sum_terms = if state.is_plain() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
+    let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
+    for is_train in [true, false].into_iter().filter(|&is_train| state.part(is_train).rows() > 0) {
         let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS);
-        kernels.open_tallies.launch((metrics.len(), 1), &[&tables, &codes, &tally(0), &rows(state, is_train)])?;
+        let rows = state.part(is_train).rows() as u32;
+        kernels.open_tallies.launch((metrics.len(), 1), &[&tables, &(pairs_at as u32), &tally(0), &rows])?;
         for page in state.pages(is_train).filter(|_| sums > 0) {
-            let blocks = kernels.sum_terms.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), sums);
-            kernels.sum_terms.launch((blocks, metrics.len()), &[&tables, &page, &codes, &tally(0)])?;
+            let blocks = sum_terms.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), sums);
+            sum_terms.launch((blocks, metrics.len()), &[&tables, &page, &codes, &tally(0)])?;
         }
-        if let Some((position, ranking)) =
-            metrics.iter().position(|&metric| metric == Metric::Auc).zip(state.ranking.as_ref())
-        {
-            ranking.count_pairs(state, is_train, tally(position))?;
+        if let Some(pairs) = &state.pairs {
+            pairs.count_pairs(state, is_train, tally(pairs_at))?;
+        }
+        if let Some(order) = &state.order {
+            let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].orders_rows());
+            order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
         }
     }
     Ok(())
@@ -100,14 +114,13 @@ pub fn tally(state: &State) -> Result<()> {
 
 /// One part's tallies, from a copy of `State::status`.
 pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<Tally> {
-    let rows = u64::from(rows(state, is_train));
-    let tally = |(&metric, words): (&Metric, &[u64])| match &state.ranking {
-        Some(ranking) if metric == Metric::Auc => ranking.tally(is_train, words[0]),
+    let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.pairs {
+        Some(pairs) if position == pairs.position => pairs.tally(is_train, words[0]),
         _ => {
             let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
-            Tally::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor: rows as f64 }
+            Tally::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor }
         }
     };
-    let tallies = state.spec.metrics.iter().zip(status[first_word(state, is_train)..].chunks(TALLY_WORDS));
-    tallies.filter(|_| rows > 0).map(tally).collect()
+    let words = status[first_word(state, is_train)..].chunks(TALLY_WORDS);
+    state.part(is_train).divisors.iter().zip(words).enumerate().map(tally).collect()
 }

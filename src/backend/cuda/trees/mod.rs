@@ -5,12 +5,15 @@ mod gradients;
 mod histogram;
 mod metrics;
 mod partition;
+mod ranking;
+mod refit;
 mod report;
 mod split;
 mod state;
 mod summary;
 mod tables;
 mod trainer;
+mod truth;
 mod update;
 
 use super::{Cuda, Gpu, driver, kernels, sort, transfer};

@@ -8,8 +8,9 @@ pub fn find(state: &State, step: Step) -> Result<()> {
     let (kernels, tables, tasks) = (&state.gpu.kernels, state.tables(), step.count as usize);
     let (features, categories) = (state.layout.features.len(), state.categories.len());
     if categories < features {
-        let features_in_block = kernels.split_numbers.threads as usize / 32;
-        kernels.split_numbers.launch((features.div_ceil(features_in_block), tasks), &[&tables, &step.tasks])?;
+        let kernel =
+            if state.spec.constraints.is_bounded() { &kernels.split_bounded_numbers } else { &kernels.split_numbers };
+        kernel.launch((features.div_ceil(kernel.threads as usize / 32), tasks), &[&tables, &step.tasks])?;
     }
     kernels.split_categories.launch((categories, tasks), &[&tables, &step.tasks])?;
     kernels.choose_splits.launch((2, tasks), &[&tables, &step.tasks])

@@ -29,7 +29,9 @@ pub struct Tables {
     pub candidates: u64,
     pub schedule: u64,
     pub clock: u64,
+    pub class_weights: u64,
     pub rules: Rules,
+    pub constraints: ConstraintsView,
     /// Not an address.
     pub sample_below: u64,
     pub feature_count: u32,
@@ -40,6 +42,29 @@ pub struct Tables {
     pub trees: u32,
     pub lanes: u32,
     pub objective: u32,
+    pub weights_are_counts: u32,
+    pub parameter: f32,
+    pub unused: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ConstraintsView {
+    pub slopes: u64,
+    pub groups: u64,
+    pub longest_step: f64,
+    /// Not an address.
+    pub highest_draw: u64,
+    pub group_words: u32,
+    pub is_bounded: u32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct TruthView {
+    pub labels: u64,
+    pub weights: u64,
+    pub weight_scale: f32,
     pub unused: u32,
 }
 
@@ -51,7 +76,7 @@ pub struct PageView {
     pub starts: u64,
     pub entries: u64,
     pub columns: u64,
-    pub labels: u64,
+    pub truth: TruthView,
     pub margins: u64,
     pub gradients: u64,
     pub norms: u64,
@@ -78,6 +103,7 @@ impl PageView {
 pub struct RoundHead {
     pub row_sample: u64,
     pub rounding: u64,
+    pub node_sample: u64,
     pub probe: [u32; 2],
 }
 
@@ -105,7 +131,7 @@ pub struct Step {
 }
 
 const _: () = {
-    assert!(size_of::<Feature>() == 36 && size_of::<Group>() == 28 && size_of::<Gauge>() == 48);
-    assert!(size_of::<Node>() == 96 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 24);
-    assert!(size_of::<Tables>() == 200 && size_of::<PageView>() == 112);
+    assert!(size_of::<Feature>() == 36 && size_of::<Group>() == 28 && size_of::<Gauge>() == 56);
+    assert!(size_of::<Node>() == 128 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 32);
+    assert!(size_of::<Tables>() == 256 && size_of::<PageView>() == 128);
 };

@@ -4,7 +4,7 @@ use super::driver::{Buffer, Graph};
 use super::report::Reports;
 use super::state::State;
 use super::tables::{DeviceTask, Step};
-use super::{gradients, histogram, metrics, partition, split, update};
+use super::{gradients, histogram, metrics, partition, refit, split, update};
 use crate::error::Result;
 use crate::memory::Purpose;
 use crate::trees::device::{Op, Report, Trainer};
@@ -53,7 +53,7 @@ impl CudaTrainer {
                     words.extend(tasks.iter().flat_map(encode));
                 }
                 Op::Close(nodes) => words.extend(nodes),
-                Op::Gradients | Op::Update | Op::Evaluate => {}
+                Op::Gradients | Op::Refit | Op::Update | Op::Evaluate => {}
             }
         }
         (words, starts)
@@ -77,6 +77,7 @@ impl CudaTrainer {
                 split::find(state, step)
             }
             Op::Close(nodes) => split::close(state, operands.at(start), nodes.len()),
+            Op::Refit => refit::refit(state),
             Op::Update => update::add_trees(state),
             Op::Evaluate => metrics::tally(state),
         })

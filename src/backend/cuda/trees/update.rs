@@ -1,13 +1,14 @@
 //! Adds the round's trees to the margins.
 
 use super::state::State;
+use super::tables::PageView;
 use crate::error::Result;
 
 pub fn add_trees(state: &State) -> Result<()> {
+    state.pages(true).chain(state.pages(false)).try_for_each(|page| add_to(state, &page))
+}
+
+pub fn add_to(state: &State, page: &PageView) -> Result<()> {
     let kernel = &state.gpu.kernels.add_trees;
-    for page in state.pages(true).chain(state.pages(false)) {
-        kernel
-            .launch((page.rows.div_ceil(kernel.threads) as usize, state.spec.classes()), &[&state.tables(), &page])?;
-    }
-    Ok(())
+    kernel.launch((page.rows.div_ceil(kernel.threads) as usize, state.spec.classes()), &[&state.tables(), page])
 }

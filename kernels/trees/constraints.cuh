@@ -1,0 +1,29 @@
+// Which features a node may use. Mirrors src/trees/constraints.rs.
+//
+// Only a candidate that would otherwise lead is asked, so the scans know nothing of this, and a node
+// keeps no list of features.
+#pragma once
+#include "random.cuh"
+#include "tables.cuh"
+
+INLINE bool may_follow(const Tables& tables, const Task& task, u32 feature) {
+    u32 words = tables.constraints.group_words;
+    if (words == 0 || task.depth == 0 || tables.nodes[task.parent].feature == feature) return true;
+    for (u32 word = 0; word < words; word++) {
+        const u64* groups = tables.constraints.groups + word;
+        u64 shared = groups[(u64)feature * words];
+        for (u32 id = task.parent, depth = task.depth; depth > 0 && shared != 0; id = tables.nodes[id].descent.parent, depth--) {
+            shared &= groups[(u64)tables.nodes[id].feature * words];
+        }
+        if (shared != 0) return true;
+    }
+    return false;
+}
+
+// Never more than `gain`, which is above 0.
+INLINE double merit(const Tables& tables, const Task& task, u64 path, u32 feature, double gain) {
+    if (!may_follow(tables, task, feature)) return 0.0;
+    if (tables.constraints.highest_draw == ~0ull) return gain;
+    u64 drawn = draw(path, tables.features[feature].column);
+    return drawn <= tables.constraints.highest_draw ? gain : __longlong_as_double(~drawn >> 12 | 1);
+}

@@ -1,0 +1,146 @@
+//! Puts a part's rows in the order of their margins, for LambdaRank and for the metrics that need it.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Gpu;
+use super::driver::{Buffer, Kernel};
+use super::sort::Sorter;
+use super::state::State;
+use super::tables::TruthView;
+use crate::config::{Measure, Metric, Objective};
+use crate::error::Result;
+use crate::memory::Purpose;
+use crate::trees::labels::Labels;
+use crate::trees::spec::Spec;
+
+/// The most runs of rows that a running total is divided into.
+const RUNS: usize = 1024;
+
+/// As in `kernels/trees/ranking.cu`, which says what each array holds.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct OrderView {
+    truth: TruthView,
+    query_of_row: u64,
+    query_starts: u64,
+    discounts: u64,
+    keys: u64,
+    margins: u64,
+    ranked: u64,
+    through: u64,
+    first: u32,
+    rows: u32,
+}
+
+const _: () = assert!(size_of::<OrderView>() == 88);
+
+pub struct Order {
+    keys: Buffer<u64>,
+    sorter: Sorter<u64>,
+    // For queries.
+    margins: Buffer<f32>,
+    ranked: Buffer<[f32; 2]>,
+    ideals: Buffer<f32>,
+    pulls: Buffer<u64>,
+    lambdas: Buffer<[f32; 2]>,
+    // For areas under curves.
+    through: Buffer<[u64; 2]>,
+    run_totals: Buffer<[u64; 2]>,
+}
+
+impl Order {
+    pub fn new(gpu: &Gpu, spec: &Spec, labels: &Labels) -> Result<Option<Self>> {
+        if !spec.metrics.iter().any(|&metric| metric.orders_rows() && !labels.train.counts_pairs(metric)) {
+            return Ok(None);
+        }
+        let most = labels.train.labels.len().max(labels.valid.labels.len());
+        let (in_queries, trained, on_curves) = match spec.loss.objective {
+            Objective::Lambdarank => (most, labels.train.labels.len(), 0),
+            _ => (0, 0, most),
+        };
+        Ok(Some(Self {
+            keys: gpu.zeroed(Purpose::Metrics, most)?,
+            sorter: Sorter::new(gpu, Purpose::Metrics, 1, most)?,
+            margins: gpu.zeroed(Purpose::Metrics, in_queries)?,
+            ranked: gpu.zeroed(Purpose::Metrics, in_queries)?,
+            ideals: gpu.holding(Purpose::Scores, &labels.ideals)?,
+            pulls: gpu.zeroed(Purpose::Gradients, labels.ideals.len())?,
+            lambdas: gpu.zeroed(Purpose::Gradients, trained)?,
+            through: gpu.zeroed(Purpose::Metrics, on_curves)?,
+            run_totals: gpu.zeroed(Purpose::Metrics, on_curves.min(RUNS))?,
+        }))
+    }
+
+    /// Leaves each training row's gradient in its page's norms.
+    pub fn lambdas(&self, state: &State) -> Result<()> {
+        let kernels = &state.gpu.kernels;
+        let (order, lambdas, pulls) = (self.sort(state, true, true)?, self.lambdas.at(0), self.pulls.at(0));
+        self.pulls.fill(0..self.pulls.len(), 0)?;
+        // A block to each few rows, so that one long query holds up no others.
+        let blocks = order.rows.div_ceil(kernels.sum_lambdas.threads) as usize;
+        kernels.sum_lambdas.launch((blocks, 1), &[&order, &self.ideals.at(0), &lambdas, &pulls])?;
+        let kernel = &kernels.place_lambdas;
+        state
+            .pages(true)
+            .try_for_each(|page| kernel.launch(over(kernel, order.rows), &[&order, &page, &lambdas, &pulls]))
+    }
+
+    /// `wanted` has the position of each metric, and the address of its tally.
+    pub fn tally(&self, state: &State, is_train: bool, wanted: impl Iterator<Item = (usize, u64)>) -> Result<()> {
+        let (kernels, part, order) = (&state.gpu.kernels, state.part(is_train), self.sort(state, is_train, false)?);
+        if part.queries() == 0 {
+            let run_rows = part.rows().div_ceil(RUNS).next_multiple_of(kernels.total_runs.threads as usize);
+            for kernel in [&kernels.total_runs, &kernels.accumulate_runs] {
+                let runs = part.rows().div_ceil(run_rows);
+                kernel.launch((runs, 1), &[&order, &(run_rows as u32), &self.run_totals.at(0)])?;
+            }
+        }
+        for (position, tally) in wanted {
+            let metric = state.spec.metrics[position];
+            if let Metric::Ranking(measure, k) = metric {
+                let (kernel, queries, bests) =
+                    (&kernels.score_queries, part.queries() as u32, part.bests[position].at(0));
+                let is_ndcg = u32::from(measure == Measure::Ndcg);
+                kernel.launch(over(kernel, queries), &[&order, &bests, &queries, &is_ndcg, &k, &tally])?;
+            } else {
+                let kernel = &kernels.sum_area;
+                kernel.launch(over(kernel, order.rows), &[&order, &u32::from(metric == Metric::Auc), &tally])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// By margin, and then by query if there are queries.
+    fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<OrderView> {
+        let (kernels, part) = (&state.gpu.kernels, state.part(is_train));
+        let order = OrderView {
+            truth: part.view(part.first),
+            query_of_row: part.query_of_row.at(0),
+            query_starts: part.query_starts.at(0),
+            discounts: part.discounts.at(0),
+            keys: self.keys.at(0),
+            margins: self.margins.at(0),
+            ranked: self.ranked.at(0),
+            through: self.through.at(0),
+            first: part.first as u32,
+            rows: part.rows() as u32,
+        };
+        let (kernel, clock) = (&kernels.key_by_margin, state.status.at(0));
+        for page in state.pages(is_train) {
+            kernel.launch(over(kernel, page.rows), &[&order, &page, &clock, &u32::from(is_for_gradients)])?;
+        }
+        self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), 32..64)?;
+        if part.queries() > 0 {
+            kernels.key_by_query.launch(over(&kernels.key_by_query, order.rows), &[&order])?;
+            let bits = if part.queries() <= 1 << 16 { 32..48 } else { 32..64 };
+            self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), bits)?;
+            kernels.gather_ranked.launch(over(&kernels.gather_ranked, order.rows), &[&order])?;
+        }
+        Ok(order)
+    }
+}
+
+/// The grid for a loop that strides over `items`.
+fn over(kernel: &Kernel, items: u32) -> (usize, usize) {
+    (kernel.blocks_for(items as usize, 1), 1)
+}

@@ -1,0 +1,54 @@
+//! What each objective needs of the columns.
+
+use crate::config::{Config, Objective};
+use crate::error::{Error, Result};
+
+/// Squared errors of larger values would lose every ordinary row in their rounding.
+const LARGEST: f64 = 1e15;
+
+/// The objective that is set, or that a query or an exposure implies.
+pub fn asked_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Option<Objective>> {
+    let (has_query, has_exposure) = (config.data.query.is_some(), config.data.exposure.is_some());
+    let implied = has_query.then_some(Objective::Lambdarank).or(has_exposure.then_some(Objective::Poisson));
+    let Some(objective) = config.model.objective.or(implied) else { return Ok(None) };
+    let name = objective.name();
+    if has_exposure && !objective.has_log_link() {
+        return Err(Error::input(format!(
+            "data.exposure would be ignored, since the objective is {name}. Set model.objective to poisson, gamma or \
+             tweedie, or use the column as data.weight"
+        )));
+    }
+    match (objective == Objective::Lambdarank, has_query) {
+        (true, false) => {
+            return Err(Error::input("lambdarank ranks the rows of each query. Name their column with data.query"));
+        }
+        (false, true) => warnings.push(format!(
+            "with {name}, the queries only keep their rows on one side of the split. To learn each query's order, set \
+             model.objective = \"lambdarank\""
+        )),
+        _ => {}
+    }
+    Ok(Some(objective))
+}
+
+/// Why the objective cannot take this target, in words that follow "and". NaN is a missing value.
+#[inline]
+pub fn broken_rule(objective: Objective, value: f64) -> Option<&'static str> {
+    Some(match objective {
+        _ if value.is_nan() => return None,
+        _ if value.abs() > LARGEST => "must lie within ±1e15. Mend or empty that cell, or scale the column down",
+        Objective::Poisson if value < 0.0 => {
+            "poisson needs counts of 0 or more. Mend or filter out such rows, or use squared_error"
+        }
+        Objective::Tweedie if value < 0.0 => {
+            "tweedie needs amounts of 0 or more. Mend or filter out such rows, or use squared_error"
+        }
+        Objective::Gamma if value as f32 <= 0.0 => {
+            "gamma needs amounts above 0. Filter out such rows, or use tweedie, which allows 0"
+        }
+        Objective::Lambdarank if value.fract() != 0.0 || !(0.0..=31.0).contains(&value) => {
+            "lambdarank needs whole grades of relevance from 0 to 31. Derive grades from the column"
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,85 @@
+//! The targets and their weights, as a device holds them.
+
+use crate::config::{ClassWeight, Objective};
+use crate::data::{Target, position_of};
+use crate::error::{Error, Result};
+use crate::metrics::Truth;
+use crate::text::quote;
+
+#[derive(Debug, Clone, Default)]
+pub struct Labels {
+    /// A target in the margin's own units has its base taken off, so that f32 keeps the digits that vary.
+    pub train: Truth,
+    pub valid: Truth,
+    /// By place, the log of the exposure, which a row's margin starts with. Empty with no exposure.
+    pub offsets: Vec<f32>,
+    /// Empty when classes count alike.
+    pub class_weights: Vec<f32>,
+    /// Whether a row of weight 3 is three rows' worth of evidence about its category, or just one that matters more.
+    pub weights_are_counts: bool,
+    /// For LambdaRank, each training query's ideal DCG.
+    pub ideals: Vec<f32>,
+}
+
+impl Labels {
+    pub fn part(&self, is_train: bool) -> &Truth {
+        if is_train { &self.train } else { &self.valid }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.train.bytes() + self.valid.bytes() + 4 * (self.offsets.len() + self.ideals.len()) as u64
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        !self.train.weights.is_empty() || !self.class_weights.is_empty()
+    }
+
+    /// What a training row's gradient is multiplied by.
+    #[inline(always)]
+    pub fn emphasis(&self, row: usize) -> f32 {
+        let of_class = self.class_weights.get(self.train.labels[row] as usize);
+        self.train.weights.get(row).unwrap_or(&1.0) * of_class.unwrap_or(&1.0)
+    }
+
+    /// How many rows' worth of evidence a training row is.
+    #[inline(always)]
+    pub fn observations(&self, row: usize) -> u64 {
+        let of = |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
+        self.train.weights.get(row).map_or(1, of)
+    }
+
+    /// The first margins of some rows, for a model with one output.
+    pub fn offset_margins(&self, start: f32, places: std::ops::Range<usize>) -> Option<Vec<f32>> {
+        self.offsets.get(places).map(|offsets| offsets.iter().map(|offset| start + offset).collect())
+    }
+}
+
+/// `totals` has each class's weight among the training rows.
+pub fn class_weights(asked: &ClassWeight, target: &Target, totals: &[f64]) -> Result<Vec<f32>> {
+    let refuse = |why: String| Error::input(format!("model.class_weight: {why}"));
+    let (name, classes) = (quote(&target.name), Vec::from_iter(target.classes.iter().map(String::as_str)));
+    match asked {
+        _ if classes.is_empty() => {
+            Err(refuse(format!("{name} is not trained as classes. Remove it, or weight rows with data.weight")))
+        }
+        ClassWeight::Balanced => {
+            let share = totals.iter().sum::<f64>() / totals.len() as f64;
+            Ok(totals.iter().map(|&total| if total > 0.0 { (share / total) as f32 } else { 1.0 }).collect())
+        }
+        ClassWeight::Positive(weight) if target.objective == Objective::Logistic => Ok(vec![1.0, *weight as f32]),
+        ClassWeight::Positive(weight) => Err(refuse(format!(
+            "one number weights the positive class, which softmax does not have. Use \"balanced\", or name \
+             classes, as in {{ {} = {weight} }}",
+            quote(classes[0]),
+        ))),
+        ClassWeight::Named(named) => {
+            let mut weights = vec![1.0; classes.len()];
+            for (class, weight) in named {
+                let found = position_of(class, &classes)
+                    .map_err(|help| refuse(format!("{name} has no class {}. {help}", quote(class))))?;
+                weights[found] = *weight as f32;
+            }
+            Ok(weights)
+        }
+    }
+}

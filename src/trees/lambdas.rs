@@ -1,0 +1,60 @@
+//! LambdaRank's gradients. `kernels/trees/ranking.cu` adds each row's terms in the same order.
+
+use std::f32::consts::LOG2_E;
+
+use super::objective::logistic;
+use crate::config::Measure;
+use crate::math;
+use crate::metrics::{Truth, gain};
+
+/// A pair counts if one of its rows is among this many at the top, so a query costs linear time.
+const TOP_ROWS: usize = 32;
+/// A query's total pull is summed in these units.
+const PULL_UNITS: f64 = 16_777_216.0;
+
+/// Each query's ideal DCG, over the ranks that count.
+pub fn ideals(truth: &Truth) -> Vec<f32> {
+    truth.queries.bests(&truth.labels, Measure::Ndcg, TOP_ROWS)
+}
+
+/// `ranked` has each row's margin and label, best margin first. Each pair of unequal labels is a
+/// logistic loss, weighted by the NDCG that swapping them would change.
+pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut [[f32; 2]]) {
+    let is_flat = ranked.first().map(|row| row[0]) == ranked.last().map(|row| row[0]);
+    let mut sums = vec![[0.0f64; 3]; ranked.len()];
+    for (upper, &[upper_margin, upper_label]) in ranked.iter().enumerate().take(TOP_ROWS) {
+        for (lower, &[margin, label]) in ranked.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
+        {
+            let distance = upper_margin - margin;
+            let stake = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
+            // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
+            let stake = if is_flat { stake } else { stake / (0.01 + distance) };
+            let [gradient, hessian] =
+                logistic(distance, f32::from(upper_label > label)).map(|own| f64::from(own * stake));
+            for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
+                sums[row] = [sums[row][0] + gradient, sums[row][1] + hessian, sums[row][2] + gradient.abs()];
+            }
+        }
+    }
+    let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * PULL_UNITS) as u64));
+    // A query with many pairs pulls only by the log of their total.
+    let pull = (units as f64 / PULL_UNITS) as f32;
+    let damping = if pull < 1.0 { math::ln_1p(pull) } else { math::ln(1.0 + pull) } * LOG2_E / pull;
+    pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_in_the_wrong_order_is_pushed_apart_by_the_ndcg_at_stake() {
+        let mut pairs = [[0.0; 2]; 2];
+        of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut pairs);
+        let (miss, stake) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
+        let damping = (1.0 + 2.0 * miss * stake).log2() / (2.0 * miss * stake);
+        let expected = [miss * stake * damping, miss * (1.0 - miss) * stake * damping];
+        assert!((0..2).all(|at| (pairs[0][at] / expected[at] - 1.0).abs() < 1e-5), "{pairs:?}");
+        assert_eq!(pairs[1], [-pairs[0][0], pairs[0][1]]);
+    }
+}

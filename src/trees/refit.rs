@@ -1,0 +1,169 @@
+//! Gives a grown tree's leaves the values that suit their residuals, for the losses whose gradients
+//! have a direction but no scale. `kernels/trees/refit.cu` finds the same values by other steps.
+
+use std::cmp::Ordering;
+
+use super::node::{Node, NodeId};
+use super::spec::Spec;
+use crate::config::Objective;
+use crate::math::within;
+use crate::metrics::Loss;
+
+/// Under these bits a float is subnormal.
+const FIRST_NORMAL: u32 = 1 << 23;
+
+/// A node of the tree as it is walked, whether or not it has a record.
+#[derive(Clone, Copy)]
+struct Twig {
+    record: Option<NodeId>,
+    /// Its parent's record, and its side.
+    holder: Option<(NodeId, usize)>,
+    /// Its left child, if it splits.
+    left: Option<usize>,
+    weight: f32,
+    value: f32,
+    bounds: [f32; 2],
+}
+
+/// The round's one tree, breadth first.
+pub struct Twigs(Vec<Twig>);
+
+impl Twigs {
+    /// Sets each leaf's value to a tag, so that adding the tree to zeros tells each row's leaf.
+    pub fn tag(nodes: &mut [Node]) -> Self {
+        let bounds = [f32::NEG_INFINITY, f32::INFINITY];
+        let twig = |record, holder, weight| Twig { record, holder, left: None, weight, value: 0.0, bounds };
+        let mut twigs = vec![twig(Some(0), None, nodes[0].weight)];
+        let mut at = 0;
+        while let Some(&Twig { record, .. }) = twigs.get(at) {
+            twigs[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
+            if let Some(id) = record.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
+                let Node { children, child_weights, .. } = nodes[id as usize];
+                let record = |side: usize| (children != 0).then_some(children + side as u32);
+                twigs[at].left = Some(twigs.len());
+                twigs.extend([0, 1].map(|side| twig(record(side), Some((id, side)), child_weights[side])));
+            }
+            at += 1;
+        }
+        twigs.iter().for_each(|twig| twig.write(nodes));
+        Self(twigs)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    pub fn of_tag(tag: f32) -> usize {
+        (tag.to_bits() - FIRST_NORMAL) as usize
+    }
+
+    /// `steps` has each leaf's [`best_step`]. An inner node gets the mean of its leaves, and a monotone
+    /// split parts its two sides halfway between their means.
+    pub fn settle(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
+        let Self(mut twigs) = self;
+        for at in (0..twigs.len()).rev() {
+            let weight = |at: usize| f64::from(twigs[at].weight);
+            let value = match twigs[at].left {
+                Some(left) => {
+                    let moment = |at: usize| weight(at) * f64::from(twigs[at].value);
+                    (moment(left) + moment(left + 1)) / (weight(left) + weight(left + 1))
+                }
+                None if weight(at) == 0.0 => 0.0,
+                None => steps[at] * (weight(at) / (weight(at) + spec.rules.l2)) * spec.rules.learning_rate,
+            };
+            twigs[at].value = value as f32;
+        }
+        for at in 0..twigs.len() {
+            let Twig { record, left, value, bounds, .. } = twigs[at];
+            // Adding zero turns −0 into 0, which hashes differently.
+            twigs[at].value = within(value, bounds) + 0.0;
+            twigs[at].write(nodes);
+            if let Some((id, left)) = record.zip(left) {
+                let middle = (within(twigs[left].value, bounds) + within(twigs[left + 1].value, bounds)) * 0.5;
+                let slope = spec.constraints.slope(nodes[id as usize].feature as usize);
+                for side in [0, 1] {
+                    twigs[left + side].bounds = super::constraints::narrow(bounds, middle, slope, side);
+                }
+            }
+        }
+    }
+}
+
+impl Twig {
+    fn write(&self, nodes: &mut [Node]) {
+        if let Some(id) = self.record {
+            nodes[id as usize].value = self.value;
+        }
+        if let Some((id, side)) = self.holder {
+            nodes[id as usize].child_values[side] = self.value;
+        }
+    }
+}
+
+/// The weighted quantile of a leaf's residuals, and of several equally good ones the nearest to 0.
+/// Huber's loss takes one step on from the median, by the mean of the clipped distances from it.
+pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
+    let total: u64 = rows.iter().map(&weight).sum();
+    if total == 0 {
+        return 0.0;
+    }
+    let under_zero: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
+    let share = if loss.objective == Objective::Quantile { f64::from(loss.parameter) } else { 0.5 };
+    let goal = share * total as f64;
+    let (lower, upper) = ((goal.ceil() as u64).clamp(1, total), (goal as u64 + 1).min(total));
+    let quantile = if (lower..upper).contains(&under_zero) {
+        0.0
+    } else {
+        let wanted = if under_zero >= upper { upper } else { lower };
+        residual(select(rows, wanted, |one, other| residual(one).total_cmp(&residual(other)), &weight))
+    };
+    if loss.objective != Objective::Huber {
+        return quantile.into();
+    }
+    let delta = loss.parameter;
+    let pull =
+        |row: &T| (weight(row) as f64 * f64::from(within(residual(row) - quantile, [-delta, delta]) / delta)) as i64;
+    f64::from(quantile) + f64::from(delta) * (rows.iter().map(pull).sum::<i64>() as f64 / total as f64)
+}
+
+/// The first item in order at which the running weight reaches `wanted`, from 1 to the total weight.
+pub fn select<T>(
+    mut items: &mut [T],
+    mut wanted: u64,
+    order: impl Fn(&T, &T) -> Ordering,
+    weight: impl Fn(&T) -> u64,
+) -> &T {
+    loop {
+        let half = items.len() / 2;
+        let (lower, middle, upper) = items.select_nth_unstable_by(half, &order);
+        let below: u64 = lower.iter().map(&weight).sum();
+        if wanted <= below {
+            items = lower;
+        } else if wanted <= below + weight(middle) || upper.is_empty() {
+            return middle;
+        } else {
+            wanted -= below + weight(middle);
+            items = upper;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_is_the_weighted_quantile_nearest_to_zero() {
+        let step = |objective, parameter, rows: &[(f32, u64)]| {
+            best_step(Loss { objective, parameter }, &mut rows.to_vec(), |row| row.0, |row| row.1 << 20)
+        };
+        let median = |rows| step(Objective::AbsoluteError, 0.5, rows);
+        assert_eq!(median(&[(9.0, 1), (2.0, 1), (1e30, 0)]), 2.0);
+        assert_eq!(median(&[(-9.0, 1), (-2.0, 1)]), -2.0);
+        assert_eq!(median(&[(-9.0, 1), (2.0, 1)]), 0.0);
+        assert_eq!(median(&[(-9.0, 3), (2.0, 1), (5.0, 1)]), -9.0);
+        assert_eq!(step(Objective::Quantile, 0.9, &[(3.0, 2), (1.0, 7), (4.0, 1), (-1.0, 2)]), 3.0);
+        assert_eq!(step(Objective::Huber, 2.0, &[(1.0, 3), (100.0, 1)]), 1.5);
+    }
+}

@@ -1,0 +1,227 @@
+//! Where boosting starts: the best constant prediction, from sums that do not depend on order.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::labels::{Labels, class_weights};
+use super::lambdas;
+use super::refit::select;
+use crate::config::{Config, Metric, ModelConfig, Objective};
+use crate::data::{Dataset, Target};
+use crate::error::{Error, Result};
+use crate::math::{self, order_free_sum};
+use crate::metrics::{self, Loss, Scored, Truth};
+use crate::progress::Scores;
+
+/// Whole weights with no larger a mean are taken for counts of rows. Larger ones are more often
+/// sums of money or a survey's weights, and would make every rare level look certain.
+const LARGEST_MEAN_COUNT: f64 = 10.0;
+
+pub struct Start {
+    /// With its objective's parameter settled.
+    pub target: Target,
+    pub loss: Loss,
+    pub metrics: Vec<Metric>,
+    /// Per tree of a round, the model's output before any tree.
+    pub base: Vec<f64>,
+    /// The same in the terms of `labels`.
+    pub margins: Vec<f32>,
+    pub labels: Labels,
+    /// The best constant's scores, where class weights make training start from another.
+    pub baseline: Option<Scores>,
+    pub warnings: Vec<String>,
+}
+
+impl Start {
+    pub fn new(data: &Dataset, config: &Config) -> Result<Self> {
+        let (model, objective, rows) = (&config.model, data.target.objective, data.train_targets.len());
+        let mut metrics = metrics::resolve(&config.eval.metrics, objective)?;
+        if objective == Objective::Logistic && model.class_weight.is_some() && config.eval.metrics.is_empty() {
+            // The log loss of probabilities that are shifted on purpose says little about when to stop.
+            metrics.reverse();
+        }
+        let training = Training::new(data)?;
+        let mut warnings = Vec::from_iter(training.doubt_about_weights(model));
+        let mut target = data.target.clone();
+        target.quantile = (objective == Objective::Quantile).then(|| model.quantile.unwrap_or(0.5));
+        target.tweedie_power = (objective == Objective::Tweedie).then(|| model.tweedie_power.unwrap_or(1.5));
+        let centre = match objective {
+            Objective::SquaredError => training.mean(|row| data.train_targets[row]),
+            _ if objective.refits_leaves() => training.quantile(target.quantile.unwrap_or(0.5), |target| target),
+            _ => 0.0,
+        };
+        target.huber_delta =
+            (objective == Objective::Huber).then(|| model.huber_delta.unwrap_or_else(|| training.spread(centre)));
+        let mut loss = Loss::of(&target);
+        if objective.has_residuals() {
+            let largest = data.train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
+            warnings.extend(check_scale(&target, &data.train_targets, centre, largest)?);
+            if objective == Objective::Huber {
+                // No error is larger, and leaves are refitted in fractions of this.
+                loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
+            }
+        }
+
+        let truth = |targets: &[f64], places: Range<usize>| {
+            let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
+            let queries = part(&data.queries, &places).filter(|_| objective == Objective::Lambdarank);
+            Truth::new(&metrics, labels, part(&data.weights, &places), queries)
+        };
+        let mut labels = Labels {
+            train: truth(&data.train_targets, 0..rows),
+            valid: truth(&data.valid_targets, rows..rows + data.valid_targets.len()),
+            offsets: data.exposures.iter().flatten().map(|&exposure| math::ln(exposure as f32)).collect(),
+            weights_are_counts: objective != Objective::Lambdarank && training.weights_are_counts(),
+            ..Labels::default()
+        };
+        labels.ideals = lambdas::ideals(&labels.train);
+        let mut totals = labels.train.class_totals(target.classes.len());
+        let mut baseline = None;
+        if let Some(asked) = &model.class_weight {
+            labels.class_weights = class_weights(asked, &target, &totals)?;
+            baseline = Some(score_constant(data, &metrics, &training.class_margins(&totals)));
+            totals.iter_mut().zip(&labels.class_weights).for_each(|(total, &weight)| *total *= f64::from(weight));
+            warnings.push(
+                "model.class_weight shifts the predicted probabilities towards the classes that it favours, so they \
+                 no longer say how often a class occurs. The metrics do not use it"
+                    .into(),
+            );
+        }
+        let margins = match objective {
+            _ if objective.has_classes() => training.class_margins(&totals),
+            _ if objective.has_log_link() => vec![training.log_rate(loss.parameter, &labels.offsets)?],
+            _ => vec![0.0],
+        };
+        let base = margins.iter().map(|&margin| centre + f64::from(margin)).collect();
+        Ok(Self { target, loss, metrics, base, margins, labels, baseline, warnings })
+    }
+}
+
+fn part<'a, T>(column: &'a Option<Vec<T>>, places: &Range<usize>) -> Option<&'a [T]> {
+    column.as_ref().map(|values| &values[places.clone()])
+}
+
+/// On the validation rows, if there are any.
+fn score_constant(data: &Dataset, metrics: &[Metric], margins: &[f32]) -> Scores {
+    let (targets, first) = match data.valid_targets.len() {
+        0 => (&data.train_targets, 0),
+        _ => (&data.valid_targets, data.train_targets.len()),
+    };
+    let margins = Vec::from_iter(margins.iter().copied().map(f64::from)).repeat(targets.len());
+    let weights = part(&data.weights, &(first..first + targets.len()));
+    metrics::score(&data.target, metrics, Scored { margins: &margins, targets, weights, ..Scored::default() })
+}
+
+/// The training rows.
+struct Training<'a> {
+    target: &'a Target,
+    targets: &'a [f64],
+    weights: Option<&'a [f64]>,
+    total: f64,
+}
+
+impl<'a> Training<'a> {
+    fn new(data: &'a Dataset) -> Result<Self> {
+        let (target, targets) = (&data.target, &data.train_targets[..]);
+        let weights = part(&data.weights, &(0..targets.len()));
+        let total = weights.map_or(targets.len() as f64, |weights| order_free_sum(weights.len(), |row| weights[row]));
+        if total / (targets.len() as f64) < 1e-15 {
+            let fault = if total == 0.0 { "are all 0" } else { "average less than 1e-15" };
+            return Err(Error::input(format!("the training rows' weights {fault}. Scale up or remove data.weight")));
+        }
+        Ok(Self { target, targets, weights, total })
+    }
+
+    fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    fn mean_weight(&self) -> f64 {
+        self.total / self.targets.len() as f64
+    }
+
+    fn weights_are_counts(&self) -> bool {
+        let are_whole = |weights: &[f64]| weights.par_iter().all(|weight| weight.fract() == 0.0);
+        self.mean_weight() <= LARGEST_MEAN_COUNT && self.weights.is_some_and(are_whole)
+    }
+
+    fn doubt_about_weights(&self, model: &ModelConfig) -> Option<String> {
+        (self.mean_weight() < 0.02 * model.min_child_weight.min(1.0)).then(|| {
+            format!(
+                "the weights average {:.1e}, and model.min_child_weight and model.l2 are measured in weight, so the \
+                 trees will be small. Scale the weights to average about 1",
+                self.mean_weight(),
+            )
+        })
+    }
+
+    fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
+        order_free_sum(self.targets.len(), |row| self.weight(row) * term(row)) / self.total
+    }
+
+    /// The least of `measure(target)` with this share of the weight at or under it.
+    fn quantile(&self, share: f64, measure: impl Fn(f64) -> f64) -> f64 {
+        let scale = math::power_of_two(60 - math::exponent(self.total));
+        let whole = |(row, &target): (usize, &f64)| (measure(target), (self.weight(row) * scale) as u64);
+        let mut rows: Vec<_> = self.targets.iter().enumerate().map(whole).collect();
+        let total: u64 = rows.iter().map(|row| row.1).sum();
+        let wanted = ((share * total as f64).ceil() as u64).clamp(1, total);
+        select(&mut rows, wanted, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
+    }
+
+    /// The median distance from `centre`, or the mean distance if most targets are at it.
+    fn spread(&self, centre: f64) -> f64 {
+        let distance = |target: f64| (target - centre).abs();
+        let spreads = [self.quantile(0.5, distance), self.mean(|row| distance(self.targets[row]))];
+        spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
+    }
+
+    /// A class with no weight counts as one row.
+    fn class_margins(&self, totals: &[f64]) -> Vec<f32> {
+        let ln = |total: f64| math::ln(if total > 0.0 { total } else { self.mean_weight() } as f32);
+        match self.target.objective {
+            Objective::Logistic => vec![ln(totals[1]) - ln(totals[0])],
+            _ => totals.iter().map(|&total| ln(total) - ln(totals.iter().sum())).collect(),
+        }
+    }
+
+    /// The log of the rate for each unit of exposure at which the gradients sum to zero.
+    fn log_rate(&self, power: f32, offsets: &[f32]) -> Result<f32> {
+        let raised = |row: usize, to: f32| offsets.get(row).map_or(1.0, |offset| math::capped_exp(to * offset).into());
+        let observed = self.mean(|row| self.targets[row] * raised(row, 1.0 - power));
+        let rate = observed / self.mean(|row| raised(row, 2.0 - power));
+        let (name, objective) = (&self.target.name, self.target.objective.name());
+        if rate == 0.0 {
+            Err(Error::input(format!("{name} is 0 in every training row, so {objective} has no rate to learn")))
+        } else if !(1e-15..=1e20).contains(&rate) {
+            Err(Error::input(format!(
+                "{name} averages {rate:.1e} for each unit of exposure, outside the 1e-15 to 1e20 that {objective} can \
+                 train on. Scale the column"
+            )))
+        } else {
+            Ok(math::ln(rate as f32))
+        }
+    }
+}
+
+/// Refuses a numeric target whose squared errors f32 cannot hold, and warns of one whose outliers
+/// would drown the other rows in its rounding. `largest` is the furthest that a value is from `centre`.
+fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Result<Option<String>> {
+    let name = &target.name;
+    if largest > 0.0 && largest < 1e-15 {
+        return Err(Error::input(format!(
+            "{name} varies by less than 1e-15, too little to train on. Scale the column up"
+        )));
+    }
+    let mut sample = Vec::from_iter(values.iter().map(|value| value - centre).step_by(values.len().div_ceil(1000)));
+    sample.sort_unstable_by(f64::total_cmp);
+    let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
+    let is_blurred = target.objective == Objective::SquaredError && high > low && middle.abs() > 1000.0 * (high - low);
+    Ok(is_blurred.then(|| {
+        format!(
+            "a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, use its \
+             log, or set model.objective = \"huber\""
+        )
+    }))
+}
