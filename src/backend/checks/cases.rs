@@ -1,6 +1,8 @@
 //! Small runs that between them use every kernel, with the model that each must give.
 
-use super::table::Recipe;
+use super::goal_cases;
+use super::goals::Weights;
+use super::table::{Recipe, Table};
 use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind};
 
 pub struct Case {
@@ -9,6 +11,7 @@ pub struct Case {
     pub hash: &'static str,
     pub recipe: Recipe,
     pub sparse_columns: usize,
+    pub weights: Option<Weights>,
     pub config: Config,
     /// What the device under test is held to. The reference run has no such limits.
     pub histogram_slots: u32,
@@ -55,9 +58,15 @@ impl Case {
                 ..Config::default()
             },
             sparse_columns: 0,
+            weights: None,
             histogram_slots: 0,
             page_rows: None,
         }
+    }
+
+    pub fn table(&self) -> Table {
+        let table = self.recipe.table().with_sparse(self.sparse_columns, 0.0);
+        table.with_objective(self.config.model.objective).with_weights(self.weights)
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -71,7 +80,7 @@ impl Case {
 }
 
 pub fn all() -> Vec<Case> {
-    vec![
+    let mut cases = vec![
         Case::new("squared error, by level", "41612d7b79fc", 0),
         Case::new("squared error, by best leaf", "5755ab0338ba", 0).by_best_leaf(40),
         Case::new("logistic, by level", "bac6a346a330", 2),
@@ -113,5 +122,7 @@ pub fn all() -> Vec<Case> {
                 (400_000, 2, &[9], 150_000);
             (case.config.model.subsample, case.config.model.colsample, case.config.model.rounds) = (1.0, 1.0, 2);
         }),
-    ]
+    ];
+    cases.extend(goal_cases::all());
+    cases
 }

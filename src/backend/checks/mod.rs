@@ -2,6 +2,8 @@
 
 pub mod cases;
 pub mod factors;
+pub mod goal_cases;
+pub mod goals;
 pub mod lists;
 pub mod scoring;
 mod sparse;
@@ -85,7 +87,7 @@ pub fn record(device: &dyn Device, data: &Dataset, config: &Config) -> Result<Re
 
 /// Trains the case on `device`, within the case's limits, and on the CPU with none.
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let data = case.recipe.table().with_sparse(case.sparse_columns, 0.0).dataset();
+    let data = case.table().dataset();
     let mut limited = case.config.clone();
     limited.memory.histogram_slots = case.histogram_slots;
     let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };

@@ -23,10 +23,15 @@ pub struct Table {
     pub columns: Vec<Values>,
     pub targets: Vec<f64>,
     pub parts: Vec<Part>,
+    pub objective: Objective,
+    /// Like the targets, these three have a value for every row.
+    pub weights: Option<Vec<f64>>,
+    pub exposures: Option<Vec<f64>>,
+    pub queries: Option<Vec<u32>>,
     recipe: Recipe,
 }
 
-fn uniform(stream: Stream, counter: usize) -> f64 {
+pub(super) fn uniform(stream: Stream, counter: usize) -> f64 {
     (stream.draw(counter as u64) >> 11) as f64 / (1u64 << 53) as f64
 }
 
@@ -53,7 +58,21 @@ impl Recipe {
             _ => Part::Skipped,
         };
         let (targets, parts) = (0..self.rows).map(|row| (target(row), part(row))).unzip();
-        Table { columns, targets, parts, recipe: self.clone() }
+        let objective = match self.classes {
+            0 => Objective::SquaredError,
+            2 => Objective::Logistic,
+            _ => Objective::Softmax,
+        };
+        Table {
+            columns,
+            targets,
+            parts,
+            objective,
+            weights: None,
+            exposures: None,
+            queries: None,
+            recipe: self.clone(),
+        }
     }
 
     /// The values, and what each adds to the target. Two columns in three have gaps.
@@ -92,32 +111,30 @@ impl Recipe {
 }
 
 impl Table {
+    fn of_parts<T: Copy>(&self, values: &[T], parts: &[Part]) -> Vec<T> {
+        let of_part = |wanted| values.iter().zip(&self.parts).filter(move |(_, part)| *part == wanted);
+        parts.iter().flat_map(of_part).map(|(&value, _)| value).collect()
+    }
+
     pub fn dataset(&self) -> Dataset {
+        const BOTH: [Part; 2] = [Part::Train, Part::Valid];
         let field = |(column, values): (usize, &Values)| Field {
             name: format!("column {column}"),
             kind: if matches!(values, Values::Text { .. }) { ColumnType::Category } else { ColumnType::Number },
-        };
-        let targets = |wanted| {
-            self.targets.iter().zip(&self.parts).filter(|(_, part)| **part == wanted).map(|(y, _)| *y).collect()
-        };
-        let objective = match self.recipe.classes {
-            0 => Objective::SquaredError,
-            2 => Objective::Logistic,
-            _ => Objective::Softmax,
         };
         Dataset {
             features: self.columns.iter().enumerate().map(field).collect(),
             target: Target {
                 name: "y".into(),
-                objective,
+                objective: self.objective,
                 classes: (0..self.recipe.classes).map(|class| class.to_string()).collect(),
                 ..Target::default()
             },
-            train_targets: targets(Part::Train),
-            valid_targets: targets(Part::Valid),
-            weights: None,
-            exposures: None,
-            queries: None,
+            train_targets: self.of_parts(&self.targets, &[Part::Train]),
+            valid_targets: self.of_parts(&self.targets, &[Part::Valid]),
+            weights: self.weights.as_ref().map(|values| self.of_parts(values, &BOTH)),
+            exposures: self.exposures.as_ref().map(|values| self.of_parts(values, &BOTH)),
+            queries: self.queries.as_ref().map(|values| self.of_parts(values, &BOTH)),
             recipe: crate::data::Recipe::default(),
             source: Box::new(self.clone()),
         }

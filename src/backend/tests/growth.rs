@@ -1,9 +1,12 @@
 //! The trees themselves: they are the right ones, however the work was divided.
 
+use super::objectives::every_objective;
 use super::{on_every_device, oracle};
 use crate::backend::checks::cases::{self, Case};
+use crate::backend::checks::goals::Weights;
 use crate::backend::checks::table::Recipe;
 use crate::backend::checks::{Retrained, check, record};
+use crate::config::Objective;
 use crate::data::{Batch, Part};
 use crate::random::{Purpose, Stream};
 use crate::trees::device::{Device, Habits};
@@ -25,8 +28,19 @@ fn random_case(seed: u64) -> Case {
     fn pick<T: Copy>(seed: u64, question: u64, answers: &[T]) -> T {
         answers[Stream::new(seed, Purpose::Checks).draw(question) as usize % answers.len()]
     }
-    let classes = [0, 2, 3][seed as usize % 3];
-    Case::new("", "", classes).with(|case| {
+    // Every other case has one of the three commonest objectives, with no weights or constraints.
+    let is_plain = seed.is_multiple_of(2);
+    let mut case = match is_plain {
+        true => Case::new("", "", [0, 2, 3][seed as usize % 3]),
+        false => every_objective().nth(seed as usize / 2 % 10).unwrap(),
+    };
+    // The slow grower refits leaves with no regard to monotone columns. Uneven weights keep its gains from tying.
+    let (classes, refits) = (case.recipe.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
+    if !is_plain {
+        case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Spread);
+        case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
+    }
+    let case = case.with(|case| {
         // Few enough rows for each value to have a bin, which the slow grower takes for granted.
         let (rows, numbers) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
         case.recipe = Recipe {
@@ -46,26 +60,35 @@ fn random_case(seed: u64) -> Case {
         (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, 1), (2, 3)]);
         (model.min_gain, model.rounds) = (pick(seed, 8, &[0.0, 0.2]), 3);
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
-    })
+    });
+    let is_free = is_plain || case.recipe.numbers < 4;
+    let case = if is_free || refits || pick(seed, 12, &[true, false, false]) { case } else { case.monotone() };
+    if is_free || pick(seed, 13, &[true, false]) { case } else { case.interacting(&[&[0, 1], &[1, 3]]) }
 }
 
 fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
     let mut splits = 0;
-    for seed in 0..150 {
-        let Case { recipe, config, .. } = random_case(seed);
-        let table = recipe.table();
+    for seed in 0..300 {
+        let case = random_case(seed);
+        let (table, Case { recipe, config, .. }) = (case.table(), case);
         let data = table.dataset();
         let device = &Retrained(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
         let model = record(device, &data, &config).unwrap().model;
         let batch = Batch { first_row: 0, rows: recipe.rows, columns: table.columns.clone() };
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
-        let mut margins = vec![Start::new(&data, &config).unwrap().margins; trained.len()];
+        let start = Start::new(&data, &config).unwrap();
+        let first = |row| start.labels.offset_margins(start.margins[0], row..row + 1).unwrap_or(start.margins.clone());
+        let mut margins: Vec<_> = (0..trained.len()).map(first).collect();
+        let tolerance = if start.loss.objective.refits_leaves() { 1e-5 } else { 0.0 };
         let by_tree = model.leaf_values(&batch);
         for (round, trees) in (1..).zip(by_tree.chunks(margins[0].len())) {
             for (class, values) in trees.iter().enumerate() {
                 let expected = oracle::leaf_values(&table, &config, &margins, round, class);
-                let found: Vec<_> = expected.iter().map(|&(row, _)| (row, values[trained[row]])).collect();
-                assert_eq!(found, expected, "seed {seed}, round {round}, class {class}: {config:?}");
+                for &(row, expected) in &expected {
+                    let found = values[trained[row]];
+                    let is_close = (found - expected).abs() <= tolerance * expected.abs().max(1.0);
+                    assert!(is_close, "seed {seed}, round {round}, class {class}: {found}, not {expected}");
+                }
                 splits += expected.chunk_by(|a, b| a.1 == b.1).count().saturating_sub(1);
             }
             for (margins, &row) in margins.iter_mut().zip(&trained) {
@@ -73,7 +96,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
             }
         }
     }
-    assert!(splits > 1500, "only {splits} splits were compared");
+    assert!(splits > 3000, "only {splits} splits were compared");
 }
 
 fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn Device) {

@@ -1,11 +1,14 @@
 //! Boosting as a whole. Each test's body runs on the CPU, and on a GPU with `--ignored`.
 
+mod constraints;
 mod factors;
 mod growth;
 mod limits;
+mod objectives;
 mod oracle;
 mod results;
 mod resuming;
+mod scores;
 mod sparse;
 
 use super::checks::table::Table;

@@ -1,19 +1,22 @@
 //! A slow, plain grower. It has no bins, histograms, pool or batches: it tries each split by
 //! sorting the node's rows into two lists, and always splits the best leaf next. It shares only the
-//! rounding of gradients with the real one, since the last bit of that decides ties.
+//! gradients and their rounding with the real one, since the last bit of that decides ties.
 
 use crate::backend::checks::table::Table;
 use crate::config::{Config, ModelConfig, Objective};
 use crate::data::{Part, Values};
 use crate::math;
+use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
 use crate::trees::fixed_point::{Gauge, quantise, square};
-use crate::trees::{objective, start::Start};
+use crate::trees::start::Start;
+use crate::trees::{lambdas, objective};
 
 /// A training row's value: a number, or a category's level by order of first occurrence.
 type Cell = Option<i128>;
 
 struct Column {
+    number: usize,
     cells: Vec<Cell>,
     is_category: bool,
 }
@@ -25,12 +28,24 @@ struct Round<'a> {
     /// A sampled row's mean hessian, and its mean squared gradient over that.
     row_weight: f64,
     noise: f64,
+    loss: Loss,
+    /// Each row's residual and weight.
+    residuals: Vec<[f64; 2]>,
+}
+
+/// The columns that split above a node, its path's stream, and the least and most of its step.
+#[derive(Clone)]
+struct Branch {
+    columns: Vec<usize>,
+    path: Stream,
+    bounds: [f64; 2],
 }
 
 struct Leaf {
     rows: Vec<usize>,
-    depth: u32,
-    split: Option<(f64, [Vec<usize>; 2])>,
+    branch: Branch,
+    /// Its gain, its column and its two sides.
+    split: Option<(f64, usize, [Vec<usize>; 2])>,
 }
 
 /// For each round and class, the value that each sampled training row gets. `margins` gives the
@@ -43,13 +58,11 @@ pub fn leaf_values(
     class: usize,
 ) -> Vec<(usize, f32)> {
     let data = table.dataset();
-    let labels = Start::new(&data, config).unwrap().labels.train.labels;
+    let start = Start::new(&data, config).unwrap();
+    let (labels, loss) = (&start.labels, start.loss);
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
-    let exact: Vec<_> = margins
-        .iter()
-        .zip(labels)
-        .map(|(margins, label)| gradient(data.target.objective, margins, label, class))
-        .collect();
+    let weighted = |row| gradient(&start, margins, row, class).map(|own| own * labels.emphasis(row));
+    let exact: Vec<_> = (0..margins.len()).map(weighted).collect();
     let largest = [0, 1].map(|at| exact.iter().map(|pair| pair[at].abs()).fold(0.0, f32::max).to_bits());
     let scales = Gauge { largest, ..Gauge::default() }.scales();
     let rounding = stream(Purpose::Rounding).fork(class as u64);
@@ -61,7 +74,7 @@ pub fn leaf_values(
     let is_sampled =
         |&row: &usize| stream(Purpose::RowSample).draw(row as u64) as f64 <= model.subsample * u64::MAX as f64;
     let rows: Vec<_> = (0..pairs.len()).filter(is_sampled).collect();
-    let all: Vec<_> = table.columns.iter().map(|values| column(values, &table.parts)).collect();
+    let all: Vec<_> = table.columns.iter().enumerate().map(|(at, values)| column(at, values, &table.parts)).collect();
     let mut chosen: Vec<_> = (0..all.len()).collect();
     chosen.sort_by_key(|&at| stream(Purpose::ColumnSample).fork(class as u64).draw(at as u64));
     chosen.truncate(((all.len() as f64 * model.colsample).round() as usize).max(1));
@@ -71,22 +84,43 @@ pub fn leaf_values(
     let squares = (1 + rows.iter().map(|&row| square(rounded[row][0])).sum::<u64>()) as f64
         * (16384.0 / f64::from(scales[0])).powi(2);
     let columns = chosen.iter().map(|&at| &all[at]).collect();
-    Round { model, columns, pairs, row_weight: weight / rows.len() as f64, noise: squares / weight }.grow(rows)
+    let residual = |row: usize| [labels.train.labels[row] - margins[row][0], labels.emphasis(row)].map(f64::from);
+    let (residuals, row_weight) = ((0..margins.len()).map(residual).collect(), weight / rows.len() as f64);
+    let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
+    let root = Branch {
+        columns: Vec::new(),
+        path: stream(Purpose::NodeSample).fork(class as u64),
+        bounds: [-longest, longest],
+    };
+    Round { model, columns, pairs, row_weight, noise: squares / weight, loss, residuals }.grow(rows, root)
 }
 
-fn gradient(objective: Objective, margins: &[f32], label: f32, class: usize) -> [f32; 2] {
+fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
+    let (margins, truth) = (&all_margins[row], &start.labels.train);
+    let label = truth.labels[row];
     let top = margins.iter().copied().fold(f32::MIN, f32::max);
-    match objective {
+    match start.loss.objective {
         Objective::Logistic => objective::logistic(margins[0], label),
         Objective::Softmax => {
             let total = margins.iter().map(|margin| math::exp(margin - top)).sum();
             objective::softmax(margins[class], label == class as f32, [top, total])
         }
-        _ => objective::squared_error(margins[0], label),
+        Objective::SquaredError => objective::squared_error(margins[0], label),
+        Objective::Lambdarank => {
+            let query = truth.queries.of_row[row];
+            let mut rows = Vec::from_iter((0..all_margins.len()).filter(|&other| truth.queries.of_row[other] == query));
+            rows.sort_by(|&one, &other| all_margins[other].partial_cmp(&all_margins[one]).unwrap());
+            let ranked = Vec::from_iter(rows.iter().map(|&row| [all_margins[row][0], truth.labels[row]]));
+            let mut pairs = vec![[0.0; 2]; rows.len()];
+            lambdas::of_query(&ranked, &truth.queries.discounts, start.labels.ideals[query as usize], &mut pairs);
+            pairs[rows.iter().position(|&other| other == row).unwrap()]
+        }
+        own if own.has_log_link() => objective::tweedie(start.loss.parameter, margins[0], label),
+        _ => objective::robust(start.loss, margins[0], label),
     }
 }
 
-fn column(values: &Values, parts: &[Part]) -> Column {
+fn column(position: usize, values: &Values, parts: &[Part]) -> Column {
     let number = |value: f64| (!value.is_nan()).then_some((value * 1e25) as i128);
     let mut seen = Vec::new();
     let mut cell = |row: usize| match values {
@@ -99,7 +133,7 @@ fn column(values: &Values, parts: &[Part]) -> Column {
         }),
     };
     let cells = (0..parts.len()).filter(|&row| parts[row] == Part::Train).map(&mut cell).collect();
-    Column { cells, is_category: matches!(values, Values::Text { .. }) }
+    Column { number: position, cells, is_category: matches!(values, Values::Text { .. }) }
 }
 
 fn distinct(cells: impl Iterator<Item = Cell>) -> Vec<Cell> {
@@ -107,37 +141,89 @@ fn distinct(cells: impl Iterator<Item = Cell>) -> Vec<Cell> {
 }
 
 impl Round<'_> {
-    fn grow(&self, rows: Vec<usize>) -> Vec<(usize, f32)> {
-        let mut leaves = vec![self.leaf(rows, 0)];
+    fn grow(&self, rows: Vec<usize>, root: Branch) -> Vec<(usize, f32)> {
+        let mut leaves = vec![self.leaf(rows, root)];
         while self.model.max_leaves == 0 || leaves.len() < self.model.max_leaves as usize {
             let gain = |leaf: &Leaf| leaf.split.as_ref().map_or(0.0, |split| split.0);
             let most = leaves.iter().map(gain).fold(0.0, f64::max);
             let Some(best) = leaves.iter().position(|leaf| most > 0.0 && gain(leaf) == most) else { break };
-            let Leaf { depth, split, .. } = leaves.remove(best);
-            leaves.extend(split.unwrap().1.map(|rows| self.leaf(rows, depth + 1)));
+            let Leaf { branch, split, .. } = leaves.remove(best);
+            let (_, column, sides) = split.unwrap();
+            let middle = (self.step(&sides[0], &branch) + self.step(&sides[1], &branch)) / 2.0;
+            for (side, rows) in sides.into_iter().enumerate() {
+                let mut own = Branch { path: branch.path.fork(side as u64), ..branch.clone() };
+                own.columns.push(column);
+                if self.slope(column) != 0.0 {
+                    own.bounds[if self.slope(column) > 0.0 { 1 - side } else { side }] = middle;
+                }
+                leaves.push(self.leaf(rows, own));
+            }
         }
-        let value = |rows: &[usize]| {
-            let [gradient, hessian] = self.sum(rows);
-            (-self.shrink(gradient) / (hessian + self.model.l2.unwrap()) * self.model.learning_rate) as f32
+        let value = |Leaf { rows, branch, .. }: &Leaf| {
+            let step = if self.loss.objective.refits_leaves() { self.refit(rows) } else { self.step(rows, branch) };
+            (step * self.model.learning_rate) as f32
         };
-        leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(&leaf.rows)))).collect()
+        leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(leaf)))).collect()
     }
 
-    fn leaf(&self, rows: Vec<usize>, depth: u32) -> Leaf {
-        let mut split: Option<(f64, [Vec<usize>; 2])> = None;
-        for column in self.columns.iter().filter(|_| self.model.max_depth == 0 || depth < self.model.max_depth) {
-            let (choices, trust) = self.choices(column, &rows);
+    /// Tries 0 and every residual, and of those with the least loss takes the nearest to 0.
+    fn refit(&self, rows: &[usize]) -> f64 {
+        let parameter = f64::from(self.loss.parameter);
+        let total = |term: &dyn Fn(f64) -> f64| -> f64 {
+            rows.iter().map(|&row| self.residuals[row][1] * term(self.residuals[row][0])).sum()
+        };
+        let share = if self.loss.objective == Objective::Quantile { parameter } else { 0.5 };
+        let loss = |step: f64| total(&|own| (share * (own - step)).max((share - 1.0) * (own - step)));
+        let steps = rows.iter().map(|&row| self.residuals[row][0]).chain([0.0]);
+        let mut step = steps.min_by(|&a, &b| loss(a).total_cmp(&loss(b)).then(a.abs().total_cmp(&b.abs()))).unwrap();
+        if self.loss.objective == Objective::Huber {
+            step += total(&|own| (own - step).clamp(-parameter, parameter)) / total(&|_| 1.0);
+        }
+        step * self.sum(rows)[1] / (self.sum(rows)[1] + self.model.l2.unwrap())
+    }
+
+    fn slope(&self, column: usize) -> f64 {
+        let own = self.model.monotone.iter().find(|(name, _)| *name == format!("column {column}"));
+        own.map_or(0.0, |&(_, slope)| f64::from(slope as i8))
+    }
+
+    fn may_use(&self, column: usize, Branch { columns, .. }: &Branch) -> bool {
+        let holds_all =
+            |group: &Vec<String>| columns.iter().chain([&column]).all(|at| group.contains(&format!("column {at}")));
+        let groups = &self.model.interactions;
+        (self.model.max_depth == 0 || columns.len() < self.model.max_depth as usize)
+            && (groups.is_empty() || columns.iter().all(|&above| above == column) || groups.iter().any(holds_all))
+    }
+
+    /// The best split of the columns drawn, or else the best of the next column in the draw that has any.
+    fn leaf(&self, rows: Vec<usize>, branch: Branch) -> Leaf {
+        let draw = |column: &Column| branch.path.draw(column.number as u64);
+        let usable = self.columns.iter().copied().filter(|column| self.may_use(column.number, &branch));
+        let (drawn, mut others): (Vec<_>, Vec<_>) =
+            usable.partition(|column| draw(column) as f64 <= self.model.colsample_node * u64::MAX as f64);
+        others.sort_by_key(|column| draw(column));
+        let split =
+            std::iter::once(&drawn[..]).chain(others.chunks(1)).find_map(|some| self.split(&rows, &branch, some));
+        Leaf { rows, branch, split }
+    }
+
+    fn split(&self, rows: &[usize], branch: &Branch, columns: &[&Column]) -> Option<(f64, usize, [Vec<usize>; 2])> {
+        let mut split: Option<(f64, usize, [Vec<usize>; 2])> = None;
+        let (score, step) = (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.step(rows, branch));
+        for column in columns {
+            let (choices, trust) = self.choices(column, rows);
             for goes_left in choices {
                 let (left, right): (Vec<_>, Vec<_>) =
                     rows.iter().partition(|&&row| goes_left.contains(&column.cells[row]));
-                let gain = (self.score(&left) + self.score(&right) - self.score(&rows)) * trust;
-                let to_beat = split.as_ref().map_or(self.model.min_gain + 1e-10 * self.score(&rows), |split| split.0);
-                if self.is_enough(&left) && self.is_enough(&right) && gain > to_beat {
-                    split = Some((gain, [left, right]));
+                let gain = (score(&left) + score(&right) - score(rows)) * trust;
+                let to_beat = split.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
+                let is_in_order = self.slope(column.number) * (step(&right) - step(&left)) >= 0.0;
+                if self.is_enough(&left) && self.is_enough(&right) && is_in_order && gain > to_beat {
+                    split = Some((gain, column.number, [left, right]));
                 }
             }
         }
-        Leaf { rows, depth, split }
+        split
     }
 
     /// Each set of values that may go left, and the share of its gain that counts.
@@ -158,7 +244,8 @@ impl Round<'_> {
             (value, own_gradient - gradient / hessian * weight, weight)
         };
         let least_weight = f64::from(self.model.min_category_rows) * self.row_weight;
-        let mut levels: Vec<_> = values.into_iter().map(level).filter(|level| level.2 >= least_weight).collect();
+        let mut levels: Vec<_> =
+            values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= least_weight).collect();
         let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
             (excess / (weight + self.model.category_smoothing * self.row_weight)) as f32
         };
@@ -173,7 +260,8 @@ impl Round<'_> {
     }
 
     fn is_enough(&self, rows: &[usize]) -> bool {
-        rows.len() >= self.model.min_child_rows.max(1) as usize && self.sum(rows)[1] >= self.model.min_child_weight
+        rows.len() >= self.model.min_child_rows.max(1) as usize
+            && self.sum(rows)[1] >= self.model.min_child_weight.max(f64::MIN_POSITIVE)
     }
 
     /// Exact, since each term is an integer of at most 30 bits times one power of two.
@@ -185,8 +273,17 @@ impl Round<'_> {
         gradient.signum() * (gradient.abs() - self.model.l1).max(0.0)
     }
 
-    fn score(&self, rows: &[usize]) -> f64 {
+    fn step(&self, rows: &[usize], Branch { bounds: [low, high], .. }: &Branch) -> f64 {
         let [gradient, hessian] = self.sum(rows);
-        self.shrink(gradient).powi(2) / (hessian + self.model.l2.unwrap())
+        (-self.shrink(gradient) / (hessian + self.model.l2.unwrap())).clamp(*low, *high)
+    }
+
+    fn score(&self, rows: &[usize], branch: &Branch) -> f64 {
+        let ([gradient, hessian], step) = (self.sum(rows), self.step(rows, branch));
+        let hessian = hessian + self.model.l2.unwrap();
+        match self.model.monotone.is_empty() && !self.loss.objective.has_log_link() {
+            true => self.shrink(gradient).powi(2) / hessian,
+            false => -2.0 * (gradient * step + self.model.l1 * step.abs()) - hessian * step * step,
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! What a run reports and keeps agrees with what its model then predicts.
 
-use super::{on_every_device, predictions};
+use super::on_every_device;
+use super::scores::{plain_score, rows};
 use crate::backend::checks::cases::Case;
 use crate::backend::checks::record;
-use crate::config::Metric;
 use crate::data::{Batch, Part, Values};
 use crate::memory::Ledger;
 use crate::progress::{Ending, Observer, Progress};
@@ -16,24 +16,6 @@ on_every_device!(
     noise_in_many_levels_is_not_learned,
     an_unseen_level_is_counted_and_goes_with_missing_values,
 );
-
-fn plain_score(metric: Metric, rows: &[(Vec<f64>, f64)]) -> f64 {
-    let mean =
-        |term: &dyn Fn(&[f64], f64) -> f64| rows.iter().map(|(p, y)| term(p, *y)).sum::<f64>() / rows.len() as f64;
-    match metric {
-        Metric::Rmse => mean(&|p, y| (p[0] - y).powi(2)).sqrt(),
-        Metric::Mae => mean(&|p, y| (p[0] - y).abs()),
-        Metric::Logloss => mean(&|p, y| -p[y as usize].ln()),
-        Metric::Accuracy => mean(&|p, y| f64::from(p.iter().all(|&other| other <= p[y as usize]))),
-        Metric::Auc => {
-            let of = |class: f64| rows.iter().filter(move |row| row.1 == class).map(|row| row.0[1]);
-            let points =
-                of(1.0).flat_map(|high| of(0.0).map(move |low| f64::from(high > low) + f64::from(high >= low)));
-            points.sum::<f64>() / (2 * of(0.0).count() * of(1.0).count()) as f64
-        }
-        _ => panic!("{metric:?} is not for trees"),
-    }
-}
 
 fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
     for classes in [0, 2, 4] {
@@ -50,7 +32,7 @@ fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
         assert_eq!((&model, model.hash()), (&run.model, run.model.hash()));
         for (part, scores) in [(Part::Train, &outcome.train), (Part::Valid, &outcome.valid)] {
             for (&metric, score) in config.eval.metrics.iter().zip(scores) {
-                let expected = plain_score(metric, &predictions(&model, &table, part));
+                let expected = plain_score(metric, model.target(), &rows(&model, &table, part));
                 assert!((score.unwrap() / expected - 1.0).abs() < 1e-5, "{metric:?} is {score:?}, not {expected}");
             }
         }

@@ -1,0 +1,85 @@
+//! The runs that check the other objectives, weights and constraints.
+
+use super::cases::Case;
+use super::goals::Weights;
+use crate::config::{ClassWeight, Measure, Metric, Objective, Slope};
+
+impl Case {
+    /// With every metric that suits the objective.
+    pub fn of(name: &'static str, hash: &'static str, objective: Objective) -> Self {
+        use Metric::{Deviance, Mae, Pinball, R2, Ranking, Rmse};
+        Self::new(name, hash, 0).with(|case| {
+            (case.recipe.rows, case.config.model.objective) = (6000, Some(objective));
+            case.config.eval.metrics = match objective {
+                Objective::AbsoluteError | Objective::Quantile => vec![Pinball, Mae, Rmse, R2],
+                Objective::Lambdarank => {
+                    vec![Ranking(Measure::Ndcg, 10), Ranking(Measure::Map, 5), Ranking(Measure::Ndcg, 1000)]
+                }
+                _ if objective.has_log_link() => vec![Deviance, Mae, Rmse, R2],
+                _ => vec![Mae, Rmse, R2],
+            };
+        })
+    }
+
+    pub fn weighted(self, weights: Weights) -> Self {
+        self.with(|case| case.weights = Some(weights))
+    }
+
+    /// Column 1 rises with the target, so its constraint is one that binds.
+    pub fn monotone(self) -> Self {
+        let slopes = vec![("column 0".into(), Slope::Rising), ("column 1".into(), Slope::Falling)];
+        self.with(|case| case.config.model.monotone = slopes)
+    }
+
+    pub fn interacting(self, groups: &[&[usize]]) -> Self {
+        let names = |group: &&[usize]| group.iter().map(|column| format!("column {column}")).collect();
+        self.with(|case| case.config.model.interactions = groups.iter().map(names).collect())
+    }
+
+    fn in_pages(self) -> Self {
+        self.with(|case| case.page_rows = Some(1100))
+    }
+}
+
+pub fn all() -> Vec<Case> {
+    use Objective::{AbsoluteError, Gamma, Huber, Lambdarank, Poisson, Quantile, Tweedie};
+    vec![
+        Case::of("objective: absolute error", "new01", AbsoluteError),
+        Case::of("objective: Huber, weighted, in pages", "new02", Huber).weighted(Weights::Spread).in_pages(),
+        Case::of("objective: Huber, with 700 leaves", "new03", Huber).by_best_leaf(700).with(|case| {
+            (case.config.model.huber_delta, case.config.model.rounds) = (Some(1.5), 2);
+        }),
+        Case::of("objective: quantile, monotone, sparse", "new04", Quantile)
+            .monotone()
+            .weighted(Weights::Counts)
+            .with(|case| (case.config.model.quantile, case.sparse_columns) = (Some(0.9), 90)),
+        Case::of("objective: Poisson with exposure", "new05", Poisson).in_pages(),
+        Case::of("objective: gamma, by best leaf", "new06", Gamma).by_best_leaf(30),
+        Case::of("objective: Tweedie, weighted", "new07", Tweedie)
+            .weighted(Weights::Spread)
+            .with(|case| case.config.model.tweedie_power = Some(1.3)),
+        Case::of("objective: LambdaRank", "new08", Lambdarank),
+        Case::of("objective: LambdaRank, weighted, in pages", "new09", Lambdarank).weighted(Weights::Counts).in_pages(),
+        Case::new("weights over six orders of magnitude", "new10", 2).weighted(Weights::Spread).in_pages().with(
+            |case| {
+                case.config.eval.metrics.push(Metric::PrAuc);
+            },
+        ),
+        Case::new("weights for the positive class", "new11", 2).with(|case| {
+            case.config.model.class_weight = Some(ClassWeight::Positive(7.5));
+            case.config.eval.metrics.insert(0, Metric::PrAuc);
+        }),
+        Case::new("weights that count rows, and balanced classes", "new12", 3).weighted(Weights::Counts).with(|case| {
+            (case.recipe.rows, case.config.model.class_weight) = (6000, Some(ClassWeight::Balanced));
+        }),
+        Case::new("constraints: monotone, with L1", "new13", 0).monotone().with(|case| case.config.model.l1 = 20.0),
+        Case::new("constraints: interactions and columns by node", "new14", 3)
+            .interacting(&[&[0, 1, 8], &[1, 2, 3, 7], &[4, 5]])
+            .with(|case| (case.recipe.rows, case.config.model.colsample_node) = (6000, 0.5)),
+        Case::new("constraints: all, by best leaf in 4 slots", "new15", 2)
+            .monotone()
+            .interacting(&[&[0, 1, 2, 3, 8], &[1, 4, 5, 6, 7]])
+            .by_best_leaf(40)
+            .with(|case| (case.config.model.colsample_node, case.histogram_slots) = (0.4, 4)),
+    ]
+}
