@@ -34,6 +34,8 @@ mod rounds;
 
 mod metrics;
 
+pub mod matrix;
+
 mod trees;
 
 mod factors;

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::factors::device::Ranker;
 use crate::factors::{self, Factors, Snapshots};
 use crate::host_memory::host_memory;
+use crate::matrix::Engine;
 use crate::memory::Ledger;
 use crate::monitor::{Meter, Monitor};
 use crate::progress::{Observer, Outcome};
@@ -183,6 +184,15 @@ pub(super) fn cpu_name() -> String {
 /// `missing` is a clause.
 pub(super) fn no_gpu(missing: String) -> Error {
     Error::device(format!("cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"))
+}
+
+impl Engine {
+    /// Opens `device`, which is `auto`, `cpu`, `cuda` or `cuda:N`. The engine never holds more than
+    /// `budget_bytes` there, or with none, more than the device has free now.
+    pub fn open(device: &str, budget_bytes: Option<u64>) -> Result<Self> {
+        let session = Session::open(device.parse().map_err(Error::input)?)?;
+        Self::new(session.device(), &session.ledger(budget_bytes)?, Self::WORK_BYTES)
+    }
 }
 
 /// The card to use and why, or why there is none.

@@ -5,13 +5,14 @@ use super::als::Als;
 use super::bpr::Bpr;
 use super::model::{Factors, Form};
 use crate::error::Result;
+use crate::matrix;
+pub(crate) use crate::matrix::keys::{Scored, best_of, list_key, scored};
 use crate::memory::Ledger;
-use crate::metrics::rank_key;
 use crate::progress::Side;
 use crate::random::Stream;
 use crate::rounds::Clock;
 
-pub trait Device {
+pub trait Device: matrix::device::Device {
     /// The pieces that ALS cuts a row of this length into.
     fn als_pieces(&self, length: usize) -> usize;
 
@@ -118,29 +119,9 @@ pub trait Trainer {
     fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
 }
 
-/// An item and its dot product with a query.
-pub type Scored = (u32, f32);
-
 /// Finds the best items for vectors, among the items that it was made with.
 pub trait Ranker {
     /// `queries` are rows as wide as the items', and each has an ascending list of items to leave
     /// out. A list is best first, of equal scores the lower item first, and is never padded.
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
-}
-
-/// An integer that is larger for the better of two items. It is never 0.
-#[inline(always)]
-pub fn list_key((item, score): Scored) -> u64 {
-    u64::from(rank_key(score)) << 32 | u64::from(!item)
-}
-
-pub fn scored(key: u64) -> Scored {
-    let rank = (key >> 32) as u32;
-    (!(key as u32), f32::from_bits(if rank >> 31 == 1 { rank ^ 1 << 31 } else { !rank }))
-}
-
-/// Merges the keys found in separate ranges of the items. A 0 is an empty place.
-pub fn best_of(mut keys: Vec<u64>, k: usize) -> Vec<Scored> {
-    keys.sort_unstable_by(|a, b| b.cmp(a));
-    keys.into_iter().take(k).take_while(|&key| key != 0).map(scored).collect()
 }

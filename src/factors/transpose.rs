@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Form;
 use crate::data::SparseRows;
-use crate::slices::carve;
+use crate::matrix::rows::Rows;
 
 /// Each item's number of users: those who rated it, or who used it and did not return it.
 pub fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
@@ -26,36 +26,10 @@ fn column_counts(matrix: &SparseRows, counts_value: impl Fn(f32) -> bool + Sync)
     shares.map(count).reduce_with(merge).unwrap_or_else(|| vec![0; matrix.columns])
 }
 
-/// Each thread reads all the pairs and keeps those of its own range of columns. Reading in order
-/// is cheap beside the scattered writes, and no two threads write near each other.
 pub fn transpose(matrix: &SparseRows) -> SparseRows {
-    let mut starts = vec![0];
-    starts.extend(column_counts(matrix, |_| true).into_iter().scan(0, |total, count| {
-        *total += u64::from(count);
-        Some(*total)
-    }));
-    let threads = rayon::current_num_threads() as u64;
-    let bound =
-        |thread| starts[..matrix.columns].partition_point(|&start| start * threads < matrix.nonzeros() as u64 * thread);
-    let ranges: Vec<_> = (0..threads).map(|thread| bound(thread)..bound(thread + 1)).collect();
-    let lengths = || ranges.iter().map(|columns| (starts[columns.end] - starts[columns.start]) as usize);
-
+    let mut starts = vec![0; matrix.columns + 1];
     let (mut indices, mut values) = (vec![0; matrix.nonzeros()], vec![0.0; matrix.nonzeros()]);
-    let shares = carve(&mut indices, lengths()).into_par_iter().zip(carve(&mut values, lengths())).zip(&ranges);
-    shares.for_each(|((indices, values), columns)| {
-        let mut next: Vec<_> =
-            starts[columns.clone()].iter().map(|start| (start - starts[columns.start]) as usize).collect();
-        let mut row = 0;
-        for (at, &index) in matrix.indices.iter().enumerate() {
-            if let Some(next) = next.get_mut((index as usize).wrapping_sub(columns.start)) {
-                while matrix.starts[row + 1] <= at as u64 {
-                    row += 1;
-                }
-                (indices[*next], values[*next]) = (row as u32, matrix.values[at]);
-                *next += 1;
-            }
-        }
-    });
+    Rows::from(matrix).transpose_into(&mut starts, &mut indices, &mut values);
     SparseRows { columns: matrix.rows(), starts, indices, values }
 }
 

@@ -35,6 +35,8 @@ pub enum Purpose {
     Solver,
     /// A copy of the factors of the best round so far.
     Best,
+    /// Matrix products: their work space, transposed copies and results.
+    Products,
 }
 
 impl Purpose {
@@ -46,6 +48,7 @@ impl Purpose {
             Self::Staging => "lower data.batch_rows",
             Self::Factors | Self::Solver => "lower model.factors",
             Self::Best => "set eval.early_stopping to 0",
+            Self::Products => "raise data.min_item_count",
             Self::Pairs => "raise data.min_user_count",
             Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics => {
                 "train on fewer rows or columns"
@@ -67,6 +70,7 @@ impl Purpose {
             Self::Pairs => "pairs",
             Self::Solver => "solver",
             Self::Best => "best model",
+            Self::Products => "products",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod buffer;
 pub mod factors;
+mod matrix;
 mod trees;
 
 pub struct Cpu;

@@ -4,6 +4,7 @@ mod driver;
 pub mod factors;
 mod forest;
 mod kernels;
+mod matrix;
 mod sort;
 mod transfer;
 mod trees;
@@ -36,12 +37,18 @@ pub struct Cuda {
     kernels: Rc<Kernels>,
     /// Loaded on first use, since the driver takes seconds to compile them the first time.
     factor_modules: OnceCell<factors::Modules>,
+    matrix_kernels: OnceCell<Rc<matrix::Kernels>>,
 }
 
 impl Cuda {
     pub fn open(card: &Card) -> Result<Self> {
         let stream = Stream::open(card)?;
-        Ok(Self { kernels: Rc::new(Kernels::load(&stream)?), factor_modules: OnceCell::new(), stream })
+        Ok(Self {
+            kernels: Rc::new(Kernels::load(&stream)?),
+            factor_modules: OnceCell::new(),
+            matrix_kernels: OnceCell::new(),
+            stream,
+        })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {

@@ -26,6 +26,11 @@ impl Stream {
         Ok(self.inner.context().mem_get_info()?.0 as u64)
     }
 
+    /// Waits for the work queued so far.
+    pub fn finish(&self) -> Result<()> {
+        Ok(self.inner.synchronize()?)
+    }
+
     pub(super) fn raw(&self) -> sys::CUstream {
         self.inner.cu_stream()
     }

@@ -1,0 +1,165 @@
+// A dense matrix times a dense one.
+//
+// Both operands are seen as lines of `depth` values: the left's rows and the right's columns. A
+// block multiplies one tile of lines from panels in shared memory, while the next panels wait in
+// registers. A small result would leave the GPU idle, so its depth is cut into shares, which a
+// second kernel adds in a fixed order and in double precision.
+#include "sparse.cuh"
+
+// One of the steps is 1.
+struct Lines {
+    const float* values;
+    u32 count, line_step, depth_step, unused;
+};
+
+struct Dense {
+    Lines left, right;
+    // With several shares, [share] of results.
+    float* result;
+    u32 row_step, column_step, depth, share_depth;
+    // If so, the tiles under the diagonal are copies of those over it.
+    u32 is_symmetric;
+    u32 team_shift;
+};
+static_assert(sizeof(Dense) == 80, "");
+
+// Carries an operand's panels to shared memory, four neighbouring values at a time.
+template <u32 LINES, u32 DEPTH> struct Carrier {
+    static constexpr u32 LOADS = LINES * DEPTH / 4 / THREADS;
+    // Rows are padded so that the transposing stores spread over the banks.
+    typedef float Panel[DEPTH][LINES + 4];
+
+    const float* next;
+    float4 held[LOADS];
+    u32 line, deep;
+    // Whether the four lie along a line, and whether the whole tile can be read in aligned loads.
+    bool is_along, is_whole;
+
+    INLINE Carrier(const Lines& lines, u32 first_line, u32 first_deep) {
+        is_along = lines.depth_step == 1;
+        is_whole = lines.count - first_line >= LINES && (is_along ? lines.line_step : lines.depth_step) % 4 == 0;
+        line = is_along ? threadIdx.x / (DEPTH / 4) : threadIdx.x % (LINES / 4) * 4;
+        deep = is_along ? threadIdx.x % (DEPTH / 4) * 4 : threadIdx.x / (LINES / 4);
+        next = lines.values + ((u64)first_line + line) * lines.line_step + ((u64)first_deep + deep) * lines.depth_step;
+    }
+
+    INLINE void fetch(const Lines& lines, u32 first_line, u32 depth_left) {
+#pragma unroll
+        for (u32 load = 0; load < LOADS; load++) {
+            u32 more_lines = is_along ? load * (LINES / LOADS) : 0, more_depth = is_along ? 0 : load * (DEPTH / LOADS);
+            const float* values = next + (u64)more_lines * lines.line_step + (u64)more_depth * lines.depth_step;
+            if (is_whole && depth_left >= DEPTH) {
+                held[load] = __ldg((const float4*)values);
+                continue;
+            }
+            int lines_left = min(lines.count - first_line, LINES) - line - more_lines, deep_left = min(depth_left, DEPTH) - deep - more_depth;
+            int count = lines_left <= 0 || deep_left <= 0 ? 0 : is_along ? deep_left : lines_left;
+            held[load] = make_float4(count > 0 ? values[0] : 0, count > 1 ? values[1] : 0, count > 2 ? values[2] : 0, count > 3 ? values[3] : 0);
+        }
+        next += (u64)DEPTH * lines.depth_step;
+    }
+
+    INLINE void put(Panel& panel) const {
+#pragma unroll
+        for (u32 load = 0; load < LOADS; load++) {
+            if (is_along) {
+                float* to = &panel[deep][line + load * (LINES / LOADS)];
+                to[0] = held[load].x, to[LINES + 4] = held[load].y, to[2 * (LINES + 4)] = held[load].z, to[3 * (LINES + 4)] = held[load].w;
+            } else {
+                *(float4*)&panel[deep + load * (DEPTH / LOADS)][line] = held[load];
+            }
+        }
+    }
+};
+
+// A thread sums OWN × OWN values, in squares of 4 × 4 that lie half a tile apart.
+template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(const Dense& product) {
+    __shared__ alignas(16) float left_panels[2][DEPTH][ROWS + 4], right_panels[2][DEPTH][COLUMNS + 4];
+    constexpr u32 WARPS_ACROSS = COLUMNS / OWN / 8;
+    u32 tiles_across = (product.right.count - 1) / COLUMNS + 1, tile_row = blockIdx.x / tiles_across, tile_column = blockIdx.x % tiles_across;
+    if (product.is_symmetric) {
+        for (tile_row = 0, tile_column = blockIdx.x; tile_column >= tiles_across;) tile_column -= tiles_across - ++tile_row;
+    }
+    u32 first_row = tile_row * ROWS, first_column = tile_column * COLUMNS, begin = blockIdx.y * product.share_depth;
+    u32 across = 4 * (lane() % 8 + warp() % WARPS_ACROSS * 8), down = 4 * (lane() / 8 + warp() / WARPS_ACROSS * 4);
+    u32 depth_left = min(product.share_depth, product.depth - begin);
+
+    Carrier<ROWS, DEPTH> left(product.left, first_row, begin);
+    Carrier<COLUMNS, DEPTH> right(product.right, first_column, begin);
+    left.fetch(product.left, first_row, depth_left), right.fetch(product.right, first_column, depth_left);
+    float sums[OWN][OWN] = {};
+    for (u32 turn = 0; depth_left > 0; turn ^= 1) {
+        left.put(left_panels[turn]), right.put(right_panels[turn]);
+        __syncthreads();
+        depth_left -= min(depth_left, DEPTH);
+        if (depth_left > 0) left.fetch(product.left, first_row, depth_left), right.fetch(product.right, first_column, depth_left);
+#pragma unroll
+        for (u32 deep = 0; deep < DEPTH; deep++) {
+            alignas(16) float a[OWN], b[OWN];
+#pragma unroll
+            for (u32 half = 0; half < OWN / 4; half++) {
+                ((float4*)a)[half] = *(float4*)&left_panels[turn][deep][down + half * ROWS / 2];
+                ((float4*)b)[half] = *(float4*)&right_panels[turn][deep][across + half * COLUMNS / 2];
+            }
+#pragma unroll
+            for (u32 at = 0; at < OWN * OWN; at++) sums[at / OWN][at % OWN] = fmaf(a[at / OWN], b[at % OWN], sums[at / OWN][at % OWN]);
+        }
+    }
+
+    float* result = product.result + (u64)blockIdx.y * product.left.count * product.right.count;
+    bool is_mirrored = product.is_symmetric && tile_row != tile_column;
+    bool is_aligned = product.column_step == 1 && product.right.count % 4 == 0 && !is_mirrored;
+#pragma unroll
+    for (u32 at = 0; at < OWN * OWN / 4; at++) {
+        u32 own_row = at % OWN, half = at / OWN;
+        u64 row = (u64)first_row + down + own_row % 4 + own_row / 4 * ROWS / 2, column = (u64)first_column + across + half * COLUMNS / 2;
+        const float* four = sums[own_row] + 4 * half;
+        if (row >= product.left.count || column >= product.right.count) continue;
+        if (is_aligned) {
+            *(float4*)(result + row * product.row_step + column) = make_float4(four[0], four[1], four[2], four[3]);
+            continue;
+        }
+#pragma unroll
+        for (u32 step = 0; step < 4; step++) {
+            if (column + step >= product.right.count) continue;
+            result[row * product.row_step + (column + step) * product.column_step] = four[step];
+            if (is_mirrored) result[(column + step) * product.row_step + row] = four[step];
+        }
+    }
+}
+
+KERNEL __launch_bounds__(THREADS, 2) dense_large(Dense product) { multiply_tile<128, 128, 16, 8>(product); }
+KERNEL __launch_bounds__(THREADS, 3) dense_small(Dense product) { multiply_tile<64, 64, 32, 4>(product); }
+KERNEL __launch_bounds__(THREADS, 2) dense_thin(Dense product) { multiply_tile<128, 32, 32, 4>(product); }
+
+// The right is one line. A team of lanes takes one share of one of the left's lines.
+KERNEL __launch_bounds__(THREADS) dense_vector(Dense product) {
+    u32 team = 1 << product.team_shift;
+    u64 unit = wide_thread() >> product.team_shift, begin = unit / product.left.count * product.share_depth;
+    u64 end = min(begin + product.share_depth, (u64)product.depth);
+    const float* line = product.left.values + unit % product.left.count * product.left.line_step;
+    float sum = 0.0f;
+    for (u64 first = begin + (lane() & (team - 1)); first < end; first += 8 * team) {
+        float left[8], right[8];
+#pragma unroll
+        for (u32 step = 0; step < 8; step++) {
+            u64 deep = first + step * team;
+            left[step] = deep < end ? __ldg(line + deep * product.left.depth_step) : 0.0f;
+            right[step] = deep < end ? __ldg(product.right.values + deep) : 0.0f;
+        }
+#pragma unroll
+        for (u32 step = 0; step < 8; step++) sum = fmaf(left[step], right[step], sum);
+    }
+    for (u32 step = 1; step < team; step *= 2) sum += __shfl_xor_sync(WARP, sum, step);
+    if (begin < end && (lane() & (team - 1)) == 0) product.result[unit] = sum;
+}
+
+// Eight lanes to a value.
+KERNEL add_shares(const float* shares, u32 count, u32 values, float* result) {
+    u32 at = grid_thread() / 32 * 4 + lane() % 4;
+    double total = 0.0;
+#pragma unroll 4
+    for (u32 share = lane() / 4; share < count && at < values; share += 8) total += shares[share * values + at];
+    for (u32 step = 4; step < 32; step *= 2) total += __shfl_xor_sync(WARP, total, step);
+    if (at < values && lane() < 4) result[at] = total;
+}

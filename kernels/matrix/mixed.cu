@@ -1,0 +1,102 @@
+// A sparse matrix times a dense one.
+//
+// A team of lanes sums one row. Some of its lanes lie across the columns, one or four values each,
+// and the others share the nonzeros: so a vector, a thin matrix and a wide one all keep a warp
+// busy. The chunks of long rows are summed first, and each row then adds its own in order.
+#include "sparse.cuh"
+
+// A small block spends less time waiting for its longest row.
+constexpr u32 BLOCK = 128, AHEAD = 4;
+
+struct Mixed {
+    Sparse left;
+    const float* right;
+    u64 right_row_step, right_column_step;
+    float* result;
+    u64 result_row_step, result_column_step;
+    // [chunk][column], with the columns rounded up to four.
+    float* carries;
+    u32 columns, chunk_shift, across_shift, team_shift;
+};
+static_assert(sizeof(Mixed) == 112, "");
+
+template <u32 WIDTH> struct alignas(4 * WIDTH) Values {
+    float of[WIDTH];
+};
+
+template <u32 WIDTH, bool IS_CHUNK> INLINE void sum_piece(const Mixed& product) {
+    const Sparse& left = product.left;
+    u32 team_shift = IS_CHUNK ? 5 : product.team_shift, across = 1 << product.across_shift;
+    u32 member = lane() & ((1 << team_shift) - 1), sharer = member >> product.across_shift;
+    u32 sharers = 1 << (team_shift - product.across_shift), column = (blockIdx.y * across + (member & (across - 1))) * WIDTH;
+    u64 unit = wide_thread() >> team_shift, carry_step = (product.columns + 3) & ~3;
+    bool is_used = column < product.columns && (IS_CHUNK || unit < left.rows);
+    Piece piece = !is_used ? Piece{} : IS_CHUNK ? chunk_of(left, unit, product.chunk_shift) : head_of(left, unit, product.chunk_shift);
+
+    const u32* indices = left.indices + piece.begin;
+    const float *values = left.values + piece.begin, *right = product.right + column * product.right_column_step;
+    u32 length = piece.end - piece.begin, row_step = product.right_row_step;
+    Values<WIDTH> sum = {};
+    // Several loads are in flight before the first is used.
+    for (u32 first = sharer; first < length; first += AHEAD * sharers) {
+        u32 rows[AHEAD];
+        float scales[AHEAD];
+        Values<WIDTH> terms[AHEAD];
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            u32 at = first + step * sharers;
+            rows[step] = at < length ? __ldg(indices + at) : 0;
+            scales[step] = at < length ? __ldg(values + at) : 0.0f;
+        }
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            terms[step] = {};
+            if (first + step * sharers < length) terms[step] = *(const Values<WIDTH>*)(right + (u64)rows[step] * row_step);
+        }
+#pragma unroll
+        for (u32 at = 0; at < AHEAD * WIDTH; at++) sum.of[at % WIDTH] = fmaf(scales[at / WIDTH], terms[at / WIDTH].of[at % WIDTH], sum.of[at % WIDTH]);
+    }
+    for (u32 chunk = piece.first_chunk + sharer; chunk < piece.end_chunk; chunk += sharers) {
+        Values<WIDTH> carry = *(const Values<WIDTH>*)(product.carries + chunk * carry_step + column);
+#pragma unroll
+        for (u32 at = 0; at < WIDTH; at++) sum.of[at] += carry.of[at];
+    }
+    for (u32 step = across; step < 1 << team_shift; step *= 2) {
+#pragma unroll
+        for (u32 at = 0; at < WIDTH; at++) sum.of[at] += __shfl_xor_sync(WARP, sum.of[at], step);
+    }
+
+    if (!is_used || sharer != 0) return;
+    float* result = product.result + unit * product.result_row_step + column * product.result_column_step;
+    if (IS_CHUNK) {
+        if (length > 0) *(Values<WIDTH>*)(product.carries + unit * carry_step + column) = sum;
+    } else if (product.result_column_step == 1 && product.result_row_step % WIDTH == 0) {
+        *(Values<WIDTH>*)result = sum;
+    } else {
+#pragma unroll
+        for (u32 at = 0; at < WIDTH; at++) {
+            if (column + at < product.columns) result[at * product.result_column_step] = sum.of[at];
+        }
+    }
+}
+
+KERNEL __launch_bounds__(BLOCK) mixed_chunks_1(Mixed product) { sum_piece<1, true>(product); }
+KERNEL __launch_bounds__(BLOCK) mixed_chunks_4(Mixed product) { sum_piece<4, true>(product); }
+KERNEL __launch_bounds__(BLOCK) mixed_rows_1(Mixed product) { sum_piece<1, false>(product); }
+KERNEL __launch_bounds__(BLOCK) mixed_rows_4(Mixed product) { sum_piece<4, false>(product); }
+
+// Lays some columns of a matrix that is stored by columns out by rows, each padded to a multiple of
+// four, so that a nonzero meets one run of values and not a value in each of many runs.
+KERNEL turn_panel(const float* matrix, u32 rows, u32 columns, float* panel) {
+    __shared__ float tile[32][33];
+    u64 first_row = (u64)blockIdx.x * 32;
+    u32 first_column = blockIdx.y * 32, width = (columns + 3) & ~3;
+    for (u32 at = warp(); at < 32; at += THREADS / 32) {
+        bool is_inside = first_column + at < columns && first_row + lane() < rows;
+        tile[at][lane()] = is_inside ? matrix[(u64)(first_column + at) * rows + first_row + lane()] : 0.0f;
+    }
+    __syncthreads();
+    for (u32 at = warp(); at < 32; at += THREADS / 32) {
+        if (first_row + at < rows && first_column + lane() < width) panel[(first_row + at) * width + first_column + lane()] = tile[lane()][at];
+    }
+}

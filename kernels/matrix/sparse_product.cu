@@ -1,0 +1,181 @@
+// A sparse matrix times a sparse one, a block to each piece of a row of the left.
+//
+// The result's pattern comes first: a block marks a row's columns in a bitmap, once to count them
+// and once to list them. Its values then take two passes, which find a term's place by counting
+// bits. The first finds each value's largest term, and the second adds the terms as integers on
+// that scale. So pieces can run in any order, and small values are as exact as large ones.
+#include "math.cuh"
+#include "sparse.cuh"
+
+// A bitmap covers this many words' columns at a time.
+constexpr u32 WORDS = 3072, SPAN = 32 * WORDS, WARPS = THREADS / 32;
+
+struct Product {
+    Sparse left, right;
+    u64* starts;
+    u32* indices;
+    // Until the last kernel, the bits of each value's largest term.
+    u32* values;
+    i64* sums;
+    // [chunk][word]: the columns that each chunk of a long row reaches.
+    u32* marks;
+    u32 chunk_shift, team_shift;
+    // The bits that a value's largest term is given.
+    int precision;
+    // If so, only the values on and over the diagonal are summed.
+    u32 is_symmetric;
+
+    INLINE u32 words() const { return ((u64)right.columns + 31) / 32; }
+    // A term under 2^(e − 126), where e is the largest one's exponent field, comes to under 2^precision.
+    INLINE int scale(u32 largest) const { return precision + 126 - (int)(largest >> 23); }
+};
+static_assert(sizeof(Product) == 136, "");
+
+// Visits each of a piece's terms in `span` columns from `low`, with its column counted from there.
+// Each lane looks up one row of the right, and teams of lanes then go along those rows.
+template <class Visit> INLINE void visit_terms(const Product& product, const Piece& piece, u32 low, u32 span, Visit visit) {
+    const Sparse &left = product.left, &right = product.right;
+    u32 team = 1 << product.team_shift, own_team = lane() >> product.team_shift;
+    for (u64 first = piece.begin + warp(); first < piece.end; first += THREADS) {
+        u64 at = first + lane() * WARPS, begin = 0;
+        u32 length = 0, held = __popc(__ballot_sync(WARP, at < piece.end));
+        float scale = 0.0f;
+        if (at < piece.end) {
+            u32 inner = __ldg(left.indices + at);
+            begin = __ldg(right.starts + inner), length = __ldg(right.starts + inner + 1) - begin, scale = __ldg(left.values + at);
+        }
+        if (length > 64 && span < right.columns) {
+            u32 skipped = count_below(right.indices + begin, length, low);
+            begin += skipped, length = count_below(right.indices + begin, length - skipped, low + span);
+        }
+        for (u32 source = own_team; source - own_team < held; source += 32 >> product.team_shift) {
+            u64 its_begin = __shfl_sync(WARP, begin, source);
+            u32 its_length = __shfl_sync(WARP, length, source);
+            float its_scale = __shfl_sync(WARP, scale, source);
+            for (u64 term = its_begin + (lane() & (team - 1)); term < its_begin + its_length; term += team) {
+                u32 column = __ldg(right.indices + term) - low;
+                float value = __ldg(right.values + term);
+                if (column < span) visit(column, its_scale, value);
+            }
+        }
+    }
+}
+
+// Calls `use` with each stretch of the bitmap of a piece's columns, which takes in those of its chunks.
+template <class Use> INLINE void mark_columns(const Product& product, const Piece& piece, Use use) {
+    __shared__ u32 bitmap[WORDS];
+    for (u32 first_word = 0; first_word < product.words(); first_word += WORDS) {
+        u32 words = min(WORDS, product.words() - first_word), low = 32 * first_word;
+        for (u32 word = threadIdx.x; word < words; word += THREADS) {
+            u32 bits = 0;
+            for (u32 chunk = piece.first_chunk; chunk < piece.end_chunk; chunk++) bits |= product.marks[(u64)chunk * product.words() + first_word + word];
+            bitmap[word] = bits;
+        }
+        __syncthreads();
+        visit_terms(product, piece, low, min(SPAN, product.right.columns - low), [&](u32 column, float, float) {
+            atomicOr(bitmap + column / 32, 1u << column % 32);
+        });
+        __syncthreads();
+        use(bitmap, first_word, words);
+        __syncthreads();
+    }
+}
+
+KERNEL __launch_bounds__(THREADS) mark_chunks(Product product) {
+    Piece piece = chunk_of(product.left, blockIdx.x, product.chunk_shift);
+    if (piece.begin == piece.end) return;
+    mark_columns(product, piece, [&](const u32* bitmap, u32 first_word, u32 words) {
+        for (u32 word = threadIdx.x; word < words; word += THREADS) product.marks[(u64)blockIdx.x * product.words() + first_word + word] = bitmap[word];
+    });
+}
+
+KERNEL __launch_bounds__(THREADS) count_rows(Product product) {
+    for (u64 row = blockIdx.x; row < product.left.rows; row += gridDim.x) {
+        u32 count = 0;
+        mark_columns(product, head_of(product.left, row, product.chunk_shift), [&](const u32* bitmap, u32, u32 words) {
+            for (u32 word = threadIdx.x; word < words; word += THREADS) count += __popc(bitmap[word]);
+        });
+        count = block_sum(count);
+        if (threadIdx.x == 0) product.starts[row + 1] = count;
+    }
+}
+
+KERNEL __launch_bounds__(THREADS) list_rows(Product product) {
+    for (u64 row = blockIdx.x; row < product.left.rows; row += gridDim.x) {
+        u32* listed = product.indices + product.starts[row];
+        if (product.starts[row] == product.starts[row + 1]) continue;
+        mark_columns(product, head_of(product.left, row, product.chunk_shift), [&](const u32* bitmap, u32 first_word, u32 words) {
+            u32 share = (words + THREADS - 1) / THREADS, begin = threadIdx.x * share, end = min(begin + share, words), count = 0, total;
+            for (u32 word = begin; word < end; word++) count += __popc(bitmap[word]);
+            u32* next = listed + (block_scan(count, total) - count);
+            for (u32 word = begin; word < end; word++) {
+                for (u32 bits = bitmap[word]; bits != 0; bits &= bits - 1) *next++ = 32 * (first_word + word) + __ffs(bits) - 1;
+            }
+            listed += total;
+        });
+    }
+}
+
+// Visits every term of the product with the place of its value. The chunks come before the heads.
+template <class Visit> INLINE void place_terms(const Product& product, Visit visit) {
+    // A word of the bitmap, and the place of its lowest bit.
+    __shared__ uint2 places[WORDS];
+    u64 chunks = (product.left.nonzeros >> product.chunk_shift) + 1;
+    for (u64 unit = blockIdx.x; unit < chunks + product.left.rows; unit += gridDim.x) {
+        Piece piece = unit < chunks ? chunk_of(product.left, unit, product.chunk_shift) : head_of(product.left, unit - chunks, product.chunk_shift);
+        if (piece.begin == piece.end) continue;
+        u64 first = product.starts[piece.row], end = product.starts[piece.row + 1];
+        if (product.is_symmetric) first += count_below(product.indices + first, end - first, piece.row);
+        while (first < end) {
+            const u32* columns = product.indices + first;
+            u32 low = columns[0], span = min(SPAN, product.right.columns - low);
+            u32 count = low + span == product.right.columns ? end - first : count_below(columns, end - first, low + span);
+            for (u32 word = threadIdx.x; 32 * word < span; word += THREADS) places[word].x = 0;
+            __syncthreads();
+            for (u32 at = threadIdx.x; at < count; at += THREADS) {
+                u32 column = columns[at] - low;
+                atomicOr(&places[column / 32].x, 1u << column % 32);
+                if (at == 0 || (columns[at - 1] - low) / 32 != column / 32) places[column / 32].y = at;
+            }
+            __syncthreads();
+            visit_terms(product, piece, low, span, [&](u32 column, float left, float right) {
+                uint2 word = places[column / 32];
+                visit(first + word.y + __popc(word.x & ((1u << column % 32) - 1)), left, right);
+            });
+            __syncthreads();
+            first += count;
+        }
+    }
+}
+
+KERNEL __launch_bounds__(THREADS) find_largest_terms(Product product) {
+    place_terms(product, [&](u64 place, float left, float right) {
+        // A stale value here is too low, which costs only a needless atomic.
+        u32 size = __float_as_uint(left * right) & 0x7fffffff;
+        if (size > product.values[place]) atomicMax(product.values + place, size);
+    });
+}
+
+KERNEL __launch_bounds__(THREADS) add_terms(Product product) {
+    place_terms(product, [&](u64 place, float left, float right) {
+        double term = (double)left * right * power_of_two(product.scale(__ldg(product.values + place)));
+        atomic_add(product.sums + place, __double2ll_rn(term));
+    });
+}
+
+// A term that overflowed leaves its value infinite.
+KERNEL round_sums(Product product, u64 nonzeros) {
+    for (u64 at = grid_thread(); at < nonzeros; at += grid_threads()) {
+        u32 largest = product.values[at];
+        if (largest < 0x7f800000) product.values[at] = __float_as_uint((double)product.sums[at] * power_of_two(-product.scale(largest)));
+    }
+}
+
+KERNEL mirror_values(Sparse result, float* values) {
+    for (u64 at = grid_thread(); at < result.nonzeros; at += grid_threads()) {
+        u32 row = result.row_of(at), column = result.indices[at];
+        if (column >= row) continue;
+        u64 begin = result.starts[column];
+        values[at] = values[begin + count_below(result.indices + begin, result.starts[column + 1] - begin, row)];
+    }
+}

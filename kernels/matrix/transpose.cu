@@ -1,0 +1,105 @@
+// A sparse matrix's transposed copy, by a stable counting sort of its nonzeros.
+//
+// The nonzeros are divided into runs, each with a cursor for every column. One warp deals a run out
+// in order, so each row of the copy comes out ascending and is never sorted.
+#include "sparse.cuh"
+
+constexpr u32 AHEAD = 8, OUTSIDE = 0xffffffff;
+
+struct Transposition {
+    Sparse from;
+    // The copy's, from `first_column` on.
+    u64* starts;
+    u32* indices;
+    float* values;
+    // [run][column], zeroed beforehand.
+    u32* cursors;
+    u64 run_length;
+    // A matrix with more columns than there are cursors takes several passes.
+    u32 runs, first_column, columns, unused;
+
+    INLINE u32 column_at(u64 at, u64 end) const {
+        u32 column = at < end ? __ldg(from.indices + at) - first_column : OUTSIDE;
+        return column < columns ? column : OUTSIDE;
+    }
+};
+static_assert(sizeof(Transposition) == 96, "");
+
+KERNEL count_columns(Transposition pass) {
+    u64 begin = blockIdx.y * pass.run_length, end = min(begin + pass.run_length, pass.from.nonzeros);
+    for (u64 at = begin + grid_thread(); at < end; at += grid_threads()) {
+        u32 column = pass.column_at(at, end);
+        if (column != OUTSIDE) atomicAdd(pass.cursors + blockIdx.y * pass.columns + column, 1);
+    }
+}
+
+// Each run's count becomes the count in the runs before it.
+KERNEL total_columns(Transposition pass) {
+    u32 column = grid_thread(), total = 0;
+    if (column >= pass.columns) return;
+    for (u32 first = 0; first < pass.runs; first += 16) {
+        u32 *cursors = pass.cursors + first * pass.columns + column, counts[16];
+#pragma unroll
+        for (u32 at = 0; at < 16; at++) counts[at] = first + at < pass.runs ? cursors[at * pass.columns] : 0;
+#pragma unroll
+        for (u32 at = 0; at < 16; at++) {
+            if (first + at < pass.runs) cursors[at * pass.columns] = total;
+            total += counts[at];
+        }
+    }
+    pass.starts[column + 1] = total;
+}
+
+// One block turns the lengths that follow `starts[0]` into the starts that follow it.
+KERNEL __launch_bounds__(1024) lengths_to_starts(u64* starts, u32 count) {
+    u64 before = starts[0];
+    for (u64 first = 1; first <= count; first += 4 * blockDim.x) {
+        u64 own = first + 4 * threadIdx.x, lengths[4], sum = 0, total;
+#pragma unroll
+        for (u32 at = 0; at < 4; at++) sum += lengths[at] = own + at <= count ? starts[own + at] : 0;
+        u64 start = before + block_scan(sum, total) - sum;
+#pragma unroll
+        for (u32 at = 0; at < 4; at++) {
+            if (own + at <= count) starts[own + at] = start += lengths[at];
+        }
+        before += total;
+    }
+}
+
+// A block is one warp. Its cursors move by atomics only so that several moves can be in flight.
+KERNEL __launch_bounds__(32) deal_nonzeros(Transposition pass) {
+    const Sparse& from = pass.from;
+    u64 begin = blockIdx.x * pass.run_length, end = min(begin + pass.run_length, from.nonzeros);
+    u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = from.row_of(begin);
+    u64 row_end = from.starts[row + 1];
+    for (u64 first = begin + lane(); first - lane() < end; first += 32 * AHEAD) {
+        u32 columns[AHEAD], rows[AHEAD], alike[AHEAD], places[AHEAD];
+        float values[AHEAD];
+        u64 starts[AHEAD];
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            columns[step] = pass.column_at(first + 32 * step, end);
+            values[step] = first + 32 * step < end ? __ldg(from.values + first + 32 * step) : 0.0f;
+        }
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            while (row_end <= first + 32 * step && first + 32 * step < end) row_end = __ldg(from.starts + ++row + 1);
+            rows[step] = row;
+        }
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            // Within one row, no two columns are alike.
+            bool is_one_row = __all_sync(WARP, rows[step] == __shfl_sync(WARP, rows[step], 0));
+            alike[step] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[step]);
+            bool is_first = columns[step] != OUTSIDE && (alike[step] & lanes_below()) == 0;
+            places[step] = is_first ? atomicAdd(cursors + columns[step], __popc(alike[step])) : 0;
+            starts[step] = columns[step] != OUTSIDE ? __ldg(pass.starts + columns[step]) : 0;
+            __syncwarp();
+        }
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            u64 to = starts[step] + __shfl_sync(WARP, places[step], __ffs(alike[step]) - 1) + __popc(alike[step] & lanes_below());
+            if (columns[step] != OUTSIDE) pass.indices[to] = rows[step], pass.values[to] = values[step];
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A dense matrix times a dense one: faer multiplies tiles, each on one thread.
+
+use faer::linalg::matmul::matmul;
+use faer::prelude::ReborrowMut;
+use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
+
+/// A result is halved until its sides are at most this long.
+const TILE: usize = 256;
+/// A small result has too few tiles to go round, so its depth is cut into shares as well.
+const LEAST_SHARE: usize = 2048;
+const MOST_SHARES: usize = 64;
+
+/// The work space that a product can make use of, in values.
+pub fn useful_work(result_values: usize, depth: usize) -> usize {
+    (depth / LEAST_SHARE).min(MOST_SHARES) * result_values
+}
+
+pub fn multiply(left: MatRef<f32>, right: MatRef<f32>, mut result: MatMut<f32>, is_symmetric: bool, work: &mut [f32]) {
+    let ((rows, columns), depth) = (result.shape(), left.ncols());
+    let shares = useful_work(rows * columns, depth).min(work.len()) / (rows * columns);
+    if shares < 2 {
+        tiles(left, right, result.rb_mut(), is_symmetric);
+    } else {
+        let work = &mut work[..shares * rows * columns];
+        work.par_chunks_mut(rows * columns).enumerate().for_each(|(share, part)| {
+            let (first, end) = (share * depth / shares, (share + 1) * depth / shares);
+            let part = MatMut::from_column_major_slice_mut(part, rows, columns);
+            tiles(left.subcols(first, end - first), right.subrows(first, end - first), part, is_symmetric);
+        });
+        for at in 0..rows * columns {
+            let parts = work[at..].iter().step_by(rows * columns);
+            result[(at % rows, at / rows)] = parts.map(|&part| f64::from(part)).sum::<f64>() as f32;
+        }
+    }
+    for row in 0..if is_symmetric { rows } else { 0 } {
+        (0..row).for_each(|column| result[(row, column)] = result[(column, row)]);
+    }
+}
+
+/// Of a symmetric result, the tiles under the diagonal are left as they are.
+fn tiles(left: MatRef<f32>, right: MatRef<f32>, result: MatMut<f32>, is_symmetric: bool) {
+    let (rows, columns) = result.shape();
+    if is_symmetric && rows > TILE / 2 {
+        let ((top, bottom), (first, last)) = (left.split_at_row(rows / 2), right.split_at_col(rows / 2));
+        let (top_first, top_last, _, bottom_last) = result.split_at_mut(rows / 2, rows / 2);
+        let diagonal = || rayon::join(|| tiles(top, first, top_first, true), || tiles(bottom, last, bottom_last, true));
+        rayon::join(diagonal, || tiles(top, last, top_last, false));
+    } else if rows > TILE && rows >= columns {
+        let ((top, bottom), (upper, lower)) = (left.split_at_row(rows / 2), result.split_at_row_mut(rows / 2));
+        rayon::join(|| tiles(top, right, upper, false), || tiles(bottom, right, lower, false));
+    } else if columns > TILE {
+        tiles(right.transpose(), left.transpose(), result.transpose_mut(), false);
+    } else {
+        matmul(result, Accum::Replace, left, right, 1.0, Par::Seq);
+    }
+}

@@ -1,0 +1,23 @@
+//! The largest values of each row of a sparse matrix.
+
+use rayon::prelude::*;
+
+use crate::matrix::keys::{keep_best, list_key};
+use crate::matrix::rows::Rows;
+
+/// Candidates are thinned whenever there are twice as many as are wanted, which raises the bar for the rest.
+pub fn keep_largest(matrix: &Rows, count: usize, keys: &mut [u64]) {
+    keys.par_chunks_mut(count).enumerate().for_each_init(Vec::new, |found, (row, keys)| {
+        let ((indices, values), mut bar) = (matrix.row(row), 0);
+        found.clear();
+        for (&index, &value) in indices.iter().zip(values) {
+            found.extend(Some(list_key((index, value))).filter(|key| *key > bar));
+            if found.len() == 2 * count {
+                keep_best(found, count);
+                bar = found.iter().copied().min().unwrap_or(0);
+            }
+        }
+        keep_best(found, count);
+        keys[..found.len()].copy_from_slice(found);
+    });
+}

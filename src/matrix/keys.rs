@@ -1,0 +1,32 @@
+//! A score and its position as one integer, by which the best of a list are chosen with no ties.
+
+use crate::metrics::rank_key;
+
+/// A position, such as an item's, and its score.
+pub type Scored = (u32, f32);
+
+/// An integer that is larger for the higher score, and then for the lower position. It is never 0.
+#[inline(always)]
+pub fn list_key((position, score): Scored) -> u64 {
+    u64::from(rank_key(score)) << 32 | u64::from(!position)
+}
+
+pub fn scored(key: u64) -> Scored {
+    let rank = (key >> 32) as u32;
+    (!(key as u32), f32::from_bits(if rank >> 31 == 1 { rank ^ 1 << 31 } else { !rank }))
+}
+
+/// The best `k` of keys in any order, best first. A 0 is an empty place.
+pub fn best_of(mut keys: Vec<u64>, k: usize) -> Vec<Scored> {
+    keep_best(&mut keys, k);
+    keys.sort_unstable_by(|a, b| b.cmp(a));
+    keys.into_iter().take_while(|&key| key != 0).map(scored).collect()
+}
+
+/// Leaves the best `k`, in any order.
+pub fn keep_best(keys: &mut Vec<u64>, k: usize) {
+    if k < keys.len() {
+        keys.select_nth_unstable_by(k, |a, b| b.cmp(a));
+        keys.truncate(k);
+    }
+}
