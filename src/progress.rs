@@ -1,6 +1,9 @@
 //! What a trainer tells its observer. These types are written to journals, so they are a stored
 //! format: add fields with defaults, and never rename one.
 
+mod products;
+
+pub use products::{Comparison, ProductTime, Products, Spectrum};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Metric;
@@ -25,6 +28,8 @@ pub enum Progress {
     Round(Round),
     /// At most ten times a second, more seldom as the run goes on, and after the last round.
     Sample(Sample),
+    /// SVD and neighbours: after a round or a block of items, as often as it can be drawn.
+    Products(Products),
     /// Not from the trainer: the worker adds these as time passes.
     Measured(Measured),
 }
@@ -34,6 +39,19 @@ pub enum Progress {
 pub enum Pass {
     Summarising,
     Binning,
+    /// Neighbours: its rows are the items.
+    Comparing,
+}
+
+impl Pass {
+    /// What is being done, and to what.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Summarising => ("summarising", "rows"),
+            Self::Binning => ("binning", "rows"),
+            Self::Comparing => ("comparing", "items"),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

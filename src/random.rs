@@ -17,6 +17,7 @@ pub enum Purpose {
     /// The rows that a model is explained on.
     Explaining = 30,
     Shuffle = 31,
+    FirstBasis = 50,
     /// The values of a random sweep.
     Trials = 20,
     NodeSample = 40,

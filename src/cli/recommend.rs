@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::item_list::ItemList;
-use self::table::{list_batch, list_fields};
+use self::table::{list_batch, list_fields, reason_fields, with_reasons};
 use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
 use crate::backend::Session;
@@ -83,10 +83,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let mut job = Job { recommender: &recommender, notes: Notes::default() };
     let rules = Rules { k: args.k, include_seen: args.include_seen, allowed: job.allowed(&args, context)? };
 
-    // Opening a GPU takes longer than ranking for a few users.
-    let session = Session::open(args.device.unwrap_or(if args.all { DeviceChoice::Auto } else { DeviceChoice::Cpu }))?;
+    // Opening a GPU takes longer than ranking for a few users, and neighbours are summed on the host.
+    let is_heavy = args.all && !recommender.has_neighbors();
+    let session = Session::open(args.device.unwrap_or(if is_heavy { DeviceChoice::Auto } else { DeviceChoice::Cpu }))?;
     let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
-    let fields = list_fields(recommender.catalogue(), true);
+    let fields = [list_fields(recommender.catalogue(), true), reason_fields(&recommender)].concat();
     let rows = if args.all {
         destination.write_table(format, &fields, everyone(&recommender, &mut lister, args.k))?
     } else if args.items.is_empty() {
@@ -100,12 +101,14 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 fn everyone(recommender: &Recommender, lister: &mut Lister, k: usize) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
-    let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.terms().width());
+    let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.terms().width().max(1));
     model.all(Side::Users).step_by(size).map(move |first| {
         let users = first..model.count(Side::Users).min(first + size);
         let ids = model.ids(Side::Users, users.clone())?;
         let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
-        Ok(list_batch(recommender.catalogue(), Some(&ids), &lister.for_users(once(users))?))
+        let lists = lister.for_users(once(users.clone()))?;
+        let batch = list_batch(recommender.catalogue(), Some(&ids), &lists);
+        Ok(with_reasons(batch, recommender, &recommender.reasons_for_users(users, &lists)?))
     })
 }
 
@@ -177,7 +180,14 @@ impl Job<'_> {
             self.notes.warn(format!("no item is left to recommend to {}", data::list(&idle)));
         }
         let ids: Vec<_> = users.iter().map(|(id, _)| Some(id.as_str())).collect();
-        Ok(list_batch(recommender.catalogue(), Some(&ids), &lists))
+        let mut reasons = Vec::new();
+        for ((_, user), list) in users.iter().zip(&lists) {
+            reasons.extend(match user {
+                Some(user) => recommender.reasons_for_users(*user..user + 1, std::slice::from_ref(list))?,
+                None => recommender.reasons_for_basket(&[], list)?,
+            });
+        }
+        Ok(with_reasons(list_batch(recommender.catalogue(), Some(&ids), &lists), recommender, &reasons))
     }
 
     fn only_returns(&mut self, users: &[usize]) -> Result<()> {
@@ -203,7 +213,8 @@ impl Job<'_> {
         if list.is_empty() {
             self.notes.warn("no item is left to recommend for the basket".to_owned());
         }
-        Ok(list_batch(catalogue, Some(&[None]), &[list]))
+        let reasons = self.recommender.reasons_for_basket(&basket.known, &list)?;
+        Ok(with_reasons(list_batch(catalogue, Some(&[None]), &[list]), self.recommender, &reasons))
     }
 }
 

@@ -41,6 +41,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
     let list = recommender.similar(item, args.k)?;
     let why = match catalogue.is_wanted(item) {
+        true if recommender.has_neighbors() => "no user has both it and another item",
         true => "its vector is zero, or no other wanted item has one",
         false => "it has only returns in training, so the model cannot tell what it is like",
     };

@@ -56,6 +56,8 @@ fn defaults(setting: &Setting) -> String {
         (ModelKind::Als, Feedback::Implicit, "als"),
         (ModelKind::Als, Feedback::Explicit, "explicit als"),
         (ModelKind::Bpr, Feedback::Implicit, "bpr"),
+        (ModelKind::Svd, Feedback::Implicit, "svd"),
+        (ModelKind::Neighbors, Feedback::Implicit, "neighbors"),
     ];
     let each: Vec<_> = (models.iter().map(|&(kind, feedback, name)| (Config::defaults(kind, feedback), name)))
         .filter(|(config, _)| setting.applies(config))

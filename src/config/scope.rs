@@ -12,6 +12,10 @@ pub(super) enum Scope {
     ImplicitAls,
     Bpr,
     TreesAndBpr,
+    Factors,
+    Neighbors,
+    Rounds,
+    Penalised,
 }
 
 impl Scope {
@@ -25,6 +29,10 @@ impl Scope {
             Self::ImplicitAls => kind == ModelKind::Als && !config.has_ratings(),
             Self::Bpr => kind == ModelKind::Bpr,
             Self::TreesAndBpr => matches!(kind, ModelKind::Trees | ModelKind::Bpr),
+            Self::Factors => matches!(kind, ModelKind::Als | ModelKind::Bpr | ModelKind::Svd),
+            Self::Neighbors => kind == ModelKind::Neighbors,
+            Self::Rounds => kind != ModelKind::Neighbors,
+            Self::Penalised => !kind.is_made_of_products(),
         }
     }
 
@@ -33,11 +41,15 @@ impl Scope {
         match self {
             Self::All => "all",
             Self::Trees => "trees",
-            Self::Logs => "als and bpr",
+            Self::Logs => "als, bpr, svd and neighbors",
             Self::Als => "als",
             Self::ImplicitAls => "als with implicit feedback",
             Self::Bpr => "bpr",
             Self::TreesAndBpr => "trees and bpr",
+            Self::Factors => "als, bpr and svd",
+            Self::Neighbors => "neighbors",
+            Self::Rounds => "trees, als, bpr and svd",
+            Self::Penalised => "trees, als and bpr",
         }
     }
 }
@@ -48,7 +60,14 @@ impl ModelKind {
             Self::Trees => "trees",
             Self::Als => "als",
             Self::Bpr => "bpr",
+            Self::Svd => "svd",
+            Self::Neighbors => "neighbors",
         }
+    }
+
+    /// These are quick, and keep no checkpoints.
+    pub fn is_made_of_products(self) -> bool {
+        matches!(self, Self::Svd | Self::Neighbors)
     }
 
     /// Rather than on a table with a target.
@@ -119,6 +138,8 @@ impl Setting {
             "data.value_transform" if config.has_ratings() && config.data.value_transform != ValueTransform::Raw => {
                 (self.text(config), "raw, since ratings are predicted as they are")
             }
+            "model.factors" if config.model.factors == 0 && kind != ModelKind::Svd => (self.text(config), "1 or more"),
+            "model.rounds" if config.model.rounds != 1 && kind == ModelKind::Neighbors => (self.text(config), "1"),
             "eval.metrics" => (
                 config.eval.metrics.iter().find(is_foreign)?.name(),
                 match kind {

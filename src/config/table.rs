@@ -140,7 +140,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Whether split.column is also a feature. calendar gives the model a time's calendar parts alone.";
 
     model.kind [booster, boosting]: KINDS,
-        "Boosted trees for a table, or ALS or BPR for a log. Unset, it is trees with a target, and als with a user and an item.";
+        "Boosted trees for a table, or ALS, BPR, truncated SVD or item neighbours for a log. Unset, it is trees with a target, and als with a user and an item.";
     model.feedback [] for Als: FEEDBACKS,
         "implicit ranks items by how much they were used. explicit predicts the ratings in data.value.";
     model.objective [] for Trees: Auto(OBJECTIVES),
@@ -153,11 +153,15 @@ pub static SETTINGS: &[Setting] = settings! {
         "Tweedie's variance grows as the mean to this power: 1 is Poisson, and 2 would be gamma. Unset, it is 1.5.";
     model.class_weight [scale_pos_weight] for Trees: Optional(ClassWeights),
         "Makes some classes count for more in training, and not in the metrics. Predicted probabilities shift towards them.";
-    model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs]:
+    model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
         Whole::between(1, MOST_ROUNDS),
-        "The most rounds. One is a tree (one for each class with softmax), an ALS iteration or a BPR epoch.";
-    model.factors [n_factors, no_components] for Logs: Whole::between(1, 1_024),
-        "The length of each user's and each item's vector.";
+        "The most rounds. One is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
+    model.factors [n_factors, no_components, n_components] for Factors: Whole::between(0, 1_024),
+        "The length of each user's and each item's vector. For svd alone, 0 follows the size of the log.";
+    model.neighbors [neighbours, n_neighbors] for Neighbors: Whole::between(1, 10_000),
+        "The most similar items that each item keeps.";
+    model.similarity [] for Neighbors: SIMILARITIES,
+        "How items are compared. tfidf and bm25 count a user who has many items for less.";
     model.alpha [] for ImplicitAls: Real(Excluded(0.0), Included(1e9)),
         "A pair's confidence is this times its value, where a pair that is absent has 1.";
     model.learning_rate [eta, shrinkage_rate] for TreesAndBpr: Real(Excluded(0.0), Included(10.0)),
@@ -170,7 +174,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "The most bins of a numeric column, counting the one for missing values.";
     model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
-    model.l2 [reg_lambda, lambda, lambda_l2, regularization]: Auto(AMOUNT),
+    model.l2 [reg_lambda, lambda, lambda_l2, regularization] for Penalised: Auto(AMOUNT),
         "L2 penalty on leaf values, or on factors. For implicit ALS, auto follows the size of the log.";
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
         "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";

@@ -149,11 +149,13 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
 }
 
-const MODELS: [(ModelKind, Feedback); 4] = [
+const MODELS: [(ModelKind, Feedback); 6] = [
     (ModelKind::Trees, Feedback::Implicit),
     (ModelKind::Als, Feedback::Implicit),
     (ModelKind::Als, Feedback::Explicit),
     (ModelKind::Bpr, Feedback::Implicit),
+    (ModelKind::Svd, Feedback::Implicit),
+    (ModelKind::Neighbors, Feedback::Implicit),
 ];
 
 #[test]

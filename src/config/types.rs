@@ -157,6 +157,16 @@ pub enum ModelKind {
     Trees,
     Als,
     Bpr,
+    Svd,
+    Neighbors,
+}
+
+/// How a log is weighted before its items are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Similarity {
+    Cosine,
+    Tfidf,
+    Bm25,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -213,7 +223,7 @@ pub struct ModelConfig {
     pub category_smoothing: f64,
     /// Rows' worth of weight that a level needs in a node to be listed in its split.
     pub min_category_rows: u32,
-    /// 1 to 1,024.
+    /// 1 to 1,024. For SVD, 0 follows the log.
     pub factors: u32,
     /// Implicit ALS: a pair's confidence is this times its value.
     pub alpha: f64,
@@ -223,6 +233,9 @@ pub struct ModelConfig {
     /// ALS: steps of conjugate gradients for each row in each round.
     pub cg_steps: u32,
     pub negatives: Negatives,
+    /// The most that each item keeps.
+    pub neighbors: u32,
+    pub similarity: Similarity,
 }
 
 impl Default for ModelConfig {
@@ -259,6 +272,8 @@ impl Default for ModelConfig {
             l2_scaling: 0.0,
             cg_steps: 3,
             negatives: Negatives::Uniform,
+            neighbors: 100,
+            similarity: Similarity::Tfidf,
         }
     }
 }
@@ -281,7 +296,12 @@ impl Config {
             (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, None, 1, 5),
             (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, Some(10.0), 1, 5),
             (ModelKind::Bpr, _) => (200, 0.05, Some(0.01), 5, 40),
+            (ModelKind::Svd, _) => (15, model.learning_rate, Some(0.0), 3, 0),
+            (ModelKind::Neighbors, _) => (1, model.learning_rate, Some(0.0), 1, 0),
         };
+        if kind == ModelKind::Svd {
+            model.factors = 0;
+        }
         if config.has_ratings() {
             config.data.value_transform = ValueTransform::Raw;
         }

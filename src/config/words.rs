@@ -21,14 +21,19 @@ impl<T> Words<T> {
     }
 }
 
-pub const KINDS: Words<ModelKind> = Words {
-    known: &[
-        (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
-        (ModelKind::Als, &["als", "alternatingleastsquares"]),
-        (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
-    ],
-    later: &["svd", "neighbors"],
-};
+pub const KINDS: Words<ModelKind> = Words::of(&[
+    (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
+    (ModelKind::Als, &["als", "alternatingleastsquares"]),
+    (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
+    (ModelKind::Svd, &["svd", "truncatedsvd", "puresvd"]),
+    (ModelKind::Neighbors, &["neighbors", "neighbours", "itemknn"]),
+]);
+
+pub const SIMILARITIES: Words<Similarity> = Words::of(&[
+    (Similarity::Cosine, &["cosine"]),
+    (Similarity::Tfidf, &["tfidf", "tf-idf", "tf_idf"]),
+    (Similarity::Bm25, &["bm25"]),
+]);
 
 pub const FEEDBACKS: Words<Feedback> =
     Words::of(&[(Feedback::Implicit, &["implicit"]), (Feedback::Explicit, &["explicit"])]);

@@ -17,6 +17,7 @@ pub fn diverged(form: Form, round: u32) -> Error {
         Form::Bpr => "Lower model.learning_rate",
         Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
         Form::ExplicitAls => "Raise model.l2, or scale the ratings down",
+        Form::Svd | Form::Neighbors => "The values are too large or too small to multiply: set data.value_transform to binary",
     };
     Error::input(format!("training diverged in round {round}. {advice}"))
 }
@@ -24,10 +25,12 @@ pub fn diverged(form: Form, round: u32) -> Error {
 pub fn against_baselines(metric: Metric, valid: &Scores, baselines: [&Scores; 2], form: Form) -> Option<String> {
     let rules = [if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" }, "buying again"];
     let (_, rule) = baselines.into_iter().zip(rules).find(|(baseline, _)| fails_baseline(metric, valid, baseline))?;
-    Some(format!(
-        "the model's {} is no better than that of {rule}. Try another model.l2 or model.factors",
-        metric.name()
-    ))
+    let advice = match form {
+        Form::Svd => "another model.factors: a small catalogue needs very few",
+        Form::Neighbors => "another model.similarity or model.neighbors",
+        _ => "another model.l2 or model.factors",
+    };
+    Some(format!("the model's {} is no better than that of {rule}. Try {advice}", metric.name()))
 }
 
 /// For implicit ALS whose confidences are far too small for its penalty, or too large for f32.

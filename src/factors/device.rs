@@ -58,7 +58,7 @@ impl Shape {
         match (self.form, side) {
             (Form::ExplicitAls, Side::Users) => Some(self.factors + 1),
             (Form::ExplicitAls, Side::Items) | (Form::Bpr, Side::Users) => Some(self.factors),
-            (Form::ImplicitAls, _) | (Form::Bpr, Side::Items) => None,
+            (Form::ImplicitAls | Form::Svd | Form::Neighbors, _) | (Form::Bpr, Side::Items) => None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rayon::prelude::*;
 
-use super::device::Trainer;
+use super::device::{Scored, Trainer};
 use super::model::Form;
 use crate::config::{EvalConfig, Measure, Metric};
 use crate::data::Log;
@@ -34,6 +34,9 @@ pub fn resolve(asked: &[Metric], form: Form) -> Result<Vec<Metric>> {
     Ok([chosen, vec![Metric::Loss]].concat())
 }
 
+/// As [`Trainer::top`].
+pub type Top<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<Vec<Vec<Scored>>>;
+
 /// Some of the users who have validation pairs.
 pub struct Evaluation<'a> {
     log: &'a Log,
@@ -62,19 +65,18 @@ impl<'a> Evaluation<'a> {
     }
 
     pub fn of_model(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
-        match self.longest_list() {
-            _ if self.users.is_empty() => Ok(Vec::new()),
-            Some(k) => {
-                let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
-                let lists = trainer.top(&self.users, &excluded, k)?;
-                Ok(self
-                    .of_lists(&Vec::from_iter(lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()))))
-            }
-            None => {
-                let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
-                Ok(self.of_ratings(trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?.into_iter()))
-            }
+        if self.longest_list().is_some() || self.users.is_empty() {
+            return self.of_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
         }
+        let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
+        Ok(self.of_ratings(trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?.into_iter()))
+    }
+
+    pub fn of_ranking(&self, top: Top) -> Result<Scores> {
+        let Some(k) = self.longest_list().filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
+        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
+        let lists = top(&self.users, &excluded, k)?;
+        Ok(self.of_lists(&Vec::from_iter(lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()))))
     }
 
     /// The most popular items or the mean rating; and, where repeats count, each user's own items

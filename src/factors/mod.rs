@@ -1,4 +1,5 @@
-//! Matrix factorization by ALS and BPR, written once over the coarse operations in [`device`].
+//! Models of a log. ALS and BPR are written once over the coarse operations in [`device`], and SVD and
+//! item neighbours over matrix products.
 
 mod advice;
 pub mod als;
@@ -6,11 +7,15 @@ pub mod bpr;
 mod buckets;
 pub mod device;
 mod evaluation;
+mod judge;
 mod model;
+pub mod neighbors;
 mod outline;
 pub mod recommend;
 mod rounds;
 pub mod stored;
+pub mod svd;
+mod timed;
 mod training;
 mod transpose;
 

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::SparseRows;
+
 /// One vector a row. Positions are `usize` throughout, so a matrix may pass 2^31 values.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Factors {
@@ -19,6 +21,15 @@ impl Factors {
     pub fn row(&self, row: usize) -> &[f32] {
         &self.values[row * self.width..][..self.width]
     }
+
+    /// Of these rows, each times its weight.
+    pub fn weighted_sum(&self, rows: impl Iterator<Item = (u32, f32)>) -> Vec<f32> {
+        let mut total = vec![0.0; self.width];
+        for (row, weight) in rows {
+            total.iter_mut().zip(self.row(row as usize)).for_each(|(total, value)| *total += weight * value);
+        }
+        total
+    }
 }
 
 /// What a vector's columns are, after the `factors` learned ones.
@@ -31,13 +42,17 @@ pub enum Form {
     ExplicitAls,
     /// A user has 1; an item has its bias.
     Bpr,
+    /// Nothing more. The items' columns are the right singular vectors, and the users are the log times those.
+    Svd,
+    /// There are no vectors: [`Model::neighbors`] takes their place.
+    Neighbors,
 }
 
 impl Form {
     /// Rows are padded with zeros to whole 16-byte loads.
     pub fn width(self, factors: usize) -> usize {
         let biases = match self {
-            Self::ImplicitAls => 0,
+            Self::ImplicitAls | Self::Svd | Self::Neighbors => 0,
             Self::Bpr => 1,
             Self::ExplicitAls => 2,
         };
@@ -58,4 +73,14 @@ pub struct Model {
     pub alpha: f64,
     /// The penalty on the squared length of a typical user's vector.
     pub l2: f64,
+    /// For [`Form::Neighbors`]: each item's most similar other items, with their positive similarities.
+    pub neighbors: Option<SparseRows>,
+}
+
+impl Model {
+    /// One with no offset and no penalty, whose parts are yet to be filled in.
+    pub fn plain(form: Form, factors: usize) -> Self {
+        let (users, items) = Default::default();
+        Self { form, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, neighbors: None }
+    }
 }

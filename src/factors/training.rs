@@ -10,6 +10,7 @@ use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
 use super::evaluation::{self, Evaluation};
+use super::judge::FINAL_USERS;
 use super::model::{Form, Model};
 use super::rounds::{Rounds, Snapshots};
 use super::transpose::popularity;
@@ -22,8 +23,6 @@ use crate::random::{Purpose, Stream};
 use crate::rounds::Continuity;
 use crate::units;
 
-/// The most users that the final scores are over. Each costs a pass over all the items.
-const FINAL_USERS: usize = 100_000;
 
 pub fn train(
     device: &dyn Device,
@@ -43,6 +42,11 @@ pub fn train_from(
     continuity: Continuity<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
+    match config.model.kind {
+        ModelKind::Svd => return super::svd::train(device, ledger, log, config, observer),
+        ModelKind::Neighbors => return super::neighbors::train(device, ledger, log, config, observer),
+        _ => {}
+    }
     let started = Instant::now();
     let l2 = resolved_l2(&log.train, &config.model);
     let problem = Problem::new(log, config, l2)?;
@@ -103,7 +107,7 @@ pub fn train_from(
     }) {
         return Err(diverged(form, trained.best.round));
     }
-    let model = Model { form, factors: problem.shape.factors, offset, users, items, alpha: config.model.alpha, l2 };
+    let model = Model { form, factors: problem.shape.factors, offset, users, items, alpha: config.model.alpha, l2, neighbors: None };
     warnings.splice(0..0, advice::on_scale(&model, &log.train));
     let outcome = Outcome {
         rounds: trained.rounds,

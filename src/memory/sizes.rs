@@ -103,6 +103,7 @@ pub enum Concession {
     SmallerPool { slots: u32, wanted: u32 },
     SmallerScoring,
     BestOnHost,
+    SmallerBlocks,
 }
 
 impl Concession {
@@ -130,6 +131,7 @@ impl fmt::Display for Concession {
                 write!(formatter, "the histogram pool has {slots} slots, not {wanted}")
             }
             Self::SmallerScoring => formatter.write_str("users are scored in smaller batches"),
+            Self::SmallerBlocks => formatter.write_str("items are compared in smaller blocks"),
             Self::BestOnHost => formatter.write_str("the best round's factors are kept on the host"),
         }
     }

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::memory::{Ledger, Usage};
-use crate::progress::{Observer, Outcome, PoolReport, Progress, Ready, Round};
+use crate::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
 use crate::trees::{self, Model};
@@ -41,6 +41,7 @@ pub struct Recording {
 pub struct Reported {
     pub ready: Option<Ready>,
     pub rounds: Vec<Round>,
+    pub products: Vec<Products>,
     /// As of the last round.
     pub pool: PoolReport,
     pub memory: Usage,
@@ -52,6 +53,7 @@ impl Observer for Reported {
             Progress::Ready(ready) => self.ready = Some(ready),
             Progress::Round(round) => self.rounds.push(Round { seconds: 0.0, ..round }),
             Progress::Sample(sample) => (self.pool, self.memory) = (sample.pool, sample.memory),
+            Progress::Products(products) => self.products.push(products),
             Progress::Preparing { .. } | Progress::Measured(_) => {}
         }
     }

@@ -1,19 +1,26 @@
 //! A factorization as one table: the users and then the items, each with its bias and its vector.
+//! A model of neighbours has no vectors, so its table is each item's neighbours.
 
 use std::ops::Range;
 
 use crate::cli::recommend::table::{fields, text_column};
 use crate::data::ColumnType::{Category, Number};
-use crate::data::{Batch, Field, Values};
+use crate::data::{Batch, Field, Ids, Values};
 use crate::error::Result;
 use crate::factors::Form;
 use crate::factors::stored::{StoredModel, Terms};
+use crate::matrix::keys::{best_of, list_key};
 use crate::progress::Side;
 
 /// A batch holds about this many values of vectors.
 const BATCH_VALUES: usize = 8 << 20;
+/// Or the neighbours of this many items.
+const BATCH_ITEMS: usize = 2048;
 
 pub fn columns(model: &StoredModel) -> Vec<Field> {
+    if model.terms().form == Form::Neighbors {
+        return fields(&[("item", Category), ("rank", Number), ("neighbor", Category), ("score", Number)]);
+    }
     let names: Vec<_> = (0..model.terms().factors).map(|factor| format!("factor_{factor}")).collect();
     let mut columns = vec![("kind", Category), ("id", Category)];
     columns.extend(model.has_labels().then_some(("label", Category)));
@@ -24,11 +31,31 @@ pub fn columns(model: &StoredModel) -> Vec<Field> {
 }
 
 pub fn batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
-    let size = BATCH_VALUES / model.terms().width();
-    let parts = [Side::Users, Side::Items].into_iter().flat_map(|side| {
+    let item_ids = (model.terms().form == Form::Neighbors).then(|| model.ids(Side::Items, model.all(Side::Items)));
+    let size = BATCH_VALUES.checked_div(model.terms().width()).unwrap_or(BATCH_ITEMS);
+    let parts = [Side::Users, Side::Items].into_iter().skip(item_ids.iter().len()).flat_map(|side| {
         model.all(side).step_by(size).map(move |first| (side, first..model.count(side).min(first + size)))
     });
-    parts.collect::<Vec<_>>().into_iter().map(|(side, rows)| batch(model, side, rows))
+    parts.collect::<Vec<_>>().into_iter().map(move |(side, rows)| match &item_ids {
+        Some(ids) => neighbors(model, ids.as_ref().map_err(Clone::clone)?, rows),
+        None => batch(model, side, rows),
+    })
+}
+
+fn neighbors(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batch> {
+    let (stored, mut rows) = (model.neighbors(items.clone())?, Vec::new());
+    for (row, item) in items.clone().enumerate() {
+        let (others, scores) = stored.row(row);
+        let keys = others.iter().copied().zip(scores.iter().copied()).map(list_key).collect();
+        rows.extend((1_i64..).zip(best_of(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)));
+    }
+    let columns = vec![
+        text_column(rows.iter().map(|row| Some(ids.get(row.0)))),
+        Values::I64(rows.iter().map(|row| row.1).collect()),
+        text_column(rows.iter().map(|row| Some(ids.get(row.2 as usize)))),
+        Values::F32(rows.iter().map(|row| row.3).collect()),
+    ];
+    Ok(Batch { first_row: items.start as u64, rows: rows.len(), columns })
 }
 
 fn batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
@@ -46,7 +73,7 @@ fn batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
     columns.push(match (form, side) {
         (Form::ExplicitAls, Side::Users) | (Form::Bpr, Side::Items) => column(factors),
         (Form::ExplicitAls, Side::Items) => column(factors + 1),
-        (Form::ImplicitAls, _) | (Form::Bpr, Side::Users) => Values::F32(vec![0.0; rows.len()]),
+        _ => Values::F32(vec![0.0; rows.len()]),
     });
     columns.extend((0..factors).map(column));
     Ok(Batch { first_row: rows.start as u64, rows: rows.len(), columns })

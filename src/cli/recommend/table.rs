@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::{Batch, ColumnType, Field, Values};
-use crate::factors::recommend::{Catalogue, Pick};
+use crate::factors::recommend::{Catalogue, Pick, REASONS, Reasons, Recommender};
 
 pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
     columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()
@@ -36,4 +36,28 @@ pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: 
         catalogue.labels.is_some().then(|| text_column(picks().map(|&(item, _)| catalogue.label(item)))),
     ];
     Batch { first_row: 0, rows: picks().count(), columns: columns.into_iter().flatten().collect() }
+}
+
+/// What a model of neighbours adds to [`list_fields`]: the strongest reason in full, and the others' ids.
+pub fn reason_fields(recommender: &Recommender) -> Vec<Field> {
+    use ColumnType::{Category, Number};
+    let others: Vec<_> = (2..=REASONS).map(|place| format!("because_{place}")).collect();
+    let mut columns = vec![("because", Category), ("because_share", Number)];
+    columns.extend(recommender.catalogue().labels.is_some().then_some(("because_label", Category)));
+    columns.extend(others.iter().map(|name| (name.as_str(), Category)));
+    if recommender.has_neighbors() { fields(&columns) } else { Vec::new() }
+}
+
+/// Adds [`reason_fields`] to a batch that has a row for each of `reasons`.
+pub fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]) -> Batch {
+    if !recommender.has_neighbors() {
+        return batch;
+    }
+    let catalogue = recommender.catalogue();
+    let at = |place: usize| reasons.iter().map(move |reasons| reasons.get(place));
+    let ids = |place| text_column(at(place).map(|reason| Some(catalogue.ids.get(reason?.0 as usize))));
+    let shares = Values::F32(at(0).map(|reason| reason.map_or(f32::NAN, |reason| reason.1 as f32)).collect());
+    let labels = catalogue.labels.is_some().then(|| text_column(at(0).map(|reason| catalogue.label(reason?.0))));
+    batch.columns.extend([ids(0), shares].into_iter().chain(labels).chain((1..REASONS).map(ids)));
+    batch
 }

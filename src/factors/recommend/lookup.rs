@@ -16,6 +16,8 @@ pub struct Entry {
     pub label: Option<String>,
     /// A score, a cosine, a pair's value or a number of users, as the list has it.
     pub value: f64,
+    /// For a recommendation by neighbours: the user's items that led to it, each with its share of the score.
+    pub because: Vec<Entry>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -50,11 +52,15 @@ impl Recommender {
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
         let mut lister = self.lister(&rules, make_ranker)?;
         let lists = lister.for_users(std::iter::once(user..user + 1))?;
+        let mut recommended = self.entries(&lists.concat());
+        for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
+            entry.because = self.entries(&reasons);
+        }
         Ok(Lookup::User {
             id: self.model.id(Side::Users, user)?,
             history: self.entries(&best(history.collect(), k)),
             pairs: pairs.nonzeros(),
-            recommended: self.entries(&lists.concat()),
+            recommended,
             has_only_returns: !lister.only_returns.is_empty(),
         })
     }
@@ -79,6 +85,7 @@ impl Recommender {
             id: self.catalogue.ids.get(item as usize).to_owned(),
             label: self.catalogue.label(item).map(str::to_owned),
             value,
+            because: Vec::new(),
         };
         picks.iter().map(entry).collect()
     }

@@ -3,6 +3,7 @@
 mod basket;
 mod catalogue;
 mod lookup;
+mod reasons;
 mod similar;
 #[cfg(test)]
 mod tests;
@@ -12,22 +13,25 @@ use std::sync::OnceLock;
 
 pub use catalogue::Catalogue;
 pub use lookup::{Entry, Lookup};
+pub use reasons::{REASONS, Reasons};
 
 use super::device::{Ranker, Scored};
 use super::stored::{MakeRanker, StoredModel};
-use super::{Factors, Form};
+use super::{Factors, Form, neighbors};
+use crate::data::SparseRows;
 use crate::error::Result;
 use crate::progress::Side;
 
 /// An item's position and its score.
 pub type Pick = (u32, f64);
 
-/// A model and its catalogue. The items' vectors are read once, when they are first needed.
+/// A model and its catalogue. The items' vectors, or their neighbours, are read once, when they are first needed.
 #[derive(Debug)]
 pub struct Recommender {
     model: StoredModel,
     catalogue: Catalogue,
     items: OnceLock<Result<Factors>>,
+    neighbors: OnceLock<Result<SparseRows>>,
 }
 
 /// What a list may hold.
@@ -43,7 +47,7 @@ pub struct Rules {
 
 impl Recommender {
     pub fn new(model: StoredModel) -> Result<Self> {
-        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new() })
+        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new(), neighbors: OnceLock::new() })
     }
 
     pub fn model(&self) -> &StoredModel {
@@ -54,9 +58,17 @@ impl Recommender {
         &self.catalogue
     }
 
-    /// Makes lists under these rules, on the device that `make_ranker` stands for.
+    /// Whether the model is of neighbours rather than of vectors.
+    pub fn has_neighbors(&self) -> bool {
+        self.model.terms().form == Form::Neighbors
+    }
+
+    /// Makes lists under these rules, on the device that `make_ranker` stands for. Neighbours need none.
     pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
-        let ranker = make_ranker(self.items()?, rules.allowed.as_deref())?;
+        let ranker = match self.has_neighbors() {
+            true => None,
+            false => Some(make_ranker(self.items()?, rules.allowed.as_deref())?),
+        };
         Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
@@ -67,11 +79,15 @@ impl Recommender {
         best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
     }
 
-    /// The nearest other items by cosine. A zero vector has no direction, so it is near nothing,
+    /// Its stored neighbours, or else the nearest other items by cosine. A zero vector has no direction, so it is near nothing,
     /// and neither is an item that nobody wanted.
     pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
         if !self.catalogue.is_wanted(item) {
             return Ok(Vec::new());
+        }
+        if self.has_neighbors() {
+            let own = self.model.neighbors(item as usize..item as usize + 1)?;
+            return Ok(best(own.indices.into_iter().zip(own.values.into_iter().map(f64::from)).collect(), k));
         }
         let mut others = similar::cosines(self.items()?, self.model.terms().factors, item);
         others.retain(|&(other, _)| self.catalogue.is_wanted(other));
@@ -82,12 +98,27 @@ impl Recommender {
         let items = self.items.get_or_init(|| self.model.vectors(Side::Items, self.model.all(Side::Items)));
         items.as_ref().map_err(Clone::clone)
     }
+
+    fn neighbors(&self) -> Result<&SparseRows> {
+        let neighbors = self.neighbors.get_or_init(|| self.model.neighbors(self.model.all(Side::Items)));
+        neighbors.as_ref().map_err(Clone::clone)
+    }
+
+    /// A basket's items, ascending and distinct, and the values that they are given.
+    fn basket(&self, items: &[u32]) -> (Vec<u32>, Vec<f32>) {
+        let mut basket = items.to_vec();
+        basket.sort_unstable();
+        basket.dedup();
+        let values = vec![self.model.terms().basket_value as f32; basket.len()];
+        (basket, values)
+    }
 }
 
 pub struct Lister<'a> {
     recommender: &'a Recommender,
     rules: &'a Rules,
-    ranker: Box<dyn Ranker + 'a>,
+    /// `None` for neighbours.
+    ranker: Option<Box<dyn Ranker + 'a>>,
     /// Every allowed item that someone wanted.
     by_popularity: OnceLock<Vec<Pick>>,
     /// The users so far who got the popular items, since they wanted nothing and their vector is noise.
@@ -100,12 +131,14 @@ impl Lister<'_> {
         let model = &self.recommender.model;
         let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         for users in ranges {
-            queries.extend(model.vectors(Side::Users, users.clone())?.values);
+            if self.ranker.is_some() {
+                queries.extend(model.vectors(Side::Users, users.clone())?.values);
+            }
             histories.push(model.histories(users.clone())?);
             positions.extend(users);
         }
         let pairs = || histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user)));
-        let mut lists = self.rank(&queries, pairs().map(|(seen, _)| seen).collect())?;
+        let mut lists = self.rank(&queries, &Vec::from_iter(pairs()))?;
         for ((list, user), (seen, values)) in lists.iter_mut().zip(positions).zip(pairs()) {
             if model.terms().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
                 *list = self.popular_beside(seen);
@@ -117,16 +150,17 @@ impl Lister<'_> {
 
     /// For a new user who has these items, in any order. If nobody wanted any of them, the popular items.
     pub fn for_basket(&mut self, items: &[u32]) -> Result<Vec<Pick>> {
-        let mut basket = items.to_vec();
-        basket.sort_unstable();
-        basket.dedup();
+        let (basket, values) = self.recommender.basket(items);
         let wanted: Vec<_> =
             basket.iter().copied().filter(|&item| self.recommender.catalogue.is_wanted(item)).collect();
         if wanted.is_empty() {
             return Ok(self.popular_beside(&basket));
         }
-        let query = basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?;
-        Ok(self.rank(&query, vec![&basket])?.pop().unwrap_or_default())
+        let query = match self.ranker {
+            Some(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
+            None => Vec::new(),
+        };
+        Ok(self.rank(&query, &[(&basket, &values)])?.pop().unwrap_or_default())
     }
 
     fn popular_beside(&self, seen: &[u32]) -> Vec<Pick> {
@@ -136,12 +170,14 @@ impl Lister<'_> {
         open.copied().take(self.rules.k).collect()
     }
 
-    fn rank(&mut self, queries: &[f32], mut seen: Vec<&[u32]>) -> Result<Vec<Vec<Pick>>> {
-        let model = &self.recommender.model;
-        if self.rules.include_seen {
-            seen.fill(&[]);
-        }
-        let lists = self.ranker.top(queries, &seen, self.rules.k.min(model.count(Side::Items)))?;
+    fn rank(&mut self, queries: &[f32], histories: &[neighbors::History]) -> Result<Vec<Vec<Pick>>> {
+        let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
+        let seen: Vec<_> = histories.iter().map(|&(items, _)| if *include_seen { &[] } else { items }).collect();
+        let k = model.count(Side::Items).min(*k);
+        let lists = match &mut self.ranker {
+            Some(ranker) => ranker.top(queries, &seen, k)?,
+            None => neighbors::top(self.recommender.neighbors()?, histories, &seen, allowed.as_deref(), k),
+        };
         let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
         Ok(lists.into_iter().map(|list| list.into_iter().map(with_offset).collect()).collect())
     }

@@ -67,7 +67,7 @@ fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
                         + penalty
                 }
                 Form::ExplicitAls => own.map(|own| (4.0 - own).powi(2)).sum::<f64>() + penalty,
-                Form::Bpr => {
+                _ => {
                     let pairs = own.flat_map(|own| others().map(move |other| (other - own).exp().ln_1p()));
                     pairs.sum::<f64>() / (3.0 * 57.0) + penalty / 2.0
                 }

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{MakeRanker, StoredModel};
 use crate::error::Result;
+use crate::factors::Form;
+use crate::factors::neighbors::{terms, top};
 use crate::progress::Side;
 use crate::random::mix;
 
@@ -46,7 +48,6 @@ pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker
     }))
 }
 
-#[derive(Default)]
 struct Sample {
     users: Vec<String>,
     dots: Vec<f64>,
@@ -56,25 +57,39 @@ struct Sample {
 impl Sample {
     /// Both samples take their histories from `log`, so that they hold the same pairs.
     fn of(model: &StoredModel, log: &StoredModel, make_ranker: MakeRanker) -> Result<Self> {
-        let (users, items) = (model.count(Side::Users), model.vectors(Side::Items, model.all(Side::Items))?);
-        let (mut sample, mut queries, mut histories) = (Self::default(), Vec::new(), Vec::new());
+        let (users, items) = (model.count(Side::Users), model.count(Side::Items));
         let sampled = users.min(SAMPLED_USERS);
-        for user in (1..=sampled).map(|step| step * users / sampled - 1) {
-            let vector = model.vectors(Side::Users, user..user + 1)?.values;
-            let history = log.histories(user..user + 1)?.indices;
-            let own = history.iter().step_by(history.len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
-            let random = (0..SAMPLED_ITEMS).map(|draw| mix((user * SAMPLED_ITEMS + draw) as u64) as usize);
-            sample.dots.extend(own.chain(random).map(|item| {
-                let terms = vector.iter().zip(items.row(item % items.rows()));
+        let users = Vec::from_iter((1..=sampled).map(|step| step * users / sampled - 1));
+        let histories = users.iter().map(|&user| log.histories(user..user + 1)).collect::<Result<Vec<_>>>()?;
+        let seen: Vec<_> = histories.iter().map(|history| history.indices.as_slice()).collect();
+        let pairs = (0..sampled).flat_map(|at| {
+            let own = seen[at].iter().step_by(seen[at].len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
+            let first_draw = users[at] * SAMPLED_ITEMS;
+            let random = (first_draw..first_draw + SAMPLED_ITEMS).map(|draw| mix(draw as u64) as usize);
+            own.chain(random).map(move |item| (at, item % items))
+        });
+
+        let (dots, lists) = if model.terms().form == Form::Neighbors {
+            let neighbors = model.neighbors(model.all(Side::Items))?;
+            let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
+            let score = |(at, item): (usize, usize)| terms(&neighbors, histories[at], item as u32).map(|term| term.1).sum();
+            (pairs.map(score).collect(), top(&neighbors, &histories, &seen, None, LIST))
+        } else {
+            let (items, mut queries) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());
+            for &user in &users {
+                queries.extend(model.vectors(Side::Users, user..user + 1)?.values);
+            }
+            let dot = |(at, item): (usize, usize)| {
+                let terms = queries[at * items.width..].iter().zip(items.row(item));
                 terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
-            }));
-            sample.users.push(model.id(Side::Users, user)?);
-            queries.extend(vector);
-            histories.push(history);
-        }
-        let seen: Vec<_> = histories.iter().map(Vec::as_slice).collect();
-        let lists = make_ranker(&items, None)?.top(&queries, &seen, LIST)?;
-        sample.lists = lists.iter().map(|list| list.iter().map(|(item, _)| *item).collect()).collect();
-        Ok(sample)
+            };
+            let lists = make_ranker(&items, None)?.top(&queries, &seen, LIST)?;
+            (pairs.map(dot).collect(), lists)
+        };
+        Ok(Self {
+            users: users.iter().map(|&user| model.id(Side::Users, user)).collect::<Result<_>>()?,
+            dots,
+            lists: lists.iter().map(|list| list.iter().map(|(item, _)| *item).collect()).collect(),
+        })
     }
 }

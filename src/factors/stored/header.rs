@@ -21,25 +21,42 @@ pub enum Tensor {
     ItemIdEnds,
     LabelEnds,
     HistoryEnds,
+    NeighborEnds,
     HistoryItems,
     HistoryValues,
     Popularity,
+    NeighborItems,
+    NeighborScores,
     UserIdText,
     ItemIdText,
     LabelText,
 }
 
+impl Tensor {
+    /// A file has either vectors or neighbours.
+    pub fn belongs_to(self, form: Form) -> bool {
+        match self {
+            Self::UserFactors | Self::ItemFactors => form != Form::Neighbors,
+            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => form == Form::Neighbors,
+            _ => true,
+        }
+    }
+}
+
 /// In the order of the file and of the enum: the widest types first, which keeps each one aligned.
-pub const TENSORS: [(Tensor, &str, Dtype); 12] = [
+pub const TENSORS: [(Tensor, &str, Dtype); 15] = [
     (Tensor::UserFactors, "user_factors", Dtype::F32),
     (Tensor::ItemFactors, "item_factors", Dtype::F32),
     (Tensor::UserIdEnds, "user_id_ends", Dtype::U64),
     (Tensor::ItemIdEnds, "item_id_ends", Dtype::U64),
     (Tensor::LabelEnds, "label_ends", Dtype::U64),
     (Tensor::HistoryEnds, "history_ends", Dtype::U64),
+    (Tensor::NeighborEnds, "neighbor_ends", Dtype::U64),
     (Tensor::HistoryItems, "history_items", Dtype::U32),
     (Tensor::HistoryValues, "history_values", Dtype::F32),
     (Tensor::Popularity, "item_popularity", Dtype::U32),
+    (Tensor::NeighborItems, "neighbor_items", Dtype::U32),
+    (Tensor::NeighborScores, "neighbor_scores", Dtype::F32),
     (Tensor::UserIdText, "user_id_text", Dtype::U8),
     (Tensor::ItemIdText, "item_id_text", Dtype::U8),
     (Tensor::LabelText, "label_text", Dtype::U8),
@@ -105,7 +122,7 @@ pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8>
         header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
         end += bytes;
     };
-    for ((tensor, name, dtype), bytes) in TENSORS.into_iter().zip(sizes) {
+    for ((tensor, name, dtype), bytes) in TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form)) {
         add(name, dtype, bytes, matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| terms.width()));
     }
     let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
@@ -133,9 +150,10 @@ pub fn decode(json: &[u8]) -> Result<Header, Refusal> {
 
 fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
     let number = |key: &str| parse::<f64>(&about[key]).filter(|number| number.is_finite());
+    let form = serde_json::from_value(about["form"].clone()).ok()?;
     let terms = Terms {
-        form: serde_json::from_value(about["form"].clone()).ok()?,
-        factors: parse::<u16>(&about["factors"]).filter(|factors| *factors > 0)?.into(),
+        form,
+        factors: parse::<u16>(&about["factors"]).filter(|factors| (*factors == 0) == (form == Form::Neighbors))?.into(),
         offset: number("offset")?,
         alpha: number("alpha")?,
         l2: number("l2")?,
@@ -157,20 +175,24 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
 
     let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
     let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
-    let (users, items, pairs) = (rows(Tensor::UserFactors)?, rows(Tensor::ItemFactors)?, rows(Tensor::HistoryItems)?);
+    let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
     let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
+        if !tensor.belongs_to(form) {
+            return shape.is_none();
+        }
         shape.is_some_and(|shape| match tensor {
-            Tensor::UserFactors | Tensor::ItemFactors => {
-                shape.len() == 2 && shape[1] == terms.width() && (1..=u32::MAX as usize).contains(&shape[0])
-            }
+            Tensor::UserFactors => *shape == [users, terms.width()],
+            Tensor::ItemFactors => *shape == [items, terms.width()],
+            Tensor::NeighborItems | Tensor::NeighborScores => Some(&shape[..]) == Some(rows(Tensor::NeighborItems).as_slice()),
             Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [users],
-            Tensor::ItemIdEnds | Tensor::Popularity => *shape == [items],
+            Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds => *shape == [items],
             Tensor::LabelEnds => *shape == [items] || *shape == [0],
             Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
             Tensor::UserIdText | Tensor::ItemIdText | Tensor::LabelText => shape.len() == 1,
         })
     });
     let hash = about["model_hash"].as_str()?.to_owned();
+    let fits = fits && [users, items].iter().all(|count| (1..=u32::MAX as usize).contains(count));
     (fits && next == file_bytes).then_some(Header { terms, hash, users, items, spans, checksums, file_bytes })
 }
 

@@ -95,21 +95,31 @@ impl StoredModel {
 
     /// The training pairs of these users.
     pub fn histories(&self, users: Range<usize>) -> Result<SparseRows> {
-        let (pairs, ends) = self.extents(Tensor::HistoryEnds, users)?;
-        let histories = SparseRows {
+        self.items_by_row([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
+    }
+
+    /// Of these items, with their similarities, in a model of that form.
+    pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
+        let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
+        self.items_by_row(tensors, items, "a list of neighbours")
+    }
+
+    fn items_by_row(&self, [ends, items, values]: [Tensor; 3], rows: Range<usize>, name: &str) -> Result<SparseRows> {
+        let (pairs, ends) = self.extents(ends, rows)?;
+        let read = SparseRows {
             columns: self.count(Side::Items),
             starts: std::iter::once(0).chain(ends).collect(),
-            indices: self.0.read(Tensor::HistoryItems, pairs.clone())?,
-            values: self.0.read(Tensor::HistoryValues, pairs)?,
+            indices: self.0.read(items, pairs.clone())?,
+            values: self.0.read(values, pairs)?,
         };
-        let is_sound = |user| {
-            let (items, _) = histories.row(user);
-            items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < histories.columns)
+        let is_sound = |row| {
+            let (items, _) = read.row(row);
+            items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < read.columns)
         };
-        if !(0..histories.rows()).all(is_sound) {
-            return Err(self.0.damaged("a history has items that the model lacks"));
+        if !(0..read.rows()).all(is_sound) {
+            return Err(self.0.damaged(&format!("{name} has items that the model lacks")));
         }
-        Ok(histories)
+        Ok(read)
     }
 
     /// For each item, the users with a positive pair, or with any rating.

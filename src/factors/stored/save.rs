@@ -37,6 +37,8 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
     let terms = Terms { form, factors, offset, alpha, l2, basket_value: basket_value(&log.train, form).into() };
     let (popularity, no_labels) = (popularity(&log.train, form), Ids::default());
     let labels = log.labels.as_ref().unwrap_or(&no_labels);
+    let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
+    let neighbors = model.neighbors.as_ref().unwrap_or(&no_neighbors);
     let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => cast_slice(&model.users.values),
         Tensor::ItemFactors => cast_slice(&model.items.values),
@@ -47,6 +49,9 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
         Tensor::HistoryItems => cast_slice(&log.train.indices),
         Tensor::HistoryValues => cast_slice(&log.train.values),
         Tensor::Popularity => cast_slice(&popularity),
+        Tensor::NeighborEnds => cast_slice(&neighbors.starts[1..]),
+        Tensor::NeighborItems => cast_slice(&neighbors.indices),
+        Tensor::NeighborScores => cast_slice(&neighbors.values),
         Tensor::UserIdText => log.users.text.as_bytes(),
         Tensor::ItemIdText => log.items.text.as_bytes(),
         Tensor::LabelText => labels.text.as_bytes(),
@@ -73,12 +78,19 @@ fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> Stri
         Form::ImplicitAls => 0,
         Form::ExplicitAls => 1,
         Form::Bpr => 2,
+        Form::Svd => 3,
+        Form::Neighbors => 4,
     };
     let mut hasher = blake3::Hasher::new();
     hasher.update(cast_slice(&[form, terms.factors as u64]));
     hasher.update(cast_slice(&[terms.offset, terms.alpha, terms.l2, terms.basket_value]));
     for ((tensor, ..), checksums) in TENSORS.iter().zip(checksums) {
-        if !matches!(tensor, Tensor::LabelEnds | Tensor::LabelText | Tensor::HistoryValues) {
+        let decides = match tensor {
+            Tensor::LabelEnds | Tensor::LabelText => false,
+            Tensor::HistoryValues => terms.form == Form::Neighbors,
+            _ => tensor.belongs_to(terms.form),
+        };
+        if decides {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
         }
     }

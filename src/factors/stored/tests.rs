@@ -24,7 +24,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model
         Factors { width, values: (0..rows * width).map(value).collect() }
     };
     let (user_constant, item_constant, used, offset) = match form {
-        Form::ImplicitAls => (None, None, factors, 0.0),
+        Form::ImplicitAls | Form::Svd | Form::Neighbors => (None, None, factors, 0.0),
         Form::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
         Form::Bpr => (Some(factors), None, factors + 1, 0.0),
     };
@@ -41,7 +41,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
     };
     let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));
-    (Model { form, factors, offset, users, items, alpha: 5.0, l2: 0.1 }, log)
+    (Model { form, factors, offset, users, items, alpha: 5.0, l2: 0.1, neighbors: None }, log)
 }
 
 /// The open file outlives its folder.

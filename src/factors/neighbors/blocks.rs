@@ -1,0 +1,94 @@
+//! Divides the items into blocks whose similarities fit in memory together.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::config::ModelConfig;
+use crate::data::SparseRows;
+use crate::error::Result;
+use crate::factors::LogOutline;
+use crate::factors::timed::Timed;
+use crate::matrix::sparse_bytes;
+use crate::memory::{Concession, Footprint, Ledger, Purpose};
+
+/// Larger blocks are no faster.
+const USUAL_BYTES: u64 = 256 << 20;
+/// The last starts of a block's two sparse matrices, and the padding of their arrays.
+const BLOCK_OVERHEAD: u64 = 32;
+
+/// What a block holds for its items: their pairs, their similarities with the sums behind them, and the largest.
+#[derive(Clone, Copy)]
+struct Cost {
+    /// For each item. One is for the item itself, which is not its own neighbour.
+    places: usize,
+    sum_bytes: u64,
+}
+
+impl Cost {
+    fn new(items: usize, model: &ModelConfig, sum_bytes: u64) -> Self {
+        Self { places: items.min(model.neighbors as usize + 1), sum_bytes }
+    }
+
+    fn bytes(self, items: usize, pairs: usize, similarities: usize) -> u64 {
+        let rest = 8 * (items * (2 + self.places) + pairs) as u64;
+        (8 + self.sum_bytes).saturating_mul(similarities as u64).saturating_add(rest)
+    }
+}
+
+/// The bytes that a block may take, given those of all the items and of the dearest one.
+fn block_bytes(all: u64, dearest: u64, free_bytes: u64) -> (u64, Option<Concession>) {
+    let [wanted, least] = [all.min(USUAL_BYTES).max(dearest), dearest].map(|bytes| bytes + BLOCK_OVERHEAD);
+    (free_bytes.clamp(least, wanted), (free_bytes < wanted).then_some(Concession::SmallerBlocks))
+}
+
+/// An upper bound on what a run holds, on a device whose sums take `sum_bytes` for each similarity.
+pub fn footprint(log: &LogOutline, model: &ModelConfig, sum_bytes: u64, free_bytes: u64) -> Footprint {
+    let ([users, items], pairs) = (log.rows(), log.wanted.pairs);
+    let held = Timed::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
+    let cost = Cost::new(items, model, sum_bytes);
+    let similarities = log.wanted.total(|length| length * length, usize::MAX).min(items * items);
+    let most_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |longest| longest.0);
+    let (all, dearest) = (cost.bytes(items, pairs, similarities), cost.bytes(1, most_users, items));
+    let (bytes, concession) = block_bytes(all, dearest, free_bytes.saturating_sub(held.bytes()));
+    held + Footprint::of(Purpose::Products, bytes) + Footprint::conceding(concession)
+}
+
+pub struct Blocks {
+    pub ranges: Vec<Range<usize>>,
+    /// The values that each item's row is cut to.
+    pub places: usize,
+    /// An upper bound on what any one takes.
+    pub largest_bytes: u64,
+}
+
+impl Blocks {
+    /// Refuses if not even one item at a time fits what `ledger` has free.
+    pub fn new(by_user: &SparseRows, by_item: &SparseRows, model: &ModelConfig, sum_bytes: u64, ledger: &Ledger) -> Result<Self> {
+        let cost = Cost::new(by_item.rows(), model, sum_bytes);
+        let item_bytes = |item: usize| {
+            let (users, _) = by_item.row(item);
+            let terms: usize = users.iter().map(|&user| by_user.range(user as usize).len()).sum();
+            cost.bytes(1, users.len(), terms.min(by_item.rows()))
+        };
+        let each: Vec<_> = (0..by_item.rows()).into_par_iter().map(item_bytes).collect();
+        let (all, dearest) = (each.iter().sum(), each.iter().copied().max().unwrap_or(0));
+        let (largest_bytes, concession) = block_bytes(all, dearest, ledger.free_bytes());
+        if largest_bytes > ledger.free_bytes() {
+            ledger.reserve(Purpose::Products, largest_bytes)?;
+        }
+        ledger.concede(concession);
+
+        let (mut ranges, mut room) = (Vec::<Range<usize>>::new(), 0);
+        for (item, bytes) in each.into_iter().enumerate() {
+            match ranges.last_mut().filter(|_| bytes <= room) {
+                Some(open) => (open.end, room) = (item + 1, room - bytes),
+                None => {
+                    ranges.push(item..item + 1);
+                    room = largest_bytes - BLOCK_OVERHEAD - bytes;
+                }
+            }
+        }
+        Ok(Self { ranges, places: cost.places, largest_bytes })
+    }
+}

@@ -1,0 +1,43 @@
+//! Which of a user's items led to a recommendation by neighbours.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::{Pick, Recommender, best};
+use crate::data::SparseRows;
+use crate::error::Result;
+use crate::factors::neighbors::{History, terms};
+
+/// The most that are given for one recommendation.
+pub const REASONS: usize = 3;
+
+/// The user's items that add most to a score, each with its share of it. A popular item that stands in has none.
+pub type Reasons = Vec<Pick>;
+
+impl Recommender {
+    /// For every item of these users' lists in turn, or for none if the model has no neighbours.
+    pub fn reasons_for_users(&self, users: Range<usize>, lists: &[Vec<Pick>]) -> Result<Vec<Reasons>> {
+        if !self.has_neighbors() {
+            return Ok(Vec::new());
+        }
+        let (neighbors, histories) = (self.neighbors()?, self.model.histories(users)?);
+        let lists = lists.par_iter().enumerate();
+        Ok(lists.flat_map_iter(|(user, list)| reasons(neighbors, histories.row(user), list)).collect())
+    }
+
+    /// Likewise for the list of a new user who has these items.
+    pub fn reasons_for_basket(&self, items: &[u32], list: &[Pick]) -> Result<Vec<Reasons>> {
+        let (basket, values) = self.basket(items);
+        Ok(if self.has_neighbors() { reasons(self.neighbors()?, (&basket, &values), list) } else { Vec::new() })
+    }
+}
+
+fn reasons(neighbors: &SparseRows, history: History, list: &[Pick]) -> Vec<Reasons> {
+    let of_item = |&(item, _): &Pick| {
+        let terms: Vec<_> = terms(neighbors, history, item).collect();
+        let total: f64 = terms.iter().map(|(_, term)| term).sum();
+        best(terms, REASONS).iter().map(|&(own, term)| (own, term / total)).collect()
+    };
+    list.iter().map(of_item).collect()
+}

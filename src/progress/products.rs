@@ -1,0 +1,48 @@
+//! What the models that are made of matrix products report. Like all progress, it is a stored format.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Products {
+    /// In the order in which each first ran.
+    pub times: Vec<ProductTime>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spectrum: Option<Spectrum>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+/// One step of an algorithm, over the whole run so far.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProductTime {
+    /// Such as `XᵀY`.
+    pub name: String,
+    /// Such as `sparse × dense`.
+    pub form: String,
+    pub calls: u64,
+    pub seconds: f64,
+    /// Its operands and its result, in its largest call.
+    pub bytes: u64,
+}
+
+/// A truncated SVD after one round.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Spectrum {
+    pub round: u32,
+    /// One for each factor, largest first.
+    pub singular_values: Vec<f32>,
+    /// The factors' share of the variance between users. `None` if there is no variance.
+    pub explained_variance: Option<f64>,
+}
+
+/// Neighbours, over the items compared so far.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    pub items: u64,
+    pub blocks: u64,
+    /// Pairs of different items that share a user, each way round, and those of them that were kept.
+    pub found: u64,
+    pub kept: u64,
+    /// The mean similarity of an item's nearest neighbour, its second, and so on for up to 200.
+    pub by_rank: Vec<f32>,
+}
