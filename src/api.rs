@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::data::{Cell, Table};
-use crate::error;
+use crate::error::{self, Error};
 use crate::text::quote;
 use crate::trees::{self, Predictor};
 
@@ -58,19 +58,10 @@ pub struct Prediction {
     pub probabilities: Vec<f64>,
 }
 
-/// Why a model could not be loaded or used. Its text names the cause and the fix.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-fn public(error: error::Error) -> Error {
-    Error(error.to_string())
-}
-
 impl Model {
     /// Reads a model file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        trees::Model::read(path.as_ref()).map(Predictor::new).map(Self).map_err(public)
+        trees::Model::read(path.as_ref()).map(Predictor::new).map(Self)
     }
 
     /// Reads a model file's bytes, as from `include_bytes!`.
@@ -80,7 +71,7 @@ impl Model {
     /// assert!(error.to_string().contains("not a whole Hothouse model"));
     /// ```
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        trees::Model::from_json(bytes).map(Predictor::new).map(Self).map_err(public)
+        trees::Model::from_json(bytes).map(Predictor::new).map(Self)
     }
 
     /// The classes as they were spelled, with the positive one of two last. Empty if it predicts a number.
@@ -109,13 +100,13 @@ impl Model {
     pub fn predict<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> Result<Vec<Prediction>, Error> {
         if let Some(row) = rows.iter().position(|row| row.as_ref().len() != columns.len()) {
             let (cells, columns) = (rows[row].as_ref().len(), columns.len());
-            return Err(Error(format!(
+            return Err(Error::input(format!(
                 "rows[{row}] has a length of {cells}, and columns has {columns}. Give a cell for each"
             )));
         }
         let mut seen = rustc_hash::FxHashSet::default();
         if let Some(name) = columns.iter().find(|name| !seen.insert(**name)) {
-            return Err(Error(format!("column {} is given twice. Give it once", quote(name))));
+            return Err(Error::input(format!("column {} is given twice. Give it once", quote(name))));
         }
         let column =
             |(at, name): (usize, &&str)| ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[at].cell()).collect());
@@ -123,7 +114,7 @@ impl Model {
         let (settings, absent_is_zero) = (model.spellings.clone().into(), model.recipe.absent_is_zero);
         let table =
             Table::of_cells(columns.iter().enumerate().map(column).collect(), rows.len(), settings, absent_is_zero);
-        self.predict_table(table).map_err(public)
+        self.predict_table(table)
     }
 
     fn predict_table(&self, mut table: Table) -> error::Result<Vec<Prediction>> {
@@ -131,7 +122,7 @@ impl Model {
         let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
         // A program has nowhere to see a warning, such as that of a word among numbers.
         if let Some(doubt) = selection.warnings.first() {
-            return Err(error::Error::input(doubt));
+            return Err(Error::input(doubt));
         }
         let mut all = Vec::new();
         table.scan(&selection, &mut |batch| {

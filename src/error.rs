@@ -5,7 +5,9 @@ use std::path::Path;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why something could not be done. Its text names the cause and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// Bad usage, config or data: the user can mend it.
     #[error("{0}")]
@@ -20,24 +22,24 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn input(message: impl Into<String>) -> Self {
+    pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::Input(message.into())
     }
 
-    pub fn device(message: impl Into<String>) -> Self {
+    pub(crate) fn device(message: impl Into<String>) -> Self {
         Self::Device(message.into())
     }
 
-    pub fn other(message: impl Into<String>) -> Self {
+    pub(crate) fn other(message: impl Into<String>) -> Self {
         Self::Other(message.into())
     }
 
     /// `action` completes "cannot …", as in `Error::io("write", path, &error)`.
-    pub fn io(action: &str, path: &Path, error: &io::Error) -> Self {
+    pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
         Self::Other(format!("cannot {action} {}: {error}", path.display()))
     }
 
-    pub fn exit_code(&self) -> u8 {
+    pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::Input(_) => 2,
             Self::Device(_) => 3,

@@ -1,6 +1,7 @@
 //! Hothouse: a terminal workbench for training models on a GPU.
 //!
-//! The library has the `hothouse` command, as [`main`], and a [`Model`] that scores rows with exported trees.
+//! The library has the `hothouse` command, as [`main`], a [`Model`] that scores rows with exported trees, and
+//! [`matrix`] products.
 //!
 //! Each module uses only those listed before it; `docs/architecture.md` says what each is for.
 
@@ -59,5 +60,6 @@ mod api;
 #[cfg(test)]
 mod fuzz;
 
-pub use api::{Error, Model, Prediction, Value};
+pub use api::{Model, Prediction, Value};
 pub use cli::main;
+pub use error::Error;

@@ -1,6 +1,10 @@
 // The first factors, made on the device so that they are never uploaded. Mirrors
 // `Shape::fill_first` in src/factors/device.rs. A warp to a row.
+#include "clock.cuh"
 #include "random.cuh"
+
+// For a step whose own kernels keep no clock.
+KERNEL begin_phase(Clock* clock, Phase phase) { tick(clock, phase); }
 
 KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, u64 stream) {
     for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use super::Lens;
 use crate::config::Metric;
 use crate::memory::{Measured, Usage};
-use crate::progress::{Pass, Progress, Ready, Round, Sample};
+use crate::progress::{Pass, Products, Progress, Ready, Round, Sample};
 use crate::run::{Entry, Record};
 
 /// The rate is that of the last few seconds, since rounds speed up and slow down.
@@ -48,6 +48,7 @@ pub struct RunView {
     pub rounds: Rc<Vec<Round>>,
     /// Each with its age, as in `ledger`.
     pub(super) samples: Rc<Vec<(f64, Sample)>>,
+    pub products: Rc<Vec<Products>>,
     pub sample: Option<Sample>,
     /// The latest sample that has a tree's steps.
     pub traced: Option<Sample>,
@@ -117,6 +118,7 @@ impl RunView {
                 }
                 Progress::Ready(ready) => self.ready = Some(ready),
                 Progress::Round(round) => self.add(round),
+                Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
                 Progress::Measured(measured) => self.observe(time, measured),
                 Progress::Sample(sample) => {
                     self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());

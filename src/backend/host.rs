@@ -2,7 +2,7 @@
 
 use super::Extent;
 use crate::config::Config;
-use crate::factors::form_of;
+use crate::factors::stored_width;
 
 const PROGRAM_BYTES: u64 = 64 << 20;
 const CUDA_DRIVER_BYTES: u64 = 256 << 20;
@@ -22,7 +22,7 @@ pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: 
         }
         Extent::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;
-            let factors = 4 * ids * form_of(config).width(config.model.factors as usize) as u64;
+            let factors = 4 * ids * stored_width(log, config) as u64;
             (PAIR_BYTES * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
         }
     };

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use super::cuda::{self, Card};
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
-use crate::config::{Config, DeviceChoice};
+use crate::config::{Config, DeviceChoice, ModelKind};
 use crate::data::{Dataset, Watch};
 use crate::error::{Error, Result};
-use crate::factors::{LogOutline, form_of, keeps_best};
+use crate::factors::{LogOutline, form_of, keeps_best, neighbors, stored_width, svd};
 use crate::memory::Footprint;
 use crate::monitor::Snapshot;
 use crate::trees::TableOutline;
@@ -103,6 +103,14 @@ impl Offer {
     pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
         match data {
             Extent::Table(table) => table.footprint(config, room),
+            Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
+                neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
+            }
+            Extent::Log(log) if config.model.kind == ModelKind::Svd => {
+                let (held, width) = (svd::footprint(log, &config.model), stored_width(log, config));
+                let ranker = cuda::factors::sizes::ranker(log.items.rows, width, room.saturating_sub(held.bytes()));
+                held + if self.is_gpu() && log.valid_pairs > 0 { ranker } else { Footprint::default() }
+            }
             Extent::Log(log) => {
                 let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
                 let width = form.width(config.model.factors as usize);

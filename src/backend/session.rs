@@ -143,8 +143,10 @@ impl Session {
         let factors = checks::factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
         let scoring = is_wanted(checks::scoring::NAME).then(|| checks::scoring::check(self));
         let trees = trees.map(|case| checks::check(self.device(), &case)).chain(scoring);
+        let products = checks::products::CASES.iter().filter(move |case| is_wanted(case.name));
+        let products = products.map(|case| checks::products::check(self.device(), case));
         let lists = is_wanted(checks::lists::NAME).then(|| checks::lists::check(self.device()));
-        trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists)
+        trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists).chain(products)
     }
 
     /// What the device has free now, as if its context were yet to be made.

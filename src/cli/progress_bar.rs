@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{output, show};
 use crate::data::Tick;
-use crate::progress::{Pass, Progress};
+use crate::progress::Progress;
 use crate::run::{Record, Watcher};
 use crate::units;
 
@@ -45,11 +45,8 @@ impl Watcher for Bar {
 
     fn progressed(&mut self, record: &Record, latest: &Progress) {
         if let Progress::Preparing { pass, rows, of, .. } = latest {
-            let stage = match pass {
-                Pass::Summarising => "summarising",
-                Pass::Binning => "binning",
-            };
-            return self.show(stage, *rows, *of, format!("{} of {} rows", units::count(*rows), units::count(*of)));
+            let (stage, things) = pass.words();
+            return self.show(stage, *rows, *of, format!("{} of {} {things}", units::count(*rows), units::count(*of)));
         }
         let (done, of) = (record.rounds.into(), record.max_rounds.into());
         let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));

@@ -5,7 +5,7 @@ use std::iter::repeat;
 use super::{Context, WORK_HELP, output, sweep};
 use crate::config::{Config, Metric};
 use crate::error::Result;
-use crate::progress::Ending;
+use crate::progress::{Ending, Spectrum};
 use crate::run::{Record, Scores, Status, Store, is_sweep};
 use crate::units;
 use crate::units::counted;
@@ -91,6 +91,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("test", test_scores(run)),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
+        ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
         ("time", run.ending.map(|_| times(run))),
         ("memory", has_trained.then(|| memory(run))),
         ("model", run.model_hash.clone()),

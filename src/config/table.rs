@@ -11,7 +11,7 @@ use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEAD
 use super::scope::Scope;
 use super::setting::{Field, Setting};
 use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
-use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SPLITS, TRANSFORMS};
+use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SIMILARITIES, SPLITS, TRANSFORMS};
 
 /// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
 /// config. With no scope it applies to every model. `key in group` is a field of that struct within

@@ -17,7 +17,9 @@ pub fn diverged(form: Form, round: u32) -> Error {
         Form::Bpr => "Lower model.learning_rate",
         Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
         Form::ExplicitAls => "Raise model.l2, or scale the ratings down",
-        Form::Svd | Form::Neighbors => "The values are too large or too small to multiply: set data.value_transform to binary",
+        Form::Svd | Form::Neighbors => {
+            "The values are too large or too small to multiply: set data.value_transform to binary"
+        }
     };
     Error::input(format!("training diverged in round {round}. {advice}"))
 }

@@ -31,7 +31,8 @@ impl<'a> Judge<'a> {
     pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form) -> Self {
         let started = Instant::now();
         let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];
-        let [curves, last] = sampled_users.map(|users| Evaluation::new(log, metrics, &config.eval, 0.0, users as usize));
+        let [curves, last] =
+            sampled_users.map(|users| Evaluation::new(log, metrics, &config.eval, 0.0, users as usize));
         let popularity = popularity(&log.train, form);
         Self { form, metrics, curves, last, sampled_users, popularity, seconds: started.elapsed().as_secs_f64() }
     }

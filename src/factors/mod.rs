@@ -20,6 +20,6 @@ mod training;
 mod transpose;
 
 pub use model::{Factors, Form, Model};
-pub use outline::{Lengths, LogOutline, form_of, keeps_best};
+pub use outline::{Lengths, LogOutline, form_of, keeps_best, stored_width};
 pub use rounds::{Snapshot, Snapshots};
 pub use training::{train, train_from};

@@ -45,6 +45,15 @@ pub fn form_of(config: &Config) -> Form {
     }
 }
 
+/// About the 32-bit words that a model holds for each user and item.
+pub fn stored_width(log: &LogOutline, config: &Config) -> usize {
+    let [users, items] = log.rows();
+    match config.model.kind {
+        ModelKind::Neighbors => 2 * items * items.min(config.model.neighbors as usize) / (users + items).max(1),
+        _ => form_of(config).width(super::svd::resolved_factors(log.rows(), &config.model) as usize),
+    }
+}
+
 /// The rows of one side of a log, by their length.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Lengths {

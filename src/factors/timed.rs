@@ -41,7 +41,9 @@ impl Timed {
     pub fn note(&mut self, name: &str, form: &str, started: Instant, bytes: u64) {
         let seconds = started.elapsed().as_secs_f64();
         match self.times.iter_mut().find(|time| time.name == name) {
-            Some(time) => (time.calls, time.seconds, time.bytes) = (time.calls + 1, time.seconds + seconds, time.bytes.max(bytes)),
+            Some(time) => {
+                (time.calls, time.seconds, time.bytes) = (time.calls + 1, time.seconds + seconds, time.bytes.max(bytes))
+            }
             None => self.times.push(ProductTime { name: name.into(), form: form.into(), calls: 1, seconds, bytes }),
         }
     }

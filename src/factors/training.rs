@@ -23,7 +23,6 @@ use crate::random::{Purpose, Stream};
 use crate::rounds::Continuity;
 use crate::units;
 
-
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
@@ -107,7 +106,16 @@ pub fn train_from(
     }) {
         return Err(diverged(form, trained.best.round));
     }
-    let model = Model { form, factors: problem.shape.factors, offset, users, items, alpha: config.model.alpha, l2, neighbors: None };
+    let model = Model {
+        form,
+        factors: problem.shape.factors,
+        offset,
+        users,
+        items,
+        alpha: config.model.alpha,
+        l2,
+        neighbors: None,
+    };
     warnings.splice(0..0, advice::on_scale(&model, &log.train));
     let outcome = Outcome {
         rounds: trained.rounds,

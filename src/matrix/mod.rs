@@ -21,7 +21,7 @@
 //! let gram = engine.multiply(&x, x.t())?;
 //! let (starts, indices, values) = (vec![0, 1, 2], vec![0, 1], vec![5.0, 9.0]);
 //! assert_eq!(gram.read()?, Contents::Sparse { starts, indices, values });
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # Ok::<(), hothouse::Error>(())
 //! ```
 
 pub(crate) mod device;

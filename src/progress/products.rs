@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::units;
+
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Products {
     /// In the order in which each first ran.
@@ -33,6 +35,17 @@ pub struct Spectrum {
     pub singular_values: Vec<f32>,
     /// The factors' share of the variance between users. `None` if there is no variance.
     pub explained_variance: Option<f64>,
+}
+
+impl Spectrum {
+    /// Such as `64 singular values from 90.443 to 23.102, explaining 12.5 % of the variance`.
+    pub fn summary(singular_values: &[f32], explained_variance: Option<f64>) -> Option<String> {
+        let [first, last] =
+            [singular_values.first()?, singular_values.last()?].map(|&value| units::score(value.into()));
+        let count = units::counted(singular_values.len() as u64, "singular value");
+        let share = explained_variance.map(|share| format!(", explaining {:.1} % of the variance", 100.0 * share));
+        Some(format!("{count} from {first} to {last}{}", share.unwrap_or_default()))
+    }
 }
 
 /// Neighbours, over the items compared so far.

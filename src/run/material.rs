@@ -80,6 +80,8 @@ impl Material {
             Data::Log(loaded) => {
                 config.split.method = loaded.split;
                 config.model.l2 = Some(resolved_l2(&loaded.log.train, &config.model));
+                let rows = [loaded.log.users.len(), loaded.log.items.len()];
+                config.model.factors = factors::svd::resolved_factors(rows, &config.model);
             }
         }
     }

@@ -84,6 +84,11 @@ pub struct Record {
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub repeat_baseline: Scores,
+    /// SVD: of the model that was kept, and until then of the latest round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub singular_values: Vec<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explained_variance: Option<f64>,
     pub seconds: Seconds,
     pub memory: Memory,
     pub histograms: Histograms,

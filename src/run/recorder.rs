@@ -163,6 +163,11 @@ impl<'a> Recorder<'a> {
                     record.set_scores(&self.config.eval.metrics, &round.train, &round.valid);
                 }
             }
+            Progress::Products(products) => {
+                let spectrum = products.spectrum.clone().unwrap_or_default();
+                (record.singular_values, record.explained_variance) =
+                    (spectrum.singular_values, spectrum.explained_variance);
+            }
             Progress::Measured(measured) => record.memory.note(measured),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;

@@ -2,7 +2,7 @@
 
 use super::{Check, Reported};
 use crate::backend::cpu::Cpu;
-use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives};
+use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Similarity};
 use crate::data::{Log, SparseRows};
 use crate::error::Result;
 use crate::factors::device::Device;
@@ -67,17 +67,23 @@ impl Case {
         let name;
         (name, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
             (ModelKind::Bpr, _) => ("BPR", 14, Some(0.01), ranking),
+            (ModelKind::Svd, _) => ("SVD", 6, Some(0.0), ranking),
+            (ModelKind::Neighbors, _) => ("neighbours", 1, Some(0.0), ranking),
             (_, Feedback::Implicit) => ("ALS", 3, Some(60.0), ranking),
             (_, Feedback::Explicit) => ("ALS for ratings", 3, Some(5.0), vec![Metric::Rmse]),
         };
-        Self { name: format!("{name}, {factors} factors"), config }
+        (model.neighbors, model.similarity) = (factors, Similarity::Tfidf);
+        let unit = if kind == ModelKind::Neighbors { "for each item" } else { "factors" };
+        Self { name: format!("{name}, {factors} {unit}"), config }
     }
 }
 
 pub fn cases() -> Vec<Case> {
     let implicit = |kind| [5, 128, 200, 301, 1024].map(|factors| Case::new(kind, Feedback::Implicit, factors));
     let explicit = [7, 1024].map(|factors| Case::new(ModelKind::Als, Feedback::Explicit, factors));
-    implicit(ModelKind::Als).into_iter().chain(explicit).chain(implicit(ModelKind::Bpr)).collect()
+    let others = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60)];
+    let others = others.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
+    implicit(ModelKind::Als).into_iter().chain(explicit).chain(implicit(ModelKind::Bpr)).chain(others).collect()
 }
 
 pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {
@@ -98,8 +104,12 @@ fn difference(device: &dyn Device, config: &Config) -> Result<Option<String>> {
         return Ok(Some("the same seed gave another model".into()));
     }
     let (reference, expected, _) = record(&Cpu, &log, config)?;
-    let distance = distance(&model.users.values, &reference.users.values)
-        .max(distance(&model.items.values, &reference.items.values));
+    let distance = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
+        Some((ours, cpu)) if ours.indices != cpu.indices => return Ok(Some("the neighbours are not the CPU's".into())),
+        Some((ours, cpu)) => distance(&ours.values, &cpu.values),
+        None => distance(&model.users.values, &reference.users.values)
+            .max(distance(&model.items.values, &reference.items.values)),
+    };
     let agree = |ours: &[Option<f64>], cpu: &[Option<f64>], tolerance: f64| {
         ours.iter().flatten().zip(cpu.iter().flatten()).all(|(ours, cpu)| (ours - cpu).abs() <= tolerance * cpu)
     };

@@ -5,6 +5,7 @@ pub mod factors;
 pub mod goal_cases;
 pub mod goals;
 pub mod lists;
+pub mod products;
 pub mod scoring;
 mod sparse;
 pub mod table;

@@ -14,6 +14,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 pub use driver::{Card, survey};
+pub use matrix::SUM_BYTES;
 
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose, Size};

@@ -5,11 +5,14 @@ mod factors;
 mod growth;
 mod limits;
 mod objectives;
+mod neighbors;
 mod oracle;
+mod products;
 mod results;
 mod resuming;
 mod scores;
 mod sparse;
+mod svd;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;

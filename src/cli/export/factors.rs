@@ -47,7 +47,9 @@ fn neighbors(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batc
     for (row, item) in items.clone().enumerate() {
         let (others, scores) = stored.row(row);
         let keys = others.iter().copied().zip(scores.iter().copied()).map(list_key).collect();
-        rows.extend((1_i64..).zip(best_of(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)));
+        rows.extend(
+            (1_i64..).zip(best_of(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)),
+        );
     }
     let columns = vec![
         text_column(rows.iter().map(|row| Some(ids.get(row.0)))),

@@ -64,7 +64,13 @@ pub struct Blocks {
 
 impl Blocks {
     /// Refuses if not even one item at a time fits what `ledger` has free.
-    pub fn new(by_user: &SparseRows, by_item: &SparseRows, model: &ModelConfig, sum_bytes: u64, ledger: &Ledger) -> Result<Self> {
+    pub fn new(
+        by_user: &SparseRows,
+        by_item: &SparseRows,
+        model: &ModelConfig,
+        sum_bytes: u64,
+        ledger: &Ledger,
+    ) -> Result<Self> {
         let cost = Cost::new(by_item.rows(), model, sum_bytes);
         let item_bytes = |item: usize| {
             let (users, _) = by_item.row(item);

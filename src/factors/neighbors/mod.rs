@@ -55,9 +55,12 @@ pub fn train(
             return Err(Error::Interrupted);
         }
         let pairs = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
-        let starts = Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
+        let starts =
+            Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
         let (indices, values) = (&by_item.indices[pairs.clone()], &by_item.values[pairs]);
-        let block = timed.engine.trusted(Purpose::Products, Rows { columns: by_item.columns, starts: &starts, indices, values })?;
+        let block = timed
+            .engine
+            .trusted(Purpose::Products, Rows { columns: by_item.columns, starts: &starts, indices, values })?;
 
         let began = Instant::now();
         let similarities = timed.engine.multiply(&block, &all)?;
@@ -87,7 +90,8 @@ pub fn train(
     observer.report(Progress::Round(round.clone()));
     let (memory, pool) = (ledger.usage(), PoolReport::default());
     observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
-    let mut outcome = Outcome { prepare_seconds, train_seconds, ..judge.outcome(1, round, Ending::AllRounds, &mut rank)? };
+    let mut outcome =
+        Outcome { prepare_seconds, train_seconds, ..judge.outcome(1, round, Ending::AllRounds, &mut rank)? };
     if neighbors.nonzeros() == 0 {
         outcome.warnings.insert(0, "no user has two items in training, so no item has a neighbour".to_owned());
     }
@@ -129,7 +133,8 @@ impl Kept {
     }
 
     fn comparison(&self) -> Comparison {
-        let means = self.by_rank.iter().filter(|(_, count)| *count > 0).map(|&(sum, count)| (sum / count as f64) as f32);
+        let means =
+            self.by_rank.iter().filter(|(_, count)| *count > 0).map(|&(sum, count)| (sum / count as f64) as f32);
         let (items, kept) = (self.neighbors.rows() as u64, self.neighbors.nonzeros() as u64);
         Comparison { items, blocks: self.blocks, found: self.found, kept, by_rank: means.collect() }
     }

@@ -24,7 +24,9 @@ pub fn fold_in(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Vec<f32
     let (learned, has_constant) = match terms.form {
         Form::ImplicitAls => (implicit(terms, items, basket)?, false),
         Form::ExplicitAls => (explicit(terms, items, basket)?, true),
-        Form::Svd | Form::Neighbors => return Ok(items.weighted_sum(basket.iter().map(|&item| (item, terms.basket_value as f32)))),
+        Form::Svd | Form::Neighbors => {
+            return Ok(items.weighted_sum(basket.iter().map(|&item| (item, terms.basket_value as f32))));
+        }
         Form::Bpr => (pairwise(terms, items, basket)?, true),
     };
     let learned = learned.col(0).iter().map(|&value| value as f32);

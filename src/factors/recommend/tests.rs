@@ -136,7 +136,12 @@ fn a_model_can_be_browsed() {
     else {
         panic!("user 1 is known");
     };
-    let entry = |id: &str, label: Option<&str>, value| Entry { id: id.into(), label: label.map(Into::into), value };
+    let entry = |id: &str, label: Option<&str>, value| Entry {
+        id: id.into(),
+        label: label.map(Into::into),
+        value,
+        because: Vec::new(),
+    };
     assert_eq!(history, [entry("i4", Some("Thé 4"), 4.0), entry("i1", None, 2.0)]);
     assert_eq!((id.as_str(), pairs, recommended.len()), ("1", 3, 2));
     let popular = vec![entry("i3", Some("Thé 3"), 2.0)];

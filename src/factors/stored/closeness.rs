@@ -72,7 +72,8 @@ impl Sample {
         let (dots, lists) = if model.terms().form == Form::Neighbors {
             let neighbors = model.neighbors(model.all(Side::Items))?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
-            let score = |(at, item): (usize, usize)| terms(&neighbors, histories[at], item as u32).map(|term| term.1).sum();
+            let score =
+                |(at, item): (usize, usize)| terms(&neighbors, histories[at], item as u32).map(|term| term.1).sum();
             (pairs.map(score).collect(), top(&neighbors, &histories, &seen, None, LIST))
         } else {
             let (items, mut queries) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());

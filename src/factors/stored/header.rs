@@ -122,7 +122,9 @@ pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8>
         header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
         end += bytes;
     };
-    for ((tensor, name, dtype), bytes) in TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form)) {
+    for ((tensor, name, dtype), bytes) in
+        TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form))
+    {
         add(name, dtype, bytes, matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| terms.width()));
     }
     let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
@@ -183,7 +185,9 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
         shape.is_some_and(|shape| match tensor {
             Tensor::UserFactors => *shape == [users, terms.width()],
             Tensor::ItemFactors => *shape == [items, terms.width()],
-            Tensor::NeighborItems | Tensor::NeighborScores => Some(&shape[..]) == Some(rows(Tensor::NeighborItems).as_slice()),
+            Tensor::NeighborItems | Tensor::NeighborScores => {
+                Some(&shape[..]) == Some(rows(Tensor::NeighborItems).as_slice())
+            }
             Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [users],
             Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds => *shape == [items],
             Tensor::LabelEnds => *shape == [items] || *shape == [0],

@@ -109,7 +109,9 @@ pub fn train(
     (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
     if rank < factors {
         let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
-        outcome.warnings.push(format!("the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors"));
+        outcome
+            .warnings
+            .push(format!("the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors"));
     }
     Ok((Model { users, items, ..Model::plain(Form::Svd, factors) }, outcome))
 }

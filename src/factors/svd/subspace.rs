@@ -105,7 +105,8 @@ impl Eigen {
 
 impl Subspace {
     pub fn new(device: &dyn Device, ledger: &Ledger, log: &SparseRows, factors: usize, seed: u64) -> Result<Self> {
-        let (sizes, mut timed) = (Sizes::new([log.rows(), log.columns], log.nonzeros(), factors), Timed::new(device, ledger)?);
+        let (sizes, mut timed) =
+            (Sizes::new([log.rows(), log.columns], log.nonzeros(), factors), Timed::new(device, ledger)?);
         let by_user = timed.engine.trusted(Purpose::Pairs, log.into())?;
         let [basis, projected, spare, square, mean, projected_mean] =
             sizes.dense().map(|(purpose, rows, columns)| timed.engine.zeros(purpose, rows, columns));
@@ -173,7 +174,11 @@ impl Subspace {
         let mut items = self.cut(self.spare.values()?);
         let mut largest = vec![0.0_f32; items.width];
         for row in items.values.chunks(items.width) {
-            largest.iter_mut().zip(row).filter(|(most, value)| value.abs() > most.abs()).for_each(|(most, value)| *most = *value);
+            largest
+                .iter_mut()
+                .zip(row)
+                .filter(|(most, value)| value.abs() > most.abs())
+                .for_each(|(most, value)| *most = *value);
         }
         items.values.par_chunks_mut(items.width).for_each(|row| {
             row.iter_mut().zip(&largest).for_each(|(value, largest)| *value *= largest.signum());
@@ -209,7 +214,10 @@ impl Subspace {
         let found = is_sound.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
         let found = found.ok_or_else(|| diverged(Form::Svd, round))?;
         self.timed.note("eigen", "on the host", started, 2 * self.square.bytes());
-        Ok(Eigen { values: found.S().column_vector().iter().map(|value| -value).collect(), vectors: found.U().to_owned() })
+        Ok(Eigen {
+            values: found.S().column_vector().iter().map(|value| -value).collect(),
+            vectors: found.U().to_owned(),
+        })
     }
 }
 

@@ -39,12 +39,14 @@ fn offers(free_bytes: u64) -> [Offer; 2] {
     [cpu.clone(), Offer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
 }
 
-const RUNS: [&[&str]; 5] = [
+const RUNS: [&[&str]; 7] = [
     &["data.target=price"],
     &["data.target=y", "model.objective=softmax", "model.max_depth=12", "data.filter=item < 600"],
     &["data.user=user", "data.item=item", "model.factors=256"],
     &["data.user=item", "data.item=user", "model.kind=bpr", "model.factors=256"],
     &["data.user=user", "data.item=shop", "data.value=price", "model.feedback=explicit", "data.min_item_count=2"],
+    &["data.user=user", "data.item=item", "model.kind=svd", "model.factors=256"],
+    &["data.user=user", "data.item=item", "model.kind=neighbors"],
 ];
 
 #[test]

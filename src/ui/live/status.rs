@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 
 use super::{badge, score};
 use crate::app::{Live, RunView};
-use crate::progress::{Ending, Pass};
+use crate::progress::Ending;
 use crate::run::{Record, Status};
 use crate::ui::theme::{self, muted, strong};
 use crate::ui::{bars, text};
@@ -100,8 +100,8 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
             (Some(f64::from(round) / f64::from(most)), words)
         }
         Some((pass, rows, of)) => {
-            let pass = if pass == Pass::Summarising { "summarising" } else { "binning" };
-            (Some(rows as f64 / of as f64), format!("{pass} {} of {} rows", units::count(rows), units::count(of)))
+            let (pass, things) = pass.words();
+            (Some(rows as f64 / of as f64), format!("{pass} {} of {} {things}", units::count(rows), units::count(of)))
         }
         None if run.record.device.is_none() => (None, "· opening the device…".to_owned()),
         None => (None, "· reading the data…".to_owned()),

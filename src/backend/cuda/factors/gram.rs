@@ -1,12 +1,17 @@
 //! A matrix of factors times itself.
 
+use std::rc::Rc;
+
 use super::Modules;
 use super::sizes::GramSizes;
 use crate::backend::cuda::Gpu;
 use crate::backend::cuda::driver::{Buffer, Kernel};
+use crate::backend::cuda::matrix::{self, Strided};
 use crate::error::Result;
+use crate::matrix::Kernel::Symmetric;
+use crate::progress::Phase;
 
-/// As in `kernels/factors/gram.cu`.
+/// The smaller square tile of `kernels/matrix/dense.cu`.
 const TILE_SIDE: usize = 64;
 const LEAST_SHARE_ROWS: usize = 256;
 /// Room is set aside for this many, so that the size does not depend on the card.
@@ -24,38 +29,30 @@ pub fn most_shares(width: usize, most_rows: usize, blocks: usize) -> usize {
 pub struct Gram {
     pub product: Buffer<f32>,
     shares: Buffer<f32>,
-    most_shares: usize,
-    tiles: usize,
     width: usize,
-    sum_shares: Kernel,
-    total: Kernel,
+    kernels: Rc<matrix::Kernels>,
+    begin_phase: Kernel,
 }
 
 impl Gram {
     pub fn new(gpu: &Gpu, modules: &Modules, width: usize, most_rows: usize) -> Result<Self> {
-        let sum_shares = modules.gram.kernel("gram_shares", 256, 0)?;
         let sizes = GramSizes::new(width, most_rows);
         Ok(Self {
             product: gpu.sized(sizes.product)?,
             shares: gpu.sized(sizes.shares)?,
-            total: modules.gram.kernel("gram_total", 256, 0)?,
-            most_shares: most_shares(width, most_rows, sum_shares.resident_blocks.min(MOST_BLOCKS)),
-            tiles: tiles(width),
             width,
-            sum_shares,
+            kernels: modules.matrix.clone(),
+            begin_phase: modules.start.kernel("begin_phase", 32, 0)?,
         })
     }
 
     pub fn compute(&self, factors: &Buffer<f32>, clock: u64) -> Result<()> {
-        let rows = factors.len() / self.width;
-        let share_rows = rows.div_ceil(self.most_shares).max(LEAST_SHARE_ROWS);
-        let count = rows.div_ceil(share_rows);
-        let (width, shares) = (self.width as u32, self.shares.at(0));
-        self.sum_shares.launch(
-            (self.tiles, count),
-            &[&factors.at(0), &(rows as u32), &width, &(share_rows as u32), &shares, &clock],
-        )?;
-        let blocks = self.product.len().div_ceil(self.total.threads as usize);
-        self.total.launch((blocks, 1), &[&shares, &(count as u32), &width, &self.product.at(0)])
+        let view = |values: &Buffer<f32>| {
+            let (rows, columns) = (values.len() / self.width, self.width);
+            Strided { address: values.at(0), rows, columns, steps: (columns, 1) }
+        };
+        self.begin_phase.launch((1, 1), &[&clock, &(Phase::Gram as u32)])?;
+        let operands = [view(factors).transposed(), view(factors)];
+        self.kernels.dense.multiply(Symmetric, operands, view(&self.product), &self.shares)
     }
 }

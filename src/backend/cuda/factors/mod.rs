@@ -31,7 +31,7 @@ fn size(width: usize) -> usize {
 #[derive(Clone)]
 pub struct Modules {
     start: Rc<Module>,
-    gram: Rc<Module>,
+    matrix: Rc<super::matrix::Kernels>,
     als: Rc<Module>,
     bpr: Rc<Module>,
     top: Rc<Module>,
@@ -45,7 +45,7 @@ impl Cuda {
         let load = |ptx| Module::load(&self.stream, ptx);
         let modules = Modules {
             start: load(ptx!(start))?,
-            gram: load(ptx!(gram))?,
+            matrix: self.matrix_kernels()?,
             als: load(ptx!(als))?,
             bpr: load(ptx!(bpr))?,
             top: load(ptx!(top))?,

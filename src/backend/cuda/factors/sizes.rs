@@ -131,6 +131,13 @@ pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<Concession>)
     (Purpose::Metrics.of(words), (words < USUAL_SCORING).then_some(Concession::SmallerScoring))
 }
 
+/// What ranking takes when the items come from the host.
+pub fn ranker(items: usize, width: usize, free_bytes: u64) -> Footprint {
+    let held = Purpose::Factors.of::<f32>(items * width);
+    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+    held.footprint() + work.footprint() + Footprint::conceding(concession)
+}
+
 pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool, free_bytes: u64) -> Footprint {
     let (trainer, [users, items]) = (TrainerSizes::new(width, log.rows()), log.rows());
     let mut held = trainer.footprint();

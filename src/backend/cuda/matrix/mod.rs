@@ -17,6 +17,8 @@ use crate::matrix::Kernel;
 use crate::matrix::device::{Array, Dense, Device, Multiplier, Sparse, Target};
 use crate::memory::{Ledger, Purpose};
 
+/// A sparse result is summed in 64-bit integers.
+pub const SUM_BYTES: u64 = 8;
 /// The most blocks in a grid's first and second dimensions.
 const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
 
@@ -169,7 +171,7 @@ impl Multiplier for CudaMultiplier {
     }
 
     fn sum_bytes(&self) -> u64 {
-        size_of::<i64>() as u64
+        SUM_BYTES
     }
 
     fn fill(
