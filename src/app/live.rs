@@ -84,6 +84,13 @@ impl RunView {
         self.ready.as_ref()?.sampled_users.map(u64::from)
     }
 
+    /// Those reported by the round of `sample`, or else all.
+    pub fn products_until(&self, sample: Option<&Sample>) -> &[Products] {
+        let is_later =
+            |each: &Products| each.spectrum.as_ref().zip(sample).is_some_and(|(own, at)| own.round > at.round);
+        &self.products[..self.products.iter().position(is_later).unwrap_or(self.products.len())]
+    }
+
     pub fn is_on_gpu(&self) -> bool {
         self.record.device.as_deref().is_some_and(|device| device.starts_with("cuda"))
     }

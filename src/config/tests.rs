@@ -176,7 +176,7 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
 #[test]
 fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
     let model = |file: &str, flags: &[&str]| with_flags(file, flags).unwrap().model;
-    let [trees, als, ratings, bpr] = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback).model);
+    let [trees, als, ratings, bpr, ..] = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback).model);
     assert_eq!(model("data.target = 'y'", &[]), trees);
     assert_eq!(model("", &["data.user=u", "data.item=i"]), als);
     assert_eq!(model("data.user = 'u'", &["model.feedback=explicit"]), ratings);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
-use super::{ColumnUse, DeviceChoice, Feedback, Metric, ModelKind, Negatives, SplitMethod, ValueTransform};
+use super::{ColumnUse, DeviceChoice, Feedback, Metric, ModelKind, Negatives, Similarity, SplitMethod, ValueTransform};
 
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.

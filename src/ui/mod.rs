@@ -18,9 +18,12 @@ mod picker;
 mod plan;
 mod plot;
 mod preview;
+#[cfg(test)]
+mod product_tests;
 mod results;
 mod runs;
 mod setup;
+mod spectrum;
 mod spread;
 mod table;
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod forms;
 mod inspect;
 mod logs;
 mod predict;
+mod products;
 mod recommend;
 mod refusals;
 mod replay;

@@ -214,7 +214,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         Tensor::Popularity => (12, cast_slice(&[1_u32, 2, 3])),
         Tensor::UserIdText => (text, &b"last"[..]),
         Tensor::ItemIdText => (3, &b"abc"[..]),
-        Tensor::LabelEnds | Tensor::LabelText => (0, &[][..]),
+        _ => (0, &[][..]),
     });
     let terms = Terms { form: Form::ImplicitAls, factors: 128, offset: 0.0, alpha: 1.0, l2: 1.0, basket_value: 1.0 };
     let encoded = header::encode(&terms, "", tails.map(|(bytes, _)| bytes));

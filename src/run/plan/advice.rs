@@ -8,6 +8,7 @@ use super::outline::unmentioned;
 use crate::backend::{Extent, Offer};
 use crate::config::{Config, Setting};
 use crate::error::{Error, Result};
+use crate::factors::svd::resolved_factors;
 use crate::text::shorten;
 use crate::{metrics, units};
 
@@ -46,6 +47,7 @@ pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
     let lower =
         |count: u32| ROUND_NUMBERS.into_iter().filter(move |&lower| lower < count).map(|lower| lower.to_string());
     let model = &config.model;
+    let factors = if let Extent::Log(log) = data { resolved_factors(log.rows(), model) } else { 0 };
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || model.max_depth == 0);
     let advice = [
         adviser.cheaper_metrics(),
@@ -53,7 +55,7 @@ pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
         adviser.first("model.max_leaves", true, lower(model.max_leaves)),
         adviser.first("model.max_depth", true, depths.map(|depth| depth.to_string())),
         adviser.first("model.max_bins", true, lower(model.max_bins).take_while(|bins| bins != "16")),
-        adviser.first("model.factors", true, lower(model.factors)),
+        adviser.first("model.factors", true, lower(factors)),
         adviser.larger_budget(),
         adviser.other_device(),
         adviser.fewer_columns(),

@@ -2,23 +2,26 @@
 
 mod buckets;
 mod chart;
+mod comparison;
 mod curves;
 mod details;
 mod memory;
 mod phases;
 mod pool;
 mod pool_steps;
+mod products;
 mod status;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::Span;
 
+use super::spectrum;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
 use super::zones::Zones;
 use crate::app::State;
-use crate::config::Metric;
+use crate::config::{Metric, ModelKind};
 use crate::run::{Record, Scores, Status};
 use crate::units;
 pub use details::details;
@@ -56,15 +59,27 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     let columns =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
     let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
-    curves::draw(buffer, curves, live, has_colour, zones);
+    let compared = run.products.last().and_then(|latest| latest.comparison.as_ref());
+    match run.record.kind {
+        ModelKind::Neighbors => comparison::draw_similarities(buffer, curves, compared),
+        _ => curves::draw(buffer, curves, live, has_colour, zones),
+    }
     let past = run.at_cursor(&live.lens);
     let run = past.as_ref().unwrap_or(run);
     memory::draw(buffer, memory, run, state.machine.latest());
-    match run.record.kind.trains_on_logs() {
-        true => buckets::draw(buffer, work, run.ready.as_ref()),
-        false => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+    let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
+    match kind {
+        ModelKind::Trees => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+        ModelKind::Als | ModelKind::Bpr => buckets::draw(buffer, work, run.ready.as_ref()),
+        ModelKind::Svd => {
+            spectrum::draw(buffer, work, &Vec::from_iter(products.iter().flat_map(|each| &each.spectrum)))
+        }
+        ModelKind::Neighbors => comparison::draw_counts(buffer, work, compared),
     }
-    phases::draw(buffer, phases, run.record.kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases));
+    match kind.is_made_of_products() {
+        true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
+        false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
+    }
     if let Some(sample) = past.as_ref().and_then(|past| past.sample.as_ref()) {
         let when = format!(" as at round {} ", units::count(sample.round.into()));
         for panel in [memory, work].into_iter().filter(|panel| panel.height > 2) {

@@ -25,7 +25,7 @@ impl Figure {
             Self::Weight => "weight",
             Self::Rating => "rating",
             Self::Score => "score",
-            Self::Likeness => "cosine",
+            Self::Likeness => "similarity",
             Self::Users => "users",
         }
     }

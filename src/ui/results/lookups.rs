@@ -51,6 +51,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
         }
         _ => return found(visit).draw(buffer, body, true),
     }
+    let right = super::reasons::draw(buffer, right, visit);
     found(visit).draw(buffer, right, !visit.is_on_history);
 }
 
@@ -77,9 +78,12 @@ fn found(visit: &Visit) -> List<'_> {
             Figure::Users,
             "This user returned every item. Press n for the next user.",
         ),
-        Subject::User { .. } => {
-            ("Recommended", "new to them".into(), Figure::Score, "This user has every item. Press n for the next user.")
-        }
+        Subject::User { .. } => (
+            "Recommended",
+            "new to them".into(),
+            Figure::Score,
+            "The model has no other item for this user. Press n for the next user.",
+        ),
         Subject::Item(item) => (
             "Nearest",
             format!("to {}", item.label.as_ref().unwrap_or(&item.id)),

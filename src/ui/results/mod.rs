@@ -2,6 +2,7 @@
 
 mod lists;
 mod lookups;
+mod reasons;
 mod scores;
 mod trees;
 
@@ -14,6 +15,7 @@ use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
 use super::zones::Zones;
 use crate::app::State;
+use crate::progress::Spectrum;
 use crate::run::Record;
 
 /// From this size on, a factorization's scores and commands show beneath its lists.
@@ -35,6 +37,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let height = if area.width >= ROOMY.0 && area.height >= ROOMY.1 { height.clamp(8, area.height / 3) } else { 0 };
     let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
+    let spectrum_height = if record.singular_values.is_empty() || height == 0 { 0 } else { 8 };
+    let [above, middle] = above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
+    let (singular_values, explained_variance) = (record.singular_values.clone(), record.explained_variance);
+    super::spectrum::draw(buffer, middle, &[&Spectrum { round: record.rounds, singular_values, explained_variance }]);
     lookups::draw(buffer, above, &state.results);
     scores::draw(buffer, left, record);
     scores::draw_commands(buffer, right, record);

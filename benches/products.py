@@ -1,0 +1,130 @@
+"""Time Hothouse's matrix products beside cuSPARSE and cuBLAS (through CuPy), on the same operands and GPU.
+
+    python benches/products.py [--scale 0.1] [--binary PATH]
+
+Operands are on the GPU as f32, sparse ones in CSR. Each figure is the median of seven calls, and includes any
+transposed copy. The norms of the two results are compared. Needs CuPy, and 6 GB of room for temporary files.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cupy as cp
+import cupyx.scipy.sparse as csp
+import numpy as np
+import scipy.sparse as sp
+
+import workloads
+
+
+@dataclass(frozen=True)
+class Operand:
+    file: str
+    matrix: Any
+    transposed: bool = False
+
+    def t(self) -> "Operand":
+        return replace(self, transposed=True)
+
+    def view(self) -> Any:
+        """A column is given to CuPy as a vector, which it multiplies fastest."""
+        matrix = self.matrix.T if self.transposed else self.matrix
+        return matrix[:, 0] if matrix.shape[1] == 1 else matrix
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        matrix, is_sparse = self.matrix, csp.issparse(self.matrix)
+        arrays = {"values": matrix.data if is_sparse else matrix}
+        if is_sparse:
+            arrays |= {"starts": matrix.indptr.astype(np.uint64), "indices": matrix.indices}
+        for name, array in arrays.items():
+            if not (path := folder / f"{self.file}.{name}").exists():
+                array.get().tofile(path)
+        return {"file": self.file, "shape": matrix.shape, "sparse": is_sparse, "transposed": self.transposed}
+
+
+def dense(file: str, rows: int, columns: int) -> Operand:
+    return Operand(file, cp.random.standard_normal((rows, columns), dtype=cp.float32))
+
+
+def sparse(file: str, rows: int, columns: int, density: float) -> Operand:
+    places = cp.flatnonzero(cp.random.rand(rows * columns, dtype=cp.float32) < density)
+    starts = cp.searchsorted(places, cp.arange(rows + 1) * columns).astype(np.int32)
+    arrays = cp.random.rand(len(places), dtype=cp.float32), (places % columns).astype(np.int32), starts
+    return Operand(file, csp.csr_matrix(arrays, (rows, columns)))
+
+
+def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
+    log, _ = workloads.log("movies", scale)
+    movies = Operand("movies", csp.csr_matrix(sp.csr_matrix((log["count"], (log.user, log["item"])), dtype=np.float32)))
+    users, items = (dense(file, rows, 128) for file, rows in zip(("users", "items"), movies.matrix.shape, strict=True))
+    rows, depth = int(1_000_000 * scale), int(196_608 * scale)
+    table, one, twenty = sparse("table", rows, 1_000, 0.03), dense("one", 1_000, 1), dense("twenty", 1_000, 20)
+    batch, tall = dense("batch", 64, depth), dense("tall", rows, 1_000)
+    return {
+        "movies * dense128": (movies, items),
+        "t(movies) * dense128": (movies.t(), users),
+        "sparse 1Mx1000 * vector": (table, one),
+        "sparse 1Mx1000 * dense20": (table, twenty),
+        "dense 64x196608 * sparse 196608x512": (batch, sparse("weights", depth, 512, 0.03)),
+        "t(sparse 1Mx1000) * sparse 1Mx1000": (table.t(), table),
+        "dense 1024^3": (dense("a", 1024, 1024), dense("b", 1024, 1024)),
+        "dense 4096^3": (dense("c", 4096, 4096), dense("d", 4096, 4096)),
+        "dense 1Mx1000 * vector": (tall, one),
+        "dense 1Mx1000 * dense20": (tall, twenty),
+        "dense 64x196608 * dense 196608x512": (batch, dense("deep", depth, 512)),
+        "t(dense 1Mx1000) * dense 1Mx1000": (tall.t(), tall),
+    }
+
+
+def peer(left: Operand, right: Operand) -> tuple[float, float]:
+    """Return the milliseconds that the product takes, and its norm."""
+    times = []
+    for _ in range(8):
+        cp.cuda.Device().synchronize()
+        start = time.perf_counter()
+        product = left.view() @ right.view()
+        cp.cuda.Device().synchronize()
+        times.append(1e3 * (time.perf_counter() - start))
+    values = product.data if csp.issparse(product) else product
+    return statistics.median(times[1:]), float(cp.sqrt(cp.square(values, dtype=cp.float64).sum()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--scale", type=float, default=1.0, help="shrinks the long side of each case")
+    parser.add_argument("--binary", help="a build of benches/products.rs [default: cargo bench]")
+    args = parser.parse_args()
+    cp.random.seed(0)
+    chosen = cases(args.scale)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        listed = [{"name": case, "left": a.save(folder), "right": b.save(folder)} for case, (a, b) in chosen.items()]
+        (folder / "cases.json").write_text(json.dumps(listed))
+        command = [args.binary] if args.binary else ["cargo", "bench", "--quiet", "--bench", "products", "--"]
+        lines = subprocess.run([*command, name], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+    print(f"{'ms':38}{'Hothouse':>10}{'allocating':>12}{'peer':>10}{'speed-up':>10}")
+    speedups: dict[str, list[float]] = {"cuSPARSE": [], "cuBLAS": []}
+    for ours in map(json.loads, lines):
+        operands = chosen[ours["case"]]
+        ms, norm = peer(*operands)
+        if abs(ours["norm"] / norm - 1) > 1e-4:
+            sys.exit(f"{ours['case']}: the norms are {ours['norm']} and {norm}")
+        library = "cuSPARSE" if any(csp.issparse(operand.matrix) for operand in operands) else "cuBLAS"
+        speedups[library].append(ms / ours["ms"])
+        figures = f"{ours['ms']:10.3f}{ours['allocating_ms']:12.3f}{ms:10.3f}{ms / ours['ms']:10.2f}"
+        print(f"{ours['case']:38}{figures}  {library}")
+    for library, each in speedups.items():
+        print(f"geometric mean against {library}: {statistics.geometric_mean(each):.2f}")
+
+
+if __name__ == "__main__":
+    main()

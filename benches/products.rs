@@ -1,0 +1,89 @@
+//! Times matrix products and prints one JSON line for each. `benches/products.py` runs this beside cuSPARSE and cuBLAS.
+//!
+//!     cargo bench --bench products -- FOLDER [DEVICE]
+//!
+//! `FOLDER/cases.json` lists the cases, and each operand's arrays are raw files beside it.
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Instant;
+
+use bytemuck::Pod;
+use hothouse::matrix::{Contents, Engine, Matrix};
+use serde::Deserialize;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const TIMED_CALLS: usize = 7;
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    left: Operand,
+    right: Operand,
+}
+
+#[derive(Deserialize)]
+struct Operand {
+    file: String,
+    shape: (usize, usize),
+    sparse: bool,
+    transposed: bool,
+}
+
+impl Operand {
+    fn upload(&self, engine: &Engine, folder: &Path) -> Result<Matrix> {
+        let (path, (rows, columns)) = (folder.join(&self.file), self.shape);
+        Ok(match self.sparse {
+            true => {
+                engine.sparse(columns, &read(&path, "starts")?, &read(&path, "indices")?, &read(&path, "values")?)?
+            }
+            false => engine.dense(rows, columns, &read(&path, "values")?)?,
+        })
+    }
+
+    fn of<'a>(&self, matrix: &'a Matrix) -> hothouse::matrix::Operand<'a> {
+        if self.transposed { matrix.t() } else { matrix.into() }
+    }
+}
+
+fn read<Value: Pod>(path: &Path, array: &str) -> Result<Vec<Value>> {
+    Ok(bytemuck::pod_collect_to_vec(&std::fs::read(path.with_extension(array))?))
+}
+
+fn median_ms(mut product: impl FnMut() -> std::result::Result<(), hothouse::Error>) -> Result<f64> {
+    let mut times = Vec::new();
+    for _ in 0..TIMED_CALLS {
+        let started = Instant::now();
+        product()?;
+        times.push(1e3 * started.elapsed().as_secs_f64());
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[TIMED_CALLS / 2])
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let Some(folder) = arguments.first().map(Path::new) else {
+        eprintln!("To time the products, run: python benches/products.py");
+        return Ok(());
+    };
+    let mut engine = Engine::open(arguments.get(1).map_or("cuda", String::as_str), None)?;
+    for case in serde_json::from_slice::<Vec<Case>>(&std::fs::read(folder.join("cases.json"))?)? {
+        let first = case.left.upload(&engine, folder)?;
+        let second = (case.right.file != case.left.file).then(|| case.right.upload(&engine, folder)).transpose()?;
+        let (left, right) = (case.left.of(&first), case.right.of(second.as_ref().unwrap_or(&first)));
+
+        let mut result = engine.multiply(left, right)?;
+        // CuPy's pool also gives each call the memory of the last one's result.
+        let ms = median_ms(|| engine.multiply_into(&mut result, left, right))?;
+        let allocating_ms = median_ms(|| engine.multiply(left, right).map(drop))?;
+        let (Contents::Dense(values) | Contents::Sparse { values, .. }) = result.read()?;
+        let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+        println!(
+            "{}",
+            serde_json::json!({ "case": case.name, "ms": ms, "allocating_ms": allocating_ms, "norm": norm })
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! SVD and neighbours from the command line, on a log that is small enough to work out by hand.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, exited, in_repository};
+
+const TRAIN: &str = "train log.csv --user user --item item --device cpu --set split.method=none --set data.label=name";
+const NEIGHBORS: &str = "--set model.kind=neighbors --set model.similarity=cosine";
+const SVD: &str = "--set model.kind=svd --set model.factors=2";
+
+fn with_fixtures() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for entry in in_repository("tests/fixtures/products-1").read_dir().unwrap().map(Result::unwrap) {
+        sandbox.write(entry.file_name().to_str().unwrap(), fs::read(entry.path()).unwrap());
+    }
+    sandbox
+}
+
+/// These columns of each row, with numbers to three places.
+fn table(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
+    let cell = |value: &Value| match value {
+        Value::Number(number) => format!("{:.3}", number.as_f64().unwrap()),
+        other => other.as_str().unwrap_or("-").to_owned(),
+    };
+    let row = |row: &Value| Vec::from_iter(columns.split(' ').map(|name| cell(row.get(name).unwrap()))).join(" ");
+    sandbox.json(line).as_array().unwrap().iter().map(row).collect()
+}
+
+/// Tea has four users, cup three and pot two. So tea and cup have a cosine of 2/√12, and pot and cup 1/√6.
+#[test]
+fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
+    let sandbox = with_fixtures();
+    let run = sandbox.json(&format!("{TRAIN} {NEIGHBORS}"));
+    assert_eq!((&run["kind"], &run["rounds"], &run["status"]), (&json!("neighbors"), &json!(1), &json!("finished")));
+    for model in ["last", "neighbors.safetensors"] {
+        let columns = "user item score because because_share because_label because_2 because_3";
+        let lists = |whom: &str| table(&sandbox, &format!("recommend {model} {whom}"), columns);
+        let ann = "ann cup 0.986 tea 0.586 Green tea pot -";
+        assert_eq!(lists("--user nobody ann flo -k 1"), ["nobody tea 4.000 - - - - -", ann]);
+        assert_eq!(lists("--items pot,tea,pot"), [ann.replace("ann", "-")]);
+        assert_eq!(
+            lists("--all -k 1")[..2],
+            ["cy tea 0.577 cup 1.000 Cup - -", "di pot 1.115 tea 0.634 Green tea cup -"]
+        );
+        assert_eq!(lists("--user ed --include-seen").len(), 2);
+        assert_eq!(table(&sandbox, &format!("similar {model} --item tea"), "item score"), ["pot 0.707", "cup 0.577"]);
+        let exported = table(&sandbox, &format!("export {model} --format factors"), "item rank neighbor score");
+        assert_eq!((exported.len(), exported.last().unwrap().as_str()), (8, "tea 2.000 cup 0.577"));
+    }
+    sandbox.write("gone.txt", "cup\n");
+    assert_eq!(table(&sandbox, "recommend last --user ed --exclude gone.txt", "item"), ["pot"]);
+    let alone = exited(0, sandbox.command("similar last --item oak").output().unwrap());
+    assert!(String::from_utf8_lossy(&alone.stderr).contains("no user has both it and another item"));
+    assert_eq!(sandbox.json("replay last")["identical"], true);
+
+    // Another pair changes the scores, and a replay measures by how much.
+    sandbox.write("log.csv", sandbox.read("log.csv") + "ed,pot,Teapot\n");
+    let replay = crate::support::json_of(4, sandbox.command("replay 0001 --json").output().unwrap());
+    assert!((0.01..0.5).contains(&replay["closeness"]["score_difference"].as_f64().unwrap()), "{replay:#}");
+}
+
+#[test]
+fn svd_reports_its_spectrum_and_a_basket_scores_as_the_user_who_has_it() {
+    let sandbox = with_fixtures();
+    let run = sandbox.json(&format!("{TRAIN} {SVD}"));
+    // By numpy.linalg.svd and scikit-learn's TruncatedSVD.
+    let found = [&run["singular_values"][0], &run["singular_values"][1], &run["explained_variance"]];
+    assert_eq!(found.map(|value| format!("{:.3}", value.as_f64().unwrap())), ["2.581", "1.487", "0.669"]);
+    assert!(sandbox.ok("show last").contains("2 singular values from"));
+    for model in ["last", "svd.safetensors"] {
+        let list = |whom: &str| table(&sandbox, &format!("recommend {model} {whom} -k 1"), "item score");
+        assert_eq!([list("--user ed"), list("--items tea")], [["pot 0.432"]; 2]);
+        assert_eq!(table(&sandbox, &format!("similar {model} --item tea -k 1"), "item"), ["pot"]);
+        assert_eq!(table(&sandbox, &format!("export {model} --format factors"), "kind id bias factor_1").len(), 11);
+    }
+    assert_eq!(sandbox.json("replay last")["identical"], true);
+}
+
+#[test]
+fn each_kind_refuses_the_others_settings_and_svd_saves_the_factors_that_it_chose() {
+    let sandbox = with_fixtures();
+    let refusals = [
+        ("neighbors", "model.factors=4"),
+        ("neighbors", "model.rounds=4"),
+        ("neighbors", "model.similarity=jaccard"),
+        ("svd", "model.l2=1"),
+        ("svd", "model.neighbors=4"),
+        ("als", "model.factors=0"),
+    ];
+    for (kind, setting) in refusals {
+        let refusal = sandbox.refused(2, &format!("{TRAIN} --set model.kind={kind} --set {setting}"));
+        assert!(refusal.contains(setting.split('=').next().unwrap()), "{refusal}");
+    }
+    for kind in ["neighbors", "svd"] {
+        let line = format!("{TRAIN} --set model.kind={kind}");
+        assert!(sandbox.refused(3, &format!("{line} --set memory.budget=1MiB")).contains("memory.budget"));
+        let (plan, run) = (sandbox.json(&line.replacen("train", "plan", 1)), sandbox.json(&line));
+        let [planned, peak] =
+            [&plan["predicted_bytes"], &run["memory"]["peak_bytes"]].map(|bytes| bytes.as_u64().unwrap());
+        assert!((peak..peak + 1000).contains(&planned), "{planned} for {peak}");
+    }
+    assert!(sandbox.ok("export last --format config").contains("factors = 2"));
+}
