@@ -73,7 +73,10 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("status", Some(status(run))),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log).flatten()),
-        ("next", (run.status == Status::Died).then(|| format!("hothouse resume {}", run.id))),
+        (
+            "next",
+            (run.status == Status::Died).then(|| format!("hothouse resume {}", run.sweep.as_ref().unwrap_or(&run.id))),
+        ),
         ("device", device(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),

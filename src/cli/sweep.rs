@@ -26,7 +26,7 @@ pub struct Args {
     /// Sweep a setting over a list (4,6,8), a range (0.5..1) or a log range (log 0.01..0.3)
     #[arg(long, value_name = "KEY=VALUES")]
     over: Vec<String>,
-    /// Start a new sweep, even if one of this config was stopped or killed
+    /// Start a new sweep, even if one of this config broke off
     #[arg(long)]
     fresh: bool,
     /// Run in the background, and return when the data has been read

@@ -12,7 +12,8 @@ pub(super) fn merge(config: &Config, old: &str) -> Option<String> {
     merger.revise(document.as_table_mut(), "");
     let Merger { kept, orphans, .. } = merger;
 
-    document["format"] = new["format"].clone();
+    let heading = take_heading(&mut document);
+    document.entry("format").or_insert(new["format"].clone());
     for setting in SETTINGS.iter().filter(|setting| !kept.contains(&setting.key)) {
         let Some(value) = value_in(&new, setting) else { continue };
         let table: &mut dyn TableLike = match setting.section() {
@@ -23,8 +24,21 @@ pub(super) fn merge(config: &Config, old: &str) -> Option<String> {
     }
     let trailing = text_of(Some(document.trailing())).to_owned();
     document.set_trailing(trailing + &orphans);
-    let merged = document.to_string();
+    let merged = heading + &document.to_string();
     Some(if old.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
+}
+
+/// The comments at the top of a text that starts with a section, which belong above the keys that are added.
+fn take_heading(document: &mut DocumentMut) -> String {
+    let starts_with_section = document.as_table().get_values().is_empty();
+    let sections = document.iter_mut().filter_map(|(_, item)| item.as_table_mut()).filter(|table| !table.is_implicit());
+    let Some(first) = sections.min_by_key(|table| table.position()).filter(|_| starts_with_section) else {
+        return String::new();
+    };
+    let above = text_of(first.decor().prefix()).replace("\r\n", "\n");
+    let (heading, own) = above.split_at(above.rfind("\n\n").map_or(above.len(), |gap| gap + 2));
+    first.decor_mut().set_prefix(format!("\n{own}"));
+    heading.to_owned()
 }
 
 struct Merger<'a> {
@@ -75,6 +89,9 @@ impl Merger<'_> {
                 }
                 table.retain(|key, _| entries.contains_key(key));
                 entries.iter().for_each(|(key, value)| self.replace(table.entry(key).or_insert(Item::None), value));
+                // The order matters: to a sweep's draws, and to columns that are derived from each other.
+                let place = |key: &toml_edit::Key| entries.iter().position(|entry| entry.0 == key.get());
+                table.sort_values_by(|one, _, other, _| place(one).cmp(&place(other)));
             }
             _ => self.replace(item, value),
         }
@@ -117,4 +134,61 @@ fn value_in<'a>(document: &'a DocumentMut, setting: &Setting) -> Option<&'a Valu
 
 fn text_of(raw: Option<&RawString>) -> &str {
     raw.and_then(RawString::as_str).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Config {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("run.toml"), text).unwrap();
+        Config::load(&folder.path().join("run.toml")).unwrap()
+    }
+
+    const OLD: &str = "# Heading\n\nseed = 1_000 # lucky\nmemory = { budget = '8 gib' } # roomy\neval.every = 2 # dotted\n\n\
+        # The rows\n[data] # of 2024\npath = 'demo:flights'\ntarget = 'y'\n# Leaks\ndrop = [\n  'a', # first\n  'b',\n]\n\n\
+        [model]\n# Slow and steady\neta = 1e-2 # tuned\nmax_depth = 3 # shallow\n\n\
+        # Search\n[sweep.values]\nmodel.l2 = [1, 2] # penalty\n'model.l1' = [0, 1] # sparsity\n\n# The end\n";
+
+    #[test]
+    fn every_comment_survives_any_change_and_the_text_means_the_new_config() {
+        let others = [
+            OLD.to_owned(),
+            OLD.replace("max_depth = 3", "max_depth = 9").replace("'b'", "'c'").replace("[0, 1]", "[0, 5]"),
+            "data.path = 'demo:msweb'\ndata.user = 'u'\ndata.item = 'i'".to_owned(),
+            "data.target = 'y'\nsweep.values = { 'model.eta' = { log = [0.1, 1] }, 'model.l1' = [0, 1] }".to_owned(),
+        ];
+        for (config, old) in
+            others.iter().flat_map(|text| [OLD.to_owned(), OLD.replace('\n', "\r\n")].map(|old| (read(text), old)))
+        {
+            let merged = merge(&config, &old).unwrap();
+            assert_eq!(read(&merged), config, "{merged}");
+            for comment in OLD.lines().filter_map(|line| Some(&line[line.find('#')?..])) {
+                assert_eq!(merged.matches(comment).count(), 1, "{comment} in\n{merged}");
+            }
+            assert!(merged.starts_with("# Heading"), "{merged}");
+            assert_eq!(merge(&config, &merged).unwrap(), merged);
+        }
+    }
+
+    #[test]
+    fn what_has_not_changed_stays_as_it_was_typed() {
+        let mut config = read(OLD);
+        config.model.max_depth = 9;
+        let merged = merge(&config, OLD).unwrap();
+        let mut lines = merged.lines();
+        for line in OLD.replace("max_depth = 3", "max_depth = 9").lines().filter(|line| !line.starts_with("memory")) {
+            assert!(lines.any(|merged| merged == line), "{line} in\n{merged}");
+        }
+    }
+
+    #[test]
+    fn a_heading_stays_above_a_config_that_starts_with_a_section() {
+        let merged = merge(&read(OLD), "# Heading\n\n# The rows\n[data]\ntarget = 'y'\n").unwrap();
+        assert!(
+            merged.starts_with("# Heading\n\nformat = 1\n") && merged.contains("\n\n# The rows\n[data]\n"),
+            "{merged}"
+        );
+    }
 }

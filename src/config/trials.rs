@@ -186,3 +186,71 @@ fn json(value: &Value) -> serde_json::Value {
         Value::Datetime(_) => spelling(value).into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sweep(method: SweepMethod, trials: u32, over: &[&str]) -> Config {
+        let mut config = Config::default();
+        (config.sweep.method, config.sweep.trials) = (Some(method), Some(trials));
+        over.iter().for_each(|assignment| config.sweep_over(assignment).unwrap());
+        config
+    }
+
+    #[test]
+    fn draws_are_even_over_their_range_or_its_logarithm_and_reach_both_ends() {
+        let over = ["model.eta=log 0.001..1", "model.subsample=0.9998..1", "model.max_depth=3..6"];
+        let models = Vec::from_iter(
+            sweep(SweepMethod::Random, 900, &over).trials().unwrap().into_iter().map(|it| it.config.model),
+        );
+        let counts = [
+            (300, models.iter().filter(|model| model.learning_rate < 0.01).count()),
+            (300, models.iter().filter(|model| model.learning_rate > 0.1).count()),
+            (450, models.iter().filter(|model| model.subsample < 0.9999).count()),
+            (225, models.iter().filter(|model| model.max_depth <= 3).count()),
+            (225, models.iter().filter(|model| model.max_depth >= 6).count()),
+        ];
+        assert!(counts.iter().all(|(expected, count)| count.abs_diff(*expected) < 45), "{counts:?}");
+    }
+
+    /// A stored sweep finds its trials again by drawing them again.
+    #[test]
+    fn the_draws_of_a_seed_never_change() {
+        let trials =
+            sweep(SweepMethod::Random, 2, &["model.eta=log 0.01..0.3", "model.max_depth=4,6,8"]).trials().unwrap();
+        let values = Vec::from_iter(trials.iter().flat_map(|trial| trial.values.values()).map(ToString::to_string));
+        assert_eq!(values.join(" "), "PINNED");
+    }
+
+    #[test]
+    fn no_trial_is_drawn_twice() {
+        assert_eq!(
+            sweep(SweepMethod::Random, 50, &["model.max_depth=2..5", "model.l1=0,1,1.0"]).trials().unwrap().len(),
+            8
+        );
+    }
+
+    #[test]
+    fn rungs_triple_up_to_the_configs_rounds() {
+        let mut config = sweep(SweepMethod::Halving, 27, &[]);
+        assert_eq!(
+            [2, 9, 5_000].map(|trials| config.rungs(trials)),
+            [vec![500], vec![56, 167, 500], vec![19, 56, 167, 500]]
+        );
+        config.model.rounds = 5;
+        assert_eq!(config.rungs(27), [2, 5]);
+    }
+
+    #[test]
+    fn what_a_form_shows_of_a_sweep_reads_back_the_same() {
+        let over =
+            ["model.eta=log 0.01..0.3", "model.num_leaves=8..64", "model.l2=auto,.5", "data.drop=[['a', 'b'], []]"];
+        let config = sweep(SweepMethod::Random, 5, &over);
+        let mut typed = sweep(SweepMethod::Random, 5, &[]);
+        for setting in config.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)) {
+            typed.set_sweep_text(setting, &config.sweep_text(setting)).unwrap();
+        }
+        assert_eq!((&typed, config.model.max_depth), (&config, 0));
+    }
+}

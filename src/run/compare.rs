@@ -8,9 +8,10 @@ use crate::error::Result;
 use crate::units;
 
 /// Besides `[split]`, the settings that decide which rows are scored, or against what.
-const CHOOSING_ROWS: [&str; 9] = [
+const CHOOSING_ROWS: [&str; 10] = [
     "seed",
     "data.valid",
+    "data.train_on_valid",
     "data.filter",
     "data.time",
     "data.query",
@@ -86,10 +87,12 @@ impl Comparison {
             row("rounds", |run| Some(format!("{} of {}", run.rounds, run.max_rounds))),
             row("rounds kept", |run| run.best_round.map(|round| round.to_string())),
         ];
-        rows.extend(self.scores("valid", |run| &run.metrics.valid));
-        rows.extend(self.scores("train", |run| &run.metrics.train));
+        rows.extend(self.scores("folds' mean", |run| Some(&run.cross_validation.as_ref()?.mean)));
+        rows.extend(self.scores("valid", |run| Some(&run.metrics.valid)));
+        rows.extend(self.scores("test", |run| Some(&run.metrics.test)));
+        rows.extend(self.scores("train", |run| Some(&run.metrics.train)));
         rows.extend(
-            self.scores("baseline", |run| &run.baseline).into_iter().map(|row| Row { best: Vec::new(), ..row }),
+            self.scores("baseline", |run| Some(&run.baseline)).into_iter().map(|row| Row { best: Vec::new(), ..row }),
         );
         rows.extend([
             row("training time", |run| run.started.map(|_| units::seconds(run.seconds.train))),
@@ -100,10 +103,11 @@ impl Comparison {
         rows
     }
 
-    fn scores(&self, part: &str, of: fn(&Record) -> &Scores) -> Vec<Row> {
-        let metrics: indexmap::IndexSet<_> = self.runs.iter().flat_map(|run| &of(run).0).map(|score| score.0).collect();
+    fn scores(&self, part: &str, of: fn(&Record) -> Option<&Scores>) -> Vec<Row> {
+        let metrics: indexmap::IndexSet<_> =
+            self.runs.iter().filter_map(of).flat_map(|scores| &scores.0).map(|score| score.0).collect();
         let row = |metric: Metric| {
-            let score = |run| of(run).0.iter().find(|score| score.0 == metric).and_then(|score| score.1);
+            let score = |run| of(run)?.0.iter().find(|score| score.0 == metric).and_then(|score| score.1);
             let scores = Vec::from_iter(self.runs.iter().map(score));
             let best =
                 scores.iter().flatten().copied().reduce(if metric.higher_is_better() { f64::max } else { f64::min });

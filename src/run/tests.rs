@@ -152,3 +152,40 @@ fn scores_keep_their_order_and_an_undefined_one_is_null() {
     assert_eq!(json, r#"{"logloss":0.25,"auc":null}"#);
     assert_eq!(serde_json::from_str::<Scores>(&json).unwrap(), scores);
 }
+
+#[test]
+fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
+    let (_folder, store) = store();
+    let (ended, living) = (create(&store, "a"), create(&store, "b"));
+    store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
+    ended.lock.unlock().unwrap();
+    let mut index = store.index();
+    // Folders are made to look old, each time by another amount, since recent times are never trusted.
+    let mut age = 100;
+    let mut settle = |index: &mut Index| {
+        age += 100;
+        for folder in
+            ["runs", "runs/0001", "runs/0002"].iter().filter_map(|it| fs::File::open(store.root().join(it)).ok())
+        {
+            folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
+        }
+        index.refresh().unwrap();
+        assert!(!index.refresh().unwrap());
+    };
+    let changes: [&dyn Fn(); 4] = [
+        &|| drop(store.set_tags("0001", "x").unwrap()),
+        &|| living.lock.unlock().unwrap(),
+        &|| create(&store, "c").lock.unlock().unwrap(),
+        &|| store.remove("0002").unwrap(),
+    ];
+    for change in changes {
+        settle(&mut index);
+        change();
+        assert!(index.refresh().unwrap());
+        assert_eq!(index.listing(), store.list().unwrap());
+    }
+    // Hothouse never writes in place, so this is seen only by an index that reads needlessly.
+    settle(&mut index);
+    fs::write(store.file("0001", RECORD).unwrap(), "").unwrap();
+    assert!(!index.refresh().unwrap());
+}

@@ -76,7 +76,9 @@ impl Store {
         };
         record.warnings.extend(record.slight_gain());
         self.cross_validate(record, session, stop, watch)?;
-        self.score_test(record, watch)
+        // Of a sweep's trials, even those that are resumed by themselves, only the winner sees the test set.
+        let has_won = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
+        if record.sweep.as_ref().is_none_or(has_won) { self.score_test(record, watch) } else { Ok(()) }
     }
 
     /// Gives a sweep's finished trials the folds that they lack, so that they are ranked by their means.

@@ -7,17 +7,6 @@ use crate::support::{Sandbox, json_of};
 const TRAIN: &str = "train log.csv --user who --item what --set model.factors=4";
 const KINDS: [&str; 2] = ["--set model.kind=als --set model.l2=1 --set model.rounds=6", "--set model.kind=bpr"];
 
-/// 120 users in four groups, each of whom has 8 of their group's 10 items. One more row has no user.
-fn with_log() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let rows = (0..960).map(|row| {
-        let (user, step) = (row / 8, row % 8);
-        format!("u{user},{},{}\n", user % 4 * 10 + (user / 4 + step) % 10, 1 + user % 4)
-    });
-    sandbox.write("log.csv", "who,what,stars\n,1,1\n".to_owned() + &rows.collect::<String>());
-    sandbox
-}
-
 fn keys(scores: &Value) -> Vec<&str> {
     scores.as_object().unwrap().keys().map(String::as_str).collect()
 }
@@ -25,7 +14,7 @@ fn keys(scores: &Value) -> Vec<&str> {
 #[test]
 fn each_kind_beats_popularity_and_replays_identically() {
     for (kind, settings) in ["als", "bpr"].into_iter().zip(KINDS) {
-        let sandbox = with_log();
+        let sandbox = Sandbox::with_log();
         let run = sandbox.json(&format!("{TRAIN} {settings} --set eval.metrics=recall@5,coverage@5"));
         assert_eq!([&run["kind"], &run["users"], &run["items"]], [&json!(kind), &json!(120), &json!(40)]);
         assert_eq!(run["pairs"]["train"].as_u64().unwrap() + run["pairs"]["valid"].as_u64().unwrap(), 960);
@@ -50,14 +39,15 @@ fn each_kind_beats_popularity_and_replays_identically() {
 
 #[test]
 fn ratings_are_scored_by_their_error() {
-    let run = with_log().json(&format!("{TRAIN} --value stars --set model.feedback=explicit --set model.l2=0.1"));
+    let run =
+        Sandbox::with_log().json(&format!("{TRAIN} --value stars --set model.feedback=explicit --set model.l2=0.1"));
     let [error, baseline] = [&run["metrics"]["valid"], &run["baseline"]].map(|scores| scores["rmse"].as_f64().unwrap());
     assert!(error < baseline / 2.0, "{run:#}");
 }
 
 #[test]
 fn buying_again_is_a_hit_only_when_asked() {
-    let sandbox = with_log();
+    let sandbox = Sandbox::with_log();
     sandbox.write("later.csv", "who,what\nu0,0\nu0,9\nstranger,0\n");
     let line = format!("{TRAIN} --set data.valid=later.csv --set eval.metrics=recall@8");
     let run = sandbox.json(&line);
@@ -82,7 +72,7 @@ fn buying_again_goes_by_rows_and_not_by_quantity() {
 #[test]
 fn a_stopped_run_keeps_its_model_and_replays() {
     for settings in KINDS {
-        let sandbox = with_log();
+        let sandbox = Sandbox::with_log();
         let endless = "--set model.rounds=10000000 --set eval.early_stopping=0 --set eval.every=7 --detach";
         sandbox.ok(&format!("{TRAIN} {settings} {endless}"));
         sandbox.wait_for(|run| run["rounds"].as_u64() > Some(0));
@@ -94,7 +84,7 @@ fn a_stopped_run_keeps_its_model_and_replays() {
 
 #[test]
 fn only_another_device_may_differ_and_only_a_little() {
-    let sandbox = with_log();
+    let sandbox = Sandbox::with_log();
     let mut run = sandbox.json(&format!("{TRAIN} {} --set split.method=none", KINDS[0]));
     let config = sandbox.read("store/runs/0001/config.toml");
     // A nudge to the stored config stands in for another device's rounding.
@@ -136,7 +126,7 @@ fn degenerate_logs_give_finite_scores() {
 
 #[test]
 fn mistakes_exit_2_and_leave_no_run() {
-    let sandbox = with_log();
+    let sandbox = Sandbox::with_log();
     for (flags, expected) in [
         ("", "--user and --item"),
         ("--user who", "--item"),
@@ -155,7 +145,7 @@ fn mistakes_exit_2_and_leave_no_run() {
 
 #[test]
 fn the_wrong_command_for_a_model_names_the_right_one() {
-    let sandbox = with_log();
+    let sandbox = Sandbox::with_log();
     sandbox.ok(TRAIN);
     sandbox.ok("train log.csv --target stars --set model.rounds=1");
     sandbox.ok("export 0002 --format model -o trees.json");

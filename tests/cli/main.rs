@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod examples;
+mod experiments;
 mod explain;
 mod files;
 mod fixtures;
@@ -10,10 +11,13 @@ mod inspect;
 mod logs;
 mod predict;
 mod products;
+mod queue;
 mod recommend;
 mod refusals;
 mod replay;
+mod resume;
 mod support;
+mod sweeps;
 mod train;
 mod validation;
 mod workers;

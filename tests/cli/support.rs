@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+use rustix::process::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -32,6 +33,17 @@ impl Sandbox {
             format!("{x},{},{shown},{}\n", ["red", "green", "blue"][colour], if y > 120 { "yes" } else { "no" })
         });
         sandbox.write("table.csv", "x,colour,y,high\n".to_owned() + &rows.collect::<String>());
+        sandbox
+    }
+
+    /// With `log.csv`: 120 users in four groups, each of whom has 8 of their group's 10 items. One more row has no user.
+    pub fn with_log() -> Self {
+        let sandbox = Self::new();
+        let rows = (0..960).map(|row| {
+            let (user, step) = (row / 8, row % 8);
+            format!("u{user},{},{}\n", user % 4 * 10 + (user / 4 + step) % 10, 1 + user % 4)
+        });
+        sandbox.write("log.csv", "who,what,stars\n,1,1\n".to_owned() + &rows.collect::<String>());
         sandbox
     }
 
@@ -74,15 +86,38 @@ impl Sandbox {
 
     /// The latest run, once it satisfies `is_ready`. The deadline only keeps a fault from hanging the suite.
     pub fn wait_for(&self, is_ready: impl Fn(&Value) -> bool) -> Value {
+        let runs = self.wait_for_all(|runs| runs.last().is_some_and(&is_ready));
+        runs.last().unwrap().clone()
+    }
+
+    /// All the runs, once they satisfy `are_ready`.
+    pub fn wait_for_all(&self, are_ready: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
-            let runs = self.json("runs");
-            if let Some(run) = runs.as_array().unwrap().last().filter(|run| is_ready(run)) {
-                return run.clone();
+            let runs = self.list("runs");
+            if are_ready(&runs) {
+                return runs;
             }
-            assert!(Instant::now() < deadline, "gave up waiting: {runs:#}");
+            assert!(Instant::now() < deadline, "gave up waiting: {runs:#?}");
             std::thread::sleep(Duration::from_millis(50));
         }
+    }
+
+    pub fn list(&self, line: &str) -> Vec<Value> {
+        self.json(line).as_array().unwrap().clone()
+    }
+
+    /// Checks that the journal is whole lines, with one preparation and then each of the run's rounds once.
+    #[track_caller]
+    pub fn assert_whole_journal(&self, run: &Value) {
+        let journal = self.read(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap()));
+        let lines = Vec::from_iter(journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+        let of = |kind: &str| Vec::from_iter(lines.iter().filter_map(|line| line["progress"].get(kind)));
+        let (rounds, headers) = (of("round"), lines.iter().filter(|line| line.get("format").is_some()).count());
+        assert_eq!((journal.ends_with('\n'), headers, of("ready").len()), (true, 1, 1));
+        let numbers = Vec::from_iter(rounds.iter().map(|round| round["round"].as_u64().unwrap()));
+        assert_eq!(numbers, Vec::from_iter(1..=run["rounds"].as_u64().unwrap()));
+        assert!(rounds.is_sorted_by_key(|round| round["seconds"].as_f64()));
     }
 }
 
@@ -90,7 +125,8 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.command("stop last").output().ok();
+            let folders = ["sweeps", "runs"].into_iter().flat_map(|shelf| self.path("store").join(shelf).read_dir());
+            folders.flatten().flatten().for_each(|folder| drop(fs::write(folder.path().join("stop"), "")));
         }
     }
 }
@@ -105,6 +141,19 @@ pub fn exited(code: i32, output: Output) -> Output {
 #[track_caller]
 pub fn json_of(code: i32, output: Output) -> Value {
     serde_json::from_slice(&exited(code, output).stdout).unwrap()
+}
+
+/// The process that trains a run or a sweep.
+pub fn worker(run: &Value) -> Pid {
+    Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
+}
+
+pub fn has_trained(run: &Value) -> bool {
+    run["rounds"].as_u64() > Some(0)
+}
+
+pub fn has_ended(run: &Value) -> bool {
+    run["status"] != "queued" && run["status"] != "running"
 }
 
 pub fn in_repository(path: &str) -> PathBuf {

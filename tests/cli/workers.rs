@@ -2,18 +2,9 @@
 
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, getsid, kill_process};
-use serde_json::Value;
+use rustix::process::{Signal, getsid, kill_process};
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, json_of};
-
-fn worker(run: &Value) -> Pid {
-    Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
-}
-
-fn has_trained(run: &Value) -> bool {
-    run["rounds"].as_u64() > Some(0)
-}
+use crate::support::{ENDLESS, Sandbox, exited, has_trained, json_of, worker};
 
 #[test]
 fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
@@ -65,24 +56,4 @@ fn a_run_whose_store_is_deleted_ends_and_says_so() {
     std::fs::rename(sandbox.path("store"), sandbox.path("trash")).unwrap();
     let output = exited(1, child.wait_with_output().unwrap());
     assert!(String::from_utf8_lossy(&output.stderr).contains("the model could not be saved"));
-}
-
-#[test]
-fn runs_launched_at_once_get_distinct_ids_and_never_look_dead() {
-    let sandbox = Sandbox::with_table();
-    let launch = || sandbox.json(&format!("{QUICK} --detach"))["id"].as_str().unwrap().to_owned();
-    let mut ids = std::thread::scope(|scope| {
-        let launches = [(); 6].map(|()| scope.spawn(launch));
-        while !launches.iter().all(|launch| launch.is_finished()) {
-            assert!(!sandbox.ok("runs").contains("died"));
-        }
-        launches.map(|launch| launch.join().unwrap())
-    });
-    ids.sort();
-    assert_eq!(ids, ["0001", "0002", "0003", "0004", "0005", "0006"]);
-    sandbox.wait_for(|_| !sandbox.ok("runs").contains("running"));
-    let runs = sandbox.json("runs");
-    for run in runs.as_array().unwrap() {
-        assert_eq!((run["status"].as_str(), &run["model_hash"]), (Some("finished"), &runs[0]["model_hash"]));
-    }
 }

@@ -141,12 +141,12 @@ impl Store {
         Ok(NewSweep { store: self.clone(), sweep, lock })
     }
 
-    /// The latest sweep of exactly this config, if it was stopped or killed.
+    /// The latest sweep of exactly this config, if it broke off.
     pub fn unfinished_sweep(&self, config: &Config) -> Result<Option<Sweep>> {
         let wanted = resolved(config).to_toml();
         let is_same = |id: &String| self.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
         let latest = self.ids(Shelf::Sweeps)?.into_iter().rfind(is_same).and_then(|id| self.sweep(&id).ok());
-        Ok(latest.filter(|sweep| matches!(sweep.status, Status::Stopped | Status::Died)))
+        Ok(latest.filter(Sweep::can_resume))
     }
 
     pub fn sweep(&self, id: &str) -> Result<Sweep> {

@@ -1,0 +1,87 @@
+//! Labelling runs, comparing them, and taking their curves and reports away.
+
+use serde_json::json;
+
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained};
+
+#[test]
+fn labels_given_while_a_run_trains_outlive_its_worker() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox.ok(&format!("{ENDLESS} --detach"));
+    for line in ["rename last deep", "tag deep a,b c a", "tag deep b --remove", "note deep promising"] {
+        sandbox.ok(line);
+    }
+    sandbox.wait_for(has_trained);
+    let run = sandbox.json("stop deep");
+    assert_eq!([&run["name"], &run["tags"], &run["note"]], [&json!("deep"), &json!(["a", "c"]), &json!("promising")]);
+    assert_eq!(sandbox.list("runs --tag c"), [run]);
+    assert!(sandbox.refused(2, "rename deep last").contains("already has a meaning"));
+    assert!(sandbox.refused(2, &format!("rename deep {}", "x".repeat(201))).contains("at most 200"));
+}
+
+#[test]
+fn a_comparison_has_just_the_settings_that_differ_and_warns_of_other_rows() {
+    let sandbox = Sandbox::with_table();
+    for flags in ["", "--preset small --set model.rounds=8", "--set seed=1"] {
+        sandbox.ok(&format!("{QUICK} {flags}"));
+    }
+    sandbox.write("table.csv", sandbox.read("table.csv").replace(".5,", ".25,"));
+    sandbox.ok(QUICK);
+    let comparison = sandbox.json("compare 1 2");
+    let expected =
+        json!([{"key": "model.max_depth", "values": ["6", "4"]}, {"key": "model.max_bins", "values": ["256", "64"]}]);
+    assert_eq!([&comparison["settings"], &comparison["warnings"]], [&expected, &json!([])]);
+    assert!(sandbox.ok("compare 1 3").contains("warning: the split differs (seed)"));
+    assert_eq!(sandbox.json("compare 1 2 4")["warnings"], json!(["the data differs between runs 0001 and 0004"]));
+}
+
+#[test]
+fn curves_have_a_row_for_each_round_and_the_scores_that_were_kept() {
+    let sandbox = Sandbox::with_table();
+    let run = sandbox.json(&format!("{QUICK} --set eval.every=3 --set eval.metrics=rmse"));
+    sandbox.ok(&format!("{QUICK} --set eval.metrics=mae"));
+    let rows = sandbox.list("export 1 --format curves");
+    let scored = Vec::from_iter(rows.iter().filter(|row| row["valid_rmse"].is_number()).map(|row| &row["round"]));
+    assert_eq!((rows.len(), json!(scored)), (8, json!([3, 6, 8])));
+    assert_eq!(rows[7]["valid_rmse"], run["metrics"]["valid"]["rmse"]);
+    assert_eq!(sandbox.json("export 1 2 --format curves -o curves.csv")["rows"], 16);
+    assert!(sandbox.read("curves.csv").starts_with("run,round,seconds,train_rmse,valid_rmse,train_mae,valid_mae\n"));
+    assert!(sandbox.refused(2, "export 1 2 --format curves -o table.csv").contains("the run's data"));
+    assert!(sandbox.refused(2, "export 1 2 --format model").contains("several runs"));
+}
+
+#[test]
+fn a_report_stands_alone_and_keeps_users_text_as_text() {
+    let sandbox = Sandbox::with_table();
+    let markup = "</title><script>&\"";
+    sandbox.write("table.csv", sandbox.read("table.csv").replacen("colour", "<script>", 1));
+    let mut sweep = sandbox.command("sweep table.csv --target y --set model.rounds=8 --over model.l2=1,9");
+    exited(
+        0,
+        sweep.args(["--set", &format!("name={markup}"), "--over", "data.drop=[[], ['<script>']]"]).output().unwrap(),
+    );
+    exited(0, sandbox.command("note 1").arg(markup).output().unwrap());
+    for (runs, plots, words) in
+        [("1", 4, "features that gain most"), ("1 2 3", 4, "model.l2"), ("s001", 6, "Leaderboard")]
+    {
+        let page = sandbox.ok(&format!("export {runs} --format report"));
+        assert_eq!(page.matches("<figure>").count(), plots, "{runs}");
+        assert!(page.contains(words) && page.contains("&lt;/title&gt;&lt;script&gt;&amp;&quot;"), "{runs}");
+        assert!(
+            ["<script", "http:", "https:", "src=", "href=", "url(", "NaN"].iter().all(|it| !page.contains(it)),
+            "{runs}"
+        );
+    }
+}
+
+#[test]
+fn exporting_over_a_config_keeps_its_comments() {
+    let sandbox = Sandbox::with_table();
+    sandbox
+        .write("mine.toml", "# Mine\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nn_estimators = 5 # for now\n");
+    let run = sandbox.json("train mine.toml --set model.rounds=7");
+    sandbox.ok("export last --format config -o mine.toml");
+    assert!(["# Mine\n", "n_estimators = 7 # for now\n"].iter().all(|line| sandbox.read("mine.toml").contains(line)));
+    assert_eq!(sandbox.json("train mine.toml")["model_hash"], run["model_hash"]);
+}

@@ -1,0 +1,128 @@
+//! However a run breaks off, going on with it gives the model of one that never did.
+
+use rustix::process::{Signal, kill_process};
+use serde_json::Value;
+
+use crate::support::{QUICK, Sandbox, has_trained, worker};
+
+const TREES: &str = "train table.csv --target high --set data.drop=y --set model.subsample=0.7 --set model.max_depth=2";
+const ALS: &str = "train log.csv --user who --item what --set model.factors=4";
+const BPR: &str = "train log.csv --user who --item what --set model.factors=4 --set model.kind=bpr";
+const FOREVER: &str = "--set model.rounds=10000000 --set eval.early_stopping=10000000 --set eval.every=7";
+
+fn sandbox_for(line: &str) -> Sandbox {
+    if line == TREES { Sandbox::with_table() } else { Sandbox::with_log() }
+}
+
+#[track_caller]
+fn assert_same(sandbox: &Sandbox, resumed: &Value, unbroken: &Value) {
+    for field in ["model_hash", "status", "ending", "rounds", "max_rounds", "best_round", "metrics", "warnings"] {
+        assert_eq!(resumed[field], unbroken[field], "{field}");
+    }
+    sandbox.assert_whole_journal(resumed);
+}
+
+fn rounds(run: &Value) -> u64 {
+    run["rounds"].as_u64().unwrap()
+}
+
+/// A stop leaves a model and its checkpoint, and a kill after that leaves a checkpoint from the middle.
+fn survives_a_stop_and_a_kill(line: &str) {
+    let sandbox = sandbox_for(line);
+    sandbox.ok(&format!("{line} {FOREVER} --detach"));
+    sandbox.wait_for(has_trained);
+    let stopped = sandbox.json("stop last");
+    let checkpoint = || std::fs::read(sandbox.path("store/runs/0001/checkpoint.bin")).unwrap();
+    let (first, resumed) = (checkpoint(), sandbox.json("resume last --detach"));
+    assert!(rounds(&resumed) >= rounds(&stopped) && resumed["model_hash"].is_null(), "{resumed:#}");
+    sandbox.wait_for(|_| checkpoint() != first);
+    kill_process(worker(&resumed), Signal::KILL).unwrap();
+    sandbox.wait_for(|run| run["status"] == "died");
+
+    let header: Value = serde_json::from_slice(checkpoint().split(|byte| *byte == b'\n').next().unwrap()).unwrap();
+    let reached = header["position"]["last"]["round"].as_u64().unwrap();
+    assert!(reached > rounds(&stopped));
+    // As a crash in the middle of a write would leave it.
+    let journal = sandbox.read("store/runs/0001/journal.jsonl");
+    sandbox.write("store/runs/0001/journal.jsonl", journal.clone() + "{\"time\":17");
+    let end = format!("--set model.rounds={}", reached + 40);
+    let resumed = sandbox.json(&format!("resume 0001 {end}"));
+    assert_same(&sandbox, &resumed, &sandbox.json(&format!("{line} {FOREVER} {end}")));
+    let kept = journal.find(&format!("{{\"round\":{{\"round\":{reached},")).unwrap();
+    assert!(sandbox.read("store/runs/0001/journal.jsonl").starts_with(&journal[..kept]), "it began again");
+}
+
+#[test]
+fn trees_survive_a_stop_and_a_kill() {
+    survives_a_stop_and_a_kill(TREES);
+}
+
+#[test]
+fn als_survives_a_stop_and_a_kill() {
+    survives_a_stop_and_a_kill(ALS);
+}
+
+#[test]
+fn bpr_survives_a_stop_and_a_kill() {
+    survives_a_stop_and_a_kill(BPR);
+}
+
+#[test]
+fn a_finished_run_is_extended_through_early_stopping() {
+    for line in [TREES, ALS, BPR] {
+        let (sandbox, line) = (sandbox_for(line), format!("{line} --set eval.every=2 --set eval.early_stopping=6"));
+        let unbroken = sandbox.json(&format!("{line} --set model.rounds=2000"));
+        assert_eq!(unbroken["ending"], "early_stopping");
+        sandbox.ok(&format!("{line} --set model.rounds=3"));
+        // Past the best round, and between evaluations.
+        sandbox.ok(&format!("resume last --set model.rounds={}", rounds(&unbroken) - 1));
+        sandbox.ok("resume last --set model.rounds=1000");
+        assert_same(&sandbox, &sandbox.json("resume last --set model.rounds=2000"), &unbroken);
+        assert!(sandbox.refused(2, "resume last").contains("--set eval.early_stopping=12"));
+        let patient = sandbox.json("resume last --set eval.early_stopping=30");
+        assert_eq!(sandbox.json("replay last")["identical"], true);
+        assert!(rounds(&patient) > rounds(&unbroken));
+    }
+}
+
+#[test]
+fn a_refused_resume_leaves_the_run_as_it_was() {
+    let sandbox = Sandbox::with_table();
+    let (run, table) = (sandbox.json(QUICK), sandbox.read("table.csv"));
+    sandbox.write("moved.csv", &table);
+    sandbox.write("table.csv", table.replace(".5,", ".25,"));
+    for (code, flags, expected) in [
+        (2, "", "--set model.rounds=16"),
+        (2, "--set model.rounds=7", "8 rounds already"),
+        (2, "--set model.rounds=9 --set model.eta=1", "model.learning_rate cannot change"),
+        (2, "--set model.rounds=9 --set eval.early_stopping=2", "can only be raised"),
+        (2, "--set model.roudns=9", "The nearest is model.rounds"),
+        (2, "--set model.rounds=9", "its data has changed"),
+        (2, "--set model.rounds=9 --detach", "its data has changed"),
+        (3, "--set model.rounds=9 --device cuda", "cannot train on a GPU"),
+    ] {
+        let refusal = sandbox.refused(code, &format!("resume last {flags}"));
+        assert!(refusal.contains(expected), "{flags}: {refusal}");
+        let mut after = sandbox.json("show last");
+        after["pid"] = run["pid"].clone();
+        assert_eq!(after, run, "{flags}");
+    }
+    assert_eq!(sandbox.json("resume last --set model.rounds=9 --set data.path=moved.csv")["rounds"], 9);
+}
+
+#[test]
+fn without_a_whole_checkpoint_a_run_is_trained_again() {
+    let sandbox = Sandbox::with_table();
+    let unbroken = sandbox.json(&format!("{QUICK} --set model.rounds=12"));
+    sandbox.ok(QUICK);
+    let mut checkpoint = std::fs::read(sandbox.path("store/runs/0002/checkpoint.bin")).unwrap();
+    *checkpoint.last_mut().unwrap() ^= 1;
+    sandbox.write("store/runs/0002/checkpoint.bin", checkpoint);
+    let resumed = sandbox.json("resume last --set model.rounds=12");
+    assert_eq!(resumed["model_hash"], unbroken["model_hash"]);
+    assert!(resumed["warnings"].to_string().contains("checkpoint was damaged"));
+    sandbox.assert_whole_journal(&resumed);
+
+    sandbox.write("store/runs/0002/checkpoint.bin", "{\"format\":2}\n");
+    assert!(sandbox.refused(2, "resume last --set model.rounds=13").contains("from a newer Hothouse"));
+}

@@ -1,0 +1,143 @@
+//! Sweeps: their trials are ordinary runs, and they go on after a stop or a kill.
+
+use rustix::process::{Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, worker};
+
+const BASE: &str = "name = 'search'\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nrounds = 9\n";
+
+fn with_sweep(more: &str) -> Sandbox {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("sweep.toml", format!("{BASE}{more}"));
+    sandbox
+}
+
+fn hashes(trials: &[Value]) -> Vec<(&Value, &Value)> {
+    trials.iter().map(|trial| (&trial["trial"], &trial["model_hash"])).collect()
+}
+
+#[test]
+fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
+    let sandbox =
+        with_sweep("[split]\ntest = 0.2\n[sweep.values]\nmodel.max_depth = [1, 2, 4]\n'model.max_bin' = [256, 4]");
+    let trials = sandbox.list("sweep sweep.toml");
+    assert_eq!(trials.len(), 6);
+    assert!(trials.is_sorted_by_key(|trial| trial["metrics"]["valid"]["rmse"].as_f64()));
+    for (rank, trial) in trials.iter().enumerate() {
+        let set = |(key, value)| format!(" --set {key}={value}");
+        let alone = format!(
+            "train sweep.toml --store alone{}",
+            String::from_iter(trial["values"].as_object().unwrap().iter().map(set))
+        );
+        let alone = sandbox.json(&alone);
+        assert_eq!((&trial["model_hash"], &trial["rows"]), (&alone["model_hash"], &alone["rows"]));
+        assert_eq!(trial["metrics"].get("test"), alone["metrics"].get("test").filter(|_| rank == 0));
+        assert!(trial["memory"]["peak_bytes"].as_u64() <= alone["memory"]["peak_bytes"].as_u64());
+        assert_eq!((&trial["pid"], &trial["sweep"]), (&trials[0]["pid"], &json!("s001")));
+        assert_eq!(trial["id"], format!("{:04}", trial["trial"].as_u64().unwrap()));
+        sandbox.assert_whole_journal(trial);
+    }
+    let binned = |trial: &&Value| {
+        sandbox.read(&format!("store/runs/{}/journal.jsonl", trial["id"].as_str().unwrap())).contains("binning")
+    };
+    assert_eq!(trials.iter().filter(binned).count(), 2);
+
+    for best in ["s001/best", "search/best", "last/best", "0002/best"] {
+        assert_eq!(sandbox.json(&format!("show {best}")), trials[0]);
+    }
+    assert_eq!(sandbox.json("show search")["best"], trials[0]["id"]);
+    assert!(sandbox.refused(2, "predict s001 table.csv").contains("s001/best"));
+    assert_eq!(sandbox.json("replay s001/best")["identical"], true);
+    assert!(sandbox.refused(2, "resume s001").contains("has finished"));
+    sandbox.ok("rm s001");
+    assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (1, 0));
+}
+
+#[test]
+fn halving_extends_the_best_third_at_each_rung() {
+    let sandbox =
+        with_sweep("[sweep]\nmethod = 'halving'\ntrials = 9\nvalues = { 'model.eta' = { log = [0.001, 0.3] } }");
+    let trials = sandbox.list("sweep sweep.toml");
+    assert_eq!(
+        Vec::from_iter(trials.iter().map(|trial| trial["rounds"].as_u64().unwrap())),
+        [9, 3, 3, 1, 1, 1, 1, 1, 1]
+    );
+    assert!(trials.iter().rev().is_sorted_by_key(|trial| trial["values"]["model.learning_rate"].as_f64()));
+    sandbox.assert_whole_journal(&trials[0]);
+    assert_eq!(sandbox.json("replay s001/best")["identical"], true);
+}
+
+#[test]
+fn a_log_is_swept_and_read_again_only_for_a_setting_of_its_data() {
+    let sandbox = Sandbox::with_log();
+    let over = "--over model.factors=2..6 --over data.value_transform=raw,binary --set sweep.trials=4";
+    let trials =
+        sandbox.list(&format!("sweep log.csv --user who --item what --value stars --set model.rounds=3 {over}"));
+    assert_eq!(trials.iter().filter(|trial| trial["seconds"]["load"].as_f64() > Some(0.0)).count(), 2);
+    assert_eq!(trials.len(), 4);
+    for trial in &trials {
+        assert_eq!(sandbox.json(&format!("replay {}", trial["id"].as_str().unwrap()))["identical"], true);
+    }
+}
+
+#[test]
+fn a_sweep_goes_on_after_a_stop_and_a_kill() {
+    let sandbox = with_sweep(
+        "[eval]\nearly_stopping = 0\n[sweep]\ntrials = 60\nvalues = { 'model.eta' = { range = [0.1, 0.5] } }",
+    );
+    let line = "sweep sweep.toml --set model.rounds=60";
+    sandbox.ok(&format!("{line} --detach"));
+    sandbox.wait_for_all(|runs| runs.len() > 1);
+    let stopped = sandbox.json("stop last");
+    assert_eq!([&stopped["id"], &stopped["status"]], ["s001", "stopped"]);
+
+    let resumed = sandbox.json("resume last --detach");
+    sandbox.wait_for_all(|runs| runs.len() > stopped["runs"].as_array().unwrap().len());
+    kill_process(worker(&resumed), Signal::KILL).unwrap();
+    sandbox.wait_for(|_| sandbox.list("sweeps")[0]["status"] == "died");
+
+    let table = sandbox.read("table.csv");
+    sandbox.write("table.csv", table.replace(".5,", ".25,"));
+    assert!(sandbox.refused(2, "resume s001").contains("data has changed"));
+    sandbox.write("table.csv", table);
+    let trials = sandbox.list(line);
+    assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (60, 1));
+    trials.iter().for_each(|trial| sandbox.assert_whole_journal(trial));
+    assert_eq!(hashes(&trials), hashes(&sandbox.list(line)));
+}
+
+#[test]
+fn a_trial_that_does_not_fit_fails_alone_with_its_true_peak() {
+    let sandbox = Sandbox::with_log();
+    let line = "sweep log.csv --user who --item what --set model.rounds=2 --set memory.budget=800KB --over model.factors=1024,2";
+    let trials = sandbox.list(line);
+    assert_eq!([&trials[0]["status"], &trials[1]["status"]], ["finished", "failed"]);
+    assert!((1..=800_000).contains(&trials[1]["memory"]["peak_bytes"].as_u64().unwrap()), "{:#}", trials[1]);
+}
+
+#[test]
+fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
+    let sandbox = with_sweep("");
+    let hundred = Vec::from_iter((1..=100).map(|value| value.to_string())).join(",");
+    let huge =
+        String::from_iter(["l1", "l2", "min_gain", "max_depth"].map(|key| format!(" --over model.{key}={hundred}")));
+    for (code, flags, expected) in [
+        (2, "", "nothing to sweep"),
+        (2, &huge, "100,000,000 combinations, and the limit is 10,000"),
+        (2, "--over seed=1,2", "seed cannot be swept"),
+        (2, "--over model.factors=1,2", "the model is trees"),
+        (2, "--over model.eta=0..1", "above 0"),
+        (2, "--over model.l2=1..2 --set sweep.method=grid", "only lists"),
+        (2, "--over model.l2=1,2 --set split.method=none", "validation rows"),
+        (2, "--over model.l2=1,2 --target z", "\"z\""),
+        (2, "--over model.l2=1,2 --target z --detach", "\"z\""),
+        (2, "--over model.l2=1,2 --set eval.metrics=auc", "auc"),
+        (3, "--over model.l2=1,2 --set memory.budget=100", "does not fit"),
+        (3, "--over model.l2=1,2 --device cuda", "cannot train on a GPU"),
+    ] {
+        let refusal = sandbox.refused(code, &format!("sweep sweep.toml {flags}"));
+        assert!(refusal.contains(expected), "{flags}: {refusal}");
+        assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (0, 0), "{flags}");
+    }
+}
