@@ -220,7 +220,7 @@ mod tests {
         let trials =
             sweep(SweepMethod::Random, 2, &["model.eta=log 0.01..0.3", "model.max_depth=4,6,8"]).trials().unwrap();
         let values = Vec::from_iter(trials.iter().flat_map(|trial| trial.values.values()).map(ToString::to_string));
-        assert_eq!(values.join(" "), "PINNED");
+        assert_eq!(values.join(" "), "0.2612 8 0.01003 8");
     }
 
     #[test]
