@@ -80,8 +80,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         refuse_unless_binary(&model)?;
         (model.threshold, warnings) = (Some(Threshold::at(threshold)), Vec::new());
     }
-    let trained = id.and_then(|id| store.config(&id).ok());
-    let settings = trained.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
+    let settings = store.reading_for(id.as_deref(), &model, &input);
     let asked = (args.device != DeviceChoice::Auto).then(|| Session::open(args.device)).transpose()?;
 
     let predictor = Predictor::new(model);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Store;
 use super::store::{FACTORS, MODEL};
+use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 use crate::factors::stored::{self, StoredModel};
 use crate::files;
@@ -54,6 +55,12 @@ impl Store {
             }
             Source::File(path) => StoredModel::open(&path),
         }
+    }
+
+    /// How a table is read for a model: as its run says, or else as the model's file does.
+    pub fn reading_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
+        let config = id.and_then(|id| self.config(id).ok());
+        config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(table))
     }
 
     pub fn is_factorization(&self, reference: &str) -> bool {

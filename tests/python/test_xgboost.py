@@ -171,6 +171,19 @@ def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) ->
     assert_alike(ours(tmp_path, "new.csv"), found)
 
 
+def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> None:
+    train_on_table(tmp_path, "late", "model.min_gain=1e9")
+    scorer, _ = export(tmp_path)
+    found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
+    pd.testing.assert_frame_equal(found, ours(tmp_path, "new.csv")[found.columns], atol=TOLERANCE)
+    train_on_table(tmp_path, "y")
+    scorer, _ = export(tmp_path)
+    with pytest.raises(ValueError, match="cannot read '1,5' in 'x'"):
+        scorer.predict(table(1, 3).assign(x="1,5"))
+    with pytest.raises(ValueError, match="no column 'shop'"):
+        scorer.predict(table(1, 3).drop(columns="shop"))
+
+
 @pytest.mark.filterwarnings("ignore:.*[Tt]ext file")
 def test_an_absent_libsvm_value_is_zero(tmp_path: Path) -> None:
     random = np.random.default_rng(2)

@@ -44,3 +44,40 @@ fn agrees(session: &Session, case: &Case) -> Result<bool> {
     }
     Ok(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::DeviceChoice;
+    use crate::trees::Model;
+    use crate::trees::forest::examples::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(12))]
+
+        #[test]
+        fn a_saved_model_predicts_what_the_live_one_did(seed: u64, classes in prop::sample::select(&[0, 2, 3][..])) {
+            let Case { mut recipe, config, .. } = Case::new("", "", classes);
+            (recipe.seed, recipe.rows) = (seed, 500);
+            let table = recipe.table();
+            let live = record(&Cpu, &table.dataset(), &config).unwrap().model;
+            let saved = Model::from_json(&live.to_json().unwrap()).unwrap();
+            let batch = Batch { first_row: 0, rows: 500, columns: table.columns };
+            prop_assert_eq!(saved.predict(&batch).unwrap().values, live.predict(&batch).unwrap().values);
+            prop_assert_eq!(saved.hash(), live.hash());
+        }
+    }
+
+    #[test]
+    fn the_cpu_passes() {
+        assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU"]
+    fn a_gpu_passes() {
+        assert_eq!(check(&Session::open(DeviceChoice::Cuda(None)).unwrap()).problem, None);
+    }
+}

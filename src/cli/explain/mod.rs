@@ -65,6 +65,9 @@ pub struct Rows {
     /// Judge on this labelled file [default: the run's validation rows]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
+    /// Override what is detected in that file, as in data.date_order=day_first
+    #[arg(long, value_name = "KEY=VALUE", requires = "data")]
+    set: Vec<String>,
 }
 
 impl Rows {
@@ -82,7 +85,7 @@ impl Rows {
         let config = id.and_then(|id| store.config(id).ok());
         let asked = config.as_ref().map_or(&[][..], |config| &config.eval.metrics);
         let metric = metrics::resolve(asked, model.target().objective)?[0];
-        let settings = config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&path));
+        let settings = store.reading_for(id, model, &path).with(&self.set)?;
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;

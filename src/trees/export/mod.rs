@@ -18,6 +18,8 @@ use crate::error::{Error, Result};
 pub const SCORER: &str = include_str!("scorer.py");
 pub const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
 const SCHEMA_VERSION: u32 = 1;
+/// Past any index that training takes, so that an edited model cannot ask for a vast matrix.
+const MOST_INDEX: u32 = 1 << 22;
 
 pub struct XgboostExport {
     pub model: Vec<u8>,
@@ -78,7 +80,11 @@ impl Inputs {
 impl Model {
     fn libsvm_index(&self, feature: usize) -> Option<usize> {
         let Field { name, kind } = self.field(feature);
-        let index = name.strip_prefix('f')?.parse::<u32>().ok().filter(|index| format!("f{index}") == *name)?;
+        let index = name
+            .strip_prefix('f')?
+            .parse::<u32>()
+            .ok()
+            .filter(|index| format!("f{index}") == *name && *index < MOST_INDEX)?;
         let is_plain = self.recipe.absent_is_zero && *kind == ColumnType::Number;
         is_plain.then_some(index as usize)
     }

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import xgboost
 
 SCHEMA = Path(__file__).with_name(Path(__file__).name.removesuffix("_scorer.py") + "_schema.json")
@@ -42,9 +43,13 @@ class Scorer:
         if not any(feature.get("absent_is_zero") for feature in self.features) or b"," in top.split(b"#")[0]:
             return pd.read_csv(path, dtype=str, keep_default_na=False)
         lines = [line.partition("#")[0].split() for line in Path(path).read_text(encoding="utf-8").splitlines()]
-        rows = [dict(pair.split(":") for pair in words[1:]) for words in lines if words]
-        names = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
-        return pd.DataFrame({name: [row.get(name[1:], "0") for row in rows] for name in names})
+        used = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
+        places, values = {name[1:]: at for at, name in enumerate(used)}, np.zeros((sum(map(bool, lines)), len(used)))
+        for row, words in enumerate(filter(None, lines)):
+            for index, _, value in (pair.partition(":") for pair in words[1:]):
+                if index in places:
+                    values[row, places[index]] = float(value)
+        return pd.DataFrame(values, columns=used)
 
     def predict(self, rows: pd.DataFrame, contributions: bool = False) -> pd.DataFrame:
         """The columns of `hothouse predict`. Contributions are those of the features that the trees use."""
@@ -68,27 +73,37 @@ class Scorer:
             sizes[~np.isfinite(sizes) | (sizes < 0)] = np.nan
             out["prediction"] = values * sizes
         if contributions:
-            terms = self.booster.predict(matrix, pred_contribs=True).astype(float)
-            terms = terms[np.arange(len(rows)), best] if terms.ndim == 3 else terms
-            for feature in self.features:
-                name = feature["name"] + ("_2" if feature["name"] == "base" else "")
-                out[f"contribution_{name}"] = terms[:, feature["position"]]
+            terms = self.contributions(matrix, best)
+            for at, feature in enumerate(self.features):
+                out["contribution_" + feature["name"] + ("_2" if feature["name"] == "base" else "")] = terms[:, at]
             if exposure:
                 out[f"contribution_{exposure}"] = out.get(f"contribution_{exposure}", 0) + np.log(sizes)
             out["contribution_base"] = terms[:, -1]
         return pd.DataFrame(out, index=rows.index)
 
+    def contributions(self, matrix: xgboost.DMatrix, outputs: Any) -> Any:
+        """In slices, since XGBoost gives a value for every column, used or not."""
+        kept = [feature["position"] for feature in self.features] + [-1]
+        terms, step = np.zeros((len(outputs), len(kept))), 1 + 10**7 // self.schema["width"]
+        for rows in (np.arange(at, min(at + step, len(outputs))) for at in range(0, len(outputs), step)):
+            every = self.booster.predict(matrix.slice(rows), pred_contribs=True, strict_shape=True)
+            terms[rows] = every[rows - rows[0], outputs[rows]][:, kept]
+        return terms
+
     def matrix(self, rows: pd.DataFrame) -> xgboost.DMatrix:
-        """The rows as the booster takes them."""
-        values = np.full((len(rows), self.schema["width"]), np.nan, np.float32)
-        for feature in self.features:
+        """The rows as the booster takes them, with only the columns that it uses."""
+        values = np.empty((len(rows), len(self.features)), np.float32)
+        for at, feature in enumerate(self.features):
             codes, cells = pd.factorize(self.column(rows, feature["name"]))
             encode = self.levels if feature["type"] == "category" else self.numbers
-            values[:, feature["position"]] = np.append(encode(feature, cells.tolist()), np.nan)[codes]
-            if feature.get("absent_is_zero") and np.isnan(values[:, feature["position"]]).any():
+            values[:, at] = np.append(encode(feature, cells.tolist()), np.nan)[codes]
+            if feature.get("absent_is_zero") and np.isnan(values[:, at]).any():
                 raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
+        positions = np.tile([feature["position"] for feature in self.features], len(rows))
+        entries = (values.ravel(), positions, np.arange(len(rows) + 1) * len(self.features))
+        sparse = scipy.sparse.csr_matrix(entries, shape=(len(rows), self.schema["width"]))
         names, types = self.booster.feature_names, self.booster.feature_types
-        return xgboost.DMatrix(values, feature_names=names, feature_types=types, enable_categorical=True)
+        return xgboost.DMatrix(sparse, feature_names=names, feature_types=types, enable_categorical=True)
 
     def column(self, rows: pd.DataFrame, name: str) -> pd.Series:
         for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
@@ -98,9 +113,11 @@ class Scorer:
             if part in ("week", "weekday"):
                 return times.isocalendar()["week" if part == "week" else "day"]
             return getattr(times, part)
+        if name in rows:
+            return rows[name]
         alike = [other for other in rows.columns if str(other).strip().lower() == name.strip().lower()]
-        if name in alike or len(alike) == 1:
-            return rows[name if name in alike else alike[0]]
+        if len(alike) == 1:
+            return rows[alike[0]]
         for derived in (derived for derived in self.schema["derive"] if derived["name"] == name):
             raise ValueError(f"this scorer cannot derive {name!r}. Add it to the rows as: {derived['expression']}")
         raise ValueError(f"the rows have no column {name!r}, which the model needs")

@@ -223,14 +223,5 @@ mod tests {
             let forest = Forest::new(&example.model);
             prop_assert_eq!(forest.margins(&example.coded(&forest)), example.plain_margins());
         }
-
-        #[test]
-        fn a_saved_model_predicts_what_the_live_one_did(seed: u64, outputs in 1..4_usize) {
-            let example = Example::new(seed, outputs, 5, 20);
-            let saved = Model::from_json(&example.model.to_json().unwrap()).unwrap();
-            let forest = Forest::new(&saved);
-            prop_assert_eq!(forest.margins(&example.coded(&forest)), example.plain_margins());
-            prop_assert_eq!(saved.hash(), example.model.hash());
-        }
     }
 }
