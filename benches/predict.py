@@ -1,32 +1,29 @@
 """Time `hothouse predict` from Parquet to Parquet, on each device and with contributions.
 
-    pip install pandas pyarrow
-    cargo build --release && python benches/predict.py [--device cpu --device cuda]
+cargo build --release && python benches/predict.py [--device cpu --device cuda]
 
-The model is 500 trees of depth 8 on the flights demo, and the rows are copies of that table's.
+The model is 500 trees of depth 6 on the flights demo, and the rows are copies of that table's.
 """
 
 import argparse
 import filecmp
 import json
+import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-import pandas as pd
-
 ROOT = Path(__file__).parent.parent
-SETTINGS = ["model.rounds=500", "model.max_depth=8", "model.max_leaves=0", "eval.early_stopping=0", "split.method=none"]
+SETTINGS = ["model.rounds=500", "model.max_depth=6", "model.max_leaves=0", "eval.early_stopping=0", "split.method=none"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/hothouse")
     parser.add_argument("--device", action="append", help="repeat it for more [default: auto]")
-    parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--copies", type=int, default=12, help="of the table's 336,776 rows")
     args = parser.parse_args()
-    flights = pd.read_parquet(ROOT / "assets/flights.parquet")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
@@ -34,22 +31,24 @@ def main() -> None:
             command = [str(args.binary.resolve()), "--store", "store", "--json", *arguments]
             return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
 
-        def predict(rows: int, output: str, *flags: str) -> None:
-            data = folder / f"{rows}.parquet"
-            if not data.exists():
-                flights.sample(rows, replace=True, random_state=0).to_parquet(data, index=False)
+        def predict(copies: int, output: str, *flags: str) -> None:
+            data = folder / f"{copies}-copies"
+            data.mkdir(exist_ok=True)
+            for copy in range(copies):
+                shutil.copyfile(ROOT / "assets/flights.parquet", data / f"{copy}.parquet")
             began = time.perf_counter()
-            device = json.loads(hothouse("predict", "last", data.name, "-o", output, *flags))["device"]
-            print(f"{rows:>10,} rows  {' '.join(flags):<29} on {device:<7} {time.perf_counter() - began:6.2f} s")
+            report = json.loads(hothouse("predict", "last", data.name, "-o", output, *flags))
+            seconds = time.perf_counter() - began
+            print(f"{report['rows']:>10,} rows  {' '.join(flags):<29} on {report['device']:<7} {seconds:6.2f} s")
 
         hothouse("train", "demo:flights", "--target", "arr_delay", *(f"--set={each}" for each in SETTINGS))
         outputs = [f"out-{at}.parquet" for at, _ in enumerate(args.device or ["auto"])]
-        for rows in [args.rows // 40, args.rows]:
+        for copies in sorted({1, args.copies}):
             for device, output in zip(args.device or ["auto"], outputs, strict=True):
-                predict(rows, output, "--device", device)
+                predict(copies, output, "--device", device)
             if not all(filecmp.cmp(folder / outputs[0], folder / other, shallow=False) for other in outputs):
                 raise SystemExit("the devices' predictions differ")
-        predict(args.rows // 200, "explained.parquet", "--device", "cpu", "--contributions")
+        predict(1, "explained.parquet", "--device", "cpu", "--contributions")
 
 
 if __name__ == "__main__":
