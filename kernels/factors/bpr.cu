@@ -86,7 +86,7 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const ui
             float square = before.dot(before), odds = __expf(-fabsf(own_margin));
             if (!is_drawn) continue;
             // As `curvature` on the host. The caps also turn NaN into a number, and a loss that large stops the run.
-            float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * (0.5f + 0.1f * (square - 1.0f)), 1e3f);
+            float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * (square - 1.0f), 1e3f);
             u64 tally = 1ull << TOUCH_SHIFT | __float2uint_rn(curvature * CURVATURE_UNITS);
             atomicAdd(bpr.tallies + lifted, tally);
             atomicAdd(bpr.tallies + lowered, tally);
@@ -110,7 +110,7 @@ BPR_KERNEL(4, 2)
 BPR_KERNEL(8, 1)
 BPR_KERNEL(17, 1)
 
-// A warp to an item, four values to a lane. The rate is that of `Bpr::item_rate`.
+// A warp to an item, four values to a lane. The rates are those of `Bpr::item_rates`.
 KERNEL __launch_bounds__(THREADS) move_items(Bpr bpr) {
     tick(bpr.clock, ITEMS);
     u64 item = (u64)blockIdx.x * (THREADS / 32) + warp();
@@ -118,16 +118,21 @@ KERNEL __launch_bounds__(THREADS) move_items(Bpr bpr) {
     u64 tally = bpr.tallies[item];
     if (tally == 0) return;
     float touches = tally >> TOUCH_SHIFT, curvature = (tally & ((1ull << TOUCH_SHIFT) - 1)) / CURVATURE_UNITS;
-    float rate = bpr.learning_rate / (1.0f + bpr.learning_rate * (curvature + bpr.l2 * touches));
-    float kept = 1.0f - rate * bpr.l2 * touches, unit = rate / bpr.scales[item];
+    float whole = bpr.learning_rate * curvature, shrink = bpr.l2 * touches, unit = 1.0f / bpr.scales[item];
+    float share = fmaxf(0.03f + 0.25f * whole / (whole + 200.0f), 0.75f / bpr.constant);
+    float rate = bpr.learning_rate / fmaxf(whole * share + bpr.learning_rate * shrink, 1.0f);
+    float bias_rate = bpr.learning_rate / fmaxf(bpr.learning_rate * (0.15f * touches + shrink), 1.0f);
+    auto moved = [&](u32 column, float value, int sum) {
+        return fmaf(column == bpr.constant ? bias_rate : rate, fmaf(unit, sum, -shrink * value), value);
+    };
     for (u32 column = 4 * lane(); column < bpr.width; column += 128) {
         int4* owed = (int4*)bpr.owed + (item * bpr.width + column) / 4;
         float4* values = (float4*)(bpr.items + item * bpr.width + column);
         int4 sum = *owed;
         float4 value = *values;
         *owed = make_int4(0, 0, 0, 0);
-        *values = make_float4(fmaf(unit, sum.x, kept * value.x), fmaf(unit, sum.y + (sum.x < 0), kept * value.y),
-                              fmaf(unit, sum.z, kept * value.z), fmaf(unit, sum.w + (sum.z < 0), kept * value.w));
+        *values = make_float4(moved(column, value.x, sum.x), moved(column + 1, value.y, sum.y + (sum.x < 0)),
+                              moved(column + 2, value.z, sum.z), moved(column + 3, value.w, sum.w + (sum.z < 0)));
     }
     __syncwarp();
     if (lane() == 0) bpr.tallies[item] = 0;

@@ -98,22 +98,25 @@ impl<'a> Bpr<'a> {
         own.binary_search(&other).is_err().then(|| [own[under(bits, own.len())], other])
     }
 
-    /// The rate at which an item takes what a wave owes it. A popular item is owed hundreds of
-    /// steps that were all worked out from the same position, and would overshoot if it took them
-    /// whole. So the rate falls as the `curvature` of its triples' losses adds up.
+    /// The rates at which an item's factors and its bias take what a wave owes them. A popular item
+    /// is owed hundreds of steps that were all worked out from the same position. It takes them whole
+    /// unless that would pass the least loss, since any more damping shrinks it and lowers its rank.
     #[inline(always)]
-    pub fn item_rate(&self, touches: f32, curvature: f32) -> f32 {
-        self.learning_rate / (1.0 + self.learning_rate * (curvature + self.l2 * touches))
+    pub fn item_rates(&self, touches: f32, curvature: f32, factors: usize) -> [f32; 2] {
+        let (whole, shrink) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);
+        // The steepest direction has only a share of the curvature. The further a step could
+        // overshoot, the larger the share that is assumed.
+        let share = (0.03 + 0.25 * whole / (whole + 200.0)).max(0.75 / factors as f32);
+        // A triple curves the bias by 0.25 at most, and anything over half of that is stable.
+        [whole * share, self.learning_rate * 0.15 * touches].map(|reach| self.learning_rate / (reach + shrink).max(1.0))
     }
 }
 
-/// What a triple adds to its items' curvature, given the chance that the model gave to the wrong
-/// order and the squared length of the user's vector, whose constant 1 meets the bias. Half the
-/// largest curvature in any direction keeps a step stable. The bias is one direction, so it counts
-/// by half; the factors' share is spread over many, and counts by a tenth.
+/// What a triple adds to the curvature of its items' factors, given the chance that the model gave
+/// to the wrong order and the squared length of the user's vector, with its constant 1.
 #[inline(always)]
 pub fn curvature(pull: f32, square: f32) -> f32 {
-    pull * (1.0 - pull) * (0.5 + 0.1 * (square - 1.0))
+    pull * (1.0 - pull) * (square - 1.0)
 }
 
 fn wanted(train: &SparseRows) -> Cow<'_, SparseRows> {
@@ -157,6 +160,16 @@ fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_item_takes_its_steps_whole_until_they_would_overshoot() {
+        let pairs = SparseRows::from_rows(2, [[(0, 1.0)]]);
+        let bpr = Bpr::new(&pairs, &ModelConfig { learning_rate: 0.05, ..ModelConfig::default() }, 0.01, 0).unwrap();
+        assert_eq!(bpr.item_rates(100.0, 150.0, 127), [0.05, 0.05]);
+        // With one factor all the curvature is in one direction, and a stable step is under 2 over it.
+        let [factor, bias] = bpr.item_rates(10_000.0, 15_000.0, 1);
+        assert!(factor * 15_000.0 < 2.0 && bias * 0.25 * 10_000.0 < 2.0);
+    }
 
     #[test]
     fn an_epoch_has_a_triple_for_each_pair_and_no_user_twice_in_a_wave() {

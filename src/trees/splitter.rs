@@ -45,7 +45,7 @@ pub struct Splitter<'a> {
     rules: &'a Rules,
     gauge: &'a Gauge,
     units: [f64; 2],
-    total: Sum,
+    pub total: Sum,
     pub descent: Descent,
     /// Whether the descent's bounds can bind.
     is_bounded: bool,

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::vectors::{add_scaled, dot, row};
 use crate::factors::bpr::{Bpr, Visit, curvature};
+use crate::factors::device::Shape;
 use crate::math;
 use crate::random::Stream;
 use crate::slices::carve;
@@ -95,14 +96,16 @@ fn visit(
 }
 
 /// `owed` is as large as `items`, and is all zeros before and after.
-pub fn move_items(bpr: &Bpr, notes: &[Notes], width: usize, items: &mut [f32], owed: &mut [f32]) {
+pub fn move_items(bpr: &Bpr, notes: &[Notes], shape: Shape, items: &mut [f32], owed: &mut [f32]) {
+    let width = shape.width();
     let range = (items.len() / width).div_ceil(rayon::current_num_threads());
     let ranges = items.par_chunks_mut(range * width).zip(owed.par_chunks_mut(range * width)).enumerate();
-    ranges.for_each(|(index, (items, owed))| pay(bpr, notes, width, index * range, items, owed));
+    ranges.for_each(|(index, (items, owed))| pay(bpr, notes, shape, index * range, items, owed));
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn pay(bpr: &Bpr, notes: &[Notes], width: usize, first: usize, items: &mut [f32], owed: &mut [f32]) {
+fn pay(bpr: &Bpr, notes: &[Notes], shape: Shape, first: usize, items: &mut [f32], owed: &mut [f32]) {
+    let (width, bias) = (shape.width(), shape.factors);
     let mut tallies = vec![(0u32, 0f32); items.len() / width];
     for notes in notes {
         for triple in &notes.triples {
@@ -117,9 +120,12 @@ fn pay(bpr: &Bpr, notes: &[Notes], width: usize, first: usize, items: &mut [f32]
     }
     let rows = items.chunks_exact_mut(width).zip(owed.chunks_exact_mut(width)).zip(tallies);
     for ((vector, owed), (touches, curvature)) in rows.filter(|(_, tally)| tally.0 > 0) {
-        let (rate, shrink) = (bpr.item_rate(touches as f32, curvature), bpr.l2 * touches as f32);
+        let ([rate, bias_rate], shrink) =
+            (bpr.item_rates(touches as f32, curvature, shape.factors), bpr.l2 * touches as f32);
+        let moved_bias = vector[bias] + bias_rate * (owed[bias] - shrink * vector[bias]);
         for (value, owed) in vector.iter_mut().zip(owed) {
             *value += rate * (std::mem::take(owed) - shrink * *value);
         }
+        vector[bias] = moved_bias;
     }
 }

@@ -79,7 +79,7 @@ impl<'a> CpuTrainer<'a> {
                 self.report.triples += self.notes.iter().map(bpr::Notes::triples).sum::<u64>();
             }
             (Step::MoveItems, Method::Bpr(method)) => {
-                bpr::move_items(method, &self.notes, width, items, &mut self.work)
+                bpr::move_items(method, &self.notes, shape, items, &mut self.work)
             }
             (Step::Solve(_), Method::Bpr(_)) | (Step::Triples { .. } | Step::MoveItems, Method::Als(_)) => {}
         }

@@ -71,8 +71,12 @@ fn best_split(tables: &Tables, class: u32, splitter: Splitter, slot: &[i64]) -> 
         counts: if rules.counts_rows() { &counts[feature.bin_range()] } else { &[] },
     };
     let features = tables.layout.features.par_iter().enumerate().with_min_len(LEAST_SHARED_FEATURES);
+    // In a deep node, most sparse features are zero in every row.
+    let is_all_zero = |feature: &Feature| {
+        feature.width == 0 && pairs[2 * (feature.first_bin + feature.zero_bin) as usize + 1] == splitter.total.hessian
+    };
     let best = features
-        .filter(|&(position, _)| tables.mask(class)[position] != 0)
+        .filter(|&(position, feature)| tables.mask(class)[position] != 0 && !is_all_zero(feature))
         .map(|(position, feature)| {
             let candidate = splitter.best(feature, histogram(feature), constraints.slope(position));
             let merit = constraints.merit(&splitter.descent, &tables.nodes, position, feature.column, candidate.gain);
