@@ -61,7 +61,7 @@ def sparse(file: str, rows: int, columns: int, density: float) -> Operand:
 
 
 def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
-    log, _ = workloads.WORKLOADS["movies"].make(scale)
+    log, _ = workloads.MOVIES.make(scale)
     movies = Operand("movies", csp.csr_matrix(sp.csr_matrix((log["count"], (log.user, log["item"])), dtype=np.float32)))
     users, items = (dense(file, rows, 128) for file, rows in zip(("users", "items"), movies.matrix.shape, strict=True))
     rows, depth = int(1_000_000 * scale), int(196_608 * scale)
