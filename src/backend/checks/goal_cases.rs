@@ -44,39 +44,45 @@ impl Case {
 pub fn all() -> Vec<Case> {
     use Objective::{AbsoluteError, Gamma, Huber, Lambdarank, Poisson, Quantile, Tweedie};
     vec![
-        Case::of("objective: absolute error", "new01", AbsoluteError),
-        Case::of("objective: Huber, weighted, in pages", "new02", Huber).weighted(Weights::Spread).in_pages(),
-        Case::of("objective: Huber, with 700 leaves", "new03", Huber).by_best_leaf(700).with(|case| {
+        Case::of("objective: absolute error", "8cd4a1387d83", AbsoluteError),
+        Case::of("objective: Huber, weighted, in pages", "b39851a94483", Huber).weighted(Weights::Spread).in_pages(),
+        Case::of("objective: Huber, with 700 leaves", "458a94029c32", Huber).by_best_leaf(700).with(|case| {
             (case.config.model.huber_delta, case.config.model.rounds) = (Some(1.5), 2);
         }),
-        Case::of("objective: quantile, monotone, sparse", "new04", Quantile)
+        Case::of("objective: quantile, monotone, sparse", "50c3d722cee9", Quantile)
             .monotone()
             .weighted(Weights::Counts)
             .with(|case| (case.config.model.quantile, case.sparse_columns) = (Some(0.9), 90)),
-        Case::of("objective: Poisson with exposure", "new05", Poisson).in_pages(),
-        Case::of("objective: gamma, by best leaf", "new06", Gamma).by_best_leaf(30),
-        Case::of("objective: Tweedie, weighted", "new07", Tweedie)
+        Case::of("objective: Poisson with exposure", "2e398b1f550f", Poisson).in_pages(),
+        Case::of("objective: gamma, by best leaf", "d2fe58a623f3", Gamma).by_best_leaf(30),
+        Case::of("objective: Tweedie, weighted", "6be56e155a1f", Tweedie)
             .weighted(Weights::Spread)
             .with(|case| case.config.model.tweedie_power = Some(1.3)),
-        Case::of("objective: LambdaRank", "new08", Lambdarank),
-        Case::of("objective: LambdaRank, weighted, in pages", "new09", Lambdarank).weighted(Weights::Counts).in_pages(),
-        Case::new("weights over six orders of magnitude", "new10", 2).weighted(Weights::Spread).in_pages().with(
+        Case::of("objective: LambdaRank", "b3953ae11dde", Lambdarank),
+        Case::of("objective: LambdaRank, weighted, in pages", "811a6ae9db9b", Lambdarank)
+            .weighted(Weights::Counts)
+            .in_pages(),
+        Case::new("weights over six orders of magnitude", "25dc45b740e4", 2).weighted(Weights::Spread).in_pages().with(
             |case| {
                 case.config.eval.metrics.push(Metric::PrAuc);
             },
         ),
-        Case::new("weights for the positive class", "new11", 2).with(|case| {
+        Case::new("weights for the positive class", "30a8e04ddf11", 2).with(|case| {
             case.config.model.class_weight = Some(ClassWeight::Positive(7.5));
             case.config.eval.metrics.insert(0, Metric::PrAuc);
         }),
-        Case::new("weights that count rows, and balanced classes", "new12", 3).weighted(Weights::Counts).with(|case| {
-            (case.recipe.rows, case.config.model.class_weight) = (6000, Some(ClassWeight::Balanced));
-        }),
-        Case::new("constraints: monotone, with L1", "new13", 0).monotone().with(|case| case.config.model.l1 = 20.0),
-        Case::new("constraints: interactions and columns by node", "new14", 3)
+        Case::new("weights that count rows, and balanced classes", "863a93806881", 3).weighted(Weights::Counts).with(
+            |case| {
+                (case.recipe.rows, case.config.model.class_weight) = (6000, Some(ClassWeight::Balanced));
+            },
+        ),
+        Case::new("constraints: monotone, with L1", "54dce239f1ce", 0)
+            .monotone()
+            .with(|case| case.config.model.l1 = 20.0),
+        Case::new("constraints: interactions and columns by node", "f8ae5fb6dccc", 3)
             .interacting(&[&[0, 1, 8], &[1, 2, 3, 7], &[4, 5]])
             .with(|case| (case.recipe.rows, case.config.model.colsample_node) = (6000, 0.5)),
-        Case::new("constraints: all, by best leaf in 4 slots", "new15", 2)
+        Case::new("constraints: all, by best leaf in 4 slots", "a18963847196", 2)
             .monotone()
             .interacting(&[&[0, 1, 2, 3, 8], &[1, 4, 5, 6, 7]])
             .by_best_leaf(40)
