@@ -47,7 +47,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let model = store.find_model(&args.run)?;
     let run = store.find(&args.run).and_then(|id| Ok((store.record(&id)?, store.config(&id)?))).ok();
     let (record, config): (Option<Record>, Option<Config>) = run.unzip();
-    let is_trained_on = config.as_ref().is_some_and(|config| files::is_same_file(&config.data.path, &input));
+    let is_trained_on =
+        config.iter().map(|config| &config.data.path).any(|own| *own == input || files::is_same_file(own, &input));
     let settings = config.clone().map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
     let options = ReadOptions { settings: settings.with(&args.set)?, ..ReadOptions::default() };
     let mut config = config.unwrap_or_default();

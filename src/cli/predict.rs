@@ -91,7 +91,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         ..ReadOptions::default()
     };
     let table = Table::open(&input, &options, &mut watch_on_bar())?;
-    let mut job = Job::prepare(&predictor, table, &args, warnings)?;
+    let mut job = Job::prepare(&predictor, table, &args, format, warnings)?;
     job.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;
     let mut walker = session.walker(&predictor.forest)?;
@@ -135,11 +135,17 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn prepare(predictor: &'a Predictor, mut table: Table, args: &Args, mut warnings: Vec<String>) -> Result<Self> {
+    fn prepare(
+        predictor: &'a Predictor,
+        mut table: Table,
+        args: &Args,
+        format: Format,
+        mut warnings: Vec<String>,
+    ) -> Result<Self> {
         let (model, used) = (&predictor.model, predictor.forest.features().len());
         let mut selection = predictor.select(&mut table, &args.keep, &mut watch_on_bar())?;
         let inputs = selection.fields.len();
-        args.keep.iter().try_for_each(|name| table.select_copy(&mut selection, name))?;
+        args.keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
         warnings.append(&mut selection.warnings);
         warnings.extend(model.target().exposure.as_ref().filter(|_| inputs == used).map(|exposure| {
             format!("there is no column {}, so predictions are for one unit of exposure", text::quote(exposure))
@@ -202,13 +208,7 @@ impl<'a> Job<'a> {
 
     fn report(mut self, destination: &Destination, device: &str, context: &Context) -> Result<()> {
         let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
-        for (field, rows) in &unseen {
-            let rows = units::counted(*rows, "row");
-            output::note(&format!(
-                "warning: column {} has a category unseen in training in {rows}, read as missing",
-                text::quote(&field.name)
-            ));
-        }
+        unseen.iter().for_each(|(field, rows)| output::note(&format!("warning: {}", field.unseen_warning(*rows))));
         if self.unexposed > 0 {
             let warning = format!(
                 "the exposure is missing or negative in {}, so the prediction is missing there",

@@ -270,6 +270,10 @@ impl<K: Kind> Kind for Auto<K> {
         let choices = self.0.choices();
         if choices.is_empty() { choices } else { [vec!["auto"], choices].concat() }
     }
+
+    fn value_of(&self, text: &str) -> Value {
+        if text.trim_matches(['"', '\'']).eq_ignore_ascii_case("auto") { "auto".into() } else { self.0.value_of(text) }
+    }
 }
 
 /// One value alone is a list of one, and a repeat counts once.

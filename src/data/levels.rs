@@ -16,6 +16,8 @@ use crate::text::quote;
 pub enum LevelRule {
     /// Byte for byte.
     Verbatim,
+    /// A text file's cell with its padding, and missing if it is empty.
+    Untrimmed,
     /// A text file's cell without its padding.
     Trimmed,
     /// From a typed file, which has nulls of its own: only the accents are composed.
@@ -37,6 +39,7 @@ impl LevelRule {
         let trimmed = text::trim(cell);
         match self {
             Self::Verbatim => Some(cell.into()),
+            Self::Untrimmed => (!cell.is_empty()).then_some(cell.into()),
             Self::Trimmed => (!trimmed.is_empty()).then_some(trimmed.into()),
             Self::Typed => Some(compose(cell)),
             Self::Written { keeps, .. } if keeps.iter().any(|kept| kept == trimmed) => Some(trimmed.into()),

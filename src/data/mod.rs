@@ -21,6 +21,7 @@ mod given;
 mod groups;
 mod guard;
 mod json;
+mod kept;
 mod labelled;
 mod levels;
 mod libsvm;

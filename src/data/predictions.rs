@@ -50,6 +50,13 @@ impl Values {
     }
 }
 
+impl Field {
+    pub fn unseen_warning(&self, rows: u64) -> String {
+        let (name, rows) = (crate::text::quote(&self.name), crate::units::counted(rows, "row"));
+        format!("column {name} has a category unseen in training in {rows}, read as missing")
+    }
+}
+
 pub struct PredictionColumns {
     fields: Vec<Field>,
     classes: Vec<String>,

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
 
+use super::audit::may_be_id;
 use super::source::Column;
 use super::{Batch, Cell, ColumnType, Detected, Nonzeros, Step, Table, Values, Watch, scan};
 use crate::error::Result;
@@ -188,7 +189,7 @@ impl Totals {
         let finite = self.present - self.infinite;
         let has_mean = finite > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
         let distinct = ((self.distinct.hashes.len() as u64) << self.distinct.halvings).min(self.present);
-        let remarks = self.remarks(kind, distinct, rows);
+        let remarks = self.remarks(column, distinct, rows);
         let remarks = remarks.iter().map(|remark| format!("column {} {remark}", quote(&column.name)));
         ColumnProfile {
             name: column.name.clone(),
@@ -203,13 +204,18 @@ impl Totals {
         }
     }
 
-    fn remarks(&self, kind: ColumnType, distinct: u64, rows: u64) -> Vec<String> {
+    fn remarks(&self, column: &Column, distinct: u64, rows: u64) -> Vec<String> {
+        let (least, most) = self.integers;
+        let could_be_id = match column.kind() {
+            ColumnType::Number => least <= most && may_be_id(&column.name, most as f64 - least as f64, self.present),
+            kind => kind == ColumnType::Category,
+        };
         let mut remarks = Vec::new();
         if rows > 0 && self.present == 0 {
             remarks.push("has no values".to_owned());
         } else if rows > 1 && distinct == 1 && self.present == rows {
             remarks.push("is the same in every row".to_owned());
-        } else if kind == ColumnType::Category && self.present >= 100 && distinct * 100 >= self.present * 98 {
+        } else if could_be_id && self.present >= 100 && distinct * 100 >= self.present * 98 {
             remarks.push("differs in nearly every row, like an id. data.drop leaves it out".to_owned());
         }
         if self.infinite > 0 {

@@ -84,7 +84,7 @@ impl Roles {
         let target = table.column(target, "the target")?;
         let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
             let spelled = names.iter().map(|name| (name, table.spelling_of(name, setting)));
-            let spelled = spelled.filter(|(name, found)| found.is_ok() || !is_calendar_name(table, name));
+            let spelled = spelled.filter(|(name, found)| found.is_ok() || !table.is_calendar_name(name));
             spelled.map(|(_, found)| found).collect()
         };
         let dropped = resolve(&data.drop, "in data.drop")?;
@@ -142,10 +142,4 @@ impl Roles {
         };
         if recipe.derive.is_empty() { Vec::new() } else { self.features.iter().filter_map(warn).collect() }
     }
-}
-
-/// Such as `sold_weekday`, where `sold` holds times. Those columns are made later.
-fn is_calendar_name(table: &Table, name: &str) -> bool {
-    let times = table.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
-    times.filter_map(|time| name.strip_prefix(&time.name)?.strip_prefix('_')).any(CalendarPart::is_name)
 }

@@ -18,6 +18,8 @@ use crate::host_memory::host_memory;
 const BATCH_BYTES: usize = 128 << 20;
 /// Keeps progress moving, and cancelling quick, when few columns are read.
 const MOST_BATCH_ROWS: usize = 4 << 20;
+/// What a Parquet page often holds. Shorter slices would unpack each page several times.
+const PAGE_ROWS: usize = 1 << 18;
 
 /// What `visit` leaves in a batch is used again for a later one, which is quicker than new memory.
 pub fn scan(
@@ -36,7 +38,7 @@ pub fn scan(
         file,
         picks,
         batch_rows,
-        unread: spans(&file.parts, row_bytes, file.source.is_sparse()),
+        unread: spans(file, row_bytes),
         decoded: VecDeque::new(),
         next_row: 0,
         abandoned: &abandoned,
@@ -75,13 +77,16 @@ fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
     }
 }
 
-/// Each part is decoded at once, unless that would take a quarter of the free memory. Decoding
-/// one in slices costs time, because each slice unpacks the columns' dictionaries again.
-fn spans(parts: &[usize], row_bytes: usize, is_sparse: bool) -> VecDeque<(usize, Range<usize>)> {
-    let largest = parts.iter().max().map_or(0, |rows| rows.saturating_mul(row_bytes));
-    let most_bytes =
-        if largest > BATCH_BYTES && !is_sparse { (free_memory() / 4).max(BATCH_BYTES) } else { BATCH_BYTES };
-    let most_rows = (most_bytes / row_bytes).max(1);
+/// A part that is larger than a batch is decoded in slices. Where each slice costs as much as the whole
+/// part, they are made as large as a quarter of the free memory allows.
+fn spans(file: &Opened, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+    let (parts, batch_rows) = (&file.parts, (BATCH_BYTES / row_bytes).max(1));
+    let most_rows = if file.source.is_sparse() || parts.iter().all(|rows| *rows <= batch_rows) {
+        batch_rows
+    } else {
+        let worthwhile = if file.source.has_pages() { PAGE_ROWS } else { usize::MAX };
+        worthwhile.min(free_memory() / 4 / row_bytes).max(batch_rows)
+    };
     let slices = |(part, &rows): (usize, &usize)| {
         (0..rows).step_by(most_rows).map(move |start| (part, start..rows.min(start + most_rows)))
     };

@@ -122,6 +122,9 @@ impl Table {
     /// Reads these columns as `data.categorical` does in training.
     pub fn read_as_categories(&mut self, names: &[String]) -> Result<()> {
         for name in names {
+            if self.is_calendar_name(name) {
+                continue;
+            }
             let column = self.column(name, "in data.categorical")?.as_category();
             self.replace(column);
         }

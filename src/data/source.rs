@@ -22,6 +22,11 @@ pub trait Source: Send + Sync {
     /// One `Values` per pick, for these rows of one part.
     fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>>;
 
+    /// Whether a slice of a part is read without the rest, but for the pages at its ends.
+    fn has_pages(&self) -> bool {
+        false
+    }
+
     /// Whether the file leaves out its zeros, so that filling them in may cost far more than reading it.
     fn is_sparse(&self) -> bool {
         false

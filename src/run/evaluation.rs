@@ -76,13 +76,18 @@ impl Evaluation {
         let metrics = metrics::resolve(metrics, model.target().objective)?;
         let segments = by.map(|column| labelled.segments(column, watch)).transpose()?.unwrap_or_default();
         let (forest, mut margins) = (Forest::new(model), Vec::new());
+        let mut unseen = vec![0; forest.features().len()];
         let levels = |feature| model.levels(feature).to_vec();
         labelled.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
-            margins.extend(forest.margins(&forest.code(columns, rows)?));
+            let coded = forest.code(columns, rows)?;
+            unseen.iter_mut().zip(&coded.unseen).for_each(|(total, rows)| *total += rows);
+            margins.extend(forest.margins(&coded));
             Ok(())
         })?;
 
         let Labelled { table, outcomes, mut warnings, .. } = labelled;
+        let unseen = forest.features().iter().zip(unseen).filter(|(_, rows)| *rows > 0);
+        warnings.extend(unseen.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
         let overall = Judged::new(model, &forest, &metrics, &margins, &outcomes);
         warnings.extend(overall.warnings());
         let outputs = forest.outputs();

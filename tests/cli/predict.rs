@@ -87,6 +87,13 @@ fn kept_codes_that_could_be_numbers_stay_as_written() {
     let rows = sandbox.json("predict last new.csv --keep phone --keep well --keep n --keep small");
     let kept = ["phone", "well", "n", "small"].map(|name| &rows[2][name]);
     assert_eq!(json!(kept), json!(["+4420", "12E3", -5, 0.00001]));
+
+    sandbox.write("new.csv", "version,whole,padded,x,colour,high\n1.10,3.0,\" a \",1,red,no\n1.1,4.5,,1,red,no\n");
+    let line = "predict last new.csv --keep version --keep whole --keep padded";
+    assert!(sandbox.ok(line).lines().nth(1).unwrap().replace('"', "").starts_with("1.10,3.0, a ,"));
+    let rows = sandbox.json(line);
+    let kept = [&rows[0]["version"], &rows[1]["version"], &rows[1]["whole"], &rows[1]["padded"]];
+    assert_eq!(json!(kept), json!(["1.10", "1.1", 4.5, null]));
 }
 
 #[test]

@@ -144,6 +144,8 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
     assert_eq!((&south["value"], &south["rows"]), (&json!("south"), &json!(16)));
     assert!((number(&south["metrics"]["mae"]) - mae(&mut (1..40).step_by(2))).abs() < 1e-4);
     assert!(sandbox.ok("evaluate last days.csv --by weekend").contains("was trained on this file"));
+    sandbox.write("odd.csv", "day,shop,sales,price\n2024-03-02,east,1,2\n");
+    assert!(sandbox.ok("evaluate last odd.csv").contains("\"shop\" has a category unseen in training in 1 row"));
     assert!(sandbox.refused(2, "evaluate last new.csv").contains("no column \"sales\""));
     assert!(sandbox.refused(2, "evaluate last more.csv --by shap").contains("Did you mean \"shop\"?"));
 }

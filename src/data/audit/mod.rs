@@ -4,8 +4,9 @@
 mod sample;
 mod twins;
 
-use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 
 use sample::Sample;
 use twins::Twins;
@@ -43,6 +44,16 @@ impl Audit {
         let twins = self.twins.and_then(|twins| twins.warning(by_chance));
         [self.sample.ids(), self.sample.leaks(), Vec::from_iter(twins)].concat()
     }
+}
+
+/// Whether whole numbers that never repeat, and lie within `span`, are ids. Prices in cents never repeat
+/// either, but they are not packed so closely, or named like `order_no`, `UserId` or `IDpol`.
+pub fn may_be_id(name: &str, span: f64, rows: u64) -> bool {
+    let mut words = name.split(|character: char| !character.is_alphabetic()).map(str::to_lowercase);
+    span < 2.0 * rows as f64
+        || words.any(|word| ["id", "key", "no", "nr", "index"].contains(&word.as_str()))
+        || ["Id", "ID"].iter().any(|end| name.ends_with(end))
+        || name.strip_prefix("ID").is_some_and(|rest| rest.starts_with(char::is_lowercase))
 }
 
 /// Any cell as a number, NaN where it is missing. Text is a hash, which is all that equality needs.

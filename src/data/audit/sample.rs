@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::number_at;
+use super::{may_be_id, number_at};
 use crate::data::names::list;
 use crate::data::split::Side;
 use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
@@ -88,9 +88,8 @@ impl Sample {
             }
             let sorted = sorted(column);
             let (Some(least), Some(most)) = (sorted.first(), sorted.last()) else { return false };
-            // Prices in cents never repeat either, but they are not in order, or packed so closely.
-            let is_counted = column.is_sorted() || most - least < 2.0 * self.file_rows as f64;
-            sorted.is_sorted_by(|one, next| one < next) && (is_counted || is_named_like_an_id(&field.name))
+            sorted.is_sorted_by(|one, next| one < next)
+                && (column.is_sorted() || may_be_id(&field.name, most - least, self.file_rows))
         };
         let ids: Vec<_> = self.checked().filter(is_id).map(|(field, _)| &field.name).collect();
         let (looks, it) = if ids.len() == 1 { ("looks", "it") } else { ("each look", "them") };
@@ -165,12 +164,4 @@ fn sorted(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
     sorted
-}
-
-/// Such as `id`, `order_no` or `UserId`, but not `paid`.
-fn is_named_like_an_id(name: &str) -> bool {
-    let mut words = name.split(|character: char| !character.is_alphabetic()).map(str::to_lowercase);
-    words.any(|word| ["id", "key", "no", "nr", "index"].contains(&word.as_str()))
-        || name.ends_with("Id")
-        || name.ends_with("ID")
 }

@@ -18,6 +18,9 @@ pub struct Dialect {
     separator: u8,
     pub width: usize,
     other_width: usize,
+    /// The header's cells, which come again wherever files were joined end to end. Empty if there is
+    /// none, or with one column, where a value may well equal the name.
+    header: Vec<String>,
     keep_empty_rows: bool,
     bad_rows: BadRows,
     has_cells: bool,
@@ -41,6 +44,8 @@ pub struct Shape {
     pub lines: u64,
     /// Lines with separators and nothing else.
     pub empty_lines: Vec<u64>,
+    /// Lines that repeat the header.
+    pub header_lines: Vec<u64>,
     /// Lines that were left out, each with what is wrong with it.
     pub faults: Vec<(u64, String)>,
     /// A quoted cell opens on this line and takes in what look like whole rows.
@@ -69,14 +74,18 @@ impl Types {
 
 impl Dialect {
     pub fn new(layout: &Layout, origin: &Origin, options: &ReadOptions) -> Self {
+        let are_records = matches!(origin, Origin::Records { .. });
+        let has_header = layout.has_header && layout.names.len() > 1 && !are_records;
+        let cell = |(name, is_unnamed): &(String, bool)| if *is_unnamed { String::new() } else { name.clone() };
         Self {
+            header: layout.names.iter().filter(|_| has_header).map(cell).collect(),
             separator: layout.separator,
             width: layout.names.len(),
             other_width: layout.other_width,
             keep_empty_rows: options.keep_empty_rows,
             bad_rows: options.settings.bad_rows,
             has_cells: origin.has_cells(),
-            are_records: matches!(origin, Origin::Records { .. }),
+            are_records,
         }
     }
 
@@ -94,8 +103,11 @@ impl Dialect {
                 None => break,
                 Some(record) => record,
             };
+            let is_header = record.as_ref().is_ok_and(|record| self.is_header(record));
+            shape.header_lines.extend(is_header.then_some(line));
             let is_strict = record.as_ref().is_ok_and(|record| {
-                record.strict_fields == Some(self.width)
+                !is_header
+                    && record.strict_fields == Some(self.width)
                     && text[records.position - 1] == b'\n'
                     && !self.is_blank(record)
             });
@@ -104,6 +116,7 @@ impl Dialect {
             }
             let is_row = match &record {
                 Ok(_) if is_strict => Ok(true),
+                Ok(_) if is_header => Ok(false),
                 Ok(record) => self.mend(record, &mut rewritten, &mut shape),
                 Err(fault) => Err(quote_fault(*fault)),
             };
@@ -154,6 +167,16 @@ impl Dialect {
         }
         out.push(b'\n');
         Ok(true)
+    }
+
+    fn is_header(&self, record: &Record) -> bool {
+        let Some(last) = self.header.last().filter(|last| !last.is_empty()) else { return false };
+        // This turns nearly every row away at its last byte.
+        let end = record.text.trim_ascii_end();
+        end.strip_suffix(b"\"").unwrap_or(end).ends_with(last.as_bytes()) && {
+            let text = record.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.text);
+            Record { text, ..*record }.fields(self.separator).map(unquote).eq(self.header.iter().map(String::as_str))
+        }
     }
 
     /// In a file of one column, `""` is how a missing value is told from a blank line.

@@ -20,6 +20,8 @@ pub struct Findings {
     unit: &'static str,
     empty_rows: u64,
     first_empty_line: Option<u64>,
+    header_rows: u64,
+    first_header_line: Option<u64>,
     swallowing_line: Option<u64>,
     /// The last row's line, and the first thing in it.
     last_row: (u64, String),
@@ -35,6 +37,8 @@ impl Findings {
             unit: origin.unit(),
             empty_rows: 0,
             first_empty_line: None,
+            header_rows: 0,
+            first_header_line: None,
             swallowing_line: None,
             last_row: Default::default(),
         }
@@ -46,6 +50,8 @@ impl Findings {
         self.surveys.iter_mut().zip(surveys).for_each(|(survey, later)| survey.merge(later, first));
         self.empty_rows += block.empty_lines.len() as u64;
         self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first + line));
+        self.header_rows += block.header_lines.len() as u64;
+        self.first_header_line = self.first_header_line.or(block.header_lines.first().map(|line| first + line));
         self.swallowing_line = self.swallowing_line.or(block.swallowing_line.map(|line| first + line));
         if let Some(line) = block.row_lines.last() {
             self.last_row = (first + line, block.last_label);
@@ -73,6 +79,12 @@ impl Findings {
             let fate = if options.keep_empty_rows { "kept, with every value missing" } else { "left out" };
             let rows = counted(self.empty_rows, "row");
             warnings.push(format!("{rows} with nothing in any cell, from {unit} {line}: {fate}"));
+        }
+        if let Some(line) = self.first_header_line {
+            warnings.push(format!(
+                "{} with the column names again, from {unit} {line}: left out",
+                counted(self.header_rows, unit)
+            ));
         }
         if let Some(line) = self.swallowing_line {
             warnings.push(format!(

@@ -33,7 +33,7 @@ pub struct Layout {
     pub start: usize,
     pub lines_above: u64,
     title_lines: u64,
-    has_header: bool,
+    pub has_header: bool,
     pub warnings: Vec<String>,
 }
 

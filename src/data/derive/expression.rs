@@ -14,6 +14,8 @@ use crate::data::source::Reading;
 use crate::data::typed::reading_of;
 use crate::error::{Error, Result};
 
+const STACK_BYTES: usize = 32 << 20;
+
 pub struct Expression {
     /// Such as `data.filter = "a > 1"`, for messages.
     label: String,
@@ -30,7 +32,7 @@ impl Expression {
         let query = format!("SELECT ({sql}) AS result FROM batch");
         let mut expression = Self { label, query, operands, gives: DataType::Null, reading: Reading::Single };
         let nothing = Values::I64(Vec::new());
-        let trial = guarded(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
+        let trial = on_deep_stack(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
         expression.gives = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
         expression.reading = reading_of(&expression.gives.to_arrow(CompatLevel::newest())).map_err(|holds| {
             expression.refuse(&format!("it gives {holds}, and must give numbers, text, times or booleans"))
@@ -39,7 +41,7 @@ impl Expression {
     }
 
     pub fn evaluate(&self, operands: &[&Values], rows: usize) -> Result<Values> {
-        let evaluated = guarded(|| {
+        let evaluated = on_deep_stack(|| {
             let result = self.run(operands, rows)?.cast(&self.gives)?;
             // A constant may come back as one value.
             let result = if result.len() == rows { result.rechunk() } else { result.new_from_index(0, rows) };
@@ -63,6 +65,14 @@ impl Expression {
         let fix = if why.contains("conversion from") { ". TRY_CAST makes such values missing" } else { "" };
         Error::input(format!("{}: {}{fix}", self.label, crate::text::shorten(why, 400)))
     }
+}
+
+/// Polars plans by recursion, with frames too large for an ordinary thread.
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> PolarsResult<T> + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || guarded(work));
+        thread.map_err(|error| error.to_string())?.join().map_err(|_| "it could not be evaluated".to_owned())?
+    })
 }
 
 impl SqlType {

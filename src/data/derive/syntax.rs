@@ -98,6 +98,12 @@ impl VisitorMut for Checker {
                 self.columns.push(name);
             }
         }
+        // Written out, two minus signs in a row would start a comment.
+        if let Expr::UnaryOp { expr: operand, .. } = expression
+            && matches!(**operand, Expr::UnaryOp { .. })
+        {
+            **operand = Expr::Nested(operand.clone());
+        }
         let refusal = match expression {
             Expr::Function(function) => refusal_of(function),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(format!("a comparison with ANY or ALL {OTHER_ROWS}")),

@@ -2,16 +2,18 @@
 
 mod scanner;
 mod shapes;
+mod strict;
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde_json::Value;
 
 use self::scanner::Scanner;
+use self::strict::Strict;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
@@ -85,9 +87,11 @@ fn only_record(line: &[u8]) -> Result<Value, String> {
 }
 
 fn parse(record: &[u8]) -> Result<Value, String> {
-    serde_json::from_slice(record).map_err(|error| {
+    serde_json::from_slice(record).map(|Strict(value)| value).map_err(|error| {
         // Its place is in the scanner's copy, which is no help.
-        format!("this is not valid JSON: {}", error.to_string().split(" at line ").next().unwrap_or_default())
+        let message = error.to_string();
+        let why = message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why);
+        if error.is_data() { why.to_owned() } else { format!("this is not valid JSON: {why}") }
     })
 }
 
@@ -107,7 +111,12 @@ fn cells_of(record: Value) -> Result<Cells, String> {
         Value::Object(fields) => fields.into_iter().for_each(|(key, value)| flatten(key, value, &mut cells)),
         _ => return Err("this row has no names. Save each as an object such as {\"name\": 1}".to_owned()),
     }
-    Ok(cells)
+    // The key "a.b" and the key "b" inside "a" name the same column.
+    let mut dotted = FxHashSet::default();
+    match cells.iter().find(|(name, _)| name.contains('.') && !dotted.insert(name)) {
+        Some((name, _)) => Err(strict::repeated(name)),
+        None => Ok(cells),
+    }
 }
 
 struct Copier<'a> {

@@ -165,6 +165,10 @@ impl Joined {
 }
 
 impl Source for Joined {
+    fn has_pages(&self) -> bool {
+        self.files.iter().all(|(source, _)| source.has_pages())
+    }
+
     fn is_sparse(&self) -> bool {
         self.files.iter().all(|(source, _)| source.is_sparse())
     }

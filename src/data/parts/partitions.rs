@@ -57,6 +57,10 @@ struct WithConstants {
 }
 
 impl Source for WithConstants {
+    fn has_pages(&self) -> bool {
+        self.file.has_pages()
+    }
+
     fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
         let constant = |pick: &Pick| self.cells.get(usize::MAX - pick.position);
         let stored: Vec<_> = picks.iter().filter(|pick| constant(pick).is_none()).cloned().collect();

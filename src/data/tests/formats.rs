@@ -128,7 +128,7 @@ fn each_limit_is_a_refusal() {
     let whole = gzip((0..2000).map(|row| format!("{row}\n")).collect());
     assert_refused(open(&whole[..whole.len() - 20]), "damaged or cut short");
     assert_refused(open(format!("[{}", "{\"a\":".repeat(100))), "nested deeper than the limit of 64");
-    assert_refused(open("1 4000000000:1\n"), "4,000,000,001 columns, and the limit is 100,000");
+    assert_refused(open("1 4000000000:1\n"), "the index 4,000,000,000, and the limit is 2,097,152");
     let deep = "d/".repeat(20) + "1.csv";
     assert_refused(folder_of(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
 }
@@ -162,4 +162,14 @@ fn what_is_kept_and_what_is_parsed_again_are_the_same_table() {
     }
     let late_accent = open(encoding_rs::WINDOWS_1252.encode(&text).0).unwrap();
     assert_eq!(shown(&late_accent), table);
+}
+
+#[test]
+fn a_json_key_that_comes_twice_is_a_bad_row() {
+    let lines = "{\"a\": 1}\n{\"a\": 2, \"a\": 3}\n{\"a\": 4}\n";
+    assert_refused(open(lines), "line 2: this record has the key \"a\" twice");
+    assert_eq!(shown(&open_with(lines, &["data.bad_rows=skip"]).unwrap())[1..], ["1", "4"]);
+    assert_refused(open(r#"[{"a": {"b": 1, "b": 2}}]"#), "row 1: this record has the key \"b\" twice");
+    assert_refused(open(r#"[{"a": {"b": 1}, "a.b": 2}]"#), "the key \"a.b\" twice");
+    assert_refused(open(r#"{"a": [1, 2], "a": [3, 4]}"#), "the key \"a\" twice");
 }

@@ -150,3 +150,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_header_that_comes_again_is_left_out_with_a_warning() {
+    let joined = open("who,what\nann,tea\n\u{feff}who,what\r\nbo,what\n\"who\",\"what\"\nwho,tea\n").unwrap();
+    assert_eq!(shown(&joined)[1..], ["ann|tea", "bo|what", "who|tea"]);
+    assert_eq!(warnings(&joined), "2 lines with the column names again, from line 3: left out");
+    let twice = open(clean().repeat(2)).unwrap();
+    assert_eq!((twice.rows(), &shown(&twice)[0]), (300, &shown(&open(clean()).unwrap())[0]));
+    assert_eq!(open("word\na\nword\n").unwrap().rows(), 2);
+}

@@ -139,3 +139,32 @@ fn the_hash_is_blake3_of_the_whole_file() {
         assert_eq!(hash.unwrap(), blake3::hash(&bytes).to_string());
     }
 }
+
+#[test]
+fn a_slice_of_a_row_group_is_read_from_its_own_pages() {
+    use polars::prelude::{ParquetCompression, ParquetWriter, df};
+    let number = |row: u64| (row % 11 != 0).then(|| mix(row) as f64);
+    let (numbers, words): (Vec<_>, Vec<_>) =
+        (0..3_000).map(|row| (number(row), ["a", "b", "c"][row as usize % 3])).unzip();
+    let mut bytes = Vec::new();
+    let writer = ParquetWriter::new(&mut bytes)
+        .with_compression(ParquetCompression::Uncompressed)
+        .with_data_page_size(Some(512));
+    writer.finish(&mut df!("number" => numbers, "word" => words).unwrap()).unwrap();
+    let cells = |table: &Table, rows: Range<usize>| {
+        let columns = table.file.read(0, rows.clone(), &table.own_picks())?;
+        let row =
+            |row| Vec::from_iter(columns.iter().map(|values| crate::data::Cell::of(values, row, ColumnType::Number)));
+        Ok::<_, Error>(Vec::from_iter((0..rows.len()).map(row)))
+    };
+    let table = open(&bytes).unwrap();
+    let whole = cells(&table, 0..3_000).unwrap();
+    for rows in [0..1, 0..700, 63..65, 1_234..2_345, 2_999..3_000] {
+        assert_eq!(cells(&table, rows.clone()).unwrap(), whole[rows]);
+    }
+    // Damage to later pages shows that they are not read.
+    bytes[10_000..12_000].fill(0xff);
+    let damaged = open(&bytes).unwrap();
+    assert_eq!(cells(&damaged, 100..200).unwrap(), whole[100..200]);
+    assert_refused(cells(&damaged, 2_000..2_100), "not a readable Parquet file");
+}

@@ -185,7 +185,10 @@ fn the_audit_finds_ids_leaks_and_duplicates_and_leaves_honest_tables_alone() {
             findings("a,why,y", |_, [a, b, _]| format!("{a},{}", if b % 200 == 0 { "left,1" } else { ",0" })),
             "\"why\" nearly gives away",
         ),
-        (findings("a,y", |row, [y, ..]| format!("{}.5,{y}", mix(row % 2_500) >> 20)), "duplicates of training rows"),
+        (
+            findings("a,b,y", |row, [y, ..]| format!("{}.5,{},{y}", mix(row % 2_500) >> 20, mix(row % 2_500) % 99)),
+            "duplicates of training rows",
+        ),
     ] {
         assert!(found.contains(expected) && found.lines().count() == 1, "{found:?} is not just {expected:?}");
     }

@@ -1,6 +1,7 @@
 //! Files whose columns have types of their own, which polars decodes to Arrow arrays.
 
 pub mod arrow;
+mod pages;
 pub mod parquet;
 
 use std::borrow::Cow;
@@ -27,6 +28,11 @@ trait TypedFile: Send + Sync + 'static {
 
     /// With the types that `decode` gives.
     fn fields(&self) -> &[ArrowField];
+
+    /// As [`Source::has_pages`].
+    fn has_pages(&self) -> bool {
+        false
+    }
 
     fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
 }
@@ -108,6 +114,10 @@ fn overflows(file: &impl TypedFile, position: usize, parts: &[usize], watch: Wat
 }
 
 impl<F: TypedFile> Source for Typed<F> {
+    fn has_pages(&self) -> bool {
+        self.0.has_pages()
+    }
+
     fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
         let read = |pick: &Pick| {
             let values = convert_all(self.0.decode(part, rows.clone(), pick.position)?, &pick.reading);

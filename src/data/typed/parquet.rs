@@ -8,8 +8,10 @@ use std::sync::Arc;
 use polars::prelude::{ArrowField, ParquetReader, PolarsResult, SerReader, polars_ensure};
 use polars_arrow::array::Array;
 use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
+use polars_parquet::parquet::read::PageMetaData;
 use polars_parquet::read::{BasicDecompressor, FileMetadata, Filter, PageReader, column_iter_to_arrays};
 
+use super::pages::Pages;
 use super::{TypedFile, plain};
 use crate::data::content::Content;
 use crate::data::source::{Extent, Opened};
@@ -72,13 +74,22 @@ impl TypedFile for ParquetFile {
         &self.fields
     }
 
+    fn has_pages(&self) -> bool {
+        true
+    }
+
     fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
         let field = &self.fields[position];
         let chunk = self.metadata.row_groups[part].columns_under_root_iter(&field.name).and_then(|mut all| all.next());
         let chunk = chunk.ok_or_else(|| damaged(&self.content, "a column is missing from a row group"))?;
-        let bytes = self.content.read(guarded(&self.content, || Ok(chunk.byte_range()))?)?;
+        let (place, held) =
+            (guarded(&self.content, || Ok(chunk.byte_range()))?, self.metadata.row_groups[part].num_rows());
+        let some = (1..held).contains(&rows.len()).then(|| Pages::holding(&self.content, place.clone(), &rows));
+        let pages = some.flatten().unwrap_or_else(|| Pages::all(place, held));
+        let (bytes, rows) = (pages.read(&self.content)?, rows.start - pages.rows.start..rows.end - pages.rows.start);
         guarded(&self.content, || {
-            let pages = PageReader::new(Cursor::new(bytes.into()), chunk, Vec::new(), usize::MAX);
+            let facts = PageMetaData { num_values: pages.rows.len() as i64, ..chunk.into() };
+            let pages = PageReader::new_with_page_meta(Cursor::new(bytes.into()), facts, Vec::new(), usize::MAX);
             let (arrays, _) = column_iter_to_arrays(
                 vec![BasicDecompressor::new(pages, Vec::new())],
                 vec![&chunk.descriptor().descriptor.primitive_type],
