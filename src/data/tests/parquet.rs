@@ -143,7 +143,7 @@ fn the_hash_is_blake3_of_the_whole_file() {
 #[test]
 fn a_slice_of_a_row_group_is_read_from_its_own_pages() {
     use polars::prelude::{ParquetCompression, ParquetWriter, df};
-    let number = |row: u64| (row % 11 != 0).then(|| mix(row) as f64);
+    let number = |row: u64| (!row.is_multiple_of(11)).then(|| mix(row) as f64);
     let (numbers, words): (Vec<_>, Vec<_>) =
         (0..3_000).map(|row| (number(row), ["a", "b", "c"][row as usize % 3])).unzip();
     let mut bytes = Vec::new();
