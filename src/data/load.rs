@@ -54,6 +54,8 @@ fn is_zero(count: &u64) -> bool {
 /// by the dataset's scans. With cross-validation, this is the last fold.
 pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
     let rows = Rows::read(config, watch)?;
+    // A fold that cannot be made is refused now, rather than after the last has trained.
+    (0..rows.folds() - 1).try_for_each(|fold| rows.sides(fold, &mut Vec::new()).map(drop))?;
     rows.fold(rows.folds() - 1)
 }
 
