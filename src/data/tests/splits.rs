@@ -139,8 +139,8 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_no_features() {
     let text = table("w,e,q", 40, |row| {
         format!("{row},{},q{}", if row == 3 { String::new() } else { format!("{}", row + 1) }, row % 10)
     });
-    let made = loaded(&text, &["data.weight=w", "data.exposure=e", "data.query=q"]).unwrap();
-    assert_eq!(made.warnings, ["1 row has no e and was skipped"]);
+    let made = loaded(&text, &["data.weight=w", "data.exposure=e", "data.query=q", "model.objective=gamma"]).unwrap();
+    assert_eq!(made.warnings.last().unwrap(), "1 row has no e and was skipped");
     let dataset = made.dataset;
     let rows: Vec<_> =
         dataset.train_targets.iter().chain(&dataset.valid_targets).map(|target| target.floor()).collect();
@@ -162,7 +162,7 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_no_features() {
 #[test]
 fn a_query_that_a_cut_in_time_would_part_is_left_out() {
     let text = table("t,q", 12, |row| format!("{row},{}", row / 3));
-    let parts = folds(&text, "data.query=q split.column=t split.valid_from=7").unwrap();
+    let parts = folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
     assert_eq!(parts[0][..2], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
 }
 
