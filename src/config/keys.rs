@@ -4,9 +4,6 @@ use super::setting::split_key;
 use super::{Config, ModelKind, SETTINGS, Setting};
 use crate::text;
 
-/// Names reserved for later versions, by section.
-const LATER: &[(&str, &str)] = &[("model", "neighbors similarity")];
-
 /// Why a setting that the kind of model in `config` does not have is refused.
 pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
     if setting.key == "model.alpha" && config.model.kind == ModelKind::Trees {
@@ -31,10 +28,7 @@ pub fn is_section(key: &str) -> bool {
 /// Why there is no such setting. Once a model is `chosen`, only a setting of its own is suggested.
 pub fn explain(key: &str, chosen: Option<&Config>) -> String {
     let (section, name) = split_key(key);
-    let is_later = |(home, names): &(&str, &str)| *home == section && names.split(' ').any(|later| later == name);
-    if LATER.iter().any(is_later) {
-        format!("{key} is not supported in this version. Remove it")
-    } else if is_section(key) {
+    if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
     } else {
         let nearest = nearest(section, name, chosen);

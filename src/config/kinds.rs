@@ -30,8 +30,6 @@ pub trait Kind: Sync {
 
 pub enum Refusal {
     OutOfRange,
-    /// A word that the interface reserves for a later version.
-    Unsupported(String),
     /// A clause that follows the setting's key.
     Because(String),
 }
@@ -42,7 +40,6 @@ impl Refusal {
         match self {
             Self::OutOfRange => format!("must be {range}, not {}", spelling(value)),
             Self::Because(why) => why.clone(),
-            Self::Unsupported(word) => format!("\"{word}\" is not supported in this version: it must be {range}"),
         }
     }
 }

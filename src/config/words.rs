@@ -11,13 +11,11 @@ use super::{ColumnUse, DeviceChoice, Feedback, Metric, ModelKind, Negatives, Sim
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
     pub known: &'static [(T, &'static [&'static str])],
-    /// Reserved for later versions.
-    later: &'static [&'static str],
 }
 
 impl<T> Words<T> {
     pub const fn of(known: &'static [(T, &'static [&'static str])]) -> Self {
-        Self { known, later: &[] }
+        Self { known }
     }
 }
 
@@ -81,7 +79,6 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
         let word = scalar(value)?.trim().to_lowercase();
         match self.known.iter().find(|(_, names)| names.contains(&word.as_str())) {
             Some((held, _)) => Ok(*held),
-            None if self.later.contains(&word.as_str()) => Err(Refusal::Unsupported(word)),
             None => Err(Refusal::OutOfRange),
         }
     }

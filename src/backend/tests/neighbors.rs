@@ -65,7 +65,7 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Device) {
     let (least, wanted) = (plan(0), plan(u64::MAX));
     let (model, _, reported) = record(device, &log, &config).unwrap();
     let (peak, predicted) = (reported.memory.peak_bytes, reported.ready.unwrap().predicted_bytes);
-    assert!(peak <= predicted && predicted <= wanted && wanted < peak + 20_000, "{peak} {predicted} {wanted}");
+    assert!(peak <= predicted && predicted <= wanted && wanted < predicted + 2000, "{peak} {predicted} {wanted}");
 
     config.memory.budget = Some(least);
     let (tight, _, reported) = record(device, &log, &config).unwrap();

@@ -56,47 +56,53 @@ fn the_full_grid_agrees_on_a_gpu() {
     assert_full_grid(&first_gpu());
 }
 
-/// Each shape and density is a test of its own, since the host's checks take far longer than the products.
-macro_rules! large_on_a_gpu {
-    ($($name:ident: $shape:expr,)*) => {
-        $(mod $name {
-            large_on_a_gpu!(@densities $shape; empty: 0, thin: 1, thick: 2);
-        })*
-    };
-    (@densities $shape:expr; $($name:ident: $density:expr),*) => {
-        $(#[test]
-        #[ignore = "needs an NVIDIA GPU with 40 GB"]
-        fn $name() {
-            let mut rig = super::Rig::new(&super::first_gpu(), super::Engine::WORK_BYTES).unwrap();
-            rig.check_all($shape, &[super::DENSITIES[$density]]).unwrap();
-        })*
-    };
-}
-
+/// The host's checks take far longer than the products, so run these with `--release`, and on a card of
+/// less than 80 GB with `--test-threads 1`.
 mod large {
-    use super::{DENSITIES, Engine, Rig, first_gpu};
+    use super::{DENSITIES, Engine, Host, Rig, Side, first_gpu};
 
-    large_on_a_gpu! {
-        tall_by_vector: [1_000_000, 1_000, 1],
-        tall_by_thin: [1_000_000, 1_000, 20],
-        wide: [100, 900, 205_800],
-        deep: [64, 196_608, 512],
+    fn assert_agrees(shape: [usize; 3]) {
+        Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().check_all(shape, &DENSITIES[..3]).unwrap();
     }
 
     #[test]
-    #[ignore = "needs an NVIDIA GPU with 40 GB"]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn tall_by_a_vector() {
+        assert_agrees([1_000_000, 1_000, 1]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn tall_by_thin() {
+        assert_agrees([1_000_000, 1_000, 20]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn wide() {
+        assert_agrees([100, 900, 205_800]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn deep() {
+        assert_agrees([64, 196_608, 512]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn tall_by_itself() {
         let mut rig = Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
         for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
-            let host = super::Host::random(3, (1_000_000, 1_000), density);
-            let side = super::Side { matrix: host.upload(&rig.engine).unwrap(), host, is_transposed: true };
+            let host = Host::random(3, (1_000_000, 1_000), density);
+            let side = Side { matrix: host.upload(&rig.engine).unwrap(), host, is_transposed: true };
             rig.check(&side, &side, false).unwrap();
         }
     }
 
     /// The last rows lie past 2^32 values, in the result and then in an operand.
     #[test]
-    #[ignore = "needs an NVIDIA GPU with 40 GB"]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn offsets_pass_32_bits() {
         let (mut engine, size) = (Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().engine, 66_000);
         let ramp = Vec::from_iter((0..size).map(|at| at as f32));

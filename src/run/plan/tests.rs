@@ -88,6 +88,7 @@ fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
         for advice in &refused.advice {
             let mut changed = config.clone();
             advice.apply(&mut changed).unwrap();
+            let offer = offer.host().filter(|_| advice.setting == "device").unwrap_or_else(|| offer.clone());
             let plan = Plan::new(&changed, &Outline::read(&changed, watch).unwrap(), &offer);
             assert!(plan.fits && plan.needed_bytes <= needed - advice.saved_bytes, "{advice:?}\n{plan:?}");
             advised.insert(advice.setting);
