@@ -43,6 +43,15 @@ impl Rules {
         }
     }
 
+    /// Asks so many times more rows of a level.
+    pub fn with_rarity(self, rarity: f64) -> Self {
+        Self {
+            category_smoothing: self.category_smoothing * rarity,
+            min_category_rows: self.min_category_rows * rarity,
+            ..self
+        }
+    }
+
     pub fn counts_rows(&self) -> bool {
         self.min_child_rows > 0
     }

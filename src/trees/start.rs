@@ -18,6 +18,9 @@ use crate::progress::Scores;
 /// sums of money or a survey's weights, and would make every rare level look certain.
 const LARGEST_MEAN_COUNT: f64 = 10.0;
 
+/// Where events are rarer than this, a level's rows count by the events that they could be expected to hold.
+const RARE_SHARE: f64 = 0.05;
+
 pub struct Start {
     /// With its objective's parameter settled.
     pub target: Target,
@@ -28,6 +31,8 @@ pub struct Start {
     /// The same in the terms of `labels`.
     pub margins: Vec<f32>,
     pub labels: Labels,
+    /// How many rows make one row's worth of evidence about a level: 1, unless events are rare.
+    pub rarity: f64,
     /// The best constant's scores, where class weights make training start from another.
     pub baseline: Option<Scores>,
     pub warnings: Vec<String>,
@@ -94,7 +99,7 @@ impl Start {
             _ => vec![0.0],
         };
         let base = margins.iter().map(|&margin| centre + f64::from(margin)).collect();
-        Ok(Self { target, loss, metrics, base, margins, labels, baseline, warnings })
+        Ok(Self { target, loss, metrics, base, margins, labels, rarity: training.rarity(), baseline, warnings })
     }
 }
 
@@ -175,6 +180,17 @@ impl<'a> Training<'a> {
         let distance = |target: f64| (target - centre).abs();
         let spreads = [self.quantile(0.5, distance), self.mean(|row| distance(self.targets[row]))];
         spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
+    }
+
+    /// One event among a level's few rows would otherwise look like a great discovery.
+    fn rarity(&self) -> f64 {
+        let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
+        let share = match self.target.objective {
+            Objective::Logistic => 0.5 - (events() - 0.5).abs(),
+            Objective::Poisson | Objective::Tweedie => events(),
+            _ => 1.0,
+        };
+        if share > 0.0 { (RARE_SHARE / share).max(1.0) } else { 1.0 }
     }
 
     /// A class with no weight counts as one row.

@@ -85,7 +85,7 @@ pub fn boost(
     let started = Instant::now();
     let Binned { ledger, habits, columns, layout, pages, .. } = binned;
     let train_rows = data.train_targets.len();
-    let Start { target, loss, metrics, base, margins, labels, baseline, warnings } = Start::new(data, config)?;
+    let Start { target, loss, metrics, base, margins, labels, rarity, baseline, warnings } = Start::new(data, config)?;
     let mut warnings = [binned.warnings.clone(), warnings].concat();
 
     let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead).over(layout.features.len());
@@ -94,7 +94,7 @@ pub fn boost(
         start: margins,
         lanes: shape.lanes,
         metrics,
-        rules: Rules::new(&config.model),
+        rules: Rules::new(&config.model).with_rarity(rarity),
         constraints: Constraints::new(&config.model, data, layout)?,
         sample_below: (config.model.subsample < 1.0).then_some((config.model.subsample * u64::MAX as f64) as u64),
         max_tasks: shape.max_tasks(),

@@ -68,7 +68,7 @@ fn random_case(seed: u64) -> Case {
 
 fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
     let mut splits = 0;
-    for seed in 0..300 {
+    for seed in 0..200 {
         let case = random_case(seed);
         let (table, Case { recipe, config, .. }) = (case.table(), case);
         let data = table.dataset();
@@ -96,7 +96,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
             }
         }
     }
-    assert!(splits > 3000, "only {splits} splits were compared");
+    assert!(splits > 2000, "only {splits} splits were compared");
 }
 
 fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn Device) {

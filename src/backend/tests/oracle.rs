@@ -85,7 +85,8 @@ pub fn leaf_values(
         * (16384.0 / f64::from(scales[0])).powi(2);
     let columns = chosen.iter().map(|&at| &all[at]).collect();
     let residual = |row: usize| [labels.train.labels[row] - margins[row][0], labels.emphasis(row)].map(f64::from);
-    let (residuals, row_weight) = ((0..margins.len()).map(residual).collect(), weight / rows.len() as f64);
+    let (residuals, row_weight) =
+        ((0..margins.len()).map(residual).collect(), start.rarity * weight / rows.len() as f64);
     let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
         columns: Vec::new(),
