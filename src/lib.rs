@@ -23,6 +23,8 @@ mod files;
 
 mod host_memory;
 
+mod tape;
+
 mod config;
 
 mod data;

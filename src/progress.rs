@@ -273,4 +273,6 @@ pub enum Ending {
     EarlyStopping,
     /// The observer asked.
     Stopped,
+    /// A round found no room, and the outcome's first warning says for what. A record has this as stopped.
+    OutOfMemory,
 }

@@ -60,7 +60,9 @@ impl State {
             return None;
         }
         let (config, view) = (&self.setup.config, &mut self.plan);
-        if !view.asked.as_ref().is_some_and(|asked| is_alike(&asked.config, config)) {
+        // While other bins are being typed, the plan makes do with an estimate of them.
+        let has_same_bins = |asked: &PlanRequest| asked.config.model.max_bins == config.model.max_bins;
+        if !view.asked.as_ref().is_some_and(|asked| is_alike(&asked.config, config) && has_same_bins(asked)) {
             let is_ready = self.setup.has_data() && Role::missing(config).is_none();
             let asked = is_ready.then(|| PlanRequest { config: config.clone(), is_whole: false });
             let was_asked = std::mem::replace(view, PlanView { asked, ..PlanView::default() }).asked.is_some();

@@ -10,6 +10,8 @@ const CUDA_DRIVER_BYTES: u64 = 256 << 20;
 const BATCHES_HELD: u64 = 3;
 /// A row's target as read and as split, its label and its part.
 const ROW_BYTES: u64 = 21;
+/// A sparse file's value as parsed, and as binned.
+const ENTRY_BYTES: u64 = 20;
 /// A log's pairs while they are numbered, grouped and split, and then by user and by item.
 const PAIR_BYTES: u64 = 36;
 const ID_BYTES: u64 = 48;
@@ -17,8 +19,10 @@ const ID_BYTES: u64 = 48;
 pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
     let (read, returned) = match data {
         Extent::Table(table) => {
-            let rows = (table.rows[0] + table.rows[1]) as u64;
-            (ROW_BYTES * rows + (BATCHES_HELD * table.batch_bytes(config)).min(2 * table.raw_bytes()), 0)
+            let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
+            let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
+            let batches = (BATCHES_HELD * table.batch_rows(config) as u64).min(2 * rows) * row_bytes;
+            (ROW_BYTES * rows + ENTRY_BYTES * entries + batches, 0)
         }
         Extent::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;

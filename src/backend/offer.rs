@@ -21,8 +21,8 @@ pub enum Extent {
 }
 
 /// Summarises the table on the CPU, which finds the same bins as any other device.
-pub fn outline_table(data: &Dataset, watch: Watch) -> Result<TableOutline> {
-    TableOutline::of(&cpu::Cpu, data, watch)
+pub fn outline_table(data: &Dataset, max_bins: u32, watch: Watch) -> Result<TableOutline> {
+    TableOutline::of(&cpu::Cpu, data, max_bins, watch)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,7 +102,8 @@ impl Offer {
     /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
     pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
         match data {
-            Extent::Table(table) => table.footprint(config, room),
+            Extent::Table(table) if self.is_gpu() => table.footprint(&cuda::trees::sizes::CudaSizes, config, room),
+            Extent::Table(table) => table.footprint(&cpu::trees::sizes::CpuSizes, config, room),
             Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
                 neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
             }

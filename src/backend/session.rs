@@ -19,6 +19,7 @@ use crate::memory::Ledger;
 use crate::monitor::{Meter, Monitor};
 use crate::progress::{Observer, Outcome};
 use crate::rounds::Continuity;
+use crate::tape::Playback;
 use crate::trees::{self, Binned, Grown, Model};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +89,11 @@ impl Session {
     /// The first half of [`Session::train`], which any number of runs can share.
     pub fn bin(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<Binned> {
         trees::bin(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
+    }
+
+    /// As [`Session::bin`], from what [`Binned::store`] wrote.
+    pub fn restore(&self, data: &Dataset, config: &Config, tape: &mut dyn Playback) -> Result<Binned> {
+        Binned::restore(self.device(), &self.ledger(config.memory.budget)?, data, tape)
     }
 
     /// The second half. `data` is what was binned.

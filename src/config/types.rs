@@ -131,7 +131,7 @@ impl Default for SplitConfig {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SplitMethod {
     Random,
     Stratified,

@@ -68,9 +68,14 @@ pub fn columns_at_once(parts: &[usize]) -> usize {
     (BATCH_BYTES / column_bytes.max(1)).max(rayon::current_num_threads())
 }
 
+/// Unless `data.batch_rows` says otherwise.
+pub fn most_batch_rows(row_bytes: usize) -> usize {
+    (BATCH_BYTES / row_bytes.max(1)).min(MOST_BATCH_ROWS)
+}
+
 /// A whole number of row groups where one fits, since a group that is a batch is never copied.
 fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
-    let rows = (BATCH_BYTES / row_bytes).min(MOST_BATCH_ROWS);
+    let rows = most_batch_rows(row_bytes);
     match parts.first() {
         Some(&part) if (1..=rows).contains(&part) => rows - rows % part,
         _ => rows,

@@ -138,8 +138,7 @@ impl Table {
 
     /// The BLAKE3 hash of the file's bytes, in hexadecimal. For several, that of their hashes joined by spaces.
     pub fn hash(&self, watch: Watch) -> Result<String> {
-        let hashes: Vec<_> = self.contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
-        Ok(if let [only] = &hashes[..] { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() })
+        hash_of_contents(&self.contents, watch)
     }
 
     /// The first rows that pass the filter, each with a cell for every field.
@@ -196,4 +195,9 @@ impl Table {
     pub(super) fn check_unchanged(&self) -> Result<()> {
         self.contents.iter().try_for_each(|content| content.check_unchanged())
     }
+}
+
+pub(super) fn hash_of_contents(contents: &[Arc<Content>], watch: Watch) -> Result<String> {
+    let hashes: Vec<_> = contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
+    Ok(if let [only] = &hashes[..] { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() })
 }

@@ -87,6 +87,23 @@ impl Usage {
     pub fn bytes(&self) -> u64 {
         self.parts.values().sum()
     }
+
+    /// Whether `bytes` fit, once `before` more are held than are now.
+    fn check(&self, purpose: Purpose, before: u64, bytes: u64) -> Result<()> {
+        let held = self.bytes() + before;
+        if bytes <= self.budget_bytes - held {
+            return Ok(());
+        }
+        Err(Error::device(format!(
+            "the run does not fit: it holds {} and needs {} more for {}, but only {} is allowed. \
+             Raise memory.budget or free memory on the device, or {}",
+            units::bytes(held),
+            units::bytes(bytes),
+            purpose.name(),
+            units::bytes(self.budget_bytes),
+            purpose.remedy(),
+        )))
+    }
 }
 
 /// The worker's memory as it is seen from outside the ledger.
@@ -114,20 +131,9 @@ impl Ledger {
     /// Books `bytes` until the reservation is dropped, or refuses if they pass the budget.
     pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
         let mut usage = self.lock();
-        let held = usage.bytes();
-        if bytes > usage.budget_bytes - held {
-            return Err(Error::device(format!(
-                "the run does not fit: it holds {} and needs {} more for {}, but only {} is allowed. \
-                 Raise memory.budget or free memory on the device, or {}",
-                units::bytes(held),
-                units::bytes(bytes),
-                purpose.name(),
-                units::bytes(usage.budget_bytes),
-                purpose.remedy(),
-            )));
-        }
+        usage.check(purpose, 0, bytes)?;
         *usage.parts.entry(purpose).or_default() += bytes;
-        usage.peak_bytes = usage.peak_bytes.max(held + bytes);
+        usage.peak_bytes = usage.peak_bytes.max(usage.bytes());
         Ok(Reservation { ledger: self.clone(), purpose, bytes })
     }
 

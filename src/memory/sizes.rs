@@ -6,7 +6,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Add;
 
-use super::Purpose;
+use super::{Ledger, Purpose};
+use crate::error::Result;
 use crate::units;
 
 #[derive(Debug, Clone, Copy)]
@@ -69,10 +70,17 @@ impl Footprint {
         self.parts.values().fold(0, |sum, &bytes| sum.saturating_add(bytes))
     }
 
-    /// The fuller of two moments, with the concessions of both.
-    pub fn or_later(self, later: Self) -> Self {
-        let (fuller, other) = if later.bytes() >= self.bytes() { (later, self) } else { (self, later) };
-        fuller + Self { parts: BTreeMap::new(), ..other }
+    /// Refuses, as the ledger would, if there is no room for all of it now.
+    pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
+        let usage = ledger.usage();
+        let add = |before, (&purpose, &bytes)| usage.check(purpose, before, bytes).map(|()| before + bytes);
+        self.parts.iter().try_fold(0, add).map(drop)
+    }
+
+    /// The peak of this moment and an `earlier` one. What that held beyond this counts as staging.
+    pub fn after(self, earlier: Self) -> Self {
+        let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));
+        Self { parts: excess.parts, ..earlier } + self
     }
 }
 
@@ -98,9 +106,17 @@ impl std::iter::Sum for Footprint {
 /// Speed given up for memory. None of these changes the model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Concession {
+    MorePasses,
     SmallerUploads,
     NoColumnCopy,
-    SmallerPool { slots: u32, wanted: u32 },
+    SmallerPool {
+        slots: u32,
+        wanted: u32,
+    },
+    /// Unlike the others, this ends the run if a tree does need more.
+    FewerNodes {
+        nodes: usize,
+    },
     SmallerScoring,
     BestOnHost,
     SmallerBlocks,
@@ -117,18 +133,22 @@ impl Concession {
     pub fn warning(all: &[Self]) -> Option<String> {
         let clauses: Vec<_> = all.iter().map(Self::to_string).collect();
         (!all.is_empty())
-            .then(|| format!("memory is short, so the run is slower, with the same model: {}", clauses.join("; ")))
+            .then(|| format!("to fit in memory the run gives up speed, but not its model: {}", clauses.join("; ")))
     }
 }
 
 impl fmt::Display for Concession {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::MorePasses => formatter.write_str("the data is summarised a few columns at a time"),
             Self::SmallerUploads => formatter.write_str("batches go to the GPU in smaller pieces"),
             Self::NoColumnCopy => formatter.write_str("there is no second copy of the bins"),
             Self::SmallerPool { slots, wanted } => {
                 let [slots, wanted] = [slots, wanted].map(|count| units::count(count.into()));
                 write!(formatter, "the histogram pool has {slots} slots, not {wanted}")
+            }
+            Self::FewerNodes { nodes } => {
+                write!(formatter, "a tree that needs over {} nodes will end the run", units::count(nodes as u64))
             }
             Self::SmallerScoring => formatter.write_str("users are scored in smaller batches"),
             Self::SmallerBlocks => formatter.write_str("items are compared in smaller blocks"),

@@ -72,12 +72,6 @@ impl Truth {
         totals.into_iter().map(|total| total as f64 / unit).collect()
     }
 
-    pub fn bytes(&self) -> u64 {
-        let bests: usize = self.yardsticks.iter().map(|yardstick| yardstick.bests.len()).sum();
-        let Queries { of_row, starts, discounts, .. } = &self.queries;
-        4 * (self.labels.len() + self.weights.len() + 2 * of_row.len() + starts.len() + discounts.len() + bests) as u64
-    }
-
     /// Whether the metric is AUC with no weights, which needs only a count of pairs.
     pub fn counts_pairs(&self, metric: Metric) -> bool {
         metric == Metric::Auc && self.weights.is_empty()

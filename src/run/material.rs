@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::cache::BinCache;
 use super::checkpoint::Stored;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
@@ -23,6 +24,7 @@ pub(super) struct Material {
     data: Data,
     /// With the `model.max_bins` that it has.
     binned: Option<(u32, Binned)>,
+    cache: BinCache,
     /// Charged to the first run that uses the data.
     load_seconds: f64,
 }
@@ -48,7 +50,7 @@ enum Model {
 
 impl Material {
     /// Shows its progress, and ends when the worker is stopped.
-    pub fn load(config: &Config, stop: &StopRequests, watcher: &mut dyn Watcher) -> Result<Self> {
+    pub fn load(config: &Config, mut cache: BinCache, stop: &StopRequests, watcher: &mut dyn Watcher) -> Result<Self> {
         let began = Instant::now();
         let watch = &mut |tick| {
             watcher.reading(tick);
@@ -57,9 +59,9 @@ impl Material {
         let data = if config.model.kind.trains_on_logs() {
             Data::Log(Arc::new(data::load_log(config, watch)?))
         } else {
-            Data::Table(Box::new(data::load(config, watch)?))
+            Data::Table(Box::new(cache.load(config, watch)?))
         };
-        Ok(Self { data, binned: None, load_seconds: began.elapsed().as_secs_f64() })
+        Ok(Self { data, binned: None, cache, load_seconds: began.elapsed().as_secs_f64() })
     }
 
     pub fn hash(&self) -> &str {
@@ -98,6 +100,7 @@ impl Material {
             }
         };
         (record.rows, record.detected, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
+        record.cached = self.cache.was_found();
         record.data_hash = Some(self.hash().to_owned());
         record.seconds.load += std::mem::take(&mut self.load_seconds);
     }
@@ -128,7 +131,7 @@ impl Material {
                 let (data, bins) = (&loaded.dataset, config.model.max_bins);
                 // Bins that no longer suit are freed before the new ones are made.
                 let kept = self.binned.take().filter(|(kept, _)| *kept == bins).map(|(_, binned)| binned);
-                let binned = kept.map_or_else(|| session.bin(data, config, reporter), Ok)?;
+                let binned = kept.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((bins, binned));
                 let continuity = Continuity { from: from.map(Stored::into_trees), keeper: Some(&mut keeper) };
                 let (model, outcome) = session.boost(binned, data, config, continuity, reporter)?;

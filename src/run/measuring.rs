@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::record::Memory;
 use super::{Entry, Record, Status, Store, TICK, record};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::Measured;
 use crate::monitor::{LinkedRun, Meter, Monitor, Snapshot};
 use crate::progress::Progress;
+use crate::units;
 
 /// Takes readings for the journal. They thin out as a run goes on, as its samples do.
 pub(super) struct Readings {
@@ -38,6 +39,14 @@ impl Memory {
 }
 
 impl Record {
+    /// For a run that had to end early, and whose model has been kept.
+    pub(super) fn ran_out(&self, shortage: &str) -> Error {
+        let (id, rounds) = (&self.id, units::counted(self.rounds.into(), "round"));
+        Error::device(format!(
+            "run {id} ran out of memory after {rounds}: {shortage}.\nIts model is kept. Once there is room: hothouse resume {id}"
+        ))
+    }
+
     /// Marks its worker among its GPU's processes, if it is training there.
     pub fn show_in(&self, snapshot: &mut Snapshot) {
         if let (Status::Running, Some(uuid), Some(pid)) = (self.status, &self.device_uuid, self.pid) {
@@ -47,6 +56,14 @@ impl Record {
 }
 
 impl Store {
+    /// Adds who holds the run's GPU to an error that says it had no room.
+    pub(super) fn name_holders(&self, error: Error, record: &Record) -> Error {
+        let (Error::Device(message), Some(uuid)) = (&error, &record.device_uuid) else { return error };
+        let machine = self.sample(&mut Monitor::open()).unwrap_or_default();
+        let holders = machine.gpu(uuid).and_then(|gpu| gpu.holders_text(std::process::id()));
+        holders.map_or(error.clone(), |holders| Error::device(format!("{message}\n{holders}")))
+    }
+
     /// A sample of the machine, with this store's runs among the processes.
     pub fn sample(&self, monitor: &mut Monitor) -> Result<Snapshot> {
         let mut snapshot = monitor.sample();

@@ -2,6 +2,7 @@
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
 
+mod cache;
 mod checkpoint;
 mod compare;
 mod evaluation;

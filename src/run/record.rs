@@ -95,6 +95,9 @@ pub struct Record {
     pub warnings: Vec<String>,
     pub seed: u64,
     pub data_hash: Option<String>,
+    /// Whether the table was found in the store's cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
     /// How the data was read, which a replay repeats.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detected: Vec<Detected>,

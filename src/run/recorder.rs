@@ -105,10 +105,11 @@ impl<'a> Recorder<'a> {
         record.model_hash = Some(fitted.save(store, &record.id)?);
         record.rounds = outcome.rounds;
         record.best_round = Some(outcome.best_round);
-        record.ending = Some(outcome.ending);
+        let shortage = outcome.warnings.first().filter(|_| outcome.ending == Ending::OutOfMemory);
+        record.ending = Some(if shortage.is_some() { Ending::Stopped } else { outcome.ending });
         record.set_scores(metrics, &outcome.train, &outcome.valid);
         record.set_baselines(metrics, &outcome.baseline, &outcome.repeat_baseline);
-        record.warnings.extend_from_slice(&outcome.warnings);
+        record.warnings.extend_from_slice(&outcome.warnings[usize::from(shortage.is_some())..]);
         journal.iter().for_each(Journal::sync);
         if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
             record.warnings.push(error.to_string());
@@ -120,7 +121,7 @@ impl<'a> Recorder<'a> {
             evaluate: earlier.evaluate + outcome.evaluate_seconds,
             save: earlier.save + began.elapsed().as_secs_f64(),
         };
-        Ok(outcome.ending)
+        shortage.map_or(Ok(outcome.ending), |shortage| Err(record.ran_out(shortage)))
     }
 
     /// Whether the entries have the one that comes just before the first round.

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use super::cache::BinCache;
 use super::material::Material;
 use super::queue::{Request, Seat};
 use super::recorder::Recorder;
@@ -103,18 +104,24 @@ impl<'a> Worker<'a> {
         let config = self.store.config_to_train(&self.record)?;
         let seat = self.take_seat(&config, watcher)?;
         let offer = seat.session.offer()?;
-        plan::refuse_early(&config, &offer, &mut |_| self.stop.check())?;
-        self.train_on(&seat, config.clone(), watcher).map_err(|error| match self.record.started {
-            None => plan::explain(error, &config, &offer, &mut |_| self.stop.check()),
-            Some(_) => error,
-        })
+        let ending = plan::refuse_early(&config, &offer, &mut |_| self.stop.check()).and_then(|()| {
+            self.train_on(&seat, config.clone(), watcher).map_err(|error| match self.record.started {
+                None => plan::explain(error, &config, &offer, &mut |_| self.stop.check()),
+                Some(_) => error,
+            })
+        });
+        // Where the budget refused the run, other processes are beside the point.
+        let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&config));
+        ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
     }
 
     fn train_on(&mut self, seat: &Seat, mut config: Config, watcher: &mut dyn Watcher) -> Result<Ending> {
         let Self { store, record, stop, .. } = self;
         watcher.opened(record);
 
-        let mut material = Material::load(&config, stop, watcher)?;
+        // A replay is there to show that the data gives the model, so it reads the data.
+        let cache = if record.replay_of.is_some() { BinCache::default() } else { store.bin_cache()? };
+        let mut material = Material::load(&config, cache, stop, watcher)?;
         material.settle(&mut config);
         let from = store.prepare(record, &mut material)?;
         store.save_record(record)?;
@@ -157,6 +164,8 @@ impl Store {
     /// Records how a run ended. A resumed one that never reached a round goes back to what it was `before`.
     pub(super) fn conclude(&self, record: &mut Record, before: Record, ending: Result<Ending>) -> Result<()> {
         let (status, result) = Status::after(ending.map(|ending| ending == Ending::Stopped));
+        let kept_its_model = record.ending == Some(Ending::Stopped) && matches!(result, Err(Error::Device(_)));
+        let status = if kept_its_model { Status::Stopped } else { status };
         if record.resuming.is_some() {
             *record = before;
             record.abandon();

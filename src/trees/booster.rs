@@ -103,7 +103,7 @@ impl Booster<'_> {
         let restorer = Restorer::new(self.layout, self.columns);
         for round in trees.chunks(self.spec.classes()) {
             let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
-            self.device.reserve(0, nodes.len())?;
+            self.spec.room.check_nodes(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
         }
@@ -130,7 +130,10 @@ impl Booster<'_> {
             let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
             while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
                 queued += 1;
-                queue.push_back(self.queue_round(queued, history.stopping.scores(queued))?);
+                match self.queue_round(queued, history.stopping.scores(queued)) {
+                    Err(Error::Device(shortage)) if queue.is_empty() => return self.give_up(history, shortage),
+                    round => queue.push_back(round?),
+                }
             }
             let Some(Queued { round, mut is_evaluated, pool }) = queue.pop_front() else { continue };
             let mut report = self.device.take_report()?;
@@ -159,8 +162,7 @@ impl Booster<'_> {
             observer.report(Progress::Round(scored.clone()));
             pools.note(round, &pool);
             if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
-                let slot_bytes = 8 * self.spec.rules.slot_len(self.layout) as u64;
-                let pool = pools.report(&pool, &report.nodes, slot_bytes, &phases, ending.is_some());
+                let pool = pools.report(&pool, &report.nodes, self.spec.demand.slot_bytes(), &phases, ending.is_some());
                 observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
             }
             if let Some(ending) = ending {
@@ -170,6 +172,15 @@ impl Booster<'_> {
                 keeper.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
             }
         }
+    }
+
+    /// A round that found no room has not reached the margins, so the rounds before it still stand.
+    fn give_up(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
+        let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
+        let report = self.evaluate()?;
+        (last.train, last.valid) = (self.scores(&report.train), self.scores(&report.valid));
+        history.stopping.ending(last, true);
+        Ok((Ending::OutOfMemory, Some(shortage)))
     }
 
     fn queue_round(&mut self, round: u32, is_evaluated: bool) -> Result<Queued> {

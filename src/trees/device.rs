@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick, SparseBins};
 use super::labels::Labels;
 use super::node::{Node, NodeId, Task};
+use super::sizes::Sizes;
 use super::spec::{RoundInput, Spec};
 use crate::data::{Batch, Values};
 use crate::error::Result;
@@ -13,7 +14,11 @@ use crate::metrics::Tally;
 use crate::rounds::Clock;
 
 pub trait Device {
-    fn habits(&self) -> Habits;
+    fn sizes(&self) -> &'static dyn Sizes;
+
+    fn habits(&self) -> Habits {
+        self.sizes().habits()
+    }
 
     fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>>;
 
@@ -58,6 +63,9 @@ pub trait Binner {
     /// There is an input for each member of each group, in order.
     fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()>;
 
+    /// Sets some bytes of a page's groups, in place of binning its rows.
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()>;
+
     /// `sparse` has one for each page.
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>>;
 }
@@ -65,6 +73,10 @@ pub trait Binner {
 /// A binned table on its device. It never changes, so one run after another can train on it.
 pub trait BinnedRows {
     fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>>;
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,8 +98,8 @@ pub enum Op {
 /// A binned table with its margins, node table and histogram slots. Work runs in the order given,
 /// and may still be running when a call returns, except where the call gives results.
 pub trait Trainer {
-    /// Grows the pool and the node table to at least these sizes, keeping what they hold.
-    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()>;
+    /// Grows the pool to at least this size, keeping what it holds.
+    fn reserve(&mut self, slots: usize) -> Result<()>;
 
     fn start_round(&mut self, input: &RoundInput) -> Result<()>;
 

@@ -26,10 +26,6 @@ impl Labels {
         if is_train { &self.train } else { &self.valid }
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.train.bytes() + self.valid.bytes() + 4 * (self.offsets.len() + self.ideals.len()) as u64
-    }
-
     pub fn is_weighted(&self) -> bool {
         !self.train.weights.is_empty() || !self.class_weights.is_empty()
     }

@@ -1,78 +1,145 @@
-//! All that the sizes of a run's buffers depend on, beside its config.
+//! A table as the memory plan knows it, and what a run on it will hold.
 
-use super::binning::{Bins, Preparer};
+use rustc_hash::FxHashSet;
+
+use super::binning::{BatchColumn, Batches, Bins, Layout, Load, Measures, NO_BUNDLE, Preparer, sample_size};
+use super::demand::{Demand, RowsOutline};
 use super::device::Device;
-use crate::config::{Config, Objective};
-use crate::data::{Dataset, Step, Watch};
+use super::room::Room;
+use super::sizes::{Sizes, SparseSizes};
+use crate::config::Config;
+use crate::data::{ColumnType, Dataset, Step, Watch};
 use crate::error::{Error, Result};
-use crate::memory::{Footprint, Ledger, Purpose};
+use crate::memory::{Concession, Footprint, Ledger};
 use crate::progress::{Observer, Progress};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableOutline {
-    /// Training rows, then validation rows.
-    pub rows: [usize; 2],
-    pub objective: Objective,
-    /// Trees in a round.
-    pub classes: usize,
+    pub rows: RowsOutline,
+    /// The columns that come in batches, and any others that are stored densely.
     pub columns: Vec<ColumnOutline>,
+    /// The number of the rest, which a sparse file has.
+    pub unlisted: usize,
+    pub sparse: SparseOutline,
+    /// What it was summarised with.
+    pub max_bins: u32,
+    /// The rows of the largest batch unless `data.batch_rows` is set, and of the largest file.
+    pub batch_rows: usize,
+    pub file_rows: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ColumnOutline {
     pub name: String,
-    /// 0 if it is constant. A number has those that the highest `model.max_bins` would give it.
+    /// 0 if it is constant, or is stored by its nonzeros.
     pub bins: usize,
     pub is_category: bool,
+    pub is_mostly_zero: bool,
+    pub batch: BatchColumn,
 }
 
-impl ColumnOutline {
-    pub const MOST_BINS: usize = 1024;
-
-    pub fn bins_within(&self, max_bins: u32) -> usize {
-        if self.is_category { self.bins } else { self.bins.min(max_bins as usize) }
-    }
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SparseOutline {
+    pub features: usize,
+    /// Of those that are in no bundle.
+    pub loose_bins: usize,
+    /// Each bundle's bins.
+    pub bundles: Vec<usize>,
+    /// Among the training rows, and the validation rows.
+    pub entries: [usize; 2],
 }
 
 impl TableOutline {
-    /// Takes the first of a run's two passes over the data.
-    pub fn of(device: &dyn Device, data: &Dataset, watch: Watch) -> Result<Self> {
-        let (ledger, mut watcher) = (Ledger::new(u64::MAX), Watcher { watch, failure: None });
-        let columns = Preparer::new(data, &ledger, &mut watcher)?.summarise(device, ColumnOutline::MOST_BINS);
-        let columns = watcher.failure.map_or(columns, Err)?.0.into_iter().zip(&data.features);
-        let columns = columns.map(|(bins, field)| ColumnOutline {
-            name: field.name.clone(),
-            bins: bins.count(),
-            is_category: matches!(bins, Bins::Levels(_)),
+    /// Takes a run's first pass over the data, and its second if some columns are sparse.
+    pub fn of(device: &dyn Device, data: &Dataset, max_bins: u32, watch: Watch) -> Result<Self> {
+        let mut watcher = Watcher { watch, failure: None };
+        let outline = Self::measure(device, data, max_bins, &mut watcher);
+        watcher.failure.map_or(outline, Err)
+    }
+
+    fn measure(device: &dyn Device, data: &Dataset, max_bins: u32, observer: &mut dyn Observer) -> Result<Self> {
+        let (ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
+        let mut preparer = Preparer::new(data, &ledger, observer)?;
+        (preparer.batches, preparer.mostly_zero) = (Some(Batches::default()), Some(Vec::new()));
+        let (bins, packing) = preparer.summarise(device, max_bins as usize)?;
+        let (batches, mostly_zero) = preparer.batches.take().zip(preparer.mostly_zero.take()).unwrap_or_default();
+        let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.habits()));
+        let mut entries = [0; 2];
+        for (page, count) in pages.iter().zip(preparer.count_entries(&bins, &layout, &pages)?) {
+            entries[usize::from(!page.is_train)] += count;
+        }
+        let column = |(position, (bins, batch)): (usize, (&Bins, BatchColumn))| {
+            let (field, is_dense) = (&data.features[position], packing.sparse.binary_search(&position).is_err());
+            let (bins, is_category) = (if is_dense { bins.count() } else { 0 }, field.kind == ColumnType::Category);
+            let is_mostly_zero = mostly_zero[position];
+            (bins > 0 || !batch.is_held).then(|| ColumnOutline {
+                name: field.name.clone(),
+                bins,
+                is_category,
+                is_mostly_zero,
+                batch,
+            })
+        };
+        let columns = Vec::from_iter(bins.iter().zip(batches.columns).enumerate().filter_map(column));
+        let loose = layout.sparse().iter().filter(|feature| feature.bundle == NO_BUNDLE);
+        let sparse = SparseOutline {
+            features: layout.sparse().len(),
+            loose_bins: loose.map(|feature| feature.bins as usize).sum(),
+            bundles: layout.bundles.iter().map(|bundle| bundle.bins as usize).collect(),
+            entries,
+        };
+        let unlisted = bins.len() - columns.len();
+        Ok(Self { rows, columns, unlisted, sparse, max_bins, batch_rows: batches.rows, file_rows: batches.file_rows })
+    }
+
+    /// A column's bins under a `model.max_bins` that may not be the one it was summarised with.
+    pub fn bins_of(&self, column: &ColumnOutline, max_bins: u32) -> usize {
+        match column.bins {
+            bins if column.is_category => bins,
+            bins if max_bins > self.max_bins && 2 * bins > self.max_bins as usize => max_bins as usize,
+            bins => bins.min(max_bins as usize),
+        }
+    }
+
+    /// A sparse file's batches are its own parts, whatever is asked for.
+    pub fn batch_rows(&self, config: &Config) -> usize {
+        config.data.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
+    }
+
+    /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
+    pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
+        let dropped = FxHashSet::from_iter(&config.data.drop);
+        let kept = Vec::from_iter(self.columns.iter().filter(|column| !dropped.contains(&column.name)));
+        let (max_bins, batch_rows, sparse) = (config.model.max_bins, self.batch_rows(config), &self.sparse);
+        let levels =
+            |column: &ColumnOutline| batch_rows.min(column.batch.levels * batch_rows.div_ceil(self.batch_rows));
+
+        let summarised = kept.iter().filter(|column| !column.batch.is_held);
+        let numbers = summarised.clone().filter(|column| !column.is_category).count();
+        let (sample_rows, max_distinct) =
+            (sample_size(self.rows.trained(), kept.len() + self.unlisted), max_bins as usize - 1);
+        let at_once = sizes.summarised_at_once(sample_rows, max_distinct, room).min(numbers);
+        let load = Load::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
+        let summarising = sizes.first_pass(at_once, sample_rows, max_distinct, load, room)
+            + Footprint::conceding((at_once < numbers).then_some(Concession::MorePasses));
+
+        let dense = kept.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
+        let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
+        let layout = Measures::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
+        let demand = Demand::new(self.rows.clone(), layout, config, sizes.habits());
+        // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
+        let inputs = dense.map(|(column, bins)| {
+            (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
         });
-        let objective = data.target.objective;
-        Ok(Self {
-            rows: [data.train_targets.len(), data.valid_targets.len()],
-            objective,
-            classes: if objective == Objective::Softmax { data.target.classes.len() } else { 1 },
-            columns: columns.collect(),
-        })
-    }
+        let load = Load::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
+        let bins = sizes.bins(&layout, &demand.pages);
+        let binning = sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins.clone();
 
-    /// With each count of rows put through `scale`, which is also told its part.
-    pub fn scaled(&self, scale: impl Fn(usize, usize) -> usize) -> Self {
-        Self { rows: [0, 1].map(|part| scale(self.rows[part], part)), ..self.clone() }
-    }
-
-    pub fn raw_bytes(&self) -> u64 {
-        (8 * self.columns.len() * (self.rows[0] + self.rows[1])) as u64
-    }
-
-    pub fn batch_bytes(&self, config: &Config) -> u64 {
-        config.data.batch_rows.map_or(128 << 20, |rows| (8 * self.columns.len() * rows) as u64).min(self.raw_bytes())
-    }
-
-    /// Rough: the back ends do not state their sizes yet.
-    pub fn footprint(&self, config: &Config, _room: u64) -> Footprint {
-        let kept = self.columns.iter().filter(|column| !config.data.drop.contains(&column.name));
-        let (rows, columns) = ((self.rows[0] + self.rows[1]) as u64, kept.count() as u64);
-        Footprint::of(Purpose::Bins, 2 * rows * columns)
-            + Footprint::of(Purpose::Gradients, 24 * rows * self.classes as u64)
+        let mut entries = sparse.entries;
+        let pages = demand.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
+        let bins = bins + pages.map(|(page, entries)| SparseSizes::new(&layout, page, entries).footprint()).sum();
+        let (_, trainer) = Room::share(sizes, &demand, &config.memory, room.saturating_sub(bins.bytes()));
+        (bins + trainer).after(binning).after(summarising)
     }
 }
 

@@ -22,23 +22,26 @@ impl<'a> Restorer<'a> {
 
     /// One round's nodes and sets, with as much as a walk reads. `None` if the trees were grown on other bins.
     pub fn table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
-        let count = trees.iter().map(|tree| tree.0.len()).sum();
-        let (mut nodes, mut sets) = (vec![Node::default(); count], vec![0; count * self.set_words]);
-        // The roots come first, and each tree's other nodes follow in their own order.
-        let mut offset = trees.len() - 1;
-        for (class, tree) in trees.iter().enumerate() {
-            for (at, own) in tree.0.iter().enumerate() {
-                let id = if at == 0 { class } else { offset + at };
-                if let Some(split) = &own.split {
-                    let children =
-                        tree.0.get(split.left as usize..)?.first_chunk().filter(|_| split.left as usize > at)?;
-                    let child_values = children.each_ref().map(|child: &TreeNode| child.value);
-                    let node = self.split(split, &mut sets[id * self.set_words..][..self.set_words])?;
-                    nodes[id] = Node { children: offset as u32 + split.left, child_values, ..node };
+        let most: usize = trees.iter().map(|tree| tree.0.len()).sum();
+        // The roots come first. As in training, two children that are both leaves have no records.
+        let mut order = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
+        let (mut nodes, mut sets) = (Vec::new(), Vec::new());
+        while let Some(&(tree, at)) = order.get(nodes.len()) {
+            let (own, mut node): (&TreeNode, _) = (tree.0.get(at)?, Node::default());
+            sets.resize(sets.len() + self.set_words, 0);
+            if let Some(split) = &own.split {
+                let left = Some(split.left as usize).filter(|&left| left > at && left < tree.0.len())?;
+                let children: &[TreeNode; 2] = tree.0[left..].first_chunk()?;
+                node = self.split(split, &mut sets[nodes.len() * self.set_words..])?;
+                node.child_values = children.each_ref().map(|child| child.value);
+                if children.iter().any(|child| child.split.is_some()) {
+                    node.children = order.len() as u32;
+                    order.extend([(tree, left), (tree, left + 1)]);
                 }
-                nodes[id].value = own.value;
             }
-            offset += tree.0.len().checked_sub(1)?;
+            nodes.push(Node { value: own.value, ..node });
+            // A damaged tree may reach one node by many paths.
+            (nodes.len() <= most).then_some(())?;
         }
         Some((nodes, sets))
     }

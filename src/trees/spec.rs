@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::binning::Layout;
 use super::constraints::Constraints;
-use super::node::{Node, Task};
-use crate::config::{Metric, ModelConfig, Objective};
+use super::demand::Demand;
+use super::room::Room;
+use crate::config::{Metric, ModelConfig};
 use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
 
@@ -57,8 +58,8 @@ impl Rules {
     }
 
     /// The i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
-    pub fn slot_len(&self, layout: &Layout) -> usize {
-        (layout.bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
+    pub fn slot_len(&self, bins: usize) -> usize {
+        (bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
     }
 }
 
@@ -74,33 +75,15 @@ pub struct Spec {
     pub constraints: Constraints,
     /// A row is in a round's sample when its draw is under this.
     pub sample_below: Option<u64>,
-    /// The most tasks in one `Op::Expand`.
-    pub max_tasks: usize,
+    /// What the sizes of the buffers follow.
+    pub demand: Demand,
+    pub room: Room,
 }
 
 impl Spec {
     pub fn classes(&self) -> usize {
         self.start.len()
     }
-
-    /// Whether a metric needs room to sort the rows.
-    pub fn ranks_rows(&self) -> bool {
-        self.metrics.iter().any(|metric| metric.orders_rows())
-    }
-
-    /// Whether gradients start from two floats a row that a pass of their own works out.
-    pub fn has_norms(&self) -> bool {
-        matches!(self.loss.objective, Objective::Softmax | Objective::Lambdarank)
-    }
-}
-
-/// A GPU's room to refit a node's two children, as in `kernels/trees/refit.cu`.
-pub const REFIT_BYTES: usize = 240;
-
-/// A node's record and set, its range of rows in each page, and its share of a recorded task.
-pub fn node_bytes(layout: &Layout, pages: usize, objective: Objective) -> u64 {
-    let refit = if objective.refits_leaves() { REFIT_BYTES } else { 0 };
-    (size_of::<Node>() + 4 * layout.set_words() + 8 * pages + size_of::<Task>() + refit) as u64
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -1,15 +1,17 @@
-//! A run from start to end: bin the table, then size the pool, boost, and make the model.
+//! A run from start to end: share out the memory, boost, and make the model.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::binning::{Bins, Layout, Page, Preparer, column_groups};
+use super::binned::{Binned, Summary, bin};
+use super::binning::{Bins, Measures, column_groups};
 use super::booster::Booster;
 use super::constraints::Constraints;
-use super::device::{BinnedRows, Device, Habits};
-use super::growth::{Grower, Shape};
+use super::demand::{Demand, RowsOutline};
+use super::device::Device;
+use super::growth::Grower;
 use super::model::{Model, ModelFeature};
-use super::spec::{Rules, Spec, node_bytes};
+use super::room::Room;
+use super::spec::{Rules, Spec};
 use super::start::Start;
 use super::tree::Tree;
 use crate::config::{Config, Metric};
@@ -23,25 +25,6 @@ use crate::rounds::Continuity;
 /// What a checkpoint holds: the trees so far, round by round.
 pub type Grown = Vec<Tree>;
 
-/// A table binned on a device. It depends on the data, its parts and `model.max_bins` alone.
-pub struct Binned {
-    ledger: Ledger,
-    habits: Habits,
-    columns: Vec<Bins>,
-    layout: Layout,
-    pages: Vec<Page>,
-    rows: Box<dyn BinnedRows>,
-    warnings: Vec<String>,
-    /// Waiting for batches, and the rest of binning. The first run to use the table takes them.
-    durations: Cell<[Duration; 2]>,
-}
-
-impl Binned {
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
-    }
-}
-
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
@@ -50,28 +33,6 @@ pub fn train(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     boost(&bin(device, ledger, data, config, observer)?, data, config, Continuity::default(), observer)
-}
-
-pub fn bin(
-    device: &dyn Device,
-    ledger: &Ledger,
-    data: &Dataset,
-    config: &Config,
-    observer: &mut dyn Observer,
-) -> Result<Binned> {
-    let (started, habits) = (Instant::now(), device.habits());
-    // Now, so that a slip in the settings is refused before the long passes.
-    metrics::resolve(&config.eval.metrics, data.target.objective)?;
-    Constraints::new(&config.model, data, &Layout::default())?;
-    let mut preparer = Preparer::new(data, ledger, observer)?;
-    let (columns, packing) = preparer.summarise(device, config.model.max_bins as usize)?;
-    let layout = Layout::packed(&columns, &packing);
-    let pages = Page::divide(data.train_targets.len(), data.valid_targets.len(), habits.page_rows);
-    let rows = preparer.bin(device, &columns, &layout, &pages)?;
-    let Preparer { reading, mut warnings, .. } = preparer;
-    warnings.extend(data.source.warnings());
-    let durations = Cell::new([reading, started.elapsed().saturating_sub(reading)]);
-    Ok(Binned { ledger: ledger.clone(), habits, columns, layout, pages, rows, warnings, durations })
 }
 
 /// `data` is what was binned.
@@ -83,35 +44,32 @@ pub fn boost(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
-    let Binned { ledger, habits, columns, layout, pages, .. } = binned;
+    let Binned { ledger, habits, sizes, summary: Summary { columns, .. }, layout, .. } = binned;
     let train_rows = data.train_targets.len();
     let Start { target, loss, metrics, base, margins, labels, rarity, baseline, warnings } = Start::new(data, config)?;
-    let mut warnings = [binned.warnings.clone(), warnings].concat();
+    let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
 
-    let shape = Shape::new(&config.model, base.len(), train_rows, habits.lookahead).over(layout.features.len());
+    let demand = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
+    let (room, footprint) = Room::share(*sizes, &demand, &config.memory, ledger.free_bytes());
+    let usage = ledger.usage();
+    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
+    // The pool grows later, so a run with no room for the least of it is refused now.
+    footprint.check_within(ledger)?;
     let spec = Spec {
         loss,
         start: margins,
-        lanes: shape.lanes,
+        lanes: demand.shape.lanes,
         metrics,
         rules: Rules::new(&config.model).with_rarity(rarity),
         constraints: Constraints::new(&config.model, data, layout)?,
-        sample_below: (config.model.subsample < 1.0).then_some((config.model.subsample * u64::MAX as f64) as u64),
-        max_tasks: shape.max_tasks(),
+        sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
+        demand,
+        room,
     };
-    let mut trainer = binned.rows.trainer(&spec, &labels)?;
+    let trainer = binned.rows.trainer(&spec, &labels)?;
     drop(labels);
-    let slot_bytes = 8 * spec.rules.slot_len(layout) as u64;
-    let room = shape.room(
-        config.memory.histogram_slots,
-        slot_bytes,
-        node_bytes(layout, pages.len(), loss.objective),
-        ledger.free_bytes(),
-    );
-    let usage = ledger.usage();
-    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + room.most_bytes);
-    trainer.reserve(0, room.first_nodes)?;
-    let plans_ahead = habits.rounds_in_flight > 1 && shape.can_plan_ahead(&room);
+    ledger.concede(footprint.concessions);
+    warnings.extend(ledger.take_warning());
     let mut booster = Booster {
         config,
         spec: &spec,
@@ -119,10 +77,10 @@ pub fn boost(
         columns,
         train_rows,
         // A round that waits for the device at each step is over before the next could be queued.
-        rounds_in_flight: if plans_ahead { habits.rounds_in_flight } else { 1 },
+        rounds_in_flight: if room.plans_ahead { habits.rounds_in_flight } else { 1 },
         ledger,
         device: trainer,
-        grower: Grower::new(shape, room.pool_cap, plans_ahead),
+        grower: Grower::new(spec.demand.shape, room),
     };
 
     let before = booster.evaluate()?;

@@ -35,7 +35,7 @@ fn the_plan_follows_each_key_without_reading_again_and_one_key_takes_its_advice(
     let before = bytes(&state);
     assert!(render(&state, SMALL, true).to_string().contains("✓ fits"));
     assert_eq!(press(&mut state, "/max_depth\n9"), []);
-    assert!(bytes(&state) >= before && state.place() == Place::Field);
+    assert!(bytes(&state) > before && state.place() == Place::Field);
 
     assert_eq!(press(&mut state, "\n/budget\n1KiB\n"), []);
     let screen = render(&state, SMALL, true).to_string();

@@ -9,6 +9,7 @@ mod fixtures;
 mod forms;
 mod inspect;
 mod logs;
+mod memory;
 mod objectives;
 mod predict;
 mod products;

@@ -20,6 +20,7 @@ use crate::memory::{Ledger, Usage};
 use crate::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::trees::sizes::Sizes;
 use crate::trees::{self, Model};
 use cases::Case;
 
@@ -68,6 +69,10 @@ impl Observer for Reported {
 pub struct Retrained<'a>(pub &'a dyn Device, pub Habits);
 
 impl Device for Retrained<'_> {
+    fn sizes(&self) -> &'static dyn Sizes {
+        self.0.sizes()
+    }
+
     fn habits(&self) -> Habits {
         self.1
     }

@@ -33,16 +33,6 @@ impl<T: Pod> Buffer<T> {
     pub fn into_vec(self) -> Vec<T> {
         self.values
     }
-
-    /// Makes it at least `len` long, keeping what it holds.
-    pub fn grow(&mut self, ledger: &Ledger, purpose: Purpose, len: usize) -> Result<()> {
-        if len > self.len() {
-            let mut larger = Self::zeroed(ledger, purpose, len.max(2 * self.len()))?;
-            larger[..self.len()].copy_from_slice(self);
-            *self = larger;
-        }
-        Ok(())
-    }
 }
 
 impl<T> Deref for Buffer<T> {

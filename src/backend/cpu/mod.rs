@@ -3,6 +3,6 @@
 mod buffer;
 pub mod factors;
 mod matrix;
-mod trees;
+pub mod trees;
 
 pub struct Cpu;

@@ -7,7 +7,7 @@ mod kernels;
 mod matrix;
 mod sort;
 mod transfer;
-mod trees;
+pub mod trees;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -79,7 +79,12 @@ impl Gpu {
     }
 
     fn holding<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.zeroed(purpose, values.len())?;
+        self.filled(purpose.of(values.len()), values)
+    }
+
+    /// A new buffer that starts with `values`.
+    fn filled<T: Pod>(&self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.sized(size)?;
         buffer.write(0, values)?;
         Ok(buffer)
     }

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Gpu;
 use super::driver::Buffer;
 use crate::error::Result;
-use crate::memory::Purpose;
+use crate::memory::{Footprint, Purpose, Size};
 
 const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
@@ -33,11 +33,18 @@ pub struct Sorter<Key> {
 impl<Key: Pod> Sorter<Key> {
     /// With room for up to `segments` of up to `keys` each.
     pub fn new(gpu: &Gpu, purpose: Purpose, segments: usize, keys: usize) -> Result<Self> {
+        let (spare, counts) = Self::sizes(purpose, segments, keys);
+        Ok(Self { spare: gpu.sized(spare)?, counts: gpu.sized(counts)? })
+    }
+
+    pub fn footprint(purpose: Purpose, segments: usize, keys: usize) -> Footprint {
+        let (spare, counts) = Self::sizes(purpose, segments, keys);
+        spare.footprint() + counts.footprint()
+    }
+
+    fn sizes(purpose: Purpose, segments: usize, keys: usize) -> (Size<Key>, Size<u32>) {
         let runs = (segments * keys.div_ceil(SHORTEST_RUN)).min(RUNS.max(segments));
-        Ok(Self {
-            spare: gpu.zeroed(purpose, segments * keys)?,
-            counts: gpu.zeroed(purpose, DIGITS * (runs + segments))?,
-        })
+        (purpose.of(segments * keys), purpose.of(DIGITS * (runs + segments)))
     }
 
     pub fn sort(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize) -> Result<()> {

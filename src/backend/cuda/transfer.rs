@@ -1,5 +1,7 @@
 //! Large transfers. Threads fill one pinned buffer while the other is in transit.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
@@ -40,12 +42,12 @@ impl<'a> Parcel<'a> {
         offset as u64
     }
 
-    pub fn add_column(&mut self, values: &'a Values) -> Column {
+    pub fn add_column(&mut self, values: &'a Values, rows: Range<usize>) -> Column {
         let (storage, values) = match values {
-            Values::F32(values) => (0, self.add(values)),
-            Values::F64(values) => (1, self.add(values)),
-            Values::I64(values) => (2, self.add(values)),
-            Values::Text { codes, .. } => (3, self.add(codes)),
+            Values::F32(values) => (0, self.add(&values[rows])),
+            Values::F64(values) => (1, self.add(&values[rows])),
+            Values::I64(values) => (2, self.add(&values[rows])),
+            Values::Text { codes, .. } => (3, self.add(&codes[rows])),
         };
         Column { values, table: 0, table_len: 0, storage }
     }
@@ -54,7 +56,6 @@ impl<'a> Parcel<'a> {
 pub struct Transfers {
     gpu: Gpu,
     pinned: [Pinned; 2],
-    /// `None` only while it is being replaced by a larger one.
     landing: Option<Buffer<u8>>,
 }
 
@@ -64,13 +65,30 @@ impl Transfers {
         Ok(Self { gpu: gpu.clone(), pinned, landing: None })
     }
 
+    /// What is free, counting the room for parcels.
+    pub fn room(&self) -> u64 {
+        self.gpu.ledger.free_bytes() + self.landing.as_ref().map_or(0, |landing| landing.len() as u64)
+    }
+
+    /// Makes room for parcels of this size.
+    pub fn expect(&mut self, size: Size<u8>) -> Result<()> {
+        self.landing = Some(self.landing_for(size)?);
+        Ok(())
+    }
+
+    /// One that is too small is freed before its successor is made.
+    fn landing_for(&mut self, size: Size<u8>) -> Result<Buffer<u8>> {
+        self.landing.take().filter(|landing| landing.len() >= size.len).map_or_else(|| self.gpu.sized(size), Ok)
+    }
+
+    /// Frees the room for parcels.
+    pub fn clear(&mut self) {
+        self.landing = None;
+    }
+
     /// Gives the parcel's device address, which holds it until the next is sent.
     pub fn send(&mut self, parcel: &Parcel) -> Result<u64> {
-        let landing = match self.landing.take().filter(|landing| landing.len() >= parcel.len) {
-            Some(landing) => landing,
-            // Batches differ a little in size, and a new buffer waits for the stream.
-            None => self.gpu.zeroed(Purpose::Staging, parcel.len + parcel.len / 16)?,
-        };
+        let landing = self.landing_for(Purpose::Staging.of(parcel.len))?;
         self.write(&landing, &parcel.parts)?;
         Ok(self.landing.insert(landing).at(0))
     }
@@ -88,8 +106,12 @@ impl Transfers {
 
     /// Lays the parts end to end from the start of `buffer`.
     pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, parts: &[&[T]]) -> Result<()> {
+        self.write_at(buffer, 0, parts)
+    }
+
+    pub fn write_at<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, parts: &[&[T]]) -> Result<()> {
         let mut pieces = parts.iter().flat_map(|part| part.chunks(THREAD_BYTES / size_of::<T>())).peekable();
-        let mut sent = 0;
+        let mut sent = first;
         while pieces.peek().is_some() {
             let (mut load, mut filled) = (Vec::new(), 0);
             while let Some(piece) = pieces.next_if(|piece| (filled + piece.len()) * size_of::<T>() <= PINNED_BYTES) {

@@ -7,6 +7,7 @@ mod limits;
 mod neighbors;
 mod objectives;
 mod oracle;
+mod plan;
 mod products;
 mod results;
 mod resuming;

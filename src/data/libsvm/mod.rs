@@ -4,6 +4,8 @@ mod parser;
 mod queries;
 mod rows;
 
+pub use queries::beside as queries_beside;
+
 use rayon::prelude::*;
 
 use self::parser::SparseLines;

@@ -48,14 +48,18 @@ pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
         |count: u32| ROUND_NUMBERS.into_iter().filter(move |&lower| lower < count).map(|lower| lower.to_string());
     let model = &config.model;
     let factors = if let Extent::Log(log) = data { resolved_factors(log.rows(), model) } else { 0 };
+    // Fewer bins would bundle sparse columns otherwise, which the plan cannot foresee.
+    let is_sparse = matches!(data, Extent::Table(table) if table.sparse.features > 0);
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || model.max_depth == 0);
     let advice = [
+        adviser.first("data.batch_rows", false, lower(u32::MAX).take(5)),
         adviser.cheaper_metrics(),
         adviser.first("eval.early_stopping", true, ["0".to_owned()]),
         adviser.first("model.max_leaves", true, lower(model.max_leaves)),
         adviser.first("model.max_depth", true, depths.map(|depth| depth.to_string())),
-        adviser.first("model.max_bins", true, lower(model.max_bins).take_while(|bins| bins != "16")),
+        adviser.first("model.max_bins", true, lower(model.max_bins).take_while(|bins| bins != "16" && !is_sparse)),
         adviser.first("model.factors", true, lower(factors)),
+        adviser.first("model.neighbors", true, lower(model.neighbors)),
         adviser.larger_budget(),
         adviser.other_device(),
         adviser.fewer_columns(),
@@ -95,7 +99,7 @@ impl Adviser<'_> {
     /// Without the metrics that need room to put the rows in order.
     fn cheaper_metrics(self) -> Option<Advice> {
         let Extent::Table(table) = self.data else { return None };
-        let all = metrics::resolve(&self.config.eval.metrics, table.objective).ok()?;
+        let all = metrics::resolve(&self.config.eval.metrics, table.rows.objective).ok()?;
         let kept: Vec<_> = all.iter().filter(|metric| !metric.orders_rows()).map(|metric| metric.name()).collect();
         // The first metric chooses the best round.
         self.first("eval.metrics", all.first()?.orders_rows(), (!kept.is_empty()).then(|| kept.join(",")))
@@ -120,7 +124,7 @@ impl Adviser<'_> {
     fn fewer_columns(self) -> Option<Advice> {
         let Extent::Table(table) = self.data else { return None };
         let mut columns: Vec<_> = table.columns.iter().rev().collect();
-        columns.sort_by_key(|column| Reverse(column.bins_within(self.config.model.max_bins)));
+        columns.sort_by_key(|column| Reverse(column.bins));
         let names = unmentioned(self.config, columns.iter().map(|column| column.name.as_str()));
         let dropping = |count: usize| {
             let dropped = self.config.data.drop.iter().map(String::as_str).chain(names[..count].iter().copied());

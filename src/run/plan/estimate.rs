@@ -1,9 +1,13 @@
 //! From a sample of a file, and half of that sample, to the least and the most that all of it may hold.
 
+use rustc_hash::FxHashMap;
+
 use crate::backend::Extent;
 use crate::config::Config;
+use crate::data::most_batch_rows;
 use crate::factors::{Lengths, LogOutline};
-use crate::trees::binning::MAX_LEVELS;
+use crate::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
+use crate::trees::demand::PartOutline;
 use crate::trees::{ColumnOutline, TableOutline};
 
 /// How far a part's rows may be from the sample's figure: where the file says how many rows it has,
@@ -70,16 +74,46 @@ fn table(
     end: usize,
     scaled: impl Fn(usize, usize) -> usize,
 ) -> TableOutline {
-    let mut table = whole.scaled(scaled);
-    let rows = table.rows[0];
-    for (column, half) in table.columns.iter_mut().zip(&half.columns).filter(|_| end == 1) {
-        let levels = growth.distinct(half.bins, column.bins)[1].min(rows + 1).min(MAX_LEVELS + 1);
-        column.bins = if column.is_category { levels } else { ColumnOutline::MOST_BINS };
+    let (mut table, is_most) = (whole.clone(), end == 1);
+    for (position, part) in table.rows.parts.iter_mut().enumerate() {
+        let PartOutline { rows, rarer, queries, longest_query } = *part;
+        let [rows, rarer, queries] = [rows, rarer, queries].map(|count| scaled(count, position));
+        // Sorted classes, or one long query, can hide from a sample.
+        let (rarer, longest_query) =
+            if is_most { (rows / 2, rows * queries.min(1)) } else { (rarer.min(rows / 2) / 2, longest_query) };
+        *part = PartOutline { rows, rarer, queries, longest_query };
+        table.sparse.entries[position] = scaled(whole.sparse.entries[position], position);
     }
-    // An unread column is taken to be like one that was read.
-    let numbers: Vec<_> = table.columns.iter().filter(|column| !column.is_category).cloned().collect();
-    let alike = unread.iter().zip(numbers.iter().cycle());
+    // An unread column is taken to be like one that was read, but if that is mostly zeros it may cost nothing.
+    let numbers = Vec::from_iter(whole.columns.iter().filter(|column| !column.is_category));
+    let alike = unread.iter().zip(numbers.into_iter().cycle());
     table.columns.extend(alike.map(|(name, like)| ColumnOutline { name: name.clone(), ..like.clone() }));
+    table.file_rows = scaled(whole.file_rows, 0);
+    if !is_most {
+        table.columns.iter_mut().filter(|column| column.is_mostly_zero).for_each(|column| column.bins = 0);
+        table.batch_rows = 1;
+        return table;
+    }
+
+    let row_bytes = table.columns.iter().map(|column| column.batch.value_bytes).sum();
+    table.batch_rows = most_batch_rows(row_bytes).min(table.file_rows).max(whole.batch_rows);
+    let (rows, max_bins, read) = (table.rows.trained(), table.max_bins as usize, whole.columns.len());
+    let half_bins = FxHashMap::from_iter(half.columns.iter().map(|column| (&column.name, column.bins)));
+    for (position, column) in table.columns.iter_mut().enumerate() {
+        if column.is_category {
+            let levels = growth.distinct(half_bins.get(&column.name).copied().unwrap_or(0), column.bins)[1];
+            (column.bins, column.batch.levels) = (levels.min(rows + 1).min(MAX_LEVELS + 1), 2 * levels);
+        } else if position >= read || !(column.is_mostly_zero && whole.sparse.features > 0) {
+            column.bins = max_bins;
+        }
+    }
+    let sparse = &mut table.sparse;
+    if sparse.features > 0 {
+        // Any bundle may come apart, and leave an entry in every row.
+        sparse.features = growth.distinct(half.sparse.features, sparse.features)[1];
+        sparse.loose_bins = (sparse.features * (2 + LEAST_CUTS) + SHARED_CUTS).min(sparse.features * max_bins);
+        (0..2).for_each(|part| sparse.entries[part] += sparse.bundles.len() * table.rows.parts[part].rows);
+    }
     table
 }
 

@@ -2,7 +2,7 @@
 
 use super::estimate;
 use crate::backend::{Extent, outline_table};
-use crate::config::{Config, DataConfig, Sampling};
+use crate::config::{Config, Sampling};
 use crate::data::{self, Bulk, ColumnType, ReadOptions, Watch};
 use crate::error::{Error, Result};
 use crate::factors::LogOutline;
@@ -110,18 +110,7 @@ impl Outline {
 
     /// Whether one outline holds for both, which it does unless they read or split the data differently.
     pub fn is_shared(one: &Config, other: &Config) -> bool {
-        let reading = |config: &Config| {
-            let (data, model) = (DataConfig { batch_rows: None, ..config.data.clone() }, &config.model);
-            (
-                data,
-                config.split.clone(),
-                config.seed,
-                model.kind.trains_on_logs(),
-                model.objective,
-                config.has_ratings(),
-            )
-        };
-        reading(one) == reading(other)
+        data::loading_settings(one) == data::loading_settings(other)
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -143,7 +132,7 @@ fn measure(config: &Config, watch: Watch) -> Result<(Extent, f64)> {
         (Extent::Log(LogOutline::of(&loaded.log)), loaded.rows)
     } else {
         let loaded = data::load(&config, watch)?;
-        (Extent::Table(outline_table(&loaded.dataset, watch)?), loaded.rows)
+        (Extent::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)
     };
     Ok((extent, 1.0 - rows.skipped as f64 / rows.read as f64))
 }

@@ -93,16 +93,8 @@ impl Layout {
             bundle: NO_BUNDLE,
             ..Feature::zeroed()
         };
-        for (width, sizes) in [(1, 1..257), (2, 257..usize::MAX)] {
-            let is_dense = |column: &usize| packing.sparse.binary_search(column).is_err();
-            let members =
-                (0..columns.len()).filter(|&column| sizes.contains(&columns[column].count())).filter(is_dense);
-            for mut member in layout.add_groups(members.map(feature), width, layout.features.len()) {
-                member.column_start = layout.column_bytes as u32;
-                layout.column_bytes += width;
-                layout.features.push(member);
-            }
-        }
+        let is_dense = |column: &usize| packing.sparse.binary_search(column).is_err();
+        layout.add_dense((0..columns.len()).filter(is_dense).map(feature));
 
         let first_bundle = layout.features.len() + packing.sparse.len();
         let bins = |members: &Vec<usize>| 1 + members.iter().map(|&column| columns[column].count() as u32).sum::<u32>();
@@ -123,6 +115,18 @@ impl Layout {
             layout.features.push(Feature { first_bin, location: SPARSE_LOCATION, zero_bin, bundle, ..feature(column) });
         }
         layout
+    }
+
+    /// Members with no bins are left out.
+    fn add_dense(&mut self, members: impl Iterator<Item = Feature> + Clone) {
+        for (width, sizes) in [(1, 1..257), (2, 257..u32::MAX)] {
+            let alike = members.clone().filter(|member| sizes.contains(&member.bins));
+            for mut member in self.add_groups(alike, width, self.features.len()) {
+                member.column_start = self.column_bytes as u32;
+                self.column_bytes += width;
+                self.features.push(member);
+            }
+        }
     }
 
     /// Gives the members their places in rows and in histograms. `first` is the first one's position.
@@ -174,15 +178,59 @@ impl Layout {
         self.groups.partition_point(|group| (group.first_feature as usize) < self.features.len())
     }
 
-    /// The size of a page's column-major copy, if there is ample room for one. It only buys speed.
-    pub fn column_copy_bytes(&self, page: &Page, free_bytes: u64) -> Option<usize> {
-        Some(self.column_bytes * page.padded_rows()).filter(|&bytes| bytes > 0 && bytes as u64 <= free_bytes / 4)
-    }
-
     /// 32-bit words in a node's set of category bins.
     pub fn set_words(&self) -> usize {
         let categories = self.dense().iter().filter(|feature| feature.is_category != 0);
         categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
+    }
+}
+
+/// The counts of a layout that the sizes of buffers follow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Measures {
+    pub features: usize,
+    pub sparse: usize,
+    pub categories: usize,
+    pub bundles: usize,
+    pub groups: usize,
+    pub bins: usize,
+    pub row_bytes: usize,
+    pub column_bytes: usize,
+    pub set_words: usize,
+}
+
+impl Measures {
+    pub fn of(layout: &Layout) -> Self {
+        Self {
+            features: layout.features.len(),
+            sparse: layout.sparse().len(),
+            categories: layout.features.iter().filter(|feature| feature.is_category != 0).count(),
+            bundles: layout.bundles.len(),
+            groups: layout.groups.len(),
+            bins: layout.bins,
+            row_bytes: layout.row_bytes,
+            column_bytes: layout.column_bytes,
+            set_words: layout.set_words(),
+        }
+    }
+
+    /// From each dense column's bins and whether it is a category, and each bundle's bins; with
+    /// the number of sparse features and the bins of those that are in no bundle.
+    pub fn planned(
+        dense: impl Iterator<Item = (usize, bool)> + Clone,
+        bundles: &[usize],
+        [sparse, loose_bins]: [usize; 2],
+    ) -> Self {
+        let member = |(bins, is_category): (usize, bool)| Feature {
+            bins: bins as u32,
+            is_category: is_category.into(),
+            ..Feature::zeroed()
+        };
+        let mut layout = Layout::default();
+        layout.add_dense(dense.map(member));
+        layout.bundles = layout.add_groups(bundles.iter().map(|&bins| member((bins, false))), 1, 0);
+        let measures = Self::of(&layout);
+        Self { features: measures.features + sparse, sparse, bins: measures.bins + loose_bins, ..measures }
     }
 }
 

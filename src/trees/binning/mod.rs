@@ -1,5 +1,6 @@
 //! From raw batches to bins, in two passes: summarise the training rows, then bin every row.
 
+mod batches;
 mod cuts;
 mod groups;
 mod layout;
@@ -10,12 +11,14 @@ mod sample;
 mod sparse;
 mod sparse_summary;
 
+pub use batches::{BatchColumn, Batches, Load, level_count, value_bytes};
 pub use cuts::NumberSummary;
 pub use groups::column_groups;
-pub use layout::{Feature, Group, Layout, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
+pub use layout::{Feature, Group, Layout, Measures, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
 pub use levels::{LevelCount, MAX_LEVELS};
-pub use packing::{Packing, is_sparse, sparse_storage_pays};
+pub use packing::{LEAST_CUTS, Packing, SHARED_CUTS, is_sparse, sparse_storage_pays};
 pub use passes::{NO_PLACE, Pick, Preparer};
+pub use sample::sample_size;
 pub use sparse::SparseBins;
 
 use rustc_hash::FxHashMap;
@@ -24,7 +27,7 @@ use super::number::{Cut, KeySpace};
 use crate::data::Values;
 
 /// How one column's values become bins. Bin 0 is always for missing values.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Bins {
     /// Bin `b` holds the numbers over cut `b − 2` and at most cut `b − 1`.
     Cuts(Vec<Cut>),

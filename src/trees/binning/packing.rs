@@ -16,8 +16,8 @@ const LEAST_BUNDLED_ROWS: usize = 8;
 const MOST_BUNDLES: usize = 1024;
 /// Sparse features keep this many cuts each, and share the second number between them. A histogram
 /// for 100,000 of them then takes about 10 MB, where a cut for each value would take 200.
-const LEAST_CUTS: usize = 3;
-const SHARED_CUTS: usize = 1 << 17;
+pub const LEAST_CUTS: usize = 3;
+pub const SHARED_CUTS: usize = 1 << 17;
 
 /// Below this share of nonzeros, adding them one by one is about as quick as summing whole rows.
 pub fn is_sparse(zero_rows: u64, rows: u64) -> bool {
@@ -31,7 +31,7 @@ pub fn sparse_storage_pays(columns: usize, nonzeros_a_row: f64) -> bool {
 }
 
 /// Columns, by position in the data set.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Packing {
     /// In order, the bundled ones included.
     pub sparse: Vec<usize>,
@@ -71,6 +71,10 @@ impl Probe {
                 *column = None;
             }
         });
+    }
+
+    pub fn is_mostly_zero(&self, column: usize) -> bool {
+        self.columns[column].is_some()
     }
 
     /// Also takes cuts from the rarest columns, if the sparse ones have too many between them.

@@ -11,10 +11,10 @@ use super::packing::Probe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
-use super::{Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup};
+use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup};
 use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Values};
 use crate::error::{Error, Result};
-use crate::memory::Ledger;
+use crate::memory::{Concession, Ledger};
 use crate::progress::{Observer, Pass, Progress};
 use crate::trees::device::{BinnedRows, Device, Input, SummaryShape};
 use crate::trees::number::KeySpace;
@@ -40,6 +40,9 @@ pub struct Preparer<'a> {
     observer: &'a mut dyn Observer,
     pub reading: Duration,
     pub warnings: Vec<String>,
+    /// For the plan. Each is filled in by the first pass, if it is there.
+    pub batches: Option<Batches>,
+    pub mostly_zero: Option<Vec<bool>>,
 }
 
 impl<'a> Preparer<'a> {
@@ -49,7 +52,15 @@ impl<'a> Preparer<'a> {
             let limit = units::count(u64::from(NO_PLACE) - 1);
             return Err(Error::input(format!("a run takes at most {limit} rows. Train on a sample of the table")));
         }
-        Ok(Self { data, ledger, observer, reading: Duration::ZERO, warnings: Vec::new() })
+        Ok(Self {
+            data,
+            ledger,
+            observer,
+            reading: Duration::ZERO,
+            warnings: Vec::new(),
+            batches: None,
+            mostly_zero: None,
+        })
     }
 
     /// The first pass: each column's bins and how to store them, from the training rows alone.
@@ -57,7 +68,8 @@ impl<'a> Preparer<'a> {
         let (fields, train_rows, ledger) = (&self.data.features, self.data.train_targets.len(), self.ledger);
         let sample = sample_rows(train_rows, fields.len());
         let mut shape = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), max_distinct: max_bins - 1 };
-        let (mut summariser, mut sparse) = (None, Vec::new());
+        let (mut summariser, mut sparse, mut later) = (None, Vec::new(), Vec::new());
+        let at_once = device.sizes().summarised_at_once(sample.len(), max_bins - 1, ledger.free_bytes());
         let mut probe = Probe::new(fields.len(), sample.len());
         let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
         let mut spaces = Vec::new();
@@ -71,6 +83,7 @@ impl<'a> Preparer<'a> {
                     let (held, filled): (Vec<_>, _) = numbers.partition(|&column| nonzeros.column(column).is_some());
                     sparse = Vec::from_iter(held.into_iter().map(|column| (column, SparseSummary::default())));
                     shape.numbers = filled;
+                    later = shape.numbers.split_off(at_once.min(shape.numbers.len()));
                     empty.insert(device.summariser(ledger, shape.clone())?)
                 }
             };
@@ -121,7 +134,18 @@ impl<'a> Preparer<'a> {
         };
         let held: Vec<_> = sparse.into_par_iter().map(finish).collect();
         shape.numbers.iter().copied().zip(filled).chain(held).for_each(|(column, bins)| columns[column] = bins);
+        for numbers in later.chunks(at_once) {
+            ledger.concede([Concession::MorePasses]);
+            let mut summariser = device.summariser(ledger, SummaryShape { numbers: numbers.to_vec(), ..shape })?;
+            let mut slots = 0..sample.len();
+            self.scan(Pass::Summarising, |batch, _, places| {
+                summariser.add(batch, places, &picks(places, &sample, &mut slots)).map(drop)
+            })?;
+            let found = summariser.finish(&|number, summary| cut(numbers[number], summary))?;
+            numbers.iter().zip(found).for_each(|(&column, bins)| columns[column] = bins);
+        }
         self.note_constants(&columns);
+        self.mostly_zero.iter_mut().for_each(|all| all.extend((0..fields.len()).map(|at| probe.is_mostly_zero(at))));
         let packing = probe.pack(&mut columns);
         Ok((columns, packing))
     }
@@ -152,6 +176,18 @@ impl<'a> Preparer<'a> {
         binner.finish(sparse.finish())
     }
 
+    /// The sparse entries that the second pass would store in each page.
+    pub fn count_entries(&mut self, columns: &[Bins], layout: &Layout, pages: &[Page]) -> Result<Vec<usize>> {
+        let mut sparse = SparseBinner::new(layout, columns, pages);
+        if !layout.sparse().is_empty() {
+            self.scan(Pass::Binning, |batch, nonzeros, places| {
+                sparse.add(batch, nonzeros, places);
+                Ok(())
+            })?;
+        }
+        Ok(sparse.finish().iter().map(|bins| bins.entries.len()).collect())
+    }
+
     /// Visits each batch that has rows for this pass, with the place of each row.
     fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
         let train_rows = self.data.train_targets.len() as u32;
@@ -166,6 +202,7 @@ impl<'a> Preparer<'a> {
             if self.observer.should_stop() {
                 return Err(Error::Interrupted);
             }
+            self.batches.iter_mut().for_each(|batches| batches.note(batch, nonzeros));
             let before = train.len() + valid.len();
             places.clear();
             places.extend(parts.iter().map(|part| match part {

@@ -2,11 +2,15 @@
 
 use crate::random::{Purpose, Stream};
 
+/// Summaries hold the sample for every feature at once, so very wide tables get a smaller one.
+pub fn sample_size(rows: usize, features: usize) -> usize {
+    rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
+}
+
 /// One row at random from each of `size` equal runs of the training rows. A row's place in the
 /// sample depends on nothing but its number, so batches and ranks fill it in any order.
 pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
-    // Summaries hold the sample for every feature at once, so very wide tables get a smaller one.
-    let size = rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 }) as u64;
+    let size = sample_size(rows, features) as u64;
     // Bins do not follow the run's seed, so that runs can share them.
     let stream = Stream::new(0, Purpose::SummarySample);
     let start = |run: u64| run * rows as u64 / size;

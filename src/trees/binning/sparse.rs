@@ -22,10 +22,6 @@ pub struct SparseBins {
 }
 
 impl SparseBins {
-    pub fn bytes(&self) -> u64 {
-        (size_of_val(&self.starts[..]) + size_of_val(&self.entries[..])) as u64
-    }
-
     #[inline(always)]
     pub fn row(&self, row: usize) -> &[u32] {
         &self.entries[self.starts[row] as usize..self.starts[row + 1] as usize]

@@ -13,6 +13,7 @@ pub use shape::Shape;
 
 use super::device::{Op, Trainer};
 use super::node::{Node, NodeId, Task};
+use super::room::Room;
 use crate::error::Result;
 use best_first::Frontier;
 use pool::HistogramPool;
@@ -37,7 +38,7 @@ impl Open {
 
 pub struct Grower {
     shape: Shape,
-    plans_ahead: bool,
+    room: Room,
     pool: HistogramPool,
     /// Node records given out this round.
     used: u32,
@@ -48,8 +49,8 @@ pub struct Grower {
 impl Grower {
     /// Planning ahead spares a device the wait for each step, at the price of a slot for every node
     /// that might exist.
-    pub fn new(shape: Shape, pool_cap: u32, plans_ahead: bool) -> Self {
-        Self { shape, plans_ahead, pool: HistogramPool::new(pool_cap), used: 0, known: Vec::new() }
+    pub fn new(shape: Shape, room: Room) -> Self {
+        Self { shape, room, pool: HistogramPool::new(room.pool_cap), used: 0, known: Vec::new() }
     }
 
     /// Grows a round's trees and adds them to the margins. Gives the number of node records.
@@ -58,14 +59,14 @@ impl Grower {
         let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
         let classes = self.used;
         let waves = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
-        if self.plans_ahead {
+        if self.room.plans_ahead {
             let mut ops = vec![Op::Gradients];
             for classes in waves {
                 self.plan_levels(classes, &mut ops)?;
                 self.pool.reset();
             }
             ops.extend([Op::Refit, Op::Update]);
-            device.reserve(self.pool.counts().slots as usize, self.used as usize)?;
+            device.reserve(self.pool.counts().slots as usize)?;
             device.run_repeated(&ops)?;
         } else {
             self.known.clear();
@@ -151,7 +152,8 @@ impl Grower {
         if tasks.iter().any(Task::is_root) {
             self.known.clear();
         }
-        device.reserve(self.pool.counts().slots as usize, self.used as usize)?;
+        self.room.check_nodes(self.used as usize)?;
+        device.reserve(self.pool.counts().slots as usize)?;
         device.run(&[Op::Expand(tasks)])?;
         device.read_nodes(&mut self.known, self.used as usize)
     }

@@ -1,13 +1,9 @@
-//! How large a round's trees can get, and so how much to set aside for them.
+//! How large a round's trees can get.
 
 use crate::config::ModelConfig;
 
 /// One block of a kernel schedules a step, with up to two histograms a task.
 const MAX_TASKS: usize = 512;
-/// Left to itself the pool stops here: past it, growing depth first costs little.
-const USUAL_POOL_BYTES: u64 = 4 << 30;
-/// The node table starts no larger than this, and grows if trees really need more.
-const FIRST_NODE_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
@@ -20,15 +16,6 @@ pub struct Shape {
     pub fillable: usize,
     pub lookahead: f64,
     task_limit: usize,
-}
-
-/// How the memory that is left after the rows is shared out.
-#[derive(Debug, Clone, Copy)]
-pub struct Room {
-    pub pool_cap: u32,
-    pub first_nodes: usize,
-    /// The most that the pool and the node table can come to.
-    pub most_bytes: u64,
 }
 
 impl Shape {
@@ -65,7 +52,7 @@ impl Shape {
         by_depth.min(by_leaves).min(self.fillable)
     }
 
-    fn most_nodes(&self) -> usize {
+    pub fn most_nodes(&self) -> usize {
         self.classes * 2 * self.widest()
     }
 
@@ -73,27 +60,8 @@ impl Shape {
         (self.lanes * self.widest().div_ceil(2)).min(self.task_limit)
     }
 
-    /// `asked_slots` is `memory.histogram_slots`. One division needs two slots.
-    pub fn room(&self, asked_slots: u32, slot_bytes: u64, node_bytes: u64, free_bytes: u64) -> Room {
-        let first_nodes =
-            self.most_nodes().min(((free_bytes / 8).min(FIRST_NODE_BYTES) / node_bytes) as usize).max(self.classes);
-        // A table that doubles is held twice over while it is copied.
-        let (most_nodes, pool_bytes) = match first_nodes < self.most_nodes() {
-            true => (3 * self.most_nodes(), free_bytes / 4),
-            false => (first_nodes, free_bytes / 4 * 3),
-        };
-        let wanted = if asked_slots > 0 { asked_slots.into() } else { USUAL_POOL_BYTES / slot_bytes };
-        let pool_cap = wanted.min(pool_bytes / slot_bytes).min((self.lanes * self.widest()) as u64).max(2);
-        let most_bytes = (pool_cap * slot_bytes).saturating_add(node_bytes.saturating_mul(most_nodes as u64));
-        Room { pool_cap: pool_cap as u32, first_nodes, most_bytes: most_bytes.min(free_bytes) }
-    }
-
-    /// Whether whole trees can be planned in advance, with room for every node that might exist.
-    pub fn can_plan_ahead(&self, room: &Room) -> bool {
-        self.max_leaves == 0
-            && (1..=32).contains(&self.max_depth)
-            && self.widest() == 1 << (self.max_depth - 1)
-            && self.most_nodes() <= room.first_nodes
-            && self.lanes * self.widest() <= room.pool_cap as usize
+    /// Whether every node that a tree might have is known beforehand, so that it can be planned whole.
+    pub fn is_whole_levels(&self) -> bool {
+        self.max_leaves == 0 && (1..=32).contains(&self.max_depth) && self.widest() == 1 << (self.max_depth - 1)
     }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::buffer::Buffer;
-use super::carve;
 use super::trainer::CpuTrainer;
+use super::{carve, sizes};
 use crate::data::Values;
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose, Reservation};
-use crate::trees::binning::{Layout, Page, SparseBins};
+use crate::trees::binning::{Layout, Measures, Page, SparseBins};
 use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
 use crate::trees::labels::Labels;
 use crate::trees::number::{MISSING_KEY, key_at};
+use crate::trees::sizes::SparseSizes;
 use crate::trees::spec::Spec;
 
 /// Rows binned together, so that their part of a page stays in the cache across features.
@@ -29,10 +30,8 @@ pub struct CpuBinner {
 
 impl CpuBinner {
     pub fn new(ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Self> {
-        // The spare byte lets every bin be read as two.
-        let page = |&page: &Page| {
-            Ok((page, Buffer::zeroed(ledger, Purpose::Bins, page.padded_rows() * layout.row_bytes + 1)?))
-        };
+        let measures = Measures::of(layout);
+        let page = |&page: &Page| Ok((page, Buffer::sized(ledger, sizes::dense_bins(&measures, &page))?));
         Ok(Self {
             ledger: ledger.clone(),
             layout: layout.clone(),
@@ -71,9 +70,16 @@ impl Binner for CpuBinner {
         Ok(())
     }
 
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.pages[page].1[offset..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+        let measures = Measures::of(&self.layout);
         let join = |((page, dense), sparse): (_, SparseBins)| {
-            let _sparse_room = self.ledger.reserve(Purpose::Bins, sparse.bytes())?;
+            let bytes = SparseSizes::new(&measures, &page, sparse.entries.len()).footprint().bytes();
+            let _sparse_room = self.ledger.reserve(Purpose::Bins, bytes)?;
             Ok((page, Arc::new(PageBins { dense, sparse, _sparse_room })))
         };
         let pages = self.pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
@@ -96,6 +102,15 @@ struct CpuRows {
 impl BinnedRows for CpuRows {
     fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
         Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
+    }
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.pages[page].1.dense[offset..][..bytes.len()]);
+        Ok(())
+    }
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
+        Ok(self.pages[page].1.sparse.clone())
     }
 }
 

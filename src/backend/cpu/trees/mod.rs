@@ -7,6 +7,7 @@ mod metrics;
 mod partition;
 mod ranking;
 mod refit;
+pub mod sizes;
 mod sparse;
 mod split;
 mod summary;
@@ -18,15 +19,15 @@ use crate::error::Result;
 use crate::memory::Ledger;
 use crate::slices::carve;
 use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::trees::device::{Binner, Device, Summariser, SummaryShape};
+use crate::trees::sizes::Sizes;
 
 /// Rows that one thread takes at a time in a pass over a page.
 const CHUNK_ROWS: usize = 8192;
 
 impl Device for Cpu {
-    fn habits(&self) -> Habits {
-        // A wrong guess costs a CPU real time, and waiting for a step costs it none.
-        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30 }
+    fn sizes(&self) -> &'static dyn Sizes {
+        &sizes::CpuSizes
     }
 
     fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {

@@ -4,9 +4,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::buffer::Buffer;
+use super::sizes;
 use crate::data::{Batch, Values};
 use crate::error::Result;
-use crate::memory::{Ledger, Purpose};
+use crate::memory::Ledger;
 use crate::trees::binning::{Bins, LevelCount, NO_PLACE, NumberSummary, Pick};
 use crate::trees::device::{Summariser, SummaryShape};
 use crate::trees::number::{MISSING_KEY, key_at};
@@ -26,7 +27,7 @@ struct Number {
 impl CpuSummariser {
     pub fn new(ledger: &Ledger, shape: SummaryShape) -> Result<Self> {
         let number = |_| {
-            let sample = Buffer::zeroed(ledger, Purpose::Staging, shape.sample_rows)?;
+            let sample = Buffer::sized(ledger, sizes::sample(shape.sample_rows))?;
             Ok(Number { distinct: FxHashSet::default(), any_missing: false, sample })
         };
         Ok(Self { numbers: shape.numbers.iter().map(number).collect::<Result<_>>()?, shape })

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::binning::PageBins;
 use super::buffer::Buffer;
+use super::sizes::{WorkSizes, tags};
 use super::{binning, gradients, histogram, metrics, partition, ranking, refit, sparse, split, update};
 use crate::config::Objective;
 use crate::error::{Error, Result};
@@ -16,6 +17,7 @@ use crate::trees::device::{Op, Report, Trainer};
 use crate::trees::fixed_point::Gauge;
 use crate::trees::labels::Labels;
 use crate::trees::node::{Node, Task};
+use crate::trees::sizes::{NodeSizes, PageSizes, TruthSizes};
 use crate::trees::spec::{RoundInput, Spec};
 
 /// A page's rows. Arrays by class or lane hold one whole class or lane after another.
@@ -40,27 +42,23 @@ pub struct Rows {
 
 impl Rows {
     fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, labels: &Labels) -> Result<Self> {
-        let mut margins = Buffer::zeroed(ledger, Purpose::Scores, spec.classes() * page.rows)?;
+        let sizes = PageSizes::new(&spec.demand, &spec.room, &page);
+        let mut margins = Buffer::sized(ledger, sizes.margins)?;
         margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
             margins.copy_from_slice(&first);
         }
-        let trained = if page.is_train { page.rows } else { 0 };
         Ok(Self {
             page,
             bins,
             margins,
-            columns: Buffer::zeroed(ledger, Purpose::Bins, 0)?,
-            gradients: Buffer::zeroed(ledger, Purpose::Gradients, spec.classes() * trained)?,
-            norms: Buffer::zeroed(ledger, Purpose::Gradients, if spec.has_norms() { trained } else { 0 })?,
-            tags: Buffer::zeroed(
-                ledger,
-                Purpose::Gradients,
-                if spec.loss.objective.refits_leaves() { trained } else { 0 },
-            )?,
-            order: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
-            scratch: Buffer::zeroed(ledger, Purpose::Rows, spec.lanes * trained)?,
-            ranges: Buffer::zeroed(ledger, Purpose::Nodes, 0)?,
+            columns: Buffer::sized(ledger, sizes.columns)?,
+            gradients: Buffer::sized(ledger, sizes.gradients)?,
+            norms: Buffer::sized(ledger, sizes.norms)?,
+            tags: Buffer::sized(ledger, tags(&spec.demand, &page))?,
+            order: Buffer::sized(ledger, sizes.order)?,
+            scratch: Buffer::sized(ledger, sizes.scratch)?,
+            ranges: Buffer::sized(ledger, sizes.ranges)?,
         })
     }
 }
@@ -111,25 +109,20 @@ impl CpuTrainer {
     ) -> Result<Self> {
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let (trained, objective) = (labels.train.labels.len(), spec.loss.objective);
-        let most = trained.max(labels.valid.labels.len());
-        let ranked = Buffer::zeroed(&ledger, Purpose::Metrics, if spec.ranks_rows() { most } else { 0 })?;
-        let groups_rows = objective.refits_leaves() || objective == Objective::Lambdarank;
-        let grouped = Buffer::zeroed(&ledger, Purpose::Gradients, if groups_rows { trained } else { 0 })?;
-        let _labels = ledger.reserve(Purpose::Scores, labels.bytes())?;
-        for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
-            if let Some(bytes) = layout.column_copy_bytes(&rows.page, ledger.free_bytes()) {
-                rows.columns = Buffer::zeroed(&ledger, Purpose::Bins, bytes)?;
-                binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
-            }
+        let (work, table) = (WorkSizes::new(&spec.demand), NodeSizes::new(&spec.demand, &spec.room));
+        let (ranked, grouped) = (Buffer::sized(&ledger, work.ranked)?, Buffer::sized(&ledger, work.grouped)?);
+        let _labels =
+            ledger.reserve(Purpose::Scores, TruthSizes::of_all(&spec.demand).bytes() + work.label_words.bytes())?;
+        for rows in pages.iter_mut().filter(|rows| !rows.columns.is_empty()) {
+            binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
         }
         let tables = Tables {
             spec: spec.clone(),
             labels: labels.clone(),
             input: RoundInput::default(),
             gauges: Vec::new(),
-            nodes: Buffer::zeroed(&ledger, Purpose::Nodes, 0)?,
-            sets: Buffer::zeroed(&ledger, Purpose::Nodes, 0)?,
+            nodes: Buffer::sized(&ledger, table.nodes)?,
+            sets: Buffer::sized(&ledger, table.sets)?,
             set_words: layout.set_words(),
             layout,
         };
@@ -201,15 +194,11 @@ fn slots_of<'a>(slots: &'a mut [Buffer<i64>], tasks: &[Task]) -> Vec<TaskSlots<'
 }
 
 impl Trainer for CpuTrainer {
-    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()> {
-        let slot_len = self.tables.spec.rules.slot_len(&self.tables.layout);
+    fn reserve(&mut self, slots: usize) -> Result<()> {
         while self.slots.len() < slots {
-            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, slot_len)?);
+            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, self.tables.spec.demand.slot_len)?);
         }
-        self.tables.nodes.grow(&self.ledger, Purpose::Nodes, nodes)?;
-        self.tables.sets.grow(&self.ledger, Purpose::Nodes, nodes * self.tables.set_words)?;
-        let mut trained = self.pages.iter_mut().filter(|rows| rows.page.is_train);
-        trained.try_for_each(|rows| rows.ranges.grow(&self.ledger, Purpose::Nodes, nodes))
+        Ok(())
     }
 
     fn start_round(&mut self, input: &RoundInput) -> Result<()> {

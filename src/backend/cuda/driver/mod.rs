@@ -19,9 +19,7 @@ use crate::error::Error;
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         match error.0 {
-            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Self::device("the GPU has run out of memory. `hothouse gpus` shows who holds it")
-            }
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::device("the GPU has run out of memory"),
             _ => Self::other(format!("the GPU reported {}. `hothouse doctor` checks the device", describe(error))),
         }
     }

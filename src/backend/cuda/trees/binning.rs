@@ -1,23 +1,26 @@
 //! The second pass: raw batches go up, and the device bins them into its pages.
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use super::Gpu;
 use super::driver::Buffer;
+use super::staging::Upload;
 use super::state::State;
 use super::tables::PageView;
 use super::trainer::CudaTrainer;
 use super::transfer::{Parcel, Transfers};
+use super::{Gpu, sizes};
 use crate::error::Result;
-use crate::memory::Purpose;
-use crate::trees::binning::{Feature, Group, Layout, Page, SparseBins};
+use crate::trees::binning::{Feature, Group, Layout, Load, Measures, Page, SparseBins, value_bytes};
 use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
 use crate::trees::labels::Labels;
+use crate::trees::sizes::{SparseSizes, dense_bins};
 use crate::trees::spec::Spec;
 
 pub struct CudaBinner {
     gpu: Gpu,
     layout: Layout,
+    measures: Measures,
     groups: Buffer<Group>,
     pages: Vec<(Page, Buffer<u8>)>,
     transfers: Transfers,
@@ -25,26 +28,27 @@ pub struct CudaBinner {
 
 impl CudaBinner {
     pub fn new(gpu: Gpu, layout: &Layout, pages: &[Page]) -> Result<Self> {
-        let page = |&page: &Page| Ok((page, gpu.zeroed(Purpose::Bins, page.padded_rows() * layout.row_bytes)?));
+        let measures = Measures::of(layout);
+        let page = |&page: &Page| Ok((page, gpu.sized(dense_bins(&measures, &page))?));
         Ok(Self {
             pages: pages.iter().map(page).collect::<Result<_>>()?,
-            groups: gpu.holding(Purpose::Bins, &layout.groups)?,
+            groups: gpu.filled(sizes::groups(&measures), &layout.groups)?,
             layout: layout.clone(),
+            measures,
             transfers: Transfers::new(&gpu)?,
             gpu,
         })
     }
-}
 
-impl Binner for CudaBinner {
-    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
+    fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, places: &[u32]) -> Result<()> {
+        let places = &places[piece.clone()];
         let mut parcel = Parcel::default();
         let mut columns = Vec::new();
         for (position, Input { values, lookup }) in self.layout.groups.iter().flat_map(Group::feature_range).zip(inputs)
         {
             // The kernel finds a column by its position, and the sparse features lie before the bundles.
             columns.resize(position, bytemuck::Zeroable::zeroed());
-            let mut column = parcel.add_column(values);
+            let mut column = parcel.add_column(values, piece.clone());
             (column.table, column.table_len) = (parcel.add(lookup), lookup.len() as u32);
             columns.push(column);
         }
@@ -60,12 +64,27 @@ impl Binner for CudaBinner {
         }
         Ok(())
     }
+}
+
+impl Binner for CudaBinner {
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
+        let load = Load::of(places.len(), inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())));
+        let mut pieces =
+            Upload::to_bin(load, &self.measures, self.transfers.room()).pieces(&self.gpu, &mut self.transfers)?;
+        pieces.try_for_each(|piece| self.add_piece(inputs, piece, places))
+    }
+
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.transfers.write_at(&self.pages[page].1, offset, &[bytes])
+    }
 
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
-        let Self { gpu, layout, groups, pages, mut transfers } = *self;
+        let Self { gpu, layout, measures, groups, pages, mut transfers } = *self;
+        transfers.clear();
         let join = |((page, dense), sparse): (_, SparseBins)| {
-            let starts = transfers.upload(Purpose::Bins, &sparse.starts)?;
-            let entries = transfers.upload(Purpose::Bins, &sparse.entries)?;
+            let sizes = SparseSizes::new(&measures, &page, sparse.entries.len());
+            let starts = transfers.fill(sizes.starts, &sparse.starts)?;
+            let entries = transfers.fill(sizes.entries, &sparse.entries)?;
             Ok((page, Rc::new(PageBins { dense, starts, entries })))
         };
         let pages = pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
@@ -98,6 +117,15 @@ impl BinnedRows for CudaRows {
         let Self { gpu, layout, groups, pages } = self;
         let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.clone(), labels)?;
         Ok(Box::new(CudaTrainer::new(state)?))
+    }
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.pages[page].1.dense.read_into(offset, bytes)
+    }
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
+        let PageBins { starts, entries, .. } = &*self.pages[page].1;
+        Ok(SparseBins { starts: starts.read(starts.len())?, entries: entries.read(entries.len())? })
     }
 }
 

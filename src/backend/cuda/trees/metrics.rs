@@ -1,10 +1,10 @@
 //! Tallies each metric on the device, and reads the tallies.
 
-use super::Gpu;
 use super::driver::Buffer;
 use super::kernels::TILE;
 use super::sort::Sorter;
 use super::state::State;
+use super::{Gpu, sizes};
 use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Metric;
 use crate::error::Result;
@@ -29,18 +29,16 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn new(gpu: &Gpu, spec: &Spec, all: &Labels) -> Result<Option<Self>> {
-        let Some(position) = spec.metrics.iter().position(|&metric| all.train.counts_pairs(metric)) else {
-            return Ok(None);
-        };
+        let position = spec.metrics.iter().position(|&metric| all.train.counts_pairs(metric));
+        let Some((position, (keys, sorted))) = position.zip(sizes::pairs(&spec.demand)) else { return Ok(None) };
         let labels = [&all.valid.labels, &all.train.labels].map(|labels| {
             let positives = labels.iter().filter(|&&label| label > 0.0).count();
             [labels.len() - positives, positives]
         });
-        let [valid, train] = labels;
         Ok(Some(Self {
             position,
-            keys: gpu.zeroed(Purpose::Metrics, (valid[0] + valid[1]).max(train[0] + train[1]))?,
-            sorter: Sorter::new(gpu, Purpose::Metrics, 1, valid[0].min(valid[1]).max(train[0].min(train[1])))?,
+            keys: gpu.sized(keys)?,
+            sorter: Sorter::new(gpu, Purpose::Metrics, 1, sorted)?,
             labels,
         }))
     }

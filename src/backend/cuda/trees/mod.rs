@@ -8,7 +8,9 @@ mod partition;
 mod ranking;
 mod refit;
 mod report;
+pub mod sizes;
 mod split;
+mod staging;
 mod state;
 mod summary;
 mod tables;
@@ -20,12 +22,12 @@ use super::{Cuda, Gpu, driver, kernels, sort, transfer};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::trees::device::{Binner, Device, Summariser, SummaryShape};
+use crate::trees::sizes::Sizes;
 
 impl Device for Cuda {
-    fn habits(&self) -> Habits {
-        // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
-        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30 }
+    fn sizes(&self) -> &'static dyn Sizes {
+        &sizes::CudaSizes
     }
 
     fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {

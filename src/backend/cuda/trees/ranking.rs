@@ -4,17 +4,18 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
 use super::driver::{Buffer, Kernel};
+use super::sizes::OrderSizes;
 use super::sort::Sorter;
 use super::state::State;
 use super::tables::TruthView;
-use crate::config::{Measure, Metric, Objective};
+use crate::config::{Measure, Metric};
 use crate::error::Result;
 use crate::memory::Purpose;
+use crate::trees::demand::Demand;
 use crate::trees::labels::Labels;
-use crate::trees::spec::Spec;
 
 /// The most runs of rows that a running total is divided into.
-const RUNS: usize = 1024;
+pub const RUNS: usize = 1024;
 
 /// As in `kernels/trees/ranking.cu`, which says what each array holds.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -49,25 +50,18 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(gpu: &Gpu, spec: &Spec, labels: &Labels) -> Result<Option<Self>> {
-        if !spec.metrics.iter().any(|&metric| metric.orders_rows() && !labels.train.counts_pairs(metric)) {
-            return Ok(None);
-        }
-        let most = labels.train.labels.len().max(labels.valid.labels.len());
-        let (in_queries, trained, on_curves) = match spec.loss.objective {
-            Objective::Lambdarank => (most, labels.train.labels.len(), 0),
-            _ => (0, 0, most),
-        };
+    pub fn new(gpu: &Gpu, demand: &Demand, labels: &Labels) -> Result<Option<Self>> {
+        let Some(sizes) = OrderSizes::new(demand) else { return Ok(None) };
         Ok(Some(Self {
-            keys: gpu.zeroed(Purpose::Metrics, most)?,
-            sorter: Sorter::new(gpu, Purpose::Metrics, 1, most)?,
-            margins: gpu.zeroed(Purpose::Metrics, in_queries)?,
-            ranked: gpu.zeroed(Purpose::Metrics, in_queries)?,
-            ideals: gpu.holding(Purpose::Scores, &labels.ideals)?,
-            pulls: gpu.zeroed(Purpose::Gradients, labels.ideals.len())?,
-            lambdas: gpu.zeroed(Purpose::Gradients, trained)?,
-            through: gpu.zeroed(Purpose::Metrics, on_curves)?,
-            run_totals: gpu.zeroed(Purpose::Metrics, on_curves.min(RUNS))?,
+            keys: gpu.sized(sizes.keys)?,
+            sorter: Sorter::new(gpu, Purpose::Metrics, 1, sizes.keys.len)?,
+            margins: gpu.sized(sizes.margins)?,
+            ranked: gpu.sized(sizes.ranked)?,
+            ideals: gpu.filled(sizes.ideals, &labels.ideals)?,
+            pulls: gpu.sized(sizes.pulls)?,
+            lambdas: gpu.sized(sizes.lambdas)?,
+            through: gpu.sized(sizes.through)?,
+            run_totals: gpu.sized(sizes.run_totals)?,
         }))
     }
 

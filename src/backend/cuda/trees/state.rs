@@ -4,20 +4,19 @@ use std::rc::Rc;
 
 use super::binning::PageBins;
 use super::driver::Buffer;
-use super::metrics::{self, Pairs};
+use super::metrics::Pairs;
 use super::ranking::Order;
-use super::tables::{Candidate, ConstraintsView, PageView, RoundHead, SCHEDULE_BYTES, Tables};
+use super::sizes::{StateSizes, round_offsets, sample};
+use super::tables::{Candidate, ConstraintsView, PageView, RoundHead, Tables};
 use super::truth::Part;
 use super::{Gpu, binning};
-use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Objective;
 use crate::error::Result;
-use crate::memory::Purpose;
 use crate::trees::binning::{Feature, Group, Layout, Page};
-use crate::trees::fixed_point::Gauge;
 use crate::trees::labels::Labels;
 use crate::trees::node::Node;
-use crate::trees::spec::{REFIT_BYTES, RoundInput, Spec};
+use crate::trees::sizes::{NodeSizes, PageSizes};
+use crate::trees::spec::{RoundInput, Spec};
 
 struct Rows {
     page: Page,
@@ -34,24 +33,24 @@ struct Rows {
 
 impl Rows {
     fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Rc<PageBins>, labels: &Labels) -> Result<Self> {
-        let margins = gpu.zeroed(Purpose::Scores, spec.classes() * page.rows)?;
+        let sizes = PageSizes::new(&spec.demand, &spec.room, &page);
+        let margins = gpu.sized(sizes.margins)?;
         for (class, start) in spec.start.iter().enumerate() {
             margins.fill(class * page.rows..(class + 1) * page.rows, start.to_bits())?;
         }
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
             margins.write(0, &first)?;
         }
-        let trained = if page.is_train { page.rows } else { 0 };
         Ok(Self {
             page,
             bins,
             margins,
-            columns: gpu.zeroed(Purpose::Bins, 0)?,
-            gradients: gpu.zeroed(Purpose::Gradients, spec.classes() * trained)?,
-            norms: gpu.zeroed(Purpose::Gradients, if spec.has_norms() { trained } else { 0 })?,
-            order: gpu.zeroed(Purpose::Rows, 2 * spec.lanes * trained)?,
-            sample: gpu.zeroed(Purpose::Rows, if spec.sample_below.is_some() { trained } else { 0 })?,
-            ranges: gpu.zeroed(Purpose::Nodes, 0)?,
+            columns: gpu.sized(sizes.columns)?,
+            gradients: gpu.sized(sizes.gradients)?,
+            norms: gpu.sized(sizes.norms)?,
+            order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
+            sample: gpu.sized(sample(&spec.demand, &page))?,
+            ranges: gpu.sized(sizes.ranges)?,
         })
     }
 
@@ -108,34 +107,32 @@ impl State {
         pages: Vec<(Page, Rc<PageBins>)>,
         labels: &Labels,
     ) -> Result<Self> {
-        let parts = [Part::new(&gpu, &labels.valid, labels.train.labels.len())?, Part::new(&gpu, &labels.train, 0)?];
-        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, Order::new(&gpu, spec, labels)?);
+        let (demand, room) = (&spec.demand, &spec.room);
+        let (sizes, table) = (StateSizes::new(demand, room), NodeSizes::new(demand, room));
+        let parts = [Part::new(&gpu, demand, labels, false)?, Part::new(&gpu, demand, labels, true)?];
+        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, Order::new(&gpu, demand, labels)?);
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&gpu, spec, page, bins, labels));
-        let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let features = gpu.holding(Purpose::Bins, &[&layout.features[..], &layout.bundles].concat())?;
-        for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
-            if let Some(bytes) = layout.column_copy_bytes(&rows.page, gpu.ledger.free_bytes()) {
-                rows.columns = gpu.zeroed(Purpose::Bins, bytes)?;
-                binning::copy_to_columns(&gpu, &layout, &features, &groups, &rows.view(0))?;
-            }
+        let pages = pages.collect::<Result<Vec<_>>>()?;
+        let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
+        for rows in pages.iter().filter(|rows| rows.columns.len() > 0) {
+            binning::copy_to_columns(&gpu, &layout, &features, &groups, &rows.view(0))?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
-        let [.., mask_offset] = round_offsets(spec, pages.len());
         Ok(Self {
-            categories: gpu.holding(Purpose::Bins, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
-            nodes: gpu.zeroed(Purpose::Nodes, 0)?,
-            sets: gpu.zeroed(Purpose::Nodes, 0)?,
+            categories: gpu.filled(sizes.categories, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
+            nodes: gpu.sized(table.nodes)?,
+            sets: gpu.sized(table.sets)?,
             set_words: layout.set_words(),
-            status: gpu.zeroed(Purpose::Metrics, CLOCK_WORDS + 2 * spec.metrics.len() * metrics::TALLY_WORDS)?,
-            candidates: gpu.zeroed(Purpose::Nodes, 2 * spec.max_tasks * layout.features.len())?,
-            schedule: gpu.zeroed(Purpose::Nodes, SCHEDULE_BYTES)?,
-            round: gpu.zeroed(Purpose::Nodes, mask_offset + spec.classes() * layout.features.len())?,
+            status: gpu.sized(sizes.status)?,
+            candidates: gpu.sized(sizes.candidates)?,
+            schedule: gpu.sized(sizes.schedule)?,
+            round: gpu.sized(sizes.round)?,
             spec: spec.clone(),
-            refit: gpu.zeroed(Purpose::Nodes, 0)?,
-            class_weights: gpu.holding(Purpose::Scores, &labels.class_weights)?,
+            refit: gpu.sized(sizes.refit)?,
+            class_weights: gpu.filled(sizes.class_weights, &labels.class_weights)?,
             weights_are_counts: labels.weights_are_counts,
-            slopes: gpu.holding(Purpose::Nodes, &spec.constraints.slopes)?,
-            feature_groups: gpu.holding(Purpose::Nodes, &spec.constraints.groups)?,
+            slopes: gpu.filled(sizes.slopes, &spec.constraints.slopes)?,
+            feature_groups: gpu.filled(sizes.feature_groups, &spec.constraints.groups)?,
             pairs,
             order,
             parts,
@@ -145,17 +142,6 @@ impl State {
             layout,
             gpu,
         })
-    }
-
-    /// Moves the node table, so any recorded graph is then out of date.
-    pub fn grow_nodes(&mut self, nodes: usize) -> Result<()> {
-        self.gpu.grow(&mut self.nodes, Purpose::Nodes, nodes)?;
-        self.gpu.grow(&mut self.sets, Purpose::Nodes, self.nodes.len() * self.set_words)?;
-        if self.spec.loss.objective.refits_leaves() {
-            self.gpu.grow(&mut self.refit, Purpose::Nodes, (self.nodes.len() + 1) * REFIT_BYTES / 4)?;
-        }
-        let mut trained = self.pages.iter_mut().filter(|rows| rows.page.is_train);
-        trained.try_for_each(|rows| self.gpu.grow(&mut rows.ranges, Purpose::Nodes, self.nodes.len()))
     }
 
     pub fn start_round(&self, input: &RoundInput) -> Result<()> {
@@ -172,7 +158,7 @@ impl State {
     }
 
     pub fn pages(&self, is_train: bool) -> impl Iterator<Item = PageView> {
-        let [_, sizes_offset, _] = round_offsets(&self.spec, self.pages.len());
+        let [_, sizes_offset, _] = round_offsets(&self.spec.demand);
         let pages = self.pages.iter().enumerate().filter(move |(_, rows)| rows.page.is_train == is_train);
         pages.map(move |(index, rows)| PageView {
             truth: self.part(is_train).view(rows.page.first),
@@ -197,7 +183,7 @@ impl State {
     }
 
     pub fn tables(&self) -> Tables {
-        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec, self.pages.len());
+        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.demand);
         let constraints = &self.spec.constraints;
         Tables {
             features: self.features.at(0),
@@ -224,7 +210,7 @@ impl State {
             sample_below: self.spec.sample_below.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
             bins: self.layout.bins as u32,
-            slot_len: self.spec.rules.slot_len(&self.layout) as u32,
+            slot_len: self.spec.demand.slot_len as u32,
             set_words: self.set_words as u32,
             trees: self.spec.classes() as u32,
             lanes: self.spec.lanes as u32,
@@ -234,10 +220,4 @@ impl State {
             unused: 0,
         }
     }
-}
-
-/// Of the gauges, the sample sizes and the mask.
-fn round_offsets(spec: &Spec, pages: usize) -> [usize; 3] {
-    let sizes = size_of::<RoundHead>() + spec.classes() * size_of::<Gauge>();
-    [size_of::<RoundHead>(), sizes, sizes + 4 * pages]
 }

@@ -1,20 +1,20 @@
 //! The first pass: distinct values, sampled values and level counts, kept on the device.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::Gpu;
 use super::driver::Buffer;
 use super::sort::Sorter;
+use super::staging::{self, SummarySizes, Upload};
 use super::transfer::{Parcel, Transfers};
-use crate::data::{Batch, Values};
+use crate::data::Batch;
 use crate::error::Result;
 use crate::memory::Purpose;
-use crate::trees::binning::{Bins, LevelCount, NumberSummary, Pick};
+use crate::trees::binning::{Bins, LevelCount, Load, NumberSummary, Pick, level_count, value_bytes};
 use crate::trees::device::{Summariser, SummaryShape};
 use crate::trees::number::MISSING_KEY;
-
-/// Samples are sorted and read back this many keys at a time.
-const SORTED_AT_ONCE: usize = 4 << 20;
 
 pub struct CudaSummariser {
     gpu: Gpu,
@@ -30,47 +30,43 @@ pub struct CudaSummariser {
 
 impl CudaSummariser {
     pub fn new(gpu: Gpu, shape: SummaryShape) -> Result<Self> {
-        let (numbers, set_slots) = (shape.numbers.len(), (2 * shape.max_distinct + 2).next_power_of_two());
+        let sizes = SummarySizes::new(shape.numbers.len(), shape.sample_rows, shape.max_distinct);
         Ok(Self {
             transfers: Transfers::new(&gpu)?,
-            samples: gpu.zeroed(Purpose::Staging, numbers * shape.sample_rows)?,
-            distincts: gpu.zeroed(Purpose::Staging, numbers)?,
-            sets: gpu.zeroed(Purpose::Staging, numbers * set_slots)?,
-            level_counts: gpu.zeroed(Purpose::Staging, 0)?,
-            set_slots,
+            samples: gpu.sized(sizes.samples)?,
+            distincts: gpu.sized(sizes.distincts)?,
+            sets: gpu.sized(sizes.sets)?,
+            level_counts: gpu.sized(staging::level_counts(0))?,
+            set_slots: staging::set_slots(shape.max_distinct),
             shape,
             gpu,
         })
     }
-}
 
-fn level_count(values: &Values) -> usize {
-    if let Values::Text { levels, .. } = values { levels.len() } else { 0 }
-}
-
-impl Summariser for CudaSummariser {
-    fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
+    /// Takes in some of a batch's rows. `picks` are those among them, numbered from the first.
+    fn add_piece(&mut self, batch: &Batch, piece: Range<usize>, places: &[u32], picks: &[Pick]) -> Result<()> {
         let mut parcel = Parcel::default();
         let numbers: Vec<_> =
-            self.shape.numbers.iter().map(|&column| parcel.add_column(&batch.columns[column])).collect();
+            self.shape.numbers.iter().map(|&column| parcel.add_column(&batch.columns[column], piece.clone())).collect();
         let (mut categories, mut levels) = (Vec::new(), 0);
         for values in batch.columns.iter().filter(|values| level_count(values) > 0) {
-            let mut column = parcel.add_column(values);
+            let mut column = parcel.add_column(values, piece.clone());
             column.table = levels as u64;
             categories.push(column);
             levels += level_count(values);
         }
-        let offsets = [parcel.add(&numbers), parcel.add(&categories), parcel.add(places), parcel.add(picks)];
+        let offsets =
+            [parcel.add(&numbers), parcel.add(&categories), parcel.add(&places[piece.clone()]), parcel.add(picks)];
         let upload = self.transfers.send(&parcel)?;
         let [numbers_at, categories_at, places_at, picks_at] = offsets.map(|offset| upload + offset);
 
-        let rows = batch.rows as u32;
+        let rows = piece.len() as u32;
         let kernel = &self.gpu.kernels.summarise_numbers;
         let [picks, sample_rows, set_slots, max_distinct] =
             [picks.len(), self.shape.sample_rows, self.set_slots, self.shape.max_distinct].map(|count| count as u32);
         let (samples, distincts, sets) = (self.samples.at(0), self.distincts.at(0), self.sets.at(0));
         kernel.launch(
-            (numbers.len(), kernel.blocks_for(batch.rows, numbers.len())),
+            (numbers.len(), kernel.blocks_for(piece.len(), numbers.len())),
             &[
                 &upload,
                 &numbers_at,
@@ -87,14 +83,36 @@ impl Summariser for CudaSummariser {
             ],
         )?;
         if levels == 0 {
+            return Ok(());
+        }
+        let kernel = &self.gpu.kernels.count_levels;
+        let grid = (categories.len(), kernel.blocks_for(piece.len(), categories.len()));
+        kernel.launch(grid, &[&upload, &categories_at, &places_at, &rows, &self.level_counts.at(0)])
+    }
+}
+
+impl Summariser for CudaSummariser {
+    fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
+        let numbers = self.shape.numbers.iter().map(|&column| &batch.columns[column]);
+        let columns = numbers.chain(batch.columns.iter().filter(|values| level_count(values) > 0));
+        let load = Load::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
+        let levels = load.table_words;
+        if levels > self.level_counts.len() {
+            // Both are freed first, so that neither is held twice.
+            self.transfers.clear();
+            self.level_counts = self.gpu.sized(staging::level_counts(0))?;
+            self.level_counts = self.gpu.sized(staging::level_counts(levels))?;
+        }
+        self.level_counts.fill(0..levels, 0)?;
+        let upload = Upload::to_summarise(load, self.transfers.room());
+        for piece in upload.pieces(&self.gpu, &mut self.transfers)? {
+            let within = picks.iter().filter(|pick| piece.contains(&(pick.row as usize)));
+            let picks = Vec::from_iter(within.map(|pick| Pick { row: pick.row - piece.start as u32, ..*pick }));
+            self.add_piece(batch, piece, places, &picks)?;
+        }
+        if levels == 0 {
             return Ok(vec![Vec::new(); batch.columns.len()]);
         }
-
-        self.gpu.grow(&mut self.level_counts, Purpose::Staging, levels)?;
-        self.level_counts.fill(0..levels, 0)?;
-        let kernel = &self.gpu.kernels.count_levels;
-        let grid = (categories.len(), kernel.blocks_for(batch.rows, categories.len()));
-        kernel.launch(grid, &[&upload, &categories_at, &places_at, &rows, &self.level_counts.at(0)])?;
         let mut counts = self
             .level_counts
             .read(levels)?
@@ -104,11 +122,11 @@ impl Summariser for CudaSummariser {
     }
 
     fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
-        let Self { gpu, shape, transfers, samples, distincts, sets, set_slots, .. } = *self;
-        drop(transfers);
+        let Self { gpu, shape, transfers, samples, distincts, sets, set_slots, level_counts } = *self;
+        drop((transfers, level_counts));
         let (distincts, sets) = (distincts.read(distincts.len())?, sets.read(sets.len())?);
         let (numbers, rows, max_distinct) = (shape.numbers.len(), shape.sample_rows, shape.max_distinct);
-        let at_once = (SORTED_AT_ONCE / rows).min(numbers).clamp(1, 4096);
+        let at_once = staging::sorted_at_once(numbers, rows, gpu.ledger.free_bytes());
         let sorter = Sorter::<u64>::new(&gpu, Purpose::Staging, at_once, rows)?;
         let mut sorted = vec![0; at_once * rows];
         let mut bins = Vec::with_capacity(numbers);

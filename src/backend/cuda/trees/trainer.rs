@@ -2,6 +2,7 @@
 
 use super::driver::{Buffer, Graph};
 use super::report::Reports;
+use super::sizes::StateSizes;
 use super::state::State;
 use super::tables::{DeviceTask, Step};
 use super::{gradients, histogram, metrics, partition, refit, split, update};
@@ -30,7 +31,7 @@ pub struct CudaTrainer {
 
 impl CudaTrainer {
     pub fn new(state: State) -> Result<Self> {
-        let operands = state.gpu.zeroed(Purpose::Nodes, state.spec.max_tasks * size_of::<DeviceTask>() / 4)?;
+        let operands = state.gpu.sized(StateSizes::new(&state.spec.demand, &state.spec.room).operands)?;
         Ok(Self {
             state,
             pool: Vec::new(),
@@ -85,16 +86,12 @@ impl CudaTrainer {
 }
 
 impl Trainer for CudaTrainer {
-    fn reserve(&mut self, slots: usize, nodes: usize) -> Result<()> {
+    fn reserve(&mut self, slots: usize) -> Result<()> {
         if let Some(more @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
-            let slot_len = self.state.spec.rules.slot_len(&self.state.layout);
+            let slot_len = self.state.spec.demand.slot_len;
             let memory = self.state.gpu.zeroed(Purpose::Histograms, more * slot_len)?;
             self.slot_addresses.extend((0..more).map(|slot| memory.at(slot * slot_len)));
             self.pool.push(memory);
-        }
-        if nodes > self.state.nodes.len() {
-            self.recordings.clear();
-            self.state.grow_nodes(nodes)?;
         }
         Ok(())
     }
@@ -105,7 +102,6 @@ impl Trainer for CudaTrainer {
 
     fn run(&mut self, ops: &[Op]) -> Result<()> {
         let (words, starts) = self.operands(ops);
-        self.state.gpu.grow(&mut self.operands, Purpose::Nodes, words.len())?;
         self.operands.write(0, &words)?;
         self.launch(ops, &self.operands, &starts)
     }

@@ -4,8 +4,10 @@ use super::Gpu;
 use super::driver::Buffer;
 use super::tables::TruthView;
 use crate::error::Result;
-use crate::memory::Purpose;
 use crate::metrics::Truth;
+use crate::trees::demand::Demand;
+use crate::trees::labels::Labels;
+use crate::trees::sizes::TruthSizes;
 
 pub struct Part {
     /// The place of its first row.
@@ -22,17 +24,20 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn new(gpu: &Gpu, truth: &Truth, first: usize) -> Result<Self> {
-        let Truth { labels, weights, weight_scale, queries, yardsticks } = truth;
+    pub fn new(gpu: &Gpu, demand: &Demand, all: &Labels, is_train: bool) -> Result<Self> {
+        let Truth { labels, weights, weight_scale, queries, yardsticks } = all.part(is_train);
+        let part = &demand.rows.parts[usize::from(!is_train)];
+        let sizes = TruthSizes::new(demand, part);
+        let bests = yardsticks.iter().map(|own| gpu.filled(TruthSizes::bests(own.metric, part), &own.bests));
         Ok(Self {
-            first,
-            labels: gpu.holding(Purpose::Scores, labels)?,
-            weights: gpu.holding(Purpose::Scores, weights)?,
+            first: if is_train { 0 } else { demand.rows.trained() },
+            labels: gpu.filled(sizes.labels, labels)?,
+            weights: gpu.filled(sizes.weights, weights)?,
             weight_scale: *weight_scale,
-            query_of_row: gpu.holding(Purpose::Scores, &queries.of_row)?,
-            query_starts: gpu.holding(Purpose::Scores, &queries.starts)?,
-            discounts: gpu.holding(Purpose::Scores, &queries.discounts)?,
-            bests: yardsticks.iter().map(|own| gpu.holding(Purpose::Scores, &own.bests)).collect::<Result<_>>()?,
+            query_of_row: gpu.filled(sizes.query_of_row, &queries.of_row)?,
+            query_starts: gpu.filled(sizes.query_starts, &queries.starts)?,
+            discounts: gpu.filled(sizes.discounts, &queries.discounts)?,
+            bests: bests.collect::<Result<_>>()?,
             divisors: yardsticks.iter().map(|own| own.divisor).collect(),
         })
     }

@@ -1,0 +1,76 @@
+//! The sizes of the CPU's buffers for boosting, beyond those that every device has.
+
+use crate::memory::{Footprint, Purpose, Size, sizes};
+use crate::trees::binning::{Load, Measures, Page};
+use crate::trees::demand::Demand;
+use crate::trees::device::Habits;
+use crate::trees::room::Room;
+use crate::trees::sizes::{self as shared, Sizes};
+
+pub struct CpuSizes;
+
+impl Sizes for CpuSizes {
+    fn habits(&self) -> Habits {
+        // A wrong guess costs a CPU real time, and waiting for a step costs it none.
+        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30 }
+    }
+
+    fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, room: u64) -> usize {
+        (room / sample(sample_rows).bytes()).max(1) as usize
+    }
+
+    fn first_pass(&self, numbers: usize, sample_rows: usize, _: usize, _: Load, _: u64) -> Footprint {
+        sample(numbers * sample_rows).footprint()
+    }
+
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+        pages.iter().map(|page| dense_bins(layout, page).footprint()).sum()
+    }
+
+    /// Batches are binned where they were read.
+    fn second_pass(&self, _: &Measures, _: Load, _: u64) -> Footprint {
+        Footprint::default()
+    }
+
+    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint {
+        let tags = demand.pages.iter().map(|page| tags(demand, page).footprint());
+        shared::shared(demand, room) + WorkSizes::new(demand).footprint() + tags.sum()
+    }
+}
+
+/// One numeric column's.
+pub fn sample(rows: usize) -> Size<u64> {
+    Purpose::Staging.of(rows)
+}
+
+/// The spare byte lets every bin be read as two.
+pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+    Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
+}
+
+pub fn tags(demand: &Demand, page: &Page) -> Size<f32> {
+    Purpose::Gradients.of(if page.is_train && demand.rows.objective.refits_leaves() { page.rows } else { 0 })
+}
+
+sizes! {
+    pub struct WorkSizes {
+        ranked: u64,
+        grouped: [u32; 2],
+        /// What the labels have beside their truths: exposures, rows by query, and ideal scores.
+        label_words: u32,
+    }
+}
+
+impl WorkSizes {
+    pub fn new(demand: &Demand) -> Self {
+        let rows = &demand.rows;
+        let sorts_rows = demand.metrics.iter().any(|metric| metric.orders_rows());
+        let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
+        let words_a_row = usize::from(rows.has_exposures) + usize::from(rows.is_ranked());
+        Self {
+            ranked: Purpose::Metrics.of(if sorts_rows { rows.most() } else { 0 }),
+            grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
+            label_words: Purpose::Scores.of(words_a_row * rows.all() + rows.parts[0].queries),
+        }
+    }
+}

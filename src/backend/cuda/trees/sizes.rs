@@ -1,0 +1,153 @@
+//! The sizes of a GPU's buffers for boosting, beyond those that every device has.
+
+use super::metrics::TALLY_WORDS;
+use super::ranking::RUNS;
+use super::sort::Sorter;
+use super::staging::{self, Upload};
+use super::tables::{Candidate, DeviceTask, RoundHead, SCHEDULE_BYTES};
+use crate::backend::cuda::CLOCK_WORDS;
+use crate::config::Metric;
+use crate::memory::{Footprint, Purpose, Size, sizes};
+use crate::trees::binning::{Feature, Group, Load, Measures, Page};
+use crate::trees::demand::Demand;
+use crate::trees::device::Habits;
+use crate::trees::fixed_point::Gauge;
+use crate::trees::room::Room;
+use crate::trees::sizes::{self as shared, Sizes};
+
+/// Room to refit a node's two children, as in `kernels/trees/refit.cu`.
+const REFIT_BYTES: usize = 240;
+const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
+
+pub struct CudaSizes;
+
+impl Sizes for CudaSizes {
+    fn habits(&self) -> Habits {
+        // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
+        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30 }
+    }
+
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {
+        staging::summarised_at_once(sample_rows, max_distinct, room)
+    }
+
+    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint {
+        staging::first_pass(numbers, sample_rows, max_distinct, load, room)
+    }
+
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+        groups(layout).footprint() + pages.iter().map(|page| shared::dense_bins(layout, page).footprint()).sum()
+    }
+
+    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint {
+        Upload::to_bin(load, layout, room).footprint()
+    }
+
+    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint {
+        let samples = demand.pages.iter().map(|page| sample(demand, page).footprint());
+        let pairs =
+            pairs(demand).map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
+        let order = OrderSizes::new(demand)
+            .map(|own| own.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, own.keys.len));
+        // A recorded round keeps a task for every node that might be divided.
+        let recorded = if room.plans_ahead { demand.shape.classes * demand.shape.widest() * TASK_WORDS } else { 0 };
+        let own = [StateSizes::new(demand, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
+        shared::shared(demand, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
+    }
+}
+
+pub fn groups(layout: &Measures) -> Size<Group> {
+    Purpose::Bins.of(layout.groups)
+}
+
+/// The ids of a page's rows that a round samples.
+pub fn sample(demand: &Demand, page: &Page) -> Size<u32> {
+    Purpose::Rows.of(if page.is_train && demand.samples_rows { page.rows } else { 0 })
+}
+
+/// For AUC with no weights: its keys, and the most of them that are sorted.
+pub fn pairs(demand: &Demand) -> Option<(Size<u32>, usize)> {
+    let [train, valid] = demand.rows.parts;
+    let is_wanted = demand.metrics.iter().any(|&metric| counts_pairs(demand, metric));
+    is_wanted.then(|| (Purpose::Metrics.of(demand.rows.most()), train.rarer.max(valid.rarer)))
+}
+
+fn counts_pairs(demand: &Demand, metric: Metric) -> bool {
+    metric == Metric::Auc && !demand.rows.is_weighted
+}
+
+/// Of the gauges, the sample sizes and the mask, within a round's upload.
+pub fn round_offsets(demand: &Demand) -> [usize; 3] {
+    let sizes = size_of::<RoundHead>() + demand.shape.classes * size_of::<Gauge>();
+    [size_of::<RoundHead>(), sizes, sizes + 4 * demand.pages.len()]
+}
+
+sizes! {
+    pub struct StateSizes {
+        features: Feature,
+        categories: u32,
+        status: u64,
+        candidates: Candidate,
+        schedule: u8,
+        round: u8,
+        refit: u32,
+        class_weights: f32,
+        slopes: i8,
+        feature_groups: u64,
+        /// A step's tasks, or the leaves that best-first growth closes.
+        operands: u32,
+    }
+}
+
+impl StateSizes {
+    pub fn new(demand: &Demand, room: &Room) -> Self {
+        let Demand { layout, shape, .. } = demand;
+        let refitted = if demand.rows.objective.refits_leaves() { room.nodes + 1 } else { 0 };
+        let closed = shape.lanes * (shape.max_leaves as usize).min(2 * shape.widest());
+        Self {
+            features: Purpose::Bins.of(layout.features + layout.bundles),
+            categories: Purpose::Bins.of(layout.categories),
+            status: Purpose::Metrics.of(CLOCK_WORDS + 2 * demand.metrics.len() * TALLY_WORDS),
+            candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
+            schedule: Purpose::Nodes.of(SCHEDULE_BYTES),
+            round: Purpose::Nodes.of(round_offsets(demand)[2] + shape.classes * layout.features),
+            refit: Purpose::Nodes.of(refitted * REFIT_BYTES / 4),
+            class_weights: Purpose::Scores.of(demand.class_weights),
+            slopes: Purpose::Nodes.of(demand.slopes),
+            feature_groups: Purpose::Nodes.of(demand.feature_groups),
+            operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed)),
+        }
+    }
+}
+
+sizes! {
+    /// For putting rows in the order of their margins. The keys need a sorter as well.
+    pub struct OrderSizes {
+        keys: u64,
+        margins: f32,
+        ranked: [f32; 2],
+        ideals: f32,
+        pulls: u64,
+        lambdas: [f32; 2],
+        through: [u64; 2],
+        run_totals: [u64; 2],
+    }
+}
+
+impl OrderSizes {
+    pub fn new(demand: &Demand) -> Option<Self> {
+        let (rows, queries) = (&demand.rows, demand.rows.parts[0].queries);
+        let (in_queries, trained, on_curves) =
+            if rows.is_ranked() { (rows.most(), rows.trained(), 0) } else { (0, 0, rows.most()) };
+        demand.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(demand, metric)).then(|| Self {
+            keys: Purpose::Metrics.of(rows.most()),
+            margins: Purpose::Metrics.of(in_queries),
+            ranked: Purpose::Metrics.of(in_queries),
+            ideals: Purpose::Scores.of(queries),
+            pulls: Purpose::Gradients.of(queries),
+            lambdas: Purpose::Gradients.of(trained),
+            through: Purpose::Metrics.of(on_curves),
+            run_totals: Purpose::Metrics.of(on_curves.min(RUNS)),
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! What decides the result of loading, found without parsing anything.
+
+use std::path::{Path, PathBuf};
+
+use super::content::Content;
+use super::load::hash_of_both;
+use super::table::hash_of_contents;
+use super::{Watch, libsvm, parts};
+use crate::config::{Config, DataConfig};
+use crate::error::{Error, Result};
+use crate::files;
+
+/// The settings that loading reads, with the rest at their defaults. Two configs that agree in these
+/// load the same rows, features and parts, so a setting that a loader comes to read belongs here.
+pub fn loading_settings(config: &Config) -> Config {
+    let mut loading = Config::defaults(config.model.kind, config.model.feedback);
+    loading.data = DataConfig { batch_rows: None, ..config.data.clone() };
+    loading.split = config.split.clone();
+    loading.seed = if config.data.valid.is_some() { 0 } else { config.seed };
+    (loading.model.objective, loading.eval.include_seen) = (config.model.objective, config.eval.include_seen);
+    loading.model.monotone.clone_from(&config.model.monotone);
+    loading
+}
+
+/// For each of the config's tables, its files' sizes and their paths within it, which may name columns.
+pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
+    let list = |table: &Path| {
+        let describe =
+            |file: PathBuf| Ok((file.strip_prefix(table).unwrap_or(&file).to_owned(), Content::open(&file)?.len()));
+        files_of(table)?.into_iter().map(describe).collect()
+    };
+    tables(config).map(list).collect()
+}
+
+/// The hash that loading would give.
+pub fn hash_of_files(config: &Config, watch: Watch) -> Result<String> {
+    let mut hash = |table: &Path| {
+        let contents =
+            files_of(table)?.iter().map(|file| Content::open(file).map(Into::into)).collect::<Result<Vec<_>>>()?;
+        hash_of_contents(&contents, watch)
+    };
+    let first = hash(&config.data.path)?;
+    Ok(config
+        .data
+        .valid
+        .as_deref()
+        .map(hash)
+        .transpose()?
+        .map_or(first.clone(), |second| hash_of_both(&first, &second)))
+}
+
+fn tables(config: &Config) -> impl Iterator<Item = &Path> {
+    std::iter::once(config.data.path.as_path()).chain(config.data.valid.as_deref())
+}
+
+fn files_of(table: &Path) -> Result<Vec<PathBuf>> {
+    if files::is_stream(table) {
+        return Err(Error::input(format!("{} can be read only once", table.display())));
+    }
+    let files = parts::parts_of(table)?.map_or_else(|| vec![table.to_owned()], |listing| listing.files);
+    let with_companion = |file: PathBuf| [Some(file.clone()), libsvm::queries_beside(&file.to_string_lossy())];
+    Ok(files.into_iter().flat_map(with_companion).flatten().collect())
+}

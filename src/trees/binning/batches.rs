@@ -1,0 +1,68 @@
+//! How large a table's batches are, which is what a device's staging follows.
+
+use crate::data::{Batch, Nonzeros, Values};
+
+/// One batch on its way to a device.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Load {
+    pub rows: usize,
+    pub columns: usize,
+    /// A row's, over those columns.
+    pub value_bytes: usize,
+    /// In the first pass, the levels to count. In the second, the entries of the columns' lookups.
+    pub table_words: usize,
+}
+
+impl Load {
+    /// Each column comes with its values' width and its share of `table_words`.
+    pub fn of(rows: usize, columns: impl Iterator<Item = (usize, usize)>) -> Self {
+        columns.fold(Self { rows, ..Self::default() }, |load, (width, words)| Self {
+            rows,
+            columns: load.columns + 1,
+            value_bytes: load.value_bytes + width,
+            table_words: load.table_words + words,
+        })
+    }
+}
+
+pub fn value_bytes(values: &Values) -> usize {
+    match values {
+        Values::F32(_) | Values::Text { .. } => 4,
+        Values::F64(_) | Values::I64(_) => 8,
+    }
+}
+
+pub fn level_count(values: &Values) -> usize {
+    if let Values::Text { levels, .. } = values { levels.len() } else { 0 }
+}
+
+/// The most that any batch so far has had.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Batches {
+    pub rows: usize,
+    /// In its file, those that are skipped included.
+    pub file_rows: usize,
+    pub columns: Vec<BatchColumn>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct BatchColumn {
+    pub value_bytes: usize,
+    pub levels: usize,
+    /// It comes as its nonzeros, which the host summarises.
+    pub is_held: bool,
+}
+
+impl Batches {
+    pub fn note(&mut self, batch: &Batch, nonzeros: &Nonzeros) {
+        let is_first = self.columns.is_empty();
+        self.rows = self.rows.max(batch.rows);
+        self.file_rows = self.file_rows.max(batch.first_row as usize + batch.rows);
+        self.columns.resize(batch.columns.len(), BatchColumn::default());
+        for (position, (column, values)) in self.columns.iter_mut().zip(&batch.columns).enumerate() {
+            column.value_bytes = column.value_bytes.max(value_bytes(values));
+            column.levels = column.levels.max(level_count(values));
+            column.is_held |= is_first && nonzeros.column(position).is_some();
+        }
+    }
+}

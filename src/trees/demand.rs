@@ -1,0 +1,122 @@
+//! What a run asks of its device, in counts alone. The plan and the trainers both size buffers from it.
+
+use rayon::prelude::*;
+
+use super::binning::{Measures, Page};
+use super::device::Habits;
+use super::growth::Shape;
+use super::spec::Rules;
+use crate::config::{Config, Metric, Objective, Slope};
+use crate::data::Dataset;
+use crate::metrics;
+
+/// A data set without its features.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RowsOutline {
+    /// The training rows, then the validation rows.
+    pub parts: [PartOutline; 2],
+    pub objective: Objective,
+    /// 0 for a numeric target.
+    pub target_classes: usize,
+    pub is_weighted: bool,
+    pub has_exposures: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PartOutline {
+    pub rows: usize,
+    /// The rows of the rarer of two classes.
+    pub rarer: usize,
+    pub queries: usize,
+    pub longest_query: usize,
+}
+
+impl RowsOutline {
+    pub fn of(data: &Dataset) -> Self {
+        let objective = data.target.objective;
+        let part = |targets: &[f64], first: usize| {
+            let (rows, mut lengths) = (targets.len(), Vec::new());
+            let counted = if objective == Objective::Logistic { targets } else { &[] };
+            let positives = counted.par_iter().filter(|&&class| class > 0.0).count();
+            let queries = data.queries.iter().filter(|_| objective == Objective::Lambdarank);
+            for &query in queries.flat_map(|all| &all[first..first + rows]) {
+                lengths.resize(lengths.len().max(query as usize + 1), 0);
+                lengths[query as usize] += 1;
+            }
+            lengths.retain(|&length| length > 0);
+            let longest_query = lengths.iter().copied().max().unwrap_or(0);
+            PartOutline { rows, rarer: positives.min(rows - positives), queries: lengths.len(), longest_query }
+        };
+        Self {
+            parts: [part(&data.train_targets, 0), part(&data.valid_targets, data.train_targets.len())],
+            objective,
+            target_classes: data.target.classes.len(),
+            is_weighted: data.weights.is_some(),
+            has_exposures: data.exposures.is_some(),
+        }
+    }
+
+    pub fn trained(&self) -> usize {
+        self.parts[0].rows
+    }
+
+    pub fn all(&self) -> usize {
+        self.parts[0].rows + self.parts[1].rows
+    }
+
+    /// The rows of the larger part.
+    pub fn most(&self) -> usize {
+        self.parts[0].rows.max(self.parts[1].rows)
+    }
+
+    pub fn pages(&self, habits: Habits) -> Vec<Page> {
+        Page::divide(self.parts[0].rows, self.parts[1].rows, habits.page_rows)
+    }
+
+    pub fn is_ranked(&self) -> bool {
+        self.objective == Objective::Lambdarank
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Demand {
+    pub rows: RowsOutline,
+    pub layout: Measures,
+    pub pages: Vec<Page>,
+    pub shape: Shape,
+    pub metrics: Vec<Metric>,
+    /// The i64s in a histogram slot.
+    pub slot_len: usize,
+    pub samples_rows: bool,
+    pub class_weights: usize,
+    pub slopes: usize,
+    pub feature_groups: usize,
+    /// Whether the device would have whole trees planned ahead, given the room.
+    pub would_plan_ahead: bool,
+}
+
+impl Demand {
+    pub fn new(rows: RowsOutline, layout: Measures, config: &Config, habits: Habits) -> Self {
+        let model = &config.model;
+        let trees = if rows.objective == Objective::Softmax { rows.target_classes } else { 1 };
+        let shape = Shape::new(model, trees, rows.trained(), habits.lookahead).over(layout.features);
+        Self {
+            pages: rows.pages(habits),
+            // Metrics that do not suit the objective are refused before anything is allocated.
+            metrics: metrics::resolve(&config.eval.metrics, rows.objective).unwrap_or_default(),
+            slot_len: Rules::new(model).slot_len(layout.bins),
+            samples_rows: model.subsample < 1.0,
+            class_weights: if model.class_weight.is_some() { rows.target_classes } else { 0 },
+            slopes: if model.monotone.iter().any(|(_, slope)| *slope != Slope::Free) { layout.features } else { 0 },
+            feature_groups: layout.features * model.interactions.len().div_ceil(64),
+            would_plan_ahead: habits.rounds_in_flight > 1 && shape.is_whole_levels(),
+            rows,
+            layout,
+            shape,
+        }
+    }
+
+    pub fn slot_bytes(&self) -> u64 {
+        8 * self.slot_len as u64
+    }
+}

@@ -1,0 +1,135 @@
+//! The sizes of boosting's buffers. Those that every device has are here, and each adds its own.
+
+use super::binning::{Load, Measures, Page};
+use super::demand::{Demand, PartOutline};
+use super::device::Habits;
+use super::node::Node;
+use super::room::Room;
+use crate::config::{Metric, Objective};
+use crate::memory::{Footprint, Purpose, Size, sizes};
+
+/// What a kind of device allocates. Asking opens no device.
+pub trait Sizes: Sync {
+    fn habits(&self) -> Habits;
+
+    /// The numeric columns that one pass over the data can summarise in `room`: at least one.
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize;
+
+    /// The most that such a pass holds.
+    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint;
+
+    /// A binned table, without its sparse entries.
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint;
+
+    /// What the second pass holds beside the bins.
+    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint;
+
+    /// All that a trainer holds but the bins and the pool.
+    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint;
+}
+
+sizes! {
+    /// A page's rows. Validation rows have only their margins.
+    pub struct PageSizes {
+        margins: f32,
+        columns: u8,
+        gradients: [i32; 2],
+        norms: [f32; 2],
+        order: u32,
+        scratch: u32,
+        ranges: [u32; 2],
+    }
+}
+
+impl PageSizes {
+    pub fn new(demand: &Demand, room: &Room, page: &Page) -> Self {
+        let (shape, trained) = (&demand.shape, usize::from(page.is_train));
+        let has_norms = matches!(demand.rows.objective, Objective::Softmax | Objective::Lambdarank);
+        let copied = usize::from(room.copies_columns) * demand.layout.column_bytes;
+        Self {
+            margins: Purpose::Scores.of(shape.classes * page.rows),
+            columns: Purpose::Bins.of(trained * copied * page.padded_rows()),
+            gradients: Purpose::Gradients.of(trained * shape.classes * page.rows),
+            norms: Purpose::Gradients.of(trained * usize::from(has_norms) * page.rows),
+            order: Purpose::Rows.of(trained * shape.lanes * page.rows),
+            scratch: Purpose::Rows.of(trained * shape.lanes * page.rows),
+            ranges: Purpose::Nodes.of(trained * room.nodes),
+        }
+    }
+}
+
+sizes! {
+    pub struct NodeSizes {
+        nodes: Node,
+        sets: u32,
+    }
+}
+
+impl NodeSizes {
+    pub fn new(demand: &Demand, room: &Room) -> Self {
+        Self { nodes: Purpose::Nodes.of(room.nodes), sets: Purpose::Nodes.of(room.nodes * demand.layout.set_words) }
+    }
+}
+
+sizes! {
+    /// What one part is scored against, but for each metric's own.
+    pub struct TruthSizes {
+        labels: f32,
+        weights: f32,
+        query_of_row: u32,
+        query_starts: u32,
+        discounts: f32,
+    }
+}
+
+impl TruthSizes {
+    pub fn new(demand: &Demand, part: &PartOutline) -> Self {
+        let (weighted, ranked) = (usize::from(demand.rows.is_weighted), usize::from(demand.rows.is_ranked()));
+        Self {
+            labels: Purpose::Scores.of(part.rows),
+            weights: Purpose::Scores.of(weighted * part.rows),
+            query_of_row: Purpose::Scores.of(ranked * part.rows),
+            query_starts: Purpose::Scores.of(ranked * (part.queries + 1)),
+            discounts: Purpose::Scores.of(part.longest_query),
+        }
+    }
+
+    /// The most that each query could score.
+    pub fn bests(metric: Metric, part: &PartOutline) -> Size<f32> {
+        Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { part.queries } else { 0 })
+    }
+
+    /// Of both parts, with each metric's own.
+    pub fn of_all(demand: &Demand) -> Footprint {
+        let part = |part: &PartOutline| {
+            let bests = demand.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
+            Self::new(demand, part).footprint() + bests.sum()
+        };
+        demand.rows.parts.iter().map(part).sum()
+    }
+}
+
+/// All of the above.
+pub fn shared(demand: &Demand, room: &Room) -> Footprint {
+    let pages = demand.pages.iter().map(|page| PageSizes::new(demand, room, page).footprint());
+    NodeSizes::new(demand, room).footprint() + TruthSizes::of_all(demand) + pages.sum()
+}
+
+pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+    Purpose::Bins.of(page.padded_rows() * layout.row_bytes)
+}
+
+sizes! {
+    /// As in [`super::binning::SparseBins`].
+    pub struct SparseSizes {
+        starts: u64,
+        entries: u32,
+    }
+}
+
+impl SparseSizes {
+    pub fn new(layout: &Measures, page: &Page, entries: usize) -> Self {
+        let starts = if layout.sparse > 0 { page.rows + 1 } else { 0 };
+        Self { starts: Purpose::Bins.of(starts), entries: Purpose::Bins.of(entries) }
+    }
+}
