@@ -157,7 +157,10 @@ fn read_factors(path: &Path) -> Result<()> {
     for side in [Side::Users, Side::Items] {
         let ids = model.ids(side, model.all(side))?;
         (0..ids.len()).try_for_each(|position| model.position(side, ids.get(position)).map(drop))?;
-        model.vectors(side, model.all(side))?;
+        match model.terms().form {
+            Form::Neighbors => model.neighbors(model.all(Side::Items)).map(drop)?,
+            _ => model.vectors(side, model.all(side)).map(drop)?,
+        }
     }
     let histories = model.histories(model.all(Side::Users))?;
     let popularity = model.popularity()?;
@@ -166,6 +169,8 @@ fn read_factors(path: &Path) -> Result<()> {
     );
     model.labels(model.all(Side::Items)).map(drop)
 }
+
+const NEIGHBORS: &[u8] = include_bytes!("../tests/fixtures/products-1/neighbors.safetensors");
 
 fn factors_file() -> Vec<u8> {
     let (model, log) = example(Form::Bpr, 3, 6, 2);
@@ -245,6 +250,11 @@ proptest! {
 
     #[test]
     fn a_factorization(bytes in prop_oneof![edited(vec![factors_file()], 2), renumbered(factors_file())]) {
+        assert_read_or_refused(with_file(&bytes, read_factors));
+    }
+
+    #[test]
+    fn neighbours(bytes in prop_oneof![edited(vec![NEIGHBORS.to_vec()], 2), renumbered(NEIGHBORS.to_vec())]) {
         assert_read_or_refused(with_file(&bytes, read_factors));
     }
 

@@ -9,16 +9,28 @@ pub struct Preset {
     trees: &'static [(&'static str, &'static str)],
     als: &'static [(&'static str, &'static str)],
     bpr: &'static [(&'static str, &'static str)],
+    svd: &'static [(&'static str, &'static str)],
+    neighbors: &'static [(&'static str, &'static str)],
 }
 
 pub static PRESETS: &[Preset] = &[
-    Preset { name: "default", help: "Undoes any other preset", trees: &[], als: &[], bpr: &[] },
+    Preset {
+        name: "default",
+        help: "Undoes any other preset",
+        trees: &[],
+        als: &[],
+        bpr: &[],
+        svd: &[],
+        neighbors: &[],
+    },
     Preset {
         name: "quick",
         help: "A first look: few rounds of a small model",
         trees: &[("model.rounds", "100"), ("model.learning_rate", "0.3"), ("eval.early_stopping", "10")],
         als: &[("model.rounds", "5"), ("model.factors", "32")],
         bpr: &[("model.rounds", "40"), ("model.factors", "32")],
+        svd: &[("model.rounds", "3")],
+        neighbors: &[("model.neighbors", "50")],
     },
     Preset {
         name: "thorough",
@@ -32,6 +44,8 @@ pub static PRESETS: &[Preset] = &[
         ],
         als: &[("model.rounds", "40"), ("model.factors", "128")],
         bpr: &[("model.rounds", "800"), ("model.factors", "128"), ("eval.early_stopping", "100")],
+        svd: &[("model.rounds", "45")],
+        neighbors: &[("model.neighbors", "500")],
     },
     Preset {
         name: "small",
@@ -39,6 +53,8 @@ pub static PRESETS: &[Preset] = &[
         trees: &[("model.rounds", "200"), ("model.max_depth", "4"), ("model.max_bins", "64")],
         als: &[("model.factors", "16")],
         bpr: &[("model.factors", "16")],
+        svd: &[("model.factors", "16")],
+        neighbors: &[("model.neighbors", "20")],
     },
 ];
 
@@ -65,11 +81,12 @@ impl Preset {
     }
 
     fn values(&self, kind: ModelKind) -> &'static [(&'static str, &'static str)] {
-        match kind.name() {
-            "trees" => self.trees,
-            "als" => self.als,
-            "bpr" => self.bpr,
-            _ => &[],
+        match kind {
+            ModelKind::Trees => self.trees,
+            ModelKind::Als => self.als,
+            ModelKind::Bpr => self.bpr,
+            ModelKind::Svd => self.svd,
+            ModelKind::Neighbors => self.neighbors,
         }
     }
 }
@@ -81,7 +98,7 @@ mod tests {
 
     #[test]
     fn every_value_of_a_preset_is_taken_and_the_default_undoes_it() {
-        for kind in [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr] {
+        for kind in [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr, ModelKind::Svd, ModelKind::Neighbors] {
             let mut config = Config::defaults(kind, Feedback::Implicit);
             for preset in PRESETS {
                 preset.apply(&mut config);

@@ -6,8 +6,8 @@ mod subspace;
 use std::time::Instant;
 
 use rayon::prelude::*;
-use subspace::{Sizes, Subspace};
 
+use self::subspace::{Sizes, Subspace};
 use super::device::{Device, Scored};
 use super::judge::Judge;
 use super::model::{Factors, Form, Model};
