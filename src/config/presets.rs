@@ -44,7 +44,7 @@ pub static PRESETS: &[Preset] = &[
         ],
         als: &[("model.rounds", "40"), ("model.factors", "128")],
         bpr: &[("model.rounds", "800"), ("model.factors", "128"), ("eval.early_stopping", "100")],
-        svd: &[("model.rounds", "45")],
+        svd: &[("model.rounds", "30")],
         neighbors: &[("model.neighbors", "500")],
     },
     Preset {

@@ -296,7 +296,7 @@ impl Config {
             (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, None, 1, 5),
             (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, Some(10.0), 1, 5),
             (ModelKind::Bpr, _) => (200, 0.05, Some(0.01), 5, 40),
-            (ModelKind::Svd, _) => (15, model.learning_rate, Some(0.0), 3, 0),
+            (ModelKind::Svd, _) => (7, model.learning_rate, Some(0.0), 3, 0),
             (ModelKind::Neighbors, _) => (1, model.learning_rate, Some(0.0), 1, 0),
         };
         if kind == ModelKind::Svd {

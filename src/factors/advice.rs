@@ -28,7 +28,7 @@ pub fn against_baselines(metric: Metric, valid: &Scores, baselines: [&Scores; 2]
     let rules = [if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" }, "buying again"];
     let (_, rule) = baselines.into_iter().zip(rules).find(|(baseline, _)| fails_baseline(metric, valid, baseline))?;
     let advice = match form {
-        Form::Svd => "another model.factors: a small catalogue needs very few",
+        Form::Svd => "another model.factors: fewer is often better",
         Form::Neighbors => "another model.similarity or model.neighbors",
         _ => "another model.l2 or model.factors",
     };

@@ -43,10 +43,10 @@ pub fn log_of(items: usize, rows: &[&[(u32, f32)]]) -> Log {
 }
 
 fn singular_values_vectors_and_variance_are_those_of_the_exact_decomposition(device: &dyn Device) {
-    let (mut log, factors) = (log(150, 60, Feedback::Implicit), 6);
+    let (mut log, factors) = (log(150, 100, Feedback::Implicit), 6);
     // One pair a hundred times the rest, as a raw quantity can be.
     log.train.values[7] = 900.0;
-    let (model, outcome, reported) = record(device, &log, &config(factors as u32, 20)).unwrap();
+    let (model, outcome, reported) = record(device, &log, &config(factors as u32, 10)).unwrap();
     let x = dense(&log.train);
     let exact = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
     let squares: Vec<_> = exact.S().column_vector().iter().rev().copied().take(factors).collect();
@@ -57,7 +57,7 @@ fn singular_values_vectors_and_variance_are_those_of_the_exact_decomposition(dev
     let loss = 1.0 - squares.iter().sum::<f64>() / x.squared_norm_l2();
     assert!((outcome.train.last().unwrap().unwrap() - loss).abs() < 1e-5);
 
-    let items = Mat::from_fn(60, factors, |item, factor| f64::from(model.items.row(item)[factor]));
+    let items = Mat::from_fn(100, factors, |item, factor| f64::from(model.items.row(item)[factor]));
     assert!((items.transpose() * &items - Mat::<f64>::identity(factors, factors)).norm_max() < 1e-4);
     let users = &x * &items;
     let padded = (0..150 * 8).map(|at| if at % 8 < factors { users[(at / 8, at % 8)] as f32 } else { 0.0 });
@@ -68,7 +68,7 @@ fn singular_values_vectors_and_variance_are_those_of_the_exact_decomposition(dev
     assert!((found.explained_variance.unwrap() - variance(&users) / variance(&x)).abs() < 1e-4);
 
     // With no pairs to score, nothing else is held.
-    log.valid = SparseRows::from_rows(60, [[]; 150]);
+    log.valid = SparseRows::from_rows(100, [[]; 150]);
     let (.., reported) = record(device, &log, &config(6, 1)).unwrap();
     assert_eq!(reported.memory.peak_bytes, svd::footprint(&LogOutline::of(&log), &config(6, 1).model).bytes());
 }

@@ -18,6 +18,9 @@ use crate::memory::{Footprint, Ledger, Purpose};
 use crate::progress::Spectrum;
 use crate::random::{self, Stream};
 
+/// Of the basis. A narrow one is cheap, so it may as well converge fast.
+const SPARE_COLUMNS: usize = 16;
+const LEAST_COLUMNS: usize = 64;
 /// A direction whose squared length is under this share of the longest is not scaled up to 1, since
 /// it may be only rounding. A real one grows back over the next rounds. At first all the columns are
 /// alike, and so is their rounding; later each has its own scale.
@@ -35,7 +38,11 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn new(rows: [usize; 2], pairs: usize, factors: usize) -> Self {
-        Self { rows, pairs, columns: (factors + (factors / 4).max(16)).min(rows[0]).min(rows[1]).next_multiple_of(4) }
+        Self {
+            rows,
+            pairs,
+            columns: (factors + SPARE_COLUMNS).max(LEAST_COLUMNS).min(rows[0]).min(rows[1]).next_multiple_of(4),
+        }
     }
 
     /// Of [`Subspace`]'s dense matrices, in the order of its fields.
