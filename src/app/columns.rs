@@ -55,7 +55,9 @@ impl State {
         let is_numeric = role == Role::Feature && matches!(field.kind, ColumnType::Number | ColumnType::Boolean);
         let storage = match column.distinct + u64::from(column.missing > 0) {
             0 | 1 => Storage::SetAside,
-            _ if is_numeric && is_sparse(self.table.spread(index)?.zeros, rows) => Storage::Sparse,
+            _ if is_numeric && is_sparse(self.table.spread(index)?.zeros, rows) && self.table.has_sparse_storage => {
+                Storage::Sparse
+            }
             _ => Storage::Dense,
         };
         Some((storage, false))

@@ -8,6 +8,7 @@ use super::{Effect, Expression, LineInput, Role, TableNews, guess};
 use crate::config::{Config, DataConfig};
 use crate::data::{Cell, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick};
 use crate::error::Error;
+use crate::trees::binning::{is_sparse, sparse_storage_pays};
 
 /// Rows and columns are fetched in blocks, with one to each side of the cursor's.
 const BLOCK_ROWS: usize = 100;
@@ -43,6 +44,8 @@ pub struct TableView {
     /// The column to put the cursor on once it is there.
     pub(super) sought: Option<String>,
     spreads: HashMap<usize, Spread>,
+    /// Whether the table has enough sparse columns to store them as such, going by those seen so far.
+    pub(super) has_sparse_storage: bool,
     page: (Block, Vec<Vec<Cell>>),
     asked_spreads: Range<usize>,
     asked_page: Block,
@@ -156,7 +159,14 @@ impl TableView {
                 self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
                 self.profile = Some(profile);
             }
-            TableNews::Spreads(first, spreads) => self.spreads.extend((first..).zip(spreads)),
+            TableNews::Spreads(first, spreads) => {
+                self.spreads.extend((first..).zip(spreads));
+                let (rows, scale) = (self.rows() as u64, self.fields().len() as f64 / self.spreads.len() as f64);
+                let sparse = self.spreads.values().filter(|spread| is_sparse(spread.zeros, rows));
+                let nonzeros = sparse.clone().map(|spread| 1.0 - spread.zeros as f64 / rows as f64).sum::<f64>();
+                self.has_sparse_storage =
+                    sparse_storage_pays((sparse.count() as f64 * scale) as usize, nonzeros * scale);
+            }
             TableNews::Rows(block, cells) => self.page = (block, cells),
             TableNews::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
             TableNews::Failed(error) => self.failure = Some(error),

@@ -83,7 +83,7 @@ pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
     for key in keys {
         let place = Rect { width: width(&key).min(area.width), ..area };
         Rows::new(buffer, place).line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
-        key.code().into_iter().for_each(|code| zones.add(place, Click::Key(code)));
+        key.codes().take(1).for_each(|code| zones.add(place, Click::Key(code)));
         let taken = (place.width + GAP).min(area.width);
         (area.x, area.width) = (area.x + taken, area.width - taken);
     }

@@ -1,15 +1,18 @@
-//! Each screen against its snapshot, and all of them against random keys and sizes.
+//! Each screen against its snapshot.
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+mod experiments;
+mod random;
+
+use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
 use ratatui::style::Color;
 use serde_json::json;
 
 use crate::app::fixtures::*;
-use crate::app::{Event, Look, Opened, Query, State, Subject, TableNews, Theme, update};
+use crate::app::{Click, Event, Look, Place, State, Subject, Theme, update};
 use crate::config::Metric;
 use crate::error::Error;
 use crate::factors::stored::Closeness;
@@ -17,7 +20,6 @@ use crate::monitor::Snapshot;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::progress::Progress;
 use crate::run::{Listing, Record, Status};
-use crate::text::is_unprintable;
 
 pub const SMALL: (u16, u16) = (80, 24);
 pub const LARGE: (u16, u16) = (160, 48);
@@ -243,66 +245,6 @@ fn no_color_leaves_no_colour() {
     assert_eq!([is_plain(true), is_plain(false)], [false, true]);
 }
 
-fn some_key(number: usize) -> Event {
-    use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
-    let named =
-        [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
-    let keys: Vec<_> = "1234556 /?!cdfgGhijklmnoprstuvwyz.価\u{301}".chars().map(KeyCode::Char).chain(named).collect();
-    let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
-    Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
-}
-
-fn some_news(number: usize) -> Vec<Event> {
-    let awkward = "価\x1b[31m\u{202e}\n".repeat(number % 40);
-    let named = |record| Record { name: awkward.clone(), warnings: vec![awkward.clone(); number % 5], ..record };
-    match number % 18 {
-        0 => table(AWKWARD_CSV),
-        1 => vec![Event::Table(TableNews::Failed(Error::input(awkward)))],
-        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
-        3 => vec![Event::Launched(Ok(named(running("0007"))))],
-        4 => vec![Event::Followed(named(running("0007")), journal(1..=number as u32 % 150))],
-        5 => vec![Event::Followed(named(finished("0007")), Vec::new())],
-        6 => vec![Event::Followed(Record { max_rounds: 0, ..failed("0007") }, Vec::new())],
-        7 => sampled(number as f64, number as u32 % 9).into(),
-        8 => vec![Event::Paste(awkward)],
-        9 => vec![Event::Failed(Error::other(awkward))],
-        10 => vec![Event::Removed(vec!["0007".to_owned()])],
-        11 => vec![no_driver()],
-        12 => vec![listed()],
-        13 => table(LOG_CSV),
-        14 => vec![Event::Launched(Ok(factorizing("0008"))), Event::Followed(factorizing("0008"), factor_journal())],
-        15 => vec![Event::Followed(named(factorized("0008")), Vec::new())],
-        16 => vec![Event::Answered("0008".to_owned(), Query::SomeUser, Err(Error::other(awkward)))],
-        _ => vec![folder()],
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 18, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
-        start in 0..3,
-        steps in prop::collection::vec((0..4, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
-    ) {
-        let mut state = match start {
-            0 => after(watching(), table(AWKWARD_CSV), ""),
-            1 => after(fresh(), [13, 14].into_iter().flat_map(some_news), "3"),
-            _ => browsing(""),
-        };
-        for (kind, number, width, height) in steps {
-            if kind == 0 {
-                play(&mut state, some_news(number));
-            } else {
-                let effects = update(&mut state, some_key(number));
-                answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
-            }
-            let screen = render(&state, (width, height), number % 2 == 0);
-            // The mark of the last line of defence would show a panel that did not clean its text.
-            let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
-            prop_assert!(!screen.buffer().content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{screen}");
-        }
-    }
+fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
+    MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }
 }

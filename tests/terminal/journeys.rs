@@ -19,15 +19,16 @@ fn from_a_csv_file_to_a_saved_config_and_an_identical_replay() {
     assert_eq!(run["target"], "price");
     terminal.expect(&format!("model {hash:.12}"));
 
-    fs::write(home.path("best.toml"), "# mine").unwrap();
+    fs::write(home.path("best.toml"), "# mine\nseed = 1\n").unwrap();
     terminal.press("wbest\r", "Replace it");
-    assert_eq!(fs::read_to_string(home.path("best.toml")).unwrap(), "# mine");
+    assert_eq!(fs::read_to_string(home.path("best.toml")).unwrap(), "# mine\nseed = 1\n");
     terminal.press("y", "Saved");
     terminal.press("r", "identical to run 0001");
     assert!(!terminal.received.contains(&7), "a control byte of the data reached the terminal");
     terminal.quit();
 
-    assert!(fs::read_to_string(home.path("best.toml")).unwrap().contains("drop = [\"id\"]"));
+    let saved = fs::read_to_string(home.path("best.toml")).unwrap();
+    assert!(saved.contains("drop = [\"id\"]") && saved.contains("# mine"), "{saved}");
     assert_eq!(home.json(&["train", "best.toml"])["model_hash"], hash);
 }
 
@@ -87,9 +88,9 @@ fn quitting_leaves_a_run_going_and_reopening_finds_it() {
 fn a_setting_in_setup_reads_the_table_again() {
     let home = Home::new();
     let mut terminal = home.open(&[PROGRAM, "homes.csv"]);
-    terminal.expect("separator comma");
+    terminal.expect("300 rows");
     terminal.press("2/header\rno\r1", "301 rows × 4 columns");
-    terminal.expect("header no");
+    terminal.expect("column_1");
     terminal.quit();
 }
 

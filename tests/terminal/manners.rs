@@ -78,3 +78,34 @@ fn a_resize_redraws_and_no_color_is_kept() {
     assert!(!String::from_utf8_lossy(&terminal.received).contains("38;5;"));
     terminal.quit();
 }
+
+#[test]
+fn ascii_mode_writes_nothing_else_and_the_mouse_works() {
+    let home = Home::new();
+    let mut terminal = home.open(&[PROGRAM, "homes.csv", "--ascii"]);
+    terminal.expect("300 rows x 4 columns");
+    terminal.click("price", "Enter picks price");
+    terminal.click("Enter train", "finished");
+    terminal.click("4 Runs", "newest first");
+    assert!(terminal.received.is_ascii());
+    terminal.quit();
+}
+
+#[test]
+fn the_editor_has_the_keyboard_and_a_slip_in_it_can_be_mended() {
+    let home = Home::new();
+    // An editor that puts the line that it is typed in place of the seed.
+    let script = "echo editing; read line; sed \"s/^seed.*/$line/\" \"$1\" > edited; cat edited > \"$1\"";
+    std::fs::write(home.path("edit.sh"), script).unwrap();
+    std::fs::write(home.path("mine.toml"), "# why\nseed = 1\ndata = { path = 'homes.csv', target = 'price' }\n")
+        .unwrap();
+    let mut terminal = home.open(&["env", "EDITOR=sh edit.sh", PROGRAM, "mine.toml"]);
+    terminal.expect("Start training");
+    terminal.press("e", "editing");
+    terminal.assert_restored();
+    terminal.press("seed = -4\n", "line 2");
+    terminal.press("e", "editing");
+    terminal.press("seed = 77\n", "seed 77");
+    terminal.quit();
+    assert!(std::fs::read_to_string(home.path("mine.toml")).unwrap().starts_with("# why\nseed = 77"));
+}

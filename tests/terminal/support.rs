@@ -61,7 +61,18 @@ impl Home {
         let PtyPair { master, slave } = native_pty_system().openpty(PtySize::default()).unwrap();
         let mut command = CommandBuilder::from_argv(command.iter().map(Into::into).collect());
         command.cwd(self.0.path());
-        command.env_remove("NO_COLOR");
+        for name in [
+            "NO_COLOR",
+            "VISUAL",
+            "LC_ALL",
+            "LC_CTYPE",
+            "LANG",
+            "HOTHOUSE_THEME",
+            "HOTHOUSE_ASCII",
+            "HOTHOUSE_NO_MOUSE",
+        ] {
+            command.env_remove(name);
+        }
         self.environment().into_iter().for_each(|(name, value)| command.env(name, value));
         (master, slave.spawn_command(command).unwrap())
     }
@@ -115,6 +126,16 @@ impl Terminal {
         }
     }
 
+    /// Clicks on the first place that shows `text`, and waits until the screen shows `expected`.
+    #[track_caller]
+    pub fn click(&mut self, text: &str, expected: &str) {
+        self.expect(text);
+        let place = |(row, line): (usize, String)| Some((line[..line.find(text)?].chars().count() + 1, row + 1));
+        let (column, row) =
+            self.parser.screen().contents().lines().map(str::to_owned).enumerate().find_map(place).unwrap();
+        self.press(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"), expected);
+    }
+
     /// Waits for the program to end well and to leave the terminal as it found it.
     #[track_caller]
     pub fn expect_clean_exit(&mut self) {
@@ -132,6 +153,7 @@ impl Terminal {
     pub fn assert_restored(&self) {
         let screen = self.parser.screen();
         assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
+        assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         assert!(modes.contains("ICANON"), "{modes}");
     }

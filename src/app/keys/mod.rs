@@ -147,9 +147,9 @@ impl Binding {
         Self::at(state.place()).filter(|binding| (binding.works)(state))
     }
 
-    /// What a click on its hint presses.
-    pub fn code(&self) -> Option<KeyCode> {
-        self.keys.first().map(|key| key.0)
+    /// A click on its hint presses the first.
+    pub fn codes(&self) -> impl Iterator<Item = KeyCode> {
+        self.keys.iter().map(|key| key.0)
     }
 
     pub fn is_everywhere(&self) -> bool {

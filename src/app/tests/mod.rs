@@ -1,3 +1,5 @@
+mod columns;
+mod experiments;
 mod logs;
 mod results;
 

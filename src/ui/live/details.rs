@@ -32,6 +32,8 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
                 .map(|(sweep, trial)| format!("{trial} of {sweep}: {}", swept.join(" · "))),
         ),
         ("model", columns(record).map(|columns| format!("{} on {columns} in {}", record.kind.name(), record.data))),
+        ("folds", record.cross_validation.as_ref().map(|folds| folds.words())),
+        ("test", scores(&record.metrics.test)),
         ("valid", scores(&record.metrics.valid)),
         ("train", scores(&record.metrics.train)),
         (usual.map_or("", |usual| usual.0), usual.and_then(|usual| scores(usual.1))),
@@ -79,7 +81,24 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
         lines.extend(fact.iter().flat_map(|fact| text::labelled(label, theme::MUTED, 10, fact, width)));
     }
     lines.extend(text::warnings(&record.warnings, width));
+    lines.extend(record.parts.each().next().map(|_| Line::default()));
+    lines.extend(parts(record, width));
+    lines.extend(record.folds.first().map(|_| Line::default()));
+    for fold in &record.folds {
+        let valid = fold.parts.valid.as_ref().map(|valid| format!(", on {}", valid.words())).unwrap_or_default();
+        let words = format!("{} at round {}{valid}", scores(&fold.metrics.valid).unwrap_or_default(), fold.best_round);
+        lines.extend(text::labelled(&format!("fold {}", fold.fold), theme::MUTED, 10, &words, width));
+    }
     lines
+}
+
+/// Each part's rows, dates and positives.
+pub fn parts(record: &Record, width: u16) -> Vec<Line<'static>> {
+    record
+        .parts
+        .each()
+        .flat_map(|(name, facts)| text::labelled(name, theme::MUTED, 10, &facts.words(), width))
+        .collect()
 }
 
 /// The target, or the user and the item.

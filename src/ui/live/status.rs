@@ -21,6 +21,11 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
         first.push_span(muted(" · R resumes it"));
     }
     lines.extend(result(run, width));
+    lines.extend(held_out(record, width));
+    let is_telling = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
+    if is_telling && most_warnings >= 3 {
+        lines.extend(super::details::parts(record, width));
+    }
     lines.extend(verdict(record, width));
     if let Some(why) = trouble(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
         let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
@@ -144,4 +149,16 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     let mut line = text::flow(scores, " · ", width.saturating_sub(model.width() as u16)).into_iter().next()?;
     line.extend(model.spans);
     Some(line)
+}
+
+/// The first metric over the folds and on the test rows, where the run has those.
+fn held_out(record: &Record, width: u16) -> Option<Line<'static>> {
+    let folds = record.cross_validation.as_ref().and_then(|folds| {
+        let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
+        let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
+        Some(vec![name.into(), strong(score(*mean)), format!(" ± {}", score(std)).into()])
+    });
+    let test = record.metrics.test.0.first();
+    let test = test.map(|(metric, value)| vec![format!("test {} ", metric.name()).into(), strong(score(*value))]);
+    text::flow([folds, test].into_iter().flatten(), " · ", width).into_iter().next()
 }

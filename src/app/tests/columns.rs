@@ -1,0 +1,63 @@
+//! Roles, types and expressions on the Data screen.
+
+use super::*;
+use crate::config::Derivation;
+
+#[test]
+fn the_menus_give_roles_and_types() {
+    let mut state = with_table();
+    press(&mut state, "grjj\njrjjjjj\njrjj\n");
+    assert!(problem(&state).contains("cannot be the weight"));
+    press(&mut state, "yj\n");
+    let config = &state.setup.config;
+    assert_eq!((config.data.weight.as_deref(), config.split.column.as_deref()), (Some("a"), Some("b")));
+    assert_eq!(config.data.reading.numeric, ["word"]);
+}
+
+#[test]
+fn a_derived_column_is_tried_as_it_is_typed_and_keeps_its_role_when_renamed() {
+    let mut state = with_table();
+    let effects = press(&mut state, "ebig = a >= 2");
+    assert!(matches!(effects.last(), Some(Effect::TryExpression(_, text)) if text == "a >= 2"));
+    assert!(matches!(&press(&mut state, "\n")[..], [Effect::ReadTable(data)] if data.derive.len() == 1));
+    play(&mut state, table("a,big\n1,false\n4,true\n").into_iter().skip(1));
+    press(&mut state, " e\n");
+    update(&mut state, Event::Key(crossterm::event::KeyCode::Home.into()));
+    press(&mut state, "is_\n");
+    let data = &state.setup.config.data;
+    assert_eq!(data.derive, [Derivation { name: "is_big".to_owned(), expression: "a >= 2".to_owned() }]);
+    assert_eq!(data.target.as_deref(), Some("is_big"));
+}
+
+#[test]
+fn a_filter_that_failed_its_trial_is_not_applied_and_tab_completes_a_name() {
+    let mut state = with_table();
+    press(&mut state, "fWO");
+    update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
+    update(&mut state, Event::Table(TableNews::Tried("word".to_owned(), Ok(state.table.preview.clone().unwrap()))));
+    press(&mut state, "\n");
+    assert_eq!((state.place(), &state.setup.config.data.filter), (Place::Expression, &None));
+    press(&mut state, " = 'x'\n");
+    assert_eq!(state.setup.config.data.filter.as_deref(), Some("word = 'x'"));
+}
+
+#[test]
+fn reading_can_be_cancelled_and_far_rows_are_fetched_once() {
+    let mut state = fresh();
+    let mut events = table(&format!("a,b\n{}", "1,2\n".repeat(1000)));
+    let rest = events.split_off(2);
+    play(&mut state, events);
+    assert!(matches!(&press(&mut state, "\x1bR")[..], [Effect::CancelTable, Effect::ReadTable(_)]));
+    play(&mut state, table("a,b\n1,2\n").into_iter().skip(1).take(1).chain(rest));
+    let fetch = |rows| Effect::ReadRows(Block { rows, columns: 0..2 });
+    assert_eq!(press(&mut state, "p:550\njjk"), [fetch(0..200), fetch(400..700)]);
+}
+
+#[test]
+fn the_files_of_earlier_runs_are_on_offer() {
+    let mut state = with_runs(vec![finished("0001"), finished("0002")]);
+    press(&mut state, "1");
+    update(&mut state, folder());
+    let recent = state.picker.items().into_iter().filter(|item| item.kind == ItemKind::Recent);
+    assert_eq!(recent.map(|item| item.name.as_str()).collect::<Vec<_>>(), ["flights.parquet"]);
+}

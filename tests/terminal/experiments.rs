@@ -1,0 +1,113 @@
+//! A day of experiments: sweeps, comparisons, exports, the queue and resuming.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::support::{Home, PATIENCE, PROGRAM};
+
+/// The store's runs, once there are this many and all have ended.
+fn ended(home: &Home, count: usize) -> Vec<Value> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let runs = home.json(&["runs"]).as_array().unwrap().clone();
+        if runs.len() == count
+            && runs.iter().all(|run| !["queued", "running"].contains(&run["status"].as_str().unwrap()))
+        {
+            return runs;
+        }
+        assert!(Instant::now() < deadline, "{runs:?}");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+#[test]
+fn from_a_file_to_a_sweep_to_a_comparison_to_its_exports() {
+    let home = Home::new();
+    let mut terminal = home.open(&[PROGRAM]);
+    terminal.expect("homes.csv");
+    terminal.press("/homes\r", "300 rows × 4 columns");
+    terminal.press("fare\t >= 100", "It keeps 150 of the first 300 rows");
+    terminal.press("\r", "150 of 300 rows");
+    terminal.press("elarge = area > 140", "A boolean");
+    terminal.press("\r", "× 5 columns");
+    terminal.press("gd/price\r ", "trains to predict price (regression)");
+    terminal.press("2/rounds\r12\r/max_depth\r\rs1, 2, 4\r", "Start a sweep of 3 trials");
+    terminal.press("S", "finished 3/3 trials");
+    let best = home.json(&["show", "s001/best"]);
+    assert_eq!(best["rows"]["train"].as_u64().unwrap() + best["rows"]["valid"].as_u64().unwrap(), 150);
+    terminal.expect(&format!("best {}", best["id"].as_str().unwrap()));
+
+    terminal.press("aC", "1 setting differs");
+    terminal.expect("model.max_depth");
+    terminal.press("e\r\r", "comparison.html");
+    terminal.expect("Saved");
+    terminal.press("ej\rall\r", "/all.csv");
+    terminal.quit();
+    let report = fs::read_to_string(home.path("comparison.html")).unwrap();
+    assert!(["<svg", "model.max_depth", "0001", "0003"].iter().all(|part| report.contains(part)));
+    let curves = fs::read_to_string(home.path("all.csv")).unwrap();
+    assert!(["0001", "0002", "0003"].iter().all(|id| curves.contains(id)) && curves.lines().count() > 36, "{curves}");
+}
+
+#[test]
+fn twenty_runs_at_once_from_two_workbenches_and_the_command_line() {
+    let home = Home::new();
+    let config = "data = { path = 'homes.csv', target = 'price' }\nmodel.rounds = 15\neval.early_stopping = 0\n";
+    fs::write(home.path("short.toml"), config).unwrap();
+    let mut terminals = [(); 2].map(|()| home.open(&[PROGRAM, "short.toml"]));
+    terminals.iter_mut().for_each(|terminal| terminal.expect("Start training"));
+    std::thread::scope(|scope| {
+        for terminal in &mut terminals {
+            scope.spawn(|| {
+                for _ in 0..6 {
+                    terminal.press("\r", "c clone");
+                    terminal.press("2", "Start training");
+                    terminal.expect("p preset");
+                }
+            });
+        }
+        for _ in 0..8 {
+            scope.spawn(|| assert!(home.run(&["train", "short.toml", "--detach"]).status.success()));
+        }
+    });
+    terminals.into_iter().for_each(|terminal| _ = terminal.quit());
+
+    let runs = ended(&home, 20);
+    assert_eq!(runs.iter().map(|run| run["id"].as_str()).collect::<BTreeSet<_>>().len(), 20);
+    for run in &runs {
+        assert_eq!((&run["status"], &run["model_hash"]), (&"finished".into(), &runs[0]["model_hash"]));
+        let journal =
+            fs::read_to_string(home.path(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap())));
+        let entries: Vec<Value> = journal.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert!(entries.iter().filter_map(|entry| entry["progress"]["round"]["round"].as_u64()).eq(1..=15), "{run}");
+    }
+}
+
+#[test]
+fn the_queue_is_reordered_and_moves_on_when_a_run_is_killed_which_then_resumes() {
+    let home = Home::new();
+    let mut terminal = home.open(&["env", "HOTHOUSE_RUNS_PER_DEVICE=1", PROGRAM, "endless.toml"]);
+    terminal.expect("Start training");
+    terminal.press("\r", "rounds/s");
+    terminal.press("2/name\rsecond\r/rounds\r5\rt", "0002 second");
+    terminal.press("2/name\rthird\rt", "0003 third");
+    terminal.press("4", "2 waiting");
+    terminal.press("QGK", "1  0003");
+    terminal.press("Gs", "1 waiting");
+
+    let worker = home.json(&["show", "0001"])["pid"].as_i64().unwrap();
+    kill_process(Pid::from_raw(worker as i32).unwrap(), Signal::KILL).unwrap();
+    terminal.expect("Nothing trains or waits");
+    let statuses: Vec<_> = ended(&home, 3).iter().map(|run| run["status"].clone()).collect();
+    assert_eq!(statuses, ["died", "stopped", "finished"]);
+    terminal.press("\x1b", "newest first");
+    terminal.press("Gtkept, odd\r", "#kept #odd");
+    terminal.press("R", "rounds/s");
+    terminal.press("s", "stopped");
+    terminal.quit();
+    assert_eq!(home.json(&["show", "0001"])["tags"], serde_json::json!(["kept", "odd"]));
+}
