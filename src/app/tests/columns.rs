@@ -34,7 +34,8 @@ fn a_filter_that_failed_its_trial_is_not_applied_and_tab_completes_a_name() {
     let mut state = with_table();
     press(&mut state, "fWO");
     update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
-    update(&mut state, Event::Table(TableNews::Tried("word".to_owned(), Ok(state.table.preview.clone().unwrap()))));
+    let numbers = state.table.preview.clone().unwrap();
+    update(&mut state, Event::Table(TableNews::Tried("word".to_owned(), Ok(numbers))));
     press(&mut state, "\n");
     assert_eq!((state.place(), &state.setup.config.data.filter), (Place::Expression, &None));
     press(&mut state, " = 'x'\n");
