@@ -19,7 +19,7 @@ impl Setup {
     }
 
     pub(super) fn step_section(&mut self, forwards: bool) {
-        let sections: Vec<_> = self.config.settings().map(|setting| setting.section()).collect();
+        let sections: Vec<_> = self.settings().iter().map(|setting| setting.section()).collect();
         let mut starts = (1..=sections.len()).filter(|&row| row == 1 || sections[row - 1] != sections[row - 2]);
         self.cursor = match forwards {
             true => starts.find(|&row| row > self.cursor).unwrap_or(self.cursor),

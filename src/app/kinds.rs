@@ -21,7 +21,9 @@ impl Aside {
 
     /// Whether this kind of model took it back. A newer choice is left alone.
     fn restore(&self, config: &mut Config) -> bool {
-        let suits = self.model == config.model_words() || !OWN_SCALE.contains(&self.key);
+        let is_bound =
+            OWN_SCALE.contains(&self.key) || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
+        let suits = self.model == config.model_words() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
         let setting = Setting::find(self.key).filter(is_free);
         setting.is_some_and(|setting| setting.set_text(config, &self.text).is_ok() && is_changed(setting, config))
@@ -57,6 +59,10 @@ impl Setup {
         for setting in OWN_SCALE.into_iter().filter_map(Setting::find) {
             setting.set_text(&mut self.config, "").ok();
         }
+        // Trees can be scored by a ranking too, but only with a query, which a log's form has none of.
+        if was.model.kind.trains_on_logs() != kind.trains_on_logs() {
+            self.config.eval.metrics.clear();
+        }
         let waiting = std::mem::take(&mut self.aside);
         let mut left_behind = Vec::new();
         let chosen = was.settings().filter(|setting| is_changed(setting, &was));
@@ -70,7 +76,7 @@ impl Setup {
             }
         }
         self.aside.extend(waiting.into_iter().filter(|aside| !aside.restore(&mut self.config) && aside.model != new));
-        let position = self.config.settings().position(|setting| held.is_some_and(|held| held.key == setting.key));
+        let position = self.settings().iter().position(|setting| held.is_some_and(|held| held.key == setting.key));
         self.cursor = position.map_or(0, |position| position + 1);
         let keys = left_behind.join(", ");
         (!keys.is_empty()).then(|| format!("Set aside until the model is {old} again: {keys}"))

@@ -9,6 +9,8 @@ use crate::config::{Config, DataConfig, Feedback, ModelKind, Setting};
 use crate::data::Demo;
 use crate::error::Result;
 
+const SECTIONS: [&str; 6] = ["", "model", "eval", "split", "sweep", "data"];
+
 #[derive(Debug, Default)]
 pub struct Setup {
     pub config: Config,
@@ -26,12 +28,21 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// In the form's order: what is changed most comes first, and Data has its own screen.
+    pub fn settings(&self) -> Vec<&'static Setting> {
+        let mut settings: Vec<_> = self.config.settings().collect();
+        settings.sort_by_key(|setting| {
+            SECTIONS.iter().position(|section| *section == setting.section()).unwrap_or(usize::MAX)
+        });
+        settings
+    }
+
     pub fn rows(&self) -> usize {
         1 + self.config.settings().count()
     }
 
     pub fn setting(&self) -> Option<&'static Setting> {
-        self.config.settings().nth(self.cursor.checked_sub(1)?)
+        self.settings().get(self.cursor.checked_sub(1)?).copied()
     }
 
     pub fn has_data(&self) -> bool {
@@ -49,7 +60,7 @@ impl Setup {
 
     /// Moves to the setting that is called this, else one whose name starts so, else one that holds it.
     pub(super) fn find(&mut self, typed: &str) {
-        let settings: Vec<_> = self.config.settings().collect();
+        let settings = self.settings();
         let names = settings.iter().map(|it| [it.name(), it.key].into_iter().chain(it.aliases.iter().copied()));
         self.cursor = super::line::best_match(typed, names).map_or(0, |index| index + 1);
     }

@@ -2,7 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
-use ratatui::style::Style;
+use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::table::{self, Column};
@@ -62,14 +62,19 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     Rows::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
     let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &size(table));
     draw_list(buffer, inside, state, zones);
+    // A list that scrolls says so on the same edge.
+    let taken = if table.fields().len() < inside.height.into() { 0 } else { 18 };
+    if let Some(mut summary) = detected::summary(table, inside.width - taken) {
+        summary.spans.insert(0, " ".into());
+        summary.push_span(" ");
+        let edge = Rect { y: inside.bottom(), height: 1, ..inside };
+        Rows::new(buffer, edge).line(summary.style(Color::Reset));
+    }
     if rest.height >= 4 {
         let widths = [Constraint::Length((area.width * 2 / 5).clamp(30, 56)), Constraint::Fill(1)];
         let [left, right] = rest.layout(&Layout::horizontal(widths));
         spread::draw(buffer, left, table);
         preview::draw_first(buffer, right, table, config, zones);
-        if let Some(summary) = detected::summary(table, right.width - 4) {
-            theme::footnote_of(buffer, right.inner(Margin::new(2, 1)), summary.spans);
-        }
     }
 }
 
@@ -190,13 +195,13 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
     // The names around the cursor are enough to size the column by.
     let nearby = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
     let longest = nearby.map(|field| text::width(&field.name)).max().unwrap_or(0).max(6) + 2;
-    let strip = if area.width >= 116 { 20 } else { 10 };
+    let strip = if area.width >= 116 { 24 } else { 12 };
     let mut columns = vec![
         Column::new("  column", longest.min(usize::from(area.width) / 5), 0, name).up_to(longest.min(40)),
         Column::new("role", 11, 0, role_cell),
         Column::new("type", 8, 0, |at| styled(at, fields[at].kind.name().to_owned())),
         Column::new("missing", 7, 1, |at| figure(at, &missing)).right(),
-        Column::new("spread", strip, 2, |at| spread::strip(table.spread(at), strip)),
+        Column::new("spread", strip, 2, |at| spread::strip(table.spread(at), strip)).picture(),
         Column::new("distinct", 16, 5, |at| figure(at, &spread::distinct)).right(),
         Column::new("mean", 10, 6, |at| figure(at, &|it| it.mean.map(units::score).unwrap_or_default())).right(),
         Column::new("range", 14, 4, range).up_to(200),

@@ -8,6 +8,7 @@ use super::text::{self, Rows};
 use super::theme::{self, muted};
 use crate::app::{Expression, TableView};
 use crate::data::{Cell, Preview};
+use crate::units;
 
 const FILTER_HELP: &str = "Polars SQL, such as distance > 100 AND origin IN ('JFK', 'LGA'). Empty keeps every row.";
 const DERIVE_HELP: &str = "A name, = and polars SQL, such as evening = hour >= 18. Empty removes the column.";
@@ -31,7 +32,16 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
     let tried = expression.tried.as_ref().filter(|_| !is_empty).map(|tried| &tried.1);
     rows.lines(match tried {
         Some(Ok(preview)) => vec![theme::coloured(format!("✓ {}", verdict(preview, is_filter)), theme::GREEN).into()],
-        Some(Err(error)) => text::wrap(&format!("✗ {error}"), inside.width, theme::WARNING),
+        Some(Err(error)) => {
+            // The expression and the file are on the screen already.
+            let quoted = expression.tried.as_ref().map(|tried| crate::text::quote(&tried.0)).unwrap_or_default();
+            let why = error.to_string().replacen(&format!("{quoted}: "), "", 1).replacen(
+                &*table.path.to_string_lossy(),
+                "the table",
+                1,
+            );
+            text::wrap(&format!("✗ {why}"), inside.width, theme::WARNING)
+        }
         None => text::wrap(if is_filter { FILTER_HELP } else { DERIVE_HELP }, inside.width, theme::MUTED),
     });
 
@@ -67,17 +77,13 @@ fn is_kept(cells: &[Cell]) -> bool {
 }
 
 fn verdict(Preview { fields, head }: &Preview, is_filter: bool) -> String {
-    if is_filter {
-        return format!(
-            "It keeps {} of the first {} rows",
-            head.iter().filter(|cells| is_kept(cells)).count(),
-            head.len()
-        );
+    let share = |test: fn(&[Cell]) -> bool| {
+        let rows = head.iter().filter(|cells| test(cells)).count();
+        format!("{} of the first {}", units::count(rows as u64), units::counted(head.len() as u64, "row"))
+    };
+    let kind = fields.last().map_or("", |field| field.kind.name());
+    match is_filter {
+        true => format!("It keeps {}", share(is_kept)),
+        false => format!("A {kind}, missing in {}", share(|cells| cells.last() == Some(&Cell::Missing))),
     }
-    let missing = head.iter().filter(|cells| cells.last() == Some(&Cell::Missing)).count();
-    format!(
-        "A {}, missing in {missing} of the first {} rows",
-        fields.last().map_or("", |field| field.kind.name()),
-        head.len()
-    )
 }

@@ -1,4 +1,4 @@
-//! The help page: what a screen is for, and its keys.
+//! The help page: a screen's keys, and how to read it.
 
 use ratatui::text::Line;
 
@@ -6,13 +6,11 @@ use super::{text, theme};
 use crate::app::{Binding, Place};
 
 pub fn lines(screen: Place, width: u16) -> Vec<Line<'static>> {
-    let mut lines = text::wrap(purpose(screen), width, theme::PLAIN);
-    for everywhere in [false, true] {
+    let keys = |everywhere: bool| {
         let keys = Binding::at(screen).filter(|key| key.is_everywhere() == everywhere && !key.help.is_empty());
-        lines.push(Line::default());
-        lines.extend(keys.flat_map(|key| text::labelled(key.name, theme::ACCENT, 7, key.help, width)));
-    }
-    lines
+        keys.flat_map(|key| text::labelled(key.name, theme::ACCENT, 7, key.help, width)).collect()
+    };
+    [keys(false), text::wrap(purpose(screen), width, theme::PLAIN), keys(true)].join(&Line::default())
 }
 
 fn purpose(screen: Place) -> &'static str {

@@ -62,7 +62,7 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, 
 
     // Each setting with its row; a section's heading is its first setting with none.
     let mut lines: Vec<(&Setting, Option<usize>)> = Vec::new();
-    for (row, setting) in (1..).zip(setup.config.settings()) {
+    for (row, setting) in (1..).zip(setup.settings()) {
         if lines.last().is_some_and(|last| last.0.section() != setting.section()) {
             lines.push((setting, None));
         }
@@ -93,8 +93,7 @@ fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, 
     };
     let mut spans = vec![Span::styled(mark, style), Span::raw(text::left(setting.name(), NAME_WIDTH))];
     let value_room = if width < WIDE_FORM { room } else { VALUE_WIDTH };
-    let value =
-        text::left(&text::cut_start(&swept.unwrap_or_else(|| setting.text(&setup.config)), value_room), value_room);
+    let value = text::left(&brief(&swept.unwrap_or_else(|| setting.text(&setup.config)), value_room), value_room);
     let found = detected::value(table, setting.key).filter(|_| table.is_of(&setup.config));
     match setup.editing.as_ref().filter(|_| is_current) {
         Some(line) => spans.extend(text::typed(line, room)),
@@ -109,6 +108,11 @@ fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, 
         spans.push(muted(format!(" {}", setting.help.split_inclusive(". ").next().unwrap_or_default())));
     }
     spans.into()
+}
+
+/// A path keeps its end, and anything else its start.
+fn brief(value: &str, cells: usize) -> String {
+    if value.starts_with('/') { text::cut_start(value, cells) } else { text::cut(value, cells) }
 }
 
 /// What is wrong with the form as it is being typed.
@@ -177,8 +181,7 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
     let changed: Vec<_> =
         setup.config.settings().filter(|it| it.key != "sweep.values" && is_changed(it, &setup.config)).collect();
     for setting in &changed {
-        let value =
-            text::cut_start(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));
+        let value = brief(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));
         lines.push(vec![Span::raw(format!("{} ", setting.key)), strong(value)].into());
     }
     lines.extend(changed.is_empty().then(|| "nothing".into()));

@@ -17,6 +17,7 @@ pub struct Column<'a> {
     /// Its least and its most width.
     width: Range<usize>,
     is_right: bool,
+    is_picture: bool,
     /// The highest is the first to go.
     rank: u8,
     cell: Box<dyn Fn(usize) -> Line<'static> + 'a>,
@@ -31,11 +32,16 @@ impl<'a> Column<'a> {
         cell: impl Fn(usize) -> Cell + 'a,
     ) -> Self {
         let cell = Box::new(move |row| cell(row).into());
-        Self { heading: heading.to_owned(), width: width..width, is_right: false, rank, cell }
+        Self { heading: heading.to_owned(), width: width..width, is_right: false, is_picture: false, rank, cell }
     }
 
     pub fn right(self) -> Self {
         Self { is_right: true, ..self }
+    }
+
+    /// The cursor's highlight leaves it out, since bars in reverse would hang from the top.
+    pub fn picture(self) -> Self {
+        Self { is_picture: true, ..self }
     }
 
     /// Takes room that is left over, up to this width.
@@ -65,6 +71,8 @@ pub fn draw(
     let body = Rect { y: inside.y + 1, height: inside.height.saturating_sub(1), ..inside };
     let shown = text::window(cursor, length, body.height);
     let (mut x, mut headings) = (inside.x, Vec::new());
+    let current = body.rows().zip(shown.clone()).find(|row| row.1 == cursor).map(|row| row.0).unwrap_or_default();
+    let mut pictures = Vec::new();
     for column in columns {
         let width = column.width.end.min(column.width.start + spare);
         spare -= width - column.width.start;
@@ -73,11 +81,12 @@ pub fn draw(
         let mut rows = Rows::new(buffer, area);
         rows.line(align(Span::styled(column.heading.clone(), theme::MUTED).into()));
         shown.clone().for_each(|row| rows.line(align((column.cell)(row))));
+        pictures.extend(column.is_picture.then_some(area));
         headings.push((column.heading, Rect { height: 1, ..area }));
         x += (width + GAP) as u16;
     }
-    if let Some((row, _)) = body.rows().zip(shown.clone()).find(|row| row.1 == cursor) {
-        buffer.set_style(row, theme::SELECTED);
+    for cell in current.columns().filter(|cell| pictures.iter().all(|picture| !picture.intersects(*cell))) {
+        buffer.set_style(cell, theme::SELECTED);
     }
     theme::scrolled(buffer, inside, &shown, length);
     zones.rows(body, shown);

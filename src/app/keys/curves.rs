@@ -12,20 +12,20 @@ const CURVES: &[At] = &[At::Live, At::Compare];
 pub(super) static KEYS: &[Binding] = bindings! {
     CURVES, "←→" [Left => Action::Steer(Steer::By(-1)), Right => Action::Steer(Steer::By(1)), Char('H') => Action::Steer(Steer::By(-8)),
         Char('L') => Action::Steer(Steer::By(8)), Char(',') => Action::Steer(Steer::Nudge(false)), Char('.') => Action::Steer(Steer::Nudge(true))]
-        if has_curves, "cursor", "Read the curves with a cursor. H L move it further, and , . by one round";
+        if has_curves, "cursor", "Move a cursor. H L go further; comma and full stop go one round";
     CURVES, "b" [Char('b') => Action::Steer(Steer::Best)] if has_curves, "", "Put the cursor on the best round";
     CURVES, "+ -" [Char('+') => Action::Steer(Steer::Zoom(true)), Char('=') => Action::Steer(Steer::Zoom(true)),
-        Char('-') => Action::Steer(Steer::Zoom(false))] if has_curves, "zoom", "Zoom in on the cursor, or on the end, and out again";
+        Char('-') => Action::Steer(Steer::Zoom(false))] if has_curves, "", "Zoom in on the cursor, or on the end, and out again";
     &[At::Live], "↑↓" [Up => Action::Steer(Steer::Zoom(true)), Down => Action::Steer(Steer::Zoom(false)),
         Home => Action::Steer(Steer::To(0.0)), End => Action::Steer(Steer::To(1.0))] if has_curves, "", "";
     CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, Lens::switch_zoom))] if has_curves,
-        "", "Leave out the first quarter, or show everything again";
+        "zoom", "Leave out the first quarter, or show everything again";
     CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.metrics_on_offer() > 1, "metric", "Plot the next metric";
-    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, Lens::switch_axis))] if has_curves, "x axis", "Plot by time, or by round";
+    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, Lens::switch_axis))] if has_curves, "time/round", "Plot by time, or by round";
     CURVES, "l" [Char('l') => Action::Set(|state| adjust(state, |lens| lens.is_log = !lens.is_log))] if has_curves,
         "log", "Switch the log scale on or off";
     CURVES, "S" [Char('S') => Action::Set(|state| adjust(state, Lens::next_smoothing))] if has_curves,
-        "", "Smooth over 5, 25 or 125 points, or not at all. Figures are never smoothed";
+        "", "Smooth over 5, 25 or 125 points, or not at all";
     &[At::Live], "f" [Char('f') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
         "freeze", "Hold the screen still while training goes on";
     &[At::Live], "f" [Char('f') => Action::Set(freeze)] if is_frozen, "unfreeze", "";

@@ -21,6 +21,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         Char('J') => Action::Do(|state| state.reorder(run::Move::Down))] if is_waiting, "earlier, later", "Move it up or down the queue";
     &[At::Queue], "F" [Char('F') => Action::Do(|state| state.reorder(run::Move::First)),
         Char('L') => Action::Do(|state| state.reorder(run::Move::Last))] if is_waiting, "first", "Make it the next to start; L the last";
+    &[At::Sweep, At::Queue, At::Compare], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "back", "Go back";
     &[At::Compare], "n" [Char('n') => Action::Set(|state| mark(state, true)), Char(' ') => Action::Set(|state| mark(state, true)),
         Char('p') => Action::Set(|state| mark(state, false))] if always,
         "next run", "Mark the next run, which is drawn on top and takes the keys; p the one before";
@@ -59,7 +60,6 @@ pub(super) static RARER_KEYS: &[Binding] = bindings! {
     WITH_RUN, "i" [Char('i') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its facts and warnings";
     &[At::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if always, "", "";
     &[At::Runs], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "", "Clear the selection, or else the filter";
-    &[At::Sweep, At::Queue, At::Compare], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "back", "Go back";
     &[At::RunFilter], "Enter" [Enter => Action::Set(|state| state.runs.is_typing = false)] if always, "keep", "";
     &[At::RunFilter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
     &[At::RunFilter], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "clear", "";

@@ -16,6 +16,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "choose", "Step through a setting's choices";
     &[At::Form], "/" [Char('/') => Action::Find] if always, "find", "Find a setting by any of its names";
     &[At::Form], "t" [Char('t') => Action::Train] if |state| has_setting(state) && !is_sweep(state), "train", "Train one run, from anywhere in the form";
+    &[At::Form], "t" [Char('t') => Action::Train] if always, "", "";
     &[At::Form], "t" [Char('t') => Action::Train] if is_sweep, "one run", "";
     &[At::Form], "s" [Char('s') => Action::Set(State::ask_for_values)] if |state| state.setup.setting().is_some_and(|it| it.can_sweep()),
         "sweep", "Give the setting a list or a range of values to try";
