@@ -54,9 +54,11 @@ fn main() -> Result<()> {
     for _ in 0..OPENINGS {
         let began = Instant::now();
         let mut terminal = Terminal::open(&args.binary, &store)?;
-        listed.add(terminal.wait(|screen| screen.contains("newest first"))? - began, terminal.cpu()?);
+        let opening = terminal.wait(|screen| screen.contains("newest first"))? - began;
+        listed.add(opening, terminal.cpu()?);
+        let pressed = Instant::now();
         terminal.keys.write_all(b"\r")?;
-        drawn.add(terminal.wait(|screen| screen.contains("◆ best"))? - began, terminal.cpu()?);
+        drawn.add(opening + (terminal.wait(|screen| screen.contains("◆ best"))? - pressed), terminal.cpu()?);
     }
     listed.print("open on the list");
     drawn.print("open, and draw the long curve");

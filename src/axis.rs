@@ -48,8 +48,9 @@ impl Axis {
         let holds = |value: &f64| (low - low * slack..=high + high * slack).contains(value);
         if self.log && high / low >= 10.0 {
             let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
+            let is_short = high / low < 100.0;
             let leads: &[f64] =
-                if (high / low).log10() * 3.0 <= wanted as f64 * 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+                if is_short || (high / low).log10() * 3.0 <= wanted as f64 * 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
             let all = decades.flat_map(|decade| leads.iter().map(move |lead| lead * 10_f64.powi(decade)));
             let all: Vec<_> = all.filter(holds).collect();
             return all.iter().step_by(all.len().div_ceil(wanted + 1).max(1)).map(|&it| (it, label(it, it))).collect();

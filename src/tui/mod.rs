@@ -83,6 +83,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
                 Effect::Quit => return Ok(()),
                 Effect::Suspend => screen.suspend()?,
                 Effect::Edit(edit) => {
+                    needs_frame = true;
                     let event = match editor.prepare(&edit) {
                         Ok(Some(path)) => screen.lend(|| editor::run(path, &edit))?,
                         Ok(None) => Ok(Event::Unsaved(edit)),
@@ -99,7 +100,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
         if needs_frame && !keyboard.has_more() {
             needs_frame = false;
             screen.hold_mouse(!state.look.leaves_mouse)?;
-            screen.draw(|frame| drawn = ui::draw(frame.buffer_mut(), state, state.look))?;
+            screen.draw(|buffer| drawn = ui::draw(buffer, state, state.look))?;
             effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
         let period = if state.runs.going().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
@@ -133,7 +134,11 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             _ = quit.recv() => return Ok(()),
         };
         // A tick shows nothing new until its sample arrives.
-        needs_frame |= !matches!(event, Event::Tick(_));
+        let is_slight = matches!(event, Event::Sampled(_)) && ui::holds_still(state);
+        needs_frame |= !matches!(event, Event::Tick(_)) && !is_slight;
         effects.extend(app::update(state, event));
+        if is_slight && !needs_frame {
+            screen.touch_up(|buffer| ui::redraw_header(buffer, state))?;
+        }
     }
 }

@@ -8,8 +8,9 @@ use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use crossterm::style::Print;
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute};
+use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
-use ratatui::{Frame, Terminal};
+use ratatui::buffer::Buffer;
 use rustix::process::{Signal, kill_current_process_group};
 
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
@@ -22,6 +23,7 @@ const FREE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 pub struct Screen {
     output: Output,
     holds_mouse: bool,
+    shown: Buffer,
 }
 
 impl Screen {
@@ -35,11 +37,28 @@ impl Screen {
                 report(panic);
             }
         }));
-        take_over().map(|output| Self { output, holds_mouse: false }).inspect_err(|_| restore())
+        take_over()
+            .map(|output| Self { output, holds_mouse: false, shown: Buffer::default() })
+            .inspect_err(|_| restore())
     }
 
-    pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        self.output.draw(paint).map(drop)
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        self.shown.clone_from(self.output.draw(|frame| paint(frame.buffer_mut()))?.buffer);
+        Ok(())
+    }
+
+    /// Paints over what is shown, unless the terminal has changed its size, which brings a whole frame.
+    pub fn touch_up(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        if self.output.size()? != self.shown.area.as_size() {
+            return Ok(());
+        }
+        let shown = std::mem::take(&mut self.shown);
+        self.draw(|buffer| {
+            if buffer.area == shown.area {
+                *buffer = shown;
+                paint(buffer);
+            }
+        })
     }
 
     pub fn hold_mouse(&mut self, wanted: bool) -> io::Result<()> {

@@ -61,9 +61,10 @@ pub fn draw(
         text::notice(buffer, area, text::wrap(why, area.width, theme::MUTED));
         return None;
     };
-    // A baseline far from the part in view would undo the zoom.
+    // A far baseline would undo a zoom, and press compared curves together.
     let (low, high) = (y.value(0.0), y.value(1.0));
-    let is_drawn = |value: f64| !lens.is_zoomed() || (low..=high).contains(&value);
+    let makes_room = !lens.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
+    let is_drawn = |value: f64| makes_room || (low..=high).contains(&value);
     let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
     let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), lens.is_log)?;
     let x = Axis::linear(from, to);
@@ -80,7 +81,14 @@ pub fn draw(
             plot.mark(buffer, best, "◆", if curve.letter.is_some() { style } else { theme::ACCENT });
         }
         if let Some((letter, end)) = curve.letter.zip(points.last()) {
-            plot.mark(buffer, *end, &letter.to_string(), style);
+            let Some((column, row)) = plot.column(end.0).zip(plot.row(end.1)) else { continue };
+            // Curves often end in one cell, so a letter steps back from those that are there.
+            let is_free = |x: &u16| {
+                !buffer[(*x, row)].symbol().starts_with(|held: char| held.is_ascii_uppercase() || held == '◆')
+            };
+            if let Some(x) = (plot.area.x..=column).rfind(is_free) {
+                buffer.set_string(x, row, letter.to_string(), style);
+            }
         }
     }
     Some(plot.area)

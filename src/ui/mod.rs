@@ -33,7 +33,7 @@ mod theme;
 mod zones;
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::{Constraint, Layout, Rect};
 
 use crate::app::{Look, Place, State};
 pub use plot::{Axis, sparkline};
@@ -83,4 +83,22 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
     }
     look::apply(buffer, look);
     drawn
+}
+
+/// Whether a new sample of the machine changes only the top line. Long curves are costly to draw again.
+pub fn holds_still(state: &State) -> bool {
+    state.screen() == Place::Compare
+        || state.screen() == Place::Live
+            && state.live.as_ref().is_some_and(|live| !live.latest.record.status.is_active())
+}
+
+/// Brings the top line of a drawn screen up to date.
+pub fn redraw_header(buffer: &mut Buffer, state: &State) {
+    if buffer.area.width >= LEAST_WIDTH && buffer.area.height >= LEAST_HEIGHT {
+        let area = Rect { height: 1, ..buffer.area };
+        let mut header = Buffer::empty(area);
+        chrome::header(&mut header, area, state, &mut Zones::default());
+        look::apply(&mut header, state.look);
+        buffer.merge(&header);
+    }
 }

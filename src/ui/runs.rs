@@ -29,8 +29,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         return text::notice(buffer, inside, advice);
     }
     let has_filter = runs.is_typing || !runs.filter.text().is_empty();
-    let heights =
-        [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
+    // The details take the room that a short list leaves.
+    let listed = if has_filter { runs.rows.len() } else { runs.shown().len() };
+    let about =
+        (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed.max(5) + 4).min(28) as u16);
+    let heights = [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length(about)];
     let [top, list, about] = area.layout(&Layout::vertical(heights));
     let mut line = Line::from(" ");
     match runs.is_typing {

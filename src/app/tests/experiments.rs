@@ -99,11 +99,19 @@ fn the_cursor_shows_memory_as_it_was() {
 #[test]
 fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
     let mut state = with_table();
-    assert_eq!(press(&mut state, " 2/max_depth\x1bs2, x\n"), []);
+    press(&mut state, " 2/max_depth\x1bs2, x\n");
     assert_eq!(state.place(), Place::Prompt);
     press(&mut state, "\x083\n");
     assert_eq!(state.setup.trials(), Some(&Ok(2)));
-    assert!(matches!(&press(&mut state, "S")[..], [Effect::LaunchSweep(config)] if config.is_sweep()));
+    assert!(matches!(&press(&mut state, "S")[..], [Effect::LaunchSweep(config), ..] if config.is_sweep()));
     update(&mut state, Event::SweepLaunched(Ok(experiments().sweeps.remove(0))));
     assert_eq!(state.screen(), Place::Sweep);
+}
+
+#[test]
+fn t_trains_one_run_from_the_button_too_and_the_brackets_step_through_sections() {
+    let mut state = with_table();
+    press(&mut state, " 2]]]");
+    assert_eq!(state.setup.setting().map(|setting| setting.key), Some("eval.metrics"));
+    assert!(matches!(&press(&mut state, "[[[t")[..], [Effect::Launch(_), ..]));
 }

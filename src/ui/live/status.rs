@@ -21,7 +21,6 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
         first.push_span(muted(" · R resumes it"));
     }
     lines.extend(result(run, width));
-    lines.extend(held_out(record, width));
     let is_telling = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
     if is_telling && most_warnings >= 3 {
         lines.extend(super::details::parts(record, width));
@@ -144,6 +143,15 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
         vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
     });
+    let mut scores: Vec<_> = scores.collect();
+    // The validation scores of a cross-validation are only its last fold's.
+    if let Some(folds) = folds(record) {
+        scores = vec![folds];
+    }
+    if let Some((metric, value)) = metrics.test.0.first() {
+        scores.truncate(1);
+        scores.push(vec![format!("test {} ", metric.name()).into(), strong(score(*value))]);
+    }
     // One line, so that the panels keep their room. The details have every score.
     let model = Line::from(vec![muted(" · "), Span::raw("model "), strong(format!("{hash:.12}"))]);
     let mut line = text::flow(scores, " · ", width.saturating_sub(model.width() as u16)).into_iter().next()?;
@@ -151,14 +159,10 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     Some(line)
 }
 
-/// The first metric over the folds and on the test rows, where the run has those.
-fn held_out(record: &Record, width: u16) -> Option<Line<'static>> {
-    let folds = record.cross_validation.as_ref().and_then(|folds| {
-        let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
-        let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
-        Some(vec![name.into(), strong(score(*mean)), format!(" ± {}", score(std)).into()])
-    });
-    let test = record.metrics.test.0.first();
-    let test = test.map(|(metric, value)| vec![format!("test {} ", metric.name()).into(), strong(score(*value))]);
-    text::flow([folds, test].into_iter().flatten(), " · ", width).into_iter().next()
+/// The first metric's mean and spread.
+fn folds(record: &Record) -> Option<Vec<Span<'static>>> {
+    let folds = record.cross_validation.as_ref()?;
+    let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
+    let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
+    Some(vec![name.into(), strong(score(*mean)), format!(" ± {}", score(std)).into()])
 }

@@ -49,6 +49,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
 fn why_empty(state: &State) -> (String, &'static str) {
     match (state.runs.current(), state.run_at_hand()) {
         (None, _) => ("No results yet.".to_owned(), "Press 1 to pick a table or a demo, then Enter to train."),
+        (Some(row), None) if row.sweep().is_some() => {
+            (format!("Sweep {} has no trial yet.", row.id()), "Its best trial's results will show here.")
+        }
         (Some(row), None) => (format!("Run {} is damaged.", row.id()), "Press 4 to pick another run."),
         (_, Some(Record { id, status, .. })) if status.is_active() => {
             (format!("Run {id} is still training."), "Its results show here at its end. Press s to stop it now.")

@@ -42,7 +42,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
     let note = |at: usize| muted(rows[at].record().and_then(|run| run.note.clone()).unwrap_or_default());
     let mut columns = vec![
         id_column(runs, &rows),
-        Column::new("name", if inside.width < 72 { 12 } else { 22 }, 0, |at| name(rows[at])).up_to(34),
+        Column::new("name", if inside.width < 72 { 12 } else { 22 }, 0, |at| name(rows[at])).up_to(28),
         Column::new("kind", 9, 5, |at| of_run(at, |run| Some(run.kind.name().to_owned()))),
         Column::new("status", 11, 0, standing),
         Column::new("score", 18, 0, score).right(),

@@ -22,11 +22,18 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
     let Some(sweep) = runs.sweep() else { return };
     let mut lines = vec![headline(sweep, runs, area.width - 2)];
     lines.extend(remarks(sweep, runs, area.width - 2).into_iter().take(3));
-    let across = usize::from(area.width / PLOT.0).clamp(1, sweep.axes.len().max(1));
-    let down = sweep.axes.len().div_ceil(across).min(usize::from(area.height * 3 / 5 / PLOT.1)) as u16;
-    let plots = if down == 1 { (area.height * 2 / 5).max(PLOT.1) } else { down * (area.height * 3 / 5 / down.max(1)) };
-    let heights = [Constraint::Length(lines.len() as u16), Constraint::Fill(1), Constraint::Length(plots)];
-    let [top, board, plots] = area.layout(&Layout::vertical(heights));
+    let [top, body] = area.layout(&Layout::vertical([Constraint::Length(lines.len() as u16), Constraint::Fill(1)]));
+    let (board_width, count) = (board_width(sweep), sweep.axes.len().max(1));
+    let [board, plots] = match body.width >= board_width + 3 * PLOT.0 / 2 {
+        true => body.layout(&Layout::horizontal([Constraint::Length(board_width), Constraint::Fill(1)])),
+        false => {
+            let height = if body.height < PLOT.1 + 6 { 0 } else { (body.height * 2 / 5).max(PLOT.1) };
+            body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]))
+        }
+    };
+    let down = (plots.height / PLOT.1).min(count.min(3) as u16);
+    let across = count.div_ceil(down.max(1).into()).min((plots.width / PLOT.0).max(1).into());
+    let down = down.min(count.div_ceil(across) as u16);
     Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
     draw_board(buffer, board, sweep, runs, zones);
 
@@ -52,6 +59,11 @@ pub fn details(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     let trials =
         format!("{} ended, by {} search over {}", progress(sweep, runs).1, sweep.method.name(), keys.join(", "));
     [text::labelled("trials", theme::MUTED, 10, &trials, width), remarks(sweep, runs, width)].concat()
+}
+
+/// With every column whole.
+fn board_width(sweep: &Sweep) -> u16 {
+    (56 + sweep.axes.iter().map(|key| short(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
 }
 
 fn short(key: &SweptKey) -> &str {
@@ -161,7 +173,7 @@ fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
         let row = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
         Rows::new(buffer, row).line(muted(text::left(&names, row.width.into())));
     }
-    points.iter().for_each(|point| plot.mark(buffer, point.1, "•", theme::BLUE));
+    points.iter().for_each(|point| plot.mark(buffer, point.1, "●", theme::BLUE));
     for (row, mark, style) in [(runs.cursor, "○", theme::WARNING.bold()), (0, "◆", theme::ACCENT)] {
         points.iter().filter(|point| point.0 == row).for_each(|point| plot.mark(buffer, point.1, mark, style));
     }
