@@ -51,35 +51,14 @@ impl Place {
 
 use Place as At;
 
-const SCREENS: &[Place] = &[
-    At::Picker,
-    At::Columns,
-    At::Rows,
-    At::Form,
-    At::Live,
-    At::Runs,
-    At::Sweep,
-    At::Queue,
-    At::Compare,
-    At::Results,
-    At::Gpu,
-    At::Pool,
-];
-const LISTS: &[Place] = &[
-    At::Picker,
-    At::Columns,
-    At::Rows,
-    At::Form,
-    At::Runs,
-    At::Sweep,
-    At::Queue,
-    At::Compare,
-    At::Results,
-    At::Gpu,
-    At::Pool,
-    At::Page,
-    At::Menu,
-];
+const SCREENS: &[Place] = {
+    use Place::{Columns, Compare, Form, Gpu, Live, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
+    &[Picker, Columns, Rows, Form, Live, Pool, Runs, Sweep, Queue, Compare, Results, Gpu]
+};
+const LISTS: &[Place] = {
+    use Place::{Columns, Compare, Form, Gpu, Menu, Page, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
+    &[Picker, Columns, Rows, Form, Pool, Runs, Sweep, Queue, Compare, Results, Gpu, Page, Menu]
+};
 
 pub struct Binding {
     places: &'static [Place],

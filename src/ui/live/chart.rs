@@ -72,7 +72,7 @@ impl<'a> Chart<'a> {
     fn baselines(&self) -> Vec<Baseline> {
         let Some((ready, metric)) = self.run.ready.as_ref().zip(self.metric()) else { return Vec::new() };
         let both = [
-            (baseline_name(metric), "┄", theme::GREY, &ready.baseline),
+            (baseline_name(&self.run.record, metric), "┄", theme::GREY, &ready.baseline),
             (BUY_AGAIN, "╌", theme::PURPLE, &ready.repeat_baseline),
         ];
         let known = |(name, mark, colour, scores): (_, _, _, &Scores)| {

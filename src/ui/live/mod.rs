@@ -101,14 +101,14 @@ pub fn badge(status: Status) -> Span<'static> {
 
 const BUY_AGAIN: &str = "buy again";
 
-/// A ranking is compared with the most popular items, and anything else with a constant prediction.
-pub fn baseline_name(metric: Metric) -> &'static str {
-    if matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
+/// A recommender's ranking is compared with the most popular items, and anything else with a constant prediction.
+pub fn baseline_name(record: &Record, metric: Metric) -> &'static str {
+    if record.kind.trains_on_logs() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
 
 /// The baselines that a run has, with their names.
 pub fn baselines(record: &Record) -> Vec<(&'static str, &Scores)> {
-    let usual = record.baseline.0.first().map(|first| (baseline_name(first.0), &record.baseline));
+    let usual = record.baseline.0.first().map(|first| (baseline_name(record, first.0), &record.baseline));
     usual
         .into_iter()
         .chain((!record.repeat_baseline.is_empty()).then_some((BUY_AGAIN, &record.repeat_baseline)))

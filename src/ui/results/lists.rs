@@ -1,12 +1,15 @@
 //! A list of items, each with its id, its label and one figure.
 
+use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
+use crate::app::Click;
 use crate::factors::recommend::Entry;
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted};
+use crate::ui::zones::Zones;
 use crate::units;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +54,7 @@ pub struct List<'a> {
 }
 
 impl List<'_> {
-    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_keys: bool) {
+    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_keys: bool, zones: &mut Zones) {
         let inside = theme::panel(buffer, area, &self.title, &self.detail);
         if self.items.is_empty() {
             return text::notice(buffer, inside, text::wrap(self.if_empty, inside.width, theme::PLAIN));
@@ -81,6 +84,11 @@ impl List<'_> {
         rows.line(muted(names + &text::right(self.figure.heading(), bar_width + figure_width)));
         let shown = text::window(self.cursor, self.items.len(), rows.left.height);
         theme::scrolled(rows.buffer, inside, &shown, self.items.len());
+        match has_keys {
+            true => zones.rows(rows.left, shown.clone()),
+            // The arrow that leads to this list from the other.
+            false => zones.add(inside, Click::Key(if area.x == 0 { KeyCode::Left } else { KeyCode::Right })),
+        }
         for index in shown {
             let item = &self.items[index];
             let bar = "━".repeat(((item.value / largest).clamp(0.0, 1.0) * bar_width as f64).ceil() as usize);

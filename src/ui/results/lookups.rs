@@ -1,18 +1,20 @@
 //! A user's history beside their recommendations, or an item's neighbours beside the list that led to it.
 
+use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::Span;
 
 use super::lists::{Figure, List};
-use crate::app::{Results, Sought, Subject, Visit};
+use crate::app::{Click, Results, Sought, Subject, Visit};
 use crate::text::quote;
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, muted};
+use crate::ui::zones::Zones;
 use crate::units;
 use crate::units::counted;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
+pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results, zones: &mut Zones) {
     let mut rows = Rows::new(buffer, area);
     let (top, body) = (rows.take(1).inner(Margin::new(1, 0)), rows.left);
     Rows::new(buffer, top).line(match &results.typing {
@@ -35,7 +37,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
     };
     let [left, right] = body.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     match (&visit.answer.subject, earlier.last()) {
-        (Subject::User { .. }, _) => history(visit).draw(buffer, left, visit.is_on_history),
+        (Subject::User { .. }, _) => history(visit).draw(buffer, left, visit.is_on_history, zones),
         (Subject::UnknownUser(id), _) => {
             let inside = theme::panel(buffer, left, "History", "none");
             let why = format!("! The model has no user {}.\nSo these are the most popular items.\n\n", quote(id));
@@ -46,13 +48,14 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results) {
         }
         (Subject::Item(_), Some(before)) => {
             let list = if before.is_on_history { history(before) } else { found(before) };
-            list.draw(buffer, left, true);
+            list.draw(buffer, left, true, zones);
+            zones.add(left, Click::Key(KeyCode::Esc));
             theme::fade(buffer, left);
         }
-        _ => return found(visit).draw(buffer, body, true),
+        _ => return found(visit).draw(buffer, body, true, zones),
     }
     let right = super::reasons::draw(buffer, right, visit);
-    found(visit).draw(buffer, right, !visit.is_on_history);
+    found(visit).draw(buffer, right, !visit.is_on_history, zones);
 }
 
 fn history(visit: &Visit) -> List<'_> {

@@ -41,7 +41,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let [above, middle] = above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
     let (singular_values, explained_variance) = (record.singular_values.clone(), record.explained_variance);
     super::spectrum::draw(buffer, middle, &[&Spectrum { round: record.rounds, singular_values, explained_variance }]);
-    lookups::draw(buffer, above, &state.results);
+    lookups::draw(buffer, above, &state.results, zones);
     scores::draw(buffer, left, record);
     scores::draw_commands(buffer, right, record);
 }

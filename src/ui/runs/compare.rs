@@ -66,7 +66,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     let all: Vec<_> = all.collect();
     let marked = &compare.runs[compare.marked];
     let value = position(marked).and_then(|position| *marked.ready.as_ref()?.baseline.get(position)?);
-    let name = live::baseline_name(metric);
+    let name = live::baseline_name(&marked.record, metric);
     let baseline =
         value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
 
