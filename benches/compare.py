@@ -55,9 +55,8 @@ CASES = {
 }
 
 
-def hothouse(binary: Path, files: list[Path], job: Job) -> Any:
-    """The run's JSON, from the job's rows as they were saved."""
-    model, device = job.model, "cuda" if job.on_gpu else "cpu"
+def flags_for(files: list[Path], model: Settings) -> list[str]:
+    """The settings of a run on a training and a validation file, which is scored only at its end."""
     if "kind" in model:
         roles, metric = {"user": "user", "item": "item", "value": "count", "value_transform": "raw"}, "ndcg@10"
     else:
@@ -66,11 +65,14 @@ def hothouse(binary: Path, files: list[Path], job: Job) -> Any:
     sections: dict[str, Settings] = {
         "data": {"valid": str(files[1]), **roles},
         "model": model,
-        "eval": {"metrics": [metric], "early_stopping": 0, "every": model["rounds"]},
+        "eval": {"metrics": [metric]} | ({"early_stopping": 0, "every": model["rounds"]} if "rounds" in model else {}),
     }
-    flags = [
-        f"--set={name}.{key}={json.dumps(value)}" for name, keys in sections.items() for key, value in keys.items()
-    ]
+    return [f"--set={name}.{key}={json.dumps(value)}" for name, keys in sections.items() for key, value in keys.items()]
+
+
+def hothouse(binary: Path, files: list[Path], job: Job) -> Any:
+    """The run's JSON, from the job's rows as they were saved."""
+    flags, device = flags_for(files, job.model), "cuda" if job.on_gpu else "cpu"
     with tempfile.TemporaryDirectory(dir=files[0].parent) as store:
         command = [str(binary), "train", str(files[0]), "--device", device, "--store", store, "--json"]
         threads = os.environ | dict.fromkeys(["RAYON_NUM_THREADS", "POLARS_MAX_THREADS"], str(job.threads))

@@ -7,34 +7,62 @@ pub fn sample_size(rows: usize, features: usize) -> usize {
     rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
 }
 
-/// One row at random from each of `size` equal runs of the training rows. A row's place in the
-/// sample depends on nothing but its number, so batches and ranks fill it in any order.
+/// One row at random from each of [`sample_size`] equal runs of the training rows. A row's place in
+/// the sample depends on nothing but the number of rows, so batches and ranks fill it in any order.
+///
+/// A row that lies across two runs can be drawn in either but not in both, so that every row has
+/// the same chance. That is Deville's systematic sampling, for which Hoeffding's bound holds.
 pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
-    let size = sample_size(rows, features) as u64;
+    // Lengths are in units of which a row has `size`, and so a run has `rows`.
+    let (size, rows) = (sample_size(rows, features) as u64, rows as u64);
     // Bins do not follow the run's seed, so that runs can share them.
     let stream = Stream::new(0, Purpose::SummarySample);
-    let start = |run: u64| run * rows as u64 / size;
-    (0..size).map(|run| (start(run) + stream.draw(run) % (start(run + 1) - start(run))) as u32).collect()
+    let draw = |last: &mut u64, run: u64| {
+        let start = run * rows;
+        let (across, before) = (start / size, start % size);
+        let within = (size - before) % size;
+        let is_across = *last != across && stream.fork(1).draw(run) % (rows - before) < within;
+        *last = if is_across { across } else { (start + within + stream.draw(run) % (rows - within)) / size };
+        Some(*last as u32)
+    };
+    (0..size).scan(u64::MAX, draw).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::NumberSummary;
     use super::*;
+    use crate::random::mix;
+    use crate::trees::number::{KeySpace, integer_key};
 
     #[test]
     fn a_small_table_is_its_own_sample() {
         assert_eq!(sample_rows(5, 3), [0, 1, 2, 3, 4]);
     }
 
+    /// The bounds are those in `docs/memory.md`.
     #[test]
-    fn ranks_in_the_sample_are_within_the_stated_bound() {
-        // Values that repeat with a period near the runs' length, which would defeat a fixed stride.
-        let (rows, period) = (3_276_800, 100);
-        let sample = sample_rows(rows, 2000);
-        assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == 1 << 15);
-        for value in 1..period {
-            let share = sample.iter().filter(|&&row| row % period < value).count() as f64 / sample.len() as f64;
-            assert!((share - f64::from(value) / f64::from(period)).abs() < 0.015, "{value}: {share}");
+    fn each_cut_is_within_the_stated_rank_error() {
+        // Sorted values, noise, and values that repeat in step with the runs, which would defeat a fixed stride.
+        let columns: [fn(u64) -> u64; 4] =
+            [|row| row, |row| mix(row) >> 16, |row| (row % 3) << 32 | row, |row| (row % 20) << 32 | row];
+        for (features, rows, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)] {
+            let sample = sample_rows(rows, features);
+            assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == sample_size(rows, features));
+            for value in columns {
+                let key = |row: u64| integer_key(value(row) as i64);
+                let mut keys = Vec::from_iter(sample.iter().map(|&row| key(row.into())));
+                keys.sort_unstable();
+                let summary = NumberSummary { distinct: None, any_missing: false, sample: &keys, zeros: 0 };
+                let cuts =
+                    Vec::from_iter(summary.cuts(255, KeySpace::Integer).iter().map(|cut| cut.key(KeySpace::Integer)));
+                let mut filled = [0; 255];
+                (0..rows as u64).for_each(|row| filled[cuts.partition_point(|&cut| cut < key(row))] += 1);
+                for bins in 1..255 {
+                    let rank = filled[..bins].iter().sum::<u32>() as f64 / rows as f64;
+                    assert!((rank - bins as f64 / 255.0).abs() < bound, "{rows} rows, cut {bins}: {rank}");
+                }
+            }
         }
     }
 }
