@@ -54,7 +54,7 @@ impl Roles {
         let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
         let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
-        for (calendar, column) in table.add_calendar(&times, parts, watch)? {
+        for (calendar, column) in table.add_calendar(&times, parts, config.data.sampling.is_some(), watch)? {
             if !config.data.drop.contains(&calendar.name) {
                 let is_categorical = config.data.categorical.contains(&calendar.name);
                 roles.features.push(if is_categorical { column.as_category() } else { column });

@@ -117,7 +117,7 @@ pub fn all() -> Vec<Case> {
             (case.recipe.rows, case.recipe.numbers, case.config.model.max_depth, case.config.model.rounds) =
                 (4000, 3, 3, 2);
         }),
-        Case::new("400,000 rows, none left out", "9b1155994c30", 2).with(|case| {
+        Case::new("400,000 rows, none left out", "50b55274bb51", 2).with(|case| {
             (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.recipe.batch_rows) =
                 (400_000, 2, &[9], 150_000);
             (case.config.model.subsample, case.config.model.colsample, case.config.model.rounds) = (1.0, 1.0, 2);

@@ -45,15 +45,18 @@ pub fn evaluate(part: CalendarPart, times: &Values) -> Values {
 impl Table {
     /// Adds each of `parts` of each of `times`, and gives the new columns. A part that never varies,
     /// such as a date's hour, is left out, and so is one whose name the table already has.
+    /// A sample cannot tell what never varies, so it gets every part.
     pub(in crate::data) fn add_calendar(
         &mut self,
         times: &[Column],
         parts: &[CalendarPart],
+        is_sample: bool,
         watch: Watch,
     ) -> Result<Vec<(CalendarColumn, Column)>> {
         let mut added = Vec::new();
         for time in times {
-            for part in self.varying(&time.pick, parts, watch)? {
+            let parts = if is_sample { parts.to_vec() } else { self.varying(&time.pick, parts, watch)? };
+            for part in parts {
                 let name = format!("{}_{}", time.name, part.name());
                 if self.spelling_of(&name, "").is_err() {
                     let column = self.add_column(&name, Rule::Calendar(part), vec![time.pick.clone()]);
