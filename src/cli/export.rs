@@ -14,7 +14,6 @@ use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::run::Export;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,8 +61,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let destination = Destination::new(args.output.as_deref(), run, &[], context)?;
     let id = store.find(run).or_else(|_| store.find_any(run));
     match (args.format, &destination.path) {
-        (Format::Curves, _) => return runs::write(&args.runs, Export::Curves, &destination, context),
-        (Format::Report, _) => return runs::write(&args.runs, Export::Report, &destination, context),
+        (Format::Curves, _) => return runs::curves(&args.runs, &destination, context),
+        (Format::Report, _) => return runs::report(&args.runs, &destination, context),
         _ if args.runs.len() > 1 => return Err(Error::input("only curves and report take several runs. Name one")),
         (Format::Config, None) if context.json => {
             return Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"));

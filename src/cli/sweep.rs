@@ -79,6 +79,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         ("sweep", Some(format!("{id} {name}"))),
         ("status", Some(format!("{status}, {} of {} trials, {method}", runs.len(), sweep.trials))),
         ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
+        ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
         ("best", sweep.best.as_ref().map(|best| format!("run {best}, also called {id}/best"))),
         ("test", runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref()).and_then(show::test_scores)),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),

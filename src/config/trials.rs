@@ -6,7 +6,7 @@ use toml_edit::Value;
 
 use super::kinds::spelling;
 use super::sweep::{MOST_TRIALS, Span, number};
-use super::{Config, Setting, SplitMethod, SweepConfig, SweepMethod};
+use super::{Config, Metric, Setting, SplitMethod, SweepConfig, SweepMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units;
@@ -19,8 +19,8 @@ const RANDOM_TRIALS: u32 = 20;
 const HALVING_TRIALS: u32 = 27;
 /// Draws for each trial before a small space counts as used up.
 const DRAWS: u64 = 50;
-/// Besides `[data]`, the settings that are applied while the data is read.
-const READ_WITH_DATA: [&str; 5] =
+/// The settings that the default metrics follow.
+const CHOOSING_METRICS: [&str; 5] =
     ["model.objective", "model.quantile", "model.huber_delta", "model.tweedie_power", "model.class_weight"];
 
 pub struct Trial {
@@ -36,7 +36,7 @@ impl Trial {
     }
 
     fn data_values(&self) -> impl Iterator<Item = String> {
-        let shapes_data = |key: &str| key.starts_with("data.") || READ_WITH_DATA.contains(&key);
+        let shapes_data = |key: &str| key.starts_with("data.") || key == "model.objective";
         self.values.iter().filter(move |(key, _)| shapes_data(key)).map(|(_, value)| value.to_string())
     }
 }
@@ -158,7 +158,13 @@ impl Config {
 
     fn check_sweep(&self) -> Result<(), String> {
         let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
-        let changes_metric = READ_WITH_DATA.into_iter().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
+        let changes_metric = CHOOSING_METRICS.into_iter().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
+        let bends_metric = [
+            (Metric::Pinball, "model.quantile"),
+            (Metric::Deviance, "model.tweedie_power"),
+            (Metric::Deviance, "model.objective"),
+        ];
+        let bends_metric = bends_metric.into_iter().find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
         } else if self.split.method == Some(SplitMethod::None) && self.data.valid.is_none() {
@@ -167,6 +173,8 @@ impl Config {
             "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
             format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_words())
+        } else if let Some((metric, key)) = bends_metric {
+            format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
         } else if let Some(key) = changes_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
         } else {

@@ -37,7 +37,6 @@ mod worker;
 
 pub use compare::Comparison;
 pub use evaluation::{Evaluation, SegmentScores};
-pub use export::Export;
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
 pub use launch::{WORKER_COMMAND, own_program};

@@ -361,6 +361,7 @@ pub struct Change {
 impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Twelve digits are plenty to tell two hashes apart.
-        write!(formatter, "the {} changed from {:.12} to {:.12}", self.what, self.was, self.now)
+        let most = if matches!(self.what.as_str(), "data" | "model") { 12 } else { self.was.len().max(self.now.len()) };
+        write!(formatter, "the {} changed from {:.most$} to {:.most$}", self.what, self.was, self.now)
     }
 }

@@ -66,10 +66,16 @@ impl Record {
     /// Fills in the verdict of a replay that ran to its end.
     pub(super) fn judge_replay(&mut self) {
         let Some(original) = self.replay_of.as_ref().filter(|_| self.status == Status::Finished) else { return };
+        // Two machines may call different cards cuda:0.
+        let is_other_card = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);
         let facts = [
             ("data", &original.data_hash, self.data_hash.as_ref()),
             ("version", &original.version, Some(&self.version)),
-            ("device", &original.device, self.device.as_ref()),
+            if is_other_card && self.device.as_ref() == Some(&original.device) {
+                ("device", &original.device_name, self.device_name.as_ref())
+            } else {
+                ("device", &original.device, self.device.as_ref())
+            },
             ("model", &original.model_hash, self.model_hash.as_ref()),
         ];
         let changes = facts.into_iter().filter_map(|(what, was, now)| {
@@ -81,8 +87,6 @@ impl Record {
         });
         self.changes = Some(changes.collect());
         self.identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
-        // Two machines may call different cards cuda:0.
-        let is_other_card = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);
         let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card;
         let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);
         self.tolerance = (self.kind.trains_on_logs() && has_moved && has_same_data).then_some(TOLERANCE);

@@ -189,3 +189,22 @@ fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
     fs::write(store.file("0001", RECORD).unwrap(), "").unwrap();
     assert!(!index.refresh().unwrap());
 }
+
+#[test]
+fn a_replay_names_another_card_that_has_the_same_number() {
+    let text = String::from;
+    let original = record::Original {
+        id: text("0001"),
+        model_hash: text("model"),
+        data_hash: text("data"),
+        version: String::new(),
+        device: text("cuda:0"),
+        device_name: text("NVIDIA GeForce RTX 3090"),
+        same_device: true,
+    };
+    let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
+    (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));
+    (replay.device_uuid, replay.model_hash) = (Some(text("GPU-1")), Some(text("model")));
+    replay.judge_replay();
+    assert!(replay.verdict().unwrap().ends_with("the device changed from NVIDIA GeForce RTX 3090 to NVIDIA GeForce RTX 4090"));
+}

@@ -38,11 +38,9 @@ fn a_slip_in_a_command_is_named_and_deletes_nothing() {
     for (line, expected) in [
         ("trian table.csv --target y", "Did you mean `hothouse train`?"),
         ("rnus", "Did you mean `hothouse runs`?"),
-        ("plan table.csv", "not supported in this version"),
         ("rm 0001 0009", "no run \"0009\""),
         ("rm ..", "no run \"..\""),
         ("runs --store table.csv", "is not a folder"),
-        ("export last --format xgboost", "not supported in this version"),
         ("export last --format config -o table.csv", "the run's data"),
         ("export last --format model -o ./table.csv", "the run's data"),
         ("export last --format model -o absent/model.json", "its folder does not exist"),

@@ -130,6 +130,8 @@ fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
         (2, "--over model.eta=0..1", "above 0"),
         (2, "--over model.l2=1..2 --set sweep.method=grid", "only lists"),
         (2, "--over model.l2=1,2 --set split.method=none", "validation rows"),
+        (2, "--over model.objective=l2,huber", "Set eval.metrics"),
+        (2, "--over model.objective=gamma,poisson --set eval.metrics=deviance", "means something else"),
         (2, "--over model.l2=1,2 --target z", "\"z\""),
         (2, "--over model.l2=1,2 --target z --detach", "\"z\""),
         (2, "--over model.l2=1,2 --set eval.metrics=auc", "auc"),

@@ -5,26 +5,32 @@ use serde_json::json;
 use crate::cli::destination::Destination;
 use crate::cli::{Context, output};
 use crate::error::{Error, Result};
-use crate::run::Export;
+use crate::files;
+use crate::run::Store;
 
-pub fn write(references: &[String], export: Export, destination: &Destination, context: &Context) -> Result<()> {
+pub fn curves(references: &[String], destination: &Destination, context: &Context) -> Result<()> {
+    let (store, format) = (context.store()?, destination.table_format(context)?);
+    let ids = find(&store, references, destination)?;
+    let (fields, batches) = store.curves(&ids)?;
+    let rows = destination.write_table(format, &fields, batches.into_iter().map(Ok))?;
+    destination.report_table(rows, json!({ "id": ids[0] }), context)
+}
+
+pub fn report(references: &[String], destination: &Destination, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let ids = references.iter().map(|reference| store.find_any(reference)).collect::<Result<Vec<_>>>()?;
-    let facts = json!({ "id": ids[0], "ids": ids });
-    match (export, &destination.path) {
-        (Export::Curves, path) => {
-            path.iter().try_for_each(|path| ids.iter().try_for_each(|id| store.refuse_to_overwrite_data(id, path)))?;
-            let (format, (fields, batches)) = (destination.table_format(context)?, store.curves(&ids)?);
-            let rows = destination.write_table(format, &fields, batches.into_iter().map(Ok))?;
-            destination.report_table(rows, facts, context)
-        }
-        (Export::Report, None) if context.json => {
-            Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"))
-        }
-        (Export::Report, None) => output::print(&store.report(&ids)?),
-        (Export::Report, Some(path)) => {
-            store.export(&ids, export, path)?;
-            destination.report_file(facts, context)
-        }
+    let ids = find(&store, references, destination)?;
+    match &destination.path {
+        None if context.json => return Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH")),
+        None => output::print(&store.report(&ids)?)?,
+        Some(path) => files::write_output(path, store.report(&ids)?.as_bytes())?,
     }
+    destination.report_file(json!({ "id": ids[0] }), context)
+}
+
+fn find(store: &Store, references: &[String], destination: &Destination) -> Result<Vec<String>> {
+    let find = |reference: &String| {
+        let id = store.find_any(reference)?;
+        destination.path.iter().try_for_each(|path| store.refuse_to_overwrite_data(&id, path)).map(|()| id)
+    };
+    references.iter().map(find).collect()
 }

@@ -66,7 +66,7 @@ impl Store {
             about(&best.runs),
             Html::classed("p", "about", progress),
             remarks(&Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())), &best.runs),
-            section("The best trial", results(&best)),
+            section(&format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))), results(&best)),
             section("Settings against the score", plots::settings(sweep, &trials)),
             self.curves_section(&trials)?,
             self.importance(&best.runs).unwrap_or_default(),
@@ -143,10 +143,16 @@ fn remarks(warnings: &[String], runs: &[Record]) -> Html {
     general.chain(own).collect()
 }
 
+/// A table of several runs, or one run's facts side by side.
 fn results(comparison: &Comparison) -> Html {
-    let is_contest = comparison.runs.len() > 1;
+    if let [run] = &comparison.runs[..] {
+        let swept = run.values.keys().map(|key| (key.clone(), run.value_text(key)));
+        let facts = comparison.results().into_iter().map(|row| (row.label, row.cells.concat())).chain(swept);
+        let fact = |(label, value): (String, String)| Html::tag("div", [Html::tag("dt", label), Html::tag("dd", value)]);
+        return Html::tag("dl", Html::from_iter(facts.map(fact)));
+    }
     let rows =
-        comparison.results().into_iter().map(|it| row(&it.label, &it.cells, if is_contest { &it.best } else { &[] }));
+        comparison.results().into_iter().map(|it| row(&it.label, &it.cells, &it.best));
     table(ids_of(&comparison.runs), rows)
 }
 
@@ -156,8 +162,9 @@ fn leaderboard(sweep: &Sweep, trials: &[Record]) -> Html {
         .find_map(Record::headline)
         .map_or("score".into(), |(metric, _)| format!("valid {}", metric.name()));
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
+    let names = keys().map(|key| key.trim_start_matches("model."));
     let header =
-        ["rank", "run", &metric, "rounds", "training time", "status"].into_iter().chain(keys()).map(String::from);
+        ["rank", "run", &metric, "rounds", "training time", "status"].into_iter().chain(names).map(String::from);
     let rows = (1..).zip(trials).map(|(rank, trial): (u32, _)| {
         let score = trial.headline().and_then(|(_, score)| score).map(units::score).unwrap_or_default();
         let time = units::seconds(trial.seconds.train);
