@@ -11,9 +11,6 @@ use super::{Cli, Context, output};
 use crate::error::{Error, Result};
 use crate::{text, tui};
 
-/// Reserved for later versions.
-const LATER_COMMANDS: [&str; 3] = ["plan", "refit", "evaluate"];
-
 pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {
         refuse_unknown_command(source)?;
@@ -35,9 +32,6 @@ pub fn refuse_unknown_command(source: &Path) -> Result<()> {
     let word = source.to_string_lossy();
     if source.exists() || word.contains(['.', '/', ':']) {
         return Ok(());
-    }
-    if LATER_COMMANDS.contains(&word.as_ref()) {
-        return Err(Error::input(format!("`hothouse {word}` is not supported in this version")));
     }
     let cli = Cli::command();
     let commands = cli.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name);

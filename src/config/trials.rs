@@ -164,7 +164,8 @@ impl Config {
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
-        let bends_metric = bends_metric.into_iter().find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
+        let bends_metric =
+            bends_metric.into_iter().find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
         } else if self.split.method == Some(SplitMethod::None) && self.data.valid.is_none() {

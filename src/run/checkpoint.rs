@@ -19,11 +19,13 @@ use crate::rounds::{Checkpoint, Position};
 use crate::trees::{Grown, Model};
 
 const CHECKPOINT: &str = "checkpoint.bin";
+/// A link to the model that the checkpoint leans on, while a newer model takes its name.
+const OLD_MODEL: &str = "checkpoint.model";
 const FORMAT: u32 = 1;
 
 /// A checkpoint of any kind of model.
 pub(super) struct Stored {
-    position: Position,
+    pub position: Position,
     trees: Grown,
     factors: Snapshots,
 }
@@ -86,6 +88,13 @@ impl Store {
         write(&self.file(id, CHECKPOINT)?, checkpoint, None)
     }
 
+    /// Keeps the checkpoint whole should the worker die between saving a model and saving its checkpoint.
+    pub(super) fn hold_old_model(&self, record: &Record) -> Result<()> {
+        // There may be no such model, or a link from an earlier death, which is the one to keep.
+        fs::hard_link(self.file(&record.id, model_file(record))?, self.file(&record.id, OLD_MODEL)?).ok();
+        Ok(())
+    }
+
     /// For a run whose model has just been saved.
     pub(super) fn save_last_checkpoint(&self, record: &Record, checkpoint: &Stored) -> Result<()> {
         let path = self.file(&record.id, model_file(record))?;
@@ -94,7 +103,9 @@ impl Store {
             bytes: fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))?.len(),
             best_round: record.best_round.unwrap_or(record.rounds),
         };
-        write(&self.file(&record.id, CHECKPOINT)?, checkpoint, Some(model))
+        write(&self.file(&record.id, CHECKPOINT)?, checkpoint, Some(model))?;
+        fs::remove_file(self.file(&record.id, OLD_MODEL)?).ok();
+        Ok(())
     }
 
     /// The run's latest checkpoint. Training is deterministic, so without a whole one it starts again.
@@ -109,9 +120,10 @@ impl Store {
         if let Ok(Versioned { format }) = serde_json::from_slice(&line) {
             check_format(&path, format, FORMAT)?;
         }
-        let model_path = self.file(&record.id, model_file(record))?;
-        let whole = read(&line, reader).and_then(|(stored, model)| match model {
-            Some(model) => model.complete(stored, &model_path),
+        let models = [self.file(&record.id, model_file(record))?, self.file(&record.id, OLD_MODEL)?];
+        let is_log = record.kind.trains_on_logs();
+        let whole = read(&line, reader).and_then(|(mut stored, model)| match model {
+            Some(model) => models.iter().find_map(|path| model.complete(&mut stored, path, is_log)).map(|()| stored),
             None => Some(stored),
         });
         if whole.is_none() {
@@ -126,9 +138,9 @@ fn model_file(record: &Record) -> &'static str {
 }
 
 impl ModelFile {
-    fn complete(&self, mut stored: Stored, path: &Path) -> Option<Stored> {
+    fn complete(&self, stored: &mut Stored, path: &Path, is_log: bool) -> Option<()> {
         (fs::metadata(path).ok()?.len() == self.bytes).then_some(())?;
-        if path.ends_with(MODEL) {
+        if !is_log {
             let model = Model::from_json(&fs::read(path).ok()?).ok().filter(|model| model.hash() == self.hash)?;
             stored.trees = model.into_trees();
         } else {
@@ -136,7 +148,7 @@ impl ModelFile {
             let side = |side| model.vectors(side, model.all(side)).ok();
             stored.factors.push(Snapshot { round: self.best_round, factors: [side(Side::Users)?, side(Side::Items)?] });
         }
-        Some(stored)
+        Some(())
     }
 }
 

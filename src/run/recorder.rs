@@ -100,8 +100,11 @@ impl<'a> Recorder<'a> {
 
     /// Saves the model, and notes how training went.
     pub fn keep(self, fitted: &Fitted) -> Result<Ending> {
-        let Self { store, record, config, earlier, journal, .. } = self;
+        let Self { store, record, config, earlier, journal, from_round } = self;
         let (began, outcome, metrics) = (Instant::now(), &fitted.outcome, &config.eval.metrics);
+        if from_round > 0 {
+            store.hold_old_model(record)?;
+        }
         record.model_hash = Some(fitted.save(store, &record.id)?);
         record.rounds = outcome.rounds;
         record.best_round = Some(outcome.best_round);

@@ -20,9 +20,7 @@ impl Store {
             return self.config(id);
         }
         let (record, mut config) = (self.record(id)?, self.config(id)?);
-        // A stop between evaluations forces one, and early stopping may then claim the ending.
-        let is_between_evaluations = record.ending.is_some() && !record.rounds.is_multiple_of(config.eval.every);
-        if record.ending == Some(Ending::Stopped) || is_between_evaluations {
+        if record.ending == Some(Ending::Stopped) {
             config.model.rounds = record.rounds;
         }
         Ok(config)

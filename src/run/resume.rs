@@ -51,7 +51,13 @@ impl Store {
             }
             std::thread::sleep(TICK / 10);
         }
-        fs::remove_file(self.file(id, STOP)?).ok();
+        // A worker that was killed while it wrote a checkpoint has left a draft as large as that.
+        let is_stale = |name: &str| name == STOP || name.starts_with(".tmp");
+        for entry in fs::read_dir(self.folder(id)?).into_iter().flatten().flatten() {
+            if entry.file_name().to_str().is_some_and(is_stale) {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
         Ok(lock)
     }
 
@@ -82,7 +88,12 @@ impl Store {
     }
 
     /// Notes the data in the record. For a resumed run, checks that it is the same, and gives the checkpoint.
-    pub(super) fn prepare(&self, record: &mut Record, material: &mut Material) -> Result<Option<Stored>> {
+    pub(super) fn prepare(
+        &self,
+        record: &mut Record,
+        material: &mut Material,
+        config: &Config,
+    ) -> Result<Option<Stored>> {
         let id = &record.id;
         if record.started.is_some() && record.data_hash.as_deref() != Some(material.hash()) {
             return Err(Error::input(format!(
@@ -91,7 +102,10 @@ impl Store {
             )));
         }
         material.describe(record);
-        if record.resuming.is_some() { self.checkpoint(record) } else { Ok(None) }
+        let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
+        // Now, while a refusal still leaves the run as it was.
+        from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
+        Ok(from)
     }
 }
 

@@ -137,9 +137,7 @@ fn only_a_run_that_a_stop_cut_short_is_repeated_with_fewer_rounds() {
     let mut config = Config::default();
     (config.data.path, config.model.rounds, config.eval.every) = ("demo:penguins".into(), 100, 5);
     let record = store.create(&config).unwrap().record;
-    for (ending, rounds, repeated) in
-        [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100), (Ending::EarlyStopping, 22, 22)]
-    {
+    for (ending, rounds, repeated) in [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100)] {
         store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
         assert_eq!(store.config_to_repeat("0001").unwrap().model.rounds, repeated);
     }
@@ -206,5 +204,10 @@ fn a_replay_names_another_card_that_has_the_same_number() {
     (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));
     (replay.device_uuid, replay.model_hash) = (Some(text("GPU-1")), Some(text("model")));
     replay.judge_replay();
-    assert!(replay.verdict().unwrap().ends_with("the device changed from NVIDIA GeForce RTX 3090 to NVIDIA GeForce RTX 4090"));
+    assert!(
+        replay
+            .verdict()
+            .unwrap()
+            .ends_with("the device changed from NVIDIA GeForce RTX 3090 to NVIDIA GeForce RTX 4090")
+    );
 }

@@ -123,7 +123,7 @@ impl<'a> Worker<'a> {
         let cache = if record.replay_of.is_some() { BinCache::default() } else { store.bin_cache()? };
         let mut material = Material::load(&config, cache, stop, watcher)?;
         material.settle(&mut config);
-        let from = store.prepare(record, &mut material)?;
+        let from = store.prepare(record, &mut material, &config)?;
         store.save_record(record)?;
         let mut recorder = Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.reached()));
         let (reporter, feed) = reporter::channel(stop);

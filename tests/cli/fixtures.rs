@@ -2,15 +2,21 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::support::{Sandbox, in_repository};
 
 fn with_fixtures() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let root = in_repository("tests/fixtures/format-1");
-    for folder in ["", "store/runs/0001", "als", "als/store/runs/0001"] {
-        let paths = root.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
-        for path in paths.filter(|path| path.is_file()) {
-            sandbox.write(path.strip_prefix(&root).unwrap().to_str().unwrap(), fs::read(&path).unwrap());
+    copy_of("format-1")
+}
+
+fn copy_of(fixture: &str) -> Sandbox {
+    let (sandbox, root) = (Sandbox::new(), in_repository("tests/fixtures").join(fixture));
+    let mut paths = vec![root.clone()];
+    while let Some(path) = paths.pop() {
+        match path.read_dir() {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => sandbox.write(path.strip_prefix(&root).unwrap().to_str().unwrap(), fs::read(&path).unwrap()),
         }
     }
     sandbox
@@ -45,4 +51,19 @@ fn a_stored_factorization_recommends_what_it_did() {
     let lists = sandbox.ok("recommend last --all -k 2 --store als/store");
     assert_eq!(without_scores(lists), without_scores(sandbox.read("als/recommendations.csv")));
     assert_eq!(sandbox.json("train als/saved.toml")["pairs"], run["pairs"]);
+}
+
+#[test]
+fn a_stored_sweep_has_its_winner_and_stored_checkpoints_are_gone_on_from() {
+    let sandbox = copy_of("experiments-1");
+    let (sweep, best) = (sandbox.json("show s001"), sandbox.json("show s001/best"));
+    assert_eq!([&sweep["method"], &sweep["runs"][0]["id"]], [&json!("halving"), &best["id"]]);
+    assert_eq!([&best["name"], &best["tags"], &best["note"]], [&json!("winner"), &json!(["kept"]), &json!("Shallow")]);
+    for (id, flags) in [(best["id"].as_str().unwrap(), ""), ("0004", "--set data.path=log.csv")] {
+        let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
+        let before = journal();
+        let resumed = sandbox.json(&format!("resume {id} --set model.rounds=9 --set eval.early_stopping=0 {flags}"));
+        let last_round = before.rfind("{\"round\":{").unwrap();
+        assert!(resumed["rounds"] == 9 && journal().starts_with(&before[..last_round]), "{resumed:#}");
+    }
 }

@@ -45,6 +45,8 @@ fn survives_a_stop_and_a_kill(line: &str) {
     // As a crash in the middle of a write would leave it.
     let journal = sandbox.read("store/runs/0001/journal.jsonl");
     sandbox.write("store/runs/0001/journal.jsonl", journal.clone() + "{\"time\":17");
+    assert!(sandbox.refused(2, "resume 0001 --set model.rounds=1").contains("rounds already"));
+    assert_eq!(sandbox.json("show last")["status"], "died");
     let end = format!("--set model.rounds={}", reached + 40);
     let resumed = sandbox.json(&format!("resume 0001 {end}"));
     assert_same(&sandbox, &resumed, &sandbox.json(&format!("{line} {FOREVER} {end}")));
@@ -125,4 +127,18 @@ fn without_a_whole_checkpoint_a_run_is_trained_again() {
 
     sandbox.write("store/runs/0002/checkpoint.bin", "{\"format\":2}\n");
     assert!(sandbox.refused(2, "resume last --set model.rounds=13").contains("from a newer Hothouse"));
+}
+
+#[test]
+fn a_death_between_a_new_model_and_its_checkpoint_costs_only_the_new_rounds() {
+    let sandbox = Sandbox::with_table();
+    let file = |name: &str| sandbox.path(&format!("store/runs/0001/{name}"));
+    sandbox.ok(QUICK);
+    let [model, checkpoint] = ["model.json", "checkpoint.bin"].map(|name| std::fs::read(file(name)).unwrap());
+    sandbox.ok("resume last --set model.rounds=10");
+    std::fs::write(file("checkpoint.model"), model).unwrap();
+    std::fs::write(file("checkpoint.bin"), checkpoint).unwrap();
+    let resumed = sandbox.json("resume last --set model.rounds=12");
+    assert_same(&sandbox, &resumed, &sandbox.json(&format!("{QUICK} --set model.rounds=12")));
+    assert!(!file("checkpoint.model").exists());
 }

@@ -20,7 +20,9 @@ pub fn report(references: &[String], destination: &Destination, context: &Contex
     let store = context.store()?;
     let ids = find(&store, references, destination)?;
     match &destination.path {
-        None if context.json => return Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH")),
+        None if context.json => {
+            return Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"));
+        }
         None => output::print(&store.report(&ids)?)?,
         Some(path) => files::write_output(path, store.report(&ids)?.as_bytes())?,
     }

@@ -66,7 +66,10 @@ impl Store {
             about(&best.runs),
             Html::classed("p", "about", progress),
             remarks(&Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())), &best.runs),
-            section(&format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))), results(&best)),
+            section(
+                &format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))),
+                results(&best),
+            ),
             section("Settings against the score", plots::settings(sweep, &trials)),
             self.curves_section(&trials)?,
             self.importance(&best.runs).unwrap_or_default(),
@@ -148,11 +151,11 @@ fn results(comparison: &Comparison) -> Html {
     if let [run] = &comparison.runs[..] {
         let swept = run.values.keys().map(|key| (key.clone(), run.value_text(key)));
         let facts = comparison.results().into_iter().map(|row| (row.label, row.cells.concat())).chain(swept);
-        let fact = |(label, value): (String, String)| Html::tag("div", [Html::tag("dt", label), Html::tag("dd", value)]);
+        let fact =
+            |(label, value): (String, String)| Html::tag("div", [Html::tag("dt", label), Html::tag("dd", value)]);
         return Html::tag("dl", Html::from_iter(facts.map(fact)));
     }
-    let rows =
-        comparison.results().into_iter().map(|it| row(&it.label, &it.cells, &it.best));
+    let rows = comparison.results().into_iter().map(|it| row(&it.label, &it.cells, &it.best));
     table(ids_of(&comparison.runs), rows)
 }
 

@@ -47,7 +47,7 @@ impl Trainer<'_> {
                 self.stop.check()?;
                 let config = self.config_of(task, material);
                 let (mut record, reopened) = self.record_of(task, &config)?;
-                let from = self.store.prepare(&mut record, material)?;
+                let from = self.store.prepare(&mut record, material, &config)?;
                 let (reporter, feed) = reporter::channel(self.stop);
                 let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
                 let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
