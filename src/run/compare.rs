@@ -114,7 +114,9 @@ impl Comparison {
             Row {
                 label: format!("{part} {}", metric.name()),
                 cells: scores.iter().map(|score| score.map(units::score).unwrap_or_default()).collect(),
-                best: (0..scores.len()).filter(|&at| best.is_some() && scores[at] == best).collect(),
+                best: (0..scores.len())
+                    .filter(|&at| scores.iter().flatten().nth(1).is_some() && scores[at] == best)
+                    .collect(),
             }
         };
         metrics.into_iter().map(row).collect()

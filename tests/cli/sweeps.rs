@@ -3,7 +3,7 @@
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, worker};
+use crate::support::{Sandbox, has_trained, worker};
 
 const BASE: &str = "name = 'search'\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nrounds = 9\n";
 
@@ -11,10 +11,6 @@ fn with_sweep(more: &str) -> Sandbox {
     let sandbox = Sandbox::with_table();
     sandbox.write("sweep.toml", format!("{BASE}{more}"));
     sandbox
-}
-
-fn hashes(trials: &[Value]) -> Vec<(&Value, &Value)> {
-    trials.iter().map(|trial| (&trial["trial"], &trial["model_hash"])).collect()
 }
 
 #[test]
@@ -83,28 +79,33 @@ fn a_log_is_swept_and_read_again_only_for_a_setting_of_its_data() {
 
 #[test]
 fn a_sweep_goes_on_after_a_stop_and_a_kill() {
-    let sandbox = with_sweep(
-        "[eval]\nearly_stopping = 0\n[sweep]\ntrials = 60\nvalues = { 'model.eta' = { range = [0.1, 0.5] } }",
-    );
-    let line = "sweep sweep.toml --set model.rounds=60";
-    sandbox.ok(&format!("{line} --detach"));
-    sandbox.wait_for_all(|runs| runs.len() > 1);
+    // The second trial never ends by itself.
+    let sandbox = with_sweep("[eval]\nearly_stopping = 0\n[sweep.values]\n'model.rounds' = [3, 10000000, 5]");
+    let is_training =
+        |resumes: u64| move |run: &Value| run["trial"] == 2 && run["resumes"] == resumes && has_trained(run);
+    sandbox.ok("sweep sweep.toml --detach");
+    sandbox.wait_for(is_training(0));
     let stopped = sandbox.json("stop last");
     assert_eq!([&stopped["id"], &stopped["status"]], ["s001", "stopped"]);
 
     let resumed = sandbox.json("resume last --detach");
-    sandbox.wait_for_all(|runs| runs.len() > stopped["runs"].as_array().unwrap().len());
+    sandbox.wait_for(is_training(1));
     kill_process(worker(&resumed), Signal::KILL).unwrap();
-    sandbox.wait_for(|_| sandbox.list("sweeps")[0]["status"] == "died");
+    sandbox.wait_for(|run| run["status"] == "died" && sandbox.list("sweeps")[0]["status"] == "died");
 
     let table = sandbox.read("table.csv");
     sandbox.write("table.csv", table.replace(".5,", ".25,"));
     assert!(sandbox.refused(2, "resume s001").contains("data has changed"));
     sandbox.write("table.csv", table);
-    let trials = sandbox.list(line);
-    assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (60, 1));
-    trials.iter().for_each(|trial| sandbox.assert_whole_journal(trial));
-    assert_eq!(hashes(&trials), hashes(&sandbox.list(line)));
+    assert_eq!(sandbox.json("sweep sweep.toml --detach")["id"], "s001");
+    sandbox.wait_for(is_training(2));
+    sandbox.ok("stop 0002");
+    sandbox.wait_for(|_| sandbox.list("sweeps")[0]["status"] == "finished");
+    for trial in sandbox.list("runs") {
+        sandbox.assert_whole_journal(&trial);
+        assert_eq!(sandbox.json(&format!("replay {}", trial["id"].as_str().unwrap()))["identical"], true);
+    }
+    assert_eq!(sandbox.list("runs").len(), 6);
 }
 
 #[test]
