@@ -24,8 +24,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
     times.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let columns = vec![
         Column::new("", 5, 0, |row| times[row].name.clone()),
-        Column::new("", 15, 3, |row| muted(times[row].form.as_str())),
-        Column::new("share", BAR, 4, |row| coloured(bars::bar(times[row].seconds / total, BAR), theme::PURPLE)),
+        Column::new("", 15, 4, |row| muted(times[row].form.as_str())),
+        Column::new("share", BAR, 3, |row| coloured(bars::bar(times[row].seconds / total, BAR), theme::PURPLE)),
         Column::new("calls", 5, 2, |row| units::count(times[row].calls)).right(),
         Column::new("each", 8, 0, |row| units::seconds(times[row].seconds / times[row].calls.max(1) as f64)).right(),
         Column::new("bytes", 9, 1, |row| units::bytes(times[row].bytes)).right(),
