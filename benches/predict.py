@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/hothouse")
     parser.add_argument("--device", action="append", help="repeat it for more [default: auto]")
-    parser.add_argument("--copies", type=int, default=12, help="of the table's 336,776 rows")
+    parser.add_argument("--copies", type=int, default=36, help="of the table's 112,259 rows")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -36,7 +36,7 @@ const MOST_EXPLAINED_ROWS: usize = 1 << 14;
 
 const CUDA_START_SECONDS: f64 = 0.4;
 /// What one thread takes to move one row one level down a tree.
-const STEP_SECONDS: f64 = 2e-9;
+const STEP_SECONDS: f64 = 4e-9;
 
 /// Predict each row of a table, in order
 #[derive(clap::Args)]

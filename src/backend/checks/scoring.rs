@@ -15,10 +15,7 @@ pub fn check(session: &Session) -> Check {
     let cases = [
         Case::new("deep trees", "", 0).by_best_leaf(60).with(small),
         Case::new("three classes", "", 3).with(small),
-        Case::new("thousands of levels", "", 0).with(|case| {
-            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (20_000, 1, &[4000]);
-            (case.config.model.min_category_rows, case.config.model.rounds) = (1, 2);
-        }),
+        many_levels(),
         Case::new("no splits", "", 2).with(small).with(|case| case.config.model.min_gain = 1e9),
     ];
     let problem = cases.iter().find_map(|case| match agrees(session, case) {
@@ -27,6 +24,14 @@ pub fn check(session: &Session) -> Check {
         Err(error) => Some(error.to_string()),
     });
     Check { name: NAME.into(), passed: problem.is_none(), model_hash: None, problem }
+}
+
+/// So many that its tests are lists.
+fn many_levels() -> Case {
+    Case::new("thousands of levels", "", 0).with(|case| {
+        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (30_000, 1, &[20_000]);
+        (case.config.model.min_category_rows, case.config.model.rounds) = (1, 2);
+    })
 }
 
 fn agrees(session: &Session, case: &Case) -> Result<bool> {
@@ -71,7 +76,10 @@ mod tests {
     }
 
     #[test]
-    fn the_cpu_passes() {
+    fn the_cpu_passes_with_lists_among_its_tests() {
+        let Case { recipe, config, .. } = many_levels();
+        let forest = Forest::new(&record(&Cpu, &recipe.table().dataset(), &config).unwrap().model);
+        assert!(forest.steps.iter().any(|step| step.listed > 0));
         assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
     }
 

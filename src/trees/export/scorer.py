@@ -1,4 +1,4 @@
-"""Scores raw rows with a model that Hothouse exported for XGBoost. Needs pandas and xgboost.
+"""Scores raw rows with a model that Hothouse exported for XGBoost. Needs Python 3.11, pandas and xgboost.
 
 From a shell:  python NAME_scorer.py rows.csv [--contributions] > scored.csv
 From Python:   Scorer().predict(frame), where frame may come from Scorer().read(path)
@@ -12,6 +12,7 @@ import sys
 import unicodedata
 import warnings
 from bisect import bisect_left
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ SCHEMA = Path(__file__).with_name(Path(__file__).name.removesuffix("_scorer.py")
 # Missing among numbers, times and booleans. In a category, whatever is not a level is missing.
 NO_NUMBER = {"", *r"none na n/a #n/a <na> n.a. nan nat null nil missing \n ? - -- – — .".split()}
 FLAGS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LARGEST = np.finfo(np.float32).max
 
 
@@ -108,8 +110,9 @@ class Scorer:
     def column(self, rows: pd.DataFrame, name: str) -> pd.Series:
         for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
             source, part = calendar["column"], calendar["part"]
-            micros = [self.number(cell, source, "time") for cell in self.column(rows, source).tolist()]
-            times = pd.Series(np.array(["NaT" if at is None else at for at in micros], "datetime64[us]")).dt
+            codes, cells = pd.factorize(self.column(rows, source))
+            micros = [self.number(cell, source, "time") for cell in cells.tolist()] + [None]
+            times = pd.Series(np.array(micros, "datetime64[us]")[codes]).dt
             if part in ("week", "weekday"):
                 return times.isocalendar()["week" if part == "week" else "day"]
             return getattr(times, part)
@@ -152,7 +155,8 @@ class Scorer:
             return None
         try:
             if kind == "time":
-                return int(pd.to_datetime(text, format="ISO8601", utc=True).as_unit("us").asm8.astype(np.int64))
+                time = datetime.fromisoformat(text)
+                return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
             if text.lower() in FLAGS and (kind == "boolean" or text.lower() in ("true", "false")):
                 return FLAGS[text.lower()]
             return int(text) if text.lstrip("+-").isdigit() else float(text)

@@ -11,7 +11,7 @@ use crate::trees::Model;
 /// Too large for an f64 to tell from its neighbours.
 const LARGE: i64 = 1 << 60;
 /// Of the two categories.
-const LEVELS: [u64; 2] = [5, 3000];
+const LEVELS: [u64; 2] = [5, 8200];
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }

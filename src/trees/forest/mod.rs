@@ -25,8 +25,8 @@ use crate::error::Result;
 const BLOCK_ROWS: usize = 256;
 /// Rows that step together, so that their loads overlap.
 const LANES: usize = 8;
-/// With more codes than this, a category's table of bits would be far longer than its list.
-const MOST_TABLE_CODES: usize = 2048;
+/// Searching a list is slower, but past this many codes a table would take over 1 KiB for each split.
+const MOST_TABLE_CODES: usize = 8192;
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -37,7 +37,7 @@ pub struct Step {
     /// Where the test starts in `tables`: a bit for each code, set if it goes right.
     table: u32,
     /// If above 0, the test is instead this many codes that go left, in order.
-    listed: u32,
+    pub listed: u32,
 }
 
 /// Turns coded rows into margins, on some device.
