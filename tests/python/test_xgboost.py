@@ -160,10 +160,10 @@ def test_the_script_follows_the_threshold(tmp_path: Path) -> None:
 
 def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) -> None:
     parts = ["quarter", "month", "week", "day", "day_of_year", "weekday", "hour"]
-    train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole")
+    train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole", "model.colsample=0.3")
     scorer, warnings = export(tmp_path)
     assert any('cannot derive "product"' in warning for warning in warnings)
-    assert len({part["name"] for part in scorer.schema["calendar"]} & {each["name"] for each in scorer.features}) >= 4
+    assert len({part["name"] for part in scorer.schema["calendar"]} & {each["name"] for each in scorer.features}) >= 6
     with pytest.raises(ValueError, match=r"cannot derive 'product'.*x \* whole"):
         scorer.predict(scorer.read(tmp_path / "new.csv"))
     rows = table(1, 400)
