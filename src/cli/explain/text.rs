@@ -73,15 +73,15 @@ fn calibration(bands: &[Band], task: Task) -> String {
 
 fn worst(rows: &[WorstRow], task: Task) -> String {
     let scale = Scale::of(rows.iter().flat_map(|row| &row.reasons).map(|reason| reason.contribution));
-    let row = |row: &WorstRow| {
+    let row = |(row, cells): (&WorstRow, Vec<String>)| {
         let reasons = row.reasons.iter().take(2);
         let reasons = reasons.map(|reason| {
             format!("{} {} ({})", reason.feature, brief(&reason.value), scale.signed(reason.contribution))
         });
-        [row.cells(), vec![Vec::from_iter(reasons).join(", ")]].concat()
+        [cells, vec![Vec::from_iter(reasons).join(", ")]].concat()
     };
     let heads = [WorstRow::heads(task), &["mostly from"]].concat();
-    table("Worst rows", &heads, &[heads.len() - 1], rows.iter().take(WORST_ROWS).map(row))
+    table("Worst rows", &heads, &[heads.len() - 1], rows.iter().zip(WorstRow::table(rows)).take(WORST_ROWS).map(row))
 }
 
 impl Report {

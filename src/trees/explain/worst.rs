@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::words::brief;
+use super::words::{Scale, brief};
 use super::{Explainer, Study, Task};
 use crate::data::Cell;
 
@@ -37,12 +37,18 @@ impl WorstRow {
         }
     }
 
-    pub fn cells(&self) -> Vec<String> {
-        let last = self
-            .probability
-            .map(|probability| format!("{probability:.4}"))
-            .or(self.position.map(|position| position.to_string()));
-        [self.row.to_string(), brief(&self.actual), brief(&self.prediction)].into_iter().chain(last).collect()
+    /// The cells of each row, under [`WorstRow::heads`].
+    pub fn table(rows: &[Self]) -> Vec<Vec<String>> {
+        let number = |cell: &Cell| if let Cell::Number(number) = cell { Some(*number) } else { None };
+        let scale = Scale::of(rows.iter().filter_map(|row| number(&row.prediction)));
+        let cells = |row: &Self| {
+            let prediction =
+                number(&row.prediction).map_or_else(|| brief(&row.prediction), |number| scale.plain(number));
+            let last = row.probability.map(|probability| format!("{probability:.4}"));
+            let last = last.or(row.position.map(|position| position.to_string()));
+            [row.row.to_string(), brief(&row.actual), prediction].into_iter().chain(last).collect()
+        };
+        rows.iter().map(cells).collect()
     }
 }
 

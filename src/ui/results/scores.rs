@@ -25,15 +25,17 @@ fn judged(record: &Record) -> (&'static str, &Scores) {
 }
 
 pub fn height(record: &Record) -> u16 {
-    judged(record).1.0.len() as u16 + 3
+    judged(record).1.0.len() as u16 + 3 + u16::from(record.cross_validation.is_some())
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let ((part, own), baselines) = (judged(record), live::baselines(record));
     let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
+    let detail = if record.folds.is_empty() { detail } else { "of the last fold" };
     let inside = theme::panel(buffer, area, "Final scores", detail);
     let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
-    let columns = train.into_iter().chain([(part, own)]).chain(baselines.iter().copied());
+    let columns =
+        train.into_iter().chain([(part, own), ("test", &record.metrics.test)]).chain(baselines.iter().copied());
     let columns: Vec<_> = columns.filter(|column| own.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
 
     let mut rows = Rows::new(buffer, inside);
@@ -53,6 +55,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
             false => Span::styled(format!("   ! no better than {name}"), theme::WARNING),
         }));
         rows.line(line);
+    }
+    if let Some(folds) = &record.cross_validation {
+        let name = text::left(&format!("{} folds", record.folds.len()), NAME_WIDTH);
+        rows.line(vec![muted(name), Span::raw(folds.words())]);
     }
 }
 

@@ -26,7 +26,7 @@ pub fn draw(
         return text::notice(buffer, inside, vec!["No row is out of its place.".into()]);
     };
     let heads = WorstRow::heads(model.task());
-    let table: Vec<_> = worst.iter().map(WorstRow::cells).collect();
+    let table = WorstRow::table(worst);
     let width =
         |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([heads[column]])).min(14) + 1;
     let widths: Vec<_> = (0..heads.len()).map(width).collect();
