@@ -121,6 +121,7 @@ impl Session {
     }
 
     /// As [`Session::train`], for ALS and BPR.
+    #[cfg(test)]
     pub fn factorize(
         &self,
         log: &Log,

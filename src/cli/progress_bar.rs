@@ -63,7 +63,9 @@ impl Watcher for Bar {
         let result = trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| show::headline(trial));
         let (number, result) = (trial.trial.unwrap_or_default(), result.unwrap_or_else(|| trial.status.name().into()));
         let values = String::from_iter(trial.values.keys().map(|key| format!("  {key}={}", trial.value_text(key))));
-        self.0.suspend(|| output::note(&format!("Trial {number}, run {}, round {}: {result}{values}", trial.id, trial.rounds)));
+        self.0.suspend(|| {
+            output::note(&format!("Trial {number}, run {}, round {}: {result}{values}", trial.id, trial.rounds))
+        });
     }
 }
 

@@ -80,10 +80,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(columns: &[Bins]) -> Self {
-        Self::packed(columns, &Packing::default())
-    }
-
     pub fn packed(columns: &[Bins], packing: &Packing) -> Self {
         let mut layout = Self::default();
         let feature = |column: usize| Feature {
@@ -276,7 +272,7 @@ mod tests {
         let levels = |count: usize| Bins::Levels(vec![String::new(); count]);
         let mut columns = vec![levels(256), Bins::Constant, levels(9000), levels(300)];
         columns.extend(vec![levels(255); 37]);
-        let layout = Layout::new(&columns);
+        let layout = Layout::packed(&columns, &Packing::default());
         let groups: Vec<_> = layout.groups.iter().map(|g| (g.features, g.width, g.start, g.stride, g.bins)).collect();
         assert_eq!(
             groups,
