@@ -1,11 +1,12 @@
 //! An SQL expression over typed columns, which polars evaluates.
 
 use polars::prelude::{
-    CompatLevel, DataFrame, DataType, IntoColumn, NamedFrom, PolarsResult, Series, TimeUnit, polars_err,
+    CompatLevel, DataFrame, DataType, Field, IntoColumn, NamedFrom, PolarsResult, Schema, Series, TimeUnit, polars_err,
 };
-use polars_lazy::prelude::IntoLazy;
-use polars_sql::SQLContext;
+use polars_lazy::prelude::{Expr, IntoLazy};
+use polars_sql::sql_expr;
 
+use super::arithmetic::mend;
 use crate::data::Values;
 use crate::data::convert::convert_all;
 use crate::data::guard::guarded;
@@ -14,13 +15,13 @@ use crate::data::source::Reading;
 use crate::data::typed::reading_of;
 use crate::error::{Error, Result};
 
-const STACK_BYTES: usize = 32 << 20;
+const STACK_BYTES: usize = 64 << 20;
 
 pub struct Expression {
     /// Such as `data.filter = "a > 1"`, for messages.
     label: String,
-    query: String,
-    /// By the names that the query has for them.
+    plan: Expr,
+    /// By the names that the plan has for them.
     operands: Vec<(String, SqlType)>,
     gives: DataType,
     pub reading: Reading,
@@ -29,8 +30,12 @@ pub struct Expression {
 impl Expression {
     /// Finds the result's type by a trial on no rows.
     pub fn new(label: String, sql: &str, operands: Vec<(String, SqlType)>) -> Result<Self> {
-        let query = format!("SELECT ({sql}) AS result FROM batch");
-        let mut expression = Self { label, query, operands, gives: DataType::Null, reading: Reading::Single };
+        // Its notes for programmers would go to the terminal, over the workbench.
+        polars::error::set_warning_function(|_, _| ());
+        let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
+        let plan =
+            on_deep_stack(|| mend(sql_expr(format!("({sql})"))?, &schema)).map_err(|why| refusal(&label, &why))?;
+        let mut expression = Self { label, plan, operands, gives: DataType::Null, reading: Reading::Single };
         let nothing = Values::I64(Vec::new());
         let trial = on_deep_stack(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
         expression.gives = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
@@ -56,15 +61,18 @@ impl Expression {
             series(name, values).cast(&kind.dtype()).map(IntoColumn::into_column)
         };
         let columns = self.operands.iter().zip(operands).map(column).collect::<PolarsResult<_>>()?;
-        let mut context = SQLContext::new();
-        context.register("batch", DataFrame::new(rows, columns)?.lazy());
-        Ok(context.execute(&self.query)?.collect()?.column("result")?.as_materialized_series().clone())
+        let result = DataFrame::new(rows, columns)?.lazy().select([self.plan.clone().alias("result")]).collect()?;
+        Ok(result.column("result")?.as_materialized_series().clone())
     }
 
     pub fn refuse(&self, why: &str) -> Error {
-        let fix = if why.contains("conversion from") { ". TRY_CAST makes such values missing" } else { "" };
-        Error::input(format!("{}: {}{fix}", self.label, crate::text::shorten(why, 400)))
+        refusal(&self.label, why)
     }
+}
+
+fn refusal(label: &str, why: &str) -> Error {
+    let fix = if why.contains("conversion from") { ". TRY_CAST makes such values missing" } else { "" };
+    Error::input(format!("{label}: {}{fix}", crate::text::shorten(why, 400)))
 }
 
 /// Polars plans by recursion, with frames too large for an ordinary thread.

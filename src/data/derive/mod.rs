@@ -1,6 +1,7 @@
 //! `data.derive`, `data.filter` and calendar parts: making a [`Recipe`] from a config, and following
 //! one in another file.
 
+mod arithmetic;
 mod calendar;
 mod expression;
 mod filter;

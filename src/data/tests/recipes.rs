@@ -90,6 +90,46 @@ fn expressions_give_typed_columns_and_missing_stays_missing() {
 }
 
 #[test]
+fn arithmetic_is_exact_and_the_same_for_a_row_alone() {
+    let rows = ["3,0,-0.5,ab,2024-01-01 23:30:00,2024-01-01", "49,0,49,abc,2024-01-03 01:00:00,2024-01-03"];
+    for (expression, expected) in [
+        ("a / 10", "0.3;4.9"),
+        ("a / 49 = 1", "false;true"),
+        ("x // 49", "-1;1"),
+        ("x % 49", "48.5;0"),
+        ("a // 2 + a % 2", "2;25"),
+        ("1e3 * a", "3000;49000"),
+        ("pow(a, 30) > 1e50", "false;true"),
+        ("pow(a + 1, -1)", "0.25;0.02"),
+        ("floor(log10(a + 997))", "3;3"),
+        ("EXTRACT(hour FROM t) * 60 + EXTRACT(minute FROM t)", "1410;60"),
+        ("length(s) - 10", "-8;-7"),
+        ("substr(s, 2, 1) || lpad(s, 4, '.')", "b..ab;b.abc"),
+        ("CASE WHEN a > 3 THEN 2000000000 ELSE 1 END * 3", "3;6000000000"),
+        ("CASE WHEN a > 3 THEN 0.5 ELSE 1 END * 3", "3;1.5"),
+        ("ln(x) > 0", ";true"),
+        ("zero / zero > 1", ";"),
+        ("coalesce(sqrt(x), -1)", "-1;7"),
+        ("a IN (3, 4) AND x BETWEEN -1 AND 0", "true;false"),
+        ("t - u > 3600", "true;false"),
+        ("abs(u - t) / 3600", "23.5;1"),
+        ("t - u > INTERVAL '2 hours'", "true;false"),
+        ("CAST(t AS DATE) - DATE '2024-01-01'", "0;172800"),
+        ("u + a * INTERVAL '1 day'", "2024-01-04;2024-02-21"),
+        ("'2024-01-03' < t + INTERVAL '1 hour'", "false;true"),
+        ("t BETWEEN '2024-01-01' AND '2024-01-02 12:00:00'", "true;false"),
+        ("greatest(u, '2024-01-02')", "2024-01-02;2024-01-03"),
+    ] {
+        let cells = |rows: &[&str]| {
+            let made = derived(&format!("a,zero,x,s,t,u\n{}\n", rows.join("\n")), &[("new", expression)]);
+            last_column(&made.unwrap_or_else(|error| panic!("{error}")).0).split_once(';').unwrap().1.to_owned()
+        };
+        assert_eq!(cells(&rows), expected, "{expression}");
+        assert_eq!(rows.map(|row| cells(&[row])).join(";"), expected, "{expression}, a row at a time");
+    }
+}
+
+#[test]
 fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
     let long = vec!["price"; 200].join(" + ");
     for (expression, reason) in [
@@ -111,6 +151,11 @@ fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
         ("city = \"Rome\"", "text goes in single quotes"),
         ("new + 1", "has no column \"new\""),
         ("city * 2", "data.derive.new"),
+        ("0 < area < 5", "Join two with AND or OR"),
+        ("area == 3 & user == 9", "Join two with AND or OR"),
+        ("area ^ 2", "POW(a, 2)"),
+        ("sold > 20240101", "a time against a number"),
+        ("sold + area", "a time against a number"),
         ("CAST(city AS INT)", "TRY_CAST"),
         ("string_to_array(city, 'o')", "it gives lists"),
         (&long, "nested too deeply"),
@@ -118,8 +163,8 @@ fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
         assert_refused(derived(SALES, &[("new", expression)]), reason);
     }
     assert_refused(derived(SALES, &[("area", "1")]), "already has a column \"area\"");
-    let deepest = vec!["price"; 99].join(" + ");
-    assert!(last_column(&derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";9900;"));
+    let deepest = vec!["Sepal.Length"; 99].join(" + ");
+    assert!(last_column(&derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";148.5;"));
 }
 
 #[test]

@@ -1,0 +1,138 @@
+//! Mends the places where polars' arithmetic would give a wrong value without a word.
+//!
+//! It divides by a constant by multiplying, except in a batch of one row. It keeps an hour in 8 bits,
+//! sorts NaN above every number, and compares a time or a span with a number as microseconds.
+
+use std::sync::Arc;
+
+use polars::chunked_array::ops::arity::broadcast_binary_elementwise;
+use polars::prelude::{
+    Column, DataType, Float64Chunked, IntoColumn, PolarsResult, Scalar, Schema, TimeUnit, polars_err,
+};
+use polars_lazy::prelude::{Expr, FunctionExpr, Operator, PowFunction, binary_expr, lit};
+
+use crate::data::text::iso_time;
+
+const MICROS_A_SECOND: f64 = 1e6;
+
+pub fn mend(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
+    let types = Types(schema);
+    expression.try_map_expr(|node| {
+        Ok(match node {
+            Expr::Column(_) => node,
+            Expr::BinaryExpr { left, op, right } => {
+                types.operation(Arc::unwrap_or_clone(left), op, Arc::unwrap_or_clone(right))?
+            }
+            Expr::Function { input, function } => types.call(function, input),
+            other => types.plain(other),
+        })
+    })
+}
+
+struct Types<'a>(&'a Schema);
+
+impl Types<'_> {
+    /// What has no type is left for polars to refuse.
+    fn of(&self, node: &Expr) -> DataType {
+        node.to_field(self.0).map_or(DataType::Null, |field| field.dtype)
+    }
+
+    fn is_time(&self, node: &Expr) -> bool {
+        matches!(self.of(node), DataType::Date | DataType::Datetime(..))
+    }
+
+    fn is_number(&self, node: &Expr) -> bool {
+        self.of(node).is_primitive_numeric()
+    }
+
+    fn operation(&self, left: Expr, op: Operator, right: Expr) -> PolarsResult<Expr> {
+        if self.is_time(&left) || self.is_time(&right) {
+            return self.operation_on_time(as_time(left), op, as_time(right));
+        }
+        let are_numbers = self.is_number(&left) && self.is_number(&right);
+        let has_float = are_numbers && (self.of(&left).is_float() || self.of(&right).is_float());
+        Ok(match op {
+            Operator::TrueDivide if are_numbers => compute(left, right, divide),
+            Operator::FloorDivide if has_float => compute(left, right, |one, other| (one / other).floor()),
+            Operator::Modulus if has_float => compute(left, right, |one, other| one - other * (one / other).floor()),
+            _ => self.plain(binary_expr(left, op, right)),
+        })
+    }
+
+    fn operation_on_time(&self, left: Expr, op: Operator, mut right: Expr) -> PolarsResult<Expr> {
+        let is_span = |seconds: &Expr| seconds.into_iter().any(|part| matches!(self.of(part), DataType::Duration(_)));
+        if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && is_span(&right) {
+            let micros = compute(right, lit(MICROS_A_SECOND), |seconds, each| (seconds * each).round());
+            right = micros.cast(DataType::Int64).cast(DataType::Duration(TimeUnit::Microseconds));
+        }
+        if self.is_number(&left) || self.is_number(&right) {
+            return Err(polars_err!(SQLSyntax:
+                "it sets a time against a number. Write a time as '2024-01-31', and a span as INTERVAL '1 day'"));
+        }
+        Ok(self.plain(binary_expr(left, op, right)))
+    }
+
+    fn call(&self, function: FunctionExpr, mut input: Vec<Expr>) -> Expr {
+        if input.iter().any(|argument| self.is_time(argument)) {
+            input = input.into_iter().map(as_time).collect();
+        }
+        let rule: Option<fn(f64, f64) -> f64> = match function {
+            FunctionExpr::Pow(PowFunction::Generic) => Some(f64::powf),
+            FunctionExpr::Log => Some(logarithm),
+            _ => None,
+        };
+        match (rule, &input[..]) {
+            (Some(rule), [one, other]) if self.is_number(one) && self.is_number(other) => {
+                compute(one.clone(), other.clone(), rule)
+            }
+            _ => self.plain(Expr::Function { input, function }),
+        }
+    }
+
+    /// A result as a column would hold it: a span in seconds, a whole number in 64 bits, and NaN missing.
+    fn plain(&self, node: Expr) -> Expr {
+        let reads_a_column = node.into_iter().any(|part| matches!(part, Expr::Column(_)));
+        match self.of(&node) {
+            DataType::Duration(_) => {
+                let micros = node.cast(DataType::Duration(TimeUnit::Microseconds)).cast(DataType::Int64);
+                compute(micros, lit(MICROS_A_SECOND), divide)
+            }
+            // A constant takes the type of whatever it meets.
+            _ if !reads_a_column => node,
+            DataType::Int64 => node,
+            DataType::Float32 => compute(node, lit(1.0), divide).cast(DataType::Float32),
+            kind if kind.is_float() => compute(node, lit(1.0), divide),
+            kind if kind.is_integer() => node.cast(DataType::Int64),
+            _ => node,
+        }
+    }
+}
+
+/// Text that spells a time, as that time. Anything else stays as it is.
+fn as_time(node: Expr) -> Expr {
+    let micros = if let Expr::Literal(value) = &node { value.extract_str().and_then(iso_time) } else { None };
+    micros.map_or(node, |micros| lit(Scalar::new_datetime(micros, TimeUnit::Microseconds, None)))
+}
+
+/// Row by row, in doubles. A result that is no number is missing.
+fn compute(left: Expr, right: Expr, rule: fn(f64, f64) -> f64) -> Expr {
+    let each_row = move |columns: &mut [Column]| -> PolarsResult<Column> {
+        let cell = |one: Option<f64>, other: Option<f64>| Some(rule(one?, other?)).filter(|result| !result.is_nan());
+        let results: Float64Chunked = broadcast_binary_elementwise(columns[0].f64()?, columns[1].f64()?, cell);
+        Ok(results.into_column())
+    };
+    left.cast(DataType::Float64).map_many(each_row, &[right.cast(DataType::Float64)], |_, fields| Ok(fields[0].clone()))
+}
+
+fn divide(one: f64, other: f64) -> f64 {
+    one / other
+}
+
+/// Exact at the powers of 2 and 10.
+fn logarithm(number: f64, base: f64) -> f64 {
+    match base {
+        2.0 => number.log2(),
+        10.0 => number.log10(),
+        _ => number.log(base),
+    }
+}
