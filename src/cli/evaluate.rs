@@ -47,8 +47,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let model = store.find_model(&args.run)?;
     let run = store.find(&args.run).and_then(|id| Ok((store.record(&id)?, store.config(&id)?))).ok();
     let (record, config): (Option<Record>, Option<Config>) = run.unzip();
-    let is_trained_on =
-        config.iter().map(|config| &config.data.path).any(|own| *own == input || files::is_same_file(own, &input));
+    let trained = config
+        .iter()
+        .flat_map(|Config { data, .. }| [Some(&data.path), data.valid.as_ref().filter(|_| data.train_on_valid)]);
+    let is_trained_on = trained.flatten().any(|own| *own == input || files::is_same_file(own, &input));
     let settings = config.clone().map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
     let options = ReadOptions { settings: settings.with(&args.set)?, ..ReadOptions::default() };
     let mut config = config.unwrap_or_default();

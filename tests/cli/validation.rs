@@ -95,6 +95,8 @@ fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
     let whole = DAYS.replace("days.csv", "both.csv")
         + &format!(" --set split.method=none --set model.rounds={}", run["best_round"]);
     assert_eq!((&refit["rows"]["train"], &refit["model_hash"]), (&json!(248), &sandbox.json(&whole)["model_hash"]));
+    let is_warned = |run: u32| sandbox.ok(&format!("evaluate {run} later.csv")).contains("trained on this file");
+    assert_eq!([1, 2].map(is_warned), [false, true]);
 
     sandbox.ok(&format!("{DAYS} --set split.column=day --set split.gap=2d"));
     assert_eq!(sandbox.json("refit last")["rows"]["train"], 224);

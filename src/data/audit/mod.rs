@@ -15,7 +15,7 @@ use super::split::Side;
 use super::{Batch, Field, Nonzeros, Target, Values};
 use crate::random::mix;
 
-/// In a wider table the rest go unchecked, and so do repeated rows, as they do in a sparse file.
+/// In a wider table the rest go unchecked, and so do repeated rows.
 const MOST_COLUMNS: usize = 1_000;
 
 pub struct Audit {
@@ -35,8 +35,7 @@ impl Audit {
 
     pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
         self.sample.add(batch, nonzeros, sides);
-        self.twins.take_if(|_| nonzeros.holds_any());
-        self.twins.iter_mut().for_each(|twins| twins.add(batch, sides));
+        self.twins.iter_mut().for_each(|twins| twins.add(batch, nonzeros, sides));
     }
 
     pub fn warnings(self) -> Vec<String> {

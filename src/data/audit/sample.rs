@@ -17,7 +17,7 @@ const FEWEST_ROWS: usize = 50;
 /// The differences of this many numbers are tried, each with every other.
 const PAIRED_COLUMNS: usize = 32;
 /// How much of the target a feature explains before it is suspect, from 0 to 1.
-const LEAK: f64 = 0.9;
+const LEAK: f64 = 0.85;
 
 pub struct Sample {
     fields: Vec<Field>,

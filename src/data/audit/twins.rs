@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::number_at;
 use crate::data::split::Side;
-use crate::data::{Batch, Values};
+use crate::data::{Batch, Nonzeros, Values};
 use crate::random::mix;
 
 const SAMPLED_CELLS: u64 = 1 << 20;
@@ -31,17 +31,19 @@ impl Twins {
         Self { rarity, room: 4 * wanted as usize, trained: FxHashSet::default(), held_out: Vec::new() }
     }
 
-    pub fn add(&mut self, batch: &Batch, sides: &[Side]) {
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+        let sparse = nonzeros.holds_any().then(|| sparse_hashes(batch, nonzeros));
+        let hash_of =
+            |columns: &[&Values], row: usize| sparse.as_ref().map_or_else(|| hash(columns, row), |all| all[row]);
+        let all = Vec::from_iter(&batch.columns);
         let few: Vec<_> = batch.columns.iter().step_by(batch.columns.len().div_ceil(SAMPLING_COLUMNS).max(1)).collect();
         let is_sampled = |&row: &usize| {
-            matches!(sides[row], Side::Train | Side::Valid | Side::Test)
-                && hash(few.iter().copied(), row) & (self.rarity - 1) == 0
+            matches!(sides[row], Side::Train | Side::Valid | Side::Test) && hash_of(&few, row) & (self.rarity - 1) == 0
         };
         let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
         rows.truncate(self.room);
         self.room -= rows.len();
-        let hashes: Vec<_> =
-            rows.par_iter().with_min_len(1 << 10).map(|&row| hash(batch.columns.iter(), row)).collect();
+        let hashes: Vec<_> = rows.par_iter().with_min_len(1 << 10).map(|&row| hash_of(&all, row)).collect();
         for (row, hash) in rows.into_iter().zip(hashes) {
             match sides[row] {
                 Side::Train => drop(self.trained.insert(hash)),
@@ -65,7 +67,21 @@ impl Twins {
     }
 }
 
-fn hash<'a>(columns: impl Iterator<Item = &'a Values>, row: usize) -> u64 {
+/// Of every row in full, which costs little when zeros are left out. A few columns would sample in one lump.
+fn sparse_hashes(batch: &Batch, nonzeros: &Nonzeros) -> Vec<u64> {
+    let columns = || batch.columns.iter().enumerate();
+    let dense = Vec::from_iter(columns().filter(|(at, _)| nonzeros.column(*at).is_none()).map(|(_, values)| values));
+    let mut hashes = Vec::from_iter((0..batch.rows).map(|row| hash(&dense, row)));
+    for (at, (rows, values)) in columns().filter_map(|(at, _)| Some((at, nonzeros.column(at)?))) {
+        let column = mix(at as u64 + 1);
+        for (&row, value) in rows.iter().zip(values) {
+            hashes[row as usize] = mix(hashes[row as usize] ^ column ^ value.to_bits());
+        }
+    }
+    hashes
+}
+
+fn hash(columns: &[&Values], row: usize) -> u64 {
     let bits = |values: &Values| match values {
         // A double would merge these.
         Values::I64(wholes) if wholes[row].unsigned_abs() > 1 << 53 && wholes[row] != Values::MISSING_INTEGER => {
@@ -73,5 +89,7 @@ fn hash<'a>(columns: impl Iterator<Item = &'a Values>, row: usize) -> u64 {
         }
         _ => Some(number_at(values, row)).filter(|number| !number.is_nan()).map_or(u64::MAX, f64::to_bits),
     };
-    mix(columns.fold(1, |hash: u64, values| (hash.rotate_left(23) ^ bits(values)).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+    mix(columns
+        .iter()
+        .fold(1, |hash: u64, values| (hash.rotate_left(23) ^ bits(values)).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
 }

@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 
 use super::recipes::{config, loaded};
 use super::{Folder, assert_refused};
-use crate::data::Rows;
+use crate::config::Draft;
+use crate::data::{Rows, load};
 use crate::error::Result;
 use crate::random::mix;
 
@@ -182,6 +183,10 @@ fn the_audit_finds_ids_leaks_and_duplicates_and_leaves_honest_tables_alone() {
         (findings("a,b,y", |_, [a, b, _]| format!("{a},{b},{}", b.abs_diff(500_000))), "\"b\" nearly gives away"),
         (findings("a,b,y", |_, [a, b, _]| format!("{},{a},{b}", a + b)), "the difference of \"a\" and \"b\""),
         (
+            findings("a,copy,y", |_, [a, b, y]| format!("{a},{},{}", (y + u64::from(b % 33 == 0)) % 2, y % 2)),
+            "\"copy\" nearly gives away",
+        ),
+        (
             findings("a,why,y", |_, [a, b, _]| format!("{a},{}", if b % 200 == 0 { "left,1" } else { ",0" })),
             "\"why\" nearly gives away",
         ),
@@ -192,4 +197,24 @@ fn the_audit_finds_ids_leaks_and_duplicates_and_leaves_honest_tables_alone() {
     ] {
         assert!(found.contains(expected) && found.lines().count() == 1, "{found:?} is not just {expected:?}");
     }
+}
+
+#[test]
+fn duplicates_are_found_among_a_sparse_files_nonzeros() {
+    let warnings = |different: u64| {
+        let line = |row: u64| {
+            let draw = mix(row % different + 1);
+            let present = (1..=16).filter(|index| (draw >> index) & 1 == 1);
+            let entries: Vec<_> = present.map(|index| format!("{index}:0.{}", mix(draw ^ index) >> 40)).collect();
+            format!("{} {}\n", mix(row + 1_000) % 2, entries.join(" "))
+        };
+        let folder = Folder::new();
+        let mut draft = Draft::from_source(&folder.write("rows.svm", (0..400).map(line).collect::<String>())).unwrap();
+        draft.set("data.target=label").unwrap();
+        let source = load(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap().dataset.source;
+        source.scan_nonzeros(&mut |_, _, _| Ok(())).unwrap();
+        source.warnings().concat()
+    };
+    assert_eq!(warnings(400), "");
+    assert!(warnings(300).contains("duplicates of training rows"), "{}", warnings(300));
 }
