@@ -62,7 +62,7 @@ struct Splitter {
     }
 };
 
-constexpr double SPREAD_UNITS = 1024.0;
+constexpr double SPREAD_UNITS = 1024.0, STANDING_OUT = 12.0;
 
 // Ranks the levels of a category in one node, whose weight must be above zero.
 struct Ranker {
@@ -80,11 +80,16 @@ struct Ranker {
         return level.hessian > 0 && splitter.weight(level) >= splitter.rules.min_category_rows * row_weight;
     }
     INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
+    INLINE bool is_believed(Sum level) const {
+        double weight = splitter.weight(level), credible = splitter.rules.credible_rows * row_weight;
+        return weight >= credible || excess(level) * excess(level) >= STANDING_OUT * noise * (weight + credible);
+    }
     INLINE u64 key(Sum level, u32 bin) const {
         double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
-        return (u64)rank_key((float)rank) << 32 | bin;
+        return (u64)rank_key(is_believed(level) ? (float)rank : 0.0f) << 32 | bin;
     }
     INLINE u64 spread(Sum level) const {
+        if (!is_believed(level)) return (u64)SPREAD_UNITS;
         return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, 1e13);
     }
 };

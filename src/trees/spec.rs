@@ -10,6 +10,9 @@ use crate::config::{Metric, ModelConfig};
 use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
 
+/// A level with just `min_category_rows` rows has enough, however its weights were rounded.
+const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
+
 /// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -21,6 +24,8 @@ pub struct Rules {
     pub min_child_weight: f64,
     pub category_smoothing: f64,
     pub min_category_rows: f64,
+    /// A level with fewer rows than this is taken for average, unless it stands out.
+    pub credible_rows: f64,
     /// 0 when rows are not counted.
     pub min_child_rows: i64,
     pub max_one_hot: u32,
@@ -29,6 +34,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(model: &ModelConfig) -> Self {
+        let min_category_rows = f64::from(model.min_category_rows) * ROUNDING_SLACK;
         Self {
             learning_rate: model.learning_rate,
             l1: model.l1,
@@ -36,7 +42,8 @@ impl Rules {
             min_gain: model.min_gain,
             min_child_weight: model.min_child_weight,
             category_smoothing: model.category_smoothing,
-            min_category_rows: model.min_category_rows.into(),
+            min_category_rows,
+            credible_rows: min_category_rows,
             // A child with any weight has a row, so only a higher limit costs a count per bin.
             min_child_rows: if model.min_child_rows > 1 { model.min_child_rows.into() } else { 0 },
             max_one_hot: model.max_one_hot,
@@ -44,11 +51,11 @@ impl Rules {
         }
     }
 
-    /// Asks so many times more rows of a level.
+    /// Asks so many times more rows of a level before believing it.
     pub fn with_rarity(self, rarity: f64) -> Self {
         Self {
             category_smoothing: self.category_smoothing * rarity,
-            min_category_rows: self.min_category_rows * rarity,
+            credible_rows: self.credible_rows * rarity,
             ..self
         }
     }

@@ -13,6 +13,9 @@ const NOISE_FLOOR: f64 = 1e-10;
 /// Each level's share of a category's spread is summed in these units, and capped to fit.
 const SPREAD_UNITS: f64 = 1024.0;
 const SPREAD_CAP: f64 = 1e13;
+/// A level stands out when its squared excess is this many times what chance would give it with the
+/// credible rows added. With the default settings that takes three events or more.
+const STANDING_OUT: f64 = 12.0;
 
 /// One feature's part of a histogram.
 #[derive(Clone, Copy)]
@@ -145,6 +148,7 @@ impl<'a> Splitter<'a> {
         let square_unit = self.units[0] * f64::from(1 << SQUARE_SHIFT);
         let noise = (self.gauge.squares + 1) as f64 * square_unit * square_unit / root_weight;
         let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
+        let credible = self.rules.credible_rows * row_weight;
 
         let mut ranked = Vec::new();
         let mut spread = 0u64;
@@ -152,9 +156,15 @@ impl<'a> Splitter<'a> {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
             if sum.hessian > 0 && weight >= self.rules.min_category_rows * row_weight {
                 let excess = sum.gradient as f64 * self.units[0] - mean * weight;
-                let rank = excess / (weight + self.rules.category_smoothing * row_weight);
+                // A level that is not believed still ranks, since it can make up a child's least weight.
+                let is_believed = weight >= credible || excess * excess >= STANDING_OUT * noise * (weight + credible);
+                let (rank, distance) = if is_believed {
+                    (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
+                } else {
+                    (0.0, 1.0)
+                };
                 ranked.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
-                spread += (excess * excess / (weight * noise) * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+                spread += (distance * SPREAD_UNITS).min(SPREAD_CAP) as u64;
             }
         }
         // Sorting finds a fine-looking split in pure noise, the finer the more levels there are.

@@ -122,11 +122,13 @@ pub fn boost(
                 .into(),
         );
     } else if !layout.features.is_empty() && fails_baseline(spec.metrics[0], &boosted.best.valid, &baseline) {
-        warnings.push(format!(
-            "the model's validation {} is no better than a constant's. Lower model.learning_rate, raise model.l2, \
-             or look for features that tell more",
-            spec.metrics[0].name()
-        ));
+        let metric = spec.metrics[0];
+        let advice = if config.model.class_weight.is_some() && !metric.orders_rows() {
+            "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
+        } else {
+            "Lower model.learning_rate, raise model.l2, or look for features that tell more"
+        };
+        warnings.push(format!("the model's validation {} is no better than a constant's. {advice}", metric.name()));
     }
     let outcome = Outcome {
         rounds: boosted.rounds,

@@ -10,14 +10,14 @@ use crate::metrics::fails_baseline;
 use crate::trees::device::Device;
 
 on_every_device!(
-    a_weight_of_two_is_a_repeated_row_and_of_zero_no_row,
+    a_whole_weight_is_a_repeated_row_and_zero_is_no_row,
     refitted_leaves_work_at_any_scale_and_beside_any_outlier,
     a_quantile_has_its_share_of_rows_under_it,
     light_rows_keep_their_say_beside_heavy_ones,
     exposure_is_no_part_of_the_rate,
     class_weights_shift_probabilities_and_not_the_baseline,
     one_long_query_is_ranked_as_well_as_many_short_ones,
-    a_rare_event_does_not_condemn_its_level,
+    a_level_is_singled_out_by_many_rare_events_and_not_by_two,
     what_cannot_be_trained_is_refused,
 );
 
@@ -44,7 +44,7 @@ fn repeat(table: &Table, rows: &[usize]) -> Table {
     repeated
 }
 
-fn a_weight_of_two_is_a_repeated_row_and_of_zero_no_row(device: &dyn Device) {
+fn a_whole_weight_is_a_repeated_row_and_zero_is_no_row(device: &dyn Device) {
     // A repeated row of a query is a new rival for the others, so ranking has no such rule.
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
@@ -53,8 +53,7 @@ fn a_weight_of_two_is_a_repeated_row_and_of_zero_no_row(device: &dyn Device) {
         let model = &mut case.config.model;
         (model.subsample, model.max_bins, model.rounds, model.max_depth) = (1.0, 1024, 6, 3);
         let case = case.weighted(Weights::Counts);
-        let mut table = case.table();
-        table.weights.iter_mut().flatten().for_each(|weight| *weight = weight.min(2.0));
+        let table = case.table();
         let copies = |(row, &weight): (usize, &f64)| vec![row; weight as usize];
         let rows = Vec::from_iter(table.weights.iter().flatten().enumerate().flat_map(copies));
         let [weighted, repeated] = [&table, &repeat(&table, &rows)].map(|table| train(device, table, &case).outcome);
@@ -144,6 +143,11 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
         assert!((run.outcome.baseline[0].unwrap() - loss(0.1)).abs() < 1e-5);
         assert!(run.reported.ready.unwrap().warnings.concat().contains("shifts the predicted probabilities"));
     }
+    // The shift costs more log loss than a few rounds can win back, which says nothing of the trees.
+    case.config.model.min_child_weight = 1.0;
+    table.parts[..100].fill(Part::Valid);
+    let warnings = train(device, &table, &case).outcome.warnings.concat();
+    assert!(warnings.contains("no better than a constant's. That may be model.class_weight's doing"), "{warnings}");
 }
 
 fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
@@ -159,17 +163,22 @@ fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
     }
 }
 
-fn a_rare_event_does_not_condemn_its_level(device: &dyn Device) {
-    // Five events, which fall in pairs as chance will have it, among 100 levels of 25 rows.
+fn a_level_is_singled_out_by_many_rare_events_and_not_by_two(device: &dyn Device) {
+    // Of 100 levels of 50 rows, level 60 has six events, level 50 has two, and two others have one.
+    let events = [60, 160, 260, 360, 460, 560, 50, 150, 40, 77];
     let mut case = Case::new("", "", 2);
-    (case.recipe.rows, case.config.model.min_child_weight) = (2500, 0.01);
+    case.recipe.rows = 5000;
+    let model = &mut case.config.model;
+    (model.rounds, model.max_depth, model.subsample, model.min_category_rows) = (1, 1, 1.0, 10);
     let mut table = case.table();
     let levels = (0..100).map(|level| level.to_string()).collect();
-    table.columns = vec![Values::Text { codes: (0..2500).map(|row| row % 100).collect(), levels }];
-    table.targets = (0..2500).map(|row| f64::from([3, 103, 40, 940, 77].contains(&row))).collect();
+    table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
+    table.targets = (0..5000).map(|row| f64::from(events.contains(&row))).collect();
     table.parts.fill(Part::Train);
+    // Level 60 alone is too light to be a child.
     let rows = predictions(&train(device, &table, &case).model, &table, Part::Train);
-    assert_eq!(rows[3].0, rows[4].0);
+    assert!(rows[60].0[1] > 2.0 * rows[51].0[1], "{:?} and {:?}", rows[60], rows[51]);
+    assert_eq!(rows[50].0, rows[51].0);
 }
 
 fn what_cannot_be_trained_is_refused(device: &dyn Device) {

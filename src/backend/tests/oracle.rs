@@ -27,6 +27,7 @@ struct Round<'a> {
     pairs: Vec<[f64; 2]>,
     /// A sampled row's mean hessian, and its mean squared gradient over that.
     row_weight: f64,
+    rarity: f64,
     noise: f64,
     loss: Loss,
     /// Each row's residual and weight.
@@ -85,15 +86,15 @@ pub fn leaf_values(
         * (16384.0 / f64::from(scales[0])).powi(2);
     let columns = chosen.iter().map(|&at| &all[at]).collect();
     let residual = |row: usize| [labels.train.labels[row] - margins[row][0], labels.emphasis(row)].map(f64::from);
-    let (residuals, row_weight) =
-        ((0..margins.len()).map(residual).collect(), start.rarity * weight / rows.len() as f64);
+    let residuals = (0..margins.len()).map(residual).collect();
+    let (row_weight, rarity) = (weight / rows.len() as f64, start.rarity);
     let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
         columns: Vec::new(),
         path: stream(Purpose::NodeSample).fork(class as u64),
         bounds: [-longest, longest],
     };
-    Round { model, columns, pairs, row_weight, noise: squares / weight, loss, residuals }.grow(rows, root)
+    Round { model, columns, pairs, row_weight, rarity, noise: squares / weight, loss, residuals }.grow(rows, root)
 }
 
 fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
@@ -244,15 +245,21 @@ impl Round<'_> {
                 self.sum(&Vec::from_iter(rows.iter().copied().filter(|&row| column.cells[row] == value)));
             (value, own_gradient - gradient / hessian * weight, weight)
         };
-        let least_weight = f64::from(self.model.min_category_rows) * self.row_weight;
+        let least_weight = f64::from(self.model.min_category_rows) * (1.0 - 1e-6) * self.row_weight;
+        let credible = least_weight * self.rarity;
+        let is_believed =
+            |excess: f64, weight: f64| weight >= credible || excess * excess >= 12.0 * self.noise * (weight + credible);
         let mut levels: Vec<_> =
             values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= least_weight).collect();
         let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
-            (excess / (weight + self.model.category_smoothing * self.row_weight)) as f32
+            let smoothing = self.model.category_smoothing * self.rarity * self.row_weight;
+            if is_believed(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
         };
         levels.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap());
-        let spread: f64 =
-            levels.iter().map(|(_, excess, weight)| (excess * excess / (weight * self.noise) * 1024.0).floor()).sum();
+        let distance = |&(_, excess, weight): &(Cell, f64, f64)| {
+            if is_believed(excess, weight) { excess * excess / (weight * self.noise) } else { 1.0 }
+        };
+        let spread: f64 = levels.iter().map(|level| (distance(level) * 1024.0).floor()).sum();
         let trust = 1.0 - levels.len().saturating_sub(2) as f64 * 1024.0 / (spread + 1.0);
         let ranked: Vec<_> = levels.iter().map(|level| level.0).collect();
         let sizes = 1..=ranked.len().min(self.model.max_category_set as usize);
