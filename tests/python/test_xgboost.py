@@ -184,6 +184,27 @@ def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> N
         scorer.predict(table(1, 3).drop(columns="shop"))
 
 
+def test_numbers_and_times_as_categories_are_found_however_they_are_written(tmp_path: Path) -> None:
+    picks = np.random.default_rng(3).integers(0, 5, (3, 1000))
+    days = ["2024-01-01", "2024-01-02", "2024-01-02 09:30", "2024-01-02 09:30:00.25", "2024-01-03"]
+    frame = pd.DataFrame(
+        {
+            "dose": np.array([-0.0, 1e-7, 2.5, 3, 1e21])[picks[0]],
+            "size": np.array([0.1, 0.2, 0.3, 0.7, 1], np.float32)[picks[1]],
+            "day": pd.to_datetime(days, format="ISO8601")[picks[2]],
+            "y": np.sin(picks).sum(axis=0),
+        }
+    )
+    frame.to_parquet(tmp_path / "rows.parquet")
+    frame.to_csv(tmp_path / "rows.csv", index=False, float_format="%.7f", date_format="%Y-%m-%dT%H:%M:%S.%fZ")
+    train(tmp_path, "rows.parquet", "y", "data.categorical=dose,size,day")
+    scorer, _ = export(tmp_path)
+    for name in ["rows.parquet", "rows.csv"]:
+        assert_alike(ours(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True))
+    with pytest.warns(UserWarning, match="'dose' has categories unseen in training, such as '4.5'"):
+        scorer.predict(frame.assign(dose=4.5))
+
+
 @pytest.mark.filterwarnings("ignore:.*[Tt]ext file")
 def test_an_absent_libsvm_value_is_zero(tmp_path: Path) -> None:
     random = np.random.default_rng(2)

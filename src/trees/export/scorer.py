@@ -12,6 +12,8 @@ import sys
 import unicodedata
 import warnings
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,36 @@ NO_NUMBER = {"", *r"none na n/a #n/a <na> n.a. nan nat null nil missing \n ? - -
 FLAGS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LARGEST = np.finfo(np.float32).max
+
+
+def spell(value: Any) -> str:
+    """The level that Hothouse makes of a number, a boolean or a time."""
+    if isinstance(value, float):
+        if value == 0 or 1e-5 <= abs(value) < 1e21:
+            return np.format_float_positional(value + 0.0, trim="-")
+        return np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
+    if isinstance(value, datetime):
+        time = value.astimezone(UTC) if value.tzinfo else value
+        return f"{time:%Y-%m-%d %H:%M:%S.%f}".removesuffix("000").removesuffix(".000").removesuffix(" 00:00:00")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def readings(cell: Any) -> Iterator[str]:
+    """The levels that a cell may mean, the most literal first."""
+    text = unicodedata.normalize("NFC", spell(cell))
+    tidy = text.strip().replace("\xa0", " ")
+    whole, _, fraction = tidy.partition(".")
+    yield from (text, tidy)
+    if whole.lstrip("-").isdigit() and not fraction.strip("0"):
+        yield whole
+    if tidy.lower() in ("true", "false"):
+        yield tidy.lower()
+    # A code such as 007 is not the number 7.
+    if not (tidy.isdigit() and tidy.startswith("0")):
+        for parse in (float, datetime.fromisoformat):
+            with suppress(ValueError, OverflowError):
+                yield spell(parse(tidy))
+                return
 
 
 class Scorer:
@@ -98,6 +130,9 @@ class Scorer:
         for at, feature in enumerate(self.features):
             codes, cells = pd.factorize(self.column(rows, feature["name"]))
             encode = self.levels if feature["type"] == "category" else self.numbers
+            if feature["type"] == "category" and cells.dtype.kind == "f" and cells.dtype.itemsize == 4:
+                # By the shortest decimal, so that 0.1 is not 0.10000000149.
+                cells = cells.to_numpy(np.float32).astype(str).astype(float)
             values[:, at] = np.append(encode(feature, cells.tolist()), np.nan)[codes]
             if feature.get("absent_is_zero") and np.isnan(values[:, at]).any():
                 raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
@@ -126,18 +161,14 @@ class Scorer:
         raise ValueError(f"the rows have no column {name!r}, which the model needs")
 
     def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
-        """Each cell's position among the categories. One that training did not see is missing."""
+        """Each cell's position among the categories. One that training did not see is missing, with a warning."""
         known = {level: code for code, level in enumerate(feature["categories"])}
-
-        def code(cell: Any) -> float:
-            text = unicodedata.normalize("NFC", str(cell))
-            tidy = text.strip().replace("\xa0", " ")
-            whole, _, fraction = tidy.partition(".")
-            is_whole = whole.lstrip("-").isdigit() and not fraction.strip("0")
-            flag = tidy.lower() if tidy.lower() in ("true", "false") else tidy
-            return next((known[form] for form in (text, tidy, whole if is_whole else flag) if form in known), np.nan)
-
-        return [code(cell) for cell in cells]
+        codes = [next((known[form] for form in readings(cell) if form in known), None) for cell in cells]
+        strangers = (str(cell).strip() for cell, code in zip(cells, codes, strict=True) if code is None)
+        if unseen := [text for text in strangers if text.lower() not in NO_NUMBER.union(self.schema["missing"])]:
+            message = f"{feature['name']!r} has categories unseen in training, such as {unseen[0]!r}, read as missing"
+            warnings.warn(message, stacklevel=2)
+        return np.array(codes, float)
 
     def numbers(self, feature: dict[str, Any], cells: list[Any]) -> Any:
         """Each cell as an f32, moved where rounding would carry it across one of the trees' cuts."""
