@@ -17,6 +17,12 @@ pub fn ideals(truth: &Truth) -> Vec<f32> {
     truth.queries.bests(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }
 
+/// Whether some query has rows of unequal grades.
+pub fn has_pairs(Truth { queries, labels, .. }: &Truth) -> bool {
+    let differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
+    (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(differ))
+}
+
 /// `ranked` has each row's margin and label, best margin first. Each pair of unequal labels is a
 /// logistic loss, weighted by the NDCG that swapping them would change.
 pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut [[f32; 2]]) {

@@ -130,6 +130,9 @@ impl Model {
         let damaged = |cause: &dyn std::fmt::Display| {
             Error::input(format!("this is not a whole Hothouse model ({cause}). Export it again, or replay its run"))
         };
+        if json.starts_with(br#"{"learner":"#) {
+            return Err(Error::input("this is a model for XGBoost. For Hothouse, export the run with --format model"));
+        }
         let header: Header = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
         if header.format != FORMAT {
             return Err(damaged(&"it has another format"));

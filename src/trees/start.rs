@@ -81,6 +81,13 @@ impl Start {
             ..Labels::default()
         };
         labels.ideals = lambdas::ideals(&labels.train);
+        if objective == Objective::Lambdarank && !lambdas::has_pairs(&labels.train) {
+            warnings.push(
+                "no training query has two different grades, so there is no order to learn and every ranking \
+                 scores 1. Check data.query"
+                    .into(),
+            );
+        }
         let mut totals = labels.train.class_totals(target.classes.len());
         let mut baseline = None;
         if let Some(asked) = &model.class_weight {

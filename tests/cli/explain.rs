@@ -184,12 +184,26 @@ fn changed_data_is_doubted_and_without_any_the_model_still_speaks() {
 }
 
 #[test]
+fn a_querys_weight_counts_in_its_positions() {
+    let sandbox = Sandbox::new();
+    // Each query's best grade is its weight.
+    let query = |(query, weight): (usize, &u32)| format!("q{query},1,{weight},{weight}\nq{query},0,0,{weight}\n");
+    let rows: String = [1, 3, 0].iter().cycle().take(30).enumerate().map(query).collect();
+    sandbox.write("lists.csv", format!("who,x,grade,w\n{rows}"));
+    let roles = "--target grade --set data.query=who --set data.weight=w --set split.method=none";
+    sandbox.ok(&format!("train lists.csv --device cpu --set model.rounds=2 {roles}"));
+    let top = &sandbox.json("explain last")["positions"][0];
+    assert_eq!((top["queries"].as_u64(), top["ideal"].as_f64()), (Some(20), Some(2.5)));
+}
+
+#[test]
 fn an_export_for_xgboost_replaces_its_own_files_and_no_others() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK);
     for _ in 0..2 {
         assert_eq!(sandbox.json("export last --format xgboost -o m.json")["scorer"], "m_scorer.py");
     }
+    assert!(sandbox.refused(2, "explain m.json").contains("a model for XGBoost"));
     sandbox.write("m_scorer.py", "mine");
     assert!(sandbox.refused(2, "export last --format xgboost -o m.json").contains("m_scorer.py is in the way"));
     assert!(sandbox.refused(2, "export last --format xgboost").contains("-o NAME.json"));

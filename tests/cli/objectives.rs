@@ -35,6 +35,15 @@ fn a_role_or_another_librarys_word_chooses_the_objective() {
 }
 
 #[test]
+fn queries_with_nothing_to_rank_are_named() {
+    let sandbox = with_claims();
+    for (query, is_named) in [("x", true), ("change", true), ("who", false)] {
+        let run = sandbox.json(&format!("{TRAIN} count --set data.query={query}"));
+        assert_eq!(run["warnings"].to_string().contains("no order to learn"), is_named, "{run}");
+    }
+}
+
+#[test]
 fn constraints_and_class_weights_survive_a_saved_config() {
     let sandbox = Sandbox::with_table();
     let settings = "--set model.monotone_constraints=x=-1 --set model.interaction_constraints=[[x,y],[colour]] \

@@ -140,6 +140,10 @@ impl Study {
         let (mut places, mut misses) = (vec![Vec::new(); POSITIONS], Vec::new());
         let discount = |place: usize| 1.0 / (place as f64 + 2.0).log2();
         for list in rows.chunk_by(|&one, &other| query(one) == query(other)) {
+            let weight = list.iter().map(|&row| labels.weight(row)).sum::<f64>() / list.len() as f64;
+            if weight == 0.0 {
+                continue;
+            }
             let mut ideal: Vec<_> = list.iter().copied().enumerate().collect();
             ideal.sort_by(|one, other| labels.targets[other.1].total_cmp(&labels.targets[one.1]));
             for (rightful, &(place, row)) in ideal.iter().enumerate() {
@@ -147,7 +151,7 @@ impl Study {
                 misses.extend((lost > 0.0).then(|| Miss::new(row, lost, scores[row], place)));
             }
             for ((pairs, &row), &(_, best)) in places.iter_mut().zip(list).zip(&ideal) {
-                pairs.push(Pair { predicted: labels.targets[row], actual: labels.targets[best], weight: 1.0 });
+                pairs.push(Pair { predicted: labels.targets[row], actual: labels.targets[best], weight });
             }
         }
         let position = |(position, pairs): (usize, &Vec<Pair>)| Position {

@@ -60,7 +60,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
             Some(_) if branch.is_folded => "▸ ",
             Some(_) => "▾ ",
         };
-        let missing = muted(if has_missing { " or missing" } else { "" });
+        let missing = muted(if has_missing { " (or is missing)" } else { "" });
         let mut line = text::fit_line(Line::from(vec![muted(lines), Span::raw(condition), missing]), room as u16);
         let share = format!("{:.1} %", 100.0 * covers[branch.node] / covers[0]);
         line.push_span(text::right(&share, (room + SHARE_WIDTH).saturating_sub(line.width())));
