@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use unicode_normalization::UnicodeNormalization;
 use unicode_width::UnicodeWidthStr;
 
-const STAND_INS: [(&str, char); 24] = [
+const STAND_INS: [(&str, char); 25] = [
     ("╭╮╰╯┌┐└┘├┤┬┴┼✓±", '+'),
     ("─–−—·╌", '-'),
     ("│‖", '|'),
@@ -13,10 +13,11 @@ const STAND_INS: [(&str, char); 24] = [
     ("┄…▫▖▏▎░", '.'),
     ("┊", ':'),
     ("▁▂", '_'),
-    ("▃▄□○◇", 'o'),
+    ("▃▄□●◇", 'o'),
+    ("○", 'O'),
     ("▅▆▇█■▉▊▋▌▍▓▒", '#'),
     ("▣", '@'),
-    ("◆●•★", '*'),
+    ("◆•★", '*'),
     ("✗×", 'x'),
     ("←≤◂", '<'),
     ("→≥▸›", '>'),

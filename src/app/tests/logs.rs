@@ -82,7 +82,7 @@ fn what_was_set_comes_along_to_another_kind_or_else_comes_back_with_its_own() {
     assert_eq!((bpr.model.l2, bpr.eval.every), (defaults.model.l2, defaults.eval.every));
     assert!(matches!(&state.notice, Some(Notice::Done(said)) if said.ends_with("als again: model.l2")));
 
-    press(&mut state, "l");
+    press(&mut state, "\ntrees\n");
     let trees = as_stored(&state.setup.config);
     assert_eq!((trees.model.kind, trees.split.method, trees.eval.metrics), (ModelKind::Trees, None, vec![]));
 
