@@ -38,7 +38,7 @@ impl Types<'_> {
     }
 
     fn is_time(&self, node: &Expr) -> bool {
-        matches!(self.of(node), DataType::Date | DataType::Datetime(..))
+        matches!(self.of(node), DataType::Date | DataType::Datetime(..) | DataType::Time)
     }
 
     fn is_number(&self, node: &Expr) -> bool {

@@ -156,6 +156,7 @@ fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
         ("area ^ 2", "POW(a, 2)"),
         ("sold > 20240101", "a time against a number"),
         ("sold + area", "a time against a number"),
+        ("CAST(sold AS TIME) > 43200", "a time against a number"),
         ("CAST(city AS INT)", "TRY_CAST"),
         ("string_to_array(city, 'o')", "it gives lists"),
         (&long, "nested too deeply"),
