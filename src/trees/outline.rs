@@ -10,7 +10,7 @@ use super::sizes::{Sizes, SparseSizes};
 use crate::config::Config;
 use crate::data::{ColumnType, Dataset, Step, Watch};
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Footprint, Ledger};
+use crate::memory::{Concession, Footprint, Ledger, Purpose};
 use crate::progress::{Observer, Progress};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -139,7 +139,10 @@ impl TableOutline {
         let pages = demand.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
         let bins = bins + pages.map(|(page, entries)| SparseSizes::new(&layout, page, entries).footprint()).sum();
         let (_, trainer) = Room::share(sizes, &demand, &config.memory, room.saturating_sub(bins.bytes()));
-        (bins + trainer).after(binning).after(summarising)
+        let peak = (bins + trainer).after(binning).after(summarising);
+        // Pieces of a batch fill the room to within a row, and how nearly differs from pass to pass.
+        let filled = if peak.concessions.contains(&Concession::SmallerUploads) { room } else { 0 };
+        peak.after(Footprint::of(Purpose::Staging, filled))
     }
 }
 
