@@ -1,4 +1,4 @@
-//! Scores a model that ranks items, from its baselines to its outcome.
+//! Scores a model of a log, from its baselines to its outcome.
 
 use std::time::Instant;
 
@@ -13,13 +13,13 @@ use crate::progress::{Ending, Outcome, Ready, Round, Scores};
 use crate::units;
 
 /// The most users that the final scores are over. Each costs a pass over all the items.
-pub const FINAL_USERS: usize = 100_000;
+const FINAL_USERS: usize = 100_000;
 
 pub struct Judge<'a> {
     form: Form,
     metrics: &'a [Metric],
     /// On the users of the curves, and on those of the final scores.
-    curves: Evaluation<'a>,
+    pub curves: Evaluation<'a>,
     last: Evaluation<'a>,
     sampled_users: [u32; 2],
     popularity: Vec<u32>,
@@ -28,11 +28,12 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form) -> Self {
+    pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, offset: f64) -> Self {
         let started = Instant::now();
         let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];
-        let [curves, last] =
-            sampled_users.map(|users| Evaluation::new(log, metrics, &config.eval, 0.0, users as usize));
+        // Ratings are cheap to score, so all of them always are.
+        let most_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
+        let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, offset, users));
         let popularity = popularity(&log.train, form);
         Self { form, metrics, curves, last, sampled_users, popularity, seconds: started.elapsed().as_secs_f64() }
     }
@@ -49,9 +50,15 @@ impl<'a> Judge<'a> {
         self.timed(|judge| judge.curves.of_ranking(top))
     }
 
-    /// `top` ranks by the model of the `best` round. The seconds of preparing and training are left at 0.
-    pub fn outcome(mut self, rounds: u32, best: Round, ending: Ending, top: Top) -> Result<Outcome> {
-        let valid = if self.curves.is_whole { best.valid } else { self.timed(|judge| judge.last.of_ranking(top))? };
+    /// `score` is of the model of the `best` round. The seconds of preparing and training are left at 0.
+    pub fn outcome(
+        mut self,
+        rounds: u32,
+        best: Round,
+        ending: Ending,
+        score: impl FnOnce(&Evaluation) -> Result<Scores>,
+    ) -> Result<Outcome> {
+        let valid = if self.curves.is_whole { best.valid } else { self.timed(|judge| score(&judge.last))? };
         let [baseline, repeat_baseline] = self.timed(|judge| judge.last.baselines(&judge.popularity));
         let verdict = advice::against_baselines(self.metrics[0], &valid, [&baseline, &repeat_baseline], self.form);
         let users = units::count(self.sampled_users[1].into());

@@ -9,11 +9,10 @@ use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
-use super::evaluation::{self, Evaluation};
-use super::judge::FINAL_USERS;
+use super::evaluation;
+use super::judge::Judge;
 use super::model::{Form, Model};
-use super::rounds::{Rounds, Snapshots};
-use super::transpose::popularity;
+use super::rounds::{Rounds, Snapshots, Trained};
 use crate::config::{Config, Feedback, ModelKind};
 use crate::data::Log;
 use crate::error::{Error, Result};
@@ -21,7 +20,6 @@ use crate::memory::Ledger;
 use crate::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
 use crate::random::{Purpose, Stream};
 use crate::rounds::Continuity;
-use crate::units;
 
 pub fn train(
     device: &dyn Device,
@@ -58,53 +56,26 @@ pub fn train_from(
     let buckets = problem.buckets(device);
     let prepare_seconds = started.elapsed().as_secs_f64();
 
-    let scoring = Instant::now();
-    // Ratings are cheap to score, so all of them always are.
-    let evaluation = |users: usize| {
-        Evaluation::new(log, &metrics, &config.eval, offset, if form == Form::ExplicitAls { usize::MAX } else { users })
-    };
-    let curves = evaluation(config.eval.users as usize);
-    let popularity = popularity(&log.train, form);
-    let [baseline, repeat_baseline] = curves.baselines(&popularity);
-    let mut evaluate_seconds = scoring.elapsed().as_secs_f64();
-    if super::keeps_best(config, !baseline.is_empty()) {
+    let mut judge = Judge::new(log, &metrics, config, form, offset);
+    let ready = judge.ready(0, Vec::new());
+    if super::keeps_best(config, !ready.baseline.is_empty()) {
         // Now, so that a run with no room for the copy is refused before it starts.
         trainer.keep()?;
     }
-    let predicted_bytes = ledger.usage().peak_bytes;
-    let sampled_users = (!curves.is_whole).then_some(config.eval.users);
-    let ready = Ready {
-        metrics: metrics.clone(),
-        baseline,
-        repeat_baseline,
-        sampled_users,
-        buckets,
-        predicted_bytes,
-        warnings: Vec::from_iter(ledger.take_warning()),
-        ..Ready::default()
-    };
-    observer.report(Progress::Ready(ready));
+    let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
+    observer.report(Progress::Ready(Ready { buckets, predicted_bytes, warnings, ..ready }));
 
-    let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &curves, ledger };
-    let trained = rounds.run(trainer.as_mut(), continuity, observer)?;
-
-    let scoring = Instant::now();
-    let last = evaluation(FINAL_USERS.max(config.eval.users as usize));
-    let valid = if curves.is_whole { trained.best.valid } else { last.of_model(trainer.as_mut())? };
-    let [baseline, repeat_baseline] = last.baselines(&popularity);
-    evaluate_seconds += trained.evaluate_seconds + scoring.elapsed().as_secs_f64();
-    let mut warnings =
-        Vec::from_iter(advice::against_baselines(metrics[0], &valid, [&baseline, &repeat_baseline], form));
-    if !last.is_whole {
-        let users = units::count(FINAL_USERS.max(config.eval.users as usize) as u64);
-        warnings.push(format!("the scores are over a sample of {users} users. Raise eval.users to score more"));
-    }
+    let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &judge.curves, ledger };
+    let Trained { rounds, best, ending, train_seconds, evaluate_seconds } =
+        rounds.run(trainer.as_mut(), continuity, observer)?;
+    judge.seconds += evaluate_seconds;
+    let mut outcome = judge.outcome(rounds, best, ending, |last| last.of_model(trainer.as_mut()))?;
 
     let [users, items] = trainer.finish()?;
     if [&users, &items].iter().any(|side| {
         side.values.par_chunks(1 << 16).any(|values| !values.iter().fold(true, |all, value| all & value.is_finite()))
     }) {
-        return Err(diverged(form, trained.best.round));
+        return Err(diverged(form, outcome.best_round));
     }
     let model = Model {
         form,
@@ -116,22 +87,8 @@ pub fn train_from(
         l2,
         neighbors: None,
     };
-    warnings.splice(0..0, advice::on_scale(&model, &log.train));
-    let outcome = Outcome {
-        rounds: trained.rounds,
-        best_round: trained.best.round,
-        ending: trained.ending,
-        train: trained.best.train,
-        valid,
-        baseline,
-        repeat_baseline,
-        read_seconds: 0.0,
-        prepare_seconds,
-        train_seconds: trained.train_seconds,
-        evaluate_seconds,
-        warnings,
-    };
-    Ok((model, outcome))
+    outcome.warnings.splice(0..0, advice::on_scale(&model, &log.train));
+    Ok((model, Outcome { prepare_seconds, train_seconds, ..outcome }))
 }
 
 impl<'a> Problem<'a> {

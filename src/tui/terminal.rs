@@ -109,3 +109,36 @@ fn restore() {
     let _ = terminal::disable_raw_mode();
     let _ = execute!(io::stdout(), Print(FREE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use portable_pty::{CommandBuilder, PtySize, native_pty_system};
+
+    use super::*;
+
+    /// Runs itself again in a terminal of its own, and panics there.
+    #[test]
+    fn a_panic_gives_the_terminal_back_before_it_is_reported() {
+        const IS_CHILD: &str = "HOTHOUSE_TEST_PANICS";
+        if std::env::var_os(IS_CHILD).is_some() {
+            let mut screen = Screen::open().unwrap();
+            screen.hold_mouse(true).unwrap();
+            screen.draw(|_| panic!("on purpose")).unwrap();
+        }
+        let terminal = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["--nocapture", "a_panic_gives_the_terminal_back"]);
+        command.env(IS_CHILD, "1");
+        let mut child = terminal.slave.spawn_command(command).unwrap();
+        drop(terminal.slave);
+        let mut written = Vec::new();
+        terminal.master.try_clone_reader().unwrap().read_to_end(&mut written).ok();
+        assert!(!child.wait().unwrap().success());
+        let written = String::from_utf8_lossy(&written);
+        // A line feed gains its carriage return only once raw mode is off.
+        let steps = [HOLD_MOUSE, FREE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|step| written.find(step));
+        assert!(steps[0].is_some() && steps.is_sorted(), "{written:?}");
+    }
+}

@@ -80,7 +80,7 @@ pub fn train(
     }
     let (neighbors, train_seconds) = (kept.neighbors, started.elapsed().as_secs_f64());
 
-    let mut judge = Judge::new(log, &metrics, config, Form::Neighbors);
+    let mut judge = Judge::new(log, &metrics, config, Form::Neighbors, 0.0);
     observer.report(Progress::Ready(judge.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
     let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
         let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
@@ -90,8 +90,11 @@ pub fn train(
     observer.report(Progress::Round(round.clone()));
     let (memory, pool) = (ledger.usage(), PoolReport::default());
     observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
-    let mut outcome =
-        Outcome { prepare_seconds, train_seconds, ..judge.outcome(1, round, Ending::AllRounds, &mut rank)? };
+    let mut outcome = Outcome {
+        prepare_seconds,
+        train_seconds,
+        ..judge.outcome(1, round, Ending::AllRounds, |last| last.of_ranking(&mut rank))?
+    };
     if neighbors.nonzeros() == 0 {
         outcome.warnings.insert(0, "no user has two items in training, so no item has a neighbour".to_owned());
     }

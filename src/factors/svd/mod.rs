@@ -59,7 +59,7 @@ pub fn train(
         return Err(Error::Interrupted);
     }
     let prepare_seconds = started.elapsed().as_secs_f64();
-    let mut judge = Judge::new(log, &metrics, config, Form::Svd);
+    let mut judge = Judge::new(log, &metrics, config, Form::Svd, 0.0);
     let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
     observer.report(Progress::Ready(ready));
 
@@ -105,7 +105,9 @@ pub fn train(
     let train_seconds = started.elapsed().as_secs_f64() - (judge.seconds - earlier_scoring);
 
     let best = stopping.best().cloned().unwrap_or(last);
-    let mut outcome = judge.outcome(round, best, ending, &mut |users, excluded, k| top(&items, users, excluded, k))?;
+    let mut outcome = judge.outcome(round, best, ending, |last| {
+        last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
+    })?;
     (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
     if rank < factors {
         let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
