@@ -63,7 +63,8 @@ pub fn test_scores(run: &Record) -> Option<String> {
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0;
     let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
-    let is_ranked = run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
+    let is_ranked =
+        run.kind.trains_on_logs() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
     let baseline = if is_ranked { " (the most popular items)" } else { "" };
     let facts = [
         ("run", Some(format!("{} {}", run.id, run.name))),

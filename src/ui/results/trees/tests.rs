@@ -179,8 +179,7 @@ fn no_task_keys_or_size_cause_a_panic_or_let_a_control_byte_through() {
 #[test]
 fn the_test_set_and_the_folds_show_among_the_scores() {
     let mut record = finished("0001");
-    let scores = |rmse: f64| serde_json::from_value(serde_json::json!({ "rmse": rmse })).unwrap();
-    record.metrics.test = scores(16.5);
+    record.metrics.test = serde_json::from_value(serde_json::json!({ "rmse": 16.5 })).unwrap();
     record.cross_validation =
         serde_json::from_value(serde_json::json!({ "mean": { "rmse": 15 }, "std": { "rmse": 0.25 } })).ok();
     let mut bench = Bench { state: with_runs(vec![record]), ..Bench::new(TASKS[0]) };
