@@ -10,7 +10,7 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{cursor, execute};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, CellDiffOption};
 use rustix::process::{Signal, kill_current_process_group};
 
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
@@ -43,7 +43,11 @@ impl Screen {
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        self.shown.clone_from(self.output.draw(|frame| paint(frame.buffer_mut()))?.buffer);
+        let drawn = self.output.draw(|frame| {
+            paint(frame.buffer_mut());
+            wipe_clusters(&self.shown, frame.buffer_mut());
+        })?;
+        self.shown.clone_from(drawn.buffer);
         Ok(())
     }
 
@@ -96,6 +100,16 @@ impl Drop for Screen {
     }
 }
 
+/// A terminal may give each character of a cluster, such as a flag, its own cell. Writing over the
+/// first then leaves the others behind, so their cells are written too.
+fn wipe_clusters(shown: &Buffer, next: &mut Buffer) {
+    for (at, cell) in shown.content.iter().enumerate() {
+        for behind in next.content.iter_mut().skip(at + 1).take(cell.symbol().chars().skip(1).count()) {
+            behind.set_diff_option(CellDiffOption::AlwaysUpdate);
+        }
+    }
+}
+
 fn take_over() -> io::Result<Output> {
     terminal::enable_raw_mode()?;
     execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
@@ -140,5 +154,12 @@ mod tests {
         // A line feed gains its carriage return only once raw mode is off.
         let steps = [HOLD_MOUSE, FREE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|step| written.find(step));
         assert!(steps[0].is_some() && steps.is_sorted(), "{written:?}");
+    }
+
+    #[test]
+    fn both_cells_of_a_flag_are_written_over() {
+        let (shown, mut next) = (Buffer::with_lines(["🇯🇵 a"]), Buffer::with_lines(["   a"]));
+        wipe_clusters(&shown, &mut next);
+        assert_eq!(Vec::from_iter(shown.diff(&next).iter().map(|change| change.0)), [0, 1]);
     }
 }

@@ -1,16 +1,46 @@
 //! Text measured in terminal cells. Everything here makes users' text printable first.
 
+use std::borrow::Cow;
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
+use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::theme;
 use crate::app::LineInput;
-use crate::text::printable;
+
+/// The voicing marks of half-width katakana.
+const VOICING: [char; 2] = ['\u{ff9e}', '\u{ff9f}'];
+const JOINER: char = '\u{200d}';
+
+/// Emoji presentation, a keycap or a skin tone.
+fn styles_emoji(character: char) -> bool {
+    matches!(character, '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}')
+}
+
+/// Safe to draw, and without the clusters on whose width terminals disagree, which would shift their neighbours.
+fn printable(text: &str) -> Cow<'_, str> {
+    let text = crate::text::printable(text);
+    if text.is_ascii() || !text.contains(|it: char| styles_emoji(it) || it == JOINER || VOICING.contains(&it)) {
+        return text;
+    }
+    let mut plain = String::new();
+    for cluster in text.graphemes(true) {
+        if cluster.contains(VOICING) {
+            plain.extend(cluster.nfkc());
+        } else {
+            // In some scripts a joiner is part of the spelling.
+            let is_letter = cluster.starts_with(char::is_alphabetic);
+            plain.extend(cluster.chars().filter(|&it| !styles_emoji(it) && (is_letter || it != JOINER)));
+        }
+    }
+    Cow::Owned(plain)
+}
 
 pub fn width(text: &str) -> usize {
     printable(text).width()
@@ -210,6 +240,12 @@ mod tests {
         assert_eq!([left("価格", 6), left("価格表示", 6), right("é", 3)], ["価格  ", "価格… ", "  é"]);
         assert_eq!(cut_start("/data/価格.csv", 8), "…格.csv");
         assert_eq!(left("a\x1bb", 9), r"a\u{1b}b ");
+    }
+
+    #[test]
+    fn clusters_of_disputed_width_are_drawn_plainly() {
+        let disputed = ["ｶ\u{ff9e}ｷ\u{ff9e}", "❤\u{fe0f}x", "👩\u{200d}👧", "👍\u{1f3fd}"];
+        assert_eq!(disputed.map(|text| left(text, 5)), ["\u{30ac}\u{30ae} ", "❤x   ", "👩👧 ", "👍   "]);
     }
 
     #[test]
