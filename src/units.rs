@@ -53,6 +53,7 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
 pub fn seconds(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match seconds {
+        0.000_000_5..0.000_095 => format!("{:.0} µs", seconds * 1e6),
         ..0.00995 => format!("{:.1} ms", seconds * 1e3),
         ..0.9995 => format!("{:.0} ms", seconds * 1e3),
         ..59.95 => format!("{seconds:.1} s"),
@@ -85,6 +86,7 @@ mod tests {
     fn times_and_scores_are_short() {
         let times = [0.0024, 0.0123, 4.56, 59.99, 200.0, 7300.0].map(super::seconds);
         assert_eq!(times, ["2.4 ms", "12 ms", "4.6 s", "1 min 0 s", "3 min 20 s", "2 h 1 min"]);
+        assert_eq!(super::seconds(0.000_034), "34 µs");
         let scores = [0.0, 0.123456, 15.2, 48_123.7, 3e-7].map(super::score);
         assert_eq!(scores, ["0", "0.12346", "15.200", "48124", "3.0000e-7"]);
     }

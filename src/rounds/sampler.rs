@@ -39,13 +39,29 @@ impl Sampler {
     }
 
     /// Each phase's mean seconds a round, if a sample is due. They thin out as a run goes on, so
-    /// that their number grows only with the logarithm of its time.
+    /// that their number grows only with the logarithm of its time. A quick run has one whenever its
+    /// rounds have doubled, so that the curve's cursor finds one nearby.
     pub fn take(&mut self, round: u32, at: Duration, clock: Clock, is_last: bool) -> Option<Vec<(Phase, f64)>> {
-        if !is_last && !self.at.is_zero() && at - self.at < (at / 200).max(Duration::from_millis(100)) {
+        let is_due = self.at.is_zero() || at - self.at >= (at / 200).max(Duration::from_millis(100));
+        if !is_last && !is_due && round / 2 < self.round {
             return None;
         }
         let last = std::mem::replace(self, Self { round, at, clock });
         let mean = |phase| (phase, clock.seconds_since(&last.clock, phase) / f64::from(round - last.round));
         Some(PHASES.into_iter().map(mean).filter(|(_, seconds)| *seconds > 0.0).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quick_run_is_sampled_as_its_rounds_double_and_then_by_time() {
+        let mut sampler = Sampler::new(0, Clock::default());
+        let sampled = (1..=350_u32).filter(|&round| {
+            sampler.take(round, Duration::from_millis(round.into()), Clock::default(), round == 350).is_some()
+        });
+        assert_eq!(Vec::from_iter(sampled), [1, 2, 4, 8, 16, 32, 64, 128, 228, 328, 350]);
     }
 }
