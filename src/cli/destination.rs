@@ -27,6 +27,7 @@ impl Destination {
         let path = output.filter(|path| !is_stdout(path)).map(files::expand_home);
         if let Some(path) = &path {
             let store = context.store()?;
+            store.refuse_to_write_inside(path)?;
             let id = store.find(run).or_else(|_| store.find_any(run));
             let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
             if inputs.any(|input| data::is_read_from(&files::expand_home(input), path)) {

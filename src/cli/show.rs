@@ -42,9 +42,7 @@ pub fn device(run: &Record) -> Option<String> {
 /// Such as `valid rmse 15.213`.
 pub fn headline(run: &Record) -> Option<String> {
     let (metric, value) = run.headline()?;
-    let held_out = if run.folds.is_empty() { "valid" } else { "mean" };
-    let part = if run.metrics.valid.0.is_empty() { "train" } else { held_out };
-    Some(format!("{part} {} {}", metric.name(), score(value)))
+    Some(format!("{} {} {}", run.headline_part(), metric.name(), score(value)))
 }
 
 /// The status, with the reason for a wait.

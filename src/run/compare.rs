@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Record, Scores, Store};
-use crate::config::{Config, Difference, Metric};
+use crate::config::{Config, Derivation, Difference, Metric};
 use crate::error::Result;
 use crate::units;
 
@@ -62,13 +62,22 @@ impl Comparison {
             (!keys.is_empty()).then(|| keys.join(", "))
         };
         let other_data = begun.iter().find(|(run, _)| run.data_hash != begun[0].0.data_hash);
+        let other_target = begun.iter().any(|(_, config)| making_of_target(config) != making_of_target(begun[0].1));
+        let valid_rows = |run: &Record| run.rows.map(|rows| rows.valid);
+        let other_rows = begun.iter().find(|(run, _)| valid_rows(run) != valid_rows(begun[0].0));
         let warnings = [
             other_data.map(|(run, _)| format!("the data differs between runs {} and {}", begun[0].0.id, run.id)),
-            among(|key| CHOOSING_TASK.contains(&key)).map(|keys| format!("what is predicted differs ({keys})")),
+            among(|key| CHOOSING_TASK.contains(&key))
+                .or_else(|| other_target.then(|| "data.derive".to_owned()))
+                .map(|keys| format!("what is predicted differs ({keys})")),
             among(|key| key.starts_with("split.") || CHOOSING_ROWS.contains(&key))
                 .map(|keys| format!("the split differs ({keys}), so the scores may be of different rows")),
         ];
-        let warnings = warnings.into_iter().flatten().collect();
+        let mut warnings: Vec<_> = warnings.into_iter().flatten().collect();
+        // Many settings can leave rows out, such as what counts as missing.
+        if let Some((run, _)) = other_rows.filter(|_| warnings.is_empty()) {
+            warnings.push(format!("runs {} and {} have different numbers of validation rows", begun[0].0.id, run.id));
+        }
         Self { runs, configs, settings, warnings }
     }
 
@@ -121,4 +130,16 @@ impl Comparison {
         };
         metrics.into_iter().map(row).collect()
     }
+}
+
+/// If the target is derived, its entry of `data.derive` and those that it may read.
+fn making_of_target(config: &Config) -> Vec<&Derivation> {
+    let mut making = Vec::<&Derivation>::new();
+    for column in config.data.derive.iter().rev() {
+        let is_read = making.iter().any(|later| later.expression.contains(&column.name));
+        if is_read || config.data.target.as_ref() == Some(&column.name) {
+            making.push(column);
+        }
+    }
+    making
 }

@@ -30,6 +30,8 @@ impl Store {
             return Err(Error::input("a name cannot be empty"));
         } else if name == "last" || name.ends_with("/best") {
             return Err(Error::input(format!("\"{name}\" already has a meaning where a run is named. Choose another")));
+        } else if name.parse::<u64>().is_ok() || Shelf::Sweeps.number_of(name).is_some() {
+            return Err(Error::input(format!("commands would take \"{name}\" for an id. Put a word in the name")));
         }
         self.relabel(id, |labels| labels.name = name.to_owned())
     }

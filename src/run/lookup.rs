@@ -74,12 +74,13 @@ impl Store {
         if let Some(sweep) = reference.strip_suffix("/best") {
             return Ok(vec![self.best_of(sweep)?]);
         }
+        // Before the store is listed, since an export may name every run in it.
+        if let Some(id) = reference.parse().ok().map(|number| Shelf::Runs.id_of(number)).filter(|id| self.holds(id)) {
+            return Ok(vec![id]);
+        }
         let mut ids = self.ids(Shelf::Runs)?;
         if reference == "last" {
             return Ok(ids.pop().into_iter().collect());
-        }
-        if let Some(id) = reference.parse().ok().map(|number| Shelf::Runs.id_of(number)).filter(|id| ids.contains(id)) {
-            return Ok(vec![id]);
         }
         let named: Vec<_> =
             self.list()?.runs.into_iter().filter(|run| run.name == reference).map(|run| run.id).collect();

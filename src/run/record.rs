@@ -161,6 +161,12 @@ impl Record {
             .copied()
     }
 
+    /// The rows that the headline is of: `valid`, `train`, or the `mean` over folds.
+    pub fn headline_part(&self) -> &'static str {
+        let held_out = if self.folds.is_empty() { "valid" } else { "mean" };
+        if self.metrics.valid.0.is_empty() { "train" } else { held_out }
+    }
+
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
         let is_log = self.kind.trains_on_logs();
         let train = Scores::new(metrics, train, |metric| !is_log || metric == Metric::Loss);

@@ -53,7 +53,7 @@ impl Shelf {
         }
     }
 
-    fn number_of(self, id: &str) -> Option<u64> {
+    pub fn number_of(self, id: &str) -> Option<u64> {
         id.trim_start_matches('s').parse().ok().filter(|number| self.id_of(*number) == id)
     }
 

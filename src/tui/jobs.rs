@@ -11,6 +11,7 @@ use crate::run::{Store, own_program};
 pub fn save(store: &Store, save: Save) -> Result<Event> {
     let path = files::expand_home(&save.path);
     let save = Save { path: std::path::absolute(&path).unwrap_or(path), ..save };
+    store.refuse_to_write_inside(&save.path)?;
     if !save.overwrite && save.path.symlink_metadata().is_ok() {
         return Ok(Event::Exists(save));
     }

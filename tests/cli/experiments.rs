@@ -17,6 +17,7 @@ fn labels_given_while_a_run_trains_outlive_its_worker() {
     assert_eq!([&run["name"], &run["tags"], &run["note"]], [&json!("deep"), &json!(["a", "c"]), &json!("promising")]);
     assert_eq!(sandbox.list("runs --tag c"), [run]);
     assert!(sandbox.refused(2, "rename deep last").contains("already has a meaning"));
+    assert!(["1", "s001"].iter().all(|id| sandbox.refused(2, &format!("rename deep {id}")).contains("for an id")));
     assert!(sandbox.refused(2, &format!("rename deep {}", "x".repeat(201))).contains("at most 200"));
 }
 
@@ -84,4 +85,43 @@ fn exporting_over_a_config_keeps_its_comments() {
     sandbox.ok("export last --format config -o mine.toml");
     assert!(["# Mine\n", "n_estimators = 7 # for now\n"].iter().all(|line| sandbox.read("mine.toml").contains(line)));
     assert_eq!(sandbox.json("train mine.toml")["model_hash"], run["model_hash"]);
+}
+
+#[test]
+fn no_output_takes_the_place_of_a_runs_own_files() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    std::os::unix::fs::symlink(sandbox.path("store/runs/0001/model.json"), sandbox.path("link.html")).unwrap();
+    for line in [
+        "export 1 --format report -o store/runs/0001/model.json",
+        "export 1 --format report -o link.html",
+        "predict 1 table.csv -o store/runs/0001/journal.jsonl",
+    ] {
+        assert!(sandbox.refused(2, line).contains("among the files of run 0001"), "{line}");
+    }
+    sandbox.ok("export 1 --format report -o store/report.html");
+}
+
+#[test]
+fn a_comparison_warns_of_a_target_or_rows_that_other_settings_changed() {
+    let sandbox = Sandbox::with_table();
+    for scale in [1, 1000] {
+        sandbox.ok(&format!(
+            "train table.csv --target t --set model.rounds=2 --set data.drop=y,s \
+             --set data.derive={{s='y/{scale}',t='s+1'}}"
+        ));
+    }
+    assert_eq!(sandbox.json("compare 1 2")["warnings"], json!(["what is predicted differs (data.derive)"]));
+    sandbox.ok(QUICK);
+    let missing = Vec::from_iter((40..100).map(|y| format!("'{y}.5'"))).join(",");
+    sandbox.ok(&format!("{QUICK} --set data.missing=[{missing}]"));
+    assert!(sandbox.ok("compare 3 4").contains("runs 0003 and 0004 have different numbers of validation rows"));
+}
+
+#[test]
+fn a_sweeps_report_says_when_its_scores_are_means_over_folds() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok("sweep table.csv --target y --set model.rounds=2 --set split.folds=2 --over model.l2=1,9");
+    let page = sandbox.ok("export s001 --format report");
+    assert!(page.contains("<th>mean rmse</th>") && page.contains("mean rmse by model.l2"));
 }

@@ -49,7 +49,8 @@ fn the_queue_is_reordered_and_cancelled_and_no_death_jams_it() {
     assert_eq!([&waiting[0]["status"], &waiting[0]["waiting"]], ["queued", "the CPU is busy with 1 run"]);
     assert_eq!(order(&sandbox, "queue"), "0002 0003 0004 0005 0006");
     assert!(sandbox.list("queue")[0]["needed_bytes"].as_u64() > Some(0));
-    assert_eq!(order(&sandbox, "queue first 0005"), "0005 0002 0003 0004 0006");
+    assert_eq!(sandbox.list("queue first 0005")[0]["reason"], "the CPU is busy with 1 run");
+    assert_eq!(order(&sandbox, "queue"), "0005 0002 0003 0004 0006");
     assert_eq!(order(&sandbox, "queue up last"), "0005 0002 0003 0006 0004");
     assert_eq!(order(&sandbox, "queue last 2"), "0005 0003 0006 0004 0002");
     assert!(sandbox.refused(2, "queue down 0001").contains("not waiting"));

@@ -8,11 +8,24 @@ mod report;
 
 use std::path::Path;
 
-use super::{Store, is_sweep};
+use super::{Store, is_sweep, noun_of};
 use crate::data;
 use crate::error::{Error, Result};
+use crate::files;
 
 impl Store {
+    /// Refuses an output in the folder of a run or a sweep, where it could take the place of a model.
+    pub fn refuse_to_write_inside(&self, output: &Path) -> Result<()> {
+        let real = output.canonicalize().unwrap_or_else(|_| output.to_owned());
+        let Ok(folder) = files::folder_of(&real).canonicalize() else { return Ok(()) };
+        let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        if self.folder(id).is_ok_and(|own| files::is_same_file(&own, &folder)) {
+            let (output, noun) = (output.display(), noun_of(id));
+            return Err(Error::input(format!("{output} is among the files of {noun} {id}. Write to another folder")));
+        }
+        Ok(())
+    }
+
     /// Refuses an output that would take the place of a run's or a sweep's data, or of a part of it.
     pub fn refuse_to_overwrite_data(&self, id: &str, output: &Path) -> Result<()> {
         let Ok(config) = self.config(id) else { return Ok(()) };

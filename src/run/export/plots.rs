@@ -112,8 +112,9 @@ pub fn settings(sweep: &Sweep, trials: &[Record]) -> Html {
             let hint = format!("run {}: {} with {text}", trial.id, units::score(score));
             Mark { class: if rank == 0 { "c1" } else { "c0 faint" }.into(), at: (x, score), is_best: rank == 0, hint }
         };
+        let (best, metric, _) = scored.first()?;
         Chart {
-            title: format!("valid {} by {key}", scored.first()?.1.name()),
+            title: format!("{} {} by {key}", best.headline_part(), metric.name()),
             x_name: format!("{key}{}", if *log { " (log scale)" } else { "" }),
             is_x_log: *log,
             is_x_whole: scored.iter().all(|(trial, ..)| trial.values.get(key).is_some_and(|value| value.is_i64())),

@@ -162,8 +162,8 @@ fn results(comparison: &Comparison) -> Html {
 fn leaderboard(sweep: &Sweep, trials: &[Record]) -> Html {
     let metric = trials
         .iter()
-        .find_map(Record::headline)
-        .map_or("score".into(), |(metric, _)| format!("valid {}", metric.name()));
+        .find_map(|trial| Some(format!("{} {}", trial.headline_part(), trial.headline()?.0.name())))
+        .unwrap_or_else(|| "score".to_owned());
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
     let names = keys().map(|key| key.trim_start_matches("model."));
     let header =

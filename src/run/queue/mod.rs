@@ -20,7 +20,7 @@ pub(super) use self::seat::{Request, Seat};
 use super::store::LOCK;
 use super::{Store, lock};
 use crate::error::{Error, Result};
-use crate::monitor::Snapshot;
+use crate::monitor::{Monitor, Snapshot};
 
 const FORMAT: u32 = 1;
 /// How often a waiting worker looks at its ticket, and how often any one of them schedules.
@@ -75,7 +75,9 @@ impl Store {
             Move::Last => last,
         };
         waiting.insert(to, ticket);
-        (first..).zip(waiting).try_for_each(|(place, ticket)| queue.write(&Ticket { place, ..ticket }))
+        (first..).zip(waiting).try_for_each(|(place, ticket)| queue.write(&Ticket { place, ..ticket }))?;
+        // The reasons for waiting follow from the order.
+        queue.advance(|| Monitor::open().sample())
     }
 }
 
