@@ -39,6 +39,15 @@ fn ids_are_distinct_under_a_race_and_never_reused() {
 }
 
 #[test]
+fn a_clone_keeps_a_runs_name_but_not_a_trials() {
+    let (_folder, store) = store();
+    let run = create(&store, "a-3");
+    assert_eq!(store.config_to_clone("0001").unwrap().name.as_deref(), Some("a-3"));
+    store.save_record(&Record { trial: Some(3), ..run.record }).unwrap();
+    assert_eq!(store.config_to_clone("0001").unwrap().name, None);
+}
+
+#[test]
 fn a_run_lives_exactly_as_long_as_its_lock() {
     let (_folder, store) = store();
     let run = create(&store, "a");

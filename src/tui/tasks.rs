@@ -109,7 +109,7 @@ impl Tasks {
         match effect {
             Effect::Open(path) => self.ask(Lane::Open, move || browse::open(&path).map(Event::Opened)),
             Effect::Clone(id) => {
-                self.ask(Lane::Open, move || store.config(&id).map(|config| Event::Cloned(id, config)))
+                self.ask(Lane::Open, move || store.config_to_clone(&id).map(|config| Event::Cloned(id, config)))
             }
             // A listing slower than the tick would otherwise be overtaken for ever.
             Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
