@@ -2,6 +2,7 @@
 
 use super::Extent;
 use crate::config::Config;
+use crate::data::most_slice_rows;
 use crate::factors::stored_width;
 
 const PROGRAM_BYTES: u64 = 64 << 20;
@@ -21,7 +22,11 @@ pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: 
         Extent::Table(table) => {
             let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
             let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
-            let batches = (BATCHES_HELD * table.batch_rows(config) as u64).min(2 * rows) * row_bytes;
+            let batch_rows = table.batch_rows(config);
+            // A batch may lie across two slices of a row group.
+            let slices =
+                Some(most_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
+            let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * row_bytes;
             (ROW_BYTES * rows + ENTRY_BYTES * entries + batches, 0)
         }
         Extent::Log(log) => {

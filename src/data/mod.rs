@@ -71,7 +71,7 @@ pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use recipe::Recipe;
 pub use sample::Bulk;
-pub use scan::most_batch_rows;
+pub use scan::{most_batch_rows, most_slice_rows};
 pub use select::Selection;
 pub use split::PartsFacts;
 pub use spread::Spread;

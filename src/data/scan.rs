@@ -20,6 +20,8 @@ const BATCH_BYTES: usize = 128 << 20;
 const MOST_BATCH_ROWS: usize = 4 << 20;
 /// What a Parquet page often holds. Shorter slices would unpack each page several times.
 const PAGE_ROWS: usize = 1 << 18;
+/// Past this, a wide table's pages are unpacked several times rather than held.
+const MOST_SLICE_BYTES: usize = 3 * BATCH_BYTES;
 
 /// What `visit` leaves in a batch is used again for a later one, which is quicker than new memory.
 pub fn scan(
@@ -73,6 +75,11 @@ pub fn most_batch_rows(row_bytes: usize) -> usize {
     (BATCH_BYTES / row_bytes.max(1)).min(MOST_BATCH_ROWS)
 }
 
+/// The rows of a large Parquet row group that are decoded at once, where that is more than a batch.
+pub fn most_slice_rows(row_bytes: usize) -> usize {
+    PAGE_ROWS.min(MOST_SLICE_BYTES / row_bytes.max(1))
+}
+
 /// A whole number of row groups where one fits, since a group that is a batch is never copied.
 fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
     let rows = most_batch_rows(row_bytes);
@@ -89,7 +96,7 @@ fn spans(file: &Opened, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
     let most_rows = if file.source.is_sparse() || parts.iter().all(|rows| *rows <= batch_rows) {
         batch_rows
     } else {
-        let worthwhile = if file.source.has_pages() { PAGE_ROWS } else { usize::MAX };
+        let worthwhile = if file.source.has_pages() { most_slice_rows(row_bytes) } else { usize::MAX };
         worthwhile.min(free_memory() / 4 / row_bytes).max(batch_rows)
     };
     let slices = |(part, &rows): (usize, &usize)| {
@@ -222,5 +229,16 @@ fn join_into(spare: Option<Values>, slices: &[(&Values, Range<usize>)]) -> Value
         (Some(Values::F64(_)), _) => Values::F64(doubles.concat()),
         (Some(Values::I64(_)), _) => Values::I64(integers.concat()),
         _ => levels.with_codes(codes),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slice_is_a_page_of_a_narrow_table_and_three_batches_of_a_wide_one() {
+        assert_eq!(most_slice_rows(28 * 4), 262_144);
+        assert_eq!(most_slice_rows(2048 * 4), 3 * most_batch_rows(2048 * 4));
     }
 }
