@@ -36,7 +36,8 @@ impl Trial {
     }
 
     fn data_values(&self) -> impl Iterator<Item = String> {
-        let shapes_data = |key: &str| key.starts_with("data.") || key == "model.objective";
+        // A time that is monotone gets no calendar parts.
+        let shapes_data = |key: &str| key.starts_with("data.") || matches!(key, "model.objective" | "model.monotone");
         self.values.iter().filter(move |(key, _)| shapes_data(key)).map(|(_, value)| value.to_string())
     }
 }
@@ -238,6 +239,14 @@ mod tests {
             sweep(SweepMethod::Random, 50, &["model.max_depth=2..5", "model.l1=0,1,1.0"]).trials().unwrap().len(),
             8
         );
+    }
+
+    #[test]
+    fn trials_share_data_unless_they_would_load_it_differently() {
+        for (over, is_shared) in [("model.max_depth=4,6", true), ("model.monotone=[{ x = 1 }, { day = 1 }]", false)] {
+            let trials = sweep(SweepMethod::Random, 2, &[over]).trials().unwrap();
+            assert_eq!(trials[0].shares_data_with(&trials[1]), is_shared, "{over}");
+        }
     }
 
     #[test]

@@ -48,7 +48,8 @@ impl Store {
     /// Measures how close a replay's factorization is to its original's, unless they are the same.
     pub(super) fn compare_factors(&self, replay: &mut Record, session: &Session) {
         let differs = |original: &&Original| Some(&original.model_hash) != replay.model_hash.as_ref();
-        let Some(Original { id, .. }) = replay.replay_of.as_ref().filter(differs) else { return };
+        let original = replay.replay_of.as_ref().filter(|_| replay.kind.trains_on_logs());
+        let Some(Original { id, .. }) = original.filter(differs) else { return };
         let measure = || {
             let new = StoredModel::open(&self.file(&replay.id, FACTORS)?)?;
             stored::closeness(&self.factors(id)?, &new, &|items, allowed| session.ranker(items, allowed))

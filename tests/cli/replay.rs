@@ -29,6 +29,7 @@ fn changed_data_exits_4_and_is_named() {
     sandbox.write("table.csv", sandbox.read("table.csv").replace(".5,", ".75,"));
     let replay = json_of(4, sandbox.command("replay 0001 --json").output().unwrap());
     assert_eq!((&replay["identical"], changed(&replay)), (&json!(false), vec!["data", "model"]));
+    assert!(!replay["warnings"].to_string().contains("could not be compared"), "{replay:#}");
     assert!(sandbox.ok("show last").contains("differs from run 0001: the data changed"));
 
     std::fs::remove_file(sandbox.path("table.csv")).unwrap();
