@@ -23,10 +23,13 @@ pub fn loading_settings(config: &Config) -> Config {
 }
 
 /// For each of the config's tables, its files' sizes and their paths within it, which may name columns.
+/// A glob is listed with each path, since only the folders from its first wildcard on name any.
 pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
     let list = |table: &Path| {
-        let describe =
-            |file: PathBuf| Ok((file.strip_prefix(table).unwrap_or(&file).to_owned(), Content::open(&file)?.len()));
+        let describe = |file: PathBuf| {
+            let with_glob = |_| PathBuf::from(format!("{} {}", table.display(), file.display()));
+            Ok((file.strip_prefix(table).map_or_else(with_glob, Path::to_path_buf), Content::open(&file)?.len()))
+        };
         files_of(table)?.into_iter().map(describe).collect()
     };
     tables(config).map(list).collect()

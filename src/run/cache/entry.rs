@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
+use super::folder::ENDING;
 use crate::error::{Error, Result};
 use crate::tape::{Playback, Recording};
 
@@ -40,7 +41,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(folder: &Path, names: [PathBuf; 2]) -> Result<Self> {
-        let file = NamedTempFile::new_in(folder).map_err(|error| Error::io("write in", folder, &error))?;
+        let file =
+            NamedTempFile::with_suffix_in(ENDING, folder).map_err(|error| Error::io("write in", folder, &error))?;
         let ((frames, queued), (give_back, spares)) = (mpsc::sync_channel(QUEUED_FRAMES), mpsc::channel());
         let thread = std::thread::spawn(move || write(file, &queued, &give_back, &names));
         Ok(Self { frames: Some(frames), spares, offset: MARK.len() as u64, thread: Some(thread) })

@@ -6,6 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+/// Only files that end so are the cache's. A store may be a folder that already had a `cache` of its own.
+pub const ENDING: &str = ".bins";
+
 pub struct Folder {
     pub path: PathBuf,
     pub limit: u64,
@@ -13,7 +16,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn entry(&self, family: &str, data_hash: &str) -> PathBuf {
-        self.path.join(format!("{family}-{data_hash:.32}.bins"))
+        self.path.join(format!("{family}-{data_hash:.32}{ENDING}"))
     }
 
     pub fn has_any(&self, family: &str) -> bool {
@@ -42,6 +45,7 @@ impl Folder {
     }
 
     fn files(&self) -> impl Iterator<Item = fs::DirEntry> {
-        fs::read_dir(&self.path).into_iter().flatten().flatten()
+        let all = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        all.filter(|file| file.file_name().as_encoded_bytes().ends_with(ENDING.as_bytes()))
     }
 }

@@ -114,7 +114,7 @@ impl BinCache {
         asked.model.max_bins = config.model.max_bins;
         let [asked, settled] = [family(&asked)?, family(config)?].map(|family| folder.entry(&family, &loaded.hash));
         let mut writer = Writer::create(&folder.path, [asked, settled])?;
-        table::write(&mut writer, loaded)?;
+        table::write(&mut writer, loaded, config)?;
         binned.store(&mut writer)?;
         Ok(Some(writer.complete()))
     }

@@ -21,6 +21,8 @@ struct Head {
     positive: Option<String>,
     detected: Vec<Detected>,
     warnings: Vec<String>,
+    /// The paths that the warnings mention, which would be untrue of a copy elsewhere.
+    mentioned: Vec<String>,
     features: Vec<Field>,
     target: Target,
     recipe: Recipe,
@@ -34,7 +36,11 @@ pub fn bytes(data: &Dataset) -> u64 {
     (8 * floats.map(Vec::len).sum::<usize>() + 4 * queries + 64 * data.features.len()) as u64
 }
 
-pub fn write(tape: &mut dyn Recording, loaded: &Loaded) -> Result<()> {
+fn paths(config: &Config) -> impl Iterator<Item = String> {
+    std::iter::once(&config.data.path).chain(&config.data.valid).map(|path| path.display().to_string())
+}
+
+pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Result<()> {
     let Loaded { dataset, rows, parts, hash, split, positive, detected, warnings } = loaded;
     let Dataset { features, target, train_targets, valid_targets, weights, exposures, queries, recipe, source: _ } =
         dataset;
@@ -46,6 +52,9 @@ pub fn write(tape: &mut dyn Recording, loaded: &Loaded) -> Result<()> {
         positive: positive.clone(),
         detected: detected.clone(),
         warnings: warnings.clone(),
+        mentioned: paths(config)
+            .filter(|path| warnings.iter().any(|warning| warning.contains(path.as_str())))
+            .collect(),
         features: features.clone(),
         target: target.clone(),
         recipe: recipe.clone(),
@@ -60,7 +69,11 @@ pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
     fn any<T>(list: Vec<T>) -> Option<Vec<T>> {
         Some(list).filter(|list| !list.is_empty())
     }
-    let Head { rows, parts, hash, split, positive, detected, warnings, features, target, recipe } = get_json(tape)?;
+    let Head { rows, parts, hash, split, positive, detected, warnings, mentioned, features, target, recipe } =
+        get_json(tape)?;
+    if !mentioned.iter().all(|earlier| paths(config).any(|path| path == *earlier)) {
+        return Err(Error::other("the entry's warnings are about another copy of the data"));
+    }
     let dataset = Dataset {
         features,
         target,

@@ -161,3 +161,40 @@ fn the_entry_unused_longest_makes_way_and_the_limit_holds() {
     // Each has two names.
     assert!(bench.entries().iter().map(|entry| fs::metadata(entry).unwrap().len()).sum::<u64>() <= 2 * limit);
 }
+
+#[test]
+fn a_warning_never_names_another_copy_of_the_data() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    let ragged = fs::read_to_string(bench.path("table.csv")).unwrap() + "\n1,2,3\n";
+    for name in ["one.csv", "other.csv"] {
+        fs::write(bench.path(name), &ragged).unwrap();
+        let valid = format!("data.valid={}", bench.path(name).display());
+        let config = bench.config("table.csv", &[&valid, "data.bad_rows=skip"]);
+        let (first, second) = (bench.run(&config, ROOMY), bench.run(&config, ROOMY));
+        assert!(first.1.contains(name), "{}", first.1);
+        assert_eq!(second, (true, first.1));
+    }
+}
+
+#[test]
+fn other_files_in_the_folder_are_neither_counted_nor_deleted() {
+    let (bench, limit) = (Bench::new(DeviceChoice::Cpu), 1 << 20);
+    fs::create_dir(bench.path("cache")).unwrap();
+    fs::write(bench.path("cache/mine.dat"), vec![0_u8; 2 << 20]).unwrap();
+    let config = bench.config("table.csv", &[]);
+    assert_eq!([bench.run(&config, limit).0, bench.run(&config, limit).0], [false, true]);
+    assert!(bench.path("cache/mine.dat").exists());
+}
+
+#[test]
+fn a_glob_whose_folders_name_a_column_has_its_own_entry() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    fs::create_dir_all(bench.path("parts/year=1")).unwrap();
+    fs::copy(bench.path("table.csv"), bench.path("parts/year=1/table.csv")).unwrap();
+    let is_hit = |glob| {
+        let mut config = bench.config("table.csv", &[]);
+        config.data.path = bench.path(glob);
+        bench.run(&config, ROOMY).0
+    };
+    assert_eq!(["parts/*/*.csv", "parts/*/*.csv", "parts/year=1/*.csv"].map(is_hit), [false, true, false]);
+}
