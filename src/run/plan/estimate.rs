@@ -28,10 +28,15 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     let is_guessed = is_text || config.split.method.is_some_and(|method| method.needs_times());
     let slack = if is_guessed { GUESSED_SLACK } else { COUNTED_SLACK };
     // Rows that are left out may lie together, so anything from all the rest to few of them may be kept.
-    let margins = [whole.kept / slack, slack / whole.kept];
-    let scaled =
-        |count: usize, part: usize| margins.map(|margin| (count as f64 * whole.scales[part] * margin).ceil() as usize);
-    let growth = Growth { added: 1.0 - whole.scales[0] / half.scales[0], scale: whole.scales[0] * margins[1] };
+    // A filter on a sorted file may keep none of the rest.
+    let least = |part: usize| if config.data.filter.is_some() { 1.0 } else { whole.scales[part] * whole.kept };
+    let most = |part: usize| whole.scales[part] * slack / whole.kept;
+    let scaled = |count: usize, part: usize| {
+        [least(part) / slack, most(part)].map(|times| (count as f64 * times).ceil() as usize)
+    };
+    // By the rows that were kept, which may all be in the half.
+    let added = 1.0 - (half.kept / half.scales[0]) / (whole.kept / whole.scales[0]);
+    let growth = Growth { added, scale: most(0) };
     match (&half.extent, &whole.extent) {
         (Extent::Table(half), Extent::Table(whole)) => [0, 1]
             .map(|end| Extent::Table(table(half, whole, unread, growth, end, |count, part| scaled(count, part)[end]))),
@@ -127,7 +132,7 @@ fn log(
     let mut pairs = growth.distinct(half.users.pairs, whole.users.pairs);
     pairs[1] = pairs[1].min((whole.users.pairs as f64 * growth.scale).ceil() as usize);
     let [users, items] = [0, 1].map(|side| growth.distinct(half.rows()[side], whole.rows()[side]));
-    let may_lose_most = config.data.min_user_count.max(config.data.min_item_count) > 1;
+    let may_lose_most = config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
     let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
     [0, 1].map(|end| {
         let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };

@@ -88,7 +88,8 @@ impl Outline {
     }
 
     /// `None` if the training file is not large, or if its sample will not load. That may be the
-    /// sample's fault, as when it has one class, and only the whole file can tell.
+    /// sample's fault, as when it has one class, and only the whole file can tell. Likewise if the
+    /// sample has classes that its half lacks, since each class that is yet to come adds a tree to every round.
     pub(super) fn sample(config: &Config, bulks: &Bulks, watch: Watch) -> Result<Option<Self>> {
         let Some(bulk) = &bulks.files[0] else { return Ok(None) };
         let (mut sampled, unread) = (config.clone(), bulks.unread(config));
@@ -104,6 +105,11 @@ impl Outline {
             Err(Error::Input(_)) => return Ok(None),
             samples => samples?,
         };
+        if let (Extent::Table(half), Extent::Table(whole)) = (&samples[0].extent, &samples[1].extent)
+            && half.rows.target_classes != whole.rows.target_classes
+        {
+            return Ok(None);
+        }
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), config);
         Ok(Some(Self { most, least: Some(least) }))
     }

@@ -70,6 +70,30 @@ fn the_range_from_a_sample_holds_the_whole_files_plan() {
 }
 
 #[test]
+fn a_sorted_file_does_not_mislead_its_sample() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    // The lines are equally long, so each piece is the first 255 rows of 2,000, and sees every other band.
+    let mut text = "place,band,y\n".to_owned();
+    for row in 0..32_000 {
+        writeln!(text, "{},b{},{}", 1000 + row % 2000, 10 + row / 1000, 100_000 + mix(row) % 900_000).unwrap();
+    }
+    let path = folder.path().join("sorted.csv");
+    std::fs::write(&path, text).unwrap();
+    let mut sample =
+        |config: &Config| Outline::sample(config, &Bulks::in_pieces_of(config, 64).unwrap(), watch).unwrap();
+    assert_eq!(sample(&config(&path, &["data.target=band"])), None);
+
+    let table: &[&str] = &["data.target=y", "data.filter=place < 1250"];
+    let log: &[&str] = &["data.user=y", "data.item=place", "split.method=none", "data.filter=band = 'b10'"];
+    for config in [table, log].map(|run| config(&path, run)) {
+        let [offer, _] = offers(8 << 30);
+        let [least, most] = Plan::new(&config, &sample(&config).unwrap(), &offer).range.unwrap();
+        let exact = Plan::new(&config, &Outline::read_whole(&config, &mut |_| Ok(())).unwrap(), &offer).predicted_bytes;
+        assert!((least..=most).contains(&exact), "{least} to {most}, not {exact}");
+    }
+}
+
+#[test]
 fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
