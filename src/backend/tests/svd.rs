@@ -5,7 +5,7 @@ use faer::{Mat, Side};
 use super::on_every_device;
 use crate::backend::checks::Reported;
 use crate::backend::checks::factors::{Case, distance, log, record};
-use crate::config::{Config, Feedback, ModelKind};
+use crate::config::{Config, Feedback, ModelKind, ValueTransform};
 use crate::data::{Log, SparseRows};
 use crate::factors::device::Device;
 use crate::factors::{self, LogOutline, svd};
@@ -86,6 +86,10 @@ fn a_log_of_low_rank_gives_zeros_and_says_so(device: &dyn Device) {
             assert!(outcome.warnings[0].contains("for 7 factors"), "{:?}", outcome.warnings);
         }
     }
+    let mut raw = config(2, 2);
+    raw.data.value_transform = ValueTransform::Raw;
+    let (_, outcome, _) = record(device, &log_of(2, &[&[(0, 1e6)], &[(1, 1.0)]]), &raw).unwrap();
+    assert!(outcome.warnings.concat().contains("set data.value_transform to log"), "{:?}", outcome.warnings);
     let refusal = record(device, &log_of(2, &[&[(0, 1e30), (1, 1.0)]]), &config(1, 2)).err().unwrap();
     assert!(refusal.to_string().contains("data.value_transform"), "{refusal}");
 }

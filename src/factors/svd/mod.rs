@@ -12,7 +12,7 @@ use super::device::{Device, Scored};
 use super::judge::Judge;
 use super::model::{Factors, Form, Model};
 use super::{LogOutline, evaluation};
-use crate::config::{Config, Metric, ModelConfig};
+use crate::config::{Config, Metric, ModelConfig, ValueTransform};
 use crate::data::{Log, SparseRows};
 use crate::error::{Error, Result};
 use crate::memory::{Footprint, Ledger};
@@ -111,9 +111,14 @@ pub fn train(
     (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
     if rank < factors {
         let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
-        outcome
-            .warnings
-            .push(format!("the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors"));
+        // Patterns that are tiny beside the largest are lost in rounding, and so look absent.
+        let other_fix = match config.data.value_transform {
+            ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
+            ValueTransform::Log | ValueTransform::Binary => "",
+        };
+        outcome.warnings.push(format!(
+            "the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors{other_fix}"
+        ));
     }
     Ok((Model { users, items, ..Model::plain(Form::Svd, factors) }, outcome))
 }
