@@ -57,6 +57,8 @@ impl Rounds<'_> {
         };
         let (started, earlier_seconds) = (Instant::now(), last.seconds);
         let (mut sampler, mut scoring) = (Sampler::new(last.round, Clock::default()), Clock::default());
+        let factor_bytes =
+            (self.problem.shape.rows.iter().sum::<usize>() * self.problem.shape.width() * size_of::<f32>()) as u64;
         let ending = loop {
             if let Some(ending) = ending {
                 break ending;
@@ -79,7 +81,7 @@ impl Rounds<'_> {
                 let (memory, pool) = (self.ledger.usage(), PoolReport::default());
                 observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
             }
-            if let Some(keeper) = keeper.as_mut().filter(|keeper| ending.is_none() && keeper.is_due()) {
+            if let Some(keeper) = keeper.as_mut().filter(|keeper| ending.is_none() && keeper.is_due(factor_bytes)) {
                 keeper.keep(checkpoint(trainer, stopping.position(&last), None)?);
             }
         };

@@ -33,7 +33,8 @@ pub struct Checkpoint<State> {
 
 /// Called on the training thread between rounds.
 pub trait Keeper<State> {
-    fn is_due(&self) -> bool;
+    /// `device_bytes` would have to be copied off the device, while training waits.
+    fn is_due(&self, device_bytes: u64) -> bool;
 
     fn keep(&mut self, checkpoint: Checkpoint<State>);
 

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
 
 use super::checkpoint::Stored;
 use super::stopping::StopRequests;
 use super::{Entry, record};
 use crate::progress::{Observer, Progress};
 use crate::rounds::{Checkpoint, Keeper};
+
+/// Training goes on this long for each gigabyte that a checkpoint copies, which takes about 0.15 s.
+const SECONDS_A_GIGABYTE: f64 = 10.0;
 
 #[derive(Default)]
 pub(super) struct Flags {
@@ -59,7 +63,7 @@ impl Reporter<'_> {
     }
 
     pub fn keeper(&self) -> Courier {
-        Courier { checkpoints: self.checkpoints.clone(), flags: self.flags.clone(), last: None }
+        Courier { checkpoints: self.checkpoints.clone(), flags: self.flags.clone(), since: Instant::now(), last: None }
     }
 }
 
@@ -76,6 +80,8 @@ impl Observer for Reporter<'_> {
 pub(super) struct Courier {
     checkpoints: Sender<Stored>,
     flags: Arc<Flags>,
+    /// The last checkpoint, or the start.
+    since: Instant,
     /// Held back, since it can be written only after the model.
     pub last: Option<Stored>,
 }
@@ -84,16 +90,34 @@ impl<State> Keeper<State> for Courier
 where
     Stored: From<Checkpoint<State>>,
 {
-    fn is_due(&self) -> bool {
-        self.flags.wants_checkpoint.load(Relaxed)
+    fn is_due(&self, device_bytes: u64) -> bool {
+        let wait = Duration::from_secs_f64(device_bytes as f64 / 1e9 * SECONDS_A_GIGABYTE);
+        self.flags.wants_checkpoint.load(Relaxed) && self.since.elapsed() >= wait
     }
 
     fn keep(&mut self, checkpoint: Checkpoint<State>) {
         self.flags.wants_checkpoint.store(false, Relaxed);
+        self.since = Instant::now();
         self.checkpoints.send(checkpoint.into()).ok();
     }
 
     fn keep_last(&mut self, checkpoint: Checkpoint<State>) {
         self.last = Some(checkpoint.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::factors::Snapshots;
+
+    #[test]
+    fn large_factors_are_not_copied_for_a_short_run() {
+        let since = Instant::now() - Duration::from_secs(3);
+        let courier = Courier { checkpoints: mpsc::channel().0, flags: Arc::default(), since, last: None };
+        let is_due = |bytes| Keeper::<Snapshots>::is_due(&courier, bytes);
+        assert!(!is_due(0));
+        courier.flags.wants_checkpoint.store(true, Relaxed);
+        assert!(is_due(100 << 20) && !is_due(13 << 30));
     }
 }

@@ -168,7 +168,7 @@ impl Booster<'_> {
             if let Some(ending) = ending {
                 return Ok((ending, None));
             }
-            if let Some(keeper) = keeper.as_mut().filter(|keeper| keeper.is_due()) {
+            if let Some(keeper) = keeper.as_mut().filter(|keeper| keeper.is_due(0)) {
                 keeper.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
             }
         }

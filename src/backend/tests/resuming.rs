@@ -17,7 +17,7 @@ on_every_device!(trees_go_on_from_any_round, factors_go_on_from_any_round);
 struct Every<State>(Vec<Checkpoint<State>>, Option<Checkpoint<State>>);
 
 impl<State> Keeper<State> for Every<State> {
-    fn is_due(&self) -> bool {
+    fn is_due(&self, _: u64) -> bool {
         true
     }
 
