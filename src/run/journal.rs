@@ -1,10 +1,11 @@
 //! A run's history as JSON Lines: a header with the format, then one [`Entry`] a line.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Versioned, check_format, lock};
@@ -12,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::progress::{Progress, Round, Sample};
 
 const FORMAT: u32 = 1;
+/// Lines that one thread parses at a time.
+const LEAST_SHARED_LINES: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -93,22 +96,23 @@ impl Tail {
     /// ended, this call returns all that is left.
     pub fn read(&mut self) -> Result<Vec<Entry>> {
         let unreadable = |error| Error::io("read", &self.path, &error);
-        let mut reader = match File::open(&self.path) {
+        let mut file = match File::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            file => BufReader::new(file.map_err(unreadable)?),
+            file => file.map_err(unreadable)?,
         };
-        reader.seek(SeekFrom::Start(self.offset)).map_err(unreadable)?;
-        let (mut entries, mut line, mut offset) = (Vec::new(), Vec::new(), self.offset);
-        while reader.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.ends_with(b"\n") {
-            if let Ok(entry) = serde_json::from_slice(&line) {
-                entries.push(entry);
-            } else if let Ok(Versioned { format }) = serde_json::from_slice(&line) {
+        let mut text = Vec::new();
+        file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut text)).map_err(unreadable)?;
+        let ends = Vec::from_iter(std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|at| at + 1)));
+        let line = |bounds: &[usize]| &text[bounds[0]..bounds[1]];
+        // A long curve is most of the time that the workbench takes to open.
+        let parse = |bounds: &[usize]| serde_json::from_slice(line(bounds)).ok();
+        let parsed: Vec<Option<Entry>> = ends.par_windows(2).with_min_len(LEAST_SHARED_LINES).map(parse).collect();
+        for (bounds, _) in ends.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {
+            if let Ok(Versioned { format }) = serde_json::from_slice(line(bounds)) {
                 check_format(&self.path, format, FORMAT)?;
             }
-            offset += line.len() as u64;
-            line.clear();
         }
-        self.offset = offset;
-        Ok(entries)
+        self.offset += ends[ends.len() - 1] as u64;
+        Ok(parsed.into_iter().flatten().collect())
     }
 }
