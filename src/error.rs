@@ -39,6 +39,15 @@ impl Error {
         Self::Other(format!("cannot {action} {}: {error}", path.display()))
     }
 
+    pub(crate) fn of_exit_code(code: u8, message: String) -> Self {
+        match code {
+            2 => Self::Input(message),
+            3 => Self::Device(message),
+            130 => Self::Interrupted,
+            _ => Self::Other(message),
+        }
+    }
+
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::Input(_) => 2,

@@ -25,6 +25,8 @@ mod host_memory;
 
 mod tape;
 
+mod cluster;
+
 mod config;
 
 mod data;

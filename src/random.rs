@@ -1,6 +1,8 @@
 //! Counter-based random numbers: a draw depends on the seed, its purpose and a counter such as a
 //! row number, never on the order of drawing. `kernels/random.cuh` mirrors `mix` and `draw`.
 
+const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// What a stream is for. The numbers are part of every model's identity: never change one.
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose {
@@ -40,7 +42,12 @@ impl Stream {
     /// Distinct counters give distinct draws, so draws can rank rows with no ties.
     #[inline(always)]
     pub fn draw(self, counter: u64) -> u64 {
-        mix(self.0.wrapping_add(counter.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+        mix(self.0.wrapping_add(counter.wrapping_mul(STRIDE)))
+    }
+
+    /// The same draws, counted from `first`.
+    pub fn starting_at(self, first: u64) -> Self {
+        Self(self.0.wrapping_add(first.wrapping_mul(STRIDE)))
     }
 
     /// The stream as a kernel takes it.

@@ -90,7 +90,7 @@ template <bool PLAIN> INLINE void quantise(const Tables& tables, const Page& pag
     // In the order of a gauge's last five words.
     i64 totals[5] = {};
     for_each_gradient<PLAIN>(tables, page, [&](u32 row, float2 pair, float weight) {
-        u64 bits = draw(rounding, page.first + row);
+        u64 bits = draw(rounding, round.first_place + page.first + row);
         int gradient = round_by_chance(pair.x * gradient_scale, bits);
         int hessian = round_by_chance(pair.y * hessian_scale, bits >> 32);
         gradients[row] = make_int2(gradient, hessian);

@@ -99,6 +99,7 @@ struct Constraints {
 struct Round {
     u64 row_sample, rounding, node_sample;
     u32 probe_mask, probe_phase;
+    u64 first_place;
 };
 
 // A feature's best split of one node. A category's set is every ranked level from the lowest, or
@@ -199,5 +200,5 @@ struct Page {
 };
 
 static_assert(sizeof(Feature) == 36 && sizeof(Group) == 28 && sizeof(Gauge) == 56 && sizeof(Node) == 128, "");
-static_assert(sizeof(Task) == 40 && sizeof(Round) == 32 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
+static_assert(sizeof(Task) == 40 && sizeof(Round) == 40 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
 static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 264 && sizeof(Page) == 128, "");

@@ -334,11 +334,7 @@ impl From<&Error> for Failure {
 
 impl From<&Failure> for Error {
     fn from(failure: &Failure) -> Self {
-        match failure.exit_code {
-            2 => Self::input(&failure.message),
-            3 => Self::device(&failure.message),
-            _ => Self::other(&failure.message),
-        }
+        Self::of_exit_code(failure.exit_code, failure.message.clone())
     }
 }
 

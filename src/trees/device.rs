@@ -116,6 +116,9 @@ pub trait Trainer {
     /// Replaces the start of the node table, which must be large enough, and of its sets.
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
 
+    /// Waits, and gives one part's margins, for a model with one output.
+    fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>>;
+
     /// Queues a copy of the first `nodes` nodes and of the latest tallies.
     fn request_report(&mut self, nodes: usize) -> Result<()>;
 

@@ -20,6 +20,7 @@ pub mod number;
 pub mod objective;
 mod outline;
 mod predictor;
+pub mod ranks;
 pub mod refit;
 mod restore;
 pub mod room;

@@ -105,26 +105,34 @@ impl Twig {
 /// Huber's loss takes one step on from the median, by the mean of the clipped distances from it.
 pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
     let total: u64 = rows.iter().map(&weight).sum();
-    if total == 0 {
-        return 0.0;
-    }
     let under_zero: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
-    let share = if loss.objective == Objective::Quantile { f64::from(loss.parameter) } else { 0.5 };
-    let goal = share * total as f64;
-    let (lower, upper) = ((goal.ceil() as u64).clamp(1, total), (goal as u64 + 1).min(total));
-    let quantile = if (lower..upper).contains(&under_zero) {
-        0.0
-    } else {
-        let wanted = if under_zero >= upper { upper } else { lower };
+    let quantile = aim(loss, total, under_zero).map_or(0.0, |wanted| {
         residual(select(rows, wanted, |one, other| residual(one).total_cmp(&residual(other)), &weight))
-    };
+    });
     if loss.objective != Objective::Huber {
         return quantile.into();
     }
+    pulled(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
+}
+
+/// The running weight at which a leaf's quantile lies, unless 0 is as good a step.
+pub fn aim(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
+    let share = if loss.objective == Objective::Quantile { f64::from(loss.parameter) } else { 0.5 };
+    let goal = share * total as f64;
+    let (lower, upper) = ((goal.ceil() as u64).max(1).min(total), (goal as u64 + 1).min(total));
+    (total > 0 && !(lower..upper).contains(&under_zero)).then_some(if under_zero >= upper { upper } else { lower })
+}
+
+/// A row's weighted distance from the median, clipped, in fractions of Huber's delta.
+#[inline(always)]
+pub fn pull(loss: Loss, distance: f32, weight: u64) -> i64 {
     let delta = loss.parameter;
-    let pull =
-        |row: &T| (weight(row) as f64 * f64::from(within(residual(row) - quantile, [-delta, delta]) / delta)) as i64;
-    f64::from(quantile) + f64::from(delta) * (rows.iter().map(pull).sum::<i64>() as f64 / total as f64)
+    (weight as f64 * f64::from(within(distance, [-delta, delta]) / delta)) as i64
+}
+
+/// Huber's step, from the sum of a leaf's pulls and of its weights.
+pub fn pulled(loss: Loss, median: f32, pulls: i64, total: u64) -> f64 {
+    f64::from(median) + f64::from(loss.parameter) * (pulls as f64 / total.max(1) as f64)
 }
 
 /// The first item in order at which the running weight reaches `wanted`, from 1 to the total weight.

@@ -6,6 +6,7 @@ use super::binning::Layout;
 use super::constraints::Constraints;
 use super::demand::Demand;
 use super::room::Room;
+use crate::cluster::Team;
 use crate::config::{Metric, ModelConfig};
 use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
@@ -85,6 +86,8 @@ pub struct Spec {
     /// What the sizes of the buffers follow.
     pub demand: Demand,
     pub room: Room,
+    /// The ranks whose rows are summed with this device's.
+    pub team: Team,
 }
 
 impl Spec {
@@ -97,8 +100,10 @@ impl Spec {
 pub struct RoundInput {
     /// Drawn by place.
     pub row_sample: Stream,
-    /// Forked by class, then drawn by place.
+    /// Forked by class, then drawn by place, counted from `first_place`.
     pub rounding: Stream,
+    /// Where this rank's training rows begin among all. The other fields allow for it already.
+    pub first_place: u64,
     /// Forked by class and then by each turn of a node's path, and drawn by column.
     pub node_sample: Stream,
     /// Rows whose place, masked by the first number, is the second show what a typical gradient is.
@@ -127,9 +132,22 @@ impl RoundInput {
         Self {
             row_sample: stream(Purpose::RowSample),
             rounding: stream(Purpose::Rounding),
+            first_place: 0,
             node_sample: stream(Purpose::NodeSample),
             probe,
             mask,
         }
+    }
+
+    /// For a rank that numbers its rows from 0, though they begin at `first_place`.
+    pub fn starting_at(self, first_place: usize) -> Self {
+        let (mask, phase) = self.probe;
+        let phase = if phase > mask { phase } else { phase.wrapping_sub(first_place as u32) & mask };
+        let first_place = first_place as u64;
+        Self { row_sample: self.row_sample.starting_at(first_place), first_place, probe: (mask, phase), ..self }
+    }
+
+    pub fn rounding_of(&self, class: usize) -> Stream {
+        self.rounding.fork(class as u64).starting_at(self.first_place)
     }
 }

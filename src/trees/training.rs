@@ -65,6 +65,7 @@ pub fn boost(
         sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
         demand,
         room,
+        team: Default::default(),
     };
     let trainer = binned.rows.trainer(&spec, &labels)?;
     drop(labels);

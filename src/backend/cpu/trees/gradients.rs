@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::CHUNK_ROWS;
 use super::trainer::{Rows, Tables};
 use crate::config::Objective;
+use crate::error::Result;
 use crate::math;
 use crate::metrics::Loss;
 use crate::random::Stream;
@@ -13,8 +14,9 @@ use crate::trees::fixed_point::{self, Gauge};
 use crate::trees::labels::Labels;
 use crate::trees::node::Sum;
 use crate::trees::objective;
+use crate::trees::ranks::merge_gauges;
 
-pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Vec<Gauge> {
+pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
     let (loss, labels) = (tables.spec.loss, &tables.labels);
     let mut gauges = vec![Gauge::default(); tables.spec.classes()];
     for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
@@ -45,15 +47,16 @@ pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Vec<Gauge> {
             Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
         });
     }
+    merge_gauges(&tables.spec.team, &mut gauges)?;
     let scales: Vec<_> = gauges.iter().map(Gauge::scales).collect();
     for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
         measure(&mut gauges, &mut rows.gradients, |class, first, pairs| {
             let first = (rows.page.first + first) as u64;
-            round(pairs, scales[class], tables.input.rounding.fork(class as u64), first);
+            round(pairs, scales[class], tables.input.rounding_of(class), first);
             total(pairs, labels, tables.spec.sample_below, tables.input.row_sample, first)
         });
     }
-    gauges
+    merge_gauges(&tables.spec.team, &mut gauges).map(|()| gauges)
 }
 
 /// Merges in what `chunk` finds in each run of rows, given its class, first row and gradients.

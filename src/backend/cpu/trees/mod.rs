@@ -1,6 +1,7 @@
 //! Boosting's operations on the CPU.
 
 mod binning;
+mod exchange;
 mod gradients;
 mod histogram;
 mod metrics;

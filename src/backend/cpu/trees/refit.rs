@@ -1,13 +1,13 @@
 //! Groups the round's sample by leaf, and takes each leaf's step from its residuals.
 
-use rayon::prelude::*;
-
 use super::trainer::{Rows, Tables};
 use super::{carve, update};
-use crate::trees::refit::{Twigs, best_step};
+use crate::error::Result;
+use crate::trees::ranks::best_steps;
+use crate::trees::refit::Twigs;
 
 /// `pages` are the training rows', and `grouped` has room for each row's residual and place.
-pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) {
+pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) -> Result<()> {
     let twigs = Twigs::tag(&mut tables.nodes);
     let swap = |pages: &mut [Rows]| pages.iter_mut().for_each(|rows| std::mem::swap(&mut rows.margins, &mut rows.tags));
     pages.iter_mut().for_each(|rows| rows.tags.fill(0.0));
@@ -28,9 +28,8 @@ pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) 
         sizes[twig] -= 1;
         leaves[twig][sizes[twig]] = [(labels.train.labels[place] - margin).to_bits(), place as u32];
     });
-    let step = |rows: &mut [[u32; 2]]| {
-        best_step(spec.loss, rows, |row| f32::from_bits(row[0]), |row| labels.train.whole_weight(row[1] as usize))
-    };
-    let steps: Vec<_> = leaves.into_par_iter().map(step).collect();
+    let steps =
+        best_steps(spec, leaves, |row| f32::from_bits(row[0]), |row| labels.train.whole_weight(row[1] as usize))?;
     twigs.settle(nodes, &steps, spec);
+    Ok(())
 }

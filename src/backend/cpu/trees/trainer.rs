@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::binning::PageBins;
 use super::buffer::Buffer;
 use super::sizes::{WorkSizes, tags};
-use super::{binning, gradients, histogram, metrics, partition, ranking, refit, sparse, split, update};
+use super::{binning, exchange, gradients, histogram, metrics, partition, ranking, refit, sparse, split, update};
 use crate::config::Objective;
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
@@ -139,13 +139,14 @@ impl CpuTrainer {
         })
     }
 
-    fn timed(&mut self, phase: Phase, work: impl FnOnce(&mut Self)) {
+    fn timed<T>(&mut self, phase: Phase, work: impl FnOnce(&mut Self) -> T) -> T {
         let started = Instant::now();
-        work(self);
+        let done = work(self);
         self.latest.clock.add(phase, started);
+        done
     }
 
-    fn expand(&mut self, tasks: &[Task]) {
+    fn expand(&mut self, tasks: &[Task]) -> Result<()> {
         let nodes = &mut self.tables.nodes;
         let (live, idle): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
@@ -156,11 +157,15 @@ impl CpuTrainer {
                 histogram::build(&this.tables, &this.pages[page], &live, slots_of(&mut this.slots, &live), page == 0);
             });
         }
+        self.timed(Phase::Histogram, |this| {
+            exchange::sum_histograms(&this.tables, &live, slots_of(&mut this.slots, &live))
+        })?;
         self.timed(Phase::Histogram, |this| sparse::fill_zeros(&this.tables, &live, slots_of(&mut this.slots, &live)));
         self.timed(Phase::Split, |this| split::find(&mut this.tables, &live, slots_of(&mut this.slots, &live)));
+        Ok(())
     }
 
-    fn apply(&mut self, op: &Op) {
+    fn apply(&mut self, op: &Op) -> Result<()> {
         let (objective, trained) =
             (self.tables.spec.loss.objective, self.pages.partition_point(|rows| rows.page.is_train));
         match op {
@@ -168,13 +173,13 @@ impl CpuTrainer {
                 if objective == Objective::Lambdarank {
                     ranking::lambdas(tables, &mut pages[..trained], ranked, bytemuck::cast_slice_mut(&mut grouped[..]));
                 }
-                tables.gauges = gradients::compute(tables, pages);
-            }),
+                gradients::compute(tables, pages).map(|gauges| tables.gauges = gauges)
+            })?,
             Op::Refit if objective.refits_leaves() => self.timed(Phase::Update, |this| {
-                refit::refit(&mut this.tables, &mut this.pages[..trained], &mut this.grouped);
-            }),
+                refit::refit(&mut this.tables, &mut this.pages[..trained], &mut this.grouped)
+            })?,
             Op::Refit => {}
-            Op::Expand(tasks) => self.expand(tasks),
+            Op::Expand(tasks) => self.expand(tasks)?,
             Op::Close(nodes) => nodes.iter().for_each(|&node| self.tables.nodes[node as usize].rule &= !Node::SPLITS),
             Op::Update => self.timed(Phase::Update, |this| update::add_trees(&this.tables, &mut this.pages)),
             Op::Evaluate => self.timed(Phase::Evaluate, |this| {
@@ -182,6 +187,7 @@ impl CpuTrainer {
                 this.latest.valid = metrics::tally(&this.tables, &this.pages, false, &mut this.ranked);
             }),
         }
+        Ok(())
     }
 }
 
@@ -208,8 +214,7 @@ impl Trainer for CpuTrainer {
 
     fn run(&mut self, ops: &[Op]) -> Result<()> {
         // Entering the pool once spares each of the many parallel loops inside a hand-over.
-        rayon::scope(|_| ops.iter().for_each(|op| self.apply(op)));
-        Ok(())
+        rayon::scope(|_| ops.iter().try_for_each(|op| self.apply(op)))
     }
 
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
@@ -221,6 +226,11 @@ impl Trainer for CpuTrainer {
         self.tables.nodes[..nodes.len()].copy_from_slice(nodes);
         self.tables.sets[..sets.len()].copy_from_slice(sets);
         Ok(())
+    }
+
+    fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>> {
+        let pages = self.pages.iter().filter(|rows| rows.page.is_train == is_train);
+        Ok(Vec::from_iter(pages.map(|rows| &rows.margins[..])).concat())
     }
 
     fn request_report(&mut self, nodes: usize) -> Result<()> {

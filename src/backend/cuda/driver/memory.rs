@@ -82,6 +82,17 @@ impl<T: Pod> Buffer<T> {
         Ok(self.stream.inner.synchronize()?)
     }
 
+    /// Queues a copy into `to`, from its byte at `offset` on. Call [`Pinned::mark`] next.
+    pub fn read_later(&self, range: std::ops::Range<usize>, to: &mut Pinned, offset: usize) -> Result<()> {
+        let bytes = range.len() * size_of::<T>();
+        self.check(if offset + bytes <= to.len { range.end } else { usize::MAX })?;
+        // SAFETY: both ranges are within their buffers, and the host reads `to` only through `wait`.
+        let queued = unsafe {
+            sys::cuMemcpyDtoHAsync_v2(to.bytes.add(offset).cast(), self.at(range.start), bytes, self.stream.raw())
+        };
+        Ok(queued.result()?)
+    }
+
     pub fn read(&self, len: usize) -> Result<Vec<T>> {
         let mut values = bytemuck::zeroed_vec(len);
         self.read_into(0, &mut values)?;

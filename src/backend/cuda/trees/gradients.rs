@@ -1,5 +1,6 @@
 //! Gradients in two passes over all the pages: their range, then their integers.
 
+use super::exchange;
 use super::state::State;
 use crate::config::Objective;
 use crate::error::Result;
@@ -25,6 +26,7 @@ pub fn compute(state: &State) -> Result<()> {
             let blocks = kernel.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), classes);
             kernel.launch((blocks, classes), &[&tables, &page])?;
         }
+        exchange::merge_gauges(state)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Boosting's operations on a GPU.
 
 mod binning;
+mod exchange;
 mod gradients;
 mod histogram;
 mod metrics;

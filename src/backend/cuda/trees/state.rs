@@ -95,7 +95,7 @@ pub struct State {
     candidates: Buffer<Candidate>,
     schedule: Buffer<u8>,
     /// The round's head, gauges, sample sizes and mask. One upload sets or clears them all.
-    round: Buffer<u8>,
+    pub round: Buffer<u8>,
 }
 
 impl State {
@@ -150,6 +150,7 @@ impl State {
             rounding: input.rounding.key(),
             node_sample: input.node_sample.key(),
             probe: input.probe.into(),
+            first_place: input.first_place,
         };
         let mut bytes = bytemuck::bytes_of(&head).to_vec();
         bytes.resize(self.round.len() - input.mask.len(), 0);
@@ -164,6 +165,11 @@ impl State {
             truth: self.part(is_train).view(rows.page.first),
             ..rows.view(self.round.at(sizes_offset + 4 * index))
         })
+    }
+
+    pub fn read_margins(&self, is_train: bool) -> Result<Vec<f32>> {
+        let pages = self.pages.iter().filter(|rows| rows.page.is_train == is_train);
+        Ok(pages.map(|rows| rows.margins.read(rows.margins.len())).collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn part(&self, is_train: bool) -> &Part {

@@ -105,6 +105,7 @@ pub struct RoundHead {
     pub rounding: u64,
     pub node_sample: u64,
     pub probe: [u32; 2],
+    pub first_place: u64,
 }
 
 /// A [`Task`] with its slots as addresses.
@@ -132,6 +133,6 @@ pub struct Step {
 
 const _: () = {
     assert!(size_of::<Feature>() == 36 && size_of::<Group>() == 28 && size_of::<Gauge>() == 56);
-    assert!(size_of::<Node>() == 128 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 32);
+    assert!(size_of::<Node>() == 128 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 40);
     assert!(size_of::<Tables>() == 264 && size_of::<PageView>() == 128);
 };

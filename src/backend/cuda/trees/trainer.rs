@@ -1,6 +1,7 @@
 //! Turns the grower's operations into launches, and a list that repeats into a graph.
 
 use super::driver::{Buffer, Graph};
+use super::exchange::Staging;
 use super::report::Reports;
 use super::sizes::StateSizes;
 use super::state::State;
@@ -27,6 +28,7 @@ pub struct CudaTrainer {
     operands: Buffer<u32>,
     recordings: Vec<Recording>,
     reports: Reports,
+    staging: Staging,
 }
 
 impl CudaTrainer {
@@ -39,6 +41,7 @@ impl CudaTrainer {
             operands,
             recordings: Vec::new(),
             reports: Reports::default(),
+            staging: Staging::default(),
         })
     }
 
@@ -74,6 +77,7 @@ impl CudaTrainer {
                     partition::divide(state, &page, step)?;
                     histogram::build(state, &page, step)?;
                 }
+                self.staging.sum_histograms(state, &self.pool, tasks)?;
                 histogram::fill_zeros(state, step)?;
                 split::find(state, step)
             }
@@ -127,6 +131,10 @@ impl Trainer for CudaTrainer {
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
         self.state.nodes.write(0, nodes)?;
         self.state.sets.write(0, sets)
+    }
+
+    fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>> {
+        self.state.read_margins(is_train)
     }
 
     fn request_report(&mut self, nodes: usize) -> Result<()> {

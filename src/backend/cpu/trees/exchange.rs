@@ -1,0 +1,25 @@
+//! Adds the other ranks' rows to the histograms that a step has just built.
+
+use super::trainer::{Tables, TaskSlots};
+use crate::error::Result;
+use crate::trees::node::Task;
+use crate::trees::ranks::slots_at_once;
+
+pub fn sum_histograms(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Result<()> {
+    let (team, demand) = (&tables.spec.team, &tables.spec.demand);
+    if team.is_alone() {
+        return Ok(());
+    }
+    let sides = tasks.iter().flat_map(|task| task.built_sides(&tables.nodes[task.parent as usize]));
+    let mut built = Vec::from_iter(sides.zip(slots.into_iter().flatten()).filter_map(|(side, slot)| side.and(slot)));
+    for slots in built.chunks_mut(slots_at_once(demand.slot_len)) {
+        let mut words = vec![0; slots.len() * demand.slot_len];
+        // With no page to empty them, the slots still hold an earlier step.
+        if demand.rows.trained() > 0 {
+            words.chunks_mut(demand.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));
+        }
+        team.sum(&mut words)?;
+        slots.iter_mut().zip(words.chunks(demand.slot_len)).for_each(|(slot, words)| slot.copy_from_slice(words));
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Adds the other ranks' rows to what the device has summed. MPI sees only host memory, so it need not
+//! know of CUDA. Each of these waits for the device, so none can be part of a graph.
+
+use std::cell::RefCell;
+
+use super::driver::{Buffer, Pinned};
+use super::sizes::round_offsets;
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::trees::fixed_point::Gauge;
+use crate::trees::node::Task;
+use crate::trees::ranks::{self, slots_at_once};
+
+/// A leaf and a twig of `kernels/trees/refit.cu`. A leaf starts with the weights by digit.
+type Leaf = [i64; 20];
+type Twig = [u32; 10];
+const DIGITS: usize = 16;
+const PULL: usize = 18;
+const LEFT: usize = 4;
+const LEAF: usize = 5;
+
+pub fn merge_gauges(state: &State) -> Result<()> {
+    if state.spec.team.is_alone() {
+        return Ok(());
+    }
+    let [first, ..] = round_offsets(&state.spec.demand);
+    let mut gauges = vec![Gauge::default(); state.spec.classes()];
+    state.round.read_into(first, bytemuck::cast_slice_mut(&mut gauges))?;
+    ranks::merge_gauges(&state.spec.team, &mut gauges)?;
+    state.round.write(first, bytemuck::cast_slice(&gauges))
+}
+
+/// Where histograms wait on the host.
+#[derive(Default)]
+pub struct Staging(RefCell<Option<Pinned>>);
+
+impl Staging {
+    /// Ranks plan no tree ahead, so every task is live. Slots are numbered through the buffers of `pool`.
+    pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
+        let (team, demand) = (&state.spec.team, &state.spec.demand);
+        if team.is_alone() {
+            return Ok(());
+        }
+        let built = tasks.iter().flat_map(|task| match task.has(Task::SUBTRACTS) {
+            true => &task.slots[1..],
+            false => &task.slots[..1 + usize::from(!task.is_root())],
+        });
+        let len = demand.slot_len;
+        let built = built.map(|&slot| locate(pool, slot as usize * len)).collect::<Result<Vec<_>>>()?;
+        let mut held = self.0.borrow_mut();
+        let pinned = match &mut *held {
+            Some(pinned) => pinned,
+            none => none.insert(Pinned::new(&state.gpu.stream, 8 * len * slots_at_once(len))?),
+        };
+        for slots in built.chunks(slots_at_once(len)) {
+            for (at, (buffer, first)) in slots.iter().enumerate() {
+                buffer.read_later(*first..first + len, pinned, 8 * at * len)?;
+            }
+            pinned.mark()?;
+            let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * len * slots.len()]);
+            // With no page to empty them, the slots still hold an earlier step.
+            if demand.rows.trained() == 0 {
+                words.fill(0);
+            }
+            team.sum(words)?;
+            slots.iter().zip(words.chunks(len)).try_for_each(|((buffer, first), words)| buffer.write(*first, words))?;
+            pinned.mark()?;
+        }
+        Ok(())
+    }
+}
+
+fn locate(pool: &[Buffer<i64>], mut word: usize) -> Result<(&Buffer<i64>, usize)> {
+    for buffer in pool {
+        match word.checked_sub(buffer.len()) {
+            Some(past) => word = past,
+            None => return Ok((buffer, word)),
+        }
+    }
+    Err(Error::other("a histogram's slot is outside the pool"))
+}
+
+/// The leaves of the tree being refitted. Each device numbers them as its threads happen to run, so this
+/// lists them breadth first. It is empty for a process on its own.
+pub struct Leaves(Vec<usize>);
+
+impl Leaves {
+    /// `twigs_at` and `counts_at` are words of `State::refit`.
+    pub fn read(state: &State, twigs_at: usize, counts_at: usize) -> Result<Self> {
+        if state.spec.team.is_alone() {
+            return Ok(Self(Vec::new()));
+        }
+        let mut count = [0];
+        state.refit.read_into(counts_at, &mut count)?;
+        let mut twigs = vec![Twig::default(); count[0] as usize];
+        state.refit.read_into(twigs_at, twigs.as_flattened_mut())?;
+        let (mut waiting, mut leaves) = (std::collections::VecDeque::from([0]), Vec::new());
+        while let Some(twig) = waiting.pop_front().and_then(|at: u32| twigs.get(at as usize)) {
+            match twig[LEFT] {
+                u32::MAX => leaves.push(twig[LEAF] as usize),
+                left => waiting.extend([left, left + 1]),
+            }
+        }
+        Ok(Self(leaves))
+    }
+
+    pub fn sum_digits(&self, state: &State) -> Result<()> {
+        self.sum(state, 0..DIGITS)
+    }
+
+    pub fn sum_pulls(&self, state: &State) -> Result<()> {
+        self.sum(state, PULL..PULL + 1)
+    }
+
+    fn sum(&self, state: &State, fields: std::ops::Range<usize>) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let mut leaves = vec![Leaf::default(); self.0.len()];
+        state.refit.read_into(0, bytemuck::cast_slice_mut(&mut leaves))?;
+        let mut words = Vec::from_iter(self.0.iter().flat_map(|&leaf| &leaves[leaf][fields.clone()]).copied());
+        state.spec.team.sum(&mut words)?;
+        for (&leaf, words) in self.0.iter().zip(words.chunks(fields.len())) {
+            leaves[leaf][fields.clone()].copy_from_slice(words);
+        }
+        state.refit.write(0, bytemuck::cast_slice(&leaves))
+    }
+}
