@@ -15,10 +15,15 @@ use crate::error::Result;
 use crate::factors::Lengths;
 use crate::factors::bpr::{Bpr, Visit};
 use crate::factors::device::Shape;
+use crate::memory::Size;
 use crate::random::Stream;
 
 /// As in `kernels/factors/bpr.cu`.
 const LOSS_UNITS: f64 = 65_536.0;
+pub const PIECE_NOTES: usize = 64;
+/// An inbox has room for this many times the notes that its item expects, and this many more.
+pub const INBOX_SCALE: f64 = 1.25;
+pub const INBOX_SPARE: usize = 8;
 
 /// Laid out, and explained, in `kernels/factors/bpr.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -28,8 +33,12 @@ struct Arguments {
     indices: u64,
     users: u64,
     items: u64,
+    visitors: u64,
+    inboxes: u64,
+    notes: u64,
     owed: u64,
     tallies: u64,
+    arrivals: u64,
     scales: u64,
     totals: u64,
     clock: u64,
@@ -42,18 +51,21 @@ struct Arguments {
     unused: u32,
 }
 
-const _: () = assert!(size_of::<Arguments>() == 104);
+const _: () = assert!(size_of::<Arguments>() == 136);
 
 pub struct CudaBpr {
     arguments: Arguments,
     /// Wave after wave, each longest first so that none starts late and holds the wave up.
     visits: Buffer<Visit>,
     wave_starts: Vec<usize>,
+    /// The item and the first note of each piece of an inbox but its first.
+    later_pieces: Buffer<[u32; 2]>,
+    later_count: usize,
     totals: Buffer<u64>,
     visit_users: Kernel,
     move_items: Kernel,
     stop_clock: Kernel,
-    _pointed_to: ([Buffer<u64>; 3], Buffer<u32>, Buffer<f32>),
+    _pointed_to: ([Buffer<u64>; 5], [Buffer<u32>; 2], [Buffer<f32>; 2]),
 }
 
 impl CudaBpr {
@@ -77,6 +89,12 @@ impl CudaBpr {
 
         // Room for twice the expected touches and some, each pulling the same way by 8.
         let scales: Vec<_> = bpr.touches.iter().map(|touches| (1 << 28) as f32 / (2.0 * touches + 64.0)).collect();
+        let (inboxes, later) = inboxes(&bpr.touches);
+        // The sizes are bounds that only chance or rounding could pass.
+        let busiest_wave = waves.iter().map(Vec::len).max().unwrap_or(0);
+        let visitors = gpu.sized(at_least(sizes.visitors, busiest_wave * width))?;
+        let notes = gpu.sized(at_least(sizes.notes, inboxes[items] as usize))?;
+        let (inboxes, arrivals) = (transfers.fill(sizes.inboxes, &inboxes)?, gpu.sized(sizes.arrivals)?);
         let starts = transfers.fill(sizes.starts, &bpr.pairs.starts)?;
         let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
         let (owed, tallies) = (gpu.sized(sizes.owed)?, gpu.sized(sizes.tallies)?);
@@ -86,8 +104,12 @@ impl CudaBpr {
             indices: indices.at(0),
             users: factors[0].at(0),
             items: factors[1].at(0),
+            visitors: visitors.at(0),
+            inboxes: inboxes.at(0),
+            notes: notes.at(0),
             owed: owed.at(0),
             tallies: tallies.at(0),
+            arrivals: arrivals.at(0),
             scales: scales.at(0),
             totals: totals.at(0),
             clock,
@@ -99,15 +121,18 @@ impl CudaBpr {
             constant: shape.factors as u32,
             unused: 0,
         };
+        let kernel = |name| modules.bpr.kernel(&format!("{name}_{}", PAIRS[size(width)]), 32 * WARPS as u32, 0);
         Ok(Self {
             arguments,
             visits,
             wave_starts,
+            later_pieces: transfers.fill(at_least(sizes.later_pieces, later.len()), &later)?,
+            later_count: later.len(),
             totals,
-            visit_users: modules.bpr.kernel(&format!("visit_users_{}", PAIRS[size(width)]), 32 * WARPS as u32, 0)?,
-            move_items: modules.bpr.kernel("move_items", 256, 0)?,
+            visit_users: kernel("visit_users")?,
+            move_items: kernel("move_items")?,
             stop_clock: modules.bpr.kernel("stop_clock", 32, 0)?,
-            _pointed_to: ([starts, owed, tallies], indices, scales),
+            _pointed_to: ([starts, inboxes, notes, owed, tallies], [indices, arrivals], [visitors, scales]),
         })
     }
 
@@ -119,8 +144,8 @@ impl CudaBpr {
     }
 
     pub fn move_items(&self) -> Result<()> {
-        let blocks = self.arguments.item_count.div_ceil(self.move_items.threads / 32);
-        self.move_items.launch((blocks as usize, 1), &[&self.arguments])
+        let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(WARPS);
+        self.move_items.launch((blocks, 1), &[&self.arguments, &self.later_pieces.at(0), &(self.later_count as u32)])
     }
 
     /// Waits for the epoch, and gives its total loss and its triples.
@@ -129,5 +154,31 @@ impl CudaBpr {
         let totals = self.totals.read(2)?;
         self.totals.fill(0..2, 0)?;
         Ok((totals[0] as f64 / LOSS_UNITS, totals[1]))
+    }
+}
+
+fn at_least<T>(mut size: Size<T>, len: usize) -> Size<T> {
+    size.len = size.len.max(len);
+    size
+}
+
+/// Where each item's inbox starts, and the pieces after each one's first.
+fn inboxes(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
+    let (mut starts, mut later) = (vec![0], Vec::new());
+    for (item, &touches) in touches.iter().enumerate() {
+        let room = (INBOX_SCALE * f64::from(touches)) as usize + INBOX_SPARE;
+        starts.push(starts[item] + room as u64);
+        later.extend((PIECE_NOTES..room).step_by(PIECE_NOTES).map(|first| [item as u32, first as u32]));
+    }
+    (starts, later)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inbox_has_room_to_spare_and_a_long_one_is_cut_into_pieces() {
+        assert_eq!(inboxes(&[0.5, 100.0, 44.9]), (vec![0, 8, 141, 205], vec![[1, 64], [1, 128]]));
     }
 }

@@ -1,6 +1,7 @@
 //! The sizes of a GPU's buffers for ALS and BPR.
 
 use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, LOSS_BLOCKS, LongRow, Piece, pieces};
+use super::bpr::{INBOX_SCALE, INBOX_SPARE, PIECE_NOTES};
 use super::gram;
 use crate::backend::cuda::CLOCK_WORDS;
 use crate::factors::bpr::{self, Visit};
@@ -102,8 +103,13 @@ sizes! {
         starts: u64,
         indices: u32,
         visits: Visit,
+        visitors: f32,
+        inboxes: u64,
+        notes: u64,
+        later_pieces: [u32; 2],
         owed: u64,
         tallies: u64,
+        arrivals: u32,
         scales: f32,
         totals: u64,
     }
@@ -113,12 +119,21 @@ impl BprSizes {
     pub fn new(wanted: &Lengths, items: usize, width: usize) -> Self {
         let waves = bpr::wave_count(wanted.pairs, items);
         let most_visits = wanted.rows + bpr::visits(wanted.pairs, usize::MAX);
+        let visits = wanted.total(|length| bpr::visits(length, waves), most_visits);
+        // Users fall into waves by chance, so no wave is eight standard deviations over the mean.
+        let busiest_wave = visits / waves + 8 * (visits / waves).isqrt() + 64;
+        let notes = (INBOX_SCALE * (2 * wanted.pairs) as f64 / waves as f64) as usize + INBOX_SPARE * items;
         Self {
             starts: Purpose::Pairs.of(wanted.rows + 1),
             indices: Purpose::Pairs.of(wanted.pairs),
-            visits: Purpose::Solver.of(wanted.total(|length| bpr::visits(length, waves), most_visits)),
+            visits: Purpose::Solver.of(visits),
+            visitors: Purpose::Solver.of(busiest_wave.min(wanted.rows) * width),
+            inboxes: Purpose::Solver.of(items + 1),
+            notes: Purpose::Solver.of(notes),
+            later_pieces: Purpose::Solver.of(notes / PIECE_NOTES),
             owed: Purpose::Solver.of(items * width / 2),
             tallies: Purpose::Solver.of(items),
+            arrivals: Purpose::Solver.of(items),
             scales: Purpose::Solver.of(items),
             totals: Purpose::Metrics.of(2),
         }

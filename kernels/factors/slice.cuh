@@ -1,0 +1,93 @@
+// A row of factors spread over a team of `LANES` lanes, each with `QUADS` runs of four values. A warp
+// holds a row for each of its teams, so one instruction works on several rows, and a dot product
+// takes only the shuffles that cross a team. Values past the row's width are zero.
+#pragma once
+#include "common.cuh"
+
+INLINE void add_quad(float4& sum, float scale, float4 quad) {
+    sum = make_float4(fmaf(scale, quad.x, sum.x), fmaf(scale, quad.y, sum.y), fmaf(scale, quad.z, sum.z), fmaf(scale, quad.w, sum.w));
+}
+
+template <u32 TEAM_LANES, u32 LANE_QUADS> struct Slice {
+    static constexpr u32 LANES = TEAM_LANES, QUADS = LANE_QUADS, TEAMS = 32 / LANES;
+    float4 at[QUADS];
+
+    INLINE static u32 team() { return lane() / LANES; }
+    INLINE static u32 member() { return lane() % LANES; }
+    INLINE static u32 column(u32 quad) { return 4 * (LANES * quad + member()); }
+
+    INLINE static float team_sum(float value) {
+#pragma unroll
+        for (u32 step = LANES / 2; step > 0; step /= 2) value += __shfl_xor_sync(WARP, value, step);
+        return value;
+    }
+
+    // Row offsets are 64-bit: one matrix can hold more than 2^32 values.
+    INLINE static Slice load(const float* matrix, u64 row, u32 width) {
+        Slice slice = {};
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            if (column(quad) < width) slice.at[quad] = *(const float4*)(matrix + row * width + column(quad));
+        }
+        return slice;
+    }
+
+    // For hot loops: with no test, and past the first cache. Past the width, the last values repeat.
+    INLINE static Slice gather(const float* matrix, u64 row, u32 width) {
+        Slice slice;
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) slice.at[quad] = __ldcg((const float4*)(matrix + row * width + min(column(quad), width - 4)));
+        return slice;
+    }
+
+    INLINE void store(float* matrix, u64 row, u32 width) const {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            if (column(quad) < width) *(float4*)(matrix + row * width + column(quad)) = at[quad];
+        }
+    }
+
+    // This lane's share of the dot product.
+    INLINE float lane_dot(const Slice& other) const {
+        float even = 0.0f, odd = 0.0f;
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            even = fmaf(at[quad].z, other.at[quad].z, fmaf(at[quad].x, other.at[quad].x, even));
+            odd = fmaf(at[quad].w, other.at[quad].w, fmaf(at[quad].y, other.at[quad].y, odd));
+        }
+        return even + odd;
+    }
+
+    INLINE float dot(const Slice& other) const { return team_sum(lane_dot(other)); }
+
+    INLINE void add(float scale, const Slice& other) {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) add_quad(at[quad], scale, other.at[quad]);
+    }
+
+    INLINE Slice times(float scale) const {
+        Slice product = {};
+        product.add(scale, *this);
+        return product;
+    }
+
+    // Every team gets the sum of all the teams' rows.
+    INLINE void sum_teams() {
+#pragma unroll
+        for (u32 step = LANES; step < 32; step *= 2) {
+            auto across = [=](float value) { return __shfl_xor_sync(WARP, value, step); };
+#pragma unroll
+            for (float4& own : at) add_quad(own, 1.0f, make_float4(across(own.x), across(own.y), across(own.z), across(own.w)));
+        }
+    }
+
+    // Zeroes one column, and whatever `gather` brought past the width.
+    INLINE void clear(u32 unwanted, u32 width) {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            u32 first = column(quad);
+            auto kept = [=](u32 offset, float value) { return first < width && first + offset != unwanted ? value : 0.0f; };
+            at[quad] = make_float4(kept(0, at[quad].x), kept(1, at[quad].y), kept(2, at[quad].z), kept(3, at[quad].w));
+        }
+    }
+};
