@@ -1,7 +1,6 @@
 //! How long a side's rows are, for the workbench to show.
 
-use rayon::prelude::*;
-
+use super::Lengths;
 use crate::data::SparseRows;
 use crate::progress::{RowBucket, Side};
 
@@ -12,7 +11,8 @@ const LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
 pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
     let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
     let mut buckets = vec![empty; LIMITS.len() + 1];
-    for (length, rows) in rows_by_length(pairs).into_iter().enumerate().filter(|(_, rows)| *rows > 0) {
+    for (length, rows) in Lengths::of(pairs).counts.into_iter().flatten() {
+        let rows = rows as u64;
         let bucket = &mut buckets[LIMITS.partition_point(|&limit| limit < length)];
         (bucket.shortest, bucket.longest) = (bucket.shortest.min(length as u64), length as u64);
         bucket.rows += rows;
@@ -21,13 +21,6 @@ pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) 
     }
     buckets.retain(|bucket| bucket.rows > 0);
     buckets
-}
-
-fn rows_by_length(pairs: &SparseRows) -> Vec<u64> {
-    let length = |ends: &[u64]| (ends[1] - ends[0]) as usize;
-    let mut counts = vec![0; pairs.starts.par_windows(2).map(length).max().unwrap_or(0) + 1];
-    pairs.starts.windows(2).for_each(|ends| counts[length(ends)] += 1);
-    counts
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! All that the sizes of a factorization's buffers depend on.
 
+use rayon::prelude::*;
+
 use super::Form;
 use super::transpose::popularity;
 use crate::config::{Config, Feedback, ModelKind};
@@ -16,12 +18,12 @@ pub struct LogOutline {
 
 impl LogOutline {
     pub fn of(log: &Log) -> Self {
-        let train = &log.train;
+        let (train, users_of) = (&log.train, popularity(&log.train, Form::ExplicitAls));
         let wanted = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
             users: Lengths::of(train),
-            items: Lengths::count(popularity(train, Form::ExplicitAls).into_iter().map(|users| users as usize)),
-            wanted: Lengths::count((0..train.rows()).map(wanted)),
+            items: Lengths::count(train.columns, |item| users_of[item] as usize),
+            wanted: Lengths::count(train.rows(), wanted),
             valid_pairs: log.valid.nonzeros(),
         }
     }
@@ -65,15 +67,19 @@ pub struct Lengths {
 
 impl Lengths {
     pub fn of(matrix: &SparseRows) -> Self {
-        Self::count((0..matrix.rows()).map(|row| matrix.range(row).len()))
+        Self::count(matrix.rows(), |row| matrix.range(row).len())
     }
 
-    fn count(lengths: impl Iterator<Item = usize>) -> Self {
-        let mut rows_by_length = Vec::new();
-        for length in lengths {
-            rows_by_length.resize(rows_by_length.len().max(length + 1), 0);
-            rows_by_length[length] += 1;
-        }
+    fn count(rows: usize, length: impl Fn(usize) -> usize + Sync) -> Self {
+        let add = |mut rows_by_length: Vec<usize>, (length, rows): (usize, usize)| {
+            if length >= rows_by_length.len() {
+                rows_by_length.resize(length + 1, 0);
+            }
+            rows_by_length[length] += rows;
+            rows_by_length
+        };
+        let shares = (0..rows).into_par_iter().with_min_len(1 << 16).map(|row| (length(row), 1)).fold(Vec::new, add);
+        let rows_by_length = shares.reduce(Vec::new, |one, other| other.into_iter().enumerate().fold(one, add));
         let counts: Vec<(usize, usize)> = rows_by_length.into_iter().enumerate().filter(|count| count.1 > 0).collect();
         let (rows, pairs) = counts.iter().fold((0, 0), |sums, (length, rows)| (sums.0 + rows, sums.1 + length * rows));
         Self { rows, pairs, counts: Some(counts) }

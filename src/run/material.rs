@@ -102,7 +102,10 @@ impl Material {
         (record.rows, record.detected, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
         record.cached = self.cache.was_found();
         record.data_hash = Some(self.hash().to_owned());
-        record.seconds.load += std::mem::take(&mut self.load_seconds);
+        let seconds = std::mem::take(&mut self.load_seconds);
+        let preparing = if let Data::Log(loaded) = &self.data { loaded.prepare_seconds.min(seconds) } else { 0.0 };
+        record.seconds.load += seconds - preparing;
+        record.seconds.prepare += preparing;
     }
 
     /// Trains from the start or `from` a checkpoint.

@@ -23,12 +23,12 @@ impl Parts {
         let Self { users, items, labels, mut train, train_rows, mut valid } = self;
         let are_ratings = config.has_ratings();
         if !are_ratings {
-            valid = valid.filtered(|_, _, value| value > 0.0);
+            valid = valid.retained(|_, _, value| value > 0.0);
             counts.pairs.negative = train.values.par_iter().filter(|value| **value < 0.0).count() as u64;
         }
         let is_trained = train.used_columns();
         let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
-        let known = valid.filtered(|user, item, _| has_pairs(&train, user) && is_trained[item as usize]);
+        let is_known = |user, item: u32| has_pairs(&train, user) && is_trained[item as usize];
         let all_users = || (0..train.rows()).into_par_iter();
         counts.unseen = Unseen {
             users: all_users().filter(|&user| has_pairs(&valid, user) && !has_pairs(&train, user)).count() as u64,
@@ -38,11 +38,11 @@ impl Parts {
                 .zip(&is_trained)
                 .filter(|&(&is_valid, &is_trained)| is_valid && !is_trained)
                 .count() as u64,
-            pairs: (valid.nonzeros() - known.nonzeros()) as u64,
+            pairs: valid.count(|user, item, _| !is_known(user, item)),
         };
-        let new = known.filtered(|user, item, _| !train.has(user, item));
-        counts.pairs.repeats = (known.nonzeros() - new.nonzeros()) as u64;
-        valid = if are_ratings || config.eval.include_seen { known } else { new };
+        counts.pairs.repeats = valid.count(|user, item, _| train.has(user, item));
+        let repeats_count = are_ratings || config.eval.include_seen;
+        valid = valid.retained(|user, item, _| is_known(user, item) && (repeats_count || !train.has(user, item)));
 
         let kept_users: Vec<_> = all_users().filter(|&user| has_pairs(&train, user)).map(|user| user as u32).collect();
         let kept_items: Vec<_> = (0..).zip(&is_trained).filter(|(_, is)| **is).map(|(item, _)| item).collect();
@@ -53,7 +53,8 @@ impl Parts {
         (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
         (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
         let labels = labels.map(|labels| labels.of(&kept_items));
-        Log { users: users.ids(&kept_users), items: items.ids(&kept_items), labels, train, train_rows, valid }
+        let (users, items) = rayon::join(|| users.ids(&kept_users), || items.ids(&kept_items));
+        Log { users, items, labels, train, train_rows, valid }
     }
 }
 

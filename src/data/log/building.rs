@@ -12,7 +12,7 @@ impl SparseRows {
     /// `fill` pushes the entries of one row.
     pub(super) fn build(rows: usize, columns: usize, fill: impl Fn(usize, &mut Self) + Sync + Send) -> Self {
         let block = |index: usize| {
-            let mut block = Self::with_no_rows(columns);
+            let mut block = Self::with_room(columns, 0);
             for row in (index * ROWS_PER_BLOCK..rows).take(ROWS_PER_BLOCK) {
                 fill(row, &mut block);
                 block.end_row();
@@ -23,12 +23,20 @@ impl SparseRows {
     }
 
     /// The same shape, with the entries that `keep` wants, by their row, index and value.
-    pub(super) fn filtered(&self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
+    pub(super) fn retained(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
+        if self.count(|row, index, value| !keep(row, index, value)) == 0 {
+            return self;
+        }
         Self::build(self.rows(), self.columns, |row, block| {
             self.entries(row)
                 .filter(|&(index, value)| keep(row, index, value))
                 .for_each(|(index, value)| block.push(index, value));
         })
+    }
+
+    pub(super) fn count(&self, counts: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
+        let in_row = |row| self.entries(row).filter(|&(index, value)| counts(row, index, value)).count() as u64;
+        (0..self.rows()).into_par_iter().map(in_row).sum()
     }
 
     pub(super) fn entries(&self, row: usize) -> impl Iterator<Item = (u32, f32)> {
@@ -43,8 +51,10 @@ impl SparseRows {
     /// Whether each column has an entry.
     pub(super) fn used_columns(&self) -> Vec<bool> {
         let used: Vec<_> = (0..self.columns).map(|_| AtomicBool::new(false)).collect();
-        let flags = self.indices.par_iter().map(|&index| &used[index as usize]);
-        flags.filter(|flag| !flag.load(Relaxed)).for_each(|flag| flag.store(true, Relaxed));
+        self.indices.par_chunks(1 << 16).for_each(|indices| {
+            let flags = indices.iter().map(|&index| &used[index as usize]);
+            flags.filter(|flag| !flag.load(Relaxed)).for_each(|flag| flag.store(true, Relaxed));
+        });
         used.into_iter().map(AtomicBool::into_inner).collect()
     }
 

@@ -41,6 +41,12 @@ impl Events {
         Self { users, items, labels, values: gather(&self.values, &rows), times: gather(&self.times, &rows) }
     }
 
+    fn is_complete(&self) -> bool {
+        let has_values = !self.values.iter().fold(false, |any, value| any | value.is_nan());
+        let has_ids = !self.users.contains(&MISSING) && !self.items.contains(&MISSING);
+        has_ids && has_values && !self.times.contains(&Values::MISSING_INTEGER)
+    }
+
     /// The first of user, item, value and time that the row lacks.
     fn lack(&self, row: usize) -> Option<usize> {
         let has_no_time = self.times.get(row) == Some(&Values::MISSING_INTEGER);
@@ -136,8 +142,8 @@ fn singles(values: Values) -> Vec<f32> {
 pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) {
     let skip = |events: &mut Events| {
         let mut lacking = [0_u64; 4];
-        (0..events.len()).filter_map(|row| events.lack(row)).for_each(|role| lacking[role] += 1);
-        if lacking != [0; 4] {
+        if !events.is_complete() {
+            (0..events.len()).filter_map(|row| events.lack(row)).for_each(|role| lacking[role] += 1);
             *events = events.filtered(|row| events.lack(row).is_none());
         }
         lacking

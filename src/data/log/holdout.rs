@@ -28,7 +28,7 @@ pub fn cut_of_all(events: &[Events], share: f64) -> Option<i64> {
 /// Likewise for each user.
 pub fn cut_of_each(events: &[Events], users: usize, share: f64) -> Vec<Option<i64>> {
     let times = Grouped::new(events.par_iter(), users, |events, row| events.times[row]);
-    times.fold(Vec::new, |cuts, _, times| cuts.push(cut(times, share))).concat()
+    times.fold(|_| Vec::new(), |cuts, _, times| cuts.push(cut(times, share))).concat()
 }
 
 /// At least the latest time validates, and the earliest never does: `None` when they are the same.

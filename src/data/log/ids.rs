@@ -1,5 +1,9 @@
 //! Many short texts, stored end to end.
 
+use rayon::prelude::*;
+
+use crate::slices::carve;
+
 /// Ids are in order of length and then of bytes, which for whole numbers is their own order, so one
 /// can be found in a stored model without reading the rest. Labels follow their items' order.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,6 +21,21 @@ impl Ids {
     pub fn get(&self, position: usize) -> &str {
         let start = position.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.text[start as usize..self.ends[position] as usize]
+    }
+
+    pub(super) fn join(parts: &[Self]) -> Self {
+        let mut ends = vec![0; parts.iter().map(Self::len).sum()];
+        let firsts =
+            parts.iter().scan(0, |first, part| Some(std::mem::replace(first, *first + part.text.len() as u64)));
+        let shares = (carve(&mut ends, parts.iter().map(Self::len)), parts, Vec::from_iter(firsts));
+        let join_ends = || {
+            shares.into_par_iter().for_each(|(ends, part, first)| {
+                ends.iter_mut().zip(&part.ends).for_each(|(end, own)| *end = first + own);
+            });
+        };
+        let (text, ()) =
+            rayon::join(|| Vec::from_iter(parts.iter().map(|part| part.text.as_str())).concat(), join_ends);
+        Self { text, ends }
     }
 }
 

@@ -1,5 +1,7 @@
 //! From a config to a [`Log`], step by step.
 
+use std::time::Instant;
+
 use rayon::prelude::*;
 
 use super::assembly::Parts;
@@ -26,11 +28,13 @@ pub struct LoadedLog {
     pub split: Option<SplitMethod>,
     pub detected: Vec<Detected>,
     pub warnings: Vec<String>,
+    /// From the last row being read: numbering the ids, and making and splitting the pairs.
+    pub prepare_seconds: f64,
 }
 
 pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let split = holdout::method(config);
-    let Files { read, mut valid, roles, name, rows, filtered, hash, detected, mut warnings } =
+    let Files { read, mut valid, roles, name, rows, filtered, hash, detected, mut warnings, read_at } =
         Files::read(config, split, watch)?;
     let Read { users, items, labels, events: mut train } = read;
     let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
@@ -70,7 +74,7 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     watch(Step::Splitting.at(0, 2))?;
     if split == Some(SplitMethod::Random) {
         valid = holdout::at_random(&train, &users, &items, config);
-        train = train.filtered(|user, item, _| !valid.has(user, item));
+        train = train.retained(|user, item, _| !valid.has(user, item));
         rows.valid = tally.rows_of(&valid);
         rows.train -= rows.valid;
     }
@@ -78,7 +82,8 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let train_rows = (config.eval.include_seen && !config.has_ratings()).then(|| tally.rows_of_each(&train));
     let log = Parts { users, items, labels, train, train_rows, valid }.assemble(config, &mut counts);
     warnings.extend(counts.warnings(config, split.or(trains_on_all.then_some(SplitMethod::None))));
-    Ok(LoadedLog { log, rows, counts, parts, hash, split, detected, warnings })
+    let prepare_seconds = read_at.elapsed().as_secs_f64();
+    Ok(LoadedLog { log, rows, counts, parts, hash, split, detected, warnings, prepare_seconds })
 }
 
 /// The complete rows of the training file and of any validation file.
@@ -94,6 +99,7 @@ struct Files {
     hash: String,
     detected: Vec<Detected>,
     warnings: Vec<String>,
+    read_at: Instant,
 }
 
 impl Files {
@@ -120,6 +126,7 @@ impl Files {
         let rows = tables().map(|table| table.rows() + table.bad_rows()).sum();
         let filtered = tables().map(|table| table.filtered_rows()).sum();
         let detected = Detected::merge(tables().flat_map(|table| table.detected()));
+        let read_at = Instant::now();
         let mut read = reader.finish();
         let mut valid = read.events.split_off(batches);
 
@@ -132,7 +139,7 @@ impl Files {
             events::skip_incomplete(&mut valid, roles, table.filtered_rows());
             warnings.extend(roles.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
         }
-        Ok(Self { read, valid, roles, name, rows, filtered, hash, detected, warnings })
+        Ok(Self { read, valid, roles, name, rows, filtered, hash, detected, warnings, read_at })
     }
 }
 

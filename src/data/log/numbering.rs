@@ -14,6 +14,7 @@ use crate::data::source::{Column, Reading};
 use crate::data::text::may_mean_missing;
 use crate::data::{ColumnType, Values};
 use crate::random::mix;
+use crate::slices::carve;
 
 pub const MISSING: u32 = Values::MISSING_CODE;
 /// Every whole number up to these is exact in the type.
@@ -140,8 +141,9 @@ fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
         Piece::Text(codes) => codes,
         Piece::Wide(ids) => ids.par_iter().map(|&id| search(id)).collect(),
         Piece::Small(mut ids) => {
-            ids.par_iter_mut().with_min_len(PER_TASK).filter(|id| **id != MISSING).for_each(|id| {
-                *id = present.as_ref().map_or_else(|| search((*id).into()), |present| present.position(*id));
+            let position = |id: u32| present.as_ref().map_or_else(|| search(id.into()), |present| present.position(id));
+            ids.par_chunks_mut(PER_TASK).for_each(|ids| {
+                ids.iter_mut().filter(|id| **id != MISSING).for_each(|id| *id = position(*id));
             });
             ids
         }
@@ -182,13 +184,14 @@ impl Present {
             return None;
         }
         let bits: Vec<_> = (0..words).map(|_| AtomicU64::new(0)).collect();
-        smalls.par_iter().flat_map_iter(|ids| *ids).filter(|id| **id != MISSING).for_each(|&id| {
+        let mark = |&id: &u32| {
             let (word, bit) = (&bits[id as usize / 64], 1 << (id % 64));
             // Most bits are set already, and only a write takes the cache line from other cores.
             if word.load(Relaxed) & bit == 0 {
                 word.fetch_or(bit, Relaxed);
             }
-        });
+        };
+        smalls.par_iter().for_each(|ids| ids.iter().filter(|id| **id != MISSING).for_each(mark));
         let count = |before: &mut u32, word: u64| Some((word, std::mem::replace(before, *before + word.count_ones())));
         Some(Self(bits.into_iter().map(AtomicU64::into_inner).scan(0, count).collect()))
     }
@@ -199,10 +202,16 @@ impl Present {
     }
 
     fn wholes(&self) -> Vec<i64> {
-        let of_word = |(index, &(word, _)): (usize, &(u64, u32))| {
-            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index as i64 * 64 + bit)
-        };
-        self.0.par_iter().enumerate().flat_map_iter(of_word).collect()
+        let counts = || self.0.iter().map(|(word, _)| word.count_ones() as usize);
+        let mut wholes = vec![0; counts().sum()];
+        carve(&mut wholes, counts()).into_par_iter().enumerate().for_each(|(index, wholes)| {
+            let mut word = self.0[index].0;
+            for whole in wholes {
+                *whole = index as i64 * 64 + i64::from(word.trailing_zeros());
+                word &= word - 1;
+            }
+        });
+        wholes
     }
 }
 
@@ -244,11 +253,6 @@ impl Names {
             }
             ids
         };
-        let mut ids = Ids::default();
-        for part in positions.par_chunks(PER_TASK).map(spell).collect::<Vec<_>>() {
-            ids.ends.extend(part.ends.iter().map(|end| end + ids.text.len() as u64));
-            ids.text.push_str(&part.text);
-        }
-        ids
+        Ids::join(&positions.par_chunks(PER_TASK).map(spell).collect::<Vec<_>>())
     }
 }

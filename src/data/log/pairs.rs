@@ -48,8 +48,13 @@ pub fn combine(
     let grouped = Grouped::new(events.into_par_iter(), users, |events, row| (events.items[row], events.value(row)));
     watch(Step::Summing.at(1, 3))?;
     let blocks = grouped.fold(
-        || (SparseRows::with_no_rows(items), (0_u64, Vec::new())),
+        |rows| (SparseRows::with_room(items, rows), (0_u64, Vec::new())),
         |(block, (cancelled, repeated)), user, rows| {
+            if rows.is_sorted_by(|a, b| a.0 < b.0) && rows.iter().all(|row| row.1 != 0.0) {
+                block.indices.extend(rows.iter().map(|row| row.0));
+                block.values.extend(rows.iter().map(|row| row.1));
+                return block.end_row();
+            }
             // Values are added in an order of their own, so that the file's order cannot round them.
             rows.sort_unstable_by_key(|&(item, value)| u64::from(item) << 32 | u64::from(value.to_bits()));
             for repeats in rows.chunk_by(|a, b| a.0 == b.0) {
@@ -64,7 +69,6 @@ pub fn combine(
             block.end_row();
         },
     );
-    drop(grouped);
     watch(Step::Summing.at(2, 3))?;
     let (blocks, (cancelled, repeated)): (_, (Vec<u64>, _)) = blocks.into_iter().unzip();
     Ok((SparseRows::stack(items, blocks), Tally { cancelled: cancelled.iter().sum(), repeated }))
@@ -107,7 +111,7 @@ pub fn keep_common(pairs: SparseRows, per_user: u32, per_item: u32, watch: Watch
     }
     let mut is_kept = vec![false; pairs.rows()];
     users.into_iter().for_each(|user| is_kept[user] = true);
-    Ok(pairs.filtered(|user, item, _| is_kept[user] && is_common[item as usize]))
+    Ok(pairs.retained(|user, item, _| is_kept[user] && is_common[item as usize]))
 }
 
 fn item_counts(pairs: &SparseRows, users: &[usize]) -> Vec<u32> {

@@ -34,7 +34,7 @@ impl SparseRows {
         columns: usize,
         rows: impl IntoIterator<Item = Row>,
     ) -> Self {
-        let mut matrix = Self::with_no_rows(columns);
+        let mut matrix = Self::with_room(columns, 0);
         for row in rows {
             row.into_iter().for_each(|(index, value)| matrix.push(index, value));
             matrix.end_row();
@@ -42,8 +42,9 @@ impl SparseRows {
         matrix
     }
 
-    pub(super) fn with_no_rows(columns: usize) -> Self {
-        Self { columns, starts: vec![0], indices: Vec::new(), values: Vec::new() }
+    /// It has no rows yet.
+    pub(super) fn with_room(columns: usize, nonzeros: usize) -> Self {
+        Self { columns, starts: vec![0], indices: Vec::with_capacity(nonzeros), values: Vec::with_capacity(nonzeros) }
     }
 
     pub(super) fn push(&mut self, index: u32, value: f32) {

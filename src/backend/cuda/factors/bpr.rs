@@ -1,5 +1,6 @@
 //! BPR's waves.
 
+use std::any::Any;
 use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
@@ -65,7 +66,7 @@ pub struct CudaBpr {
     visit_users: Kernel,
     move_items: Kernel,
     stop_clock: Kernel,
-    _pointed_to: ([Buffer<u64>; 5], [Buffer<u32>; 2], [Buffer<f32>; 2]),
+    _pointed_to: Box<dyn Any>,
 }
 
 impl CudaBpr {
@@ -132,7 +133,7 @@ impl CudaBpr {
             visit_users: kernel("visit_users")?,
             move_items: kernel("move_items")?,
             stop_clock: modules.bpr.kernel("stop_clock", 32, 0)?,
-            _pointed_to: ([starts, inboxes, notes, owed, tallies], [indices, arrivals], [visitors, scales]),
+            _pointed_to: Box::new((starts, indices, visitors, inboxes, notes, owed, tallies, arrivals, scales)),
         })
     }
 
