@@ -1,129 +1,180 @@
-"""Time Hothouse beside XGBoost, LightGBM and implicit, on the same rows and settings, and print a table.
+"""Time Hothouse beside its peers, on the same rows and settings, and print the figures with their ratios.
 
-    pip install numpy pandas pyarrow scipy xgboost lightgbm implicit
-    cargo build --release && python benches/compare.py [CASE...]
+    pip install numpy pandas pyarrow scipy nvidia-ml-py xgboost lightgbm catboost implicit
+    cargo build --release && python benches/compare.py [SECTION or CASE...]
 
-A peer that is not installed is left out. Training is the rounds alone, with no evaluation inside.
-Preparing is all that comes between having the rows in host memory and the first round.
+  trees, factors  training, preparing, scores, peak memory, and each kernel beside its floor
+  evaluation      the cost of scoring every round
+  command         from Parquet to a saved model, beside benches/peer_script.py
+  growth          the time of a round at 10 and at 100 million rows
+  real            flights, claims and gowalla-als, from the files in --real
+  cpu             smaller cases on the CPU, with each of --cpu-threads
+  identical       those trees on both devices
+  sparse          100,000 columns, beside LightGBM on the CPU. It takes long, so it runs only if named
+
+A peer that is not installed is left out. It wants the first GPU to itself, 25 GB in --folder and 60 GB of memory.
 """
 
 import argparse
-import functools
-import json
+import itertools
 import os
-import statistics
-import subprocess
-import tempfile
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import card
+import ours
 import peers
-from peers import Job, Result, Settings
-from workloads import WORKLOADS, Rows, save
+import report
+from cases import CASES, COMMANDS, FACTORS, GROWTH, PREPARED_TABLES, REAL, SCORED, SHRUNK, SPARSE, TREES, Case, shrunk
+from data_folder import DataFolder, kept_or_temporary
+from jobs import Job
+from results import MACHINE, Results
+
+SECTIONS = ("trees", "factors", "evaluation", "command", "growth", "real", "cpu", "identical", "sparse")
+SYSTEMS = ("hothouse", *peers.LIBRARIES, "script")
 
 
-def trees(objective: str, rounds: int, depth: int, leaves: int = 0) -> Settings:
-    shape = {"rounds": rounds, "max_depth": depth, "max_leaves": leaves, "max_bins": 256}
-    return {"objective": objective, "learning_rate": 0.1, "l2": 1, "subsample": 1, "colsample": 1, **shape}
+def libraries_for(case: Case, device: str) -> list[str]:
+    if case.kind != "trees":
+        return ["implicit"]
+    # On a GPU, XGBoost stores a sparse table's every cell.
+    return ["lightgbm"] if case is SPARSE else ["xgboost"] if device == "cuda" else ["xgboost", "lightgbm"]
 
 
-def als(factors: int, rounds: int) -> Settings:
-    return {"kind": "als", "factors": factors, "rounds": rounds, "alpha": 2, "l2": 10}
+def jobs_of(section: str, usual: Job, args: argparse.Namespace) -> Iterator[Job]:
+    """`usual` is Hothouse's, on the chosen device."""
+
+    def race(job: Job) -> list[Job]:
+        libraries = filter(peers.is_installed, libraries_for(job.case, job.device))
+        return [job, *(replace(job, system=library) for library in libraries)]
+
+    def on_cpu(name: str, threads: int) -> Job:
+        return replace(usual, case=shrunk(name, threads), device="cpu", threads=threads, idle_bytes=None)
+
+    for case in {"trees": TREES, "factors": FACTORS, "real": REAL, "sparse": [SPARSE]}.get(section, []):
+        yield from race(replace(usual, case=case))
+        is_for_catboost = section == "trees" and (args.train_catboost or case.name in PREPARED_TABLES)
+        if is_for_catboost and peers.is_installed("catboost"):
+            yield replace(usual, case=case, system="catboost", trains=args.train_catboost)
+    for case in {"evaluation": [CASES["tall-depth8"], SCORED], "growth": GROWTH}.get(section, []):
+        yield replace(usual, case=case)
+    if section == "command":
+        for case in (CASES[name] for name in COMMANDS):
+            if peers.is_installed(libraries_for(case, "cuda")[0]):
+                yield from (replace(usual, case=case, system=system) for system in ("hothouse", "script"))
+    if section == "cpu":
+        for threads, name in itertools.product(args.cpu_threads, SHRUNK):
+            yield from race(on_cpu(name, threads))
+    if section == "identical":
+        for case in TREES:
+            yield replace(usual, case=shrunk(case.name, "cuda"), repeats=1)
+            if "cpu" not in args.sections:
+                yield replace(on_cpu(case.name, args.threads), case=shrunk(case.name, "cpu"), repeats=1)
 
 
-def bpr(rounds: int) -> Settings:
-    return {"kind": "bpr", "factors": 127, "rounds": rounds, "learning_rate": 0.05, "l2": 0.01, "negatives": "popular"}
+def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> list[Job]:
+    """A job that several sections need is done once."""
+    idle = card.used_bytes() if args.device == "cuda" else None
+    usual = Job(TREES[0], "hothouse", data.folder, args.device, args.threads, args.repeats, results, time.time(), idle)
+    earlier, jobs = results.read(), dict[tuple[str, str], Job]()
+    for job in (job for section in args.sections for job in jobs_of(section, usual, args)):
+        key = job.case.name, job.system
+        is_named = not args.cases or job.case.name.startswith(args.cases)
+        is_done = args.resume and earlier.first(*key, "finished")
+        if is_named and job.system in args.systems and not is_done:
+            jobs.setdefault(key, replace(job, data=data.of(job.case)))
+    return list(jobs.values())
 
 
-# A case's name starts with its workload's.
-CASES = {
-    "tall-depth8": trees("logistic", 500, 8),
-    "tall-leaves255": trees("logistic", 100, 0, leaves=255),
-    "wide": trees("logistic", 100, 8),
-    "categorical": trees("logistic", 100, 10),
-    "multiclass": trees("softmax", 100, 8),
-    "small": trees("squared_error", 500, 6),
-    "sparse": trees("logistic", 100, 8),
-    "movies-als64": als(64, 15),
-    "movies-als128": als(128, 15),
-    "movies-als256": als(256, 15),
-    "movies-bpr127": bpr(30),
-    "music-als128": als(128, 15),
-    "music-bpr127": bpr(30),
-    "huge-als128": als(128, 3),
-    "huge-bpr127": bpr(3),
-}
+def measure(jobs: list[Job], binary: Path, limit: float | None) -> None:
+    """One at a time, so that nothing competes with what is being timed."""
+    turns: dict[object, list[Job]] = {}
+    for job in jobs:
+        shares_process = job.system in peers.LIBRARIES
+        turns.setdefault((job.system, job.data, job.device, job.threads, shares_process or job.case.name), []).append(
+            job
+        )
+    for turn in turns.values():
+        job, began = turn[0], time.perf_counter()
+        if job.system in peers.LIBRARIES:
+            peers.measure(turn, limit)
+        else:
+            with peers.recorded(job):
+                if job.system == "hothouse":
+                    ours.measure(job, binary, limit)
+                else:
+                    peers.time_script(job, limit)
+        names = ", ".join(job.case.name for job in turn)
+        print(f"{time.perf_counter() - began:6.1f} s  {job.system}: {names}", file=sys.stderr, flush=True)
 
 
-def flags_for(files: list[Path], model: Settings) -> list[str]:
-    """The settings of a run on a training and a validation file, which is scored only at its end."""
-    if "kind" in model:
-        roles, metric = {"user": "user", "item": "item", "value": "count", "value_transform": "raw"}, "ndcg@10"
-    else:
-        roles = {"target": "label" if files[0].suffix == ".svm" else "y"}
-        metric = "rmse" if model["objective"] == "squared_error" else "logloss"
-    sections: dict[str, Settings] = {
-        "data": {"valid": str(files[1]), **roles},
-        "model": model,
-        "eval": {"metrics": [metric]} | ({"early_stopping": 0, "every": model["rounds"]} if "rounds" in model else {}),
-    }
-    return [f"--set={name}.{key}={json.dumps(value)}" for name, keys in sections.items() for key, value in keys.items()]
+def parse() -> argparse.Namespace:
+    def counts(text: str) -> list[int]:
+        return [int(count) for count in text.split(",")]
 
-
-def hothouse(binary: Path, files: list[Path], job: Job) -> Any:
-    """The run's JSON, from the job's rows as they were saved."""
-    flags, device = flags_for(files, job.model), "cuda" if job.on_gpu else "cpu"
-    with tempfile.TemporaryDirectory(dir=files[0].parent) as store:
-        command = [str(binary), "train", str(files[0]), "--device", device, "--store", store, "--json"]
-        threads = os.environ | dict.fromkeys(["RAYON_NUM_THREADS", "POLARS_MAX_THREADS"], str(job.threads))
-        done = subprocess.run(command + flags, env=threads, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
-
-
-def median(results: list[Result]) -> Result:
-    prepare, train = (statistics.median(getattr(result, part) for result in results) for part in ("prepare", "train"))
-    return Result(prepare, train, results[0].score)
-
-
-def print_row(case: str, system: str, result: Result, ours: Result, peak: str = "") -> None:
-    def seconds(theirs: float, own: float) -> str:
-        return f"{theirs:.3f}" + ("" if result is ours else f" ({theirs / own:.1f}×)")
-
-    times = [seconds(result.train, ours.train), seconds(result.prepare, ours.prepare)]
-    print(f"| {' | '.join([case, system, *times, f'{result.score:.4f}', peak])} |", flush=True)
+    cores = len(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("chosen", nargs="*", metavar="SECTION or CASE", help=f"a workload stands for its cases: {', '.join(CASES)}")
+    add("--systems", type=lambda text: text.split(","), default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
+    add("--binary", type=Path, default=Path("target/release/hothouse"))
+    add("--folder", type=Path, help="keeps the data for later commands, as in /dev/shm/bench")
+    add("--results", type=Path, help="the JSON Lines file to add to [default: results.jsonl in the folder]")
+    add("--real", type=Path, help="a folder with CASE.train.parquet and CASE.valid.parquet for each real case")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--threads", type=int, default=cores)
+    add("--cpu-threads", type=counts, default=[cores], help="for the cpu section, as in 2,16")
+    add("--scale", type=float, default=1.0, help="the share of each workload's rows to make")
+    add("--repeats", type=int, default=3, help="runs to take the median of")
+    add("--limit", type=float, help="seconds after which to give up on a run of Hothouse, or on a peer's case")
+    add("--train-catboost", action="store_true", help="time its training too, and not only its preparing")
+    add("--resume", action="store_true", help="skip what the results have already")
+    add("--only", choices=["data", "measure", "report"], help="write the data, measure without a report, or report")
+    add("--bandwidth", type=float, help="the card's, in GB/s, for the floors [default: its nominal figure]")
+    add("--tflops", type=float, help="likewise, in 32-bit arithmetic")
+    args = parser.parse_intermixed_args()
+    known = {*SECTIONS, *CASES, *(case.workload for case in CASES.values())}
+    if unknown := [name for name in args.chosen if name not in known]:
+        parser.error(f"no section or case is called {unknown[0]}")
+    if unknown := [system for system in args.systems if system not in SYSTEMS]:
+        parser.error(f"no system is called {unknown[0]}")
+    if min(args.scale, args.repeats, args.threads, *args.cpu_threads) <= 0:
+        parser.error("the scale, repeats and threads must be above 0")
+    if "identical" in args.chosen and args.device == "cpu":
+        parser.error("identical needs --device cuda")
+    if args.only in (None, "measure") and "hothouse" in args.systems and not args.binary.is_file():
+        parser.error(f"{args.binary} is missing. Build it, or name another with --binary")
+    args.cases = tuple(name for name in args.chosen if name not in SECTIONS)
+    left_out = {"sparse": True, "real": not args.real, "identical": args.device == "cpu"}
+    usual = ["trees", "factors", "real"] if args.cases else [it for it in SECTIONS if not left_out.get(it)]
+    args.sections = [section for section in SECTIONS if section in args.chosen] or usual
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all: {', '.join(CASES)}")
-    parser.add_argument("--binary", type=Path, default=Path("target/release/hothouse"))
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--scale", type=float, default=1.0, help="the share of each workload's rows to make")
-    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
-    args = parser.parse_args()
-    if unknown := [case for case in args.cases if case not in CASES]:
-        parser.error(f"no case is called {unknown[0]}")
-
-    with tempfile.TemporaryDirectory() as folder:
-
-        @functools.lru_cache(1)
-        def make(workload: str) -> tuple[Rows, Rows, list[Path]]:
-            train, valid = WORKLOADS[workload].make(args.scale)
-            return train, valid, [save(train, Path(folder, "train")), save(valid, Path(folder, "valid"))]
-
-        print("| Case | System | Training, s | Preparing, s | Score | Peak, MiB |\n|---|---|--:|--:|--:|--:|")
-        for case in args.cases or CASES:
-            train, valid, files = make(case.partition("-")[0])
-            job = Job(train, valid, CASES[case], args.device == "cuda", args.threads)
-            runs = [hothouse(args.binary, files, job) for _ in range(args.repeats)]
-            score = next(iter(runs[0]["metrics"]["valid"].values()))
-            ours = median([Result(run["seconds"]["prepare"], run["seconds"]["train"], score) for run in runs])
-            print_row(f"`{case}`", "Hothouse", ours, ours, f"{runs[0]['memory']['peak_bytes'] >> 20:,}")
-            for peer in peers.installed(job):
-                print_row("", peer.__name__, median([peer(job) for _ in range(args.repeats)]), ours)
+    args, began = parse(), time.perf_counter()
+    with kept_or_temporary(args.folder) as folder:
+        data = DataFolder(folder, args.scale, args.real)
+        results = Results((args.results or folder / "results.jsonl").resolve(), args.device, args.scale)
+        jobs = [] if args.only == "report" else plan(args, data, results)
+        if jobs:
+            data.provide(job.case for job in jobs)
+            print(f"{time.perf_counter() - began:6.1f} s  the data", file=sys.stderr, flush=True)
+        if args.only == "data":
+            return
+        if jobs:
+            results.add(jobs[0].batch, MACHINE, "", cores=len(os.sched_getaffinity(0)), **card.describe())
+            measure(jobs, args.binary.resolve(), args.limit)
+        figures = results.read()
+        if not figures.lines:
+            raise SystemExit(f"{results.path} has nothing for --device {args.device} at --scale {args.scale:g}")
+        if args.only != "measure":
+            report.show(figures, args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12)
+        if failed := [job for job in jobs if figures.first(job.case.name, job.system, "error")]:
+            raise SystemExit(f"These failed: {', '.join(f'{job.system} on {job.case.name}' for job in failed)}")
 
 
 if __name__ == "__main__":

@@ -1,186 +1,129 @@
 """Measure the memory plan, the budget, the cache and the monitor, and print a table for each.
 
     pip install numpy pandas pyarrow scipy nvidia-ml-py
-    cargo build --release && python benches/memory.py [CHECK...]
+    cargo build --release && python benches/memory.py [CHECK or CASE...]
 
-It wants a GPU to itself, and about 12 GB in --folder. Figures are in MiB and seconds.
+It wants a GPU to itself, and about 30 GB in --folder, which it can share with compare.py.
+Figures are in MiB and seconds.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from compare import CASES, flags_for
-from peers import Settings
-from workloads import WORKLOADS, save
+import card
+from cases import CASES, FACTORS, SPARSE, TREES, Case, log, trees
+from command import Done, Hothouse
+from data_folder import DataFolder, kept_or_temporary
+from printing import heading, mib, row, shown
+from results import Figures, Results
 
-PLANNED = {
-    **{case: CASES[case] for case in ("tall-depth8", "wide", "categorical", "multiclass", "small", "sparse")},
-    **{case: CASES[case] for case in ("movies-als128", "movies-bpr127")},
-    "movies-svd": {"kind": "svd", "factors": 64, "rounds": 3},
-    "movies-neighbors": {"kind": "neighbors"},
-}
+OTHER_KINDS = [log("movies-svd", kind="svd", factors=64, rounds=3), log("movies-neighbors", kind="neighbors")]
 BUDGETS = {"tall-depth8": 700, "wide": 2600}
-# Its training rows have more than 2^32 cells, and a byte of bins for each.
-GIANT_PARTS, GIANT_PART_ROWS, GIANT_COLUMNS = 32, 540_000, 256
 
 
-def write_workload(folder: Path, name: str, scale: float) -> None:
-    (folder / name).mkdir()
-    train, valid = WORKLOADS[name].make(scale)
-    save(train, folder / name / "train")
-    save(valid, folder / name / "valid")
-
-
-def write_giant_part(path: Path, seed: int, scale: float) -> None:
-    """The target follows columns at both ends, so that a wrong offset anywhere would show in the score."""
-    random, rows = np.random.default_rng(seed), int(GIANT_PART_ROWS * scale)
-    x = random.integers(-100, 100, (GIANT_COLUMNS, rows), dtype=np.int8)
-    margin = (x[0] / 60) * (x[-1] > 0) + np.abs(x[-2] / 40) - x[GIANT_COLUMNS // 2] / 90 - 1.25
-    columns = {f"x{at}": values for at, values in enumerate(x)}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    frame = pd.DataFrame({**columns, "y": (margin + random.logistic(size=rows) > 0).astype(np.int8)}, copy=False)
-    frame.to_parquet(path, index=False, compression=None)
-
-
-@contextlib.contextmanager
-def nvml_peak(is_gpu: bool) -> Iterator[list[int]]:
-    """Gives a list whose one item becomes the most that the first GPU held beyond what it did before."""
-    peak, ended = [0], threading.Event()
-    if not is_gpu:
-        yield peak
-        return
-    import pynvml
-
-    pynvml.nvmlInit()
-    gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
-    before = pynvml.nvmlDeviceGetMemoryInfo(gpu).used
-
-    def follow() -> None:
-        while not ended.wait(0.01):
-            peak[0] = max(peak[0], pynvml.nvmlDeviceGetMemoryInfo(gpu).used - before)
-
-    threading.Thread(target=follow, daemon=True).start()
-    yield peak
-    ended.set()
-
-
-@dataclass
-class Done:
-    json: Any
-    code: int
-    seconds: float
-    device_opened_at: float
-    nvml_bytes: int
-    resident_bytes: int
-
-
-@dataclass
+@dataclass(frozen=True)
 class Bench:
-    binary: Path
-    folder: Path
-    device: str
+    hothouse: Hothouse
+    data: DataFolder
+    # From compare.py, whose runs need not be made again.
+    earlier: Figures
 
-    def start(self, verb: str, case: str, *flags: str, model: Settings | None = None, cache: str = "0") -> Any:
-        files = sorted((self.folder / case.partition("-")[0]).iterdir())
-        command = [str(self.binary), verb, str(files[0]), "--device", self.device, "--json"]
-        command += [*flags_for(files, model or PLANNED[case]), *flags]
-        names = {"HOTHOUSE_STORE": str(self.folder / "store"), "HOTHOUSE_CACHE_SIZE": cache}
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | names)
+    def run(self, verb: str, case: Case, *flags: str, cache_size: str = "0") -> Done:
+        return replace(self.hothouse, cache_size=cache_size).run(verb, case, self.data.of(case), *flags)
 
-    def run(self, verb: str, case: str, *flags: str, model: Settings | None = None, cache: str = "0") -> Done:
-        began = time.time()
-        with nvml_peak(self.device == "cuda") as peak:
-            process = self.start(verb, case, *flags, model=model, cache=cache)
-            # A run's first line comes once its device is open.
-            notes, opened_at = process.stderr.readline() if verb == "train" else b"", time.time()
-            printed, notes = process.stdout.read(), notes + process.stderr.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        code = os.waitstatus_to_exitcode(status)
-        if code not in (0, 3):
-            raise RuntimeError(notes.decode())
-        document = json.loads(printed) if printed else notes.decode()
-        return Done(document, code, time.time() - began, opened_at, peak[0], usage.ru_maxrss << 10)
-
-
-def row(*cells: object) -> None:
-    print(f"| {' | '.join(f'{cell:.2f}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" + "|--:" * (len(cells) - 1) + "|")
-
-
-def mib(count: int | None) -> str:
-    return f"{round((count or 0) / 2**20):,}"
+    def peaks(self, case: Case) -> dict[str, Any]:
+        if self.earlier.first(case.name, "hothouse", "peak_bytes"):
+            names = ("peak_bytes", "context_bytes", "nvml_bytes", "resident_bytes")
+            return {name: self.earlier.first(case.name, "hothouse", name) for name in names}
+        # A store of its own, since a model may be many gigabytes.
+        with tempfile.TemporaryDirectory(prefix="store-", dir=self.data.folder) as store:
+            run = replace(self.hothouse, store=Path(store)).run("train", case, self.data.of(case))
+        return {**run.json["memory"], "nvml_bytes": run.nvml_bytes, "resident_bytes": run.resident_bytes}
 
 
 def score(run: Done) -> str:
     return f"{next(iter(run.json['metrics']['valid'].values())):.4f}"
 
 
-def plans(bench: Bench) -> None:
-    heading("Case", "Sample", "Its seconds", "Exact", "Ledger", "Context", "NVML", "Host, planned", "Host", "Training")
-    for case in PLANNED:
-        quick, exact, run = bench.run("plan", case), bench.run("plan", case, "--exact"), bench.run("train", case)
-        sample, memory = " to ".join(map(mib, quick.json["range"] or [])), run.json["memory"]
-        device = exact.json["predicted_bytes"], memory["peak_bytes"], memory.get("context_bytes"), run.nvml_bytes
-        host = exact.json["host_bytes"], run.resident_bytes
-        row(f"`{case}`", sample, quick.seconds, *map(mib, device + host), run.json["seconds"]["train"])
+def plans(bench: Bench, cases: list[Case]) -> None:
+    heading(
+        "Case",
+        "Sample",
+        "Its seconds",
+        "Exact",
+        "Ledger",
+        "Exact is over by",
+        "Context",
+        "NVML",
+        "Host, planned",
+        "Host",
+    )
+    for case in cases:
+        quick, exact, peaks = bench.run("plan", case), bench.run("plan", case, "--exact").json, bench.peaks(case)
+        sample, planned, held = (
+            " to ".join(map(mib, quick.json["range"] or [])),
+            exact["predicted_bytes"],
+            peaks["peak_bytes"],
+        )
+        others = peaks.get("context_bytes"), peaks["nvml_bytes"], exact["host_bytes"], peaks["resident_bytes"]
+        row(
+            f"`{case.name}`",
+            sample,
+            quick.seconds,
+            mib(planned),
+            mib(held),
+            shown(planned / held - 1, "+.2%"),
+            *map(mib, others),
+        )
 
 
-def budgets(bench: Bench) -> None:
+def budgets(bench: Bench, cases: list[Case]) -> None:
     heading("Case", "Budget", "Ledger", "NVML", "Host", "Training", "Score", "Given up")
-    for case, budget in BUDGETS.items():
-        run = bench.run("train", case, f"--set=memory.budget={budget}MiB")
+    for case in cases:
+        run = bench.run("train", case, f"--set=memory.budget={BUDGETS[case.name]}MiB")
         given_up = [warning.partition(": ")[2] for warning in run.json["warnings"] if "gives up speed" in warning]
         held = map(mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
-        row(f"`{case}`", budget, *held, run.json["seconds"]["train"], score(run), "".join(given_up))
+        row(f"`{case.name}`", BUDGETS[case.name], *held, run.json["seconds"]["train"], score(run), "".join(given_up))
+
+
+def refusals(bench: Bench, cases: list[Case]) -> None:
     heading("Refused with 1 MiB", "Exit code", "Seconds", "Advice")
-    for case in ("tall-depth8", "wide", "movies-als128"):
+    for case in cases:
         run = bench.run("train", case, "--set=memory.budget=1MiB")
-        row(f"`{case}`", run.code, run.seconds, run.json.strip().splitlines()[-1].strip())
+        row(f"`{case.name}`", run.code, run.seconds, run.notes.strip().splitlines()[-1].strip())
 
 
-def cache(bench: Bench) -> None:
-    heading("`tall`", "To the first round", "Whole run", "Host", "Model")
+def cache(bench: Bench, cases: list[Case]) -> None:
+    heading(f"`{cases[0].name}`", "To the first round", "Whole run", "Host", "Model")
     for name, size in (("No cache", "0"), ("Writing it", ""), ("Cached", "")):
-        run = bench.run("train", "tall-depth8", cache=size)
-        journal = (bench.folder / "store/runs" / run.json["id"] / "journal.jsonl").read_text().splitlines()
-        first = next(entry for entry in map(json.loads, journal) if "round" in entry.get("progress", {}))
-        waited = first["time"] / 1e3 - run.device_opened_at
+        run = bench.run("train", cases[0], cache_size=size)
+        waited = bench.hothouse.reports("round")[0]["time"] - run.device_opened_at
         row(name, waited, run.seconds, mib(run.resident_bytes), run.json["model_hash"][:12])
 
 
-def giant(bench: Bench) -> None:
+def giant(bench: Bench, cases: list[Case]) -> None:
     heading("Table", "Rows", "Ledger", "NVML", "Host", "Whole run", "Log loss")
-    for name in ("sibling", "giant"):
-        run = bench.run("train", name, model=CASES["wide"] | {"max_depth": 6})
+    for case in cases:
+        run = bench.run("train", case)
         held = map(mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
-        row(name, f"{run.json['rows']['train']:,}", *held, run.seconds, score(run))
+        row(case.name, f"{run.json['rows']['train']:,}", *held, run.seconds, score(run))
 
 
-def monitor(bench: Bench) -> None:
+def monitor(bench: Bench, cases: list[Case]) -> None:
     """While a run trains. The two tools are started together, but read the card moments apart."""
-    training = bench.start("train", "small", model=CASES["small"] | {"rounds": 10_000_000})
+    training = bench.hothouse.start("train", cases[0].but(rounds=10_000_000), bench.data.of(cases[0]))
     time.sleep(3)
     fields = "memory.used,memory.reserved,memory.free,utilization.gpu,temperature.gpu,power.draw,clocks.sm,clocks.mem"
     commands = (
-        [str(bench.binary), "gpus", "--json", "--store", str(bench.folder / "store")],
+        [str(bench.hothouse.binary), "gpus", "--json", "--store", str(bench.hothouse.store)],
         ["nvidia-smi", "-i", "0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"],
     )
     ours, theirs = [tool.communicate()[0] for tool in [subprocess.Popen(it, stdout=subprocess.PIPE) for it in commands]]
@@ -195,42 +138,47 @@ def monitor(bench: Bench) -> None:
     print(f"\nThrottled by {gpu['throttle_reasons']}. Processes: {gpu['processes']}")
 
 
-CHECKS: dict[str, Callable[[Bench], None]] = {
-    check.__name__: check for check in (budgets, cache, plans, giant, monitor)
+CHECKS: dict[Callable[[Bench, list[Case]], None], list[Case]] = {
+    budgets: [CASES[name] for name in BUDGETS],
+    refusals: [CASES[name] for name in ("tall-depth8", "wide", "movies-als128")],
+    cache: [CASES["tall-depth8"]],
+    plans: [*TREES, SPARSE, *FACTORS, *OTHER_KINDS],
+    giant: [trees(name, "logistic", 100, 6, aim=None) for name in ("sibling", "giant")],
+    monitor: [CASES["small"]],
 }
 
 
-def make_data(folder: Path, scale: float, with_giant: bool) -> None:
-    """In other processes, since this one's peak memory would count as that of each run it starts."""
-    with ProcessPoolExecutor() as pool:
-        names = dict.fromkeys(case.partition("-")[0] for case in PLANNED)
-        jobs = [pool.submit(write_workload, folder, name, scale) for name in names]
-        parts = [folder / "giant/train.parquet" / f"{part}.parquet" for part in range(GIANT_PARTS)]
-        for seed, path in enumerate([*parts, folder / "giant/valid.parquet"] if with_giant else []):
-            jobs.append(pool.submit(write_giant_part, path, seed, scale))
-        for job in jobs:
-            job.result()
-    if with_giant:
-        (folder / "sibling").mkdir()
-        (folder / "sibling/train.parquet").symlink_to(parts[0])
-        (folder / "sibling/valid.parquet").symlink_to(folder / "giant/valid.parquet")
-
-
 def main() -> None:
+    checks = {check.__name__: check for check in CHECKS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"by default all: {', '.join(CHECKS)}")
+    choices = f"by default all: {', '.join(checks)}. A workload stands for its cases"
+    parser.add_argument("chosen", nargs="*", metavar="CHECK or CASE", help=choices)
     parser.add_argument("--binary", type=Path, default=Path("target/release/hothouse"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of each table's rows to make")
-    parser.add_argument("--folder", type=Path, help="where to put the data, such as /dev/shm")
-    args = parser.parse_args()
-    if unknown := [check for check in args.checks if check not in CHECKS]:
-        parser.error(f"no check is called {unknown[0]}")
-    checks = args.checks or [check for check in CHECKS if args.device == "cuda" or check != "monitor"]
-    with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        make_data(Path(folder), args.scale, "giant" in checks)
-        for check in checks:
-            CHECKS[check](Bench(args.binary.resolve(), Path(folder), args.device))
+    parser.add_argument("--folder", type=Path, help="keeps the data for later commands, as in /dev/shm/bench")
+    parser.add_argument("--results", type=Path, help="compare.py's, from which plans takes the peaks that it has")
+    args = parser.parse_intermixed_args()
+    names = {name for name in args.chosen if name not in checks}
+    known = {name for cases in CHECKS.values() for case in cases for name in (case.name, case.workload)}
+    if unknown := names - known:
+        parser.error(f"no check or case is called {min(unknown)}")
+    if args.results and not args.results.is_file():
+        parser.error(f"{args.results} is missing")
+    named = [checks[name] for name in args.chosen if name in checks]
+    chosen = {
+        check: [case for case in CHECKS[check] if not names or names & {case.name, case.workload}]
+        for check in named or [check for check in CHECKS if args.device == "cuda" or check is not monitor]
+    }
+    with kept_or_temporary(args.folder) as folder, tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store:
+        data = DataFolder(folder, args.scale)
+        data.provide(case for cases in chosen.values() for case in cases)
+        idle, threads = card.used_bytes() if args.device == "cuda" else None, len(os.sched_getaffinity(0))
+        earlier = Results(args.results, args.device, args.scale).read() if args.results else Figures({})
+        bench = Bench(Hothouse(args.binary.resolve(), Path(store), args.device, threads, idle), data, earlier)
+        for check, cases in chosen.items():
+            if cases:
+                check(bench, cases)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from typing import Any
 import cupy as cp
 import cupyx.scipy.sparse as csp
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import workloads
 
@@ -61,7 +62,7 @@ def sparse(file: str, rows: int, columns: int, density: float) -> Operand:
 
 
 def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
-    log, _ = workloads.MOVIES.make(scale)
+    log = pd.concat(workloads.MOVIES.make(scale)[0])
     movies = Operand("movies", csp.csr_matrix(sp.csr_matrix((log["count"], (log.user, log["item"])), dtype=np.float32)))
     users, items = (dense(file, rows, 128) for file, rows in zip(("users", "items"), movies.matrix.shape, strict=True))
     rows, depth = int(1_000_000 * scale), int(196_608 * scale)

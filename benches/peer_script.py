@@ -1,0 +1,40 @@
+"""What `hothouse train` does, as one would write it with a peer: read, train, score the validation rows, save.
+
+python peer_script.py DATA_FOLDER MODEL_FOLDER SETTINGS_AS_JSON
+"""
+
+import json
+import sys
+from typing import Any
+
+import pandas as pd
+
+
+def boost(train: pd.DataFrame, valid: pd.DataFrame, folder: str, rounds: int, **settings: Any) -> None:
+    import xgboost as xgb
+
+    target, valid_target = train.pop("y"), valid.pop("y")
+    booster = xgb.train(settings, xgb.QuantileDMatrix(train, target, nthread=settings["nthread"]), rounds)
+    print(booster.eval(xgb.DMatrix(valid, valid_target)))
+    booster.save_model(f"{folder}/model.ubj")
+
+
+def factorize(train: pd.DataFrame, valid: pd.DataFrame, folder: str, alpha: float, **settings: Any) -> None:
+    import threadpoolctl
+    from implicit.als import AlternatingLeastSquares
+    from implicit.evaluation import ndcg_at_k
+    from scipy.sparse import csr_matrix
+
+    shape = [max(train[side].max(), valid[side].max()) + 1 for side in ("user", "item")]
+    pairs, held = (csr_matrix((alpha * it["count"], (it["user"], it["item"])), shape) for it in (train, valid))
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(**settings)
+        model.fit(pairs, show_progress=False)
+    print(ndcg_at_k(model, pairs, held, K=10, show_progress=False))
+    model.save(f"{folder}/model.npz")
+
+
+if __name__ == "__main__":
+    data, folder, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+    train, valid = (pd.read_parquet(f"{data}/{side}.parquet") for side in ("train", "valid"))
+    (boost if "y" in train else factorize)(train, valid, folder, **settings)

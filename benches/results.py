@@ -1,0 +1,55 @@
+"""Measurements, appended to a JSON Lines file as they are made.
+
+A line has a `case`, a `system` and some figures. Lines that one command measured share a `batch`, and
+a later batch of a case and system takes the place of the earlier.
+"""
+
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Line = dict[str, Any]
+# The case of the line that describes the machine.
+MACHINE = "machine"
+
+
+@dataclass(frozen=True)
+class Results:
+    path: Path
+    # Figures that differ in these are never compared.
+    device: str
+    scale: float
+
+    def add(self, batch: float, case: str, system: str, **figures: Any) -> None:
+        line = {"case": case, "system": system, "device": self.device, "scale": self.scale, "batch": batch}
+        line |= {name: figure for name, figure in figures.items() if figure is not None}
+        with self.path.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def read(self) -> "Figures":
+        latest: dict[tuple[str, str], list[Line]] = {}
+        for line in map(json.loads, self.path.read_text().splitlines() if self.path.exists() else []):
+            if (line["device"], line["scale"]) == (self.device, self.scale):
+                key = line["case"], line["system"]
+                latest[key] = [*(kept for kept in latest.get(key, []) if kept["batch"] == line["batch"]), line]
+        return Figures(latest)
+
+
+@dataclass(frozen=True)
+class Figures:
+    lines: dict[tuple[str, str], list[Line]]
+
+    def all(self, case: str, system: str, figure: str) -> list[Any]:
+        return [line[figure] for line in self.lines.get((case, system), []) if figure in line]
+
+    def first(self, case: str, system: str, figure: str) -> Any:
+        return next(iter(self.all(case, system, figure)), None)
+
+    def median(self, case: str, system: str, figure: str) -> float | None:
+        found = self.all(case, system, figure)
+        return float(statistics.median(found)) if found else None
+
+    def systems(self, case: str) -> list[str]:
+        return [system for own, system in self.lines if own == case]

@@ -1,0 +1,59 @@
+"""Scores that are worked out here, in the same way for every system."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from workloads import TRIPLES_FILE
+
+# From ids to their rows of factors.
+Lookup = Callable[[NDArray[np.int32]], NDArray[np.float32]]
+
+
+def loss(metric: str, target: Any, predicted: Any) -> float:
+    """A logistic model's prediction is the probability of class 1. The deviance is Poisson's."""
+    target, predicted = np.asarray(target), np.asarray(predicted, np.float64)
+    if metric == "rmse":
+        return float(np.sqrt(np.mean((predicted - target) ** 2)))
+    if metric == "deviance":
+        return float(2 * np.mean(target * np.log(np.where(target > 0, target / predicted, 1)) - target + predicted))
+    if predicted.ndim == 1:
+        predicted = np.column_stack([1 - predicted, predicted])
+    return float(-np.log(predicted[np.arange(len(target)), target].clip(1e-15)).mean())
+
+
+def pair_auc(data: Path, users: Lookup, items: Lookup) -> float:
+    """The share of training pairs that outscore an item drawn by popularity."""
+    user, own, other = np.load(data / TRIPLES_FILE).T.copy()
+    return float(np.mean(np.einsum("ij,ij->i", users(user), items(own) - items(other)) > 0))
+
+
+def saved_factors(path: Path) -> tuple[Lookup, Lookup]:
+    """The users' and the items' in a model.safetensors. It is mapped, so only the rows asked for are read."""
+    file = np.memmap(path, np.uint8, "r")
+    start = 8 + int.from_bytes(file[:8].tobytes(), "little")
+    header = json.loads(file[8:start].tobytes())
+
+    def tensor(name: str, kind: str) -> Any:
+        begin, end = header[name]["data_offsets"]
+        return np.asarray(file[start + begin : start + end]).view(kind).reshape(header[name]["shape"])
+
+    def lookup(side: str) -> Lookup:
+        text, ends = tensor(f"{side}_id_text", "u1"), tensor(f"{side}_id_ends", "<i8")
+        texts = pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(np.append(0, ends)), pa.py_buffer(text))
+        # Rows are in order of length and then of bytes, which for whole numbers is ascending.
+        known, factors = texts.cast(pa.int32()).to_numpy(), tensor(f"{side}_factors", "<f4")
+
+        def rows(ids: NDArray[np.int32]) -> NDArray[np.float32]:
+            places = known.searchsorted(ids)
+            if not np.array_equal(known[places], ids):
+                raise ValueError(f"{path} lacks a {side} that it was trained on")
+            return np.asarray(factors[places])
+
+        return rows
+
+    return lookup("user"), lookup("item")

@@ -1,0 +1,207 @@
+"""XGBoost, LightGBM and CatBoost, each timed on the rows and settings that Hothouse gets.
+
+A process takes one library through the cases of one table, which it reads once. XGBoost and LightGBM
+also bin it once, since only their training is compared as a median.
+"""
+
+import functools
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scores
+from card import Peak
+from jobs import Job, timed
+from workloads import SIDES, SPARSE
+
+# The rows that each library first trains on, so that no figure holds the cost of starting it or CUDA.
+WARM_UP = 2000
+
+
+@dataclass(frozen=True)
+class Rows:
+    features: Any
+    target: Any
+    # With an exposure, the log of the count that the mean rate would give.
+    offset: Any = None
+
+    def head(self) -> "Rows":
+        return Rows(*(None if part is None else part[:WARM_UP] for part in (self.features, self.target, self.offset)))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    train: Rows
+    valid: Rows
+    reading_seconds: float | None
+
+    def note_preparing(self, job: Job, seconds: float) -> None:
+        job.note(prepare=seconds, from_file=self.reading_seconds and self.reading_seconds + seconds)
+
+    def note_score(self, job: Job, predicted: Any) -> None:
+        job.note(score=scores.loss(job.case.metric, self.valid.target, predicted))
+
+    def classes(self, job: Job) -> dict[str, int]:
+        return {"num_class": int(self.train.target.max()) + 1} if job.case.model["objective"] == "softmax" else {}
+
+
+def table_of(job: Job) -> Table:
+    if job.case.workload == "sparse":
+        train, valid = (Rows(it.features, it.target) for it in SPARSE.make(job.results.scale * job.case.share))
+        return Table(train, valid, None)
+    return read_table(job.data, job.case.roles["target"], job.case.roles.get("exposure"))
+
+
+@functools.cache
+def read_table(data: Path, target: str, exposure: str | None) -> Table:
+    frames, seconds = timed(lambda: [pd.read_parquet(data / f"{side}.parquet") for side in SIDES])
+    train, valid = frames
+    for name in train.select_dtypes(exclude="number"):
+        train[name] = train[name].astype("category")
+        valid[name] = valid[name].astype("category").cat.set_categories(train[name].cat.categories)
+    rate = train[target].sum() / train[exposure].sum() if exposure else None
+
+    def rows(frame: pd.DataFrame) -> Rows:
+        labels = frame.pop(target).to_numpy().copy()
+        return Rows(frame, labels, np.log(rate * frame.pop(exposure).to_numpy()) if exposure else None)
+
+    return Table(rows(train), rows(valid), seconds)
+
+
+def check_device(booster: Any, device: str) -> None:
+    """XGBoost falls back to the CPU with only a warning."""
+    if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith(device):
+        raise RuntimeError(f"XGBoost did not train on {device}")
+
+
+def xgboost_settings(job: Job) -> dict[str, Any]:
+    model = job.case.model
+    objectives = {
+        "squared_error": "reg:squarederror",
+        "logistic": "binary:logistic",
+        "softmax": "multi:softprob",
+        "poisson": "count:poisson",
+    }
+    return {
+        "device": job.device,
+        "nthread": job.threads,
+        "objective": objectives[model["objective"]],
+        "grow_policy": "lossguide" if model["max_leaves"] else "depthwise",
+        "max_bin": model["max_bins"],
+        "reg_lambda": model["l2"],
+        **{key: model[key] for key in ("learning_rate", "max_depth", "max_leaves")},
+    }
+
+
+# By table: its bins, the seconds that they took, and those of the first round on them.
+xgboost_bins: dict[Table, tuple[Any, float, float]] = {}
+
+
+def xgboost(job: Job) -> None:
+    import xgboost as xgb
+
+    def matrix(kind: Any, rows: Rows) -> Any:
+        return kind(rows.features, rows.target, base_margin=rows.offset, enable_categorical=True, nthread=job.threads)
+
+    table, rounds, peak = table_of(job), job.case.model["rounds"], Peak(job.idle_bytes)
+    settings = xgboost_settings(job) | table.classes(job)
+    check_device(xgb.train(settings, matrix(xgb.QuantileDMatrix, table.train.head()), 2), job.device)
+    if table not in xgboost_bins:
+        bins, binning = timed(matrix, xgb.QuantileDMatrix, table.train)
+        xgboost_bins[table] = bins, binning, timed(xgb.train, settings, bins, 1)[1]
+    bins, binning, first_round = xgboost_bins[table]
+    for repeat in range(job.repeats):
+        booster, seconds = timed(xgb.train, settings, bins, rounds)
+        job.note(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak.end())
+    # The first round is the one that uploads the bins.
+    table.note_preparing(job, binning + max(first_round - seconds / rounds, 0))
+    table.note_score(job, booster.predict(matrix(xgb.DMatrix, table.valid)))
+    job.note(leaves=float(np.mean([tree.count(":leaf=") for tree in booster.get_dump()])))
+
+
+LIGHTGBM_LEAVES = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
+
+
+@functools.cache
+def lightgbm_bins(table: Table, threads: int) -> tuple[Any, float]:
+    import lightgbm as lgb
+
+    rows, settings = table.train, LIGHTGBM_LEAVES | {"num_threads": threads}
+    return timed(lgb.Dataset(rows.features, rows.target, init_score=rows.offset, params=settings).construct)
+
+
+def lightgbm(job: Job) -> None:
+    """Always on the CPU, since its wheel has no CUDA."""
+    import lightgbm as lgb
+
+    table, model = table_of(job), job.case.model
+    objectives = {"squared_error": "l2", "logistic": "binary", "softmax": "multiclass", "poisson": "poisson"}
+    settings = {
+        "num_threads": job.threads,
+        "objective": objectives[model["objective"]],
+        "learning_rate": model["learning_rate"],
+        "max_depth": model["max_depth"] or -1,
+        "num_leaves": model["max_leaves"] or 2 ** model["max_depth"],
+        "lambda_l2": model["l2"],
+        **LIGHTGBM_LEAVES,
+        **table.classes(job),
+    }
+    bins, binning = lightgbm_bins(table, job.threads)
+    for _ in range(job.repeats):
+        # It tries out two layouts of the bins here, which is not training.
+        booster, setting_up = timed(lgb.Booster, dict(settings), bins)
+        job.note(train=sum(timed(booster.update)[1] for _ in range(model["rounds"])), version=lgb.__version__)
+    table.note_preparing(job, binning + setting_up)
+    predicted, offset = booster.predict(table.valid.features), table.valid.offset
+    table.note_score(job, predicted if offset is None else predicted * np.exp(offset))
+    job.note(leaves=float(np.mean([int(it) for it in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())])))
+
+
+def catboost(job: Job) -> None:
+    """It bins and uploads within `fit`, so preparing is its pool and a fit of one round.
+
+    Given a depth it grows its usual symmetric trees, which are cheaper and weaker: compare the scores too.
+    """
+    import catboost as cb
+
+    table, model, peak = table_of(job), job.case.model, Peak(job.idle_bytes)
+    shape = {"grow_policy": "Lossguide", "max_leaves": model["max_leaves"], "depth": 16}
+    settings = {
+        "task_type": "GPU" if job.device == "cuda" else "CPU",
+        "thread_count": job.threads,
+        "loss_function": {"squared_error": "RMSE", "logistic": "Logloss", "softmax": "MultiClass"}[model["objective"]],
+        "learning_rate": model["learning_rate"],
+        "l2_leaf_reg": model["l2"],
+        "border_count": model["max_bins"] - 2,
+        "boosting_type": "Plain",
+        "bootstrap_type": "No",
+        "leaf_estimation_iterations": 1,
+        "metric_period": model["rounds"],
+        "verbose": False,
+        "allow_writing_files": False,
+        **(shape if model["max_leaves"] else {"depth": model["max_depth"]}),
+    }
+
+    def pool(rows: Rows) -> Any:
+        categories = list(rows.features.select_dtypes("category"))
+        return cb.Pool(rows.features, rows.target, cat_features=categories, thread_count=job.threads)
+
+    def fit(rows: Any, rounds: int) -> Any:
+        return cb.CatBoost(settings | {"iterations": rounds}).fit(rows)
+
+    fit(pool(table.train.head()), 1)
+    for repeat in range(job.repeats):
+        rows, pooling = timed(pool, table.train)
+        _, first_round = timed(fit, rows, 1)
+        table.note_preparing(job, pooling + first_round)
+        if job.trains:
+            fitted, whole = timed(fit, rows, model["rounds"])
+            job.note(train=whole - first_round)
+        job.note(version=cb.__version__, nvml_bytes=None if repeat else peak.end())
+    if job.trains:
+        kind = "RawFormulaVal" if job.case.metric == "rmse" else "Probability"
+        table.note_score(job, fitted.predict(pool(table.valid), prediction_type=kind))
