@@ -9,9 +9,10 @@ use crate::config::{Config, DeviceChoice, ModelKind};
 use crate::data::{Dataset, Watch};
 use crate::error::{Error, Result};
 use crate::factors::{LogOutline, form_of, keeps_best, neighbors, stored_width, svd};
-use crate::memory::Footprint;
+use crate::memory::{Footprint, Streams};
 use crate::monitor::Snapshot;
 use crate::trees::TableOutline;
+use crate::units;
 
 /// All that the sizes of a run's buffers depend on, beside its config.
 #[derive(Debug, Clone, PartialEq)]
@@ -101,8 +102,39 @@ impl Offer {
 
     /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
     pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
+        let footprint = self.footprint_if(Streams::IfShort, data, config, room);
+        match footprint.streaming().filter(|streaming| !self.can_pin(streaming.pinned_bytes)) {
+            Some(_) => self.footprint_if(Streams::Never, data, config, room),
+            None => footprint,
+        }
+    }
+
+    fn can_pin(&self, bytes: u64) -> bool {
+        self.host_free_bytes.is_none_or(|free| bytes <= free)
+    }
+
+    /// A sentence, where streaming cannot help a run that does not fit on a GPU.
+    pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
+        let pinned = self.footprint_if(Streams::IfShort, data, config, 0).streaming().map(|it| it.pinned_bytes);
+        match config.model.kind {
+            _ if !self.is_gpu() => None,
+            ModelKind::Bpr => Some(
+                "BPR is not streamed from the host as ALS is, since each of a round's many waves draws on all the users"
+                    .into(),
+            ),
+            ModelKind::Svd | ModelKind::Neighbors => Some("Only trees and ALS are streamed from the host".into()),
+            ModelKind::Trees | ModelKind::Als => pinned.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
+                let [pinned, free] = [bytes, self.host_free_bytes.unwrap_or(0)].map(units::bytes);
+                format!("Streaming would pin {pinned} of host memory, and the host has {free} free")
+            }),
+        }
+    }
+
+    fn footprint_if(&self, streams: Streams, data: &Extent, config: &Config, room: u64) -> Footprint {
         match data {
-            Extent::Table(table) if self.is_gpu() => table.footprint(&cuda::trees::sizes::CudaSizes, config, room),
+            Extent::Table(table) if self.is_gpu() => {
+                table.footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
+            }
             Extent::Table(table) => table.footprint(&cpu::trees::sizes::CpuSizes, config, room),
             Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
                 neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)

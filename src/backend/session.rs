@@ -147,13 +147,24 @@ impl Session {
     pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
         let is_wanted = move |name: &str| name.to_lowercase().contains(&only.to_lowercase());
         let trees = checks::cases::all().into_iter().filter(move |case| is_wanted(case.name));
+        let streamed = checks::streaming::cases().into_iter().filter(move |case| is_wanted(&case.name()));
+        let streamed = streamed.filter(|_| self.gpu.is_some()).map(|case| case.check(self.device()));
         let factors = checks::factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
         let scoring = is_wanted(checks::scoring::NAME).then(|| checks::scoring::check(self));
         let trees = trees.map(|case| checks::check(self.device(), &case)).chain(scoring);
         let products = checks::products::CASES.iter().filter(move |case| is_wanted(case.name));
         let products = products.map(|case| checks::products::check(self.device(), case));
         let lists = is_wanted(checks::lists::NAME).then(|| checks::lists::check(self.device()));
-        trees.chain(factors.map(|case| checks::factors::check(self.device(), &case))).chain(lists).chain(products)
+        trees
+            .chain(factors.map(|case| checks::factors::check(self.device(), &case)))
+            .chain(lists)
+            .chain(products)
+            .chain(streamed)
+    }
+
+    /// For a GPU: bytes a second from pinned host memory.
+    pub fn upload_rate(&self) -> Result<Option<u64>> {
+        self.gpu.as_ref().map(Cuda::upload_rate).transpose()
     }
 
     /// What the device has free now, as if its context were yet to be made.

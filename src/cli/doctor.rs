@@ -48,6 +48,8 @@ struct Gpu {
 #[derive(Serialize)]
 struct Checked {
     device: String,
+    /// From pinned host memory to a GPU.
+    upload_bytes_per_second: Option<u64>,
     checks: Vec<Check>,
 }
 
@@ -74,6 +76,10 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         let session = Session::open(choice)?;
         let device = session.info().id.clone();
         say(format!("\nChecking {device} ({})", session.info().name))?;
+        let upload_bytes_per_second = session.upload_rate()?;
+        if let Some(rate) = upload_bytes_per_second {
+            say(format!("  It copies from pinned host memory at {}/s", units::bytes(rate)))?;
+        }
         let mut checks = Vec::new();
         for check in session.checks(args.only.as_deref().unwrap_or_default()) {
             say(match &check.problem {
@@ -86,7 +92,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         if checks.is_empty() {
             return Err(Error::input("no check's name contains that text. Leave out --only to see them all"));
         }
-        report.devices.push(Checked { device, checks });
+        report.devices.push(Checked { device, upload_bytes_per_second, checks });
     }
 
     if context.json {

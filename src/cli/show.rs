@@ -96,6 +96,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
         ("time", run.ending.map(|_| times(run))),
         ("memory", has_trained.then(|| memory(run))),
+        ("streaming", run.streaming.map(|streaming| streaming.to_string())),
         ("model", run.model_hash.clone()),
         ("refit of", run.refit_of.as_ref().map(|id| format!("run {id}, whose scores are the ones to quote"))),
         ("replay", run.verdict()),

@@ -1,6 +1,7 @@
 //! The ledger: every allocation on the training device passes through it with its purpose.
 
 mod sizes;
+pub mod streaming;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::units;
 pub(crate) use sizes::sizes;
 pub use sizes::{Concession, Footprint, Size};
+pub use streaming::{Streaming, Streams, Traffic};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +39,8 @@ pub enum Purpose {
     Best,
     /// Matrix products: their work space, transposed copies and results.
     Products,
+    /// What streamed pages pass through.
+    Buffers,
 }
 
 impl Purpose {
@@ -50,7 +54,7 @@ impl Purpose {
             Self::Best => "set eval.early_stopping to 0",
             Self::Products => "raise data.min_item_count",
             Self::Pairs => "raise data.min_user_count",
-            Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics => {
+            Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics | Self::Buffers => {
                 "train on fewer rows or columns"
             }
         }
@@ -71,6 +75,7 @@ impl Purpose {
             Self::Solver => "solver",
             Self::Best => "best model",
             Self::Products => "products",
+            Self::Buffers => "buffers",
         }
     }
 }
@@ -81,6 +86,8 @@ pub struct Usage {
     pub parts: BTreeMap<Purpose, u64>,
     pub peak_bytes: u64,
     pub budget_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<Streaming>,
 }
 
 impl Usage {

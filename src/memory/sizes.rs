@@ -6,7 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Add;
 
-use super::{Ledger, Purpose};
+use super::{Ledger, Purpose, Streaming};
 use crate::error::Result;
 use crate::units;
 
@@ -70,6 +70,13 @@ impl Footprint {
         self.parts.values().fold(0, |sum, &bytes| sum.saturating_add(bytes))
     }
 
+    pub fn streaming(&self) -> Option<Streaming> {
+        self.concessions.iter().find_map(|concession| match *concession {
+            Concession::StreamsBins(streaming) | Concession::StreamsFactors(streaming) => Some(streaming),
+            _ => None,
+        })
+    }
+
     /// Refuses, as the ledger would, if there is no room for all of it now.
     pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
         let usage = ledger.usage();
@@ -120,6 +127,9 @@ pub enum Concession {
     SmallerScoring,
     BestOnHost,
     SmallerBlocks,
+    StreamsBins(Streaming),
+    /// Sums are taken in another order, so the factors differ in their last digits.
+    StreamsFactors(Streaming),
 }
 
 impl Concession {
@@ -152,6 +162,10 @@ impl fmt::Display for Concession {
             }
             Self::SmallerScoring => formatter.write_str("users are scored in smaller batches"),
             Self::SmallerBlocks => formatter.write_str("items are compared in smaller blocks"),
+            Self::StreamsBins(streaming) => write!(formatter, "of the bins, {streaming}"),
+            Self::StreamsFactors(streaming) => {
+                write!(formatter, "of the factors and pairs, {streaming}, which changes only their rounding")
+            }
             Self::BestOnHost => formatter.write_str("the best round's factors are kept on the host"),
         }
     }

@@ -12,6 +12,7 @@ use crate::config::{Config, Metric, ModelKind, Objective};
 use crate::data::{Detected, LogCounts, PartsFacts, RowCounts};
 use crate::error::Error;
 use crate::factors::stored::Closeness;
+use crate::memory::Streaming;
 use crate::progress::Ending;
 
 pub(super) const FORMAT: u32 = 1;
@@ -91,6 +92,8 @@ pub struct Record {
     pub explained_variance: Option<f64>,
     pub seconds: Seconds,
     pub memory: Memory,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<Streaming>,
     pub histograms: Histograms,
     pub warnings: Vec<String>,
     pub seed: u64,

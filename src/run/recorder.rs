@@ -176,6 +176,7 @@ impl<'a> Recorder<'a> {
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
                 record.memory.note_peak(sample.memory.peak_bytes);
+                record.streaming = sample.memory.streaming;
                 record.histograms = Histograms {
                     slots: pool.slots,
                     peak: pool.peak,

@@ -85,7 +85,8 @@ impl Binned {
     /// About what [`Binned::store`] writes. No run may be training on it.
     pub fn bytes(&self) -> u64 {
         let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
-        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + cuts_and_levels as u64
+        let on_host = self.rows.whereabouts().filter(|it| it.is_on_host).map_or(0, |it| it.bytes[0] + it.bytes[1]);
+        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + on_host + cuts_and_levels as u64
     }
 
     pub fn store(&self, tape: &mut dyn Recording) -> Result<()> {

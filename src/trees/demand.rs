@@ -8,6 +8,7 @@ use super::growth::Shape;
 use super::spec::Rules;
 use crate::config::{Config, Metric, Objective, Slope};
 use crate::data::Dataset;
+use crate::memory::Streams;
 use crate::metrics;
 
 /// A data set without its features.
@@ -93,6 +94,7 @@ pub struct Demand {
     pub feature_groups: usize,
     /// Whether the device would have whole trees planned ahead, given the room.
     pub would_plan_ahead: bool,
+    pub streams: Streams,
 }
 
 impl Demand {
@@ -110,6 +112,7 @@ impl Demand {
             slopes: if model.monotone.iter().any(|(_, slope)| *slope != Slope::Free) { layout.features } else { 0 },
             feature_groups: layout.features * model.interactions.len().div_ceil(64),
             would_plan_ahead: habits.rounds_in_flight > 1 && shape.is_whole_levels(),
+            streams: habits.streams,
             rows,
             layout,
             shape,

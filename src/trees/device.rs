@@ -9,7 +9,7 @@ use super::sizes::Sizes;
 use super::spec::{RoundInput, Spec};
 use crate::data::{Batch, Values};
 use crate::error::Result;
-use crate::memory::Ledger;
+use crate::memory::{Ledger, Streams};
 use crate::metrics::Tally;
 use crate::rounds::Clock;
 
@@ -33,6 +33,7 @@ pub struct Habits {
     /// The share of the splits still to make that best-first growth may try ahead of their turn.
     pub lookahead: f64,
     pub page_rows: usize,
+    pub streams: Streams,
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +78,23 @@ pub trait BinnedRows {
     fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()>;
 
     fn read_sparse(&self, page: usize) -> Result<SparseBins>;
+
+    /// Only a device that streams has more than one place for it.
+    fn whereabouts(&self) -> Option<Whereabouts> {
+        None
+    }
+
+    /// Moves it from the device to the host, or back. No run may be training on it.
+    fn relocate(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Whereabouts {
+    /// Of the training rows, and the validation rows.
+    pub bytes: [u64; 2],
+    pub is_on_host: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

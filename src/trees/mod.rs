@@ -19,6 +19,7 @@ pub mod node;
 pub mod number;
 pub mod objective;
 mod outline;
+pub mod paging;
 mod predictor;
 pub mod ranks;
 pub mod refit;

@@ -4,13 +4,13 @@ use rustc_hash::FxHashSet;
 
 use super::binning::{BatchColumn, Batches, Bins, Layout, Load, Measures, NO_BUNDLE, Preparer, sample_size};
 use super::demand::{Demand, RowsOutline};
-use super::device::Device;
+use super::device::{Device, Habits};
 use super::room::Room;
-use super::sizes::{Sizes, SparseSizes};
+use super::sizes::{Sizes, SparseSizes, stored_bytes};
 use crate::config::Config;
 use crate::data::{ColumnType, Dataset, Step, Watch};
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Footprint, Ledger, Purpose};
+use crate::memory::{Concession, Footprint, Ledger, Purpose, Streams};
 use crate::progress::{Observer, Progress};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -108,6 +108,10 @@ impl TableOutline {
 
     /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
     pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
+        self.footprint_if(sizes.habits().streams, sizes, config, room)
+    }
+
+    pub fn footprint_if(&self, streams: Streams, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
         let dropped = FxHashSet::from_iter(&config.data.drop);
         let kept = Vec::from_iter(self.columns.iter().filter(|column| !dropped.contains(&column.name)));
         let (max_bins, batch_rows, sparse) = (config.model.max_bins, self.batch_rows(config), &self.sparse);
@@ -126,20 +130,35 @@ impl TableOutline {
         let dense = kept.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
         let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
         let layout = Measures::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
-        let demand = Demand::new(self.rows.clone(), layout, config, sizes.habits());
+        let demand = Demand::new(self.rows.clone(), layout, config, Habits { streams, ..sizes.habits() });
         // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
         let inputs = dense.map(|(column, bins)| {
             (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
         });
         let load = Load::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
-        let bins = sizes.bins(&layout, &demand.pages);
-        let binning = sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins.clone();
+        let binning_beside =
+            |bins: Footprint| sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins;
+        let (dense, no_rows) = (sizes.bins(&layout, &demand.pages), sizes.bins(&layout, &[]));
+        let mut binning = binning_beside(dense.clone());
+        if binning.bytes() > room && streams != Streams::Never {
+            // Bins that fit by themselves start on the device, and leave it when a batch needs the room.
+            let at_first = Footprint::of(Purpose::Staging, if dense.bytes() <= room { room } else { 0 });
+            binning = binning_beside(no_rows.clone()).after(at_first);
+        }
 
         let mut entries = sparse.entries;
         let pages = demand.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
-        let bins = bins + pages.map(|(page, entries)| SparseSizes::new(&layout, page, entries).footprint()).sum();
-        let (_, trainer) = Room::share(sizes, &demand, &config.memory, room.saturating_sub(bins.bytes()));
-        let peak = (bins + trainer).after(binning).after(summarising);
+        let pages = Vec::from_iter(pages);
+        let stored = stored_bytes(&layout, pages.iter().copied());
+        let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
+        let bins = dense + entries.sum();
+        let free_bytes = room.saturating_sub(bins.bytes() - stored[0] - stored[1]);
+        let training = match Room::with_bins(sizes, &demand, &config.memory, stored, free_bytes) {
+            (Room { paging: None, .. }, trainer) => bins + trainer,
+            (_, trainer) if bins.bytes() <= room => (no_rows + trainer).after(bins),
+            (_, trainer) => no_rows + trainer,
+        };
+        let peak = training.after(binning).after(summarising);
         // Pieces of a batch fill the room to within a row, and how nearly differs from pass to pass.
         let filled = if peak.concessions.contains(&Concession::SmallerUploads) { room } else { 0 };
         peak.after(Footprint::of(Purpose::Staging, filled))

@@ -1,10 +1,12 @@
-//! How the memory that is left after the bins is shared out. Speed is given up before anything else.
+//! How a run's memory is shared out. Speed is given up before anything else.
 
 use super::demand::Demand;
+use super::device::{BinnedRows, Whereabouts};
+use super::paging::{self, Paging};
 use super::sizes::Sizes;
 use crate::config::MemoryConfig;
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Footprint, Purpose};
+use crate::memory::{Concession, Footprint, Ledger, Purpose, Streams};
 use crate::units;
 
 /// Left to itself the pool stops here: past it, growing depth first costs little.
@@ -24,12 +26,89 @@ pub struct Room {
     /// A column-major copy of the training rows' bins makes partitioning quicker.
     pub copies_columns: bool,
     pub plans_ahead: bool,
+    /// For bins that are streamed.
+    pub paging: Option<Paging>,
+    /// Each step is then a pass over the bus, so it takes all the nodes that the pool can hold, whatever that evicts.
+    pub has_long_steps: bool,
 }
 
 impl Room {
+    /// As [`Room::with_bins`], for a run that is about to start. It moves the bins to where the run wants them.
+    pub fn take(
+        sizes: &dyn Sizes,
+        rows: &dyn BinnedRows,
+        demand: &Demand,
+        asked: &MemoryConfig,
+        ledger: &Ledger,
+    ) -> Result<(Self, Footprint)> {
+        let Some(Whereabouts { bytes, is_on_host }) = rows.whereabouts() else {
+            return Ok(Self::share(sizes, demand, asked, ledger.free_bytes(), None));
+        };
+        let free_bytes = ledger.free_bytes() + if is_on_host { 0 } else { bytes[0] + bytes[1] };
+        let (room, footprint) = Self::with_bins(sizes, demand, asked, bytes, free_bytes);
+        if room.paging.is_some() != is_on_host {
+            rows.relocate()?;
+        }
+        Ok((room, footprint))
+    }
+
+    /// `free_bytes` are for the `bins` of the training and validation rows too, which stay whole on the device if
+    /// the slowest trainer fits beside them. The footprint has the bins only if they are streamed.
+    pub fn with_bins(
+        sizes: &dyn Sizes,
+        demand: &Demand,
+        asked: &MemoryConfig,
+        bins: [u64; 2],
+        free_bytes: u64,
+    ) -> (Self, Footprint) {
+        let (whole_bytes, least) = (bins[0] + bins[1], Paging::least(&demand.layout, bins));
+        let in_core = Self::share(sizes, demand, asked, free_bytes.saturating_sub(whole_bytes), None);
+        let in_core_bytes = in_core.1.bytes() + whole_bytes;
+        let streamed = |most_spare| Self::streamed(sizes, demand, asked, least, free_bytes, most_spare);
+        match demand.streams {
+            Streams::IfShort if in_core_bytes > free_bytes => {
+                streamed(u64::MAX).filter(|(_, held)| held.bytes() < in_core_bytes).unwrap_or(in_core)
+            }
+            Streams::Always => streamed(least.spare_for_half()).unwrap_or(in_core),
+            Streams::IfShort | Streams::Never => in_core,
+        }
+    }
+
+    /// A smaller pool leaves room for more pages, but takes more passes over the rest. This finds the
+    /// one that moves the fewest bytes, counting a page more for each pass.
+    fn streamed(
+        sizes: &dyn Sizes,
+        demand: &Demand,
+        asked: &MemoryConfig,
+        least: Paging,
+        free_bytes: u64,
+        most_spare: u64,
+    ) -> Option<(Self, Footprint)> {
+        let free_bytes = free_bytes.saturating_sub(least.footprint().bytes());
+        let within = |most_slots| Self::share(sizes, demand, asked, free_bytes, Some((least, most_slots)));
+        let smaller = |&slots: &u64| (asked.histogram_slots == 0 && slots > LEAST_SLOTS).then_some(slots * 3 / 4);
+        let choices = std::iter::successors(Some(within(u64::MAX).0.pool_cap.into()), smaller).map(|slots| {
+            let (room, held) = within(slots);
+            let paging = least.with_spare(free_bytes.saturating_sub(held.bytes()).min(most_spare));
+            let (room, streaming) = (Self { paging: Some(paging), ..room }, paging.streaming(demand, room.pool_cap));
+            let cost = streaming.round_bytes + paging::steps(&demand.shape, room.pool_cap) * streaming.page_bytes;
+            (cost, room, held + paging.footprint() + Footprint::conceding(Some(Concession::StreamsBins(streaming))))
+        });
+        choices.min_by_key(|choice| choice.0).map(|(_, room, held)| (room, held))
+    }
+
     /// With all that a trainer then holds, the pool at its cap. That is over `free_bytes` only if it cannot fit.
-    pub fn share(sizes: &dyn Sizes, demand: &Demand, asked: &MemoryConfig, free_bytes: u64) -> (Self, Footprint) {
-        let (shape, slot_bytes, bare) = (&demand.shape, demand.slot_bytes(), Self::default());
+    /// `streamed` has the paging, whose own memory is left out, and the most slots to take.
+    fn share(
+        sizes: &dyn Sizes,
+        demand: &Demand,
+        asked: &MemoryConfig,
+        free_bytes: u64,
+        streamed: Option<(Paging, u64)>,
+    ) -> (Self, Footprint) {
+        let (paging, most_slots) = streamed.unzip();
+        let bare = Self { paging, has_long_steps: paging.is_some(), ..Self::default() };
+        let (shape, slot_bytes) = (&demand.shape, demand.slot_bytes());
         let fixed = sizes.trainer(demand, &bare).bytes();
         let cost = |room: Self| sizes.trainer(demand, &room).bytes() - fixed;
         let node_bytes = cost(Self { nodes: 1, ..bare });
@@ -48,21 +127,26 @@ impl Room {
         // A pool that can be whole is worth more than the copy, and the far end of one that cannot is worth less.
         let for_copy =
             left.checked_sub(wanted * slot_bytes).unwrap_or(left.saturating_sub(LEAST_SLOTS * slot_bytes) / 2);
-        let copies_columns = copy_bytes <= for_copy;
+        let copies_columns = copy_bytes <= for_copy && paging.is_none();
         let left = left - if copies_columns { copy_bytes } else { 0 };
-        let slots = wanted.min(left / slot_bytes).max(LEAST_SLOTS);
+        let slots = wanted.min(left / slot_bytes).min(most_slots.unwrap_or(u64::MAX)).max(LEAST_SLOTS);
 
         let plans_ahead = demand.would_plan_ahead
             && (nodes, slots.min(every_slot)) == (shape.most_nodes(), every_slot)
             && slots * slot_bytes + cost(Self { plans_ahead: true, ..bare }) <= left;
-        let room = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead };
+        let room = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..bare };
         let concessions = [
-            (!copies_columns).then_some(Concession::NoColumnCopy),
+            (!copies_columns && paging.is_none()).then_some(Concession::NoColumnCopy),
             (slots < wanted).then_some(Concession::SmallerPool { slots: room.pool_cap, wanted: wanted as u32 }),
             (nodes < shape.most_nodes()).then_some(Concession::FewerNodes { nodes: nodes / shape.classes }),
         ];
         let pool = Footprint::of(Purpose::Histograms, slots * slot_bytes);
         (room, sizes.trainer(demand, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
+    }
+
+    /// The most that one of the table's pages is cut into.
+    pub fn stretches(&self) -> usize {
+        self.paging.map_or(1, |paging| paging.most_stretches())
     }
 
     pub fn check_nodes(&self, nodes: usize) -> Result<()> {

@@ -53,7 +53,7 @@ impl PageSizes {
             norms: Purpose::Gradients.of(trained * usize::from(has_norms) * page.rows),
             order: Purpose::Rows.of(trained * shape.lanes * page.rows),
             scratch: Purpose::Rows.of(trained * shape.lanes * page.rows),
-            ranges: Purpose::Nodes.of(trained * room.nodes),
+            ranges: Purpose::Nodes.of(trained * room.nodes * room.stretches()),
         }
     }
 }
@@ -132,4 +132,14 @@ impl SparseSizes {
         let starts = if layout.sparse > 0 { page.rows + 1 } else { 0 };
         Self { starts: Purpose::Bins.of(starts), entries: Purpose::Bins.of(entries) }
     }
+}
+
+/// Of the training rows and of the validation rows, from each page with its number of sparse entries.
+pub fn stored_bytes<'a>(layout: &Measures, pages: impl IntoIterator<Item = (&'a Page, usize)>) -> [u64; 2] {
+    let mut bytes = [0; 2];
+    for (page, entries) in pages {
+        let sparse = SparseSizes::new(layout, page, entries).footprint();
+        bytes[usize::from(!page.is_train)] += dense_bins(layout, page).bytes() + sparse.bytes();
+    }
+    bytes
 }

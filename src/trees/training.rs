@@ -50,7 +50,7 @@ pub fn boost(
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
 
     let demand = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
-    let (room, footprint) = Room::share(*sizes, &demand, &config.memory, ledger.free_bytes());
+    let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
     // The pool grows later, so a run with no room for the least of it is refused now.

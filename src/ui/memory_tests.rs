@@ -6,6 +6,7 @@ use crate::app::{Effect, Event, Opened, Place, PlanNews, State};
 use crate::backend::{Offer, Session};
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::data;
+use crate::memory::Streaming;
 use crate::progress::{Observer, Progress};
 use crate::run::Entry;
 use crate::run::plan::Outline;
@@ -87,4 +88,23 @@ fn eight_gpus_and_a_process_that_leads_to_its_run() {
     check("gpus_large", &state, LARGE);
     assert_eq!(press(&mut state, "pj\n"), []);
     assert_eq!(press(&mut state, "k\n"), [Effect::Follow("0007".into())]);
+}
+
+#[test]
+fn a_run_that_streams_shows_its_pages_and_their_rate() {
+    let (pinned_bytes, round_bytes, bytes_per_second) = (320 << 20, 1700 << 20, Some(45 << 30));
+    let streaming =
+        Streaming { pages: 32, resident_pages: 12, page_bytes: 10 << 20, pinned_bytes, round_bytes, bytes_per_second };
+    let mut entries = journal(1..=40);
+    for entry in &mut entries {
+        if let Progress::Sample(sample) = &mut entry.progress {
+            sample.memory.streaming = Some(streaming);
+        }
+    }
+    let state = after(watching(), [Event::Followed(running("0007"), entries)], "");
+    for size in [SMALL, LARGE] {
+        let screen = render(&state, size, true).to_string();
+        assert!(["12 of 32 resident", "■■□□", "45.0 GiB/s"].iter().all(|part| screen.contains(part)), "{screen}");
+    }
+    assert!(!render(&watching(), SMALL, true).to_string().contains("Pages"));
 }

@@ -8,6 +8,7 @@ pub mod lists;
 pub mod products;
 pub mod scoring;
 mod sparse;
+pub mod streaming;
 pub mod table;
 
 use serde::Serialize;
@@ -16,7 +17,7 @@ use super::cpu::Cpu;
 use crate::config::Config;
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::memory::{Ledger, Usage};
+use crate::memory::{Ledger, Streams, Usage};
 use crate::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
@@ -102,6 +103,9 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
     let runs = record(&Retrained(device, habits), &data, &limited)
         .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
     let (model_hash, problem) = match runs {
+        Ok((run, _)) if habits.streams == Streams::Always && run.reported.memory.streaming.is_none() => {
+            (None, Some("the bins were not streamed".into()))
+        }
         Ok((run, reference)) => (Some(run.model.hash()), difference(case, &run, &reference)),
         Err(error) => (None, Some(error.to_string())),
     };

@@ -11,15 +11,18 @@ pub mod trees;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytemuck::Pod;
 pub use driver::{Card, survey};
 pub use matrix::SUM_BYTES;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::host_memory::host_memory;
 use crate::memory::{Ledger, Purpose, Size};
 use crate::rounds::Clock;
-use driver::{Buffer, Stream};
+use crate::units;
+use driver::{Buffer, Pinned, Route, Stream};
 use kernels::Kernels;
 
 /// `kernels/clock.cuh` has nanoseconds by phase, then when the current phase began and which it is.
@@ -56,6 +59,21 @@ impl Cuda {
         self.stream.free_bytes()
     }
 
+    /// Bytes a second from pinned host memory, with nothing else to do: the best of a few tries.
+    pub fn upload_rate(&self) -> Result<u64> {
+        const BYTES: usize = 64 << 20;
+        const COPIES: usize = 8;
+        let gpu = self.for_run(&Ledger::new(u64::MAX));
+        let (pinned, buffer) = (gpu.pinned(BYTES as u64)?, gpu.zeroed(Purpose::Buffers, BYTES)?);
+        let route = Route::direct(&self.stream, &buffer, 0..BYTES)?;
+        (0..4).try_fold(0, |best, _| {
+            let started = Instant::now();
+            (0..COPIES).try_for_each(|_| route.upload(0, &pinned, 0..BYTES))?;
+            self.stream.finish()?;
+            Ok(u64::max(best, ((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64()) as u64))
+        })
+    }
+
     fn for_run(&self, ledger: &Ledger) -> Gpu {
         Gpu { stream: self.stream.clone(), kernels: self.kernels.clone(), ledger: ledger.clone() }
     }
@@ -89,6 +107,11 @@ impl Gpu {
         Ok(buffer)
     }
 
+    /// For data that is streamed.
+    fn pinned(&self, bytes: u64) -> Result<Pinned> {
+        check_host_room(bytes).and_then(|()| Pinned::new(&self.stream, bytes as usize))
+    }
+
     /// Makes `buffer` at least `len` long, keeping what it holds.
     fn grow<T: Pod>(&self, buffer: &mut Buffer<T>, purpose: Purpose, len: usize) -> Result<()> {
         if len > buffer.len() {
@@ -97,5 +120,17 @@ impl Gpu {
             *buffer = larger;
         }
         Ok(())
+    }
+}
+
+/// Pinned memory cannot be swapped out, so asking for more than is free could bring the machine down.
+fn check_host_room(pinned_bytes: u64) -> Result<()> {
+    match host_memory() {
+        Ok(host) if host.free < pinned_bytes => Err(Error::device(format!(
+            "the run does not fit: streaming needs {} of pinned host memory, and the host has {} free",
+            units::bytes(pinned_bytes),
+            units::bytes(host.free)
+        ))),
+        _ => Ok(()),
     }
 }

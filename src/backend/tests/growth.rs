@@ -109,7 +109,7 @@ fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn 
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
-            let device = Retrained(device, Habits { page_rows, lookahead, rounds_in_flight: 3 });
+            let device = Retrained(device, Habits { page_rows, lookahead, rounds_in_flight: 3, ..device.habits() });
             let run = record(&device, &recipe.table().dataset(), &config).unwrap();
             assert!(
                 run.model == plain.model && run.reported.rounds == plain.reported.rounds,

@@ -19,7 +19,7 @@ use crate::backend::Offer;
 use crate::config::Config;
 use crate::data::Watch;
 use crate::error::Result;
-use crate::memory::{Concession, Purpose};
+use crate::memory::{Concession, Purpose, Streaming};
 use crate::monitor::Monitor;
 use crate::units;
 
@@ -45,6 +45,8 @@ pub struct Plan {
     pub host_available_bytes: Option<u64>,
     /// The speed that will be given up in order to fit.
     pub concessions: Vec<String>,
+    /// For a run that fits only by streaming from the host.
+    pub streaming: Option<Streaming>,
     /// For a run that does not fit. Each of these makes it fit by itself.
     pub advice: Vec<Advice>,
     /// The sample cannot tell whether it fits.
@@ -52,6 +54,9 @@ pub struct Plan {
     pub is_in_doubt: bool,
     #[serde(skip)]
     pub is_budget_the_limit: bool,
+    /// Of a run that does not fit: how streaming bears on that, as the end of a sentence.
+    #[serde(skip)]
+    streaming_remark: String,
 }
 
 impl Plan {
@@ -77,6 +82,12 @@ impl Plan {
         let predicted_bytes = if fits { top(high.bytes(), available_bytes) } else { needed[1] };
         let budget = config.memory.budget.unwrap_or(u64::MAX);
         let concessions = if fits { high.concessions.iter().map(Concession::to_string).collect() } else { Vec::new() };
+        let streaming = high.streaming().filter(|_| fits);
+        let streaming_remark = match high.streaming() {
+            _ if fits => String::new(),
+            Some(_) => ". That is with its data streamed from the host".to_owned(),
+            None => offer.why_not_streamed(most, config).map(|why| format!(". {why}")).unwrap_or_default(),
+        };
         Self {
             fits,
             device: offer.id.clone(),
@@ -87,10 +98,12 @@ impl Plan {
             needed_bytes: needed[1],
             wanted_bytes: top(offer.footprint(most, config, budget).bytes(), budget),
             context_bytes: offer.context_bytes,
-            host_bytes: offer.host_bytes(most, config, predicted_bytes),
+            host_bytes: offer.host_bytes(most, config, predicted_bytes) + streaming.map_or(0, |it| it.pinned_bytes),
             host_available_bytes: offer.host_free_bytes,
             parts: high.parts,
             concessions,
+            streaming,
+            streaming_remark,
             advice: if fits { Vec::new() } else { advice::all(config, most, offer) },
             is_in_doubt: !fits && needed[0] <= available_bytes,
             is_budget_the_limit: budget == available_bytes,

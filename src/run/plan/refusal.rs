@@ -16,8 +16,8 @@ impl Plan {
             1 => "This makes it fit:",
             _ => "Any one of these makes it fit:",
         };
-        let (needs, limit) = (self.predicted_text(), self.limit_text());
-        Error::device(format!("the run does not fit: it needs {needs}, and {limit}. {remedy}{advice}"))
+        let (needs, limit, remark) = (self.predicted_text(), self.limit_text(), &self.streaming_remark);
+        Error::device(format!("the run does not fit: it needs {needs}, and {limit}{remark}. {remedy}{advice}"))
     }
 }
 

@@ -107,6 +107,7 @@ impl Grower {
         let mut waiting = self.keep_promising(classes.map(Open::root));
         while !waiting.is_empty() {
             let roomy = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
+            let roomy = if self.room.has_long_steps { usize::MAX } else { roomy };
             let parents = waiting.split_off(waiting.len().saturating_sub(roomy.clamp(1, self.step_limit())));
             waiting.extend(self.divide(device, &parents)?);
         }

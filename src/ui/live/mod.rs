@@ -6,6 +6,7 @@ mod comparison;
 mod curves;
 mod details;
 mod memory;
+mod pages;
 mod phases;
 mod pool;
 mod pool_steps;
@@ -66,7 +67,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     }
     let past = run.at_cursor(&live.lens);
     let run = past.as_ref().unwrap_or(run);
+    let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);
+    let [memory, pages] = memory.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(pages_height)]));
     memory::draw(buffer, memory, run, state.machine.latest());
+    run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
     let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
     match kind {
         ModelKind::Trees => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),

@@ -1,6 +1,6 @@
 //! The sizes of the CPU's buffers for boosting, beyond those that every device has.
 
-use crate::memory::{Footprint, Purpose, Size, sizes};
+use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
 use crate::trees::binning::{Load, Measures, Page};
 use crate::trees::demand::Demand;
 use crate::trees::device::Habits;
@@ -12,7 +12,7 @@ pub struct CpuSizes;
 impl Sizes for CpuSizes {
     fn habits(&self) -> Habits {
         // A wrong guess costs a CPU real time, and waiting for a step costs it none.
-        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30 }
+        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
     }
 
     fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, room: u64) -> usize {

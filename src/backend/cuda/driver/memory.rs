@@ -1,9 +1,11 @@
 //! Device memory and pinned host memory.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, result, sys};
+use rayon::prelude::*;
 
 use super::Stream;
 use crate::error::{Error, Result};
@@ -144,9 +146,13 @@ impl Pinned {
         let done = stream.inner.context().new_event(None)?;
         // SAFETY: the allocation is `len` bytes, and they are set before use.
         let bytes = unsafe {
-            let bytes = result::malloc_host(len, 0)?.cast::<u8>();
-            bytes.write_bytes(0, len);
-            bytes
+            let bytes = result::malloc_host(len.max(1), 0).map_err(|error| match error.into() {
+                Error::Device(_) => Error::device(format!("the host could not pin {}", units::bytes(len as u64))),
+                other => other,
+            })?;
+            let unset = std::slice::from_raw_parts_mut(bytes.cast::<MaybeUninit<u8>>(), len);
+            unset.par_chunks_mut(16 << 20).for_each(|part| part.fill(MaybeUninit::new(0)));
+            bytes.cast::<u8>()
         };
         Ok(Self { bytes, len, done, stream: stream.clone() })
     }
@@ -163,6 +169,13 @@ impl Pinned {
     /// Notes that the work queued so far uses this memory.
     pub fn mark(&self) -> Result<()> {
         Ok(self.done.record(&self.stream.inner)?)
+    }
+
+    /// Waits for all the work that is queued. None that writes here may be queued while the values are in use.
+    pub fn read<T: Pod>(&self) -> Result<&[T]> {
+        self.stream.finish()?;
+        // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
+        Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.bytes, self.len) }))
     }
 
     /// Waits for the work that was last marked.

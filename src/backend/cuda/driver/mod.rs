@@ -5,11 +5,13 @@
 mod card;
 mod kernel;
 mod memory;
+mod ring;
 mod stream;
 
 pub use card::{Card, survey};
 pub use kernel::{Kernel, Module};
 pub use memory::{Buffer, Pinned};
+pub use ring::{Ring, Route, Runs};
 pub use stream::{Graph, Stream};
 
 use cudarc::driver::{DriverError, sys};

@@ -1,35 +1,34 @@
-//! The second pass: raw batches go up, and the device bins them into its pages.
+//! The second pass: raw batches go up, and the device bins them into its pages. Pages that do not
+//! fit are in pinned host memory, which the kernel writes to as it would to the device's own.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::driver::Buffer;
 use super::staging::Upload;
-use super::state::State;
+use super::table::{Array, CudaRows, PageBins};
 use super::tables::PageView;
-use super::trainer::CudaTrainer;
 use super::transfer::{Parcel, Transfers};
 use super::{Gpu, sizes};
 use crate::error::Result;
 use crate::trees::binning::{Feature, Group, Layout, Load, Measures, Page, SparseBins, value_bytes};
-use crate::trees::device::{BinnedRows, Binner, Input, Trainer};
-use crate::trees::labels::Labels;
-use crate::trees::sizes::{SparseSizes, dense_bins};
-use crate::trees::spec::Spec;
+use crate::trees::device::{BinnedRows, Binner, Input};
+use crate::trees::sizes::{Sizes, SparseSizes, dense_bins};
 
 pub struct CudaBinner {
     gpu: Gpu,
     layout: Layout,
     measures: Measures,
     groups: Buffer<Group>,
-    pages: Vec<(Page, Buffer<u8>)>,
+    pages: Vec<(Page, Array<u8>)>,
     transfers: Transfers,
 }
 
 impl CudaBinner {
     pub fn new(gpu: Gpu, layout: &Layout, pages: &[Page]) -> Result<Self> {
         let measures = Measures::of(layout);
-        let page = |&page: &Page| Ok((page, gpu.sized(dense_bins(&measures, &page))?));
+        let is_on_host = sizes::CudaSizes.bins(&measures, pages).bytes() > gpu.ledger.free_bytes();
+        let page = |&page: &Page| Ok((page, Array::new(&gpu, dense_bins(&measures, &page), is_on_host)?));
         Ok(Self {
             pages: pages.iter().map(page).collect::<Result<_>>()?,
             groups: gpu.filled(sizes::groups(&measures), &layout.groups)?,
@@ -38,6 +37,15 @@ impl CudaBinner {
             transfers: Transfers::new(&gpu)?,
             gpu,
         })
+    }
+
+    /// Moves the bins to the host if there is no room for `bytes` beside them.
+    fn make_room(&mut self, bytes: u64) -> Result<()> {
+        let is_short = bytes > self.transfers.room();
+        for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| is_short && !bins.is_on_host()) {
+            *bins = bins.carried(&self.gpu)?;
+        }
+        Ok(())
     }
 
     fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, places: &[u32]) -> Result<()> {
@@ -58,7 +66,7 @@ impl CudaBinner {
         let kernel = &self.gpu.kernels.bin_rows;
         let grid = (self.groups.len(), kernel.blocks_for(places.len(), self.groups.len()));
         for (page, bins) in &self.pages {
-            let page = PageView::of_bins(page, bins);
+            let page = PageView::of_bins(page, bins.address());
             kernel
                 .launch(grid, &[&upload, &columns_at, &places_at, &(places.len() as u32), &self.groups.at(0), &page])?;
         }
@@ -69,63 +77,32 @@ impl CudaBinner {
 impl Binner for CudaBinner {
     fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
         let load = Load::of(places.len(), inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())));
+        self.make_room(Upload::to_bin(load, &self.measures, 0).footprint().bytes())?;
         let mut pieces =
             Upload::to_bin(load, &self.measures, self.transfers.room()).pieces(&self.gpu, &mut self.transfers)?;
         pieces.try_for_each(|piece| self.add_piece(inputs, piece, places))
     }
 
     fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.transfers.write_at(&self.pages[page].1, offset, &[bytes])
+        self.pages[page].1.write(&mut self.transfers, offset, bytes)
     }
 
-    fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
-        let Self { gpu, layout, measures, groups, pages, mut transfers } = *self;
-        transfers.clear();
-        let join = |((page, dense), sparse): (_, SparseBins)| {
-            let sizes = SparseSizes::new(&measures, &page, sparse.entries.len());
-            let starts = transfers.fill(sizes.starts, &sparse.starts)?;
-            let entries = transfers.fill(sizes.entries, &sparse.entries)?;
+    fn finish(mut self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+        self.transfers.clear();
+        let sizes = self.pages.iter().zip(&sparse);
+        let sizes =
+            Vec::from_iter(sizes.map(|((page, _), own)| SparseSizes::new(&self.measures, page, own.entries.len())));
+        self.make_room(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
+        let Self { gpu, layout, groups, pages, mut transfers, .. } = *self;
+        let join = |((page, dense), (sparse, sizes)): ((_, Array<u8>), (SparseBins, SparseSizes))| {
+            let mut starts = Array::new(&gpu, sizes.starts, dense.is_on_host())?;
+            let mut entries = Array::new(&gpu, sizes.entries, dense.is_on_host())?;
+            starts.write(&mut transfers, 0, &sparse.starts)?;
+            entries.write(&mut transfers, 0, &sparse.entries)?;
             Ok((page, Rc::new(PageBins { dense, starts, entries })))
         };
-        let pages = pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
-        Ok(Box::new(CudaRows { gpu, layout, groups: Rc::new(groups), pages }))
-    }
-}
-
-pub struct PageBins {
-    dense: Buffer<u8>,
-    /// As in [`SparseBins`].
-    starts: Buffer<u64>,
-    entries: Buffer<u32>,
-}
-
-impl PageBins {
-    pub fn view(&self, page: &Page) -> PageView {
-        PageView { starts: self.starts.at(0), entries: self.entries.at(0), ..PageView::of_bins(page, &self.dense) }
-    }
-}
-
-struct CudaRows {
-    gpu: Gpu,
-    layout: Layout,
-    groups: Rc<Buffer<Group>>,
-    pages: Vec<(Page, Rc<PageBins>)>,
-}
-
-impl BinnedRows for CudaRows {
-    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
-        let Self { gpu, layout, groups, pages } = self;
-        let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.clone(), labels)?;
-        Ok(Box::new(CudaTrainer::new(state)?))
-    }
-
-    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.pages[page].1.dense.read_into(offset, bytes)
-    }
-
-    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
-        let PageBins { starts, entries, .. } = &*self.pages[page].1;
-        Ok(SparseBins { starts: starts.read(starts.len())?, entries: entries.read(entries.len())? })
+        let pages = pages.into_iter().zip(sparse.into_iter().zip(sizes)).map(join).collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(CudaRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
     }
 }
 

@@ -23,7 +23,7 @@ pub fn merge_gauges(state: &State) -> Result<()> {
     if state.spec.team.is_alone() {
         return Ok(());
     }
-    let [first, ..] = round_offsets(&state.spec.demand);
+    let [first, ..] = round_offsets(&state.spec.demand, &state.spec.room);
     let mut gauges = vec![Gauge::default(); state.spec.classes()];
     state.round.read_into(first, bytemuck::cast_slice_mut(&mut gauges))?;
     ranks::merge_gauges(&state.spec.team, &mut gauges)?;

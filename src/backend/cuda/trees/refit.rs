@@ -24,7 +24,7 @@ pub fn refit(state: &State) -> Result<()> {
     kernels.tag_leaves.launch((1, 1), &[&tables, &room])?;
     let shared = Leaves::read(state, twigs_at, counts_at)?;
     state.clear_tags()?;
-    state.pages(true).try_for_each(|page| update::add_to(state, &PageView { margins: page.gradients, ..page }))?;
+    state.with_bins(false, |page| update::add_to(state, &PageView { margins: page.gradients, ..*page }))?;
     for shift in (0..32u32).step_by(DIGIT_BITS).rev() {
         for page in state.pages(true) {
             let blocks = kernels.count_digits.blocks_for(page.rows as usize, 1);

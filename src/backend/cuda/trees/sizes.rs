@@ -7,7 +7,7 @@ use super::staging::{self, Upload};
 use super::tables::{Candidate, DeviceTask, RoundHead, SCHEDULE_BYTES};
 use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Metric;
-use crate::memory::{Footprint, Purpose, Size, sizes};
+use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
 use crate::trees::binning::{Feature, Group, Load, Measures, Page};
 use crate::trees::demand::Demand;
 use crate::trees::device::Habits;
@@ -24,7 +24,7 @@ pub struct CudaSizes;
 impl Sizes for CudaSizes {
     fn habits(&self) -> Habits {
         // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
-        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30 }
+        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30, streams: Streams::IfShort }
     }
 
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {
@@ -77,9 +77,9 @@ fn counts_pairs(demand: &Demand, metric: Metric) -> bool {
 }
 
 /// Of the gauges, the sample sizes and the mask, within a round's upload.
-pub fn round_offsets(demand: &Demand) -> [usize; 3] {
+pub fn round_offsets(demand: &Demand, room: &Room) -> [usize; 3] {
     let sizes = size_of::<RoundHead>() + demand.shape.classes * size_of::<Gauge>();
-    [size_of::<RoundHead>(), sizes, sizes + 4 * demand.pages.len()]
+    [size_of::<RoundHead>(), sizes, sizes + 4 * demand.pages.len() * room.stretches()]
 }
 
 sizes! {
@@ -110,7 +110,7 @@ impl StateSizes {
             status: Purpose::Metrics.of(CLOCK_WORDS + 2 * demand.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
             schedule: Purpose::Nodes.of(SCHEDULE_BYTES),
-            round: Purpose::Nodes.of(round_offsets(demand)[2] + shape.classes * layout.features),
+            round: Purpose::Nodes.of(round_offsets(demand, room)[2] + shape.classes * layout.features),
             refit: Purpose::Nodes.of(refitted * REFIT_BYTES / 4),
             class_weights: Purpose::Scores.of(demand.class_weights),
             slopes: Purpose::Nodes.of(demand.slopes),

@@ -2,72 +2,23 @@
 
 use std::rc::Rc;
 
-use super::binning::PageBins;
 use super::driver::Buffer;
 use super::metrics::Pairs;
 use super::ranking::Order;
-use super::sizes::{StateSizes, round_offsets, sample};
+use super::rows::Rows;
+use super::sizes::{StateSizes, round_offsets};
+use super::streamer::{Placed, Streamer};
+use super::table::Table;
 use super::tables::{Candidate, ConstraintsView, PageView, RoundHead, Tables};
 use super::truth::Part;
 use super::{Gpu, binning};
 use crate::config::Objective;
 use crate::error::Result;
-use crate::trees::binning::{Feature, Group, Layout, Page};
+use crate::trees::binning::{Feature, Group, Layout};
 use crate::trees::labels::Labels;
 use crate::trees::node::Node;
-use crate::trees::sizes::{NodeSizes, PageSizes};
+use crate::trees::sizes::NodeSizes;
 use crate::trees::spec::{RoundInput, Spec};
-
-struct Rows {
-    page: Page,
-    bins: Rc<PageBins>,
-    margins: Buffer<f32>,
-    // The rest is empty for validation rows.
-    columns: Buffer<u8>,
-    gradients: Buffer<[i32; 2]>,
-    norms: Buffer<[f32; 2]>,
-    order: Buffer<u32>,
-    sample: Buffer<u32>,
-    ranges: Buffer<[u32; 2]>,
-}
-
-impl Rows {
-    fn new(gpu: &Gpu, spec: &Spec, page: Page, bins: Rc<PageBins>, labels: &Labels) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.demand, &spec.room, &page);
-        let margins = gpu.sized(sizes.margins)?;
-        for (class, start) in spec.start.iter().enumerate() {
-            margins.fill(class * page.rows..(class + 1) * page.rows, start.to_bits())?;
-        }
-        if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
-            margins.write(0, &first)?;
-        }
-        Ok(Self {
-            page,
-            bins,
-            margins,
-            columns: gpu.sized(sizes.columns)?,
-            gradients: gpu.sized(sizes.gradients)?,
-            norms: gpu.sized(sizes.norms)?,
-            order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
-            sample: gpu.sized(sample(&spec.demand, &page))?,
-            ranges: gpu.sized(sizes.ranges)?,
-        })
-    }
-
-    fn view(&self, sample_size: u64) -> PageView {
-        PageView {
-            columns: self.columns.at(0),
-            margins: self.margins.at(0),
-            gradients: self.gradients.at(0),
-            norms: self.norms.at(0),
-            order: self.order.at(0),
-            sample: self.sample.at(0),
-            sample_size,
-            ranges: self.ranges.at(0),
-            ..self.bins.view(&self.page)
-        }
-    }
-}
 
 pub struct State {
     pub gpu: Gpu,
@@ -89,7 +40,12 @@ pub struct State {
     weights_are_counts: bool,
     slopes: Buffer<i8>,
     feature_groups: Buffer<u64>,
-    pages: Vec<Rows>,
+    pub streamer: Option<Streamer>,
+    _table: Table,
+    rows: Vec<Rows>,
+    /// The training rows' come first, and the streamed ones last.
+    views: Vec<PageView>,
+    training_pages: usize,
     features: Buffer<Feature>,
     groups: Rc<Buffer<Group>>,
     candidates: Buffer<Candidate>,
@@ -104,29 +60,39 @@ impl State {
         layout: Layout,
         groups: Rc<Buffer<Group>>,
         spec: &Spec,
-        pages: Vec<(Page, Rc<PageBins>)>,
+        table: Table,
         labels: &Labels,
     ) -> Result<Self> {
         let (demand, room) = (&spec.demand, &spec.room);
-        let (sizes, table) = (StateSizes::new(demand, room), NodeSizes::new(demand, room));
+        let (sizes, nodes) = (StateSizes::new(demand, room), NodeSizes::new(demand, room));
         let parts = [Part::new(&gpu, demand, labels, false)?, Part::new(&gpu, demand, labels, true)?];
         let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, Order::new(&gpu, demand, labels)?);
-        let pages = pages.into_iter().map(|(page, bins)| Rows::new(&gpu, spec, page, bins, labels));
-        let pages = pages.collect::<Result<Vec<_>>>()?;
+        let (streamer, stretches) = match &room.paging {
+            Some(paging) => Streamer::new(&gpu, &layout, spec, paging, &table).map(|(own, all)| (Some(own), all))?,
+            None => (None, Vec::from_iter((0..).zip(&table).map(|(at, (page, bins))| (at, *page, bins.view(page))))),
+        };
+        let mut rows = table.iter().map(|&(page, _)| Rows::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
+        let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(demand, room));
+        let view = |(index, (source, page, bins)): (usize, &Placed)| {
+            let (truth, sample_size) =
+                (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index));
+            rows[*source].add(spec, labels, page, PageView { truth, sample_size, ..*bins })
+        };
+        let views = stretches.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
         let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
-        for rows in pages.iter().filter(|rows| rows.columns.len() > 0) {
-            binning::copy_to_columns(&gpu, &layout, &features, &groups, &rows.view(0))?;
+        for page in views.iter().filter(|page| page.columns != 0) {
+            binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
         Ok(Self {
             categories: gpu.filled(sizes.categories, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
-            nodes: gpu.sized(table.nodes)?,
-            sets: gpu.sized(table.sets)?,
+            nodes: gpu.sized(nodes.nodes)?,
+            sets: gpu.sized(nodes.sets)?,
             set_words: layout.set_words(),
             status: gpu.sized(sizes.status)?,
             candidates: gpu.sized(sizes.candidates)?,
             schedule: gpu.sized(sizes.schedule)?,
-            round: gpu.sized(sizes.round)?,
+            round,
             spec: spec.clone(),
             refit: gpu.sized(sizes.refit)?,
             class_weights: gpu.filled(sizes.class_weights, &labels.class_weights)?,
@@ -136,7 +102,11 @@ impl State {
             pairs,
             order,
             parts,
-            pages,
+            streamer,
+            _table: table,
+            rows,
+            views,
+            training_pages: stretches.partition_point(|(_, page, _)| page.is_train),
             features,
             groups,
             layout,
@@ -158,17 +128,26 @@ impl State {
         self.round.write(0, &bytes)
     }
 
+    /// Without their bins, where those are streamed.
     pub fn pages(&self, is_train: bool) -> impl Iterator<Item = PageView> {
-        let [_, sizes_offset, _] = round_offsets(&self.spec.demand);
-        let pages = self.pages.iter().enumerate().filter(move |(_, rows)| rows.page.is_train == is_train);
-        pages.map(move |(index, rows)| PageView {
-            truth: self.part(is_train).view(rows.page.first),
-            ..rows.view(self.round.at(sizes_offset + 4 * index))
-        })
+        let (train, valid) = self.views.split_at(self.training_pages);
+        (if is_train { train } else { valid }).iter().copied()
+    }
+
+    /// One pass over the bins of the training rows, and if asked those of the validation rows.
+    pub fn with_bins(&self, with_valid: bool, mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        let views = if with_valid { &self.views } else { &self.views[..self.training_pages] };
+        let resident = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_pages);
+        let (resident, streamed) = views.split_at(resident.min(views.len()));
+        resident.iter().try_for_each(&mut work)?;
+        match &self.streamer {
+            Some(streamer) if !streamed.is_empty() => streamer.pass(streamed, work),
+            _ => Ok(()),
+        }
     }
 
     pub fn read_margins(&self, is_train: bool) -> Result<Vec<f32>> {
-        let pages = self.pages.iter().filter(|rows| rows.page.is_train == is_train);
+        let pages = self.rows.iter().filter(|rows| rows.whole.is_train == is_train);
         Ok(pages.map(|rows| rows.margins.read(rows.margins.len())).collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -183,13 +162,12 @@ impl State {
         is_common && self.class_weights.len() == 0 && self.part(true).view(0).weights == 0
     }
 
-    /// Zeroes one word a row of the gradients, which a grown tree no longer needs.
     pub fn clear_tags(&self) -> Result<()> {
-        self.pages.iter().try_for_each(|rows| rows.gradients.fill(0..rows.gradients.len().div_ceil(2), 0))
+        self.rows.iter().try_for_each(Rows::clear_tags)
     }
 
     pub fn tables(&self) -> Tables {
-        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.demand);
+        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.demand, &self.spec.room);
         let constraints = &self.spec.constraints;
         Tables {
             features: self.features.at(0),

@@ -3,7 +3,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::driver::Buffer;
 use crate::trees::binning::{Feature, Group, Page};
 use crate::trees::fixed_point::Gauge;
 use crate::trees::node::{Node, Task};
@@ -91,9 +90,9 @@ pub struct PageView {
 }
 
 impl PageView {
-    pub fn of_bins(page: &Page, bins: &Buffer<u8>) -> Self {
+    pub fn of_bins(page: &Page, bins: u64) -> Self {
         let [first, rows, padded_rows] = [page.first, page.rows, page.padded_rows()].map(|count| count as u32);
-        Self { bins: bins.at(0), first, rows, padded_rows, ..Self::default() }
+        Self { bins, first, rows, padded_rows, ..Self::default() }
     }
 }
 

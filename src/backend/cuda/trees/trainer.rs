@@ -15,8 +15,10 @@ use crate::trees::spec::RoundInput;
 
 struct Recording {
     ops: Vec<Op>,
-    graph: Graph,
-    _operands: Buffer<u32>,
+    /// A round that streams has none, since its copies run on into the next round.
+    graph: Option<Graph>,
+    operands: Buffer<u32>,
+    starts: Vec<usize>,
 }
 
 pub struct CudaTrainer {
@@ -63,6 +65,10 @@ impl CudaTrainer {
         (words, starts)
     }
 
+    fn replay(&self, Recording { ops, graph, operands, starts }: &Recording) -> Result<()> {
+        graph.as_ref().map_or_else(|| self.launch(ops, operands, starts), Graph::launch)
+    }
+
     fn launch(&self, ops: &[Op], operands: &Buffer<u32>, starts: &[usize]) -> Result<()> {
         let state = &self.state;
         ops.iter().zip(starts).try_for_each(|(op, &start)| match op {
@@ -73,10 +79,9 @@ impl CudaTrainer {
                     count: tasks.len() as u32,
                     is_roots: tasks.iter().all(Task::is_root),
                 };
-                for page in state.pages(true) {
-                    partition::divide(state, &page, step)?;
-                    histogram::build(state, &page, step)?;
-                }
+                state.with_bins(false, |page| {
+                    partition::divide(state, page, step).and_then(|()| histogram::build(state, page, step))
+                })?;
                 self.staging.sum_histograms(state, &self.pool, tasks)?;
                 histogram::fill_zeros(state, step)?;
                 split::find(state, step)
@@ -112,13 +117,15 @@ impl Trainer for CudaTrainer {
 
     fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
         if let Some(recording) = self.recordings.iter().find(|recording| recording.ops == ops) {
-            return recording.graph.launch();
+            return self.replay(recording);
         }
         let (words, starts) = self.operands(ops);
         let operands = self.state.gpu.holding(Purpose::Nodes, &words)?;
-        let graph = self.state.gpu.stream.capture(|| self.launch(ops, &operands, &starts))?;
-        graph.launch()?;
-        self.recordings.push(Recording { ops: ops.to_vec(), graph, _operands: operands });
+        let capture = || self.state.gpu.stream.capture(|| self.launch(ops, &operands, &starts));
+        let graph = self.state.streamer.is_none().then(capture).transpose()?;
+        let recording = Recording { ops: ops.to_vec(), graph, operands, starts };
+        self.replay(&recording)?;
+        self.recordings.push(recording);
         Ok(())
     }
 
@@ -138,10 +145,13 @@ impl Trainer for CudaTrainer {
     }
 
     fn request_report(&mut self, nodes: usize) -> Result<()> {
+        self.state.streamer.iter_mut().for_each(|streamer| streamer.report_requested(nodes > 0));
         self.reports.request(&self.state, 0..nodes, true)
     }
 
     fn take_report(&mut self) -> Result<Report> {
-        self.reports.take(&self.state)
+        let report = self.reports.take(&self.state)?;
+        self.state.streamer.iter_mut().for_each(|streamer| streamer.report_taken(&report.clock));
+        Ok(report)
     }
 }

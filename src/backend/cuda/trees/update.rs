@@ -5,7 +5,7 @@ use super::tables::PageView;
 use crate::error::Result;
 
 pub fn add_trees(state: &State) -> Result<()> {
-    state.pages(true).chain(state.pages(false)).try_for_each(|page| add_to(state, &page))
+    state.with_bins(true, |page| add_to(state, page))
 }
 
 pub fn add_to(state: &State, page: &PageView) -> Result<()> {

@@ -1,0 +1,73 @@
+//! What a run keeps for each row of one of the table's pages. A run that streams works on that page in
+//! stretches, each of which has its part of every buffer to itself.
+
+use super::Gpu;
+use super::driver::Buffer;
+use super::sizes::sample;
+use super::tables::PageView;
+use crate::error::Result;
+use crate::trees::binning::Page;
+use crate::trees::labels::Labels;
+use crate::trees::sizes::PageSizes;
+use crate::trees::spec::Spec;
+
+pub struct Rows {
+    pub whole: Page,
+    /// Where each stretch's gradients begin, and how many they are.
+    stretches: Vec<(usize, usize)>,
+    pub margins: Buffer<f32>,
+    // The rest is empty for validation rows.
+    columns: Buffer<u8>,
+    gradients: Buffer<[i32; 2]>,
+    norms: Buffer<[f32; 2]>,
+    order: Buffer<u32>,
+    sample: Buffer<u32>,
+    ranges: Buffer<[u32; 2]>,
+}
+
+impl Rows {
+    pub fn new(gpu: &Gpu, spec: &Spec, whole: Page) -> Result<Self> {
+        let sizes = PageSizes::new(&spec.demand, &spec.room, &whole);
+        Ok(Self {
+            whole,
+            stretches: Vec::new(),
+            margins: gpu.sized(sizes.margins)?,
+            columns: gpu.sized(sizes.columns)?,
+            gradients: gpu.sized(sizes.gradients)?,
+            norms: gpu.sized(sizes.norms)?,
+            order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
+            sample: gpu.sized(sample(&spec.demand, &whole))?,
+            ranges: gpu.sized(sizes.ranges)?,
+        })
+    }
+
+    /// Sets the first margins of the next stretch, and adds its buffers to the view of its bins.
+    pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
+        let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
+        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.demand, &spec.room, rows));
+        for (class, start) in spec.start.iter().enumerate() {
+            let first = before.margins.len + class * page.rows;
+            self.margins.fill(first..first + page.rows, start.to_bits())?;
+        }
+        if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
+            self.margins.write(before.margins.len, &first)?;
+        }
+        let ranges = if page.is_train { self.stretches.len() * spec.room.nodes } else { 0 };
+        self.stretches.push((before.gradients.len, own.gradients.len));
+        Ok(PageView {
+            columns: self.columns.at(0),
+            margins: self.margins.at(before.margins.len),
+            gradients: self.gradients.at(before.gradients.len),
+            norms: self.norms.at(before.norms.len),
+            order: self.order.at(before.order.len + before.scratch.len),
+            sample: self.sample.at(sample(&spec.demand, &earlier).len),
+            ranges: self.ranges.at(ranges),
+            ..bins
+        })
+    }
+
+    /// Zeroes one word a row of the gradients, which a grown tree no longer needs.
+    pub fn clear_tags(&self) -> Result<()> {
+        self.stretches.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
+    }
+}

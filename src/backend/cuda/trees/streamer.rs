@@ -1,0 +1,127 @@
+//! Brings a table on the host past the kernels, a page at a time.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use super::Gpu;
+use super::driver::{Buffer, Ring, Route, Runs};
+use super::table::Table;
+use super::tables::PageView;
+use crate::error::Result;
+use crate::memory::Traffic;
+use crate::rounds::Clock;
+use crate::trees::binning::{Group, Layout, Page};
+use crate::trees::paging::{Paging, Stretch};
+use crate::trees::spec::Spec;
+
+/// The position of the table's page that some rows are from, the rows, and their bins if they are resident.
+pub type Placed = (usize, Page, PageView);
+
+pub struct Streamer {
+    /// First, so that its copies end before the table can be freed.
+    ring: Ring,
+    _resident: Buffer<u8>,
+    table: Table,
+    groups: Vec<Group>,
+    streamed: Vec<Stretch>,
+    /// Every pass begins with the same pages, so these are sent as the last one ends.
+    sent_ahead: Cell<usize>,
+    traffic: Traffic,
+    /// For each report on its way: the bytes received by then, and whether it ends a round.
+    marks: VecDeque<(u64, bool)>,
+    /// The bytes and the nanoseconds as of the latest report.
+    reported: [u64; 2],
+}
+
+impl Streamer {
+    /// With every stretch, in order.
+    pub fn new(gpu: &Gpu, layout: &Layout, spec: &Spec, paging: &Paging, table: &Table) -> Result<(Self, Vec<Placed>)> {
+        let starts = table.iter().map(|(_, bins)| bins.starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
+        let entries_before = |page: usize, row: usize| starts[page].get(row).map_or(0, |&start| start as usize);
+        let pages = Vec::from_iter(table.iter().map(|(page, _)| *page));
+        let [stay, streamed] = paging.cut(&spec.demand.layout, &pages, entries_before);
+
+        let (resident, mut at, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
+        for stretch in &stay {
+            upload(&Route::direct(&gpu.stream, &resident, at..at + stretch.bytes)?, table, &layout.groups, stretch)?;
+            views.push((
+                stretch.source,
+                stretch.page,
+                placed(stretch, resident.at(at), PageView::of_bins(&stretch.page, 0)),
+            ));
+            at += stretch.bytes;
+        }
+        views.extend(streamed.iter().map(|it| (it.source, it.page, PageView::of_bins(&it.page, 0))));
+        let streamer = Self {
+            ring: Ring::new(&gpu.stream, gpu.sized(paging.ring())?, paging.buffers)?,
+            _resident: resident,
+            table: table.clone(),
+            groups: layout.groups.clone(),
+            streamed,
+            sent_ahead: Cell::new(0),
+            traffic: Traffic::new(&gpu.ledger, paging.streaming(&spec.demand, spec.room.pool_cap)),
+            marks: VecDeque::new(),
+            reported: [0; 2],
+        };
+        Ok((streamer, views))
+    }
+
+    pub fn streamed_pages(&self) -> usize {
+        self.streamed.len()
+    }
+
+    /// `views` are of the streamed training pages, or of all the streamed pages.
+    pub fn pass(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        let send = |stretch| self.ring.send(|route| upload(route, &self.table, &self.groups, stretch));
+        for (position, (stretch, view)) in self.streamed.iter().zip(views).enumerate() {
+            if position >= self.sent_ahead.get() {
+                send(stretch)?;
+            }
+            self.ring.receive(|address| work(&placed(stretch, address, *view)))?;
+        }
+        let in_every_pass = |stretch: &&Stretch| stretch.page.is_train == self.streamed[0].page.is_train;
+        let ahead = self.streamed.iter().take_while(in_every_pass).take(self.ring.buffers());
+        self.sent_ahead.set(ahead.clone().count());
+        ahead.into_iter().try_for_each(send)
+    }
+
+    pub fn report_requested(&mut self, ends_round: bool) {
+        self.marks.push_back((self.ring.received_bytes(), ends_round));
+    }
+
+    /// The device's clock runs on while it waits, so a round's time is all the time since the last report.
+    pub fn report_taken(&mut self, clock: &Clock) {
+        let Some((bytes, ends_round)) = self.marks.pop_front() else { return };
+        let now = [bytes, clock.0.iter().sum()];
+        let before = std::mem::replace(&mut self.reported, now);
+        if ends_round {
+            self.traffic.add_round(now[0] - before[0], (now[1] - before[1]) as f64 / 1e9);
+        }
+    }
+}
+
+fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> Result<()> {
+    let (Stretch { page, entries, .. }, (whole, bins)) = (stretch, &table[stretch.source]);
+    let before = page.first - whole.first;
+    for alike in groups.chunk_by(|a, b| a.stride == b.stride) {
+        let (start, stride) = (alike[0].start as usize, alike[0].stride as usize);
+        let runs =
+            |of: &Page, row| Runs { first: start * of.padded_rows() + row * stride, pitch: stride * of.padded_rows() };
+        route.upload_runs(runs(page, 0), bins.dense.pinned()?, runs(whole, before), alike.len(), page.rows * stride)?;
+    }
+    if stretch.starts_at < stretch.entries_at {
+        route.upload(stretch.starts_at, bins.starts.pinned()?, 8 * before..8 * (before + page.rows + 1))?;
+        route.upload(stretch.entries_at, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
+    }
+    Ok(())
+}
+
+/// The view of a stretch whose bins are at `address`.
+fn placed(stretch: &Stretch, address: u64, view: PageView) -> PageView {
+    if stretch.starts_at == stretch.entries_at {
+        return PageView { bins: address, ..view };
+    }
+    // The starts still count from the first entry of the table's own page.
+    let entries = (address + stretch.entries_at as u64).wrapping_sub(4 * stretch.entries.start as u64);
+    PageView { bins: address, starts: address + stretch.starts_at as u64, entries, ..view }
+}
