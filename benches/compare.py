@@ -17,6 +17,7 @@ A peer that is not installed is left out. It wants the first GPU to itself, 25 G
 
 import argparse
 import itertools
+import math
 import os
 import sys
 import time
@@ -89,7 +90,7 @@ def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> list[J
     return list(jobs.values())
 
 
-def measure(jobs: list[Job], binary: Path, limit: float | None) -> None:
+def measure(jobs: list[Job], binary: Path, limit: float | None, deadline: float) -> None:
     """One at a time, so that nothing competes with what is being timed."""
     turns: dict[object, list[Job]] = {}
     for job in jobs:
@@ -99,6 +100,9 @@ def measure(jobs: list[Job], binary: Path, limit: float | None) -> None:
         )
     for turn in turns.values():
         job, began = turn[0], time.perf_counter()
+        if began > deadline:
+            print("The time is up. --resume measures the rest", file=sys.stderr)
+            return
         if job.system in peers.LIBRARIES:
             peers.measure(turn, limit)
         else:
@@ -130,6 +134,7 @@ def parse() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="the share of each workload's rows to make")
     add("--repeats", type=int, default=3, help="runs to take the median of")
     add("--limit", type=float, help="seconds after which to give up on a run of Hothouse, or on a peer's case")
+    add("--stop-after", type=float, default=math.inf, help="seconds after which to start nothing more")
     add("--train-catboost", action="store_true", help="time its training too, and not only its preparing")
     add("--resume", action="store_true", help="skip what the results have already")
     add("--only", choices=["data", "measure", "report"], help="write the data, measure without a report, or report")
@@ -167,7 +172,7 @@ def main() -> None:
             return
         if jobs:
             results.add(jobs[0].batch, MACHINE, "", cores=len(os.sched_getaffinity(0)), **card.describe())
-            measure(jobs, args.binary.resolve(), args.limit)
+            measure(jobs, args.binary.resolve(), args.limit, began + args.stop_after)
         figures = results.read()
         if not figures.lines:
             raise SystemExit(f"{results.path} has nothing for --device {args.device} at --scale {args.scale:g}")
