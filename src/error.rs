@@ -1,6 +1,6 @@
 //! The one error type. Its variant decides the exit code; its text names the cause and the fix.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,8 +15,10 @@ pub enum Error {
     /// The device is missing, or the run does not fit on it.
     #[error("{0}")]
     Device(String),
+    /// It was asked to stop before there was anything to keep.
     #[error("interrupted")]
     Interrupted,
+    /// Anything else, such as a full disk or a fault of the GPU.
     #[error("{0}")]
     Other(String),
 }
@@ -36,7 +38,9 @@ impl Error {
 
     /// `action` completes "cannot …", as in `Error::io("write", path, &error)`.
     pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
-        Self::Other(format!("cannot {action} {}: {error}", path.display()))
+        let (cause, fix) = explain(error);
+        let fix = fix.map(|fix| format!(". {fix}")).unwrap_or_default();
+        Self::Other(format!("cannot {action} {}: {cause}{fix}", path.display()))
     }
 
     pub(crate) fn of_exit_code(code: u8, message: String) -> Self {
@@ -56,4 +60,17 @@ impl Error {
             Self::Other(_) => 1,
         }
     }
+}
+
+/// The cause as a clause, and the fix where the cause tells it.
+pub fn explain(error: &io::Error) -> (String, Option<&'static str>) {
+    let (cause, fix) = match error.kind() {
+        ErrorKind::StorageFull => ("the disk is full", "Free some space on it"),
+        ErrorKind::QuotaExceeded => ("your disk quota is used up", "Free some space"),
+        ErrorKind::FileTooLarge => ("a file may not be so large here", "Check `ulimit -f`, or use another disk"),
+        ErrorKind::ReadOnlyFilesystem => ("the file system is read-only", "Use a place that can be written"),
+        ErrorKind::PermissionDenied => ("permission denied", "Check who owns it and its folder, and their modes"),
+        _ => return (error.to_string(), None),
+    };
+    (cause.to_owned(), Some(fix))
 }

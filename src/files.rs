@@ -2,8 +2,11 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::error::{Error, Result};
 
@@ -16,7 +19,17 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 pub fn fill_private(path: &Path, fill: Fill) -> Result<()> {
-    replace(path, fill, Permissions::from_mode(0o600)).map_err(|error| Error::io("write", path, &error))
+    create_private(path, |file| buffered(file, fill))
+}
+
+/// For a writer that needs the file itself, to seek in it.
+pub fn create_private<T>(path: &Path, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+    replace(path, Permissions::from_mode(0o600), write).map_err(|error| Error::io("write", path, &error))
+}
+
+/// So that the names in it outlast a power cut. Not every file system can do that.
+pub fn sync_folder(folder: &Path) {
+    File::open(folder).and_then(|folder| folder.sync_all()).ok();
 }
 
 pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -28,8 +41,10 @@ pub fn write_whole(path: &Path, fill: Fill) -> Result<()> {
     let written = match fs::metadata(path) {
         Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
-        Ok(old) => fs::canonicalize(path).and_then(|real| replace(&real, fill, old.permissions())),
-        Err(_) => replace(path, fill, Permissions::from_mode(0o666)),
+        Ok(old) => {
+            fs::canonicalize(path).and_then(|real| replace(&real, old.permissions(), |file| buffered(file, fill)))
+        }
+        Err(_) => replace(path, Permissions::from_mode(0o666), |file| buffered(file, fill)),
     };
     written.map_err(|error| {
         let mendable = |why| Error::input(format!("cannot write {}: {why}", path.display()));
@@ -90,12 +105,29 @@ fn buffered(file: &File, fill: Fill) -> io::Result<()> {
     out.flush()
 }
 
-fn replace(path: &Path, fill: Fill, permissions: Permissions) -> io::Result<()> {
-    let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(path))?;
-    buffered(file.as_file(), fill)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+fn replace<T>(path: &Path, permissions: Permissions, write: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    let (folder, mut draft) = (folder_of(path), tempfile::Builder::new());
+    let complete = |file: &File| write(file).and_then(|written| file.sync_all().map(|()| written));
+    let (written, name) = match nameless_in(folder, &permissions) {
+        Some((file, handle)) => {
+            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+            (complete(&file)?, draft.make_in(folder, link)?.into_temp_path())
+        }
+        None => {
+            let file = draft.permissions(permissions).tempfile_in(folder)?;
+            (complete(file.as_file())?, file.into_temp_path())
+        }
+    };
+    name.persist(path)?;
+    Ok(written)
+}
+
+/// A file that vanishes with a killed process, and the path by which it can be given a name. NFS has none.
+fn nameless_in(folder: &Path, permissions: &Permissions) -> Option<(File, PathBuf)> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode())).ok()?);
+    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    handle.exists().then_some((file, handle))
 }
 
 #[cfg(test)]

@@ -11,6 +11,30 @@ use crate::files;
 /// For `data.path` and `data.valid`.
 const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
 
+/// Says how to go on where run `id` is to be trained again, and its data has gone. `fix` ends in a command that takes `--set`.
+pub(super) fn refuse_if_gone(id: &str, config: &Config, fix: &str) -> Result<()> {
+    // Demos are not absolute, and a glob is judged when it is read.
+    let is_gone = |path: &Path| {
+        path.is_absolute()
+            && matches!(path.try_exists(), Ok(false))
+            && !path.to_string_lossy().contains(['*', '?', '['])
+    };
+    for (key, path) in [("data.path", Some(&config.data.path)), ("data.valid", config.data.valid.as_ref())] {
+        if let Some(path) = path.filter(|path| is_gone(path)) {
+            let path = path.display();
+            return Err(Error::input(format!(
+                "{path}, which run {id} trained on, does not exist. Put it back, or if it has moved: {fix} --set {key}=PATH"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The commands that train a new run of the same config.
+pub(super) fn afresh(id: &str) -> String {
+    format!("hothouse export {id} --format config -o again.toml && hothouse train again.toml")
+}
+
 /// The config to store in `folder`, a run or a sweep in the making inside the store at `root`.
 pub(super) fn keep(config: &Config, folder: &Path, root: &Path) -> Result<Config> {
     let mut config = config.clone();

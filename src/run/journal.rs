@@ -60,6 +60,13 @@ impl Journal {
     }
 }
 
+/// Before a run is resumed, which would cut its journal and add to it.
+pub(super) fn refuse_newer(path: &Path) -> Result<()> {
+    let header = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+    let header = header.and_then(|line| serde_json::from_str(&line).ok());
+    header.map_or(Ok(()), |Versioned { format }| check_format(path, format, FORMAT))
+}
+
 /// The bytes of whole lines, up to the last that tells of `round` or an earlier one.
 fn length_through(path: &Path, round: u32) -> io::Result<u64> {
     let mut reader = BufReader::new(File::open(path)?);

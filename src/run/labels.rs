@@ -53,9 +53,11 @@ impl Store {
         let path = folder.join(LABELS);
         match path.exists().then(|| self.read_json(&record.id, &path)) {
             Some(Ok(Labels { name, tags, note, .. })) => (record.name, record.tags, record.note) = (name, tags, note),
-            Some(Err(_)) => {
-                record.warnings.push(format!("the name, tags and note in {} cannot be read", path.display()))
-            }
+            Some(Err(Error::Input(newer))) => record.warnings.push(newer),
+            Some(Err(_)) => record.warnings.push(format!(
+                "the name, tags and note in {} cannot be read. Renaming the run replaces them",
+                path.display()
+            )),
             None => {}
         }
     }
@@ -63,6 +65,10 @@ impl Store {
     fn relabel(&self, id: &str, change: impl FnOnce(&mut Labels)) -> Result<Record> {
         let path = self.file(id, LABELS)?;
         let _others_wait = self.lock_shelf(Shelf::Runs)?;
+        // Damaged labels may be replaced, but not those of a newer version.
+        if let Err(newer @ Error::Input(_)) = self.read_json::<Labels>(id, &path) {
+            return Err(newer);
+        }
         let Record { name, tags, note, .. } = self.read_record(id)?;
         let mut labels = Labels { format: FORMAT, name, tags, note };
         change(&mut labels);

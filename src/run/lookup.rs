@@ -96,6 +96,12 @@ impl Store {
         if sweeps.iter().any(|sweep| sweep.id == reference || sweep.name == reference) {
             return Error::input(format!("{reference} is a sweep. Name one of its trials, such as {reference}/best"));
         }
+        if std::path::Path::new(reference).is_file() {
+            return Error::input(format!(
+                "{reference} is a file, and this needs a run. `hothouse runs` lists them. An exported model works with \
+                 predict (which takes --threshold), evaluate, explain, recommend, similar and export"
+            ));
+        }
         let advice = match text::nearest(reference, runs.iter().map(|run| run.name.as_str())) {
             Some(name) => format!("Did you mean {name}?"),
             None if runs.is_empty() => "It has no runs yet: start one with `hothouse train`".to_owned(),

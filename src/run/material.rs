@@ -41,6 +41,7 @@ pub(super) struct Fitted {
     pub outcome: Outcome,
     /// What a later run needs besides the model, to go on from here.
     pub last: Option<Stored>,
+    pub cached: bool,
 }
 
 enum Model {
@@ -100,7 +101,6 @@ impl Material {
             }
         };
         (record.rows, record.detected, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
-        record.cached = self.cache.was_found();
         record.data_hash = Some(self.hash().to_owned());
         let seconds = std::mem::take(&mut self.load_seconds);
         let preparing = if let Data::Log(loaded) = &self.data { loaded.prepare_seconds.min(seconds) } else { 0.0 };
@@ -146,7 +146,7 @@ impl Material {
                 (Model::Factors(model, loaded.clone()), outcome)
             }
         };
-        Ok(Fitted { model, outcome, last: keeper.last })
+        Ok(Fitted { model, outcome, last: keeper.last, cached: self.cache.was_restored() })
     }
 }
 

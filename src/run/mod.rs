@@ -13,6 +13,7 @@ mod input;
 mod journal;
 mod labels;
 mod launch;
+mod leftovers;
 mod lock;
 mod lookup;
 mod material;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Store;
 use super::store::{FACTORS, MODEL};
+use super::{Record, Store};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 use crate::factors::stored::{self, StoredModel};
@@ -22,7 +22,7 @@ impl Store {
         if record.kind.trains_on_logs() {
             return Err(not_trees(id, &format!("run {id}")));
         }
-        let (hash, path) = (record.kept_model()?, self.file(id, MODEL)?);
+        let (hash, path) = self.kept_file(&record, MODEL)?;
         let model = Some(Model::read(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))?;
         self.with_threshold(id, model)
     }
@@ -33,7 +33,7 @@ impl Store {
         if !record.kind.trains_on_logs() {
             return Err(not_factors(id, &format!("run {id}")));
         }
-        let (hash, path) = (record.kept_model()?, self.file(id, FACTORS)?);
+        let (hash, path) = self.kept_file(&record, FACTORS)?;
         Some(StoredModel::open(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
     }
 
@@ -68,6 +68,23 @@ impl Store {
             Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.trains_on_logs()),
             Source::File(path) => stored::is_model_file(&path),
         })
+    }
+
+    /// The hash of the model that was kept, and its file.
+    fn kept_file<'a>(&self, record: &'a Record, name: &str) -> Result<(&'a str, PathBuf)> {
+        let (id, path) = (&record.id, self.file(&record.id, name)?);
+        match (record.kept_model(), path.try_exists()) {
+            (Ok(_), Ok(false)) => Err(Error::other(format!(
+                "{} is missing. `hothouse replay {id}` trains the model again",
+                path.display()
+            ))),
+            // It had ended once, and was resumed.
+            (Err(error), Ok(true)) => Err(Error::input(format!(
+                "{error}\nThe last model that it saved works in place of the run: {}",
+                path.display()
+            ))),
+            (hash, _) => Ok((hash?, path)),
+        }
     }
 
     fn source(&self, reference: &str) -> Result<Source> {

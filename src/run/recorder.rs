@@ -106,7 +106,7 @@ impl<'a> Recorder<'a> {
             store.hold_old_model(record)?;
         }
         record.model_hash = Some(fitted.save(store, &record.id)?);
-        record.rounds = outcome.rounds;
+        (record.rounds, record.cached) = (outcome.rounds, fitted.cached);
         record.best_round = Some(outcome.best_round);
         let shortage = outcome.warnings.first().filter(|_| outcome.ending == Ending::OutOfMemory);
         record.ending = Some(if shortage.is_some() { Ending::Stopped } else { outcome.ending });

@@ -1,6 +1,6 @@
 //! Trains a run's config again on every row, for the number of rounds that validation found best.
 
-use super::{NewRun, Record, Store};
+use super::{NewRun, Record, Store, input};
 use crate::config::{DeviceChoice, SplitConfig, SplitMethod};
 use crate::error::Result;
 
@@ -12,6 +12,7 @@ impl Store {
     pub fn create_refit(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         record.kept_model()?;
+        input::refuse_if_gone(id, &config, &input::afresh(id))?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("{}-refit", crate::text::shorten(&record.name, NAME_CHARACTERS)));
         config.device = device.unwrap_or(config.device);

@@ -2,7 +2,7 @@
 
 use super::record::{Change, Original};
 use super::store::FACTORS;
-use super::{NewRun, Record, Status, Store};
+use super::{NewRun, Record, Status, Store, input};
 use crate::backend::Session;
 use crate::config::{Config, DeviceChoice};
 use crate::error::Result;
@@ -39,6 +39,7 @@ impl Store {
             same_device: device.is_none(),
         };
         let mut config = self.config_to_repeat(id)?;
+        input::refuse_if_gone(id, &config, &input::afresh(id))?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
         config.device = device.unwrap_or(config.device);

@@ -7,8 +7,8 @@ use super::checkpoint::Stored;
 use super::material::Material;
 use super::record::VERSION;
 use super::shelf::Shelf;
-use super::store::{LOCK, STOP};
-use super::{NewRun, Record, Status, Store, TICK, lock};
+use super::store::{JOURNAL, LOCK, STOP};
+use super::{NewRun, Record, Status, Store, TICK, input, journal, lock};
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
 use crate::files;
@@ -37,6 +37,8 @@ impl Store {
         let (record, old) = (self.abandoned(id)?, self.config(id)?);
         let new = old.clone().with(assignments)?;
         record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
+        journal::refuse_newer(&self.file(id, JOURNAL)?)?;
+        input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"))?;
         files::write_private(&self.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
         self.reopen(record, lock)
     }
@@ -98,7 +100,8 @@ impl Store {
         if record.started.is_some() && record.data_hash.as_deref() != Some(material.hash()) {
             return Err(Error::input(format!(
                 "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
-                 or train afresh: hothouse export {id} --format config -o again.toml && hothouse train again.toml"
+                 or train afresh: {}",
+                input::afresh(id)
             )));
         }
         material.describe(record);
@@ -161,9 +164,9 @@ impl Record {
         let (id, rounds) = (&self.id, self.rounds);
         if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
             Err(format!(
-                "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: \
-                 hothouse export {id} --format config -o again.toml && hothouse train again.toml --set {key}=…",
-                CHANGEABLE.join(", ")
+                "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
+                CHANGEABLE.join(", "),
+                input::afresh(id)
             ))
         } else if now != was && now != 0 && (was == 0 || now < was) {
             Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())

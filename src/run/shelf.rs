@@ -1,23 +1,19 @@
 //! The store's two folders of numbered folders: `runs/0001` and `sweeps/s001`.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 
 use super::store::{CONFIG, LOCK, RECORD, SWEEP};
-use super::{Store, Versioned, check_format, input, lock, record};
+use super::{Status, Store, Versioned, check_format, input, lock, record};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::files;
-
-/// Holds the highest id that was ever deleted, so that no id is given out twice.
-const RETIRED: &str = "retired-id";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shelf {
@@ -76,8 +72,7 @@ impl Store {
     ) -> Result<(T, File)> {
         config.check()?;
         self.make_folder(&self.shelf(shelf))?;
-        let mut scratch = self.scratch_folder(shelf)?;
-        let lock = lock::hold(&scratch.path().join(LOCK))?;
+        let (mut scratch, lock) = self.draft_folder(shelf)?;
         let config = input::keep(config, scratch.path(), self.root())?;
         files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
 
@@ -89,22 +84,6 @@ impl Store {
         fs::rename(scratch.path(), folder).map_err(|error| self.unwritable(&error))?;
         scratch.disable_cleanup(true);
         Ok((record, lock))
-    }
-
-    /// Deletes a folder for good, so that its id is never given out again.
-    pub(super) fn retire(&self, id: &str) -> Result<()> {
-        let shelf = Shelf::of(id);
-        let _numbering = self.lock_shelf(shelf)?;
-        let retired = self.retired(shelf).max(shelf.number_of(id).unwrap_or(0));
-        files::write_private(&self.shelf(shelf).join(RETIRED), format!("{retired}\n").as_bytes())?;
-        self.discard(id)
-    }
-
-    /// Deletes a folder and frees its id. It leaves the list in one step, whatever happens after.
-    pub(super) fn discard(&self, id: &str) -> Result<()> {
-        let (folder, bin) = (self.folder(id)?, self.scratch_folder(Shelf::of(id))?);
-        let deleted = fs::rename(&folder, bin.path().join(id)).and_then(|()| bin.close());
-        deleted.map_err(|error| Error::io("delete", &folder, &error))
     }
 
     /// Oldest first.
@@ -136,14 +115,30 @@ impl Store {
 
     /// Reads one of a folder's JSON files, each of which has a `format`.
     pub(super) fn read_json<T: DeserializeOwned>(&self, id: &str, path: &Path) -> Result<T> {
-        let json = fs::read(path).map_err(|error| Error::io("read", path, &error))?;
-        let damaged = |error| {
-            let (path, noun) = (path.display(), Shelf::of(id).noun());
-            Error::other(format!("{path} is damaged ({error}). `hothouse rm {id}` deletes the {noun}"))
+        let advice = match Shelf::of(id) {
+            Shelf::Runs => format!("A model file beside it works in place of the run. `hothouse rm {id}` deletes both"),
+            Shelf::Sweeps => format!("Its trials are runs of their own. `hothouse rm {id}` deletes the sweep"),
         };
+        let json = fs::read(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::other(format!("{} is missing. {advice}", path.display())),
+            _ => Error::io("read", path, &error),
+        })?;
+        let damaged = |error| Error::other(format!("{} is damaged ({error}). {advice}", path.display()));
         let Versioned { format } = serde_json::from_slice(&json).map_err(damaged)?;
         check_format(path, format, record::FORMAT)?;
         serde_json::from_slice(&json).map_err(damaged)
+    }
+
+    /// Once work has ended, its record is also safe from a power cut.
+    pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
+        let (shelf, folder) = (Shelf::of(id), self.folder(id)?);
+        write_json(&folder.join(shelf.record_file()), record)?;
+        self.touch(shelf);
+        if !status.is_active() {
+            files::sync_folder(&folder);
+            files::sync_folder(&self.shelf(shelf));
+        }
+        Ok(())
     }
 
     /// An [`Index`](super::Index) looks at what has ended only when its shelf's time has changed.
@@ -163,7 +158,10 @@ impl Store {
     }
 
     pub(super) fn lock_shelf(&self, shelf: Shelf) -> Result<File> {
-        lock::hold(&self.shelf(shelf).join("ids.lock"))
+        lock::hold(&self.shelf(shelf).join("ids.lock")).map_err(|error| match error {
+            Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
+            other => other,
+        })
     }
 
     pub(super) fn shelf(&self, shelf: Shelf) -> PathBuf {
@@ -174,19 +172,9 @@ impl Store {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| self.unwritable(&error))
     }
 
-    fn retired(&self, shelf: Shelf) -> u64 {
-        let text = fs::read_to_string(self.shelf(shelf).join(RETIRED));
-        text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
-    }
-
-    fn scratch_folder(&self, shelf: Shelf) -> Result<TempDir> {
-        let made = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(self.shelf(shelf));
-        made.map_err(|error| self.unwritable(&error))
-    }
-
-    fn unwritable(&self, error: &std::io::Error) -> Error {
-        let root = self.root().display();
-        Error::other(format!("cannot write to the store {root}: {error}. Choose another with --store"))
+    pub(super) fn unwritable(&self, error: &std::io::Error) -> Error {
+        let (root, (cause, _)) = (self.root().display(), error::explain(error));
+        Error::other(format!("cannot write to the store {root}: {cause}. Mend that, or choose another with --store"))
     }
 }
 

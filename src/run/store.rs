@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::record::{Record, Status};
-use super::shelf::{Shelf, write_json};
+use super::shelf::Shelf;
 use super::{Tail, lock};
 use crate::config::{Config, SweepConfig};
 use crate::error::{Error, Result};
@@ -80,6 +80,7 @@ impl Store {
     /// A run's or a sweep's config. From a run's first round on, what was left to the data is filled in.
     pub fn config(&self, id: &str) -> Result<Config> {
         Config::load(&self.file(id, CONFIG)?)
+            .map_err(|error| Error::input(format!("{error}. A model that {id} has kept works without its config")))
     }
 
     /// The same for a new run, which is no replay or trial, and so does not take the name of one.
@@ -123,7 +124,7 @@ impl Store {
     }
 
     pub(super) fn save_record(&self, record: &Record) -> Result<()> {
-        write_json(&self.file(&record.id, RECORD)?, record).map(|()| self.touch(Shelf::Runs))
+        self.save_json(&record.id, record, record.status)
     }
 
     /// What `read` gives, and whether its worker went away without recording an end.

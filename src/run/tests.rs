@@ -131,12 +131,15 @@ fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
 
 #[test]
 fn every_line_of_the_stored_journal_is_still_understood() {
-    for store in ["store", "als/store"] {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(store);
-        let store = Store::open(Some(&root)).unwrap();
-        let lines = fs::read_to_string(store.file("0001", JOURNAL).unwrap()).unwrap().lines().count();
-        assert!(lines > 6);
-        assert_eq!(store.tail("0001").unwrap().read().unwrap().len(), lines - 1);
+    for version in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
+        let root = version.unwrap().path().join("store");
+        let Some(store) = root.is_dir().then(|| Store::open(Some(&root)).unwrap()) else { continue };
+        let runs = store.list().unwrap().runs;
+        assert!(runs.len() > 6);
+        for Record { id, .. } in runs {
+            let lines = fs::read_to_string(store.file(&id, JOURNAL).unwrap()).unwrap().lines().count();
+            assert_eq!(store.tail(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
+        }
     }
 }
 

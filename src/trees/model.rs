@@ -50,6 +50,8 @@ pub struct ModelFeature {
 struct Header {
     format: String,
     version: u32,
+    /// Tells a file with a changed digit from a whole one.
+    model_hash: Option<String>,
 }
 
 impl Model {
@@ -117,7 +119,8 @@ impl Model {
             #[serde(flatten)]
             model: &'a Model,
         }
-        let stored = Stored { header: Header { format: FORMAT.into(), version: VERSION }, model: self };
+        let header = Header { format: FORMAT.into(), version: VERSION, model_hash: Some(self.hash()) };
+        let stored = Stored { header, model: self };
         serde_json::to_vec(&stored).map_err(|error| Error::other(format!("cannot encode the model: {error}")))
     }
 
@@ -145,6 +148,9 @@ impl Model {
         }
         let model: Self = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
         model.check().map_err(|cause| damaged(&cause))?;
+        if header.model_hash.is_some_and(|hash| hash != model.hash()) {
+            return Err(damaged(&"its trees do not match its model_hash"));
+        }
         Ok(model)
     }
 

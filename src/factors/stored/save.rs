@@ -1,8 +1,8 @@
 //! Writes a model file straight from the trained matrices, with no copy of them.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytemuck::cast_slice;
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
 use crate::data::{Ids, Log, SparseRows};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::factors::transpose::popularity;
 use crate::factors::{Form, Model};
 use crate::files;
@@ -21,15 +21,7 @@ const SAMPLED_VALUES: usize = 100_000;
 /// Replaces `path` in one step with a file that only its user may read. Returns the model's hash,
 /// which covers what decides recommendations and nothing else.
 pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
-    let saved = || -> io::Result<String> {
-        let private = Permissions::from_mode(0o600);
-        let draft = tempfile::Builder::new().permissions(private).tempfile_in(files::folder_of(path))?;
-        let hash = write(draft.as_file(), model, log)?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        Ok(hash)
-    };
-    saved().map_err(|error| Error::io("write", path, &error))
+    files::create_private(path, |file| write(file, model, log))
 }
 
 fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {

@@ -35,6 +35,8 @@ pub(super) struct BinCache {
     asked: Config,
     /// An entry whose table has been read, and whose bins come next.
     found: Option<Reader>,
+    /// Whether the latest bins came from an entry.
+    was_restored: bool,
     /// Dropping it waits for the rest to be written.
     writing: Option<Writer>,
 }
@@ -68,8 +70,8 @@ impl BinCache {
         Ok(loaded)
     }
 
-    pub fn was_found(&self) -> bool {
-        self.found.is_some()
+    pub fn was_restored(&self) -> bool {
+        self.was_restored
     }
 
     fn find(&self, config: &Config, watch: Watch) -> Result<Option<(Reader, Loaded)>> {
@@ -94,10 +96,11 @@ impl BinCache {
         observer: &mut dyn Observer,
     ) -> Result<Binned> {
         let data = &loaded.dataset;
+        self.was_restored = false;
         if let Some(mut reader) = self.found.take().filter(|_| config.model.max_bins == self.asked.model.max_bins) {
             match session.restore(data, config, &mut reader) {
                 Err(Error::Other(_)) => {}
-                restored => return restored,
+                restored => return restored.inspect(|_| self.was_restored = true),
             }
         }
         let binned = session.bin(data, config, observer)?;

@@ -71,6 +71,7 @@ impl Bench {
         let mut settled = config.clone();
         (settled.model.objective, settled.split.method) = (Some(loaded.dataset.target.objective), loaded.split);
         let binned = cache.bin(&session, &loaded, &settled, &mut passes).unwrap();
+        assert_eq!(cache.was_restored(), !passes.0);
         let (model, outcome) =
             session.boost(&binned, &loaded.dataset, &settled, Continuity::default(), &mut passes).unwrap();
         (
@@ -138,7 +139,8 @@ fn a_damaged_entry_is_rebuilt() {
         bytes[at] ^= 0x40;
         bytes
     });
-    for damaged in flipped.into_iter().chain([whole[..whole.len() - 9].to_vec(), Vec::new()]) {
+    let newer = [b"hothouse bins 9\n", &whole[16..]].concat();
+    for damaged in flipped.into_iter().chain([newer, whole[..whole.len() - 9].to_vec(), Vec::new()]) {
         fs::write(&bench.entries()[0], damaged).unwrap();
         assert_eq!(bench.run(&config, ROOMY), (false, expected.clone()));
         assert!(bench.entries().iter().all(|entry| fs::read(entry).unwrap() == whole));

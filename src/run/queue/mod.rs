@@ -10,6 +10,8 @@ mod tests;
 
 use std::cell::LazyCell;
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -18,7 +20,7 @@ use serde::Serialize;
 use self::schedule::{Ticket, schedule};
 pub(super) use self::seat::{Request, Seat};
 use super::store::LOCK;
-use super::{Store, lock};
+use super::{Store, Versioned, check_format, lock};
 use crate::error::{Error, Result};
 use crate::monitor::{Monitor, Snapshot};
 
@@ -97,10 +99,22 @@ impl Queue {
     /// Enters a ticket, and gives it back as the scheduler left it.
     fn join(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
         let _others_wait = self.lock()?;
+        self.refuse_newer()?;
         // One that is entered again, with its plan, keeps the place that it may have been moved to.
         let entered = self.read(&ticket.id).filter(|entered| entered.pid == ticket.pid && ticket.bytes.is_some());
         self.write(&Ticket { bytes: ticket.bytes, ..entered.unwrap_or_else(|| ticket.clone()) })?;
         self.advance(sample).map(|()| self.read(&ticket.id))
+    }
+
+    /// A worker whose ticket cannot be read would have its device given away.
+    fn refuse_newer(&self) -> Result<()> {
+        for path in self.ids().iter().filter(|id| self.is_alive(id)).map(|id| self.path(id)) {
+            if let Some(Versioned { format }) = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
+            {
+                check_format(&path, format, FORMAT)?;
+            }
+        }
+        Ok(())
     }
 
     /// Schedules, unless another worker is doing so or just has.
@@ -152,10 +166,12 @@ impl Queue {
     /// A ticket means nothing after a power cut, so it is not worth waiting for the disk.
     fn write(&self, ticket: &Ticket) -> Result<()> {
         let path = self.path(&ticket.id);
-        let written = tempfile::NamedTempFile::new_in(&self.folder).and_then(|draft| {
-            fs::write(&draft, serde_json::to_vec(ticket)?)?;
-            Ok(draft.persist(&path).map(drop)?)
-        });
+        // Every writer holds the queue's lock, so one draft does for all, and no kill leaves a second.
+        let draft = self.folder.join(".draft");
+        let opened = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+        let written = opened
+            .and_then(|mut file| file.write_all(&serde_json::to_vec(ticket)?))
+            .and_then(|()| fs::rename(&draft, &path));
         written.map_err(|error| Error::io("write", &path, &error))
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::search::Search;
 use super::record::{self, Failure};
-use super::shelf::{Shelf, write_json};
+use super::shelf::Shelf;
 use super::store::SWEEP;
 use super::{Record, Status, Store, Watcher};
 use crate::config::{Config, SweepMethod};
@@ -167,7 +167,7 @@ impl Store {
     }
 
     fn save_sweep(&self, sweep: &Sweep) -> Result<()> {
-        write_json(&self.file(&sweep.id, SWEEP)?, sweep).map(|()| self.touch(Shelf::Sweeps))
+        self.save_json(&sweep.id, sweep, sweep.status)
     }
 
     /// Deletes a sweep that was refused before any trial had a round, and gives back what ended it.

@@ -27,6 +27,14 @@ impl From<DriverError> for Error {
     }
 }
 
+/// The driver names the error, since a newer one has codes that cudarc's list for CUDA 12.0 lacks.
 fn describe(error: DriverError) -> String {
-    format!("{:?} ({})", error.0, error.error_string().map_or("no description".into(), |text| text.to_string_lossy()))
+    match (error.error_name(), error.error_string()) {
+        (Ok(name), Ok(meaning)) => format!("{} ({})", name.to_string_lossy(), meaning.to_string_lossy()),
+        // The toolkit's stub answers every call, those two included, with this one code.
+        _ if error.0 == sys::CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            "libcuda.so is the CUDA toolkit's stub, so take its folder out of LD_LIBRARY_PATH".to_owned()
+        }
+        _ => format!("CUDA error {}", error.0 as u32),
+    }
 }
