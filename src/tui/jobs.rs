@@ -26,7 +26,11 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
 /// Runs the command, so that the two refuse and warn alike. Gives what it says besides the file's name.
 fn export(store: &Store, ids: &[String], format: &str, path: &Path) -> Result<String> {
     let mut command = Command::new(own_program());
-    command.arg("export").args(ids).args(["--format", format, "-o"]).arg(path).arg("--store").arg(store.root());
+    match format {
+        "lists" => command.arg("recommend").args(ids).arg("--all"),
+        _ => command.arg("export").args(ids).args(["--format", format]),
+    };
+    command.arg("-o").arg(path).arg("--store").arg(store.root());
     let output =
         command.stdin(Stdio::null()).output().map_err(|error| Error::other(format!("cannot export: {error}")))?;
     let said = String::from_utf8_lossy(&output.stderr);

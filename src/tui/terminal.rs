@@ -11,7 +11,9 @@ use crossterm::{cursor, execute};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::{Buffer, CellDiffOption};
-use rustix::process::{Signal, kill_current_process_group};
+use rustix::process::{Signal, getpgrp, getsid, kill_current_process_group};
+use signal_hook::consts::{SIGSTOP, SIGTSTP};
+use signal_hook::iterator::Signals;
 
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
@@ -37,6 +39,7 @@ impl Screen {
                 report(panic);
             }
         }));
+        restore_when_stopped()?;
         take_over()
             .map(|output| Self { output, holds_mouse: false, shown: Buffer::default() })
             .inspect_err(|_| restore())
@@ -74,7 +77,11 @@ impl Screen {
 
     /// What Ctrl-Z does outside raw mode. Returns once the shell has brought us back.
     pub fn suspend(&mut self) -> io::Result<()> {
-        Ok(self.lend(|| kill_current_process_group(Signal::TSTP))??)
+        if !has_job_control() {
+            return Ok(());
+        }
+        // SIGTSTP is caught, and would stop the process only after this had returned.
+        Ok(self.lend(|| kill_current_process_group(Signal::STOP))??)
     }
 
     /// Another program has the terminal while `work` runs.
@@ -108,6 +115,26 @@ fn wipe_clusters(shown: &Buffer, next: &mut Buffer) {
             behind.set_diff_option(CellDiffOption::AlwaysUpdate);
         }
     }
+}
+
+/// For a SIGTSTP from elsewhere. It has a thread of its own, since the loop waits while an editor runs.
+fn restore_when_stopped() -> io::Result<()> {
+    let mut stops = Signals::new([SIGTSTP])?;
+    thread::spawn(move || {
+        for _ in stops.forever().filter(|_| has_job_control()) {
+            let _no_frame_meanwhile = io::stdout().lock();
+            if terminal::is_raw_mode_enabled().unwrap_or(true) {
+                restore();
+            }
+            let _ = signal_hook::low_level::raise(SIGSTOP);
+        }
+    });
+    Ok(())
+}
+
+/// In the group of its session's leader, as under `ssh -t host hothouse`, no shell could bring the process back.
+fn has_job_control() -> bool {
+    getsid(None).is_ok_and(|session| session != getpgrp())
 }
 
 fn take_over() -> io::Result<Output> {

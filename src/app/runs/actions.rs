@@ -174,6 +174,7 @@ impl State {
             Some(true) => vec![
                 ("model", "safetensors", "One file that recommend takes in place of the run"),
                 ("factors", "parquet", "Users and items with their ids and vectors"),
+                ("lists", "csv", "The ten best new items for every user"),
             ],
             None => Vec::new(),
         });
