@@ -35,6 +35,17 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
 }
 
+/// Splits arguments at commas, except one that is a known name as it stands.
+pub fn split_at_commas(arguments: &[String], is_known: impl Fn(&str) -> bool) -> Vec<String> {
+    let names = arguments.iter().flat_map(|argument| {
+        if !argument.contains(',') || is_known(argument) {
+            return vec![argument.as_str()];
+        }
+        argument.split(',').map(str::trim).filter(|name| !name.is_empty()).collect()
+    });
+    names.map(str::to_owned).collect()
+}
+
 pub fn shorten(text: &str, characters: usize) -> String {
     text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -13,6 +13,7 @@ use crate::units;
 
 /// Show the driver and the devices, and check every kernel against the CPU
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hothouse doctor\n  hothouse doctor --device cuda:1 --only softmax")]
 pub struct Args {
     /// The device to check: cpu, cuda or cuda:N [default: every usable GPU, or else the CPU]
     #[arg(long)]

@@ -19,6 +19,7 @@ const COMMAND_CHARACTERS: usize = 100;
 
 /// List the GPUs, with their memory, load and processes
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hothouse gpus\n  hothouse gpus --watch")]
 pub struct Args {
     /// Report again every second, with the last half minute as a chart. With --json, one document a line
     #[arg(long)]

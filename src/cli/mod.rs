@@ -9,6 +9,7 @@ mod export;
 mod gpus;
 mod inspect;
 mod labels;
+mod manual;
 mod output;
 mod plan;
 mod predict;
@@ -20,6 +21,7 @@ mod replay;
 mod resume;
 mod rm;
 mod runs;
+mod settings;
 mod show;
 mod similar;
 mod source;
@@ -39,10 +41,10 @@ use crate::run::{self, Store};
 
 const EXAMPLES: &str = "\
 Examples:
-  hothouse                                   Open the workbench
-  hothouse train sales.csv --target revenue  Train with no screen
-  hothouse predict last new.csv -o out.csv   Score new rows with the latest run
-  hothouse replay last                       Train it again and compare the models
+  hothouse                                    # open the workbench
+  hothouse train sales.csv --target revenue   # train with no screen
+  hothouse predict last new.csv -o out.csv    # score new rows with the latest run
+  hothouse replay last                        # train it again and compare
 
 Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the run does not fit;
 4 a replay differs; 130 interrupted; 1 anything else.";
@@ -94,6 +96,7 @@ enum Command {
     Sweep(sweep::Args),
     Runs(runs::Args),
     /// List the sweeps, oldest first
+    #[command(after_help = "Example:\n  hothouse sweeps --json")]
     Sweeps,
     Queue(queue::Args),
     Show(show::Args),
@@ -115,6 +118,9 @@ enum Command {
     Export(export::Args),
     Gpus(gpus::Args),
     Doctor(doctor::Args),
+    Settings(settings::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
     #[command(name = run::WORKER_COMMAND, hide = true)]
     Worker {
         id: String,
@@ -141,6 +147,7 @@ fn parse() -> Result<Cli> {
         if let Some(source) = lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
             workbench::refuse_unknown_command(source)?;
         }
+        settings::refuse_as_flag(&error, lenient.as_ref().and_then(|matches| matches.subcommand_name()))?;
         // clap quotes what was typed, so its message goes out the same safe way as ours.
         Err(Error::input(error.to_string().trim_start_matches("error: ").trim_end()))
     })
@@ -180,6 +187,9 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Export(args) => export::run(args, &context)?,
         Command::Gpus(args) => gpus::run(args, &context)?,
         Command::Doctor(args) => return doctor::run(args, &context),
+        Command::Settings(args) => settings::run(args, &context)?,
+        Command::Completions(args) => manual::completions(args)?,
+        Command::Man(args) => manual::man(args)?,
         Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
     }
     Ok(ExitCode::SUCCESS)

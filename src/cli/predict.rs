@@ -46,7 +46,7 @@ pub struct Args {
     run: String,
     /// A table with the columns that the run trained on, in any order, or - for standard input
     data: PathBuf,
-    /// Copy this column to the output; repeat it for more
+    /// Copy this column to the output. For more, repeat it or use commas
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
     /// Add each feature's exact SHAP value, which with contribution_base sum to the margin
@@ -143,9 +143,11 @@ impl<'a> Job<'a> {
         mut warnings: Vec<String>,
     ) -> Result<Self> {
         let (model, used) = (&predictor.model, predictor.forest.features().len());
-        let mut selection = predictor.select(&mut table, &args.keep, &mut watch_on_bar())?;
+        let is_derived = |name: &str| model.recipe.derive.iter().any(|derivation| derivation.name == name);
+        let keep = text::split_at_commas(&args.keep, |name| table.has_column(name) || is_derived(name));
+        let mut selection = predictor.select(&mut table, &keep, &mut watch_on_bar())?;
         let inputs = selection.fields.len();
-        args.keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
+        keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
         warnings.append(&mut selection.warnings);
         warnings.extend(model.target().exposure.as_ref().filter(|_| inputs == used).map(|exposure| {
             format!("there is no column {}, so predictions are for one unit of exposure", text::quote(exposure))

@@ -156,7 +156,7 @@ impl Job<'_> {
     fn users(&mut self, typed: &[String], lister: &mut Lister, rules: &Rules) -> Result<Batch> {
         let recommender = self.recommender;
         let mut users = IndexSet::new();
-        for id in split(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
+        for id in text::split_at_commas(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
             users.insert(match recommender.find_user(&id)? {
                 Some(user) => (recommender.model().id(Side::Users, user)?, Some(user)),
                 None => (id, None),
@@ -202,7 +202,7 @@ impl Job<'_> {
 
     fn basket(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
         let catalogue = self.recommender.catalogue();
-        let basket = ItemList::of(split(typed, |id| catalogue.find(id).is_some()), catalogue);
+        let basket = ItemList::of(text::split_at_commas(typed, |id| catalogue.find(id).is_some()), catalogue);
         self.notes.unknown_items("the basket", basket.unknown);
         if basket.known.is_empty() {
             self.notes.warn(format!("the basket has no known item: {POPULAR}"));
@@ -232,15 +232,4 @@ impl Notes {
             self.unknown_items.extend(unknown);
         }
     }
-}
-
-/// Splits arguments at commas, except one that is an id as it stands.
-fn split(arguments: &[String], is_known: impl Fn(&str) -> bool) -> Vec<String> {
-    let ids = arguments.iter().flat_map(|argument| {
-        if !argument.contains(',') || is_known(argument) {
-            return vec![argument.as_str()];
-        }
-        argument.split(',').map(str::trim).filter(|id| !id.is_empty()).collect()
-    });
-    ids.map(str::to_owned).collect()
 }

@@ -9,6 +9,7 @@ use crate::units;
 
 /// List the runs, oldest first
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hothouse runs\n  hothouse runs --tag baseline --json")]
 pub struct Args {
     /// Only the runs with this tag
     #[arg(long)]

@@ -60,6 +60,8 @@ pub fn test_scores(run: &Record) -> Option<String> {
 
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0;
+    let has_failed_unsaved = run.status == Status::Failed && run.started.is_some() && run.model_hash.is_none();
+    let is_broken_off = run.status == Status::Died || has_failed_unsaved;
     let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
     let is_ranked =
         run.kind.trains_on_logs() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
@@ -72,10 +74,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("status", Some(status(run))),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log).flatten()),
-        (
-            "next",
-            (run.status == Status::Died).then(|| format!("hothouse resume {}", run.sweep.as_ref().unwrap_or(&run.id))),
-        ),
+        ("next", is_broken_off.then(|| format!("hothouse resume {}", run.sweep.as_ref().unwrap_or(&run.id)))),
         ("device", device(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),

@@ -9,7 +9,7 @@ use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A config (.toml) or a data file
+    /// A config (.toml), a data file, or demo:flights, demo:penguins or demo:msweb
     source: PathBuf,
     /// The column to predict
     #[arg(long, value_name = "COL")]
@@ -29,7 +29,7 @@ pub struct Source {
     /// Start from a set of model settings, which --set overrides
     #[arg(long, ignore_case = true, value_parser = presets())]
     preset: Option<String>,
-    /// Override a setting. VALUE is TOML, and a bare word is a string
+    /// Override one of `hothouse settings`. VALUE is TOML, and a bare word is a string
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }

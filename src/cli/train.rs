@@ -10,6 +10,8 @@ const EXAMPLES: &str = "\
 Examples:
   hothouse train demo:flights --target arr_delay
   hothouse train sales.csv --target revenue --set model.max_depth=8 --set data.drop=id,notes
+  hothouse train sales.csv --target revenue --set split.method=time --set split.column=day
+  hothouse train policies.csv --target claims --set data.exposure=years
   hothouse train orders.csv --user customer --item product --value quantity
   hothouse train sales.toml --device cuda --detach";
 
@@ -37,7 +39,11 @@ pub fn start(run: NewRun, detach: bool, context: &Context) -> Result<()> {
         return in_foreground(run, context).map(drop);
     }
     let record = run.detach_when_started()?;
-    show::print(&record, context).map(|()| output::note(&show::how_to_follow(&record.id)))
+    show::print(&record, context)?;
+    if record.status.is_active() {
+        output::note(&show::how_to_follow(&record.id));
+    }
+    Ok(())
 }
 
 /// Trains with a progress bar, and prints the run even if it was interrupted.

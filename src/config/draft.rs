@@ -88,21 +88,26 @@ impl Draft {
         let (key, text) = assignment.split_once('=').ok_or_else(|| {
             Error::input(format!("--set takes KEY=VALUE, such as model.rounds=100, not \"{assignment}\""))
         })?;
+        self.set_at("--set", key, text)
+    }
+
+    /// The same, where messages are to blame `place`.
+    pub fn set_at(&mut self, place: &str, key: &str, text: &str) -> Result<()> {
         if let Some(name) = key.trim().strip_prefix("data.derive.") {
-            return self.set_entry("data.derive", name, text.trim());
+            return self.set_entry(place, "data.derive", name, text.trim());
         }
-        self.give(key.trim(), "--set".to_owned(), |setting| Ok(setting.value_of(text)))
+        self.give(key.trim(), place.to_owned(), |setting| Ok(setting.value_of(text)))
     }
 
     /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
-    fn set_entry(&mut self, key: &str, name: &str, text: &str) -> Result<()> {
+    fn set_entry(&mut self, place: &str, key: &str, name: &str, text: &str) -> Result<()> {
         let before = find(&self.standing(), key).and_then(|given| given.value.as_ref()?.as_inline_table().cloned());
         let mut table = before.unwrap_or_default();
         match text {
             "" => drop(table.remove(name)),
             _ => drop(table.insert(name, EXPRESSION.value_of(text))),
         }
-        self.give(key, "--set".to_owned(), |_| Ok(Some(table.into())))
+        self.give(key, place.to_owned(), |_| Ok(Some(table.into())))
     }
 
     /// Applies a flag that stands for one setting, taking its text as it is.

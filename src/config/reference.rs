@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::objective::OBJECTIVES;
 use super::words::{KINDS, METRICS, Words};
-use super::{Config, Feedback, ModelKind, SETTINGS, Setting};
+use super::{SETTINGS, Setting};
 
 const INTRODUCTION: &str = r#"# Settings
 
@@ -19,6 +19,7 @@ target = "revenue"
 max_depth = 8
 ```
 
+- `hothouse settings [TEXT]` shows this page's settings in a terminal.
 - Relative paths start at the config's folder, and `~` is the home folder.
 - `--set model.max_depth=8` overrides the file. Its value is TOML, a bare word is a string, `a,b` is a list, and no value at all restores the default. Its paths start at the current folder.
 - Words such as `GPU` or `AUC` may have any letter case. In sizes `GB` is decimal, and `GiB` and `G` are binary.
@@ -45,31 +46,8 @@ fn page() -> String {
 
 fn row(setting: &Setting) -> String {
     let (name, range, aliases) = (setting.name(), setting.range(), code(setting.aliases));
-    let (scope, default) = (setting.scope.words(), defaults(setting));
+    let (scope, default) = (setting.scope_words(), setting.default_words(|default| code(&[default])));
     format!("| `{name}` | {scope} | {default} | {range} | {} | {aliases} |\n", setting.help)
-}
-
-/// One default, or each model's where they differ.
-fn defaults(setting: &Setting) -> String {
-    let models = [
-        (ModelKind::Trees, Feedback::Implicit, "trees"),
-        (ModelKind::Als, Feedback::Implicit, "als"),
-        (ModelKind::Als, Feedback::Explicit, "explicit als"),
-        (ModelKind::Bpr, Feedback::Implicit, "bpr"),
-        (ModelKind::Svd, Feedback::Implicit, "svd"),
-        (ModelKind::Neighbors, Feedback::Implicit, "neighbors"),
-    ];
-    let each: Vec<_> = (models.iter().map(|&(kind, feedback, name)| (Config::defaults(kind, feedback), name)))
-        .filter(|(config, _)| setting.applies(config))
-        .map(|(config, name)| (setting.default_text(&config), name))
-        .collect();
-    match &each[0].0 {
-        first if each.iter().any(|(default, _)| default != first) => {
-            each.iter().map(|(default, name)| format!("{name} `{default}`")).collect::<Vec<_>>().join(", ")
-        }
-        same if same.is_empty() => String::new(),
-        same => code(&[same]),
-    }
 }
 
 fn synonyms<T>(words: &Words<T>) -> String {

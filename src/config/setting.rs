@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::kinds::Kind;
 use super::scope::Scope;
-use super::{Config, Objective, SETTINGS, SplitMethod};
+use super::{Config, Feedback, ModelKind, Objective, SETTINGS, SplitMethod};
 use crate::error::{Error, Result};
 
 pub struct Setting {
@@ -34,7 +34,7 @@ impl Setting {
         split_key(self.key).1
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
         std::iter::once(self.name()).chain(self.aliases.iter().copied())
     }
 
@@ -62,6 +62,34 @@ impl Setting {
     /// The default for the kind of model in `config`.
     pub fn default_text(&self, config: &Config) -> String {
         self.text(&config.unset())
+    }
+
+    /// One default, or each model's where they differ, as `show` writes them. Empty if there is none.
+    pub fn default_words(&self, show: impl Fn(&str) -> String) -> String {
+        let models = [
+            (ModelKind::Trees, Feedback::Implicit, "trees"),
+            (ModelKind::Als, Feedback::Implicit, "als"),
+            (ModelKind::Als, Feedback::Explicit, "explicit als"),
+            (ModelKind::Bpr, Feedback::Implicit, "bpr"),
+            (ModelKind::Svd, Feedback::Implicit, "svd"),
+            (ModelKind::Neighbors, Feedback::Implicit, "neighbors"),
+        ];
+        let each: Vec<_> = (models.iter().map(|&(kind, feedback, name)| (Config::defaults(kind, feedback), name)))
+            .filter(|(config, _)| self.applies(config))
+            .map(|(config, name)| (self.default_text(&config), name))
+            .collect();
+        match each.first().map_or("", |(default, _)| default) {
+            first if each.iter().any(|(default, _)| default != first) => {
+                Vec::from_iter(each.iter().map(|(default, name)| format!("{name} {}", show(default)))).join(", ")
+            }
+            "" => String::new(),
+            same => show(same),
+        }
+    }
+
+    /// The models that have it, such as `trees and bpr`.
+    pub fn scope_words(&self) -> &'static str {
+        self.scope.words()
     }
 
     /// Takes what was typed in a form: TOML, a bare word, or a list with commas. Empty text restores

@@ -1,0 +1,104 @@
+//! `hothouse completions` and `hothouse man`, both made from the same definitions as `--help`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::roff::{Roff, roman};
+
+use super::{Cli, output};
+use crate::error::{Error, Result};
+use crate::{files, units};
+
+const NAME: &str = "hothouse";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  hothouse completions bash > ~/.local/share/bash-completion/completions/hothouse
+  hothouse completions zsh > ~/.zfunc/_hothouse
+  hothouse completions fish > ~/.config/fish/completions/hothouse.fish";
+
+/// Print the script that completes commands and flags in a shell
+#[derive(clap::Args)]
+#[command(after_help = COMPLETION_EXAMPLES)]
+pub struct Completions {
+    /// The shell that the script is for
+    shell: Shell,
+}
+
+/// Write a man page for each command
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hothouse man ~/.local/share/man/man1 && man hothouse-train")]
+pub struct Man {
+    /// The folder to write them in, which is made if need be
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+pub fn completions(args: Completions) -> Result<()> {
+    // The generators would offer hidden commands too.
+    let cli = Cli::command();
+    let mut shown = clap::Command::new(NAME)
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(cli.get_arguments().cloned())
+        .subcommands(cli.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut shown, NAME, &mut script);
+    output::print(&String::from_utf8_lossy(&script))
+}
+
+pub fn man(args: Man) -> Result<()> {
+    let folder = files::expand_home(&args.folder);
+    std::fs::create_dir_all(&folder).map_err(|error| Error::io("make", &folder, &error))?;
+    let mut cli = Cli::command().disable_help_subcommand(true);
+    cli.build();
+    let commands = Vec::from_iter(cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]));
+    for command in &commands {
+        let source = format!("Hothouse {}", env!("CARGO_PKG_VERSION"));
+        let page = clap_mangen::Man::new((*command).clone().after_help(None)).source(source);
+        files::write_whole(&folder.join(page.get_filename()), &mut |out| {
+            page.render(out).and_then(|()| write_examples(command, out))
+        })?;
+    }
+    output::note(&format!("Wrote {} to {}", units::counted(commands.len() as u64, "page"), folder.display()));
+    Ok(())
+}
+
+/// clap_mangen would run their lines together.
+fn write_examples(command: &clap::Command, out: &mut dyn Write) -> io::Result<()> {
+    let (mut roff, text) = (Roff::new(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
+    roff.control("SH", ["EXAMPLES"]);
+    for line in text.lines().filter(|line| !line.starts_with("Example")) {
+        match line.strip_prefix("  ") {
+            Some(example) => roff.control("nf", []).text([roman(example)]).control("fi", []),
+            None => roff.text([roman(line)]),
+        };
+    }
+    roff.to_writer(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As a shell would split it, up to the end of its first command.
+    fn words(line: &str) -> Vec<&str> {
+        let pieces = line.split('\'').enumerate();
+        let words = pieces.flat_map(|(at, piece)| if at % 2 == 1 { vec![piece] } else { piece.split(' ').collect() });
+        words.filter(|word| !word.is_empty()).take_while(|word| !["|", ">", "&&", "#"].contains(word)).collect()
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples = Vec::from_iter(help.lines().filter(|line| line.starts_with("  hothouse")).map(words));
+            assert!(examples.iter().any(|words| words.contains(&command.get_name())), "{}", command.get_name());
+            for example in examples {
+                Cli::command().try_get_matches_from(&example).unwrap_or_else(|error| panic!("{example:?}: {error}"));
+            }
+        }
+    }
+}

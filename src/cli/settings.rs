@@ -1,0 +1,73 @@
+//! `hothouse settings`
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use serde_json::json;
+
+use super::{Context, output};
+use crate::config::{SETTINGS, Setting};
+use crate::error::{Error, Result};
+use crate::text;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse settings split
+  hothouse settings num_leaves
+  hothouse settings | less";
+
+/// List what a config and --set can change
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only the settings with this in their key or in another library's name for them
+    text: Option<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let typed = args.text.unwrap_or_default().to_lowercase();
+    let is_wanted = |setting: &&Setting| setting.names().chain([setting.key]).any(|name| name.contains(&typed));
+    let settings = Vec::from_iter(SETTINGS.iter().filter(is_wanted));
+    if settings.is_empty() {
+        let typed = text::quote(&typed);
+        return Err(Error::input(format!("no setting has {typed} in its name. `hothouse settings` lists them all")));
+    }
+    if context.json {
+        return output::print_json(&Vec::from_iter(settings.into_iter().map(as_json)));
+    }
+    output::print(&Vec::from_iter(settings.into_iter().map(as_text)).join("\n"))
+}
+
+fn as_json(setting: &Setting) -> serde_json::Value {
+    json!({
+        "key": setting.key,
+        "help": setting.help,
+        "for": setting.scope_words(),
+        "takes": setting.range(),
+        "default": setting.default_words(str::to_owned),
+        "aliases": setting.aliases,
+    })
+}
+
+fn as_text(setting: &Setting) -> String {
+    let facts = [
+        ("for", setting.scope_words().to_owned()),
+        ("takes", setting.range()),
+        ("default", setting.default_words(str::to_owned)),
+        ("also", setting.aliases.join(", ")),
+    ];
+    let lines = facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| format!("  {label:<8} {fact}\n"));
+    format!("{}\n  {}\n{}", setting.key, setting.help, String::from_iter(lines))
+}
+
+/// An unknown flag such as `--max-depth` was meant as a setting, if the command takes every setting.
+pub fn refuse_as_flag(error: &clap::Error, command: Option<&str>) -> Result<()> {
+    let (ErrorKind::UnknownArgument, Some(ContextValue::String(flag)), Some("train" | "plan" | "sweep")) =
+        (error.kind(), error.get(ContextKind::InvalidArg), command)
+    else {
+        return Ok(());
+    };
+    let Some(name) = flag.strip_prefix("--").map(|name| name.replace('-', "_")) else { return Ok(()) };
+    let meant = SETTINGS.iter().find(|setting| setting.key == name || setting.names().any(|known| known == name));
+    meant.map_or(Ok(()), |setting| {
+        Err(Error::input(format!("{flag} is a setting rather than a flag. Write --set {}=VALUE", setting.key)))
+    })
+}
