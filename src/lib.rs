@@ -1,9 +1,16 @@
 //! Hothouse: a terminal workbench for training models on a GPU.
 //!
-//! The library has the `hothouse` command, as [`main`], a [`Model`] that scores rows with exported trees, and
-//! [`matrix`] products.
-//!
-//! Each module uses only those listed before it; `docs/architecture.md` says what each is for.
+//! | To | Use |
+//! |---|---|
+//! | Say what to train | [`Config`] |
+//! | Train boosted trees, load them, and predict | [`Model`] |
+//! | Train on a log of users and items, load that, and recommend | [`Recommender`] |
+//! | Multiply dense and sparse matrices | [`matrix`] |
+//! | Run the `hothouse` command | [`main`] |
+
+#![warn(missing_docs)]
+
+// Each module uses only those listed before it; `docs/architecture.md` says what each is for.
 
 mod error;
 
@@ -64,6 +71,10 @@ mod api;
 #[cfg(test)]
 mod fuzz;
 
-pub use api::{Model, Prediction, Value};
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;
+
+pub use api::{Config, Model, Prediction, Recommendation, Recommender, Report, Round, Value};
 pub use cli::main;
 pub use error::Error;

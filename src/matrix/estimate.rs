@@ -26,6 +26,7 @@ pub enum Kernel {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Estimate {
+    /// The one that the shapes and forms of the operands call for.
     pub kernel: Kernel,
     /// Exact for a dense result, and an upper bound for a sparse one.
     pub result_bytes: u64,

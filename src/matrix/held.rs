@@ -31,7 +31,14 @@ pub enum Contents {
     /// Row by row.
     Dense(Vec<f32>),
     /// Compressed rows, as [`Engine::sparse`](super::Engine::sparse) takes them. A value whose terms cancel is a stored 0.
-    Sparse { starts: Vec<u64>, indices: Vec<u32>, values: Vec<f32> },
+    Sparse {
+        /// Where each row begins in the other two, and then where the last one ends.
+        starts: Vec<u64>,
+        /// Each value's column.
+        indices: Vec<u32>,
+        /// Row by row.
+        values: Vec<f32>,
+    },
 }
 
 impl Matrix {

@@ -1,0 +1,47 @@
+//! What to train, as a program describes it.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use crate::config::{self, Draft};
+use crate::error::Result;
+
+/// What to train: a source and settings, exactly as `hothouse train SOURCE --set KEY=VALUE` takes them.
+///
+/// Nothing is read or checked until training begins, since the settings are judged together.
+///
+/// ```
+/// use std::ops::ControlFlow::Continue;
+/// use hothouse::{Config, Model};
+///
+/// let config = Config::new("demo:penguins").set("data.target", "species").set("model.max_dept", 4);
+/// let error = Model::train(&config, |_| Continue(())).unwrap_err();
+/// assert!(error.to_string().contains("The nearest is model.max_depth"));
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    source: PathBuf,
+    settings: Vec<(String, String)>,
+}
+
+impl Config {
+    /// Starts from a config file (`.toml`), or from the defaults for a data file or a demo such as `demo:flights`.
+    pub fn new(source: impl Into<PathBuf>) -> Self {
+        Self { source: source.into(), settings: Vec::new() }
+    }
+
+    /// Overrides one of the settings that `hothouse settings` lists. The value is written as TOML,
+    /// where a bare word is a string and `a,b` is a list. Empty text restores the default.
+    #[must_use]
+    pub fn set(mut self, key: &str, value: impl Display) -> Self {
+        self.settings.push((key.to_owned(), value.to_string()));
+        self
+    }
+
+    pub(super) fn resolve(&self) -> Result<config::Config> {
+        let mut draft = Draft::from_source(&self.source)?;
+        self.settings.iter().try_for_each(|(key, value)| draft.set_at("Config::set", key, value))?;
+        let config = draft.finish()?;
+        config.check().map(|()| config)
+    }
+}

@@ -1,0 +1,204 @@
+//! Boosted trees, and their predictions for rows that a program holds.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use super::training::Relay;
+use super::{Config, Report, Round};
+use crate::backend::Session;
+use crate::data::{self, Cell, Table};
+use crate::error::{self, Error};
+use crate::files;
+use crate::text::quote;
+use crate::trees::{self, Predictor};
+
+/// Boosted trees.
+///
+/// It predicts what `hothouse predict` does, on the CPU, and can be shared between threads.
+///
+/// ```
+/// use hothouse::{Model, Value};
+///
+/// let model = Model::load("tests/fixtures/0.1.0/models/binary.json")?;
+/// let rows = [
+///     [Value::Text("blue"), Value::Number(90.5)],
+///     [Value::Text("red"), Value::Missing],
+/// ];
+/// let predictions = model.predict(&["colour", "x"], &rows)?;
+///
+/// assert_eq!(model.classes(), ["no", "yes"]);
+/// assert_eq!(predictions[0].class.as_deref(), Some("yes"));
+/// assert!(predictions[1].probabilities[0] > 0.5);
+/// # Ok::<(), hothouse::Error>(())
+/// ```
+pub struct Model(Predictor);
+
+/// One cell of a row. It is read by the type that its column had in training, so a category may
+/// be given as a number, and a number or a time as text.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    /// No value.
+    Missing,
+    /// Keeps all 64 bits.
+    Integer(i64),
+    /// NaN is missing.
+    Number(f64),
+    /// True or false.
+    Boolean(bool),
+    /// A category, or a time such as `2024-01-31T15:04:05Z`.
+    Text(&'a str),
+}
+
+/// What a model makes of one row.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The predicted number or ranking score. With classes, the probability of `class`.
+    pub value: f64,
+    /// The likeliest class, or the one that the model's threshold picks.
+    pub class: Option<String>,
+    /// One for each of [`Model::classes`].
+    pub probabilities: Vec<f64>,
+}
+
+impl Model {
+    /// Trains the model that `hothouse train` would, on one device and on the calling thread. Nothing is stored.
+    ///
+    /// `on_round` is called after each round, and training waits for it. Once it gives `Break`,
+    /// training ends after the few rounds that are in flight, and the model so far is returned.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow::{Break, Continue};
+    /// use hothouse::{Config, Model};
+    ///
+    /// let config = Config::new("demo:penguins").set("data.target", "body_mass_g");
+    /// let (_, report) = Model::train(&config, |round| if round.valid["rmse"] < 500.0 { Break(()) } else { Continue(()) })?;
+    /// assert!(report.rounds < 30 && report.valid["rmse"] < 500.0);
+    /// # Ok::<(), hothouse::Error>(())
+    /// ```
+    pub fn train(
+        config: &Config,
+        mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
+    ) -> Result<(Self, Report), Error> {
+        let config = config.resolve()?;
+        if config.model.kind.trains_on_logs() {
+            return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
+        }
+        let (session, loaded) = (Session::open(config.device)?, data::load(&config, &mut |_| Ok(()))?);
+        let mut relay = Relay::new(&mut on_round, &loaded.warnings);
+        let (model, outcome) = session.train(&loaded.dataset, &config, &mut relay)?;
+        Ok((Self(Predictor::new(model)), relay.finish(&session, &config, &outcome)))
+    }
+
+    /// Reads a file that [`Model::save`] or `hothouse export RUN --format model` wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        trees::Model::read(path.as_ref()).map(Predictor::new).map(Self)
+    }
+
+    /// Reads a model file's bytes, as from `include_bytes!`.
+    ///
+    /// ```
+    /// let error = hothouse::Model::from_bytes(b"{}").unwrap_err();
+    /// assert!(error.to_string().contains("not a whole Hothouse model"));
+    /// ```
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        trees::Model::from_json(bytes).map(Predictor::new).map(Self)
+    }
+
+    /// Writes the model's file, which appears whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        files::write_output(path.as_ref(), &self.0.model.to_json()?)
+    }
+
+    /// A run's `model_hash`, which covers what decides predictions and nothing else.
+    pub fn model_hash(&self) -> String {
+        self.0.model.hash()
+    }
+
+    /// The classes as they were spelled, with the positive one of two last. Empty if it predicts a number.
+    pub fn classes(&self) -> &[String] {
+        &self.0.model.target().classes
+    }
+
+    /// One prediction for each row. `columns` names the cells of a row, in any order.
+    ///
+    /// Give the columns of the training file: derived ones are made from them. A category that
+    /// training did not see counts as missing. Without the model's exposure column, if it has one,
+    /// predictions are for one unit of exposure. A model trained on LibSVM takes a feature that is
+    /// not given for zero. Many rows in one call are far quicker than a call for each.
+    ///
+    /// # Errors
+    ///
+    /// If a column is missing, or has a cell that cannot be read for certain as its type.
+    ///
+    /// ```
+    /// # use hothouse::{Model, Value};
+    /// # let model = Model::load("tests/fixtures/0.1.0/models/binary.json")?;
+    /// let error = model.predict(&["x"], &[[Value::Integer(3)]]).unwrap_err();
+    /// assert!(error.to_string().contains(r#"no column "colour""#));
+    /// # Ok::<(), hothouse::Error>(())
+    /// ```
+    pub fn predict<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> Result<Vec<Prediction>, Error> {
+        if let Some(row) = rows.iter().position(|row| row.as_ref().len() != columns.len()) {
+            let (cells, columns) = (rows[row].as_ref().len(), columns.len());
+            return Err(Error::input(format!(
+                "rows[{row}] has a length of {cells}, and columns has {columns}. Give a cell for each"
+            )));
+        }
+        let mut seen = rustc_hash::FxHashSet::default();
+        if let Some(name) = columns.iter().find(|name| !seen.insert(**name)) {
+            return Err(Error::input(format!("column {} is given twice. Give it once", quote(name))));
+        }
+        let column =
+            |(at, name): (usize, &&str)| ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[at].cell()).collect());
+        let model = &self.0.model;
+        let (settings, absent_is_zero) = (model.spellings.clone().into(), model.recipe.absent_is_zero);
+        let table =
+            Table::of_cells(columns.iter().enumerate().map(column).collect(), rows.len(), settings, absent_is_zero);
+        self.predict_table(table)
+    }
+
+    fn predict_table(&self, mut table: Table) -> error::Result<Vec<Prediction>> {
+        let (Self(predictor), classes) = (self, self.classes());
+        let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
+        // A program has nowhere to see a warning, such as that of a word among numbers.
+        if let Some(doubt) = selection.warnings.first() {
+            return Err(Error::input(doubt));
+        }
+        let mut all = Vec::new();
+        table.scan(&selection, &mut |batch| {
+            let values = predictor.predict(&batch, &mut &predictor.forest)?.values;
+            let chosen = predictor.model.choose_classes(&values);
+            all.extend(values.chunks(classes.len().max(1)).enumerate().map(|(row, values)| match chosen.get(row) {
+                Some(&class) => Prediction {
+                    value: values[class],
+                    class: Some(classes[class].clone()),
+                    probabilities: values.to_vec(),
+                },
+                None => Prediction { value: values[0], class: None, probabilities: Vec::new() },
+            }));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Model").field("target", &self.0.model.target().name).finish_non_exhaustive()
+    }
+}
+
+impl Value<'_> {
+    fn cell(self) -> Cell {
+        match self {
+            Self::Number(number) if !number.is_nan() => Cell::Number(number),
+            Self::Missing | Self::Number(_) => Cell::Missing,
+            Self::Integer(integer) => Cell::Integer(integer),
+            Self::Boolean(boolean) => Cell::Boolean(boolean),
+            Self::Text(text) => Cell::Text(text.to_owned()),
+        }
+    }
+}

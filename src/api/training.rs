@@ -1,0 +1,104 @@
+//! What a program is told while it trains, and afterwards.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use crate::backend::Session;
+use crate::config::{Config, Metric};
+use crate::progress::{Observer, Outcome, Progress};
+
+/// A round that has just been trained.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Round {
+    /// From 1.
+    pub number: u32,
+    /// Since the first round began.
+    pub seconds: f64,
+    /// Scores on the training rows, by the metric's name. Empty for a round that `eval.every` passes over.
+    pub train: BTreeMap<String, f64>,
+    /// The same on the validation rows.
+    pub valid: BTreeMap<String, f64>,
+}
+
+/// How training went. A score that is undefined is left out.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// `cpu` or `cuda:N`.
+    pub device: String,
+    /// The rounds that were trained.
+    pub rounds: u32,
+    /// The round that the model keeps.
+    pub best_round: u32,
+    /// The model's scores on the training rows, by the metric's name.
+    pub train: BTreeMap<String, f64>,
+    /// The same on the validation rows.
+    pub valid: BTreeMap<String, f64>,
+    /// The scores of a constant prediction, or of the most popular items.
+    pub baseline: BTreeMap<String, f64>,
+    /// What `hothouse train` would warn of, such as rows that were skipped or a column that gives the target away.
+    pub warnings: Vec<String>,
+}
+
+/// Passes rounds on to a program's callback, and gathers the rest for its report.
+pub(super) struct Relay<'a> {
+    on_round: &'a mut dyn FnMut(&Round) -> ControlFlow<()>,
+    metrics: Vec<Metric>,
+    warnings: Vec<String>,
+    is_stopped: bool,
+}
+
+impl<'a> Relay<'a> {
+    /// `warnings` are those of reading the data.
+    pub fn new(on_round: &'a mut dyn FnMut(&Round) -> ControlFlow<()>, warnings: &[String]) -> Self {
+        Self { on_round, metrics: Vec::new(), warnings: warnings.to_vec(), is_stopped: false }
+    }
+
+    pub fn finish(self, session: &Session, config: &Config, outcome: &Outcome) -> Report {
+        let split = &config.split;
+        let left_out = [
+            (config.is_sweep(), "[sweep] was left out. `hothouse sweep` runs it"),
+            (split.folds > 0, "only the last fold was trained. `hothouse train` trains them all"),
+            (
+                split.test > 0.0 || split.test_from.is_some(),
+                "the test rows were not scored. `hothouse train` does that",
+            ),
+        ];
+        let left_out = left_out.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned());
+        Report {
+            device: session.info().id.clone(),
+            rounds: outcome.rounds,
+            best_round: outcome.best_round,
+            train: self.named(&outcome.train),
+            valid: self.named(&outcome.valid),
+            baseline: self.named(&outcome.baseline),
+            warnings: self.warnings.iter().chain(&outcome.warnings).cloned().chain(left_out).collect(),
+        }
+    }
+
+    fn named(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
+        self.metrics.iter().zip(scores).filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
+    }
+}
+
+impl Observer for Relay<'_> {
+    fn report(&mut self, progress: Progress) {
+        match progress {
+            Progress::Ready(ready) => {
+                self.metrics = ready.metrics;
+                self.warnings.extend(ready.warnings);
+            }
+            Progress::Round(round) => {
+                let (train, valid) = (self.named(&round.train), self.named(&round.valid));
+                let round = Round { number: round.round, seconds: round.seconds, train, valid };
+                self.is_stopped |= (self.on_round)(&round).is_break();
+            }
+            _ => {}
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        self.is_stopped
+    }
+}
