@@ -18,7 +18,7 @@ use crate::progress::Side;
 use crate::run::Store;
 use crate::{trees, units};
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/store/runs/0001");
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/0.1.0/store/runs/0001");
 
 /// What parsers treat specially, and numbers at the edges of their types.
 const PIECES: &[&[u8]] = &[
@@ -121,6 +121,13 @@ fn fixture(name: &str) -> Vec<u8> {
     fs::read(Path::new(FIXTURE).join(name)).unwrap()
 }
 
+/// With its hash, nearly every edit would be refused before it reached the code that predicts.
+fn unhashed_model() -> Vec<u8> {
+    let mut model: serde_json::Map<_, _> = serde_json::from_slice(&fixture("model.json")).unwrap();
+    model.shift_remove("model_hash");
+    serde_json::to_vec(&model).unwrap()
+}
+
 fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), bytes).unwrap();
@@ -170,7 +177,7 @@ fn read_factors(path: &Path) -> Result<()> {
     model.labels(model.all(Side::Items)).map(drop)
 }
 
-const NEIGHBORS: &[u8] = include_bytes!("../tests/fixtures/products-1/neighbors.safetensors");
+const NEIGHBORS: &[u8] = include_bytes!("../tests/fixtures/0.1.0/models/neighbors.safetensors");
 
 fn factors_file() -> Vec<u8> {
     let (model, log) = example(Form::Bpr, 3, 6, 2);
@@ -232,7 +239,7 @@ proptest! {
     }
 
     #[test]
-    fn a_model_of_trees(bytes in prop_oneof![edited(vec![fixture("model.json")], 2), renumbered(fixture("model.json"))]) {
+    fn a_model_of_trees(bytes in prop_oneof![edited(vec![unhashed_model()], 2), renumbered(unhashed_model())]) {
         assert_read_or_refused(trees::Model::from_json(&bytes).and_then(|model| {
             let column = |(feature, field): (usize, &crate::data::Field)| match field.kind {
                 ColumnType::Category => {

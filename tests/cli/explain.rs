@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox, exited, in_repository};
+use crate::support::{QUICK, Sandbox, exited};
 
 const BINARY: &str = "train table.csv --target high --device cpu --set model.rounds=20 --set data.drop=y";
 
@@ -242,18 +242,12 @@ fn the_library_predicts_what_the_command_does_from_cells_of_any_form() {
 }
 
 #[test]
-fn a_stored_threshold_and_an_exported_one_are_still_read() {
-    let sandbox = Sandbox::with_table();
-    let fixture = |name: &str| fs::read_to_string(in_repository("tests/fixtures/trees-1").join(name)).unwrap();
-    sandbox.ok(BINARY);
-    sandbox.write("store/runs/0001/threshold.json", fixture("threshold.json"));
-    sandbox.write("model.json", fixture("model.json"));
-    let used = |model: &str| sandbox.json(&format!("predict {model} table.csv -o out.csv"))["threshold"].clone();
-    assert!(used("last").is_f64() && used("last") == used("model.json"));
-    sandbox.write("store/runs/0001/threshold.json", "{\"format\": 2}");
-    assert!(sandbox.refused(2, "predict last table.csv").contains("Upgrade"));
-    sandbox.write("store/runs/0001/threshold.json", "{");
-    assert!(sandbox.refused(1, "predict last table.csv").contains("--clear"));
-    sandbox.ok("threshold last --clear");
-    assert!(used("last").is_null());
+fn a_stored_threshold_and_an_exported_one_agree_and_a_damaged_one_is_cleared() {
+    let sandbox = Sandbox::with_fixtures("0.1.0");
+    let used = |model: &str| sandbox.json(&format!("predict {model} data/table.csv -o out.csv"))["threshold"].clone();
+    assert!(used("binary").is_f64() && used("binary") == used("models/binary.json"));
+    sandbox.write("store/runs/0002/threshold.json", "{");
+    assert!(sandbox.refused(1, "predict binary data/table.csv").contains("--clear"));
+    sandbox.ok("threshold binary --clear");
+    assert!(used("binary").is_null());
 }

@@ -1,69 +1,127 @@
-//! What an earlier version stored must still open. `tests/fixtures/README.md` says how it was made.
+//! What any released version stored must still open, and what a later one stores is refused.
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::Value;
 
-use crate::support::{Sandbox, in_repository};
+use crate::support::{ENDLESS, QUICK, Sandbox, in_repository};
 
-fn with_fixtures() -> Sandbox {
-    copy_of("format-1")
+/// A copy of each version's folder.
+fn every_version() -> Vec<Sandbox> {
+    let entries = in_repository("tests/fixtures").read_dir().unwrap().map(Result::unwrap);
+    let names = entries.filter(|entry| entry.path().is_dir()).map(|entry| entry.file_name().into_string().unwrap());
+    let versions = Vec::from_iter(names.map(|version| Sandbox::with_fixtures(&version)));
+    assert!(!versions.is_empty());
+    versions
 }
 
-fn copy_of(fixture: &str) -> Sandbox {
-    let (sandbox, root) = (Sandbox::new(), in_repository("tests/fixtures").join(fixture));
-    let mut paths = vec![root.clone()];
-    while let Some(path) = paths.pop() {
-        match path.read_dir() {
-            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-            Err(_) => sandbox.write(path.strip_prefix(&root).unwrap().to_str().unwrap(), fs::read(&path).unwrap()),
+/// `now` may have more fields, and a score's last digits depend on the processor.
+#[track_caller]
+fn assert_includes(now: &Value, then: &Value, place: &str) {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            for (key, then) in then {
+                let place = format!("{place}.{key}");
+                assert_includes(now.get(key).unwrap_or_else(|| panic!("{place} is gone")), then, &place);
+            }
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then, place));
+        }
+        _ if now.is_f64() && then.is_number() => {
+            assert!((now.as_f64().unwrap() - then.as_f64().unwrap()).abs() < 1e-5, "{place}: {now} was {then}");
+        }
+        _ => assert_eq!(now, then, "{place}"),
+    }
+}
+
+#[test]
+fn stored_runs_and_exported_models_give_the_answers_that_they_gave() {
+    for sandbox in every_version() {
+        let answers = sandbox.read("answers.jsonl");
+        assert!(answers.lines().count() > 10);
+        for stored in answers.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+            let command = stored["command"].as_str().unwrap();
+            assert_includes(&sandbox.json(command), &stored["answer"], command);
         }
     }
-    sandbox
 }
 
 #[test]
-fn a_stored_run_lists_and_predicts_what_it_did() {
-    let sandbox = with_fixtures();
-    let runs = sandbox.json("runs");
-    assert_eq!((runs[0]["name"].as_str(), runs[0]["status"].as_str()), (Some("penguins"), Some("finished")));
-    assert!(sandbox.ok("show penguins").contains("model.rounds=6"));
-    assert_eq!(sandbox.ok("predict 0001 rows.csv"), sandbox.read("predictions.csv"));
-}
-
-#[test]
-fn a_saved_config_trains() {
-    let run = with_fixtures().json("train saved.toml");
-    assert_eq!((run["id"].as_str(), run["rounds"].as_u64()), (Some("0002"), Some(6)));
-}
-
-#[test]
-fn a_stored_factorization_recommends_what_it_did() {
-    let sandbox = with_fixtures();
-    let run = sandbox.json("show last --store als/store");
-    assert_eq!((run["kind"].as_str(), run["users"].as_u64()), (Some("als"), Some(6)));
-    assert!(sandbox.ok("show last --store als/store").contains("model.factors=2"));
-    // A score's last digits depend on the processor.
-    let without_scores = |table: String| {
-        let cells = |line: &str| line.split(',').enumerate().filter(|cell| cell.0 != 3).map(|cell| cell.1).collect();
-        table.lines().map(cells).collect::<Vec<String>>()
-    };
-    let lists = sandbox.ok("recommend last --all -k 2 --store als/store");
-    assert_eq!(without_scores(lists), without_scores(sandbox.read("als/recommendations.csv")));
-    assert_eq!(sandbox.json("train als/saved.toml")["pairs"], run["pairs"]);
-}
-
-#[test]
-fn a_stored_sweep_has_its_winner_and_stored_checkpoints_are_gone_on_from() {
-    let sandbox = copy_of("experiments-1");
-    let (sweep, best) = (sandbox.json("show s001"), sandbox.json("show s001/best"));
-    assert_eq!([&sweep["method"], &sweep["runs"][0]["id"]], [&json!("halving"), &best["id"]]);
-    assert_eq!([&best["name"], &best["tags"], &best["note"]], [&json!("winner"), &json!(["kept"]), &json!("Shallow")]);
-    for (id, flags) in [(best["id"].as_str().unwrap(), ""), ("0004", "--set data.path=log.csv")] {
-        let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
-        let before = journal();
-        let resumed = sandbox.json(&format!("resume {id} --set model.rounds=9 --set eval.early_stopping=0 {flags}"));
-        let last_round = before.rfind("{\"round\":{").unwrap();
-        assert!(resumed["rounds"] == 9 && journal().starts_with(&before[..last_round]), "{resumed:#}");
+fn exported_configs_keep_every_line_and_train_the_same_trees() {
+    for sandbox in every_version() {
+        for file in sandbox.path("configs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let name = file.file_stem().unwrap().to_str().unwrap();
+            let (stored, then) =
+                (sandbox.ok(&format!("export {name} --format config")), fs::read_to_string(&file).unwrap());
+            let is_kept = |line: &str| line.starts_with("path = ") || stored.lines().any(|now| now == line);
+            assert!(then.lines().all(is_kept), "{then}\nis now\n{stored}");
+            let old = sandbox.json(&format!("show {name}"));
+            let new = sandbox.json(&format!("train configs/{name}.toml"));
+            assert_eq!((&new["id"] == "0011", &new["data_hash"]), (false, &old["data_hash"]), "{name}");
+            assert!(new["kind"] != "trees" || new["model_hash"] == old["model_hash"], "{name}");
+        }
     }
+}
+
+#[test]
+fn stored_checkpoints_are_gone_on_from() {
+    for sandbox in every_version() {
+        for name in ["penguins", "winner", "als", "ratings", "bpr"] {
+            let id = sandbox.json(&format!("show {name}"))["id"].as_str().unwrap().to_owned();
+            let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
+            let before = journal();
+            let resumed = sandbox.json(&format!("resume {id} --set model.rounds=9 --set eval.early_stopping=0"));
+            let last_round = before.rfind("{\"round\":{").unwrap();
+            assert!(resumed["rounds"] == 9 && journal().starts_with(&before[..last_round]), "{resumed:#}");
+        }
+    }
+}
+
+#[test]
+fn a_file_from_a_newer_version_is_refused_and_left_alone() {
+    let sandbox = Sandbox::with_fixtures("0.1.0");
+    let winner = sandbox.json("show winner")["id"].as_str().unwrap().to_owned();
+    let labels = format!("store/runs/{winner}/labels.json");
+    for (file, version, line) in [
+        ("configs/binary.toml", "format = ", "train configs/binary.toml"),
+        ("models/binary.json", "\"version\":", "predict models/binary.json data/table.csv"),
+        ("models/als.safetensors", "\"version\":\"", "recommend models/als.safetensors --all"),
+        ("store/runs/0002/run.json", "\"format\": ", "show 0002"),
+        ("store/runs/0002/config.toml", "format = ", "replay 0002"),
+        ("store/runs/0002/model.json", "\"version\":", "predict 0002 data/table.csv"),
+        ("store/runs/0002/threshold.json", "\"format\": ", "predict 0002 data/table.csv"),
+        ("store/runs/0002/journal.jsonl", "\"format\":", "export 0002 --format curves"),
+        ("store/runs/0002/journal.jsonl", "\"format\":", "resume 0002 --set model.rounds=9"),
+        ("store/runs/0002/checkpoint.bin", "\"format\":", "resume 0002 --set model.rounds=9"),
+        ("store/runs/0003/model.safetensors", "\"version\":\"", "recommend 0003 --all"),
+        ("store/sweeps/s001/sweep.json", "\"format\": ", "show s001"),
+        (&labels, "\"format\": ", &format!("tag {winner} more")),
+    ] {
+        let old = fs::read(sandbox.path(file)).unwrap();
+        let mut newer = old.clone();
+        newer[old.windows(version.len()).position(|at| at == version.as_bytes()).unwrap() + version.len()] = b'9';
+        sandbox.write(file, &newer);
+        let message = sandbox.refused(2, line);
+        assert!(message.contains("newer Hothouse") && message.contains("Upgrade"), "{file}: {message}");
+        assert!(fs::read(sandbox.path(file)).unwrap() == newer, "{file}");
+        sandbox.write(file, old);
+    }
+}
+
+#[test]
+fn a_stored_ticket_holds_its_place_and_a_newer_one_is_refused() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("{ENDLESS} --detach"));
+    let queue = sandbox.path("store/queue").read_dir().unwrap().next().unwrap().unwrap().path();
+    let stored = fs::read(in_repository("tests/fixtures/0.1.0/store/queue/host/0011.json")).unwrap();
+    let mut ticket: Value = serde_json::from_slice(&stored).unwrap();
+    (ticket["id"], ticket["granted"]) = ("0001".into(), Value::Null);
+    fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
+    assert_eq!(sandbox.json("queue")[0]["id"], "0001");
+    ticket["format"] = 9.into();
+    fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
+    assert!(sandbox.refused(2, QUICK).contains("newer Hothouse"));
+    sandbox.ok("stop 0001");
+    sandbox.ok(QUICK);
 }

@@ -1,13 +1,19 @@
 //! The real binary, run as a user would run it.
 #![cfg(test)]
 
+mod damage;
+mod disk;
+mod driver;
 mod examples;
 mod experiments;
 mod explain;
 mod files;
 mod fixtures;
 mod forms;
+mod help;
 mod inspect;
+mod kills;
+mod library;
 mod logs;
 mod memory;
 mod objectives;

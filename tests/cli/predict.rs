@@ -84,7 +84,7 @@ fn kept_codes_that_could_be_numbers_stay_as_written() {
     let sandbox = trained();
     let row = "+4420,12E3,-5,1e-05,1,red,no\n";
     sandbox.write("new.csv", "phone,well,n,small,x,colour,high\n".to_owned() + &row.repeat(3));
-    let rows = sandbox.json("predict last new.csv --keep phone --keep well --keep n --keep small");
+    let rows = sandbox.json("predict last new.csv --keep phone --keep well,n --keep small");
     let kept = ["phone", "well", "n", "small"].map(|name| &rows[2][name]);
     assert_eq!(json!(kept), json!(["+4420", "12E3", -5, 0.00001]));
 

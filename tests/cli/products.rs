@@ -12,8 +12,10 @@ const SVD: &str = "--set model.kind=svd --set model.factors=2";
 
 fn with_fixtures() -> Sandbox {
     let sandbox = Sandbox::new();
-    for entry in in_repository("tests/fixtures/products-1").read_dir().unwrap().map(Result::unwrap) {
-        sandbox.write(entry.file_name().to_str().unwrap(), fs::read(entry.path()).unwrap());
+    let fixture = |name: &str| fs::read(in_repository("tests/fixtures/0.1.0").join(name)).unwrap();
+    sandbox.write("log.csv", fixture("data/baskets.csv"));
+    for name in ["neighbors.safetensors", "svd.safetensors"] {
+        sandbox.write(name, fixture(&format!("models/{name}")));
     }
     sandbox
 }

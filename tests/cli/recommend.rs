@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, exited, in_repository};
+use crate::support::{Sandbox, exited};
 
 const SHELVES: [&str; 3] = ["tea", "ink", "oak"];
 const TRAIN: &str = "train log.csv --user who --item sku --device cpu --set split.method=none --set data.label=name";
@@ -211,22 +211,6 @@ fn an_exported_model_stands_in_for_its_run_until_it_is_damaged() {
         sandbox.refused(2, "export changed.safetensors --format model -o copy").contains("user_factors has changed")
     );
     assert!(!sandbox.path("copy").exists());
-}
-
-#[test]
-fn a_model_file_of_version_1_still_gives_its_lists() {
-    let sandbox = Sandbox::new();
-    let fixture = |name| fs::read(in_repository("tests/fixtures/factors-1").join(name)).unwrap();
-    sandbox.write("model.safetensors", fixture("model.safetensors"));
-    let expected: Vec<Value> = serde_json::from_slice(&fixture("lists.json")).unwrap();
-    let listed = rows(&sandbox, "recommend model.safetensors --all");
-    assert_eq!((listed.len(), expected.len()), (7, 7));
-    for (mut row, expected) in listed.into_iter().zip(expected) {
-        // The last digit of a dot product depends on the processor.
-        assert!((row["score"].as_f64().unwrap() - expected["score"].as_f64().unwrap()).abs() < 1e-5);
-        row["score"] = expected["score"].clone();
-        assert_eq!(row, expected);
-    }
 }
 
 #[test]

@@ -47,6 +47,19 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a copy of all that this version wrote in `tests/fixtures`.
+    pub fn with_fixtures(version: &str) -> Self {
+        let (sandbox, root) = (Self::new(), in_repository("tests/fixtures").join(version));
+        let mut paths = vec![root.clone()];
+        while let Some(path) = paths.pop() {
+            match path.read_dir() {
+                Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => sandbox.write(path.strip_prefix(&root).unwrap().to_str().unwrap(), fs::read(&path).unwrap()),
+            }
+        }
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -4,4 +4,5 @@
 mod experiments;
 mod journeys;
 mod manners;
+mod manual;
 mod support;

@@ -50,6 +50,26 @@ fn ctrl_z_gives_the_shell_its_terminal_and_fg_takes_it_back() {
 }
 
 #[test]
+fn a_stop_from_elsewhere_does_so_too_unless_no_shell_could_end_it() {
+    let home = Home::new();
+    let script = "sh -c 'echo $$ > pid; exec \"$0\"' \"$0\"; echo in the shell; read line; fg";
+    let stop = |pid: i32| kill_process(Pid::from_raw(pid).unwrap(), Signal::TSTP).unwrap();
+    let mut terminal = home.open(&["sh", "-mc", script, PROGRAM]);
+    terminal.expect("q quit");
+    stop(std::fs::read_to_string(home.path("pid")).unwrap().trim().parse().unwrap());
+    terminal.expect("in the shell");
+    terminal.assert_restored();
+    terminal.press("\n", "q quit");
+    terminal.quit();
+
+    let mut alone = home.open(&[PROGRAM]);
+    alone.expect("q quit");
+    stop(alone.child.process_id().unwrap() as i32);
+    alone.press("\x1a4", "No runs yet");
+    alone.quit();
+}
+
+#[test]
 fn a_dropped_connection_ends_the_process_even_with_no_hangup_signal() {
     let home = Home::new();
     // The kernel signals only the shell, which ignores it and passes nothing on.

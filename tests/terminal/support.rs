@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use portable_pty::{Child, CommandBuilder, MasterPty, PtyPair, PtySize, native_pty_system};
@@ -156,6 +156,19 @@ impl Terminal {
         assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         assert!(modes.contains("ICANON"), "{modes}");
+    }
+
+    /// Waits for a script to end well, however long it trains, and quits the workbench if it opens one.
+    #[track_caller]
+    pub fn see_through(mut self) {
+        let mut has_quit = false;
+        while self.read(Instant::now() + PATIENCE) {
+            if !has_quit && self.parser.screen().contents().contains("q quit") {
+                has_quit = self.keys.write_all(b"q").is_ok();
+            }
+        }
+        assert!(self.output.try_recv() == Err(TryRecvError::Disconnected), "{}", self.parser.screen().contents());
+        self.expect_clean_exit();
     }
 
     pub fn quit(mut self) -> String {

@@ -1,0 +1,76 @@
+//! Files of the store that are cut short, changed or gone, and data that goes while it is needed.
+
+use std::fs;
+
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained};
+
+#[test]
+fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
+    let sandbox = Sandbox::with_table();
+    let whole = sandbox.json(QUICK);
+    let (predict, extend) = ("predict 2 table.csv", "resume 2 --set model.rounds=9");
+    // A file, a command that needs it, and what that advises if it cannot do without.
+    for (name, line, advice) in [
+        ("run.json", "show 2", Some("hothouse rm 0002")),
+        ("model.json", predict, Some("replay")),
+        ("config.toml", predict, None),
+        ("journal.jsonl", "export 2 --format report -o report.html", None),
+        ("journal.jsonl", extend, None),
+        ("checkpoint.bin", extend, None),
+    ] {
+        for kept in [Some(0.0), Some(0.6), None] {
+            for file in sandbox.path("store/runs/0001").read_dir().unwrap().map(Result::unwrap) {
+                let copy = format!("store/runs/0002/{}", file.file_name().display());
+                sandbox.write(&copy, fs::read(file.path()).unwrap());
+            }
+            let path = sandbox.path("store/runs/0002").join(name);
+            let bytes = fs::read(&path).unwrap();
+            let cut = |share: f64| fs::write(&path, &bytes[..(share * bytes.len() as f64) as usize]);
+            kept.map_or_else(|| fs::remove_file(&path), cut).unwrap();
+
+            let output = sandbox.command(line).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stderr);
+            let is_advised = |advice| matches!(output.status.code(), Some(1 | 2)) && said.contains(advice);
+            assert!(advice.map_or(output.status.success(), is_advised), "{name} {kept:?}: {said}");
+            assert_eq!(sandbox.list("runs")[0], whole);
+            sandbox.ok("rm 2");
+        }
+    }
+}
+
+#[test]
+fn one_changed_digit_in_an_exported_model_is_noticed() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox.write("model.json", sandbox.ok("export 1 --format model").replacen("\"base\":[", "\"base\":[1", 1));
+    assert!(sandbox.refused(2, "predict model.json table.csv").contains("model_hash"));
+    assert!(sandbox.refused(2, "threshold model.json").contains("is a file, and this needs a run"));
+}
+
+#[test]
+fn a_run_outlives_its_data_and_says_how_to_find_it_again() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("{ENDLESS} --detach"));
+    fs::rename(sandbox.path("table.csv"), sandbox.path("moved.csv")).unwrap();
+    sandbox.wait_for(has_trained);
+    let rounds = sandbox.json("stop 1")["rounds"].as_u64().unwrap() + 1;
+    assert_eq!(sandbox.ok("predict 1 moved.csv").lines().count(), 401);
+    for line in ["replay 1", "refit 1", "resume 1"] {
+        assert!(sandbox.refused(2, line).contains("--set data.path=PATH"), "{line}");
+    }
+    let extend = format!("resume 1 --set model.rounds={rounds}");
+    sandbox.write("table.csv", sandbox.read("moved.csv").replacen("red", "blue", 1));
+    assert!(sandbox.refused(2, &extend).contains("its data has changed"));
+    assert_eq!(sandbox.json(&format!("{extend} --set data.path=moved.csv"))["status"], "finished");
+}
+
+#[test]
+fn a_closed_pipe_ends_no_command_badly() {
+    let sandbox = Sandbox::with_table();
+    for line in [QUICK, "runs", "show 1", "explain 1", "export 1 --format curves", "settings", "completions bash"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        exited(0, sandbox.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).output().unwrap());
+    }
+    assert_eq!(sandbox.json("show 1")["status"], "finished");
+}

@@ -1,0 +1,38 @@
+//! CUDA's errors, from the stand-in for its driver in `driver.c`.
+
+use std::process::Command;
+
+use crate::support::{QUICK, Sandbox, exited, in_repository, json_of};
+
+#[test]
+fn a_cuda_error_costs_one_run_which_the_cpu_can_finish() {
+    let sandbox = Sandbox::with_table();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path("libcuda.so")).arg(in_repository("tests/cli/driver.c"));
+    exited(0, compiler.output().unwrap());
+    let train = |device: &str, call: &str, code: u32| {
+        let mut command = sandbox.command(&QUICK.replace("cpu", &format!("{device} --json")));
+        command.env("LD_LIBRARY_PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES");
+        command.env("FAILING_CALL", call).env("FAILING_CODE", code.to_string()).output().unwrap()
+    };
+
+    // A driver that differs from its kernel module, and one that cannot compile the PTX.
+    for (call, code) in [("cuInit", 803), ("cuModuleLoadData", 222)] {
+        let run = json_of(0, train("auto", call, code));
+        assert!(run["device"] == "cpu" && run["device_reason"].to_string().contains(&format!("FAULT_{code}")), "{run}");
+        assert!(String::from_utf8_lossy(&exited(3, train("cuda", call, code)).stderr).contains("--device cpu"));
+    }
+    let said = |code, output| String::from_utf8(exited(code, output).stderr).unwrap();
+    assert!(said(3, train("cuda", "cuMemAlloc_v2", 2)).contains("run out of memory"));
+    let finished = sandbox.list("runs");
+    assert_eq!(finished.len(), 2);
+
+    // An illegal address, and a code from a later CUDA than the bindings know.
+    for code in [700, 226] {
+        let message = said(1, train("cuda", "cuLaunchKernel", code));
+        assert!(message.contains(&format!("FAULT_{code}")) && message.contains("hothouse doctor"), "{message}");
+        assert_eq!(sandbox.json("show last")["status"], "failed");
+        assert_eq!(sandbox.json("resume last --device cpu")["model_hash"], finished[0]["model_hash"]);
+    }
+    assert_eq!(sandbox.list("runs")[..2], finished);
+}

@@ -1,0 +1,39 @@
+//! What the binary tells of itself: settings, completions and man pages.
+
+use std::process::Command;
+
+use crate::support::{Sandbox, exited};
+
+#[test]
+fn a_setting_is_found_by_any_name_and_a_flag_points_to_it() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.json("settings num_leaves")[0]["key"], "model.max_leaves");
+    assert!(sandbox.ok("settings max_depth").contains("default  6"));
+    assert!(sandbox.refused(2, "settings nonsense").contains("lists them all"));
+    assert!(sandbox.refused(2, "train a.csv --target y --exposure years").contains("--set data.exposure=VALUE"));
+    assert!(sandbox.refused(2, "runs --exposure years").contains("unexpected argument"));
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let sandbox = Sandbox::new();
+    sandbox.write("completions", sandbox.ok("completions bash"));
+    let complete = |words: &str| {
+        let script = format!(
+            ". ./completions; COMP_WORDS=(hothouse {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             _hothouse hothouse \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[@]}}\""
+        );
+        let output = Command::new("bash").args(["-c", &script]).current_dir(sandbox.path("")).output().unwrap();
+        String::from_utf8(exited(0, output).stdout).unwrap()
+    };
+    assert_eq!(["tra", "train --tar", "show --sto", "__"].map(complete), ["train\n", "--target\n", "--store\n", "\n"]);
+    assert!(["zsh", "fish"].iter().all(|shell| sandbox.ok(&format!("completions {shell}")).contains("recommend")));
+}
+
+#[test]
+fn each_command_has_a_man_page_with_its_examples() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("man pages/man1");
+    assert!(sandbox.read("pages/man1/hothouse.1").contains("hothouse\\-train(1)"));
+    assert!(sandbox.read("pages/man1/hothouse-stop.1").ends_with(".SH EXAMPLES\n.nf\nhothouse stop last\n.fi\n"));
+}

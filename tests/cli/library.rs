@@ -1,0 +1,62 @@
+//! The library trains, saves and lists what the command does.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use hothouse::{Config, Model, Recommendation, Recommender};
+
+use crate::support::{QUICK, Sandbox};
+
+#[test]
+fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
+    let sandbox = Sandbox::with_table();
+    let run = sandbox.json(QUICK);
+    let config = Config::new(sandbox.path("table.csv")).set("data.target", "y").set("device", "cpu");
+    let mut rounds = Vec::new();
+    let (model, report) = Model::train(&config.clone().set("model.rounds", 8), |round| {
+        rounds.push((round.number, round.valid["rmse"]));
+        Continue(())
+    })
+    .unwrap();
+    assert_eq!(Vec::from_iter(rounds.iter().map(|round| round.0)), Vec::from_iter(1..=8));
+    assert!(run["metrics"]["valid"]["rmse"] == report.valid["rmse"] && rounds[7].1 == report.valid["rmse"]);
+    assert_eq!(
+        serde_json::json!([model.model_hash(), report.warnings]),
+        serde_json::json!([run["model_hash"], run["warnings"]])
+    );
+    model.save(sandbox.path("model.json")).unwrap();
+    assert_eq!(sandbox.read("model.json"), sandbox.read("store/runs/0001/model.json"));
+
+    let third = |round: &hothouse::Round| if round.number == 3 { Break(()) } else { Continue(()) };
+    assert!((3..8).contains(&Model::train(&config, third).unwrap().1.rounds));
+    assert!(Recommender::train(&config, third).unwrap_err().to_string().contains("Model::train"));
+}
+
+#[test]
+fn its_recommenders_are_the_commands() {
+    fn shared_between_threads(_: &(impl Send + Sync)) {}
+    let sandbox = Sandbox::with_log();
+    let log =
+        Config::new(sandbox.path("log.csv")).set("data.user", "who").set("data.item", "what").set("device", "cpu");
+    assert!(Model::train(&log, |_| Continue(())).unwrap_err().to_string().contains("Recommender::train"));
+    for (kind, key) in [("als", "rounds"), ("bpr", "rounds"), ("svd", "rounds"), ("neighbors", "neighbors")] {
+        let line = format!("train log.csv --user who --item what --set model.kind={kind} --set model.{key}=3");
+        let config = log.clone().set("model.kind", kind).set(&format!("model.{key}"), 3);
+        let (trained, _) = Recommender::train(&config, |_| Continue(())).unwrap();
+        trained.save(sandbox.path("model.safetensors")).unwrap();
+        let recommender = Recommender::load(sandbox.path("model.safetensors")).unwrap();
+        shared_between_threads(&recommender);
+        assert_eq!(sandbox.json(&line)["model_hash"], recommender.model_hash(), "{kind}");
+
+        let assert_lists = |list: Result<Vec<Recommendation>, hothouse::Error>, line: &str| {
+            let rows = sandbox.list(&format!("{line} -k 3"));
+            let items = Vec::from_iter(rows.iter().map(|row| row["item"].as_str().unwrap()));
+            assert_eq!(Vec::from_iter(list.unwrap().into_iter().map(|listed| listed.item)), items, "{kind}: {line}");
+        };
+        assert_lists(recommender.for_user("u5", 3), "recommend last --user u5");
+        assert_lists(recommender.for_user("stranger", 3), "recommend last --user stranger");
+        assert_lists(recommender.for_basket(&["11", "gone", "12"], 3), "recommend last --items 11,12");
+        assert_lists(recommender.similar("11", 3), "similar last --item 11");
+        assert!(recommender.has_user("u5").unwrap() && !recommender.has_item("gone"));
+        assert!(recommender.similar("gone", 3).is_err() && recommender.for_user("u5", 0).unwrap().is_empty());
+    }
+}
