@@ -41,6 +41,13 @@ struct LongState {
     float2* scalars;
     float *partials, *partial_losses;
 };
+
+// When the fixed side is streamed: some of one row's pairs in one page. If they are all that it has
+// there, `output` is the row itself, and otherwise a place past the last row's among the partial sums.
+struct Run {
+    u32 begin, length, row, output;
+};
+static_assert(sizeof(Run) == 16, "");
 static_assert(sizeof(HalfStep) == 96 && sizeof(Piece) == 24 && sizeof(LongRow) == 12 && sizeof(LongState) == 40, "");
 
 // Adds Σ (w·y·v − t)·y over the team's pairs to `product`, with t only in the first pass. Gives this
@@ -220,6 +227,38 @@ template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, c
     if (Row::member() == 0) state.scalars[slot] = make_float2(descent.square, descent.loss);
 }
 
+// A team to a run. `step.fixed` is a page, and each row's partial sum is over the pages so far.
+template <class Row, u32 GROUP> INLINE void sum_runs(const HalfStep& step, const LongState& state, const Run* runs, u32 count, u32 pass) {
+    tick(step.clock, (Phase)step.phase);
+    Assignment<Row> own(count);
+    if (own.first >= count) return;
+    Run run = runs[own.position];
+    Row direction = Row::load(pass == 0 ? step.solved : state.directions, run.row, step.width), product = {};
+    float loss = Row::team_sum(add_pairs<Row, GROUP>(step, run.begin, run.length, direction, product, pass == 0));
+    if (!own.is_real) return;
+    bool is_whole = run.output == run.row;
+    if (is_whole) product.add(1.0f, Row::load(state.partials, run.output, step.width));
+    product.store(state.partials, run.output, step.width);
+    if (pass == 0 && Row::member() == 0) state.partial_losses[run.output] = loss + (is_whole ? state.partial_losses[run.output] : 0.0f);
+}
+
+// A block to a row that has several runs in a page, and a thread to a column. The last is for the loss.
+KERNEL join_runs(LongState state, const LongRow* rows, u32 width, u32 pass) {
+    LongRow row = rows[blockIdx.x];
+    for (u32 column = threadIdx.x; column < width + (pass == 0); column += blockDim.x) {
+        float* sums = column < width ? state.partials + column : state.partial_losses;
+        u64 stride = column < width ? width : 1;
+        float total = 0.0f;
+#pragma unroll 8
+        for (u32 piece = 0; piece < row.pieces; piece++) total += sums[(row.first_piece + piece) * stride];
+        sums[row.row * stride] += total;
+    }
+}
+
+KERNEL add_values(float* totals, const float* values, u32 count) {
+    if (grid_thread() < count) totals[grid_thread()] += values[grid_thread()];
+}
+
 // A kernel is named for the pairs of a `Vector` that is as wide. src/backend/cuda/factors/als.rs
 // repeats each size's teams to a warp.
 #define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, RESIDENT) \
@@ -229,6 +268,10 @@ template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, c
     KERNEL __launch_bounds__(32 * WARPS, RESIDENT) sum_pieces_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const LongRow* rows, \
                                                                       const Piece* pieces, u32 count, u32 pass) { \
         sum_pieces<Slice<LANES, QUADS>, GROUP>(step, state, rows, pieces, count, pass); \
+    } \
+    KERNEL __launch_bounds__(32 * WARPS, RESIDENT) sum_runs_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const Run* runs, \
+                                                                    u32 count, u32 pass) { \
+        sum_runs<Slice<LANES, QUADS>, GROUP>(step, state, runs, count, pass); \
     } \
     KERNEL __launch_bounds__(32 * WARPS) advance_long_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const LongRow* rows, \
                                                               u32 count, u32 pass) { \

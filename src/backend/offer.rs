@@ -144,13 +144,10 @@ impl Offer {
                 let ranker = cuda::factors::sizes::ranker(log.items.rows, width, room.saturating_sub(held.bytes()));
                 held + if self.is_gpu() && log.valid_pairs > 0 { ranker } else { Footprint::default() }
             }
+            Extent::Log(log) if self.is_gpu() => cuda::factors::sizes::footprint(log, config, streams, room),
             Extent::Log(log) => {
                 let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
-                let width = form.width(config.model.factors as usize);
-                match self.is_gpu() {
-                    true => cuda::factors::sizes::footprint(log, form, width, keeps_best, room),
-                    false => cpu::factors::sizes::footprint(log, form, width, keeps_best),
-                }
+                cpu::factors::sizes::footprint(log, form, form.width(config.model.factors as usize), keeps_best)
             }
         }
     }

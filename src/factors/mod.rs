@@ -17,7 +17,7 @@ pub mod stored;
 pub mod svd;
 mod timed;
 mod training;
-mod transpose;
+pub mod transpose;
 
 pub use model::{Factors, Form, Model};
 pub use outline::{Lengths, LogOutline, form_of, keeps_best, stored_width};

@@ -353,6 +353,8 @@ pub struct Original {
     pub device_name: String,
     /// No device was asked for, so the replay takes the original's if this machine has it.
     pub same_device: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,6 +37,7 @@ impl Store {
             device: record.device.unwrap_or_default(),
             device_name: record.device_name.unwrap_or_default(),
             same_device: device.is_none(),
+            streamed: record.streaming.is_some(),
         };
         let mut config = self.config_to_repeat(id)?;
         input::refuse_if_gone(id, &config, &input::afresh(id))?;
@@ -87,7 +88,9 @@ impl Record {
         });
         self.changes = Some(changes.collect());
         self.identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
-        let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card;
+        // Streamed factors round differently, as those of another device do.
+        let is_other_way = self.streaming.is_some() != original.streamed;
+        let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card || is_other_way;
         let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);
         self.tolerance = (self.kind.trains_on_logs() && has_moved && has_same_data).then_some(TOLERANCE);
     }

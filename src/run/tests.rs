@@ -211,6 +211,7 @@ fn a_replay_names_another_card_that_has_the_same_number() {
         device: text("cuda:0"),
         device_name: text("NVIDIA GeForce RTX 3090"),
         same_device: true,
+        streamed: false,
     };
     let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
     (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));

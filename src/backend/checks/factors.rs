@@ -104,29 +104,42 @@ fn difference(device: &dyn Device, config: &Config) -> Result<Option<String>> {
         return Ok(Some("the same seed gave another model".into()));
     }
     let (reference, expected, _) = record(&Cpu, &log, config)?;
+    // It must beat the baseline, except that popular negatives teach a model to ignore popularity.
+    let must_win = config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform;
+    let warning = outcome.warnings.first().filter(|_| must_win).cloned();
+    Ok(disagreement((&model, &outcome), (&reference, &expected), "on the CPU").or(warning))
+}
+
+/// `place` says where the reference was trained.
+pub fn disagreement(
+    (model, outcome): (&Model, &Outcome),
+    (reference, expected): (&Model, &Outcome),
+    place: &str,
+) -> Option<String> {
     let distance = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
-        Some((ours, cpu)) if ours.indices != cpu.indices => return Ok(Some("the neighbours are not the CPU's".into())),
-        Some((ours, cpu)) => distance(&ours.values, &cpu.values),
+        Some((ours, theirs)) if ours.indices != theirs.indices => {
+            return Some(format!("the neighbours are not those found {place}"));
+        }
+        Some((ours, theirs)) => distance(&ours.values, &theirs.values),
         None => distance(&model.users.values, &reference.users.values)
             .max(distance(&model.items.values, &reference.items.values)),
     };
-    let agree = |ours: &[Option<f64>], cpu: &[Option<f64>], tolerance: f64| {
-        ours.iter().flatten().zip(cpu.iter().flatten()).all(|(ours, cpu)| (ours - cpu).abs() <= tolerance * cpu)
+    let agree = |ours: &[Option<f64>], theirs: &[Option<f64>], tolerance: f64| {
+        ours.iter()
+            .flatten()
+            .zip(theirs.iter().flatten())
+            .all(|(ours, theirs)| (ours - theirs).abs() <= tolerance * theirs)
     };
-    Ok(if distance > TOLERANCE {
-        Some(format!("the factors differ from the CPU's by {:.2} %", 100.0 * distance))
+    if distance > TOLERANCE {
+        Some(format!("the factors differ by {:.2} % from those trained {place}", 100.0 * distance))
     } else if !agree(&outcome.train, &expected.train, TOLERANCE)
         || !agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
     {
         let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
-        Some(format!("it scored {:?}, but {:?} on the CPU", scores(&outcome), scores(&expected)))
+        Some(format!("it scored {:?}, but {:?} {place}", scores(outcome), scores(expected)))
     } else {
-        // It must beat the baseline, except that popular negatives teach a model to ignore popularity.
-        outcome
-            .warnings
-            .into_iter()
-            .find(|_| config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform)
-    })
+        None
+    }
 }
 
 /// The length of the difference, over the length of `reference`.

@@ -1,10 +1,13 @@
 //! Runs that are made to stream, against those that are not. Only a GPU streams.
 
-use super::{Check, Retrained, cases, record};
+use super::{Check, Retrained, cases, factors, record};
 use crate::backend::cpu::Cpu;
-use crate::backend::{Device, outline_table};
+use crate::backend::{Device, cuda, outline_table};
+use crate::config::Feedback::{Explicit, Implicit};
+use crate::config::{Config, ModelKind};
 use crate::error::Result;
-use crate::memory::Streams;
+use crate::factors::LogOutline;
+use crate::memory::{Footprint, Streams, Usage};
 use crate::trees::device::Habits;
 
 /// Between them they have every kind of pass, and every kind of bins.
@@ -25,11 +28,17 @@ pub enum Case {
     HalfResident(cases::Case),
     /// Within a budget that the bins are larger than, and one that holds most of them.
     Budgeted(cases::Case),
+    /// With its users and items.
+    Als([usize; 2], factors::Case),
 }
 
 pub fn cases() -> Vec<Case> {
     let halves = cases::all().into_iter().filter(|case| HALF_RESIDENT.contains(&case.name)).map(Case::HalfResident);
-    halves.chain([Case::Budgeted(mostly_bins())]).collect()
+    // Some rows of each side are long enough, within one page, to be cut into pieces.
+    let (tall, wide) = ([13_000, 200], [200, 13_000]);
+    let als = [(tall, Implicit, 128), (tall, Explicit, 7), (wide, Implicit, 20), (wide, Explicit, 200)];
+    let als = als.map(|(rows, feedback, size)| Case::Als(rows, factors::Case::new(ModelKind::Als, feedback, size)));
+    halves.chain([Case::Budgeted(mostly_bins())]).chain(als).collect()
 }
 
 /// Its bins take more than all else.
@@ -44,20 +53,23 @@ impl Case {
     pub fn name(&self) -> String {
         match self {
             Self::HalfResident(case) | Self::Budgeted(case) => format!("streamed: {}", case.name),
+            Self::Als([users, items], case) => {
+                format!("streamed: {}, more {}", case.name, if users > items { "users" } else { "items" })
+            }
         }
     }
 
     pub(in crate::backend) fn check(&self, device: &dyn Device) -> Check {
-        let check = match self {
+        let problem = match self {
             Self::HalfResident(case) => {
-                super::check(&Retrained(device, Habits { streams: Streams::Always, ..device.habits() }), case)
+                let halved = Retrained(device, Habits { streams: Streams::Always, ..device.habits() });
+                return Check { name: self.name(), ..super::check(&halved, case) };
             }
-            Self::Budgeted(case) => {
-                let problem = within_budgets(device, case).unwrap_or_else(|error| Some(error.to_string()));
-                Check { name: String::new(), passed: problem.is_none(), model_hash: None, problem }
-            }
+            Self::Budgeted(case) => within_budgets(device, case),
+            Self::Als(rows, case) => against_in_core(device, *rows, &case.config),
         };
-        Check { name: self.name(), ..check }
+        let problem = problem.unwrap_or_else(|error| Some(error.to_string()));
+        Check { name: self.name(), passed: problem.is_none(), model_hash: None, problem }
     }
 }
 
@@ -70,12 +82,38 @@ fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<Stri
     for budget in [least, in_core - in_core / 16] {
         config.memory.budget = Some(budget);
         let (run, plan) = (record(device, &data, &config)?, outline.footprint(device.sizes(), &config, budget));
-        let memory = run.reported.memory;
-        if run.model != reference {
-            return Ok(Some("the trees differ from the CPU's".into()));
-        } else if memory.streaming.is_none() || memory.peak_bytes > plan.bytes() {
-            return Ok(Some(format!("the run held {memory:?}, but its plan was {plan:?}")));
+        let differs = (run.model != reference).then(|| "the trees differ from the CPU's".into());
+        if let Some(problem) = differs.or_else(|| departure(&run.reported.memory, &plan)) {
+            return Ok(Some(problem));
         }
     }
     Ok(None)
+}
+
+/// With nothing resident, and with as much as can be.
+fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Config) -> Result<Option<String>> {
+    let (log, mut config) = (factors::log(users, items, config.model.feedback), config.clone());
+    // So that the best round's factors are kept as well.
+    (config.eval.every, config.eval.early_stopping) = (1, 5);
+    let (reference, outline) = (factors::record(device, &log, &config)?, LogOutline::of(&log));
+    let plan = |config: &Config, streams, room| cuda::factors::sizes::footprint(&outline, config, streams, room);
+    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(&config, streams, 0).bytes());
+    let mut earlier = None;
+    for budget in [least, in_core - 1] {
+        config.memory.budget = Some(budget);
+        let (model, outcome, reported) = factors::record(device, &log, &config)?;
+        let problem = factors::disagreement((&model, &outcome), (&reference.0, &reference.1), "in core")
+            .or_else(|| departure(&reported.memory, &plan(&config, Streams::IfShort, budget)))
+            .or_else(|| earlier.filter(|earlier| *earlier != model).map(|_| "the budget changed the model".into()));
+        if problem.is_some() {
+            return Ok(problem);
+        }
+        earlier = Some(model);
+    }
+    Ok(None)
+}
+
+fn departure(held: &Usage, plan: &Footprint) -> Option<String> {
+    let is_kept = held.streaming.is_some() && held.peak_bytes <= plan.bytes();
+    (!is_kept).then(|| format!("the run held {held:?}, but its plan was {plan:?}"))
 }

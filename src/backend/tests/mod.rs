@@ -13,6 +13,7 @@ mod results;
 mod resuming;
 mod scores;
 mod sparse;
+mod streaming;
 mod svd;
 
 use super::checks::table::Table;

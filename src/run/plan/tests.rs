@@ -131,3 +131,28 @@ fn a_full_gpu_is_told_to_use_the_cpu() {
     assert_eq!(Vec::from_iter(plan.advice.iter().map(|advice| advice.text.as_str())), ["device = cpu makes room"]);
     assert!(plan.refusal().to_string().contains("cuda:0 has 0.98 KiB free after the context"), "{}", plan.refusal());
 }
+
+#[test]
+fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, [_, gpu]) = (write_csv(folder.path()), offers(8 << 30));
+    let within = |kind: &str, budget: u64, offer: &Offer| {
+        let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
+        config.memory.budget = Some(budget);
+        Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), offer)
+    };
+    let (roomy, plan) = (within("model.kind=als", 1 << 30, &gpu), within("model.kind=als", 5 << 20, &gpu));
+    let streaming = plan.streaming.unwrap();
+    assert!(roomy.streaming.is_none() && plan.fits && plan.predicted_bytes <= 5 << 20, "{plan:?}");
+    assert!(streaming.pinned_bytes > 4900 * 1024 && plan.host_bytes == roomy.host_bytes + streaming.pinned_bytes);
+    assert!(plan.concessions[0].contains("of pinned host memory"), "{plan:?}");
+
+    let small_host = Offer { host_free_bytes: Some(1 << 20), ..gpu.clone() };
+    for (plan, cause) in [
+        (within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
+        (within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),
+        (within("model.kind=bpr", 5 << 20, &gpu), "BPR is not streamed"),
+    ] {
+        assert!(!plan.fits && plan.streaming.is_none() && plan.refusal().to_string().contains(cause), "{plan:?}");
+    }
+}

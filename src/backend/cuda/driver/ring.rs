@@ -149,7 +149,11 @@ impl Ring {
     }
 
     fn next(&self, count: &Cell<usize>) -> (&Turn, Range<usize>) {
-        let (buffer, bytes) = (count.replace(count.get() + 1) % self.buffers(), self.memory.len() / self.buffers());
+        self.turn(count.replace(count.get() + 1))
+    }
+
+    fn turn(&self, number: usize) -> (&Turn, Range<usize>) {
+        let (buffer, bytes) = (number % self.buffers(), self.memory.len() / self.buffers());
         (&self.buffers[buffer], buffer * bytes..(buffer + 1) * bytes)
     }
 
@@ -169,6 +173,29 @@ impl Ring {
         self.received_bytes.set(self.received_bytes.get() + turn.bytes.get());
         work(self.memory.at(part.start))?;
         Ok(turn.freed.record(&self.stream.inner)?)
+    }
+
+    /// Copies out of the page last received, once the kernels are done with it. Its buffer is free after that.
+    pub fn return_last(&self, empty: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
+        let (turn, part) = self.turn(self.received.get() - 1);
+        self.return_from(&self.memory, part, empty)?;
+        Ok(turn.freed.record(&self.down)?)
+    }
+
+    /// Copies out of any buffer, after the kernels launched so far and beside later ones.
+    pub fn return_from(
+        &self,
+        buffer: &Buffer<u8>,
+        part: Range<usize>,
+        empty: impl FnOnce(&Route) -> Result<()>,
+    ) -> Result<()> {
+        self.down.join(&self.stream.inner)?;
+        empty(&Route::new(&self.down, buffer, part)?)
+    }
+
+    /// Holds later pages back until all that is on its way to the host has got there.
+    pub fn send_after_returns(&self) -> Result<()> {
+        Ok(self.up.join(&self.down)?)
     }
 
     /// Waits for every copy.

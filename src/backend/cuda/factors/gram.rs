@@ -47,12 +47,14 @@ impl Gram {
     }
 
     pub fn compute(&self, factors: &Buffer<f32>, clock: u64) -> Result<()> {
-        let view = |values: &Buffer<f32>| {
-            let (rows, columns) = (values.len() / self.width, self.width);
-            Strided { address: values.at(0), rows, columns, steps: (columns, 1) }
-        };
+        self.compute_into(&self.product, factors.at(0), factors.len() / self.width, clock)
+    }
+
+    /// Of the rows at an address.
+    pub fn compute_into(&self, product: &Buffer<f32>, factors: u64, rows: usize, clock: u64) -> Result<()> {
+        let view = |address, rows| Strided { address, rows, columns: self.width, steps: (self.width, 1) };
         self.begin_phase.launch((1, 1), &[&clock, &(Phase::Gram as u32)])?;
-        let operands = [view(factors).transposed(), view(factors)];
-        self.kernels.dense.multiply(Symmetric, operands, view(&self.product), &self.shares)
+        let operands = [view(factors, rows).transposed(), view(factors, rows)];
+        self.kernels.dense.multiply(Symmetric, operands, view(product.at(0), self.width), &self.shares)
     }
 }

@@ -4,6 +4,8 @@ mod als;
 mod bpr;
 mod gram;
 pub mod sizes;
+mod solver;
+mod streamed;
 mod top;
 mod trainer;
 
@@ -12,9 +14,11 @@ use std::rc::Rc;
 use super::Cuda;
 use super::driver::Module;
 use super::kernels::ptx;
+use crate::data::SparseRows;
 use crate::error::Result;
-use crate::factors::Factors;
-use crate::factors::device::{Device, Problem, Ranker, Trainer};
+use crate::factors::als::Als;
+use crate::factors::device::{Device, Method, Problem, Ranker, Shape, Trainer};
+use crate::factors::{Factors, Lengths};
 use crate::memory::Ledger;
 
 /// The pairs of values a lane that `kernels/factors/vector.cuh` is compiled for.
@@ -54,13 +58,28 @@ impl Cuda {
     }
 }
 
+/// The rows' lengths are counted only if the worst lengths would not fit.
+fn paging(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
+    let within = |lengths: fn(&SparseRows) -> Lengths| {
+        let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
+        sizes::paging(sides.each_ref(), shape.form, shape.width(), free_bytes)
+    };
+    within(|side| Lengths { rows: side.rows(), pairs: side.nonzeros(), counts: None }).and_then(|_| within(Lengths::of))
+}
+
 impl Device for Cuda {
     fn als_pieces(&self, length: usize) -> usize {
         als::pieces(length)
     }
 
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
-        Ok(Box::new(trainer::CudaTrainer::new(self.for_run(ledger), self.factor_modules()?, problem)?))
+        let (gpu, modules) = (self.for_run(ledger), self.factor_modules()?);
+        if let Method::Als(als) = &problem.method
+            && let Some(paging) = paging(problem.shape, als, ledger.free_bytes())
+        {
+            return Ok(Box::new(streamed::StreamedAls::new(gpu, modules, paging, problem.shape, als)?));
+        }
+        Ok(Box::new(trainer::CudaTrainer::new(gpu, modules, problem)?))
     }
 
     fn ranker<'a>(

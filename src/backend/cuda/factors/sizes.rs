@@ -1,15 +1,19 @@
 //! The sizes of a GPU's buffers for ALS and BPR.
 
-use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, LOSS_BLOCKS, LongRow, Piece, pieces};
+use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, pieces};
 use super::bpr::{INBOX_SCALE, INBOX_SPARE, PIECE_NOTES};
 use super::gram;
+use super::solver::{LongRow, Piece};
+use super::streamed::Paging;
 use crate::backend::cuda::CLOCK_WORDS;
+use crate::config::Config;
 use crate::factors::bpr::{self, Visit};
-use crate::factors::{Form, Lengths, LogOutline};
-use crate::memory::{Concession, Footprint, Purpose, Size, sizes};
+use crate::factors::{Form, Lengths, LogOutline, form_of, keeps_best};
+use crate::memory::{Concession, Footprint, Purpose, Size, Streams, sizes};
 
 /// In 32-bit words. Larger batches of users score no faster.
 const USUAL_SCORING: usize = 8 << 20;
+const LOSS_BLOCKS: usize = 256;
 
 sizes! {
     pub struct TrainerSizes {
@@ -57,30 +61,43 @@ impl SideSizes {
 }
 
 sizes! {
-    /// What ALS's two sides share. The first five are the arrays of `LongState` in the kernels.
-    pub struct AlsSizes {
+    /// The arrays of `LongState` in the kernels.
+    pub struct LongSizes {
         directions: f32,
         residuals: f32,
         scalars: f32,
         partials: f32,
         partial_losses: f32,
-        losses: f32,
-        totals: f64,
     }
 }
 
-impl AlsSizes {
-    pub fn new([users, items]: &[SideSizes; 2], width: usize) -> Self {
-        let (long, pieces) = (users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len));
+impl LongSizes {
+    pub fn new(long: usize, pieces: usize, width: usize) -> Self {
         Self {
             residuals: Purpose::Solver.of(long * width),
             directions: Purpose::Solver.of(long * width),
             scalars: Purpose::Solver.of(2 * long),
             partials: Purpose::Solver.of(pieces * width),
             partial_losses: Purpose::Solver.of(pieces),
-            losses: Purpose::Solver.of(users.penalties.len + items.penalties.len),
-            totals: Purpose::Metrics.of(LOSS_BLOCKS),
         }
+    }
+
+    /// For the two sides to use in turn.
+    pub fn for_both([users, items]: &[SideSizes; 2], width: usize) -> Self {
+        Self::new(users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len), width)
+    }
+}
+
+sizes! {
+    pub struct LossSizes {
+        losses: f32,
+        totals: f64,
+    }
+}
+
+impl LossSizes {
+    pub fn new(rows: usize) -> Self {
+        Self { losses: Purpose::Solver.of(rows), totals: Purpose::Metrics.of(LOSS_BLOCKS) }
     }
 }
 
@@ -153,17 +170,35 @@ pub fn ranker(items: usize, width: usize, free_bytes: u64) -> Footprint {
     held.footprint() + work.footprint() + Footprint::conceding(concession)
 }
 
-pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool, free_bytes: u64) -> Footprint {
-    let (trainer, [users, items]) = (TrainerSizes::new(width, log.rows()), log.rows());
-    let mut held = trainer.footprint();
-    if form == Form::Bpr {
-        held = held + BprSizes::new(&log.wanted, items, width).footprint();
-    } else {
-        let sides = [&log.users, &log.items].map(SideSizes::new);
-        let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
-        held =
-            held + sides.iter().map(SideSizes::footprint).chain(gram).sum() + AlsSizes::new(&sides, width).footprint();
-    }
+/// What ALS holds in core, before it scores anything.
+fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
+    let ([users, items], sides) = (sides.map(|side| side.rows), sides.map(SideSizes::new));
+    let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
+    let shared = LongSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
+    TrainerSizes::new(width, [users, items]).footprint()
+        + sides.iter().map(SideSizes::footprint).chain(gram).sum()
+        + shared
+}
+
+/// ALS streams if it cannot fit otherwise, and needs less that way.
+pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -> Option<Paging> {
+    let least = in_core(sides, form, width).bytes() + scoring(sides[1].rows, 0).0.bytes();
+    let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
+    (least > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < least)
+}
+
+pub fn footprint(log: &LogOutline, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
+    let (form, keeps_best, sides) =
+        (form_of(config), keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);
+    let (width, items) = (form.width(config.model.factors as usize), log.items.rows);
+    let trainer = TrainerSizes::new(width, log.rows());
+    let mut held = match form {
+        Form::Bpr => trainer.footprint() + BprSizes::new(&log.wanted, items, width).footprint(),
+        _ => match paging(sides, form, width, free_bytes).filter(|_| streams != Streams::Never) {
+            Some(paging) => return paging.footprint(config.model.cg_steps, keeps_best, free_bytes),
+            None => in_core(sides, form, width),
+        },
+    };
     let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
     held = held + work.footprint() + Footprint::conceding(concession);
     let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {

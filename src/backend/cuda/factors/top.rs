@@ -10,7 +10,7 @@ use crate::backend::cuda::transfer::Transfers;
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Ranker, Scored, best_of};
-use crate::memory::Purpose;
+use crate::memory::{Concession, Purpose, Size};
 
 /// As in `kernels/factors/top.cu`.
 const BLOCK_QUERIES: usize = 64;
@@ -56,7 +56,15 @@ pub struct Scorer {
 
 impl Scorer {
     pub fn new(gpu: &Gpu, modules: &Modules, width: usize, items: usize) -> Result<Self> {
-        let (work, concession) = sizes::scoring(items, gpu.ledger.free_bytes());
+        Self::within(gpu, modules, width, sizes::scoring(items, gpu.ledger.free_bytes()))
+    }
+
+    pub fn within(
+        gpu: &Gpu,
+        modules: &Modules,
+        width: usize,
+        (work, concession): (Size<u32>, Option<Concession>),
+    ) -> Result<Self> {
         gpu.ledger.concede(concession);
         Ok(Self {
             work: gpu.sized(work)?,
@@ -67,16 +75,15 @@ impl Scorer {
         })
     }
 
-    /// `allowed` is the device address of the items' flags, or 0.
+    /// `items` and `allowed` are device addresses. The second is of the items' flags, or 0.
     pub fn top(
         &mut self,
         queries: &Queries,
-        items: &Buffer<f32>,
+        (items, item_count): (u64, usize),
         allowed: u64,
         excluded: &[&[u32]],
         k: usize,
     ) -> Result<Vec<Vec<Scored>>> {
-        let item_count = items.len() / self.width;
         let k = k.min(item_count);
         if k == 0 || excluded.is_empty() {
             return Ok(vec![Vec::new(); excluded.len()]);
@@ -125,7 +132,7 @@ impl Scorer {
             let search = Search {
                 queries,
                 rows,
-                items: items.at(0),
+                items,
                 allowed,
                 excluded_starts,
                 excluded,
@@ -144,14 +151,13 @@ impl Scorer {
         Ok(lists)
     }
 
-    pub fn score(&mut self, [users, items]: &[Buffer<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+    pub fn score(&mut self, [users, items]: [u64; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
         let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
         for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
             self.work.write(0, pairs.as_flattened())?;
             let blocks = (8 * pairs.len()).div_ceil(self.score_pairs.threads as usize);
             let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work.at(2 * pairs.len()));
-            self.score_pairs
-                .launch((blocks, 1), &[&users.at(0), &items.at(0), &width, &self.work.at(0), &count, &results])?;
+            self.score_pairs.launch((blocks, 1), &[&users, &items, &width, &self.work.at(0), &count, &results])?;
             self.work.read_into(2 * pairs.len(), bytemuck::cast_slice_mut(scores))?;
         }
         Ok(scores)
@@ -182,6 +188,7 @@ impl CudaRanker {
 
 impl Ranker for CudaRanker {
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
-        self.scorer.top(&Queries::Vectors(queries), &self.items, self.allowed.at(0), excluded, k)
+        let items = (self.items.at(0), self.items.len() / self.scorer.width);
+        self.scorer.top(&Queries::Vectors(queries), items, self.allowed.at(0), excluded, k)
     }
 }

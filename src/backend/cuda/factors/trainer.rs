@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
 use crate::memory::{Concession, Purpose, Size};
-use crate::progress::Side;
+use crate::progress::{Phase, Side};
 use crate::rounds::Clock;
 
 enum Solver {
@@ -55,7 +55,15 @@ impl CudaTrainer {
     }
 }
 
-fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
+pub fn read_clock(on_device: &Buffer<u64>) -> Result<Clock> {
+    let mut clock = Clock::default();
+    on_device.read_into(0, &mut clock.0)?;
+    // Between rounds the device waits while the host times the evaluation itself.
+    clock.0[Phase::Wait as usize] = 0;
+    Ok(clock)
+}
+
+pub fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
     let matrix = gpu.sized(size)?;
     let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
@@ -81,22 +89,19 @@ impl Trainer for CudaTrainer {
             | (Step::Triples { .. } | Step::MoveItems, Solver::Als(_)) => Ok(()),
         })?;
         let (loss, triples) = match &self.solver {
-            Solver::Als(als) => (als.loss(clock)?, 0),
+            Solver::Als(als) => (als.losses.total(clock)?, 0),
             Solver::Bpr(bpr) => bpr.take_totals()?,
         };
-        let mut clock = Clock::default();
-        self.clock.read_into(0, &mut clock.0)?;
-        // Between rounds the device waits while the host times the evaluation itself.
-        clock.0[crate::progress::Phase::Wait as usize] = 0;
-        Ok(RoundReport { loss, triples, clock })
+        Ok(RoundReport { loss, triples, clock: read_clock(&self.clock)? })
     }
 
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
-        self.scorer.top(&Queries::Rows(&self.factors[0], users), &self.factors[1], 0, excluded, k)
+        let items = (self.factors[1].at(0), self.factors[1].len() / self.width);
+        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, 0, excluded, k)
     }
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
-        self.scorer.score(&self.factors, pairs)
+        self.scorer.score(self.factors.each_ref().map(|side| side.at(0)), pairs)
     }
 
     fn keep(&mut self) -> Result<()> {

@@ -1,0 +1,177 @@
+//! ALS that does not fit: the side with more rows stays on the host with the pairs, and comes in pages.
+//!
+//! Pages are cut by the data alone and always summed in order, so the model is the same under any
+//! budget that streams. It differs from the one trained in core only by rounding.
+
+mod pager;
+mod pages;
+mod rounds;
+mod sizes;
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+pub use sizes::Paging;
+
+use super::Modules;
+use super::top::{Queries, Scorer};
+use super::trainer::{first_factors, read_clock};
+use crate::backend::cuda::Gpu;
+use crate::backend::cuda::driver::Buffer;
+use crate::backend::cuda::transfer::Transfers;
+use crate::error::{Error, Result};
+use crate::factors::Factors;
+use crate::factors::als::Als;
+use crate::factors::device::{RoundReport, Scored, Shape, Step, Trainer, best_of, list_key};
+use crate::memory::{Concession, Traffic};
+use crate::progress::Side;
+use crate::units;
+use pager::{Needs, Pager, copy};
+use rounds::{Pass, Rounds};
+
+pub struct StreamedAls {
+    /// First, so that its copies end before anything is freed.
+    pager: Pager,
+    gpu: Gpu,
+    paging: Paging,
+    small: Buffer<f32>,
+    rounds: Rounds,
+    passes: Vec<Pass>,
+    /// The larger side's, and then the smaller's.
+    kept: Option<[Vec<f32>; 2]>,
+    scorer: Scorer,
+    clock: Buffer<u64>,
+    transfers: Transfers,
+    traffic: Traffic,
+}
+
+impl StreamedAls {
+    pub fn new(gpu: Gpu, modules: &Modules, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
+        paging.footprint(als.cg_steps, false, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
+        let (shares, sizes, large) = (paging.share(gpu.ledger.free_bytes()), paging.trainer(), paging.large);
+        let mut transfers = Transfers::new(&gpu)?;
+        let mut pager = Pager::new(&gpu, &mut transfers, &paging, &shares, &als.sides[large as usize])?;
+        pager.set_factors(|factors| {
+            let rows = factors.par_chunks_mut(paging.width).enumerate();
+            rows.for_each(|(row, vector)| shape.fill_first(large, row, vector));
+        })?;
+        let passes = Pass::round(large, als.cg_steps);
+        let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.needs())));
+        gpu.ledger.concede([Concession::StreamsFactors(streaming)]);
+        let small_size = if large == Side::Users { sizes.items } else { sizes.users };
+        Ok(Self {
+            pager,
+            paging,
+            small: first_factors(&gpu, modules, shape, paging.small(), small_size)?,
+            rounds: Rounds::new(&gpu, modules, &mut transfers, paging, shape, als)?,
+            passes,
+            kept: None,
+            scorer: Scorer::within(&gpu, modules, paging.width, shares.scoring)?,
+            clock: gpu.sized(sizes.clock)?,
+            transfers,
+            traffic: Traffic::new(&gpu.ledger, streaming),
+            gpu,
+        })
+    }
+
+    /// From the larger side and the smaller to users and items, or back.
+    fn by_side<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.paging.large == Side::Users { [first, second] } else { [second, first] }
+    }
+
+    /// The larger side's and the smaller's. `room` is used again if it is there.
+    fn download(&mut self, room: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
+        Ok([copied(self.pager.factors()?, room)?, self.transfers.download(&self.small)?])
+    }
+
+    fn upload(&mut self, [large, small]: [&[f32]; 2]) -> Result<()> {
+        self.pager.set_factors(|factors| copy(large, factors))?;
+        self.transfers.write(&self.small, &[small])
+    }
+
+    /// Each user's best of one page after another.
+    fn top_of_pages(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let (mut best, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small, users));
+        self.pager.pass(Needs { by_small: false, by_large: false }, |page, address| {
+            let (first, end) = (page.rows.start as u32, page.rows.end);
+            let within = |items: &&[u32]| {
+                let later = &items[items.partition_point(|&item| item < first)..];
+                Vec::from_iter(later.iter().take_while(|&&item| (item as usize) < end).map(|item| item - first))
+            };
+            let own: Vec<_> = excluded.par_iter().map(within).collect();
+            let own = Vec::from_iter(own.iter().map(Vec::as_slice));
+            let lists = self.scorer.top(&queries, (address, page.rows.len()), 0, &own, k)?;
+            best.par_iter_mut().zip(lists).for_each(|(best, list): (&mut Vec<Scored>, _)| {
+                let found = list.into_iter().map(|(item, score)| (first + item, score));
+                *best = best_of(best.iter().copied().chain(found).map(list_key).collect(), k);
+            });
+            Ok(())
+        })?;
+        Ok(best)
+    }
+}
+
+fn copied(values: &[f32], room: Option<Vec<f32>>) -> Result<Vec<f32>> {
+    let mut room = room.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
+        Error::device(format!(
+            "the host has no room for a copy of {} of factors",
+            units::bytes(4 * values.len() as u64)
+        ))
+    })?;
+    copy(values, &mut room);
+    Ok(room)
+}
+
+impl Trainer for StreamedAls {
+    /// ALS's steps are the same in every round, and the passes take them together.
+    fn run_round(&mut self, _: &[Step]) -> Result<RoundReport> {
+        let (clock, started, before) = (self.clock.at(0), Instant::now(), self.pager.finish()?);
+        self.passes.iter().try_for_each(|&pass| self.rounds.run(pass, &self.pager, &self.small, clock))?;
+        let loss = self.rounds.losses.total(clock)?;
+        self.traffic.add_round(self.pager.finish()? - before, started.elapsed().as_secs_f64());
+        Ok(RoundReport { loss, triples: 0, clock: read_clock(&self.clock)? })
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        if self.paging.large == Side::Items {
+            return self.top_of_pages(users, excluded, k);
+        }
+        let (factors, width) = (self.pager.factors()?, self.paging.width);
+        let vectors = Vec::from_iter(users.iter().map(|&user| &factors[user as usize * width..][..width])).concat();
+        self.scorer.top(&Queries::Vectors(&vectors), (self.small.at(0), self.paging.small_rows), 0, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        let matrices = self.by_side([self.pager.address(), self.small.at(0)]);
+        self.scorer.score(matrices, pairs)
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        self.gpu.ledger.concede([Concession::BestOnHost]);
+        let room = self.kept.take().map(|[large, _]| large);
+        self.kept = Some(self.download(room)?);
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.kept.take().map_or(Ok(()), |[large, small]| self.upload([&large, &small]))
+    }
+
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let sides = match self.kept.as_ref().filter(|_| kept) {
+            Some([large, small]) => [copied(large, None)?, copied(small, None)?],
+            None => self.download(None)?,
+        };
+        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.upload(self.by_side(factors.each_ref().map(|side| &side.values[..])))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
+        let room = self.kept.take().map(|[large, _]| large);
+        let sides = self.download(room)?;
+        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+    }
+}

@@ -1,0 +1,194 @@
+//! Pages of the larger side's rows. Each has its pairs twice: by its own rows, to solve them, and by the
+//! smaller side's, to add its part of their sums. This needs no GPU.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::sizes::Paging;
+use crate::backend::cuda::factors::als::{bucket, pieces};
+use crate::backend::cuda::factors::solver::{List, LongRow, RowsView};
+use crate::data::SparseRows;
+use crate::factors::als::AlsSide;
+use crate::factors::transpose::transpose;
+use crate::memory::streaming::most_that_fit;
+
+/// Of a page on the device, and of each of its arrays.
+pub const ALIGNMENT: usize = 128;
+
+/// Laid out, and explained, in `kernels/factors/als.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Run {
+    begin: u32,
+    length: u32,
+    row: u32,
+    output: u32,
+}
+
+/// The pairs by the smaller side's rows. `split` has the rows whose run was cut into pieces.
+#[derive(Clone, Copy)]
+pub struct RunsView {
+    pub indices: u64,
+    pub values: u64,
+    pub runs: List,
+    pub split: List,
+}
+
+/// Its factors come first, and its addresses count from there.
+pub struct Page {
+    pub rows: Range<usize>,
+    pub by_small: RunsView,
+    pub by_large: RowsView,
+    /// Where the arrays of each view begin, and where the page ends.
+    pub bounds: [usize; 3],
+}
+
+pub fn cut(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
+    let next = |earlier: &Range<usize>| {
+        let (first, left) = (earlier.end, pairs.rows() - earlier.end);
+        let weight = |rows: usize| paging.weight(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
+        (left > 0).then(|| first..first + left.min(1 + most_that_fit(left, |rows| weight(rows) < paging.page_bytes)))
+    };
+    std::iter::successors(next(&(0..0)), next).collect()
+}
+
+/// With the bytes that follow its factors.
+pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u8>) {
+    let (all, first) = (&side.pairs, side.pairs.starts[rows.start]);
+    let pairs = first as usize..all.starts[rows.end] as usize;
+    let own = SparseRows {
+        columns: all.columns,
+        starts: all.starts[rows.start..=rows.end].iter().map(|start| start - first).collect(),
+        indices: all.indices[pairs.clone()].to_vec(),
+        values: all.values[pairs].to_vec(),
+    };
+    let (other, (short, long, pieces)) = (transpose(&own), bucket(&own));
+    let (runs, split) = runs(&other);
+
+    let factor_bytes = (4 * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
+    let mut packed = Packed { first: factor_bytes, bytes: Vec::with_capacity(paging.buffer_bytes() - factor_bytes) };
+    let by_small = RunsView {
+        indices: packed.add(&other.indices).address,
+        values: packed.add(&other.values).address,
+        runs: packed.add(&runs),
+        split: packed.add(&split),
+    };
+    let middle = packed.end();
+    let by_large = RowsView {
+        starts: packed.add(&own.starts).address,
+        indices: packed.add(&own.indices).address,
+        values: packed.add(&own.values).address,
+        penalties: packed.add(&side.penalties[rows.clone()]).address,
+        short: packed.add(&short),
+        long: packed.add(&long),
+        pieces: packed.add(&pieces),
+    };
+    (Page { rows, by_small, by_large, bounds: [factor_bytes, middle, packed.end()] }, packed.bytes)
+}
+
+/// Longest first, so that those in one warp end together.
+fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
+    let (mut runs, mut split, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
+    for (row, range) in (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|it| !it.1.is_empty()) {
+        let count = pieces(range.len());
+        let first_piece = if count == 1 { row } else { next_output };
+        if count > 1 {
+            split.push(LongRow { row, first_piece, pieces: count as u32 });
+            next_output += count as u32;
+        }
+        for piece in 0..count {
+            let [begin, end] = [piece, piece + 1].map(|at| (range.start + range.len() * at / count) as u32);
+            runs.push(Run { begin, length: end - begin, row, output: first_piece + piece as u32 });
+        }
+    }
+    runs.sort_by_key(|run| Reverse(run.length));
+    (runs, split)
+}
+
+struct Packed {
+    first: usize,
+    bytes: Vec<u8>,
+}
+
+impl Packed {
+    fn end(&self) -> usize {
+        self.first + self.bytes.len()
+    }
+
+    fn add<T: Pod>(&mut self, values: &[T]) -> List {
+        let address = self.end() as u64;
+        self.bytes.extend_from_slice(bytemuck::cast_slice(values));
+        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        List { address, len: values.len() }
+    }
+}
+
+/// Where each page that stays is placed. They are spread evenly, so that the bus is busy while they are worked on.
+pub fn residences(page_bytes: &[usize], room: usize) -> Vec<Option<usize>> {
+    let (all, mut seen, mut used) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
+    let place = |&bytes: &usize| {
+        seen += bytes as u128;
+        let stays = (used + bytes) as u128 * all <= room as u128 * seen;
+        used += if stays { bytes } else { 0 };
+        stays.then(|| used - bytes)
+    };
+    page_bytes.iter().map(place).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::borrow::Cow;
+
+    use super::*;
+    use crate::factors::Form;
+    use crate::random::mix;
+
+    fn read<T: Pod>(page: &Page, bytes: &[u8], List { address, len }: List) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&bytes[address as usize - page.bounds[0]..][..len * size_of::<T>()])
+    }
+
+    #[test]
+    fn pages_fit_their_buffers_and_their_runs_hold_every_pair_once() {
+        for (rows, columns, width, chance) in
+            [(20_000, 3, 4, 90), (12_000, 700, 8, 1), (400, 400, 128, 100), (1, 1, 4, 100)]
+        {
+            // The first column is in nearly every row, and some rows have every column.
+            let has = |row: u64, column: u64| column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < chance;
+            let row = |row| (0..columns).filter(move |&column| has(row, column)).map(move |at| (at as u32, row as f32));
+            let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(row));
+            let paging = Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), Form::ImplicitAls, width);
+            let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
+            let (mut found, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state());
+            for rows in cut(&paging, &pairs) {
+                let (page, bytes) = pack(&paging, &side, rows.clone());
+                assert!(page.bounds[2] <= paging.buffer_bytes() && rows.len() <= paging.most_rows());
+                assert!(page.by_large.long.len <= page_state.scalars.len / 2);
+                assert!(page.by_large.pieces.len <= page_state.partial_losses.len);
+                let split: Vec<LongRow> = read(&page, &bytes, page.by_small.split);
+                for run in read::<Run>(&page, &bytes, page.by_small.runs) {
+                    let is_joined = |own: &LongRow| {
+                        own.row == run.row && (own.first_piece..own.first_piece + own.pieces).contains(&run.output)
+                    };
+                    assert!((run.output == run.row) != split.iter().any(is_joined));
+                    assert!((run.output as usize) < paging.small_state().partial_losses.len);
+                    let list =
+                        |array: u64| List { address: array + 4 * u64::from(run.begin), len: run.length as usize };
+                    let indices = read::<u32>(&page, &bytes, list(page.by_small.indices));
+                    let indices = indices.into_iter().map(|index| index + rows.start as u32);
+                    found[run.row as usize].extend(indices.zip(read::<f32>(&page, &bytes, list(page.by_small.values))));
+                }
+            }
+            found.iter_mut().for_each(|pairs| pairs.sort_by_key(|pair| pair.0));
+            assert_eq!(SparseRows::from_rows(pairs.rows(), found), transpose(&pairs));
+        }
+    }
+
+    #[test]
+    fn resident_pages_are_spread_and_stay_within_their_room() {
+        assert_eq!(residences(&[10; 6], 25), [None, None, Some(0), None, Some(10), None]);
+        assert_eq!(residences(&[30, 5, 5], 9), [None, Some(0), None]);
+        assert_eq!(residences(&[3, 4], 7), [Some(0), Some(3)]);
+    }
+}

@@ -1,0 +1,129 @@
+//! A streamed round. The larger side's rows are solved as their pages pass. The smaller side's conjugate
+//! gradients stay on the device, and each of their steps takes a pass to sum its products.
+
+use super::pager::{Needs, Pager};
+use super::pages::Page;
+use super::sizes::Paging;
+use crate::backend::cuda::Gpu;
+use crate::backend::cuda::driver::{Buffer, Kernel};
+use crate::backend::cuda::factors::Modules;
+use crate::backend::cuda::factors::gram::Gram;
+use crate::backend::cuda::factors::solver::{HalfStep, List, LongRow, LongState, Losses, RowsView, Solver};
+use crate::backend::cuda::transfer::Transfers;
+use crate::error::Result;
+use crate::factors::als::Als;
+use crate::factors::device::Shape;
+use crate::progress::Side;
+
+/// One trip of the pages past the kernels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pass {
+    solves_large: bool,
+    /// The pass of the smaller side's conjugate gradients that it sums for.
+    sums_for: Option<u32>,
+}
+
+impl Pass {
+    /// Users are solved before items. If they are the larger side, each page adds to the items' first sums
+    /// as soon as it is solved.
+    pub fn round(large: Side, cg_steps: u32) -> Vec<Self> {
+        let sums =
+            (0..=cg_steps).map(|pass| Self { solves_large: large == Side::Users && pass == 0, sums_for: Some(pass) });
+        sums.chain((large == Side::Items).then_some(Self { solves_large: true, sums_for: None })).collect()
+    }
+
+    pub fn needs(self) -> Needs {
+        Needs { by_small: self.sums_for.is_some(), by_large: self.solves_large }
+    }
+}
+
+pub struct Rounds {
+    paging: Paging,
+    solver: Solver,
+    penalties: Buffer<f32>,
+    rows: Buffer<LongRow>,
+    small_state: LongState,
+    page_state: LongState,
+    /// Its product is the smaller side's.
+    gram: Option<Gram>,
+    large_gram: Buffer<f32>,
+    page_gram: Buffer<f32>,
+    pub losses: Losses,
+    sum_runs: Kernel,
+    join_runs: Kernel,
+    add_values: Kernel,
+}
+
+impl Rounds {
+    pub fn new(
+        gpu: &Gpu,
+        modules: &Modules,
+        transfers: &mut Transfers,
+        paging: Paging,
+        shape: Shape,
+        als: &Als,
+    ) -> Result<Self> {
+        let (sizes, solver) = (paging.small_sizes(), Solver::new(modules, shape, als)?);
+        let rows =
+            Vec::from_iter((0..paging.small_rows as u32).map(|row| LongRow { row, first_piece: row, pieces: 1 }));
+        Ok(Self {
+            paging,
+            penalties: transfers.fill(sizes.penalties, &als.sides[paging.small() as usize].penalties)?,
+            rows: transfers.fill(sizes.rows, &rows)?,
+            small_state: LongState::new(gpu, &paging.small_state())?,
+            page_state: LongState::new(gpu, &paging.page_state())?,
+            gram: paging.gram_rows().map(|rows| Gram::new(gpu, modules, paging.width, rows)).transpose()?,
+            large_gram: gpu.sized(sizes.large_gram)?,
+            page_gram: gpu.sized(sizes.page_gram)?,
+            losses: Losses::new(gpu, modules, &paging.losses(), shape)?,
+            sum_runs: Solver::kernel(modules, shape, "sum_runs")?,
+            join_runs: modules.als.kernel("join_runs", 128, 0)?,
+            add_values: modules.als.kernel("add_values", 256, 0)?,
+            solver,
+        })
+    }
+
+    pub fn run(&self, pass: Pass, pager: &Pager, small: &Buffer<f32>, clock: u64) -> Result<()> {
+        if let Some(gram) = self.gram.as_ref().filter(|_| pass.solves_large) {
+            gram.compute(small, clock)?;
+        }
+        if let Some(number) = pass.sums_for {
+            self.small_state.clear_sums(self.paging.small_rows, self.paging.width)?;
+            self.large_gram.fill(0..if number == 0 { self.large_gram.len() } else { 0 }, 0)?;
+        }
+        let side = self.paging.small();
+        let rows = RowsView { penalties: self.penalties.at(0), ..RowsView::default() };
+        let step =
+            self.solver.half_step(side, &rows, [small.at(0), 0, self.large_gram.at(0)], self.losses.at(side, 0), clock);
+        pager.pass(pass.needs(), |page, address| {
+            if pass.solves_large {
+                self.solve(page, address, small, clock)?;
+            }
+            pass.sums_for.map_or(Ok(()), |number| self.sum(page, address, step, number))
+        })?;
+        pass.sums_for
+            .map_or(Ok(()), |number| self.solver.advance(&step, &self.small_state, List::of(&self.rows), number))
+    }
+
+    fn solve(&self, page: &Page, address: u64, small: &Buffer<f32>, clock: u64) -> Result<()> {
+        let (side, rows) = (self.paging.large, page.by_large.after(address));
+        let matrices = [address, small.at(0), self.gram.as_ref().map_or(0, |gram| gram.product.at(0))];
+        let step = self.solver.half_step(side, &rows, matrices, self.losses.at(side, page.rows.start), clock);
+        self.solver.solve(step, &rows, &self.page_state)
+    }
+
+    fn sum(&self, page: &Page, address: u64, step: HalfStep, pass: u32) -> Result<()> {
+        if let Some(gram) = self.gram.as_ref().filter(|_| pass == 0) {
+            gram.compute_into(&self.page_gram, address, page.rows.len(), step.clock)?;
+            let (total, values) = (self.large_gram.at(0), self.page_gram.len());
+            let blocks = values.div_ceil(self.add_values.threads as usize);
+            self.add_values.launch((blocks, 1), &[&total, &self.page_gram.at(0), &(values as u32)])?;
+        }
+        let (own, state) = (page.by_small, self.small_state.addresses());
+        let step = step.against(address, address + own.indices, address + own.values);
+        let (runs, split) = (own.runs.after(address), own.split.after(address));
+        let grid = (self.solver.blocks_for(runs.len), 1);
+        self.sum_runs.launch(grid, &[&step, &state, &runs.address, &(runs.len as u32), &pass])?;
+        self.join_runs.launch((split.len, 1), &[&state, &split.address, &(self.paging.width as u32), &pass])
+    }
+}

@@ -1,0 +1,69 @@
+//! What a GPU would stream, which needs none, and the runs themselves, which do.
+
+use crate::backend::checks::streaming::{self, Case};
+use crate::backend::checks::{Reported, factors, record};
+use crate::backend::cpu::Cpu;
+use crate::backend::cuda::trees::sizes::CudaSizes;
+use crate::backend::{cuda, outline_table};
+use crate::factors::LogOutline;
+use crate::memory::{Footprint, Ledger, Purpose, Streams};
+use crate::rounds::Continuity;
+use crate::trees;
+
+/// Every budget from the least is kept, and streams exactly if it is too small for the run in core.
+fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
+    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(streams, 0).bytes());
+    assert!(least < in_core - in_core / 16, "{least} streamed, and {in_core} in core");
+    let plans = Vec::from_iter((0..40).map(|step| least + (in_core - least) * step / 40).map(|budget| {
+        let plan = plan(Streams::IfShort, budget);
+        assert!(plan.bytes() <= budget && plan.parts[&Purpose::Buffers] > 0, "{budget}: {plan:?}");
+        plan.streaming().unwrap()
+    }));
+    let (poorest, richest) = (plans[0], plans[39]);
+    assert!(poorest.resident_pages < richest.resident_pages && richest.resident_pages < richest.pages, "{plans:?}");
+    assert!(richest.round_bytes < poorest.round_bytes && poorest.round_bytes > poorest.pinned_bytes, "{plans:?}");
+    assert!(plan(Streams::IfShort, least - 1).bytes() >= least);
+    assert_eq!(plan(Streams::IfShort, in_core).streaming(), None);
+}
+
+#[test]
+fn bins_are_streamed_only_when_they_do_not_fit() {
+    let case = streaming::mostly_bins();
+    let outline = outline_table(&case.table().dataset(), case.config.model.max_bins, &mut |_| Ok(())).unwrap();
+    check_budgets(|streams, room| outline.footprint_if(streams, &CudaSizes, &case.config, room));
+    assert_eq!(outline.footprint(trees::device::Device::sizes(&Cpu), &case.config, 0).streaming(), None);
+}
+
+#[test]
+fn als_is_streamed_only_when_it_does_not_fit() {
+    for case in streaming::cases() {
+        let Case::Als([users, items], factors::Case { config, .. }) = case else { continue };
+        let outline = LogOutline::of(&factors::log(users, items, config.model.feedback));
+        check_budgets(|streams, room| cuda::factors::sizes::footprint(&outline, &config, streams, room));
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_doctors_streamed_cases_pass_on_a_gpu() {
+    let gpu = super::first_gpu();
+    let failed = Vec::from_iter(streaming::cases().iter().map(|case| case.check(&gpu)).filter(|check| !check.passed));
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
+    let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
+    let (data, mut deep) = (case.table().dataset(), case.config.clone());
+    deep.model.max_depth = 9;
+    let outline = outline_table(&data, deep.model.max_bins, &mut |_| Ok(())).unwrap();
+    let ledger = Ledger::new(outline.footprint_if(Streams::Never, &CudaSizes, &case.config, 0).bytes());
+    let binned = trees::bin(&gpu, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
+    for (config, streams) in [(&case.config, false), (&deep, true), (&case.config, false)] {
+        let mut reported = Reported::default();
+        let (model, _) = trees::boost(&binned, &data, config, Continuity::default(), &mut reported).unwrap();
+        assert!(model == record(&Cpu, &data, config).unwrap().model);
+        assert_eq!(reported.memory.streaming.is_some(), streams);
+    }
+}
