@@ -21,6 +21,8 @@ pub struct Sample {
     pub kept: f64,
     /// How many times more training rows and validation rows the whole has.
     pub scales: [f64; 2],
+    /// Likewise for the training file's rows, whether or not they pass the filter.
+    pub file_scale: f64,
 }
 
 /// `unread` are numeric columns that the samples lack.
@@ -37,9 +39,13 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     // By the rows that were kept, which may all be in the half.
     let added = 1.0 - (half.kept / half.scales[0]) / (whole.kept / whole.scales[0]);
     let growth = Growth { added, scale: most(0) };
+    let file_scales = [least(0) / slack, most(0).max(whole.file_scale * slack)];
     match (&half.extent, &whole.extent) {
-        (Extent::Table(half), Extent::Table(whole)) => [0, 1]
-            .map(|end| Extent::Table(table(half, whole, unread, growth, end, |count, part| scaled(count, part)[end]))),
+        (Extent::Table(half), Extent::Table(whole)) => [0, 1].map(|end| {
+            let file_rows = (whole.file_rows as f64 * file_scales[end]).ceil() as usize;
+            let whole = TableOutline { file_rows, ..whole.clone() };
+            Extent::Table(table(half, &whole, unread, growth, end, |count, part| scaled(count, part)[end]))
+        }),
         (Extent::Log(half), Extent::Log(whole)) => {
             log(half, whole, growth, scaled(whole.valid_pairs, 1), config).map(Extent::Log)
         }
@@ -93,7 +99,6 @@ fn table(
     let numbers = Vec::from_iter(whole.columns.iter().filter(|column| !column.is_category));
     let alike = unread.iter().zip(numbers.into_iter().cycle());
     table.columns.extend(alike.map(|(name, like)| ColumnOutline { name: name.clone(), ..like.clone() }));
-    table.file_rows = scaled(whole.file_rows, 0);
     if !is_most {
         table.columns.iter_mut().filter(|column| column.is_mostly_zero).for_each(|column| column.bins = 0);
         table.batch_rows = 1;

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use advice::Advice;
+use outline::Bulks;
 pub use outline::Outline;
 pub(super) use refusal::{explain, refuse_early};
 
@@ -63,8 +64,23 @@ impl Plan {
     /// For the device that the run would take now. A large file is read whole only if its sample leaves a doubt.
     pub fn of(config: &Config, watch: Watch) -> Result<Self> {
         let offer = &Offer::find(config.device, &Monitor::open().sample())?;
-        let plan = Self::new(config, &Outline::read(config, watch)?, offer);
-        Ok(if plan.is_in_doubt { Self::new(config, &Outline::read_whole(config, watch)?, offer) } else { plan })
+        config.check()?;
+        match Self::sampled(config, Bulks::of(config)?, offer, watch)?.filter(|plan| !plan.is_in_doubt) {
+            Some(plan) => Ok(plan),
+            None => Ok(Self::new(config, &Outline::read_whole(config, watch)?, offer)),
+        }
+    }
+
+    /// `None` if there is no sample. A doubt that comes from the filter is settled by counting its rows.
+    fn sampled(config: &Config, bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
+        let of = |outline: Option<Outline>| outline.map(|outline| Self::new(config, &outline, offer));
+        let plan = of(Outline::sample(config, &bulks, watch)?);
+        if plan.as_ref().is_some_and(|plan| plan.is_in_doubt)
+            && let Some(counted) = bulks.counted(config, watch)?
+        {
+            return Ok(of(Outline::sample(config, &counted, watch)?));
+        }
+        Ok(plan)
     }
 
     /// Quick, and reads nothing.

@@ -1,9 +1,11 @@
 //! What the plan knows of the data: all of a small file, and a range for a large one.
 
+use std::path::Path;
+
 use super::estimate;
 use crate::backend::{Extent, outline_table};
-use crate::config::{Config, Sampling};
-use crate::data::{self, Bulk, ColumnType, ReadOptions, Watch};
+use crate::config::{Config, DataConfig, Sampling};
+use crate::data::{self, Bulk, ColumnType, ReadOptions, RowCounts, Table, Watch};
 use crate::error::{Error, Result};
 use crate::factors::LogOutline;
 
@@ -24,6 +26,8 @@ pub struct Outline {
 pub(super) struct Bulks {
     pub files: [Option<Bulk>; 2],
     piece_rows: usize,
+    /// The rows of each file that pass `data.filter`, once they have been counted.
+    passing: Option<[u64; 2]>,
 }
 
 impl Bulks {
@@ -34,7 +38,16 @@ impl Bulks {
     pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
         let bulk = |path| Bulk::of(path, &ReadOptions::of(config), piece_rows);
         let valid = config.data.valid.as_deref().map(bulk).transpose()?.flatten();
-        Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows })
+        Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows, passing: None })
+    }
+
+    /// Counts the rows that pass the filter, if that takes reading only the columns that it names.
+    pub fn counted(self, config: &Config, watch: Watch) -> Result<Option<Self>> {
+        let has_text = self.files.iter().flatten().any(|bulk| matches!(bulk, Bulk::Text { .. }));
+        if has_text || config.data.filter.is_none() {
+            return Ok(None);
+        }
+        Ok(passing(config, watch)?.map(|passing| Self { passing: Some(passing), ..self }))
     }
 
     fn sampling(&self, is_halved: bool) -> Sampling {
@@ -98,8 +111,14 @@ impl Outline {
         (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
         let mut read = |is_halved| {
             sampled.data.sampling = Some(bulks.sampling(is_halved));
-            let (extent, kept) = measure(&sampled, watch)?;
-            Ok(estimate::Sample { extent, kept, scales: bulks.scales(config, is_halved) })
+            let (extent, rows) = measure(&sampled, watch)?;
+            let counted = bulks.passing.map(|whole| passing(&sampled, watch).map(|own| own.zip(Some(whole))));
+            let (scales, filtered) = match counted.transpose()?.flatten() {
+                Some((own, whole)) => ([0, 1].map(|file| whole[file] as f64 / own[file] as f64), rows.filtered),
+                None => (bulks.scales(config, is_halved), 0),
+            };
+            let kept = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
+            Ok(estimate::Sample { extent, kept, scales, file_scale: bulks.scales(config, is_halved)[0] })
         };
         let samples = match read(false).and_then(|whole| Ok([read(true)?, whole])) {
             Err(Error::Input(_)) => return Ok(None),
@@ -110,7 +129,12 @@ impl Outline {
         {
             return Ok(None);
         }
-        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), config);
+        // Rows that have been counted leave the filter no surprise.
+        sampled.data = DataConfig {
+            filter: config.data.filter.clone().filter(|_| bulks.passing.is_none()),
+            ..config.data.clone()
+        };
+        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
         Ok(Some(Self { most, least: Some(least) }))
     }
 
@@ -129,16 +153,28 @@ impl Outline {
     }
 }
 
-/// With the share of the rows that were not left out.
-fn measure(config: &Config, watch: Watch) -> Result<(Extent, f64)> {
+/// The rows of the training file and of the validation file that pass the filter. With no validation
+/// file, the first again. `None` if loading has a fault to explain.
+fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
+    let mut count = |path: &Path| {
+        let mut table = Table::open(path, &ReadOptions::of(config), watch)?;
+        table.apply(&config.data, watch).map(|_| table.rows() - table.filtered_rows())
+    };
+    match count(&config.data.path).and_then(|train| Ok([train, config.data.valid.as_deref().map_or(Ok(train), count)?]))
+    {
+        Err(Error::Input(_)) => Ok(None),
+        counts => counts.map(Some),
+    }
+}
+
+fn measure(config: &Config, watch: Watch) -> Result<(Extent, RowCounts)> {
     let mut config = config.clone();
     config.data.batch_rows = None;
-    let (extent, rows) = if config.model.kind.trains_on_logs() {
+    Ok(if config.model.kind.trains_on_logs() {
         let loaded = data::load_log(&config, watch)?;
         (Extent::Log(LogOutline::of(&loaded.log)), loaded.rows)
     } else {
         let loaded = data::load(&config, watch)?;
         (Extent::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)
-    };
-    Ok((extent, 1.0 - rows.skipped as f64 / rows.read as f64))
+    })
 }

@@ -30,7 +30,7 @@ pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> 
     if generous <= offer.available_bytes(config) {
         return Ok(());
     }
-    match Outline::sample(config, &bulks, watch)?.map(|outline| Plan::new(config, &outline, offer)) {
+    match Plan::sampled(config, bulks, offer, watch)? {
         Some(plan) if !plan.fits && !plan.is_in_doubt => Err(plan.refusal()),
         _ => Ok(()),
     }

@@ -94,6 +94,31 @@ fn a_sorted_file_does_not_mislead_its_sample() {
 }
 
 #[test]
+fn counting_the_rows_that_pass_a_filter_settles_what_its_sample_leaves_in_doubt() {
+    use polars::prelude::{ParquetWriter, df};
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
+    let mut frame = df!("place" => column(|row| row), "y" => column(|row| mix(row) % 1000)).unwrap();
+    let path = folder.path().join("sorted.parquet");
+    ParquetWriter::new(std::fs::File::create(&path).unwrap())
+        .with_row_group_size(Some(6000))
+        .finish(&mut frame)
+        .unwrap();
+    // The first keeps nearly all of the sample and a third of the file, and the second the same share of both.
+    for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
+        let mut config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
+        let ([offer, _], whole) = (offers(8 << 30), Outline::read_whole(&config, watch).unwrap());
+        let Plan { needed_bytes, .. } = Plan::new(&config, &whole, &offer);
+        config.memory.budget = Some(needed_bytes * 3 / 4);
+        let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
+        assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
+        let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
+        let [least, most] = plan.range.unwrap();
+        assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+    }
+}
+
+#[test]
 fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
