@@ -1,3 +1,10 @@
+#[cfg(target_os = "linux")]
+mod allocator;
+
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: allocator::HugePages = allocator::HugePages;
+
 fn main() -> std::process::ExitCode {
     hothouse::main()
 }

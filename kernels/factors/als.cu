@@ -279,7 +279,7 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
     }
 
 ALS_KERNELS(1, 8, 2, 4, 4)
-ALS_KERNELS(2, 8, 4, 4, 3)
+ALS_KERNELS(2, 8, 4, 2, 4)
 ALS_KERNELS(4, 8, 8, 2, 2)
 ALS_KERNELS(8, 16, 8, 2, 2)
 ALS_KERNELS(17, 32, 9, 1, 2)

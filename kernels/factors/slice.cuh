@@ -32,11 +32,11 @@ template <u32 TEAM_LANES, u32 LANE_QUADS> struct Slice {
         return slice;
     }
 
-    // For hot loops: with no test, and past the first cache. Past the width, the last values repeat.
+    // For hot loops: with no test, of a matrix that the kernel does not write. Past the width, the last values repeat.
     INLINE static Slice gather(const float* matrix, u64 row, u32 width) {
         Slice slice;
 #pragma unroll
-        for (u32 quad = 0; quad < QUADS; quad++) slice.at[quad] = __ldcg((const float4*)(matrix + row * width + min(column(quad), width - 4)));
+        for (u32 quad = 0; quad < QUADS; quad++) slice.at[quad] = __ldg((const float4*)(matrix + row * width + min(column(quad), width - 4)));
         return slice;
     }
 

@@ -64,13 +64,7 @@ impl Terms {
 impl<'a> Als<'a> {
     pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64) -> Self {
         let is_implicit = model.feedback == Feedback::Implicit;
-        // Chunks of a fixed size make these sums the same on any number of threads.
-        let sum = |term: &(dyn Fn(f32) -> f64 + Sync)| -> f64 {
-            let chunks =
-                train.values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
-            chunks.collect::<Vec<_>>().iter().sum()
-        };
-        let mean_rating = if is_implicit { 0.0 } else { sum(&f64::from) / train.nonzeros() as f64 };
+        let mean_rating = if is_implicit { 0.0 } else { sum(&train.values, f64::from) / train.nonzeros() as f64 };
         let terms = if is_implicit {
             Terms::Implicit { alpha: model.alpha as f32 }
         } else {
@@ -78,7 +72,7 @@ impl<'a> Als<'a> {
         };
         let unlogged = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
         let weight = |value| f64::from(terms.of(value)[0]);
-        let total_confidence = sum(&weight) + unlogged(train) * train.rows() as f64;
+        let total_confidence = sum(&train.values, weight) + unlogged(train) * train.rows() as f64;
 
         let side = |pairs: Cow<'a, SparseRows>| {
             let mean = total_confidence / pairs.rows() as f64;
@@ -109,6 +103,12 @@ impl<'a> Als<'a> {
             Terms::Explicit { .. } => vec![Step::Solve(Side::Users), Step::Solve(Side::Items)],
         }
     }
+}
+
+/// Chunks of a fixed size make it the same on any number of threads.
+fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
+    let chunks = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
+    chunks.collect::<Vec<_>>().iter().sum()
 }
 
 /// The `l2` that a run will use.

@@ -6,8 +6,10 @@ use super::Form;
 use crate::data::SparseRows;
 use crate::slices::carve;
 
-/// Few enough that a thread's place in each stays in its cache.
-const BLOCKS: usize = 256;
+/// Nonzeros are sorted in runs, and columns gathered in blocks, of about this many, which stay in cache.
+const CACHED_NONZEROS: usize = 1 << 17;
+/// Past this many blocks, a run would have too few nonzeros in each.
+const MOST_BLOCKS: usize = 1024;
 
 /// Each item's number of users: those who rated it, or who used it and did not return it.
 pub fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
@@ -29,71 +31,76 @@ fn column_counts(matrix: &SparseRows, counts_value: impl Fn(f32) -> bool + Sync)
     shares.map(count).reduce_with(merge).unwrap_or_else(|| vec![0; matrix.columns])
 }
 
-/// A stable counting sort in two passes: into blocks of neighbouring columns, and then within each
-/// block. One pass would write to every column at once, and miss the cache each time.
-pub fn transpose(matrix: &SparseRows) -> SparseRows {
-    let (nonzeros, columns) = (matrix.nonzeros(), matrix.columns);
-    let shift = columns.div_ceil(BLOCKS).next_power_of_two().ilog2().min(u16::BITS);
-    let (mut indices, mut values, mut offsets) = (vec![0; nonzeros], vec![0.0; nonzeros], vec![0; nonzeros]);
-    let lengths = deal_into_blocks(matrix, shift, (&mut indices, &mut values, &mut offsets));
+/// A nonzero's row, its column and its value's bits.
+type Entry = [u32; 3];
 
-    let lengths = || lengths.iter().copied();
-    let firsts = Vec::from_iter(lengths().scan(0, |first, length| Some(std::mem::replace(first, *first + length))));
-    let mut starts = vec![0; columns + 1];
-    let blocks = (carve(&mut indices, lengths()), carve(&mut values, lengths()), carve(&mut offsets, lengths()));
-    let ends = starts[1..].par_chunks_mut(1 << shift);
-    blocks.into_par_iter().zip(ends).zip(firsts).for_each_init(Vec::new, |spare, ((block, ends), first)| {
-        sort_block(block, ends, spare);
-        ends.iter_mut().for_each(|end| *end += first as u64);
+/// A stable counting sort in two passes: each run of nonzeros by block of neighbouring columns, and then
+/// each block by column. One pass would write to every column at once, and miss the cache each time.
+pub fn transpose(matrix: &SparseRows) -> SparseRows {
+    let mut starts = vec![0];
+    starts.extend(column_counts(matrix, |_| true).into_iter().scan(0, |end, count| {
+        *end += u64::from(count);
+        Some(*end)
+    }));
+    let (bounds, block_of) = blocks(&starts);
+    let mut entries: Vec<Entry> = bytemuck::zeroed_vec(matrix.nonzeros());
+    let sort = |(run, entries)| sort_run(matrix, run * CACHED_NONZEROS, &block_of, entries);
+    let runs: Vec<_> = entries.par_chunks_mut(CACHED_NONZEROS).enumerate().map(sort).collect();
+
+    let (mut indices, mut values) = (vec![0; entries.len()], vec![0.0; entries.len()]);
+    let lengths = || bounds.windows(2).map(|ends| (starts[ends[1]] - starts[ends[0]]) as usize);
+    let shares = (carve(&mut indices, lengths()), carve(&mut values, lengths())).into_par_iter().with_max_len(8);
+    shares.enumerate().for_each(|(block, (indices, values))| {
+        let first = bounds[block];
+        let mut next = Vec::from_iter(starts[first..bounds[block + 1]].iter().map(|start| start - starts[first]));
+        // Touching the block in order brings it into cache far sooner than the scattered writes would.
+        indices.fill(0);
+        values.fill(0.0);
+        for (entries, ends) in entries.chunks(CACHED_NONZEROS).zip(&runs) {
+            for &[row, column, bits] in &entries[ends[block] as usize..ends[block + 1] as usize] {
+                let place = &mut next[column as usize - first];
+                (indices[*place as usize], values[*place as usize]) = (row, f32::from_bits(bits));
+                *place += 1;
+            }
+        }
     });
     SparseRows { columns: matrix.rows(), starts, indices, values }
 }
 
-/// Some nonzeros: each one's row, its value, and its column's offset within its block.
-type Entries<'a> = (&'a mut [u32], &'a mut [f32], &'a mut [u16]);
-
-/// Gives each block's length. A thread takes a share of the nonzeros, and has its own part of each block.
-fn deal_into_blocks(matrix: &SparseRows, shift: u32, (indices, values, offsets): Entries) -> Vec<usize> {
-    let blocks = matrix.columns.div_ceil(1 << shift);
-    let share = matrix.nonzeros().div_ceil(rayon::current_num_threads()).max(1);
-    let count = |columns: &[u32]| {
-        let mut counts = vec![0; blocks];
-        columns.iter().for_each(|&column| counts[column as usize >> shift] += 1);
-        counts
-    };
-    let counts: Vec<Vec<usize>> = matrix.indices.par_chunks(share).map(count).collect();
-    let lengths = || (0..blocks).flat_map(|block| counts.iter().map(move |counts| counts[block]));
-    let mut parts: Vec<Vec<_>> = counts.iter().map(|_| Vec::new()).collect();
-    let carved = carve(indices, lengths()).into_iter().zip(carve(values, lengths())).zip(carve(offsets, lengths()));
-    for (position, ((indices, values), offsets)) in carved.enumerate() {
-        parts[position % counts.len()].push(indices.iter_mut().zip(values).zip(offsets));
-    }
-    parts.into_par_iter().enumerate().for_each(|(thread, mut parts)| {
-        let own = thread * share..matrix.nonzeros().min((thread + 1) * share);
-        let first_row = matrix.starts.partition_point(|&start| start as usize <= own.start) - 1;
-        for row in (first_row..matrix.rows()).take_while(|&row| matrix.range(row).start < own.end) {
-            let range = matrix.range(row).start.max(own.start)..matrix.range(row).end.min(own.end);
-            for (&column, &own_value) in matrix.indices[range.clone()].iter().zip(&matrix.values[range]) {
-                if let Some(((index, value), offset)) = parts[column as usize >> shift].next() {
-                    (*index, *value, *offset) = (row as u32, own_value, (column & ((1 << shift) - 1)) as u16);
-                }
-            }
+/// Blocks of about equal nonzeros, since popular items often have neighbouring ids. Gives where each
+/// block starts and the last ends, and each column's block.
+fn blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
+    let columns = starts.len() - 1;
+    let least = (starts[columns] / MOST_BLOCKS as u64 + 1).max(CACHED_NONZEROS as u64);
+    let (mut bounds, mut block_of) = (vec![0], Vec::with_capacity(columns));
+    for column in 0..columns {
+        if starts[column] - starts[bounds[bounds.len() - 1]] >= least {
+            bounds.push(column);
         }
-    });
-    (0..blocks).map(|block| counts.iter().map(|counts| counts[block]).sum()).collect()
+        block_of.push(bounds.len() as u16 - 1);
+    }
+    bounds.push(columns);
+    (bounds, block_of)
 }
 
-/// `ends` comes zeroed, and is left with where each of the block's columns ends.
-fn sort_block((indices, values, offsets): Entries, ends: &mut [u64], sorted: &mut Vec<(u32, f32)>) {
-    offsets.iter().for_each(|&offset| ends[usize::from(offset)] += 1);
+/// Fills `entries` with the nonzeros from `first` on, by block. Gives where each block starts and the last ends.
+fn sort_run(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [Entry]) -> Vec<u32> {
+    let (columns, values) = (&matrix.indices[first..][..entries.len()], &matrix.values[first..]);
+    let blocks = Vec::from_iter(columns.iter().map(|&column| block_of[column as usize]));
+    let mut ends = vec![0_u32; block_of.last().map_or(0, |&last| usize::from(last)) + 2];
+    blocks.iter().for_each(|&block| ends[usize::from(block) + 1] += 1);
     ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    sorted.resize(offsets.len(), (0, 0.0));
-    for ((&index, &value), &offset) in indices.iter().zip(&*values).zip(&*offsets) {
-        let next = &mut ends[usize::from(offset)];
-        sorted[*next as usize] = (index, value);
-        *next += 1;
+    entries.fill([0; 3]);
+    let mut row = matrix.starts.partition_point(|&start| start as usize <= first) - 1;
+    for (at, ((&block, &column), value)) in blocks.iter().zip(columns).zip(values).enumerate() {
+        while matrix.starts[row + 1] as usize <= first + at {
+            row += 1;
+        }
+        let place = &mut ends[usize::from(block) + 1];
+        entries[*place as usize] = [row as u32, column, value.to_bits()];
+        *place += 1;
     }
-    indices.iter_mut().zip(values).zip(&*sorted).for_each(|((index, value), entry)| (*index, *value) = *entry);
+    ends
 }
 
 #[cfg(test)]
@@ -112,20 +119,19 @@ mod tests {
     }
 
     #[test]
-    fn blocks_of_any_width_give_what_one_pass_gives() {
-        for columns in [1, 300, 70_000, 17_000_000] {
-            let row = |row: u64| {
-                let indices = BTreeSet::from_iter((0..row % 9).map(|at| (mix(row << 8 | at) % columns) as u32));
-                indices.into_iter().map(move |index| (index, row as f32))
-            };
-            let matrix = SparseRows::from_rows(columns as usize, (0..500).map(row));
-            let found = transpose(&matrix);
-            let mut entries: Vec<_> = (0..500).flat_map(|at| row(at).map(move |entry| (entry, at as u32))).collect();
-            entries.sort_by_key(|&((column, _), _)| column);
-            for (at, ((column, value), row)) in entries.into_iter().enumerate() {
-                assert!(found.range(column as usize).contains(&at));
-                assert_eq!((found.indices[at], found.values[at]), (row, value));
-            }
+    fn several_runs_and_blocks_give_what_one_sort_gives() {
+        // Low columns are far commoner, and some rows and columns are empty.
+        let row = |row: u32| {
+            let column = |at: u32| (mix(u64::from(row << 8 | at)) % (1 << (at + 1))) as u32;
+            BTreeSet::from_iter((0..row % 19).map(column)).into_iter().map(move |index| (index, row as f32))
+        };
+        let found = transpose(&SparseRows::from_rows(1 << 18, (0..40_000).map(row)));
+        let mut entries: Vec<_> = (0..40_000).flat_map(|at| row(at).map(move |entry| (entry, at))).collect();
+        entries.sort_by_key(|&((column, _), _)| column);
+        assert!(entries.len() > 2 * CACHED_NONZEROS && found.nonzeros() == entries.len());
+        for (at, ((column, value), row)) in entries.into_iter().enumerate() {
+            assert!(found.range(column as usize).contains(&at));
+            assert_eq!((found.indices[at], found.values[at]), (row, value));
         }
     }
 }

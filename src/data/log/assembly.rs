@@ -24,14 +24,14 @@ impl Parts {
         let are_ratings = config.has_ratings();
         if !are_ratings {
             valid = valid.retained(|_, _, value| value > 0.0);
-            counts.pairs.negative = train.values.par_iter().filter(|value| **value < 0.0).count() as u64;
+            let negatives = |values: &[f32]| values.iter().filter(|value| **value < 0.0).count() as u64;
+            counts.pairs.negative = train.values.par_chunks(1 << 16).map(negatives).sum();
         }
         let is_trained = train.used_columns();
         let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
         let is_known = |user, item: u32| has_pairs(&train, user) && is_trained[item as usize];
-        let all_users = || (0..train.rows()).into_par_iter();
         counts.unseen = Unseen {
-            users: all_users().filter(|&user| has_pairs(&valid, user) && !has_pairs(&train, user)).count() as u64,
+            users: valid.used_rows().into_iter().filter(|&user| !has_pairs(&train, user as usize)).count() as u64,
             items: valid
                 .used_columns()
                 .iter()
@@ -44,16 +44,18 @@ impl Parts {
         let repeats_count = are_ratings || config.eval.include_seen;
         valid = valid.retained(|user, item, _| is_known(user, item) && (repeats_count || !train.has(user, item)));
 
-        let kept_users: Vec<_> = all_users().filter(|&user| has_pairs(&train, user)).map(|user| user as u32).collect();
+        let kept_users = train.used_rows();
         let kept_items: Vec<_> = (0..).zip(&is_trained).filter(|(_, is)| **is).map(|(item, _)| item).collect();
-        for matrix in [&mut train, &mut valid] {
-            narrow(matrix, &kept_users, &kept_items);
-            pairs::transform(&mut matrix.values, config.data.value_transform);
-        }
+        let narrow_both = || {
+            for matrix in [&mut train, &mut valid] {
+                narrow(matrix, &kept_users, &kept_items);
+                pairs::transform(&mut matrix.values, config.data.value_transform);
+            }
+        };
+        let ((users, items), ()) = rayon::join(|| (users.ids(&kept_users), items.ids(&kept_items)), narrow_both);
         (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
         (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
         let labels = labels.map(|labels| labels.of(&kept_items));
-        let (users, items) = rayon::join(|| users.ids(&kept_users), || items.ids(&kept_items));
         Log { users, items, labels, train, train_rows, valid }
     }
 }

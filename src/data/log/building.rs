@@ -1,25 +1,104 @@
 //! Sparse matrices that are built a block of rows at a time, on every core.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
 use super::SparseRows;
+use crate::slices::carve;
 
 const ROWS_PER_BLOCK: usize = 1 << 13;
 
+/// Some neighbouring rows of a matrix, which one thread fills in order.
+pub(super) struct Block<'a> {
+    ends: std::slice::IterMut<'a, u64>,
+    indices: &'a mut [u32],
+    values: &'a mut [f32],
+    /// Where its room starts in the matrix.
+    first: usize,
+    pub used: usize,
+}
+
+impl Block<'_> {
+    pub fn push(&mut self, index: u32, value: f32) {
+        (self.indices[self.used], self.values[self.used]) = (index, value);
+        self.used += 1;
+    }
+
+    pub fn end_row(&mut self) {
+        self.ends.next().into_iter().for_each(|end| *end = (self.first + self.used) as u64);
+    }
+}
+
 impl SparseRows {
-    /// `fill` pushes the entries of one row.
-    pub(super) fn build(rows: usize, columns: usize, fill: impl Fn(usize, &mut Self) + Sync + Send) -> Self {
-        let block = |index: usize| {
-            let mut block = Self::with_room(columns, 0);
-            for row in (index * ROWS_PER_BLOCK..rows).take(ROWS_PER_BLOCK) {
+    /// Not a matrix until its [`SparseRows::blocks`] are filled and their gaps closed.
+    pub(super) fn with_room(rows: usize, columns: usize, nonzeros: usize) -> Self {
+        Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] }
+    }
+
+    /// `sizes` has each block's rows, and its room for nonzeros.
+    pub(super) fn blocks(&mut self, sizes: &[(usize, usize)]) -> Vec<Block<'_>> {
+        let (rooms, mut next) = (|| sizes.iter().map(|size| size.1), 0);
+        let ends = carve(&mut self.starts[1..], sizes.iter().map(|size| size.0));
+        let nonzeros = carve(&mut self.indices, rooms()).into_iter().zip(carve(&mut self.values, rooms()));
+        let mut blocks = Vec::new();
+        for (ends, (indices, values)) in ends.into_iter().zip(nonzeros) {
+            let first = next;
+            next += indices.len();
+            blocks.push(Block { ends: ends.iter_mut(), indices, values, first, used: 0 });
+        }
+        blocks
+    }
+
+    /// Leaves out the room that each block has not `used`.
+    pub(super) fn close_gaps(mut self, sizes: &[(usize, usize)], used: &[usize]) -> Self {
+        let nonzeros = used.iter().sum();
+        if nonzeros == self.nonzeros() {
+            return self;
+        }
+        let mut closed = Self::with_room(self.rows(), self.columns, nonzeros);
+        let tight = Vec::from_iter(sizes.iter().zip(used).map(|(size, &used)| (size.0, used)));
+        (closed.blocks(&tight), self.blocks(sizes)).into_par_iter().for_each(|(to, from)| {
+            to.indices.copy_from_slice(&from.indices[..to.indices.len()]);
+            to.values.copy_from_slice(&from.values[..to.values.len()]);
+            to.ends.zip(from.ends).for_each(|(end, own)| *end = *own - (from.first - to.first) as u64);
+        });
+        closed
+    }
+
+    /// The same shape. `fill` pushes some of a row's entries.
+    pub(super) fn subset(&self, fill: impl Fn(usize, &mut Block) + Sync + Send) -> Self {
+        let size = |rows: Range<usize>| (rows.len(), (self.starts[rows.end] - self.starts[rows.start]) as usize);
+        let sizes: Vec<_> = self.row_blocks().map(size).collect();
+        let mut subset = Self::with_room(self.rows(), self.columns, self.nonzeros());
+        let fill = |(rows, mut block): (Range<usize>, Block)| {
+            for row in rows {
                 fill(row, &mut block);
                 block.end_row();
             }
-            block
+            block.used
         };
-        Self::stack(columns, (0..rows.div_ceil(ROWS_PER_BLOCK)).into_par_iter().map(block).collect())
+        let used: Vec<_> = self.row_blocks().zip(subset.blocks(&sizes)).map(fill).collect();
+        subset.close_gaps(&sizes, &used)
+    }
+
+    fn row_blocks(&self) -> impl IndexedParallelIterator<Item = Range<usize>> {
+        (0..self.rows())
+            .into_par_iter()
+            .step_by(ROWS_PER_BLOCK)
+            .map(|first| first..self.rows().min(first + ROWS_PER_BLOCK))
+    }
+
+    /// The rows that have an entry, in order.
+    pub(super) fn used_rows(&self) -> Vec<u32> {
+        let used = |rows: Range<usize>| rows.filter(|&row| !self.range(row).is_empty());
+        let counts: Vec<_> = self.row_blocks().map(|rows| used(rows).count()).collect();
+        let mut all = vec![0; counts.iter().sum()];
+        self.row_blocks().zip(carve(&mut all, counts)).for_each(|(rows, own)| {
+            own.iter_mut().zip(used(rows)).for_each(|(own, row)| *own = row as u32);
+        });
+        all
     }
 
     /// The same shape, with the entries that `keep` wants, by their row, index and value.
@@ -27,7 +106,7 @@ impl SparseRows {
         if self.count(|row, index, value| !keep(row, index, value)) == 0 {
             return self;
         }
-        Self::build(self.rows(), self.columns, |row, block| {
+        self.subset(|row, block| {
             self.entries(row)
                 .filter(|&(index, value)| keep(row, index, value))
                 .for_each(|(index, value)| block.push(index, value));
@@ -36,7 +115,7 @@ impl SparseRows {
 
     pub(super) fn count(&self, counts: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
         let in_row = |row| self.entries(row).filter(|&(index, value)| counts(row, index, value)).count() as u64;
-        (0..self.rows()).into_par_iter().map(in_row).sum()
+        self.row_blocks().map(|rows| rows.map(in_row).sum::<u64>()).sum()
     }
 
     pub(super) fn entries(&self, row: usize) -> impl Iterator<Item = (u32, f32)> {
@@ -57,28 +136,4 @@ impl SparseRows {
         });
         used.into_iter().map(AtomicBool::into_inner).collect()
     }
-
-    /// One block of rows under another.
-    pub(super) fn stack(columns: usize, blocks: Vec<Self>) -> Self {
-        let (rows, nonzeros) = (blocks.iter().map(Self::rows).sum::<usize>(), blocks.iter().map(Self::nonzeros).sum());
-        let mut whole =
-            Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] };
-        let (mut ends, mut indices, mut values) =
-            (&mut whole.starts[1..], &mut whole.indices[..], &mut whole.values[..]);
-        let mut places = Vec::new();
-        for block in &blocks {
-            let (before, own) = ((nonzeros - indices.len()) as u64, block.nonzeros());
-            places.push((before, take(&mut ends, block.rows()), take(&mut indices, own), take(&mut values, own)));
-        }
-        blocks.into_par_iter().zip(places).for_each(|(block, (before, ends, indices, values))| {
-            ends.iter_mut().zip(&block.starts[1..]).for_each(|(end, own)| *end = before + own);
-            indices.copy_from_slice(&block.indices);
-            values.copy_from_slice(&block.values);
-        });
-        whole
-    }
-}
-
-fn take<'a, T>(rest: &mut &'a mut [T], count: usize) -> &'a mut [T] {
-    rest.split_off_mut(..count).unwrap_or_default()
 }

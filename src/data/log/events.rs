@@ -113,14 +113,14 @@ impl Reader {
 
     pub fn finish(self) -> Read {
         let mut events = self.events;
-        let mut fill = |column: IdColumn, field: fn(&mut Events) -> &mut Vec<u32>| {
-            let (names, pieces) = column.finish();
+        let ((users, user_pieces), (items, item_pieces)) = rayon::join(|| self.users.finish(), || self.items.finish());
+        let (labels, label_pieces) = self.labels.finish();
+        let mut fill = |pieces: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
             events.iter_mut().zip(pieces).for_each(|(events, piece)| *field(events) = piece);
-            names
         };
-        let users = fill(self.users, |events| &mut events.users);
-        let items = fill(self.items, |events| &mut events.items);
-        let labels = fill(self.labels, |events| &mut events.labels);
+        fill(user_pieces, |events| &mut events.users);
+        fill(item_pieces, |events| &mut events.items);
+        fill(label_pieces, |events| &mut events.labels);
         Read { users, items, labels, events }
     }
 }

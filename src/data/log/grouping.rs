@@ -37,61 +37,74 @@ where
             }
             let rows = events.users.iter().enumerate();
             let rows = rows.map(|(row, &user)| (user as usize >> shift, (user, of_row(events, row))));
-            Either::Right(Buckets::sort(BLOCKS, rows))
+            let mut by_block = Buckets::default();
+            by_block.refill(BLOCKS, rows);
+            Either::Right(by_block)
         };
         let runs = events.map(group).collect();
         Self { users, shift, of_row, runs }
     }
 
-    /// Visits every user in order within each block, with their rows in any order. `start` is told the block's rows.
-    pub fn fold<Block: Send>(
-        self,
-        start: impl Fn(usize) -> Block + Sync + Send,
-        visit: impl Fn(&mut Block, usize, &mut [T]) + Sync + Send,
-    ) -> Vec<Block> {
-        let fold = |index: usize| {
-            let first = index << self.shift;
-            let users = (self.users - first).min(1 << self.shift);
-            let rows = self.runs.iter().flat_map(|run| match run {
-                Either::Left(events) => Either::Left(self.rows_of(events.borrow(), first..first + users)),
-                Either::Right(buckets) => Either::Right(buckets.sorted[buckets.range(index)].iter().copied()),
-            });
-            let mut by_user = Buckets::sort(users, rows.map(|(user, row)| (user as usize - first, row)));
-            let mut block = start(by_user.sorted.len());
-            for user in 0..users {
-                let rows = by_user.range(user);
-                visit(&mut block, first + user, &mut by_user.sorted[rows]);
-            }
-            block
-        };
-        let blocks = (0..self.users.div_ceil(1 << self.shift)).into_par_iter().with_max_len(1).map(fold).collect();
-        self.runs.into_par_iter().for_each(drop);
-        blocks
+    /// The users and the rows of each block.
+    pub fn sizes(&self) -> Vec<(usize, usize)> {
+        let rows = |block| self.rows_in(block).map(|rows| rows.len()).sum();
+        (0..self.users.div_ceil(1 << self.shift))
+            .into_par_iter()
+            .map(|block| (self.users_of(block).len(), rows(block)))
+            .collect()
     }
 
-    fn rows_of(&self, events: &Events, users: Range<usize>) -> impl Iterator<Item = (u32, T)> + Clone {
+    /// Visits every user in order within each block, with their rows in any order.
+    pub fn visit<Block: Send>(self, blocks: &mut [Block], visit: impl Fn(&mut Block, usize, &mut [T]) + Sync + Send) {
+        blocks.par_iter_mut().enumerate().with_max_len(4).for_each_init(Buckets::default, |by_user, (index, block)| {
+            let users = self.users_of(index);
+            let rows = self.rows_in(index).flatten().map(|(user, row)| (user as usize - users.start, row));
+            by_user.refill(users.len(), rows);
+            for user in users.clone() {
+                let rows = by_user.range(user - users.start);
+                visit(block, user, &mut by_user.sorted[rows]);
+            }
+        });
+        self.runs.into_par_iter().for_each(drop);
+    }
+
+    fn users_of(&self, block: usize) -> Range<usize> {
+        block << self.shift..self.users.min((block + 1) << self.shift)
+    }
+
+    /// Run by run.
+    fn rows_in(&self, block: usize) -> impl Iterator<Item = impl ExactSizeIterator<Item = (u32, T)> + Clone> + Clone {
+        self.runs.iter().map(move |run| match run {
+            Either::Left(events) => Either::Left(self.rows_of(events.borrow(), self.users_of(block))),
+            Either::Right(buckets) => Either::Right(buckets.sorted[buckets.range(block)].iter().copied()),
+        })
+    }
+
+    fn rows_of(&self, events: &Events, users: Range<usize>) -> impl ExactSizeIterator<Item = (u32, T)> + Clone {
         let [first, end] =
             [users.start, users.end].map(|user| events.users.partition_point(|&own| (own as usize) < user));
         (first..end).map(move |row| (events.users[row], (self.of_row)(events, row)))
     }
 }
 
+#[derive(Default)]
 struct Buckets<T> {
     sorted: Vec<T>,
     ends: Vec<usize>,
 }
 
 impl<T: Copy + Default> Buckets<T> {
-    fn sort(buckets: usize, entries: impl Iterator<Item = (usize, T)> + Clone) -> Self {
-        let mut next = vec![0; buckets];
+    fn refill(&mut self, buckets: usize, entries: impl Iterator<Item = (usize, T)> + Clone) {
+        let Self { sorted, ends: next } = self;
+        next.clear();
+        next.resize(buckets, 0);
         entries.clone().for_each(|(bucket, _)| next[bucket] += 1);
         let total = next.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
-        let mut sorted = vec![T::default(); total];
+        sorted.resize(total, T::default());
         entries.for_each(|(bucket, entry)| {
             sorted[next[bucket]] = entry;
             next[bucket] += 1;
         });
-        Self { sorted, ends: next }
     }
 
     fn range(&self, bucket: usize) -> Range<usize> {

@@ -28,7 +28,9 @@ pub fn cut_of_all(events: &[Events], share: f64) -> Option<i64> {
 /// Likewise for each user.
 pub fn cut_of_each(events: &[Events], users: usize, share: f64) -> Vec<Option<i64>> {
     let times = Grouped::new(events.par_iter(), users, |events, row| events.times[row]);
-    times.fold(|_| Vec::new(), |cuts, _, times| cuts.push(cut(times, share))).concat()
+    let mut cuts = vec![Vec::new(); times.sizes().len()];
+    times.visit(&mut cuts, |cuts, _, times| cuts.push(cut(times, share)));
+    cuts.concat()
 }
 
 /// At least the latest time validates, and the earliest never does: `None` when they are the same.
@@ -57,7 +59,7 @@ pub fn by_time(events: Vec<Events>, cut: impl Fn(usize) -> Option<i64> + Sync + 
 pub fn at_random(pairs: &SparseRows, users: &Names, items: &Names, config: &Config) -> SparseRows {
     let (stream, are_ratings) = (Stream::new(config.seed, Purpose::Split), config.has_ratings());
     let keys: Vec<_> = (0..items.len()).into_par_iter().map(|item| items.key(item)).collect();
-    SparseRows::build(pairs.rows(), pairs.columns, |user, held| {
+    pairs.subset(|user, held| {
         let stream = stream.fork(users.key(user));
         let candidates = || pairs.entries(user).filter(|&(_, value)| are_ratings || value > 0.0);
         let (count, chance) = (candidates().count(), (stream.key() >> 11) as f64 / (1_u64 << 53) as f64);

@@ -129,7 +129,8 @@ fn plain_whole(text: &str) -> Option<i64> {
 
 /// [`MISSING`] stays as it is.
 pub fn recode(codes: &mut [u32], new: &[u32]) {
-    codes.par_iter_mut().with_min_len(PER_TASK).for_each(|code| *code = *new.get(*code as usize).unwrap_or(&MISSING));
+    let recode = |code: &mut u32| *code = *new.get(*code as usize).unwrap_or(&MISSING);
+    codes.par_chunks_mut(PER_TASK).for_each(|codes| codes.iter_mut().for_each(recode));
 }
 
 /// The distinct whole numbers in order, and the pieces with positions in their place.
@@ -137,8 +138,10 @@ fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
     let present = Present::of(&pieces);
     let wholes = present.as_ref().map_or_else(|| distinct(&pieces), Present::wholes);
     let search = |id: i64| wholes.binary_search(&id).map_or(MISSING, |position| position as u32);
+    let are_positions = wholes.first() == Some(&0) && wholes.last() == Some(&(wholes.len() as i64 - 1));
     let positions = |piece| match piece {
         Piece::Text(codes) => codes,
+        Piece::Small(ids) if are_positions => ids,
         Piece::Wide(ids) => ids.par_iter().map(|&id| search(id)).collect(),
         Piece::Small(mut ids) => {
             let position = |id: u32| present.as_ref().map_or_else(|| search(id.into()), |present| present.position(id));
@@ -243,7 +246,7 @@ impl Names {
 
     pub fn ids(&self, positions: &[u32]) -> Ids {
         let spell = |positions: &[u32]| {
-            let mut ids = Ids::default();
+            let mut ids = Ids { text: String::new(), ends: Vec::with_capacity(positions.len()) };
             for &position in positions {
                 match self {
                     Self::Wholes(wholes) => write!(ids.text, "{}", wholes[position as usize]).unwrap_or_default(),

@@ -47,31 +47,36 @@ pub fn combine(
     watch(Step::Summing.at(0, 3))?;
     let grouped = Grouped::new(events.into_par_iter(), users, |events, row| (events.items[row], events.value(row)));
     watch(Step::Summing.at(1, 3))?;
-    let blocks = grouped.fold(
-        |rows| (SparseRows::with_room(items, rows), (0_u64, Vec::new())),
-        |(block, (cancelled, repeated)), user, rows| {
-            if rows.is_sorted_by(|a, b| a.0 < b.0) && rows.iter().all(|row| row.1 != 0.0) {
-                block.indices.extend(rows.iter().map(|row| row.0));
-                block.values.extend(rows.iter().map(|row| row.1));
-                return block.end_row();
-            }
-            // Values are added in an order of their own, so that the file's order cannot round them.
+    let sizes = grouped.sizes();
+    let rows = sizes.iter().map(|size| size.1).sum();
+    let mut pairs = SparseRows::with_room(users, items, rows);
+    let mut blocks = Vec::from_iter(pairs.blocks(&sizes).into_iter().map(|block| (block, 0_u64, Vec::new())));
+    grouped.visit(&mut blocks, |(block, cancelled, repeated), user, rows| {
+        // Values are added in an order of their own, so that the file's order cannot round them.
+        if !rows.is_sorted_by(|a, b| a.0 < b.0) {
             rows.sort_unstable_by_key(|&(item, value)| u64::from(item) << 32 | u64::from(value.to_bits()));
-            for repeats in rows.chunk_by(|a, b| a.0 == b.0) {
-                repeated.extend((repeats.len() > 1).then(|| [user as u32, repeats[0].0, (repeats.len() - 1) as u32]));
-                let values = || repeats.iter().map(|&(_, value)| f64::from(value));
-                match values().sum::<f64>() {
-                    sum if are_ratings => block.push(repeats[0].0, (sum / repeats.len() as f64) as f32 + 0.0),
-                    sum if sum == 0.0 || (repeats.len() > 1 && sum.abs() <= rounding(values())) => *cancelled += 1,
-                    sum => block.push(repeats[0].0, sum as f32),
-                }
+        }
+        for repeats in rows.chunk_by(|a, b| a.0 == b.0) {
+            if let [(item, value)] = *repeats
+                && value != 0.0
+            {
+                block.push(item, value);
+                continue;
             }
-            block.end_row();
-        },
-    );
+            repeated.extend((repeats.len() > 1).then(|| [user as u32, repeats[0].0, (repeats.len() - 1) as u32]));
+            let values = || repeats.iter().map(|&(_, value)| f64::from(value));
+            match values().sum::<f64>() {
+                sum if are_ratings => block.push(repeats[0].0, (sum / repeats.len() as f64) as f32 + 0.0),
+                sum if sum.abs() <= rounding(values()) => *cancelled += 1,
+                sum => block.push(repeats[0].0, sum as f32),
+            }
+        }
+        block.end_row();
+    });
     watch(Step::Summing.at(2, 3))?;
-    let (blocks, (cancelled, repeated)): (_, (Vec<u64>, _)) = blocks.into_iter().unzip();
-    Ok((SparseRows::stack(items, blocks), Tally { cancelled: cancelled.iter().sum(), repeated }))
+    let cancelled = blocks.iter().map(|block| block.1).sum();
+    let (used, repeated): (Vec<_>, _) = blocks.into_iter().map(|(block, _, repeated)| (block.used, repeated)).unzip();
+    Ok((pairs.close_gaps(&sizes, &used), Tally { cancelled, repeated }))
 }
 
 /// How far from 0 the sum of values that cancel may be, as 0.1 + 0.2 - 0.3 is.

@@ -34,25 +34,14 @@ impl SparseRows {
         columns: usize,
         rows: impl IntoIterator<Item = Row>,
     ) -> Self {
-        let mut matrix = Self::with_room(columns, 0);
+        let mut matrix = Self { columns, starts: vec![0], indices: Vec::new(), values: Vec::new() };
         for row in rows {
-            row.into_iter().for_each(|(index, value)| matrix.push(index, value));
-            matrix.end_row();
+            for (index, value) in row {
+                matrix.indices.push(index);
+                matrix.values.push(value);
+            }
+            matrix.starts.push(matrix.indices.len() as u64);
         }
         matrix
-    }
-
-    /// It has no rows yet.
-    pub(super) fn with_room(columns: usize, nonzeros: usize) -> Self {
-        Self { columns, starts: vec![0], indices: Vec::with_capacity(nonzeros), values: Vec::with_capacity(nonzeros) }
-    }
-
-    pub(super) fn push(&mut self, index: u32, value: f32) {
-        self.indices.push(index);
-        self.values.push(value);
-    }
-
-    pub(super) fn end_row(&mut self) {
-        self.starts.push(self.indices.len() as u64);
     }
 }

@@ -52,6 +52,10 @@ impl Frontier {
         wanted
     }
 
+    pub fn accepted(&self, shape: &Shape) -> usize {
+        (shape.max_leaves - 1 - self.splits_left) as usize
+    }
+
     /// The leaves that have a split whose turn never came.
     pub fn unused(&self) -> impl Iterator<Item = NodeId> {
         self.leaves.iter().map(|leaf| leaf.open.id)

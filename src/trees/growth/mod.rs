@@ -120,7 +120,8 @@ impl Grower {
         loop {
             let mut parents = Vec::new();
             for (frontier, expanded) in &mut trees {
-                let guesses_left = (self.shape.max_leaves as usize).saturating_sub(*expanded);
+                let guesses_left =
+                    (self.shape.max_leaves as usize + frontier.accepted(&self.shape)).saturating_sub(*expanded);
                 let wanted = frontier.advance(
                     &self.known,
                     &self.shape,

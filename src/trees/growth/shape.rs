@@ -44,8 +44,8 @@ impl Shape {
         self.max_depth == 0 || depth + 1 < self.max_depth
     }
 
-    /// The most histograms that one tree holds at once. Best-first growth stops guessing once it
-    /// has expanded `max_leaves` nodes, and needs fewer than as many again to finish.
+    /// The most histograms that one tree holds at once. Best-first growth expands fewer than
+    /// `max_leaves` nodes in their turn, and never has more than as many guesses waiting for theirs.
     pub fn widest(&self) -> usize {
         let by_depth = if (1..=32).contains(&self.max_depth) { 1 << (self.max_depth - 1) } else { usize::MAX };
         let by_leaves = if self.max_leaves > 0 { 2 * self.max_leaves as usize } else { usize::MAX };

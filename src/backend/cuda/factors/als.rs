@@ -19,6 +19,8 @@ use crate::progress::Side;
 /// A longer row is cut into pieces.
 pub const LONGEST_SHORT_ROW: usize = 128;
 pub const LONGEST_PIECE: usize = 256;
+/// The rows that a thread buckets at a time.
+const SHARE_ROWS: usize = 1 << 18;
 
 pub fn pieces(length: usize) -> usize {
     length.div_ceil(LONGEST_PIECE).max(1)
@@ -63,16 +65,21 @@ impl Rows {
 
 /// The short rows, longest first, and the long ones with their pieces.
 pub fn bucket(pairs: &SparseRows) -> (Vec<u32>, Vec<LongRow>, Vec<Piece>) {
-    let mut by_length = vec![Vec::new(); LONGEST_SHORT_ROW + 1];
-    let (mut long, mut all_pieces) = (Vec::new(), Vec::new());
-    for row in 0..pairs.rows() {
-        let range = pairs.range(row);
-        if let Some(alike) = by_length.get_mut(range.len()) {
-            alike.push(row as u32);
-            continue;
+    // Each share's rows by length, with all the long ones last.
+    let sort = |first: usize| {
+        let mut by_length = vec![Vec::new(); LONGEST_SHORT_ROW + 2];
+        for row in first..pairs.rows().min(first + SHARE_ROWS) {
+            by_length[pairs.range(row).len().min(LONGEST_SHORT_ROW + 1)].push(row as u32);
         }
+        by_length
+    };
+    let shares: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(SHARE_ROWS).map(sort).collect();
+    let of_length = |length: usize| shares.iter().map(move |share| share[length].as_slice());
+    let (mut long, mut all_pieces) = (Vec::new(), Vec::new());
+    for &row in of_length(LONGEST_SHORT_ROW + 1).flatten() {
+        let range = pairs.range(row as usize);
         let (count, slot) = (pieces(range.len()), long.len() as u32);
-        long.push(LongRow { row: row as u32, first_piece: all_pieces.len() as u32, pieces: count as u32 });
+        long.push(LongRow { row, first_piece: all_pieces.len() as u32, pieces: count as u32 });
         for piece in 0..count {
             let [begin, end] = [piece, piece + 1].map(|at| range.start + range.len() * at / count);
             all_pieces.push(Piece {
@@ -85,8 +92,7 @@ pub fn bucket(pairs: &SparseRows) -> (Vec<u32>, Vec<LongRow>, Vec<Piece>) {
         }
     }
     all_pieces.par_sort_by_cached_key(|piece| pairs.indices[piece.begin as usize]);
-    by_length.reverse();
-    (by_length.concat(), long, all_pieces)
+    (Vec::from_iter((0..=LONGEST_SHORT_ROW).rev().flat_map(of_length)).concat(), long, all_pieces)
 }
 
 pub struct CudaAls {

@@ -24,7 +24,7 @@ pub struct CudaSizes;
 impl Sizes for CudaSizes {
     fn habits(&self) -> Habits {
         // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
-        Habits { rounds_in_flight: 4, lookahead: 0.5, page_rows: 1 << 30, streams: Streams::IfShort }
+        Habits { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
     }
 
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {

@@ -1,0 +1,45 @@
+//! The system's allocator, asking for huge pages under large blocks. Many Linux machines give them only
+//! when asked, and the first touch of each small page is a large part of loading and preparing.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+const LARGE_BYTES: usize = 8 << 20;
+
+pub struct HugePages;
+
+fn advised(block: *mut u8, bytes: usize) -> *mut u8 {
+    if bytes >= LARGE_BYTES && !block.is_null() {
+        // The whole of each page, so that the mapping stays in one piece and can still be grown in place.
+        // SAFETY: the pages are mapped, and this advice changes nothing in them. A refusal does no harm.
+        unsafe {
+            let before = block as usize % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(block.wrapping_sub(before).cast(), before + bytes, libc::MADV_HUGEPAGE);
+        }
+    }
+    block
+}
+
+// SAFETY: each call is passed to `System` as it came.
+unsafe impl GlobalAlloc for HugePages {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        advised(unsafe { System.alloc(layout) }, layout.size())
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        advised(unsafe { System.alloc_zeroed(layout) }, layout.size())
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        // SAFETY: as above.
+        advised(unsafe { System.realloc(block, layout, bytes) }, bytes)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
