@@ -32,6 +32,22 @@ pub enum Progress {
     Products(Products),
     /// Not from the trainer: the worker adds these as time passes.
     Measured(Measured),
+    /// On several ranks: about once a second, and after the last round.
+    Ranks(Vec<RankLoad>),
+}
+
+/// One rank's work. Its times and its traffic count from the first round.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RankLoad {
+    /// Training and validation rows.
+    pub rows: u64,
+    pub peak_bytes: u64,
+    /// For the slowest rank to come to an exchange.
+    pub wait_seconds: f64,
+    pub exchange_seconds: f64,
+    /// The size of what was summed. The network carries about twice that for each rank.
+    pub exchanged_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -127,6 +127,8 @@ impl RunView {
                 Progress::Round(round) => self.add(round),
                 Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
                 Progress::Measured(measured) => self.observe(time, measured),
+                // The record has the latest of these.
+                Progress::Ranks(_) => {}
                 Progress::Sample(sample) => {
                     self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());
                     self.book(time, sample.memory.clone());

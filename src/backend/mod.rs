@@ -5,6 +5,7 @@ mod cpu;
 mod cuda;
 mod host;
 mod offer;
+mod ranks;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,8 @@ mod tests;
 pub use checks::Check;
 pub use cuda::{Card, survey};
 pub use offer::{Extent, Offer, outline_table};
+pub use ranks::{Station, local_ranks};
+pub use session::DeviceInfo;
 pub use session::Session;
 
 /// A back end, which trains every kind of model.

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use super::cuda::{self, Card};
+use super::ranks::on_each_gpu;
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
 use crate::config::{Config, DeviceChoice, ModelKind};
@@ -52,6 +53,7 @@ impl Offer {
             DeviceChoice::Cpu => host(),
             DeviceChoice::Auto => gpu(None).or_else(|_| host()),
             DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu),
+            DeviceChoice::Several(gpus) => gpu(gpus.first()).map_err(no_gpu),
         }
     }
 
@@ -133,7 +135,7 @@ impl Offer {
     fn footprint_if(&self, streams: Streams, data: &Extent, config: &Config, room: u64) -> Footprint {
         match data {
             Extent::Table(table) if self.is_gpu() => {
-                table.footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
+                on_each_gpu(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
             }
             Extent::Table(table) => table.footprint(&cpu::trees::sizes::CpuSizes, config, room),
             Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
@@ -162,6 +164,13 @@ impl Offer {
 fn cards() -> Result<&'static [Card], String> {
     static CARDS: OnceLock<Result<Vec<Card>, String>> = OnceLock::new();
     CARDS.get_or_init(|| cuda::survey().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
+}
+
+/// Their ordinals, or why there are none.
+pub(super) fn usable_gpus() -> Result<Vec<usize>, String> {
+    let cards = cards()?;
+    choose(cards, None, |_| None)?;
+    Ok(cards.iter().filter(|card| card.is_supported()).map(|card| card.ordinal).collect())
 }
 
 fn host_free_bytes(machine: &Snapshot) -> Option<u64> {

@@ -8,6 +8,7 @@ use super::checks::{self, Check};
 use super::cpu::Cpu;
 use super::cuda::{self, Card, Cuda};
 use super::{Device, Offer};
+use crate::cluster::Team;
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
 use crate::error::{Error, Result};
@@ -40,7 +41,10 @@ pub struct DeviceInfo {
 
 /// An open device, which can train one run after another.
 pub struct Session {
-    info: DeviceInfo,
+    pub(super) info: DeviceInfo,
+    pub team: Team,
+    /// This rank's part of the device's memory.
+    pub(super) most_bytes: u64,
     gpu: Option<Cuda>,
     /// The ledger that was used last.
     latest: Mutex<Option<Ledger>>,
@@ -52,6 +56,7 @@ impl Session {
             DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
             DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
             DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu),
+            DeviceChoice::Several(gpus) => Self::on_gpu(gpus.first()).map_err(no_gpu),
         }
     }
 
@@ -59,7 +64,7 @@ impl Session {
         let name = cpu_name();
         let total_bytes = host_memory()?.total;
         let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
-        Ok(Self { info, gpu: None, latest: Mutex::default() })
+        Ok(Self { info, gpu: None, latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
     }
 
     /// The error is a clause that says what is missing.
@@ -74,7 +79,7 @@ impl Session {
         let gpu = gpu.map_err(|error| format!("{id} did not open: {error}"))?;
         let Card { name, uuid, total_bytes, .. } = card.clone();
         let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
-        Ok(Self { info, gpu: Some(gpu), latest: Mutex::default() })
+        Ok(Self { info, gpu: Some(gpu), latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -180,7 +185,7 @@ impl Session {
     }
 
     fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
-        Ok(Ledger::new(self.offer()?.within(budget))).inspect(|ledger| self.note(ledger))
+        Ok(Ledger::new(self.offer()?.within(budget).min(self.most_bytes))).inspect(|ledger| self.note(ledger))
     }
 
     fn note(&self, ledger: &Ledger) {

@@ -15,6 +15,7 @@ mod plan;
 mod predict;
 mod progress_bar;
 mod queue;
+mod ranks;
 mod recommend;
 mod refit;
 mod replay;
@@ -80,6 +81,9 @@ struct Context {
     /// Print one JSON document on stdout, and nothing else there
     #[arg(long, global = true)]
     json: bool,
+    /// The ranks that a launcher has started, of which this is rank 0.
+    #[arg(skip)]
+    team: Option<crate::cluster::Team>,
 }
 
 impl Context {
@@ -125,15 +129,21 @@ enum Command {
     Worker {
         id: String,
     },
+    #[command(name = run::RANK_COMMAND, hide = true)]
+    Rank {
+        id: String,
+    },
 }
 
 /// Runs the `hothouse` command with this process's arguments.
 pub fn main() -> ExitCode {
-    parse().and_then(dispatch).unwrap_or_else(|error| {
-        let label = if error == Error::Interrupted { "" } else { "error: " };
-        output::note(&format!("{label}{error}"));
-        ExitCode::from(error.exit_code())
-    })
+    parse().and_then(ranks::dispatch).unwrap_or_else(report)
+}
+
+fn report(error: Error) -> ExitCode {
+    let label = if error == Error::Interrupted { "" } else { "error: " };
+    output::note(&format!("{label}{error}"));
+    ExitCode::from(error.exit_code())
 }
 
 fn parse() -> Result<Cli> {
@@ -191,6 +201,7 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Completions(args) => manual::completions(args)?,
         Command::Man(args) => manual::man(args)?,
         Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
+        Command::Rank { id } => run::lead_ranks(&context.store()?, &id, context.team.as_ref())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -36,7 +36,8 @@ impl Watcher for Bar {
     }
 
     fn opened(&mut self, record: &Record) {
-        output::note(&format!("Training on {}", show::device(record).unwrap_or_default()));
+        let ranks = record.ranks.filter(|&ranks| ranks > 1).map(|ranks| format!("{ranks} ranks, the first on "));
+        output::note(&format!("Training on {}{}", ranks.unwrap_or_default(), show::device(record).unwrap_or_default()));
     }
 
     fn reading(&mut self, tick: Tick) {

@@ -35,6 +35,7 @@ pub fn run(mut args: Args, context: &Context) -> Result<()> {
     if !is_sweep(&id) {
         return train::start(store.create_resume(&id, &args.set)?, args.detach, context);
     }
+    context.check_alone("a sweep")?;
     if !args.set.is_empty() {
         return Err(Error::input(format!(
             "sweep {id} goes on with the settings that it has. To change one, start another sweep, or resume a trial"

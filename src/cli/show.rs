@@ -76,6 +76,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("log", (run.status == Status::Died).then(log).flatten()),
         ("next", is_broken_off.then(|| format!("hothouse resume {}", run.sweep.as_ref().unwrap_or(&run.id)))),
         ("device", device(run)),
+        ("ranks", ranks(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
         ("kind", kind(run)),
@@ -102,7 +103,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     ];
     // Only these have lines of their own: in any other, a line break is the user's text.
     let lines = |(label, fact): (&'static str, Option<String>)| match (label, fact) {
-        ("parts" | "folds", Some(fact)) => {
+        ("parts" | "folds" | "ranks", Some(fact)) => {
             [label].into_iter().chain(repeat("")).zip(fact.lines().map(str::to_owned)).collect()
         }
         (_, fact) => Vec::from_iter(fact.map(|fact| (label, fact))),
@@ -123,6 +124,12 @@ fn status(run: &Record) -> String {
         status += &format!(" (pid {pid})");
     }
     status
+}
+
+fn ranks(run: &Record) -> Option<String> {
+    let lines =
+        Vec::from_iter(run.per_rank.iter().enumerate().map(|(number, rank)| format!("{number}: {}", rank.words())));
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn rows(run: &Record) -> Option<String> {

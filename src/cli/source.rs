@@ -23,7 +23,7 @@ pub struct Source {
     /// For a log: a column of quantities or ratings
     #[arg(long, value_name = "COL")]
     value: Option<String>,
-    /// auto, cpu, cuda or cuda:N
+    /// auto, cpu, cuda, cuda:N, or for trees several GPUs: cuda:0,1 or cuda:all
     #[arg(long)]
     device: Option<String>,
     /// Start from a set of model settings, which --set overrides

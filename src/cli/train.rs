@@ -38,6 +38,9 @@ pub fn start(run: NewRun, detach: bool, context: &Context) -> Result<()> {
     if !detach {
         return in_foreground(run, context).map(drop);
     }
+    if let Err(refusal) = context.check_alone("--detach") {
+        return Err(run.refuse(refusal));
+    }
     let record = run.detach_when_started()?;
     show::print(&record, context)?;
     if record.status.is_active() {
@@ -48,7 +51,7 @@ pub fn start(run: NewRun, detach: bool, context: &Context) -> Result<()> {
 
 /// Trains with a progress bar, and prints the run even if it was interrupted.
 pub fn in_foreground(run: NewRun, context: &Context) -> Result<Record> {
-    let trained = run.train_here(&mut Bar::new())?;
+    let trained = run.train_here(context.team.as_ref(), &mut Bar::new())?;
     show::print(&trained.record, context)?;
     if trained.interrupted { Err(Error::Interrupted) } else { Ok(trained.record) }
 }

@@ -2,9 +2,19 @@
 //!
 //! All that ranks tell each other is a sum of integers, so a transport has one method to provide.
 
+mod job;
+mod launcher;
+mod link;
+mod mpi;
 mod team;
+#[cfg(test)]
+mod threads;
 
+pub use job::{Job, host_name};
+pub use launcher::{Launch, MPI_VARIABLE};
 pub use team::{Team, Traffic};
+#[cfg(test)]
+pub use threads::on_ranks;
 
 use crate::error::Result;
 

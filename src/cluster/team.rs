@@ -108,9 +108,17 @@ impl Team {
 
     /// As [`Team::gather`], for anything small or seldom.
     pub fn exchange<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        let garbled = |error| Error::other(format!("the ranks do not understand each other: {error}"));
         let all = self.gather(&serde_json::to_vec(value).map_err(garbled)?)?;
         all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled)).collect()
+    }
+
+    /// For rank 0, while the others [`Team::hear`].
+    pub fn tell(&self, value: &impl Serialize) -> Result<()> {
+        if self.is_alone() { Ok(()) } else { self.gather(&serde_json::to_vec(value).map_err(garbled)?).map(drop) }
+    }
+
+    pub fn hear<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(garbled)
     }
 
     /// Makes the other ranks' exchanges fail with `error` until they have all retreated too. Then the
@@ -193,4 +201,35 @@ fn first_excuse(excuses: &[Vec<u8>]) -> Option<Error> {
 
 fn out_of_step() -> Error {
     Error::other("the ranks have fallen out of step. Check that they all run the same build on the same data")
+}
+
+fn garbled(error: serde_json::Error) -> Error {
+    Error::other(format!("the ranks do not understand each other: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::on_ranks;
+
+    #[test]
+    fn shares_follow_each_other_and_values_of_any_length_come_back_in_order() {
+        let gathered = on_ranks(&[3, 0, 7], |team| team.gather(&Vec::from_iter(team.share_of(11).map(|at| at as u8))));
+        assert_eq!(gathered, vec![Ok(vec![vec![0, 1, 2], vec![], vec![3, 4, 5, 6, 7, 8, 9, 10]]); 3]);
+    }
+
+    #[test]
+    fn a_rank_that_fails_alone_ends_the_others_with_its_message() {
+        let ended = on_ranks(&[1; 3], |team| match team.rank() {
+            1 => Err(Error::input("row 7 is bad")),
+            _ => team.sum(&mut [1]).or_else(|_| team.sum(&mut [2])),
+        });
+        let told = Err(Error::input("rank 1: row 7 is bad"));
+        assert_eq!(ended, [told.clone(), Err(Error::input("row 7 is bad")), told]);
+    }
+
+    #[test]
+    fn ranks_that_ask_for_different_things_are_told_so() {
+        assert_eq!(on_ranks(&[1; 2], |team| team.sum(&mut vec![0; 1 + team.rank()])), vec![Err(out_of_step()); 2]);
+    }
 }

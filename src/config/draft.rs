@@ -27,6 +27,11 @@ impl Config {
         Draft::read(path)?.finish()
     }
 
+    /// Reads back what [`Config::to_toml`] wrote.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Draft::parse(text, Path::new("config.toml"))?.finish()
+    }
+
     /// Whether there is enough here to start a run.
     pub fn check(&self) -> Result<()> {
         if self.data.path.as_os_str().is_empty() {
@@ -165,12 +170,15 @@ impl Draft {
 
     fn read(path: &Path) -> Result<Self> {
         let path = files::expand_home(path);
-        let text = read_text(&path)?;
+        Self::parse(&read_text(&path)?, &path)
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self> {
         let place = |span: Option<std::ops::Range<usize>>| {
             let before = text.bytes().take(span.map_or(0, |span| span.start));
             format!("{}, line {}", path.display(), before.filter(|byte| *byte == b'\n').count() + 1)
         };
-        let document = Document::parse(text.as_str()).map_err(|error| {
+        let document = Document::parse(text).map_err(|error| {
             Error::input(format!("{}: this is not valid TOML: {}", place(error.span()), error.message()))
         })?;
         if let Some(format) = document.get("format") {
@@ -180,7 +188,7 @@ impl Draft {
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
             draft.give(&key, place(span), |_| Ok(item.clone().into_value().ok()))?;
         }
-        Ok(Self { file: (draft.flags, files::folder_of(&path).to_owned()), unknown: draft.unknown, ..Self::default() })
+        Ok(Self { file: (draft.flags, files::folder_of(path).to_owned()), unknown: draft.unknown, ..Self::default() })
     }
 
     fn give(

@@ -47,7 +47,9 @@ pub static SETTINGS: &[Setting] = settings! {
     seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
         "Decides the split and all sampling. The same seed gives the same model on one device, and the same trees on all.";
     device [device_type]: Device,
-        "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU.";
+        "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU. Several GPUs train trees together, over MPI.";
+    ranks [] for Trees: Optional(Whole::between(1, 1024)),
+        "Processes to start on this machine, which divide the rows and give the same model. Unset, one for each GPU that device names. Under mpirun or srun, the launcher decides.";
 
     data.path []: File,
         "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";

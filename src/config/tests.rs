@@ -79,7 +79,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("model.l2 = nan", "model.l2 must be auto or a number"),
         ("model.l2 = inf", "model.l2 must be auto or a number"),
         ("seed = -1", "seed must be a whole number from 0"),
-        ("device = 'cuda:x'", "must be auto, cpu, cuda or cuda:N"),
+        ("device = 'cuda:x'", "must be auto, cpu, cuda, cuda:N, a list"),
         ("memory.budget = 'lots'", "must be auto or a size such as 8GiB"),
         ("\ndevice = cuda", "line 2: this is not valid TOML"),
         ("novelty = 1\nformat = 2", "line 2: this config has format 2, from a newer Hothouse"),
@@ -232,4 +232,12 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_list_of_gpus_is_read_in_any_order_and_names_each_once() {
+    let read = |text: &str| text.parse::<DeviceChoice>().ok().map(|device| device.to_string());
+    assert_eq!(read("cuda:3, cuda:0,63").as_deref(), Some("cuda:0,3,63"));
+    assert_eq!(read("GPU:ALL").as_deref(), Some("cuda:all"));
+    assert_eq!(["cuda:0,0", "cuda:0,64", "cuda:0,", "cpu:0,1"].map(read), [const { None }; 4]);
 }

@@ -11,6 +11,8 @@ pub struct Config {
     pub name: Option<String>,
     pub seed: u64,
     pub device: DeviceChoice,
+    /// `None` is one for each GPU that `device` names.
+    pub ranks: Option<u32>,
     pub data: DataConfig,
     pub split: SplitConfig,
     pub model: ModelConfig,
@@ -26,6 +28,26 @@ pub enum DeviceChoice {
     Cpu,
     /// With no ordinal, the GPU that has the most free memory.
     Cuda(Option<usize>),
+    /// A rank for each.
+    Several(Gpus),
+}
+
+/// A bit for each GPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gpus(pub(super) u64);
+
+impl Gpus {
+    pub(super) const ALL: Self = Self(u64::MAX);
+
+    /// `None` for all that the machine has.
+    pub fn named(self) -> Option<Vec<usize>> {
+        (self != Self::ALL).then(|| (0..64).filter(|gpu| self.0 >> gpu & 1 == 1).collect())
+    }
+
+    /// For work that takes one device.
+    pub fn first(self) -> Option<usize> {
+        self.named()?.first().copied()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Default)]

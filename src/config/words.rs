@@ -6,7 +6,9 @@ use std::str::FromStr;
 use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
-use super::{ColumnUse, DeviceChoice, Feedback, Metric, ModelKind, Negatives, Similarity, SplitMethod, ValueTransform};
+use super::{
+    ColumnUse, DeviceChoice, Feedback, Gpus, Metric, ModelKind, Negatives, Similarity, SplitMethod, ValueTransform,
+};
 
 pub struct Words<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
@@ -137,11 +139,11 @@ impl Kind for Device {
     }
 
     fn range(&self) -> String {
-        "auto, cpu, cuda or cuda:N".to_owned()
+        "auto, cpu, cuda, cuda:N, a list such as cuda:0,1, or cuda:all".to_owned()
     }
 
     fn choices(&self) -> Vec<&'static str> {
-        vec!["auto", "cpu", "cuda"]
+        vec!["auto", "cpu", "cuda", "cuda:all"]
     }
 }
 
@@ -153,6 +155,14 @@ impl FromStr for DeviceChoice {
         let device = match word.split_once(':').map_or((word.as_str(), None), |(kind, n)| (kind, Some(n))) {
             ("auto", None) => Some(Self::Auto),
             ("cpu", None) => Some(Self::Cpu),
+            ("cuda" | "gpu", Some("all")) => Some(Self::Several(Gpus::ALL)),
+            ("cuda" | "gpu", Some(list)) if list.contains(',') => {
+                let add = |gpus: u64, gpu: &str| {
+                    let bit = 1u64.checked_shl(gpu.trim().trim_start_matches("cuda:").parse().ok()?)?;
+                    (gpus & bit == 0).then_some(gpus | bit)
+                };
+                list.split(',').try_fold(0, add).map(|gpus| Self::Several(Gpus(gpus)))
+            }
             ("cuda" | "gpu", ordinal) => ordinal.map(str::parse).transpose().ok().map(Self::Cuda),
             _ => None,
         };
@@ -167,6 +177,10 @@ impl fmt::Display for DeviceChoice {
             Self::Cpu => formatter.write_str("cpu"),
             Self::Cuda(None) => formatter.write_str("cuda"),
             Self::Cuda(Some(ordinal)) => write!(formatter, "cuda:{ordinal}"),
+            Self::Several(gpus) => {
+                let list = gpus.named().map(|named| Vec::from_iter(named.iter().map(usize::to_string)).join(","));
+                write!(formatter, "cuda:{}", list.as_deref().unwrap_or("all"))
+            }
         }
     }
 }

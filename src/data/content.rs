@@ -117,24 +117,39 @@ impl Content {
 
     /// What `b3sum` prints, with the pieces read and hashed in parallel.
     pub fn hash(&self, watch: Watch) -> Result<String> {
-        let hash = if self.len <= HASHED_PIECE {
-            blake3::hash(&self.read(0..self.len)?)
-        } else {
-            let starts: Vec<_> = (0..self.len).step_by(HASHED_PIECE as usize).collect();
-            let mut pieces = Vec::with_capacity(starts.len());
-            for starts in starts.chunks(PIECES_PER_TICK) {
+        Ok(Self::hash_of(&self.hash_pieces(0..self.pieces(), watch)?))
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.len.div_ceil(HASHED_PIECE).max(1) as usize
+    }
+
+    pub fn hash_pieces(&self, pieces: Range<usize>, watch: Watch) -> Result<Vec<ChainingValue>> {
+        let starts = Vec::from_iter(pieces.map(|piece| piece as u64 * HASHED_PIECE));
+        let mut hashes = Vec::with_capacity(starts.len());
+        for starts in starts.chunks(PIECES_PER_TICK) {
+            if self.pieces() > 1 {
                 watch(Step::Hashing.at(starts[0], self.len))?;
-                pieces.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
             }
-            let (left, right) = children(&pieces);
-            merge_subtrees_root(&left, &right, Mode::Hash)
-        };
-        self.check_unchanged()?;
-        Ok(hash.to_string())
+            hashes.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
+        }
+        self.check_unchanged().map(|()| hashes)
+    }
+
+    /// From the hashes of all of a file's pieces.
+    pub fn hash_of(pieces: &[ChainingValue]) -> String {
+        if let [whole] = pieces {
+            return blake3::Hash::from_bytes(*whole).to_string();
+        }
+        let (left, right) = children(pieces);
+        merge_subtrees_root(&left, &right, Mode::Hash).to_string()
     }
 
     fn hash_piece(&self, start: u64) -> Result<ChainingValue> {
         let bytes = self.read(start..start + HASHED_PIECE)?;
+        if self.pieces() == 1 {
+            return Ok(blake3::hash(&bytes).into());
+        }
         Ok(blake3::Hasher::new().set_input_offset(start).update(&bytes).finalize_non_root())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Field, Nonzeros, Recipe};
+use super::{Batch, Field, Nonzeros, Recipe, Share};
 use crate::config::Objective;
 use crate::error::Result;
 
@@ -59,6 +59,11 @@ pub trait BatchSource: Send + Sync {
     fn warnings(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// On one of several ranks, scans give the others' rows as skipped, if they give them at all.
+    fn share(&self) -> Option<Share> {
+        None
+    }
 }
 
 pub struct Dataset {
@@ -79,4 +84,11 @@ pub struct Dataset {
     pub queries: Option<Vec<u32>>,
     pub recipe: Recipe,
     pub source: Box<dyn BatchSource>,
+}
+
+impl Dataset {
+    /// The rows whose features this process reads. All else here is of the whole table.
+    pub fn share(&self) -> Share {
+        self.source.share().unwrap_or_else(|| Share::whole(self))
+    }
 }

@@ -1,6 +1,7 @@
 //! A dataset's features, which are read from its files each time that they are scanned.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::audit::Audit;
@@ -8,7 +9,7 @@ use super::convert::widen;
 use super::source::{Pick, Reading};
 use super::split::Side;
 use super::text::DecimalMark;
-use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Table, Values};
+use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values};
 use crate::error::Result;
 
 /// Features that take no more than this stay in memory after their first scan.
@@ -38,14 +39,15 @@ impl FeatureFile {
         other.widened.clone_from(&self.widened);
     }
 
-    fn scan(&self, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
-        if let Some(batches) = self.kept.get() {
+    fn scan(&self, rows: Range<usize>, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
+        let is_whole = rows.len() as u64 == self.table.rows();
+        if let Some(batches) = self.kept.get().filter(|_| is_whole) {
             self.table.check_unchanged()?;
             return batches.iter().try_for_each(visit);
         }
         let row_bytes: usize = self.picks.iter().map(|pick| pick.reading.bytes()).sum();
-        let mut kept = (self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
-        self.table.lend_picks(&self.picks, &mut |batch| {
+        let mut kept = (is_whole && self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
+        self.table.lend_rows(rows, &self.picks, &mut |batch| {
             for &at in &self.widened {
                 let narrow = std::mem::replace(&mut batch.columns[at], Values::F64(Vec::new()));
                 batch.columns[at] = widen(Cow::Owned(narrow), &Reading::Double(DecimalMark::Point)).into_owned();
@@ -66,30 +68,50 @@ impl FeatureFile {
 pub struct Features {
     /// Each with the side of every row.
     files: Vec<(Arc<FeatureFile>, Vec<Side>)>,
+    /// By file, the rows to read.
+    stretches: Vec<Vec<Range<usize>>>,
+    share: Option<Share>,
+    /// Whether all the training rows are in sparse files. They must all come the same way.
+    is_sparse: bool,
     /// It rides on the first scan, so that nothing is read for its sake.
     audit: Mutex<Option<Audit>>,
     warnings: OnceLock<Vec<String>>,
 }
 
 impl Features {
-    pub fn new(files: Vec<(Arc<FeatureFile>, Vec<Side>)>, audit: Option<Audit>) -> Self {
-        Self { files, audit: Mutex::new(audit), warnings: OnceLock::new() }
+    pub fn new(
+        files: Vec<Arc<FeatureFile>>,
+        mut sides: Vec<Vec<Side>>,
+        audit: Option<Audit>,
+        share: Option<Share>,
+    ) -> Self {
+        let is_sparse =
+            files.iter().zip(&sides).all(|(file, sides)| file.table.is_sparse() || !sides.contains(&Side::Train));
+        let stretches = match &share {
+            Some(share) => share.claim(&mut sides),
+            None => sides.iter().map(|sides| Vec::from_iter(std::iter::once(0..sides.len()))).collect(),
+        };
+        let files = files.into_iter().zip(sides).collect();
+        Self { files, stretches, share, is_sparse, audit: Mutex::new(audit), warnings: OnceLock::new() }
     }
 
     fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
-        for (file, sides) in &self.files {
+        for (position, ((file, sides), stretches)) in self.files.iter().zip(&self.stretches).enumerate() {
             let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
                 let sides = &sides[batch.first_row as usize..][..batch.rows];
-                audit.iter_mut().for_each(|audit| audit.add(batch, nonzeros, sides));
+                audit.iter_mut().for_each(|audit| audit.add(position, batch, nonzeros, sides));
                 visit(batch, nonzeros, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
             };
             match keeps_sparse && file.table.is_sparse() {
-                true => file.table.scan_nonzeros(&file.picks, &mut visit)?,
-                false => file.scan(&mut |batch| visit(batch, &Nonzeros::default()))?,
+                true => file.table.scan_nonzeros(Some(stretches), &file.picks, &mut visit)?,
+                false => stretches
+                    .iter()
+                    .try_for_each(|rows| file.scan(rows.clone(), &mut |batch| visit(batch, &Nonzeros::default())))?,
             }
         }
-        if let Some(audit) = audit {
+        if let Some(mut audit) = audit {
+            self.share.iter().try_for_each(|share| audit.gather(&share.team))?;
             self.warnings.get_or_init(|| audit.warnings());
         }
         Ok(())
@@ -102,9 +124,7 @@ impl BatchSource for Features {
     }
 
     fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
-        // All training rows must come the same way.
-        let mut trained = self.files.iter().filter(|(_, sides)| sides.contains(&Side::Train));
-        self.scan_files(trained.all(|(file, _)| file.table.is_sparse()), visit)
+        self.scan_files(self.is_sparse, visit)
     }
 
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
@@ -121,5 +141,9 @@ impl BatchSource for Features {
 
     fn warnings(&self) -> Vec<String> {
         self.warnings.get().cloned().unwrap_or_default()
+    }
+
+    fn share(&self) -> Option<Share> {
+        self.share.clone()
     }
 }

@@ -11,10 +11,13 @@ use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber};
 use super::outcomes::Outcomes;
 use super::roles::{Companions, Roles};
+use super::scan::free_memory;
+use super::share::{Share, check_same_rows, hash_together};
 use super::source::Column;
 use super::split::{PartFacts, PartsFacts, Side, Splitter};
 use super::target::{self, Labels};
 use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
+use crate::cluster::Team;
 use crate::config::{Config, Objective, SplitMethod};
 use crate::error::{Error, Result};
 
@@ -53,7 +56,12 @@ fn is_zero(count: &u64) -> bool {
 /// Opens the config's files, reads the target and splits the rows. The features are read later,
 /// by the dataset's scans. With cross-validation, this is the last fold.
 pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
-    let rows = Rows::read(config, watch)?;
+    load_among(config, &Team::default(), watch)
+}
+
+/// As [`load`], with the other ranks. The dataset's scans then read this rank's share.
+pub fn load_among(config: &Config, team: &Team, watch: Watch) -> Result<Loaded> {
+    let rows = Rows::read_among(config, team, watch)?;
     // A fold that cannot be made is refused now, rather than after the last has trained.
     (0..rows.folds() - 1).try_for_each(|fold| rows.sides(fold, &mut Vec::new()).map(drop))?;
     rows.fold(rows.folds() - 1)
@@ -72,11 +80,19 @@ pub struct Rows {
     recipe: Recipe,
     hash: String,
     warnings: Vec<String>,
+    /// The ranks that a fold's rows are divided between.
+    pub team: Team,
 }
 
 impl Rows {
     pub fn read(config: &Config, watch: Watch) -> Result<Self> {
-        let options = ReadOptions::of(config);
+        Self::read_among(config, &Team::default(), watch)
+    }
+
+    pub fn read_among(config: &Config, team: &Team, watch: Watch) -> Result<Self> {
+        // The ranks may all be on one machine.
+        let kept_bytes = (!team.is_alone()).then(|| free_memory() / 4 / team.size());
+        let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
         let mut recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
@@ -92,13 +108,13 @@ impl Rows {
         let splitter = (config.data.valid.is_none())
             .then(|| Splitter::new(&table, &roles, (&target, &mut outcomes), &config, &mut warnings, watch))
             .transpose()?;
-        let mut hash = table.hash(watch)?;
+        let mut hash = hash_together(&table.contents, team, watch)?;
         let mut first = FeatureFile::new(table, roles.features.iter().map(|column| column.pick.clone()).collect());
 
         let mut second = None;
         if let Some(path) = &config.data.valid {
             let table = open_with_rows(path, &options, watch)?;
-            hash = hash_of_both(&hash, &table.hash(watch)?);
+            hash = hash_of_both(&hash, &hash_together(&table.contents, team, watch)?);
             let (mut file, mut later) = read_like(table, &roles, &target, &recipe, &mut warnings, watch)?;
             if config.data.train_on_valid {
                 first.train_together(&mut file);
@@ -117,6 +133,7 @@ impl Rows {
             recipe,
             hash,
             warnings,
+            team: team.clone(),
         })
     }
 
@@ -137,9 +154,15 @@ impl Rows {
 
         let rows = self.counts(&parts);
         let is_last = fold + 1 == self.folds();
-        let audit = is_last.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read));
-        let files = self.files.iter().map(|(file, _)| file.clone()).zip(sides).collect();
-        Ok(Loaded {
+        let ranked = queries.as_deref().filter(|_| self.target.objective == Objective::Lambdarank);
+        let share = (!self.team.is_alone())
+            .then(|| Share::new(&self.team, [train_targets.len(), valid_targets.len()], ranked))
+            .transpose()?;
+        let first = share.as_ref().map_or(0, |share| share.train.start);
+        let audit =
+            is_last.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read).starting_at(first));
+        let files = self.files.iter().map(|(file, _)| file.clone()).collect();
+        let loaded = Loaded {
             rows,
             parts,
             hash: self.hash.clone(),
@@ -156,9 +179,10 @@ impl Rows {
                 exposures,
                 queries,
                 recipe: self.recipe.clone(),
-                source: Box::new(Features::new(files, audit)),
+                source: Box::new(Features::new(files, sides, audit, share)),
             },
-        })
+        };
+        check_same_rows(&loaded.dataset, &self.team).map(|()| loaded)
     }
 
     /// The hash that [`Loaded`] would have.

@@ -1,6 +1,7 @@
 //! Scans that leave out a sparse file's zeros, so that their cost follows the values that it has.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -65,8 +66,10 @@ impl Table {
     }
 
     /// As [`Table::lend_picks`]. A sparse file's batches are its own parts, whatever size was asked for.
+    /// Parts that lie outside all the `stretches` are passed over.
     pub(super) fn scan_nonzeros(
         &self,
+        stretches: Option<&[Range<usize>]>,
         picks: &[Pick],
         visit: &mut dyn FnMut(&Batch, &Nonzeros) -> Result<()>,
     ) -> Result<()> {
@@ -78,20 +81,27 @@ impl Table {
         let own =
             |pick: &Pick| Pick { position: if pick.derived().is_some() { 0 } else { pick.position }, ..pick.clone() };
         let own_picks = Vec::from_iter(picks.iter().map(own));
-        let decode = |&(part, rows): &(usize, usize)| {
+        let decode = |&(part, first, rows): &(usize, usize, usize)| {
             let nonzeros = self.file.source.nonzeros(part, &own_picks);
             let others = Vec::from_iter((0..picks.len()).filter(|&column| nonzeros.column(column).is_none()));
             let read = self.file.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| picks[at].clone())))?;
             let mut columns = vec![Values::F64(Vec::new()); picks.len()];
             others.into_iter().zip(read).for_each(|(column, values)| columns[column] = values.into_owned());
-            Ok((rows, columns, nonzeros))
+            Ok((Batch { first_row: first as u64, rows, columns }, nonzeros))
         };
-        let parts = Vec::from_iter(self.file.parts.iter().copied().enumerate().filter(|&(_, rows)| rows > 0));
-        let mut first_row = 0;
+        let parts = self
+            .file
+            .parts
+            .iter()
+            .enumerate()
+            .scan(0, |first, (part, &rows)| Some((part, std::mem::replace(first, *first + rows), rows)));
+        let is_wanted = |&(_, first, rows): &(usize, usize, usize)| {
+            rows > 0 && stretches.is_none_or(|all| all.iter().any(|own| own.start < first + rows && first < own.end))
+        };
+        let parts = Vec::from_iter(parts.filter(is_wanted));
         for some in parts.chunks(rayon::current_num_threads()) {
-            for (rows, columns, nonzeros) in some.par_iter().map(decode).collect::<Result<Vec<_>>>()? {
-                visit(&Batch { first_row, rows, columns }, &nonzeros)?;
-                first_row += rows as u64;
+            for (batch, nonzeros) in some.par_iter().map(decode).collect::<Result<Vec<_>>>()? {
+                visit(&batch, &nonzeros)?;
             }
         }
         Ok(())

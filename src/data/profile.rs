@@ -67,7 +67,7 @@ impl Table {
                 Ok(())
             };
             match is_sparse {
-                true => self.scan_nonzeros(&picks, &mut add)?,
+                true => self.scan_nonzeros(None, &picks, &mut add)?,
                 false => self.scan_picks(&picks, &mut |batch| add(&batch, &Nonzeros::default()))?,
             }
             profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, kept)));

@@ -26,6 +26,7 @@ const MOST_SLICE_BYTES: usize = 3 * BATCH_BYTES;
 /// What `visit` leaves in a batch is used again for a later one, which is quicker than new memory.
 pub fn scan(
     file: &Opened,
+    rows: Range<usize>,
     picks: &[Pick],
     batch_rows: Option<usize>,
     visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
@@ -40,9 +41,9 @@ pub fn scan(
         file,
         picks,
         batch_rows,
-        unread: spans(file, row_bytes),
+        unread: spans(file, &rows, row_bytes),
         decoded: VecDeque::new(),
-        next_row: 0,
+        next_row: rows.start as u64,
         abandoned: &abandoned,
         spares,
     };
@@ -91,7 +92,7 @@ fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
 
 /// A part that is larger than a batch is decoded in slices. Where each slice costs as much as the whole
 /// part, they are made as large as a quarter of the free memory allows.
-fn spans(file: &Opened, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+fn spans(file: &Opened, wanted: &Range<usize>, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
     let (parts, batch_rows) = (&file.parts, (BATCH_BYTES / row_bytes).max(1));
     let most_rows = if file.source.is_sparse() || parts.iter().all(|rows| *rows <= batch_rows) {
         batch_rows
@@ -99,8 +100,11 @@ fn spans(file: &Opened, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
         let worthwhile = if file.source.has_pages() { most_slice_rows(row_bytes) } else { usize::MAX };
         worthwhile.min(free_memory() / 4 / row_bytes).max(batch_rows)
     };
+    let mut first = 0;
     let slices = |(part, &rows): (usize, &usize)| {
-        (0..rows).step_by(most_rows).map(move |start| (part, start..rows.min(start + most_rows)))
+        let [from, to] = [wanted.start, wanted.end].map(|row| row.saturating_sub(first).min(rows));
+        first += rows;
+        (from..to).step_by(most_rows).map(move |start| (part, start..to.min(start + most_rows)))
     };
     parts.iter().enumerate().flat_map(slices).collect()
 }

@@ -116,14 +116,20 @@ impl Opened {
         if column.kind() == ColumnType::Number {
             survey.expect_points();
         }
-        scan::scan(self, &[column.read_as(Reading::Text(LevelRule::Verbatim))], None, &mut |batch| {
-            if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
-                for (row, &code) in (batch.first_row + 1..).zip(codes) {
-                    survey.add(levels.get(code as usize).map_or("", String::as_str), row);
+        scan::scan(
+            self,
+            0..self.rows() as usize,
+            &[column.read_as(Reading::Text(LevelRule::Verbatim))],
+            None,
+            &mut |batch| {
+                if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
+                    for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                        survey.add(levels.get(code as usize).map_or("", String::as_str), row);
+                    }
                 }
-            }
-            watch(Step::Checking.at(batch.first_row, self.rows()))
-        })?;
+                watch(Step::Checking.at(batch.first_row, self.rows()))
+            },
+        )?;
         Ok(survey)
     }
 }

@@ -46,7 +46,7 @@ pub struct Preview {
 pub struct Table {
     name: String,
     /// The files as they lie, compressed or not.
-    contents: Vec<Arc<Content>>,
+    pub(super) contents: Vec<Arc<Content>>,
     batch_rows: Option<usize>,
     pub(super) settings: ReadSettings,
     pub(super) file: Opened,
@@ -186,8 +186,18 @@ impl Table {
 
     /// As [`Table::scan_picks`], but a batch's memory serves again for a later one, and nothing is filtered.
     pub(super) fn lend_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(&mut Batch) -> Result<()>) -> Result<()> {
+        self.lend_rows(0..self.rows() as usize, picks, visit)
+    }
+
+    /// As [`Table::lend_picks`], reading only these rows.
+    pub(super) fn lend_rows(
+        &self,
+        rows: Range<usize>,
+        picks: &[Pick],
+        visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
+    ) -> Result<()> {
         self.check_unchanged()?;
-        let scanned = scan::scan(&self.file, picks, self.batch_rows, visit);
+        let scanned = scan::scan(&self.file, rows, picks, self.batch_rows, visit);
         // A change explains any other error, so it is reported first.
         self.check_unchanged().and(scanned)
     }
@@ -199,5 +209,9 @@ impl Table {
 
 pub(super) fn hash_of_contents(contents: &[Arc<Content>], watch: Watch) -> Result<String> {
     let hashes: Vec<_> = contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
-    Ok(if let [only] = &hashes[..] { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() })
+    Ok(hash_of_hashes(&hashes))
+}
+
+pub(super) fn hash_of_hashes(hashes: &[String]) -> String {
+    if let [only] = hashes { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() }
 }

@@ -1,6 +1,7 @@
 //! Rows grouped by query, and how well a query is ranked. `kernels/trees/ranking.cu` mirrors the scores.
 
 use std::f32::consts::LN_2;
+use std::ops::Range;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -48,6 +49,12 @@ impl Queries {
 
     pub fn count(&self) -> usize {
         self.starts.len().saturating_sub(1)
+    }
+
+    /// The queries of some rows, where each query's rows are side by side.
+    pub fn among(&self, rows: Range<usize>) -> Range<usize> {
+        let ids = self.of_row.get(rows).unwrap_or_default();
+        ids.first().zip(ids.last()).map_or(0..0, |(&first, &last)| first as usize..last as usize + 1)
     }
 
     pub fn rows_of(&self, query: usize) -> &[u32] {

@@ -1,5 +1,7 @@
 //! What one part's predictions are scored against, and all that follows from it alone.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::{ExactSum, Queries};
@@ -44,6 +46,20 @@ impl Truth {
             truth.yardsticks = metrics.iter().map(|&metric| truth.yardstick(metric)).collect();
         }
         truth
+    }
+
+    /// Some of the rows, with some of the metrics, still measured against all the rows. No query may be cut.
+    pub fn part(&self, rows: Range<usize>, is_wanted: impl Fn(Metric) -> bool) -> Self {
+        let queries = self.queries.among(rows.clone());
+        let narrow =
+            |own: &Yardstick| Yardstick { bests: own.bests.get(queries.clone()).unwrap_or_default().to_vec(), ..*own };
+        Self {
+            labels: self.labels[rows.clone()].to_vec(),
+            weights: self.weights.get(rows.clone()).unwrap_or_default().to_vec(),
+            weight_scale: self.weight_scale,
+            queries: if queries.is_empty() { Queries::default() } else { Queries::new(&self.queries.of_row[rows]) },
+            yardsticks: self.yardsticks.iter().filter(|own| is_wanted(own.metric)).map(narrow).collect(),
+        }
     }
 
     /// As metrics count it.

@@ -26,7 +26,7 @@ const FORMAT: u32 = 1;
 /// A checkpoint of any kind of model.
 pub(super) struct Stored {
     pub position: Position,
-    trees: Grown,
+    pub trees: Grown,
     factors: Snapshots,
 }
 

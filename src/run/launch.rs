@@ -68,6 +68,11 @@ impl Store {
 }
 
 impl NewRun {
+    /// Takes the run back, and gives the reason.
+    pub fn refuse(self, why: Error) -> Error {
+        self.store.withdraw(&self.record, why)
+    }
+
     /// Detaches, but stays until the first round begins or the run has to wait for a device, so that
     /// bad input is an error here and leaves no run behind.
     pub fn detach_when_started(self) -> Result<Record> {

@@ -10,6 +10,7 @@ use super::stopping::StopRequests;
 use super::store::{FACTORS, MODEL};
 use super::{Record, Store, Watcher};
 use crate::backend::Session;
+use crate::cluster::Team;
 use crate::config::Config;
 use crate::data::{self, Loaded, LoadedLog};
 use crate::error::{Error, Result};
@@ -51,7 +52,13 @@ enum Model {
 
 impl Material {
     /// Shows its progress, and ends when the worker is stopped.
-    pub fn load(config: &Config, mut cache: BinCache, stop: &StopRequests, watcher: &mut dyn Watcher) -> Result<Self> {
+    pub fn load(
+        config: &Config,
+        mut cache: BinCache,
+        team: &Team,
+        stop: &StopRequests,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Self> {
         let began = Instant::now();
         let watch = &mut |tick| {
             watcher.reading(tick);
@@ -59,8 +66,10 @@ impl Material {
         };
         let data = if config.model.kind.trains_on_logs() {
             Data::Log(Arc::new(data::load_log(config, watch)?))
-        } else {
+        } else if team.is_alone() {
             Data::Table(Box::new(cache.load(config, watch)?))
+        } else {
+            Data::Table(Box::new(data::load_among(config, team, watch)?))
         };
         Ok(Self { data, binned: None, cache, load_seconds: began.elapsed().as_secs_f64() })
     }

@@ -21,6 +21,7 @@ mod measuring;
 mod models;
 pub mod plan;
 mod queue;
+mod ranks;
 mod record;
 mod recorder;
 mod refit;
@@ -42,11 +43,12 @@ pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
 pub use launch::{WORKER_COMMAND, own_program};
 pub use queue::{Move, Waiting};
+pub use ranks::{RANK_COMMAND, Rank, follow};
 pub use record::{Record, Scores, Status};
 pub use shelf::{is_sweep, noun_of};
 pub use store::{NewRun, Store};
 pub use sweep::{NewSweep, Sweep, SweptKey};
-pub use worker::{Watcher, work_detached};
+pub use worker::{Watcher, lead_ranks, work_detached};
 
 use std::path::Path;
 

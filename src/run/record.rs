@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::validation::{CrossValidation, Fold};
+use crate::backend::DeviceInfo;
 use crate::config::{Config, Metric, ModelKind, Objective};
 use crate::data::{Detected, LogCounts, PartsFacts, RowCounts};
 use crate::error::Error;
@@ -53,6 +54,12 @@ pub struct Record {
     pub device_uuid: Option<String>,
     /// The device's memory, or the host's for the CPU.
     pub device_bytes: Option<u64>,
+    /// Where a launcher started the run: its number of ranks. The device above is rank 0's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<u32>,
+    /// Where there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub per_rank: Vec<super::Rank>,
     pub data: String,
     pub target: Option<String>,
     pub objective: Option<Objective>,
@@ -168,6 +175,12 @@ impl Record {
     pub fn headline_part(&self) -> &'static str {
         let held_out = if self.folds.is_empty() { "valid" } else { "mean" };
         if self.metrics.valid.0.is_empty() { "train" } else { held_out }
+    }
+
+    pub(super) fn note_device(&mut self, device: DeviceInfo) {
+        (self.device, self.device_name, self.device_reason) = (Some(device.id), Some(device.name), Some(device.reason));
+        (self.device_uuid, self.device_bytes) = (device.uuid, Some(device.total_bytes));
+        (self.memory.context_bytes, self.ranks, self.per_rank) = (device.context_bytes, None, Vec::new());
     }
 
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {

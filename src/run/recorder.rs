@@ -173,6 +173,7 @@ impl<'a> Recorder<'a> {
                     (spectrum.singular_values, spectrum.explained_variance);
             }
             Progress::Measured(measured) => record.memory.note(measured),
+            Progress::Ranks(loads) => record.note_loads(loads),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
                 record.memory.note_peak(sample.memory.peak_bytes);

@@ -43,7 +43,7 @@ impl Store {
         input::refuse_if_gone(id, &config, &input::afresh(id))?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
-        config.device = device.unwrap_or(config.device);
+        (config.device, config.ranks) = device.map_or((config.device, config.ranks), |device| (device, None));
         self.add(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
     }
 

@@ -17,8 +17,8 @@ use crate::progress::Ending;
 /// The config that a resumed run is to have. It replaces the run's own only when a round begins.
 const NEXT_CONFIG: &str = "resume.toml";
 /// Besides `[memory]`, the settings that have no say in the rounds already trained. The data is checked by its hash.
-const CHANGEABLE: [&str; 6] =
-    ["model.rounds", "eval.early_stopping", "device", "data.path", "data.valid", "data.batch_rows"];
+const CHANGEABLE: [&str; 7] =
+    ["model.rounds", "eval.early_stopping", "device", "ranks", "data.path", "data.valid", "data.batch_rows"];
 /// How long a worker may take to exit after it has recorded its end.
 const EXITING: Duration = Duration::from_secs(10);
 
@@ -76,13 +76,21 @@ impl Store {
         Ok(NewRun { store: self.clone(), record, lock })
     }
 
-    pub(super) fn config_to_train(&self, record: &Record) -> Result<Config> {
+    /// The config that the run is about to train with, before what it found last time is imposed on it.
+    pub(super) fn next_config(&self, record: &Record) -> Result<Config> {
         if record.resuming.is_none() {
-            return self.config(&record.id);
+            self.config(&record.id)
+        } else {
+            Config::load(&self.file(&record.id, NEXT_CONFIG)?)
         }
-        let path = self.file(&record.id, NEXT_CONFIG)?;
-        let mut config = Config::load(&path)?;
-        fs::remove_file(path).ok();
+    }
+
+    pub(super) fn config_to_train(&self, record: &Record) -> Result<Config> {
+        let mut config = self.next_config(record)?;
+        if record.resuming.is_none() {
+            return Ok(config);
+        }
+        fs::remove_file(self.file(&record.id, NEXT_CONFIG)?).ok();
         if record.version != VERSION {
             record.detected.iter().for_each(|fact| fact.impose(&mut config));
         }

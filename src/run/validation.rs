@@ -104,11 +104,13 @@ impl Store {
             return Ok(());
         }
         self.save_record(record)?;
-        let rows = read_again(record, &config, watch)?;
+        let mut rows = read_again(record, &config, watch)?;
+        rows.team = session.team.clone();
         let metrics: Vec<_> = record.metrics.valid.0.iter().map(|(metric, _)| *metric).collect();
         let mut folds = Vec::new();
         for index in 0..rows.folds() - 1 {
             watch(Step::Folds.at(index as u64 + 1, rows.folds() as u64))?;
+            session.team.tell(&index)?;
             let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
             let (_, outcome) = session.train(&loaded.dataset, &config, &mut Unwatched(stop))?;
             if outcome.ending == Ending::Stopped {

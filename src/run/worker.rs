@@ -1,6 +1,8 @@
 //! Takes a stored run from its config to its model, in this process.
 
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 
 use super::cache::BinCache;
 use super::material::Material;
@@ -9,7 +11,9 @@ use super::recorder::Recorder;
 use super::shelf::Shelf;
 use super::stopping::StopRequests;
 use super::store::STOP;
-use super::{NewRun, Record, Status, Store, plan, record, reporter, sweep};
+use super::{NewRun, Record, Status, Store, plan, ranks, record, reporter, sweep};
+use crate::backend::Session;
+use crate::cluster::Team;
 use crate::config::Config;
 use crate::data::Tick;
 use crate::error::{Error, Result};
@@ -48,9 +52,10 @@ pub struct Trained {
 impl NewRun {
     /// Trains in the foreground, taking over this process's signals. A run that is refused before
     /// its first round is not kept, and a resumed one is left as it was.
-    pub fn train_here(self, watcher: &mut dyn Watcher) -> Result<Trained> {
-        let mut worker = Worker::take_up(&self.store, self.record.clone())?;
-        worker.work(watcher).map_err(|error| self.store.withdraw(&self.record, error))?;
+    /// `team` is that of a launcher, of which this is rank 0.
+    pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
+        let mut worker = Worker { team, ..Worker::take_up(&self.store, self.record.clone())? };
+        worker.work_or_start_ranks(&self.lock, watcher).map_err(|error| self.store.withdraw(&self.record, error))?;
         let interrupted = worker.stop.is_signalled() && worker.was_cut_short;
         // It may have been renamed meanwhile.
         Ok(Trained { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
@@ -72,7 +77,15 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     }
     let mut worker = Worker::take_up(store, store.record(id)?)?;
     is_up();
-    worker.work(&mut Nobody)
+    worker.work_or_start_ranks(&std::io::stdin(), &mut Nobody)
+}
+
+/// Rank 0 of those that a worker has started.
+pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
+    if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
+        return Err(Error::input(format!("{id} is not waiting for ranks")));
+    }
+    Worker { team, ..Worker::take_up(store, store.record(id)?)? }.work(&mut Nobody)
 }
 
 struct Worker<'a> {
@@ -82,6 +95,7 @@ struct Worker<'a> {
     /// In the queue.
     place: i64,
     was_cut_short: bool,
+    team: Option<&'a Team>,
 }
 
 impl<'a> Worker<'a> {
@@ -89,7 +103,24 @@ impl<'a> Worker<'a> {
         let stop = StopRequests::listen(store.file(&record.id, STOP)?)?;
         let record = Record { pid: Some(std::process::id()), ..record };
         store.save_record(&record)?;
-        Ok(Self { store, record, stop, place: Request::place_now(), was_cut_short: false })
+        Ok(Self { store, record, stop, place: Request::place_now(), was_cut_short: false, team: None })
+    }
+
+    /// Where the config asks for ranks and no launcher has started any, their rank 0 does the work.
+    fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
+        let (store, before) = (self.store, self.record.clone());
+        let config = store.next_config(&before).ok().filter(|_| self.team.is_none_or(Team::is_alone));
+        let Some(ranks) = config.and_then(|config| ranks::to_start(&config).transpose()) else {
+            return self.work(watcher);
+        };
+        let lock = lock.as_fd().try_clone_to_owned().map(File::from).map_err(|error| Error::other(error.to_string()));
+        let ended = ranks.and_then(|ranks| store.run_ranks(&before.id, ranks, lock?, &self.stop, watcher));
+        self.record = store.read_record(&before.id)?;
+        self.was_cut_short = self.record.status == Status::Stopped;
+        match ended {
+            Ok(()) => self.record.error.as_ref().map_or(Ok(()), |failure| Err(failure.into())),
+            Err(error) => store.conclude(&mut self.record, before, Err(error)),
+        }
     }
 
     /// Trains, and records the end, whichever it is.
@@ -102,10 +133,14 @@ impl<'a> Worker<'a> {
 
     fn train(&mut self, watcher: &mut dyn Watcher) -> Result<Ending> {
         let config = self.store.config_to_train(&self.record)?;
+        if let Some(team) = self.team.filter(|team| !team.is_alone()) {
+            let session = ranks::lead(team, &config, &mut self.record)?;
+            return self.begin().and_then(|()| self.train_on(&session, config, watcher));
+        }
         let seat = self.take_seat(&config, watcher)?;
         let offer = seat.session.offer()?;
         let ending = plan::refuse_early(&config, &offer, &mut |_| self.stop.check()).and_then(|()| {
-            self.train_on(&seat, config.clone(), watcher).map_err(|error| match self.record.started {
+            self.train_on(&seat.session, config.clone(), watcher).map_err(|error| match self.record.started {
                 None => plan::explain(error, &config, &offer, &mut |_| self.stop.check()),
                 Some(_) => error,
             })
@@ -115,29 +150,34 @@ impl<'a> Worker<'a> {
         ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
     }
 
-    fn train_on(&mut self, seat: &Seat, mut config: Config, watcher: &mut dyn Watcher) -> Result<Ending> {
+    fn train_on(&mut self, session: &Session, mut config: Config, watcher: &mut dyn Watcher) -> Result<Ending> {
         let Self { store, record, stop, .. } = self;
         watcher.opened(record);
 
-        // A replay is there to show that the data gives the model, so it reads the data.
-        let cache = if record.replay_of.is_some() { BinCache::default() } else { store.bin_cache()? };
-        let mut material = Material::load(&config, cache, stop, watcher)?;
+        // A replay is there to show that the data gives the model, so it reads the data. So do ranks.
+        let cache = if record.replay_of.is_some() || !session.team.is_alone() {
+            BinCache::default()
+        } else {
+            store.bin_cache()?
+        };
+        let mut material = Material::load(&config, cache, &session.team, stop, watcher)?;
         material.settle(&mut config);
         let from = store.prepare(record, &mut material, &config)?;
         store.save_record(record)?;
+        ranks::tell_start(&session.team, from.as_ref())?;
         let mut recorder = Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.reached()));
         let (reporter, feed) = reporter::channel(stop);
         let fitted = std::thread::scope(|scope| {
             let (recorder, stop, watcher) = (&mut recorder, &*stop, &mut *watcher);
             scope.spawn(move || recorder.follow(&feed, stop, &mut |record, latest| watcher.progressed(record, latest)));
-            material.train(&seat.session, &config, from, reporter)
+            material.train(session, &config, from, reporter)
         })?;
         drop(material);
         watcher.saving();
         let ending = recorder.keep(&fitted)?;
-        store.compare_factors(record, &seat.session);
+        store.compare_factors(record, session);
         if ending != Ending::Stopped {
-            store.validate(record, &seat.session, stop, watcher)?;
+            store.validate(record, session, stop, watcher)?;
         }
         Ok(ending)
     }
@@ -154,9 +194,15 @@ impl<'a> Worker<'a> {
             record.waiting = Some(reason.to_owned());
             store.save_record(record)
         })?;
-        (record.status, record.waiting) = (Status::Running, None);
         seat.describe(record);
-        store.save_record(record).map(|()| seat)
+        self.begin().map(|()| seat)
+    }
+
+    /// Once the device is open.
+    fn begin(&mut self) -> Result<()> {
+        (self.record.status, self.record.waiting) = (Status::Running, None);
+        self.record.ranks = self.team.map(|team| team.size() as u32);
+        self.store.save_record(&self.record)
     }
 }
 

@@ -72,7 +72,8 @@ impl Binned {
         fill: impl FnOnce(&[Bins], &Layout, &[Page]) -> Result<Box<dyn BinnedRows>>,
     ) -> Result<Self> {
         let (layout, habits) = (Layout::packed(&summary.columns, &summary.packing), device.habits());
-        let pages = Page::divide(data.train_targets.len(), data.valid_targets.len(), habits.page_rows);
+        let share = data.share();
+        let pages = Page::divide(share.train.len(), share.valid.len(), habits.page_rows);
         let rows = fill(&summary.columns, &layout, &pages)?;
         let (ledger, sizes) = (ledger.clone(), device.sizes());
         Ok(Self { ledger, habits, sizes, summary, layout, rows, pages, durations: Cell::default() })

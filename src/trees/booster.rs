@@ -7,11 +7,13 @@ use std::time::Instant;
 use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolReporter, PoolTrace};
+use super::ranks::{Muster, Scorer};
 use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
 use super::training::Grown;
 use super::tree::Tree;
 use crate::config::Config;
+use crate::data::Share;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::metrics::Tally;
@@ -26,7 +28,10 @@ pub struct Booster<'a> {
     pub spec: &'a Spec,
     pub layout: &'a Layout,
     pub columns: &'a [Bins],
+    /// Those of every rank.
     pub train_rows: usize,
+    pub share: &'a Share,
+    pub scorer: Scorer,
     pub rounds_in_flight: usize,
     pub ledger: &'a Ledger,
     pub device: Box<dyn Trainer>,
@@ -62,7 +67,8 @@ impl Booster<'_> {
     pub fn evaluate(&mut self) -> Result<Report> {
         self.device.run_repeated(&[Op::Evaluate])?;
         self.device.request_report(0)?;
-        self.device.take_report()
+        let mut report = self.device.take_report()?;
+        self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss).map(|()| report)
     }
 
     pub fn scores(&self, tallies: &[Tally]) -> Scores {
@@ -126,6 +132,7 @@ impl Booster<'_> {
         let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut sampler = Sampler::new(queued, *clock);
         let (mut queue, mut pools) = (VecDeque::new(), PoolReporter::default());
+        let mut muster = Muster::new(self.share);
         loop {
             let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
             while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
@@ -138,12 +145,15 @@ impl Booster<'_> {
             let Some(Queued { round, mut is_evaluated, pool }) = queue.pop_front() else { continue };
             let mut report = self.device.take_report()?;
             *clock = report.clock;
+            if is_evaluated {
+                self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss)?;
+            }
             match self.read_trees(&report, round) {
                 Ok(grown) => history.trees.extend(grown),
                 Err(diverged) if history.stopping.best().is_none() => return Err(diverged),
                 Err(diverged) => return Ok((Ending::EarlyStopping, Some(diverged.to_string()))),
             }
-            let is_last = queue.is_empty() && !goes_on(queued);
+            let is_last = muster.call(!goes_on(queued), self.ledger)? && queue.is_empty();
             if is_last && !is_evaluated {
                 let scored = self.evaluate()?;
                 (report.train, report.valid, *clock, is_evaluated) = (scored.train, scored.valid, scored.clock, true);
@@ -160,6 +170,7 @@ impl Booster<'_> {
             });
             let ending = history.stopping.ending(scored, is_last);
             observer.report(Progress::Round(scored.clone()));
+            muster.report(observer, ending.is_some());
             pools.note(round, &pool);
             if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
                 let pool = pools.report(&pool, &report.nodes, self.spec.demand.slot_bytes(), &phases, ending.is_some());
@@ -176,6 +187,7 @@ impl Booster<'_> {
 
     /// A round that found no room has not reached the margins, so the rounds before it still stand.
     fn give_up(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
+        self.share.team.retreat(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;
         (last.train, last.valid) = (self.scores(&report.train), self.scores(&report.valid));
@@ -185,14 +197,8 @@ impl Booster<'_> {
 
     fn queue_round(&mut self, round: u32, is_evaluated: bool) -> Result<Queued> {
         let Config { seed, model, .. } = self.config;
-        self.device.start_round(&RoundInput::new(
-            *seed,
-            round,
-            model,
-            self.spec.classes(),
-            self.layout,
-            self.train_rows,
-        ))?;
+        let input = RoundInput::new(*seed, round, model, self.spec.classes(), self.layout, self.train_rows);
+        self.device.start_round(&input.starting_at(self.share.train.start))?;
         let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
         if is_evaluated {
             self.device.run_repeated(&[Op::Evaluate])?;

@@ -7,7 +7,7 @@ use super::device::Habits;
 use super::growth::Shape;
 use super::spec::Rules;
 use crate::config::{Config, Metric, Objective, Slope};
-use crate::data::Dataset;
+use crate::data::{Dataset, Share};
 use crate::memory::Streams;
 use crate::metrics;
 
@@ -34,6 +34,10 @@ pub struct PartOutline {
 
 impl RowsOutline {
     pub fn of(data: &Dataset) -> Self {
+        Self::of_share(data, &Share::whole(data))
+    }
+
+    pub fn of_share(data: &Dataset, Share { train, valid, .. }: &Share) -> Self {
         let objective = data.target.objective;
         let part = |targets: &[f64], first: usize| {
             let (rows, mut lengths) = (targets.len(), Vec::new());
@@ -49,7 +53,10 @@ impl RowsOutline {
             PartOutline { rows, rarer: positives.min(rows - positives), queries: lengths.len(), longest_query }
         };
         Self {
-            parts: [part(&data.train_targets, 0), part(&data.valid_targets, data.train_targets.len())],
+            parts: [
+                part(&data.train_targets[train.clone()], train.start),
+                part(&data.valid_targets[valid.clone()], data.train_targets.len() + valid.start),
+            ],
             objective,
             target_classes: data.target.classes.len(),
             is_weighted: data.weights.is_some(),

@@ -10,6 +10,7 @@ use super::demand::{Demand, RowsOutline};
 use super::device::Device;
 use super::growth::Grower;
 use super::model::{Model, ModelFeature};
+use super::ranks::Scorer;
 use super::room::Room;
 use super::spec::{Rules, Spec};
 use super::start::Start;
@@ -49,12 +50,15 @@ pub fn boost(
     let Start { target, loss, metrics, base, margins, labels, rarity, baseline, warnings } = Start::new(data, config)?;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
 
-    let demand = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
+    let whole = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
+    let demand = whole.of_share(data, &metrics, *habits);
     let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
     // The pool grows later, so a run with no room for the least of it is refused now.
     footprint.check_within(ledger)?;
+    let share = &data.share();
+    let room = room.agreed(&share.team)?;
     let spec = Spec {
         loss,
         start: margins,
@@ -65,9 +69,11 @@ pub fn boost(
         sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
         demand,
         room,
-        team: Default::default(),
+        team: share.team.clone(),
     };
-    let trainer = binned.rows.trainer(&spec, &labels)?;
+    let (scorer, labels) = Scorer::new(labels, share);
+    warnings.extend(scorer.warning(config.eval.every));
+    let trainer = binned.rows.trainer(&Spec { metrics: spec.demand.metrics.clone(), ..spec.clone() }, &labels)?;
     drop(labels);
     ledger.concede(footprint.concessions);
     warnings.extend(ledger.take_warning());
@@ -77,6 +83,8 @@ pub fn boost(
         layout,
         columns,
         train_rows,
+        share,
+        scorer,
         // A round that waits for the device at each step is over before the next could be queued.
         rounds_in_flight: if room.plans_ahead { habits.rounds_in_flight } else { 1 },
         ledger,

@@ -248,3 +248,19 @@ fn no_color_leaves_no_colour() {
 fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
     MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }
 }
+
+#[test]
+fn live_lists_the_ranks_and_of_too_many_the_slowest() {
+    let rank = |number: u32| {
+        json!({
+            "host": format!("node{}", number / 4), "pid": 100 + number, "device": format!("cuda:{}", number % 4),
+            "device_name": "NVIDIA H100 80GB HBM3", "rows": 42_000, "peak_bytes": 300 << 20,
+            "wait_seconds": f64::from((number + 3) % 8) / 4.0, "exchange_seconds": 1.5, "exchanged_bytes": 900 << 20,
+        })
+    };
+    let per_rank = serde_json::from_value((0..8).map(rank).collect()).unwrap();
+    let record = Record { ranks: Some(8), per_rank, ..running("0007") };
+    let state = after(watching(), [Event::Followed(record, Vec::new())], "");
+    check("live_ranks", &state, SMALL);
+    assert!(render(&state, LARGE, true).to_string().contains("7 cuda:3"));
+}

@@ -20,6 +20,7 @@ mod objectives;
 mod predict;
 mod products;
 mod queue;
+mod ranks;
 mod recommend;
 mod refusals;
 mod replay;

@@ -57,7 +57,7 @@ impl Observer for Reported {
             Progress::Round(round) => self.rounds.push(Round { seconds: 0.0, ..round }),
             Progress::Sample(sample) => (self.pool, self.memory) = (sample.pool, sample.memory),
             Progress::Products(products) => self.products.push(products),
-            Progress::Preparing { .. } | Progress::Measured(_) => {}
+            Progress::Preparing { .. } | Progress::Measured(_) | Progress::Ranks(_) => {}
         }
     }
 

@@ -9,6 +9,7 @@ mod objectives;
 mod oracle;
 mod plan;
 mod products;
+mod ranks;
 mod results;
 mod resuming;
 mod scores;

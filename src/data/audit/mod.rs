@@ -13,6 +13,8 @@ use twins::Twins;
 
 use super::split::Side;
 use super::{Batch, Field, Nonzeros, Target, Values};
+use crate::cluster::Team;
+use crate::error::Result;
 use crate::random::mix;
 
 /// In a wider table the rest go unchecked, and so do repeated rows.
@@ -33,9 +35,22 @@ impl Audit {
         }
     }
 
-    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+    /// For a rank that is given only the training rows from this one on.
+    pub fn starting_at(mut self, place: usize) -> Self {
+        self.sample.train_rows_seen = place;
+        self
+    }
+
+    /// Takes in what the other ranks have seen.
+    pub fn gather(&mut self, team: &Team) -> Result<()> {
+        self.sample.gather(team)?;
+        self.twins.iter_mut().try_for_each(|twins| twins.gather(team))
+    }
+
+    /// `file` is the position of the batch's file.
+    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
         self.sample.add(batch, nonzeros, sides);
-        self.twins.iter_mut().for_each(|twins| twins.add(batch, nonzeros, sides));
+        self.twins.iter_mut().for_each(|twins| twins.add(file, batch, nonzeros, sides));
     }
 
     pub fn warnings(self) -> Vec<String> {

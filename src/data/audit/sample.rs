@@ -3,9 +3,11 @@
 use rayon::prelude::*;
 
 use super::{may_be_id, number_at};
+use crate::cluster::Team;
 use crate::data::names::list;
 use crate::data::split::Side;
 use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
+use crate::error::Result;
 use crate::random::mix;
 use crate::text::quote;
 
@@ -30,7 +32,7 @@ pub struct Sample {
     /// The sample's rows in an order that owes nothing to the file's.
     shuffled: Vec<usize>,
     columns: Vec<Vec<f64>>,
-    train_rows_seen: usize,
+    pub train_rows_seen: usize,
     file_rows: u64,
 }
 
@@ -78,6 +80,16 @@ impl Sample {
                 rows.iter().map(|&row| nonzeros.value(position, row).unwrap_or_else(|| number_at(values, row))),
             );
         }
+    }
+
+    pub fn gather(&mut self, team: &Team) -> Result<()> {
+        let ranks = team.gather(&self.columns.concat())?;
+        self.columns.iter_mut().for_each(Vec::clear);
+        for cells in ranks.iter().filter(|cells| !cells.is_empty()) {
+            let columns = cells.chunks(cells.len() / self.columns.len());
+            self.columns.iter_mut().zip(columns).for_each(|(column, more)| column.extend(more));
+        }
+        Ok(())
     }
 
     /// Whole numbers that never repeat. Text that never repeats is noticed when it is binned.

@@ -5,8 +5,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::number_at;
+use crate::cluster::Team;
 use crate::data::split::Side;
 use crate::data::{Batch, Nonzeros, Values};
+use crate::error::Result;
 use crate::random::mix;
 
 const SAMPLED_CELLS: u64 = 1 << 20;
@@ -19,19 +21,19 @@ pub struct Twins {
     /// One row in this many is sampled. A power of two.
     rarity: u64,
     /// Columns with few values sample in lumps, so the rows are limited as well.
-    room: usize,
-    trained: FxHashSet<u64>,
-    held_out: Vec<u64>,
+    most: usize,
+    /// Each sampled row's file and number, its hash, and 1 if it is a training row.
+    sampled: Vec<[u64; 4]>,
 }
 
 impl Twins {
     pub fn new(rows: u64, columns: usize) -> Self {
         let wanted = SAMPLED_CELLS / columns.max(16) as u64;
         let rarity = rows.div_ceil(wanted).next_power_of_two();
-        Self { rarity, room: 4 * wanted as usize, trained: FxHashSet::default(), held_out: Vec::new() }
+        Self { rarity, most: 4 * wanted as usize, sampled: Vec::new() }
     }
 
-    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
         let sparse = nonzeros.holds_any().then(|| sparse_hashes(batch, nonzeros));
         let hash_of =
             |columns: &[&Values], row: usize| sparse.as_ref().map_or_else(|| hash(columns, row), |all| all[row]);
@@ -41,21 +43,26 @@ impl Twins {
             matches!(sides[row], Side::Train | Side::Valid | Side::Test) && hash_of(&few, row) & (self.rarity - 1) == 0
         };
         let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
-        rows.truncate(self.room);
-        self.room -= rows.len();
-        let hashes: Vec<_> = rows.par_iter().with_min_len(1 << 10).map(|&row| hash_of(&all, row)).collect();
-        for (row, hash) in rows.into_iter().zip(hashes) {
-            match sides[row] {
-                Side::Train => drop(self.trained.insert(hash)),
-                _ => self.held_out.push(hash),
-            }
-        }
+        rows.truncate(self.most - self.sampled.len());
+        let note = |&row: &usize| {
+            [file as u64, batch.first_row + row as u64, hash_of(&all, row), (sides[row] == Side::Train).into()]
+        };
+        self.sampled.par_extend(rows.par_iter().with_min_len(1 << 10).map(note));
+    }
+
+    pub fn gather(&mut self, team: &Team) -> Result<()> {
+        self.sampled = team.gather(&self.sampled)?.concat();
+        self.sampled.sort_unstable();
+        self.sampled.truncate(self.most);
+        Ok(())
     }
 
     /// `by_chance` gives the twins that a row would have in training if no row were a copy.
     pub fn warning(self, by_chance: impl FnOnce() -> f64) -> Option<String> {
-        let twins = self.held_out.iter().filter(|hash| self.trained.contains(hash)).count();
-        let share = twins as f64 / self.held_out.len().max(1) as f64;
+        let hashes = |is_trained: u64| self.sampled.iter().filter(move |row| row[3] == is_trained).map(|row| row[2]);
+        let trained = FxHashSet::from_iter(hashes(1));
+        let twins = hashes(0).filter(|hash| trained.contains(hash)).count();
+        let share = twins as f64 / hashes(0).count().max(1) as f64;
         (twins >= FEWEST_TWINS && share >= WORRYING_SHARE && by_chance() < share / 10.0).then(|| {
             format!(
                 "{}{:.0} % of the held-out rows are duplicates of training rows in every feature, so the scores may be \

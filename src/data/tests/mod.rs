@@ -6,6 +6,7 @@ mod layouts;
 mod logs;
 mod parquet;
 mod recipes;
+mod shares;
 mod splits;
 mod values;
 

@@ -132,13 +132,8 @@ impl<'a> Request<'a> {
 
 impl Seat {
     pub fn describe(&self, record: &mut Record) {
-        let device = self.session.info().clone();
-        record.device = Some(device.id);
-        record.device_name = Some(device.name);
-        record.device_reason = Some(self.reason.clone().unwrap_or(device.reason));
-        record.device_uuid = device.uuid;
-        record.device_bytes = Some(device.total_bytes);
-        record.memory.context_bytes = device.context_bytes;
+        record.note_device(self.session.info().clone());
+        record.device_reason = self.reason.clone().or(record.device_reason.take());
     }
 }
 

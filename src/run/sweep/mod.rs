@@ -111,6 +111,7 @@ impl Store {
     }
 
     pub fn create_sweep(&self, config: &Config) -> Result<NewSweep> {
+        super::ranks::check_sweep(config)?;
         let config = resolved(config);
         let trials = config.trials()?.len() as u32;
         let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });

@@ -118,8 +118,10 @@ impl<'a> Search<'a> {
         watcher: &mut dyn Watcher,
     ) -> Result<&'m mut Material> {
         let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, material)| material);
-        let material =
-            kept.map_or_else(|| Material::load(&trial.config, self.store.bin_cache()?, &self.stop, watcher), Ok)?;
+        let material = kept.map_or_else(
+            || Material::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
+            Ok,
+        )?;
         match &self.sweep.data_hash {
             Some(hash) if hash == material.hash() => {}
             Some(_) => {

@@ -2,6 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::data::Share;
+use crate::error::Result;
+
 /// With the bin for missing values, the most that 16 bits can number.
 pub const MAX_LEVELS: usize = 65_535;
 
@@ -34,6 +37,24 @@ impl LevelSummary {
                 self.0.insert(level.clone(), count);
             }
         }
+    }
+
+    /// Adds the other ranks' levels to each column's.
+    pub fn gather(columns: &mut [Self], share: &Share) -> Result<()> {
+        if share.team.is_alone() {
+            return Ok(());
+        }
+        let listed =
+            |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + share.train.start as u32);
+        let own = Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(listed))));
+        for rank in share.team.exchange(&own)? {
+            for (column, levels) in columns.iter_mut().zip(rank) {
+                for (level, rows, first_row) in levels {
+                    column.0.entry(level).or_insert(LevelCount::NONE).merge(LevelCount { rows, first_row });
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn levels(&self) -> usize {

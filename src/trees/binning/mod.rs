@@ -5,6 +5,7 @@ mod cuts;
 mod groups;
 mod layout;
 mod levels;
+mod merging;
 mod packing;
 mod passes;
 mod sample;

@@ -7,7 +7,9 @@ use rayon::prelude::*;
 
 use super::cuts::thin;
 use super::{Bins, Pick};
+use crate::cluster::Team;
 use crate::data::{Batch, Nonzeros, Values};
+use crate::error::Result;
 use crate::trees::number::{ZERO_KEY, key_at};
 
 const PROBED_ROWS: usize = 8192;
@@ -42,19 +44,27 @@ pub struct Packing {
 pub struct Probe {
     /// The sample's slots from one probed row to the next.
     step: u32,
+    /// Where this rank's slots begin among all.
+    first_slot: u32,
     rows: usize,
     /// `None` once the column is known to be dense.
     columns: Vec<Option<Vec<u16>>>,
 }
 
 impl Probe {
-    pub fn new(columns: usize, sample_rows: usize) -> Self {
+    pub fn new(columns: usize, sample_rows: usize, first_slot: usize) -> Self {
         let step = sample_rows.div_ceil(PROBED_ROWS);
-        Self { step: step as u32, rows: sample_rows.div_ceil(step), columns: vec![Some(Vec::new()); columns] }
+        Self {
+            step: step as u32,
+            first_slot: first_slot as u32,
+            rows: sample_rows.div_ceil(step),
+            columns: vec![Some(Vec::new()); columns],
+        }
     }
 
     pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, picks: &[Pick]) {
-        let picks = picks.iter().filter(|pick| pick.slot % self.step == 0);
+        let picks = picks.iter().map(|pick| Pick { slot: self.first_slot + pick.slot, ..*pick });
+        let picks = picks.filter(|pick| pick.slot % self.step == 0);
         let probed = Vec::from_iter(picks.map(|pick| (pick.row as usize, (pick.slot / self.step) as u16)));
         let mut by_row = vec![None; batch.rows];
         probed.iter().for_each(|&(row, at)| by_row[row] = Some(at));
@@ -71,6 +81,18 @@ impl Probe {
                 *column = None;
             }
         });
+    }
+
+    /// Adds what the other ranks have found.
+    pub fn gather(&mut self, team: &Team) -> Result<()> {
+        if !team.is_alone() {
+            let (ranks, rows) = (team.exchange(&self.columns)?, self.rows as u64);
+            for (position, column) in self.columns.iter_mut().enumerate() {
+                let found = ranks.iter().map(|own| own[position].as_deref()).collect::<Option<Vec<_>>>();
+                *column = found.map(|found| found.concat()).filter(|found| is_sparse(rows - found.len() as u64, rows));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_mostly_zero(&self, column: usize) -> bool {

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::levels::{LevelSummary, MAX_LEVELS};
+use super::merging::Cutter;
 use super::packing::Probe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
 use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup};
-use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Values};
+use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Share, Values};
 use crate::error::{Error, Result};
 use crate::memory::{Concession, Ledger};
 use crate::progress::{Observer, Pass, Progress};
@@ -36,6 +37,7 @@ pub struct Pick {
 
 pub struct Preparer<'a> {
     data: &'a Dataset,
+    share: Share,
     ledger: &'a Ledger,
     observer: &'a mut dyn Observer,
     pub reading: Duration,
@@ -54,6 +56,7 @@ impl<'a> Preparer<'a> {
         }
         Ok(Self {
             data,
+            share: data.share(),
             ledger,
             observer,
             reading: Duration::ZERO,
@@ -66,11 +69,16 @@ impl<'a> Preparer<'a> {
     /// The first pass: each column's bins and how to store them, from the training rows alone.
     pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
         let (fields, train_rows, ledger) = (&self.data.features, self.data.train_targets.len(), self.ledger);
-        let sample = sample_rows(train_rows, fields.len());
-        let mut shape = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), max_distinct: max_bins - 1 };
+        let (share, whole_sample) = (self.share.clone(), sample_rows(train_rows, fields.len()));
+        let [first_slot, end] = [share.train.start, share.train.end]
+            .map(|end| whole_sample.partition_point(|&place| (place as usize) < end));
+        let sample = Vec::from_iter(whole_sample[first_slot..end].iter().map(|place| place - share.train.start as u32));
+        // A rank with no row in the sample has one slot, which stays missing.
+        let mut shape =
+            SummaryShape { numbers: Vec::new(), sample_rows: sample.len().max(1), max_distinct: max_bins - 1 };
         let (mut summariser, mut sparse, mut later) = (None, Vec::new(), Vec::new());
-        let at_once = device.sizes().summarised_at_once(sample.len(), max_bins - 1, ledger.free_bytes());
-        let mut probe = Probe::new(fields.len(), sample.len());
+        let at_once = device.sizes().summarised_at_once(shape.sample_rows, max_bins - 1, ledger.free_bytes());
+        let mut probe = Probe::new(fields.len(), whole_sample.len(), first_slot);
         let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
         let mut spaces = Vec::new();
         let mut slots = 0..sample.len();
@@ -106,6 +114,8 @@ impl<'a> Preparer<'a> {
             Ok(())
         })?;
 
+        LevelSummary::gather(&mut levels, &share)?;
+        probe.gather(&share.team)?;
         let mut columns = Vec::new();
         for (field, summary) in fields.iter().zip(levels) {
             if summary.levels() > MAX_LEVELS {
@@ -123,14 +133,14 @@ impl<'a> Preparer<'a> {
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cut = |column: usize, summary: NumberSummary| {
-            let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
-            if values > 1 { Bins::Cuts(summary.cuts(max_bins - 1, spaces[column])) } else { Bins::Constant }
-        };
-        let summariser = summariser.ok_or_else(|| Error::other("the data has no training rows"))?;
-        let filled = summariser.finish(&|number, summary| cut(shape.numbers[number], summary))?;
+        let cutter = Cutter::new(&share.team, fields.len(), max_bins - 1);
+        let cut = |column: usize, summary: NumberSummary| cutter.cut(column, spaces[column], summary);
+        // A rank with no training rows has no summariser.
+        let filled = summariser
+            .map_or(Ok(Vec::new()), |own| own.finish(&|number, summary| cut(shape.numbers[number], summary)))?;
+        let sampled = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), ..shape };
         let finish = |(column, summary): (usize, SparseSummary)| {
-            (column, summary.finish(&shape, train_rows, |summary| cut(column, summary)))
+            (column, summary.finish(&sampled, share.train.len(), |summary| cut(column, summary)))
         };
         let held: Vec<_> = sparse.into_par_iter().map(finish).collect();
         shape.numbers.iter().copied().zip(filled).chain(held).for_each(|(column, bins)| columns[column] = bins);
@@ -144,6 +154,7 @@ impl<'a> Preparer<'a> {
             let found = summariser.finish(&|number, summary| cut(numbers[number], summary))?;
             numbers.iter().zip(found).for_each(|(&column, bins)| columns[column] = bins);
         }
+        cutter.finish(&mut columns, whole_sample.len())?;
         self.note_constants(&columns);
         self.mostly_zero.iter_mut().for_each(|all| all.extend((0..fields.len()).map(|at| probe.is_mostly_zero(at))));
         let packing = probe.pack(&mut columns);
@@ -190,8 +201,8 @@ impl<'a> Preparer<'a> {
 
     /// Visits each batch that has rows for this pass, with the place of each row.
     fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
-        let train_rows = self.data.train_targets.len() as u32;
-        let valid_rows = if pass == Pass::Binning { self.data.valid_targets.len() as u32 } else { 0 };
+        let train_rows = self.share.train.len() as u32;
+        let valid_rows = if pass == Pass::Binning { self.share.valid.len() as u32 } else { 0 };
         let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
         let of = u64::from(train_rows + valid_rows);
         let mut places = Vec::new();

@@ -1,12 +1,52 @@
 //! What ranks do together so that their trees are those of a single process.
 
+mod muster;
 mod quantiles;
+mod scores;
 
+pub use muster::Muster;
 pub use quantiles::best_steps;
+pub use scores::Scorer;
 
+use super::demand::{Demand, RowsOutline};
+use super::device::Habits;
 use super::fixed_point::Gauge;
+use super::room::Room;
 use crate::cluster::Team;
+use crate::config::Metric;
+use crate::data::Dataset;
 use crate::error::Result;
+
+impl Demand {
+    /// What one rank asks of its device. The trees keep the shape that all the rows give them.
+    pub fn of_share(mut self, data: &Dataset, metrics: &[Metric], habits: Habits) -> Self {
+        let share = data.share();
+        // Boosting may have put them in another order.
+        self.metrics = metrics.to_vec();
+        if !share.team.is_alone() {
+            self.rows = RowsOutline::of_share(data, &share);
+            self.pages = self.rows.pages(habits);
+            self.metrics.retain(|&metric| scores::is_summed(metric));
+            // Each step waits for the host, which then knows which histograms there are to exchange.
+            self.would_plan_ahead = false;
+        }
+        self
+    }
+}
+
+impl Room {
+    /// The steps follow the room, and must be the same on every rank, so each makes do with the least.
+    pub fn agreed(self, team: &Team) -> Result<Self> {
+        let least = |room: Self, [pool_cap, nodes, has_long_steps]: [u64; 3]| Self {
+            pool_cap: room.pool_cap.min(pool_cap as u32),
+            nodes: room.nodes.min(nodes as usize),
+            has_long_steps: room.has_long_steps || has_long_steps == 1,
+            ..room
+        };
+        let own = [self.pool_cap.into(), self.nodes as u64, self.has_long_steps.into()];
+        Ok(team.gather(&[own])?.into_iter().flatten().fold(self, least))
+    }
+}
 
 /// After each pass over the gradients. The first leaves no totals, so nothing is counted twice.
 pub fn merge_gauges(team: &Team, gauges: &mut [Gauge]) -> Result<()> {

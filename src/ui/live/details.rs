@@ -80,6 +80,9 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     for (label, fact) in facts {
         lines.extend(fact.iter().flat_map(|fact| text::labelled(label, theme::MUTED, 10, fact, width)));
     }
+    for (number, rank) in record.per_rank.iter().enumerate() {
+        lines.extend(text::labelled(&format!("rank {number}"), theme::MUTED, 10, &rank.words(), width));
+    }
     lines.extend(text::warnings(&record.warnings, width));
     lines.extend(record.parts.each().next().map(|_| Line::default()));
     lines.extend(parts(record, width));

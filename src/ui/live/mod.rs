@@ -11,6 +11,7 @@ mod phases;
 mod pool;
 mod pool_steps;
 mod products;
+mod ranks;
 mod status;
 
 use ratatui::buffer::Buffer;
@@ -55,6 +56,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
     }
 
+    let ranks_height = Constraint::Length(ranks::height(&run.record.per_rank, body.height));
+    let [body, below] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
+    ranks::draw(buffer, below, &run.record.per_rank);
     let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
     let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
     let columns =
@@ -73,6 +77,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
     let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
     match kind {
+        ModelKind::Trees if below.is_empty() && !run.record.per_rank.is_empty() => {
+            ranks::draw(buffer, work, &run.record.per_rank)
+        }
         ModelKind::Trees => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
         ModelKind::Als | ModelKind::Bpr => buckets::draw(buffer, work, run.ready.as_ref()),
         ModelKind::Svd => {

@@ -1,4 +1,4 @@
-//! The CUDA driver behind a safe interface. This is the crate's only unsafe code.
+//! The CUDA driver behind a safe interface. Besides the calls to MPI, this is the crate's only unsafe code.
 
 #![allow(unsafe_code)]
 

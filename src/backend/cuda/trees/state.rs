@@ -159,7 +159,7 @@ impl State {
     pub fn is_plain(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);
-        is_common && self.class_weights.len() == 0 && self.part(true).view(0).weights == 0
+        is_common && self.class_weights.len() == 0 && !self.spec.demand.rows.is_weighted
     }
 
     pub fn clear_tags(&self) -> Result<()> {

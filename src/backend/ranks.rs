@@ -1,0 +1,86 @@
+//! A device for each rank.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::offer::usable_gpus;
+use super::session::no_gpu;
+use super::{Offer, Session};
+use crate::cluster::{Team, host_name};
+use crate::config::{Config, DeviceChoice};
+use crate::error::{Error, Result};
+use crate::trees::TableOutline;
+
+/// Where a rank trains. Part of a run's record, so a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Station {
+    pub host: String,
+    pub pid: u32,
+    pub device: String,
+    pub device_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_uuid: Option<String>,
+}
+
+/// The ranks that a config asks for on this machine.
+pub fn local_ranks(config: &Config) -> Result<usize> {
+    let named = if matches!(config.device, DeviceChoice::Several(_)) { gpus_for(config.device)?.len() } else { 1 };
+    Ok(config.ranks.map_or(named, |ranks| ranks as usize))
+}
+
+/// For the plan: the part of a table that falls to each of the GPUs that a config asks for.
+pub(super) fn on_each_gpu<'a>(table: &'a TableOutline, config: &Config) -> Cow<'a, TableOutline> {
+    let gpus = match local_ranks(config) {
+        Ok(ranks @ 2..) => gpus_for(config.device).map_or(1, |gpus| gpus.len().clamp(1, ranks)),
+        _ => return Cow::Borrowed(table),
+    };
+    let mut share = table.clone();
+    let counts = share.rows.parts.iter_mut().flat_map(|part| [&mut part.rows, &mut part.rarer, &mut part.queries]);
+    counts.chain(&mut share.sparse.entries).for_each(|count| *count = count.div_ceil(gpus));
+    Cow::Owned(share)
+}
+
+/// The GPUs that a machine's ranks take in turn. With none, opening the choice itself says why.
+fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
+    match choice {
+        DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
+        DeviceChoice::Auto | DeviceChoice::Cuda(None) => Ok(usable_gpus().unwrap_or_default()),
+        DeviceChoice::Several(gpus) => {
+            let usable = usable_gpus().map_err(no_gpu)?;
+            let Some(named) = gpus.named() else { return Ok(usable) };
+            let missing = named.iter().find(|gpu| !usable.contains(gpu)).copied();
+            missing.map_or(Ok(named), |gpu| Err(no_gpu(format!("this machine has no usable cuda:{gpu}"))))
+        }
+    }
+}
+
+impl Session {
+    /// Also gives every rank's station. Ranks that share a device divide its free memory.
+    pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<Station>)> {
+        let host = host_name();
+        let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
+        let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
+        let mut session = Self::open(gpu.map_or(choice, |gpu| DeviceChoice::Cuda(Some(gpu))))?;
+        if gpu.is_some() {
+            session.info.reason = "each rank takes the next GPU of its machine".into();
+        }
+        let info = session.info().clone();
+        let own =
+            Station { host, pid: std::process::id(), device: info.id, device_name: info.name, device_uuid: info.uuid };
+        let all = team.exchange(&own)?;
+        if let Some(rank) = all.iter().position(|other| other.device_uuid.is_some() != all[0].device_uuid.is_some()) {
+            return Err(Error::device(format!(
+                "ranks must all have GPUs or all use CPUs, but rank 0 has {} and rank {rank}, on {}, has {}. \
+                 --device cuda says what is missing",
+                all[0].device, all[rank].host, all[rank].device
+            )));
+        }
+        // Every context is open by now, and nothing has been allocated.
+        let sharers = all.iter().filter(|other| (&other.host, &other.device_uuid) == (&own.host, &own.device_uuid));
+        let offer = session.offer()?;
+        let free_bytes = (offer.free_bytes - offer.context_bytes) / sharers.count() as u64 + offer.context_bytes;
+        (session.team, session.most_bytes) = (team.clone(), Offer { free_bytes, ..offer }.within(None));
+        Ok((session, all))
+    }
+}

@@ -1,0 +1,115 @@
+//! Joining the ranks that a launcher has started, and leaving them.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::launcher::MPI_VARIABLE;
+use super::link::Link;
+use super::{Launch, Team};
+use crate::error::{Error, Result};
+
+const TIMEOUT_VARIABLE: &str = "HOTHOUSE_MPI_TIMEOUT";
+const SHARES_VARIABLE: &str = "HOTHOUSE_SHARES";
+const USUAL_TIMEOUT_SECONDS: u64 = 60;
+
+pub struct Job {
+    pub team: Team,
+    link: Arc<Link>,
+    working: Sender<()>,
+    pulse: JoinHandle<()>,
+}
+
+/// What each rank first tells the others.
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    /// The version, and the arguments.
+    command: Vec<String>,
+    /// The host, and the cores that the rank may use there.
+    cores: (String, String),
+    shares: String,
+}
+
+impl Job {
+    /// Call it before any parallel work, since it sizes the pool of threads.
+    pub fn join(launch: &Launch) -> Result<Self> {
+        let patience = timeout()?;
+        let mut mpi = launch.library()?;
+        let (rank, size) = mpi.init()?;
+        let (link, (working, works)) = (Arc::new(Link::new(mpi, patience)), mpsc::channel());
+        let pulse = std::thread::spawn({
+            let link = link.clone();
+            move || link.pulse(&works)
+        });
+        let mut job = Self { team: Team::default(), link, working, pulse };
+        if size > 1 {
+            job.team = Team::new(job.link.clone(), rank, vec![1; size]);
+        }
+        match launch.check_size(size).and_then(|()| greet(&job.team)) {
+            Ok(Some(shares)) if size > 1 => Ok(Self { team: Team::new(job.link.clone(), rank, shares), ..job }),
+            Ok(_) => Ok(job),
+            Err(error) => job.leave(Some(&error)).and(Err(error)),
+        }
+    }
+
+    /// Tells the other ranks how this one has ended, and waits for them. It fails only if some have been lost.
+    pub fn leave(self, error: Option<&Error>) -> Result<()> {
+        self.team.part(error);
+        drop(self.working);
+        self.pulse.join().ok();
+        self.link.check()
+    }
+}
+
+pub fn host_name() -> String {
+    sysinfo::System::host_name().unwrap_or_default()
+}
+
+/// Gives the shares that rank 0 was asked for.
+fn greet(team: &Team) -> Result<Option<Vec<u32>>> {
+    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+    let own = Greeting {
+        command: std::iter::once(env!("CARGO_PKG_VERSION").to_owned()).chain(arguments).collect(),
+        cores: (host_name(), allowed_cores()),
+        shares: std::env::var(SHARES_VARIABLE).unwrap_or_default(),
+    };
+    let all = team.exchange(&own)?;
+    if let Some(rank) = all.iter().position(|other| other.command != all[0].command) {
+        return Err(Error::input(format!(
+            "ranks train one model together, but rank {rank} has other arguments than rank 0, or another version. \
+             To run a separate command in each task, set {MPI_VARIABLE}=off"
+        )));
+    }
+    if std::env::var_os("RAYON_NUM_THREADS").is_none() {
+        let sharers = all.iter().filter(|other| other.cores == own.cores).count();
+        let threads = (std::thread::available_parallelism().map_or(1, usize::from) / sharers).max(1);
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().ok();
+    }
+    Some(&all[0].shares).filter(|text| !text.is_empty()).map(|text| parse_shares(text, team.size())).transpose()
+}
+
+fn allowed_cores() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap_or_default().to_owned()
+}
+
+fn parse_shares(text: &str, ranks: usize) -> Result<Vec<u32>> {
+    let shares: Option<Vec<u32>> = text.split(',').map(|share| share.trim().parse().ok()).collect();
+    shares.filter(|shares| shares.len() == ranks && shares.iter().any(|&share| share > 0)).ok_or_else(|| {
+        Error::input(format!(
+            "{SHARES_VARIABLE} must be {ranks} whole numbers with commas between, one for each rank and not all 0, \
+             not \"{text}\""
+        ))
+    })
+}
+
+fn timeout() -> Result<Duration> {
+    let text = std::env::var(TIMEOUT_VARIABLE).ok().filter(|text| !text.is_empty());
+    let seconds = text.as_ref().map_or(Some(USUAL_TIMEOUT_SECONDS), |text| text.trim().parse().ok());
+    seconds.filter(|&seconds| seconds >= 3).map(Duration::from_secs).ok_or_else(|| {
+        Error::input(format!("{TIMEOUT_VARIABLE} must be 3 or more seconds, not \"{}\"", text.unwrap_or_default()))
+    })
+}

@@ -1,0 +1,100 @@
+//! Whether a launcher started this process, and which MPI library goes with it.
+
+use std::ffi::OsString;
+
+use super::mpi::{self, Mpi};
+use crate::error::{Error, Result};
+
+/// Names the library, or is `off` to ignore the launcher.
+pub const MPI_VARIABLE: &str = "HOTHOUSE_MPI";
+const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.so"];
+const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi.so"];
+/// Slurm starts any MPI, so the one that `module load` has put on the path comes first.
+const ANY: &[&str] = &["libmpi.so", "libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
+/// Slurm numbers a batch script's step and an allocation's shell from here up.
+const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Launch {
+    /// What the launcher says, if it says.
+    pub ranks: Option<usize>,
+    libraries: &'static [&'static str],
+    named: Option<OsString>,
+}
+
+impl Launch {
+    pub fn detect() -> Option<Self> {
+        Self::of(&|name| std::env::var_os(name).filter(|value| !value.is_empty()))
+    }
+
+    fn of(variable: &dyn Fn(&str) -> Option<OsString>) -> Option<Self> {
+        let number = |name| variable(name)?.to_str()?.parse::<u64>().ok();
+        let is_step = number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
+        // `srun --pty` gives one of its tasks a shell, and the commands typed there have no fellows.
+        let is_shell = variable("SLURM_PTY_PORT").is_some();
+        let tasks = number("SLURM_STEP_NUM_TASKS").filter(|_| is_step && !is_shell);
+        let (ranks, libraries) = match (number("OMPI_COMM_WORLD_SIZE"), number("PMI_SIZE"), tasks) {
+            (Some(ranks), ..) => (Some(ranks), OPEN_MPI),
+            // Hydra, which may have used srun to reach the nodes, is MPICH's own launcher.
+            (_, Some(ranks), _) if variable("MPI_LOCALNRANKS").is_some() => (Some(ranks), MPICH),
+            _ if is_shell => return None,
+            (_, Some(ranks), _) | (.., Some(ranks)) => (Some(ranks), ANY),
+            _ => (variable("PMIX_RANK").or_else(|| variable("PMI_RANK")).map(|_| None)?, ANY),
+        };
+        let named = variable(MPI_VARIABLE);
+        let launch = Self { ranks: ranks.map(|ranks| ranks as usize), libraries, named };
+        launch.named.as_ref().is_none_or(|name| name != "off").then_some(launch)
+    }
+
+    pub(super) fn library(&self) -> Result<Box<dyn Mpi>> {
+        let usual = || self.libraries.iter().map(OsString::from).collect();
+        let mut reasons = Vec::new();
+        for name in self.named.clone().map_or_else(usual, |name| vec![name]) {
+            match mpi::load(&name) {
+                Ok(library) => return Ok(library),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        Err(Error::device(format!(
+            "a launcher started this as one of several ranks, but there is no MPI library to join them with: {}. \
+             Install Open MPI or MPICH, load its module, or name the library in {MPI_VARIABLE}",
+            reasons.first().map_or("", String::as_str),
+        )))
+    }
+
+    pub(super) fn check_size(&self, size: usize) -> Result<()> {
+        let Some(ranks) = self.ranks.filter(|&ranks| ranks != size) else { return Ok(()) };
+        Err(Error::device(format!(
+            "the launcher started {ranks} ranks, but MPI sees {size}, so the library is not the launcher's own. \
+             Name the right one in {MPI_VARIABLE}, or give srun --mpi=pmix or --mpi=pmi2"
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_launcher_s_own_variables_make_a_launch() {
+        let cases = [
+            ("", None),
+            ("OMPI_COMM_WORLD_SIZE=4 PMIX_RANK=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2", Some((Some(4), OPEN_MPI))),
+            ("PMI_SIZE=3 MPI_LOCALNRANKS=3", Some((Some(3), MPICH))),
+            ("PMI_SIZE=3", Some((Some(3), ANY))),
+            ("PMIX_RANK=0", Some((None, ANY))),
+            ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=8", Some((Some(8), ANY))),
+            // A batch script, salloc's shell, and srun's.
+            ("SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0", None),
+            ("SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=1 SLURM_NTASKS=8", None),
+            ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000 PMIX_RANK=0", None),
+            ("SLURM_PTY_PORT=4000 OMPI_COMM_WORLD_SIZE=2", Some((Some(2), OPEN_MPI))),
+            ("OMPI_COMM_WORLD_SIZE=4 HOTHOUSE_MPI=off", None),
+        ];
+        for (environment, expected) in cases {
+            let pairs = Vec::from_iter(environment.split(' ').filter_map(|pair| pair.split_once('=')));
+            let launch = Launch::of(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()));
+            assert_eq!(launch.map(|launch| (launch.ranks, launch.libraries)), expected, "{environment}");
+        }
+    }
+}

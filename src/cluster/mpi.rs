@@ -1,0 +1,176 @@
+//! The few MPI calls that we make, found in whichever library the machine has when a launcher starts us.
+//!
+//! Libraries agree on the functions and differ in their handles: Open MPI's are the addresses of its
+//! symbols, and those of MPICH and its kin are fixed integers.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ptr::{null_mut, without_provenance_mut};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+use crate::error::{Error, Result};
+
+/// Any thread may call, one at a time.
+const THREAD_SERIALIZED: c_int = 2;
+/// The larger of the two families' limits.
+const VERSION_BYTES: usize = 8192;
+const MPICH_KIN: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
+
+/// Two communicators, so that the pulse keeps its own order of calls.
+#[derive(Clone, Copy)]
+pub enum Line {
+    Work,
+    Pulse,
+}
+
+pub trait Mpi: Send {
+    /// Gives this process's rank, and the number of ranks.
+    fn init(&mut self) -> Result<(usize, usize)>;
+
+    /// Waits for every rank. There are fewer than 2^31 words.
+    fn sum(&mut self, words: &mut [i64]) -> Result<()>;
+
+    /// As `sum`, but [`Mpi::poll`] gives the result.
+    fn start(&mut self, line: Line, words: &[i64]) -> Result<()>;
+
+    fn poll(&mut self, line: Line) -> Result<Option<Vec<i64>>>;
+
+    fn finalize(&mut self);
+}
+
+/// The error says why the library will not do.
+pub fn load(name: &OsStr) -> Result<Box<dyn Mpi>, String> {
+    // SAFETY: an MPI library's initialisers are harmless. Its plug-ins need its symbols to be global.
+    let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }.map_err(described)?;
+    // It is never unloaded, since it starts threads.
+    let library = &*Box::leak(Box::new(library));
+    let (mut text, mut len) = (vec![0u8; VERSION_BYTES + 1], 0);
+    // SAFETY: this is the standard's signature, it may be called before MPI_Init, and `text` is long enough.
+    unsafe {
+        find::<unsafe extern "C" fn(*mut u8, *mut c_int) -> c_int>(library, "MPI_Get_library_version")?(
+            text.as_mut_ptr(),
+            &raw mut len,
+        )
+    };
+    let version = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    if version.contains("Open MPI") {
+        // SAFETY: only the symbol's address is taken.
+        let address = |name| unsafe { find::<usize>(library, name) };
+        let handles = [address("ompi_mpi_comm_world")?, address("ompi_mpi_int64_t")?, address("ompi_mpi_op_sum")?];
+        Ok(Box::new(Abi::<usize>::new(library, handles, [1, 0])?))
+    } else if MPICH_KIN.iter().any(|kin| version.contains(kin)) {
+        Ok(Box::new(Abi::<c_int>::new(library, [0x4400_0000, 0x4c00_083a, 0x5800_0003], [usize::MAX, 1])?))
+    } else {
+        Err(format!("{} is like neither Open MPI nor MPICH", version.lines().next().unwrap_or_default()))
+    }
+}
+
+/// # Safety
+/// `T` must be the symbol's type.
+unsafe fn find<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
+    // SAFETY: the caller vouches for the type, and the library stays loaded.
+    unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(described)
+}
+
+fn described(error: libloading::Error) -> String {
+    std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// A library whose handles are of type `H`.
+struct Abi<H> {
+    init_thread: unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, *mut c_int) -> c_int,
+    comm_rank: unsafe extern "C" fn(H, *mut c_int) -> c_int,
+    comm_size: unsafe extern "C" fn(H, *mut c_int) -> c_int,
+    comm_dup: unsafe extern "C" fn(H, *mut H) -> c_int,
+    allreduce: unsafe extern "C" fn(*mut c_void, *mut i64, c_int, H, H, H) -> c_int,
+    iallreduce: unsafe extern "C" fn(*mut c_void, *mut i64, c_int, H, H, H, *mut H) -> c_int,
+    test: unsafe extern "C" fn(*mut H, *mut c_int, *mut c_void) -> c_int,
+    finalize: unsafe extern "C" fn() -> c_int,
+    int64: H,
+    add: H,
+    in_place: usize,
+    status_ignore: usize,
+    /// By [`Line`]: its communicator, and its sum in flight, whose words are leaked if it is abandoned.
+    lines: [H; 2],
+    pending: [Option<(H, std::mem::ManuallyDrop<Vec<i64>>)>; 2],
+}
+
+impl<H: Copy> Abi<H> {
+    fn new(
+        library: &'static Library,
+        [world, int64, add]: [H; 3],
+        [in_place, status_ignore]: [usize; 2],
+    ) -> Result<Self, String> {
+        // SAFETY: the fields' types are the standard's signatures, and the version has told what `H` is.
+        unsafe {
+            Ok(Self {
+                init_thread: find(library, "MPI_Init_thread")?,
+                comm_rank: find(library, "MPI_Comm_rank")?,
+                comm_size: find(library, "MPI_Comm_size")?,
+                comm_dup: find(library, "MPI_Comm_dup")?,
+                allreduce: find(library, "MPI_Allreduce")?,
+                iallreduce: find(library, "MPI_Iallreduce")?,
+                test: find(library, "MPI_Test")?,
+                finalize: find(library, "MPI_Finalize")?,
+                int64,
+                add,
+                in_place,
+                status_ignore,
+                lines: [world; 2],
+                pending: [None, None],
+            })
+        }
+    }
+}
+
+impl<H: Copy + Default + Send> Mpi for Abi<H> {
+    fn init(&mut self) -> Result<(usize, usize)> {
+        let (mut threading, mut rank, mut size, world) = (0, 0, 0, self.lines[0]);
+        // SAFETY: MPI_Init_thread may be given no arguments, and each other pointer is to a value that it may set.
+        unsafe {
+            check((self.init_thread)(null_mut(), null_mut(), THREAD_SERIALIZED, &raw mut threading))?;
+            check((self.comm_rank)(world, &raw mut rank))?;
+            check((self.comm_size)(world, &raw mut size))?;
+            check((self.comm_dup)(world, &raw mut self.lines[Line::Pulse as usize]))?;
+        }
+        if threading < THREAD_SERIALIZED {
+            return Err(Error::device("the MPI library lacks MPI_THREAD_SERIALIZED. Use a build that has threads"));
+        }
+        Ok((rank as usize, size as usize))
+    }
+
+    fn sum(&mut self, words: &mut [i64]) -> Result<()> {
+        let (in_place, count) = (without_provenance_mut(self.in_place), words.len() as c_int);
+        // SAFETY: it touches `count` words, and is done with them when it returns.
+        check(unsafe { (self.allreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.add, self.lines[0]) })
+    }
+
+    fn start(&mut self, line: Line, words: &[i64]) -> Result<()> {
+        let (request, words) =
+            self.pending[line as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
+        let (in_place, count, line) =
+            (without_provenance_mut(self.in_place), words.len() as c_int, self.lines[line as usize]);
+        // SAFETY: the words are neither read nor freed until the request is complete.
+        check(unsafe { (self.iallreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.add, line, request) })
+    }
+
+    fn poll(&mut self, line: Line) -> Result<Option<Vec<i64>>> {
+        let (pending, mut is_done) = (&mut self.pending[line as usize], 0);
+        if let Some((request, _)) = pending {
+            // SAFETY: the request is one that `start` made, and is not yet complete.
+            check(unsafe { (self.test)(request, &raw mut is_done, without_provenance_mut(self.status_ignore)) })?;
+        }
+        Ok(pending.take_if(|_| is_done != 0).map(|(_, words)| std::mem::ManuallyDrop::into_inner(words)))
+    }
+
+    fn finalize(&mut self) {
+        // SAFETY: it takes no arguments, and MPI itself refuses any call that comes later.
+        unsafe { (self.finalize)() };
+    }
+}
+
+fn check(code: c_int) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::other(format!("an MPI call failed with code {code}"))) }
+}

@@ -1,0 +1,50 @@
+//! Ranks as threads, for tests that need no MPI.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use super::{Collectives, Team};
+use crate::error::{Error, Result};
+
+/// A channel to each rank, and one from each.
+struct Channels(Vec<Sender<Vec<i64>>>, Mutex<Vec<Receiver<Vec<i64>>>>);
+
+impl Collectives for Channels {
+    fn sum(&self, words: &mut [i64]) -> Result<()> {
+        self.0.iter().for_each(|rank| drop(rank.send(words.to_vec())));
+        words.fill(0);
+        for rank in self.1.lock().unwrap().iter() {
+            let theirs = rank.recv().map_err(|_| Error::other("a rank has died"))?;
+            assert_eq!(theirs.len(), words.len());
+            words.iter_mut().zip(theirs).for_each(|(word, more)| *word = word.wrapping_add(more));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` on a rank for each share, and parts as a job does. Each rank has a pool of threads to
+/// itself, since it waits for the others inside that.
+pub fn on_ranks<T: Send>(shares: &[u32], work: impl Fn(&Team) -> Result<T> + Sync) -> Vec<Result<T>> {
+    let mut senders = vec![Vec::new(); shares.len()];
+    let inbox = |_| {
+        Vec::from_iter(senders.iter_mut().map(|from| {
+            let (sender, receiver) = mpsc::channel();
+            from.push(sender);
+            receiver
+        }))
+    };
+    let inboxes = Vec::from_iter((0..shares.len()).map(inbox));
+    std::thread::scope(|scope| {
+        let start = |(rank, (senders, inbox))| {
+            let (team, work) =
+                (Team::new(Arc::new(Channels(senders, Mutex::new(inbox))), rank, shares.to_vec()), &work);
+            scope.spawn(move || {
+                let result = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| work(&team));
+                team.part(result.as_ref().err());
+                result
+            })
+        };
+        let ranks = Vec::from_iter(senders.into_iter().zip(inboxes).enumerate().map(start));
+        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+    })
+}

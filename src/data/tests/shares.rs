@@ -1,0 +1,108 @@
+//! Between them, ranks read each row once and find what a single process finds.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::Folder;
+use crate::cluster::{Team, on_ranks};
+use crate::config::{Config, Draft};
+use crate::data::{Batch, ColumnType, Field, Format, Part, Values, load_among, table_writer};
+use crate::error::Result;
+use crate::random::mix;
+
+fn config(path: &Path, settings: &str) -> Config {
+    let mut draft = Draft::from_source(path).unwrap();
+    settings.split_whitespace().for_each(|setting| draft.set(setting).unwrap());
+    draft.finish().unwrap()
+}
+
+/// The first feature of the training and the validation rows, the data's hash, and the warnings.
+fn read(config: &Config, team: &Team) -> Result<([Vec<String>; 2], String, Vec<String>)> {
+    let (loaded, mut rows) = (load_among(config, team, &mut |_| Ok(()))?, [Vec::new(), Vec::new()]);
+    loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
+        let first = nonzeros.filled(batch, 0);
+        for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != Part::Skipped) {
+            rows[usize::from(part == Part::Valid)].push(format!("{:?}", first.pick(&[row])));
+        }
+        Ok(())
+    })?;
+    Ok((rows, loaded.hash, loaded.dataset.source.warnings()))
+}
+
+/// Five row groups of 40,000 rows, in more than one piece of the hash.
+fn parquet() -> Vec<u8> {
+    let (mut bytes, fields) =
+        (Vec::new(), ["x", "y"].map(|name| Field { name: name.into(), kind: ColumnType::Number }));
+    let mut writer = table_writer(&mut bytes, Format::Parquet, &fields);
+    for first in (0..5).map(|group| group * 40_000) {
+        let column = |shift: u32| Values::F64((first..first + 40_000).map(|row| (mix(row) >> shift) as f64).collect());
+        writer.write(&Batch { first_row: 0, rows: 40_000, columns: vec![column(12), column(62)] }).unwrap();
+    }
+    writer.finish().unwrap();
+    drop(writer);
+    bytes
+}
+
+#[test]
+fn every_split_and_format_is_divided_in_order() {
+    let (folder, mut csv, mut libsvm) = (Folder::new(), "id,day,shop,copy,y,class\n".to_owned(), String::new());
+    let mut repeated = "a,b,y\n".to_owned();
+    for row in 0..600 {
+        let y = if row % 50 == 7 { String::new() } else { (mix(row) % 1000).to_string() };
+        writeln!(csv, "{row},2024-{:02}-01,s{},{y},{y},c{}", 1 + row * 7 % 12, row % 23, row % 3).unwrap();
+        writeln!(libsvm, "{} 1:{row} {}:1", row % 2, 2 + row % 40).unwrap();
+        writeln!(repeated, "{}.5,{}.5,{}", mix(row % 200) % 9973, mix(row % 200) % 9967, mix(row + 1) % 89).unwrap();
+    }
+    let (table, later) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
+    folder.write("parts/b.csv", &csv);
+    let validated = format!("data.target=y data.valid={}", later.display());
+    let cases = [
+        (table.clone(), "data.target=y split.test=0.1", 2),
+        (table.clone(), "data.target=class split.method=stratified split.folds=3", 1),
+        (table.clone(), "data.target=y split.method=time split.column=day split.test=0.1", 2),
+        (table.clone(), "data.target=y split.method=group split.column=shop data.filter=id>300", 2),
+        (table.clone(), &validated, 3),
+        (table.with_file_name("parts"), "data.target=y data.batch_rows=97", 2),
+        (folder.write("repeated.csv", repeated), "data.target=y", 1),
+        (folder.write("table.svm", libsvm), "data.target=label", 0),
+        (folder.write("table.parquet", parquet()), "data.target=y split.valid=0.3", 0),
+    ];
+    for (path, settings, least_warnings) in cases {
+        let config = config(&path, settings);
+        let (rows, hash, warnings) = read(&config, &Team::default()).unwrap();
+        assert!(warnings.len() >= least_warnings, "{settings}: {warnings:?}");
+        let ranks = Vec::from_iter(on_ranks(&[2, 0, 5, 1], |team| read(&config, team)).into_iter().map(Result::unwrap));
+        assert!(
+            [0, 1].map(|part| Vec::from_iter(ranks.iter().flat_map(|rank| rank.0[part].clone()))) == rows,
+            "{settings}"
+        );
+        assert_eq!((ranks[0].0[0].len(), ranks[1].0[0].len()), (rows[0].len() / 4, 0), "{settings}");
+        ranks.iter().for_each(|rank| assert_eq!((&rank.1, &rank.2), (&hash, &warnings), "{settings}"));
+    }
+}
+
+#[test]
+fn a_rank_decodes_no_features_but_its_own() {
+    let (folder, mut bytes) = (Folder::new(), parquet());
+    // The first page is that of x in the first row group.
+    bytes[4..40].fill(0);
+    let config = config(&folder.write("table.parquet", bytes), "data.target=y");
+    let errors = on_ranks(&[1; 3], |team| read(&config, team)).into_iter().map(|rank| rank.unwrap_err().to_string());
+    let told = Vec::from_iter(
+        errors.inspect(|error| assert!(error.contains("not a readable"))).map(|error| error.starts_with("rank 0: ")),
+    );
+    assert_eq!(told, [false, true, true]);
+}
+
+#[test]
+fn ranks_whose_copies_differ_are_refused() {
+    let folder = Folder::new();
+    for other in ["x,y\n1,2.5\n2,3.5\n3,9.5\n", "x,y\n1,2.5\n2,3.5\n"] {
+        let paths = [folder.write("a.csv", "x,y\n1,2.5\n2,3.5\n3,4.5\n"), folder.write("b.csv", other)];
+        for rank in
+            on_ranks(&[1, 1], |team| read(&config(&paths[team.rank()], "data.target=y split.method=none"), team))
+        {
+            super::assert_refused(rank, "rank 1 sees other data than rank 0");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! A run on several ranks. Rank 0 is the run's worker, and alone touches the store. The others follow it:
+//! they hear its config, then where to start from, and then each further fold to train.
+
+mod spawn;
+
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+use super::checkpoint::Stored;
+use super::stopping::StopRequests;
+use crate::backend::{Session, Station, local_ranks};
+use crate::cluster::Team;
+use crate::config::Config;
+use crate::data::Rows;
+use crate::error::{Error, Result};
+use crate::files;
+use crate::progress::{Observer, Progress, RankLoad};
+use crate::rounds::{Checkpoint, Continuity, Position};
+use crate::trees::Grown;
+use crate::units;
+
+pub use spawn::RANK_COMMAND;
+
+/// Part of a run's record, so a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    #[serde(flatten)]
+    pub station: Station,
+    #[serde(flatten)]
+    pub load: RankLoad,
+}
+
+impl Rank {
+    /// Such as `cuda:1 on node7: 1,000 rows, 1.20 GiB at the peak, waited 0.4 s, exchanged 3.1 GiB in 1.2 s`.
+    pub fn words(&self) -> String {
+        let (Station { device, host, .. }, load) = (&self.station, self.load);
+        let ([peak, sent], [waited, sending]) = (
+            [load.peak_bytes, load.exchanged_bytes].map(units::bytes),
+            [load.wait_seconds, load.exchange_seconds].map(units::seconds),
+        );
+        let rows = units::counted(load.rows, "row");
+        format!("{device} on {host}: {rows}, {peak} at the peak, waited {waited}, exchanged {sent} in {sending}")
+    }
+}
+
+impl Record {
+    pub(super) fn note_loads(&mut self, loads: &[RankLoad]) {
+        self.per_rank.iter_mut().zip(loads).for_each(|(rank, load)| rank.load = *load);
+    }
+}
+
+/// The ranks that a worker on its own has to start, if the config asks for several.
+pub(super) fn to_start(config: &Config) -> Result<Option<usize>> {
+    Some(local_ranks(config)?).filter(|&ranks| ranks > 1).map(|ranks| check(config).map(|()| ranks)).transpose()
+}
+
+pub(super) fn check_sweep(config: &Config) -> Result<()> {
+    if local_ranks(config)? == 1 {
+        return Ok(());
+    }
+    Err(Error::input("a sweep cannot be spread over several ranks yet. Give it one device, and unset ranks"))
+}
+
+fn check(config: &Config) -> Result<()> {
+    if config.model.kind.trains_on_logs() {
+        let kind = config.model.kind.name();
+        return Err(Error::input(format!("{kind} cannot train on several ranks yet: only trees can. Use one device")));
+    }
+    let stream = [&config.data.path].into_iter().chain(&config.data.valid).find(|path| files::is_stream(path));
+    stream.map_or(Ok(()), |path| {
+        Err(Error::input(format!("{} can be read by only one rank. Save it to a file", path.display())))
+    })
+}
+
+/// Rank 0 opens its device, and has the others open theirs. The launcher has granted them, so none queues.
+pub(super) fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session> {
+    check(config)?;
+    team.tell(&config.to_toml())?;
+    let (session, stations) = Session::open_among(config.device, team)?;
+    record.note_device(session.info().clone());
+    record.per_rank = stations.into_iter().map(|station| Rank { station, ..Rank::default() }).collect();
+    Ok(session)
+}
+
+pub(super) fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
+    team.tell(&from.map(|from| (&from.position, &from.trees)))
+}
+
+/// The whole work of a rank other than 0. It goes on until a rank parts, and gives the reason.
+pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
+    let stop = StopRequests::listen(Default::default())?;
+    let config = Config::from_toml(&team.hear::<String>()?)?;
+    let (session, _) = Session::open_among(config.device, team)?;
+    let observer = &mut Signalled(&stop);
+    let rows =
+        Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
+    {
+        let data = rows.fold(rows.folds() - 1)?.dataset;
+        let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
+        let binned = session.bin(&data, &config, observer)?;
+        session.boost(&binned, &data, &config, Continuity { from, keeper: None }, observer)?;
+    }
+    loop {
+        session.train(&rows.fold(team.hear()?)?.dataset, &config, observer)?;
+    }
+}
+
+struct Signalled<'a>(&'a StopRequests);
+
+impl Observer for Signalled<'_> {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        self.0.is_requested()
+    }
+}

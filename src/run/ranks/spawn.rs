@@ -1,0 +1,81 @@
+//! Starts ranks on this machine with MPI's own launcher, and watches the run that they train.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use crate::cluster::MPI_VARIABLE;
+use crate::error::{Error, Result};
+use crate::run::stopping::StopRequests;
+use crate::run::store::STOP;
+use crate::run::{Status, Store, TICK, Watcher, lock, own_program};
+
+/// The hidden subcommand that those ranks run.
+pub const RANK_COMMAND: &str = "__rank";
+
+/// For Open MPI 4 and 5, which would otherwise refuse root and more ranks than cores, and tie each rank to
+/// one core. The ranks are the user's own program, and they divide the cores themselves.
+const SETTINGS: [(&str, &str); 6] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+];
+
+impl Store {
+    /// Returns when the ranks have gone. Rank 0 keeps the record, and it is an error if that has no end.
+    pub(in crate::run) fn run_ranks(
+        &self,
+        id: &str,
+        ranks: usize,
+        lock: File,
+        stop: &StopRequests,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let log = self.log_path(id)?;
+        let mut command = Command::new("mpiexec");
+        command.args(["-n", &ranks.to_string(), "-host", &format!("localhost:{ranks}")]);
+        command.arg(own_program()).args([RANK_COMMAND, id, "--store"]).arg(self.root());
+        command.envs(SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+        if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
+            command.env_remove(MPI_VARIABLE);
+        }
+        // The launcher holds the lock as its output, so the run stays alive for as long as the ranks do. It has
+        // a group of its own, since on Ctrl-C it would kill them before they had saved the model.
+        command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log)?).process_group(0);
+        let mut launcher = command.spawn().map_err(|error| {
+            Error::device(format!(
+                "cannot start {ranks} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
+                 (apt install openmpi-bin), or train on one device"
+            ))
+        })?;
+
+        let (mut tail, mut has_opened) = (self.tail(id)?, false);
+        while matches!(launcher.try_wait(), Ok(None)) {
+            std::thread::sleep(TICK / 2);
+            if stop.check().is_err() {
+                self.file(id, STOP).and_then(|path| lock::open_private(&path)).ok();
+            }
+            let Some(record) = self.read_record(id).ok().filter(|record| record.status == Status::Running) else {
+                continue;
+            };
+            if !std::mem::replace(&mut has_opened, true) {
+                watcher.opened(&record);
+            }
+            tail.read()
+                .unwrap_or_default()
+                .last()
+                .into_iter()
+                .for_each(|entry| watcher.progressed(&record, &entry.progress));
+        }
+        match (self.read_record(id)?.status, log.display()) {
+            (Status::Queued, log) => Err(Error::other(format!("mpiexec could not start the ranks. See {log}"))),
+            (Status::Running, log) => Err(Error::other(format!(
+                "a rank died. See {log}. To go on from the last checkpoint: hothouse resume {id}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
