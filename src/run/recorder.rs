@@ -136,6 +136,13 @@ impl<'a> Recorder<'a> {
             // One journal tells of one preparation, however often the run is resumed.
             let has_rounds = self.open_journal();
             entries = &entries[ready + usize::from(has_rounds)..];
+            // A kill before this leaves the run as it was, so its config and its journal must not be ahead.
+            self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
+        }
+        if ready.is_some() {
+            let path = self.store.file(&self.record.id, CONFIG);
+            let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
+            saved.unwrap_or_else(|error| self.warn(&error));
         }
         if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(entries)) {
             self.journal = None;
@@ -198,9 +205,6 @@ impl<'a> Recorder<'a> {
         let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
         // The ticket is its own or its sweep's. Should this fail, other runs only wait longer than they need to.
         record.sweep.iter().chain([&record.id]).for_each(|id| drop(self.store.note_need(id, bytes)));
-        let path = self.store.file(&record.id, CONFIG);
-        let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
-        saved.unwrap_or_else(|error| self.warn(&error));
     }
 
     /// A full disk may have room again by the time there is a model to save, so training goes on.

@@ -84,6 +84,8 @@ fn survives(kills: usize) {
         // This reads all of the model, and checks it against its hash.
         sandbox.ok(&format!("export {} --format model -o check", id(&run)));
         sandbox.assert_whole_journal(&run);
+        let config = sandbox.read(&format!("store/runs/{}/config.toml", id(&run)));
+        assert!(config.contains(&format!("\nrounds = {}\n", run["max_rounds"])), "{config}");
     }
     sandbox.ok(SWEEP);
     assert_eq!(["store/runs", "store/sweeps"].map(|shelf| hidden_files(&sandbox.path(shelf))), [[""; 0]; 2]);
