@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::shelf::write_json;
 use super::{Store, Versioned, check_format};
 use crate::data::{self, Watch};
 use crate::error::{Error, Result};
+use crate::metrics;
 use crate::trees::Model;
 use crate::trees::explain::{Study, Task, Threshold};
-use crate::{files, metrics};
 
 const THRESHOLD: &str = "threshold.json";
 const FORMAT: u32 = 1;
@@ -65,8 +66,7 @@ impl Store {
     }
 
     fn write_threshold(&self, id: &str, stored: Stored) -> Result<()> {
-        let json = serde_json::to_string_pretty(&stored).map_err(|error| Error::other(error.to_string()))?;
-        files::write_private(&self.file(id, THRESHOLD)?, (json + "\n").as_bytes())
+        write_json(&self.file(id, THRESHOLD)?, &stored)
     }
 
     /// A warning if the run has trained on since its threshold was chosen.

@@ -1,12 +1,12 @@
 //! What is known about a run: `run.json` in the store, and what `--json` prints. It is a stored
 //! format: add fields with defaults, and never rename one.
 
-use std::fmt;
-
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::replay::{Change, Original};
+use super::scores::{Metrics, Scores};
 use super::validation::{CrossValidation, Fold};
 use crate::backend::DeviceInfo;
 use crate::config::{Config, Metric, ModelKind, Objective};
@@ -255,49 +255,6 @@ impl Status {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
-pub struct Metrics {
-    pub train: Scores,
-    pub valid: Scores,
-    #[serde(default, skip_serializing_if = "Scores::is_empty")]
-    pub test: Scores,
-}
-
-/// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
-pub struct Scores(pub Vec<(Metric, Option<f64>)>);
-
-impl Scores {
-    fn new(metrics: &[Metric], values: &[Option<f64>], is_wanted: impl Fn(Metric) -> bool) -> Self {
-        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
-    }
-
-    /// A factorization has its loss on the training pairs alone.
-    fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
-        Self::new(metrics, values, |metric| metric != Metric::Loss)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl From<Scores> for Map<String, Value> {
-    fn from(scores: Scores) -> Self {
-        scores.0.into_iter().map(|(metric, value)| (metric.name(), value.into())).collect()
-    }
-}
-
-impl TryFrom<Map<String, Value>> for Scores {
-    type Error = serde_json::Error;
-
-    fn try_from(object: Map<String, Value>) -> Result<Self, Self::Error> {
-        let score = |(name, value): (String, Value)| Ok((serde_json::from_value(name.into())?, value.as_f64()));
-        object.into_iter().map(score).collect::<Result<_, _>>().map(Self)
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
 pub struct Seconds {
     pub load: f64,
@@ -351,37 +308,5 @@ impl From<&Error> for Failure {
 impl From<&Failure> for Error {
     fn from(failure: &Failure) -> Self {
         Self::of_exit_code(failure.exit_code, failure.message.clone())
-    }
-}
-
-/// What a replay is compared with. It is copied, since the original may be deleted meanwhile.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Original {
-    pub id: String,
-    pub model_hash: String,
-    pub data_hash: String,
-    pub version: String,
-    pub device: String,
-    #[serde(default)]
-    pub device_name: String,
-    /// No device was asked for, so the replay takes the original's if this machine has it.
-    pub same_device: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub streamed: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    /// `data`, `version`, `device` or `model`.
-    pub what: String,
-    pub was: String,
-    pub now: String,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Twelve digits are plenty to tell two hashes apart.
-        let most = if matches!(self.what.as_str(), "data" | "model") { 12 } else { self.was.len().max(self.now.len()) };
-        write!(formatter, "the {} changed from {:.most$} to {:.most$}", self.what, self.was, self.now)
     }
 }

@@ -1,6 +1,9 @@
 //! Trains a run's resolved config again, and compares the two.
 
-use super::record::{Change, Original};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use super::store::FACTORS;
 use super::{NewRun, Record, Status, Store, input};
 use crate::backend::Session;
@@ -12,6 +15,38 @@ use crate::units;
 
 /// Devices round differently, so a factorization replayed on another may have this `score_difference`.
 const TOLERANCE: f64 = 0.05;
+
+/// What a replay is compared with. It is copied, since the original may be deleted meanwhile.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Original {
+    pub id: String,
+    pub model_hash: String,
+    pub data_hash: String,
+    pub version: String,
+    pub device: String,
+    #[serde(default)]
+    pub device_name: String,
+    /// No device was asked for, so the replay takes the original's if this machine has it.
+    pub same_device: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// `data`, `version`, `device` or `model`.
+    pub what: String,
+    pub was: String,
+    pub now: String,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Twelve digits are plenty to tell two hashes apart.
+        let most = if matches!(self.what.as_str(), "data" | "model") { 12 } else { self.was.len().max(self.now.len()) };
+        write!(formatter, "the {} changed from {:.most$} to {:.most$}", self.what, self.was, self.now)
+    }
+}
 
 impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.

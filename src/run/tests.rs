@@ -203,7 +203,7 @@ fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
 #[test]
 fn a_replay_names_another_card_that_has_the_same_number() {
     let text = String::from;
-    let original = record::Original {
+    let original = replay::Original {
         id: text("0001"),
         model_hash: text("model"),
         data_hash: text("data"),

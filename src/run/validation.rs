@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::evaluation::Evaluation;
-use super::record::Metrics;
+use super::scores::Metrics;
 use super::stopping::StopRequests;
 use super::{Record, Scores, Status, Store, Watcher};
 use crate::backend::Session;

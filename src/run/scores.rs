@@ -1,0 +1,49 @@
+//! A record's scores, which are part of its stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::config::Metric;
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Metrics {
+    pub train: Scores,
+    pub valid: Scores,
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub test: Scores,
+}
+
+/// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
+pub struct Scores(pub Vec<(Metric, Option<f64>)>);
+
+impl Scores {
+    pub(super) fn new(metrics: &[Metric], values: &[Option<f64>], is_wanted: impl Fn(Metric) -> bool) -> Self {
+        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
+    }
+
+    /// A factorization has its loss on the training pairs alone.
+    pub(super) fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
+        Self::new(metrics, values, |metric| metric != Metric::Loss)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<Scores> for Map<String, Value> {
+    fn from(scores: Scores) -> Self {
+        scores.0.into_iter().map(|(metric, value)| (metric.name(), value.into())).collect()
+    }
+}
+
+impl TryFrom<Map<String, Value>> for Scores {
+    type Error = serde_json::Error;
+
+    fn try_from(object: Map<String, Value>) -> Result<Self, Self::Error> {
+        let score = |(name, value): (String, Value)| Ok((serde_json::from_value(name.into())?, value.as_f64()));
+        object.into_iter().map(score).collect::<Result<_, _>>().map(Self)
+    }
+}
