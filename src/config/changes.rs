@@ -29,7 +29,8 @@ impl Config {
         let refuse = |why: String| Error::input(format!("--set: {why}"));
         for assignment in assignments {
             let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
-            let setting = Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&self))))?;
+            let setting =
+                Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&self), false)))?;
             if !setting.applies(&self) {
                 return Err(refuse(keys::explain_foreign(setting, key.trim(), &self)));
             }

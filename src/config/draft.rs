@@ -58,6 +58,7 @@ pub struct Draft {
     flags: Vec<Given>,
     /// The first key that names no setting, and its place.
     unknown: Option<(String, String)>,
+    is_unknown_in_file: bool,
 }
 
 struct Given {
@@ -126,7 +127,7 @@ impl Draft {
         if let Some((key, place)) = &self.unknown {
             let is_chosen = CHOOSING_KEYS.iter().any(|key| find(&standing, key).is_some());
             let chosen = defaults.as_ref().ok().filter(|_| is_chosen);
-            return Err(Error::input(format!("{place}: {}", keys::explain(key, chosen))));
+            return Err(Error::input(format!("{place}: {}", keys::explain(key, chosen, self.is_unknown_in_file))));
         }
         let mut config = defaults?;
         if let Some(given) = standing.iter().find(|given| !given.setting.applies(&config)) {
@@ -188,7 +189,8 @@ impl Draft {
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
             draft.give(&key, place(span), |_| Ok(item.clone().into_value().ok()))?;
         }
-        Ok(Self { file: (draft.flags, files::folder_of(path).to_owned()), unknown: draft.unknown, ..Self::default() })
+        let (file, is_unknown_in_file) = ((draft.flags, files::folder_of(path).to_owned()), draft.unknown.is_some());
+        Ok(Self { file, unknown: draft.unknown, is_unknown_in_file, ..Self::default() })
     }
 
     fn give(

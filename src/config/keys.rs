@@ -26,14 +26,16 @@ pub fn is_section(key: &str) -> bool {
 }
 
 /// Why there is no such setting. Once a model is `chosen`, only a setting of its own is suggested.
-pub fn explain(key: &str, chosen: Option<&Config>) -> String {
+pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
     let (section, name) = split_key(key);
-    if is_section(key) {
+    if is_section(key) && !is_in_file {
+        format!("{key} is a section. `hothouse settings {key}.` lists its settings")
+    } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
     } else {
         let nearest = nearest(section, name, chosen);
         let home = match nearest.section() {
-            home if home == section => String::new(),
+            home if home == section || !is_in_file => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
             home => format!(", which goes under [{home}]"),
         };

@@ -60,7 +60,8 @@ impl ReadSettings {
         config.data.reading = self;
         for assignment in assignments {
             let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
-            let setting = Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&config))))?;
+            let setting =
+                Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&config), false)))?;
             setting.assign(&mut config, setting.value_of(text).as_ref()).map_err(refuse)?;
             let mut others = config.clone();
             others.data.reading = Self::default();

@@ -60,7 +60,7 @@ impl SweepAxis {
     }
 
     fn read(key: &str, value: &Value) -> Result<Self, String> {
-        let setting = Setting::find(key).ok_or_else(|| keys::explain(key, None))?;
+        let setting = Setting::find(key).ok_or_else(|| keys::explain(key, None, false))?;
         if !setting.can_sweep() {
             return Err(format!(
                 "{key} cannot be swept, since trials share their rows, their split and their kind of model. Set it once"
@@ -202,7 +202,8 @@ impl Config {
         let (key, text) = assignment.split_once('=').ok_or_else(|| {
             Error::input(format!("--over takes KEY=VALUES, such as model.max_depth=4,6,8, not \"{assignment}\""))
         })?;
-        let setting = Setting::find(key.trim()).ok_or_else(|| Error::input(keys::explain(key.trim(), Some(self))))?;
+        let setting =
+            Setting::find(key.trim()).ok_or_else(|| Error::input(keys::explain(key.trim(), Some(self), false)))?;
         self.set_sweep_text(setting, text)
     }
 

@@ -11,6 +11,7 @@ fn a_setting_is_found_by_any_name_and_a_flag_points_to_it() {
     assert!(sandbox.ok("settings max_depth").contains("default  6"));
     assert!(sandbox.refused(2, "settings nonsense").contains("lists them all"));
     assert!(sandbox.refused(2, "train a.csv --target y --exposure years").contains("--set data.exposure=VALUE"));
+    assert!(sandbox.refused(2, "train a.csv --set rounds=3").ends_with("The nearest is model.rounds\n"));
     assert!(sandbox.refused(2, "runs --exposure years").contains("unexpected argument"));
 }
 
