@@ -75,9 +75,9 @@ def of_factors(case: Case, record: Any) -> dict[str, Work]:
     row = width * FACTOR
     if case.kind == "bpr":
         # For each of a triple's values: the items' gap, the margin, the user's step, and what both items are owed.
-        # Both items are read, and what each is owed is read and written.
+        # Both items are read, and then the user's vector for each of them.
         least = 2 * (users + items) * row + pairs * ID
-        return {"users+items": {"bytes": least, "flops": pairs * width * 10, "gathered": least + pairs * 6 * row}}
+        return {"users+items": {"bytes": least, "flops": pairs * width * 10, "gathered": least + pairs * 4 * row}}
 
     def solve(solved: int, fixed: int) -> Work:
         """Each pass takes a dot product and a multiple of every pair's vector, and the Gram matrix's product."""

@@ -55,13 +55,13 @@ def time_run(job: Job, hothouse: Hothouse, saves: bool) -> Any:
     else:
         # The journal's own times, which for preparing take in a little more than the record's do.
         loading = json.loads(hothouse.file("run.json").read_text())["seconds"]["load"]
-        prepare = from_file = max(hothouse.reports("ready")[0]["time"] - done.device_opened_at, loading)
+        from_file = hothouse.reports("ready")[0]["time"] - done.device_opened_at
+        prepare = max(from_file - loading, 0)
         train, evaluate, whole = last["seconds"] - phases["evaluate"], phases["evaluate"], {}
     job.note(
         train=train,
         with_evaluation=train + evaluate,
-        # A log's ids and matrix are made as its file is read, so the reading cannot be told apart.
-        prepare=prepare if job.case.kind == "trees" else from_file,
+        prepare=prepare,
         from_file=from_file,
         phases={phase: seconds / last["round"] for phase, seconds in phases.items()},
         last_scores=[last["train"], last.get("valid")],
