@@ -71,6 +71,15 @@ pub fn within<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
     if value > high { high } else { value }
 }
 
+/// What `as` makes of a whole number, infinity or NaN, but in steps that x86 has vector instructions for.
+#[inline(always)]
+pub fn whole_to_i32(whole: f32) -> i32 {
+    // Adding 1.5 × 2^52 leaves an integer in the low bits.
+    const ROUNDER: f64 = 6_755_399_441_055_744.0;
+    let whole = if whole.is_nan() { 0.0 } else { f64::from(whole) };
+    (within(whole, [i32::MIN.into(), i32::MAX.into()]) + ROUNDER).to_bits() as i32
+}
+
 /// `2^exponent`, exactly, for exponents within the normal range.
 pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
@@ -105,6 +114,13 @@ mod tests {
         assert!(worst_error(ln, f64::ln, 0.0, 0.5) < 3e-7);
         assert!(worst_error(exp_past_tangent, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
         assert_eq!((exp(0.0), ln(1.0), exp(-1e30)), (1.0, 0.0, exp(-87.0)));
+    }
+
+    #[test]
+    fn whole_numbers_convert_as_a_cast_does() {
+        for whole in [0.0, 1.0, 8_388_609.0, 2_147_483_520.0, 2_147_483_648.0, 1e20, f32::INFINITY, f32::NAN] {
+            assert_eq!([whole, -whole].map(whole_to_i32), [whole as i32, -whole as i32]);
+        }
     }
 
     #[test]

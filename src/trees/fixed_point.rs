@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::node::Sum;
+use crate::math;
 
 /// Squares are of gradients with this many bits dropped, so that 2^32 of them fit in a u64.
 pub const SQUARE_SHIFT: u32 = 14;
@@ -52,7 +53,7 @@ pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
     let round = |scaled: f32, bits: u32| {
         let whole = scaled.floor();
         let chance = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
-        (whole as i32).wrapping_add(i32::from(scaled - whole > chance))
+        math::whole_to_i32(whole).wrapping_add(i32::from(scaled - whole > chance))
     };
     [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
 }

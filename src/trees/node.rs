@@ -99,16 +99,6 @@ impl Node {
         self.rule & 0xffff
     }
 
-    /// `set` is the node's own.
-    #[inline(always)]
-    pub fn goes_left(&self, bin: u32, set: &[u32]) -> bool {
-        match bin {
-            _ if self.has(Self::BY_CATEGORY) => set[bin as usize / 32] >> (bin % 32) & 1 == 1,
-            0 => self.has(Self::MISSING_LEFT),
-            _ => bin <= self.last_left_bin(),
-        }
-    }
-
     pub fn child_sums(&self) -> [Sum; 2] {
         [self.left, self.sum - self.left]
     }

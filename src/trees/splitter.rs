@@ -47,13 +47,13 @@ pub struct Candidate {
 pub struct Splitter<'a> {
     rules: &'a Rules,
     gauge: &'a Gauge,
-    units: [f64; 2],
+    pub units: [f64; 2],
     pub total: Sum,
     pub descent: Descent,
     /// Whether the descent's bounds can bind.
     is_bounded: bool,
-    own_score: f64,
-    least_gain: f64,
+    pub own_score: f64,
+    pub least_gain: f64,
 }
 
 impl<'a> Splitter<'a> {

@@ -1,50 +1,98 @@
 //! Host memory that is booked in the ledger for as long as it lives.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
+use memmap2::MmapMut;
 
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation, Size};
 use crate::units;
 
+/// From here on a buffer is mapped in huge pages where the system has them. They take far fewer
+/// faults to fill, and scattered reads find their addresses sooner.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LINE_BYTES: usize = 64;
+
 pub struct Buffer<T> {
-    values: Vec<T>,
+    storage: Storage<T>,
     _reservation: Reservation,
+}
+
+enum Storage<T> {
+    /// The values start at the first cache line in it, so that no vector load straddles two.
+    Heap(Vec<T>, Range<usize>),
+    Mapped(MmapMut),
 }
 
 impl<T: Pod> Buffer<T> {
     pub fn zeroed(ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
-        let bytes = (len * size_of::<T>()) as u64;
-        let reservation = ledger.reserve(purpose, bytes)?;
-        let values = bytemuck::try_zeroed_vec(len).map_err(|()| {
-            let (size, purpose) = (units::bytes(bytes), purpose.name());
-            Error::device(format!(
-                "the host refused {size} for {purpose}. Free some memory, or train on fewer rows or columns"
-            ))
-        })?;
-        Ok(Self { values, _reservation: reservation })
+        if len * size_of::<T>() < HUGE_PAGE_BYTES {
+            return Self::on_heap(ledger, purpose.of(len));
+        }
+        Self::new(ledger, purpose.of(len), || {
+            let map = MmapMut::map_anon(len * size_of::<T>()).ok()?;
+            #[cfg(target_os = "linux")]
+            map.advise(memmap2::Advice::HugePage).ok();
+            Some(Storage::Mapped(map))
+        })
     }
 
     pub fn sized(ledger: &Ledger, size: Size<T>) -> Result<Self> {
         Self::zeroed(ledger, size.purpose, size.len)
     }
 
+    /// One that `into_vec` needs no more room for.
+    pub fn on_heap(ledger: &Ledger, size: Size<T>) -> Result<Self> {
+        Self::new(ledger, size, || {
+            let spare = LINE_BYTES / size_of::<T>();
+            let values = bytemuck::try_zeroed_vec::<T>(size.len.checked_add(spare)?).ok()?;
+            let first = values.as_ptr().align_offset(LINE_BYTES).min(spare);
+            Some(Storage::Heap(values, first..first + size.len))
+        })
+    }
+
+    fn new(ledger: &Ledger, size: Size<T>, allocate: impl FnOnce() -> Option<Storage<T>>) -> Result<Self> {
+        let reservation = ledger.reserve(size.purpose, size.bytes())?;
+        let storage = allocate().ok_or_else(|| {
+            let (size, purpose) = (units::bytes(size.bytes()), size.purpose.name());
+            Error::device(format!(
+                "the host refused {size} for {purpose}. Free some memory, or train on fewer rows or columns"
+            ))
+        })?;
+        Ok(Self { storage, _reservation: reservation })
+    }
+
     pub fn into_vec(self) -> Vec<T> {
-        self.values
+        match self.storage {
+            Storage::Heap(mut values, own) => {
+                values.truncate(own.end);
+                values.drain(..own.start);
+                values
+            }
+            Storage::Mapped(_) => self.to_vec(),
+        }
     }
 }
 
-impl<T> Deref for Buffer<T> {
+impl<T: Pod> Deref for Buffer<T> {
     type Target = [T];
 
+    #[inline]
     fn deref(&self) -> &[T] {
-        &self.values
+        match &self.storage {
+            Storage::Heap(values, own) => &values[own.clone()],
+            Storage::Mapped(bytes) => bytemuck::cast_slice(bytes),
+        }
     }
 }
 
-impl<T> DerefMut for Buffer<T> {
+impl<T: Pod> DerefMut for Buffer<T> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.values
+        match &mut self.storage {
+            Storage::Heap(values, own) => &mut values[own.clone()],
+            Storage::Mapped(bytes) => bytemuck::cast_slice_mut(bytes),
+        }
     }
 }

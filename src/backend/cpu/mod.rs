@@ -1,8 +1,10 @@
 //! The CPU back end: the same operations as the CUDA one, a file each, on rayon.
 
 mod buffer;
+mod crew;
 pub mod factors;
 mod matrix;
+mod prefetch;
 pub mod trees;
 
 pub struct Cpu;

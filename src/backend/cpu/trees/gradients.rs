@@ -1,79 +1,59 @@
 //! Gradients in two passes: the first measures their range, the second rounds them to integers.
 
 use multiversion::multiversion;
-use rayon::prelude::*;
 
-use super::CHUNK_ROWS;
 use super::trainer::{Rows, Tables};
+use super::{RUN_ROWS, crew};
 use crate::config::Objective;
 use crate::error::Result;
 use crate::math;
 use crate::metrics::Loss;
-use crate::random::Stream;
 use crate::trees::fixed_point::{self, Gauge};
-use crate::trees::labels::Labels;
 use crate::trees::node::Sum;
 use crate::trees::objective;
 use crate::trees::ranks::merge_gauges;
 
 pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
-    let (loss, labels) = (tables.spec.loss, &tables.labels);
     let mut gauges = vec![Gauge::default(); tables.spec.classes()];
-    for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
-        let Rows { page, margins, gradients, norms, .. } = rows;
-        if loss.objective == Objective::Softmax {
-            let chunks = norms.par_chunks_mut(CHUNK_ROWS).enumerate();
-            chunks.for_each(|(chunk, norms)| normalise(margins, page.rows, chunk * CHUNK_ROWS, norms));
+    for Rows { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
+        if tables.spec.loss.objective == Objective::Softmax {
+            let run_rows = crew::run_length(page.rows, RUN_ROWS);
+            let runs = norms.chunks_mut(run_rows).enumerate().collect();
+            crew::map(runs, |(run, norms)| normalise(margins, page.rows, run * run_rows, norms));
         }
         measure(&mut gauges, gradients, |class, first, pairs| {
+            let (margins, norms) = (&margins[class * page.rows + first..], norms.get(first..).unwrap_or_default());
             // The floats wait for the second pass where their integers will be.
-            let pairs: &mut [[f32; 2]] = bytemuck::cast_slice_mut(pairs);
-            let norms = norms.get(first..).unwrap_or_default();
-            differentiate(
-                loss,
-                class,
-                &margins[class * page.rows + first..],
-                &labels.train.labels[page.first + first..],
-                norms,
-                pairs,
-            );
-            if labels.is_weighted() {
-                let rows = (page.first + first..).zip(pairs.iter_mut());
-                rows.for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
-            }
-            let (mask, phase) = tables.input.probe;
-            let probed = pairs.iter().skip((phase.wrapping_sub((page.first + first) as u32) & mask) as usize);
-            let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
-            Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
+            first_pass(tables, class, page.first + first, margins, norms, bytemuck::cast_slice_mut(pairs))
         });
     }
     merge_gauges(&tables.spec.team, &mut gauges)?;
     let scales: Vec<_> = gauges.iter().map(Gauge::scales).collect();
-    for rows in pages.iter_mut().filter(|rows| rows.page.is_train) {
-        measure(&mut gauges, &mut rows.gradients, |class, first, pairs| {
-            let first = (rows.page.first + first) as u64;
-            round(pairs, scales[class], tables.input.rounding_of(class), first);
-            total(pairs, labels, tables.spec.sample_below, tables.input.row_sample, first)
+    for Rows { page, gradients, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
+        measure(&mut gauges, gradients, |class, first, pairs| {
+            second_pass(tables, class, page.first + first, scales[class], pairs)
         });
     }
     merge_gauges(&tables.spec.team, &mut gauges).map(|()| gauges)
 }
 
-/// Merges in what `chunk` finds in each run of rows, given its class, first row and gradients.
+/// Merges in what `pass` finds in each run of rows, given its class, first row and gradients.
 fn measure(
     gauges: &mut [Gauge],
     gradients: &mut [[i32; 2]],
-    chunk: impl Fn(usize, usize, &mut [[i32; 2]]) -> Gauge + Sync,
+    pass: impl Fn(usize, usize, &mut [[i32; 2]]) -> Gauge + Sync,
 ) {
-    let classes = gradients.par_chunks_mut(gradients.len() / gauges.len());
-    gauges.par_iter_mut().zip(classes).enumerate().for_each(|(class, (gauge, gradients))| {
-        let found =
-            gradients.par_chunks_mut(CHUNK_ROWS).enumerate().map(|(at, pairs)| chunk(class, at * CHUNK_ROWS, pairs));
-        *gauge = gauge.merge(found.reduce(Gauge::default, Gauge::merge));
-    });
+    let (rows, run_rows) = (gradients.len() / gauges.len(), crew::run_length(gradients.len(), RUN_ROWS));
+    let mut runs = Vec::new();
+    for (class, pairs) in gradients.chunks_mut(rows).enumerate() {
+        runs.extend(pairs.chunks_mut(run_rows).enumerate().map(|(run, pairs)| (class, run * run_rows, pairs)));
+    }
+    for (class, found) in crew::map(runs, |(class, first, pairs)| (class, pass(class, first, pairs))) {
+        gauges[class] = gauges[class].merge(found);
+    }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn normalise(margins: &[f32], rows: usize, first: usize, norms: &mut [[f32; 2]]) {
     norms.fill([f32::MIN, 0.0]);
     for class in margins.chunks(rows) {
@@ -88,7 +68,28 @@ fn normalise(margins: &[f32], rows: usize, first: usize, norms: &mut [[f32; 2]])
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+/// For rows from the place `first` on.
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
+fn first_pass(
+    tables: &Tables,
+    class: usize,
+    first: usize,
+    margins: &[f32],
+    norms: &[[f32; 2]],
+    pairs: &mut [[f32; 2]],
+) -> Gauge {
+    let labels = &tables.labels;
+    differentiate(tables.spec.loss, class, margins, &labels.train.labels[first..], norms, pairs);
+    if labels.is_weighted() {
+        (first..).zip(pairs.iter_mut()).for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
+    }
+    let (mask, phase) = tables.input.probe;
+    let probed = pairs.iter().skip((phase.wrapping_sub(first as u32) & mask) as usize);
+    let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
+    Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
+}
+
+#[inline(always)]
 fn differentiate(
     loss: Loss,
     class: usize,
@@ -128,25 +129,39 @@ fn differentiate(
     }
 }
 
+#[inline(always)]
 fn largest<'a>(pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
-    pairs.fold([0; 2], |most, pair| [0, 1].map(|at| most[at].max(pair[at].abs().to_bits())))
+    let mut most = [0; 2];
+    for pair in pairs {
+        most = [most[0].max(pair[0].abs().to_bits()), most[1].max(pair[1].abs().to_bits())];
+    }
+    most
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn round(pairs: &mut [[i32; 2]], scales: [f32; 2], rounding: Stream, first: u64) {
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
+fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pairs: &mut [[i32; 2]]) -> Gauge {
+    let (Tables { labels, input, spec, .. }, rounding) = (tables, tables.input.rounding_of(class));
     for (row, pair) in pairs.iter_mut().enumerate() {
-        *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding.draw(first + row as u64));
+        *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding.draw((first + row) as u64));
+    }
+    let is_sampled =
+        |row: usize| spec.sample_below.is_none_or(|below| input.row_sample.draw((first + row) as u64) < below);
+    // Without a division or a draw, the loop is a few vector instructions.
+    match (labels.train.weights.is_empty(), spec.sample_below) {
+        (true, None) => total(pairs, |_| true, |_| 1),
+        (true, _) => total(pairs, is_sampled, |_| 1),
+        (false, _) => total(pairs, is_sampled, |row| labels.observations(first + row)),
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn total(pairs: &[[i32; 2]], labels: &Labels, sample_below: Option<u64>, sample: Stream, first: u64) -> Gauge {
+#[inline(always)]
+fn total(pairs: &[[i32; 2]], is_sampled: impl Fn(usize) -> bool, observations: impl Fn(usize) -> u64) -> Gauge {
     let mut gauge = Gauge::default();
     for (row, &[gradient, hessian]) in pairs.iter().enumerate() {
-        let taken = i32::from(sample_below.is_none_or(|below| sample.draw(first + row as u64) < below));
+        let taken = i32::from(is_sampled(row));
         let (gradient, hessian) = (gradient * taken, hessian * taken);
         gauge.total = gauge.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: taken.into() };
-        let (square, observations) = (fixed_point::square(gradient), labels.observations(first as usize + row));
+        let (square, observations) = (fixed_point::square(gradient), observations(row));
         gauge.squares += if observations > 1 { square / observations } else { square };
         gauge.observations += observations * taken as u64;
     }

@@ -1,177 +1,147 @@
-//! Sums gradients by bin.
+//! Shares a step's histograms out among the threads.
 //!
-//! A block of a node's rows is first gathered into a small buffer: those loads do not depend on
-//! each other, so their cache misses overlap. Then four features at a time are added from it, so
-//! that their bins stay in the first-level cache. A gradient and its hessian take one vector add.
+//! The work is a queue, of each node's rows for each group, and is cut into shares of equal cost.
+//! Most sums then go straight to their slots. Only where a cut falls inside a node are the rows
+//! after it summed in spare room, and merged afterwards.
 
-use multiversion::multiversion;
-use rayon::prelude::*;
-
+use super::sums::{self, Source};
 use super::trainer::{Rows, Tables, TaskSlots};
-use super::{carve, sparse};
-use crate::trees::binning::Group;
+use super::{carve, crew, sparse};
 use crate::trees::node::Task;
 
-const BLOCK_ROWS: usize = 512;
-/// A node is shared between threads in runs at least this long, each with its own histogram.
-const LEAST_SHARED_ROWS: usize = 8192;
+/// Costs are in additions to a bin. This is what a row costs to fetch.
+pub const ROW_COST: usize = 6;
+/// The least that is worth a thread's while, and the least that is worth more than one share a thread.
+const SHARE_COSTS: [usize; 2] = [1 << 15, 1 << 19];
+/// More shares even out the luck with the caches, but each may take a merge.
+const MOST_SHARES_A_THREAD: usize = 4;
+/// Words that one thread merges at a time.
+const MERGED_WORDS: usize = 1024;
+
+/// A node whose histogram is to be summed from its rows.
+pub struct Build<'a> {
+    pub class: u32,
+    pub ids: &'a [u32],
+    pub slot: &'a mut [i64],
+}
+
+/// Some of a node's rows, for one group.
+struct Run<'a> {
+    source: &'a Source<'a>,
+    ids: &'a [u32],
+    /// The pairs, and any counts.
+    sums: [&'a mut [i64]; 2],
+    /// Whether those are in spare room, and belong with the run before.
+    is_spare: bool,
+}
 
 /// Adds a page's rows to the tasks' slots, emptying them first for the first page.
-pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>, is_first_page: bool) {
+pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>, spare: &mut [i64]) {
+    let (layout, is_first_page) = (&tables.layout, rows.page.first == 0);
     let mut builds = Vec::new();
+    let mut sources: Vec<Vec<Source>> = Vec::from_iter((0..tables.spec.classes()).map(|_| Vec::new()));
     for (task, slots) in tasks.iter().zip(slots) {
         let sides = task.built_sides(&tables.nodes[task.parent as usize]);
         let lane = &rows.order[task.class as usize % tables.spec.lanes * rows.page.rows..];
         for (side, slot) in sides.into_iter().zip(slots).filter_map(|(side, slot)| side.zip(slot)) {
             let [begin, end] = rows.ranges[task.children as usize + side];
-            builds.push((task.class, &lane[begin as usize..end as usize], slot));
+            builds.push(Build { class: task.class, ids: &lane[begin as usize..end as usize], slot });
+        }
+        let own = &mut sources[task.class as usize];
+        if own.is_empty() {
+            own.extend(layout.groups.iter().map(|group| Source::new(tables, rows, task.class, group)));
         }
     }
-    let layout = &tables.layout;
-    let (built_rows, threads) =
-        (builds.iter().map(|(_, ids, _)| ids.len()).sum::<usize>(), rayon::current_num_threads());
-    let run_rows = (layout.groups.len() * built_rows / (3 * threads)).max(LEAST_SHARED_ROWS);
 
-    builds.into_par_iter().with_max_len(1).for_each(|(class, ids, slot)| {
-        if is_first_page {
-            slot.fill(0);
-        }
-        let (all_pairs, all_counts) = slot.split_at_mut(2 * layout.bins);
-        let counted = usize::from(tables.spec.rules.counts_rows());
-        let pairs = carve(all_pairs.as_chunks_mut().0, layout.groups.iter().map(|group| group.bins as usize));
-        let counts = carve(all_counts, layout.groups.iter().map(|group| counted * group.bins as usize));
-        pairs.into_par_iter().zip(counts).zip(&layout.groups).for_each(|((pairs, counts), group)| {
-            let source = Source::new(tables, rows, class, group);
-            if !source.features.is_empty() {
-                let add = |ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]| add(&source, ids, pairs, counts);
-                add_in_parallel(&add, ids, run_rows.max(group.bins as usize), pairs, counts);
+    let mut queue = Vec::new();
+    for Build { class, ids, slot } in &mut builds {
+        let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
+        let lengths = |words: usize| layout.groups.iter().map(move |group| words * group.bins as usize);
+        let counts = carve(counts, lengths(tables.spec.rules.counts_rows().into()));
+        let groups = carve(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
+        queue.extend(groups.map(|(sums, source)| Run { source, ids, sums: sums.into(), is_spare: false }));
+    }
+    let shares = crew::map(share_out(queue, spare), |mut share| {
+        for Run { source, ids, sums: [pairs, counts], is_spare } in &mut share {
+            if is_first_page || *is_spare {
+                pairs.fill(0);
+                counts.fill(0);
             }
-        });
-        let (bins, gradients) = (&rows.bins.sparse, &rows.gradients[class as usize * rows.page.rows..]);
-        if !bins.entries.is_empty() {
-            let add = |ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]| {
-                sparse::add(bins, gradients, ids, pairs, counts)
-            };
-            // A run must have more to add than its own histogram takes to empty and to merge.
-            let run_rows = (4 * layout.bins * rows.page.rows / bins.entries.len())
-                .max(built_rows / threads)
-                .max(LEAST_SHARED_ROWS);
-            add_in_parallel(&add, ids, run_rows, all_pairs.as_chunks_mut().0, &mut all_counts[..counted * layout.bins]);
+            sums::add(source, ids, pairs.as_chunks_mut().0, counts);
+        }
+        share
+    });
+    merge(shares.into_iter().flatten().collect());
+    sparse::add_entries(tables, rows, builds, is_first_page);
+}
+
+impl<'a> Run<'a> {
+    fn row_cost(&self) -> usize {
+        self.source.features.len() + ROW_COST
+    }
+
+    /// What it takes to empty its bins.
+    fn fixed_cost(&self) -> usize {
+        self.source.group.bins as usize
+    }
+
+    fn cost(&self) -> usize {
+        self.fixed_cost() + self.ids.len() * self.row_cost()
+    }
+
+    /// Keeps rows worth about `cost`, and gives the rest, if they are worth a merge and there is room.
+    fn cut(&mut self, cost: usize, spare: &mut &'a mut [i64]) -> Option<Self> {
+        let (kept, ids) = self.ids.split_at_checked(cost.saturating_sub(self.fixed_cost()) / self.row_cost())?;
+        if ids.len() * self.row_cost() < self.fixed_cost().max(SHARE_COSTS[0] / 8) {
+            return None;
+        }
+        let [pairs, counts] = self.sums.each_ref().map(|sums| sums.len());
+        let sums = spare.split_off_mut(..pairs + counts)?.split_at_mut(pairs).into();
+        self.ids = kept;
+        Some(Self { source: self.source, ids, sums, is_spare: true })
+    }
+}
+
+pub fn share_count(cost: usize) -> usize {
+    let threads = rayon::current_num_threads();
+    let each = if threads == 1 { 1 } else { (cost / threads / SHARE_COSTS[1]).clamp(1, MOST_SHARES_A_THREAD) };
+    (cost / SHARE_COSTS[0]).clamp(1, threads * each)
+}
+
+fn share_out<'a>(queue: Vec<Run<'a>>, mut spare: &'a mut [i64]) -> Vec<Vec<Run<'a>>> {
+    let mut cost_left = queue.iter().map(Run::cost).sum();
+    let count = share_count(cost_left);
+    let (mut queue, mut carried) = (queue.into_iter(), None);
+    let share = |shares_left: usize| {
+        let (mut share, mut wanted) = (Vec::new(), if shares_left == 1 { usize::MAX } else { cost_left / shares_left });
+        while wanted > 0
+            && let Some(mut run) = carried.take().or_else(|| queue.next())
+        {
+            cost_left -= run.cost();
+            carried = run.cut(wanted, &mut spare);
+            cost_left += carried.as_ref().map_or(0, Run::cost);
+            wanted = if carried.is_some() { 0 } else { wanted.saturating_sub(run.cost()) };
+            share.push(run);
+        }
+        share
+    };
+    (1..=count).rev().map(share).collect()
+}
+
+fn merge(mut runs: Vec<Run>) {
+    let mut pieces = Vec::new();
+    for runs in runs.chunk_by_mut(|_, next| next.is_spare) {
+        let [Run { sums, .. }, spares @ ..] = runs else { continue };
+        let spares = &*spares;
+        for (part, sums) in sums.iter_mut().enumerate().filter(|_| !spares.is_empty()) {
+            // With fewer to add to it, a piece can be longer.
+            let words = MERGED_WORDS * (8 / spares.len()).max(1);
+            pieces.extend(sums.chunks_mut(words).enumerate().map(|(at, sums)| (sums, spares, part, at * words)));
+        }
+    }
+    crew::map(pieces, |(sums, spares, part, first)| {
+        for spare in spares {
+            sums.iter_mut().zip(&spare.sums[part][first..]).for_each(|(sum, more)| *sum += more);
         }
     });
-}
-
-/// One group of one page, with one class's gradients.
-struct Source<'a> {
-    group: &'a Group,
-    bins: &'a [u8],
-    gradients: &'a [[i32; 2]],
-    /// The features that the tree may use: each one's byte in a row and first bin in the group.
-    features: Vec<(usize, usize)>,
-}
-
-impl<'a> Source<'a> {
-    fn new(tables: &Tables, rows: &'a Rows, class: u32, group: &'a Group) -> Self {
-        // A bundle lies past the end of the mask.
-        let usable = group.feature_range().enumerate().filter(|&(_, at)| tables.mask(class).get(at) != Some(&0));
-        let place = |(position, feature): (usize, usize)| {
-            (position * group.width as usize, (tables.layout.stored(feature).first_bin - group.first_bin) as usize)
-        };
-        Self {
-            group,
-            bins: &rows.bins.dense[group.start as usize * rows.page.padded_rows()..],
-            gradients: &rows.gradients[class as usize * rows.page.rows..],
-            features: usable.map(place).collect(),
-        }
-    }
-}
-
-fn add_in_parallel(
-    add: &(impl Fn(&[u32], &mut [[i64; 2]], &mut [i64]) + Sync),
-    ids: &[u32],
-    run_rows: usize,
-    pairs: &mut [[i64; 2]],
-    counts: &mut [i64],
-) {
-    if ids.len() < 2 * run_rows {
-        return add(ids, pairs, counts);
-    }
-    let (first, second) = ids.split_at(ids.len() / 2);
-    let (mut more_pairs, mut more_counts) = (vec![[0; 2]; pairs.len()], vec![0; counts.len()]);
-    rayon::join(
-        || add_in_parallel(add, first, run_rows, pairs, counts),
-        || add_in_parallel(add, second, run_rows, &mut more_pairs, &mut more_counts),
-    );
-    pairs.as_flattened_mut().iter_mut().zip(more_pairs.as_flattened()).for_each(|(total, more)| *total += more);
-    counts.iter_mut().zip(more_counts).for_each(|(total, more)| *total += more);
-}
-
-#[multiversion(targets("x86_64+avx2"))]
-fn add(source: &Source, ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
-    match (source.group.stride, source.group.width) {
-        (4, 1) => add_blocks::<4, false>(source, ids, pairs, counts),
-        (8, 1) => add_blocks::<8, false>(source, ids, pairs, counts),
-        (16, 1) => add_blocks::<16, false>(source, ids, pairs, counts),
-        (_, 1) => add_blocks::<32, false>(source, ids, pairs, counts),
-        (4, _) => add_blocks::<4, true>(source, ids, pairs, counts),
-        (8, _) => add_blocks::<8, true>(source, ids, pairs, counts),
-        (16, _) => add_blocks::<16, true>(source, ids, pairs, counts),
-        _ => add_blocks::<32, true>(source, ids, pairs, counts),
-    }
-}
-
-#[inline(always)]
-fn add_blocks<const STRIDE: usize, const WIDE: bool>(
-    source: &Source,
-    ids: &[u32],
-    pairs: &mut [[i64; 2]],
-    counts: &mut [i64],
-) {
-    let all_rows: &[[u8; STRIDE]] = source.bins.as_chunks().0;
-    let mut rows = [[0; STRIDE]; BLOCK_ROWS];
-    let mut gradients = [[0i64; 2]; BLOCK_ROWS];
-    for ids in ids.chunks(BLOCK_ROWS) {
-        for ((&id, row), gradient) in ids.iter().zip(&mut rows).zip(&mut gradients) {
-            *row = all_rows[id as usize];
-            let pair = source.gradients[id as usize];
-            *gradient = [pair[0].into(), pair[1].into()];
-        }
-        let rows = &rows[..ids.len()];
-        let (fours, others) = source.features.as_chunks::<4>();
-        for four in fours {
-            add_features::<STRIDE, WIDE, 4>(rows, &gradients, *four, pairs);
-        }
-        for &one in others {
-            add_features::<STRIDE, WIDE, 1>(rows, &gradients, [one], pairs);
-        }
-        if !counts.is_empty() {
-            for row in rows {
-                for &(byte, first_bin) in &source.features {
-                    counts[first_bin + bin::<STRIDE, WIDE>(row, byte)] += 1;
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn add_features<const STRIDE: usize, const WIDE: bool, const N: usize>(
-    rows: &[[u8; STRIDE]],
-    gradients: &[[i64; 2]],
-    features: [(usize, usize); N],
-    pairs: &mut [[i64; 2]],
-) {
-    for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
-        for (byte, first_bin) in features {
-            let pair = &mut pairs[first_bin + bin::<STRIDE, WIDE>(row, byte)];
-            *pair = [pair[0].wrapping_add(gradient), pair[1].wrapping_add(hessian)];
-        }
-    }
-}
-
-/// The remainders change nothing, but tell the compiler that no bounds check is needed.
-#[inline(always)]
-fn bin<const STRIDE: usize, const WIDE: bool>(row: &[u8; STRIDE], byte: usize) -> usize {
-    let high = if WIDE { row[(byte + 1) % STRIDE] } else { 0 };
-    u16::from_le_bytes([row[byte % STRIDE], high]).into()
 }

@@ -8,14 +8,18 @@ mod metrics;
 mod partition;
 mod ranking;
 mod refit;
+mod screen;
+mod sides;
 pub mod sizes;
 mod sparse;
 mod split;
 mod summary;
+mod sums;
 mod trainer;
 mod update;
+mod walk;
 
-use super::{Cpu, buffer};
+use super::{Cpu, buffer, crew, prefetch};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::slices::carve;
@@ -23,8 +27,8 @@ use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Binner, Device, Summariser, SummaryShape};
 use crate::trees::sizes::Sizes;
 
-/// Rows that one thread takes at a time in a pass over a page.
-const CHUNK_ROWS: usize = 8192;
+/// The fewest and the most rows that one thread takes at a time in a pass over a page.
+const RUN_ROWS: [usize; 2] = [2048, 16_384];
 
 impl Device for Cpu {
     fn sizes(&self) -> &'static dyn Sizes {

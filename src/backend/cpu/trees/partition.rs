@@ -1,92 +1,90 @@
 //! Moves each parent's row ids to its children. Ids stay in order, so later reads run forwards.
+//!
+//! The parents' rows are cut into runs. Each run is first divided in its own part of the scratch
+//! space, and once every run's counts are known its two halves are copied back to their places.
 
-use rayon::prelude::*;
+use std::ops::Range;
 
+use super::sides::{BLOCK_ROWS, Sides};
 use super::trainer::{Rows, Tables};
-use super::{CHUNK_ROWS, carve};
-use crate::trees::binning::SPARSE_LOCATION;
-use crate::trees::node::{Node, Task};
+use super::{RUN_ROWS, carve, crew};
+use crate::trees::node::Task;
 
 pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
     let Rows { page, bins, columns, order, scratch, ranges, .. } = rows;
+    let sides = Sides { tables, page, bins, columns };
+    let lane = |task: &Task| task.class as usize % tables.spec.lanes * page.rows;
     let extent = |task: &Task| {
-        let lane = task.class as usize % tables.spec.lanes * page.rows;
         let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
-        (lane + begin as usize, lane + end as usize, begin, *task)
+        lane(task) + begin as usize..lane(task) + end as usize
     };
-    let mut extents: Vec<_> = tasks.iter().map(extent).collect();
-    extents.sort_unstable_by_key(|&(begin, end, ..)| (begin, end));
-    // Every other piece is the gap before a task's rows.
-    let lengths = || {
-        let ends = std::iter::once(0).chain(extents.iter().map(|extent| extent.1));
-        extents.iter().zip(ends).flat_map(|(&(begin, end, ..), previous)| [begin - previous, end - begin])
-    };
-    let pieces: Vec<_> =
-        carve(order, lengths()).into_iter().zip(carve(scratch, lengths())).skip(1).step_by(2).collect();
+    let mut parents = Vec::from_iter(tasks.iter().map(|task| (task, extent(task))));
+    parents.sort_unstable_by_key(|(_, extent)| (extent.start, extent.end));
+    let run_rows = crew::run_length(parents.iter().map(|(_, extent)| extent.len()).sum(), RUN_ROWS);
 
-    let divide = |(ids, scratch): (&mut [u32], &mut [u32]), task: &Task| {
+    let mut runs = Vec::new();
+    for ((ids, scratch), (task, _)) in pieces(order, &parents).zip(pieces(scratch, &parents)).zip(&parents) {
+        let each = ids.chunks_mut(run_rows).zip(scratch.chunks_mut(run_rows)).zip((0..).step_by(run_rows));
+        runs.extend(each.map(|((ids, scratch), first)| (*task, first, ids, scratch)));
+    }
+    let halves = crew::map(runs, |(task, first, ids, scratch)| {
         if task.is_root() {
-            return fill_root(tables, page.first as u64, ids, scratch);
+            return start(&sides, first, ids, scratch);
         }
-        let node = &tables.nodes[task.parent as usize];
-        let feature = &tables.layout.features[node.feature as usize];
-        if feature.location == SPARSE_LOCATION {
-            let bin = |row: u32| bins.sparse.bin(&tables.layout, feature, page, &bins.dense, row as usize);
-            return stable_partition(ids, scratch, |row| node.goes_left(bin(row), &[]));
-        }
-        let (source, shift) = if columns.is_empty() {
-            let (first, shift) = page.locate(feature.location);
-            (&bins.dense[first..], shift)
-        } else {
-            (&columns[feature.column_start as usize * page.padded_rows()..], feature.width - 1)
-        };
-        let set = tables.set(task.parent);
-        if node.has(Node::WIDE) {
-            let bin = |at: usize| u16::from_le_bytes([source[at], source[at + 1]]);
-            stable_partition(ids, scratch, |row| node.goes_left(bin((row as usize) << shift).into(), set))
-        } else {
-            let sides: [bool; 256] =
-                std::array::from_fn(|bin| bin < feature.bins as usize && node.goes_left(bin as u32, set));
-            stable_partition(ids, scratch, |row| sides[usize::from(source[(row as usize) << shift])])
-        }
-    };
-    let lefts: Vec<_> = pieces.into_par_iter().zip(&extents).map(|(piece, extent)| divide(piece, &extent.3)).collect();
-    for ((from, to, begin, task), left) in extents.into_iter().zip(lefts) {
-        let middle = begin + left as u32;
+        halve(ids, scratch, |ids, lefts| sides.find(task.parent, ids, lefts))
+    });
+
+    let (mut halves, mut copies) = (&halves[..], Vec::new());
+    for (ids, (task, extent)) in pieces(order, &parents).zip(&parents) {
+        let own = halves.split_off(..extent.len().div_ceil(run_rows)).unwrap_or_default();
+        let (left, right) = ids.split_at_mut(extent.len() - own.iter().map(|[_, right]| right.len()).sum::<usize>());
+        let begin = extent.start - lane(task);
+        let [begin, middle, end] = [begin, begin + left.len(), begin + extent.len()].map(|at| at as u32);
         ranges[task.children as usize] = [begin, middle];
         if !task.is_root() {
-            ranges[task.children as usize + 1] = [middle, begin + (to - from) as u32];
+            ranges[task.children as usize + 1] = [middle, end];
+        }
+        let lengths = |side: usize| own.iter().map(move |halves| halves[side].len());
+        let places = carve(left, lengths(0)).into_iter().zip(carve(right, lengths(1)));
+        copies.extend(places.zip(own).filter(|((left, right), _)| left.len() + right.len() > 0));
+    }
+    crew::map(copies, |((left, right), [lefts, rights])| {
+        left.copy_from_slice(lefts);
+        right.iter_mut().zip(rights.iter().rev()).for_each(|(place, &id)| *place = id);
+    });
+}
+
+/// Each parent's part of `ids`.
+fn pieces<'a>(mut ids: &'a mut [u32], parents: &[(&Task, Range<usize>)]) -> impl Iterator<Item = &'a mut [u32]> {
+    let mut passed = 0;
+    parents.iter().filter_map(move |(_, extent)| {
+        let with_gap = ids.split_off_mut(..extent.end - passed)?;
+        with_gap.get_mut(extent.start - std::mem::replace(&mut passed, extent.end)..)
+    })
+}
+
+/// Numbers a run of a root's rows. The round's sample goes left, and with no sampling nothing moves.
+fn start<'a>(sides: &Sides, first: usize, ids: &mut [u32], scratch: &'a mut [u32]) -> [&'a [u32]; 2] {
+    ids.iter_mut().enumerate().for_each(|(at, id)| *id = (first + at) as u32);
+    let Some(below) = sides.tables.spec.sample_below else { return [&[], &[]] };
+    let (sample, first_place) = (sides.tables.input.row_sample, sides.page.first as u64);
+    halve(ids, scratch, |ids, lefts| {
+        lefts.iter_mut().zip(ids).for_each(|(left, &id)| *left = sample.draw(first_place + u64::from(id)) < below);
+    })
+}
+
+/// Gives the ids that go left, and in reverse order those that go right.
+fn halve<'a>(ids: &[u32], scratch: &'a mut [u32], find: impl Fn(&[u32], &mut [bool])) -> [&'a [u32]; 2] {
+    let (mut left, mut right) = (0, ids.len().wrapping_sub(1));
+    let mut lefts = [false; BLOCK_ROWS];
+    for ids in ids.chunks(BLOCK_ROWS) {
+        find(ids, &mut lefts);
+        // No branch depends on the data.
+        for (&id, &goes_left) in ids.iter().zip(&lefts) {
+            scratch[std::hint::select_unpredictable(goes_left, left, right)] = id;
+            left += usize::from(goes_left);
+            right = (right + usize::from(goes_left)).wrapping_sub(1);
         }
     }
-}
-
-/// Puts the round's sample first, and gives its size.
-fn fill_root(tables: &Tables, first_place: u64, ids: &mut [u32], scratch: &mut [u32]) -> usize {
-    ids.par_iter_mut().enumerate().with_min_len(8 * CHUNK_ROWS).for_each(|(row, id)| *id = row as u32);
-    let Some(below) = tables.spec.sample_below else { return ids.len() };
-    stable_partition(ids, scratch, |row| tables.input.row_sample.draw(first_place + u64::from(row)) < below)
-}
-
-/// Gives the number that went left.
-fn stable_partition(ids: &mut [u32], scratch: &mut [u32], goes_left: impl Fn(u32) -> bool + Sync) -> usize {
-    // Each id is written to both sides and only one side moves on, so no branch depends on data.
-    let divide_chunk = |(ids, scratch): (&[u32], &mut [u32])| {
-        let (mut left, mut right) = (0, ids.len());
-        for &id in ids {
-            let side = usize::from(goes_left(id));
-            scratch[left] = id;
-            scratch[right - 1] = id;
-            left += side;
-            right -= 1 - side;
-        }
-        scratch[left..].reverse();
-        left
-    };
-    let lefts: Vec<_> = ids.par_chunks(CHUNK_ROWS).zip(scratch.par_chunks_mut(CHUNK_ROWS)).map(divide_chunk).collect();
-    let (left_parts, right_parts): (Vec<_>, Vec<_>) =
-        scratch.chunks(CHUNK_ROWS).zip(&lefts).map(|(ids, &left)| ids.split_at(left)).unzip();
-    let parts = [left_parts, right_parts].concat();
-    let targets = carve(ids, parts.iter().map(|part| part.len()));
-    targets.into_par_iter().zip(parts).with_min_len(8).for_each(|(target, part)| target.copy_from_slice(part));
-    lefts.iter().sum()
+    scratch.split_at(left).into()
 }

@@ -1,7 +1,8 @@
 //! The sizes of the CPU's buffers for boosting, beyond those that every device has.
 
+use super::histogram::{ROW_COST, share_count};
 use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
-use crate::trees::binning::{Load, Measures, Page};
+use crate::trees::binning::{Load, Measures, Page, SHARED_BINS};
 use crate::trees::demand::Demand;
 use crate::trees::device::Habits;
 use crate::trees::room::Room;
@@ -56,6 +57,8 @@ sizes! {
     pub struct WorkSizes {
         ranked: u64,
         grouped: [u32; 2],
+        /// A group's bins for each cut between the shares of a step.
+        spare: i64,
         /// What the labels have beside their truths: exposures, rows by query, and ideal scores.
         label_words: u32,
     }
@@ -67,7 +70,11 @@ impl WorkSizes {
         let sorts_rows = demand.metrics.iter().any(|metric| metric.orders_rows());
         let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
         let words_a_row = usize::from(rows.has_exposures) + usize::from(rows.is_ranked());
+        let Measures { features, sparse, bundles, groups, bins, .. } = demand.layout;
+        let roots_cost = demand.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
+        let group_words = demand.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
         Self {
+            spare: Purpose::Rows.of((share_count(roots_cost) - 1) * group_words),
             ranked: Purpose::Metrics.of(if sorts_rows { rows.most() } else { 0 }),
             grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_a_row * rows.all() + rows.parts[0].queries),

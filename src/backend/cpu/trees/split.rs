@@ -1,89 +1,183 @@
 //! Subtracts siblings, and writes each new node's record with its best split.
+//!
+//! A thread takes a band of one task's features. It completes both children's bins of a feature and
+//! searches them while they are in its cache.
 
-use rayon::prelude::*;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use multiversion::multiversion;
+
+use super::screen::Screen;
 use super::trainer::{Tables, TaskSlots};
-use crate::trees::binning::Feature;
+use super::{carve, crew, sparse};
 use crate::trees::node::{Descent, Node, Sum, Task};
-use crate::trees::splitter::{Histogram, Splitter};
+use crate::trees::splitter::{Candidate, Histogram, Splitter};
 
-/// Features that one thread scans at a time.
-const LEAST_SHARED_FEATURES: usize = 8;
+/// The fewest bins in a band, and the most that a thread should be left with when the others are done.
+const BAND_BINS: [usize; 2] = [512, 1 << 15];
+
+struct Child<'a> {
+    splitter: Splitter<'a>,
+    screen: Screen,
+    /// `Node::BUILT` or `Node::SUBTRACTED`.
+    origin: u32,
+    /// The bits of the best merit that any thread has found. It spares work, and decides nothing.
+    merit: AtomicU64,
+}
+
+/// One task's share of some features that are side by side in a histogram.
+struct Band<'a> {
+    class: u32,
+    children: &'a [Child<'a>],
+    positions: &'a [u32],
+    first_bin: usize,
+    /// For each child, its pairs and any counts.
+    sums: [[&'a mut [i64]; 2]; 2],
+}
+
+struct Found {
+    merit: f64,
+    position: usize,
+    candidate: Candidate,
+}
+
+impl Found {
+    /// Of equal merits, the earlier feature's is taken.
+    fn improve(best: &mut Option<Self>, other: Self) {
+        if best.as_ref().is_none_or(|best| (other.merit, best.position) > (best.merit, other.position)) {
+            *best = Some(other);
+        }
+    }
+}
 
 pub fn find(tables: &mut Tables, tasks: &[Task], slots: Vec<TaskSlots>) {
-    let found: Vec<_> =
-        tasks.par_iter().zip(slots).with_max_len(1).map(|(task, slots)| children(tables, task, slots)).collect();
-    for (task, children) in tasks.iter().zip(found) {
-        for (id, (node, listed)) in (task.children as usize..).zip(children) {
-            tables.nodes[id] = node;
-            let set = &mut tables.sets[id * tables.set_words..][..tables.set_words];
-            set.fill(0);
-            listed.iter().for_each(|bin| set[*bin as usize / 32] |= 1 << (bin % 32));
-        }
-        if !task.is_root() {
-            tables.nodes[task.parent as usize].children = task.children;
-        }
+    for (id, node, listed) in records(tables, tasks, slots) {
+        tables.nodes[id] = node;
+        let set = &mut tables.sets[id * tables.set_words..][..tables.set_words];
+        set.fill(0);
+        listed.iter().for_each(|bin| set[*bin as usize / 32] |= 1 << (bin % 32));
+    }
+    for task in tasks.iter().filter(|task| !task.is_root()) {
+        tables.nodes[task.parent as usize].children = task.children;
     }
 }
 
-fn children(tables: &Tables, task: &Task, mut slots: TaskSlots) -> Vec<(Node, Vec<u32>)> {
-    let parent = &tables.nodes[task.parent as usize];
-    let mut sums = parent.child_sums();
-    let mut origins = [Node::BUILT; 2];
-    if task.is_root() {
-        let total = tables.gauges[task.class as usize].total;
-        sums[0] = Sum { rows: if tables.spec.rules.counts_rows() { total.rows } else { 0 }, ..total };
-    } else if let (true, [Some(whole), Some(built)]) = (task.has(Task::SUBTRACTS), &mut slots) {
-        whole.iter_mut().zip(built.iter()).for_each(|(whole, built)| *whole -= built);
-        origins[1 - parent.lighter_side()] = Node::SUBTRACTED;
-        if parent.lighter_side() == 0 {
+/// Each new node's id and record, and the bins that it lists.
+fn records(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
+    let (layout, counted) = (&tables.layout, usize::from(tables.spec.rules.counts_rows()));
+    let families = Vec::from_iter(tasks.iter().map(|task| children(tables, task)));
+    let cuts = cut_bands(tables, tasks.len());
+    let mut bands = Vec::new();
+    for ((task, children), mut slots) in tasks.iter().zip(&families).zip(slots) {
+        // The parent's histogram is in the first slot, and is to become the subtracted child's.
+        if let ([Some(whole), Some(built)], Node::SUBTRACTED) = (&mut slots, children[children.len() - 1].origin) {
             std::mem::swap(*whole, *built);
         }
+        let mut parts = slots.map(|slot| {
+            let Some(slot) = slot else { return Default::default() };
+            let lengths = |words: usize| cuts.iter().map(move |&(_, _, bins)| words * bins);
+            let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
+            [carve(pairs, lengths(2)).into_iter(), carve(counts, lengths(counted)).into_iter()]
+        });
+        bands.extend(cuts.iter().map(|&(positions, first_bin, _)| {
+            let sums = parts.each_mut().map(|parts| parts.each_mut().map(|part| part.next().unwrap_or_default()));
+            Band { class: task.class, children, positions, first_bin, sums }
+        }));
     }
-    let child = |(side, slot): (usize, &[i64])| {
-        let (mut node, listed) =
-            best_split(tables, task.class, splitter(tables, task, sums[side], descent(tables, task, side)), slot);
-        node.rule |= origins[side];
-        (node, listed)
+    let mut found = crew::map(bands, |band| search(tables, band)).into_iter();
+
+    let mut records = Vec::new();
+    for (task, children) in tasks.iter().zip(&families) {
+        let mut bests = [None, None];
+        for own in found.by_ref().take(cuts.len()) {
+            bests.iter_mut().zip(own).for_each(|(best, own)| own.into_iter().for_each(|own| Found::improve(best, own)));
+        }
+        for ((id, child), best) in (task.children as usize..).zip(children).zip(bests) {
+            let split = best.as_ref().map(|best| (best.position, &layout.features[best.position], &best.candidate));
+            let mut node = child.splitter.node(split);
+            node.rule |= child.origin;
+            records.push((id, node, best.map(|best| best.candidate.listed).unwrap_or_default()));
+        }
+    }
+    records
+}
+
+/// Each band's features, its first bin and its number of bins.
+fn cut_bands(tables: &Tables, tasks: usize) -> Vec<(&[u32], usize, usize)> {
+    let (layout, threads) = (&tables.layout, rayon::current_num_threads());
+    let count = (2 * threads).div_ceil(tasks.max(1)).max(layout.bins / BAND_BINS[1]);
+    let bins = (layout.bins / count).max(BAND_BINS[0]);
+    let start = |position: &u32| layout.features[*position as usize].first_bin as usize;
+    let (mut rest, mut first_bin) = (&tables.by_bin[..], 0);
+    let band = || {
+        let length = rest.partition_point(|position| start(position) < first_bin + bins).max(1);
+        let positions = rest.split_off(..length)?;
+        let first = std::mem::replace(&mut first_bin, rest.first().map_or(layout.bins, start));
+        Some((positions, first, first_bin - first))
     };
-    slots.iter().flatten().map(|slot| &slot[..]).enumerate().map(child).collect()
+    std::iter::from_fn(band).collect()
 }
 
-fn splitter<'a>(tables: &'a Tables, task: &Task, total: Sum, descent: Descent) -> Splitter<'a> {
-    let Tables { spec, gauges, .. } = tables;
-    Splitter::new(&spec.rules, &gauges[task.class as usize], total, descent, spec.constraints.is_bounded())
-}
-
-fn descent(tables: &Tables, task: &Task, side: usize) -> Descent {
-    let (constraints, parent) = (&tables.spec.constraints, &tables.nodes[task.parent as usize]);
+fn children<'a>(tables: &'a Tables, task: &Task) -> Vec<Child<'a>> {
+    let (Tables { spec, gauges, input, .. }, parent) = (tables, &tables.nodes[task.parent as usize]);
+    let (constraints, gauge) = (&spec.constraints, &gauges[task.class as usize]);
+    let splitter = |total, descent| Splitter::new(&spec.rules, gauge, total, descent, constraints.is_bounded());
+    let child = |total: Sum, descent: Descent, origin| {
+        let splitter = splitter(total, descent);
+        let screen = Screen::new(&spec.rules, constraints.is_bounded(), &splitter);
+        Child { screen, splitter, origin, merit: AtomicU64::new(0) }
+    };
     if task.is_root() {
-        return constraints.root(task.class, tables.input.node_sample);
+        let total = Sum { rows: if spec.rules.counts_rows() { gauge.total.rows } else { 0 }, ..gauge.total };
+        return vec![child(total, constraints.root(task.class, input.node_sample), Node::BUILT)];
     }
-    let splitter = splitter(tables, task, parent.sum, parent.descent);
-    constraints.child(task.parent, parent, parent.child_sums().map(|sum| splitter.step(sum)), side)
+    let (above, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
+    let steps = sums.map(|sum| above.step(sum));
+    let side = |side: usize| {
+        let origin = if task.built_sides(parent).contains(&Some(side)) { Node::BUILT } else { Node::SUBTRACTED };
+        child(sums[side], constraints.child(task.parent, parent, steps, side), origin)
+    };
+    vec![side(0), side(1)]
 }
 
-fn best_split(tables: &Tables, class: u32, splitter: Splitter, slot: &[i64]) -> (Node, Vec<u32>) {
-    let (rules, constraints) = (&tables.spec.rules, &tables.spec.constraints);
-    let (pairs, counts) = slot.split_at(2 * tables.layout.bins);
-    let histogram = |feature: &Feature| Histogram {
-        pairs: &pairs.as_chunks().0[feature.bin_range()],
-        counts: if rules.counts_rows() { &counts[feature.bin_range()] } else { &[] },
-    };
-    let features = tables.layout.features.par_iter().enumerate().with_min_len(LEAST_SHARED_FEATURES);
-    // In a deep node, most sparse features are zero in every row.
-    let is_all_zero = |feature: &Feature| {
-        feature.width == 0 && pairs[2 * (feature.first_bin + feature.zero_bin) as usize + 1] == splitter.total.hessian
-    };
-    let best = features
-        .filter(|&(position, feature)| tables.mask(class)[position] != 0 && !is_all_zero(feature))
-        .map(|(position, feature)| {
-            let candidate = splitter.best(feature, histogram(feature), constraints.slope(position));
-            let merit = constraints.merit(&splitter.descent, &tables.nodes, position, feature.column, candidate.gain);
-            (merit, position, feature, candidate)
-        })
-        .filter(|(merit, ..)| *merit > 0.0)
-        .reduce_with(|earlier, later| if later.0 > earlier.0 { later } else { earlier });
-    let node = splitter.node(best.as_ref().map(|(_, position, feature, candidate)| (*position, *feature, candidate)));
-    (node, best.map(|(.., candidate)| candidate.listed).unwrap_or_default())
+#[multiversion(targets("x86_64+avx2"))]
+fn search(tables: &Tables, band: Band) -> [Option<Found>; 2] {
+    let Band { class, children, positions, first_bin, mut sums } = band;
+    let (constraints, mask, nodes) = (&tables.spec.constraints, tables.mask(class), &tables.nodes[..]);
+    let subtracted = children.iter().position(|child| child.origin == Node::SUBTRACTED);
+    let mut bests = [None, None];
+    for position in positions.iter().map(|&position| position as usize).filter(|&position| mask[position] != 0) {
+        let feature = &tables.layout.features[position];
+        let (first, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
+        let mut own = sums.each_mut().map(|[pairs, counts]| {
+            [pairs.get_mut(2 * first..2 * end).unwrap_or_default(), counts.get_mut(first..end).unwrap_or_default()]
+        });
+        for (child, [pairs, counts]) in children.iter().zip(&mut own) {
+            if feature.width == 0 && child.origin == Node::BUILT {
+                sparse::fill_zero(feature, child.splitter.total, pairs.as_chunks_mut().0, counts);
+            }
+        }
+        if let Some(Ok([whole, built])) = subtracted.map(|side| own.get_disjoint_mut([side, 1 - side])) {
+            for (whole, built) in whole.iter_mut().zip(built) {
+                whole.iter_mut().zip(built.iter()).for_each(|(whole, built)| *whole -= built);
+            }
+        }
+        for ((child, [pairs, counts]), best) in children.iter().zip(&own).zip(&mut bests) {
+            let (Child { splitter, screen, .. }, pairs) = (child, pairs.as_chunks().0);
+            // In a deep node, most sparse features are zero in every row.
+            let is_all_zero = feature.width == 0 && pairs[feature.zero_bin as usize][1] == splitter.total.hessian;
+            let best_merit = f64::from_bits(child.merit.load(Relaxed));
+            if is_all_zero || (feature.is_category == 0 && !screen.might_reach(pairs, best_merit)) {
+                continue;
+            }
+            let candidate = splitter.best(feature, Histogram { pairs, counts }, constraints.slope(position));
+            let merit = constraints.merit(&splitter.descent, nodes, position, feature.column, candidate.gain);
+            if merit > 0.0 && merit >= best_merit {
+                child.merit.fetch_max(merit.to_bits(), Relaxed);
+                Found::improve(best, Found { merit, position, candidate });
+            }
+        }
+    }
+    bests
 }

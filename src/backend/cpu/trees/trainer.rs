@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::binning::PageBins;
 use super::buffer::Buffer;
 use super::sizes::{WorkSizes, tags};
-use super::{binning, exchange, gradients, histogram, metrics, partition, ranking, refit, sparse, split, update};
+use super::{binning, crew, exchange, gradients, histogram, metrics, partition, ranking, refit, split, update};
 use crate::config::Objective;
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
@@ -73,6 +73,10 @@ pub struct Tables {
     pub nodes: Buffer<Node>,
     pub sets: Buffer<u32>,
     pub set_words: usize,
+    /// The features' positions, in the order of their bins.
+    pub by_bin: Vec<u32>,
+    /// For each lane, the class whose tree its rows are sorted by.
+    pub lane_classes: Vec<Option<u32>>,
 }
 
 impl Tables {
@@ -90,6 +94,8 @@ pub struct CpuTrainer {
     tables: Tables,
     pages: Vec<Rows>,
     slots: Vec<Buffer<i64>>,
+    /// For the sums of threads that share a node.
+    spare: Buffer<i64>,
     /// Room to sort the rows in, and for two words a training row, grouped by leaf or by query.
     ranked: Buffer<u64>,
     grouped: Buffer<[u32; 2]>,
@@ -107,6 +113,7 @@ impl CpuTrainer {
         pages: Vec<(Page, Arc<PageBins>)>,
         labels: &Labels,
     ) -> Result<Self> {
+        crew::enlist();
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
         let (work, table) = (WorkSizes::new(&spec.demand), NodeSizes::new(&spec.demand, &spec.room));
@@ -116,6 +123,8 @@ impl CpuTrainer {
         for rows in pages.iter_mut().filter(|rows| !rows.columns.is_empty()) {
             binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
         }
+        let mut by_bin = Vec::from_iter(0..layout.features.len() as u32);
+        by_bin.sort_by_key(|&position| layout.features[position as usize].first_bin);
         let tables = Tables {
             spec: spec.clone(),
             labels: labels.clone(),
@@ -124,9 +133,12 @@ impl CpuTrainer {
             nodes: Buffer::sized(&ledger, table.nodes)?,
             sets: Buffer::sized(&ledger, table.sets)?,
             set_words: layout.set_words(),
+            by_bin,
+            lane_classes: vec![None; spec.lanes],
             layout,
         };
         Ok(Self {
+            spare: Buffer::sized(&ledger, work.spare)?,
             ledger,
             tables,
             pages,
@@ -151,16 +163,18 @@ impl CpuTrainer {
         let (live, idle): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
         idle.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
+        for root in live.iter().filter(|task| task.is_root()) {
+            self.tables.lane_classes[root.class as usize % self.tables.spec.lanes] = Some(root.class);
+        }
         for page in 0..self.pages.iter().filter(|rows| rows.page.is_train).count() {
             self.timed(Phase::Partition, |this| partition::divide(&this.tables, &mut this.pages[page], &live));
-            self.timed(Phase::Histogram, |this| {
-                histogram::build(&this.tables, &this.pages[page], &live, slots_of(&mut this.slots, &live), page == 0);
+            self.timed(Phase::Histogram, |Self { tables, pages, slots, spare, .. }| {
+                histogram::build(tables, &pages[page], &live, slots_of(slots, &live), spare);
             });
         }
         self.timed(Phase::Histogram, |this| {
             exchange::sum_histograms(&this.tables, &live, slots_of(&mut this.slots, &live))
         })?;
-        self.timed(Phase::Histogram, |this| sparse::fill_zeros(&this.tables, &live, slots_of(&mut this.slots, &live)));
         self.timed(Phase::Split, |this| split::find(&mut this.tables, &live, slots_of(&mut this.slots, &live)));
         Ok(())
     }
@@ -213,8 +227,7 @@ impl Trainer for CpuTrainer {
     }
 
     fn run(&mut self, ops: &[Op]) -> Result<()> {
-        // Entering the pool once spares each of the many parallel loops inside a hand-over.
-        rayon::scope(|_| ops.iter().try_for_each(|op| self.apply(op)))
+        ops.iter().try_for_each(|op| self.apply(op))
     }
 
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
@@ -225,6 +238,7 @@ impl Trainer for CpuTrainer {
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
         self.tables.nodes[..nodes.len()].copy_from_slice(nodes);
         self.tables.sets[..sets.len()].copy_from_slice(sets);
+        self.tables.lane_classes.fill(None);
         Ok(())
     }
 

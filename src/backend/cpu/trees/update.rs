@@ -1,110 +1,97 @@
-//! Adds the round's trees to the margins, by walking every row down each.
+//! Adds the round's trees to the margins.
 //!
-//! A block of rows steps down together. Their loads overlap, and as a leaf leads to itself, no
-//! branch depends on where a row went.
+//! Growing a tree left its rows sorted by node, so those need at most their last split. Only the
+//! other rows are walked down from the root. A thread takes a run of rows, and finds that run in
+//! each node's list, so the margins that it scatters to stay in its own cache.
 
-use rayon::prelude::*;
-
-use super::CHUNK_ROWS;
-use super::binning::PageBins;
+use super::sides::{BLOCK_ROWS, Sides};
 use super::trainer::{Rows, Tables};
-use crate::trees::binning::{Page, SPARSE_LOCATION};
-use crate::trees::node::Node;
+use super::walk::Walk;
+use super::{RUN_ROWS, crew};
+use crate::trees::node::{Node, NodeId};
 
-const BLOCK_ROWS: usize = 32;
+/// A node whose rows were never divided.
+struct Tip<'a> {
+    rows: &'a [u32],
+    /// Itself, if it has a split.
+    split: Option<NodeId>,
+    /// Of its right side, and of its left.
+    values: [f32; 2],
+}
 
-#[derive(Clone, Copy, Default)]
-struct Step {
-    first_byte: usize,
-    row_shift: u32,
-    bin_mask: u32,
-    /// A number goes right when its bin, less `least`, is over `span`. Missing is bin 0.
-    least: u32,
-    span: u32,
-    /// For a category, one more than its node's id.
-    set_of: u32,
-    /// For a sparse feature, one more than its position.
-    sparse: u32,
-    left: u32,
-    value: f32,
+/// One class's tree on one page.
+struct Tree<'a> {
+    sides: Sides<'a>,
+    tips: Vec<Tip<'a>>,
+    /// The rows that are in no tip, unless that is all of them.
+    others: Option<&'a [u32]>,
+    walk: Walk<'a>,
 }
 
 pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
-    pages.par_iter_mut().for_each(|Rows { page, bins, margins, .. }| {
-        margins.par_chunks_mut(page.rows).enumerate().for_each(|(class, margins)| {
-            let steps = flatten(tables, page, class as u32);
-            margins.par_chunks_mut(CHUNK_ROWS).enumerate().for_each(|(chunk, margins)| {
-                for (first, margins) in (chunk * CHUNK_ROWS..).step_by(BLOCK_ROWS).zip(margins.chunks_mut(BLOCK_ROWS)) {
-                    match tables.layout.sparse() {
-                        [] => walk(tables, &steps, first, margins, |step, row| dense_bin(step, &bins.dense, row)),
-                        _ => walk(tables, &steps, first, margins, |step, row| any_bin(tables, page, bins, step, row)),
-                    }
-                }
+    let (mut trees, mut all_margins) = (Vec::new(), Vec::new());
+    for Rows { page, bins, columns, margins, order, ranges, .. } in pages {
+        let sides = Sides { tables, page, bins, columns };
+        for (class, margins) in (0..).zip(margins.chunks_mut(page.rows)) {
+            let lane = class as usize % tables.spec.lanes;
+            let is_sorted = page.is_train && tables.lane_classes[lane] == Some(class);
+            let order = is_sorted.then(|| &order[lane * page.rows..][..page.rows]);
+            trees.push(Tree {
+                sides,
+                tips: order.map(|order| tips(&tables.nodes, class, order, ranges)).unwrap_or_default(),
+                others: order.map(|order| &order[ranges[class as usize][1] as usize..]),
+                walk: Walk::new(sides, class),
             });
-        });
-    });
+            all_margins.push(margins);
+        }
+    }
+    let mut runs = Vec::new();
+    for (tree, margins) in trees.iter().zip(all_margins) {
+        let run_rows = crew::run_length(margins.len(), [RUN_ROWS[0] / 2, RUN_ROWS[1] * 4]);
+        runs.extend(margins.chunks_mut(run_rows).enumerate().map(|(at, margins)| (tree, at * run_rows, margins)));
+    }
+    crew::map(runs, |(tree, first, margins)| tree.add(first, margins));
 }
 
-fn flatten(tables: &Tables, page: &Page, root: u32) -> Vec<Step> {
-    let leaf = |at: usize, value| Step { span: u32::MAX, left: at as u32, value, ..Step::default() };
-    let mut steps = vec![leaf(0, tables.nodes[root as usize].value)];
-    let mut waiting = vec![(0, root)];
-    while let Some((at, id)) = waiting.pop() {
-        let node = &tables.nodes[id as usize];
-        if node.has(Node::SPLITS) {
-            let left = steps.len();
-            let (first_byte, row_shift) = page.locate(node.location);
-            let least = u32::from(!node.has(Node::MISSING_LEFT));
-            steps[at] = Step {
-                first_byte,
-                row_shift,
-                bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
-                least,
-                span: node.last_left_bin().wrapping_sub(least),
-                set_of: if node.has(Node::BY_CATEGORY) { id + 1 } else { 0 },
-                sparse: if node.location == SPARSE_LOCATION { node.feature + 1 } else { 0 },
-                left: left as u32,
-                value: 0.0,
-            };
-            steps.extend([0, 1].map(|side| leaf(left + side, node.child_values[side])));
-            if node.children != 0 {
-                waiting.extend([(left, node.children), (left + 1, node.children + 1)]);
+fn tips<'a>(nodes: &[Node], root: NodeId, order: &'a [u32], ranges: &[[u32; 2]]) -> Vec<Tip<'a>> {
+    let mut tips = Vec::new();
+    // Rows may have been divided under a leaf, by a guess whose turn never came. They keep its value.
+    let mut waiting = vec![(root, nodes[root as usize].value, false)];
+    while let Some((id, value, is_under_leaf)) = waiting.pop() {
+        let (node, [begin, end]) = (&nodes[id as usize], ranges[id as usize]);
+        let splits = node.has(Node::SPLITS) && !is_under_leaf;
+        let [left, right] = if splits { node.child_values } else { [value; 2] };
+        if node.children == 0 {
+            let rows = &order[begin as usize..end as usize];
+            tips.push(Tip { rows, split: splits.then_some(id), values: [right, left] });
+        } else {
+            waiting.extend([(node.children, left, !splits), (node.children + 1, right, !splits)]);
+        }
+    }
+    tips
+}
+
+impl Tree<'_> {
+    /// `margins` start at the row `first`.
+    fn add(&self, first: usize, margins: &mut [f32]) {
+        let run = [first, first + margins.len()].map(|row| row as u32);
+        let mut lefts = [false; BLOCK_ROWS];
+        for Tip { rows, split, values } in &self.tips {
+            for rows in within(rows, run).chunks(BLOCK_ROWS) {
+                split.iter().for_each(|&node| self.sides.find(node, rows, &mut lefts));
+                for (&row, &goes_left) in rows.iter().zip(&lefts) {
+                    margins[row as usize - first] += values[usize::from(goes_left)];
+                }
             }
         }
-    }
-    steps
-}
-
-#[inline(always)]
-fn dense_bin(step: &Step, bins: &[u8], row: usize) -> u32 {
-    let bytes = &bins[step.first_byte + (row << step.row_shift)..][..2];
-    u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & step.bin_mask
-}
-
-fn any_bin(tables: &Tables, page: &Page, bins: &PageBins, step: &Step, row: usize) -> u32 {
-    match step.sparse as usize {
-        // A leaf reads nothing, since the page may have no dense bins at all.
-        0 if step.bin_mask == 0 => 0,
-        0 => dense_bin(step, &bins.dense, row),
-        after => bins.sparse.bin(&tables.layout, &tables.layout.features[after - 1], page, &bins.dense, row),
-    }
-}
-
-fn walk(tables: &Tables, steps: &[Step], first: usize, margins: &mut [f32], bin_of: impl Fn(&Step, usize) -> u32) {
-    let mut positions = [0u32; BLOCK_ROWS];
-    let mut moved = steps.len() > 1;
-    while std::mem::take(&mut moved) {
-        for (row, position) in (first..).zip(&mut positions[..margins.len()]) {
-            let step = &steps[*position as usize];
-            let bin = bin_of(step, row);
-            let goes_right = match step.set_of {
-                0 => bin.wrapping_sub(step.least) > step.span,
-                set_of => tables.set(set_of - 1)[bin as usize / 32] >> (bin % 32) & 1 == 0,
-            };
-            let next = step.left + u32::from(goes_right);
-            moved |= next != *position;
-            *position = next;
+        match self.others {
+            Some(others) => self.walk.add(within(others, run), first, margins),
+            None => self.walk.add(&Vec::from_iter(run[0]..run[1]), first, margins),
         }
     }
-    margins.iter_mut().zip(positions).for_each(|(margin, position)| *margin += steps[position as usize].value);
+}
+
+fn within(rows: &[u32], run: [u32; 2]) -> &[u32] {
+    let [from, to] = run.map(|bound| rows.partition_point(|&row| row < bound));
+    &rows[from..to]
 }
