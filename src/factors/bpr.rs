@@ -12,6 +12,7 @@ use rayon::prelude::*;
 
 use super::device::Step;
 use super::model::Form;
+use super::outline::Lengths;
 use super::transpose::popularity;
 use crate::config::{ModelConfig, Negatives};
 use crate::data::SparseRows;
@@ -84,18 +85,17 @@ impl<'a> Bpr<'a> {
         visits(length, self.waves.len())
     }
 
-    /// The item to lift and the item to lower, unless the user has both. `kernels/factors/bpr.cu`
-    /// draws the same.
+    /// The item to lift and the item to lower. `own` are the user's, and the triple is dropped if
+    /// both are among them. `kernels/factors/bpr.cu` draws the same.
     #[inline(always)]
-    pub fn draw(&self, stream: Stream, user: u32, triple: u32) -> Option<[u32; 2]> {
-        let own = self.pairs.row(user as usize).0;
+    pub fn draw(&self, stream: Stream, user: u32, own: &[u32], triple: u32) -> [u32; 2] {
         let bits = stream.draw(u64::from(user) << 32 | u64::from(triple));
         let under = |bits: u64, limit: usize| ((u128::from(bits) * limit as u128) >> 64) as usize;
         let other = match self.negatives {
             Negatives::Uniform => under(random::mix(bits), self.pairs.columns) as u32,
             Negatives::Popular => self.pairs.indices[under(random::mix(bits), self.pairs.nonzeros())],
         };
-        own.binary_search(&other).is_err().then(|| [own[under(bits, own.len())], other])
+        [own[under(bits, own.len())], other]
     }
 
     /// The rates at which an item's factors and its bias take what a wave owes them. A popular item
@@ -137,6 +137,14 @@ pub fn wave_count(pairs: usize, items: usize) -> usize {
 
 pub fn visits(length: usize, waves: usize) -> usize {
     length.div_ceil(VISIT_TRIPLES).min(waves)
+}
+
+/// In an epoch, and at most in one wave.
+pub fn visit_counts(wanted: &Lengths, items: usize) -> [usize; 2] {
+    let waves = wave_count(wanted.pairs, items);
+    let all = wanted.total(|length| visits(length, waves), wanted.rows + visits(wanted.pairs, usize::MAX));
+    // Users fall into waves by chance, so no wave is eight standard deviations over the mean.
+    [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(wanted.rows)]
 }
 
 /// Spaces each user's visits evenly over the waves, from a wave picked by chance.

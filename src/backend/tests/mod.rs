@@ -16,6 +16,7 @@ mod scores;
 mod sparse;
 mod streaming;
 mod svd;
+mod threads;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;

@@ -4,15 +4,18 @@
 //! them in one matrix product. A block ends once the fixed vectors that it reads would outgrow the
 //! second-level cache, since every step reads them again.
 
-use multiversion::multiversion;
+use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::vectors::{add_scaled, dot, matrix, multiply, row};
+use super::vectors::{TOGETHER, add_rows, add_scaled, dot, dots, matrix, multiply, row};
+use crate::backend::cpu::prefetch;
 use crate::factors::als::{AlsSide, CONVERGED, Terms};
 use crate::slices::carve;
 
 const BLOCK_ROWS: usize = 64;
 const BLOCK_BYTES: usize = 384 << 10;
+/// How far ahead fixed vectors are asked for.
+const AHEAD_BYTES: usize = 6 << 10;
 
 pub struct HalfStep<'a> {
     pub side: &'a AlsSide<'a>,
@@ -43,8 +46,8 @@ pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
     let losses: Vec<_> = blocks
         .into_par_iter()
         .zip(&bounds)
-        .with_max_len(16)
-        .map(|(block, &first)| solve_block(step, first, block))
+        .with_max_len(1)
+        .map(|(vectors, &first)| Arch::new().dispatch(Block { step, first, vectors }))
         .collect();
     losses.iter().fold(Losses::default(), |sum, block| Losses {
         total: sum.total + block.total,
@@ -52,8 +55,23 @@ pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
     })
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn solve_block(step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
+struct Block<'a> {
+    step: &'a HalfStep<'a>,
+    first: usize,
+    vectors: &'a mut [f32],
+}
+
+impl WithSimd for Block<'_> {
+    type Output = Losses;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Losses {
+        solve_block(simd, self.step, self.first, self.vectors)
+    }
+}
+
+#[inline(always)]
+fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
     let width = step.width;
     // The first pass multiplies the vectors themselves, to find their residuals.
     let (mut directions, mut residuals, mut products) = (vectors.to_vec(), vectors.to_vec(), vectors.to_vec());
@@ -75,9 +93,9 @@ fn solve_block(step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
             add_scaled(product, step.side.penalties[first + at], direction);
             if pass == 0 {
                 step.constant.into_iter().for_each(|column| product[column] = 0.0);
-                losses.total += f64::from(dot(direction, product));
+                losses.total += f64::from(dot(simd, direction, product));
             }
-            let pairs_loss = add_pairs(step, first + at, direction, product, pass == 0);
+            let pairs_loss = add_pairs(simd, step, first + at, direction, product, pass == 0);
             step.constant.into_iter().for_each(|column| product[column] = 0.0);
             if pass == 0 {
                 losses.total += f64::from(pairs_loss);
@@ -86,10 +104,10 @@ fn solve_block(step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
                 {
                     (*residual, *direction) = (-product, -product);
                 }
-                *square = dot(residual, residual);
+                *square = dot(simd, residual, residual);
                 continue;
             }
-            let curvature = dot(direction, product);
+            let curvature = dot(simd, direction, product);
             if curvature <= 0.0 {
                 *square = 0.0;
                 continue;
@@ -98,36 +116,52 @@ fn solve_block(step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
             add_scaled(&mut vectors[part], length, direction);
             add_scaled(residual, -length, product);
             losses.total -= f64::from(length * before);
-            *square = dot(residual, residual);
+            *square = dot(simd, residual, residual);
             for (direction, residual) in direction.iter_mut().zip(residual.iter()) {
                 *direction = residual + *square / before * *direction;
             }
         }
     }
     for (vector, penalty) in vectors.chunks(width).zip(&step.side.penalties[first..]) {
-        losses.penalty += f64::from(penalty * (dot(vector, vector) - if step.constant.is_some() { 1.0 } else { 0.0 }));
+        losses.penalty +=
+            f64::from(penalty * (dot(simd, vector, vector) - if step.constant.is_some() { 1.0 } else { 0.0 }));
     }
     losses
 }
 
-/// Adds Σ (w·y·v − t)·y to `product`, with `t` only in the first pass, and gives the pairs' loss
-/// at `v`. Four pairs go at once, so that `product` is read and written a quarter as often.
+/// Adds Σ (w·y·v − t)·y to `product`, with `t` only in the first pass, and gives the pairs' loss at `v`.
 #[inline(always)]
-fn add_pairs(step: &HalfStep, solved_row: usize, vector: &[f32], product: &mut [f32], is_first: bool) -> f32 {
-    let (indices, values) = step.side.pairs.row(solved_row);
+fn add_pairs<S: Simd>(
+    simd: S,
+    step: &HalfStep,
+    solved_row: usize,
+    vector: &[f32],
+    product: &mut [f32],
+    is_first: bool,
+) -> f32 {
+    let (pairs, width) = (&*step.side.pairs, step.width);
+    let (indices, values) = pairs.row(solved_row);
+    // The fixed vectors are not in the cache in the first pass, nor ever if there are too many.
+    let ahead = pairs.indices.get(pairs.range(solved_row).start + AHEAD_BYTES.div_ceil(4 * width)..);
+    let mut coming = ahead.filter(|_| is_first || 4 * width * indices.len() > BLOCK_BYTES).unwrap_or_default().iter();
     let mut loss = 0.0;
-    for (indices, values) in indices.chunks(4).zip(values.chunks(4)) {
-        let mut rows = [vector; 4];
-        let mut scales = [0.0; 4];
-        for (((&index, &value), fixed), scale) in indices.iter().zip(values).zip(&mut rows).zip(&mut scales) {
-            *fixed = row(step.fixed, step.width, index);
-            let ([weight, target, constant], score) = (step.terms.of(value), dot(fixed, vector));
-            *scale = weight * score - if is_first { target } else { 0.0 };
-            loss += (weight * score - 2.0 * target) * score + constant;
+    for (indices, values) in indices.chunks(TOGETHER).zip(values.chunks(TOGETHER)) {
+        let (mut rows, mut scales) = ([vector; TOGETHER], [0.0; TOGETHER]);
+        for (fixed, &index) in rows.iter_mut().zip(indices) {
+            *fixed = row(step.fixed, width, index);
+            if let Some(&later) = coming.next() {
+                prefetch::all(row(step.fixed, width, later));
+            }
         }
-        for ((((total, a), b), c), d) in product.iter_mut().zip(rows[0]).zip(rows[1]).zip(rows[2]).zip(rows[3]) {
-            *total += (scales[0] * a + scales[1] * b) + (scales[2] * c + scales[3] * d);
+        for ((scale, score), &value) in scales.iter_mut().zip(dots(simd, vector, rows)).zip(values) {
+            let [weight, target, constant] = step.terms.of(value);
+            *scale = weight * score;
+            if is_first {
+                *scale -= target;
+                loss += (*scale - target) * score + constant;
+            }
         }
+        add_rows(simd, product, scales, rows);
     }
     loss
 }

@@ -1,6 +1,7 @@
 //! The sizes of the CPU's buffers for ALS and BPR.
 
-use crate::factors::{Form, LogOutline};
+use super::bpr::Note;
+use crate::factors::{Form, Lengths, LogOutline, bpr};
 use crate::memory::{Footprint, Purpose, sizes};
 
 sizes! {
@@ -9,29 +10,39 @@ sizes! {
         pairs: u64,
         users: f32,
         items: f32,
+        /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
         work: f32,
+        /// An average wave's.
+        notes: Note,
     }
 }
 
 impl TrainerSizes {
-    /// `pairs` are those that the method trains on.
-    pub fn new(form: Form, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
-        let (pair_words, work) = match form {
-            Form::Bpr => (pairs + users, items * width),
-            _ => (2 * pairs + users + items, if form == Form::ImplicitAls { width * width } else { 0 }),
-        };
+    pub fn of_als(form: Form, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
         Self {
-            pairs: Purpose::Pairs.of(pair_words),
+            pairs: Purpose::Pairs.of(2 * pairs + users + items),
             users: Purpose::Factors.of(users * width),
             items: Purpose::Factors.of(items * width),
-            work: Purpose::Solver.of(work),
+            work: Purpose::Solver.of(if form == Form::ImplicitAls { width * width } else { 0 }),
+            notes: Purpose::Solver.of(0),
+        }
+    }
+
+    pub fn of_bpr(width: usize, wanted: &Lengths, items: usize) -> Self {
+        Self {
+            pairs: Purpose::Pairs.of(wanted.pairs + wanted.rows),
+            work: Purpose::Solver.of(bpr::visit_counts(wanted, items)[1] * width),
+            notes: Purpose::Solver.of(2 * wanted.pairs / bpr::wave_count(wanted.pairs, items)),
+            ..Self::of_als(Form::Bpr, width, [wanted.rows, items], 0)
         }
     }
 }
 
 pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool) -> Footprint {
-    let pairs = if form == Form::Bpr { log.wanted.pairs } else { log.users.pairs };
-    let sizes = TrainerSizes::new(form, width, log.rows(), pairs);
+    let sizes = match form {
+        Form::Bpr => TrainerSizes::of_bpr(width, &log.wanted, log.items.rows),
+        _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
+    };
     let best = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
     sizes.footprint() + Footprint::of(Purpose::Best, best)
 }

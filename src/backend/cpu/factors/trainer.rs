@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use pulp::Scalar;
 use rayon::prelude::*;
 
 use super::sizes::TrainerSizes;
@@ -9,9 +10,10 @@ use super::top::CpuRanker;
 use super::vectors::{dot, row};
 use super::{als, bpr, gram};
 use crate::backend::cpu::buffer::Buffer;
+use crate::backend::cpu::crew;
 use crate::error::Result;
-use crate::factors::Factors;
 use crate::factors::device::{Method, Problem, Ranker, RoundReport, Scored, Step, Trainer};
+use crate::factors::{Factors, Lengths};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::{Phase, Side};
 
@@ -20,23 +22,31 @@ pub struct CpuTrainer<'a> {
     problem: &'a Problem<'a>,
     factors: [Buffer<f32>; 2],
     kept: Option<[Buffer<f32>; 2]>,
-    /// ALS: the Gram matrix. BPR: what each item is owed.
+    /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
     work: Buffer<f32>,
-    notes: Vec<bpr::Notes>,
+    waves: Option<bpr::Waves<'a>>,
     report: RoundReport,
     _pairs: Reservation,
+    _notes: Reservation,
 }
 
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
         let (shape, width) = (problem.shape, problem.shape.width());
-        let pairs = match &problem.method {
-            Method::Als(als) => als.sides[0].pairs.nonzeros(),
-            Method::Bpr(bpr) => bpr.pairs.nonzeros(),
+        crew::enlist();
+        let (sizes, waves) = match &problem.method {
+            Method::Als(als) => {
+                (TrainerSizes::of_als(shape.form, width, shape.rows, als.sides[0].pairs.nonzeros()), None)
+            }
+            Method::Bpr(method) => {
+                let mut sizes = TrainerSizes::of_bpr(width, &Lengths::of(&method.pairs), shape.rows[1]);
+                sizes.work.len =
+                    method.waves.iter().map(|visits| visits.len() * width).fold(sizes.work.len, usize::max);
+                (sizes, Some(bpr::Waves::new(method, shape)))
+            }
         };
-        let sizes = TrainerSizes::new(shape.form, width, shape.rows, pairs);
         let first = |side: Side, size| {
-            let mut factors = Buffer::sized(ledger, size)?;
+            let mut factors = Buffer::on_heap(ledger, size)?;
             factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
             Result::<_>::Ok(factors)
         };
@@ -47,7 +57,8 @@ impl<'a> CpuTrainer<'a> {
             factors: [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?],
             kept: None,
             work: Buffer::sized(ledger, sizes.work)?,
-            notes: Vec::new(),
+            _notes: ledger.reserve(sizes.notes.purpose, sizes.notes.bytes())?,
+            waves,
             report: RoundReport::default(),
         })
     }
@@ -55,9 +66,9 @@ impl<'a> CpuTrainer<'a> {
     fn apply(&mut self, step: Step) {
         let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
         let [users, items] = &mut self.factors;
-        match (step, &self.problem.method) {
-            (Step::Gram(side), _) => gram::gram(&self.factors[side as usize], width, &mut self.work),
-            (Step::Solve(side), Method::Als(method)) => {
+        match (step, &self.problem.method, &mut self.waves) {
+            (Step::Gram(side), ..) => gram::gram(&self.factors[side as usize], width, &mut self.work),
+            (Step::Solve(side), Method::Als(method), _) => {
                 let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
                 let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant(side));
                 let step = als::HalfStep {
@@ -73,15 +84,13 @@ impl<'a> CpuTrainer<'a> {
                 // The items' share has every pair in it, so only the users' penalty is left to add.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
-            (Step::Triples { wave, stream }, Method::Bpr(method)) => {
-                self.notes = bpr::move_users(method, &method.waves[wave], stream, width, shape.factors, [users, items]);
-                self.report.loss += self.notes.iter().map(|notes| notes.loss).sum::<f64>();
-                self.report.triples += self.notes.iter().map(bpr::Notes::triples).sum::<u64>();
+            (Step::Triples { wave, stream }, _, Some(waves)) => {
+                let (loss, triples) = waves.move_users(wave, stream, [users, items, &mut self.work]);
+                self.report.loss += loss;
+                self.report.triples += triples;
             }
-            (Step::MoveItems, Method::Bpr(method)) => {
-                bpr::move_items(method, &self.notes, shape, items, &mut self.work)
-            }
-            (Step::Solve(_), Method::Bpr(_)) | (Step::Triples { .. } | Step::MoveItems, Method::Als(_)) => {}
+            (Step::MoveItems, _, Some(waves)) => waves.move_items(items, &self.work),
+            (Step::Solve(_), Method::Bpr(_), _) | (Step::Triples { .. } | Step::MoveItems, _, None) => {}
         }
         let phase = match step {
             Step::Gram(_) => Phase::Gram,
@@ -95,7 +104,7 @@ impl<'a> CpuTrainer<'a> {
 impl Trainer for CpuTrainer<'_> {
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
         (self.report.loss, self.report.triples) = (0.0, 0);
-        rayon::scope(|_| steps.iter().for_each(|&step| self.apply(step)));
+        steps.iter().for_each(|&step| self.apply(step));
         Ok(self.report)
     }
 
@@ -107,7 +116,8 @@ impl Trainer for CpuTrainer<'_> {
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
         let ([users, items], width) = (&self.factors, self.problem.shape.width());
-        Ok(pairs.par_iter().map(|&[user, item]| dot(row(users, width, user), row(items, width, item))).collect())
+        let score = |&[user, item]: &[u32; 2]| dot(Scalar::new(), row(users, width, user), row(items, width, item));
+        Ok(pairs.par_iter().map(score).collect())
     }
 
     fn keep(&mut self) -> Result<()> {

@@ -1,25 +1,79 @@
-//! Arithmetic on rows of factors, written so that it vectorises wherever it is inlined.
+//! Arithmetic on rows of factors, with the widest vector instructions that pulp finds at run time.
+//! The compiler will not vectorise a sum of floats by itself, since that changes its rounding.
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
+use pulp::Simd;
 
-/// Sixteen running sums, since a single one could not be vectorised without changing its rounding.
+/// Rows that are taken together, so that the vector which they all meet is read a quarter as often.
+pub const TOGETHER: usize = 4;
+
+/// Four running sums, so that no addition waits for the one before.
 #[inline(always)]
-pub fn dot(one: &[f32], other: &[f32]) -> f32 {
-    let mut sums = [[0.0; 4]; 4];
-    let (one_blocks, one_rest) = one.as_chunks::<16>();
-    let (other_blocks, other_rest) = other.as_chunks::<16>();
-    for (one, other) in one_blocks.iter().zip(other_blocks) {
-        for (sum, (one, other)) in sums.as_flattened_mut().iter_mut().zip(one.iter().zip(other)) {
-            *sum += one * other;
+pub fn dot<S: Simd>(simd: S, one: &[f32], other: &[f32]) -> f32 {
+    let ((one, one_tail), (other, other_tail)) = (S::as_simd_f32s(one), S::as_simd_f32s(other));
+    let ((one_fours, one_rest), (other_fours, other_rest)) = (one.as_chunks::<4>(), other.as_chunks::<4>());
+    let mut sums = [simd.splat_f32s(0.0); 4];
+    for (one, other) in one_fours.iter().zip(other_fours) {
+        for at in 0..4 {
+            sums[at] = simd.mul_add_e_f32s(one[at], other[at], sums[at]);
         }
     }
-    let mut four: [f32; 4] = std::array::from_fn(|at| (sums[0][at] + sums[2][at]) + (sums[1][at] + sums[3][at]));
-    // Widths are multiples of four.
-    for (one, other) in one_rest.as_chunks::<4>().0.iter().zip(other_rest.as_chunks::<4>().0) {
-        four = std::array::from_fn(|at| four[at] + one[at] * other[at]);
+    let mut sum = simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3]));
+    for (&one, &other) in one_rest.iter().zip(other_rest) {
+        sum = simd.mul_add_e_f32s(one, other, sum);
     }
-    (four[0] + four[2]) + (four[1] + four[3])
+    add_products(simd.reduce_sum_f32s(sum), one_tail, other_tail)
+}
+
+#[inline(always)]
+fn add_products(sum: f32, one: &[f32], other: &[f32]) -> f32 {
+    one.iter().zip(other).fold(sum, |sum, (one, other)| sum + one * other)
+}
+
+/// Rows as whole vectors and what is left, known to be as long as another row is.
+type Parts<'a, S, const N: usize> = ([&'a [<S as Simd>::f32s]; N], [&'a [f32]; N]);
+
+#[inline(always)]
+fn parts<S: Simd, const N: usize>(rows: [&[f32]; N], width: usize) -> Parts<'_, S, N> {
+    let (mut heads, mut tails): Parts<S, N> = ([&[]; N], [&[]; N]);
+    for at in 0..N {
+        (heads[at], tails[at]) = S::as_simd_f32s(&rows[at][..width]);
+    }
+    (heads, tails)
+}
+
+#[inline(always)]
+pub fn dots<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32]; N]) -> [f32; N] {
+    let ((head, tail), (heads, tails)) = (S::as_simd_f32s(vector), parts::<S, N>(rows, vector.len()));
+    let mut sums = [simd.splat_f32s(0.0); N];
+    for (column, &values) in head.iter().enumerate() {
+        for at in 0..N {
+            sums[at] = simd.mul_add_e_f32s(heads[at][column], values, sums[at]);
+        }
+    }
+    let mut dots = [0.0; N];
+    for at in 0..N {
+        dots[at] = add_products(simd.reduce_sum_f32s(sums[at]), tail, tails[at]);
+    }
+    dots
+}
+
+/// Adds each row, times its scale.
+#[inline(always)]
+pub fn add_rows<S: Simd>(simd: S, total: &mut [f32], scales: [f32; TOGETHER], rows: [&[f32]; TOGETHER]) {
+    let (heads, tails) = parts::<S, TOGETHER>(rows, total.len());
+    let (head, tail) = S::as_mut_simd_f32s(total);
+    for (column, total) in head.iter_mut().enumerate() {
+        let mut sum = *total;
+        for at in 0..TOGETHER {
+            sum = simd.mul_add_e_f32s(heads[at][column], simd.splat_f32s(scales[at]), sum);
+        }
+        *total = sum;
+    }
+    if !tail.is_empty() {
+        scales.into_iter().zip(tails).for_each(|(scale, row)| add_scaled(tail, scale, row));
+    }
 }
 
 #[inline(always)]

@@ -10,6 +10,8 @@ const TILE: usize = 256;
 /// A small result has too few tiles to go round, so its depth is cut into shares as well.
 const LEAST_SHARE: usize = 2048;
 const MOST_SHARES: usize = 64;
+/// The values of the shares that one thread adds up at a time.
+const SUMMED: usize = 1024;
 
 /// The work space that a product can make use of, in values.
 pub fn useful_work(result_values: usize, depth: usize) -> usize {
@@ -28,10 +30,15 @@ pub fn multiply(left: MatRef<f32>, right: MatRef<f32>, mut result: MatMut<f32>, 
             let part = MatMut::from_column_major_slice_mut(part, rows, columns);
             tiles(left.subcols(first, end - first), right.subrows(first, end - first), part, is_symmetric);
         });
-        for at in 0..rows * columns {
-            let parts = work[at..].iter().step_by(rows * columns);
-            result[(at % rows, at / rows)] = parts.map(|&part| f64::from(part)).sum::<f64>() as f32;
-        }
+        let (total, others) = work.split_at_mut(rows * columns);
+        total.par_chunks_mut(SUMMED).enumerate().for_each(|(piece, total)| {
+            let mut sums = Vec::from_iter(total.iter().map(|&first| f64::from(first)));
+            for other in others.chunks(rows * columns) {
+                sums.iter_mut().zip(&other[piece * SUMMED..]).for_each(|(sum, &part)| *sum += f64::from(part));
+            }
+            total.iter_mut().zip(sums).for_each(|(total, sum)| *total = sum as f32);
+        });
+        result.copy_from(MatRef::from_column_major_slice(total, rows, columns));
     }
     for row in 0..if is_symmetric { rows } else { 0 } {
         (0..row).for_each(|column| result[(row, column)] = result[(column, row)]);

@@ -135,16 +135,13 @@ sizes! {
 impl BprSizes {
     pub fn new(wanted: &Lengths, items: usize, width: usize) -> Self {
         let waves = bpr::wave_count(wanted.pairs, items);
-        let most_visits = wanted.rows + bpr::visits(wanted.pairs, usize::MAX);
-        let visits = wanted.total(|length| bpr::visits(length, waves), most_visits);
-        // Users fall into waves by chance, so no wave is eight standard deviations over the mean.
-        let busiest_wave = visits / waves + 8 * (visits / waves).isqrt() + 64;
+        let [visits, busiest_wave] = bpr::visit_counts(wanted, items);
         let notes = (INBOX_SCALE * (2 * wanted.pairs) as f64 / waves as f64) as usize + INBOX_SPARE * items;
         Self {
             starts: Purpose::Pairs.of(wanted.rows + 1),
             indices: Purpose::Pairs.of(wanted.pairs),
             visits: Purpose::Solver.of(visits),
-            visitors: Purpose::Solver.of(busiest_wave.min(wanted.rows) * width),
+            visitors: Purpose::Solver.of(busiest_wave * width),
             inboxes: Purpose::Solver.of(items + 1),
             notes: Purpose::Solver.of(notes),
             later_pieces: Purpose::Solver.of(notes / PIECE_NOTES),
