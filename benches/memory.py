@@ -1,4 +1,4 @@
-"""Measure the memory plan, the budget, the cache and the monitor, and print a table for each.
+"""Measure the memory plan, the budget, streaming, the cache and the monitor, and print a table for each.
 
     pip install numpy pandas pyarrow scipy nvidia-ml-py
     cargo build --release && python benches/memory.py [CHECK or CASE...]
@@ -27,6 +27,7 @@ from results import Figures, Results
 
 OTHER_KINDS = [log("movies-svd", kind="svd", factors=64, rounds=3), log("movies-neighbors", kind="neighbors")]
 BUDGETS = {"tall-depth8": 700, "wide": 2600}
+STREAMED_BUDGETS = {"tall-depth8": 445, "tall-leaves255": 460, "wide": 600, "huge-als128": 8192}
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,32 @@ def budgets(bench: Bench, cases: list[Case]) -> None:
         row(f"`{case.name}`", BUDGETS[case.name], *held, run.json["seconds"]["train"], score(run), "".join(given_up))
 
 
+def streaming(bench: Bench, cases: list[Case]) -> None:
+    """The rate is over the whole time of the rounds, and is compared with that of bare copies."""
+    doctor = [str(bench.hothouse.binary), "doctor", "--json", "--device=cuda", "--only=streamed: logistic"]
+    bus = json.loads(subprocess.check_output(doctor))["devices"][0]["upload_bytes_per_second"]
+    heading("Case", "Budget", "Resident", "Pinned", "A round", "GB/s", "Of the bus", "Training", "In core", "Model")
+    for case in cases:
+        budget, runs = STREAMED_BUDGETS[case.name], []
+        for flags in ([], [f"--set=memory.budget={budget}MiB"]):
+            with tempfile.TemporaryDirectory(prefix="store-", dir=bench.data.folder) as store:
+                runs.append(replace(bench.hothouse, store=Path(store)).run("train", case, bench.data.of(case), *flags))
+        in_core, streamed = (run.json for run in runs)
+        pages, is_same = streamed["streaming"], streamed["model_hash"] == in_core["model_hash"]
+        row(
+            f"`{case.name}`",
+            budget,
+            f"{pages['resident_pages']} of {pages['pages']}",
+            mib(pages["pinned_bytes"]),
+            mib(pages["round_bytes"]),
+            pages["bytes_per_second"] / 1e9,
+            shown(pages["bytes_per_second"] / bus, ".0%"),
+            streamed["seconds"]["train"],
+            in_core["seconds"]["train"],
+            "the same" if is_same else f"scores {score(runs[1])}, and {score(runs[0])} in core",
+        )
+
+
 def refusals(bench: Bench, cases: list[Case]) -> None:
     heading("Refused with 1 MiB", "Exit code", "Seconds", "Advice")
     for case in cases:
@@ -140,6 +167,7 @@ def monitor(bench: Bench, cases: list[Case]) -> None:
 
 CHECKS: dict[Callable[[Bench, list[Case]], None], list[Case]] = {
     budgets: [CASES[name] for name in BUDGETS],
+    streaming: [CASES[name].but(rounds=min(CASES[name].model["rounds"], 20)) for name in STREAMED_BUDGETS],
     refusals: [CASES[name] for name in ("tall-depth8", "wide", "movies-als128")],
     cache: [CASES["tall-depth8"]],
     plans: [*TREES, SPARSE, *FACTORS, *OTHER_KINDS],
@@ -168,7 +196,7 @@ def main() -> None:
     named = [checks[name] for name in args.chosen if name in checks]
     chosen = {
         check: [case for case in CHECKS[check] if not names or names & {case.name, case.workload}]
-        for check in named or [check for check in CHECKS if args.device == "cuda" or check is not monitor]
+        for check in named or [check for check in CHECKS if args.device == "cuda" or check not in (monitor, streaming)]
     }
     with kept_or_temporary(args.folder) as folder, tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store:
         data = DataFolder(folder, args.scale)
