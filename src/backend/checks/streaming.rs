@@ -44,7 +44,7 @@ pub fn cases() -> Vec<Case> {
 /// Its bins take more than all else.
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
-        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (20_000, 130, &[3, 400]);
+        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (40_000, 130, &[3, 400]);
         (case.sparse_columns, case.config.model.max_bins, case.config.model.rounds) = (60, 16, 2);
     })
 }

@@ -22,7 +22,6 @@ fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
     let (poorest, richest) = (plans[0], plans[39]);
     assert!(poorest.resident_pages < richest.resident_pages && richest.resident_pages < richest.pages, "{plans:?}");
     assert!(richest.round_bytes < poorest.round_bytes && poorest.round_bytes > poorest.pinned_bytes, "{plans:?}");
-    assert!(plan(Streams::IfShort, least - 1).bytes() >= least);
     assert_eq!(plan(Streams::IfShort, in_core).streaming(), None);
 }
 
@@ -31,6 +30,8 @@ fn bins_are_streamed_only_when_they_do_not_fit() {
     let case = streaming::mostly_bins();
     let outline = outline_table(&case.table().dataset(), case.config.model.max_bins, &mut |_| Ok(())).unwrap();
     check_budgets(|streams, room| outline.footprint_if(streams, &CudaSizes, &case.config, room));
+    let least = outline.footprint(&CudaSizes, &case.config, 0);
+    assert!(least.bytes() < least.streaming().unwrap().pinned_bytes * 3 / 4, "{least:?}");
     assert_eq!(outline.footprint(trees::device::Device::sizes(&Cpu), &case.config, 0).streaming(), None);
 }
 
