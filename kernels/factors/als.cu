@@ -259,7 +259,7 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
     if (grid_thread() < count) totals[grid_thread()] += values[grid_thread()];
 }
 
-// A kernel is named for the pairs of a `Vector` that is as wide. src/backend/cuda/factors/als.rs
+// A kernel is named for the pairs of a `Vector` that is as wide. src/backend/cuda/factors/solver.rs
 // repeats each size's teams to a warp.
 #define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, RESIDENT) \
     KERNEL __launch_bounds__(32 * WARPS, RESIDENT) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \

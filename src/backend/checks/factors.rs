@@ -52,6 +52,8 @@ pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
 pub struct Case {
     pub name: String,
     pub config: Config,
+    /// The log's users and items.
+    pub rows: [usize; 2],
 }
 
 impl Case {
@@ -74,7 +76,14 @@ impl Case {
         };
         (model.neighbors, model.similarity) = (factors, Similarity::Tfidf);
         let unit = if kind == ModelKind::Neighbors { "for each item" } else { "factors" };
-        Self { name: format!("{name}, {factors} {unit}"), config }
+        Self { name: format!("{name}, {factors} {unit}"), config, rows: [410, 390] }
+    }
+
+    /// Its commonest items take several warps to pay, and its busiest users have more triples than a warp has lanes.
+    pub fn crowded() -> Self {
+        let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
+        config.model.rounds = 5;
+        Self { name: "BPR, crowded".into(), config, rows: [2000, 900] }
     }
 }
 
@@ -83,7 +92,8 @@ pub fn cases() -> Vec<Case> {
     let explicit = [7, 1024].map(|factors| Case::new(ModelKind::Als, Feedback::Explicit, factors));
     let others = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60)];
     let others = others.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
-    implicit(ModelKind::Als).into_iter().chain(explicit).chain(implicit(ModelKind::Bpr)).chain(others).collect()
+    let bpr = implicit(ModelKind::Bpr).into_iter().chain([Case::crowded()]);
+    implicit(ModelKind::Als).into_iter().chain(explicit).chain(bpr).chain(others).collect()
 }
 
 pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {
@@ -93,12 +103,12 @@ pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model,
 }
 
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let problem = difference(device, &case.config).unwrap_or_else(|error| Some(error.to_string()));
+    let problem = difference(device, case).unwrap_or_else(|error| Some(error.to_string()));
     Check { name: case.name.clone(), passed: problem.is_none(), model_hash: None, problem }
 }
 
-fn difference(device: &dyn Device, config: &Config) -> Result<Option<String>> {
-    let log = log(410, 390, config.model.feedback);
+fn difference(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {
+    let log = log(rows[0], rows[1], config.model.feedback);
     let (model, outcome, _) = record(device, &log, config)?;
     if record(device, &log, config)?.0 != model {
         return Ok(Some("the same seed gave another model".into()));

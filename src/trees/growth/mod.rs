@@ -116,17 +116,16 @@ impl Grower {
 
     fn grow_by_best_leaf(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
         let start = |class| (Frontier::new(Open::root(class), &self.known, &self.shape), 0);
+        let (leaves, later) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
         let mut trees: Vec<_> = classes.map(start).collect();
         loop {
             let mut parents = Vec::new();
+            let owed = trees.iter().map(|(frontier, _)| leaves - 1 - frontier.accepted(&self.shape)).sum::<usize>();
+            let spare = self.spare_divisions(owed + later * leaves);
             for (frontier, expanded) in &mut trees {
-                let guesses_left =
-                    (self.shape.max_leaves as usize + frontier.accepted(&self.shape)).saturating_sub(*expanded);
-                let wanted = frontier.advance(
-                    &self.known,
-                    &self.shape,
-                    guesses_left.max(1).min(self.step_limit() - parents.len()),
-                );
+                let guesses = (leaves + frontier.accepted(&self.shape)).saturating_sub(*expanded);
+                let most = guesses.min(spare.saturating_sub(parents.len())).max(1);
+                let wanted = frontier.advance(&self.known, &self.shape, most.min(self.step_limit() - parents.len()));
                 *expanded += wanted.len();
                 parents.extend(wanted);
             }
@@ -135,6 +134,14 @@ impl Grower {
             }
             self.divide(device, &parents)?;
         }
+    }
+
+    /// In a node table that was cut short, guesses get only the room that is not `owed` to the round's trees.
+    fn spare_divisions(&self, owed: usize) -> usize {
+        if self.room.nodes >= self.shape.most_nodes() {
+            return usize::MAX;
+        }
+        (self.room.nodes.saturating_sub(self.used as usize) / 2).saturating_sub(owed)
     }
 
     /// Divides the parents now, and gives the children that can be divided in turn.

@@ -177,6 +177,16 @@ fn inboxes(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::checks::factors::{Case, log};
+
+    #[test]
+    fn the_doctors_crowded_log_has_inboxes_in_pieces_and_long_visits() {
+        let Case { config, rows, .. } = Case::crowded();
+        let log = log(rows[0], rows[1], config.model.feedback);
+        let bpr = Bpr::new(&log.train, &config.model, 0.01, 0).unwrap();
+        assert!(bpr.touches.iter().any(|&touches| touches as usize > 2 * PIECE_NOTES));
+        assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));
+    }
 
     #[test]
     fn an_inbox_has_room_to_spare_and_a_long_one_is_cut_into_pieces() {
