@@ -24,7 +24,6 @@ jobs:
             ~/.cache/hothouse-ci
             ~/.cargo/registry
           key: ${{ hashFiles('Cargo.lock', '.ci/requirements.txt', 'kernels/requirements.txt') }}
-      - run: sudo apt-get update && sudo apt-get install --yes openmpi-bin libopenmpi-dev
       # The oldest Rust that Cargo.toml allows, so that a new lint cannot fail an old commit.
       - run: rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
       - run: .ci/run

@@ -60,7 +60,11 @@ fn from_a_log_file_to_a_users_recommendations() {
     terminal.press("/STEW\r", "Nearest · to Stew");
     terminal.press("unobody\r", "has no user \"nobody\"");
     terminal.expect("Most popular");
+    terminal.press("e", "Export 0001");
+    terminal.press("jjjj\r", "Save the lists as");
+    terminal.press("\r", "Saved");
     terminal.quit();
+    assert!(fs::read_to_string(home.path("orders-0001-lists.csv")).unwrap().contains("g7,1,23,"));
 }
 
 #[test]
