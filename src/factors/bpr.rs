@@ -85,17 +85,21 @@ impl<'a> Bpr<'a> {
         visits(length, self.waves.len())
     }
 
-    /// The item to lift and the item to lower. `own` are the user's, and the triple is dropped if
-    /// both are among them. `kernels/factors/bpr.cu` draws the same.
+    /// Where to find the item to lift and the item to lower. The triple is dropped if the user has
+    /// both. `kernels/factors/bpr.cu` draws the same.
     #[inline(always)]
-    pub fn draw(&self, stream: Stream, user: u32, own: &[u32], triple: u32) -> [u32; 2] {
+    pub fn draw(&self, stream: Stream, user: u32, triple: u32) -> [usize; 2] {
+        let own = self.pairs.range(user as usize);
         let bits = stream.draw(u64::from(user) << 32 | u64::from(triple));
         let under = |bits: u64, limit: usize| ((u128::from(bits) * limit as u128) >> 64) as usize;
-        let other = match self.negatives {
-            Negatives::Uniform => under(random::mix(bits), self.pairs.columns) as u32,
-            Negatives::Popular => self.pairs.indices[under(random::mix(bits), self.pairs.nonzeros())],
-        };
-        [own[under(bits, own.len())], other]
+        let others = if self.negatives == Negatives::Popular { self.pairs.nonzeros() } else { self.pairs.columns };
+        [own.start + under(bits, own.len()), under(random::mix(bits), others)]
+    }
+
+    #[inline(always)]
+    pub fn items_at(&self, [own, other]: [usize; 2]) -> [u32; 2] {
+        let indices = &self.pairs.indices;
+        [indices[own], if self.negatives == Negatives::Popular { indices[other] } else { other as u32 }]
     }
 
     /// The rates at which an item's factors and its bias take what a wave owes them. A popular item

@@ -24,6 +24,8 @@ impl WithSimd for Payment<'_> {
         let Self { waves: Waves { bpr, shape, firsts, runs, .. }, range, items, visitors } = self;
         let (width, bias, first) = (shape.width(), shape.factors, firsts[range] as u32);
         let lists = Vec::from_iter(runs.iter().map(|run| run.group(range)));
+        // Other threads wrote them, a few lines each.
+        lists.iter().for_each(|notes| prefetch::all(notes));
         let filed = Filed::new(&lists, items.len() / width, |note| (note.item - first) as usize);
         let (mut owed, mut coming) = (vec![0.0; width], filed.notes.iter().skip(AHEAD));
         let mut asked = first;

@@ -78,7 +78,7 @@ impl<'a> Waves<'a> {
     pub fn new(bpr: &'a Bpr, shape: Shape) -> Self {
         let cost = |touches: f32| f64::from(touches + 2.0 * touches.min(1.0));
         let total = bpr.touches.iter().map(|&touches| cost(touches)).sum::<f64>();
-        let count = (2 * rayon::current_num_threads()).max(total as usize / RANGE_NOTES).min(u16::MAX.into());
+        let count = (4 * rayon::current_num_threads()).max(total as usize / RANGE_NOTES).min(u16::MAX.into());
         let (mut firsts, mut range_of, mut spent) = (Vec::new(), Vec::with_capacity(bpr.touches.len()), 0.0);
         for (item, &touches) in bpr.touches.iter().enumerate() {
             if spent * count as f64 >= total * firsts.len() as f64 && firsts.len() < count {

@@ -4,6 +4,7 @@
 //! several visits take turns, a triple each: their exponentials are one vector's work, and each
 //! one's next items are fetched while the others have their turn.
 
+use multiversion::multiversion;
 use pulp::{Simd, WithSimd};
 
 use super::{Filed, Note, Waves};
@@ -68,7 +69,7 @@ impl WithSimd for Run<'_> {
                 let [lifted, lowered] = dots(simd, lane.vector, rows(&lane.triples[0], items, width));
                 *margin = lifted - lowered;
             }
-            let [pulls, losses] = judge(margins);
+            let [pulls, losses] = judge(&margins);
             for ((lane, pull), own_loss) in lanes.iter_mut().zip(pulls).zip(losses) {
                 let Some(triple) = lane.triples.split_off_first_mut() else { continue };
                 let ([lifted, lowered], step) = (rows(triple, items, width), bpr.learning_rate * pull);
@@ -87,14 +88,14 @@ impl WithSimd for Run<'_> {
     }
 }
 
-/// All of the run's triples are drawn before any is checked, so that the cache misses overlap.
+/// The run's triples are all drawn, then all looked up and then all checked, so that the cache misses overlap.
 #[inline(always)]
 fn draw(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[Note; 2]> {
-    let mut drawn = Vec::with_capacity(visits.iter().map(|visit| visit.triples as usize).sum());
+    let mut positions = Vec::with_capacity(visits.iter().map(|visit| visit.triples as usize).sum());
     for &Visit { user, triples } in visits {
-        let own = bpr.pairs.row(user as usize).0;
-        drawn.extend((0..triples).map(|triple| bpr.draw(stream, user, own, triple)));
+        positions.extend((0..triples).map(|triple| bpr.draw(stream, user, triple)));
     }
+    let drawn = Vec::from_iter(positions.iter().map(|&positions| bpr.items_at(positions)));
     let (mut rest, mut kept) = (&drawn[..], Vec::with_capacity(drawn.len()));
     for (visit, &Visit { user, triples }) in (first_visit..).zip(visits) {
         let own = bpr.pairs.row(user as usize).0;
@@ -125,10 +126,10 @@ fn are_among(items: [u32; LANES], sorted: &[u32]) -> [bool; LANES] {
 }
 
 /// For each margin, the chance that it gives to the wrong order, and its loss.
-#[inline(always)]
-fn judge(margins: [f32; LANES]) -> [[f32; LANES]; 2] {
+#[multiversion(targets("x86_64+avx2"))]
+fn judge(margins: &[f32; LANES]) -> [[f32; LANES]; 2] {
     let (mut pulls, mut losses) = ([0.0; LANES], [0.0; LANES]);
-    for ((margin, pull), loss) in margins.into_iter().zip(&mut pulls).zip(&mut losses) {
+    for ((&margin, pull), loss) in margins.iter().zip(&mut pulls).zip(&mut losses) {
         let odds = math::exp(-margin.abs());
         *pull = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
         *loss = math::ln_1p(odds) + (margin.abs() - margin) / 2.0;
