@@ -8,7 +8,7 @@ use crate::cluster::{Team, on_ranks};
 use crate::config::Objective;
 use crate::data::{Batch, BatchSource, Dataset, Part, Share};
 use crate::error::{Error, Result};
-use crate::memory::{Ledger, Purpose, Reservation};
+use crate::memory::{Ledger, Purpose, Reservation, Streams};
 use crate::progress::{Ending, Observer, Progress};
 use crate::trees::device::{Device, Habits};
 
@@ -73,6 +73,8 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
             let (device, mut config) = (open(), case.config.clone());
             config.memory.histogram_slots = if team.rank() + 1 == team.size() { case.histogram_slots } else { 0 };
             let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
+            // The first streams, if its device can.
+            let habits = Habits { streams: if team.rank() == 0 { Streams::Always } else { habits.streams }, ..habits };
             record(&Retrained(&*device, habits), &divided(&table, team)?, &config)
         });
         assert_alike(case.name, ranks, &plain);
