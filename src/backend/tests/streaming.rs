@@ -1,14 +1,18 @@
 //! What a GPU would stream, which needs none, and the runs themselves, which do.
 
+use std::collections::VecDeque;
+
 use crate::backend::checks::streaming::{self, Case};
 use crate::backend::checks::{Reported, factors, record};
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::trees::sizes::CudaSizes;
 use crate::backend::{cuda, outline_table};
+use crate::error::Result;
 use crate::factors::LogOutline;
 use crate::memory::{Footprint, Ledger, Purpose, Streams};
 use crate::rounds::Continuity;
-use crate::trees;
+use crate::tape::{Playback, Recording};
+use crate::trees::{self, Binned};
 
 /// Every budget from the least is kept, and streams exactly if it is too small for the run in core.
 fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
@@ -66,5 +70,40 @@ fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
         let (model, _) = trees::boost(&binned, &data, config, Continuity::default(), &mut reported).unwrap();
         assert!(model == record(&Cpu, &data, config).unwrap().model);
         assert_eq!(reported.memory.streaming.is_some(), streams);
+    }
+}
+
+#[derive(Default)]
+struct Tape(VecDeque<Vec<u8>>);
+
+impl Recording for Tape {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.push_back(bytes.to_vec());
+        Ok(())
+    }
+}
+
+impl Playback for Tape {
+    fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.0.pop_front().unwrap());
+        Ok(())
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_table_on_the_host_is_cached_for_either_place() {
+    let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
+    let (data, config) = (case.table().dataset(), case.config);
+    let outline = outline_table(&data, config.model.max_bins, &mut |_| Ok(())).unwrap();
+    let (least, reference) = (outline.footprint(&CudaSizes, &config, 0), record(&Cpu, &data, &config).unwrap().model);
+    let binned = trees::bin(&gpu, &Ledger::new(least.bytes()), &data, &config, &mut Reported::default()).unwrap();
+    assert!(binned.bytes() > least.streaming().unwrap().pinned_bytes);
+    for budget in [least.bytes(), u64::MAX] {
+        let (mut tape, mut reported) = (Tape::default(), Reported::default());
+        binned.store(&mut tape).unwrap();
+        let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut tape).unwrap();
+        assert!(trees::boost(&restored, &data, &config, Continuity::default(), &mut reported).unwrap().0 == reference);
+        assert_eq!(reported.memory.streaming.is_some(), budget < u64::MAX);
     }
 }

@@ -50,6 +50,8 @@ impl Grower {
     /// Planning ahead spares a device the wait for each step, at the price of a slot for every node
     /// that might exist.
     pub fn new(shape: Shape, room: Room) -> Self {
+        // Beside another pass over the bus, wrong guesses cost nothing.
+        let shape = if room.has_long_steps { shape.guessing_all() } else { shape };
         Self { shape, room, pool: HistogramPool::new(room.pool_cap), used: 0, known: Vec::new() }
     }
 

@@ -39,6 +39,10 @@ impl Shape {
         Self { task_limit: ((1 << 21) / features.max(1)).clamp(self.lanes, MAX_TASKS), ..self }
     }
 
+    pub fn guessing_all(self) -> Self {
+        Self { lookahead: 1.0, ..self }
+    }
+
     /// Whether the children of a node at `depth` could split, and so need histograms.
     pub fn may_expand(&self, depth: u32) -> bool {
         self.max_depth == 0 || depth + 1 < self.max_depth
