@@ -160,6 +160,9 @@ fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
     let mut devices = Vec::from_iter(gpus.map(|card| (card.uuid, DeviceChoice::Cuda(Some(card.ordinal)))));
     match choice {
         DeviceChoice::Cuda(Some(_)) => devices.retain(|(_, device)| *device == choice),
+        DeviceChoice::Several(gpus) if gpus.first().is_some() => {
+            return self::devices(DeviceChoice::Cuda(gpus.first()));
+        }
         DeviceChoice::Auto | DeviceChoice::Cpu if devices.is_empty() => devices.push((CPU.into(), DeviceChoice::Cpu)),
         _ => {}
     }
