@@ -18,7 +18,7 @@ fn bad_input_is_refused_alike_in_the_foreground_and_detached_and_leaves_no_run()
         (2, "table.csv --target y --set rounds", "KEY=VALUE"),
         (2, "table.csv --target y --set eval.metrics=auc", "auc"),
         (2, "table.csv --user x --item color", "colour"),
-        (2, "table.csv --target y --device tpu", "auto, cpu, cuda or cuda:N"),
+        (2, "table.csv --target y --device tpu", "auto, cpu, cuda, cuda:N"),
         (3, "table.csv --target y --device cuda", "NVIDIA"),
         (3, "table.csv --target y --set memory.budget=1KB", "memory.budget"),
     ] {
