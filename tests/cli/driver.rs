@@ -1,20 +1,37 @@
-//! CUDA's errors, from the stand-in for its driver in `driver.c`.
+//! CUDA's errors and names, from the stand-in for its driver in `driver.c`.
 
 use std::process::Command;
 
 use crate::support::{QUICK, Sandbox, exited, in_repository, json_of};
 
-#[test]
-fn a_cuda_error_costs_one_run_which_the_cpu_can_finish() {
+fn with_driver() -> Sandbox {
     let sandbox = Sandbox::with_table();
     let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path("libcuda.so")).arg(in_repository("tests/cli/driver.c"));
     exited(0, compiler.output().unwrap());
-    let train = |device: &str, call: &str, code: u32| {
-        let mut command = sandbox.command(&QUICK.replace("cpu", &format!("{device} --json")));
-        command.env("LD_LIBRARY_PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES");
-        command.env("FAILING_CALL", call).env("FAILING_CODE", code.to_string()).output().unwrap()
-    };
+    sandbox
+}
+
+fn training(sandbox: &Sandbox, device: &str, failing_call: &str, code: u32) -> Command {
+    let mut command = sandbox.command(&QUICK.replace("cpu", &format!("{device} --json")));
+    command.env("LD_LIBRARY_PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES");
+    command.env("FAILING_CALL", failing_call).env("FAILING_CODE", code.to_string());
+    command
+}
+
+#[test]
+fn a_mig_instance_goes_by_its_own_uuid() {
+    let (sandbox, launch) = (with_driver(), "cuLaunchKernel");
+    exited(1, training(&sandbox, "cuda", launch, 700).output().unwrap());
+    assert_eq!(sandbox.json("show last")["device_uuid"], "GPU-01010101-0101-0101-0101-010101010101");
+    exited(1, training(&sandbox, "cuda", launch, 700).env("IS_MIG", "1").output().unwrap());
+    assert_eq!(sandbox.json("show last")["device_uuid"], "MIG-abababab-abab-abab-abab-abababababab");
+}
+
+#[test]
+fn a_cuda_error_costs_one_run_which_the_cpu_can_finish() {
+    let sandbox = with_driver();
+    let train = |device, call, code| training(&sandbox, device, call, code).output().unwrap();
 
     // A driver that differs from its kernel module, and one that cannot compile the PTX.
     for (call, code) in [("cuInit", 803), ("cuModuleLoadData", 222)] {

@@ -14,6 +14,7 @@ const OLDEST_CARD: (i32, i32) = (7, 5);
 pub struct Card {
     pub ordinal: usize,
     pub name: String,
+    /// As NVML spells it: `GPU-…`, or `MIG-…` for an instance, which is a device of its own.
     pub uuid: String,
     pub capability: (i32, i32),
     pub multiprocessors: usize,
@@ -52,11 +53,16 @@ impl Card {
         let device = result::device::get(ordinal)?;
         // SAFETY: the device came from the driver just now.
         let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) };
-        let digit_pairs = result::device::get_uuid(device)?.bytes.map(|byte| format!("{:02x}", byte.to_ne_bytes()[0]));
+        // cudarc calls the first version, which gives every MIG instance the UUID of its whole card.
+        let whole = result::device::get_uuid(device)?;
+        let mut own = whole;
+        // SAFETY: the pointer is to a live UUID, and every driver for CUDA 12.0 has the function.
+        let answer = unsafe { sys::cuDeviceGetUuid_v2(&raw mut own, device) }.result();
+        let instance = Some(own).filter(|own| answer.is_ok() && own.bytes != whole.bytes);
         Ok(Self {
             ordinal: ordinal as usize,
             name: result::device::get_name(device)?,
-            uuid: format!("GPU-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| digit_pairs[part].concat()).join("-")),
+            uuid: instance.map_or_else(|| spelled("GPU", whole), |own| spelled("MIG", own)),
             capability: (
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -70,4 +76,9 @@ impl Card {
     pub fn is_supported(&self) -> bool {
         self.capability >= OLDEST_CARD
     }
+}
+
+fn spelled(prefix: &str, uuid: sys::CUuuid) -> String {
+    let digit_pairs = uuid.bytes.map(|byte| format!("{:02x}", byte.to_ne_bytes()[0]));
+    format!("{prefix}-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| digit_pairs[part].concat()).join("-"))
 }
