@@ -2,12 +2,13 @@
 
 pip install -r kernels/requirements.txt
 python kernels/build.py           # rewrite kernels/ptx/
-python kernels/build.py --check   # fail if kernels/ptx/ is stale, or does not assemble
+python kernels/build.py --check   # fail if kernels/ptx/ is stale, or does not assemble or fit
 """
 
 import argparse
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -51,6 +52,16 @@ def assemble(ptx: Path, architecture: str) -> str:
     return done.stderr
 
 
+def check_shared_memory(ptx: str, report: str) -> None:
+    """A kernel with dynamic shared memory is launched with all 64 KiB that Turing has, so it can declare none."""
+    dynamic = re.findall(r"\.extern \.shared .* (\w+)\[\];", ptx)
+    bodies = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
+    for entry in report.split("Compiling entry function '")[1:]:
+        name, static = entry.partition("'")[0], re.search(r"(\d+) bytes smem", entry)
+        if static and any(re.search(rf"\b{array}\b", bodies[name]) for array in dynamic):
+            sys.exit(f"{name} has {static[1]} bytes of static shared memory, for which sm_75 has no room")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--check", action="store_true", help="compare with the committed PTX and assemble it")
@@ -64,7 +75,7 @@ def main() -> None:
                 sys.exit(f"{target} is stale: run python kernels/build.py")
             target.write_text(ptx)
         for architecture in ARCHITECTURES if args.check else []:
-            assemble(target, architecture)
+            check_shared_memory(ptx, assemble(target, architecture))
         if args.report:
             print(assemble(target, args.report))
 

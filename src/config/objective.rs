@@ -4,21 +4,21 @@ use serde::{Deserialize, Serialize};
 
 use super::words::Words;
 
-/// Kernels and model hashes number these in this order.
+/// Kernels and stored models' hashes use these numbers, so one never changes or is used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Objective {
     #[default]
-    SquaredError,
-    Logistic,
-    Softmax,
-    AbsoluteError,
-    Huber,
-    Quantile,
-    Poisson,
-    Gamma,
-    Tweedie,
-    Lambdarank,
+    SquaredError = 0,
+    Logistic = 1,
+    Softmax = 2,
+    AbsoluteError = 3,
+    Huber = 4,
+    Quantile = 5,
+    Poisson = 6,
+    Gamma = 7,
+    Tweedie = 8,
+    Lambdarank = 9,
 }
 
 pub const OBJECTIVES: Words<Objective> = Words::of(&[

@@ -4,7 +4,9 @@ use super::driver::{Kernel, Module, Stream};
 use crate::error::Result;
 use crate::trees::binning::SHARED_BINS;
 
+/// All that a block can have on Turing. `kernels/build.py --check` sees that the kernels declare no more.
 const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
+const _: () = assert!(HISTOGRAM_BYTES <= 64 << 10);
 
 macro_rules! ptx {
     ($file:ident) => {
@@ -68,3 +70,20 @@ kernels! {
 
 /// The rows that a block divides at a time, as in `kernels/trees/tile.cuh`.
 pub const TILE: usize = 2048;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Objective;
+
+    #[test]
+    fn the_kernels_have_the_hosts_numbers() {
+        let shared_bins = format!("constexpr u32 SHARED_BINS = {SHARED_BINS};");
+        assert!(include_str!("../../../kernels/trees/histogram.cu").contains(&shared_bins));
+        let (_, list) = include_str!("../../../kernels/trees/tables.cuh").split_once("enum Objective : u32 {").unwrap();
+        for (number, name) in list.split_once('}').unwrap().0.split(',').enumerate() {
+            let objective: Objective = serde_json::from_value(name.trim().to_lowercase().into()).unwrap();
+            assert_eq!(objective as usize, number, "{name}");
+        }
+    }
+}

@@ -9,6 +9,9 @@ use cudarc::driver::{result, sys};
 use super::Stream;
 use crate::error::{Error, Result};
 
+/// The most blocks in a grid's first and second dimensions, on every card.
+pub const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
+
 pub struct Module {
     raw: sys::CUmodule,
     stream: Stream,
@@ -46,6 +49,16 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::other("an embedded kernel is damaged"))
 }
 
+/// The driver would call a tall grid only an invalid value, and never see one that a cast had cut short.
+fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
+    if x > GRID.0 || y > GRID.1 {
+        return Err(Error::device(format!(
+            "a kernel needs {x} × {y} blocks, which is more than a GPU can launch. Use --device cpu"
+        )));
+    }
+    Ok((x as u32, y as u32, 1))
+}
+
 impl Drop for Module {
     fn drop(&mut self) {
         self.stream.drain();
@@ -81,7 +94,7 @@ impl Kernel {
             return Ok(());
         }
         let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.address()).collect();
-        let (grid, block, stream) = ((x as u32, y as u32, 1), (self.threads, 1, 1), self.module.stream.raw());
+        let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
         // SAFETY: the driver copies the arguments before it returns. That they match the kernel is
         // what `doctor` and the GPU tests establish, under compute-sanitizer too.
         Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut arguments) }?)
@@ -90,5 +103,18 @@ impl Kernel {
     /// Blocks for a loop that strides over `items`, when `sharers` rows of blocks share the GPU.
     pub fn blocks_for(&self, items: usize, sharers: usize) -> usize {
         items.div_ceil(self.threads as usize).min((self.resident_blocks / sharers.max(1)).max(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grid_past_cudas_limits_is_refused() {
+        assert_eq!(checked_grid((1 << 31) - 1, 65_535).unwrap(), ((1 << 31) - 1, 65_535, 1));
+        for (x, y) in [(1, 65_536), (1 << 31, 1), ((1 << 32) + 1, 1)] {
+            assert!(checked_grid(x, y).unwrap_err().to_string().contains(&format!("{x} × {y} blocks")));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The CUDA driver behind a safe interface. Besides the calls to MPI, this is the crate's only unsafe code.
+//! The CUDA driver behind a safe interface. Besides the calls to MPI, this is the library's only unsafe code.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +9,7 @@ mod ring;
 mod stream;
 
 pub use card::{Card, survey};
-pub use kernel::{Kernel, Module};
+pub use kernel::{GRID, Kernel, Module};
 pub use memory::{Buffer, Pinned};
 pub use ring::{Ring, Route, Runs};
 pub use stream::{Graph, Stream};

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Code, GRID, Rows, Strided, shift};
-use crate::backend::cuda::driver::{Buffer, Module};
+use super::{Code, Rows, Strided, shift};
+use crate::backend::cuda::driver::{Buffer, GRID, Module};
 use crate::error::Result;
 
 /// As in `kernels/matrix/mixed.cu`.

@@ -19,8 +19,6 @@ use crate::memory::{Ledger, Purpose};
 
 /// A sparse result is summed in 64-bit integers.
 pub const SUM_BYTES: u64 = 8;
-/// The most blocks in a grid's first and second dimensions.
-const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
 
 pub struct Kernels {
     pub dense: dense::Kernels,

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Code, GRID, Rows, shift};
-use crate::backend::cuda::driver::{Buffer, Module};
+use super::{Code, Rows, shift};
+use crate::backend::cuda::driver::{Buffer, GRID, Module};
 use crate::error::Result;
 
 /// A chunk of a long row has about this many terms, and at least a nonzero for each warp.
