@@ -67,6 +67,21 @@ last:number|1|2|3";
 }
 
 #[test]
+fn int96_times_keep_years_that_nanoseconds_cannot_count() {
+    let table = open(include_bytes!("../../../tests/tables/int96.parquet")).unwrap();
+    assert_eq!(shown(&table), ["when:time", "1500-01-01 06:00:00", "2024-01-31 15:00:00", "9999-12-31 23:59:59"]);
+}
+
+#[test]
+fn arrow_extensions_are_read_as_what_they_store_and_a_repeated_name_is_refused() {
+    let file: &[u8] = include_bytes!("../../../tests/tables/extensions.arrow");
+    for bytes in [file, include_bytes!("../../../tests/tables/extensions.arrows")] {
+        assert_eq!(shown(&open(bytes).unwrap()), ["json:category|bool8:number", "[1]|1", "[2]|0"]);
+    }
+    assert_refused(open(include_bytes!("../../../tests/tables/repeated_name.arrow")), "two columns of one name");
+}
+
+#[test]
 fn copied_columns_keep_their_values_in_every_output() {
     let (table, mut selection) = (open(TYPES).unwrap(), Selection::default());
     for name in ["int64", "huge", "float32", "string", "bool", "date32", "timestamp_ns"] {

@@ -9,6 +9,7 @@ use polars::prelude::{
 };
 use polars_arrow::array::Array;
 use polars_arrow::datatypes::ArrowDataType;
+use polars_arrow::io::ipc::IpcSchema;
 use polars_arrow::io::ipc::read::{
     Dictionaries, FileMetadata, StreamReader, StreamState, get_row_count_from_blocks, read_batch,
     read_file_dictionaries, read_file_metadata, read_stream_metadata,
@@ -34,24 +35,21 @@ enum Batches {
 
 pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Opened> {
     let mut reader = BufReader::new(content.reader());
-    let fields_of = |schema: &ArrowSchema| -> Vec<_> {
-        schema.iter_values().map(|field| ArrowField { dtype: plain(&field.dtype), ..field.clone() }).collect()
-    };
     let (fields, parts, batches);
     if content.read(0..6)? == b"ARROW1" {
-        let metadata = read(content, || read_file_metadata(&mut reader))?;
+        let mut metadata = read(content, || read_file_metadata(&mut reader))?;
         let mut rows_of = |block| {
             usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
                 .map_err(|_| polars_err!(ComputeError: "a batch has fewer than no rows"))
         };
         parts = read(content, || metadata.blocks.iter().map(&mut rows_of).collect())?;
-        fields = fields_of(&metadata.schema);
+        fields = prepare(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;
         let dictionaries =
             read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
         batches = Batches::Indexed(Box::new(metadata), dictionaries);
     } else {
-        let metadata = read(content, || read_stream_metadata(&mut reader))?;
-        fields = fields_of(&metadata.schema);
+        let mut metadata = read(content, || read_stream_metadata(&mut reader))?;
+        fields = prepare(content, &mut metadata.schema, &metadata.ipc_schema)?;
         let place = reader.get_ref().clone();
         let (mut stream, mut held, mut rows) = (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
         while let Some(StreamState::Some(batch)) = read(content, || stream.next().transpose())? {
@@ -65,6 +63,20 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
         (parts, batches) = (rows, Batches::Held(held));
     }
     super::open(ArrowFile { content: content.clone(), fields, batches }, parts, extent, watch)
+}
+
+/// Takes the extension types off `schema`, since polars makes no series of them, and gives its plain fields.
+fn prepare(content: &Content, schema: &mut ArrowSchema, stored: &IpcSchema) -> Result<Vec<ArrowField>> {
+    // polars keeps one field for each name.
+    if schema.len() != stored.fields.len() {
+        return Err(Error::input(format!("{} has two columns of one name. Rename one of them", content.name())));
+    }
+    for field in schema.iter_values_mut() {
+        if let ArrowDataType::Extension(extension) = &field.dtype {
+            field.dtype = extension.inner.clone();
+        }
+    }
+    Ok(schema.iter_values().map(|field| ArrowField { dtype: plain(&field.dtype), ..field.clone() }).collect())
 }
 
 impl TypedFile for ArrowFile {

@@ -9,7 +9,9 @@ use polars::prelude::{ArrowField, ParquetReader, PolarsResult, SerReader, polars
 use polars_arrow::array::Array;
 use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
 use polars_parquet::parquet::read::PageMetaData;
+use polars_parquet::parquet::schema::types::PhysicalType;
 use polars_parquet::read::{BasicDecompressor, FileMetadata, Filter, PageReader, column_iter_to_arrays};
+use rustc_hash::FxHashSet;
 
 use super::pages::Pages;
 use super::{TypedFile, plain};
@@ -40,10 +42,17 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
             content.name()
         )));
     }
+    let leaves = metadata.schema().columns().iter().map(|leaf| &leaf.descriptor.primitive_type);
+    let int96: FxHashSet<_> =
+        leaves.filter(|leaf| leaf.physical_type == PhysicalType::Int96).map(|leaf| &leaf.field_info.name).collect();
     for field in &mut fields {
         field.dtype = match plain(&field.dtype) {
             // Parquet has no unit of seconds, and polars would take the stored milliseconds for them.
             ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
+            // Spark's times. polars would count nanoseconds, and make any before 1677 or after 2262 the latest.
+            ArrowDataType::Timestamp(_, zone) if int96.contains(&field.name) => {
+                ArrowDataType::Timestamp(TimeUnit::Microsecond, zone)
+            }
             other => other,
         };
     }
