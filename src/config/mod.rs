@@ -8,6 +8,7 @@ mod keys;
 mod kinds;
 mod merge;
 mod metric;
+mod model;
 mod objective;
 mod paths;
 mod presets;
@@ -17,6 +18,7 @@ mod reference;
 mod save;
 mod scope;
 mod setting;
+mod split;
 mod sweep;
 mod table;
 #[cfg(test)]
@@ -30,6 +32,7 @@ pub use constraints::{ClassWeight, Slope};
 pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
+pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Similarity};
 pub use objective::Objective;
 pub use presets::{PRESETS, Preset};
 pub use reading::{
@@ -37,6 +40,7 @@ pub use reading::{
     SEPARATORS, Separator,
 };
 pub use setting::Setting;
+pub use split::{ColumnUse, SplitConfig, SplitMethod};
 pub use sweep::{SweepConfig, SweepMethod};
 pub use table::SETTINGS;
 pub use trials::{HALVING_FACTOR, Trial};

@@ -1,0 +1,140 @@
+//! The `[model]` section: the kind of model, and the settings of every kind.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClassWeight, Config, Objective, Slope};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelKind {
+    #[default]
+    Trees,
+    Als,
+    Bpr,
+    Svd,
+    Neighbors,
+}
+
+/// How a log is weighted before its items are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Similarity {
+    Cosine,
+    Tfidf,
+    Bm25,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Feedback {
+    /// Values say how much an item was used, and a pair that is absent counts against it.
+    Implicit,
+    /// Values are ratings, and a pair that is absent is unknown.
+    Explicit,
+}
+
+/// How BPR draws the item that a user's own should outrank.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Negatives {
+    Uniform,
+    Popular,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ModelConfig {
+    pub kind: ModelKind,
+    /// `None` follows the target.
+    pub objective: Option<Objective>,
+    /// Each is for one objective, and `None` is its default.
+    pub quantile: Option<f64>,
+    pub huber_delta: Option<f64>,
+    pub tweedie_power: Option<f64>,
+    pub class_weight: Option<ClassWeight>,
+    pub rounds: u32,
+    pub learning_rate: f64,
+    /// 0 is no limit.
+    pub max_depth: u32,
+    /// Above 0, the best leaf splits first.
+    pub max_leaves: u32,
+    /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
+    pub max_bins: u32,
+    pub l1: f64,
+    /// `None` is the kind's default, which for implicit ALS follows the log.
+    pub l2: Option<f64>,
+    /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
+    pub min_gain: f64,
+    pub min_child_weight: f64,
+    pub min_child_rows: u32,
+    pub subsample: f64,
+    pub colsample: f64,
+    pub colsample_node: f64,
+    pub monotone: Vec<(String, Slope)>,
+    /// Groups of columns that may share a branch. Empty lets all do so.
+    pub interactions: Vec<Vec<String>>,
+    /// A category with at most this many levels splits one level from the rest.
+    pub max_one_hot: u32,
+    /// The most levels that one split of a larger category lists: 1 to 256.
+    pub max_category_set: u32,
+    /// Rows' worth of doubt added to each level when levels are ranked.
+    pub category_smoothing: f64,
+    /// Rows' worth of weight that a level needs in a node to be listed in its split.
+    pub min_category_rows: u32,
+    /// 1 to 1,024. For SVD, 0 follows the log.
+    pub factors: u32,
+    /// Implicit ALS: a pair's confidence is this times its value.
+    pub alpha: f64,
+    pub feedback: Feedback,
+    /// ALS: a row's `l2` is scaled by its total confidence over the mean row's, to this power: 0 to 1.
+    pub l2_scaling: f64,
+    /// ALS: steps of conjugate gradients for each row in each round.
+    pub cg_steps: u32,
+    pub negatives: Negatives,
+    /// The most that each item keeps.
+    pub neighbors: u32,
+    pub similarity: Similarity,
+}
+
+impl Default for ModelConfig {
+    fn default() -> Self {
+        Self {
+            kind: ModelKind::Trees,
+            objective: None,
+            quantile: None,
+            huber_delta: None,
+            tweedie_power: None,
+            class_weight: None,
+            rounds: 500,
+            learning_rate: 0.1,
+            max_depth: 6,
+            max_leaves: 0,
+            max_bins: 256,
+            l1: 0.0,
+            l2: Some(1.0),
+            min_gain: 0.0,
+            min_child_weight: 1.0,
+            min_child_rows: 1,
+            subsample: 1.0,
+            colsample: 1.0,
+            colsample_node: 1.0,
+            monotone: Vec::new(),
+            interactions: Vec::new(),
+            max_one_hot: 4,
+            max_category_set: 64,
+            category_smoothing: 10.0,
+            min_category_rows: 10,
+            factors: 64,
+            alpha: 10.0,
+            feedback: Feedback::Implicit,
+            l2_scaling: 0.0,
+            cg_steps: 3,
+            negatives: Negatives::Uniform,
+            neighbors: 100,
+            similarity: Similarity::Tfidf,
+        }
+    }
+}
+
+impl ModelConfig {
+    /// `None` only where it follows the data.
+    pub fn fixed_l2(&self) -> Option<f64> {
+        self.l2.or(Config::defaults(self.kind, self.feedback).model.l2)
+    }
+}
