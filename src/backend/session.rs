@@ -31,7 +31,7 @@ pub struct DeviceInfo {
     pub name: String,
     /// Why this device, as a clause: `no NVIDIA driver is installed`.
     pub reason: String,
-    /// As NVML spells it: `GPU-…`.
+    /// As NVML spells it: `GPU-…` or `MIG-…`.
     pub uuid: Option<String>,
     /// The device's memory, or the host's for the CPU.
     pub total_bytes: u64,
@@ -114,7 +114,7 @@ impl Session {
         trees::boost(binned, data, config, continuity, observer)
     }
 
-    /// As [`Session::factorize`], with checkpoints.
+    /// As [`Session::train`], for a log, and with checkpoints.
     pub fn factorize_from(
         &self,
         log: &Log,
@@ -123,17 +123,6 @@ impl Session {
         observer: &mut dyn Observer,
     ) -> Result<(factors::Model, Outcome)> {
         factors::train_from(self.device(), &self.ledger(config.memory.budget)?, log, config, continuity, observer)
-    }
-
-    /// As [`Session::train`], for ALS and BPR.
-    #[cfg(test)]
-    pub fn factorize(
-        &self,
-        log: &Log,
-        config: &Config,
-        observer: &mut dyn Observer,
-    ) -> Result<(factors::Model, Outcome)> {
-        factors::train(self.device(), &self.ledger(config.memory.budget)?, log, config, observer)
     }
 
     /// `allowed` has a flag for each item; without it, all are.

@@ -1,4 +1,4 @@
-//! A factorization from start to end.
+//! Training on a log: the choice of trainer, and ALS and BPR from start to end.
 
 use std::time::Instant;
 
@@ -9,10 +9,10 @@ use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
-use super::evaluation;
 use super::judge::Judge;
 use super::model::{Form, Model};
 use super::rounds::{Rounds, Snapshots, Trained};
+use super::{evaluation, neighbors, svd};
 use crate::config::{Config, Feedback, ModelKind};
 use crate::data::Log;
 use crate::error::{Error, Result};
@@ -31,6 +31,7 @@ pub fn train(
     train_from(device, ledger, log, config, Continuity::default(), observer)
 }
 
+/// SVD and neighbours keep no checkpoints, so they take no `continuity`.
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
@@ -40,10 +41,21 @@ pub fn train_from(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     match config.model.kind {
-        ModelKind::Svd => return super::svd::train(device, ledger, log, config, observer),
-        ModelKind::Neighbors => return super::neighbors::train(device, ledger, log, config, observer),
-        _ => {}
+        ModelKind::Als | ModelKind::Bpr => train_two_sides(device, ledger, log, config, continuity, observer),
+        ModelKind::Svd => svd::train(device, ledger, log, config, observer),
+        ModelKind::Neighbors => neighbors::train(device, ledger, log, config, observer),
+        ModelKind::Trees => Err(Error::other("trees are trained on a table, not on a log")),
     }
+}
+
+fn train_two_sides(
+    device: &dyn Device,
+    ledger: &Ledger,
+    log: &Log,
+    config: &Config,
+    continuity: Continuity<Snapshots>,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
     let started = Instant::now();
     let l2 = resolved_l2(&log.train, &config.model);
     let problem = Problem::new(log, config, l2)?;

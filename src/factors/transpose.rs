@@ -36,6 +36,7 @@ type Entry = [u32; 3];
 
 /// A stable counting sort in two passes: each run of nonzeros by block of neighbouring columns, and then
 /// each block by column. One pass would write to every column at once, and miss the cache each time.
+/// Its work space is not booked, so products on the CPU use `Rows::transpose_into`, which needs none.
 pub fn transpose(matrix: &SparseRows) -> SparseRows {
     let mut starts = vec![0];
     starts.extend(column_counts(matrix, |_| true).into_iter().scan(0, |end, count| {

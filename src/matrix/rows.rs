@@ -33,7 +33,8 @@ impl<'a> Rows<'a> {
 
     /// Each thread reads all the nonzeros and keeps those of its own range of columns. Reading in order
     /// is cheap beside the scattered writes, and no two threads write near each other. `starts` comes
-    /// zeroed and serves as the cursors, so there is no work space.
+    /// zeroed and serves as the cursors, so there is no work space, which the ledger would have to book.
+    /// `factors::transpose` is for logs on the host, which it does not book, and spends work space to stay in cache.
     pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
         let (threads, cursors) = (rayon::current_num_threads(), &mut starts[1..]);
         let share = self.columns.div_ceil(threads).max(1);

@@ -8,6 +8,7 @@ use crate::config::{Config, DeviceChoice, Feedback, ModelKind};
 use crate::factors::LogOutline;
 use crate::memory::{Concession, Footprint, Ledger, Purpose, Reservation};
 use crate::progress::{Ending, Observer, Progress};
+use crate::rounds::Continuity;
 use crate::trees::device::Device;
 
 on_every_device!(
@@ -82,7 +83,9 @@ fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(devi
         let (log, mut config) = (factors::log(410, 390, feedback), Config::defaults(kind, feedback));
         (config.model.rounds, config.eval.every) = (config.model.rounds.min(3), 1);
         let outline = Extent::Log(LogOutline::of(&log));
-        let train = |config: &Config, reported: &mut Reported| session.factorize(&log, config, reported).unwrap().0;
+        let train = |config: &Config, reported: &mut Reported| {
+            session.factorize_from(&log, config, Continuity::default(), reported).unwrap().0
+        };
         check_budgets(&session, kind.name(), &outline, &config, train);
     }
 }
