@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::tasks::Reply;
+use super::reply::Reply;
 use crate::app::Event;
 use crate::error::Result;
 use crate::run::{Entry, Index, Record, Store, Tail};

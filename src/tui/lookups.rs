@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::tasks::Reply;
+use super::reply::Reply;
 use crate::app::{Answer, Query, Subject};
 use crate::backend::Session;
 use crate::config::DeviceChoice;

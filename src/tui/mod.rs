@@ -7,6 +7,7 @@ mod jobs;
 mod keyboard;
 mod lookups;
 mod planning;
+mod reply;
 mod studies;
 mod tables;
 mod tasks;

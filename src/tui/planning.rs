@@ -1,6 +1,6 @@
 //! Reads what the Setup form's memory plan needs to know.
 
-use super::tasks::Reply;
+use super::reply::Reply;
 use crate::app::{Event, PlanNews, PlanRequest};
 use crate::backend::Offer;
 use crate::error::{Error, Result};

@@ -1,15 +1,12 @@
 //! Answers the Results screen from a run's trees and its data.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
-use super::tasks::Reply;
+use super::reply::Reply;
 use crate::app::{Ask, Event, Finding, Judged};
 use crate::error::Result;
 use crate::run::Store;
 use crate::trees::explain::{Study, by_gain};
-
-const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
 /// The rows that were last read, kept for the effects on each class.
 #[derive(Default)]
@@ -30,14 +27,7 @@ impl OpenStudy {
         reply: &Reply,
         tell: &dyn Fn(Finding) -> Result<()>,
     ) -> Result<()> {
-        let mut told = Instant::now();
-        let mut watch = |tick| {
-            if told.elapsed() < PROGRESS_PERIOD {
-                return reply.check();
-            }
-            told = Instant::now();
-            tell(Finding::Progress(tick))
-        };
+        let mut watch = reply.paced(|tick| tell(Finding::Progress(tick)));
         match ask {
             Ask::Model => {
                 self.held().take();

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
-use super::tasks::Reply;
+use super::reply::{PROGRESS_PERIOD, Reply};
 use crate::app::{Block, Event, TableNews};
 use crate::config::DataConfig;
 use crate::data::{Preview, ReadOptions, Table};
@@ -12,7 +11,6 @@ use crate::error::{Error, Result};
 
 const PREVIEW_ROWS: usize = 60;
 const TRIED_ROWS: usize = 1_000;
-const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 /// The table stays open while runs train, so it takes far less memory than a run would let it.
 const KEPT_BYTES: usize = 256 << 20;
 
@@ -27,14 +25,7 @@ impl OpenTable {
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let tell = |news| reply.send(Event::Table(news));
         tell(TableNews::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
-        let mut told = Instant::now();
-        let mut watch = |tick| {
-            if told.elapsed() < PROGRESS_PERIOD {
-                return reply.check();
-            }
-            told = Instant::now();
-            tell(TableNews::Progress(tick))
-        };
+        let mut watch = reply.paced(|tick| tell(TableNews::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
         table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::lookups::OpenModel;
+use super::reply::Reply;
 use super::studies::OpenStudy;
 use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
@@ -35,29 +36,6 @@ enum Lane {
     Plan,
     Study,
     Effects,
-}
-
-/// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
-#[derive(Clone)]
-pub struct Reply {
-    events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
-    is_stale: Arc<AtomicBool>,
-}
-
-impl Reply {
-    /// Blocks while the loop is behind. An error tells the task to give up.
-    pub fn send(&self, event: Event) -> Result<()> {
-        self.check()?;
-        self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
-    }
-
-    async fn deliver(&self, event: Event) {
-        self.events.send((event, self.is_stale.clone())).await.ok();
-    }
 }
 
 pub struct Tasks {

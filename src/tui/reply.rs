@@ -1,0 +1,48 @@
+//! How a task answers the loop, and learns that its answer is not wanted any more.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use crate::app::Event;
+use crate::data::Tick;
+use crate::error::{Error, Result};
+
+pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+
+/// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
+#[derive(Clone)]
+pub struct Reply {
+    pub(super) events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
+    pub(super) is_stale: Arc<AtomicBool>,
+}
+
+impl Reply {
+    /// Blocks while the loop is behind. An error tells the task to give up.
+    pub fn send(&self, event: Event) -> Result<()> {
+        self.check()?;
+        self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Passes a tick to `tell` now and then, and between those only looks whether to give up.
+    pub fn paced(&self, tell: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
+        let mut told = Instant::now();
+        move |tick| {
+            if told.elapsed() < PROGRESS_PERIOD {
+                return self.check();
+            }
+            told = Instant::now();
+            tell(tick)
+        }
+    }
+
+    pub async fn deliver(&self, event: Event) {
+        self.events.send((event, self.is_stale.clone())).await.ok();
+    }
+}
