@@ -78,7 +78,9 @@ fn main() -> Result<()> {
         // CuPy's pool also gives each call the memory of the last one's result.
         let ms = median_ms(|| engine.multiply_into(&mut result, left, right))?;
         let allocating_ms = median_ms(|| engine.multiply(left, right).map(drop))?;
-        let (Contents::Dense(values) | Contents::Sparse { values, .. }) = result.read()?;
+        let (Contents::Dense(values) | Contents::Sparse { values, .. }) = result.read()? else {
+            return Err("the result is neither dense nor sparse".into());
+        };
         let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
         println!(
             "{}",

@@ -6,20 +6,30 @@ use std::path::Path;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why something could not be done. Its text names the cause and the fix.
+///
+/// A variant may gain fields, so match it with braces:
+///
+/// ```
+/// let error = hothouse::matrix::Engine::open("abacus", None).err();
+/// assert!(matches!(error, Some(hothouse::Error::Input { .. })));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Bad usage, config or data: the user can mend it.
     #[error("{0}")]
+    #[non_exhaustive]
     Input(String),
     /// The device is missing, or the run does not fit on it.
     #[error("{0}")]
+    #[non_exhaustive]
     Device(String),
     /// It was asked to stop before there was anything to keep.
     #[error("interrupted")]
     Interrupted,
     /// Anything else, such as a full disk or a fault of the GPU.
     #[error("{0}")]
+    #[non_exhaustive]
     Other(String),
 }
 

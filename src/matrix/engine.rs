@@ -23,7 +23,7 @@ pub struct Engine {
 
 impl Engine {
     /// The fixed work space that an engine holds from the start, within its budget.
-    pub const WORK_BYTES: u64 = 32 << 20;
+    pub(crate) const WORK_BYTES: u64 = 32 << 20;
 
     pub(crate) fn new(device: &dyn Device, ledger: &Ledger, work_bytes: u64) -> Result<Self> {
         admit(ledger, work_bytes, || "the fixed work space of matrix products".to_owned())?;

@@ -8,7 +8,6 @@ const THIN: usize = 32;
 
 /// How a product is computed, which follows from its shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Kernel {
     /// The result is one value.
     Dot,
@@ -27,7 +26,7 @@ pub enum Kernel {
 #[non_exhaustive]
 pub struct Estimate {
     /// The one that the shapes and forms of the operands call for.
-    pub kernel: Kernel,
+    pub(crate) kernel: Kernel,
     /// Exact for a dense result, and an upper bound for a sparse one.
     pub result_bytes: u64,
     /// Held only during the product: a transposed sparse copy, and for a sparse result one more of its size at most.

@@ -27,6 +27,7 @@ pub(super) enum Storage {
 
 /// A matrix's values on the host.
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Contents {
     /// Row by row.
     Dense(Vec<f32>),

@@ -33,6 +33,6 @@ pub(crate) mod rows;
 mod upload;
 
 pub use engine::Engine;
-pub use estimate::{Estimate, Kernel};
-pub(crate) use estimate::{dense_bytes, sparse_bytes};
+pub use estimate::Estimate;
+pub(crate) use estimate::{Kernel, dense_bytes, sparse_bytes};
 pub use held::{Contents, Matrix, Operand};
