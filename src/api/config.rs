@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use crate::config::{self, Draft};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What to train: a source and settings, exactly as `hothouse train SOURCE --set KEY=VALUE` takes them.
 ///
@@ -42,6 +42,9 @@ impl Config {
         let mut draft = Draft::from_source(&self.source)?;
         self.settings.iter().try_for_each(|(key, value)| draft.set_at("Config::set", key, value))?;
         let config = draft.finish()?;
+        if config.ranks.is_some_and(|ranks| ranks > 1) {
+            return Err(Error::input("the library trains on one device. Unset ranks, or use `hothouse train`"));
+        }
         config.check().map(|()| config)
     }
 }

@@ -56,7 +56,9 @@ impl Session {
             DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
             DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
             DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu),
-            DeviceChoice::Several(gpus) => Self::on_gpu(gpus.first()).map_err(no_gpu),
+            DeviceChoice::Several(_) => Err(Error::input(format!(
+                "{choice} is for training trees with the hothouse command. This takes one device, such as cuda or cuda:0"
+            ))),
         }
     }
 

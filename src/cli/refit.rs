@@ -11,7 +11,7 @@ use crate::error::Result;
 pub struct Args {
     #[arg(help = RUN_HELP)]
     run: String,
-    /// auto, cpu, cuda or cuda:N [default: as the run's config says]
+    /// auto, cpu, cuda, cuda:N, or for trees cuda:0,1 or cuda:all. It also unsets ranks [default: as the run's config says]
     #[arg(long)]
     device: Option<DeviceChoice>,
     /// Train in the background, and return when the first round begins

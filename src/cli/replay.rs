@@ -16,7 +16,7 @@ const DIFFERS: u8 = 4;
 pub struct Args {
     #[arg(help = RUN_HELP)]
     run: String,
-    /// auto, cpu, cuda or cuda:N [default: the run's own, if this machine has it]
+    /// auto, cpu, cuda, cuda:N, or for trees cuda:0,1 or cuda:all. It also unsets ranks [default: the run's own, if this machine has it]
     #[arg(long)]
     device: Option<DeviceChoice>,
 }

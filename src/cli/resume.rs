@@ -20,7 +20,7 @@ pub struct Args {
     /// Change model.rounds, eval.early_stopping, a [memory] setting, or the path of data that has moved
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// auto, cpu, cuda or cuda:N [default: the config's]
+    /// auto, cpu, cuda, cuda:N, or for trees cuda:0,1 or cuda:all. It also unsets ranks [default: the config's]
     #[arg(long)]
     device: Option<DeviceChoice>,
     /// Train in the background, and return when the next round begins
@@ -28,15 +28,14 @@ pub struct Args {
     detach: bool,
 }
 
-pub fn run(mut args: Args, context: &Context) -> Result<()> {
+pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let id = store.find_work(&args.run, Sweep::can_resume)?;
-    args.set.extend(args.device.map(|device| format!("device={device}")));
     if !is_sweep(&id) {
-        return train::start(store.create_resume(&id, &args.set)?, args.detach, context);
+        return train::start(store.create_resume(&id, args.device, &args.set)?, args.detach, context);
     }
     context.check_alone("a sweep")?;
-    if !args.set.is_empty() {
+    if !args.set.is_empty() || args.device.is_some() {
         return Err(Error::input(format!(
             "sweep {id} goes on with the settings that it has. To change one, start another sweep, or resume a trial"
         )));

@@ -18,9 +18,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let mut ids = args.runs.iter().map(|run| store.find_only(run)).collect::<Result<Vec<_>>>()?;
     ids.sort();
     ids.dedup();
+    let mut deleted = Vec::new();
     for id in &ids {
-        store.remove(id)?;
-        output::note(&format!("Deleted {} {id}", noun_of(id)));
+        store.remove_telling(id, &mut |id| {
+            output::note(&format!("Deleted {} {id}", noun_of(id)));
+            deleted.push(id.to_owned());
+        })?;
     }
-    if context.json { output::print_json(&serde_json::json!({ "deleted": ids })) } else { Ok(()) }
+    if context.json { output::print_json(&serde_json::json!({ "deleted": deleted })) } else { Ok(()) }
 }

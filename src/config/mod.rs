@@ -9,6 +9,7 @@ mod kinds;
 mod merge;
 mod metric;
 mod model;
+mod name;
 mod objective;
 mod paths;
 mod presets;
@@ -33,6 +34,7 @@ pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use metric::{Measure, Metric};
 pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Similarity};
+pub use name::{LONGEST_NAME, check_name};
 pub use objective::Objective;
 pub use presets::{PRESETS, Preset};
 pub use reading::{

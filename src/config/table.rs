@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Included};
 use super::constraints::{ClassWeights, ColumnGroups, Slopes};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
 use super::kinds::{Auto, File, Flag, List, Optional, Real, Size, Text, Whole};
+use super::name::RunName;
 use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
@@ -42,7 +43,7 @@ const MOST_ROUNDS: u32 = 10_000_000;
 const MOST_ROWS: u32 = 1_000_000_000;
 
 pub static SETTINGS: &[Setting] = settings! {
-    name []: Optional(Text("text", 200)),
+    name []: Optional(RunName),
         "What the run is called. Unset, it is named after its data.";
     seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
         "Decides the split and all sampling. The same seed gives the same model on one device, and the same trees on all.";

@@ -11,23 +11,27 @@ use crate::files;
 /// For `data.path` and `data.valid`.
 const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
 
-/// Says how to go on where run `id` is to be trained again, and its data has gone. `fix` ends in a command that takes `--set`.
-pub(super) fn refuse_if_gone(id: &str, config: &Config, fix: &str) -> Result<()> {
+/// Says how to go on where run `id` is to be trained again, and its data has gone. `fix` ends in a command that takes
+/// `--set`, and `then` is what follows that on the line.
+pub(super) fn refuse_if_gone(id: &str, config: &Config, fix: &str, then: &str) -> Result<()> {
+    first_gone(config).map_or(Ok(()), |(key, path)| {
+        let path = path.display();
+        Err(Error::input(format!(
+            "{path}, which run {id} trained on, does not exist. Put it back, or if it has moved: {fix} --set {key}=PATH{then}"
+        )))
+    })
+}
+
+/// The key and the path of data that is no longer there.
+pub(super) fn first_gone(config: &Config) -> Option<(&'static str, &Path)> {
     // Demos are not absolute, and a glob is judged when it is read.
     let is_gone = |path: &Path| {
         path.is_absolute()
             && matches!(path.try_exists(), Ok(false))
             && !path.to_string_lossy().contains(['*', '?', '['])
     };
-    for (key, path) in [("data.path", Some(&config.data.path)), ("data.valid", config.data.valid.as_ref())] {
-        if let Some(path) = path.filter(|path| is_gone(path)) {
-            let path = path.display();
-            return Err(Error::input(format!(
-                "{path}, which run {id} trained on, does not exist. Put it back, or if it has moved: {fix} --set {key}=PATH"
-            )));
-        }
-    }
-    Ok(())
+    let paths = [("data.path", Some(config.data.path.as_path())), ("data.valid", config.data.valid.as_deref())];
+    paths.into_iter().find_map(|(key, path)| Some((key, path.filter(|path| is_gone(path))?)))
 }
 
 /// The commands that train a new run of the same config.

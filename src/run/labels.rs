@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::record::FORMAT;
 use super::shelf::{Shelf, write_json};
 use super::{Record, Store};
+use crate::config::{LONGEST_NAME, check_name};
 use crate::error::{Error, Result};
 use crate::units;
 
 const LABELS: &str = "labels.json";
-pub(super) const LONGEST_NAME: usize = 200;
 const LONGEST_TAGS: usize = 1_000;
 const LONGEST_NOTE: usize = 10_000;
 
@@ -26,13 +26,7 @@ struct Labels {
 impl Store {
     pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
         let name = within(name, LONGEST_NAME, "a name")?;
-        if name.is_empty() {
-            return Err(Error::input("a name cannot be empty"));
-        } else if name == "last" || name.ends_with("/best") {
-            return Err(Error::input(format!("\"{name}\" already has a meaning where a run is named. Choose another")));
-        } else if name.parse::<u64>().is_ok() || Shelf::Sweeps.number_of(name).is_some() {
-            return Err(Error::input(format!("commands would take \"{name}\" for an id. Put a word in the name")));
-        }
+        check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
         self.relabel(id, |labels| labels.name = name.to_owned())
     }
 
@@ -62,6 +56,10 @@ impl Store {
         }
     }
 
+    pub(super) fn has_unreadable_labels(&self, id: &str) -> bool {
+        self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<Labels>(id, &path).is_err())
+    }
+
     fn relabel(&self, id: &str, change: impl FnOnce(&mut Labels)) -> Result<Record> {
         let path = self.file(id, LABELS)?;
         let _others_wait = self.lock_shelf(Shelf::Runs)?;
@@ -82,4 +80,10 @@ fn within<'a>(text: &'a str, most: usize, what: &str) -> Result<&'a str> {
     Some(text.trim())
         .filter(|text| text.chars().count() <= most)
         .ok_or_else(|| Error::input(format!("{what} may have at most {} characters", units::count(most as u64))))
+}
+
+/// For a run that was given no name.
+pub(super) fn name_after(data: &Path) -> String {
+    let name = crate::text::shorten(&crate::data::table_name(data), LONGEST_NAME - 1);
+    if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }
 }

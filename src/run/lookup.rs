@@ -5,34 +5,38 @@ use super::{Listing, Status, Store, Sweep};
 use crate::error::{Error, Result};
 use crate::text;
 
+const BOTH: &[Shelf] = &[Shelf::Runs, Shelf::Sweeps];
+
 impl Store {
     /// The id for an id, `last`, a name, a unique prefix of an id, or `SWEEP/best`. Of runs that share a name, the newest.
     pub fn find(&self, reference: &str) -> Result<String> {
-        self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
+        self.vouch_for(reference, self.newest(reference)?, &[Shelf::Runs])
     }
 
     /// As [`Store::find`], but a sweep will do too. Of a run and a sweep that share a name, the newer.
     pub fn find_any(&self, reference: &str) -> Result<String> {
         let sweep = self.sweeps_named(reference)?.pop();
         let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
-        match (self.find(reference), sweep) {
+        let found = match (self.newest(reference), sweep) {
             _ if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
             (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
             (_, Some(sweep)) => Ok(sweep.id),
             (found, None) => found,
-        }
+        };
+        self.vouch_for(reference, found?, BOTH)
     }
 
     /// As [`Store::find_any`], but `last` is a sweep if that is the latest thing and `is_meant`.
     pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
-        let sweep = self.ids(Shelf::Sweeps)?.pop().and_then(|id| self.sweep(&id).ok()).filter(is_meant);
-        let run = self.find(reference).and_then(|id| self.record(&id)).ok();
-        let is_latest = |sweep: &Sweep| {
-            run.as_ref().is_none_or(|run| run.created < sweep.created || run.sweep.as_ref() == Some(&sweep.id))
+        let Some(id) = self.ids(Shelf::Sweeps)?.pop().filter(|_| reference == "last") else {
+            return self.find_any(reference);
         };
-        sweep
-            .filter(|sweep| reference == "last" && is_latest(sweep))
-            .map_or_else(|| self.find_any(reference), |sweep| Ok(sweep.id))
+        let run = self.ids(Shelf::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
+        let is_latest = match (self.sweep(&id), run.filter(|run| run.sweep.as_ref() != Some(&id))) {
+            (sweep, None) => is_meant(&sweep?),
+            (sweep, Some(run)) => sweep.is_ok_and(|sweep| is_meant(&sweep) && run.created < sweep.created),
+        };
+        if is_latest { Ok(id) } else { self.find_any(reference) }
     }
 
     /// As [`Store::find_any`], but refuses to pick among those that share a name.
@@ -46,7 +50,7 @@ impl Store {
         }
         match ids.as_slice() {
             [] => Err(self.unknown(reference)),
-            [id] => Ok(id.clone()),
+            [id] => self.vouch_for(reference, id.clone(), BOTH),
             several => Err(ambiguous(reference, several)),
         }
     }
@@ -54,15 +58,27 @@ impl Store {
     /// The best trial so far of the sweep with this id or name, of the `last` sweep, or of a trial's own.
     fn best_of(&self, reference: &str) -> Result<String> {
         let latest = if reference == "last" { self.ids(Shelf::Sweeps)?.pop() } else { None };
-        let named = self.sweeps_named(reference)?.pop().map(|sweep| sweep.id);
+        let named = self.sweeps_named(reference)?.pop();
+        let named = named.map(|sweep| self.vouch_for(reference, sweep.id, &[Shelf::Sweeps])).transpose()?;
         let own = Some(reference.to_owned()).filter(|id| Shelf::of(id) == Shelf::Sweeps && self.holds(id));
-        let id = latest.or(own).or(named).or_else(|| self.record(&self.find(reference).ok()?).ok()?.sweep);
+        let id = match latest.or(own).or(named) {
+            None if self.newest(reference).is_ok() => self.record(&self.find(reference)?)?.sweep,
+            id => id,
+        };
         let id =
             id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))?;
         let sweep = self.sweep(&id)?;
-        let crowned = sweep.best.filter(|best| sweep.status == Status::Finished && self.holds(best));
-        let leading = || Some(self.trials(&id).ok()?.into_iter().find(|trial| trial.model_hash.is_some())?.id);
-        crowned.or_else(leading).ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+        if let Some(best) = sweep.best.clone().filter(|best| sweep.status == Status::Finished && self.holds(best)) {
+            return Ok(best);
+        }
+        self.check_trials(&sweep)?;
+        let leading = self.trials(&id)?.into_iter().find(|trial| trial.model_hash.is_some()).map(|trial| trial.id);
+        leading.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+    }
+
+    /// Of the runs that can be read.
+    fn newest(&self, reference: &str) -> Result<String> {
+        self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
     }
 
     fn sweeps_named(&self, name: &str) -> Result<Vec<Sweep>> {

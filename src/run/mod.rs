@@ -5,6 +5,7 @@
 mod cache;
 mod checkpoint;
 mod compare;
+mod doubt;
 mod evaluation;
 mod explaining;
 mod export;

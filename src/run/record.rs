@@ -146,7 +146,7 @@ impl Record {
         let is_log = config.model.kind.trains_on_logs();
         Self {
             format: FORMAT,
-            name: config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path)),
+            name: config.name.clone().unwrap_or_else(|| super::labels::name_after(&config.data.path)),
             data: data.into_owned(),
             kind: config.model.kind,
             target: config.data.target.clone().filter(|_| !is_log),

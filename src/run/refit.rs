@@ -12,10 +12,10 @@ impl Store {
     pub fn create_refit(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         record.kept_model()?;
-        input::refuse_if_gone(id, &config, &input::afresh(id))?;
+        input::refuse_if_gone(id, &config, &input::afresh(id), " && hothouse refit last")?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("{}-refit", crate::text::shorten(&record.name, NAME_CHARACTERS)));
-        config.device = device.unwrap_or(config.device);
+        config.move_to(device);
         config.model.rounds = record.best_rounds().max(1);
         config.eval.early_stopping = 0;
         config.data.train_on_valid = config.data.valid.is_some();

@@ -48,6 +48,15 @@ impl fmt::Display for Change {
     }
 }
 
+impl Config {
+    /// A device that is asked for replaces the run's ranks too, since this machine may have no MPI.
+    pub(super) fn move_to(&mut self, device: Option<DeviceChoice>) {
+        if let Some(device) = device {
+            (self.device, self.ranks) = (device, None);
+        }
+    }
+}
+
 impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.
     pub fn config_to_repeat(&self, id: &str) -> Result<Config> {
@@ -75,10 +84,10 @@ impl Store {
             streamed: record.streaming.is_some(),
         };
         let mut config = self.config_to_repeat(id)?;
-        input::refuse_if_gone(id, &config, &input::afresh(id))?;
+        input::refuse_if_gone(id, &config, &input::afresh(id), "")?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
-        (config.device, config.ranks) = device.map_or((config.device, config.ranks), |device| (device, None));
+        config.move_to(device);
         self.add(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
     }
 

@@ -25,20 +25,22 @@ const EXITING: Duration = Duration::from_secs(10);
 impl Store {
     /// Starts a detached worker that goes on with the run. Each assignment is `KEY=VALUE`.
     pub fn launch_resume(&self, id: &str, assignments: &[String]) -> Result<Record> {
-        self.create_resume(id, assignments)?.detach()
+        self.create_resume(id, None, assignments)?.detach()
     }
 
-    pub fn create_resume(&self, id: &str, assignments: &[String]) -> Result<NewRun> {
+    pub fn create_resume(&self, id: &str, device: Option<DeviceChoice>, assignments: &[String]) -> Result<NewRun> {
         let record = self.record(id)?;
         if let Some(sweep) = record.sweep.filter(|sweep| self.status(sweep).is_ok_and(Status::is_active)) {
             return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
         }
         let lock = self.claim(id)?;
         let (record, old) = (self.abandoned(id)?, self.config(id)?);
-        let new = old.clone().with(assignments)?;
+        let mut moved = old.clone();
+        moved.move_to(device);
+        let new = moved.with(assignments)?;
         record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
         journal::refuse_newer(&self.file(id, JOURNAL)?)?;
-        input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"))?;
+        input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"), "")?;
         files::write_private(&self.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
         self.reopen(record, lock)
     }

@@ -117,7 +117,9 @@ impl Store {
     pub(super) fn read_json<T: DeserializeOwned>(&self, id: &str, path: &Path) -> Result<T> {
         let advice = match Shelf::of(id) {
             Shelf::Runs => format!("A model file beside it works in place of the run. `hothouse rm {id}` deletes both"),
-            Shelf::Sweeps => format!("Its trials are runs of their own. `hothouse rm {id}` deletes the sweep"),
+            Shelf::Sweeps => {
+                format!("Its trials are runs of their own. `hothouse rm {id}` keeps them, and deletes the sweep")
+            }
         };
         let json = fs::read(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Error::other(format!("{} is missing. {advice}", path.display())),

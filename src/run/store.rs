@@ -102,8 +102,23 @@ impl Store {
         self.file(id, LOG)
     }
 
-    /// Deletes a run that has ended or is damaged, or such a sweep with its trials.
+    /// Deletes a run that has ended or is damaged, or a sweep with its trials, and tells `deleted` each id.
+    /// A sweep that cannot be read goes alone, since its trials are all that is left of it.
+    pub fn remove_telling(&self, id: &str, deleted: &mut dyn FnMut(&str)) -> Result<()> {
+        let has_trials = Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok();
+        let mut ids =
+            if has_trials { Vec::from_iter(self.trials(id)?.into_iter().map(|run| run.id)) } else { Vec::new() };
+        ids.sort();
+        ids.push(id.to_owned());
+        ids.iter().rev().try_for_each(|id| self.check_ended(id))?;
+        ids.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
+    }
+
     pub fn remove(&self, id: &str) -> Result<()> {
+        self.remove_telling(id, &mut |_| {})
+    }
+
+    fn check_ended(&self, id: &str) -> Result<()> {
         let is_active = match self.status(id) {
             Ok(status) => status.is_active(),
             Err(_) => lock::is_held(&self.file(id, LOCK)?),
@@ -112,10 +127,7 @@ impl Store {
             let noun = Shelf::of(id).noun();
             return Err(Error::input(format!("{noun} {id} is still going. Stop it first: hothouse stop {id}")));
         }
-        if Shelf::of(id) == Shelf::Sweeps {
-            self.trials(id)?.iter().try_for_each(|trial| self.remove(&trial.id))?;
-        }
-        self.retire(id)
+        Ok(())
     }
 
     pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {

@@ -136,7 +136,7 @@ fn every_line_of_the_stored_journal_is_still_understood() {
         let Some(store) = root.is_dir().then(|| Store::open(Some(&root)).unwrap()) else { continue };
         let runs = store.list().unwrap().runs;
         assert!(runs.len() > 6);
-        for Record { id, .. } in runs {
+        for Record { id, .. } in runs.into_iter().filter(|run| run.started.is_some()) {
             let lines = fs::read_to_string(store.file(&id, JOURNAL).unwrap()).unwrap().lines().count();
             assert_eq!(store.tail(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
         }

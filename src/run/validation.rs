@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::evaluation::Evaluation;
 use super::scores::Metrics;
 use super::stopping::StopRequests;
-use super::{Record, Scores, Status, Store, Watcher};
+use super::{Record, Scores, Status, Store, Watcher, input};
 use crate::backend::Session;
 use crate::config::{Config, Metric};
 use crate::data::{PartsFacts, RowCounts, Rows, Step, Watch};
@@ -104,7 +104,7 @@ impl Store {
             return Ok(());
         }
         self.save_record(record)?;
-        let mut rows = read_again(record, &config, watch)?;
+        let mut rows = self.read_again(record, &config, watch)?;
         rows.team = session.team.clone();
         let metrics: Vec<_> = record.metrics.valid.0.iter().map(|(metric, _)| *metric).collect();
         let mut folds = Vec::new();
@@ -148,24 +148,28 @@ impl Store {
         }
         self.save_record(record)?;
         let (config, model) = (self.config(&record.id)?, self.model(&record.id)?);
-        let test_set = read_again(record, &config, watch)?.test_set()?;
+        let test_set = self.read_again(record, &config, watch)?.test_set()?;
         let scored = Evaluation::of(&model, test_set, &config.eval.metrics, None, watch)?.overall;
         record.warnings.extend(scored.warnings().iter().map(|warning| format!("on the test set, {warning}")));
         record.metrics.test = scored.metrics;
         self.save_record(record)
     }
-}
 
-fn read_again(record: &Record, config: &Config, watch: Watch) -> Result<Rows> {
-    let rows = Rows::read(config, watch)?;
-    if record.data_hash.as_deref() != Some(rows.hash()) {
-        return Err(Error::input(format!(
-            "{} changed while the run trained, so its other folds and its test rows cannot be found again. The model \
-             was kept. Train again once the data has stopped changing",
-            record.data
-        )));
+    fn read_again(&self, record: &Record, config: &Config, watch: Watch) -> Result<Rows> {
+        let cause = match (Rows::read(config, watch), input::first_gone(config)) {
+            (Ok(rows), _) if record.data_hash.as_deref() == Some(rows.hash()) => return Ok(rows),
+            (Ok(_), _) => format!("{} changed while the run trained", record.data),
+            (Err(Error::Input(_)), Some((_, path))) => format!("{} went away while the run trained", path.display()),
+            (Err(Error::Input(why)), None) => format!("the data can no longer be read ({why})"),
+            (Err(error), _) => return Err(error),
+        };
+        let sweep = record.sweep.as_ref().filter(|sweep| self.status(sweep).is_ok_and(Status::is_active));
+        Err(Error::input(format!(
+            "{cause}, so the run's other folds and test rows cannot be found again. The model was kept. Put the data \
+             back as it was and finish with `hothouse resume {}`, or train again",
+            sweep.unwrap_or(&record.id)
+        )))
     }
-    Ok(rows)
 }
 
 impl Record {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained};
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_ended, has_trained};
 
 #[test]
 fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
@@ -58,10 +58,24 @@ fn a_run_outlives_its_data_and_says_how_to_find_it_again() {
     for line in ["replay 1", "refit 1", "resume 1"] {
         assert!(sandbox.refused(2, line).contains("--set data.path=PATH"), "{line}");
     }
+    assert!(sandbox.refused(2, "refit 1").contains("train again.toml --set data.path=PATH && hothouse refit last"));
     let extend = format!("resume 1 --set model.rounds={rounds}");
     sandbox.write("table.csv", sandbox.read("moved.csv").replacen("red", "blue", 1));
     assert!(sandbox.refused(2, &extend).contains("its data has changed"));
     assert_eq!(sandbox.json(&format!("{extend} --set data.path=moved.csv"))["status"], "finished");
+}
+
+#[test]
+fn data_that_goes_before_the_test_set_is_scored_leaves_a_model_and_a_run_to_finish() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("{ENDLESS} --set model.rounds=5000 --set split.test=0.1 --detach"));
+    fs::rename(sandbox.path("table.csv"), sandbox.path("tables.csv")).unwrap();
+    let failed = sandbox.wait_for(has_ended);
+    let message = failed["error"]["message"].as_str().unwrap();
+    assert!(["went away", "model was kept", "resume 0001"].iter().all(|words| message.contains(words)), "{message}");
+    fs::rename(sandbox.path("tables.csv"), sandbox.path("table.csv")).unwrap();
+    let finished = sandbox.json("resume 1");
+    assert!(finished["model_hash"] == failed["model_hash"] && finished["metrics"]["test"]["rmse"].is_f64());
 }
 
 #[test]

@@ -60,3 +60,21 @@ fn its_recommenders_are_the_commands() {
         assert!(recommender.similar("gone", 3).is_err() && recommender.for_user("u5", 0).unwrap().is_empty());
     }
 }
+
+#[test]
+fn what_takes_one_device_refuses_several() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let config = Config::new(sandbox.path("table.csv")).set("data.target", "y");
+    let refusal = |config: Config| Model::train(&config, |_| Continue(())).unwrap_err().to_string();
+    assert!(refusal(config.clone().set("ranks", 2)).contains("Unset ranks"));
+    for device in ["cuda:all", "cuda:0,1"] {
+        for message in [
+            refusal(config.clone().set("device", device)),
+            hothouse::matrix::Engine::open(device, None).err().unwrap().to_string(),
+            sandbox.refused(2, &format!("predict 1 table.csv --device {device}")),
+        ] {
+            assert!(message.contains("takes one device"), "{message}");
+        }
+    }
+}

@@ -16,6 +16,7 @@ mod kills;
 mod library;
 mod logs;
 mod memory;
+mod names;
 mod objectives;
 mod predict;
 mod products;

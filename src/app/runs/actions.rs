@@ -222,6 +222,7 @@ impl State {
             [] => return Ok(None),
             [RunRow::Sweep(sweep)] => format!("sweep {} ({}), its {trials} and their models", sweep.id, sweep.name),
             [RunRow::Readable(run)] => format!("run {} ({}) and its model", run.id, run.name),
+            [damaged] if crate::run::is_sweep(damaged.id()) => format!("sweep {}, but not its trials", damaged.id()),
             [damaged] => format!("run {} and its model", damaged.id()),
             _ => {
                 let has_sweep = rows.iter().any(|row| row.sweep().is_some());

@@ -77,10 +77,13 @@ impl<'a> Request<'a> {
         // With no such device there is nothing to wait for, and opening it says what is missing.
         let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
         let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
+        // Several GPUs come here only with one rank, which takes the first.
+        let one =
+            if let DeviceChoice::Several(gpus) = self.choice { DeviceChoice::Cuda(gpus.first()) } else { self.choice };
         let (session, reason) = match chosen.map(|(_, device)| Session::open(*device)) {
             Some(Ok(session)) => (session, Some("it had the fewest runs and the most room".to_owned())),
             Some(Err(error)) if self.choice != DeviceChoice::Auto => return Err(error),
-            _ => (Session::open(self.choice)?, None),
+            _ => (Session::open(one)?, None),
         };
         Ok(Seat { session, reason: self.reason.or(reason), _place: place })
     }

@@ -48,7 +48,8 @@ impl Store {
         let mut launcher = command.spawn().map_err(|error| {
             Error::device(format!(
                 "cannot start {ranks} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
-                 (apt install openmpi-bin), or train on one device"
+                 (apt install openmpi-bin), or train on one device: refit, replay and resume take --device cpu or \
+                 --device cuda, and train also needs --set ranks=1"
             ))
         })?;
 

@@ -7,9 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::ScopedJoinHandle;
 
 use super::Sweep;
-use crate::config::{Config, Trial};
+use crate::config::{Config, LONGEST_NAME, Trial};
 use crate::error::{Error, Result};
-use crate::run::labels::LONGEST_NAME;
 use crate::run::material::{Fitted, Material};
 use crate::run::queue::Seat;
 use crate::run::recorder::Recorder;

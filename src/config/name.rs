@@ -1,0 +1,45 @@
+//! What a run may be called, however it gets its name.
+
+use toml_edit::Value;
+
+use super::kinds::{Kind, Refusal, Text};
+
+pub const LONGEST_NAME: usize = 200;
+const TEXT: Text = Text("text", LONGEST_NAME);
+
+/// Refuses what commands would take for something else. The error is a clause that follows "a name".
+pub fn check_name(name: &str) -> Result<(), String> {
+    let name = name.trim();
+    let is_sweep_id = |number: &str| number.len() >= 3 && number.bytes().all(|byte| byte.is_ascii_digit());
+    if name.is_empty() {
+        Err("cannot be empty".to_owned())
+    } else if name == "last" || name.ends_with("/best") {
+        Err(format!("cannot be \"{name}\", which already has a meaning where a run is named. Choose another"))
+    } else if name.parse::<u64>().is_ok() || name.strip_prefix('s').is_some_and(is_sweep_id) {
+        Err(format!("cannot be \"{name}\", which commands would take for an id. Put a word in it"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) struct RunName;
+
+impl Kind for RunName {
+    type Held = String;
+
+    fn read(&self, value: &Value) -> Result<String, Refusal> {
+        TEXT.read(value).and_then(|name| check_name(&name).map(|()| name).map_err(Refusal::Because))
+    }
+
+    fn write(&self, held: &String) -> Option<Value> {
+        TEXT.write(held)
+    }
+
+    fn range(&self) -> String {
+        TEXT.range()
+    }
+
+    fn value_of(&self, text: &str) -> Value {
+        TEXT.value_of(text)
+    }
+}

@@ -1,0 +1,55 @@
+//! A run or a sweep that cannot be read may be the one that a user means, so no other stands in for it.
+
+use super::shelf::Shelf;
+use super::{Listing, Store, Sweep};
+use crate::config::check_name;
+use crate::error::{Error, Result};
+
+impl Store {
+    /// Gives back `id`, the newest that is known to have the name `reference`, unless a newer one on
+    /// `shelves` may have it too. Any other kind of reference is in no doubt.
+    pub(super) fn vouch_for(&self, reference: &str, id: String, shelves: &[Shelf]) -> Result<String> {
+        if check_name(reference).is_err() {
+            return Ok(id);
+        }
+        let Listing { runs, damaged, .. } = self.list()?;
+        // Among runs, a sweep is as new as its last trial.
+        let place = |id: &str| match Shelf::of(id) {
+            Shelf::Runs => number(id),
+            Shelf::Sweeps => runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| number(&run.id)),
+        };
+        let is_no_older = |other: &str| match Shelf::of(other) == Shelf::of(&id) {
+            true => number(other) >= number(&id),
+            false => place(other) > place(&id),
+        };
+        let is_rival = |other: &&String| shelves.contains(&Shelf::of(other)) && is_no_older(other);
+        let unnamed = runs.iter().map(|run| &run.id).filter(is_rival).filter(|run| self.has_unreadable_labels(run));
+        match damaged.iter().map(|(other, _)| other).filter(is_rival).chain(unnamed).next() {
+            Some(other) => Err(Error::input(format!(
+                "\"{reference}\" may or may not mean {} {other}, whose name cannot be read; `hothouse show {other}` \
+                 says why. Give an id, such as {id}",
+                Shelf::of(other).noun()
+            ))),
+            None => Ok(id),
+        }
+    }
+
+    /// Refuses to rank a sweep's trials while one of them may be unreadable.
+    pub(super) fn check_trials(&self, sweep: &Sweep) -> Result<()> {
+        let Listing { runs, damaged, .. } = self.list()?;
+        let are_all_known = sweep.leaderboard(&runs).len() >= sweep.trials as usize;
+        let before = runs.iter().rfind(|run| run.created < sweep.created).and_then(|run| number(&run.id));
+        let may_be_trial = |id: &str| !are_all_known && Shelf::of(id) == Shelf::Runs && number(id) > before;
+        damaged.iter().find(|(id, _)| may_be_trial(id)).map_or(Ok(()), |(id, _)| {
+            Err(Error::input(format!(
+                "run {id} cannot be read, and may be the best trial of sweep {0}. Give an id: `hothouse show {0}` \
+                 ranks the others",
+                sweep.id
+            )))
+        })
+    }
+}
+
+fn number(id: &str) -> Option<u64> {
+    Shelf::of(id).number_of(id)
+}

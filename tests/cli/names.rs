@@ -1,0 +1,77 @@
+//! A name, `last` or `SWEEP/best` leads to the run that is meant, or to none.
+
+use serde_json::json;
+
+use crate::support::{QUICK, Sandbox};
+
+const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=2 --over model.max_depth=1,2";
+
+#[test]
+fn train_and_rename_refuse_the_same_names_and_a_default_name_avoids_them() {
+    let sandbox = Sandbox::with_table();
+    for stem in ["1", "last", "s001"] {
+        sandbox.write(&format!("{stem}.csv"), sandbox.read("table.csv"));
+        assert_eq!(sandbox.json(&QUICK.replace("table", stem))["name"], format!("data-{stem}"));
+    }
+    for name in ["last", "0001", "7", "s001", "s001/best"] {
+        for line in
+            [format!("{QUICK} --set name={name}"), format!("{SWEEP} --set name={name}"), format!("rename 1 {name}")]
+        {
+            assert!(sandbox.refused(2, &line).contains(&format!("name cannot be \"{name}\"")), "{line}");
+        }
+    }
+    assert_eq!(sandbox.json("rename 1 s1")["name"], "s1");
+}
+
+#[test]
+fn an_older_run_never_stands_in_for_one_that_cannot_be_read() {
+    let sandbox = Sandbox::with_table();
+    (0..2).for_each(|_| drop(sandbox.ok(QUICK)));
+    sandbox.ok(&format!("{QUICK} --set name=newest"));
+    sandbox.ok("tag 2 kept");
+    for path in ["store/runs/0002/run.json", "store/runs/0002/labels.json"] {
+        let whole = sandbox.read(path);
+        for unreadable in ["{", r#"{"format": 9}"#] {
+            sandbox.write(path, unreadable);
+            for line in ["predict table table.csv", "show table", "rm table"] {
+                let message = sandbox.refused(2, line);
+                assert!(message.contains("0002") && message.contains("id"), "{line}: {message}");
+            }
+            assert_eq!(sandbox.json("show newest")["id"], "0003");
+        }
+        sandbox.write(path, whole);
+    }
+    assert_eq!(sandbox.json("show table")["id"], "0002");
+    sandbox.write("store/runs/0003/run.json", "{");
+    assert!(sandbox.refused(1, "show last").contains("0003"));
+}
+
+#[test]
+fn nor_does_an_older_sweep_or_a_worse_trial() {
+    let sandbox = Sandbox::with_table();
+    (0..2).for_each(|_| drop(sandbox.ok(SWEEP)));
+    let (path, mut sweep) = ("store/sweeps/s002/sweep.json", sandbox.json("show s002"));
+    sandbox.write(path, "{");
+    for (code, line) in
+        [(2, "show table"), (2, "show table/best"), (2, "rm table"), (1, "show last/best"), (1, "resume last")]
+    {
+        assert!(sandbox.refused(code, line).contains("s002"), "{line}");
+    }
+    let best = sweep["best"].take().as_str().unwrap().to_owned();
+    sweep["status"] = "stopped".into();
+    sandbox.write(path, sweep.to_string());
+    assert_eq!(sandbox.json("show s002/best")["id"], best);
+    sandbox.write(&format!("store/runs/{best}/run.json"), "{");
+    assert!(sandbox.refused(2, "show s002/best").contains(&format!("run {best} cannot be read")));
+}
+
+#[test]
+fn rm_lists_a_sweeps_trials_and_keeps_those_of_a_damaged_one() {
+    let sandbox = Sandbox::with_table();
+    (0..2).for_each(|_| drop(sandbox.ok(SWEEP)));
+    sandbox.write("store/sweeps/s001/sweep.json", "{");
+    assert!(sandbox.refused(1, "show s001").contains("`hothouse rm s001` keeps them"));
+    assert_eq!(sandbox.json("rm s001 s002 3"), json!({"deleted": ["0003", "s001", "0004", "s002"]}));
+    assert_eq!(sandbox.list("runs").len(), 2);
+    sandbox.ok("predict 2 table.csv");
+}
