@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, in_repository};
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, in_repository, json_of};
 
 /// A copy of each version's folder.
 fn every_version() -> Vec<Sandbox> {
@@ -58,7 +58,9 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
             assert!(then.lines().all(is_kept), "{then}\nis now\n{stored}");
             let old = sandbox.json(&format!("show {name}"));
             let new = sandbox.json(&format!("train configs/{name}.toml"));
-            assert_eq!((&new["id"] == "0011", &new["data_hash"]), (false, &old["data_hash"]), "{name}");
+            let retired = sandbox.read("store/runs/retired-id").trim().parse::<u32>().unwrap();
+            assert!(new["id"].as_str().unwrap().parse::<u32>().unwrap() > retired);
+            assert_eq!(new["data_hash"], old["data_hash"], "{name}");
             assert!(new["kind"] != "trees" || new["model_hash"] == old["model_hash"], "{name}");
         }
     }
@@ -74,6 +76,44 @@ fn stored_checkpoints_are_gone_on_from() {
             let resumed = sandbox.json(&format!("resume {id} --set model.rounds=9 --set eval.early_stopping=0"));
             let last_round = before.rfind("{\"round\":{").unwrap();
             assert!(resumed["rounds"] == 9 && journal().starts_with(&before[..last_round]), "{resumed:#}");
+        }
+    }
+}
+
+#[test]
+fn a_stopped_run_and_a_killed_one_go_on_to_the_model_of_an_unbroken_run() {
+    for sandbox in every_version() {
+        let [stopped, killed] = ["stopped", "killed"].map(|name| sandbox.json(&format!("show {name}")));
+        assert_eq!([&stopped["status"], &killed["status"]], ["stopped", "died"]);
+        let unbroken = sandbox.json("show unbroken");
+        for id in [&stopped, &killed].map(|run| run["id"].as_str().unwrap()) {
+            let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
+            let first_round = journal().lines().find(|line| line.contains("{\"round\":{")).unwrap().to_owned();
+            let resumed = sandbox.json(&format!("resume {id} --set model.rounds={}", unbroken["rounds"]));
+            assert!(resumed["model_hash"] == unbroken["model_hash"] && journal().contains(&first_round), "{resumed:#}");
+        }
+    }
+}
+
+#[test]
+fn a_run_of_several_ranks_goes_on_where_there_is_no_mpi_once_it_is_given_a_device() {
+    for sandbox in every_version() {
+        for line in ["replay ranks", "refit ranks", "resume ranks --set model.rounds=9"] {
+            let run = |flags: &str| sandbox.command(&format!("{line} {flags}")).env("PATH", "").output().unwrap();
+            assert!(String::from_utf8(exited(3, run("")).stderr).unwrap().contains("--device cpu"), "{line}");
+            let alone = json_of(0, run("--device cpu --json"));
+            assert!(alone["status"] == "finished" && alone.get("per_rank").is_none(), "{alone:#}");
+        }
+    }
+}
+
+#[test]
+fn an_xgboost_export_keeps_all_that_its_schema_had() {
+    for sandbox in every_version() {
+        for name in ["penguins", "poisson", "libsvm"] {
+            sandbox.ok(&format!("export {name} --format xgboost -o {name}.json"));
+            let schema = |folder| serde_json::from_str(&sandbox.read(&format!("{folder}/{name}_schema.json"))).unwrap();
+            assert_includes(&schema("."), &schema("xgboost"), name);
         }
     }
 }
@@ -114,8 +154,8 @@ fn a_stored_ticket_holds_its_place_and_a_newer_one_is_refused() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(&format!("{ENDLESS} --detach"));
     let queue = sandbox.path("store/queue").read_dir().unwrap().next().unwrap().unwrap().path();
-    let stored = fs::read(in_repository("tests/fixtures/0.1.0/store/queue/host/0011.json")).unwrap();
-    let mut ticket: Value = serde_json::from_slice(&stored).unwrap();
+    let stored = in_repository("tests/fixtures/0.1.0/store/queue/host").read_dir().unwrap().next().unwrap().unwrap();
+    let mut ticket: Value = serde_json::from_slice(&fs::read(stored.path()).unwrap()).unwrap();
     (ticket["id"], ticket["granted"]) = ("0001".into(), Value::Null);
     fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
     assert_eq!(sandbox.json("queue")[0]["id"], "0001");
