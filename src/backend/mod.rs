@@ -11,6 +11,7 @@ mod session;
 mod tests;
 
 pub use checks::Check;
+pub use cpu::own_all_threads;
 pub use cuda::{Card, survey};
 pub use offer::{Extent, Offer, outline_table};
 pub use ranks::{Station, local_ranks};

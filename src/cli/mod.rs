@@ -140,6 +140,7 @@ enum Command {
 /// It works only as the whole of a program's `main`. It takes over signals and the terminal, may end the process,
 /// and starts workers and ranks by running the same program again with arguments of its own.
 pub fn main() -> ExitCode {
+    crate::backend::own_all_threads();
     parse().and_then(ranks::dispatch).unwrap_or_else(report)
 }
 

@@ -25,8 +25,19 @@ thread_local! {
     static CREW: OnceCell<Option<Crew>> = const { OnceCell::new() };
 }
 
+/// A thread cannot leave a pool, so those of a program that uses the library never join one.
+static OWNS_THREADS: AtomicBool = AtomicBool::new(cfg!(test));
+
+/// Says that every thread of this process is Hothouse's own.
+pub fn own_all_threads() {
+    OWNS_THREADS.store(true, Relaxed);
+}
+
 /// Makes this thread the first of a pool for as long as it lives, unless it is in one already.
 pub fn enlist() {
+    if !OWNS_THREADS.load(Relaxed) {
+        return;
+    }
     let start = || {
         let threads = rayon::current_num_threads();
         let pool = ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build().ok()?;

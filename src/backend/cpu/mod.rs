@@ -7,4 +7,6 @@ mod matrix;
 mod prefetch;
 pub mod trees;
 
+pub use crew::own_all_threads;
+
 pub struct Cpu;

@@ -72,7 +72,7 @@ pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>
         share
     });
     merge(shares.into_iter().flatten().collect());
-    sparse::add_entries(tables, rows, builds, is_first_page);
+    sparse::add_entries(tables, rows, builds, is_first_page, spare);
 }
 
 impl<'a> Run<'a> {

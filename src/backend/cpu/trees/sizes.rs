@@ -1,6 +1,7 @@
 //! The sizes of the CPU's buffers for boosting, beyond those that every device has.
 
 use super::histogram::{ROW_COST, share_count};
+use super::sparse::spare_histograms;
 use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
 use crate::trees::binning::{Load, Measures, Page, SHARED_BINS};
 use crate::trees::demand::Demand;
@@ -57,7 +58,7 @@ sizes! {
     pub struct WorkSizes {
         ranked: u64,
         grouped: [u32; 2],
-        /// A group's bins for each cut between the shares of a step.
+        /// A group's bins for each cut between the shares of a step, and then whole histograms for sparse features.
         spare: i64,
         /// What the labels have beside their truths: exposures, rows by query, and ideal scores.
         label_words: u32,
@@ -73,8 +74,9 @@ impl WorkSizes {
         let Measures { features, sparse, bundles, groups, bins, .. } = demand.layout;
         let roots_cost = demand.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
         let group_words = demand.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
+        let whole = if sparse > 0 { spare_histograms(demand.shape.lanes * rows.trained()) } else { 0 };
         Self {
-            spare: Purpose::Rows.of((share_count(roots_cost) - 1) * group_words),
+            spare: Purpose::Rows.of(((share_count(roots_cost) - 1) * group_words).max(whole * demand.slot_len)),
             ranked: Purpose::Metrics.of(if sorts_rows { rows.most() } else { 0 }),
             grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_a_row * rows.all() + rows.parts[0].queries),

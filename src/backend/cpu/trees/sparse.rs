@@ -9,9 +9,16 @@ use crate::trees::node::Sum;
 
 /// A node is shared between threads in runs at least this long, each with its own histogram.
 const LEAST_SHARED_ROWS: usize = 8192;
+/// Words that one thread merges at a time.
+const MERGED_WORDS: usize = 1 << 14;
+
+/// The most histograms that a step of this many rows takes, beside its nodes' own.
+pub fn spare_histograms(rows: usize) -> usize {
+    (rows / LEAST_SHARED_ROWS).clamp(1, rayon::current_num_threads()) - 1
+}
 
 /// Adds the nonzeros that are in no bundle's byte. The groups' bins have been emptied, but not the rest.
-pub fn add_entries(tables: &Tables, rows: &Rows, builds: Vec<Build>, is_first_page: bool) {
+pub fn add_entries(tables: &Tables, rows: &Rows, builds: Vec<Build>, is_first_page: bool, mut spare: &mut [i64]) {
     let (layout, bins) = (&tables.layout, &rows.bins.sparse);
     if layout.sparse().is_empty() {
         return;
@@ -22,36 +29,38 @@ pub fn add_entries(tables: &Tables, rows: &Rows, builds: Vec<Build>, is_first_pa
     let run_rows = (4 * layout.bins * rows.page.rows / bins.entries.len().max(1))
         .max(builds.iter().map(|build| build.ids.len()).sum::<usize>() / rayon::current_num_threads())
         .max(LEAST_SHARED_ROWS);
-    builds.into_par_iter().with_max_len(1).for_each(|Build { class, ids, slot }| {
-        let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
-        let (pairs, counts) = (pairs.as_chunks_mut().0, &mut counts[..counted * layout.bins]);
+    let words = (2 + counted) * layout.bins;
+    let room = |build: &Build| {
+        let cuts = (build.ids.len() / run_rows).saturating_sub(1).min(spare.len() / words);
+        spare.split_off_mut(..cuts * words).unwrap_or_default()
+    };
+    let rooms = Vec::from_iter(builds.iter().map(room));
+    (builds, rooms).into_par_iter().with_max_len(1).for_each(|(Build { class, ids, slot }, room)| {
+        let (slot, gradients) = (&mut slot[..words], &rows.gradients[class as usize * rows.page.rows..]);
         if is_first_page {
-            pairs[grouped..].fill([0; 2]);
-            counts[counted * grouped..].fill(0);
+            slot[2 * grouped..2 * layout.bins].fill(0);
+            slot[2 * layout.bins + counted * grouped..].fill(0);
         }
-        add(bins, &rows.gradients[class as usize * rows.page.rows..], ids, run_rows, pairs, counts);
+        let runs = ids.par_chunks(ids.len().div_ceil(1 + room.len() / words).max(1));
+        let sums = rayon::iter::once(&mut *slot).chain(room.par_chunks_mut(words));
+        runs.zip(sums).enumerate().with_max_len(1).for_each(|(run, (ids, sums))| {
+            if run > 0 {
+                sums.fill(0);
+            }
+            let (pairs, counts) = sums.split_at_mut(2 * layout.bins);
+            add(bins, gradients, ids, pairs.as_chunks_mut().0, counts);
+        });
+        if !room.is_empty() {
+            slot.par_chunks_mut(MERGED_WORDS).enumerate().for_each(|(at, totals)| {
+                for more in room.chunks(words) {
+                    totals.iter_mut().zip(&more[at * MERGED_WORDS..]).for_each(|(total, more)| *total += more);
+                }
+            });
+        }
     });
 }
 
-fn add(
-    bins: &SparseBins,
-    gradients: &[[i32; 2]],
-    ids: &[u32],
-    run_rows: usize,
-    pairs: &mut [[i64; 2]],
-    counts: &mut [i64],
-) {
-    if ids.len() >= 2 * run_rows {
-        let (first, second) = ids.split_at(ids.len() / 2);
-        let (mut more_pairs, mut more_counts) = (vec![[0; 2]; pairs.len()], vec![0; counts.len()]);
-        rayon::join(
-            || add(bins, gradients, first, run_rows, pairs, counts),
-            || add(bins, gradients, second, run_rows, &mut more_pairs, &mut more_counts),
-        );
-        pairs.as_flattened_mut().iter_mut().zip(more_pairs.as_flattened()).for_each(|(total, more)| *total += more);
-        counts.iter_mut().zip(more_counts).for_each(|(total, more)| *total += more);
-        return;
-    }
+fn add(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
     for &id in ids {
         let (entries, [gradient, hessian]) = (bins.row(id as usize), gradients[id as usize].map(i64::from));
         for &bin in entries {
