@@ -4,13 +4,16 @@ import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cases import COMMANDS, FACTORS, GROWTH, PREPARED_LOG, PREPARED_TABLES, REAL, SCORED, SHRUNK, TREES
+from cases import CASES, COMMANDS, FACTORS, GROWTH, PREPARED_LOG, PREPARED_TABLES, REAL, SCORED, SHRUNK, TREES, shrunk
 from printing import shown
 from results import Figures
 
 OURS = "hothouse"
 # Under this, NDCG is mostly noise.
 LEAST_NDCG = 0.02
+# A peer whose pair AUC is under this has learned nothing, so there is nothing to match.
+LEAST_AUC = 0.52
+CPU_THREADS = (2, 16)
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,14 @@ def speed(figures: Figures) -> Iterator[Aim]:
 
 
 def on_cpu(figures: Figures) -> Iterator[Aim]:
-    for threads in thread_counts(figures):
-        gains = {name: speed_up(figures, f"{name}@{threads}") for name in SHRUNK}
+    def gain(name: str, threads: int) -> float | None:
+        """Trees must have been timed beside both peers."""
+        peers = ("xgboost", "lightgbm") if CASES[name].kind == "trees" else ("implicit",)
+        is_whole = all(figures.median(f"{name}@{threads}", peer, "train") for peer in peers)
+        return speed_up(figures, f"{name}@{threads}") if is_whole else None
+
+    for threads in sorted({*CPU_THREADS, *thread_counts(figures)}):
+        gains = {name: gain(name, threads) for name in SHRUNK}
         for kind, label in (("trees", "trees"), ("als", "ALS"), ("bpr", "BPR")):
             mean = mean_of_all(gains[case.name] for case in (*TREES, *FACTORS) if case.kind == kind)
             yield at_least(f"{threads} threads: {label}, geometric mean", mean, 1.2)
@@ -92,7 +101,9 @@ def on_cpu(figures: Figures) -> Iterator[Aim]:
 
 
 def accuracy(figures: Figures) -> Iterator[Aim]:
-    for case in (*TREES, *FACTORS, *REAL):
+    # A shrunk factorization stops so early that its first factors decide its score. Judge those with --device cpu.
+    on_a_cpu = [shrunk(case.name, threads) for threads in thread_counts(figures)[:1] for case in TREES]
+    for case in (*TREES, *FACTORS, *REAL, *on_a_cpu):
         name, peer = case.name, "xgboost" if case.kind == "trees" else "implicit"
         score, leaves, auc = (
             [figures.first(name, system, figure) for system in (OURS, peer)]
@@ -104,7 +115,8 @@ def accuracy(figures: Figures) -> Iterator[Aim]:
             yield at_least(f"Leaves on `{name}`, beside XGBoost's", change(*leaves), -0.05, "+.1%", "")
             continue
         gap = None if None in auc else auc[0] - auc[1]
-        yield at_least(f"Pair AUC on `{name}`, less implicit's", gap, -0.01, "+.4f", "")
+        if auc[1] is None or auc[1] > LEAST_AUC:
+            yield at_least(f"Pair AUC on `{name}`, less implicit's", gap, -0.01, "+.4f", "")
         if score[1] is None or score[1] > LEAST_NDCG:
             yield at_least(f"NDCG@10 on `{name}`, beside implicit's", change(*score), -0.03, "+.1%", "")
 

@@ -53,8 +53,7 @@ def of_trees(case: Case, record: Any, model: Any, slot_bytes: int) -> dict[str, 
     of_each = (visits(tree, case.model["max_depth"]) for tree in trees)
     summed, moved, walked, expanded = (sum(each) / rounds for each in zip(*of_each, strict=True))
     return {
-        # One pass finds their range and another rounds them.
-        "gradient": {"bytes": rows * (2 * (LABEL + classes * MARGIN) + classes * GRADIENT_PAIR)},
+        "gradient": {"bytes": rows * (LABEL + classes * (MARGIN + GRADIENT_PAIR))},
         # A root's rows need no ids. Below it only the lighter child is summed.
         "histogram": {
             "bytes": rows * (row_bytes + classes * GRADIENT_PAIR + summed * (ID + row_bytes + GRADIENT_PAIR)),

@@ -112,11 +112,10 @@ def describe(figures: Figures) -> None:
     machine = figures.lines.get((MACHINE, ""), [{}])[0]
     gpu = [f"{machine['gpu']}, driver {machine['driver']}"] if "gpu" in machine else []
     versions = {f"{NAMES[it]} {found}" for case, it in figures.lines if (found := figures.first(case, it, "version"))}
-    print("; ".join([*gpu, f"{machine.get('cores')} cores", *sorted(versions)]) + ".")
+    print("; ".join([*gpu, f"{machine.get('cores')} cores", f"scale {machine.get('scale')}", *sorted(versions)]) + ".")
     print(
-        "\nTimes are medians. Training is the rounds alone. Preparing is from rows in host memory to the first round,\n"
-        "but for a log Hothouse's includes reading the file. From the file, everyone's does. XGBoost, LightGBM and\n"
-        "implicit read and build their matrix once. Peak is by NVML, with the CUDA context."
+        "\nTimes are medians. Training is the rounds alone. Preparing is from rows in host memory to the first round.\n"
+        "XGBoost, LightGBM and implicit read and build their matrix once. Peak is by NVML, with the CUDA context."
     )
 
 
@@ -154,11 +153,15 @@ def show(figures: Figures, bandwidth: float | None, flops: float | None) -> None
         print("\nThe card's limits are not known. For the kernels' floors, give --bandwidth and --tflops.")
 
     aims = every_aim(figures)
-    judged = [
-        [it.what, it.measured, it.wanted, "yes" if it.is_met else "**no**"] for it in aims if it.is_met is not None
-    ]
+    verdicts = {True: "yes", False: "**no**", None: "not measured"}
+    judged = [[it.what, it.measured, it.wanted, verdicts[it.is_met]] for it in aims]
     note = f"{sum(aim.is_met is True for aim in aims)} are met, {sum(aim.is_met is False for aim in aims)} are not"
-    table("Aims", ["Aim", "Measured", "Wanted", "Met"], judged, f"{note}, and {len(aims) - len(judged)} lack figures.")
+    table(
+        "Aims",
+        ["Aim", "Measured", "Wanted", "Met"],
+        judged,
+        f"{note}, and {sum(aim.is_met is None for aim in aims)} lack figures.",
+    )
     unfinished = (key for key in figures.lines if key[0] != MACHINE and not figures.first(*key, "finished"))
     reasons = ([*key, (figures.first(*key, "error") or "it was stopped").splitlines()[-1][-200:]] for key in unfinished)
     table("Unfinished", ["Case", "System", "Why"], reasons)
