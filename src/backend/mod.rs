@@ -14,7 +14,7 @@ pub use checks::Check;
 pub use cpu::own_all_threads;
 pub use cuda::{Card, survey};
 pub use offer::{Extent, Offer, outline_table};
-pub use ranks::{Station, local_ranks};
+pub use ranks::{Station, local_ranks, planned_ranks};
 pub use session::DeviceInfo;
 pub use session::Session;
 

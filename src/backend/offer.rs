@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::cuda::{self, Card};
-use super::ranks::on_each_gpu;
+use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
 use crate::config::{Config, DeviceChoice, ModelKind};
@@ -14,6 +14,9 @@ use crate::memory::{Footprint, Streams};
 use crate::monitor::Snapshot;
 use crate::trees::TableOutline;
 use crate::units;
+
+/// What a rank may hold beyond a lone worker for each row of the whole table, mostly to tally `auc`.
+const GATHERED_ROW_BYTES: u64 = 11;
 
 /// All that the sizes of a run's buffers depend on, beside its config.
 #[derive(Debug, Clone, PartialEq)]
@@ -92,9 +95,10 @@ impl Offer {
         self.uuid.is_some()
     }
 
-    /// What a run's ledger may hold.
+    /// What a run's ledger may hold, or each rank's. Ranks that share a GPU each have a context on it.
     pub fn available_bytes(&self, config: &Config) -> u64 {
-        self.within(config.memory.budget)
+        let sharers = if self.is_gpu() { ranks_on_a_gpu(config) } else { planned_ranks(config) };
+        Self { free_bytes: self.free_bytes / sharers as u64, ..self.clone() }.within(config.memory.budget)
     }
 
     pub(super) fn within(&self, budget: Option<u64>) -> u64 {
@@ -102,10 +106,10 @@ impl Offer {
         self.free_bytes.saturating_sub(kept_back).min(budget.unwrap_or(u64::MAX))
     }
 
-    /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
+    /// The most that a run, or each rank, holds when it has `room`. It is more than that only if the run cannot fit.
     pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
         let footprint = self.footprint_if(Streams::IfShort, data, config, room);
-        match footprint.streaming().filter(|streaming| !self.can_pin(streaming.pinned_bytes)) {
+        match footprint.streaming().filter(|streaming| !self.can_pin(on_all_ranks(streaming.pinned_bytes, config))) {
             Some(_) => self.footprint_if(Streams::Never, data, config, room),
             None => footprint,
         }
@@ -117,7 +121,8 @@ impl Offer {
 
     /// A sentence, where streaming cannot help a run that does not fit on a GPU.
     pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
-        let pinned = self.footprint_if(Streams::IfShort, data, config, 0).streaming().map(|it| it.pinned_bytes);
+        let streaming = self.footprint_if(Streams::IfShort, data, config, 0).streaming();
+        let pinned = streaming.map(|it| on_all_ranks(it.pinned_bytes, config));
         match config.model.kind {
             _ if !self.is_gpu() => None,
             ModelKind::Bpr => Some(
@@ -135,9 +140,9 @@ impl Offer {
     fn footprint_if(&self, streams: Streams, data: &Extent, config: &Config, room: u64) -> Footprint {
         match data {
             Extent::Table(table) if self.is_gpu() => {
-                on_each_gpu(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
+                on_each_rank(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
             }
-            Extent::Table(table) => table.footprint(&cpu::trees::sizes::CpuSizes, config, room),
+            Extent::Table(table) => on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, room),
             Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
                 neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
             }
@@ -154,10 +159,18 @@ impl Offer {
         }
     }
 
-    /// An estimate of the worker's resident memory, for a run whose ledger holds `held_bytes`.
-    pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64) -> u64 {
-        host::resident_bytes(data, config, self.is_gpu(), held_bytes)
+    /// An estimate of the resident memory of the worker or of all its ranks, where each holds and pins these bytes.
+    pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64, pinned_bytes: u64) -> u64 {
+        let gathered = match data {
+            Extent::Table(table) if planned_ranks(config) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
+            _ => 0,
+        };
+        on_all_ranks(host::resident_bytes(data, config, self.is_gpu(), held_bytes) + gathered + pinned_bytes, config)
     }
+}
+
+fn on_all_ranks(bytes: u64, config: &Config) -> u64 {
+    bytes.saturating_mul(planned_ranks(config) as u64)
 }
 
 /// The driver is asked once, since the workbench plans at every key.

@@ -29,15 +29,25 @@ pub fn local_ranks(config: &Config) -> Result<usize> {
     Ok(config.ranks.map_or(named, |ranks| ranks as usize))
 }
 
-/// For the plan: the part of a table that falls to each of the GPUs that a config asks for.
-pub(super) fn on_each_gpu<'a>(table: &'a TableOutline, config: &Config) -> Cow<'a, TableOutline> {
-    let gpus = match local_ranks(config) {
-        Ok(ranks @ 2..) => gpus_for(config.device).map_or(1, |gpus| gpus.len().clamp(1, ranks)),
-        _ => return Cow::Borrowed(table),
-    };
+/// For the plan, which leaves it to the run to refuse ranks that cannot be had.
+pub fn planned_ranks(config: &Config) -> usize {
+    if config.model.kind.trains_on_logs() { 1 } else { local_ranks(config).unwrap_or(1).max(1) }
+}
+
+/// The most of those ranks that take one GPU.
+pub(super) fn ranks_on_a_gpu(config: &Config) -> usize {
+    match planned_ranks(config) {
+        1 => 1,
+        ranks => ranks.div_ceil(gpus_for(config.device).map_or(1, |gpus| gpus.len().max(1))),
+    }
+}
+
+/// The part of a table that falls to each of those ranks.
+pub(super) fn on_each_rank<'a>(table: &'a TableOutline, config: &Config) -> Cow<'a, TableOutline> {
+    let ranks @ 2.. = planned_ranks(config) else { return Cow::Borrowed(table) };
     let mut share = table.clone();
     let counts = share.rows.parts.iter_mut().flat_map(|part| [&mut part.rows, &mut part.rarer, &mut part.queries]);
-    counts.chain(&mut share.sparse.entries).for_each(|count| *count = count.div_ceil(gpus));
+    counts.chain(&mut share.sparse.entries).for_each(|count| *count = count.div_ceil(ranks));
     Cow::Owned(share)
 }
 

@@ -13,7 +13,7 @@ use super::stopping::StopRequests;
 use super::store::STOP;
 use super::{NewRun, Record, Status, Store, plan, ranks, record, reporter, sweep};
 use crate::backend::Session;
-use crate::cluster::Team;
+use crate::cluster::{Launch, Team};
 use crate::config::Config;
 use crate::data::Tick;
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ impl NewRun {
     pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
         let mut worker = Worker { team, ..Worker::take_up(&self.store, self.record.clone())? };
         worker.work_or_start_ranks(&self.lock, watcher).map_err(|error| self.store.withdraw(&self.record, error))?;
-        let interrupted = worker.stop.is_signalled() && worker.was_cut_short;
+        let interrupted = worker.was_cut_short && worker.was_signalled();
         // It may have been renamed meanwhile.
         Ok(Trained { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
     }
@@ -75,7 +75,9 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
         is_up();
         return search.work(&mut Nobody);
     }
-    let mut worker = Worker::take_up(store, store.record(id)?)?;
+    // Only a launcher of one rank lets a run detach.
+    let team = Launch::detect().map(|_| Team::default());
+    let mut worker = Worker { team: team.as_ref(), ..Worker::take_up(store, store.record(id)?)? };
     is_up();
     worker.work_or_start_ranks(&std::io::stdin(), &mut Nobody)
 }
@@ -106,10 +108,15 @@ impl<'a> Worker<'a> {
         Ok(Self { store, record, stop, place: Request::place_now(), was_cut_short: false, team: None })
     }
 
+    /// Of a run that was cut short. If nothing here asked for that, another rank had a signal.
+    fn was_signalled(&self) -> bool {
+        self.stop.is_signalled() || (self.record.ranks > Some(1) && self.stop.check().is_ok())
+    }
+
     /// Where the config asks for ranks and no launcher has started any, their rank 0 does the work.
     fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
         let (store, before) = (self.store, self.record.clone());
-        let config = store.next_config(&before).ok().filter(|_| self.team.is_none_or(Team::is_alone));
+        let config = store.next_config(&before).ok().filter(|_| self.team.is_none());
         let Some(ranks) = config.and_then(|config| ranks::to_start(&config).transpose()) else {
             return self.work(watcher);
         };
@@ -137,16 +144,17 @@ impl<'a> Worker<'a> {
             let session = ranks::lead(team, &config, &mut self.record)?;
             return self.begin().and_then(|()| self.train_on(&session, config, watcher));
         }
-        let seat = self.take_seat(&config, watcher)?;
+        let alone = ranks::alone(&config, self.team.is_some());
+        let seat = self.take_seat(&alone, watcher)?;
         let offer = seat.session.offer()?;
-        let ending = plan::refuse_early(&config, &offer, &mut |_| self.stop.check()).and_then(|()| {
+        let ending = plan::refuse_early(&alone, &offer, &mut |_| self.stop.check()).and_then(|()| {
             self.train_on(&seat.session, config.clone(), watcher).map_err(|error| match self.record.started {
-                None => plan::explain(error, &config, &offer, &mut |_| self.stop.check()),
+                None => plan::explain(error, &alone, &offer, &mut |_| self.stop.check()),
                 Some(_) => error,
             })
         });
         // Where the budget refused the run, other processes are beside the point.
-        let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&config));
+        let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&alone));
         ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
     }
 

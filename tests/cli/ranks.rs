@@ -96,6 +96,44 @@ fn with_no_mpi_a_launch_is_refused_rather_than_trained_once_per_rank() {
 }
 
 #[test]
+fn a_launcher_of_one_rank_overrules_the_config() {
+    let sandbox = Sandbox::with_table();
+    let run = |line: &str| sandbox.command(line).envs([("PMI_SIZE", "1"), ("PATH", "")]).output().unwrap();
+    let two = format!("{QUICK} --set ranks=2");
+    assert_eq!(json_of(0, run(&format!("{two} --json")))["ranks"], 1);
+    exited(0, run(&format!("{two} --detach")));
+    assert_eq!(sandbox.wait_for(has_ended)["ranks"], 1);
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn ranks_that_cannot_join_give_their_reason_and_leave_no_run() {
+    let sandbox = Sandbox::with_table();
+    for (code, name, value, words) in [
+        (3, "HOTHOUSE_MPI", "libno-such-mpi.so", "no MPI library"),
+        (2, "HOTHOUSE_SHARES", "1,2,3", "must be 2 whole numbers"),
+        (2, "HOTHOUSE_MPI_TIMEOUT", "1", "must be 3 or more seconds"),
+    ] {
+        for how in ["", " --detach"] {
+            let mut command = sandbox.command(&format!("{QUICK} --set ranks=2{how}"));
+            assert_says(exited(code, command.env(name, value).output().unwrap()), words);
+        }
+    }
+    assert!(sandbox.list("runs").is_empty());
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn the_plan_is_of_one_rank_s_share() {
+    let sandbox = mixed();
+    let line = format!("{MIXED} --target y --set model.max_depth=2 --set model.max_bins=16");
+    let plan = |more: &str| sandbox.json(&format!("{} {more}", line.replace("train", "plan")));
+    let needed = plan("--set ranks=3")["needed_bytes"].as_u64().unwrap();
+    assert!(needed < plan("")["needed_bytes"].as_u64().unwrap());
+    assert_eq!(sandbox.json(&format!("{line} --set ranks=3 --set memory.budget={needed}"))["ranks"], 3);
+}
+
+#[test]
 #[ignore = "needs MPI"]
 fn any_number_of_ranks_gives_the_plain_run() {
     let sandbox = mixed();
@@ -199,7 +237,7 @@ fn a_stop_or_a_signal_to_any_rank_keeps_the_model() {
             true => kill_process(worker(&run["per_rank"][1]), Signal::INT).unwrap(),
             false => drop(sandbox.ok("stop last")),
         }
-        let stopped = json_of(0, job.wait_with_output().unwrap());
+        let stopped = json_of(if is_signalled { 130 } else { 0 }, job.wait_with_output().unwrap());
         assert_eq!((&stopped["status"], stopped["model_hash"].is_string()), (&json!("stopped"), true));
     }
     assert_goes_on(&sandbox, 3);
@@ -224,7 +262,11 @@ fn ranks_are_started_for_a_config_that_asks_for_them() {
     assert!(json_of(130, command.wait_with_output().unwrap())["model_hash"].is_string());
 
     let (command, run) = checkpointed(&sandbox, &mut sandbox.command(&endless));
+    kill_process(worker(&run["per_rank"][1]), Signal::TERM).unwrap();
+    assert!(json_of(130, command.wait_with_output().unwrap())["model_hash"].is_string());
+
+    let (command, run) = checkpointed(&sandbox, &mut sandbox.command(&endless));
     kill_process(worker(&run["per_rank"][1]), Signal::KILL).unwrap();
     assert_says(exited(1, command.wait_with_output().unwrap()), "a rank died");
-    assert_goes_on(&sandbox, 3);
+    assert_goes_on(&sandbox, 1);
 }

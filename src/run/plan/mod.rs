@@ -16,7 +16,7 @@ use outline::Bulks;
 pub use outline::Outline;
 pub(super) use refusal::{explain, refuse_early};
 
-use crate::backend::Offer;
+use crate::backend::{Offer, planned_ranks};
 use crate::config::Config;
 use crate::data::Watch;
 use crate::error::Result;
@@ -25,6 +25,7 @@ use crate::monitor::Monitor;
 use crate::units;
 
 /// What `plan --json` prints. No figure includes the CUDA context but its own.
+/// With several ranks, the host's figures are for them all and the rest are for each.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Plan {
     pub fits: bool,
@@ -55,6 +56,8 @@ pub struct Plan {
     pub is_in_doubt: bool,
     #[serde(skip)]
     pub is_budget_the_limit: bool,
+    #[serde(skip)]
+    is_on_ranks: bool,
     /// Of a run that does not fit: how streaming bears on that, as the end of a sentence.
     #[serde(skip)]
     streaming_remark: String,
@@ -114,7 +117,7 @@ impl Plan {
             needed_bytes: needed[1],
             wanted_bytes: top(offer.footprint(most, config, budget).bytes(), budget),
             context_bytes: offer.context_bytes,
-            host_bytes: offer.host_bytes(most, config, predicted_bytes) + streaming.map_or(0, |it| it.pinned_bytes),
+            host_bytes: offer.host_bytes(most, config, predicted_bytes, streaming.map_or(0, |it| it.pinned_bytes)),
             host_available_bytes: offer.host_free_bytes,
             parts: high.parts,
             concessions,
@@ -123,6 +126,7 @@ impl Plan {
             advice: if fits { Vec::new() } else { advice::all(config, most, offer) },
             is_in_doubt: !fits && needed[0] <= available_bytes,
             is_budget_the_limit: budget == available_bytes,
+            is_on_ranks: planned_ranks(config) > 1,
         }
     }
 
@@ -134,10 +138,11 @@ impl Plan {
 
     /// Such as `memory.budget allows 1.00 GiB`.
     pub fn limit_text(&self) -> String {
+        let each = if self.is_on_ranks { " for each rank" } else { "" };
         match units::bytes(self.available_bytes) {
-            room if self.is_budget_the_limit => format!("memory.budget allows {room}"),
-            room if self.device != "cpu" => format!("{} has {room} free after the context", self.device),
-            room => format!("the host has {room} free"),
+            room if self.is_budget_the_limit => format!("memory.budget allows {room}{each}"),
+            room if self.device != "cpu" => format!("{} has {room} free{each} after the context", self.device),
+            room => format!("the host has {room} free{each}"),
         }
     }
 

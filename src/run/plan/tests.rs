@@ -181,3 +181,22 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
         assert!(!plan.fits && plan.streaming.is_none() && plan.refusal().to_string().contains(cause), "{plan:?}");
     }
 }
+
+#[test]
+fn each_rank_is_planned_its_share_of_the_rows_and_of_the_device() {
+    let folder = tempfile::tempdir().unwrap();
+    let one = config(&write_csv(folder.path()), &["data.target=price", "model.max_depth=2", "device=cuda:0"]);
+    let (mut three, outline) = (one.clone(), Outline::read(&one, &mut |_| Ok(())).unwrap());
+    three.ranks = Some(3);
+    for offer in offers(8 << 30) {
+        let [whole, share] = [&one, &three].map(|config| Plan::new(config, &outline, &offer));
+        let kept_back = offer.free_bytes - whole.available_bytes;
+        assert_eq!(share.available_bytes, offer.free_bytes / 3 - kept_back);
+        assert!(share.fits && share.predicted_bytes < whole.predicted_bytes, "{share:?}\n{whole:?}");
+        assert!(share.host_bytes > 3 * (whole.host_bytes - whole.predicted_bytes), "{share:?}\n{whole:?}");
+        assert!(share.limit_text().contains("for each rank") && !whole.limit_text().contains("rank"));
+    }
+    // It has room for the run, but not for three contexts.
+    let [_, small] = offers(500 << 20);
+    assert_eq!([&one, &three].map(|config| Plan::new(config, &outline, &small).fits), [true, false]);
+}

@@ -10,7 +10,7 @@ use super::checkpoint::Stored;
 use super::stopping::StopRequests;
 use crate::backend::{Session, Station, local_ranks};
 use crate::cluster::Team;
-use crate::config::Config;
+use crate::config::{Config, DeviceChoice};
 use crate::data::Rows;
 use crate::error::{Error, Result};
 use crate::files;
@@ -52,6 +52,17 @@ impl Record {
 /// The ranks that a worker on its own has to start, if the config asks for several.
 pub(super) fn to_start(config: &Config) -> Result<Option<usize>> {
     Some(local_ranks(config)?).filter(|&ranks| ranks > 1).map(|ranks| check(config).map(|()| ranks)).transpose()
+}
+
+/// What to seat and plan a single process by. A launcher of one rank overrules the config, and takes its first GPU.
+pub(super) fn alone(config: &Config, is_launched: bool) -> Config {
+    let device = match config.device {
+        DeviceChoice::Several(gpus) if is_launched => DeviceChoice::Cuda(gpus.first()),
+        device => device,
+    };
+    let mut alone = config.clone();
+    (alone.device, alone.ranks) = (device, config.ranks.filter(|_| !is_launched));
+    alone
 }
 
 pub(super) fn check_sweep(config: &Config) -> Result<()> {

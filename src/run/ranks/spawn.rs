@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::cluster::MPI_VARIABLE;
@@ -35,6 +36,7 @@ impl Store {
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
         let log = self.log_path(id)?;
+        let logged = log.metadata().map_or(0, |file| file.len() as usize);
         let mut command = Command::new("mpiexec");
         command.args(["-n", &ranks.to_string(), "-host", &format!("localhost:{ranks}")]);
         command.arg(own_program()).args([RANK_COMMAND, id, "--store"]).arg(self.root());
@@ -72,11 +74,25 @@ impl Store {
                 .for_each(|entry| watcher.progressed(&record, &entry.progress));
         }
         match (self.read_record(id)?.status, log.display()) {
-            (Status::Queued, log) => Err(Error::other(format!("mpiexec could not start the ranks. See {log}"))),
+            (Status::Queued, _) => Err(why_not_joined(&log, logged, launcher.wait().ok().and_then(|end| end.code()))),
             (Status::Running, log) => Err(Error::other(format!(
                 "a rank died. See {log}. To go on from the last checkpoint: hothouse resume {id}"
             ))),
             _ => Ok(()),
         }
+    }
+}
+
+/// Ranks that fail before they have joined have no rank 0 to keep the record, so their message is only in the log,
+/// after its first `logged` bytes. `code` is the launcher's.
+fn why_not_joined(log: &Path, logged: usize, code: Option<i32>) -> Error {
+    const LABEL: &str = "error: ";
+    let bytes = std::fs::read(log).unwrap_or_default();
+    let text = String::from_utf8_lossy(bytes.get(logged..).unwrap_or_default());
+    // Every rank says it at once, so two may share a line.
+    match text.lines().find_map(|line| line.strip_prefix(LABEL)?.split(LABEL).next()) {
+        Some(message) if code == Some(2) => Error::input(message),
+        Some(message) => Error::device(message),
+        None => Error::other(format!("mpiexec could not start the ranks. See {}", log.display())),
     }
 }
