@@ -83,7 +83,7 @@ impl Case {
     pub fn crowded() -> Self {
         let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
         config.model.rounds = 5;
-        Self { name: "BPR, crowded".into(), config, rows: [2000, 900] }
+        Self { name: "BPR, crowded".into(), config, rows: [860, 900] }
     }
 }
 

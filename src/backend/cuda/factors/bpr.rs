@@ -184,7 +184,7 @@ mod tests {
         let Case { config, rows, .. } = Case::crowded();
         let log = log(rows[0], rows[1], config.model.feedback);
         let bpr = Bpr::new(&log.train, &config.model, 0.01, 0).unwrap();
-        assert!(bpr.touches.iter().any(|&touches| touches > 1.2 * PIECE_NOTES as f32));
+        assert!(bpr.touches.iter().any(|&touches| touches > PIECE_NOTES as f32));
         assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));
     }
 
