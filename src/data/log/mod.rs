@@ -2,6 +2,7 @@
 
 mod assembly;
 mod building;
+mod census;
 mod counts;
 mod events;
 mod grouping;
@@ -14,6 +15,7 @@ mod pairs;
 mod roles;
 mod sparse;
 
+pub use census::count_users;
 pub use counts::LogCounts;
 #[cfg(test)]
 pub(super) use counts::{PairCounts, Unseen};

@@ -53,6 +53,11 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     }
 }
 
+/// The fewest of a log's `users` that may have a training pair, where a `share` of its sample's did.
+pub fn least_trained(users: usize, share: f64) -> usize {
+    ((users as f64 * share / GUESSED_SLACK) as usize).max(1)
+}
+
 #[derive(Debug, Clone, Copy)]
 struct Growth {
     /// The share of the sample that its half lacks.

@@ -74,16 +74,18 @@ impl Plan {
         }
     }
 
-    /// `None` if there is no sample. A doubt that comes from the filter is settled by counting its rows.
-    fn sampled(config: &Config, bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
-        let of = |outline: Option<Outline>| outline.map(|outline| Self::new(config, &outline, offer));
-        let plan = of(Outline::sample(config, &bulks, watch)?);
-        if plan.as_ref().is_some_and(|plan| plan.is_in_doubt)
-            && let Some(counted) = bulks.counted(config, watch)?
-        {
-            return Ok(of(Outline::sample(config, &counted, watch)?));
+    /// `None` if there is no sample. A doubt is narrowed by counting the rows that pass the filter, and a log's users.
+    fn sampled(config: &Config, mut bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
+        let of = |outline: &Outline| Self::new(config, outline, offer);
+        let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
+        let mut outline = Outline::sample(config, &bulks, watch)?;
+        if outline.as_ref().is_some_and(is_in_doubt) && bulks.count_passing(config, watch)? {
+            outline = Outline::sample(config, &bulks, watch)?;
         }
-        Ok(plan)
+        if let Some(outline) = outline.as_mut().filter(|outline| is_in_doubt(outline)) {
+            outline.count_users(config, &bulks, watch)?;
+        }
+        Ok(outline.as_ref().map(of))
     }
 
     /// Quick, and reads nothing.

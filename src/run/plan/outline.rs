@@ -20,6 +20,8 @@ pub struct Outline {
     most: Extent,
     /// Where only a sample was read.
     least: Option<Extent>,
+    /// Those that a log's sample trained on.
+    sampled_users: usize,
 }
 
 /// The large ones among a config's training file and its validation file.
@@ -41,13 +43,13 @@ impl Bulks {
         Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows, passing: None })
     }
 
-    /// Counts the rows that pass the filter, if that takes reading only the columns that it names.
-    pub fn counted(self, config: &Config, watch: Watch) -> Result<Option<Self>> {
+    /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Says whether it did.
+    pub fn count_passing(&mut self, config: &Config, watch: Watch) -> Result<bool> {
         let has_text = self.files.iter().flatten().any(|bulk| matches!(bulk, Bulk::Text { .. }));
-        if has_text || config.data.filter.is_none() {
-            return Ok(None);
+        if !has_text && config.data.filter.is_some() {
+            self.passing = passing(config, watch)?;
         }
-        Ok(passing(config, watch)?.map(|passing| Self { passing: Some(passing), ..self }))
+        Ok(self.passing.is_some())
     }
 
     fn sampling(&self, is_halved: bool) -> Sampling {
@@ -97,7 +99,7 @@ impl Outline {
 
     pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
         config.check()?;
-        Ok(Self { most: measure(config, watch)?.0, least: None })
+        Ok(Self { most: measure(config, watch)?.0, least: None, sampled_users: 0 })
     }
 
     /// `None` if the training file is not large, or if its sample will not load. That may be the
@@ -135,7 +137,31 @@ impl Outline {
             ..config.data.clone()
         };
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
-        Ok(Some(Self { most, least: Some(least) }))
+        let sampled_users = if let Extent::Log(log) = &samples[1].extent { log.users.rows } else { 0 };
+        Ok(Some(Self { most, least: Some(least), sampled_users }))
+    }
+
+    /// Narrows a log's range by counting its users, of whom a sample says little, though their factors
+    /// are most of a large model. Does nothing if that takes more than reading one column, or may tell nothing.
+    pub(super) fn count_users(&mut self, config: &Config, bulks: &Bulks, watch: Watch) -> Result<()> {
+        let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
+        let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
+        if min_user_count.max(min_item_count) > 1 || train_on_valid || matches!(bulks.files[0], Some(Bulk::Text { .. }))
+        {
+            return Ok(());
+        }
+        let mut sampled = config.clone();
+        sampled.data.sampling = Some(bulks.sampling(false));
+        let Some(in_sample) = data::count_users(&sampled, watch)? else { return Ok(()) };
+        let all = match data::count_users(config, watch) {
+            Err(Error::Input(_)) => return Ok(()),
+            all => all?.unwrap_or(most.users.rows),
+        };
+        let trained = estimate::least_trained(all, self.sampled_users as f64 / in_sample as f64);
+        for (least, most) in [(&mut least.users, &mut most.users), (&mut least.wanted, &mut most.wanted)] {
+            (least.rows, most.rows) = (trained, all);
+        }
+        Ok(())
     }
 
     /// Whether one outline holds for both, which it does unless they read or split the data differently.

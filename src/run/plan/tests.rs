@@ -119,6 +119,27 @@ fn counting_the_rows_that_pass_a_filter_settles_what_its_sample_leaves_in_doubt(
 }
 
 #[test]
+fn counting_a_logs_users_settles_what_its_sample_leaves_in_doubt() {
+    use polars::prelude::{ParquetWriter, df};
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
+    let mut frame = df!("user" => column(|row| row / 4), "item" => column(|row| mix(row) % 50)).unwrap();
+    let (path, [offer, _]) = (folder.path().join("log.parquet"), offers(8 << 30));
+    let file = std::fs::File::create(&path).unwrap();
+    ParquetWriter::new(file).with_row_group_size(Some(6000)).finish(&mut frame).unwrap();
+    for more in ["split.method=none", "split.method=random", "data.filter=user < 18000"] {
+        let mut config = config(&path, &["data.user=user", "data.item=item", "model.factors=256", more]);
+        let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
+        config.memory.budget = Some(needed_bytes * 2 / 3);
+        let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
+        assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
+        let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
+        let [least, most] = plan.range.unwrap();
+        assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+    }
+}
+
+#[test]
 fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
