@@ -10,6 +10,11 @@ pub fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -
     lengths.into_iter().map(piece).collect()
 }
 
+/// Turns each count into the sum of those before it, as a counting sort needs, and gives the total.
+pub fn counts_to_starts<T: Copy + Default + std::ops::Add<Output = T>>(counts: &mut [T]) -> T {
+    counts.iter_mut().fold(T::default(), |start, count| start + std::mem::replace(count, start))
+}
+
 pub fn pick<T: Copy>(values: &[T], positions: &[usize]) -> Vec<T> {
     positions.iter().map(|&at| values[at]).collect()
 }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::data::SparseRows;
-use crate::slices::carve;
+use crate::slices::{carve, counts_to_starts};
 
 /// As [`SparseRows`].
 #[derive(Debug, Clone, Copy)]
@@ -45,7 +45,7 @@ impl<'a> Rows<'a> {
                 }
             }
         });
-        cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
+        counts_to_starts(cursors);
 
         let nonzeros = self.indices.len();
         let bound = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);

@@ -103,7 +103,8 @@ impl SparseRows {
 
     /// The same shape, with the entries that `keep` wants, by their row, index and value.
     pub(super) fn retained(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
-        if self.count(|row, index, value| !keep(row, index, value)) == 0 {
+        let is_whole = |row| self.entries(row).all(|(index, value)| keep(row, index, value));
+        if self.row_blocks().all(|mut rows| rows.all(is_whole)) {
             return self;
         }
         self.subset(|row, block| {

@@ -8,6 +8,7 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::events::Events;
+use crate::slices::counts_to_starts;
 
 const BLOCKS: usize = 1024;
 
@@ -99,8 +100,7 @@ impl<T: Copy + Default> Buckets<T> {
         next.clear();
         next.resize(buckets, 0);
         entries.clone().for_each(|(bucket, _)| next[bucket] += 1);
-        let total = next.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
-        sorted.resize(total, T::default());
+        sorted.resize(counts_to_starts(next), T::default());
         entries.for_each(|(bucket, entry)| {
             sorted[next[bucket]] = entry;
             next[bucket] += 1;

@@ -93,49 +93,49 @@ fn a_sorted_file_does_not_mislead_its_sample() {
     }
 }
 
+type Column = (&'static str, fn(u64) -> u64);
+
+/// In row groups of 6,000.
+fn write_parquet(folder: &Path, [(first, of_first), (second, of_second)]: [Column; 2]) -> std::path::PathBuf {
+    use polars::prelude::{ParquetWriter, df};
+    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
+    let mut frame = df!(first => column(of_first), second => column(of_second)).unwrap();
+    let path = folder.join("table.parquet");
+    let file = std::fs::File::create(&path).unwrap();
+    ParquetWriter::new(file).with_row_group_size(Some(6000)).finish(&mut frame).unwrap();
+    path
+}
+
+/// `budget` is given what the run needs, and gives less.
+fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64) {
+    let ([offer, _], watch) = (offers(8 << 30), &mut |_| Ok(()));
+    let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
+    config.memory.budget = Some(budget(needed_bytes));
+    let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
+    assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
+    let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
+    let [least, most] = plan.range.unwrap();
+    assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+}
+
 #[test]
 fn counting_the_rows_that_pass_a_filter_settles_what_its_sample_leaves_in_doubt() {
-    use polars::prelude::{ParquetWriter, df};
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
-    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
-    let mut frame = df!("place" => column(|row| row), "y" => column(|row| mix(row) % 1000)).unwrap();
-    let path = folder.path().join("sorted.parquet");
-    ParquetWriter::new(std::fs::File::create(&path).unwrap())
-        .with_row_group_size(Some(6000))
-        .finish(&mut frame)
-        .unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = write_parquet(folder.path(), [("place", |row| row), ("y", |row| mix(row) % 1000)]);
     // The first keeps nearly all of the sample and a third of the file, and the second the same share of both.
     for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
-        let mut config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
-        let ([offer, _], whole) = (offers(8 << 30), Outline::read_whole(&config, watch).unwrap());
-        let Plan { needed_bytes, .. } = Plan::new(&config, &whole, &offer);
-        config.memory.budget = Some(needed_bytes * 3 / 4);
-        let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
-        assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
-        let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
-        let [least, most] = plan.range.unwrap();
-        assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+        let config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
+        assert_counting_settles_the_doubt(config, |needed| needed * 3 / 4);
     }
 }
 
 #[test]
 fn counting_a_logs_users_settles_what_its_sample_leaves_in_doubt() {
-    use polars::prelude::{ParquetWriter, df};
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
-    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
-    let mut frame = df!("user" => column(|row| row / 4), "item" => column(|row| mix(row) % 50)).unwrap();
-    let (path, [offer, _]) = (folder.path().join("log.parquet"), offers(8 << 30));
-    let file = std::fs::File::create(&path).unwrap();
-    ParquetWriter::new(file).with_row_group_size(Some(6000)).finish(&mut frame).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = write_parquet(folder.path(), [("user", |row| row / 4), ("item", |row| mix(row) % 50)]);
     for more in ["split.method=none", "split.method=random", "data.filter=user < 18000"] {
-        let mut config = config(&path, &["data.user=user", "data.item=item", "model.factors=256", more]);
-        let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
-        config.memory.budget = Some(needed_bytes * 2 / 3);
-        let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
-        assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
-        let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
-        let [least, most] = plan.range.unwrap();
-        assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+        let config = config(&path, &["data.user=user", "data.item=item", "model.factors=256", more]);
+        assert_counting_settles_the_doubt(config, |needed| needed * 2 / 3);
     }
 }
 
