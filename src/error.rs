@@ -26,6 +26,7 @@ pub enum Error {
     Device(String),
     /// It was asked to stop before there was anything to keep.
     #[error("interrupted")]
+    #[non_exhaustive]
     Interrupted,
     /// Anything else, such as a full disk or a fault of the GPU.
     #[error("{0}")]

@@ -41,8 +41,16 @@ pub fn write_whole(path: &Path, fill: Fill) -> Result<()> {
     let written = match fs::metadata(path) {
         Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
-        Ok(old) => {
-            fs::canonicalize(path).and_then(|real| replace(&real, old.permissions(), |file| buffered(file, fill)))
+        Ok(old) => fs::canonicalize(path).and_then(|real| {
+            replace(&real, old.permissions(), |file| {
+                // The umask has had its say in a new file's mode. Not every file system has modes.
+                file.set_permissions(old.permissions()).ok();
+                buffered(file, fill)
+            })
+        }),
+        Err(error) if error.kind() == ErrorKind::NotFound && path.is_symlink() => {
+            let target = fs::read_link(path).map_err(|error| Error::io("follow", path, &error))?;
+            return write_whole(&folder_of(path).join(target), fill);
         }
         Err(_) => replace(path, Permissions::from_mode(0o666), |file| buffered(file, fill)),
     };
@@ -135,15 +143,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_output_keeps_its_link_and_its_privacy() {
+    fn an_output_keeps_its_link_and_its_mode() {
         let folder = tempfile::tempdir().unwrap();
         let (real, link) = (folder.path().join("real"), folder.path().join("link"));
-        write_private(&real, b"old").unwrap();
-        std::os::unix::fs::symlink(&real, &link).unwrap();
-        write_output(&link, b"new").unwrap();
-        assert!(link.is_symlink());
-        assert_eq!(fs::read(&real).unwrap(), b"new");
-        assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o600);
+        std::os::unix::fs::symlink("real", &link).unwrap();
+        write_output(&link, b"old").unwrap();
+        for mode in [0o600, 0o666] {
+            fs::set_permissions(&real, Permissions::from_mode(mode)).unwrap();
+            write_output(&link, b"new").unwrap();
+            assert!(link.is_symlink());
+            assert_eq!(fs::read(&real).unwrap(), b"new");
+            assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, mode);
+        }
         assert_eq!(write_output(&folder.path().join("no/file"), b"").unwrap_err().exit_code(), 2);
     }
 }

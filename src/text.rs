@@ -30,6 +30,19 @@ pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// For JSON or TOML whose unprintable characters are all between double quotes, where both read `\u001b`.
+pub fn escape_in_quotes(document: &str) -> String {
+    let mut safe = String::with_capacity(document.len());
+    for character in document.chars() {
+        if character != '\n' && is_unprintable(character) {
+            safe += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
 /// The user's text in quotes, cut short if it is long, with control characters spelled out.
 pub fn quote(text: &str) -> String {
     format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))

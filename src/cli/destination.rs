@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::progress_bar::Bar;
 use super::{Context, output};
@@ -23,7 +23,8 @@ pub struct Destination {
 impl Destination {
     /// Refuses a file that would take the place of `run`'s model, of its data or of one of `inputs`.
     pub fn new(output: Option<&Path>, run: &str, inputs: &[&Path], context: &Context) -> Result<Self> {
-        let is_stdout = |path: &&Path| matches!(path.to_str(), Some("-" | "/dev/stdout"));
+        let is_stdout =
+            |path: &&Path| matches!(path.to_str(), Some("-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1"));
         let path = output.filter(|path| !is_stdout(path)).map(files::expand_home);
         if let Some(path) = &path {
             let store = context.store()?;
@@ -58,7 +59,8 @@ impl Destination {
             };
         };
         let signalled = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Not SIGHUP, since a handler would undo `nohup`.
+        for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, signalled.clone())
                 .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
                 .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::inspect::watch_on_bar;
+use super::progress_bar::watch_on_bar;
 use super::{Context, MODEL_HELP, output, show};
 use crate::config::{Config, Setting};
 use crate::data::{Cell, ReadOptions};
@@ -77,8 +77,7 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         ("at validation", run.and_then(|run| show::scores(&run.metrics.valid))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.clone())));
-    let facts = facts.into_iter().chain(warnings).filter_map(|(label, fact)| Some(vec![label.to_owned(), fact?]));
-    let report = output::columns(&facts.collect::<Vec<_>>(), &[]);
+    let report = output::facts(facts.into_iter().chain(warnings));
     let Some(by) = &evaluation.by else { return report };
 
     let names = overall.metrics.0.iter().map(|(metric, _)| metric.name());
@@ -86,8 +85,7 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     let titles = [by.clone(), "rows".to_owned()].into_iter().chain(overall.positives.map(|_| "positives".to_owned()));
     let titles: Vec<_> = titles.chain(names).chain(baseline).collect();
     let right: Vec<_> = (1..titles.len()).collect();
-    let table: Vec<_> = std::iter::once(titles).chain(evaluation.segments.iter().map(segment)).collect();
-    format!("{report}\n{}", output::columns(&table, &right))
+    format!("{report}\n{}", output::table(&titles, evaluation.segments.iter().map(segment), &right))
 }
 
 fn segment(SegmentScores { value, rows, judged }: &SegmentScores) -> Vec<String> {

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::progress_bar::Bar;
+use super::progress_bar::watch_on_bar;
 use super::{Context, output};
 use crate::config::{Draft, is_config_file};
-use crate::data::{Cell, ColumnProfile, Detected, Profile, ReadOptions, Table, Tick};
+use crate::data::{Cell, ColumnProfile, Detected, Profile, ReadOptions, Table};
 use crate::error::Result;
-use crate::run::Watcher;
 use crate::{files, text, units};
 
 const EXAMPLES: &str = "\
@@ -63,33 +62,19 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     output::print_json(&document)
 }
 
-/// Shows reading on a progress bar, until it is dropped.
-pub fn watch_on_bar() -> impl FnMut(Tick) -> Result<()> {
-    let mut bar = Bar::new();
-    move |tick| {
-        bar.reading(tick);
-        Ok(())
-    }
-}
-
 fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
     let columns = &profile.columns;
     let size = format!("{}, {}\n", units::counted(profile.rows, "row"), units::counted(columns.len() as u64, "column"));
-    let titles = ["column", "type", "missing", "distinct", "min", "max", "mean"].map(String::from).to_vec();
-    let statistics: Vec<_> = std::iter::once(titles).chain(columns.iter().map(statistics)).collect();
-    let mut sections = vec![size, output::columns(&statistics, &[2, 3, 4, 5, 6])];
+    let titles = ["column", "type", "missing", "distinct", "min", "max", "mean"];
+    let mut sections = vec![size, output::table(&titles, columns.iter().map(statistics), &[2, 3, 4, 5, 6])];
     if !head.is_empty() {
-        let names = columns.iter().map(|column| shorten(&column.name)).collect();
+        let names = Vec::from_iter(columns.iter().map(|column| shorten(&column.name)));
         let rows = head.iter().map(|row| row.iter().map(|cell| shorten(&cell.to_string())).collect());
-        sections.push(output::columns(&std::iter::once(names).chain(rows).collect::<Vec<_>>(), &[]));
+        sections.push(output::table(&names, rows, &[]));
     }
     let fact =
         |fact: &Detected| vec![fact.what.clone(), shorten(&fact.value), fact.setting.clone().unwrap_or_default()];
-    let titles = ["detected", "as", "setting"].map(String::from).to_vec();
-    sections.push(output::columns(
-        &std::iter::once(titles).chain(profile.detected.iter().map(fact)).collect::<Vec<_>>(),
-        &[],
-    ));
+    sections.push(output::table(&["detected", "as", "setting"], profile.detected.iter().map(fact), &[]));
     sections.push(profile.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect());
     sections.join("\n")
 }

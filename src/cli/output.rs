@@ -1,6 +1,7 @@
 //! All that commands print goes through here: control bytes never reach the terminal, and a closed
 //! pipe is no error.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
@@ -18,22 +19,30 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print_document(&serde_json::to_string_pretty(value).map_err(|error| Error::other(error.to_string()))?)
 }
 
-/// Prints JSON or TOML with its meaning intact: both can escape any character in a quoted string.
+/// Prints JSON or TOML with its meaning intact.
 pub fn print_document(document: &str) -> Result<()> {
-    let mut safe = String::with_capacity(document.len());
-    for character in document.trim_end().chars() {
-        if character != '\n' && text::is_unprintable(character) {
-            safe += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            safe.push(character);
-        }
-    }
-    write(&(safe + "\n"))
+    write(&(text::escape_in_quotes(document.trim_end()) + "\n"))
 }
 
 /// A line on stderr, which may well be closed.
 pub fn note(line: &str) {
     writeln!(io::stderr(), "{}", text::printable_lines(line)).ok();
+}
+
+pub fn warn(warning: impl Display) {
+    note(&format!("warning: {warning}"));
+}
+
+/// A line for each label that has a fact.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let rows = facts.into_iter().filter_map(|(label, fact)| Some(vec![label.to_owned(), fact?]));
+    columns(&Vec::from_iter(rows), &[])
+}
+
+/// [`columns`] under a heading.
+pub fn table(heads: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> String {
+    let heading = heads.iter().map(|head| head.as_ref().to_owned()).collect();
+    columns(&Vec::from_iter(std::iter::once(heading).chain(rows)), right)
 }
 
 /// Lines up cells in columns, to the right for the columns listed in `right`.

@@ -1,12 +1,11 @@
 //! `hothouse plan`
 
-use super::progress_bar::Bar;
+use super::progress_bar::watch_on_bar;
 use super::source::Source;
 use super::{Context, output};
 use crate::backend::Offer;
 use crate::error::Result;
 use crate::monitor::Monitor;
-use crate::run::Watcher;
 use crate::run::plan::{Outline, Plan};
 use crate::units;
 
@@ -30,11 +29,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let config = args.source.config()?;
     let plan = {
-        let mut bar = Bar::new();
-        let watch = &mut |tick| {
-            bar.reading(tick);
-            Ok(())
-        };
+        let watch = &mut watch_on_bar();
         if args.exact {
             let offer = Offer::find(config.device, &Monitor::open().sample())?;
             Plan::new(&config, &Outline::read_whole(&config, watch)?, &offer)

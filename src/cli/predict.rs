@@ -10,7 +10,7 @@ use serde_json::json;
 use self::contributions::Contributions;
 use super::destination::Destination;
 use super::explain::output_of;
-use super::inspect::watch_on_bar;
+use super::progress_bar::watch_on_bar;
 use super::threshold::refuse_unless_binary;
 use super::{Context, MODEL_HELP, output};
 use crate::backend::Session;
@@ -92,7 +92,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let table = Table::open(&input, &options, &mut watch_on_bar())?;
     let mut job = Job::prepare(&predictor, table, &args, format, warnings)?;
-    job.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    job.warnings.iter().for_each(output::warn);
     let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;
     let mut walker = session.walker(&predictor.forest)?;
     // A bar would be drawn among the rows on stdout.
@@ -210,13 +210,13 @@ impl<'a> Job<'a> {
 
     fn report(mut self, destination: &Destination, device: &str, context: &Context) -> Result<()> {
         let unseen: Vec<_> = self.selection.fields.iter().zip(self.unseen).filter(|(_, rows)| *rows > 0).collect();
-        unseen.iter().for_each(|(field, rows)| output::note(&format!("warning: {}", field.unseen_warning(*rows))));
+        unseen.iter().for_each(|(field, rows)| output::warn(field.unseen_warning(*rows)));
         if self.unexposed > 0 {
             let warning = format!(
                 "the exposure is missing or negative in {}, so the prediction is missing there",
                 units::counted(self.unexposed, "row")
             );
-            output::note(&format!("warning: {warning}"));
+            output::warn(&warning);
             self.warnings.push(warning);
         }
         let unseen: serde_json::Map<_, _> =

@@ -4,9 +4,19 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{output, show};
 use crate::data::Tick;
+use crate::error::Result;
 use crate::progress::Progress;
 use crate::run::{Record, Watcher};
 use crate::units;
+
+/// Shows reading on a progress bar, until it is dropped.
+pub fn watch_on_bar() -> impl FnMut(Tick) -> Result<()> {
+    let mut bar = Bar::new();
+    move |tick| {
+        bar.reading(tick);
+        Ok(())
+    }
+}
 
 pub struct Bar(ProgressBar);
 

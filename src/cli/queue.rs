@@ -60,6 +60,5 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             reason.unwrap_or_default(),
         ]
     };
-    let header = ["id", "name", "needs", "waits because"].map(String::from).to_vec();
-    output::print(&output::columns(&Vec::from_iter(std::iter::once(header).chain(queue.into_iter().map(row))), &[2]))
+    output::print(&output::table(&["id", "name", "needs", "waits because"], queue.into_iter().map(row), &[2]))
 }

@@ -220,7 +220,7 @@ impl Job<'_> {
 
 impl Notes {
     fn warn(&mut self, warning: String) {
-        output::note(&format!("warning: {warning}"));
+        output::warn(&warning);
         self.warnings.push(warning);
     }
 

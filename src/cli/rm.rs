@@ -15,15 +15,11 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     // All are looked up first, so a slip deletes nothing and `last` means one run throughout.
-    let mut ids = args.runs.iter().map(|run| store.find_only(run)).collect::<Result<Vec<_>>>()?;
-    ids.sort();
-    ids.dedup();
+    let ids = args.runs.iter().map(|run| store.find_only(run)).collect::<Result<Vec<_>>>()?;
     let mut deleted = Vec::new();
-    for id in &ids {
-        store.remove_telling(id, &mut |id| {
-            output::note(&format!("Deleted {} {id}", noun_of(id)));
-            deleted.push(id.to_owned());
-        })?;
-    }
+    store.remove(&ids, &mut |id| {
+        output::note(&format!("Deleted {} {id}", noun_of(id)));
+        deleted.push(id.to_owned());
+    })?;
     if context.json { output::print_json(&serde_json::json!({ "deleted": deleted })) } else { Ok(()) }
 }

@@ -11,14 +11,14 @@ use crate::units;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hothouse runs\n  hothouse runs --tag baseline --json")]
 pub struct Args {
-    /// Only the runs with this tag
-    #[arg(long)]
+    /// Only the runs with this tag. For several, repeat it or use commas
+    #[arg(long, value_delimiter = ',')]
     tag: Vec<String>,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (store, mut listing) = (context.store()?, listing(context)?);
-    listing.runs.retain(|run| args.tag.iter().all(|tag| run.tags.contains(tag)));
+    listing.runs.retain(|run| args.tag.iter().all(|tag| run.tags.iter().any(|own| own == tag.trim())));
     if context.json {
         return output::print_json(&listing.runs);
     }
@@ -27,18 +27,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     } else if listing.runs.is_empty() {
         return output::print(&format!("No runs in {}. `hothouse train` starts one", store.root().display()));
     }
-    let header = ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created", "tags"]
-        .map(String::from)
-        .to_vec();
-    let rows: Vec<_> = std::iter::once(header).chain(listing.runs.iter().map(row)).collect();
-    output::print(&output::columns(&rows, &[5, 7]))
+    let header = ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created", "tags"];
+    output::print(&output::table(&header, listing.runs.iter().map(row), &[5, 7]))
 }
 
 /// Says on stderr what is damaged.
 pub fn listing(context: &Context) -> Result<Listing> {
     let listing = context.store()?.list()?;
     for (id, error) in &listing.damaged {
-        output::note(&format!("warning: {} {id} is left out: {error}", noun_of(id)));
+        output::warn(format!("{} {id} is left out: {error}", noun_of(id)));
     }
     Ok(listing)
 }

@@ -30,8 +30,7 @@ pub fn print(run: &Record, context: &Context) -> Result<()> {
     }
     let facts = facts(run, &context.store()?).into_iter();
     let warnings = run.warnings.iter().map(|warning| ("warning", warning.clone()));
-    let rows: Vec<_> = facts.chain(warnings).map(|(label, fact)| vec![label.to_owned(), fact]).collect();
-    output::print(&output::columns(&rows, &[]))
+    output::print(&output::facts(facts.chain(warnings).map(|(label, fact)| (label, Some(fact)))))
 }
 
 /// Such as `cpu (16 threads): no NVIDIA driver is installed`.
@@ -52,10 +51,6 @@ pub fn status_words(status: Status, waiting: Option<&str>) -> String {
 
 pub fn how_to_follow(id: &str) -> String {
     format!("Follow it with `hothouse` or `hothouse show {id}`; end it with `hothouse stop {id}`")
-}
-
-pub fn test_scores(run: &Record) -> Option<String> {
-    scores(&run.metrics.test)
 }
 
 fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
@@ -90,7 +85,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("train", scores(&run.metrics.train)),
         ("valid", scores(&run.metrics.valid)),
         ("folds", folds(run)),
-        ("test", test_scores(run)),
+        ("test", scores(&run.metrics.test)),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),

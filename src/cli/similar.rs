@@ -46,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         false => "it has only returns in training, so the model cannot tell what it is like",
     };
     let warning = list.is_empty().then(|| format!("nothing is near {}: {why}", text::quote(&args.item)));
-    warning.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    warning.iter().for_each(output::warn);
     let batch = list_batch(catalogue, None, &[list]);
     let rows = destination.write_table(format, &list_fields(catalogue, false), once(Ok(batch)))?;
     destination.report_table(rows, json!({ "warnings": warning.as_slice() }), context)

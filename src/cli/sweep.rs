@@ -75,26 +75,26 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     }
     let Sweep { id, name, .. } = sweep;
     let (status, method) = (show::status_words(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
+    let winner = runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref());
+    let fate = winner.map_or_else(|| "which has been deleted".to_owned(), |_| format!("also called {id}/best"));
     let facts = [
         ("sweep", Some(format!("{id} {name}"))),
         ("status", Some(format!("{status}, {} of {} trials, {method}", runs.len(), sweep.trials))),
         ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
-        ("best", sweep.best.as_ref().map(|best| format!("run {best}, also called {id}/best"))),
-        ("test", runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref()).and_then(show::test_scores)),
+        ("best", sweep.best.as_ref().map(|best| format!("run {best}, {fate}"))),
+        ("test", winner.and_then(|run| show::scores(&run.metrics.test))),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
     ];
-    let facts = Vec::from_iter(facts.into_iter().filter_map(|(label, fact)| Some(vec![label.to_owned(), fact?])));
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
-    let header = ["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(keys()).map(String::from);
+    let header = Vec::from_iter(["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(keys()));
     let row = |(rank, run): (u32, &Record)| {
         let (score, time) = (show::headline(run).unwrap_or_default(), units::seconds(run.seconds.train));
         let facts = [rank.to_string(), run.id.clone(), run.status.name().into(), run.rounds.to_string(), score, time];
         facts.into_iter().chain(keys().map(|key| run.value_text(key))).collect()
     };
-    let board: Vec<Vec<_>> = std::iter::once(header.collect()).chain((1..).zip(&runs).map(row)).collect();
-    let board = if runs.is_empty() { String::new() } else { output::columns(&board, &[0, 3, 5]) };
-    output::print(&format!("{}\n{board}", output::columns(&facts, &[])))
+    let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &[0, 3, 5]));
+    output::print(&format!("{}\n{}", output::facts(facts), board.unwrap_or_default()))
 }
 
 pub fn list(context: &Context) -> Result<()> {
@@ -117,9 +117,6 @@ pub fn list(context: &Context) -> Result<()> {
             sweep.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
         ]
     };
-    let header = ["id", "name", "method", "status", "trials", "best", "created"].map(String::from).to_vec();
-    output::print(&output::columns(
-        &Vec::from_iter(std::iter::once(header).chain(listing.sweeps.iter().map(row))),
-        &[4],
-    ))
+    let header = ["id", "name", "method", "status", "trials", "best", "created"];
+    output::print(&output::table(&header, listing.sweeps.iter().map(row), &[4]))
 }

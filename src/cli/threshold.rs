@@ -78,7 +78,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         store.set_threshold(&id, chosen)?;
     }
     warnings.extend(store.threshold_doubt(&id));
-    warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    warnings.iter().for_each(output::warn);
     let (threshold, facts) = (chosen.or(model.threshold), study.map(|study| study.facts()));
     if context.json {
         let threshold = threshold_json(&model, threshold, ranking.as_ref());

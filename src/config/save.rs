@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use toml_edit::{DocumentMut, table, value};
+use toml_edit::visit_mut::VisitMut;
+use toml_edit::{DocumentMut, Formatted, Value, table, value};
 
 use super::draft::read_text;
 use super::merge::merge;
 use super::{Config, FORMAT, SETTINGS};
 use crate::error::Result;
-use crate::files;
+use crate::{files, text};
 
 impl Config {
     /// Writes a file that works from where it lies. A config that is there already keeps its comments.
@@ -38,6 +39,23 @@ impl Config {
                 section => document.entry(section).or_insert_with(table)[setting.name()] = value(held),
             }
         }
+        Escaping.visit_document_mut(&mut document);
         document.to_string()
+    }
+}
+
+/// Text with a quote in it would go between single quotes, where nothing unprintable can be escaped.
+struct Escaping;
+
+impl VisitMut for Escaping {
+    fn visit_string_mut(&mut self, string: &mut Formatted<String>) {
+        if string.value().contains(|character| character != '\n' && text::is_unprintable(character)) {
+            let json = serde_json::Value::from(string.value().as_str()).to_string();
+            if let Ok(Value::String(escaped)) = text::escape_in_quotes(&json).parse::<Value>() {
+                let decor = string.decor().clone();
+                *string = escaped;
+                *string.decor_mut() = decor;
+            }
+        }
     }
 }

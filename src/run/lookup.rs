@@ -76,6 +76,12 @@ impl Store {
         leading.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
     }
 
+    /// Whether `reference` fails to lead to a run only because the store has nothing of the kind.
+    pub(super) fn is_foreign(&self, reference: &str) -> bool {
+        self.matches(reference).is_ok_and(|ids| ids.is_empty())
+            && self.sweeps_named(reference).is_ok_and(|sweeps| sweeps.is_empty())
+    }
+
     /// Of the runs that can be read.
     fn newest(&self, reference: &str) -> Result<String> {
         self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
@@ -90,9 +96,9 @@ impl Store {
         if let Some(sweep) = reference.strip_suffix("/best") {
             return Ok(vec![self.best_of(sweep)?]);
         }
-        // Before the store is listed, since an export may name every run in it.
-        if let Some(id) = reference.parse().ok().map(|number| Shelf::Runs.id_of(number)).filter(|id| self.holds(id)) {
-            return Ok(vec![id]);
+        // An id never stands for another: `100` is not a prefix of 1000 once run 0100 has gone.
+        if let Some(id) = spelled_id(reference) {
+            return Ok(Vec::from_iter(self.holds(&id).then_some(id)));
         }
         let mut ids = self.ids(Shelf::Runs)?;
         if reference == "last" {
@@ -125,6 +131,12 @@ impl Store {
         };
         Error::input(format!("there is no run \"{reference}\" in {}. {advice}", self.root().display()))
     }
+}
+
+/// The run's id that this is, with all of its leading zeros or none. With only some, as in `001`, it is a prefix.
+fn spelled_id(reference: &str) -> Option<String> {
+    let number = reference.parse::<u64>().ok().filter(|number| *number > 0)?;
+    Some(Shelf::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)
 }
 
 fn ambiguous(reference: &str, ids: &[String]) -> Error {

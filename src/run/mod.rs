@@ -1,5 +1,16 @@
 //! Runs: the store that keeps them, the worker that trains them, and the journal that it writes.
 //!
+//! Most files add one job's methods to [`Store`].
+//!
+//! | Job | Files |
+//! |---|---|
+//! | Keeping folders | `store`, `shelf`, `leftovers`, `lock`, `input` |
+//! | What is in them | `record`, `scores`, `labels`, `journal`, `checkpoint`, `models`, `explaining` |
+//! | Finding them | `index`, `lookup`, `doubt` |
+//! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `sweep` |
+//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation` |
+//! | Judging | `evaluation`, `compare`, `export` |
+//!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
 
 mod cache;

@@ -92,7 +92,7 @@ impl Store {
         match self.find(reference) {
             Ok(id) => Ok(Source::Run(id)),
             Err(_) if file.is_file() => Ok(Source::File(file)),
-            Err(_) if file.extension().is_some() || reference.contains('/') => {
+            Err(_) if (file.extension().is_some() || reference.contains('/')) && self.is_foreign(reference) => {
                 Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
             }
             Err(error) => Err(error),

@@ -1,5 +1,6 @@
 //! The folder that keeps runs and sweeps. `docs/formats.md` describes its files.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -102,20 +103,20 @@ impl Store {
         self.file(id, LOG)
     }
 
-    /// Deletes a run that has ended or is damaged, or a sweep with its trials, and tells `deleted` each id.
-    /// A sweep that cannot be read goes alone, since its trials are all that is left of it.
-    pub fn remove_telling(&self, id: &str, deleted: &mut dyn FnMut(&str)) -> Result<()> {
-        let has_trials = Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok();
-        let mut ids =
-            if has_trials { Vec::from_iter(self.trials(id)?.into_iter().map(|run| run.id)) } else { Vec::new() };
-        ids.sort();
-        ids.push(id.to_owned());
-        ids.iter().rev().try_for_each(|id| self.check_ended(id))?;
-        ids.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
-    }
-
-    pub fn remove(&self, id: &str) -> Result<()> {
-        self.remove_telling(id, &mut |_| {})
+    /// Deletes runs that have ended or are damaged, and sweeps with their trials, and tells `deleted` each id.
+    /// If any is still going, none is deleted.
+    pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut doomed = indexmap::IndexSet::new();
+        for id in ids {
+            self.check_ended(id)?;
+            // A sweep that cannot be read goes alone, since its trials are all that is left of it.
+            if Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok() {
+                doomed.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
+            }
+            doomed.insert(id.clone());
+        }
+        doomed.iter().try_for_each(|id| self.check_ended(id))?;
+        doomed.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
     }
 
     fn check_ended(&self, id: &str) -> Result<()> {

@@ -22,6 +22,10 @@ fn create(store: &Store, name: &str) -> NewRun {
     store.create(&config).unwrap()
 }
 
+fn remove(store: &Store, id: &str) -> Result<()> {
+    store.remove(&[id.to_owned()], &mut |_| {})
+}
+
 fn round(round: u32) -> Entry {
     let progress = Progress::Round(Round { round, seconds: 0.1, train: vec![Some(0.1 + 0.2), None], valid: vec![] });
     Entry { time: record::now(), progress }
@@ -33,8 +37,8 @@ fn ids_are_distinct_under_a_race_and_never_reused() {
     std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(|| drop(create(&store, "a"))))));
     let ids: Vec<_> = store.list().unwrap().runs.into_iter().map(|run| run.id).collect();
     assert_eq!(ids, (1..=12).map(|number| format!("{number:04}")).collect::<Vec<_>>());
-    store.remove("0012").unwrap();
-    store.remove("0003").unwrap();
+    remove(&store, "0012").unwrap();
+    remove(&store, "0003").unwrap();
     assert_eq!(create(&store, "a").record.id, "0013");
 }
 
@@ -52,7 +56,7 @@ fn a_run_lives_exactly_as_long_as_its_lock() {
     let (_folder, store) = store();
     let run = create(&store, "a");
     assert_eq!(store.record("0001").unwrap().status, Status::Queued);
-    assert!(store.remove("0001").unwrap_err().to_string().contains("hothouse stop 0001"));
+    assert!(remove(&store, "0001").unwrap_err().to_string().contains("hothouse stop 0001"));
     // Unlocked by hand, since a process that another test is spawning may share the file for a moment.
     run.lock.unlock().unwrap();
     let other_viewer = fs::File::open(store.file("0001", store::LOCK).unwrap()).unwrap();
@@ -70,7 +74,7 @@ fn a_damaged_or_newer_run_hides_no_other() {
     assert_eq!((runs.len(), runs[0].id.as_str(), damaged.len()), (1, "0002", 2));
     assert!(damaged[0].1.to_string().contains("hothouse rm 0001"));
     assert!(damaged[1].1.to_string().contains("from a newer Hothouse"));
-    store.remove("0001").unwrap();
+    remove(&store, "0001").unwrap();
     assert_eq!(store.list().unwrap().damaged.len(), 1);
 }
 
@@ -92,6 +96,19 @@ fn runs_are_found_by_id_prefix_name_or_last() {
 }
 
 #[test]
+fn a_number_never_changes_its_meaning() {
+    let (_folder, store) = store();
+    create(&store, "a");
+    for retired in ["9", "999"] {
+        fs::write(store.root().join("runs/retired-id"), retired).unwrap();
+        create(&store, "a");
+    }
+    let found = ["1", "0001", "001", "10", "1000", "01", "100", "+1"].map(|reference| store.find(reference).ok());
+    let expected = [Some("0001"), Some("0001"), Some("0010"), Some("0010"), Some("1000"), None, None, None];
+    assert_eq!(found.each_ref().map(Option::as_deref), expected);
+}
+
+#[test]
 fn the_store_is_private_and_deletes_only_its_own_runs() {
     let (folder, store) = store();
     create(&store, "a");
@@ -103,7 +120,7 @@ fn the_store_is_private_and_deletes_only_its_own_runs() {
     symlink(&outside, store.root().join("runs/0001")).unwrap();
     fs::create_dir(store.root().join("runs/0002")).unwrap();
     for id in ["0001", "0002", "../../outside", outside.to_str().unwrap(), "", "."] {
-        assert_eq!(store.remove(id).unwrap_err().exit_code(), 2, "{id}");
+        assert_eq!(remove(&store, id).unwrap_err().exit_code(), 2, "{id}");
     }
     assert!(outside.join(RECORD).exists());
     assert_eq!(create(&store, "b").record.id, "0003");
@@ -186,7 +203,7 @@ fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
         &|| drop(store.set_tags("0001", "x").unwrap()),
         &|| living.lock.unlock().unwrap(),
         &|| create(&store, "c").lock.unlock().unwrap(),
-        &|| store.remove("0002").unwrap(),
+        &|| remove(&store, "0002").unwrap(),
     ];
     for change in changes {
         settle(&mut index);

@@ -12,7 +12,7 @@ use crate::backend::Session;
 use crate::config::{Config, Metric};
 use crate::data::{PartsFacts, RowCounts, Rows, Step, Watch};
 use crate::error::{Error, Result};
-use crate::progress::{Ending, Observer, Progress};
+use crate::progress::{Ending, Observer, Outcome, Progress};
 use crate::units;
 
 /// Early stopping picks the luckiest round, so even noise beats the baseline by a little.
@@ -113,9 +113,7 @@ impl Store {
             session.team.tell(&index)?;
             let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
             let (_, outcome) = session.train(&loaded.dataset, &config, &mut Unwatched(stop))?;
-            if outcome.ending == Ending::Stopped {
-                return Err(Error::Interrupted);
-            }
+            check_whole(fold, &outcome, record)?;
             let mut scored = Record::default();
             scored.set_scores(&metrics, &outcome.train, &outcome.valid);
             let (rows, parts, best_round) = (loaded.rows, loaded.parts, outcome.best_round);
@@ -188,6 +186,20 @@ impl Record {
     }
 }
 
+/// A fold that was cut short would pass for a poor one in the mean.
+fn check_whole(fold: u32, outcome: &Outcome, record: &Record) -> Result<()> {
+    let id = &record.id;
+    match outcome.ending {
+        Ending::AllRounds | Ending::EarlyStopping => Ok(()),
+        Ending::Stopped => Err(Error::Interrupted),
+        Ending::OutOfMemory => Err(Error::device(format!(
+            "fold {fold} of run {id} ran out of memory: {}.\nThe model was kept. Once there is room: hothouse resume {}",
+            outcome.warnings.first().map_or("", String::as_str),
+            record.sweep.as_ref().unwrap_or(id)
+        ))),
+    }
+}
+
 struct Unwatched<'a>(&'a StopRequests);
 
 impl Observer for Unwatched<'_> {
@@ -195,5 +207,32 @@ impl Observer for Unwatched<'_> {
 
     fn should_stop(&self) -> bool {
         self.0.check().is_err()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fold_that_ran_out_of_memory_is_not_scored() {
+        let outcome = |ending| Outcome {
+            rounds: 3,
+            best_round: 3,
+            ending,
+            train: Vec::new(),
+            valid: Vec::new(),
+            baseline: Vec::new(),
+            repeat_baseline: Vec::new(),
+            read_seconds: 0.0,
+            prepare_seconds: 0.0,
+            train_seconds: 0.0,
+            evaluate_seconds: 0.0,
+            warnings: vec!["no room for nodes".into()],
+        };
+        let record = Record { id: "0007".into(), ..Record::default() };
+        assert_eq!(check_whole(2, &outcome(Ending::EarlyStopping), &record), Ok(()));
+        let error = check_whole(2, &outcome(Ending::OutOfMemory), &record).unwrap_err();
+        assert!(error.exit_code() == 3 && error.to_string().ends_with("hothouse resume 0007"), "{error}");
     }
 }

@@ -52,8 +52,5 @@ pub fn label(store: &Store, id: &str, label: Label, text: &str) -> Result<Event>
 }
 
 pub fn remove(store: &Store, ids: Vec<String>) -> Result<Event> {
-    // Runs come before sweeps, which take their trials with them.
-    let mut ordered = ids.clone();
-    ordered.sort_by_key(|id| crate::run::is_sweep(id));
-    ordered.iter().try_for_each(|id| store.remove(id)).map(|()| Event::Removed(ids))
+    store.remove(&ids, &mut |_| {}).map(|()| Event::Removed(ids))
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_ended, has_trained};
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_ended, has_trained, said};
 
 #[test]
 fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
@@ -79,12 +79,22 @@ fn data_that_goes_before_the_test_set_is_scored_leaves_a_model_and_a_run_to_fini
 }
 
 #[test]
-fn a_closed_pipe_ends_no_command_badly() {
+fn a_closed_pipe_is_quiet() {
     let sandbox = Sandbox::with_table();
-    for line in [QUICK, "runs", "show 1", "explain 1", "export 1 --format curves", "settings", "completions bash"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        exited(0, sandbox.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).output().unwrap());
-    }
+    let closed = || std::io::pipe().unwrap().1;
+    exited(0, sandbox.command(QUICK).stdout(closed()).stderr(closed()).output().unwrap());
     assert_eq!(sandbox.json("show 1")["status"], "finished");
+    for line in [
+        "runs",
+        "show 1 --json",
+        "predict 1 table.csv",
+        "explain 1",
+        "export 1 --format curves",
+        "export 1 --format model",
+        "settings",
+        "completions bash",
+        "--help",
+    ] {
+        assert_eq!(said(0, sandbox.command(line).stdout(closed()).output().unwrap()), "", "{line}");
+    }
 }

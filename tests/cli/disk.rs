@@ -3,22 +3,12 @@
 use std::fs::File;
 use std::process::{Command, Output};
 
-use crate::support::{QUICK, Sandbox, exited, json_of};
-
-/// The command of `line`, started by another program.
-fn through(wrapper: &[&str], sandbox: &Sandbox, line: &str) -> Output {
-    let (inner, mut outer) = (sandbox.command(line), Command::new(wrapper[0]));
-    outer.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(sandbox.path(""));
-    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap()
-}
+use crate::support::{QUICK, Sandbox, exited, json_of, said};
 
 /// No file can grow past this many blocks of 512 bytes. Only root could fill a real disk of its own.
 fn with_room(blocks: u32, sandbox: &Sandbox, line: &str) -> Output {
-    through(&["sh", "-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$@\""), "sh"], sandbox, line)
-}
-
-fn said(code: i32, output: Output) -> String {
-    String::from_utf8(exited(code, output).stderr).unwrap()
+    let script = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$@\"");
+    sandbox.through(&["sh", "-c", &script, "sh"], line).output().unwrap()
 }
 
 #[test]
@@ -74,9 +64,9 @@ fn a_read_only_store_is_read_and_refuses_each_change() {
         if is_root { &["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] } else { &["env"] };
     chmod("a-w");
     let reads = ["show 1 --json", "predict 1 table.csv", "export 1 --format report -o report.html"];
-    let reads = reads.map(|line| through(obedient, &sandbox, line));
+    let reads = reads.map(|line| sandbox.through(obedient, line).output().unwrap());
     let changes = [QUICK, "rm 1", "tag 1 new", "replay 1", "resume 1 --set model.rounds=9"];
-    let changes = changes.map(|line| through(obedient, &sandbox, line));
+    let changes = changes.map(|line| sandbox.through(obedient, line).output().unwrap());
     chmod("u+w");
 
     let [shown, ..] = reads.map(|output| exited(0, output));

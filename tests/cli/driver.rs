@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{QUICK, Sandbox, exited, in_repository, json_of};
+use crate::support::{QUICK, Sandbox, exited, in_repository, json_of, said};
 
 fn with_driver() -> Sandbox {
     let sandbox = Sandbox::with_table();
@@ -37,9 +37,8 @@ fn a_cuda_error_costs_one_run_which_the_cpu_can_finish() {
     for (call, code) in [("cuInit", 803), ("cuModuleLoadData", 222)] {
         let run = json_of(0, train("auto", call, code));
         assert!(run["device"] == "cpu" && run["device_reason"].to_string().contains(&format!("FAULT_{code}")), "{run}");
-        assert!(String::from_utf8_lossy(&exited(3, train("cuda", call, code)).stderr).contains("--device cpu"));
+        assert!(said(3, train("cuda", call, code)).contains("--device cpu"));
     }
-    let said = |code, output| String::from_utf8(exited(code, output).stderr).unwrap();
     assert!(said(3, train("cuda", "cuMemAlloc_v2", 2)).contains("run out of memory"));
     let finished = sandbox.list("runs");
     assert_eq!(finished.len(), 2);

@@ -15,10 +15,6 @@ fn sum_of_contributions(row: &Value) -> f64 {
     terms.map(|(_, value)| number(value)).sum()
 }
 
-fn rows(sandbox: &Sandbox, line: &str) -> Vec<Value> {
-    sandbox.json(line).as_array().unwrap().clone()
-}
-
 #[test]
 fn contributions_sum_to_the_margin_and_a_column_named_base_keeps_its_own() {
     let sandbox = Sandbox::with_table();
@@ -28,7 +24,7 @@ fn contributions_sum_to_the_margin_and_a_column_named_base_keeps_its_own() {
     let names =
         "prediction,contribution_base_2,contribution_colour,contribution_high,contribution_same,contribution_base\n";
     assert!(sandbox.ok("predict last table.csv --contributions").starts_with(names));
-    for row in rows(&sandbox, "predict last table.csv --contributions") {
+    for row in sandbox.list("predict last table.csv --contributions") {
         assert!(
             (sum_of_contributions(&row) - number(&row["prediction"])).abs() < 1e-9 && row["contribution_same"] == 0.0
         );
@@ -39,7 +35,7 @@ fn contributions_sum_to_the_margin_and_a_column_named_base_keeps_its_own() {
 fn with_several_classes_the_predicted_one_is_explained_unless_another_is_asked_for() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target colour --device cpu --set model.rounds=8");
-    let explained = |class: &str| rows(&sandbox, &format!("predict last table.csv --contributions {class}"));
+    let explained = |class: &str| sandbox.list(&format!("predict last table.csv --contributions {class}"));
     let (own, red, blue) = (explained(""), explained("--class red"), explained("--class BLUE"));
     for ((own, red), blue) in own.iter().zip(&red).zip(&blue) {
         let odds = number(&own["probability_red"]) / number(&own["probability_blue"]);
@@ -64,7 +60,7 @@ fn an_exposure_scales_the_prediction_and_has_its_own_contribution() {
     );
     sandbox.write("new.csv", "years,x\n1,4\n2.5,4\n,4\n-1,4\n");
     sandbox.write("rates.csv", "x\n4\n");
-    let found = rows(&sandbox, "predict last new.csv --contributions");
+    let found = sandbox.list("predict last new.csv --contributions");
     assert!((number(&found[1]["prediction"]) / number(&found[0]["prediction"]) - 2.5).abs() < 1e-12);
     assert!((sum_of_contributions(&found[1]) - number(&found[1]["prediction"]).ln()).abs() < 1e-12);
     assert!(
@@ -118,7 +114,7 @@ fn the_report_agrees_with_the_run_and_with_predict() {
     let groups = report["effects"]["features"][0]["groups"].as_array().unwrap();
     assert!(number(&groups[0]["contribution"]) < -30.0 && number(&groups[groups.len() - 1]["contribution"]) > 30.0);
 
-    let predicted = rows(&sandbox, "predict last table.csv --keep y");
+    let predicted = sandbox.list("predict last table.csv --keep y");
     let error = |row: &Value| (number(&row["actual"]) - number(&row["prediction"])).abs();
     let worst = report["worst"].as_array().unwrap();
     assert!(worst.is_sorted_by(|one, other| error(one) >= error(other)) && worst.len() == 50);
@@ -134,7 +130,7 @@ fn a_threshold_meets_its_goal_travels_with_the_model_and_can_be_cleared() {
     let sandbox = Sandbox::with_table();
     let run = sandbox.json(&format!("{BINARY} --set split.method=none"));
     let alerts = |model: &str| {
-        rows(&sandbox, &format!("predict {model} table.csv")).iter().filter(|row| row["prediction"] == "yes").count()
+        sandbox.list(&format!("predict {model} table.csv")).iter().filter(|row| row["prediction"] == "yes").count()
     };
     let before = alerts("last");
     let chosen = sandbox.json("threshold last --alerts 25%")["threshold"].clone();
@@ -206,7 +202,10 @@ fn an_export_for_xgboost_replaces_its_own_files_and_no_others() {
     assert!(sandbox.refused(2, "explain m.json").contains("a model for XGBoost"));
     sandbox.write("m_scorer.py", "mine");
     assert!(sandbox.refused(2, "export last --format xgboost -o m.json").contains("m_scorer.py is in the way"));
-    assert!(sandbox.refused(2, "export last --format xgboost").contains("-o NAME.json"));
+    rustix::fs::mkfifoat(rustix::fs::CWD, sandbox.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
+    for output in ["", "-o pipe"] {
+        assert!(sandbox.refused(2, &format!("export last --format xgboost {output}")).contains("-o NAME.json"));
+    }
     assert_eq!(sandbox.read("m_scorer.py"), "mine");
 }
 
@@ -226,7 +225,7 @@ fn the_library_predicts_what_the_command_does_from_cells_of_any_form() {
         [Text("blue"), Text("12")],
     ];
     let found = model.predict(&["Colour", "x"], &cells).unwrap();
-    for (found, row) in found.iter().zip(rows(&sandbox, "predict last new.csv")) {
+    for (found, row) in found.iter().zip(sandbox.list("predict last new.csv")) {
         assert_eq!(
             (found.class.as_deref(), found.probabilities[1]),
             (row["prediction"].as_str(), number(&row["probability_yes"]))

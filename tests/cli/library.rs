@@ -6,6 +6,8 @@ use hothouse::{Config, Model, Recommendation, Recommender};
 
 use crate::support::{QUICK, Sandbox};
 
+fn shared_between_threads(_: &(impl Send + Sync + 'static)) {}
+
 #[test]
 fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
     let sandbox = Sandbox::with_table();
@@ -23,6 +25,7 @@ fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
         serde_json::json!([model.model_hash(), report.warnings]),
         serde_json::json!([run["model_hash"], run["warnings"]])
     );
+    shared_between_threads(&(Model::from_bytes(b""), report, config.clone()));
     model.save(sandbox.path("model.json")).unwrap();
     assert_eq!(sandbox.read("model.json"), sandbox.read("store/runs/0001/model.json"));
 
@@ -33,7 +36,6 @@ fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
 
 #[test]
 fn its_recommenders_are_the_commands() {
-    fn shared_between_threads(_: &(impl Send + Sync)) {}
     let sandbox = Sandbox::with_log();
     let log =
         Config::new(sandbox.path("log.csv")).set("data.user", "who").set("data.item", "what").set("device", "cpu");

@@ -66,12 +66,28 @@ fn nor_does_an_older_sweep_or_a_worse_trial() {
 }
 
 #[test]
+fn a_name_that_looks_like_a_path_is_refused_for_its_own_reason() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("{SWEEP} --set name=sales.v2"));
+    for (model, why) in [
+        ("sales.v2", "such as sales.v2/best"),
+        ("s009/best", "no sweep \"s009\""),
+        ("models/sales.json", "no model file"),
+    ] {
+        let message = sandbox.refused(2, &format!("predict {model} table.csv"));
+        assert!(message.contains(why), "{message}");
+    }
+    sandbox.ok("rm s001/best");
+    assert!(sandbox.ok("show s001").contains("which has been deleted"));
+}
+
+#[test]
 fn rm_lists_a_sweeps_trials_and_keeps_those_of_a_damaged_one() {
     let sandbox = Sandbox::with_table();
     (0..2).for_each(|_| drop(sandbox.ok(SWEEP)));
     sandbox.write("store/sweeps/s001/sweep.json", "{");
     assert!(sandbox.refused(1, "show s001").contains("`hothouse rm s001` keeps them"));
-    assert_eq!(sandbox.json("rm s001 s002 3"), json!({"deleted": ["0003", "s001", "0004", "s002"]}));
+    assert_eq!(sandbox.json("rm s001 s002 3"), json!({"deleted": ["s001", "0003", "0004", "s002"]}));
     assert_eq!(sandbox.list("runs").len(), 2);
     sandbox.ok("predict 2 table.csv");
 }

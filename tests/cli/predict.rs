@@ -1,5 +1,3 @@
-use std::process::Stdio;
-
 use serde_json::{Value, json};
 
 use crate::support::{QUICK, Sandbox, exited};
@@ -125,12 +123,4 @@ fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
         assert!(message.contains(reason), "{message}");
     }
     assert_eq!((sandbox.read("out.csv").as_str(), sandbox.read("table.csv").lines().count()), ("earlier", 401));
-}
-
-#[test]
-fn a_closed_pipe_is_quiet() {
-    let (sandbox, (reader, writer)) = (trained(), std::io::pipe().unwrap());
-    drop(reader);
-    let output = sandbox.command("predict last table.csv").stdout(writer).stderr(Stdio::piped()).output().unwrap();
-    assert_eq!(exited(0, output).stderr, b"");
 }

@@ -69,3 +69,17 @@ fn the_queue_is_reordered_and_cancelled_and_no_death_jams_it() {
     assert_eq!(order(&sandbox, "queue"), "");
     assert_eq!(sandbox.json("resume 0003")["model_hash"], runs[1]["model_hash"]);
 }
+
+#[test]
+fn a_sweep_that_never_left_the_queue_outlives_a_refused_resume() {
+    let sandbox = Sandbox::with_table();
+    launch_alone(&sandbox, ENDLESS);
+    launch_alone(&sandbox, "sweep table.csv --target y --set model.rounds=2 --over model.l2=1,9");
+    assert_eq!([sandbox.json("stop s001"), sandbox.json("stop 1")].map(|work| work["status"].clone()), ["stopped"; 2]);
+    std::fs::rename(sandbox.path("table.csv"), sandbox.path("away.csv")).unwrap();
+    for line in ["resume s001", "resume s001 --detach"] {
+        assert!(sandbox.refused(2, line).contains("table.csv"), "{line}");
+    }
+    std::fs::rename(sandbox.path("away.csv"), sandbox.path("table.csv")).unwrap();
+    assert_eq!(sandbox.list("resume s001").len(), 2);
+}

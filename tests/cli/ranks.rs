@@ -28,10 +28,9 @@ fn mixed() -> Sandbox {
 
 /// `options` are the launcher's.
 fn launched(sandbox: &Sandbox, options: &str, line: &str) -> Command {
-    let own = sandbox.command(line);
-    let mut command = Command::new(std::env::var("MPIRUN").unwrap_or_else(|_| "mpirun".into()));
-    command.args(options.split_whitespace()).arg(own.get_program()).args(own.get_args()).current_dir(sandbox.path(""));
-    command.envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let launcher = std::env::var("MPIRUN").unwrap_or_else(|_| "mpirun".into());
+    let wrapper = Vec::from_iter([launcher.as_str()].into_iter().chain(options.split_whitespace()));
+    let mut command = sandbox.through(&wrapper, line);
     for name in ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"] {
         command.env(name, "1");
     }

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, exited};
+use crate::support::{Sandbox, exited, said};
 
 const SHELVES: [&str; 3] = ["tea", "ink", "oak"];
 const TRAIN: &str = "train log.csv --user who --item sku --device cpu --set split.method=none --set data.label=name";
@@ -33,19 +33,15 @@ fn trained(settings: &str) -> Sandbox {
     sandbox
 }
 
-fn rows(sandbox: &Sandbox, line: &str) -> Vec<Value> {
-    sandbox.json(line).as_array().unwrap().clone()
-}
-
 /// The items of a list, in the order of their ids.
 fn items(sandbox: &Sandbox, line: &str) -> String {
-    let mut items: Vec<_> = rows(sandbox, line).iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
+    let mut items: Vec<_> = sandbox.list(line).iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
     items.sort();
     items.join(" ")
 }
 
 fn stderr(sandbox: &Sandbox, line: &str) -> String {
-    String::from_utf8(exited(0, sandbox.command(line).output().unwrap()).stderr).unwrap()
+    said(0, sandbox.command(line).output().unwrap())
 }
 
 fn json_lines(sandbox: &Sandbox, name: &str) -> Vec<Value> {
@@ -72,7 +68,7 @@ fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
         let factors = json_lines(&sandbox, "factors.jsonl");
         assert_eq!((factors.len(), &factors[78]["label"]), (78 + 24, &json!("ink, no. 0")));
         let find = |kind: &str, id: &Value| factors.iter().find(|row| row["kind"] == kind && row["id"] == *id).unwrap();
-        for row in rows(&sandbox, "recommend last --user 17937 -k 99 --include-seen") {
+        for row in sandbox.list("recommend last --user 17937 -k 99 --include-seen") {
             let (user, item) = (find("user", &row["user"]), find("item", &row["item"]));
             let number = |row: &Value, key: &str| row[key].as_f64().unwrap_or(0.0);
             let dot: f64 =
@@ -86,7 +82,7 @@ fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
 #[test]
 fn everyone_gets_what_they_lack_in_every_format() {
     let sandbox = trained(ALS);
-    let all = rows(&sandbox, "recommend last --all -k 2");
+    let all = sandbox.list("recommend last --all -k 2");
     assert_eq!(all.len(), 78 * 2);
     for list in all.chunks(2) {
         let user = list[0]["user"].as_str().unwrap().parse::<usize>().unwrap() - 17850;
@@ -102,15 +98,15 @@ fn everyone_gets_what_they_lack_in_every_format() {
     sandbox.ok("recommend last --all -k 2 -o all.parquet");
     assert_eq!(sandbox.json("inspect all.parquet --head 1")["head"][0], all[0]);
 
-    assert_eq!(rows(&sandbox, "recommend last --user 17850 -k 1000").len(), 18);
+    assert_eq!(sandbox.list("recommend last --user 17850 -k 1000").len(), 18);
     assert_eq!(items(&sandbox, "recommend last --user 17852 -k 8 --include-seen").matches("oak").count(), 8);
-    assert_eq!(rows(&sandbox, "similar last --item ink0 -k 1000").len(), 23);
+    assert_eq!(sandbox.list("similar last --item ink0 -k 1000").len(), 23);
 }
 
 #[test]
 fn strangers_get_the_popular_items_and_are_told() {
     let sandbox = trained(ALS);
-    let mixed = rows(&sandbox, "recommend last --user nobody 17851.0,17851 -k 1");
+    let mixed = sandbox.list("recommend last --user nobody 17851.0,17851 -k 1");
     assert_eq!(mixed[0], json!({ "user": "nobody", "rank": 1, "item": "tea7", "score": 24, "label": "tea, no. 7" }));
     assert_eq!((mixed.len(), &mixed[1]["user"]), (2, &json!("17851")));
     let told = stderr(&sandbox, "recommend last --user 017850 -5");

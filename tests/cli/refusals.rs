@@ -1,6 +1,6 @@
 //! Bad input gets its exit code and a message that names the fix, and loses nothing.
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK, Sandbox, exited, said};
 
 #[test]
 fn bad_input_is_refused_alike_in_the_foreground_and_detached_and_leaves_no_run() {
@@ -50,4 +50,14 @@ fn a_slip_in_a_command_is_named_and_deletes_nothing() {
     }
     assert_eq!(sandbox.read("table.csv"), table);
     assert_eq!(sandbox.json("show 0001")["status"], "finished");
+}
+
+#[test]
+fn a_slip_in_the_workbenchs_theme_stops_no_other_command() {
+    let sandbox = Sandbox::new();
+    let run = |line, theme| sandbox.command(line).env("HOTHOUSE_THEME", theme).output().unwrap();
+    for theme in ["", "drak"] {
+        exited(0, run("runs", theme));
+    }
+    assert!(said(2, run("", "drak")).contains("HOTHOUSE_THEME must be one of auto, dark"));
 }

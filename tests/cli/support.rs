@@ -81,6 +81,14 @@ impl Sandbox {
         command
     }
 
+    /// The command of `line`, started by another program.
+    pub fn through(&self, wrapper: &[&str], line: &str) -> Command {
+        let (inner, mut outer) = (self.command(line), Command::new(wrapper[0]));
+        outer.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.0.path());
+        outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        outer
+    }
+
     /// The stdout of a command that must succeed.
     pub fn ok(&self, line: &str) -> String {
         String::from_utf8(exited(0, self.command(line).output().unwrap()).stdout).unwrap()
@@ -148,6 +156,12 @@ impl Drop for Sandbox {
 pub fn exited(code: i32, output: Output) -> Output {
     assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
     output
+}
+
+/// The stderr of a command that must exit with `code`.
+#[track_caller]
+pub fn said(code: i32, output: Output) -> String {
+    String::from_utf8(exited(code, output).stderr).unwrap()
 }
 
 /// The one JSON document of a command that must exit with `code`.

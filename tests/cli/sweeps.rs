@@ -95,7 +95,9 @@ fn a_sweep_goes_on_after_a_stop_and_a_kill() {
 
     let table = sandbox.read("table.csv");
     sandbox.write("table.csv", table.replace(".5,", ".25,"));
-    assert!(sandbox.refused(2, "resume s001").contains("data has changed"));
+    for line in ["resume s001", "resume s001 --detach", "sweep sweep.toml --detach"] {
+        assert!(sandbox.refused(2, line).contains("data has changed"), "{line}");
+    }
     sandbox.write("table.csv", table);
     assert_eq!(sandbox.json("sweep sweep.toml --detach")["id"], "s001");
     sandbox.wait_for(is_training(2));

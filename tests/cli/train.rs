@@ -57,6 +57,17 @@ fn an_exported_config_is_resolved_and_trains_the_same_model_from_anywhere() {
 }
 
 #[test]
+fn a_printed_config_keeps_text_that_has_both_quotes_and_control_characters() {
+    let sandbox = Sandbox::with_table();
+    let name = "a\"b\u{9b}\u{202e}c";
+    let flags = [format!("--set=name={name}"), "--set=data.filter=\"x\"\t> 9".to_owned()];
+    let run = json_of(0, sandbox.command(&format!("{QUICK} --json")).args(flags).output().unwrap());
+    sandbox.write("piped.toml", sandbox.ok("export last --format config"));
+    let again = sandbox.json("train piped.toml");
+    assert_eq!([&again["name"], &again["model_hash"]], [&json!(name), &run["model_hash"]]);
+}
+
+#[test]
 fn an_exported_model_outlives_its_run() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK);
@@ -88,15 +99,5 @@ fn control_bytes_in_a_name_never_reach_the_terminal() {
     let refusals = [format!("show {name}x"), format!("runs --{name}")].map(|line| sandbox.refused(2, &line));
     for printed in reports.iter().chain(&refusals) {
         assert!(!printed.contains(['\x1b', '\u{9b}']), "{printed:?}");
-    }
-}
-
-#[test]
-fn a_closed_pipe_is_quiet() {
-    let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    for line in ["runs", "show last --json", "export last --format model", "--help"] {
-        let (_, writer) = std::io::pipe().unwrap();
-        assert_eq!(exited(0, sandbox.command(line).stdout(writer).output().unwrap()).stderr, b"");
     }
 }

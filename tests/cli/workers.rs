@@ -2,9 +2,9 @@
 
 use std::process::Stdio;
 
-use rustix::process::{Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, getsid, kill_process};
 
-use crate::support::{ENDLESS, Sandbox, exited, has_trained, json_of, worker};
+use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained, json_of, worker};
 
 #[test]
 fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
@@ -24,6 +24,33 @@ fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
     for field in ["model_hash", "rounds", "metrics"] {
         assert_eq!(replay[field], stopped[field], "{field}");
     }
+}
+
+#[test]
+fn rm_deletes_nothing_while_any_of_its_runs_is_going() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox.ok(&format!("{ENDLESS} --detach"));
+    assert!(sandbox.refused(2, "rm 1 2").contains("hothouse stop 0002"));
+    assert_eq!(sandbox.list("runs").len(), 2);
+    sandbox.ok("stop 2");
+}
+
+#[test]
+fn under_nohup_a_hang_up_does_not_end_an_output() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let table = sandbox.read("table.csv");
+    sandbox.write("long.csv", table.clone() + &table.split_once('\n').unwrap().1.repeat(100));
+    let path = sandbox.path("out.csv");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+    let mut command = sandbox.through(&["nohup"], "predict 1 long.csv -o out.csv");
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // The pipe opens once the writing has begun, and holds only a part of it.
+    let pipe = std::fs::File::open(path).unwrap();
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    assert_eq!(std::io::read_to_string(pipe).unwrap().lines().count(), 1 + 101 * 400);
+    exited(0, child.wait_with_output().unwrap());
 }
 
 #[test]

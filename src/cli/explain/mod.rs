@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use self::json::threshold_json;
 pub use self::text::threshold_text;
-use super::inspect::watch_on_bar;
+use super::progress_bar::watch_on_bar;
 use super::{Context, MODEL_HELP, output};
 use crate::data::{self, Labelled, ReadOptions};
 use crate::error::{Error, Result};
@@ -126,7 +126,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let (study, mut warnings) = args.rows.study(&store, id.as_deref(), &model)?;
     warnings.extend(id.as_ref().and_then(|id| store.threshold_doubt(id)));
-    warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    warnings.iter().for_each(output::warn);
     let find = |study: Study| -> Result<_> {
         let permutation = study.permutation(&mut watch_on_bar())?;
         Ok(Findings {

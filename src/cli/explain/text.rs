@@ -14,9 +14,8 @@ const MATRIX_CLASSES: usize = 12;
 
 /// The columns in `words` go to the left, and the rest to the right.
 fn table(title: &str, heads: &[&str], words: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let heading = heads.iter().map(|head| (*head).to_owned()).collect();
     let right: Vec<_> = (0..heads.len()).filter(|column| !words.contains(column)).collect();
-    format!("{title}\n{}", output::columns(&Vec::from_iter(std::iter::once(heading).chain(rows)), &right))
+    format!("{title}\n{}", output::table(heads, rows, &right))
 }
 
 pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> String {

@@ -14,7 +14,8 @@ use crate::trees::export::{SCHEMA_FORMAT, SCORER};
 pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
     let store = context.store()?;
     let model = store.find_model(run)?;
-    let path = destination.path.as_deref();
+    // Nothing belongs beside a device, such as /dev/null.
+    let path = destination.path.as_deref().filter(|path| path.is_file() || !path.exists());
     let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
         return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));
     };
@@ -29,7 +30,7 @@ pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<
     for (path, bytes) in [(path, &export.model[..]), (&schema, &export.schema), (&scorer, SCORER.as_bytes())] {
         files::write_output(path, bytes)?;
     }
-    export.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    export.warnings.iter().for_each(output::warn);
     let [path, schema, scorer] = [path, &schema, &scorer].map(Path::to_string_lossy);
     output::note(&format!("Wrote {path}, {schema} and {scorer}. To score rows: python {scorer} rows.csv"));
     let id = store.find(run).ok();

@@ -3,13 +3,19 @@
 use clap::builder::FalseyValueParser;
 
 use crate::app::{Look, Theme};
+use crate::error::{Error, Result};
+use crate::text;
+
+const THEMES: [&str; 4] = ["auto", "dark", "light", "plain"];
+/// Read here rather than by clap, which would refuse every other command too over a slip in it.
+const THEME_VARIABLE: &str = "HOTHOUSE_THEME";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Workbench options")]
 pub struct LookArgs {
-    /// The terminal's background; plain uses no colour
-    #[arg(long, env = "HOTHOUSE_THEME", default_value = "auto", value_parser = ["auto", "dark", "light", "plain"])]
-    theme: String,
+    /// The terminal's background; plain uses no colour [default: $HOTHOUSE_THEME, else auto]
+    #[arg(long, value_parser = THEMES)]
+    theme: Option<String>,
     /// Draw with ASCII characters alone
     #[arg(long, env = "HOTHOUSE_ASCII", value_parser = FalseyValueParser::new())]
     ascii: bool,
@@ -19,13 +25,18 @@ pub struct LookArgs {
 }
 
 impl LookArgs {
-    pub fn look(&self) -> Look {
+    pub fn look(&self) -> Result<Look> {
         self.look_in(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     }
 
-    fn look_in(&self, variable: &dyn Fn(&str) -> Option<String>) -> Look {
+    fn look_in(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Look> {
         let background = variable("COLORFGBG").and_then(|both| both.rsplit(';').next()?.parse::<u8>().ok());
-        let theme = match (self.theme.as_str(), background) {
+        let asked = self.theme.clone().or_else(|| variable(THEME_VARIABLE));
+        let theme = match (asked.as_deref().unwrap_or("auto"), background) {
+            (unknown, _) if !THEMES.contains(&unknown) => {
+                let (known, unknown) = (THEMES.join(", "), text::quote(unknown));
+                return Err(Error::input(format!("{THEME_VARIABLE} must be one of {known}, not {unknown}")));
+            }
             ("dark", _) => Theme::Dark,
             ("light", _) => Theme::Light,
             ("plain", _) => Theme::Plain,
@@ -38,7 +49,7 @@ impl LookArgs {
         let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
         let is_legacy = locale.split_once('.').is_some_and(|(_, encoding)| !encoding.starts_with("utf"));
         let lacks_braille = variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
-        Look { theme, is_ascii: self.ascii || is_legacy || lacks_braille, leaves_mouse: self.no_mouse }
+        Ok(Look { theme, is_ascii: self.ascii || is_legacy || lacks_braille, leaves_mouse: self.no_mouse })
     }
 }
 
@@ -49,17 +60,19 @@ mod tests {
     #[test]
     fn the_environment_decides_what_no_flag_does() {
         for (flag, name, value, expected) in [
-            ("auto", "LANG", "C", (Theme::Either, false)),
-            ("auto", "LANG", "en_GB.UTF-8", (Theme::Either, false)),
-            ("auto", "LC_ALL", "de_DE.ISO-8859-1", (Theme::Either, true)),
-            ("auto", "TERM", "linux", (Theme::Either, true)),
-            ("auto", "COLORFGBG", "0;default;15", (Theme::Light, false)),
-            ("auto", "COLORFGBG", "15;0", (Theme::Dark, false)),
-            ("auto", "NO_COLOR", "1", (Theme::Plain, false)),
-            ("light", "NO_COLOR", "1", (Theme::Light, false)),
+            (None, "LANG", "C", (Theme::Either, false)),
+            (None, "LANG", "en_GB.UTF-8", (Theme::Either, false)),
+            (None, "LC_ALL", "de_DE.ISO-8859-1", (Theme::Either, true)),
+            (None, "TERM", "linux", (Theme::Either, true)),
+            (None, "COLORFGBG", "0;default;15", (Theme::Light, false)),
+            (None, "COLORFGBG", "15;0", (Theme::Dark, false)),
+            (None, "NO_COLOR", "1", (Theme::Plain, false)),
+            (Some("light"), "NO_COLOR", "1", (Theme::Light, false)),
+            (None, THEME_VARIABLE, "dark", (Theme::Dark, false)),
+            (Some("light"), THEME_VARIABLE, "dark", (Theme::Light, false)),
         ] {
-            let args = LookArgs { theme: flag.to_owned(), ascii: false, no_mouse: false };
-            let look = args.look_in(&|asked| (asked == name).then(|| value.to_owned()));
+            let args = LookArgs { theme: flag.map(str::to_owned), ascii: false, no_mouse: false };
+            let look = args.look_in(&|asked| (asked == name).then(|| value.to_owned())).unwrap();
             assert_eq!((look.theme, look.is_ascii), expected, "{name}={value}");
         }
     }

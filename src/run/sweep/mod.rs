@@ -59,6 +59,7 @@ pub struct NewSweep {
     store: Store,
     sweep: Sweep,
     lock: File,
+    is_resumed: bool,
 }
 
 impl Sweep {
@@ -126,7 +127,7 @@ impl Store {
             ..Sweep::default()
         };
         let (sweep, lock) = self.shelve(Shelf::Sweeps, &config, |id| Sweep { id, ..sweep })?;
-        Ok(NewSweep { store: self.clone(), sweep, lock })
+        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: false })
     }
 
     pub fn create_sweep_resume(&self, id: &str) -> Result<NewSweep> {
@@ -139,7 +140,7 @@ impl Store {
         }
         let sweep = Sweep { status: Status::Queued, waiting: None, error: None, ended: None, ..sweep };
         self.save_sweep(&sweep)?;
-        Ok(NewSweep { store: self.clone(), sweep, lock })
+        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: true })
     }
 
     /// The latest sweep of exactly this config, if it broke off.
@@ -171,9 +172,10 @@ impl Store {
         self.save_json(&sweep.id, sweep, sweep.status)
     }
 
-    /// Deletes a sweep that was refused before any trial had a round, and gives back what ended it.
-    fn withdraw_sweep(&self, id: &str, error: Error) -> Error {
-        let trials = self.trials(id).ok().filter(|trials| trials.iter().all(|trial| trial.started.is_none()));
+    /// Deletes a new sweep that was refused before any trial had a round, and gives back what ended it.
+    fn withdraw_sweep(&self, id: &str, is_resumed: bool, error: Error) -> Error {
+        let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
+        let trials = self.trials(id).ok().filter(is_untried);
         if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
             trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(self.discard(id)));
         }
@@ -185,18 +187,18 @@ impl NewSweep {
     /// Runs in the foreground, taking over this process's signals. Also says whether one of them ended it.
     pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
         let mut search = Search::take_up(&self.store, self.sweep.clone())?;
-        search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, error))?;
+        search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, self.is_resumed, error))?;
         Ok(search.into_result())
     }
 
     /// Detaches, but stays until the data has been read or the sweep has to wait, so that bad input is an error here.
     pub fn detach_when_started(self) -> Result<Sweep> {
-        let store = self.store.clone();
+        let (store, is_resumed) = (self.store.clone(), self.is_resumed);
         let id = self.detach()?.id;
         let has_begun = |sweep: &Sweep| sweep.status == Status::Running && sweep.data_hash.is_some();
         let sweep = store.wait_for_sweep(&id, |sweep| has_begun(sweep) || sweep.waiting.is_some())?;
         match &sweep.error {
-            Some(failure) => Err(store.withdraw_sweep(&id, failure.into())),
+            Some(failure) => Err(store.withdraw_sweep(&id, is_resumed, failure.into())),
             None if sweep.status == Status::Died => Err(store.death_of(&id)),
             None => Ok(sweep),
         }

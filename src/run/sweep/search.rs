@@ -69,6 +69,7 @@ impl<'a> Search<'a> {
             }
             self.stop.check()?;
             if config.split.folds > 0 {
+                self.begin()?;
                 self.store.cross_validate_trials(self.runs.values_mut(), &seat.session, &self.stop)?;
             }
             if rung + 1 < self.sweep.rungs.len() {
@@ -92,8 +93,15 @@ impl<'a> Search<'a> {
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)
         })?;
-        (sweep.status, sweep.waiting) = (Status::Running, None);
+        // One that is resumed runs once its data is known to be the same, which is what `--detach` waits for.
+        let status = if sweep.data_hash.is_some() { Status::Queued } else { Status::Running };
+        (sweep.status, sweep.waiting) = (status, None);
         store.save_sweep(sweep).map(|()| seat)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.sweep.status = Status::Running;
+        self.store.save_sweep(&self.sweep)
     }
 
     /// `None` if the trial has done its part in this rung.
@@ -122,20 +130,14 @@ impl<'a> Search<'a> {
             || Material::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
             Ok,
         )?;
-        match &self.sweep.data_hash {
-            Some(hash) if hash == material.hash() => {}
-            Some(_) => {
-                return Err(Error::input(format!(
-                    "sweep {}'s data has changed, so new trials could not be compared with the old. \
-                     Start again: hothouse sweep CONFIG --fresh",
-                    self.sweep.id
-                )));
-            }
-            None => {
-                self.sweep.data_hash = Some(material.hash().to_owned());
-                self.store.save_sweep(&self.sweep)?;
-            }
+        if self.sweep.data_hash.get_or_insert_with(|| material.hash().to_owned()) != material.hash() {
+            return Err(Error::input(format!(
+                "sweep {}'s data has changed, so new trials could not be compared with the old. \
+                 Start again: hothouse sweep CONFIG --fresh",
+                self.sweep.id
+            )));
         }
+        self.begin()?;
         Ok(&mut loaded.insert((trial, material)).1)
     }
 
