@@ -1,8 +1,7 @@
 //! What keys do.
 
-use super::cursor::Move;
-use super::runs::file_name;
-use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Saved, Sought, State, Steer, Tab};
+use super::cursor::{Move, around};
+use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Sought, State, Steer, Tab};
 use crate::error::{Error, Result};
 use crate::run::Record;
 
@@ -49,10 +48,7 @@ impl State {
             Action::Do(act) => return act(self),
             Action::Set(set) => set(self),
             Action::Show(tab) => self.tab = tab,
-            Action::NextTab(forwards) => {
-                let step = if forwards { 1 } else { Tab::ALL.len() - 1 };
-                self.tab = Tab::ALL[(self.tab as usize + step) % Tab::ALL.len()];
-            }
+            Action::NextTab(forwards) => self.tab = Tab::ALL[around(self.tab as usize, Tab::ALL.len(), forwards)],
             Action::Move(step) => _ = self.move_cursor(step),
             Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
             Action::Accept => self.notice = self.setup.accept().map(Notice::Done),
@@ -64,7 +60,10 @@ impl State {
                 // What is being looked for may have been saved since the folder was listed.
                 return Ok(Some(self.picker.refresh()));
             }
-            Action::OpenChoice => return Ok(self.picker.choice().map(Effect::Open)),
+            Action::OpenChoice => match self.picker.recent_choice() {
+                Some(table) => self.open(Opened::Data(table)),
+                None => return Ok(self.picker.choice().map(Effect::Open)),
+            },
             Action::OpenParts => self.picker.parts().into_iter().for_each(|folder| self.open(Opened::Data(folder))),
             Action::OpenParent => return Ok(self.picker.folder.parent().map(|above| Effect::Open(above.into()))),
             Action::Role(role) => self.give_role(role)?,
@@ -105,7 +104,7 @@ impl State {
             (Place::Rows, _) => (self.table.row.as_mut()?, rows),
             (Place::Runs | Place::Sweep | Place::Queue, _) => (&mut self.runs.cursor, runs),
             (Place::Compare, _) => (&mut self.runs.compare.as_mut()?.scrolled, usize::from(u16::MAX)),
-            (Place::Results, _) if self.insight.is_open() => self.insight.cursor(),
+            (Place::Insight, _) => self.insight.cursor(),
             (Place::Results, _) => self.results.cursor()?,
             (Place::Pool, _) => self.pool.as_mut()?.cursor_and_rows(),
             _ => self.machine.cursor_and_rows(),
@@ -158,18 +157,5 @@ impl State {
         self.launching_from.get_or_insert(self.tab);
         (self.tab, self.pool) = (Tab::Live, None);
         is_first.then_some(effect)
-    }
-
-    fn ask_where_to_save(&mut self) {
-        let config = &self.setup.config;
-        let (what, name) = match self.run_at_hand() {
-            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name, "toml")),
-            None => {
-                let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
-                let file = self.setup.file.as_ref().map(|file| file.to_string_lossy().into_owned());
-                (Saved::Form(Box::new(config.clone())), file.unwrap_or_else(|| file_name(name, "toml")))
-            }
-        };
-        self.ask_for_file("config", what, name);
     }
 }

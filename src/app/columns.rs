@@ -1,7 +1,7 @@
 //! What the Data screen offers and says of a column: its role, its type, its task and its group.
 
 use super::{Choice, Effect, Role, State};
-use crate::data::{ColumnType, Field};
+use crate::data::{ColumnType, Field, asked_objective};
 use crate::error::{Error, Result};
 use crate::progress::Storage;
 use crate::trees::binning::is_sparse;
@@ -14,14 +14,14 @@ const TREE_ROLES: [(Role, &str); 7] = [
     (Role::Weight, "How much each row counts, in training and in the scores"),
     (Role::Exposure, "How long each row was at risk, for counts and claims"),
     (Role::Query, "Which rows are ranked against each other"),
-    (Role::Split, "Splits the rows: by time if it holds times, else by group"),
+    (Role::Split, "Holds out the latest rows if it has times, else whole groups"),
 ];
 const LOG_ROLES: [(Role, &str); 5] = [
-    (Role::User, "Who, in a log, to train a recommender"),
-    (Role::Item, "What they used"),
-    (Role::Value, "The log's quantity or rating"),
-    (Role::Time, "The log's time, so that the latest rows validate"),
-    (Role::Label, "The items' readable name"),
+    (Role::User, "For a recommender: who, in a log"),
+    (Role::Item, "For a recommender: what they used"),
+    (Role::Value, "For a recommender: the quantity or rating"),
+    (Role::Time, "For a recommender: when, so that the latest rows validate"),
+    (Role::Label, "For a recommender: the items' readable name"),
 ];
 
 impl State {
@@ -29,7 +29,8 @@ impl State {
     pub fn task(&self, index: usize) -> Option<String> {
         let (column, config) = (self.table.column(index)?, &self.setup.config);
         let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
-        Some(match (config.model.objective, column.distinct) {
+        let objective = asked_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
+        Some(match (objective, column.distinct) {
             (Some(objective), _) => objective.name().to_owned(),
             (None, 0 | 1) => "nothing to learn".to_owned(),
             (None, _) if column.kind == ColumnType::Time => "no target: it holds times".to_owned(),

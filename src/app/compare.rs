@@ -1,5 +1,6 @@
 //! Several runs side by side.
 
+use super::cursor::around;
 use super::lens::Track;
 use super::{Lens, Part, RunView};
 use crate::config::Metric;
@@ -53,7 +54,7 @@ impl Compare {
     }
 
     pub(super) fn mark_next(&mut self, forwards: bool) {
-        self.marked = (self.marked + if forwards { 1 } else { self.runs.len() - 1 }) % self.runs.len();
+        self.marked = around(self.marked, self.runs.len(), forwards);
     }
 
     pub(super) fn follow(&mut self, record: Record, entries: Vec<Entry>) {

@@ -27,3 +27,9 @@ impl Move {
         *cursor = wanted.min(length.saturating_sub(1));
     }
 }
+
+/// The position after `at`, or else the one before, going round at either end.
+pub fn around(at: usize, length: usize, forwards: bool) -> usize {
+    let length = length.max(1);
+    (at + if forwards { 1 } else { length - 1 }) % length
+}

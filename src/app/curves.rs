@@ -1,5 +1,6 @@
 //! A run's curves, and the run as it was at a point of them.
 
+use super::cursor::around;
 use super::lens::Track;
 use super::{Lens, Part, Points, RunView, State, Steer, Tab};
 use crate::config::Metric;
@@ -76,8 +77,8 @@ impl State {
     }
 
     pub(super) fn next_metric(&mut self) {
-        let metrics = self.metrics_on_offer().max(1);
-        self.lens().into_iter().for_each(|lens| lens.metric = (lens.metric + 1) % metrics);
+        let metrics = self.metrics_on_offer();
+        self.lens().into_iter().for_each(|lens| lens.metric = around(lens.metric, metrics, true));
     }
 
     pub(super) fn steer(&mut self, steer: Steer) {

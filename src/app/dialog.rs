@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::{Effect, LineInput, State};
-use crate::error::Result;
+use super::{Effect, LineInput, Outcome, State};
 
 #[derive(Debug)]
 pub enum Dialog {
@@ -25,7 +24,6 @@ pub enum Page {
     Differences,
 }
 
-type Outcome = Result<Option<Effect>>;
 type Continuation = dyn Fn(&mut State, &str) -> Outcome;
 
 /// What is done with an answer.

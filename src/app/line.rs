@@ -33,7 +33,9 @@ impl LineInput {
         if self.selected {
             *self = Self::default();
         }
-        let text: String = text.chars().filter(|character| !character.is_control()).collect();
+        // Pasted lines become one, and their words stay apart.
+        let text = text.trim_matches(char::is_control).replace("\r\n", " ").replace(['\r', '\n', '\t'], " ");
+        let text = text.replace(char::is_control, "");
         self.text.insert_str(self.cursor, &text);
         self.cursor += text.len();
     }
@@ -48,6 +50,10 @@ impl LineInput {
         let left = self.cursor - before.graphemes(true).next_back().map_or(0, str::len);
         let right = self.cursor + after.graphemes(true).next().map_or(0, str::len);
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Char(_), _) if key.modifiers.contains(KeyModifiers::ALT) => return,
+            (KeyCode::Backspace | KeyCode::Delete, _) | (KeyCode::Char('h'), true) if self.selected => {
+                self.remove(0, self.text.len())
+            }
             (KeyCode::Char(character), false) => self.insert(character.encode_utf8(&mut [0; 4])),
             (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => self.remove(left, self.cursor),
             (KeyCode::Delete, _) => self.remove(self.cursor, right),
@@ -95,6 +101,17 @@ mod tests {
     fn typing_replaces_the_offered_text_and_moving_keeps_it() {
         assert_eq!(after("500", &[KeyCode::Char('2'), KeyCode::Char('0')]), "20");
         assert_eq!(after("500", &[KeyCode::Home, KeyCode::Char('1')]), "1500");
+        assert_eq!(
+            [after("500", &[KeyCode::Backspace]), after("500", &[KeyCode::End, KeyCode::Backspace])],
+            ["", "50"]
+        );
+    }
+
+    #[test]
+    fn pasted_lines_do_not_run_together() {
+        let mut line = LineInput::default();
+        line.insert("a > b\r\nOR\tc\x07\n");
+        assert_eq!(line.text, "a > b OR c");
     }
 
     #[test]

@@ -120,8 +120,8 @@ pub struct Save {
 pub enum Saved {
     Form(Box<Config>),
     Run(String),
-    /// Runs or sweeps, in one of the formats of `hothouse export`.
-    Export(Vec<String>, &'static str),
+    /// What this command of Hothouse writes, with these arguments.
+    Export(&'static str, Vec<String>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -29,11 +29,14 @@ mod pool;
 mod results;
 mod roles;
 mod runs;
+mod saving;
 mod setup;
 mod table;
 #[cfg(test)]
 mod tests;
 mod update;
+
+use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 
@@ -60,7 +63,11 @@ pub use setup::Setup;
 pub use table::{Block, TableView};
 pub use update::{start, update};
 
+use crate::error::Result;
 use crate::run::Record;
+
+/// What comes of a key: something to be done, nothing, or a refusal to show.
+type Outcome = Result<Option<Effect>>;
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -85,6 +92,8 @@ pub struct State {
     /// Shown until the next key.
     pub notice: Option<Notice>,
     pub look: Look,
+    /// The store, if a command would not find it without `--store`.
+    pub own_store: Option<PathBuf>,
     pub now: DateTime<Utc>,
 }
 
@@ -121,6 +130,7 @@ impl State {
                 RunsView::Sweep(_) => Place::Sweep,
                 RunsView::Queue => Place::Queue,
             },
+            Tab::Results if self.insight.is_open() => Place::Insight,
             Tab::Results => Place::Results,
             Tab::Gpu => Place::Gpu,
         }
@@ -168,6 +178,7 @@ impl Tab {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
+    Busy(String),
     Done(String),
     Problem(String),
 }

@@ -54,10 +54,16 @@ impl Picker {
     pub fn choice(&self) -> Option<PathBuf> {
         let typed = self.filter.text().trim();
         match self.items().get(self.cursor) {
-            _ if typed.starts_with('~') => Some(typed.into()),
+            _ if typed.starts_with('~') || DEMOS.iter().any(|demo| demo.path == typed) => Some(typed.into()),
             Some(item) if !typed.contains('/') => Some(item.path.clone()),
             _ => (!typed.is_empty()).then(|| self.folder.join(typed)),
         }
+    }
+
+    /// The same if it was a table before: a folder of parts is then no folder to go into.
+    pub(super) fn recent_choice(&self) -> Option<PathBuf> {
+        let item = self.items().get(self.cursor).copied().filter(|item| item.kind == ItemKind::Recent)?;
+        self.choice().filter(|choice| *choice == item.path)
     }
 
     /// The folder under the cursor, which may hold the parts of one table.

@@ -1,5 +1,6 @@
 //! Looking users and items up in a run's factors, and the way back through what was looked at.
 
+use super::cursor::around;
 use super::{Effect, LineInput};
 use crate::error::{Error, Result};
 use crate::factors::recommend::Entry;
@@ -156,7 +157,7 @@ impl Results {
     pub(super) fn step_user(&mut self, forwards: bool) -> Option<Effect> {
         let &Subject::User { position, of, .. } = self.subject()? else { return None };
         let from = if let Some(Query::UserAt(asked)) = self.asked { asked } else { position };
-        self.ask(Query::UserAt((from + if forwards { 1 } else { of - 1 }) % of))
+        self.ask(Query::UserAt(around(from, of, forwards)))
     }
 
     pub(super) fn back(&mut self) {

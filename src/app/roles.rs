@@ -1,7 +1,7 @@
 //! What each column is to the next run: a table's target and features, or a log's user and item.
 
 use super::{Setup, guess};
-use crate::config::{Config, Feedback, SplitMethod};
+use crate::config::{Config, Feedback, Objective, SplitMethod};
 use crate::data::{ColumnType, Field};
 use crate::error::{Error, Result};
 
@@ -151,6 +151,9 @@ impl Setup {
         if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
             forget_target(config);
         }
+        if before == Role::Split || (role == Role::Split && config.split.column.is_some()) {
+            forget_split_column(config);
+        }
         match before.slot(config) {
             Some(slot) => *slot = None,
             None if before == Role::Unused => {}
@@ -164,11 +167,7 @@ impl Setup {
             Role::Dropped => config.data.drop.push(name.clone()),
             _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
         }
-        // A method that was chosen or filled in for another column, or for none, may not suit this one.
-        if [role, before].iter().any(|role| matches!(role, Role::Split | Role::Query)) {
-            config.split.method = None;
-        }
-        self.forget_what_needed(before);
+        [before, role].into_iter().for_each(|role| self.forget_what_clashes(role));
         Ok(())
     }
 
@@ -186,26 +185,48 @@ impl Setup {
         }
     }
 
-    /// Settings that would be refused now that no column has this role.
-    fn forget_what_needed(&mut self, role: Role) {
+    /// What was chosen, or filled in by the run that was cloned, before this role changed hands, and
+    /// would now be refused or would make the role idle.
+    fn forget_what_clashes(&mut self, role: Role) {
         let config = &mut self.config;
-        if role == Role::Time && config.data.time.is_none() {
-            config.split.method.take_if(|method| method.needs_times());
-            config.split.valid_from = None;
-        } else if role == Role::Split {
-            let split = &mut config.split;
-            (split.valid_from, split.test_from, split.gap) = (None, None, None);
-        } else if role == Role::Value && config.data.value.is_none() && config.has_ratings() {
-            self.set_kind(self.config.model.kind, Feedback::Implicit);
+        let (split, objective) = (&mut config.split, config.model.objective);
+        match role {
+            Role::Time if config.data.time.is_some() => _ = split.method.take_if(|it| *it == SplitMethod::Random),
+            Role::Time => {
+                split.method.take_if(|method| method.needs_times());
+                split.valid_from = None;
+            }
+            Role::Split => split.method = None,
+            Role::Query => {
+                split.method = None;
+                if objective.is_some_and(|it| (it == Objective::Lambdarank) != config.data.query.is_some()) {
+                    forget_objective(config);
+                }
+            }
+            Role::Exposure if config.data.exposure.is_some() && objective.is_some_and(|it| !it.has_log_link()) => {
+                forget_objective(config);
+            }
+            Role::Value if config.data.value.is_none() && config.has_ratings() => {
+                self.set_kind(self.config.model.kind, Feedback::Implicit);
+            }
+            _ => {}
         }
     }
 }
 
+/// Its cuts in time go with it.
+pub(super) fn forget_split_column(config: &mut Config) {
+    let split = &mut config.split;
+    (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
+}
+
+fn forget_objective(config: &mut Config) {
+    (config.model.objective, config.eval.metrics) = (None, Vec::new());
+}
+
 /// What suited one target, or was filled in from it, may not suit the next.
 pub(super) fn forget_target(config: &mut Config) {
-    config.data.target = None;
-    config.data.positive = None;
-    config.model.objective = None;
-    config.eval.metrics.clear();
+    (config.data.target, config.data.positive, config.model.class_weight) = (None, None, None);
+    forget_objective(config);
     config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
 }

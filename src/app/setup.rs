@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::LineInput;
 use super::kinds::Aside;
-use super::roles::forget_target;
+use super::roles::{forget_split_column, forget_target};
 use crate::config::{Config, DataConfig, Feedback, ModelKind, Setting};
 use crate::data::Demo;
 use crate::error::Result;
@@ -112,8 +112,7 @@ impl Setup {
             self.aside.retain(Aside::outlives_a_table);
         }
         let config = &mut self.config;
-        let split = &mut config.split;
-        (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
+        forget_split_column(config);
         forget_target(config);
         for setting in
             ["split.use_column", "model.monotone", "model.interactions"].into_iter().filter_map(Setting::find)

@@ -46,6 +46,9 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         state.notice = Some(Notice::Problem(error.to_string()));
         None
     });
+    if let Some(Effect::Save(save)) = &asked {
+        state.notice = Some(Notice::Busy(format!("Writing {}", save.path.display())));
+    }
     if !was_log && state.table.is_of(&state.setup.config) {
         state.setup.guess_roles(state.table.fields());
     }
@@ -97,6 +100,7 @@ impl State {
                 self.dialog = Some(Dialog::Confirm { question, yes: Effect::Edit(Edit { overwrite: true, ..edit }) });
             }
             Event::Exists(save) => {
+                self.notice = None;
                 let kept = if matches!(save.what, Saved::Export(..)) { "" } else { " Its comments are kept." };
                 let question = format!("{} exists. Replace it?{kept}", save.path.display());
                 self.dialog = Some(Dialog::Confirm { question, yes: Effect::Save(Save { overwrite: true, ..save }) });
@@ -151,9 +155,9 @@ impl State {
                 Some(self.picker.refresh())
             }
             Place::Runs if is_new && before.is_some() => Some(Effect::List),
-            Place::Results => {
+            Place::Results | Place::Insight => {
                 let came_from = match before {
-                    Some(Place::Live) => self.live.as_ref().map(|live| &live.latest),
+                    Some(Place::Live | Place::Pool) => self.live.as_ref().map(|live| &live.latest),
                     Some(Place::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.marked]),
                     _ => None,
                 };

@@ -66,6 +66,7 @@ pub use load::{Loaded, RowCounts, Rows, load, load_among};
 pub use log::{Ids, LoadedLog, Log, LogCounts, SparseRows, count_users, load_log};
 pub use names::{fold, list, position_of};
 pub use nonzeros::Nonzeros;
+pub use objective::asked_objective;
 pub use outcomes::Outcomes;
 pub use parts::{is_read_from, looks_like_data, table_name};
 pub use predictions::PredictionColumns;

@@ -18,19 +18,15 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     let remarks = match &save.what {
         Saved::Form(config) => config.save(&save.path).map(|()| String::new()),
         Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path).map(|()| String::new()),
-        Saved::Export(ids, format) => export(store, ids, format, &save.path),
+        Saved::Export(command, arguments) => export(store, command, arguments, &save.path),
     }?;
     Ok(Event::Saved(save, remarks))
 }
 
 /// Runs the command, so that the two refuse and warn alike. Gives what it says besides the file's name.
-fn export(store: &Store, ids: &[String], format: &str, path: &Path) -> Result<String> {
+fn export(store: &Store, name: &str, arguments: &[String], path: &Path) -> Result<String> {
     let mut command = Command::new(own_program());
-    match format {
-        "lists" => command.arg("recommend").args(ids).arg("--all"),
-        _ => command.arg("export").args(ids).args(["--format", format]),
-    };
-    command.arg("-o").arg(path).arg("--store").arg(store.root());
+    command.arg(name).arg("-o").arg(path).arg("--store").arg(store.root()).args(arguments);
     let output =
         command.stdin(Stdio::null()).output().map_err(|error| Error::other(format!("cannot export: {error}")))?;
     let said = String::from_utf8_lossy(&output.stderr);

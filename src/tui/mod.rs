@@ -23,9 +23,9 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use crate::app::{self, Effect, Event, Look, State};
+use crate::app::{self, Effect, Event, Look, Notice, State};
 use crate::error::{Error, Result};
-use crate::run::Store;
+use crate::run::{Store, is_sweep};
 use crate::ui;
 use editor::Editor;
 use keyboard::Keyboard;
@@ -36,7 +36,7 @@ use terminal::Screen;
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
-/// Runs the workbench until the user leaves it, and gives the ids of the runs that are still going.
+/// Runs the workbench until the user leaves it, and gives the lines to tell them then.
 pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String>> {
     let source = source.map(browse::open).transpose()?;
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
@@ -50,22 +50,42 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
     index.refresh()?;
     let (mut state, effects) = app::start(index.listing(), source, Utc::now());
     state.look = look;
+    let is_usual = Store::open(None).is_ok_and(|usual| usual.root() == store.root());
+    state.own_store = (!is_usual).then(|| store.root().to_owned());
     let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
-    let ended = runtime.block_on(async {
+    let (ended, words) = runtime.block_on(async {
         let mut tasks = Tasks::new(store, index);
         let ended = interact(&mut state, effects, &mut tasks).await;
-        for event in tasks.finish().await {
-            app::update(&mut state, event);
-        }
-        ended
+        (ended, parting_words(&mut state, tasks).await)
     });
     // A reader may be deep in a large file, and the driver may hang: neither is worth waiting for.
     runtime.shutdown_background();
     match ended {
         Err(error) if io::stdout().is_terminal() => Err(failed(error)),
-        _ => Ok(state.runs.going().map(|row| row.id().to_owned()).collect()),
+        _ => Ok(words),
     }
+}
+
+/// What came too late for the screen, and what goes on without it.
+async fn parting_words(state: &mut State, tasks: Tasks) -> Vec<String> {
+    let (events, is_unfinished) = tasks.finish().await;
+    let told = events.into_iter().filter_map(|event| {
+        state.notice = None;
+        app::update(state, event);
+        match state.notice.take()? {
+            Notice::Problem(problem) => Some(format!("error: {problem}")),
+            Notice::Done(news) | Notice::Busy(news) => Some(news),
+        }
+    });
+    let mut words: Vec<_> = told.collect();
+    let unfinished = "Not everything had ended. An export goes on by itself, and its file appears once it is whole.";
+    words.extend(is_unfinished.then(|| unfinished.to_owned()));
+    words.extend(state.runs.going().map(|row| {
+        let (noun, id) = (if is_sweep(row.id()) { "Sweep" } else { "Run" }, row.id());
+        format!("{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
+    }));
+    words
 }
 
 async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks) -> io::Result<()> {

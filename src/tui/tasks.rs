@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, timeout_at};
 
 use super::lookups::OpenModel;
 use super::reply::Reply;
 use super::studies::OpenStudy;
 use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
-use crate::app::{Ask, Effect, Event, Finding, TableNews};
+use crate::app::{Ask, Effect, Event, Finding, Query, TableNews};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
 use crate::run::{Index, Store};
@@ -115,6 +116,10 @@ impl Tasks {
                 read(self.take(Lane::Compare), Event::Failed, move |reply| follow::compare(&store, &ids, reply));
             }
             Effect::LookUp(id, query) => {
+                // Results starts so on each model, and a run that was trained on has another under the same id.
+                if query == Query::SomeUser {
+                    self.model = Arc::default();
+                }
                 let model = self.model.clone();
                 read(self.take(Lane::LookUp), Event::Failed, move |reply| {
                     let answer = model.answer(&store, &id, &query, reply);
@@ -166,9 +171,13 @@ impl Tasks {
         }
     }
 
-    pub async fn finish(self) -> Vec<Event> {
-        let ended = tokio::time::timeout(GRACE, self.changes.join_all()).await;
-        ended.into_iter().flatten().flatten().collect()
+    /// What came of the changes that were under way, and whether any outlasted the wait.
+    pub async fn finish(mut self) -> (Vec<Event>, bool) {
+        let (deadline, mut events) = (Instant::now() + GRACE, Vec::new());
+        while let Ok(Some(ended)) = timeout_at(deadline, self.changes.join_next()).await {
+            events.extend(ended.ok().flatten());
+        }
+        (events, !self.changes.is_empty())
     }
 
     fn take(&mut self, lane: Lane) -> Reply {

@@ -22,7 +22,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     }
     let largest = bars.iter().map(|bar| bar.value).fold(0.0, f64::max);
     let name_width = bars.iter().map(|bar| bar.name.len()).max().unwrap_or(0) + 1;
-    let figure_width = bars.iter().map(|bar| text::width(&figure(bar.value))).max().unwrap_or(0) + 1;
+    let figure_width = text::widest(bars.iter().map(|bar| figure(bar.value))) + 1;
     let width = usize::from(area.width).saturating_sub(name_width + figure_width);
     let mut rows = Rows::new(buffer, area);
     for bar in bars {

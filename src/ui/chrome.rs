@@ -59,6 +59,7 @@ fn glance(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
 /// Lies over the bottom of the screen, so that nothing moves when it comes and goes.
 pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
     let (message, style) = match &state.notice {
+        Some(Notice::Busy(message)) => (format!("{message}…"), theme::PLAIN),
         Some(Notice::Done(message)) => (format!("✓ {message}"), theme::ACCENT),
         Some(Notice::Problem(message)) => (format!("✗ {message}"), theme::FAILURE),
         None => return,

@@ -194,7 +194,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
     };
     // The names around the cursor are enough to size the column by.
     let nearby = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
-    let longest = nearby.map(|field| text::width(&field.name)).max().unwrap_or(0).max(6) + 2;
+    let longest = text::widest(nearby.map(|field| &field.name)).max(6) + 2;
     let strip = if area.width >= 116 { 24 } else { 12 };
     let mut columns = vec![
         Column::new("  column", longest.min(usize::from(area.width) / 5), 0, name).up_to(longest.min(40)),

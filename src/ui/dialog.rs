@@ -57,7 +57,7 @@ fn prompt_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
 }
 
 fn menu_lines(menu: &Menu) -> Vec<Line<'static>> {
-    let longest = menu.choices.iter().map(|choice| text::width(&choice.label)).max().unwrap_or(0).min(30);
+    let longest = text::widest(menu.choices.iter().map(|choice| &choice.label)).min(30);
     let lines = menu.choices.iter().map(|choice| {
         let tick = Span::styled(if choice.is_ticked { "✓ " } else { "  " }, theme::ACCENT);
         vec![tick, theme::strong(text::left(&choice.label, longest)), format!("  {}", choice.detail).into()].into()

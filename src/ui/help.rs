@@ -49,10 +49,12 @@ fn purpose(screen: Place) -> &'static str {
             "Each run's curve ends in its letter, and ◆ marks its best round. The legend has the scores there, or at the \
              cursor. The table lists only the settings that differ."
         }
+        Place::Insight => {
+            "Trees are judged on a sample of the validation rows. A feature's gain is what its splits won in training; \
+             shuffled is the score lost when its values are shuffled; SHAP is what it adds to one row's margin."
+        }
         Place::Results => {
-            "The model of the run that was last shown in Live or picked in Runs. Trees are judged on a sample of the \
-             validation rows. A feature's gain is what its splits won in training; shuffled is the score lost when its \
-             values are shuffled; SHAP is what it adds to one row's margin. A user's history is what a recommender \
+            "The model of the run that was last shown in Live or picked in Runs. A user's history is what a recommender \
              was trained on, so it lacks their held-out items, which may be among the recommendations."
         }
         _ => "Each GPU as NVML reports it, and the host. Watching takes no GPU memory.",

@@ -12,14 +12,10 @@ mod gpu;
 mod help;
 mod live;
 mod look;
-#[cfg(test)]
-mod memory_tests;
 mod picker;
 mod plan;
 mod plot;
 mod preview;
-#[cfg(test)]
-mod product_tests;
 mod results;
 mod runs;
 mod setup;
@@ -73,7 +69,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
                 let draw = |compare| runs::compare::draw(buffer, body, compare, look.has_colour(), zones);
                 drawn.page_end = state.runs.compare.as_ref().map(draw);
             }
-            Place::Results => results::draw(buffer, body, state, zones),
+            Place::Results | Place::Insight => results::draw(buffer, body, state, zones),
             Place::Pool => live::draw_pool(buffer, body, state, zones),
             _ => gpu::draw(buffer, body, &state.machine, zones),
         }

@@ -48,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones)
 /// `first` is the place of the first of these among all the items.
 fn draw_items(rows: &mut Rows, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
     let cursor = cursor.checked_sub(first);
-    let longest = items.iter().map(|item| text::width(&item.name)).max().unwrap_or(0);
+    let longest = text::widest(items.iter().map(|item| &item.name));
     let name_width = longest.min(usize::from(rows.left.width).saturating_sub(17));
     let shown = text::window(cursor.unwrap_or(0), items.len(), rows.left.height);
     zones.rows(rows.left, first + shown.start..first + shown.end);

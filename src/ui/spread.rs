@@ -110,8 +110,7 @@ fn draw_numbers(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, spread:
 
 fn draw_shares(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
     let shown = &levels[..levels.len().min(area.height.into())];
-    let name_width =
-        shown.iter().map(|level| text::width(&level.0)).max().unwrap_or(0).min(usize::from(area.width) / 2);
+    let name_width = text::widest(shown.iter().map(|level| &level.0)).min(usize::from(area.width) / 2);
     let width = usize::from(area.width).saturating_sub(name_width + 9);
     let largest = shown.iter().map(|level| level.1).fold(0.0, f64::max);
     let mut rows = Rows::new(buffer, area);

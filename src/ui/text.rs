@@ -46,6 +46,10 @@ pub fn width(text: &str) -> usize {
     printable(text).width()
 }
 
+pub fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
+    texts.into_iter().map(|each| width(each.as_ref())).max().unwrap_or(0)
+}
+
 /// As many of `pieces` as fit in `cells`.
 fn fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut cells: usize) -> Vec<&'a str> {
     pieces.take_while(|piece| cells.checked_sub(piece.width()).map(|left| cells = left).is_some()).collect()
@@ -79,6 +83,11 @@ pub fn left(text: &str, cells: usize) -> String {
 pub fn right(text: &str, cells: usize) -> String {
     let text = cut(text, cells);
     format!("{}{text}", " ".repeat(cells.saturating_sub(text.width())))
+}
+
+/// Exactly `cells` wide, of which the last is a gap.
+pub fn cell(text: &str, cells: usize) -> String {
+    left(&cut(text, cells.saturating_sub(1)), cells)
 }
 
 pub fn fit_line(line: Line<'_>, cells: u16) -> Line<'static> {

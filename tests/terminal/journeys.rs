@@ -23,9 +23,11 @@ fn from_a_csv_file_to_a_saved_config_and_an_identical_replay() {
     terminal.press("wbest\r", "Replace it");
     assert_eq!(fs::read_to_string(home.path("best.toml")).unwrap(), "# mine\nseed = 1\n");
     terminal.press("y", "Saved");
+    terminal.press("ejj\r\r\r", "/homes-0001-predictions.csv");
+    assert_eq!(fs::read_to_string(home.path("homes-0001-predictions.csv")).unwrap().lines().count(), 301);
     terminal.press("r", "identical to run 0001");
     assert!(!terminal.received.contains(&7), "a control byte of the data reached the terminal");
-    terminal.quit();
+    assert!(terminal.quit_after("ejj\rgone.csv\r\r").contains("gone.csv"), "a failure on the way out is told");
 
     let saved = fs::read_to_string(home.path("best.toml")).unwrap();
     assert!(saved.contains("drop = [\"id\"]") && saved.contains("# mine"), "{saved}");
@@ -61,10 +63,31 @@ fn from_a_log_file_to_a_users_recommendations() {
     terminal.press("unobody\r", "has no user \"nobody\"");
     terminal.expect("Most popular");
     terminal.press("e", "Export 0001");
-    terminal.press("jjjj\r", "Save the lists as");
+    terminal.press("jj\r", "Save the lists as");
     terminal.press("\r", "Saved");
     terminal.quit();
     assert!(fs::read_to_string(home.path("orders-0001-lists.csv")).unwrap().contains("g7,1,23,"));
+}
+
+#[test]
+fn results_are_of_the_new_model_once_a_recommender_has_trained_on() {
+    let home = Home::new();
+    let config = "data = { path = 'homes.csv', user = 'area', item = 'price' }\n\
+                  model = { rounds = 1, factors = 4, l2 = 0.1 }\nsplit.method = 'none'\n";
+    fs::write(home.path("log.toml"), config).unwrap();
+    let mut terminal = home.open(&[PROGRAM, "log.toml"]);
+    terminal.expect("Start training");
+    let mut seen = Vec::new();
+    for (keys, ending) in [("\r", "· 1 round in"), ("R9\r", "· 9 rounds in")] {
+        terminal.press(keys, ending);
+        terminal.press("\r", "Recommended");
+        let best = &home.json(&["recommend", "0001", "--user", "40", "-k", "1"])[0];
+        seen.push(format!("{:.3} │", best["score"].as_f64().unwrap()));
+        terminal.press("u40\r", "user 40 ");
+        terminal.expect(seen.last().unwrap());
+    }
+    assert_ne!(seen[0], seen[1]);
+    terminal.quit();
 }
 
 #[test]

@@ -171,8 +171,13 @@ impl Terminal {
         self.expect_clean_exit();
     }
 
-    pub fn quit(mut self) -> String {
-        self.press("q", "");
+    pub fn quit(self) -> String {
+        self.quit_after("")
+    }
+
+    /// Gives what is left on the screen.
+    pub fn quit_after(mut self, keys: &str) -> String {
+        self.press(&format!("{keys}q"), "");
         self.expect_clean_exit();
         self.parser.screen().contents()
     }

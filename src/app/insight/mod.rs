@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub use self::outline::Outline;
 use super::Effect;
+use super::cursor::around;
 use crate::data::Tick;
 use crate::error::{Error, Result};
 use crate::run::Record;
@@ -158,12 +159,12 @@ impl Insight {
     pub(super) fn step_view(&mut self, forwards: bool) {
         let views = self.views();
         let at = views.iter().position(|&view| view == self.view).unwrap_or(0);
-        self.view = views[(at + if forwards { 1 } else { views.len() - 1 }) % views.len()];
+        self.view = views[around(at, views.len(), forwards)];
     }
 
     pub(super) fn step_class(&mut self, forwards: bool) {
         let classes = self.model.as_ref().map_or(1, |model| model.outputs());
-        (self.output, self.effects) = ((self.output + if forwards { 1 } else { classes - 1 }) % classes, None);
+        (self.output, self.effects) = (around(self.output, classes, forwards), None);
         self.asked.retain(|ask| !matches!(ask, Ask::Effects(_)));
     }
 

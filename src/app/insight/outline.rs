@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Insight, View};
 use crate::app::State;
+use crate::app::cursor::around;
 use crate::error::Error;
 use crate::trees::Model;
 use crate::units;
@@ -63,8 +64,7 @@ impl Insight {
     }
 
     pub(in crate::app) fn step_tree(&mut self, forwards: bool) {
-        let trees = self.trees().max(1);
-        self.show_tree((self.outline.tree + if forwards { 1 } else { trees - 1 }) % trees);
+        self.show_tree(around(self.outline.tree, self.trees(), forwards));
     }
 
     fn show_tree(&mut self, tree: usize) {

@@ -13,30 +13,30 @@ const LOWER: Action = Action::Set(|state| state.insight.step_threshold(false));
 const FOLD: Action = Action::Set(|state| state.insight.fold());
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Results], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => LAST_VIEW, Char('h') => LAST_VIEW]
-        if |state| state.insight.model.is_some(), "view", "Trees: go to the next view, or the one before";
-    &[At::Results], "Enter" [Enter => Action::Set(|state| state.insight.retry())]
+    &[At::Insight], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => LAST_VIEW, Char('h') => LAST_VIEW]
+        if |state| state.insight.model.is_some(), "view", "Go to the next view, or the one before";
+    &[At::Insight], "Enter" [Enter => Action::Set(|state| state.insight.retry())]
         if |state| state.insight.failure.is_some() && state.insight.view != View::Trees, "read again", "";
-    &[At::Results], "o" [Char('o') => Action::Set(|state| state.insight.next_order())] if has_features,
+    &[At::Insight], "o" [Char('o') => Action::Set(|state| state.insight.next_order())] if has_features,
         "order", "Features: order them by gain, by shuffling or by contribution";
-    &[At::Results], "n" [Char('n') => Action::Set(|state| state.insight.step_class(true)),
+    &[At::Insight], "n" [Char('n') => Action::Set(|state| state.insight.step_class(true)),
         Char('p') => Action::Set(|state| state.insight.step_class(false))]
         if |state| has_features(state) && state.insight.task() == Some(Task::Classes),
         "next class", "Features: show effects on the next class; p on the one before";
-    &[At::Results], "Enter" [Enter => Action::Do(|state| state.insight.save_threshold(state.insight.tried))] if is_trying,
+    &[At::Insight], "Enter" [Enter => Action::Do(|state| state.insight.save_threshold(state.insight.tried))] if is_trying,
         "save", "Threshold: save it with the run, for predict and exports";
-    &[At::Results], "Esc" [Esc => Action::Set(|state| state.insight.tried = None)] if is_trying, "undo", "";
-    &[At::Results], "t" [Char('t') => Action::Set(State::offer_thresholds)] if has_threshold,
+    &[At::Insight], "Esc" [Esc => Action::Set(|state| state.insight.tried = None)] if is_trying, "undo", "";
+    &[At::Insight], "t" [Char('t') => Action::Set(State::offer_thresholds)] if has_threshold,
         "choose", "Threshold: choose it by precision, recall or share of alerts";
-    &[At::Results], "↑↓" [Up => RAISE, Char('k') => RAISE, Down => LOWER, Char('j') => LOWER] if has_threshold,
+    &[At::Insight], "↑↓" [Up => RAISE, Char('k') => RAISE, Down => LOWER, Char('j') => LOWER] if has_threshold,
         "threshold", "Threshold: raise or lower it";
-    &[At::Results], "Enter" [Enter => FOLD, Char(' ') => FOLD] if has_tree, "fold", "Tree: fold or unfold the branch";
-    &[At::Results], "a" [Char('a') => Action::Set(|state| state.insight.fold_all())] if has_tree,
+    &[At::Insight], "Enter" [Enter => FOLD, Char(' ') => FOLD] if has_tree, "fold", "Tree: fold or unfold the branch";
+    &[At::Insight], "a" [Char('a') => Action::Set(|state| state.insight.fold_all())] if has_tree,
         "all", "Tree: unfold every branch, or undo that";
-    &[At::Results], "n" [Char('n') => Action::Set(|state| state.insight.step_tree(true)),
+    &[At::Insight], "n" [Char('n') => Action::Set(|state| state.insight.step_tree(true)),
         Char('p') => Action::Set(|state| state.insight.step_tree(false))] if has_tree,
         "next tree", "Tree: go to the next; p goes to the one before";
-    &[At::Results], "/" [Char('/') => Action::Set(State::ask_for_tree)] if has_tree, "go to", "Tree: go to one by its number";
+    &[At::Insight], "/" [Char('/') => Action::Set(State::ask_for_tree)] if has_tree, "go to", "Tree: go to one by its number";
 };
 
 fn has_features(state: &State) -> bool {

@@ -26,7 +26,10 @@ pub enum Place {
     Sweep,
     Queue,
     Compare,
+    /// Of a recommender, or of no model at all.
     Results,
+    /// The results of trees.
+    Insight,
     Gpu,
     Pool,
     Filter,
@@ -44,20 +47,20 @@ pub enum Place {
 
 impl Place {
     pub fn is_typed_in(self) -> bool {
-        matches!(self, Self::Filter | Self::Find | Self::Field | Self::Seek | Self::Prompt)
-            || matches!(self, Self::RunFilter | Self::FindColumn | Self::Expression)
+        use Place::{Expression, Field, Filter, Find, FindColumn, Prompt, RunFilter, Seek};
+        matches!(self, Filter | RunFilter | FindColumn | Expression | Find | Field | Seek | Prompt)
     }
 }
 
 use Place as At;
 
 const SCREENS: &[Place] = {
-    use Place::{Columns, Compare, Form, Gpu, Live, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
-    &[Picker, Columns, Rows, Form, Live, Pool, Runs, Sweep, Queue, Compare, Results, Gpu]
+    use Place::{Columns, Compare, Form, Gpu, Insight, Live, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
+    &[Picker, Columns, Rows, Form, Live, Pool, Runs, Sweep, Queue, Compare, Results, Insight, Gpu]
 };
 const LISTS: &[Place] = {
-    use Place::{Columns, Compare, Form, Gpu, Menu, Page, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
-    &[Picker, Columns, Rows, Form, Pool, Runs, Sweep, Queue, Compare, Results, Gpu, Page, Menu]
+    use Place::{Columns, Compare, Form, Gpu, Insight, Menu, Page, Picker, Pool, Queue, Results, Rows, Runs, Sweep};
+    &[Picker, Columns, Rows, Form, Pool, Runs, Sweep, Queue, Compare, Results, Insight, Gpu, Page, Menu]
 };
 
 pub struct Binding {
@@ -148,7 +151,8 @@ fn has_rows(state: &State) -> bool {
     match state.place() {
         At::Columns => data::has_column(state),
         At::Runs | At::Sweep | At::Queue => state.runs.shown().len() > 1,
-        At::Results => results::has_rows(state),
+        At::Results => results::has_item(state),
+        At::Insight => state.insight.rows() > 1,
         At::Gpu => state.machine.rows() > 1,
         _ => true,
     }

@@ -2,12 +2,13 @@
 
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, Left, Right, Up};
 
-use super::{Action, At, Binding, Move, bindings};
-use crate::app::{Sought, State, Subject};
+use super::{Action, At, Binding, Move, always, bindings};
+use crate::app::{Sought, State, Subject, Tab};
 
 pub(super) static KEYS: &[Binding] = bindings! {
     &[At::Results], "Enter" [Enter => Action::LookUp] if has_item, "similar", "Show the items nearest to this one";
     &[At::Results], "Esc" [Esc => Action::Back] if can_go_back, "back", "Go back to the list before";
+    &[At::Results, At::Insight], "Esc" [Esc => Action::Set(leave)] if always, "", "Go back to the run";
     &[At::Results], "u" [Char('u') => Action::Seek(Sought::User)] if has_factors, "user", "Look up a user by id";
     &[At::Results], "/" [Char('/') => Action::Seek(Sought::Item)] if has_factors, "item", "Find an item by id or label";
     &[At::Results], "n" [Char('n') => Action::NextUser(true), Char('p') => Action::NextUser(false)] if has_user,
@@ -21,16 +22,17 @@ pub(super) static KEYS: &[Binding] = bindings! {
         if |state| !is_typing_user(state), "move", "";
 };
 
-/// Whether there is a list for the arrows to move in.
-pub(super) fn has_rows(state: &State) -> bool {
-    has_item(state) || state.insight.rows() > 1
+fn leave(state: &mut State) {
+    let watched = state.live.as_ref().map(|live| &live.latest.record.id);
+    let is_watched = watched.is_some() && watched == state.run_at_hand().map(|run| &run.id);
+    state.tab = if is_watched { Tab::Live } else { Tab::Runs };
 }
 
 fn has_factors(state: &State) -> bool {
     state.results.is_open()
 }
 
-fn has_item(state: &State) -> bool {
+pub(super) fn has_item(state: &State) -> bool {
     state.results.current().is_some()
 }
 

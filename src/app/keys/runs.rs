@@ -3,10 +3,11 @@
 use crossterm::event::KeyCode::{self, Char, Down, Enter, Esc, Left, Right, Up};
 
 use super::{Action, At, Binding, Move, always, bindings};
+use crate::app::cursor::around;
 use crate::app::{Label, Page, RunsView, State, Tab};
 use crate::run::{self, Record, Status};
 
-const WITH_RUN: &[At] = &[At::Live, At::Runs, At::Sweep, At::Queue, At::Compare, At::Results];
+const WITH_RUN: &[At] = &[At::Live, At::Runs, At::Sweep, At::Queue, At::Compare, At::Results, At::Insight];
 const TABLES: &[At] = &[At::Runs, At::Sweep];
 
 pub(super) static KEYS: &[Binding] = bindings! {
@@ -34,6 +35,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "resume", "Resume what was stopped or died, or train a finished run on";
     &[At::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
+    WITH_RUN, "e" [Char('e') => Action::Set(State::offer_exports)] if is_export_next, "export", "";
     WITH_RUN, "c" [Char('c') => Action::Clone] if has_work, "clone", "Copy its settings to Setup";
 };
 
@@ -45,10 +47,11 @@ pub(super) static RARER_KEYS: &[Binding] = bindings! {
     &[At::Sweep], "←→" [Right => Action::Set(|state| turn_plots(state, true)), Char('l') => Action::Set(|state| turn_plots(state, true)),
         Left => Action::Set(|state| turn_plots(state, false)), Char('h') => Action::Set(|state| turn_plots(state, false))]
         if |state| state.runs.sweep().is_some_and(|sweep| sweep.axes.len() > 1), "plots", "Plot other settings";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::offer_exports)] if has_work, "export", "Export a report, the curves or the model";
+    WITH_RUN, "e" [Char('e') => Action::Set(State::offer_exports)] if |state| has_work(state) && !is_export_next(state),
+        "export", "Export a report, the curves, the model, or its predictions or lists";
     WITH_RUN, "r" [Char('r') => Action::Replay] if has_model, "replay", "Train it again, and say whether the model is identical";
     WITH_RUN, "w" [Char('w') => Action::SaveAs] if has_run, "save", "Save its config to a file";
-    &[At::Live, At::Runs, At::Sweep], "R" [Char('R') => Action::Do(State::resume)]
+    WITH_RUN, "R" [Char('R') => Action::Do(State::resume)]
         if |state| can_resume(state) && status_is(state, Status::Finished), "train on", "";
     &[At::Live, At::Runs, At::Sweep], "n" [Char('n') => Action::Set(|state| state.ask_for_label(Label::Name))] if has_run, "name", "Rename the run";
     &[At::Live, At::Runs, At::Sweep], "t" [Char('t') => Action::Set(|state| state.ask_for_label(Label::Tags))] if has_run, "tags", "Tag it";
@@ -70,8 +73,8 @@ fn mark(state: &mut State, forwards: bool) {
 }
 
 fn turn_plots(state: &mut State, forwards: bool) {
-    let count = state.runs.sweep().map_or(1, |sweep| sweep.axes.len().max(1));
-    state.runs.plotted = (state.runs.plotted + if forwards { 1 } else { count - 1 }) % count;
+    let count = state.runs.sweep().map_or(1, |sweep| sweep.axes.len());
+    state.runs.plotted = around(state.runs.plotted, count, forwards);
 }
 
 fn has_row(state: &State) -> bool {
@@ -88,6 +91,11 @@ fn has_work(state: &State) -> bool {
 
 fn has_model(state: &State) -> bool {
     state.run_at_hand().is_some_and(|run| run.model_hash.is_some())
+}
+
+/// Where one model fills the screen, the footer offers its export early.
+fn is_export_next(state: &State) -> bool {
+    has_model(state) && state.tab != Tab::Runs
 }
 
 pub(super) fn status_is(state: &State, status: Status) -> bool {

@@ -1,12 +1,10 @@
-//! What is done to runs and sweeps: selecting, labelling, comparing, resuming, exporting and deleting.
+//! What is done to runs and sweeps: selecting, labelling, comparing, resuming and deleting.
 
 use super::{RunRow, RunsView, SortKey};
-use crate::app::{Choice, Compare, Dialog, Effect, Label, LineInput, Notice, Place, Save, Saved, State, Tab};
-use crate::error::{Error, Result};
+use crate::app::{Choice, Compare, Dialog, Effect, Label, LineInput, Notice, Outcome, Place, State, Tab};
+use crate::error::Error;
 use crate::run::{Move, Record, Status};
 use crate::units;
-
-type Outcome = Result<Option<Effect>>;
 
 impl State {
     /// The sweep that keys such as stop act on, which in a leaderboard is the whole sweep.
@@ -151,63 +149,6 @@ impl State {
         Ok(None)
     }
 
-    pub(in crate::app) fn offer_exports(&mut self) {
-        let ids = match (self.screen(), &self.runs.compare) {
-            (Place::Compare, Some(compare)) => compare.ids(),
-            (Place::Runs | Place::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
-            _ => self.work_at_hand().map(|work| work.0.to_owned()).into_iter().collect(),
-        };
-        let (title, stem) = match &ids[..] {
-            [id] => (format!("Export {id}"), format!("{}-{id}", self.runs.find(id).map_or("run", RunRow::name))),
-            _ => (format!("Export {} runs", ids.len()), "comparison".to_owned()),
-        };
-        let mut formats = vec![
-            ("report", "html", "One HTML page with the plots, settings and scores"),
-            ("curves", "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
-        ];
-        let only = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
-        formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.trains_on_logs()) {
-            Some(false) => vec![
-                ("model", "json", "One file that predict takes in place of the run"),
-                ("xgboost", "json", "XGBoost's JSON, with a Python scorer for raw rows"),
-            ],
-            Some(true) => vec![
-                ("model", "safetensors", "One file that recommend takes in place of the run"),
-                ("factors", "parquet", "Users and items with their ids and vectors"),
-                ("lists", "csv", "The ten best new items for every user"),
-            ],
-            None => Vec::new(),
-        });
-        let choice = |(format, ending, detail): (&'static str, &'static str, &str)| {
-            let what = Saved::Export(ids.clone(), format);
-            let name = file_name(&if format == "report" { stem.clone() } else { format!("{stem}-{format}") }, ending);
-            Choice::setting(format, detail, move |state| state.ask_for_file(format, what.clone(), name.clone()))
-        };
-        self.offer(&title, formats.into_iter().map(choice).collect());
-    }
-
-    /// A name that lacks an ending gets that of the one on offer.
-    pub(in crate::app) fn ask_for_file(&mut self, noun: &str, what: Saved, offered: String) {
-        let hint = "A relative path starts at the folder you ran hothouse in.";
-        let example = offered.clone();
-        self.ask(&format!("Save the {noun} as"), hint, &offered, move |_, name| {
-            if name.is_empty() || name.ends_with('/') {
-                return Err(Error::input(format!("Type a file name, such as {example}")));
-            }
-            let has_ending = match what {
-                Saved::Export(..) => std::path::Path::new(name).extension().is_some(),
-                // Only a .toml file is opened as a config.
-                _ => crate::config::is_config_file(name.as_ref()),
-            };
-            let ending = example.rfind('.').filter(|_| !has_ending).map_or("", |dot| &example[dot..]);
-            Ok(Some(Effect::Save(Save {
-                what: what.clone(),
-                path: format!("{name}{ending}").into(),
-                overwrite: false,
-            })))
-        });
-    }
-
     pub(in crate::app) fn ask_to_delete(&mut self) -> Outcome {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
@@ -238,9 +179,4 @@ impl State {
         self.dialog = Some(Dialog::Confirm { question, yes: Effect::Remove(ids) });
         Ok(None)
     }
-}
-
-/// A run's name is free text, and must not lead out of the current folder.
-pub fn file_name(name: &str, ending: &str) -> String {
-    format!("{}.{ending}", name.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-"))
 }

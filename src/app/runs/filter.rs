@@ -1,6 +1,6 @@
 //! Which rows a typed filter lets through.
 
-use std::cmp::Ordering;
+use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use super::RunRow;
 
@@ -12,8 +12,8 @@ enum Term {
     Word(String),
     /// `#best`
     Tag(String),
-    /// `rmse<15`
-    Score(String, Ordering, f64),
+    /// `rmse<15` or `rmse<=15`, with the sides of the number that pass.
+    Score(String, &'static [Ordering], f64),
 }
 
 impl Filter {
@@ -36,11 +36,13 @@ impl Filter {
 
 impl Term {
     fn new(word: &str) -> Self {
-        let bound = |(sign, side)| {
+        let bound = |(sign, sides): (&str, &'static [Ordering])| {
             let (metric, number) = word.split_once(sign)?;
-            Some(Self::Score(metric.to_owned(), side, number.parse().ok()?))
+            Some(Self::Score(metric.to_owned(), sides, number.parse().ok()?))
         };
-        let score = [('<', Ordering::Less), ('>', Ordering::Greater)].into_iter().find_map(bound);
+        let signs: [(_, &[_]); 4] =
+            [("<", &[Less]), ("<=", &[Less, Equal]), (">", &[Greater]), (">=", &[Greater, Equal])];
+        let score = signs.into_iter().find_map(bound);
         let tag = word.strip_prefix('#').map(|tag| Self::Tag(tag.to_owned()));
         score.or(tag).unwrap_or_else(|| Self::Word(word.to_owned()))
     }
@@ -49,10 +51,10 @@ impl Term {
         match (self, row.record()) {
             (Self::Word(word), _) => words(row).iter().any(|text| text.to_lowercase().contains(word)),
             (Self::Tag(tag), Some(run)) => run.tags.iter().any(|held| held.to_lowercase().starts_with(tag)),
-            (Self::Score(name, side, bound), Some(run)) => {
+            (Self::Score(name, sides, bound), Some(run)) => {
                 let mut scores = run.headline().into_iter().chain(run.metrics.valid.0.iter().copied());
                 let score = scores.find(|score| score.0.name() == *name).and_then(|score| score.1);
-                score.is_some_and(|score| score.partial_cmp(bound) == Some(*side))
+                score.and_then(|score| score.partial_cmp(bound)).is_some_and(|side| sides.contains(&side))
             }
             (_, None) => false,
         }

@@ -62,3 +62,34 @@ fn the_files_of_earlier_runs_are_on_offer() {
     let recent = state.picker.items().into_iter().filter(|item| item.kind == ItemKind::Recent);
     assert_eq!(recent.map(|item| item.name.as_str()).collect::<Vec<_>>(), ["flights.parquet"]);
 }
+
+#[test]
+fn a_recent_folder_of_parts_opens_as_a_table_again() {
+    let mut state = with_runs(vec![Record { data: "/data/parts".to_owned(), ..finished("0001") }]);
+    press(&mut state, "1");
+    update(&mut state, folder());
+    assert_eq!(press(&mut state, "jjj\n"), [reading("/data/parts", ReadSettings::default())]);
+}
+
+#[test]
+fn an_exposure_or_a_query_takes_the_place_of_an_objective_that_cannot_use_it() {
+    for (held, keys, task) in [
+        ("squared_error", "rjjj\n", "poisson"),
+        ("tweedie", "rjjj\n", "tweedie"),
+        ("squared_error", "rjjjj\n", "lambdarank"),
+    ] {
+        let mut state = with_table();
+        press(&mut state, &format!(" 2/objective\n{held}\n1g{keys}"));
+        assert_eq!(state.task(3).unwrap(), task);
+    }
+}
+
+#[test]
+fn a_cut_in_time_stays_behind_when_another_column_splits_the_rows() {
+    let mut state = with_table();
+    press(&mut state, "grjjjjj\n2/valid_from\n3\n1");
+    assert!(state.setup.config.split.valid_from.is_some());
+    press(&mut state, "jjrjjjjj\n");
+    let split = &state.setup.config.split;
+    assert_eq!((split.column.as_deref(), &split.valid_from), (Some("word"), &None));
+}

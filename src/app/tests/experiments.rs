@@ -19,6 +19,7 @@ fn trials_are_folded_into_their_sweep_until_a_filter_finds_them() {
         ("/#ke", "0002"),
         ("/rmse<15.33", "0007 0006 0002"),
         ("/rmse<15.33 -s001", "0002"),
+        ("/rmse>=15.25 rmse<=15.25", "0002"),
         ("/stopped\n\x1b", "0011 0010 s001 0003 0002 0001"),
         ("oj\n", "s001 0002 0001 0003 0011 0010"),
         ("oj\no\n", "0003 0001 0002 s001 0011 0010"),
@@ -53,8 +54,11 @@ fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
     let (up, cancel) = (Effect::Reorder("0010".to_owned(), Move::Up), Effect::Stop("0010".to_owned()));
     assert_eq!(press(&mut experimenting("Q"), "KGKs"), [up, cancel]);
     assert_eq!(press(&mut experimenting("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
-    let save = Save { what: Saved::Export(ids(["0002", "0001"]), "curves"), path: "both.csv".into(), overwrite: false };
-    assert_eq!(press(&mut comparing(), "ej\nboth\n"), [Effect::Save(save)]);
+    let save = |what, path: &str| [Effect::Save(Save { what, path: path.into(), overwrite: false })];
+    let curves = Saved::Export("export", ids(["0002", "0001", "--format", "curves"]));
+    assert_eq!(press(&mut comparing(), "ej\nboth\n"), save(curves, "both.csv"));
+    let predictions = Saved::Export("predict", ids(["0001", "--", "-new.csv"]));
+    assert_eq!(press(&mut experimenting("G"), "ejj\n-new.csv\nout\n"), save(predictions, "out.csv"));
 }
 
 #[test]

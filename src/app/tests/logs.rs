@@ -1,7 +1,7 @@
 //! A log's roles, and changing the kind of model.
 
 use super::*;
-use crate::config::{ModelKind, SplitMethod};
+use crate::config::ModelKind;
 
 fn opened(csv: &str) -> State {
     let mut state = fresh();
@@ -97,4 +97,11 @@ fn taking_a_role_away_takes_the_settings_that_needed_it() {
     assert!(state.setup.config.has_ratings() && state.setup.config.split.method == Some(SplitMethod::Time));
     let config = launched(press(&mut state, "Gktkv\n"));
     assert_eq!((config.has_ratings(), config.split.method), (false, None));
+}
+
+#[test]
+fn a_time_takes_the_place_of_the_random_split_of_a_cloned_run() {
+    let mut state = opened(LOG_CSV);
+    press(&mut state, "Gkt2/method\nrandom\n1t");
+    assert_eq!((state.setup.config.data.time.as_deref(), state.setup.config.split.method), (Some("InvoiceDate"), None));
 }

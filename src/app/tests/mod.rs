@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::fixtures::*;
 use super::*;
-use crate::config::{Config, Metric, Objective, ReadSettings, Separator};
+use crate::config::{Config, Metric, Objective, ReadSettings, Separator, Setting, SplitMethod};
 use crate::error::Error;
 use crate::run::Listing;
 
@@ -82,9 +82,11 @@ fn a_new_target_drops_what_was_filled_in_for_the_old_one() {
     let config = &mut state.setup.config;
     (config.model.objective, config.eval.metrics, config.model.rounds) =
         (Some(Objective::Logistic), vec![Metric::Auc], 7);
+    Setting::find("model.class_weight").unwrap().set_text(config, "balanced").unwrap();
     let config = launched(press(&mut state, " \n"));
     assert_eq!((config.data.target.as_deref(), config.data.drop.len()), (Some("a"), 0));
     assert_eq!((config.model.objective, config.eval.metrics.len(), config.model.rounds), (None, 0, 7));
+    assert_eq!(config.model.class_weight, None);
 }
 
 #[test]
@@ -143,9 +145,8 @@ fn choices_go_round_both_ways() {
 
 #[test]
 fn the_filter_ignores_case_and_takes_paths() {
-    for (typed, opened) in
-        [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv"), ("/b.dat", "/b.dat"), ("~", "~")]
-    {
+    let kept = ["/b.dat", "~", "demo:msweb"].map(|path| (path, path));
+    for (typed, opened) in [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv")].into_iter().chain(kept) {
         assert_eq!(
             press(&mut fresh(), &format!("/{typed}\n")),
             ["/data", opened].map(|path| Effect::Open(path.into()))

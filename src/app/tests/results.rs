@@ -57,3 +57,14 @@ fn a_search_that_is_cancelled_or_fails_leaves_the_page_as_it_was() {
     press(&mut state, "\x1b");
     assert_eq!((user(&state), state.results.failure.is_none()), ("17", true));
 }
+
+#[test]
+fn escape_leaves_results_for_where_the_run_is_and_each_kind_has_its_own_keys() {
+    let mut state = with_runs(vec![finished("0001")]);
+    let mut after = |keys| (press(&mut state, keys), state.screen()).1;
+    assert_eq!(
+        ["5", "\x1b", "\n\n", "\x1b"].map(&mut after),
+        [Place::Insight, Place::Runs, Place::Insight, Place::Live]
+    );
+    assert_eq!(browsing("").screen(), Place::Results);
+}

@@ -18,12 +18,7 @@ pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Resul
     if context.json {
         return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
     }
-    for id in tui::run(context.store()?, source.as_deref(), look.look()?)? {
-        let noun = if crate::run::is_sweep(&id) { "Sweep" } else { "Run" };
-        output::note(&format!(
-            "{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it."
-        ));
-    }
+    tui::run(context.store()?, source.as_deref(), look.look()?)?.iter().for_each(|line| output::note(line));
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &Machine, zones: &mut Zone
         let reason = latest.reason.as_deref().unwrap_or_default();
         let mut lines = text::wrap(&format!("No GPU: {reason}."), area.width - 2, theme::STRONG);
         lines.extend(text::wrap(
-            "Runs train on the CPU instead, and give the same models.",
+            "Runs train on the CPU instead. Trees come out the same as on a GPU.",
             area.width - 2,
             theme::PLAIN,
         ));

@@ -19,6 +19,8 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     let times = record.model_hash.as_ref().map(|_| [time.load, time.prepare, time.train, time.evaluate].map(seconds));
     let usual = baselines(record).first().copied();
     let swept = record.values.keys().map(|key| format!("{key} {}", record.value_text(key))).collect::<Vec<_>>();
+    let objective = record.objective.map(|objective| format!(" ({})", objective.name())).unwrap_or_default();
+    let kind = format!("{}{objective}", record.kind.name());
     let facts = [
         ("note", record.note.clone()),
         ("tags", Some(record.tags.join(", ")).filter(|tags| !tags.is_empty())),
@@ -31,7 +33,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
                 .zip(record.trial)
                 .map(|(sweep, trial)| format!("{trial} of {sweep}: {}", swept.join(" · "))),
         ),
-        ("model", columns(record).map(|columns| format!("{} on {columns} in {}", record.kind.name(), record.data))),
+        ("model", columns(record).map(|columns| format!("{kind} on {columns} in {}", record.data))),
         ("folds", record.cross_validation.as_ref().map(|folds| folds.words())),
         ("test", scores(&record.metrics.test)),
         ("valid", scores(&record.metrics.valid)),

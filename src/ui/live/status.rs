@@ -120,7 +120,7 @@ fn ending(run: &RunView) -> String {
     // The record of a run that died is behind its journal.
     let unrecorded = run.rounds.last().filter(|last| last.round > record.rounds);
     let seconds = unrecorded.map_or(record.seconds.train, |last| last.seconds);
-    let mut words = format!("· {} rounds in {}", units::count(rounds.into()), units::seconds(seconds));
+    let mut words = format!("· {} in {}", units::counted(rounds.into(), "round"), units::seconds(seconds));
     if let Some(best) = record.best_round.filter(|best| *best < rounds) {
         words += &format!(" · kept {}", units::count(best.into()));
     }

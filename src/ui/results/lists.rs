@@ -7,7 +7,7 @@ use ratatui::text::Span;
 
 use crate::app::Click;
 use crate::factors::recommend::Entry;
-use crate::ui::text::{self, Rows};
+use crate::ui::text::{self, Rows, cell};
 use crate::ui::theme::{self, coloured, muted};
 use crate::ui::zones::Zones;
 use crate::units;
@@ -75,7 +75,6 @@ impl List<'_> {
         // Bars that are all alike, or a few cells long, say nothing.
         let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
         let label_width = room - id_width - bar_width;
-        let cell = |text: &str, width: usize| text::left(&text::cut(text, width.saturating_sub(1)), width);
 
         let mut rows = Rows::new(buffer, inside);
         let names = " ".repeat(rank_width)

@@ -32,7 +32,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     Rows::new(rows.buffer, top).line(headline(record, top.width));
     let (body, height) = (rows.left, scores::height(record));
     if !record.kind.trains_on_logs() {
-        return trees::draw(buffer, body, record, &state.insight, zones);
+        return trees::draw(buffer, body, record, state, zones);
     }
     let height = if area.width >= ROOMY.0 && area.height >= ROOMY.1 { height.clamp(8, area.height / 3) } else { 0 };
     let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
@@ -43,7 +43,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     super::spectrum::draw(buffer, middle, &[&Spectrum { round: record.rounds, singular_values, explained_variance }]);
     lookups::draw(buffer, above, &state.results, zones);
     scores::draw(buffer, left, record);
-    scores::draw_commands(buffer, right, record);
+    scores::draw_commands(buffer, right, record, state.own_store.as_deref());
 }
 
 fn why_empty(state: &State) -> (String, &'static str) {

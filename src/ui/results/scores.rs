@@ -1,5 +1,7 @@
 //! A model's final scores beside its baselines, and the commands that use it.
 
+use std::path::Path;
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -62,8 +64,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     }
 }
 
-pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record) {
-    let inside = theme::panel(buffer, area, "Use it from a shell", "");
+pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, own_store: Option<&Path>) {
+    // In another store the same id is another run.
+    let store = own_store.map(|store| format!("with --store {}", store.display()));
+    let inside = theme::panel(buffer, area, "Use it from a shell", &store.unwrap_or_default());
     let commands: &[_] = match record.kind.trains_on_logs() {
         true => &[
             ("Recommend to every user:", "recommend", "--all -o recommended.parquet"),

@@ -131,7 +131,7 @@ pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
 
 fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, facts: &[Fact], zones: &mut Zones) -> usize {
     let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
-    let name_width = facts.iter().map(|fact| text::width(&fact.name)).max().unwrap_or(0).min(room / 3) + 2;
+    let name_width = text::widest(facts.iter().map(|fact| &fact.name)).min(room / 3) + 2;
     let width = ((room - name_width) / runs).clamp(CELL.0, CELL.1);
     let shown = text::window(compare.marked, runs, ((room - name_width) / width) as u16);
     let differing = compare.comparison.settings.len();

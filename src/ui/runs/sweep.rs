@@ -131,7 +131,7 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
     let rows = &rows;
     columns.extend(sweep.axes.iter().map(|key| {
         let value = move |at: usize| rows[at].record().map(|run| run.value_text(&key.key)).unwrap_or_default();
-        let widest = (0..rows.len()).map(|at| text::width(&value(at))).max().unwrap_or(0).clamp(6, 24);
+        let widest = text::widest((0..rows.len()).map(value)).clamp(6, 24);
         Column::new(short(key), widest, 1, value).up_to(short(key).len()).right()
     }));
     columns.extend([

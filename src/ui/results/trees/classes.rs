@@ -4,10 +4,9 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{cell, widest};
 use crate::trees::explain::Confusion;
 use crate::trees::explain::words::{amount, percent, rate};
-use crate::ui::text::{self, Rows};
+use crate::ui::text::{self, Rows, cell, widest};
 use crate::ui::theme::{self, coloured, muted};
 use crate::ui::zones::Zones;
 

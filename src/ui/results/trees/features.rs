@@ -4,13 +4,13 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{Diverging, cell, item, waiting, widest};
+use super::{Diverging, item, waiting};
 use crate::app::{Insight, Order};
 use crate::trees::Model;
 use crate::trees::explain::words::Scale;
 use crate::trees::explain::{Gain, Group};
 use crate::ui::bars;
-use crate::ui::text::{self, Rows};
+use crate::ui::text::{self, Rows, cell, widest};
 use crate::ui::theme::{self, coloured, muted, strong};
 use crate::ui::zones::Zones;
 use crate::units;

@@ -15,7 +15,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::scores;
-use crate::app::{Click, Insight, View};
+use crate::app::{Click, Insight, State, View};
 use crate::run::Record;
 use crate::trees::explain::{Errors, Task};
 use crate::ui::bars;
@@ -23,7 +23,8 @@ use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted};
 use crate::ui::zones::Zones;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, insight: &Insight, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+    let insight = &state.insight;
     let mut rows = Rows::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
     strip(rows.buffer, top, insight, zones);
@@ -31,7 +32,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, insight: &Insight,
     rows.at_bottom(judged.map(|judged| text::warnings(&judged.doubts, area.width)).unwrap_or_default());
     let body = rows.left;
     let (model, judged) = match (insight.view, &insight.model, judged) {
-        (View::Scores, ..) => return overview(buffer, body, record, insight, zones),
+        (View::Scores, ..) => return overview(buffer, body, record, state, zones),
         (View::Features, Some(model), _) => return features::draw(buffer, body, insight, model, zones),
         (View::Trees, Some(model), _) => return outline::draw(buffer, body, insight, model, zones),
         (_, Some(model), Some(judged)) => (model, judged),
@@ -83,7 +84,8 @@ fn strip(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) 
 }
 
 /// The scores, with as many features as leave room for the commands.
-fn overview(buffer: &mut Buffer, area: Rect, record: &Record, insight: &Insight, zones: &mut Zones) {
+fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+    let insight = &state.insight;
     let [above, rest] =
         area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));
     scores::draw(buffer, above, record);
@@ -96,7 +98,7 @@ fn overview(buffer: &mut Buffer, area: Rect, record: &Record, insight: &Insight,
         None => waiting(buffer, inside, insight),
     }
     zones.add(middle, Click::Key(KeyCode::Right));
-    scores::draw_commands(buffer, below, record);
+    scores::draw_commands(buffer, below, record, state.own_store.as_deref());
 }
 
 /// What shows in place of something that has yet to be worked out, or that cannot be.
@@ -150,13 +152,4 @@ fn item(rows: &mut Rows, line: Line<'_>, is_current: bool, cells: usize) {
     if is_current {
         rows.buffer.set_style(start, theme::SELECTED);
     }
-}
-
-fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
-    texts.into_iter().map(|each| text::width(each.as_ref())).max().unwrap_or(0)
-}
-
-/// Exactly `width` cells, of which the last is a gap.
-fn cell(text: &str, width: usize) -> String {
-    text::left(&text::cut(text, width.saturating_sub(1)), width)
 }

@@ -167,7 +167,7 @@ fn no_task_keys_or_size_cause_a_panic_or_let_a_control_byte_through() {
     for (task, settings) in (0..).zip(TASKS) {
         let mut bench = Bench::new(settings);
         for draw in (0..150).map(|step| mix(1000 * task + step) as usize) {
-            bench.press(&keys[draw % keys.len()].to_string());
+            bench.press(&format!("{}5", keys[draw % keys.len()]));
             let sizes = [(60, 14), (60 + (draw >> 8) % 110, 14 + (draw >> 16) % 36)];
             for screen in sizes.map(|(width, height)| bench.screen(width as u16, height as u16)) {
                 assert!(!screen.contains(|character| is_unprintable(character) || character == '\u{fffd}'), "{screen}");

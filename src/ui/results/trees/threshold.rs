@@ -4,12 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{cell, widest};
 use crate::app::Insight;
 use crate::trees::explain::words::{amount, number, rate};
 use crate::trees::explain::{Outcome, Ranking};
 use crate::ui::plot::{Axis, Plot};
-use crate::ui::text::{self, Rows};
+use crate::ui::text::{self, Rows, cell, widest};
 use crate::ui::theme::{self, coloured, muted, strong};
 
 const COUNT_WIDTH: usize = 10;

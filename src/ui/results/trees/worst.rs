@@ -4,11 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::{Diverging, cell, widest};
+use super::Diverging;
 use crate::trees::Model;
 use crate::trees::explain::WorstRow;
 use crate::trees::explain::words::{Scale, brief};
-use crate::ui::text::{self, Rows};
+use crate::ui::text::{self, Rows, cell, widest};
 use crate::ui::theme::{self, muted};
 use crate::ui::zones::Zones;
 
