@@ -87,6 +87,11 @@ def export(folder: Path) -> tuple[Any, list[str]]:
     return runpy.run_path(str(folder / report["scorer"]))["Scorer"](), report["warnings"]
 
 
+def run_scorer(folder: Path, *arguments: str) -> str:
+    command = [sys.executable, "model_scorer.py", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
 def ours(folder: Path, data: str) -> pd.DataFrame:
     return pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", data, "--contributions")))
 
@@ -151,9 +156,7 @@ def test_the_script_follows_the_threshold(tmp_path: Path) -> None:
     before = ours(tmp_path, "new.csv")["prediction"]
     hothouse(tmp_path, "threshold", "last", "--recall", "0.98")
     export(tmp_path)
-    command = [sys.executable, "model_scorer.py", "new.csv", "--contributions"]
-    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    found = pd.read_csv(io.StringIO(printed))
+    found = pd.read_csv(io.StringIO(run_scorer(tmp_path, "new.csv", "--contributions")))
     assert_alike(ours(tmp_path, "new.csv"), found)
     assert found["prediction"].eq("yes").sum() > before.eq("yes").sum()
 
@@ -169,6 +172,34 @@ def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) ->
     rows = table(1, 400)
     found = scorer.predict(rows.assign(product=rows["x"] * rows["whole"]), contributions=True)
     assert_alike(ours(tmp_path, "new.csv"), found)
+
+
+def test_a_derived_exposure_is_asked_for(tmp_path: Path) -> None:
+    train_on_table(tmp_path, "count", "model.objective=poisson", "data.derive.span=years * 2", "data.exposure=span")
+    scorer, warnings = export(tmp_path)
+    assert any('cannot derive "span"' in warning for warning in warnings)
+    rows = table(1, 400)
+    with pytest.raises(ValueError, match=r"cannot derive 'span'.*years \* 2"):
+        scorer.predict(rows)
+    found = scorer.predict(rows.assign(span=rows["years"] * 2), contributions=True)
+    assert_alike(ours(tmp_path, "new.csv"), found, has_log_link=True)
+
+
+def test_the_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_path: Path) -> None:
+    classes = ["=1+1", "-2", "a;@b"]
+    pd.DataFrame({"x": np.arange(300) % 3, "y": classes * 100}).to_csv(tmp_path / "train.csv", index=False)
+    train(tmp_path, "train.csv", "y")
+    scorer, _ = export(tmp_path)
+    for text in ["x,z\n0,2,\n\n1,0,\n2,1,\n", "x\n0\n\n1\n2\n"]:
+        (tmp_path / "new.csv").write_text(text)
+        printed = run_scorer(tmp_path, "new.csv")
+        found = pd.read_csv(io.StringIO(printed))["prediction"].tolist()
+        assert found == ours(tmp_path, "new.csv")["prediction"].tolist()
+        assert [found[0], *found[-2:]] == ["'=1+1", "-2", "a;@b"] and '"a;@b"' in printed
+    for row in ["1", "1,2,3"]:
+        (tmp_path / "new.csv").write_text(f"x,z\n0,0\n{row}\n")
+        with pytest.raises(ValueError, match="line 3"):
+            scorer.read(tmp_path / "new.csv")
 
 
 def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> None:

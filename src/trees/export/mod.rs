@@ -125,23 +125,20 @@ impl Model {
     }
 
     fn export_warnings(&self, inputs: &Inputs) -> Vec<String> {
-        let names = |is_meant: &dyn Fn(usize, usize) -> bool| {
-            let meant = inputs.used().filter(|&(feature, column)| is_meant(feature, column));
-            let names: Vec<_> = meant.map(|(feature, _)| &self.field(feature).name).collect();
-            (!names.is_empty()).then(|| data::list(&names))
-        };
-        let blurred = names(&|_, column| inputs.thresholds[column].are_blurred).map(|names| {
+        let listed = |names: Vec<&String>| (!names.is_empty()).then(|| data::list(&names));
+        let used = || inputs.used().map(|(feature, column)| (&self.field(feature).name, &inputs.thresholds[column]));
+        let blurred = listed(used().filter(|(_, own)| own.are_blurred).map(|(name, _)| name).collect()).map(|names| {
             format!(
                 "XGBoost's f32 thresholds cannot say exactly where the trees cut {names}. The scorer makes up for \
                  that, but a value near a cut that is given to XGBoost directly may go the other way"
             )
         });
-        let is_expression = |feature: usize, _| {
-            let name = &self.field(feature).name;
+        let is_expression = |&name: &&String| {
             let source = self.recipe.calendar.iter().find(|part| part.name == *name).map_or(name, |part| &part.column);
             self.recipe.derive.iter().any(|derivation| derivation.name == *source)
         };
-        let derived = names(&is_expression).map(|names| {
+        let needed = indexmap::IndexSet::<_>::from_iter(used().map(|(name, _)| name).chain(&self.target.exposure));
+        let derived = listed(needed.into_iter().filter(is_expression).collect()).map(|names| {
             format!("the scorer cannot derive {names}. Add those columns to its rows: the schema has their SQL")
         });
         let exposure = self.target.exposure.as_ref().map(|exposure| {

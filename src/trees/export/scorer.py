@@ -7,7 +7,9 @@ It reads plain CSV, Parquet and LibSVM, with decimal points and ISO 8601 times. 
 parts but no SQL expression: it names any such column that the rows lack.
 """
 
+import csv
 import json
+import signal
 import sys
 import unicodedata
 import warnings
@@ -61,6 +63,40 @@ def readings(cell: Any) -> Iterator[str]:
                 return
 
 
+def read_csv(path: str | Path) -> pd.DataFrame:
+    """Every cell as text. pandas would fill out a short row, and shift the columns of rows that end in a comma."""
+    csv.field_size_limit(1 << 30)
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        lines, rows = csv.reader(file), []
+        names = next(filter(None, lines), [])
+        for cells in lines:
+            if len(cells) <= 1 and not "".join(cells).strip():
+                # Only a table of one column has no other way to write an empty row.
+                rows += [[""]] * (len(names) == 1)
+            elif len(cells) < len(names) or any(cells[len(names) :]):
+                raise ValueError(f"{path}, line {lines.line_num}: {len(cells)} cells under {len(names)} column names")
+            else:
+                rows.append(cells[: len(names)])
+    frame = pd.DataFrame(rows, columns=names)
+    return frame.loc[:, ~frame.columns.duplicated()]
+
+
+def as_text(name: str) -> str:
+    """A class that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with suppress(ValueError):
+        if np.isfinite(float(name)) and name == name.strip():
+            return name
+    return "'" + name if name.startswith(("\t", "\r")) or name.lstrip().startswith(tuple("=+-@")) else name
+
+
+def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:
+    if classes:
+        scored = scored.assign(prediction=scored["prediction"].map({name: as_text(name) for name in classes}))
+    # A spreadsheet may split at semicolons or tabs too, and so bare a formula in mid-cell.
+    may_split = any(set(name) & set(";\t") for name in scored.columns)
+    scored.to_csv(sys.stdout, index=False, quoting=csv.QUOTE_NONNUMERIC if may_split else csv.QUOTE_MINIMAL)
+
+
 class Scorer:
     def __init__(self, schema: Path = SCHEMA) -> None:
         self.schema = json.loads(schema.read_text(encoding="utf-8"))
@@ -75,7 +111,7 @@ class Scorer:
         if top.startswith(b"PAR1"):
             return pd.read_parquet(path, dtype_backend="pyarrow")
         if not any(feature.get("absent_is_zero") for feature in self.features) or b"," in top.split(b"#")[0]:
-            return pd.read_csv(path, dtype=str, keep_default_na=False)
+            return read_csv(path)
         lines = [line.partition("#")[0].split() for line in Path(path).read_text(encoding="utf-8").splitlines()]
         used = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
         places, values = {name[1:]: at for at, name in enumerate(used)}, np.zeros((sum(map(bool, lines)), len(used)))
@@ -88,7 +124,8 @@ class Scorer:
     def predict(self, rows: pd.DataFrame, contributions: bool = False) -> pd.DataFrame:
         """The columns of `hothouse predict`. Contributions are those of the features that the trees use."""
         matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
-        if exposure and exposure.lower() not in [str(name).strip().lower() for name in rows.columns]:
+        names = [*rows.columns, *(derived["name"] for derived in self.schema["derive"])]
+        if exposure and exposure.strip().lower() not in [str(name).strip().lower() for name in names]:
             warnings.warn(f"there is no column {exposure!r}, so predictions are for one unit of it", stacklevel=2)
             exposure = None
         values = self.booster.predict(matrix).astype(float)
@@ -199,8 +236,10 @@ if __name__ == "__main__":
     paths = [argument for argument in sys.argv[1:] if argument != "--contributions"]
     if len(paths) != 1:
         sys.exit(__doc__)
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         scorer = Scorer()
-        scorer.predict(scorer.read(paths[0]), "--contributions" in sys.argv).to_csv(sys.stdout, index=False)
+        print_csv(scorer.predict(scorer.read(paths[0]), "--contributions" in sys.argv), scorer.target["classes"])
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
