@@ -1,6 +1,6 @@
 //! A score and its position as one integer, by which the best of a list are chosen with no ties.
 
-use crate::metrics::rank_key;
+use crate::metrics::{rank_key, ranked_value};
 
 /// A position, such as an item's, and its score.
 pub type Scored = (u32, f32);
@@ -12,8 +12,7 @@ pub fn list_key((position, score): Scored) -> u64 {
 }
 
 pub fn scored(key: u64) -> Scored {
-    let rank = (key >> 32) as u32;
-    (!(key as u32), f32::from_bits(if rank >> 31 == 1 { rank ^ 1 << 31 } else { !rank }))
+    (!(key as u32), ranked_value((key >> 32) as u32))
 }
 
 /// The best `k` of keys in any order, best first. A 0 is an empty place.

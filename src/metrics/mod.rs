@@ -89,6 +89,11 @@ pub fn rank_key(value: f32) -> u32 {
     if bits >> 31 == 0 { bits | 1 << 31 } else { !bits }
 }
 
+/// The value of a [`rank_key`].
+pub fn ranked_value(key: u32) -> f32 {
+    f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { !key })
+}
+
 /// Sorts the highest margin first, and of equal ones the earliest row. The row is the low half.
 #[inline(always)]
 fn order_key(margin: f32, row: u32) -> u64 {

@@ -34,15 +34,20 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
     if count == 0 {
         return vec![None; metrics.len()];
     }
-    // Taking the mean off leaves f32 the digits that vary.
-    let is_centred = target.objective.has_residuals();
-    let centre = if is_centred { math::order_free_sum(count, |row| targets[row]) / count as f64 } else { 0.0 };
+    // Errors are taken in f64, and the labels measured from their mean, so that f32 is left the digits that vary.
+    let (has_residuals, weight) = (target.objective.has_residuals(), |row: usize| weights.map_or(1.0, |all| all[row]));
+    let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::order_free_sum(count, |row| weight(row) * term(row));
+    let centre = if has_residuals { total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE) } else { 0.0 };
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
-    let truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective == Objective::Lambdarank));
+    let mut truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective == Objective::Lambdarank));
+    if has_residuals {
+        truth.labels.fill(0.0);
+    }
     let outputs = margins.len() / count;
     let margin = |at: usize| {
         let (output, row) = (at / count, at % count);
-        (margins[row * outputs + output] - centre + exposures.map_or(0.0, |exposures| exposures[row].ln())) as f32
+        let offset = if has_residuals { -targets[row] } else { exposures.map_or(0.0, |exposures| exposures[row].ln()) };
+        (margins[row * outputs + output] + offset) as f32
     };
     let margins: Vec<_> = (0..margins.len()).into_par_iter().map(margin).collect();
     let mut keys = vec![0; if metrics.iter().any(|metric| metric.orders_rows()) { count } else { 0 }];
@@ -150,4 +155,21 @@ fn ranked(measure: Measure, k: usize, bests: &[f32], margins: &[f32], truth: &Tr
     };
     let terms: Vec<_> = queries.divide(keys).into_par_iter().enumerate().map(term).collect();
     ExactSum::over(terms.len(), |query| terms[query])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_far_target_leaves_the_other_rows_their_errors() {
+        let target = Target { objective: Objective::AbsoluteError, ..Target::default() };
+        let scores = |margins: &[f64], weights| {
+            let rows = Scored { margins, targets: &[1e12, 1.0, 5.0], weights, ..Scored::default() };
+            score(&target, &[Metric::Mae, Metric::Pinball, Metric::R2], rows)
+        };
+        assert_eq!(scores(&[0.0, 2.0, 4.0], Some(&[0.0, 1.0, 1.0])), [1.0, 0.5, 0.75].map(Some));
+        assert_eq!(scores(&[1e12, 2.0, 3.0], None), [1.0, 0.5, 1.0].map(Some));
+        assert_eq!(scores(&[0.0; 3], Some(&[0.0; 3])), [None; 3]);
+    }
 }

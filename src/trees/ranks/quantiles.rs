@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::config::Objective;
 use crate::error::Result;
-use crate::metrics::rank_key;
+use crate::metrics::{rank_key, ranked_value};
 use crate::trees::refit::{aim, best_step, pull, pulled};
 use crate::trees::spec::Spec;
 
@@ -77,6 +77,6 @@ impl Search {
     }
 
     fn quantile(&self) -> f32 {
-        f32::from_bits(if self.key >> 31 == 1 { self.key ^ rank_key(0.0) } else { !self.key })
+        ranked_value(self.key)
     }
 }
