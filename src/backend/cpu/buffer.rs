@@ -10,7 +10,8 @@ use crate::memory::{Ledger, Purpose, Reservation, Size};
 use crate::units;
 
 /// From here on a buffer is mapped in huge pages where the system has them. They take far fewer
-/// faults to fill, and scattered reads find their addresses sooner.
+/// faults to fill, and scattered reads find their addresses sooner. The binary's allocator asks
+/// only for larger blocks, and a program that uses the library has an allocator of its own.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LINE_BYTES: usize = 64;
 

@@ -2,9 +2,10 @@
 
 use rayon::ThreadPoolBuilder;
 
-use crate::backend::checks::{cases, factors, record};
+use crate::backend::checks::{Retrained, cases, factors, record};
 use crate::backend::cpu::Cpu;
 use crate::config::{Feedback, ModelKind};
+use crate::trees::device::{Device, Habits};
 
 fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
@@ -33,4 +34,14 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
         let train = || factors::record(&Cpu, &log, &config).map(|(model, outcome, _)| (model, outcome.train)).unwrap();
         assert!(on_threads(1, train) == on_threads(7, train), "{kind:?}");
     }
+}
+
+#[test]
+fn threads_that_share_a_node_s_sparse_rows_give_the_trees_of_one() {
+    let mut case = cases::Case::new("", "", 0);
+    (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.sparse_columns) = (70_000, 1, &[], 70);
+    (case.config.model.rounds, case.config.model.min_child_rows) = (2, 5);
+    let (table, paged) = (case.table(), Habits { page_rows: 30_000, ..Cpu.habits() });
+    let train = || record(&Retrained(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
+    assert!(on_threads(1, train) == on_threads(7, train));
 }

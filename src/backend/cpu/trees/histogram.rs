@@ -4,6 +4,7 @@
 //! Most sums then go straight to their slots. Only where a cut falls inside a node are the rows
 //! after it summed in spare room, and merged afterwards.
 
+use super::partial::{Partial, merge};
 use super::sums::{self, Source};
 use super::trainer::{Rows, Tables, TaskSlots};
 use super::{carve, crew, sparse};
@@ -15,8 +16,6 @@ pub const ROW_COST: usize = 6;
 const SHARE_COSTS: [usize; 2] = [1 << 15, 1 << 19];
 /// More shares even out the luck with the caches, but each may take a merge.
 const MOST_SHARES_A_THREAD: usize = 4;
-/// Words that one thread merges at a time.
-const MERGED_WORDS: usize = 1024;
 
 /// A node whose histogram is to be summed from its rows.
 pub struct Build<'a> {
@@ -29,10 +28,7 @@ pub struct Build<'a> {
 struct Run<'a> {
     source: &'a Source<'a>,
     ids: &'a [u32],
-    /// The pairs, and any counts.
-    sums: [&'a mut [i64]; 2],
-    /// Whether those are in spare room, and belong with the run before.
-    is_spare: bool,
+    partial: Partial<'a>,
 }
 
 /// Adds a page's rows to the tasks' slots, emptying them first for the first page.
@@ -59,19 +55,20 @@ pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>
         let lengths = |words: usize| layout.groups.iter().map(move |group| words * group.bins as usize);
         let counts = carve(counts, lengths(tables.spec.rules.counts_rows().into()));
         let groups = carve(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
-        queue.extend(groups.map(|(sums, source)| Run { source, ids, sums: sums.into(), is_spare: false }));
+        queue.extend(groups.map(|((pairs, counts), source)| Run {
+            source,
+            ids,
+            partial: Partial::in_slot(pairs, counts),
+        }));
     }
     let shares = crew::map(share_out(queue, spare), |mut share| {
-        for Run { source, ids, sums: [pairs, counts], is_spare } in &mut share {
-            if is_first_page || *is_spare {
-                pairs.fill(0);
-                counts.fill(0);
-            }
-            sums::add(source, ids, pairs.as_chunks_mut().0, counts);
+        for Run { source, ids, partial } in &mut share {
+            let (pairs, counts) = partial.open(is_first_page);
+            sums::add(source, ids, pairs, counts);
         }
         share
     });
-    merge(shares.into_iter().flatten().collect());
+    merge(shares.into_iter().flatten().map(|run| run.partial).collect());
     sparse::add_entries(tables, rows, builds, is_first_page, spare);
 }
 
@@ -95,10 +92,9 @@ impl<'a> Run<'a> {
         if ids.len() * self.row_cost() < self.fixed_cost().max(SHARE_COSTS[0] / 8) {
             return None;
         }
-        let [pairs, counts] = self.sums.each_ref().map(|sums| sums.len());
-        let sums = spare.split_off_mut(..pairs + counts)?.split_at_mut(pairs).into();
+        let partial = self.partial.beside(spare)?;
         self.ids = kept;
-        Some(Self { source: self.source, ids, sums, is_spare: true })
+        Some(Self { source: self.source, ids, partial })
     }
 }
 
@@ -126,22 +122,4 @@ fn share_out<'a>(queue: Vec<Run<'a>>, mut spare: &'a mut [i64]) -> Vec<Vec<Run<'
         share
     };
     (1..=count).rev().map(share).collect()
-}
-
-fn merge(mut runs: Vec<Run>) {
-    let mut pieces = Vec::new();
-    for runs in runs.chunk_by_mut(|_, next| next.is_spare) {
-        let [Run { sums, .. }, spares @ ..] = runs else { continue };
-        let spares = &*spares;
-        for (part, sums) in sums.iter_mut().enumerate().filter(|_| !spares.is_empty()) {
-            // With fewer to add to it, a piece can be longer.
-            let words = MERGED_WORDS * (8 / spares.len()).max(1);
-            pieces.extend(sums.chunks_mut(words).enumerate().map(|(at, sums)| (sums, spares, part, at * words)));
-        }
-    }
-    crew::map(pieces, |(sums, spares, part, first)| {
-        for spare in spares {
-            sums.iter_mut().zip(&spare.sums[part][first..]).for_each(|(sum, more)| *sum += more);
-        }
-    });
 }

@@ -5,6 +5,7 @@ mod exchange;
 mod gradients;
 mod histogram;
 mod metrics;
+mod partial;
 mod partition;
 mod ranking;
 mod refit;

@@ -1,16 +1,14 @@
 //! The histograms of sparse features: their nonzeros are summed, and their zeros are what is left.
 
-use rayon::prelude::*;
-
+use super::crew;
 use super::histogram::Build;
+use super::partial::{Partial, merge};
 use super::trainer::{Rows, Tables};
 use crate::trees::binning::{Feature, SparseBins};
 use crate::trees::node::Sum;
 
 /// A node is shared between threads in runs at least this long, each with its own histogram.
 const LEAST_SHARED_ROWS: usize = 8192;
-/// Words that one thread merges at a time.
-const MERGED_WORDS: usize = 1 << 14;
 
 /// The most histograms that a step of this many rows takes, beside its nodes' own.
 pub fn spare_histograms(rows: usize) -> usize {
@@ -18,7 +16,13 @@ pub fn spare_histograms(rows: usize) -> usize {
 }
 
 /// Adds the nonzeros that are in no bundle's byte. The groups' bins have been emptied, but not the rest.
-pub fn add_entries(tables: &Tables, rows: &Rows, builds: Vec<Build>, is_first_page: bool, mut spare: &mut [i64]) {
+pub fn add_entries<'a>(
+    tables: &Tables,
+    rows: &Rows,
+    builds: Vec<Build<'a>>,
+    is_first_page: bool,
+    mut spare: &'a mut [i64],
+) {
     let (layout, bins) = (&tables.layout, &rows.bins.sparse);
     if layout.sparse().is_empty() {
         return;
@@ -29,35 +33,23 @@ pub fn add_entries(tables: &Tables, rows: &Rows, builds: Vec<Build>, is_first_pa
     let run_rows = (4 * layout.bins * rows.page.rows / bins.entries.len().max(1))
         .max(builds.iter().map(|build| build.ids.len()).sum::<usize>() / rayon::current_num_threads())
         .max(LEAST_SHARED_ROWS);
-    let words = (2 + counted) * layout.bins;
-    let room = |build: &Build| {
-        let cuts = (build.ids.len() / run_rows).saturating_sub(1).min(spare.len() / words);
-        spare.split_off_mut(..cuts * words).unwrap_or_default()
-    };
-    let rooms = Vec::from_iter(builds.iter().map(room));
-    (builds, rooms).into_par_iter().with_max_len(1).for_each(|(Build { class, ids, slot }, room)| {
-        let (slot, gradients) = (&mut slot[..words], &rows.gradients[class as usize * rows.page.rows..]);
-        if is_first_page {
-            slot[2 * grouped..2 * layout.bins].fill(0);
-            slot[2 * layout.bins + counted * grouped..].fill(0);
+    let mut runs = Vec::new();
+    for Build { class, ids, slot } in builds {
+        let (pairs, counts) = slot[..(2 + counted) * layout.bins].split_at_mut(2 * layout.bins);
+        let own = Partial::in_slot(pairs, counts);
+        let spares = Vec::from_iter((1..ids.len() / run_rows).map_while(|_| own.beside(&mut spare)));
+        let mut ids = ids.chunks(ids.len().div_ceil(1 + spares.len()).max(1));
+        runs.extend(std::iter::once(own).chain(spares).map(|partial| (class, ids.next().unwrap_or_default(), partial)));
+    }
+    merge(crew::map(runs, |(class, ids, mut partial)| {
+        if is_first_page && !partial.is_spare {
+            partial.sums[0][2 * grouped..].fill(0);
+            partial.sums[1][counted * grouped..].fill(0);
         }
-        let runs = ids.par_chunks(ids.len().div_ceil(1 + room.len() / words).max(1));
-        let sums = rayon::iter::once(&mut *slot).chain(room.par_chunks_mut(words));
-        runs.zip(sums).enumerate().with_max_len(1).for_each(|(run, (ids, sums))| {
-            if run > 0 {
-                sums.fill(0);
-            }
-            let (pairs, counts) = sums.split_at_mut(2 * layout.bins);
-            add(bins, gradients, ids, pairs.as_chunks_mut().0, counts);
-        });
-        if !room.is_empty() {
-            slot.par_chunks_mut(MERGED_WORDS).enumerate().for_each(|(at, totals)| {
-                for more in room.chunks(words) {
-                    totals.iter_mut().zip(&more[at * MERGED_WORDS..]).for_each(|(total, more)| *total += more);
-                }
-            });
-        }
-    });
+        let (pairs, counts) = partial.open(false);
+        add(bins, &rows.gradients[class as usize * rows.page.rows..], ids, pairs, counts);
+        partial
+    }));
 }
 
 fn add(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
