@@ -15,8 +15,7 @@ pub use cpu::own_all_threads;
 pub use cuda::{Card, survey};
 pub use offer::{Extent, Offer, outline_table};
 pub use ranks::{Station, local_ranks, planned_ranks};
-pub use session::DeviceInfo;
-pub use session::Session;
+pub use session::{DeviceInfo, Session};
 
 /// A back end, which trains every kind of model.
 trait Device: crate::trees::device::Device + crate::factors::device::Device {}

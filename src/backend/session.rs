@@ -4,7 +4,6 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::checks::{self, Check};
 use super::cpu::Cpu;
 use super::cuda::{self, Card, Cuda};
 use super::{Device, Offer};
@@ -139,25 +138,6 @@ impl Session {
         })
     }
 
-    /// Runs each check whose name contains `only`, as it is asked for.
-    pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
-        let is_wanted = move |name: &str| name.to_lowercase().contains(&only.to_lowercase());
-        let trees = checks::cases::all().into_iter().filter(move |case| is_wanted(case.name));
-        let streamed = checks::streaming::cases().into_iter().filter(move |case| is_wanted(&case.name()));
-        let streamed = streamed.filter(|_| self.gpu.is_some()).map(|case| case.check(self.device()));
-        let factors = checks::factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
-        let scoring = is_wanted(checks::scoring::NAME).then(|| checks::scoring::check(self));
-        let trees = trees.map(|case| checks::check(self.device(), &case)).chain(scoring);
-        let products = checks::products::CASES.iter().filter(move |case| is_wanted(case.name));
-        let products = products.map(|case| checks::products::check(self.device(), case));
-        let lists = is_wanted(checks::lists::NAME).then(|| checks::lists::check(self.device()));
-        trees
-            .chain(factors.map(|case| checks::factors::check(self.device(), &case)))
-            .chain(lists)
-            .chain(products)
-            .chain(streamed)
-    }
-
     /// For a GPU: bytes a second from pinned host memory.
     pub fn upload_rate(&self) -> Result<Option<u64>> {
         self.gpu.as_ref().map(Cuda::upload_rate).transpose()
@@ -188,7 +168,7 @@ impl Session {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(0, |ledger| ledger.take_peak_bytes())
     }
 
-    fn device(&self) -> &dyn Device {
+    pub(super) fn device(&self) -> &dyn Device {
         self.gpu.as_ref().map_or(&Cpu, |gpu| gpu)
     }
 }

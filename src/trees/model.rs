@@ -162,7 +162,7 @@ impl Model {
             (Objective::Softmax, classes @ 2..) => classes,
             _ => return Err("its classes do not suit its objective"),
         };
-        if self.base.len() != outputs || self.trees.len() < self.best_round as usize * outputs {
+        if self.base.len() != outputs || !(1..=self.trees.len() / outputs).contains(&(self.best_round as usize)) {
             return Err("trees are missing");
         }
         if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {

@@ -228,7 +228,7 @@ impl<'a> Training<'a> {
     }
 }
 
-/// Refuses a numeric target whose squared errors f32 cannot hold, and warns of one whose outliers
+/// Refuses a numeric target whose squared errors are too small for f32, and warns of one whose outliers
 /// would drown the other rows in its rounding. `largest` is the furthest that a value is from `centre`.
 fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Result<Option<String>> {
     let name = &target.name;

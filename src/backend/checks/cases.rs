@@ -12,6 +12,7 @@ pub struct Case {
     pub recipe: Recipe,
     pub sparse_columns: usize,
     pub weights: Option<Weights>,
+    pub has_rare_events: bool,
     pub config: Config,
     /// What the device under test is held to. The reference run has no such limits.
     pub histogram_slots: u32,
@@ -59,6 +60,7 @@ impl Case {
             },
             sparse_columns: 0,
             weights: None,
+            has_rare_events: false,
             histogram_slots: 0,
             page_rows: None,
         }
@@ -66,6 +68,7 @@ impl Case {
 
     pub fn table(&self) -> Table {
         let table = self.recipe.table().with_sparse(self.sparse_columns, 0.0);
+        let table = if self.has_rare_events { table.with_rare_events() } else { table };
         table.with_objective(self.config.model.objective).with_weights(self.weights)
     }
 

@@ -103,8 +103,7 @@ pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model,
 }
 
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let problem = difference(device, case).unwrap_or_else(|error| Some(error.to_string()));
-    Check { name: case.name.clone(), passed: problem.is_none(), model_hash: None, problem }
+    Check::new(&case.name, difference(device, case))
 }
 
 fn difference(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {

@@ -87,5 +87,8 @@ pub fn all() -> Vec<Case> {
             .interacting(&[&[0, 1, 2, 3, 8], &[1, 4, 5, 6, 7]])
             .by_best_leaf(40)
             .with(|case| (case.config.model.colsample_node, case.histogram_slots) = (0.4, 4)),
+        Case::new("rare events in small levels", "269e3e22055f", 2).with(|case| {
+            (case.has_rare_events, case.config.model.min_child_weight) = (true, 0.1);
+        }),
     ]
 }

@@ -2,7 +2,7 @@
 
 use super::table::{Table, uniform};
 use crate::config::Objective;
-use crate::data::Part;
+use crate::data::{Part, Values};
 use crate::math;
 use crate::random::{Purpose, Stream};
 
@@ -43,6 +43,16 @@ impl Table {
                 // A long tail, and many ties.
                 _ => (4.0 * (*target + 0.3 / (0.001 + chance(2, row)))).round() / 4.0,
             };
+        }
+        self
+    }
+
+    /// Makes about one row in a hundred positive. Most are in a few levels, large and small, of the last column.
+    pub fn with_rare_events(mut self) -> Self {
+        if let Some(Values::Text { codes, .. }) = self.columns.last() {
+            let rate = |code: u32| if code % 37 == 5 { 0.3 } else { 0.004 };
+            self.targets =
+                codes.iter().enumerate().map(|(row, &code)| f64::from(chance(5, row) < rate(code))).collect();
         }
         self
     }

@@ -16,12 +16,10 @@ pub fn check(device: &dyn Device) -> Check {
         ([130, 50, 36, 1000], 20_000),
         ([1, 1, 4, 1], 1 << 30),
     ];
-    let problem = shapes.into_iter().find_map(|(shape, budget)| match agrees(device, shape, budget) {
-        Ok(true) => None,
-        Ok(false) => Some(format!("the lists from {} items are wrong", shape[1])),
-        Err(error) => Some(error.to_string()),
-    });
-    Check { name: NAME.into(), passed: problem.is_none(), model_hash: None, problem }
+    let fault = |(shape, budget): ([usize; 4], u64)| {
+        Ok((!agrees(device, shape, budget)?).then(|| format!("the lists from {} items are wrong", shape[1])))
+    };
+    Check::new(NAME, shapes.into_iter().map(fault).find_map(Result::transpose).transpose())
 }
 
 fn agrees(device: &dyn Device, [queries, items, width, k]: [usize; 4], budget: u64) -> Result<bool> {

@@ -13,6 +13,7 @@ pub mod table;
 
 use serde::Serialize;
 
+use super::Session;
 use super::cpu::Cpu;
 use crate::config::Config;
 use crate::data::Dataset;
@@ -31,6 +32,33 @@ pub struct Check {
     pub passed: bool,
     pub model_hash: Option<String>,
     pub problem: Option<String>,
+}
+
+impl Check {
+    /// `found` is what is wrong, if anything. An error is a problem too.
+    fn new(name: &str, found: Result<Option<String>>) -> Self {
+        let problem = found.unwrap_or_else(|error| Some(error.to_string()));
+        Self { name: name.into(), passed: problem.is_none(), model_hash: None, problem }
+    }
+}
+
+impl Session {
+    /// Runs each check whose name contains `only`, as it is asked for.
+    pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
+        let (device, is_wanted) = (self.device(), move |name: &str| name.to_lowercase().contains(&only.to_lowercase()));
+        let trees = cases::all().into_iter().filter(move |case| is_wanted(case.name));
+        let scoring = is_wanted(scoring::NAME).then_some(self).into_iter().map(scoring::check);
+        let factors = factors::cases().into_iter().filter(move |case| is_wanted(&case.name));
+        let lists = is_wanted(lists::NAME).then_some(device).into_iter().map(|device| lists::check(device));
+        let products = products::CASES.iter().filter(move |case| is_wanted(case.name));
+        let is_gpu = self.info().uuid.is_some();
+        let streamed = streaming::cases().into_iter().filter(move |case| is_gpu && is_wanted(&case.name()));
+        (trees.map(move |case| check(device, &case)).chain(scoring))
+            .chain(factors.map(move |case| factors::check(device, &case)))
+            .chain(lists)
+            .chain(products.map(move |case| products::check(device, case)))
+            .chain(streamed.map(move |case| case.check(device)))
+    }
 }
 
 /// A finished run, with all that it reported.
@@ -102,14 +130,12 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
     let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
     let runs = record(&Retrained(device, habits), &data, &limited)
         .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
-    let (model_hash, problem) = match runs {
-        Ok((run, _)) if habits.streams == Streams::Always && run.reported.memory.streaming.is_none() => {
-            (None, Some("the bins were not streamed".into()))
-        }
-        Ok((run, reference)) => (Some(run.model.hash()), difference(case, &run, &reference)),
-        Err(error) => (None, Some(error.to_string())),
-    };
-    Check { name: case.name.into(), passed: problem.is_none(), model_hash, problem }
+    let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
+    let found = runs.map(|(run, reference)| match run.reported.memory.streaming {
+        None if habits.streams == Streams::Always => Some("the bins were not streamed".into()),
+        _ => difference(case, &run, &reference),
+    });
+    Check { model_hash, ..Check::new(case.name, found) }
 }
 
 fn difference(case: &Case, run: &Recording, reference: &Recording) -> Option<String> {

@@ -4,7 +4,6 @@ use super::cases::Case;
 use super::{Check, record};
 use crate::backend::Session;
 use crate::backend::cpu::Cpu;
-use crate::data::Batch;
 use crate::error::Result;
 use crate::trees::Forest;
 
@@ -18,12 +17,9 @@ pub fn check(session: &Session) -> Check {
         many_levels(),
         Case::new("no splits", "", 2).with(small).with(|case| case.config.model.min_gain = 1e9),
     ];
-    let problem = cases.iter().find_map(|case| match agrees(session, case) {
-        Ok(true) => None,
-        Ok(false) => Some(format!("the margins are wrong with {}", case.name)),
-        Err(error) => Some(error.to_string()),
-    });
-    Check { name: NAME.into(), passed: problem.is_none(), model_hash: None, problem }
+    let fault =
+        |case: &Case| Ok((!agrees(session, case)?).then(|| format!("the margins are wrong with {}", case.name)));
+    Check::new(NAME, cases.iter().map(fault).find_map(Result::transpose).transpose())
 }
 
 /// So many that its tests are lists.
@@ -37,8 +33,7 @@ fn many_levels() -> Case {
 fn agrees(session: &Session, case: &Case) -> Result<bool> {
     let table = case.recipe.table();
     let model = record(&Cpu, &table.dataset(), &case.config)?.model;
-    let (forest, batch) =
-        (Forest::new(&model), Batch { first_row: 0, rows: table.parts.len(), columns: table.columns });
+    let (forest, batch) = (Forest::new(&model), table.batch());
     let coded = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
     let (mut walker, expected) = (session.walker(&forest)?, model.plain_margins(&batch));
     // Batches that grow and shrink, as those of a file may.
@@ -69,7 +64,7 @@ mod tests {
             let table = recipe.table();
             let live = record(&Cpu, &table.dataset(), &config).unwrap().model;
             let saved = Model::from_json(&live.to_json().unwrap()).unwrap();
-            let batch = Batch { first_row: 0, rows: 500, columns: table.columns };
+            let batch = table.batch();
             prop_assert_eq!(saved.predict(&batch).unwrap().values, live.predict(&batch).unwrap().values);
             prop_assert_eq!(saved.hash(), live.hash());
         }

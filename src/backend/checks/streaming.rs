@@ -60,16 +60,14 @@ impl Case {
     }
 
     pub(in crate::backend) fn check(&self, device: &dyn Device) -> Check {
-        let problem = match self {
+        match self {
             Self::HalfResident(case) => {
                 let halved = Retrained(device, Habits { streams: Streams::Always, ..device.habits() });
-                return Check { name: self.name(), ..super::check(&halved, case) };
+                Check { name: self.name(), ..super::check(&halved, case) }
             }
-            Self::Budgeted(case) => within_budgets(device, case),
-            Self::Als(rows, case) => against_in_core(device, *rows, &case.config),
-        };
-        let problem = problem.unwrap_or_else(|error| Some(error.to_string()));
-        Check { name: self.name(), passed: problem.is_none(), model_hash: None, problem }
+            Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),
+            Self::Als(rows, case) => Check::new(&self.name(), against_in_core(device, *rows, &case.config)),
+        }
     }
 }
 

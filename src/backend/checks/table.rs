@@ -116,6 +116,11 @@ impl Table {
         parts.iter().flat_map(of_part).map(|(&value, _)| value).collect()
     }
 
+    /// Every row, whatever its part.
+    pub fn batch(&self) -> Batch {
+        Batch { first_row: 0, rows: self.parts.len(), columns: self.columns.clone() }
+    }
+
     pub fn dataset(&self) -> Dataset {
         const BOTH: [Part; 2] = [Part::Train, Part::Valid];
         let field = |(column, values): (usize, &Values)| Field {
@@ -144,23 +149,9 @@ impl Table {
 impl BatchSource for Table {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
         for (first, parts) in (0..).step_by(self.recipe.batch_rows).zip(self.parts.chunks(self.recipe.batch_rows)) {
-            let rows = first..first + parts.len();
-            let slice = |values: &Values| match values {
-                Values::F32(values) => Values::F32(values[rows.clone()].to_vec()),
-                Values::F64(values) => Values::F64(values[rows.clone()].to_vec()),
-                Values::I64(values) => Values::I64(values[rows.clone()].to_vec()),
-                Values::Text { codes, levels } => {
-                    Values::Text { codes: codes[rows.clone()].to_vec(), levels: levels.clone() }
-                }
-            };
-            visit(
-                &Batch {
-                    first_row: first as u64,
-                    rows: parts.len(),
-                    columns: self.columns.iter().map(slice).collect(),
-                },
-                parts,
-            )?;
+            let rows = Vec::from_iter(first..first + parts.len());
+            let columns = self.columns.iter().map(|values| values.pick(&rows)).collect();
+            visit(&Batch { first_row: first as u64, rows: parts.len(), columns }, parts)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::backend::checks::goals::Weights;
 use crate::backend::checks::table::Recipe;
 use crate::backend::checks::{Retrained, check, record};
 use crate::config::Objective;
-use crate::data::{Batch, Part};
+use crate::data::Part;
 use crate::random::{Purpose, Stream};
 use crate::trees::device::{Device, Habits};
 use crate::trees::start::Start;
@@ -74,13 +74,12 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let data = table.dataset();
         let device = &Retrained(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
         let model = record(device, &data, &config).unwrap().model;
-        let batch = Batch { first_row: 0, rows: recipe.rows, columns: table.columns.clone() };
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
         let start = Start::new(&data, &config).unwrap();
         let first = |row| start.labels.offset_margins(start.margins[0], row..row + 1).unwrap_or(start.margins.clone());
         let mut margins: Vec<_> = (0..trained.len()).map(first).collect();
         let tolerance = if start.loss.objective.refits_leaves() { 1e-5 } else { 0.0 };
-        let by_tree = model.leaf_values(&batch);
+        let by_tree = model.leaf_values(&table.batch());
         for (round, trees) in (1..).zip(by_tree.chunks(margins[0].len())) {
             for (class, values) in trees.iter().enumerate() {
                 let expected = oracle::leaf_values(&table, &config, &margins, round, class);

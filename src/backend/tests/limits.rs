@@ -114,7 +114,9 @@ fn a_damaged_model_is_refused(device: &dyn Device) {
     assert!(refusal(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
     assert!(refusal(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
     assert!(refusal(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
-    assert!(refusal(&json.replace(r#""best_round":4"#, r#""best_round":5"#)).contains("trees are missing"));
+    for kept in [r#""best_round":0"#, r#""best_round":5"#] {
+        assert!(refusal(&json.replace(r#""best_round":4"#, kept)).contains("trees are missing"));
+    }
 }
 
 fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {

@@ -4,6 +4,7 @@ mod constraints;
 mod factors;
 mod growth;
 mod limits;
+mod meddlers;
 mod neighbors;
 mod objectives;
 mod oracle;
@@ -20,7 +21,7 @@ mod threads;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;
-use crate::data::{Batch, Part};
+use crate::data::Part;
 use crate::trees::Model;
 
 macro_rules! on_every_device {
@@ -48,7 +49,7 @@ fn first_gpu() -> Cuda {
 
 /// What the model predicts for each row of one part, and the row's target.
 fn predictions(model: &Model, table: &Table, part: Part) -> Vec<(Vec<f64>, f64)> {
-    let batch = Batch { first_row: 0, rows: table.parts.len(), columns: table.columns.clone() };
+    let batch = table.batch();
     let values = model.predict(&batch).unwrap().values;
     let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.parts);
     rows.filter(|(_, own)| **own == part).map(|((values, &target), _)| (values.to_vec(), target)).collect()

@@ -2,8 +2,9 @@
 
 use faer::Mat;
 
+use super::meddlers::Impatient;
 use super::on_every_device;
-use super::svd::{Impatient, dense, log_of};
+use super::svd::{dense, log_of};
 use crate::backend::checks::factors::{Case, log, record};
 use crate::config::{Config, Feedback, ModelKind, Similarity};
 use crate::error::Error;

@@ -7,6 +7,7 @@ use crate::backend::checks::{Recording, record};
 use crate::config::{ClassWeight, Objective};
 use crate::data::{Part, Values};
 use crate::metrics::fails_baseline;
+use crate::slices::pick;
 use crate::trees::device::Device;
 
 on_every_device!(
@@ -34,9 +35,6 @@ fn train(device: &dyn Device, table: &Table, case: &Case) -> Recording {
 
 /// The table of these rows, in this order, with no weights.
 fn repeat(table: &Table, rows: &[usize]) -> Table {
-    fn pick<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
-        rows.iter().map(|&row| values[row]).collect()
-    }
     let mut repeated = table.clone();
     repeated.columns = table.columns.iter().map(|column| column.pick(rows)).collect();
     (repeated.targets, repeated.parts, repeated.weights) = (pick(&table.targets, rows), pick(&table.parts, rows), None);

@@ -1,13 +1,14 @@
 //! The plan against the ledger, and runs that are short of memory.
 
+use super::meddlers::Thief;
 use super::on_every_device;
 use crate::backend::checks::cases::{self, Case};
 use crate::backend::checks::{Reported, factors, record};
 use crate::backend::{Extent, Session, outline_table};
 use crate::config::{Config, DeviceChoice, Feedback, ModelKind};
 use crate::factors::LogOutline;
-use crate::memory::{Concession, Footprint, Ledger, Purpose, Reservation};
-use crate::progress::{Ending, Observer, Progress};
+use crate::memory::{Concession, Footprint, Ledger};
+use crate::progress::Ending;
 use crate::rounds::Continuity;
 use crate::trees::device::Device;
 
@@ -87,21 +88,6 @@ fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(devi
             session.factorize_from(&log, config, Continuity::default(), reported).unwrap().0
         };
         check_budgets(&session, kind.name(), &outline, &config, train);
-    }
-}
-
-/// Takes all the memory that is left once the first round has been reported.
-struct Thief(Ledger, Option<Reservation>);
-
-impl Observer for Thief {
-    fn report(&mut self, progress: Progress) {
-        if matches!(progress, Progress::Round(_)) && self.1.is_none() {
-            self.1 = self.0.reserve(Purpose::Staging, self.0.free_bytes()).ok();
-        }
-    }
-
-    fn should_stop(&self) -> bool {
-        false
     }
 }
 

@@ -1,5 +1,6 @@
 //! Ranks, as threads, give the trees and the scores of a single process.
 
+use super::meddlers::{StopAfter, Thief};
 use crate::backend::checks::cases::{self, Case};
 use crate::backend::checks::table::Table;
 use crate::backend::checks::{Recording, Reported, Retrained, record};
@@ -8,8 +9,8 @@ use crate::cluster::{Team, on_ranks};
 use crate::config::Objective;
 use crate::data::{Batch, BatchSource, Dataset, Part, Share};
 use crate::error::{Error, Result};
-use crate::memory::{Ledger, Purpose, Reservation, Streams};
-use crate::progress::{Ending, Observer, Progress};
+use crate::memory::{Ledger, Streams};
+use crate::progress::{Ending, Observer};
 use crate::trees::device::{Device, Habits};
 
 /// A table whose scans skip the other ranks' rows.
@@ -100,28 +101,6 @@ fn queries_whose_rows_lie_apart_are_refused() {
     }
 }
 
-/// After the first round it asks to stop, or takes all the memory that is left.
-enum Meddler {
-    Stopper(bool),
-    Thief(Ledger, Option<Reservation>),
-}
-
-impl Observer for Meddler {
-    fn report(&mut self, progress: Progress) {
-        match self {
-            Self::Stopper(has_trained) => *has_trained |= matches!(progress, Progress::Round(_)),
-            Self::Thief(ledger, loot @ None) if matches!(progress, Progress::Round(_)) => {
-                *loot = ledger.reserve(Purpose::Staging, ledger.free_bytes()).ok();
-            }
-            Self::Thief(..) => {}
-        }
-    }
-
-    fn should_stop(&self) -> bool {
-        matches!(self, Self::Stopper(true))
-    }
-}
-
 #[test]
 fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
     // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
@@ -136,8 +115,8 @@ fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
             let ranks = on_ranks(&[1; 3], |team| {
                 let ledger = Ledger::new(1 << 30);
                 let observer: &mut dyn Observer = match (team.rank(), ending) {
-                    (1, Ending::Stopped) => &mut Meddler::Stopper(false),
-                    (1, _) => &mut Meddler::Thief(ledger.clone(), None),
+                    (1, Ending::Stopped) => &mut StopAfter(1),
+                    (1, _) => &mut Thief(ledger.clone(), None),
                     _ => &mut Reported::default(),
                 };
                 crate::trees::train(&Cpu, &ledger, &divided(&table, team)?, &config, observer)

@@ -1,12 +1,13 @@
 //! What a run reports and keeps agrees with what its model then predicts.
 
+use super::meddlers::StopAfter;
 use super::on_every_device;
 use super::scores::{plain_score, rows};
 use crate::backend::checks::cases::Case;
 use crate::backend::checks::record;
 use crate::data::{Batch, Part, Values};
 use crate::memory::Ledger;
-use crate::progress::{Ending, Observer, Progress};
+use crate::progress::Ending;
 use crate::trees::device::Device;
 use crate::trees::{self, Model};
 
@@ -36,18 +37,6 @@ fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
                 assert!((score.unwrap() / expected - 1.0).abs() < 1e-5, "{metric:?} is {score:?}, not {expected}");
             }
         }
-    }
-}
-
-struct StopAfter(u32);
-
-impl Observer for StopAfter {
-    fn report(&mut self, progress: Progress) {
-        self.0 = self.0.saturating_sub(matches!(progress, Progress::Round(_)).into());
-    }
-
-    fn should_stop(&self) -> bool {
-        self.0 == 0
     }
 }
 

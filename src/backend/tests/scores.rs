@@ -5,7 +5,7 @@ use crate::backend::checks::cases::Case;
 use crate::backend::checks::goals::Weights;
 use crate::backend::checks::{goal_cases, record};
 use crate::config::{Measure, Metric, Objective};
-use crate::data::{Batch, Part, Target};
+use crate::data::{Part, Target};
 use crate::metrics::{self, Scored};
 use crate::trees::Model;
 use crate::trees::device::Device;
@@ -109,7 +109,7 @@ fn of_query(measure: Measure, k: usize, rows: &[&Row]) -> f64 {
 }
 
 fn on_host(model: &Model, table: &Table, part: Part, metrics: &[Metric]) -> Vec<Option<f64>> {
-    let margins = model.plain_margins(&Batch { first_row: 0, rows: table.parts.len(), columns: table.columns.clone() });
+    let margins = model.plain_margins(&table.batch());
     let (places, by_row) = (places(table, part), Vec::from_iter(margins.chunks(margins.len() / table.parts.len())));
     let pick = |values: &Vec<f64>| Vec::from_iter(places.iter().map(|&row| values[row]));
     let (weights, exposures) = (table.weights.as_ref().map(pick), table.exposures.as_ref().map(pick));

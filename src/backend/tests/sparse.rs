@@ -3,7 +3,6 @@
 use super::on_every_device;
 use crate::backend::checks::cases::Case;
 use crate::backend::checks::{Retrained, record};
-use crate::data::Batch;
 use crate::progress::Storage;
 use crate::trees::device::{Device, Habits};
 
@@ -23,7 +22,7 @@ fn sparse_storage_gives_the_trees_that_dense_storage_does(device: &dyn Device) {
             let mut table = case.recipe.table().with_sparse(70, zero);
             table.columns.drain(numbers..2);
             let run = record(&paged, &table.dataset(), &case.config).unwrap();
-            let leaves = run.model.leaf_values(&Batch { first_row: 0, rows: 2500, columns: table.columns });
+            let leaves = run.model.leaf_values(&table.batch());
             let groups = run.reported.ready.unwrap().groups;
             (leaves, run.reported.rounds, Vec::from_iter(groups.iter().map(|group| (group.storage, group.columns))))
         });

@@ -2,6 +2,7 @@
 
 use faer::{Mat, Side};
 
+use super::meddlers::Impatient;
 use super::on_every_device;
 use crate::backend::checks::Reported;
 use crate::backend::checks::factors::{Case, distance, log, record};
@@ -10,7 +11,7 @@ use crate::data::{Log, SparseRows};
 use crate::factors::device::Device;
 use crate::factors::{self, LogOutline, svd};
 use crate::memory::Ledger;
-use crate::progress::{Ending, Observer, Progress, Spectrum};
+use crate::progress::{Ending, Spectrum};
 
 on_every_device!(
     singular_values_vectors_and_variance_are_those_of_the_exact_decomposition,
@@ -92,19 +93,6 @@ fn a_log_of_low_rank_gives_zeros_and_says_so(device: &dyn Device) {
     assert!(outcome.warnings.concat().contains("set data.value_transform to log"), "{:?}", outcome.warnings);
     let refusal = record(device, &log_of(2, &[&[(0, 1e30), (1, 1.0)]]), &config(1, 2)).err().unwrap();
     assert!(refusal.to_string().contains("data.value_transform"), "{refusal}");
-}
-
-/// Asks to stop once it has had this many reports.
-pub struct Impatient(pub usize);
-
-impl Observer for Impatient {
-    fn report(&mut self, _: Progress) {
-        self.0 = self.0.saturating_sub(1);
-    }
-
-    fn should_stop(&self) -> bool {
-        self.0 == 0
-    }
 }
 
 fn a_stopped_run_keeps_the_model_of_its_round(device: &dyn Device) {

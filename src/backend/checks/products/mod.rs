@@ -51,8 +51,7 @@ pub const CASES: [Case; 4] = [
 pub fn check(device: &dyn Device, case: &Case) -> Check {
     let checked = Rig::new(device, case.work_bytes)
         .and_then(|mut rig| case.shapes.iter().try_for_each(|&shape| rig.check_all(shape, &[&case.density])));
-    let problem = checked.err().map(|error| error.to_string());
-    Check { name: case.name.into(), passed: problem.is_none(), model_hash: None, problem }
+    Check::new(case.name, checked.map(|()| None))
 }
 
 pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
