@@ -219,8 +219,11 @@ impl Reader<'_> {
         };
         let named = names::find(asked, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
         let position = |is_it: &dyn Fn(&String) -> bool| classes.iter().position(is_it);
+        let flags = [0, 1].map(|at| text::flag(&classes[at]));
+        let as_flag = text::flag(asked).filter(|flag| flags.contains(&Some(!flag)));
         position(&|class| Some(class) == named.as_ref())
             .or_else(|| position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(asked))))
+            .or_else(|| position(&|class| as_flag.is_some() && text::flag(class) == as_flag))
             .ok_or_else(|| {
                 self.refuse(&format!("has no class {}. Set data.positive to one of {}", quote(asked), list(classes)))
             })

@@ -195,3 +195,20 @@ fn the_demos_load_with_their_targets_and_can_be_cancelled() {
         assert_eq!(load(&config, &mut |_| Err(Error::Interrupted)).err(), Some(Error::Interrupted));
     }
 }
+
+/// A run stores its positive class as the file spells it, and a replay asks for that.
+#[test]
+fn the_positive_class_is_found_by_any_spelling_of_its_truth() {
+    let positive = |targets, asked: &str| {
+        with_targets(targets, |config| config.data.positive = Some(asked.into())).map(|made| made.positive.unwrap())
+    };
+    for (targets, asked, class) in [
+        ("WAHR FALSCH", "WAHR", "WAHR"),
+        ("True False", "0", "False"),
+        ("0 1", "false", "0"),
+        ("No Yes", "true", "Yes"),
+    ] {
+        assert_eq!(positive(targets, asked).unwrap(), class);
+    }
+    assert_refused(positive("F M", "0"), "has no class \"0\"");
+}
