@@ -97,13 +97,12 @@ impl Rows {
         let mut recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
         let mut warnings = std::mem::take(&mut roles.warnings);
-        let names = roles.companions.names().map(|name| name.map(str::to_owned));
         let mut config = config.clone();
-        [config.data.weight, config.data.exposure, config.data.query] = names.clone();
+        [config.data.weight, config.data.exposure, config.data.query] =
+            roles.companions.names().map(|name| name.map(str::to_owned));
 
-        let Labels { mut target, values } =
+        let Labels { target, values } =
             target::read(&table, &roles.target, roles.target_is_categorical, &config, &mut warnings, watch)?;
-        [target.weight, target.exposure, target.query] = names;
         let mut outcomes = Outcomes::read(&table, (&target.name, values), &roles.companions, &mut warnings, watch)?;
         let splitter = (config.data.valid.is_none())
             .then(|| Splitter::new(&table, &roles, (&target, &mut outcomes), &config, &mut warnings, watch))
@@ -115,7 +114,8 @@ impl Rows {
         if let Some(path) = &config.data.valid {
             let table = open_with_rows(path, &options, watch)?;
             hash = hash_of_both(&hash, &hash_together(&table.contents, team, watch)?);
-            let (mut file, mut later) = read_like(table, &roles, &target, &recipe, &mut warnings, watch)?;
+            let (mut file, mut later) =
+                read_like(table, (&first.table, &roles), &target, &recipe, &mut warnings, watch)?;
             if config.data.train_on_valid {
                 first.train_together(&mut file);
             }
@@ -241,7 +241,7 @@ impl Rows {
 /// A validation file, read as the training file was.
 fn read_like(
     mut table: Table,
-    roles: &Roles,
+    (trained, roles): (&Table, &Roles),
     target: &Target,
     recipe: &Recipe,
     warnings: &mut Vec<String>,
@@ -249,7 +249,8 @@ fn read_like(
 ) -> Result<(FeatureFile, Outcomes)> {
     let names = roles.features.iter().chain([&roles.target]).map(|column| column.name.as_str());
     table.follow(recipe, &names.chain(roles.companions.names().into_iter().flatten()).collect::<Vec<_>>(), watch)?;
-    let mut selection = table.select_like(&roles.features, watch)?;
+    let features = trained.columns_for(&table, &roles.features, watch)?;
+    let mut selection = table.select_like(&features, watch)?;
     let targets = target::read_like(&table, &roles.target, target, watch)?;
     let companions = Companions::find(&table, roles.companions.names())?;
     let outcomes = Outcomes::read(&table, (&target.name, targets), &companions, &mut selection.warnings, watch)?;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::levels::LevelRule;
 use super::names;
 use super::source::{Column, Pick, Reading};
-use super::{Batch, ColumnType, Field, Table, Watch};
+use super::{Batch, ColumnType, Field, Step, Table, Values, Watch};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
@@ -55,6 +55,33 @@ impl Table {
             _ => LevelRule::Typed,
         };
         self.select_by(&fields, &rule, "which the training file has", watch)
+    }
+
+    /// These columns, with the rules by which `other` must read them. A typed file spells each level one
+    /// way, so text is matched to its levels as it is to a model's: `7.0` to `7`, and `True` to `true`.
+    pub(super) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
+        let mut columns = columns.to_vec();
+        let is_matched = |column: &&mut Column| {
+            column.pick.reading == Reading::Text(LevelRule::Typed)
+                && other.column(&column.name, "").is_ok_and(|theirs| theirs.survey.is_some())
+        };
+        let matched = Vec::from_iter(columns.iter_mut().filter(is_matched));
+        let picks = Vec::from_iter(matched.iter().map(|column| column.pick.clone()));
+        let mut known = vec![FxHashSet::default(); picks.len()];
+        if !picks.is_empty() {
+            self.scan_picks(&picks, &mut |batch| {
+                for (known, values) in known.iter_mut().zip(batch.columns) {
+                    if let Values::Text { levels, .. } = values {
+                        known.extend(levels);
+                    }
+                }
+                watch(Step::Checking.at(batch.first_row, self.rows()))
+            })?;
+        }
+        for (column, known) in matched.into_iter().zip(known) {
+            column.pick.reading = Reading::Text(LevelRule::Known(Arc::new(known)));
+        }
+        Ok(columns)
     }
 
     /// Adds a column to be copied to the output: as its type, or as text where that would alter it.

@@ -212,3 +212,18 @@ fn the_positive_class_is_found_by_any_spelling_of_its_truth() {
     }
     assert_refused(positive("F M", "0"), "has no class \"0\"");
 }
+
+#[test]
+fn text_that_validates_is_matched_to_a_typed_files_levels() {
+    use polars::prelude::{ParquetWriter, df};
+    let (folder, mut bytes) = (Folder::new(), Vec::new());
+    let frame = df!("k" => [7.0, 2.5], "flag" => [true, false], "word" => ["NA", "b"], "y" => [0.5, 1.5]);
+    ParquetWriter::new(&mut bytes).finish(&mut frame.unwrap()).unwrap();
+    let made = loaded(&folder, "", |config| {
+        config.data.path = folder.write("train.parquet", bytes);
+        config.data.valid = Some(folder.write("valid.csv", "k,flag,word,y\n7.0,True,NA,0.5\n2.50,FALSE, b ,1.5\n"));
+        config.data.categorical = vec!["k".into(), "flag".into()];
+    });
+    let rows = Vec::from_iter(scanned(&made.unwrap()).unwrap().into_iter().map(|(_, cells)| cells));
+    assert_eq!(rows, ["7|true|NA", "2.5|false|b"].repeat(2));
+}
