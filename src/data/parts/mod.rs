@@ -18,9 +18,12 @@ use super::convert::widen;
 use super::names::find;
 use super::source::{Column, Extent, Opened, Opening, Pick, Reading, Source};
 use super::text::{Habits, Survey};
-use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format};
+use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format, libsvm};
 use crate::error::{Error, Result};
 use crate::text::quote;
+
+/// Added to the position of a feature that no part mentions, which puts it past the table's own.
+const ABSENT: usize = 1 << 32;
 
 /// The table, and the files that it is read from.
 pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
@@ -72,6 +75,7 @@ fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result
         columns.push(column);
     }
 
+    let absent = files.iter().all(|(_, file)| file.absent.is_some()).then_some(absent as fn(&str) -> _);
     let (mut source, mut parts) = (Joined::default(), Vec::new());
     let (mut detected, mut warnings, mut set_aside, mut bad_rows) = (Vec::new(), Vec::new(), IndexSet::new(), 0);
     for ((name, file), members) in files.into_iter().zip(members) {
@@ -84,7 +88,14 @@ fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result
         bad_rows += file.bad_rows;
     }
     let (detected, set_aside) = (Detected::merge(detected), set_aside.into_iter().collect());
-    Ok(Opened { detected, warnings, set_aside, bad_rows, ..Opened::new(source, parts, columns) })
+    Ok(Opened { detected, warnings, set_aside, bad_rows, absent, ..Opened::new(source, parts, columns) })
+}
+
+/// A LibSVM feature that no part mentions.
+fn absent(name: &str) -> Option<Column> {
+    let mut column = libsvm::absent(name)?;
+    column.pick.position += ABSENT;
+    Some(column)
 }
 
 /// The file's columns in the order of `names`, which are those of the file called `first`.
@@ -156,9 +167,9 @@ impl Joined {
     fn locate(&self, part: usize, picks: &[Pick]) -> (&dyn Source, usize, Vec<Pick>) {
         let (file, part) = self.parts[part];
         let (source, members) = &self.files[file];
-        let own = |pick: &Pick| {
-            let Member { position, habits } = &members[pick.position];
-            Pick { position: *position, reading: habits.adapt(&pick.reading) }
+        let own = |pick: &Pick| match members.get(pick.position) {
+            Some(Member { position, habits }) => Pick { position: *position, reading: habits.adapt(&pick.reading) },
+            None => Pick { position: pick.position - ABSENT, reading: pick.reading.clone() },
         };
         (source.as_ref(), part, picks.iter().map(own).collect())
     }

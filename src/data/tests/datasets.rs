@@ -1,5 +1,5 @@
 use super::{Folder, assert_refused};
-use crate::config::{Config, Objective, SplitMethod};
+use crate::config::{Config, Derivation, Objective, SplitMethod};
 use crate::data::load::Loaded;
 use crate::data::{Cell, DEMOS, Part, RowCounts, load};
 use crate::error::{Error, Result};
@@ -226,4 +226,19 @@ fn text_that_validates_is_matched_to_a_typed_files_levels() {
     });
     let rows = Vec::from_iter(scanned(&made.unwrap()).unwrap().into_iter().map(|(_, cells)| cells));
     assert_eq!(rows, ["7|true|NA", "2.5|false|b"].repeat(2));
+}
+
+#[test]
+fn libsvm_in_parts_has_its_queries_and_its_absent_zeros() {
+    let folder = Folder::new();
+    let first = folder.write("parts/1.svm", "1 qid:1 1:2\n0 qid:1 2:3\n");
+    folder.write("parts/2.svm", "2 qid:2 3:4\n0 qid:2 1:5\n");
+    let made = loaded(&folder, "", |config| {
+        (config.data.path, config.data.target) = (first.parent().unwrap().into(), Some("label".into()));
+        config.data.derive = vec![Derivation { name: "sum".into(), expression: "f1 + f9".into() }];
+    });
+    let made = made.unwrap();
+    assert_eq!((made.dataset.target.objective, made.dataset.recipe.absent_is_zero), (Objective::Lambdarank, true));
+    let rows = Vec::from_iter(scanned(&made).unwrap().into_iter().map(|(_, cells)| cells));
+    assert_eq!(rows, ["2|0|0|2", "0|3|0|0", "0|0|4|0", "5|0|0|5"]);
 }
