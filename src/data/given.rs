@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::convert::parse;
 use super::levels::LevelRule;
 use super::source::{Column, Opened, Pick, Reading, Source};
-use super::text::{self, DecimalMark};
+use super::text::{DecimalMark, Missing};
 use super::{Cell, Table, Values, libsvm};
 use crate::config::ReadSettings;
 use crate::error::Result;
@@ -22,10 +22,8 @@ impl Table {
         settings: ReadSettings,
         absent_is_zero: bool,
     ) -> Self {
-        let written = |cell: &Cell| {
-            let is_missing = |text: &String| settings.missing.iter().any(|spelling| spelling == text::trim(text));
-            Some(cell.to_string()).filter(|text| *cell != Cell::Missing && !is_missing(text))
-        };
+        let missing = Missing::new(&settings.missing);
+        let written = |cell: &Cell| Some(cell.to_string()).filter(|text| *cell != Cell::Missing && !missing.has(text));
         let source = Given(columns.iter().map(|(_, cells)| cells.iter().map(written).collect()).collect());
         let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
             let pick = Pick { position: FIRST_POSITION + position, reading: reading_of(&cells) };

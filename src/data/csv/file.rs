@@ -15,7 +15,7 @@ use super::parsed::Parsed;
 use crate::data::content::Content;
 use crate::data::scan::join;
 use crate::data::source::{Extent, Opening, Pick, Source};
-use crate::data::text::Survey;
+use crate::data::text::{Missing, Survey};
 use crate::data::{Step, Values, Watch};
 use crate::error::{Error, Result};
 
@@ -32,7 +32,7 @@ pub struct CsvFile {
     content: Arc<Content>,
     dialect: Dialect,
     /// The user's own spellings of missing. With any, every column is read as text.
-    missing: Vec<String>,
+    missing: Missing,
     text: Types,
     /// The types, and which of them are floats. `None` until the sample is in.
     guess: Option<(Types, Vec<bool>)>,
@@ -62,7 +62,7 @@ impl CsvFile {
         watch: Watch,
     ) -> Result<Self> {
         let (end, width) = (content.len(), dialect.width as u64);
-        let (missing, text) = (opening.settings().missing.clone(), Types::new(&vec![None; dialect.width]));
+        let (missing, text) = (Missing::new(&opening.settings().missing), Types::new(&vec![None; dialect.width]));
         let mut file = Self { content, dialect, missing, text, guess: None, blocks: Vec::new() };
         let block_bytes = (width * BYTES_PER_COLUMN).clamp(BLOCK_BYTES, LARGEST_BLOCK);
         let sample_bytes = SAMPLE_BYTES.max(block_bytes / 8);
@@ -202,7 +202,12 @@ impl Source for CsvFile {
         if columns.iter().any(Option::is_none) {
             self.read_again(kept, picks, &mut columns)?;
         }
-        let columns = columns.into_iter().flatten();
+        let columns = columns.into_iter().flatten().zip(picks).map(|(mut values, pick)| {
+            if !self.missing.is_empty() {
+                self.missing.blank(values.to_mut(), &pick.reading);
+            }
+            values
+        });
         Ok(match rows.len() == kept.rows {
             true => columns.collect(),
             false => columns.map(|values| Cow::Owned(join(&[(&values, rows.clone())]))).collect(),

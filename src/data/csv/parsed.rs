@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::data::convert::{self, reread, widen};
 use crate::data::levels::Levels;
 use crate::data::source::Reading;
-use crate::data::text::{self, DecimalMark, EXAMPLES, Survey};
+use crate::data::text::{self, DecimalMark, EXAMPLES, Missing, Survey};
 use crate::data::{ColumnType, Values};
 
 /// From here on a whole number may lose digits, which only its text can show.
@@ -44,7 +44,7 @@ impl Parsed {
         let float = |cell: &str| if text::means_missing(cell) { Some(f64::NAN) } else { cell.parse().ok() };
         let floats = || cells.iter().map(|cell| float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
         let quick = if is_float { floats().and_then(Self::floats) } else { integers(cells).or_else(|| times(cells)) };
-        Some(quick.unwrap_or_else(|| Self::Cells(Cells::of(cells, &[]))))
+        Some(quick.unwrap_or_else(|| Self::Cells(Cells::of(cells, &Missing::default()))))
     }
 
     fn floats(values: Vec<f64>) -> Option<Self> {
@@ -54,7 +54,7 @@ impl Parsed {
     }
 
     /// As text, less the cells that are spelled as one of `missing`.
-    pub fn of_text(array: &dyn Array, missing: &[String]) -> Option<Self> {
+    pub fn of_text(array: &dyn Array, missing: &Missing) -> Option<Self> {
         Some(Self::Cells(Cells::of(array.as_any().downcast_ref()?, missing)))
     }
 
@@ -140,17 +140,10 @@ fn times(cells: &Utf8ViewArray) -> Option<Parsed> {
 }
 
 impl Cells {
-    fn of(cells: &Utf8ViewArray, missing: &[String]) -> Self {
-        let is_missing = |cell: &str| {
-            let is_same = |word: &String| {
-                let cell = text::trim(cell);
-                cell == word || word.parse::<f64>().is_ok_and(|number| cell.replace(',', ".").parse() == Ok(number))
-            };
-            cell.is_empty() || missing.iter().any(is_same)
-        };
+    fn of(cells: &Utf8ViewArray, missing: &Missing) -> Self {
         let (mut seen, mut text, mut ends) = (FxHashMap::default(), String::new(), Vec::new());
         let mut add = |cell: &str| {
-            if is_missing(cell) {
+            if cell.is_empty() || (!missing.is_empty() && missing.has(cell)) {
                 return Values::MISSING_CODE;
             }
             text.push_str(cell);

@@ -1,4 +1,4 @@
-use super::{assert_refused, open, shown, warnings};
+use super::{assert_refused, open, open_with, shown, warnings};
 use crate::data::{Cell, ColumnType, Field, Table};
 use crate::error::Result;
 
@@ -114,4 +114,20 @@ fn a_profile_counts_exactly_up_to_its_bound_and_closely_past_it() {
     let many = super::parquet::of_integers(0..300_000, 50_000);
     let column = &open(many).unwrap().profile(&mut |_| Ok(())).unwrap().columns[0];
     assert!(!column.distinct_exact && column.distinct.abs_diff(300_000) < 3_000, "{column:?}");
+}
+
+#[test]
+fn a_missing_number_matches_by_value_as_its_column_is_read() {
+    for (cells, missing, expected) in [
+        ("-1|-1.0|-1,000|2.5", "-1", "v:number|||-1000|2.5"),
+        ("-1,0|-1,000|2,5", "-1", "v:number|||2.5"),
+        ("-1.000|-1|2.5", "-1.0", "v:number|||2.5"),
+        ("007|7|7.0|A7", "7", "v:category|007|||A7"),
+        ("00|0|5", "00", "v:number||0|5"),
+        ("a|unknown", "\" unknown\"", "v:category|a|"),
+    ] {
+        let rows = cells.split('|').map(|cell| format!("x\t{cell}\n"));
+        let table = open_with("n\tv\n".to_owned() + &rows.collect::<String>(), &[&format!("data.missing={missing}")]);
+        assert_eq!(second_column(&table.unwrap()), expected, "{cells}");
+    }
 }

@@ -1,10 +1,12 @@
 //! Values as people write them, and the survey that decides a column's type from all its cells.
 
+mod missing;
 mod number;
 mod signs;
 mod survey;
 mod time;
 
+pub use missing::Missing;
 pub use number::{Number, has_leading_zero, number};
 pub use survey::{EXAMPLES, Habits, ROUNDED, Survey, Verdict};
 pub use time::{iso_time, time, timestamp};

@@ -1,0 +1,52 @@
+//! The user's own spellings of a missing value, from `data.missing`.
+
+use super::number::unsigned;
+use super::{DecimalMark, has_leading_zero, trim};
+use crate::data::source::Reading;
+use crate::data::{ColumnType, Values};
+
+#[derive(Default)]
+pub struct Missing {
+    words: Vec<String>,
+    /// The words that are numbers. These match by value, so `-999` matches `-999.0`.
+    numbers: Vec<f64>,
+}
+
+impl Missing {
+    pub fn new(spellings: &[String]) -> Self {
+        let words = Vec::from_iter(spellings.iter().map(|word| trim(word).to_owned()));
+        let numbers = words.iter().filter(|word| !has_leading_zero(word)).filter_map(|word| word.parse().ok());
+        Self { numbers: numbers.collect(), words }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    /// Whatever its column turns out to hold. `-1,000` may be a thousand, and `007` a code.
+    pub fn has(&self, cell: &str) -> bool {
+        let cell = trim(cell);
+        let is_listed = |mark| unsigned(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
+        let is_listed_either_way = || match is_listed(DecimalMark::Point) {
+            Some(as_point) => as_point && is_listed(DecimalMark::Comma) != Some(false),
+            None => is_listed(DecimalMark::Comma) == Some(true),
+        };
+        self.words.iter().any(|word| word == cell)
+            || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_either_way())
+    }
+
+    /// Settles the cells that [`Missing::has`] left open, now that they have been read.
+    pub fn blank(&self, values: &mut Values, reading: &Reading) {
+        match values {
+            _ if self.numbers.is_empty() || reading.kind() != ColumnType::Number => {}
+            Values::F64(numbers) => {
+                numbers.iter_mut().filter(|number| self.numbers.contains(number)).for_each(|number| *number = f64::NAN)
+            }
+            Values::I64(wholes) => {
+                let listed = wholes.iter_mut().filter(|whole| self.numbers.contains(&(**whole as f64)));
+                listed.for_each(|whole| *whole = Values::MISSING_INTEGER);
+            }
+            Values::F32(_) | Values::Text { .. } => {}
+        }
+    }
+}
