@@ -38,8 +38,8 @@ pub use name::{LONGEST_NAME, check_name};
 pub use objective::Objective;
 pub use presets::{PRESETS, Preset};
 pub use reading::{
-    BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, MissingSpellings, ReadSettings,
-    SEPARATORS, Separator,
+    BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, FORMATS, FileFormat, HEADERS, ReadSettings, SEPARATORS,
+    Separator, Spellings,
 };
 pub use setting::Setting;
 pub use split::{ColumnUse, SplitConfig, SplitMethod};

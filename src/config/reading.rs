@@ -28,29 +28,37 @@ pub struct ReadSettings {
     pub missing: Vec<String>,
     pub not_missing: Vec<String>,
     pub numeric: Vec<String>,
+    /// Not a setting: the `numeric` of a model's run, which names columns that this file may lack.
+    pub trained_numeric: Vec<String>,
     pub bad_rows: BadRows,
 }
 
-/// `data.missing` and `data.not_missing`. This is part of a model's file, so it is a stored format.
+/// The settings that another file inherits. This is part of a model's file, so it is a stored format.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct MissingSpellings {
+pub struct Spellings {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     not_missing: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    numeric: Vec<String>,
 }
 
-impl From<MissingSpellings> for ReadSettings {
-    fn from(MissingSpellings { missing, not_missing }: MissingSpellings) -> Self {
-        Self { missing, not_missing, ..Self::default() }
+impl From<Spellings> for ReadSettings {
+    fn from(Spellings { missing, not_missing, numeric }: Spellings) -> Self {
+        Self { missing, not_missing, trained_numeric: numeric, ..Self::default() }
     }
 }
 
 impl ReadSettings {
     /// All that another file inherits, since it may be saved another way.
-    pub fn spellings(&self) -> MissingSpellings {
-        MissingSpellings { missing: self.missing.clone(), not_missing: self.not_missing.clone() }
+    pub fn spellings(&self) -> Spellings {
+        Spellings {
+            missing: self.missing.clone(),
+            not_missing: self.not_missing.clone(),
+            numeric: self.numeric.clone(),
+        }
     }
 
     /// With each `KEY=VALUE` of `--set` applied, for a command that takes no other settings.

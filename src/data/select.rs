@@ -141,7 +141,12 @@ impl Table {
             return Ok(column.pick.reading.clone());
         }
         let survey = self.file.survey_of(column, &self.settings, watch)?;
-        let (reading, doubts) = survey.read_as(kind).map_err(|reason| self.refuse(column, &reason))?;
+        let is_listed = |name: &String| names::fold(name) == names::fold(&column.name);
+        let (reading, doubts) = match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_listed)
+        {
+            true => survey.as_numbers(),
+            false => survey.read_as(kind).map_err(|reason| self.refuse(column, &reason))?,
+        };
         warnings.extend(doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&column.name))));
         Ok(reading)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::explain::Threshold;
 use super::number::{Cut, KeySpace};
 use super::tree::{Test, Tree};
-use crate::config::{MissingSpellings, Objective};
+use crate::config::{Objective, Spellings};
 use crate::data::{ColumnType, Field, Recipe, Target};
 use crate::error::{Error, Result};
 
@@ -30,7 +30,7 @@ pub struct Model {
     pub(super) trees: Vec<Tree>,
     /// What a new table inherits from the run, so that an exported model reads it as the run would.
     #[serde(flatten)]
-    pub spellings: MissingSpellings,
+    pub spellings: Spellings,
     #[serde(default, skip_serializing_if = "Recipe::is_empty")]
     pub recipe: Recipe,
     /// Chosen after training, so a run keeps it in a file of its own.

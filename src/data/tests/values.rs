@@ -1,5 +1,6 @@
-use super::{assert_refused, open, open_with, shown, warnings};
-use crate::data::{Cell, ColumnType, Field, Table};
+use super::{Folder, assert_refused, open, open_with, shown, warnings};
+use crate::config::{ReadSettings, Spellings};
+use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
 use crate::error::Result;
 
 /// A table whose second column has the cells, which are parted by bars.
@@ -130,4 +131,17 @@ fn a_missing_number_matches_by_value_as_its_column_is_read() {
         let table = open_with("n\tv\n".to_owned() + &rows.collect::<String>(), &[&format!("data.missing={missing}")]);
         assert_eq!(second_column(&table.unwrap()), expected, "{cells}");
     }
+}
+
+#[test]
+fn a_column_that_was_forced_to_be_numbers_is_so_in_a_new_file() {
+    let trained = ReadSettings { numeric: vec!["V".into(), "gone".into()], ..ReadSettings::default() };
+    let stored: Spellings = serde_json::from_str(&serde_json::to_string(&trained.spellings()).unwrap()).unwrap();
+    let (folder, options) = (Folder::new(), ReadOptions { settings: stored.into(), ..ReadOptions::default() });
+    let table = Table::open(&folder.write("new.csv", "v,w\nlow,low\n2,2\n"), &options, &mut |_| Ok(())).unwrap();
+    let select = |name: &str| {
+        table.select(&[Field { name: name.into(), kind: ColumnType::Number }], &|_| Vec::new(), &mut |_| Ok(()))
+    };
+    assert!(select("v").unwrap().warnings[0].contains("read as missing: \"low\" on line 2"));
+    assert_refused(select("w"), "held numbers in training");
 }

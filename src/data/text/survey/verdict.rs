@@ -154,7 +154,8 @@ impl Survey {
         (self.tally(self.number_way()).read < self.filled).then(|| self.strays(self.number_way()))
     }
 
-    fn as_numbers(&self) -> Verdict {
+    /// Any other cells are missing.
+    pub fn as_numbers(&self) -> Verdict {
         let mark = self.mark();
         let mut doubts = Vec::from_iter(self.stray_doubt(self.number_way(), "numbers"));
         if let Some(doubtful @ (_, cell)) =
