@@ -73,6 +73,11 @@ pub fn time(cell: &str) -> Option<Readings> {
     day_first.or(month_first).map(|_| Readings { day_first, month_first, has_short_year })
 }
 
+/// Whatever follows it, such as a zone by its name.
+pub fn begins_with_date(cell: &str) -> bool {
+    date_words(cell).is_some_and(|(.., rest)| time(&cell[..cell.len() - rest.len()]).is_some())
+}
+
 /// The three words of a date, what parts the first two, and the rest of the cell.
 fn date_words(cell: &str) -> Option<([&str; 3], char, &str)> {
     if !(6..=48).contains(&cell.len()) {
@@ -95,11 +100,12 @@ fn small(digits: &str) -> Option<u32> {
 
 /// From `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM`, in UTC.
 fn micros_of_day(clock: &str) -> Option<i64> {
-    let clock = clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?;
+    let clock = clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?.trim_ascii_start();
     let (digits, suffix) = clock.split_at(clock.bytes().take_while(|byte| b"0123456789:.".contains(byte)).count());
     let (digits, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let mut fields = digits.splitn(3, ':').map(small);
-    let (mut hour, minute, second) = (fields.next()??, fields.next()??, fields.next().unwrap_or(Some(0))?);
+    let (mut hour, minute) = (fields.next()??, fields.next()??);
+    let second = fields.next().unwrap_or(fraction.is_empty().then_some(0))?;
     let mut zone = suffix.trim_start();
     if let Some(half) = ["am", "pm"].iter().position(|half| zone.eq_ignore_ascii_case(half)) {
         hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half as u32;
@@ -119,7 +125,7 @@ fn offset_seconds(zone: &str) -> Option<i64> {
     }
     let (hours, minutes) = zone.strip_prefix(['+', '-'])?.split_at_checked(2)?;
     let minutes = if minutes.is_empty() { 0 } else { small(minutes.strip_prefix(':').unwrap_or(minutes))? };
-    let seconds = i64::from(small(hours)? * 3600 + minutes * 60);
+    let seconds = i64::from(small(hours).filter(|hours| *hours < 24 && minutes < 60)? * 3600 + minutes * 60);
     Some(if zone.starts_with('-') { -seconds } else { seconds })
 }
 
@@ -135,7 +141,7 @@ mod tests {
         for cell in ["2024-01-31", "2024/1/31", "31.01.2024", "31 Jan 2024", "31-JAN-2024", "January 31, 2024"] {
             assert_eq!(iso_time(cell), Some(JANUARY_31), "{cell}");
         }
-        for clock in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", " 3:00 PM"] {
+        for clock in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", "  3:00 PM"] {
             let cell = format!("2024-01-31{clock}");
             assert_eq!([iso_time(&cell), timestamp(&cell)], [Some(JANUARY_31 + 15 * HOUR); 2], "{clock}");
         }
@@ -153,6 +159,7 @@ mod tests {
         for cell in ["2023-02-29", "1.2.3456x", "10 12 2024", "1.12.24", "2024-01-31T25:00", "2024-01-31 10:00+é"] {
             assert_eq!(time(cell), None, "{cell}");
         }
+        assert_eq!(["2024-01-31 10:30.5", "2024-01-31 10:00+99:00", "2024-01-31 10:00+01:60"].map(time), [None; 3]);
         assert_eq!(
             time("1/31/24"),
             Some(Readings { day_first: None, month_first: Some(JANUARY_31), has_short_year: true })

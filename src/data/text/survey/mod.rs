@@ -11,6 +11,7 @@ pub use self::parts::Habits;
 pub use self::verdict::{ROUNDED, Verdict};
 use super::number::{is_decorated, is_digits, looks_like_code, unsigned};
 use super::signs::peel;
+use super::time::begins_with_date;
 use super::{
     DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, may_mean_missing, number, time, trim,
 };
@@ -95,6 +96,8 @@ pub struct Survey {
     signed: u64,
     decorated: u64,
     short_years: u64,
+    /// Dates with a time of day or a zone that cannot be read.
+    odd_times: u64,
     /// Cells of two capital letters, and of two to five.
     capital_pairs: u64,
     capital_codes: u64,
@@ -230,6 +233,7 @@ impl Survey {
             self.capital_pairs += times * u64::from(cell.len() == 2);
         } else if cell.bytes().any(|byte| byte.is_ascii_digit()) {
             self.decorated += times * u64::from(is_decorated(cell));
+            self.odd_times += times * u64::from(cell.contains(':') && begins_with_date(cell));
         }
     }
 
@@ -249,6 +253,7 @@ impl Survey {
         self.signed += later.signed;
         self.decorated += later.decorated;
         self.short_years += later.short_years;
+        self.odd_times += later.odd_times;
         self.capital_pairs += later.capital_pairs;
         self.capital_codes += later.capital_codes;
         if self.words.len() <= COMPARED_WORDS {

@@ -91,6 +91,12 @@ impl Survey {
                 "has numbers with units ({strays}) and is read as a category. Save them as plain numbers, \
                  or list it in data.categorical"
             )))
+        } else if self.mostly(dates + self.odd_times) {
+            as_text(Some(format!(
+                "has times that cannot be read ({}) and is read as a category. Save them as 2024-01-31 15:04:05+01:00, \
+                 or list it in data.categorical",
+                self.strays(self.time_way()),
+            )))
         } else if numbers * 2 >= self.filled {
             as_text(half_read(self.number_way(), "numbers"))
         } else if dates * 2 >= self.filled {
