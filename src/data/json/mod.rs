@@ -34,12 +34,12 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     let has_lines = has_a_record_a_line(text)?;
     let unit = if has_lines { "line" } else { "row" };
     let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, unit);
-    let mut keys = Keys::default();
+    let (mut keys, mut warnings) = (Keys::default(), Vec::new());
     let copy = Content::temporary(name, |out| {
         let mut copier = Copier { out, name, keys: &mut keys, bad_rows: &mut bad_rows, place: 0 };
         let copied = match has_lines {
             true => copier.copy_lines(text, opening.extent, watch),
-            false => copier.copy_document(text, opening.extent, watch),
+            false => copier.copy_document(text, opening.extent, &mut warnings, watch),
         };
         copied.map_err(io::Error::other)
     })?;
@@ -60,6 +60,7 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
             opened.columns.push(column);
         }
     }
+    opened.warnings.extend(warnings);
     opened.skip(&bad_rows);
     Ok(opened)
 }
@@ -139,7 +140,13 @@ impl Copier<'_> {
         })
     }
 
-    fn copy_document(&mut self, text: &Decoded, extent: Extent, watch: Watch) -> Result<()> {
+    fn copy_document(
+        &mut self,
+        text: &Decoded,
+        extent: Extent,
+        warnings: &mut Vec<String>,
+        watch: Watch,
+    ) -> Result<()> {
         let (end, mut scanner, mut records) = (text.content.len(), Scanner::new(MAX_DOCUMENT_BYTES), Vec::new());
         let mut fault = None;
         for start in (text.start..end).step_by(WINDOW as usize) {
@@ -164,7 +171,7 @@ impl Copier<'_> {
             )));
         }
         let Some(document) = records.pop() else { return Ok(()) };
-        let rows = parse(&document).and_then(shapes::rows_of);
+        let rows = parse(&document).and_then(|document| shapes::rows_of(document, warnings));
         let rows = rows.map_err(|reason| Error::input(format!("{}: {reason}", self.name)))?;
         rows.into_iter().try_for_each(|row| self.write(cells_of(row).map(Some)))
     }

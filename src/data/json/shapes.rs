@@ -1,24 +1,30 @@
 //! The ways in which one JSON object holds a whole table.
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use crate::data::names::list;
+use crate::text::quote;
 
 /// The table's records. An object of no such shape is a table of one row.
-pub fn rows_of(document: Value) -> Result<Vec<Value>, String> {
+pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let Value::Object(mut fields) = document else { return Ok(vec![document]) };
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (fields.get("columns"), fields.get("data"))
         && let Some(names) = names.iter().map(Value::as_str).collect::<Option<Vec<_>>>()
         && rows.iter().all(Value::is_array)
     {
+        let mut seen = FxHashSet::default();
+        if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
+            return Err(format!("it has two columns named {}. Rename one of them", quote(name)));
+        }
         return rows.iter().zip(1..).map(|(row, place)| named(&names, row, place)).collect();
     }
     let holds_records = |value: &Value| value.as_array().and_then(|items| items.first()).is_some_and(Value::is_object);
     let tables: Vec<_> = fields.iter().filter(|(_, value)| holds_records(value)).map(|(key, _)| key.clone()).collect();
     match &tables[..] {
         [] if fields.values().all(Value::is_array) => from_lists(fields),
-        [] if fields.values().all(Value::is_object) => Ok(from_objects(fields)),
+        [] if fields.values().all(Value::is_object) => Ok(from_objects(fields, warnings)),
         [] => Ok(vec![Value::Object(fields)]),
         [only] => Ok(if let Some(Value::Array(rows)) = fields.remove(only) { rows } else { Vec::new() }),
         _ => Err(format!("it has several lists of records ({}). Save just one of them", list(&tables))),
@@ -45,12 +51,17 @@ fn from_lists(columns: Map<String, Value>) -> Result<Vec<Value>, String> {
 
 /// pandas' default, `{"a": {"0": 1, "1": 2}}`, or rows by their ids, `{"7": {"a": 1}, "9": {"a": 2}}`.
 /// Rows are told from columns by being numbered, and otherwise by being the more numerous.
-fn from_objects(outer: Map<String, Value>) -> Vec<Value> {
+fn from_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
     let is_numbered = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
-    let has_rows_outside = outer
-        .values()
-        .find_map(Value::as_object)
-        .is_some_and(|inner| !is_numbered(inner) && (is_numbered(&outer) || outer.len() > inner.len()));
+    let named = outer.values().find_map(Value::as_object).filter(|inner| !is_numbered(inner));
+    let has_rows_outside = named.is_some_and(|inner| is_numbered(&outer) || outer.len() > inner.len());
+    if let Some(inner) = named.filter(|_| !is_numbered(&outer)) {
+        let rows = Vec::from_iter(if has_rows_outside { outer.keys() } else { inner.keys() });
+        warnings.push(format!(
+            "the keys {} are taken for rows, and left out. If they are columns, save the table as a list of records",
+            list(&rows)
+        ));
+    }
     if has_rows_outside {
         return outer.into_values().collect();
     }

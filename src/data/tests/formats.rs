@@ -172,4 +172,13 @@ fn a_json_key_that_comes_twice_is_a_bad_row() {
     assert_refused(open(r#"[{"a": {"b": 1, "b": 2}}]"#), "row 1: this record has the key \"b\" twice");
     assert_refused(open(r#"[{"a": {"b": 1}, "a.b": 2}]"#), "the key \"a.b\" twice");
     assert_refused(open(r#"{"a": [1, 2], "a": [3, 4]}"#), "the key \"a\" twice");
+    assert_refused(open(r#"{"columns": ["a", "a"], "data": [[1, 2]]}"#), "two columns named \"a\"");
+}
+
+#[test]
+fn a_guess_at_which_of_jsons_keys_are_rows_is_reported() {
+    let table = open(r#"{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4}}"#).unwrap();
+    assert_eq!(shown(&table), ["a:number|b:number", "1|3", "2|4"]);
+    assert!(warnings(&table).starts_with("the keys \"x\", \"y\" are taken for rows"));
+    assert_eq!(warnings(&open(r#"{"a": {"0": 1}, "b": {"0": 3}}"#).unwrap()), "");
 }
