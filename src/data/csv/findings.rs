@@ -46,7 +46,11 @@ impl Findings {
 
     pub fn add(&mut self, block: Shape, surveys: Vec<Survey>) -> Result<()> {
         let first = self.lines + 1;
-        block.faults.iter().try_for_each(|(line, reason)| self.bad_rows.add(first + line, reason))?;
+        for (line, reason) in &block.faults {
+            let is_first = self.last_row.0 == 0 && block.row_lines.first().is_none_or(|row| row > line);
+            let hint = if is_first { ". If the table starts further down, set data.skip_lines" } else { "" };
+            self.bad_rows.add(first + line, &format!("{reason}{hint}"))?;
+        }
         self.surveys.iter_mut().zip(surveys).for_each(|(survey, later)| survey.merge(later, first));
         self.empty_rows += block.empty_lines.len() as u64;
         self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first + line));

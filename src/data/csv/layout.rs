@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Origin;
+use super::naming::distinct_names;
 use super::records::{Records, unquote};
 use crate::config::{HEADERS, ReadSettings, Separator};
 use crate::data::Detected;
@@ -93,6 +94,12 @@ impl Line {
     /// Its width without the empty cells at its end.
     fn extent(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// A first column may well be called `#` or `#id`.
+    fn is_comment(&self) -> bool {
+        let first = &self.cells[0];
+        first.starts_with("# ") || first.starts_with("##") || (first.starts_with('#') && self.extent() == 1)
     }
 
     fn has_value(&self) -> bool {
@@ -212,15 +219,20 @@ fn top_of_table(lines: &[Line], width: usize) -> usize {
     if has_row_names(&lines[0], &lines[1..]) {
         return 0;
     }
+    let is_plain_header = |at: usize| !lines[at].has_value() && names_values(&lines[at], &lines[at + 1..]);
+    // Comments may hold separators, and so look like anything.
+    let comments = lines.iter().take_while(|line| line.is_comment()).count();
+    if lines.get(comments).is_some_and(|line| comments > 0 && line.cells.len() == width && is_plain_header(comments)) {
+        return comments;
+    }
     let used = lines.iter().filter(|line| line.cells.len() == width).map(Line::extent).max().unwrap_or(1);
     let fits = |line: &Line| line.cells.len() >= used && line.extent() <= width;
     let Some(first_fit) = lines.iter().position(fits) else { return 0 };
     let is_full = |line: &Line| line.filled() * 2 > used && (line.filled() > 2 || line.filled() == used);
     let full = lines.iter().position(|line| fits(line) && is_full(line)).unwrap_or(first_fit);
 
-    let is_plain_header = !lines[full].has_value() && names_values(&lines[full], &lines[full + 1..]);
     let is_lone = |line: &Line| line.extent() == 1;
-    if is_plain_header || (!lines[full].has_value() && lines[..full].iter().all(is_lone)) {
+    if is_plain_header(full) || (!lines[full].has_value() && lines[..full].iter().all(is_lone)) {
         full
     } else if lines[..first_fit].iter().all(is_lone) && (used > 2 || !lines[first_fit].has_value()) {
         first_fit
@@ -277,32 +289,4 @@ fn is_header(top: &Line, below: &[Line], hints: &Hints, warnings: &mut Vec<Strin
         )
     });
     is_header
-}
-
-fn distinct_names(cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<(String, bool)> {
-    let mut taken: FxHashSet<String> = cells.iter().cloned().collect();
-    let mut uses = FxHashMap::<&str, usize>::default();
-    let (mut names, mut renamed) = (Vec::new(), Vec::new());
-    for (index, cell) in cells.iter().enumerate() {
-        let stem = if cell.is_empty() { format!("column_{}", index + 1) } else { cell.clone() };
-        let count = uses.entry(cell).or_default();
-        *count += 1;
-        let mut name = stem.clone();
-        if cell.is_empty() || *count > 1 {
-            let mut suffix = if cell.is_empty() { 2 } else { *count };
-            while !taken.insert(name.clone()) {
-                name = format!("{stem}_{suffix}");
-                suffix += 1;
-            }
-            renamed.extend((!cell.is_empty()).then(|| name.clone()));
-        }
-        names.push((name, cell.is_empty()));
-    }
-    if !renamed.is_empty() {
-        warnings.push(format!(
-            "column names are repeated, so the later ones are now {}",
-            crate::data::names::list(&renamed)
-        ));
-    }
-    names
 }

@@ -8,6 +8,7 @@ mod findings;
 mod layout;
 mod lines;
 mod loose;
+mod naming;
 mod parsed;
 mod records;
 

@@ -59,6 +59,7 @@ fn what_is_left_out_or_assumed_is_reported_with_its_line() {
     let forms = [
         (format!("Sales, by \"drink\n\n{clean}").into_bytes(), "starts on line 3: 1 line above"),
         (format!("\"Sales\" report,,,\nBy,me,,\n,,,\n{clean}").into(), "starts on line 4: 2 lines above"),
+        (format!("# Oslo, Norway\n#\n# Has: a, b, c, d\n{clean}").into(), "starts on line 4: 3 lines above"),
         (format!("{clean},,,\n").replacen("\n99,", "\n,,,\n99,", 1).into(), "nothing in any cell, from line 101"),
         (encoding_rs::WINDOWS_1252.encode(&clean).0.into(), "line 2 is not UTF-8"),
     ];
@@ -101,6 +102,8 @@ fn a_malformed_row_is_refused_by_its_line() {
     assert_refused(open([with("1,2,a,").as_bytes(), b"1,2,\xe9,\n"].concat()), "line 154: this is not UTF-8");
     assert_refused(open("a,b\n1,2,3\n4,5,6\n"), "line 2: this row has 3 fields");
     assert_refused(open("a,b,c\nx,y\nz,w\n"), "line 2: this row has 2 fields");
+    assert_refused(open("a,b\nc\n1,2\n"), "If the table starts further down, set data.skip_lines");
+    assert!(!open(with("1,2,3")).err().unwrap().to_string().contains("data.skip_lines"));
     assert_refused(open("a,\"b\nx,y\nz,w\n"), "line 1: a quote opens");
 }
 
