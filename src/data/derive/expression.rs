@@ -71,7 +71,15 @@ impl Expression {
 }
 
 fn refusal(label: &str, why: &str) -> Error {
-    let fix = if why.contains("conversion from") { ". TRY_CAST makes such values missing" } else { "" };
+    let fixes = [
+        ("conversion from", ". TRY_CAST makes such values missing"),
+        ("compare string with numeric", ". Only text goes in single quotes, and CAST(a AS INT) makes a number of it"),
+        ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
+    ];
+    let fix = fixes.iter().find(|(sign, _)| why.contains(sign)).map_or("", |(_, fix)| fix);
+    // Polars would print its whole tree.
+    let is_unknown = why.starts_with("expression ") && why.ends_with("is not currently supported");
+    let why = if is_unknown { "polars' SQL has no such expression" } else { why };
     Error::input(format!("{label}: {}{fix}", crate::text::shorten(why, 400)))
 }
 

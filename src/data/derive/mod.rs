@@ -5,6 +5,7 @@ mod arithmetic;
 mod calendar;
 mod expression;
 mod filter;
+mod rewrite;
 mod steps;
 mod syntax;
 

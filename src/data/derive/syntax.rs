@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator, Expr, Function, FunctionArguments, Ident, Query, Value, VisitMut, VisitorMut};
+use sqlparser::ast::{BinaryOperator, Expr, Function, FunctionArguments, Ident, Query, VisitMut, VisitorMut};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+use super::rewrite::{compares, rewrite};
 use crate::text::{nearest, quote};
 
 /// Polars recurses once for each level.
@@ -98,25 +99,14 @@ impl VisitorMut for Checker {
                 self.columns.push(name);
             }
         }
-        // Written out, two minus signs in a row would start a comment.
-        if let Expr::UnaryOp { expr: operand, .. } = expression
-            && matches!(**operand, Expr::UnaryOp { .. })
-        {
-            **operand = Expr::Nested(operand.clone());
-        }
-        // Polars takes a number with no point for a whole one.
-        if let Expr::Value(literal) = expression
-            && let Value::Number(digits, _) = &mut literal.value
-            && let Some(exponent) = digits.find(['e', 'E']).filter(|_| !digits.contains('.'))
-        {
-            digits.insert_str(exponent, ".0");
-        }
+        rewrite(expression);
         let is_comparison = compares(expression);
         let refusal = match expression {
             Expr::BinaryOp { left, .. } if is_comparison && compares(left) => {
                 Some("it compares the result of a comparison. Join two with AND or OR: 0 < a AND a < 5".to_owned())
             }
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => Some("for a power, write POW(a, 2)".to_owned()),
+            Expr::AtTimeZone { .. } => Some("times are in UTC. To shift one, write + INTERVAL '1 hour'".to_owned()),
             Expr::Function(function) => refusal_of(function),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(format!("a comparison with ANY or ALL {OTHER_ROWS}")),
             _ => None,
@@ -128,11 +118,6 @@ impl VisitorMut for Checker {
         self.depth -= 1;
         ControlFlow::Continue(())
     }
-}
-
-fn compares(expression: &Expr) -> bool {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    matches!(expression, Expr::BinaryOp { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
 }
 
 /// With one table and no accounts, `Sepal.Length` and `user` can only be columns.

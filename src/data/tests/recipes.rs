@@ -111,6 +111,12 @@ fn arithmetic_is_exact_and_the_same_for_a_row_alone() {
         ("zero / zero > 1", ";"),
         ("coalesce(sqrt(x), -1)", "-1;7"),
         ("a IN (3, 4) AND x BETWEEN -1 AND 0", "true;false"),
+        ("x IN (-0.5, 1)", "true;false"),
+        ("x + 1 NOT IN (7, 50, 2.5)", "true;false"),
+        ("u IN ('2024-01-03', '2024-02-01')", "false;true"),
+        ("CAST(t AS DATE) NOT IN ('2024-01-03')", "true;false"),
+        ("(a + 1) AND 1 AND NOT zero", "true;true"),
+        ("zero OR a - 3", "false;true"),
         ("t - u > 3600", "true;false"),
         ("abs(u - t) / 3600", "23.5;1"),
         ("t - u > INTERVAL '2 hours'", "true;false"),
@@ -157,6 +163,10 @@ fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
         ("sold > 20240101", "a time against a number"),
         ("sold + area", "a time against a number"),
         ("CAST(sold AS TIME) > 43200", "a time against a number"),
+        ("sold AT TIME ZONE 'CET'", "times are in UTC"),
+        ("sold > '01/02/2024'", "Write a time as"),
+        ("area = '4'", "Only text goes in single quotes"),
+        ("(price, area)", "no such expression"),
         ("CAST(city AS INT)", "TRY_CAST"),
         ("string_to_array(city, 'o')", "it gives lists"),
         (&long, "nested too deeply"),
@@ -164,6 +174,8 @@ fn what_a_row_cannot_answer_alone_is_refused_with_the_reason() {
         assert_refused(derived(SALES, &[("new", expression)]), reason);
     }
     assert_refused(derived(SALES, &[("area", "1")]), "already has a column \"area\"");
+    let many = Vec::from_iter((0..500).map(|half| (f64::from(half) / 2.0).to_string())).join(",");
+    assert!(last_column(&derived(SALES, &[("new", &format!("price IN ({many})"))]).unwrap().0).ends_with("true;true;"));
     let deepest = vec!["Sepal.Length"; 99].join(" + ");
     assert!(last_column(&derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";148.5;"));
 }

@@ -1,0 +1,66 @@
+//! Spells SQL another way where polars would misread it, or refuse it for no good reason.
+
+use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, UnaryOperator, Value};
+
+use crate::data::text::iso_time;
+
+/// Looks at the top of the expression alone.
+pub fn rewrite(expression: &mut Expr) {
+    match expression {
+        // Written out, two minus signs in a row would start a comment.
+        Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
+            **operand = Expr::Nested(operand.clone());
+        }
+        // Polars takes a number with no point for a whole one.
+        Expr::Value(literal) => {
+            if let Value::Number(digits, _) = &mut literal.value
+                && let Some(exponent) = digits.find(['e', 'E']).filter(|_| !digits.contains('.'))
+            {
+                digits.insert_str(exponent, ".0");
+            }
+        }
+        // It joins whole numbers bit by bit, so that 2 AND 1 would be 0.
+        Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or | BinaryOperator::Xor, right } => {
+            for operand in [left, right].into_iter().filter(|operand| !is_condition(operand)) {
+                let (expr, data_type) = (operand.clone(), DataType::Boolean);
+                **operand = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
+            }
+        }
+        // The operand is copied for each item, so one list inside another would multiply.
+        Expr::InList { expr, list, negated } if needs_comparisons(list) && !expr.to_string().contains(" IN (") => {
+            let any = equals_any(expr, list);
+            *expression = if *negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: any } } else { *any };
+        }
+        _ => {}
+    }
+}
+
+pub fn compares(expression: &Expr) -> bool {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    matches!(expression, Expr::BinaryOp { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
+}
+
+fn is_condition(expression: &Expr) -> bool {
+    match expression {
+        Expr::Nested(inner) => is_condition(inner),
+        Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or | BinaryOperator::Xor, .. } => true,
+        other => compares(other),
+    }
+}
+
+/// Polars' `IN` takes neither times, nor whole numbers beside fractions.
+fn needs_comparisons(list: &[Expr]) -> bool {
+    let items = Vec::from_iter(list.iter().map(Expr::to_string));
+    let is_whole = |item: &String| item.parse::<i64>().is_ok();
+    items.iter().any(|item| iso_time(item.trim_matches('\'')).is_some())
+        || (items.iter().any(is_whole) && items.iter().any(|item| !is_whole(item) && item.parse::<f64>().is_ok()))
+}
+
+/// In brackets, and halved again and again so that a long list is not deep. The list is not empty.
+fn equals_any(operand: &Expr, list: &[Expr]) -> Box<Expr> {
+    let (left, op, right) = match list.split_at(list.len() / 2) {
+        ([], [only]) => (Expr::Nested(operand.clone().into()).into(), BinaryOperator::Eq, only.clone().into()),
+        (first, second) => (equals_any(operand, first), BinaryOperator::Or, equals_any(operand, second)),
+    };
+    Expr::Nested(Expr::BinaryOp { left, op, right }.into()).into()
+}
