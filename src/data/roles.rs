@@ -55,8 +55,9 @@ impl Roles {
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
         let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
         for (calendar, column) in table.add_calendar(&times, parts, config.data.sampling.is_some(), watch)? {
-            if !config.data.drop.contains(&calendar.name) {
-                let is_categorical = config.data.categorical.contains(&calendar.name);
+            let is_among = |names: &[String]| names.iter().any(|name| fold(name) == fold(&calendar.name));
+            if !is_among(&config.data.drop) {
+                let is_categorical = is_among(&config.data.categorical);
                 roles.features.push(if is_categorical { column.as_category() } else { column });
                 recipe.calendar.push(calendar);
             }

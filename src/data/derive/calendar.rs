@@ -7,7 +7,7 @@ use super::steps::Rule;
 use crate::config::CalendarPart;
 use crate::data::recipe::CalendarColumn;
 use crate::data::source::{Column, Pick};
-use crate::data::{ColumnType, Step, Table, Values, Watch};
+use crate::data::{ColumnType, Step, Table, Values, Watch, fold};
 use crate::error::{Error, Result};
 
 const MINUTE: i64 = 60_000_000;
@@ -70,7 +70,8 @@ impl Table {
     /// Such as `sold_weekday`, where `sold` holds times and the table has no such column yet.
     pub(in crate::data) fn is_calendar_name(&self, name: &str) -> bool {
         let times = self.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
-        times.filter_map(|time| name.strip_prefix(&time.name)?.strip_prefix('_')).any(CalendarPart::is_name)
+        let folded = fold(name);
+        times.filter_map(|time| folded.strip_prefix(&fold(&time.name))?.strip_prefix('_')).any(CalendarPart::is_name)
             && self.spelling_of(name, "").is_err()
     }
 

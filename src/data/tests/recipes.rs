@@ -236,7 +236,7 @@ fn times_offer_the_calendar_parts_that_vary() {
     assert_eq!(features(text, &[]), expected);
     assert_eq!(features(text, &["data.batch_rows=1"]), expected);
     assert_eq!(features(text, &["data.calendar=[]"])[0], "at|on");
-    let others = features(text, &["data.drop=on,at_minute", "data.calendar=year,quarter,week,day_of_year,minute"]);
+    let others = features(text, &["data.drop=on,AT_Minute", "data.calendar=year,quarter,week,day_of_year,minute"]);
     assert_eq!(others[..2], ["at|at_year|at_quarter|at_week|at_day_of_year", "2024-12-30 23:59:00|2024|4|1|365"]);
     assert_eq!(features(text, &["data.drop=on", "model.monotone=at=1"])[0], "at");
     for (usage, names) in
