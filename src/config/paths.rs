@@ -19,7 +19,8 @@ impl Config {
         let Ok(folder) = folder.canonicalize() else { return };
         for path in self.paths_mut() {
             if let Ok(inside) = path.strip_prefix(&folder) {
-                let would_be_misread = is_demo(inside) || inside == Path::new("-") || inside.starts_with("~");
+                let would_be_misread =
+                    is_demo(inside) || ["", "-"].map(Path::new).contains(&inside) || inside.starts_with("~");
                 *path = if would_be_misread { Path::new(".").join(inside) } else { inside.to_owned() };
             }
         }

@@ -145,6 +145,10 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     }
     assert!(fs::read_to_string(root.join("b.toml")).unwrap().contains("path = \"./demo:x.csv\""));
 
+    let parts = Config { data: DataConfig { path: root.join("configs"), ..config.data }, ..config };
+    parts.save(&root.join("configs/inside.toml")).unwrap();
+    assert_eq!(Config::load(&root.join("configs/inside.toml")).unwrap(), parts);
+
     read("data.path = 'demo:flights'").save(&root.join("c.toml")).unwrap();
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
 }
