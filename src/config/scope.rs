@@ -82,6 +82,17 @@ impl Config {
         self.model.kind == ModelKind::Als && self.model.feedback == Feedback::Explicit
     }
 
+    /// Why no rows validate, if none do.
+    pub(super) fn lacks_validation(&self) -> Option<&'static str> {
+        match self.data.valid {
+            Some(_) if self.data.train_on_valid => Some("data.train_on_valid leaves no validation rows"),
+            None if self.split.method == Some(SplitMethod::None) => {
+                Some("split.method is none, which leaves no validation rows")
+            }
+            _ => None,
+        }
+    }
+
     /// The settings that apply to this kind of model, in the table's order.
     pub fn settings(&self) -> impl Iterator<Item = &'static Setting> {
         SETTINGS.iter().filter(|setting| setting.applies(self))

@@ -139,9 +139,7 @@ impl Setting {
             "split.valid_from" | "split.test_from" | "split.gap" if !may_cut_in_time => {
                 Some("split.method is not time")
             }
-            "eval.early_stopping" if unsplit && !has_valid_file && config.eval.early_stopping > 0 => {
-                Some("split.method is none, which leaves no validation rows")
-            }
+            "eval.early_stopping" if config.eval.early_stopping > 0 => config.lacks_validation(),
             "model.quantile" if lacks(Objective::Quantile) => Some("model.objective is not quantile"),
             "model.huber_delta" if lacks(Objective::Huber) => Some("model.objective is not huber"),
             "model.tweedie_power" if lacks(Objective::Tweedie) => Some("model.objective is not tweedie"),

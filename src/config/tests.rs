@@ -54,6 +54,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),
         ("[data]\nvalid = 'v.csv'\n[split]\nvalid = 0.1", "line 4: split.valid would be ignored, since data.valid"),
         ("split.method = 'none'\neval.early_stopping = 5", "line 2: eval.early_stopping would be ignored"),
+        ("data = { valid = 'v', train_on_valid = true }\neval.early_stopping = 5", "line 2: eval.early_stopping would"),
         ("[data]\nderive = 'a > b'", "line 2: data.derive must be up to 1,000 names with SQL expressions"),
         ("[sweep]\ntrials = 1e9", "line 2: sweep.trials must be a whole number from 1 to 10,000"),
         ("model.kind = 'nmf'", "model.kind must be trees, als, bpr, svd or neighbors, not"),

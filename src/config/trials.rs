@@ -6,7 +6,7 @@ use toml_edit::Value;
 
 use super::kinds::spelling;
 use super::sweep::{MOST_TRIALS, Span, number};
-use super::{Config, Metric, Setting, SplitMethod, SweepConfig, SweepMethod};
+use super::{Config, Metric, Setting, SweepConfig, SweepMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units;
@@ -169,8 +169,8 @@ impl Config {
             bends_metric.into_iter().find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
-        } else if self.split.method == Some(SplitMethod::None) && self.data.valid.is_none() {
-            "a sweep compares its trials on validation rows, and split.method is none. Choose a split".into()
+        } else if let Some(why) = self.lacks_validation() {
+            format!("a sweep cannot compare its trials, since {why}. Remove that setting")
         } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
             "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
@@ -231,6 +231,13 @@ mod tests {
             sweep(SweepMethod::Random, 2, &["model.eta=log 0.01..0.3", "model.max_depth=4,6,8"]).trials().unwrap();
         let values = Vec::from_iter(trials.iter().flat_map(|trial| trial.values.values()).map(ToString::to_string));
         assert_eq!(values.join(" "), "0.2612 8 0.01003 8");
+    }
+
+    #[test]
+    fn trials_are_never_compared_on_their_training_rows() {
+        let mut config = sweep(SweepMethod::Grid, 2, &["model.max_depth=2,3"]);
+        (config.data.valid, config.data.train_on_valid) = (Some("later.csv".into()), true);
+        assert!(config.trials().err().unwrap().to_string().contains("data.train_on_valid leaves no validation rows"));
     }
 
     #[test]
