@@ -28,11 +28,10 @@ impl Config {
     pub fn with(mut self, assignments: &[String]) -> Result<Self> {
         let refuse = |why: String| Error::input(format!("--set: {why}"));
         for assignment in assignments {
-            let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
-            let setting =
-                Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&self), false)))?;
+            let (key, text) = keys::split_assignment(assignment)?;
+            let setting = Setting::find(key).ok_or_else(|| refuse(keys::explain(key, Some(&self), false)))?;
             if !setting.applies(&self) {
-                return Err(refuse(keys::explain_foreign(setting, key.trim(), &self)));
+                return Err(refuse(keys::explain_foreign(setting, key, &self)));
             }
             setting.assign(&mut self, setting.value_of(text).as_ref()).map_err(refuse)?;
         }

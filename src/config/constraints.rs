@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use toml_edit::{InlineTable, Value};
 
-use super::kinds::{Kind, List, Real, Refusal, Text, scalar};
+use super::kinds::{COLUMN, Kind, List, Real, Refusal, Text, scalar};
 use super::words::Words;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,7 +31,7 @@ const SLOPES: Words<Slope> = Words::of(&[
     (Slope::Free, &["none", "0"]),
 ]);
 const WEIGHT: Real = Real(Excluded(0.0), Included(1e9));
-const COLUMNS: List<Text> = List(Text("a column name", 10_000));
+const COLUMNS: List<Text> = List(COLUMN);
 
 fn read_pairs<K: Kind>(kind: &K, value: &Value) -> Result<Vec<(String, K::Held)>, Refusal> {
     let table = value.as_inline_table().ok_or(Refusal::OutOfRange)?;

@@ -91,9 +91,7 @@ impl Draft {
 
     /// Applies `KEY=VALUE`, where the value is TOML and a bare word is a string.
     pub fn set(&mut self, assignment: &str) -> Result<()> {
-        let (key, text) = assignment.split_once('=').ok_or_else(|| {
-            Error::input(format!("--set takes KEY=VALUE, such as model.rounds=100, not \"{assignment}\""))
-        })?;
+        let (key, text) = keys::split_assignment(assignment)?;
         self.set_at("--set", key, text)
     }
 

@@ -2,7 +2,27 @@
 
 use super::setting::split_key;
 use super::{Config, ModelKind, SETTINGS, Setting};
+use crate::error::{Error, Result};
 use crate::text;
+
+/// Other libraries' settings that have no twin here, and what takes their place.
+const UNNEEDED: [(&[&str], &str); 7] = [
+    (&["n_jobs", "nthread", "num_threads"], "the variable RAYON_NUM_THREADS sets the number of threads"),
+    (&["num_class", "num_classes"], "the classes are counted in the target"),
+    (&["tree_method"], "trees are always grown from histograms"),
+    (&["grow_policy"], "the best leaf splits first once model.max_leaves is set"),
+    (&["enable_categorical"], "text is always a category, and data.categorical lists any other columns"),
+    (&["bagging_freq", "subsample_freq"], "model.subsample draws its rows in every round"),
+    (&["is_unbalance"], "model.class_weight = \"balanced\" evens out the classes"),
+];
+
+/// The key and the value of `--set KEY=VALUE`.
+pub fn split_assignment(assignment: &str) -> Result<(&str, &str)> {
+    assignment
+        .split_once('=')
+        .map(|(key, text)| (key.trim(), text))
+        .ok_or_else(|| Error::input(format!("--set takes KEY=VALUE, such as model.rounds=100, not \"{assignment}\"")))
+}
 
 /// Why a setting that the kind of model in `config` does not have is refused.
 pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
@@ -39,7 +59,9 @@ pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
             "" => ", which goes at the top, before any section".to_owned(),
             home => format!(", which goes under [{home}]"),
         };
-        format!("unknown setting {key}. The nearest is {}{home}", nearest.key)
+        let unneeded = UNNEEDED.iter().find(|(names, _)| names.contains(&name));
+        let advice = unneeded.map(|(_, why)| format!(", but that is another thing. Remove this one: {why}"));
+        format!("unknown setting {key}. The nearest is {}{}", nearest.key, advice.unwrap_or(home))
     }
 }
 

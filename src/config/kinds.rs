@@ -177,6 +177,8 @@ impl Kind for Size {
 /// Free text of at most this many characters; the first field says what it is.
 pub struct Text(pub &'static str, pub usize);
 
+pub const COLUMN: Text = Text("a column name", 10_000);
+
 impl Kind for Text {
     type Held = String;
 

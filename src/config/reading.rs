@@ -8,7 +8,7 @@ use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::words::Words;
-use super::{Config, Setting, keys};
+use super::{Config, keys};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -63,19 +63,16 @@ impl ReadSettings {
 
     /// With each `KEY=VALUE` of `--set` applied, for a command that takes no other settings.
     pub fn with(self, assignments: &[String]) -> Result<Self> {
-        let refuse = |why: String| Error::input(format!("--set: {why}"));
         let mut config = Config::default();
         config.data.reading = self;
         for assignment in assignments {
-            let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("it takes KEY=VALUE".to_owned()))?;
-            let setting =
-                Setting::find(key.trim()).ok_or_else(|| refuse(keys::explain(key.trim(), Some(&config), false)))?;
-            setting.assign(&mut config, setting.value_of(text).as_ref()).map_err(refuse)?;
+            config = config.with(std::slice::from_ref(assignment))?;
             let mut others = config.clone();
             others.data.reading = Self::default();
             if others != Config::default() {
-                return Err(refuse(format!(
-                    "{key} does not say how to read a file, so it has no effect here. Remove it"
+                let (key, _) = keys::split_assignment(assignment)?;
+                return Err(Error::input(format!(
+                    "--set: {key} does not say how to read a file, so it has no effect here. Remove it"
                 )));
             }
         }
@@ -164,13 +161,6 @@ pub const DAY_ORDERS: Words<DayOrder> =
 pub const HEADERS: Words<bool> = Words::of(&[(true, &["yes", "true"]), (false, &["no", "false"])]);
 
 pub const BAD_ROWS: Words<BadRows> = Words::of(&[(BadRows::Error, &["error"]), (BadRows::Skip, &["skip"])]);
-
-impl<T: Copy + PartialEq> Words<T> {
-    /// How a setting spells the value.
-    pub fn word_for(&self, value: T) -> &'static str {
-        self.known.iter().find(|(known, _)| *known == value).map_or("", |(_, names)| names[0])
-    }
-}
 
 /// A word of [`SEPARATORS`], or the character itself.
 pub struct SeparatorName;

@@ -1,5 +1,6 @@
 //! Which settings, and which of their values, go with which kind of model.
 
+use super::words::KINDS;
 use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
 
 /// The models that a setting applies to.
@@ -56,13 +57,7 @@ impl Scope {
 
 impl ModelKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Trees => "trees",
-            Self::Als => "als",
-            Self::Bpr => "bpr",
-            Self::Svd => "svd",
-            Self::Neighbors => "neighbors",
-        }
+        KINDS.word_for(self)
     }
 
     /// These are quick, and keep no checkpoints.
@@ -80,6 +75,11 @@ impl Config {
     /// Whether a log's values are ratings to predict.
     pub fn has_ratings(&self) -> bool {
         self.model.kind == ModelKind::Als && self.model.feedback == Feedback::Explicit
+    }
+
+    /// Such as `bpr` or `als with explicit feedback`.
+    pub fn model_words(&self) -> &'static str {
+        if self.has_ratings() { "als with explicit feedback" } else { self.model.kind.name() }
     }
 
     /// Why no rows validate, if none do.
@@ -165,12 +165,5 @@ impl Setting {
             _ => return None,
         };
         Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_words()))
-    }
-}
-
-impl Config {
-    /// Such as `bpr` or `als with explicit feedback`.
-    pub fn model_words(&self) -> &'static str {
-        if self.has_ratings() { "als with explicit feedback" } else { self.model.kind.name() }
     }
 }

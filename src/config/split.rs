@@ -56,6 +56,7 @@ impl Default for SplitConfig {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SplitMethod {
     Random,
     Stratified,

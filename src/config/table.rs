@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use super::constraints::{ClassWeights, ColumnGroups, Slopes};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
-use super::kinds::{Auto, File, Flag, List, Optional, Real, Size, Text, Whole};
+use super::kinds::{Auto, COLUMN, File, Flag, List, Optional, Real, Size, Text, Whole};
 use super::name::RunName;
 use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
@@ -36,7 +36,6 @@ macro_rules! settings {
     };
 }
 
-const COLUMN: Text = Text("a column name", 10_000);
 const SHARE: Real = Real(Excluded(0.0), Included(1.0));
 const AMOUNT: Real = Real(Included(0.0), Included(1e15));
 const MOST_ROUNDS: u32 = 10_000_000;

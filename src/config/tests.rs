@@ -49,6 +49,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[model]\nearly_stopping_rounds = 3", "eval.early_stopping, which goes under [eval]"),
         ("[model]\nseed = 3", "The nearest is seed, which goes at the top"),
         ("[modle]\nrounds = 3", "line 2: unknown setting modle.rounds. The nearest is model.rounds"),
+        ("[model]\nnthread = 3", "Remove this one: the variable RAYON_NUM_THREADS"),
         ("[[model]]\nrounds = 3", "line 1: model is a section"),
         ("data.target = 'y'\n[model]\nalpha = 0", "use model.l1"),
         ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),

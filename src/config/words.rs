@@ -21,6 +21,13 @@ impl<T> Words<T> {
     }
 }
 
+impl<T: Copy + PartialEq> Words<T> {
+    /// How a setting spells the value.
+    pub fn word_for(&self, value: T) -> &'static str {
+        self.known.iter().find(|(known, _)| *known == value).map_or("", |(_, names)| names[0])
+    }
+}
+
 pub const KINDS: Words<ModelKind> = Words::of(&[
     (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
     (ModelKind::Als, &["als", "alternatingleastsquares"]),
@@ -86,7 +93,7 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
     }
 
     fn write(&self, held: &T) -> Option<Value> {
-        self.known.iter().find(|(known, _)| known == held).map(|(_, names)| names[0].into())
+        Some(self.word_for(*held).into())
     }
 
     fn range(&self) -> String {
