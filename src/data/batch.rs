@@ -2,6 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::convert::floats;
+use super::scan;
+use crate::slices::pick;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnType {
@@ -48,6 +52,24 @@ pub enum Values {
 impl Values {
     pub const MISSING_INTEGER: i64 = i64::MIN;
     pub const MISSING_CODE: u32 = u32::MAX;
+
+    pub fn floats(&self) -> impl Iterator<Item = f64> {
+        floats(self)
+    }
+
+    pub fn pick(&self, rows: &[usize]) -> Self {
+        match self {
+            Self::F32(numbers) => Self::F32(pick(numbers, rows)),
+            Self::F64(numbers) => Self::F64(pick(numbers, rows)),
+            Self::I64(integers) => Self::I64(pick(integers, rows)),
+            Self::Text { codes, levels } => Self::Text { codes: pick(codes, rows), levels: levels.clone() },
+        }
+    }
+
+    /// Pieces of one column, end to end.
+    pub fn concat(pieces: &[Self]) -> Self {
+        scan::join(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,10 +1,9 @@
 //! What decides the result of loading, found without parsing anything.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::content::Content;
-use super::load::hash_of_both;
-use super::table::hash_of_contents;
 use super::{Watch, libsvm, parts};
 use crate::config::{Config, DataConfig};
 use crate::error::{Error, Result};
@@ -37,19 +36,21 @@ pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
 
 /// The hash that loading would give.
 pub fn hash_of_files(config: &Config, watch: Watch) -> Result<String> {
-    let mut hash = |table: &Path| {
+    let hash = |table: &Path| {
         let contents =
             files_of(table)?.iter().map(|file| Content::open(file).map(Into::into)).collect::<Result<Vec<_>>>()?;
         hash_of_contents(&contents, watch)
     };
-    let first = hash(&config.data.path)?;
-    Ok(config
-        .data
-        .valid
-        .as_deref()
-        .map(hash)
-        .transpose()?
-        .map_or(first.clone(), |second| hash_of_both(&first, &second)))
+    Ok(hash_of_hashes(&tables(config).map(hash).collect::<Result<Vec<_>>>()?))
+}
+
+pub(super) fn hash_of_contents(contents: &[Arc<Content>], watch: Watch) -> Result<String> {
+    let hashes: Vec<_> = contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
+    Ok(hash_of_hashes(&hashes))
+}
+
+pub(super) fn hash_of_hashes(hashes: &[String]) -> String {
+    if let [only] = hashes { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() }
 }
 
 fn tables(config: &Config) -> impl Iterator<Item = &Path> {

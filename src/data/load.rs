@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::audit::Audit;
 use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber};
+use super::identity::hash_of_hashes;
 use super::outcomes::Outcomes;
 use super::roles::{Companions, Roles};
 use super::scan::free_memory;
@@ -259,7 +260,7 @@ fn read_like(
 }
 
 pub(super) fn hash_of_both(train: &str, valid: &str) -> String {
-    blake3::hash(format!("{train} {valid}").as_bytes()).to_string()
+    hash_of_hashes(&[train, valid].map(str::to_owned))
 }
 
 pub(super) fn open_with_rows(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Table> {

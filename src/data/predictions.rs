@@ -1,54 +1,6 @@
-//! What a finished model asks of a table, and its outputs as columns in the target's own terms.
+//! A model's outputs as columns, in the target's own terms.
 
-use super::convert::floats;
-use super::{ColumnType, Field, Selection, Table, Target, Values, scan};
-use crate::slices::pick;
-
-impl Table {
-    pub fn has_column(&self, name: &str) -> bool {
-        self.spelling_of(name, "").is_ok()
-    }
-
-    /// Whether a feature that it never mentions is zero, rather than a missing column.
-    pub fn has_absent_zeros(&self) -> bool {
-        self.file.absent.is_some()
-    }
-}
-
-impl Selection {
-    pub fn only(self, positions: impl Iterator<Item = usize>) -> Self {
-        let (picks, fields) = positions.map(|at| (self.picks[at].clone(), self.fields[at].clone())).unzip();
-        Self { picks, fields, ..self }
-    }
-
-    /// Of the same table, so the warnings that both have are given once.
-    pub fn append(&mut self, mut other: Self) {
-        other.warnings.retain(|warning| !self.warnings.contains(warning));
-        self.picks.extend(other.picks);
-        self.fields.extend(other.fields);
-        self.warnings.extend(other.warnings);
-    }
-}
-
-impl Values {
-    pub fn floats(&self) -> impl Iterator<Item = f64> {
-        floats(self)
-    }
-
-    pub fn pick(&self, rows: &[usize]) -> Self {
-        match self {
-            Self::F32(numbers) => Self::F32(pick(numbers, rows)),
-            Self::F64(numbers) => Self::F64(pick(numbers, rows)),
-            Self::I64(integers) => Self::I64(pick(integers, rows)),
-            Self::Text { codes, levels } => Self::Text { codes: pick(codes, rows), levels: levels.clone() },
-        }
-    }
-
-    /// Pieces of one column, end to end.
-    pub fn concat(pieces: &[Self]) -> Self {
-        scan::join(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
-    }
-}
+use super::{ColumnType, Field, Target, Values};
 
 impl Field {
     pub fn unseen_warning(&self, rows: u64) -> String {

@@ -21,6 +21,19 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn only(self, positions: impl Iterator<Item = usize>) -> Self {
+        let (picks, fields) = positions.map(|at| (self.picks[at].clone(), self.fields[at].clone())).unzip();
+        Self { picks, fields, ..self }
+    }
+
+    /// Of the same table, so the warnings that both have are given once.
+    pub fn append(&mut self, mut other: Self) {
+        other.warnings.retain(|warning| !self.warnings.contains(warning));
+        self.picks.extend(other.picks);
+        self.fields.extend(other.fields);
+        self.warnings.extend(other.warnings);
+    }
+
     fn push(&mut self, column: &Column, reading: Reading) {
         self.fields.push(Field { name: column.name.clone(), kind: reading.kind() });
         self.picks.push(column.read_as(reading));

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use blake3::hazmat::ChainingValue;
 
 use super::content::Content;
+use super::identity::hash_of_hashes;
 use super::split::Side;
-use super::table::hash_of_hashes;
 use super::{Dataset, Watch};
 use crate::cluster::Team;
 use crate::error::{Error, Result};

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
+use super::identity::hash_of_contents;
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
 use super::{Batch, Cell, Detected, Field, Values, Watch, format, parts, sample, scan};
@@ -119,6 +120,15 @@ impl Table {
         self.file.columns.iter().map(Column::field).collect()
     }
 
+    pub fn has_column(&self, name: &str) -> bool {
+        self.spelling_of(name, "").is_ok()
+    }
+
+    /// Whether a feature that it never mentions is zero, rather than a missing column.
+    pub fn has_absent_zeros(&self) -> bool {
+        self.file.absent.is_some()
+    }
+
     pub fn rows(&self) -> u64 {
         self.file.rows()
     }
@@ -205,13 +215,4 @@ impl Table {
     pub(super) fn check_unchanged(&self) -> Result<()> {
         self.contents.iter().try_for_each(|content| content.check_unchanged())
     }
-}
-
-pub(super) fn hash_of_contents(contents: &[Arc<Content>], watch: Watch) -> Result<String> {
-    let hashes: Vec<_> = contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
-    Ok(hash_of_hashes(&hashes))
-}
-
-pub(super) fn hash_of_hashes(hashes: &[String]) -> String {
-    if let [only] = hashes { only.clone() } else { blake3::hash(hashes.join(" ").as_bytes()).to_string() }
 }
