@@ -125,21 +125,23 @@ pub fn disagreement(
     (reference, expected): (&Model, &Outcome),
     place: &str,
 ) -> Option<String> {
-    let distance = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
+    let distances = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
         Some((ours, theirs)) if ours.indices != theirs.indices => {
             return Some(format!("the neighbours are not those found {place}"));
         }
-        Some((ours, theirs)) => distance(&ours.values, &theirs.values),
-        None => distance(&model.users.values, &reference.users.values)
-            .max(distance(&model.items.values, &reference.items.values)),
+        Some((ours, theirs)) => vec![distance(&ours.values, &theirs.values)],
+        None => vec![
+            distance(&model.users.values, &reference.users.values),
+            distance(&model.items.values, &reference.items.values),
+        ],
     };
     let agree = |ours: &[Option<f64>], theirs: &[Option<f64>], tolerance: f64| {
-        ours.iter()
-            .flatten()
-            .zip(theirs.iter().flatten())
-            .all(|(ours, theirs)| (ours - theirs).abs() <= tolerance * theirs)
+        let is_near = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
+            ours.zip(*theirs).map_or(ours == theirs, |(ours, theirs)| (ours - theirs).abs() <= tolerance * theirs)
+        };
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_near)
     };
-    if distance > TOLERANCE {
+    if let Some(distance) = distances.into_iter().find(|distance| !(0.0..=TOLERANCE).contains(distance)) {
         Some(format!("the factors differ by {:.2} % from those trained {place}", 100.0 * distance))
     } else if !agree(&outcome.train, &expected.train, TOLERANCE)
         || !agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)

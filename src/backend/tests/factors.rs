@@ -4,8 +4,9 @@ use faer::Mat;
 use faer::linalg::solvers::Solve;
 
 use super::on_every_device;
-use crate::backend::checks::factors::{Case, cases, check, distance, log, record};
+use crate::backend::checks::factors::{Case, cases, check, disagreement, distance, log, record};
 use crate::backend::checks::lists;
+use crate::backend::cpu::Cpu;
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind};
 use crate::data::{Log, SparseRows};
 use crate::factors::Model;
@@ -32,6 +33,17 @@ fn the_narrow_cases_of_the_doctor_pass(device: &dyn Device) {
 #[ignore = "needs an NVIDIA GPU"]
 fn the_wide_cases_of_the_doctor_pass_on_a_gpu() {
     assert_cases_pass(&super::first_gpu(), 129..=1024);
+}
+
+#[test]
+fn the_doctor_notices_a_factor_or_a_score_that_is_no_number() {
+    let config = Case::new(ModelKind::Als, Feedback::Implicit, 4).config;
+    let (model, outcome, _) = record(&Cpu, &log(60, 40, Feedback::Implicit), &config).unwrap();
+    let (mut broken, mut unscored) = (model.clone(), outcome.clone());
+    broken.items.values[0] = f32::NAN;
+    unscored.valid.fill(None);
+    let runs = [(&model, &outcome), (&broken, &outcome), (&model, &unscored)];
+    assert_eq!(runs.map(|run| disagreement(run, runs[0], "here").is_some()), [false, true, true]);
 }
 
 fn assert_cases_pass(device: &dyn Device, factors: std::ops::RangeInclusive<u32>) {
