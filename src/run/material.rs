@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use super::cache::BinCache;
 use super::checkpoint::Stored;
+use super::plan::Outline;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
 use super::store::{FACTORS, MODEL};
 use super::{Record, Store, Watcher};
-use crate::backend::Session;
+use crate::backend::{Extent, Session};
 use crate::cluster::Team;
 use crate::config::Config;
 use crate::data::{self, Loaded, LoadedLog};
@@ -79,6 +80,12 @@ impl Material {
             Data::Table(loaded) => &loaded.hash,
             Data::Log(loaded) => &loaded.hash,
         }
+    }
+
+    /// Of a log. A table's takes a pass over its rows.
+    pub fn outline(&self) -> Option<Outline> {
+        let Data::Log(loaded) = &self.data else { return None };
+        Some(Outline::exact(Extent::Log(factors::LogOutline::of(&loaded.log))))
     }
 
     /// Fills in what `config` left to the data, so that a replay does not depend on those rules.

@@ -142,15 +142,18 @@ impl<'a> Worker<'a> {
         let config = self.store.config_to_train(&self.record)?;
         if let Some(team) = self.team.filter(|team| !team.is_alone()) {
             let session = ranks::lead(team, &config, &mut self.record)?;
-            return self.begin().and_then(|()| self.train_on(&session, config, watcher));
+            return self.begin().and_then(|()| self.train_on(&session, config, &mut None, watcher));
         }
         let alone = ranks::alone(&config, self.team.is_some());
         let seat = self.take_seat(&alone, watcher)?;
         let offer = seat.session.offer()?;
         let ending = plan::refuse_early(&alone, &offer, &mut |_| self.stop.check()).and_then(|()| {
-            self.train_on(&seat.session, config.clone(), watcher).map_err(|error| match self.record.started {
-                None => plan::explain(error, &alone, &offer, &mut |_| self.stop.check()),
-                Some(_) => error,
+            let mut refused = None;
+            self.train_on(&seat.session, config.clone(), &mut refused, watcher).map_err(|error| {
+                match self.record.started {
+                    None => plan::explain(error, &alone, refused, &offer, &mut |_| self.stop.check()),
+                    Some(_) => error,
+                }
             })
         });
         // Where the budget refused the run, other processes are beside the point.
@@ -158,7 +161,14 @@ impl<'a> Worker<'a> {
         ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
     }
 
-    fn train_on(&mut self, session: &Session, mut config: Config, watcher: &mut dyn Watcher) -> Result<Ending> {
+    /// `refused` is given the outline of data that was loaded and found no room.
+    fn train_on(
+        &mut self,
+        session: &Session,
+        mut config: Config,
+        refused: &mut Option<plan::Outline>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Ending> {
         let Self { store, record, stop, .. } = self;
         watcher.opened(record);
 
@@ -179,7 +189,9 @@ impl<'a> Worker<'a> {
             let (recorder, stop, watcher) = (&mut recorder, &*stop, &mut *watcher);
             scope.spawn(move || recorder.follow(&feed, stop, &mut |record, latest| watcher.progressed(record, latest)));
             material.train(session, &config, from, reporter)
-        })?;
+        });
+        *refused = matches!(fitted, Err(Error::Device(_))).then(|| material.outline()).flatten();
+        let fitted = fitted?;
         drop(material);
         watcher.saving();
         let ending = recorder.keep(&fitted)?;

@@ -15,7 +15,7 @@ mod pairs;
 mod roles;
 mod sparse;
 
-pub use census::count_users;
+pub use census::{CENSUS_SLACK, count_ids};
 pub use counts::LogCounts;
 #[cfg(test)]
 pub(super) use counts::{PairCounts, Unseen};

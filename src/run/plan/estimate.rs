@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::backend::Extent;
-use crate::config::Config;
-use crate::data::most_batch_rows;
+use crate::config::{Config, SplitMethod};
+use crate::data::{CENSUS_SLACK, most_batch_rows};
 use crate::factors::{Lengths, LogOutline};
 use crate::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
 use crate::trees::demand::PartOutline;
@@ -53,9 +53,11 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     }
 }
 
-/// The fewest of a log's `users` that may have a training pair, where a `share` of its sample's did.
-pub fn least_trained(users: usize, share: f64) -> usize {
-    ((users as f64 * share / GUESSED_SLACK) as usize).max(1)
+/// The fewest and the most of a log's `counted` users, or items, that may have a training pair,
+/// where `in_training` of the `in_sample` did.
+pub fn trained(counted: usize, in_training: usize, in_sample: usize) -> [usize; 2] {
+    let share = (in_training as f64 / in_sample as f64).min(1.0);
+    [share / GUESSED_SLACK, CENSUS_SLACK].map(|times| ((counted as f64 * times) as usize).max(1))
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -143,6 +145,7 @@ fn log(
     pairs[1] = pairs[1].min((whole.users.pairs as f64 * growth.scale).ceil() as usize);
     let [users, items] = [0, 1].map(|side| growth.distinct(half.rows()[side], whole.rows()[side]));
     let may_lose_most = config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
+    let may_validate = config.data.valid.is_some() || config.split.method != Some(SplitMethod::None);
     let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
     [0, 1].map(|end| {
         let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };
@@ -152,7 +155,7 @@ fn log(
             users: side(users[end], pairs[end]),
             items: side(items[end], pairs[end]),
             wanted: side(users[end], wanted[end]),
-            valid_pairs: valid_pairs[end].max(end),
+            valid_pairs: valid_pairs[end].max(end * usize::from(may_validate)),
         }
     })
 }

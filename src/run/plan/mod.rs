@@ -74,7 +74,7 @@ impl Plan {
         }
     }
 
-    /// `None` if there is no sample. A doubt is narrowed by counting the rows that pass the filter, and a log's users.
+    /// `None` if there is no sample. A doubt is narrowed by counting the rows that pass the filter, and a log's ids.
     fn sampled(config: &Config, mut bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
         let of = |outline: &Outline| Self::new(config, outline, offer);
         let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
@@ -83,7 +83,7 @@ impl Plan {
             outline = Outline::sample(config, &bulks, watch)?;
         }
         if let Some(outline) = outline.as_mut().filter(|outline| is_in_doubt(outline)) {
-            outline.count_users(config, &bulks, watch)?;
+            outline.count_ids(config, &bulks, watch)?;
         }
         Ok(outline.as_ref().map(of))
     }

@@ -20,8 +20,8 @@ pub struct Outline {
     most: Extent,
     /// Where only a sample was read.
     least: Option<Extent>,
-    /// Those that a log's sample trained on.
-    sampled_users: usize,
+    /// The users and items that a log's sample trained on.
+    sampled_ids: [usize; 2],
 }
 
 /// The large ones among a config's training file and its validation file.
@@ -99,7 +99,11 @@ impl Outline {
 
     pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
         config.check()?;
-        Ok(Self { most: measure(config, watch)?.0, least: None, sampled_users: 0 })
+        Ok(Self::exact(measure(config, watch)?.0))
+    }
+
+    pub fn exact(extent: Extent) -> Self {
+        Self { most: extent, least: None, sampled_ids: [0; 2] }
     }
 
     /// `None` if the training file is not large, or if its sample will not load. That may be the
@@ -137,13 +141,13 @@ impl Outline {
             ..config.data.clone()
         };
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
-        let sampled_users = if let Extent::Log(log) = &samples[1].extent { log.users.rows } else { 0 };
-        Ok(Some(Self { most, least: Some(least), sampled_users }))
+        let sampled_ids = if let Extent::Log(log) = &samples[1].extent { log.rows() } else { [0; 2] };
+        Ok(Some(Self { most, least: Some(least), sampled_ids }))
     }
 
-    /// Narrows a log's range by counting its users, of whom a sample says little, though their factors
-    /// are most of a large model. Does nothing if that takes more than reading one column, or may tell nothing.
-    pub(super) fn count_users(&mut self, config: &Config, bulks: &Bulks, watch: Watch) -> Result<()> {
+    /// Narrows a log's range by counting its users and items, of which a sample says little, though their factors
+    /// are most of a large model. Does nothing if that takes about as long as loading it, or may tell nothing.
+    pub(super) fn count_ids(&mut self, config: &Config, bulks: &Bulks, watch: Watch) -> Result<()> {
         let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
         let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
         if min_user_count.max(min_item_count) > 1 || train_on_valid || matches!(bulks.files[0], Some(Bulk::Text { .. }))
@@ -152,14 +156,13 @@ impl Outline {
         }
         let mut sampled = config.clone();
         sampled.data.sampling = Some(bulks.sampling(false));
-        let Some(in_sample) = data::count_users(&sampled, watch)? else { return Ok(()) };
-        let all = match data::count_users(config, watch) {
+        let (in_sample, all) = match data::count_ids(config, watch) {
             Err(Error::Input(_)) => return Ok(()),
-            all => all?.unwrap_or(most.users.rows),
+            all => (data::count_ids(&sampled, watch)?, all?),
         };
-        let trained = estimate::least_trained(all, self.sampled_users as f64 / in_sample as f64);
-        for (least, most) in [(&mut least.users, &mut most.users), (&mut least.wanted, &mut most.wanted)] {
-            (least.rows, most.rows) = (trained, all);
+        let [users, items] = [0, 1].map(|side| estimate::trained(all[side], self.sampled_ids[side], in_sample[side]));
+        for (end, log) in [least, most].into_iter().enumerate() {
+            (log.users.rows, log.wanted.rows, log.items.rows) = (users[end], users[end], items[end]);
         }
         Ok(())
     }

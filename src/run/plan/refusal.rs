@@ -12,6 +12,10 @@ impl Plan {
     pub fn refusal(&self) -> Error {
         let advice: String = self.advice.iter().map(|advice| format!("\n  {}", advice.text)).collect();
         let remedy = match self.advice.len() {
+            0 if self.range.is_some() => {
+                "That is from a sample, and no one setting is sure to be enough. `hothouse plan --exact` reads all the \
+                 data, and may find one"
+            }
             0 => "No one setting makes it fit. Train on fewer rows, with data.filter, or on a larger device",
             1 => "This makes it fit:",
             _ => "Any one of these makes it fit:",
@@ -50,11 +54,12 @@ fn generous_bytes(bulk: &Bulk, config: &Config) -> u64 {
 }
 
 /// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
-pub fn explain(error: Error, config: &Config, offer: &Offer, watch: Watch) -> Error {
+pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &Offer, watch: Watch) -> Error {
     if !matches!(error, Error::Device(_)) {
         return error;
     }
     // The run has shown that it does not fit, so a doubt is no reason to read a large file again.
-    let plan = Outline::read(config, watch).map(|outline| Plan::new(config, &outline, offer));
+    let plan =
+        loaded.map_or_else(|| Outline::read(config, watch), Ok).map(|outline| Plan::new(config, &outline, offer));
     plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())
 }

@@ -107,7 +107,7 @@ fn write_parquet(folder: &Path, [(first, of_first), (second, of_second)]: [Colum
 }
 
 /// `budget` is given what the run needs, and gives less.
-fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64) {
+fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64) -> Plan {
     let ([offer, _], watch) = (offers(8 << 30), &mut |_| Ok(()));
     let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
     config.memory.budget = Some(budget(needed_bytes));
@@ -116,6 +116,7 @@ fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64)
     let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
     let [least, most] = plan.range.unwrap();
     assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+    plan
 }
 
 #[test]
@@ -130,12 +131,17 @@ fn counting_the_rows_that_pass_a_filter_settles_what_its_sample_leaves_in_doubt(
 }
 
 #[test]
-fn counting_a_logs_users_settles_what_its_sample_leaves_in_doubt() {
+fn counting_a_logs_ids_settles_what_its_sample_leaves_in_doubt() {
     let folder = tempfile::tempdir().unwrap();
-    let path = write_parquet(folder.path(), [("user", |row| row / 4), ("item", |row| mix(row) % 50)]);
-    for more in ["split.method=none", "split.method=random", "data.filter=user < 18000"] {
-        let config = config(&path, &["data.user=user", "data.item=item", "model.factors=256", more]);
-        assert_counting_settles_the_doubt(config, |needed| needed * 2 / 3);
+    let path = write_parquet(folder.path(), [("user", |row| row / 4), ("item", |row| mix(row) % 5000)]);
+    let as_text = "data.derive.name='u' || CAST(user AS TEXT)";
+    let mores: [&[&str]; 4] =
+        [&["split.method=none"], &["model.kind=bpr"], &["data.filter=user < 18000"], &[as_text, "data.user=name"]];
+    for more in mores {
+        let config = config(&path, &[&["data.user=user", "data.item=item", "model.factors=256"], more].concat());
+        let plan = assert_counting_settles_the_doubt(config, |needed| needed * 2 / 3);
+        let ([least, most], advice) = (plan.range.unwrap(), plan.refusal().to_string());
+        assert!(2 * most < 3 * least && advice.contains("model.factors = 128"), "{more:?}: {advice}");
     }
 }
 
