@@ -18,6 +18,8 @@ use cudarc::driver::{DriverError, sys};
 
 use crate::error::Error;
 
+// Only for `?` in this module: cudarc is no part of the library's interface.
+#[doc(hidden)]
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         match error.0 {
