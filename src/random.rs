@@ -45,6 +45,11 @@ impl Stream {
         mix(self.0.wrapping_add(counter.wrapping_mul(STRIDE)))
     }
 
+    /// A draw as a number within ±0.5.
+    pub fn centred(self, counter: u64) -> f32 {
+        (self.draw(counter) >> 40) as f32 / 16_777_216.0 - 0.5
+    }
+
     /// The same draws, counted from `first`.
     pub fn starting_at(self, first: u64) -> Self {
         Self(self.0.wrapping_add(first.wrapping_mul(STRIDE)))

@@ -6,11 +6,11 @@
 // For a step whose own kernels keep no clock.
 KERNEL begin_phase(Clock* clock, Phase phase) { tick(clock, phase); }
 
-KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, u64 stream) {
+KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream) {
     for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {
         for (u32 column = lane(); column < width; column += 32) {
             float uniform = (float)(u32)(draw(stream, row << 16 | column) >> 40) / 16777216.0f;
-            matrix[row * width + column] = column < factors ? (uniform - 0.5f) / (float)factors : column == constant;
+            matrix[row * width + column] = column < factors ? (uniform - 0.5f) / divisor : column == constant;
         }
     }
 }

@@ -46,7 +46,7 @@ pub struct Bpr<'a> {
 
 impl<'a> Bpr<'a> {
     pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, seed: u64) -> Result<Self> {
-        let pairs = wanted(train);
+        let pairs = train.wanted();
         let (total, items) = (pairs.nonzeros(), pairs.columns);
         if total == 0 {
             return Err(Error::input(
@@ -121,17 +121,6 @@ impl<'a> Bpr<'a> {
 #[inline(always)]
 pub fn curvature(pull: f32, square: f32) -> f32 {
     pull * (1.0 - pull) * (square - 1.0)
-}
-
-fn wanted(train: &SparseRows) -> Cow<'_, SparseRows> {
-    if train.values.par_iter().all(|&value| value > 0.0) {
-        return Cow::Borrowed(train);
-    }
-    let row = |row| {
-        let (indices, values) = train.row(row);
-        indices.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
-    };
-    Cow::Owned(SparseRows::from_rows(train.columns, (0..train.rows()).map(row)))
 }
 
 /// Paying the items costs about a triple each, so a wave has several triples for every item.

@@ -62,12 +62,17 @@ impl Shape {
         }
     }
 
-    /// Uniform within ±0.5 / factors; biases start at 0. `kernels/factors/start.cu` mirrors this.
+    /// The first factors are uniform within ±0.5 over this. BPR's steps are in proportion to its
+    /// factors, so from ALS's tiny ones it would spend tens of epochs learning nothing but the biases.
+    pub fn first_divisor(&self) -> f32 {
+        if self.form == Form::Bpr { (self.factors as f32).sqrt() } else { self.factors as f32 }
+    }
+
+    /// Biases start at 0. `kernels/factors/start.cu` mirrors this.
     pub fn fill_first(&self, side: Side, row: usize, vector: &mut [f32]) {
-        let stream = self.first_factors.fork(side as u64);
+        let (stream, divisor) = (self.first_factors.fork(side as u64), self.first_divisor());
         for (column, value) in vector[..self.factors].iter_mut().enumerate() {
-            let uniform = (stream.draw((row as u64) << 16 | column as u64) >> 40) as f32 / 16_777_216.0;
-            *value = (uniform - 0.5) / self.factors as f32;
+            *value = stream.centred((row as u64) << 16 | column as u64) / divisor;
         }
         self.constant(side).into_iter().for_each(|column| vector[column] = 1.0);
     }

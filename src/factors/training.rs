@@ -13,7 +13,7 @@ use super::judge::Judge;
 use super::model::{Form, Model};
 use super::rounds::{Rounds, Snapshots, Trained};
 use super::{evaluation, neighbors, svd};
-use crate::config::{Config, Feedback, ModelKind};
+use crate::config::{Config, ModelKind};
 use crate::data::Log;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
@@ -106,10 +106,10 @@ fn train_two_sides(
 impl<'a> Problem<'a> {
     fn new(log: &'a Log, config: &Config, l2: f64) -> Result<Self> {
         let model = &config.model;
-        let (form, method) = match (model.kind, model.feedback) {
-            (ModelKind::Bpr, _) => (Form::Bpr, Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?)),
-            (_, Feedback::Implicit) => (Form::ImplicitAls, Method::Als(Als::new(&log.train, model, l2))),
-            (_, Feedback::Explicit) => (Form::ExplicitAls, Method::Als(Als::new(&log.train, model, l2))),
+        let form = super::form_of(config);
+        let method = match form {
+            Form::Bpr => Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?),
+            _ => Method::Als(Als::new(&log.train, model, l2)),
         };
         let first_factors = Stream::new(config.seed, Purpose::FirstFactors);
         let shape =

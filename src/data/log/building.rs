@@ -1,5 +1,6 @@
 //! Sparse matrices that are built a block of rows at a time, on every core.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -103,15 +104,22 @@ impl SparseRows {
 
     /// The same shape, with the entries that `keep` wants, by their row, index and value.
     pub(super) fn retained(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
+        self.thinned(keep).unwrap_or(self)
+    }
+
+    /// Without the pairs that are not wanted.
+    pub fn wanted(&self) -> Cow<'_, Self> {
+        self.thinned(|_, _, value| value > 0.0).map_or(Cow::Borrowed(self), Cow::Owned)
+    }
+
+    /// `None` if every entry is kept.
+    fn thinned(&self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Option<Self> {
         let is_whole = |row| self.entries(row).all(|(index, value)| keep(row, index, value));
-        if self.row_blocks().all(|mut rows| rows.all(is_whole)) {
-            return self;
-        }
-        self.subset(|row, block| {
-            self.entries(row)
-                .filter(|&(index, value)| keep(row, index, value))
-                .for_each(|(index, value)| block.push(index, value));
-        })
+        let fill = |row, block: &mut Block| {
+            let kept = self.entries(row).filter(|&(index, value)| keep(row, index, value));
+            kept.for_each(|(index, value)| block.push(index, value));
+        };
+        (!self.row_blocks().all(|mut rows| rows.all(is_whole))).then(|| self.subset(fill))
     }
 
     pub(super) fn count(&self, counts: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {

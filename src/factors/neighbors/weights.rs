@@ -12,11 +12,7 @@ const LENGTH_SHARE: f64 = 0.75;
 
 /// Only the wanted pairs are kept: a return says nothing of what an item is like.
 pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
-    let wanted = |user| {
-        let (items, values) = log.row(user);
-        items.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
-    };
-    let mut matrix = SparseRows::from_rows(log.columns, (0..log.rows()).map(wanted));
+    let mut matrix = log.wanted().into_owned();
     // The 1 keeps it positive for a user who has every item.
     let rarity = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
     let rarities: Vec<_> = (0..matrix.rows()).into_par_iter().map(rarity).collect();

@@ -140,7 +140,7 @@ impl Subspace {
         };
         subspace.mean.write(&Vec::from_iter(means.iter().map(|&mean| mean as f32)))?;
         let stream = Stream::new(seed, random::Purpose::FirstBasis);
-        let uniform = |at: usize| (stream.draw(at as u64) >> 40) as f32 / 16_777_216.0 - 0.5;
+        let uniform = |at: usize| stream.centred(at as u64);
         subspace.basis.write(&(0..subspace.basis.stored()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
         subspace.project(1)?;
         Ok(subspace)

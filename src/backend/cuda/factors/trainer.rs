@@ -72,7 +72,7 @@ pub fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side, siz
         (modules.start.kernel("first_factors", 256, 0)?, shape.first_factors.fork(side as u64).key());
     kernel.launch(
         (kernel.blocks_for(32 * rows, 1), 1),
-        &[&matrix.at(0), &row_count, &width, &factors, &constant, &stream],
+        &[&matrix.at(0), &row_count, &width, &factors, &constant, &shape.first_divisor(), &stream],
     )?;
     Ok(matrix)
 }
