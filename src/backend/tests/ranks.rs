@@ -94,6 +94,20 @@ fn every_case_gives_its_hash_on_a_shared_gpu() {
 }
 
 #[test]
+fn unseen_levels_are_counted_over_all_the_ranks() {
+    let mut case = Case::new("", "", 0);
+    (case.recipe.rows, case.recipe.categories) = (200, &[2000]);
+    let mut table = case.table();
+    table.parts = (0..200).map(|row| [Part::Train, Part::Valid][row % 2]).collect();
+    let warnings = |run: Result<Recording>| run.unwrap().reported.ready.unwrap().warnings;
+    let plain = warnings(record(&Cpu, &table.dataset(), &case.config));
+    assert!(plain[0].contains("no training row has"), "{plain:?}");
+    for rank in on_ranks(&[1, 0, 2], |team| record(&Cpu, &divided(&table, team)?, &case.config)) {
+        assert_eq!(warnings(rank), plain);
+    }
+}
+
+#[test]
 fn queries_whose_rows_lie_apart_are_refused() {
     let table = Case::of("", "", Objective::Lambdarank).table();
     for rank in on_ranks(&[1, 1], |team| divided(&table, team).map(drop)) {

@@ -16,6 +16,7 @@ on_every_device!(
     a_stopped_run_is_the_run_of_as_many_rounds,
     noise_in_many_levels_is_not_learned,
     an_unseen_level_is_counted_and_goes_with_missing_values,
+    many_unseen_levels_among_the_validation_rows_are_named,
 );
 
 fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
@@ -76,4 +77,21 @@ fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) 
     let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
     assert_eq!(predicted.coded.unseen, [2]);
     assert!(predicted.values[0] == predicted.values[1] && predicted.values[0] != predicted.values[2]);
+}
+
+fn many_unseen_levels_among_the_validation_rows_are_named(device: &dyn Device) {
+    let Case { mut recipe, config, .. } = Case::new("", "", 0);
+    (recipe.rows, recipe.batch_rows) = (600, 70);
+    let mut table = recipe.table();
+    table.parts = (0..600).map(|row| [Part::Train, Part::Train, Part::Valid][row % 3]).collect();
+    // Of the validation rows, the first column misspells half and the second a few. The third is an id.
+    let text = |code: &dyn Fn(u32) -> u32| Values::Text {
+        codes: (0..600).map(code).collect(),
+        levels: (0..600).map(|level| level.to_string()).collect(),
+    };
+    let misspelt = |every: u32| text(&|row| if row % every == 2 { 2 } else { row % 2 });
+    table.columns = vec![misspelt(6), misspelt(30), text(&|row| row)];
+    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    assert!(warnings.len() == 2 && warnings[0].starts_with("column 2 looks like an id"), "{warnings:?}");
+    assert!(warnings[1].starts_with("100 of 200 validation rows have a category of \"column 0\" that"), "{warnings:?}");
 }

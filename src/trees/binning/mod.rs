@@ -11,6 +11,7 @@ mod passes;
 mod sample;
 mod sparse;
 mod sparse_summary;
+mod unseen;
 
 pub use batches::{BatchColumn, Batches, Load, level_count, value_bytes};
 pub use cuts::NumberSummary;

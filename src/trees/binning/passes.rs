@@ -12,7 +12,7 @@ use super::packing::Probe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
-use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup};
+use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
 use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Share, Values};
 use crate::error::{Error, Result};
 use crate::memory::{Concession, Ledger};
@@ -24,8 +24,10 @@ use crate::units;
 /// The place of a row that is left out of a pass.
 pub const NO_PLACE: u32 = u32::MAX;
 
-/// A category with more levels than this, and than half the rows, is taken for an id.
-const ID_LEVELS: usize = 100;
+/// A category with more levels than this is taken for an id.
+fn id_levels(train_rows: usize) -> usize {
+    (train_rows / 2).max(100)
+}
 
 /// A row of a batch that belongs in the sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -125,7 +127,7 @@ impl<'a> Preparer<'a> {
                     units::count(summary.levels() as u64),
                     units::count(MAX_LEVELS as u64),
                 ));
-            } else if summary.levels() > (train_rows / 2).max(ID_LEVELS) {
+            } else if summary.levels() > id_levels(train_rows) {
                 let levels = units::count(summary.levels() as u64);
                 self.warnings
                     .push(format!("{} looks like an id: its {levels} levels only slow training. Drop it", field.name));
@@ -174,16 +176,25 @@ impl<'a> Preparer<'a> {
         let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
         let levels = dense.iter().map(|&at| if let Bins::Levels(levels) = &columns[at] { &levels[..] } else { &[] });
         let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
+        let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.share.train.len() as u32);
         self.scan(Pass::Binning, |batch, nonzeros, places| {
-            let input = |(&column, index): (&usize, _)| {
+            let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
                 let values = nonzeros.filled(batch, column);
-                Input { lookup: lookup(&columns[column], index, &values), values }
+                let lookup = lookup(&columns[column], index, &values);
+                *unseen_rows += unseen::count(&values, &lookup, places, train_rows);
+                Input { lookup, values }
             };
-            let mut inputs: Vec<_> = dense.par_iter().zip(&indexes).map(input).collect();
+            let mut inputs: Vec<_> = (&dense, &indexes, &mut unseen_rows).into_par_iter().map(input).collect();
             let bundles = sparse.add(batch, nonzeros, places).into_iter();
             inputs.extend(bundles.map(|bytes| Input { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
             binner.add(&inputs, places)
         })?;
+        self.share.team.sum(&mut unseen_rows)?;
+        // A column with very many levels has had its warning.
+        let most_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
+        let named = dense.iter().zip(unseen_rows).filter(|&(&at, _)| columns[at].count() - 1 <= most_levels);
+        let named = named.map(|(&at, rows)| (&self.data.features[at], rows));
+        self.warnings.extend(unseen::warning(named, self.data.valid_targets.len()));
         binner.finish(sparse.finish())
     }
 

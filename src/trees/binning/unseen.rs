@@ -1,0 +1,32 @@
+//! Validation rows whose level no training row has. Many of them often mean two spellings of one level.
+
+use super::NO_PLACE;
+use crate::data::{self, Field, Values};
+use crate::units;
+
+/// A column is named when this many of its validation rows are unseen, and at least one in so many.
+const LEAST_ROWS: i64 = 10;
+const ONE_IN: i64 = 5;
+
+/// Among one batch's validation rows, which are placed after `train_rows`. `lookup` has the bin of each key.
+pub fn count(values: &Values, lookup: &[u64], places: &[u32], train_rows: u32) -> i64 {
+    let (Values::Text { codes, .. }, [_, bins @ ..]) = (values, lookup) else { return 0 };
+    if !bins.contains(&0) {
+        return 0;
+    }
+    let valid = codes.iter().zip(places).filter(|(_, place)| (train_rows..NO_PLACE).contains(place));
+    valid.filter(|(code, _)| bins.get(**code as usize) == Some(&0)).count() as i64
+}
+
+/// Each column comes with its count.
+pub fn warning<'a>(columns: impl Iterator<Item = (&'a Field, i64)>, valid_rows: usize) -> Option<String> {
+    let many = Vec::from_iter(columns.filter(|&(_, rows)| rows >= LEAST_ROWS && ONE_IN * rows >= valid_rows as i64));
+    let most = units::count(many.iter().map(|&(_, rows)| rows).max()? as u64);
+    Some(format!(
+        "{}{most} of {} validation rows have a category of {} that no training row has, which is read as missing. \
+         Check that both spell it alike",
+        if many.len() > 1 { "up to " } else { "" },
+        units::count(valid_rows as u64),
+        data::list(&Vec::from_iter(many.iter().map(|(field, _)| &field.name))),
+    ))
+}
