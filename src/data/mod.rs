@@ -63,7 +63,7 @@ pub use detected::Detected;
 pub use identity::{hash_of_files, list_files, loading_settings};
 pub use labelled::Labelled;
 pub use load::{Loaded, RowCounts, Rows, load, load_among};
-pub use log::{CENSUS_SLACK, Ids, LoadedLog, Log, LogCounts, SparseRows, count_ids, load_log};
+pub use log::{CENSUS_SLACK, Ids, LoadedLog, Log, LogCounts, SparseRows, count_ids, load_log, split_of_log};
 pub use names::{fold, list, position_of};
 pub use nonzeros::Nonzeros;
 pub use objective::asked_objective;

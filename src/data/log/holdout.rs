@@ -10,7 +10,7 @@ use crate::config::{Config, SplitMethod};
 use crate::random::{Purpose, Stream};
 
 /// `None` when a validation file takes the place of a split.
-pub fn method(config: &Config) -> Option<SplitMethod> {
+pub fn split_of_log(config: &Config) -> Option<SplitMethod> {
     let implied = match (&config.split.valid_from, &config.data.time) {
         (Some(_), _) => SplitMethod::Time,
         (None, Some(_)) => SplitMethod::Latest,

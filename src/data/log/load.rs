@@ -33,7 +33,7 @@ pub struct LoadedLog {
 }
 
 pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
-    let split = holdout::method(config);
+    let split = holdout::split_of_log(config);
     let Files { read, mut valid, roles, name, rows, filtered, hash, detected, mut warnings, read_at } =
         Files::read(config, split, watch)?;
     let Read { users, items, labels, events: mut train } = read;

@@ -19,6 +19,7 @@ pub use census::{CENSUS_SLACK, count_ids};
 pub use counts::LogCounts;
 #[cfg(test)]
 pub(super) use counts::{PairCounts, Unseen};
+pub use holdout::split_of_log;
 pub use ids::Ids;
 pub use load::{LoadedLog, load_log};
 pub use sparse::SparseRows;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::Extent;
 use crate::config::{Config, SplitMethod};
-use crate::data::{CENSUS_SLACK, most_batch_rows};
+use crate::data::{CENSUS_SLACK, most_batch_rows, split_of_log};
 use crate::factors::{Lengths, LogOutline};
 use crate::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
 use crate::trees::demand::PartOutline;
@@ -53,11 +53,21 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     }
 }
 
-/// The fewest and the most of a log's `counted` users, or items, that may have a training pair,
-/// where `in_training` of the `in_sample` did.
-pub fn trained(counted: usize, in_training: usize, in_sample: usize) -> [usize; 2] {
-    let share = (in_training as f64 / in_sample as f64).min(1.0);
-    [share / GUESSED_SLACK, CENSUS_SLACK].map(|times| ((counted as f64 * times) as usize).max(1))
+/// The fewest and the most of a log's users (`side` 0) or items that may have a training pair. `named` are
+/// those in the half sample, in the sample and in the file, and `in_training` those that the first two trained on.
+pub fn trained(side: usize, named: [usize; 3], in_training: [usize; 2], config: &Config) -> [usize; 2] {
+    let ([half, whole, all], in_training) = (named.map(|ids| ids as f64), in_training.map(|ids| ids as f64));
+    // Those that the sample lacks are rare, like those that its half lacks, and so more often left out.
+    let of_rare = ((in_training[1] - in_training[0]) / (whole - half).max(1.0)).min(in_training[1] / whole).max(0.0);
+    let likely = in_training[1] + (all - whole).max(0.0) * of_rare;
+    // A user with one pair in the sample keeps it, though in the file its item may be held out.
+    let staying = match split_of_log(config).filter(|_| side == 1) {
+        None | Some(SplitMethod::None) => all,
+        // Any number of items may have come out lately.
+        Some(method) if method.needs_times() => in_training[1],
+        Some(_) => all * (1.0 - config.split.valid),
+    };
+    [likely.min(staying) / GUESSED_SLACK, all * CENSUS_SLACK].map(|ids| (ids as usize).max(1))
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -145,7 +155,7 @@ fn log(
     pairs[1] = pairs[1].min((whole.users.pairs as f64 * growth.scale).ceil() as usize);
     let [users, items] = [0, 1].map(|side| growth.distinct(half.rows()[side], whole.rows()[side]));
     let may_lose_most = config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
-    let may_validate = config.data.valid.is_some() || config.split.method != Some(SplitMethod::None);
+    let may_validate = split_of_log(config) != Some(SplitMethod::None);
     let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
     [0, 1].map(|end| {
         let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };

@@ -20,8 +20,8 @@ pub struct Outline {
     most: Extent,
     /// Where only a sample was read.
     least: Option<Extent>,
-    /// The users and items that a log's sample trained on.
-    sampled_ids: [usize; 2],
+    /// The users and items that a log's half sample trained on, and those that its sample did.
+    sampled_ids: [[usize; 2]; 2],
 }
 
 /// The large ones among a config's training file and its validation file.
@@ -103,7 +103,7 @@ impl Outline {
     }
 
     pub fn exact(extent: Extent) -> Self {
-        Self { most: extent, least: None, sampled_ids: [0; 2] }
+        Self { most: extent, least: None, sampled_ids: Default::default() }
     }
 
     /// `None` if the training file is not large, or if its sample will not load. That may be the
@@ -141,7 +141,7 @@ impl Outline {
             ..config.data.clone()
         };
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
-        let sampled_ids = if let Extent::Log(log) = &samples[1].extent { log.rows() } else { [0; 2] };
+        let sampled_ids = samples.map(|it| if let Extent::Log(log) = it.extent { log.rows() } else { [0; 2] });
         Ok(Some(Self { most, least: Some(least), sampled_ids }))
     }
 
@@ -154,13 +154,18 @@ impl Outline {
         {
             return Ok(());
         }
-        let mut sampled = config.clone();
-        sampled.data.sampling = Some(bulks.sampling(false));
-        let (in_sample, all) = match data::count_ids(config, watch) {
-            Err(Error::Input(_)) => return Ok(()),
-            all => (data::count_ids(&sampled, watch)?, all?),
+        let mut count = |is_halved: Option<bool>| {
+            let mut config = config.clone();
+            config.data.sampling = is_halved.map(|is_halved| bulks.sampling(is_halved));
+            data::count_ids(&config, watch)
         };
-        let [users, items] = [0, 1].map(|side| estimate::trained(all[side], self.sampled_ids[side], in_sample[side]));
+        let named = match count(None) {
+            Err(Error::Input(_)) => return Ok(()),
+            all => [count(Some(true))?, count(Some(false))?, all?],
+        };
+        let [users, items] = [0, 1].map(|side| {
+            estimate::trained(side, named.map(|ids| ids[side]), self.sampled_ids.map(|ids| ids[side]), config)
+        });
         for (end, log) in [least, most].into_iter().enumerate() {
             (log.users.rows, log.wanted.rows, log.items.rows) = (users[end], users[end], items[end]);
         }

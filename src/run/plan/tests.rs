@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::outline::Bulks;
 use super::{Outline, Plan};
-use crate::backend::Offer;
+use crate::backend::{Extent, Offer};
 use crate::config::{Config, Draft};
 use crate::random::mix;
 
@@ -142,6 +142,31 @@ fn counting_a_logs_ids_settles_what_its_sample_leaves_in_doubt() {
         let plan = assert_counting_settles_the_doubt(config, |needed| needed * 2 / 3);
         let ([least, most], advice) = (plan.range.unwrap(), plan.refusal().to_string());
         assert!(2 * most < 3 * least && advice.contains("model.factors = 128"), "{more:?}: {advice}");
+    }
+}
+
+#[test]
+fn counting_allows_for_rare_ids_that_only_validate() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    fn new_ones_come_late<const OLD: u64>(row: u64) -> u64 {
+        if row > 3 * ROWS && row.is_multiple_of(2) { row } else { mix(row) % OLD }
+    }
+    let cases: [([Column; 2], &[&str]); 3] = [
+        ([("user", |row| mix(row) % ROWS), ("item", |row| row)], &[]),
+        ([("user", |row| row / 96), ("item", new_ones_come_late::<500>)], &["split.method=time", "data.time=user"]),
+        ([("user", new_ones_come_late::<50>), ("item", |row| row / 96)], &["split.method=time", "data.time=item"]),
+    ];
+    for (columns, more) in cases {
+        let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], more].concat();
+        let config = config(&write_parquet(folder.path(), columns), &settings);
+        let bulks = Bulks::in_pieces_of(&config, 128).unwrap();
+        let mut sample = Outline::sample(&config, &bulks, watch).unwrap().unwrap();
+        sample.count_ids(&config, &bulks, watch).unwrap();
+        let ids = |extent: &Extent| if let Extent::Log(log) = extent { log.rows() } else { unreachable!() };
+        let ([least, most], exact) =
+            (sample.ends().map(ids), ids(Outline::read_whole(&config, watch).unwrap().ends()[0]));
+        let holds = |side: usize| (least[side]..=most[side]).contains(&exact[side]);
+        assert!(holds(0) && holds(1), "{least:?} to {most:?}, not {exact:?}");
     }
 }
 
