@@ -42,13 +42,11 @@ pub fn rename(args: Rename, context: &Context) -> Result<()> {
 
 pub fn tag(args: Tag, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let mut run = store.record(&store.find(&args.run)?)?;
-    if args.remove {
-        run.tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag));
-    } else {
-        run.tags.extend(args.tags);
-    }
-    show::print(&store.set_tags(&run.id, &run.tags.join(","))?, context)
+    let run = store.change_tags(&store.find(&args.run)?, |tags| match args.remove {
+        true => tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag)),
+        false => tags.extend(args.tags),
+    })?;
+    show::print(&run, context)
 }
 
 pub fn note(args: Note, context: &Context) -> Result<()> {

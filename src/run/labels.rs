@@ -27,20 +27,29 @@ impl Store {
     pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
         let name = within(name, LONGEST_NAME, "a name")?;
         check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
-        self.relabel(id, |labels| labels.name = name.to_owned())
+        self.relabel(id, |old| Ok(Labels { name: name.to_owned(), ..old }))
     }
 
     /// Replaces the tags with those in `tags`, which commas part.
     pub fn set_tags(&self, id: &str, tags: &str) -> Result<Record> {
-        let tags = within(tags, LONGEST_TAGS, "a run's tags")?.split(',').map(str::trim).filter(|tag| !tag.is_empty());
-        let tags: indexmap::IndexSet<_> = tags.map(str::to_owned).collect();
-        self.relabel(id, |labels| labels.tags = tags.into_iter().collect())
+        self.change_tags(id, |own| *own = vec![tags.to_owned()])
+    }
+
+    /// No other change comes between reading the tags and writing them.
+    pub fn change_tags(&self, id: &str, change: impl FnOnce(&mut Vec<String>)) -> Result<Record> {
+        self.relabel(id, |mut old| {
+            change(&mut old.tags);
+            let joined = old.tags.join(",");
+            let tags = within(&joined, LONGEST_TAGS, "a run's tags")?.split(',').map(str::trim);
+            let tags = indexmap::IndexSet::<_>::from_iter(tags.filter(|tag| !tag.is_empty()));
+            Ok(Labels { tags: tags.into_iter().map(str::to_owned).collect(), ..old })
+        })
     }
 
     /// Empty text removes the note.
     pub fn set_note(&self, id: &str, note: &str) -> Result<Record> {
         let note = within(note, LONGEST_NOTE, "a note")?;
-        self.relabel(id, |labels| labels.note = (!note.is_empty()).then(|| note.to_owned()))
+        self.relabel(id, |old| Ok(Labels { note: (!note.is_empty()).then(|| note.to_owned()), ..old }))
     }
 
     pub(super) fn apply_labels(&self, folder: &Path, record: &mut Record) {
@@ -60,7 +69,7 @@ impl Store {
         self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<Labels>(id, &path).is_err())
     }
 
-    fn relabel(&self, id: &str, change: impl FnOnce(&mut Labels)) -> Result<Record> {
+    fn relabel(&self, id: &str, change: impl FnOnce(Labels) -> Result<Labels>) -> Result<Record> {
         let path = self.file(id, LABELS)?;
         let _others_wait = self.lock_shelf(Shelf::Runs)?;
         // Damaged labels may be replaced, but not those of a newer version.
@@ -68,9 +77,7 @@ impl Store {
             return Err(newer);
         }
         let Record { name, tags, note, .. } = self.read_record(id)?;
-        let mut labels = Labels { format: FORMAT, name, tags, note };
-        change(&mut labels);
-        write_json(&path, &labels)?;
+        write_json(&path, &change(Labels { format: FORMAT, name, tags, note })?)?;
         self.touch(Shelf::Runs);
         self.record(id)
     }
