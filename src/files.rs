@@ -10,6 +10,9 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::error::{Error, Result};
 
+/// As many in a row as Linux follows.
+const MOST_LINKS: usize = 40;
+
 /// Fills a file. It may wrap an [`Error`] of its own in the one that it returns.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
@@ -48,11 +51,7 @@ pub fn write_whole(path: &Path, fill: Fill) -> Result<()> {
                 buffered(file, fill)
             })
         }),
-        Err(error) if error.kind() == ErrorKind::NotFound && path.is_symlink() => {
-            let target = fs::read_link(path).map_err(|error| Error::io("follow", path, &error))?;
-            return write_whole(&folder_of(path).join(target), fill);
-        }
-        Err(_) => replace(path, Permissions::from_mode(0o666), |file| buffered(file, fill)),
+        Err(_) => replace(&past_links(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
     };
     written.map_err(|error| {
         let mendable = |why| Error::input(format!("cannot write {}: {why}", path.display()));
@@ -92,6 +91,12 @@ pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     identity(one).is_some_and(|found| identity(other) == Some(found))
+}
+
+/// Where a link leads, whether or not a file is there yet.
+pub fn past_links(path: &Path) -> PathBuf {
+    let target = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), target).take(MOST_LINKS + 1).last().unwrap_or_default()
 }
 
 /// The folder that holds `path`, which for a bare name is `.`.

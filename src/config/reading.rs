@@ -8,7 +8,7 @@ use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::words::Words;
-use super::{Config, keys};
+use super::{Config, Setting, keys};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -66,11 +66,14 @@ impl ReadSettings {
         let mut config = Config::default();
         config.data.reading = self;
         for assignment in assignments {
-            config = config.with(std::slice::from_ref(assignment))?;
+            let (key, _) = keys::split_assignment(assignment)?;
+            let is_for_logs = Setting::find(key).is_some_and(|setting| !setting.applies(&config));
+            if !is_for_logs {
+                config = config.with(std::slice::from_ref(assignment))?;
+            }
             let mut others = config.clone();
             others.data.reading = Self::default();
-            if others != Config::default() {
-                let (key, _) = keys::split_assignment(assignment)?;
+            if is_for_logs || others != Config::default() {
                 return Err(Error::input(format!(
                     "--set: {key} does not say how to read a file, so it has no effect here. Remove it"
                 )));

@@ -22,6 +22,21 @@ fn labels_given_while_a_run_trains_outlive_its_worker() {
 }
 
 #[test]
+fn labels_given_at_the_same_time_are_all_kept() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox.ok("tag 1 old");
+    let added = Vec::from_iter(('a'..='l').map(String::from));
+    let others = ["tag 1 old --remove", "note 1 kept", "rename 1 busy"].map(String::from);
+    let lines = Vec::from_iter(added.iter().map(|tag| format!("tag 1 {tag}")).chain(others));
+    std::thread::scope(|scope| lines.iter().for_each(|line| drop(scope.spawn(|| sandbox.ok(line)))));
+    let run = sandbox.json("show 1");
+    let mut tags: Vec<String> = serde_json::from_value(run["tags"].clone()).unwrap();
+    tags.sort();
+    assert_eq!((tags, &run["note"], &run["name"]), (added, &json!("kept"), &json!("busy")));
+}
+
+#[test]
 fn a_comparison_has_just_the_settings_that_differ_and_warns_of_other_rows() {
     let sandbox = Sandbox::with_table();
     for flags in ["", "--preset small --set model.rounds=8", "--set seed=1"] {
@@ -91,10 +106,13 @@ fn exporting_over_a_config_keeps_its_comments() {
 fn no_output_takes_the_place_of_a_runs_own_files() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK);
-    std::os::unix::fs::symlink(sandbox.path("store/runs/0001/model.json"), sandbox.path("link.html")).unwrap();
+    for (file, link) in [("model.json", "link.html"), ("threshold.json", "dangling.html")] {
+        std::os::unix::fs::symlink(format!("store/runs/0001/{file}"), sandbox.path(link)).unwrap();
+    }
     for line in [
         "export 1 --format report -o store/runs/0001/model.json",
         "export 1 --format report -o link.html",
+        "export 1 --format report -o dangling.html",
         "predict 1 table.csv -o store/runs/0001/journal.jsonl",
     ] {
         assert!(sandbox.refused(2, line).contains("among the files of run 0001"), "{line}");

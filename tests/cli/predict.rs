@@ -124,3 +124,15 @@ fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
     }
     assert_eq!((sandbox.read("out.csv").as_str(), sandbox.read("table.csv").lines().count()), ("earlier", 401));
 }
+
+#[test]
+fn standard_output_by_any_name_is_appended_to() {
+    let sandbox = trained();
+    let rows = sandbox.ok("predict last table.csv");
+    for name in ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"] {
+        sandbox.write("all.csv", "earlier\n");
+        let all = std::fs::File::options().append(true).open(sandbox.path("all.csv")).unwrap();
+        exited(0, sandbox.command(&format!("predict last table.csv -o {name}")).stdout(all).output().unwrap());
+        assert_eq!(sandbox.read("all.csv"), format!("earlier\n{rows}"), "{name}");
+    }
+}

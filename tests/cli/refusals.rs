@@ -39,6 +39,8 @@ fn a_slip_in_a_command_is_named_and_deletes_nothing() {
         ("trian table.csv --target y", "Did you mean `hothouse train`?"),
         ("rnus", "Did you mean `hothouse runs`?"),
         ("rm 0001 0009", "no run \"0009\""),
+        ("predict 1 table.csv --set model.rounds=3", "does not say how to read a file"),
+        ("predict 1 table.csv --set data.user=x", "does not say how to read a file"),
         ("rm ..", "no run \"..\""),
         ("runs --store table.csv", "is not a folder"),
         ("export last --format config -o table.csv", "the run's data"),
