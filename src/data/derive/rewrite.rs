@@ -29,7 +29,8 @@ pub fn rewrite(expression: &mut Expr) {
         // The operand is copied for each item, so one list inside another would multiply.
         Expr::InList { expr, list, negated } if needs_comparisons(list) && !expr.to_string().contains(" IN (") => {
             let any = equals_any(expr, list);
-            *expression = if *negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: any } } else { *any };
+            let not = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
+            *expression = if *negated { not(any) } else { *any };
         }
         _ => {}
     }

@@ -113,6 +113,7 @@ fn arithmetic_is_exact_and_the_same_for_a_row_alone() {
         ("a IN (3, 4) AND x BETWEEN -1 AND 0", "true;false"),
         ("x IN (-0.5, 1)", "true;false"),
         ("x + 1 NOT IN (7, 50, 2.5)", "true;false"),
+        ("x NOT IN (49, 2.5) IS NOT NULL", "true;true"),
         ("u IN ('2024-01-03', '2024-02-01')", "false;true"),
         ("CAST(t AS DATE) NOT IN ('2024-01-03')", "true;false"),
         ("(a + 1) AND 1 AND NOT zero", "true;true"),
