@@ -215,6 +215,17 @@ def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> N
         scorer.predict(table(1, 3).drop(columns="shop"))
 
 
+def test_a_missing_number_is_matched_by_its_value(tmp_path: Path) -> None:
+    rows = "".join(f"{x},{y}\n" for x, y in [("-999", 50), ("-5", 1), ("7", 2), ("9", 3)] * 50)
+    (tmp_path / "rows.csv").write_text(f"x,y\n{rows}")
+    (tmp_path / "new.csv").write_text("x\n-999.00\n-9.99e2\n-999\n-998\n")
+    train(tmp_path, "rows.csv", "y", "data.missing=-999", "model.objective=squared_error")
+    scorer, _ = export(tmp_path)
+    found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
+    assert_alike(ours(tmp_path, "new.csv"), found)
+    assert found["prediction"].round().tolist() == [50, 50, 50, 1]
+
+
 def test_numbers_and_times_as_categories_are_found_however_they_are_written(tmp_path: Path) -> None:
     picks = np.random.default_rng(3).integers(0, 5, (3, 1000))
     days = ["2024-01-01", "2024-01-02", "2024-01-02 09:30", "2024-01-02 09:30:00.25", "2024-01-03"]

@@ -63,6 +63,13 @@ def readings(cell: Any) -> Iterator[str]:
                 return
 
 
+def as_number(text: str) -> float | str:
+    """So that -999 is -999.00. A code such as 007 stays text, as does anything else that is no number."""
+    with suppress(ValueError):
+        return text if len(text) > 1 and text.isdigit() and text.startswith("0") else float(text)
+    return text
+
+
 def read_csv(path: str | Path) -> pd.DataFrame:
     """Every cell as text. pandas would fill out a short row, and shift the columns of rows that end in a comma."""
     csv.field_size_limit(1 << 30)
@@ -218,7 +225,7 @@ class Scorer:
         """An int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
         text = str(cell).strip()
         spellings = self.schema["missing"] if isinstance(cell, str) else []
-        is_listed = any(text in (spelling, f"{spelling}.0") for spelling in spellings)
+        is_listed = any(as_number(text) == as_number(spelling.strip()) for spelling in spellings)
         if is_listed or pd.isna(cell) or text.lower() in NO_NUMBER:
             return None
         try:
