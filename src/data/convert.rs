@@ -1,11 +1,13 @@
 //! From the arrays that polars decodes to our own values.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
 use polars::prelude::pf16;
 use polars_arrow::array::{Array, BooleanArray, PrimitiveArray, Utf8ViewArray};
 use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
 use polars_arrow::types::NativeType;
+use rustc_hash::FxBuildHasher;
 
 use super::levels::{self, as_text, encode};
 use super::source::Reading;
@@ -83,6 +85,9 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading
         Reading::Time(order) => Values::I64(each(cells, missing, |cell| text::time(cell)?.read(*order))),
         Reading::Boolean => Values::I64(each(cells, missing, |cell| text::flag(cell).map(i64::from))),
         Reading::Text(rule) => levels::encode(cells, |cell| rule.level(cell)),
+        Reading::Hash => Values::I64(
+            cells.map(|cell| cell.map_or(missing, |cell| present(FxBuildHasher.hash_one(cell) as i64))).collect(),
+        ),
     }
 }
 

@@ -31,7 +31,7 @@ pub fn scan(
     batch_rows: Option<usize>,
     visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
 ) -> Result<()> {
-    let row_bytes = picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1);
+    let row_bytes = row_bytes(picks);
     let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
     let abandoned = AtomicBool::new(false);
     // A part that is a batch by itself is handed over as it is, and needs no spare.
@@ -62,6 +62,16 @@ pub fn scan(
         abandoned.store(true, Ordering::Relaxed);
         visited
     })
+}
+
+/// For work that needs neither whole batches nor their order: each span of the file, with its first row.
+pub fn pieces(file: &Opened, picks: &[Pick]) -> Vec<(u64, usize, Range<usize>)> {
+    let spans = spans(file, &(0..file.rows() as usize), row_bytes(picks)).into_iter();
+    spans.scan(0, |next, (part, rows)| Some((std::mem::replace(next, *next + rows.len() as u64), part, rows))).collect()
+}
+
+fn row_bytes(picks: &[Pick]) -> usize {
+    picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1)
 }
 
 /// For work that takes each column on its own: as many as fill a batch from one part, so that a

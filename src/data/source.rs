@@ -199,12 +199,14 @@ pub enum Reading {
     Time(DayOrder),
     Boolean,
     Text(LevelRule),
+    /// Text as a hash of it, which tells cells apart far sooner than their levels would.
+    Hash,
 }
 
 impl Reading {
     pub fn kind(&self) -> ColumnType {
         match self {
-            Self::Integer(_) | Self::Single | Self::Double(_) => ColumnType::Number,
+            Self::Integer(_) | Self::Single | Self::Double(_) | Self::Hash => ColumnType::Number,
             Self::Time(_) => ColumnType::Time,
             Self::Boolean => ColumnType::Boolean,
             Self::Text(_) => ColumnType::Category,

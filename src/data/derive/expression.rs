@@ -94,7 +94,7 @@ fn on_deep_stack<T: Send>(work: impl FnOnce() -> PolarsResult<T> + Send) -> Resu
 impl SqlType {
     pub(super) fn of(reading: &Reading) -> Self {
         match reading {
-            Reading::Integer(_) => Self::Integer,
+            Reading::Integer(_) | Reading::Hash => Self::Integer,
             Reading::Single => Self::Float32,
             Reading::Time(_) => Self::Time,
             Reading::Boolean => Self::Boolean,

@@ -1,13 +1,12 @@
 //! About how many users and items a log names, from those two columns and in little memory.
 
-use std::hash::BuildHasher;
-
 use rayon::prelude::*;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::roles::Roles;
 use crate::config::Config;
-use crate::data::{ReadOptions, Step, Table, Values, Watch};
+use crate::data::source::{Column, Reading};
+use crate::data::{Batch, ColumnType, ReadOptions, Step, Table, Values, Watch, scan};
 use crate::error::Result;
 use crate::random::mix;
 
@@ -15,82 +14,117 @@ use crate::random::mix;
 const KEPT: usize = 1 << 14;
 /// Five standard errors.
 pub const CENSUS_SLACK: f64 = 1.04;
-const PER_TASK: usize = 1 << 14;
 
-/// Those of the training file, in the rows that pass the filter.
+/// Those of a typed training file, in the rows that pass the filter. Each thread takes a row group through
+/// every step, since joining them into batches would take most of the time.
 pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     let mut table = Table::open(&config.data.path, &ReadOptions::of(config), watch)?;
     table.apply(&config.data, watch)?;
-    let (Roles { user, item, .. }, mut sides) =
-        (Roles::of_training(&table, config, false)?, <[Distinct; 2]>::default());
-    table.scan_picks(&[user.pick, item.pick], &mut |batch| {
-        sides.par_iter_mut().zip(batch.columns).for_each(|(side, ids)| side.add(&ids));
-        watch(Step::Log.at(batch.first_row, table.rows()))
-    })?;
-    Ok(sides.map(|side| side.count()))
+    let Roles { user, item, .. } = Roles::of_training(&table, config, false)?;
+    let as_number = |ids: Column| if ids.kind() == ColumnType::Number { ids.pick } else { ids.read_as(Reading::Hash) };
+    let (picks, mut sides) = ([user, item].map(as_number), <[Distinct; 2]>::default());
+    for pieces in scan::pieces(&table.file, &picks).chunks(rayon::current_num_threads()) {
+        watch(Step::Log.at(pieces[0].0, table.rows()))?;
+        let found = pieces.par_iter().cloned().map(|(first_row, part, rows)| {
+            let columns = table.file.read(part, rows.clone(), &picks)?.into_iter().map(|ids| ids.into_owned());
+            let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
+            table.blank_filtered(&mut batch);
+            Ok([0, 1].map(|side| sides[side].lacks(&batch.columns[side])))
+        });
+        let found = found.collect::<Result<Vec<_>>>()?;
+        sides.par_iter_mut().enumerate().for_each(|(side, all)| found.iter().for_each(|own| all.merge(&own[side])));
+    }
+    Ok(sides.map(Distinct::count))
 }
 
-/// The smallest hashes of the ids so far. The more ids there are, the closer together those lie.
-#[derive(Default)]
+/// The smallest hashes of some ids. The more ids there are, the closer together those lie.
 struct Distinct {
+    /// All that are under `limit`.
     smallest: FxHashSet<u64>,
-    /// The least hash that was let go.
-    limit: Option<u64>,
+    limit: u64,
+}
+
+impl Default for Distinct {
+    fn default() -> Self {
+        Self { smallest: FxHashSet::default(), limit: u64::MAX }
+    }
 }
 
 impl Distinct {
-    fn add(&mut self, ids: &Values) {
-        match ids {
-            Values::F32(ids) => self.add_each(ids, |id| (!id.is_nan()).then(|| id.to_bits().into())),
-            Values::F64(ids) => self.add_each(ids, |id| (!id.is_nan()).then(|| id.to_bits())),
-            Values::I64(ids) => self.add_each(ids, |id| (id != Values::MISSING_INTEGER).then_some(id as u64)),
-            Values::Text { codes, levels } => {
-                let keys: Vec<_> = levels.par_iter().map(|level| FxBuildHasher.hash_one(level)).collect();
-                self.add_each(codes, |code| keys.get(code as usize).copied());
+    /// What these ids would add.
+    fn lacks(&self, ids: &Values) -> Self {
+        let mut new = Self { limit: self.limit, ..Self::default() };
+        let add = |key: u64| {
+            let hash = mix(key);
+            if hash < new.limit && !self.smallest.contains(&hash) {
+                new.insert(hash);
             }
+        };
+        match ids {
+            Values::I64(ids) => {
+                ids.iter().filter(|id| **id != Values::MISSING_INTEGER).map(|&id| id as u64).for_each(add)
+            }
+            _ => ids.floats().filter(|id| !id.is_nan()).map(f64::to_bits).for_each(add),
+        }
+        new
+    }
+
+    fn insert(&mut self, hash: u64) {
+        if hash < self.limit && self.smallest.insert(hash) && self.smallest.len() > 2 * KEPT {
+            self.trim();
         }
     }
 
-    fn add_each<Id: Copy + Sync>(&mut self, ids: &[Id], key: impl Fn(Id) -> Option<u64> + Sync) {
-        let is_new = |hash: &u64| self.limit.is_none_or(|limit| *hash < limit) && !self.smallest.contains(hash);
-        let hashes = ids.par_chunks(PER_TASK).flat_map_iter(|ids| ids.iter().filter_map(|&id| key(id)).map(mix));
-        let new: Vec<_> = hashes.filter(is_new).collect();
-        self.smallest.extend(new);
+    fn merge(&mut self, other: &Self) {
+        if other.limit < self.limit {
+            self.limit = other.limit;
+            self.smallest.retain(|hash| *hash < other.limit);
+        }
+        other.smallest.iter().for_each(|&hash| self.insert(hash));
+    }
+
+    fn trim(&mut self) {
         if self.smallest.len() > KEPT {
             let mut all = Vec::from_iter(self.smallest.drain());
             let (smallest, &mut limit, _) = all.select_nth_unstable(KEPT);
-            (self.smallest, self.limit) = (smallest.iter().copied().collect(), Some(limit));
+            self.smallest.extend(&*smallest);
+            self.limit = limit;
         }
     }
 
-    fn count(&self) -> usize {
-        self.limit.map_or(self.smallest.len(), |limit| (KEPT as f64 * u64::MAX as f64 / limit as f64) as usize)
+    fn count(mut self) -> usize {
+        self.trim();
+        (self.smallest.len() as f64 * (u64::MAX as f64 / self.limit as f64)) as usize
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::data::convert::parse;
 
     #[test]
     fn few_ids_are_counted_exactly_and_many_within_the_slack() {
         let columns: [fn(Vec<i64>) -> Values; 3] = [
             |ids| Values::I64([ids, vec![Values::MISSING_INTEGER]].concat()),
             |ids| Values::F64(ids.iter().map(|&id| id as f64).chain([f64::NAN]).collect()),
-            |ids| Values::Text {
-                // The last level is of a row that was filtered out.
-                codes: (0..ids.len() as u32).chain([Values::MISSING_CODE]).collect(),
-                levels: ids.iter().chain(&[-1]).map(|id| format!("u{id}")).collect(),
+            |ids| {
+                let texts = Vec::from_iter(ids.iter().map(|id| format!("u{id}")));
+                parse(texts.iter().map(|text| Some(text.as_str())).chain([None]), &Reading::Hash)
             },
         ];
         for (column, (ids, slack)) in
             columns.into_iter().flat_map(|it| [(it, (10_000, 1.0)), (it, (90_000, CENSUS_SLACK))])
         {
             let mut distinct = Distinct::default();
-            // Each id comes twice.
-            (0..20).for_each(|batch| distinct.add(&column((batch % 10..ids).step_by(10).collect())));
-            let ratio = distinct.count() as f64 / ids as f64;
-            assert!((1.0 / slack..=slack).contains(&ratio), "{} of {ids}", distinct.count());
+            // Each id comes three times, and two pieces are read side by side.
+            for first in [0, 1, 0] {
+                let found = [first, 1 - first].map(|first| distinct.lacks(&column((first..ids).step_by(2).collect())));
+                found.iter().for_each(|own| distinct.merge(own));
+            }
+            let count = distinct.count();
+            let ratio = count as f64 / ids as f64;
+            assert!((1.0 / slack..=slack).contains(&ratio), "{count} of {ids}");
         }
     }
 }
