@@ -17,6 +17,12 @@ constexpr float CURVATURE_UNITS = 256.0f, LOSS_UNITS = 65536.0f;
 // A warp reads at most this many of an inbox's notes.
 constexpr u32 PIECE_NOTES = 64;
 
+constexpr u64 STRIDE = 4294967291;
+
+struct Visit {
+    u32 user, first, triples;
+};
+
 struct alignas(8) Note {
     u32 visit;
     float pull;
@@ -46,7 +52,7 @@ struct Bpr {
     float learning_rate, l2;
     u32 item_count, width, constant, unused;
 };
-static_assert(sizeof(Bpr) == 136, "");
+static_assert(sizeof(Bpr) == 136 && sizeof(Visit) == 12, "");
 
 // A row of integers, spread over a warp as a `Vector` is.
 template <u32 PAIRS> struct Debt {
@@ -93,11 +99,11 @@ template <u32 PAIRS> INLINE void post(const Bpr& bpr, bool has_note, u32 item, N
     }
 }
 
-template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const uint2* visits, u32 count, u64 stream) {
+template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const Visit* visits, u32 count, u64 stream) {
     tick(bpr.clock, USERS);
     u64 loss = 0, triples = 0;
     for (u32 position = grid_thread() / 32; position < count; position += grid_threads() / 32) {
-        u32 user = visits[position].x, wanted = visits[position].y;
+        u32 user = visits[position].user, earlier = visits[position].first, wanted = visits[position].triples;
         const u32* own = bpr.indices + bpr.starts[user];
         u32 length = bpr.starts[user + 1ull] - bpr.starts[user];
         const auto before = Vector<PAIRS>::load(bpr.users, user, bpr.width);
@@ -106,9 +112,10 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const ui
             u32 lifted = 0, lowered = 0;
             bool is_drawn = first + lane() < wanted;
             if (is_drawn) {
-                u64 bits = draw(stream, (u64)user << 32 | (first + lane()));
-                lifted = own[__umul64hi(bits, length)];
-                lowered = bpr.popular_pairs ? bpr.indices[__umul64hi(mix(bits), bpr.popular_pairs)] : __umul64hi(mix(bits), bpr.item_count);
+                u32 triple = earlier + first + lane();
+                u64 bits = draw(stream, (u64)user << 32 | triple), shift = draw(stream, (u64)user << 32 | 0xffffffff) >> 32;
+                lifted = own[(triple * STRIDE + shift) % length];
+                lowered = bpr.popular_pairs ? bpr.indices[__umul64hi(bits, bpr.popular_pairs)] : __umul64hi(bits, bpr.item_count);
                 u32 below = count_below(own, length, lowered);
                 is_drawn = below == length || own[below] != lowered;
             }
@@ -217,7 +224,7 @@ template <u32 PAIRS, u32 GROUP> INLINE void move_items(const Bpr& bpr, const uin
 }
 
 #define BPR_KERNELS(PAIRS, TRIPLES, NOTES) \
-    KERNEL __launch_bounds__(32 * WARPS) visit_users_##PAIRS(const __grid_constant__ Bpr bpr, const uint2* visits, u32 count, u64 stream) { \
+    KERNEL __launch_bounds__(32 * WARPS) visit_users_##PAIRS(const __grid_constant__ Bpr bpr, const Visit* visits, u32 count, u64 stream) { \
         visit_users<PAIRS, TRIPLES>(bpr, visits, count, stream); \
     } \
     KERNEL __launch_bounds__(32 * WARPS) move_items_##PAIRS(const __grid_constant__ Bpr bpr, const uint2* later, u32 later_count) { \

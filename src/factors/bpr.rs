@@ -1,9 +1,10 @@
 //! Bayesian personalised ranking, in waves so that it repeats exactly.
 //!
-//! A triple is a user, one of their items and an item that they do not have; training lifts the
-//! first item's score over the second's. An epoch draws one triple for each pair in the log, and is
-//! cut into waves. Within a wave the items stand still and each user is visited at most once, so no
-//! two updates race. What the items are owed is added up and paid between waves.
+//! A triple is a user, one of their items and an item that they do not have; training lifts the first
+//! item's score over the second's. An epoch has one triple for each pair in the log, which is less noisy
+//! than drawing the pairs too, and is cut into waves. Within a wave the items stand still and each user is
+//! visited at most once, so no two updates race. What the items are owed is added up and paid between
+//! waves.
 
 use std::borrow::Cow;
 
@@ -23,11 +24,15 @@ use crate::random::{self, Purpose, Stream};
 const VISIT_TRIPLES: usize = 32;
 /// Kernels count an item's touches within a wave in 24 bits.
 const LARGEST_WAVE: usize = 1 << 22;
+/// The largest prime under 2^32. Steps of this length meet each of a user's items once, and seldom in order of id.
+const STRIDE: u64 = 4_294_967_291;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Visit {
     pub user: u32,
+    /// How many of the user's triples are in their other visits before this.
+    pub first: u32,
     pub triples: u32,
 }
 
@@ -77,7 +82,7 @@ impl<'a> Bpr<'a> {
     }
 
     pub fn steps(&self, epoch: u32) -> Vec<Step> {
-        let triples = |wave| Step::Triples { wave, stream: self.stream.fork(epoch.into()).fork(wave as u64) };
+        let triples = |wave| Step::Triples { wave, stream: self.stream.fork(epoch.into()) };
         (0..self.waves.len()).flat_map(|wave| [triples(wave), Step::MoveItems]).collect()
     }
 
@@ -85,15 +90,20 @@ impl<'a> Bpr<'a> {
         visits(length, self.waves.len())
     }
 
-    /// Where to find the item to lift and the item to lower. The triple is dropped if the user has
-    /// both. `kernels/factors/bpr.cu` draws the same.
+    /// For each of a visit's triples, where to find the item to lift and the item to lower. It is dropped
+    /// if the user has both. `kernels/factors/bpr.cu` draws the same.
     #[inline(always)]
-    pub fn draw(&self, stream: Stream, user: u32, triple: u32) -> [usize; 2] {
+    pub fn draw(&self, epoch: Stream, Visit { user, first, triples }: Visit) -> impl Iterator<Item = [usize; 2]> {
         let own = self.pairs.range(user as usize);
-        let bits = stream.draw(u64::from(user) << 32 | u64::from(triple));
-        let under = |bits: u64, limit: usize| ((u128::from(bits) * limit as u128) >> 64) as usize;
+        let draw = move |triple: u32| epoch.draw(u64::from(user) << 32 | u64::from(triple));
         let others = if self.negatives == Negatives::Popular { self.pairs.nonzeros() } else { self.pairs.columns };
-        [own.start + under(bits, own.len()), under(random::mix(bits), others)]
+        let length = own.len() as u64;
+        let (mut next, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
+        (first..first + triples).map(move |triple| {
+            let lifted = own.start + next as usize;
+            next = (next + stride).min((next + stride).wrapping_sub(length));
+            [lifted, ((u128::from(draw(triple)) * others as u128) >> 64) as usize]
+        })
     }
 
     #[inline(always)]
@@ -148,8 +158,12 @@ fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
             let length = pairs.range(user).len();
             let (visits, start) = (visits(length, waves), random::mix(user as u64) as usize % waves);
             for visit in 0..visits {
-                let triples = (length * (visit + 1) / visits - length * visit / visits) as u32;
-                plan[(start + visit * waves / visits) % waves].push(Visit { user: user as u32, triples });
+                let [first, end] = [visit, visit + 1].map(|visit| (length * visit / visits) as u32);
+                plan[(start + visit * waves / visits) % waves].push(Visit {
+                    user: user as u32,
+                    first,
+                    triples: end - first,
+                });
             }
         }
         plan
@@ -173,13 +187,19 @@ mod tests {
     }
 
     #[test]
-    fn an_epoch_has_a_triple_for_each_pair_and_no_user_twice_in_a_wave() {
+    fn an_epoch_lifts_each_pair_once_and_has_no_user_twice_in_a_wave() {
         let lengths = [1, 0, 32, 33, 200, 5000];
         let pairs = SparseRows::from_rows(5000, lengths.map(|length| (0..length).map(|item| (item, 1.0))));
-        let waves = plan_waves(&pairs, 16);
-        assert!(waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
-        let of = |user| waves.iter().flatten().filter(move |visit| visit.user == user);
-        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| of(user).map(|visit| visit.triples).sum::<u32>()), lengths);
-        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| of(user).count()), [1, 0, 1, 2, 7, 16]);
+        let bpr = Bpr::new(&pairs, &ModelConfig::default(), 0.01, 0).unwrap();
+        assert!(bpr.waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
+        let visits = || bpr.waves.iter().flatten().copied();
+        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| visits().filter(|it| it.user == user).count()), [1, 0, 1, 2, 7, 16]);
+
+        let lifted =
+            |epoch| visits().flat_map(|visit| bpr.draw(bpr.stream.fork(epoch), visit)).map(|[own, _]| own).collect();
+        let [mut first, second]: [Vec<_>; 2] = [1, 2].map(lifted);
+        assert_ne!(first, second);
+        first.sort_unstable();
+        assert_eq!(first, Vec::from_iter(0..pairs.nonzeros()));
     }
 }

@@ -84,7 +84,7 @@ pub enum Step {
     Gram(Side),
     /// ALS: improves each row of this side, with the other side fixed.
     Solve(Side),
-    /// BPR: one wave's triples. They move their users, and add up what their items are owed.
+    /// BPR: one wave's triples, from the epoch's stream. They move their users, and add up what their items are owed.
     Triples { wave: usize, stream: Stream },
     /// BPR: pays the items.
     MoveItems,

@@ -52,7 +52,7 @@ struct Arguments {
     unused: u32,
 }
 
-const _: () = assert!(size_of::<Arguments>() == 136);
+const _: () = assert!(size_of::<Arguments>() == 136 && size_of::<Visit>() == 12);
 
 pub struct CudaBpr {
     arguments: Arguments,

@@ -92,12 +92,10 @@ impl WithSimd for Run<'_> {
 #[inline(always)]
 fn draw(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[Note; 2]> {
     let mut positions = Vec::with_capacity(visits.iter().map(|visit| visit.triples as usize).sum());
-    for &Visit { user, triples } in visits {
-        positions.extend((0..triples).map(|triple| bpr.draw(stream, user, triple)));
-    }
+    visits.iter().for_each(|&visit| positions.extend(bpr.draw(stream, visit)));
     let drawn = Vec::from_iter(positions.iter().map(|&positions| bpr.items_at(positions)));
     let (mut rest, mut kept) = (&drawn[..], Vec::with_capacity(drawn.len()));
-    for (visit, &Visit { user, triples }) in (first_visit..).zip(visits) {
+    for (visit, &Visit { user, triples, .. }) in (first_visit..).zip(visits) {
         let own = bpr.pairs.row(user as usize).0;
         for some in rest.split_off(..triples as usize).unwrap_or_default().chunks(LANES) {
             let mut lowered = [0; LANES];
