@@ -115,7 +115,8 @@ impl Outline {
         sampled.data.drop.extend_from_slice(&unread);
         // In a sample every user and item is rare.
         (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
-        let mut read = |is_halved| {
+        let read = |is_halved, watch: Watch| {
+            let mut sampled = sampled.clone();
             sampled.data.sampling = Some(bulks.sampling(is_halved));
             let (extent, rows) = measure(&sampled, watch)?;
             let counted = bulks.passing.map(|whole| passing(&sampled, watch).map(|own| own.zip(Some(whole))));
@@ -126,9 +127,9 @@ impl Outline {
             let kept = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
             Ok(estimate::Sample { extent, kept, scales, file_scale: bulks.scales(config, is_halved)[0] })
         };
-        let samples = match read(false).and_then(|whole| Ok([read(true)?, whole])) {
+        let samples = match beside(|watch| read(true, watch), || read(false, watch)) {
             Err(Error::Input(_)) => return Ok(None),
-            samples => samples?,
+            samples => <[_; 2]>::from(samples?),
         };
         if let (Extent::Table(half), Extent::Table(whole)) = (&samples[0].extent, &samples[1].extent)
             && half.rows.target_classes != whole.rows.target_classes
@@ -154,14 +155,15 @@ impl Outline {
         {
             return Ok(());
         }
-        let mut count = |is_halved: Option<bool>| {
+        let count = |is_halved: Option<bool>, watch: Watch| {
             let mut config = config.clone();
             config.data.sampling = is_halved.map(|is_halved| bulks.sampling(is_halved));
             data::count_ids(&config, watch)
         };
-        let named = match count(None) {
+        let in_samples = |watch: Watch| Ok([count(Some(true), watch)?, count(Some(false), watch)?]);
+        let named = match beside(in_samples, || count(None, watch)) {
             Err(Error::Input(_)) => return Ok(()),
-            all => [count(Some(true))?, count(Some(false))?, all?],
+            counts => counts.map(|([half, whole], all)| [half, whole, all])?,
         };
         let [users, items] = [0, 1].map(|side| {
             estimate::trained(side, named.map(|ids| ids[side]), self.sampled_ids.map(|ids| ids[side]), config)
@@ -185,6 +187,19 @@ impl Outline {
     pub(super) fn ends(&self) -> [&Extent; 2] {
         [self.least.as_ref().unwrap_or(&self.most), &self.most]
     }
+}
+
+/// Both at once. The first is soon done, so it is neither watched nor stopped.
+fn beside<Brief: Send, Main>(
+    brief: impl FnOnce(Watch) -> Result<Brief> + Send,
+    main: impl FnOnce() -> Result<Main>,
+) -> Result<(Brief, Main)> {
+    let mut first = Err(Error::Interrupted);
+    let second = std::thread::scope(|scope| {
+        scope.spawn(|| first = brief(&mut |_| Ok(())));
+        main()
+    })?;
+    Ok((first?, second))
 }
 
 /// The rows of the training file and of the validation file that pass the filter. With no validation
