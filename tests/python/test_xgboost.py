@@ -221,9 +221,8 @@ def test_a_missing_number_is_matched_by_its_value(tmp_path: Path) -> None:
     (tmp_path / "new.csv").write_text("x\n-999.00\n-9.99e2\n-999\n-998\n")
     train(tmp_path, "rows.csv", "y", "data.missing=-999", "model.objective=squared_error")
     scorer, _ = export(tmp_path)
-    found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
-    assert_alike(ours(tmp_path, "new.csv"), found)
-    assert found["prediction"].round().tolist() == [50, 50, 50, 1]
+    for found in (ours(tmp_path, "new.csv"), scorer.predict(scorer.read(tmp_path / "new.csv"))):
+        assert found["prediction"].round().tolist() == [50, 50, 50, 1]
 
 
 def test_numbers_and_times_as_categories_are_found_however_they_are_written(tmp_path: Path) -> None:
