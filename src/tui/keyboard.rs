@@ -12,6 +12,8 @@ use tokio::sync::mpsc;
 
 /// The most events that share one frame.
 const BURST: usize = 256;
+/// Given no time at all, crossterm does not look for an event.
+const GLANCE: Duration = Duration::from_micros(100);
 
 pub struct Keyboard {
     /// An empty burst says that the terminal has gone.
@@ -57,7 +59,7 @@ impl Keyboard {
 
 fn burst() -> io::Result<VecDeque<Event>> {
     let mut events = VecDeque::from([event::read()?]);
-    while events.len() < BURST && event::poll(Duration::ZERO)? {
+    while events.len() < BURST && event::poll(GLANCE)? {
         events.push_back(event::read()?);
     }
     Ok(events)

@@ -100,6 +100,14 @@ fn a_resize_redraws_and_no_color_is_kept() {
 }
 
 #[test]
+fn the_end_of_a_long_burst_of_keys_is_read() {
+    let home = Home::new();
+    let mut terminal = home.open(&[PROGRAM, "homes.csv"]);
+    terminal.expect("300 rows");
+    terminal.quit_after(&"\x1b[B".repeat(512));
+}
+
+#[test]
 fn ascii_mode_writes_nothing_else_and_the_mouse_works() {
     let home = Home::new();
     let mut terminal = home.open(&[PROGRAM, "homes.csv", "--ascii"]);
