@@ -73,9 +73,12 @@ impl Store {
             let entry = entry?;
             if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
         }
-        let noted =
-            files::write_private(&self.shelf(shelf).join(RETIRED), format!("{}\n", self.retired(shelf)).as_bytes());
-        if noted.is_ok() { fs::remove_dir(folder) } else { Ok(()) }
+        // Written inside the folder, so that whatever a kill leaves of it is cleared with that.
+        let note = folder.join(RETIRED);
+        if files::write_private(&note, format!("{}\n", self.retired(shelf)).as_bytes()).is_err() {
+            return Ok(());
+        }
+        fs::rename(note, self.shelf(shelf).join(RETIRED)).map_or(Ok(()), |()| fs::remove_dir(folder))
     }
 
     /// The folders whose names begin so, each with the rest of its name. A link is not ours to follow.
