@@ -32,7 +32,7 @@ impl State {
     pub(super) fn offer_presets(&mut self) {
         let choice = |preset: &'static Preset| {
             let mut applied = self.setup.config.clone();
-            preset.apply(&mut applied);
+            applied.apply_preset(preset);
             let changes = Config::differences(&[self.setup.config.clone(), applied.clone()]);
             let changes: Vec<_> =
                 changes.iter().map(|change| format!("{} = {}", change.key, change.values[1])).collect();

@@ -1,10 +1,7 @@
 //! Changing the form's kind of model. What the user set comes along, or else waits for the way back.
 
 use super::Setup;
-use crate::config::{Config, Feedback, ModelKind, Setting};
-
-/// Their scale differs so much between kinds that a good value for one ruins another.
-const OWN_SCALE: [&str; 2] = ["model.l2", "model.learning_rate"];
+use crate::config::{Config, Feedback, KIND_SPECIFIC_KEYS, Layer, ModelKind, Setting};
 
 /// A value that was set for one kind of model, while the form is of another.
 #[derive(Debug)]
@@ -15,14 +12,10 @@ pub(super) struct Aside {
 }
 
 impl Aside {
-    pub fn outlives_a_table(&self) -> bool {
-        self.key.starts_with("model.")
-    }
-
     /// Whether this kind of model took it back. A newer choice is left alone.
     fn restore(&self, config: &mut Config) -> bool {
         let is_bound =
-            OWN_SCALE.contains(&self.key) || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
+            KIND_SPECIFIC_KEYS.contains(&self.key) || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
         let suits = self.model == config.model_words() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
         let setting = Setting::find(self.key).filter(is_free);
@@ -56,22 +49,15 @@ impl Setup {
             return None;
         }
         self.kind_for_logs = [kind, was.model.kind].into_iter().find(|kind| kind.trains_on_logs());
-        for setting in OWN_SCALE.into_iter().filter_map(Setting::find) {
-            setting.set_text(&mut self.config, "").ok();
-        }
-        // Trees can be scored by a ranking too, but only with a query, which a log's form has none of.
-        if was.model.kind.trains_on_logs() != kind.trains_on_logs() {
-            self.config.eval.metrics.clear();
-        }
         let waiting = std::mem::take(&mut self.aside);
         let mut left_behind = Vec::new();
-        let chosen = was.settings().filter(|setting| is_changed(setting, &was));
+        let is_chosen = |setting: &&Setting| matches!(was.layer_of(setting), Some(Layer::File | Layer::Override));
+        let chosen = was.settings().filter(|setting| is_changed(setting, &was)).filter(is_chosen);
         for setting in chosen.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
             let text = setting.text(&was);
             let is_lost = setting.text(&self.config) != text;
             left_behind.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
-            // One that happens to be the new kind's default would be lost with the next change.
-            if is_lost || !is_changed(setting, &self.config) {
+            if is_lost {
                 self.aside.push(Aside { model: old, key: setting.key, text });
             }
         }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use super::LineInput;
-use super::kinds::Aside;
-use super::roles::{forget_split_column, forget_target};
-use crate::config::{Config, DataConfig, Feedback, ModelKind, Setting};
+use super::kinds::{Aside, is_changed};
+use crate::config::{Config, ModelKind, Setting};
 use crate::data::Demo;
 use crate::error::Result;
 
@@ -99,31 +98,27 @@ impl Setup {
         next.or(choices.first()).map_or(Ok(None), |choice| self.set(choice))
     }
 
-    /// Settings of the model carry over to another table; those that name columns cannot.
-    pub(super) fn open(&mut self, path: PathBuf) {
-        let demo = Demo::find(&path).ok().flatten();
-        let pair = demo.and_then(|demo| demo.pair);
-        // A kind that was chosen before there was any data was meant for this table.
-        if demo.is_some() || self.has_data() {
-            self.train_on_logs(pair.is_some());
-        }
+    /// Another table starts from the defaults, and keeps only the settings that describe the machine. What was set
+    /// before there was any data was meant for this table, and stays. Gives a notice of any settings that were reset.
+    pub(super) fn open(&mut self, path: PathBuf) -> Option<String> {
+        let mut notice = None;
         if self.has_data() {
-            self.set_kind(self.config.model.kind, Feedback::Implicit);
-            self.aside.retain(Aside::outlives_a_table);
+            let old = std::mem::take(self).config;
+            (self.config.device, self.config.ranks, self.config.memory) = (old.device, old.ranks, old.memory.clone());
+            let is_tuning = |setting: &&Setting| ["model", "eval", "split", "sweep"].contains(&setting.section());
+            let reset = old.settings().filter(is_tuning).filter(|setting| is_changed(setting, &old));
+            let reset: Vec<_> = reset.map(|setting| setting.key).collect();
+            notice =
+                (!reset.is_empty()).then(|| format!("Back to their defaults for this table: {}", reset.join(", ")));
         }
-        let config = &mut self.config;
-        forget_split_column(config);
-        forget_target(config);
-        for setting in
-            ["split.use_column", "model.monotone", "model.interactions"].into_iter().filter_map(Setting::find)
-        {
-            setting.set_text(config, "").ok();
+        if let Some(demo) = Demo::find(&path).ok().flatten() {
+            self.train_on_logs(demo.pair.is_some());
+            let data = &mut self.config.data;
+            data.target = demo.target.map(str::to_owned);
+            (data.user, data.item) = demo.pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
         }
-        config.sweep.values.retain(|axis| !axis.key.starts_with("data."));
-        let target = demo.and_then(|demo| demo.target).map(str::to_owned);
-        let (user, item) = pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
-        let defaults = Config::defaults(config.model.kind, config.model.feedback);
-        config.data = DataConfig { path, target, user, item, ..defaults.data };
-        (config.name, self.file) = (None, None);
+        self.config.data.path = path;
+        self.file = None;
+        notice
     }
 }

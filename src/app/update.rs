@@ -232,7 +232,7 @@ impl State {
             Opened::Data(path) => {
                 self.leave_for(Tab::Data);
                 if self.setup.config.data.path != path {
-                    self.setup.open(path);
+                    self.notice = self.setup.open(path).map(Notice::Done);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Config, SETTINGS, Setting, keys};
+use super::{Config, Layer, SETTINGS, Setting, aliases, keys};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -33,7 +33,9 @@ impl Config {
             if !setting.applies(&self) {
                 return Err(refuse(keys::explain_foreign(setting, key, &self)));
             }
-            setting.assign(&mut self, setting.value_of(text).as_ref()).map_err(refuse)?;
+            let value = setting.value_of(text).map(|value| aliases::translate_by_key(key, value));
+            let value = value.transpose().map_err(refuse)?;
+            self.edit(|config| config.set(setting, value.as_ref(), Layer::Override)).map_err(refuse)?;
         }
         self.resolve_paths(".".as_ref());
         Ok(self)

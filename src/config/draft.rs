@@ -9,7 +9,7 @@ use toml_edit::{Document, Item, TableLike, Value};
 
 use super::derived::EXPRESSION;
 use super::kinds::Kind;
-use super::{Config, FORMAT, Feedback, ModelKind, Preset, Setting, keys};
+use super::{Config, FORMAT, Feedback, Layer, ModelKind, Preset, Setting, aliases, keys, migration};
 use crate::error::{Error, Result};
 use crate::{files, units};
 
@@ -52,7 +52,6 @@ pub struct Draft {
     data: PathBuf,
     /// What the file set, and the folder that its paths start at.
     file: (Vec<Given>, PathBuf),
-    /// It overrides the file, and flags override it.
     pub preset: Option<&'static Preset>,
     /// A flag may override the file.
     flags: Vec<Given>,
@@ -75,8 +74,8 @@ impl Given {
         Error::input(format!("{}: {why}", self.place))
     }
 
-    fn assign(&self, config: &mut Config) -> Result<()> {
-        self.setting.assign(config, self.value.as_ref()).map_err(|why| self.refuse(&why))
+    fn assign(&self, config: &mut Config, layer: Layer) -> Result<()> {
+        config.set(self.setting, self.value.as_ref(), layer).map_err(|why| self.refuse(&why))
     }
 }
 
@@ -100,7 +99,8 @@ impl Draft {
         if let Some(name) = key.trim().strip_prefix("data.derive.") {
             return self.set_entry(place, "data.derive", name, text.trim());
         }
-        self.give(key.trim(), place.to_owned(), |setting| Ok(setting.value_of(text)))
+        let value = Setting::find(key.trim()).and_then(|setting| setting.value_of(text));
+        self.give(key.trim(), place.to_owned(), value)
     }
 
     /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
@@ -111,12 +111,12 @@ impl Draft {
             "" => drop(table.remove(name)),
             _ => drop(table.insert(name, EXPRESSION.value_of(text))),
         }
-        self.give(key, place.to_owned(), |_| Ok(Some(table.into())))
+        self.give(key, place.to_owned(), Some(table.into()))
     }
 
     /// Applies a flag that stands for one setting, taking its text as it is.
     pub fn set_flag(&mut self, flag: &str, key: &str, text: &str) -> Result<()> {
-        self.give(key, flag.to_owned(), |_| Ok(Some(text.into())))
+        self.give(key, flag.to_owned(), Some(text.into()))
     }
 
     pub fn finish(self) -> Result<Config> {
@@ -132,28 +132,17 @@ impl Draft {
             return Err(given.refuse(&keys::explain_foreign(given.setting, &given.spelling, &config)));
         }
         config.data.path.clone_from(&self.data);
-        let (kind, feedback) = (config.model.kind, config.model.feedback);
-        let mut preset = self.preset;
-        for (layer, folder) in [(&self.file.0, self.file.1.as_path()), (&self.flags, Path::new("."))] {
-            for given in layer {
-                given.assign(&mut config)?;
-                (config.model.kind, config.model.feedback) = (kind, feedback);
-            }
-            for given in layer.iter().filter(|given| given.value.is_some() && given.setting.applies(&config)) {
-                if let Some(why) = given.setting.ignored(&config) {
-                    return Err(given.refuse(&format!("{} would be ignored, since {why}. Remove one", given.spelling)));
-                }
-            }
-            config.resolve_paths(folder);
-            preset.take().into_iter().for_each(|preset| preset.apply(&mut config));
+        let (file, folder) = &self.file;
+        apply_layer(&mut config, file, Layer::File)?;
+        config.resolve_paths(folder);
+        if let Some(preset) = self.preset {
+            config.apply_preset(preset);
         }
+        apply_layer(&mut config, &self.flags, Layer::Override)?;
+        config.resolve_paths(Path::new("."));
         standing
             .iter()
             .try_for_each(|given| given.setting.unsuited(&config).map_or(Ok(()), |why| Err(given.refuse(&why))))?;
-        if (config.model.max_leaves > 0 || config.sweeps_leaf_limits()) && find(&standing, "model.max_depth").is_none()
-        {
-            config.model.max_depth = 0;
-        }
         Ok(config)
     }
 
@@ -184,19 +173,23 @@ impl Draft {
             check_format(format).map_err(|why| Error::input(format!("{}: {why}", place(format.span()))))?;
         }
         let mut draft = Self::default();
+        let format = document.get("format");
+        let is_format_1 = format.and_then(Item::as_integer) == Some(1);
+        if is_format_1 {
+            draft.give("migrated_from", place(format.and_then(Item::span)), Some(1.into()))?;
+        }
         for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| entry.0 != "format") {
-            draft.give(&key, place(span), |_| Ok(item.clone().into_value().ok()))?;
+            let (key, value) = match item.clone().into_value().ok() {
+                Some(value) if is_format_1 => migration::migrate_entry(&key, value),
+                value => (key, value),
+            };
+            draft.give(&key, place(span), value)?;
         }
         let (file, is_unknown_in_file) = ((draft.flags, files::folder_of(path).to_owned()), draft.unknown.is_some());
         Ok(Self { file, unknown: draft.unknown, is_unknown_in_file, ..Self::default() })
     }
 
-    fn give(
-        &mut self,
-        key: &str,
-        place: String,
-        value: impl FnOnce(&Setting) -> Result<Option<Value>, String>,
-    ) -> Result<()> {
+    fn give(&mut self, key: &str, place: String, value: Option<Value>) -> Result<()> {
         let Some(setting) = Setting::find(key) else {
             self.unknown.get_or_insert((key.to_owned(), place));
             return Ok(());
@@ -207,10 +200,32 @@ impl Draft {
             let (spelling, place) = (&first.spelling, &first.place);
             return Err(refuse(format!("{key} is the same setting as {spelling} ({place}). Keep one of them")));
         }
-        let value = value(setting).map_err(refuse)?;
+        let value = value.map(|value| aliases::translate_by_key(key, value)).transpose().map_err(refuse)?;
         self.flags.push(Given { setting, spelling: key.to_owned(), place, value });
         Ok(())
     }
+}
+
+/// Sets the values of one layer, and refuses any that would have no effect.
+fn apply_layer(config: &mut Config, values: &[Given], layer: Layer) -> Result<()> {
+    let (kind, feedback) = (config.model.kind, config.model.feedback);
+    // The objective goes first, since it decides what some metrics' names mean.
+    let is_objective = |given: &&Given| given.setting.key == "model.objective";
+    config.edit(|config| {
+        let others = values.iter().filter(|given| !is_objective(given));
+        for given in values.iter().filter(is_objective).chain(others) {
+            given.assign(config, layer)?;
+            // The kind of model was chosen beforehand, from all the layers.
+            (config.model.kind, config.model.feedback) = (kind, feedback);
+        }
+        Ok::<_, Error>(())
+    })?;
+    for given in values.iter().filter(|given| given.value.is_some() && given.setting.applies(config)) {
+        if let Some(why) = given.setting.ignored(config) {
+            return Err(given.refuse(&format!("{} would be ignored, since {why}. Remove one", given.spelling)));
+        }
+    }
+    Ok(())
 }
 
 fn find<'a>(givens: &[&'a Given], key: &str) -> Option<&'a Given> {
@@ -229,7 +244,7 @@ fn defaults_for(standing: &[&Given]) -> Result<Config> {
     ["model.kind", "model.feedback"]
         .iter()
         .filter_map(|key| find(standing, key))
-        .try_for_each(|given| given.assign(&mut chosen))?;
+        .try_for_each(|given| given.assign(&mut chosen, Layer::Override))?;
     Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }
 
@@ -249,7 +264,7 @@ fn entries<'a>(table: &'a dyn TableLike, section: &str) -> Vec<(String, Option<s
     found
 }
 
-fn check_format(format: &Item) -> Result<(), String> {
+pub(super) fn check_format(format: &Item) -> Result<(), String> {
     match format.as_integer() {
         Some(1..=FORMAT) => Ok(()),
         Some(newer @ 1..) => Err(format!(

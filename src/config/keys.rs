@@ -1,7 +1,7 @@
 //! Why a typed key is refused.
 
 use super::setting::split_key;
-use super::{Config, ModelKind, SETTINGS, Setting};
+use super::{Config, ModelKind, SETTINGS, Setting, aliases};
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -52,6 +52,8 @@ pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
         format!("{key} is a section. `hothouse settings {key}.` lists its settings")
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
+    } else if let Some(why) = aliases::refusal_of_key(name) {
+        format!("{key} is refused, because {why}")
     } else {
         let nearest = nearest(section, name, chosen);
         let home = match nearest.section() {

@@ -8,7 +8,7 @@ use toml_edit::Value;
 use crate::units;
 
 pub trait Kind: Sync {
-    type Held: Clone;
+    type Held: Clone + PartialEq;
 
     fn read(&self, value: &Value) -> Result<Self::Held, Refusal>;
 
@@ -278,7 +278,7 @@ impl<K: Kind> Kind for Auto<K> {
 /// One value alone is a list of one, and a repeat counts once.
 pub struct List<K>(pub K);
 
-impl<K: Kind<Held: PartialEq>> Kind for List<K> {
+impl<K: Kind> Kind for List<K> {
     type Held = Vec<K::Held>;
 
     fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {

@@ -2,12 +2,20 @@
 
 use toml_edit::{Decor, DocumentMut, Item, RawString, TableLike, Value};
 
-use super::{Config, SETTINGS, Setting, keys};
+use super::draft::check_format;
+use super::{Config, FORMAT, SETTINGS, Setting, aliases, keys};
 
-/// `None` if `old` is not TOML, or is laid out so that the two cannot be joined.
-pub(super) fn merge(config: &Config, old: &str) -> Option<String> {
-    let mut document: DocumentMut = old.parse().ok()?;
-    let new: DocumentMut = config.to_toml().parse().ok()?;
+/// Fails with the reason if `old` is not TOML, is from a newer version, or is laid out so that the two cannot be joined.
+pub(super) fn merge(config: &Config, old: &str) -> Result<String, String> {
+    let parse = |text: &str| {
+        text.parse::<DocumentMut>().map_err(|error| {
+            let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n');
+            format!("line {} is not valid TOML ({})", line.count() + 1, error.message())
+        })
+    };
+    let mut document = parse(old)?;
+    document.get("format").map_or(Ok(()), check_format)?;
+    let new = parse(&config.to_toml())?;
     let mut merger = Merger { config, new: &new, kept: Vec::new(), orphans: String::new() };
     merger.revise(document.as_table_mut(), "");
     let Merger { kept, orphans, .. } = merger;
@@ -18,14 +26,17 @@ pub(super) fn merge(config: &Config, old: &str) -> Option<String> {
         let Some(value) = value_in(&new, setting) else { continue };
         let table: &mut dyn TableLike = match setting.section() {
             "" => document.as_table_mut(),
-            section => document.entry(section).or_insert_with(toml_edit::table).as_table_like_mut()?,
+            section => {
+                let item = document.entry(section).or_insert_with(toml_edit::table);
+                item.as_table_like_mut().ok_or_else(|| format!("its {section} is not a section"))?
+            }
         };
         table.insert(setting.name(), Item::Value(value.clone().decorated(" ", "")));
     }
     let trailing = text_of(Some(document.trailing())).to_owned();
     document.set_trailing(trailing + &orphans);
     let merged = heading + &document.to_string();
-    Some(if old.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
+    Ok(if old.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
 }
 
 /// The comments at the top of a text that starts with a section, which belong above the keys that are added.
@@ -61,12 +72,13 @@ impl Merger<'_> {
             }
             let setting = Setting::find(&full).filter(|setting| !self.kept.contains(&setting.key));
             match setting.and_then(|setting| Some((setting, value_in(self.new, setting)?))) {
-                Some((setting, value)) => {
+                Some((setting, _)) if self.is_unchanged(setting, &full, item) => self.kept.push(setting.key),
+                Some((setting, value)) if reads_as_written(&full, value) => {
                     self.kept.push(setting.key);
                     self.update(setting, item, value);
                 }
-                None if full == "format" => {}
-                None => {
+                _ if full == "format" => self.replace(item, &FORMAT.into()),
+                _ => {
                     self.orphan(&full, key.leaf_decor(), item);
                     dropped.push(key.get().to_owned());
                 }
@@ -75,13 +87,14 @@ impl Merger<'_> {
         dropped.iter().for_each(|name| drop(table.remove(name)));
     }
 
-    /// A value that already means the same stays as it was typed.
-    fn update(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
+    /// A value that already means the same under its `spelling` stays as it was typed.
+    fn is_unchanged(&self, setting: &Setting, spelling: &str, item: &Item) -> bool {
+        let old = item.clone().into_value().ok().and_then(|old| aliases::translate_by_key(spelling, old).ok());
         let mut read_back = self.config.clone();
-        let old = item.clone().into_value().ok();
-        if old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config {
-            return;
-        }
+        old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config
+    }
+
+    fn update(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
         match (item.as_table_mut(), value.as_inline_table()) {
             (Some(table), Some(entries)) => {
                 for (key, item) in table.iter_mut().filter(|(key, _)| !entries.contains_key(key.get())) {
@@ -125,6 +138,11 @@ impl Merger<'_> {
             self.orphans += &format!("{}{mark}{line}\n", if self.orphans.is_empty() { "\n" } else { "" });
         }
     }
+}
+
+/// False where an alias would give the value another meaning, so that the setting needs its own name.
+fn reads_as_written(spelling: &str, value: &Value) -> bool {
+    aliases::translate_by_key(spelling, value.clone()).is_ok_and(|read| read.to_string() == value.to_string())
 }
 
 fn value_in<'a>(document: &'a DocumentMut, setting: &Setting) -> Option<&'a Value> {
@@ -184,10 +202,18 @@ mod tests {
     }
 
     #[test]
+    fn saving_over_an_old_format_or_an_alias_keeps_the_meaning_of_the_new_config() {
+        let config = read("eval.metrics = ['auc', 'logloss']");
+        for old in ["format = 1\neval.eval_metric = ['auc', 'logloss']", "eval.metric = 'auc'"] {
+            assert_eq!(read(&merge(&config, old).unwrap()), config, "{old}");
+        }
+    }
+
+    #[test]
     fn a_heading_stays_above_a_config_that_starts_with_a_section() {
         let merged = merge(&read(OLD), "# Heading\n\n# The rows\n[data]\ntarget = 'y'\n").unwrap();
         assert!(
-            merged.starts_with("# Heading\n\nformat = 1\n") && merged.contains("\n\n# The rows\n[data]\n"),
+            merged.starts_with("# Heading\n\nformat = 2\n") && merged.contains("\n\n# The rows\n[data]\n"),
             "{merged}"
         );
     }

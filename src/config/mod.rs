@@ -1,13 +1,16 @@
 //! The typed, validated description of a run. Only this module touches TOML.
 
+mod aliases;
 mod changes;
 mod constraints;
 mod derived;
 mod draft;
 mod keys;
 mod kinds;
+mod layers;
 mod merge;
 mod metric;
+mod migration;
 mod model;
 mod name;
 mod objective;
@@ -32,6 +35,7 @@ pub use changes::Difference;
 pub use constraints::{ClassWeight, Slope};
 pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
+pub use layers::{KIND_SPECIFIC_KEYS, Layer, Layers};
 pub use metric::{Measure, Metric};
 pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Similarity};
 pub use name::{LONGEST_NAME, check_name};
@@ -49,4 +53,4 @@ pub use trials::{HALVING_FACTOR, Trial};
 pub use types::*;
 
 /// The newest config format that this version reads, and the one that it writes.
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;

@@ -1,60 +1,81 @@
 //! Named starting points, which trade time and memory against score.
 
-use super::{Config, ModelKind, Setting};
+use toml_edit::Value;
+
+use super::scope::Scope::{self, Als, Bpr, Factors, Neighbors, Svd, Trees};
+use super::{Config, Setting};
 use crate::error::{Error, Result};
 
+/// Each entry is the models that it is for, a setting's key, and its value as `--set` takes it.
+pub(super) type SettingValues = &'static [(Scope, &'static str, &'static str)];
+
+#[derive(Debug)]
 pub struct Preset {
     pub name: &'static str,
     pub help: &'static str,
-    trees: &'static [(&'static str, &'static str)],
-    als: &'static [(&'static str, &'static str)],
-    bpr: &'static [(&'static str, &'static str)],
-    svd: &'static [(&'static str, &'static str)],
-    neighbors: &'static [(&'static str, &'static str)],
+    /// Whether it replaces what the config sets, or only defaults.
+    pub(super) overrides_config: bool,
+    /// `None` unsets whatever the other presets set.
+    values: Option<SettingValues>,
 }
 
+/// The defaults of Hothouse 0.1.0, where they differ from today's: one model, with fixed hyperparameters.
+pub(super) const PLAIN: SettingValues = &[];
+
 pub static PRESETS: &[Preset] = &[
-    Preset {
-        name: "default",
-        help: "Undoes any other preset",
-        trees: &[],
-        als: &[],
-        bpr: &[],
-        svd: &[],
-        neighbors: &[],
-    },
+    Preset { name: "default", help: "Undoes any other preset", overrides_config: true, values: None },
     Preset {
         name: "quick",
         help: "A first look: few rounds of a small model",
-        trees: &[("model.rounds", "100"), ("model.learning_rate", "0.3"), ("eval.early_stopping", "10")],
-        als: &[("model.rounds", "5"), ("model.factors", "32")],
-        bpr: &[("model.rounds", "40"), ("model.factors", "32")],
-        svd: &[("model.rounds", "3")],
-        neighbors: &[("model.neighbors", "50")],
+        overrides_config: true,
+        values: Some(&[
+            (Trees, "model.rounds", "100"),
+            (Trees, "model.learning_rate", "0.3"),
+            (Trees, "eval.early_stopping", "10"),
+            (Als, "model.rounds", "5"),
+            (Als, "model.factors", "32"),
+            (Bpr, "model.rounds", "40"),
+            (Bpr, "model.factors", "32"),
+            (Svd, "model.rounds", "3"),
+            (Neighbors, "model.neighbors", "50"),
+        ]),
     },
     Preset {
         name: "thorough",
         help: "Many rounds of a larger model, ended by early stopping",
-        trees: &[
-            ("model.rounds", "5000"),
-            ("model.learning_rate", "0.03"),
-            ("model.subsample", "0.8"),
-            ("model.colsample", "0.8"),
-            ("eval.early_stopping", "150"),
-        ],
-        als: &[("model.rounds", "40"), ("model.factors", "128")],
-        bpr: &[("model.rounds", "800"), ("model.factors", "128"), ("eval.early_stopping", "100")],
-        svd: &[("model.rounds", "30")],
-        neighbors: &[("model.neighbors", "500")],
+        overrides_config: true,
+        values: Some(&[
+            (Trees, "model.rounds", "5000"),
+            (Trees, "model.learning_rate", "0.03"),
+            (Trees, "model.subsample", "0.8"),
+            (Trees, "model.colsample", "0.8"),
+            (Trees, "eval.early_stopping", "150"),
+            (Als, "model.rounds", "40"),
+            (Als, "model.factors", "128"),
+            (Bpr, "model.rounds", "800"),
+            (Bpr, "model.factors", "128"),
+            (Bpr, "eval.early_stopping", "100"),
+            (Svd, "model.rounds", "30"),
+            (Neighbors, "model.neighbors", "500"),
+        ]),
     },
     Preset {
         name: "small",
         help: "A model that is small to keep and quick to serve",
-        trees: &[("model.rounds", "200"), ("model.max_depth", "4"), ("model.max_bins", "64")],
-        als: &[("model.factors", "16")],
-        bpr: &[("model.factors", "16")],
-        svd: &[("model.factors", "16")],
-        neighbors: &[("model.neighbors", "20")],
+        overrides_config: true,
+        values: Some(&[
+            (Trees, "model.rounds", "200"),
+            (Trees, "model.max_depth", "4"),
+            (Trees, "model.max_bins", "64"),
+            (Factors, "model.factors", "16"),
+            (Neighbors, "model.neighbors", "20"),
+        ]),
+    },
+    Preset {
+        name: "plain",
+        help: "One model with the fixed defaults of 0.1.0, for comparing with other libraries",
+        overrides_config: false,
+        values: Some(PLAIN),
     },
 ];
 
@@ -66,49 +87,46 @@ impl Preset {
         })
     }
 
-    /// Settings that only other presets touch go back to their defaults, so presets never mix.
-    pub fn apply(&self, config: &mut Config) {
-        let kind = config.model.kind;
-        let undone = PRESETS.iter().flat_map(|preset| preset.values(kind)).map(|&(key, _)| (key, ""));
-        for (key, text) in undone.chain(self.values(kind).iter().copied()) {
-            if let Some(setting) = Setting::find(key) {
-                setting.assign(config, setting.value_of(text).as_ref()).ok();
+    /// The settings that it names for the kind of model in `config`. No value unsets one.
+    pub(super) fn values(&self, config: &Config) -> Vec<(&'static Setting, Option<Value>)> {
+        match self.values {
+            Some(values) => values_for(config, values),
+            None => {
+                let others = PRESETS.iter().filter_map(|preset| preset.values);
+                others.flat_map(|values| values_for(config, values)).map(|(setting, _)| (setting, None)).collect()
             }
         }
-        if config.model.max_leaves > 0 && config.model.max_depth == Config::default().model.max_depth {
-            config.model.max_depth = 0;
-        }
     }
+}
 
-    fn values(&self, kind: ModelKind) -> &'static [(&'static str, &'static str)] {
-        match kind {
-            ModelKind::Trees => self.trees,
-            ModelKind::Als => self.als,
-            ModelKind::Bpr => self.bpr,
-            ModelKind::Svd => self.svd,
-            ModelKind::Neighbors => self.neighbors,
-        }
-    }
+pub(super) fn values_for(config: &Config, values: &[(Scope, &str, &str)]) -> Vec<(&'static Setting, Option<Value>)> {
+    let applicable = values.iter().filter(|(scope, ..)| scope.covers(config));
+    applicable
+        .filter_map(|(_, key, text)| Setting::find(key).map(|setting| (setting, setting.value_of(text))))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Feedback;
+    use crate::config::tests::MODELS;
 
     #[test]
     fn every_value_of_a_preset_is_taken_and_the_default_undoes_it() {
-        for kind in [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr, ModelKind::Svd, ModelKind::Neighbors] {
-            let mut config = Config::defaults(kind, Feedback::Implicit);
+        for (kind, feedback) in MODELS {
+            let mut config = Config::defaults(kind, feedback);
             for preset in PRESETS {
-                preset.apply(&mut config);
-                for (key, text) in preset.values(kind) {
+                config.apply_preset(preset);
+                for (_, key, text) in preset.values.unwrap_or_default().iter().filter(|entry| entry.0.covers(&config)) {
                     let setting = Setting::find(key).unwrap();
-                    assert!(setting.applies(&config) && setting.text(&config) == *text, "{} {key}", preset.name);
+                    assert!(setting.applies(&config), "{} {key}", preset.name);
+                    let mut expected = config.clone();
+                    setting.set_text(&mut expected, text).unwrap();
+                    assert_eq!(config, expected, "{} {key}", preset.name);
                 }
             }
-            Preset::find("Default").unwrap().apply(&mut config);
-            assert_eq!(config, Config::defaults(kind, Feedback::Implicit));
+            config.apply_preset(Preset::find("Default").unwrap());
+            assert_eq!(config, Config::defaults(kind, feedback));
         }
     }
 }

@@ -7,8 +7,8 @@ use toml_edit::{DocumentMut, Formatted, Value, table, value};
 
 use super::draft::read_text;
 use super::merge::merge;
-use super::{Config, FORMAT, SETTINGS};
-use crate::error::Result;
+use super::{Config, FORMAT, SETTINGS, Setting};
+use crate::error::{Error, Result};
 use crate::{files, text};
 
 impl Config {
@@ -23,16 +23,25 @@ impl Config {
         if path.is_file() || !path.exists() {
             config.shorten_paths(files::folder_of(&path));
         }
-        let old = path.is_file().then(|| read_text(&path).ok()).flatten();
-        let merged = old.and_then(|old| merge(&config, &old));
-        files::write_output(&path, merged.unwrap_or_else(|| config.to_toml()).as_bytes())
+        let text = if path.is_file() {
+            merge(&config, &read_text(&path)?).map_err(|why| {
+                Error::input(format!(
+                    "cannot save over {} without losing what it holds: {why}. Mend or delete it, or save to another file",
+                    path.display()
+                ))
+            })?
+        } else {
+            config.to_toml()
+        };
+        files::write_output(&path, text.as_bytes())
     }
 
     /// The config with its paths as they are.
     pub fn to_toml(&self) -> String {
         let mut document = DocumentMut::new();
         document["format"] = value(FORMAT);
-        for setting in SETTINGS.iter().filter(|setting| setting.ignored(self).is_none()) {
+        let is_saved = |setting: &&Setting| setting.ignored(self).is_none() && !self.leaves_depth_to_trials(setting);
+        for setting in SETTINGS.iter().filter(is_saved) {
             let Some(held) = setting.field.get(self) else { continue };
             match setting.section() {
                 "" => document[setting.name()] = value(held),

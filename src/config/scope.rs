@@ -12,6 +12,7 @@ pub(super) enum Scope {
     Als,
     ImplicitAls,
     Bpr,
+    Svd,
     TreesAndBpr,
     Factors,
     Neighbors,
@@ -29,6 +30,7 @@ impl Scope {
             Self::Als => kind == ModelKind::Als,
             Self::ImplicitAls => kind == ModelKind::Als && !config.has_ratings(),
             Self::Bpr => kind == ModelKind::Bpr,
+            Self::Svd => kind == ModelKind::Svd,
             Self::TreesAndBpr => matches!(kind, ModelKind::Trees | ModelKind::Bpr),
             Self::Factors => matches!(kind, ModelKind::Als | ModelKind::Bpr | ModelKind::Svd),
             Self::Neighbors => kind == ModelKind::Neighbors,
@@ -46,6 +48,7 @@ impl Scope {
             Self::Als => "als",
             Self::ImplicitAls => "als with implicit feedback",
             Self::Bpr => "bpr",
+            Self::Svd => "svd",
             Self::TreesAndBpr => "trees and bpr",
             Self::Factors => "als, bpr and svd",
             Self::Neighbors => "neighbors",
@@ -95,21 +98,8 @@ impl Config {
 
     /// The settings that apply to this kind of model, in the table's order.
     pub fn settings(&self) -> impl Iterator<Item = &'static Setting> {
-        SETTINGS.iter().filter(|setting| setting.applies(self))
-    }
-
-    /// Changes the kind of model. Settings at the old kind's defaults, or at values that the new
-    /// kind refuses, take its defaults; the rest are kept, whether they apply or not.
-    pub fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) {
-        let was = self.clone();
-        (self.model.kind, self.model.feedback) = (kind, feedback);
-        let (old, new) = (Self::defaults(was.model.kind, was.model.feedback), Self::defaults(kind, feedback));
-        for setting in SETTINGS {
-            let has_other_metrics = setting.key == "eval.metrics" && was.has_ratings() != self.has_ratings();
-            if setting.text(&was) == setting.text(&old) || setting.unsuited(self).is_some() || has_other_metrics {
-                setting.field.copy(&new, self);
-            }
-        }
+        let is_relevant = |setting: &&Setting| setting.key != "migrated_from" || self.migrated_from.is_some();
+        SETTINGS.iter().filter(|setting| setting.applies(self)).filter(is_relevant)
     }
 
     /// What each setting would be if it alone were not set.

@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::kinds::Kind;
 use super::scope::Scope;
-use super::{Config, Feedback, ModelKind, Objective, SETTINGS, SplitMethod};
+use super::{Config, Feedback, Layer, ModelKind, Objective, SETTINGS, SplitMethod, aliases};
 use crate::error::{Error, Result};
 
 pub struct Setting {
@@ -96,23 +96,17 @@ impl Setting {
     /// the default, and a new kind or feedback goes through [`Config::set_kind`]. On an error
     /// `config` is unchanged.
     pub fn set_text(&self, config: &mut Config, text: &str) -> Result<()> {
-        let had_leaf_limit = config.model.max_leaves > 0;
         let mut typed = config.clone();
-        self.assign_text(&mut typed, text).map_err(Error::input)?;
+        typed.edit(|typed| typed.set(self, self.value_of(text).as_ref(), Layer::Override)).map_err(Error::input)?;
+        let (kind, feedback) = (typed.model.kind, typed.model.feedback);
+        if (kind, feedback) != (config.model.kind, config.model.feedback) {
+            config.set_kind(kind, feedback);
+            return Ok(());
+        }
         if let Some(why) = self.unsuited(&typed) {
             return Err(Error::input(why));
         }
-        match (typed.model.kind, typed.model.feedback) {
-            same if same == (config.model.kind, config.model.feedback) => *config = typed,
-            (kind, feedback) => config.set_kind(kind, feedback),
-        }
-        // A form cannot tell a default from a choice, so a depth left at its default counts as not set.
-        let default_depth = Config::default().model.max_depth;
-        match (had_leaf_limit, config.model.max_leaves > 0) {
-            (false, true) if config.model.max_depth == default_depth => config.model.max_depth = 0,
-            (true, false) if config.model.max_depth == 0 => config.model.max_depth = default_depth,
-            _ => {}
-        }
+        *config = typed;
         Ok(())
     }
 
@@ -161,7 +155,9 @@ impl Setting {
             self.field.copy(&config.unset(), config);
             return Ok(());
         };
-        self.field.set(config, value).map_err(|complaint| format!("{} {complaint}", self.key))
+        aliases::translate_value(self.key, value, config)
+            .and_then(|value| self.field.set(config, &value))
+            .map_err(|complaint| format!("{} {complaint}", self.key))
     }
 }
 
@@ -174,6 +170,7 @@ pub(super) trait Access: Sync {
     fn get(&self, config: &Config) -> Option<Value>;
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;
     fn copy(&self, from: &Config, to: &mut Config);
+    fn is_equal(&self, one: &Config, other: &Config) -> bool;
     fn value_of(&self, text: &str) -> Value;
     fn range(&self) -> String;
     fn choices(&self) -> Vec<&'static str>;
@@ -197,6 +194,10 @@ impl<K: Kind> Access for Field<K> {
 
     fn copy(&self, from: &Config, to: &mut Config) {
         (self.get_mut)(to).clone_from((self.get)(from));
+    }
+
+    fn is_equal(&self, one: &Config, other: &Config) -> bool {
+        (self.get)(one) == (self.get)(other)
     }
 
     fn value_of(&self, text: &str) -> Value {

@@ -191,9 +191,6 @@ impl Config {
             Some(old) => *old = axis,
             None => self.sweep.values.push(axis),
         }
-        if self.sweeps_leaf_limits() && self.model.max_depth == Self::default().model.max_depth {
-            self.model.max_depth = 0;
-        }
         Ok(())
     }
 
@@ -207,12 +204,10 @@ impl Config {
         self.set_sweep_text(setting, text)
     }
 
-    /// Whether every trial has a limit on its leaves, which lifts a depth limit that was not asked for.
-    pub(super) fn sweeps_leaf_limits(&self) -> bool {
-        self.sweep.values.iter().filter(|axis| axis.key == "model.max_leaves").any(|axis| match &axis.span {
-            Span::List(values) => values.iter().all(|value| value != "0"),
-            Span::Range { low, .. } => *low > 0.0,
-        })
+    /// Whether the depth limit is left to each trial, because it follows a limit on leaves that is swept.
+    pub(super) fn leaves_depth_to_trials(&self, setting: &Setting) -> bool {
+        let sweeps_leaves = self.sweep.values.iter().any(|axis| axis.key == "model.max_leaves");
+        setting.key == "model.max_depth" && sweeps_leaves && self.layer_of(setting).is_none()
     }
 
     /// Why this kind of model cannot be swept as asked, if it cannot.

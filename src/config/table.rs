@@ -42,6 +42,8 @@ const MOST_ROUNDS: u32 = 10_000_000;
 const MOST_ROWS: u32 = 1_000_000_000;
 
 pub static SETTINGS: &[Setting] = settings! {
+    migrated_from []: Optional(Whole::between(1, 1)),
+        "Marks a config that was first written in format 1, by Hothouse 0.1.0. It keeps the defaults of that version, and data that would now be read differently is refused. Remove it to use the current behaviour.";
     name []: Optional(RunName),
         "What the run is called. Unset, it is named after its data.";
     seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
@@ -169,7 +171,7 @@ pub static SETTINGS: &[Setting] = settings! {
     model.learning_rate [eta, shrinkage_rate] for TreesAndBpr: Real(Excluded(0.0), Included(10.0)),
         "How much of each tree is added, or the size of BPR's steps. Lower needs more rounds and usually scores better.";
     model.max_depth [] for Trees: Whole::between(0, 1_000),
-        "The most splits from the root to a leaf. 0 is no limit.";
+        "The most splits from the root to a leaf. 0 or -1 is no limit.";
     model.max_leaves [num_leaves, max_leaf_nodes] for Trees: Whole::zero_or(2, 1 << 20),
         "Above 0, the best leaf splits first, up to this many. Set alone, it lifts the depth limit.";
     model.max_bins [max_bin] for Trees: Whole::between(3, 1_024),
@@ -198,22 +200,22 @@ pub static SETTINGS: &[Setting] = settings! {
         "The chance that each of a tree's columns is drawn for a node.";
     model.monotone [monotone_constraints, monotonic_cst] for Trees: Slopes,
         "Columns that can only raise the prediction as they rise, or only lower it.";
-    model.interactions [interaction_constraints, interaction_cst] for Trees: ColumnGroups,
+    model.interactions [] for Trees: ColumnGroups,
         "The groups of columns that may share a branch of a tree. A column in no group then acts alone.";
     model.max_one_hot [max_cat_to_onehot] for Trees: Whole::between(0, 65_536),
         "A category with at most this many levels splits one level from the rest.";
     model.max_category_set [max_cat_threshold] for Trees: Whole::between(1, 256),
         "The most levels that one split of a larger category lists.";
-    model.category_smoothing [cat_smooth] for Trees: AMOUNT,
+    model.category_smoothing [] for Trees: AMOUNT,
         "Rows' worth of doubt added to each level when levels are ranked, so that rare ones do not overfit.";
     model.min_category_rows [] for Trees: Whole::between(0, MOST_ROWS),
         "Rows' worth of weight that a level needs in a node to be listed in its split.";
 
     eval.metrics [metric, eval_metric]: List(Metrics),
-        "The scores to compute; the first drives early stopping. Empty follows the model.";
+        "The scores to compute; the first drives early stopping, or under the name eval_metric the last. Empty follows the model.";
     eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MOST_ROUNDS),
         "Rounds without a better validation score before training ends and keeps the best. 0 is off.";
-    eval.every [metric_freq]: Whole::between(1, MOST_ROUNDS),
+    eval.every []: Whole::between(1, MOST_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
     eval.include_seen [] for Logs: Flag,
         "Whether an item that the user already has can be recommended, so that buying it again is a hit.";

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::error::Result;
 
-fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
+pub(super) fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.toml");
     fs::write(&path, file).unwrap();
@@ -17,7 +17,7 @@ fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
     draft.finish()
 }
 
-fn read(file: impl AsRef<[u8]>) -> Config {
+pub(super) fn read(file: impl AsRef<[u8]>) -> Config {
     with_flags(file, &[]).unwrap()
 }
 
@@ -84,7 +84,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("device = 'cuda:x'", "must be auto, cpu, cuda, cuda:N, a list"),
         ("memory.budget = 'lots'", "must be auto or a size such as 8GiB"),
         ("\ndevice = cuda", "line 2: this is not valid TOML"),
-        ("novelty = 1\nformat = 2", "line 2: this config has format 2, from a newer Hothouse"),
+        ("novelty = 1\nformat = 3", "line 2: this config has format 3, from a newer Hothouse"),
         (&"#".repeat(2 << 20), "larger than the limit"),
     ] {
         let error = with_flags(file, &[]).unwrap_err();
@@ -155,7 +155,7 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
 }
 
-const MODELS: [(ModelKind, Feedback); 6] = [
+pub(super) const MODELS: [(ModelKind, Feedback); 6] = [
     (ModelKind::Trees, Feedback::Implicit),
     (ModelKind::Als, Feedback::Implicit),
     (ModelKind::Als, Feedback::Explicit),
@@ -174,7 +174,7 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
             let section = document.get(setting.section()).unwrap_or(document.as_item());
             assert_eq!(section.get(setting.name()).is_some(), setting.ignored(&config).is_none(), "{}", setting.key);
         }
-        assert!(saved.starts_with("format = 1\n"));
+        assert!(saved.starts_with("format = 2\n"));
         assert_eq!(read(saved), config);
     }
 }
@@ -196,7 +196,8 @@ fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
 
 #[test]
 fn a_form_that_changes_kind_keeps_choices_and_moves_defaults() {
-    let mut form = read("model.rounds = 7\nsplit.method = 'stratified'\neval.metrics = 'auc'");
+    let mut form = read("split.method = 'stratified'\neval.metrics = 'auc'");
+    setting("model.rounds").set_text(&mut form, "7").unwrap();
     setting("model.kind").set_text(&mut form, "bpr").unwrap();
     assert_eq!(form, read("model.kind = 'bpr'\nmodel.rounds = 7"));
     assert_eq!(setting("split.method").choices(&form), ["auto", "random", "latest", "time", "none"]);

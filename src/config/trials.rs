@@ -5,8 +5,9 @@ use serde_json::Map;
 use toml_edit::Value;
 
 use super::kinds::spelling;
+use super::migration::is_format_1_auto;
 use super::sweep::{MOST_TRIALS, Span, number};
-use super::{Config, Metric, Setting, SweepConfig, SweepMethod};
+use super::{Config, Layer, Metric, Setting, SweepConfig, SweepMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units;
@@ -127,8 +128,11 @@ impl Config {
             let mut trial = Trial { config: base.clone(), values: Map::new() };
             for (setting, value) in settings.iter().zip(point) {
                 let value = value.parse().ok();
-                setting.assign(&mut trial.config, value.as_ref())?;
                 trial.values.insert(setting.key.to_owned(), value.as_ref().map(json).unwrap_or_default());
+                let is_old_default =
+                    |value: &Value| self.migrated_from.is_some() && is_format_1_auto(setting.key, value);
+                let value = value.filter(|value| !is_old_default(value));
+                trial.config.edit(|config| config.set(setting, value.as_ref(), Layer::Override))?;
             }
             settings.iter().find_map(|setting| setting.unsuited(&trial.config)).map_or(Ok(trial), Err)
         };
@@ -276,6 +280,6 @@ mod tests {
         for setting in config.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)) {
             typed.set_sweep_text(setting, &config.sweep_text(setting)).unwrap();
         }
-        assert_eq!((&typed, config.model.max_depth), (&config, 0));
+        assert_eq!(typed, config);
     }
 }

@@ -6,6 +6,8 @@ use super::{CalendarPart, Derivation, Feedback, Metric, ModelConfig, ModelKind, 
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Config {
+    /// The earlier format that this config was first written in. It keeps that format's defaults.
+    pub migrated_from: Option<u32>,
     pub name: Option<String>,
     pub seed: u64,
     pub device: DeviceChoice,
@@ -17,6 +19,8 @@ pub struct Config {
     pub eval: EvalConfig,
     pub memory: MemoryConfig,
     pub sweep: super::SweepConfig,
+    /// Not a setting: which of the settings were set, and by whom.
+    pub layers: super::Layers,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

@@ -74,11 +74,11 @@ pub const METRICS: Words<Metric> = Words::of(&[
     (Metric::Mae, &["mae", "l1"]),
     (Metric::R2, &["r2"]),
     (Metric::Pinball, &["pinball", "quantile"]),
-    (Metric::Deviance, &["deviance", "gamma-deviance"]),
+    (Metric::Deviance, &["deviance"]),
     (Metric::Logloss, &["logloss", "log_loss", "mlogloss", "binary_logloss", "multi_logloss"]),
     (Metric::Accuracy, &["accuracy"]),
     (Metric::Auc, &["auc", "roc_auc"]),
-    (Metric::PrAuc, &["pr_auc", "aucpr", "average_precision"]),
+    (Metric::PrAuc, &["pr_auc", "average_precision"]),
 ]);
 
 impl<T: Copy + PartialEq + Sync> Kind for Words<T> {

@@ -7,7 +7,7 @@
 //! | Keeping folders | `store`, `shelf`, `leftovers`, `lock`, `input` |
 //! | What is in them | `record`, `scores`, `labels`, `journal`, `checkpoint`, `models`, `explaining` |
 //! | Finding them | `index`, `lookup`, `doubt` |
-//! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `sweep` |
+//! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
 //! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation` |
 //! | Judging | `evaluation`, `compare`, `export` |
 //!
@@ -15,6 +15,7 @@
 
 mod cache;
 mod checkpoint;
+mod clone;
 mod compare;
 mod doubt;
 mod evaluation;

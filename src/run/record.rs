@@ -104,6 +104,9 @@ pub struct Record {
     pub histograms: Histograms,
     pub warnings: Vec<String>,
     pub seed: u64,
+    /// The keys of the settings that were set, rather than left to the defaults or the data. 0.1.0 did not record them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explicit_settings: Option<Vec<String>>,
     pub data_hash: Option<String>,
     /// Whether the table was found in the store's cache.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -154,6 +157,7 @@ impl Record {
             item: config.data.item.clone().filter(|_| is_log),
             max_rounds: config.model.rounds,
             seed: config.seed,
+            explicit_settings: Some(config.explicit_keys()),
             version: VERSION.to_owned(),
             created: now(),
             ..Self::default()

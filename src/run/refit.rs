@@ -22,7 +22,13 @@ impl Store {
         // The column stays named, so that it stays out of the features.
         let SplitConfig { column, use_column, .. } = config.split;
         config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
-        let refit = self.add(Record { refit_of: Some(id.to_owned()), ..Record::new(&config) }, &config)?;
+        let mut refit = Record {
+            refit_of: Some(id.to_owned()),
+            explicit_settings: record.explicit_settings,
+            ..Record::new(&config)
+        };
+        refit.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
+        let refit = self.add(refit, &config)?;
         self.hand_threshold_on(id, &refit.record.id).map(|()| refit)
     }
 }

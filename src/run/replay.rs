@@ -88,7 +88,10 @@ impl Store {
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
         config.move_to(device);
-        self.add(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
+        self.add(
+            Record { replay_of: Some(original), explicit_settings: record.explicit_settings, ..Record::new(&config) },
+            &config,
+        )
     }
 
     /// Measures how close a replay's factorization is to its original's, unless they are the same.

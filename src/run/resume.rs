@@ -34,7 +34,7 @@ impl Store {
             return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
         }
         let lock = self.claim(id)?;
-        let (record, old) = (self.abandoned(id)?, self.config(id)?);
+        let (mut record, old) = (self.abandoned(id)?, self.config(id)?);
         let mut moved = old.clone();
         moved.move_to(device);
         let new = moved.with(assignments)?;
@@ -42,6 +42,7 @@ impl Store {
         journal::refuse_newer(&self.file(id, JOURNAL)?)?;
         input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"), "")?;
         files::write_private(&self.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
+        record.add_explicit_settings(Config::differences(&[old, new]).iter().map(|difference| difference.key));
         self.reopen(record, lock)
     }
 

@@ -84,15 +84,6 @@ impl Store {
             .map_err(|error| Error::input(format!("{error}. A model that {id} has kept works without its config")))
     }
 
-    /// The same for a new run, which is no replay or trial, and so does not take the name of one.
-    pub fn config_to_clone(&self, id: &str) -> Result<Config> {
-        let mut config = self.config(id)?;
-        if self.record(id).is_ok_and(|run| run.replay_of.is_some() || run.trial.is_some()) {
-            config.name = None;
-        }
-        Ok(config)
-    }
-
     /// A reader at the start of the run's journal.
     pub fn tail(&self, id: &str) -> Result<Tail> {
         Ok(Tail::new(self.file(id, JOURNAL)?))

@@ -54,7 +54,9 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
             let name = file.file_stem().unwrap().to_str().unwrap();
             let (stored, then) =
                 (sandbox.ok(&format!("export {name} --format config")), fs::read_to_string(&file).unwrap());
-            let is_kept = |line: &str| line.starts_with("path = ") || stored.lines().any(|now| now == line);
+            let is_kept = |line: &str| {
+                line.starts_with("path = ") || line.starts_with("format = 1") || stored.lines().any(|now| now == line)
+            };
             assert!(then.lines().all(is_kept), "{then}\nis now\n{stored}");
             let old = sandbox.json(&format!("show {name}"));
             let new = sandbox.json(&format!("train configs/{name}.toml"));

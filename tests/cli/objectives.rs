@@ -46,7 +46,7 @@ fn queries_with_nothing_to_rank_are_named() {
 #[test]
 fn constraints_and_class_weights_survive_a_saved_config() {
     let sandbox = Sandbox::with_table();
-    let settings = "--set model.monotone_constraints=x=-1 --set model.interaction_constraints=[[x,y],[colour]] \
+    let settings = "--set model.monotone_constraints=x=-1 --set model.interactions=[[x,y],[colour]] \
                     --set model.class_weight=yes=3 --set model.colsample_bynode=0.7";
     let run = sandbox.json(&format!("{} {settings}", QUICK.replace("--target y", "--target high")));
     assert!(run["warnings"].to_string().contains("shifts the predicted probabilities"));

@@ -29,6 +29,9 @@ pub struct Sweep {
     /// How many it will have in all.
     pub trials: u32,
     pub axes: Vec<SweptKey>,
+    /// As in a run's record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explicit_settings: Option<Vec<String>>,
     /// For halving: the rounds of each rung, and the trials that went on to each but the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rungs: Vec<u32>,
@@ -122,6 +125,7 @@ impl Store {
             method: config.sweep.resolved_method(),
             trials,
             axes: axes.collect(),
+            explicit_settings: Some(config.explicit_keys()),
             rungs: config.rungs(trials),
             created: record::now(),
             ..Sweep::default()

@@ -84,6 +84,10 @@ impl Trainer<'_> {
         (record.status, record.pid) = (Status::Running, Some(std::process::id()));
         (record.sweep, record.trial) = (Some(self.sweep.id.clone()), Some(task.number));
         record.values.clone_from(&task.trial.values);
+        let is_for_runs = |key: &&String| !key.starts_with("sweep.");
+        let of_sweep = self.sweep.explicit_settings.as_ref();
+        record.explicit_settings = of_sweep.map(|keys| keys.iter().filter(is_for_runs).cloned().collect());
+        record.add_explicit_settings(task.trial.values.keys().map(String::as_str));
         self.seat.describe(&mut record);
         Ok((record, reopened))
     }

@@ -1,0 +1,226 @@
+//! Which settings were set and by whom, and the one place where the others get their values.
+//!
+//! From the lowest priority to the highest, a setting's value comes from:
+//!
+//! 1. the defaults of the kind of model, or of format 1 for a config that was migrated from it;
+//! 2. `--preset plain`;
+//! 3. the config file;
+//! 4. any other preset;
+//! 5. `--set`, a flag or the workbench's form.
+
+use std::collections::BTreeMap;
+
+use toml_edit::Value;
+
+use super::{Config, Feedback, ModelKind, Preset, SETTINGS, Setting, migration};
+
+/// These choose the defaults of all the other settings, so they are never resolved from them.
+const MODEL_KEYS: [&str; 2] = ["model.kind", "model.feedback"];
+/// Their scale differs so much between kinds of model that a good value for one ruins another.
+pub const KIND_SPECIFIC_KEYS: [&str; 2] = ["model.l2", "model.learning_rate"];
+
+/// Where the value of a setting came from, if it is not a default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Layer {
+    File,
+    Preset,
+    Override,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Layers {
+    /// By key. A setting that is absent has its default.
+    origins: BTreeMap<&'static str, Layer>,
+    /// Applied again when the kind of model changes.
+    preset: Option<&'static Preset>,
+}
+
+/// Two configs with the same values train the same model, wherever those values came from.
+impl PartialEq for Layers {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Config {
+    /// Where the setting's value came from, or `None` if it is a default.
+    pub fn layer_of(&self, setting: &Setting) -> Option<Layer> {
+        let mut config = self.clone();
+        config.record_assigned_fields();
+        config.layers.origins.get(setting.key).copied()
+    }
+
+    /// The keys of the settings that were set, rather than left to the defaults or the data.
+    pub fn explicit_keys(&self) -> Vec<String> {
+        let mut config = self.clone();
+        config.record_assigned_fields();
+        let is_explicit = |setting: &&Setting| config.layers.origins.contains_key(setting.key);
+        self.settings().filter(is_explicit).map(|setting| setting.key.to_owned()).collect()
+    }
+
+    /// Gives every other setting its default again.
+    pub fn keep_only(&mut self, keys: &[String]) {
+        self.edit(|config| config.layers.origins.retain(|key, _| keys.iter().any(|kept| kept == key)));
+    }
+
+    /// Changes the kind of model. What was set comes along, unless it was evidently meant for the old kind: a value
+    /// that the new kind refuses, or one from a file where the two kinds have different defaults.
+    pub fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) {
+        self.edit(|config| {
+            let old = config.clone();
+            config.model.kind = kind;
+            config.model.feedback = feedback;
+            if config.model_words() == old.model_words() {
+                return;
+            }
+            let (old_defaults, new_defaults) = (old.inherited(), config.inherited());
+            let has_other_metrics =
+                old.has_ratings() != config.has_ratings() || old.model.kind.trains_on_logs() != kind.trains_on_logs();
+            for setting in SETTINGS {
+                let is_from_file = config.layers.origins.get(setting.key) == Some(&Layer::File);
+                let is_for_old_kind = KIND_SPECIFIC_KEYS.contains(&setting.key)
+                    || (setting.key == "eval.metrics" && has_other_metrics)
+                    || (is_from_file && !setting.field.is_equal(&old_defaults, &new_defaults))
+                    || setting.unsuited(config).is_some();
+                if is_for_old_kind {
+                    config.layers.origins.remove(setting.key);
+                }
+            }
+            if let Some(preset) = config.layers.preset {
+                config.set_preset_values(preset, false);
+            }
+        });
+    }
+
+    /// Replaces any earlier preset. Settings that neither of them names are left alone.
+    pub fn apply_preset(&mut self, preset: &'static Preset) {
+        self.edit(|config| config.set_preset_values(preset, preset.overrides_config));
+    }
+
+    fn set_preset_values(&mut self, preset: &'static Preset, replaces_set_values: bool) {
+        self.layers.preset = Some(preset);
+        self.layers.origins.retain(|_, layer| *layer != Layer::Preset);
+        for (setting, value) in preset.values(self) {
+            if replaces_set_values || !self.layers.origins.contains_key(setting.key) {
+                // The presets' test shows that every value is accepted.
+                self.set(setting, value.as_ref(), Layer::Preset).ok();
+            }
+        }
+    }
+
+    /// Makes a change, and then resolves every setting that is not set. All changes by key go through here.
+    pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        self.record_assigned_fields();
+        let result = change(self);
+        let inherited = self.inherited();
+        for setting in SETTINGS.iter().filter(|setting| !MODEL_KEYS.contains(&setting.key)) {
+            if !self.layers.origins.contains_key(setting.key) {
+                setting.field.copy(&inherited, self);
+            }
+        }
+        result
+    }
+
+    /// Sets one setting, or with no value unsets it. Call it inside [`Config::edit`].
+    pub(super) fn set(&mut self, setting: &Setting, value: Option<&Value>, layer: Layer) -> Result<(), String> {
+        setting.assign(self, value)?;
+        match value {
+            Some(_) => self.layers.origins.insert(setting.key, layer),
+            None => self.layers.origins.remove(setting.key),
+        };
+        Ok(())
+    }
+
+    /// The value that each setting has here unless it is set.
+    fn inherited(&self) -> Self {
+        let mut inherited = Self::defaults(self.model.kind, self.model.feedback);
+        if self.migrated_from.is_some() {
+            migration::apply_format_1_defaults(&mut inherited);
+        }
+        if self.model.max_leaves > 0 {
+            inherited.model.max_depth = 0;
+        }
+        inherited
+    }
+
+    /// Code may assign to a field directly, as the workbench does for a column's role. That counts as setting it.
+    fn record_assigned_fields(&mut self) {
+        let inherited = self.inherited();
+        for setting in SETTINGS {
+            if !setting.field.is_equal(self, &inherited) {
+                self.layers.origins.entry(setting.key).or_insert(Layer::Override);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Draft;
+    use crate::config::tests::{read, with_flags};
+
+    fn with_preset(file: &str, preset: &str, assignments: &[&str]) -> Config {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("run.toml");
+        std::fs::write(&path, file).unwrap();
+        let mut draft = Draft::from_source(&path).unwrap();
+        draft.preset = Some(Preset::find(preset).unwrap());
+        assignments.iter().for_each(|assignment| draft.set(assignment).unwrap());
+        draft.finish().unwrap()
+    }
+
+    fn type_in(config: &mut Config, key: &str, text: &str) {
+        Setting::find(key).unwrap().set_text(config, text).unwrap();
+    }
+
+    /// Of the trials that a worker would make from the stored sweep.
+    fn depths_of_trials(mut config: Config, leaves: &str) -> Vec<u32> {
+        config.sweep_over(&format!("model.max_leaves={leaves}")).unwrap();
+        read(config.to_toml()).trials().unwrap().iter().map(|trial| trial.config.model.max_depth).collect()
+    }
+
+    #[test]
+    fn a_depth_that_was_set_survives_a_limit_on_leaves_even_at_its_default() {
+        assert_eq!(depths_of_trials(with_flags("", &["model.max_depth=6"]).unwrap(), "15,31"), [6, 6]);
+        assert_eq!(with_preset("model.max_depth = 6\nmodel.max_leaves = 31", "quick", &[]).model.max_depth, 6);
+        let mut form = Config::default();
+        type_in(&mut form, "model.max_depth", "6");
+        type_in(&mut form, "model.max_leaves", "31");
+        assert_eq!(form.model.max_depth, 6);
+        type_in(&mut form, "model.max_depth", "0");
+        type_in(&mut form, "model.max_leaves", "");
+        assert_eq!(form.model.max_depth, 0);
+    }
+
+    #[test]
+    fn a_trial_has_the_depth_that_it_would_have_alone() {
+        assert_eq!(depths_of_trials(Config::default(), "0,31"), [6, 0]);
+        assert_eq!(depths_of_trials(with_preset("", "small", &[]), "15,31"), [4, 4]);
+    }
+
+    #[test]
+    fn a_preset_changes_only_the_settings_that_it_names() {
+        let file = "[model]\nmax_depth = 9\nsubsample = 0.5\nrounds = 7\nlearning_rate = 0.01";
+        let model = with_preset(file, "quick", &["model.learning_rate=0.2"]).model;
+        assert_eq!((model.max_depth, model.subsample), (9, 0.5));
+        assert_eq!((model.rounds, model.learning_rate), (100, 0.2));
+        assert_eq!(with_preset(file, "default", &[]), Config::default());
+    }
+
+    #[test]
+    fn a_preset_replaces_an_earlier_one_and_follows_the_kind_of_model() {
+        let mut form = with_preset("model.l1 = 3", "thorough", &[]);
+        form.apply_preset(Preset::find("quick").unwrap());
+        assert_eq!(form, with_preset("model.l1 = 3", "quick", &[]));
+        type_in(&mut form, "model.kind", "bpr");
+        assert_eq!((form.model.rounds, form.model.factors), (40, 32));
+    }
+
+    #[test]
+    fn a_number_that_a_file_has_for_one_kind_of_model_does_not_reach_a_kind_with_another_default() {
+        let mut form = read("seed = 5\n[model]\nkind = 'svd'\nfactors = 3\nrounds = 7");
+        type_in(&mut form, "model.kind", "als");
+        assert_eq!(form, read("seed = 5\nmodel.kind = 'als'"));
+    }
+}

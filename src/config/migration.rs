@@ -1,0 +1,124 @@
+//! Reads a config of format 1 so that it gives the model that it gave in Hothouse 0.1.0.
+
+use toml_edit::{InlineTable, Value};
+
+use super::presets::{PLAIN, SettingValues, values_for};
+use super::{Config, Setting};
+
+/// The defaults of format 1 that have changed since, apart from those in [`PLAIN`], which format 1 has too.
+const FORMAT_1_DEFAULTS: SettingValues = &[];
+
+/// In format 1 these were plain aliases. They are now refused, or read as their own library reads them.
+const FORMAT_1_KEYS: [(&str, &str); 6] = [
+    ("eval.eval_metric", "eval.metrics"),
+    ("eval.metric", "eval.metrics"),
+    ("eval.metric_freq", "eval.every"),
+    ("model.cat_smooth", "model.category_smoothing"),
+    ("model.interaction_constraints", "model.interactions"),
+    ("model.interaction_cst", "model.interactions"),
+];
+const FORMAT_1_METRICS: [(&str, &str); 2] = [("aucpr", "pr_auc"), ("gamma-deviance", "deviance")];
+
+pub(super) fn apply_format_1_defaults(config: &mut Config) {
+    for (setting, value) in values_for(config, &[PLAIN, FORMAT_1_DEFAULTS].concat()) {
+        // The tests show that every value is accepted.
+        setting.assign(config, value.as_ref()).ok();
+    }
+}
+
+/// One entry of a format 1 file in today's terms. No value leaves the setting at its format 1 default.
+pub(super) fn migrate_entry(key: &str, value: Value) -> (String, Option<Value>) {
+    let key = current_key(key);
+    let value = match Setting::find(&key).map(|setting| setting.key) {
+        Some("eval.metrics") => Some(rename_metrics(&value)),
+        Some("sweep.values") => Some(rename_swept_keys(&value, "")),
+        _ if is_format_1_auto(&key, &value) => None,
+        _ => Some(value),
+    };
+    (key, value)
+}
+
+/// In format 1, `l2 = "auto"` stood for the default of the kind of model, which for most kinds was a fixed number.
+pub(super) fn is_format_1_auto(key: &str, value: &Value) -> bool {
+    let is_auto = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("auto"));
+    is_auto && Setting::find(key).is_some_and(|setting| setting.key == "model.l2")
+}
+
+fn current_key(key: &str) -> String {
+    FORMAT_1_KEYS.iter().find(|(old, _)| *old == key).map_or(key, |(_, current)| current).to_owned()
+}
+
+fn rename_metrics(value: &Value) -> Value {
+    if let Some(metrics) = value.as_array() {
+        return metrics.iter().map(rename_metrics).collect();
+    }
+    let name = value.as_str().unwrap_or_default().trim();
+    let renamed = FORMAT_1_METRICS.iter().find(|(old, _)| old.eq_ignore_ascii_case(name));
+    renamed.map_or_else(|| value.clone(), |(_, current)| (*current).into())
+}
+
+/// `section` is `model.` inside the table that an unquoted `model.rounds` makes.
+fn rename_swept_keys(values: &Value, section: &str) -> Value {
+    let Some(table) = values.as_inline_table() else { return values.clone() };
+    let rename = |(name, value): (&str, &Value)| {
+        if section.is_empty() && super::keys::is_section(name) {
+            return (name.to_owned(), rename_swept_keys(value, &format!("{name}.")));
+        }
+        let key = current_key(&format!("{section}{name}"));
+        (key[section.len()..].to_owned(), value.clone())
+    };
+    table.iter().map(rename).collect::<InlineTable>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Metric;
+    use crate::config::tests::{MODELS, read};
+
+    #[test]
+    fn every_default_of_format_1_is_accepted_and_is_saved_explicitly() {
+        for (kind, feedback) in MODELS {
+            let defaults = Config::defaults(kind, feedback);
+            let feedback = if defaults.has_ratings() { "model.feedback = 'explicit'" } else { "" };
+            let migrated = read(format!("format = 1\nmodel.kind = '{}'\n{feedback}", kind.name()));
+            let saved = read(migrated.to_toml().replace("migrated_from = 1\n", ""));
+            for (setting, value) in values_for(&defaults, &[PLAIN, FORMAT_1_DEFAULTS].concat()) {
+                let mut expected = defaults.clone();
+                setting.assign(&mut expected, value.as_ref()).unwrap();
+                assert!(setting.field.is_equal(&migrated, &expected), "{}", setting.key);
+                let is_saved = setting.field.is_equal(&saved, &expected);
+                assert!(is_saved || setting.ignored(&migrated).is_some(), "{}", setting.key);
+            }
+        }
+    }
+
+    #[test]
+    fn only_format_1_is_migrated() {
+        assert_eq!(read("format = 1").migrated_from, Some(1));
+        assert_eq!(read("format = 2"), Config::default());
+        assert_eq!(read(""), Config::default());
+    }
+
+    #[test]
+    fn aliases_keep_the_meaning_that_they_had_in_format_1() {
+        let config = read(
+            "format = 1\n[model]\ncat_smooth = 3\ninteraction_cst = [['a']]\n\
+             [eval]\neval_metric = ['aucpr', 'auc']\nmetric_freq = 4\n\
+             [sweep.values]\nmodel.cat_smooth = [1, 2]\n'model.interaction_constraints' = [[['a']], [['b']]]",
+        );
+        assert_eq!(config.model.category_smoothing, 3.0);
+        assert_eq!(config.model.interactions, [["a"]]);
+        assert_eq!(config.eval.metrics, [Metric::PrAuc, Metric::Auc]);
+        assert_eq!(config.eval.every, 4);
+        let swept = Vec::from_iter(config.sweep.values.iter().map(|axis| axis.key));
+        assert_eq!(swept, ["model.category_smoothing", "model.interactions"]);
+    }
+
+    #[test]
+    fn an_automatic_l2_is_the_number_that_it_was_in_format_1() {
+        assert_eq!(read("format = 1\nmodel.lambda = 'auto'").model.l2, Some(1.0));
+        let trials = read("format = 1\nsweep.values = { 'model.l2' = ['auto', 5] }").trials().unwrap();
+        assert_eq!(Vec::from_iter(trials.iter().map(|trial| trial.config.model.l2)), [Some(1.0), Some(5.0)]);
+    }
+}
