@@ -7,6 +7,7 @@ use std::path::Path;
 use super::training::Relay;
 use super::{Config, Report, Round};
 use crate::backend::Session;
+use crate::config::ReadSettings;
 use crate::data::{self, Cell, Table};
 use crate::error::{self, Error};
 use crate::files;
@@ -34,7 +35,7 @@ use crate::trees::{self, Predictor};
 /// ```
 pub struct Model(Predictor);
 
-/// One cell of a row. It is read by the type that its column had in training, so a category may
+/// One cell of a row. It is read as its column was in training, with the same decimal mark and date order, so a category may
 /// be given as a number, and a number or a time as text.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -154,7 +155,8 @@ impl Model {
         let column =
             |(at, name): (usize, &&str)| ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[at].cell()).collect());
         let model = &self.0.model;
-        let (settings, absent_is_zero) = (model.spellings.clone().into(), model.recipe.absent_is_zero);
+        let settings = ReadSettings { is_version_1: model.recipe.schema.is_none(), ..model.spellings.clone().into() };
+        let absent_is_zero = model.recipe.absent_is_zero;
         let table =
             Table::of_cells(columns.iter().enumerate().map(column).collect(), rows.len(), settings, absent_is_zero);
         self.predict_table(table)
@@ -163,8 +165,8 @@ impl Model {
     fn predict_table(&self, mut table: Table) -> error::Result<Vec<Prediction>> {
         let (Self(predictor), classes) = (self, self.classes());
         let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
-        // A program has nowhere to see a warning, such as that of a word among numbers.
-        if let Some(doubt) = selection.warnings.first() {
+        // With no schema, a word among numbers is only a warning, which a program has nowhere to see.
+        if let Some(doubt) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
             return Err(Error::input(doubt));
         }
         let mut all = Vec::new();

@@ -31,6 +31,8 @@ pub struct ReadSettings {
     /// Not a setting: the `numeric` of a model's run, which names columns that this file may lack.
     pub trained_numeric: Vec<String>,
     pub bad_rows: BadRows,
+    /// Not a setting: the file is read for a model or a config of format 1, by that format's rules.
+    pub is_version_1: bool,
 }
 
 /// The settings that another file inherits. This is part of a model's file, so it is a stored format.
@@ -63,7 +65,7 @@ impl ReadSettings {
 
     /// With each `KEY=VALUE` of `--set` applied, for a command that takes no other settings.
     pub fn with(self, assignments: &[String]) -> Result<Self> {
-        let mut config = Config::default();
+        let (mut config, inherited) = (Config::default(), self.missing.clone());
         config.data.reading = self;
         for assignment in assignments {
             let (key, _) = keys::split_assignment(assignment)?;
@@ -79,7 +81,11 @@ impl ReadSettings {
                 )));
             }
         }
-        Ok(config.data.reading)
+        // A model's own spellings of missing stay missing when more are given.
+        let mut settings = config.data.reading;
+        let added = Vec::from_iter(settings.missing.drain(..).filter(|word| !inherited.contains(word)));
+        settings.missing = [inherited, added].concat();
+        Ok(settings)
     }
 }
 
@@ -124,7 +130,8 @@ pub enum DecimalMark {
     Comma,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DayOrder {
     DayFirst,
     MonthFirst,

@@ -9,7 +9,7 @@ use polars_arrow::datatypes::{ArrowDataType, TimeUnit};
 use polars_arrow::types::NativeType;
 use rustc_hash::FxBuildHasher;
 
-use super::levels::{self, as_text, encode};
+use super::levels::{self, LevelRule, as_text, encode};
 use super::source::Reading;
 use super::text::{self, DecimalMark, Number};
 use super::{ColumnType, Values};
@@ -36,7 +36,10 @@ pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
     if kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number) {
         return values;
     }
-    let Values::Text { codes, levels } = as_text(&values, kind) else { return values };
+    let Values::Text { codes, mut levels } = as_text(&values, kind) else { return values };
+    if matches!(reading, Reading::Text(LevelRule::Trained(_))) && kind == ColumnType::Number {
+        levels.iter_mut().for_each(|level| *level = text::marked(std::mem::take(level)));
+    }
     match reading {
         Reading::Text(rule) => {
             encode(codes.iter().map(Some), |&code| levels.get(code as usize).and_then(|level| rule.level(level)))
@@ -72,18 +75,18 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading
         missing: T,
         read: impl Fn(&str) -> Option<T>,
     ) -> Vec<T> {
-        cells.map(|cell| cell.and_then(|cell| read(text::trim(cell))).unwrap_or(missing)).collect()
+        cells.map(|cell| cell.and_then(&read).unwrap_or(missing)).collect()
     }
     let missing = Values::MISSING_INTEGER;
-    let float = |cell: &str, mark| text::number(cell, mark).map(Number::as_f64);
+    let float = |cell: &str, mark| text::number_in(cell, mark).map(Number::as_f64);
     match reading {
         Reading::Integer(mark) => {
-            Values::I64(each(cells, missing, |cell| text::number(cell, *mark)?.whole().map(present)))
+            Values::I64(each(cells, missing, |cell| text::number_in(cell, *mark)?.whole().map(present)))
         }
         Reading::Single => Values::F32(each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32))),
         Reading::Double(mark) => Values::F64(each(cells, f64::NAN, |cell| float(cell, *mark))),
-        Reading::Time(order) => Values::I64(each(cells, missing, |cell| text::time(cell)?.read(*order))),
-        Reading::Boolean => Values::I64(each(cells, missing, |cell| text::flag(cell).map(i64::from))),
+        Reading::Time(order) => Values::I64(each(cells, missing, |cell| text::time(text::trim(cell))?.read(*order))),
+        Reading::Boolean => Values::I64(each(cells, missing, |cell| text::flag(text::trim(cell)).map(i64::from))),
         Reading::Text(rule) => levels::encode(cells, |cell| rule.level(cell)),
         Reading::Hash => Values::I64(
             cells.map(|cell| cell.map_or(missing, |cell| present(FxBuildHasher.hash_one(cell) as i64))).collect(),

@@ -34,6 +34,9 @@ pub fn open(packed: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Op
         }
         asked => open_text(&content, asked, opening, watch)?,
     };
+    if matches!(format, FileFormat::Parquet | FileFormat::Arrow) {
+        opened = typed::missing::blank_listed_values(opened, opening.settings());
+    }
     let facts = method.map(|method| Detected::fixed("compression", method));
     opened.detected.splice(0..0, std::iter::once(Detected::setting("format", FORMATS.word_for(format))).chain(facts));
     Ok(opened)

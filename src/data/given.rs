@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::convert::parse;
 use super::levels::LevelRule;
 use super::source::{Column, Opened, Pick, Reading, Source};
-use super::text::{DecimalMark, Missing};
+use super::text::{self, DecimalMark, Missing};
 use super::{Cell, Table, Values, libsvm};
 use crate::config::ReadSettings;
 use crate::error::Result;
@@ -23,7 +23,14 @@ impl Table {
         absent_is_zero: bool,
     ) -> Self {
         let missing = Missing::new(&settings.missing);
-        let written = |cell: &Cell| Some(cell.to_string()).filter(|text| *cell != Cell::Missing && !missing.has(text));
+        let written = |cell: &Cell| {
+            let text = match cell {
+                Cell::Missing => return None,
+                Cell::Number(_) if !settings.is_version_1 => text::marked(cell.to_string()),
+                _ => cell.to_string(),
+            };
+            Some(text).filter(|text| !missing.has(text))
+        };
         let source = Given(columns.iter().map(|(_, cells)| cells.iter().map(written).collect()).collect());
         let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
             let pick = Pick { position: FIRST_POSITION + position, reading: reading_of(&cells) };

@@ -48,7 +48,7 @@ impl Labelled {
         names: &[&str],
         watch: Watch,
     ) -> Result<Self> {
-        let mut table = open_with_rows(path, options, watch)?;
+        let mut table = open_with_rows(path, &recipe.read_options(options.clone()), watch)?;
         let mut roles = [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();
         let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);

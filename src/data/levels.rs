@@ -8,6 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::names::fold;
+use super::schema::TrainedLevels;
 use super::text::{self, DecimalMark};
 use super::{Cell, ColumnType, Values};
 use crate::text::quote;
@@ -29,7 +30,9 @@ pub enum LevelRule {
         /// What the column's cells look like, which decides which spellings are alike.
         looks_like: ColumnType,
     },
-    /// Whichever reading of the cell is a level that a model knows.
+    /// By a model's schema.
+    Trained(Arc<TrainedLevels>),
+    /// Whichever reading of the cell is a known level: for classes, and for a model with no schema.
     Known(Arc<FxHashSet<String>>),
 }
 
@@ -39,14 +42,15 @@ impl LevelRule {
         let trimmed = text::trim(cell);
         match self {
             Self::Verbatim => Some(cell.into()),
-            Self::Untrimmed => (!cell.is_empty()).then_some(cell.into()),
+            Self::Untrimmed => (!cell.is_empty()).then_some(text::unmarked(cell).into()),
             Self::Trimmed => (!trimmed.is_empty()).then_some(trimmed.into()),
-            Self::Typed => Some(compose(cell)),
+            Self::Typed => Some(compose(text::unmarked(cell))),
             Self::Written { keeps, .. } if keeps.iter().any(|kept| kept == trimmed) => Some(trimmed.into()),
             Self::Written { .. } if text::means_missing(trimmed) => None,
             Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
             Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
             Self::Written { .. } => Some(tidy(trimmed)),
+            Self::Trained(levels) => levels.level(cell),
             Self::Known(known) => known_level(cell, known),
         }
     }
@@ -70,16 +74,16 @@ fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, s
 }
 
 /// Text copied from a web page has no-break spaces where the rest has plain ones.
-fn tidy(text: &str) -> Cow<'_, str> {
+pub fn tidy(text: &str) -> Cow<'_, str> {
     if text.contains('\u{a0}') { compose(text).replace('\u{a0}', " ").into() } else { compose(text) }
 }
 
-fn compose(text: &str) -> Cow<'_, str> {
+pub fn compose(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect::<String>().into() }
 }
 
 /// A column of ids with a gap in it is saved as `17850.0`.
-fn without_zero_fraction(text: &str) -> &str {
+pub fn without_zero_fraction(text: &str) -> &str {
     let is_whole = |(whole, fraction): &(&str, &str)| {
         fraction.bytes().all(|digit| digit == b'0') && !fraction.is_empty() && whole.parse::<i128>().is_ok()
     };

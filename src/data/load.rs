@@ -97,6 +97,10 @@ impl Rows {
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
         let mut recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
+        // A sample may lack the cell that settles how a column is written.
+        if config.data.sampling.is_none() {
+            recipe.schema = table.infer_schema(&recipe, &roles, watch)?;
+        }
         let mut warnings = std::mem::take(&mut roles.warnings);
         let mut config = config.clone();
         [config.data.weight, config.data.exposure, config.data.query] =
@@ -113,7 +117,7 @@ impl Rows {
 
         let mut second = None;
         if let Some(path) = &config.data.valid {
-            let table = open_with_rows(path, &options, watch)?;
+            let table = open_with_rows(path, &recipe.read_options(options.clone()), watch)?;
             hash = hash_of_both(&hash, &hash_together(&table.contents, team, watch)?);
             let (mut file, mut later) =
                 read_like(table, (&first.table, &roles), &target, &recipe, &mut warnings, watch)?;

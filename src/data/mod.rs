@@ -39,6 +39,7 @@ mod recipe;
 mod roles;
 mod sample;
 mod scan;
+mod schema;
 mod select;
 mod share;
 mod source;

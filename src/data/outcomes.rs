@@ -166,6 +166,7 @@ pub fn skipped_warning(rows: u64, column: &str) -> Option<String> {
 impl Table {
     /// Refuses a column that holds neither numbers nor `other`. `wanted` says that in words.
     pub(super) fn require(&self, column: &Column, other: ColumnType, role: &str, wanted: &str) -> Result<()> {
+        self.refuse_if_ambiguous(column)?;
         if [ColumnType::Number, other].contains(&column.kind()) {
             return Ok(());
         }

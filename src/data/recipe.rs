@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::schema::Schema;
 use crate::config::{CalendarPart, Derivation};
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub struct Recipe {
     /// The file was LibSVM, so an export must send an absent value where it sends zero.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_is_zero: bool,
+    /// How the file's columns are read. A model of version 1 has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Schema>,
 }
 
 impl Recipe {

@@ -1,7 +1,5 @@
 //! Choosing a table's columns by name, and reading them by another table's or a model's types.
 
-use std::sync::Arc;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::levels::LevelRule;
@@ -56,7 +54,7 @@ impl Table {
     /// Finds a model's fields, in any order, to be read by the model's types whatever they look
     /// like here. `levels` gives those that the model knows for the category at a position.
     pub fn select(&self, fields: &[Field], levels: &dyn Fn(usize) -> Vec<String>, watch: Watch) -> Result<Selection> {
-        let rule = |index| LevelRule::Known(Arc::new(levels(index).into_iter().collect()));
+        let rule = |index: usize| self.rule_for_levels(&fields[index].name, levels(index).into_iter().collect());
         self.select_by(fields, &rule, "which the model needs", watch)
     }
 
@@ -70,13 +68,16 @@ impl Table {
         self.select_by(&fields, &rule, "which the training file has", watch)
     }
 
-    /// These columns, with the rules by which `other` must read them. A typed file spells each level one
-    /// way, so text is matched to its levels as it is to a model's: `7.0` to `7`, and `True` to `true`.
+    /// These columns, with the rules by which `other` must read them. Its cells are matched to this table's
+    /// levels as they would be to a model's. Two typed files already spell their levels alike.
     pub(super) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
         let mut columns = columns.to_vec();
-        let is_matched = |column: &&mut Column| {
-            column.pick.reading == Reading::Text(LevelRule::Typed)
-                && other.column(&column.name, "").is_ok_and(|theirs| theirs.survey.is_some())
+        let is_matched = |column: &&mut Column| match &column.pick.reading {
+            Reading::Text(LevelRule::Typed) => {
+                other.column(&column.name, "").is_ok_and(|theirs| theirs.survey.is_some())
+            }
+            Reading::Text(_) => other.has_trained_levels(&column.name),
+            _ => false,
         };
         let matched = Vec::from_iter(columns.iter_mut().filter(is_matched));
         let picks = Vec::from_iter(matched.iter().map(|column| column.pick.clone()));
@@ -92,7 +93,7 @@ impl Table {
             })?;
         }
         for (column, known) in matched.into_iter().zip(known) {
-            column.pick.reading = Reading::Text(LevelRule::Known(Arc::new(known)));
+            column.pick.reading = Reading::Text(other.rule_for_levels(&column.name, known));
         }
         Ok(columns)
     }
@@ -194,7 +195,7 @@ impl Table {
         }
     }
 
-    fn refuse(&self, column: &Column, reason: &str) -> Error {
+    pub(super) fn refuse(&self, column: &Column, reason: &str) -> Error {
         Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name)))
     }
 

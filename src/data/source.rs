@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::bad_rows::BadRowCount;
 use super::derive::Derived;
 use super::levels::LevelRule;
-use super::text::{DayOrder, DecimalMark, Survey, Verdict};
+use super::text::{self, DayOrder, DecimalMark, Survey, Verdict};
 use super::{ColumnType, Detected, Field, Nonzeros, ReadOptions, Step, Values, Watch, scan};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
@@ -113,7 +113,8 @@ impl Opened {
             return Ok(survey.clone());
         }
         let mut survey = Survey::new("row", settings);
-        if column.kind() == ColumnType::Number {
+        let is_number = column.kind() == ColumnType::Number;
+        if is_number && settings.is_version_1 {
             survey.expect_points();
         }
         scan::scan(
@@ -122,8 +123,11 @@ impl Opened {
             &[column.read_as(Reading::Text(LevelRule::Verbatim))],
             None,
             &mut |batch| {
-                if let [Values::Text { codes, levels }] = batch.columns.as_slice() {
-                    for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                if let [Values::Text { codes, levels }] = batch.columns.as_mut_slice() {
+                    if is_number && !settings.is_version_1 {
+                        levels.iter_mut().for_each(|level| *level = text::marked(std::mem::take(level)));
+                    }
+                    for (row, &code) in (batch.first_row + 1..).zip(codes.iter()) {
                         survey.add(levels.get(code as usize).map_or("", String::as_str), row);
                     }
                 }

@@ -5,8 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::content::Content;
 use super::identity::hash_of_contents;
+use super::schema::{ColumnSchema, Schema};
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
 use super::{Batch, Cell, Detected, Field, Values, Watch, format, parts, sample, scan};
@@ -25,13 +28,16 @@ pub struct ReadOptions {
     /// The most bytes of parsed text that are kept for later scans. `None` is a quarter of the free memory.
     pub kept_bytes: Option<usize>,
     pub sampling: Option<Sampling>,
+    /// Of the model that the file is read for. Its names find the header.
+    pub schema: Option<Schema>,
 }
 
 impl ReadOptions {
     /// As the config's `[data]` asks.
     pub fn of(config: &Config) -> Self {
         let data = &config.data;
-        Self { batch_rows: data.batch_rows, settings: data.reading.clone(), sampling: data.sampling, ..Self::default() }
+        let settings = ReadSettings { is_version_1: config.migrated_from == Some(1), ..data.reading.clone() };
+        Self { batch_rows: data.batch_rows, settings, sampling: data.sampling, ..Self::default() }
     }
 }
 
@@ -53,6 +59,8 @@ pub struct Table {
     pub(super) file: Opened,
     /// Whether each row passes `data.filter`. Empty with no filter.
     pub(super) passes: Vec<bool>,
+    /// By their names in training, once a model's schema has been applied.
+    pub(super) trained_columns: Option<FxHashMap<String, ColumnSchema>>,
 }
 
 impl Table {
@@ -94,7 +102,9 @@ impl Table {
         }
         let mut table = Self::of_opened(name, file, contents, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
-        if !table.settings.missing.is_empty() && table.file.columns.iter().all(|column| column.survey.is_none()) {
+        let is_typed = table.file.columns.iter().all(|column| column.survey.is_none());
+        if !table.settings.missing.is_empty() && (table.has_absent_zeros() || (is_typed && table.settings.is_version_1))
+        {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
         }
         table.read_as_numbers(&options.settings.numeric, watch)?;
@@ -108,7 +118,7 @@ impl Table {
         batch_rows: Option<usize>,
         settings: ReadSettings,
     ) -> Self {
-        Self { name, contents, batch_rows, settings, file, passes: Vec::new() }
+        Self { name, contents, batch_rows, settings, file, passes: Vec::new(), trained_columns: None }
     }
 
     /// The path as it was given, for messages.

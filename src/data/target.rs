@@ -104,6 +104,9 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     let classes: Vec<_> = target.classes.iter().map(|class| key(class)).collect();
     let pick = match trained.kind() {
         ColumnType::Number if column.kind() == ColumnType::Number && column.lossless => column.pick.clone(),
+        _ if table.has_trained_levels(&target.name) => {
+            column.read_as(Reading::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
+        }
         _ => column.read_as(Reading::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
     let mut batches = levels_of(&reader.batches(&pick, watch)?, pick.reading.kind());

@@ -10,9 +10,10 @@ use super::csv::{self, Origin, write_cell};
 use super::guard::guarded;
 use super::names::{find, list};
 use super::source::{Extent, Opened, Opening};
+use super::text::marked;
 use super::unpack::check_growth;
 use super::{Cell, Detected, Step, Watch};
-use crate::config::DecimalMark;
+use crate::config::{DecimalMark, ReadSettings};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
@@ -88,7 +89,7 @@ impl Rows {
         let mut cells = guarded(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged(content, &why))?;
         let (stated_rows, mut rows, mut bytes) = (cells.dimensions().end.0, Self::default(), 0);
         while let Some(cell) = guarded(|| cells.next_cell()).map_err(|why| damaged(content, &why))? {
-            let ((row, column), text) = (cell.get_position(), text_of(cell.get_value(), opening.settings().decimal));
+            let ((row, column), text) = (cell.get_position(), text_of(cell.get_value(), opening.settings()));
             if text.is_empty() {
                 continue;
             } else if opening.extent == Extent::Start && row >= PREVIEWED_ROWS && !rows.lines.is_empty() {
@@ -125,10 +126,14 @@ impl Rows {
 }
 
 /// The stored value, whatever format shows it. Times of day and durations are seconds, as in Parquet.
-fn text_of(value: &DataRef, mark: Option<DecimalMark>) -> String {
+fn text_of(value: &DataRef, settings: &ReadSettings) -> String {
     let number = |number: f64| {
         let text = Cell::Number(number).to_string();
-        if mark == Some(DecimalMark::Comma) { text.replace('.', ",") } else { text }
+        match (settings.is_version_1, settings.decimal) {
+            (false, _) => marked(text),
+            (true, Some(DecimalMark::Comma)) => text.replace('.', ","),
+            (true, _) => text,
+        }
     };
     match value {
         DataRef::Empty => String::new(),

@@ -13,7 +13,8 @@ use crate::data::{ColumnType, Field, Recipe, Target};
 use crate::error::{Error, Result};
 
 const FORMAT: &str = "hothouse-trees";
-const VERSION: u32 = 1;
+/// Version 1 has no schema.
+const VERSION: u32 = 2;
 /// A column is scored as 16-bit codes. Training stays within both.
 const MOST_LEVELS: usize = u16::MAX as usize;
 const MOST_CUTS: usize = MOST_LEVELS - 1;
@@ -119,7 +120,8 @@ impl Model {
             #[serde(flatten)]
             model: &'a Model,
         }
-        let header = Header { format: FORMAT.into(), version: VERSION, model_hash: Some(self.hash()) };
+        let version = if self.recipe.schema.is_some() { VERSION } else { 1 };
+        let header = Header { format: FORMAT.into(), version, model_hash: Some(self.hash()) };
         let stored = Stored { header, model: self };
         serde_json::to_vec(&stored).map_err(|error| Error::other(format!("cannot encode the model: {error}")))
     }

@@ -33,8 +33,11 @@ impl Predictor {
         let fields: Vec<_> = checked.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
         let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
+        // A column of the file that is only copied need not fit the schema.
+        let others = others.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let names = fields.iter().map(|field| &field.name).chain(exposure).chain(others).map(String::as_str);
-        table.derive_for(&model.recipe, &Vec::from_iter(names), watch)?;
+        let names = Vec::from_iter(names);
+        table.derive_for(&model.recipe, &names, watch)?;
 
         let is_used = |at: usize| used.binary_search(&checked[at]).is_ok();
         let levels = |at: usize| if is_used(at) { model.levels(checked[at]).to_vec() } else { Vec::new() };

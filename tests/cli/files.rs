@@ -45,6 +45,17 @@ fn trained() -> (Sandbox, Value) {
     (sandbox, run)
 }
 
+/// With no value where the parts of a table differ, so that no one value reads them all.
+fn setting_for(form: &str) -> Option<&'static str> {
+    match form {
+        "european.csv" | "euros.csv" => Some("data.decimal=comma"),
+        "american.csv" => Some("data.date_order=month_first"),
+        "german.csv" => Some("data.date_order=day_first"),
+        "a folder" | "a glob" => Some("data.decimal"),
+        _ => None,
+    }
+}
+
 fn assert_same_model(forms: Vec<Form>) {
     let (sandbox, expected) = trained();
     let predicted = sandbox.ok("predict 0001 clean.csv");
@@ -53,7 +64,18 @@ fn assert_same_model(forms: Vec<Form>) {
         let run = sandbox.json(&format!("train {} {OPTIONS}", form.source));
         assert_eq!((&run["model_hash"], &run["rows"]), (&expected["model_hash"], &expected["rows"]), "{}", form.name);
         assert_eq!(sandbox.json("replay last")["identical"], true, "{}", form.name);
-        assert_eq!(sandbox.ok(&format!("predict 0001 {}", form.source)), predicted, "{}", form.name);
+        assert_eq!(sandbox.ok(&format!("predict last {}", form.source)), predicted, "{}", form.name);
+        // The clean table has decimal points and ISO dates, so its model must be told of other conventions.
+        let (line, setting) = (format!("predict 0001 {}", form.source), setting_for(form.name));
+        if let Some(setting) = setting {
+            let message = sandbox.refused(2, &line);
+            assert!(message.contains(setting.split_once('=').map_or(setting, |(key, _)| key)), "{message}");
+        }
+        match setting {
+            None => assert_eq!(sandbox.ok(&line), predicted, "{}", form.name),
+            Some("data.decimal") => {}
+            Some(setting) => assert_eq!(sandbox.ok(&format!("{line} --set {setting}")), predicted, "{}", form.name),
+        }
     }
 }
 

@@ -26,6 +26,8 @@ mod recommend;
 mod refusals;
 mod replay;
 mod resume;
+mod row_independence;
+mod schema;
 mod support;
 mod sweeps;
 mod train;

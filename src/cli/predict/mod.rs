@@ -90,7 +90,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         settings: settings.with(&args.set)?,
         ..ReadOptions::default()
     };
-    let table = Table::open(&input, &options, &mut watch_on_bar())?;
+    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut watch_on_bar())?;
     let mut job = Job::prepare(&predictor, table, &args, format, warnings)?;
     job.warnings.iter().for_each(output::warn);
     let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;

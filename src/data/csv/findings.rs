@@ -15,7 +15,7 @@ pub struct Findings {
     surveys: Vec<Survey>,
     pub lines: u64,
     pub bad_rows: BadRowCount,
-    /// `None` when numbers were cells of their own type, and so have points.
+    /// `None` for JSON or a sheet.
     separator: Option<u8>,
     unit: &'static str,
     empty_rows: u64,
@@ -76,7 +76,7 @@ impl Findings {
     }
 
     pub fn warnings(&self, options: &ReadOptions) -> Vec<String> {
-        let ((last_line, label), unit) = (&self.last_row, self.unit);
+        let (last_line, unit) = (&self.last_row.0, self.unit);
         let mut warnings = Vec::new();
         // Empty lines below the table are no part of it.
         if let Some(line) = self.first_empty_line.filter(|line| line <= last_line) {
@@ -95,9 +95,13 @@ impl Findings {
                 "a quoted cell that opens on line {line} takes in what look like whole rows. If they are, remove its quotes"
             ));
         }
-        if ["total", "totals", "grand total", "sum"].contains(&fold(label).trim_end_matches(':')) {
-            warnings.push(format!("the last row, on {unit} {last_line}, looks like totals. If it is, remove it"));
-        }
         warnings
+    }
+
+    /// The place of the last row, such as `line 9`, if it starts with a word like "Total".
+    pub fn place_of_totals(&self) -> Option<String> {
+        let (line, label) = &self.last_row;
+        let words = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"];
+        words.contains(&fold(label).trim_end_matches(':')).then(|| format!("{} {line}", self.unit))
     }
 }

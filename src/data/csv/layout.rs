@@ -7,8 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Origin;
 use super::naming::distinct_names;
 use super::records::{Records, unquote};
+use super::trained_layout::{self, Start};
 use crate::config::{HEADERS, ReadSettings, Separator};
 use crate::data::Detected;
+use crate::data::schema::Schema;
 use crate::data::source::MAX_COLUMNS;
 use crate::data::text::{self, DecimalMark, Number};
 use crate::text::quote;
@@ -22,6 +24,8 @@ pub struct Hints<'a> {
     pub separators: Vec<u8>,
     pub settings: &'a ReadSettings,
     pub origin: &'a Origin,
+    /// Of the model that the file is read for.
+    pub schema: Option<&'a Schema>,
 }
 
 pub struct Layout {
@@ -76,18 +80,18 @@ impl Layout {
 }
 
 /// A record that is not blank.
-struct Line {
-    cells: Vec<String>,
+pub struct Line {
+    pub cells: Vec<String>,
     /// The position and the number of lines before it, and after it.
     before: (usize, u64),
     after: (usize, u64),
     /// Its quotes do not pair up, so it was split at every separator.
-    is_malformed: bool,
+    pub is_malformed: bool,
     opens_with_quote: bool,
 }
 
 impl Line {
-    fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
@@ -97,7 +101,7 @@ impl Line {
     }
 
     /// A first column may well be called `#` or `#id`.
-    fn is_comment(&self) -> bool {
+    pub fn is_comment(&self) -> bool {
         let first = &self.cells[0];
         first.starts_with("# ") || first.starts_with("##") || (first.starts_with('#') && self.extent() == 1)
     }
@@ -118,6 +122,12 @@ fn is_value(cell: &str) -> bool {
 
 /// `None` when the text has nothing in it. The error is the number of columns, if there are too many.
 pub fn detect(top: &[u8], hints: &Hints) -> Result<Option<Layout>, usize> {
+    if let Some(schema) = hints.schema
+        && let Some(Start { separator, lines, index, has_header }) = trained_layout::find(top, hints, schema)?
+    {
+        let width = common_width(&lines[index..]).map_or(1, |(width, _)| width);
+        return Ok(Some(lay_out(&lines, (separator, width), (index, Some(has_header)), hints)));
+    }
     let mut best: Option<(usize, u8, usize, Vec<Line>)> = None;
     for &separator in hints.separators.iter().filter(|separator| top.contains(separator)) {
         let lines = sample(top, separator, hints)?;
@@ -130,10 +140,14 @@ pub fn detect(top: &[u8], hints: &Hints) -> Result<Option<Layout>, usize> {
     let last = hints.separators.last().copied().unwrap_or(b',');
     let (_, separator, width, lines) =
         best.map_or_else(|| Ok::<_, usize>((0, last, 1, sample(top, last, hints)?)), Ok)?;
-    Ok((!lines.is_empty()).then(|| lay_out(&lines, separator, width, hints)))
+    if lines.is_empty() {
+        return Ok(None);
+    }
+    let index = if hints.settings.skip_lines.is_some() { 0 } else { top_of_table(&lines, width) };
+    Ok(Some(lay_out(&lines, (separator, width), (index, hints.settings.header), hints)))
 }
 
-fn sample(top: &[u8], separator: u8, hints: &Hints) -> Result<Vec<Line>, usize> {
+pub fn sample(top: &[u8], separator: u8, hints: &Hints) -> Result<Vec<Line>, usize> {
     let has_cells = hints.origin.has_cells();
     let (mut records, mut lines) = (Records::new(top, separator).counting_breaks(!has_cells), Vec::new());
     for _ in 0..hints.settings.skip_lines.unwrap_or(0) {
@@ -173,9 +187,14 @@ fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
     is_table.then_some((width, agreeing))
 }
 
-fn lay_out(lines: &[Line], separator: u8, width: usize, hints: &Hints) -> Layout {
+/// The table starts at `lines[index]`. `header` says whether that line is a header, if this is known.
+fn lay_out(
+    lines: &[Line],
+    (separator, width): (u8, usize),
+    (index, header): (usize, Option<bool>),
+    hints: &Hints,
+) -> Layout {
     let (settings, unit) = (hints.settings, hints.origin.unit());
-    let index = if settings.skip_lines.is_some() { 0 } else { top_of_table(lines, width) };
     let (top, below) = (&lines[index], &lines[index + 1..]);
     let mut warnings = Vec::new();
     let titles: Vec<_> = lines[..index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
@@ -188,8 +207,7 @@ fn lay_out(lines: &[Line], separator: u8, width: usize, hints: &Hints) -> Layout
             quote(text),
         ));
     }
-    let has_header =
-        !top.is_malformed && settings.header.unwrap_or_else(|| is_header(top, below, hints, &mut warnings));
+    let has_header = !top.is_malformed && header.unwrap_or_else(|| is_header(top, below, hints, &mut warnings));
     if has_header && settings.header.is_none() && !settings.names.is_empty() {
         warnings.push("data.names is not used, since the file has a header. data.header decides".to_owned());
     }

@@ -11,6 +11,8 @@ mod loose;
 mod naming;
 mod parsed;
 mod records;
+mod totals;
+mod trained_layout;
 
 use std::sync::Arc;
 
@@ -23,12 +25,14 @@ pub use self::lines::MAX_RECORD_BYTES;
 pub use self::loose::write_cell;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
+use super::names::fold;
 use super::source::{Column, Opened, Opening, too_wide};
 use super::text::Survey;
 use super::{Detected, Watch};
 use crate::config::{SEPARATORS, Separator};
 use crate::error::{Error, Result};
 use crate::text::quote;
+use crate::units::counted;
 
 const LAYOUT_BYTES: u64 = 1 << 20;
 /// When two fit equally well the earlier wins: commas turn up inside cells most often.
@@ -68,13 +72,21 @@ impl Origin {
 pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     let top = read_top(&text.content, text.start)?;
     let skipped = opening.settings().skip_lines.unwrap_or(0);
-    match opening.settings().separator.or_else(|| loose::detect(&top, skipped)) {
+    let detect_loose = || loose::detect(&top, skipped).filter(|_| !starts_with_trained_name(&top, opening));
+    match opening.settings().separator.or_else(detect_loose) {
         Some(separator @ (Separator::Colons | Separator::Space)) => {
             let copy = Arc::new(loose::copy(text, separator, opening.extent, watch)?);
             open_copy(&copy, Origin::Loose(separator), opening, watch)
         }
         _ => open_rows(&text.content, text.start, &top, Origin::Text, opening, watch),
     }
+}
+
+/// Whether the first line is the name of one of a model's columns, so that the spaces in it separate nothing.
+fn starts_with_trained_name(top: &[u8], opening: &Opening) -> bool {
+    let first_line = top.split(|byte| matches!(byte, b'\r' | b'\n')).next().unwrap_or_default();
+    let name = fold(&records::unquote(first_line));
+    opening.options.schema.iter().flat_map(|schema| &schema.columns).any(|column| fold(&column.name) == name)
 }
 
 pub fn open_copy(copy: &Arc<Content>, origin: Origin, opening: &Opening, watch: Watch) -> Result<Opened> {
@@ -107,6 +119,15 @@ fn open_rows(
     let parts = file.parts();
     let mut opened = Opened { warnings, detected, ..Opened::new(file, parts, columns) };
     opened.skip(&findings.bad_rows);
+    if let Some(place) = findings.place_of_totals() {
+        // A prediction is written for every row.
+        let may_leave_out = !opening.options.keep_empty_rows && !settings.is_version_1;
+        let warning = match may_leave_out && totals::leave_out_if_sums(&mut opened, watch)? {
+            true => format!("the last row, on {place}, holds the totals of the rows above: left out"),
+            false => format!("the last row, on {place}, looks like totals. If it is, remove it"),
+        };
+        opened.warnings.push(warning);
+    }
     Ok(opened)
 }
 
@@ -118,12 +139,24 @@ fn lay_out(file: &str, top: &[u8], origin: &Origin, opening: &Opening) -> Result
         Origin::Loose(_) | Origin::Sheet => Some(Separator::Comma),
     };
     let separators = SINGLE_SEPARATORS.iter().filter(|(name, _)| separator.is_none_or(|asked| asked == *name));
-    let hints = Hints { separators: separators.map(|(_, byte)| *byte).collect(), settings, origin };
+    let schema = opening.options.schema.as_ref();
+    let hints = Hints { separators: separators.map(|(_, byte)| *byte).collect(), settings, origin, schema };
     let layout = layout::detect(top, &hints).map_err(|columns| too_wide(file, columns))?.ok_or_else(|| {
         let below = if settings.skip_lines.is_some_and(|lines| lines > 0) { " below data.skip_lines" } else { "" };
         Error::input(format!("{file} is empty{below}. It needs column names, and rows below"))
     })?;
-    layout.named(&settings.names).map_err(|reason| Error::input(format!("{file} {reason}")))
+    let names = match schema {
+        Some(schema) if settings.names.is_empty() => trained_layout::names(schema, layout.names.len()),
+        _ => &settings.names[..],
+    };
+    if settings.names.is_empty() && !layout.has_header && !names.is_empty() && names.len() != layout.names.len() {
+        return Err(Error::input(format!(
+            "{file} has no header and {}, but the training file had {}. Name its columns in data.names",
+            counted(layout.names.len() as u64, "column"),
+            names.len(),
+        )));
+    }
+    layout.named(names).map_err(|reason| Error::input(format!("{file} {reason}")))
 }
 
 fn facts(layout: &Layout, origin: &Origin) -> Vec<Detected> {

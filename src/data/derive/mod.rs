@@ -50,12 +50,13 @@ impl Table {
         }
         data.filter.iter().try_for_each(|filter| self.filter(filter, operands, watch))?;
         let (filter, derive, absent_is_zero) = (data.filter.clone(), data.derive.clone(), self.has_absent_zeros());
-        Ok(Recipe { filter, derive, inputs, calendar: Vec::new(), absent_is_zero })
+        Ok(Recipe { filter, derive, inputs, absent_is_zero, ..Recipe::default() })
     }
 
-    /// Adds those of a model's derived and calendar columns that `names` need, and leaves every row in.
+    /// Applies a model's schema, and adds those of its derived and calendar columns that `names` need. Every row stays in.
     pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
         let needed = recipe.lineage(names);
+        self.apply_schema(recipe, &needed, watch)?;
         let operands = &mut Operands::Trained(recipe);
         for derivation in recipe.derive.iter().filter(|derivation| needed.contains(&derivation.name.as_str())) {
             self.derive(derivation, operands, watch)?;
@@ -127,7 +128,7 @@ impl Table {
         if let Operands::Trained(recipe) = operands
             && let Some(input) = recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(typed))
         {
-            return self.operand_like(input, watch);
+            return self.operand_like(input, recipe, watch);
         }
         let absent = self.file.absent.and_then(|absent| absent(typed));
         let column: &Column = self.column(typed, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
@@ -142,9 +143,9 @@ impl Table {
         Ok(found)
     }
 
-    fn operand_like(&self, input: &Input, watch: Watch) -> Result<(Pick, SqlType)> {
+    fn operand_like(&self, input: &Input, recipe: &Recipe, watch: Watch) -> Result<(Pick, SqlType)> {
         let pick = match input.kind {
-            SqlType::Text => self.column(&input.name, "which the model needs")?.as_category().pick,
+            SqlType::Text => self.pick_as_trained_text(&input.name)?,
             SqlType::Boolean => self.pick_as(&input.name, ColumnType::Boolean, watch)?,
             SqlType::Time => self.pick_as(&input.name, ColumnType::Time, watch)?,
             _ => self.pick_as(&input.name, ColumnType::Number, watch)?,
@@ -156,6 +157,15 @@ impl Table {
                 has_fractions |= floats(&batch.columns[0]).any(|value| value.fract().abs() > 0.0 || value.abs() > 9e18);
                 Ok(())
             })?;
+        }
+        if has_fractions && self.trained_columns.is_some() && recipe.turns_into_text(&input.name) {
+            // As doubles, the other rows' whole numbers would be spelled 3.0, where training had 3.
+            return Err(Error::input(format!(
+                "{}: column {} held whole numbers in training, which data.derive turns into text, but here it has \
+                 fractions. Round them, or train on data that has fractions",
+                self.name(),
+                quote(&input.name),
+            )));
         }
         Ok((pick, if has_fractions { SqlType::Float64 } else { input.kind }))
     }
@@ -176,6 +186,16 @@ impl Recipe {
             }
         }
         lineage
+    }
+
+    /// Whether an expression that depends on the file's column `input` casts to text or joins text.
+    fn turns_into_text(&self, input: &str) -> bool {
+        let makes_text = |expression: &str| {
+            let keywords = ["VARCHAR", "CHAR", "TEXT", "STRING", "CONCAT", "CONCAT_WS"];
+            let mut words = expression.split(|character: char| !character.is_alphanumeric() && character != '_');
+            expression.contains("||") || words.any(|word| keywords.iter().any(|known| word.eq_ignore_ascii_case(known)))
+        };
+        self.derive.iter().any(|each| makes_text(&each.expression) && self.lineage(&[&each.name]).contains(&input))
     }
 
     fn read_by(&self, expression: &str) -> Vec<&str> {

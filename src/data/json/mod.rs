@@ -18,6 +18,7 @@ use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
 use super::source::{Extent, MAX_COLUMNS, NESTED, Opened, Opening, too_wide};
+use super::text::{Survey, is_typed_number};
 use super::{Step, Watch};
 use crate::error::{Error, Result};
 
@@ -35,8 +36,10 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     let unit = if has_lines { "line" } else { "row" };
     let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, unit);
     let (mut keys, mut warnings) = (Keys::default(), Vec::new());
+    let mut unmarked_columns = opening.settings().is_version_1.then(FxHashSet::default);
     let copy = Content::temporary(name, |out| {
-        let mut copier = Copier { out, name, keys: &mut keys, bad_rows: &mut bad_rows, place: 0 };
+        let unmarked_columns = unmarked_columns.as_mut();
+        let mut copier = Copier { out, name, keys: &mut keys, bad_rows: &mut bad_rows, place: 0, unmarked_columns };
         let copied = match has_lines {
             true => copier.copy_lines(text, opening.extent, watch),
             false => copier.copy_document(text, opening.extent, &mut warnings, watch),
@@ -48,7 +51,10 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     }
     let origin = Origin::Records { names: keys.keys().cloned().collect(), unit };
     let mut opened = csv::open_copy(&Arc::new(copy), origin, opening, watch)?;
-    for column in std::mem::take(&mut opened.columns) {
+    for mut column in std::mem::take(&mut opened.columns) {
+        if unmarked_columns.as_ref().is_some_and(|columns| columns.contains(&column.pick.position)) {
+            column.survey.iter_mut().for_each(Survey::note_typed_fractions);
+        }
         // A nested object that is null in some rows leaves an empty column beside those of its keys.
         let is_stem = || {
             let stem = format!("{}.", column.name);
@@ -127,6 +133,8 @@ struct Copier<'a> {
     bad_rows: &'a mut BadRowCount,
     /// The last line or row written. The copy has a line for each, so that places agree.
     place: u64,
+    /// Format 1 read typed numbers as text. If this is given, their markers are removed and their columns noted here.
+    unmarked_columns: Option<&'a mut FxHashSet<usize>>,
 }
 
 impl Copier<'_> {
@@ -188,6 +196,12 @@ impl Copier<'_> {
                 *entry.or_default() |= cell.is_none();
                 row.resize(row.len().max(position + 1), String::new());
                 row[position] = cell.unwrap_or_default();
+                if let Some(columns) = &mut self.unmarked_columns
+                    && is_typed_number(&row[position])
+                {
+                    row[position].remove(0);
+                    columns.insert(position);
+                }
             }
             if self.keys.len() > MAX_COLUMNS {
                 return Err(too_wide(self.name, self.keys.len()));

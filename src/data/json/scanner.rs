@@ -1,8 +1,9 @@
 //! Cuts JSON text into records for serde, without holding more than one.
 //!
 //! Bare words other than `null` are put in quotes on the way. That lets through the `NaN` and
-//! `Infinity` that Python writes, and keeps every digit of a long id.
+//! `Infinity` that Python writes, and keeps every digit of a long id. A fraction is marked as a typed number.
 
+use crate::data::text::marked;
 use crate::text::quote;
 use crate::units;
 
@@ -99,12 +100,17 @@ impl Scanner {
         match str::from_utf8(&self.word).unwrap_or_default() {
             "" => {}
             "null" => self.record.extend(b"null"),
-            word if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
-                self.record.extend([&b"\""[..], word.as_bytes(), b"\""].into_iter().flatten());
-            }
+            word @ ("true" | "false") => push_quoted(&mut self.record, word),
+            word if word.parse::<f64>().is_ok() => push_quoted(&mut self.record, &marked(word.to_owned())),
             word => return Err(format!("this is not valid JSON: {} has no quotes", quote(word))),
         }
         self.word.clear();
         Ok(())
     }
+}
+
+fn push_quoted(record: &mut Vec<u8>, word: &str) {
+    record.push(b'"');
+    record.extend(word.as_bytes());
+    record.push(b'"');
 }

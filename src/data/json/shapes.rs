@@ -5,13 +5,14 @@ use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use crate::data::names::list;
+use crate::data::text::unmarked;
 use crate::text::quote;
 
 /// The table's records. An object of no such shape is a table of one row.
 pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let Value::Object(mut fields) = document else { return Ok(vec![document]) };
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (fields.get("columns"), fields.get("data"))
-        && let Some(names) = names.iter().map(Value::as_str).collect::<Option<Vec<_>>>()
+        && let Some(names) = names.iter().map(|name| name.as_str().map(unmarked)).collect::<Option<Vec<_>>>()
         && rows.iter().all(Value::is_array)
     {
         let mut seen = FxHashSet::default();

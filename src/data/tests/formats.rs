@@ -24,9 +24,8 @@ fn json_is_read_as_programs_write_it() {
     for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
         assert_eq!(shown(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
-    let doubtful = open(r#"{"a": "1.234", "b": "1,5"}"#).unwrap();
-    assert_eq!(shown(&doubtful)[1], "1.234|1.5");
-    assert!(warnings(&doubtful).contains("set data.decimal"));
+    let strings = open(r#"{"a": "1.234", "b": "1,5", "c": 1.234}"#).unwrap();
+    assert_eq!(shown(&strings)[1], "1234|1.5|1.234");
 }
 
 #[test]

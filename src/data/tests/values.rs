@@ -69,16 +69,16 @@ fn a_doubtful_mark_is_settled_by_the_other_columns() {
     assert!(warnings(&open("a,b\n\"1,2\",0.5\n").unwrap()).contains("decimal commas (\"1,2\" on line 2)"));
     let alone = table_of("1,234", ';');
     assert_eq!(second_column(&alone), "v:number|1.234");
-    assert!(warnings(&alone).contains("read as a decimal mark"));
+    assert!(warnings(&alone).contains("Set data.decimal to point or comma"));
 }
 
 #[test]
-fn a_stored_fraction_is_not_taken_for_thousands_in_silence() {
+fn a_typed_fraction_is_never_taken_for_thousands() {
     let beside = open(r#"[{"a": 1.234, "b": "0,5"}, {"a": 2.125, "b": "1,5"}]"#).unwrap();
     assert_eq!(shown(&beside)[1], "1.234|0.5");
-    assert!(warnings(&beside).contains("read as a decimal mark. If that is wrong, set data.decimal"));
+    assert_eq!(warnings(&beside), "");
     let among = open(r#"[{"a": 1.234}, {"a": "2,5"}]"#).unwrap();
-    assert!(warnings(&among).contains("\"1.234\" in row 1, whose mark is read as parting thousands"));
+    assert_eq!(shown(&among)[1..], ["1.234", "2.5"]);
 }
 
 fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {

@@ -1,7 +1,8 @@
 //! The user's own spellings of a missing value, from `data.missing`.
 
 use super::number::unsigned;
-use super::{DecimalMark, has_leading_zero, trim};
+use super::{DecimalMark, has_leading_zero, is_typed_number, iso_time, trim};
+use crate::data::levels::encode;
 use crate::data::source::Reading;
 use crate::data::{ColumnType, Values};
 
@@ -25,10 +26,10 @@ impl Missing {
 
     /// Whatever its column turns out to hold. `-1,000` may be a thousand, and `007` a code.
     pub fn has(&self, cell: &str) -> bool {
-        let cell = trim(cell);
+        let (is_typed, cell) = (is_typed_number(cell), trim(cell));
         let is_listed = |mark| unsigned(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
         let is_listed_either_way = || match is_listed(DecimalMark::Point) {
-            Some(as_point) => as_point && is_listed(DecimalMark::Comma) != Some(false),
+            Some(as_point) => as_point && (is_typed || is_listed(DecimalMark::Comma) != Some(false)),
             None => is_listed(DecimalMark::Comma) == Some(true),
         };
         self.words.iter().any(|word| word == cell)
@@ -46,7 +47,27 @@ impl Missing {
                 let listed = wholes.iter_mut().filter(|whole| self.numbers.contains(&(**whole as f64)));
                 listed.for_each(|whole| *whole = Values::MISSING_INTEGER);
             }
-            Values::F32(_) | Values::Text { .. } => {}
+            Values::F32(numbers) => {
+                let is_listed = |number: f32| self.numbers.iter().any(|listed| *listed as f32 == number);
+                numbers.iter_mut().filter(|number| is_listed(**number)).for_each(|number| *number = f32::NAN);
+            }
+            Values::Text { .. } => {}
+        }
+    }
+
+    /// For the values of a typed file, which were never cells of text.
+    pub fn blank_typed(&self, values: &mut Values, reading: &Reading) {
+        match values {
+            Values::Text { codes, levels } if levels.iter().any(|level| self.has(level)) => {
+                let level = |code: &u32| levels.get(*code as usize).filter(|level| !self.has(level));
+                let kept = encode(codes.iter().map(Some), |code| level(code).map(|level| level.as_str().into()));
+                *values = kept;
+            }
+            Values::I64(times) if reading.kind() == ColumnType::Time => {
+                let listed: Vec<_> = self.words.iter().filter_map(|word| iso_time(word)).collect();
+                times.iter_mut().filter(|time| listed.contains(time)).for_each(|time| *time = Values::MISSING_INTEGER);
+            }
+            _ => self.blank(values, reading),
         }
     }
 }

@@ -5,11 +5,13 @@ mod number;
 mod signs;
 mod survey;
 mod time;
+mod typed_number;
 
 pub use missing::Missing;
-pub use number::{Number, has_leading_zero, number};
+pub use number::{Number, has_leading_zero, looks_like_code, number, unsigned};
 pub use survey::{EXAMPLES, Habits, ROUNDED, Survey, Verdict};
 pub use time::{iso_time, time, timestamp};
+pub use typed_number::{is_typed_number, marked, number_in, unmarked};
 
 pub use crate::config::{DayOrder, DecimalMark};
 
@@ -25,11 +27,13 @@ const BOOLEANS: [[&str; 2]; 6] = [
     ["onwaar", "waar"],
 ];
 
-/// A cell without its padding, which in fixed-width exports may be NULs.
+/// A cell without its padding, which in fixed-width exports may be NULs, and without the marker of a typed number.
 pub fn trim(cell: &str) -> &str {
     match cell.as_bytes() {
         [b'!'..=b'~', .., b'!'..=b'~'] => cell,
-        _ => cell.trim_matches(|character: char| character.is_whitespace() || character == '\0'),
+        _ => cell.trim_matches(|character: char| {
+            character.is_whitespace() || character == '\0' || character == typed_number::MARKER
+        }),
     }
 }
 

@@ -74,6 +74,11 @@ pub fn looks_like_code(number: &str) -> bool {
     parts.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
 }
 
+/// Such as `12E3`, a well or a part number. Programs write an exponent with a sign, or after a single digit and `e`.
+pub fn is_exponent_code(number: &str) -> bool {
+    looks_like_code(number) && number.find(['e', 'E']).is_some_and(|digits| digits > 1 || number.contains('E'))
+}
+
 /// A number with a unit after it.
 pub fn is_decorated(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);

@@ -1,6 +1,7 @@
 //! Files whose columns have types of their own, which polars decodes to Arrow arrays.
 
 pub mod arrow;
+pub mod missing;
 mod pages;
 pub mod parquet;
 

@@ -2,6 +2,7 @@
 
 mod facts;
 mod parts;
+mod trained;
 mod verdict;
 
 use indexmap::IndexSet;
@@ -9,14 +10,16 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::parts::Habits;
 pub use self::verdict::{ROUNDED, Verdict};
-use super::number::{is_decorated, is_digits, looks_like_code, unsigned};
+use super::number::{is_decorated, is_digits, is_exponent_code, looks_like_code, unsigned};
 use super::signs::peel;
 use super::time::begins_with_date;
 use super::{
-    DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, may_mean_missing, number, time, trim,
+    DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, is_typed_number, may_mean_missing, number,
+    time, trim,
 };
 use crate::config::ReadSettings;
 use crate::data::{Cell, ColumnType, Values};
+use crate::random::mix;
 use crate::text::quote;
 
 /// How many stray cells are shown.
@@ -25,6 +28,12 @@ pub const EXAMPLES: usize = 5;
 const COMPARED_WORDS: usize = 100;
 /// Any whole number of this many digits is exact in an `f64`.
 const EXACT_DIGITS: usize = 15;
+/// Enough integers of a block to tell a quantity from a few codes.
+const HASHED_PER_BLOCK: usize = 256;
+
+fn hash_bit(number: f64) -> u64 {
+    1 << (mix(number.to_bits()) % 64)
+}
 
 /// How one way of reading the column fared.
 #[derive(Debug, Clone, Default)]
@@ -79,6 +88,15 @@ pub struct Survey {
     tallies: [Tally; 6],
     /// The first cell that is a different number or date each way.
     two_ways: Option<(u64, String)>,
+    /// The first such number with a comma, as in `1,234`.
+    ambiguous_comma: Option<(u64, String)>,
+    /// Some number is written with digits alone.
+    has_bare_integer: bool,
+    /// A bit for the hash of each number, which gives a rough count of the distinct ones.
+    number_hashes: u64,
+    /// Some number [is a code](is_exponent_code) such as `12E3`, and some other number is not a whole one.
+    has_exponent_code: bool,
+    has_other_fraction: bool,
     /// By [`DecimalMark`]: some number is not a whole one.
     has_fraction: [bool; 2],
     has_leading_zero: bool,
@@ -107,15 +125,19 @@ pub struct Survey {
     spellings: [Option<String>; 2],
     /// The mark that the file's other columns clearly use, and its separator.
     habit: (Option<DecimalMark>, u8),
-    /// The file is JSON or a sheet, where a number has a point.
+    /// See [`ReadSettings::is_version_1`].
+    is_version_1: bool,
+    /// In format 1: the file is JSON or a sheet, whose typed numbers cannot be told from text.
     has_cells: bool,
+    /// In format 1: the column had such numbers.
+    has_typed_fractions: bool,
 }
 
 impl Survey {
     pub fn new(unit: &'static str, settings: &ReadSettings) -> Self {
         let (asked_mark, asked_order, not_missing) =
             (settings.decimal, settings.date_order, settings.not_missing.clone());
-        Self { unit, asked_mark, asked_order, not_missing, ..Self::default() }
+        Self { unit, asked_mark, asked_order, not_missing, is_version_1: settings.is_version_1, ..Self::default() }
     }
 
     /// The cells are numbers that we wrote out ourselves.
@@ -143,6 +165,9 @@ impl Survey {
                 if kind == ColumnType::Time {
                     (present, 0, first_other, &[Way::DayFirst, Way::MonthFirst])
                 } else {
+                    self.has_bare_integer |= present > 0;
+                    let hashed = integers.iter().take(HASHED_PER_BLOCK).filter(|integer| is_present(integer));
+                    hashed.for_each(|integer| self.number_hashes |= hash_bit(*integer as f64));
                     self.has_long_integer |= largest >= 10_i64.pow(EXACT_DIGITS as u32);
                     (present, flags, first_other, &[Way::Point, Way::Comma])
                 }
@@ -167,7 +192,7 @@ impl Survey {
 
     /// A cell that occurs `times` times, of which `places` are the first.
     pub fn add_many(&mut self, cell: &str, places: &[u64], times: u64) {
-        let cell = trim(cell);
+        let (is_typed, cell) = (is_typed_number(cell), trim(cell));
         if let Some(index) = MISSING.iter().position(|missing| *missing == cell) {
             self.missing_seen |= 1 << index;
             return;
@@ -177,15 +202,20 @@ impl Survey {
         }
         self.filled += times;
         let point = number(cell, DecimalMark::Point);
-        let is_plain = point.is_some() && !cell.bytes().any(|byte| byte == b'.' || byte == b',');
+        let is_plain = point.is_some() && (is_typed || !cell.bytes().any(|byte| byte == b'.' || byte == b','));
         let comma = if is_plain { point } else { number(cell, DecimalMark::Comma) };
         let (mut day_first, mut month_first, mut truth) = (None, None, None);
-        if point.or(comma).is_some() {
+        if let Some(value) = point.or(comma) {
+            let is_code = !is_typed && is_exponent_code(cell);
+            self.has_exponent_code |= is_code;
+            self.has_other_fraction |= !is_code && matches!(value, Number::Real(_));
+            self.has_bare_integer |= is_digits(cell);
+            self.number_hashes |= hash_bit(value.as_f64());
             self.has_fraction[0] |= matches!(point, Some(Number::Real(_)));
             self.has_fraction[1] |= matches!(comma, Some(Number::Real(_)));
             self.has_leading_zero |= has_leading_zero(cell);
             self.has_dressed_number |= !is_digits(cell);
-            self.has_code |= looks_like_code(cell);
+            self.has_code |= !is_typed && looks_like_code(cell);
             self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
             let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
             if unsigned(cell, mark).is_none() {
@@ -202,6 +232,9 @@ impl Survey {
         let differs = !is_plain && point.zip(comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
         if differs || day_first.zip(month_first).is_some_and(|(one, other)| one != other) {
             self.two_ways.get_or_insert_with(|| (places[0], quote(cell)));
+        }
+        if differs && cell.contains(',') {
+            self.ambiguous_comma.get_or_insert_with(|| (places[0], quote(cell)));
         }
         let reads = [
             point.is_some(),
@@ -242,6 +275,12 @@ impl Survey {
         self.filled += later.filled;
         self.tallies.iter_mut().zip(later.tallies).for_each(|(tally, later)| tally.merge(later, offset));
         self.two_ways = self.two_ways.take().or(later.two_ways.map(|(place, cell)| (place + offset, cell)));
+        let later_comma = later.ambiguous_comma.map(|(place, cell)| (place + offset, cell));
+        self.ambiguous_comma = self.ambiguous_comma.take().or(later_comma);
+        self.has_bare_integer |= later.has_bare_integer;
+        self.number_hashes |= later.number_hashes;
+        self.has_exponent_code |= later.has_exponent_code;
+        self.has_other_fraction |= later.has_other_fraction;
         self.has_fraction = [0, 1].map(|mark| self.has_fraction[mark] || later.has_fraction[mark]);
         self.has_leading_zero |= later.has_leading_zero;
         self.has_dressed_number |= later.has_dressed_number;

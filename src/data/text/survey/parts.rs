@@ -26,7 +26,10 @@ impl Survey {
     /// Names the file in each example.
     pub fn in_file(mut self, name: &str) -> Self {
         let strays = self.tallies.iter_mut().flat_map(|tally| &mut tally.strays);
-        strays.chain(&mut self.two_ways).for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
+        strays
+            .chain(&mut self.two_ways)
+            .chain(&mut self.ambiguous_comma)
+            .for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
         self
     }
 

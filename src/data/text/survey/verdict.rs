@@ -13,12 +13,18 @@ pub const ROUNDED: &str =
 
 const LEADING_ZEROS: &str = "has digits with a leading zero among fractions, and is read as numbers. If they are codes, list it in data.categorical";
 
+const EXPONENT_CODES: &str = "has codes such as 12E3 among whole numbers, and is read as a category. If they are numbers with exponents, list it in data.numeric";
+
+/// A column may have this many different words for "no value", however often they occur.
+const MOST_PLACEHOLDERS: usize = 3;
+/// Of 64. About 30 distinct numbers set this many, and fewer may be codes.
+const QUANTITY_HASH_BITS: u32 = 24;
+
 /// How a column is read, and each doubt about that, to follow "column X".
 pub type Verdict = (Reading, Vec<String>);
 
 impl Survey {
-    /// Lets the columns of one file settle each other's decimal marks. With no separator the
-    /// file has cells of its own, whose numbers have points.
+    /// Lets the columns of one file settle each other's decimal marks. JSON and sheets have no separator.
     pub fn compare_notes(surveys: &mut [Self], separator: Option<u8>) {
         let clear_mark = |survey: &Self| {
             let [point, comma] = [Way::Point, Way::Comma].map(|way| survey.tally(way).read);
@@ -27,8 +33,15 @@ impl Survey {
         };
         let marks: Vec<_> = surveys.iter().filter_map(clear_mark).collect();
         let shared = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
-        let habit = separator.map_or((shared.or(Some(DecimalMark::Point)), b','), |separator| (shared, separator));
-        surveys.iter_mut().for_each(|survey| (survey.habit, survey.has_cells) = (habit, separator.is_none()));
+        for survey in surveys {
+            survey.has_cells = separator.is_none() && survey.is_version_1;
+            survey.habit = match separator {
+                Some(separator) => (shared, separator),
+                None if survey.has_cells => (shared.or(Some(DecimalMark::Point)), b','),
+                // Like a tab, such a format says nothing about the mark of a text cell.
+                None => (shared, b'\t'),
+            };
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,7 +64,11 @@ impl Survey {
 
     /// If the cells so far are fractions with points beyond doubt, how they spell missing.
     pub fn as_plain_floats(&self) -> Option<&'static str> {
-        let is_plain = self.signed == 0 && self.decide() == (Reading::Double(DecimalMark::Point), Vec::new());
+        // Floats keep no record of their text, so the column must already have shown its mark.
+        let has_points = self.tally(Way::Point).read > self.tally(Way::Comma).read;
+        let is_plain = (has_points || self.is_version_1)
+            && self.signed == 0
+            && self.decide() == (Reading::Double(DecimalMark::Point), Vec::new());
         let spelling = (1..MISSING.len()).find(|index| self.missing_seen & (1 << index) != 0);
         is_plain.then_some(MISSING[spelling.unwrap_or(0)])
     }
@@ -77,7 +94,9 @@ impl Survey {
                 "mixes amounts in {} and is read as a category. To take them as alike, list it in data.numeric",
                 self.signs.join(" and "),
             )))
-        } else if self.mostly(numbers) {
+        } else if self.mostly(numbers) && self.has_exponent_code && !self.has_other_fraction && !self.is_version_1 {
+            as_text(Some(EXPONENT_CODES.to_owned()))
+        } else if self.mostly(numbers) || self.is_quantity_with_placeholders(numbers) {
             let (reading, mut doubts) = self.as_numbers();
             doubts.extend(self.has_leading_zero.then(|| LEADING_ZEROS.to_owned()));
             (reading, doubts)
@@ -106,7 +125,21 @@ impl Survey {
         }
     }
 
-    /// The column as the type that it had in training, or else why it cannot be.
+    /// Measurements beside a few words such as `unknown`. As a category they would lose their order.
+    fn is_quantity_with_placeholders(&self, numbers: u64) -> bool {
+        let dates = self.tally(self.time_way()).read;
+        !self.is_version_1
+            && numbers * 2 >= self.filled
+            && self.number_hashes.count_ones() >= QUANTITY_HASH_BITS
+            && self.words.len() <= MOST_PLACEHOLDERS
+            && !self.words.is_empty()
+            && !self.words.iter().any(|word| word.contains(|character: char| character.is_ascii_digit()))
+            && dates == 0
+            && self.signs.len() <= 1
+            && !self.has_exponent_code
+    }
+
+    /// For a model with no schema: the column as the type that it had in training, or else why it cannot be.
     pub fn read_as(&self, kind: ColumnType) -> Result<Verdict, String> {
         let (way, noun) = match kind {
             ColumnType::Category => return Ok((Reading::Text(self.level_rule(kind)), Vec::new())),
@@ -164,7 +197,9 @@ impl Survey {
     pub fn as_numbers(&self) -> Verdict {
         let mark = self.mark();
         let mut doubts = Vec::from_iter(self.stray_doubt(self.number_way(), "numbers"));
-        if let Some(doubtful @ (_, cell)) =
+        if let Some(question) = self.mark_question() {
+            doubts.push(question);
+        } else if let Some(doubtful @ (_, cell)) =
             self.open_question(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none())
         {
             let has_comma = cell.contains(',');
@@ -197,6 +232,35 @@ impl Survey {
         }
         doubts.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
         (if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) }, doubts)
+    }
+
+    /// Asks for `data.decimal` if every fraction is like `1.593`, and neither the other columns nor the separator
+    /// show what its mark means. Where commas separate the fields, the decimal mark is a point.
+    pub fn mark_question(&self) -> Option<String> {
+        if self.asked_mark.is_some() || self.is_version_1 || self.varies.0 {
+            return None;
+        }
+        let doubtful = self.open_question(Way::Point, Way::Comma)?;
+        let is_open = match self.habit {
+            (Some(DecimalMark::Comma), b',') | (None, b';') => true,
+            (None, b'\t' | b'|') => self.ambiguous_comma.is_some() || self.has_bare_integer,
+            _ => false,
+        };
+        is_open.then(|| self.ask_for_mark(doubtful))
+    }
+
+    pub(super) fn ask_for_mark(&self, (place, cell): &(u64, String)) -> String {
+        format!(
+            "has {cell} {}, whose mark could be a decimal mark or a thousands separator. Set data.decimal to point or comma",
+            self.place(*place)
+        )
+    }
+
+    /// Asks for `data.date_order` if the column holds dates that cannot be read without it.
+    pub fn order_question(&self) -> Option<String> {
+        let dates = self.tally(self.time_way()).read;
+        let question = self.as_times().err().filter(|_| dates > 0 && self.mostly(dates))?;
+        Some(format!("{question}. If they are not dates, list the column in data.categorical"))
     }
 
     /// A cell such as `1.234` that the file may hold as a number, whatever the text beside it looks like.
@@ -285,7 +349,7 @@ impl Survey {
         shown.collect::<Vec<_>>().join(", ")
     }
 
-    fn place(&self, place: u64) -> String {
+    pub(super) fn place(&self, place: u64) -> String {
         if self.unit == "row" { format!("in row {place}") } else { format!("on line {place}") }
     }
 }

@@ -1,0 +1,178 @@
+//! Works out the schema from the training table, and refuses a column that could be read two ways.
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashMap;
+
+use super::{ColumnSchema, LevelForm, Schema, TrainedMark};
+use crate::data::levels::LevelRule;
+use crate::data::roles::Roles;
+use crate::data::source::{Column, Reading};
+use crate::data::text::{self, Survey};
+use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
+use crate::error::{Error, Result};
+use crate::text::quote;
+
+/// Past this many different stray words, any text in the column is taken as missing.
+const MOST_STRAY_WORDS: usize = 100;
+
+impl Table {
+    pub(in crate::data) fn infer_schema(&self, recipe: &Recipe, roles: &Roles, watch: Watch) -> Result<Option<Schema>> {
+        let has_typed_columns =
+            self.file.columns.iter().any(|own| own.survey.is_none() && own.pick.derived().is_none());
+        if self.settings.is_version_1 && has_typed_columns && !self.settings.missing.is_empty() {
+            // Training ignored data.missing in these columns, and reading through a schema would not.
+            return Ok(None);
+        }
+        let by_name: FxHashMap<_, _> = self.file.columns.iter().map(|own| (own.name.as_str(), own)).collect();
+        let input_names = recipe.inputs.iter().map(|input| &input.name);
+        let sources = input_names.chain(recipe.calendar.iter().map(|calendar| &calendar.column));
+        let sources = sources.filter_map(|name| by_name.get(name.as_str()).copied());
+        let query = roles.companions.query.as_ref().map(Column::as_category);
+        let others = [Some(&roles.target), roles.companions.weight.as_ref(), roles.companions.exposure.as_ref()];
+        let used = sources.chain(&roles.features).chain(others.into_iter().flatten()).chain(&query);
+
+        let mut columns = IndexMap::<&str, ColumnSchema>::new();
+        for column in used.filter(|column| column.pick.derived().is_none()) {
+            // A LibSVM file may have millions of features, and they are all plain numbers.
+            if self.has_absent_zeros() && column.kind() == ColumnType::Number {
+                continue;
+            }
+            // An expression may take apart text that looks like a date.
+            let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
+            if !is_input || column.kind() != ColumnType::Category {
+                self.refuse_if_ambiguous(column)?;
+            }
+            let known = columns.get_mut(column.name.as_str());
+            if known.as_ref().is_some_and(|known| known.kind == column.kind()) {
+                continue;
+            }
+            let own_kind = by_name.get(column.name.as_str()).map_or(column.kind(), |own| own.kind());
+            let mut described = self.describe(column, own_kind, watch)?;
+            if described.levels == Some(LevelForm::String) && is_input {
+                described.not_missing = self.strings_like_missing(column, watch)?;
+            }
+            match known {
+                Some(known) if described.levels.is_some() => {
+                    (known.levels, known.not_missing) = (described.levels, described.not_missing);
+                }
+                Some(_) => {}
+                None => drop(columns.insert(&column.name, described)),
+            }
+        }
+        let names = self.names_without_header();
+        let target_is_last = names.last() == Some(&roles.target.name);
+        Ok(Some(Schema { columns: columns.into_values().collect(), names, target_is_last }))
+    }
+
+    /// Refuses a column whose decimal mark, or order of day and month, would be a guess.
+    pub(in crate::data) fn refuse_if_ambiguous(&self, column: &Column) -> Result<()> {
+        let Some(survey) = &column.survey else { return Ok(()) };
+        let question = match column.kind() {
+            ColumnType::Number if self.settings.is_version_1 => survey.version_1_misreading(),
+            _ if self.settings.is_version_1 => None,
+            ColumnType::Number => survey.mark_question(),
+            // A column in data.categorical has no warnings.
+            ColumnType::Category if !column.warnings.is_empty() => survey.order_question(),
+            _ => None,
+        };
+        question.map_or(Ok(()), |question| Err(self.refuse(column, &question)))
+    }
+
+    /// `own_kind` is the column's type before `data.categorical` was applied.
+    fn describe(&self, column: &Column, own_kind: ColumnType, watch: Watch) -> Result<ColumnSchema> {
+        let mut schema = ColumnSchema::new(&column.name, column.kind());
+        let survey = column.survey.as_ref();
+        match &column.pick.reading {
+            Reading::Text(rule) => {
+                schema.levels = Some(form_of(rule, own_kind));
+                if let LevelRule::Written { keeps, .. } = rule {
+                    schema.not_missing.clone_from(keeps);
+                }
+                return Ok(schema);
+            }
+            Reading::Time(_) => schema.date_order = self.settings.date_order.or(survey.and_then(Survey::shown_order)),
+            Reading::Boolean => {}
+            reading => {
+                let typed = if matches!(reading, Reading::Integer(_)) {
+                    TrainedMark::Unknown
+                } else {
+                    TrainedMark::LikelyPoint
+                };
+                let shown = survey.map_or(typed, Survey::shown_mark);
+                schema.decimal = Some(self.settings.decimal.map_or(shown, TrainedMark::from));
+            }
+        }
+        let is_forced = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
+        schema.other_text_is_missing = is_forced || survey.is_some_and(Survey::is_empty);
+        if let Some(survey) = survey {
+            let words = self.stray_words(column, survey, watch)?;
+            if words.len() > MOST_STRAY_WORDS {
+                schema.other_text_is_missing = true;
+            }
+            schema.missing = words.into_iter().take(MOST_STRAY_WORDS).collect();
+        }
+        Ok(schema)
+    }
+
+    /// At most one more than [`MOST_STRAY_WORDS`].
+    fn stray_words(&self, column: &Column, survey: &Survey, watch: Watch) -> Result<IndexSet<String>> {
+        let (mixture, setting, is_set) = match column.kind() {
+            ColumnType::Time => {
+                ("day-first and month-first dates", "data.date_order", self.settings.date_order.is_some())
+            }
+            _ => ("decimal points and decimal commas", "data.decimal", self.settings.decimal.is_some()),
+        };
+        let mut words = IndexSet::new();
+        self.visit_strays(column, (survey, &column.pick.reading), watch, &mut |stray| {
+            if stray.fits_other_way && !is_set && !self.settings.is_version_1 {
+                return Err(Error::input(format!(
+                    "{}: column {} mixes {mixture} ({} in row {}). Write them all one way, or set {setting} to read \
+                     the others as missing",
+                    self.name(),
+                    quote(&column.name),
+                    quote(stray.text),
+                    stray.row,
+                )));
+            }
+            if words.len() <= MOST_STRAY_WORDS {
+                words.insert(stray.text.to_owned());
+            }
+            Ok(())
+        })?;
+        Ok(words)
+    }
+
+    /// The strings of a typed column, such as `NA`, that a text file would take for missing.
+    fn strings_like_missing(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
+        let mut found = IndexSet::new();
+        self.lend_picks(std::slice::from_ref(&column.pick), &mut |batch| {
+            if let [Values::Text { levels, .. }] = batch.columns.as_slice() {
+                found.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
+            }
+            watch(Step::Checking.at(batch.first_row, self.rows()))
+        })?;
+        found.sort();
+        Ok(found.into_iter().collect())
+    }
+
+    fn names_without_header(&self) -> Vec<String> {
+        if !self.file.detected.iter().any(|fact| fact.what == "header" && fact.value == "no") {
+            return Vec::new();
+        }
+        if !self.settings.names.is_empty() {
+            return self.settings.names.clone();
+        }
+        let own = self.file.columns.iter().filter(|column| column.pick.derived().is_none());
+        own.map(|column| column.name.clone()).collect()
+    }
+}
+
+fn form_of(rule: &LevelRule, own_kind: ColumnType) -> LevelForm {
+    match (rule, own_kind) {
+        (LevelRule::Written { looks_like: ColumnType::Number, .. }, _) => LevelForm::NumberText,
+        (_, ColumnType::Boolean) => LevelForm::Boolean,
+        (LevelRule::Written { .. }, _) => LevelForm::Text,
+        (_, ColumnType::Category) => LevelForm::String,
+        _ => LevelForm::Value,
+    }
+}

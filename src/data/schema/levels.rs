@@ -1,0 +1,104 @@
+//! Matching a cell to the levels that a category had in training.
+
+use std::borrow::Cow;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use super::ColumnSchema;
+use crate::data::levels::{LevelRule, compose, tidy, without_zero_fraction};
+use crate::data::text::{self, DecimalMark, Number};
+use crate::data::{Cell, ColumnType};
+
+/// What a category's levels were made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LevelForm {
+    /// The cells of a text file, as written.
+    Text,
+    /// Numbers in a text file, as written but for a zero fraction: `17850.0` is `17850`.
+    NumberText,
+    /// Booleans, in lower case.
+    Boolean,
+    /// The strings of a typed file, with their padding.
+    String,
+    /// The numbers or times of a typed file, in their shortest form.
+    Value,
+}
+
+impl ColumnSchema {
+    /// Turns a cell into text as training did, without reference to the model's levels.
+    pub(super) fn written_rule(&self) -> Option<LevelRule> {
+        let looks_like = match self.levels? {
+            LevelForm::Text | LevelForm::String => ColumnType::Category,
+            LevelForm::NumberText | LevelForm::Value => ColumnType::Number,
+            LevelForm::Boolean => ColumnType::Boolean,
+        };
+        Some(LevelRule::Written { keeps: self.not_missing.clone(), looks_like })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct TrainedLevels {
+    form: LevelForm,
+    written: LevelRule,
+    known: FxHashSet<String>,
+    /// Each level by its [`value_of`], where only one level has that value.
+    by_value: FxHashMap<String, Option<String>>,
+    /// Some level is a number with a point, such as the version `1.1`, so `1.0` is not taken for `1`.
+    has_dotted_codes: bool,
+}
+
+impl TrainedLevels {
+    pub(super) fn new(column: &ColumnSchema, known: FxHashSet<String>) -> Option<Self> {
+        let (form, written) = (column.levels?, column.written_rule()?);
+        let mut by_value = FxHashMap::<String, Option<String>>::default();
+        for level in &known {
+            if let Some(value) = value_of(level, form) {
+                by_value.entry(value).and_modify(|only| *only = None).or_insert_with(|| Some(level.clone()));
+            }
+        }
+        let has_dotted_codes = known.iter().any(|level| level.contains('.') && level.parse::<f64>().is_ok());
+        Some(Self { form, written, known, by_value, has_dotted_codes })
+    }
+
+    /// A level of the model, or else the cell's own text, which is unseen. `None` is missing.
+    pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
+        let trimmed = text::trim(cell);
+        if self.form == LevelForm::String {
+            let spellings = [compose(text::unmarked(cell)), tidy(trimmed)];
+            if let Some(level) = spellings.into_iter().find(|level| self.known.contains(level.as_ref())) {
+                return Some(level);
+            }
+        }
+        let own = self.written.level(cell)?;
+        if self.known.contains(own.as_ref()) {
+            return Some(own);
+        }
+        // A typed number has lost its spelling, so only its value can be compared.
+        if matches!(self.form, LevelForm::Boolean | LevelForm::Value) || text::is_typed_number(cell) {
+            let level = value_of(trimmed, self.form).and_then(|value| self.by_value.get(&value).cloned().flatten());
+            return Some(level.map_or(own, Cow::Owned));
+        }
+        // pandas writes whole codes as `7.0` when the column has a gap.
+        let whole = without_zero_fraction(trimmed);
+        if !self.has_dotted_codes && self.known.contains(whole) { Some(whole.into()) } else { Some(own) }
+    }
+}
+
+/// One spelling for all the ways to write a boolean, a number or a time. Codes such as `007` and `12E3` have none.
+fn value_of(cell: &str, form: LevelForm) -> Option<String> {
+    if form == LevelForm::Boolean {
+        return text::flag(cell).map(|flag| flag.to_string());
+    }
+    if text::has_leading_zero(cell) || text::looks_like_code(cell) {
+        return None;
+    }
+    let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::unsigned(cell, mark)) {
+        [Some(point), Some(comma)] if cell.contains(',') && point != comma => return None,
+        [Some(Number::Whole(whole)), _] => Cell::Integer(whole),
+        [Some(number), _] | [None, Some(number)] => Cell::double(number.as_f64()),
+        [None, None] => Cell::Time(text::iso_time(cell)?),
+    };
+    Some(value.to_string())
+}

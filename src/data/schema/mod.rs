@@ -1,0 +1,88 @@
+//! How each input column of a model is read. The schema is part of a model's file, so it is a stored format.
+//!
+//! `infer` works it out from the training table, and `apply` reads another table through it. The value
+//! of a cell then depends only on that cell and on the schema, never on the other rows of its file.
+
+mod apply;
+mod infer;
+mod levels;
+mod strays;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::levels::{LevelForm, TrainedLevels};
+use super::text::DayOrder;
+use super::{ColumnType, ReadOptions, Recipe};
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Schema {
+    /// The file's columns that the model reads. Derived columns and calendar parts are not among them.
+    pub columns: Vec<ColumnSchema>,
+    /// Every column of the training file in order, if that file had no header.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    /// The last of `names` is the target, so a file to predict may leave that column out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub target_is_last: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ColumnSchema {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    /// For numbers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decimal: Option<TrainedMark>,
+    /// For times, if the training file showed an order or was given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date_order: Option<DayOrder>,
+    /// Text that training read as missing, because it is not of the column's type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
+    /// Any text that is not of the column's type is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_text_is_missing: bool,
+    /// For a category. A column of another type has it if it is both a categorical feature and an expression's input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub levels: Option<LevelForm>,
+    /// Spellings of a missing value that are levels in this column, such as `NA` among country codes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_missing: Vec<String>,
+}
+
+/// What training showed of a column's decimal mark.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrainedMark {
+    Point,
+    Comma,
+    /// The column had no mark of its own, but it held typed fractions or the other columns had points.
+    LikelyPoint,
+    Unknown,
+}
+
+impl ColumnSchema {
+    fn new(name: &str, kind: ColumnType) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind,
+            decimal: None,
+            date_order: None,
+            missing: Vec::new(),
+            other_text_is_missing: false,
+            levels: None,
+            not_missing: Vec::new(),
+        }
+    }
+}
+
+impl Recipe {
+    /// The options with which to open a file for this recipe's model.
+    pub fn read_options(&self, mut options: ReadOptions) -> ReadOptions {
+        options.settings.is_version_1 |= self.schema.is_none();
+        options.schema = self.schema.clone().filter(|_| !options.settings.is_version_1);
+        options
+    }
+}

@@ -1,0 +1,65 @@
+//! Stray cells: those of a column of numbers, times or booleans that cannot be read as its type.
+
+use crate::data::levels::LevelRule;
+use crate::data::source::{Column, Reading};
+use crate::data::text::{self, DayOrder, DecimalMark, Survey};
+use crate::data::{Step, Table, Values, Watch};
+use crate::error::Result;
+
+pub struct Stray<'a> {
+    /// Without its padding.
+    pub text: &'a str,
+    /// From 1.
+    pub row: u64,
+    /// The other decimal mark, or the other order of day and month, would read it.
+    pub fits_other_way: bool,
+}
+
+impl Table {
+    /// Visits each distinct stray of each batch. The column is read only if its survey counted any.
+    pub(super) fn visit_strays(
+        &self,
+        column: &Column,
+        (survey, reading): (&Survey, &Reading),
+        watch: Watch,
+        visit: &mut dyn FnMut(Stray) -> Result<()>,
+    ) -> Result<()> {
+        if survey.unread(reading) == 0 {
+            return Ok(());
+        }
+        self.lend_picks(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
+            let [Values::Text { codes, levels }] = batch.columns.as_slice() else { return Ok(()) };
+            let mut is_visited = vec![false; levels.len()];
+            for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                let Some(cell) = levels.get(code as usize) else { continue };
+                if std::mem::replace(&mut is_visited[code as usize], true) {
+                    continue;
+                }
+                let text = text::trim(cell);
+                let (fits, fits_other_way) = fit(cell, reading);
+                let is_read = fits || (fits_other_way && survey.varies_by_file());
+                if !is_read && !text::means_missing(text) && !text::may_mean_missing(text) {
+                    visit(Stray { text, row, fits_other_way })?;
+                }
+            }
+            watch(Step::Checking.at(batch.first_row, self.rows()))
+        })
+    }
+}
+
+/// Whether `reading` reads the cell, and whether its opposite would.
+fn fit(cell: &str, reading: &Reading) -> (bool, bool) {
+    match *reading {
+        Reading::Integer(mark) | Reading::Double(mark) => {
+            let other = if mark == DecimalMark::Point { DecimalMark::Comma } else { DecimalMark::Point };
+            (text::number_in(cell, mark).is_some(), text::number_in(cell, other).is_some())
+        }
+        Reading::Time(order) => {
+            let other = if order == DayOrder::DayFirst { DayOrder::MonthFirst } else { DayOrder::DayFirst };
+            let reads = |order| text::time(text::trim(cell)).and_then(|time| time.read(order)).is_some();
+            (reads(order), reads(other))
+        }
+        Reading::Boolean => (text::flag(text::trim(cell)).is_some(), false),
+        Reading::Single | Reading::Text(_) | Reading::Hash => (true, false),
+    }
+}

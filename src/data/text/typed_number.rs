@@ -1,0 +1,27 @@
+//! Numbers that a file stores as numbers, on their way through text.
+//!
+//! JSON and xlsx are copied out as delimited text. There a typed fraction carries a marker, so that its
+//! point is never taken for a thousands separator, whatever decimal mark the text cells around it have.
+
+use super::{DecimalMark, Number, number, trim};
+
+/// A Unicode noncharacter, which is reserved for a program's internal use.
+pub const MARKER: char = '\u{fdd0}';
+
+/// Marks the text of a typed number. Whole numbers read the same under either decimal mark, and need no marker.
+pub fn marked(number: String) -> String {
+    if number.contains(['.', 'e', 'E']) { format!("{MARKER}{number}") } else { number }
+}
+
+pub fn unmarked(cell: &str) -> &str {
+    cell.strip_prefix(MARKER).unwrap_or(cell)
+}
+
+pub fn is_typed_number(cell: &str) -> bool {
+    cell.starts_with(MARKER)
+}
+
+/// As [`number`], for a cell that has not been trimmed. `mark` applies only if the cell is text.
+pub fn number_in(cell: &str, mark: DecimalMark) -> Option<Number> {
+    number(trim(cell), if is_typed_number(cell) { DecimalMark::Point } else { mark })
+}

@@ -1,0 +1,211 @@
+//! A row's prediction depends neither on the other rows of its file nor on the file's format.
+
+use polars::prelude::{Column, DataFrame, DataType, ParquetWriter};
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::test_runner::RngSeed;
+use serde_json::{Map, Value, json};
+
+use crate::support::Sandbox;
+
+const NAMES: [&str; 7] = ["amount", "count", "land", "version", "day", "open", "y"];
+const LANDS: [&str; 4] = ["US", "NA", "DE", "Zürich"];
+const VERSIONS: [&str; 5] = ["1.1", "12000", "007", "2.50", "beta"];
+/// Codes that training never has, though each has the value of one that it does.
+const UNSEEN_VERSIONS: [&str; 4] = ["1.10", "12E3", "7", "2.5"];
+
+#[derive(Debug, Clone)]
+enum Cell {
+    Missing,
+    /// In thousandths, so that most numbers look like `1.234`.
+    Number(i64),
+    Text(&'static str),
+    /// A month and a day of 2024.
+    Date(u8, u8),
+    Boolean(bool),
+}
+
+type Row = Vec<Cell>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Format {
+    Delimited(char),
+    JsonLines,
+    Parquet,
+    Xlsx,
+}
+
+const FORMATS: [Format; 7] = [
+    Format::Delimited(','),
+    Format::Delimited(';'),
+    Format::Delimited('\t'),
+    Format::Delimited('|'),
+    Format::JsonLines,
+    Format::Parquet,
+    Format::Xlsx,
+];
+
+/// How delimited text spells numbers and dates.
+#[derive(Debug, Clone, Copy)]
+enum Locale {
+    Iso,
+    German,
+    American,
+}
+
+impl Cell {
+    fn text(&self, locale: Locale) -> String {
+        match (self, locale) {
+            (Self::Missing, _) => String::new(),
+            (Self::Number(thousandths), Locale::Iso) => (*thousandths as f64 / 1000.0).to_string(),
+            (Self::Number(thousandths), _) => {
+                let (decimal, thousands) = if matches!(locale, Locale::German) { (',', '.') } else { ('.', ',') };
+                match (thousandths / 1000, thousandths % 1000) {
+                    (whole @ 1000.., 0) => format!("{}{thousands}{:03}", whole / 1000, whole % 1000),
+                    (whole, 0) => whole.to_string(),
+                    (whole, fraction) => format!("{whole}{decimal}{fraction:03}"),
+                }
+            }
+            (Self::Text(text), _) => (*text).to_owned(),
+            (Self::Date(month, day), Locale::Iso) => format!("2024-{month:02}-{day:02}"),
+            (Self::Date(month, day), Locale::German) => format!("{day:02}.{month:02}.2024"),
+            (Self::Date(month, day), Locale::American) => format!("{month}/{day}/2024"),
+            (Self::Boolean(truth), Locale::German) => if *truth { "WAHR" } else { "FALSCH" }.to_owned(),
+            (Self::Boolean(truth), _) => truth.to_string(),
+        }
+    }
+
+    fn json(&self) -> Value {
+        match self {
+            Self::Missing => Value::Null,
+            Self::Number(thousandths) => json!(*thousandths as f64 / 1000.0),
+            Self::Boolean(truth) => json!(truth),
+            Self::Text(_) | Self::Date(..) => json!(self.text(Locale::Iso)),
+        }
+    }
+}
+
+fn save(rows: &[Row], format: Format, locale: Locale) -> Vec<u8> {
+    match format {
+        Format::Delimited(separator) => {
+            let quoted = |text: String| if text.contains(separator) { format!("\"{text}\"") } else { text };
+            let line = |row: &Row| Vec::from_iter(row.iter().map(|cell| quoted(cell.text(locale))));
+            let lines = std::iter::once(NAMES.map(String::from).to_vec()).chain(rows.iter().map(line));
+            lines.map(|cells| cells.join(&separator.to_string()) + "\n").collect::<String>().into()
+        }
+        Format::JsonLines => {
+            let record =
+                |row: &Row| Map::from_iter(NAMES.map(String::from).into_iter().zip(row.iter().map(Cell::json)));
+            rows.iter().map(|row| format!("{}\n", Value::Object(record(row)))).collect::<String>().into()
+        }
+        Format::Parquet => parquet(rows),
+        Format::Xlsx => workbook(rows),
+    }
+}
+
+fn parquet(rows: &[Row]) -> Vec<u8> {
+    let column = |(at, name): (usize, &str)| {
+        let values = Vec::from_iter(rows.iter().map(|row| row[at].json()));
+        let days = |text: &str| text.parse::<chrono::NaiveDate>().unwrap().to_epoch_days();
+        match name {
+            "land" | "version" => Column::new(name.into(), Vec::from_iter(values.iter().map(Value::as_str))),
+            "open" => Column::new(name.into(), Vec::from_iter(values.iter().map(Value::as_bool))),
+            "day" => Column::new(name.into(), Vec::from_iter(values.iter().map(|value| value.as_str().map(days))))
+                .cast(&DataType::Date)
+                .unwrap(),
+            _ => Column::new(name.into(), Vec::from_iter(values.iter().map(Value::as_f64))),
+        }
+    };
+    let mut frame = DataFrame::new(rows.len(), NAMES.into_iter().enumerate().map(column).collect()).unwrap();
+    let mut bytes = Vec::new();
+    ParquetWriter::new(&mut bytes).finish(&mut frame).unwrap();
+    bytes
+}
+
+fn workbook(rows: &[Row]) -> Vec<u8> {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet().write_row(0, 0, NAMES).unwrap();
+    let date_format = rust_xlsxwriter::Format::new().set_num_format("dd/mm/yy");
+    for (row, cells) in (1..).zip(rows) {
+        for (column, cell) in (0..).zip(cells) {
+            match *cell {
+                Cell::Missing => continue,
+                Cell::Number(thousandths) => sheet.write(row, column, thousandths as f64 / 1000.0),
+                Cell::Text(text) => sheet.write(row, column, text),
+                Cell::Boolean(truth) => sheet.write(row, column, truth),
+                Cell::Date(month, day) => {
+                    let date = rust_xlsxwriter::ExcelDateTime::from_ymd(2024, month, day).unwrap();
+                    sheet.write_with_format(row, column, &date, &date_format)
+                }
+            }
+            .unwrap();
+        }
+    }
+    workbook.save_to_buffer().unwrap()
+}
+
+/// `y` depends on every other column, so that misreading any of them changes the prediction.
+fn row(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
+    let amount = prop_oneof![1..9_999_i64, (1..9_999_i64).prop_map(|whole| whole * 1000)];
+    let parts =
+        (amount, 0..5_000_i64, 0..4_usize, select(versions), (1..=12_u8, 1..=16_u8), any::<bool>(), 0..18_usize);
+    parts.prop_map(|(amount, count, land, version, (month, day), is_open, gap)| {
+        let version_effect = VERSIONS.iter().position(|known| *known == version).unwrap_or(0) as i64;
+        let y = i64::from(amount.ilog10()) * 8 + count / 100 + (land as i64 + version_effect) * 15;
+        let y = y + i64::from(month) * 5 + i64::from(is_open) * 40;
+        let mut row = vec![
+            Cell::Number(amount),
+            Cell::Number(count * 1000),
+            Cell::Text(LANDS[land]),
+            Cell::Text(version),
+            Cell::Date(month, day),
+            Cell::Boolean(is_open),
+            Cell::Number(y * 1000),
+        ];
+        if gap < 6 {
+            row[gap] = Cell::Missing;
+        }
+        row
+    })
+}
+
+fn check(training: &[Row], new: &[Row], some: &[usize], (trained_format, locale): (Format, Locale), flags: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("train", save(training, trained_format, locale));
+    sandbox.ok(&format!("train train --target y --device cpu --set model.rounds=25 --set split.method=none {flags}"));
+    let predict = |rows: &[Row], format| {
+        sandbox.write("new", save(rows, format, locale));
+        sandbox.list("predict last new --device cpu")
+    };
+    let expected = predict(new, Format::Parquet);
+    assert!(expected.iter().any(|prediction| *prediction != expected[0]));
+    for (turn, format) in FORMATS.into_iter().enumerate() {
+        for positions in [&Vec::from_iter(0..new.len())[..], some, &[turn]] {
+            let rows = Vec::from_iter(positions.iter().map(|&at| new[at].clone()));
+            let wanted = Vec::from_iter(positions.iter().map(|&at| expected[at].clone()));
+            assert_eq!(predict(&rows, format), wanted, "{trained_format:?}, {locale:?}, then {format:?}: {rows:?}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_prediction_depends_only_on_its_row(
+        training in prop::collection::vec(row(VERSIONS.to_vec()), 250),
+        new in prop::collection::vec(row([&VERSIONS[..], &UNSEEN_VERSIONS].concat()), 24),
+        some in subsequence(Vec::from_iter(0..24_usize), 2..4).prop_shuffle(),
+    ) {
+        for (trained_on, flags) in [
+            ((Format::Delimited(';'), Locale::German), "--set data.categorical=open"),
+            ((Format::Delimited(','), Locale::American), "--set data.derive.place=land||version"),
+            ((Format::JsonLines, Locale::Iso), ""),
+            ((Format::Parquet, Locale::Iso), "--set data.derive.place=land||version"),
+        ] {
+            check(&training, &new, &some, trained_on, flags);
+        }
+    }
+}
