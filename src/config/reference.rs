@@ -23,7 +23,7 @@ max_depth = 8
 - Relative paths start at the config's folder, and `~` is the home folder.
 - `--set model.max_depth=8` overrides the file. Its value is TOML, a bare word is a string, `a,b` is a list, and no value at all restores the default. Its paths start at the current folder.
 - Words such as `GPU` or `AUC` may have any letter case. In sizes `GB` is decimal, and `GiB` and `G` are binary.
-- An alias is another library's name for a setting, and works in that setting's section. For trees `alpha` is refused, since XGBoost and LightGBM mean different things by it.
+- An alias is another library's name for a setting, and works in that setting's section. Names that mean something else in their own library are [refused](migrating.md).
 - These are errors that give their line: an unknown key, one setting under two names, and a key that would have no effect, such as `[split]` beside `data.valid` or a setting that is for another kind of model.
 - [boosting.md](boosting.md) lists the metrics that go with each objective. For a log, the metrics at K judge its ranking, and `rmse` and `mae` its ratings.
 - A config is at most 1 MiB. A saved one starts with `format`, which [formats.md](formats.md) explains.

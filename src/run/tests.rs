@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::journal::Journal;
 use super::store::{JOURNAL, RECORD};
 use super::*;
-use crate::config::{Config, Metric};
+use crate::config::{Config, Feedback, Metric, ModelKind};
 use crate::progress::{Ending, Progress, Round};
 
 fn store() -> (TempDir, Store) {
@@ -49,6 +49,21 @@ fn a_clone_keeps_a_runs_name_but_not_a_trials() {
     assert_eq!(store.config_to_clone("0001").unwrap().name.as_deref(), Some("a-3"));
     store.save_record(&Record { trial: Some(3), ..run.record }).unwrap();
     assert_eq!(store.config_to_clone("0001").unwrap().name, None);
+}
+
+#[test]
+fn a_clone_has_what_was_set_and_leaves_automatic_what_the_run_worked_out() {
+    let (_folder, store) = store();
+    let asked = Config::from_toml("seed = 3\n[data]\npath = 'demo:msweb'\n[model]\nkind = 'svd'\nrounds = 7").unwrap();
+    drop(store.create(&asked).unwrap());
+    let mut resolved = asked.clone();
+    resolved.model.factors = 3;
+    resolved.split.method = Some(crate::config::SplitMethod::Random);
+    fs::write(store.file("0001", "config.toml").unwrap(), resolved.to_toml()).unwrap();
+    let mut clone = store.config_to_clone("0001").unwrap();
+    assert_eq!(clone, asked);
+    clone.set_kind(ModelKind::Als, Feedback::Implicit);
+    assert_eq!(clone.model.factors, Config::defaults(ModelKind::Als, Feedback::Implicit).model.factors);
 }
 
 #[test]

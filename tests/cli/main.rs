@@ -28,6 +28,7 @@ mod replay;
 mod resume;
 mod row_independence;
 mod schema;
+mod settings;
 mod support;
 mod sweeps;
 mod train;

@@ -76,6 +76,17 @@ fn enter_takes_the_column_under_the_cursor_but_not_one_just_dropped() {
 }
 
 #[test]
+fn another_table_starts_from_the_defaults_and_says_what_was_reset() {
+    let mut state = with_table();
+    press(&mut state, "2/max_depth\n2\n/folds\n3\n/seed\n7\n/device\ncpu\n");
+    update(&mut state, Event::Opened(Opened::Data("/other.csv".into())));
+    let mut expected = Config { device: crate::config::DeviceChoice::Cpu, ..Config::default() };
+    expected.data.path = "/other.csv".into();
+    assert_eq!(state.setup.config, expected);
+    assert!(matches!(&state.notice, Some(Notice::Done(said)) if said.ends_with("split.folds, model.max_depth")));
+}
+
+#[test]
 fn a_new_target_drops_what_was_filled_in_for_the_old_one() {
     let mut state = with_table();
     press(&mut state, " gd");

@@ -1,0 +1,41 @@
+//! The settings that run are the ones that were chosen.
+
+use crate::support::{QUICK, Sandbox};
+
+fn depth_of(sandbox: &Sandbox, run: &str) -> String {
+    let config = sandbox.ok(&format!("export {run} --format config"));
+    config.lines().find(|line| line.starts_with("max_depth = ")).unwrap().to_owned()
+}
+
+#[test]
+fn a_sweep_over_leaves_keeps_a_depth_that_was_set_and_lifts_one_that_was_not() {
+    let sandbox = Sandbox::with_table();
+    let sweep = "sweep table.csv --target y --set model.rounds=2 --over model.max_leaves=4,8";
+    sandbox.ok(&format!("{sweep} --set model.max_depth=6"));
+    assert_eq!(depth_of(&sandbox, "s001/best"), "max_depth = 6");
+    let trials = sandbox.list(sweep);
+    assert_eq!(depth_of(&sandbox, "s002/best"), "max_depth = 0");
+    let explicit = trials[0]["explicit_settings"].as_array().unwrap();
+    assert!(explicit.contains(&"model.max_leaves".into()), "{explicit:?}");
+    assert!(!explicit.contains(&"model.max_depth".into()), "{explicit:?}");
+}
+
+#[test]
+fn saving_over_a_config_that_cannot_be_parsed_leaves_it_alone() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    for broken in ["# My notes\n[model]\nrounds = \n", "format = 9\nnovelty = 1\n"] {
+        sandbox.write("mine.toml", broken);
+        let message = sandbox.refused(2, "export last --format config -o mine.toml");
+        assert!(message.contains("mine.toml"), "{message}");
+        assert_eq!(sandbox.read("mine.toml"), broken);
+    }
+}
+
+#[test]
+fn the_plain_preset_gives_the_trees_of_the_first_release() {
+    let sandbox = Sandbox::with_fixtures("0.1.0");
+    let flags = "--target high --set model.rounds=4 --set model.learning_rate=0.5 --set model.max_depth=2";
+    let plain = sandbox.json(&format!("train data/table.csv {flags} --set data.positive=yes --preset plain"));
+    assert_eq!(plain["model_hash"], sandbox.json("show binary")["model_hash"]);
+}
