@@ -8,9 +8,10 @@ use super::training::Relay;
 use super::{Config, Report, Round};
 use crate::backend::Session;
 use crate::config::ReadSettings;
-use crate::data::{self, Cell, Table};
+use crate::data::{Cell, Rows, Table};
 use crate::error::{self, Error};
 use crate::files;
+use crate::progress::Ending;
 use crate::text::quote;
 use crate::trees::{self, Predictor};
 
@@ -87,10 +88,16 @@ impl Model {
         if config.model.kind.trains_on_logs() {
             return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
         }
-        let (session, loaded) = (Session::open(config.device)?, data::load(&config, &mut |_| Ok(()))?);
+        let (session, rows) = (Session::open(config.device)?, Rows::read(&config, &mut |_| Ok(()))?);
+        let loaded = rows.last_fold()?;
         let mut relay = Relay::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.train(&loaded.dataset, &config, &mut relay)?;
-        Ok((Self(Predictor::new(model)), relay.finish(&session, &config, &outcome)))
+        let mut report = relay.finish(&session, &config, loaded.split, &outcome);
+        drop(loaded);
+        if matches!(outcome.ending, Ending::AllRounds | Ending::EarlyStopping) {
+            report.score_latest(&rows, &config, &session);
+        }
+        Ok((Self(Predictor::new(model)), report))
     }
 
     /// Reads a file that [`Model::save`] or `hothouse export RUN --format model` wrote.

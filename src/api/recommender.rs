@@ -65,7 +65,7 @@ impl Recommender {
         let (model, outcome) = session.factorize_from(&loaded.log, &config, Continuity::default(), &mut relay)?;
         let path = folder.path().join("model.safetensors");
         stored::save(&path, &model, &loaded.log)?;
-        Ok((Self::load(path)?, relay.finish(&session, &config, &outcome)))
+        Ok((Self::load(path)?, relay.finish(&session, &config, loaded.split, &outcome)))
     }
 
     /// Opens a file that [`Recommender::save`] or `hothouse export RUN --format model` wrote.

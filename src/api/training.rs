@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use crate::backend::Session;
-use crate::config::{Config, Metric};
+use crate::config::{Config, Metric, SplitMethod};
+use crate::data::Rows;
 use crate::progress::{Observer, Outcome, Progress};
+use crate::run::{Latest, Split};
 
 /// A round that has just been trained.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,10 +37,28 @@ pub struct Report {
     pub train: BTreeMap<String, f64>,
     /// The same on the validation rows.
     pub valid: BTreeMap<String, f64>,
+    /// How the validation rows were chosen, such as `random split` or `time split by day`.
+    pub split: String,
+    /// When a table with dates was split at random by default: the scores on the last fifth by time, of a model
+    /// trained on the earlier rows. Otherwise empty.
+    pub latest: BTreeMap<String, f64>,
     /// The scores of a constant prediction, or of the most popular items.
     pub baseline: BTreeMap<String, f64>,
     /// What `hothouse train` would warn of, such as rows that were skipped or a column that gives the target away.
     pub warnings: Vec<String>,
+}
+
+impl Report {
+    pub(super) fn score_latest(&mut self, rows: &Rows, config: &Config, session: &Session) {
+        let mut ignore_round = |_: &Round| ControlFlow::Continue(());
+        match Latest::measure(rows, config, session, &mut Relay::new(&mut ignore_round, &[]), &mut |_| Ok(())) {
+            Ok(measured) => {
+                let scores = measured.into_iter().flat_map(|(_, scores)| scores.0);
+                self.latest = scores.filter_map(|(metric, score)| Some((metric.name(), score?))).collect();
+            }
+            Err(error) => self.warnings.push(Latest::failure_warning(&error)),
+        }
+    }
 }
 
 /// Passes rounds on to a program's callback, and gathers the rest for its report.
@@ -55,7 +75,10 @@ impl<'a> Relay<'a> {
         Self { on_round, metrics: Vec::new(), warnings: warnings.to_vec(), is_stopped: false }
     }
 
-    pub fn finish(self, session: &Session, config: &Config, outcome: &Outcome) -> Report {
+    /// `method` is how the rows were split.
+    pub fn finish(self, session: &Session, config: &Config, method: Option<SplitMethod>, outcome: &Outcome) -> Report {
+        let mut settled = config.clone();
+        settled.split.method = method;
         let split = &config.split;
         let left_out = [
             (config.is_sweep(), "[sweep] was left out. `hothouse sweep` runs it"),
@@ -72,6 +95,8 @@ impl<'a> Relay<'a> {
             best_round: outcome.best_round,
             train: self.named(&outcome.train),
             valid: self.named(&outcome.valid),
+            split: Split::of(&settled).as_ref().map(Split::words).unwrap_or_default(),
+            latest: BTreeMap::new(),
             baseline: self.named(&outcome.baseline),
             warnings: self.warnings.iter().chain(&outcome.warnings).cloned().chain(left_out).collect(),
         }

@@ -7,14 +7,15 @@ use crate::progress::Storage;
 use crate::trees::binning::is_sparse;
 use crate::units;
 
-const TREE_ROLES: [(Role, &str); 7] = [
+const TREE_ROLES: [(Role, &str); 8] = [
     (Role::Target, "What the trees predict"),
     (Role::Feature, "What they learn from"),
     (Role::Dropped, "Hidden from them"),
     (Role::Weight, "How much each row counts, in training and in the scores"),
     (Role::Exposure, "How long each row was at risk, for counts and claims"),
     (Role::Query, "Which rows are ranked against each other"),
-    (Role::Split, "Holds out the latest rows if it has times, else whole groups"),
+    (Role::TimeSplit, "Validates on the latest rows, by its dates or numbers"),
+    (Role::GroupSplit, "Validates on whole groups of its values, drawn at random"),
 ];
 const LOG_ROLES: [(Role, &str); 5] = [
     (Role::User, "For a recommender: who, in a log"),
@@ -43,7 +44,7 @@ impl State {
     pub fn group(&self, index: usize) -> Option<(Storage, bool)> {
         let (field, config) = (self.table.fields().get(index)?, &self.setup.config);
         let role =
-            Some(Role::of(&field.name, config)).filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
+            Some(self.table.roles(config)(field)).filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
         let run = self.live.as_ref().map(|live| &live.latest);
         let ready = run
             .filter(|run| config.data.path == std::path::Path::new(&run.record.data))
@@ -66,17 +67,28 @@ impl State {
 
     pub(super) fn offer_roles(&mut self) {
         let Some(field) = self.table.current().cloned() else { return };
-        let held = Role::of(&field.name, &self.setup.config);
+        let held = self.table.roles(&self.setup.config)(&field);
         let held = if held == Role::Categorical { Role::Feature } else { held };
         let choice = |&(role, detail): &(Role, &str)| {
             let field = field.clone();
-            let give = move |state: &mut Self| {
-                if role == held { Ok(None) } else { state.setup.toggle_role(role, &field).map(|()| None) }
-            };
+            let give = move |state: &mut Self| state.choose_role(role, held, &field).map(|()| None);
             Choice::new(role.name(), detail, give).ticked(role == held)
         };
         let choices = TREE_ROLES.iter().chain(&LOG_ROLES).map(choice).collect();
         self.offer(&format!("The role of {}", field.name), choices);
+    }
+
+    fn choose_role(&mut self, role: Role, held: Role, field: &Field) -> Result<()> {
+        if role != held && (role, held) != (Role::Feature, Role::LeftOut) {
+            self.setup.toggle_role(role, field)?;
+        }
+        let config = &mut self.setup.config;
+        // A config may name a column of numbers and no method.
+        config.split.method = role.split_method().or(config.split.method);
+        if role == Role::Feature && self.table.roles(config)(field) == Role::LeftOut {
+            config.data.keep.push(field.name.clone());
+        }
+        Ok(())
     }
 
     pub(super) fn offer_types(&mut self) {

@@ -8,7 +8,7 @@ use crossterm::event::KeyEvent;
 
 use super::{Answer, Block, Click, Folder, PlanNews, PlanRequest, Query};
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, Preview, Profile, Spread, Tick};
+use crate::data::{Cell, ColumnFacts, Preview, Profile, Spread, Tick};
 use crate::error::{Error, Result};
 use crate::monitor::Snapshot;
 use crate::run::{Comparison, Entry, Listing, Move, Record, Sweep};
@@ -63,6 +63,8 @@ pub enum TableNews {
     Progress(Tick),
     /// The file's rows, before any filter.
     Counted(u64),
+    /// What decides which columns are left out by default.
+    Facts(ColumnFacts),
     Profile(Profile),
     /// Of the columns from this one on.
     Spreads(usize, Vec<Spread>),

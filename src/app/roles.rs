@@ -10,12 +10,16 @@ pub enum Role {
     Feature,
     Categorical,
     Dropped,
+    /// Not a feature by default, as a row index is not.
+    LeftOut,
     Target,
     Weight,
     Exposure,
     Query,
-    /// The times or the groups that the rows are split by.
-    Split,
+    /// The latest rows validate.
+    TimeSplit,
+    /// Whole groups validate, drawn at random.
+    GroupSplit,
     User,
     Item,
     Value,
@@ -33,6 +37,29 @@ impl Role {
         found.map_or(if config.model.kind.trains_on_logs() { Self::Unused } else { Self::Feature }, |given| given.0)
     }
 
+    /// As [`Role::of`], but with no `split.method` the column's type tells a split by group from one by time.
+    pub fn of_field(field: &Field, config: &Config) -> Self {
+        let holds_groups = match field.kind {
+            ColumnType::Category | ColumnType::Boolean => true,
+            ColumnType::Number => config.migrated_from == Some(1),
+            ColumnType::Time => false,
+        };
+        let is_implied = config.split.method != Some(SplitMethod::Time) && !config.split.has_time_settings();
+        match Self::of(&field.name, config) {
+            Self::TimeSplit if is_implied && holds_groups => Self::GroupSplit,
+            role => role,
+        }
+    }
+
+    /// The method that a role of `split.column` stands for.
+    pub(super) fn split_method(self) -> Option<SplitMethod> {
+        match self {
+            Self::TimeSplit => Some(SplitMethod::Time),
+            Self::GroupSplit => Some(SplitMethod::Group),
+            _ => None,
+        }
+    }
+
     /// The columns that this kind of model is told of by name.
     pub fn given(config: &Config) -> Vec<(Self, &String)> {
         let data = &config.data;
@@ -44,12 +71,13 @@ impl Role {
                 .filter_map(|(role, name)| Some((role, name.as_ref()?)))
                 .collect();
         }
+        let split = if config.split.method == Some(SplitMethod::Group) { Self::GroupSplit } else { Self::TimeSplit };
         let lists = [
             (Self::Target, data.target.as_slice()),
             (Self::Weight, data.weight.as_slice()),
             (Self::Exposure, data.exposure.as_slice()),
             (Self::Query, data.query.as_slice()),
-            (Self::Split, config.split.column.as_slice()),
+            (split, config.split_column().map(std::slice::from_ref).unwrap_or_default()),
             (Self::Dropped, &data.drop),
             (Self::Categorical, &data.categorical),
         ];
@@ -73,11 +101,13 @@ impl Role {
             Self::Feature => "feature",
             Self::Categorical => "categorical",
             Self::Dropped => "dropped",
+            Self::LeftOut => "left out",
             Self::Target => "target",
             Self::Weight => "weight",
             Self::Exposure => "exposure",
             Self::Query => "query",
-            Self::Split => "split",
+            Self::TimeSplit => "time split",
+            Self::GroupSplit => "group split",
             Self::User => "user",
             Self::Item => "item",
             Self::Value => "value",
@@ -89,13 +119,13 @@ impl Role {
 
     /// A derived column keeps its role under a new name, and gives it up when it is removed.
     pub(super) fn rename(config: &mut Config, old: &str, new: Option<&str>) {
-        let singles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::Split];
+        let singles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
         for role in singles.into_iter().chain(Self::OF_LOGS) {
             if let Some(slot) = role.slot(config).filter(|slot| slot.as_deref() == Some(old)) {
                 *slot = new.map(str::to_owned);
             }
         }
-        for list in [&mut config.data.drop, &mut config.data.categorical] {
+        for list in [&mut config.data.drop, &mut config.data.keep, &mut config.data.categorical] {
             *list =
                 list.iter().filter_map(|name| if name == old { new } else { Some(name) }).map(str::to_owned).collect();
         }
@@ -108,7 +138,7 @@ impl Role {
             Self::Weight => Some(&mut data.weight),
             Self::Exposure => Some(&mut data.exposure),
             Self::Query => Some(&mut data.query),
-            Self::Split => Some(&mut config.split.column),
+            Self::TimeSplit | Self::GroupSplit => Some(&mut config.split.column),
             Self::User => Some(&mut data.user),
             Self::Item => Some(&mut data.item),
             Self::Value => Some(&mut data.value),
@@ -127,6 +157,9 @@ impl Role {
             (Self::Time, ColumnType::Category | ColumnType::Boolean) => {
                 "holds neither dates nor numbers, so it cannot be the time"
             }
+            (Self::TimeSplit, ColumnType::Category | ColumnType::Boolean) => {
+                "holds neither dates nor numbers, so the rows cannot be split by its time"
+            }
             _ => return Ok(()),
         };
         Err(Error::input(format!("{} {why}", field.name)))
@@ -138,12 +171,12 @@ impl Setup {
     /// model changes the kind.
     pub(super) fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
         let name = &field.name;
-        let is_undone = Role::of(name, &self.config) == role;
+        let is_undone = Role::of_field(field, &self.config) == role;
         if !is_undone {
             role.refuse(field)?;
         }
         self.train_on_logs(Role::OF_LOGS.contains(&role));
-        let before = Role::of(name, &self.config);
+        let before = Role::of_field(field, &self.config);
         if before == role && !is_undone {
             return Ok(());
         }
@@ -151,8 +184,9 @@ impl Setup {
         if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
             forget_target(config);
         }
-        if before == Role::Split || (role == Role::Split && config.split.column.is_some()) {
+        if before.split_method().is_some() || (role.split_method().is_some() && config.split.column.is_some()) {
             forget_split_column(config);
+            config.split.method = None;
         }
         match before.slot(config) {
             Some(slot) => *slot = None,
@@ -164,7 +198,13 @@ impl Setup {
         match role {
             _ if is_undone => {}
             Role::Categorical => config.data.categorical.push(name.clone()),
-            Role::Dropped => config.data.drop.push(name.clone()),
+            Role::Dropped => {
+                config.data.keep.retain(|kept| kept != name);
+                config.data.drop.push(name.clone());
+            }
+            Role::TimeSplit | Role::GroupSplit => {
+                (config.split.column, config.split.method) = (Some(name.clone()), role.split_method());
+            }
             _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
         }
         [before, role].into_iter().for_each(|role| self.forget_what_clashes(role));
@@ -196,9 +236,8 @@ impl Setup {
                 split.method.take_if(|method| method.needs_times());
                 split.valid_from = None;
             }
-            Role::Split => split.method = None,
             Role::Query => {
-                split.method = None;
+                split.method.take_if(|_| split.column.is_none());
                 if objective.is_some_and(|it| (it == Objective::Lambdarank) != config.data.query.is_some()) {
                     forget_objective(config);
                 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{Effect, Expression, LineInput, Role, TableNews, guess};
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick};
+use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick};
 use crate::error::Error;
 use crate::trees::binning::{is_sparse, sparse_storage_pays};
 
@@ -29,6 +29,7 @@ pub struct TableView {
     /// The preview comes at once; the profile takes a pass over the whole file.
     pub preview: Option<Preview>,
     pub profile: Option<Profile>,
+    facts: ColumnFacts,
     /// The rows that the file has before any filter.
     pub file_rows: Option<u64>,
     pub progress: Option<Tick>,
@@ -73,6 +74,15 @@ impl TableView {
 
     pub fn current(&self) -> Option<&Field> {
         self.fields().get(self.cursor)
+    }
+
+    /// Gives each column's role as a run of `config` would.
+    pub fn roles<'a>(&self, config: &'a Config) -> impl Fn(&Field) -> Role + use<'a> {
+        let left_out = self.facts.left_out(config);
+        move |field| match Role::of_field(field, config) {
+            Role::Feature | Role::Categorical if left_out.iter().any(|it| it.column == field.name) => Role::LeftOut,
+            role => role,
+        }
     }
 
     pub fn column(&self, index: usize) -> Option<&ColumnProfile> {
@@ -155,6 +165,7 @@ impl TableView {
             }
             TableNews::Progress(tick) => self.progress = Some(tick),
             TableNews::Counted(rows) => self.file_rows = Some(rows),
+            TableNews::Facts(facts) => self.facts = facts,
             TableNews::Profile(profile) => {
                 self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
                 self.profile = Some(profile);

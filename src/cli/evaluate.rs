@@ -74,7 +74,8 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         ("positives", overall.positives.map(units::count)),
         ("scores", show::scores(&overall.metrics)),
         ("baseline", show::scores(&overall.baseline)),
-        ("at validation", run.and_then(|run| show::scores(&run.metrics.valid))),
+        ("at validation", run.and_then(|run| show::held_out_scores(run, &run.metrics.valid))),
+        ("latest rows", run.and_then(|run| show::scores(&run.metrics.latest))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.clone())));
     let report = output::facts(facts.into_iter().chain(warnings));

@@ -38,10 +38,22 @@ pub fn device(run: &Record) -> Option<String> {
     Some(format!("{} ({}): {}", run.device.as_ref()?, run.device_name.as_ref()?, run.device_reason.as_ref()?))
 }
 
-/// Such as `valid rmse 15.213`.
+/// Such as `valid rmse 15.213 (random split), latest 32.1`.
 pub fn headline(run: &Record) -> Option<String> {
     let (metric, value) = run.headline()?;
-    Some(format!("{} {} {}", run.headline_part(), metric.name(), score(value)))
+    let split = run.split_name().map(|name| format!(" ({name})")).unwrap_or_default();
+    let latest = run.latest_headline().map(|value| format!(", latest {}", score(value))).unwrap_or_default();
+    Some(format!("{} {} {}{split}{latest}", run.headline_part(), metric.name(), score(value)))
+}
+
+/// Scores of the run's held-out rows, followed by how those rows were chosen.
+pub fn held_out_scores(run: &Record, held_out: &Scores) -> Option<String> {
+    let split = run.split_words().map(|words| format!(" ({words})")).unwrap_or_default();
+    Some(scores(held_out)? + &split)
+}
+
+pub fn latest_scores(run: &Record) -> Option<String> {
+    Some(format!("{} ({})", scores(&run.metrics.latest)?, run.latest.as_ref()?.words()))
 }
 
 /// The status, with the reason for a wait.
@@ -83,9 +95,10 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
             store.config(&run.id).ok().map(|config| changed_settings(&config)).filter(|changed| !changed.is_empty()),
         ),
         ("train", scores(&run.metrics.train)),
-        ("valid", scores(&run.metrics.valid)),
+        ("valid", held_out_scores(run, &run.metrics.valid)),
         ("folds", folds(run)),
-        ("test", scores(&run.metrics.test)),
+        ("test", held_out_scores(run, &run.metrics.test)),
+        ("latest", latest_scores(run)),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),

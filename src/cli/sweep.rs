@@ -83,7 +83,8 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
         ("best", sweep.best.as_ref().map(|best| format!("run {best}, {fate}"))),
-        ("test", winner.and_then(|run| show::scores(&run.metrics.test))),
+        ("test", winner.and_then(|run| show::held_out_scores(run, &run.metrics.test))),
+        ("latest", winner.and_then(show::latest_scores)),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
     ];
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());

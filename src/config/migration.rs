@@ -3,10 +3,11 @@
 use toml_edit::{InlineTable, Value};
 
 use super::presets::{PLAIN, SettingValues, values_for};
+use super::scope::Scope;
 use super::{Config, Setting};
 
 /// The defaults of format 1 that have changed since, apart from those in [`PLAIN`], which format 1 has too.
-const FORMAT_1_DEFAULTS: SettingValues = &[];
+const FORMAT_1_DEFAULTS: SettingValues = &[(Scope::Trees, "data.keep_all", "true")];
 
 /// In format 1 these were plain aliases. They are now refused, or read as their own library reads them.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [

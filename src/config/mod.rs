@@ -46,7 +46,7 @@ pub use reading::{
     Separator, Spellings,
 };
 pub use setting::Setting;
-pub use split::{ColumnUse, SplitConfig, SplitMethod};
+pub use split::{ColumnUse, LatestScore, SplitConfig, SplitMethod};
 pub use sweep::{SweepConfig, SweepMethod};
 pub use table::SETTINGS;
 pub use trials::{HALVING_FACTOR, Trial};

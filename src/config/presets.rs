@@ -20,7 +20,7 @@ pub struct Preset {
 }
 
 /// The defaults of Hothouse 0.1.0, where they differ from today's: one model, with fixed hyperparameters.
-pub(super) const PLAIN: SettingValues = &[];
+pub(super) const PLAIN: SettingValues = &[(Trees, "split.use_column", "no"), (Trees, "eval.latest", "off")];
 
 pub static PRESETS: &[Preset] = &[
     Preset { name: "default", help: "Undoes any other preset", overrides_config: true, values: None },

@@ -133,6 +133,11 @@ impl Setting {
             "split.valid_from" | "split.test_from" | "split.gap" if !may_cut_in_time => {
                 Some("split.method is not time")
             }
+            "eval.latest"
+                if matches!(config.eval.latest, super::LatestScore::By(_)) && !config.draws_validation_rows() =>
+            {
+                Some("the validation rows are not drawn at random")
+            }
             "eval.early_stopping" if config.eval.early_stopping > 0 => config.lacks_validation(),
             "model.quantile" if lacks(Objective::Quantile) => Some("model.objective is not quantile"),
             "model.huber_delta" if lacks(Objective::Huber) => Some("model.objective is not huber"),

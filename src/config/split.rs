@@ -1,6 +1,10 @@
 //! The `[split]` section: which rows validate and test.
 
 use serde::{Deserialize, Serialize};
+use toml_edit::Value;
+
+use super::Config;
+use super::kinds::{COLUMN, Kind, Refusal};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitConfig {
@@ -25,8 +29,77 @@ impl SplitConfig {
         self.test_from.is_some() && matches!(self.method, None | Some(SplitMethod::Time))
     }
 
+    /// Whether a setting is given that only a split by time has.
+    pub fn has_time_settings(&self) -> bool {
+        self.valid_from.is_some() || self.test_from.is_some() || self.gap.is_some()
+    }
+
     pub fn has_test(&self) -> bool {
         self.has_test_cut() || (self.test > 0.0 && self.method != Some(SplitMethod::None))
+    }
+}
+
+impl Config {
+    /// `split.column`, unless the rows are split without it, which leaves it an ordinary feature.
+    pub fn split_column(&self) -> Option<&String> {
+        let is_drawn = matches!(self.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
+        self.split.column.as_ref().filter(|_| !is_drawn && self.data.valid.is_none())
+    }
+
+    /// Whether the user chose no way to split the rows.
+    pub fn has_default_split(&self) -> bool {
+        self.split.method.is_none() && self.split.column.is_none() && self.data.valid.is_none()
+    }
+
+    /// Whether rows or groups are drawn at random to validate, as far as the settings tell.
+    pub fn draws_validation_rows(&self) -> bool {
+        let is_drawn = match self.split.method {
+            Some(method) => matches!(method, SplitMethod::Random | SplitMethod::Stratified | SplitMethod::Group),
+            None => !self.split.has_time_settings(),
+        };
+        is_drawn && self.data.valid.is_none()
+    }
+}
+
+/// `eval.latest`: whether the latest rows are scored too.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LatestScore {
+    /// When the table has a date column and no split was chosen.
+    Auto,
+    Off,
+    /// With the column that orders the rows.
+    By(String),
+}
+
+pub(super) struct LatestScores;
+
+impl Kind for LatestScores {
+    type Held = LatestScore;
+
+    fn read(&self, value: &Value) -> Result<LatestScore, Refusal> {
+        let text = COLUMN.read(value)?;
+        match text.as_str() {
+            "auto" => Ok(LatestScore::Auto),
+            "off" | "false" => Ok(LatestScore::Off),
+            "true" => Err(Refusal::OutOfRange),
+            _ => Ok(LatestScore::By(text)),
+        }
+    }
+
+    fn write(&self, held: &LatestScore) -> Option<Value> {
+        Some(match held {
+            LatestScore::Auto => "auto".into(),
+            LatestScore::Off => "off".into(),
+            LatestScore::By(column) => column.into(),
+        })
+    }
+
+    fn range(&self) -> String {
+        "auto, off or a column name".to_owned()
+    }
+
+    fn value_of(&self, text: &str) -> Value {
+        COLUMN.value_of(text)
     }
 }
 
@@ -50,7 +123,7 @@ impl Default for SplitConfig {
             gap: None,
             folds: 0,
             column: None,
-            use_column: ColumnUse::No,
+            use_column: ColumnUse::Calendar,
         }
     }
 }

@@ -11,6 +11,7 @@ use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
 use super::setting::{Field, Setting};
+use super::split::LatestScores;
 use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
 use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SIMILARITIES, SPLITS, TRANSFORMS};
 
@@ -75,6 +76,10 @@ pub static SETTINGS: &[Setting] = settings! {
         "The parts of each time that become features beside it, in UTC. auto is month, day, weekday and hour; [] is none.";
     data.drop [ignore_column] for Trees: List(COLUMN),
         "Columns that the model must not see.";
+    data.keep [] for Trees: List(COLUMN),
+        "Columns to use as features although they are left out by default: a row index, an ID, or a source of a derived target or exposure.";
+    data.keep_all [] for Trees: Flag,
+        "Whether every column is kept in that way, so that only data.drop and the roles leave columns out.";
     data.categorical [categorical_feature] for Trees: List(COLUMN),
         "Columns to treat as categories although they hold numbers. Text always is a category.";
     data.positive [] for Trees: Optional(Text("a class", 10_000)),
@@ -125,7 +130,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "What a row that cannot be read for certain does. skip leaves it out and counts it.";
 
     split.method []: Auto(SPLITS),
-        "How validation rows are chosen. auto is time or group with a column or a query, stratified for classes, latest for a log with times, and otherwise random.";
+        "How validation rows are chosen. auto is time for a split.column of dates, group for one of text or for a query, stratified for classes, latest for a log with times, and otherwise random. A split.column of numbers needs time or group.";
     split.valid []: Real(Excluded(0.0), Excluded(1.0)),
         "The share of rows held out for validation. To hold none out, set the method to none.";
     split.valid_from []: Optional(Text("a date or a number", 100)),
@@ -141,7 +146,7 @@ pub static SETTINGS: &[Setting] = settings! {
     split.column [] for Trees: Optional(COLUMN),
         "The column of times for a split by time, or of groups for a split by group.";
     split.use_column [] for Trees: COLUMN_USES,
-        "Whether split.column is also a feature. calendar gives the model a time's calendar parts alone.";
+        "Whether split.column is also a feature. calendar gives the model a date's calendar parts, such as its weekday, but not the date itself.";
 
     model.kind [booster, boosting]: KINDS,
         "Boosted trees for a table, or ALS, BPR, truncated SVD or item neighbours for a log. Unset, it is trees with a target, and als with a user and an item.";
@@ -217,6 +222,8 @@ pub static SETTINGS: &[Setting] = settings! {
         "Rounds without a better validation score before training ends and keeps the best. 0 is off.";
     eval.every []: Whole::between(1, MOST_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
+    eval.latest [] for Trees: LatestScores,
+        "The column of times by which the last fifth of the rows is also scored, with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
     eval.include_seen [] for Logs: Flag,
         "Whether an item that the user already has can be recommended, so that buying it again is a hit.";
     eval.users [] for Logs: Whole::between(1, MOST_ROWS),

@@ -67,6 +67,9 @@ pub struct DataConfig {
     /// `None` is [`CalendarPart::USUAL`].
     pub calendar: Option<Vec<CalendarPart>>,
     pub drop: Vec<String>,
+    /// Columns that are features although they would be left out by default.
+    pub keep: Vec<String>,
+    pub keep_all: bool,
     pub categorical: Vec<String>,
     pub positive: Option<String>,
     /// A log's columns.
@@ -137,11 +140,19 @@ pub struct EvalConfig {
     pub include_seen: bool,
     /// Logs: the most users that the curves are scored on. The final scores use more.
     pub users: u32,
+    pub latest: super::LatestScore,
 }
 
 impl Default for EvalConfig {
     fn default() -> Self {
-        Self { metrics: Vec::new(), early_stopping: 50, every: 1, include_seen: false, users: 5000 }
+        Self {
+            metrics: Vec::new(),
+            early_stopping: 50,
+            every: 1,
+            include_seen: false,
+            users: 5000,
+            latest: super::LatestScore::Auto,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use super::roles::{Companions, Roles};
 use super::scan::free_memory;
 use super::share::{Share, check_same_rows, hash_together};
 use super::source::Column;
-use super::split::{PartFacts, PartsFacts, Side, Splitter};
+use super::split::{self, PartFacts, PartsFacts, Side, Splitter, latest};
 use super::target::{self, Labels};
 use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
 use crate::cluster::Team;
@@ -30,6 +30,8 @@ pub struct Loaded {
     pub hash: String,
     /// `None` when a validation file took the place of a split.
     pub split: Option<SplitMethod>,
+    /// The column that orders the rows for the `latest` score, if there is to be one.
+    pub latest: Option<String>,
     /// For the logistic objective.
     pub positive: Option<String>,
     pub detected: Vec<Detected>,
@@ -62,10 +64,7 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
 
 /// As [`load`], with the other ranks. The dataset's scans then read this rank's share.
 pub fn load_among(config: &Config, team: &Team, watch: Watch) -> Result<Loaded> {
-    let rows = Rows::read_among(config, team, watch)?;
-    // A fold that cannot be made is refused now, rather than after the last has trained.
-    (0..rows.folds() - 1).try_for_each(|fold| rows.sides(fold, &mut Vec::new()).map(drop))?;
-    rows.fold(rows.folds() - 1)
+    Rows::read_among(config, team, watch)?.last_fold()
 }
 
 /// A config's rows, read once to be split any number of times.
@@ -74,6 +73,8 @@ pub struct Rows {
     files: Vec<(Arc<FeatureFile>, Outcomes)>,
     /// `None` with a validation file.
     splitter: Option<Splitter>,
+    /// The column that orders the rows for the `latest` score.
+    latest: Option<Column>,
     /// Of the validation file's rows.
     second_side: Side,
     features: Vec<Field>,
@@ -112,6 +113,12 @@ impl Rows {
         let splitter = (config.data.valid.is_none())
             .then(|| Splitter::new(&table, &roles, (&target, &mut outcomes), &config, &mut warnings, watch))
             .transpose()?;
+        let latest = match &splitter {
+            Some(splitter) if splitter.method != SplitMethod::Time => {
+                latest::column(&table, &outcomes.targets, &config, watch)?
+            }
+            _ => None,
+        };
         let mut hash = hash_together(&table.contents, team, watch)?;
         let mut first = FeatureFile::new(table, roles.features.iter().map(|column| column.pick.clone()).collect());
 
@@ -132,6 +139,7 @@ impl Rows {
         Ok(Self {
             files: std::iter::once((Arc::new(first), outcomes)).chain(second).collect(),
             splitter,
+            latest,
             second_side: if config.data.train_on_valid { Side::Train } else { Side::Valid },
             features: roles.features.iter().map(Column::field).collect(),
             target,
@@ -147,31 +155,60 @@ impl Rows {
         self.splitter.as_ref().map_or(1, Splitter::folds)
     }
 
+    /// The fold that a run trains first. Another fold that cannot be made is refused now, rather than afterwards.
+    pub fn last_fold(&self) -> Result<Loaded> {
+        (0..self.folds() - 1).try_for_each(|fold| self.sides(fold, &mut Vec::new()).map(drop))?;
+        self.fold(self.folds() - 1)
+    }
+
     pub fn fold(&self, fold: usize) -> Result<Loaded> {
         let mut warnings = self.warnings.clone();
         let sides = self.sides(fold, &mut warnings)?;
+        let times = self.splitter.as_ref().and_then(Splitter::times);
+        self.divide(sides, times, fold + 1 == self.folds(), warnings)
+    }
+
+    /// The earlier rows to train on, and the latest rows to score. `None` if there is to be no `latest` score.
+    pub fn hold_out_latest(&self, watch: Watch) -> Result<Option<(Loaded, Labelled)>> {
+        let Some(column) = &self.latest else { return Ok(None) };
+        let (file, outcomes) = &self.files[0];
+        let times = split::times(&file.table, column, watch)?;
+        let mut sides = self.sides(self.folds() - 1, &mut Vec::new())?.swap_remove(0);
+        latest::hold_out(&mut sides, &times, column, outcomes)?;
+        let latest_rows = Labelled::of_test_rows(file.table.clone(), outcomes, sides.clone());
+        Ok(Some((self.divide(vec![sides], Some((&times, column)), false, Vec::new())?, latest_rows)))
+    }
+
+    /// `times` has every row's time, for the first and last of each part.
+    fn divide(
+        &self,
+        sides: Vec<Vec<Side>>,
+        times: Option<(&[i64], &Column)>,
+        is_audited: bool,
+        warnings: Vec<String>,
+    ) -> Result<Loaded> {
         let [mut train, mut valid] = [Side::Train, Side::Valid].map(|side| self.outcomes(&sides, side));
         train.check_weights("training").and(valid.check_weights("validation"))?;
-        let parts = self.parts(&sides, &train, &valid);
+        let parts = self.parts(&sides, times, &train, &valid);
         let [train_targets, valid_targets] = [&mut train, &mut valid].map(|part| std::mem::take(&mut part.targets));
         let Outcomes { weights, exposures, mut queries, .. } = train.followed_by(valid);
         queries.iter_mut().for_each(|queries| renumber(queries));
 
         let rows = self.counts(&parts);
-        let is_last = fold + 1 == self.folds();
         let ranked = queries.as_deref().filter(|_| self.target.objective == Objective::Lambdarank);
         let share = (!self.team.is_alone())
             .then(|| Share::new(&self.team, [train_targets.len(), valid_targets.len()], ranked))
             .transpose()?;
         let first = share.as_ref().map_or(0, |share| share.train.start);
         let audit =
-            is_last.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read).starting_at(first));
+            is_audited.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read).starting_at(first));
         let files = self.files.iter().map(|(file, _)| file.clone()).collect();
         let loaded = Loaded {
             rows,
             parts,
             hash: self.hash.clone(),
             split: self.splitter.as_ref().map(|splitter| splitter.method),
+            latest: self.latest.as_ref().map(|column| column.name.clone()),
             positive: self.target.classes.last().filter(|_| self.target.objective == Objective::Logistic).cloned(),
             detected: Detected::merge(self.files.iter().flat_map(|(file, _)| file.table.detected())),
             warnings,
@@ -216,8 +253,14 @@ impl Rows {
         each.reduce(Outcomes::followed_by).unwrap_or_default()
     }
 
-    fn parts(&self, sides: &[Vec<Side>], train: &Outcomes, valid: &Outcomes) -> PartsFacts {
-        let (all, times) = (sides.concat(), self.splitter.as_ref().and_then(Splitter::times));
+    fn parts(
+        &self,
+        sides: &[Vec<Side>],
+        times: Option<(&[i64], &Column)>,
+        train: &Outcomes,
+        valid: &Outcomes,
+    ) -> PartsFacts {
+        let all = sides.concat();
         let facts = |side, known: Option<&Outcomes>| {
             let mut facts = PartFacts::of(&all, side, times)?;
             let positives = |part: &Outcomes| part.targets.par_iter().filter(|class| **class == 1.0).count() as u64;

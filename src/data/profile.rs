@@ -89,14 +89,22 @@ impl Table {
 
 /// Counts distinct hashes. Past its bound it keeps a half of them, then a quarter and so on, and
 /// scales the count up, which gives the same answer in whatever order they come.
-struct Distinct {
+pub(super) struct Distinct {
     hashes: FxHashSet<u64>,
     halvings: u32,
     bound: usize,
 }
 
 impl Distinct {
-    fn add(&mut self, key: u64) {
+    pub fn new(bound: usize) -> Self {
+        Self { hashes: FxHashSet::default(), halvings: 0, bound }
+    }
+
+    pub fn count(&self) -> u64 {
+        (self.hashes.len() as u64) << self.halvings
+    }
+
+    pub fn add(&mut self, key: u64) {
         let hash = random::mix(key);
         if hash.leading_zeros() >= self.halvings && self.hashes.insert(hash) {
             while self.hashes.len() > self.bound {
@@ -129,7 +137,7 @@ impl Totals {
             floats: (f64::INFINITY, f64::NEG_INFINITY),
             integers: (i64::MAX, i64::MIN),
             single: false,
-            distinct: Distinct { hashes: FxHashSet::default(), halvings: 0, bound },
+            distinct: Distinct::new(bound),
         }
     }
 
@@ -188,7 +196,7 @@ impl Totals {
         };
         let finite = self.present - self.infinite;
         let has_mean = finite > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
-        let distinct = ((self.distinct.hashes.len() as u64) << self.distinct.halvings).min(self.present);
+        let distinct = self.distinct.count().min(self.present);
         let remarks = self.remarks(column, distinct, rows);
         let remarks = remarks.iter().map(|remark| format!("column {} {remark}", quote(&column.name)));
         ColumnProfile {
@@ -216,7 +224,7 @@ impl Totals {
         } else if rows > 1 && distinct == 1 && self.present == rows {
             remarks.push("is the same in every row".to_owned());
         } else if could_be_id && self.present >= 100 && distinct * 100 >= self.present * 98 {
-            remarks.push("differs in nearly every row, like an id. data.drop leaves it out".to_owned());
+            remarks.push("differs in nearly every row, like an ID".to_owned());
         }
         if self.infinite > 0 {
             remarks.push(format!("is infinite in {} of its rows", units::count(self.infinite)));

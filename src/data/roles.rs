@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
+use super::left_out::LeftOut;
 use super::source::{Column, Reading};
 use super::{ColumnType, Recipe, Table, Watch, fold};
-use crate::config::{CalendarPart, ColumnUse, Config, SplitMethod};
+use crate::config::{CalendarPart, ColumnUse, Config};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
@@ -48,6 +49,7 @@ impl Roles {
     /// Adds the calendar parts of the features to `table` and to `recipe`.
     pub fn assign(table: &mut Table, recipe: &mut Recipe, config: &Config, watch: Watch) -> Result<Self> {
         let mut roles = Self::of_columns(table, config)?;
+        let left_out = roles.leave_out(table, recipe, config, watch)?;
         let for_calendar = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
         let times = roles.features.iter().chain(for_calendar).filter(|column| column.kind() == ColumnType::Time);
         // Its parts would let the prediction turn back as the time goes on.
@@ -63,7 +65,8 @@ impl Roles {
             }
         }
         if roles.features.is_empty() {
-            let fix = match (config.data.drop.len(), table.file.columns.len()) {
+            let fix: &str = match (config.data.drop.len(), table.file.columns.len()) {
+                _ if !left_out.is_empty() => &left_out[0].warning(),
                 (0, 1) => "It needs at least one more. If it has more, set data.separator",
                 (0, _) => "A weight, an exposure, a query and split.column are no features, so it needs one more",
                 _ => "Take one out of data.drop",
@@ -71,8 +74,26 @@ impl Roles {
             let (file, target) = (table.name(), quote(&roles.target.name));
             return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {fix}")));
         }
-        roles.warnings.extend(roles.shared_origins(recipe));
+        roles.warnings.extend(roles.shared_origins(recipe, &config.data.keep));
         Ok(roles)
+    }
+
+    /// Takes out the features that are not used by default, and says which.
+    fn leave_out(&mut self, table: &Table, recipe: &Recipe, config: &Config, watch: Watch) -> Result<Vec<LeftOut>> {
+        if config.data.keep_all {
+            return Ok(Vec::new());
+        }
+        let own_features = self.features.iter().filter(|column| column.pick.derived().is_none());
+        // Text that never repeats in a sample may repeat in the whole file, so the memory plan counts on keeping it.
+        let own_features =
+            own_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);
+        let roles = [&self.companions.weight, &self.companions.query, &self.split].into_iter().flatten();
+        let wanted: FxHashSet<_> = own_features.chain(roles).map(|column| column.name.as_str()).collect();
+        let left_out = table.column_facts(recipe, &|name| wanted.contains(name), watch)?.left_out(config);
+
+        self.features.retain(|feature| left_out.iter().all(|left_out| left_out.column != feature.name));
+        self.warnings.extend(left_out.iter().map(LeftOut::warning));
+        Ok(left_out)
     }
 
     fn of_columns(table: &Table, config: &Config) -> Result<Self> {
@@ -90,6 +111,12 @@ impl Roles {
         };
         let dropped = resolve(&data.drop, "in data.drop")?;
         let categorical = resolve(&data.categorical, "in data.categorical")?;
+        if let Some(name) = resolve(&data.keep, "in data.keep")?.iter().find(|name| dropped.contains(name)) {
+            return Err(Error::input(format!(
+                "{} is in both data.keep and data.drop. Take it out of one",
+                quote(name)
+            )));
+        }
         if dropped.contains(&target.name.as_str()) {
             return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
         }
@@ -98,9 +125,7 @@ impl Roles {
         let implied_query = (has_queries && !dropped.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
         let query = data.query.as_deref().or(implied_query);
         let companions = Companions::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query])?;
-        let is_drawn = matches!(config.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
-        let split = config.split.column.as_ref().filter(|_| !is_drawn && data.valid.is_none());
-        let split = split.map(|name| table.column(name, "split.column")).transpose()?;
+        let split = config.split_column().map(|name| table.column(name, "split.column")).transpose()?;
 
         let [weight, exposure, query] = companions.names();
         let split_name = split.map(|column| column.name.as_str());
@@ -129,8 +154,8 @@ impl Roles {
         Ok(Self { target, target_is_categorical, companions, split: split.cloned(), features, warnings })
     }
 
-    /// Warns of each feature that is made from the target, or from something that the target is made from.
-    fn shared_origins(&self, recipe: &Recipe) -> Vec<String> {
+    /// Warns of each remaining feature that shares a source with the target, unless the user has `kept` it by name.
+    fn shared_origins(&self, recipe: &Recipe, kept: &[String]) -> Vec<String> {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {
             let (name, lineage) = (feature.name.as_str(), recipe.lineage(&[&feature.name]));
@@ -139,8 +164,12 @@ impl Roles {
                 origin if origin == name => format!("the target {target} is derived from {}", quote(name)),
                 origin => format!("{} and the target {target} are both derived from {}", quote(name), quote(origin)),
             };
-            Some(format!("{link}, so that feature may give the answer away. data.drop leaves it out"))
+            Some(format!("{link}, and that feature is being used. If it gives the target away, add it to data.drop"))
         };
-        if recipe.derive.is_empty() { Vec::new() } else { self.features.iter().filter_map(warn).collect() }
+        if recipe.derive.is_empty() {
+            return Vec::new();
+        }
+        let is_kept = |feature: &Column| kept.iter().any(|name| fold(name) == fold(&feature.name));
+        self.features.iter().filter(|feature| !is_kept(feature)).filter_map(warn).collect()
     }
 }

@@ -79,6 +79,8 @@ pub struct Opened {
     pub absent: Option<fn(&str) -> Option<Column>>,
     /// A second file that some columns came from.
     pub companion: Option<std::path::PathBuf>,
+    /// The columns before the first one that the header names, by the names that they were given.
+    pub unnamed: Vec<String>,
 }
 
 impl Opened {
@@ -95,6 +97,7 @@ impl Opened {
             derived,
             absent,
             companion,
+            unnamed: Vec::new(),
         }
     }
 

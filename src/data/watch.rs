@@ -31,6 +31,7 @@ pub enum Step {
     Sampling,
     Shuffling,
     Folds,
+    Latest,
 }
 
 impl Step {
@@ -44,6 +45,7 @@ impl Step {
             Self::Filtering => "filtering rows",
             Self::Grouping => "ordering and grouping rows",
             Self::Folds => "training the other folds",
+            Self::Latest => "scoring the latest rows",
             Self::Log => "reading the log",
             Self::Summing => "summing pairs",
             Self::Splitting => "splitting pairs",

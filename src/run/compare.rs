@@ -95,10 +95,12 @@ impl Comparison {
             row("device", |run| Some(format!("{} ({})", run.device.as_ref()?, run.device_name.as_ref()?))),
             row("rounds", |run| Some(format!("{} of {}", run.rounds, run.max_rounds))),
             row("rounds kept", |run| run.best_round.map(|round| round.to_string())),
+            row("split", Record::split_words),
         ];
         rows.extend(self.scores("folds' mean", |run| Some(&run.cross_validation.as_ref()?.mean)));
         rows.extend(self.scores("valid", |run| Some(&run.metrics.valid)));
         rows.extend(self.scores("test", |run| Some(&run.metrics.test)));
+        rows.extend(self.scores("latest", |run| Some(&run.metrics.latest)));
         rows.extend(self.scores("train", |run| Some(&run.metrics.train)));
         rows.extend(
             self.scores("baseline", |run| Some(&run.baseline)).into_iter().map(|row| Row { best: Vec::new(), ..row }),

@@ -95,6 +95,9 @@ impl Material {
                 config.model.objective = Some(loaded.dataset.target.objective);
                 config.data.positive.clone_from(&loaded.positive);
                 config.split.method = loaded.split;
+                if let Some(column) = &loaded.latest {
+                    config.eval.latest = crate::config::LatestScore::By(column.clone());
+                }
             }
             Data::Log(loaded) => {
                 config.split.method = loaded.split;

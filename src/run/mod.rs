@@ -5,10 +5,10 @@
 //! | Job | Files |
 //! |---|---|
 //! | Keeping folders | `store`, `shelf`, `leftovers`, `lock`, `input` |
-//! | What is in them | `record`, `scores`, `labels`, `journal`, `checkpoint`, `models`, `explaining` |
+//! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `explaining` |
 //! | Finding them | `index`, `lookup`, `doubt` |
 //! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
-//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation` |
+//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest` |
 //! | Judging | `evaluation`, `compare`, `export` |
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
@@ -25,6 +25,7 @@ mod index;
 mod input;
 mod journal;
 mod labels;
+mod latest;
 mod launch;
 mod leftovers;
 mod lock;
@@ -43,6 +44,7 @@ mod reporter;
 mod resume;
 mod scores;
 mod shelf;
+mod split;
 mod stopping;
 mod store;
 mod sweep;
@@ -55,12 +57,14 @@ pub use compare::Comparison;
 pub use evaluation::{Evaluation, SegmentScores};
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
+pub use latest::Latest;
 pub use launch::{WORKER_COMMAND, own_program};
 pub use queue::{Move, Waiting};
 pub use ranks::{RANK_COMMAND, Rank, follow};
 pub use record::{Record, Status};
 pub use scores::Scores;
 pub use shelf::{is_sweep, noun_of};
+pub use split::Split;
 pub use store::{NewRun, Store};
 pub use sweep::{NewSweep, Sweep, SweptKey};
 pub use worker::{Watcher, lead_ranks, work_detached};

@@ -68,6 +68,9 @@ pub struct Record {
     pub user: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item: Option<String>,
+    /// How the validation rows were chosen, once the data has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<super::Split>,
     pub rows: Option<RowCounts>,
     #[serde(default, skip_serializing_if = "PartsFacts::is_empty")]
     pub parts: PartsFacts,
@@ -88,6 +91,9 @@ pub struct Record {
     pub folds: Vec<Fold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cross_validation: Option<CrossValidation>,
+    /// With `metrics.latest`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest: Option<super::Latest>,
     pub baseline: Scores,
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
@@ -190,8 +196,8 @@ impl Record {
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
         let is_log = self.kind.trains_on_logs();
         let train = Scores::new(metrics, train, |metric| !is_log || metric == Metric::Loss);
-        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), test: Scores::default() };
-        (self.folds, self.cross_validation) = (Vec::new(), None);
+        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), ..Metrics::default() };
+        (self.folds, self.cross_validation, self.latest) = (Vec::new(), None, None);
     }
 
     pub(super) fn set_baselines(&mut self, metrics: &[Metric], baseline: &[Option<f64>], repeats: &[Option<f64>]) {

@@ -116,6 +116,7 @@ impl Store {
             )));
         }
         material.describe(record);
+        record.split = super::Split::of(config);
         let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
         // Now, while a refusal still leaves the run as it was.
         from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;

@@ -11,6 +11,9 @@ pub struct Metrics {
     pub valid: Scores,
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub test: Scores,
+    /// On the last fifth by time, of a model trained on the earlier rows.
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub latest: Scores,
 }
 
 /// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.

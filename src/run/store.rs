@@ -158,6 +158,10 @@ impl Store {
         // The folder has the last word, so a run that was copied in never acts on another.
         let mut record = Record { id: id.to_owned(), ..self.read_json(id, &folder.join(RECORD))? };
         self.apply_labels(&folder, &mut record);
+        // Hothouse 0.1.0 kept the split only in the run's config.
+        if record.split.is_none() && record.started.is_some() {
+            record.split = Config::load(&folder.join(CONFIG)).ok().as_ref().and_then(super::Split::of);
+        }
         Ok(record)
     }
 }

@@ -1,15 +1,16 @@
-//! What follows once a run's trees are kept: the other folds of a cross-validation, and the test set.
+//! What follows once a run's trees are kept: the other folds of a cross-validation, the test set and the latest rows.
 //!
 //! The run itself trains the last fold, so it is watched, stopped, resumed and replayed like any other.
 
 use serde::{Deserialize, Serialize};
 
 use super::evaluation::Evaluation;
+use super::ranks::ExtraFit;
 use super::scores::Metrics;
 use super::stopping::StopRequests;
-use super::{Record, Scores, Status, Store, Watcher, input};
+use super::{Latest, Record, Scores, Status, Store, Watcher, input};
 use crate::backend::Session;
-use crate::config::{Config, Metric};
+use crate::config::{Config, LatestScore, Metric};
 use crate::data::{PartsFacts, RowCounts, Rows, Step, Watch};
 use crate::error::{Error, Result};
 use crate::progress::{Ending, Observer, Outcome, Progress};
@@ -78,7 +79,11 @@ impl Store {
         self.cross_validate(record, session, stop, watch)?;
         // Of a sweep's trials, even those that are resumed by themselves, only the winner sees the test set.
         let has_won = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
-        if record.sweep.as_ref().is_none_or(has_won) { self.score_test(record, watch) } else { Ok(()) }
+        if record.sweep.as_ref().is_none_or(has_won) {
+            self.score_test(record, watch)?;
+            self.score_latest(record, session, stop, watch)?;
+        }
+        Ok(())
     }
 
     /// Gives a sweep's finished trials the folds that they lack, so that they are ranked by their means.
@@ -110,7 +115,7 @@ impl Store {
         let mut folds = Vec::new();
         for index in 0..rows.folds() - 1 {
             watch(Step::Folds.at(index as u64 + 1, rows.folds() as u64))?;
-            session.team.tell(&index)?;
+            session.team.tell(&ExtraFit::Fold(index))?;
             let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
             let (_, outcome) = session.train(&loaded.dataset, &config, &mut Unwatched(stop))?;
             check_whole(fold, &outcome, record)?;
@@ -150,6 +155,39 @@ impl Store {
         let scored = Evaluation::of(&model, test_set, &config.eval.metrics, None, watch)?.overall;
         record.warnings.extend(scored.warnings().iter().map(|warning| format!("on the test set, {warning}")));
         record.metrics.test = scored.metrics;
+        self.save_record(record)
+    }
+
+    /// Fills in `metrics.latest` if the run's config asks for it, and saves the record. Only a stop is an error.
+    pub(super) fn score_latest(
+        &self,
+        record: &mut Record,
+        session: &Session,
+        stop: &StopRequests,
+        watch: Watch,
+    ) -> Result<()> {
+        let asks_for_it = |config: &Config| matches!(config.eval.latest, LatestScore::By(_));
+        let Some(config) = self.config(&record.id).ok().filter(asks_for_it) else { return Ok(()) };
+        if record.latest.is_some() {
+            return Ok(());
+        }
+        self.save_record(record)?;
+        let mut measure = || {
+            let mut rows = Rows::read(&config, watch)?;
+            if record.data_hash.as_deref() != Some(rows.hash()) {
+                return Err(Error::input(format!("{} changed while the run trained", record.data)));
+            }
+            rows.team = session.team.clone();
+            watch(Step::Latest.at(0, 1))?;
+            session.team.tell(&ExtraFit::Latest)?;
+            Latest::measure(&rows, &config, session, &mut Unwatched(stop), watch)
+        };
+        match measure() {
+            Ok(Some((latest, scores))) => (record.latest, record.metrics.latest) = (Some(latest), scores),
+            Ok(None) => {}
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Err(error) => record.warnings.push(Latest::failure_warning(&error)),
+        }
         self.save_record(record)
     }
 

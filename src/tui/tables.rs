@@ -27,11 +27,12 @@ impl OpenTable {
         tell(TableNews::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
         let mut watch = reply.paced(|tick| tell(TableNews::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
-        table.apply(data, &mut watch)?;
+        let recipe = table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);
         // The whole file may have changed a type that its start suggested.
         tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
         tell(TableNews::Counted(table.rows()))?;
+        tell(TableNews::Facts(table.column_facts(&recipe, &|_| true, &mut watch)?))?;
         tell(TableNews::Profile(table.profile(&mut watch)?))
     }
 

@@ -161,7 +161,7 @@ fn size(table: &TableView) -> String {
 pub fn role_style(role: Role) -> Style {
     match role {
         Role::Target | Role::User | Role::Item => theme::ACCENT,
-        Role::Dropped | Role::Unused => theme::MUTED,
+        Role::Dropped | Role::LeftOut | Role::Unused => theme::MUTED,
         Role::Categorical => theme::PLAIN.fg(theme::PURPLE),
         Role::Feature => theme::PLAIN,
         _ => theme::PLAIN.fg(theme::BLUE),
@@ -171,7 +171,8 @@ pub fn role_style(role: Role) -> Style {
 fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let (table, config) = (&state.table, &state.setup.config);
     let fields = table.fields();
-    let role = |at: usize| Role::of(&fields[at].name, config);
+    let role_of = table.roles(config);
+    let role = |at: usize| role_of(&fields[at]);
     let styled = |at: usize, text: String| Span::styled(text, role_style(role(at)));
     let figure =
         |at: usize, of: &dyn Fn(&ColumnProfile) -> String| styled(at, table.column(at).map(of).unwrap_or_default());

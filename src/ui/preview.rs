@@ -11,7 +11,7 @@ use super::columns::role_style;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
 use super::zones::Zones;
-use crate::app::{Click, Role, TableView};
+use crate::app::{Click, TableView};
 use crate::config::Config;
 use crate::data::{Cell, ColumnType, Field};
 use crate::units;
@@ -84,9 +84,10 @@ fn draw_rows(
     config: &Config,
 ) -> Vec<(usize, Rect)> {
     let fields = table.fields();
+    let role_of = table.roles(config);
     let style = |row, column: usize| match (Some(row), column) == (table.row, table.cursor) {
         true => theme::SELECTED,
-        false => role_style(Role::of(&fields[column].name, config)),
+        false => role_style(role_of(&fields[column])),
     };
     Grid { fields, rows, cell: &|row, column| table.cell(row, column), style: &style, cursor: table.cursor }
         .draw(buffer, area)

@@ -76,6 +76,22 @@ fn assert_goes_on(sandbox: &Sandbox, ranks: usize) {
 }
 
 #[test]
+#[ignore = "needs MPI"]
+fn ranks_give_the_same_score_on_the_latest_rows_and_outlive_its_failure() {
+    let sandbox = mixed();
+    let line = format!("{MIXED} --target y --set eval.latest=day --set split.folds=2");
+    let plain = sandbox.json(&line);
+    assert!(plain["metrics"]["latest"].is_object());
+    assert_alike(&on_ranks(&sandbox, 2, &line), &plain);
+
+    // No earlier row has any weight.
+    let failing = format!("{line} --set data.derive.w=day//80 --set data.weight=w");
+    let run = on_ranks(&sandbox, 2, &failing);
+    assert!(run["warnings"].to_string().contains("the latest rows could not be scored"));
+    assert_alike(&run, &sandbox.json(&failing));
+}
+
+#[test]
 fn with_no_mpi_a_launch_is_refused_rather_than_trained_once_per_rank() {
     let sandbox = Sandbox::with_table();
     let run = |line: &str, variables: &[(&str, &str)]| sandbox.command(line).envs(variables.to_vec()).output().unwrap();

@@ -98,7 +98,7 @@ fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
     let is_warned = |run: u32| sandbox.ok(&format!("evaluate {run} later.csv")).contains("trained on this file");
     assert_eq!([1, 2].map(is_warned), [false, true]);
 
-    sandbox.ok(&format!("{DAYS} --set split.column=day --set split.gap=2d"));
+    sandbox.ok(&format!("{DAYS} --set split.column=day --set split.gap=2d --set split.use_column=no"));
     assert_eq!(sandbox.json("refit last")["rows"]["train"], 224);
     sandbox.write("new.csv", "shop,price\nnorth,2\n");
     assert_eq!(predicted(&sandbox, "predict last new.csv", 0).len(), 1);

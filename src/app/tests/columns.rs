@@ -1,7 +1,8 @@
 //! Roles, types and expressions on the Data screen.
 
 use super::*;
-use crate::config::Derivation;
+use crate::config::{Derivation, SplitMethod};
+use crate::data::Table;
 
 #[test]
 fn the_menus_give_roles_and_types() {
@@ -89,7 +90,40 @@ fn a_cut_in_time_stays_behind_when_another_column_splits_the_rows() {
     let mut state = with_table();
     press(&mut state, "grjjjjj\n2/valid_from\n3\n1");
     assert!(state.setup.config.split.valid_from.is_some());
-    press(&mut state, "jjrjjjjj\n");
+    press(&mut state, "jjrjjjjjj\n");
     let split = &state.setup.config.split;
     assert_eq!((split.column.as_deref(), &split.valid_from), (Some("word"), &None));
+}
+
+#[test]
+fn a_column_splits_the_rows_by_time_or_by_group_as_it_is_told() {
+    let mut state = with_table();
+    press(&mut state, "grjjjjj\n");
+    assert_eq!(state.setup.config.split.method, Some(SplitMethod::Time));
+    press(&mut state, "rj\n");
+    assert_eq!(state.setup.config.split.method, Some(SplitMethod::Group));
+    assert_eq!(state.setup.config.split.column.as_deref(), Some("a"));
+    press(&mut state, "jjrjjjjj\n");
+    assert!(problem(&state).contains("holds neither dates nor numbers"));
+}
+
+#[test]
+fn an_index_shows_as_left_out_until_it_is_made_a_feature() {
+    let csv = ",x,y\n0,5,1\n1,3,2\n2,4,3\n";
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("table.csv");
+    std::fs::write(&path, csv).unwrap();
+    let opened = Table::open(&path, &Default::default(), &mut |_| Ok(())).unwrap();
+    let facts = opened.column_facts(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
+
+    let mut state = fresh();
+    play(&mut state, table(csv));
+    update(&mut state, Event::Table(TableNews::Facts(facts)));
+    let role = |state: &State| state.table.roles(&state.setup.config)(&state.table.fields()[0]);
+    assert_eq!(role(&state), Role::LeftOut);
+    press(&mut state, "grj\n");
+    assert_eq!(state.setup.config.data.keep, ["column_1"]);
+    assert_eq!(role(&state), Role::Feature);
+    press(&mut state, "d");
+    assert!(state.setup.config.data.keep.is_empty());
 }

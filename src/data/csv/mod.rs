@@ -111,13 +111,15 @@ fn open_rows(
     let detected = facts(&layout, &origin);
     let warnings = layout.warnings.into_iter().chain(findings.warnings(opening.options)).collect();
     let has_names = layout.names.iter().any(|(_, is_unnamed)| !is_unnamed);
+    let unnamed = layout.names.iter().take_while(|(_, is_unnamed)| has_names && *is_unnamed);
+    let unnamed = unnamed.map(|(name, _)| name.clone()).collect();
     let surveys = findings.take_surveys();
     let columns = (layout.names.into_iter().zip(surveys).enumerate())
         .filter(|(_, ((_, is_unnamed), survey))| !(has_names && *is_unnamed && survey.is_empty()))
         .map(|(position, ((name, is_unnamed), survey))| column(position, name, has_names && is_unnamed, survey))
         .collect();
     let parts = file.parts();
-    let mut opened = Opened { warnings, detected, ..Opened::new(file, parts, columns) };
+    let mut opened = Opened { warnings, detected, unnamed, ..Opened::new(file, parts, columns) };
     opened.skip(&findings.bad_rows);
     if let Some(place) = findings.place_of_totals() {
         // A prediction is written for every row.
@@ -188,9 +190,7 @@ fn column(position: usize, name: String, is_unnamed: bool, survey: Survey) -> Co
     let mut column = Column::of_survey(name, position, survey);
     if is_unnamed {
         let name = quote(&column.name);
-        column
-            .warnings
-            .push(format!("column {name} has no name in the file. If it only numbers the rows, list it in data.drop"));
+        column.warnings.push(format!("column {name} has no name in the file"));
     }
     column
 }

@@ -76,6 +76,7 @@ fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result
     }
 
     let absent = files.iter().all(|(_, file)| file.absent.is_some()).then_some(absent as fn(&str) -> _);
+    let unnamed = files[0].1.unnamed.clone();
     let (mut source, mut parts) = (Joined::default(), Vec::new());
     let (mut detected, mut warnings, mut set_aside, mut bad_rows) = (Vec::new(), Vec::new(), IndexSet::new(), 0);
     for ((name, file), members) in files.into_iter().zip(members) {
@@ -88,7 +89,7 @@ fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result
         bad_rows += file.bad_rows;
     }
     let (detected, set_aside) = (Detected::merge(detected), set_aside.into_iter().collect());
-    Ok(Opened { detected, warnings, set_aside, bad_rows, absent, ..Opened::new(source, parts, columns) })
+    Ok(Opened { detected, warnings, set_aside, bad_rows, absent, unnamed, ..Opened::new(source, parts, columns) })
 }
 
 /// A LibSVM feature that no part mentions.

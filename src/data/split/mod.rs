@@ -2,6 +2,8 @@
 
 mod drawn;
 mod facts;
+pub(super) mod latest;
+mod method;
 mod ordered;
 
 use rayon::prelude::*;
@@ -15,11 +17,10 @@ use super::names::list;
 use super::outcomes::Outcomes;
 use super::roles::Roles;
 use super::source::Column;
-use super::{ColumnType, Part, Step, Table, Target, Values, Watch, clock};
+use super::{Part, Step, Table, Target, Values, Watch, clock};
 use crate::config::{Config, SplitConfig, SplitMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
-use crate::text::quote;
 use crate::units::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,7 +83,7 @@ impl Splitter {
         watch: Watch,
     ) -> Result<Self> {
         let (split, stream) = (&config.split, Stream::new(config.seed, Purpose::Split));
-        let (method, shares) = (method(split, roles, target)?, Shares::of(split));
+        let (method, shares) = (method::choose(table, roles, target, config, watch)?, Shares::of(split));
         let is_by_share = shares.folds == 0 && !(method == SplitMethod::Time && split.valid_from.is_some());
         if method != SplitMethod::None && is_by_share && shares.valid + shares.test >= 1.0 {
             return Err(Error::input(
@@ -91,7 +92,7 @@ impl Splitter {
         }
         let ordered = match (method, roles.split.as_ref(), roles.companions.query.as_ref()) {
             (SplitMethod::Time, Some(column), _) => {
-                table.require(column, ColumnType::Time, "split.column", "dates or numbers")?;
+                method::check_holds_times(column)?;
                 let keys = times(table, column, watch)?;
                 warnings.extend_from_slice(&column.warnings);
                 warnings.extend(outcomes.skip(table, column, |row| keys[row] == Values::MISSING_INTEGER)?);
@@ -185,27 +186,7 @@ impl Splitter {
     }
 }
 
-fn method(config: &SplitConfig, roles: &Roles, target: &Target) -> Result<SplitMethod> {
-    let has_queries = roles.companions.query.is_some();
-    let has_dates = roles.split.as_ref().is_some_and(|column| column.kind() == ColumnType::Time);
-    let is_timed = has_dates || config.valid_from.is_some() || config.test_from.is_some() || config.gap.is_some();
-    match config.method {
-        Some(SplitMethod::Stratified) if target.classes.is_empty() => Err(Error::input(format!(
-            "a stratified split needs classes, and {} is predicted as a number. Set split.method = \"random\"",
-            quote(&target.name),
-        ))),
-        Some(SplitMethod::Stratified) if has_queries => {
-            Err(Error::input("a stratified split would part the rows of a query. Set split.method = \"group\""))
-        }
-        Some(method) => Ok(method),
-        None if is_timed => Ok(SplitMethod::Time),
-        None if has_queries || roles.split.is_some() => Ok(SplitMethod::Group),
-        None if target.classes.is_empty() => Ok(SplitMethod::Random),
-        None => Ok(SplitMethod::Stratified),
-    }
-}
-
-fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<i64>> {
+pub(super) fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<i64>> {
     let mut keys = Vec::with_capacity(table.rows() as usize);
     table.scan_picks(std::slice::from_ref(&column.pick), &mut |batch| {
         keys.extend(batch.columns.into_iter().flat_map(clock::keys));

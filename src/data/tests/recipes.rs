@@ -220,9 +220,14 @@ fn derived_columns_take_roles_and_a_link_to_the_target_is_warned_of() {
     let made = loaded(text, &settings).unwrap();
     assert_eq!(made.dataset.train_targets, [1.5, 3.0, 4.5, 6.0]);
     assert_eq!(made.dataset.weights.unwrap(), [1.0, 2.0, 0.5, 1.5]);
-    let links: Vec<_> = made.warnings.iter().map(|warning| warning.split(',').next().unwrap()).collect();
-    assert_eq!(links, ["the target \"y\" is derived from \"a\"", "\"d\" is derived from the target \"y\""]);
-    assert!(loaded(text, &[&settings[..], &["data.drop=a,d"]].concat()).unwrap().warnings.is_empty());
+    let links = |setting| {
+        let warnings = loaded(text, &[&settings[..], &[setting]].concat()).unwrap().warnings;
+        Vec::from_iter(warnings.iter().map(|warning| warning.split(',').next().unwrap().to_owned()))
+    };
+    let from_target = "\"d\" is derived from the target \"y\"";
+    assert_eq!(links("data.keep=c"), [from_target, "\"a\" is a source of the target \"y\""]);
+    assert_eq!(links("data.keep_all=true"), ["the target \"y\" is derived from \"a\"", from_target]);
+    assert!(links("data.drop=a,c,d").is_empty());
 }
 
 #[test]

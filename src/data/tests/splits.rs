@@ -85,7 +85,7 @@ fn a_split_that_cannot_be_made_says_why() {
         ("split.column=day split.gap=1M", "split.gap must be a span of time"),
         ("split.column=day split.gap=5w", "Shorten split.gap"),
         ("split.column=day split.folds=30", "only 30 different values"),
-        ("split.column=x split.folds=8", "only 7 different values"),
+        ("split.column=x split.method=group split.folds=8", "only 7 different values"),
         ("split.valid=0.5 split.test=0.5", "leave no rows to train on"),
         ("split.folds=3 split.valid=0.1", "split.valid would be ignored"),
         ("split.method=random split.gap=1d", "split.gap would be ignored"),
@@ -125,12 +125,12 @@ proptest! {
 fn the_test_set_does_not_move_with_the_rest_and_groups_do_not_depend_on_their_spelling() {
     let named = |name: fn(usize) -> String| table("g", 200, |row| name(row * 7 % 50));
     let numbers = named(|group| group.to_string());
-    for method in ["", "split.column=g"] {
+    for method in ["", "split.column=g split.method=group"] {
         let tests = ["split.valid=0.1", "split.valid=0.3", "split.folds=4"]
             .map(|rest| folds(&numbers, &format!("{method} split.test=0.2 {rest}")).unwrap()[0][2].clone());
         assert!(tests[0].len() == 40 && tests.iter().all(|test| *test == tests[0]));
     }
-    let by_group = |text: &str, more| folds(text, &format!("split.column=g {more}")).unwrap();
+    let by_group = |text: &str, more| folds(text, &format!("split.column=g split.method=group {more}")).unwrap();
     assert_eq!(by_group(&numbers, ""), by_group(&named(|group| format!("z{}", 99 - group)), "data.batch_rows=9"));
     assert_ne!(by_group(&numbers, ""), by_group(&numbers, "seed=1"));
 }
@@ -170,7 +170,12 @@ fn a_query_that_a_cut_in_time_would_part_is_left_out() {
 /// What the audit finds in 3,000 rows. Each is made from its number and from three draws.
 fn findings(header: &str, row: impl Fn(u64, [u64; 3]) -> String) -> String {
     let rows = (0..3_000).map(|number| row(number, [1, 2, 3].map(|draw| mix(number * 3 + draw) % 1_000_000)) + "\n");
-    loaded(&(format!("{header}\n") + &rows.collect::<String>()), &[]).unwrap().dataset.source.warnings().join("\n")
+    loaded(&(format!("{header}\n") + &rows.collect::<String>()), &["data.keep_all=true"])
+        .unwrap()
+        .dataset
+        .source
+        .warnings()
+        .join("\n")
 }
 
 #[test]

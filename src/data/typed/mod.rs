@@ -96,7 +96,7 @@ fn column(file: &impl TypedFile, pick: Pick, parts: &[usize], watch: Watch) -> R
         column.warnings.push(format!("column {} {ROUNDED}", quote(&column.name)));
     }
     if field.name.starts_with("__index_level_") {
-        column.warnings.push(format!("column {} is a pandas index. data.drop leaves it out", quote(&column.name)));
+        column.warnings.push(format!("column {} is a pandas index", quote(&column.name)));
     }
     Ok(column)
 }

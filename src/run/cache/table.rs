@@ -18,6 +18,7 @@ struct Head {
     parts: PartsFacts,
     hash: String,
     split: Option<SplitMethod>,
+    latest: Option<String>,
     positive: Option<String>,
     detected: Vec<Detected>,
     warnings: Vec<String>,
@@ -41,7 +42,7 @@ fn paths(config: &Config) -> impl Iterator<Item = String> {
 }
 
 pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Result<()> {
-    let Loaded { dataset, rows, parts, hash, split, positive, detected, warnings } = loaded;
+    let Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings } = loaded;
     let Dataset { features, target, train_targets, valid_targets, weights, exposures, queries, recipe, source: _ } =
         dataset;
     let head = Head {
@@ -49,6 +50,7 @@ pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Resu
         parts: parts.clone(),
         hash: hash.clone(),
         split: *split,
+        latest: latest.clone(),
         positive: positive.clone(),
         detected: detected.clone(),
         warnings: warnings.clone(),
@@ -69,7 +71,7 @@ pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
     fn any<T>(list: Vec<T>) -> Option<Vec<T>> {
         Some(list).filter(|list| !list.is_empty())
     }
-    let Head { rows, parts, hash, split, positive, detected, warnings, mentioned, features, target, recipe } =
+    let Head { rows, parts, hash, split, latest, positive, detected, warnings, mentioned, features, target, recipe } =
         get_json(tape)?;
     if !mentioned.iter().all(|earlier| paths(config).any(|path| path == *earlier)) {
         return Err(Error::other("the entry's warnings are about another copy of the data"));
@@ -85,7 +87,7 @@ pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
         queries: any(get_list(tape)?),
         source: Box::new(Unopened { config: config.clone(), hash: hash.clone(), source: OnceLock::new() }),
     };
-    Ok(Loaded { dataset, rows, parts, hash, split, positive, detected, warnings })
+    Ok(Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings })
 }
 
 /// Features whose files are opened only if they are wanted after all, as for other bins.

@@ -118,7 +118,7 @@ fn about(runs: &[Record]) -> Html {
             format!("{} training and {} validation rows", units::count(rows.train), units::count(rows.valid))
         });
         let task = run.target.clone().or(pairs).map(|task| format!("{} for {task}", run.kind.name()));
-        Vec::from_iter([task, Some(run.data.clone()), rows].into_iter().flatten()).join(" · ")
+        Vec::from_iter([task, Some(run.data.clone()), run.split_words(), rows].into_iter().flatten()).join(" · ")
     };
     indexmap::IndexSet::<_>::from_iter(runs.iter().map(case))
         .into_iter()
@@ -164,6 +164,10 @@ fn leaderboard(sweep: &Sweep, trials: &[Record]) -> Html {
         .iter()
         .find_map(|trial| Some(format!("{} {}", trial.headline_part(), trial.headline()?.0.name())))
         .unwrap_or_else(|| "score".to_owned());
+    let metric = match trials.iter().find_map(Record::split_name) {
+        Some(split) => format!("{metric} ({split})"),
+        None => metric,
+    };
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
     let names = keys().map(|key| key.trim_start_matches("model."));
     let header =

@@ -1,5 +1,5 @@
 //! A run on several ranks. Rank 0 is the run's worker, and alone touches the store. The others follow it:
-//! they hear its config, then where to start from, and then each further fold to train.
+//! they hear its config, then where to start from, and then each further model to train.
 
 mod spawn;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 use super::checkpoint::Stored;
+use super::latest::EarlierModel;
 use super::stopping::StopRequests;
 use crate::backend::{Session, Station, local_ranks};
 use crate::cluster::Team;
@@ -47,6 +48,13 @@ impl Record {
     pub(super) fn note_loads(&mut self, loads: &[RankLoad]) {
         self.per_rank.iter_mut().zip(loads).for_each(|(rank, load)| rank.load = *load);
     }
+}
+
+/// What rank 0 has the others train after the run's own model.
+#[derive(Serialize, Deserialize)]
+pub(super) enum ExtraFit {
+    Fold(usize),
+    Latest,
 }
 
 /// The ranks that a worker on its own has to start, if the config asks for several.
@@ -112,7 +120,11 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
         session.boost(&binned, &data, &config, Continuity { from, keeper: None }, observer)?;
     }
     loop {
-        session.train(&rows.fold(team.hear()?)?.dataset, &config, observer)?;
+        match team.hear()? {
+            ExtraFit::Fold(fold) => drop(session.train(&rows.fold(fold)?.dataset, &config, observer)?),
+            // Rank 0 learns of a failure too, and goes on without the score.
+            ExtraFit::Latest => drop(EarlierModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),
+        }
     }
 }
 

@@ -82,7 +82,7 @@ impl<'a> Search<'a> {
             }
         }
         drop(loaded);
-        self.crown()
+        self.crown(&seat)
     }
 
     fn take_seat(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {
@@ -152,9 +152,11 @@ impl<'a> Search<'a> {
         Ok(ranked)
     }
 
-    fn crown(&mut self) -> Result<()> {
+    fn crown(&mut self, seat: &Seat) -> Result<()> {
         self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
         let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
-        winner.map_or(Ok(()), |winner| self.store.score_test(winner, &mut |_| self.stop.check()))
+        let Some(winner) = winner else { return Ok(()) };
+        self.store.score_test(winner, &mut |_| self.stop.check())?;
+        self.store.score_latest(winner, &seat.session, &self.stop, &mut |_| self.stop.check())
     }
 }

@@ -34,9 +34,16 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
                 .map(|(sweep, trial)| format!("{trial} of {sweep}: {}", swept.join(" · "))),
         ),
         ("model", columns(record).map(|columns| format!("{kind} on {columns} in {}", record.data))),
+        ("split", record.split_words()),
         ("folds", record.cross_validation.as_ref().map(|folds| folds.words())),
         ("test", scores(&record.metrics.test)),
         ("valid", scores(&record.metrics.valid)),
+        (
+            "latest",
+            scores(&record.metrics.latest)
+                .zip(record.latest.as_ref())
+                .map(|(scores, latest)| format!("{scores}, on {}", latest.words())),
+        ),
         ("train", scores(&record.metrics.train)),
         (usual.map_or("", |usual| usual.0), usual.and_then(|usual| scores(usual.1))),
         (BUY_AGAIN, scores(&record.repeat_baseline)),

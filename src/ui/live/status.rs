@@ -20,7 +20,9 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
     if let Some(first) = lines.first_mut().filter(|_| is_cut_short) {
         first.push_span(muted(" · R resumes it"));
     }
-    lines.extend(result(run, width));
+    // The curves are scores too, so the split is named before there is a result.
+    let split = || record.split_words().map(|split| Line::from(muted(format!("scores: {split}"))));
+    lines.extend(result(run, width).or_else(split));
     let is_telling = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
     if is_telling && most_warnings >= 3 {
         lines.extend(super::details::parts(record, width));
@@ -148,9 +150,16 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     if let Some(folds) = folds(record) {
         scores = vec![folds];
     }
-    if let Some((metric, value)) = metrics.test.0.first() {
+    if let Some((first, split)) = scores.first_mut().zip(record.split_name()) {
+        first.push(muted(format!(" ({split})")));
+    }
+    if !metrics.test.is_empty() || !metrics.latest.is_empty() {
         scores.truncate(1);
-        scores.push(vec![format!("test {} ", metric.name()).into(), strong(score(*value))]);
+    }
+    for (part, others) in [("latest", &metrics.latest), ("test", &metrics.test)] {
+        if let Some((metric, value)) = others.0.first() {
+            scores.push(vec![format!("{part} {} ", metric.name()).into(), strong(score(*value))]);
+        }
     }
     // One line, so that the panels keep their room. The details have every score.
     let model = Line::from(vec![muted(" · "), Span::raw("model "), strong(format!("{hash:.12}"))]);

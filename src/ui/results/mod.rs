@@ -67,6 +67,8 @@ fn headline(record: &Record, width: u16) -> Line<'static> {
     let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
     if let Some((metric, score)) = record.headline() {
         items.push(vec![Span::raw(format!("{} ", metric.name())), strong(live::score(score))]);
+        items.extend(record.split_name().map(|split| vec![muted(split)]));
+        items.extend(record.latest_headline().map(|score| vec![Span::raw("latest "), strong(live::score(score))]));
         let baselines = live::baselines(record).into_iter();
         items.extend(baselines.filter_map(|(name, scores)| {
             Some(vec![muted(format!("{name} {}", live::score(scores::of(scores, metric)?)))])

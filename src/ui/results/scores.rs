@@ -27,17 +27,23 @@ fn judged(record: &Record) -> (&'static str, &Scores) {
 }
 
 pub fn height(record: &Record) -> u16 {
-    judged(record).1.0.len() as u16 + 3 + u16::from(record.cross_validation.is_some())
+    judged(record).1.0.len() as u16
+        + 3
+        + u16::from(record.cross_validation.is_some())
+        + u16::from(record.latest.is_some())
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let ((part, own), baselines) = (judged(record), live::baselines(record));
     let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
     let detail = if record.folds.is_empty() { detail } else { "of the last fold" };
-    let inside = theme::panel(buffer, area, "Final scores", detail);
+    let split = record.split_words().map(|split| format!(" ({split})")).unwrap_or_default();
+    let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
     let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
-    let columns =
-        train.into_iter().chain([(part, own), ("test", &record.metrics.test)]).chain(baselines.iter().copied());
+    let columns = train
+        .into_iter()
+        .chain([(part, own), ("test", &record.metrics.test), ("latest", &record.metrics.latest)])
+        .chain(baselines.iter().copied());
     let columns: Vec<_> = columns.filter(|column| own.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
 
     let mut rows = Rows::new(buffer, inside);
@@ -61,6 +67,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     if let Some(folds) = &record.cross_validation {
         let name = text::left(&format!("{} folds", record.folds.len()), NAME_WIDTH);
         rows.line(vec![muted(name), Span::raw(folds.words())]);
+    }
+    if let Some(latest) = &record.latest {
+        rows.line(muted(text::cut(&format!("latest: {}", latest.words()), inside.width.into())));
     }
 }
 

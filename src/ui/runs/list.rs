@@ -6,10 +6,10 @@ use ratatui::text::Line;
 
 use super::{id_column, name, roughly, status, sweep, trained, training_time};
 use crate::app::{Click, RunRow, SortKey, State};
-use crate::ui::live;
 use crate::ui::table::{self, Column};
 use crate::ui::theme::{self, muted};
 use crate::ui::zones::Zones;
+use crate::ui::{live, text};
 use crate::units;
 
 pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones) {
@@ -53,6 +53,16 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         Column::new("memory", 9, 7, |at| trained(rows[at], |run| units::bytes(run.memory.peak_bytes))).right(),
         Column::new("note", 14, 8, note).up_to(80),
     ];
+    let split = |at: usize| of_run(at, |run| run.split_name().map(str::to_owned));
+    let latest = |at: usize| of_run(at, |run| run.latest_headline().map(live::score));
+    let after_score = columns.iter().position(|column| column.heading == "score").map_or(0, |score| score + 1);
+    if (0..rows.len()).any(|at| !latest(at).is_empty()) {
+        columns.insert(after_score, Column::new("latest", 8, 1, latest).right());
+    }
+    let split_width = text::widest((0..rows.len()).map(split));
+    if split_width > 0 {
+        columns.insert(after_score, Column::new("split", split_width.min(12), 1, split).up_to(split_width));
+    }
     let sorted = runs.order.key.words().0;
     columns.iter_mut().filter(|column| column.heading == sorted && sorted != "started").for_each(Column::keep);
     for (heading, place) in table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones) {

@@ -99,6 +99,8 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
             format!(" {} ", metric.name()).into(),
             strong(live::score(score)),
         ]];
+        items.extend(run.split_name().map(|split| vec![muted(split)]));
+        items.extend(run.latest_headline().map(|score| vec!["latest ".into(), strong(live::score(score))]));
         items.extend(run.metrics.test.0.first().map(|test| vec!["test ".into(), strong(live::score(test.1))]));
         items.extend(
             sweep.axes.iter().map(|key| vec![muted(format!("{} ", short(key))), run.value_text(&key.key).into()]),

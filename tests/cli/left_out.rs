@@ -1,0 +1,120 @@
+//! Columns that are not features by default: indexes, IDs, and the sources of derived roles.
+
+use serde_json::Value;
+
+use crate::support::Sandbox;
+
+const TRAIN: &str = "train table.csv --target y --device cpu --set model.rounds=2";
+
+/// With `table.csv`: 200 rows of these first columns, then `x` and `y`.
+fn with_columns(header: &str, cells: impl Fn(u32) -> String) -> Sandbox {
+    let rows = (0..200).map(|row| format!("{},{},{}.5\n", cells(row), row % 7, row % 7 + row % 3));
+    let sandbox = Sandbox::new();
+    sandbox.write("table.csv", format!("{header},x,y\n") + &rows.collect::<String>());
+    sandbox
+}
+
+/// Trains, and gives the names of the model's features.
+fn features(sandbox: &Sandbox, line: &str) -> String {
+    let run = sandbox.json(line);
+    let model = sandbox.read(&format!("store/runs/{}/model.json", run["id"].as_str().unwrap()));
+    let model: Value = serde_json::from_str(&model).unwrap();
+    let names = model["features"].as_array().unwrap().iter().map(|feature| feature["name"].as_str().unwrap());
+    names.collect::<Vec<_>>().join(" ")
+}
+
+fn shuffled(row: u32) -> String {
+    (row * 77 % 200).to_string()
+}
+
+#[test]
+fn an_index_is_not_trained_on_and_predict_does_not_need_it() {
+    for name in ["", "Unnamed: 0", "Unnamed: 0.1", "__index_level_0__", "level_0", "index", "X", "...1", "rownames"] {
+        assert_eq!(features(&with_columns(name, |row| row.to_string()), TRAIN), "x", "{name}");
+    }
+    let indexes: [fn(u32) -> String; 3] = [shuffled, |row| (row % 20).to_string(), |row| format!("car {row}")];
+    for index in indexes {
+        assert_eq!(features(&with_columns("", index), TRAIN), "x");
+    }
+    let sandbox = with_columns("Unnamed: 0", shuffled);
+    assert!(sandbox.ok(TRAIN).contains("\"Unnamed: 0\" is a row index, so it is not used as a feature"));
+    sandbox.write("new.csv", "x\n3\n");
+    assert_eq!(sandbox.ok("predict last new.csv").lines().count(), 2);
+}
+
+#[test]
+fn an_id_is_not_trained_on() {
+    assert_eq!(features(&with_columns("PassengerId", shuffled), TRAIN), "x");
+    assert_eq!(features(&with_columns("reference", |row| format!("ref-{row}")), TRAIN), "x");
+}
+
+#[test]
+fn real_features_that_resemble_an_index_are_kept() {
+    let columns: [(&str, fn(u32) -> String); 6] = [
+        ("step", |row| row.to_string()),
+        ("X", shuffled),
+        ("amount_paid", shuffled),
+        ("shop_id", |row| (row % 50).to_string()),
+        ("Unnamed: 0", |row| format!("{row}.25")),
+        ("Unnamed: 0", |row| ["red", "green", "blue"][row as usize % 3].to_owned()),
+    ];
+    for (name, cell) in columns {
+        assert_eq!(features(&with_columns(name, cell), TRAIN), format!("{name} x"));
+    }
+}
+
+#[test]
+fn a_setting_or_a_config_of_format_1_keeps_such_columns() {
+    let sandbox = with_columns(",id", |row| format!("{row},{}", shuffled(row)));
+    assert_eq!(features(&sandbox, &format!("{TRAIN} --set data.keep=ID")), "id x");
+    assert_eq!(features(&sandbox, &format!("{TRAIN} --set data.keep_all=true")), "column_1 id x");
+    assert_eq!(features(&sandbox, &format!("{TRAIN} --preset plain")), "x");
+    sandbox
+        .write("old.toml", "format = 1\ndevice = 'cpu'\ndata.path = 'table.csv'\ndata.target = 'y'\nmodel.rounds = 2");
+    assert_eq!(features(&sandbox, "train old.toml"), "column_1 id x");
+    assert!(sandbox.refused(2, &format!("{TRAIN} --set data.keep=id --set data.drop=id")).contains("both data.keep"));
+}
+
+/// The features of a config with these lines, on a table of `days`, `area`, `shop`, `x` and `y`.
+fn features_with(lines: &str) -> String {
+    let sandbox = with_columns("days,area,shop", |row| format!("{},{},s{}", 1 + row % 40, 1 + row % 9, row % 20));
+    let target = if lines.contains("data.target") { "" } else { "data.target = 'y'" };
+    sandbox.write("run.toml", format!("device = 'cpu'\nmodel.rounds = 2\ndata.path = 'table.csv'\n{target}\n{lines}"));
+    features(&sandbox, "train run.toml")
+}
+
+#[test]
+fn the_sources_of_a_derived_exposure_are_not_trained_on() {
+    let exposure = "data.exposure = 'years'\ndata.derive";
+    assert_eq!(features_with(&format!("{exposure}.years = 'days / 365'")), "area shop x");
+    assert_eq!(features_with(&format!("{exposure} = {{ weeks = 'days / 7', years = 'weeks / 52' }}")), "area shop x");
+    assert_eq!(
+        features_with(&format!("{exposure}.years = \"CASE WHEN shop = 's1' THEN days ELSE area END\"")),
+        "shop x"
+    );
+    assert_eq!(features_with(&format!("{exposure}.years = 'days / 365'\ndata.keep = 'days'")), "days area shop x");
+}
+
+#[test]
+fn the_source_of_a_weight_or_a_group_is_left_out_only_if_it_says_the_same() {
+    assert_eq!(features_with("data.weight = 'w'\ndata.derive.w = 'days / 100'"), "area shop x");
+    assert_eq!(features_with("data.weight = 'w'\ndata.derive.w = '1 / days'"), "days area shop x");
+    let by_group = "split.method = 'group'\nsplit.column = 'g'\ndata.derive.g";
+    assert_eq!(features_with(&format!("{by_group} = 'upper(shop)'")), "days area x");
+    assert_eq!(features_with(&format!("{by_group} = 'days // 4'")), "days area shop x");
+    let query = "model.objective = 'squared_error'\ndata.query = 'q'\ndata.derive.q = 'upper(shop)'";
+    assert_eq!(features_with(query), "days area x");
+}
+
+#[test]
+fn what_gives_a_derived_target_away_is_not_trained_on() {
+    assert_eq!(features_with("data.derive.twice = 'y * 2'"), "days area shop x");
+    let high = "data.target = 'high'\ndata.derive = { high = 'y > 4', root = 'sqrt(y)', wide = 'area > 4' }";
+    assert_eq!(features_with(high), "days area shop x wide");
+    assert_eq!(features_with(&format!("{high}\ndata.drop = 'y'")), "days area shop x wide");
+
+    let ratio = "data.target = 'ratio'\ndata.derive.ratio = 'y / area'";
+    assert_eq!(features_with(ratio), "days shop x");
+    assert_eq!(features_with(&format!("{ratio}\ndata.drop = 'y'")), "days area shop x");
+    assert_eq!(features_with(&format!("{ratio}\ndata.keep = 'area'")), "days area shop x");
+}

@@ -1,0 +1,207 @@
+//! How the rows are split, the name of the split beside each score, and the score on the latest rows.
+
+use std::ops::ControlFlow::Continue;
+
+use chrono::NaiveDate;
+use hothouse::{Config, Model};
+use serde_json::{Value, json};
+
+use crate::support::{QUICK, Sandbox};
+
+const SALES: &str = "train sales.csv --target y --device cpu --set model.rounds=15 --set model.learning_rate=0.5";
+
+fn date(day: u32) -> NaiveDate {
+    NaiveDate::from_epoch_days(19_723 + day as i32).unwrap()
+}
+
+fn noise(row: u32) -> u32 {
+    row * 7919 % 13
+}
+
+/// With `sales.csv`, which has 400 rows.
+fn with_rows(header: &str, row: impl Fn(u32) -> String) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("sales.csv", format!("{header}\n") + &(0..400).map(|number| row(number) + "\n").collect::<String>());
+    sandbox
+}
+
+/// Four rows a day for 100 days from 1 January 2024. `y` rises by 2 a day.
+fn with_trend() -> Sandbox {
+    with_rows("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, row / 4 * 2 + noise(row) % 3))
+}
+
+fn rmse(run: &Value, part: &str) -> f64 {
+    run["metrics"][part]["rmse"].as_f64().unwrap()
+}
+
+#[test]
+fn a_split_column_of_numbers_needs_a_method_unless_a_cut_implies_time() {
+    let sandbox = with_rows("week,x,y", |row| format!("{},{},{row}.5", row / 8, row % 7));
+    let by_week = format!("{SALES} --set split.column=week");
+    let refusal = sandbox.refused(2, &by_week);
+    assert!(refusal.contains("split.method = \"time\""), "{refusal}");
+    assert!(refusal.contains("split.method = \"group\""), "{refusal}");
+    for (setting, method) in [
+        ("split.method=time", "time"),
+        ("split.method=group", "group"),
+        ("split.valid_from=40", "time"),
+        ("split.gap=1", "time"),
+    ] {
+        assert_eq!(
+            sandbox.json(&format!("{by_week} --set {setting}"))["split"],
+            json!({"method": method, "column": "week"})
+        );
+    }
+    let old = "format = 1\ndevice = 'cpu'\ndata.path = 'sales.csv'\ndata.target = 'y'\nmodel.rounds = 2\nsplit.column = 'week'";
+    sandbox.write("old.toml", old);
+    assert_eq!(sandbox.json("train old.toml")["split"]["method"], "group");
+}
+
+#[test]
+fn times_that_were_read_as_text_are_not_split_by_group_unless_that_is_asked_for() {
+    let by_when = format!("{SALES} --set split.column=when");
+    let with_times =
+        |when: fn(u32) -> String| with_rows("when,x,y", |row| format!("{},{},{row}.5", when(row / 40), row % 7));
+    let ambiguous = with_times(|step| format!("{:02}/03/2024", step + 1));
+    assert!(ambiguous.refused(2, &by_when).contains("data.date_order"));
+    assert_eq!(ambiguous.json(&format!("{by_when} --set data.date_order=day_first"))["split"]["method"], "time");
+    assert_eq!(ambiguous.json(&format!("{by_when} --set split.method=group"))["split"]["method"], "group");
+
+    assert!(with_times(|step| format!("{} 10:00 CET", date(step))).refused(2, &by_when).contains("may hold times"));
+    assert!(with_times(|step| format!("week {step}")).refused(2, &by_when).contains("may hold times"));
+    assert_eq!(with_times(|step| format!("shop {step}")).json(&by_when)["split"]["method"], "group");
+}
+
+#[test]
+fn a_split_by_time_keeps_the_weekday_but_the_plain_preset_does_not() {
+    let sandbox =
+        with_rows("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 3, 50 * (row / 4 % 7 / 5) + row % 3));
+    let by_day = format!("{SALES} --set split.column=day");
+    assert!(rmse(&sandbox.json(&by_day), "valid") < 1.0);
+    assert!(rmse(&sandbox.json(&format!("{by_day} --preset plain")), "valid") > 15.0);
+}
+
+#[test]
+fn the_split_is_named_wherever_a_score_is_shown() {
+    let sandbox = with_trend();
+    assert!(sandbox.ok(&format!("{SALES} --set split.column=day")).contains("(time split by day)"));
+    let sweep = SALES.replace("train", "sweep") + " --over model.max_depth=2,3";
+    assert!(sandbox.ok(&sweep).contains("(random split), latest "));
+    let later = (0..40).map(|row| format!("{},{},{row}.25\n", date(200 + row), row % 7));
+    sandbox.write("later.csv", "day,x,y\n".to_owned() + &later.collect::<String>());
+    sandbox.ok(&format!("{SALES} --set data.valid=later.csv"));
+    for command in ["runs", "compare 1 s001/best 4", "export 1 s001/best 4 --format report"] {
+        let shown = sandbox.ok(command);
+        for words in ["time split", "random split", "validation file", "latest"] {
+            assert!(shown.contains(words), "{command} lacks {words}:\n{shown}");
+        }
+    }
+
+    let log = Sandbox::with_log();
+    let train = "train log.csv --user who --item what --device cpu --set model.factors=2 --set model.rounds=2";
+    assert_eq!(log.json(train)["split"], json!({"method": "random"}));
+    let by_time = log.json(&format!("{train} --set data.time=what --set split.method=latest"));
+    assert_eq!(by_time["split"], json!({"method": "latest", "column": "what"}));
+}
+
+#[test]
+fn a_run_of_0_1_0_gets_its_split_from_its_config() {
+    let sandbox = Sandbox::with_fixtures("0.1.0");
+    let started: Vec<_> = sandbox.list("runs").into_iter().filter(|run| run["started"].is_string()).collect();
+    assert!(!started.is_empty());
+    for run in started {
+        let config = sandbox.read(&format!("store/runs/{}/config.toml", run["id"].as_str().unwrap()));
+        assert!(config.contains(&format!("method = {}", run["split"]["method"])), "{}\n{config}", run["split"]);
+    }
+}
+
+#[test]
+fn a_default_split_of_a_table_with_dates_also_scores_the_latest_rows() {
+    let sandbox = with_trend();
+    let run = sandbox.json(SALES);
+    assert!(rmse(&run, "valid") < 6.0, "{run:#}");
+    // The last 20 days lie 2 to 40 above anything earlier.
+    assert!((20.0..32.0).contains(&rmse(&run, "latest")), "{run:#}");
+    assert_eq!(run["latest"]["parts"]["test"], json!({"rows": 80, "from": "2024-03-21", "to": "2024-04-09"}));
+    assert!(sandbox.ok("show last").contains("the last 80 rows by day, 2024-03-21 to 2024-04-09"));
+
+    for setting in ["--set split.method=random", "--set split.column=day", "--set eval.latest=off", "--preset plain"] {
+        assert_eq!(sandbox.json(&format!("{SALES} {setting}"))["metrics"]["latest"], Value::Null, "{setting}");
+    }
+    assert_eq!(sandbox.json(&format!("{SALES} --set eval.latest=off"))["model_hash"], run["model_hash"]);
+    assert_eq!(Sandbox::with_table().json(QUICK)["metrics"]["latest"], Value::Null);
+
+    let config = Config::new(sandbox.path("sales.csv")).set("data.target", "y").set("device", "cpu");
+    let config = config.set("model.rounds", 15).set("model.learning_rate", 0.5);
+    let (_, report) = Model::train(&config, |_| Continue(())).unwrap();
+    assert_eq!(report.latest["rmse"], rmse(&run, "latest"));
+    assert_eq!(report.split, "random split");
+}
+
+#[test]
+fn the_latest_rows_have_no_say_in_their_model() {
+    // The latest targets are shifted, so that the same predictions give errors that differ by exactly the shift.
+    let latest = |shift: u32| {
+        let y = |row| noise(row) + 3 * (row % 7) + if row >= 320 { shift } else { 0 };
+        let sandbox = with_rows("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, y(row)));
+        let fixed = "--preset plain --set eval.latest=auto --set eval.metrics=mae --set eval.early_stopping=2";
+        sandbox.json(&format!("{SALES} {fixed}"))
+    };
+    let (near, far) = (latest(100), latest(1100));
+    assert!(near["latest"]["best_round"].as_u64().unwrap() < 15);
+    assert_eq!(near["latest"]["best_round"], far["latest"]["best_round"]);
+    let mae = |run: &Value| run["metrics"]["latest"]["mae"].as_f64().unwrap();
+    assert!((mae(&far) - mae(&near) - 1000.0).abs() < 1e-3);
+}
+
+#[test]
+fn the_latest_score_comes_again_from_a_replay_a_resume_and_an_exported_config() {
+    let sandbox = with_trend();
+    let expected = rmse(&sandbox.json(SALES), "latest");
+    assert_eq!(rmse(&sandbox.json("replay 1"), "latest"), expected);
+    sandbox.ok("export 1 --format config -o again.toml");
+    assert_eq!(rmse(&sandbox.json("train again.toml"), "latest"), expected);
+    sandbox.ok(&SALES.replace("rounds=15", "rounds=4"));
+    assert_eq!(rmse(&sandbox.json("resume last --set model.rounds=15"), "latest"), expected);
+    assert_eq!(sandbox.json("refit 1")["metrics"]["latest"], Value::Null);
+}
+
+#[test]
+fn with_folds_and_a_test_set_only_a_sweeps_winner_scores_the_latest_rows_and_never_the_test_rows() {
+    let settings = "--set split.folds=2 --set split.test=0.25 --over model.max_depth=1,3";
+    let trials = with_trend().list(&format!("{} {settings}", SALES.replace("train", "sweep")));
+    assert!(rmse(&trials[0], "latest") > 15.0);
+    assert_eq!(trials[1]["metrics"]["latest"], Value::Null);
+    let rows = ["train", "valid", "test"].map(|part| trials[0]["latest"]["parts"][part]["rows"].as_u64().unwrap());
+    assert_eq!(rows.iter().sum::<u64>(), 300);
+}
+
+#[test]
+fn of_several_date_columns_the_one_that_dates_the_row_orders_the_latest_rows() {
+    let sandbox = with_rows("born,exported,cancelled,ordered,y", |row| {
+        let day = row * 37 % 100;
+        let born = NaiveDate::from_epoch_days((row * 7919 % 9000) as i32).unwrap();
+        let cancelled = if row % 3 == 0 { date(day + 5).to_string() } else { String::new() };
+        let ordered = if row % 20 == 0 { String::new() } else { date(day).to_string() };
+        format!("{born},2025-01-01,{cancelled},{ordered},{day}.5")
+    });
+    let latest = sandbox.json(SALES)["latest"].clone();
+    assert_eq!(latest["column"], "ordered");
+    let rows = ["train", "valid", "test"].map(|part| latest["parts"][part]["rows"].as_u64().unwrap());
+    assert_eq!(rows.iter().sum::<u64>(), 380);
+    assert_eq!(sandbox.json(&format!("{SALES} --set eval.latest=born"))["latest"]["column"], "born");
+}
+
+#[test]
+fn a_run_finishes_although_its_latest_rows_cannot_be_scored() {
+    let constant = with_rows("day,x,y", |row| format!("2024-01-01,{},{row}.5", row % 7));
+    let run = constant.json(SALES);
+    assert_eq!(run["metrics"]["latest"], Value::Null);
+    assert!(!run["warnings"].to_string().contains("latest"));
+
+    // No earlier row has any weight.
+    let weightless = with_rows("day,w,x,y", |row| format!("{},{},{},{row}.5", date(row / 4), row / 320, row % 7));
+    let run = weightless.json(&format!("{SALES} --set data.weight=w"));
+    assert_eq!(run["status"], "finished");
+    assert!(run["warnings"].to_string().contains("the latest rows could not be scored"), "{run:#}");
+}
