@@ -14,6 +14,7 @@ use crate::files;
 pub fn loading_settings(config: &Config) -> Config {
     let mut loading = Config::defaults(config.model.kind, config.model.feedback);
     loading.data = DataConfig { batch_rows: None, ..config.data.clone() };
+    loading.migrated_from = config.migrated_from;
     loading.split = config.split.clone();
     loading.seed = if config.data.valid.is_some() { 0 } else { config.seed };
     (loading.model.objective, loading.eval.include_seen) = (config.model.objective, config.eval.include_seen);

@@ -12,6 +12,7 @@ mod content;
 mod convert;
 mod csv;
 mod dataset;
+mod date_columns;
 mod demo;
 mod derive;
 mod detected;

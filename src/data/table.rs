@@ -12,7 +12,7 @@ use super::identity::hash_of_contents;
 use super::schema::{ColumnSchema, Schema};
 use super::source::{Column, Extent, Opened, Opening, Pick};
 use super::text::Survey;
-use super::{Batch, Cell, Detected, Field, Values, Watch, format, parts, sample, scan};
+use super::{Batch, Cell, Detected, Field, Values, Watch, date_columns, format, parts, sample, scan};
 use crate::config::{Config, ReadSettings, Sampling};
 use crate::error::{Error, Result};
 use crate::files;
@@ -28,6 +28,8 @@ pub struct ReadOptions {
     /// The most bytes of parsed text that are kept for later scans. `None` is a quarter of the free memory.
     pub kept_bytes: Option<usize>,
     pub sampling: Option<Sampling>,
+    /// The table is for a config from format 1, which is refused where it would no longer give its old model.
+    pub is_migrated: bool,
     /// Of the model that the file is read for. Its names find the header.
     pub schema: Option<Schema>,
 }
@@ -37,7 +39,8 @@ impl ReadOptions {
     pub fn of(config: &Config) -> Self {
         let data = &config.data;
         let settings = ReadSettings { is_version_1: config.migrated_from == Some(1), ..data.reading.clone() };
-        Self { batch_rows: data.batch_rows, settings, sampling: data.sampling, ..Self::default() }
+        let is_migrated = settings.is_version_1;
+        Self { batch_rows: data.batch_rows, settings, sampling: data.sampling, is_migrated, ..Self::default() }
     }
 }
 
@@ -106,6 +109,11 @@ impl Table {
         if !table.settings.missing.is_empty() && (table.has_absent_zeros() || (is_typed && table.settings.is_version_1))
         {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
+        }
+        if options.is_migrated {
+            date_columns::keep_format_1_categories(&mut table.file, &table.name)?;
+        } else if !table.settings.is_version_1 {
+            date_columns::read_date_strings(&mut table.file, &table.settings, extent, watch)?;
         }
         table.read_as_numbers(&options.settings.numeric, watch)?;
         Ok(table)

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod damage;
+mod dates;
 mod disk;
 mod driver;
 mod examples;

@@ -115,9 +115,9 @@ fn as_number(cell: &str) -> Option<f64> {
     text::number(cell, DecimalMark::Point).or_else(|| text::number(cell, DecimalMark::Comma)).map(Number::as_f64)
 }
 
-/// A number or a date, which a name seldom is.
+/// A number or a date, which a name seldom is. Months and quarters often name the columns of a wide table.
 fn is_value(cell: &str) -> bool {
-    as_number(cell).is_some_and(f64::is_finite) || text::time(cell).is_some()
+    as_number(cell).is_some_and(f64::is_finite) || text::three_part_time(cell).is_some()
 }
 
 /// `None` when the text has nothing in it. The error is the number of columns, if there are too many.

@@ -1,5 +1,6 @@
 //! Values as people write them, and the survey that decides a column's type from all its cells.
 
+mod dates;
 mod missing;
 mod number;
 mod signs;
@@ -10,7 +11,7 @@ mod typed_number;
 pub use missing::Missing;
 pub use number::{Number, has_leading_zero, looks_like_code, number, unsigned};
 pub use survey::{EXAMPLES, Habits, ROUNDED, Survey, Verdict};
-pub use time::{iso_time, time, timestamp};
+pub use time::{iso_time, three_part_time, time, timestamp};
 pub use typed_number::{is_typed_number, marked, number_in, unmarked};
 
 pub use crate::config::{DayOrder, DecimalMark};

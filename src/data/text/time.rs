@@ -3,6 +3,7 @@
 use chrono::{Month, NaiveDate, NaiveTime};
 
 use super::DayOrder;
+use super::dates::other_time;
 use super::number::is_digits;
 
 /// Two-digit years from here on are in the 1900s, as in POSIX.
@@ -42,11 +43,21 @@ pub fn timestamp(cell: &str) -> Option<i64> {
     Some(midnight(date) + micros_of_day(clock)?)
 }
 
-fn midnight(date: NaiveDate) -> i64 {
+pub(super) fn midnight(date: NaiveDate) -> i64 {
     date.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
 }
 
+pub(super) fn full_year(two_digits: i32) -> i32 {
+    two_digits + if two_digits < PIVOT_YEAR { 2000 } else { 1900 }
+}
+
+/// A time in any spelling.
 pub fn time(cell: &str) -> Option<Readings> {
+    three_part_time(cell).or_else(|| other_time(cell))
+}
+
+/// A day, a month and a year with the same separator between them, and any time of day.
+pub fn three_part_time(cell: &str) -> Option<Readings> {
     let ([first, second, third], separator, clock) = date_words(cell)?;
     let has_short_year = first.len() < 4 && third.len() == 2;
     // With dots or dashes, shorter numbers are more often versions or codes.
@@ -54,7 +65,7 @@ pub fn time(cell: &str) -> Option<Readings> {
         return None;
     }
     let year = |digits: &str| match digits.parse().ok()? {
-        year if has_short_year => Some(year + if year < PIVOT_YEAR { 2000 } else { 1900 }),
+        year if has_short_year => Some(full_year(year)),
         year => Some(year).filter(|_| digits.len() == 4),
     };
     let date = |digits: &str, month: &str, day: &str| {
@@ -100,7 +111,11 @@ fn small(digits: &str) -> Option<u32> {
 
 /// From `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM`, in UTC.
 fn micros_of_day(clock: &str) -> Option<i64> {
-    let clock = clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?.trim_ascii_start();
+    clock_micros(clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?.trim_ascii_start())
+}
+
+/// As [`micros_of_day`], for a time of day that starts with its hour.
+pub(super) fn clock_micros(clock: &str) -> Option<i64> {
     let (digits, suffix) = clock.split_at(clock.bytes().take_while(|byte| b"0123456789:.".contains(byte)).count());
     let (digits, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let mut fields = digits.splitn(3, ':').map(small);

@@ -1,5 +1,6 @@
 //! Counts what each cell of a column could be. `verdict` decides from the counts how to read it.
 
+mod dates;
 mod facts;
 mod parts;
 mod trained;
@@ -10,12 +11,13 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::parts::Habits;
 pub use self::verdict::{ROUNDED, Verdict};
+use super::dates::other_time;
 use super::number::{is_decorated, is_digits, is_exponent_code, looks_like_code, unsigned};
 use super::signs::peel;
-use super::time::begins_with_date;
+use super::time::{begins_with_date, three_part_time};
 use super::{
     DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, is_typed_number, may_mean_missing, number,
-    time, trim,
+    trim,
 };
 use crate::config::ReadSettings;
 use crate::data::{Cell, ColumnType, Values};
@@ -114,6 +116,8 @@ pub struct Survey {
     signed: u64,
     decorated: u64,
     short_years: u64,
+    /// Dates that are not in three parts, such as `2018-01`.
+    other_dates: u64,
     /// Dates with a time of day or a zone that cannot be read.
     odd_times: u64,
     /// Cells of two capital letters, and of two to five.
@@ -222,7 +226,9 @@ impl Survey {
                 self.signed += times;
                 self.add_signs(peel(cell).and_then(|signed| signed.sign));
             }
-        } else if let Some(readings) = time(cell) {
+        } else if let Some(readings) =
+            three_part_time(cell).or_else(|| other_time(cell).inspect(|_| self.other_dates += times))
+        {
             (day_first, month_first) = (readings.day_first, readings.month_first);
             self.short_years += times * u64::from(readings.has_short_year);
         } else {
@@ -292,6 +298,7 @@ impl Survey {
         self.signed += later.signed;
         self.decorated += later.decorated;
         self.short_years += later.short_years;
+        self.other_dates += later.other_dates;
         self.odd_times += later.odd_times;
         self.capital_pairs += later.capital_pairs;
         self.capital_codes += later.capital_codes;

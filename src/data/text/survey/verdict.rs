@@ -328,7 +328,7 @@ impl Survey {
     }
 
     /// All but a twentieth, or in a short column all but one or two.
-    fn mostly(&self, read: u64) -> bool {
+    pub(super) fn mostly(&self, read: u64) -> bool {
         let strays = self.filled.saturating_sub(read);
         strays * 20 <= self.filled || (strays <= 2 && read > strays * 3)
     }

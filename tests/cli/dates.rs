@@ -1,0 +1,84 @@
+//! Months and other spellings of dates are times.
+
+use std::fs::File;
+
+use polars::prelude::{ParquetWriter, df};
+use serde_json::Value;
+
+use crate::support::Sandbox;
+
+const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const TRAIN: &str = "--target y --device cpu --set model.rounds=20";
+
+/// Four years of months, as `spell` writes a year and a month, with a target that rises from each to the next.
+fn rows(spell: impl Fn(usize, usize) -> String) -> Vec<(String, f64)> {
+    (0..480).map(|row| (spell(2018 + row / 120, row / 10 % 12 + 1), (row / 10 * 7 + row % 3) as f64 / 7.0)).collect()
+}
+
+fn write(sandbox: &Sandbox, name: &str, spell: impl Fn(usize, usize) -> String) {
+    let lines: String = rows(spell).iter().map(|(month, y)| format!("{month},{y}\n")).collect();
+    sandbox.write(name, format!("month,y\n{lines}"));
+}
+
+fn first_type(sandbox: &Sandbox, name: &str) -> Value {
+    sandbox.json(&format!("inspect {name}"))["columns"][0]["type"].clone()
+}
+
+#[test]
+fn months_give_the_model_of_their_first_days_however_they_are_spelled() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "days.csv", |year, month| format!("{year}-{month:02}-01"));
+    write(&sandbox, "iso.csv", |year, month| format!("{year}-{month:02}"));
+    write(&sandbox, "named.csv", |year, month| format!("{} {year}", MONTHS[month - 1]));
+    write(&sandbox, "sas.csv", |year, month| format!("01{}{year}:00:00:00", MONTHS[month - 1].to_uppercase()));
+    let (months, targets): (Vec<_>, Vec<_>) = rows(|year, month| format!("{year}/{month:02}")).into_iter().unzip();
+    let file = File::create(sandbox.path("strings.parquet")).unwrap();
+    ParquetWriter::new(file).finish(&mut df!("month" => months, "y" => targets).unwrap()).unwrap();
+
+    let expected = sandbox.json(&format!("train days.csv {TRAIN}"));
+    for name in ["iso.csv", "named.csv", "sas.csv", "strings.parquet"] {
+        assert_eq!(sandbox.json(&format!("train {name} {TRAIN}"))["model_hash"], expected["model_hash"], "{name}");
+    }
+}
+
+#[test]
+fn a_split_on_months_is_by_time_and_settings_take_months() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    let train = format!("train months.csv {TRAIN} --set split.column=month --set split.use_column=yes");
+    assert_eq!(sandbox.json(&train)["split"], "time");
+    let run = sandbox.json(&format!("{train} --set split.valid_from=2021-07 --set data.filter=month>='2019-01'"));
+    assert_eq!(run["rows"]["train"], 300);
+    assert_eq!(run["rows"]["valid"], 60);
+}
+
+#[test]
+fn codes_and_decimals_keep_their_types_and_months_may_name_columns() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "codes.csv", |year, month| format!("{}-{month:02}", year - 800));
+    assert_eq!(first_type(&sandbox, "codes.csv"), "category");
+    write(&sandbox, "decimals.csv", |year, month| format!("{year}.{month:02}"));
+    assert_eq!(first_type(&sandbox, "decimals.csv"), "number");
+    sandbox.write("wide.csv", "shop,Jan 2018,2018-02\na,1,2\nb,3,4\n");
+    assert_eq!(sandbox.json("inspect wide.csv")["columns"][1]["name"], "Jan 2018");
+}
+
+#[test]
+fn a_format_1_config_keeps_months_as_a_category() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    write(&sandbox, "words.csv", |year, month| format!("{year}_{month:02}"));
+    write(&sandbox, "mixed.csv", |year, month| match (year, month) {
+        (2019, 5) => "2019-05".to_owned(),
+        _ => format!("{year}-{month:02}-01"),
+    });
+    for name in ["months", "words", "mixed"] {
+        let config = format!("format = 1\n[data]\npath = '{name}.csv'\ntarget = 'y'\n[model]\nrounds = 20\n");
+        sandbox.write(&format!("{name}.toml"), config);
+    }
+    let words = sandbox.json("train words.toml --device cpu");
+    let months = sandbox.json("train months.toml --device cpu");
+    assert_eq!(months["model_hash"], words["model_hash"]);
+    assert_eq!(sandbox.ok("predict 2 months.csv"), sandbox.ok("predict 1 words.csv"));
+    assert!(sandbox.refused(2, "train mixed.toml --device cpu").contains("0.1.0 read them as missing"));
+}
