@@ -107,7 +107,7 @@ pub static SETTINGS: &[Setting] = settings! {
     data.sheet in reading []: Optional(Text("a sheet's name or number", 200)),
         "The sheet of a workbook. Unset, it is the first that is visible and holds a table.";
     data.encoding in reading []: Auto(EncodingName),
-        "The encoding of a text file. auto tells UTF-8, UTF-16 and Windows-1252 apart.";
+        "The encoding of a text file that has no byte-order mark. auto is UTF-8.";
     data.separator in reading [sep, delimiter]: Auto(SeparatorName),
         "What parts the cells of a line.";
     data.skip_lines in reading [skiprows]: Auto(Whole::between(0, 10_000)),

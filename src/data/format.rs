@@ -48,27 +48,24 @@ fn open_text(
     opening: &Opening,
     watch: Watch,
 ) -> Result<(FileFormat, Opened)> {
-    // Nearly every file is UTF-8, so only the top is checked, and the rest as it is parsed.
-    let mut text = csv::decode(content, opening, Extent::Start, watch)?;
+    let text = csv::decode(content, opening, watch)?;
     let format = asked.unwrap_or(text_format(&text.content.read(text.start..text.start + SNIFFED_BYTES)?));
-    loop {
-        let opened = match format {
-            FileFormat::Json => json::open(&text, opening, watch),
-            FileFormat::Libsvm => libsvm::open(&text, opening, watch),
-            _ => csv::open(&text, opening, watch),
-        };
-        if matches!(opened, Err(Error::Input(_))) && !text.is_checked && opening.extent == Extent::Whole {
-            let checked = csv::decode(content, opening, Extent::Whole, watch)?;
-            if checked.encoding != text.encoding {
-                text = checked;
-                continue;
-            }
-        }
-        let mut opened = opened?;
-        opened.detected.insert(0, Detected::setting("encoding", text.encoding.name().to_lowercase()));
-        opened.warnings.splice(0..0, text.warning);
-        return Ok((format, opened));
+    let opened = match format {
+        FileFormat::Json => json::open(&text, opening, watch),
+        FileFormat::Libsvm => libsvm::open(&text, opening, watch),
+        _ => csv::open(&text, opening, watch),
+    };
+    // The readers take invalid text for a bad row, so the whole file is checked only when they report one.
+    let may_be_invalid = match &opened {
+        Ok(opened) => opened.bad_rows > 0,
+        Err(error) => matches!(error, Error::Input(_)),
+    };
+    if may_be_invalid && opening.extent == Extent::Whole {
+        text.check(u64::MAX, opening, watch)?;
     }
+    let mut opened = opened?;
+    opened.detected.insert(0, Detected::setting("encoding", text.encoding.name().to_lowercase()));
+    Ok((format, opened))
 }
 
 pub fn binary_format(top: &[u8]) -> Option<FileFormat> {

@@ -81,7 +81,19 @@ impl Store {
     /// A run's or a sweep's config. From a run's first round on, what was left to the data is filled in.
     pub fn config(&self, id: &str) -> Result<Config> {
         Config::load(&self.file(id, CONFIG)?)
+            .map(|config| self.with_recorded_encoding(id, config))
             .map_err(|error| Error::input(format!("{error}. A model that {id} has kept works without its config")))
+    }
+
+    /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
+    fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
+        if config.migrated_from.is_some() && config.data.reading.encoding.is_none() {
+            let facts = self.read_record(id).map(|record| record.detected).unwrap_or_default();
+            if let Some(guess) = facts.iter().find(|fact| fact.what == "encoding" && fact.value != "utf-8") {
+                guess.impose(&mut config);
+            }
+        }
+        config
     }
 
     /// A reader at the start of the run's journal.

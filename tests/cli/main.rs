@@ -5,6 +5,7 @@ mod damage;
 mod dates;
 mod disk;
 mod driver;
+mod encodings;
 mod examples;
 mod experiments;
 mod explain;

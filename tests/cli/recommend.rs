@@ -146,7 +146,7 @@ fn lists_of_items_are_read_as_people_save_them() {
     let saved: [&[u8]; 7] = [
         b"tea0\noak4\ntea5\n",
         b"\xef\xbb\xbftea0\r\n\r\n oak4 \r\ntea5",
-        b"Article num\xe9ro\rtea0\roak4\rtea5\r",
+        b"Article num\xc3\xa9ro\rtea0\roak4\rtea5\r",
         b"\"item\",,\n\"tea0\",,\n\"oak4\",,\n,,\ntea5,,\n",
         b"stock;SKU\n3;tea0\n1;oak4\n2;tea5\n",
         b"item,note\ntea0,\noak4,new\ntea5,\n",

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 use tempfile::NamedTempFile;
 
 use crate::data::{self, Cell, ReadOptions, Selection, Table};
@@ -45,7 +45,7 @@ impl ItemList {
         copy.iter().try_for_each(|copy| files::drain(path, copy.as_file()))?;
         let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
         let bytes = fs::read(&file).map_err(unreadable)?;
-        match decode(&bytes).and_then(|text| Self::of_lines(&text, columns, catalogue)) {
+        match decode(&bytes, path)?.and_then(|text| Self::of_lines(&text, columns, catalogue)) {
             Some(list) => Ok(list),
             None => Ok(Self::of(table_column(&file, path, columns)?, catalogue)),
         }
@@ -70,11 +70,19 @@ impl ItemList {
     }
 }
 
-/// `None` if the bytes are not text.
-fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let unmarked = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    let (text, ..) = Encoding::for_bom(bytes).map_or_else(unmarked, |(marked, _)| marked).decode(bytes);
-    (!text.contains('\0')).then_some(text)
+/// UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
+fn decode<'a>(bytes: &'a [u8], path: &Path) -> Result<Option<Cow<'a, str>>> {
+    let (text, _, is_invalid) = UTF_8.decode(bytes);
+    if text.contains(|character| matches!(character, '\0'..='\x08')) {
+        return Ok(None);
+    }
+    if is_invalid {
+        return Err(Error::input(format!(
+            "the list {} is not UTF-8, and data.encoding applies only to tables. Save the list as UTF-8",
+            path.display()
+        )));
+    }
+    Ok(Some(text))
 }
 
 /// A line without its quotes, and without the empty cells that a spreadsheet leaves after it.

@@ -1,9 +1,11 @@
-//! Text in any common encoding, as UTF-8; and a name for what is not text at all.
+//! Text as UTF-8, from the encoding that its byte-order mark or `data.encoding` gives; and a name for what is not
+//! text at all.
 
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
-use encoding_rs::{CoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::records::count_lines;
 use crate::data::content::Content;
@@ -21,50 +23,48 @@ pub struct Decoded {
     pub start: u64,
     /// Of the user's file.
     pub encoding: &'static Encoding,
-    /// If not, only its top is known to be UTF-8.
-    pub is_checked: bool,
-    pub warning: Option<String>,
 }
 
-/// Anything but UTF-8 is copied to a temporary file. `checked` is how much of a file must be UTF-8
-/// for it to be taken as such.
-pub fn decode(content: &Arc<Content>, opening: &Opening, checked: Extent, watch: Watch) -> Result<Decoded> {
-    let (top, asked) = (content.read(0..4096)?, opening.settings().encoding);
-    let marked = Encoding::for_bom(&top).filter(|(marked, _)| asked.is_none_or(|asked| is_kin(asked, marked)));
-    let stated = marked.or_else(|| asked.or_else(|| unmarked_utf16(&top)).map(|encoding| (encoding, 0)));
-    let (mut encoding, start) = stated.map_or((UTF_8, 0), |(encoding, start)| (encoding, start as u64));
-    if let Some(what) = other_format(&top, encoding).filter(|_| opening.settings().format.is_none()) {
+/// UTF-8 is read in place, and only its top is checked here. Any other encoding is copied to a temporary file.
+pub fn decode(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Decoded> {
+    let (top, settings) = (content.read(0..4096)?, opening.settings());
+    let (encoding, mark_bytes) = Encoding::for_bom(&top).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
+    if let Some(what) = other_format(&top, encoding).filter(|_| settings.format.is_none()) {
         return Err(Error::input(format!("{} is {what}", content.name())));
     }
-    let limit = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
-    let (range, mut warning) = (start..limit.min(content.len()), None);
-    if encoding == UTF_8 {
-        let is_glance = checked == Extent::Start && opening.extent == Extent::Whole;
-        let is_trusted = is_glance && check_utf8(content, start..range.end.min(WINDOW), watch)?.is_none();
-        let fault = if is_trusted { None } else { check_utf8(content, range.clone(), watch)? };
-        let Some(first_fault) = fault else {
-            return Ok(Decoded { content: content.clone(), start, encoding, is_checked: !is_trusted, warning });
-        };
-        let line = line_at(content, first_fault.offset)?;
-        if first_fault.is_mixed || stated.is_some() {
-            return Err(Error::input(format!(
-                "{}, line {line}: this is not UTF-8, though other text in the file is. Mend that line, or set \
-                 data.encoding if the whole file has another",
-                content.name(),
-            )));
-        }
-        encoding = WINDOWS_1252;
-        warning = Some(format!(
-            "line {line} is not UTF-8, so the file is read as Windows-1252. If its text looks wrong, set data.encoding"
-        ));
+    if encoding != UTF_8 {
+        let limit = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
+        return Ok(Decoded { content: Arc::new(transcode(content, encoding, limit, watch)?), start: 0, encoding });
     }
-    let content = Arc::new(transcode(content, range, encoding, watch)?);
-    Ok(Decoded { content, start: 0, encoding, is_checked: true, warning })
+    if has_zeros_of_utf16(&top) {
+        return Err(Error::input(format!(
+            "{} is not UTF-8: every other byte is zero, as in UTF-16 with no byte-order mark. Set data.encoding to \
+             utf-16le or utf-16be",
+            content.name(),
+        )));
+    }
+    let text = Decoded { content: content.clone(), start: mark_bytes as u64, encoding };
+    text.check(WINDOW, opening, watch)?;
+    Ok(text)
 }
 
-/// Plain `utf-16` stands for either order of bytes, and the mark says which.
-fn is_kin(asked: &'static Encoding, marked: &'static Encoding) -> bool {
-    asked == marked || (asked, marked) == (UTF_16LE, UTF_16BE)
+impl Decoded {
+    /// Refuses text that is not UTF-8 within its first `bytes`.
+    pub fn check(&self, bytes: u64, opening: &Opening, watch: Watch) -> Result<()> {
+        let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), watch)? else {
+            return Ok(());
+        };
+        let change = match opening.options.is_migrated {
+            true => ". Hothouse 0.1.0 read such a file as windows-1252, so that value gives the same model",
+            false => "",
+        };
+        Err(Error::input(format!(
+            "{}, line {}: this is not UTF-8. Set data.encoding to the file's encoding, such as windows-1252 or \
+             shift_jis, or save the file as UTF-8{change}",
+            self.content.name(),
+            line_at(&self.content, offset)?,
+        )))
+    }
 }
 
 fn other_format(top: &[u8], encoding: &'static Encoding) -> Option<&'static str> {
@@ -85,47 +85,27 @@ fn other_format(top: &[u8], encoding: &'static Encoding) -> Option<&'static str>
     })
 }
 
-/// Separators and digits leave a zero in every other byte.
-fn unmarked_utf16(top: &[u8]) -> Option<&'static Encoding> {
+/// ASCII in UTF-16 is valid UTF-8 too, with a zero in every other byte.
+fn has_zeros_of_utf16(top: &[u8]) -> bool {
     let zeros = |side: usize| top.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
-    match (zeros(0), zeros(1)) {
-        (0, odd) if odd * 4 > top.len() => Some(UTF_16LE),
-        (even, 0) if even * 4 > top.len() => Some(UTF_16BE),
-        _ => None,
-    }
+    zeros(0).abs_diff(zeros(1)) * 8 > top.len()
 }
 
-struct Fault {
-    offset: u64,
-    /// Well-formed characters beyond ASCII are as common as faults, which is no accident.
-    is_mixed: bool,
-}
-
-fn check_utf8(content: &Content, range: std::ops::Range<u64>, watch: Watch) -> Result<Option<Fault>> {
-    let (mut position, mut first_fault) = (range.start, None);
-    let (mut faults, mut wide_characters) = (0, 0);
-    while position < range.end {
-        watch(Step::Decoding.at(position, range.end))?;
-        let mut window = content.read(position..position + WINDOW)?;
-        if position + WINDOW < content.len() {
-            // The last character may be cut short, so the next window starts with it.
-            let last = window.iter().rev().take(4).position(|byte| byte & 0xc0 != 0x80);
-            window.truncate(window.len() - last.map_or(0, |back| back + 1));
-        }
-        if !window.is_ascii() {
-            let mut offset = position;
-            for chunk in window.utf8_chunks() {
-                wide_characters += chunk.valid().bytes().filter(|&byte| byte >= 0xc0).count();
-                offset += chunk.valid().len() as u64;
-                if !chunk.invalid().is_empty() {
-                    faults += 1;
-                    first_fault.get_or_insert(offset);
-                }
+fn first_invalid_byte(content: &Content, end: u64, watch: Watch) -> Result<Option<u64>> {
+    let mut position = 0;
+    while position < end {
+        watch(Step::Decoding.at(position, end))?;
+        let window = content.read(position..position + WINDOW)?;
+        position += match str::from_utf8(&window) {
+            Ok(_) => window.len() as u64,
+            // The window ends inside a character, so the next one starts with it.
+            Err(error) if error.error_len().is_none() && position + WINDOW < content.len() => {
+                error.valid_up_to() as u64
             }
-        }
-        position += window.len() as u64;
+            Err(error) => return Ok(Some(position + error.valid_up_to() as u64)),
+        };
     }
-    Ok(first_fault.map(|offset| Fault { offset, is_mixed: wide_characters >= faults }))
+    Ok(None)
 }
 
 fn line_at(content: &Content, offset: u64) -> Result<u64> {
@@ -138,26 +118,48 @@ fn line_at(content: &Content, offset: u64) -> Result<u64> {
     Ok(line)
 }
 
-fn transcode(
-    content: &Content,
-    range: std::ops::Range<u64>,
-    encoding: &'static Encoding,
-    watch: Watch,
-) -> Result<Content> {
-    let mut decoder = encoding.new_decoder_without_bom_handling();
-    let mut decode = |start: u64| {
-        watch(Step::Decoding.at(start, range.end))?;
-        let window = content.read(start..start + WINDOW)?;
-        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(window.len()).unwrap_or_default());
-        let (result, _, is_malformed) = decoder.decode_to_string(&window, &mut text, start + WINDOW >= content.len());
-        if is_malformed || result != CoderResult::InputEmpty {
-            let (name, encoding) = (content.name(), encoding.name());
-            return Err(Error::input(format!("{name} is not valid {encoding}. Export it again, or set data.encoding")));
+/// Copies up to `limit` bytes of UTF-8. The reader writes U+FFFD in place of bytes that are invalid.
+fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, watch: Watch) -> Result<Content> {
+    let source = content.reader();
+    let mut reader = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source.clone());
+    let (mut written, mut first_replaced) = (0, None);
+    let copy = Content::temporary(content.name(), |copy| {
+        let mut buffer = vec![0; WINDOW as usize];
+        while written < limit {
+            watch(Step::Decoding.at(source.position(), content.len())).map_err(io::Error::other)?;
+            // Each read gives whole characters.
+            let length = reader.read(&mut buffer)?;
+            if length == 0 {
+                break;
+            }
+            let replaced = memchr::memmem::find(&buffer[..length], "\u{fffd}".as_bytes());
+            first_replaced = first_replaced.or(replaced.map(|at| written + at as u64));
+            copy.write_all(&buffer[..length])?;
+            written += length as u64;
         }
-        Ok(text)
-    };
-    Content::temporary(content.name(), |copy| {
-        let mut starts = range.clone().step_by(WINDOW as usize);
-        starts.try_for_each(|start| copy.write_all(decode(start).map_err(io::Error::other)?.as_bytes()))
-    })
+        Ok(())
+    })?;
+    match first_replaced {
+        Some(offset) if !is_valid_utf16(content, encoding) => Err(Error::input(format!(
+            "{}, line {}: this is not valid {}. Set data.encoding to the file's encoding, or save the file as UTF-8",
+            content.name(),
+            line_at(&copy, offset)?,
+            encoding.name(),
+        ))),
+        _ => Ok(copy),
+    }
+}
+
+/// Valid UTF-16 may hold U+FFFD itself.
+fn is_valid_utf16(content: &Content, encoding: &'static Encoding) -> bool {
+    if ![UTF_16LE, UTF_16BE].contains(&encoding) || content.len() % 2 == 1 {
+        return false;
+    }
+    let mut reader = BufReader::new(content.reader());
+    let units = std::iter::from_fn(|| {
+        let mut pair = [0; 2];
+        reader.read_exact(&mut pair).ok()?;
+        Some(if encoding == UTF_16LE { u16::from_le_bytes(pair) } else { u16::from_be_bytes(pair) })
+    });
+    char::decode_utf16(units).all(|character| character.is_ok())
 }

@@ -159,7 +159,9 @@ fn what_is_kept_and_what_is_parsed_again_are_the_same_table() {
     for kept_bytes in [0, 10_000] {
         assert_eq!(read(Some(kept_bytes)), ((table.clone(), warnings.clone()), as_text.clone()));
     }
-    let late_accent = open(encoding_rs::WINDOWS_1252.encode(&text).0).unwrap();
+    let windows = encoding_rs::WINDOWS_1252.encode(&text).0;
+    assert_refused(open(&windows), "this is not UTF-8. Set data.encoding");
+    let late_accent = open_with(&windows, &["data.encoding=windows-1252"]).unwrap();
     assert_eq!(shown(&late_accent), table);
 }
 

@@ -1,0 +1,84 @@
+//! Text is read by its byte-order mark, else by `data.encoding`, else as UTF-8. Nothing is guessed.
+
+use encoding_rs::{SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+use serde_json::Value;
+
+use crate::support::Sandbox;
+
+fn first_cell(sandbox: &Sandbox, arguments: &str) -> Value {
+    let head = &sandbox.json(&format!("inspect {arguments}"))["head"][0];
+    head.get("city").unwrap_or(&head[0]).clone()
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn another_encoding_is_refused_until_it_is_named() {
+    let sandbox = Sandbox::new();
+    for (encoding, city) in [(WINDOWS_1252, "Zürich"), (WINDOWS_1251, "Москва"), (SHIFT_JIS, "東京")] {
+        sandbox.write("t.csv", encoding.encode(&format!("city,n\n{city},1\n")).0);
+        assert!(sandbox.refused(2, "inspect t.csv").contains("line 2: this is not UTF-8. Set data.encoding"));
+        assert_eq!(first_cell(&sandbox, &format!("t.csv --set data.encoding={}", encoding.name())), city);
+    }
+    sandbox.write("t.csv", utf16("city,n\nOslo,1\n"));
+    assert!(sandbox.refused(2, "inspect t.csv").contains("Set data.encoding to utf-16le"));
+    assert_eq!(first_cell(&sandbox, "t.csv --set data.encoding=utf-16le"), "Oslo");
+}
+
+#[test]
+fn a_byte_order_mark_wins_over_the_setting() {
+    let sandbox = Sandbox::new();
+    let text = "\u{feff}city,n\nZürich\u{fffd},1\n";
+    for bytes in [text.into(), utf16(text)] {
+        sandbox.write("t.csv", bytes);
+        assert_eq!(first_cell(&sandbox, "t.csv --set data.encoding=windows-1251"), "Zürich\u{fffd}");
+    }
+}
+
+#[test]
+fn invalid_text_is_refused_wherever_it_lies_even_if_bad_rows_are_skipped() {
+    let sandbox = Sandbox::new();
+    let padding = "x".repeat(1000);
+    sandbox
+        .write("t.csv", [format!("a,b\n{}", format!("{padding},1\n").repeat(1100)).as_bytes(), b"\xe9,2\n"].concat());
+    let records = format!("{{\"a\": \"{padding}\"}},\n").repeat(1100);
+    sandbox.write("t.json", [b"[\n", records.as_bytes(), b"{\"a\": \"\xe9\"}]"].concat());
+    for name in ["t.csv", "t.json"] {
+        let message = sandbox.refused(2, &format!("inspect {name} --set data.bad_rows=skip"));
+        assert!(message.contains("line 1102: this is not UTF-8. Set data.encoding"), "{message}");
+    }
+    sandbox.write("t.csv", b"a,b\nx,1\n\x81,2\n");
+    let message = sandbox.refused(2, "inspect t.csv --set data.encoding=shift_jis");
+    assert!(message.contains("line 3: this is not valid Shift_JIS. Set data.encoding"), "{message}");
+    sandbox.write("t.csv", [utf16("\u{feff}a,b\nx,1\n"), vec![0x00, 0xd8], utf16(",2\n")].concat());
+    assert!(sandbox.refused(2, "inspect t.csv").contains("line 3: this is not valid UTF-16LE"));
+}
+
+#[test]
+fn a_list_of_items_must_be_utf8() {
+    let sandbox = Sandbox::with_log();
+    sandbox.ok("train log.csv --user who --item what --device cpu --set model.rounds=1 --set model.factors=4");
+    sandbox.write("list.txt", b"1\ncaf\xe9\n");
+    assert!(sandbox.refused(2, "recommend last --all --exclude list.txt").contains("Save the list as UTF-8"));
+}
+
+#[test]
+fn a_run_whose_encoding_was_guessed_by_the_first_release_still_repeats() {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("table.csv", WINDOWS_1252.encode(&sandbox.read("table.csv").replace("green", "grün")).0);
+    sandbox.write("old.toml", "format = 1\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nrounds = 8\n");
+    assert!(sandbox.refused(2, "train old.toml").contains("0.1.0 read such a file as windows-1252"));
+    let run = sandbox.json("train old.toml --device cpu --set data.encoding=windows-1252");
+    let id = run["id"].as_str().unwrap();
+    // Version 0.1.0 left the encoding out of the config, and recorded it among the detected facts.
+    let config = format!("store/runs/{id}/config.toml");
+    sandbox.write(&config, sandbox.read(&config).replace("encoding = \"windows-1252\"\n", ""));
+    assert!(!sandbox.read(&config).contains("1252"));
+
+    assert_eq!(sandbox.json(&format!("replay {id}"))["identical"], true);
+    assert_eq!(sandbox.list(&format!("predict {id} table.csv")).len(), 400);
+    sandbox.ok(&format!("export {id} --format config -o again.toml"));
+    assert_eq!(sandbox.json("train again.toml")["model_hash"], run["model_hash"]);
+}
