@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::error::{Error, Result};
+use crate::overwrite::FileKind;
 
 /// As many in a row as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -35,12 +36,14 @@ pub fn sync_folder(folder: &Path) {
     File::open(folder).and_then(|folder| folder.sync_all()).ok();
 }
 
-pub fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_whole(path, &mut |out| out.write_all(bytes))
+pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
+    write_whole(path, kind, &mut |out| out.write_all(bytes))
 }
 
 /// Writes where the user asked: through a link, into a pipe or device, keeping a file's permissions.
-pub fn write_whole(path: &Path, fill: Fill) -> Result<()> {
+/// A file that is there already is replaced only if it is of this `kind`.
+pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
+    kind.check_replaceable(path)?;
     let written = match fs::metadata(path) {
         Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
@@ -88,8 +91,12 @@ pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
     copied.map(drop).map_err(|error| Error::io("keep a copy of", stream, &error))
 }
 
+/// `-` is whatever standard input was redirected from.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let identity = |path: &Path| {
+        let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+        fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+    };
     identity(one).is_some_and(|found| identity(other) == Some(found))
 }
 
@@ -150,16 +157,16 @@ mod tests {
     #[test]
     fn an_output_keeps_its_link_and_its_mode() {
         let folder = tempfile::tempdir().unwrap();
-        let (real, link) = (folder.path().join("real"), folder.path().join("link"));
+        let (real, link) = (folder.path().join("real"), folder.path().join("link.csv"));
         std::os::unix::fs::symlink("real", &link).unwrap();
-        write_output(&link, b"old").unwrap();
+        write_output(&link, FileKind::Table, b"old").unwrap();
         for mode in [0o600, 0o666] {
             fs::set_permissions(&real, Permissions::from_mode(mode)).unwrap();
-            write_output(&link, b"new").unwrap();
+            write_output(&link, FileKind::Table, b"new").unwrap();
             assert!(link.is_symlink());
             assert_eq!(fs::read(&real).unwrap(), b"new");
             assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, mode);
         }
-        assert_eq!(write_output(&folder.path().join("no/file"), b"").unwrap_err().exit_code(), 2);
+        assert_eq!(write_output(&folder.path().join("no/file"), FileKind::Table, b"").unwrap_err().exit_code(), 2);
     }
 }

@@ -26,6 +26,8 @@ mod axis;
 
 mod text;
 
+mod overwrite;
+
 mod files;
 
 mod host_memory;

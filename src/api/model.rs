@@ -11,6 +11,7 @@ use crate::config::ReadSettings;
 use crate::data::{Cell, Rows, Table};
 use crate::error::{self, Error};
 use crate::files;
+use crate::overwrite::FileKind;
 use crate::progress::Ending;
 use crate::text::quote;
 use crate::trees::{self, Predictor};
@@ -115,9 +116,9 @@ impl Model {
         trees::Model::from_json(bytes).map(Predictor::new).map(Self)
     }
 
-    /// Writes the model's file, which appears whole or not at all.
+    /// Writes the model's file, which appears whole or not at all. It does not replace a file of another kind.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_output(path.as_ref(), &self.0.model.to_json()?)
+        files::write_output(path.as_ref(), FileKind::TreeModel, &self.0.model.to_json()?)
     }
 
     /// A run's `model_hash`, which covers what decides predictions and nothing else.

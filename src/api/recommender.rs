@@ -12,6 +12,7 @@ use crate::config::DeviceChoice;
 use crate::error::{self, Error};
 use crate::factors::recommend::{self, Entry, Lister, Pick, Rules};
 use crate::factors::stored::{self, StoredModel};
+use crate::overwrite::FileKind;
 use crate::rounds::Continuity;
 use crate::{data, files, text};
 
@@ -74,9 +75,9 @@ impl Recommender {
         StoredModel::open(path.as_ref()).and_then(recommend::Recommender::new).map(Self)
     }
 
-    /// Writes the model's file, which appears whole or not at all.
+    /// Writes the model's file, which appears whole or not at all. It does not replace a file of another kind.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_whole(path.as_ref(), &mut |out| self.0.model().copy_to(out))
+        files::write_whole(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.0.model().copy_to(out))
     }
 
     /// A run's `model_hash`, which covers what decides recommendations and nothing else.

@@ -1,5 +1,6 @@
 //! Where a command's result goes: a file that appears whole or not at all, or else stdout.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::progress_bar::Bar;
 use super::{Context, output};
-use crate::data::{self, Batch, Field, Format};
+use crate::data::{self, Batch, Field, Format, Table};
 use crate::error::{Error, Result};
 use crate::files::{self, Fill};
+use crate::overwrite::FileKind;
 use crate::units;
 
 pub struct Destination {
@@ -32,11 +34,27 @@ impl Destination {
             let id = store.find(run).or_else(|_| store.find_any(run));
             let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
             if inputs.any(|input| data::is_read_from(&files::expand_home(input), path)) {
-                return Err(Error::input(format!("{} is the data being read. Write to another file", path.display())));
+                return Err(being_read(path));
             }
             id.iter().try_for_each(|id| store.refuse_to_overwrite_data(id, path))?;
         }
         Ok(Self { path })
+    }
+
+    /// Refuses the file that `table` was piped from, as in `cat f | hothouse predict RUN - -o f`. A pipe does not say
+    /// where its bytes came from, so they are compared.
+    pub fn refuse_piped_input(&self, input: &Path, table: &Table) -> Result<()> {
+        let Some(path) = self.path.as_deref().filter(|path| files::is_stream(input) && path.is_file()) else {
+            return Ok(());
+        };
+        let mut hasher = blake3::Hasher::new();
+        File::open(path)
+            .and_then(|file| hasher.update_reader(file).map(drop))
+            .map_err(|error| Error::io("read", path, &error))?;
+        if hasher.finalize().to_string() == table.hash(&mut |_| Ok(()))? {
+            return Err(being_read(path));
+        }
+        Ok(())
     }
 
     pub fn table_format(&self, context: &Context) -> Result<Format> {
@@ -48,9 +66,14 @@ impl Destination {
         })
     }
 
+    /// Writes a table.
+    pub fn write(&self, fill: Fill) -> Result<()> {
+        self.write_as(FileKind::Table, fill)
+    }
+
     /// An error of `fill` that is not the output's own comes wrapped. A closed pipe is no error, and
     /// a signal fails the next write to a file, so that no half-written one is left behind.
-    pub fn write(&self, fill: Fill) -> Result<()> {
+    pub fn write_as(&self, kind: FileKind, fill: Fill) -> Result<()> {
         let Some(path) = &self.path else {
             let mut out = io::stdout().lock();
             return match fill(&mut out).and_then(|()| out.flush()) {
@@ -65,7 +88,7 @@ impl Destination {
                 .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
                 .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
         }
-        let written = files::write_whole(path, &mut |out| fill(&mut UntilSignal { out, signalled: &signalled }));
+        let written = files::write_whole(path, kind, &mut |out| fill(&mut UntilSignal { out, signalled: &signalled }));
         written.map_err(|error| if signalled.load(Ordering::Relaxed) { Error::Interrupted } else { error })
     }
 
@@ -107,6 +130,10 @@ impl Destination {
         more.as_object().into_iter().flatten().for_each(|(key, value)| report[key] = value.clone());
         if context.json { output::print_json(&report) } else { Ok(()) }
     }
+}
+
+fn being_read(path: &Path) -> Error {
+    Error::input(format!("{} is the data being read. Write to another file", path.display()))
 }
 
 struct UntilSignal<'a> {

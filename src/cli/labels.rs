@@ -1,13 +1,13 @@
 //! `hothouse rename`, `hothouse tag` and `hothouse note`
 
-use super::{Context, RUN_HELP, show};
+use super::{Context, EXACT_RUN_HELP, show};
 use crate::error::Result;
 
 /// Give a run another name
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hothouse rename last deeper-trees")]
 pub struct Rename {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = EXACT_RUN_HELP)]
     run: String,
     name: String,
 }
@@ -16,7 +16,7 @@ pub struct Rename {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hothouse tag last baseline q3\n  hothouse runs --tag baseline")]
 pub struct Tag {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = EXACT_RUN_HELP)]
     run: String,
     #[arg(value_name = "TAG", required = true, value_delimiter = ',')]
     tags: Vec<String>,
@@ -29,7 +29,7 @@ pub struct Tag {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hothouse note last 'Without the leaky column'")]
 pub struct Note {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = EXACT_RUN_HELP)]
     run: String,
     /// Empty text removes the note
     text: String,
@@ -37,12 +37,12 @@ pub struct Note {
 
 pub fn rename(args: Rename, context: &Context) -> Result<()> {
     let store = context.store()?;
-    show::print(&store.rename(&store.find(&args.run)?, &args.name)?, context)
+    show::print(&store.rename(&store.find_exact(&args.run)?, &args.name)?, context)
 }
 
 pub fn tag(args: Tag, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let run = store.change_tags(&store.find(&args.run)?, |tags| match args.remove {
+    let run = store.change_tags(&store.find_exact(&args.run)?, |tags| match args.remove {
         true => tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag)),
         false => tags.extend(args.tags),
     })?;
@@ -51,5 +51,5 @@ pub fn tag(args: Tag, context: &Context) -> Result<()> {
 
 pub fn note(args: Note, context: &Context) -> Result<()> {
     let store = context.store()?;
-    show::print(&store.set_note(&store.find(&args.run)?, &args.text)?, context)
+    show::print(&store.set_note(&store.find_exact(&args.run)?, &args.text)?, context)
 }

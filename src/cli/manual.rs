@@ -9,6 +9,7 @@ use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, output};
 use crate::error::{Error, Result};
+use crate::overwrite::FileKind;
 use crate::{files, units};
 
 const NAME: &str = "hothouse";
@@ -57,7 +58,7 @@ pub fn man(args: Man) -> Result<()> {
     for command in &commands {
         let source = format!("Hothouse {}", env!("CARGO_PKG_VERSION"));
         let page = clap_mangen::Man::new((*command).clone().after_help(None)).source(source);
-        files::write_whole(&folder.join(page.get_filename()), &mut |out| {
+        files::write_whole(&folder.join(page.get_filename()), FileKind::ManPage, &mut |out| {
             page.render(out).and_then(|()| write_examples(command, out))
         })?;
     }

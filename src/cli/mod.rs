@@ -52,6 +52,8 @@ Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the 
 
 /// The help of every `RUN` argument.
 const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or `SWEEP/best`";
+/// The same, for a command that changes the run.
+const EXACT_RUN_HELP: &str = "A run's id, its name, `last`, or `SWEEP/best`";
 /// The same, where a sweep will do.
 const WORK_HELP: &str = "A run's or a sweep's id or name, `last`, or `SWEEP/best`";
 /// The same, where an exported model will do.

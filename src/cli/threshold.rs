@@ -6,7 +6,7 @@ use clap::ArgGroup;
 use serde_json::json;
 
 use super::explain::{Rows, threshold_json, threshold_text};
-use super::{Context, RUN_HELP, output};
+use super::{Context, EXACT_RUN_HELP, output};
 use crate::error::{Error, Result};
 use crate::trees::Model;
 use crate::trees::explain::{Errors, Goal, Task, Threshold, parse_share};
@@ -22,7 +22,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("choice"))]
 pub struct Args {
-    #[arg(help = RUN_HELP)]
+    #[arg(help = EXACT_RUN_HELP)]
     run: String,
     /// Find the most positives with at least this precision
     #[arg(long, group = "choice", value_name = "SHARE", value_parser = parse_share)]
@@ -55,7 +55,7 @@ pub fn refuse_unless_binary(model: &Model) -> Result<()> {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let id = store.find(&args.run)?;
+    let id = store.find_exact(&args.run)?;
     if args.clear {
         store.set_threshold(&id, None)?;
     }

@@ -9,6 +9,7 @@ use super::draft::read_text;
 use super::merge::merge;
 use super::{Config, FORMAT, SETTINGS, Setting};
 use crate::error::{Error, Result};
+use crate::overwrite::FileKind;
 use crate::{files, text};
 
 impl Config {
@@ -19,6 +20,7 @@ impl Config {
         config.resolve_paths(Path::new("."));
         config.check()?;
         config.refuse_to_overwrite_data(&path)?;
+        FileKind::Config.check_replaceable(&path)?;
         // What goes to a pipe or a device ends up in a folder that we cannot know.
         if path.is_file() || !path.exists() {
             config.shorten_paths(files::folder_of(&path));
@@ -33,7 +35,7 @@ impl Config {
         } else {
             config.to_toml()
         };
-        files::write_output(&path, text.as_bytes())
+        files::write_output(&path, FileKind::Config, text.as_bytes())
     }
 
     /// The config with its paths as they are.

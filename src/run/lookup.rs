@@ -13,6 +13,12 @@ impl Store {
         self.vouch_for(reference, self.newest(reference)?, &[Shelf::Runs])
     }
 
+    /// As [`Store::find`], for a command that changes the run, and so takes no prefix.
+    pub fn find_exact(&self, reference: &str) -> Result<String> {
+        self.refuse_prefix(reference)?;
+        self.find(reference)
+    }
+
     /// As [`Store::find`], but a sweep will do too. Of a run and a sweep that share a name, the newer.
     pub fn find_any(&self, reference: &str) -> Result<String> {
         let sweep = self.sweeps_named(reference)?.pop();
@@ -26,8 +32,9 @@ impl Store {
         self.vouch_for(reference, found?, BOTH)
     }
 
-    /// As [`Store::find_any`], but `last` is a sweep if that is the latest thing and `is_meant`.
+    /// As [`Store::find_any`], but `last` is a sweep if that is the latest thing and `is_meant`. It takes no prefix.
     pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
+        self.refuse_prefix(reference)?;
         let Some(id) = self.ids(Shelf::Sweeps)?.pop().filter(|_| reference == "last") else {
             return self.find_any(reference);
         };
@@ -39,8 +46,9 @@ impl Store {
         if is_latest { Ok(id) } else { self.find_any(reference) }
     }
 
-    /// As [`Store::find_any`], but refuses to pick among those that share a name.
+    /// As [`Store::find_any`], but refuses a prefix, and refuses to pick among those that share a name.
     pub fn find_only(&self, reference: &str) -> Result<String> {
+        self.refuse_prefix(reference)?;
         if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) {
             return Ok(reference.to_owned());
         }
@@ -53,6 +61,22 @@ impl Store {
             [id] => self.vouch_for(reference, id.clone(), BOTH),
             several => Err(ambiguous(reference, several)),
         }
+    }
+
+    /// `001` may be meant for run 0001, yet it is a prefix of 0010.
+    fn refuse_prefix(&self, reference: &str) -> Result<()> {
+        let typed = reference.strip_suffix("/best").unwrap_or(reference);
+        if typed.is_empty() || spelled_id(typed).is_some() {
+            return Ok(());
+        }
+        let Some(id) = self.ids(Shelf::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
+        if self.list()?.runs.iter().any(|run| run.name == typed) || !self.sweeps_named(typed)?.is_empty() {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "\"{typed}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
+             `hothouse runs` lists them"
+        )))
     }
 
     /// The best trial so far of the sweep with this id or name, of the `last` sweep, or of a trial's own.

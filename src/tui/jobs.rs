@@ -6,12 +6,16 @@ use std::process::{Command, Stdio};
 use crate::app::{Event, Label, Save, Saved};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::overwrite::FileKind;
 use crate::run::{Store, own_program};
 
 pub fn save(store: &Store, save: Save) -> Result<Event> {
     let path = files::expand_home(&save.path);
     let save = Save { path: std::path::absolute(&path).unwrap_or(path), ..save };
     store.refuse_to_write_inside(&save.path)?;
+    if !matches!(save.what, Saved::Export(..)) {
+        FileKind::Config.check_replaceable(&save.path)?;
+    }
     if !save.overwrite && save.path.symlink_metadata().is_ok() {
         return Ok(Event::Exists(save));
     }

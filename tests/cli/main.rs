@@ -21,6 +21,7 @@ mod logs;
 mod memory;
 mod names;
 mod objectives;
+mod overwriting;
 mod predict;
 mod products;
 mod queue;

@@ -14,6 +14,7 @@ use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::overwrite::FileKind;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,10 +81,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 return Err(Error::input("a factorization's model is binary, so it needs a file: add -o PATH"));
             }
             let model = store.find_factors(run)?;
-            destination.write(&mut |out| model.copy_to(out))?;
+            destination.write_as(FileKind::RecommenderModel, &mut |out| model.copy_to(out))?;
         }
         (Format::Model, None) => output::print_document(&String::from_utf8_lossy(&store.find_model(run)?.to_json()?))?,
-        (Format::Model, Some(path)) => files::write_output(path, &store.find_model(run)?.to_json()?)?,
+        (Format::Model, Some(path)) => {
+            files::write_output(path, FileKind::TreeModel, &store.find_model(run)?.to_json()?)?
+        }
     }
     destination.report_file(json!({ "id": id.ok() }), context)
 }

@@ -6,6 +6,7 @@ use crate::cli::destination::Destination;
 use crate::cli::{Context, output};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::overwrite::FileKind;
 use crate::run::Store;
 
 pub fn curves(references: &[String], destination: &Destination, context: &Context) -> Result<()> {
@@ -24,7 +25,7 @@ pub fn report(references: &[String], destination: &Destination, context: &Contex
             return Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"));
         }
         None => output::print(&store.report(&ids)?)?,
-        Some(path) => files::write_output(path, store.report(&ids)?.as_bytes())?,
+        Some(path) => files::write_output(path, FileKind::Report, store.report(&ids)?.as_bytes())?,
     }
     destination.report_file(json!({ "id": ids[0] }), context)
 }

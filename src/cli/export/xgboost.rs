@@ -1,6 +1,5 @@
 //! A model for XGBoost, with its schema and its scorer beside it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -9,7 +8,8 @@ use crate::cli::destination::Destination;
 use crate::cli::{Context, output};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::trees::export::{SCHEMA_FORMAT, SCORER};
+use crate::overwrite::FileKind;
+use crate::trees::export::SCORER;
 
 pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
     let store = context.store()?;
@@ -25,10 +25,18 @@ pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<
         ));
     }
     let export = model.to_xgboost(name)?;
-    let schema = beside(path, "_schema.json", SCHEMA_FORMAT)?;
-    let scorer = beside(path, "_scorer.py", SCORER.lines().next().unwrap_or_default())?;
-    for (path, bytes) in [(path, &export.model[..]), (&schema, &export.schema), (&scorer, SCORER.as_bytes())] {
-        files::write_output(path, bytes)?;
+    let (schema, scorer) = (beside(path, "_schema.json")?, beside(path, "_scorer.py")?);
+    let outputs = [
+        (path, FileKind::XgboostModel, &export.model[..]),
+        (&schema, FileKind::XgboostSchema, &export.schema),
+        (&scorer, FileKind::Scorer, SCORER.as_bytes()),
+    ];
+    // All are checked first, so that a refusal leaves no model beside another model's schema.
+    for (path, kind, _) in outputs {
+        kind.check_replaceable(path)?;
+    }
+    for (path, kind, bytes) in outputs {
+        files::write_output(path, kind, bytes)?;
     }
     export.warnings.iter().for_each(output::warn);
     let [path, schema, scorer] = [path, &schema, &scorer].map(Path::to_string_lossy);
@@ -38,10 +46,10 @@ pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<
     if context.json { output::print_json(&report) } else { Ok(()) }
 }
 
-/// The user did not name this file, so it replaces only one that has `mark`, from an earlier export.
-fn beside(model: &Path, ending: &str, mark: &str) -> Result<PathBuf> {
+/// The user did not name this file, so it may not be a folder, a pipe or a device.
+fn beside(model: &Path, ending: &str) -> Result<PathBuf> {
     let path = model.with_file_name(format!("{}{ending}", model.file_stem().unwrap_or_default().display()));
-    if path.exists() && !(path.is_file() && fs::read_to_string(&path).is_ok_and(|text| text.contains(mark))) {
+    if path.exists() && !path.is_file() {
         return Err(Error::input(format!("{} is in the way. Move it, or give -o another name", path.display())));
     }
     Ok(path)

@@ -91,6 +91,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         ..ReadOptions::default()
     };
     let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut watch_on_bar())?;
+    destination.refuse_piped_input(&input, &table)?;
     let mut job = Job::prepare(&predictor, table, &args, format, warnings)?;
     job.warnings.iter().for_each(output::warn);
     let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;

@@ -162,16 +162,26 @@ impl Style {
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front.
 fn csv_text(text: &str) -> String {
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
-    let is_formula =
-        text.starts_with(['\t', '\r']) || (text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number);
-    let guard = if is_formula { "'" } else { "" };
+    let guard = if is_formula(text) { "'" } else { "" };
     // A spreadsheet may split at semicolons or tabs too, and so bare a formula in mid-cell.
     if text.contains([',', '"', '\n', '\r', ';', '\t']) || text.is_empty() {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))
     } else {
         format!("{guard}{text}")
     }
+}
+
+/// Signs alone, such as `+` or `+/-`, have nothing to compute, and `-5%` or `-1,5` is a number.
+fn is_formula(text: &str) -> bool {
+    if text.starts_with(['\t', '\r']) {
+        return true;
+    }
+    let text = text.trim();
+    let Some(rest) = text.strip_prefix(['=', '+', '-', '@']) else { return false };
+    let consists_of = |allowed: &str| rest.chars().all(|character| allowed.contains(character));
+    let is_number =
+        text.starts_with(['+', '-']) && (consists_of("0123456789.,%") || text.parse().is_ok_and(f64::is_finite));
+    !is_number && !consists_of("=+-@/*<> ")
 }
 
 /// serde leaves some characters bare that would steer a terminal.

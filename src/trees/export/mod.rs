@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 
 /// The same for every model, so no text of a user's is ever code.
 pub const SCORER: &str = include_str!("scorer.py");
-pub const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
+const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
 const SCHEMA_VERSION: u32 = 1;
 /// Past any index that training takes, so that an edited model cannot ask for a vast matrix.
 const MOST_INDEX: u32 = 1 << 22;

@@ -9,6 +9,7 @@ parts but no SQL expression: it names any such column that the rows lack.
 
 import csv
 import json
+import re
 import signal
 import sys
 import unicodedata
@@ -90,10 +91,9 @@ def read_csv(path: str | Path) -> pd.DataFrame:
 
 def as_text(name: str) -> str:
     """A class that a spreadsheet would run as a formula gets an apostrophe in front."""
-    with suppress(ValueError):
-        if np.isfinite(float(name)) and name == name.strip():
-            return name
-    return "'" + name if name.startswith(("\t", "\r")) or name.lstrip().startswith(tuple("=+-@")) else name
+    is_harmless = re.fullmatch(r"[-+=@/*<> ]*|[-+][0-9.,%]*|[-+]([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+", name.strip())
+    is_formula = name.startswith(("\t", "\r")) or (name.lstrip().startswith(tuple("=+-@")) and not is_harmless)
+    return "'" + name if is_formula else name
 
 
 def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:

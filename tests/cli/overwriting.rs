@@ -1,0 +1,100 @@
+//! No command destroys a run or a file that the user did not mean.
+
+use std::fs::{self, File};
+
+use crate::support::{QUICK, Sandbox, said};
+
+#[test]
+fn a_command_that_changes_a_run_takes_no_prefix() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    sandbox.write("store/runs/retired-id", "9\n");
+    assert_eq!(sandbox.json(QUICK)["id"], "0010");
+    assert_eq!(sandbox.json("show 001")["id"], "0010");
+    let commands = "rm 001|stop 001|resume 001|queue first 001|rename 001 x|tag 001 x|note 001 x|threshold 001 --clear";
+    for command in commands.split('|') {
+        assert!(sandbox.refused(2, command).contains("needs the whole id"), "{command}");
+    }
+    assert_eq!(sandbox.list("runs").len(), 2);
+    sandbox.ok("rename 0001 001");
+    assert_eq!(sandbox.json("rm 001")["deleted"][0], "0001");
+}
+
+#[test]
+fn an_output_replaces_only_a_file_of_its_own_kind() {
+    let sandbox = Sandbox::with_table();
+    sandbox.write("log.csv", Sandbox::with_log().read("log.csv"));
+    sandbox.ok(QUICK);
+    sandbox.ok("train log.csv --user who --item what --device cpu --set model.rounds=1 --set model.factors=4");
+    let outputs = [
+        ("predict 1 table.csv", "scored.csv"),
+        ("export 1 --format config", "run.toml"),
+        ("export 1 --format model", "trees.json"),
+        ("export 2 --format model", "shop.safetensors"),
+        ("export 1 --format xgboost", "booster.json"),
+        ("export 1 --format report", "report.html"),
+    ];
+    for (command, name) in outputs {
+        sandbox.ok(&format!("{command} -o {name}"));
+        sandbox.ok(&format!("{command} -o {name}"));
+    }
+    let others = [
+        ("rows.json", "[{\"x\": 1}]"),
+        ("notes.txt", "my notes"),
+        ("pyproject.toml", "[project]\nname = 'x'\n"),
+        ("index.html", "<!doctype html><p>Home"),
+    ];
+    for (name, text) in others {
+        sandbox.write(name, text);
+    }
+    let names = [
+        &outputs.map(|(_, name)| name)[..],
+        &others.map(|(name, _)| name),
+        &["booster_schema.json", "booster_scorer.py"],
+    ]
+    .concat();
+    for (command, own) in outputs {
+        for name in names.iter().filter(|name| **name != own) {
+            let before = fs::read(sandbox.path(name)).unwrap();
+            sandbox.refused(2, &format!("{command} -o {name}"));
+            assert_eq!(fs::read(sandbox.path(name)).unwrap(), before, "{command} -o {name}");
+        }
+    }
+    sandbox.write("model.csv", sandbox.read("trees.json"));
+    for command in ["predict 1 table.csv", "recommend 2 --all", "similar 2 --item 1", "export 1 --format curves"] {
+        assert!(sandbox.refused(2, &format!("{command} -o model.csv")).contains("it is a model of boosted trees"));
+    }
+}
+
+#[test]
+fn a_file_that_comes_through_standard_input_is_not_replaced() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(QUICK);
+    let rows = "x,colour,high\n1,red,no\n";
+    sandbox.write("new.csv", rows);
+    let mut redirected = sandbox.command("predict last - -o new.csv");
+    redirected.stdin(File::open(sandbox.path("new.csv")).unwrap());
+    let piped = |line| sandbox.through(&["sh", "-c", "cat new.csv | \"$0\" \"$@\""], line);
+    for mut command in [redirected, piped("predict last - -o new.csv")] {
+        assert!(said(2, command.output().unwrap()).contains("new.csv is the data being read"));
+        assert_eq!(sandbox.read("new.csv"), rows);
+    }
+    sandbox.write("out.csv", "prediction\n0\n");
+    said(0, piped("predict last - -o out.csv").output().unwrap());
+    assert_eq!(sandbox.read("out.csv"), sandbox.ok("predict last new.csv"));
+}
+
+#[test]
+fn only_text_that_a_spreadsheet_would_run_gets_an_apostrophe() {
+    let sandbox = Sandbox::new();
+    let plain = ["+", "-", "++", "+/-", "=", "@", "->", "-5%", "+3"];
+    let formulas = ["=1", "+1+1", "-A1", "@SUM(A1)", "-2+3+cmd|x"];
+    let classes = [&plain[..], &formulas].concat();
+    let rows: String = classes.iter().enumerate().map(|(x, class)| format!("{x},{class}\n").repeat(30)).collect();
+    sandbox.write("t.csv", format!("x,y\n{rows}"));
+    sandbox.ok("train t.csv --target y --device cpu --set model.rounds=5 --set model.learning_rate=0.5 --set split.method=none");
+    let printed = sandbox.ok("predict last t.csv");
+    let predicted: Vec<_> = printed.lines().skip(1).step_by(30).map(|line| line.split(',').next().unwrap()).collect();
+    assert_eq!(predicted[..plain.len()], plain);
+    assert_eq!(predicted[plain.len()..], formulas.map(|formula| format!("'{formula}")));
+}
