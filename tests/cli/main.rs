@@ -38,4 +38,5 @@ mod support;
 mod sweeps;
 mod train;
 mod validation;
+mod versioned_tables;
 mod workers;

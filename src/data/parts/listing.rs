@@ -1,8 +1,10 @@
 //! The files that a path stands for: itself, those in a folder, or those that a glob matches.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::versioned::refuse_versioned_table;
 use crate::data::names::list;
 use crate::error::{Error, Result};
 use crate::{files, units};
@@ -48,6 +50,8 @@ fn ending_of(path: &Path) -> String {
 pub struct Listing {
     pub files: Vec<PathBuf>,
     pub warning: Option<String>,
+    /// Data files that are left out because their name, or a folder that a wildcard matched, starts with `_`.
+    pub underscored: Vec<PathBuf>,
 }
 
 /// `None` for a path that names one file, or nothing.
@@ -55,6 +59,7 @@ pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
     let mut found = Vec::new();
     let mut others = Vec::new();
     if path.is_dir() {
+        refuse_versioned_table(path)?;
         walk(path, 0, &mut found)?;
         let is_part = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && has_digit(file);
         (found, others) = found.into_iter().partition(is_part);
@@ -72,6 +77,10 @@ pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
     } else {
         return Ok(None);
     }
+    let underscored: Vec<_> = found.extract_if(.., |file| is_underscored(path, file)).collect();
+    others.extend(underscored.iter().cloned());
+    let folders: BTreeSet<_> = found.iter().map(|file| files::folder_of(file)).collect();
+    folders.into_iter().try_for_each(refuse_versioned_table)?;
     if found.is_empty() {
         let what =
             if path.is_dir() { "is a folder with no data files in it" } else { "matches no file with data in it" };
@@ -83,7 +92,18 @@ pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
     let others: Vec<_> = others.iter().map(|file| file.file_name().unwrap_or_default().to_string_lossy()).collect();
     let warning =
         (!others.is_empty()).then(|| format!("files that do not look like data are left out: {}", list(&others)));
-    Ok(Some(Listing { files: found, warning }))
+    Ok(Some(Listing { files: found, warning, underscored }))
+}
+
+/// Spark and Hive take names that start with `_` for metadata or unfinished output, except a partition's folder such
+/// as `_day=1`. One that the user's path spells out, as in `_exports/*.csv` or `_part-*`, is meant.
+fn is_underscored(table: &Path, file: &Path) -> bool {
+    let is_typed = |name: &str| {
+        let mut typed = table.iter().filter_map(|typed| typed.to_str()).filter(|typed| typed.starts_with('_'));
+        typed.any(|typed| typed == name || glob::Pattern::new(typed).is_ok_and(|pattern| pattern.matches(name)))
+    };
+    let mut names = file.iter().map(|name| name.to_string_lossy());
+    names.any(|name| name.starts_with('_') && !name.contains('=') && !is_typed(&name))
 }
 
 fn has_digit(file: &Path) -> bool {
@@ -114,12 +134,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
 fn add(path: PathBuf, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
-    if name == "_delta_log" {
-        let table = files::folder_of(&path).display();
-        return Err(Error::input(format!(
-            "{table} is a Delta table, whose files include deleted rows. Export it as Parquet"
-        )));
-    } else if name.starts_with('.') || name.starts_with("~$") || is_marker {
+    if name.starts_with('.') || name.starts_with("~$") || is_marker {
         return Ok(());
     }
     let facts = fs::metadata(&path).map_err(|error| unreadable(&path, &error))?;

@@ -2,6 +2,7 @@
 
 mod listing;
 mod partitions;
+mod versioned;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -27,6 +28,13 @@ const ABSENT: usize = 1 << 32;
 
 /// The table, and the files that it is read from.
 pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
+    if let Some(file) = listing.underscored.first().filter(|_| opening.options.is_migrated) {
+        return Err(Error::input(format!(
+            "Hothouse 0.1.0 read {} as a part of the table, and this version skips names that start with _. Rename it \
+             to keep its rows, or move it away",
+            file.display()
+        )));
+    }
     // Each part stays open, and the usual soft limit is 1,024 files. Failing that, opening one says so.
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();

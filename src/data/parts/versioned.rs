@@ -1,0 +1,57 @@
+//! Delta, Hudi and Iceberg tables keep old versions of their rows in the same folders as the current ones. Only their
+//! metadata tells the two apart, so their files are refused.
+
+use std::fs;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// Refuses a folder that is the root of such a table, or that holds some of its data files.
+pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
+    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
+    for root in folder.ancestors() {
+        let inside = folder.strip_prefix(root).unwrap_or(&folder);
+        if let Some((table, reader)) = format_of(root, inside) {
+            return Err(Error::input(format!(
+                "{} is {table}, whose files also hold deleted rows and old versions of rows. Export the current rows \
+                 with {reader} to a Parquet file, and name that",
+                root.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The kind of table at `root` that its folder `inside` belongs to, and what can read it.
+fn format_of(root: &Path, inside: &Path) -> Option<(&'static str, &'static str)> {
+    // These formats keep no data in such folders.
+    if inside.iter().any(|name| name.to_str().is_some_and(|name| name.starts_with(['_', '.']) && !name.contains('='))) {
+        return None;
+    }
+    if root.join("_delta_log").is_dir() {
+        return Some(("a Delta table", "Spark or the deltalake package"));
+    }
+    if root.join(".hoodie").is_dir() {
+        return Some(("a Hudi table", "Spark"));
+    }
+    // A partition keeps this marker when it is copied on its own.
+    if [".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet"].iter().any(|name| root.join(name).exists())
+    {
+        return Some(("a partition of a Hudi table", "Spark")).filter(|_| inside.as_os_str().is_empty());
+    }
+    let is_iceberg_folder = inside.as_os_str().is_empty() || inside.starts_with("data");
+    if is_iceberg_folder && has_iceberg_metadata(root) {
+        return Some(("an Iceberg table", "Spark or PyIceberg"));
+    }
+    None
+}
+
+/// Its metadata files have names such as `v3.metadata.json` and `00003-UUID.gz.metadata.json`.
+fn has_iceberg_metadata(root: &Path) -> bool {
+    let mut entries = fs::read_dir(root.join("metadata")).into_iter().flatten().flatten();
+    entries.any(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_numbered = name.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit());
+        is_numbered && name.trim_end_matches(".gz").ends_with(".metadata.json")
+    })
+}

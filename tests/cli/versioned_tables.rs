@@ -1,0 +1,57 @@
+//! Folders whose files are not all rows of the table.
+
+use crate::support::Sandbox;
+
+const PART: &str = "x,y\n1,2\n3,4\n";
+
+#[test]
+fn delta_hudi_and_iceberg_tables_are_refused_however_they_are_named() {
+    let sandbox = Sandbox::new();
+    let files = [
+        "lake/delta/_delta_log/00000000000000000000.json",
+        "lake/delta/year=2024/month=1/part-0.parquet",
+        "lake/hudi/.hoodie/hoodie.properties",
+        "lake/hudi/2024/01/a_0-1-2_20240101.parquet",
+        "copied/.hoodie_partition_metadata",
+        "copied/a_0-1-2_20240101.parquet",
+        "lake/iceberg/metadata/00001-9c12.metadata.json",
+        "lake/iceberg/data/day=1/00000-0.parquet",
+    ];
+    for name in files {
+        sandbox.write(name, PART);
+    }
+    std::os::unix::fs::symlink("lake/delta/year=2024", sandbox.path("link")).unwrap();
+    let cases = [
+        (
+            "Delta table",
+            "lake/delta lake/delta/year=2024 lake/delta/year=2024/month=1 lake/delta/**/*.parquet link lake",
+        ),
+        ("Hudi table", "lake/hudi lake/hudi/2024/01 lake/hudi/*/*/*.parquet lake/hu* copied"),
+        ("Iceberg table", "lake/iceberg lake/iceberg/data lake/iceberg/data/day=1 lake/iceberg/data/*/*.parquet"),
+    ];
+    for (table, paths) in cases {
+        for path in paths.split(' ') {
+            let message = sandbox.refused(2, &format!("inspect {path}"));
+            assert!(message.contains(table), "{path}: {message}");
+        }
+    }
+    sandbox.write("project/metadata/sales.metadata.json", "{}");
+    sandbox.write("project/data/part-0.csv", PART);
+    assert_eq!(sandbox.json("inspect project/data")["rows"], 2);
+}
+
+#[test]
+fn names_that_start_with_an_underscore_are_skipped_unless_they_are_spelled_out() {
+    let sandbox = Sandbox::new();
+    for name in ["t/a/part-0.csv", "t/a/_old.csv", "t/a/_old-2.csv", "t/_temporary/part-0.csv"] {
+        sandbox.write(name, PART);
+    }
+    sandbox.write("keyed/_day=1/part-0.csv", PART);
+    for (path, rows) in
+        [("t", 2), ("t/*/*.csv", 2), ("t/**/*.csv", 2), ("t/_temporary", 2), ("t/a/_o*", 4), ("keyed", 2)]
+    {
+        assert_eq!(sandbox.json(&format!("inspect {path}"))["rows"], rows, "{path}");
+    }
+    sandbox.write("old.toml", "format = 1\n[data]\npath = 't'\ntarget = 'y'\n");
+    assert!(sandbox.refused(2, "train old.toml").contains("this version skips names that start with _"));
+}
