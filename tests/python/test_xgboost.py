@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import xgboost
 
@@ -147,8 +148,38 @@ def test_plain_columns_need_no_scorer(tmp_path: Path) -> None:
         column = rows[feature["name"]]
         rows[feature["name"]] = pd.Categorical(column.where(column.isin(feature["categories"])), feature["categories"])
     found = scorer.booster.predict(xgboost.DMatrix(rows, enable_categorical=True))
-    assert warnings == []
+    assert len(warnings) == 1 and '"colour" has categories that are not ASCII' in warnings[0]
     np.testing.assert_allclose(found, ours(tmp_path, "new.csv")["prediction"], rtol=TOLERANCE)
+
+
+@pytest.mark.skipif(xgboost.__version__ < "3.1", reason="older versions ignore the model's category lists")
+def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
+    random = np.random.default_rng(4)
+    shop, code, city = random.integers(0, 12, 1500), random.integers(0, 6, 1500), random.integers(0, 5, 1500)
+    frame = pd.DataFrame(
+        {
+            "shop": [f"shop {number}" for number in shop],
+            "x": random.normal(size=1500),
+            "code": code * 7 - 10,
+            "city": np.array(["Zürich", "Bern", "Genève", "東京", "Oslo"])[city],
+            "country": "CH",
+        }
+    )
+    frame.assign(y=10 + np.sin(shop) + np.cos(code) + city % 3 + frame["x"]).to_csv(tmp_path / "rows.csv", index=False)
+    train(tmp_path, "rows.csv", "y", "data.categorical=code")
+    export(tmp_path)
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    expected = ours(tmp_path, "rows.csv")["prediction"]
+    categorical = dict.fromkeys(["shop", "code", "city", "country"], "category")
+    for rows in (frame, frame[(shop > 4) & (code != 0)]):
+        found = booster.predict(xgboost.DMatrix(rows.astype(categorical), enable_categorical=True))
+        np.testing.assert_allclose(found, expected[rows.index], rtol=TOLERANCE)
+    rows = frame[city > 1]
+    arrow = pyarrow.Table.from_pandas(rows.astype(categorical), preserve_index=False)
+    names = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+    arrow = arrow.cast(pyarrow.schema(zip(frame, [names, "f8", arrow["code"].type, names, names], strict=True)))
+    found = booster.predict(xgboost.DMatrix(arrow, enable_categorical=True))
+    np.testing.assert_allclose(found, expected[rows.index], rtol=TOLERANCE)
 
 
 def test_the_script_follows_the_threshold(tmp_path: Path) -> None:

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Inputs;
+use super::categories::{Alias, Categories};
 use super::thresholds::ALL_LEFT;
 use crate::config::Objective;
 use crate::data::{ColumnType, Target};
@@ -37,6 +38,7 @@ struct GradientBooster {
 
 #[derive(Serialize)]
 struct Ensemble {
+    cats: Categories,
     gbtree_model_param: Value,
     iteration_indptr: Vec<usize>,
     tree_info: Vec<usize>,
@@ -83,6 +85,7 @@ impl Booster {
             feature_types[position] = "c";
         }
         let ensemble = Ensemble {
+            cats: Categories::new(model, inputs),
             gbtree_model_param: json!({ "num_parallel_tree": "1", "num_trees": trees.len().to_string() }),
             iteration_indptr: (0..=trees.len()).step_by(outputs).collect(),
             tree_info: (0..trees.len()).map(|tree| tree % outputs).collect(),
@@ -179,8 +182,14 @@ impl FlatTree {
             Test::AtMost(cut) => (inputs.threshold(feature, cut), float_key(0.0) <= cut.key(KeySpace::Float)),
             Test::Present => (ALL_LEFT, true),
             Test::OneOf(levels) => {
-                // XGBoost needs something listed, and no row has the code past the last level.
-                let listed = if levels.is_empty() { &vec![model.levels(feature).len() as u32] } else { levels };
+                let (aliases, first_alias) = (&inputs.aliases[feature], model.levels(feature).len() as u32);
+                let mut listed = levels.clone();
+                let is_listed = |(_, alias): &(u32, &Alias)| levels.binary_search(&alias.level).is_ok();
+                listed.extend((first_alias..).zip(aliases).filter(is_listed).map(|(code, _)| code));
+                // XGBoost needs something listed, and no row has the code past the last name.
+                if listed.is_empty() {
+                    listed.push(first_alias + aliases.len() as u32);
+                }
                 self.categories_nodes.push(node);
                 self.categories_segments.push(self.categories.len());
                 self.categories_sizes.push(listed.len());

@@ -1,12 +1,14 @@
 //! A model for XGBoost: its JSON, the schema of its input, and a scorer in Python for raw rows.
 
 mod booster;
+mod categories;
 mod thresholds;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::booster::Booster;
+use self::categories::Alias;
 use self::thresholds::Thresholds;
 use super::forest::Forest;
 use super::model::{Model, ModelFeature};
@@ -35,6 +37,8 @@ struct Inputs {
     /// Each feature's column in XGBoost's matrix. One from LibSVM keeps its index.
     positions: Vec<usize>,
     width: usize,
+    /// For each feature.
+    aliases: Vec<Vec<Alias>>,
 }
 
 #[derive(Serialize)]
@@ -63,7 +67,8 @@ impl Inputs {
         };
         let positions = indexes.into_iter().map(|index| index.unwrap_or_else(&mut next)).collect();
         let thresholds = forest.codings.iter().map(|coding| Thresholds::new(&coding.cuts)).collect();
-        Self { forest, thresholds, positions, width }
+        let aliases = model.features.iter().map(|feature| categories::aliases(&feature.levels)).collect();
+        Self { forest, thresholds, positions, width, aliases }
     }
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
@@ -144,6 +149,13 @@ impl Model {
         let exposure = self.target.exposure.as_ref().map(|exposure| {
             format!("without the scorer, give XGBoost the log of {} as base_margin", crate::text::quote(exposure))
         });
-        [blurred, derived, exposure].into_iter().flatten().collect()
+        let accented = self.features.iter().filter(|feature| feature.levels.iter().any(|level| !level.is_ascii()));
+        let accented = listed(accented.map(|feature| &feature.field.name).collect()).map(|names| {
+            format!(
+                "{names} has categories that are not ASCII, which XGBoost 3.2 may mix up when they come from \
+                 pandas. Use the scorer, or give XGBoost an Arrow table"
+            )
+        });
+        [blurred, derived, exposure, accented].into_iter().flatten().collect()
     }
 }

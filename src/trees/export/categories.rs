@@ -1,0 +1,126 @@
+//! The category lists that XGBoost 3.1 and later store in a model. With them, XGBoost matches a data frame's
+//! categories by name, whatever their codes are in that frame.
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::Inputs;
+use crate::data::ColumnType;
+use crate::trees::Model;
+
+/// XGBoost's tag for an array of 64-bit signed integers.
+const INT64: u8 = 15;
+/// A category that never varied has no levels, and XGBoost takes a column with no names for a number.
+const PLACEHOLDER: &[u8] = b"\x7f";
+
+#[derive(Serialize, Default)]
+pub struct Categories {
+    /// One list for each column of the matrix. That of a number is empty.
+    enc: Vec<List>,
+    /// Where each column starts in `sorted_idx`, and where the last one ends.
+    feature_segments: Vec<usize>,
+    /// Column by column, the codes in the order of their names.
+    sorted_idx: Vec<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum List {
+    /// UTF-8 end to end, as in Arrow.
+    Strings {
+        offsets: Vec<usize>,
+        values: Vec<i8>,
+    },
+    Integers {
+        r#type: u8,
+        values: Vec<i64>,
+    },
+}
+
+/// Another name for a level. A feature's aliases have the codes that follow those of its levels.
+pub struct Alias {
+    name: Vec<u8>,
+    pub level: u32,
+}
+
+/// XGBoost 3.2 joins a pandas column's categories as UTF-8, and then cuts them apart by their lengths in characters.
+/// Text that is not ASCII therefore reaches the model under other names. These are the names that result when the
+/// column has all the levels, in pandas' sorted order or in the order of the schema.
+pub fn aliases(levels: &[String]) -> Vec<Alias> {
+    if levels.iter().all(|level| level.is_ascii()) {
+        return Vec::new();
+    }
+    let listed: Vec<_> = levels.iter().zip(0..).collect();
+    let mut sorted = listed.clone();
+    sorted.sort();
+    let mut taken: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
+    let mut aliases = Vec::new();
+    for order in [sorted, listed] {
+        let mut joined = order.iter().flat_map(|(text, _)| text.bytes());
+        for &(text, level) in &order {
+            let name: Vec<_> = joined.by_ref().take(text.chars().count()).collect();
+            if taken.insert(name.clone()) {
+                aliases.push(Alias { name, level });
+            }
+        }
+    }
+    aliases
+}
+
+impl Categories {
+    /// Empty for a model with no categories, as XGBoost's own is.
+    pub fn new(model: &Model, inputs: &Inputs) -> Self {
+        let mut columns = vec![None; inputs.width];
+        for (feature, &position) in inputs.positions.iter().enumerate() {
+            if model.field(feature).kind == ColumnType::Category {
+                columns[position] = Some(feature);
+            }
+        }
+        let mut categories = Self::default();
+        if columns.iter().all(Option::is_none) {
+            return categories;
+        }
+        categories.feature_segments.push(0);
+        for feature in columns {
+            match feature {
+                Some(feature) => categories.push(model.levels(feature), &inputs.aliases[feature]),
+                None => categories.enc.push(List::Strings { offsets: Vec::new(), values: Vec::new() }),
+            }
+            categories.feature_segments.push(categories.sorted_idx.len());
+        }
+        categories
+    }
+
+    fn push(&mut self, levels: &[String], aliases: &[Alias]) {
+        if let Some(values) = integers(levels) {
+            self.sorted_idx.extend(sorted_codes(&values));
+            self.enc.push(List::Integers { r#type: INT64, values });
+            return;
+        }
+        let names = levels.iter().map(String::as_bytes).chain(aliases.iter().map(|alias| &alias.name[..]));
+        let names = names.chain(levels.is_empty().then_some(PLACEHOLDER));
+        // XGBoost compares names as signed bytes.
+        let names: Vec<&[i8]> = names.map(bytemuck::cast_slice).collect();
+        let (mut offsets, mut values) = (vec![0], Vec::new());
+        for name in &names {
+            values.extend_from_slice(name);
+            offsets.push(values.len());
+        }
+        self.sorted_idx.extend(sorted_codes(&names));
+        self.enc.push(List::Strings { offsets, values });
+    }
+}
+
+/// pandas reads a column of whole numbers as integers, and XGBoost does not match those to strings.
+fn integers(levels: &[String]) -> Option<Vec<i64>> {
+    if levels.is_empty() {
+        return None;
+    }
+    levels.iter().map(|level| level.parse().ok().filter(|integer: &i64| integer.to_string() == *level)).collect()
+}
+
+fn sorted_codes<T: Ord>(names: &[T]) -> Vec<usize> {
+    let mut codes: Vec<_> = (0..names.len()).collect();
+    codes.sort_by_key(|&code| &names[code]);
+    codes
+}
