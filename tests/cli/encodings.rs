@@ -44,7 +44,7 @@ fn invalid_text_is_refused_wherever_it_lies_even_if_bad_rows_are_skipped() {
     sandbox
         .write("t.csv", [format!("a,b\n{}", format!("{padding},1\n").repeat(1100)).as_bytes(), b"\xe9,2\n"].concat());
     let records = format!("{{\"a\": \"{padding}\"}},\n").repeat(1100);
-    sandbox.write("t.json", [b"[\n", records.as_bytes(), b"{\"a\": \"\xe9\"}]"].concat());
+    sandbox.write("t.json", [&b"[\n"[..], records.as_bytes(), b"{\"a\": \"\xe9\"}]"].concat());
     for name in ["t.csv", "t.json"] {
         let message = sandbox.refused(2, &format!("inspect {name} --set data.bad_rows=skip"));
         assert!(message.contains("line 1102: this is not UTF-8. Set data.encoding"), "{message}");

@@ -240,7 +240,7 @@ def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> N
     pd.testing.assert_frame_equal(found, ours(tmp_path, "new.csv")[found.columns], atol=TOLERANCE)
     train_on_table(tmp_path, "y")
     scorer, _ = export(tmp_path)
-    with pytest.raises(ValueError, match="cannot read '1,5' in 'x'"):
+    with pytest.raises(ValueError, match="column 'x'.*'1,5'"):
         scorer.predict(table(1, 3).assign(x="1,5"))
     with pytest.raises(ValueError, match="no column 'shop'"):
         scorer.predict(table(1, 3).drop(columns="shop"))

@@ -13,13 +13,14 @@ use self::thresholds::Thresholds;
 use super::forest::Forest;
 use super::model::{Model, ModelFeature};
 use super::number::Cut;
+use crate::config::ReadSettings;
 use crate::data::{self, ColumnType, Field};
 use crate::error::{Error, Result};
 
 /// The same for every model, so no text of a user's is ever code.
 pub const SCORER: &str = include_str!("scorer.py");
 const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
-const SCHEMA_VERSION: u32 = 1;
+const SCHEMA_VERSION: u32 = 2;
 /// Past any index that training takes, so that an edited model cannot ask for a vast matrix.
 const MOST_INDEX: u32 = 1 << 22;
 
@@ -115,6 +116,8 @@ impl Model {
             "target": self.target,
             "threshold": self.threshold.map(|threshold| threshold.value),
             "missing": self.spellings.missing,
+            "numeric": ReadSettings::from(self.spellings.clone()).trained_numeric,
+            "table": self.recipe.schema,
             "derive": self.recipe.derive,
             "calendar": self.recipe.calendar,
             "width": inputs.width,

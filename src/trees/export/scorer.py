@@ -3,11 +3,14 @@
 From a shell:  python NAME_scorer.py rows.csv [--contributions] > scored.csv
 From Python:   Scorer().predict(frame), where frame may come from Scorer().read(path)
 
-It reads plain CSV, Parquet and LibSVM, with decimal points and ISO 8601 times. It derives calendar
-parts but no SQL expression: it names any such column that the rows lack.
+It reads delimited text, Parquet and LibSVM, and reads each cell as `hothouse predict` does or refuses it.
+It derives calendar parts but no SQL expression: it names any such column that the rows lack.
 """
 
+import argparse
+import codecs
 import csv
+import io
 import json
 import re
 import signal
@@ -15,9 +18,8 @@ import sys
 import unicodedata
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +29,179 @@ import scipy.sparse
 import xgboost
 
 SCHEMA = Path(__file__).with_name(Path(__file__).name.removesuffix("_scorer.py") + "_schema.json")
-# Missing among numbers, times and booleans. In a category, whatever is not a level is missing.
-NO_NUMBER = {"", *r"none na n/a #n/a <na> n.a. nan nat null nil missing \n ? - -- – — .".split()}
-FLAGS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LARGEST = np.finfo(np.float32).max
+SEPARATORS = ",\t;|"
+
+# Missing in any column, and in any case among numbers, times and booleans.
+MISSING = {"", *r"NA N/A n/a #N/A <NA> NaN nan NULL null \N ?".split()}
+MISSING_VALUE = set("none na n/a n.a. nan nat null nil missing - -- – — .".split())
+BOOLEANS = dict.fromkeys("true wahr vrai verdadero verdadeiro waar".split(), 1)
+BOOLEANS |= dict.fromkeys("false falsch faux falso onwaar".split(), 0)
+FLAGS = BOOLEANS | dict.fromkeys("1 1.0 yes t y".split(), 1) | dict.fromkeys("0 0.0 no f n".split(), 0)
+
+PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
+UNITS = "% US$ CA$ AU$ NZ$ HK$ MX$ R$ A$ C$ $ € £ ¥ ￥ ₹ ₩ ₽ ₺ ₪ ₫ ₱ ₦ ₴ ฿ 円 元 zł Kč kr. kr CHF USD EUR GBP JPY INR"
+# Such as 007, +44 and 12E3.
+CODE = re.compile(r"0\d+|\+\d+|\d+[eE]\d+")
+DECIMAL_COMMA = re.compile(r"-?([\d.]+,(\d\d?|\d{4,})|0,\d+|\d+\.\d{3},\d+)")
+
+MONTH_NAMES = "january february march april may june july august september october november december".split()
+MONTHS = {name[:size]: month for month, name in enumerate(MONTH_NAMES, 1) for size in (3, 9)} | {"sept": 9}
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun|(?:mon|tues|wednes|thurs|fri|satur|sun)day)[,.]? )?"
+CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)? *"
+ZONE = r"(?:(?P<half_day>am|pm)|Z|UTC|GMT|(?P<sign>[-+])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?)?"
+DATE_FIELDS = {
+    "any_year": r"(?P<year>\d{4})",
+    "year": r"(?P<year>1[5-9]\d\d|2[01]\d\d)",
+    "short_year": r"(?P<short_year>\d\d)",
+    "month": r"(?P<month>\d\d?)",
+    "name": r"(?P<name>[a-z]{3,9})",
+    "day": r"(?P<day>\d\d?)",
+    "nth": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
+    "quarter": r"(?P<quarter>[1-4])",
+    "half": r"(?P<half>[12])",
+    "gap": r"[-/., ]*",
+}
+# `one` and `other` are the day and the month, in either order.
+DATE_SPELLINGS = r"""
+    {any_year}(?P<mark>[-/.]){month}(?P=mark){day}
+    (?P<one>\d\d?)(?P<mark>[-/.])(?P<other>\d\d?)(?P=mark){any_year}
+    (?P<one>\d\d?)/(?P<other>\d\d?)/{short_year}
+    (?P<one>\d\d)(?P<mark>[-.])(?P<other>\d\d)(?P=mark){short_year}
+    {nth}{gap}{name}{gap}{year}
+    {name}{gap}{nth}[-/.,\s]+{year}
+    {year}{gap}{name}(?:{gap}{nth})?
+    {day}(?P<mark>[-/.\s]){name}(?P=mark){short_year}
+    (?P<day>\d\d)(?P<name>[a-z][a-z][a-z]){short_year}
+    (?P<name>[a-z][a-z][a-z])-{short_year}
+    {year}[-/]{month}
+    {month}[-/]{year}
+    {name}{gap}{year}
+    {year}{gap}M{month}
+    {year}[年년]\s*{month}[月월](?:\s*{day}[日일])?
+    {year}{gap}Q{quarter}
+    Q{quarter}[-/.,\s]+{year}
+    {quarter}Q{gap}{year}
+    {year}{gap}H{half}
+    H{half}[-/.,\s]+{year}
+    {year}{gap}W(?P<week>[0-4]?\d|5[0-3])(?:-(?P<weekday>[1-7]))?
+"""
+TIMES = [
+    re.compile(rf"{WEEKDAY}{spelling.format(**DATE_FIELDS)}(?:(?:,?[T ] *|:){CLOCK}{ZONE})?", re.ASCII | re.IGNORECASE)
+    for spelling in DATE_SPELLINGS.split()
+]
+
+
+def trim(text: str) -> str:
+    return text.strip().strip("\0").strip()
+
+
+def fold(name: Any) -> str:
+    """The form in which names that differ only in case or outer spaces are equal."""
+    return unicodedata.normalize("NFKC", str(name)).strip().lower()
+
+
+def plain_number(text: str) -> int | float | None:
+    if not PLAIN_NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() and abs(float(text)) <= 2**63 else float(text)
+
+
+def grouped_number(text: str, mark: str) -> int | float | None:
+    """A number with this decimal mark, `point` or `comma`, and any marks between thousands."""
+    if re.search("[０-９]", text):
+        text = unicodedata.normalize("NFKC", text)
+    plain = np.inf if text == "∞" else plain_number(text)
+    if plain is not None and not (mark == "comma" and "." in text):
+        return plain
+    decimal, gap = (r"\.", "[, \xa0\u202f’']") if mark == "point" else (",", "[. \xa0\u202f’']")
+    indian = r"|[1-9]\d{0,2}(?:,\d\d)+,\d{3}" if mark == "point" else ""
+    parts = re.fullmatch(rf"([-−+]?)(\d*|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+{indian})(?:{decimal}(.*))?", text, re.ASCII)
+    if not parts:
+        return None
+    sign, whole, fraction = parts.groups()
+    bare = ("-" if sign in ("-", "−") else "") + re.sub(r"\D", "", whole)
+    return plain_number(bare if fraction is None else f"{bare}.{fraction}")
+
+
+def parse_number(text: str, mark: str) -> int | float | None:
+    """Also with a currency, a percent sign or an accountant's brackets."""
+    number = grouped_number(text, mark)
+    if number is not None or len(re.findall("[A-Za-z]", text)) > 3:
+        return number
+    is_negative, unit = False, None
+    while True:
+        minus = re.fullmatch(r"[-−](.*)|\((.*)\)|(.*[.,].*)-", text)
+        units = [each for each in UNITS.split() if text.endswith(each) or (text.startswith(each) and each != "%")]
+        if minus and not is_negative:
+            text, is_negative = "".join(minus.groups("")).strip(), True
+        elif units and not unit:
+            unit = units[0]
+            text = (text.removeprefix(unit) if text.startswith(unit) else text.removesuffix(unit)).strip()
+        else:
+            break
+    if not text and is_negative and unit not in (None, "%"):
+        return 0
+    number = grouped_number(text, mark) if re.match(r"[0-9.,+∞]", text) else None
+    if number is None:
+        return None
+    if unit == "%":
+        # The point is moved in the text, since a division would round a second time.
+        number = float(np.format_float_positional(float(number)) + "e-2") if np.isfinite(number) else number
+    return -number if is_negative else number
+
+
+def micros_of(time: datetime) -> int:
+    """Since 1970. A time with no zone is in UTC."""
+    return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+
+
+def parse_time(text: str, order: str | None) -> int | None:
+    """With no order of day and month, a time that needs one raises ValueError."""
+    # ISO 8601's basic format, and C's ctime.
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6", text)
+    text = re.sub(r"([A-Za-z]{3} +\d\d?) (\d\d?:.*) (\d{4})$", r"\1 \3 \2", text)
+    match = next(filter(None, (spelling.fullmatch(text) for spelling in TIMES)), None)
+    if not match:
+        return None
+    fields = {name: value for name, value in match.groupdict().items() if value}
+    times = {time_of(fields, each) for each in ([order] if order else ["day_first", "month_first"])} - {None}
+    if not order and times and (len(times) > 1 or "short_year" in fields):
+        raise ValueError(f"{text!r} needs the order of day and month, which training did not show. Give --date-order")
+    return times.pop() if times else None
+
+
+def time_of(fields: dict[str, str], order: str) -> int | None:
+    numbers = {name: int(value) for name, value in fields.items() if value.isdigit()}
+    if "short_year" in numbers:
+        numbers["year"] = numbers["short_year"] + (2000 if numbers["short_year"] < 69 else 1900)
+    if "one" in numbers:
+        pair = (numbers["one"], numbers["other"])
+        numbers["day"], numbers["month"] = pair if order == "day_first" else pair[::-1]
+    elif "name" in fields:
+        numbers["month"] = MONTHS.get(fields["name"].lower(), 0)
+    elif "quarter" in numbers or "half" in numbers:
+        numbers["month"] = numbers["quarter"] * 3 - 2 if "quarter" in numbers else numbers["half"] * 6 - 5
+    hour, minute, second = (numbers.get(name, 0) for name in ("hour", "minute", "second"))
+    if "half_day" in fields:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + (12 if fields["half_day"].lower() == "pm" else 0)
+    try:
+        if "week" in numbers:
+            since_first = timedelta(weeks=numbers["week"] - 1, days=numbers.get("weekday", 1) - 1)
+            day = date.fromisocalendar(numbers["year"], 1, 1) + since_first
+        else:
+            day = date(numbers["year"], numbers["month"], numbers.get("day", 1))
+        start = micros_of(datetime(day.year, day.month, day.day, hour, minute))
+    except ValueError:
+        return None
+    offset = (numbers.get("hours", 0) * 3600 + numbers.get("minutes", 0) * 60) * (
+        -1 if fields.get("sign") == "-" else 1
+    )
+    fraction = int(fields.get("fraction", "").ljust(6, "0")[:6])
+    return start + (second - offset) * 1_000_000 + fraction if second <= 60 else None
 
 
 def spell(value: Any) -> str:
@@ -46,52 +216,123 @@ def spell(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def readings(cell: Any) -> Iterator[str]:
-    """The levels that a cell may mean, the most literal first."""
-    text = unicodedata.normalize("NFC", spell(cell))
-    tidy = text.strip().replace("\xa0", " ")
-    whole, _, fraction = tidy.partition(".")
-    yield from (text, tidy)
-    if whole.lstrip("-").isdigit() and not fraction.strip("0"):
-        yield whole
-    if tidy.lower() in ("true", "false"):
-        yield tidy.lower()
-    # A code such as 007 is not the number 7.
-    if not (tidy.isdigit() and tidy.startswith("0")):
-        for parse in (float, datetime.fromisoformat):
-            with suppress(ValueError, OverflowError):
-                yield spell(parse(tidy))
-                return
+def without_zero_fraction(text: str) -> str:
+    return re.sub(r"^([-+]?\d+)\.0+$", r"\1", text)
 
 
-def as_number(text: str) -> float | str:
-    """So that -999 is -999.00. A code such as 007 stays text, as does anything else that is no number."""
-    with suppress(ValueError):
-        return text if len(text) > 1 and text.isdigit() and text.startswith("0") else float(text)
-    return text
+def value_of(text: str, form: str) -> str | None:
+    """One spelling for all the ways to write a boolean, a number or a time. A code has none."""
+    if form == "boolean":
+        return spell(bool(FLAGS[text.lower()])) if text.lower() in FLAGS else None
+    if CODE.fullmatch(text):
+        return None
+    point, comma = grouped_number(text, "point"), grouped_number(text, "comma")
+    if point is not None and comma is not None and point != comma and "," in text:
+        return None
+    if point is not None or comma is not None:
+        return spell(comma if point is None else point)
+    try:
+        micros = parse_time(text, None)
+    except ValueError:
+        return None
+    return None if micros is None else spell(EPOCH + timedelta(microseconds=micros))
 
 
-def read_csv(path: str | Path) -> pd.DataFrame:
-    """Every cell as text. pandas would fill out a short row, and shift the columns of rows that end in a comma."""
+class Levels:
+    """Matches a cell to the levels of a category, by the schema's rule for its column."""
+
+    def __init__(self, levels: list[str], column: dict[str, Any]) -> None:
+        self.codes = {level: code for code, level in enumerate(levels)}
+        self.form, self.not_missing = column["levels"], column.get("not_missing", [])
+        self.has_dotted_codes = any("." in level and plain_number(level) is not None for level in levels)
+        self.by_value: dict[str | None, str | None] = {None: None}
+        for level in levels:
+            value = value_of(level, self.form)
+            self.by_value[value] = None if value in self.by_value else level
+
+    def level(self, cell: Any) -> str | None:
+        """A level of the model, or else the cell's own text, which is unseen. None is missing."""
+        written = unicodedata.normalize("NFC", spell(cell))
+        text = trim(written).replace("\xa0", " ")
+        if self.form in ("string", "any"):
+            for spelling in (spelling for spelling in (written, text) if spelling in self.codes):
+                return spelling
+        if text in MISSING and text not in self.not_missing:
+            return None
+        if self.form == "boolean" or (self.form == "any" and text.lower() in BOOLEANS):
+            text = text.lower()
+        elif self.form in ("number_text", "value", "any"):
+            text = without_zero_fraction(text)
+        if text in self.codes:
+            return text
+        if self.form in ("boolean", "value", "any") or type(cell) in (int, float):
+            return self.by_value.get(value_of(text, self.form)) or text
+        whole = without_zero_fraction(text)
+        return whole if whole in self.codes and not self.has_dotted_codes else text
+
+
+def decode(path: str | Path, encoding: str) -> str:
+    data = Path(path).read_bytes()
+    if data.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8-sig"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        return data.decode(encoding)
+    except (UnicodeDecodeError, LookupError):
+        raise ValueError(f"{path} is not valid {encoding}. Give its --encoding, or save it as UTF-8") from None
+
+
+def split_lines(text: str, separator: str) -> Any:
     csv.field_size_limit(1 << 30)
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        lines, rows = csv.reader(file), []
-        names = next(filter(None, lines), [])
-        for cells in lines:
-            if len(cells) <= 1 and not "".join(cells).strip():
-                # Only a table of one column has no other way to write an empty row.
-                rows += [[""]] * (len(names) == 1)
-            elif len(cells) < len(names) or any(cells[len(names) :]):
-                raise ValueError(f"{path}, line {lines.line_num}: {len(cells)} cells under {len(names)} column names")
-            else:
-                rows.append(cells[: len(names)])
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+
+def find_layout(text: str, wanted: set[str], headless: list[list[str]]) -> tuple[str, list[str], int]:
+    """The separator, the column names, and how many records lie above the rows. The header is the first line with the
+    most of the `wanted` names. A file with none takes the list in `headless` that is as wide as its first row."""
+    tops = {separator: list(islice(split_lines(text[: 1 << 22], separator), 200)) for separator in SEPARATORS}
+    lines = [(separator, cells, at + 1) for separator, top in tops.items() for at, cells in enumerate(top)]
+
+    def rank(line: tuple[str, list[str], int]) -> tuple[int, int, int]:
+        return len(wanted.intersection(map(fold, line[1]))), -line[2], len(line[1])
+
+    header: tuple[str, list[str], int] = max(lines, key=rank, default=(",", [], 0))
+    if rank(header)[0] * 2 >= len(wanted) or not headless:
+        return header
+    for names in headless:
+        for separator, top in tops.items():
+            if len(next(filter(None, top), [])) == len(names):
+                return separator, names, 0
+    raise ValueError(f"the file has neither a header nor the {len(headless[0])} columns that training had")
+
+
+def read_csv(path: str | Path, text: str, wanted: set[str], headless: list[list[str]]) -> pd.DataFrame:
+    """Every cell as text. pandas would fill out a short row, and shift the columns of rows that end in a comma."""
+    separator, names, above = find_layout(text, wanted, headless)
+    lines, rows = split_lines(text, separator), []
+    for cells in islice(lines, above, None):
+        if len(cells) <= 1 and not "".join(cells).strip():
+            # Only a table of one column has no other way to write an empty row.
+            rows += [[""]] * (len(names) == 1)
+        elif len(cells) < len(names) or any(cells[len(names) :]):
+            raise ValueError(f"{path}, line {lines.line_num}: {len(cells)} cells under {len(names)} column names")
+        elif cells != names or len(names) == 1:
+            rows.append(cells[: len(names)])
     frame = pd.DataFrame(rows, columns=names)
-    return frame.loc[:, ~frame.columns.duplicated()]
+    frame = frame.loc[:, ~frame.columns.duplicated()]
+    frame.attrs["has_semicolons"] = separator == ";"
+    frame.attrs["has_decimal_commas"] = any(
+        DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row if "," in cell
+    )
+    return frame
 
 
 def as_text(name: str) -> str:
     """A class that a spreadsheet would run as a formula gets an apostrophe in front."""
-    is_harmless = re.fullmatch(r"[-+=@/*<> ]*|[-+][0-9.,%]*|[-+]([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+", name.strip())
+    is_harmless = re.fullmatch(
+        r"[-+=@/*<> ]*|[-+][0-9.,%]*|[-+]([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+", name.strip()
+    )
     is_formula = name.startswith(("\t", "\r")) or (name.lstrip().startswith(tuple("=+-@")) and not is_harmless)
     return "'" + name if is_formula else name
 
@@ -105,21 +346,37 @@ def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:
 
 
 class Scorer:
-    def __init__(self, schema: Path = SCHEMA) -> None:
+    """`decimal` (point or comma) and `date_order` (day_first or month_first) override what training had."""
+
+    def __init__(self, schema: Path = SCHEMA, decimal: str | None = None, date_order: str | None = None) -> None:
         self.schema = json.loads(schema.read_text(encoding="utf-8"))
-        if self.schema["version"] > 1:
-            raise ValueError(f"{schema} is from a newer Hothouse. Use the scorer that was exported with it")
+        if self.schema["version"] != 2:
+            raise ValueError(f"{schema} is from another version of Hothouse. Use the scorer that was exported with it")
         self.features, self.target = self.schema["features"], self.schema["target"]
+        self.table = self.schema["table"] or {"columns": []}
+        self.columns = {column["name"]: column for column in self.table["columns"]}
+        self.decimal, self.date_order = decimal, date_order
+        self.missing_words = {trim(word) for word in self.schema["missing"]}
+        self.missing_numbers = {plain_number(word) for word in self.missing_words if not re.fullmatch(r"0\d+", word)}
+        self.missing_numbers.discard(None)
         self.booster = xgboost.Booster(model_file=bytearray(schema.with_name(self.schema["model"]).read_bytes()))
 
-    def read(self, path: str | Path) -> pd.DataFrame:
+    def read(self, path: str | Path, encoding: str = "utf-8") -> pd.DataFrame:
+        """A byte-order mark overrides `encoding`."""
         with open(path, "rb") as file:
-            top = file.read(1 << 16)
-        if top.startswith(b"PAR1"):
-            return pd.read_parquet(path, dtype_backend="pyarrow")
-        if not any(feature.get("absent_is_zero") for feature in self.features) or b"," in top.split(b"#")[0]:
-            return read_csv(path)
-        lines = [line.partition("#")[0].split() for line in Path(path).read_text(encoding="utf-8").splitlines()]
+            if file.read(4) == b"PAR1":
+                return pd.read_parquet(path, dtype_backend="pyarrow")
+        text = decode(path, encoding)
+        is_sparse = any(feature.get("absent_is_zero") for feature in self.features)
+        if is_sparse and re.match(r"(\s|#.*\n)*[-+.\deE]+([ \t]+\w+:|[ \t]*(#|\r?$))", text, re.MULTILINE):
+            return self.read_libsvm(text)
+        names = self.table.get("names", [])
+        headless = [names, names[:-1]] if self.table.get("target_is_last") else [names]
+        wanted = self.columns or [feature["name"] for feature in self.features]
+        return read_csv(path, text, set(map(fold, wanted)), headless if names else [])
+
+    def read_libsvm(self, text: str) -> pd.DataFrame:
+        lines = [line.partition("#")[0].split() for line in text.splitlines()]
         used = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
         places, values = {name[1:]: at for at, name in enumerate(used)}, np.zeros((sum(map(bool, lines)), len(used)))
         for row, words in enumerate(filter(None, lines)):
@@ -132,7 +389,7 @@ class Scorer:
         """The columns of `hothouse predict`. Contributions are those of the features that the trees use."""
         matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
         names = [*rows.columns, *(derived["name"] for derived in self.schema["derive"])]
-        if exposure and exposure.strip().lower() not in [str(name).strip().lower() for name in names]:
+        if exposure and fold(exposure) not in map(fold, names):
             warnings.warn(f"there is no column {exposure!r}, so predictions are for one unit of it", stacklevel=2)
             exposure = None
         values = self.booster.predict(matrix).astype(float)
@@ -147,7 +404,7 @@ class Scorer:
         else:
             out = {"prediction": values}
         if exposure:
-            sizes = np.array([self.number(cell, exposure) for cell in self.column(rows, exposure).tolist()], float)
+            sizes = np.array(self.values(rows, exposure, "number", self.column(rows, exposure).tolist()), float)
             sizes[~np.isfinite(sizes) | (sizes < 0)] = np.nan
             out["prediction"] = values * sizes
         if contributions:
@@ -173,11 +430,14 @@ class Scorer:
         values = np.empty((len(rows), len(self.features)), np.float32)
         for at, feature in enumerate(self.features):
             codes, cells = pd.factorize(self.column(rows, feature["name"]))
-            encode = self.levels if feature["type"] == "category" else self.numbers
             if feature["type"] == "category" and cells.dtype.kind == "f" and cells.dtype.itemsize == 4:
                 # By the shortest decimal, so that 0.1 is not 0.10000000149.
                 cells = cells.to_numpy(np.float32).astype(str).astype(float)
-            values[:, at] = np.append(encode(feature, cells.tolist()), np.nan)[codes]
+            if feature["type"] == "category":
+                encoded = self.levels(feature, cells.tolist())
+            else:
+                encoded = self.rounded(feature, self.values(rows, feature["name"], feature["type"], cells.tolist()))
+            values[:, at] = np.append(encoded, np.nan)[codes]
             if feature.get("absent_is_zero") and np.isnan(values[:, at]).any():
                 raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
         positions = np.tile([feature["position"] for feature in self.features], len(rows))
@@ -190,14 +450,14 @@ class Scorer:
         for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
             source, part = calendar["column"], calendar["part"]
             codes, cells = pd.factorize(self.column(rows, source))
-            micros = [self.number(cell, source, "time") for cell in cells.tolist()] + [None]
+            micros = self.values(rows, source, "time", cells.tolist()) + [None]
             times = pd.Series(np.array(micros, "datetime64[us]")[codes]).dt
             if part in ("week", "weekday"):
                 return times.isocalendar()["week" if part == "week" else "day"]
             return getattr(times, part)
         if name in rows:
             return rows[name]
-        alike = [other for other in rows.columns if str(other).strip().lower() == name.strip().lower()]
+        alike = [other for other in rows.columns if fold(other) == fold(name)]
         if len(alike) == 1:
             return rows[alike[0]]
         for derived in (derived for derived in self.schema["derive"] if derived["name"] == name):
@@ -206,47 +466,108 @@ class Scorer:
 
     def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
         """Each cell's position among the categories. One that training did not see is missing, with a warning."""
-        known = {level: code for code, level in enumerate(feature["categories"])}
-        codes = [next((known[form] for form in readings(cell) if form in known), None) for cell in cells]
-        strangers = (str(cell).strip() for cell, code in zip(cells, codes, strict=True) if code is None)
-        if unseen := [text for text in strangers if text.lower() not in NO_NUMBER.union(self.schema["missing"])]:
+        # A model from Hothouse 0.1.0 has no rule, and takes any reading of a cell that is a level.
+        rule = {"levels": "string" if self.schema["table"] else "any"} | self.columns.get(feature["name"], {})
+        known = Levels(feature["categories"], rule)
+        levels = [known.level(cell) for cell in cells]
+        codes = [known.codes.get(level) if level is not None else None for level in levels]
+        strangers = (level for level in levels if level is not None and level not in known.codes)
+        if unseen := [level for level in strangers if level not in self.missing_words]:
             message = f"{feature['name']!r} has categories unseen in training, such as {unseen[0]!r}, read as missing"
             warnings.warn(message, stacklevel=2)
         return np.array(codes, float)
 
-    def numbers(self, feature: dict[str, Any], cells: list[Any]) -> Any:
-        """Each cell as an f32, moved where rounding would carry it across one of the trees' cuts."""
-        exact = [self.number(cell, feature["name"], feature["type"]) for cell in cells]
+    def rounded(self, feature: dict[str, Any], exact: list[Any]) -> Any:
+        """Each value as an f32, moved where rounding would carry it across one of the trees' cuts."""
         gaps = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in exact], int)
         edges = np.array([-LARGEST, *feature["thresholds"], LARGEST], np.float32)
         return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -LARGEST))
 
-    def number(self, cell: Any, name: str, kind: str = "number") -> Any:
-        """An int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
-        text = str(cell).strip()
-        spellings = self.schema["missing"] if isinstance(cell, str) else []
-        is_listed = any(as_number(text) == as_number(spelling.strip()) for spelling in spellings)
-        if is_listed or pd.isna(cell) or text.lower() in NO_NUMBER:
-            return None
+    def values(self, rows: pd.DataFrame, name: str, kind: str, cells: list[Any]) -> list[Any]:
+        """Each cell as an int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
+        column = self.columns.get(name, {"other_text_is_missing": fold(name) in map(fold, self.schema["numeric"])})
+        texts = {trim(cell) for cell in cells if isinstance(cell, str)}
+        texts = {text for text in texts - MISSING - self.missing_words if text.lower() not in MISSING_VALUE}
         try:
             if kind == "time":
-                time = datetime.fromisoformat(text)
-                return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
-            if text.lower() in FLAGS and (kind == "boolean" or text.lower() in ("true", "false")):
-                return FLAGS[text.lower()]
-            return int(text) if text.lstrip("+-").isdigit() else float(text)
-        except ValueError:
-            raise ValueError(f"this scorer cannot read {text!r} in {name!r} as a {kind}. Convert it first") from None
+                read = self.times(texts, column)
+            elif kind == "boolean" or all(text.lower() in BOOLEANS for text in texts):
+                read = {text: FLAGS.get(text.lower()) for text in texts}
+            else:
+                read = self.numbers(texts, column, rows.attrs)
+            for text in sorted(text for text, value in read.items() if value is None):
+                # A date in a spelling that only Hothouse reads must not pass for a word.
+                is_word = column.get("other_text_is_missing") and not (kind == "time" and re.search(r"\d", text))
+                is_listed = text in column.get("missing", []) or plain_number(text) in self.missing_numbers
+                if not is_word and not is_listed:
+                    raise ValueError(f"cannot read {text!r} as a {kind}. Correct or empty such cells")
+            return [self.value(cell, kind, read) for cell in cells]
+        except ValueError as error:
+            raise ValueError(f"column {name!r}: {error}") from None
+
+    def value(self, cell: Any, kind: str, read: dict[str, Any]) -> Any:
+        """`read` has the value of each text that is not missing."""
+        if isinstance(cell, str):
+            value = read.get(trim(cell))
+        elif pd.isna(cell):
+            return None
+        elif kind == "time" and isinstance(cell, date):
+            return micros_of(cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day))
+        else:
+            value = int(cell) if isinstance(cell, bool) else plain_number(str(cell))
+            if value is None or kind == "time" or (kind == "boolean" and value not in (0, 1)):
+                raise ValueError(f"cannot read {cell!r} as a {kind}. Convert it first")
+            if not self.schema["table"]:
+                return value
+        return None if value != value or (kind == "number" and value in self.missing_numbers) else value
+
+    def times(self, texts: set[str], column: dict[str, Any]) -> dict[str, Any]:
+        order = self.date_order or column.get("date_order")
+        read = {text: parse_time(text, order) for text in sorted(texts)}
+        other = "month_first" if order == "day_first" else "day_first"
+        for text in (text for text, time in read.items() if time is None and text not in column.get("missing", [])):
+            if order and parse_time(text, other) is not None:
+                raise ValueError(f"it is read as {order}, but has {text!r}. For such a file, give --date-order {other}")
+        return read
+
+    def numbers(self, texts: set[str], column: dict[str, Any], file: dict[Any, Any]) -> dict[str, Any]:
+        """`file` has what `read_csv` noted about the file."""
+        mark = self.decimal or column.get("decimal", "unknown")
+        point = {text: parse_number(text, "point") for text in sorted(texts)}
+        comma = {text: parse_number(text, "comma") if set(text) & set(".,") else point[text] for text in point}
+        if mark not in ("point", "comma"):
+            has_commas = any(point[text] is None and comma[text] is not None for text in point)
+            is_in_doubt = (
+                has_commas or file.get("has_decimal_commas") or (mark == "unknown" and file.get("has_semicolons"))
+            )
+            for text in (
+                text for text in point if None not in (point[text], comma[text]) and point[text] != comma[text]
+            ):
+                if is_in_doubt or "," in text:
+                    raise ValueError(f"{text!r} needs the decimal mark, which training did not show. Give --decimal")
+            mark = "comma" if has_commas else "point"
+        read, other, other_mark = (point, comma, "comma") if mark == "point" else (comma, point, "point")
+        for text in (text for text in read if read[text] is None and text not in column.get("missing", [])):
+            if other[text] is not None and other[text] not in self.missing_numbers:
+                raise ValueError(
+                    f"it is read with decimal {mark}s, but has {text!r}. For such a file, give --decimal {other_mark}"
+                )
+        return read
 
 
 if __name__ == "__main__":
-    paths = [argument for argument in sys.argv[1:] if argument != "--contributions"]
-    if len(paths) != 1:
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", help="the file to score")
+    parser.add_argument("--contributions", action="store_true", help="add each feature's SHAP value")
+    parser.add_argument("--decimal", choices=["point", "comma"], help="if it differs from training's")
+    parser.add_argument("--date-order", choices=["day_first", "month_first"], help="if it differs from training's")
+    parser.add_argument("--encoding", default="utf-8", help="of a text file with no byte-order mark")
+    options = parser.parse_args()
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        scorer = Scorer()
-        print_csv(scorer.predict(scorer.read(paths[0]), "--contributions" in sys.argv), scorer.target["classes"])
-    except (OSError, ValueError) as error:
+        scorer = Scorer(decimal=options.decimal, date_order=options.date_order)
+        scored = scorer.predict(scorer.read(options.rows, options.encoding), options.contributions)
+        print_csv(scored, scorer.target["classes"])
+    except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"error: {error}")

@@ -1,0 +1,134 @@
+"""The exported scorer reads each file as `hothouse predict` does, or refuses it."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_xgboost import export, hothouse, run_scorer, train
+
+
+def trained(folder: Path, cells: list[str], *settings: str, separator: str = "\t") -> Any:
+    """The scorer of a model in which each of the cells has a prediction of its own."""
+    rows = "".join(f"{cell}{separator}{at}\n" for at, cell in enumerate(cells)) * 30
+    (folder / "train.csv").write_text(f"x{separator}y\n{rows}")
+    train(folder, "train.csv", "y", "model.objective=squared_error", "split.method=none", *settings)
+    return export(folder)[0]
+
+
+def assert_scores(folder: Path, scorer: Any, text: str | bytes, expected: list[int] | None = None) -> None:
+    """`expected` are positions among the cells of `trained`."""
+    (folder / "new.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    found = scorer.predict(scorer.read(folder / "new.csv"))["prediction"]
+    ours = pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", "new.csv")))["prediction"]
+    np.testing.assert_allclose(found, ours, atol=1e-4)
+    if expected is not None:
+        assert found.round().tolist() == expected
+
+
+def assert_refused(folder: Path, scorer: Any, text: str | bytes, reason: str) -> None:
+    (folder / "new.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    with pytest.raises(ValueError, match=reason):
+        scorer.predict(scorer.read(folder / "new.csv"))
+
+
+def column(cells: list[str]) -> str:
+    return "id\tx\n" + "".join(f"a\t{cell}\n" for cell in cells)
+
+
+def test_the_decimal_mark_is_that_of_training(tmp_path: Path) -> None:
+    scorer = trained(tmp_path, ["-3,5", "0,05", "1,234", "12,5", "1.234", "1.234.567,5"], separator=";")
+    assert_scores(tmp_path, scorer, "x\n1.234\n", [4])
+    assert_scores(tmp_path, scorer, 'id,x\na,"1,234"\n', [2])
+    cells = ["(3,50)", "3,5-", "5 %", "12,50 €", "1 234", "1,25e1", "-€3,5", "1’234’567,5"]
+    assert_scores(tmp_path, scorer, column(cells), [0, 0, 1, 3, 4, 3, 0, 5])
+    assert_refused(tmp_path, scorer, "x\n12.5\n", "--decimal point")
+    assert round(float(run_scorer(tmp_path, "new.csv", "--decimal", "point").split()[1])) == 3
+    assert scorer.predict(pd.DataFrame({"x": [1.234]}))["prediction"].round().tolist() == [2]
+
+
+def test_a_mark_that_training_did_not_show_is_not_guessed(tmp_path: Path) -> None:
+    scorer = trained(tmp_path, ["1", "12", "1234"])
+    assert_scores(tmp_path, scorer, "id,x\na,1.234\nb,12.5\n", [0, 1])
+    assert_scores(tmp_path, scorer, "id;x\na;12,5\n", [1])
+    for text in ["id;x\na;1.234\n", "id|x\na|1,234\n", "id|x\n2,5|1.234\n", "id|x\na|1.234\nb|2,5\n"]:
+        assert_refused(tmp_path, scorer, text, "--decimal")
+
+
+def test_the_date_order_is_that_of_training(tmp_path: Path) -> None:
+    scorer = trained(tmp_path, ["02/01/2024", "13/01/2024", "01/02/2024"])
+    assert_scores(tmp_path, scorer, column(["01/02/2024", "2.1.2024", "13/1/24", "2024-01-02"]), [2, 0, 1, 0])
+    assert_refused(tmp_path, scorer, "x\n01/13/2024\n", "--date-order month_first")
+    scorer = trained(tmp_path, ["2024-01-02", "2024-01-13", "2024-02-01"])
+    assert_scores(tmp_path, scorer, "x\n01/13/2024\n", [1])
+    for cell in ["01/02/2024", "13/01/24"]:
+        assert_refused(tmp_path, scorer, f"x\n{cell}\n", "--date-order")
+
+
+def test_every_spelling_of_a_date(tmp_path: Path) -> None:
+    spellings = {
+        "2018-01-15": "15Jan2018|15-Jan-2018|2018Jan15|15th January 2018|Jan. 15, 2018|Monday, January 15, 2018|"
+        "2018年1月15日|Mon 2018/1/15|15JAN18|15-Jan-18|2018-W03",
+        "2018-01-17": "2018-W03-3",
+        "2018-03-01": "2018-03|2018/3|03/2018|Mar 2018|March, 2018|MAR2018|2018-Mar|2018M03|2018年3月|Mar-18",
+        "2018-07-01": "2018Q3|2018-q3|Q3 2018|3Q2018|2018H2|H2 2018",
+        "2018-10-05 10:30": "05OCT2018:10:30:00|05/Oct/2018:11:30:00 +0100|Fri, 05 Oct 2018 10:30:00 GMT|"
+        "Fri Oct  5 10:30:00 2018|20181005T103000Z|2018-10-05T05:00-05:30|5.10.2018 10:30 AM",
+        "2018-10-05 22:30:00.25": "2018-10-05 10:30:00.250 pm",
+    }
+    scorer = trained(tmp_path, list(spellings), "data.date_order=day_first", "data.calendar=[]")
+    scorer.date_order = "day_first"
+    for at, (usual, others) in enumerate(spellings.items()):
+        cells = others.split("|")
+        (tmp_path / "new.csv").write_text(column(cells))
+        printed = hothouse(tmp_path, "predict", "last", "new.csv", "--set=data.date_order=day_first")
+        assert pd.read_csv(io.StringIO(printed))["prediction"].round().tolist() == [at] * len(cells)
+        micros = pd.Timestamp(usual).as_unit("ns").value // 1000
+        assert scorer.values(pd.DataFrame(), "x", "time", cells) == [micros] * len(cells)
+    for cell in ["1234-05", "2018.01", "20180115", "2018-13"]:
+        assert_refused(tmp_path, scorer, column([cell]), "cannot read")
+
+
+@pytest.mark.filterwarnings("ignore:.*unseen in training")
+@pytest.mark.parametrize(
+    ("levels", "cells", "expected"),
+    [
+        (["1.1", "12000", "7"], ["1.1", "7.0", "12000", "1.10", "12E3", "007"], [0, 2, 1, 3, 3, 3]),
+        (["WAHR", "FALSCH"], ["WAHR", "falsch", "true", "0"], [0, 1, 0, 1]),
+        (["US", "NA", "DE"], ["NA", " DE ", "null", "us"], [1, 2, 3, 3]),
+        (["a", "7", "e\u0301 b"], ["7.0", "\xe9\xa0b", "NA"], [1, 2, 3]),
+    ],
+)
+def test_levels_follow_their_rule(tmp_path: Path, levels: list[str], cells: list[str], expected: list[int]) -> None:
+    scorer = trained(tmp_path, [*levels, ""], "data.categorical=x")
+    assert_scores(tmp_path, scorer, column(cells), expected)
+
+
+def test_stray_words_are_missing_only_where_training_says_so(tmp_path: Path) -> None:
+    scorer = trained(tmp_path, ["1.5", "7", "unknown", "<5"], "data.numeric=x")
+    assert_scores(tmp_path, scorer, column(["7", "other", "12 kg", "$1.50", ""]))
+    assert_refused(tmp_path, scorer, column(["1,5"]), "--decimal comma")
+    scorer = trained(tmp_path, [*map(str, range(24)), "oops"])
+    assert_scores(tmp_path, scorer, column(["7", "oops", "None", "n.a."]))
+    assert_refused(tmp_path, scorer, column(["other"]), "cannot read 'other'")
+
+
+def test_separators_titles_and_encodings(tmp_path: Path) -> None:
+    scorer = trained(tmp_path, ["Zürich", "a,b", "c"])
+    for separator in ",;\t|":
+        assert_scores(tmp_path, scorer, f'id{separator}X\r\n1{separator}Zürich\r\n2{separator}"a,b"\r\n', [0, 1])
+    assert_scores(tmp_path, scorer, "Sales report\n\nid;x\n1;c\n", [2])
+    assert_scores(tmp_path, scorer, "id\tx\n1\tZürich\n".encode("utf-16"), [0])
+    assert_refused(tmp_path, scorer, "id\tx\n1\tZürich\n".encode("cp1252"), "--encoding")
+    assert round(float(run_scorer(tmp_path, "new.csv", "--encoding", "cp1252").split()[1])) == 0
+
+
+def test_a_file_with_no_header_takes_the_names_of_training(tmp_path: Path) -> None:
+    (tmp_path / "train.csv").write_text("a,1.5,0\nb,1.5,1\na,2.5,2\n" * 30)
+    train(tmp_path, "train.csv", "y", "data.names=kind,size,y", "model.objective=squared_error", "split.method=none")
+    scorer, _ = export(tmp_path)
+    for text in ["b,1.5,9\na,2.5,9\n", "b;1.5\na;2.5\n", "size,kind\n1.5,b\n2.5,a\n"]:
+        assert_scores(tmp_path, scorer, text, [1, 2])
+    assert_refused(tmp_path, scorer, "b,1.5,9,9\n", "neither a header nor the 3 columns")
