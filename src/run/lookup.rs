@@ -70,9 +70,6 @@ impl Store {
             return Ok(());
         }
         let Some(id) = self.ids(Shelf::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
-        if self.list()?.runs.iter().any(|run| run.name == typed) || !self.sweeps_named(typed)?.is_empty() {
-            return Ok(());
-        }
         Err(Error::input(format!(
             "\"{typed}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
              `hothouse runs` lists them"

@@ -46,7 +46,8 @@ fn a_split_on_months_is_by_time_and_settings_take_months() {
     let sandbox = Sandbox::new();
     write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
     let train = format!("train months.csv {TRAIN} --set split.column=month --set split.use_column=yes");
-    assert_eq!(sandbox.json(&train)["split"], "time");
+    let parts = &sandbox.json(&train)["parts"];
+    assert!(parts["train"]["to"].as_str().unwrap() < parts["valid"]["from"].as_str().unwrap(), "{parts}");
     let run = sandbox.json(&format!("{train} --set split.valid_from=2021-07 --set data.filter=month>='2019-01'"));
     assert_eq!(run["rows"]["train"], 300);
     assert_eq!(run["rows"]["valid"], 60);

@@ -16,8 +16,7 @@ fn a_command_that_changes_a_run_takes_no_prefix() {
         assert!(sandbox.refused(2, command).contains("needs the whole id"), "{command}");
     }
     assert_eq!(sandbox.list("runs").len(), 2);
-    sandbox.ok("rename 0001 001");
-    assert_eq!(sandbox.json("rm 001")["deleted"][0], "0001");
+    assert_eq!(sandbox.json("rm 1")["deleted"][0], "0001");
 }
 
 #[test]
