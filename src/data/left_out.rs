@@ -107,6 +107,10 @@ impl Names {
 }
 
 impl ColumnFacts {
+    pub(super) fn is_index(&self, name: &str) -> bool {
+        self.identifiers.iter().any(|(column, kind)| column == name && *kind == Identifier::Index)
+    }
+
     /// The columns that would be features of this config, were they not left out by default.
     pub fn left_out(&self, config: &Config) -> Vec<LeftOut> {
         let data = &config.data;

@@ -89,9 +89,16 @@ impl Roles {
             own_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);
         let roles = [&self.companions.weight, &self.companions.query, &self.split].into_iter().flatten();
         let wanted: FxHashSet<_> = own_features.chain(roles).map(|column| column.name.as_str()).collect();
-        let left_out = table.column_facts(recipe, &|name| wanted.contains(name), watch)?.left_out(config);
+        let facts = table.column_facts(recipe, &|name| wanted.contains(name), watch)?;
+        let left_out = facts.left_out(config);
 
-        self.features.retain(|feature| left_out.iter().all(|left_out| left_out.column != feature.name));
+        let is_left_out = |feature: &mut Column| left_out.iter().any(|left_out| left_out.column == feature.name);
+        for column in self.features.extract_if(.., is_left_out) {
+            // How an index was read no longer matters.
+            if facts.is_index(&column.name) {
+                self.warnings.retain(|warning| !column.warnings.contains(warning));
+            }
+        }
         self.warnings.extend(left_out.iter().map(LeftOut::warning));
         Ok(left_out)
     }

@@ -50,11 +50,24 @@ impl Split {
         Some(Self { method, column })
     }
 
-    /// Short enough for a column of a table, such as `time split`.
+    /// For a column whose heading is `split`.
+    pub fn short_name(&self) -> &'static str {
+        match self.method {
+            Holdout::Random => "random",
+            Holdout::Stratified => "stratified",
+            Holdout::Time => "time",
+            Holdout::Group => "group",
+            Holdout::Latest => "user time",
+            Holdout::File => "file",
+            Holdout::None => "none",
+        }
+    }
+
+    /// Such as `time split`.
     pub fn name(&self) -> &'static str {
         match self.method {
             Holdout::Random => "random split",
-            Holdout::Stratified => "stratified random split",
+            Holdout::Stratified => "stratified split",
             Holdout::Time => "time split",
             Holdout::Group => "group split",
             Holdout::Latest => "per-user time split",

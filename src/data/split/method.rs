@@ -78,8 +78,8 @@ fn how_to_read_times(column: &Column) -> String {
     match column.warnings.first() {
         Some(why) => format!("Note that {why}"),
         None => format!(
-            "To split by time, write the times as 2024-01-31, or make dates or numbers of them in data.derive, as in \
-             CAST({} AS DATE)",
+            "To split by time, make dates or numbers of it in data.derive, as in CAST({} AS DATE), and split by that \
+             column",
             quote(&column.name)
         ),
     }

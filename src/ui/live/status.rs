@@ -162,7 +162,13 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
         }
     }
     // One line, so that the panels keep their room. The details have every score.
-    let model = Line::from(vec![muted(" · "), Span::raw("model "), strong(format!("{hash:.12}"))]);
+    let model = vec![Span::raw("model "), strong(format!("{hash:.12}"))];
+    if !metrics.latest.is_empty() {
+        // The second score matters more than the hash, if only one of them fits.
+        scores.push(model);
+        return text::flow(scores, " · ", width).into_iter().next();
+    }
+    let model = Line::from([vec![muted(" · ")], model].concat());
     let mut line = text::flow(scores, " · ", width.saturating_sub(model.width() as u16)).into_iter().next()?;
     line.extend(model.spans);
     Some(line)

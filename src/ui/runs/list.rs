@@ -40,9 +40,12 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         line
     };
     let note = |at: usize| muted(rows[at].record().and_then(|run| run.note.clone()).unwrap_or_default());
+    // Names give up room, so that the split stays beside its score.
+    let has_splits = rows.iter().any(|row| runs.leader(row).is_some_and(|run| run.split.is_some()));
+    let is_narrow = inside.width < if has_splits { 96 } else { 72 };
     let mut columns = vec![
         id_column(runs, &rows),
-        Column::new("name", if inside.width < 72 { 12 } else { 22 }, 0, |at| name(rows[at])).up_to(28),
+        Column::new("name", if is_narrow { 12 } else { 22 }, 0, |at| name(rows[at])).up_to(28),
         Column::new("kind", 9, 5, |at| of_run(at, |run| Some(run.kind.name().to_owned()))),
         Column::new("status", 11, 0, standing),
         Column::new("score", 18, 0, score).right(),
@@ -53,15 +56,15 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         Column::new("memory", 9, 7, |at| trained(rows[at], |run| units::bytes(run.memory.peak_bytes))).right(),
         Column::new("note", 14, 8, note).up_to(80),
     ];
-    let split = |at: usize| of_run(at, |run| run.split_name().map(str::to_owned));
+    let split = |at: usize| of_run(at, |run| Some(run.split.as_ref()?.short_name().to_owned()));
     let latest = |at: usize| of_run(at, |run| run.latest_headline().map(live::score));
     let after_score = columns.iter().position(|column| column.heading == "score").map_or(0, |score| score + 1);
     if (0..rows.len()).any(|at| !latest(at).is_empty()) {
-        columns.insert(after_score, Column::new("latest", 8, 1, latest).right());
+        columns.insert(after_score, Column::new("latest", 8, u8::from(inside.width < 76), latest).right());
     }
     let split_width = text::widest((0..rows.len()).map(split));
     if split_width > 0 {
-        columns.insert(after_score, Column::new("split", split_width.min(12), 1, split).up_to(split_width));
+        columns.insert(after_score, Column::new("split", split_width.max(5), u8::from(inside.width < 66), split));
     }
     let sorted = runs.order.key.words().0;
     columns.iter_mut().filter(|column| column.heading == sorted && sorted != "started").for_each(Column::keep);
