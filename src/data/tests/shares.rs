@@ -68,7 +68,8 @@ fn every_split_and_format_is_divided_in_order() {
         (folder.write("table.parquet", parquet()), "data.target=y split.valid=0.3", 0),
     ];
     for (path, settings, least_warnings) in cases {
-        let config = config(&path, settings);
+        // The IDs are kept, so that the ranks have to agree on the warning about them.
+        let config = config(&path, &format!("{settings} data.keep_all=true"));
         let (rows, hash, warnings) = read(&config, &Team::default()).unwrap();
         assert!(warnings.len() >= least_warnings, "{settings}: {warnings:?}");
         let ranks = Vec::from_iter(on_ranks(&[2, 0, 5, 1], |team| read(&config, team)).into_iter().map(Result::unwrap));
