@@ -114,7 +114,8 @@ KERNEL __launch_bounds__(THREADS) score_queries(Order order, const float* bests,
     for (u64 query = grid_thread(); query < queries; query += grid_threads()) {
         u32 start = order.query_starts[query], rows = order.query_starts[query + 1] - start;
         float best = bests[query];
-        float score = best == 0.0f ? 1.0f : score_query(order.ranked + start, rows, order.discounts, is_ndcg, k) / best;
+        // A query with no relevant row adds nothing, and the host leaves it out of the divisor.
+        float score = best == 0.0f ? 0.0f : score_query(order.ranked + start, rows, order.discounts, is_ndcg, k) / best;
         buckets.add(score * order.truth.weight((u32)order.keys[start]));
     }
     buckets.add_to(*tally);

@@ -1,7 +1,10 @@
 //! `hothouse compare`
 
+use serde::Serialize;
+
 use super::{Context, RUN_HELP, output};
 use crate::error::Result;
+use crate::run::{Comparison, ScoreRow};
 
 /// Show runs side by side: scores, time, memory, and the settings that differ
 #[derive(clap::Args)]
@@ -11,11 +14,18 @@ pub struct Args {
     runs: Vec<String>,
 }
 
+#[derive(Serialize)]
+struct WithScores<'a> {
+    #[serde(flatten)]
+    comparison: &'a Comparison,
+    scores: Vec<ScoreRow>,
+}
+
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let comparison = store.compare(&args.runs.iter().map(|run| store.find(run)).collect::<Result<Vec<_>>>()?)?;
     if context.json {
-        return output::print_json(&comparison);
+        return output::print_json(&WithScores { comparison: &comparison, scores: comparison.scores() });
     }
     let ids = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.clone())));
     let results = comparison.results().into_iter().map(|row| (row.label, row.cells));

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use super::progress_bar::watch_on_bar;
 use super::{Context, MODEL_HELP, output, show};
-use crate::config::{Config, Setting};
-use crate::data::{Cell, ReadOptions};
+use crate::config::{Config, Metric, Setting};
+use crate::data::{Cell, QueryCounts, ReadOptions};
 use crate::error::{Error, Result};
 use crate::run::{Evaluation, Record, SegmentScores};
+use crate::trees::explain::words::number;
 use crate::{files, text, units};
 
 const EXAMPLES: &str = "\
@@ -47,10 +48,6 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let model = store.find_model(&args.run)?;
     let run = store.find(&args.run).and_then(|id| Ok((store.record(&id)?, store.config(&id)?))).ok();
     let (record, config): (Option<Record>, Option<Config>) = run.unzip();
-    let trained = config
-        .iter()
-        .flat_map(|Config { data, .. }| [Some(&data.path), data.valid.as_ref().filter(|_| data.train_on_valid)]);
-    let is_trained_on = trained.flatten().any(|own| *own == input || files::is_same_file(own, &input));
     let settings = config.clone().map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
     let options = ReadOptions { settings: settings.with(&args.set)?, ..ReadOptions::default() };
     let mut config = config.unwrap_or_default();
@@ -59,10 +56,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
 
     let (metrics, by) = (&config.eval.metrics, args.by.as_deref());
-    let mut evaluation = Evaluation::of_file(&model, (&input, &options), metrics, by, &mut watch_on_bar())?;
-    if is_trained_on {
-        evaluation.warnings.push("the model was trained on this file, so these scores are too good".to_owned());
-    }
+    let run = record.as_ref().map(|record| (&store, record.id.as_str()));
+    let evaluation = Evaluation::of_file(&model, run, (&input, &options), metrics, by, &mut watch_on_bar())?;
     if context.json { output::print_json(&evaluation) } else { output::print(&report(&evaluation, record.as_ref())) }
 }
 
@@ -71,10 +66,13 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     let [read, scored] = [rows.read, rows.scored].map(units::count);
     let facts = [
         ("rows", Some(format!("{read} read, {}, {scored} scored", show::skipped(rows.skipped, rows.filtered)))),
+        ("trained on", rows.trained.map(|trained| format!("{} of the scored rows", units::count(trained)))),
         ("positives", overall.positives.map(units::count)),
+        ("queries", overall.queries.map(QueryCounts::words)),
         ("scores", show::scores(&overall.metrics)),
+        ("threshold", evaluation.threshold.map(|value| format!("{} (accuracy is at this threshold)", number(value)))),
         ("baseline", show::scores(&overall.baseline)),
-        ("at validation", run.and_then(|run| show::held_out_scores(run, &run.metrics.valid))),
+        ("at validation", run.and_then(validation_scores)),
         ("latest rows", run.and_then(|run| show::scores(&run.metrics.latest))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.clone())));
@@ -84,14 +82,28 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     let names = overall.metrics.0.iter().map(|(metric, _)| metric.name());
     let baseline = names.clone().take(1).map(|name| format!("baseline {name}"));
     let titles = [by.clone(), "rows".to_owned()].into_iter().chain(overall.positives.map(|_| "positives".to_owned()));
-    let titles: Vec<_> = titles.chain(names).chain(baseline).collect();
+    let queries = overall.queries.iter().flat_map(|_| ["queries scored", "left out"]).map(str::to_owned);
+    let titles: Vec<_> = titles.chain(queries).chain(names).chain(baseline).collect();
     let right: Vec<_> = (1..titles.len()).collect();
     format!("{report}\n{}", output::table(&titles, evaluation.segments.iter().map(segment), &right))
 }
 
+fn validation_scores(run: &Record) -> Option<String> {
+    let scores = show::held_out_scores(run, run.held_out_scores())?;
+    let folds = match run.cross_validation {
+        Some(_) => Some(format!("mean of {} folds", run.folds.len())),
+        None => run.planned_folds.map(|_| "one fold only".to_owned()),
+    };
+    let uses_threshold = run.accuracy_threshold().is_some() && run.cross_validation.is_none();
+    let ignores_threshold = run.threshold.is_some() && !uses_threshold && run.held_out_scores().has(Metric::Accuracy);
+    let remarks = folds.into_iter().chain(ignores_threshold.then(|| "accuracy without the threshold".to_owned()));
+    Some(remarks.fold(scores, |text, remark| format!("{text} ({remark})")))
+}
+
 fn segment(SegmentScores { value, rows, judged }: &SegmentScores) -> Vec<String> {
     let value = if *value == Cell::Missing { "(missing)".to_owned() } else { text::shorten(&value.to_string(), 40) };
-    let counts = [Some(*rows), judged.positives].into_iter().flatten().map(units::count);
+    let queries = judged.queries.into_iter().flat_map(|queries| [queries.scored, queries.empty]);
+    let counts = [Some(*rows), judged.positives].into_iter().flatten().chain(queries).map(units::count);
     let scores = judged.metrics.0.iter().chain(judged.baseline.0.first()).map(|(_, score)| show::score(*score));
     std::iter::once(value).chain(counts).chain(scores).collect()
 }

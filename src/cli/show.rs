@@ -95,10 +95,11 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
             store.config(&run.id).ok().map(|config| changed_settings(&config)).filter(|changed| !changed.is_empty()),
         ),
         ("train", scores(&run.metrics.train)),
-        ("valid", held_out_scores(run, &run.metrics.valid)),
+        (if run.planned_folds.is_some() { "last fold" } else { "valid" }, held_out_scores(run, &run.metrics.valid)),
         ("folds", folds(run)),
         ("test", held_out_scores(run, &run.metrics.test)),
         ("latest", latest_scores(run)),
+        ("threshold", run.threshold_words()),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
@@ -106,7 +107,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("memory", has_trained.then(|| memory(run))),
         ("streaming", run.streaming.map(|streaming| streaming.to_string())),
         ("model", run.model_hash.clone()),
-        ("refit of", run.refit_of.as_ref().map(|id| format!("run {id}, whose scores are the ones to quote"))),
+        ("refit of", run.refit_of.as_ref().map(|id| refit_of(id, store))),
         ("replay", run.verdict()),
     ];
     // Only these have lines of their own: in any other, a line break is the user's text.
@@ -117,6 +118,11 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         (_, fact) => Vec::from_iter(fact.map(|fact| (label, fact))),
     };
     facts.into_iter().flat_map(lines).collect()
+}
+
+fn refit_of(id: &str, store: &Store) -> String {
+    let is_validated = store.record(id).is_ok_and(|original| !original.metrics.valid.is_empty());
+    if is_validated { format!("run {id}, whose scores are the ones to quote") } else { format!("run {id}") }
 }
 
 fn status(run: &Record) -> String {
@@ -154,7 +160,8 @@ pub fn skipped(rows: u64, filtered: u64) -> String {
 
 /// A line for each, where there is more to say than its rows.
 fn parts(run: &Record) -> Option<String> {
-    let telling = run.parts.each().filter(|(_, part)| part.from.is_some() || part.positives.is_some());
+    let telling =
+        run.parts.each().filter(|(_, part)| part.from.is_some() || part.positives.is_some() || part.queries.is_some());
     let lines: Vec<_> = telling.map(|(name, part)| format!("{name:<5} {}", part.words())).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
 }

@@ -91,7 +91,8 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     let header = Vec::from_iter(["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(keys()));
     let row = |(rank, run): (u32, &Record)| {
         let (score, time) = (show::headline(run).unwrap_or_default(), units::seconds(run.seconds.train));
-        let facts = [rank.to_string(), run.id.clone(), run.status.name().into(), run.rounds.to_string(), score, time];
+        let rank = if run.is_ranked_with(&runs[0]) { rank.to_string() } else { String::new() };
+        let facts = [rank, run.id.clone(), run.status.name().into(), run.rounds.to_string(), score, time];
         facts.into_iter().chain(keys().map(|key| run.value_text(key))).collect()
     };
     let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &[0, 3, 5]));

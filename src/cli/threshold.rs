@@ -67,6 +67,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Errors::Binary(ranking) => Some(ranking),
         _ => None,
     });
+    if let Some(study) = study.as_ref().filter(|_| goal.is_some()) {
+        study.facts().check_can_choose_threshold()?;
+    }
     let chosen = match (goal, &ranking) {
         (Some(goal), Some(ranking)) => Some(ranking.choose(goal)?),
         (Some(_), None) => {

@@ -7,7 +7,8 @@ use super::scope::Scope;
 use super::{Config, Setting};
 
 /// The defaults of format 1 that have changed since, apart from those in [`PLAIN`], which format 1 has too.
-const FORMAT_1_DEFAULTS: SettingValues = &[(Scope::Trees, "data.keep_all", "true")];
+const FORMAT_1_DEFAULTS: SettingValues =
+    &[(Scope::Trees, "data.keep_all", "true"), (Scope::All, "data.allow_overlap", "true")];
 
 /// In format 1 these were plain aliases. They are now refused, or read as their own library reads them.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [

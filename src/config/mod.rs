@@ -48,7 +48,7 @@ pub use reading::{
 pub use setting::Setting;
 pub use split::{ColumnUse, LatestScore, SplitConfig, SplitMethod};
 pub use sweep::{SweepConfig, SweepMethod};
-pub use table::SETTINGS;
+pub use table::{MOST_ROUNDS, SETTINGS};
 pub use trials::{HALVING_FACTOR, Trial};
 pub use types::*;
 

@@ -121,7 +121,7 @@ impl Setting {
         match self.key {
             _ if !self.applies(config) => Some("this kind of model does not use it"),
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
-            "data.train_on_valid" if !has_valid_file => Some("data.valid is not set"),
+            "data.train_on_valid" | "data.allow_overlap" if !has_valid_file => Some("data.valid is not set"),
             "split.valid" | "split.test" | "split.folds" if unsplit => Some("split.method is none"),
             "split.valid" if config.split.folds > 0 && !config.model.kind.trains_on_logs() => {
                 Some("split.folds sizes the parts")

@@ -39,7 +39,7 @@ macro_rules! settings {
 
 const SHARE: Real = Real(Excluded(0.0), Included(1.0));
 const AMOUNT: Real = Real(Included(0.0), Included(1e15));
-const MOST_ROUNDS: u32 = 10_000_000;
+pub const MOST_ROUNDS: u32 = 10_000_000;
 const MOST_ROWS: u32 = 1_000_000_000;
 
 pub static SETTINGS: &[Setting] = settings! {
@@ -60,6 +60,8 @@ pub static SETTINGS: &[Setting] = settings! {
         "A file of validation rows with the same columns. It replaces [split].";
     data.train_on_valid []: Flag,
         "Whether the rows of data.valid are trained on too, which leaves none to validate on. refit sets it.";
+    data.allow_overlap []: Flag,
+        "Whether rows of data.valid that are copies of training rows are kept. By default they are left out and counted.";
     data.target [] for Trees: Optional(COLUMN),
         "The column to predict. Rows where it is missing are skipped and counted.";
     data.weight [weight_column] for Trees: Optional(COLUMN),

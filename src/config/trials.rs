@@ -169,8 +169,9 @@ impl Config {
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
-        let bends_metric =
-            bends_metric.into_iter().find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
+        let other_quantile = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
+        let bends_metric = (bends_metric.into_iter().chain(other_quantile))
+            .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
         } else if let Some(why) = self.lacks_validation() {
@@ -181,6 +182,8 @@ impl Config {
             format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_words())
         } else if let Some((metric, key)) = bends_metric {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
+        } else if self.has_ratings() && sweeps("data.value_transform") {
+            "each data.value_transform puts the ratings and their errors on another scale. Set it once".into()
         } else if let Some(key) = changes_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
         } else {

@@ -58,6 +58,7 @@ pub struct DataConfig {
     pub path: PathBuf,
     pub valid: Option<PathBuf>,
     pub train_on_valid: bool,
+    pub allow_overlap: bool,
     pub target: Option<String>,
     pub weight: Option<String>,
     pub exposure: Option<String>,

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::audit::Audit;
+use super::audit::{Audit, feature_hashes};
 use super::convert::widen;
 use super::source::{Pick, Reading};
 use super::split::Side;
 use super::text::DecimalMark;
-use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values};
+use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values, Watch};
 use crate::error::Result;
 
 /// Features that take no more than this stay in memory after their first scan.
@@ -37,6 +37,11 @@ impl FeatureFile {
         };
         self.widened = (0..self.picks.len()).filter(|&at| differs((&self.picks[at], &other.picks[at]))).collect();
         other.widened.clone_from(&self.widened);
+    }
+
+    /// A hash of each row's features.
+    pub fn row_hashes(&self, watch: Watch) -> Result<Vec<u64>> {
+        feature_hashes(&self.table, &self.picks, watch)
     }
 
     fn scan(&self, rows: Range<usize>, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {

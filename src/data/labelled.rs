@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::audit::{Fingerprint, feature_hashes};
 use super::groups::Groups;
 use super::levels::LevelRule;
 use super::load::open_with_rows;
@@ -86,6 +87,25 @@ impl Labelled {
                 some => visit(&batch.columns.iter().map(|values| values.pick(&rows)).collect::<Vec<_>>(), some),
             }
         })
+    }
+
+    /// Of the rows to be scored. `fields` and `levels` are as for [`Labelled::scan`].
+    pub fn fingerprints(
+        &self,
+        fields: &[Field],
+        levels: &dyn Fn(usize) -> Vec<String>,
+        watch: Watch,
+    ) -> Result<Vec<Fingerprint>> {
+        let hashes = feature_hashes(&self.table, &self.table.select(fields, levels, watch)?.picks, watch)?;
+        Ok(self.outcomes.fingerprints(&of_side(&hashes, &self.sides, Side::Test), true))
+    }
+
+    /// Leaves out the rows at these ascending positions among those to be scored.
+    pub fn leave_out(&mut self, positions: &[usize]) {
+        let numbers = self.numbers();
+        positions.iter().for_each(|&position| self.sides[numbers[position] as usize] = Side::Skipped);
+        let kept = (0..numbers.len()).filter(|position| positions.binary_search(position).is_err());
+        self.outcomes = self.outcomes.at(&Vec::from_iter(kept));
     }
 
     /// Of the rows to be scored, from 0.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::audit::Audit;
+use super::audit::{Audit, KnownRows, QueryCounts, skip_trained_rows};
 use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber};
 use super::identity::hash_of_hashes;
@@ -128,6 +128,9 @@ impl Rows {
             hash = hash_of_both(&hash, &hash_together(&table.contents, team, watch)?);
             let (mut file, mut later) =
                 read_like(table, (&first.table, &roles), &target, &recipe, &mut warnings, watch)?;
+            if !config.data.allow_overlap && config.data.sampling.is_none() {
+                warnings.extend(skip_trained_rows((&first, &outcomes), (&file, &mut later), watch)?);
+            }
             if config.data.train_on_valid {
                 first.train_together(&mut file);
             }
@@ -185,11 +188,12 @@ impl Rows {
         sides: Vec<Vec<Side>>,
         times: Option<(&[i64], &Column)>,
         is_audited: bool,
-        warnings: Vec<String>,
+        mut warnings: Vec<String>,
     ) -> Result<Loaded> {
         let [mut train, mut valid] = [Side::Train, Side::Valid].map(|side| self.outcomes(&sides, side));
         train.check_weights("training").and(valid.check_weights("validation"))?;
         let parts = self.parts(&sides, times, &train, &valid);
+        warnings.extend(parts.valid.as_ref().and_then(|part| part.queries?.warning("validation")));
         let [train_targets, valid_targets] = [&mut train, &mut valid].map(|part| std::mem::take(&mut part.targets));
         let Outcomes { weights, exposures, mut queries, .. } = train.followed_by(valid);
         queries.iter_mut().for_each(|queries| renumber(queries));
@@ -239,6 +243,26 @@ impl Rows {
         Ok(Labelled::of_test_rows(file.table.clone(), outcomes, sides))
     }
 
+    /// Every row that has a target, and whether the last fold trains on it.
+    pub fn known_rows(&self, uses_weights: bool, watch: Watch) -> Result<KnownRows> {
+        let mut known = KnownRows::default();
+        for ((file, outcomes), sides) in self.files.iter().zip(self.sides(self.folds() - 1, &mut Vec::new())?) {
+            known.add((file, outcomes), &sides, uses_weights, watch)?;
+        }
+        Ok(known)
+    }
+
+    /// The rows on one side of the last fold, for each file that has any.
+    pub fn labelled(&self, side: Side) -> Result<Vec<Labelled>> {
+        let sides = self.sides(self.folds() - 1, &mut Vec::new())?;
+        let files = self.files.iter().zip(sides).filter(|(_, sides)| sides.contains(&side));
+        let mark = |own: Side| if own == side { Side::Test } else { Side::Skipped };
+        let labelled = files.map(|((file, outcomes), sides)| {
+            Labelled::of_test_rows(file.table.clone(), outcomes, sides.into_iter().map(mark).collect())
+        });
+        Ok(labelled.collect())
+    }
+
     /// File by file, the side of every row.
     fn sides(&self, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Vec<Side>>> {
         if let Some(splitter) = &self.splitter {
@@ -266,6 +290,9 @@ impl Rows {
             let positives = |part: &Outcomes| part.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
             facts.positives = (self.target.classes.len() == 2)
                 .then(|| known.map_or_else(|| positives(&self.outcomes(sides, side)), positives));
+            if self.target.objective == Objective::Lambdarank {
+                facts.queries = QueryCounts::of(&self.target, &self.outcomes(sides, side));
+            }
             Some(facts)
         };
         PartsFacts {

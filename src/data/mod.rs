@@ -59,6 +59,7 @@ mod watch;
 mod workbook;
 mod writer;
 
+pub use audit::{KnownRows, Overlap, QueryCounts};
 pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::{BatchSource, Dataset, NonzeroVisitor, Part, Target};
@@ -81,7 +82,7 @@ pub use sample::Bulk;
 pub use scan::{most_batch_rows, most_slice_rows};
 pub use select::Selection;
 pub use share::Share;
-pub use split::PartsFacts;
+pub use split::{PartsFacts, Side};
 pub use spread::Spread;
 pub use table::{Preview, ReadOptions, Table};
 pub use watch::{Step, Tick, Watch};

@@ -47,6 +47,7 @@ pub fn why_undefined(metric: Metric) -> &'static str {
         Metric::Auc => "have only one class",
         Metric::PrAuc => "have no positive class",
         Metric::R2 => "all have the same target",
+        Metric::Ranking(..) => "have no query with a relevant row",
         _ => "all have a weight of 0",
     }
 }

@@ -95,10 +95,11 @@ impl Queries {
         (0..self.count()).into_par_iter().map(best).collect()
     }
 
-    /// NDCG or average precision: its mean over every order of the rows that tie. 1 with no relevant row.
+    /// NDCG or average precision: its mean over every order of the rows that tie.
+    /// A query with no relevant row gives 0, so that it adds nothing to the total. It is not in the divisor either.
     pub(super) fn score(&self, measure: Measure, k: usize, keys: &[u64], labels: &[f32], best: f32) -> f32 {
         if best == 0.0 {
-            return 1.0;
+            return 0.0;
         }
         let (mut first, mut found, mut total) = (0, 0.0, 0.0);
         for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {

@@ -104,7 +104,8 @@ impl Truth {
             Metric::Auc | Metric::PrAuc => weight_of(&|row| labels[row] > 0.0),
             Metric::Ranking(measure, k) => {
                 bests = self.queries.bests(labels, measure, k as usize);
-                ExactSum::over(bests.len(), |query| self.weight(self.queries.rows_of(query)[0] as usize)).value()
+                let weight = |query: usize| self.weight(self.queries.rows_of(query)[0] as usize);
+                ExactSum::over(bests.len(), |query| if bests[query] > 0.0 { weight(query) } else { 0.0 }).value()
             }
             Metric::R2 => self.spread(),
             _ if self.weights.is_empty() => rows as f64,

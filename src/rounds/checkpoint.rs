@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::progress::Round;
 
@@ -15,6 +16,13 @@ pub struct Position {
 }
 
 impl Position {
+    /// False if `config` keeps the best round, and these rounds were trained without keeping track of it.
+    pub fn knows_best_round(&self, config: &Config) -> bool {
+        let is_validated = matches!(self.last.valid.first(), Some(Some(_)));
+        let has_best = is_validated && config.eval.early_stopping > 0 && self.last.round >= config.eval.every;
+        self.best.is_some() || !has_best
+    }
+
     pub fn check_within(&self, rounds: u32) -> Result<()> {
         match self.last.round {
             trained if trained > rounds => Err(Error::input(format!(

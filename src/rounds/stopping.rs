@@ -2,7 +2,7 @@
 
 use super::Position;
 use crate::config::{Config, Metric};
-use crate::progress::{Ending, Round};
+use crate::progress::{Ending, Round, Scores};
 
 pub struct Stopping {
     metric: Metric,
@@ -10,6 +10,9 @@ pub struct Stopping {
     patience: u32,
     every: u32,
     all_rounds: u32,
+    /// What an undefined score counts as, if it counts. In format 1, a ranking of a table in which no
+    /// query had a relevant row scored 1 in every round, so its first round was kept.
+    undefined_score: Option<f64>,
     best: Option<Round>,
     /// As [`Position::best`].
     best_scheduled: Option<Round>,
@@ -19,7 +22,16 @@ impl Stopping {
     pub fn new(metric: Metric, config: &Config, from: Option<&Position>) -> Self {
         let (patience, every) = (config.eval.early_stopping, config.eval.every);
         let best = from.and_then(|position| position.best.clone()).filter(|_| patience > 0);
-        Self { metric, patience, every, all_rounds: config.model.rounds, best_scheduled: best.clone(), best }
+        let ranks_queries = matches!(metric, Metric::Ranking(..)) && !config.model.kind.trains_on_logs();
+        let undefined_score = (ranks_queries && config.migrated_from == Some(1)).then_some(1.0);
+        let all_rounds = config.model.rounds;
+        Self { metric, patience, every, all_rounds, undefined_score, best_scheduled: best.clone(), best }
+    }
+
+    /// Replaces the scores of a checkpoint's best round, which an earlier version may have defined differently.
+    pub fn rescore_best(&mut self, train: Scores, valid: Scores) {
+        self.best = self.best.take().map(|best| Round { train, valid, ..best });
+        self.best_scheduled.clone_from(&self.best);
     }
 
     /// Whether a round is scored even if training is not stopped after it.
@@ -51,7 +63,7 @@ impl Stopping {
     }
 
     fn loss(&self, round: &Round) -> Option<f64> {
-        let score = round.valid.first().copied().flatten().filter(|_| self.patience > 0)?;
+        let score = round.valid.first()?.or(self.undefined_score).filter(|_| self.patience > 0)?;
         Some(if self.metric.higher_is_better() { -score } else { score })
     }
 

@@ -1,27 +1,13 @@
-//! Several runs side by side: the settings in which they differ, and whether their scores can be compared.
+//! Several runs side by side: the settings in which they differ, and the scores that can be compared.
 
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
+use super::basis::{Basis, Topic};
 use super::{Record, Scores, Store};
-use crate::config::{Config, Derivation, Difference, Metric};
+use crate::config::{Config, Difference, Metric};
 use crate::error::Result;
 use crate::units;
-
-/// Besides `[split]`, the settings that decide which rows are scored, or against what.
-const CHOOSING_ROWS: [&str; 10] = [
-    "seed",
-    "data.valid",
-    "data.train_on_valid",
-    "data.filter",
-    "data.time",
-    "data.query",
-    "data.min_user_count",
-    "data.min_item_count",
-    "eval.include_seen",
-    "eval.users",
-];
-const CHOOSING_TASK: [&str; 6] =
-    ["data.target", "data.positive", "data.user", "data.item", "data.weight", "data.exposure"];
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 pub struct Comparison {
@@ -31,7 +17,7 @@ pub struct Comparison {
     pub configs: Vec<Config>,
     /// Those that differ, apart from the name.
     pub settings: Vec<Difference>,
-    /// Sentences, each a reason not to trust a comparison of the scores.
+    /// Sentences, each a reason why some of the scores cannot be compared.
     pub warnings: Vec<String>,
 }
 
@@ -41,6 +27,45 @@ pub struct Row {
     pub cells: Vec<String>,
     /// For a score, which cells have the best.
     pub best: Vec<usize>,
+}
+
+/// Scores that can be compared with each other.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ScoreRow {
+    pub label: String,
+    pub metric: Metric,
+    /// One for each run. `None` where the run has no such score, or has one on another basis.
+    pub values: Vec<Option<f64>>,
+    /// The positions of the best values. Empty unless at least two models have one.
+    pub best: Vec<usize>,
+}
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    HeldOut,
+    Test,
+    Latest,
+    Train,
+    Baseline,
+}
+
+impl Part {
+    /// A run's scores on this part, and what to call them.
+    fn scores<'a>(self, run: &'a Record, config: &Config) -> (&'static str, &'a Scores) {
+        let has_folds = config.split.folds > 0;
+        match self {
+            Self::HeldOut if run.cross_validation.is_some() => ("folds' mean", run.held_out_scores()),
+            Self::HeldOut if has_folds => ("one fold's", &run.metrics.valid),
+            Self::HeldOut => ("valid", &run.metrics.valid),
+            Self::Test => ("test", &run.metrics.test),
+            Self::Latest => ("latest", &run.metrics.latest),
+            Self::Train if has_folds => ("last fold's train", &run.metrics.train),
+            Self::Train => ("train", &run.metrics.train),
+            Self::Baseline if has_folds => ("last fold's baseline", &run.baseline),
+            Self::Baseline => ("baseline", &run.baseline),
+        }
+    }
 }
 
 impl Store {
@@ -56,29 +81,21 @@ impl Comparison {
         settings.retain(|difference| difference.key != "name");
         // Until its first round, a run's config lacks what is worked out from the data.
         let begun = Vec::from_iter(runs.iter().zip(&configs).filter(|(run, _)| run.started.is_some()));
-        let settled = Config::differences(&Vec::from_iter(begun.iter().map(|(_, config)| (*config).clone())));
-        let among = |is_wanted: fn(&str) -> bool| {
-            let keys = Vec::from_iter(settled.iter().map(|difference| difference.key).filter(|key| is_wanted(key)));
-            (!keys.is_empty()).then(|| keys.join(", "))
-        };
-        let other_data = begun.iter().find(|(run, _)| run.data_hash != begun[0].0.data_hash);
-        let other_target = begun.iter().any(|(_, config)| making_of_target(config) != making_of_target(begun[0].1));
-        let valid_rows = |run: &Record| run.rows.map(|rows| rows.valid);
-        let other_rows = begun.iter().find(|(run, _)| valid_rows(run) != valid_rows(begun[0].0));
-        let warnings = [
-            other_data.map(|(run, _)| format!("the data differs between runs {} and {}", begun[0].0.id, run.id)),
-            among(|key| CHOOSING_TASK.contains(&key))
-                .or_else(|| other_target.then(|| "data.derive".to_owned()))
-                .map(|keys| format!("what is predicted differs ({keys})")),
-            among(|key| key.starts_with("split.") || CHOOSING_ROWS.contains(&key))
-                .map(|keys| format!("the split differs ({keys}), so the scores may be of different rows")),
-        ];
-        let mut warnings: Vec<_> = warnings.into_iter().flatten().collect();
-        // Many settings can leave rows out, such as what counts as missing.
-        if let Some((run, _)) = other_rows.filter(|_| warnings.is_empty()) {
-            warnings.push(format!("runs {} and {} have different numbers of validation rows", begun[0].0.id, run.id));
-        }
+        let warnings = [run_warnings(&begun), metric_warnings(&begun)].concat();
         Self { runs, configs, settings, warnings }
+    }
+
+    /// Whether the runs at two positions measure `metric` in the same way on the same rows.
+    /// True while the configs have yet to be read.
+    pub fn are_comparable(&self, one: usize, other: usize, metric: Metric) -> bool {
+        let basis = |at: usize| Some(Basis::of_metric(self.runs.get(at)?, self.configs.get(at)?, metric));
+        basis(one) == basis(other)
+    }
+
+    /// Every score of every run. Scores with different bases are in different rows.
+    pub fn scores(&self) -> Vec<ScoreRow> {
+        let parts = [Part::HeldOut, Part::Test, Part::Latest, Part::Train, Part::Baseline];
+        parts.into_iter().flat_map(|part| self.scores_on(part)).collect()
     }
 
     /// What each run came to, as text. A row that is empty for every run is left out.
@@ -97,15 +114,12 @@ impl Comparison {
             row("rounds kept", |run| run.best_round.map(|round| round.to_string())),
             row("split", Record::split_words),
         ];
-        rows.extend(self.scores("folds' mean", |run| Some(&run.cross_validation.as_ref()?.mean)));
-        rows.extend(self.scores("valid", |run| Some(&run.metrics.valid)));
-        rows.extend(self.scores("test", |run| Some(&run.metrics.test)));
-        rows.extend(self.scores("latest", |run| Some(&run.metrics.latest)));
-        rows.extend(self.scores("train", |run| Some(&run.metrics.train)));
-        rows.extend(
-            self.scores("baseline", |run| Some(&run.baseline)).into_iter().map(|row| Row { best: Vec::new(), ..row }),
-        );
+        rows.extend(self.scores().into_iter().map(|ScoreRow { label, values, best, .. }| {
+            let cells = values.iter().map(|value| value.map(units::score).unwrap_or_default()).collect();
+            Row { label, cells, best }
+        }));
         rows.extend([
+            row("threshold", |run| run.threshold.as_ref().map(|threshold| units::score(threshold.value))),
             row("training time", |run| run.started.map(|_| units::seconds(run.seconds.train))),
             row("peak memory", |run| run.started.map(|_| units::bytes(run.memory.peak_bytes))),
             row("model", |run| run.model_hash.as_ref().map(|hash| format!("{hash:.12}"))),
@@ -114,34 +128,92 @@ impl Comparison {
         rows
     }
 
-    fn scores(&self, part: &str, of: fn(&Record) -> Option<&Scores>) -> Vec<Row> {
-        let metrics: indexmap::IndexSet<_> =
-            self.runs.iter().filter_map(of).flat_map(|scores| &scores.0).map(|score| score.0).collect();
-        let row = |metric: Metric| {
-            let score = |run| of(run)?.0.iter().find(|score| score.0 == metric).and_then(|score| score.1);
-            let scores = Vec::from_iter(self.runs.iter().map(score));
-            let best =
-                scores.iter().flatten().copied().reduce(if metric.higher_is_better() { f64::max } else { f64::min });
-            Row {
-                label: format!("{part} {}", metric.name()),
-                cells: scores.iter().map(|score| score.map(units::score).unwrap_or_default()).collect(),
-                best: (0..scores.len())
-                    .filter(|&at| scores.iter().flatten().nth(1).is_some() && scores[at] == best)
-                    .collect(),
+    fn scores_on(&self, part: Part) -> Vec<ScoreRow> {
+        let mut groups = IndexMap::<(&str, Metric), IndexMap<Basis, Vec<Option<f64>>>>::new();
+        for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
+            let (name, scores) = part.scores(run, config);
+            // Only the model that is served has the threshold.
+            let is_of_model = match part {
+                Part::HeldOut => run.cross_validation.is_none(),
+                Part::Test | Part::Train => true,
+                Part::Latest | Part::Baseline => false,
+            };
+            let latest_rows = run.latest.as_ref().filter(|_| part == Part::Latest).map(|latest| latest.words());
+            for &(metric, score) in &scores.0 {
+                let mut basis = Basis::of_metric(run, config, metric);
+                let threshold = run.accuracy_threshold().filter(|_| is_of_model && metric == Metric::Accuracy);
+                basis.add(Topic::Metric, "threshold", threshold.map(units::score).unwrap_or_default());
+                basis.add(Topic::Split, "rows", latest_rows.clone().unwrap_or_default());
+                let by_basis = groups.entry((name, metric)).or_default();
+                by_basis.entry(basis).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
             }
-        };
-        metrics.into_iter().map(row).collect()
+        }
+        let mut rows = Vec::new();
+        for (&(name, metric), by_basis) in &groups {
+            let bases = Vec::from_iter(by_basis.keys());
+            for (basis, values) in by_basis {
+                let label = match basis.label_among(&bases).as_str() {
+                    "" => format!("{name} {}", metric.name()),
+                    difference => format!("{name} {} ({difference})", metric.name()),
+                };
+                let best = if part == Part::Baseline { Vec::new() } else { self.best_of(metric, values) };
+                rows.push(ScoreRow { label, metric, values: values.clone(), best });
+            }
+        }
+        rows
+    }
+
+    /// A run with no model yet has only the score of its latest round, so it does not compete.
+    fn best_of(&self, metric: Metric, values: &[Option<f64>]) -> Vec<usize> {
+        let has_model = |at: &usize| self.runs[*at].model_hash.is_some();
+        let entrants = Vec::from_iter((0..values.len()).filter(has_model).filter(|&at| values[at].is_some()));
+        if entrants.len() < 2 {
+            return Vec::new();
+        }
+        let better = if metric.higher_is_better() { f64::max } else { f64::min };
+        let best = entrants.iter().filter_map(|&at| values[at]).reduce(better);
+        entrants.into_iter().filter(|&at| values[at] == best).collect()
     }
 }
 
-/// If the target is derived, its entry of `data.derive` and those that it may read.
-fn making_of_target(config: &Config) -> Vec<&Derivation> {
-    let mut making = Vec::<&Derivation>::new();
-    for column in config.data.derive.iter().rev() {
-        let is_read = making.iter().any(|later| later.expression.contains(&column.name));
-        if is_read || config.data.target.as_ref() == Some(&column.name) {
-            making.push(column);
-        }
+/// Differences that affect every score.
+fn run_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
+    let bases = Vec::from_iter(runs.iter().map(|(run, config)| Basis::of_run(run, config)));
+    let Some(first) = bases.first() else { return Vec::new() };
+    let names = |topic: Topic, others: &[&Basis]| {
+        let differences = first.differences(others).into_iter().filter(|condition| condition.topic == topic);
+        Some(Vec::from_iter(differences.map(|condition| condition.name)).join(", ")).filter(|names| !names.is_empty())
+    };
+    let first_to_differ = |topic: Topic| {
+        let differing = |(basis, (run, _)): (&Basis, &(&Record, &Config))| {
+            Some((format!("runs {} and {}", runs[0].0.id, run.id), names(topic, &[basis])?))
+        };
+        bases.iter().zip(runs).find_map(differing)
+    };
+    let all = Vec::from_iter(&bases);
+    let warnings = [
+        first_to_differ(Topic::Data).map(|(pair, _)| format!("the data differs between {pair}")),
+        names(Topic::Target, &all).map(|keys| format!("what is predicted differs ({keys})")),
+        names(Topic::Split, &all).map(|keys| format!("the split differs ({keys}), so the scores are not compared")),
+    ];
+    let mut warnings = Vec::from_iter(warnings.into_iter().flatten());
+    if warnings.is_empty() {
+        let counts = first_to_differ(Topic::Rows);
+        warnings.extend(counts.map(|(pair, counted)| format!("{pair} have different numbers of {counted}")));
     }
-    making
+    warnings
+}
+
+/// Differences in the definition of a held-out score.
+fn metric_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
+    let metrics_of = |run: &Record| Vec::from_iter(run.held_out_scores().0.iter().map(|score| score.0));
+    let metrics: IndexSet<Metric> = runs.iter().flat_map(|(run, _)| metrics_of(run)).collect();
+    let warning = |metric: Metric| {
+        let scored = runs.iter().filter(|(run, _)| metrics_of(run).contains(&metric));
+        let bases = Vec::from_iter(scored.map(|(run, config)| Basis::of_metric(run, config, metric)));
+        let differences = bases.first()?.differences(&Vec::from_iter(&bases));
+        let condition = differences.into_iter().find(|condition| condition.topic == Topic::Metric)?;
+        Some(format!("the {} differs, so {} is not compared", condition.name, metric.name()))
+    };
+    metrics.into_iter().filter_map(warning).collect()
 }

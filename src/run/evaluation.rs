@@ -4,12 +4,13 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::Scores;
+use super::{Scores, Store};
 use crate::config::Metric;
-use crate::data::{Cell, Labelled, Outcomes, ReadOptions, Watch};
+use crate::data::{Cell, Labelled, Outcomes, Overlap, QueryCounts, ReadOptions, Watch};
 use crate::error::Result;
 use crate::metrics::{self, Scored, fails_baseline};
 use crate::trees::{Forest, Model};
+use crate::units;
 
 /// What `evaluate --json` prints.
 #[derive(Debug, Serialize)]
@@ -17,6 +18,9 @@ pub struct Evaluation {
     pub rows: EvaluatedRows,
     #[serde(flatten)]
     pub overall: Judged,
+    /// The threshold that the model's accuracy is measured at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     pub segments: Vec<SegmentScores>,
@@ -30,6 +34,9 @@ pub struct EvaluatedRows {
     pub skipped: u64,
     pub filtered: u64,
     pub scored: u64,
+    /// Those of the scored rows that the run is known to have trained on, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trained: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,15 +52,18 @@ pub struct SegmentScores {
 pub struct Judged {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queries: Option<QueryCounts>,
     pub metrics: Scores,
     /// Of the constant that training started from.
     pub baseline: Scores,
 }
 
 impl Evaluation {
-    /// With no `metrics`, the objective's usual ones.
+    /// With no `metrics`, the objective's usual ones. Given the model's `run`, it counts the rows that were trained on.
     pub fn of_file(
         model: &Model,
+        run: Option<(&Store, &str)>,
         (path, options): (&Path, &ReadOptions),
         metrics: &[Metric],
         by: Option<&str>,
@@ -62,8 +72,13 @@ impl Evaluation {
         metrics::resolve(metrics, model.target().objective)?;
         let fields = model.fields();
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).chain(by).collect();
-        let labelled = Labelled::open(path, options, (model.target(), &model.recipe), &names, watch)?;
-        Self::of(model, labelled, metrics, by, watch)
+        let mut labelled = Labelled::open(path, options, (model.target(), &model.recipe), &names, watch)?;
+        let overlap = run.map(|(store, id)| store.trained_rows(id, model, &mut labelled, watch)).transpose()?;
+        let overlap = overlap.unwrap_or_default();
+        let mut evaluation = Self::of(model, labelled, metrics, by, watch)?;
+        evaluation.rows.trained = Some(overlap.rows.len() as u64).filter(|rows| *rows > 0);
+        evaluation.warnings.extend(overlap_warning(&overlap));
+        Ok(evaluation)
     }
 
     pub(super) fn of(
@@ -98,25 +113,39 @@ impl Evaluation {
             SegmentScores { value: segment.value, rows: segment.rows.len() as u64, judged }
         });
         let (read, scored) = (table.rows() + table.bad_rows(), outcomes.targets.len() as u64);
-        let rows = EvaluatedRows { read, skipped: read - scored, filtered: table.filtered_rows(), scored };
-        Ok(Self { rows, overall, by: by.map(str::to_owned), segments: segments.collect(), warnings })
+        let rows =
+            EvaluatedRows { read, skipped: read - scored, filtered: table.filtered_rows(), scored, trained: None };
+        let threshold = model.threshold_for(&metrics);
+        Ok(Self { rows, overall, threshold, by: by.map(str::to_owned), segments: segments.collect(), warnings })
     }
+}
+
+fn overlap_warning(overlap: &Overlap) -> Option<String> {
+    let rows = if overlap.is_whole_copy {
+        "this file".to_owned()
+    } else if overlap.has_hidden_copies {
+        "many of these rows".to_owned()
+    } else if overlap.rows.is_empty() {
+        return None;
+    } else {
+        format!("{} of these rows", units::count(overlap.rows.len() as u64))
+    };
+    Some(format!("the model was trained on {rows}, so these scores are too good"))
 }
 
 impl Judged {
     fn new(model: &Model, forest: &Forest, metrics: &[Metric], margins: &[f64], outcomes: &Outcomes) -> Self {
         let Outcomes { targets, weights, exposures, queries } = outcomes;
-        let score = |margins: &[f64]| {
-            let (weights, exposures, queries) = (weights.as_deref(), exposures.as_deref(), queries.as_deref());
-            let scores =
-                metrics::score(model.target(), metrics, Scored { margins, targets, weights, exposures, queries });
-            Scores(metrics.iter().copied().zip(scores).collect())
-        };
+        let (weights, exposures, queries) = (weights.as_deref(), exposures.as_deref(), queries.as_deref());
+        let rows = Scored { margins, targets, weights, exposures, queries };
+        let constant = forest.base.repeat(targets.len());
+        let named = |scores: Vec<Option<f64>>| Scores(metrics.iter().copied().zip(scores).collect());
         let positives = || targets.iter().filter(|class| **class == 1.0).count() as u64;
         Self {
             positives: (model.target().classes.len() == 2).then(positives),
-            metrics: score(margins),
-            baseline: score(&forest.base.repeat(targets.len())),
+            queries: QueryCounts::of(model.target(), outcomes),
+            metrics: named(model.score(metrics, rows)),
+            baseline: named(metrics::score(model.target(), metrics, Scored { margins: &constant, ..rows })),
         }
     }
 

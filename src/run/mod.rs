@@ -5,14 +5,15 @@
 //! | Job | Files |
 //! |---|---|
 //! | Keeping folders | `store`, `shelf`, `leftovers`, `lock`, `input` |
-//! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `explaining` |
+//! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `threshold` |
 //! | Finding them | `index`, `lookup`, `doubt` |
 //! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
 //! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest` |
-//! | Judging | `evaluation`, `compare`, `export` |
+//! | Judging | `evaluation`, `explaining`, `trained_rows`, `basis`, `compare`, `export` |
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
 
+mod basis;
 mod cache;
 mod checkpoint;
 mod clone;
@@ -50,10 +51,12 @@ mod store;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod threshold;
+mod trained_rows;
 mod validation;
 mod worker;
 
-pub use compare::Comparison;
+pub use compare::{Comparison, ScoreRow};
 pub use evaluation::{Evaluation, SegmentScores};
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};

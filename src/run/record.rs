@@ -94,6 +94,14 @@ pub struct Record {
     /// With `metrics.latest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest: Option<super::Latest>,
+    /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned_folds: Option<u32>,
+    /// The same in runs whose first metric is measured in the same way on the same rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score_basis: Option<String>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<super::threshold::SavedThreshold>,
     pub baseline: Scores,
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
@@ -162,6 +170,7 @@ impl Record {
             user: config.data.user.clone().filter(|_| is_log),
             item: config.data.item.clone().filter(|_| is_log),
             max_rounds: config.model.rounds,
+            planned_folds: Some(config.split.folds).filter(|folds| *folds > 0),
             seed: config.seed,
             explicit_settings: Some(config.explicit_keys()),
             version: VERSION.to_owned(),
@@ -172,18 +181,18 @@ impl Record {
 
     /// The first metric: its mean over the folds, or on the validation rows, or else on the training rows.
     pub fn headline(&self) -> Option<(Metric, Option<f64>)> {
-        self.cross_validation
-            .as_ref()
-            .map_or(&self.metrics.valid, |folds| &folds.mean)
-            .0
-            .first()
-            .or(self.metrics.train.0.first())
-            .copied()
+        self.held_out_scores().0.first().or(self.metrics.train.0.first()).copied()
     }
 
-    /// The rows that the headline is of: `valid`, `train`, or the `mean` over folds.
+    /// The means over the folds, or else the scores on the validation rows.
+    pub fn held_out_scores(&self) -> &Scores {
+        self.cross_validation.as_ref().map_or(&self.metrics.valid, |folds| &folds.mean)
+    }
+
+    /// The rows that the headline is of: `valid`, `train`, the `mean` over folds, or `one fold` of them.
     pub fn headline_part(&self) -> &'static str {
-        let held_out = if self.folds.is_empty() { "valid" } else { "mean" };
+        let one_split = if self.planned_folds.is_some() { "one fold" } else { "valid" };
+        let held_out = if self.folds.is_empty() { one_split } else { "mean" };
         if self.metrics.valid.0.is_empty() { "train" } else { held_out }
     }
 

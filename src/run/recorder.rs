@@ -201,6 +201,8 @@ impl<'a> Recorder<'a> {
         record.set_baselines(&ready.metrics, &ready.baseline, &ready.repeat_baseline);
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
         record.warnings.extend_from_slice(&ready.warnings);
+        let basis = ready.metrics.first().map(|&metric| super::basis::Basis::of_metric(record, &self.config, metric));
+        record.score_basis = basis.map(|basis| basis.digest());
         self.config.eval.metrics.clone_from(&ready.metrics);
         let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
         // The ticket is its own or its sweep's. Should this fail, other runs only wait longer than they need to.

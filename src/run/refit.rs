@@ -2,7 +2,7 @@
 
 use super::{NewRun, Record, Store, input};
 use crate::config::{DeviceChoice, SplitConfig, SplitMethod};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The longest name that a config takes, less room for the suffix.
 const NAME_CHARACTERS: usize = 190;
@@ -24,12 +24,26 @@ impl Store {
         config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
         let mut refit = Record {
             refit_of: Some(id.to_owned()),
+            data_hash: record.data_hash,
             explicit_settings: record.explicit_settings,
             ..Record::new(&config)
         };
         refit.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
         let refit = self.add(refit, &config)?;
         self.hand_threshold_on(id, &refit.record.id).map(|()| refit)
+    }
+
+    /// The original's rounds and scores say nothing of other data. `hash` is of the data that was read.
+    pub(super) fn check_refit_data(&self, refit: &Record, hash: &str) -> Result<()> {
+        let has_changed = refit.data_hash.as_deref().is_some_and(|original| original != hash);
+        let Some(id) = refit.refit_of.as_ref().filter(|_| has_changed) else {
+            return Ok(());
+        };
+        Err(Error::input(format!(
+            "cannot refit run {id}: its data has changed, so its scores and its number of rounds no longer apply. \
+             Put the data back, or validate on the new data first: {} && hothouse refit last",
+            input::afresh(id)
+        )))
     }
 }
 

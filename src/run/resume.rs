@@ -9,7 +9,7 @@ use super::record::VERSION;
 use super::shelf::Shelf;
 use super::store::{JOURNAL, LOCK, STOP};
 use super::{NewRun, Record, Status, Store, TICK, input, journal, lock};
-use crate::config::{Config, DeviceChoice};
+use crate::config::{Config, DeviceChoice, MOST_ROUNDS};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::progress::Ending;
@@ -37,7 +37,7 @@ impl Store {
         let (mut record, old) = (self.abandoned(id)?, self.config(id)?);
         let mut moved = old.clone();
         moved.move_to(device);
-        let new = moved.with(assignments)?;
+        let new = moved.with(assignments)?.keeping_best_round(&old);
         record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
         journal::refuse_newer(&self.file(id, JOURNAL)?)?;
         input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"), "")?;
@@ -115,12 +115,25 @@ impl Store {
                 input::afresh(id)
             )));
         }
+        self.check_refit_data(record, material.hash())?;
         material.describe(record);
         record.split = super::Split::of(config);
         let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
+        let from = from.filter(|from| from.position.knows_best_round(config));
         // Now, while a refusal still leaves the run as it was.
         from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
         Ok(from)
+    }
+}
+
+impl Config {
+    /// Turning early stopping off on a resume lets training go on, but must not give up the best round
+    /// for a worse one. A patience that never runs out does both, and a replay gives the same model.
+    fn keeping_best_round(mut self, old: &Self) -> Self {
+        if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
+            self.eval.early_stopping = MOST_ROUNDS;
+        }
+        self
     }
 }
 
@@ -174,13 +187,14 @@ impl Record {
         let is_fixed = |key: &&str| !CHANGEABLE.contains(key) && !key.starts_with("memory.");
         let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
         let (id, rounds) = (&self.id, self.rounds);
+        let never_stops = now >= new.model.rounds && self.model_hash.is_some();
         if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
             Err(format!(
                 "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
                 CHANGEABLE.join(", "),
                 input::afresh(id)
             ))
-        } else if now != was && now != 0 && (was == 0 || now < was) {
+        } else if now != was && !never_stops && (was == 0 || now < was) {
             Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
         } else if new.model.rounds < rounds && self.model_hash.is_some() {
             Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))

@@ -31,6 +31,17 @@ impl Scores {
         Self::new(metrics, values, |metric| metric != Metric::Loss)
     }
 
+    pub fn has(&self, metric: Metric) -> bool {
+        self.0.iter().any(|score| score.0 == metric)
+    }
+
+    /// Takes the values of the metrics that `newer` has too.
+    pub(super) fn update(&mut self, newer: &Self) {
+        for (metric, value) in &mut self.0 {
+            *value = newer.0.iter().find(|score| score.0 == *metric).map_or(*value, |score| score.1);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -67,6 +67,7 @@ impl Store {
         if has_died {
             record.abandon();
         }
+        self.apply_threshold(&mut record);
         Ok(record)
     }
 

@@ -150,7 +150,9 @@ impl Store {
             return Ok(());
         }
         self.save_record(record)?;
-        let (config, model) = (self.config(&record.id)?, self.model(&record.id)?);
+        let (config, mut model) = (self.config(&record.id)?, self.model(&record.id)?);
+        // Like the other stored scores, these do not depend on a threshold, which can change later.
+        model.threshold = None;
         let test_set = self.read_again(record, &config, watch)?.test_set()?;
         let scored = Evaluation::of(&model, test_set, &config.eval.metrics, None, watch)?.overall;
         record.warnings.extend(scored.warnings().iter().map(|warning| format!("on the test set, {warning}")));

@@ -107,11 +107,15 @@ impl Booster<'_> {
             return Err(mismatch());
         }
         let restorer = Restorer::new(self.layout, self.columns);
-        for round in trees.chunks(self.spec.classes()) {
+        for (number, round) in (1..).zip(trees.chunks(self.spec.classes())) {
             let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
             self.spec.room.check_nodes(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
+            if history.stopping.best().is_some_and(|best| best.round == number) {
+                let report = self.evaluate()?;
+                history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
+            }
         }
         let report = self.evaluate()?;
         let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };

@@ -141,5 +141,5 @@ fn a_sweeps_report_says_when_its_scores_are_means_over_folds() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("sweep table.csv --target y --set model.rounds=2 --set split.folds=2 --over model.l2=1,9");
     let page = sandbox.ok("export s001 --format report");
-    assert!(page.contains("<th>mean rmse</th>") && page.contains("mean rmse by model.l2"));
+    assert!(page.contains("<th>mean rmse (random split)</th>") && page.contains("mean rmse by model.l2"));
 }

@@ -128,7 +128,8 @@ fn the_report_agrees_with_the_run_and_with_predict() {
 #[test]
 fn a_threshold_meets_its_goal_travels_with_the_model_and_can_be_cleared() {
     let sandbox = Sandbox::with_table();
-    let run = sandbox.json(&format!("{BINARY} --set split.method=none"));
+    // The table is validated on as well, so that its predictions can be checked against the goal.
+    let run = sandbox.json(&format!("{BINARY} --set data.valid=table.csv --set data.allow_overlap=true"));
     let alerts = |model: &str| {
         sandbox.list(&format!("predict {model} table.csv")).iter().filter(|row| row["prediction"] == "yes").count()
     };
@@ -152,22 +153,17 @@ fn a_threshold_meets_its_goal_travels_with_the_model_and_can_be_cleared() {
 }
 
 #[test]
-fn changed_data_is_doubted_and_without_any_the_model_still_speaks() {
+fn changed_data_is_not_judged_on_and_without_any_the_model_still_speaks() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(BINARY);
     let table = sandbox.read("table.csv");
     sandbox.write("later.csv", "high,x,colour\n,1,red\nyes,99,blue\nno,98,blue\nno,2,red\n");
-    for (changed, warning, is_judged) in [
-        (table.clone() + "1,red,3,no\n", "has changed since training", true),
-        (table.replace("x,colour", "z,colour"), "no longer has a number column \"x\"", false),
-        (table.replace("no", "nein"), "no longer has just the classes", false),
-    ] {
+    for changed in [table.clone() + "1,red,3,no\n", table.replace("x,colour", "z,colour"), table.replace("no", "nein")]
+    {
         sandbox.write("table.csv", changed);
         let report = sandbox.json("explain last");
-        assert!(
-            report["warnings"][0].as_str().unwrap().contains(warning) && report["worst"].is_array() == is_judged,
-            "{report}"
-        );
+        assert!(report["warnings"][0].as_str().unwrap().contains("has changed since training"), "{report}");
+        assert_eq!(report["worst"], Value::Null);
     }
     fs::remove_file(sandbox.path("table.csv")).unwrap();
     let output = exited(0, sandbox.command("explain last").output().unwrap());

@@ -1,10 +1,12 @@
 //! The real binary, run as a user would run it.
 #![cfg(test)]
 
+mod comparable_scores;
 mod damage;
 mod dates;
 mod disk;
 mod driver;
+mod empty_queries;
 mod encodings;
 mod examples;
 mod experiments;
@@ -37,6 +39,8 @@ mod splits;
 mod support;
 mod sweeps;
 mod train;
+mod trained_rows;
+mod training_on;
 mod validation;
 mod versioned_tables;
 mod workers;

@@ -88,14 +88,14 @@ fn a_sweep_ranks_by_the_folds_and_only_its_winner_sees_the_test_set() {
 fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
     let sandbox = with_days();
     // Its prices have fractions, and the training file's do not.
-    sandbox.write("later.csv", days(200..224).replace(",1,", ",1.5,"));
+    sandbox.write("later.csv", days(224..240).replace(",1,", ",1.5,"));
     sandbox.write("both.csv", days(0..224) + sandbox.read("later.csv").split_once('\n').unwrap().1);
     let run = sandbox.json(&format!("{DAYS} --set data.valid=later.csv"));
     let refit = sandbox.json("refit last");
     let whole = DAYS.replace("days.csv", "both.csv")
         + &format!(" --set split.method=none --set model.rounds={}", run["best_round"]);
-    assert_eq!((&refit["rows"]["train"], &refit["model_hash"]), (&json!(248), &sandbox.json(&whole)["model_hash"]));
-    let is_warned = |run: u32| sandbox.ok(&format!("evaluate {run} later.csv")).contains("trained on this file");
+    assert_eq!((&refit["rows"]["train"], &refit["model_hash"]), (&json!(240), &sandbox.json(&whole)["model_hash"]));
+    let is_warned = |run: u32| sandbox.ok(&format!("evaluate {run} later.csv")).contains("the model was trained on");
     assert_eq!([1, 2].map(is_warned), [false, true]);
 
     sandbox.ok(&format!("{DAYS} --set split.column=day --set split.gap=2d --set split.use_column=no"));

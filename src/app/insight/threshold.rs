@@ -52,6 +52,9 @@ impl State {
             let share = parse_share(typed)?;
             let ranking =
                 state.insight.ranking().ok_or_else(|| Error::input("The run's rows are no longer at hand"))?;
+            if let Some(judged) = state.insight.judged.as_ref().filter(|_| goal.is_some()) {
+                judged.facts.check_can_choose_threshold()?;
+            }
             state.insight.tried = Some(goal.map_or(Ok(Threshold::at(share)), |goal| ranking.choose(goal(share)))?);
             Ok(None)
         });

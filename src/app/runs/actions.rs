@@ -2,6 +2,7 @@
 
 use super::{RunRow, RunsView, SortKey};
 use crate::app::{Choice, Compare, Dialog, Effect, Label, LineInput, Notice, Outcome, Place, State, Tab};
+use crate::config::MOST_ROUNDS;
 use crate::error::Error;
 use crate::run::{Move, Record, Status};
 use crate::units;
@@ -136,14 +137,14 @@ impl State {
         if run.status != Status::Finished {
             return Ok(self.launch(Effect::Resume(run.id, Vec::new())));
         }
-        let stopped_early = run.ending == Some(crate::progress::Ending::EarlyStopping);
-        let early = if stopped_early { " It stopped early, so early stopping will be turned off." } else { "" };
-        let hint = format!("Run {} has trained {}.{early}", run.id, units::counted(run.rounds.into(), "round"));
+        let is_validated = !run.metrics.valid.is_empty();
+        let kept = if is_validated { " It will train them all, and keep the best round." } else { "" };
+        let hint = format!("Run {} has trained {}.{kept}", run.id, units::counted(run.rounds.into(), "round"));
         self.ask("Train on, to how many rounds in all?", &hint, &(run.rounds * 2).to_string(), move |state, typed| {
             let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
             let rounds = rounds.ok_or_else(|| Error::input(format!("Type a whole number above {}", run.rounds)))?;
             let mut changes = vec![format!("model.rounds={rounds}")];
-            changes.extend(stopped_early.then(|| "eval.early_stopping=0".to_owned()));
+            changes.extend(is_validated.then(|| format!("eval.early_stopping={MOST_ROUNDS}")));
             Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
         });
         Ok(None)

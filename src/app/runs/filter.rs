@@ -52,8 +52,8 @@ impl Term {
             (Self::Word(word), _) => words(row).iter().any(|text| text.to_lowercase().contains(word)),
             (Self::Tag(tag), Some(run)) => run.tags.iter().any(|held| held.to_lowercase().starts_with(tag)),
             (Self::Score(name, sides, bound), Some(run)) => {
-                let mut scores = run.headline().into_iter().chain(run.metrics.valid.0.iter().copied());
-                let score = scores.find(|score| score.0.name() == *name).and_then(|score| score.1);
+                let score =
+                    run.held_out_scores().0.iter().find(|score| score.0.name() == *name).and_then(|score| score.1);
                 score.and_then(|score| score.partial_cmp(bound)).is_some_and(|side| sides.contains(&side))
             }
             (_, None) => false,

@@ -15,7 +15,10 @@ impl State {
             *live = Live::new(stored);
             return Some(Effect::Follow(live.latest.record.id.clone()));
         }
-        let Record { name, tags, note, .. } = &mut live.latest.record;
+        let Record { name, tags, note, threshold, metrics, .. } = &mut live.latest.record;
+        if *threshold != stored.threshold {
+            (*threshold, *metrics) = (stored.threshold, stored.metrics);
+        }
         (*name, *tags, *note) = (stored.name, stored.tags, stored.note);
         None
     }

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{RunRow, Runs};
+use crate::config::Metric;
+use crate::run::Record;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Order {
@@ -50,7 +52,7 @@ impl Order {
         self.key.words().1[usize::from(self.is_reversed)]
     }
 
-    /// Rows with no value come last either way. Scores are ranked among those of the same metric.
+    /// Rows with no value come last either way. Scores are ranked only among those that can be compared.
     pub(super) fn sort(self, positions: Vec<usize>, runs: &Runs) -> Vec<usize> {
         let value = |position: usize| {
             let row = &runs.rows[position];
@@ -59,7 +61,10 @@ impl Order {
                 SortKey::Name => return Some((row.name().to_lowercase(), 0.0)),
                 SortKey::Score => {
                     let (metric, score) = trained()?.headline()?;
-                    return Some((metric.name(), if metric.higher_is_better() { -score? } else { score? }));
+                    return Some((
+                        score_group(trained()?, metric),
+                        if metric.higher_is_better() { -score? } else { score? },
+                    ));
                 }
                 SortKey::Started => position as f64,
                 SortKey::Status => f64::from(row.status()? as u8),
@@ -79,6 +84,14 @@ impl Order {
         });
         valued.into_iter().map(|valued| valued.1).collect()
     }
+}
+
+/// The same for runs whose first scores can be compared. Held-out scores sort before training scores.
+fn score_group(run: &Record, metric: Metric) -> String {
+    // Hothouse 0.1.0 recorded no basis. The baseline's score reveals other rows, weights or quantiles.
+    let basis = run.score_basis.clone().unwrap_or_else(|| format!("{:?}", (&run.data_hash, run.baseline.0.first())));
+    let threshold = run.accuracy_threshold().filter(|_| metric == Metric::Accuracy);
+    format!("{:?}", (run.metrics.valid.is_empty(), metric.name(), basis, run.headline_part(), threshold))
 }
 
 /// Runs go by their numbers, whatever the clocks said, and a sweep stands just above its first trial.

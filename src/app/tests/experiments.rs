@@ -31,6 +31,18 @@ fn trials_are_folded_into_their_sweep_until_a_filter_finds_them() {
 }
 
 #[test]
+fn sorting_by_score_keeps_unlike_scores_in_their_own_groups() {
+    let run = |id: &str, basis: &str, rmse: f64| {
+        let mut run = Record { score_basis: Some(basis.to_owned()), ..finished(id) };
+        run.metrics.valid.0[0].1 = Some(rmse);
+        run
+    };
+    let mut state = with_runs(vec![run("0001", "a", 3.0), run("0002", "b", 2.0), run("0003", "a", 1.0)]);
+    press(&mut state, "4oj\n");
+    assert_eq!(shown(&state), "0003 0001 0002");
+}
+
+#[test]
 fn a_comparison_is_of_the_selection_or_else_of_two_neighbours() {
     for (keys, expected) in
         [("G", ids(["0001", "0002"])), ("jj", ids(["0007", "0003"])), ("jj\n j G ", ids(["0007", "0008", "0004"]))]
@@ -75,7 +87,7 @@ fn a_stopped_run_resumes_at_once_and_a_finished_one_asks_how_far() {
     assert_eq!(press(&mut experimenting("jjj"), "R"), [Effect::Resume("0003".to_owned(), Vec::new())]);
     let mut state = experimenting("G");
     assert_eq!(press(&mut state, "R300\n"), []);
-    let changes = ids(["model.rounds=3000", "eval.early_stopping=0"]);
+    let changes = ids(["model.rounds=3000", "eval.early_stopping=10000000"]);
     assert_eq!(press(&mut state, "0\n"), [Effect::Resume("0001".to_owned(), changes)]);
 }
 

@@ -80,7 +80,8 @@ pub fn plain_score(metric: Metric, target: &Target, rows: &[Row]) -> f64 {
                 let weight = own.iter().map(|row| row.weight).sum::<f64>() / own.len() as f64;
                 Row { predicted: Vec::new(), target: of_query(measure, k as usize, &own), weight, query: id }
             };
-            let ids = std::collections::BTreeSet::from_iter(rows.iter().map(|row| row.query));
+            let ids =
+                std::collections::BTreeSet::from_iter(rows.iter().filter(|row| row.target > 0.0).map(|row| row.query));
             mean(&Vec::from_iter(ids.into_iter().map(query)), |query| query.target)
         }
         Metric::Loss => panic!("trees have no such metric"),
@@ -105,7 +106,7 @@ fn of_query(measure: Measure, k: usize, rows: &[&Row]) -> f64 {
         (above..k.min(above + tied)).map(|rank| worth(own.target, rank, hits_at(rank))).sum::<f64>() / tied as f64
     };
     let best: f64 = ideal.iter().take(k).enumerate().map(|(rank, &grade)| worth(grade, rank, (rank + 1) as f64)).sum();
-    if ideal.is_empty() { 1.0 } else { rows.iter().filter(|row| row.target > 0.0).map(of_row).sum::<f64>() / best }
+    rows.iter().filter(|row| row.target > 0.0).map(of_row).sum::<f64>() / best
 }
 
 fn on_host(model: &Model, table: &Table, part: Part, metrics: &[Metric]) -> Vec<Option<f64>> {

@@ -62,7 +62,7 @@ struct Findings {
 
 #[derive(clap::Args)]
 pub struct Rows {
-    /// Judge on this labelled file [default: the run's validation rows]
+    /// Judge on this labelled file, less any rows that were trained on [default: the run's validation rows]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
     /// Override what is detected in that file, as in data.date_order=day_first
@@ -89,6 +89,13 @@ impl Rows {
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
+        if let Some(id) = id.map(str::to_owned).or_else(|| store.run_of_model(model)) {
+            let overlap = store.trained_rows(&id, model, &mut file, watch)?;
+            let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
+            let left_out = overlap.check(&path.display().to_string(), file.outcomes.targets.len(), advice)?;
+            file.warnings.extend(left_out);
+            file.leave_out(&overlap.rows);
+        }
         Ok((Some(Study::of_file(model.clone(), &mut file, metric, watch)?), file.warnings))
     }
 }

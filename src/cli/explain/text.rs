@@ -98,7 +98,7 @@ impl Report {
 
     fn importance(&self) -> String {
         let findings = self.findings.as_ref();
-        let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric.name()));
+        let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric_name()));
         let mut heads = vec!["feature", "gain", "splits"];
         heads.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
         let row = |gain: &Gain| {

@@ -1,14 +1,24 @@
 //! Looks for what makes scores too good to be true: ids, leaks of the target, and rows on both sides
-//! of the split. It works on samples, so its cost hardly grows with the table.
+//! of the split. The audit of a run works on samples, so its cost hardly grows with the table. The
+//! search for training rows in another file, in `overlap`, reads every row.
 
+mod empty_queries;
+mod fingerprint;
+mod overlap;
 mod sample;
+mod trained;
 mod twins;
 
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+pub use empty_queries::QueryCounts;
+pub use fingerprint::Fingerprint;
+pub(super) use fingerprint::feature_hashes;
+pub use overlap::{KnownRows, Overlap};
 use sample::Sample;
+pub(super) use trained::skip_trained_rows;
 use twins::Twins;
 
 use super::split::Side;

@@ -130,6 +130,10 @@ impl Files {
         let mut read = reader.finish();
         let mut valid = read.events.split_off(batches);
 
+        if let Some((valid_table, _)) = &other {
+            let files = ((&table, &read.events[..]), (valid_table, &mut valid[..]));
+            roles.warnings.extend(super::overlap::skip_trained_rows(files.0, files.1, config, watch)?);
+        }
         events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
         let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
         if events::rows(&read.events) == 0 {

@@ -11,6 +11,7 @@ mod ids;
 mod labels;
 mod load;
 mod numbering;
+mod overlap;
 mod pairs;
 mod roles;
 mod sparse;

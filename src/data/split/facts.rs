@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Side;
-use crate::data::clock;
 use crate::data::source::Column;
+use crate::data::{QueryCounts, clock};
 use crate::units;
 
 const ROWS_PER_TASK: usize = 1 << 18;
@@ -37,6 +37,9 @@ pub struct PartFacts {
     /// With two classes, the rows of the positive one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
+    /// For a ranking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queries: Option<QueryCounts>,
 }
 
 impl PartsFacts {
@@ -55,7 +58,7 @@ impl PartFacts {
     /// `span` has the first and last key of a column of times.
     pub(in crate::data) fn new(rows: u64, span: Option<([i64; 2], &Column)>) -> Option<Self> {
         let end = |end: usize| span.map(|(keys, column)| json!(clock::cell(keys[end], column)));
-        (rows > 0).then(|| Self { rows, from: end(0), to: end(1), positives: None })
+        (rows > 0).then(|| Self { rows, from: end(0), to: end(1), ..Self::default() })
     }
 
     /// Of the rows of one side, given the keys of all rows in a split by time.
@@ -79,7 +82,7 @@ impl PartFacts {
         let positives = self.positives.map(|positives| {
             format!("{} ({:.2} %)", units::counted(positives, "positive"), 100.0 * positives as f64 / self.rows as f64)
         });
-        [Some(units::counted(self.rows, "row")), self.dates(), positives]
+        [Some(units::counted(self.rows, "row")), self.dates(), positives, self.queries.map(QueryCounts::words)]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>()

@@ -223,6 +223,7 @@ fn text_that_validates_is_matched_to_a_typed_files_levels() {
         config.data.path = folder.write("train.parquet", bytes);
         config.data.valid = Some(folder.write("valid.csv", "k,flag,word,y\n7.0,True,NA,0.5\n2.50,FALSE, b ,1.5\n"));
         config.data.categorical = vec!["k".into(), "flag".into()];
+        config.data.allow_overlap = true;
     });
     let rows = Vec::from_iter(scanned(&made.unwrap()).unwrap().into_iter().map(|(_, cells)| cells));
     assert_eq!(rows, ["7|true|NA", "2.5|false|b"].repeat(2));

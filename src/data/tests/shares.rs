@@ -55,7 +55,7 @@ fn every_split_and_format_is_divided_in_order() {
     }
     let (table, later) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
     folder.write("parts/b.csv", &csv);
-    let validated = format!("data.target=y data.valid={}", later.display());
+    let validated = format!("data.target=y data.valid={} data.allow_overlap=true", later.display());
     let cases = [
         (table.clone(), "data.target=y split.test=0.1", 2),
         (table.clone(), "data.target=class split.method=stratified split.folds=3", 1),

@@ -171,7 +171,7 @@ fn a_warning_never_names_another_copy_of_the_data() {
     for name in ["one.csv", "other.csv"] {
         fs::write(bench.path(name), &ragged).unwrap();
         let valid = format!("data.valid={}", bench.path(name).display());
-        let config = bench.config("table.csv", &[&valid, "data.bad_rows=skip"]);
+        let config = bench.config("table.csv", &[&valid, "data.bad_rows=skip", "data.allow_overlap=true"]);
         let (first, second) = (bench.run(&config, ROOMY), bench.run(&config, ROOMY));
         assert!(first.1.contains(name), "{}", first.1);
         assert_eq!(second, (true, first.1));

@@ -60,7 +60,8 @@ fn chart(runs: &[(&Record, Curves)], metric: Metric, span: Span) -> Chart {
     let name = if runs.len() == 1 && span != Span::LaterRounds {
         metric.name()
     } else {
-        format!("{} {}", shown.name(), metric.name())
+        let is_one_fold = shown == Part::Valid && runs.iter().any(|(run, _)| run.planned_folds.is_some());
+        format!("{} {}", if is_one_fold { "last fold's" } else { shown.name() }, metric.name())
     };
     let mut chart = Chart { x_name: "round".into(), is_x_whole: span != Span::Seconds, ..Chart::default() };
     match span {
@@ -94,7 +95,7 @@ fn chart(runs: &[(&Record, Curves)], metric: Metric, span: Span) -> Chart {
 
 /// `trials` are best first.
 pub fn settings(sweep: &Sweep, trials: &[Record]) -> Html {
-    let scored = trials.iter().filter(|trial| trial.model_hash.is_some());
+    let scored = trials.iter().filter(|trial| trial.model_hash.is_some() && trial.is_ranked_with(&trials[0]));
     let scored = Vec::from_iter(
         scored.filter_map(|trial| trial.headline().and_then(|(metric, score)| Some((trial, metric, score?)))),
     );

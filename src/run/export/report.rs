@@ -40,7 +40,11 @@ impl Store {
             _ => format!("Comparison of {} runs", runs.len()),
         };
         let mut sections = vec![about(runs), remarks(warnings, runs), section("Results", results(comparison))];
-        sections.push(self.curves_section(runs)?);
+        for group in comparable_groups(comparison) {
+            let ids = Vec::from_iter(group.iter().map(|run| run.id.as_str())).join(", ");
+            let title = if group.len() == runs.len() { "Curves".to_owned() } else { format!("Curves of {ids}") };
+            sections.push(self.curves_section(&title, &group)?);
+        }
         sections.extend(self.importance(runs));
         if runs.len() > 1 {
             let rows = settings.iter().map(|setting| row(setting.key, &setting.values, &[]));
@@ -71,7 +75,7 @@ impl Store {
                 results(&best),
             ),
             section("Settings against the score", plots::settings(sweep, &trials)),
-            self.curves_section(&trials)?,
+            self.curves_section("Curves", &trials)?,
             self.importance(&best.runs).unwrap_or_default(),
             section("Leaderboard", leaderboard(sweep, &trials)),
             section("Config", Html::from_iter(configs)),
@@ -102,12 +106,29 @@ impl Store {
         ))
     }
 
-    fn curves_section(&self, runs: &[Record]) -> Result<Html> {
+    fn curves_section(&self, title: &str, runs: &[Record]) -> Result<Html> {
         let shown = runs.iter().take(MOST_CURVES).map(|run| Curves::read(self, &run.id).map(|curves| (run, curves)));
-        let title =
-            if runs.len() > MOST_CURVES { format!("Curves of the first {MOST_CURVES}") } else { "Curves".into() };
+        let title = if runs.len() > MOST_CURVES { format!("{title}: the first {MOST_CURVES}") } else { title.into() };
         Ok(section(&title, plots::curves(&shown.collect::<Result<Vec<_>>>()?)))
     }
+}
+
+/// The runs, divided so that the curves of each group can share their axes.
+fn comparable_groups(comparison: &Comparison) -> Vec<Vec<Record>> {
+    let runs = &comparison.runs;
+    let can_share = |one: usize, other: usize| {
+        let scores =
+            if runs[one].metrics.valid.is_empty() { &runs[one].metrics.train } else { &runs[one].metrics.valid };
+        scores.0.iter().all(|&(metric, _)| comparison.are_comparable(one, other, metric))
+    };
+    let mut groups = Vec::<Vec<usize>>::new();
+    for position in 0..runs.len() {
+        match groups.iter_mut().find(|group| group.iter().all(|&member| can_share(position, member))) {
+            Some(group) => group.push(position),
+            None => groups.push(vec![position]),
+        }
+    }
+    groups.iter().map(|group| group.iter().map(|&position| runs[position].clone()).collect()).collect()
 }
 
 /// What the runs were trained on, each distinct case once.
@@ -174,9 +195,12 @@ fn leaderboard(sweep: &Sweep, trials: &[Record]) -> Html {
         ["rank", "run", &metric, "rounds", "training time", "status"].into_iter().chain(names).map(String::from);
     let rows = (1..).zip(trials).map(|(rank, trial): (u32, _)| {
         let score = trial.headline().and_then(|(_, score)| score).map(units::score).unwrap_or_default();
+        let is_ranked = trial.is_ranked_with(&trials[0]);
+        let rank = if is_ranked { rank.to_string() } else { String::new() };
+        let score = if is_ranked || score.is_empty() { score } else { format!("{score} ({})", trial.headline_part()) };
         let time = units::seconds(trial.seconds.train);
         let facts = [trial.id.clone(), score, trial.rounds.to_string(), time, trial.status.name().into()];
-        row(&rank.to_string(), &Vec::from_iter(facts.into_iter().chain(keys().map(|key| trial.value_text(key)))), &[])
+        row(&rank, &Vec::from_iter(facts.into_iter().chain(keys().map(|key| trial.value_text(key)))), &[])
     });
     table(header.collect(), rows)
 }

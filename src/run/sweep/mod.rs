@@ -1,9 +1,9 @@
 //! A sweep: many runs of one config with some settings varied, trained in turn by one worker.
 
+mod ranking;
 mod search;
 mod trials;
 
-use std::cmp::Ordering;
 use std::fs::File;
 use std::path::Path;
 
@@ -80,21 +80,6 @@ impl Sweep {
 }
 
 impl Record {
-    /// The better trial is the lesser, and of equals the earlier.
-    pub fn rank(&self, other: &Self) -> Ordering {
-        let loss = |run: &Self| match run.headline() {
-            Some((metric, Some(score))) if run.status != Status::Failed => {
-                if metric.higher_is_better() {
-                    -score
-                } else {
-                    score
-                }
-            }
-            _ => f64::INFINITY,
-        };
-        loss(self).total_cmp(&loss(other)).then(self.trial.cmp(&other.trial))
-    }
-
     /// The value that this trial has for a swept setting, as a person would type it.
     pub fn value_text(&self, key: &str) -> String {
         self.values

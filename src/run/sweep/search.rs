@@ -55,7 +55,7 @@ impl<'a> Search<'a> {
         watcher.opened(&described);
         // Where there are two runs of a trial, the better one comes last and stays.
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
-        self.runs = runs.filter_map(|run| Some((run.trial?, run))).collect();
+        self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
 
         let mut loaded = None;
         for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
@@ -145,11 +145,26 @@ impl<'a> Search<'a> {
     fn ranked(&self, is_entrant: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
         let runs = self.runs.iter().filter(|(number, run)| is_entrant(**number) && self.store.holds(&run.id));
         let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
+        self.check_same_scoring(&ranked)?;
         ranked.sort_by(|one, other| one.rank(other));
         if ranked.is_empty() {
             return Err(others.iter().find_map(|run| run.error.as_ref()).map_or(Error::Interrupted, Error::from));
         }
         Ok(ranked)
+    }
+
+    /// Hothouse 0.1.0 scored a query with no relevant row 1, so its trials would beat every later one.
+    fn check_same_scoring(&self, trials: &[&Record]) -> Result<()> {
+        let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
+        let counts = Vec::from_iter(trials.iter().map(empty_queries));
+        if !counts.contains(&None) || counts.iter().flatten().all(|count| *count == 0) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "sweep {} has trials from Hothouse 0.1.0, which scored queries with no relevant row differently, so \
+             they cannot be ranked with the new ones. Start again: hothouse sweep CONFIG --fresh",
+            self.sweep.id
+        )))
     }
 
     fn crown(&mut self, seat: &Seat) -> Result<()> {

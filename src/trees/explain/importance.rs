@@ -52,6 +52,9 @@ pub fn by_gain(model: &Model) -> Vec<Gain> {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Permutation {
     pub metric: Metric,
+    /// The threshold that accuracy is measured at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
     pub rows: usize,
     pub repeats: usize,
     /// With nothing shuffled.
@@ -59,6 +62,14 @@ pub struct Permutation {
     /// By column, how much worse the score gets.
     #[serde(skip)]
     pub losses: FxHashMap<usize, f64>,
+}
+
+impl Permutation {
+    /// Such as `rmse`, or `accuracy at 0.3`.
+    pub fn metric_name(&self) -> String {
+        let threshold = self.threshold.map(|threshold| format!(" at {}", super::words::number(threshold)));
+        self.metric.name() + &threshold.unwrap_or_default()
+    }
 }
 
 impl Study {
@@ -102,6 +113,7 @@ impl Study {
             losses.extend(total.map(|total| (column, total / repeats as f64)));
             coded.set_column(column, rows.iter().map(|&row| self.coded.row(row)[column]));
         }
-        Ok(Permutation { metric: self.metric, rows: rows.len(), repeats, score, losses })
+        let threshold = self.model.threshold_for(&[self.metric]);
+        Ok(Permutation { metric: self.metric, threshold, rows: rows.len(), repeats, score, losses })
     }
 }

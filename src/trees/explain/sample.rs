@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::config::Metric;
 use crate::data::{self, Dataset, Labelled, Outcomes, Part, Step, Values, Watch};
 use crate::error::{Error, Result};
-use crate::metrics::{self, Scored};
+use crate::metrics::Scored;
 use crate::random::{Purpose, Stream};
 use crate::slices::pick;
 use crate::text::quote;
@@ -27,6 +27,21 @@ pub struct SampleFacts {
 }
 
 impl SampleFacts {
+    pub fn is_training(&self) -> bool {
+        self.part == "train"
+    }
+
+    /// A model fits its training rows too well for their precision, recall or share of alerts to hold.
+    pub fn check_can_choose_threshold(&self) -> Result<()> {
+        if !self.is_training() {
+            return Ok(());
+        }
+        Err(Error::input(
+            "the run held no rows out, and a threshold that is chosen on training rows misses its goal on new ones. \
+             Give new rows with `hothouse threshold RUN --data FILE`, or give the probability itself",
+        ))
+    }
+
     pub fn describe(&self) -> String {
         let part = match self.part {
             "valid" => "validation row",
@@ -66,7 +81,7 @@ impl Labels {
         let (weights, exposures, queries) =
             (self.weights.as_deref(), self.exposures.as_deref(), self.queries.as_deref());
         let rows = Scored { margins, targets: &self.targets, weights, exposures, queries };
-        metrics::score(model.target(), &[metric], rows).pop().flatten()
+        model.score(&[metric], rows).pop().flatten()
     }
 }
 

@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::words::percent;
+use crate::config::Metric;
 use crate::error::{Error, Result};
+use crate::metrics::{self, Scored};
+use crate::trees::Model;
+use crate::trees::link::link;
 
 /// A curve keeps a point whenever it has moved this far.
 const CURVE_STEP: f64 = 0.005;
@@ -34,6 +38,26 @@ impl Threshold {
 
     pub fn at(value: f64) -> Self {
         Self { value, goal: None }
+    }
+}
+
+impl Model {
+    /// As [`metrics::score`], with accuracy for the classes that the model predicts at its threshold.
+    pub fn score(&self, wanted: &[Metric], rows: Scored) -> Vec<Option<f64>> {
+        let mut scores = metrics::score(self.target(), wanted, rows);
+        let accuracy = wanted.iter().position(|metric| *metric == Metric::Accuracy);
+        if let Some(position) = accuracy.filter(|_| self.threshold.is_some()) {
+            let classes = self.choose_classes(&link(self.target(), rows.margins.to_vec(), None));
+            let margins = Vec::from_iter(classes.iter().map(|&class| if class == 1 { 1.0 } else { -1.0 }));
+            let rows = Scored { margins: &margins, ..rows };
+            scores[position] = metrics::score(self.target(), &[Metric::Accuracy], rows).pop().flatten();
+        }
+        scores
+    }
+
+    /// The threshold, if it affects any of these metrics.
+    pub fn threshold_for(&self, metrics: &[Metric]) -> Option<f64> {
+        self.threshold.filter(|_| metrics.contains(&Metric::Accuracy)).map(|threshold| threshold.value)
     }
 }
 

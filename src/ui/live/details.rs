@@ -37,13 +37,14 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
         ("split", record.split_words()),
         ("folds", record.cross_validation.as_ref().map(|folds| folds.words())),
         ("test", scores(&record.metrics.test)),
-        ("valid", scores(&record.metrics.valid)),
+        (if record.planned_folds.is_some() { "last fold" } else { "valid" }, scores(&record.metrics.valid)),
         (
             "latest",
             scores(&record.metrics.latest)
                 .zip(record.latest.as_ref())
                 .map(|(scores, latest)| format!("{scores}, on {}", latest.words())),
         ),
+        ("threshold", record.threshold_words()),
         ("train", scores(&record.metrics.train)),
         (usual.map_or("", |usual| usual.0), usual.and_then(|usual| scores(usual.1))),
         (BUY_AGAIN, scores(&record.repeat_baseline)),

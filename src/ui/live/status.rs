@@ -140,6 +140,7 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
         _ if metrics.valid.is_empty() => ("train ", &metrics.train),
         // These differ a little from the curves' best.
         Some(_) => ("on more users: ", &metrics.valid),
+        _ if record.planned_folds.is_some() => ("one fold ", &metrics.valid),
         _ => ("valid ", &metrics.valid),
     };
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {

@@ -31,12 +31,13 @@ pub fn height(record: &Record) -> u16 {
         + 3
         + u16::from(record.cross_validation.is_some())
         + u16::from(record.latest.is_some())
+        + u16::from(record.threshold.is_some())
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let ((part, own), baselines) = (judged(record), live::baselines(record));
     let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
-    let detail = if record.folds.is_empty() { detail } else { "of the last fold" };
+    let detail = if record.folds.is_empty() && record.planned_folds.is_none() { detail } else { "of the last fold" };
     let split = record.split_words().map(|split| format!(" ({split})")).unwrap_or_default();
     let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
     let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
@@ -70,6 +71,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     }
     if let Some(latest) = &record.latest {
         rows.line(muted(text::cut(&format!("latest: {}", latest.words()), inside.width.into())));
+    }
+    if let Some(threshold) = record.threshold_words() {
+        rows.line(vec![muted(text::left("threshold", NAME_WIDTH)), Span::raw(threshold)]);
     }
 }
 

@@ -52,12 +52,23 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
         let inside = theme::panel(buffer, area, "Curves", "");
         return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
     };
-    let title = format!("{} {}", if part == Part::Valid { "valid" } else { "train" }, metric.name());
+    let has_folds = compare.comparison.configs.get(compare.marked).is_some_and(|config| config.split.folds > 0);
+    let part_name = match part {
+        Part::Valid if has_folds => "last fold's",
+        Part::Valid => "valid",
+        _ => "train",
+    };
+    let title = format!("{part_name} {}", metric.name());
+    // Only the curves that can be compared with the marked run's are drawn.
+    let is_drawn = |index: usize| compare.comparison.are_comparable(index, compare.marked, metric);
     let detail = curves::details(lens, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
     let inside = theme::panel(buffer, area, &title, &detail);
     let position = |run: &crate::app::RunView| run.metrics().iter().position(|held| *held == metric);
     let all = compare.runs.iter().enumerate().map(|(index, run)| Curve {
-        points: position(run).map(|position| run.points(part, position, lens)).unwrap_or_default(),
+        points: position(run)
+            .filter(|_| is_drawn(index))
+            .map(|position| run.points(part, position, lens))
+            .unwrap_or_default(),
         colour: colour(index),
         is_dashed: !has_colour && index != compare.marked,
         best: run.best(lens),
@@ -77,7 +88,8 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
             curve.best_point().or(lens.read(&curve.points))
         };
         let mark = if curve.is_dashed { '╍' } else { '━' };
-        let reading = point.map_or("–".to_owned(), |point| curves::figure(point.1));
+        let absent = if is_drawn(index) { "–" } else { "not comparable" };
+        let reading = point.map_or(absent.to_owned(), |point| curves::figure(point.1));
         vec![
             coloured(format!("{mark} {} ", letter(index)), curve.colour),
             strong(text::left(&reading, 7.max(reading.len()))),
@@ -96,13 +108,19 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     zones.plot(curves::draw(rows.buffer, rows.left, &layered, baseline.as_slice(), lens, compare.extent()));
 }
 
-/// The first score, the settings that differ, what the runs cost, and then the rest.
+/// Each run's first score, the settings that differ, what the runs cost, and then the rest.
 fn facts(compare: &Compare) -> Vec<Fact> {
     let results = compare.comparison.results().into_iter().filter(|row| row.label != "name");
     let mut facts: Vec<_> =
         results.map(|row| Fact { name: row.label, style: theme::MUTED, cells: row.cells, best: row.best }).collect();
-    facts.sort_by_key(|fact| fact.best.is_empty());
-    let mut rest = facts.split_off(facts.iter().take(1).filter(|fact| !fact.best.is_empty()).count());
+    let scores = compare.comparison.scores();
+    let is_score = |fact: &Fact| scores.iter().any(|row| row.label == fact.name);
+    let is_headline = |fact: &Fact| {
+        let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
+        (0..compare.runs.len()).filter_map(first_of).any(|row| row.label == fact.name)
+    };
+    facts.sort_by_key(|fact| (!is_headline(fact), !is_score(fact)));
+    let mut rest = facts.split_off(facts.iter().filter(|fact| is_headline(fact)).count());
     rest.sort_by_key(|fact| !matches!(fact.name.as_str(), "training time" | "peak memory" | "rounds kept"));
     facts.extend(compare.comparison.settings.iter().map(|setting| Fact {
         name: setting.key.to_owned(),
@@ -131,7 +149,7 @@ pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
 
 fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, facts: &[Fact], zones: &mut Zones) -> usize {
     let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
-    let name_width = text::widest(facts.iter().map(|fact| &fact.name)).min(room / 3) + 2;
+    let name_width = text::widest(facts.iter().map(|fact| &fact.name)).min(room / 2) + 2;
     let width = ((room - name_width) / runs).clamp(CELL.0, CELL.1);
     let shown = text::window(compare.marked, runs, ((room - name_width) / width) as u16);
     let differing = compare.comparison.settings.len();

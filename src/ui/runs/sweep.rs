@@ -119,16 +119,22 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
         return text::notice(buffer, inside, vec![muted("Trials show here as they start.").into()]);
     }
     let headline = |at: usize| rows[at].record().and_then(Record::headline);
+    let is_ranked = |at: usize| rows[at].record().is_some_and(|run| is_on_board(run, runs));
+    let score = |at: usize| {
+        let figure = headline(at).map(|headline| live::score(headline.1)).unwrap_or_default();
+        match rows[at].record() {
+            _ if is_ranked(at) => strong(figure),
+            Some(run) if run.planned_folds.is_some() && !figure.is_empty() => muted("one fold"),
+            _ => muted(figure),
+        }
+    };
     let mut columns = vec![
         Column::new("#", rows.len().to_string().len(), 0, |at| {
-            headline(at).map_or(String::new(), |_| (at + 1).to_string())
+            if is_ranked(at) { (at + 1).to_string() } else { String::new() }
         })
         .right(),
         id_column(runs, &rows),
-        Column::new(&metric.map_or("score".to_owned(), |metric| metric.name()), 9, 0, |at| {
-            strong(headline(at).map(|headline| live::score(headline.1)).unwrap_or_default())
-        })
-        .right(),
+        Column::new(&metric.map_or("score".to_owned(), |metric| metric.name()), 9, 0, score).right(),
     ];
     let rows = &rows;
     columns.extend(sweep.axes.iter().map(|key| {
@@ -144,11 +150,16 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
     table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
 }
 
-/// Every trial is a dot, the best a diamond, and the one under the cursor a ring.
+/// Whether the trial's score is of the same kind as the leader's.
+fn is_on_board(trial: &Record, runs: &Runs) -> bool {
+    runs.shown().next().and_then(|row| row.record()).is_some_and(|leader| trial.is_ranked_with(leader))
+}
+
+/// Every ranked trial is a dot, the best a diamond, and the one under the cursor a ring.
 fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
     let scored =
         runs.shown().enumerate().filter_map(|(at, row)| Some((at, row.record()?, row.record()?.headline()?.1?)));
-    let scored: Vec<_> = scored.collect();
+    let scored: Vec<_> = scored.filter(|(_, trial, _)| is_on_board(trial, runs)).collect();
     let number = |run: &Record| run.values.get(&key.key)?.as_f64();
     let mut words: Vec<_> = match scored.iter().all(|trial| number(trial.1).is_some()) {
         true => Vec::new(),

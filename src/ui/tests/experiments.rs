@@ -15,7 +15,15 @@ fn runs_sweeps_and_the_queue() {
 }
 
 #[test]
-fn a_comparison_has_the_settings_that_differ_and_a_warning() {
+fn scores_of_other_rows_are_kept_apart_with_a_warning() {
+    let expected = ["the split differs (seed)", "valid rmse (seed 1)", "valid rmse (seed 0)", "B not comparable"];
+    shows(&comparing_with_seed(1), SMALL, &expected);
+    assert!(!render(&comparing_with_seed(1), SMALL, true).to_string().contains("15.250 ◆"));
+    shows(&comparing(), SMALL, &["15.250 ◆"]);
+}
+
+#[test]
+fn a_comparison_has_the_settings_that_differ() {
     check("compare", &comparing(), SMALL);
     shows(&after(comparing(), [], "nb"), LARGE, &["at round 250", "A –", "B 16.760", "model.max_depth"]);
 }

@@ -59,7 +59,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
 }
 
 fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
-    let metric = insight.permutation.as_ref().map_or_else(|| "score".to_owned(), |found| found.metric.name());
+    let metric = insight.permutation.as_ref().map_or_else(|| "score".to_owned(), |found| found.metric_name());
     let detail = match insight.order {
         Order::Gain => "by gain".to_owned(),
         Order::Shuffling => "by shuffling".to_owned(),

@@ -1,0 +1,45 @@
+//! Counts the queries that have no relevant row. Every order of such a query is equally good, so
+//! NDCG and MAP leave it out.
+
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Objective;
+use crate::data::{Outcomes, Target};
+use crate::units;
+
+/// Part of a run's record, so a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueryCounts {
+    pub scored: u64,
+    /// Those with no relevant row.
+    pub empty: u64,
+}
+
+impl QueryCounts {
+    /// `None` unless the rows are ranked.
+    pub fn of(target: &Target, rows: &Outcomes) -> Option<Self> {
+        let queries = rows.queries.as_ref().filter(|_| target.objective == Objective::Lambdarank)?;
+        let relevant = queries.iter().zip(&rows.targets).filter(|(_, grade)| **grade > 0.0);
+        let scored = FxHashSet::from_iter(relevant.map(|(query, _)| query)).len() as u64;
+        let all = FxHashSet::from_iter(queries).len() as u64;
+        Some(Self { scored, empty: all - scored })
+    }
+
+    /// Such as `4 queries scored, 36 with no relevant row left out`.
+    pub fn words(self) -> String {
+        let noun = if self.scored == 1 { "query" } else { "queries" };
+        let scored = format!("{} {noun} scored", units::count(self.scored));
+        match self.empty {
+            0 => scored,
+            empty => format!("{scored}, {} with no relevant row left out", units::count(empty)),
+        }
+    }
+
+    /// `part` names the queries, as in `validation`.
+    pub fn warning(self, part: &str) -> Option<String> {
+        let [empty, all] = [self.empty, self.empty + self.scored].map(units::count);
+        (self.empty > 0)
+            .then(|| format!("NDCG and MAP leave out the {part} queries that have no relevant row: {empty} of {all}"))
+    }
+}

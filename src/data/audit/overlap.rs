@@ -1,0 +1,314 @@
+//! Finds the rows of a file that a model was trained on.
+//!
+//! A row that equals a training row is not always a copy of it. In a table of a few columns with few
+//! values, most new rows equal some training row, and leaving those out would bias the scores. So a
+//! row counts as a copy only on evidence that chance cannot explain:
+//!
+//! 1. The file has exactly the rows of the training data, in any order.
+//! 2. Training rows hardly ever repeat, and more rows match than that rate allows.
+//! 3. A long, varied sequence of rows is in both, in the same order.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::Fingerprint;
+use crate::error::{Error, Result};
+use crate::units;
+
+/// Rows are matched by value only if a new row equals a training row by chance at most this often.
+const MOST_CHANCE_MATCHES: f64 = 0.05;
+/// Fewer training rows may all be different by luck.
+const FEWEST_DISTINCT_ROWS: usize = 40;
+/// The rows in a sequence that identifies itself. At least half of them must differ from the row before.
+const SEQUENCE_ROWS: usize = 64;
+/// The square root of a Poisson count has a standard deviation of 0.5, so this is three of them.
+const ROOT_MARGIN: f64 = 1.5;
+
+/// The rows of a run's data that have a target, in order.
+#[derive(Debug, Default)]
+pub struct KnownRows {
+    pub rows: Vec<Fingerprint>,
+    pub is_trained: Vec<bool>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Overlap {
+    /// The positions of the rows that were trained on, ascending.
+    pub rows: Vec<usize>,
+    /// Whether the file is a whole copy of the training data.
+    pub is_whole_copy: bool,
+    /// Whether it has other copies, which cannot be told from rows that are equal by chance.
+    pub has_hidden_copies: bool,
+}
+
+impl Overlap {
+    /// For a file of `rows` rows whose trained rows are to be left out: refuses it if that cannot be done
+    /// or leaves nothing, and otherwise gives any warning. `advice` says what to do instead.
+    pub fn check(&self, file: &str, rows: usize, advice: &str) -> Result<Option<String>> {
+        if self.has_hidden_copies {
+            return Err(Error::input(format!(
+                "{file} has many rows of the training data, which cannot be told from new rows that are equal by \
+                 chance, so its scores would be too good. {advice}"
+            )));
+        }
+        if self.rows.is_empty() {
+            return Ok(None);
+        }
+        if self.rows.len() == rows {
+            return Err(Error::input(format!(
+                "every row of {file} is in the training data, so its scores would be too good. {advice}"
+            )));
+        }
+        let (trained, rows) = (units::count(self.rows.len() as u64), units::counted(rows as u64, "row"));
+        Ok(Some(format!("left out {trained} of the {rows} of {file}, because the training data has them too")))
+    }
+
+    /// As [`Overlap::check`], for `data.valid`.
+    pub(in crate::data) fn check_validation_file(&self, file: &str, rows: usize) -> Result<Option<String>> {
+        let advice = "Give data.valid other rows, or remove it to hold out some of the training file. If the rows \
+                      really are new, set data.allow_overlap = true";
+        self.check(file, rows, advice)
+    }
+}
+
+impl KnownRows {
+    pub fn all_trained(rows: Vec<Fingerprint>) -> Self {
+        Self { is_trained: vec![true; rows.len()], rows }
+    }
+
+    pub fn overlap(&self, other: &[Fingerprint]) -> Overlap {
+        if let Some(overlap) = self.whole_copy(other) {
+            return overlap;
+        }
+        let rows = Repeats::new(self.trained().map(|own| own.row), other.iter().map(|own| own.row));
+        if rows.matches == 0 {
+            return Overlap::default();
+        }
+        let features = Repeats::new(self.trained().map(|own| own.features), other.iter().map(|own| own.features));
+        // The same customers a month later, say. Leaving out those whose outcome is unchanged would bias the scores.
+        let new_outcomes = features.values[1][1].saturating_sub(rows.values[1][1]);
+        if new_outcomes as f64 > features.most_by_chance(1, 1) && 100 * new_outcomes >= features.values[1][1] {
+            return Overlap::default();
+        }
+        let are_all_distinct = rows.unique_trained == rows.trained && rows.trained >= FEWEST_DISTINCT_ROWS;
+        if rows.chance_of_match() <= MOST_CHANCE_MATCHES && (are_all_distinct || rows.has_copies()) {
+            // If the same features also come with other outcomes, a second equal row may be a new observation.
+            let is_once_each = features.matches > rows.matches;
+            return Overlap { rows: self.equal_rows(other, is_once_each), ..Overlap::default() };
+        }
+        let sources = self.sources(other);
+        let unexplained = other.iter().zip(&sources).filter(|(_, source)| source.is_none());
+        let rest = Repeats::new(self.trained().map(|own| own.row), unexplained.map(|(own, _)| own.row));
+        Overlap { rows: self.trained_among(&sources), is_whole_copy: false, has_hidden_copies: rest.has_copies() }
+    }
+
+    /// For rows that are expected to come again, such as purchases with no time: equal values show nothing.
+    pub fn overlap_by_position(&self, other: &[Fingerprint]) -> Overlap {
+        let in_sequence = || Overlap { rows: self.trained_among(&self.sources(other)), ..Overlap::default() };
+        self.whole_copy(other).unwrap_or_else(in_sequence)
+    }
+
+    fn trained(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.rows.iter().zip(&self.is_trained).filter(|(_, is_trained)| **is_trained).map(|(row, _)| row)
+    }
+
+    /// If `other` has exactly the known rows, or exactly the trained ones.
+    fn whole_copy(&self, other: &[Fingerprint]) -> Option<Overlap> {
+        let rows = if self.rows == other {
+            (0..other.len()).filter(|&row| self.is_trained[row]).collect()
+        } else if are_same_rows(Vec::from_iter(&self.rows), other) || are_same_rows(self.trained().collect(), other) {
+            self.equal_rows(other, true)
+        } else {
+            return None;
+        };
+        Some(Overlap { rows, is_whole_copy: true, has_hidden_copies: false })
+    }
+
+    /// The rows of `other` that equal a trained row. With `is_once_each`, a trained row accounts for only one.
+    fn equal_rows(&self, other: &[Fingerprint], is_once_each: bool) -> Vec<usize> {
+        let mut unmatched = FxHashMap::from_iter(other.iter().map(|own| (own.row, 0_usize)));
+        for trained in self.trained() {
+            unmatched.entry(trained.row).and_modify(|count| *count += 1);
+        }
+        let mut rows = Vec::new();
+        for (position, own) in other.iter().enumerate() {
+            if let Some(count) = unmatched.get_mut(&own.row).filter(|count| **count > 0) {
+                *count -= usize::from(is_once_each);
+                rows.push(position);
+            }
+        }
+        rows
+    }
+
+    /// For each row of `other` that is part of a copied sequence, the position of the known row.
+    fn sources(&self, other: &[Fingerprint]) -> Vec<Option<usize>> {
+        // For each of the other file's sequences: how often the known rows have it, and where last.
+        let mut found = FxHashMap::from_iter(sequences(other).map(|(_, hash)| (hash, (0_usize, 0))));
+        for (start, hash) in sequences(&self.rows) {
+            found.entry(hash).and_modify(|(count, last)| (*count, *last) = (*count + 1, start));
+        }
+        let mut sources = vec![None; other.len()];
+        for (start, hash) in sequences(other) {
+            // A sequence that the known rows repeat is a pattern of the data, and so may come again.
+            if let Some(&(1, source)) = found.get(&hash) {
+                (0..SEQUENCE_ROWS).for_each(|offset| sources[start + offset] = Some(source + offset));
+            }
+        }
+        sources
+    }
+
+    fn trained_among(&self, sources: &[Option<usize>]) -> Vec<usize> {
+        (0..sources.len()).filter(|&row| sources[row].is_some_and(|source| self.is_trained[source])).collect()
+    }
+}
+
+fn are_same_rows(known: Vec<&Fingerprint>, other: &[Fingerprint]) -> bool {
+    known.len() == other.len() && sorted(known.iter().map(|own| own.row)) == sorted(other.iter().map(|own| own.row))
+}
+
+fn sorted(hashes: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut hashes = Vec::from_iter(hashes);
+    hashes.par_sort_unstable();
+    hashes
+}
+
+/// The start and the rolling polynomial hash of each sequence that is varied enough.
+fn sequences(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
+    const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+    const BASE_OF_OLDEST: u64 = BASE.wrapping_pow(SEQUENCE_ROWS as u32);
+    let is_change = move |row: usize| usize::from(row > 0 && rows[row] != rows[row - 1]);
+    let (mut hash, mut changes) = (0_u64, 0);
+    (0..rows.len()).filter_map(move |end| {
+        hash = hash.wrapping_mul(BASE).wrapping_add(rows[end].row);
+        changes += is_change(end);
+        if let Some(oldest) = end.checked_sub(SEQUENCE_ROWS) {
+            hash = hash.wrapping_sub(rows[oldest].row.wrapping_mul(BASE_OF_OLDEST));
+            changes -= is_change(oldest);
+        }
+        let start = (end + 1).checked_sub(SEQUENCE_ROWS)?;
+        (2 * changes >= SEQUENCE_ROWS).then_some((start, hash))
+    })
+}
+
+/// How often the distinct values of two lists of hashes repeat.
+#[derive(Default)]
+struct Repeats {
+    /// At `[r][s]`, the values that training has `r` times and the other file `s` times.
+    values: [[usize; 4]; 4],
+    trained: usize,
+    /// The training rows that no other training row equals.
+    unique_trained: usize,
+    /// The other file's rows that equal a training row.
+    matches: usize,
+}
+
+impl Repeats {
+    fn new(trained: impl Iterator<Item = u64>, other: impl Iterator<Item = u64>) -> Self {
+        // The lowest bit says which list a hash is from.
+        let hashes = sorted(trained.map(|hash| hash & !1).chain(other.map(|hash| hash | 1)));
+        let mut repeats = Self::default();
+        for equal in hashes.chunk_by(|one, next| one >> 1 == next >> 1) {
+            let trained = equal.partition_point(|hash| hash & 1 == 0);
+            let others = equal.len() - trained;
+            if let Some(values) = repeats.values.get_mut(trained).and_then(|row| row.get_mut(others)) {
+                *values += 1;
+            }
+            repeats.trained += trained;
+            repeats.unique_trained += usize::from(trained == 1);
+            repeats.matches += if trained > 0 { others } else { 0 };
+        }
+        repeats
+    }
+
+    /// That a new row equals some training row: the Good-Turing estimate.
+    fn chance_of_match(&self) -> f64 {
+        1.0 - self.unique_trained as f64 / self.trained as f64
+    }
+
+    /// The most that `values[r][s]` can be without copies. If each value has a Poisson count in each
+    /// file, at any two rates, the Cauchy-Schwarz inequality bounds the expected number by those of its
+    /// neighbours. So the bound holds even if the two files have different distributions.
+    fn most_by_chance(&self, r: usize, s: usize) -> f64 {
+        let upper_root = |count: usize| (count as f64).sqrt() + ROOT_MARGIN;
+        let factor = ((r + 1) * (s + 1)) as f64 / (r * s) as f64;
+        factor.sqrt() * upper_root(self.values[r + 1][s - 1]) * upper_root(self.values[r - 1][s + 1])
+    }
+
+    /// The pairs beyond the first are for data that has every row twice.
+    fn has_copies(&self) -> bool {
+        [(1, 1), (2, 1), (2, 2)].into_iter().any(|(r, s)| {
+            let lower_root = ((self.values[r][s] as f64).sqrt() - ROOT_MARGIN).max(0.0);
+            lower_root * lower_root > self.most_by_chance(r, s)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::{Purpose, Stream};
+
+    /// Rows whose features take one of `values` values, with one of two outcomes.
+    fn draw(seed: u64, rows: u64, values: u64) -> Vec<Fingerprint> {
+        let stream = Stream::new(seed, Purpose::Checks);
+        let row = |row| Fingerprint::new(stream.draw(2 * row) % values, [(stream.draw(2 * row + 1) % 2) as f64]);
+        (0..rows).map(row).collect()
+    }
+
+    fn every_third(rows: &[Fingerprint]) -> Vec<Fingerprint> {
+        rows.iter().step_by(3).copied().collect()
+    }
+
+    #[test]
+    fn rows_that_are_equal_by_chance_are_never_taken_for_copies() {
+        for seed in 0..20 {
+            for values in [2, 10, 100, 500, 3000] {
+                let known = KnownRows::all_trained(draw(seed, 1000, values));
+                // The last of these has another distribution.
+                for other in
+                    [draw(seed + 100, 1000, values), draw(seed + 200, 50, values), draw(7777, 3000, values / 2)]
+                {
+                    assert_eq!(known.overlap(&other), Overlap::default(), "seed {seed}, {values} values");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_single_copy_is_found_where_rows_never_repeat() {
+        let known = KnownRows::all_trained(draw(1, 500, u64::MAX));
+        let mut other = draw(2, 200, u64::MAX);
+        other[17] = known.rows[300];
+        assert_eq!(known.overlap(&other).rows, [17]);
+    }
+
+    #[test]
+    fn a_reordered_copy_with_few_values_keeps_exactly_the_held_out_rows() {
+        let known = KnownRows { rows: draw(1, 500, 4), is_trained: (0..500).map(|row| row % 5 != 0).collect() };
+        let other = Vec::from_iter(known.rows.iter().rev().copied());
+        let trained = known.overlap(&other).rows;
+        let kept = (0..500).filter(|row| !trained.contains(row)).map(|row| other[row].row);
+        assert_eq!(sorted(kept), sorted(known.rows.iter().step_by(5).map(|own| own.row)));
+    }
+
+    #[test]
+    fn a_copied_sequence_is_found_among_rows_with_few_values() {
+        let known = KnownRows::all_trained(draw(1, 500, 10));
+        let other = [&known.rows[400..], &draw(2, 200, 10)].concat();
+        assert_eq!(known.overlap(&other).rows, Vec::from_iter(0..100));
+    }
+
+    #[test]
+    fn copies_that_cannot_be_singled_out_are_reported() {
+        let often_equal = KnownRows::all_trained(draw(1, 3000, 3000));
+        assert!(often_equal.overlap(&every_third(&often_equal.rows)).has_hidden_copies);
+        let distinct = draw(2, 300, u64::MAX);
+        assert!(KnownRows::all_trained(distinct.repeat(2)).overlap(&every_third(&distinct)).has_hidden_copies);
+    }
+
+    #[test]
+    fn the_same_entities_with_new_outcomes_are_not_copies() {
+        let month = |every: u64| Vec::from_iter((0..500).map(|id| Fingerprint::new(id, [f64::from(id % every == 0)])));
+        assert_eq!(KnownRows::all_trained(month(10)).overlap(&month(15)), Overlap::default());
+    }
+}

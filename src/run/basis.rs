@@ -1,0 +1,178 @@
+//! What a score was measured on, and how. Two scores can be compared only if they have the same basis.
+
+use super::Record;
+use crate::config::{Config, Derivation, Metric, Objective, Setting, SplitMethod};
+
+/// The settings that decide what is predicted, and how much each row counts.
+const TARGET_KEYS: [&str; 8] = [
+    "data.target",
+    "data.positive",
+    "data.user",
+    "data.item",
+    "data.value",
+    "data.weight",
+    "data.exposure",
+    "model.feedback",
+];
+/// The settings that decide which rows are scored.
+const SPLIT_KEYS: [&str; 15] = [
+    "data.train_on_valid",
+    "data.filter",
+    "data.query",
+    "data.min_user_count",
+    "data.min_item_count",
+    "split.method",
+    "split.valid",
+    "split.valid_from",
+    "split.test",
+    "split.test_from",
+    "split.gap",
+    "split.folds",
+    "split.column",
+    "eval.include_seen",
+    "eval.users",
+];
+/// The settings that define the loss of a factorization.
+const LOSS_KEYS: [&str; 6] =
+    ["model.kind", "model.alpha", "model.l2", "model.l2_scaling", "model.negatives", "data.value_transform"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Data,
+    Target,
+    Split,
+    /// Counts of rows, which reveal any other setting that leaves rows out.
+    Rows,
+    /// The definition of one metric.
+    Metric,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Condition {
+    pub topic: Topic,
+    /// A setting's key, or a few words.
+    pub name: &'static str,
+    /// Empty where it is unset or has no effect.
+    pub value: String,
+}
+
+/// The bases of one metric have the same conditions, in the same order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Basis(Vec<Condition>);
+
+impl Basis {
+    /// What all of a run's scores share.
+    pub fn of_run(run: &Record, config: &Config) -> Self {
+        let method = config.split.method;
+        let needs_times = method.is_some_and(SplitMethod::needs_times);
+        let is_drawn = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
+        let only_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
+        let valid_rows = run.rows.map(|rows| rows.valid.to_string());
+        // Hothouse 0.1.0 scored these queries 1, and did not count them.
+        let empty_queries = run.parts.valid.as_ref().and_then(|part| part.queries).map_or(0, |queries| queries.empty);
+
+        let mut basis = Self(Vec::new());
+        basis.add(Topic::Data, "data", run.data_hash.clone().unwrap_or_default());
+        basis.add_settings(Topic::Target, &TARGET_KEYS, config);
+        basis.add(Topic::Target, "data.value_transform", only_if(config.has_ratings(), "data.value_transform"));
+        basis.add(Topic::Target, "data.derive", derivations_of_roles(config));
+        basis.add(Topic::Split, "seed", only_if(is_drawn, "seed"));
+        basis.add(Topic::Split, "data.time", only_if(needs_times, "data.time"));
+        basis.add_settings(Topic::Split, &SPLIT_KEYS, config);
+        basis.add(Topic::Rows, "validation rows", valid_rows.unwrap_or_default());
+        basis.add(Topic::Rows, "queries left out", empty_queries.to_string());
+        basis
+    }
+
+    pub fn of_metric(run: &Record, config: &Config, metric: Metric) -> Self {
+        let mut basis = Self::of_run(run, config);
+        let model = &config.model;
+        match metric {
+            Metric::Pinball => {
+                let quantile = model.quantile.filter(|_| model.objective == Some(Objective::Quantile));
+                basis.add(Topic::Metric, "quantile", quantile.unwrap_or(0.5).to_string());
+            }
+            Metric::Deviance => {
+                let power = match model.objective {
+                    Some(Objective::Poisson) => 1.0,
+                    Some(Objective::Gamma) => 2.0,
+                    _ => model.tweedie_power.unwrap_or(1.5),
+                };
+                basis.add(Topic::Metric, "Tweedie power", power.to_string());
+            }
+            Metric::Loss => basis.add_settings(Topic::Metric, &LOSS_KEYS, config),
+            _ => {}
+        }
+        basis
+    }
+
+    /// A short hash, for a record to carry where its config is not at hand.
+    pub fn digest(&self) -> String {
+        let set = self.0.iter().filter(|condition| !condition.value.is_empty());
+        let text = String::from_iter(set.map(|condition| format!("{}={}\n", condition.name, condition.value)));
+        format!("{:.16}", blake3::hash(text.as_bytes()).to_hex().as_str())
+    }
+
+    /// Its conditions that are not the same in all of `others`.
+    pub fn differences<'a>(&'a self, others: &[&Self]) -> Vec<&'a Condition> {
+        let differs = |(at, condition): &(usize, &Condition)| others.iter().any(|other| other.0[*at] != **condition);
+        self.0.iter().enumerate().filter(differs).map(|(_, condition)| condition).collect()
+    }
+
+    /// What sets it apart from `others`, such as `quantile 0.9`. Empty if nothing does.
+    pub fn label_among(&self, others: &[&Self]) -> String {
+        let mut differences = self.differences(others);
+        // Other row counts usually follow from another difference.
+        if differences.iter().any(|condition| condition.topic != Topic::Rows) {
+            differences.retain(|condition| condition.topic != Topic::Rows);
+        }
+        let describe = |condition: &&Condition| match (condition.topic, condition.value.as_str()) {
+            (_, "") => format!("no {}", condition.name),
+            (Topic::Data, hash) => format!("data {hash:.8}"),
+            (_, value) => format!("{} {}", condition.name, crate::text::shorten(value, 20)),
+        };
+        Vec::from_iter(differences.iter().take(2).map(describe)).join(", ")
+    }
+
+    pub fn add(&mut self, topic: Topic, name: &'static str, value: String) {
+        self.0.push(Condition { topic, name, value });
+    }
+
+    fn add_settings(&mut self, topic: Topic, keys: &[&'static str], config: &Config) {
+        for key in keys {
+            self.add(topic, key, setting_text(config, key));
+        }
+    }
+}
+
+fn setting_text(config: &Config, key: &str) -> String {
+    let setting = Setting::find(key).filter(|setting| setting.ignored(config).is_none());
+    setting.map(|setting| setting.text(config)).unwrap_or_default()
+}
+
+/// The entries of `data.derive` that the roles and the filter read, directly or through others.
+fn derivations_of_roles(config: &Config) -> String {
+    let data = &config.data;
+    let roles = [&data.target, &data.weight, &data.exposure, &data.query, &data.user, &data.item, &data.value];
+    let mut read = Vec::<&Derivation>::new();
+    for column in data.derive.iter().rev() {
+        let mut expressions = read.iter().map(|later| &later.expression).chain(&data.filter);
+        let mut names = roles.into_iter().chain([&data.time, &config.split.column]).flatten();
+        if expressions.any(|expression| expression.contains(&column.name)) || names.any(|name| *name == column.name) {
+            read.push(column);
+        }
+    }
+    Vec::from_iter(read.iter().map(|column| format!("{}={}", column.name, column.expression))).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_a_setting() {
+        for key in TARGET_KEYS.iter().chain(&SPLIT_KEYS).chain(&LOSS_KEYS) {
+            assert!(Setting::find(key).is_some(), "{key}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Only scores that measure the same thing on the same rows are lined up, ranked or carried over.
+
+use serde_json::{Value, json};
+
+use crate::support::{QUICK, Sandbox, has_trained};
+use crate::trained_rows::distinct;
+
+/// The rows of `compare 1 2` whose labels start so.
+fn score_rows(sandbox: &Sandbox, label: &str) -> Vec<Value> {
+    let rows = sandbox.json("compare 1 2")["scores"].as_array().unwrap().clone();
+    rows.into_iter().filter(|row| row["label"].as_str().unwrap().starts_with(label)).collect()
+}
+
+#[track_caller]
+fn assert_apart(sandbox: &Sandbox, label: &str) {
+    let rows = score_rows(sandbox, label);
+    assert_eq!(rows.len(), 2, "{rows:?}");
+    assert!(rows.iter().all(|row| row["best"] == json!([])), "{rows:?}");
+    assert_ne!(sandbox.json("compare 1 2")["warnings"], json!([]));
+}
+
+#[test]
+fn unlike_scores_of_trees_are_on_separate_rows() {
+    let quantile = "--set model.objective=quantile";
+    for (one, other, label) in [
+        (quantile, "--set model.objective=quantile --set model.quantile=0.9", "valid pinball"),
+        ("--set model.objective=poisson", "--set model.objective=tweedie", "valid deviance"),
+        ("", "--set data.weight=x", "valid rmse"),
+        ("", "--set data.filter=x>5", "valid rmse"),
+        ("", "--set seed=1", "valid rmse"),
+    ] {
+        let sandbox = Sandbox::with_table();
+        sandbox.ok(&format!("{QUICK} {one}"));
+        sandbox.ok(&format!("{QUICK} {other}"));
+        assert_apart(&sandbox, label);
+        assert!(!sandbox.ok("export 1 2 --format report").contains("Curves</h2>"), "{other}");
+    }
+}
+
+#[test]
+fn scores_of_logs_with_other_values_are_on_separate_rows() {
+    let sandbox = Sandbox::with_log();
+    for value in ["", "--value stars"] {
+        sandbox.ok(&format!("train log.csv --user who --item what --set model.factors=2 --set model.rounds=2 {value}"));
+    }
+    assert_apart(&sandbox, "valid ndcg@10");
+}
+
+#[test]
+fn the_same_measure_of_other_objectives_is_compared() {
+    let sandbox = Sandbox::with_table();
+    sandbox.ok(&format!("{QUICK} --set model.objective=absolute_error --set model.learning_rate=0.01"));
+    sandbox.ok(QUICK);
+    assert_eq!(score_rows(&sandbox, "valid rmse")[0]["best"], json!([1]));
+}
+
+#[test]
+fn a_cross_validated_run_is_compared_by_its_mean() {
+    let sandbox = Sandbox::with_table();
+    let run = sandbox.json(&format!("{QUICK} --set split.folds=3"));
+    sandbox.ok(QUICK);
+    let mean = &run["cross_validation"]["mean"]["rmse"];
+    assert_eq!(score_rows(&sandbox, "folds' mean rmse")[0]["values"], json!([mean, null]));
+    assert_eq!(score_rows(&sandbox, "valid rmse")[0]["values"][0], Value::Null);
+    assert!(sandbox.ok("evaluate 1 table.csv").contains("(mean of 3 folds)"));
+}
+
+#[test]
+fn a_stopped_trials_one_fold_does_not_win_a_sweep() {
+    let sandbox = Sandbox::with_table();
+    let settings = "--set split.folds=2 --set eval.early_stopping=0 --set model.max_depth=2";
+    sandbox.ok(&format!("sweep table.csv --target y {settings} --over model.rounds=1,10000000 --detach"));
+    let endless = sandbox.wait_for(|run| run["trial"] == 2 && has_trained(run) && run["rounds"].as_u64() > Some(20));
+    let stopped = sandbox.json(&format!("stop {}", endless["id"].as_str().unwrap()));
+    sandbox.wait_for(|_| sandbox.json("show s001")["status"] == "finished");
+    let best = sandbox.json("show s001/best");
+    let rmse = |scores: &Value| scores["rmse"].as_f64().unwrap();
+    assert!(rmse(&stopped["metrics"]["valid"]) < rmse(&best["cross_validation"]["mean"]));
+    assert_eq!(best["trial"], 1);
+    assert!(sandbox.ok("show s001").contains("one fold"));
+}
+
+#[test]
+fn accuracy_is_that_of_the_predictions_at_the_saved_threshold() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", distinct(0..500));
+    sandbox.write("valid.csv", distinct(500..700));
+    let settings = "--set data.valid=valid.csv --set eval.metrics=accuracy --set model.rounds=30";
+    let trained = sandbox.json(&format!("train train.csv --target y {settings}"));
+    sandbox.ok("threshold last --value 0.9");
+    let predicted = sandbox.list("predict last valid.csv --keep y");
+    let expected = json!(predicted.iter().filter(|row| row["prediction"] == row["y"]).count() as f64 / 200.0);
+    assert_ne!(trained["metrics"]["valid"]["accuracy"], expected);
+
+    assert_eq!(sandbox.json("evaluate last valid.csv")["metrics"]["accuracy"], expected);
+    assert_eq!(sandbox.json("explain last")["permutation"]["score"], expected);
+    assert_eq!(sandbox.json("show last")["metrics"]["valid"]["accuracy"], expected);
+    for line in ["evaluate last valid.csv", "show last"] {
+        assert!(sandbox.ok(line).contains("accuracy is at this threshold"), "{line}");
+    }
+    sandbox.ok("threshold last --clear");
+    assert_eq!(sandbox.json("show last")["metrics"], trained["metrics"]);
+}
+
+#[test]
+fn refit_refuses_data_that_has_changed() {
+    let log = "train log.csv --user who --item what --set model.factors=2 --set model.rounds=2";
+    for (sandbox, line, file, row) in [
+        (Sandbox::with_table(), QUICK, "table.csv", "1,red,3.5,no\n"),
+        (Sandbox::with_log(), log, "log.csv", "u1,2,3\n"),
+    ] {
+        sandbox.ok(line);
+        sandbox.write(file, sandbox.read(file) + row);
+        let refusal = sandbox.refused(2, "refit last");
+        assert!(refusal.contains("its data has changed"), "{refusal}");
+        assert!(refusal.contains("hothouse train again.toml"), "{refusal}");
+        assert_eq!(sandbox.list("runs").len(), 1);
+    }
+}

@@ -1,0 +1,59 @@
+//! Queries with no relevant row are left out of NDCG and MAP, and counted.
+
+use serde_json::json;
+
+use crate::support::Sandbox;
+use crate::trained_rows::uniform;
+
+const TRAIN: &str = "train train.csv --target grade --set data.query=query --device cpu";
+
+/// Five rows a query, with a feature that is noise. One query in ten has a relevant row.
+fn queries(ids: impl Iterator<Item = usize>) -> String {
+    let line = |row: usize| format!("q{},{:.5},{}\n", row / 5, uniform(row, 0), u8::from(row % 50 == 0));
+    "query,x,grade\n".to_owned() + &ids.flat_map(|query| 5 * query..5 * query + 5).map(line).collect::<String>()
+}
+
+fn with_queries() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", queries(0..400));
+    sandbox.write("all.csv", queries(400..700));
+    sandbox.write("relevant.csv", queries((400..700).step_by(10)));
+    sandbox.write("empty.csv", queries(401..410));
+    sandbox
+}
+
+#[test]
+fn a_run_scores_as_if_the_empty_queries_were_not_there() {
+    let sandbox = with_queries();
+    let [all, relevant] = ["all", "relevant"]
+        .map(|file| sandbox.json(&format!("{TRAIN} --set model.rounds=10 --set data.valid={file}.csv")));
+    assert_eq!(all["metrics"]["valid"], relevant["metrics"]["valid"]);
+    // One relevant row among five in a random order: the mean of 1 / log2(rank + 1).
+    assert!((all["baseline"]["ndcg@10"].as_f64().unwrap() - 0.589_69).abs() < 1e-4);
+    assert_eq!(all["parts"]["valid"]["queries"], json!({"scored": 30, "empty": 270}));
+    assert!(sandbox.ok("show 1").contains("30 queries scored, 270 with no relevant row left out"));
+
+    let evaluated = sandbox.json("evaluate 1 all.csv");
+    assert_eq!(evaluated["metrics"], all["metrics"]["valid"]);
+    assert_eq!(evaluated["queries"], json!({"scored": 30, "empty": 270}));
+}
+
+#[test]
+fn with_no_relevant_row_at_all_the_scores_are_undefined() {
+    let sandbox = with_queries();
+    let run = sandbox.json(&format!("{TRAIN} --set model.rounds=4 --set data.valid=empty.csv"));
+    assert_eq!(run["metrics"]["valid"], json!({"ndcg@10": null, "map@10": null}));
+    assert!(run["warnings"].to_string().contains("have no query with a relevant row"));
+}
+
+/// The rounds are those that Hothouse 0.1.0 trained and kept.
+#[test]
+fn a_config_of_format_1_keeps_the_round_that_it_kept() {
+    let sandbox = with_queries();
+    for (file, expected) in [("all", json!([15, 5])), ("empty", json!([11, 1]))] {
+        let data = format!("path = 'train.csv'\nvalid = '{file}.csv'\ntarget = 'grade'\nquery = 'query'");
+        sandbox.write("old.toml", format!("format = 1\n[data]\n{data}\n[eval]\nearly_stopping = 10"));
+        let run = sandbox.json("train old.toml");
+        assert_eq!(json!([run["rounds"], run["best_round"]]), expected, "{file}");
+    }
+}

@@ -1,0 +1,170 @@
+//! Rows that a model was trained on give no validation score and choose no threshold.
+
+use serde_json::Value;
+
+use crate::support::Sandbox;
+
+const TRAIN: &str = "train train.csv --target y --device cpu --set model.rounds=10";
+
+/// From 0 up to 1, and the same for the same arguments.
+pub fn uniform(row: usize, column: u64) -> f64 {
+    let mut hash = 8 * row as u64 + column + 1;
+    for _ in 0..3 {
+        hash = (hash ^ hash >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    (hash >> 32) as f64 / 2f64.powi(32)
+}
+
+/// Two continuous features, and a noisy class.
+pub fn distinct(rows: impl Iterator<Item = usize>) -> String {
+    let line = |row| {
+        let (a, b) = (uniform(row, 0), uniform(row, 1));
+        format!("{a:.6},{b:.6},{}\n", u8::from(uniform(row, 2) < a))
+    };
+    "a,b,y\n".to_owned() + &rows.map(line).collect::<String>()
+}
+
+/// Only 24 different rows are possible.
+fn coarse(rows: impl Iterator<Item = usize>) -> String {
+    let line = |row| {
+        let (a, b) = ((4.0 * uniform(row, 0)).floor(), ["red", "green", "blue"][(3.0 * uniform(row, 1)) as usize]);
+        format!("{a},{b},{}\n", u8::from(5.0 * uniform(row, 2) < a + 1.0))
+    };
+    "a,b,y\n".to_owned() + &rows.map(line).collect::<String>()
+}
+
+fn with_training_file(table: String) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", table);
+    sandbox
+}
+
+/// As JSON Lines, with the columns in another order.
+fn as_json(table: &str) -> String {
+    let object = |line: &str| {
+        let cells = Vec::from_iter(line.split(','));
+        let b = if cells[1].parse::<f64>().is_ok() { cells[1].to_owned() } else { format!("\"{}\"", cells[1]) };
+        format!("{{\"y\":{},\"b\":{b},\"a\":{}}}\n", cells[2], cells[0])
+    };
+    table.lines().skip(1).map(object).collect()
+}
+
+#[test]
+fn the_training_file_in_any_form_chooses_the_threshold_of_the_validation_rows() {
+    for (table, reversed) in [(distinct(0..500), distinct((0..500).rev())), (coarse(0..500), coarse((0..500).rev()))] {
+        let sandbox = with_training_file(table);
+        sandbox.write("copy.jsonl", as_json(&reversed));
+        sandbox.ok(TRAIN);
+        let own = sandbox.json("threshold last --recall 0.8");
+        for file in ["train.csv", "copy.jsonl"] {
+            let given = sandbox.json(&format!("threshold last --recall 0.8 --data {file}"));
+            assert_eq!(given["threshold"], own["threshold"], "{file}");
+            assert!(given["warnings"].to_string().contains("left out 400 of the 500 rows"), "{given}");
+        }
+    }
+}
+
+#[test]
+fn explain_leaves_out_the_trained_part_of_a_file_also_for_an_exported_model() {
+    let sandbox = with_training_file(distinct(0..500));
+    sandbox.ok(&format!("{TRAIN} --set split.method=none"));
+    sandbox.ok("export last --format model -o model.json");
+    sandbox.write("mixed.csv", distinct((400..700).step_by(2)));
+    for model in ["last", "model.json"] {
+        let report = sandbox.json(&format!("explain {model} --data mixed.csv"));
+        assert_eq!(report["sample"]["rows"], 100);
+        assert!(report["worst"].as_array().unwrap().iter().all(|row| row["row"].as_u64() > Some(50)));
+    }
+}
+
+#[test]
+fn a_run_with_no_held_out_rows_chooses_a_threshold_only_on_new_rows() {
+    let sandbox = with_training_file(distinct(0..500));
+    sandbox.write("new.csv", distinct(500..700));
+    sandbox.ok(&format!("{TRAIN} --set split.method=none"));
+    assert!(sandbox.refused(2, "threshold last --recall 0.8").contains("--data FILE"));
+    assert!(sandbox.refused(2, "threshold last --recall 0.8 --data train.csv").contains("every row of"));
+    assert_eq!(sandbox.json("threshold last --recall 0.8 --data new.csv")["sample"]["rows"], 200);
+}
+
+#[test]
+fn a_training_file_that_has_grown_gives_only_its_new_rows() {
+    let sandbox = with_training_file(distinct(0..500));
+    sandbox.ok(TRAIN);
+    sandbox.write("train.csv", distinct(0..650));
+    assert!(sandbox.refused(2, "threshold last --recall 0.8").contains("has changed since training"));
+    assert_eq!(sandbox.json("threshold last --recall 0.8 --data train.csv")["sample"]["rows"], 150);
+}
+
+#[test]
+fn evaluate_scores_every_row_and_counts_those_that_were_trained_on() {
+    let sandbox = with_training_file(distinct(0..500));
+    sandbox.write("copy.jsonl", as_json(&distinct((0..500).rev())));
+    sandbox.write("new.csv", distinct(500..600));
+    sandbox.ok(TRAIN);
+    let copy = sandbox.json("evaluate last copy.jsonl");
+    assert_eq!(copy["rows"]["scored"], 500);
+    assert_eq!(copy["rows"]["trained"], 400);
+    assert!(sandbox.ok("evaluate last train.csv").contains("400 of the scored rows"));
+    assert_eq!(sandbox.json("evaluate last new.csv")["rows"]["trained"], Value::Null);
+}
+
+#[test]
+fn a_validation_file_scores_as_it_would_without_the_training_rows() {
+    for table in [distinct, coarse] {
+        let sandbox = with_training_file(table(0..500));
+        sandbox.write("new.csv", table(500..700));
+        sandbox.write("mixed.jsonl", as_json(&table(400..700)));
+        let clean = sandbox.json(&format!("{TRAIN} --set data.valid=new.csv"));
+        let mixed = sandbox.json(&format!("{TRAIN} --set data.valid=mixed.jsonl"));
+        assert_eq!(clean["rows"]["valid"], 200);
+        assert_eq!(mixed["rows"]["skipped"], 100);
+        assert_eq!(mixed["metrics"], clean["metrics"]);
+        assert!(mixed["warnings"].to_string().contains("left out 100 of the 300 rows"), "{mixed}");
+    }
+}
+
+#[test]
+fn a_copy_of_the_training_file_is_refused_as_a_validation_file() {
+    for (table, reversed) in [(distinct(0..500), distinct((0..500).rev())), (coarse(0..500), coarse((0..500).rev()))] {
+        let sandbox = with_training_file(table);
+        sandbox.write("copy.jsonl", as_json(&reversed));
+        for file in ["train.csv", "copy.jsonl"] {
+            assert!(sandbox.refused(2, &format!("{TRAIN} --set data.valid={file}")).contains("data.allow_overlap"));
+        }
+    }
+}
+
+#[test]
+fn a_config_of_format_1_keeps_its_overlapping_validation_rows() {
+    let sandbox = with_training_file(distinct(0..500));
+    sandbox.write("mixed.csv", distinct(400..700));
+    let config = "format = 1\n[data]\npath = 'train.csv'\nvalid = 'mixed.csv'\ntarget = 'y'\n[model]\nrounds = 5";
+    sandbox.write("old.toml", config);
+    assert_eq!(sandbox.json("train old.toml")["rows"]["valid"], 300);
+}
+
+/// 40 users and 50 items. No pair comes twice in 2,000 rows.
+fn log(rows: impl Iterator<Item = usize>) -> String {
+    let line = |row: usize| {
+        let pair = row * 37 % 2000;
+        format!("u{},i{},{},{row}\n", pair / 50, pair % 50, 1 + (5.0 * uniform(row, 0)) as u32)
+    };
+    "who,what,stars,when\n".to_owned() + &rows.map(line).collect::<String>()
+}
+
+#[test]
+fn a_logs_validation_file_loses_its_copied_rows_and_keeps_its_repeat_purchases() {
+    let sandbox = with_training_file(log(0..1000));
+    sandbox.write("mixed.csv", log((900..1200).step_by(2)));
+    // The first 100 training pairs, at later times.
+    sandbox.write("again.csv", log((2000..2100).rev()));
+    let train = "train train.csv --user who --item what --device cpu --set model.factors=2 --set model.rounds=2";
+    let ratings = format!("{train} --value stars --set model.feedback=explicit");
+    let repeats = format!("{train} --set eval.include_seen=true --set data.time=when");
+    for line in [&ratings, &repeats] {
+        assert_eq!(sandbox.json(&format!("{line} --set data.valid=mixed.csv"))["rows"]["valid"], 100);
+        assert!(sandbox.refused(2, &format!("{line} --set data.valid=train.csv")).contains("every row of"));
+    }
+    assert_eq!(sandbox.json(&format!("{repeats} --set data.valid=again.csv"))["rows"]["valid"], 100);
+}

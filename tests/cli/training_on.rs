@@ -1,0 +1,45 @@
+//! Extending a run never replaces its best round with a worse one.
+
+use crate::support::Sandbox;
+use crate::trained_rows::{distinct, uniform};
+
+const TREES: &str = "train table.csv --target y --set model.learning_rate=0.5";
+const RATINGS: &str = "train ratings.csv --user who --item what --value stars --set model.feedback=explicit \
+                       --set model.factors=8 --set model.l2=0.1";
+
+/// Both files are noisy, so that more rounds overfit.
+fn with_noise() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("table.csv", distinct(0..400));
+    let rating = |row: usize| format!("u{},i{},{}\n", row / 20, row * 7 % 41, 1 + (5.0 * uniform(row, 0)) as u32);
+    sandbox.write("ratings.csv", "who,what,stars\n".to_owned() + &(0..800).map(rating).collect::<String>());
+    sandbox
+}
+
+#[test]
+fn training_on_past_an_early_stop_keeps_the_best_round() {
+    for line in [TREES, RATINGS] {
+        let sandbox = with_noise();
+        let first = sandbox.json(&format!("{line} --set eval.early_stopping=3"));
+        assert_eq!(first["ending"], "early_stopping");
+        let extended = sandbox.json("resume last --set model.rounds=40 --set eval.early_stopping=0");
+        assert_eq!(extended["rounds"], 40);
+        assert_eq!(extended["model_hash"], first["model_hash"]);
+        assert_eq!(sandbox.json("replay last")["identical"], true);
+    }
+}
+
+/// This is what the workbench asks for.
+#[test]
+fn a_run_without_early_stopping_can_be_extended_to_its_best_round() {
+    for line in [TREES, RATINGS] {
+        let sandbox = with_noise();
+        let patient = "--set model.rounds=40 --set eval.early_stopping=10000000";
+        let unbroken = sandbox.json(&format!("{line} {patient}"));
+        assert!(unbroken["best_round"].as_u64() < Some(20));
+        sandbox.ok(&format!("{line} --set model.rounds=20 --set eval.early_stopping=0"));
+        let extended = sandbox.json(&format!("resume last {patient}"));
+        assert_eq!(extended["model_hash"], unbroken["model_hash"]);
+        sandbox.assert_whole_journal(&extended);
+    }
+}
