@@ -103,6 +103,17 @@ fn where_training_had_only_whole_numbers_an_ambiguous_mark_is_refused() {
 }
 
 #[test]
+fn whole_numbers_take_the_mark_of_the_training_files_other_columns() {
+    let text = |separator: char, mark: char| {
+        table(&format!("weight{separator}y"), 240, |row| format!("{0}{separator}{0}{mark}5", row % 60 * 50))
+    };
+    assert_predicts(&trained(&text(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
+    let sandbox = trained(&text(',', '.'), "");
+    assert_predicts(&sandbox, "weight,y\n\"1,250\",0\n1.250,0\n", "", &[1250.0, 0.0]);
+    assert_refuses(&sandbox, "weight;y\n1,250;0\n", "Set data.decimal");
+}
+
+#[test]
 fn training_asks_for_a_mark_or_an_order_that_the_file_does_not_show() {
     let counts = |separator: char| {
         let count = |row: usize| if row.is_multiple_of(10) { "1.593".to_owned() } else { row.to_string() };

@@ -58,6 +58,13 @@ impl Survey {
     /// Fixes the column's mark. `data.decimal` overrides the trained one. The error completes "column X …".
     pub fn read_numbers_as_trained(&mut self, trained: TrainedMark) -> Result<Reading, String> {
         let mark = match (self.asked_mark, trained) {
+            // The setting may be meant for another column of the file.
+            (Some(DecimalMark::Comma), TrainedMark::Point) if self.fits_only(Way::Point, Way::Comma) => {
+                DecimalMark::Point
+            }
+            (Some(DecimalMark::Point), TrainedMark::Comma) if self.fits_only(Way::Comma, Way::Point) => {
+                DecimalMark::Comma
+            }
             (Some(asked), _) => asked,
             (None, TrainedMark::Point | TrainedMark::Comma) if self.varies.0 => {
                 return Err("has decimal points in some files and decimal commas in others. Give those files \
@@ -73,14 +80,25 @@ impl Survey {
         Ok(if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) })
     }
 
-    /// A cell such as `1.234` is either read with a decimal point or refused, and `1,234` is always refused.
+    /// Whether `way` reads every cell, `other` does not, and no cell has a different value each way.
+    fn fits_only(&self, way: Way, other: Way) -> bool {
+        self.two_ways.is_none() && self.tally(way).read == self.filled && self.tally(other).read < self.filled
+    }
+
+    /// A cell such as `1.234` or `1,234` is either read with the point as the decimal mark, or refused.
     /// So the rest of the file never changes a cell's value.
     fn mark_without_training(&self, trained: TrainedMark) -> Result<DecimalMark, String> {
         let has_commas = self.tally(Way::Comma).read > self.tally(Way::Point).read;
         let may_have_commas = has_commas
             || self.habit.0 == Some(DecimalMark::Comma)
             || (trained == TrainedMark::Unknown && self.habit.1 == b';');
-        match self.ambiguous_comma.as_ref().or(self.two_ways.as_ref().filter(|_| may_have_commas)) {
+        let has_thousands = trained == TrainedMark::LikelyPoint && self.habit.1 == b',';
+        match self
+            .ambiguous_comma
+            .as_ref()
+            .filter(|_| !has_thousands)
+            .or(self.two_ways.as_ref().filter(|_| may_have_commas))
+        {
             Some(cell) => Err(self.ask_for_mark(cell)),
             None if has_commas => Ok(DecimalMark::Comma),
             None => Ok(DecimalMark::Point),
