@@ -172,7 +172,7 @@ fn a_validation_file_is_read_by_the_training_files_names_and_types() {
     assert_refused(with_valid("y,code\ntrue,7\n"), "no column \"land\"");
     assert_refused(
         with_valid(&format!("y,land,code\n{}maybe,US,7\n", "true,US,7\n".repeat(30))),
-        "class \"maybe\", which training",
+        "held true or false in training, but here has \"maybe\"",
     );
 }
 
