@@ -109,7 +109,7 @@ fn whole_numbers_take_the_mark_of_the_training_files_other_columns() {
     };
     assert_predicts(&trained(&text(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
     let sandbox = trained(&text(',', '.'), "");
-    assert_predicts(&sandbox, "weight,y\n\"1,250\",0\n1.250,0\n", "", &[1250.0, 0.0]);
+    assert_predicts(&sandbox, "weight,y\n\"1,250\",0\n1.250,0\n", "", &[1250.5, 0.5]);
     assert_refuses(&sandbox, "weight;y\n1,250;0\n", "Set data.decimal");
 }
 
@@ -171,6 +171,13 @@ fn an_unseen_code_is_not_taken_for_a_known_one_of_the_same_value() {
         assert_eq!(unseen(&sandbox, "code\n1.10\n12E3\n+3\n03\n1.1\n12000\n"), json!({ "code": 4 }));
         assert_predicts(&sandbox, "{\"code\": 1.10}\n{\"code\": 12000.0}\n", "", &[0.0, 10.0]);
     }
+}
+
+#[test]
+fn an_unseen_class_is_not_taken_for_a_known_one_of_the_same_value() {
+    let sandbox = trained(&table("x,y", 90, |row| format!("{},{}", row % 3, ["1.1", "alpha", "beta"][row % 3])), "");
+    sandbox.write("new.csv", "x,y\n0,1.10\n1,alpha\n");
+    assert!(sandbox.refused(2, "evaluate last new.csv").contains("class \"1.10\", which training does not"));
 }
 
 #[test]
