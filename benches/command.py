@@ -48,6 +48,7 @@ class Hothouse:
             evaluation = {"metrics": [case.metric]} | rarely | no_curve | case.evaluation
             sections |= {"data": case.roles | {"valid": str(valid)}, "split": {}, "eval": evaluation}
         command = [str(self.binary), verb, str(train), "--device", self.device, "--store", str(self.store), "--json"]
+        command += ["--preset", "plain"]
         command += [
             f"--set={name}.{key}={json.dumps(it)}" for name, keys in sections.items() for key, it in keys.items()
         ]

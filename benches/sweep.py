@@ -73,6 +73,7 @@ def split(data: Path, folder: Path) -> None:
 def hothouse(binary: Path, config: Path, device: str) -> tuple[float, list[Any]]:
     """The seconds that the command took, and its trials."""
     command = [str(binary), "sweep", str(config), "--device", device, "--store", str(config.parent / "store"), "--json"]
+    command += ["--preset", "plain"]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - started

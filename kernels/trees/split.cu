@@ -96,7 +96,7 @@ INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feat
     __shared__ u64 keys[RANKED];
     Splitter splitter = children.splitter(side);
     if (splitter.total.hessian <= 0) return;
-    Ranker ranker(splitter, children.tables.gauges[children.task.tree]);
+    Ranker ranker(splitter, children.tables.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     u32 longest = splitter.rules.max_category_set, held = 0, levels = 0;
     u64 spread = 0;
     for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
@@ -161,7 +161,7 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ Table
 INLINE void write_set(const Children& children, u32 side, const Feature& feature, const Candidate& best, u32* set) {
     const Tables& tables = children.tables;
     Splitter splitter = children.splitter(side);
-    Ranker ranker(splitter, tables.gauges[children.task.tree]);
+    Ranker ranker(splitter, tables.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     for (u32 bin = threadIdx.x; bin < 32 * tables.set_words; bin += THREADS) {
         bool is_listed = bin == best.last_key;
         if (feature.bins - 1 > tables.rules.max_one_hot) {

@@ -63,26 +63,60 @@ struct Splitter {
 };
 
 constexpr double SPREAD_UNITS = 1024.0, STANDING_OUT = 12.0;
+constexpr double SIGNIFICANCE = 3.0, WAIVED_SIZE = 0.6, ID_LEVELS = 1000.0, LEVEL_CAP = 9.0, STANDING_ROWS = 2.5, MANY_LEVELS = 64.0;
 
 // Ranks the levels of a category in one node, whose weight must be above zero.
 struct Ranker {
     const Splitter& splitter;
-    double row_weight, noise, mean;
+    double row_weight, noise, mean, credible, least, node_noise, doubt;
+    bool small_levels_are_significant;
 
-    INLINE Ranker(const Splitter& splitter, const Gauge& gauge) : splitter(splitter) {
+    // Every thread of the block must take part. `read` gives the node's sum for one of the feature's `bins`.
+    template <class Read> INLINE Ranker(const Splitter& splitter, const Gauge& gauge, u32 bins, Read read) : splitter(splitter) {
         double root_weight = splitter.weight(gauge.total), square_unit = splitter.gradient_unit * (1 << SQUARE_SHIFT);
         row_weight = root_weight / (double)gauge.observations;
         noise = (double)(gauge.squares + 1) * square_unit * square_unit / root_weight;
         mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
+        credible = splitter.rules.credible_rows * row_weight, least = splitter.rules.min_category_rows * row_weight;
+        node_noise = noise * root_weight / splitter.weight(splitter.total);
+
+        u64 count = 0, statistic = 0;
+        Sum total = {};
+        if (splitter.rules.tests_small_levels) {
+            for (u32 bin = threadIdx.x; bin < bins; bin += THREADS) {
+                Sum level = read(bin);
+                double weight = splitter.weight(level);
+                if (level.hessian > 0 && weight < credible) {
+                    count += 1;
+                    total.hessian += level.hessian;
+                    statistic += (u64)(fmin(excess(level) * excess(level) / (weight * noise), LEVEL_CAP) * SPREAD_UNITS);
+                }
+            }
+            count = block_sum(count);
+            statistic = block_sum(statistic);
+            total.hessian = block_sum(total.hessian);
+        }
+        small_levels_are_significant = false;
+        if (count > 0) {
+            double levels = (double)count, size = splitter.weight(total) / (levels * credible);
+            double strictness = fmin(fmax(2.0 * (WAIVED_SIZE - size), levels / ID_LEVELS), 1.0);
+            double inflation = 1.0 + (root_weight / splitter.weight(splitter.total) - 1.0) * strictness;
+            double surplus = (double)statistic / SPREAD_UNITS / inflation - levels;
+            small_levels_are_significant = surplus > strictness * fmax(SIGNIFICANCE * sqrt(2.0 * levels), LEVEL_CAP);
+        }
+        doubt = credible - least + least * fmin((double)count / MANY_LEVELS, 1.0);
     }
 
-    INLINE bool ranks(Sum level) const {
-        return level.hessian > 0 && splitter.weight(level) >= splitter.rules.min_category_rows * row_weight;
-    }
     INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
+    INLINE bool passes_test(Sum level) const {
+        double weight = splitter.weight(level);
+        return small_levels_are_significant || (splitter.rules.tests_small_levels && weight >= STANDING_ROWS * row_weight &&
+                                                excess(level) * excess(level) >= STANDING_OUT * node_noise * (weight + doubt));
+    }
+    INLINE bool ranks(Sum level) const { return level.hessian > 0 && (splitter.weight(level) >= least || passes_test(level)); }
     INLINE bool is_believed(Sum level) const {
-        double weight = splitter.weight(level), credible = splitter.rules.credible_rows * row_weight;
-        return weight >= credible || excess(level) * excess(level) >= STANDING_OUT * noise * (weight + credible);
+        double weight = splitter.weight(level);
+        return passes_test(level) || weight >= credible || excess(level) * excess(level) >= STANDING_OUT * noise * (weight + credible);
     }
     INLINE u64 key(Sum level, u32 bin) const {
         double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);

@@ -82,6 +82,7 @@ struct Task {
 
 struct Rules {
     double learning_rate, l1, l2, min_gain, min_child_weight, category_smoothing, min_category_rows, credible_rows;
+    u64 tests_small_levels;
     i64 min_child_rows;
     u32 max_one_hot, max_category_set;
 };
@@ -201,4 +202,4 @@ struct Page {
 
 static_assert(sizeof(Feature) == 36 && sizeof(Group) == 28 && sizeof(Gauge) == 56 && sizeof(Node) == 128, "");
 static_assert(sizeof(Task) == 40 && sizeof(Round) == 40 && sizeof(Candidate) == 48 && sizeof(Clock) == 96, "");
-static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 264 && sizeof(Page) == 128, "");
+static_assert(sizeof(Schedule) == 53256 && sizeof(Tables) == 272 && sizeof(Page) == 128, "");

@@ -37,7 +37,7 @@ pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use layers::{KIND_SPECIFIC_KEYS, Layer, Layers};
 pub use metric::{Measure, Metric};
-pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Similarity};
+pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Outliers, Similarity, WeightKind};
 pub use name::{LONGEST_NAME, check_name};
 pub use objective::Objective;
 pub use presets::{PRESETS, Preset};

@@ -38,6 +38,24 @@ pub enum Negatives {
     Popular,
 }
 
+/// What the values of `data.weight` mean.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WeightKind {
+    /// Each row is one observation, and only the ratios of the weights matter.
+    Relative,
+    /// A row of weight 3 stands for three rows.
+    Counts,
+    /// Counts if the weights are whole and small.
+    Detect,
+}
+
+/// What training does with the few targets that lie far beyond all the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outliers {
+    Clip,
+    Keep,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct ModelConfig {
     pub kind: ModelKind,
@@ -48,6 +66,8 @@ pub struct ModelConfig {
     pub huber_delta: Option<f64>,
     pub tweedie_power: Option<f64>,
     pub class_weight: Option<ClassWeight>,
+    pub weight_kind: WeightKind,
+    pub outliers: Outliers,
     pub rounds: u32,
     pub learning_rate: f64,
     /// 0 is no limit.
@@ -57,11 +77,12 @@ pub struct ModelConfig {
     /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    /// `None` is the kind's default, which for implicit ALS follows the log.
+    /// `None` is the kind's default, which for trees and implicit ALS follows the data.
     pub l2: Option<f64>,
     /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
     pub min_gain: f64,
-    pub min_child_weight: f64,
+    /// `None` follows the data.
+    pub min_child_weight: Option<f64>,
     pub min_child_rows: u32,
     pub subsample: f64,
     pub colsample: f64,
@@ -75,8 +96,9 @@ pub struct ModelConfig {
     pub max_category_set: u32,
     /// Rows' worth of doubt added to each level when levels are ranked.
     pub category_smoothing: f64,
-    /// Rows' worth of weight that a level needs in a node to be listed in its split.
-    pub min_category_rows: u32,
+    /// Rows' worth of weight that a level needs in a node to be listed in its split. `None` tests small levels
+    /// against chance.
+    pub min_category_rows: Option<u32>,
     /// 1 to 1,024. For SVD, 0 follows the log.
     pub factors: u32,
     /// Implicit ALS: a pair's confidence is this times its value.
@@ -101,15 +123,17 @@ impl Default for ModelConfig {
             huber_delta: None,
             tweedie_power: None,
             class_weight: None,
+            weight_kind: WeightKind::Relative,
+            outliers: Outliers::Clip,
             rounds: 500,
             learning_rate: 0.1,
             max_depth: 6,
             max_leaves: 0,
             max_bins: 256,
             l1: 0.0,
-            l2: Some(1.0),
+            l2: None,
             min_gain: 0.0,
-            min_child_weight: 1.0,
+            min_child_weight: None,
             min_child_rows: 1,
             subsample: 1.0,
             colsample: 1.0,
@@ -119,7 +143,7 @@ impl Default for ModelConfig {
             max_one_hot: 4,
             max_category_set: 64,
             category_smoothing: 10.0,
-            min_category_rows: 10,
+            min_category_rows: None,
             factors: 64,
             alpha: 10.0,
             feedback: Feedback::Implicit,

@@ -20,7 +20,15 @@ pub struct Preset {
 }
 
 /// The defaults of Hothouse 0.1.0, where they differ from today's: one model, with fixed hyperparameters.
-pub(super) const PLAIN: SettingValues = &[(Trees, "split.use_column", "no"), (Trees, "eval.latest", "off")];
+pub(super) const PLAIN: SettingValues = &[
+    (Trees, "split.use_column", "no"),
+    (Trees, "eval.latest", "off"),
+    (Trees, "model.l2", "1.0"),
+    (Trees, "model.min_child_weight", "1.0"),
+    (Trees, "model.min_category_rows", "10"),
+    (Trees, "model.weight_kind", "detect"),
+    (Trees, "model.outliers", "keep"),
+];
 
 pub static PRESETS: &[Preset] = &[
     Preset { name: "default", help: "Undoes any other preset", overrides_config: true, values: None },

@@ -13,7 +13,9 @@ use super::scope::Scope;
 use super::setting::{Field, Setting};
 use super::split::LatestScores;
 use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
-use super::words::{COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, SIMILARITIES, SPLITS, TRANSFORMS};
+use super::words::{
+    COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
+};
 
 /// Each entry is `key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
 /// config. With no scope it applies to every model. `key in group` is a field of that struct within
@@ -164,6 +166,10 @@ pub static SETTINGS: &[Setting] = settings! {
         "Tweedie's variance grows as the mean to this power: 1 is Poisson, and 2 would be gamma. Unset, it is 1.5.";
     model.class_weight [scale_pos_weight] for Trees: Optional(ClassWeights),
         "Makes some classes count for more in training, and not in the metrics. Predicted probabilities shift towards them.";
+    model.weight_kind [] for Trees: WEIGHT_KINDS,
+        "What data.weight holds. With relative, only the ratios matter. With counts, a weight of 3 is three rows. detect takes whole weights that average at most 10 for counts.";
+    model.outliers [] for Trees: OUTLIERS,
+        "clip limits a few numeric targets that lie far beyond the rest, unless a feature explains them. keep trains on them as they are.";
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
         Whole::between(1, MOST_ROUNDS),
         "The most rounds. One is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
@@ -186,7 +192,7 @@ pub static SETTINGS: &[Setting] = settings! {
     model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
     model.l2 [reg_lambda, lambda, lambda_l2, regularization] for Penalised: Auto(AMOUNT),
-        "L2 penalty on leaf values, or on factors. For implicit ALS, auto follows the size of the log.";
+        "L2 penalty on leaf values, or on factors. For trees, auto follows the scale of the weights and the target. For implicit ALS, it follows the size of the log.";
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
         "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";
     model.cg_steps [] for Als: Whole::between(1, 1_024),
@@ -195,8 +201,8 @@ pub static SETTINGS: &[Setting] = settings! {
         "How the item that a user's own should outrank is drawn: all alike, or by popularity as implicit does.";
     model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain] for Trees: AMOUNT,
         "The least gain that a split must bring, on the scale of XGBoost's gamma.";
-    model.min_child_weight [min_sum_hessian_in_leaf] for Trees: AMOUNT,
-        "The least sum of hessians in a leaf.";
+    model.min_child_weight [min_sum_hessian_in_leaf] for Trees: Auto(AMOUNT),
+        "The least sum of hessians in a leaf. auto is that of a few typical rows.";
     model.min_child_rows [min_data_in_leaf, min_child_samples] for Trees: Whole::between(0, MOST_ROWS),
         "The fewest training rows in a leaf.";
     model.subsample [bagging_fraction] for Trees: SHARE,
@@ -215,8 +221,8 @@ pub static SETTINGS: &[Setting] = settings! {
         "The most levels that one split of a larger category lists.";
     model.category_smoothing [] for Trees: AMOUNT,
         "Rows' worth of doubt added to each level when levels are ranked, so that rare ones do not overfit.";
-    model.min_category_rows [] for Trees: Whole::between(0, MOST_ROWS),
-        "Rows' worth of weight that a level needs in a node to be listed in its split.";
+    model.min_category_rows [] for Trees: Auto(Whole::between(0, MOST_ROWS)),
+        "Rows' worth of weight that a level needs in a node to be listed in its split. auto is 10, or fewer where the effect is too strong to be chance.";
 
     eval.metrics [metric, eval_metric]: List(Metrics),
         "The scores to compute; the first drives early stopping, or under the name eval_metric the last. Empty follows the model.";

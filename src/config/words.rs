@@ -7,7 +7,8 @@ use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::{
-    ColumnUse, DeviceChoice, Feedback, Gpus, Metric, ModelKind, Negatives, Similarity, SplitMethod, ValueTransform,
+    ColumnUse, DeviceChoice, Feedback, Gpus, Metric, ModelKind, Negatives, Outliers, Similarity, SplitMethod,
+    ValueTransform, WeightKind,
 };
 
 pub struct Words<T: 'static> {
@@ -47,6 +48,14 @@ pub const FEEDBACKS: Words<Feedback> =
 
 pub const NEGATIVES: Words<Negatives> =
     Words::of(&[(Negatives::Uniform, &["uniform"]), (Negatives::Popular, &["popular"])]);
+
+pub const WEIGHT_KINDS: Words<WeightKind> = Words::of(&[
+    (WeightKind::Relative, &["relative"]),
+    (WeightKind::Counts, &["counts"]),
+    (WeightKind::Detect, &["detect"]),
+]);
+
+pub const OUTLIERS: Words<Outliers> = Words::of(&[(Outliers::Clip, &["clip"]), (Outliers::Keep, &["keep"])]);
 
 pub const TRANSFORMS: Words<ValueTransform> = Words::of(&[
     (ValueTransform::Raw, &["raw"]),

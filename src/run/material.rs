@@ -98,6 +98,7 @@ impl Material {
                 if let Some(column) = &loaded.latest {
                     config.eval.latest = crate::config::LatestScore::By(column.clone());
                 }
+                trees::resolve_defaults(&loaded.dataset, &mut config.model);
             }
             Data::Log(loaded) => {
                 config.split.method = loaded.split;

@@ -4,9 +4,11 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::binned::Binned;
 use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolReporter, PoolTrace};
+use super::labels::Labels;
 use super::ranks::{Muster, Scorer};
 use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
@@ -17,7 +19,7 @@ use crate::data::Share;
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::metrics::Tally;
-use crate::progress::{Ending, Observer, Phase, Progress, Round, Sample, Scores};
+use crate::progress::{Ending, Observer, Outcome, Phase, Progress, Round, Sample, Scores};
 use crate::rounds::{Checkpoint, Clock, Continuity, Keeper, Sampler, Stopping, mismatch};
 
 /// A leaf past this would overflow the square of a residual.
@@ -62,7 +64,33 @@ struct Queued {
     pool: PoolTrace,
 }
 
-impl Booster<'_> {
+impl<'a> Booster<'a> {
+    /// `labels` are those of every rank.
+    pub fn new(
+        binned: &'a Binned,
+        config: &'a Config,
+        spec: &'a Spec,
+        share: &'a Share,
+        labels: Labels,
+    ) -> Result<Self> {
+        let train_rows = labels.train.labels.len();
+        let (scorer, labels) = Scorer::new(labels, share);
+        Ok(Self {
+            config,
+            spec,
+            layout: &binned.layout,
+            columns: &binned.summary.columns,
+            train_rows,
+            share,
+            scorer,
+            // A round that waits for the device at each step is over before the next could be queued.
+            rounds_in_flight: if spec.room.plans_ahead { binned.habits.rounds_in_flight } else { 1 },
+            ledger: &binned.ledger,
+            device: binned.rows.trainer(&Spec { metrics: spec.demand.metrics.clone(), ..spec.clone() }, &labels)?,
+            grower: Grower::new(spec.demand.shape, spec.room),
+        })
+    }
+
     /// Scores the margins as they stand. No round may be queued.
     pub fn evaluate(&mut self) -> Result<Report> {
         self.device.run_repeated(&[Op::Evaluate])?;
@@ -106,6 +134,15 @@ impl Booster<'_> {
         if trees.len() != position.last.round as usize * self.spec.classes() {
             return Err(mismatch());
         }
+        self.add_trees(&trees)?;
+        let report = self.evaluate()?;
+        let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
+        let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
+        (history.trees, history.last) = (trees, Some(last));
+        Ok(ending)
+    }
+
+    fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
         let restorer = Restorer::new(self.layout, self.columns);
         for (number, round) in (1..).zip(trees.chunks(self.spec.classes())) {
             let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
@@ -117,11 +154,17 @@ impl Booster<'_> {
                 history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
             }
         }
-        let report = self.evaluate()?;
-        let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
-        let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
-        (history.trees, history.last) = (trees, Some(last));
-        Ok(ending)
+        Ok(())
+    }
+
+    /// Replaces the scores of finished trees, and the baseline's, with those against this booster's labels.
+    pub fn rescore(mut self, trees: &[Tree], outcome: &mut Outcome) -> Result<()> {
+        let before = self.evaluate()?;
+        outcome.baseline = self.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
+        self.add_trees(trees)?;
+        let after = self.evaluate()?;
+        (outcome.train, outcome.valid) = (self.scores(&after.train), self.scores(&after.valid));
+        Ok(())
     }
 
     /// Gives the ending, and a warning if it came early for a reason of its own.

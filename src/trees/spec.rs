@@ -6,6 +6,7 @@ use super::binning::Layout;
 use super::constraints::Constraints;
 use super::demand::Demand;
 use super::room::Room;
+use super::weights::divide;
 use crate::cluster::Team;
 use crate::config::{Metric, ModelConfig};
 use crate::metrics::Loss;
@@ -13,6 +14,8 @@ use crate::random::{Purpose, Stream};
 
 /// A level with just `min_category_rows` rows has enough, however its weights were rounded.
 const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
+/// With `min_category_rows` unset, a level with fewer rows than this is tested against chance.
+const UNTESTED_LEVEL_ROWS: u32 = 10;
 
 /// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -27,6 +30,8 @@ pub struct Rules {
     pub min_category_rows: f64,
     /// A level with fewer rows than this is taken for average, unless it stands out.
     pub credible_rows: f64,
+    /// 1 if a level under `min_category_rows` may still be listed, on strong evidence.
+    pub tests_small_levels: u64,
     /// 0 when rows are not counted.
     pub min_child_rows: i64,
     pub max_one_hot: u32,
@@ -34,17 +39,19 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Limits that `model` leaves to the data are taken as 0.
     pub fn new(model: &ModelConfig) -> Self {
-        let min_category_rows = f64::from(model.min_category_rows) * ROUNDING_SLACK;
+        let min_category_rows = f64::from(model.min_category_rows.unwrap_or(UNTESTED_LEVEL_ROWS)) * ROUNDING_SLACK;
         Self {
             learning_rate: model.learning_rate,
             l1: model.l1,
-            l2: model.fixed_l2().unwrap_or_default(),
+            l2: model.l2.unwrap_or_default(),
             min_gain: model.min_gain,
-            min_child_weight: model.min_child_weight,
+            min_child_weight: model.min_child_weight.unwrap_or_default(),
             category_smoothing: model.category_smoothing,
             min_category_rows,
             credible_rows: min_category_rows,
+            tests_small_levels: model.min_category_rows.is_none().into(),
             // A child with any weight has a row, so only a higher limit costs a count per bin.
             min_child_rows: if model.min_child_rows > 1 { model.min_child_rows.into() } else { 0 },
             max_one_hot: model.max_one_hot,
@@ -57,6 +64,17 @@ impl Rules {
         Self {
             category_smoothing: self.category_smoothing * rarity,
             credible_rows: self.credible_rows * rarity,
+            ..self
+        }
+    }
+
+    /// The same limits, for weights that have been divided by `divisor`.
+    pub fn with_weights_divided_by(self, divisor: f64) -> Self {
+        Self {
+            l1: divide(self.l1, divisor),
+            l2: divide(self.l2, divisor),
+            min_gain: divide(self.min_gain, divisor),
+            min_child_weight: divide(self.min_child_weight, divisor),
             ..self
         }
     }

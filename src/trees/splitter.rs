@@ -16,6 +16,18 @@ const SPREAD_CAP: f64 = 1e13;
 /// A level stands out when its squared excess is this many times what chance would give it with the
 /// credible rows added. With the default settings that takes three events or more.
 const STANDING_OUT: f64 = 12.0;
+/// The small levels are all believed when their chi-squared statistic is this many standard deviations over its mean.
+const SIGNIFICANCE: f64 = 3.0;
+/// That test is waived, by degrees, as the small levels' mean size nears this share of the credible rows,
+const WAIVED_SIZE: f64 = 0.6;
+/// but it applies in full to this many levels, which may well be ids.
+const ID_LEVELS: f64 = 1000.0;
+/// The most that one level adds to that statistic, so that a few extreme rows cannot vouch for the others.
+const LEVEL_CAP: f64 = 9.0;
+/// A level under `min_category_rows` needs this many rows to stand out by itself.
+const STANDING_ROWS: f64 = 2.5;
+/// Among this many small levels or more, one needs as much evidence to stand out as a rare event does.
+const MANY_LEVELS: f64 = 64.0;
 
 /// One feature's part of a histogram.
 #[derive(Clone, Copy)]
@@ -41,6 +53,12 @@ pub struct Candidate {
     pub rule: u32,
     /// For a category, the bins that go left.
     pub listed: Vec<u32>,
+}
+
+#[derive(Default)]
+struct SmallLevels {
+    count: u64,
+    are_significant: bool,
 }
 
 /// Scores the splits of one node.
@@ -149,15 +167,26 @@ impl<'a> Splitter<'a> {
         let noise = (self.gauge.squares + 1) as f64 * square_unit * square_unit / root_weight;
         let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
         let credible = self.rules.credible_rows * row_weight;
+        let least = self.rules.min_category_rows * row_weight;
+        // Histograms hold no squares, so this bounds the node's variance by giving it all of the root's.
+        let node_noise = noise * root_weight / self.weight(self.total);
+        let tests = self.rules.tests_small_levels != 0;
+        let small = if tests { self.small_levels(histogram, mean, noise, credible) } else { SmallLevels::default() };
+        let doubt = credible - least + least * (small.count as f64 / MANY_LEVELS).min(1.0);
 
         let mut ranked = Vec::new();
         let mut spread = 0u64;
         for bin in 0..histogram.pairs.len() {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
-            if sum.hessian > 0 && weight >= self.rules.min_category_rows * row_weight {
-                let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+            let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+            let passes_test = small.are_significant
+                || (tests
+                    && weight >= STANDING_ROWS * row_weight
+                    && excess * excess >= STANDING_OUT * node_noise * (weight + doubt));
+            if sum.hessian > 0 && (weight >= least || passes_test) {
                 // A level that is not believed still ranks, since it can make up a child's least weight.
-                let is_believed = weight >= credible || excess * excess >= STANDING_OUT * noise * (weight + credible);
+                let is_believed =
+                    passes_test || weight >= credible || excess * excess >= STANDING_OUT * noise * (weight + credible);
                 let (rank, distance) = if is_believed {
                     (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
                 } else {
@@ -191,6 +220,31 @@ impl<'a> Splitter<'a> {
             ranked.reverse();
         }
         best
+    }
+
+    /// Tests whether the levels lighter than `credible` differ from the node's mean by more than chance would give.
+    fn small_levels(&self, histogram: Histogram, mean: f64, noise: f64, credible: f64) -> SmallLevels {
+        let (mut count, mut statistic, mut total) = (0u64, 0u64, Sum::default());
+        for bin in 0..histogram.pairs.len() {
+            let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
+            if sum.hessian > 0 && weight < credible {
+                let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+                count += 1;
+                total = total + sum;
+                statistic += ((excess * excess / (weight * noise)).min(LEVEL_CAP) * SPREAD_UNITS) as u64;
+            }
+        }
+        if count == 0 {
+            return SmallLevels::default();
+        }
+        let levels = count as f64;
+        let size = self.weight(total) / (levels * credible);
+        let strictness = (2.0 * (WAIVED_SIZE - size)).max(levels / ID_LEVELS).min(1.0);
+        // At its strictest, the test allows for a node that holds all of the root's variance.
+        let inflation = 1.0 + (self.weight(self.gauge.total) / self.weight(self.total) - 1.0) * strictness;
+        let surplus = statistic as f64 / SPREAD_UNITS / inflation - levels;
+        let are_significant = surplus > strictness * (SIGNIFICANCE * (2.0 * levels).sqrt()).max(LEVEL_CAP);
+        SmallLevels { count, are_significant }
     }
 
     /// Takes the split if it is valid and strictly better.

@@ -4,19 +4,19 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::defaults::resolve_defaults;
 use super::labels::{Labels, class_weights};
 use super::lambdas;
+use super::outliers::Clipped;
 use super::refit::select;
-use crate::config::{Config, Metric, ModelConfig, Objective};
+use super::spec::Rules;
+use super::weights::Weights;
+use crate::config::{Config, Metric, Objective};
 use crate::data::{Dataset, Target};
 use crate::error::{Error, Result};
 use crate::math::{self, order_free_sum};
 use crate::metrics::{self, Loss, Scored, Truth};
 use crate::progress::Scores;
-
-/// Whole weights with no larger a mean are taken for counts of rows. Larger ones are more often
-/// sums of money or a survey's weights, and would make every rare level look certain.
-const LARGEST_MEAN_COUNT: f64 = 10.0;
 
 /// Where events are rarer than this, a level's rows count by the events that they could be expected to hold.
 const RARE_SHARE: f64 = 0.05;
@@ -31,8 +31,10 @@ pub struct Start {
     /// The same in the terms of `labels`.
     pub margins: Vec<f32>,
     pub labels: Labels,
-    /// How many rows make one row's worth of evidence about a level: 1, unless events are rare.
-    pub rarity: f64,
+    /// The real targets, if `labels` has some that were clipped.
+    pub unclipped: Option<Labels>,
+    /// At the scale of the weights in `labels`.
+    pub rules: Rules,
     /// The best constant's scores, where class weights make training start from another.
     pub baseline: Option<Scores>,
     pub warnings: Vec<String>,
@@ -40,19 +42,30 @@ pub struct Start {
 
 impl Start {
     pub fn new(data: &Dataset, config: &Config) -> Result<Self> {
+        Self::with_clipping(data, config, None)
+    }
+
+    pub(super) fn with_clipping(data: &Dataset, config: &Config, clipped: Option<Clipped>) -> Result<Self> {
         let (model, objective, rows) = (&config.model, data.target.objective, data.train_targets.len());
         let mut metrics = metrics::resolve(&config.eval.metrics, objective)?;
         if objective == Objective::Logistic && model.class_weight.is_some() && config.eval.metrics.is_empty() {
             // The log loss of probabilities that are shifted on purpose says little about when to stop.
             metrics.reverse();
         }
-        let training = Training::new(data)?;
-        let mut warnings = Vec::from_iter(training.doubt_about_weights(model));
+        let weights = Weights::of(data, model);
+        weights.check()?;
+        let scaled_weights = weights.scaled();
+        let (train_targets, valid_targets) = match &clipped {
+            Some(clipped) => (&clipped.train, &clipped.valid),
+            None => (&data.train_targets, &data.valid_targets),
+        };
+        let training = Training::new(&data.target, train_targets, scaled_weights.as_deref());
+        let mut warnings = Vec::from_iter(clipped.as_ref().map(|clipped| clipped.warning.clone()));
         let mut target = data.target.clone();
         target.quantile = (objective == Objective::Quantile).then(|| model.quantile.unwrap_or(0.5));
         target.tweedie_power = (objective == Objective::Tweedie).then(|| model.tweedie_power.unwrap_or(1.5));
         let centre = match objective {
-            Objective::SquaredError => training.mean(|row| data.train_targets[row]),
+            Objective::SquaredError => training.mean(|row| train_targets[row]),
             _ if objective.refits_leaves() => training.quantile(target.quantile.unwrap_or(0.5), |target| target),
             _ => 0.0,
         };
@@ -60,24 +73,27 @@ impl Start {
             (objective == Objective::Huber).then(|| model.huber_delta.unwrap_or_else(|| training.spread(centre)));
         let mut loss = Loss::of(&target);
         if objective.has_residuals() {
-            let largest = data.train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
-            warnings.extend(check_scale(&target, &data.train_targets, centre, largest)?);
+            let largest = train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
+            warnings.extend(check_scale(&target, train_targets, centre, largest)?);
             if objective == Objective::Huber {
                 // No error is larger, and leaves are refitted in fractions of this.
                 loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
             }
         }
 
-        let truth = |targets: &[f64], places: Range<usize>| {
+        let truth = |targets: &[f64], places: Range<usize>, weights: Option<&[f64]>| {
             let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
             let queries = part(&data.queries, &places).filter(|_| objective == Objective::Lambdarank);
-            Truth::new(&metrics, labels, part(&data.weights, &places), queries)
+            Truth::new(&metrics, labels, weights, queries)
         };
+        let valid_places = rows..rows + valid_targets.len();
+        let train_truth = |targets: &[f64]| truth(targets, 0..rows, training.weights);
+        let valid_truth = |targets: &[f64]| truth(targets, valid_places.clone(), part(&data.weights, &valid_places));
         let mut labels = Labels {
-            train: truth(&data.train_targets, 0..rows),
-            valid: truth(&data.valid_targets, rows..rows + data.valid_targets.len()),
+            train: train_truth(train_targets),
+            valid: valid_truth(valid_targets),
             offsets: data.exposures.iter().flatten().map(|&exposure| math::ln(exposure as f32)).collect(),
-            weights_are_counts: objective != Objective::Lambdarank && training.weights_are_counts(),
+            weights_are_counts: weights.are_counts,
             ..Labels::default()
         };
         labels.ideals = lambdas::ideals(&labels.train);
@@ -106,7 +122,17 @@ impl Start {
             _ => vec![0.0],
         };
         let base = margins.iter().map(|&margin| centre + f64::from(margin)).collect();
-        Ok(Self { target, loss, metrics, base, margins, labels, rarity: training.rarity(), baseline, warnings })
+        let unclipped = clipped.is_some().then(|| Labels {
+            train: train_truth(&data.train_targets),
+            valid: valid_truth(&data.valid_targets),
+            offsets: labels.offsets.clone(),
+            weights_are_counts: labels.weights_are_counts,
+            ..Labels::default()
+        });
+        let mut resolved = model.clone();
+        resolve_defaults(data, &mut resolved);
+        let rules = Rules::new(&resolved).with_rarity(training.rarity()).with_weights_divided_by(weights.divisor());
+        Ok(Self { target, loss, metrics, base, margins, labels, unclipped, rules, baseline, warnings })
     }
 }
 
@@ -134,15 +160,9 @@ struct Training<'a> {
 }
 
 impl<'a> Training<'a> {
-    fn new(data: &'a Dataset) -> Result<Self> {
-        let (target, targets) = (&data.target, &data.train_targets[..]);
-        let weights = part(&data.weights, &(0..targets.len()));
+    fn new(target: &'a Target, targets: &'a [f64], weights: Option<&'a [f64]>) -> Self {
         let total = weights.map_or(targets.len() as f64, |weights| order_free_sum(weights.len(), |row| weights[row]));
-        if total / (targets.len() as f64) < 1e-15 {
-            let fault = if total == 0.0 { "are all 0" } else { "average less than 1e-15" };
-            return Err(Error::input(format!("the training rows' weights {fault}. Scale up or remove data.weight")));
-        }
-        Ok(Self { target, targets, weights, total })
+        Self { target, targets, weights, total }
     }
 
     fn weight(&self, row: usize) -> f64 {
@@ -151,21 +171,6 @@ impl<'a> Training<'a> {
 
     fn mean_weight(&self) -> f64 {
         self.total / self.targets.len() as f64
-    }
-
-    fn weights_are_counts(&self) -> bool {
-        let are_whole = |weights: &[f64]| weights.par_iter().all(|weight| weight.fract() == 0.0);
-        self.mean_weight() <= LARGEST_MEAN_COUNT && self.weights.is_some_and(are_whole)
-    }
-
-    fn doubt_about_weights(&self, model: &ModelConfig) -> Option<String> {
-        (self.mean_weight() < 0.02 * model.min_child_weight.min(1.0)).then(|| {
-            format!(
-                "the weights average {:.1e}, and model.min_child_weight and model.l2 are measured in weight, so the \
-                 trees will be small. Scale the weights to average about 1",
-                self.mean_weight(),
-            )
-        })
     }
 
     fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
@@ -189,7 +194,8 @@ impl<'a> Training<'a> {
         spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
     }
 
-    /// One event among a level's few rows would otherwise look like a great discovery.
+    /// How many rows make one row's worth of evidence about a level: 1, unless events are rare. One event among
+    /// a level's few rows would otherwise look like a great discovery.
     fn rarity(&self) -> f64 {
         let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
         let share = match self.target.objective {

@@ -8,19 +8,18 @@ use super::booster::Booster;
 use super::constraints::Constraints;
 use super::demand::{Demand, RowsOutline};
 use super::device::Device;
-use super::growth::Grower;
 use super::model::{Model, ModelFeature};
-use super::ranks::Scorer;
 use super::room::Room;
-use super::spec::{Rules, Spec};
+use super::spec::Spec;
 use super::start::Start;
 use super::tree::Tree;
+use super::{outliers, pilot};
 use crate::config::{Config, Metric};
 use crate::data::{Dataset, Field};
 use crate::error::Result;
-use crate::memory::Ledger;
+use crate::memory::{Footprint, Ledger};
 use crate::metrics::{self, fails_baseline};
-use crate::progress::{Observer, Outcome, Progress, Ready, Scores};
+use crate::progress::{Ending, Observer, Outcome, Progress, Ready, Scores};
 use crate::rounds::Continuity;
 
 /// What a checkpoint holds: the trees so far, round by round.
@@ -45,52 +44,19 @@ pub fn boost(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
-    let Binned { ledger, habits, sizes, summary: Summary { columns, .. }, layout, .. } = binned;
-    let train_rows = data.train_targets.len();
-    let Start { target, loss, metrics, base, margins, labels, rarity, baseline, warnings } = Start::new(data, config)?;
+    let Binned { ledger, summary: Summary { columns, .. }, layout, .. } = binned;
+    let clipped = outliers::clip(data, &config.model, |rows| pilot::sets_apart(binned, data, config, rows))?;
+    let start = Start::with_clipping(data, config, clipped)?;
+    let (spec, footprint) = specify(binned, data, config, &start)?;
+    let Start { target, base, labels, unclipped, baseline, warnings, .. } = start;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
-
-    let whole = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
-    let demand = whole.of_share(data, &metrics, *habits);
-    let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
-    // The pool grows later, so a run with no room for the least of it is refused now.
-    footprint.check_within(ledger)?;
     let share = &data.share();
-    let room = room.agreed(&share.team)?;
-    let spec = Spec {
-        loss,
-        start: margins,
-        lanes: demand.shape.lanes,
-        metrics,
-        rules: Rules::new(&config.model).with_rarity(rarity),
-        constraints: Constraints::new(&config.model, data, layout)?,
-        sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
-        demand,
-        room,
-        team: share.team.clone(),
-    };
-    let (scorer, labels) = Scorer::new(labels, share);
-    warnings.extend(scorer.warning(config.eval.every));
-    let trainer = binned.rows.trainer(&Spec { metrics: spec.demand.metrics.clone(), ..spec.clone() }, &labels)?;
-    drop(labels);
+    let mut booster = Booster::new(binned, config, &spec, share, labels)?;
+    warnings.extend(booster.scorer.warning(config.eval.every));
     ledger.concede(footprint.concessions);
     warnings.extend(ledger.take_warning());
-    let mut booster = Booster {
-        config,
-        spec: &spec,
-        layout,
-        columns,
-        train_rows,
-        share,
-        scorer,
-        // A round that waits for the device at each step is over before the next could be queued.
-        rounds_in_flight: if room.plans_ahead { habits.rounds_in_flight } else { 1 },
-        ledger,
-        device: trainer,
-        grower: Grower::new(spec.demand.shape, room),
-    };
 
     let before = booster.evaluate()?;
     let baseline =
@@ -139,7 +105,7 @@ pub fn boost(
         };
         warnings.push(format!("the model's validation {} is no better than a constant's. {advice}", metric.name()));
     }
-    let outcome = Outcome {
+    let mut outcome = Outcome {
         rounds: boosted.rounds,
         best_round: boosted.best.round,
         ending: boosted.ending,
@@ -153,7 +119,35 @@ pub fn boost(
         evaluate_seconds: boosted.evaluate_seconds,
         warnings,
     };
+    // A run that is out of memory must not risk its model on more. It is scored when it is resumed.
+    if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
+        Booster::new(binned, config, &spec, share, labels)?.rescore(model.kept_trees(), &mut outcome)?;
+    }
     Ok((model, outcome))
+}
+
+/// Shares out the memory, and says what the device is to train.
+pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
+    let Binned { ledger, habits, sizes, layout, .. } = binned;
+    let whole = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
+    let demand = whole.of_share(data, &start.metrics, *habits);
+    let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
+    // The pool grows later, so a run with no room for the least of it is refused now.
+    footprint.check_within(ledger)?;
+    let team = data.share().team;
+    let spec = Spec {
+        loss: start.loss,
+        start: start.margins.clone(),
+        lanes: demand.shape.lanes,
+        metrics: start.metrics.clone(),
+        rules: start.rules,
+        room: room.agreed(&team)?,
+        constraints: Constraints::new(&config.model, data, layout)?,
+        sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
+        demand,
+        team,
+    };
+    Ok((spec, footprint))
 }
 
 fn undefined_metrics(metrics: &[Metric], baseline: &Scores, config: &Config, validates: bool) -> Vec<String> {

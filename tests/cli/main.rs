@@ -4,6 +4,7 @@
 mod comparable_scores;
 mod damage;
 mod dates;
+mod defaults;
 mod disk;
 mod driver;
 mod empty_queries;

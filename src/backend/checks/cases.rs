@@ -3,7 +3,7 @@
 use super::goal_cases;
 use super::goals::Weights;
 use super::table::{Recipe, Table};
-use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind};
+use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind, Outliers, WeightKind};
 
 pub struct Case {
     pub name: &'static str,
@@ -13,6 +13,7 @@ pub struct Case {
     pub sparse_columns: usize,
     pub weights: Option<Weights>,
     pub has_rare_events: bool,
+    pub has_outliers: bool,
     pub config: Config,
     /// What the device under test is held to. The reference run has no such limits.
     pub histogram_slots: u32,
@@ -33,14 +34,16 @@ impl Case {
             l1: 0.0,
             l2: Some(1.0),
             min_gain: 0.0,
-            min_child_weight: 1.0,
+            min_child_weight: Some(1.0),
             min_child_rows: 1,
             subsample: 0.8,
             colsample: 0.8,
             max_one_hot: 4,
             max_category_set: 64,
             category_smoothing: 10.0,
-            min_category_rows: 5,
+            min_category_rows: Some(5),
+            weight_kind: WeightKind::Detect,
+            outliers: Outliers::Keep,
             ..ModelConfig::default()
         };
         let metrics = match classes {
@@ -61,6 +64,7 @@ impl Case {
             sparse_columns: 0,
             weights: None,
             has_rare_events: false,
+            has_outliers: false,
             histogram_slots: 0,
             page_rows: None,
         }
@@ -69,7 +73,8 @@ impl Case {
     pub fn table(&self) -> Table {
         let table = self.recipe.table().with_sparse(self.sparse_columns, 0.0);
         let table = if self.has_rare_events { table.with_rare_events() } else { table };
-        table.with_objective(self.config.model.objective).with_weights(self.weights)
+        let table = table.with_objective(self.config.model.objective).with_weights(self.weights);
+        if self.has_outliers { table.with_outliers() } else { table }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -91,7 +96,8 @@ pub fn all() -> Vec<Case> {
         Case::new("softmax, by level", "753a99baf518", 3),
         Case::new("softmax, by best leaf", "50f9279b4fbd", 3).by_best_leaf(20),
         Case::new("deep trees in 4 histogram slots", "82b1111acefe", 0).with(|case| {
-            (case.config.model.max_depth, case.config.model.min_child_weight, case.histogram_slots) = (12, 40.0, 4);
+            (case.config.model.max_depth, case.config.model.min_child_weight, case.histogram_slots) =
+                (12, Some(40.0), 4);
         }),
         Case::new("best leaf in 4 histogram slots", "de5b9b68d71f", 3).by_best_leaf(20).with(|case| {
             (case.config.seed, case.histogram_slots) = (8, 4);
@@ -106,7 +112,8 @@ pub fn all() -> Vec<Case> {
         Case::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", 0).with(|case| {
             (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (60_000, 12, &[12_000, 3000]);
             let model = &mut case.config.model;
-            (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) = (1024, 1, 256, 2);
+            (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) =
+                (1024, Some(1), 256, 2);
             (model.max_depth, model.rounds) = (4, 3);
         }),
         Case::new("sparse and bundled columns", "d8cbc654c5fb", 0).with(|case| {

@@ -2,7 +2,7 @@
 
 use super::cases::Case;
 use super::goals::Weights;
-use crate::config::{ClassWeight, Measure, Metric, Objective, Slope};
+use crate::config::{ClassWeight, Measure, Metric, Objective, Outliers, Slope, WeightKind};
 
 impl Case {
     /// With every metric that suits the objective.
@@ -34,6 +34,15 @@ impl Case {
     pub fn interacting(self, groups: &[&[usize]]) -> Self {
         let names = |group: &&[usize]| group.iter().map(|column| format!("column {column}")).collect();
         self.with(|case| case.config.model.interactions = groups.iter().map(names).collect())
+    }
+
+    /// With the defaults that follow the data.
+    pub fn automatic(self) -> Self {
+        self.with(|case| {
+            let model = &mut case.config.model;
+            (model.l2, model.min_child_weight, model.min_category_rows) = (None, None, None);
+            (model.weight_kind, model.outliers) = (WeightKind::Relative, Outliers::Clip);
+        })
     }
 
     fn in_pages(self) -> Self {
@@ -88,7 +97,19 @@ pub fn all() -> Vec<Case> {
             .by_best_leaf(40)
             .with(|case| (case.config.model.colsample_node, case.histogram_slots) = (0.4, 4)),
         Case::new("rare events in small levels", "269e3e22055f", 2).with(|case| {
-            (case.has_rare_events, case.config.model.min_child_weight) = (true, 0.1);
+            (case.has_rare_events, case.config.model.min_child_weight) = (true, Some(0.1));
         }),
+        Case::new("automatic: small levels with real effects", "41bb33e055b8", 0).automatic().with(|case| {
+            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (6000, 1, &[1500, 700, 40]);
+        }),
+        Case::new("automatic: rare events in small levels", "bd69c446dc4e", 2).automatic().with(|case| {
+            (case.has_rare_events, case.recipe.categories) = (true, &[3, 1200]);
+        }),
+        Case::new("automatic: outliers, weighted, in pages", "e3fef373478d", 0)
+            .automatic()
+            .weighted(Weights::Counts)
+            .in_pages()
+            .with(|case| (case.recipe.rows, case.has_outliers) = (6000, true)),
+        Case::of("automatic: Tweedie, weighted", "ccbef4776682", Tweedie).automatic().weighted(Weights::Spread),
     ]
 }

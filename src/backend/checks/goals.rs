@@ -57,6 +57,13 @@ impl Table {
         self
     }
 
+    /// Gives eight scattered rows a target far beyond the others.
+    pub fn with_outliers(mut self) -> Self {
+        let stride = self.targets.len().div_ceil(8);
+        self.targets.iter_mut().step_by(stride).for_each(|target| *target = 1e9);
+        self
+    }
+
     pub fn with_weights(mut self, weights: Option<Weights>) -> Self {
         let weight = |kind, row| match kind {
             Weights::Counts => (4.0 * chance(4, row)).floor(),

@@ -26,7 +26,7 @@ pub fn check(session: &Session) -> Check {
 fn many_levels() -> Case {
     Case::new("thousands of levels", "", 0).with(|case| {
         (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (30_000, 1, &[20_000]);
-        (case.config.model.min_category_rows, case.config.model.rounds) = (1, 2);
+        (case.config.model.min_category_rows, case.config.model.rounds) = (Some(1), 2);
     })
 }
 

@@ -25,7 +25,7 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
         case.weights = [None, Some(Weights::Spread)][seed as usize / 3 % 2];
         let model = &mut case.config.model;
         (model.max_depth, model.max_leaves, model.l1) = [(6, 0, 0.0), (0, 25, 0.2), (0, 0, 0.0)][seed as usize % 3];
-        (model.min_child_weight, case.config.memory.histogram_slots) = (0.01, [0, 3][seed as usize % 2]);
+        (model.min_child_weight, case.config.memory.histogram_slots) = (Some(0.01), [0, 3][seed as usize % 2]);
         let mut table = case.table();
         // With no trend to follow, every free tree would go both ways.
         table.columns[..2].iter_mut().for_each(|column| *column = column.pick(&Vec::from_iter((0..500).rev())));

@@ -55,9 +55,10 @@ fn random_case(seed: u64) -> Case {
         let model = &mut case.config.model;
         (model.max_depth, model.max_leaves) = pick(seed, 3, &[(1, 0), (4, 0), (0, 0), (0, 2), (0, 9), (3, 6)]);
         (model.l1, model.l2) = pick(seed, 4, &[(0.0, Some(1.0)), (0.3, Some(0.0)), (0.1, Some(5.0))]);
-        (model.min_child_weight, model.min_child_rows) = pick(seed, 5, &[(0.0, 1), (1.0, 1), (0.1, 6)]);
+        (model.min_child_weight, model.min_child_rows) =
+            pick(seed, 5, &[(Some(0.0), 1), (Some(1.0), 1), (Some(0.1), 6)]);
         (model.subsample, model.colsample) = pick(seed, 6, &[(1.0, 1.0), (0.7, 1.0), (0.8, 0.6)]);
-        (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, 1), (2, 3)]);
+        (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, Some(1)), (2, Some(3))]);
         (model.min_gain, model.rounds) = (pick(seed, 8, &[0.0, 0.2]), 3);
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
     });

@@ -84,7 +84,7 @@ fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn Device) {
     let mut table = recipe.table();
     table.columns = vec![Values::F64(table.targets.clone())];
     let model = &mut config.model;
-    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, Some(0.0), 0.0);
+    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, Some(0.0), Some(0.0));
     let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
     assert!(outcome.valid[0].unwrap() < 1e-14 && outcome.valid[1] == Some(1.0), "{outcome:?}");
 }

@@ -127,7 +127,7 @@ fn exposure_is_no_part_of_the_rate(device: &dyn Device) {
 
 fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
     let mut case = Case::new("", "", 2);
-    (case.recipe.rows, case.config.model.min_child_weight, case.config.model.subsample) = (400, 1e9, 1.0);
+    (case.recipe.rows, case.config.model.min_child_weight, case.config.model.subsample) = (400, Some(1e9), 1.0);
     let mut table = case.table();
     table.targets = (0..400).map(|row| f64::from(row % 10 == 0)).collect();
     table.parts.fill(Part::Train);
@@ -142,7 +142,7 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
         assert!(run.reported.ready.unwrap().warnings.concat().contains("shifts the predicted probabilities"));
     }
     // The shift costs more log loss than a few rounds can win back, which says nothing of the trees.
-    case.config.model.min_child_weight = 1.0;
+    case.config.model.min_child_weight = Some(1.0);
     table.parts[..100].fill(Part::Valid);
     let warnings = train(device, &table, &case).outcome.warnings.concat();
     assert!(warnings.contains("no better than a constant's. That may be model.class_weight's doing"), "{warnings}");
@@ -150,7 +150,7 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
 
 fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
     let mut case = Case::of("", "", Objective::Lambdarank);
-    (case.recipe.categories, case.config.model.rounds, case.config.model.min_child_weight) = (&[], 20, 0.0);
+    (case.recipe.categories, case.config.model.rounds, case.config.model.min_child_weight) = (&[], 20, Some(0.0));
     let mut table = case.table();
     for is_one_query in [false, true] {
         let trained = table.queries.iter_mut().flatten().zip(&table.parts).filter(|(_, part)| **part == Part::Train);
@@ -167,7 +167,7 @@ fn a_level_is_singled_out_by_many_rare_events_and_not_by_two(device: &dyn Device
     let mut case = Case::new("", "", 2);
     case.recipe.rows = 5000;
     let model = &mut case.config.model;
-    (model.rounds, model.max_depth, model.subsample, model.min_category_rows) = (1, 1, 1.0, 10);
+    (model.rounds, model.max_depth, model.subsample, model.min_category_rows) = (1, 1, 1.0, Some(10));
     let mut table = case.table();
     let levels = (0..100).map(|level| level.to_string()).collect();
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];

@@ -87,7 +87,7 @@ pub fn leaf_values(
     let columns = chosen.iter().map(|&at| &all[at]).collect();
     let residual = |row: usize| [labels.train.labels[row] - margins[row][0], labels.emphasis(row)].map(f64::from);
     let residuals = (0..margins.len()).map(residual).collect();
-    let (row_weight, rarity) = (weight / rows.len() as f64, start.rarity);
+    let (row_weight, rarity) = (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
     let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
         columns: Vec::new(),
@@ -245,7 +245,7 @@ impl Round<'_> {
                 self.sum(&Vec::from_iter(rows.iter().copied().filter(|&row| column.cells[row] == value)));
             (value, own_gradient - gradient / hessian * weight, weight)
         };
-        let least_weight = f64::from(self.model.min_category_rows) * (1.0 - 1e-6) * self.row_weight;
+        let least_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.row_weight;
         let credible = least_weight * self.rarity;
         let is_believed =
             |excess: f64, weight: f64| weight >= credible || excess * excess >= 12.0 * self.noise * (weight + credible);
@@ -269,7 +269,7 @@ impl Round<'_> {
 
     fn is_enough(&self, rows: &[usize]) -> bool {
         rows.len() >= self.model.min_child_rows.max(1) as usize
-            && self.sum(rows)[1] >= self.model.min_child_weight.max(f64::MIN_POSITIVE)
+            && self.sum(rows)[1] >= self.model.min_child_weight.unwrap().max(f64::MIN_POSITIVE)
     }
 
     /// Exact, since each term is an integer of at most 30 bits times one power of two.

@@ -60,7 +60,7 @@ fn check_budgets<Model: PartialEq>(
 fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device: &dyn Device) {
     let deep = |name, depth| {
         Case::new(name, "", 0)
-            .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, 8.0))
+            .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, Some(8.0)))
     };
     let (session, mut given_up) = (session(device), Vec::new());
     for mut case in cases::all().into_iter().chain([deep("depth 20", 20), deep("any depth", 0)]) {
@@ -95,7 +95,7 @@ fn a_run_whose_memory_is_taken_keeps_its_rounds_so_far(device: &dyn Device) {
     // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
-    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, 20.0);
+    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, Some(20.0));
     config.eval.every = 100;
     let data = recipe.table().dataset();
     let mut cut_short = (0..8).filter_map(|seed| {

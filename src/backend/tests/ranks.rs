@@ -120,7 +120,7 @@ fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
     // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
     let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
-    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, 20.0);
+    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, Some(20.0));
     (config.eval.every, recipe.rows) = (100, 3000);
     let table = recipe.table();
     for ending in [Ending::Stopped, Ending::OutOfMemory] {

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::progress::{Observer, Progress, RankLoad};
 use crate::rounds::{Checkpoint, Continuity, Position};
-use crate::trees::Grown;
+use crate::trees::{Grown, resolve_defaults};
 use crate::units;
 
 pub use spawn::RANK_COMMAND;
@@ -108,13 +108,15 @@ pub(super) fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
 /// The whole work of a rank other than 0. It goes on until a rank parts, and gives the reason.
 pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     let stop = StopRequests::listen(Default::default())?;
-    let config = Config::from_toml(&team.hear::<String>()?)?;
+    let mut config = Config::from_toml(&team.hear::<String>()?)?;
     let (session, _) = Session::open_among(config.device, team)?;
     let observer = &mut Signalled(&stop);
     let rows =
         Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
     {
         let data = rows.fold(rows.folds() - 1)?.dataset;
+        // As on rank 0, the other folds keep the values that this one gives.
+        resolve_defaults(&data, &mut config.model);
         let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
         let binned = session.bin(&data, &config, observer)?;
         session.boost(&binned, &data, &config, Continuity { from, keeper: None }, observer)?;

@@ -133,5 +133,5 @@ pub struct Step {
 const _: () = {
     assert!(size_of::<Feature>() == 36 && size_of::<Group>() == 28 && size_of::<Gauge>() == 56);
     assert!(size_of::<Node>() == 128 && size_of::<DeviceTask>() == 40 && size_of::<RoundHead>() == 40);
-    assert!(size_of::<Tables>() == 264 && size_of::<PageView>() == 128);
+    assert!(size_of::<Tables>() == 272 && size_of::<PageView>() == 128);
 };
