@@ -174,10 +174,13 @@ def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
     for rows in (frame, frame[(shop > 4) & (code != 0)]):
         found = booster.predict(xgboost.DMatrix(rows.astype(categorical), enable_categorical=True))
         np.testing.assert_allclose(found, expected[rows.index], rtol=TOLERANCE)
-    rows = frame[city > 1]
-    arrow = pyarrow.Table.from_pandas(rows.astype(categorical), preserve_index=False)
-    names = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
-    arrow = arrow.cast(pyarrow.schema(zip(frame, [names, "f8", arrow["code"].type, names, names], strict=True)))
+    # XGBoost takes only strings as the categories of an Arrow table.
+    train(tmp_path, "rows.csv", "y", "data.drop=code")
+    export(tmp_path)
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    rows, expected = frame[city > 1].drop(columns="code"), ours(tmp_path, "rows.csv")["prediction"]
+    arrow = pyarrow.table({name: rows[name].tolist() for name in rows})
+    arrow = pyarrow.table({name: arrow[name].dictionary_encode() if name != "x" else arrow[name] for name in rows})
     found = booster.predict(xgboost.DMatrix(arrow, enable_categorical=True))
     np.testing.assert_allclose(found, expected[rows.index], rtol=TOLERANCE)
 

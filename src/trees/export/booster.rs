@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Inputs;
-use super::categories::{Alias, Categories};
+use super::categories::Categories;
 use super::thresholds::ALL_LEFT;
 use crate::config::Objective;
 use crate::data::{ColumnType, Target};
@@ -182,14 +182,7 @@ impl FlatTree {
             Test::AtMost(cut) => (inputs.threshold(feature, cut), float_key(0.0) <= cut.key(KeySpace::Float)),
             Test::Present => (ALL_LEFT, true),
             Test::OneOf(levels) => {
-                let (aliases, first_alias) = (&inputs.aliases[feature], model.levels(feature).len() as u32);
-                let mut listed = levels.clone();
-                let is_listed = |(_, alias): &(u32, &Alias)| levels.binary_search(&alias.level).is_ok();
-                listed.extend((first_alias..).zip(aliases).filter(is_listed).map(|(code, _)| code));
-                // XGBoost needs something listed, and no row has the code past the last name.
-                if listed.is_empty() {
-                    listed.push(first_alias + aliases.len() as u32);
-                }
+                let listed = inputs.codes[feature].of(levels);
                 self.categories_nodes.push(node);
                 self.categories_segments.push(self.categories.len());
                 self.categories_sizes.push(listed.len());

@@ -37,34 +37,48 @@ enum List {
     },
 }
 
-/// Another name for a level. A feature's aliases have the codes that follow those of its levels.
-pub struct Alias {
-    name: Vec<u8>,
-    pub level: u32,
+/// The codes that a feature's levels have in the export.
+pub struct Codes {
+    /// In the order of their codes.
+    pub levels: Vec<String>,
+    /// Second names for some levels. Their codes follow those of the levels.
+    aliases: Vec<Vec<u8>>,
+    /// For each of the model's levels, its code and that of any alias.
+    of_level: Vec<Vec<u32>>,
 }
 
-/// XGBoost 3.2 joins a pandas column's categories as UTF-8, and then cuts them apart by their lengths in characters.
-/// Text that is not ASCII therefore reaches the model under other names. These are the names that result when the
-/// column has all the levels, in pandas' sorted order or in the order of the schema.
-pub fn aliases(levels: &[String]) -> Vec<Alias> {
-    if levels.iter().all(|level| level.is_ascii()) {
-        return Vec::new();
-    }
-    let listed: Vec<_> = levels.iter().zip(0..).collect();
-    let mut sorted = listed.clone();
-    sorted.sort();
-    let mut taken: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
-    let mut aliases = Vec::new();
-    for order in [sorted, listed] {
-        let mut joined = order.iter().flat_map(|(text, _)| text.bytes());
-        for &(text, level) in &order {
-            let name: Vec<_> = joined.by_ref().take(text.chars().count()).collect();
+impl Codes {
+    /// XGBoost 3.2 joins a pandas column's categories as UTF-8, and then cuts them apart by their lengths in
+    /// characters, so text that is not ASCII reaches the model under other names. Such levels are sorted, as pandas
+    /// sorts them, and the names that result when a column has them all become aliases.
+    pub fn new(levels: &[String]) -> Self {
+        let is_ascii = levels.iter().all(|level| level.is_ascii());
+        let order = if is_ascii { (0..levels.len()).collect() } else { sorted_codes(levels) };
+        let mut taken: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
+        let mut joined = order.iter().flat_map(|&level| levels[level].bytes());
+        let (mut aliases, mut of_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
+        for (code, &level) in order.iter().enumerate() {
+            of_level[level].push(code as u32);
+            let name: Vec<u8> = joined.by_ref().take(levels[level].chars().count()).collect();
             if taken.insert(name.clone()) {
-                aliases.push(Alias { name, level });
+                of_level[level].push((levels.len() + aliases.len()) as u32);
+                aliases.push(name);
             }
         }
+        Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, of_level }
     }
-    aliases
+
+    /// The codes of some of the model's levels, in order. XGBoost needs at least one, so for no levels it is the code
+    /// past the last name, which no row has.
+    pub fn of(&self, levels: &[u32]) -> Vec<u32> {
+        if levels.is_empty() {
+            return vec![(self.levels.len() + self.aliases.len()) as u32];
+        }
+        let mut codes: Vec<_> =
+            levels.iter().flat_map(|&level| self.of_level[level as usize].iter().copied()).collect();
+        codes.sort_unstable();
+        codes
+    }
 }
 
 impl Categories {
@@ -83,7 +97,7 @@ impl Categories {
         categories.feature_segments.push(0);
         for feature in columns {
             match feature {
-                Some(feature) => categories.push(model.levels(feature), &inputs.aliases[feature]),
+                Some(feature) => categories.push(&inputs.codes[feature]),
                 None => categories.enc.push(List::Strings { offsets: Vec::new(), values: Vec::new() }),
             }
             categories.feature_segments.push(categories.sorted_idx.len());
@@ -91,13 +105,13 @@ impl Categories {
         categories
     }
 
-    fn push(&mut self, levels: &[String], aliases: &[Alias]) {
+    fn push(&mut self, Codes { levels, aliases, .. }: &Codes) {
         if let Some(values) = integers(levels) {
             self.sorted_idx.extend(sorted_codes(&values));
             self.enc.push(List::Integers { r#type: INT64, values });
             return;
         }
-        let names = levels.iter().map(String::as_bytes).chain(aliases.iter().map(|alias| &alias.name[..]));
+        let names = levels.iter().map(String::as_bytes).chain(aliases.iter().map(Vec::as_slice));
         let names = names.chain(levels.is_empty().then_some(PLACEHOLDER));
         // XGBoost compares names as signed bytes.
         let names: Vec<&[i8]> = names.map(bytemuck::cast_slice).collect();

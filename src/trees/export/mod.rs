@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::booster::Booster;
-use self::categories::Alias;
+use self::categories::Codes;
 use self::thresholds::Thresholds;
 use super::forest::Forest;
 use super::model::{Model, ModelFeature};
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 /// The same for every model, so no text of a user's is ever code.
 pub const SCORER: &str = include_str!("scorer.py");
 const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
-const SCHEMA_VERSION: u32 = 2;
+const SCHEMA_VERSION: u32 = 1;
 /// Past any index that training takes, so that an edited model cannot ask for a vast matrix.
 const MOST_INDEX: u32 = 1 << 22;
 
@@ -39,7 +39,7 @@ struct Inputs {
     positions: Vec<usize>,
     width: usize,
     /// For each feature.
-    aliases: Vec<Vec<Alias>>,
+    codes: Vec<Codes>,
 }
 
 #[derive(Serialize)]
@@ -68,8 +68,8 @@ impl Inputs {
         };
         let positions = indexes.into_iter().map(|index| index.unwrap_or_else(&mut next)).collect();
         let thresholds = forest.codings.iter().map(|coding| Thresholds::new(&coding.cuts)).collect();
-        let aliases = model.features.iter().map(|feature| categories::aliases(&feature.levels)).collect();
-        Self { forest, thresholds, positions, width, aliases }
+        let codes = model.features.iter().map(|feature| Codes::new(&feature.levels)).collect();
+        Self { forest, thresholds, positions, width, codes }
     }
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
@@ -103,7 +103,7 @@ impl Model {
             Input {
                 field: self.field(feature),
                 position: inputs.positions[feature],
-                categories: is_category.then(|| self.levels(feature)),
+                categories: is_category.then(|| &inputs.codes[feature].levels[..]),
                 cuts: (!is_category).then(|| &inputs.forest.codings[column].cuts[..]),
                 thresholds: (!is_category).then(|| &inputs.thresholds[column].values[..]),
                 absent_is_zero: self.libsvm_index(feature).is_some(),

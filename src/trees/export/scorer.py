@@ -350,10 +350,10 @@ class Scorer:
 
     def __init__(self, schema: Path = SCHEMA, decimal: str | None = None, date_order: str | None = None) -> None:
         self.schema = json.loads(schema.read_text(encoding="utf-8"))
-        if self.schema["version"] != 2:
-            raise ValueError(f"{schema} is from another version of Hothouse. Use the scorer that was exported with it")
+        if self.schema["version"] > 1:
+            raise ValueError(f"{schema} is from a newer Hothouse. Use the scorer that was exported with it")
         self.features, self.target = self.schema["features"], self.schema["target"]
-        self.table = self.schema["table"] or {"columns": []}
+        self.table = self.schema.get("table") or {"columns": []}
         self.columns = {column["name"]: column for column in self.table["columns"]}
         self.decimal, self.date_order = decimal, date_order
         self.missing_words = {trim(word) for word in self.schema["missing"]}
@@ -467,7 +467,7 @@ class Scorer:
     def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
         """Each cell's position among the categories. One that training did not see is missing, with a warning."""
         # A model from Hothouse 0.1.0 has no rule, and takes any reading of a cell that is a level.
-        rule = {"levels": "string" if self.schema["table"] else "any"} | self.columns.get(feature["name"], {})
+        rule = {"levels": "string" if self.schema.get("table") else "any"} | self.columns.get(feature["name"], {})
         known = Levels(feature["categories"], rule)
         levels = [known.level(cell) for cell in cells]
         codes = [known.codes.get(level) if level is not None else None for level in levels]
@@ -485,7 +485,9 @@ class Scorer:
 
     def values(self, rows: pd.DataFrame, name: str, kind: str, cells: list[Any]) -> list[Any]:
         """Each cell as an int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
-        column = self.columns.get(name, {"other_text_is_missing": fold(name) in map(fold, self.schema["numeric"])})
+        column = self.columns.get(
+            name, {"other_text_is_missing": fold(name) in map(fold, self.schema.get("numeric", []))}
+        )
         texts = {trim(cell) for cell in cells if isinstance(cell, str)}
         texts = {text for text in texts - MISSING - self.missing_words if text.lower() not in MISSING_VALUE}
         try:
@@ -517,7 +519,7 @@ class Scorer:
             value = int(cell) if isinstance(cell, bool) else plain_number(str(cell))
             if value is None or kind == "time" or (kind == "boolean" and value not in (0, 1)):
                 raise ValueError(f"cannot read {cell!r} as a {kind}. Convert it first")
-            if not self.schema["table"]:
+            if not self.schema.get("table"):
                 return value
         return None if value != value or (kind == "number" and value in self.missing_numbers) else value
 
