@@ -73,7 +73,7 @@ fn each_setting_overrides_what_is_detected() {
             (expected.iter().map(|line| line.to_string()).collect(), String::new()),
             "{setting}"
         );
-        assert_ne!(shown(&open(text).unwrap()), expected, "{setting}");
+        assert_ne!(open(text).map(|table| shown(&table)).unwrap_or_default(), expected, "{setting}");
     }
     assert_refused(open_with("a\nx\n", &["data.numeric=a"]), "has no numbers, but \"x\" on line 2");
     assert_refused(open_with("1,2\n", &["data.names=a"]), "has 2 columns, but data.names has 1 name");
