@@ -67,6 +67,8 @@ impl Basis {
         let needs_times = method.is_some_and(SplitMethod::needs_times);
         let is_drawn = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
         let only_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
+        // A model of another quantile predicts something else, so even its MAE is not comparable.
+        let quantile = config.model.quantile.filter(|_| config.model.objective == Some(Objective::Quantile));
         let valid_rows = run.rows.map(|rows| rows.valid.to_string());
         // Hothouse 0.1.0 scored these queries 1, and did not count them.
         let empty_queries = run.parts.valid.as_ref().and_then(|part| part.queries).map_or(0, |queries| queries.empty);
@@ -75,6 +77,7 @@ impl Basis {
         basis.add(Topic::Data, "data", run.data_hash.clone().unwrap_or_default());
         basis.add_settings(Topic::Target, &TARGET_KEYS, config);
         basis.add(Topic::Target, "data.value_transform", only_if(config.has_ratings(), "data.value_transform"));
+        basis.add(Topic::Target, "quantile", quantile.unwrap_or(0.5).to_string());
         basis.add(Topic::Target, "data.derive", derivations_of_roles(config));
         basis.add(Topic::Split, "seed", only_if(is_drawn, "seed"));
         basis.add(Topic::Split, "data.time", only_if(needs_times, "data.time"));
@@ -88,10 +91,6 @@ impl Basis {
         let mut basis = Self::of_run(run, config);
         let model = &config.model;
         match metric {
-            Metric::Pinball => {
-                let quantile = model.quantile.filter(|_| model.objective == Some(Objective::Quantile));
-                basis.add(Topic::Metric, "quantile", quantile.unwrap_or(0.5).to_string());
-            }
             Metric::Deviance => {
                 let power = match model.objective {
                     Some(Objective::Poisson) => 1.0,

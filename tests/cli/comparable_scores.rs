@@ -24,6 +24,7 @@ fn unlike_scores_of_trees_are_on_separate_rows() {
     let quantile = "--set model.objective=quantile";
     for (one, other, label) in [
         (quantile, "--set model.objective=quantile --set model.quantile=0.9", "valid pinball"),
+        (quantile, "--set model.objective=quantile --set model.quantile=0.9", "valid mae"),
         ("--set model.objective=poisson", "--set model.objective=tweedie", "valid deviance"),
         ("", "--set data.weight=x", "valid rmse"),
         ("", "--set data.filter=x>5", "valid rmse"),
