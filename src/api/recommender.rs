@@ -10,11 +10,12 @@ use super::{Config, Report, Round};
 use crate::backend::Session;
 use crate::config::DeviceChoice;
 use crate::error::{self, Error};
-use crate::factors::recommend::{self, Entry, Lister, Pick, Rules};
+use crate::factors::recommend::{self, Entry, List, Lister, Rules};
 use crate::factors::stored::{self, StoredModel};
 use crate::overwrite::FileKind;
+use crate::progress::{Ending, Observer, Progress};
 use crate::rounds::Continuity;
-use crate::{data, files, text};
+use crate::{data, factors, files, text};
 
 /// ALS, BPR, SVD or item neighbours, trained on a log of users and items.
 ///
@@ -34,79 +35,130 @@ use crate::{data, files, text};
 /// assert!(next.iter().all(|other| other.item != best[0].item));
 /// # Ok::<(), hothouse::Error>(())
 /// ```
-pub struct Recommender(recommend::Recommender);
+pub struct Recommender {
+    inner: recommend::Recommender,
+    include_seen: bool,
+}
 
 /// One item of a list.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Recommendation {
     /// Its id, as the log spelled it.
     pub item: String,
     /// From `data.label`.
     pub label: Option<String>,
-    /// The model's score or the similarity. In a list of the popular items, the number of users.
+    /// The model's score or the similarity. It is NaN in a fallback list, which has no scores.
     pub score: f64,
+    /// The model knows nothing of this user's taste, so the list is of the most popular items.
+    pub fallback: bool,
+}
+
+/// Two items of fallback lists can be equal, although their scores are NaN.
+impl PartialEq for Recommendation {
+    fn eq(&self, other: &Self) -> bool {
+        let has_same_score = self.fallback == other.fallback && (self.fallback || self.score == other.score);
+        self.item == other.item && self.label == other.label && has_same_score
+    }
+}
+
+/// The final fit has no scores to report.
+struct Silent;
+
+impl Observer for Silent {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
 }
 
 impl Recommender {
     /// As [`Model::train`](super::Model::train), for a config with `data.user` and `data.item`.
+    ///
+    /// `on_round` sees the rounds of the validation stage. The final fit on every row follows, unless it breaks.
     ///
     /// The model is held in a file with no name, in the folder for temporary files.
     pub fn train(
         config: &Config,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<(Self, Report), Error> {
-        let config = config.resolve()?;
+        let mut config = config.resolve()?;
         if !config.model.kind.trains_on_logs() {
             return Err(Error::input("this config is for trees. Use Model::train, or set data.user and data.item"));
         }
         let folder = tempfile::tempdir().map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?;
         let (session, loaded) = (Session::open(config.device)?, data::load_log(&config, &mut |_| Ok(()))?);
+        factors::settle(&loaded, &mut config);
         let mut relay = Relay::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.factorize_from(&loaded.log, &config, Continuity::default(), &mut relay)?;
+        let mut report = relay.finish(&session, &config, loaded.split, &outcome);
+        report.guessed.clone_from(&loaded.guessed);
         let path = folder.path().join("model.safetensors");
-        stored::save(&path, &model, &loaded.log)?;
-        Ok((Self::load(path)?, relay.finish(&session, &config, loaded.split, &outcome)))
+        match &loaded.whole {
+            Some(whole) if outcome.ending != Ending::Stopped => {
+                drop(model);
+                let config = config.for_final_fit(outcome.best_round);
+                let (model, _) = session.factorize_from(&whole.log, &config, Continuity::default(), &mut Silent)?;
+                stored::save(&path, &model, &whole.log)?;
+                report.final_rows = Some(whole.rows);
+            }
+            skipped => {
+                stored::save(&path, &model, &loaded.log)?;
+                let warning = "training was stopped before the final fit, so this is the validation model";
+                report.warnings.extend(skipped.is_some().then(|| warning.to_owned()));
+            }
+        }
+        Ok((Self::load(path)?, report))
     }
 
     /// Opens a file that [`Recommender::save`] or `hothouse export RUN --format model` wrote.
     /// Users are read from it as they are asked for.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        StoredModel::open(path.as_ref()).and_then(recommend::Recommender::new).map(Self)
+        let inner = recommend::Recommender::new(StoredModel::open(path.as_ref())?)?;
+        Ok(Self { include_seen: inner.model().terms().include_seen, inner })
+    }
+
+    /// Sets whether lists may have the user's own items. By default they may only if `eval.include_seen` was set.
+    /// This is not saved with the model.
+    #[must_use]
+    pub fn include_seen(self, include_seen: bool) -> Self {
+        Self { include_seen, ..self }
     }
 
     /// Writes the model's file, which appears whole or not at all. It does not replace a file of another kind.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_whole(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.0.model().copy_to(out))
+        files::write_whole(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.inner.model().copy_to(out))
     }
 
-    /// A run's `model_hash`, which covers what decides recommendations and nothing else.
+    /// A run's `model_hash`, which covers what the model has learned.
     pub fn model_hash(&self) -> String {
-        self.0.model().hash().to_owned()
+        self.inner.model().hash().to_owned()
     }
 
     /// Whether it was trained on this user.
     pub fn has_user(&self, user: &str) -> Result<bool, Error> {
-        Ok(self.0.find_user(user)?.is_some())
+        Ok(self.inner.find_user(user)?.is_some())
     }
 
     /// Whether it was trained on this item.
     pub fn has_item(&self, item: &str) -> bool {
-        self.0.catalogue().find(item).is_some()
+        self.inner.catalogue().find(item).is_some()
     }
 
-    /// At most `k` items that the user does not have yet, best first. An unknown user gets the most popular.
+    /// At most `k` items, best first. None is anywhere in the user's rows of the log, unless seen items are
+    /// [included](Recommender::include_seen). An unknown user gets a fallback list of the most popular.
     pub fn for_user(&self, user: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
-        match self.0.find_user(user)? {
-            Some(user) => self.list(k, |lister| Ok(lister.for_users(once(user..user + 1))?.concat())),
-            None => self.for_basket(&[], k),
+        match self.inner.find_user(user)? {
+            Some(user) => self.list(k, |lister| Ok(lister.for_users(once(user..user + 1))?.pop().unwrap_or_default())),
+            None => self.list(k, |lister| lister.for_unknown_user(user)),
         }
     }
 
     /// The same for a new user who has these items. Unknown ones are left out, and with none left
     /// the list is of the most popular.
     pub fn for_basket(&self, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
-        let known = Vec::from_iter(items.iter().filter_map(|item| self.0.catalogue().find(item)));
+        let known = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
         self.list(k, |lister| lister.for_basket(&known))
     }
 
@@ -117,25 +169,30 @@ impl Recommender {
     /// If the model does not have the item.
     pub fn similar(&self, item: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
         let unknown = || Error::input(format!("the model has no item {}. Ask has_item first", text::quote(item)));
-        Ok(self.named(&self.0.similar(self.0.catalogue().find(item).ok_or_else(unknown)?, k)?))
+        let picks = self.inner.similar(self.inner.catalogue().find(item).ok_or_else(unknown)?, k)?;
+        Ok(self.named(&List { picks, is_fallback: false }))
     }
 
     fn list(
         &self,
         k: usize,
-        pick: impl FnOnce(&mut Lister) -> error::Result<Vec<Pick>>,
+        pick: impl FnOnce(&mut Lister) -> error::Result<List>,
     ) -> error::Result<Vec<Recommendation>> {
         if k == 0 {
             return Ok(Vec::new());
         }
-        let (session, rules) = (Session::open(DeviceChoice::Cpu)?, Rules { k, ..Rules::default() });
-        let mut lister = self.0.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
+        let (session, rules) =
+            (Session::open(DeviceChoice::Cpu)?, Rules { k, include_seen: self.include_seen, allowed: None });
+        let mut lister = self.inner.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
         Ok(self.named(&pick(&mut lister)?))
     }
 
-    fn named(&self, picks: &[Pick]) -> Vec<Recommendation> {
-        let named = |Entry { id, label, value, .. }| Recommendation { item: id, label, score: value };
-        self.0.entries(picks).into_iter().map(named).collect()
+    fn named(&self, list: &List) -> Vec<Recommendation> {
+        let named = |Entry { id, label, value, .. }| {
+            let score = if list.is_fallback { f64::NAN } else { value };
+            Recommendation { item: id, label, score, fallback: list.is_fallback }
+        };
+        self.inner.entries(&list.picks).into_iter().map(named).collect()
     }
 }
 

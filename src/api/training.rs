@@ -33,6 +33,8 @@ pub struct Report {
     pub rounds: u32,
     /// The round that the model keeps.
     pub best_round: u32,
+    /// The rows of the final fit, if the model is from one. The scores are then those of the validation model.
+    pub final_rows: Option<u64>,
     /// The model's scores on the training rows, by the metric's name.
     pub train: BTreeMap<String, f64>,
     /// The same on the validation rows.
@@ -44,6 +46,8 @@ pub struct Report {
     pub latest: BTreeMap<String, f64>,
     /// The scores of a constant prediction, or of the most popular items.
     pub baseline: BTreeMap<String, f64>,
+    /// The columns of a log that were guessed from their names, by their settings' keys, such as `data.time`.
+    pub guessed: BTreeMap<String, String>,
     /// What `hothouse train` would warn of, such as rows that were skipped or a column that gives the target away.
     pub warnings: Vec<String>,
 }
@@ -93,6 +97,8 @@ impl<'a> Relay<'a> {
             device: session.info().id.clone(),
             rounds: outcome.rounds,
             best_round: outcome.best_round,
+            final_rows: None,
+            guessed: BTreeMap::new(),
             train: self.named(&outcome.train),
             valid: self.named(&outcome.valid),
             split: Split::of(&settled).as_ref().map(Split::words).unwrap_or_default(),

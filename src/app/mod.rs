@@ -12,7 +12,6 @@ mod expression;
 #[cfg(test)]
 pub mod fixtures;
 mod form;
-mod guess;
 mod insight;
 mod keys;
 mod kinds;

@@ -41,6 +41,8 @@ pub enum Subject {
         has_ratings: bool,
         /// If so, what was found is the popular items.
         has_only_returns: bool,
+        /// Whether what was found may have the user's own items.
+        includes_seen: bool,
     },
     UnknownUser(String),
     Matches(String),

@@ -1,8 +1,8 @@
 //! What each column is to the next run: a table's target and features, or a log's user and item.
 
-use super::{Setup, guess};
+use super::Setup;
 use crate::config::{Config, Feedback, Objective, SplitMethod};
-use crate::data::{ColumnType, Field};
+use crate::data::{ColumnType, Field, guess};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -211,17 +211,10 @@ impl Setup {
         Ok(())
     }
 
-    /// Fills in the roles of a log that lacks its user or its item, from the columns' names.
+    /// Fills in a log's roles as a run would, so that the screen shows them and the user can change them.
     pub(super) fn guess_roles(&mut self, fields: &[Field]) {
-        if !self.config.model.kind.trains_on_logs() || Role::missing(&self.config).is_none() {
-            return;
-        }
-        for role in Role::OF_LOGS {
-            let free = fields.iter().filter(|field| Role::of(&field.name, &self.config).is_plain());
-            let guessed = guess::column(role, free).map(|field| field.name.clone());
-            if let Some(slot @ None) = role.slot(&mut self.config) {
-                *slot = guessed;
-            }
+        if self.config.model.kind.trains_on_logs() && !fields.is_empty() {
+            guess::fill_log_roles(&mut self.config, fields);
         }
     }
 

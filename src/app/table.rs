@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::{Effect, Expression, LineInput, Role, TableNews, guess};
+use super::{Effect, Expression, LineInput, Role, TableNews};
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick};
+use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick, guess};
 use crate::error::Error;
 use crate::trees::binning::{is_sparse, sparse_storage_pays};
 

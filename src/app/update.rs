@@ -7,9 +7,10 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
     Dialog, Edit, Effect, Event, Folder, LineInput, Notice, Opened, Place, Role, RunRow, RunsView, Save, Saved, Setup,
-    State, Tab, TableNews, guess, keys,
+    State, Tab, TableNews, keys,
 };
 use crate::config::Config;
+use crate::data::guess;
 use crate::error::Result;
 use crate::run::Listing;
 
@@ -49,7 +50,9 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if let Some(Effect::Save(save)) = &asked {
         state.notice = Some(Notice::Busy(format!("Writing {}", save.path.display())));
     }
-    if !was_log && state.table.is_of(&state.setup.config) {
+    // A clone, or the form, may leave roles to be guessed for a table that is open already.
+    let has_guessed = was_log && state.setup.config.data.guess.as_ref().is_some_and(Vec::is_empty);
+    if !has_guessed && state.table.is_of(&state.setup.config) {
         state.setup.guess_roles(state.table.fields());
     }
     state.setup.count_trials();

@@ -15,6 +15,8 @@ const ROW_BYTES: u64 = 21;
 const ENTRY_BYTES: u64 = 20;
 /// A log's pairs while they are numbered, grouped and split, and then by user and by item.
 const PAIR_BYTES: u64 = 36;
+/// One more copy of the pairs: the whole log that waits for the final fit, or the rescaled ratings.
+const COPIED_PAIR_BYTES: u64 = 8;
 const ID_BYTES: u64 = 48;
 
 pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
@@ -32,7 +34,9 @@ pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: 
         Extent::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;
             let factors = 4 * ids * stored_width(log, config) as u64;
-            (PAIR_BYTES * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
+            let copies = u64::from(config.has_final_fit()) + u64::from(config.has_ratings());
+            let pair_bytes = PAIR_BYTES + copies * COPIED_PAIR_BYTES;
+            (pair_bytes * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
         }
     };
     PROGRAM_BYTES + read + if is_gpu { CUDA_DRIVER_BYTES + returned } else { held_bytes }

@@ -143,16 +143,29 @@ impl Offer {
                 on_each_rank(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
             }
             Extent::Table(table) => on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, room),
-            Extent::Log(log) if config.model.kind == ModelKind::Neighbors => {
+            Extent::Log(log) => {
+                let validation = self.log_footprint(streams, log, config, room);
+                let Some(whole) = log.whole.as_ref().filter(|_| config.has_final_fit()) else { return validation };
+                let mut settled = config.clone();
+                settled.model.factors = svd::resolved_factors(log.rows(), &config.model);
+                self.log_footprint(streams, whole, &settled, room).or_larger(validation)
+            }
+        }
+    }
+
+    /// Of one stage of a run.
+    fn log_footprint(&self, streams: Streams, log: &LogOutline, config: &Config, room: u64) -> Footprint {
+        match config.model.kind {
+            ModelKind::Neighbors => {
                 neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
             }
-            Extent::Log(log) if config.model.kind == ModelKind::Svd => {
+            ModelKind::Svd => {
                 let (held, width) = (svd::footprint(log, &config.model), stored_width(log, config));
                 let ranker = cuda::factors::sizes::ranker(log.items.rows, width, room.saturating_sub(held.bytes()));
                 held + if self.is_gpu() && log.valid_pairs > 0 { ranker } else { Footprint::default() }
             }
-            Extent::Log(log) if self.is_gpu() => cuda::factors::sizes::footprint(log, config, streams, room),
-            Extent::Log(log) => {
+            _ if self.is_gpu() => cuda::factors::sizes::footprint(log, config, streams, room),
+            _ => {
                 let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
                 cpu::factors::sizes::footprint(log, form, form.width(config.model.factors as usize), keeps_best)
             }

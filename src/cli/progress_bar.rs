@@ -55,6 +55,9 @@ impl Watcher for Bar {
     }
 
     fn progressed(&mut self, record: &Record, latest: &Progress) {
+        if let Some(percent) = record.final_percent {
+            return self.show("final fit", percent.into(), 100, format!("{percent} % · training again on every row"));
+        }
         if let Progress::Preparing { pass, rows, of, .. } = latest {
             let (stage, things) = pass.words();
             return self.show(stage, *rows, *of, format!("{} of {} {things}", units::count(*rows), units::count(*of)));

@@ -87,6 +87,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
         ("kind", kind(run)),
+        ("guessed", guessed(run)),
         ("rows", rows(run)),
         ("parts", parts(run)),
         ("pairs", pairs(run)),
@@ -102,6 +103,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("threshold", run.threshold_words()),
         ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
         ("buy again", scores(&run.repeat_baseline)),
+        ("final fit", run.final_fit_words()),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
         ("time", run.ending.map(|_| times(run))),
         ("memory", has_trained.then(|| memory(run))),
@@ -184,6 +186,11 @@ fn kind(run: &Record) -> Option<String> {
     Some(format!("{} of {} × {}", run.kind.name(), run.user.as_ref()?, run.item.as_ref()?))
 }
 
+fn guessed(run: &Record) -> Option<String> {
+    let columns: Vec<_> = run.guessed.iter().map(|(key, column)| format!("{key}={column}")).collect();
+    (!columns.is_empty()).then(|| format!("{} (to guess nothing: --set data.guess=[])", columns.join("  ")))
+}
+
 fn pairs(run: &Record) -> Option<String> {
     let log = run.log?;
     let [train, valid] = [log.pairs.train, log.pairs.valid].map(units::count);
@@ -192,8 +199,17 @@ fn pairs(run: &Record) -> Option<String> {
 
 /// Those that differ from the defaults and have no line of their own.
 fn changed_settings(config: &Config) -> String {
-    let shown_elsewhere =
-        ["name", "device", "data.path", "data.target", "data.user", "data.item", "model.kind", "eval.metrics"];
+    let shown_elsewhere = [
+        "name",
+        "device",
+        "data.path",
+        "data.target",
+        "data.user",
+        "data.item",
+        "data.guess",
+        "model.kind",
+        "eval.metrics",
+    ];
     let changed = config.settings().filter(|setting| {
         !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text(config)
     });
@@ -213,7 +229,8 @@ fn times(run: &Record) -> String {
     let seconds = run.seconds;
     let [load, prepare, train, evaluate, save] =
         [seconds.load, seconds.prepare, seconds.train, seconds.evaluate, seconds.save].map(units::seconds);
-    format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}, save {save}")
+    let final_fit = seconds.final_fit.map(|spent| format!(", final fit {}", units::seconds(spent))).unwrap_or_default();
+    format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}{final_fit}, save {save}")
 }
 
 fn memory(run: &Record) -> String {

@@ -10,7 +10,7 @@ use super::recommend::list_length;
 use super::recommend::table::{list_batch, list_fields};
 use super::{Context, MODEL_HELP, output};
 use crate::error::{Error, Result};
-use crate::factors::recommend::{Entry, Recommender};
+use crate::factors::recommend::{Entry, List, Recommender};
 use crate::text;
 
 const OFFERED: usize = 3;
@@ -47,7 +47,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let warning = list.is_empty().then(|| format!("nothing is near {}: {why}", text::quote(&args.item)));
     warning.iter().for_each(output::warn);
-    let batch = list_batch(catalogue, None, &[list]);
+    let batch = list_batch(catalogue, None, &[List { picks: list, is_fallback: false }]);
     let rows = destination.write_table(format, &list_fields(catalogue, false), once(Ok(batch)))?;
     destination.report_table(rows, json!({ "warnings": warning.as_slice() }), context)
 }

@@ -7,8 +7,11 @@ use super::scope::Scope;
 use super::{Config, Setting};
 
 /// The defaults of format 1 that have changed since, apart from those in [`PLAIN`], which format 1 has too.
-const FORMAT_1_DEFAULTS: SettingValues =
-    &[(Scope::Trees, "data.keep_all", "true"), (Scope::All, "data.allow_overlap", "true")];
+const FORMAT_1_DEFAULTS: SettingValues = &[
+    (Scope::Trees, "data.keep_all", "true"),
+    (Scope::All, "data.allow_overlap", "true"),
+    (Scope::Logs, "data.guess", "[]"),
+];
 
 /// In format 1 these were plain aliases. They are now refused, or read as their own library reads them.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [
@@ -85,7 +88,10 @@ mod tests {
             let feedback = if defaults.has_ratings() { "model.feedback = 'explicit'" } else { "" };
             let migrated = read(format!("format = 1\nmodel.kind = '{}'\n{feedback}", kind.name()));
             let saved = read(migrated.to_toml().replace("migrated_from = 1\n", ""));
-            for (setting, value) in values_for(&defaults, &[PLAIN, FORMAT_1_DEFAULTS].concat()) {
+            // Where both lists name a setting, the later value counts.
+            let values = values_for(&defaults, &[PLAIN, FORMAT_1_DEFAULTS].concat()).into_iter();
+            let values = std::collections::BTreeMap::from_iter(values.map(|entry| (entry.0.key, entry)));
+            for (setting, value) in values.into_values() {
                 let mut expected = defaults.clone();
                 setting.assign(&mut expected, value.as_ref()).unwrap();
                 assert!(setting.field.is_equal(&migrated, &expected), "{}", setting.key);

@@ -69,6 +69,8 @@ pub struct ModelConfig {
     pub weight_kind: WeightKind,
     pub outliers: Outliers,
     pub rounds: u32,
+    /// See [`Config::has_final_fit`].
+    pub final_fit: bool,
     pub learning_rate: f64,
     /// 0 is no limit.
     pub max_depth: u32,
@@ -77,7 +79,7 @@ pub struct ModelConfig {
     /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    /// `None` is the kind's default, which for trees and implicit ALS follows the data.
+    /// `None` is the kind's default, which for trees and ALS follows the data.
     pub l2: Option<f64>,
     /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
     pub min_gain: f64,
@@ -126,6 +128,7 @@ impl Default for ModelConfig {
             weight_kind: WeightKind::Relative,
             outliers: Outliers::Clip,
             rounds: 500,
+            final_fit: true,
             learning_rate: 0.1,
             max_depth: 6,
             max_leaves: 0,

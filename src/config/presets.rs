@@ -28,6 +28,9 @@ pub(super) const PLAIN: SettingValues = &[
     (Trees, "model.min_category_rows", "10"),
     (Trees, "model.weight_kind", "detect"),
     (Trees, "model.outliers", "keep"),
+    (Scope::Logs, "data.guess", "time, label"),
+    (Scope::Logs, "data.value_scale", "1.0"),
+    (Scope::Logs, "model.final_fit", "false"),
 ];
 
 pub static PRESETS: &[Preset] = &[

@@ -155,7 +155,7 @@ impl Setting {
     /// Whether trials that differ in it still have scores that can be compared.
     pub fn can_sweep(&self) -> bool {
         match self.key {
-            "model.kind" | "model.feedback" => false,
+            "model.kind" | "model.feedback" | "model.final_fit" => false,
             "data.drop" | "data.categorical" | "data.value_transform" | "eval.early_stopping" => true,
             _ => self.section() == "model",
         }

@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Included};
 use super::constraints::{ClassWeights, ColumnGroups, Slopes};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
 use super::kinds::{Auto, COLUMN, File, Flag, List, Optional, Real, Size, Text, Whole};
+use super::log_roles::OPTIONAL_ROLES;
 use super::name::RunName;
 use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
@@ -93,13 +94,17 @@ pub static SETTINGS: &[Setting] = settings! {
     data.item [] for Logs: Optional(COLUMN),
         "The column that says what they used. Rows where it is missing are skipped and counted.";
     data.value [] for Logs: Optional(COLUMN),
-        "A column of quantities, summed for each pair, or of ratings, averaged. Unset, each row counts 1.";
+        "A column of quantities, summed for each pair, or of ratings, averaged. With none, each row counts 1.";
     data.time [] for Logs: Optional(COLUMN),
         "A column of dates or numbers that orders the rows, for the splits latest and time.";
     data.label [] for Logs: Optional(COLUMN),
         "A column of readable names for the items. The model does not see it.";
+    data.guess [] for Logs: Auto(List(OPTIONAL_ROLES)),
+        "The roles whose columns are guessed from their names when they are not set. auto is all three; [] is none.";
     data.value_transform [] for Logs: TRANSFORMS,
         "What is made of a pair's sum r: raw is r, log is log2(1 + r) and binary is 1. Each keeps the sign.";
+    data.value_scale [] for Logs: Auto(Real(Excluded(0.0), Included(1e15))),
+        "What data.value is divided by for training. auto follows the data, so that the column's units do not matter.";
     data.min_user_count [] for Logs: Whole::between(0, MOST_ROWS),
         "Users with fewer different items than this are left out.";
     data.min_item_count [] for Logs: Whole::between(0, MOST_ROWS),
@@ -173,6 +178,8 @@ pub static SETTINGS: &[Setting] = settings! {
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
         Whole::between(1, MOST_ROUNDS),
         "The most rounds. One is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
+    model.final_fit [] for Logs: Flag,
+        "Whether the run trains again on every row after validating, and serves that model. The scores stay those of validation.";
     model.factors [n_factors, no_components, n_components] for Factors: Whole::between(0, 1_024),
         "The length of each user's and each item's vector. For svd alone, 0 follows the size of the log.";
     model.neighbors [neighbours, n_neighbors] for Neighbors: Whole::between(1, 10_000),
@@ -192,7 +199,7 @@ pub static SETTINGS: &[Setting] = settings! {
     model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
     model.l2 [reg_lambda, lambda, lambda_l2, regularization] for Penalised: Auto(AMOUNT),
-        "L2 penalty on leaf values, or on factors. For trees, auto follows the scale of the weights and the target. For implicit ALS, it follows the size of the log.";
+        "L2 penalty on leaf values, or on factors. For trees, auto follows the scale of the weights and the target. For ALS, it follows the size of the log or the spread of its ratings.";
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
         "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";
     model.cg_steps [] for Als: Whole::between(1, 1_024),

@@ -79,7 +79,11 @@ pub struct DataConfig {
     pub value: Option<String>,
     pub time: Option<String>,
     pub label: Option<String>,
+    /// The roles whose columns are guessed if they are not named. `None` is all of them.
+    pub guess: Option<Vec<super::LogRole>>,
     pub value_transform: ValueTransform,
+    /// What a log's values are divided by. `None` follows the data.
+    pub value_scale: Option<f64>,
     /// The fewest pairs that a user or an item needs to be kept.
     pub min_user_count: u32,
     pub min_item_count: u32,
@@ -114,8 +118,7 @@ impl Config {
         (model.kind, model.feedback) = (kind, feedback);
         (model.rounds, model.learning_rate, model.l2, eval.every, eval.early_stopping) = match (kind, feedback) {
             (ModelKind::Trees, _) => return config,
-            (ModelKind::Als, Feedback::Implicit) => (15, model.learning_rate, None, 1, 5),
-            (ModelKind::Als, Feedback::Explicit) => (15, model.learning_rate, Some(10.0), 1, 5),
+            (ModelKind::Als, _) => (15, model.learning_rate, None, 1, 5),
             (ModelKind::Bpr, _) => (200, 0.05, Some(0.01), 5, 40),
             (ModelKind::Svd, _) => (7, model.learning_rate, Some(0.0), 3, 0),
             (ModelKind::Neighbors, _) => (1, model.learning_rate, Some(0.0), 1, 0),

@@ -19,6 +19,7 @@ pub fn loading_settings(config: &Config) -> Config {
     loading.seed = if config.data.valid.is_some() { 0 } else { config.seed };
     (loading.model.objective, loading.eval.include_seen) = (config.model.objective, config.eval.include_seen);
     loading.eval.latest = config.eval.latest.clone();
+    loading.model.final_fit = config.model.final_fit;
     loading.model.monotone.clone_from(&config.model.monotone);
     loading
 }

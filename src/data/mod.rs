@@ -21,6 +21,7 @@ mod format;
 mod given;
 mod groups;
 mod guard;
+pub mod guess;
 mod identifiers;
 mod identity;
 mod json;
@@ -69,7 +70,9 @@ pub use identity::{hash_of_files, list_files, loading_settings};
 pub use labelled::Labelled;
 pub use left_out::ColumnFacts;
 pub use load::{Loaded, RowCounts, Rows, load, load_among};
-pub use log::{CENSUS_SLACK, Ids, LoadedLog, Log, LogCounts, SparseRows, count_ids, load_log, split_of_log};
+pub use log::{
+    CENSUS_SLACK, Ids, LoadedLog, Log, LogCounts, Seen, SparseRows, WholeLog, count_ids, load_log, split_of_log,
+};
 pub use names::{fold, list, position_of};
 pub use nonzeros::Nonzeros;
 pub use objective::asked_objective;

@@ -16,7 +16,7 @@ pub fn diverged(form: Form, round: u32) -> Error {
     let advice = match form {
         Form::Bpr => "Lower model.learning_rate",
         Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
-        Form::ExplicitAls => "Raise model.l2, or scale the ratings down",
+        Form::ExplicitAls => "Raise model.l2, or set it to auto",
         Form::Svd | Form::Neighbors => {
             "The values are too large or too small to multiply: set data.value_transform to binary"
         }

@@ -13,6 +13,7 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 
 use super::device::Step;
+use super::ratings::RatingUnits;
 use super::transpose::transpose;
 use crate::config::{Feedback, ModelConfig};
 use crate::data::SparseRows;
@@ -24,6 +25,9 @@ pub const CONVERGED: f32 = 1e-20;
 /// With more factors than pairs and no penalty at all, a row has no one solution and drifts away.
 const LEAST_PENALTY: f64 = 1e-3;
 
+/// The automatic `l2` for ratings, once they have the standard spread.
+const RATINGS_L2: f64 = 10.0;
+
 pub struct Als<'a> {
     /// Users, then items.
     pub sides: [AlsSide<'a>; 2],
@@ -31,7 +35,7 @@ pub struct Als<'a> {
     pub cg_steps: u32,
     /// What the objective is divided by, to give a loss that does not grow with the log.
     pub total_confidence: f64,
-    pub mean_rating: f64,
+    pub units: RatingUnits,
 }
 
 pub struct AlsSide<'a> {
@@ -62,17 +66,17 @@ impl Terms {
 }
 
 impl<'a> Als<'a> {
-    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64) -> Self {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, units: RatingUnits) -> Self {
         let is_implicit = model.feedback == Feedback::Implicit;
-        let mean_rating = if is_implicit { 0.0 } else { sum(&train.values, f64::from) / train.nonzeros() as f64 };
+        let train = if units.is_scaled() { Cow::Owned(units.standardize(train)) } else { Cow::Borrowed(train) };
         let terms = if is_implicit {
             Terms::Implicit { alpha: model.alpha as f32 }
         } else {
-            Terms::Explicit { mean: mean_rating as f32 }
+            Terms::Explicit { mean: if units.is_scaled() { 0.0 } else { units.mean as f32 } }
         };
         let unlogged = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
         let weight = |value| f64::from(terms.of(value)[0]);
-        let total_confidence = sum(&train.values, weight) + unlogged(train) * train.rows() as f64;
+        let total_confidence = sum(&train.values, weight) + unlogged(&train) * train.rows() as f64;
 
         let side = |pairs: Cow<'a, SparseRows>| {
             let mean = total_confidence / pairs.rows() as f64;
@@ -86,8 +90,9 @@ impl<'a> Als<'a> {
             };
             AlsSide { pairs, penalties }
         };
-        let sides = [side(Cow::Borrowed(train)), side(Cow::Owned(transpose(train)))];
-        Self { sides, terms, cg_steps: model.cg_steps, total_confidence, mean_rating }
+        let by_item = transpose(&train);
+        let sides = [side(train), side(Cow::Owned(by_item))];
+        Self { sides, terms, cg_steps: model.cg_steps, total_confidence, units }
     }
 
     pub fn steps(&self) -> Vec<Step> {
@@ -106,7 +111,7 @@ impl<'a> Als<'a> {
 }
 
 /// Chunks of a fixed size make it the same on any number of threads.
-fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
+pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
     let chunks = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
     chunks.collect::<Vec<_>>().iter().sum()
 }
@@ -118,6 +123,9 @@ fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
 /// the longest row or column, which is a lower bound on the largest singular value.
 pub fn resolved_l2(train: &SparseRows, model: &ModelConfig) -> f64 {
     model.fixed_l2().unwrap_or_else(|| {
+        if model.feedback == Feedback::Explicit {
+            return RATINGS_L2;
+        }
         let square = |value: &f32| f64::from(value.max(0.0)).powi(2);
         let mut columns = vec![0.0; train.columns];
         train.indices.iter().zip(&train.values).for_each(|(&index, value)| columns[index as usize] += square(value));

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::device::{Scored, Trainer};
 use super::model::Form;
+use super::ratings::RatingUnits;
 use crate::config::{EvalConfig, Measure, Metric};
 use crate::data::Log;
 use crate::error::{Error, Result};
@@ -42,15 +43,14 @@ pub struct Evaluation<'a> {
     log: &'a Log,
     metrics: &'a [Metric],
     include_seen: bool,
-    /// Added to each dot product to predict a rating.
-    offset: f64,
+    units: RatingUnits,
     users: Vec<u32>,
     /// Whether those are all of them.
     pub is_whole: bool,
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(log: &'a Log, metrics: &'a [Metric], eval: &EvalConfig, offset: f64, most_users: usize) -> Self {
+    pub fn new(log: &'a Log, metrics: &'a [Metric], eval: &EvalConfig, units: RatingUnits, most_users: usize) -> Self {
         let all = (0..log.valid.rows() as u32).into_par_iter();
         let mut users: Vec<_> = all.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
         let is_whole = users.len() <= most_users;
@@ -61,7 +61,7 @@ impl<'a> Evaluation<'a> {
             users.truncate(most_users);
             users.sort_unstable();
         }
-        Self { log, metrics, include_seen: eval.include_seen, offset, users, is_whole }
+        Self { log, metrics, include_seen: eval.include_seen, units, users, is_whole }
     }
 
     pub fn of_model(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
@@ -129,8 +129,7 @@ impl<'a> Evaluation<'a> {
 
     fn of_ratings(&self, products: impl Iterator<Item = f32>) -> Scores {
         let ratings = self.users.iter().flat_map(|&user| self.log.valid.row(user as usize).1);
-        let errors =
-            ratings.zip(products).map(|(&rating, product)| self.offset + f64::from(product) - f64::from(rating));
+        let errors = ratings.zip(products).map(|(&rating, product)| self.units.rating(product) - f64::from(rating));
         let [count, absolute, squared] =
             errors.fold([0.0; 3], |sums, error| [sums[0] + 1.0, sums[1] + error.abs(), sums[2] + error * error]);
         let score = |metric: &Metric| match metric {

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::advice;
 use super::evaluation::{Evaluation, Top};
 use super::model::Form;
+use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use crate::config::{Config, Metric};
 use crate::data::Log;
@@ -28,12 +29,12 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, offset: f64) -> Self {
+    pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, ratings: RatingUnits) -> Self {
         let started = Instant::now();
         let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];
         // Ratings are cheap to score, so all of them always are.
         let most_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
-        let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, offset, users));
+        let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, ratings, users));
         let popularity = popularity(&log.train, form);
         Self { form, metrics, curves, last, sampled_users, popularity, seconds: started.elapsed().as_secs_f64() }
     }

@@ -73,6 +73,10 @@ pub struct Model {
     pub alpha: f64,
     /// The penalty on the squared length of a typical user's vector.
     pub l2: f64,
+    /// What ratings were divided by when `l2` applied. The vectors are in the ratings' own units.
+    pub rating_scale: f64,
+    /// Whether lists may have a user's own items unless the caller says otherwise.
+    pub include_seen: bool,
     /// For [`Form::Neighbors`]: each item's most similar other items, with their positive similarities.
     pub neighbors: Option<SparseRows>,
 }
@@ -81,6 +85,17 @@ impl Model {
     /// One with no offset and no penalty, whose parts are yet to be filled in.
     pub fn plain(form: Form, factors: usize) -> Self {
         let (users, items) = Default::default();
-        Self { form, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, neighbors: None }
+        Self {
+            form,
+            factors,
+            offset: 0.0,
+            users,
+            items,
+            alpha: 1.0,
+            l2: 0.0,
+            rating_scale: 1.0,
+            include_seen: false,
+            neighbors: None,
+        }
     }
 }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::Form;
 use super::transpose::popularity;
 use crate::config::{Config, Feedback, ModelKind};
-use crate::data::{Log, SparseRows};
+use crate::data::{LoadedLog, Log, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogOutline {
@@ -14,6 +14,8 @@ pub struct LogOutline {
     /// By user, without the pairs that are not wanted.
     pub wanted: Lengths,
     pub valid_pairs: usize,
+    /// The whole log, if the run has a final fit.
+    pub whole: Option<Box<LogOutline>>,
 }
 
 impl LogOutline {
@@ -25,7 +27,13 @@ impl LogOutline {
             items: Lengths::count(train.columns, |item| users_of[item] as usize),
             wanted: Lengths::count(train.rows(), wanted),
             valid_pairs: log.valid.nonzeros(),
+            whole: None,
         }
+    }
+
+    /// Of both stages of a run.
+    pub fn of_run(loaded: &LoadedLog) -> Self {
+        Self { whole: loaded.whole.as_ref().map(|whole| Box::new(Self::of(&whole.log))), ..Self::of(&loaded.log) }
     }
 
     pub fn rows(&self) -> [usize; 2] {

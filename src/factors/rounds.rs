@@ -89,7 +89,9 @@ impl Rounds<'_> {
         let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
         let best = stopping.best().unwrap_or(&last).clone();
         if let Some(keeper) = keeper {
-            keeper.keep_last(checkpoint(trainer, stopping.position(&last), Some(best.round))?);
+            // A model file has the trainer's own factors, unless they were rounded on the way back to the ratings' units.
+            let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
+            keeper.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
         }
         if best.round < last.round {
             trainer.restore()?;
@@ -131,7 +133,7 @@ impl Rounds<'_> {
         let (loss, clock, limit) = match &self.problem.method {
             Method::Als(als) => {
                 let report = trainer.run_round(&als.steps())?;
-                (Some(report.loss / als.total_confidence), report.clock, f64::MAX)
+                (Some(report.loss / als.total_confidence * als.units.scale.powi(2)), report.clock, f64::MAX)
             }
             Method::Bpr(bpr) => {
                 let RoundReport { loss, triples, clock } = trainer.run_round(&bpr.steps(round))?;

@@ -11,15 +11,27 @@ use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
 use super::judge::Judge;
 use super::model::{Form, Model};
+use super::ratings::RatingUnits;
 use super::rounds::{Rounds, Snapshots, Trained};
 use super::{evaluation, neighbors, svd};
 use crate::config::{Config, ModelKind};
-use crate::data::Log;
+use crate::data::{LoadedLog, Log};
 use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
 use crate::random::{Purpose, Stream};
 use crate::rounds::Continuity;
+
+/// Fills in what `config` leaves to the log, so that the final fit and a replay use the same values.
+pub fn settle(loaded: &LoadedLog, config: &mut Config) {
+    loaded.settle(config);
+    let log = &loaded.log;
+    if config.has_ratings() {
+        config.data.value_scale = Some(RatingUnits::of(&log.train, config).scale);
+    }
+    config.model.l2 = Some(resolved_l2(&log.train, &config.model));
+    config.model.factors = svd::resolved_factors([log.users.len(), log.items.len()], &config.model);
+}
 
 pub fn train(
     device: &dyn Device,
@@ -40,12 +52,13 @@ pub fn train_from(
     continuity: Continuity<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
-    match config.model.kind {
+    let (model, outcome) = match config.model.kind {
         ModelKind::Als | ModelKind::Bpr => train_two_sides(device, ledger, log, config, continuity, observer),
         ModelKind::Svd => svd::train(device, ledger, log, config, observer),
         ModelKind::Neighbors => neighbors::train(device, ledger, log, config, observer),
         ModelKind::Trees => Err(Error::other("trees are trained on a table, not on a log")),
-    }
+    }?;
+    Ok((Model { include_seen: config.eval.include_seen, ..model }, outcome))
 }
 
 fn train_two_sides(
@@ -59,7 +72,7 @@ fn train_two_sides(
     let started = Instant::now();
     let l2 = resolved_l2(&log.train, &config.model);
     let problem = Problem::new(log, config, l2)?;
-    let (form, offset) = (problem.shape.form, problem.offset());
+    let (form, factors, units) = (problem.shape.form, problem.shape.factors, problem.units());
     let metrics = evaluation::resolve(&config.eval.metrics, form)?;
     if observer.should_stop() {
         return Err(Error::Interrupted);
@@ -68,7 +81,7 @@ fn train_two_sides(
     let buckets = problem.buckets(device);
     let prepare_seconds = started.elapsed().as_secs_f64();
 
-    let mut judge = Judge::new(log, &metrics, config, form, offset);
+    let mut judge = Judge::new(log, &metrics, config, form, units);
     let ready = judge.ready(0, Vec::new());
     if super::keeps_best(config, !ready.baseline.is_empty()) {
         // Now, so that a run with no room for the copy is refused before it starts.
@@ -83,21 +96,24 @@ fn train_two_sides(
     judge.seconds += evaluate_seconds;
     let mut outcome = judge.outcome(rounds, best, ending, |last| last.of_model(trainer.as_mut()))?;
 
-    let [users, items] = trainer.finish()?;
+    let [mut users, mut items] = trainer.finish()?;
+    if units.is_scaled() {
+        units.restore(&mut users, factors, factors);
+        units.restore(&mut items, factors, factors + 1);
+    }
     if [&users, &items].iter().any(|side| {
         side.values.par_chunks(1 << 16).any(|values| !values.iter().fold(true, |all, value| all & value.is_finite()))
     }) {
         return Err(diverged(form, outcome.best_round));
     }
     let model = Model {
-        form,
-        factors: problem.shape.factors,
-        offset,
+        offset: units.mean,
         users,
         items,
         alpha: config.model.alpha,
         l2,
-        neighbors: None,
+        rating_scale: units.scale,
+        ..Model::plain(form, factors)
     };
     outcome.warnings.splice(0..0, advice::on_scale(&model, &log.train));
     Ok((model, Outcome { prepare_seconds, train_seconds, ..outcome }))
@@ -109,7 +125,7 @@ impl<'a> Problem<'a> {
         let form = super::form_of(config);
         let method = match form {
             Form::Bpr => Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?),
-            _ => Method::Als(Als::new(&log.train, model, l2)),
+            _ => Method::Als(Als::new(&log.train, model, l2, RatingUnits::of(&log.train, config))),
         };
         let first_factors = Stream::new(config.seed, Purpose::FirstFactors);
         let shape =
@@ -117,8 +133,8 @@ impl<'a> Problem<'a> {
         Ok(Self { shape, method })
     }
 
-    fn offset(&self) -> f64 {
-        if let Method::Als(als) = &self.method { als.mean_rating } else { 0.0 }
+    pub(super) fn units(&self) -> RatingUnits {
+        if let Method::Als(als) = &self.method { als.units } else { RatingUnits::NONE }
     }
 
     fn buckets(&self, device: &dyn Device) -> Vec<RowBucket> {

@@ -84,6 +84,12 @@ impl Footprint {
         self.parts.iter().try_fold(0, add).map(drop)
     }
 
+    /// The peak of two stages that hold nothing in common. The concessions are this stage's, if it makes any.
+    pub fn or_larger(self, other: Self) -> Self {
+        let parts = if self.bytes() >= other.bytes() { self.parts } else { other.parts };
+        Self { parts, concessions: if self.concessions.is_empty() { other.concessions } else { self.concessions } }
+    }
+
     /// The peak of this moment and an `earlier` one. What that held beyond this counts as staging.
     pub fn after(self, earlier: Self) -> Self {
         let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));

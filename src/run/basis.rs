@@ -33,8 +33,15 @@ const SPLIT_KEYS: [&str; 15] = [
     "eval.users",
 ];
 /// The settings that define the loss of a factorization.
-const LOSS_KEYS: [&str; 6] =
-    ["model.kind", "model.alpha", "model.l2", "model.l2_scaling", "model.negatives", "data.value_transform"];
+const LOSS_KEYS: [&str; 7] = [
+    "model.kind",
+    "model.alpha",
+    "model.l2",
+    "model.l2_scaling",
+    "model.negatives",
+    "data.value_transform",
+    "data.value_scale",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Topic {

@@ -120,7 +120,11 @@ impl Store {
         if let Ok(Versioned { format }) = serde_json::from_slice(&line) {
             check_format(&path, format, FORMAT)?;
         }
-        let models = [self.file(&record.id, model_file(record))?, self.file(&record.id, OLD_MODEL)?];
+        let models = [
+            self.file(&record.id, model_file(record))?,
+            self.file(&record.id, OLD_MODEL)?,
+            self.validation_model(record)?,
+        ];
         let is_log = record.kind.trains_on_logs();
         let whole = read(&line, reader).and_then(|(mut stored, model)| match model {
             Some(model) => models.iter().find_map(|path| model.complete(&mut stored, path, is_log)).map(|()| stored),
@@ -133,7 +137,7 @@ impl Store {
     }
 }
 
-fn model_file(record: &Record) -> &'static str {
+pub(super) fn model_file(record: &Record) -> &'static str {
     if record.kind.trains_on_logs() { FACTORS } else { MODEL }
 }
 

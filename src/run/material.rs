@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::cache::BinCache;
 use super::checkpoint::Stored;
+use super::final_fit::FinalFit;
 use super::plan::Outline;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
@@ -13,9 +14,8 @@ use super::{Record, Store, Watcher};
 use crate::backend::{Extent, Session};
 use crate::cluster::Team;
 use crate::config::Config;
-use crate::data::{self, Loaded, LoadedLog};
+use crate::data::{self, Loaded, LoadedLog, WholeLog};
 use crate::error::{Error, Result};
-use crate::factors::als::resolved_l2;
 use crate::factors::{self, stored};
 use crate::files;
 use crate::progress::Outcome;
@@ -37,6 +37,9 @@ enum Data {
     Log(Arc<LoadedLog>),
 }
 
+/// Every row that a run's final fit learns from.
+pub(super) struct FinalData(Arc<WholeLog>);
+
 /// What training leaves to be stored.
 pub(super) struct Fitted {
     model: Model,
@@ -49,6 +52,7 @@ pub(super) struct Fitted {
 enum Model {
     Trees(Box<trees::Model>),
     Factors(factors::Model, Arc<LoadedLog>),
+    FinalFactors(factors::Model, Arc<WholeLog>),
 }
 
 impl Material {
@@ -85,7 +89,15 @@ impl Material {
     /// Of a log. A table's takes a pass over its rows.
     pub fn outline(&self) -> Option<Outline> {
         let Data::Log(loaded) = &self.data else { return None };
-        Some(Outline::exact(Extent::Log(factors::LogOutline::of(&loaded.log))))
+        Some(Outline::exact(Extent::Log(factors::LogOutline::of_run(loaded))))
+    }
+
+    /// `None` if the run has no final fit.
+    pub fn final_data(&self) -> Option<FinalData> {
+        match &self.data {
+            Data::Table(_) => None,
+            Data::Log(loaded) => loaded.whole.clone().map(FinalData),
+        }
     }
 
     /// Fills in what `config` left to the data, so that a replay does not depend on those rules.
@@ -100,12 +112,7 @@ impl Material {
                 }
                 trees::resolve_defaults(&loaded.dataset, &mut config.model);
             }
-            Data::Log(loaded) => {
-                config.split.method = loaded.split;
-                config.model.l2 = Some(resolved_l2(&loaded.log.train, &config.model));
-                let rows = [loaded.log.users.len(), loaded.log.items.len()];
-                config.model.factors = factors::svd::resolved_factors(rows, &config.model);
-            }
+            Data::Log(loaded) => factors::settle(loaded, config),
         }
     }
 
@@ -117,6 +124,9 @@ impl Material {
             }
             Data::Log(loaded) => {
                 (record.log, record.parts) = (Some(loaded.counts), loaded.parts.clone());
+                (record.user, record.item) = (loaded.settings.user.clone(), loaded.settings.item.clone());
+                // A resumed run guesses nothing, and keeps what it guessed at first.
+                record.guessed.extend(loaded.guessed.iter().map(|(key, column)| (key.clone(), column.as_str().into())));
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
         };
@@ -170,6 +180,23 @@ impl Material {
     }
 }
 
+impl FinalData {
+    pub fn train(&self, session: &Session, config: &Config, mut reporter: Reporter) -> Result<Fitted> {
+        let trained = session.factorize_from(&self.0.log, config, Continuity::default(), &mut reporter);
+        reporter.finish(session.take_peak_bytes());
+        let (model, outcome) = trained?;
+        Ok(Fitted { model: Model::FinalFactors(model, self.0.clone()), outcome, last: None, cached: false })
+    }
+
+    /// Notes the served model's users and items in the record, and gives the facts of the final fit.
+    pub fn describe(&self, rounds: u32, record: &mut Record) -> FinalFit {
+        if let Some(counts) = &mut record.log {
+            (counts.users, counts.items) = (self.0.log.users.len() as u64, self.0.log.items.len() as u64);
+        }
+        FinalFit { rows: self.0.rows, rounds }
+    }
+}
+
 impl Fitted {
     /// Writes the model into run `id`'s folder, and gives its hash.
     pub fn save(&self, store: &Store, id: &str) -> Result<String> {
@@ -178,6 +205,7 @@ impl Fitted {
                 files::write_private(&store.file(id, MODEL)?, &model.to_json()?).map(|()| model.hash())
             }
             Model::Factors(model, loaded) => stored::save(&store.file(id, FACTORS)?, model, &loaded.log),
+            Model::FinalFactors(model, whole) => stored::save(&store.file(id, FACTORS)?, model, &whole.log),
         };
         saved().map_err(|error| Error::other(format!("the model could not be saved: {error}")))
     }

@@ -8,7 +8,7 @@
 //! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `threshold` |
 //! | Finding them | `index`, `lookup`, `doubt` |
 //! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
-//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest` |
+//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest`, `final_fit` |
 //! | Judging | `evaluation`, `explaining`, `trained_rows`, `basis`, `compare`, `export` |
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
@@ -22,6 +22,7 @@ mod doubt;
 mod evaluation;
 mod explaining;
 mod export;
+mod final_fit;
 mod index;
 mod input;
 mod journal;

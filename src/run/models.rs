@@ -34,7 +34,13 @@ impl Store {
             return Err(not_factors(id, &format!("run {id}")));
         }
         let (hash, path) = self.kept_file(&record, FACTORS)?;
-        Some(StoredModel::open(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+        let model = StoredModel::open(&path)?;
+        if model.hash() == hash {
+            return Ok(model);
+        }
+        // The final model is written before the record that names it, and the worker may have been killed between.
+        let earlier = StoredModel::open(&self.validation_model(&record)?).ok();
+        earlier.filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
     }
 
     /// The trees of the run that `reference` names, or else of the model file at that path.

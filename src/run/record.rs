@@ -5,6 +5,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::final_fit::FinalFit;
 use super::replay::{Change, Original};
 use super::scores::{Metrics, Scores};
 use super::validation::{CrossValidation, Fold};
@@ -71,6 +72,9 @@ pub struct Record {
     /// How the validation rows were chosen, once the data has been read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<super::Split>,
+    /// The columns of a log that were guessed from their names, by their settings' keys.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub guessed: Map<String, Value>,
     pub rows: Option<RowCounts>,
     #[serde(default, skip_serializing_if = "PartsFacts::is_empty")]
     pub parts: PartsFacts,
@@ -82,8 +86,14 @@ pub struct Record {
     pub max_rounds: u32,
     pub best_round: Option<u32>,
     pub ending: Option<Ending>,
-    /// Set once a model has been saved.
+    /// Of the model that is served, once one has been saved.
     pub model_hash: Option<String>,
+    /// Set if the served model is that of a final fit. The scores and the rounds above are the validation stage's.
+    #[serde(rename = "final", skip_serializing_if = "Option::is_none")]
+    pub final_fit: Option<FinalFit>,
+    /// From the end of the validation stage until the final fit is saved: how much of that fit is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_percent: Option<u8>,
     /// Of the model that was kept; until then, of the latest round evaluated.
     pub metrics: Metrics,
     /// With `split.folds`, once they have all been trained. The model and `metrics` are the last one's.
@@ -282,6 +292,8 @@ pub struct Seconds {
     pub evaluate: f64,
     #[serde(default)]
     pub save: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_fit: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]

@@ -117,12 +117,15 @@ impl<'a> Recorder<'a> {
         if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
             record.warnings.push(error.to_string());
         }
+        // It is from before the run was resumed, and nothing needs it any more.
+        std::fs::remove_file(store.validation_model(record)?).ok();
         record.seconds = Seconds {
             load: earlier.load + outcome.read_seconds,
             prepare: earlier.prepare + outcome.prepare_seconds,
             train: earlier.train + outcome.train_seconds,
             evaluate: earlier.evaluate + outcome.evaluate_seconds,
             save: earlier.save + began.elapsed().as_secs_f64(),
+            final_fit: None,
         };
         shortage.map_or(Ok(outcome.ending), |shortage| Err(record.ran_out(shortage)))
     }

@@ -59,6 +59,7 @@ impl Config {
 
 impl Store {
     /// The config that trains the run's model again: a stopped run's ends at the round that it reached.
+    /// A run that serves its validation model gives a config with no final fit.
     pub fn config_to_repeat(&self, id: &str) -> Result<Config> {
         if super::is_sweep(id) {
             return self.config(id);
@@ -66,6 +67,9 @@ impl Store {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         if record.ending == Some(Ending::Stopped) {
             config.model.rounds = record.rounds;
+        }
+        if config.has_final_fit() && record.model_hash.is_some() && record.final_fit.is_none() {
+            config.model.final_fit = false;
         }
         Ok(config)
     }

@@ -147,6 +147,7 @@ impl Record {
     pub(super) fn abandon(&mut self) {
         if self.status.is_active() {
             (self.status, self.waiting) = (self.resuming.take().unwrap_or(Status::Died), None);
+            self.warn_of_missing_final_fit();
         }
     }
 
@@ -157,6 +158,7 @@ impl Record {
         (self.rounds, self.max_rounds) = (from_round, config.model.rounds);
         self.data = config.data.path.to_string_lossy().into_owned();
         (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
+        (self.final_fit, self.final_percent) = (None, None);
         if was == Status::Finished {
             // It goes past the run that it replayed.
             (self.replay_of, self.identical, self.changes) = (None, None, None);

@@ -78,8 +78,7 @@ impl Store {
         record.warnings.extend(record.slight_gain());
         self.cross_validate(record, session, stop, watch)?;
         // Of a sweep's trials, even those that are resumed by themselves, only the winner sees the test set.
-        let has_won = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
-        if record.sweep.as_ref().is_none_or(has_won) {
+        if self.may_be_served(record) {
             self.score_test(record, watch)?;
             self.score_latest(record, session, stop, watch)?;
         }

@@ -181,6 +181,12 @@ impl<'a> Worker<'a> {
         let mut material = Material::load(&config, cache, &session.team, stop, watcher)?;
         material.settle(&mut config);
         let from = store.prepare(record, &mut material, &config)?;
+        let final_data = material.final_data().filter(|_| store.may_be_served(record));
+        if let Some(outline) = final_data.as_ref().and_then(|_| material.outline()) {
+            store
+                .reserve_both_stages(record, &config, &outline, session)
+                .inspect_err(|_| *refused = Some(outline.clone()))?;
+        }
         store.save_record(record)?;
         ranks::tell_start(&session.team, from.as_ref())?;
         let mut recorder = Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.reached()));
@@ -195,10 +201,15 @@ impl<'a> Worker<'a> {
         drop(material);
         watcher.saving();
         let ending = recorder.keep(&fitted)?;
-        store.compare_factors(record, session);
+        drop(fitted);
+        record.final_percent = final_data.is_some().then_some(0);
         if ending != Ending::Stopped {
             store.validate(record, session, stop, watcher)?;
+            if let Some(data) = &final_data {
+                store.make_final_fit(record, data, &config, session, stop, watcher)?;
+            }
         }
+        store.compare_factors(record, session);
         Ok(ending)
     }
 
@@ -238,6 +249,7 @@ impl Store {
         } else {
             (record.status, record.waiting, record.ended) = (status, None, Some(record::now()));
             record.judge_replay();
+            record.warn_of_missing_final_fit();
         }
         record.error = result.as_ref().err().map(Into::into);
         result.and(self.save_record(record))

@@ -118,7 +118,7 @@ fn degenerate_logs_give_finite_scores() {
             let has_loss = kind == "als" || rows == has_everything;
             assert!(!has_loss || run["metrics"]["train"]["loss"].is_number(), "{rows}: {run:#}");
             let list = sandbox.ok("recommend last --user a --include-seen");
-            let scores = list.lines().skip(1).map(|line| line.rsplit(',').next().unwrap().parse::<f64>().unwrap());
+            let scores = list.lines().skip(1).map(|line| line.split(',').nth(3).unwrap().parse::<f64>().unwrap());
             assert_eq!(json!(scores.filter(|score| score.is_finite()).count()), run["items"], "{rows}: {list}");
         }
     }

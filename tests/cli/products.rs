@@ -40,7 +40,7 @@ fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
         let columns = "user item score because because_share because_label because_2 because_3";
         let lists = |whom: &str| table(&sandbox, &format!("recommend {model} {whom}"), columns);
         let ann = "ann cup 0.986 tea 0.586 Green tea pot -";
-        assert_eq!(lists("--user nobody ann flo -k 1"), ["nobody tea 4.000 - - - - -", ann]);
+        assert_eq!(lists("--user nobody ann flo -k 1"), ["nobody tea - - - - - -", ann]);
         assert_eq!(lists("--items pot,tea,pot"), [ann.replace("ann", "-")]);
         assert_eq!(
             lists("--all -k 1")[..2],

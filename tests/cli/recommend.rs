@@ -91,7 +91,7 @@ fn everyone_gets_what_they_lack_in_every_format() {
         assert_eq!((listed, &list[0]["rank"], &list[1]["rank"]), (lacking.into(), &json!(1), &json!(2)));
         assert!(list[0]["score"].as_f64() >= list[1]["score"].as_f64());
     }
-    assert!(sandbox.ok("recommend last --all").starts_with("user,rank,item,score,label\n17850,1,tea"));
+    assert!(sandbox.ok("recommend last --all").starts_with("user,rank,item,score,label,fallback\n17850,1,tea"));
     assert!(sandbox.ok("similar last --item ink0").starts_with("rank,item,score,label\n1,ink"));
     assert_eq!(sandbox.json("recommend last --all -k 2 -o all.jsonl")["rows"], 156);
     assert_eq!(json_lines(&sandbox, "all.jsonl"), all);
@@ -107,7 +107,10 @@ fn everyone_gets_what_they_lack_in_every_format() {
 fn strangers_get_the_popular_items_and_are_told() {
     let sandbox = trained(ALS);
     let mixed = sandbox.list("recommend last --user nobody 17851.0,17851 -k 1");
-    assert_eq!(mixed[0], json!({ "user": "nobody", "rank": 1, "item": "tea7", "score": 24, "label": "tea, no. 7" }));
+    assert_eq!(
+        mixed[0],
+        json!({ "user": "nobody", "rank": 1, "item": "tea7", "score": null, "label": "tea, no. 7", "fallback": true })
+    );
     assert_eq!((mixed.len(), &mixed[1]["user"]), (2, &json!("17851")));
     let told = stderr(&sandbox, "recommend last --user 017850 -5");
     assert!(told.contains(r#"2 unknown users ("017850", "-5"): listing the most popular"#), "{told}");

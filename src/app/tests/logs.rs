@@ -38,6 +38,16 @@ fn roles_are_guessed_only_where_the_names_tell_of_a_log() {
 }
 
 #[test]
+fn a_guessed_role_that_is_taken_away_is_not_guessed_again_by_the_run() {
+    let mut state = opened("userId,movieId,timestamp\n1,2,99\n");
+    let fields = state.table.fields().to_vec();
+    state.setup.toggle_role(Role::Time, &fields[2]).unwrap();
+    let mut config = as_stored(&state.setup.config);
+    crate::data::guess::fill_log_roles(&mut config, &fields);
+    assert_eq!(roles(&config), "User=userId Item=movieId");
+}
+
+#[test]
 fn the_log_demo_trains_on_enter_and_a_table_after_it_is_for_trees_again() {
     let mut state = fresh();
     update(&mut state, Event::Opened(Opened::Data("demo:msweb".into())));

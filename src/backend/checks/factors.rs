@@ -3,7 +3,7 @@
 use super::{Check, Reported};
 use crate::backend::cpu::Cpu;
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Similarity};
-use crate::data::{Log, SparseRows};
+use crate::data::{Log, Seen, SparseRows};
 use crate::error::Result;
 use crate::factors::device::Device;
 use crate::factors::{self, Model};
@@ -46,7 +46,7 @@ pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
     let [train, valid] =
         [false, true].map(|is_valid| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_valid))));
     let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
-    Log { users: ids(users), items: ids(items), labels: None, train, train_rows: None, valid }
+    Log { users: ids(users), items: ids(items), labels: None, train, train_rows: None, valid, seen: Seen::default() }
 }
 
 pub struct Case {

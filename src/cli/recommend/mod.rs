@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::item_list::ItemList;
-use self::table::{list_batch, list_fields, reason_fields, with_reasons};
+use self::table::{recommendation_batch, recommendation_fields};
 use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
 use crate::backend::Session;
@@ -29,7 +29,7 @@ Examples:
   hothouse recommend last --items 85123A,22423 --only in-stock.txt
   hothouse recommend shop.safetensors --all -o lists.parquet";
 
-const POPULAR: &str = "listing the most popular items, scored by their users";
+const POPULAR: &str = "listing the most popular items, marked as a fallback";
 
 /// With `--all`, a batch has at most about this many rows, and this many values of users' vectors.
 const BATCH_ROWS: usize = 1 << 20;
@@ -54,9 +54,12 @@ pub struct Args {
     /// The most items in a list
     #[arg(short, value_name = "N", default_value = "10", value_parser = list_length, allow_negative_numbers = true)]
     k: usize,
-    /// Also list items that the user already has
+    /// Also list items that the user already has [default for a run with eval.include_seen]
     #[arg(long)]
     include_seen: bool,
+    /// List only items that are new to the user, even for a run with eval.include_seen
+    #[arg(long, conflicts_with = "include_seen")]
+    exclude_seen: bool,
     /// List only the items in this file, one id a line
     #[arg(long, value_name = "FILE")]
     only: Option<PathBuf>,
@@ -81,17 +84,19 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let format = destination.table_format(context)?;
     let recommender = Recommender::new(context.store()?.find_factors(&args.run)?)?;
     let mut job = Job { recommender: &recommender, notes: Notes::default() };
-    let rules = Rules { k: args.k, include_seen: args.include_seen, allowed: job.allowed(&args, context)? };
+    job.check_final_fit(&args.run, context)?;
+    let mut rules = Rules { allowed: job.allowed(&args, context)?, ..recommender.default_rules(args.k) };
+    rules.include_seen = args.include_seen || (rules.include_seen && !args.exclude_seen);
 
     // Opening a GPU takes longer than ranking for a few users, and neighbours are summed on the host.
     let is_heavy = args.all && !recommender.has_neighbors();
     let session = Session::open(args.device.unwrap_or(if is_heavy { DeviceChoice::Auto } else { DeviceChoice::Cpu }))?;
     let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
-    let fields = [list_fields(recommender.catalogue(), true), reason_fields(&recommender)].concat();
+    let fields = recommendation_fields(&recommender);
     let rows = if args.all {
         destination.write_table(format, &fields, everyone(&recommender, &mut lister, args.k))?
     } else if args.items.is_empty() {
-        destination.write_table(format, &fields, once(job.users(&args.user, &mut lister, &rules)))?
+        destination.write_table(format, &fields, once(job.users(&args.user, &mut lister)))?
     } else {
         destination.write_table(format, &fields, once(job.basket(&args.items, &mut lister)))?
     };
@@ -107,8 +112,7 @@ fn everyone(recommender: &Recommender, lister: &mut Lister, k: usize) -> impl Ex
         let ids = model.ids(Side::Users, users.clone())?;
         let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
         let lists = lister.for_users(once(users.clone()))?;
-        let batch = list_batch(recommender.catalogue(), Some(&ids), &lists);
-        Ok(with_reasons(batch, recommender, &recommender.reasons_for_users(users, &lists)?))
+        Ok(recommendation_batch(recommender, &ids, &lists, &recommender.reasons_for_users(users, &lists)?))
     })
 }
 
@@ -126,6 +130,15 @@ struct Notes {
 }
 
 impl Job<'_> {
+    /// Warns if `run` still serves its validation model, as a stopped run and a sweep's losing trial do.
+    fn check_final_fit(&mut self, run: &str, context: &Context) -> Result<()> {
+        let store = context.store()?;
+        if let Some(warning) = store.find(run).ok().and_then(|id| store.missing_final_fit(&id)) {
+            self.notes.warn(warning);
+        }
+        Ok(())
+    }
+
     fn allowed(&mut self, args: &Args, context: &Context) -> Result<Option<Vec<bool>>> {
         if args.only.is_none() && args.exclude.is_none() {
             return Ok(None);
@@ -153,7 +166,7 @@ impl Job<'_> {
         Ok(list.known)
     }
 
-    fn users(&mut self, typed: &[String], lister: &mut Lister, rules: &Rules) -> Result<Batch> {
+    fn users(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
         let recommender = self.recommender;
         let mut users = IndexSet::new();
         for id in text::split_at_commas(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
@@ -163,19 +176,23 @@ impl Job<'_> {
             });
         }
         let unknown: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
-        let mut popular = Vec::new();
         if !unknown.is_empty() {
             let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::list(&unknown));
             self.notes.warn(format!("{count} ({names}): {POPULAR}"));
-            (popular, self.notes.unknown_users) = (recommender.popular(rules), unknown);
+            self.notes.unknown_users = unknown;
         }
 
         let known = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
         let mut ranked = lister.for_users(known)?.into_iter();
-        let list = |(_, user): &(_, Option<_>)| user.and_then(|_| ranked.next()).unwrap_or_else(|| popular.clone());
-        let lists: Vec<_> = users.iter().map(list).collect();
+        let mut lists = Vec::new();
+        for (id, user) in &users {
+            lists.push(match user {
+                Some(_) => ranked.next().unwrap_or_default(),
+                None => lister.for_unknown_user(id)?,
+            });
+        }
         let idle: Vec<_> =
-            users.iter().zip(&lists).filter(|(_, list)| list.is_empty()).map(|((id, _), _)| id).collect();
+            users.iter().zip(&lists).filter(|(_, list)| list.picks.is_empty()).map(|((id, _), _)| id).collect();
         if !idle.is_empty() {
             self.notes.warn(format!("no item is left to recommend to {}", data::list(&idle)));
         }
@@ -187,7 +204,7 @@ impl Job<'_> {
                 None => recommender.reasons_for_basket(&[], list)?,
             });
         }
-        Ok(with_reasons(list_batch(recommender.catalogue(), Some(&ids), &lists), recommender, &reasons))
+        Ok(recommendation_batch(recommender, &ids, &lists, &reasons))
     }
 
     fn only_returns(&mut self, users: &[usize]) -> Result<()> {
@@ -210,11 +227,11 @@ impl Job<'_> {
             self.notes.warn(format!("the basket's items have only returns in training: {POPULAR}"));
         }
         let list = lister.for_basket(&basket.known)?;
-        if list.is_empty() {
+        if list.picks.is_empty() {
             self.notes.warn("no item is left to recommend for the basket".to_owned());
         }
         let reasons = self.recommender.reasons_for_basket(&basket.known, &list)?;
-        Ok(with_reasons(list_batch(catalogue, Some(&[None]), &[list]), self.recommender, &reasons))
+        Ok(recommendation_batch(self.recommender, &[None], &[list], &reasons))
     }
 }
 

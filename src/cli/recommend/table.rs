@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::{Batch, ColumnType, Field, Values};
-use crate::factors::recommend::{Catalogue, Pick, REASONS, Reasons, Recommender};
+use crate::factors::recommend::{Catalogue, List, REASONS, Reasons, Recommender};
 
 pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
     columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()
@@ -25,21 +25,45 @@ pub fn list_fields(catalogue: &Catalogue, has_users: bool) -> Vec<Field> {
 }
 
 /// A batch of [`list_fields`]. `users` has one for each list, or `None` for a basket's.
-pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: &[Vec<Pick>]) -> Batch {
-    let picks = || lists.iter().flatten();
-    let users = users.map(|users| users.iter().zip(lists).flat_map(|(&user, list)| list.iter().map(move |_| user)));
+pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: &[List]) -> Batch {
+    let picks = || lists.iter().flat_map(|list| &list.picks);
+    let mut scores = Vec::new();
+    for list in lists {
+        scores.extend(list.picks.iter().map(|&(_, score)| if list.is_fallback { f32::NAN } else { score as f32 }));
+    }
+    let users =
+        users.map(|users| users.iter().zip(lists).flat_map(|(&user, list)| list.picks.iter().map(move |_| user)));
     let columns = [
         users.map(text_column),
-        Some(Values::I64(lists.iter().flat_map(|list| 1..=list.len() as i64).collect())),
+        Some(Values::I64(lists.iter().flat_map(|list| 1..=list.picks.len() as i64).collect())),
         Some(text_column(picks().map(|&(item, _)| Some(catalogue.ids.get(item as usize))))),
-        Some(Values::F32(picks().map(|&(_, score)| score as f32).collect())),
+        Some(Values::F32(scores)),
         catalogue.labels.is_some().then(|| text_column(picks().map(|&(item, _)| catalogue.label(item)))),
     ];
     Batch { first_row: 0, rows: picks().count(), columns: columns.into_iter().flatten().collect() }
 }
 
+/// The columns of `recommend`: [`list_fields`], any reasons, and `fallback`.
+pub fn recommendation_fields(recommender: &Recommender) -> Vec<Field> {
+    let fallback = fields(&[("fallback", ColumnType::Boolean)]);
+    [list_fields(recommender.catalogue(), true), reason_fields(recommender), fallback].concat()
+}
+
+/// A batch of [`recommendation_fields`]. `users` has one for each list, and `reasons` one for each row.
+pub fn recommendation_batch(
+    recommender: &Recommender,
+    users: &[Option<&str>],
+    lists: &[List],
+    reasons: &[Reasons],
+) -> Batch {
+    let mut batch = with_reasons(list_batch(recommender.catalogue(), Some(users), lists), recommender, reasons);
+    let flags = lists.iter().flat_map(|list| std::iter::repeat_n(i64::from(list.is_fallback), list.picks.len()));
+    batch.columns.push(Values::I64(flags.collect()));
+    batch
+}
+
 /// What a model of neighbours adds to [`list_fields`]: the strongest reason in full, and the others' ids.
-pub fn reason_fields(recommender: &Recommender) -> Vec<Field> {
+fn reason_fields(recommender: &Recommender) -> Vec<Field> {
     use ColumnType::{Category, Number};
     let others: Vec<_> = (2..=REASONS).map(|place| format!("because_{place}")).collect();
     let mut columns = vec![("because", Category), ("because_share", Number)];
@@ -49,7 +73,7 @@ pub fn reason_fields(recommender: &Recommender) -> Vec<Field> {
 }
 
 /// Adds [`reason_fields`] to a batch that has a row for each of `reasons`.
-pub fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]) -> Batch {
+fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]) -> Batch {
     if !recommender.has_neighbors() {
         return batch;
     }

@@ -5,29 +5,36 @@ use rayon::prelude::*;
 use super::counts::{LogCounts, Unseen};
 use super::labels::Labels;
 use super::numbering::{MISSING, Names, recode};
-use super::{Log, SparseRows, pairs};
+use super::{Log, Pair, Seen, SparseRows, pairs};
 use crate::config::Config;
 
 /// Both matrices have a row for every user that was read, and a column for every item.
-pub struct Parts {
-    pub users: Names,
-    pub items: Names,
-    pub labels: Option<Labels>,
+pub struct Parts<'a> {
+    pub users: &'a Names,
+    pub items: &'a Names,
+    pub labels: Option<&'a Labels>,
     pub train: SparseRows,
     pub train_rows: Option<Vec<u32>>,
     pub valid: SparseRows,
+    /// The log's other pairs, in any order.
+    pub left_out: Vec<Pair>,
 }
 
-impl Parts {
+impl Parts<'_> {
     pub fn assemble(self, config: &Config, counts: &mut LogCounts) -> Log {
-        let Self { users, items, labels, mut train, train_rows, mut valid } = self;
+        let Self { users, items, labels, mut train, train_rows, mut valid, left_out } = self;
+        let is_trained = train.used_columns();
+        let kept_items: Vec<_> = (0..).zip(&is_trained).filter(|(_, is)| **is).map(|(item, _)| item).collect();
+        let mut item_positions = vec![MISSING; train.columns];
+        kept_items.iter().zip(0..).for_each(|(&old, new)| item_positions[old as usize] = new);
+        let seen = Seen::new(&train, &valid, left_out, users, &item_positions);
+
         let are_ratings = config.has_ratings();
         if !are_ratings {
             valid = valid.retained(|_, _, value| value > 0.0);
             let negatives = |values: &[f32]| values.iter().filter(|value| **value < 0.0).count() as u64;
             counts.pairs.negative = train.values.par_chunks(1 << 16).map(negatives).sum();
         }
-        let is_trained = train.used_columns();
         let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
         let is_known = |user, item: u32| has_pairs(&train, user) && is_trained[item as usize];
         counts.unseen = Unseen {
@@ -45,31 +52,31 @@ impl Parts {
         valid = valid.retained(|user, item, _| is_known(user, item) && (repeats_count || !train.has(user, item)));
 
         let kept_users = train.used_rows();
-        let kept_items: Vec<_> = (0..).zip(&is_trained).filter(|(_, is)| **is).map(|(item, _)| item).collect();
         let narrow_both = || {
             for matrix in [&mut train, &mut valid] {
-                narrow(matrix, &kept_users, &kept_items);
-                pairs::transform(&mut matrix.values, config.data.value_transform);
+                narrow(matrix, &kept_users, &item_positions, kept_items.len());
+                if !are_ratings {
+                    let scale = config.data.value_scale.unwrap_or(1.0);
+                    pairs::transform(&mut matrix.values, config.data.value_transform, scale);
+                }
             }
         };
         let ((users, items), ()) = rayon::join(|| (users.ids(&kept_users), items.ids(&kept_items)), narrow_both);
         (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
         (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
         let labels = labels.map(|labels| labels.of(&kept_items));
-        Log { users, items, labels, train, train_rows, valid }
+        Log { users, items, labels, train, train_rows, valid, seen }
     }
 }
 
-/// Keeps these rows and columns. The others must be empty.
-fn narrow(matrix: &mut SparseRows, rows: &[u32], columns: &[u32]) {
+/// Keeps these rows, and moves each column to its position among `columns`. The others must be empty.
+fn narrow(matrix: &mut SparseRows, rows: &[u32], positions: &[u32], columns: usize) {
     if rows.len() < matrix.rows() {
         let starts = rows.par_iter().map(|&row| matrix.starts[row as usize]);
         matrix.starts = starts.chain([matrix.nonzeros() as u64]).collect();
     }
-    if columns.len() < matrix.columns {
-        let mut positions = vec![MISSING; matrix.columns];
-        columns.iter().zip(0..).for_each(|(&old, new)| positions[old as usize] = new);
-        recode(&mut matrix.indices, &positions);
-        matrix.columns = columns.len();
+    if columns < matrix.columns {
+        recode(&mut matrix.indices, positions);
+        matrix.columns = columns;
     }
 }

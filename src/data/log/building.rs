@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::SparseRows;
+use super::{Pair, SparseRows};
 use crate::slices::carve;
 
 const ROWS_PER_BLOCK: usize = 1 << 13;
@@ -125,6 +125,12 @@ impl SparseRows {
     pub(super) fn count(&self, counts: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
         let in_row = |row| self.entries(row).filter(|&(index, value)| counts(row, index, value)).count() as u64;
         self.row_blocks().map(|rows| rows.map(in_row).sum::<u64>()).sum()
+    }
+
+    pub(super) fn pairs_where(&self, is_wanted: impl Fn(usize, u32) -> bool + Sync + Send) -> Vec<Pair> {
+        let in_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
+        let all = self.row_blocks().flat_map_iter(|rows| rows.flat_map(in_row));
+        all.filter(|&[row, index]| is_wanted(row as usize, index)).collect()
     }
 
     pub(super) fn entries(&self, row: usize) -> impl Iterator<Item = (u32, f32)> {

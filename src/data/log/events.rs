@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::Pair;
 use super::numbering::{IdColumn, MISSING, Names};
 use super::roles::Roles;
 use crate::data::outcomes::skipped_warning;
@@ -44,14 +45,19 @@ impl Events {
     fn is_complete(&self) -> bool {
         let has_values = !self.values.iter().fold(false, |any, value| any | value.is_nan());
         let has_ids = !self.users.contains(&MISSING) && !self.items.contains(&MISSING);
-        has_ids && has_values && !self.times.contains(&Values::MISSING_INTEGER)
+        has_ids && has_values
     }
 
-    /// The first of user, item, value and time that the row lacks.
+    /// The first of user, item and value that the row lacks.
     fn lack(&self, row: usize) -> Option<usize> {
-        let has_no_time = self.times.get(row) == Some(&Values::MISSING_INTEGER);
-        let lacks = [self.users[row] == MISSING, self.items[row] == MISSING, self.value(row).is_nan(), has_no_time];
+        let lacks = [self.users[row] == MISSING, self.items[row] == MISSING, self.value(row).is_nan()];
         lacks.iter().position(|lacks| *lacks)
+    }
+
+    /// The user and the item of each row that has both.
+    pub fn pairs(&self) -> impl Iterator<Item = Pair> {
+        let pairs = self.users.iter().zip(&self.items).map(|(&user, &item)| [user, item]);
+        pairs.filter(|pair| !pair.contains(&MISSING))
     }
 }
 
@@ -137,21 +143,33 @@ fn singles(values: Values) -> Vec<f32> {
     }
 }
 
-/// Takes out the rows that lack something, and says so in the roles' warnings.
-/// The `filtered` ones lack everything, and need no warning.
-pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) {
+/// Takes out the rows that lack an id or a value, and says so in the roles' warnings. The `filtered`
+/// ones lack everything, and need no warning. Gives the pairs of the rows that lack only the value.
+pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) -> Vec<Pair> {
     let skip = |events: &mut Events| {
-        let mut lacking = [0_u64; 4];
+        let (mut lacking, mut valueless) = ([0_u64; 3], Vec::new());
         if !events.is_complete() {
             (0..events.len()).filter_map(|row| events.lack(row)).for_each(|role| lacking[role] += 1);
+            valueless.extend(events.filtered(|row| events.value(row).is_nan()).pairs());
             *events = events.filtered(|row| events.lack(row).is_none());
         }
-        lacking
+        (lacking, valueless)
     };
-    let lacking: Vec<_> = events.par_iter_mut().map(skip).collect();
-    let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref(), roles.time.as_ref()];
+    let (lacking, valueless): (Vec<_>, Vec<Vec<Pair>>) = events.par_iter_mut().map(skip).unzip();
+    let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
     for (role, column) in columns.into_iter().enumerate() {
         let rows = lacking.iter().map(|lacking| lacking[role]).sum::<u64>() - if role == 0 { filtered } else { 0 };
         roles.warnings.extend(column.and_then(|column| skipped_warning(rows, &column.name)));
     }
+    valueless.concat()
+}
+
+/// Takes out the rows that have no time, and gives them.
+pub fn take_undated(events: &mut [Events]) -> Vec<Events> {
+    let take = |events: &mut Events| {
+        let undated = events.filtered(|row| events.times[row] == Values::MISSING_INTEGER);
+        *events = events.filtered(|row| events.times[row] != Values::MISSING_INTEGER);
+        undated
+    };
+    events.par_iter_mut().filter(|events| events.times.contains(&Values::MISSING_INTEGER)).map(take).collect()
 }

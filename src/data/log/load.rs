@@ -1,5 +1,7 @@
 //! From a config to a [`Log`], step by step.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rayon::prelude::*;
@@ -8,16 +10,20 @@ use super::assembly::Parts;
 use super::events::{self, Events, Read, Reader};
 use super::labels::Labels;
 use super::roles::Roles;
-use super::{Log, LogCounts, SparseRows, holdout, pairs};
-use crate::config::{Config, SplitMethod};
+use super::{Log, LogCounts, Pair, SparseRows, holdout, pairs};
+use crate::config::{Config, DataConfig, LogRole, SplitMethod, ValueTransform};
 use crate::data::load::{hash_of_both, open_with_rows};
+use crate::data::outcomes::skipped_warning;
 use crate::data::split::PartFacts;
-use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, clock};
+use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, clock, guess};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
 pub struct LoadedLog {
+    /// What the validation stage trains on and is scored on.
     pub log: Log,
+    /// `None` if the run has no final fit.
+    pub whole: Option<Arc<WholeLog>>,
     pub rows: RowCounts,
     pub counts: LogCounts,
     /// Empty unless the split is by time.
@@ -26,28 +32,54 @@ pub struct LoadedLog {
     pub hash: String,
     /// `None` when a validation file took the place of a split.
     pub split: Option<SplitMethod>,
+    /// `[data]` with the guessed roles, and the scale that quantities were divided by.
+    pub settings: DataConfig,
+    /// The columns that were guessed, by their settings' keys.
+    pub guessed: BTreeMap<String, String>,
     pub detected: Vec<Detected>,
     pub warnings: Vec<String>,
     /// From the last row being read: numbering the ids, and making and splitting the pairs.
     pub prepare_seconds: f64,
 }
 
+/// Every row of a log with none held out, for the final fit.
+pub struct WholeLog {
+    pub log: Log,
+    pub rows: u64,
+}
+
+impl LoadedLog {
+    /// Writes into `config` what loading worked out from the data.
+    pub fn settle(&self, config: &mut Config) {
+        config.split.method = self.split;
+        for role in LogRole::ALL {
+            config.data.set_column(role, self.settings.column_of(role));
+        }
+        config.data.guess.clone_from(&self.settings.guess);
+        config.data.value_scale = self.settings.value_scale;
+    }
+}
+
 pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
-    let split = holdout::split_of_log(config);
-    let Files { read, mut valid, roles, name, rows, filtered, hash, detected, mut warnings, read_at } =
-        Files::read(config, split, watch)?;
+    let (given, mut config) = (&config.data, config.clone());
+    let Files { read, valid, valueless, roles, name, rows, filtered, hash, detected, mut warnings, read_at } =
+        Files::read(&mut config, watch)?;
     let Read { users, items, labels, events: mut train } = read;
     let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
-    let trains_on_all = split.is_none() && config.data.train_on_valid;
-    if trains_on_all {
-        train.append(&mut valid);
-    }
-    let mut parts = PartsFacts::default();
-    if split.is_some_and(SplitMethod::needs_times) {
-        (train, valid) = split_by_time(train, users.len(), split, &roles, config)?;
-        [parts.train, parts.valid] = [&mut train, &mut valid].map(|events| take_times(events, &roles));
-    }
+    let (shape, are_ratings) = ((users.len(), items.len()), config.has_ratings());
+    let (min_user_count, min_item_count) = (config.data.min_user_count, config.data.min_item_count);
+    let whole_rows = events::rows(&train);
+    let whole_pairs = match config.has_final_fit() {
+        true => Some(pairs::combine(Vec::<&Events>::from_iter(&train), shape, are_ratings, watch)?),
+        false => None,
+    };
+
+    let Divided { train, valid, undated, split, parts } =
+        Divided::new(train, valid, users.len(), &roles, &config, &mut warnings)?;
     let (train_rows, valid_rows) = (events::rows(&train), events::rows(&valid));
+    if train_rows == 0 {
+        return Err(no_complete_row(&name, &warnings));
+    }
     let mut rows = RowCounts {
         read: rows,
         skipped: rows - train_rows - valid_rows,
@@ -57,15 +89,14 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
         test: 0,
     };
 
-    let (shape, mut counts) = ((users.len(), items.len()), LogCounts::default());
-    let (train, tally) = pairs::combine(train, shape, config.has_ratings(), watch)?;
-    let (mut valid, valid_tally) = pairs::combine(valid, shape, config.has_ratings(), watch)?;
-    counts.pairs.cancelled = tally.cancelled + valid_tally.cancelled;
-    check_wanted(&train, &name, config)?;
-    let before = train.nonzeros();
-    let mut train = pairs::keep_common(train, config.data.min_user_count, config.data.min_item_count, watch)?;
-    counts.pairs.rare = (before - train.nonzeros()) as u64;
-    if !has_wanted(&train, config) {
+    let mut counts = LogCounts::default();
+    let (train, tally) = pairs::combine(train, shape, are_ratings, watch)?;
+    let (mut valid, valid_tally) = pairs::combine(valid, shape, are_ratings, watch)?;
+    counts.pairs.cancelled = (tally.cancelled.len() + valid_tally.cancelled.len()) as u64;
+    check_wanted(&train, &name, &config)?;
+    let (mut train, rare) = pairs::keep_common(train, min_user_count, min_item_count, watch)?;
+    counts.pairs.rare = rare.len() as u64;
+    if !has_wanted(&train, &config) {
         return Err(Error::input(format!(
             "the minimum counts leave nothing of {name} to train on. Lower data.min_user_count or data.min_item_count"
         )));
@@ -73,17 +104,99 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
 
     watch(Step::Splitting.at(0, 2))?;
     if split == Some(SplitMethod::Random) {
-        valid = holdout::at_random(&train, &users, &items, config);
+        valid = holdout::at_random(&train, &users, &items, &config);
         train = train.retained(|user, item, _| !valid.has(user, item));
         rows.valid = tally.rows_of(&valid);
         rows.train -= rows.valid;
     }
     watch(Step::Splitting.at(1, 2))?;
-    let train_rows = (config.eval.include_seen && !config.has_ratings()).then(|| tally.rows_of_each(&train));
-    let log = Parts { users, items, labels, train, train_rows, valid }.assemble(config, &mut counts);
-    warnings.extend(counts.warnings(config, split.or(trains_on_all.then_some(SplitMethod::None))));
-    let prepare_seconds = read_at.elapsed().as_secs_f64();
-    Ok(LoadedLog { log, rows, counts, parts, hash, split, detected, warnings, prepare_seconds })
+    if config.data.value.is_some() && config.data.value_transform == ValueTransform::Log && !are_ratings {
+        config.data.value_scale.get_or_insert_with(|| pairs::small_value(&train));
+    }
+    let (users, items, labels) = (&users, &items, labels.as_ref());
+    let train_rows = (config.eval.include_seen && !are_ratings).then(|| tally.rows_of_each(&train));
+    let left_out = [tally.cancelled, valid_tally.cancelled, rare, undated, valueless.clone()].concat();
+    let log = Parts { users, items, labels, train, train_rows, valid, left_out }.assemble(&config, &mut counts);
+    warnings.extend(counts.warnings(&config, split.or(config.data.train_on_valid.then_some(SplitMethod::None))));
+
+    let mut whole = None;
+    if let Some((all_pairs, tally)) = whole_pairs {
+        let (train, rare) = pairs::keep_common(all_pairs, min_user_count, min_item_count, watch)?;
+        if has_wanted(&train, &config) {
+            let valid = SparseRows::with_room(shape.0, shape.1, 0);
+            let left_out = [tally.cancelled, rare, valueless].concat();
+            let parts = Parts { users, items, labels, train, train_rows: None, valid, left_out };
+            let log = parts.assemble(&config, &mut LogCounts::default());
+            whole = Some(Arc::new(WholeLog { log, rows: whole_rows }));
+        } else {
+            warnings.push("the held-out rows cancel every wanted pair, so there is no final fit".to_owned());
+        }
+    }
+    let open_roles = LogRole::ALL.into_iter().filter(|&role| given.column_of(role).is_none());
+    let guessed =
+        open_roles.filter_map(|role| Some((role.key().into(), config.data.column_of(role)?.into()))).collect();
+    let (settings, prepare_seconds) = (config.data, read_at.elapsed().as_secs_f64());
+    Ok(LoadedLog {
+        log,
+        whole,
+        rows,
+        counts,
+        parts,
+        hash,
+        split,
+        settings,
+        guessed,
+        detected,
+        warnings,
+        prepare_seconds,
+    })
+}
+
+/// A log's rows, once a split by time or a validation file has divided them. A random split divides pairs, later.
+struct Divided {
+    train: Vec<Events>,
+    valid: Vec<Events>,
+    /// Of the rows that a split by time had to skip.
+    undated: Vec<Pair>,
+    split: Option<SplitMethod>,
+    parts: PartsFacts,
+}
+
+impl Divided {
+    /// `valid` has the rows of the validation file, if there is one.
+    fn new(
+        mut train: Vec<Events>,
+        mut valid: Vec<Events>,
+        users: usize,
+        roles: &Roles,
+        config: &Config,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (split, mut parts) = (holdout::split_of_log(config), PartsFacts::default());
+        if split.is_none() && config.data.train_on_valid {
+            train.append(&mut valid);
+        }
+        let Some(time) = &roles.time else { return Ok(Self { train, valid, undated: Vec::new(), split, parts }) };
+        let undated = events::take_undated(&mut train);
+        let is_mostly_undated = events::rows(&undated) > events::rows(&train);
+        if events::rows(&train) > 0 {
+            (train, valid) = split_by_time(train, users, split, roles, config)?;
+        }
+
+        let is_automatic =
+            config.split.method.is_none() && split == Some(SplitMethod::Latest) && config.migrated_from.is_none();
+        if is_automatic && (is_mostly_undated || events::rows(&valid) == 0) {
+            let cause = if is_mostly_undated { "is missing in most rows" } else { "never varies within a user" };
+            warnings.push(format!("the time {} {cause}, so the log was split at random", quote(&time.name)));
+            train.extend(valid.into_iter().chain(undated));
+            let split = Some(SplitMethod::Random);
+            return Ok(Self { train, valid: Vec::new(), undated: Vec::new(), split, parts });
+        }
+        let note = if config.has_final_fit() { " until the final fit" } else { "" };
+        warnings.extend(skipped_warning(events::rows(&undated), &time.name).map(|warning| warning + note));
+        [parts.train, parts.valid] = [&mut train, &mut valid].map(|events| take_times(events, roles));
+        Ok(Self { train, valid, undated: undated.iter().flat_map(Events::pairs).collect(), split, parts })
+    }
 }
 
 /// The complete rows of the training file and of any validation file.
@@ -91,6 +204,8 @@ struct Files {
     /// With the training file's events.
     read: Read,
     valid: Vec<Events>,
+    /// Of the rows of either file that were skipped for having no value.
+    valueless: Vec<Pair>,
     /// Of the training file.
     roles: Roles,
     name: String,
@@ -103,9 +218,12 @@ struct Files {
 }
 
 impl Files {
-    fn read(config: &Config, split: Option<SplitMethod>, watch: Watch) -> Result<Self> {
+    /// Fills in the roles that `config` leaves to be guessed.
+    fn read(config: &mut Config, watch: Watch) -> Result<Self> {
         let options = ReadOptions::of(config);
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
+        guess::fill_log_roles(config, &table.fields());
+        let split = holdout::split_of_log(config);
         let recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::of_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
         let mut other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
@@ -134,17 +252,21 @@ impl Files {
             let files = ((&table, &read.events[..]), (valid_table, &mut valid[..]));
             roles.warnings.extend(super::overlap::skip_trained_rows(files.0, files.1, config, watch)?);
         }
-        events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
+        let mut valueless = events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
         let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
         if events::rows(&read.events) == 0 {
-            return Err(Error::input(format!("{name} has no complete row: {}", warnings.join("; "))));
+            return Err(no_complete_row(&name, &warnings));
         }
         if let Some((table, roles)) = &mut other {
-            events::skip_incomplete(&mut valid, roles, table.filtered_rows());
+            valueless.extend(events::skip_incomplete(&mut valid, roles, table.filtered_rows()));
             warnings.extend(roles.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
         }
-        Ok(Self { read, valid, roles, name, rows, filtered, hash, detected, warnings, read_at })
+        Ok(Self { read, valid, valueless, roles, name, rows, filtered, hash, detected, warnings, read_at })
     }
+}
+
+fn no_complete_row(file: &str, warnings: &[String]) -> Error {
+    Error::input(format!("{file} has no complete row: {}", warnings.join("; ")))
 }
 
 fn split_by_time(
@@ -196,6 +318,6 @@ fn check_wanted(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
     let value = quote(config.data.value.as_deref().unwrap_or_default());
     Err(Error::input(format!(
         "{file}: {value} sums to 0 or less for every training pair, so no item is wanted. Choose another value, or \
-         none to count each row as 1"
+         count each row as 1 by leaving data.value unset with data.guess=time,label"
     )))
 }

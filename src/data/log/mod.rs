@@ -14,6 +14,7 @@ mod numbering;
 mod overlap;
 mod pairs;
 mod roles;
+mod seen;
 mod sparse;
 
 pub use census::{CENSUS_SLACK, count_ids};
@@ -22,7 +23,8 @@ pub use counts::LogCounts;
 pub(super) use counts::{PairCounts, Unseen};
 pub use holdout::split_of_log;
 pub use ids::Ids;
-pub use load::{LoadedLog, load_log};
+pub use load::{LoadedLog, WholeLog, load_log};
+pub use seen::Seen;
 pub use sparse::SparseRows;
 
 /// Users are rows and items are columns, each numbered by its position in its [`Ids`].
@@ -40,4 +42,9 @@ pub struct Log {
     pub train_rows: Option<Vec<u32>>,
     /// The same shape as `train`. For implicit feedback it has only the pairs that count as hits.
     pub valid: SparseRows,
+    /// The log's pairs that `train` lacks, which must not be recommended either.
+    pub seen: Seen,
 }
+
+/// A user and an item, each by its position among all that were read.
+type Pair = [u32; 2];

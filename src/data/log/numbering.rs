@@ -74,6 +74,7 @@ impl IdColumn {
             let whole = |&code: &u32| wholes.get(code as usize).copied().unwrap_or(Values::MISSING_INTEGER);
             return Piece::of_wholes(codes.par_iter().map(whole).collect());
         }
+        self.may_be_rounded = self.may_be_rounded || levels.iter().any(|level| is_rounded_float(level));
         let code =
             |level: String| if level.trim().is_empty() { MISSING } else { self.texts.insert_full(level).0 as u32 };
         recode(&mut codes, &levels.into_iter().map(code).collect::<Vec<_>>());
@@ -125,6 +126,17 @@ impl Piece {
 /// The number that is written exactly so.
 fn plain_whole(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| text == "0" || text.starts_with(|first| matches!(first, '1'..='9')))
+}
+
+/// Whether `text` is a long id that a program wrote as a float, such as `8.12345E+17`. Spreadsheets do so from
+/// 12 digits on. A code such as `12E34` has no sign in its exponent, and so is not taken for one.
+fn is_rounded_float(text: &str) -> bool {
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
+    let Ok(number) = text.replace(',', ".").parse::<f64>() else { return false };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+    let is_float = exponent.starts_with('+') || mantissa.contains(['.', ',']);
+    let has_lost_digits = number.abs() > EXACT_F64 || number.abs().log10() >= digits as f64;
+    is_float && number.abs() >= 1e11 && has_lost_digits
 }
 
 /// [`MISSING`] stays as it is.

@@ -1,18 +1,23 @@
 //! From rows to one value for each pair of a user and an item.
 
+use std::borrow::Borrow;
+
 use rayon::prelude::*;
 
-use super::SparseRows;
 use super::events::Events;
 use super::grouping::Grouped;
+use super::{Pair, SparseRows};
 use crate::config::ValueTransform;
 use crate::data::{Step, Watch};
 use crate::error::Result;
 
+/// About this many values decide the automatic `data.value_scale`.
+const SAMPLED_VALUES: usize = 100_000;
+
 /// How rows became pairs.
 pub struct Tally {
     /// Pairs that summed to 0, and were left out.
-    pub cancelled: u64,
+    pub cancelled: Vec<Pair>,
     /// The user, the item and the further rows of each pair that has several, block by block.
     repeated: Vec<Vec<[u32; 3]>>,
 }
@@ -37,9 +42,9 @@ impl Tally {
     }
 }
 
-/// Averages ratings, and sums anything else.
+/// Averages ratings, and sums anything else. Owned events are freed on the way.
 pub fn combine(
-    events: Vec<Events>,
+    events: Vec<impl Borrow<Events> + Send + Sync>,
     (users, items): (usize, usize),
     are_ratings: bool,
     watch: Watch,
@@ -50,7 +55,8 @@ pub fn combine(
     let sizes = grouped.sizes();
     let rows = sizes.iter().map(|size| size.1).sum();
     let mut pairs = SparseRows::with_room(users, items, rows);
-    let mut blocks = Vec::from_iter(pairs.blocks(&sizes).into_iter().map(|block| (block, 0_u64, Vec::new())));
+    let mut blocks =
+        Vec::from_iter(pairs.blocks(&sizes).into_iter().map(|block| (block, Vec::<Pair>::new(), Vec::new())));
     grouped.visit(&mut blocks, |(block, cancelled, repeated), user, rows| {
         // Values are added in an order of their own, so that the file's order cannot round them.
         if !rows.is_sorted_by(|a, b| a.0 < b.0) {
@@ -67,14 +73,14 @@ pub fn combine(
             let values = || repeats.iter().map(|&(_, value)| f64::from(value));
             match values().sum::<f64>() {
                 sum if are_ratings => block.push(repeats[0].0, (sum / repeats.len() as f64) as f32 + 0.0),
-                sum if sum.abs() <= rounding(values()) => *cancelled += 1,
+                sum if sum.abs() <= rounding(values()) => cancelled.push([user as u32, repeats[0].0]),
                 sum => block.push(repeats[0].0, sum as f32),
             }
         }
         block.end_row();
     });
     watch(Step::Summing.at(2, 3))?;
-    let cancelled = blocks.iter().map(|block| block.1).sum();
+    let cancelled = blocks.iter().flat_map(|block| &block.1).copied().collect();
     let (used, repeated): (Vec<_>, _) = blocks.into_iter().map(|(block, _, repeated)| (block.used, repeated)).unzip();
     Ok((pairs.close_gaps(&sizes, &used), Tally { cancelled, repeated }))
 }
@@ -84,21 +90,36 @@ fn rounding(values: impl Iterator<Item = f64>) -> f64 {
     values.filter(|value| value.fract() != 0.0).map(|value| value.abs() * f64::from(f32::EPSILON)).sum()
 }
 
-pub fn transform(values: &mut [f32], transform: ValueTransform) {
-    let apply: fn(f32) -> f32 = match transform {
-        ValueTransform::Raw => return,
-        ValueTransform::Log => {
-            |value| ((f64::from(value.abs()).ln_1p() / std::f64::consts::LN_2) as f32).copysign(value)
-        }
-        ValueTransform::Binary => f32::signum,
+/// The sum that counts as one use: the 10th percentile of the positive sums. It is 1 for most logs of
+/// counts, and it grows in proportion with the values, so seconds and hours give the same model.
+pub fn small_value(pairs: &SparseRows) -> f64 {
+    let sample = pairs.values.iter().step_by(pairs.nonzeros() / SAMPLED_VALUES + 1);
+    let mut positive: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
+    positive.sort_unstable_by(f32::total_cmp);
+    let value = positive.get(positive.len() / 10).copied().unwrap_or(1.0);
+    // The shortest spelling of the f32 reads well in a saved config.
+    value.to_string().parse().unwrap_or(f64::from(value)).min(1e15)
+}
+
+/// Divides each value by `scale`, and then transforms it. No value becomes 0 or infinite.
+pub fn transform(values: &mut [f32], transform: ValueTransform, scale: f64) {
+    let apply: fn(f64) -> f64 = match transform {
+        ValueTransform::Raw if scale == 1.0 => return,
+        ValueTransform::Raw => |size| size,
+        ValueTransform::Log => |size| size.ln_1p() / std::f64::consts::LN_2,
+        ValueTransform::Binary => |_| 1.0,
     };
-    values.par_iter_mut().for_each(|value| *value = apply(*value));
+    values.par_iter_mut().for_each(|value| {
+        let size = apply(f64::from(value.abs()) / scale) as f32;
+        *value = size.clamp(f32::from_bits(1), f32::MAX).copysign(*value);
+    });
 }
 
 /// Leaves out users and items with too few pairs, again and again, since each loss may cause another.
-pub fn keep_common(pairs: SparseRows, per_user: u32, per_item: u32, watch: Watch) -> Result<SparseRows> {
+/// Also gives the pairs that were left out.
+pub fn keep_common(pairs: SparseRows, per_user: u32, per_item: u32, watch: Watch) -> Result<(SparseRows, Vec<Pair>)> {
     if per_user.max(per_item) <= 1 {
-        return Ok(pairs);
+        return Ok((pairs, Vec::new()));
     }
     let mut users: Vec<_> = (0..pairs.rows()).collect();
     let mut is_common = vec![true; pairs.columns];
@@ -116,7 +137,9 @@ pub fn keep_common(pairs: SparseRows, per_user: u32, per_item: u32, watch: Watch
     }
     let mut is_kept = vec![false; pairs.rows()];
     users.into_iter().for_each(|user| is_kept[user] = true);
-    Ok(pairs.retained(|user, item, _| is_kept[user] && is_common[item as usize]))
+    let stays = |user: usize, item: u32| is_kept[user] && is_common[item as usize];
+    let rare = pairs.pairs_where(|user, item| !stays(user, item));
+    Ok((pairs.retained(|user, item, _| stays(user, item)), rare))
 }
 
 fn item_counts(pairs: &SparseRows, users: &[usize]) -> Vec<u32> {

@@ -15,6 +15,7 @@ use super::device::{Device, Scored};
 use super::evaluation;
 use super::judge::Judge;
 use super::model::{Form, Model};
+use super::ratings::RatingUnits;
 use super::timed::Timed;
 use super::transpose::transpose;
 use crate::config::{Config, Metric};
@@ -80,7 +81,7 @@ pub fn train(
     }
     let (neighbors, train_seconds) = (kept.neighbors, started.elapsed().as_secs_f64());
 
-    let mut judge = Judge::new(log, &metrics, config, Form::Neighbors, 0.0);
+    let mut judge = Judge::new(log, &metrics, config, Form::Neighbors, RatingUnits::NONE);
     observer.report(Progress::Ready(judge.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
     let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
         let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();

@@ -45,10 +45,14 @@ fn implicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
 /// Ridge regression of what the mean and the item's bias leave of a rating. The user's bias is fitted
 /// with the factors, since it meets the items' column of ones.
 fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
-    let own = gather(items, basket, terms.factors + 1);
+    // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
+    let unit = |column| if column < terms.factors { terms.rating_scale.sqrt() } else { 1.0 };
+    let stored = gather(items, basket, terms.factors + 1);
+    let own = Mat::from_fn(stored.nrows(), stored.ncols(), |row, column| stored[(row, column)] / unit(column));
     let bias = |row: usize| f64::from(items.row(basket[row] as usize)[terms.factors + 1]);
     let residuals = Mat::from_fn(basket.len(), 1, |row, _| terms.basket_value - terms.offset - bias(row));
-    solve(product(&own, &own), terms.l2, &product(&own, &residuals))
+    let solved = solve(product(&own, &own), terms.l2, &product(&own, &residuals))?;
+    Ok(Mat::from_fn(solved.nrows(), 1, |column, _| solved[(column, 0)] / unit(column)))
 }
 
 /// Minimises the mean of BPR's loss, −ln σ(own − other), plus l2·|x|²/2, by Newton's method. The

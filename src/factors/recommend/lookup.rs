@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::catalogue::spellings;
-use super::{Pick, Recommender, Rules, best};
+use super::{Pick, Recommender, best};
 use crate::data;
 use crate::error::Result;
 use crate::factors::stored::MakeRanker;
@@ -44,15 +44,15 @@ impl Recommender {
 
     /// A user's history beside their recommendations, at most `k` of each.
     pub fn look_up_user(&self, typed: &str, k: usize, make_ranker: MakeRanker) -> Result<Lookup> {
-        let rules = Rules { k, ..Rules::default() };
+        let rules = self.default_rules(k);
+        let mut lister = self.lister(&rules, make_ranker)?;
         let Some(user) = self.find_user(typed)? else {
-            return Ok(Lookup::UnknownUser { popular: self.entries(&self.popular(&rules)) });
+            return Ok(Lookup::UnknownUser { popular: self.entries(&lister.for_unknown_user(typed)?.picks) });
         };
         let pairs = self.model.histories(user..user + 1)?;
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
-        let mut lister = self.lister(&rules, make_ranker)?;
         let lists = lister.for_users(std::iter::once(user..user + 1))?;
-        let mut recommended = self.entries(&lists.concat());
+        let mut recommended = self.entries(&lists[0].picks);
         for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
             entry.because = self.entries(&reasons);
         }

@@ -13,8 +13,10 @@ use std::sync::OnceLock;
 
 pub use catalogue::Catalogue;
 pub use lookup::{Entry, Lookup};
+use rayon::prelude::*;
 pub use reasons::{REASONS, Reasons};
 
+use self::catalogue::spellings;
 use super::device::{Ranker, Scored};
 use super::stored::{MakeRanker, StoredModel};
 use super::{Factors, Form, neighbors};
@@ -24,6 +26,15 @@ use crate::progress::Side;
 
 /// An item's position and its score.
 pub type Pick = (u32, f64);
+
+/// One user's recommendations, best first.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct List {
+    pub picks: Vec<Pick>,
+    /// The model knows nothing of the user's taste, so these are the most popular items. Each comes with
+    /// its number of users, which is not a score.
+    pub is_fallback: bool,
+}
 
 /// A model and its catalogue. The items' vectors, or their neighbours, are read once, when they are first needed.
 #[derive(Debug)]
@@ -63,6 +74,11 @@ impl Recommender {
         self.model.terms().form == Form::Neighbors
     }
 
+    /// Lists of at most `k` items, which have seen items only if the model was validated that way.
+    pub fn default_rules(&self, k: usize) -> Rules {
+        Rules { k, include_seen: self.model.terms().include_seen, allowed: None }
+    }
+
     /// Makes lists under these rules, on the device that `make_ranker` stands for. Neighbours need none.
     pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
         let ranker = match self.has_neighbors() {
@@ -72,8 +88,8 @@ impl Recommender {
         Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
-    /// For someone of whom nothing is known. The score is the item's number of users.
-    pub fn popular(&self, rules: &Rules) -> Vec<Pick> {
+    /// Each item comes with its number of users.
+    fn popular(&self, rules: &Rules) -> Vec<Pick> {
         let is_allowed = |item: u32| rules.allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
         let items = (0..).zip(&self.catalogue.popularity).filter(|&(item, &users)| users > 0 && is_allowed(item));
         best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
@@ -127,59 +143,77 @@ pub struct Lister<'a> {
 
 impl Lister<'_> {
     /// A list for each user of each range, in order.
-    pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<Vec<Pick>>> {
+    pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<List>> {
         let model = &self.recommender.model;
         let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+        let mut seen: Vec<Vec<u32>> = Vec::new();
         for users in ranges {
             if self.ranker.is_some() {
                 queries.extend(model.vectors(Side::Users, users.clone())?.values);
             }
             histories.push(model.histories(users.clone())?);
+            seen.extend(model.untrained_items(users.clone())?);
             positions.extend(users);
         }
-        let pairs = || histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user)));
-        let mut lists = self.rank(&queries, &Vec::from_iter(pairs()))?;
-        for ((list, user), (seen, values)) in lists.iter_mut().zip(positions).zip(pairs()) {
+        let histories: Vec<_> =
+            histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
+        seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained, _))| {
+            seen.extend_from_slice(trained);
+            // The stable sort finds the two runs and merges them.
+            seen.sort();
+        });
+        let mut lists = self.rank(&queries, &histories, &seen)?;
+        for (at, (_, values)) in histories.iter().enumerate() {
             if model.terms().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
-                *list = self.popular_beside(seen);
-                self.only_returns.push(user);
+                lists[at] = self.fallback(&seen[at]);
+                self.only_returns.push(positions[at]);
             }
         }
         Ok(lists)
     }
 
+    /// For a user whom the model was not trained on: the popular items, less any that the user has in the log.
+    pub fn for_unknown_user(&self, typed: &str) -> Result<List> {
+        let model = &self.recommender.model;
+        let seen = spellings(typed).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
+        Ok(self.fallback(&seen.unwrap_or_default()))
+    }
+
     /// For a new user who has these items, in any order. If nobody wanted any of them, the popular items.
-    pub fn for_basket(&mut self, items: &[u32]) -> Result<Vec<Pick>> {
+    pub fn for_basket(&mut self, items: &[u32]) -> Result<List> {
         let (basket, values) = self.recommender.basket(items);
         let wanted: Vec<_> =
             basket.iter().copied().filter(|&item| self.recommender.catalogue.is_wanted(item)).collect();
         if wanted.is_empty() {
-            return Ok(self.popular_beside(&basket));
+            return Ok(self.fallback(&basket));
         }
         let query = match self.ranker {
             Some(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
             None => Vec::new(),
         };
-        Ok(self.rank(&query, &[(&basket, &values)])?.pop().unwrap_or_default())
+        Ok(self.rank(&query, &[(&basket, &values)], std::slice::from_ref(&basket))?.pop().unwrap_or_default())
     }
 
-    fn popular_beside(&self, seen: &[u32]) -> Vec<Pick> {
+    fn fallback(&self, seen: &[u32]) -> List {
         let all =
             self.by_popularity.get_or_init(|| self.recommender.popular(&Rules { k: usize::MAX, ..self.rules.clone() }));
         let open = all.iter().filter(|(item, _)| self.rules.include_seen || seen.binary_search(item).is_err());
-        open.copied().take(self.rules.k).collect()
+        List { picks: open.copied().take(self.rules.k).collect(), is_fallback: true }
     }
 
-    fn rank(&mut self, queries: &[f32], histories: &[neighbors::History]) -> Result<Vec<Vec<Pick>>> {
+    /// `seen` has all of each user's items, ascending, and `histories` only those that were trained on.
+    fn rank(&mut self, queries: &[f32], histories: &[neighbors::History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
         let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
-        let seen: Vec<_> = histories.iter().map(|&(items, _)| if *include_seen { &[] } else { items }).collect();
+        let excluded: Vec<&[u32]> = seen.iter().map(|items| if *include_seen { &[] } else { &items[..] }).collect();
         let k = model.count(Side::Items).min(*k);
         let lists = match &mut self.ranker {
-            Some(ranker) => ranker.top(queries, &seen, k)?,
-            None => neighbors::top(self.recommender.neighbors()?, histories, &seen, allowed.as_deref(), k),
+            Some(ranker) => ranker.top(queries, &excluded, k)?,
+            None => neighbors::top(self.recommender.neighbors()?, histories, &excluded, allowed.as_deref(), k),
         };
         let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
-        Ok(lists.into_iter().map(|list| list.into_iter().map(with_offset).collect()).collect())
+        let list =
+            |scored: Vec<Scored>| List { picks: scored.into_iter().map(with_offset).collect(), is_fallback: false };
+        Ok(lists.into_iter().map(list).collect())
     }
 }
 

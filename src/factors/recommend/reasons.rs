@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Pick, Recommender, best};
+use super::{List, Pick, Recommender, best};
 use crate::data::SparseRows;
 use crate::error::Result;
 use crate::factors::neighbors::{History, terms};
@@ -17,7 +17,7 @@ pub type Reasons = Vec<Pick>;
 
 impl Recommender {
     /// For every item of these users' lists in turn, or for none if the model has no neighbours.
-    pub fn reasons_for_users(&self, users: Range<usize>, lists: &[Vec<Pick>]) -> Result<Vec<Reasons>> {
+    pub fn reasons_for_users(&self, users: Range<usize>, lists: &[List]) -> Result<Vec<Reasons>> {
         if !self.has_neighbors() {
             return Ok(Vec::new());
         }
@@ -27,17 +27,17 @@ impl Recommender {
     }
 
     /// Likewise for the list of a new user who has these items.
-    pub fn reasons_for_basket(&self, items: &[u32], list: &[Pick]) -> Result<Vec<Reasons>> {
+    pub fn reasons_for_basket(&self, items: &[u32], list: &List) -> Result<Vec<Reasons>> {
         let (basket, values) = self.basket(items);
         Ok(if self.has_neighbors() { reasons(self.neighbors()?, (&basket, &values), list) } else { Vec::new() })
     }
 }
 
-fn reasons(neighbors: &SparseRows, history: History, list: &[Pick]) -> Vec<Reasons> {
+fn reasons(neighbors: &SparseRows, history: History, list: &List) -> Vec<Reasons> {
     let of_item = |&(item, _): &Pick| {
         let terms: Vec<_> = terms(neighbors, history, item).collect();
         let total: f64 = terms.iter().map(|(_, term)| term).sum();
         best(terms, REASONS).iter().map(|&(own, term)| (own, term / total)).collect()
     };
-    list.iter().map(of_item).collect()
+    list.picks.iter().map(of_item).collect()
 }

@@ -23,10 +23,10 @@ fn a_list_obeys_its_rules_has_the_offset_and_is_never_padded() {
     let listed = |include_seen, allowed| {
         let rules = Rules { k: usize::MAX, include_seen, allowed };
         let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users([4..6, 1..2]).unwrap();
-        for (item, score) in &lists[2] {
+        for (item, score) in &lists[2].picks {
             assert!((score - 3.1 - dot(model.users.row(1), model.items.row(*item as usize))).abs() < 1e-5);
         }
-        let mut items = items_of(&lists[2]);
+        let mut items = items_of(&lists[2].picks);
         items.sort_unstable();
         items
     };
@@ -94,9 +94,9 @@ fn degenerate_models_give_finite_lists_for_a_basket() {
         let (_, recommender) = recommender(form, 3, 16, change);
         let rules = Rules { k: 10, ..Rules::default() };
         let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
-        let list = lister.for_basket(&[2, 0, 2]).unwrap();
+        let list = lister.for_basket(&[2, 0, 2]).unwrap().picks;
         assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{form:?}: {list:?}");
-        assert_eq!(lister.for_basket(&[0, 1, 2]).unwrap(), []);
+        assert_eq!(lister.for_basket(&[0, 1, 2]).unwrap().picks, []);
     }
 }
 
@@ -164,15 +164,16 @@ fn returns_alone_say_nothing_whatever_the_vectors_are() {
             continue;
         }
         assert_eq!((&lister.only_returns[..], neighbours), (&[1][..], [2, 0]));
-        assert_eq!(lists[2], [(1, 1.0), (2, 1.0)]);
-        assert_eq!(lister.for_basket(&[3]).unwrap(), [(0, 2.0), (1, 1.0), (2, 1.0)]);
-        let mut without = lister.for_basket(&[1]).unwrap();
+        assert!(lists[2].is_fallback);
+        assert_eq!(lists[2].picks, [(1, 1.0), (2, 1.0)]);
+        assert_eq!(lister.for_basket(&[3]).unwrap().picks, [(0, 2.0), (1, 1.0), (2, 1.0)]);
+        let mut without = lister.for_basket(&[1]).unwrap().picks;
         without.retain(|(item, _)| *item != 3);
-        assert_eq!(lister.for_basket(&[3, 1]).unwrap(), without);
+        assert_eq!(lister.for_basket(&[3, 1]).unwrap().picks, without);
 
         let rules = Rules { k: 9, include_seen: true, allowed: Some(vec![true, false, true, true]) };
         let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users(std::iter::once(1..2)).unwrap();
-        assert_eq!(lists, [[(0, 2.0), (2, 1.0)]]);
+        assert_eq!(lists, [List { picks: vec![(0, 2.0), (2, 1.0)], is_fallback: true }]);
         let lookup = recommender.look_up_user("1", 9, &naive_ranker).unwrap();
         assert!(matches!(lookup, Lookup::User { has_only_returns: true, .. }), "{lookup:?}");
     }

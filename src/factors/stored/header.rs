@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::factors::Form;
 
 const FORMAT: &str = "hothouse-factors";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const CHECKSUMS: &str = "checksums";
 /// Each block of a tensor has its own checksum, so that a small read can be checked too.
 pub const BLOCK: usize = 16 << 10;
@@ -22,14 +22,18 @@ pub enum Tensor {
     LabelEnds,
     HistoryEnds,
     NeighborEnds,
+    SeenEnds,
+    OtherUserIdEnds,
     HistoryItems,
     HistoryValues,
     Popularity,
     NeighborItems,
     NeighborScores,
+    SeenItems,
     UserIdText,
     ItemIdText,
     LabelText,
+    OtherUserIdText,
 }
 
 impl Tensor {
@@ -41,10 +45,15 @@ impl Tensor {
             _ => true,
         }
     }
+
+    /// Whether it is part of [`crate::data::Seen`], which files have from version 2 on.
+    pub fn is_of_seen(self) -> bool {
+        matches!(self, Self::SeenEnds | Self::SeenItems | Self::OtherUserIdEnds | Self::OtherUserIdText)
+    }
 }
 
 /// In the order of the file and of the enum: the widest types first, which keeps each one aligned.
-pub const TENSORS: [(Tensor, &str, Dtype); 15] = [
+pub const TENSORS: [(Tensor, &str, Dtype); 19] = [
     (Tensor::UserFactors, "user_factors", Dtype::F32),
     (Tensor::ItemFactors, "item_factors", Dtype::F32),
     (Tensor::UserIdEnds, "user_id_ends", Dtype::U64),
@@ -52,14 +61,18 @@ pub const TENSORS: [(Tensor, &str, Dtype); 15] = [
     (Tensor::LabelEnds, "label_ends", Dtype::U64),
     (Tensor::HistoryEnds, "history_ends", Dtype::U64),
     (Tensor::NeighborEnds, "neighbor_ends", Dtype::U64),
+    (Tensor::SeenEnds, "seen_ends", Dtype::U64),
+    (Tensor::OtherUserIdEnds, "other_user_id_ends", Dtype::U64),
     (Tensor::HistoryItems, "history_items", Dtype::U32),
     (Tensor::HistoryValues, "history_values", Dtype::F32),
     (Tensor::Popularity, "item_popularity", Dtype::U32),
     (Tensor::NeighborItems, "neighbor_items", Dtype::U32),
     (Tensor::NeighborScores, "neighbor_scores", Dtype::F32),
+    (Tensor::SeenItems, "seen_items", Dtype::U32),
     (Tensor::UserIdText, "user_id_text", Dtype::U8),
     (Tensor::ItemIdText, "item_id_text", Dtype::U8),
     (Tensor::LabelText, "label_text", Dtype::U8),
+    (Tensor::OtherUserIdText, "other_user_id_text", Dtype::U8),
 ];
 
 /// The numbers of a [`crate::factors::Model`] that are not in its matrices.
@@ -72,6 +85,8 @@ pub struct Terms {
     pub l2: f64,
     /// The value that an item of a new basket is given.
     pub basket_value: f64,
+    pub rating_scale: f64,
+    pub include_seen: bool,
 }
 
 impl Terms {
@@ -109,11 +124,12 @@ pub enum Refusal {
 
 /// All that comes before the tensors, whose sizes in bytes are in the order of [`TENSORS`].
 pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
-    let Terms { form, factors, offset, alpha, l2, basket_value } = terms;
+    let Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen } = terms;
     let mut header = json!({ "__metadata__": {
         "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": form,
         "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
         "l2": l2.to_string(), "basket_value": basket_value.to_string(),
+        "rating_scale": rating_scale.to_string(), "include_seen": include_seen.to_string(),
     }});
     let mut end = 0;
     let mut add = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
@@ -153,6 +169,7 @@ pub fn decode(json: &[u8]) -> Result<Header, Refusal> {
 fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
     let number = |key: &str| parse::<f64>(&about[key]).filter(|number| number.is_finite());
     let form = serde_json::from_value(about["form"].clone()).ok()?;
+    let is_version_1 = parse::<u32>(&about["version"])? < 2;
     let terms = Terms {
         form,
         factors: parse::<u16>(&about["factors"]).filter(|factors| (*factors == 0) == (form == Form::Neighbors))?.into(),
@@ -160,6 +177,8 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
         alpha: number("alpha")?,
         l2: number("l2")?,
         basket_value: number("basket_value")?,
+        rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
+        include_seen: !is_version_1 && parse::<bool>(&about["include_seen"])?,
     };
     let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
     let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
@@ -178,8 +197,9 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
     let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
     let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
     let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
+    let other_users = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
     let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.belongs_to(form) {
+        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_of_seen()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {
@@ -192,6 +212,8 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
             Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds => *shape == [items],
             Tensor::LabelEnds => *shape == [items] || *shape == [0],
             Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
+            Tensor::SeenEnds => *shape == [users + other_users] || *shape == [0],
+            Tensor::SeenItems | Tensor::OtherUserIdEnds | Tensor::OtherUserIdText => shape.len() == 1,
             Tensor::UserIdText | Tensor::ItemIdText | Tensor::LabelText => shape.len() == 1,
         })
     });

@@ -98,6 +98,36 @@ impl StoredModel {
         self.items_by_row([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
     }
 
+    /// For each of these users, the items that they have in the log and were not trained on, ascending.
+    pub fn untrained_items(&self, users: Range<usize>) -> Result<Vec<Vec<u32>>> {
+        if self.0.span(Tensor::SeenEnds).bytes == 0 {
+            return Ok(vec![Vec::new(); users.len()]);
+        }
+        let (pairs, ends) = self.extents(Tensor::SeenEnds, users)?;
+        let items: Vec<u32> = self.0.read(Tensor::SeenItems, pairs)?;
+        let starts = std::iter::once(0).chain(ends.iter().copied());
+        let rows: Vec<_> =
+            starts.zip(&ends).map(|(start, &end)| items[start as usize..end as usize].to_vec()).collect();
+        if !rows.iter().all(|row| self.are_items(row)) {
+            return Err(self.0.damaged("a list of seen items has items that the model lacks"));
+        }
+        Ok(rows)
+    }
+
+    /// The items of a user who is in the log but has no training pair, or `None` if no such user has exactly this id.
+    pub fn items_of_other_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
+        let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
+        let id_at = |at| Ok(self.texts(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, at..at + 1)?.text);
+        let Some(position) = search(count, id, id_at)? else { return Ok(None) };
+        let row = self.count(Side::Users) + position;
+        Ok(self.untrained_items(row..row + 1)?.pop())
+    }
+
+    /// Whether these are positions of the model's items, ascending.
+    fn are_items(&self, items: &[u32]) -> bool {
+        items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < self.count(Side::Items))
+    }
+
     /// Of these items, with their similarities, in a model of that form.
     pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
         let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
@@ -112,11 +142,7 @@ impl StoredModel {
             indices: self.0.read(items, pairs.clone())?,
             values: self.0.read(values, pairs)?,
         };
-        let is_sound = |row| {
-            let (items, _) = read.row(row);
-            items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < read.columns)
-        };
-        if !(0..read.rows()).all(is_sound) {
+        if !(0..read.rows()).all(|row| self.are_items(read.row(row).0)) {
             return Err(self.0.damaged(&format!("{name} has items that the model lacks")));
         }
         Ok(read)

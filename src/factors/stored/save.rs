@@ -19,14 +19,15 @@ use crate::files;
 const SAMPLED_VALUES: usize = 100_000;
 
 /// Replaces `path` in one step with a file that only its user may read. Returns the model's hash,
-/// which covers what decides recommendations and nothing else.
+/// which covers what was learned, but not the labels or the seen items that lists leave out.
 pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
     files::create_private(path, |file| write(file, model, log))
 }
 
 fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
-    let Model { form, factors, offset, alpha, l2, .. } = *model;
-    let terms = Terms { form, factors, offset, alpha, l2, basket_value: basket_value(&log.train, form).into() };
+    let Model { form, factors, offset, alpha, l2, rating_scale, include_seen, .. } = *model;
+    let basket_value = basket_value(&log.train, form).into();
+    let terms = Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen };
     let (popularity, no_labels) = (popularity(&log.train, form), Ids::default());
     let labels = log.labels.as_ref().unwrap_or(&no_labels);
     let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
@@ -47,6 +48,10 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
         Tensor::UserIdText => log.users.text.as_bytes(),
         Tensor::ItemIdText => log.items.text.as_bytes(),
         Tensor::LabelText => labels.text.as_bytes(),
+        Tensor::SeenEnds => cast_slice(&log.seen.ends),
+        Tensor::SeenItems => cast_slice(&log.seen.items),
+        Tensor::OtherUserIdEnds => cast_slice(&log.seen.other_users.ends),
+        Tensor::OtherUserIdText => log.seen.other_users.text.as_bytes(),
     });
     let encode = |hash: &str| header::encode(&terms, hash, contents.map(|bytes| bytes.len() as u64));
 
@@ -76,11 +81,14 @@ fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> Stri
     let mut hasher = blake3::Hasher::new();
     hasher.update(cast_slice(&[form, terms.factors as u64]));
     hasher.update(cast_slice(&[terms.offset, terms.alpha, terms.l2, terms.basket_value]));
+    if terms.rating_scale != 1.0 {
+        hasher.update(&terms.rating_scale.to_le_bytes());
+    }
     for ((tensor, ..), checksums) in TENSORS.iter().zip(checksums) {
         let decides = match tensor {
             Tensor::LabelEnds | Tensor::LabelText => false,
             Tensor::HistoryValues => terms.form == Form::Neighbors,
-            _ => tensor.belongs_to(terms.form),
+            _ => tensor.belongs_to(terms.form) && !tensor.is_of_seen(),
         };
         if decides {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::header::{self, BLOCK, TENSORS};
 use super::*;
-use crate::data::Log;
+use crate::data::{Log, Seen};
 use crate::factors::device::Scored;
 use crate::factors::{Form, Model};
 use crate::random::mix;
@@ -39,9 +39,10 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model
         train: SparseRows::from_rows(items, pairs),
         train_rows: None,
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
+        seen: Default::default(),
     };
     let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));
-    (Model { form, factors, offset, users, items, alpha: 5.0, l2: 0.1, neighbors: None }, log)
+    (Model { offset, users, items, alpha: 5.0, l2: 0.1, ..Model::plain(form, factors) }, log)
 }
 
 /// The open file outlives its folder.
@@ -97,7 +98,16 @@ fn all_that_was_saved_is_read_back_whole_or_in_part() {
     // Rows of 80 bytes straddle the blocks, and the users' vectors take more than one task.
     let (model, log) = example(Form::ExplicitAls, 5000, 40, 17);
     let stored = stored(&model, &log);
-    let terms = Terms { form: Form::ExplicitAls, factors: 17, offset: 3.1, alpha: 5.0, l2: 0.1, basket_value: 4.0 };
+    let terms = Terms {
+        form: Form::ExplicitAls,
+        factors: 17,
+        offset: 3.1,
+        alpha: 5.0,
+        l2: 0.1,
+        basket_value: 4.0,
+        rating_scale: 1.0,
+        include_seen: false,
+    };
     assert_eq!(*stored.terms(), terms);
     assert_eq!(stored.vectors(Side::Users, 0..5000).unwrap(), model.users);
     assert_eq!(stored.vectors(Side::Items, 0..40).unwrap(), model.items);
@@ -112,6 +122,21 @@ fn all_that_was_saved_is_read_back_whole_or_in_part() {
     for unknown in ["", "007", "5000", "é", "99999"] {
         assert_eq!(stored.position(Side::Users, unknown).unwrap(), None);
     }
+}
+
+#[test]
+fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
+    let (model, mut log) = example(Form::Bpr, 2, 7, 2);
+    let without = stored(&model, &log);
+    log.seen = Seen { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
+    let with = stored(&model, &log);
+    assert_eq!(with.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
+    assert_eq!(with.items_of_other_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with.items_of_other_user("1").unwrap(), None);
+    assert_eq!(with.hash(), without.hash());
+
+    log.seen.items[1] = 7;
+    assert!(stored(&model, &log).untrained_items(1..2).unwrap_err().to_string().contains("damaged"));
 }
 
 #[test]
@@ -175,8 +200,8 @@ fn any_changed_byte_and_any_cut_is_refused() {
 
     let mut newer = bytes;
     let at = newer.windows(11).position(|window| window == br#""version":""#).unwrap();
-    newer[at + 11] = b'2';
-    assert!(read_through(&newer).unwrap_err().to_string().contains("version 2, from a newer Hothouse"));
+    newer[at + 11] = b'3';
+    assert!(read_through(&newer).unwrap_err().to_string().contains("version 3, from a newer Hothouse"));
 }
 
 #[test]
@@ -216,7 +241,16 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         Tensor::ItemIdText => (3, &b"abc"[..]),
         _ => (0, &[][..]),
     });
-    let terms = Terms { form: Form::ImplicitAls, factors: 128, offset: 0.0, alpha: 1.0, l2: 1.0, basket_value: 1.0 };
+    let terms = Terms {
+        form: Form::ImplicitAls,
+        factors: 128,
+        offset: 0.0,
+        alpha: 1.0,
+        l2: 1.0,
+        basket_value: 1.0,
+        rating_scale: 1.0,
+        include_seen: false,
+    };
     let encoded = header::encode(&terms, "", tails.map(|(bytes, _)| bytes));
     let Ok(header) = header::decode(&encoded[8..]) else { panic!("the header was refused") };
 

@@ -11,6 +11,7 @@ use self::subspace::{Sizes, Subspace};
 use super::device::{Device, Scored};
 use super::judge::Judge;
 use super::model::{Factors, Form, Model};
+use super::ratings::RatingUnits;
 use super::{LogOutline, evaluation};
 use crate::config::{Config, Metric, ModelConfig, ValueTransform};
 use crate::data::{Log, SparseRows};
@@ -59,7 +60,7 @@ pub fn train(
         return Err(Error::Interrupted);
     }
     let prepare_seconds = started.elapsed().as_secs_f64();
-    let mut judge = Judge::new(log, &metrics, config, Form::Svd, 0.0);
+    let mut judge = Judge::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
     let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
     observer.report(Progress::Ready(ready));
 

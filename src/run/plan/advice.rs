@@ -60,6 +60,7 @@ pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
         adviser.first("model.max_bins", true, lower(model.max_bins).take_while(|bins| bins != "16" && !is_sparse)),
         adviser.first("model.factors", true, lower(factors)),
         adviser.first("model.neighbors", true, lower(model.neighbors)),
+        adviser.first("model.final_fit", true, ["false".to_owned()]),
         adviser.larger_budget(),
         adviser.other_device(),
         adviser.fewer_columns(),

@@ -157,6 +157,8 @@ fn log(
     let may_lose_most = config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
     let may_validate = split_of_log(config) != Some(SplitMethod::None);
     let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
+    let final_fit =
+        half.whole.as_ref().zip(whole.whole.as_ref()).map(|(half, all)| log(half, all, growth, [0; 2], config));
     [0, 1].map(|end| {
         let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };
         // No long rows is the least work space, and unknown lengths are sized for the most.
@@ -166,6 +168,7 @@ fn log(
             items: side(items[end], pairs[end]),
             wanted: side(users[end], wanted[end]),
             valid_pairs: valid_pairs[end].max(end * usize::from(may_validate)),
+            whole: final_fit.as_ref().map(|ends| Box::new(LogOutline { valid_pairs: 0, ..ends[end].clone() })),
         }
     })
 }

@@ -170,6 +170,9 @@ impl Outline {
         });
         for (end, log) in [least, most].into_iter().enumerate() {
             (log.users.rows, log.wanted.rows, log.items.rows) = (users[end], users[end], items[end]);
+            if let Some(whole) = &mut log.whole {
+                (whole.users.rows, whole.wanted.rows, whole.items.rows) = (users[end], users[end], items[end]);
+            }
         }
         Ok(())
     }
@@ -221,7 +224,7 @@ fn measure(config: &Config, watch: Watch) -> Result<(Extent, RowCounts)> {
     config.data.batch_rows = None;
     Ok(if config.model.kind.trains_on_logs() {
         let loaded = data::load_log(&config, watch)?;
-        (Extent::Log(LogOutline::of(&loaded.log)), loaded.rows)
+        (Extent::Log(LogOutline::of_run(&loaded)), loaded.rows)
     } else {
         let loaded = data::load(&config, watch)?;
         (Extent::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)

@@ -81,8 +81,29 @@ impl<'a> Search<'a> {
                 self.store.save_sweep(&self.sweep)?;
             }
         }
+        let loaded = loaded.filter(|_| config.has_final_fit());
+        self.crown(&seat)?;
+        self.make_final_fit(loaded, &trials, &seat, watcher)
+    }
+
+    /// Of the winner, unless it has one already. `loaded` is the data that the last trial trained on.
+    fn make_final_fit<'t>(
+        &mut self,
+        mut loaded: Option<(&'t Trial, Material)>,
+        trials: &'t [Trial],
+        seat: &Seat,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let found = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
+        let Some((&number, winner)) = found.filter(|(_, run)| run.final_fit.is_none()) else { return Ok(()) };
+        let trial = (number as usize).checked_sub(1).and_then(|at| trials.get(at));
+        let Some(trial) = trial.filter(|trial| trial.config.has_final_fit()) else { return Ok(()) };
+        let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
+        let Some(data) = self.load(&mut loaded, trial, watcher)?.final_data() else { return Ok(()) };
         drop(loaded);
-        self.crown(&seat)
+        let made = self.store.make_final_fit(&mut winner, &data, &config, &seat.session, &self.stop, watcher);
+        winner.warn_of_missing_final_fit();
+        made.and(self.store.save_record(&winner))
     }
 
     fn take_seat(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {

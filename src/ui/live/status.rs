@@ -91,6 +91,10 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
         _ if run.record.status == Status::Queued => {
             (None, format!("· {}", run.record.waiting.as_deref().unwrap_or("starting a worker…")))
         }
+        _ if run.record.is_in_final_fit() => {
+            let percent = run.record.final_percent.unwrap_or(0);
+            (Some(f64::from(percent) / 100.0), format!("final fit on every row · {percent} %"))
+        }
         _ if run.ready.is_some() => {
             let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
             if let Some(rate) = run.rounds_a_second() {
@@ -128,6 +132,9 @@ fn ending(run: &RunView) -> String {
     }
     if record.ending == Some(Ending::EarlyStopping) {
         words += " (early stop)";
+    }
+    if record.final_fit.is_some() {
+        words += " · final fit";
     }
     words
 }

@@ -81,9 +81,9 @@ fn found(visit: &Visit) -> List<'_> {
             Figure::Users,
             "This user returned every item. Press n for the next user.",
         ),
-        Subject::User { .. } => (
+        Subject::User { includes_seen, .. } => (
             "Recommended",
-            "new to them".into(),
+            if *includes_seen { "seen items included" } else { "new to them" }.into(),
             Figure::Score,
             "The model has no other item for this user. Press n for the next user.",
         ),

@@ -141,6 +141,8 @@ fn live_for_a_factorization() {
         |record: Record| after(with_runs(vec![factorizing("0008")]), [Event::Followed(record, factor_journal())], "");
     check("live_factors", &live(factorizing("0008")), SMALL);
     check("live_factors_large", &live(factorized("0008")), LARGE);
+    let screen = render(&live(Record { final_percent: Some(40), ..factorizing("0008") }), SMALL, true).to_string();
+    assert!(screen.contains("final fit on every row · 40 %"), "{screen}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
-//! What a column of a log is, going by its name and its type.
+//! Guesses the roles of columns from their names and types. Every front end goes through this.
 
-use super::Role;
-use crate::data::{ColumnType, Field};
+use super::{ColumnType, Field};
+use crate::config::{Config, LogRole, SplitMethod};
 
 /// A table with more columns is taken for one of features, whatever they are called.
 const WIDEST_LOG: usize = 12;
@@ -21,29 +21,50 @@ fn plain(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// The likeliest of `fields` for one of a log's roles.
-pub(super) fn column<'a>(role: Role, fields: impl Iterator<Item = &'a Field>) -> Option<&'a Field> {
+/// Names the columns of a log's roles that `config` leaves open.
+///
+/// It then empties `data.guess`, so that a role that is unset afterwards stays unset.
+pub fn fill_log_roles(config: &mut Config, fields: &[Field]) {
+    let allowed = config.data.guess.replace(Vec::new()).unwrap_or_else(|| LogRole::ALL.to_vec());
+    let may_use_time = config.split.method.is_none_or(SplitMethod::needs_times);
+    for role in LogRole::ALL {
+        let is_wanted = match role {
+            LogRole::User | LogRole::Item => true,
+            LogRole::Value | LogRole::Label => allowed.contains(&role),
+            LogRole::Time => allowed.contains(&role) && may_use_time,
+        };
+        if !is_wanted || config.data.column_of(role).is_some() {
+            continue;
+        }
+        let taken: Vec<_> = LogRole::ALL.iter().filter_map(|&role| config.data.column_of(role)).map(plain).collect();
+        if let Some(field) = likeliest(role, fields.iter().filter(|field| !taken.contains(&plain(&field.name)))) {
+            config.data.set_column(role, Some(&field.name));
+        }
+    }
+}
+
+fn likeliest<'a>(role: LogRole, fields: impl Iterator<Item = &'a Field>) -> Option<&'a Field> {
     let ranked = fields.filter_map(|field| Some((rank(role, field)?, field)));
     ranked.min_by_key(|ranked| ranked.0).map(|ranked| ranked.1)
 }
 
 /// The position of the likeliest target: one that is named as such, else by custom the last column.
-pub(super) fn target(fields: &[Field]) -> usize {
+pub fn target(fields: &[Field]) -> usize {
     let names: Vec<_> = fields.iter().map(|field| plain(&field.name)).collect();
     let named = TARGETS.split(' ').find_map(|known| names.iter().position(|name| name == known));
     named.or(fields.iter().rposition(|field| field.kind != ColumnType::Time)).unwrap_or(0)
 }
 
-pub(super) fn is_log(fields: &[Field]) -> bool {
-    let has = |role| column(role, fields.iter()).is_some();
+pub fn is_log(fields: &[Field]) -> bool {
+    let has = |role| likeliest(role, fields.iter()).is_some();
     let is_target = |field: &Field| match plain(&field.name).as_str() {
         "target" | "y" | "class" | "churn" => true,
         name => name == "label" && field.kind != ColumnType::Category,
     };
-    fields.len() <= WIDEST_LOG && has(Role::User) && has(Role::Item) && !fields.iter().any(is_target)
+    fields.len() <= WIDEST_LOG && has(LogRole::User) && has(LogRole::Item) && !fields.iter().any(is_target)
 }
 
-fn rank(role: Role, field: &Field) -> Option<usize> {
+fn rank(role: LogRole, field: &Field) -> Option<usize> {
     let name = plain(&field.name);
     let among = |names: &str| names.split(' ').position(|known| known == name);
     let id_of = |things: &str| {
@@ -55,12 +76,12 @@ fn rank(role: Role, field: &Field) -> Option<usize> {
         things.split(' ').position(with_ending).map(|at| 2 * at).or(first(&is_bare).map(|at| 2 * at + 1))
     };
     match (role, field.kind) {
-        (Role::User, ColumnType::Number | ColumnType::Category) => id_of(USERS),
-        (Role::Item, ColumnType::Number | ColumnType::Category) => id_of(ITEMS),
-        (Role::Value, ColumnType::Number) => among(VALUES),
-        (Role::Time, ColumnType::Time) => among(TIMES).or(Some(usize::MAX)),
-        (Role::Time, ColumnType::Number) => among(TIMES),
-        (Role::Label, ColumnType::Category) => among(LABELS),
+        (LogRole::User, ColumnType::Number | ColumnType::Category) => id_of(USERS),
+        (LogRole::Item, ColumnType::Number | ColumnType::Category) => id_of(ITEMS),
+        (LogRole::Value, ColumnType::Number) => among(VALUES),
+        (LogRole::Time, ColumnType::Time) => among(TIMES).or(Some(usize::MAX)),
+        (LogRole::Time, ColumnType::Number) => among(TIMES),
+        (LogRole::Label, ColumnType::Category) => among(LABELS),
         _ => None,
     }
 }

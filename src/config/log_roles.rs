@@ -1,0 +1,55 @@
+//! The roles that the columns of a log can have.
+
+use super::DataConfig;
+use super::words::Words;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LogRole {
+    User,
+    Item,
+    Value,
+    Time,
+    Label,
+}
+
+/// The roles that a run can do without, which are the ones that `data.guess` lists.
+pub const OPTIONAL_ROLES: Words<LogRole> =
+    Words::of(&[(LogRole::Value, &["value"]), (LogRole::Time, &["time"]), (LogRole::Label, &["label"])]);
+
+impl LogRole {
+    pub const ALL: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::Label];
+
+    /// The setting that names its column.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::User => "data.user",
+            Self::Item => "data.item",
+            Self::Value => "data.value",
+            Self::Time => "data.time",
+            Self::Label => "data.label",
+        }
+    }
+}
+
+impl DataConfig {
+    pub fn column_of(&self, role: LogRole) -> Option<&str> {
+        match role {
+            LogRole::User => self.user.as_deref(),
+            LogRole::Item => self.item.as_deref(),
+            LogRole::Value => self.value.as_deref(),
+            LogRole::Time => self.time.as_deref(),
+            LogRole::Label => self.label.as_deref(),
+        }
+    }
+
+    pub fn set_column(&mut self, role: LogRole, column: Option<&str>) {
+        let slot = match role {
+            LogRole::User => &mut self.user,
+            LogRole::Item => &mut self.item,
+            LogRole::Value => &mut self.value,
+            LogRole::Time => &mut self.time,
+            LogRole::Label => &mut self.label,
+        };
+        *slot = column.map(str::to_owned);
+    }
+}

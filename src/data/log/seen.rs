@@ -1,0 +1,67 @@
+//! The pairs that a log has and a model was not trained on: held out, fully returned, too rare, or incomplete.
+
+use rayon::prelude::*;
+
+use super::numbering::{MISSING, Names};
+use super::{Ids, Pair, SparseRows};
+
+const USERS_PER_TASK: usize = 1 << 13;
+
+/// A row for each of the model's users, and then one for each of `other_users`. Empty if no row would have an item.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Seen {
+    /// Users with no training pair who have some of the model's items.
+    pub other_users: Ids,
+    /// Where each row ends in `items`.
+    pub ends: Vec<u64>,
+    /// Positions among the model's items, ascending within a row.
+    pub items: Vec<u32>,
+}
+
+impl Seen {
+    /// The pairs are numbered by all the users and items that were read. `item_positions` gives each
+    /// item's position in the model, or [`MISSING`].
+    pub(super) fn new(
+        train: &SparseRows,
+        held_out: &SparseRows,
+        mut left_out: Vec<Pair>,
+        users: &Names,
+        item_positions: &[u32],
+    ) -> Self {
+        if held_out.nonzeros() == 0 && left_out.is_empty() {
+            return Self::default();
+        }
+        left_out.par_sort_unstable();
+        let items_of = |user: u32| {
+            let first = left_out.partition_point(|pair| pair[0] < user);
+            let own_left_out = left_out[first..].iter().take_while(|pair| pair[0] == user).map(|pair| pair[1]);
+            let all = held_out.row(user as usize).0.iter().copied().chain(own_left_out);
+            let untrained = all.filter(|&item| !train.has(user as usize, item));
+            let mut items: Vec<_> =
+                untrained.map(|item| item_positions[item as usize]).filter(|&item| item != MISSING).collect();
+            items.sort_unstable();
+            items.dedup();
+            items
+        };
+        let is_other = |&user: &u32| train.range(user as usize).is_empty() && !items_of(user).is_empty();
+        let other_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_other).collect();
+
+        let gather = |users: &[u32]| {
+            let (mut ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
+            for &user in users {
+                items.extend(items_of(user));
+                ends.push(items.len() as u64);
+            }
+            (ends, items)
+        };
+        let mut rows = train.used_rows();
+        rows.extend(&other_users);
+        let mut seen = Self { other_users: users.ids(&other_users), ..Self::default() };
+        for (ends, items) in rows.par_chunks(USERS_PER_TASK).map(gather).collect::<Vec<_>>() {
+            let start = seen.items.len() as u64;
+            seen.ends.extend(ends.into_iter().map(|end| start + end));
+            seen.items.extend(items);
+        }
+        if seen.items.is_empty() { Self::default() } else { seen }
+    }
+}

@@ -1,0 +1,67 @@
+//! Ratings are rescaled for training to a standard spread, so that the defaults suit any rating scale.
+//!
+//! No choice of `l2` alone can do that: when ratings are multiplied by s, the biases grow by s and the
+//! factors by √s, and one penalty covers both.
+
+use rayon::prelude::*;
+
+use super::Factors;
+use super::als::sum;
+use crate::config::Config;
+use crate::data::SparseRows;
+
+/// The standard deviation of typical ratings from one to five stars, for which the default `l2` was chosen.
+const STANDARD_SPREAD: f64 = 1.1;
+
+/// A rating is `mean` plus `scale` times what the trainer predicts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RatingUnits {
+    pub mean: f64,
+    pub scale: f64,
+}
+
+impl RatingUnits {
+    /// For implicit feedback.
+    pub const NONE: Self = Self { mean: 0.0, scale: 1.0 };
+
+    /// An automatic scale gives the ratings the standard spread. It is 1 if `model.l2` is given, which keeps that absolute.
+    pub fn of(train: &SparseRows, config: &Config) -> Self {
+        if !config.has_ratings() {
+            return Self::NONE;
+        }
+        let count = train.nonzeros() as f64;
+        let mean = sum(&train.values, f64::from) / count;
+        let spread = || {
+            let deviation = (sum(&train.values, |value| (f64::from(value) - mean).powi(2)) / count).sqrt();
+            // Five digits read well in a saved config.
+            let rounded = format!("{:.4e}", deviation / STANDARD_SPREAD).parse().unwrap_or(0.0);
+            if rounded > 0.0 { rounded } else { 1.0 }
+        };
+        let scale = config.data.value_scale.unwrap_or_else(|| if config.model.l2.is_some() { 1.0 } else { spread() });
+        Self { mean, scale }
+    }
+
+    pub fn is_scaled(self) -> bool {
+        self.scale != 1.0
+    }
+
+    pub fn rating(self, prediction: f32) -> f64 {
+        self.mean + self.scale * f64::from(prediction)
+    }
+
+    /// The ratings less their mean, over the scale.
+    pub fn standardize(self, ratings: &SparseRows) -> SparseRows {
+        let mut standard = ratings.clone();
+        standard.values.par_iter_mut().for_each(|value| *value = ((f64::from(*value) - self.mean) / self.scale) as f32);
+        standard
+    }
+
+    /// Brings trained vectors back to the ratings' own units. Each has `factors` factors, and its bias in column `bias`.
+    pub fn restore(self, side: &mut Factors, factors: usize, bias: usize) {
+        let (scale, root) = (self.scale as f32, self.scale.sqrt() as f32);
+        side.values.par_chunks_mut(side.width).for_each(|vector| {
+            vector[..factors].iter_mut().for_each(|factor| *factor *= root);
+            vector[bias] *= scale;
+        });
+    }
+}

@@ -1,0 +1,87 @@
+//! Guessing the roles of a log's columns, and ids that were rounded when the log was saved.
+
+use std::ops::ControlFlow::Continue;
+
+use hothouse::{Config, Recommender};
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+
+const TRAIN: &str = "train log.csv --user userId --item movieId --device cpu --set model.factors=2";
+
+/// `time` gives a row's timestamp from its position among its user's five.
+fn movies(time: fn(usize) -> String) -> Sandbox {
+    let rows = (0..200).map(|row| {
+        let movie = (row / 5 * 3 + row % 5) % 17;
+        format!("{},{movie},{},{},Film {movie}\n", row / 5, 1 + row % 3, time(row % 5))
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", "userId,movieId,rating,timestamp,title\n".to_owned() + &String::from_iter(rows));
+    sandbox
+}
+
+fn warnings(run: &Value) -> String {
+    run["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap()).collect()
+}
+
+#[test]
+fn the_command_and_the_library_guess_the_roles_and_say_so() {
+    let sandbox = movies(|step| step.to_string());
+    let guessed = sandbox.json(TRAIN);
+    let expected = json!({ "data.value": "rating", "data.time": "timestamp", "data.label": "title" });
+    assert_eq!(guessed["guessed"], expected);
+    assert!(sandbox.ok("show last").contains(r#"data.time="timestamp""#));
+    assert!(sandbox.ok("export last --format config").contains("method = \"latest\""));
+
+    let named = sandbox.json(&format!("{TRAIN} --value rating --set data.time=timestamp --set data.label=title"));
+    assert_eq!(named["metrics"], guessed["metrics"]);
+    assert_eq!(named.get("guessed"), None);
+
+    let config = Config::new(sandbox.path("log.csv")).set("model.kind", "als").set("model.factors", 2);
+    let (recommender, report) = Recommender::train(&config.set("device", "cpu"), |_| Continue(())).unwrap();
+    assert_eq!(guessed["model_hash"], recommender.model_hash());
+    assert_eq!(json!(report.guessed), expected);
+}
+
+#[test]
+fn guessing_can_be_turned_off_and_a_format_1_config_has_none() {
+    let sandbox = movies(|step| step.to_string());
+    sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'userId'\nitem = 'movieId'\n");
+    for (line, roles) in [
+        (format!("{TRAIN} --set data.guess=[]"), vec![]),
+        (format!("{TRAIN} --set data.guess=time"), vec!["time"]),
+        (format!("{TRAIN} --set split.method=random"), vec!["value", "label"]),
+        ("train old.toml --device cpu --set model.factors=2".to_owned(), vec![]),
+    ] {
+        sandbox.ok(&line);
+        let config = sandbox.ok("export last --format config");
+        let found = ["value", "time", "label"].into_iter().filter(|role| config.contains(&format!("\n{role} = ")));
+        assert_eq!(Vec::from_iter(found), roles, "{line}");
+    }
+}
+
+#[test]
+fn a_time_that_cannot_order_the_rows_leaves_the_split_random() {
+    let times: [fn(usize) -> String; 2] =
+        [|_| "7".to_owned(), |step| if step < 2 { step.to_string() } else { String::new() }];
+    for time in times {
+        let sandbox = movies(time);
+        let run = sandbox.json(TRAIN);
+        assert!(warnings(&run).contains("split at random"), "{run:#}");
+        assert_eq!(run["metrics"], sandbox.json(&format!("{TRAIN} --set split.method=random"))["metrics"]);
+        assert_eq!(sandbox.json("replay 0001")["identical"], true);
+    }
+}
+
+#[test]
+fn ids_that_a_spreadsheet_rounded_get_a_warning() {
+    let rounded = ["8.12345E+17", "1.23457E+11", "8.123456789012346e+17", "\"8,12345E+17\"", "4E+15"];
+    let exact = ["812345000000000001", "1e+05", "12E34", "1.23456789012E+11", "SEE+12"];
+    for id in rounded.into_iter().chain(exact) {
+        let sandbox = Sandbox::new();
+        sandbox.write("log.csv", format!("user,item\n{id},a\n{id},b\n7,a\n"));
+        let run = sandbox.json("train log.csv --user user --item item --set split.method=none --set model.factors=2");
+        let is_warned = warnings(&run).contains("\"user\" holds ids as floats too large to be exact");
+        assert_eq!(is_warned, rounded.contains(&id), "{id}");
+    }
+}

@@ -1,0 +1,102 @@
+//! The units of a log's ratings or quantities do not change what the defaults learn.
+
+use std::ops::ControlFlow::Continue;
+
+use hothouse::{Config, Recommender, Report};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::support::Sandbox;
+
+/// Sixty users give 1 to 5 stars to half of forty items, by their taste for the item's group and its quality.
+fn write_log(sandbox: &Sandbox, seed: u64, unit: f64) {
+    let mut state = seed;
+    let mut draw = |count: u64| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) % count
+    };
+    let mut log = "who,what,v\n".to_owned();
+    for (user, item) in (0..60).flat_map(|user| (0..40).map(move |item| (user, item))) {
+        let is_liked = user % 2 == item % 2;
+        if draw(4) < if is_liked { 3 } else { 1 } {
+            let stars = 1 + 2 * u64::from(is_liked) + u64::from(item < 20) + draw(2);
+            log += &format!("{user},{item},{:e}\n", stars as f64 * unit);
+        }
+    }
+    sandbox.write("log.csv", log);
+}
+
+fn train(seed: u64, unit: f64, settings: &[(&str, &str)]) -> (Recommender, Report) {
+    let sandbox = Sandbox::new();
+    write_log(&sandbox, seed, unit);
+    let roles =
+        [("data.user", "who"), ("data.item", "what"), ("data.value", "v"), ("device", "cpu"), ("model.factors", "4")];
+    let config = roles
+        .iter()
+        .chain(settings)
+        .fold(Config::new(sandbox.path("log.csv")), |config, (key, value)| config.set(key, value));
+    Recommender::train(&config, |_| Continue(())).unwrap()
+}
+
+const EXPLICIT: (&str, &str) = ("model.feedback", "explicit");
+
+fn is_within_a_percent(one: f64, other: f64) -> bool {
+    (one / other - 1.0).abs() < 0.01
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 6, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn scaling_the_ratings_scales_the_error_and_the_predictions(seed in any::<u64>(), power in -6.0..6.0_f64) {
+        let (stars, expected) = train(seed, 1.0, &[EXPLICIT]);
+        prop_assert!(expected.valid["rmse"] < 0.9 * expected.baseline["rmse"]);
+        for unit in [1e-6, 0.2, 10_f64.powf(power), 1e6] {
+            let (scaled, report) = train(seed, unit, &[EXPLICIT]);
+            prop_assert!(is_within_a_percent(report.valid["rmse"] / unit, expected.valid["rmse"]), "{unit}");
+            let best = |model: &Recommender| [model.for_user("1", 1), model.for_basket(&["2", "4"], 1)].map(|list| list.unwrap()[0].score);
+            for (score, in_stars) in best(&scaled).into_iter().zip(best(&stars)) {
+                prop_assert!(is_within_a_percent(score / unit, in_stars), "{unit}: {score} against {in_stars}");
+            }
+        }
+    }
+
+    #[test]
+    fn scaling_the_quantities_leaves_the_ranking_as_good(seed in any::<u64>(), power in -6.0..6.0_f64) {
+        let (_, expected) = train(seed, 1.0, &[]);
+        for unit in [1e-6, 10_f64.powf(power), 1e6] {
+            let (_, report) = train(seed, unit, &[]);
+            prop_assert!(is_within_a_percent(report.valid["ndcg@10"], expected.valid["ndcg@10"]), "{unit}");
+        }
+    }
+}
+
+#[test]
+fn a_given_penalty_applies_to_the_ratings_as_they_are() {
+    let hash = |settings: &[(&str, &str)]| train(1, 0.2, settings).0.model_hash();
+    let given = hash(&[EXPLICIT, ("model.l2", "10")]);
+    assert_eq!(given, hash(&[EXPLICIT, ("data.value_scale", "1")]));
+    assert_ne!(given, hash(&[EXPLICIT]));
+}
+
+#[test]
+fn a_format_1_config_keeps_its_values_unscaled_and_has_no_final_fit() {
+    for feedback in ["implicit", "explicit"] {
+        let sandbox = Sandbox::new();
+        write_log(&sandbox, 1, 0.2);
+        sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'who'\nitem = 'what'\nvalue = 'v'\n");
+        let run = sandbox.json(&format!("train old.toml --set model.factors=4 --set model.feedback={feedback}"));
+        let settings = [("model.feedback", feedback), ("data.value_scale", "1"), ("model.final_fit", "false")];
+        assert_eq!(run["model_hash"], train(1, 0.2, &settings).0.model_hash(), "{feedback}");
+    }
+}
+
+#[test]
+fn the_scale_that_a_run_chose_is_in_its_config() {
+    let sandbox = Sandbox::new();
+    write_log(&sandbox, 1, 3600.0);
+    sandbox
+        .ok("train log.csv --user who --item what --value v --device cpu --set model.factors=2 --set model.rounds=1");
+    let config = sandbox.ok("export last --format config");
+    assert!(config.contains("value_scale = 7200.0"), "{config}");
+}

@@ -1,0 +1,138 @@
+//! A served list never has an item that its user has anywhere in the log, and a fallback list is marked.
+
+use std::ops::ControlFlow::Continue;
+
+use hothouse::{Config, Recommender};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+
+const TRAIN: &str = "train log.csv --user who --item what --value n --device cpu --set model.factors=2";
+/// Ann returned her `b`, her `c` has no day and her `d` no quantity, and she bought `e` last. Cy only has a return.
+const LOG: &str = "who,what,n,date\nann,a,1,1\nann,b,2,1\nann,b,-2,2\nann,c,1,\nann,d,,2\nann,e,1,3\ncy,a,1,1\ncy,a,-1,1\n\
+                   bo,a,1,1\nbo,b,1,1\nbo,c,1,1\nbo,d,1,1\nbo,e,1,1\nbo,f,1,1\ndi,f,1,1\ndi,a,1,2\n";
+
+/// A user, an item, and perhaps a quantity and a day.
+type Row = (u8, u8, Option<i8>, Option<u8>);
+
+fn csv(rows: &[Row]) -> String {
+    let line = |&(user, item, quantity, day): &Row| {
+        let [quantity, day] =
+            [quantity.map(|it| it.to_string()), day.map(|it| it.to_string())].map(Option::unwrap_or_default);
+        format!("u{user},i{item},{quantity},{day}\n")
+    };
+    "who,what,n,date\n".to_owned() + &String::from_iter(rows.iter().map(line))
+}
+
+fn rows(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Row>> {
+    let (quantity, day) = (prop::option::weighted(0.9, -1..3_i8), prop::option::weighted(0.9, 0..6_u8));
+    prop::collection::vec((0..14_u8, 0..10_u8, quantity, day), count)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(17), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_served_list_holds_a_known_item(
+        log in rows(50..90),
+        later in rows(10..20),
+        model in prop::sample::select(vec!["kind=als", "kind=bpr", "kind=svd", "kind=neighbors", "feedback=explicit"]),
+        split in prop::sample::select(vec!["random", "latest", "time", "none", "file"]),
+        final_fit in any::<bool>(),
+        min_count in 0..3_u32,
+    ) {
+        let sandbox = Sandbox::new();
+        // These users and items survive any split and the minimum counts, so that there is always a model.
+        let base = (20..23).flat_map(|user| (0..10).map(move |item| (user, item, Some(1), Some(0))));
+        let mut known: Vec<Row> = base.chain(log).collect();
+        sandbox.write("log.csv", csv(&known));
+        sandbox.write("later.csv", csv(&later));
+        let (key, value) = model.split_once('=').unwrap();
+        let mut config = Config::new(sandbox.path("log.csv")).set("device", "cpu").set(&format!("model.{key}"), value);
+        config = config.set("data.user", "who").set("data.item", "what").set("data.value", "n");
+        config = config.set("model.final_fit", final_fit).set("data.min_user_count", 2 * min_count).set("data.min_item_count", min_count);
+        if value != "neighbors" {
+            config = config.set("model.rounds", 2).set("model.factors", 2);
+        }
+        if split == "file" {
+            config = config.set("data.valid", sandbox.path("later.csv").display());
+            known.extend(later);
+        } else {
+            config = config.set("split.method", split);
+        }
+        let (recommender, _) = Recommender::train(&config, |_| Continue(())).unwrap();
+
+        for user in 0..14 {
+            let has = |item: &u8| known.iter().any(|row| (row.0, row.1) == (user, *item));
+            let new_items = (0..10).filter(|item| !has(item)).map(|item| format!("i{item}"));
+            let new_items: Vec<_> = new_items.filter(|item| recommender.has_item(item)).collect();
+            let list = recommender.for_user(&format!("u{user}"), 10).unwrap();
+            prop_assert!(list.iter().all(|listed| new_items.contains(&listed.item)), "u{user} got {list:?}");
+            // Neighbours and the popular items pass over some items. Any other list has all that are new.
+            if value != "neighbors" && list.iter().all(|listed| !listed.fallback) && !list.is_empty() {
+                prop_assert_eq!(list.len(), new_items.len());
+            }
+        }
+    }
+}
+
+fn items(rows: &[Value], user: &str) -> String {
+    let own = rows.iter().filter(|row| row["user"] == user);
+    let mut items: Vec<_> = own.map(|row| row["item"].as_str().unwrap()).collect();
+    items.sort_unstable();
+    items.concat()
+}
+
+#[test]
+fn the_command_leaves_out_returned_held_out_and_incomplete_rows() {
+    for final_fit in [true, false] {
+        let sandbox = Sandbox::new();
+        sandbox.write("log.csv", LOG);
+        sandbox.ok(&format!("{TRAIN} --set model.final_fit={final_fit}"));
+        sandbox.ok("export last --format model -o shop.safetensors");
+        for model in ["last", "shop.safetensors"] {
+            assert_eq!(items(&sandbox.list(&format!("recommend {model} --all")), "ann"), "f");
+            let lists = sandbox.list(&format!("recommend {model} --user ann cy"));
+            assert_eq!(items(&lists, "ann"), "f");
+            assert_eq!(items(&lists, "cy"), "bcdef");
+            assert_eq!(items(&sandbox.list(&format!("recommend {model} --user ann --include-seen")), "ann"), "abcdef");
+        }
+    }
+}
+
+#[test]
+fn a_run_that_is_scored_with_seen_items_serves_them() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", LOG);
+    sandbox.ok(&format!("{TRAIN} --set eval.include_seen=true"));
+    assert_eq!(items(&sandbox.list("recommend last --user ann"), "ann"), "abcdef");
+    assert_eq!(items(&sandbox.list("recommend last --user ann --exclude-seen"), "ann"), "f");
+
+    let recommender = Recommender::load(sandbox.path("store/runs/0001/model.safetensors")).unwrap();
+    assert_eq!(recommender.for_user("ann", 9).unwrap().len(), 6);
+    assert_eq!(recommender.include_seen(false).for_user("ann", 9).unwrap().len(), 1);
+}
+
+#[test]
+fn a_fallback_list_is_marked_and_has_no_scores() {
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", LOG.to_owned() + "ed,a,-1,1\n");
+    sandbox.ok(TRAIN);
+    for (whom, is_fallback) in
+        [("--user di", false), ("--items a", false), ("--user new", true), ("--user ed", true), ("--items zz", true)]
+    {
+        let first = sandbox.list(&format!("recommend last {whom}")).remove(0);
+        assert_eq!(first["fallback"], json!(is_fallback), "{whom}");
+        assert_eq!(first["score"].is_null(), is_fallback, "{whom}");
+    }
+    assert_eq!(sandbox.ok("recommend last --user new -k 1"), "user,rank,item,score,fallback\nnew,1,a,,true\n");
+
+    let recommender = Recommender::load(sandbox.path("store/runs/0001/model.safetensors")).unwrap();
+    for (user, is_fallback) in [("di", false), ("new", true), ("ed", true)] {
+        let first = recommender.for_user(user, 1).unwrap().remove(0);
+        assert_eq!(first.fallback, is_fallback, "{user}");
+        assert_eq!(first.score.is_nan(), is_fallback, "{user}");
+    }
+}
