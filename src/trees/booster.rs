@@ -134,7 +134,14 @@ impl<'a> Booster<'a> {
         if trees.len() != position.last.round as usize * self.spec.classes() {
             return Err(mismatch());
         }
-        self.add_trees(&trees)?;
+        let best_round = history.stopping.best().map_or(0, |best| best.round as usize);
+        let (through_best, later) = trees.split_at_checked(best_round * self.spec.classes()).ok_or_else(mismatch)?;
+        if best_round > 0 {
+            self.add_trees(through_best)?;
+            let report = self.evaluate()?;
+            history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
+        }
+        self.add_trees(later)?;
         let report = self.evaluate()?;
         let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
         let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
@@ -144,15 +151,11 @@ impl<'a> Booster<'a> {
 
     fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
         let restorer = Restorer::new(self.layout, self.columns);
-        for (number, round) in (1..).zip(trees.chunks(self.spec.classes())) {
+        for round in trees.chunks(self.spec.classes()) {
             let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
             self.spec.room.check_nodes(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
-            if history.stopping.best().is_some_and(|best| best.round == number) {
-                let report = self.evaluate()?;
-                history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
-            }
         }
         Ok(())
     }
