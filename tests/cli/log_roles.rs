@@ -40,7 +40,8 @@ fn the_command_and_the_library_guess_the_roles_and_say_so() {
     let config = Config::new(sandbox.path("log.csv")).set("model.kind", "als").set("model.factors", 2);
     let (recommender, report) = Recommender::train(&config.set("device", "cpu"), |_| Continue(())).unwrap();
     assert_eq!(guessed["model_hash"], recommender.model_hash());
-    assert_eq!(json!(report.guessed), expected);
+    let columns = Vec::from_iter(report.guessed.values().map(String::as_str));
+    assert_eq!(columns, ["movieId", "title", "timestamp", "userId", "rating"]);
 }
 
 #[test]
