@@ -85,12 +85,14 @@ impl Model {
         config: &Config,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<(Self, Report), Error> {
-        let config = config.resolve()?;
+        let mut config = config.resolve()?;
         if config.model.kind.trains_on_logs() {
             return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
         }
         let (session, rows) = (Session::open(config.device)?, Rows::read(&config, &mut |_| Ok(()))?);
         let loaded = rows.last_fold()?;
+        // As in a run, the model of the earlier rows keeps these values.
+        trees::resolve_defaults(&loaded.dataset, &mut config.model);
         let mut relay = Relay::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.train(&loaded.dataset, &config, &mut relay)?;
         let mut report = relay.finish(&session, &config, loaded.split, &outcome);

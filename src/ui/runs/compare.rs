@@ -119,6 +119,9 @@ fn facts(compare: &Compare) -> Vec<Fact> {
         let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
         (0..compare.runs.len()).filter_map(first_of).any(|row| row.label == fact.name)
     };
+    // The split and the score on the latest rows stay beside the validation score.
+    let latest = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
+    let is_headline = |fact: &Fact| is_headline(fact) || fact.name == "split" || Some(fact.name.as_str()) == latest;
     facts.sort_by_key(|fact| (!is_headline(fact), !is_score(fact)));
     let mut rest = facts.split_off(facts.iter().filter(|fact| is_headline(fact)).count());
     rest.sort_by_key(|fact| !matches!(fact.name.as_str(), "training time" | "peak memory" | "rounds kept"));
