@@ -110,7 +110,7 @@ fn a_damaged_model_is_refused(device: &dyn Device) {
     let (table, config) = regression(50);
     let json = String::from_utf8(record(device, &table.dataset(), &config).unwrap().model.to_json().unwrap()).unwrap();
     let refusal = |json: &str| Model::from_json(json.as_bytes()).unwrap_err().to_string();
-    assert!(refusal(&json.replace(r#""version":1"#, r#""version":2"#)).contains("newer Hothouse"));
+    assert!(refusal(&json.replace(r#""version":1"#, r#""version":99"#)).contains("newer Hothouse"));
     assert!(refusal(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
     assert!(refusal(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
     assert!(refusal(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
