@@ -26,7 +26,9 @@ def compile_ptx(source: Path, options: list[str]) -> str:
     ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"))
     nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
     program = ctypes.c_void_p()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
+    # The macro, from shared.cuh, fails to compile if a kernel's parameters are not those that the host passes.
+    code = source.read_bytes() + f"CHECK_SIGNATURES_{source.stem}\n".encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, source.name.encode(), 0, None, None)
     arguments = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
     failed = nvrtc.nvrtcCompileProgram(program, len(options), arguments)
 

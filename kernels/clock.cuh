@@ -3,15 +3,7 @@
 #pragma once
 #include "common.cuh"
 
-enum Phase : u32 { GRADIENT, PARTITION, HISTOGRAM, SPLIT, UPDATE, EVALUATE, WAIT, GRAM, USERS, ITEMS };
-
-struct Clock {
-    u64 nanoseconds[10];
-    u64 since;
-    u64 phase;
-};
-
-INLINE void tick(Clock* clock, Phase phase) {
+INLINE void tick(DeviceClock* clock, Phase phase) {
     if (threadIdx.x + blockIdx.x + blockIdx.y != 0) return;
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

@@ -1,18 +1,11 @@
-// Integer names, and sums and scans over a warp or a block. NVRTC has no headers of its own.
+// Sums and scans over a warp or a block. NVRTC has no headers of its own.
 #pragma once
-
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef long long i64;
+#include "shared.cuh"
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 
 constexpr u32 WARP = 0xffffffff;
-// The threads in a block, unless a kernel says otherwise.
-constexpr u32 THREADS = 256;
 
 INLINE u32 lane() { return threadIdx.x & 31; }
 INLINE u32 warp() { return threadIdx.x >> 5; }

@@ -5,17 +5,11 @@
 // `counts` is laid out [segment][digit][run], with each digit's total after its runs.
 #include "common.cuh"
 
-constexpr u32 DIGITS = 256;
-
-struct Pass {
-    u32* counts;
-    u32 keys, run_keys, runs, shift;
-
-    INLINE u32* of_digit(u32 digit) const { return counts + (u64)(blockIdx.y * DIGITS + digit) * (runs + 1); }
-};
+// The counts of one digit in this block's segment.
+INLINE u32* counts_of(const SortPass& pass, u32 digit) { return pass.counts + (u64)(blockIdx.y * SORT_DIGITS + digit) * (pass.runs + 1); }
 
 // Visits a warp's run in order, giving each key the next of its digit's counter.
-template <class Key, class Visit> INLINE void number_keys(const Pass& pass, const Key* keys, u32 run, u32* counters, Visit visit) {
+template <class Key, class Visit> INLINE void number_keys(const SortPass& pass, const Key* keys, u32 run, u32* counters, Visit visit) {
     keys += (u64)blockIdx.y * pass.keys;
     u64 end = min((u64)pass.keys, (u64)(run + 1) * pass.run_keys);
     u64 at = (u64)run * pass.run_keys + lane();
@@ -23,7 +17,7 @@ template <class Key, class Visit> INLINE void number_keys(const Pass& pass, cons
     for (; at - lane() < end; at += 32) {
         Key key = next;
         if (at + 32 < end) next = keys[at + 32];
-        u32 digit = at < end ? (u32)(key >> pass.shift) % DIGITS : DIGITS;
+        u32 digit = at < end ? (u32)(key >> pass.shift) % SORT_DIGITS : SORT_DIGITS;
         u32 alike = __match_any_sync(WARP, digit), before = __popc(alike & lanes_below());
         u32 first = at < end ? counters[digit] : 0;
         __syncwarp();
@@ -33,19 +27,19 @@ template <class Key, class Visit> INLINE void number_keys(const Pass& pass, cons
     }
 }
 
-template <class Key> INLINE void count(const Pass& pass, const Key* keys) {
-    __shared__ u32 counters[THREADS / 32][DIGITS];
+template <class Key> INLINE void count(const SortPass& pass, const Key* keys) {
+    __shared__ u32 counters[THREADS / 32][SORT_DIGITS];
     u32 run = grid_thread() / 32;
     if (run >= pass.runs) return;
-    for (u32 digit = lane(); digit < DIGITS; digit += 32) counters[warp()][digit] = 0;
+    for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) counters[warp()][digit] = 0;
     __syncwarp();
     number_keys(pass, keys, run, counters[warp()], [](Key, u32) {});
-    for (u32 digit = lane(); digit < DIGITS; digit += 32) pass.of_digit(digit)[run] = counters[warp()][digit];
+    for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) counts_of(pass, digit)[run] = counters[warp()][digit];
 }
 
 // A block to a digit: each run's count becomes the count in the runs before it.
-KERNEL sort_scan(Pass pass) {
-    u32* counts = pass.of_digit(blockIdx.x);
+KERNEL sort_scan(SortPass pass) {
+    u32* counts = counts_of(pass, blockIdx.x);
     u32 before = 0;
     for (u32 first = 0; first < pass.runs; first += THREADS) {
         u32 run = first + threadIdx.x, own = run < pass.runs ? counts[run] : 0, total;
@@ -56,14 +50,14 @@ KERNEL sort_scan(Pass pass) {
     if (threadIdx.x == 0) counts[pass.runs] = before;
 }
 
-template <class Key> INLINE void scatter(const Pass& pass, const Key* keys, Key* sorted) {
-    __shared__ u32 counters[THREADS / 32][DIGITS];
+template <class Key> INLINE void scatter(const SortPass& pass, const Key* keys, Key* sorted) {
+    __shared__ u32 counters[THREADS / 32][SORT_DIGITS];
     u32 run = grid_thread() / 32;
     if (run >= pass.runs) return;
     u32 before = 0;
-    for (u32 digit = lane(); digit < DIGITS; digit += 32) {
-        u32 own = pass.of_digit(digit)[pass.runs], through = warp_scan(own);
-        counters[warp()][digit] = before + through - own + pass.of_digit(digit)[run];
+    for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) {
+        u32 own = counts_of(pass, digit)[pass.runs], through = warp_scan(own);
+        counters[warp()][digit] = before + through - own + counts_of(pass, digit)[run];
         before += __shfl_sync(WARP, through, 31);
     }
     __syncwarp();
@@ -71,7 +65,7 @@ template <class Key> INLINE void scatter(const Pass& pass, const Key* keys, Key*
     number_keys(pass, keys, run, counters[warp()], [=](Key key, u32 position) { sorted[position] = key; });
 }
 
-KERNEL sort_count_32(Pass pass, const u32* keys) { count(pass, keys); }
-KERNEL sort_count_64(Pass pass, const u64* keys) { count(pass, keys); }
-KERNEL sort_scatter_32(Pass pass, const u32* keys, u32* sorted) { scatter(pass, keys, sorted); }
-KERNEL sort_scatter_64(Pass pass, const u64* keys, u64* sorted) { scatter(pass, keys, sorted); }
+KERNEL sort_count_32(SortPass pass, const u32* keys) { count(pass, keys); }
+KERNEL sort_count_64(SortPass pass, const u64* keys) { count(pass, keys); }
+KERNEL sort_scatter_32(SortPass pass, const u32* keys, u32* sorted) { scatter(pass, keys, sorted); }
+KERNEL sort_scatter_64(SortPass pass, const u64* keys, u64* sorted) { scatter(pass, keys, sorted); }

@@ -8,47 +8,7 @@
 #include "slice.cuh"
 #include "vector.cuh"
 
-constexpr u32 WARPS = 4;
 constexpr float CONVERGED = 1e-20f;
-
-struct HalfStep {
-    const u64* starts;
-    const u32* indices;
-    const float *values, *penalties;
-    float* solved;
-    // `gram` is null for explicit feedback.
-    const float *fixed, *gram;
-    // One for each row, in the order that they are solved: its loss, or for users only its penalty.
-    float* losses;
-    Clock* clock;
-    float alpha, mean;
-    u32 width, constant, steps, phase;
-};
-
-struct Piece {
-    u64 begin;
-    // `slot` is its row's place among the long rows, and `output` its own among the partial sums.
-    u32 length, slot, output, unused;
-};
-
-struct LongRow {
-    u32 row, first_piece, pieces;
-};
-
-// Where long rows keep their state between launches, and pieces their sums.
-struct LongState {
-    float *directions, *residuals;
-    float2* scalars;
-    float *partials, *partial_losses;
-};
-
-// When the fixed side is streamed: some of one row's pairs in one page. If they are all that it has
-// there, `output` is the row itself, and otherwise a place past the last row's among the partial sums.
-struct Run {
-    u32 begin, length, row, output;
-};
-static_assert(sizeof(Run) == 16, "");
-static_assert(sizeof(HalfStep) == 96 && sizeof(Piece) == 24 && sizeof(LongRow) == 12 && sizeof(LongState) == 40, "");
 
 // Adds Σ (w·y·v − t)·y over the team's pairs to `product`, with t only in the first pass. Gives this
 // lane's share of their loss at v. `GROUP` fixed vectors are in flight for each team.
@@ -88,7 +48,7 @@ template <class Row, u32 GROUP> INLINE float add_pairs(const HalfStep& step, u64
 // team against four columns of all the rows for each lane, so that it loads the matrix only once.
 template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& direction) {
     const u32 MOST_WIDTH = 4 * Row::LANES * Row::QUADS;
-    __shared__ __align__(16) float traded[WARPS][2][Row::TEAMS * MOST_WIDTH];
+    __shared__ __align__(16) float traded[ROW_WARPS][2][Row::TEAMS * MOST_WIDTH];
     float *directions = traded[warp()][0], *products = traded[warp()][1];
     if (!step.gram) return {};
     direction.store(directions, Row::team(), MOST_WIDTH);
@@ -117,7 +77,7 @@ template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& dire
 }
 
 // One row's conjugate gradients. Before the first pass, `direction` is the vector itself.
-template <class Row> struct Descent {
+template <class Row> struct ConjugateGradient {
     Row vector, direction, residual;
     float square, loss;
 
@@ -157,7 +117,7 @@ template <class Row> struct Descent {
 
 // A team to a row. Teams past the end solve their warp's first row again, and drop it.
 template <class Row> struct Assignment {
-    u64 first = ((u64)blockIdx.x * WARPS + warp()) * Row::TEAMS;
+    u64 first = ((u64)blockIdx.x * ROW_WARPS + warp()) * Row::TEAMS;
     bool is_real;
     u64 position;
 
@@ -174,24 +134,24 @@ template <class Row, u32 GROUP> INLINE void solve_short(const HalfStep& step, co
     u32 length = step.starts[row + 1ull] - begin;
     float penalty = step.penalties[row];
 
-    Descent<Row> descent;
-    descent.vector = descent.direction = Row::load(step.solved, row, step.width);
+    ConjugateGradient<Row> solver;
+    solver.vector = solver.direction = Row::load(step.solved, row, step.width);
 #pragma unroll 1
     for (u32 pass = 0; pass <= step.steps; pass++) {
-        Row product = times_gram(step, descent.direction);
-        float loss = descent.penalise(step, product, penalty);
-        loss += add_pairs<Row, GROUP>(step, begin, length, descent.direction, product, pass == 0);
-        descent.advance(step, product, pass == 0, loss);
+        Row product = times_gram(step, solver.direction);
+        float loss = solver.penalise(step, product, penalty);
+        loss += add_pairs<Row, GROUP>(step, begin, length, solver.direction, product, pass == 0);
+        solver.advance(step, product, pass == 0, loss);
     }
-    descent.finish(step, row, own.position, own.is_real);
+    solver.finish(step, row, own.position, own.is_real);
 }
 
 // Pieces come in order of their first index, so those in flight read the same part of the fixed side.
 // The warp's teams each take a share of its piece.
 template <class Row, u32 GROUP>
-INLINE void sum_pieces(const HalfStep& step, const LongState& state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass) {
+INLINE void sum_pieces(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass) {
     tick(step.clock, (Phase)step.phase);
-    u32 position = blockIdx.x * WARPS + warp();
+    u32 position = blockIdx.x * ROW_WARPS + warp();
     if (position >= count) return;
     Piece piece = pieces[position];
     Row direction = pass == 0 ? Row::load(step.solved, long_rows[piece.slot].row, step.width) : Row::load(state.directions, piece.slot, step.width);
@@ -204,31 +164,31 @@ INLINE void sum_pieces(const HalfStep& step, const LongState& state, const LongR
 }
 
 // `step.losses` starts at the long rows' own.
-template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, const LongState& state, const LongRow* long_rows, u32 count, u32 pass) {
+template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, u32 count, u32 pass) {
     Assignment<Row> own(count);
     if (own.first >= count) return;
     u32 slot = own.position;
     LongRow row = long_rows[slot];
-    Descent<Row> descent;
-    descent.vector = Row::load(step.solved, row.row, step.width);
-    descent.direction = pass == 0 ? descent.vector : Row::load(state.directions, slot, step.width);
-    descent.residual = Row::load(state.residuals, slot, step.width);
-    descent.square = state.scalars[slot].x, descent.loss = state.scalars[slot].y;
-    Row product = times_gram(step, descent.direction);
-    float loss = descent.penalise(step, product, step.penalties[row.row]);
+    ConjugateGradient<Row> solver;
+    solver.vector = Row::load(step.solved, row.row, step.width);
+    solver.direction = pass == 0 ? solver.vector : Row::load(state.directions, slot, step.width);
+    solver.residual = Row::load(state.residuals, slot, step.width);
+    solver.square = state.scalars[slot].x, solver.loss = state.scalars[slot].y;
+    Row product = times_gram(step, solver.direction);
+    float loss = solver.penalise(step, product, step.penalties[row.row]);
     for (u32 piece = Row::member(); pass == 0 && piece < row.pieces; piece += Row::LANES) loss += state.partial_losses[row.first_piece + piece];
 #pragma unroll GROUP
     for (u32 piece = 0; piece < row.pieces; piece++) product.add(1.0f, Row::gather(state.partials, row.first_piece + piece, step.width));
-    descent.advance(step, product, pass == 0, loss);
-    descent.finish(step, row.row, slot, own.is_real);
+    solver.advance(step, product, pass == 0, loss);
+    solver.finish(step, row.row, slot, own.is_real);
     if (!own.is_real) return;
-    descent.direction.store(state.directions, slot, step.width);
-    descent.residual.store(state.residuals, slot, step.width);
-    if (Row::member() == 0) state.scalars[slot] = make_float2(descent.square, descent.loss);
+    solver.direction.store(state.directions, slot, step.width);
+    solver.residual.store(state.residuals, slot, step.width);
+    if (Row::member() == 0) state.scalars[slot] = make_float2(solver.square, solver.loss);
 }
 
 // A team to a run. `step.fixed` is a page, and each row's partial sum is over the pages so far.
-template <class Row, u32 GROUP> INLINE void sum_runs(const HalfStep& step, const LongState& state, const Run* runs, u32 count, u32 pass) {
+template <class Row, u32 GROUP> INLINE void sum_runs(const HalfStep& step, const LongRowsView& state, const Run* runs, u32 count, u32 pass) {
     tick(step.clock, (Phase)step.phase);
     Assignment<Row> own(count);
     if (own.first >= count) return;
@@ -243,7 +203,7 @@ template <class Row, u32 GROUP> INLINE void sum_runs(const HalfStep& step, const
 }
 
 // A block to a row that has several runs in a page, and a thread to a column. The last is for the loss.
-KERNEL join_runs(LongState state, const LongRow* rows, u32 width, u32 pass) {
+KERNEL join_runs(LongRowsView state, const LongRow* rows, u32 width, u32 pass) {
     LongRow row = rows[blockIdx.x];
     for (u32 column = threadIdx.x; column < width + (pass == 0); column += blockDim.x) {
         float* sums = column < width ? state.partials + column : state.partial_losses;
@@ -262,18 +222,18 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
 // A kernel is named for the pairs of a `Vector` that is as wide. src/backend/cuda/factors/solver.rs
 // repeats each size's teams to a warp.
 #define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, RESIDENT) \
-    KERNEL __launch_bounds__(32 * WARPS, RESIDENT) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \
         solve_short<Slice<LANES, QUADS>, GROUP>(step, order, count); \
     } \
-    KERNEL __launch_bounds__(32 * WARPS, RESIDENT) sum_pieces_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const LongRow* rows, \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) sum_pieces_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const LongRow* rows, \
                                                                       const Piece* pieces, u32 count, u32 pass) { \
         sum_pieces<Slice<LANES, QUADS>, GROUP>(step, state, rows, pieces, count, pass); \
     } \
-    KERNEL __launch_bounds__(32 * WARPS, RESIDENT) sum_runs_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const Run* runs, \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) sum_runs_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const Run* runs, \
                                                                     u32 count, u32 pass) { \
         sum_runs<Slice<LANES, QUADS>, GROUP>(step, state, runs, count, pass); \
     } \
-    KERNEL __launch_bounds__(32 * WARPS) advance_long_##PAIRS(const __grid_constant__ HalfStep step, LongState state, const LongRow* rows, \
+    KERNEL __launch_bounds__(32 * ROW_WARPS) advance_long_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const LongRow* rows, \
                                                               u32 count, u32 pass) { \
         advance_long<Slice<LANES, QUADS>, GROUP>(step, state, rows, count, pass); \
     }
@@ -285,7 +245,7 @@ ALS_KERNELS(8, 16, 8, 2, 2)
 ALS_KERNELS(17, 32, 9, 1, 2)
 
 // Each block leaves its own total, for the host to add in order.
-KERNEL __launch_bounds__(THREADS) total_losses(const float* losses, u64 count, double* totals, Clock* clock) {
+KERNEL __launch_bounds__(THREADS) total_losses(const float* losses, u64 count, double* totals, DeviceClock* clock) {
     tick(clock, WAIT);
     double total = 0.0;
     for (u64 at = grid_thread(); at < count; at += grid_threads()) total += losses[at];

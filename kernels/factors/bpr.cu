@@ -10,49 +10,9 @@
 #include "random.cuh"
 #include "vector.cuh"
 
-constexpr u32 WARPS = 4;
 // An item's tally has its touches above this bit, and its curvature in 256ths below.
 constexpr u32 TOUCH_SHIFT = 40;
-constexpr float CURVATURE_UNITS = 256.0f, LOSS_UNITS = 65536.0f;
-// A warp reads at most this many of an inbox's notes.
-constexpr u32 PIECE_NOTES = 64;
-
-constexpr u64 STRIDE = 4294967291;
-
-struct Visit {
-    u32 user, first, triples;
-};
-
-struct alignas(8) Note {
-    u32 visit;
-    float pull;
-};
-
-struct Bpr {
-    const u64* starts;
-    const u32* indices;
-    float *users, *items;
-    // Each visitor's vector as the wave found it.
-    float* visitors;
-    // Where each item's inbox starts among the notes.
-    const u64* inboxes;
-    Note* notes;
-    // Sums that are not in one warp's registers: of an inbox's pieces, and of notes that had no room.
-    u64* owed;
-    u64* tallies;
-    // Per item, the pieces that have been added to `owed`.
-    u32* arrivals;
-    // Per item, the integer units in 1: fewer for an item that is touched more.
-    const float* scales;
-    // The loss in its units, and the triples.
-    u64* totals;
-    Clock* clock;
-    // 0 when negatives are drawn uniformly.
-    u64 popular_pairs;
-    float learning_rate, l2;
-    u32 item_count, width, constant, unused;
-};
-static_assert(sizeof(Bpr) == 136 && sizeof(Visit) == 12, "");
+constexpr float CURVATURE_UNITS = 256.0f;
 
 // A row of integers, spread over a warp as a `Vector` is.
 template <u32 PAIRS> struct Debt {
@@ -66,7 +26,7 @@ template <u32 PAIRS> struct Debt {
     }
 
     // Two to an atomic. A negative low half borrows from the high one, and `collect` gives it back.
-    INLINE void deposit(const Bpr& bpr, u32 item) const {
+    INLINE void deposit(const BprWave& bpr, u32 item) const {
         u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
@@ -74,7 +34,7 @@ template <u32 PAIRS> struct Debt {
         }
     }
 
-    INLINE void collect(const Bpr& bpr, u32 item) {
+    INLINE void collect(const BprWave& bpr, u32 item) {
         u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
@@ -85,7 +45,7 @@ template <u32 PAIRS> struct Debt {
 };
 
 // Each lane that `has_note` posts it to its own item. The whole warp then deposits any that found no room.
-template <u32 PAIRS> INLINE void post(const Bpr& bpr, bool has_note, u32 item, Note note, u64 tally, const Vector<PAIRS>& visitor) {
+template <u32 PAIRS> INLINE void post(const BprWave& bpr, bool has_note, u32 item, Note note, u64 tally, const Vector<PAIRS>& visitor) {
     if (has_note) {
         u64 place = __ldg(bpr.inboxes + item) + (atomicAdd(bpr.tallies + item, tally) >> TOUCH_SHIFT);
         has_note = place >= __ldg(bpr.inboxes + item + 1ull);
@@ -99,7 +59,7 @@ template <u32 PAIRS> INLINE void post(const Bpr& bpr, bool has_note, u32 item, N
     }
 }
 
-template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const Visit* visits, u32 count, u64 stream) {
+template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const BprWave& bpr, const Visit* visits, u32 count, u64 stream) {
     tick(bpr.clock, USERS);
     u64 loss = 0, triples = 0;
     for (u32 position = grid_thread() / 32; position < count; position += grid_threads() / 32) {
@@ -114,7 +74,7 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const Vi
             if (is_drawn) {
                 u32 triple = earlier + first + lane();
                 u64 bits = draw(stream, (u64)user << 32 | triple), shift = draw(stream, (u64)user << 32 | 0xffffffff) >> 32;
-                lifted = own[(triple * STRIDE + shift) % length];
+                lifted = own[(triple * VISIT_STRIDE + shift) % length];
                 lowered = bpr.popular_pairs ? bpr.indices[__umul64hi(bits, bpr.popular_pairs)] : __umul64hi(bits, bpr.item_count);
                 u32 below = count_below(own, length, lowered);
                 is_drawn = below == length || own[below] != lowered;
@@ -158,7 +118,7 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const Bpr& bpr, const Vi
     if (lane() < 2 && triples > 0) atomicAdd(bpr.totals + lane(), lane() ? triples : loss);
 }
 
-template <u32 PAIRS, u32 GROUP> INLINE Debt<PAIRS> read_notes(const Bpr& bpr, const Note* notes, u32 count, float scale) {
+template <u32 PAIRS, u32 GROUP> INLINE Debt<PAIRS> read_notes(const BprWave& bpr, const Note* notes, u32 count, float scale) {
     Debt<PAIRS> debt = {};
     for (u32 first = 0; first < count; first += 32) {
         Note own = first + lane() < count ? notes[first + lane()] : Note{};
@@ -177,7 +137,7 @@ template <u32 PAIRS, u32 GROUP> INLINE Debt<PAIRS> read_notes(const Bpr& bpr, co
 }
 
 // The rates are those of `Bpr::item_rates`.
-template <u32 PAIRS> INLINE void pay(const Bpr& bpr, Vector<PAIRS>& vector, const Debt<PAIRS>& debt, u64 tally, float scale) {
+template <u32 PAIRS> INLINE void pay(const BprWave& bpr, Vector<PAIRS>& vector, const Debt<PAIRS>& debt, u64 tally, float scale) {
     float touches = tally >> TOUCH_SHIFT, curvature = (tally & ((1ull << TOUCH_SHIFT) - 1)) / CURVATURE_UNITS;
     float whole = bpr.learning_rate * curvature, shrink = bpr.l2 * touches, unit = 1.0f / scale;
     float share = fmaxf(0.03f + 0.25f * whole / (whole + 200.0f), 0.75f / bpr.constant);
@@ -195,9 +155,9 @@ template <u32 PAIRS> INLINE void pay(const Bpr& bpr, Vector<PAIRS>& vector, cons
 
 // A warp to a piece of an inbox: first the `later` pieces, each an item and a first note, and then
 // every item's first. Of an item's warps, the last to finish pays it.
-template <u32 PAIRS, u32 GROUP> INLINE void move_items(const Bpr& bpr, const uint2* later, u32 later_count) {
+template <u32 PAIRS, u32 GROUP> INLINE void move_items(const BprWave& bpr, const uint2* later, u32 later_count) {
     tick(bpr.clock, ITEMS);
-    u64 position = (u64)blockIdx.x * WARPS + warp();
+    u64 position = (u64)blockIdx.x * ROW_WARPS + warp();
     if (position >= (u64)later_count + bpr.item_count) return;
     uint2 piece = position < later_count ? later[position] : make_uint2(position - later_count, 0);
     u32 item = piece.x, first = piece.y;
@@ -224,10 +184,10 @@ template <u32 PAIRS, u32 GROUP> INLINE void move_items(const Bpr& bpr, const uin
 }
 
 #define BPR_KERNELS(PAIRS, TRIPLES, NOTES) \
-    KERNEL __launch_bounds__(32 * WARPS) visit_users_##PAIRS(const __grid_constant__ Bpr bpr, const Visit* visits, u32 count, u64 stream) { \
+    KERNEL __launch_bounds__(32 * ROW_WARPS) visit_users_##PAIRS(const __grid_constant__ BprWave bpr, const Visit* visits, u32 count, u64 stream) { \
         visit_users<PAIRS, TRIPLES>(bpr, visits, count, stream); \
     } \
-    KERNEL __launch_bounds__(32 * WARPS) move_items_##PAIRS(const __grid_constant__ Bpr bpr, const uint2* later, u32 later_count) { \
+    KERNEL __launch_bounds__(32 * ROW_WARPS) move_items_##PAIRS(const __grid_constant__ BprWave bpr, const uint2* later, u32 later_count) { \
         move_items<PAIRS, NOTES>(bpr, later, later_count); \
     }
 
@@ -237,4 +197,4 @@ BPR_KERNELS(4, 2, 4)
 BPR_KERNELS(8, 1, 2)
 BPR_KERNELS(17, 1, 1)
 
-KERNEL stop_clock(Clock* clock) { tick(clock, WAIT); }
+KERNEL stop_clock(DeviceClock* clock) { tick(clock, WAIT); }

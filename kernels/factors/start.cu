@@ -4,7 +4,7 @@
 #include "random.cuh"
 
 // For a step whose own kernels keep no clock.
-KERNEL begin_phase(Clock* clock, Phase phase) { tick(clock, phase); }
+KERNEL begin_phase(DeviceClock* clock, u32 phase) { tick(clock, (Phase)phase); }
 
 KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream) {
     for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {

@@ -6,22 +6,7 @@
 // query's exclusions. The host merges the lists of the ranges.
 #include "math.cuh"
 
-constexpr u32 QUERIES = 64, ITEMS = 128, DEPTH = 16;
-
-struct Search {
-    // With no `rows`, the queries are rows 0, 1, 2 and so on.
-    const float* queries;
-    const u32* rows;
-    const float* items;
-    // A flag for each item, or null.
-    const u8* allowed;
-    const u64* excluded_starts;
-    const u32* excluded;
-    // [query][range][k] keys, best first, zeroed beforehand.
-    u64* lists;
-    u32 query_count, item_count, range_items, width, k, unused;
-};
-static_assert(sizeof(Search) == 80, "");
+constexpr u32 DEPTH = 16;
 
 // The whole warp puts a key into a list, whose worst drops out. Gives the new worst.
 __device__ u64 insert(u64* list, u32 k, u64 key) {
@@ -38,15 +23,15 @@ __device__ u64 insert(u64* list, u32 k, u64 key) {
     return worst;
 }
 
-KERNEL __launch_bounds__(THREADS, 2) top_items(Search search) {
+KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     // Rows are padded so that the transposing stores spread over the banks.
-    __shared__ alignas(16) float query_panel[DEPTH][QUERIES + 4], item_panel[DEPTH][ITEMS + 4];
+    __shared__ alignas(16) float query_panel[DEPTH][BLOCK_QUERIES + 4], item_panel[DEPTH][BLOCK_ITEMS + 4];
     __shared__ float passed[32][THREADS];
-    __shared__ u64 worst_keys[QUERIES];
-    __shared__ float worst_scores[QUERIES];
-    u32 across = threadIdx.x % 16, down = threadIdx.x / 16, first_query = blockIdx.x * QUERIES;
+    __shared__ u64 worst_keys[BLOCK_QUERIES];
+    __shared__ float worst_scores[BLOCK_QUERIES];
+    u32 across = threadIdx.x % 16, down = threadIdx.x / 16, first_query = blockIdx.x * BLOCK_QUERIES;
     u64 begin = (u64)blockIdx.y * search.range_items, end = min(begin + search.range_items, (u64)search.item_count);
-    if (threadIdx.x < QUERIES) worst_keys[threadIdx.x] = 0, worst_scores[threadIdx.x] = __uint_as_float(0xff800000);
+    if (threadIdx.x < BLOCK_QUERIES) worst_keys[threadIdx.x] = 0, worst_scores[threadIdx.x] = __uint_as_float(0xff800000);
 
     u32 fetched_row = threadIdx.x / 4, fetched_column = threadIdx.x % 4 * 4;
     u32 query = min(first_query + fetched_row, search.query_count - 1);
@@ -62,7 +47,7 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(Search search) {
     };
 
     fetch(begin, 0);
-    for (u64 first_item = begin; first_item < end; first_item += ITEMS) {
+    for (u64 first_item = begin; first_item < end; first_item += BLOCK_ITEMS) {
         float scores[4][8] = {};
         for (u32 first_column = 0; first_column < search.width; first_column += DEPTH) {
             __syncthreads();
@@ -74,7 +59,7 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(Search search) {
             }
             __syncthreads();
             if (first_column + DEPTH < search.width) fetch(first_item, first_column + DEPTH);
-            else fetch(first_item + ITEMS, 0);
+            else fetch(first_item + BLOCK_ITEMS, 0);
 #pragma unroll
             for (u32 column = 0; column < DEPTH; column++) {
                 float4 a = ((float4*)query_panel[column])[down], b = ((float4*)item_panel[column])[across], c = ((float4*)item_panel[column])[16 + across];

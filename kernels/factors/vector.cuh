@@ -60,6 +60,3 @@ template <u32 PAIRS> struct Vector {
         }
     }
 };
-
-// The column of a side that has no constant one.
-constexpr u32 NO_COLUMN = 0xffffffff;

@@ -6,23 +6,6 @@
 // second kernel adds in a fixed order and in double precision.
 #include "sparse.cuh"
 
-// One of the steps is 1.
-struct Lines {
-    const float* values;
-    u32 count, line_step, depth_step, unused;
-};
-
-struct Dense {
-    Lines left, right;
-    // With several shares, [share] of results.
-    float* result;
-    u32 row_step, column_step, depth, share_depth;
-    // If so, the tiles under the diagonal are copies of those over it.
-    u32 is_symmetric;
-    u32 team_shift;
-};
-static_assert(sizeof(Dense) == 80, "");
-
 // Carries an operand's panels to shared memory, four neighbouring values at a time.
 template <u32 LINES, u32 DEPTH> struct Carrier {
     static constexpr u32 LOADS = LINES * DEPTH / 4 / THREADS;
@@ -35,7 +18,7 @@ template <u32 LINES, u32 DEPTH> struct Carrier {
     // Whether the four lie along a line, and whether the whole tile can be read in aligned loads.
     bool is_along, is_whole;
 
-    INLINE Carrier(const Lines& lines, u32 first_line, u32 first_deep) {
+    INLINE Carrier(const DenseOperand& lines, u32 first_line, u32 first_deep) {
         is_along = lines.depth_step == 1;
         is_whole = lines.count - first_line >= LINES && (is_along ? lines.line_step : lines.depth_step) % 4 == 0;
         line = is_along ? threadIdx.x / (DEPTH / 4) : threadIdx.x % (LINES / 4) * 4;
@@ -43,7 +26,7 @@ template <u32 LINES, u32 DEPTH> struct Carrier {
         next = lines.values + ((u64)first_line + line) * lines.line_step + ((u64)first_deep + deep) * lines.depth_step;
     }
 
-    INLINE void fetch(const Lines& lines, u32 first_line, u32 depth_left) {
+    INLINE void fetch(const DenseOperand& lines, u32 first_line, u32 depth_left) {
 #pragma unroll
         for (u32 load = 0; load < LOADS; load++) {
             u32 more_lines = is_along ? load * (LINES / LOADS) : 0, more_depth = is_along ? 0 : load * (DEPTH / LOADS);
@@ -73,7 +56,7 @@ template <u32 LINES, u32 DEPTH> struct Carrier {
 };
 
 // A thread sums OWN × OWN values, in squares of 4 × 4 that lie half a tile apart.
-template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(const Dense& product) {
+template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(const DenseProduct& product) {
     __shared__ alignas(16) float left_panels[2][DEPTH][ROWS + 4], right_panels[2][DEPTH][COLUMNS + 4];
     constexpr u32 WARPS_ACROSS = COLUMNS / OWN / 8;
     u32 tiles_across = (product.right.count - 1) / COLUMNS + 1, tile_row = blockIdx.x / tiles_across, tile_column = blockIdx.x % tiles_across;
@@ -128,12 +111,12 @@ template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(c
     }
 }
 
-KERNEL __launch_bounds__(THREADS, 2) dense_large(Dense product) { multiply_tile<128, 128, 16, 8>(product); }
-KERNEL __launch_bounds__(THREADS, 3) dense_small(Dense product) { multiply_tile<64, 64, 32, 4>(product); }
-KERNEL __launch_bounds__(THREADS, 2) dense_thin(Dense product) { multiply_tile<128, 32, 32, 4>(product); }
+KERNEL __launch_bounds__(THREADS, 2) dense_large(DenseProduct product) { multiply_tile<128, 128, 16, 8>(product); }
+KERNEL __launch_bounds__(THREADS, 3) dense_small(DenseProduct product) { multiply_tile<64, 64, 32, 4>(product); }
+KERNEL __launch_bounds__(THREADS, 2) dense_thin(DenseProduct product) { multiply_tile<128, 32, 32, 4>(product); }
 
 // The right is one line. A team of lanes takes one share of one of the left's lines.
-KERNEL __launch_bounds__(THREADS) dense_vector(Dense product) {
+KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
     u32 team = 1 << product.team_shift;
     u64 unit = wide_thread() >> product.team_shift, begin = unit / product.left.count * product.share_depth;
     u64 end = min(begin + product.share_depth, (u64)product.depth);

@@ -6,7 +6,7 @@
 #include "sparse.cuh"
 
 // `keys` is [row][count], zeroed beforehand.
-KERNEL __launch_bounds__(THREADS) keep_largest(Sparse matrix, u32 count, u64* keys) {
+KERNEL __launch_bounds__(THREADS) keep_largest(CsrView matrix, u32 count, u64* keys) {
     __shared__ u32 tallies[THREADS], chosen_digit, still_wanted, kept;
     for (u64 row = blockIdx.x; row < matrix.rows; row += gridDim.x) {
         u64 begin = matrix.starts[row], end = matrix.starts[row + 1], least = 0;

@@ -5,33 +5,21 @@
 // busy. The chunks of long rows are summed first, and each row then adds its own in order.
 #include "sparse.cuh"
 
-// A small block spends less time waiting for its longest row.
-constexpr u32 BLOCK = 128, AHEAD = 4;
-
-struct Mixed {
-    Sparse left;
-    const float* right;
-    u64 right_row_step, right_column_step;
-    float* result;
-    u64 result_row_step, result_column_step;
-    // [chunk][column], with the columns rounded up to four.
-    float* carries;
-    u32 columns, chunk_shift, across_shift, team_shift;
-};
-static_assert(sizeof(Mixed) == 112, "");
+// The nonzeros whose loads a lane has in flight at once.
+constexpr u32 AHEAD = 4;
 
 template <u32 WIDTH> struct alignas(4 * WIDTH) Values {
     float of[WIDTH];
 };
 
-template <u32 WIDTH, bool IS_CHUNK> INLINE void sum_piece(const Mixed& product) {
-    const Sparse& left = product.left;
+template <u32 WIDTH, bool IS_CHUNK> INLINE void sum_piece(const MixedProduct& product) {
+    const CsrView& left = product.left;
     u32 team_shift = IS_CHUNK ? 5 : product.team_shift, across = 1 << product.across_shift;
     u32 member = lane() & ((1 << team_shift) - 1), sharer = member >> product.across_shift;
     u32 sharers = 1 << (team_shift - product.across_shift), column = (blockIdx.y * across + (member & (across - 1))) * WIDTH;
     u64 unit = wide_thread() >> team_shift, carry_step = (product.columns + 3) & ~3;
     bool is_used = column < product.columns && (IS_CHUNK || unit < left.rows);
-    Piece piece = !is_used ? Piece{} : IS_CHUNK ? chunk_of(left, unit, product.chunk_shift) : head_of(left, unit, product.chunk_shift);
+    RowPiece piece = !is_used ? RowPiece{} : IS_CHUNK ? chunk_of(left, unit, product.chunk_shift) : head_of(left, unit, product.chunk_shift);
 
     const u32* indices = left.indices + piece.begin;
     const float *values = left.values + piece.begin, *right = product.right + column * product.right_column_step;
@@ -80,10 +68,10 @@ template <u32 WIDTH, bool IS_CHUNK> INLINE void sum_piece(const Mixed& product) 
     }
 }
 
-KERNEL __launch_bounds__(BLOCK) mixed_chunks_1(Mixed product) { sum_piece<1, true>(product); }
-KERNEL __launch_bounds__(BLOCK) mixed_chunks_4(Mixed product) { sum_piece<4, true>(product); }
-KERNEL __launch_bounds__(BLOCK) mixed_rows_1(Mixed product) { sum_piece<1, false>(product); }
-KERNEL __launch_bounds__(BLOCK) mixed_rows_4(Mixed product) { sum_piece<4, false>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) mixed_chunks_1(MixedProduct product) { sum_piece<1, true>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) mixed_chunks_4(MixedProduct product) { sum_piece<4, true>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) mixed_rows_1(MixedProduct product) { sum_piece<1, false>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) mixed_rows_4(MixedProduct product) { sum_piece<4, false>(product); }
 
 // Lays some columns of a matrix that is stored by columns out by rows, each padded to a multiple of
 // four, so that a nonzero meets one run of values and not a value in each of many runs.

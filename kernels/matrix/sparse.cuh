@@ -6,25 +6,17 @@
 #pragma once
 #include "common.cuh"
 
-struct Sparse {
-    const u64* starts;
-    const u32* indices;
-    const float* values;
-    u64 nonzeros;
-    u32 rows, columns;
+// The row that has the nonzero at `position`.
+INLINE u32 row_of(const CsrView& matrix, u64 position) { return count_below(matrix.starts + 1, matrix.rows - 1, position + 1); }
 
-    INLINE u32 row_of(u64 position) const { return count_below(starts + 1, rows - 1, position + 1); }
-};
-static_assert(sizeof(Sparse) == 40, "");
-
-struct Piece {
+struct RowPiece {
     u32 row;
     u64 begin, end;
     // The chunks that hold the rest of a head's row.
     u32 first_chunk, end_chunk;
 };
 
-INLINE Piece head_of(const Sparse& matrix, u32 row, u32 chunk_shift) {
+INLINE RowPiece head_of(const CsrView& matrix, u32 row, u32 chunk_shift) {
     u64 begin = matrix.starts[row], end = matrix.starts[row + 1], chunk = 1ull << chunk_shift;
     if (end - begin <= chunk) return {row, begin, end, 0, 0};
     u32 first = (begin + chunk - 1) >> chunk_shift;
@@ -32,10 +24,10 @@ INLINE Piece head_of(const Sparse& matrix, u32 row, u32 chunk_shift) {
 }
 
 // It is empty if the chunk begins in a short row.
-INLINE Piece chunk_of(const Sparse& matrix, u64 index, u32 chunk_shift) {
+INLINE RowPiece chunk_of(const CsrView& matrix, u64 index, u32 chunk_shift) {
     u64 begin = index << chunk_shift, chunk = 1ull << chunk_shift;
     if (begin >= matrix.nonzeros) return {};
-    u32 row = matrix.row_of(begin);
+    u32 row = row_of(matrix, begin);
     u64 end = matrix.starts[row + 1];
     return {row, begin, end - matrix.starts[row] > chunk ? min(end, begin + chunk) : begin, 0, 0};
 }

@@ -10,31 +10,17 @@
 // A bitmap covers this many words' columns at a time.
 constexpr u32 WORDS = 3072, SPAN = 32 * WORDS, WARPS = THREADS / 32;
 
-struct Product {
-    Sparse left, right;
-    u64* starts;
-    u32* indices;
-    // Until the last kernel, the bits of each value's largest term.
-    u32* values;
-    i64* sums;
-    // [chunk][word]: the columns that each chunk of a long row reaches.
-    u32* marks;
-    u32 chunk_shift, team_shift;
-    // The bits that a value's largest term is given.
-    int precision;
-    // If so, only the values on and over the diagonal are summed.
-    u32 is_symmetric;
+// The words of a bitmap of all the result's columns.
+INLINE u32 bitmap_words(const SparseProduct& product) { return ((u64)product.right.columns + 31) / 32; }
 
-    INLINE u32 words() const { return ((u64)right.columns + 31) / 32; }
-    // A term under 2^(e − 126), where e is the largest one's exponent field, comes to under 2^precision.
-    INLINE int scale(u32 largest) const { return precision + 126 - (int)(largest >> 23); }
-};
-static_assert(sizeof(Product) == 136, "");
+// The power of two that a value's terms are scaled by. `largest` has the bits of its largest term. With e as that
+// float's exponent field, every term is under 2^(e − 126), and so comes to under 2^precision.
+INLINE int term_scale(const SparseProduct& product, u32 largest) { return product.precision + 126 - (int)(largest >> 23); }
 
 // Visits each of a piece's terms in `span` columns from `low`, with its column counted from there.
 // Each lane looks up one row of the right, and teams of lanes then go along those rows.
-template <class Visit> INLINE void visit_terms(const Product& product, const Piece& piece, u32 low, u32 span, Visit visit) {
-    const Sparse &left = product.left, &right = product.right;
+template <class Visit> INLINE void visit_terms(const SparseProduct& product, const RowPiece& piece, u32 low, u32 span, Visit visit) {
+    const CsrView &left = product.left, &right = product.right;
     u32 team = 1 << product.team_shift, own_team = lane() >> product.team_shift;
     for (u64 first = piece.begin + warp(); first < piece.end; first += THREADS) {
         u64 at = first + lane() * WARPS, begin = 0;
@@ -62,13 +48,13 @@ template <class Visit> INLINE void visit_terms(const Product& product, const Pie
 }
 
 // Calls `use` with each stretch of the bitmap of a piece's columns, which takes in those of its chunks.
-template <class Use> INLINE void mark_columns(const Product& product, const Piece& piece, Use use) {
+template <class Use> INLINE void mark_columns(const SparseProduct& product, const RowPiece& piece, Use use) {
     __shared__ u32 bitmap[WORDS];
-    for (u32 first_word = 0; first_word < product.words(); first_word += WORDS) {
-        u32 words = min(WORDS, product.words() - first_word), low = 32 * first_word;
+    for (u32 first_word = 0; first_word < bitmap_words(product); first_word += WORDS) {
+        u32 words = min(WORDS, bitmap_words(product) - first_word), low = 32 * first_word;
         for (u32 word = threadIdx.x; word < words; word += THREADS) {
             u32 bits = 0;
-            for (u32 chunk = piece.first_chunk; chunk < piece.end_chunk; chunk++) bits |= product.marks[(u64)chunk * product.words() + first_word + word];
+            for (u32 chunk = piece.first_chunk; chunk < piece.end_chunk; chunk++) bits |= product.marks[(u64)chunk * bitmap_words(product) + first_word + word];
             bitmap[word] = bits;
         }
         __syncthreads();
@@ -81,15 +67,15 @@ template <class Use> INLINE void mark_columns(const Product& product, const Piec
     }
 }
 
-KERNEL __launch_bounds__(THREADS) mark_chunks(Product product) {
-    Piece piece = chunk_of(product.left, blockIdx.x, product.chunk_shift);
+KERNEL __launch_bounds__(THREADS) mark_chunks(SparseProduct product) {
+    RowPiece piece = chunk_of(product.left, blockIdx.x, product.chunk_shift);
     if (piece.begin == piece.end) return;
     mark_columns(product, piece, [&](const u32* bitmap, u32 first_word, u32 words) {
-        for (u32 word = threadIdx.x; word < words; word += THREADS) product.marks[(u64)blockIdx.x * product.words() + first_word + word] = bitmap[word];
+        for (u32 word = threadIdx.x; word < words; word += THREADS) product.marks[(u64)blockIdx.x * bitmap_words(product) + first_word + word] = bitmap[word];
     });
 }
 
-KERNEL __launch_bounds__(THREADS) count_rows(Product product) {
+KERNEL __launch_bounds__(THREADS) count_rows(SparseProduct product) {
     for (u64 row = blockIdx.x; row < product.left.rows; row += gridDim.x) {
         u32 count = 0;
         mark_columns(product, head_of(product.left, row, product.chunk_shift), [&](const u32* bitmap, u32, u32 words) {
@@ -100,7 +86,7 @@ KERNEL __launch_bounds__(THREADS) count_rows(Product product) {
     }
 }
 
-KERNEL __launch_bounds__(THREADS) list_rows(Product product) {
+KERNEL __launch_bounds__(THREADS) list_rows(SparseProduct product) {
     for (u64 row = blockIdx.x; row < product.left.rows; row += gridDim.x) {
         u32* listed = product.indices + product.starts[row];
         if (product.starts[row] == product.starts[row + 1]) continue;
@@ -117,12 +103,12 @@ KERNEL __launch_bounds__(THREADS) list_rows(Product product) {
 }
 
 // Visits every term of the product with the place of its value. The chunks come before the heads.
-template <class Visit> INLINE void place_terms(const Product& product, Visit visit) {
+template <class Visit> INLINE void place_terms(const SparseProduct& product, Visit visit) {
     // A word of the bitmap, and the place of its lowest bit.
     __shared__ uint2 places[WORDS];
     u64 chunks = (product.left.nonzeros >> product.chunk_shift) + 1;
     for (u64 unit = blockIdx.x; unit < chunks + product.left.rows; unit += gridDim.x) {
-        Piece piece = unit < chunks ? chunk_of(product.left, unit, product.chunk_shift) : head_of(product.left, unit - chunks, product.chunk_shift);
+        RowPiece piece = unit < chunks ? chunk_of(product.left, unit, product.chunk_shift) : head_of(product.left, unit - chunks, product.chunk_shift);
         if (piece.begin == piece.end) continue;
         u64 first = product.starts[piece.row], end = product.starts[piece.row + 1];
         if (product.is_symmetric) first += count_below(product.indices + first, end - first, piece.row);
@@ -148,7 +134,7 @@ template <class Visit> INLINE void place_terms(const Product& product, Visit vis
     }
 }
 
-KERNEL __launch_bounds__(THREADS) find_largest_terms(Product product) {
+KERNEL __launch_bounds__(THREADS) find_largest_terms(SparseProduct product) {
     place_terms(product, [&](u64 place, float left, float right) {
         // A stale value here is too low, which costs only a needless atomic.
         u32 size = __float_as_uint(left * right) & 0x7fffffff;
@@ -156,24 +142,24 @@ KERNEL __launch_bounds__(THREADS) find_largest_terms(Product product) {
     });
 }
 
-KERNEL __launch_bounds__(THREADS) add_terms(Product product) {
+KERNEL __launch_bounds__(THREADS) add_terms(SparseProduct product) {
     place_terms(product, [&](u64 place, float left, float right) {
-        double term = (double)left * right * power_of_two(product.scale(__ldg(product.values + place)));
+        double term = (double)left * right * power_of_two(term_scale(product, __ldg(product.values + place)));
         atomic_add(product.sums + place, __double2ll_rn(term));
     });
 }
 
 // A term that overflowed leaves its value infinite.
-KERNEL round_sums(Product product, u64 nonzeros) {
+KERNEL round_sums(SparseProduct product, u64 nonzeros) {
     for (u64 at = grid_thread(); at < nonzeros; at += grid_threads()) {
         u32 largest = product.values[at];
-        if (largest < 0x7f800000) product.values[at] = __float_as_uint((double)product.sums[at] * power_of_two(-product.scale(largest)));
+        if (largest < 0x7f800000) product.values[at] = __float_as_uint((double)product.sums[at] * power_of_two(-term_scale(product, largest)));
     }
 }
 
-KERNEL mirror_values(Sparse result, float* values) {
+KERNEL mirror_values(CsrView result, float* values) {
     for (u64 at = grid_thread(); at < result.nonzeros; at += grid_threads()) {
-        u32 row = result.row_of(at), column = result.indices[at];
+        u32 row = row_of(result, at), column = result.indices[at];
         if (column >= row) continue;
         u64 begin = result.starts[column];
         values[at] = values[begin + count_below(result.indices + begin, result.starts[column + 1] - begin, row)];

@@ -6,35 +6,22 @@
 
 constexpr u32 AHEAD = 8, OUTSIDE = 0xffffffff;
 
-struct Transposition {
-    Sparse from;
-    // The copy's, from `first_column` on.
-    u64* starts;
-    u32* indices;
-    float* values;
-    // [run][column], zeroed beforehand.
-    u32* cursors;
-    u64 run_length;
-    // A matrix with more columns than there are cursors takes several passes.
-    u32 runs, first_column, columns, unused;
+// The column of the nonzero at `at`, counted from the first column of the pass. OUTSIDE if it is not in this pass.
+INLINE u32 column_at(const TransposePass& pass, u64 at, u64 end) {
+    u32 column = at < end ? __ldg(pass.from.indices + at) - pass.first_column : OUTSIDE;
+    return column < pass.columns ? column : OUTSIDE;
+}
 
-    INLINE u32 column_at(u64 at, u64 end) const {
-        u32 column = at < end ? __ldg(from.indices + at) - first_column : OUTSIDE;
-        return column < columns ? column : OUTSIDE;
-    }
-};
-static_assert(sizeof(Transposition) == 96, "");
-
-KERNEL count_columns(Transposition pass) {
+KERNEL count_columns(TransposePass pass) {
     u64 begin = blockIdx.y * pass.run_length, end = min(begin + pass.run_length, pass.from.nonzeros);
     for (u64 at = begin + grid_thread(); at < end; at += grid_threads()) {
-        u32 column = pass.column_at(at, end);
+        u32 column = column_at(pass, at, end);
         if (column != OUTSIDE) atomicAdd(pass.cursors + blockIdx.y * pass.columns + column, 1);
     }
 }
 
 // Each run's count becomes the count in the runs before it.
-KERNEL total_columns(Transposition pass) {
+KERNEL total_columns(TransposePass pass) {
     u32 column = grid_thread(), total = 0;
     if (column >= pass.columns) return;
     for (u32 first = 0; first < pass.runs; first += 16) {
@@ -67,10 +54,10 @@ KERNEL __launch_bounds__(1024) lengths_to_starts(u64* starts, u32 count) {
 }
 
 // A block is one warp. Its cursors move by atomics only so that several moves can be in flight.
-KERNEL __launch_bounds__(32) deal_nonzeros(Transposition pass) {
-    const Sparse& from = pass.from;
+KERNEL __launch_bounds__(32) deal_nonzeros(TransposePass pass) {
+    const CsrView& from = pass.from;
     u64 begin = blockIdx.x * pass.run_length, end = min(begin + pass.run_length, from.nonzeros);
-    u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = from.row_of(begin);
+    u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = row_of(from, begin);
     u64 row_end = from.starts[row + 1];
     for (u64 first = begin + lane(); first - lane() < end; first += 32 * AHEAD) {
         u32 columns[AHEAD], rows[AHEAD], alike[AHEAD], places[AHEAD];
@@ -78,7 +65,7 @@ KERNEL __launch_bounds__(32) deal_nonzeros(Transposition pass) {
         u64 starts[AHEAD];
 #pragma unroll
         for (u32 step = 0; step < AHEAD; step++) {
-            columns[step] = pass.column_at(first + 32 * step, end);
+            columns[step] = column_at(pass, first + 32 * step, end);
             values[step] = first + 32 * step < end ? __ldg(from.values + first + 32 * step) : 0.0f;
         }
 #pragma unroll

@@ -5,25 +5,13 @@
 // a row's codes lie together, so nearly every load comes from the cache.
 #include "common.cuh"
 
-struct Forest {
-    // A step is its column, its left child, where its test starts, and the codes listed there.
-    const uint4* steps;
-    const float* values;
-    const u32* tables;
-    const u32* roots;
-    const double* base;
-    u32 trees;
-    u32 outputs;
-};
-static_assert(sizeof(Forest) == 48, "as on the host");
-
 INLINE u32 side(const u32* test, u32 listed, u32 code) {
     if (listed == 0) return __ldg(test + code / 32) >> (code % 32) & 1;
     u32 below = count_below(test, listed, code);
     return below == listed || test[below] != code;
 }
 
-KERNEL __launch_bounds__(THREADS) walk_forest(Forest forest, const u16* codes, u32 rows, u32 width, double* margins) {
+KERNEL __launch_bounds__(THREADS) walk_forest(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
     u32 row = grid_thread(), output = blockIdx.y;
     if (row >= rows) return;
     codes += (u64)row * width;

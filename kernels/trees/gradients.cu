@@ -7,58 +7,55 @@
 #include "objective.cuh"
 #include "random.cuh"
 
-// Rows whose loads a thread has in flight at once.
-constexpr u32 UNROLL = 4;
-
 // For softmax: each row's largest margin, and the total of its exponentials.
-KERNEL normalise_margins(Tables tables, Page page) {
-    tick(tables.clock, GRADIENT);
+KERNEL normalise_margins(TreeContext context, PageView page) {
+    tick(context.clock, GRADIENT);
     for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
         const float* margins = page.margins + row;
         float top = margins[0], total = 0.0f;
-        for (u32 tree = 1; tree < tables.trees; tree++) top = fmaxf(top, margins[(u64)tree * page.rows]);
-        for (u32 tree = 0; tree < tables.trees; tree++) total += exact_exp(margins[(u64)tree * page.rows] - top);
+        for (u32 tree = 1; tree < context.trees; tree++) top = fmaxf(top, margins[(u64)tree * page.rows]);
+        for (u32 tree = 0; tree < context.trees; tree++) total += exact_exp(margins[(u64)tree * page.rows] - top);
         page.norms[row] = make_float2(top, total);
     }
 }
 
-template <bool PLAIN> INLINE float2 differentiate(const Tables& tables, const Page& page, u32 row, float margin, float label) {
-    if (tables.objective == SQUARED_ERROR) return make_float2(margin - label, 1.0f);
-    if (tables.objective == LOGISTIC) return logistic(margin, label);
-    if (PLAIN || tables.objective == SOFTMAX) return softmax(margin, label == (float)blockIdx.y, page.norms[row]);
-    if (tables.objective == LAMBDARANK) return page.norms[row];
-    if (tables.has_log_link()) return tweedie(tables.parameter, margin, label);
-    return robust(tables.objective, tables.parameter, margin, label);
+template <bool PLAIN> INLINE float2 differentiate(const TreeContext& context, const PageView& page, u32 row, float margin, float label) {
+    if (context.objective == SQUARED_ERROR) return make_float2(margin - label, 1.0f);
+    if (context.objective == LOGISTIC) return logistic(margin, label);
+    if (PLAIN || context.objective == SOFTMAX) return softmax(margin, label == (float)blockIdx.y, page.norms[row]);
+    if (context.objective == LAMBDARANK) return page.norms[row];
+    if (has_log_link(context)) return tweedie(context.parameter, margin, label);
+    return robust(context.objective, context.parameter, margin, label);
 }
 
-template <bool PLAIN, class Visit> INLINE void for_each_gradient(const Tables& tables, const Page& page, Visit visit) {
+template <bool PLAIN, class Visit> INLINE void for_each_gradient(const TreeContext& context, const PageView& page, Visit visit) {
     const float* margins = page.margins + (u64)blockIdx.y * page.rows;
-    for (u32 first = blockIdx.x * THREADS * UNROLL + threadIdx.x; first < page.rows; first += grid_threads() * UNROLL) {
-        float margin[UNROLL], label[UNROLL], weight[UNROLL];
+    for (u32 first = blockIdx.x * THREADS * GRADIENT_ROWS_PER_THREAD + threadIdx.x; first < page.rows; first += grid_threads() * GRADIENT_ROWS_PER_THREAD) {
+        float margin[GRADIENT_ROWS_PER_THREAD], label[GRADIENT_ROWS_PER_THREAD], weight[GRADIENT_ROWS_PER_THREAD];
 #pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
+        for (u32 at = 0; at < GRADIENT_ROWS_PER_THREAD; at++) {
             u32 row = min(first + at * THREADS, page.rows - 1);
             margin[at] = margins[row];
-            label[at] = page.truth.labels[row];
-            weight[at] = !PLAIN && page.truth.weights ? page.truth.weights[row] : 1.0f;
+            label[at] = page.labels.values[row];
+            weight[at] = !PLAIN && page.labels.weights ? page.labels.weights[row] : 1.0f;
         }
 #pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
+        for (u32 at = 0; at < GRADIENT_ROWS_PER_THREAD; at++) {
             u32 row = first + at * THREADS;
             if (row >= page.rows) continue;
-            float2 pair = differentiate<PLAIN>(tables, page, row, margin[at], label[at]);
-            float emphasis = !PLAIN && tables.class_weights ? weight[at] * tables.class_weights[(u32)label[at]] : weight[at];
+            float2 pair = differentiate<PLAIN>(context, page, row, margin[at], label[at]);
+            float emphasis = !PLAIN && context.class_weights ? weight[at] * context.class_weights[(u32)label[at]] : weight[at];
             visit(row, PLAIN ? pair : make_float2(pair.x * emphasis, pair.y * emphasis), weight[at]);
         }
     }
 }
 
-template <bool PLAIN> INLINE void measure(const Tables& tables, const Page& page) {
-    tick(tables.clock, GRADIENT);
-    Round round = *tables.round;
+template <bool PLAIN> INLINE void measure(const TreeContext& context, const PageView& page) {
+    tick(context.clock, GRADIENT);
+    RoundSeeds round = *context.round;
     // In the order of a gauge's first four words.
     u32 most[4] = {};
-    for_each_gradient<PLAIN>(tables, page, [&](u32 row, float2 pair, float) {
+    for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float) {
         u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
         most[0] = max(most[0], gradient);
         most[1] = max(most[1], hessian);
@@ -67,7 +64,7 @@ template <bool PLAIN> INLINE void measure(const Tables& tables, const Page& page
             most[3] = max(most[3], hessian);
         }
     });
-    u32* gauge = (u32*)(tables.gauges + blockIdx.y);
+    u32* gauge = (u32*)(context.gauges + blockIdx.y);
 #pragma unroll
     for (u32 at = 0; at < 4; at++) {
         u32 found = warp_max(most[at]);
@@ -80,26 +77,26 @@ INLINE int round_by_chance(float scaled, u32 bits) {
     return (int)whole + (scaled - whole > (float)(int)(bits >> 8) * (1.0f / 16777216.0f));
 }
 
-template <bool PLAIN> INLINE void quantise(const Tables& tables, const Page& page) {
-    Round round = *tables.round;
-    Gauge* gauge = tables.gauges + blockIdx.y;
-    float gradient_scale = __uint_as_float((gauge->shift(0) + 127) << 23);
-    float hessian_scale = __uint_as_float((gauge->shift(1) + 127) << 23);
+template <bool PLAIN> INLINE void quantise(const TreeContext& context, const PageView& page) {
+    RoundSeeds round = *context.round;
+    Gauge* gauge = context.gauges + blockIdx.y;
+    float gradient_scale = __uint_as_float((fixed_point_shift(*gauge, 0) + 127) << 23);
+    float hessian_scale = __uint_as_float((fixed_point_shift(*gauge, 1) + 127) << 23);
     u64 rounding = fork_stream(round.rounding, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.rows;
     // In the order of a gauge's last five words.
     i64 totals[5] = {};
-    for_each_gradient<PLAIN>(tables, page, [&](u32 row, float2 pair, float weight) {
+    for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float weight) {
         u64 bits = draw(rounding, round.first_place + page.first + row);
         int gradient = round_by_chance(pair.x * gradient_scale, bits);
         int hessian = round_by_chance(pair.y * hessian_scale, bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
-        if (!page.sample || draw(round.row_sample, page.first + row) < tables.sample_below) {
+        if (!page.sample || draw(round.row_sample, page.first + row) < context.sample_below) {
             u32 coarse = (u32)abs(gradient) >> SQUARE_SHIFT;
             totals[0] += gradient;
             totals[1] += hessian;
             totals[2] += 1;
-            u64 square = (u64)coarse * coarse, observations = !PLAIN && tables.weights_are_counts ? (u64)weight : weight > 0.0f;
+            u64 square = (u64)coarse * coarse, observations = !PLAIN && context.weights_are_counts ? (u64)weight : weight > 0.0f;
             totals[3] += observations > 1 ? square / observations : square;
             totals[4] += observations;
         }
@@ -118,7 +115,7 @@ template <bool PLAIN> INLINE void quantise(const Tables& tables, const Page& pag
     }
 }
 
-KERNEL measure_plain_gradients(Tables tables, Page page) { measure<true>(tables, page); }
-KERNEL quantise_plain_gradients(Tables tables, Page page) { quantise<true>(tables, page); }
-KERNEL measure_gradients(Tables tables, Page page) { measure<false>(tables, page); }
-KERNEL quantise_gradients(Tables tables, Page page) { quantise<false>(tables, page); }
+KERNEL measure_plain_gradients(TreeContext context, PageView page) { measure<true>(context, page); }
+KERNEL quantise_plain_gradients(TreeContext context, PageView page) { quantise<true>(context, page); }
+KERNEL measure_gradients(TreeContext context, PageView page) { measure<false>(context, page); }
+KERNEL quantise_gradients(TreeContext context, PageView page) { quantise<false>(context, page); }

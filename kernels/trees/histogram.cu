@@ -5,56 +5,55 @@
 //
 // Shared memory has only 32-bit atomic adds. A partial sum is allowed to wrap, and the thread that
 // wraps it carries 2^32 to the 64-bit total in global memory. That is exact, and rare.
-#include "tables.cuh"
+#include "context.cuh"
 
 // Two blocks share a multiprocessor, and each thread keeps eight rows' loads in flight.
 constexpr u32 BLOCK = 512, RESIDENT = 2, UNROLL = 8;
 // The least work that is worth a block.
 constexpr u32 LEAST_SHARE = 1536;
-constexpr u32 SHARED_BINS = 8192;
 
 extern __shared__ int partial[];
 
 // A thread to a task: lists the children to build from rows, leaving out those that have none.
-KERNEL schedule_histograms(Tables tables, Page page, const Task* tasks, u32 count) {
-    tick(tables.clock, HISTOGRAM);
-    Span spans[2] = {};
-    if (threadIdx.x < count && tables.is_live(tasks[threadIdx.x])) {
-        Task task = tasks[threadIdx.x];
-        const u32* ids = page.ids(tables, task.tree, task.depth);
+KERNEL schedule_histograms(TreeContext context, PageView page, const DeviceTask* tasks, u32 count) {
+    tick(context.clock, HISTOGRAM);
+    HistogramJob spans[2] = {};
+    if (threadIdx.x < count && is_live(context, tasks[threadIdx.x])) {
+        DeviceTask task = tasks[threadIdx.x];
+        const u32* ids = row_ids(page, context, task.tree, task.depth);
         auto span = [&](u32 side, i64* slot) {
             uint2 range = page.ranges[task.children + side];
-            return Span{ids + range.x, slot, range.y - range.x, task.tree};
+            return HistogramJob{ids + range.x, slot, range.y - range.x, task.tree};
         };
         if (task.flags & SUBTRACTS) {
-            spans[1] = span(tables.nodes[task.parent].lighter_side(), task.slots[1]);
+            spans[1] = span(lighter_side(context.nodes[task.parent]), task.slots[1]);
         } else {
             spans[0] = span(0, task.slots[0]);
             if (task.depth > 0) spans[1] = span(1, task.slots[1]);
         }
     }
     // One scan does both: the number of spans in the high half, and their cost in the low.
-    auto weigh = [](const Span& span) { return span.rows > 0 ? (1ull << 32) + span.rows + FLUSH_ROWS : 0; };
+    auto weigh = [](const HistogramJob& span) { return span.rows > 0 ? (1ull << 32) + span.rows + FLUSH_ROWS : 0; };
     u64 own = weigh(spans[0]) + weigh(spans[1]), total;
     u64 before = block_scan(own, total) - own;
-    Schedule* schedule = tables.schedule;
+    Schedule* schedule = context.schedule;
 #pragma unroll
     for (u32 side = 0; side < 2; side++) {
         if (spans[side].rows == 0) continue;
-        schedule->spans[before >> 32] = spans[side];
+        schedule->histograms[before >> 32] = spans[side];
         schedule->starts[before >> 32] = (u32)before;
         before += weigh(spans[side]);
     }
     if (threadIdx.x == 0) {
-        schedule->span_count = total >> 32;
+        schedule->histogram_count = total >> 32;
         schedule->starts[total >> 32] = (u32)total;
     }
 }
 
 // Some of one node's rows in one group. When `counting`, each row adds 1 to the slot's counts.
-struct Piece {
+struct HistogramPiece {
     Group group;
-    Span span;
+    HistogramJob span;
     u32 begin, end;
     const u8* bins;
     const int2* gradients;
@@ -66,9 +65,9 @@ struct Piece {
     INLINE i64* total(u32 bin, u32 channel) const { return totals + (counting ? bin : 2 * bin + channel); }
 };
 
-template <class Add> INLINE void for_each_piece(const Tables& tables, const Page& page, u32 first_group, u32 groups, bool counting, Add add) {
-    const Schedule* schedule = tables.schedule;
-    u32 count = schedule->span_count, cost = schedule->starts[count];
+template <class Add> INLINE void for_each_piece(const TreeContext& context, const PageView& page, u32 first_group, u32 groups, bool counting, Add add) {
+    const Schedule* schedule = context.schedule;
+    u32 count = schedule->histogram_count, cost = schedule->starts[count];
     u64 all = (u64)cost * groups, share = max((all + gridDim.x - 1) / gridDim.x, (u64)LEAST_SHARE);
     if (blockIdx.x * share >= all) return;
     u64 left = min(share, all - blockIdx.x * share);
@@ -78,17 +77,17 @@ template <class Add> INLINE void for_each_piece(const Tables& tables, const Page
 
     for (u32 word = threadIdx.x; word < SHARED_BINS / 2; word += BLOCK) ((int4*)partial)[word] = make_int4(0, 0, 0, 0);
     while (left > 0) {
-        Piece piece = {tables.groups[group], schedule->spans[index]};
+        HistogramPiece piece = {context.groups[group], schedule->histograms[index]};
         u32 taken = min(left, (u64)(piece.span.rows + FLUSH_ROWS - skip));
         piece.begin = max(skip, FLUSH_ROWS) - FLUSH_ROWS;
         piece.end = max(skip + taken, FLUSH_ROWS) - FLUSH_ROWS;
-        piece.bins = page.group(piece.group);
+        piece.bins = group_bins(page, piece.group);
         piece.gradients = page.gradients + (u64)piece.span.tree * page.rows;
-        piece.totals = piece.span.slot + (counting ? 2ull * tables.bins : 0);
+        piece.totals = piece.span.slot + (counting ? 2ull * context.bins : 0);
         piece.counting = counting;
         // A bundle lies past the last feature, and is always summed.
         u32 position = piece.group.first_feature + lane();
-        bool is_used = lane() < piece.group.features && (position >= tables.feature_count || tables.may_use(piece.span.tree, position));
+        bool is_used = lane() < piece.group.features && (position >= context.feature_count || may_use(context, piece.span.tree, position));
         u32 used = __ballot_sync(WARP, is_used);
         if (piece.begin < piece.end && used != 0) {
             __syncthreads();
@@ -114,13 +113,13 @@ INLINE void carry(i64* total, int old, int value) {
 // Eight lanes share a row of 32 features, a word each, and the warp's four rows start at different
 // bytes of their words: the 32 lanes always meet 32 banks, whatever the bins. A narrower group
 // puts more rows in a warp and repeats its features across the columns.
-INLINE void add_narrow(const Tables& tables, const Piece& piece, u32 used) {
+INLINE void add_narrow(const TreeContext& context, const HistogramPiece& piece, u32 used) {
     u32 stride = piece.group.stride, word_shift = 29 - __clz(stride), turn = lane() / 8;
     u32 first_column = lane() % 8 * 4;
     const u8* words = piece.bins + first_column % stride;
     // Byte `step` is where, within a bin, the lane's column for that step is.
     u32 columns = __funnelshift_r(0x0c080400, 0x0c080400, 8 * turn) + first_column * 0x04040404;
-    const Feature* features = tables.features + piece.group.first_feature;
+    const Feature* features = context.features + piece.group.first_feature;
 
     u32 pass_rows = BLOCK >> word_shift;
     for (u32 first = piece.begin + (threadIdx.x >> word_shift); first < piece.end; first += UNROLL * pass_rows) {
@@ -175,7 +174,7 @@ INLINE void add_narrow(const Tables& tables, const Piece& piece, u32 used) {
 
 // Two-byte bins, a thread to a row. They are spread thinly enough that banks need no care. A
 // feature with more bins than shared memory holds goes straight to its slot.
-INLINE void add_wide(const Tables& tables, const Piece& piece, u32 used) {
+INLINE void add_wide(const TreeContext& context, const HistogramPiece& piece, u32 used) {
     const u32 ROWS = 4;
     bool is_shared = piece.group.bins <= SHARED_BINS;
     for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += ROWS * BLOCK) {
@@ -187,7 +186,7 @@ INLINE void add_wide(const Tables& tables, const Piece& piece, u32 used) {
         for (u32 at = 0; at < ROWS; at++) pairs[at] = piece.pair(rows[at]);
         for (u32 waiting = used; waiting != 0; waiting &= waiting - 1) {
             u32 position = __ffs(waiting) - 1, bins[ROWS];
-            u32 first_bin = tables.features[piece.group.first_feature + position].first_bin;
+            u32 first_bin = context.features[piece.group.first_feature + position].first_bin;
 #pragma unroll
             for (u32 at = 0; at < ROWS; at++) {
                 bins[at] = first_bin + __ldg((const u16*)(piece.bins + (u64)rows[at] * piece.group.stride) + position);
@@ -213,8 +212,8 @@ INLINE void add_wide(const Tables& tables, const Piece& piece, u32 used) {
 }
 
 #define HISTOGRAM_KERNEL(name, add, counting) \
-    KERNEL __launch_bounds__(BLOCK, RESIDENT) name(Tables tables, Page page, u32 first_group, u32 groups) { \
-        for_each_piece(tables, page, first_group, groups, counting, [&](const Piece& piece, u32 used) { add(tables, piece, used); }); \
+    KERNEL __launch_bounds__(BLOCK, RESIDENT) name(TreeContext context, PageView page, u32 first_group, u32 groups) { \
+        for_each_piece(context, page, first_group, groups, counting, [&](const HistogramPiece& piece, u32 used) { add(context, piece, used); }); \
     }
 
 HISTOGRAM_KERNEL(sum_narrow, add_narrow, false)

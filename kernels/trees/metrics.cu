@@ -1,11 +1,8 @@
 // Tallies metrics in integers, so that they are the same in any order. Mirrors src/metrics/terms.rs.
 #include "math.cuh"
-#include "tables.cuh"
+#include "context.cuh"
 #include "tally.cuh"
 #include "tile.cuh"
-
-// An ORDERED metric is tallied by other kernels.
-enum Metric : u32 { SQUARED, ABSOLUTE, LOGLOSS, ACCURACY, PINBALL, DEVIANCE, ORDERED };
 
 constexpr float LARGEST_TERM = 1e31f;
 
@@ -17,13 +14,13 @@ INLINE float deviance(float power, float margin, float label) {
     return 2.0f * capped_exp(upper * ln_label) * (bend(upper) - bend(lower));
 }
 
-template <bool PLAIN> INLINE float row_term(const Tables& tables, u32 metric, float margin, float label) {
-    float error = !PLAIN && tables.has_log_link() ? capped_exp(margin) - label : margin - label;
+template <bool PLAIN> INLINE float row_term(const TreeContext& context, u32 metric, float margin, float label) {
+    float error = !PLAIN && has_log_link(context) ? capped_exp(margin) - label : margin - label;
     if (metric == SQUARED) return fminf(error * error, LARGEST_TERM);
     if (metric == ABSOLUTE) return fabsf(error);
     if (metric == ACCURACY) return (margin > 0.0f) == (label > 0.0f);
-    if (!PLAIN && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - tables.parameter : tables.parameter);
-    if (!PLAIN && metric == DEVIANCE) return fminf(deviance(tables.parameter, margin, label), LARGEST_TERM);
+    if (!PLAIN && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - context.parameter : context.parameter);
+    if (!PLAIN && metric == DEVIANCE) return fminf(deviance(context.parameter, margin, label), LARGEST_TERM);
     float against = label > 0.0f ? -margin : margin;
     return (against > 0.0f ? against : 0.0f) + exact_ln_1p(exact_exp(-fabsf(margin)));
 }
@@ -40,56 +37,55 @@ INLINE float softmax_term(u32 metric, u32 classes, const float* margins, u64 str
 }
 
 // A row of blocks to a metric; `metrics` has four bits for each. PLAIN is as for gradients.
-template <bool PLAIN> INLINE void sum(const Tables& tables, const Page& page, u32 metrics, Tally* tallies) {
-    tick(tables.clock, EVALUATE);
+template <bool PLAIN> INLINE void sum(const TreeContext& context, const PageView& page, u32 metrics, DeviceTally* tallies) {
+    tick(context.clock, EVALUATE);
     __shared__ Buckets buckets;
-    const u32 UNROLL = 4;
     u32 metric = metrics >> 4 * blockIdx.y & 15;
     if (metric == ORDERED) return;
     buckets.clear();
-    for (u32 first = blockIdx.x * THREADS * UNROLL + threadIdx.x; first < page.rows; first += grid_threads() * UNROLL) {
-        float margins[UNROLL], labels[UNROLL], weights[UNROLL];
+    for (u32 first = blockIdx.x * THREADS * METRIC_ROWS_PER_THREAD + threadIdx.x; first < page.rows; first += grid_threads() * METRIC_ROWS_PER_THREAD) {
+        float margins[METRIC_ROWS_PER_THREAD], labels[METRIC_ROWS_PER_THREAD], weights[METRIC_ROWS_PER_THREAD];
 #pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
+        for (u32 at = 0; at < METRIC_ROWS_PER_THREAD; at++) {
             u32 row = min(first + at * THREADS, page.rows - 1);
-            margins[at] = page.margins[row], labels[at] = page.truth.labels[row], weights[at] = PLAIN ? 1.0f : page.truth.weight(row);
+            margins[at] = page.margins[row], labels[at] = page.labels.values[row], weights[at] = PLAIN ? 1.0f : row_weight(page.labels, row);
         }
 #pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
+        for (u32 at = 0; at < METRIC_ROWS_PER_THREAD; at++) {
             u32 row = first + at * THREADS;
             if (row >= page.rows) break;
-            float term = tables.trees == 1 ? row_term<PLAIN>(tables, metric, margins[at], labels[at])
-                                           : softmax_term(metric, tables.trees, page.margins + row, page.rows, labels[at]);
+            float term = context.trees == 1 ? row_term<PLAIN>(context, metric, margins[at], labels[at])
+                                           : softmax_term(metric, context.trees, page.margins + row, page.rows, labels[at]);
             buckets.add(PLAIN ? term : term * weights[at]);
         }
     }
     buckets.add_to(tallies[blockIdx.y]);
 }
 
-KERNEL __launch_bounds__(THREADS) sum_plain_terms(Tables tables, Page page, u32 metrics, Tally* tallies) { sum<true>(tables, page, metrics, tallies); }
-KERNEL __launch_bounds__(THREADS) sum_terms(Tables tables, Page page, u32 metrics, Tally* tallies) { sum<false>(tables, page, metrics, tallies); }
+KERNEL __launch_bounds__(THREADS) sum_plain_terms(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies) { sum<true>(context, page, metrics, tallies); }
+KERNEL __launch_bounds__(THREADS) sum_terms(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies) { sum<false>(context, page, metrics, tallies); }
 
 // Empties the tallies of one part, which has `rows` rows. The one at `pairs`, if any, counts pairs.
-KERNEL open_tallies(Tables tables, u32 pairs, Tally* tallies, u32 rows) {
-    tick(tables.clock, EVALUATE);
+KERNEL open_tallies(TreeContext context, u32 pairs, DeviceTally* tallies, u32 rows) {
+    tick(context.clock, EVALUATE);
     tallies[blockIdx.x].words[threadIdx.x] = blockIdx.x == pairs && threadIdx.x == 2 ? rows : 0;
 }
 
 // The margins' keys, with the rows labelled `first_label` at the front and the others at the back.
-KERNEL __launch_bounds__(THREADS) divide_by_label(Page page, u32 first_label, u32* keys, Tally* tally) {
+KERNEL __launch_bounds__(THREADS) divide_by_label(PageView page, u32 first_label, u32* keys, DeviceTally* tally) {
     u32 first = blockIdx.x * TILE, own[TILE_ITEMS], fronts = 0;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         u32 row = min(first + tile_position(item), page.rows - 1);
         own[item] = rank_key(page.margins[row]);
-        fronts |= (u32)(page.truth.labels[row] == (float)first_label) << item;
+        fronts |= (u32)(page.labels.values[row] == (float)first_label) << item;
     }
     divide_tile(own, fronts, min(TILE, page.rows - first), keys, (u32*)(tally->words + 1), (u32*)(tally->words + 2));
 }
 
 // Only the first `sorted` keys, the rarer class, are in order. Each of the others scores two points
 // for every one of them that is under it, and one for every equal one.
-KERNEL __launch_bounds__(THREADS) count_pairs(const u32* keys, u32 sorted, u32 rows, Tally* tally) {
+KERNEL __launch_bounds__(THREADS) count_pairs(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally) {
     u64 points = 0;
     for (u64 at = (u64)sorted + grid_thread(); at < rows; at += grid_threads()) {
         u32 key = keys[at], below = count_below(keys, sorted, key);

@@ -1,7 +1,7 @@
 // Each row's gradient and hessian. Mirrors src/trees/objective.rs, operation for operation.
 #pragma once
 #include "math.cuh"
-#include "tables.cuh"
+#include "context.cuh"
 
 constexpr float LEAST_HESSIAN = 1e-16f;
 

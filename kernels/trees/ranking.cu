@@ -6,23 +6,7 @@
 #include "objective.cuh"
 #include "tally.cuh"
 
-struct Order {
-    Truth truth;
-    const u32* query_of_row;
-    const u32* query_starts;
-    const float* discounts;
-    // By position: what the row is sorted by in the high half, and the row in the low half.
-    u64* keys;
-    // With queries: margins by row, and margins with labels by position.
-    float* margins;
-    float2* ranked;
-    // Without: by position, the whole weights of the negatives and of the positives so far.
-    ulonglong2* through;
-    u32 first, rows;
-};
-static_assert(sizeof(Order) == 88, "");
-
-KERNEL key_by_margin(Order order, Page page, Clock* clock, u32 is_for_gradients) {
+KERNEL key_by_margin(OrderView order, PageView page, DeviceClock* clock, u32 is_for_gradients) {
     tick(clock, is_for_gradients ? GRADIENT : EVALUATE);
     for (u32 at = grid_thread(); at < page.rows; at += grid_threads()) {
         u32 row = page.first - order.first + at;
@@ -31,27 +15,24 @@ KERNEL key_by_margin(Order order, Page page, Clock* clock, u32 is_for_gradients)
     }
 }
 
-KERNEL key_by_query(Order order) {
+KERNEL key_by_query(OrderView order) {
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at];
         order.keys[at] = (u64)order.query_of_row[row] << 32 | row;
     }
 }
 
-KERNEL gather_ranked(Order order) {
+KERNEL gather_ranked(OrderView order) {
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at];
-        order.ranked[at] = make_float2(order.margins[row], order.truth.labels[row]);
+        order.ranked[at] = make_float2(order.margins[row], order.labels.values[row]);
     }
 }
 
 INLINE float gain(float relevance) { return __uint_as_float(((u32)relevance + 127) << 23) - 1.0f; }
 
-constexpr u32 TOP_ROWS = 32;
-constexpr double PULL_UNITS = 16777216.0;
-
 // A thread to a position. Neighbours share a query, so they read the same other row at each step.
-KERNEL __launch_bounds__(THREADS) sum_lambdas(Order order, const float* ideals, float2* lambdas, u64* pulls) {
+KERNEL __launch_bounds__(THREADS) sum_lambdas(OrderView order, const float* ideals, float2* lambdas, u64* pulls) {
     u32 at = grid_thread();
     if (at >= order.rows) return;
     u32 query = order.keys[at] >> 32, start = order.query_starts[query], size = order.query_starts[query + 1] - start;
@@ -79,7 +60,7 @@ KERNEL __launch_bounds__(THREADS) sum_lambdas(Order order, const float* ideals, 
     if (pull > 0.0) atomicAdd(pulls + query, (u64)(pull * PULL_UNITS));
 }
 
-KERNEL place_lambdas(Order order, Page page, const float2* lambdas, const u64* pulls) {
+KERNEL place_lambdas(OrderView order, PageView page, const float2* lambdas, const u64* pulls) {
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at] - page.first;
         if (row >= page.rows) continue;
@@ -108,7 +89,7 @@ INLINE float score_query(const float2* ranked, u32 rows, const float* discounts,
 }
 
 // A thread to a query.
-KERNEL __launch_bounds__(THREADS) score_queries(Order order, const float* bests, u32 queries, u32 is_ndcg, u32 k, Tally* tally) {
+KERNEL __launch_bounds__(THREADS) score_queries(OrderView order, const float* bests, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally) {
     __shared__ Buckets buckets;
     buckets.clear();
     for (u64 query = grid_thread(); query < queries; query += grid_threads()) {
@@ -116,30 +97,30 @@ KERNEL __launch_bounds__(THREADS) score_queries(Order order, const float* bests,
         float best = bests[query];
         // A query with no relevant row adds nothing, and the host leaves it out of the divisor.
         float score = best == 0.0f ? 0.0f : score_query(order.ranked + start, rows, order.discounts, is_ndcg, k) / best;
-        buckets.add(score * order.truth.weight((u32)order.keys[start]));
+        buckets.add(score * row_weight(order.labels, (u32)order.keys[start]));
     }
     buckets.add_to(*tally);
 }
 
 // Visits a block's run of positions in step, with the whole weight of each as a negative and as a positive.
-template <class Visit> INLINE void for_each_in_run(const Order& order, u32 run_rows, Visit visit) {
+template <class Visit> INLINE void for_each_in_run(const OrderView& order, u32 run_rows, Visit visit) {
     u64 end = min((u64)order.rows, (u64)(blockIdx.x + 1) * run_rows);
     for (u64 at = (u64)blockIdx.x * run_rows + threadIdx.x; at - threadIdx.x < end; at += THREADS) {
         u32 row = (u32)order.keys[min(at, end - 1)];
-        u64 weight = at < end ? order.truth.whole_weight(row) : 0;
-        bool is_positive = order.truth.labels[row] > 0.0f;
+        u64 weight = at < end ? integer_weight(order.labels, row) : 0;
+        bool is_positive = order.labels.values[row] > 0.0f;
         visit(at, is_positive ? 0 : weight, is_positive ? weight : 0);
     }
 }
 
-KERNEL __launch_bounds__(THREADS) total_runs(Order order, u32 run_rows, ulonglong2* totals) {
+KERNEL __launch_bounds__(THREADS) total_runs(OrderView order, u32 run_rows, ulonglong2* totals) {
     u64 negatives = 0, positives = 0;
     for_each_in_run(order, run_rows, [&](u64, u64 negative, u64 positive) { negatives += negative, positives += positive; });
     negatives = block_sum(negatives), positives = block_sum(positives);
     if (threadIdx.x == 0) totals[blockIdx.x] = make_ulonglong2(negatives, positives);
 }
 
-KERNEL __launch_bounds__(THREADS) accumulate_runs(Order order, u32 run_rows, const ulonglong2* totals) {
+KERNEL __launch_bounds__(THREADS) accumulate_runs(OrderView order, u32 run_rows, const ulonglong2* totals) {
     u64 negatives = 0, positives = 0;
     for (u32 run = threadIdx.x; run < blockIdx.x; run += THREADS) negatives += totals[run].x, positives += totals[run].y;
     negatives = block_sum(negatives), positives = block_sum(positives);
@@ -152,20 +133,20 @@ KERNEL __launch_bounds__(THREADS) accumulate_runs(Order order, u32 run_rows, con
 }
 
 // Each positive row finds the rows that tie with it, and reads the running totals at their two ends.
-KERNEL __launch_bounds__(THREADS) sum_area(Order order, u32 is_auc, Tally* tally) {
+KERNEL __launch_bounds__(THREADS) sum_area(OrderView order, u32 is_auc, DeviceTally* tally) {
     __shared__ Buckets buckets;
     buckets.clear();
     u64 negatives = order.through[order.rows - 1].x;
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u64 key = order.keys[at];
-        if (!(order.truth.labels[(u32)key] > 0.0f)) continue;
+        if (!(order.labels.values[(u32)key] > 0.0f)) continue;
         ulonglong2 through = order.through[count_below(order.keys, order.rows, key | 0xffffffffull) - 1];
         u64 part = through.y, whole = through.x + through.y;
         if (is_auc) {
             u32 first = count_below(order.keys, order.rows, key >> 32 << 32);
             whole = 2 * negatives, part = whole - (first > 0 ? order.through[first - 1].x : 0) - through.x;
         }
-        buckets.add(order.truth.weight((u32)key) * (float)((double)part / (double)max(whole, 1ull)));
+        buckets.add(row_weight(order.labels, (u32)key) * (float)((double)part / (double)max(whole, 1ull)));
     }
     buckets.add_to(*tally);
 }

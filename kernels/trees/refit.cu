@@ -5,118 +5,91 @@
 // residuals, among the rows that match their leaf's bits so far, and so settles four more.
 #include "math.cuh"
 #include "random.cuh"
-#include "tables.cuh"
+#include "context.cuh"
 
-constexpr u32 DIGIT_BITS = 4, DIGITS = 1 << DIGIT_BITS;
 // Leaves whose sums a block gathers in shared memory. With more, each global sum is less contended.
 constexpr u32 SHARED_LEAVES = 256;
-constexpr u32 FIRST_NORMAL = 1 << 23, NONE = ~0u, KEY_OF_ZERO = 1u << 31;
+constexpr u32 FIRST_NORMAL = 1 << 23, KEY_OF_ZERO = 1u << 31;
 
-struct Leaf {
-    u64 sums[DIGITS];
-    // The running weight to reach among the rows that match `key` so far, and the weight of all.
-    u64 wanted, total;
-    i64 pull;
-    u32 key, unused;
+// Turns the sort key back into its float: the inverse of `rank_key`.
+INLINE float quantile_of(const RefitLeaf& leaf) { return __uint_as_float(leaf.key >> 31 ? leaf.key ^ KEY_OF_ZERO : ~leaf.key); }
 
-    INLINE float quantile() const { return __uint_as_float(key >> 31 ? key ^ KEY_OF_ZERO : ~key); }
-};
+INLINE void write_value(const RefitNode& node, Node* records) {
+    if (node.record != NONE) records[node.record].value = node.value;
+    if (node.parent_record != NONE) records[node.parent_record].child_values[node.side] = node.value;
+}
 
-struct Twig {
-    u32 record, holder, side, depth;
-    // One of these is NONE.
-    u32 left, leaf;
-    float weight, value;
-    Bounds<float> bounds;
-
-    INLINE void write(Node* nodes) const {
-        if (record != NONE) nodes[record].value = value;
-        if (holder != NONE) nodes[holder].child_values[side] = value;
-    }
-};
-
-struct Counts {
-    u32 twigs, leaves, depths;
-};
-
-struct Room {
-    Leaf* leaves;
-    Twig* twigs;
-    Counts* counts;
-};
-static_assert(sizeof(Leaf) == 160 && sizeof(Twig) == 40, "");
-
-// One block walks the tree a level at a time. How it numbers twigs and leaves changes no value.
-KERNEL __launch_bounds__(THREADS) tag_leaves(Tables tables, Room room) {
-    tick(tables.clock, UPDATE);
-    __shared__ u32 twigs, leaves;
-    const Bounds<float> OPEN = {__uint_as_float(0xff800000), __uint_as_float(0x7f800000)};
-    if (threadIdx.x == 0) twigs = 1, leaves = 0, room.twigs[0] = {0, NONE, 0, 0, NONE, NONE, tables.nodes[0].weight, 0.0f, OPEN};
+// One block walks the tree a level at a time. How it numbers nodes and leaves changes no value.
+KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refit) {
+    tick(context.clock, UPDATE);
+    __shared__ u32 nodes, leaves;
+    const float INFINITE = __uint_as_float(0x7f800000);
+    if (threadIdx.x == 0) nodes = 1, leaves = 0, refit.nodes[0] = {0, NONE, 0, 0, NONE, NONE, context.nodes[0].weight, 0.0f, {-INFINITE, INFINITE}};
     __syncthreads();
     u32 depth = 0;
     for (u32 first = 0, end = 1; first < end; depth++) {
         for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            Twig& twig = room.twigs[at];
-            if (twig.record != NONE && tables.nodes[twig.record].rule & SPLITS) {
-                const Node& node = tables.nodes[twig.record];
-                u32 left = twig.left = atomicAdd(&twigs, 2);
+            RefitNode& node = refit.nodes[at];
+            if (node.record != NONE && context.nodes[node.record].rule & SPLITS) {
+                const Node& split = context.nodes[node.record];
+                u32 left = node.left = atomicAdd(&nodes, 2);
                 for (u32 side = 0; side < 2; side++) {
-                    u32 record = node.children != 0 ? node.children + side : NONE;
-                    room.twigs[left + side] = {record, twig.record, side, depth + 1, NONE, NONE, node.child_weights[side], 0.0f, OPEN};
+                    u32 record = split.children != 0 ? split.children + side : NONE;
+                    refit.nodes[left + side] = {record, node.record, side, depth + 1, NONE, NONE, split.child_weights[side], 0.0f, {-INFINITE, INFINITE}};
                 }
             } else {
-                twig.leaf = atomicAdd(&leaves, 1);
-                room.leaves[twig.leaf] = {};
-                twig.value = __uint_as_float(FIRST_NORMAL + twig.leaf);
-                twig.write(tables.nodes);
+                node.leaf = atomicAdd(&leaves, 1);
+                refit.leaves[node.leaf] = {};
+                node.value = __uint_as_float(FIRST_NORMAL + node.leaf);
+                write_value(node, context.nodes);
             }
         }
         __syncthreads();
-        first = end, end = twigs;
+        first = end, end = nodes;
         __syncthreads();
     }
-    if (threadIdx.x == 0) *room.counts = {twigs, leaves, depth};
+    if (threadIdx.x == 0) *refit.counts = {nodes, leaves, depth};
 }
 
 // Visits each row with its leaf and its residual. The tags lie where the gradients were.
-template <class Visit> INLINE void for_each_residual(const Page& page, Visit visit) {
+template <class Visit> INLINE void for_each_residual(const PageView& page, Visit visit) {
     const u32* tags = (const u32*)page.gradients;
     for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
-        visit(row, tags[row] - FIRST_NORMAL, page.truth.labels[row] - page.margins[row]);
+        visit(row, tags[row] - FIRST_NORMAL, page.labels.values[row] - page.margins[row]);
     }
 }
 
 // 0 for a row outside the round's sample.
-INLINE u64 sampled_weight(const Tables& tables, const Page& page, u32 row) {
-    return !page.sample || draw(tables.round->row_sample, page.first + row) < tables.sample_below ? page.truth.whole_weight(row) : 0;
+INLINE u64 sampled_weight(const TreeContext& context, const PageView& page, u32 row) {
+    return !page.sample || draw(context.round->row_sample, page.first + row) < context.sample_below ? integer_weight(page.labels, row) : 0;
 }
 
-KERNEL __launch_bounds__(THREADS) count_digits(Tables tables, Page page, Room room, u32 shift) {
+KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView page, RefitView refit, u32 shift) {
     __shared__ u64 sums[SHARED_LEAVES * DIGITS];
-    u32 held = min(room.counts->leaves, SHARED_LEAVES) * DIGITS, settled = (u32)(~0ull << (shift + DIGIT_BITS));
+    u32 held = min(refit.counts->leaves, SHARED_LEAVES) * DIGITS, settled = (u32)(~0ull << (shift + DIGIT_BITS));
     for (u32 at = threadIdx.x; at < held; at += THREADS) sums[at] = 0;
     __syncthreads();
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
         u32 key = rank_key(residual), digit = key >> shift & (DIGITS - 1);
-        if ((key ^ room.leaves[leaf].key) & settled) return;
-        u64 weight = sampled_weight(tables, page, row);
+        if ((key ^ refit.leaves[leaf].key) & settled) return;
+        u64 weight = sampled_weight(context, page, row);
         if (leaf < SHARED_LEAVES) atomicAdd(sums + leaf * DIGITS + digit, weight);
-        else atomicAdd(room.leaves[leaf].sums + digit, weight);
+        else atomicAdd(refit.leaves[leaf].sums + digit, weight);
     });
     __syncthreads();
     for (u32 at = threadIdx.x; at < held; at += THREADS) {
-        if (sums[at] != 0) atomicAdd(room.leaves[at / DIGITS].sums + at % DIGITS, sums[at]);
+        if (sums[at] != 0) atomicAdd(refit.leaves[at / DIGITS].sums + at % DIGITS, sums[at]);
     }
 }
 
 // The first digit holds the sign, so the first sums tell which quantile is the nearest to 0.
-INLINE void aim(const Tables& tables, Leaf& leaf) {
+INLINE void aim(const TreeContext& context, RefitLeaf& leaf) {
     u64 under_zero = 0, total = 0;
     for (u32 digit = 0; digit < DIGITS; digit++) {
         if (digit == DIGITS / 2) under_zero = total;
         total += leaf.sums[digit];
     }
-    double goal = (tables.objective == QUANTILE ? (double)tables.parameter : 0.5) * (double)total;
+    double goal = (context.objective == QUANTILE ? (double)context.parameter : 0.5) * (double)total;
     u64 lower = min(max((u64)ceil(goal), 1ull), total), upper = min((u64)goal + 1, total);
     bool is_zero = total == 0 || (under_zero >= lower && under_zero < upper);
     leaf.total = total;
@@ -126,10 +99,10 @@ INLINE void aim(const Tables& tables, Leaf& leaf) {
 }
 
 // A thread to a leaf.
-KERNEL __launch_bounds__(THREADS) choose_digits(Tables tables, Room room, u32 shift) {
-    for (u32 at = grid_thread(); at < room.counts->leaves; at += grid_threads()) {
-        Leaf& leaf = room.leaves[at];
-        if (shift == 32 - DIGIT_BITS) aim(tables, leaf);
+KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView refit, u32 shift) {
+    for (u32 at = grid_thread(); at < refit.counts->leaves; at += grid_threads()) {
+        RefitLeaf& leaf = refit.leaves[at];
+        if (shift == 32 - DIGIT_BITS) aim(context, leaf);
         u32 chosen = 0;
         u64 wanted = leaf.wanted;
         for (; chosen < DIGITS - 1 && leaf.sums[chosen] < wanted; chosen++) wanted -= leaf.sums[chosen];
@@ -140,70 +113,74 @@ KERNEL __launch_bounds__(THREADS) choose_digits(Tables tables, Room room, u32 sh
 }
 
 // For Huber's loss: the clipped distances from each leaf's median, in fractions of delta.
-KERNEL __launch_bounds__(THREADS) sum_pulls(Tables tables, Page page, Room room) {
+KERNEL __launch_bounds__(THREADS) sum_pulls(TreeContext context, PageView page, RefitView refit) {
     __shared__ i64 pulls[SHARED_LEAVES];
     static_assert(SHARED_LEAVES == THREADS, "");
     pulls[threadIdx.x] = 0;
     __syncthreads();
-    float delta = tables.parameter;
+    float delta = context.parameter;
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
-        float share = within(residual - room.leaves[leaf].quantile(), -delta, delta) / delta;
-        i64 pull = (i64)((double)sampled_weight(tables, page, row) * (double)share);
+        float share = within(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
+        i64 pull = (i64)((double)sampled_weight(context, page, row) * (double)share);
         if (leaf < SHARED_LEAVES) atomic_add(pulls + leaf, pull);
-        else atomic_add(&room.leaves[leaf].pull, pull);
+        else atomic_add(&refit.leaves[leaf].pull, pull);
     });
     __syncthreads();
-    if (pulls[threadIdx.x] != 0) atomic_add(&room.leaves[threadIdx.x].pull, pulls[threadIdx.x]);
+    if (pulls[threadIdx.x] != 0) atomic_add(&refit.leaves[threadIdx.x].pull, pulls[threadIdx.x]);
 }
 
-INLINE double leaf_value(const Tables& tables, const Leaf& leaf, double weight) {
+INLINE double leaf_value(const TreeContext& context, const RefitLeaf& leaf, double weight) {
     if (weight == 0.0 || leaf.total == 0) return 0.0;
-    double step = leaf.quantile();
-    if (tables.objective == HUBER) step += (double)tables.parameter * ((double)leaf.pull / (double)leaf.total);
-    return step * (weight / (weight + tables.rules.l2)) * tables.rules.learning_rate;
+    double step = quantile_of(leaf);
+    if (context.objective == HUBER) step += (double)context.parameter * ((double)leaf.pull / (double)leaf.total);
+    return step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
 }
 
-// A level's twigs lie together, so a search by depth finds where it begins.
-INLINE u32 first_at(const Room& room, u32 depth) {
-    u32 low = 0, high = room.counts->twigs;
+// A level's nodes lie together, so a search by depth finds where it begins.
+INLINE u32 first_at(const RefitView& refit, u32 depth) {
+    u32 low = 0, high = refit.counts->nodes;
     while (low < high) {
         u32 middle = (low + high) / 2;
-        if (room.twigs[middle].depth < depth) low = middle + 1;
+        if (refit.nodes[middle].depth < depth) low = middle + 1;
         else high = middle;
     }
     return low;
 }
 
 // One block goes up the tree for the means, and down it for the bounds.
-KERNEL __launch_bounds__(THREADS) settle_leaves(Tables tables, Room room) {
-    u32 depths = room.counts->depths;
-    for (u32 depth = depths, end = room.counts->twigs; depth-- > 0;) {
-        u32 first = first_at(room, depth);
+KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView refit) {
+    u32 depths = refit.counts->depths;
+    for (u32 depth = depths, end = refit.counts->nodes; depth-- > 0;) {
+        u32 first = first_at(refit, depth);
         for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            Twig& twig = room.twigs[at];
-            if (twig.left == NONE) {
-                twig.value = leaf_value(tables, room.leaves[twig.leaf], twig.weight);
+            RefitNode& node = refit.nodes[at];
+            if (node.left == NONE) {
+                node.value = leaf_value(context, refit.leaves[node.leaf], node.weight);
             } else {
-                const Twig &left = room.twigs[twig.left], &right = room.twigs[twig.left + 1];
+                const RefitNode &left = refit.nodes[node.left], &right = refit.nodes[node.left + 1];
                 double moment = (double)left.weight * (double)left.value + (double)right.weight * (double)right.value;
-                twig.value = moment / ((double)left.weight + (double)right.weight);
+                node.value = moment / ((double)left.weight + (double)right.weight);
             }
         }
         end = first;
         __syncthreads();
     }
     for (u32 depth = 0, first = 0; depth < depths; depth++) {
-        u32 end = first_at(room, depth + 1);
+        u32 end = first_at(refit, depth + 1);
         for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            Twig& twig = room.twigs[at];
-            Bounds<float> bounds = twig.bounds;
-            auto bounded = [=](const Twig& own) { return within(own.value, bounds.low, bounds.high); };
-            twig.value = bounded(twig) == 0.0f ? 0.0f : bounded(twig);
-            twig.write(tables.nodes);
-            if (twig.left == NONE) continue;
-            float middle = (bounded(room.twigs[twig.left]) + bounded(room.twigs[twig.left + 1])) * 0.5f;
-            int slope = tables.constraints.slope(tables.nodes[twig.record].feature);
-            for (u32 side = 0; side < 2; side++) room.twigs[twig.left + side].bounds = bounds.narrow(middle, slope, side);
+            RefitNode& node = refit.nodes[at];
+            Bounds<float> bounds = Bounds<float>::of(node.bounds);
+            auto bounded = [=](const RefitNode& own) { return within(own.value, bounds.low, bounds.high); };
+            node.value = bounded(node) == 0.0f ? 0.0f : bounded(node);
+            write_value(node, context.nodes);
+            if (node.left == NONE) continue;
+            float middle = (bounded(refit.nodes[node.left]) + bounded(refit.nodes[node.left + 1])) * 0.5f;
+            int slope = monotone_slope(context, context.nodes[node.record].feature);
+            for (u32 side = 0; side < 2; side++) {
+                Bounds<float> of_child = bounds.narrow(middle, slope, side);
+                refit.nodes[node.left + side].bounds[0] = of_child.low;
+                refit.nodes[node.left + side].bounds[1] = of_child.high;
+            }
         }
         first = end;
         __syncthreads();

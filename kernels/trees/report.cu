@@ -2,19 +2,13 @@
 // than three transfers would, and it can stop the clock first.
 #include "clock.cuh"
 
-struct Copy {
-    const u32* from;
-    u32* to;
-    u64 words;
-};
-
-INLINE void copy(const Copy& part, u64 first, u64 stride) {
+INLINE void copy(const WordCopy& part, u64 first, u64 stride) {
     for (u64 word = first; word < part.words; word += stride) part.to[word] = part.from[word];
 }
 
 // `status` starts with the clock.
-KERNEL copy_report(Copy status, Copy nodes, Copy sets) {
-    tick((Clock*)status.from, WAIT);
+KERNEL copy_report(WordCopy status, WordCopy nodes, WordCopy sets) {
+    tick((DeviceClock*)status.from, WAIT);
     __syncthreads();
     if (blockIdx.x == 0) copy(status, threadIdx.x, blockDim.x);
     copy(nodes, grid_thread(), grid_threads());

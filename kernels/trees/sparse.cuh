@@ -1,13 +1,11 @@
 // Finds a row's bin for a sparse feature. Mirrors src/trees/binning/sparse.rs.
 #pragma once
-#include "tables.cuh"
+#include "context.cuh"
 
-constexpr u32 SPARSE_LOCATION = 7, NO_BUNDLE = 0xffffffff;
-
-INLINE u32 sparse_bin(const Tables& tables, const Page& page, const Feature& feature, u32 row) {
+INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Feature& feature, u32 row) {
     if (feature.bundle != NO_BUNDLE) {
-        const Feature& bundle = tables.features[feature.bundle];
-        u32 byte = __ldg(page.locate(bundle.location) + ((u64)row << (bundle.location & 7)));
+        const Feature& bundle = context.features[feature.bundle];
+        u32 byte = __ldg(feature_bins(page, bundle.location) + ((u64)row << (bundle.location & 7)));
         u32 bin = bundle.first_bin + byte - feature.first_bin;
         if (bin < feature.bins) return bin;
         if (byte == 0) return feature.zero_bin;

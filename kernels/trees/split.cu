@@ -23,9 +23,9 @@ struct ThresholdScan {
         if (bin == 0) sum = {};
         Sum through = below + Sum{warp_scan(sum.gradient), warp_scan(sum.hessian), is_counted ? warp_scan(sum.rows) : 0};
         below = from_lane(through, 31, is_counted);
-        if (sum.is_zero()) return;
+        if (is_zero(sum)) return;
         offer(through, 2 * bin);
-        if (!missing.is_zero()) offer(through + missing, 2 * bin + 1);
+        if (!is_zero(missing)) offer(through + missing, 2 * bin + 1);
     }
 
     INLINE void offer(Sum sum, u32 order) {
@@ -33,25 +33,25 @@ struct ThresholdScan {
         if (gain > best.gain) best = {gain, order}, left = sum;
     }
 
-    INLINE void finish(Candidate& candidate) const {
+    INLINE void finish(SplitCandidate& candidate) const {
         Bid winner = best.best_in_warp();
         if (winner.order != best.order || winner.gain != best.gain) return;
-        bool missing_left = missing.is_zero() ? 2 * left.hessian > splitter.total.hessian : best.order % 2;
+        bool missing_left = is_zero(missing) ? 2 * left.hessian > splitter.total.hessian : best.order % 2;
         candidate = {best.gain, left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
     }
 };
 
 // A warp to a numeric feature of a task, 32 bins at a time, for both children at once.
-template <bool BOUNDED> INLINE void scan_numbers(const Tables& tables, const Task* tasks) {
-    tick(tables.clock, SPLIT);
+template <bool BOUNDED> INLINE void scan_numbers(const TreeContext& context, const DeviceTask* tasks) {
+    tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
-    Task task = tasks[blockIdx.y];
-    if (position >= tables.feature_count || !tables.is_live(task)) return;
-    Feature feature = tables.features[position];
-    if (feature.is_category || !tables.may_use(task.tree, position)) return;
+    DeviceTask task = tasks[blockIdx.y];
+    if (position >= context.feature_count || !is_live(context, task)) return;
+    Feature feature = context.features[position];
+    if (feature.is_category || !may_use(context, task.tree, position)) return;
 
-    Children children(tables, task);
-    int slope = BOUNDED ? tables.constraints.slope(position) : 0;
+    Children children(context, task);
+    int slope = BOUNDED ? monotone_slope(context, position) : 0;
     ThresholdScan left(children.splitter(0, BOUNDED), slope), right(children.splitter(1, BOUNDED), slope);
     auto read = [&](u32 side, u32 bin) { return bin < feature.bins && side < children.count ? children.read(side, feature.first_bin + bin) : Sum{}; };
     Sum next[2] = {read(0, lane()), read(1, lane())};
@@ -62,12 +62,12 @@ template <bool BOUNDED> INLINE void scan_numbers(const Tables& tables, const Tas
         left.step(bin, sums[0], children.is_counted());
         if (children.count == 2) right.step(bin, sums[1], children.is_counted());
     }
-    left.finish(tables.candidate(blockIdx.y, 0, position));
-    if (children.count == 2) right.finish(tables.candidate(blockIdx.y, 1, position));
+    left.finish(candidate_of(context, blockIdx.y, 0, position));
+    if (children.count == 2) right.finish(candidate_of(context, blockIdx.y, 1, position));
 }
 
-KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ Tables tables, const Task* tasks) { scan_numbers<false>(tables, tasks); }
-KERNEL __launch_bounds__(128) split_bounded_numbers(const __grid_constant__ Tables tables, const Task* tasks) { scan_numbers<true>(tables, tasks); }
+KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<false>(context, tasks); }
+KERNEL __launch_bounds__(128) split_bounded_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<true>(context, tasks); }
 
 // Room for the longest list from each end, and for the levels that are still to be sorted in.
 constexpr u32 RANKED = 4 * THREADS;
@@ -92,11 +92,11 @@ INLINE void sort_keys(u64* keys, u32 count) {
 
 // Only the lowest and highest few levels can be listed. So levels stream through a buffer that is
 // sorted and cut back to its two ends whenever it fills, and any number of them fits.
-INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feature, Bid& bid, Candidate& own) {
+INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feature, Bid& bid, SplitCandidate& own) {
     __shared__ u64 keys[RANKED];
     Splitter splitter = children.splitter(side);
     if (splitter.total.hessian <= 0) return;
-    Ranker ranker(splitter, children.tables.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    Ranker ranker(splitter, children.context.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     u32 longest = splitter.rules.max_category_set, held = 0, levels = 0;
     u64 spread = 0;
     for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
@@ -128,13 +128,13 @@ INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feat
 }
 
 // A block to a category of a task.
-KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ Tables tables, const Task* tasks) {
-    tick(tables.clock, SPLIT);
-    u32 position = tables.categories[blockIdx.x];
-    Task task = tasks[blockIdx.y];
-    if (!tables.is_live(task) || !tables.may_use(task.tree, position)) return;
-    Feature feature = tables.features[position];
-    Children children(tables, task);
+KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
+    tick(context.clock, SPLIT);
+    u32 position = context.categories[blockIdx.x];
+    DeviceTask task = tasks[blockIdx.y];
+    if (!is_live(context, task) || !may_use(context, task.tree, position)) return;
+    Feature feature = context.features[position];
+    Children children(context, task);
     for (u32 bin = feature.first_bin + threadIdx.x; task.flags & SUBTRACTS && bin < feature.first_bin + feature.bins; bin += THREADS) {
         Sum first = children.read(0, bin), second = children.read(1, bin);
         children.subtract(bin, first, second, true);
@@ -143,8 +143,8 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ Table
 
     for (u32 side = 0; side < children.count; side++) {
         Bid bid = {0.0, threadIdx.x};
-        Candidate own = {};
-        if (feature.bins - 1 <= tables.rules.max_one_hot) {
+        SplitCandidate own = {};
+        if (feature.bins - 1 <= context.rules.max_one_hot) {
             Splitter splitter = children.splitter(side);
             for (u32 bin = threadIdx.x; bin < feature.bins; bin += THREADS) {
                 Sum level = children.read(side, feature.first_bin + bin);
@@ -154,17 +154,17 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ Table
         } else {
             bid_for_sets(children, side, feature, bid, own);
         }
-        if (bid.best_in_block().order == bid.order) tables.candidate(blockIdx.y, side, position) = own;
+        if (bid.best_in_block().order == bid.order) candidate_of(context, blockIdx.y, side, position) = own;
     }
 }
 
-INLINE void write_set(const Children& children, u32 side, const Feature& feature, const Candidate& best, u32* set) {
-    const Tables& tables = children.tables;
+INLINE void write_set(const Children& children, u32 side, const Feature& feature, const SplitCandidate& best, u32* set) {
+    const TreeContext& context = children.context;
     Splitter splitter = children.splitter(side);
-    Ranker ranker(splitter, tables.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
-    for (u32 bin = threadIdx.x; bin < 32 * tables.set_words; bin += THREADS) {
+    Ranker ranker(splitter, context.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    for (u32 bin = threadIdx.x; bin < 32 * context.set_words; bin += THREADS) {
         bool is_listed = bin == best.last_key;
-        if (feature.bins - 1 > tables.rules.max_one_hot) {
+        if (feature.bins - 1 > context.rules.max_one_hot) {
             Sum level = bin < feature.bins ? children.read(side, feature.first_bin + bin) : Sum{};
             is_listed = ranker.ranks(level) &&
                         (best.from_highest ? ranker.key(level, bin) >= best.last_key : ranker.key(level, bin) <= best.last_key);
@@ -175,28 +175,28 @@ INLINE void write_set(const Children& children, u32 side, const Feature& feature
 }
 
 // A block to a child: `blockIdx.x` is its side.
-KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ Tables tables, const Task* tasks) {
+KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     u32 side = blockIdx.x;
-    Task task = tasks[blockIdx.y];
+    DeviceTask task = tasks[blockIdx.y];
     if (task.depth == 0 && side == 1) return;
-    Node* node = tables.nodes + task.children + side;
-    if (!tables.is_live(task)) {
+    Node* node = context.nodes + task.children + side;
+    if (!is_live(context, task)) {
         if (threadIdx.x == 0) *node = {};
         return;
     }
-    Children children(tables, task);
+    Children children(context, task);
     u64 path = children.path(side);
     Bid bid = {0.0, threadIdx.x};
-    for (u32 position = threadIdx.x; position < tables.feature_count; position += THREADS) {
-        double gain = tables.may_use(task.tree, position) ? tables.candidate(blockIdx.y, side, position).gain : 0.0;
-        if (gain > bid.gain) gain = merit(tables, task, path, position, gain);
+    for (u32 position = threadIdx.x; position < context.feature_count; position += THREADS) {
+        double gain = may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
+        if (gain > bid.gain) gain = merit(context, task, path, position, gain);
         if (gain > bid.gain) bid = {gain, position};
     }
     bid = bid.best_in_block();
-    Candidate best = {};
+    SplitCandidate best = {};
     Feature feature = {};
-    if (bid.gain > 0.0) best = tables.candidate(blockIdx.y, side, bid.order), feature = tables.features[bid.order];
-    if (feature.is_category) write_set(children, side, feature, best, tables.set(task.children + side));
+    if (bid.gain > 0.0) best = candidate_of(context, blockIdx.y, side, bid.order), feature = context.features[bid.order];
+    if (feature.is_category) write_set(children, side, feature, best, category_set(context, task.children + side));
     if (threadIdx.x != 0) return;
 
     Splitter splitter = children.splitter(side);
@@ -207,10 +207,10 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ Tables t
              {splitter.value(best.left), splitter.value(right)},
              {(float)splitter.weight(best.left), (float)splitter.weight(right)},
              bid.order, (float)splitter.weight(sum), best.gain, sum, best.left,
-             {path, task.parent, task.depth, splitter.bounds}};
-    if (task.depth > 0 && side == 0) tables.nodes[task.parent].children = task.children;
+             {path, task.parent, task.depth, {splitter.bounds.low, splitter.bounds.high}}};
+    if (task.depth > 0 && side == 0) context.nodes[task.parent].children = task.children;
 }
 
-KERNEL close_nodes(Tables tables, const u32* ids, u32 count) {
-    if (grid_thread() < count) tables.nodes[ids[grid_thread()]].rule &= ~SPLITS;
+KERNEL close_nodes(TreeContext context, const u32* ids, u32 count) {
+    if (grid_thread() < count) context.nodes[ids[grid_thread()]].rule &= ~SPLITS;
 }

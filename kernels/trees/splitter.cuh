@@ -12,10 +12,10 @@ struct Splitter {
     double own_score, least_gain;
 
     INLINE Splitter(const Rules& rules, const Gauge& gauge, Sum total, Bounds<double> bounds, bool is_bounded)
-        : rules(rules), gradient_unit(power_of_two(-gauge.shift(0))), hessian_unit(power_of_two(-gauge.shift(1))), total(total),
+        : rules(rules), gradient_unit(power_of_two(-fixed_point_shift(gauge, 0))), hessian_unit(power_of_two(-fixed_point_shift(gauge, 1))), total(total),
           bounds(bounds), is_bounded(is_bounded), own_score(0.0) {
         if (total.hessian > 0) own_score = is_bounded ? score_at(total, step(total)) : shrunk(total) * shrunk(total) / (weight(total) + rules.l2);
-        least_gain = rules.min_gain + fabs(own_score) * 1e-10;
+        least_gain = rules.min_gain + fabs(own_score) * NOISE_FLOOR;
     }
 
     INLINE double weight(Sum sum) const { return (double)sum.hessian * hessian_unit; }
@@ -61,9 +61,6 @@ struct Splitter {
         return value == 0.0f ? 0.0f : value;
     }
 };
-
-constexpr double SPREAD_UNITS = 1024.0, STANDING_OUT = 12.0;
-constexpr double SIGNIFICANCE = 3.0, WAIVED_SIZE = 0.6, ID_LEVELS = 1000.0, LEVEL_CAP = 9.0, STANDING_ROWS = 2.5, MANY_LEVELS = 64.0;
 
 // Ranks the levels of a category in one node, whose weight must be above zero.
 struct Ranker {
@@ -124,55 +121,55 @@ struct Ranker {
     }
     INLINE u64 spread(Sum level) const {
         if (!is_believed(level)) return (u64)SPREAD_UNITS;
-        return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, 1e13);
+        return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, SPREAD_CAP);
     }
 };
 
 // A live task's one or two new nodes: their totals and their histograms.
 struct Children {
-    const Tables& tables;
-    Task task;
+    const TreeContext& context;
+    DeviceTask task;
     u32 count, lighter;
     Sum left, right;
 
-    INLINE Children(const Tables& tables, const Task& task) : tables(tables), task(task), count(1), lighter(0), right() {
+    INLINE Children(const TreeContext& context, const DeviceTask& task) : context(context), task(task), count(1), lighter(0), right() {
         if (task.depth == 0) {
-            left = tables.gauges[task.tree].total;
+            left = context.gauges[task.tree].total;
             if (!is_counted()) left.rows = 0;
         } else {
-            const Node& parent = tables.nodes[task.parent];
-            count = 2, lighter = parent.lighter_side(), left = parent.left, right = parent.sum - parent.left;
+            const Node& parent = context.nodes[task.parent];
+            count = 2, lighter = lighter_side(parent), left = parent.left, right = parent.sum - parent.left;
         }
     }
 
-    INLINE bool is_counted() const { return tables.rules.min_child_rows > 0; }
+    INLINE bool is_counted() const { return context.rules.min_child_rows > 0; }
     INLINE i64* slot(u32 side) const { return side ? task.slots[1] : task.slots[0]; }
-    INLINE Splitter splitter(u32 side) const { return splitter(side, tables.constraints.is_bounded); }
+    INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.is_bounded); }
 
     // A kernel that knows `is_bounded` is compiled with only the arithmetic that it needs.
     INLINE Splitter splitter(u32 side, bool is_bounded) const {
-        const Gauge& gauge = tables.gauges[task.tree];
-        Bounds<double> bounds = {-tables.constraints.longest_step, tables.constraints.longest_step};
+        const Gauge& gauge = context.gauges[task.tree];
+        Bounds<double> bounds = {-context.constraints.longest_step, context.constraints.longest_step};
         if (is_bounded && task.depth > 0) {
-            const Node& node = tables.nodes[task.parent];
-            Splitter parent(tables.rules, gauge, node.sum, node.descent.bounds, true);
-            bounds = parent.bounds.narrow((parent.step(left) + parent.step(right)) * 0.5, tables.constraints.slope(node.feature), side);
+            const Node& node = context.nodes[task.parent];
+            Splitter parent(context.rules, gauge, node.sum, Bounds<double>::of(node.descent.bounds), true);
+            bounds = parent.bounds.narrow((parent.step(left) + parent.step(right)) * 0.5, monotone_slope(context, node.feature), side);
         }
-        return Splitter(tables.rules, gauge, side ? right : left, bounds, is_bounded);
+        return Splitter(context.rules, gauge, side ? right : left, bounds, is_bounded);
     }
 
     INLINE u64 path(u32 side) const {
-        return task.depth == 0 ? fork_stream(tables.round->node_sample, task.tree) : fork_stream(tables.nodes[task.parent].descent.path, side);
+        return task.depth == 0 ? fork_stream(context.round->node_sample, task.tree) : fork_stream(context.nodes[task.parent].descent.path, side);
     }
 
     INLINE Sum read(u32 side, u32 bin) const {
         longlong2 pair = ((const longlong2*)slot(side))[bin];
-        return {pair.x, pair.y, is_counted() ? slot(side)[2ull * tables.bins + bin] : 0};
+        return {pair.x, pair.y, is_counted() ? slot(side)[2ull * context.bins + bin] : 0};
     }
 
     INLINE void write(u32 side, u32 bin, Sum sum) const {
         ((longlong2*)slot(side))[bin] = make_longlong2(sum.gradient, sum.hessian);
-        if (is_counted()) slot(side)[2ull * tables.bins + bin] = sum.rows;
+        if (is_counted()) slot(side)[2ull * context.bins + bin] = sum.rows;
     }
 
     // Takes a bin of the parent and of its lighter child, as they were read from the two slots, and

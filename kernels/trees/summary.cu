@@ -5,22 +5,18 @@
 #include "batch.cuh"
 #include "random.cuh"
 
-struct Distinct {
-    u32 count, any_missing;
-};
-
 // Distinct keys go in an open-addressed set. A column with more than `max_distinct` gives up at
 // once, so a continuous one costs next to nothing after its first few rows.
-KERNEL summarise_numbers(const u8* upload, const Column* columns, const u32* places, u32 rows, const uint2* picks,
-                         u32 pick_count, u64* samples, u32 sample_rows, Distinct* distincts, u64* sets, u32 set_slots,
+KERNEL summarise_numbers(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, const Pick* picks,
+                         u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distincts, u64* sets, u32 set_slots,
                          u32 max_distinct) {
-    Column column = columns[blockIdx.x];
+    UploadedColumn column = columns[blockIdx.x];
     u32 first = blockIdx.y * blockDim.x + threadIdx.x, stride = gridDim.y * blockDim.x;
     for (u32 pick = first; pick < pick_count; pick += stride) {
-        samples[(u64)blockIdx.x * sample_rows + picks[pick].y] = key_at(upload, column, picks[pick].x);
+        samples[(u64)blockIdx.x * sample_rows + picks[pick].slot] = key_at(upload, column, picks[pick].row);
     }
 
-    Distinct* distinct = distincts + blockIdx.x;
+    DistinctCount* distinct = distincts + blockIdx.x;
     u64* set = sets + (u64)blockIdx.x * set_slots;
     for (u64 row = first; row < rows; row += stride) {
         if (places[row] == NO_PLACE) continue;
@@ -40,17 +36,17 @@ KERNEL summarise_numbers(const u8* upload, const Column* columns, const u32* pla
 
 // Each level gets its rows and the complement of its first row, so that zeroed memory is an empty
 // count. Lanes with the same level combine first, since a few levels often hold most rows.
-KERNEL count_levels(const u8* upload, const Column* columns, const u32* places, u32 rows, uint2* counts) {
-    Column column = columns[blockIdx.x];
+KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, LevelCount* counts) {
+    UploadedColumn column = columns[blockIdx.x];
     for (u64 first = blockIdx.y * blockDim.x; first < rows; first += gridDim.y * blockDim.x) {
         u64 row = first + threadIdx.x;
         u32 place = row < rows ? places[row] : NO_PLACE;
         u32 key = place == NO_PLACE ? MISSING_KEY : key_at(upload, column, row);
         u32 alike = __match_any_sync(WARP, key);
         if (key != MISSING_KEY && (alike & lanes_below()) == 0) {
-            uint2* count = counts + column.table + (key - 1);
-            atomicAdd(&count->x, __popc(alike));
-            atomicMax(&count->y, ~place);
+            LevelCount* count = counts + column.table + (key - 1);
+            atomicAdd(&count->rows, __popc(alike));
+            atomicMax(&count->first_row, ~place);
         }
     }
 }

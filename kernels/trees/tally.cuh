@@ -2,14 +2,6 @@
 #pragma once
 #include "common.cuh"
 
-constexpr u32 BUCKETS = 16;
-
-// An exact sum has each bucket as its low and high 32-bit halves, added up apart. A count of pairs
-// has its points, and then the two ends of the array that its keys are divided in.
-struct Tally {
-    u64 words[2 * BUCKETS];
-};
-
 // A block's, in shared memory. A thread's buckets are a column, where they can be indexed, with no
 // atomics and no two lanes in one bank.
 struct Buckets {
@@ -27,7 +19,7 @@ struct Buckets {
     }
 
     // Every thread of the block must call it.
-    INLINE void add_to(Tally& tally) const {
+    INLINE void add_to(DeviceTally& tally) const {
         __syncthreads();
         for (u32 bucket = warp(); bucket < BUCKETS; bucket += THREADS / 32) {
             u64 low = 0, high = 0;

@@ -6,9 +6,6 @@
 #pragma once
 #include "common.cuh"
 
-constexpr u32 TILE_ITEMS = 8;
-constexpr u32 TILE = THREADS * TILE_ITEMS;
-
 // Where a thread's item is in the tile. A warp has a run of its own, which it reads coalesced.
 INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + lane(); }
 

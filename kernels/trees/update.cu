@@ -5,24 +5,24 @@
 // sector into the cache, where the later steps find it.
 #include "sparse.cuh"
 
-KERNEL __launch_bounds__(THREADS) add_trees(Tables tables, Page page) {
-    tick(tables.clock, UPDATE);
+KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) {
+    tick(context.clock, UPDATE);
     u32 row = grid_thread();
     if (row >= page.rows) return;
     float* margin = page.margins + (u64)blockIdx.y * page.rows + row;
     float before = *margin, value;
     for (u32 id = blockIdx.y;;) {
-        uint4 head = __ldg((const uint4*)(tables.nodes + id));
+        uint4 head = __ldg((const uint4*)(context.nodes + id));
         u32 location = head.x, rule = head.y, children = head.z;
         if (!(rule & SPLITS)) {
             value = __uint_as_float(head.w);
             break;
         }
-        u32 bin = location == SPARSE_LOCATION ? sparse_bin(tables, page, tables.features[tables.nodes[id].feature], row)
-                                              : read_bin(rule, page.locate(location) + ((u64)row << (location & 7)));
-        u32 side = !goes_left(rule, tables.set(id), bin);
+        u32 bin = location == SPARSE_LOCATION ? sparse_bin(context, page, context.features[context.nodes[id].feature], row)
+                                              : read_bin(rule, feature_bins(page, location) + ((u64)row << (location & 7)));
+        u32 side = !goes_left(rule, category_set(context, id), bin);
         if (children == 0) {
-            value = __ldg(tables.nodes[id].child_values + side);
+            value = __ldg(context.nodes[id].child_values + side);
             break;
         }
         id = children + side;

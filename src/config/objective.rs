@@ -7,6 +7,7 @@ use super::words::Words;
 /// Kernels and stored models' hashes use these numbers, so one never changes or is used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[repr(u32)]
 pub enum Objective {
     #[default]
     SquaredError = 0,

@@ -25,7 +25,7 @@ const VISIT_TRIPLES: usize = 32;
 /// Kernels count an item's touches within a wave in 24 bits.
 const LARGEST_WAVE: usize = 1 << 22;
 /// The largest prime under 2^32. Steps of this length meet each of a user's items once, and seldom in order of id.
-const STRIDE: u64 = 4_294_967_291;
+pub const STRIDE: u64 = 4_294_967_291;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

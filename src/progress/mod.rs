@@ -167,6 +167,7 @@ pub struct Sample {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[repr(u32)]
 pub enum Phase {
     Gradient,
     Partition,

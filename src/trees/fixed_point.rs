@@ -1,4 +1,4 @@
-//! Gradients as integers, whose sums are the same in any order. `kernels/trees/tables.cuh` and
+//! Gradients as integers, whose sums are the same in any order. `kernels/trees/context.cuh` and
 //! `kernels/trees/gradients.cu` mirror this.
 
 use bytemuck::{Pod, Zeroable};

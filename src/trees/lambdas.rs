@@ -8,9 +8,9 @@ use crate::math;
 use crate::metrics::{Truth, gain};
 
 /// A pair counts if one of its rows is among this many at the top, so a query costs linear time.
-const TOP_ROWS: usize = 32;
+pub const TOP_ROWS: usize = 32;
 /// A query's total pull is summed in these units.
-const PULL_UNITS: f64 = 16_777_216.0;
+pub const PULL_UNITS: f64 = 16_777_216.0;
 
 /// Each query's ideal DCG, over the ranks that count.
 pub fn ideals(truth: &Truth) -> Vec<f32> {

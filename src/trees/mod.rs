@@ -11,7 +11,7 @@ pub mod explain;
 pub mod export;
 pub mod fixed_point;
 pub mod forest;
-mod growth;
+pub mod growth;
 pub mod labels;
 pub mod lambdas;
 pub mod link;

@@ -1,4 +1,4 @@
-//! The tables that the grower and the devices share. `kernels/trees/tables.cuh` has the same layouts.
+//! The tables that the grower and the devices share.
 
 use std::ops::{Add, Sub};
 
@@ -47,7 +47,7 @@ impl Sub for Sum {
 
 /// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct Node {
     /// The split feature's `Feature::location`.
     pub location: u32,

@@ -17,7 +17,7 @@ const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
 /// With `min_category_rows` unset, a level with fewer rows than this is tested against chance.
 const UNTESTED_LEVEL_ROWS: u32 = 10;
 
-/// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
+/// The settings that decide a split.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rules {

@@ -9,25 +9,25 @@ use crate::math::{power_of_two, within};
 use crate::metrics::rank_key;
 
 /// A gain under this share of the parent's own score is rounding error.
-const NOISE_FLOOR: f64 = 1e-10;
+pub const NOISE_FLOOR: f64 = 1e-10;
 /// Each level's share of a category's spread is summed in these units, and capped to fit.
-const SPREAD_UNITS: f64 = 1024.0;
-const SPREAD_CAP: f64 = 1e13;
+pub const SPREAD_UNITS: f64 = 1024.0;
+pub const SPREAD_CAP: f64 = 1e13;
 /// A level stands out when its squared excess is this many times what chance would give it with the
 /// credible rows added. With the default settings that takes three events or more.
-const STANDING_OUT: f64 = 12.0;
+pub const STANDING_OUT: f64 = 12.0;
 /// The small levels are all believed when their chi-squared statistic is this many standard deviations over its mean.
-const SIGNIFICANCE: f64 = 3.0;
+pub const SIGNIFICANCE: f64 = 3.0;
 /// That test is waived, by degrees, as the small levels' mean size nears this share of the credible rows,
-const WAIVED_SIZE: f64 = 0.6;
+pub const WAIVED_SIZE: f64 = 0.6;
 /// but it applies in full to this many levels, which may well be ids.
-const ID_LEVELS: f64 = 1000.0;
+pub const ID_LEVELS: f64 = 1000.0;
 /// The most that one level adds to that statistic, so that a few extreme rows cannot vouch for the others.
-const LEVEL_CAP: f64 = 9.0;
+pub const LEVEL_CAP: f64 = 9.0;
 /// A level under `min_category_rows` needs this many rows to stand out by itself.
-const STANDING_ROWS: f64 = 2.5;
+pub const STANDING_ROWS: f64 = 2.5;
 /// Among this many small levels or more, one needs as much evidence to stand out as a rare event does.
-const MANY_LEVELS: f64 = 64.0;
+pub const MANY_LEVELS: f64 = 64.0;
 
 /// One feature's part of a histogram.
 #[derive(Clone, Copy)]

@@ -2,33 +2,34 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::driver::{Buffer, Kernel, Module};
-use super::kernels::ptx;
+use super::driver::{Buffer, ConstPtr};
+use super::kernels::ForestKernels;
 use super::transfer::{Parcel, Transfers};
 use super::{Cuda, Gpu};
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose};
-use crate::trees::forest::{Coded, Forest, Step, Walker};
+use crate::trees::forest::{Coded, Forest, Walker};
 
+/// A `Forest` in device memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Addresses {
-    steps: u64,
-    values: u64,
-    tables: u64,
-    roots: u64,
-    base: u64,
+pub struct ForestView {
+    /// Each is a `Step`, which a kernel loads whole: its column, its left child, where its test starts in `tables`, and
+    /// the number of codes listed there.
+    steps: ConstPtr<[u32; 4]>,
+    values: ConstPtr<f32>,
+    tables: ConstPtr<u32>,
+    roots: ConstPtr<u32>,
+    base: ConstPtr<f64>,
     trees: u32,
     outputs: u32,
 }
 
-const _: () = assert!(size_of::<Addresses>() == 48 && size_of::<Step>() == 16);
-
 pub struct GpuForest {
     gpu: Gpu,
-    kernel: Kernel,
-    addresses: Addresses,
-    /// Holds the arrays that `addresses` points to.
+    kernels: ForestKernels,
+    view: ForestView,
+    /// Holds the arrays that `view` points to.
     _arrays: Transfers,
     rows: Transfers,
     margins: Buffer<f64>,
@@ -38,20 +39,22 @@ impl Cuda {
     pub fn walker(&self, ledger: &Ledger, forest: &Forest) -> Result<GpuForest> {
         let gpu = self.for_run(ledger);
         let mut parcel = Parcel::default();
-        let offsets = [
-            parcel.add(&forest.steps),
-            parcel.add(&forest.values),
-            parcel.add(&forest.tables),
-            parcel.add(&forest.roots),
-            parcel.add(&forest.base),
-        ];
+        let steps = parcel.add::<[u32; 4]>(bytemuck::cast_slice(&forest.steps));
+        let (values, tables) = (parcel.add(&forest.values), parcel.add(&forest.tables));
+        let (roots, base) = (parcel.add(&forest.roots), parcel.add(&forest.base));
         let mut arrays = Transfers::new(&gpu)?;
         let start = arrays.send(&parcel)?;
-        let [steps, values, tables, roots, base] = offsets.map(|offset| start + offset);
-        let (trees, outputs) = (forest.trees() as u32, forest.outputs() as u32);
         Ok(GpuForest {
-            kernel: Module::load(&gpu.stream, ptx!(forest))?.kernel("walk_forest", 256, 0)?,
-            addresses: Addresses { steps, values, tables, roots, base, trees, outputs },
+            kernels: gpu.modules.kernels()?,
+            view: ForestView {
+                steps: steps.within(start),
+                values: values.within(start),
+                tables: tables.within(start),
+                roots: roots.within(start),
+                base: base.within(start),
+                trees: forest.trees() as u32,
+                outputs: forest.outputs() as u32,
+            },
             _arrays: arrays,
             rows: Transfers::new(&gpu)?,
             margins: gpu.zeroed(Purpose::Scores, 0)?,
@@ -62,14 +65,13 @@ impl Cuda {
 
 impl Walker for GpuForest {
     fn walk(&mut self, coded: &Coded) -> Result<Vec<f64>> {
-        let (rows, outputs) = (coded.rows(), self.addresses.outputs as usize);
+        let (rows, outputs) = (coded.rows(), self.view.outputs as usize);
         self.gpu.grow(&mut self.margins, Purpose::Scores, rows * outputs)?;
         let mut parcel = Parcel::default();
-        parcel.add(&coded.codes);
-        let codes = self.rows.send(&parcel)?;
-        let grid = (rows.div_ceil(self.kernel.threads as usize), outputs);
+        let codes = parcel.add(&coded.codes).within(self.rows.send(&parcel)?);
+        let grid = (rows.div_ceil(self.kernels.walk_forest.threads as usize), outputs);
         let (count, width) = (rows as u32, coded.width as u32);
-        self.kernel.launch(grid, &[&self.addresses, &codes, &count, &width, &self.margins.at(0)])?;
+        self.kernels.walk_forest.launch(grid, (self.view, codes, count, width, self.margins.at(0)))?;
         self.margins.read(rows * outputs)
     }
 }

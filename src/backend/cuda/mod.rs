@@ -9,11 +9,10 @@ mod sort;
 mod transfer;
 pub mod trees;
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 pub use driver::{Card, survey};
 pub use matrix::SUM_BYTES;
 
@@ -23,10 +22,19 @@ use crate::memory::{Ledger, Purpose, Size};
 use crate::rounds::Clock;
 use crate::units;
 use driver::{Buffer, Pinned, Route, Stream};
-use kernels::Kernels;
+use kernels::{Modules, TreeKernels};
 
-/// `kernels/clock.cuh` has nanoseconds by phase, then when the current phase began and which it is.
-const CLOCK_WORDS: usize = Clock::PHASES + 2;
+/// Time by phase, which the kernels keep in device memory.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeviceClock {
+    nanoseconds: [u64; Clock::PHASES],
+    /// When the current phase began, and which `Phase` it is.
+    since: u64,
+    phase: u64,
+}
+
+const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
 
 /// Kept back for graphs, and for the driver's rounding of each allocation.
 pub const MARGIN_BYTES: u64 = 128 << 20;
@@ -38,21 +46,15 @@ pub fn context_bytes(card: &Card) -> u64 {
 
 pub struct Cuda {
     stream: Stream,
-    kernels: Rc<Kernels>,
-    /// Loaded on first use, since the driver takes seconds to compile them the first time.
-    factor_modules: OnceCell<factors::Modules>,
-    matrix_kernels: OnceCell<Rc<matrix::Kernels>>,
+    modules: Rc<Modules>,
+    kernels: Rc<TreeKernels>,
 }
 
 impl Cuda {
     pub fn open(card: &Card) -> Result<Self> {
         let stream = Stream::open(card)?;
-        Ok(Self {
-            kernels: Rc::new(Kernels::load(&stream)?),
-            factor_modules: OnceCell::new(),
-            matrix_kernels: OnceCell::new(),
-            stream,
-        })
+        let modules = Rc::new(Modules::new(&stream));
+        Ok(Self { kernels: Rc::new(modules.kernels()?), modules, stream })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -75,7 +77,12 @@ impl Cuda {
     }
 
     fn for_run(&self, ledger: &Ledger) -> Gpu {
-        Gpu { stream: self.stream.clone(), kernels: self.kernels.clone(), ledger: ledger.clone() }
+        Gpu {
+            stream: self.stream.clone(),
+            modules: self.modules.clone(),
+            kernels: self.kernels.clone(),
+            ledger: ledger.clone(),
+        }
     }
 }
 
@@ -83,7 +90,8 @@ impl Cuda {
 #[derive(Clone)]
 struct Gpu {
     stream: Stream,
-    kernels: Rc<Kernels>,
+    modules: Rc<Modules>,
+    kernels: Rc<TreeKernels>,
     ledger: Ledger,
 }
 

@@ -5,24 +5,48 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
-use super::driver::Buffer;
+use super::driver::{Buffer, Kernel, Ptr};
+use super::kernels::TreeKernels;
 use crate::error::Result;
 use crate::memory::{Footprint, Purpose, Size};
 
-const DIGITS: usize = 256;
+pub const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
 /// Runs of keys in all segments together: about enough warps to fill a GPU.
 const RUNS: usize = 4096;
 const SHORTEST_RUN: usize = 128;
 
+/// One pass of a radix sort.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Pass {
-    counts: u64,
+pub struct SortPass {
+    /// [segment][digit][run], with each digit's total after its runs.
+    counts: Ptr<u32>,
+    /// The keys in a segment, the keys in a run, and the runs in a segment. One warp takes each run.
     keys: u32,
     run_keys: u32,
     runs: u32,
+    /// The position of the digit's lowest bit.
     shift: u32,
+}
+
+type CountKernel<Key> = Kernel<(SortPass, Ptr<Key>)>;
+type ScatterKernel<Key> = Kernel<(SortPass, Ptr<Key>, Ptr<Key>)>;
+
+pub trait SortKey: Pod {
+    fn kernels(kernels: &TreeKernels) -> (&CountKernel<Self>, &ScatterKernel<Self>);
+}
+
+impl SortKey for u32 {
+    fn kernels(kernels: &TreeKernels) -> (&CountKernel<Self>, &ScatterKernel<Self>) {
+        (&kernels.sort_count_32, &kernels.sort_scatter_32)
+    }
+}
+
+impl SortKey for u64 {
+    fn kernels(kernels: &TreeKernels) -> (&CountKernel<Self>, &ScatterKernel<Self>) {
+        (&kernels.sort_count_64, &kernels.sort_scatter_64)
+    }
 }
 
 pub struct Sorter<Key> {
@@ -30,7 +54,7 @@ pub struct Sorter<Key> {
     counts: Buffer<u32>,
 }
 
-impl<Key: Pod> Sorter<Key> {
+impl<Key: SortKey> Sorter<Key> {
     /// With room for up to `segments` of up to `keys` each.
     pub fn new(gpu: &Gpu, purpose: Purpose, segments: usize, keys: usize) -> Result<Self> {
         let (spare, counts) = Self::sizes(purpose, segments, keys);
@@ -47,35 +71,39 @@ impl<Key: Pod> Sorter<Key> {
         (purpose.of(segments * keys), purpose.of(DIGITS * (runs + segments)))
     }
 
-    pub fn sort(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize) -> Result<()> {
+    pub fn sort(&self, gpu: &Gpu, address: Ptr<Key>, segments: usize, keys: usize) -> Result<()> {
         self.sort_by_bits(gpu, address, segments, keys, 0..8 * size_of::<Key>() as u32)
     }
 
     /// A stable sort by an even number of bytes, so that the keys end where they began, at `address`.
-    pub fn sort_by_bits(&self, gpu: &Gpu, address: u64, segments: usize, keys: usize, bits: Range<u32>) -> Result<()> {
+    pub fn sort_by_bits(
+        &self,
+        gpu: &Gpu,
+        address: Ptr<Key>,
+        segments: usize,
+        keys: usize,
+        bits: Range<u32>,
+    ) -> Result<()> {
         if keys == 0 {
             return Ok(());
         }
         let kernels = &gpu.kernels;
-        let (count, scatter) = match size_of::<Key>() {
-            4 => (&kernels.sort_count_32, &kernels.sort_scatter_32),
-            _ => (&kernels.sort_count_64, &kernels.sort_scatter_64),
-        };
+        let (count, scatter) = Key::kernels(kernels);
         let run_keys = keys.div_ceil((RUNS / segments).max(1)).next_multiple_of(SHORTEST_RUN);
         let runs = keys.div_ceil(run_keys);
         let grid = (runs.div_ceil(WARPS_IN_BLOCK), segments);
         let (mut from, mut to) = (address, self.spare.at(0));
         for shift in bits.step_by(8) {
-            let pass = Pass {
+            let pass = SortPass {
                 counts: self.counts.at(0),
                 keys: keys as u32,
                 run_keys: run_keys as u32,
                 runs: runs as u32,
                 shift,
             };
-            count.launch(grid, &[&pass, &from])?;
-            kernels.sort_scan.launch((DIGITS, segments), &[&pass])?;
-            scatter.launch(grid, &[&pass, &from, &to])?;
+            count.launch(grid, (pass, from))?;
+            kernels.sort_scan.launch((DIGITS, segments), (pass,))?;
+            scatter.launch(grid, (pass, from, to))?;
             (from, to) = (to, from);
         }
         Ok(())

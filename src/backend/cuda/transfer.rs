@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::Gpu;
-use super::driver::{Buffer, Pinned};
+use super::driver::{Buffer, Pinned, Ptr};
 use crate::data::Values;
 use crate::error::{Error, Result};
 use crate::memory::{Purpose, Size};
@@ -16,14 +16,28 @@ use crate::units;
 const PINNED_BYTES: usize = 8 << 20;
 const THREAD_BYTES: usize = 256 << 10;
 
-/// A column within a parcel, as in `kernels/trees/batch.cuh`.
+/// How a column's raw values are stored.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum ValueType {
+    F32,
+    F64,
+    I64,
+    Text,
+}
+
+/// A column of raw values within an upload.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Column {
+pub struct UploadedColumn {
+    /// The offset of the values in the upload, in bytes.
     values: u64,
+    /// When binning, the offset of the cuts or of the levels' bins. When summarising a category, the index of its first
+    /// level among the level counts.
     pub table: u64,
     pub table_len: u32,
-    storage: u32,
+    /// A `ValueType`.
+    value_type: u32,
 }
 
 /// Arrays to be laid end to end on the device.
@@ -34,22 +48,22 @@ pub struct Parcel<'a> {
 }
 
 impl<'a> Parcel<'a> {
-    /// Gives the array's offset.
-    pub fn add<T: Pod>(&mut self, values: &'a [T]) -> u64 {
+    /// Gives the array's position, which is relative to the address of the upload.
+    pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
         let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
         self.len = (offset + bytes.len()).next_multiple_of(32);
         self.parts.extend([bytes, &[0; 32][..self.len - offset - bytes.len()]]);
-        offset as u64
+        Ptr::relative(offset)
     }
 
-    pub fn add_column(&mut self, values: &'a Values, rows: Range<usize>) -> Column {
-        let (storage, values) = match values {
-            Values::F32(values) => (0, self.add(&values[rows])),
-            Values::F64(values) => (1, self.add(&values[rows])),
-            Values::I64(values) => (2, self.add(&values[rows])),
-            Values::Text { codes, .. } => (3, self.add(&codes[rows])),
+    pub fn add_column(&mut self, values: &'a Values, rows: Range<usize>) -> UploadedColumn {
+        let (value_type, values) = match values {
+            Values::F32(values) => (ValueType::F32, self.add(&values[rows]).offset_bytes()),
+            Values::F64(values) => (ValueType::F64, self.add(&values[rows]).offset_bytes()),
+            Values::I64(values) => (ValueType::I64, self.add(&values[rows]).offset_bytes()),
+            Values::Text { codes, .. } => (ValueType::Text, self.add(&codes[rows]).offset_bytes()),
         };
-        Column { values, table: 0, table_len: 0, storage }
+        UploadedColumn { values, table: 0, table_len: 0, value_type: value_type as u32 }
     }
 }
 
@@ -87,7 +101,7 @@ impl Transfers {
     }
 
     /// Gives the parcel's device address, which holds it until the next is sent.
-    pub fn send(&mut self, parcel: &Parcel) -> Result<u64> {
+    pub fn send(&mut self, parcel: &Parcel) -> Result<Ptr<u8>> {
         let landing = self.landing_for(Purpose::Staging.of(parcel.len))?;
         self.write(&landing, &parcel.parts)?;
         Ok(self.landing.insert(landing).at(0))

@@ -9,7 +9,7 @@ mod shape;
 use std::ops::Range;
 
 pub use pool_report::{PoolReporter, PoolTrace};
-pub use shape::Shape;
+pub use shape::{MAX_TASKS, Shape};
 
 use super::device::{Op, Trainer};
 use super::node::{Node, NodeId, Task};

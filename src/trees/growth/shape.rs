@@ -3,7 +3,7 @@
 use crate::config::ModelConfig;
 
 /// One block of a kernel schedules a step, with up to two histograms a task.
-const MAX_TASKS: usize = 512;
+pub const MAX_TASKS: usize = 512;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {

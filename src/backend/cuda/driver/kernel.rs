@@ -1,6 +1,7 @@
 //! Loading PTX and launching its kernels.
 
 use std::ffi::{CString, c_void};
+use std::marker::PhantomData;
 use std::rc::Rc;
 
 use bytemuck::Pod;
@@ -25,7 +26,8 @@ impl Module {
         Ok(Self { raw, stream: stream.clone() }.into())
     }
 
-    pub fn kernel(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel> {
+    /// `Args` must be the kernel's parameters, which a test checks against the PTX.
+    pub fn kernel<Args>(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel<Args>> {
         // SAFETY: the module is loaded, and the kernel keeps it so.
         let (function, per_multiprocessor) = unsafe {
             let function = result::module::get_function(self.raw, c_string(name)?)?;
@@ -41,7 +43,7 @@ impl Module {
             )
         };
         let resident_blocks = per_multiprocessor.max(1) as usize * self.stream.multiprocessors;
-        Ok(Kernel { function, threads, shared_bytes, resident_blocks, module: self.clone() })
+        Ok(Kernel { function, threads, shared_bytes, resident_blocks, module: self.clone(), _arguments: PhantomData })
     }
 }
 
@@ -67,37 +69,48 @@ impl Drop for Module {
     }
 }
 
-/// A kernel's argument: any plain value.
-pub trait Argument {
-    fn address(&self) -> *mut c_void;
+/// A kernel's arguments: a tuple of plain values.
+pub trait Arguments {
+    fn addresses(&self) -> Vec<*mut c_void>;
 }
 
-impl<T: Pod> Argument for T {
-    fn address(&self) -> *mut c_void {
-        std::ptr::from_ref(self).cast_mut().cast()
-    }
+/// Implements [`Arguments`] for tuples of this length and of every shorter one.
+macro_rules! tuples_are_arguments {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: Pod, $($rest: Pod),*> Arguments for ($first, $($rest),*) {
+            #[allow(non_snake_case)]
+            fn addresses(&self) -> Vec<*mut c_void> {
+                let ($first, $($rest),*) = self;
+                vec![std::ptr::from_ref($first).cast_mut().cast(), $(std::ptr::from_ref($rest).cast_mut().cast()),*]
+            }
+        }
+        tuples_are_arguments!($($rest)*);
+    };
 }
+tuples_are_arguments!(A B C D E F G H I J K L);
 
-pub struct Kernel {
+pub struct Kernel<Args> {
     function: sys::CUfunction,
     pub threads: u32,
     shared_bytes: u32,
     /// The blocks that fill the GPU once.
     pub resident_blocks: usize,
     module: Rc<Module>,
+    _arguments: PhantomData<fn(Args)>,
 }
 
-impl Kernel {
-    /// The arguments must be those of the kernel's signature. An empty grid does nothing.
-    pub fn launch(&self, (x, y): (usize, usize), arguments: &[&dyn Argument]) -> Result<()> {
+impl<Args: Arguments> Kernel<Args> {
+    /// An empty grid does nothing.
+    pub fn launch(&self, (x, y): (usize, usize), arguments: Args) -> Result<()> {
         if x == 0 || y == 0 {
             return Ok(());
         }
-        let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.address()).collect();
+        let mut addresses = arguments.addresses();
         let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
-        // SAFETY: the driver copies the arguments before it returns. That they match the kernel is
-        // what `doctor` and the GPU tests establish, under compute-sanitizer too.
-        Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut arguments) }?)
+        // SAFETY: the driver copies the arguments before it returns. Their types are the kernel's, and that their
+        // pointers stay in bounds is what `doctor` and the GPU tests establish, under compute-sanitizer too.
+        Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut addresses) }?)
     }
 
     /// Blocks for a loop that strides over `items`, when `sharers` rows of blocks share the GPU.

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, result, sys};
 use rayon::prelude::*;
 
-use super::Stream;
+use super::{Ptr, Stream};
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::units;
@@ -44,13 +44,13 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The device address of an element.
-    pub fn at(&self, index: usize) -> u64 {
-        self.address + (index * size_of::<T>()) as u64
+    pub fn at(&self, index: usize) -> Ptr<T> {
+        Ptr::new(self.address).add(index)
     }
 
     /// Sets every 32-bit word of the elements, or every byte if they are not whole words.
     pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
-        let (to, bytes, stream) = (self.at(range.start), range.len() * size_of::<T>(), self.stream.raw());
+        let (to, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
         // SAFETY: `check` keeps the range within the buffer.
         unsafe {
             match self.check(range.end)? {
@@ -69,7 +69,7 @@ impl<T: Pod> Buffer<T> {
         self.check(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer; for the source, see above.
-            unsafe { result::memcpy_htod_async(self.at(index), values, self.stream.raw()) }?;
+            unsafe { result::memcpy_htod_async(self.at(index).0, values, self.stream.raw()) }?;
         }
         Ok(())
     }
@@ -79,7 +79,7 @@ impl<T: Pod> Buffer<T> {
         self.check(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer, and `values` stays borrowed until it is filled.
-            unsafe { result::memcpy_dtoh_async(values, self.at(index), self.stream.raw()) }?;
+            unsafe { result::memcpy_dtoh_async(values, self.at(index).0, self.stream.raw()) }?;
         }
         Ok(self.stream.inner.synchronize()?)
     }
@@ -90,7 +90,7 @@ impl<T: Pod> Buffer<T> {
         self.check(if offset + bytes <= to.len { range.end } else { usize::MAX })?;
         // SAFETY: both ranges are within their buffers, and the host reads `to` only through `wait`.
         let queued = unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to.bytes.add(offset).cast(), self.at(range.start), bytes, self.stream.raw())
+            sys::cuMemcpyDtoHAsync_v2(to.bytes.add(offset).cast(), self.at(range.start).0, bytes, self.stream.raw())
         };
         Ok(queued.result()?)
     }
@@ -162,8 +162,8 @@ impl Pinned {
     }
 
     /// With unified addressing, a kernel can use the host's own pointer.
-    pub fn at(&self, offset: usize) -> u64 {
-        self.bytes as u64 + offset as u64
+    pub fn at(&self, offset: usize) -> Ptr<u8> {
+        Ptr::new(self.bytes as u64).add(offset)
     }
 
     /// Notes that the work queued so far uses this memory.

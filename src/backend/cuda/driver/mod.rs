@@ -5,12 +5,14 @@
 mod card;
 mod kernel;
 mod memory;
+mod pointer;
 mod ring;
 mod stream;
 
 pub use card::{Card, survey};
-pub use kernel::{GRID, Kernel, Module};
+pub use kernel::{Arguments, GRID, Kernel, Module};
 pub use memory::{Buffer, Pinned};
+pub use pointer::{ConstPtr, Ptr};
 pub use ring::{Ring, Route, Runs};
 pub use stream::{Graph, Stream};
 

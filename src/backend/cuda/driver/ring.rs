@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaEvent, CudaStream, sys};
 
-use super::{Buffer, Pinned, Stream};
+use super::{Buffer, Pinned, Ptr, Stream};
 use crate::error::{Error, Result};
 
 /// The driver refuses a strided copy whose rows are further apart.
@@ -36,13 +36,13 @@ impl<'a> Route<'a> {
 
     fn new(stream: &'a CudaStream, buffer: &Buffer<u8>, part: Range<usize>) -> Result<Self> {
         within(part.end, buffer.len())?;
-        Ok(Self { stream, address: buffer.at(part.start), len: part.len(), copied: Cell::new(0) })
+        Ok(Self { stream, address: buffer.at(part.start).0, len: part.len(), copied: Cell::new(0) })
     }
 
     pub fn upload(&self, at: usize, host: &Pinned, bytes: Range<usize>) -> Result<()> {
         self.check(at + bytes.len(), host, bytes.end)?;
         if !bytes.is_empty() {
-            let (to, from) = (self.address + at as u64, host.at(bytes.start) as *const _);
+            let (to, from) = (self.address + at as u64, host.at(bytes.start).0 as *const _);
             // SAFETY: both ranges were checked; for their lifetimes, see above.
             unsafe { sys::cuMemcpyHtoDAsync_v2(to, from, bytes.len(), self.stream.cu_stream()) }.result()?;
         }
@@ -62,7 +62,7 @@ impl<'a> Route<'a> {
             srcXInBytes: 0,
             srcY: 0,
             srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_HOST,
-            srcHost: host.at(from.first) as *const _,
+            srcHost: host.at(from.first).0 as *const _,
             srcDevice: 0,
             srcArray: std::ptr::null_mut(),
             srcPitch: from.pitch,
@@ -84,7 +84,7 @@ impl<'a> Route<'a> {
 
     pub fn download(&self, at: usize, host: &Pinned, bytes: Range<usize>) -> Result<()> {
         self.check(at + bytes.len(), host, bytes.end)?;
-        let (to, from) = (host.at(bytes.start) as *mut _, self.address + at as u64);
+        let (to, from) = (host.at(bytes.start).0 as *mut _, self.address + at as u64);
         // SAFETY: as in `upload`.
         Ok(unsafe { sys::cuMemcpyDtoHAsync_v2(to, from, bytes.len(), self.stream.cu_stream()) }.result()?)
     }
@@ -167,7 +167,7 @@ impl Ring {
     }
 
     /// `work` launches kernels on the page at an address.
-    pub fn receive(&self, work: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+    pub fn receive(&self, work: impl FnOnce(Ptr<u8>) -> Result<()>) -> Result<()> {
         let (turn, part) = self.next(&self.received);
         self.stream.inner.wait(&turn.filled)?;
         self.received_bytes.set(self.received_bytes.get() + turn.bytes.get());

@@ -2,13 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::Modules;
 use super::gram::Gram;
 use super::sizes::{LongSizes, LossSizes, SideSizes};
 use super::solver::{List, LongRow, LongState, Losses, Piece, RowsView, Solver};
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::Buffer;
+use crate::backend::cuda::driver::{Buffer, Ptr};
 use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::data::SparseRows;
 use crate::error::Result;
 use crate::factors::Lengths;
@@ -87,7 +86,7 @@ pub fn bucket(pairs: &SparseRows) -> (Vec<u32>, Vec<LongRow>, Vec<Piece>) {
                 length: (end - begin) as u32,
                 slot,
                 output: all_pieces.len() as u32,
-                unused: 0,
+                padding: 0,
             });
         }
     }
@@ -104,28 +103,29 @@ pub struct CudaAls {
 }
 
 impl CudaAls {
-    pub fn new(gpu: &Gpu, modules: &Modules, transfers: &mut Transfers, shape: Shape, als: &Als) -> Result<Self> {
+    pub fn new(gpu: &Gpu, transfers: &mut Transfers, shape: Shape, als: &Als) -> Result<Self> {
         let (width, [users, items]) = (shape.width(), shape.rows);
         let by_side = als.sides.each_ref().map(|side| SideSizes::new(&Lengths::of(&side.pairs)));
         let is_implicit = matches!(als.terms, Terms::Implicit { .. });
         Ok(Self {
-            solver: Solver::new(modules, shape, als)?,
+            solver: Solver::new(gpu, shape, als)?,
             sides: [
                 Rows::new(transfers, &als.sides[0], &by_side[0])?,
                 Rows::new(transfers, &als.sides[1], &by_side[1])?,
             ],
-            gram: is_implicit.then(|| Gram::new(gpu, modules, width, users.max(items))).transpose()?,
+            gram: is_implicit.then(|| Gram::new(gpu, width, users.max(items))).transpose()?,
             long_state: LongState::new(gpu, &LongSizes::for_both(&by_side, width))?,
-            losses: Losses::new(gpu, modules, &LossSizes::new(users + items), shape)?,
+            losses: Losses::new(gpu, &LossSizes::new(users + items), shape)?,
         })
     }
 
-    pub fn gram(&self, factors: &Buffer<f32>, clock: u64) -> Result<()> {
+    pub fn gram(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         self.gram.as_ref().map_or(Ok(()), |gram| gram.compute(factors, clock))
     }
 
-    pub fn solve(&self, side: Side, factors: &[Buffer<f32>; 2], clock: u64) -> Result<()> {
-        let (rows, gram) = (self.sides[side as usize].view(), self.gram.as_ref().map_or(0, |gram| gram.product.at(0)));
+    pub fn solve(&self, side: Side, factors: &[Buffer<f32>; 2], clock: Ptr<DeviceClock>) -> Result<()> {
+        let (rows, gram) =
+            (self.sides[side as usize].view(), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.product.at(0)));
         let matrices = [factors[side as usize].at(0), factors[1 - side as usize].at(0), gram];
         let step = self.solver.half_step(side, &rows, matrices, self.losses.at(side, 0), clock);
         self.solver.solve(step, &rows, &self.long_state)

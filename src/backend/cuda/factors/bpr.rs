@@ -7,10 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::sizes::BprSizes;
-use super::{Modules, PAIRS, WARPS, size};
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::{Buffer, Kernel};
+use super::{ROW_WARPS, VECTOR_SIZES, size};
+use crate::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::backend::cuda::kernels::{BprKernels, SizedBprKernels};
 use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::config::Negatives;
 use crate::error::Result;
 use crate::factors::Lengths;
@@ -19,43 +20,59 @@ use crate::factors::device::Shape;
 use crate::memory::Size;
 use crate::random::Stream;
 
-/// As in `kernels/factors/bpr.cu`.
-const LOSS_UNITS: f64 = 65_536.0;
+/// The loss is summed in fixed point, with this many units in 1.
+pub const LOSS_UNITS: f64 = 65_536.0;
+/// A warp reads at most this many of an inbox's notes.
 pub const PIECE_NOTES: usize = 64;
 /// An inbox has room for this many times the notes that its item expects, and this many more.
 pub const INBOX_SCALE: f64 = 1.25;
 pub const INBOX_SPARE: usize = 8;
 
-/// Laid out, and explained, in `kernels/factors/bpr.cu`.
+/// One term of an item's gradient: a multiple of one visit's user vector.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(8))]
+pub struct Note {
+    visit: u32,
+    pull: f32,
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Arguments {
-    starts: u64,
-    indices: u64,
-    users: u64,
-    items: u64,
-    visitors: u64,
-    inboxes: u64,
-    notes: u64,
-    owed: u64,
-    tallies: u64,
-    arrivals: u64,
-    scales: u64,
-    totals: u64,
-    clock: u64,
+pub struct BprWave {
+    /// The items of each user, in CSR form.
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    users: Ptr<f32>,
+    items: Ptr<f32>,
+    /// Each visit's user vector, as it was when the wave began.
+    visitors: Ptr<f32>,
+    /// Where each item's inbox starts among the notes.
+    inboxes: ConstPtr<u64>,
+    notes: Ptr<Note>,
+    /// [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
+    /// They come from the pieces of a long inbox, and from notes that found their inbox full.
+    owed: Ptr<u64>,
+    /// For each item, the number of its triples in the high bits, and their curvature in the low bits.
+    tallies: Ptr<u64>,
+    /// For each item, the pieces of its inbox that have been added to `owed`.
+    arrivals: Ptr<u32>,
+    /// For each item, the fixed-point units in 1. An item that is in more triples has fewer.
+    scales: ConstPtr<f32>,
+    /// The loss in `LOSS_UNITS`, and the number of triples.
+    totals: Ptr<u64>,
+    clock: Ptr<DeviceClock>,
+    /// The pairs to draw negatives from by popularity, or 0 to draw them uniformly.
     popular_pairs: u64,
     learning_rate: f32,
     l2: f32,
     item_count: u32,
     width: u32,
     constant: u32,
-    unused: u32,
+    padding: u32,
 }
 
-const _: () = assert!(size_of::<Arguments>() == 136 && size_of::<Visit>() == 12);
-
 pub struct CudaBpr {
-    arguments: Arguments,
+    arguments: BprWave,
     /// Wave after wave, each longest first so that none starts late and holds the wave up.
     visits: Buffer<Visit>,
     wave_starts: Vec<usize>,
@@ -63,21 +80,19 @@ pub struct CudaBpr {
     later_pieces: Buffer<[u32; 2]>,
     later_count: usize,
     totals: Buffer<u64>,
-    visit_users: Kernel,
-    move_items: Kernel,
-    stop_clock: Kernel,
+    kernels: BprKernels,
+    sized: SizedBprKernels,
     _pointed_to: Box<dyn Any>,
 }
 
 impl CudaBpr {
     pub fn new(
         gpu: &Gpu,
-        modules: &Modules,
         transfers: &mut Transfers,
         shape: Shape,
         bpr: &Bpr,
         factors: &[Buffer<f32>; 2],
-        clock: u64,
+        clock: Ptr<DeviceClock>,
     ) -> Result<Self> {
         let (width, items) = (shape.width(), shape.rows[1]);
         let sizes = BprSizes::new(&Lengths::of(&bpr.pairs), items, width);
@@ -100,7 +115,7 @@ impl CudaBpr {
         let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
         let (owed, tallies) = (gpu.sized(sizes.owed)?, gpu.sized(sizes.tallies)?);
         let (scales, totals) = (transfers.fill(sizes.scales, &scales)?, gpu.sized(sizes.totals)?);
-        let arguments = Arguments {
+        let arguments = BprWave {
             starts: starts.at(0),
             indices: indices.at(0),
             users: factors[0].at(0),
@@ -120,9 +135,8 @@ impl CudaBpr {
             item_count: items as u32,
             width: width as u32,
             constant: shape.factors as u32,
-            unused: 0,
+            padding: 0,
         };
-        let kernel = |name| modules.bpr.kernel(&format!("{name}_{}", PAIRS[size(width)]), 32 * WARPS as u32, 0);
         Ok(Self {
             arguments,
             visits,
@@ -130,9 +144,8 @@ impl CudaBpr {
             later_pieces: transfers.fill(at_least(sizes.later_pieces, later.len()), &later)?,
             later_count: later.len(),
             totals,
-            visit_users: kernel("visit_users")?,
-            move_items: kernel("move_items")?,
-            stop_clock: modules.bpr.kernel("stop_clock", 32, 0)?,
+            kernels: gpu.modules.kernels()?,
+            sized: gpu.modules.kernels_of_size(VECTOR_SIZES[size(width)])?,
             _pointed_to: Box::new((starts, indices, visitors, inboxes, notes, owed, tallies, arrivals, scales)),
         })
     }
@@ -140,18 +153,18 @@ impl CudaBpr {
     pub fn visit_users(&self, wave: usize, stream: Stream) -> Result<()> {
         let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
         // Several times the blocks that fit at once, so that those with long visits hold up no others.
-        let blocks = count.div_ceil(WARPS).min(8 * self.visit_users.resident_blocks);
-        self.visit_users.launch((blocks, 1), &[&self.arguments, &self.visits.at(first), &(count as u32), &stream.key()])
+        let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized.visit_users.resident_blocks);
+        self.sized.visit_users.launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, stream.key()))
     }
 
     pub fn move_items(&self) -> Result<()> {
-        let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(WARPS);
-        self.move_items.launch((blocks, 1), &[&self.arguments, &self.later_pieces.at(0), &(self.later_count as u32)])
+        let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
+        self.sized.move_items.launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
     }
 
     /// Waits for the epoch, and gives its total loss and its triples.
     pub fn take_totals(&self) -> Result<(f64, u64)> {
-        self.stop_clock.launch((1, 1), &[&self.arguments.clock])?;
+        self.kernels.stop_clock.launch((1, 1), (self.arguments.clock,))?;
         let totals = self.totals.read(2)?;
         self.totals.fill(0..2, 0)?;
         Ok((totals[0] as f64 / LOSS_UNITS, totals[1]))

@@ -1,12 +1,10 @@
 //! A matrix of factors times itself.
 
-use std::rc::Rc;
-
-use super::Modules;
 use super::sizes::GramSizes;
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::{Buffer, Kernel};
-use crate::backend::cuda::matrix::{self, Strided};
+use crate::backend::cuda::driver::{Buffer, Ptr};
+use crate::backend::cuda::kernels::{DenseKernels, StartKernels};
+use crate::backend::cuda::matrix::Strided;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::Result;
 use crate::matrix::Kernel::Symmetric;
 use crate::progress::Phase;
@@ -30,31 +28,37 @@ pub struct Gram {
     pub product: Buffer<f32>,
     shares: Buffer<f32>,
     width: usize,
-    kernels: Rc<matrix::Kernels>,
-    begin_phase: Kernel,
+    dense: DenseKernels,
+    start: StartKernels,
 }
 
 impl Gram {
-    pub fn new(gpu: &Gpu, modules: &Modules, width: usize, most_rows: usize) -> Result<Self> {
+    pub fn new(gpu: &Gpu, width: usize, most_rows: usize) -> Result<Self> {
         let sizes = GramSizes::new(width, most_rows);
         Ok(Self {
             product: gpu.sized(sizes.product)?,
             shares: gpu.sized(sizes.shares)?,
             width,
-            kernels: modules.matrix.clone(),
-            begin_phase: modules.start.kernel("begin_phase", 32, 0)?,
+            dense: gpu.modules.kernels()?,
+            start: gpu.modules.kernels()?,
         })
     }
 
-    pub fn compute(&self, factors: &Buffer<f32>, clock: u64) -> Result<()> {
+    pub fn compute(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         self.compute_into(&self.product, factors.at(0), factors.len() / self.width, clock)
     }
 
     /// Of the rows at an address.
-    pub fn compute_into(&self, product: &Buffer<f32>, factors: u64, rows: usize, clock: u64) -> Result<()> {
+    pub fn compute_into(
+        &self,
+        product: &Buffer<f32>,
+        factors: Ptr<f32>,
+        rows: usize,
+        clock: Ptr<DeviceClock>,
+    ) -> Result<()> {
         let view = |address, rows| Strided { address, rows, columns: self.width, steps: (self.width, 1) };
-        self.begin_phase.launch((1, 1), &[&clock, &(Phase::Gram as u32)])?;
+        self.start.begin_phase.launch((1, 1), (clock, Phase::Gram as u32))?;
         let operands = [view(factors, rows).transposed(), view(factors, rows)];
-        self.kernels.dense.multiply(Symmetric, operands, view(product.at(0), self.width), &self.shares)
+        self.dense.multiply(Symmetric, operands, view(product.at(0), self.width), &self.shares)
     }
 }

@@ -1,19 +1,15 @@
 //! Factorization's operations on a GPU.
 
-mod als;
-mod bpr;
+pub(super) mod als;
+pub(super) mod bpr;
 mod gram;
 pub mod sizes;
-mod solver;
-mod streamed;
-mod top;
+pub(super) mod solver;
+pub(super) mod streamed;
+pub(super) mod top;
 mod trainer;
 
-use std::rc::Rc;
-
 use super::Cuda;
-use super::driver::Module;
-use super::kernels::ptx;
 use crate::data::SparseRows;
 use crate::error::Result;
 use crate::factors::als::Als;
@@ -21,41 +17,17 @@ use crate::factors::device::{Device, Method, Problem, Ranker, Shape, Trainer};
 use crate::factors::{Factors, Lengths};
 use crate::memory::Ledger;
 
-/// The pairs of values a lane that `kernels/factors/vector.cuh` is compiled for.
-const PAIRS: [usize; 5] = [1, 2, 4, 8, 17];
+/// The sizes that the kernels are compiled for: how many pairs of a vector's values each lane of a warp holds.
+pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The warps in a block of the kernels that give a warp to a row.
-const WARPS: usize = 4;
-const NO_COLUMN: u32 = u32::MAX;
+pub const ROW_WARPS: usize = 4;
+pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
+/// Stands for the constant column of a side that has none.
+pub const NO_COLUMN: u32 = u32::MAX;
 
-/// The position in [`PAIRS`] of the smallest size that holds a row.
+/// The position in [`VECTOR_SIZES`] of the smallest size that holds a row.
 fn size(width: usize) -> usize {
-    PAIRS.partition_point(|pairs| 64 * pairs < width).min(PAIRS.len() - 1)
-}
-
-#[derive(Clone)]
-pub struct Modules {
-    start: Rc<Module>,
-    matrix: Rc<super::matrix::Kernels>,
-    als: Rc<Module>,
-    bpr: Rc<Module>,
-    top: Rc<Module>,
-}
-
-impl Cuda {
-    fn factor_modules(&self) -> Result<&Modules> {
-        if let Some(modules) = self.factor_modules.get() {
-            return Ok(modules);
-        }
-        let load = |ptx| Module::load(&self.stream, ptx);
-        let modules = Modules {
-            start: load(ptx!(start))?,
-            matrix: self.matrix_kernels()?,
-            als: load(ptx!(als))?,
-            bpr: load(ptx!(bpr))?,
-            top: load(ptx!(top))?,
-        };
-        Ok(self.factor_modules.get_or_init(|| modules))
-    }
+    VECTOR_SIZES.partition_point(|pairs| 64 * pairs < width).min(VECTOR_SIZES.len() - 1)
 }
 
 /// The rows' lengths are counted only if the worst lengths would not fit.
@@ -73,13 +45,13 @@ impl Device for Cuda {
     }
 
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
-        let (gpu, modules) = (self.for_run(ledger), self.factor_modules()?);
+        let gpu = self.for_run(ledger);
         if let Method::Als(als) = &problem.method
             && let Some(paging) = paging(problem.shape, als, ledger.free_bytes())
         {
-            return Ok(Box::new(streamed::StreamedAls::new(gpu, modules, paging, problem.shape, als)?));
+            return Ok(Box::new(streamed::StreamedAls::new(gpu, paging, problem.shape, als)?));
         }
-        Ok(Box::new(trainer::CudaTrainer::new(gpu, modules, problem)?))
+        Ok(Box::new(trainer::CudaTrainer::new(gpu, problem)?))
     }
 
     fn ranker<'a>(
@@ -88,6 +60,6 @@ impl Device for Cuda {
         items: &'a Factors,
         allowed: Option<&'a [bool]>,
     ) -> Result<Box<dyn Ranker + 'a>> {
-        Ok(Box::new(top::CudaRanker::new(self.for_run(ledger), self.factor_modules()?, items, allowed)?))
+        Ok(Box::new(top::CudaRanker::new(self.for_run(ledger), items, allowed)?))
     }
 }

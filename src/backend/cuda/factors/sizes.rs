@@ -1,11 +1,11 @@
 //! The sizes of a GPU's buffers for ALS and BPR.
 
 use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, pieces};
-use super::bpr::{INBOX_SCALE, INBOX_SPARE, PIECE_NOTES};
+use super::bpr::{INBOX_SCALE, INBOX_SPARE, Note, PIECE_NOTES};
 use super::gram;
 use super::solver::{LongRow, Piece};
 use super::streamed::Paging;
-use crate::backend::cuda::CLOCK_WORDS;
+use crate::backend::cuda::DeviceClock;
 use crate::config::Config;
 use crate::factors::bpr::{self, Visit};
 use crate::factors::{Form, Lengths, LogOutline, form_of, keeps_best};
@@ -19,14 +19,14 @@ sizes! {
     pub struct TrainerSizes {
         users: f32,
         items: f32,
-        clock: u64,
+        clock: DeviceClock,
     }
 }
 
 impl TrainerSizes {
     pub fn new(width: usize, rows: [usize; 2]) -> Self {
         let [users, items] = rows.map(|rows| Purpose::Factors.of(rows * width));
-        Self { users, items, clock: Purpose::Metrics.of(CLOCK_WORDS) }
+        Self { users, items, clock: Purpose::Metrics.of(1) }
     }
 }
 
@@ -122,7 +122,7 @@ sizes! {
         visits: Visit,
         visitors: f32,
         inboxes: u64,
-        notes: u64,
+        notes: Note,
         later_pieces: [u32; 2],
         owed: u64,
         tallies: u64,

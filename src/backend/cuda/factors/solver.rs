@@ -3,30 +3,34 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::sizes::{LongSizes, LossSizes};
-use super::{Modules, NO_COLUMN, PAIRS, WARPS, size};
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::{Buffer, Kernel};
+use super::{NO_COLUMN, ROW_WARPS, VECTOR_SIZES, size};
+use crate::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::backend::cuda::kernels::{AlsKernels, SizedAlsKernels};
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::Result;
 use crate::factors::als::{Als, Terms};
 use crate::factors::device::Shape;
 use crate::progress::{Phase, Side};
 
-/// The rows that a warp solves together, for each of [`PAIRS`].
-const WARP_ROWS: [usize; PAIRS.len()] = [4, 4, 4, 2, 1];
+/// The rows that a warp solves together, for each of [`VECTOR_SIZES`].
+const WARP_ROWS: [usize; VECTOR_SIZES.len()] = [4, 4, 4, 2, 1];
 
-/// These three are laid out, and explained, in `kernels/factors/als.cu`.
+/// Solves one side of ALS while the other is held fixed.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct HalfStep {
-    starts: u64,
-    indices: u64,
-    values: u64,
-    penalties: u64,
-    solved: u64,
-    fixed: u64,
-    gram: u64,
-    losses: u64,
-    pub clock: u64,
+    /// The pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    values: ConstPtr<f32>,
+    penalties: ConstPtr<f32>,
+    solved: Ptr<f32>,
+    fixed: ConstPtr<f32>,
+    /// The Gram matrix of the fixed side. It is null for explicit feedback.
+    gram: ConstPtr<f32>,
+    /// For each row, in the order of solving: its loss, or for a user only its penalty.
+    losses: Ptr<f32>,
+    pub clock: Ptr<DeviceClock>,
     alpha: f32,
     mean: f32,
     width: u32,
@@ -35,14 +39,16 @@ pub struct HalfStep {
     phase: u32,
 }
 
+/// Some of a long row's pairs, which one warp sums.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Piece {
     pub begin: u64,
     pub length: u32,
+    /// Its row's index among the long rows, and its own index among the partial sums.
     pub slot: u32,
     pub output: u32,
-    pub unused: u32,
+    pub padding: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,55 +59,77 @@ pub struct LongRow {
     pub pieces: u32,
 }
 
-const _: () = assert!(size_of::<HalfStep>() == 96 && size_of::<Piece>() == 24 && size_of::<LongRow>() == 12);
-
 impl HalfStep {
     /// With one page of the fixed side, and the pairs that it is in.
-    pub fn against(self, fixed: u64, indices: u64, values: u64) -> Self {
+    pub fn against(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
         Self { fixed, indices, values, ..self }
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct List {
-    pub address: u64,
+/// An array on the device, with its length.
+#[derive(Clone, Copy)]
+pub struct List<T> {
+    pub address: Ptr<T>,
     pub len: usize,
 }
 
-impl List {
-    pub fn of<T: Pod>(buffer: &Buffer<T>) -> Self {
+impl<T: Pod> List<T> {
+    pub fn of(buffer: &Buffer<T>) -> Self {
         Self { address: buffer.at(0), len: buffer.len() }
     }
 
-    /// For one whose address counts from `first`.
-    pub fn after(self, first: u64) -> Self {
-        Self { address: first + self.address, ..self }
+    /// As [`Ptr::within`].
+    pub fn within(self, page: Ptr<u8>) -> Self {
+        Self { address: self.address.within(page), ..self }
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { address: Ptr::NULL, len: 0 }
     }
 }
 
 /// Rows with their pairs, bucketed by length.
 #[derive(Clone, Copy, Default)]
 pub struct RowsView {
-    pub starts: u64,
-    pub indices: u64,
-    pub values: u64,
-    pub penalties: u64,
-    pub short: List,
-    pub long: List,
-    pub pieces: List,
+    pub starts: Ptr<u64>,
+    pub indices: Ptr<u32>,
+    pub values: Ptr<f32>,
+    pub penalties: Ptr<f32>,
+    pub short: List<u32>,
+    pub long: List<LongRow>,
+    pub pieces: List<Piece>,
 }
 
 impl RowsView {
-    /// As [`List::after`].
-    pub fn after(self, first: u64) -> Self {
-        let [starts, indices, values, penalties] =
-            [self.starts, self.indices, self.values, self.penalties].map(|address| first + address);
-        let [short, long, pieces] = [self.short, self.long, self.pieces].map(|list| list.after(first));
-        Self { starts, indices, values, penalties, short, long, pieces }
+    /// As [`Ptr::within`].
+    pub fn within(self, page: Ptr<u8>) -> Self {
+        Self {
+            starts: self.starts.within(page),
+            indices: self.indices.within(page),
+            values: self.values.within(page),
+            penalties: self.penalties.within(page),
+            short: self.short.within(page),
+            long: self.long.within(page),
+            pieces: self.pieces.within(page),
+        }
     }
 }
 
-/// As in the kernels.
+/// The state of the long rows' conjugate gradients between launches.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LongRowsView {
+    directions: Ptr<f32>,
+    residuals: Ptr<f32>,
+    /// For each row, its squared residual and its loss.
+    scalars: Ptr<[f32; 2]>,
+    /// For each piece, its part of the matrix-vector product and of the loss.
+    partials: Ptr<f32>,
+    partial_losses: Ptr<f32>,
+}
+
 pub struct LongState {
     directions: Buffer<f32>,
     residuals: Buffer<f32>,
@@ -121,8 +149,14 @@ impl LongState {
         })
     }
 
-    pub fn addresses(&self) -> [u64; 5] {
-        [&self.directions, &self.residuals, &self.scalars, &self.partials, &self.partial_losses].map(|it| it.at(0))
+    pub fn view(&self) -> LongRowsView {
+        LongRowsView {
+            directions: self.directions.at(0),
+            residuals: self.residuals.at(0),
+            scalars: self.scalars.at(0).cast(),
+            partials: self.partials.at(0),
+            partial_losses: self.partial_losses.at(0),
+        }
     }
 
     pub fn clear_sums(&self, rows: usize, width: usize) -> Result<()> {
@@ -135,27 +169,27 @@ pub struct Losses {
     losses: Buffer<f32>,
     users: usize,
     totals: Buffer<f64>,
-    total_losses: Kernel,
+    kernels: AlsKernels,
 }
 
 impl Losses {
-    pub fn new(gpu: &Gpu, modules: &Modules, sizes: &LossSizes, shape: Shape) -> Result<Self> {
+    pub fn new(gpu: &Gpu, sizes: &LossSizes, shape: Shape) -> Result<Self> {
         Ok(Self {
             losses: gpu.sized(sizes.losses)?,
             users: shape.rows[0],
             totals: gpu.sized(sizes.totals)?,
-            total_losses: modules.als.kernel("total_losses", 256, 0)?,
+            kernels: gpu.modules.kernels()?,
         })
     }
 
-    pub fn at(&self, side: Side, row: usize) -> u64 {
+    pub fn at(&self, side: Side, row: usize) -> Ptr<f32> {
         self.losses.at(row + if side == Side::Users { 0 } else { self.users })
     }
 
     /// Waits for the round.
-    pub fn total(&self, clock: u64) -> Result<f64> {
+    pub fn total(&self, clock: Ptr<DeviceClock>) -> Result<f64> {
         let (blocks, count) = (self.totals.len(), self.losses.len() as u64);
-        self.total_losses.launch((blocks, 1), &[&self.losses.at(0), &count, &self.totals.at(0), &clock])?;
+        self.kernels.total_losses.launch((blocks, 1), (self.losses.at(0), count, self.totals.at(0), clock))?;
         Ok(self.totals.read(blocks)?.iter().sum())
     }
 }
@@ -164,40 +198,31 @@ pub struct Solver {
     shape: Shape,
     terms: Terms,
     cg_steps: u32,
-    solve_short: Kernel,
-    sum_pieces: Kernel,
-    advance_long: Kernel,
+    pub kernels: SizedAlsKernels,
 }
 
 impl Solver {
-    pub fn new(modules: &Modules, shape: Shape, als: &Als) -> Result<Self> {
+    pub fn new(gpu: &Gpu, shape: Shape, als: &Als) -> Result<Self> {
         Ok(Self {
             shape,
             terms: als.terms,
             cg_steps: als.cg_steps,
-            solve_short: Self::kernel(modules, shape, "solve_short")?,
-            sum_pieces: Self::kernel(modules, shape, "sum_pieces")?,
-            advance_long: Self::kernel(modules, shape, "advance_long")?,
+            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[size(shape.width())])?,
         })
-    }
-
-    /// The size of a kernel that suits the shape.
-    pub fn kernel(modules: &Modules, shape: Shape, name: &str) -> Result<Kernel> {
-        modules.als.kernel(&format!("{name}_{}", PAIRS[size(shape.width())]), 32 * WARPS as u32, 0)
     }
 
     /// For a kernel that gives a team of lanes to each row.
     pub fn blocks_for(&self, rows: usize) -> usize {
-        rows.div_ceil(WARPS * WARP_ROWS[size(self.shape.width())])
+        rows.div_ceil(ROW_WARPS * WARP_ROWS[size(self.shape.width())])
     }
 
     pub fn half_step(
         &self,
         side: Side,
         rows: &RowsView,
-        [solved, fixed, gram]: [u64; 3],
-        losses: u64,
-        clock: u64,
+        [solved, fixed, gram]: [Ptr<f32>; 3],
+        losses: Ptr<f32>,
+        clock: Ptr<DeviceClock>,
     ) -> HalfStep {
         let (alpha, mean) = match self.terms {
             Terms::Implicit { alpha } => (alpha, 0.0),
@@ -225,20 +250,20 @@ impl Solver {
 
     pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
         let RowsView { short, long, pieces, .. } = *rows;
-        self.solve_short.launch((self.blocks_for(short.len), 1), &[&step, &short.address, &(short.len as u32)])?;
-        let step = HalfStep { losses: step.losses + 4 * short.len as u64, ..step };
+        self.kernels.solve_short.launch((self.blocks_for(short.len), 1), (step, short.address, short.len as u32))?;
+        let step = HalfStep { losses: step.losses.add(short.len), ..step };
         (0..=self.cg_steps).try_for_each(|pass| {
-            self.sum_pieces.launch(
-                (pieces.len.div_ceil(WARPS), 1),
-                &[&step, &state.addresses(), &long.address, &pieces.address, &(pieces.len as u32), &pass],
+            self.kernels.sum_pieces.launch(
+                (pieces.len.div_ceil(ROW_WARPS), 1),
+                (step, state.view(), long.address, pieces.address, pieces.len as u32, pass),
             )?;
             self.advance(&step, state, long, pass)
         })
     }
 
     /// One pass of the long rows, from their partial sums.
-    pub fn advance(&self, step: &HalfStep, state: &LongState, long: List, pass: u32) -> Result<()> {
+    pub fn advance(&self, step: &HalfStep, state: &LongState, long: List<LongRow>, pass: u32) -> Result<()> {
         let grid = (self.blocks_for(long.len), 1);
-        self.advance_long.launch(grid, &[step, &state.addresses(), &long.address, &(long.len as u32), &pass])
+        self.kernels.advance_long.launch(grid, (*step, state.view(), long.address, long.len as u32, pass))
     }
 }

@@ -3,41 +3,43 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::{Modules, sizes};
+use super::sizes;
 use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::{Buffer, Kernel};
+use crate::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::backend::cuda::kernels::TopKernels;
 use crate::backend::cuda::transfer::Transfers;
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Ranker, Scored, best_of};
 use crate::memory::{Concession, Purpose, Size};
 
-/// As in `kernels/factors/top.cu`.
-const BLOCK_QUERIES: usize = 64;
-const BLOCK_ITEMS: usize = 128;
+/// The queries that a block takes, and the items that it scores at a time.
+pub const BLOCK_QUERIES: usize = 64;
+pub const BLOCK_ITEMS: usize = 128;
 /// A shorter range would spend more time filling its lists than scoring.
 const LEAST_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
 
-/// Laid out, and explained, in `kernels/factors/top.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Search {
-    queries: u64,
-    rows: u64,
-    items: u64,
-    allowed: u64,
-    excluded_starts: u64,
-    excluded: u64,
-    lists: u64,
+pub struct TopSearch {
+    queries: ConstPtr<f32>,
+    /// The rows of `queries` to use. If it is null, they are 0, 1, 2 and so on.
+    rows: ConstPtr<u32>,
+    items: ConstPtr<f32>,
+    /// A flag for each item, or null to allow all.
+    allowed: ConstPtr<u8>,
+    /// The items that each query must not get, in CSR form.
+    excluded_starts: ConstPtr<u64>,
+    excluded: ConstPtr<u32>,
+    /// [query][range of items][k]: sort keys, best first, zeroed beforehand.
+    lists: Ptr<u64>,
     query_count: u32,
     item_count: u32,
     range_items: u32,
     width: u32,
     k: u32,
-    unused: u32,
+    padding: u32,
 }
-
-const _: () = assert!(size_of::<Search>() == 80);
 
 pub enum Queries<'a> {
     Vectors(&'a [f32]),
@@ -50,37 +52,25 @@ pub struct Scorer {
     width: usize,
     /// A batch's inputs, and then its results.
     work: Buffer<u32>,
-    top_items: Kernel,
-    score_pairs: Kernel,
+    kernels: TopKernels,
 }
 
 impl Scorer {
-    pub fn new(gpu: &Gpu, modules: &Modules, width: usize, items: usize) -> Result<Self> {
-        Self::within(gpu, modules, width, sizes::scoring(items, gpu.ledger.free_bytes()))
+    pub fn new(gpu: &Gpu, width: usize, items: usize) -> Result<Self> {
+        Self::within(gpu, width, sizes::scoring(items, gpu.ledger.free_bytes()))
     }
 
-    pub fn within(
-        gpu: &Gpu,
-        modules: &Modules,
-        width: usize,
-        (work, concession): (Size<u32>, Option<Concession>),
-    ) -> Result<Self> {
+    pub fn within(gpu: &Gpu, width: usize, (work, concession): (Size<u32>, Option<Concession>)) -> Result<Self> {
         gpu.ledger.concede(concession);
-        Ok(Self {
-            work: gpu.sized(work)?,
-            top_items: modules.top.kernel("top_items", 256, 0)?,
-            score_pairs: modules.top.kernel("score_pairs", 256, 0)?,
-            gpu: gpu.clone(),
-            width,
-        })
+        Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
     }
 
-    /// `items` and `allowed` are device addresses. The second is of the items' flags, or 0.
+    /// `allowed` has a flag for each item, or is null.
     pub fn top(
         &mut self,
         queries: &Queries,
-        (items, item_count): (u64, usize),
-        allowed: u64,
+        (items, item_count): (Ptr<f32>, usize),
+        allowed: Ptr<u8>,
         excluded: &[&[u32]],
         k: usize,
     ) -> Result<Vec<Vec<Scored>>> {
@@ -89,7 +79,8 @@ impl Scorer {
             return Ok(vec![Vec::new(); excluded.len()]);
         }
         // With few queries, the items are divided as well, to fill the GPU.
-        let wanted_ranges = (2 * self.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
+        let wanted_ranges =
+            (2 * self.kernels.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
         let range_items =
             item_count.div_ceil(wanted_ranges).max(LEAST_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
         let ranges = item_count.div_ceil(range_items);
@@ -125,39 +116,41 @@ impl Scorer {
             self.work.fill(lists_at..lists_at + 2 * keys.len(), 0)?;
 
             let (queries, rows) = match queries {
-                Queries::Vectors(_) => (self.work.at(0), 0),
+                Queries::Vectors(_) => (self.work.at(0).cast(), Ptr::NULL),
                 Queries::Rows(matrix, _) => (matrix.at(0), self.work.at(0)),
             };
             let [excluded_starts, excluded, results] = [starts_at, excluded_at, lists_at].map(|at| self.work.at(at));
-            let search = Search {
+            let search = TopSearch {
                 queries,
                 rows,
                 items,
                 allowed,
-                excluded_starts,
+                excluded_starts: excluded_starts.cast(),
                 excluded,
-                lists: results,
+                lists: results.cast(),
                 query_count: count as u32,
                 item_count: item_count as u32,
                 range_items: range_items as u32,
                 width: self.width as u32,
                 k: k as u32,
-                unused: 0,
+                padding: 0,
             };
-            self.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), &[&search])?;
+            self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), (search,))?;
             self.work.read_into(lists_at, bytemuck::cast_slice_mut(&mut keys))?;
             lists.par_extend(keys.par_chunks(ranges * k).map(|keys| best_of(keys.to_vec(), k)));
         }
         Ok(lists)
     }
 
-    pub fn score(&mut self, [users, items]: [u64; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+    pub fn score(&mut self, [users, items]: [Ptr<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
         let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
         for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
             self.work.write(0, pairs.as_flattened())?;
-            let blocks = (8 * pairs.len()).div_ceil(self.score_pairs.threads as usize);
+            let blocks = (8 * pairs.len()).div_ceil(self.kernels.score_pairs.threads as usize);
             let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work.at(2 * pairs.len()));
-            self.score_pairs.launch((blocks, 1), &[&users, &items, &width, &self.work.at(0), &count, &results])?;
+            self.kernels
+                .score_pairs
+                .launch((blocks, 1), (users, items, width, self.work.at(0).cast(), count, results.cast()))?;
             self.work.read_into(2 * pairs.len(), bytemuck::cast_slice_mut(scores))?;
         }
         Ok(scores)
@@ -177,11 +170,11 @@ pub struct CudaRanker {
 }
 
 impl CudaRanker {
-    pub fn new(gpu: Gpu, modules: &Modules, items: &Factors, allowed: Option<&[bool]>) -> Result<Self> {
+    pub fn new(gpu: Gpu, items: &Factors, allowed: Option<&[bool]>) -> Result<Self> {
         Ok(Self {
             items: Transfers::new(&gpu)?.upload(Purpose::Factors, &items.values)?,
             allowed: gpu.holding(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
-            scorer: Scorer::new(&gpu, modules, items.width, items.rows())?,
+            scorer: Scorer::new(&gpu, items.width, items.rows())?,
         })
     }
 }

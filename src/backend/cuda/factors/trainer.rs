@@ -1,13 +1,14 @@
 //! The GPU's factors, and the dispatch of each step.
 
+use super::NO_COLUMN;
 use super::als::CudaAls;
 use super::bpr::CudaBpr;
 use super::sizes::TrainerSizes;
 use super::top::{Queries, Scorer};
-use super::{Modules, NO_COLUMN};
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::Buffer;
+use crate::backend::cuda::driver::{Buffer, Ptr};
+use crate::backend::cuda::kernels::StartKernels;
 use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
@@ -33,46 +34,45 @@ pub struct CudaTrainer {
     kept: [Option<Kept>; 2],
     solver: Solver,
     scorer: Scorer,
-    clock: Buffer<u64>,
+    clock: Buffer<DeviceClock>,
     transfers: Transfers,
 }
 
 impl CudaTrainer {
-    pub fn new(gpu: Gpu, modules: &Modules, problem: &Problem) -> Result<Self> {
+    pub fn new(gpu: Gpu, problem: &Problem) -> Result<Self> {
         let shape = problem.shape;
         let sizes = TrainerSizes::new(shape.width(), shape.rows);
-        let first = |side, size| first_factors(&gpu, modules, shape, side, size);
+        let first = |side, size| first_factors(&gpu, shape, side, size);
         let factors = [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?];
         let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.sized(sizes.clock)?);
         let solver = match &problem.method {
-            Method::Als(als) => Solver::Als(CudaAls::new(&gpu, modules, &mut transfers, shape, als)?.into()),
+            Method::Als(als) => Solver::Als(CudaAls::new(&gpu, &mut transfers, shape, als)?.into()),
             Method::Bpr(bpr) => {
-                Solver::Bpr(CudaBpr::new(&gpu, modules, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
+                Solver::Bpr(CudaBpr::new(&gpu, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
             }
         };
-        let scorer = Scorer::new(&gpu, modules, shape.width(), shape.rows[1])?;
+        let scorer = Scorer::new(&gpu, shape.width(), shape.rows[1])?;
         Ok(Self { gpu, width: shape.width(), factors, kept: [None, None], solver, scorer, clock, transfers })
     }
 }
 
-pub fn read_clock(on_device: &Buffer<u64>) -> Result<Clock> {
-    let mut clock = Clock::default();
-    on_device.read_into(0, &mut clock.0)?;
+pub fn read_clock(on_device: &Buffer<DeviceClock>) -> Result<Clock> {
+    let mut clock = Clock(on_device.read(1)?[0].nanoseconds);
     // Between rounds the device waits while the host times the evaluation itself.
     clock.0[Phase::Wait as usize] = 0;
     Ok(clock)
 }
 
-pub fn first_factors(gpu: &Gpu, modules: &Modules, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
+pub fn first_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
     let matrix = gpu.sized(size)?;
     let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
     let constant = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
-    let (kernel, stream) =
-        (modules.start.kernel("first_factors", 256, 0)?, shape.first_factors.fork(side as u64).key());
+    let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
+    let stream = shape.first_factors.fork(side as u64).key();
     kernel.launch(
         (kernel.blocks_for(32 * rows, 1), 1),
-        &[&matrix.at(0), &row_count, &width, &factors, &constant, &shape.first_divisor(), &stream],
+        (matrix.at(0), row_count, width, factors, constant, shape.first_divisor(), stream),
     )?;
     Ok(matrix)
 }
@@ -97,7 +97,7 @@ impl Trainer for CudaTrainer {
 
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let items = (self.factors[1].at(0), self.factors[1].len() / self.width);
-        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, 0, excluded, k)
+        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, Ptr::NULL, excluded, k)
     }
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {

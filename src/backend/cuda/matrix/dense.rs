@@ -1,11 +1,10 @@
 //! A dense matrix times a dense one.
 
-use std::rc::Rc;
-
 use bytemuck::{Pod, Zeroable};
 
-use super::{Code, Strided, shift};
-use crate::backend::cuda::driver::{Buffer, Module};
+use super::{Strided, shift};
+use crate::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::backend::cuda::kernels::DenseKernels;
 use crate::error::Result;
 use crate::matrix::Kernel;
 
@@ -13,59 +12,42 @@ use crate::matrix::Kernel;
 const PANEL: usize = 32;
 const LEAST_SHARE: usize = 128;
 
-/// Laid out, and explained, in `kernels/matrix/dense.cu`.
+/// The rows of the left operand, or the columns of the right one. Each of these lines has `depth` values.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Lines {
-    values: u64,
+struct DenseOperand {
+    values: ConstPtr<f32>,
     count: u32,
+    /// The strides from one line to the next, and along a line. One of them is 1.
     line_step: u32,
     depth_step: u32,
-    unused: u32,
+    padding: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Product {
-    left: Lines,
-    right: Lines,
-    result: u64,
+pub struct DenseProduct {
+    left: DenseOperand,
+    right: DenseOperand,
+    /// If the depth is split into several shares, this holds each share's partial result in turn.
+    result: Ptr<f32>,
     row_step: u32,
     column_step: u32,
     depth: u32,
     share_depth: u32,
+    /// If so, the tiles under the diagonal are copies of those over it.
     is_symmetric: u32,
+    /// For a product with a vector: log2 of the lanes that share a line.
     team_shift: u32,
 }
 
-const _: () = assert!(size_of::<Product>() == 80);
-
-impl Lines {
+impl DenseOperand {
     fn rows_of(Strided { address, rows, steps, .. }: Strided) -> Self {
-        Self { values: address, count: rows as u32, line_step: steps.0 as u32, depth_step: steps.1 as u32, unused: 0 }
+        Self { values: address, count: rows as u32, line_step: steps.0 as u32, depth_step: steps.1 as u32, padding: 0 }
     }
 }
 
-pub struct Kernels {
-    large: Code,
-    small: Code,
-    thin: Code,
-    vector: Code,
-    add_shares: Code,
-}
-
-impl Kernels {
-    pub(super) fn new(module: &Rc<Module>) -> Result<Self> {
-        let kernel = |name| module.kernel(name, 256, 0);
-        Ok(Self {
-            large: kernel("dense_large")?,
-            small: kernel("dense_small")?,
-            thin: kernel("dense_thin")?,
-            vector: kernel("dense_vector")?,
-            add_shares: kernel("add_shares")?,
-        })
-    }
-
+impl DenseKernels {
     pub fn multiply<Word: Pod>(
         &self,
         kernel: Kernel,
@@ -82,11 +64,11 @@ impl Kernels {
             _ => rows.div_ceil(side) * columns.div_ceil(side),
         };
         let (code, blocks) = match kernel {
-            _ if is_vector => (&self.vector, 0),
-            Kernel::Thin => (&self.thin, rows.div_ceil(128)),
+            _ if is_vector => (&self.dense_vector, 0),
+            Kernel::Thin => (&self.dense_thin, rows.div_ceil(128)),
             // A small tile has a quarter of a large one's values, and takes a third of its time.
-            _ if tiles(64) < 3 * tiles(128) => (&self.small, tiles(64)),
-            _ => (&self.large, tiles(128)),
+            _ if tiles(64) < 3 * tiles(128) => (&self.dense_small, tiles(64)),
+            _ => (&self.dense_large, tiles(128)),
         };
         let wanted = match is_vector {
             true => 2 * code.resident_blocks * code.threads as usize / (rows << team_shift),
@@ -96,10 +78,10 @@ impl Kernels {
         let share_depth = depth.div_ceil(wanted.min(most).max(1)).next_multiple_of(PANEL);
         let shares = depth.div_ceil(share_depth);
 
-        let product = Product {
-            left: Lines::rows_of(left),
-            right: Lines::rows_of(right.transposed()),
-            result: if shares > 1 { work.at(0) } else { result.address },
+        let product = DenseProduct {
+            left: DenseOperand::rows_of(left),
+            right: DenseOperand::rows_of(right.transposed()),
+            result: if shares > 1 { work.at(0).cast() } else { result.address },
             row_step: result.steps.0 as u32,
             column_step: result.steps.1 as u32,
             depth: depth as u32,
@@ -108,9 +90,9 @@ impl Kernels {
             team_shift,
         };
         let teams = ((rows * shares) << team_shift).div_ceil(code.threads as usize);
-        code.launch(if is_vector { (teams, 1) } else { (blocks, shares) }, &[&product])?;
+        code.launch(if is_vector { (teams, 1) } else { (blocks, shares) }, (product,))?;
         let values = if shares > 1 { rows * columns } else { 0 };
         let grid = ((8 * values).div_ceil(self.add_shares.threads as usize), 1);
-        self.add_shares.launch(grid, &[&work.at(0), &(shares as u32), &(values as u32), &result.address])
+        self.add_shares.launch(grid, (work.at(0).cast(), shares as u32, values as u32, result.address))
     }
 }

@@ -1,16 +1,14 @@
 //! Matrix products on a GPU.
 
 pub mod dense;
-mod mixed;
-mod sparse;
-mod transpose;
-
-use std::rc::Rc;
+pub mod mixed;
+pub mod sparse;
+pub mod transpose;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::driver::{Buffer, Kernel as Code, Module, Stream};
-use super::kernels::ptx;
+use super::driver::{Buffer, ConstPtr, Ptr};
+use super::kernels::{DenseKernels, MixedKernels, SparseKernels, TransposeKernels};
 use super::{Cuda, Gpu};
 use crate::error::Result;
 use crate::matrix::Kernel;
@@ -20,38 +18,22 @@ use crate::memory::{Ledger, Purpose};
 /// A sparse result is summed in 64-bit integers.
 pub const SUM_BYTES: u64 = 8;
 
-pub struct Kernels {
-    pub dense: dense::Kernels,
-    mixed: mixed::Kernels,
-    sparse: sparse::Kernels,
-    transpose: transpose::Kernels,
-    keep_largest: Code,
-}
-
-impl Kernels {
-    fn load(stream: &Stream) -> Result<Self> {
-        let load = |ptx| Module::load(stream, ptx);
-        Ok(Self {
-            dense: dense::Kernels::new(&load(ptx!(dense))?)?,
-            mixed: mixed::Kernels::new(&load(ptx!(mixed))?)?,
-            sparse: sparse::Kernels::new(&load(ptx!(sparse_product))?)?,
-            transpose: transpose::Kernels::new(&load(ptx!(transpose))?)?,
-            keep_largest: load(ptx!(largest))?.kernel("keep_largest", 256, 0)?,
-        })
-    }
-}
-
-impl Cuda {
-    pub(super) fn matrix_kernels(&self) -> Result<Rc<Kernels>> {
-        let kernels =
-            self.matrix_kernels.get().cloned().map_or_else(|| Kernels::load(&self.stream).map(Rc::new), Ok)?;
-        Ok(self.matrix_kernels.get_or_init(|| kernels).clone())
-    }
+struct Kernels {
+    dense: DenseKernels,
+    mixed: MixedKernels,
+    sparse: SparseKernels,
+    transpose: TransposeKernels,
 }
 
 impl Device for Cuda {
     fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>> {
-        let (gpu, kernels) = (self.for_run(ledger), self.matrix_kernels()?);
+        let (gpu, modules) = (self.for_run(ledger), &self.modules);
+        let kernels = Kernels {
+            dense: modules.kernels()?,
+            mixed: modules.kernels()?,
+            sparse: modules.kernels()?,
+            transpose: modules.kernels()?,
+        };
         Ok(Box::new(CudaMultiplier { work: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?, gpu, kernels }))
     }
 }
@@ -66,8 +48,9 @@ impl Array for Buffer<u32> {
     }
 }
 
-fn address(array: &dyn Array) -> Result<u64> {
-    Ok(array.own::<Buffer<u32>>()?.at(0))
+/// An array is untyped, so the caller says what it holds.
+fn address<T>(array: &dyn Array) -> Result<Ptr<T>> {
+    Ok(array.own::<Buffer<u32>>()?.at(0).cast())
 }
 
 /// The exponent of the least power of two that is at least `count`.
@@ -75,21 +58,19 @@ fn shift(count: usize) -> u32 {
     count.next_power_of_two().ilog2()
 }
 
-/// `Sparse` in `kernels/matrix/sparse.cuh`.
+/// A sparse matrix in compressed sparse row (CSR) form.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Rows {
-    starts: u64,
-    indices: u64,
-    values: u64,
+pub struct CsrView {
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    values: ConstPtr<f32>,
     nonzeros: u64,
     rows: u32,
     columns: u32,
 }
 
-const _: () = assert!(size_of::<Rows>() == 40);
-
-impl Rows {
+impl CsrView {
     fn of(matrix: &Sparse) -> Result<Self> {
         Ok(Self {
             starts: address(matrix.starts.as_ref())?,
@@ -113,7 +94,7 @@ impl Rows {
 /// A dense matrix at a device address.
 #[derive(Clone, Copy)]
 pub struct Strided {
-    pub address: u64,
+    pub address: Ptr<f32>,
     pub rows: usize,
     pub columns: usize,
     /// From one row to the next, and from one column to the next. One of them is 1.
@@ -133,14 +114,14 @@ impl Strided {
         Self { rows: self.columns, columns: self.rows, steps: (self.steps.1, self.steps.0), ..self }
     }
 
-    fn column_address(&self, column: usize) -> u64 {
-        self.address + 4 * (column * self.steps.1) as u64
+    fn column_address(&self, column: usize) -> Ptr<f32> {
+        self.address.add(column * self.steps.1)
     }
 }
 
 struct CudaMultiplier {
     gpu: Gpu,
-    kernels: Rc<Kernels>,
+    kernels: Kernels,
     work: Buffer<u32>,
 }
 
@@ -156,15 +137,15 @@ impl Multiplier for CudaMultiplier {
 
     fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()> {
         let result = Strided::of_target(result, left.rows, right.columns)?;
-        self.kernels.mixed.multiply(Rows::of(left)?, Strided::of(right)?, result, &self.work)
+        self.kernels.mixed.multiply(CsrView::of(left)?, Strided::of(right)?, result, &self.work)
     }
 
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()> {
-        self.kernels.transpose.transpose(Rows::of(matrix)?, Rows::of(result)?, &self.work)
+        self.kernels.transpose.transpose(CsrView::of(matrix)?, CsrView::of(result)?, &self.work)
     }
 
     fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
-        self.kernels.sparse.count([Rows::of(left)?, Rows::of(right)?], address(starts)?, &self.work)?;
+        self.kernels.sparse.count([CsrView::of(left)?, CsrView::of(right)?], address(starts)?, &self.work)?;
         self.kernels.transpose.lengths_to_starts(address(starts)?, left.rows)
     }
 
@@ -179,12 +160,13 @@ impl Multiplier for CudaMultiplier {
         result: &mut Sparse,
         sums: &mut dyn Array,
     ) -> Result<()> {
-        let (operands, is_symmetric) = ([Rows::of(operands[0])?, Rows::of(operands[1])?], kernel == Kernel::Symmetric);
-        self.kernels.sparse.fill(operands, is_symmetric, Rows::of(result)?, address(sums)?, &self.work)
+        let (operands, is_symmetric) =
+            ([CsrView::of(operands[0])?, CsrView::of(operands[1])?], kernel == Kernel::Symmetric);
+        self.kernels.sparse.fill(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work)
     }
 
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()> {
-        self.kernels.keep_largest.launch((matrix.rows, 1), &[&Rows::of(matrix)?, &(count as u32), &address(keys)?])
+        self.kernels.sparse.keep_largest.launch((matrix.rows, 1), (CsrView::of(matrix)?, count as u32, address(keys)?))
     }
 
     fn finish(&self) -> Result<()> {

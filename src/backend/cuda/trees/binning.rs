@@ -4,10 +4,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::arguments::PageView;
 use super::driver::Buffer;
 use super::staging::Upload;
 use super::table::{Array, CudaRows, PageBins};
-use super::tables::PageView;
 use super::transfer::{Parcel, Transfers};
 use super::{Gpu, sizes};
 use crate::error::Result;
@@ -57,18 +57,17 @@ impl CudaBinner {
             // The kernel finds a column by its position, and the sparse features lie before the bundles.
             columns.resize(position, bytemuck::Zeroable::zeroed());
             let mut column = parcel.add_column(values, piece.clone());
-            (column.table, column.table_len) = (parcel.add(lookup), lookup.len() as u32);
+            (column.table, column.table_len) = (parcel.add(lookup).offset_bytes(), lookup.len() as u32);
             columns.push(column);
         }
-        let offsets = [parcel.add(&columns), parcel.add(places)];
+        let (columns_at, places_at) = (parcel.add(&columns), parcel.add(places));
         let upload = self.transfers.send(&parcel)?;
-        let [columns_at, places_at] = offsets.map(|offset| upload + offset);
+        let (columns_at, places_at) = (columns_at.within(upload), places_at.within(upload));
         let kernel = &self.gpu.kernels.bin_rows;
         let grid = (self.groups.len(), kernel.blocks_for(places.len(), self.groups.len()));
         for (page, bins) in &self.pages {
             let page = PageView::of_bins(page, bins.address());
-            kernel
-                .launch(grid, &[&upload, &columns_at, &places_at, &(places.len() as u32), &self.groups.at(0), &page])?;
+            kernel.launch(grid, (upload, columns_at, places_at, places.len() as u32, self.groups.at(0), page))?;
         }
         Ok(())
     }
@@ -114,5 +113,5 @@ pub fn copy_to_columns(
     page: &PageView,
 ) -> Result<()> {
     let (kernel, count) = (&gpu.kernels.copy_to_columns, layout.dense_groups());
-    kernel.launch((count, kernel.blocks_for(page.rows as usize, count)), &[&features.at(0), &groups.at(0), page])
+    kernel.launch((count, kernel.blocks_for(page.rows as usize, count)), (features.at(0), groups.at(0), *page))
 }

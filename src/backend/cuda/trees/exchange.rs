@@ -3,21 +3,16 @@
 
 use std::cell::RefCell;
 
+use bytemuck::Zeroable;
+
 use super::driver::{Buffer, Pinned};
+use super::refit::{NONE, RefitLeaf, RefitNode};
 use super::sizes::round_offsets;
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::trees::fixed_point::Gauge;
 use crate::trees::node::Task;
 use crate::trees::ranks::{self, slots_at_once};
-
-/// A leaf and a twig of `kernels/trees/refit.cu`. A leaf starts with the weights by digit.
-type Leaf = [i64; 20];
-type Twig = [u32; 10];
-const DIGITS: usize = 16;
-const PULL: usize = 18;
-const LEFT: usize = 4;
-const LEAF: usize = 5;
 
 pub fn merge_gauges(state: &State) -> Result<()> {
     if state.spec.team.is_alone() {
@@ -85,19 +80,19 @@ fn locate(pool: &[Buffer<i64>], mut word: usize) -> Result<(&Buffer<i64>, usize)
 pub struct Leaves(Vec<usize>);
 
 impl Leaves {
-    /// `twigs_at` and `counts_at` are words of `State::refit`.
-    pub fn read(state: &State, twigs_at: usize, counts_at: usize) -> Result<Self> {
+    /// `nodes_at` and `counts_at` are words of `State::refit`.
+    pub fn read(state: &State, nodes_at: usize, counts_at: usize) -> Result<Self> {
         if state.spec.team.is_alone() {
             return Ok(Self(Vec::new()));
         }
         let mut count = [0];
         state.refit.read_into(counts_at, &mut count)?;
-        let mut twigs = vec![Twig::default(); count[0] as usize];
-        state.refit.read_into(twigs_at, twigs.as_flattened_mut())?;
+        let mut nodes = vec![RefitNode::zeroed(); count[0] as usize];
+        state.refit.read_into(nodes_at, bytemuck::cast_slice_mut(&mut nodes))?;
         let (mut waiting, mut leaves) = (std::collections::VecDeque::from([0]), Vec::new());
-        while let Some(twig) = waiting.pop_front().and_then(|at: u32| twigs.get(at as usize)) {
-            match twig[LEFT] {
-                u32::MAX => leaves.push(twig[LEAF] as usize),
+        while let Some(node) = waiting.pop_front().and_then(|at: u32| nodes.get(at as usize)) {
+            match node.left {
+                NONE => leaves.push(node.leaf as usize),
                 left => waiting.extend([left, left + 1]),
             }
         }
@@ -105,23 +100,26 @@ impl Leaves {
     }
 
     pub fn sum_digits(&self, state: &State) -> Result<()> {
-        self.sum(state, 0..DIGITS)
+        self.sum(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.sums))
     }
 
     pub fn sum_pulls(&self, state: &State) -> Result<()> {
-        self.sum(state, PULL..PULL + 1)
+        self.sum(state, |leaf| std::slice::from_mut(&mut leaf.pull))
     }
 
-    fn sum(&self, state: &State, fields: std::ops::Range<usize>) -> Result<()> {
+    fn sum(&self, state: &State, field: fn(&mut RefitLeaf) -> &mut [i64]) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let mut leaves = vec![Leaf::default(); self.0.len()];
+        let mut leaves = vec![RefitLeaf::zeroed(); self.0.len()];
         state.refit.read_into(0, bytemuck::cast_slice_mut(&mut leaves))?;
-        let mut words = Vec::from_iter(self.0.iter().flat_map(|&leaf| &leaves[leaf][fields.clone()]).copied());
+        let mut words = Vec::new();
+        for &leaf in &self.0 {
+            words.extend_from_slice(field(&mut leaves[leaf]));
+        }
         state.spec.team.sum(&mut words)?;
-        for (&leaf, words) in self.0.iter().zip(words.chunks(fields.len())) {
-            leaves[leaf][fields.clone()].copy_from_slice(words);
+        for (&leaf, sums) in self.0.iter().zip(words.chunks(words.len() / self.0.len())) {
+            field(&mut leaves[leaf]).copy_from_slice(sums);
         }
         state.refit.write(0, bytemuck::cast_slice(&leaves))
     }

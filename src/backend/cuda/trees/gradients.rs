@@ -5,17 +5,17 @@ use super::state::State;
 use crate::config::Objective;
 use crate::error::Result;
 
-/// As in `kernels/trees/gradients.cu`.
-const ROWS_PER_THREAD: usize = 4;
+/// The rows whose loads a thread has in flight at once.
+pub const ROWS_PER_THREAD: usize = 4;
 
 pub fn compute(state: &State) -> Result<()> {
-    let (kernels, tables, classes) = (&state.gpu.kernels, state.tables(), state.spec.classes());
+    let (kernels, context, classes) = (&state.gpu.kernels, state.context(), state.spec.classes());
     if let Some(order) = state.order.as_ref().filter(|_| state.spec.loss.objective == Objective::Lambdarank) {
         order.lambdas(state)?;
     }
     for page in state.pages(true).filter(|_| state.spec.loss.objective == Objective::Softmax) {
         let kernel = &kernels.normalise_margins;
-        kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), &[&tables, &page])?;
+        kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), (context, page))?;
     }
     let passes = match state.is_plain() {
         true => [&kernels.measure_plain_gradients, &kernels.quantise_plain_gradients],
@@ -24,7 +24,7 @@ pub fn compute(state: &State) -> Result<()> {
     for kernel in passes {
         for page in state.pages(true) {
             let blocks = kernel.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), classes);
-            kernel.launch((blocks, classes), &[&tables, &page])?;
+            kernel.launch((blocks, classes), (context, page))?;
         }
         exchange::merge_gauges(state)?;
     }

@@ -1,6 +1,8 @@
 //! Tallies each metric on the device, and reads the tallies.
 
-use super::driver::Buffer;
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{Buffer, Ptr};
 use super::kernels::TILE;
 use super::sort::Sorter;
 use super::state::State;
@@ -13,9 +15,18 @@ use crate::metrics::{BUCKETS, ExactSum, Tally};
 use crate::trees::labels::Labels;
 use crate::trees::spec::Spec;
 
-pub const TALLY_WORDS: usize = 2 * BUCKETS;
-/// As in `kernels/trees/metrics.cu`.
-const ROWS_PER_THREAD: usize = 4;
+/// One metric's total.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeviceTally {
+    /// For an exact sum, each bucket's low and high 32-bit halves, which are added up separately. For a count of pairs,
+    /// the count, and then the two ends of the array that the keys are partitioned in.
+    words: [u64; 2 * BUCKETS],
+}
+
+pub const TALLY_WORDS: usize = size_of::<DeviceTally>() / size_of::<u64>();
+/// The rows whose loads a thread has in flight at once.
+pub const ROWS_PER_THREAD: usize = 4;
 
 /// What AUC needs when there are no weights. Only the rarer class is sorted; the other is looked up in it.
 pub struct Pairs {
@@ -43,7 +54,7 @@ impl Pairs {
         }))
     }
 
-    fn count_pairs(&self, state: &State, is_train: bool, tally: u64) -> Result<()> {
+    fn count_pairs(&self, state: &State, is_train: bool, tally: Ptr<DeviceTally>) -> Result<()> {
         let kernels = &state.gpu.kernels;
         let [negatives, positives] = self.labels[usize::from(is_train)];
         let (rarer_label, rarer, rows) =
@@ -52,11 +63,11 @@ impl Pairs {
         for page in state.pages(is_train) {
             kernels
                 .divide_by_label
-                .launch(((page.rows as usize).div_ceil(TILE), 1), &[&page, &rarer_label, &keys, &tally])?;
+                .launch(((page.rows as usize).div_ceil(TILE), 1), (page, rarer_label, keys, tally))?;
         }
         self.sorter.sort(&state.gpu, keys, 1, rarer)?;
         let blocks = kernels.count_pairs.blocks_for(rows - rarer, 1);
-        kernels.count_pairs.launch((blocks, 1), &[&keys, &(rarer as u32), &(rows as u32), &tally])
+        kernels.count_pairs.launch((blocks, 1), (keys, rarer as u32, rows as u32, tally))
     }
 
     fn tally(&self, is_train: bool, points: u64) -> Tally {
@@ -67,16 +78,29 @@ impl Pairs {
     }
 }
 
-/// As `kernels/trees/metrics.cu` numbers the terms that it sums.
-fn code(metric: Metric) -> u32 {
+/// What each row adds to a metric's sum.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum MetricTerm {
+    Squared,
+    Absolute,
+    Logloss,
+    Accuracy,
+    Pinball,
+    Deviance,
+    /// The metric depends on the order of the rows, so other kernels tally it.
+    Ordered,
+}
+
+fn term(metric: Metric) -> MetricTerm {
     match metric {
-        Metric::Rmse | Metric::R2 => 0,
-        Metric::Mae => 1,
-        Metric::Logloss => 2,
-        Metric::Accuracy => 3,
-        Metric::Pinball => 4,
-        Metric::Deviance => 5,
-        Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => 6,
+        Metric::Rmse | Metric::R2 => MetricTerm::Squared,
+        Metric::Mae => MetricTerm::Absolute,
+        Metric::Logloss => MetricTerm::Logloss,
+        Metric::Accuracy => MetricTerm::Accuracy,
+        Metric::Pinball => MetricTerm::Pinball,
+        Metric::Deviance => MetricTerm::Deviance,
+        Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => MetricTerm::Ordered,
     }
 }
 
@@ -85,19 +109,19 @@ fn first_word(state: &State, is_train: bool) -> usize {
 }
 
 pub fn tally(state: &State) -> Result<()> {
-    let (kernels, tables, metrics) = (&state.gpu.kernels, state.tables(), &state.spec.metrics);
+    let (kernels, context, metrics) = (&state.gpu.kernels, state.context(), &state.spec.metrics);
     // An objective with any metric to sum has at most four, so their codes fit.
-    let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | code(metric));
+    let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
     let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
     let sum_terms = if state.is_plain() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
     let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
     for is_train in [true, false].into_iter().filter(|&is_train| state.part(is_train).rows() > 0) {
-        let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS);
+        let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS).cast();
         let rows = state.part(is_train).rows() as u32;
-        kernels.open_tallies.launch((metrics.len(), 1), &[&tables, &(pairs_at as u32), &tally(0), &rows])?;
+        kernels.open_tallies.launch((metrics.len(), 1), (context, pairs_at as u32, tally(0), rows))?;
         for page in state.pages(is_train).filter(|_| sums > 0) {
             let blocks = sum_terms.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), sums);
-            sum_terms.launch((blocks, metrics.len()), &[&tables, &page, &codes, &tally(0)])?;
+            sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally(0)))?;
         }
         if let Some(pairs) = &state.pairs {
             pairs.count_pairs(state, is_train, tally(pairs_at))?;

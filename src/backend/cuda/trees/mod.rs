@@ -1,23 +1,23 @@
 //! Boosting's operations on a GPU.
 
+pub(super) mod arguments;
 mod binning;
 mod exchange;
-mod gradients;
+pub(super) mod gradients;
 mod histogram;
-mod metrics;
+pub(super) mod metrics;
 mod partition;
-mod ranking;
-mod refit;
-mod report;
+pub(super) mod ranking;
+pub(super) mod refit;
+pub(super) mod report;
 mod rows;
 pub mod sizes;
 mod split;
 mod staging;
 mod state;
 mod streamer;
-mod summary;
+pub(super) mod summary;
 mod table;
-mod tables;
 mod trainer;
 mod truth;
 mod update;

@@ -1,30 +1,28 @@
 //! Draws the round's sample of rows, and moves each parent's rows to its children.
 
+use super::arguments::{PageView, Step};
 use super::kernels::TILE;
 use super::state::State;
-use super::tables::{PageView, Step};
 use crate::error::Result;
 
 /// The i64s of a slot that one block empties.
 const CLEARED_BY_BLOCK: usize = 4096;
 
 pub fn sample(state: &State) -> Result<()> {
-    let mut sampled = state.pages(true).filter(|page| page.sample != 0);
+    let mut sampled = state.pages(true).filter(|page| !page.sample.is_null());
     let kernel = &state.gpu.kernels.sample_rows;
-    sampled.try_for_each(|page| kernel.launch(((page.rows as usize).div_ceil(TILE), 1), &[&state.tables(), &page]))
+    sampled.try_for_each(|page| kernel.launch(((page.rows as usize).div_ceil(TILE), 1), (state.context(), page)))
 }
 
 /// For the first page, this also empties the slots that the step sums into.
 pub fn divide(state: &State, page: &PageView, step: Step) -> Result<()> {
-    let (kernels, tables, tasks) = (&state.gpu.kernels, state.tables(), step.count as usize);
-    let clearers = if page.first == 0 { (tables.slot_len as usize).div_ceil(CLEARED_BY_BLOCK) } else { 0 };
-    kernels
-        .open_step
-        .launch((1 + tasks * clearers, 1), &[&tables, page, &step.tasks, &step.count, &(clearers as u32)])?;
+    let (kernels, context, tasks) = (&state.gpu.kernels, state.context(), step.count as usize);
+    let clearers = if page.first == 0 { (context.slot_len as usize).div_ceil(CLEARED_BY_BLOCK) } else { 0 };
+    kernels.open_step.launch((1 + tasks * clearers, 1), (context, *page, step.tasks, step.count, clearers as u32))?;
     if step.is_roots {
         return Ok(());
     }
     let most_tiles = state.spec.lanes * page.rows as usize / TILE + tasks;
-    let kernel = if page.starts == 0 { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
-    kernel.launch((most_tiles.min(kernel.resident_blocks), 1), &[&tables, page, &step.count])
+    let kernel = if page.starts.is_null() { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
+    kernel.launch((most_tiles.min(kernel.resident_blocks), 1), (context, *page, step.count))
 }

@@ -3,11 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
-use super::driver::{Buffer, Kernel};
+use super::arguments::LabelsView;
+use super::driver::{Arguments, Buffer, ConstPtr, Kernel, Ptr};
+use super::metrics::DeviceTally;
 use super::sizes::OrderSizes;
 use super::sort::Sorter;
 use super::state::State;
-use super::tables::TruthView;
 use crate::config::{Measure, Metric};
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -17,23 +18,24 @@ use crate::trees::labels::Labels;
 /// The most runs of rows that a running total is divided into.
 pub const RUNS: usize = 1024;
 
-/// As in `kernels/trees/ranking.cu`, which says what each array holds.
+/// The training or the validation rows, sorted by margin.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct OrderView {
-    truth: TruthView,
-    query_of_row: u64,
-    query_starts: u64,
-    discounts: u64,
-    keys: u64,
-    margins: u64,
-    ranked: u64,
-    through: u64,
+pub struct OrderView {
+    labels: LabelsView,
+    query_of_row: ConstPtr<u32>,
+    query_starts: ConstPtr<u32>,
+    discounts: ConstPtr<f32>,
+    /// By sorted position: the sort key in the high 32 bits, and the row in the low 32.
+    keys: Ptr<u64>,
+    /// With queries: the margins by row, and each margin with its label by sorted position.
+    margins: Ptr<f32>,
+    ranked: Ptr<[f32; 2]>,
+    /// Without queries: by sorted position, the running integer weights of the negatives and of the positives.
+    through: Ptr<[u64; 2]>,
     first: u32,
     rows: u32,
 }
-
-const _: () = assert!(size_of::<OrderView>() == 88);
 
 pub struct Order {
     keys: Buffer<u64>,
@@ -72,21 +74,24 @@ impl Order {
         self.pulls.fill(0..self.pulls.len(), 0)?;
         // A block to each few rows, so that one long query holds up no others.
         let blocks = order.rows.div_ceil(kernels.sum_lambdas.threads) as usize;
-        kernels.sum_lambdas.launch((blocks, 1), &[&order, &self.ideals.at(0), &lambdas, &pulls])?;
+        kernels.sum_lambdas.launch((blocks, 1), (order, self.ideals.at(0), lambdas, pulls))?;
         let kernel = &kernels.place_lambdas;
-        state
-            .pages(true)
-            .try_for_each(|page| kernel.launch(over(kernel, order.rows), &[&order, &page, &lambdas, &pulls]))
+        state.pages(true).try_for_each(|page| kernel.launch(over(kernel, order.rows), (order, page, lambdas, pulls)))
     }
 
     /// `wanted` has the position of each metric, and the address of its tally.
-    pub fn tally(&self, state: &State, is_train: bool, wanted: impl Iterator<Item = (usize, u64)>) -> Result<()> {
+    pub fn tally(
+        &self,
+        state: &State,
+        is_train: bool,
+        wanted: impl Iterator<Item = (usize, Ptr<DeviceTally>)>,
+    ) -> Result<()> {
         let (kernels, part, order) = (&state.gpu.kernels, state.part(is_train), self.sort(state, is_train, false)?);
         if part.queries() == 0 {
             let run_rows = part.rows().div_ceil(RUNS).next_multiple_of(kernels.total_runs.threads as usize);
             for kernel in [&kernels.total_runs, &kernels.accumulate_runs] {
                 let runs = part.rows().div_ceil(run_rows);
-                kernel.launch((runs, 1), &[&order, &(run_rows as u32), &self.run_totals.at(0)])?;
+                kernel.launch((runs, 1), (order, run_rows as u32, self.run_totals.at(0)))?;
             }
         }
         for (position, tally) in wanted {
@@ -95,10 +100,10 @@ impl Order {
                 let (kernel, queries, bests) =
                     (&kernels.score_queries, part.queries() as u32, part.bests[position].at(0));
                 let is_ndcg = u32::from(measure == Measure::Ndcg);
-                kernel.launch(over(kernel, queries), &[&order, &bests, &queries, &is_ndcg, &k, &tally])?;
+                kernel.launch(over(kernel, queries), (order, bests, queries, is_ndcg, k, tally))?;
             } else {
                 let kernel = &kernels.sum_area;
-                kernel.launch(over(kernel, order.rows), &[&order, &u32::from(metric == Metric::Auc), &tally])?;
+                kernel.launch(over(kernel, order.rows), (order, u32::from(metric == Metric::Auc), tally))?;
             }
         }
         Ok(())
@@ -108,7 +113,7 @@ impl Order {
     fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<OrderView> {
         let (kernels, part) = (&state.gpu.kernels, state.part(is_train));
         let order = OrderView {
-            truth: part.view(part.first),
+            labels: part.view(part.first),
             query_of_row: part.query_of_row.at(0),
             query_starts: part.query_starts.at(0),
             discounts: part.discounts.at(0),
@@ -119,22 +124,22 @@ impl Order {
             first: part.first as u32,
             rows: part.rows() as u32,
         };
-        let (kernel, clock) = (&kernels.key_by_margin, state.status.at(0));
+        let (kernel, clock) = (&kernels.key_by_margin, state.clock());
         for page in state.pages(is_train) {
-            kernel.launch(over(kernel, page.rows), &[&order, &page, &clock, &u32::from(is_for_gradients)])?;
+            kernel.launch(over(kernel, page.rows), (order, page, clock, u32::from(is_for_gradients)))?;
         }
         self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), 32..64)?;
         if part.queries() > 0 {
-            kernels.key_by_query.launch(over(&kernels.key_by_query, order.rows), &[&order])?;
+            kernels.key_by_query.launch(over(&kernels.key_by_query, order.rows), (order,))?;
             let bits = if part.queries() <= 1 << 16 { 32..48 } else { 32..64 };
             self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), bits)?;
-            kernels.gather_ranked.launch(over(&kernels.gather_ranked, order.rows), &[&order])?;
+            kernels.gather_ranked.launch(over(&kernels.gather_ranked, order.rows), (order,))?;
         }
         Ok(order)
     }
 }
 
 /// The grid for a loop that strides over `items`.
-fn over(kernel: &Kernel, items: u32) -> (usize, usize) {
+fn over(kernel: &Kernel<impl Arguments>, items: u32) -> (usize, usize) {
     (kernel.blocks_for(items as usize, 1), 1)
 }

@@ -1,43 +1,104 @@
 //! Gives the leaves their values from the residuals, with no word from the host.
 
+use bytemuck::{Pod, Zeroable};
+
+use super::arguments::PageView;
+use super::driver::Ptr;
 use super::exchange::Leaves;
 use super::state::State;
-use super::tables::PageView;
 use super::update;
 use crate::config::Objective;
 use crate::error::Result;
 
-/// These are as in `kernels/trees/refit.cu`.
-const DIGIT_BITS: usize = 4;
-const LEAF_BYTES: usize = 160;
+/// Each leaf's quantile is found by radix select, this many bits of the residuals in each pass.
+pub const DIGIT_BITS: usize = 4;
+pub const DIGITS: usize = 1 << DIGIT_BITS;
+/// An index that refers to nothing.
+pub const NONE: u32 = u32::MAX;
+/// Each record of the node table can add one leaf and two nodes to the tree.
+pub const BYTES_PER_RECORD: usize = size_of::<RefitLeaf>() + 2 * size_of::<RefitNode>();
+
+/// The state of one leaf's radix select.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RefitLeaf {
+    /// The integer weight of the rows that match `key` so far, by their next digit.
+    pub sums: [u64; DIGITS],
+    /// The running weight at which the quantile lies among those rows, and the weight of all the leaf's rows.
+    wanted: u64,
+    total: u64,
+    /// For Huber's loss: the weighted sum of the clipped distances from the median.
+    pub pull: i64,
+    /// The digits of the quantile's sort key that are known so far.
+    key: u32,
+    padding: u32,
+}
+
+/// A node of the tree that is being refitted. Unlike in the node table, every leaf has one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RefitNode {
+    /// Its own and its parent's records in the node table, or `NONE`.
+    record: u32,
+    parent_record: u32,
+    side: u32,
+    depth: u32,
+    /// Its left child or its `RefitLeaf`. The other is `NONE`.
+    pub left: u32,
+    pub leaf: u32,
+    weight: f32,
+    value: f32,
+    /// The least and the greatest value that monotone constraints allow.
+    bounds: [f32; 2],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RefitCounts {
+    nodes: u32,
+    leaves: u32,
+    depths: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RefitView {
+    leaves: Ptr<RefitLeaf>,
+    nodes: Ptr<RefitNode>,
+    counts: Ptr<RefitCounts>,
+}
 
 pub fn refit(state: &State) -> Result<()> {
-    let (kernels, tables, objective) = (&state.gpu.kernels, state.tables(), state.spec.loss.objective);
+    let (kernels, context, objective) = (&state.gpu.kernels, state.context(), state.spec.loss.objective);
     if !objective.refits_leaves() {
         return Ok(());
     }
-    // A tree has at most one leaf more than it has records, and under two twigs a leaf. The tree's
-    // counts take the place of the last twig.
+    // A tree has at most one leaf more than it has records, and under two nodes a leaf. The tree's
+    // counts take the place of the last node.
     let leaves = state.nodes.len() + 1;
-    let (twigs_at, counts_at) = (leaves * LEAF_BYTES / 4, state.refit.len() - 4);
-    let room = [0, twigs_at, counts_at].map(|word| state.refit.at(word));
-    kernels.tag_leaves.launch((1, 1), &[&tables, &room])?;
-    let shared = Leaves::read(state, twigs_at, counts_at)?;
+    let (nodes_at, counts_at) = (leaves * size_of::<RefitLeaf>() / 4, state.refit.len() - 4);
+    let view = RefitView {
+        leaves: state.refit.at(0).cast(),
+        nodes: state.refit.at(nodes_at).cast(),
+        counts: state.refit.at(counts_at).cast(),
+    };
+    kernels.tag_leaves.launch((1, 1), (context, view))?;
+    let shared = Leaves::read(state, nodes_at, counts_at)?;
     state.clear_tags()?;
-    state.with_bins(false, |page| update::add_to(state, &PageView { margins: page.gradients, ..*page }))?;
+    state.with_bins(false, |page| update::add_to(state, &PageView { margins: page.gradients.cast(), ..*page }))?;
     for shift in (0..32u32).step_by(DIGIT_BITS).rev() {
         for page in state.pages(true) {
             let blocks = kernels.count_digits.blocks_for(page.rows as usize, 1);
-            kernels.count_digits.launch((blocks, 1), &[&tables, &page, &room, &shift])?;
+            kernels.count_digits.launch((blocks, 1), (context, page, view, shift))?;
         }
         shared.sum_digits(state)?;
-        kernels.choose_digits.launch((kernels.choose_digits.blocks_for(leaves, 1), 1), &[&tables, &room, &shift])?;
+        kernels.choose_digits.launch((kernels.choose_digits.blocks_for(leaves, 1), 1), (context, view, shift))?;
     }
     for page in state.pages(true).filter(|_| objective == Objective::Huber) {
-        kernels.sum_pulls.launch((kernels.sum_pulls.blocks_for(page.rows as usize, 1), 1), &[&tables, &page, &room])?;
+        kernels.sum_pulls.launch((kernels.sum_pulls.blocks_for(page.rows as usize, 1), 1), (context, page, view))?;
     }
     if objective == Objective::Huber {
         shared.sum_pulls(state)?;
     }
-    kernels.settle_leaves.launch((1, 1), &[&tables, &room])
+    kernels.settle_leaves.launch((1, 1), (context, view))
 }

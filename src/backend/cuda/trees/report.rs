@@ -3,13 +3,23 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::driver::Pinned;
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{ConstPtr, Pinned, Ptr};
 use super::metrics;
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::rounds::Clock;
 use crate::trees::device::Report;
 use crate::trees::node::Node;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WordCopy {
+    from: ConstPtr<u32>,
+    to: Ptr<u32>,
+    words: u64,
+}
 
 #[derive(Default)]
 pub struct Reports {
@@ -27,15 +37,19 @@ impl Reports {
             Some(pinned) => pinned,
             None => Pinned::new(&state.gpu.stream, bytes.next_power_of_two().max(256 << 10))?,
         };
-        let copy = |part: usize, from: u64| [from, pinned.at(sizes[..part].iter().sum()), sizes[part] as u64 / 4];
+        let copy = |part: usize, from| WordCopy {
+            from,
+            to: pinned.at(sizes[..part].iter().sum()).cast(),
+            words: sizes[part] as u64 / 4,
+        };
         let kernel = &state.gpu.kernels.copy_report;
         kernel.launch(
             (kernel.blocks_for(bytes / 4, 1), 1),
-            &[
-                &copy(0, state.status.at(0)),
-                &copy(1, state.nodes.at(nodes.start)),
-                &copy(2, state.sets.at(nodes.start * set_words)),
-            ],
+            (
+                copy(0, state.status.at(0).cast()),
+                copy(1, state.nodes.at(nodes.start).cast()),
+                copy(2, state.sets.at(nodes.start * set_words)),
+            ),
         )?;
         pinned.mark()?;
         self.in_flight.push_back((pinned, sizes));

@@ -2,9 +2,9 @@
 //! stretches, each of which has its part of every buffer to itself.
 
 use super::Gpu;
+use super::arguments::PageView;
 use super::driver::Buffer;
 use super::sizes::sample;
-use super::tables::PageView;
 use crate::error::Result;
 use crate::trees::binning::Page;
 use crate::trees::labels::Labels;

@@ -1,10 +1,11 @@
 //! The sizes of a GPU's buffers for boosting, beyond those that every device has.
 
+use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
 use super::metrics::TALLY_WORDS;
 use super::ranking::RUNS;
+use super::refit;
 use super::sort::Sorter;
 use super::staging::{self, Upload};
-use super::tables::{Candidate, DeviceTask, RoundHead, SCHEDULE_BYTES};
 use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Metric;
 use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
@@ -15,8 +16,6 @@ use crate::trees::fixed_point::Gauge;
 use crate::trees::room::Room;
 use crate::trees::sizes::{self as shared, Sizes};
 
-/// Room to refit a node's two children, as in `kernels/trees/refit.cu`.
-const REFIT_BYTES: usize = 240;
 const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
 
 pub struct CudaSizes;
@@ -78,8 +77,8 @@ fn counts_pairs(demand: &Demand, metric: Metric) -> bool {
 
 /// Of the gauges, the sample sizes and the mask, within a round's upload.
 pub fn round_offsets(demand: &Demand, room: &Room) -> [usize; 3] {
-    let sizes = size_of::<RoundHead>() + demand.shape.classes * size_of::<Gauge>();
-    [size_of::<RoundHead>(), sizes, sizes + 4 * demand.pages.len() * room.stretches()]
+    let sizes = size_of::<RoundSeeds>() + demand.shape.classes * size_of::<Gauge>();
+    [size_of::<RoundSeeds>(), sizes, sizes + 4 * demand.pages.len() * room.stretches()]
 }
 
 sizes! {
@@ -87,8 +86,8 @@ sizes! {
         features: Feature,
         categories: u32,
         status: u64,
-        candidates: Candidate,
-        schedule: u8,
+        candidates: SplitCandidate,
+        schedule: Schedule,
         round: u8,
         refit: u32,
         class_weights: f32,
@@ -109,9 +108,9 @@ impl StateSizes {
             categories: Purpose::Bins.of(layout.categories),
             status: Purpose::Metrics.of(CLOCK_WORDS + 2 * demand.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
-            schedule: Purpose::Nodes.of(SCHEDULE_BYTES),
+            schedule: Purpose::Nodes.of(1),
             round: Purpose::Nodes.of(round_offsets(demand, room)[2] + shape.classes * layout.features),
-            refit: Purpose::Nodes.of(refitted * REFIT_BYTES / 4),
+            refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::Scores.of(demand.class_weights),
             slopes: Purpose::Nodes.of(demand.slopes),
             feature_groups: Purpose::Nodes.of(demand.feature_groups),

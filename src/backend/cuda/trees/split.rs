@@ -1,23 +1,24 @@
 //! Subtracts siblings, and writes each new node's record with its best split.
 
+use super::arguments::Step;
+use super::driver::ConstPtr;
 use super::state::State;
-use super::tables::Step;
 use crate::error::Result;
 
 pub fn find(state: &State, step: Step) -> Result<()> {
-    let (kernels, tables, tasks) = (&state.gpu.kernels, state.tables(), step.count as usize);
+    let (kernels, context, tasks) = (&state.gpu.kernels, state.context(), step.count as usize);
     let (features, categories) = (state.layout.features.len(), state.categories.len());
     if categories < features {
         let kernel =
             if state.spec.constraints.is_bounded() { &kernels.split_bounded_numbers } else { &kernels.split_numbers };
-        kernel.launch((features.div_ceil(kernel.threads as usize / 32), tasks), &[&tables, &step.tasks])?;
+        kernel.launch((features.div_ceil(kernel.threads as usize / 32), tasks), (context, step.tasks))?;
     }
-    kernels.split_categories.launch((categories, tasks), &[&tables, &step.tasks])?;
-    kernels.choose_splits.launch((2, tasks), &[&tables, &step.tasks])
+    kernels.split_categories.launch((categories, tasks), (context, step.tasks))?;
+    kernels.choose_splits.launch((2, tasks), (context, step.tasks))
 }
 
 /// `ids` is the device address of `count` node ids.
-pub fn close(state: &State, ids: u64, count: usize) -> Result<()> {
+pub fn close(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
     let kernel = &state.gpu.kernels.close_nodes;
-    kernel.launch((count.div_ceil(kernel.threads as usize), 1), &[&state.tables(), &ids, &(count as u32)])
+    kernel.launch((count.div_ceil(kernel.threads as usize), 1), (state.context(), ids, count as u32))
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Gpu;
 use super::sort::Sorter;
-use super::transfer::{Column, Transfers};
+use super::summary::DistinctCount;
+use super::transfer::{Transfers, UploadedColumn};
 use crate::error::Result;
 use crate::memory::{Concession, Footprint, Purpose, Size, sizes};
 use crate::trees::binning::{LevelCount, Load, Measures, Pick};
@@ -19,7 +20,7 @@ sizes! {
     /// Per number: its sample, its count of distinct keys with a flag for missing ones, its set.
     pub struct SummarySizes {
         samples: u64,
-        distincts: [u32; 2],
+        distincts: DistinctCount,
         sets: u64,
     }
 }
@@ -77,13 +78,13 @@ pub struct Upload {
 
 impl Upload {
     pub fn to_summarise(load: Load, room: u64) -> Self {
-        Self::new(load, size_of::<Pick>(), load.columns * size_of::<Column>(), room)
+        Self::new(load, size_of::<Pick>(), load.columns * size_of::<UploadedColumn>(), room)
     }
 
     /// With bundles, the list of columns has a place for every sparse feature too.
     pub fn to_bin(load: Load, layout: &Measures, room: u64) -> Self {
         let listed = load.columns + if layout.bundles > 0 { layout.sparse } else { 0 };
-        Self::new(load, 0, listed * size_of::<Column>() + 8 * load.table_words, room)
+        Self::new(load, 0, listed * size_of::<UploadedColumn>() + 8 * load.table_words, room)
     }
 
     fn new(load: Load, more_a_row: usize, table_bytes: usize, room: u64) -> Self {

@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 
-use super::driver::Buffer;
+use super::arguments::{ConstraintsView, PageView, RoundSeeds, Schedule, SplitCandidate, TreeContext};
+use super::driver::{Buffer, Ptr};
 use super::metrics::Pairs;
 use super::ranking::Order;
 use super::rows::Rows;
 use super::sizes::{StateSizes, round_offsets};
 use super::streamer::{Placed, Streamer};
 use super::table::Table;
-use super::tables::{Candidate, ConstraintsView, PageView, RoundHead, Tables};
 use super::truth::Part;
 use super::{Gpu, binning};
+use crate::backend::cuda::DeviceClock;
 use crate::config::Objective;
 use crate::error::Result;
 use crate::trees::binning::{Feature, Group, Layout};
@@ -48,8 +49,8 @@ pub struct State {
     training_pages: usize,
     features: Buffer<Feature>,
     groups: Rc<Buffer<Group>>,
-    candidates: Buffer<Candidate>,
-    schedule: Buffer<u8>,
+    candidates: Buffer<SplitCandidate>,
+    schedule: Buffer<Schedule>,
     /// The round's head, gauges, sample sizes and mask. One upload sets or clears them all.
     pub round: Buffer<u8>,
 }
@@ -74,13 +75,13 @@ impl State {
         let mut rows = table.iter().map(|&(page, _)| Rows::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(demand, room));
         let view = |(index, (source, page, bins)): (usize, &Placed)| {
-            let (truth, sample_size) =
-                (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index));
-            rows[*source].add(spec, labels, page, PageView { truth, sample_size, ..*bins })
+            let (page_labels, sample_size) =
+                (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index).cast());
+            rows[*source].add(spec, labels, page, PageView { labels: page_labels, sample_size, ..*bins })
         };
         let views = stretches.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
         let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
-        for page in views.iter().filter(|page| page.columns != 0) {
+        for page in views.iter().filter(|page| !page.columns.is_null()) {
             binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
@@ -115,11 +116,12 @@ impl State {
     }
 
     pub fn start_round(&self, input: &RoundInput) -> Result<()> {
-        let head = RoundHead {
+        let head = RoundSeeds {
             row_sample: input.row_sample.key(),
             rounding: input.rounding.key(),
             node_sample: input.node_sample.key(),
-            probe: input.probe.into(),
+            probe_mask: input.probe.0,
+            probe_phase: input.probe.1,
             first_place: input.first_place,
         };
         let mut bytes = bytemuck::bytes_of(&head).to_vec();
@@ -166,21 +168,25 @@ impl State {
         self.rows.iter().try_for_each(Rows::clear_tags)
     }
 
-    pub fn tables(&self) -> Tables {
+    pub fn clock(&self) -> Ptr<DeviceClock> {
+        self.status.at(0).cast()
+    }
+
+    pub fn context(&self) -> TreeContext {
         let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.demand, &self.spec.room);
         let constraints = &self.spec.constraints;
-        Tables {
+        TreeContext {
             features: self.features.at(0),
             groups: self.groups.at(0),
             categories: self.categories.at(0),
-            round: self.round.at(0),
+            round: self.round.at(0).cast(),
             mask: self.round.at(mask_offset),
-            gauges: self.round.at(gauges_offset),
+            gauges: self.round.at(gauges_offset).cast(),
             nodes: self.nodes.at(0),
             sets: self.sets.at(0),
             candidates: self.candidates.at(0),
             schedule: self.schedule.at(0),
-            clock: self.status.at(0),
+            clock: self.clock(),
             class_weights: self.class_weights.at(0),
             rules: self.spec.rules,
             constraints: ConstraintsView {
@@ -201,7 +207,7 @@ impl State {
             objective: self.spec.loss.objective as u32,
             weights_are_counts: self.weights_are_counts.into(),
             parameter: self.spec.loss.parameter,
-            unused: 0,
+            padding: 0,
         }
     }
 }

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 
 use super::Gpu;
-use super::driver::{Buffer, Ring, Route, Runs};
+use super::arguments::PageView;
+use super::driver::{Buffer, Ptr, Ring, Route, Runs};
 use super::table::Table;
-use super::tables::PageView;
 use crate::error::Result;
 use crate::memory::Traffic;
 use crate::rounds::Clock;
@@ -47,11 +47,11 @@ impl Streamer {
             views.push((
                 stretch.source,
                 stretch.page,
-                placed(stretch, resident.at(at), PageView::of_bins(&stretch.page, 0)),
+                placed(stretch, resident.at(at), PageView::of_bins(&stretch.page, Ptr::NULL)),
             ));
             at += stretch.bytes;
         }
-        views.extend(streamed.iter().map(|it| (it.source, it.page, PageView::of_bins(&it.page, 0))));
+        views.extend(streamed.iter().map(|it| (it.source, it.page, PageView::of_bins(&it.page, Ptr::NULL))));
         let streamer = Self {
             ring: Ring::new(&gpu.stream, gpu.sized(paging.ring())?, paging.buffers)?,
             _resident: resident,
@@ -117,11 +117,11 @@ fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> 
 }
 
 /// The view of a stretch whose bins are at `address`.
-fn placed(stretch: &Stretch, address: u64, view: PageView) -> PageView {
+fn placed(stretch: &Stretch, address: Ptr<u8>, view: PageView) -> PageView {
     if stretch.starts_at == stretch.entries_at {
         return PageView { bins: address, ..view };
     }
     // The starts still count from the first entry of the table's own page.
-    let entries = (address + stretch.entries_at as u64).wrapping_sub(4 * stretch.entries.start as u64);
-    PageView { bins: address, starts: address + stretch.starts_at as u64, entries, ..view }
+    let entries = address.add(stretch.entries_at).cast::<u32>().wrapping_sub(stretch.entries.start);
+    PageView { bins: address, starts: address.add(stretch.starts_at).cast(), entries, ..view }
 }

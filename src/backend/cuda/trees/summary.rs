@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::Gpu;
@@ -16,13 +17,21 @@ use crate::trees::binning::{Bins, LevelCount, Load, NumberSummary, Pick, level_c
 use crate::trees::device::{Summariser, SummaryShape};
 use crate::trees::number::MISSING_KEY;
 
+/// What has been seen of one numeric column.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DistinctCount {
+    count: u32,
+    any_missing: u32,
+}
+
 pub struct CudaSummariser {
     gpu: Gpu,
     shape: SummaryShape,
     transfers: Transfers,
     /// Per number: its sample, its count of distinct keys with a flag for missing ones, its set.
     samples: Buffer<u64>,
-    distincts: Buffer<[u32; 2]>,
+    distincts: Buffer<DistinctCount>,
     sets: Buffer<u64>,
     set_slots: usize,
     level_counts: Buffer<LevelCount>,
@@ -55,10 +64,11 @@ impl CudaSummariser {
             categories.push(column);
             levels += level_count(values);
         }
-        let offsets =
-            [parcel.add(&numbers), parcel.add(&categories), parcel.add(&places[piece.clone()]), parcel.add(picks)];
+        let (numbers_at, categories_at) = (parcel.add(&numbers), parcel.add(&categories));
+        let (places_at, picks_at) = (parcel.add(&places[piece.clone()]), parcel.add(picks));
         let upload = self.transfers.send(&parcel)?;
-        let [numbers_at, categories_at, places_at, picks_at] = offsets.map(|offset| upload + offset);
+        let (numbers_at, categories_at) = (numbers_at.within(upload), categories_at.within(upload));
+        let (places_at, picks_at) = (places_at.within(upload), picks_at.within(upload));
 
         let rows = piece.len() as u32;
         let kernel = &self.gpu.kernels.summarise_numbers;
@@ -67,27 +77,27 @@ impl CudaSummariser {
         let (samples, distincts, sets) = (self.samples.at(0), self.distincts.at(0), self.sets.at(0));
         kernel.launch(
             (numbers.len(), kernel.blocks_for(piece.len(), numbers.len())),
-            &[
-                &upload,
-                &numbers_at,
-                &places_at,
-                &rows,
-                &picks_at,
-                &picks,
-                &samples,
-                &sample_rows,
-                &distincts,
-                &sets,
-                &set_slots,
-                &max_distinct,
-            ],
+            (
+                upload,
+                numbers_at,
+                places_at,
+                rows,
+                picks_at,
+                picks,
+                samples,
+                sample_rows,
+                distincts,
+                sets,
+                set_slots,
+                max_distinct,
+            ),
         )?;
         if levels == 0 {
             return Ok(());
         }
         let kernel = &self.gpu.kernels.count_levels;
         let grid = (categories.len(), kernel.blocks_for(piece.len(), categories.len()));
-        kernel.launch(grid, &[&upload, &categories_at, &places_at, &rows, &self.level_counts.at(0)])
+        kernel.launch(grid, (upload, categories_at, places_at, rows, self.level_counts.at(0)))
     }
 }
 
@@ -135,7 +145,7 @@ impl Summariser for CudaSummariser {
             sorter.sort(&gpu, samples.at(first * rows), sorted.len() / rows, rows)?;
             samples.read_into(first * rows, sorted)?;
             bins.par_extend(sorted.par_chunks(rows).enumerate().map(|(at, sample)| {
-                let [count, any_missing] = distincts[first + at];
+                let DistinctCount { count, any_missing } = distincts[first + at];
                 let set = &sets[(first + at) * set_slots..][..set_slots];
                 let mut keys: Vec<_> = set.iter().copied().filter(|&key| key != MISSING_KEY).collect();
                 keys.sort_unstable();

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use bytemuck::Pod;
 
 use super::Gpu;
-use super::driver::{Buffer, Pinned};
+use super::arguments::PageView;
+use super::driver::{Buffer, Pinned, Ptr};
 use super::state::State;
-use super::tables::PageView;
 use super::trainer::CudaTrainer;
 use super::transfer::Transfers;
 use crate::error::{Error, Result};
@@ -37,10 +37,10 @@ impl<T: Pod + Send + Sync> Array<T> {
         }
     }
 
-    pub fn address(&self) -> u64 {
+    pub fn address(&self) -> Ptr<T> {
         match self {
             Self::OnDevice(buffer) => buffer.at(0),
-            Self::OnHost(pinned) => pinned.at(0),
+            Self::OnHost(pinned) => pinned.at(0).cast(),
         }
     }
 

@@ -1,11 +1,11 @@
 //! Turns the grower's operations into launches, and a list that repeats into a graph.
 
-use super::driver::{Buffer, Graph};
+use super::arguments::{DeviceTask, Step};
+use super::driver::{Buffer, Graph, Ptr};
 use super::exchange::Staging;
 use super::report::Reports;
 use super::sizes::StateSizes;
 use super::state::State;
-use super::tables::{DeviceTask, Step};
 use super::{gradients, histogram, metrics, partition, refit, split, update};
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -25,7 +25,7 @@ pub struct CudaTrainer {
     state: State,
     /// Each growth of the pool is an allocation of its own, so slots never move.
     pool: Vec<Buffer<i64>>,
-    slot_addresses: Vec<u64>,
+    slot_addresses: Vec<Ptr<i64>>,
     /// The tasks and node ids of the operations being run.
     operands: Buffer<u32>,
     recordings: Vec<Recording>,
@@ -75,7 +75,7 @@ impl CudaTrainer {
             Op::Gradients => gradients::compute(state).and_then(|()| partition::sample(state)),
             Op::Expand(tasks) => {
                 let step = Step {
-                    tasks: operands.at(start),
+                    tasks: operands.at(start).cast(),
                     count: tasks.len() as u32,
                     is_roots: tasks.iter().all(Task::is_root),
                 };

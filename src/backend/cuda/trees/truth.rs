@@ -1,8 +1,8 @@
 //! One part's [`Truth`] in device memory.
 
 use super::Gpu;
-use super::driver::Buffer;
-use super::tables::TruthView;
+use super::arguments::LabelsView;
+use super::driver::{Buffer, Ptr};
 use crate::error::Result;
 use crate::metrics::Truth;
 use crate::trees::demand::Demand;
@@ -51,9 +51,9 @@ impl Part {
     }
 
     /// Of the rows from a place on.
-    pub fn view(&self, place: usize) -> TruthView {
+    pub fn view(&self, place: usize) -> LabelsView {
         let row = place - self.first;
-        let weights = if self.weights.len() == 0 { 0 } else { self.weights.at(row) };
-        TruthView { labels: self.labels.at(row), weights, weight_scale: self.weight_scale, unused: 0 }
+        let weights = if self.weights.len() == 0 { Ptr::NULL } else { self.weights.at(row) };
+        LabelsView { values: self.labels.at(row), weights, weight_scale: self.weight_scale, padding: 0 }
     }
 }

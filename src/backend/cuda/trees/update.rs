@@ -1,7 +1,7 @@
 //! Adds the round's trees to the margins.
 
+use super::arguments::PageView;
 use super::state::State;
-use super::tables::PageView;
 use crate::error::Result;
 
 pub fn add_trees(state: &State) -> Result<()> {
@@ -10,5 +10,5 @@ pub fn add_trees(state: &State) -> Result<()> {
 
 pub fn add_to(state: &State, page: &PageView) -> Result<()> {
     let kernel = &state.gpu.kernels.add_trees;
-    kernel.launch((page.rows.div_ceil(kernel.threads) as usize, state.spec.classes()), &[&state.tables(), page])
+    kernel.launch((page.rows.div_ceil(kernel.threads) as usize, state.spec.classes()), (state.context(), *page))
 }

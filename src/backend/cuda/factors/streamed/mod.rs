@@ -10,15 +10,15 @@ mod sizes;
 
 use std::time::Instant;
 
+pub use pages::Run;
 use rayon::prelude::*;
 pub use sizes::Paging;
 
-use super::Modules;
 use super::top::{Queries, Scorer};
 use super::trainer::{first_factors, read_clock};
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::Buffer;
+use crate::backend::cuda::driver::{Buffer, Ptr};
 use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::{Error, Result};
 use crate::factors::Factors;
 use crate::factors::als::Als;
@@ -40,13 +40,13 @@ pub struct StreamedAls {
     /// The larger side's, and then the smaller's.
     kept: Option<[Vec<f32>; 2]>,
     scorer: Scorer,
-    clock: Buffer<u64>,
+    clock: Buffer<DeviceClock>,
     transfers: Transfers,
     traffic: Traffic,
 }
 
 impl StreamedAls {
-    pub fn new(gpu: Gpu, modules: &Modules, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
+    pub fn new(gpu: Gpu, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
         paging.footprint(als.cg_steps, false, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
         let (shares, sizes, large) = (paging.share(gpu.ledger.free_bytes()), paging.trainer(), paging.large);
         let mut transfers = Transfers::new(&gpu)?;
@@ -62,11 +62,11 @@ impl StreamedAls {
         Ok(Self {
             pager,
             paging,
-            small: first_factors(&gpu, modules, shape, paging.small(), small_size)?,
-            rounds: Rounds::new(&gpu, modules, &mut transfers, paging, shape, als)?,
+            small: first_factors(&gpu, shape, paging.small(), small_size)?,
+            rounds: Rounds::new(&gpu, &mut transfers, paging, shape, als)?,
             passes,
             kept: None,
-            scorer: Scorer::within(&gpu, modules, paging.width, shares.scoring)?,
+            scorer: Scorer::within(&gpu, paging.width, shares.scoring)?,
             clock: gpu.sized(sizes.clock)?,
             transfers,
             traffic: Traffic::new(&gpu.ledger, streaming),
@@ -100,7 +100,7 @@ impl StreamedAls {
             };
             let own: Vec<_> = excluded.par_iter().map(within).collect();
             let own = Vec::from_iter(own.iter().map(Vec::as_slice));
-            let lists = self.scorer.top(&queries, (address, page.rows.len()), 0, &own, k)?;
+            let lists = self.scorer.top(&queries, (address.cast(), page.rows.len()), Ptr::NULL, &own, k)?;
             best.par_iter_mut().zip(lists).for_each(|(best, list): (&mut Vec<Scored>, _)| {
                 let found = list.into_iter().map(|(item, score)| (first + item, score));
                 *best = best_of(best.iter().copied().chain(found).map(list_key).collect(), k);
@@ -138,7 +138,7 @@ impl Trainer for StreamedAls {
         }
         let (factors, width) = (self.pager.factors()?, self.paging.width);
         let vectors = Vec::from_iter(users.iter().map(|&user| &factors[user as usize * width..][..width])).concat();
-        self.scorer.top(&Queries::Vectors(&vectors), (self.small.at(0), self.paging.small_rows), 0, excluded, k)
+        self.scorer.top(&Queries::Vectors(&vectors), (self.small.at(0), self.paging.small_rows), Ptr::NULL, excluded, k)
     }
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {

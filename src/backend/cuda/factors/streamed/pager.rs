@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::pages::{self, Page};
 use super::sizes::{Paging, Shares};
-use crate::backend::cuda::driver::{Buffer, Pinned, Ring, Route};
+use crate::backend::cuda::driver::{Buffer, Pinned, Ptr, Ring, Route};
 use crate::backend::cuda::transfer::Transfers;
 use crate::backend::cuda::{Gpu, check_host_room};
 use crate::error::Result;
@@ -96,7 +96,7 @@ impl Pager {
     }
 
     /// `work` is given each page in order, with its address.
-    pub fn pass(&self, needs: Needs, mut work: impl FnMut(&Page, u64) -> Result<()>) -> Result<()> {
+    pub fn pass(&self, needs: Needs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
         for (page, home) in &self.pages {
             let give_back = |route: &Route| route.download(0, &self.factors, self.place(page));
             match home {
@@ -132,8 +132,8 @@ impl Pager {
     }
 
     /// Where kernels can read them, at the speed of the bus.
-    pub fn address(&self) -> u64 {
-        self.factors.at(0)
+    pub fn address(&self) -> Ptr<f32> {
+        self.factors.at(0).cast()
     }
 
     pub fn set_factors(&mut self, set: impl FnOnce(&mut [f32])) -> Result<()> {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::sizes::Paging;
+use crate::backend::cuda::driver::Ptr;
 use crate::backend::cuda::factors::als::{bucket, pieces};
 use crate::backend::cuda::factors::solver::{List, LongRow, RowsView};
 use crate::data::SparseRows;
@@ -17,23 +18,25 @@ use crate::memory::streaming::most_that_fit;
 /// Of a page on the device, and of each of its arrays.
 pub const ALIGNMENT: usize = 128;
 
-/// Laid out, and explained, in `kernels/factors/als.cu`.
+/// When the fixed side is streamed: some of one row's pairs in one page.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Run {
     begin: u32,
     length: u32,
     row: u32,
+    /// Its index among the partial sums. That is `row` if the run has all the row's pairs in this page, and otherwise
+    /// an index past the last row.
     output: u32,
 }
 
 /// The pairs by the smaller side's rows. `split` has the rows whose run was cut into pieces.
 #[derive(Clone, Copy)]
 pub struct RunsView {
-    pub indices: u64,
-    pub values: u64,
-    pub runs: List,
-    pub split: List,
+    pub indices: Ptr<u32>,
+    pub values: Ptr<f32>,
+    pub runs: List<Run>,
+    pub split: List<LongRow>,
 }
 
 /// Its factors come first, and its addresses count from there.
@@ -117,8 +120,8 @@ impl Packed {
         self.first + self.bytes.len()
     }
 
-    fn add<T: Pod>(&mut self, values: &[T]) -> List {
-        let address = self.end() as u64;
+    fn add<T: Pod>(&mut self, values: &[T]) -> List<T> {
+        let address = Ptr::relative(self.end());
         self.bytes.extend_from_slice(bytemuck::cast_slice(values));
         self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
         List { address, len: values.len() }
@@ -145,8 +148,8 @@ mod tests {
     use crate::factors::Form;
     use crate::random::mix;
 
-    fn read<T: Pod>(page: &Page, bytes: &[u8], List { address, len }: List) -> Vec<T> {
-        bytemuck::pod_collect_to_vec(&bytes[address as usize - page.bounds[0]..][..len * size_of::<T>()])
+    fn read<T: Pod>(page: &Page, bytes: &[u8], List { address, len }: List<T>) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&bytes[address.offset_bytes() as usize - page.bounds[0]..][..len * size_of::<T>()])
     }
 
     #[test]
@@ -173,11 +176,11 @@ mod tests {
                     };
                     assert!((run.output == run.row) != split.iter().any(is_joined));
                     assert!((run.output as usize) < paging.small_state().partial_losses.len);
-                    let list =
-                        |array: u64| List { address: array + 4 * u64::from(run.begin), len: run.length as usize };
-                    let indices = read::<u32>(&page, &bytes, list(page.by_small.indices));
+                    let (begin, len) = (run.begin as usize, run.length as usize);
+                    let indices = read(&page, &bytes, List { address: page.by_small.indices.add(begin), len });
+                    let values = read(&page, &bytes, List { address: page.by_small.values.add(begin), len });
                     let indices = indices.into_iter().map(|index| index + rows.start as u32);
-                    found[run.row as usize].extend(indices.zip(read::<f32>(&page, &bytes, list(page.by_small.values))));
+                    found[run.row as usize].extend(indices.zip(values));
                 }
             }
             found.iter_mut().for_each(|pairs| pairs.sort_by_key(|pair| pair.0));

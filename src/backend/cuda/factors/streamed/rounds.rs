@@ -4,12 +4,12 @@
 use super::pager::{Needs, Pager};
 use super::pages::Page;
 use super::sizes::Paging;
-use crate::backend::cuda::Gpu;
-use crate::backend::cuda::driver::{Buffer, Kernel};
-use crate::backend::cuda::factors::Modules;
+use crate::backend::cuda::driver::{Buffer, Ptr};
 use crate::backend::cuda::factors::gram::Gram;
 use crate::backend::cuda::factors::solver::{HalfStep, List, LongRow, LongState, Losses, RowsView, Solver};
+use crate::backend::cuda::kernels::AlsKernels;
 use crate::backend::cuda::transfer::Transfers;
+use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::Result;
 use crate::factors::als::Als;
 use crate::factors::device::Shape;
@@ -49,21 +49,12 @@ pub struct Rounds {
     large_gram: Buffer<f32>,
     page_gram: Buffer<f32>,
     pub losses: Losses,
-    sum_runs: Kernel,
-    join_runs: Kernel,
-    add_values: Kernel,
+    kernels: AlsKernels,
 }
 
 impl Rounds {
-    pub fn new(
-        gpu: &Gpu,
-        modules: &Modules,
-        transfers: &mut Transfers,
-        paging: Paging,
-        shape: Shape,
-        als: &Als,
-    ) -> Result<Self> {
-        let (sizes, solver) = (paging.small_sizes(), Solver::new(modules, shape, als)?);
+    pub fn new(gpu: &Gpu, transfers: &mut Transfers, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
+        let (sizes, solver) = (paging.small_sizes(), Solver::new(gpu, shape, als)?);
         let rows =
             Vec::from_iter((0..paging.small_rows as u32).map(|row| LongRow { row, first_piece: row, pieces: 1 }));
         Ok(Self {
@@ -72,18 +63,16 @@ impl Rounds {
             rows: transfers.fill(sizes.rows, &rows)?,
             small_state: LongState::new(gpu, &paging.small_state())?,
             page_state: LongState::new(gpu, &paging.page_state())?,
-            gram: paging.gram_rows().map(|rows| Gram::new(gpu, modules, paging.width, rows)).transpose()?,
+            gram: paging.gram_rows().map(|rows| Gram::new(gpu, paging.width, rows)).transpose()?,
             large_gram: gpu.sized(sizes.large_gram)?,
             page_gram: gpu.sized(sizes.page_gram)?,
-            losses: Losses::new(gpu, modules, &paging.losses(), shape)?,
-            sum_runs: Solver::kernel(modules, shape, "sum_runs")?,
-            join_runs: modules.als.kernel("join_runs", 128, 0)?,
-            add_values: modules.als.kernel("add_values", 256, 0)?,
+            losses: Losses::new(gpu, &paging.losses(), shape)?,
+            kernels: gpu.modules.kernels()?,
             solver,
         })
     }
 
-    pub fn run(&self, pass: Pass, pager: &Pager, small: &Buffer<f32>, clock: u64) -> Result<()> {
+    pub fn run(&self, pass: Pass, pager: &Pager, small: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         if let Some(gram) = self.gram.as_ref().filter(|_| pass.solves_large) {
             gram.compute(small, clock)?;
         }
@@ -93,8 +82,13 @@ impl Rounds {
         }
         let side = self.paging.small();
         let rows = RowsView { penalties: self.penalties.at(0), ..RowsView::default() };
-        let step =
-            self.solver.half_step(side, &rows, [small.at(0), 0, self.large_gram.at(0)], self.losses.at(side, 0), clock);
+        let step = self.solver.half_step(
+            side,
+            &rows,
+            [small.at(0), Ptr::NULL, self.large_gram.at(0)],
+            self.losses.at(side, 0),
+            clock,
+        );
         pager.pass(pass.needs(), |page, address| {
             if pass.solves_large {
                 self.solve(page, address, small, clock)?;
@@ -105,25 +99,25 @@ impl Rounds {
             .map_or(Ok(()), |number| self.solver.advance(&step, &self.small_state, List::of(&self.rows), number))
     }
 
-    fn solve(&self, page: &Page, address: u64, small: &Buffer<f32>, clock: u64) -> Result<()> {
-        let (side, rows) = (self.paging.large, page.by_large.after(address));
-        let matrices = [address, small.at(0), self.gram.as_ref().map_or(0, |gram| gram.product.at(0))];
+    fn solve(&self, page: &Page, address: Ptr<u8>, small: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
+        let (side, rows) = (self.paging.large, page.by_large.within(address));
+        let matrices = [address.cast(), small.at(0), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.product.at(0))];
         let step = self.solver.half_step(side, &rows, matrices, self.losses.at(side, page.rows.start), clock);
         self.solver.solve(step, &rows, &self.page_state)
     }
 
-    fn sum(&self, page: &Page, address: u64, step: HalfStep, pass: u32) -> Result<()> {
+    fn sum(&self, page: &Page, address: Ptr<u8>, step: HalfStep, pass: u32) -> Result<()> {
         if let Some(gram) = self.gram.as_ref().filter(|_| pass == 0) {
-            gram.compute_into(&self.page_gram, address, page.rows.len(), step.clock)?;
+            gram.compute_into(&self.page_gram, address.cast(), page.rows.len(), step.clock)?;
             let (total, values) = (self.large_gram.at(0), self.page_gram.len());
-            let blocks = values.div_ceil(self.add_values.threads as usize);
-            self.add_values.launch((blocks, 1), &[&total, &self.page_gram.at(0), &(values as u32)])?;
+            let blocks = values.div_ceil(self.kernels.add_values.threads as usize);
+            self.kernels.add_values.launch((blocks, 1), (total, self.page_gram.at(0), values as u32))?;
         }
-        let (own, state) = (page.by_small, self.small_state.addresses());
-        let step = step.against(address, address + own.indices, address + own.values);
-        let (runs, split) = (own.runs.after(address), own.split.after(address));
+        let (own, state) = (page.by_small, self.small_state.view());
+        let step = step.against(address.cast(), own.indices.within(address), own.values.within(address));
+        let (runs, split) = (own.runs.within(address), own.split.within(address));
         let grid = (self.solver.blocks_for(runs.len), 1);
-        self.sum_runs.launch(grid, &[&step, &state, &runs.address, &(runs.len as u32), &pass])?;
-        self.join_runs.launch((split.len, 1), &[&state, &split.address, &(self.paging.width as u32), &pass])
+        self.solver.kernels.sum_runs.launch(grid, (step, state, runs.address, runs.len as u32, pass))?;
+        self.kernels.join_runs.launch((split.len, 1), (state, split.address, self.paging.width as u32, pass))
     }
 }

@@ -1,0 +1,863 @@
+// Generated from the Rust source by `UPDATE_DOCS=1 cargo test --lib kernel_header`. Do not edit it.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+template <class, class> constexpr bool IS_SAME = false;
+template <class T> constexpr bool IS_SAME<T, T> = true;
+
+constexpr u32 THREADS = 256;
+constexpr u32 TILE_ITEMS = 8;
+constexpr u32 TILE = 2048;
+constexpr u32 PHASES = 10;
+constexpr u32 SORT_DIGITS = 256;
+constexpr u32 NO_PLACE = 4294967295;
+constexpr u64 MISSING_KEY = 0;
+constexpr u32 SHARED_BINS = 8192;
+constexpr u32 SPARSE_LOCATION = 7;
+constexpr u32 NO_BUNDLE = 4294967295;
+constexpr u32 SQUARE_SHIFT = 14;
+constexpr u32 SPLITS = 65536;
+constexpr u32 MISSING_LEFT = 131072;
+constexpr u32 BY_CATEGORY = 262144;
+constexpr u32 WIDE = 524288;
+constexpr u32 BUILT = 1048576;
+constexpr u32 SUBTRACTED = 2097152;
+constexpr u32 SUBTRACTS = 1;
+constexpr u32 KEEPS = 2;
+constexpr u32 MAX_TASKS = 512;
+constexpr double NOISE_FLOOR = 1e-10;
+constexpr double SPREAD_UNITS = 1024.0;
+constexpr double SPREAD_CAP = 10000000000000.0;
+constexpr double STANDING_OUT = 12.0;
+constexpr u32 GRADIENT_ROWS_PER_THREAD = 4;
+constexpr u32 METRIC_ROWS_PER_THREAD = 4;
+constexpr u32 BUCKETS = 16;
+constexpr u32 TOP_ROWS = 32;
+constexpr double PULL_UNITS = 16777216.0;
+constexpr u32 DIGIT_BITS = 4;
+constexpr u32 DIGITS = 16;
+constexpr u32 NONE = 4294967295;
+constexpr u32 ROW_WARPS = 4;
+constexpr u32 NO_COLUMN = 4294967295;
+constexpr u32 LONGEST_PIECE = 256;
+constexpr u64 VISIT_STRIDE = 4294967291;
+constexpr u32 PIECE_NOTES = 64;
+constexpr float LOSS_UNITS = 65536.0;
+constexpr u32 BLOCK_QUERIES = 64;
+constexpr u32 BLOCK_ITEMS = 128;
+constexpr u32 MIXED_THREADS = 128;
+
+// Kernels and stored models' hashes use these numbers, so one never changes or is used again.
+enum Objective : u32 {
+    SQUARED_ERROR = 0,
+    LOGISTIC = 1,
+    SOFTMAX = 2,
+    ABSOLUTE_ERROR = 3,
+    HUBER = 4,
+    QUANTILE = 5,
+    POISSON = 6,
+    GAMMA = 7,
+    TWEEDIE = 8,
+    LAMBDARANK = 9,
+};
+
+enum Phase : u32 {
+    GRADIENT,
+    PARTITION,
+    HISTOGRAM,
+    SPLIT,
+    UPDATE,
+    EVALUATE,
+    WAIT,
+    GRAM,
+    USERS,
+    ITEMS,
+};
+
+// How a column's raw values are stored.
+enum ValueType : u32 {
+    F32,
+    F64,
+    I64,
+    TEXT,
+};
+
+// What each row adds to a metric's sum.
+enum MetricTerm : u32 {
+    SQUARED,
+    ABSOLUTE,
+    LOGLOSS,
+    ACCURACY,
+    PINBALL,
+    DEVIANCE,
+    ORDERED,
+};
+
+// A column of raw values within an upload.
+struct UploadedColumn {
+    // The offset of the values in the upload, in bytes.
+    u64 values;
+    // When binning, the offset of the cuts or of the levels' bins. When summarising a category, the index of its first
+    // level among the level counts.
+    u64 table;
+    u32 table_len;
+    // A `ValueType`.
+    u32 value_type;
+};
+
+// A row of a batch that belongs in the sample.
+struct Pick {
+    u32 row;
+    u32 slot;
+};
+
+// What has been seen of one numeric column.
+struct DistinctCount {
+    u32 count;
+    u32 any_missing;
+};
+
+// A level's training rows, and the number of the first of them.
+struct LevelCount {
+    u32 rows;
+    u32 first_row;
+};
+
+struct Group {
+    u32 first_feature;
+    u32 features;
+    u32 first_bin;
+    u32 bins;
+    // Bytes a row of the groups before it.
+    u32 start;
+    // Bytes a row: 4, 8, 16 or 32.
+    u32 stride;
+    u32 width;
+};
+
+// The labels of a page, or of all the training or validation rows.
+struct LabelsView {
+    const float* values;
+    // Null when every row counts 1.
+    const float* weights;
+    // Multiplies the weights wherever they are summed for a metric or a quantile, to keep the sums in range.
+    float weight_scale;
+    u32 padding;
+};
+
+// One page of rows.
+struct PageView {
+    // The dense features' bins: group after group, and within a group row after row.
+    u8* bins;
+    // The sparse features' histogram positions, in CSR form.
+    const u64* starts;
+    const u32* entries;
+    // A column-major copy of `bins`, for partitioning.
+    u8* columns;
+    LabelsView labels;
+    // [tree][row]
+    float* margins;
+    // [tree][row]: the gradient and the hessian, in fixed point.
+    int2* gradients;
+    // By row. Softmax has the largest margin and the sum of exponentials here, and LambdaRank its gradient and hessian.
+    float2* norms;
+    // [depth % 2][lane][position]: row ids, with each node's rows together.
+    u32* order;
+    // The ids of the rows that the round has sampled, and their number.
+    u32* sample;
+    u32* sample_size;
+    // For each node, where its rows begin and end in `order`.
+    uint2* ranges;
+    // The position of the page's first row among all rows.
+    u32 first;
+    u32 rows;
+    // The rows that each group of `bins` has room for.
+    u32 padded_rows;
+    u32 padding;
+};
+
+struct Feature {
+    // Its position among the data set's columns.
+    u32 column;
+    u32 bins;
+    u32 first_bin;
+    // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
+    u32 location;
+    // Bytes a row of the features before it: where it starts in a column-major copy.
+    u32 column_start;
+    // Bytes a bin: 1 or 2, and 0 for a sparse feature.
+    u32 width;
+    u32 is_category;
+    // For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
+    u32 zero_bin;
+    u32 bundle;
+};
+
+// One pass of a radix sort.
+struct SortPass {
+    // [segment][digit][run], with each digit's total after its runs.
+    u32* counts;
+    // The keys in a segment, the keys in a run, and the runs in a segment. One warp takes each run.
+    u32 keys;
+    u32 run_keys;
+    u32 runs;
+    // The position of the digit's lowest bit.
+    u32 shift;
+};
+
+// The fixed-size part of a `RoundInput`, with each random stream as its key.
+struct RoundSeeds {
+    u64 row_sample;
+    u64 rounding;
+    u64 node_sample;
+    u32 probe_mask;
+    u32 probe_phase;
+    u64 first_place;
+};
+
+// Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
+struct Sum {
+    i64 gradient;
+    i64 hessian;
+    i64 rows;
+};
+
+// What one round measures of one class's gradients (first of each pair) and hessians (second).
+struct Gauge {
+    // The bits of the largest magnitude over all training rows, and over the probed ones.
+    u32 largest[2];
+    u32 typical[2];
+    // Over the round's sample, with the rows always counted.
+    Sum total;
+    // Of the gradients, each over its `Labels::observations`; and the total of those.
+    u64 squares;
+    u64 observations;
+};
+
+// What a node inherits from the splits above it.
+struct Descent {
+    // Forked by each turn from the root, so that it owes nothing to ids or slots.
+    u64 path;
+    u32 parent;
+    u32 depth;
+    // Of its step, before the learning rate.
+    double bounds[2];
+};
+
+// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
+struct alignas(16) Node {
+    // The split feature's `Feature::location`.
+    u32 location;
+    // The last bin that goes left in the low 16 bits, and the flags below.
+    u32 rule;
+    // The left child; the right is next. 0 if they have no records, being leaves for certain.
+    u32 children;
+    float value;
+    float child_values[2];
+    float child_weights[2];
+    // A position in `Layout::features`.
+    u32 feature;
+    // The sum of hessians.
+    float weight;
+    double gain;
+    Sum sum;
+    Sum left;
+    Descent descent;
+};
+
+// One feature's best split of one node.
+struct SplitCandidate {
+    double gain;
+    Sum left;
+    // A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
+    // against the rest it is that level's bin.
+    u64 last_key;
+    u32 rule;
+    u32 from_highest;
+};
+
+// A parent's rows, ready to be partitioned.
+struct PartitionJob {
+    const u32* from;
+    u32* to;
+    // The split feature's bin for a row is at `bins + (row << row_shift)`.
+    const u8* bins;
+    u32 row_shift;
+    u32 rule;
+    u32 parent;
+    u32 children;
+    u32 begin;
+    u32 end;
+};
+
+// One node's rows, ready to be added to its histogram.
+struct HistogramJob {
+    // If it is null, the rows are 0, 1, 2 and so on.
+    const u32* ids;
+    i64* slot;
+    u32 rows;
+    u32 tree;
+};
+
+// One step's work in one page. A single block writes it, and the kernel that follows shares it out.
+struct Schedule {
+    PartitionJob partitions[MAX_TASKS];
+    HistogramJob histograms[2 * MAX_TASKS];
+    // The running total of the jobs' costs, by which a block finds its share.
+    u32 starts[2 * MAX_TASKS + 1];
+    u32 histogram_count;
+};
+
+// Time by phase, which the kernels keep in device memory.
+struct DeviceClock {
+    u64 nanoseconds[PHASES];
+    // When the current phase began, and which `Phase` it is.
+    u64 since;
+    u64 phase;
+};
+
+// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
+struct Rules {
+    double learning_rate;
+    double l1;
+    double l2;
+    double min_gain;
+    double min_child_weight;
+    double category_smoothing;
+    double min_category_rows;
+    // A level with fewer rows than this is taken for average, unless it stands out.
+    double credible_rows;
+    // 0 when rows are not counted.
+    i64 min_child_rows;
+    u32 max_one_hot;
+    u32 max_category_set;
+};
+
+// Monotone and interaction constraints, and column sampling by node.
+struct ConstraintsView {
+    // For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
+    const signed char* slopes;
+    // [feature][`group_words`]: a bit for each interaction group that the feature is in.
+    const u64* groups;
+    // The limit on a leaf's value before the learning rate.
+    double longest_step;
+    // A node samples a feature if its random draw is at most this.
+    u64 highest_draw;
+    u32 group_words;
+    // Whether leaf values have bounds, from monotone constraints or `longest_step`.
+    u32 is_bounded;
+};
+
+// The state of a run that all pages of rows share.
+struct TreeContext {
+    const Feature* features;
+    const Group* groups;
+    // The positions of the features that are categories.
+    const u32* categories;
+    const RoundSeeds* round;
+    // [tree][feature]: 1 if column sampling lets the tree use the feature.
+    const u8* mask;
+    // One for each tree of the round.
+    Gauge* gauges;
+    Node* nodes;
+    // [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
+    u32* sets;
+    // [task][side][feature]
+    SplitCandidate* candidates;
+    Schedule* schedule;
+    DeviceClock* clock;
+    const float* class_weights;
+    Rules rules;
+    ConstraintsView constraints;
+    // A row is in the round's sample if its random draw is under this.
+    u64 sample_below;
+    u32 feature_count;
+    // The bins of all the features together.
+    u32 bins;
+    // The 64-bit words in one histogram.
+    u32 slot_len;
+    u32 set_words;
+    // The trees in a round.
+    u32 trees;
+    // The trees that grow at the same time. Each has its own buffers of row ids.
+    u32 lanes;
+    // An `Objective`.
+    u32 objective;
+    u32 weights_are_counts;
+    // The objective's quantile, Huber delta or Tweedie power.
+    float parameter;
+    u32 padding;
+};
+
+// The training or the validation rows, sorted by margin.
+struct OrderView {
+    LabelsView labels;
+    const u32* query_of_row;
+    const u32* query_starts;
+    const float* discounts;
+    // By sorted position: the sort key in the high 32 bits, and the row in the low 32.
+    u64* keys;
+    // With queries: the margins by row, and each margin with its label by sorted position.
+    float* margins;
+    float2* ranked;
+    // Without queries: by sorted position, the running integer weights of the negatives and of the positives.
+    ulonglong2* through;
+    u32 first;
+    u32 rows;
+};
+
+// One metric's total.
+struct DeviceTally {
+    // For an exact sum, each bucket's low and high 32-bit halves, which are added up separately. For a count of pairs,
+    // the count, and then the two ends of the array that the keys are partitioned in.
+    u64 words[2 * BUCKETS];
+};
+
+// The state of one leaf's radix select.
+struct RefitLeaf {
+    // The integer weight of the rows that match `key` so far, by their next digit.
+    u64 sums[DIGITS];
+    // The running weight at which the quantile lies among those rows, and the weight of all the leaf's rows.
+    u64 wanted;
+    u64 total;
+    // For Huber's loss: the weighted sum of the clipped distances from the median.
+    i64 pull;
+    // The digits of the quantile's sort key that are known so far.
+    u32 key;
+    u32 padding;
+};
+
+// A node of the tree that is being refitted. Unlike in the node table, every leaf has one.
+struct RefitNode {
+    // Its own and its parent's records in the node table, or `NONE`.
+    u32 record;
+    u32 parent_record;
+    u32 side;
+    u32 depth;
+    // Its left child or its `RefitLeaf`. The other is `NONE`.
+    u32 left;
+    u32 leaf;
+    float weight;
+    float value;
+    // The least and the greatest value that monotone constraints allow.
+    float bounds[2];
+};
+
+struct RefitCounts {
+    u32 nodes;
+    u32 leaves;
+    u32 depths;
+};
+
+struct RefitView {
+    RefitLeaf* leaves;
+    RefitNode* nodes;
+    RefitCounts* counts;
+};
+
+// A `Task` with its histogram slots as addresses.
+struct DeviceTask {
+    i64* slots[2];
+    u32 parent;
+    u32 children;
+    u32 tree;
+    u32 depth;
+    u32 flags;
+    u32 padding;
+};
+
+struct WordCopy {
+    const u32* from;
+    u32* to;
+    u64 words;
+};
+
+// A `Forest` in device memory.
+struct ForestView {
+    // Each is a `Step`, which a kernel loads whole: its column, its left child, where its test starts in `tables`, and
+    // the number of codes listed there.
+    const uint4* steps;
+    const float* values;
+    const u32* tables;
+    const u32* roots;
+    const double* base;
+    u32 trees;
+    u32 outputs;
+};
+
+// The state of the long rows' conjugate gradients between launches.
+struct LongRowsView {
+    float* directions;
+    float* residuals;
+    // For each row, its squared residual and its loss.
+    float2* scalars;
+    // For each piece, its part of the matrix-vector product and of the loss.
+    float* partials;
+    float* partial_losses;
+};
+
+struct LongRow {
+    u32 row;
+    u32 first_piece;
+    u32 pieces;
+};
+
+// Solves one side of ALS while the other is held fixed.
+struct HalfStep {
+    // The pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
+    const u64* starts;
+    const u32* indices;
+    const float* values;
+    const float* penalties;
+    float* solved;
+    const float* fixed;
+    // The Gram matrix of the fixed side. It is null for explicit feedback.
+    const float* gram;
+    // For each row, in the order of solving: its loss, or for a user only its penalty.
+    float* losses;
+    DeviceClock* clock;
+    float alpha;
+    float mean;
+    u32 width;
+    u32 constant;
+    u32 steps;
+    u32 phase;
+};
+
+// Some of a long row's pairs, which one warp sums.
+struct Piece {
+    u64 begin;
+    u32 length;
+    // Its row's index among the long rows, and its own index among the partial sums.
+    u32 slot;
+    u32 output;
+    u32 padding;
+};
+
+// When the fixed side is streamed: some of one row's pairs in one page.
+struct Run {
+    u32 begin;
+    u32 length;
+    u32 row;
+    // Its index among the partial sums. That is `row` if the run has all the row's pairs in this page, and otherwise
+    // an index past the last row.
+    u32 output;
+};
+
+// One term of an item's gradient: a multiple of one visit's user vector.
+struct alignas(8) Note {
+    u32 visit;
+    float pull;
+};
+
+struct BprWave {
+    // The items of each user, in CSR form.
+    const u64* starts;
+    const u32* indices;
+    float* users;
+    float* items;
+    // Each visit's user vector, as it was when the wave began.
+    float* visitors;
+    // Where each item's inbox starts among the notes.
+    const u64* inboxes;
+    Note* notes;
+    // [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
+    // They come from the pieces of a long inbox, and from notes that found their inbox full.
+    u64* owed;
+    // For each item, the number of its triples in the high bits, and their curvature in the low bits.
+    u64* tallies;
+    // For each item, the pieces of its inbox that have been added to `owed`.
+    u32* arrivals;
+    // For each item, the fixed-point units in 1. An item that is in more triples has fewer.
+    const float* scales;
+    // The loss in `LOSS_UNITS`, and the number of triples.
+    u64* totals;
+    DeviceClock* clock;
+    // The pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    u64 popular_pairs;
+    float learning_rate;
+    float l2;
+    u32 item_count;
+    u32 width;
+    u32 constant;
+    u32 padding;
+};
+
+struct Visit {
+    u32 user;
+    // How many of the user's triples are in their other visits before this.
+    u32 first;
+    u32 triples;
+};
+
+struct TopSearch {
+    const float* queries;
+    // The rows of `queries` to use. If it is null, they are 0, 1, 2 and so on.
+    const u32* rows;
+    const float* items;
+    // A flag for each item, or null to allow all.
+    const u8* allowed;
+    // The items that each query must not get, in CSR form.
+    const u64* excluded_starts;
+    const u32* excluded;
+    // [query][range of items][k]: sort keys, best first, zeroed beforehand.
+    u64* lists;
+    u32 query_count;
+    u32 item_count;
+    u32 range_items;
+    u32 width;
+    u32 k;
+    u32 padding;
+};
+
+// The rows of the left operand, or the columns of the right one. Each of these lines has `depth` values.
+struct DenseOperand {
+    const float* values;
+    u32 count;
+    // The strides from one line to the next, and along a line. One of them is 1.
+    u32 line_step;
+    u32 depth_step;
+    u32 padding;
+};
+
+struct DenseProduct {
+    DenseOperand left;
+    DenseOperand right;
+    // If the depth is split into several shares, this holds each share's partial result in turn.
+    float* result;
+    u32 row_step;
+    u32 column_step;
+    u32 depth;
+    u32 share_depth;
+    // If so, the tiles under the diagonal are copies of those over it.
+    u32 is_symmetric;
+    // For a product with a vector: log2 of the lanes that share a line.
+    u32 team_shift;
+};
+
+// A sparse matrix in compressed sparse row (CSR) form.
+struct CsrView {
+    const u64* starts;
+    const u32* indices;
+    const float* values;
+    u64 nonzeros;
+    u32 rows;
+    u32 columns;
+};
+
+struct MixedProduct {
+    CsrView left;
+    const float* right;
+    u64 right_row_step;
+    u64 right_column_step;
+    float* result;
+    u64 result_row_step;
+    u64 result_column_step;
+    // [chunk][column]: the partial sums of long rows, with the columns rounded up to a multiple of four.
+    float* carries;
+    u32 columns;
+    // Each is a log2: of the nonzeros in a chunk, of the lanes across the columns, and of the lanes that share a row.
+    u32 chunk_shift;
+    u32 across_shift;
+    u32 team_shift;
+};
+
+struct SparseProduct {
+    CsrView left;
+    CsrView right;
+    u64* starts;
+    u32* indices;
+    // The result's values as bits. Until the last kernel, each is the magnitude of its largest term.
+    u32* values;
+    // The values in fixed point.
+    i64* sums;
+    // [chunk][word]: a bitmap of the columns that each chunk of a long row reaches.
+    u32* marks;
+    // Each is a log2: of the nonzeros in a chunk, and of the lanes that share a row of the right operand.
+    u32 chunk_shift;
+    u32 team_shift;
+    // The bits of fixed point that a value's largest term is given.
+    int precision;
+    // If so, only the values on and over the diagonal are summed.
+    u32 is_symmetric;
+};
+
+struct TransposePass {
+    CsrView from;
+    // The transposed copy's arrays. Its `starts` begin at `first_column`.
+    u64* starts;
+    u32* indices;
+    float* values;
+    // [run][column], zeroed beforehand.
+    u32* cursors;
+    u64 run_length;
+    u32 runs;
+    // A matrix with more columns than there are cursors takes several passes.
+    u32 first_column;
+    u32 columns;
+    u32 padding;
+};
+
+// build.py puts each file's macro after its source.
+#define CHECK_SIGNATURES_als \
+    static_assert(IS_SAME<decltype(join_runs), void(LongRowsView state, const LongRow* rows, u32 width, u32 pass)>, "join_runs"); \
+    static_assert(IS_SAME<decltype(add_values), void(float* totals, const float* values, u32 count)>, "add_values"); \
+    static_assert(IS_SAME<decltype(total_losses), void(const float* losses, u64 count, double* totals, DeviceClock* clock)>, "total_losses"); \
+    static_assert(IS_SAME<decltype(solve_short_1), void(HalfStep step, const u32* order, u32 count)>, "solve_short_1"); \
+    static_assert(IS_SAME<decltype(sum_pieces_1), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_1"); \
+    static_assert(IS_SAME<decltype(sum_runs_1), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_1"); \
+    static_assert(IS_SAME<decltype(advance_long_1), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_1"); \
+    static_assert(IS_SAME<decltype(solve_short_2), void(HalfStep step, const u32* order, u32 count)>, "solve_short_2"); \
+    static_assert(IS_SAME<decltype(sum_pieces_2), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_2"); \
+    static_assert(IS_SAME<decltype(sum_runs_2), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_2"); \
+    static_assert(IS_SAME<decltype(advance_long_2), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_2"); \
+    static_assert(IS_SAME<decltype(solve_short_4), void(HalfStep step, const u32* order, u32 count)>, "solve_short_4"); \
+    static_assert(IS_SAME<decltype(sum_pieces_4), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_4"); \
+    static_assert(IS_SAME<decltype(sum_runs_4), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_4"); \
+    static_assert(IS_SAME<decltype(advance_long_4), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_4"); \
+    static_assert(IS_SAME<decltype(solve_short_8), void(HalfStep step, const u32* order, u32 count)>, "solve_short_8"); \
+    static_assert(IS_SAME<decltype(sum_pieces_8), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_8"); \
+    static_assert(IS_SAME<decltype(sum_runs_8), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_8"); \
+    static_assert(IS_SAME<decltype(advance_long_8), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_8"); \
+    static_assert(IS_SAME<decltype(solve_short_17), void(HalfStep step, const u32* order, u32 count)>, "solve_short_17"); \
+    static_assert(IS_SAME<decltype(sum_pieces_17), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_17"); \
+    static_assert(IS_SAME<decltype(sum_runs_17), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_17"); \
+    static_assert(IS_SAME<decltype(advance_long_17), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_17");
+
+#define CHECK_SIGNATURES_binning \
+    static_assert(IS_SAME<decltype(bin_rows), void(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, const Group* groups, PageView page)>, "bin_rows"); \
+    static_assert(IS_SAME<decltype(copy_to_columns), void(const Feature* features, const Group* groups, PageView page)>, "copy_to_columns");
+
+#define CHECK_SIGNATURES_bpr \
+    static_assert(IS_SAME<decltype(stop_clock), void(DeviceClock* clock)>, "stop_clock"); \
+    static_assert(IS_SAME<decltype(visit_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_1"); \
+    static_assert(IS_SAME<decltype(move_items_1), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_1"); \
+    static_assert(IS_SAME<decltype(visit_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_2"); \
+    static_assert(IS_SAME<decltype(move_items_2), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_2"); \
+    static_assert(IS_SAME<decltype(visit_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_4"); \
+    static_assert(IS_SAME<decltype(move_items_4), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_4"); \
+    static_assert(IS_SAME<decltype(visit_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_8"); \
+    static_assert(IS_SAME<decltype(move_items_8), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_8"); \
+    static_assert(IS_SAME<decltype(visit_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_17"); \
+    static_assert(IS_SAME<decltype(move_items_17), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_17");
+
+#define CHECK_SIGNATURES_dense \
+    static_assert(IS_SAME<decltype(dense_large), void(DenseProduct product)>, "dense_large"); \
+    static_assert(IS_SAME<decltype(dense_small), void(DenseProduct product)>, "dense_small"); \
+    static_assert(IS_SAME<decltype(dense_thin), void(DenseProduct product)>, "dense_thin"); \
+    static_assert(IS_SAME<decltype(dense_vector), void(DenseProduct product)>, "dense_vector"); \
+    static_assert(IS_SAME<decltype(add_shares), void(const float* shares, u32 count, u32 values, float* result)>, "add_shares");
+
+#define CHECK_SIGNATURES_forest \
+    static_assert(IS_SAME<decltype(walk_forest), void(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins)>, "walk_forest");
+
+#define CHECK_SIGNATURES_gradients \
+    static_assert(IS_SAME<decltype(normalise_margins), void(TreeContext context, PageView page)>, "normalise_margins"); \
+    static_assert(IS_SAME<decltype(measure_plain_gradients), void(TreeContext context, PageView page)>, "measure_plain_gradients"); \
+    static_assert(IS_SAME<decltype(quantise_plain_gradients), void(TreeContext context, PageView page)>, "quantise_plain_gradients"); \
+    static_assert(IS_SAME<decltype(measure_gradients), void(TreeContext context, PageView page)>, "measure_gradients"); \
+    static_assert(IS_SAME<decltype(quantise_gradients), void(TreeContext context, PageView page)>, "quantise_gradients");
+
+#define CHECK_SIGNATURES_histogram \
+    static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count)>, "schedule_histograms"); \
+    static_assert(IS_SAME<decltype(sum_narrow), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "sum_narrow"); \
+    static_assert(IS_SAME<decltype(sum_wide), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "sum_wide"); \
+    static_assert(IS_SAME<decltype(count_narrow), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "count_narrow"); \
+    static_assert(IS_SAME<decltype(count_wide), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "count_wide");
+
+#define CHECK_SIGNATURES_largest \
+    static_assert(IS_SAME<decltype(keep_largest), void(CsrView matrix, u32 count, u64* keys)>, "keep_largest");
+
+#define CHECK_SIGNATURES_metrics \
+    static_assert(IS_SAME<decltype(open_tallies), void(TreeContext context, u32 pairs, DeviceTally* tallies, u32 rows)>, "open_tallies"); \
+    static_assert(IS_SAME<decltype(sum_plain_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_plain_terms"); \
+    static_assert(IS_SAME<decltype(sum_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_terms"); \
+    static_assert(IS_SAME<decltype(divide_by_label), void(PageView page, u32 first_label, u32* keys, DeviceTally* tally)>, "divide_by_label"); \
+    static_assert(IS_SAME<decltype(count_pairs), void(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally)>, "count_pairs");
+
+#define CHECK_SIGNATURES_mixed \
+    static_assert(IS_SAME<decltype(mixed_chunks_1), void(MixedProduct product)>, "mixed_chunks_1"); \
+    static_assert(IS_SAME<decltype(mixed_chunks_4), void(MixedProduct product)>, "mixed_chunks_4"); \
+    static_assert(IS_SAME<decltype(mixed_rows_1), void(MixedProduct product)>, "mixed_rows_1"); \
+    static_assert(IS_SAME<decltype(mixed_rows_4), void(MixedProduct product)>, "mixed_rows_4"); \
+    static_assert(IS_SAME<decltype(turn_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "turn_panel");
+
+#define CHECK_SIGNATURES_partition \
+    static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
+    static_assert(IS_SAME<decltype(open_step), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count, u32 clearers)>, "open_step"); \
+    static_assert(IS_SAME<decltype(partition_rows), void(TreeContext context, PageView page, u32 count)>, "partition_rows"); \
+    static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, u32 count)>, "partition_sparse_rows");
+
+#define CHECK_SIGNATURES_ranking \
+    static_assert(IS_SAME<decltype(key_by_margin), void(OrderView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
+    static_assert(IS_SAME<decltype(key_by_query), void(OrderView order)>, "key_by_query"); \
+    static_assert(IS_SAME<decltype(gather_ranked), void(OrderView order)>, "gather_ranked"); \
+    static_assert(IS_SAME<decltype(sum_lambdas), void(OrderView order, const float* ideals, float2* lambdas, u64* pulls)>, "sum_lambdas"); \
+    static_assert(IS_SAME<decltype(place_lambdas), void(OrderView order, PageView page, const float2* lambdas, const u64* pulls)>, "place_lambdas"); \
+    static_assert(IS_SAME<decltype(score_queries), void(OrderView order, const float* bests, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
+    static_assert(IS_SAME<decltype(total_runs), void(OrderView order, u32 run_rows, ulonglong2* totals)>, "total_runs"); \
+    static_assert(IS_SAME<decltype(accumulate_runs), void(OrderView order, u32 run_rows, const ulonglong2* totals)>, "accumulate_runs"); \
+    static_assert(IS_SAME<decltype(sum_area), void(OrderView order, u32 is_auc, DeviceTally* tally)>, "sum_area");
+
+#define CHECK_SIGNATURES_refit \
+    static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
+    static_assert(IS_SAME<decltype(count_digits), void(TreeContext context, PageView page, RefitView refit, u32 shift)>, "count_digits"); \
+    static_assert(IS_SAME<decltype(choose_digits), void(TreeContext context, RefitView refit, u32 shift)>, "choose_digits"); \
+    static_assert(IS_SAME<decltype(sum_pulls), void(TreeContext context, PageView page, RefitView refit)>, "sum_pulls"); \
+    static_assert(IS_SAME<decltype(settle_leaves), void(TreeContext context, RefitView refit)>, "settle_leaves");
+
+#define CHECK_SIGNATURES_report \
+    static_assert(IS_SAME<decltype(copy_report), void(WordCopy status, WordCopy nodes, WordCopy sets)>, "copy_report");
+
+#define CHECK_SIGNATURES_sort \
+    static_assert(IS_SAME<decltype(sort_count_32), void(SortPass pass, const u32* keys)>, "sort_count_32"); \
+    static_assert(IS_SAME<decltype(sort_count_64), void(SortPass pass, const u64* keys)>, "sort_count_64"); \
+    static_assert(IS_SAME<decltype(sort_scan), void(SortPass pass)>, "sort_scan"); \
+    static_assert(IS_SAME<decltype(sort_scatter_32), void(SortPass pass, const u32* keys, u32* sorted)>, "sort_scatter_32"); \
+    static_assert(IS_SAME<decltype(sort_scatter_64), void(SortPass pass, const u64* keys, u64* sorted)>, "sort_scatter_64");
+
+#define CHECK_SIGNATURES_sparse \
+    static_assert(IS_SAME<decltype(sum_sparse), void(TreeContext context, PageView page)>, "sum_sparse"); \
+    static_assert(IS_SAME<decltype(fill_zeros), void(TreeContext context, const DeviceTask* tasks, u32 first_sparse)>, "fill_zeros");
+
+#define CHECK_SIGNATURES_sparse_product \
+    static_assert(IS_SAME<decltype(mark_chunks), void(SparseProduct product)>, "mark_chunks"); \
+    static_assert(IS_SAME<decltype(count_rows), void(SparseProduct product)>, "count_rows"); \
+    static_assert(IS_SAME<decltype(list_rows), void(SparseProduct product)>, "list_rows"); \
+    static_assert(IS_SAME<decltype(find_largest_terms), void(SparseProduct product)>, "find_largest_terms"); \
+    static_assert(IS_SAME<decltype(add_terms), void(SparseProduct product)>, "add_terms"); \
+    static_assert(IS_SAME<decltype(round_sums), void(SparseProduct product, u64 nonzeros)>, "round_sums"); \
+    static_assert(IS_SAME<decltype(mirror_values), void(CsrView result, float* values)>, "mirror_values");
+
+#define CHECK_SIGNATURES_split \
+    static_assert(IS_SAME<decltype(split_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers"); \
+    static_assert(IS_SAME<decltype(split_bounded_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_bounded_numbers"); \
+    static_assert(IS_SAME<decltype(split_categories), void(TreeContext context, const DeviceTask* tasks)>, "split_categories"); \
+    static_assert(IS_SAME<decltype(choose_splits), void(TreeContext context, const DeviceTask* tasks)>, "choose_splits"); \
+    static_assert(IS_SAME<decltype(close_nodes), void(TreeContext context, const u32* ids, u32 count)>, "close_nodes");
+
+#define CHECK_SIGNATURES_start \
+    static_assert(IS_SAME<decltype(begin_phase), void(DeviceClock* clock, u32 phase)>, "begin_phase"); \
+    static_assert(IS_SAME<decltype(first_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "first_factors");
+
+#define CHECK_SIGNATURES_summary \
+    static_assert(IS_SAME<decltype(summarise_numbers), void(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, const Pick* picks, u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distincts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numbers"); \
+    static_assert(IS_SAME<decltype(count_levels), void(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, LevelCount* counts)>, "count_levels");
+
+#define CHECK_SIGNATURES_top \
+    static_assert(IS_SAME<decltype(top_items), void(TopSearch search)>, "top_items"); \
+    static_assert(IS_SAME<decltype(score_pairs), void(const float* users, const float* items, u32 width, const uint2* pairs, u32 count, float* scores)>, "score_pairs");
+
+#define CHECK_SIGNATURES_transpose \
+    static_assert(IS_SAME<decltype(count_columns), void(TransposePass pass)>, "count_columns"); \
+    static_assert(IS_SAME<decltype(total_columns), void(TransposePass pass)>, "total_columns"); \
+    static_assert(IS_SAME<decltype(lengths_to_starts), void(u64* starts, u32 count)>, "lengths_to_starts"); \
+    static_assert(IS_SAME<decltype(deal_nonzeros), void(TransposePass pass)>, "deal_nonzeros");
+
+#define CHECK_SIGNATURES_update \
+    static_assert(IS_SAME<decltype(add_trees), void(TreeContext context, PageView page)>, "add_trees");

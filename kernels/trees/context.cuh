@@ -1,0 +1,79 @@
+// What every tree kernel needs to know of the shared structs: where things lie in them, and how a row follows a split.
+#pragma once
+#include "clock.cuh"
+
+INLINE bool is_zero(Sum sum) { return (sum.gradient | sum.hessian | sum.rows) == 0; }
+INLINE Sum operator+(Sum a, Sum b) { return {a.gradient + b.gradient, a.hessian + b.hessian, a.rows + b.rows}; }
+INLINE Sum operator-(Sum a, Sum b) { return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows}; }
+
+// The power of two that turns gradients (channel 0) or hessians (channel 1) into fixed point, as `Gauge::shifts`.
+// The magnitudes are held as the bits of floats, so `>> 23` less 127 is the exponent.
+INLINE int fixed_point_shift(const Gauge& gauge, int channel) {
+    int by_largest = 29 - ((int)(gauge.largest[channel] >> 23) - 127);
+    int by_typical = 22 - ((int)(gauge.typical[channel] >> 23) - 127);
+    return min(min(by_largest, by_typical), 120);
+}
+
+// The least and the greatest value that a node may take.
+template <class T> struct Bounds {
+    T low, high;
+
+    INLINE static Bounds of(const T (&ends)[2]) { return {ends[0], ends[1]}; }
+
+    // The bounds of one child. Under a monotone split, neither child may cross `middle`.
+    INLINE Bounds narrow(T middle, int slope, u32 side) const {
+        if (slope == 0) return *this;
+        return (slope > 0) == (side == 0) ? Bounds{low, middle} : Bounds{middle, high};
+    }
+};
+
+// The child with the smaller sum of hessians, whose histogram is built from rows: 0 is the left, and 1 the right.
+INLINE u32 lighter_side(const Node& node) { return node.sum.hessian - node.left.hessian <= node.left.hessian; }
+
+// A rule has the last bin that goes left in its low 16 bits, and flags above them. Bin 0 holds the missing values.
+INLINE bool goes_left(u32 rule, const u32* set, u32 bin) {
+    if (rule & BY_CATEGORY) return set[bin / 32] >> bin % 32 & 1;
+    return bin == 0 ? rule & MISSING_LEFT : bin <= (rule & 0xffff);
+}
+
+INLINE u32 read_bin(u32 rule, const u8* bin) { return rule & WIDE ? __ldg((const u16*)bin) : __ldg(bin); }
+
+// The cost of writing a block's partial histogram to its node, in rows. In the schedule it lies before the node's rows.
+constexpr u32 FLUSH_ROWS = 1024;
+
+INLINE int monotone_slope(const TreeContext& context, u32 feature) {
+    return context.constraints.slopes ? context.constraints.slopes[feature] : 0;
+}
+
+INLINE bool may_use(const TreeContext& context, u32 tree, u32 feature) { return context.mask[(u64)tree * context.feature_count + feature]; }
+INLINE bool has_log_link(const TreeContext& context) { return context.objective >= POISSON && context.objective <= TWEEDIE; }
+INLINE u32* category_set(const TreeContext& context, u32 node) { return context.sets + (u64)node * context.set_words; }
+
+// Tasks are planned before the splits are known, so a task whose parent did not split has nothing to do.
+INLINE bool is_live(const TreeContext& context, const DeviceTask& task) { return task.depth == 0 || context.nodes[task.parent].rule & SPLITS; }
+
+INLINE SplitCandidate& candidate_of(const TreeContext& context, u32 task, u32 side, u32 feature) {
+    return context.candidates[(u64)(2 * task + side) * context.feature_count + feature];
+}
+
+INLINE float row_weight(const LabelsView& labels, u32 row) { return labels.weights ? labels.weights[row] * labels.weight_scale : 1.0f; }
+
+// A row's weight in fixed point: the scaled weight times 2^40, or 2^28 where rows have no weights.
+INLINE u64 integer_weight(const LabelsView& labels, u32 row) {
+    return labels.weights ? (u64)(row_weight(labels, row) * 1099511627776.0f) : 1 << 28;
+}
+
+// A group's `start` is the bytes in one row of all the earlier groups, and each group has `padded_rows` rows.
+INLINE u8* group_bins(const PageView& page, const Group& group) { return page.bins + (u64)group.start * page.padded_rows; }
+
+// A feature's bin in the page's first row. Its `location` packs its group's `start` (bits 8 and up), its byte within
+// the group's row (bits 3 to 7), and log2 of that row's bytes (bits 0 to 2). So the bin of another row lies
+// `row << (location & 7)` bytes further on.
+INLINE u8* feature_bins(const PageView& page, u32 location) {
+    return page.bins + (u64)(location >> 8) * page.padded_rows + (location >> 3 & 31);
+}
+
+// Row ids move between two buffers from one depth to the next. A root reads the sample.
+INLINE u32* row_ids(const PageView& page, const TreeContext& context, u32 tree, u32 depth) {
+    return depth == 0 ? page.sample : page.order + (u64)(depth % 2 * context.lanes + tree % context.lanes) * page.rows;
+}

@@ -1,0 +1,61 @@
+//! Typed addresses in device memory.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+/// The address of values that a kernel can reach: on the device, or in pinned host memory. The host never reads
+/// through it. In a kernel it is a `T*`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Ptr<T>(pub(super) u64, PhantomData<T>);
+
+/// The same on the host, and a `const T*` in a kernel.
+pub type ConstPtr<T> = Ptr<T>;
+
+impl<T> Ptr<T> {
+    /// For an array that does not exist.
+    pub const NULL: Self = Self::new(0);
+
+    pub(super) const fn new(address: u64) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// The position of an array within a block whose own address is not known yet. See [`Ptr::within`].
+    pub fn relative(offset_bytes: usize) -> Self {
+        Self::new(offset_bytes as u64)
+    }
+
+    /// The offset in bytes of a [`Ptr::relative`] pointer.
+    pub fn offset_bytes(self) -> u64 {
+        self.0
+    }
+
+    /// Where a [`Ptr::relative`] pointer points once its block is at `block`.
+    pub fn within(self, block: Ptr<u8>) -> Self {
+        Self::new(block.0 + self.0)
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn add(self, elements: usize) -> Self {
+        Self::new(self.0 + (elements * size_of::<T>()) as u64)
+    }
+
+    /// The result may lie outside the allocation, for a kernel whose indices start at `elements`.
+    pub fn wrapping_sub(self, elements: usize) -> Self {
+        Self::new(self.0.wrapping_sub((elements * size_of::<T>()) as u64))
+    }
+
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::new(self.0)
+    }
+}
+
+impl<T> Default for Ptr<T> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
