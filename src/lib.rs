@@ -38,6 +38,8 @@ mod cluster;
 
 mod config;
 
+mod objective;
+
 mod data;
 
 mod memory;

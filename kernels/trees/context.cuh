@@ -46,7 +46,6 @@ INLINE int monotone_slope(const TreeContext& context, u32 feature) {
 }
 
 INLINE bool may_use(const TreeContext& context, u32 tree, u32 feature) { return context.mask[(u64)tree * context.feature_count + feature]; }
-INLINE bool has_log_link(const TreeContext& context) { return context.objective >= POISSON && context.objective <= TWEEDIE; }
 INLINE u32* category_set(const TreeContext& context, u32 node) { return context.sets + (u64)node * context.set_words; }
 
 // Tasks are planned before the splits are known, so a task whose parent did not split has nothing to do.

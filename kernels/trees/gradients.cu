@@ -20,12 +20,19 @@ KERNEL normalise_margins(TreeContext context, PageView page) {
 }
 
 template <bool PLAIN> INLINE float2 differentiate(const TreeContext& context, const PageView& page, u32 row, float margin, float label) {
-    if (context.objective == SQUARED_ERROR) return make_float2(margin - label, 1.0f);
-    if (context.objective == LOGISTIC) return logistic(margin, label);
-    if (PLAIN || context.objective == SOFTMAX) return softmax(margin, label == (float)blockIdx.y, page.norms[row]);
-    if (context.objective == LAMBDARANK) return page.norms[row];
-    if (has_log_link(context)) return tweedie(context.parameter, margin, label);
-    return robust(context.objective, context.parameter, margin, label);
+    Row own = {margin, label, (float)blockIdx.y, page.norms + row};
+    if (PLAIN) {
+        if (context.objective == SQUARED_ERROR) return gradient_of<SQUARED_ERROR>(own, context.parameter);
+        if (context.objective == LOGISTIC) return gradient_of<LOGISTIC>(own, context.parameter);
+        return gradient_of<SOFTMAX>(own, context.parameter);
+    }
+    switch (context.objective) {
+#define GRADIENT_CASE(OBJECTIVE) case OBJECTIVE: return gradient_of<OBJECTIVE>(own, context.parameter);
+        FOR_EACH_Objective(GRADIENT_CASE)
+    }
+    // The host has an objective that this PTX was not compiled with.
+    __trap();
+    return {};
 }
 
 template <bool PLAIN, class Visit> INLINE void for_each_gradient(const TreeContext& context, const PageView& page, Visit visit) {

@@ -15,7 +15,7 @@ INLINE float deviance(float power, float margin, float label) {
 }
 
 template <bool PLAIN> INLINE float row_term(const TreeContext& context, u32 metric, float margin, float label) {
-    float error = !PLAIN && has_log_link(context) ? capped_exp(margin) - label : margin - label;
+    float error = !PLAIN && context.has_log_link ? capped_exp(margin) - label : margin - label;
     if (metric == SQUARED) return fminf(error * error, LARGEST_TERM);
     if (metric == ABSOLUTE) return fabsf(error);
     if (metric == ACCURACY) return (margin > 0.0f) == (label > 0.0f);

@@ -1,32 +1,58 @@
-// Each row's gradient and hessian. Mirrors src/trees/objective.rs, operation for operation.
+// Each objective's gradient and hessian. Mirrors src/objective/, operation for operation.
 #pragma once
-#include "math.cuh"
 #include "context.cuh"
+#include "math.cuh"
 
 constexpr float LEAST_HESSIAN = 1e-16f;
 
-INLINE float2 logistic(float margin, float label) {
-    float odds = exact_exp(-fabsf(margin));
+struct Row {
+    float margin, label;
+    // For softmax: the class whose margin this is.
+    float own_class;
+    // What an earlier kernel left for softmax or LambdaRank. The other objectives must not read it.
+    const float2* precomputed;
+};
+
+// An objective with no definition below does not compile.
+template <Objective> INLINE float2 gradient_of(Row row, float parameter) = delete;
+
+template <> INLINE float2 gradient_of<SQUARED_ERROR>(Row row, float) { return make_float2(row.margin - row.label, 1.0f); }
+
+template <> INLINE float2 gradient_of<LOGISTIC>(Row row, float) {
+    float odds = exact_exp(-fabsf(row.margin));
     float likely = 1.0f / (1.0f + odds), unlikely = odds * likely;
-    float miss = (margin > 0.0f) == (label > 0.0f) ? unlikely : likely;
-    return make_float2(label > 0.0f ? -miss : miss, fmaxf(likely * unlikely, LEAST_HESSIAN));
+    float miss = (row.margin > 0.0f) == (row.label > 0.0f) ? unlikely : likely;
+    return make_float2(row.label > 0.0f ? -miss : miss, fmaxf(likely * unlikely, LEAST_HESSIAN));
 }
 
-INLINE float2 softmax(float margin, bool is_label, float2 norm) {
-    float probability = exact_exp(margin - norm.x) / norm.y;
-    float gradient = is_label ? probability - 1.0f : probability;
+template <> INLINE float2 gradient_of<SOFTMAX>(Row row, float) {
+    float2 top_and_total = *row.precomputed;
+    float probability = exact_exp(row.margin - top_and_total.x) / top_and_total.y;
+    float gradient = row.label == row.own_class ? probability - 1.0f : probability;
     return make_float2(gradient, fmaxf(2.0f * probability * (1.0f - probability), LEAST_HESSIAN));
 }
 
-INLINE float2 robust(u32 objective, float parameter, float margin, float label) {
-    float error = margin - label;
-    if (objective == HUBER) return make_float2(within(error, -parameter, parameter), 1.0f);
-    float under = objective == QUANTILE ? -parameter : -1.0f, over = objective == QUANTILE ? 1.0f - parameter : 1.0f;
-    return make_float2(error > 0.0f ? over : error < 0.0f ? under : 0.0f, 1.0f);
+// The gradient of a loss that is linear on each side of an error of 0.
+INLINE float linear_slope(float error, float under, float over) { return error > 0.0f ? over : error < 0.0f ? under : 0.0f; }
+
+template <> INLINE float2 gradient_of<ABSOLUTE_ERROR>(Row row, float) {
+    return make_float2(linear_slope(row.margin - row.label, -1.0f, 1.0f), 1.0f);
 }
 
-INLINE float2 tweedie(float power, float margin, float label) {
-    float expected = capped_exp((2.0f - power) * margin), observed = label * capped_exp((1.0f - power) * margin);
+template <> INLINE float2 gradient_of<QUANTILE>(Row row, float quantile) {
+    return make_float2(linear_slope(row.margin - row.label, -quantile, 1.0f - quantile), 1.0f);
+}
+
+template <> INLINE float2 gradient_of<HUBER>(Row row, float delta) { return make_float2(within(row.margin - row.label, -delta, delta), 1.0f); }
+
+template <> INLINE float2 gradient_of<TWEEDIE>(Row row, float power) {
+    float expected = capped_exp((2.0f - power) * row.margin), observed = row.label * capped_exp((1.0f - power) * row.margin);
     float hessian = power == 1.0f ? 2.0f * expected : (2.0f - power) * expected + (power - 1.0f) * observed;
     return make_float2(expected - observed, hessian);
 }
+
+template <> INLINE float2 gradient_of<POISSON>(Row row, float power) { return gradient_of<TWEEDIE>(row, power); }
+
+template <> INLINE float2 gradient_of<GAMMA>(Row row, float power) { return gradient_of<TWEEDIE>(row, power); }
+
+template <> INLINE float2 gradient_of<LAMBDARANK>(Row row, float) { return *row.precomputed; }

@@ -50,7 +50,7 @@ KERNEL __launch_bounds__(THREADS) sum_lambdas(OrderView order, const float* idea
         float distance = upper.x - lower.x, drop = is_upper ? discount - order.discounts[other] : order.discounts[other] - discount;
         float stake = fabsf(gain(upper.y) - gain(lower.y)) * drop / ideal;
         if (!is_flat) stake = stake / (0.01f + distance);
-        float2 pair = logistic(distance, upper.y > lower.y);
+        float2 pair = gradient_of<LOGISTIC>({distance, (float)(upper.y > lower.y)}, 0.0f);
         double push = pair.x * stake;
         gradient += is_upper ? push : -push;
         hessian += pair.y * stake;

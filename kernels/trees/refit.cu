@@ -83,13 +83,13 @@ KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView pag
 }
 
 // The first digit holds the sign, so the first sums tell which quantile is the nearest to 0.
-INLINE void aim(const TreeContext& context, RefitLeaf& leaf) {
+INLINE void aim(const RefitView& refit, RefitLeaf& leaf) {
     u64 under_zero = 0, total = 0;
     for (u32 digit = 0; digit < DIGITS; digit++) {
         if (digit == DIGITS / 2) under_zero = total;
         total += leaf.sums[digit];
     }
-    double goal = (context.objective == QUANTILE ? (double)context.parameter : 0.5) * (double)total;
+    double goal = (double)refit.quantile * (double)total;
     u64 lower = min(max((u64)ceil(goal), 1ull), total), upper = min((u64)goal + 1, total);
     bool is_zero = total == 0 || (under_zero >= lower && under_zero < upper);
     leaf.total = total;
@@ -102,7 +102,7 @@ INLINE void aim(const TreeContext& context, RefitLeaf& leaf) {
 KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView refit, u32 shift) {
     for (u32 at = grid_thread(); at < refit.counts->leaves; at += grid_threads()) {
         RefitLeaf& leaf = refit.leaves[at];
-        if (shift == 32 - DIGIT_BITS) aim(context, leaf);
+        if (shift == 32 - DIGIT_BITS) aim(refit, leaf);
         u32 chosen = 0;
         u64 wanted = leaf.wanted;
         for (; chosen < DIGITS - 1 && leaf.sums[chosen] < wanted; chosen++) wanted -= leaf.sums[chosen];
@@ -129,10 +129,10 @@ KERNEL __launch_bounds__(THREADS) sum_pulls(TreeContext context, PageView page, 
     if (pulls[threadIdx.x] != 0) atomic_add(&refit.leaves[threadIdx.x].pull, pulls[threadIdx.x]);
 }
 
-INLINE double leaf_value(const TreeContext& context, const RefitLeaf& leaf, double weight) {
+INLINE double leaf_value(const TreeContext& context, const RefitView& refit, const RefitLeaf& leaf, double weight) {
     if (weight == 0.0 || leaf.total == 0) return 0.0;
     double step = quantile_of(leaf);
-    if (context.objective == HUBER) step += (double)context.parameter * ((double)leaf.pull / (double)leaf.total);
+    if (refit.is_huber) step += (double)context.parameter * ((double)leaf.pull / (double)leaf.total);
     return step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
 }
 
@@ -155,7 +155,7 @@ KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView r
         for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
             RefitNode& node = refit.nodes[at];
             if (node.left == NONE) {
-                node.value = leaf_value(context, refit.leaves[node.leaf], node.weight);
+                node.value = leaf_value(context, refit, refit.leaves[node.leaf], node.weight);
             } else {
                 const RefitNode &left = refit.nodes[node.left], &right = refit.nodes[node.left + 1];
                 double moment = (double)left.weight * (double)left.value + (double)right.weight * (double)right.value;

@@ -1,7 +1,7 @@
 //! What each column is to the next run: a table's target and features, or a log's user and item.
 
 use super::Setup;
-use crate::config::{Config, Feedback, Objective, SplitMethod};
+use crate::config::{Config, Feedback, SplitMethod};
 use crate::data::{ColumnType, Field, guess};
 use crate::error::{Error, Result};
 
@@ -231,7 +231,7 @@ impl Setup {
             }
             Role::Query => {
                 split.method.take_if(|_| split.column.is_none());
-                if objective.is_some_and(|it| (it == Objective::Lambdarank) != config.data.query.is_some()) {
+                if objective.is_some_and(|it| (it.is_ranking()) != config.data.query.is_some()) {
                     forget_objective(config);
                 }
             }

@@ -42,6 +42,8 @@ pub use log_roles::LogRole;
 pub use metric::{Measure, Metric};
 pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Outliers, Similarity, WeightKind};
 pub use name::{LONGEST_NAME, check_name};
+#[cfg(test)]
+pub use objective::OBJECTIVES;
 pub use objective::Objective;
 pub use presets::{PRESETS, Preset};
 pub use reading::{

@@ -1,4 +1,4 @@
-//! The losses that trees can minimise, and their names.
+//! The losses that trees can minimise, and their names. `src/objective/` defines each one.
 
 use serde::{Deserialize, Serialize};
 
@@ -39,24 +39,19 @@ impl Objective {
     pub fn name(self) -> &'static str {
         OBJECTIVES.word_for(self)
     }
+}
 
-    pub fn has_classes(self) -> bool {
-        matches!(self, Self::Logistic | Self::Softmax)
-    }
+#[cfg(test)]
+mod tests {
+    use serde::de::value::{Error, U32Deserializer};
 
-    /// Whether the margin is the prediction itself, in the target's units.
-    pub fn has_residuals(self) -> bool {
-        self == Self::SquaredError || self.refits_leaves()
-    }
+    use super::*;
 
-    /// Whether the margin is the log of the prediction, for each unit of exposure.
-    #[inline(always)]
-    pub fn has_log_link(self) -> bool {
-        matches!(self, Self::Poisson | Self::Gamma | Self::Tweedie)
-    }
-
-    /// Whether gradients only shape a tree, and its leaves then take their values from the residuals.
-    pub fn refits_leaves(self) -> bool {
-        matches!(self, Self::AbsoluteError | Self::Huber | Self::Quantile)
+    #[test]
+    fn every_objective_has_a_name_that_is_also_its_stored_form() {
+        let variants = (0..).map_while(|index| Objective::deserialize(U32Deserializer::<Error>::new(index)).ok());
+        let names = Vec::from_iter(variants.map(|objective| (serde_json::json!(objective), objective.name())));
+        assert_eq!(names.len(), OBJECTIVES.known.len());
+        names.into_iter().for_each(|(stored, name)| assert_eq!(stored, name));
     }
 }

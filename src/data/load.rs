@@ -19,7 +19,7 @@ use super::split::{self, PartFacts, PartsFacts, Side, Splitter, latest};
 use super::target::{self, Labels};
 use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
 use crate::cluster::Team;
-use crate::config::{Config, Objective, SplitMethod};
+use crate::config::{Config, SplitMethod};
 use crate::error::{Error, Result};
 
 pub struct Loaded {
@@ -199,7 +199,7 @@ impl Rows {
         queries.iter_mut().for_each(|queries| renumber(queries));
 
         let rows = self.counts(&parts);
-        let ranked = queries.as_deref().filter(|_| self.target.objective == Objective::Lambdarank);
+        let ranked = queries.as_deref().filter(|_| self.target.objective.is_ranking());
         let share = (!self.team.is_alone())
             .then(|| Share::new(&self.team, [train_targets.len(), valid_targets.len()], ranked))
             .transpose()?;
@@ -213,7 +213,7 @@ impl Rows {
             hash: self.hash.clone(),
             split: self.splitter.as_ref().map(|splitter| splitter.method),
             latest: self.latest.as_ref().map(|column| column.name.clone()),
-            positive: self.target.classes.last().filter(|_| self.target.objective == Objective::Logistic).cloned(),
+            positive: self.target.classes.last().filter(|_| self.target.objective.is_binary()).cloned(),
             detected: Detected::merge(self.files.iter().flat_map(|(file, _)| file.table.detected())),
             warnings,
             dataset: Dataset {
@@ -290,7 +290,7 @@ impl Rows {
             let positives = |part: &Outcomes| part.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
             facts.positives = (self.target.classes.len() == 2)
                 .then(|| known.map_or_else(|| positives(&self.outcomes(sides, side)), positives));
-            if self.target.objective == Objective::Lambdarank {
+            if self.target.objective.is_ranking() {
                 facts.queries = QueryCounts::of(&self.target, &self.outcomes(sides, side));
             }
             Some(facts)

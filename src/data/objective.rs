@@ -18,7 +18,7 @@ pub fn asked_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Op
              tweedie, or use the column as data.weight"
         )));
     }
-    match (objective == Objective::Lambdarank, has_query) {
+    match (objective.is_ranking(), has_query) {
         (true, false) => {
             return Err(Error::input("lambdarank ranks the rows of each query. Name their column with data.query"));
         }
@@ -34,21 +34,11 @@ pub fn asked_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Op
 /// Why the objective cannot take this target, in words that follow "and". NaN is a missing value.
 #[inline]
 pub fn broken_rule(objective: Objective, value: f64) -> Option<&'static str> {
-    Some(match objective {
-        _ if value.is_nan() => return None,
-        _ if value.abs() > LARGEST => "must lie within ±1e15. Mend or empty that cell, or scale the column down",
-        Objective::Poisson if value < 0.0 => {
-            "poisson needs counts of 0 or more. Mend or filter out such rows, or use squared_error"
-        }
-        Objective::Tweedie if value < 0.0 => {
-            "tweedie needs amounts of 0 or more. Mend or filter out such rows, or use squared_error"
-        }
-        Objective::Gamma if value as f32 <= 0.0 => {
-            "gamma needs amounts above 0. Filter out such rows, or use tweedie, which allows 0"
-        }
-        Objective::Lambdarank if value.fract() != 0.0 || !(0.0..=31.0).contains(&value) => {
-            "lambdarank needs whole grades of relevance from 0 to 31. Derive grades from the column"
-        }
-        _ => return None,
-    })
+    if value.is_nan() {
+        None
+    } else if value.abs() > LARGEST {
+        Some("must lie within ±1e15. Mend or empty that cell, or scale the column down")
+    } else {
+        (objective.definition().check_target)(value)
+    }
 }

@@ -77,7 +77,7 @@ pub fn read(
         // Prices with a currency sign, say, are not hundreds of classes.
         reader.check_words(column, Survey::is_half_numbers)?;
     }
-    if config.data.positive.is_some() && labels.target.objective != Objective::Logistic {
+    if config.data.positive.is_some() && !labels.target.objective.is_binary() {
         return Err(
             reader.refuse("is not trained as two classes, so data.positive has no meaning. Remove that setting")
         );
@@ -199,7 +199,7 @@ impl Reader<'_> {
             }
             _ => Objective::Softmax,
         };
-        if objective == Objective::Logistic {
+        if objective.is_binary() {
             let positive = self.positive(&classes, &counts, config.data.positive.as_deref())?;
             classes.swap(positive, 1);
         }

@@ -14,7 +14,7 @@ pub use tally::{Scored, joined, score, tally};
 pub use terms::Loss;
 pub use truth::Truth;
 
-use crate::config::{Measure, Metric, Objective};
+use crate::config::{Metric, Objective};
 use crate::error::{Error, Result};
 
 /// What a device counts for one metric over one part of the rows.
@@ -54,17 +54,8 @@ pub fn why_undefined(metric: Metric) -> &'static str {
 
 /// The metrics asked for, once checked against the objective, or else its usual ones.
 pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
-    use Metric::{Accuracy, Auc, Deviance, Logloss, Mae, Pinball, PrAuc, R2, Ranking, Rmse};
-    let suitable: &[Metric] = match objective {
-        Objective::SquaredError => &[Rmse, Mae, R2],
-        Objective::Logistic => &[Logloss, Auc, PrAuc, Accuracy],
-        Objective::Softmax => &[Logloss, Accuracy],
-        Objective::AbsoluteError => &[Mae, Rmse, R2, Pinball],
-        Objective::Huber => &[Mae, Rmse, R2],
-        Objective::Quantile => &[Pinball, Mae, Rmse, R2],
-        Objective::Poisson | Objective::Gamma | Objective::Tweedie => &[Deviance, Rmse, Mae, R2],
-        Objective::Lambdarank => &[Ranking(Measure::Ndcg, 10), Ranking(Measure::Map, 10)],
-    };
+    use Metric::Ranking;
+    let suitable = objective.definition().metrics;
     let family = |&metric: &Metric| if let Ranking(measure, _) = metric { Ranking(measure, 10) } else { metric };
     if let Some(metric) = asked.iter().find(|metric| !suitable.contains(&family(metric))) {
         let names: Vec<_> = suitable.iter().map(|metric| metric.name().replace("@10", "@K")).collect();

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::terms::softmax_term;
 use super::truth::Yardstick;
 use super::{ExactSum, Loss, Tally, Truth, order_key, rank_key};
-use crate::config::{Measure, Metric, Objective};
+use crate::config::{Measure, Metric};
 use crate::data::Target;
 use crate::math;
 
@@ -39,7 +39,7 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
     let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::order_free_sum(count, |row| weight(row) * term(row));
     let centre = if has_residuals { total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE) } else { 0.0 };
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
-    let mut truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective == Objective::Lambdarank));
+    let mut truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
     if has_residuals {
         truth.labels.fill(0.0);
     }
@@ -160,6 +160,7 @@ fn ranked(measure: Measure, k: usize, bests: &[f32], margins: &[f32], truth: &Tr
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Objective;
 
     #[test]
     fn a_far_target_leaves_the_other_rows_their_errors() {

@@ -3,6 +3,7 @@
 use crate::config::{Metric, Objective};
 use crate::data::Target;
 use crate::math;
+use crate::objective::{LeafValues, Parameter};
 
 /// A weight can then multiply a term without overflow.
 const LARGEST_TERM: f32 = 1e31;
@@ -11,18 +12,33 @@ const LARGEST_TERM: f32 = 1e31;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Loss {
     pub objective: Objective,
-    /// The quantile, Huber's delta or the Tweedie power, which is 1 for Poisson and 2 for gamma.
+    /// The quantile, Huber's delta or the Tweedie power, which is 1 for Poisson and 2 for gamma. With none of
+    /// those it is 0.5, so that the pinball metric is that of the median.
     pub parameter: f32,
 }
 
 impl Loss {
     pub fn of(target: &Target) -> Self {
-        let parameter = match target.objective {
-            Objective::Poisson => 1.0,
-            Objective::Gamma => 2.0,
-            _ => target.quantile.or(target.huber_delta).or(target.tweedie_power).unwrap_or(0.5),
+        let parameter = match target.objective.definition().parameter {
+            Parameter::None => None,
+            Parameter::Quantile => target.quantile,
+            Parameter::HuberDelta => target.huber_delta,
+            Parameter::TweediePower => target.tweedie_power,
+            Parameter::FixedPower(power) => Some(power.into()),
         };
-        Self { objective: target.objective, parameter: parameter as f32 }
+        Self { objective: target.objective, parameter: parameter.unwrap_or(0.5) as f32 }
+    }
+
+    /// The quantile of its residuals that a refitted leaf starts from.
+    pub fn leaf_quantile(self) -> f32 {
+        match self.objective.definition().leaf_values {
+            LeafValues::Quantile => self.parameter,
+            LeafValues::Newton | LeafValues::Median | LeafValues::Huber => 0.5,
+        }
+    }
+
+    pub fn has_huber_leaves(self) -> bool {
+        self.objective.definition().leaf_values == LeafValues::Huber
     }
 
     /// For a model with one output. R² takes the squared error.
@@ -38,7 +54,9 @@ impl Loss {
                 let against = if label > 0.0 { -margin } else { margin };
                 (if against > 0.0 { against } else { 0.0 }) + math::ln_1p(math::exp(-margin.abs()))
             }
-            _ => f32::from(u8::from((margin > 0.0) == (label > 0.0))),
+            Metric::Accuracy => f32::from(u8::from((margin > 0.0) == (label > 0.0))),
+            // These are not sums over rows.
+            Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => f32::NAN,
         }
     }
 }

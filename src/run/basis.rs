@@ -1,7 +1,8 @@
 //! What a score was measured on, and how. Two scores can be compared only if they have the same basis.
 
 use super::Record;
-use crate::config::{Config, Derivation, Metric, Objective, Setting, SplitMethod};
+use crate::config::{Config, Derivation, Metric, Setting, SplitMethod};
+use crate::objective::Parameter;
 
 /// The settings that decide what is predicted, and how much each row counts.
 const TARGET_KEYS: [&str; 8] = [
@@ -75,7 +76,9 @@ impl Basis {
         let is_drawn = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
         let only_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
         // A model of another quantile predicts something else, so even its MAE is not comparable.
-        let quantile = config.model.quantile.filter(|_| config.model.objective == Some(Objective::Quantile));
+        let quantile = config.model.quantile.filter(|_| {
+            config.model.objective.is_some_and(|objective| objective.definition().parameter == Parameter::Quantile)
+        });
         let valid_rows = run.rows.map(|rows| rows.valid.to_string());
         // Hothouse 0.1.0 scored these queries 1, and did not count them.
         let empty_queries = run.parts.valid.as_ref().and_then(|part| part.queries).map_or(0, |queries| queries.empty);
@@ -97,11 +100,11 @@ impl Basis {
     pub fn of_metric(run: &Record, config: &Config, metric: Metric) -> Self {
         let mut basis = Self::of_run(run, config);
         let model = &config.model;
+        let parameter = model.objective.map(|objective| objective.definition().parameter);
         match metric {
             Metric::Deviance => {
-                let power = match model.objective {
-                    Some(Objective::Poisson) => 1.0,
-                    Some(Objective::Gamma) => 2.0,
+                let power = match parameter {
+                    Some(Parameter::FixedPower(power)) => f64::from(power),
                     _ => model.tweedie_power.unwrap_or(1.5),
                 };
                 basis.add(Topic::Metric, "Tweedie power", power.to_string());

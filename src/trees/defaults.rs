@@ -3,9 +3,10 @@
 
 use super::labels::class_weights;
 use super::weights::{Weights, typical};
-use crate::config::{ClassWeight, ModelConfig, Objective};
+use crate::config::{ClassWeight, ModelConfig};
 use crate::data::Dataset;
 use crate::math;
+use crate::objective::{Link, Parameter, Task};
 
 /// The fewest rows in a leaf that takes their mean.
 const LEAF_ROWS: f64 = 3.0;
@@ -24,19 +25,20 @@ pub fn resolve_defaults(data: &Dataset, model: &mut ModelConfig) {
     let (objective, weights) = (data.target.objective, Weights::of(data, model));
     let leaf_rows = |wanted: f64| wanted.min(weights.observations / FEWEST_LEAVES).floor().max(1.0);
     // The hessian of one observation, and how many of those a leaf needs.
-    let (unit, leaf_size) = match objective {
-        Objective::SquaredError => (weights.unit, leaf_rows(LEAF_ROWS)),
-        Objective::AbsoluteError | Objective::Huber | Objective::Quantile => {
-            let quantile = model.quantile.filter(|_| objective == Objective::Quantile).unwrap_or(0.5);
+    let definition = objective.definition();
+    let (unit, leaf_size) = match (definition.task, definition.link) {
+        (Task::Regression, Link::Identity) if !objective.refits_leaves() => (weights.unit, leaf_rows(LEAF_ROWS)),
+        (Task::Regression, Link::Identity) => {
+            let quantile = model.quantile.filter(|_| definition.parameter == Parameter::Quantile).unwrap_or(0.5);
             (weights.unit, leaf_rows((ROWS_BEYOND_QUANTILE / quantile.min(1.0 - quantile)).round()))
         }
-        Objective::Poisson | Objective::Gamma | Objective::Tweedie => {
+        (Task::Regression, _) => {
             let (hessian, event_share) = hessian_per_event(data, model, &weights);
             // Half a row less, so that rounding does not decide whether a leaf of just that many rows is allowed.
             (hessian, ((leaf_rows(LEAF_ROWS) - 0.5) * event_share).max(0.5))
         }
-        Objective::Logistic | Objective::Softmax => (weights.unit * mean_class_weight(data, model, &weights), 1.0),
-        Objective::Lambdarank => (weights.unit, 1.0),
+        (Task::Binary | Task::Multiclass, _) => (weights.unit * mean_class_weight(data, model, &weights), 1.0),
+        (Task::Ranking, _) => (weights.unit, 1.0),
     };
     // Nine digits hide the rounding of the sums and still give back an exact f32.
     let rounded = |value: f64| format!("{value:.8e}").parse().unwrap_or(value).min(LARGEST_SETTING);
@@ -47,9 +49,8 @@ pub fn resolve_defaults(data: &Dataset, model: &mut ModelConfig) {
 /// The first round's total hessian divided by the number of events, which are the rows with a target above 0.
 /// Also gives the share of the rows that are events.
 fn hessian_per_event(data: &Dataset, model: &ModelConfig, weights: &Weights) -> (f64, f64) {
-    let power = match data.target.objective {
-        Objective::Poisson => 1.0,
-        Objective::Gamma => 2.0,
+    let power = match data.target.objective.definition().parameter {
+        Parameter::FixedPower(power) => power,
         _ => model.tweedie_power.unwrap_or(1.5) as f32,
     };
     let raise = |value: f64, to: f32| f64::from(math::capped_exp(to * math::ln(value as f32)));

@@ -41,9 +41,9 @@ impl RowsOutline {
         let objective = data.target.objective;
         let part = |targets: &[f64], first: usize| {
             let (rows, mut lengths) = (targets.len(), Vec::new());
-            let counted = if objective == Objective::Logistic { targets } else { &[] };
+            let counted = if objective.is_binary() { targets } else { &[] };
             let positives = counted.par_iter().filter(|&&class| class > 0.0).count();
-            let queries = data.queries.iter().filter(|_| objective == Objective::Lambdarank);
+            let queries = data.queries.iter().filter(|_| objective.is_ranking());
             for &query in queries.flat_map(|all| &all[first..first + rows]) {
                 lengths.resize(lengths.len().max(query as usize + 1), 0);
                 lengths[query as usize] += 1;
@@ -82,7 +82,7 @@ impl RowsOutline {
     }
 
     pub fn is_ranked(&self) -> bool {
-        self.objective == Objective::Lambdarank
+        self.objective.is_ranking()
     }
 }
 
@@ -107,7 +107,7 @@ pub struct Demand {
 impl Demand {
     pub fn new(rows: RowsOutline, layout: Measures, config: &Config, habits: Habits) -> Self {
         let model = &config.model;
-        let trees = if rows.objective == Objective::Softmax { rows.target_classes } else { 1 };
+        let trees = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
         let shape = Shape::new(model, trees, rows.trained(), habits.lookahead).over(layout.features);
         Self {
             pages: rows.pages(habits),

@@ -1,6 +1,6 @@
 //! The targets and their weights, as a device holds them.
 
-use crate::config::{ClassWeight, Objective};
+use crate::config::ClassWeight;
 use crate::data::{Target, position_of};
 use crate::error::{Error, Result};
 use crate::metrics::Truth;
@@ -62,7 +62,7 @@ pub fn class_weights(asked: &ClassWeight, target: &Target, totals: &[f64]) -> Re
             let share = totals.iter().sum::<f64>() / totals.len() as f64;
             Ok(totals.iter().map(|&total| if total > 0.0 { (share / total) as f32 } else { 1.0 }).collect())
         }
-        ClassWeight::Positive(weight) if target.objective == Objective::Logistic => Ok(vec![1.0, *weight as f32]),
+        ClassWeight::Positive(weight) if target.objective.is_binary() => Ok(vec![1.0, *weight as f32]),
         ClassWeight::Positive(weight) => Err(refuse(format!(
             "one number weights the positive class, which softmax does not have. Use \"balanced\", or name \
              classes, as in {{ {} = {weight} }}",

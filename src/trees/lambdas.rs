@@ -2,10 +2,10 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::objective::logistic;
 use crate::config::Measure;
 use crate::math;
 use crate::metrics::{Truth, gain};
+use crate::objective::{Logistic, ObjectiveFunction, Row};
 
 /// A pair counts if one of its rows is among this many at the top, so a query costs linear time.
 pub const TOP_ROWS: usize = 32;
@@ -35,8 +35,8 @@ pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut 
             let stake = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
             // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
             let stake = if is_flat { stake } else { stake / (0.01 + distance) };
-            let [gradient, hessian] =
-                logistic(distance, f32::from(upper_label > label)).map(|own| f64::from(own * stake));
+            let pair = Row { margin: distance, label: f32::from(upper_label > label), ..Row::default() };
+            let [gradient, hessian] = Logistic::gradient(pair, 0.0).map(|own| f64::from(own * stake));
             for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
                 sums[row] = [sums[row][0] + gradient, sums[row][1] + hessian, sums[row][2] + gradient.abs()];
             }

@@ -1,20 +1,20 @@
 //! From a model's margins to its predictions.
 
-use crate::config::Objective;
 use crate::data::Target;
+use crate::objective::Link;
 
 /// One value a row, or a probability for each class, row after row. With no exposures, a count or an
 /// amount is for one unit of exposure. A ranking's scores are its margins.
 pub fn link(target: &Target, margins: Vec<f64>, exposures: Option<&[f64]>) -> Vec<f64> {
     let sigmoid = |margin: f64| 1.0 / (1.0 + (-margin).exp());
-    match target.objective {
-        Objective::Logistic => margins.iter().flat_map(|&margin| [sigmoid(-margin), sigmoid(margin)]).collect(),
-        Objective::Softmax => margins.chunks_exact(target.classes.len()).flat_map(softmax).collect(),
-        objective if objective.has_log_link() => {
+    match target.objective.definition().link {
+        Link::Logit => margins.iter().flat_map(|&margin| [sigmoid(-margin), sigmoid(margin)]).collect(),
+        Link::Softmax => margins.chunks_exact(target.classes.len()).flat_map(softmax).collect(),
+        Link::Log => {
             let exposure = |row: usize| exposures.map_or(1.0, |exposures| exposures[row]);
             margins.iter().enumerate().map(|(row, margin)| margin.exp() * exposure(row)).collect()
         }
-        _ => margins,
+        Link::Identity => margins,
     }
 }
 

@@ -18,7 +18,6 @@ pub mod link;
 mod model;
 pub mod node;
 pub mod number;
-pub mod objective;
 mod outliers;
 mod outline;
 pub mod paging;

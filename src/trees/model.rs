@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::explain::Threshold;
 use super::number::{Cut, KeySpace};
 use super::tree::{Test, Tree};
-use crate::config::{Objective, Spellings};
+use crate::config::Spellings;
 use crate::data::{ColumnType, Field, Recipe, Target};
 use crate::error::{Error, Result};
+use crate::objective::Task;
 
 const FORMAT: &str = "hothouse-trees";
 /// Version 1 has no schema.
@@ -158,10 +159,10 @@ impl Model {
 
     /// Everything that predicting relies on.
     fn check(&self) -> Result<(), &'static str> {
-        let outputs = match (self.target.objective, self.target.classes.len()) {
-            (Objective::Logistic, 2) => 1,
-            (objective, 0) if !objective.has_classes() => 1,
-            (Objective::Softmax, classes @ 2..) => classes,
+        let outputs = match (self.target.objective.task(), self.target.classes.len()) {
+            (Task::Binary, 2) => 1,
+            (Task::Regression | Task::Ranking, 0) => 1,
+            (Task::Multiclass, classes @ 2..) => classes,
             _ => return Err("its classes do not suit its objective"),
         };
         if self.base.len() != outputs || !(1..=self.trees.len() / outputs).contains(&(self.best_round as usize)) {

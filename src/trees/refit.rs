@@ -5,7 +5,6 @@ use std::cmp::Ordering;
 
 use super::node::{Node, NodeId};
 use super::spec::Spec;
-use crate::config::Objective;
 use crate::math::within;
 use crate::metrics::Loss;
 
@@ -109,7 +108,7 @@ pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, we
     let quantile = aim(loss, total, under_zero).map_or(0.0, |wanted| {
         residual(select(rows, wanted, |one, other| residual(one).total_cmp(&residual(other)), &weight))
     });
-    if loss.objective != Objective::Huber {
+    if !loss.has_huber_leaves() {
         return quantile.into();
     }
     pulled(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
@@ -117,8 +116,7 @@ pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, we
 
 /// The running weight at which a leaf's quantile lies, unless 0 is as good a step.
 pub fn aim(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
-    let share = if loss.objective == Objective::Quantile { f64::from(loss.parameter) } else { 0.5 };
-    let goal = share * total as f64;
+    let goal = f64::from(loss.leaf_quantile()) * total as f64;
     let (lower, upper) = ((goal.ceil() as u64).max(1).min(total), (goal as u64 + 1).min(total));
     (total > 0 && !(lower..upper).contains(&under_zero)).then_some(if under_zero >= upper { upper } else { lower })
 }
@@ -160,6 +158,7 @@ pub fn select<T>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Objective;
 
     #[test]
     fn a_step_is_the_weighted_quantile_nearest_to_zero() {

@@ -5,7 +5,7 @@ use super::demand::{Demand, PartOutline};
 use super::device::Habits;
 use super::node::Node;
 use super::room::Room;
-use crate::config::{Metric, Objective};
+use crate::config::Metric;
 use crate::memory::{Footprint, Purpose, Size, sizes};
 
 /// What a kind of device allocates. Asking opens no device.
@@ -44,7 +44,7 @@ sizes! {
 impl PageSizes {
     pub fn new(demand: &Demand, room: &Room, page: &Page) -> Self {
         let (shape, trained) = (&demand.shape, usize::from(page.is_train));
-        let has_norms = matches!(demand.rows.objective, Objective::Softmax | Objective::Lambdarank);
+        let has_norms = demand.rows.objective.is_multiclass() || demand.rows.objective.is_ranking();
         let copied = usize::from(room.copies_columns) * demand.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),

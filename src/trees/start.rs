@@ -11,11 +11,12 @@ use super::outliers::Clipped;
 use super::refit::select;
 use super::spec::Rules;
 use super::weights::Weights;
-use crate::config::{Config, Metric, Objective};
+use crate::config::{Config, Metric};
 use crate::data::{Dataset, Target};
 use crate::error::{Error, Result};
 use crate::math::{self, order_free_sum};
 use crate::metrics::{self, Loss, Scored, Truth};
+use crate::objective::{Link, Parameter};
 use crate::progress::Scores;
 
 /// Where events are rarer than this, a level's rows count by the events that they could be expected to hold.
@@ -48,7 +49,7 @@ impl Start {
     pub(super) fn with_clipping(data: &Dataset, config: &Config, clipped: Option<Clipped>) -> Result<Self> {
         let (model, objective, rows) = (&config.model, data.target.objective, data.train_targets.len());
         let mut metrics = metrics::resolve(&config.eval.metrics, objective)?;
-        if objective == Objective::Logistic && model.class_weight.is_some() && config.eval.metrics.is_empty() {
+        if objective.is_binary() && model.class_weight.is_some() && config.eval.metrics.is_empty() {
             // The log loss of probabilities that are shifted on purpose says little about when to stop.
             metrics.reverse();
         }
@@ -61,21 +62,22 @@ impl Start {
         };
         let training = Training::new(&data.target, train_targets, scaled_weights.as_deref());
         let mut warnings = Vec::from_iter(clipped.as_ref().map(|clipped| clipped.warning.clone()));
-        let mut target = data.target.clone();
-        target.quantile = (objective == Objective::Quantile).then(|| model.quantile.unwrap_or(0.5));
-        target.tweedie_power = (objective == Objective::Tweedie).then(|| model.tweedie_power.unwrap_or(1.5));
-        let centre = match objective {
-            Objective::SquaredError => training.mean(|row| train_targets[row]),
-            _ if objective.refits_leaves() => training.quantile(target.quantile.unwrap_or(0.5), |target| target),
-            _ => 0.0,
+        let (mut target, definition) = (data.target.clone(), objective.definition());
+        target.quantile = (definition.parameter == Parameter::Quantile).then(|| model.quantile.unwrap_or(0.5));
+        target.tweedie_power =
+            (definition.parameter == Parameter::TweediePower).then(|| model.tweedie_power.unwrap_or(1.5));
+        let centre = match (objective.has_residuals(), objective.refits_leaves()) {
+            (true, true) => training.quantile(target.quantile.unwrap_or(0.5), |target| target),
+            (true, false) => training.mean(|row| train_targets[row]),
+            (false, _) => 0.0,
         };
-        target.huber_delta =
-            (objective == Objective::Huber).then(|| model.huber_delta.unwrap_or_else(|| training.spread(centre)));
+        target.huber_delta = (definition.parameter == Parameter::HuberDelta)
+            .then(|| model.huber_delta.unwrap_or_else(|| training.spread(centre)));
         let mut loss = Loss::of(&target);
         if objective.has_residuals() {
             let largest = train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
             warnings.extend(check_scale(&target, train_targets, centre, largest)?);
-            if objective == Objective::Huber {
+            if loss.has_huber_leaves() {
                 // No error is larger, and leaves are refitted in fractions of this.
                 loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
             }
@@ -83,7 +85,7 @@ impl Start {
 
         let truth = |targets: &[f64], places: Range<usize>, weights: Option<&[f64]>| {
             let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
-            let queries = part(&data.queries, &places).filter(|_| objective == Objective::Lambdarank);
+            let queries = part(&data.queries, &places).filter(|_| objective.is_ranking());
             Truth::new(&metrics, labels, weights, queries)
         };
         let valid_places = rows..rows + valid_targets.len();
@@ -97,7 +99,7 @@ impl Start {
             ..Labels::default()
         };
         labels.ideals = lambdas::ideals(&labels.train);
-        if objective == Objective::Lambdarank && !lambdas::has_pairs(&labels.train) {
+        if objective.is_ranking() && !lambdas::has_pairs(&labels.train) {
             warnings.push(
                 "no training query has two different grades, so there is no order to learn and every ranking \
                  scores 1. Check data.query"
@@ -116,10 +118,10 @@ impl Start {
                     .into(),
             );
         }
-        let margins = match objective {
-            _ if objective.has_classes() => training.class_margins(&totals),
-            _ if objective.has_log_link() => vec![training.log_rate(loss.parameter, &labels.offsets)?],
-            _ => vec![0.0],
+        let margins = match definition.link {
+            Link::Logit | Link::Softmax => training.class_margins(&totals),
+            Link::Log => vec![training.log_rate(loss.parameter, &labels.offsets)?],
+            Link::Identity => vec![0.0],
         };
         let base = margins.iter().map(|&margin| centre + f64::from(margin)).collect();
         let unclipped = clipped.is_some().then(|| Labels {
@@ -199,8 +201,8 @@ impl<'a> Training<'a> {
     fn rarity(&self) -> f64 {
         let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
         let share = match self.target.objective {
-            Objective::Logistic => 0.5 - (events() - 0.5).abs(),
-            Objective::Poisson | Objective::Tweedie => events(),
+            objective if objective.is_binary() => 0.5 - (events() - 0.5).abs(),
+            objective if objective.definition().counts_events => events(),
             _ => 1.0,
         };
         if share > 0.0 { (RARE_SHARE / share).max(1.0) } else { 1.0 }
@@ -210,7 +212,7 @@ impl<'a> Training<'a> {
     fn class_margins(&self, totals: &[f64]) -> Vec<f32> {
         let ln = |total: f64| math::ln(if total > 0.0 { total } else { self.mean_weight() } as f32);
         match self.target.objective {
-            Objective::Logistic => vec![ln(totals[1]) - ln(totals[0])],
+            objective if objective.is_binary() => vec![ln(totals[1]) - ln(totals[0])],
             _ => totals.iter().map(|&total| ln(total) - ln(totals.iter().sum())).collect(),
         }
     }
@@ -246,7 +248,7 @@ fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Re
     let mut sample = Vec::from_iter(values.iter().map(|value| value - centre).step_by(values.len().div_ceil(1000)));
     sample.sort_unstable_by(f64::total_cmp);
     let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
-    let is_blurred = target.objective == Objective::SquaredError && high > low && middle.abs() > 1000.0 * (high - low);
+    let is_blurred = !target.objective.refits_leaves() && high > low && middle.abs() > 1000.0 * (high - low);
     Ok(is_blurred.then(|| {
         format!(
             "a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, use its \

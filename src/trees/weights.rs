@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::config::{ModelConfig, Objective, WeightKind};
+use crate::config::{ModelConfig, WeightKind};
 use crate::data::Dataset;
 use crate::error::{Error, Result};
 use crate::math::order_free_sum;
@@ -31,7 +31,7 @@ impl<'a> Weights<'a> {
         };
         let total = order_free_sum(rows, |row| given[row]);
         let are_counts = match kind {
-            _ if data.target.objective == Objective::Lambdarank => false,
+            _ if data.target.objective.is_ranking() => false,
             WeightKind::Relative => false,
             WeightKind::Counts => true,
             WeightKind::Detect => total / rows as f64 <= LARGEST_MEAN_COUNT && are_whole(given),

@@ -98,7 +98,7 @@ impl Insight {
 
     pub fn views(&self) -> Vec<View> {
         let all = [View::Scores, View::Features, View::Errors, View::Calibration, View::Worst, View::Trees];
-        all.into_iter().filter(|&view| view != View::Calibration || self.task() != Some(Task::Order)).collect()
+        all.into_iter().filter(|&view| view != View::Calibration || self.task() != Some(Task::Ranking)).collect()
     }
 
     /// The row that the cursor is on in this view.

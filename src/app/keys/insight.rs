@@ -21,7 +21,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "order", "Features: order them by gain, by shuffling or by contribution";
     &[At::Insight], "n" [Char('n') => Action::Set(|state| state.insight.step_class(true)),
         Char('p') => Action::Set(|state| state.insight.step_class(false))]
-        if |state| has_features(state) && state.insight.task() == Some(Task::Classes),
+        if |state| has_features(state) && state.insight.task() == Some(Task::Multiclass),
         "next class", "Features: show effects on the next class; p on the one before";
     &[At::Insight], "Enter" [Enter => Action::Do(|state| state.insight.save_threshold(state.insight.tried))] if is_trying,
         "save", "Threshold: save it with the run, for predict and exports";

@@ -113,3 +113,17 @@ pub fn all() -> Vec<Case> {
         Case::of("automatic: Tweedie, weighted", "ccbef4776682", Tweedie).automatic().weighted(Weights::Spread),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::OBJECTIVES;
+
+    /// `doctor` is what compares each objective's kernel with the CPU. The plain cases cover the first three.
+    #[test]
+    fn every_objective_has_a_case() {
+        let cases = super::all();
+        for (objective, _) in OBJECTIVES.known.iter().filter(|(objective, _)| *objective as u32 > 2) {
+            assert!(cases.iter().any(|case| case.config.model.objective == Some(*objective)), "{objective:?}");
+        }
+    }
+}

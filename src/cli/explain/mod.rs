@@ -102,7 +102,7 @@ impl Rows {
 
 /// The output whose margin `--class` asks for.
 pub fn output_of(model: &Model, class: &str) -> Result<usize> {
-    if model.task() != Task::Classes {
+    if model.task() != Task::Multiclass {
         return Err(Error::input(
             "--class is for the softmax objective, and this model has just one margin. Leave it out",
         ));

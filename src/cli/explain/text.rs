@@ -58,8 +58,8 @@ fn residuals(residuals: &Residuals) -> String {
 
 fn calibration(bands: &[Band], task: Task) -> String {
     let heads = match task {
-        Task::Number => &["rows", "predicted", "actual", "at or under"][..],
-        Task::Classes => &["rows", "confidence", "accuracy"],
+        Task::Regression => &["rows", "predicted", "actual", "at or under"][..],
+        Task::Multiclass => &["rows", "confidence", "accuracy"],
         _ => &["rows", "predicted", "actual"],
     };
     let scale = Scale::of(bands.iter().flat_map(|band| [band.predicted, band.actual]));
@@ -142,7 +142,7 @@ impl Report {
                 table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
             }
         });
-        parts.extend((task != Task::Order).then(|| calibration(&diagnostics.calibration, task)));
+        parts.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
         parts.extend([worst(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
         parts
     }

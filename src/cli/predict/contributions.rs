@@ -52,7 +52,7 @@ impl<'a> Contributions<'a> {
         columns.push((BASE.to_owned(), Term::Column(used.len())));
         let field = |name| Field { name: format!("contribution_{name}"), kind: ColumnType::Number };
         let (fields, terms) = columns.into_iter().map(|(name, term)| (field(name), term)).unzip();
-        let output = if model.task() == Task::Classes { output } else { Some(0) };
+        let output = if model.task() == Task::Multiclass { output } else { Some(0) };
         Self {
             explainer: Explainer::new(model, forest),
             terms,

@@ -4,7 +4,6 @@
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Objective;
 use crate::data::{Outcomes, Target};
 use crate::units;
 
@@ -19,7 +18,7 @@ pub struct QueryCounts {
 impl QueryCounts {
     /// `None` unless the rows are ranked.
     pub fn of(target: &Target, rows: &Outcomes) -> Option<Self> {
-        let queries = rows.queries.as_ref().filter(|_| target.objective == Objective::Lambdarank)?;
+        let queries = rows.queries.as_ref().filter(|_| target.objective.is_ranking())?;
         let relevant = queries.iter().zip(&rows.targets).filter(|(_, grade)| **grade > 0.0);
         let scored = FxHashSet::from_iter(relevant.map(|(query, _)| query)).len() as u64;
         let all = FxHashSet::from_iter(queries).len() as u64;

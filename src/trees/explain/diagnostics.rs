@@ -101,28 +101,28 @@ impl Study {
             let (values, &target) = rows[row];
             let best = likeliest(values);
             let (predicted, actual) = match task {
-                Task::Classes => (values[best], f64::from(best == target as usize)),
+                Task::Multiclass => (values[best], f64::from(best == target as usize)),
                 _ => (values[values.len() - 1], target),
             };
             Pair { predicted, actual, weight: labels.weight(row) }
         };
         let chosen = self.model.choose_classes(&values);
         let miss = |row: usize| match (task, rows[row]) {
-            (Task::Number, (values, target)) => Miss::new(row, (target - values[0]).abs(), values[0], 0),
+            (Task::Regression, (values, target)) => Miss::new(row, (target - values[0]).abs(), values[0], 0),
             (_, (values, &class)) => Miss::new(row, -values[class as usize], values[class as usize], chosen[row]),
         };
         let pairs: Vec<_> = counted().map(pair).collect();
         let errors = match task {
-            Task::Order => {
+            Task::Ranking => {
                 let (positions, misses) = self.positions(&values);
                 let worst = self.worst(misses);
                 return Diagnostics { errors: Errors::Order(positions), calibration: Vec::new(), worst };
             }
-            Task::Number => Errors::Number(Residuals::new(&pairs)),
+            Task::Regression => Errors::Number(Residuals::new(&pairs)),
             Task::Binary => {
                 Errors::Binary(Ranking::new(pairs.iter().map(|pair| (pair.predicted, pair.actual > 0.0, pair.weight))))
             }
-            Task::Classes => {
+            Task::Multiclass => {
                 let mut matrix = vec![vec![0.0; self.forest.outputs()]; self.forest.outputs()];
                 counted().for_each(|row| matrix[*rows[row].1 as usize][likeliest(rows[row].0)] += labels.weight(row));
                 Errors::Classes(Confusion(matrix))
@@ -172,7 +172,7 @@ fn bands(mut pairs: Vec<Pair>, task: Task) -> Vec<Band> {
         rows: pairs.len(),
         predicted: mean(pairs, |pair| pair.predicted),
         actual: mean(pairs, |pair| pair.actual),
-        under: (task == Task::Number).then(|| mean(pairs, |pair| f64::from(pair.actual <= pair.predicted))),
+        under: (task == Task::Regression).then(|| mean(pairs, |pair| f64::from(pair.actual <= pair.predicted))),
     };
     even_groups(&pairs, BANDS, |one, other| one.predicted == other.predicted).into_iter().map(band).collect()
 }

@@ -21,27 +21,14 @@ pub use self::threshold::{Goal, Outcome, Ranking, Threshold, parse_share};
 pub use self::worst::WorstRow;
 use super::Model;
 use super::forest::{Coded, Forest};
-use crate::config::{Metric, Objective};
+use crate::config::Metric;
 use crate::data::{Dataset, Labelled, Watch};
 use crate::error::Result;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Task {
-    Number,
-    Binary,
-    Classes,
-    /// Of the rows within each query.
-    Order,
-}
+pub use crate::objective::Task;
 
 impl Model {
     pub fn task(&self) -> Task {
-        match self.target.objective {
-            Objective::Logistic => Task::Binary,
-            Objective::Softmax => Task::Classes,
-            Objective::Lambdarank => Task::Order,
-            _ => Task::Number,
-        }
+        self.target.objective.task()
     }
 
     /// What one output's margin, and so each contribution to it, is measured in.
@@ -49,10 +36,10 @@ impl Model {
         let target = &self.target;
         match self.task() {
             Task::Binary => format!("log odds of {}", target.classes[1]),
-            Task::Classes => format!("score of {}", target.classes[output]),
-            Task::Order => "score".to_owned(),
-            Task::Number if target.objective.has_log_link() => format!("log of {}", target.name),
-            Task::Number => target.name.clone(),
+            Task::Multiclass => format!("score of {}", target.classes[output]),
+            Task::Ranking => "score".to_owned(),
+            Task::Regression if target.objective.has_log_link() => format!("log of {}", target.name),
+            Task::Regression => target.name.clone(),
         }
     }
 }

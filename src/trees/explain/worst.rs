@@ -31,9 +31,9 @@ pub struct WorstRow {
 impl WorstRow {
     pub fn heads(task: Task) -> &'static [&'static str] {
         match task {
-            Task::Number => &["row", "actual", "predicted"],
-            Task::Order => &["row", "actual", "score", "position"],
-            Task::Binary | Task::Classes => &["row", "actual", "predicted", "p(actual)"],
+            Task::Regression => &["row", "actual", "predicted"],
+            Task::Ranking => &["row", "actual", "score", "position"],
+            Task::Binary | Task::Multiclass => &["row", "actual", "predicted", "p(actual)"],
         }
     }
 
@@ -79,11 +79,11 @@ impl Study {
         misses.sort_by(|one, other| other.badness.total_cmp(&one.badness));
         misses.truncate(LISTED);
         let (model, sample, task) = (&self.model, &self.sample, self.model.task());
-        let output = |miss: &Miss| if task == Task::Classes { miss.choice } else { 0 };
+        let output = |miss: &Miss| if task == Task::Multiclass { miss.choice } else { 0 };
         let (rows, outputs): (Vec<_>, Vec<_>) = misses.iter().map(|miss| (miss.row, output(miss))).unzip();
         let contributions = Explainer::new(model, &self.forest).contributions(&self.coded.pick(&rows), &outputs);
         let class = |class: usize| Cell::Text(model.target().classes[class].clone());
-        let has_classes = matches!(task, Task::Binary | Task::Classes);
+        let has_classes = matches!(task, Task::Binary | Task::Multiclass);
 
         let describe = |(miss, terms): (&Miss, &[f64])| {
             let mut columns: Vec<_> = (0..sample.columns.len()).filter(|&column| terms[column] != 0.0).collect();
@@ -99,7 +99,7 @@ impl Study {
                 actual: if has_classes { class(target as usize) } else { Cell::Number(target) },
                 prediction: if has_classes { class(miss.choice) } else { Cell::Number(miss.value) },
                 probability: has_classes.then_some(miss.value),
-                position: (task == Task::Order).then_some(miss.choice + 1),
+                position: (task == Task::Ranking).then_some(miss.choice + 1),
                 reasons: columns.iter().take(REASONS).map(reason).collect(),
                 output: output(miss),
             }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::Inputs;
 use super::categories::Categories;
 use super::thresholds::ALL_LEFT;
-use crate::config::Objective;
 use crate::data::{ColumnType, Target};
+use crate::metrics::Loss;
+use crate::objective::Link;
 use crate::trees::Model;
 use crate::trees::number::{KeySpace, float_key};
 use crate::trees::tree::{Split, Test, Tree, TreeNode};
@@ -74,10 +75,10 @@ impl Booster {
         let (bases, outputs) = (Vec::from_iter(model.base.iter().map(leaf)), model.base.len());
         let trees = bases.iter().chain(model.kept_trees()).enumerate();
         let trees: Vec<_> = trees.map(|(id, tree)| FlatTree::new(id, tree, model, inputs)).collect();
-        let base_score = match model.target.objective {
-            Objective::Logistic => "5E-1",
-            objective if objective.has_log_link() => "1E0",
-            _ => "0E0",
+        let base_score = match model.target.objective.definition().link {
+            Link::Logit => "5E-1",
+            Link::Log => "1E0",
+            Link::Identity | Link::Softmax => "0E0",
         };
         let is_category = |feature: &super::ModelFeature| feature.field.kind == ColumnType::Category;
         let mut feature_types = vec!["float"; inputs.width];
@@ -117,30 +118,7 @@ fn names(model: &Model) -> Option<Vec<String>> {
 }
 
 fn objective(target: &Target) -> Value {
-    let text = |parameter: Option<f64>| (parameter.unwrap_or_default() as f32).to_string();
-    let plain = |name| json!({ "name": name, "reg_loss_param": { "scale_pos_weight": "1" } });
-    match target.objective {
-        Objective::SquaredError => plain("reg:squarederror"),
-        Objective::Logistic => plain("binary:logistic"),
-        Objective::Gamma => plain("reg:gamma"),
-        Objective::AbsoluteError => json!({ "name": "reg:absoluteerror" }),
-        Objective::Softmax => json!({
-            "name": "multi:softprob", "softmax_multiclass_param": { "num_class": target.classes.len().to_string() },
-        }),
-        Objective::Huber => {
-            json!({ "name": "reg:pseudohubererror", "pseudo_huber_param": { "huber_slope": text(target.huber_delta) } })
-        }
-        Objective::Quantile => {
-            json!({ "name": "reg:quantileerror", "quantile_loss_param": { "quantile_alpha": text(target.quantile) } })
-        }
-        Objective::Poisson => {
-            json!({ "name": "count:poisson", "poisson_regression_param": { "max_delta_step": "0.7" } })
-        }
-        Objective::Tweedie => json!({
-            "name": "reg:tweedie", "tweedie_regression_param": { "tweedie_variance_power": text(target.tweedie_power) },
-        }),
-        Objective::Lambdarank => json!({ "name": "rank:ndcg", "lambdarank_param": {} }),
-    }
+    (target.objective.definition().xgboost)(&Loss::of(target).parameter.to_string(), target.classes.len())
 }
 
 impl FlatTree {

@@ -3,7 +3,6 @@
 
 use rayon::prelude::*;
 
-use crate::config::Objective;
 use crate::error::Result;
 use crate::metrics::{rank_key, ranked_value};
 use crate::trees::refit::{aim, best_step, pull, pulled};
@@ -55,7 +54,7 @@ pub fn best_steps<T: Send + Sync>(
             search.choose(&sums, shift);
         }
     }
-    if loss.objective != Objective::Huber {
+    if !loss.has_huber_leaves() {
         return Ok(searches.iter().map(|search| search.quantile().into()).collect());
     }
     let sum = |(rows, search): (&&mut [T], &Search)| {

@@ -4,19 +4,17 @@ use multiversion::multiversion;
 
 use super::trainer::{Rows, Tables};
 use super::{RUN_ROWS, crew};
-use crate::config::Objective;
 use crate::error::Result;
 use crate::math;
-use crate::metrics::Loss;
+use crate::objective;
 use crate::trees::fixed_point::{self, Gauge};
 use crate::trees::node::Sum;
-use crate::trees::objective;
 use crate::trees::ranks::merge_gauges;
 
 pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
     let mut gauges = vec![Gauge::default(); tables.spec.classes()];
     for Rows { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
-        if tables.spec.loss.objective == Objective::Softmax {
+        if tables.spec.loss.objective.is_multiclass() {
             let run_rows = crew::run_length(page.rows, RUN_ROWS);
             let runs = norms.chunks_mut(run_rows).enumerate().collect();
             crew::map(runs, |(run, norms)| normalise(margins, page.rows, run * run_rows, norms));
@@ -79,7 +77,11 @@ fn first_pass(
     pairs: &mut [[f32; 2]],
 ) -> Gauge {
     let labels = &tables.labels;
-    differentiate(tables.spec.loss, class, margins, &labels.train.labels[first..], norms, pairs);
+    let (loss, rows) = (
+        tables.spec.loss,
+        objective::Rows { margins, labels: &labels.train.labels[first..], class, precomputed: norms },
+    );
+    loss.objective.gradients(loss.parameter, rows, pairs);
     if labels.is_weighted() {
         (first..).zip(pairs.iter_mut()).for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
     }
@@ -87,46 +89,6 @@ fn first_pass(
     let probed = pairs.iter().skip((phase.wrapping_sub(first as u32) & mask) as usize);
     let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
     Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
-}
-
-#[inline(always)]
-fn differentiate(
-    loss: Loss,
-    class: usize,
-    margins: &[f32],
-    labels: &[f32],
-    norms: &[[f32; 2]],
-    pairs: &mut [[f32; 2]],
-) {
-    let rows = pairs.iter_mut().zip(margins.iter().zip(labels));
-    match loss.objective {
-        Objective::Logistic => {
-            for (pair, (&margin, &label)) in rows {
-                *pair = objective::logistic(margin, label);
-            }
-        }
-        Objective::Softmax => {
-            for ((pair, (&margin, &label)), &norm) in rows.zip(norms) {
-                *pair = objective::softmax(margin, label == class as f32, norm);
-            }
-        }
-        Objective::SquaredError => {
-            for (pair, (&margin, &label)) in rows {
-                *pair = objective::squared_error(margin, label);
-            }
-        }
-        Objective::AbsoluteError | Objective::Huber | Objective::Quantile => {
-            for (pair, (&margin, &label)) in rows {
-                *pair = objective::robust(loss, margin, label);
-            }
-        }
-        Objective::Poisson | Objective::Gamma | Objective::Tweedie => {
-            for (pair, (&margin, &label)) in rows {
-                *pair = objective::tweedie(loss.parameter, margin, label);
-            }
-        }
-        Objective::Lambdarank => rows.zip(norms).for_each(|((pair, _), &norm)| *pair = norm),
-    }
 }
 
 #[inline(always)]

@@ -8,7 +8,6 @@ use super::binning::PageBins;
 use super::buffer::Buffer;
 use super::sizes::{WorkSizes, tags};
 use super::{binning, crew, exchange, gradients, histogram, metrics, partition, ranking, refit, split, update};
-use crate::config::Objective;
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::Phase;
@@ -184,7 +183,7 @@ impl CpuTrainer {
             (self.tables.spec.loss.objective, self.pages.partition_point(|rows| rows.page.is_train));
         match op {
             Op::Gradients => self.timed(Phase::Gradient, |Self { tables, pages, ranked, grouped, .. }| {
-                if objective == Objective::Lambdarank {
+                if objective.is_ranking() {
                     ranking::lambdas(tables, &mut pages[..trained], ranked, bytemuck::cast_slice_mut(&mut grouped[..]));
                 }
                 gradients::compute(tables, pages).map(|gauges| tables.gauges = gauges)

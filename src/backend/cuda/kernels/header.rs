@@ -155,15 +155,18 @@ impl Header {
     fn write_enum(&mut self, name: &str) {
         let Item::Enum(item) = self.find(name) else { panic!("{name} is not an enum") };
         writeln!(self.text, "\n{}enum {name} : u32 {{", comment(&item.attrs, "")).unwrap();
+        let mut list = format!("#define FOR_EACH_{name}(X)");
         for variant in &item.variants {
             let name = variant.ident.to_string();
             let words = name.char_indices().flat_map(|(at, letter)| {
                 (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_uppercase())
             });
             let number = variant.discriminant.as_ref().map(|(_, number)| format!(" = {}", expression(number)));
-            writeln!(self.text, "    {}{},", String::from_iter(words), number.unwrap_or_default()).unwrap();
+            let name = String::from_iter(words);
+            writeln!(self.text, "    {name}{},", number.unwrap_or_default()).unwrap();
+            write!(list, " X({name})").unwrap();
         }
-        self.text += "};\n";
+        writeln!(self.text, "}};\n{list}").unwrap();
     }
 
     /// Such as `const float* values` or `u32 largest[2]`.

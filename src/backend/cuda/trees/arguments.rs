@@ -51,7 +51,7 @@ pub struct TreeContext {
     pub weights_are_counts: u32,
     /// The objective's quantile, Huber delta or Tweedie power.
     pub parameter: f32,
-    pub padding: u32,
+    pub has_log_link: u32,
 }
 
 /// Monotone and interaction constraints, and column sampling by node.

@@ -2,7 +2,6 @@
 
 use super::exchange;
 use super::state::State;
-use crate::config::Objective;
 use crate::error::Result;
 
 /// The rows whose loads a thread has in flight at once.
@@ -10,10 +9,10 @@ pub const ROWS_PER_THREAD: usize = 4;
 
 pub fn compute(state: &State) -> Result<()> {
     let (kernels, context, classes) = (&state.gpu.kernels, state.context(), state.spec.classes());
-    if let Some(order) = state.order.as_ref().filter(|_| state.spec.loss.objective == Objective::Lambdarank) {
+    if let Some(order) = state.order.as_ref().filter(|_| state.spec.loss.objective.is_ranking()) {
         order.lambdas(state)?;
     }
-    for page in state.pages(true).filter(|_| state.spec.loss.objective == Objective::Softmax) {
+    for page in state.pages(true).filter(|_| state.spec.loss.objective.is_multiclass()) {
         let kernel = &kernels.normalise_margins;
         kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), (context, page))?;
     }

@@ -7,7 +7,6 @@ use super::driver::Ptr;
 use super::exchange::Leaves;
 use super::state::State;
 use super::update;
-use crate::config::Objective;
 use crate::error::Result;
 
 /// Each leaf's quantile is found by radix select, this many bits of the residuals in each pass.
@@ -66,6 +65,9 @@ pub struct RefitView {
     leaves: Ptr<RefitLeaf>,
     nodes: Ptr<RefitNode>,
     counts: Ptr<RefitCounts>,
+    /// The quantile of the residuals to find, and whether a step of Huber's loss follows.
+    quantile: f32,
+    is_huber: u32,
 }
 
 pub fn refit(state: &State) -> Result<()> {
@@ -81,6 +83,8 @@ pub fn refit(state: &State) -> Result<()> {
         leaves: state.refit.at(0).cast(),
         nodes: state.refit.at(nodes_at).cast(),
         counts: state.refit.at(counts_at).cast(),
+        quantile: state.spec.loss.leaf_quantile(),
+        is_huber: state.spec.loss.has_huber_leaves().into(),
     };
     kernels.tag_leaves.launch((1, 1), (context, view))?;
     let shared = Leaves::read(state, nodes_at, counts_at)?;
@@ -94,10 +98,10 @@ pub fn refit(state: &State) -> Result<()> {
         shared.sum_digits(state)?;
         kernels.choose_digits.launch((kernels.choose_digits.blocks_for(leaves, 1), 1), (context, view, shift))?;
     }
-    for page in state.pages(true).filter(|_| objective == Objective::Huber) {
+    for page in state.pages(true).filter(|_| state.spec.loss.has_huber_leaves()) {
         kernels.sum_pulls.launch((kernels.sum_pulls.blocks_for(page.rows as usize, 1), 1), (context, page, view))?;
     }
-    if objective == Objective::Huber {
+    if state.spec.loss.has_huber_leaves() {
         shared.sum_pulls(state)?;
     }
     kernels.settle_leaves.launch((1, 1), (context, view))

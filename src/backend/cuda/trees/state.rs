@@ -207,7 +207,7 @@ impl State {
             objective: self.spec.loss.objective as u32,
             weights_are_counts: self.weights_are_counts.into(),
             parameter: self.spec.loss.parameter,
-            padding: 0,
+            has_log_link: self.spec.loss.objective.has_log_link().into(),
         }
     }
 }

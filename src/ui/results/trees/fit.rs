@@ -19,8 +19,8 @@ fn figures<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> String {
 }
 
 pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, on: &str) {
-    let names = if task == Task::Classes { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
-    let has_under = task == Task::Number && area.width >= 100;
+    let names = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
+    let has_under = task == Task::Regression && area.width >= 100;
     let width = (FIGURE_WIDTH * (3 + usize::from(has_under)) + 2) as u16;
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
     let inside = theme::panel(buffer, left, "Calibration", &format!("{} ↑", names[1]));

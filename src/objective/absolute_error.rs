@@ -1,0 +1,28 @@
+//! Absolute error, which predicts the median.
+
+use serde_json::json;
+
+use super::quantile::slope;
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::Metric;
+
+pub struct AbsoluteError;
+
+impl ObjectiveFunction for AbsoluteError {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Identity,
+        parameter: Parameter::None,
+        leaf_values: LeafValues::Median,
+        metrics: &[Metric::Mae, Metric::Rmse, Metric::R2, Metric::Pinball],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |_, _| json!({ "name": "reg:absoluteerror" }),
+    };
+
+    /// The loss has no curvature, so each row has a hessian of 1.
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
+        [slope(margin - label, -1.0, 1.0), 1.0]
+    }
+}

@@ -1,0 +1,29 @@
+//! The gamma deviance, for amounts above 0.
+
+use super::tweedie::Tweedie;
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, unweighted_xgboost};
+use crate::config::Metric;
+
+pub struct Gamma;
+
+impl ObjectiveFunction for Gamma {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Log,
+        parameter: Parameter::FixedPower(2.0),
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
+        counts_events: false,
+        check_target,
+        xgboost: |_, _| unweighted_xgboost("reg:gamma"),
+    };
+
+    #[inline(always)]
+    fn gradient(row: Row, power: f32) -> [f32; 2] {
+        Tweedie::gradient(row, power)
+    }
+}
+
+fn check_target(value: f64) -> Option<&'static str> {
+    (value as f32 <= 0.0).then_some("gamma needs amounts above 0. Filter out such rows, or use tweedie, which allows 0")
+}

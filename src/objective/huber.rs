@@ -1,0 +1,28 @@
+//! Huber's loss, which is squared for errors up to `huber_delta` and linear beyond.
+
+use serde_json::json;
+
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::Metric;
+use crate::math;
+
+pub struct Huber;
+
+impl ObjectiveFunction for Huber {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Identity,
+        parameter: Parameter::HuberDelta,
+        leaf_values: LeafValues::Huber,
+        metrics: &[Metric::Mae, Metric::Rmse, Metric::R2],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |delta, _| json!({ "name": "reg:pseudohubererror", "pseudo_huber_param": { "huber_slope": delta } }),
+    };
+
+    /// The linear part has no curvature, so each row has a hessian of 1.
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, delta: f32) -> [f32; 2] {
+        [math::within(margin - label, [-delta, delta]), 1.0]
+    }
+}

@@ -1,0 +1,33 @@
+//! LambdaRank, which orders the rows of each query for NDCG. See Burges, "From RankNet to LambdaRank to LambdaMART:
+//! An Overview" (2010).
+
+use serde_json::json;
+
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::{Measure, Metric};
+
+pub struct LambdaRank;
+
+impl ObjectiveFunction for LambdaRank {
+    const DEFINITION: Definition = Definition {
+        task: Task::Ranking,
+        link: Link::Identity,
+        parameter: Parameter::None,
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Map, 10)],
+        counts_events: false,
+        check_target,
+        xgboost: |_, _| json!({ "name": "rank:ndcg", "lambdarank_param": {} }),
+    };
+
+    /// The gradient depends on the whole query, so `trees/lambdas.rs` has computed it beforehand.
+    #[inline(always)]
+    fn gradient(row: Row, _: f32) -> [f32; 2] {
+        row.precomputed
+    }
+}
+
+fn check_target(value: f64) -> Option<&'static str> {
+    let is_grade = value.fract() == 0.0 && (0.0..=31.0).contains(&value);
+    (!is_grade).then_some("lambdarank needs whole grades of relevance from 0 to 31. Derive grades from the column")
+}

@@ -1,0 +1,50 @@
+//! Log loss for two classes.
+
+use super::{
+    Definition, LEAST_HESSIAN, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, at_least, unweighted_xgboost,
+};
+use crate::config::Metric;
+use crate::math;
+
+pub struct Logistic;
+
+impl ObjectiveFunction for Logistic {
+    const DEFINITION: Definition = Definition {
+        task: Task::Binary,
+        link: Link::Logit,
+        parameter: Parameter::None,
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Logloss, Metric::Auc, Metric::PrAuc, Metric::Accuracy],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |_, _| unweighted_xgboost("binary:logistic"),
+    };
+
+    /// Works from the smaller of the two probabilities, which keeps its precision as it nears zero.
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
+        let odds = math::exp(-margin.abs());
+        let likely = 1.0 / (1.0 + odds);
+        let unlikely = odds * likely;
+        let miss = if (margin > 0.0) == (label > 0.0) { unlikely } else { likely };
+        [if label > 0.0 { -miss } else { miss }, at_least(likely * unlikely, LEAST_HESSIAN)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gradient_and_the_hessian_are_the_derivatives_of_the_loss() {
+        for margin in [-30.0f32, -2.5, 0.0, 0.3, 17.0] {
+            let (p, q) = (1.0 / (1.0 + (-f64::from(margin)).exp()), 1.0 / (1.0 + f64::from(margin).exp()));
+            for (label, slope) in [(0.0, p), (1.0, -q)] {
+                let [gradient, hessian] =
+                    Logistic::gradient(Row { margin, label, ..Row::default() }, 0.0).map(f64::from);
+                assert!((gradient / slope - 1.0).abs() < 1e-6, "{margin}");
+                assert!((hessian / (p * q) - 1.0).abs() < 1e-6, "{margin}");
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The objectives that boosted trees can minimise, one to a file.
+//!
+//! Each file has a [`Definition`], which is all that the rest of the program asks about the objective, and its
+//! gradient. `kernels/trees/objective.cuh` repeats each gradient operation for operation.
+
+mod absolute_error;
+mod gamma;
+mod huber;
+mod lambdarank;
+mod logistic;
+mod poisson;
+mod quantile;
+mod softmax;
+mod squared_error;
+mod tweedie;
+
+pub use logistic::Logistic;
+use serde_json::{Value, json};
+
+use crate::config::{Metric, Objective};
+
+/// The smallest hessian, so that a row that is predicted with certainty still has some weight.
+const LEAST_HESSIAN: f32 = 1e-16;
+
+pub trait ObjectiveFunction {
+    const DEFINITION: Definition;
+
+    /// The gradient and the hessian of one row's loss with respect to its margin, before the row's weight.
+    fn gradient(row: Row, parameter: f32) -> [f32; 2];
+}
+
+/// Evaluates `$body` with `$function` standing for the objective's [`ObjectiveFunction`].
+macro_rules! with_function {
+    ($objective:expr, $function:ident => $body:expr) => {
+        match $objective {
+            Objective::SquaredError => {
+                use squared_error::SquaredError as $function;
+                $body
+            }
+            Objective::Logistic => {
+                use logistic::Logistic as $function;
+                $body
+            }
+            Objective::Softmax => {
+                use softmax::Softmax as $function;
+                $body
+            }
+            Objective::AbsoluteError => {
+                use absolute_error::AbsoluteError as $function;
+                $body
+            }
+            Objective::Huber => {
+                use huber::Huber as $function;
+                $body
+            }
+            Objective::Quantile => {
+                use quantile::Quantile as $function;
+                $body
+            }
+            Objective::Poisson => {
+                use poisson::Poisson as $function;
+                $body
+            }
+            Objective::Gamma => {
+                use gamma::Gamma as $function;
+                $body
+            }
+            Objective::Tweedie => {
+                use tweedie::Tweedie as $function;
+                $body
+            }
+            Objective::Lambdarank => {
+                use lambdarank::LambdaRank as $function;
+                $body
+            }
+        }
+    };
+}
+
+pub struct Definition {
+    pub task: Task,
+    pub link: Link,
+    pub parameter: Parameter,
+    pub leaf_values: LeafValues,
+    /// The metrics that suit it. The first two are the defaults.
+    pub metrics: &'static [Metric],
+    /// Whether the target counts or measures events, so that most rows may be 0.
+    pub counts_events: bool,
+    /// Why it cannot take a target value, as a clause followed by the fix.
+    pub check_target: fn(f64) -> Option<&'static str>,
+    /// The `objective` of an exported XGBoost model, from the parameter as text and the number of classes.
+    pub xgboost: fn(&str, usize) -> Value,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    Regression,
+    Binary,
+    /// A round has one tree for each class.
+    Multiclass,
+    /// Ordering the rows within each query.
+    Ranking,
+}
+
+/// How the margin, which is the sum of the trees, relates to the prediction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Link {
+    Identity,
+    /// The margin is the log of the prediction for one unit of exposure.
+    Log,
+    Logit,
+    Softmax,
+}
+
+/// Where the one number that shapes the loss comes from.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Parameter {
+    None,
+    /// The setting of the same name.
+    Quantile,
+    HuberDelta,
+    TweediePower,
+    /// A member of the Tweedie family whose power is fixed.
+    FixedPower(f32),
+}
+
+/// How a leaf gets its value. All but `Newton` use the gradients only to shape the tree, and then refit each leaf to
+/// its rows' residuals, as in Friedman, "Greedy Function Approximation: A Gradient Boosting Machine" (2001).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeafValues {
+    /// A Newton step: the sum of the gradients over the sum of the hessians.
+    Newton,
+    Median,
+    /// The quantile that the parameter gives.
+    Quantile,
+    /// The median, plus the mean of the residuals' distances from it, clipped at the parameter.
+    Huber,
+}
+
+/// What a gradient is computed from.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Row {
+    pub margin: f32,
+    pub label: f32,
+    /// For [`Task::Multiclass`]: the class whose margin this is.
+    pub class: f32,
+    /// What an earlier pass left for [`Task::Multiclass`] or [`Task::Ranking`], whose gradients depend on other margins.
+    pub precomputed: [f32; 2],
+}
+
+impl Objective {
+    #[inline(always)]
+    pub fn definition(self) -> &'static Definition {
+        with_function!(self, Function => &Function::DEFINITION)
+    }
+
+    pub fn task(self) -> Task {
+        self.definition().task
+    }
+
+    pub fn is_binary(self) -> bool {
+        self.task() == Task::Binary
+    }
+
+    pub fn is_multiclass(self) -> bool {
+        self.task() == Task::Multiclass
+    }
+
+    pub fn is_ranking(self) -> bool {
+        self.task() == Task::Ranking
+    }
+
+    pub fn has_classes(self) -> bool {
+        self.is_binary() || self.is_multiclass()
+    }
+
+    /// Whether the margin is the prediction itself, in the target's units.
+    pub fn has_residuals(self) -> bool {
+        self.task() == Task::Regression && self.definition().link == Link::Identity
+    }
+
+    #[inline(always)]
+    pub fn has_log_link(self) -> bool {
+        self.definition().link == Link::Log
+    }
+
+    pub fn refits_leaves(self) -> bool {
+        self.definition().leaf_values != LeafValues::Newton
+    }
+
+    /// Fills `gradients` for a run of rows. `precomputed` may be empty if the task has none. This is inlined, so that
+    /// each objective's loop is vectorised for the caller's instruction set.
+    #[inline(always)]
+    pub fn gradients(self, parameter: f32, rows: Rows, gradients: &mut [[f32; 2]]) {
+        with_function!(self, Function => fill_gradients::<Function>(parameter, rows, gradients));
+    }
+}
+
+/// The fields of [`Row`] for a run of rows.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub margins: &'a [f32],
+    pub labels: &'a [f32],
+    pub class: usize,
+    pub precomputed: &'a [[f32; 2]],
+}
+
+#[inline(always)]
+fn fill_gradients<Function: ObjectiveFunction>(parameter: f32, rows: Rows, gradients: &mut [[f32; 2]]) {
+    let class = rows.class as f32;
+    let pairs = gradients.iter_mut().zip(rows.margins.iter().zip(rows.labels));
+    match Function::DEFINITION.task {
+        Task::Regression | Task::Binary => {
+            for (gradient, (&margin, &label)) in pairs {
+                *gradient = Function::gradient(Row { margin, label, ..Row::default() }, parameter);
+            }
+        }
+        Task::Multiclass | Task::Ranking => {
+            for ((gradient, (&margin, &label)), &precomputed) in pairs.zip(rows.precomputed) {
+                *gradient = Function::gradient(Row { margin, label, class, precomputed }, parameter);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn at_least(value: f32, least: f32) -> f32 {
+    if value > least { value } else { least }
+}
+
+/// For the XGBoost objectives whose only parameter is `scale_pos_weight`.
+fn unweighted_xgboost(name: &str) -> Value {
+    json!({ "name": name, "reg_loss_param": { "scale_pos_weight": "1" } })
+}

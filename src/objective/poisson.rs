@@ -1,0 +1,31 @@
+//! The Poisson deviance, for counts.
+
+use serde_json::json;
+
+use super::tweedie::Tweedie;
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::Metric;
+
+pub struct Poisson;
+
+impl ObjectiveFunction for Poisson {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Log,
+        parameter: Parameter::FixedPower(1.0),
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
+        counts_events: true,
+        check_target,
+        xgboost: |_, _| json!({ "name": "count:poisson", "poisson_regression_param": { "max_delta_step": "0.7" } }),
+    };
+
+    #[inline(always)]
+    fn gradient(row: Row, power: f32) -> [f32; 2] {
+        Tweedie::gradient(row, power)
+    }
+}
+
+fn check_target(value: f64) -> Option<&'static str> {
+    (value < 0.0).then_some("poisson needs counts of 0 or more. Mend or filter out such rows, or use squared_error")
+}

@@ -1,0 +1,39 @@
+//! The pinball loss, which predicts a quantile.
+
+use serde_json::json;
+
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::Metric;
+
+pub struct Quantile;
+
+impl ObjectiveFunction for Quantile {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Identity,
+        parameter: Parameter::Quantile,
+        leaf_values: LeafValues::Quantile,
+        metrics: &[Metric::Pinball, Metric::Mae, Metric::Rmse, Metric::R2],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |alpha, _| json!({ "name": "reg:quantileerror", "quantile_loss_param": { "quantile_alpha": alpha } }),
+    };
+
+    /// The loss has no curvature, so each row has a hessian of 1.
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, quantile: f32) -> [f32; 2] {
+        [slope(margin - label, -quantile, 1.0 - quantile), 1.0]
+    }
+}
+
+/// The gradient of a loss that is linear on each side of an error of 0.
+#[inline(always)]
+pub(super) fn slope(error: f32, under: f32, over: f32) -> f32 {
+    if error > 0.0 {
+        over
+    } else if error < 0.0 {
+        under
+    } else {
+        0.0
+    }
+}

@@ -1,0 +1,43 @@
+//! Log loss for any number of classes.
+
+use serde_json::json;
+
+use super::{Definition, LEAST_HESSIAN, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, at_least};
+use crate::config::Metric;
+use crate::math;
+
+pub struct Softmax;
+
+impl ObjectiveFunction for Softmax {
+    const DEFINITION: Definition = Definition {
+        task: Task::Multiclass,
+        link: Link::Softmax,
+        parameter: Parameter::None,
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Logloss, Metric::Accuracy],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |_, classes| json!({ "name": "multi:softprob", "softmax_multiclass_param": { "num_class": classes.to_string() } }),
+    };
+
+    /// `top` is the row's largest margin, and `total` the sum of `exp(margin − top)` in class order. The hessian is
+    /// doubled, as in XGBoost, since all the classes take a step at once.
+    #[inline(always)]
+    fn gradient(Row { margin, label, class, precomputed: [top, total] }: Row, _: f32) -> [f32; 2] {
+        let probability = math::exp(margin - top) / total;
+        let gradient = if label == class { probability - 1.0 } else { probability };
+        [gradient, at_least(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gradient_is_the_probability_less_the_label() {
+        let row = Row { margin: 2.0, label: 1.0, class: 1.0, precomputed: [2.0, 4.0] };
+        assert_eq!(Softmax::gradient(row, 0.0), [-0.75, 0.375]);
+        assert_eq!(Softmax::gradient(Row { class: 0.0, ..row }, 0.0), [0.25, 0.375]);
+    }
+}

@@ -1,0 +1,24 @@
+//! Squared error, which predicts the mean.
+
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, unweighted_xgboost};
+use crate::config::Metric;
+
+pub struct SquaredError;
+
+impl ObjectiveFunction for SquaredError {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Identity,
+        parameter: Parameter::None,
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Rmse, Metric::Mae, Metric::R2],
+        counts_events: false,
+        check_target: |_| None,
+        xgboost: |_, _| unweighted_xgboost("reg:squarederror"),
+    };
+
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
+        [margin - label, 1.0]
+    }
+}

@@ -1,0 +1,55 @@
+//! The Tweedie deviance, for amounts that are often 0. Its variance grows as the mean to a power from 1 to 2.
+
+use serde_json::json;
+
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
+use crate::config::Metric;
+use crate::math;
+
+pub struct Tweedie;
+
+impl ObjectiveFunction for Tweedie {
+    const DEFINITION: Definition = Definition {
+        task: Task::Regression,
+        link: Link::Log,
+        parameter: Parameter::TweediePower,
+        leaf_values: LeafValues::Newton,
+        metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
+        counts_events: true,
+        check_target,
+        xgboost: |power, _| json!({ "name": "reg:tweedie", "tweedie_regression_param": { "tweedie_variance_power": power } }),
+    };
+
+    /// At a power of 1 the hessian is doubled, since a rare event would otherwise make its leaf's step far too long.
+    #[inline(always)]
+    fn gradient(Row { margin, label, .. }: Row, power: f32) -> [f32; 2] {
+        let expected = math::capped_exp((2.0 - power) * margin);
+        let observed = label * math::capped_exp((1.0 - power) * margin);
+        let hessian = if power == 1.0 { 2.0 * expected } else { (2.0 - power) * expected + (power - 1.0) * observed };
+        [expected - observed, hessian]
+    }
+}
+
+fn check_target(value: f64) -> Option<&'static str> {
+    (value < 0.0).then_some("tweedie needs amounts of 0 or more. Mend or filter out such rows, or use squared_error")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Objective;
+    use crate::metrics::Loss;
+
+    #[test]
+    fn the_gradient_is_the_derivative_of_half_the_deviance() {
+        for (power, label) in [(1.0, 0.0), (1.0, 3.0), (1.3, 0.0), (1.7, 40.0), (2.0, 0.2)] {
+            let loss = Loss { objective: Objective::Tweedie, parameter: power };
+            let at = |margin| Tweedie::gradient(Row { margin, label, ..Row::default() }, power);
+            let slope = |of: &dyn Fn(f32) -> f32| (of(0.51) - of(0.49)) / 0.02;
+            let [gradient, hessian] = at(0.5);
+            let doubled = if power == 1.0 { 2.0 } else { 1.0 };
+            assert!((slope(&|margin| loss.row_term(Metric::Deviance, margin, label)) / gradient - 2.0).abs() < 2e-3);
+            assert!((hessian / slope(&|margin| at(margin)[0]) - doubled).abs() < 2e-3);
+        }
+    }
+}
