@@ -1,5 +1,5 @@
-// Time by phase, kept on the device. Kernels run one after another, so each one's first thread
-// closes the phase before it and opens its own. That costs no launch, and works inside a graph.
+// Measures the time spent in each phase of training, on the device. Kernels run one after another, so the first thread
+// of each kernel ends the previous phase and starts its own. This needs no extra launch, and works inside a CUDA graph.
 #pragma once
 #include "common.cuh"
 

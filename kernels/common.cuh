@@ -1,17 +1,21 @@
-// Sums and scans over a warp or a block. NVRTC has no headers of its own.
+// Helpers for all kernels: thread indices, sums and prefix sums over a warp or a block, and searches. They are written
+// here because NVRTC ships no headers.
 #pragma once
 #include "shared.cuh"
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 
+// The mask of all 32 lanes, for the `_sync` intrinsics.
 constexpr u32 WARP = 0xffffffff;
 
 INLINE u32 lane() { return threadIdx.x & 31; }
 INLINE u32 warp() { return threadIdx.x >> 5; }
+// A mask of the lanes before this one. With a ballot, `__popc(ballot & lanes_below())` is the number of earlier lanes
+// that voted true.
 INLINE u32 lanes_below() { return (1u << lane()) - 1; }
 
-// For loops in which the whole grid strides over a range.
+// The first index and the stride of a grid-stride loop.
 INLINE u32 grid_thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 INLINE u32 grid_threads() { return gridDim.x * blockDim.x; }
 
@@ -27,7 +31,7 @@ INLINE u32 warp_max(u32 value) {
     return value;
 }
 
-// Inclusive.
+// An inclusive prefix sum over the warp.
 template <class T> INLINE T warp_scan(T value) {
 #pragma unroll
     for (int step = 1; step < 32; step <<= 1) {
@@ -37,17 +41,18 @@ template <class T> INLINE T warp_scan(T value) {
     return value;
 }
 
-// Inclusive. Every thread of the block must call it.
+// An inclusive prefix sum over the block, which also sets `total` to the block's sum. Every thread of the block must
+// call it.
 template <class T> INLINE T block_scan(T value, T& total) {
-    __shared__ T of_warp[32];
+    __shared__ T warp_totals[32];
     value = warp_scan(value);
     __syncthreads();
-    if (lane() == 31) of_warp[warp()] = value;
+    if (lane() == 31) warp_totals[warp()] = value;
     __syncthreads();
-    T own = lane() < blockDim.x / 32 ? of_warp[lane()] : 0;
-    T through = warp_scan(own);
-    total = __shfl_sync(WARP, through, 31);
-    return value + __shfl_sync(WARP, through - own, warp());
+    T warp_total = lane() < blockDim.x / 32 ? warp_totals[lane()] : 0;
+    T inclusive = warp_scan(warp_total);
+    total = __shfl_sync(WARP, inclusive, 31);
+    return value + __shfl_sync(WARP, inclusive - warp_total, warp());
 }
 
 template <class T> INLINE T block_sum(T value) {
@@ -56,7 +61,8 @@ template <class T> INLINE T block_sum(T value) {
     return total;
 }
 
-// The last of up to 1,024 ascending `starts` that is at most `at`, in two loads by a whole warp.
+// Returns the index of the last of up to 1,024 ascending `starts` that is at most `at`. The whole warp searches in two
+// loads: first every 32nd entry, then the 32 entries from the one it found.
 INLINE u32 find_start(const u32* starts, u32 count, u32 at) {
     u32 coarse = lane() * 32;
     u32 first = (__popc(__ballot_sync(WARP, coarse < count && starts[coarse] <= at)) - 1) * 32;
@@ -64,7 +70,7 @@ INLINE u32 find_start(const u32* starts, u32 count, u32 at) {
     return first + __popc(__ballot_sync(WARP, fine < count && starts[fine] <= at)) - 1;
 }
 
-// The number of `sorted` keys that are under `key`.
+// A binary search for the lower bound: returns the number of `sorted` keys that are less than `key`.
 template <class Key> INLINE u32 count_below(const Key* sorted, u32 count, Key key) {
     u32 below = 0;
     for (u32 span = count + 1; span > 1; span -= span / 2) {

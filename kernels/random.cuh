@@ -1,7 +1,8 @@
-// Mirrors src/random.rs.
+// Counter-based random numbers: a draw is a hash of a stream's key and a counter. Mirrors src/random.rs.
 #pragma once
 #include "common.cuh"
 
+// The output function of SplitMix64 (Steele, Lea and Flood, 2014, "Fast Splittable Pseudorandom Number Generators").
 INLINE u64 mix(u64 value) {
     value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9ull;
     value = (value ^ (value >> 27)) * 0x94d049bb133111ebull;

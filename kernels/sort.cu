@@ -1,15 +1,16 @@
-// A radix sort of equally long segments, eight bits a pass from the lowest.
+// A stable LSD radix sort of equally long segments, eight bits per pass.
 //
-// Each warp owns one run of a segment's keys and keeps its 256 counters in shared memory, so a
-// pass needs no barrier between warps: count the digits, total them across runs, then scatter.
-// `counts` is laid out [segment][digit][run], with each digit's total after its runs.
+// Each warp owns one run (a contiguous range) of a segment's keys and keeps its 256 counters in shared memory, so
+// counting and scattering need no barrier between warps. A pass is three kernels: count the digits, prefix-sum the
+// counts across runs, then scatter. `counts` is laid out [segment][digit][run], with each digit's total after its runs.
 #include "common.cuh"
 
 // The counts of one digit in this block's segment.
 INLINE u32* counts_of(const SortPass& pass, u32 digit) { return pass.counts + (u64)(blockIdx.y * SORT_DIGITS + digit) * (pass.runs + 1); }
 
-// Visits a warp's run in order, giving each key the next of its digit's counter.
-template <class Key, class Visit> INLINE void number_keys(const SortPass& pass, const Key* keys, u32 run, u32* counters, Visit visit) {
+// Calls `visit(key, position)` for each key of a warp's run, in order. The position is the counter of the key's digit,
+// which is then incremented.
+template <class Key, class Visit> INLINE void assign_positions(const SortPass& pass, const Key* keys, u32 run, u32* counters, Visit visit) {
     keys += (u64)blockIdx.y * pass.keys;
     u64 end = min((u64)pass.keys, (u64)(run + 1) * pass.run_keys);
     u64 at = (u64)run * pass.run_keys + lane();
@@ -18,10 +19,11 @@ template <class Key, class Visit> INLINE void number_keys(const SortPass& pass, 
         Key key = next;
         if (at + 32 < end) next = keys[at + 32];
         u32 digit = at < end ? (u32)(key >> pass.shift) % SORT_DIGITS : SORT_DIGITS;
-        u32 alike = __match_any_sync(WARP, digit), before = __popc(alike & lanes_below());
+        // Lanes with the same digit take consecutive positions, and the first of them advances the counter for all.
+        u32 peers = __match_any_sync(WARP, digit), before = __popc(peers & lanes_below());
         u32 first = at < end ? counters[digit] : 0;
         __syncwarp();
-        if (at < end && before == 0) counters[digit] = first + __popc(alike);
+        if (at < end && before == 0) counters[digit] = first + __popc(peers);
         __syncwarp();
         if (at < end) visit(key, first + before);
     }
@@ -33,18 +35,18 @@ template <class Key> INLINE void count(const SortPass& pass, const Key* keys) {
     if (run >= pass.runs) return;
     for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) counters[warp()][digit] = 0;
     __syncwarp();
-    number_keys(pass, keys, run, counters[warp()], [](Key, u32) {});
+    assign_positions(pass, keys, run, counters[warp()], [](Key, u32) {});
     for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) counts_of(pass, digit)[run] = counters[warp()][digit];
 }
 
-// A block to a digit: each run's count becomes the count in the runs before it.
+// One block per digit. An exclusive prefix sum replaces each run's count with the total of the earlier runs.
 KERNEL sort_scan(SortPass pass) {
     u32* counts = counts_of(pass, blockIdx.x);
     u32 before = 0;
     for (u32 first = 0; first < pass.runs; first += THREADS) {
-        u32 run = first + threadIdx.x, own = run < pass.runs ? counts[run] : 0, total;
-        u32 through = block_scan(own, total);
-        if (run < pass.runs) counts[run] = before + through - own;
+        u32 run = first + threadIdx.x, own_count = run < pass.runs ? counts[run] : 0, total;
+        u32 inclusive = block_scan(own_count, total);
+        if (run < pass.runs) counts[run] = before + inclusive - own_count;
         before += total;
     }
     if (threadIdx.x == 0) counts[pass.runs] = before;
@@ -55,14 +57,15 @@ template <class Key> INLINE void scatter(const SortPass& pass, const Key* keys, 
     u32 run = grid_thread() / 32;
     if (run >= pass.runs) return;
     u32 before = 0;
+    // A counter starts after all keys with a lower digit, and after the keys with the same digit in earlier runs.
     for (u32 digit = lane(); digit < SORT_DIGITS; digit += 32) {
-        u32 own = counts_of(pass, digit)[pass.runs], through = warp_scan(own);
-        counters[warp()][digit] = before + through - own + counts_of(pass, digit)[run];
-        before += __shfl_sync(WARP, through, 31);
+        u32 own_count = counts_of(pass, digit)[pass.runs], inclusive = warp_scan(own_count);
+        counters[warp()][digit] = before + inclusive - own_count + counts_of(pass, digit)[run];
+        before += __shfl_sync(WARP, inclusive, 31);
     }
     __syncwarp();
     sorted += (u64)blockIdx.y * pass.keys;
-    number_keys(pass, keys, run, counters[warp()], [=](Key key, u32 position) { sorted[position] = key; });
+    assign_positions(pass, keys, run, counters[warp()], [=](Key key, u32 position) { sorted[position] = key; });
 }
 
 KERNEL sort_count_32(SortPass pass, const u32* keys) { count(pass, keys); }

@@ -1,22 +1,28 @@
-// One half-step of ALS by conjugate gradients; src/factors/als.rs has the equations.
+// One half-step of alternating least squares (ALS): solves one side's factors by conjugate gradient (CG) while the
+// other side's are fixed. src/factors/als.rs has the equations. The method is from Takács, Pilászy and Tikk, 2011,
+// "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative Filtering".
 //
-// Rows are bucketed by length. A team of lanes takes a short row through every step in registers.
-// The teams of a warp have rows of about equal length, and read the Gram matrix once for all of
-// them. A long row is cut into equal pieces, so no warp waits on a popular item: each step is then
-// one launch in which a warp sums a piece, and one in which a team adds up a row's pieces in order
-// and takes the step. Nothing is summed by atomics, so results repeat exactly.
+// Rows are bucketed by their number of pairs. A team (a sub-warp; see slice.cuh) takes a short row through every CG
+// step in registers. The teams of a warp have rows of about equal length, and read the Gram matrix once for all of
+// them. A long row is cut into equal pieces, so that no warp is held up by a popular item. Each CG step then takes two
+// launches: in the first a warp sums a piece, and in the second a team adds up a row's pieces in order and takes the
+// step. Nothing is summed with atomics, so results are exactly reproducible.
+//
+// Pass 0 computes the initial residual, and each later pass is one CG step.
 #include "slice.cuh"
 #include "vector.cuh"
 
+// A row has converged when its squared residual is below this.
 constexpr float CONVERGED = 1e-20f;
 
-// Adds Σ (w·y·v − t)·y over the team's pairs to `product`, with t only in the first pass. Gives this
-// lane's share of their loss at v. `GROUP` fixed vectors are in flight for each team.
+// Adds Σ (w·y·v − t)·y over the team's pairs to `product`. Here v is `vector`, y is a pair's fixed vector, w its
+// weight, and t its target, which counts only in the first pass. Returns this lane's share of the pairs' loss at v.
+// Each team has the loads of `GROUP` fixed vectors in flight.
 template <class Row, u32 GROUP> INLINE float add_pairs(const HalfStep& step, u64 begin, u32 length, const Row& vector, Row& product, bool is_first) {
     float loss = 0.0f;
     u32 longest = warp_max(length);
     for (u32 first = 0; first < longest; first += Row::LANES) {
-        // Each lane reads one pair. Past the end it has the last again, with no weight.
+        // Each lane reads one pair. A lane past the end reads the last pair again, with a weight of 0.
         u64 own = begin + min(first + Row::member(), length - 1);
         u32 index = length > 0 ? __ldg(step.indices + own) : 0;
         float weight = 0.0f, target = 0.0f, own_score = 0.0f;
@@ -44,19 +50,21 @@ template <class Row, u32 GROUP> INLINE float add_pairs(const HalfStep& step, u64
     return loss;
 }
 
-// The Gram matrix times each team's direction. Through shared memory, the warp trades a row for each
-// team against four columns of all the rows for each lane, so that it loads the matrix only once.
+// Returns the Gram matrix times each team's direction, or 0 for explicit feedback. The teams put their directions in
+// shared memory, and each lane computes four columns of the product for all the teams. So the warp loads the matrix
+// only once. The products return to their teams through shared memory.
 template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& direction) {
-    const u32 MOST_WIDTH = 4 * Row::LANES * Row::QUADS;
-    __shared__ __align__(16) float traded[ROW_WARPS][2][Row::TEAMS * MOST_WIDTH];
-    float *directions = traded[warp()][0], *products = traded[warp()][1];
+    const u32 MAX_WIDTH = 4 * Row::LANES * Row::QUADS;
+    __shared__ __align__(16) float staging[ROW_WARPS][2][Row::TEAMS * MAX_WIDTH];
+    float *directions = staging[warp()][0], *products = staging[warp()][1];
     if (!step.gram) return {};
-    direction.store(directions, Row::team(), MOST_WIDTH);
+    direction.store(directions, Row::team(), MAX_WIDTH);
     __syncwarp();
 #pragma unroll 1
     for (u32 column = 4 * lane(); column < step.width; column += 128) {
         float4 sums[Row::TEAMS] = {};
         const float4* gram = (const float4*)(step.gram + column);
+        // `gram` points to float4s, so adding `width` to it moves down four rows.
 #pragma unroll 2
         for (u32 first = 0; first < step.width; first += 4, gram += step.width) {
             float4 quads[4];
@@ -64,7 +72,7 @@ template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& dire
             for (u32 at = 0; at < 4; at++) quads[at] = __ldg(gram + at * (step.width / 4));
 #pragma unroll
             for (u32 team = 0; team < Row::TEAMS; team++) {
-                float4 scales = *(const float4*)(directions + team * MOST_WIDTH + first);
+                float4 scales = *(const float4*)(directions + team * MAX_WIDTH + first);
                 add_quad(sums[team], scales.x, quads[0]), add_quad(sums[team], scales.y, quads[1]);
                 add_quad(sums[team], scales.z, quads[2]), add_quad(sums[team], scales.w, quads[3]);
             }
@@ -76,58 +84,61 @@ template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& dire
     return Row::load(products, Row::team(), step.width);
 }
 
-// One row's conjugate gradients. Before the first pass, `direction` is the vector itself.
+// The CG state of one row. Before the first pass, `direction` is the vector itself.
 template <class Row> struct ConjugateGradient {
     Row vector, direction, residual;
-    float square, loss;
+    float residual_squared, loss;
 
-    // Adds the penalty to the Gram matrix's product. In the first pass, gives this lane's share of their loss.
+    // Adds the L2 penalty's term to `product`, which has the Gram matrix's term. In the first pass, the result is this
+    // lane's share of the loss from those two terms.
     INLINE float penalise(const HalfStep& step, Row& product, float penalty) const {
         product.add(penalty, direction);
         product.clear(step.constant, step.width);
         return direction.lane_dot(product);
     }
 
-    // A row that has converged takes steps of length 0, since its team must keep pace with the warp.
+    // Takes one CG step, or in the first pass sets the initial residual. A row that has converged takes steps of length
+    // 0, since its team must still join in the warp's shuffles.
     INLINE void advance(const HalfStep& step, Row& product, bool is_first, float lane_loss) {
         product.clear(step.constant, step.width);
         if (is_first) {
             residual = direction = product.times(-1.0f);
-            square = residual.dot(residual), loss = Row::team_sum(lane_loss);
+            residual_squared = residual.dot(residual), loss = Row::team_sum(lane_loss);
             return;
         }
-        float curvature = direction.dot(product), before = square;
-        bool has_converged = square < CONVERGED || curvature <= 0.0f;
-        float length = has_converged ? 0.0f : square / curvature;
+        float curvature = direction.dot(product), before = residual_squared;
+        bool has_converged = residual_squared < CONVERGED || curvature <= 0.0f;
+        float length = has_converged ? 0.0f : residual_squared / curvature;
         vector.add(length, direction);
         residual.add(-length, product);
         loss -= length * before;
-        square = residual.dot(residual);
-        direction = direction.times(has_converged ? 0.0f : square / before);
+        residual_squared = residual.dot(residual);
+        direction = direction.times(has_converged ? 0.0f : residual_squared / before);
         direction.add(has_converged ? 0.0f : 1.0f, residual);
     }
 
-    INLINE void finish(const HalfStep& step, u32 row, u64 position, bool is_real) const {
+    // Stores the solution and its loss. The penalty leaves out the constant column, whose value is 1.
+    INLINE void finish(const HalfStep& step, u32 row, u64 position, bool is_active) const {
         float penalty = step.penalties[row] * (vector.dot(vector) - (step.constant != NO_COLUMN));
-        if (!is_real) return;
+        if (!is_active) return;
         vector.store(step.solved, row, step.width);
         if (Row::member() == 0) step.losses[position] = step.phase == USERS ? penalty : loss;
     }
 };
 
-// A team to a row. Teams past the end solve their warp's first row again, and drop it.
-template <class Row> struct Assignment {
+// Assigns one row to each team. A team past the end solves its warp's first row again, and discards the result.
+template <class Row> struct TeamRow {
     u64 first = ((u64)blockIdx.x * ROW_WARPS + warp()) * Row::TEAMS;
-    bool is_real;
+    bool is_active;
     u64 position;
 
-    INLINE Assignment(u32 count) : is_real(first + Row::team() < count), position(is_real ? first + Row::team() : first) {}
+    INLINE TeamRow(u32 count) : is_active(first + Row::team() < count), position(is_active ? first + Row::team() : first) {}
 };
 
 // `order` has the short rows, longest first.
 template <class Row, u32 GROUP> INLINE void solve_short(const HalfStep& step, const u32* order, u32 count) {
     tick(step.clock, (Phase)step.phase);
-    Assignment<Row> own(count);
+    TeamRow<Row> own(count);
     if (own.first >= count) return;
     u32 row = order[own.position];
     u64 begin = step.starts[row];
@@ -143,11 +154,11 @@ template <class Row, u32 GROUP> INLINE void solve_short(const HalfStep& step, co
         loss += add_pairs<Row, GROUP>(step, begin, length, solver.direction, product, pass == 0);
         solver.advance(step, product, pass == 0, loss);
     }
-    solver.finish(step, row, own.position, own.is_real);
+    solver.finish(step, row, own.position, own.is_active);
 }
 
-// Pieces come in order of their first index, so those in flight read the same part of the fixed side.
-// The warp's teams each take a share of its piece.
+// One warp per piece, which its teams divide equally. Pieces are sorted by their first index, so those that run at the
+// same time read the same part of the fixed side.
 template <class Row, u32 GROUP>
 INLINE void sum_pieces(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass) {
     tick(step.clock, (Phase)step.phase);
@@ -163,9 +174,10 @@ INLINE void sum_pieces(const HalfStep& step, const LongRowsView& state, const Lo
     if (pass == 0 && lane() == 0) state.partial_losses[piece.output] = loss;
 }
 
-// `step.losses` starts at the long rows' own.
+// One team per long row: adds up the row's partial sums and takes one CG step. `step.losses` points to the first long
+// row's loss.
 template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, u32 count, u32 pass) {
-    Assignment<Row> own(count);
+    TeamRow<Row> own(count);
     if (own.first >= count) return;
     u32 slot = own.position;
     LongRow row = long_rows[slot];
@@ -173,36 +185,38 @@ template <class Row, u32 GROUP> INLINE void advance_long(const HalfStep& step, c
     solver.vector = Row::load(step.solved, row.row, step.width);
     solver.direction = pass == 0 ? solver.vector : Row::load(state.directions, slot, step.width);
     solver.residual = Row::load(state.residuals, slot, step.width);
-    solver.square = state.scalars[slot].x, solver.loss = state.scalars[slot].y;
+    solver.residual_squared = state.scalars[slot].x, solver.loss = state.scalars[slot].y;
     Row product = times_gram(step, solver.direction);
     float loss = solver.penalise(step, product, step.penalties[row.row]);
     for (u32 piece = Row::member(); pass == 0 && piece < row.pieces; piece += Row::LANES) loss += state.partial_losses[row.first_piece + piece];
 #pragma unroll GROUP
     for (u32 piece = 0; piece < row.pieces; piece++) product.add(1.0f, Row::gather(state.partials, row.first_piece + piece, step.width));
     solver.advance(step, product, pass == 0, loss);
-    solver.finish(step, row.row, slot, own.is_real);
-    if (!own.is_real) return;
+    solver.finish(step, row.row, slot, own.is_active);
+    if (!own.is_active) return;
     solver.direction.store(state.directions, slot, step.width);
     solver.residual.store(state.residuals, slot, step.width);
-    if (Row::member() == 0) state.scalars[slot] = make_float2(solver.square, solver.loss);
+    if (Row::member() == 0) state.scalars[slot] = make_float2(solver.residual_squared, solver.loss);
 }
 
-// A team to a run. `step.fixed` is a page, and each row's partial sum is over the pages so far.
+// For streamed ALS, with one team per `Run`. `step.fixed` is one page of the fixed side, and each row's partial sum
+// accumulates over the pages so far.
 template <class Row, u32 GROUP> INLINE void sum_runs(const HalfStep& step, const LongRowsView& state, const Run* runs, u32 count, u32 pass) {
     tick(step.clock, (Phase)step.phase);
-    Assignment<Row> own(count);
+    TeamRow<Row> own(count);
     if (own.first >= count) return;
     Run run = runs[own.position];
     Row direction = Row::load(pass == 0 ? step.solved : state.directions, run.row, step.width), product = {};
     float loss = Row::team_sum(add_pairs<Row, GROUP>(step, run.begin, run.length, direction, product, pass == 0));
-    if (!own.is_real) return;
+    if (!own.is_active) return;
     bool is_whole = run.output == run.row;
     if (is_whole) product.add(1.0f, Row::load(state.partials, run.output, step.width));
     product.store(state.partials, run.output, step.width);
     if (pass == 0 && Row::member() == 0) state.partial_losses[run.output] = loss + (is_whole ? state.partial_losses[run.output] : 0.0f);
 }
 
-// A block to a row that has several runs in a page, and a thread to a column. The last is for the loss.
+// For streamed ALS: adds the sums of a row's several runs in one page to the row's partial sum. One block per such row,
+// and one thread per column. In the first pass, one extra column stands for the loss.
 KERNEL join_runs(LongRowsView state, const LongRow* rows, u32 width, u32 pass) {
     LongRow row = rows[blockIdx.x];
     for (u32 column = threadIdx.x; column < width + (pass == 0); column += blockDim.x) {
@@ -219,17 +233,17 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
     if (grid_thread() < count) totals[grid_thread()] += values[grid_thread()];
 }
 
-// A kernel is named for the pairs of a `Vector` that is as wide. src/backend/cuda/factors/solver.rs
-// repeats each size's teams to a warp.
-#define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, RESIDENT) \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \
+// Each kernel's suffix is the `PAIRS` of a `Vector` of the same width. `WARP_ROWS` in
+// src/backend/cuda/factors/solver.rs must equal 32 / `LANES` for each size.
+#define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, BLOCKS_PER_SM) \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \
         solve_short<Slice<LANES, QUADS>, GROUP>(step, order, count); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) sum_pieces_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const LongRow* rows, \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) sum_pieces_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const LongRow* rows, \
                                                                       const Piece* pieces, u32 count, u32 pass) { \
         sum_pieces<Slice<LANES, QUADS>, GROUP>(step, state, rows, pieces, count, pass); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, RESIDENT) sum_runs_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const Run* runs, \
+    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) sum_runs_##PAIRS(const __grid_constant__ HalfStep step, LongRowsView state, const Run* runs, \
                                                                     u32 count, u32 pass) { \
         sum_runs<Slice<LANES, QUADS>, GROUP>(step, state, runs, count, pass); \
     } \
@@ -244,7 +258,7 @@ ALS_KERNELS(4, 8, 8, 2, 2)
 ALS_KERNELS(8, 16, 8, 2, 2)
 ALS_KERNELS(17, 32, 9, 1, 2)
 
-// Each block leaves its own total, for the host to add in order.
+// Each block writes its own total, and the host adds the totals in order.
 KERNEL __launch_bounds__(THREADS) total_losses(const float* losses, u64 count, double* totals, DeviceClock* clock) {
     tick(clock, WAIT);
     double total = 0.0;

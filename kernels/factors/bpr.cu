@@ -1,32 +1,37 @@
-// One wave of BPR; src/factors/bpr.rs has the method.
+// One wave (a mini-batch in which the items are fixed) of Bayesian personalised ranking. src/factors/bpr.rs describes
+// the method.
 //
-// A warp takes a visit and keeps the user's vector in registers. Its lanes draw and check 32
-// triples at once; the warp then takes them in turn, with several items' loads in flight.
+// A triple is a user, a positive item and a negative item, and a visit is one user's triples in the wave. A warp takes
+// a visit and keeps the user's vector in registers. Its lanes draw and check 32 triples at once. The warp then takes an
+// SGD step for each in turn, with several items' loads in flight.
 //
-// An item is owed a multiple of each visitor's vector. Adding that to the item's row would be a row
-// of atomics, mostly outside the cache. So the vector is stored once, each triple leaves an 8-byte
-// note in its two items' inboxes, and a second kernel gathers the vectors item by item. It adds
-// them as integers, so the order of the notes cannot matter, nor whether an inbox ran over.
+// An item's gradient is a sum of multiples of user vectors. Adding each term to the item's row would take an atomic per
+// factor, mostly missing the cache. So each visit's user vector is stored once, and each triple appends an 8-byte
+// `Note` (the visit and the multiplier) to the inbox, a list of fixed capacity, of each of its two items. A second
+// kernel gathers the vectors item by item. It adds them in fixed point, so the result depends neither on the order of
+// the notes nor on whether an inbox overflowed.
 #include "random.cuh"
 #include "vector.cuh"
 
-// An item's tally has its touches above this bit, and its curvature in 256ths below.
-constexpr u32 TOUCH_SHIFT = 40;
+// An item's tally packs two sums, so that one atomic adds to both: the number of its triples from this bit up, and
+// their curvature, in 256ths, in the bits below.
+constexpr u32 COUNT_SHIFT = 40;
 constexpr float CURVATURE_UNITS = 256.0f;
 
-// A row of integers, spread over a warp as a `Vector` is.
-template <u32 PAIRS> struct Debt {
+// An item's gradient in fixed point, spread over a warp in the same way as a `Vector`.
+template <u32 PAIRS> struct ItemGradient {
     int2 at[PAIRS];
 
-    INLINE void add(float scale, const Vector<PAIRS>& visitor) {
+    INLINE void add(float scale, const Vector<PAIRS>& user_vector) {
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
-            at[pair].x += __float2int_rn(scale * visitor.at[pair].x), at[pair].y += __float2int_rn(scale * visitor.at[pair].y);
+            at[pair].x += __float2int_rn(scale * user_vector.at[pair].x), at[pair].y += __float2int_rn(scale * user_vector.at[pair].y);
         }
     }
 
-    // Two to an atomic. A negative low half borrows from the high one, and `collect` gives it back.
-    INLINE void deposit(const BprWave& bpr, u32 item) const {
+    // Adds this gradient to the item's sum in global memory, with two 32-bit values in each 64-bit atomic. A negative
+    // low half borrows 1 from the high half, which `take_from_global` adds back.
+    INLINE void add_to_global(const BprWave& bpr, u32 item) const {
         u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
@@ -34,7 +39,8 @@ template <u32 PAIRS> struct Debt {
         }
     }
 
-    INLINE void collect(const BprWave& bpr, u32 item) {
+    // Adds the item's sum in global memory to this gradient, and zeroes that sum.
+    INLINE void take_from_global(const BprWave& bpr, u32 item) {
         u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
@@ -44,18 +50,20 @@ template <u32 PAIRS> struct Debt {
     }
 };
 
-// Each lane that `has_note` posts it to its own item. The whole warp then deposits any that found no room.
-template <u32 PAIRS> INLINE void post(const BprWave& bpr, bool has_note, u32 item, Note note, u64 tally, const Vector<PAIRS>& visitor) {
+// Each lane that `has_note` appends it to its own item's inbox, at the position given by the item's previous count of
+// triples. For each note that found its inbox full, the whole warp then adds the term to the item's sum in global
+// memory.
+template <u32 PAIRS> INLINE void append_notes(const BprWave& bpr, bool has_note, u32 item, Note note, u64 tally, const Vector<PAIRS>& user_vector) {
     if (has_note) {
-        u64 place = __ldg(bpr.inboxes + item) + (atomicAdd(bpr.tallies + item, tally) >> TOUCH_SHIFT);
+        u64 place = __ldg(bpr.inboxes + item) + (atomicAdd(bpr.tallies + item, tally) >> COUNT_SHIFT);
         has_note = place >= __ldg(bpr.inboxes + item + 1ull);
         if (!has_note) bpr.notes[place] = note;
     }
     for (u32 left = __ballot_sync(WARP, has_note); left != 0; left &= left - 1) {
-        u32 full = __shfl_sync(WARP, item, __ffs(left) - 1);
-        Debt<PAIRS> debt = {};
-        debt.add(__shfl_sync(WARP, note.pull, __ffs(left) - 1) * bpr.scales[full], visitor);
-        debt.deposit(bpr, full);
+        u32 full_item = __shfl_sync(WARP, item, __ffs(left) - 1);
+        ItemGradient<PAIRS> gradient = {};
+        gradient.add(__shfl_sync(WARP, note.pull, __ffs(left) - 1) * bpr.scales[full_item], user_vector);
+        gradient.add_to_global(bpr, full_item);
     }
 }
 
@@ -69,44 +77,48 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const BprWave& bpr, cons
         const auto before = Vector<PAIRS>::load(bpr.users, user, bpr.width);
         auto vector = before;
         for (u32 first = 0; first < wanted; first += 32) {
-            u32 lifted = 0, lowered = 0;
+            u32 positive = 0, negative = 0;
             bool is_drawn = first + lane() < wanted;
             if (is_drawn) {
                 u32 triple = earlier + first + lane();
+                // The positive item steps through the user's items by a large prime, from a random offset. The negative
+                // is drawn from all the pairs (by popularity) or from all the items: the high half of `bits` × n is
+                // uniform in [0, n). The triple is dropped if the user has the negative item too.
                 u64 bits = draw(stream, (u64)user << 32 | triple), shift = draw(stream, (u64)user << 32 | 0xffffffff) >> 32;
-                lifted = own[(triple * VISIT_STRIDE + shift) % length];
-                lowered = bpr.popular_pairs ? bpr.indices[__umul64hi(bits, bpr.popular_pairs)] : __umul64hi(bits, bpr.item_count);
-                u32 below = count_below(own, length, lowered);
-                is_drawn = below == length || own[below] != lowered;
+                positive = own[(triple * VISIT_STRIDE + shift) % length];
+                negative = bpr.popular_pairs ? bpr.indices[__umul64hi(bits, bpr.popular_pairs)] : __umul64hi(bits, bpr.item_count);
+                u32 below = count_below(own, length, negative);
+                is_drawn = below == length || own[below] != negative;
             }
-            float own_margin = 0.0f, own_pull = 0.0f;
+            float own_margin = 0.0f, own_multiplier = 0.0f;
 
-            for (u32 waiting = __ballot_sync(WARP, is_drawn); waiting != 0;) {
-                Vector<PAIRS> gaps[GROUP], others[GROUP];
-                u32 rest = waiting;
+            for (u32 pending = __ballot_sync(WARP, is_drawn); pending != 0;) {
+                Vector<PAIRS> differences[GROUP], negatives[GROUP];
+                u32 rest = pending;
 #pragma unroll
                 for (u32 at = 0; at < GROUP; at++, rest &= rest - 1) {
-                    gaps[at] = Vector<PAIRS>::load(bpr.items, __shfl_sync(WARP, lifted, __ffs(rest) - 1), bpr.width, rest != 0);
-                    others[at] = Vector<PAIRS>::load(bpr.items, __shfl_sync(WARP, lowered, __ffs(rest) - 1), bpr.width, rest != 0);
+                    differences[at] = Vector<PAIRS>::load(bpr.items, __shfl_sync(WARP, positive, __ffs(rest) - 1), bpr.width, rest != 0);
+                    negatives[at] = Vector<PAIRS>::load(bpr.items, __shfl_sync(WARP, negative, __ffs(rest) - 1), bpr.width, rest != 0);
                 }
 #pragma unroll
-                for (u32 at = 0; at < GROUP; at++, waiting &= waiting - 1) {
-                    if (waiting == 0) break;
-                    gaps[at].add(-1.0f, others[at]);
-                    float margin = vector.dot(gaps[at]), pull = __fdividef(1.0f, 1.0f + __expf(fminf(margin, 80.0f)));
-                    if (lane() == __ffs(waiting) - 1) own_margin = margin, own_pull = pull;
+                for (u32 at = 0; at < GROUP; at++, pending &= pending - 1) {
+                    if (pending == 0) break;
+                    differences[at].add(-1.0f, negatives[at]);
+                    float margin = vector.dot(differences[at]), pull = __fdividef(1.0f, 1.0f + __expf(fminf(margin, 80.0f)));
+                    if (lane() == __ffs(pending) - 1) own_margin = margin, own_multiplier = pull;
                     vector = vector.times(1.0f - bpr.learning_rate * bpr.l2);
-                    vector.add(bpr.learning_rate * pull, gaps[at]);
+                    vector.add(bpr.learning_rate * pull, differences[at]);
                     vector.set(bpr.constant, 1.0f);
                 }
             }
 
-            // As `curvature` on the host. The caps also turn NaN into a number, and a loss that large stops the run.
+            // The same as `curvature` on the host. The `fminf` caps here and on the loss also turn NaN into a number,
+            // and a loss that large stops the run.
             float square = before.dot(before), odds = __expf(-fabsf(own_margin));
             float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * (square - 1.0f), 1e3f);
-            u64 tally = 1ull << TOUCH_SHIFT | __float2uint_rn(curvature * CURVATURE_UNITS);
-            post(bpr, is_drawn, lifted, {position, own_pull}, tally, before);
-            post(bpr, is_drawn, lowered, {position, -own_pull}, tally, before);
+            u64 tally = 1ull << COUNT_SHIFT | __float2uint_rn(curvature * CURVATURE_UNITS);
+            append_notes(bpr, is_drawn, positive, {position, own_multiplier}, tally, before);
+            append_notes(bpr, is_drawn, negative, {position, -own_multiplier}, tally, before);
             if (!is_drawn) continue;
             loss += __float2uint_rn(fminf(__logf(1.0f + odds) + (fabsf(own_margin) - own_margin) / 2.0f, 1e4f) * LOSS_UNITS);
             triples++;
@@ -118,8 +130,9 @@ template <u32 PAIRS, u32 GROUP> INLINE void visit_users(const BprWave& bpr, cons
     if (lane() < 2 && triples > 0) atomicAdd(bpr.totals + lane(), lane() ? triples : loss);
 }
 
-template <u32 PAIRS, u32 GROUP> INLINE Debt<PAIRS> read_notes(const BprWave& bpr, const Note* notes, u32 count, float scale) {
-    Debt<PAIRS> debt = {};
+// Sums the gradient terms of `count` notes, with the loads of `GROUP` user vectors in flight.
+template <u32 PAIRS, u32 GROUP> INLINE ItemGradient<PAIRS> read_notes(const BprWave& bpr, const Note* notes, u32 count, float scale) {
+    ItemGradient<PAIRS> gradient = {};
     for (u32 first = 0; first < count; first += 32) {
         Note own = first + lane() < count ? notes[first + lane()] : Note{};
 #pragma unroll 1
@@ -130,31 +143,32 @@ template <u32 PAIRS, u32 GROUP> INLINE Debt<PAIRS> read_notes(const BprWave& bpr
                 visitors[at] = Vector<PAIRS>::load(bpr.visitors, __shfl_sync(WARP, own.visit, group + at), bpr.width, first + group + at < count);
             }
 #pragma unroll
-            for (u32 at = 0; at < GROUP; at++) debt.add(__shfl_sync(WARP, own.pull, group + at) * scale, visitors[at]);
+            for (u32 at = 0; at < GROUP; at++) gradient.add(__shfl_sync(WARP, own.pull, group + at) * scale, visitors[at]);
         }
     }
-    return debt;
+    return gradient;
 }
 
-// The rates are those of `Bpr::item_rates`.
-template <u32 PAIRS> INLINE void pay(const BprWave& bpr, Vector<PAIRS>& vector, const Debt<PAIRS>& debt, u64 tally, float scale) {
-    float touches = tally >> TOUCH_SHIFT, curvature = (tally & ((1ull << TOUCH_SHIFT) - 1)) / CURVATURE_UNITS;
-    float whole = bpr.learning_rate * curvature, shrink = bpr.l2 * touches, unit = 1.0f / scale;
-    float share = fmaxf(0.03f + 0.25f * whole / (whole + 200.0f), 0.75f / bpr.constant);
-    float rate = bpr.learning_rate / fmaxf(whole * share + bpr.learning_rate * shrink, 1.0f);
-    float bias_rate = bpr.learning_rate / fmaxf(bpr.learning_rate * (0.15f * touches + shrink), 1.0f);
-    auto moved = [&](u32 column, float value, int sum) {
+// Applies the wave's gradient and L2 penalty to an item's vector. `Bpr::item_rates` explains the damped learning rates.
+template <u32 PAIRS> INLINE void apply(const BprWave& bpr, Vector<PAIRS>& vector, const ItemGradient<PAIRS>& gradient, u64 tally, float scale) {
+    float triple_count = tally >> COUNT_SHIFT, curvature = (tally & ((1ull << COUNT_SHIFT) - 1)) / CURVATURE_UNITS;
+    float step_curvature = bpr.learning_rate * curvature, shrink = bpr.l2 * triple_count, unit = 1.0f / scale;
+    float share = fmaxf(0.03f + 0.25f * step_curvature / (step_curvature + 200.0f), 0.75f / bpr.constant);
+    float rate = bpr.learning_rate / fmaxf(step_curvature * share + bpr.learning_rate * shrink, 1.0f);
+    float bias_rate = bpr.learning_rate / fmaxf(bpr.learning_rate * (0.15f * triple_count + shrink), 1.0f);
+    auto updated = [&](u32 column, float value, int sum) {
         return fmaf(column == bpr.constant ? bias_rate : rate, fmaf(unit, sum, -shrink * value), value);
     };
 #pragma unroll
     for (u32 pair = 0; pair < PAIRS; pair++) {
         u32 column = vector.column(pair);
-        vector.at[pair] = make_float2(moved(column, vector.at[pair].x, debt.at[pair].x), moved(column + 1, vector.at[pair].y, debt.at[pair].y));
+        vector.at[pair] = make_float2(updated(column, vector.at[pair].x, gradient.at[pair].x), updated(column + 1, vector.at[pair].y, gradient.at[pair].y));
     }
 }
 
-// A warp to a piece of an inbox: first the `later` pieces, each an item and a first note, and then
-// every item's first. Of an item's warps, the last to finish pays it.
+// Updates the items, with one warp per piece of an inbox (up to `PIECE_NOTES` notes). The first warps take the `later`
+// pieces, each given as an item and the index of its first note. The other warps take each item's first piece. If an
+// item has several warps, the last to finish applies the gradient.
 template <u32 PAIRS, u32 GROUP> INLINE void move_items(const BprWave& bpr, const uint2* later, u32 later_count) {
     tick(bpr.clock, ITEMS);
     u64 position = (u64)blockIdx.x * ROW_WARPS + warp();
@@ -162,23 +176,23 @@ template <u32 PAIRS, u32 GROUP> INLINE void move_items(const BprWave& bpr, const
     uint2 piece = position < later_count ? later[position] : make_uint2(position - later_count, 0);
     u32 item = piece.x, first = piece.y;
     u64 tally = __shfl_sync(WARP, bpr.tallies[item], 0), inbox = bpr.inboxes[item];
-    u32 touches = tally >> TOUCH_SHIFT, posted = min((u64)touches, bpr.inboxes[item + 1ull] - inbox);
+    u32 triple_count = tally >> COUNT_SHIFT, stored_notes = min((u64)triple_count, bpr.inboxes[item + 1ull] - inbox);
     float scale = bpr.scales[item];
-    if (first >= posted) return;
+    if (first >= stored_notes) return;
     auto vector = Vector<PAIRS>::load(bpr.items, item, bpr.width);
-    auto debt = read_notes<PAIRS, GROUP>(bpr, bpr.notes + inbox + first, min(posted - first, PIECE_NOTES), scale);
-    if (posted > PIECE_NOTES) {
-        debt.deposit(bpr, item);
+    auto gradient = read_notes<PAIRS, GROUP>(bpr, bpr.notes + inbox + first, min(stored_notes - first, PIECE_NOTES), scale);
+    if (stored_notes > PIECE_NOTES) {
+        gradient.add_to_global(bpr, item);
         __threadfence();
         __syncwarp();
         // The count wraps to 0 at the last piece, ready for the next wave.
-        u32 last = (posted - 1) / PIECE_NOTES;
+        u32 last = (stored_notes - 1) / PIECE_NOTES;
         if (!__any_sync(WARP, lane() == 0 && atomicInc(bpr.arrivals + item, last) == last)) return;
         __threadfence();
-        debt = {};
+        gradient = {};
     }
-    if (posted > PIECE_NOTES || posted < touches) debt.collect(bpr, item);
-    pay(bpr, vector, debt, tally, scale);
+    if (stored_notes > PIECE_NOTES || stored_notes < triple_count) gradient.take_from_global(bpr, item);
+    apply(bpr, vector, gradient, tally, scale);
     vector.store(bpr.items, item, bpr.width);
     if (lane() == 0) bpr.tallies[item] = 0;
 }

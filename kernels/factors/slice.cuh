@@ -1,6 +1,6 @@
-// A row of factors spread over a team of `LANES` lanes, each with `QUADS` runs of four values. A warp
-// holds a row for each of its teams, so one instruction works on several rows, and a dot product
-// takes only the shuffles that cross a team. Values past the row's width are zero.
+// A row of factors held in the registers of a team: a sub-warp of `LANES` lanes, each with `QUADS` float4s. A warp
+// holds one row per team, so one instruction works on several rows, and a dot product needs only the shuffles within a
+// team. Values past the row's width are zero.
 #pragma once
 #include "common.cuh"
 
@@ -14,6 +14,7 @@ template <u32 TEAM_LANES, u32 LANE_QUADS> struct Slice {
 
     INLINE static u32 team() { return lane() / LANES; }
     INLINE static u32 member() { return lane() % LANES; }
+    // The first column of this lane's `quad`-th float4. The team's lanes are interleaved, so their loads are coalesced.
     INLINE static u32 column(u32 quad) { return 4 * (LANES * quad + member()); }
 
     INLINE static float team_sum(float value) {
@@ -32,7 +33,8 @@ template <u32 TEAM_LANES, u32 LANE_QUADS> struct Slice {
         return slice;
     }
 
-    // For hot loops: with no test, of a matrix that the kernel does not write. Past the width, the last values repeat.
+    // A branch-free `load` for hot loops, from a matrix that the kernel does not write. Past the width, the last four
+    // values repeat instead of being zero.
     INLINE static Slice gather(const float* matrix, u64 row, u32 width) {
         Slice slice;
 #pragma unroll
@@ -75,13 +77,13 @@ template <u32 TEAM_LANES, u32 LANE_QUADS> struct Slice {
     INLINE void sum_teams() {
 #pragma unroll
         for (u32 step = LANES; step < 32; step *= 2) {
-            auto across = [=](float value) { return __shfl_xor_sync(WARP, value, step); };
+            auto other_team = [=](float value) { return __shfl_xor_sync(WARP, value, step); };
 #pragma unroll
-            for (float4& own : at) add_quad(own, 1.0f, make_float4(across(own.x), across(own.y), across(own.z), across(own.w)));
+            for (float4& own : at) add_quad(own, 1.0f, make_float4(other_team(own.x), other_team(own.y), other_team(own.z), other_team(own.w)));
         }
     }
 
-    // Zeroes one column, and whatever `gather` brought past the width.
+    // Zeroes the column `unwanted`, and the values that `gather` loaded past the width.
     INLINE void clear(u32 unwanted, u32 width) {
 #pragma unroll
         for (u32 quad = 0; quad < QUADS; quad++) {

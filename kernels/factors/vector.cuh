@@ -1,6 +1,6 @@
-// A row of factors spread over a warp. A lane holds `PAIRS` pairs of neighbouring values, so loads
-// are coalesced at any width. Each kernel is compiled for a few sizes, up to 17 pairs: 1,024
-// factors and their biases. Values past the row's width are zero.
+// A row of factors held in the registers of a whole warp. Each lane has `PAIRS` float2s, interleaved with the other
+// lanes', so loads are coalesced at any width. Each kernel is compiled for a few sizes, up to 17 pairs, which hold
+// 1,024 factors and their biases. Values past the row's width are zero.
 #pragma once
 #include "clock.cuh"
 

@@ -1,91 +1,96 @@
-// A dense matrix times a dense one.
+// The product of two dense matrices (GEMM).
 //
-// Both operands are seen as lines of `depth` values: the left's rows and the right's columns. A
-// block multiplies one tile of lines from panels in shared memory, while the next panels wait in
-// registers. A small result would leave the GPU idle, so its depth is cut into shares, which a
-// second kernel adds in a fixed order and in double precision.
+// Both operands are treated as lines of `depth` values: the left's rows and the right's columns, where `depth` is the
+// inner dimension, K. A block computes one tile of the result from double-buffered panels in shared memory, while it
+// prefetches the next panels into registers. A small result would leave the GPU idle, so the depth is then cut into
+// shares (split-K), which a second kernel adds in a fixed order and in double precision.
 #include "sparse.cuh"
 
-// Carries an operand's panels to shared memory, four neighbouring values at a time.
-template <u32 LINES, u32 DEPTH> struct Carrier {
+// Loads an operand's panels from global memory into registers (`fetch`), and from there into shared memory (`store`),
+// four contiguous values at a time.
+template <u32 LINES, u32 DEPTH> struct TileLoader {
     static constexpr u32 LOADS = LINES * DEPTH / 4 / THREADS;
     // Rows are padded so that the transposing stores spread over the banks.
     typedef float Panel[DEPTH][LINES + 4];
 
     const float* next;
-    float4 held[LOADS];
-    u32 line, deep;
-    // Whether the four lie along a line, and whether the whole tile can be read in aligned loads.
-    bool is_along, is_whole;
+    float4 prefetched[LOADS];
+    u32 line, k;
+    // Whether the four values lie along a line rather than across lines, and whether the whole tile can be read in
+    // aligned float4 loads.
+    bool is_along_line, is_vectorised;
 
-    INLINE Carrier(const DenseOperand& lines, u32 first_line, u32 first_deep) {
-        is_along = lines.depth_step == 1;
-        is_whole = lines.count - first_line >= LINES && (is_along ? lines.line_step : lines.depth_step) % 4 == 0;
-        line = is_along ? threadIdx.x / (DEPTH / 4) : threadIdx.x % (LINES / 4) * 4;
-        deep = is_along ? threadIdx.x % (DEPTH / 4) * 4 : threadIdx.x / (LINES / 4);
-        next = lines.values + ((u64)first_line + line) * lines.line_step + ((u64)first_deep + deep) * lines.depth_step;
+    INLINE TileLoader(const DenseOperand& lines, u32 first_line, u32 first_k) {
+        is_along_line = lines.depth_step == 1;
+        is_vectorised = lines.count - first_line >= LINES && (is_along_line ? lines.line_step : lines.depth_step) % 4 == 0;
+        line = is_along_line ? threadIdx.x / (DEPTH / 4) : threadIdx.x % (LINES / 4) * 4;
+        k = is_along_line ? threadIdx.x % (DEPTH / 4) * 4 : threadIdx.x / (LINES / 4);
+        next = lines.values + ((u64)first_line + line) * lines.line_step + ((u64)first_k + k) * lines.depth_step;
     }
 
     INLINE void fetch(const DenseOperand& lines, u32 first_line, u32 depth_left) {
 #pragma unroll
         for (u32 load = 0; load < LOADS; load++) {
-            u32 more_lines = is_along ? load * (LINES / LOADS) : 0, more_depth = is_along ? 0 : load * (DEPTH / LOADS);
+            u32 more_lines = is_along_line ? load * (LINES / LOADS) : 0, more_depth = is_along_line ? 0 : load * (DEPTH / LOADS);
             const float* values = next + (u64)more_lines * lines.line_step + (u64)more_depth * lines.depth_step;
-            if (is_whole && depth_left >= DEPTH) {
-                held[load] = __ldg((const float4*)values);
+            if (is_vectorised && depth_left >= DEPTH) {
+                prefetched[load] = __ldg((const float4*)values);
                 continue;
             }
-            int lines_left = min(lines.count - first_line, LINES) - line - more_lines, deep_left = min(depth_left, DEPTH) - deep - more_depth;
-            int count = lines_left <= 0 || deep_left <= 0 ? 0 : is_along ? deep_left : lines_left;
-            held[load] = make_float4(count > 0 ? values[0] : 0, count > 1 ? values[1] : 0, count > 2 ? values[2] : 0, count > 3 ? values[3] : 0);
+            // At an edge, or without alignment, values are read one by one. Those outside the matrix are 0.
+            int lines_left = min(lines.count - first_line, LINES) - line - more_lines, k_left = min(depth_left, DEPTH) - k - more_depth;
+            int count = lines_left <= 0 || k_left <= 0 ? 0 : is_along_line ? k_left : lines_left;
+            prefetched[load] = make_float4(count > 0 ? values[0] : 0, count > 1 ? values[1] : 0, count > 2 ? values[2] : 0, count > 3 ? values[3] : 0);
         }
         next += (u64)DEPTH * lines.depth_step;
     }
 
-    INLINE void put(Panel& panel) const {
+    INLINE void store(Panel& panel) const {
 #pragma unroll
         for (u32 load = 0; load < LOADS; load++) {
-            if (is_along) {
-                float* to = &panel[deep][line + load * (LINES / LOADS)];
-                to[0] = held[load].x, to[LINES + 4] = held[load].y, to[2 * (LINES + 4)] = held[load].z, to[3 * (LINES + 4)] = held[load].w;
+            if (is_along_line) {
+                float* to = &panel[k][line + load * (LINES / LOADS)];
+                to[0] = prefetched[load].x, to[LINES + 4] = prefetched[load].y, to[2 * (LINES + 4)] = prefetched[load].z, to[3 * (LINES + 4)] = prefetched[load].w;
             } else {
-                *(float4*)&panel[deep + load * (DEPTH / LOADS)][line] = held[load];
+                *(float4*)&panel[k + load * (DEPTH / LOADS)][line] = prefetched[load];
             }
         }
     }
 };
 
-// A thread sums OWN × OWN values, in squares of 4 × 4 that lie half a tile apart.
-template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(const DenseProduct& product) {
+// Each thread accumulates THREAD_TILE × THREAD_TILE results, in squares of 4 × 4 that lie half a tile apart.
+template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 THREAD_TILE> INLINE void multiply_tile(const DenseProduct& product) {
     __shared__ alignas(16) float left_panels[2][DEPTH][ROWS + 4], right_panels[2][DEPTH][COLUMNS + 4];
-    constexpr u32 WARPS_ACROSS = COLUMNS / OWN / 8;
+    constexpr u32 WARPS_ACROSS = COLUMNS / THREAD_TILE / 8;
     u32 tiles_across = (product.right.count - 1) / COLUMNS + 1, tile_row = blockIdx.x / tiles_across, tile_column = blockIdx.x % tiles_across;
     if (product.is_symmetric) {
+        // Blocks are numbered row by row over the tiles on and above the diagonal.
         for (tile_row = 0, tile_column = blockIdx.x; tile_column >= tiles_across;) tile_column -= tiles_across - ++tile_row;
     }
     u32 first_row = tile_row * ROWS, first_column = tile_column * COLUMNS, begin = blockIdx.y * product.share_depth;
-    u32 across = 4 * (lane() % 8 + warp() % WARPS_ACROSS * 8), down = 4 * (lane() / 8 + warp() / WARPS_ACROSS * 4);
+    // The first column and row of this thread's results in the tile. A warp is 8 threads wide and 4 high.
+    u32 thread_column = 4 * (lane() % 8 + warp() % WARPS_ACROSS * 8), thread_row = 4 * (lane() / 8 + warp() / WARPS_ACROSS * 4);
     u32 depth_left = min(product.share_depth, product.depth - begin);
 
-    Carrier<ROWS, DEPTH> left(product.left, first_row, begin);
-    Carrier<COLUMNS, DEPTH> right(product.right, first_column, begin);
+    TileLoader<ROWS, DEPTH> left(product.left, first_row, begin);
+    TileLoader<COLUMNS, DEPTH> right(product.right, first_column, begin);
     left.fetch(product.left, first_row, depth_left), right.fetch(product.right, first_column, depth_left);
-    float sums[OWN][OWN] = {};
-    for (u32 turn = 0; depth_left > 0; turn ^= 1) {
-        left.put(left_panels[turn]), right.put(right_panels[turn]);
+    float sums[THREAD_TILE][THREAD_TILE] = {};
+    for (u32 buffer = 0; depth_left > 0; buffer ^= 1) {
+        left.store(left_panels[buffer]), right.store(right_panels[buffer]);
         __syncthreads();
         depth_left -= min(depth_left, DEPTH);
         if (depth_left > 0) left.fetch(product.left, first_row, depth_left), right.fetch(product.right, first_column, depth_left);
 #pragma unroll
-        for (u32 deep = 0; deep < DEPTH; deep++) {
-            alignas(16) float a[OWN], b[OWN];
+        for (u32 k = 0; k < DEPTH; k++) {
+            alignas(16) float a[THREAD_TILE], b[THREAD_TILE];
 #pragma unroll
-            for (u32 half = 0; half < OWN / 4; half++) {
-                ((float4*)a)[half] = *(float4*)&left_panels[turn][deep][down + half * ROWS / 2];
-                ((float4*)b)[half] = *(float4*)&right_panels[turn][deep][across + half * COLUMNS / 2];
+            for (u32 half = 0; half < THREAD_TILE / 4; half++) {
+                ((float4*)a)[half] = *(float4*)&left_panels[buffer][k][thread_row + half * ROWS / 2];
+                ((float4*)b)[half] = *(float4*)&right_panels[buffer][k][thread_column + half * COLUMNS / 2];
             }
 #pragma unroll
-            for (u32 at = 0; at < OWN * OWN; at++) sums[at / OWN][at % OWN] = fmaf(a[at / OWN], b[at % OWN], sums[at / OWN][at % OWN]);
+            for (u32 at = 0; at < THREAD_TILE * THREAD_TILE; at++) sums[at / THREAD_TILE][at % THREAD_TILE] = fmaf(a[at / THREAD_TILE], b[at % THREAD_TILE], sums[at / THREAD_TILE][at % THREAD_TILE]);
         }
     }
 
@@ -93,9 +98,9 @@ template <u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 OWN> INLINE void multiply_tile(c
     bool is_mirrored = product.is_symmetric && tile_row != tile_column;
     bool is_aligned = product.column_step == 1 && product.right.count % 4 == 0 && !is_mirrored;
 #pragma unroll
-    for (u32 at = 0; at < OWN * OWN / 4; at++) {
-        u32 own_row = at % OWN, half = at / OWN;
-        u64 row = (u64)first_row + down + own_row % 4 + own_row / 4 * ROWS / 2, column = (u64)first_column + across + half * COLUMNS / 2;
+    for (u32 at = 0; at < THREAD_TILE * THREAD_TILE / 4; at++) {
+        u32 own_row = at % THREAD_TILE, half = at / THREAD_TILE;
+        u64 row = (u64)first_row + thread_row + own_row % 4 + own_row / 4 * ROWS / 2, column = (u64)first_column + thread_column + half * COLUMNS / 2;
         const float* four = sums[own_row] + 4 * half;
         if (row >= product.left.count || column >= product.right.count) continue;
         if (is_aligned) {
@@ -115,7 +120,7 @@ KERNEL __launch_bounds__(THREADS, 2) dense_large(DenseProduct product) { multipl
 KERNEL __launch_bounds__(THREADS, 3) dense_small(DenseProduct product) { multiply_tile<64, 64, 32, 4>(product); }
 KERNEL __launch_bounds__(THREADS, 2) dense_thin(DenseProduct product) { multiply_tile<128, 32, 32, 4>(product); }
 
-// The right is one line. A team of lanes takes one share of one of the left's lines.
+// A matrix-vector product. A team of 2^`team_shift` lanes sums one share of the depth of one of the left's lines.
 KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
     u32 team = 1 << product.team_shift;
     u64 unit = wide_thread() >> product.team_shift, begin = unit / product.left.count * product.share_depth;
@@ -126,9 +131,9 @@ KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
         float left[8], right[8];
 #pragma unroll
         for (u32 step = 0; step < 8; step++) {
-            u64 deep = first + step * team;
-            left[step] = deep < end ? __ldg(line + deep * product.left.depth_step) : 0.0f;
-            right[step] = deep < end ? __ldg(product.right.values + deep) : 0.0f;
+            u64 k = first + step * team;
+            left[step] = k < end ? __ldg(line + k * product.left.depth_step) : 0.0f;
+            right[step] = k < end ? __ldg(product.right.values + k) : 0.0f;
         }
 #pragma unroll
         for (u32 step = 0; step < 8; step++) sum = fmaf(left[step], right[step], sum);
@@ -137,7 +142,7 @@ KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
     if (begin < end && (lane() & (team - 1)) == 0) product.result[unit] = sum;
 }
 
-// Eight lanes to a value.
+// Adds up the split-K shares. A warp takes four values, with eight lanes per value.
 KERNEL add_shares(const float* shares, u32 count, u32 values, float* result) {
     u32 at = grid_thread() / 32 * 4 + lane() % 4;
     double total = 0.0;

@@ -1,21 +1,23 @@
-// A sparse matrix by rows, and how its long rows are cut into pieces.
+// Cuts the long rows of a CSR matrix into pieces, to balance the load.
 //
-// The nonzeros are divided into chunks of one size, a power of two. A row that is longer than a
-// chunk keeps only its head, up to the first chunk that begins within it, and those chunks take the
-// rest. Each piece finds its own bounds, so no list of them is ever made.
+// The array of nonzeros is divided into chunks of 2^`chunk_shift`. A row that is no longer than a chunk is one piece. A
+// longer row has a head, which ends at the first chunk boundary in the row, and then one piece for each chunk that
+// begins within the row. A piece's bounds are computed from its index, so no list of pieces is stored.
 #pragma once
 #include "common.cuh"
 
 // The row that has the nonzero at `position`.
 INLINE u32 row_of(const CsrView& matrix, u64 position) { return count_below(matrix.starts + 1, matrix.rows - 1, position + 1); }
 
+// A range of one row's nonzeros.
 struct RowPiece {
     u32 row;
     u64 begin, end;
-    // The chunks that hold the rest of a head's row.
+    // For a head: the range of chunks that hold the rest of its row.
     u32 first_chunk, end_chunk;
 };
 
+// The head of a long row, or the whole of a short one.
 INLINE RowPiece head_of(const CsrView& matrix, u32 row, u32 chunk_shift) {
     u64 begin = matrix.starts[row], end = matrix.starts[row + 1], chunk = 1ull << chunk_shift;
     if (end - begin <= chunk) return {row, begin, end, 0, 0};
@@ -23,7 +25,7 @@ INLINE RowPiece head_of(const CsrView& matrix, u32 row, u32 chunk_shift) {
     return {row, begin, (u64)first << chunk_shift, first, (u32)((end + chunk - 1) >> chunk_shift)};
 }
 
-// It is empty if the chunk begins in a short row.
+// The piece that begins at chunk `index`. It is empty if the chunk begins in a short row.
 INLINE RowPiece chunk_of(const CsrView& matrix, u64 index, u32 chunk_shift) {
     u64 begin = index << chunk_shift, chunk = 1ull << chunk_shift;
     if (begin >= matrix.nonzeros) return {};
@@ -32,5 +34,5 @@ INLINE RowPiece chunk_of(const CsrView& matrix, u64 index, u32 chunk_shift) {
     return {row, begin, end - matrix.starts[row] > chunk ? min(end, begin + chunk) : begin, 0, 0};
 }
 
-// Unlike `grid_thread`, this may pass 2^32.
+// The thread's index in the grid. Unlike `grid_thread`, it may exceed 2^32.
 INLINE u64 wide_thread() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }

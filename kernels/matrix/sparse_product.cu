@@ -1,13 +1,14 @@
-// A sparse matrix times a sparse one, a block to each piece of a row of the left.
+// The product of two sparse matrices (SpGEMM), row by row. One block takes each piece (see sparse.cuh) of a row of the
+// left operand. A term is the product of one left value and one right value.
 //
-// The result's pattern comes first: a block marks a row's columns in a bitmap, once to count them
-// and once to list them. Its values then take two passes, which find a term's place by counting
-// bits. The first finds each value's largest term, and the second adds the terms as integers on
-// that scale. So pieces can run in any order, and small values are as exact as large ones.
+// The symbolic phase finds the result's sparsity pattern: a block marks a row's columns in a bitmap, once to count them
+// and once to list them. The numeric phase takes two passes, which find a term's position in the result by counting
+// bits. The first finds each value's largest term, and the second adds the terms in fixed point, on a scale set by that
+// term. So pieces can run in any order, and small values are as precise as large ones.
 #include "math.cuh"
 #include "sparse.cuh"
 
-// A bitmap covers this many words' columns at a time.
+// The bitmap in shared memory has `WORDS` words, and so covers `SPAN` columns at a time.
 constexpr u32 WORDS = 3072, SPAN = 32 * WORDS, WARPS = THREADS / 32;
 
 // The words of a bitmap of all the result's columns.
@@ -17,37 +18,39 @@ INLINE u32 bitmap_words(const SparseProduct& product) { return ((u64)product.rig
 // float's exponent field, every term is under 2^(e − 126), and so comes to under 2^precision.
 INLINE int term_scale(const SparseProduct& product, u32 largest) { return product.precision + 126 - (int)(largest >> 23); }
 
-// Visits each of a piece's terms in `span` columns from `low`, with its column counted from there.
-// Each lane looks up one row of the right, and teams of lanes then go along those rows.
+// Calls `visit(column - low, left value, right value)` for each of a piece's terms in the `span` columns from `low`.
+// Each lane looks up one row of the right operand, and teams of 2^`team_shift` lanes then go along those rows.
 template <class Visit> INLINE void visit_terms(const SparseProduct& product, const RowPiece& piece, u32 low, u32 span, Visit visit) {
     const CsrView &left = product.left, &right = product.right;
     u32 team = 1 << product.team_shift, own_team = lane() >> product.team_shift;
     for (u64 first = piece.begin + warp(); first < piece.end; first += THREADS) {
         u64 at = first + lane() * WARPS, begin = 0;
-        u32 length = 0, held = __popc(__ballot_sync(WARP, at < piece.end));
+        u32 length = 0, loaded_rows = __popc(__ballot_sync(WARP, at < piece.end));
         float scale = 0.0f;
         if (at < piece.end) {
             u32 inner = __ldg(left.indices + at);
             begin = __ldg(right.starts + inner), length = __ldg(right.starts + inner + 1) - begin, scale = __ldg(left.values + at);
         }
+        // A long row is narrowed to the span by binary search. A short one is only filtered below.
         if (length > 64 && span < right.columns) {
             u32 skipped = count_below(right.indices + begin, length, low);
             begin += skipped, length = count_below(right.indices + begin, length - skipped, low + span);
         }
-        for (u32 source = own_team; source - own_team < held; source += 32 >> product.team_shift) {
-            u64 its_begin = __shfl_sync(WARP, begin, source);
-            u32 its_length = __shfl_sync(WARP, length, source);
-            float its_scale = __shfl_sync(WARP, scale, source);
-            for (u64 term = its_begin + (lane() & (team - 1)); term < its_begin + its_length; term += team) {
+        for (u32 source = own_team; source - own_team < loaded_rows; source += 32 >> product.team_shift) {
+            u64 source_begin = __shfl_sync(WARP, begin, source);
+            u32 source_length = __shfl_sync(WARP, length, source);
+            float source_scale = __shfl_sync(WARP, scale, source);
+            for (u64 term = source_begin + (lane() & (team - 1)); term < source_begin + source_length; term += team) {
                 u32 column = __ldg(right.indices + term) - low;
                 float value = __ldg(right.values + term);
-                if (column < span) visit(column, its_scale, value);
+                if (column < span) visit(column, source_scale, value);
             }
         }
     }
 }
 
-// Calls `use` with each stretch of the bitmap of a piece's columns, which takes in those of its chunks.
+// Builds the bitmap of the result's columns that a piece reaches, `SPAN` columns at a time, and calls `use(bitmap,
+// first word, words)` for each span. A head's bitmap includes the bitmaps of its row's chunks.
 template <class Use> INLINE void mark_columns(const SparseProduct& product, const RowPiece& piece, Use use) {
     __shared__ u32 bitmap[WORDS];
     for (u32 first_word = 0; first_word < bitmap_words(product); first_word += WORDS) {
@@ -102,9 +105,11 @@ KERNEL __launch_bounds__(THREADS) list_rows(SparseProduct product) {
     }
 }
 
-// Visits every term of the product with the place of its value. The chunks come before the heads.
+// Calls `visit(position in the result, left value, right value)` for every term of the product. The chunks are numbered
+// before the heads.
 template <class Visit> INLINE void place_terms(const SparseProduct& product, Visit visit) {
-    // A word of the bitmap, and the place of its lowest bit.
+    // `x` is a word of the bitmap, and `y` is the position, counted from `first`, of the column of its lowest set bit.
+    // Any other column's position is `y` plus the number of set bits below its own.
     __shared__ uint2 places[WORDS];
     u64 chunks = (product.left.nonzeros >> product.chunk_shift) + 1;
     for (u64 unit = blockIdx.x; unit < chunks + product.left.rows; unit += gridDim.x) {
@@ -136,7 +141,8 @@ template <class Visit> INLINE void place_terms(const SparseProduct& product, Vis
 
 KERNEL __launch_bounds__(THREADS) find_largest_terms(SparseProduct product) {
     place_terms(product, [&](u64 place, float left, float right) {
-        // A stale value here is too low, which costs only a needless atomic.
+        // Without the sign bit, floats' bits compare as their magnitudes do. A stale read of the maximum can only be
+        // too low, which costs only a needless atomic.
         u32 size = __float_as_uint(left * right) & 0x7fffffff;
         if (size > product.values[place]) atomicMax(product.values + place, size);
     });
@@ -149,7 +155,7 @@ KERNEL __launch_bounds__(THREADS) add_terms(SparseProduct product) {
     });
 }
 
-// A term that overflowed leaves its value infinite.
+// Converts the fixed-point sums to floats. A value with a term that overflowed stays infinite (0x7f800000).
 KERNEL round_sums(SparseProduct product, u64 nonzeros) {
     for (u64 at = grid_thread(); at < nonzeros; at += grid_threads()) {
         u32 largest = product.values[at];
@@ -157,6 +163,7 @@ KERNEL round_sums(SparseProduct product, u64 nonzeros) {
     }
 }
 
+// For a symmetric result: copies each value below the diagonal from its transposed position.
 KERNEL mirror_values(CsrView result, float* values) {
     for (u64 at = grid_thread(); at < result.nonzeros; at += grid_threads()) {
         u32 row = row_of(result, at), column = result.indices[at];

@@ -1,10 +1,10 @@
-// A sparse matrix's transposed copy, by a stable counting sort of its nonzeros.
+// Transposes a CSR matrix, by a stable counting sort of its nonzeros by column.
 //
-// The nonzeros are divided into runs, each with a cursor for every column. One warp deals a run out
-// in order, so each row of the copy comes out ascending and is never sorted.
+// The nonzeros are divided into contiguous runs, each with a write cursor for every column. One warp scatters a run in
+// order, so each row of the result has ascending indices and needs no sorting.
 #include "sparse.cuh"
 
-constexpr u32 AHEAD = 8, OUTSIDE = 0xffffffff;
+constexpr u32 UNROLL = 8, OUTSIDE = 0xffffffff;
 
 // The column of the nonzero at `at`, counted from the first column of the pass. OUTSIDE if it is not in this pass.
 INLINE u32 column_at(const TransposePass& pass, u64 at, u64 end) {
@@ -20,7 +20,8 @@ KERNEL count_columns(TransposePass pass) {
     }
 }
 
-// Each run's count becomes the count in the runs before it.
+// One thread per column. An exclusive prefix sum replaces each run's count with the total of the earlier runs, and the
+// column's total is written to `starts` as a length.
 KERNEL total_columns(TransposePass pass) {
     u32 column = grid_thread(), total = 0;
     if (column >= pass.columns) return;
@@ -37,7 +38,7 @@ KERNEL total_columns(TransposePass pass) {
     pass.starts[column + 1] = total;
 }
 
-// One block turns the lengths that follow `starts[0]` into the starts that follow it.
+// An in-place prefix sum by one block: turns the `count` lengths that follow `starts[0]` into CSR offsets.
 KERNEL __launch_bounds__(1024) lengths_to_starts(u64* starts, u32 count) {
     u64 before = starts[0];
     for (u64 first = 1; first <= count; first += 4 * blockDim.x) {
@@ -53,39 +54,41 @@ KERNEL __launch_bounds__(1024) lengths_to_starts(u64* starts, u32 count) {
     }
 }
 
-// A block is one warp. Its cursors move by atomics only so that several moves can be in flight.
+// Scatters the nonzeros to their transposed positions. A block is one warp, which has its run's cursors to itself. It
+// uses atomics only so that several updates can be in flight.
 KERNEL __launch_bounds__(32) deal_nonzeros(TransposePass pass) {
     const CsrView& from = pass.from;
     u64 begin = blockIdx.x * pass.run_length, end = min(begin + pass.run_length, from.nonzeros);
     u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = row_of(from, begin);
     u64 row_end = from.starts[row + 1];
-    for (u64 first = begin + lane(); first - lane() < end; first += 32 * AHEAD) {
-        u32 columns[AHEAD], rows[AHEAD], alike[AHEAD], places[AHEAD];
-        float values[AHEAD];
-        u64 starts[AHEAD];
+    for (u64 first = begin + lane(); first - lane() < end; first += 32 * UNROLL) {
+        u32 columns[UNROLL], rows[UNROLL], peers[UNROLL], places[UNROLL];
+        float values[UNROLL];
+        u64 starts[UNROLL];
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) {
+        for (u32 step = 0; step < UNROLL; step++) {
             columns[step] = column_at(pass, first + 32 * step, end);
             values[step] = first + 32 * step < end ? __ldg(from.values + first + 32 * step) : 0.0f;
         }
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) {
+        for (u32 step = 0; step < UNROLL; step++) {
             while (row_end <= first + 32 * step && first + 32 * step < end) row_end = __ldg(from.starts + ++row + 1);
             rows[step] = row;
         }
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) {
-            // Within one row, no two columns are alike.
+        for (u32 step = 0; step < UNROLL; step++) {
+            // Lanes with the same column take consecutive positions, and the first of them advances the cursor for all.
+            // Within one row all columns differ, so no match is needed.
             bool is_one_row = __all_sync(WARP, rows[step] == __shfl_sync(WARP, rows[step], 0));
-            alike[step] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[step]);
-            bool is_first = columns[step] != OUTSIDE && (alike[step] & lanes_below()) == 0;
-            places[step] = is_first ? atomicAdd(cursors + columns[step], __popc(alike[step])) : 0;
+            peers[step] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[step]);
+            bool is_first = columns[step] != OUTSIDE && (peers[step] & lanes_below()) == 0;
+            places[step] = is_first ? atomicAdd(cursors + columns[step], __popc(peers[step])) : 0;
             starts[step] = columns[step] != OUTSIDE ? __ldg(pass.starts + columns[step]) : 0;
             __syncwarp();
         }
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) {
-            u64 to = starts[step] + __shfl_sync(WARP, places[step], __ffs(alike[step]) - 1) + __popc(alike[step] & lanes_below());
+        for (u32 step = 0; step < UNROLL; step++) {
+            u64 to = starts[step] + __shfl_sync(WARP, places[step], __ffs(peers[step]) - 1) + __popc(peers[step] & lanes_below());
             if (columns[step] != OUTSIDE) pass.indices[to] = rows[step], pass.values[to] = values[step];
         }
     }

@@ -1,7 +1,9 @@
-// A raw batch as it is uploaded, and its values as keys. Mirrors src/trees/number.rs.
+// Reads a value of an uploaded batch as a 64-bit sort key. Mirrors src/trees/number.rs.
 #pragma once
 #include "common.cuh"
 
+// Keys sort in the same order as the values, and 0 is `MISSING_KEY`. Text is its code plus 1, an integer has its sign
+// bit flipped, and a float is mapped as in `rank_key`.
 INLINE u64 key_at(const u8* upload, const UploadedColumn& column, u32 row) {
     const u64 SIGN = 1ull << 63;
     const u8* values = upload + column.values;

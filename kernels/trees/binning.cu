@@ -1,14 +1,14 @@
-// The second pass over the data: each value's bin, packed into its row of its group.
+// The second pass over the data: finds each value's bin, and packs it into the row's bytes in its feature group.
 //
-// A thread takes one row of one group. It reads each raw column coalesced with its neighbours,
-// searches cuts that stay in the first-level cache, and writes whole words.
+// A thread takes one row of one group. Neighbouring threads read each raw column coalesced. The binary search runs over
+// cut points that stay in the L1 cache, and bins are written as whole 32-bit words.
 #include "batch.cuh"
 #include "context.cuh"
 
 KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, const Group* groups, PageView page) {
     Group group = groups[blockIdx.x];
     for (u64 row = blockIdx.y * blockDim.x + threadIdx.x; row < rows; row += gridDim.y * blockDim.x) {
-        // Rows of other pages, and those with no place, wrap round to past this page's end.
+        // For a row of another page, or one with `NO_PLACE`, the unsigned difference is past this page's end.
         u32 page_row = places[row] - page.first;
         if (page_row >= page.rows) continue;
         u32* words = (u32*)(group_bins(page, group) + (u64)page_row * group.stride);
@@ -17,8 +17,11 @@ KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* plac
             UploadedColumn column = columns[group.first_feature + position];
             const u64* lookup = (const u64*)(upload + column.table);
             u64 key = key_at(upload, column, row);
+            // Bin 0 is for missing values. For text, `lookup` has each level's bin, and for numbers it has the cut
+            // points.
             u32 bin = 0;
             if (key != MISSING_KEY) bin = column.value_type == TEXT ? lookup[key] : 1 + count_below(lookup, column.table_len, key);
+            // Bins are packed little-endian. The word is stored once it is full, or after the group's last feature.
             u32 byte = position * group.width;
             word |= bin << byte % 4 * 8;
             if ((byte + group.width) % 4 == 0 || position + 1 == group.features) {
@@ -29,8 +32,8 @@ KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* plac
     }
 }
 
-// The page's bins feature by feature. Partitioning reads one feature of many rows, and would
-// otherwise fetch a whole sector for each.
+// Makes a column-major copy of the page's bins. Partitioning reads one feature of many rows, and would otherwise fetch
+// a whole 32-byte sector for each row.
 KERNEL copy_to_columns(const Feature* features, const Group* groups, PageView page) {
     Group group = groups[blockIdx.x];
     for (u32 row = blockIdx.y * blockDim.x + threadIdx.x; row < page.rows; row += gridDim.y * blockDim.x) {

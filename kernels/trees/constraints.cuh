@@ -1,11 +1,14 @@
-// Which features a node may use. Mirrors src/trees/constraints.rs.
+// Decides which features a node may split on, under interaction constraints and column sampling by node. Mirrors
+// src/trees/constraints.rs.
 //
-// Only a candidate that would otherwise lead is asked, so the scans know nothing of this, and a node
-// keeps no list of features.
+// These checks run only for a candidate that would otherwise be the best so far. So the histogram scans ignore them,
+// and a node needs no list of allowed features.
 #pragma once
 #include "random.cuh"
 #include "context.cuh"
 
+// Whether one interaction group contains `feature` and the split features of all the node's ancestors. The parent's own
+// feature is always allowed.
 INLINE bool may_follow(const TreeContext& context, const DeviceTask& task, u32 feature) {
     u32 words = context.constraints.group_words;
     if (words == 0 || task.depth == 0 || context.nodes[task.parent].feature == feature) return true;
@@ -20,7 +23,9 @@ INLINE bool may_follow(const TreeContext& context, const DeviceTask& task, u32 f
     return false;
 }
 
-// Never more than `gain`, which is above 0.
+// The score by which a feature's best split competes: its `gain`, or 0 if interaction constraints forbid the feature. A
+// feature that the node did not sample gets a random subnormal (the exponent bits are 0, and the lowest bit is 1), so
+// it wins only if no sampled feature can split. `gain` must be above 0, and the result never exceeds it.
 INLINE double merit(const TreeContext& context, const DeviceTask& task, u64 path, u32 feature, double gain) {
     if (!may_follow(context, task, feature)) return 0.0;
     if (context.constraints.highest_draw == ~0ull) return gain;

@@ -1,10 +1,12 @@
-// Scores coded rows with a finished model, as src/trees/forest/mod.rs does.
+// Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors src/trees/forest/mod.rs.
 //
-// A thread takes one row and one output through that output's trees in order, and sums in f64, so
-// its margin is the CPU's to the last bit. A warp is in the same tree at about the same time, and
-// a row's codes lie together, so nearly every load comes from the cache.
+// A thread takes one row and one output through that output's trees in order, and sums in f64, so its margin equals the
+// CPU's bit for bit. A warp's lanes are in the same tree at about the same time, and a row's codes are contiguous, so
+// nearly every load hits the cache.
 #include "common.cuh"
 
+// Returns 0 for the left child and 1 for the right. If `listed` is 0, `test` is a bitmap of the codes that go right.
+// Otherwise it is a sorted list of the `listed` codes that go left.
 INLINE u32 side(const u32* test, u32 listed, u32 code) {
     if (listed == 0) return __ldg(test + code / 32) >> (code % 32) & 1;
     u32 below = count_below(test, listed, code);
@@ -18,6 +20,7 @@ KERNEL __launch_bounds__(THREADS) walk_forest(ForestView forest, const u16* code
     double margin = forest.base[output];
     for (u32 tree = output; tree < forest.trees; tree += forest.outputs) {
         u32 node = __ldg(forest.roots + tree);
+        // A step is (column, left child, offset of its test, listed codes). A leaf is its own left child.
         for (uint4 step = __ldg(forest.steps + node); step.y != node; step = __ldg(forest.steps + node)) {
             node = step.y + side(forest.tables + step.z, step.w, __ldg(codes + step.x));
         }

@@ -1,11 +1,13 @@
-// All that depends on the order of the margins: LambdaRank's gradients, NDCG and MAP, and the areas
-// under weighted curves. Mirrors src/trees/lambdas.rs, src/metrics/queries.rs and src/metrics/tally.rs.
+// Everything that needs rows sorted by margin: LambdaRank's gradients, NDCG and MAP, and the weighted areas under the
+// ROC and precision-recall curves. Mirrors src/trees/lambdas.rs, src/metrics/queries.rs and src/metrics/tally.rs.
 //
-// A whole part is sorted by margin and then, stably, by query. So a query's rows may lie anywhere,
-// and its length makes no difference. One thread adds each float sum, in the order that a CPU does.
+// The whole training or validation set is sorted by margin and then, stably, by query. So a query's rows need not be
+// contiguous, and a query can have any length. Each floating-point sum is added by one thread, in the CPU's order.
 #include "objective.cuh"
 #include "tally.cuh"
 
+// A key has the row in its low 32 bits. Its high 32 bits are the margin's sort key, inverted so that the highest is
+// first.
 KERNEL key_by_margin(OrderView order, PageView page, DeviceClock* clock, u32 is_for_gradients) {
     tick(clock, is_for_gradients ? GRADIENT : EVALUATE);
     for (u32 at = grid_thread(); at < page.rows; at += grid_threads()) {
@@ -15,6 +17,7 @@ KERNEL key_by_margin(OrderView order, PageView page, DeviceClock* clock, u32 is_
     }
 }
 
+// Replaces the high half of each key with the row's query, for the second sort.
 KERNEL key_by_query(OrderView order) {
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at];
@@ -29,47 +32,56 @@ KERNEL gather_ranked(OrderView order) {
     }
 }
 
+// NDCG's gain, 2^relevance − 1. The power of two is built in the float's exponent field.
 INLINE float gain(float relevance) { return __uint_as_float(((u32)relevance + 127) << 23) - 1.0f; }
 
-// A thread to a position. Neighbours share a query, so they read the same other row at each step.
+// LambdaRank's gradients (Burges, 2010, "From RankNet to LambdaRank to LambdaMART: An Overview"). Each pair with
+// unequal labels, and with a row in the top `TOP_ROWS`, adds a logistic loss weighted by the change in NDCG from
+// swapping the two. `pulls` gets each query's sum of |lambda|, in fixed point.
+//
+// One thread per sorted position. Neighbouring threads share a query, so they read the same other row at each step.
 KERNEL __launch_bounds__(THREADS) sum_lambdas(OrderView order, const float* ideals, float2* lambdas, u64* pulls) {
     u32 at = grid_thread();
     if (at >= order.rows) return;
     u32 query = order.keys[at] >> 32, start = order.query_starts[query], size = order.query_starts[query + 1] - start;
     const float2* ranked = order.ranked + start;
     u32 rank = at - start, others = rank < TOP_ROWS ? size : TOP_ROWS;
-    bool is_flat = ranked[0].x == ranked[size - 1].x;
+    bool all_tied = ranked[0].x == ranked[size - 1].x;
     float2 own = ranked[rank];
     float ideal = ideals[query], discount = order.discounts[rank];
-    double gradient = 0.0, hessian = 0.0, pull = 0.0;
+    double gradient = 0.0, hessian = 0.0, lambda_sum = 0.0;
     for (u32 other = 0; other < others; other++) {
-        float2 rival = ranked[other];
-        if (rival.y == own.y) continue;
+        float2 other_row = ranked[other];
+        if (other_row.y == own.y) continue;
         bool is_upper = rank < other;
-        float2 upper = is_upper ? own : rival, lower = is_upper ? rival : own;
-        float distance = upper.x - lower.x, drop = is_upper ? discount - order.discounts[other] : order.discounts[other] - discount;
-        float stake = fabsf(gain(upper.y) - gain(lower.y)) * drop / ideal;
-        if (!is_flat) stake = stake / (0.01f + distance);
+        float2 upper = is_upper ? own : other_row, lower = is_upper ? other_row : own;
+        float distance = upper.x - lower.x, discount_gap = is_upper ? discount - order.discounts[other] : order.discounts[other] - discount;
+        float delta_ndcg = fabsf(gain(upper.y) - gain(lower.y)) * discount_gap / ideal;
+        if (!all_tied) delta_ndcg = delta_ndcg / (0.01f + distance);
         float2 pair = gradient_of<LOGISTIC>({distance, (float)(upper.y > lower.y)}, 0.0f);
-        double push = pair.x * stake;
-        gradient += is_upper ? push : -push;
-        hessian += pair.y * stake;
-        pull += fabs(push);
+        double lambda = pair.x * delta_ndcg;
+        gradient += is_upper ? lambda : -lambda;
+        hessian += pair.y * delta_ndcg;
+        lambda_sum += fabs(lambda);
     }
     lambdas[at] = make_float2(gradient, hessian);
-    if (pull > 0.0) atomicAdd(pulls + query, (u64)(pull * PULL_UNITS));
+    if (lambda_sum > 0.0) atomicAdd(pulls + query, (u64)(lambda_sum * PULL_UNITS));
 }
 
+// Writes the gradients and hessians back in row order, scaled by log2(1 + S) / S, where S is the query's sum of
+// |lambda|.
 KERNEL place_lambdas(OrderView order, PageView page, const float2* lambdas, const u64* pulls) {
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at] - page.first;
         if (row >= page.rows) continue;
-        float pull = (float)((double)(pulls[order.keys[at] >> 32] + 1) / PULL_UNITS);
-        float damping = (pull < 1.0f ? exact_ln_1p(pull) : exact_ln(1.0f + pull)) * 1.44269504088896340736f / pull;
-        page.norms[row] = make_float2(lambdas[at].x * damping, lambdas[at].y * damping);
+        float lambda_sum = (float)((double)(pulls[order.keys[at] >> 32] + 1) / PULL_UNITS);
+        float normalizer = (lambda_sum < 1.0f ? exact_ln_1p(lambda_sum) : exact_ln(1.0f + lambda_sum)) * 1.44269504088896340736f / lambda_sum;
+        page.norms[row] = make_float2(lambdas[at].x * normalizer, lambdas[at].y * normalizer);
     }
 }
 
+// One query's DCG or sum of precisions at `k`, before normalising. Rows with equal margins are averaged over all their
+// orders.
 INLINE float score_query(const float2* ranked, u32 rows, const float* discounts, bool is_ndcg, u32 k) {
     double found = 0.0, total = 0.0;
     for (u32 first = 0, end = 0; first < min(k, rows); first = end) {
@@ -88,7 +100,7 @@ INLINE float score_query(const float2* ranked, u32 rows, const float* discounts,
     return total;
 }
 
-// A thread to a query.
+// Sums NDCG or MAP, one thread per query. `bests` has each query's best possible score.
 KERNEL __launch_bounds__(THREADS) score_queries(OrderView order, const float* bests, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally) {
     __shared__ Buckets buckets;
     buckets.clear();
@@ -102,7 +114,8 @@ KERNEL __launch_bounds__(THREADS) score_queries(OrderView order, const float* be
     buckets.add_to(*tally);
 }
 
-// Visits a block's run of positions in step, with the whole weight of each as a negative and as a positive.
+// Calls `visit(position, negative, positive)` over a block's run of sorted positions. The row's fixed-point weight is
+// passed for its own class, and 0 for the other. All threads make the same number of calls, so `visit` may synchronise.
 template <class Visit> INLINE void for_each_in_run(const OrderView& order, u32 run_rows, Visit visit) {
     u64 end = min((u64)order.rows, (u64)(blockIdx.x + 1) * run_rows);
     for (u64 at = (u64)blockIdx.x * run_rows + threadIdx.x; at - threadIdx.x < end; at += THREADS) {
@@ -113,6 +126,7 @@ template <class Visit> INLINE void for_each_in_run(const OrderView& order, u32 r
     }
 }
 
+// The first half of a prefix sum of the negatives' and positives' weights: the totals of each block's run.
 KERNEL __launch_bounds__(THREADS) total_runs(OrderView order, u32 run_rows, ulonglong2* totals) {
     u64 negatives = 0, positives = 0;
     for_each_in_run(order, run_rows, [&](u64, u64 negative, u64 positive) { negatives += negative, positives += positive; });
@@ -120,6 +134,7 @@ KERNEL __launch_bounds__(THREADS) total_runs(OrderView order, u32 run_rows, ulon
     if (threadIdx.x == 0) totals[blockIdx.x] = make_ulonglong2(negatives, positives);
 }
 
+// The second half: each block adds up the earlier runs' totals, and writes its own inclusive prefix sums.
 KERNEL __launch_bounds__(THREADS) accumulate_runs(OrderView order, u32 run_rows, const ulonglong2* totals) {
     u64 negatives = 0, positives = 0;
     for (u32 run = threadIdx.x; run < blockIdx.x; run += THREADS) negatives += totals[run].x, positives += totals[run].y;
@@ -132,7 +147,9 @@ KERNEL __launch_bounds__(THREADS) accumulate_runs(OrderView order, u32 run_rows,
     });
 }
 
-// Each positive row finds the rows that tie with it, and reads the running totals at their two ends.
+// Sums AUC or average precision. Each positive row finds the rows that tie with it, and reads the prefix sums at the
+// two ends of the tie. Its term is the precision there or, for AUC, the fraction of the negatives' weight that ranks
+// below it, with ties counting half.
 KERNEL __launch_bounds__(THREADS) sum_area(OrderView order, u32 is_auc, DeviceTally* tally) {
     __shared__ Buckets buckets;
     buckets.clear();
@@ -140,13 +157,14 @@ KERNEL __launch_bounds__(THREADS) sum_area(OrderView order, u32 is_auc, DeviceTa
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u64 key = order.keys[at];
         if (!(order.labels.values[(u32)key] > 0.0f)) continue;
+        // Setting all of a key's row bits finds the end of its tie, and clearing them finds the start.
         ulonglong2 through = order.through[count_below(order.keys, order.rows, key | 0xffffffffull) - 1];
-        u64 part = through.y, whole = through.x + through.y;
+        u64 numerator = through.y, denominator = through.x + through.y;
         if (is_auc) {
             u32 first = count_below(order.keys, order.rows, key >> 32 << 32);
-            whole = 2 * negatives, part = whole - (first > 0 ? order.through[first - 1].x : 0) - through.x;
+            denominator = 2 * negatives, numerator = denominator - (first > 0 ? order.through[first - 1].x : 0) - through.x;
         }
-        buckets.add(row_weight(order.labels, (u32)key) * (float)((double)part / (double)max(whole, 1ull)));
+        buckets.add(row_weight(order.labels, (u32)key) * (float)((double)numerator / (double)max(denominator, 1ull)));
     }
     buckets.add_to(*tally);
 }

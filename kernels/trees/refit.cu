@@ -1,14 +1,19 @@
-// Gives each leaf the weighted quantile of its residuals: the values of src/trees/refit.rs.
+// Refits each leaf's value to the weighted quantile of its residuals, for absolute error, quantile and Huber losses.
+// The values equal those of src/trees/refit.rs.
 //
-// Rows are neither moved nor sorted. The leaves are given tags for values, so that adding the tree
-// to zeros tells each row's leaf. Each pass then sums whole weights by the next four bits of the
-// residuals, among the rows that match their leaf's bits so far, and so settles four more.
+// The quantiles are found by radix select, so rows are neither moved nor sorted. First each leaf's value is replaced by
+// a tag, so that adding the tree to zeroed margins gives each row's leaf. Each pass then takes the rows whose residuals
+// match the known leading bits of their leaf's quantile, and sums their fixed-point weights by the next four bits. That
+// determines four more bits of the quantile.
 #include "math.cuh"
 #include "random.cuh"
 #include "context.cuh"
 
-// Leaves whose sums a block gathers in shared memory. With more, each global sum is less contended.
+// A block sums this many leaves in shared memory. Any others use global atomics, which are less contended when there
+// are so many leaves.
 constexpr u32 SHARED_LEAVES = 256;
+// A tag is the float whose bits are `FIRST_NORMAL` plus the leaf's index, so it is never subnormal. `KEY_OF_ZERO` is
+// `rank_key(0)`.
 constexpr u32 FIRST_NORMAL = 1 << 23, KEY_OF_ZERO = 1u << 31;
 
 // Turns the sort key back into its float: the inverse of `rank_key`.
@@ -19,7 +24,8 @@ INLINE void write_value(const RefitNode& node, Node* records) {
     if (node.parent_record != NONE) records[node.parent_record].child_values[node.side] = node.value;
 }
 
-// One block walks the tree a level at a time. How it numbers nodes and leaves changes no value.
+// One block walks the tree breadth first, listing its nodes and tagging its leaves. Their numbering depends on the
+// order of the atomics, but changes no value.
 KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refit) {
     tick(context.clock, UPDATE);
     __shared__ u32 nodes, leaves;
@@ -51,7 +57,7 @@ KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refi
     if (threadIdx.x == 0) *refit.counts = {nodes, leaves, depth};
 }
 
-// Visits each row with its leaf and its residual. The tags lie where the gradients were.
+// Calls `visit(row, leaf, residual)` for each row. The tags are stored in the gradients' buffer.
 template <class Visit> INLINE void for_each_residual(const PageView& page, Visit visit) {
     const u32* tags = (const u32*)page.gradients;
     for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
@@ -59,31 +65,33 @@ template <class Visit> INLINE void for_each_residual(const PageView& page, Visit
     }
 }
 
-// 0 for a row outside the round's sample.
+// The row's fixed-point weight, or 0 if the row is not in the round's sample.
 INLINE u64 sampled_weight(const TreeContext& context, const PageView& page, u32 row) {
     return !page.sample || draw(context.round->row_sample, page.first + row) < context.sample_below ? integer_weight(page.labels, row) : 0;
 }
 
+// Sums each leaf's weights by the digit at `shift`, over the rows whose higher bits match the leaf's key.
 KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView page, RefitView refit, u32 shift) {
     __shared__ u64 sums[SHARED_LEAVES * DIGITS];
-    u32 held = min(refit.counts->leaves, SHARED_LEAVES) * DIGITS, settled = (u32)(~0ull << (shift + DIGIT_BITS));
-    for (u32 at = threadIdx.x; at < held; at += THREADS) sums[at] = 0;
+    u32 shared_sums = min(refit.counts->leaves, SHARED_LEAVES) * DIGITS, known_bits = (u32)(~0ull << (shift + DIGIT_BITS));
+    for (u32 at = threadIdx.x; at < shared_sums; at += THREADS) sums[at] = 0;
     __syncthreads();
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
         u32 key = rank_key(residual), digit = key >> shift & (DIGITS - 1);
-        if ((key ^ refit.leaves[leaf].key) & settled) return;
+        if ((key ^ refit.leaves[leaf].key) & known_bits) return;
         u64 weight = sampled_weight(context, page, row);
         if (leaf < SHARED_LEAVES) atomicAdd(sums + leaf * DIGITS + digit, weight);
         else atomicAdd(refit.leaves[leaf].sums + digit, weight);
     });
     __syncthreads();
-    for (u32 at = threadIdx.x; at < held; at += THREADS) {
+    for (u32 at = threadIdx.x; at < shared_sums; at += THREADS) {
         if (sums[at] != 0) atomicAdd(refit.leaves[at / DIGITS].sums + at % DIGITS, sums[at]);
     }
 }
 
-// The first digit holds the sign, so the first sums tell which quantile is the nearest to 0.
-INLINE void aim(const RefitView& refit, RefitLeaf& leaf) {
+// Sets the cumulative weight at which the leaf's quantile lies. If a whole interval of values are quantiles, the one
+// nearest to 0 is chosen. The first digit includes the sign bit, so the first pass's sums give the weight below 0.
+INLINE void set_target_weight(const RefitView& refit, RefitLeaf& leaf) {
     u64 under_zero = 0, total = 0;
     for (u32 digit = 0; digit < DIGITS; digit++) {
         if (digit == DIGITS / 2) under_zero = total;
@@ -94,15 +102,16 @@ INLINE void aim(const RefitView& refit, RefitLeaf& leaf) {
     bool is_zero = total == 0 || (under_zero >= lower && under_zero < upper);
     leaf.total = total;
     leaf.wanted = is_zero ? 0 : under_zero >= upper ? upper : lower;
-    // Wanting no weight, it takes 0 for every digit.
+    // With `wanted` at 0, every digit is chosen as 0, so the key stays that of zero.
     if (is_zero) leaf.key = KEY_OF_ZERO;
 }
 
-// A thread to a leaf.
+// One thread per leaf. Chooses the digit at which the cumulative weight reaches `wanted`, and clears the sums for the
+// next pass.
 KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView refit, u32 shift) {
     for (u32 at = grid_thread(); at < refit.counts->leaves; at += grid_threads()) {
         RefitLeaf& leaf = refit.leaves[at];
-        if (shift == 32 - DIGIT_BITS) aim(refit, leaf);
+        if (shift == 32 - DIGIT_BITS) set_target_weight(refit, leaf);
         u32 chosen = 0;
         u64 wanted = leaf.wanted;
         for (; chosen < DIGITS - 1 && leaf.sums[chosen] < wanted; chosen++) wanted -= leaf.sums[chosen];
@@ -112,21 +121,21 @@ KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView r
     }
 }
 
-// For Huber's loss: the clipped distances from each leaf's median, in fractions of delta.
+// For Huber loss: sums each leaf's weighted distances from its median, clipped to ±delta and divided by delta.
 KERNEL __launch_bounds__(THREADS) sum_pulls(TreeContext context, PageView page, RefitView refit) {
-    __shared__ i64 pulls[SHARED_LEAVES];
+    __shared__ i64 distances[SHARED_LEAVES];
     static_assert(SHARED_LEAVES == THREADS, "");
-    pulls[threadIdx.x] = 0;
+    distances[threadIdx.x] = 0;
     __syncthreads();
     float delta = context.parameter;
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
         float share = within(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
         i64 pull = (i64)((double)sampled_weight(context, page, row) * (double)share);
-        if (leaf < SHARED_LEAVES) atomic_add(pulls + leaf, pull);
+        if (leaf < SHARED_LEAVES) atomic_add(distances + leaf, pull);
         else atomic_add(&refit.leaves[leaf].pull, pull);
     });
     __syncthreads();
-    if (pulls[threadIdx.x] != 0) atomic_add(&refit.leaves[threadIdx.x].pull, pulls[threadIdx.x]);
+    if (distances[threadIdx.x] != 0) atomic_add(&refit.leaves[threadIdx.x].pull, distances[threadIdx.x]);
 }
 
 INLINE double leaf_value(const TreeContext& context, const RefitView& refit, const RefitLeaf& leaf, double weight) {
@@ -136,7 +145,7 @@ INLINE double leaf_value(const TreeContext& context, const RefitView& refit, con
     return step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
 }
 
-// A level's nodes lie together, so a search by depth finds where it begins.
+// The index of the first node at `depth`, by binary search. Nodes are stored in order of depth.
 INLINE u32 first_at(const RefitView& refit, u32 depth) {
     u32 low = 0, high = refit.counts->nodes;
     while (low < high) {
@@ -147,7 +156,8 @@ INLINE u32 first_at(const RefitView& refit, u32 depth) {
     return low;
 }
 
-// One block goes up the tree for the means, and down it for the bounds.
+// Writes the final values, with one block. Going up the tree, each split node gets the weighted mean of its children.
+// Going down, the values are clamped to the bounds from monotone constraints.
 KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView refit) {
     u32 depths = refit.counts->depths;
     for (u32 depth = depths, end = refit.counts->nodes; depth-- > 0;) {
@@ -158,8 +168,8 @@ KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView r
                 node.value = leaf_value(context, refit, refit.leaves[node.leaf], node.weight);
             } else {
                 const RefitNode &left = refit.nodes[node.left], &right = refit.nodes[node.left + 1];
-                double moment = (double)left.weight * (double)left.value + (double)right.weight * (double)right.value;
-                node.value = moment / ((double)left.weight + (double)right.weight);
+                double weighted_sum = (double)left.weight * (double)left.value + (double)right.weight * (double)right.value;
+                node.value = weighted_sum / ((double)left.weight + (double)right.weight);
             }
         }
         end = first;
@@ -171,15 +181,16 @@ KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView r
             RefitNode& node = refit.nodes[at];
             Bounds<float> bounds = Bounds<float>::of(node.bounds);
             auto bounded = [=](const RefitNode& own) { return within(own.value, bounds.low, bounds.high); };
+            // The comparison turns −0 into +0.
             node.value = bounded(node) == 0.0f ? 0.0f : bounded(node);
             write_value(node, context.nodes);
             if (node.left == NONE) continue;
             float middle = (bounded(refit.nodes[node.left]) + bounded(refit.nodes[node.left + 1])) * 0.5f;
             int slope = monotone_slope(context, context.nodes[node.record].feature);
             for (u32 side = 0; side < 2; side++) {
-                Bounds<float> of_child = bounds.narrow(middle, slope, side);
-                refit.nodes[node.left + side].bounds[0] = of_child.low;
-                refit.nodes[node.left + side].bounds[1] = of_child.high;
+                Bounds<float> child_bounds = bounds.narrow(middle, slope, side);
+                refit.nodes[node.left + side].bounds[0] = child_bounds.low;
+                refit.nodes[node.left + side].bounds[1] = child_bounds.high;
             }
         }
         first = end;

@@ -1,12 +1,12 @@
-// Copies results straight into pinned host memory. One small kernel delays the next round less
-// than three transfers would, and it can stop the clock first.
+// Copies a round's results directly into pinned host memory. One small kernel delays the next round less than three
+// transfers would, and it can end the timed phase before it copies the clock.
 #include "clock.cuh"
 
 INLINE void copy(const WordCopy& part, u64 first, u64 stride) {
     for (u64 word = first; word < part.words; word += stride) part.to[word] = part.from[word];
 }
 
-// `status` starts with the clock.
+// The first words of `status` are the `DeviceClock`.
 KERNEL copy_report(WordCopy status, WordCopy nodes, WordCopy sets) {
     tick((DeviceClock*)status.from, WAIT);
     __syncthreads();

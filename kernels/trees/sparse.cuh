@@ -3,6 +3,8 @@
 #include "context.cuh"
 
 INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Feature& feature, u32 row) {
+    // With exclusive feature bundling, the row's byte is a histogram position relative to the bundle's first bin, or 0
+    // if all the bundle's features are zero. If the position is another feature's, the row's entries are searched.
     if (feature.bundle != NO_BUNDLE) {
         const Feature& bundle = context.features[feature.bundle];
         u32 byte = __ldg(feature_bins(page, bundle.location) + ((u64)row << (bundle.location & 7)));
@@ -10,6 +12,7 @@ INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Fe
         if (bin < feature.bins) return bin;
         if (byte == 0) return feature.zero_bin;
     }
+    // The row's CSR entries are ascending histogram positions. If none is in this feature's range, its value is zero.
     const u32* entries = page.entries + page.starts[row];
     u32 count = page.starts[row + 1] - page.starts[row], below = count_below(entries, count, feature.first_bin);
     u32 bin = below < count ? entries[below] - feature.first_bin : feature.bins;

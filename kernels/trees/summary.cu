@@ -1,12 +1,13 @@
-// The first pass over the data: per column, distinct keys, sampled keys and level counts.
+// The first pass over the data. For each column it collects the distinct keys, a sample of the keys, or the counts of
+// the category levels. The host chooses the bins from these.
 //
-// A column to a row of blocks, so that loads are coalesced. Every update is a union, a sum or a
-// minimum, so the summary does not depend on the order of rows or batches.
+// `blockIdx.x` selects the column, and neighbouring threads take neighbouring rows, so loads are coalesced. Every
+// update is a union, a sum or a minimum, so the summary does not depend on the order of rows or batches.
 #include "batch.cuh"
 #include "random.cuh"
 
-// Distinct keys go in an open-addressed set. A column with more than `max_distinct` gives up at
-// once, so a continuous one costs next to nothing after its first few rows.
+// Distinct keys go in a hash set with linear probing, whose size is a power of two. Insertion stops once a column has
+// more than `max_distinct` keys, so a continuous column costs almost nothing after its first few rows.
 KERNEL summarise_numbers(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, const Pick* picks,
                          u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distincts, u64* sets, u32 set_slots,
                          u32 max_distinct) {
@@ -34,18 +35,19 @@ KERNEL summarise_numbers(const u8* upload, const UploadedColumn* columns, const 
     }
 }
 
-// Each level gets its rows and the complement of its first row, so that zeroed memory is an empty
-// count. Lanes with the same level combine first, since a few levels often hold most rows.
+// Counts each level's rows and finds its first row. The first row is stored as its bitwise complement and updated with
+// a maximum, so that zeroed memory is an empty count. Lanes with the same level combine before the atomics, since a few
+// levels often hold most rows.
 KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* places, u32 rows, LevelCount* counts) {
     UploadedColumn column = columns[blockIdx.x];
     for (u64 first = blockIdx.y * blockDim.x; first < rows; first += gridDim.y * blockDim.x) {
         u64 row = first + threadIdx.x;
         u32 place = row < rows ? places[row] : NO_PLACE;
         u32 key = place == NO_PLACE ? MISSING_KEY : key_at(upload, column, row);
-        u32 alike = __match_any_sync(WARP, key);
-        if (key != MISSING_KEY && (alike & lanes_below()) == 0) {
+        u32 peers = __match_any_sync(WARP, key);
+        if (key != MISSING_KEY && (peers & lanes_below()) == 0) {
             LevelCount* count = counts + column.table + (key - 1);
-            atomicAdd(&count->rows, __popc(alike));
+            atomicAdd(&count->rows, __popc(peers));
             atomicMax(&count->first_row, ~place);
         }
     }

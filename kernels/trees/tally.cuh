@@ -1,9 +1,10 @@
-// A sum of floats with no rounding. Mirrors src/metrics/exact_sum.rs.
+// An exact sum of floats' magnitudes, which is therefore the same in any order. Each term is added as an integer to one
+// of 16 buckets, chosen by its exponent. Mirrors src/metrics/exact_sum.rs.
 #pragma once
 #include "common.cuh"
 
-// A block's, in shared memory. A thread's buckets are a column, where they can be indexed, with no
-// atomics and no two lanes in one bank.
+// One block's buckets. They are in shared memory because registers cannot be indexed at run time. Each thread has its
+// own column, so there are no atomics and no bank conflicts.
 struct Buckets {
     u64 counts[BUCKETS][THREADS];
 
@@ -13,12 +14,15 @@ struct Buckets {
 
     INLINE void add(float term) {
         u32 bits = __float_as_uint(term);
+        // A normal float has an implicit leading 1 in bit 23. A subnormal has none, and has the scale of exponent 1.
         u32 exponent = bits >> 23 & 255, mantissa = (bits & 0x007fffff) | (exponent > 0) << 23;
         exponent = max(exponent, 1);
+        // A bucket covers 16 exponents, and counts in units of the last mantissa bit at the lowest of them.
         counts[exponent / 16][threadIdx.x] += (u64)mantissa << exponent % 16;
     }
 
-    // Every thread of the block must call it.
+    // Adds the block's buckets to `tally`. The low and high 32 bits are summed separately, to avoid overflow. Every
+    // thread of the block must call it.
     INLINE void add_to(DeviceTally& tally) const {
         __syncthreads();
         for (u32 bucket = warp(); bucket < BUCKETS; bucket += THREADS / 32) {
