@@ -1,4 +1,5 @@
-//! ALS's half-steps: each side's rows are bucketed by length once, and solved bucket by bucket.
+//! ALS with all its data in GPU memory. Each side's rows are bucketed by length once, and every half-step solves the
+//! short rows and then the long ones.
 
 use rayon::prelude::*;
 
@@ -15,17 +16,18 @@ use crate::factors::als::{Als, AlsSide, Terms};
 use crate::factors::device::Shape;
 use crate::progress::Side;
 
-/// A longer row is cut into pieces.
+/// A row with more pairs than this is long, and is summed in pieces of at most [`LONGEST_PIECE`] pairs.
 pub const LONGEST_SHORT_ROW: usize = 128;
 pub const LONGEST_PIECE: usize = 256;
-/// The rows that a thread buckets at a time.
+/// The number of rows that one host thread buckets at a time.
 const SHARE_ROWS: usize = 1 << 18;
 
 pub fn pieces(length: usize) -> usize {
     length.div_ceil(LONGEST_PIECE).max(1)
 }
 
-struct Rows {
+/// One side's pairs in CSR form on the device, with its rows bucketed by length.
+struct DeviceSide {
     starts: Buffer<u64>,
     indices: Buffer<u32>,
     values: Buffer<f32>,
@@ -35,7 +37,7 @@ struct Rows {
     pieces: Buffer<Piece>,
 }
 
-impl Rows {
+impl DeviceSide {
     fn new(transfers: &mut Transfers, side: &AlsSide, sizes: &SideSizes) -> Result<Self> {
         let (short, long, pieces) = bucket(&side.pairs);
         Ok(Self {
@@ -62,9 +64,10 @@ impl Rows {
     }
 }
 
-/// The short rows, longest first, and the long ones with their pieces.
+/// Returns the short rows (longest first), the long rows, and the long rows' pieces. The pieces are sorted by their
+/// first index, so that those that run at the same time read the same part of the fixed side.
 pub fn bucket(pairs: &SparseRows) -> (Vec<u32>, Vec<LongRow>, Vec<Piece>) {
-    // Each share's rows by length, with all the long ones last.
+    // Groups one range of the rows by length. The last bucket has all the long rows.
     let sort = |first: usize| {
         let mut by_length = vec![Vec::new(); LONGEST_SHORT_ROW + 2];
         for row in first..pairs.rows().min(first + SHARE_ROWS) {
@@ -96,7 +99,7 @@ pub fn bucket(pairs: &SparseRows) -> (Vec<u32>, Vec<LongRow>, Vec<Piece>) {
 
 pub struct CudaAls {
     solver: Solver,
-    sides: [Rows; 2],
+    sides: [DeviceSide; 2],
     gram: Option<Gram>,
     long_state: LongState,
     pub losses: Losses,
@@ -110,8 +113,8 @@ impl CudaAls {
         Ok(Self {
             solver: Solver::new(gpu, shape, als)?,
             sides: [
-                Rows::new(transfers, &als.sides[0], &by_side[0])?,
-                Rows::new(transfers, &als.sides[1], &by_side[1])?,
+                DeviceSide::new(transfers, &als.sides[0], &by_side[0])?,
+                DeviceSide::new(transfers, &als.sides[1], &by_side[1])?,
             ],
             gram: is_implicit.then(|| Gram::new(gpu, width, users.max(items))).transpose()?,
             long_state: LongState::new(gpu, &LongSizes::for_both(&by_side, width))?,

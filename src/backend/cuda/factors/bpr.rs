@@ -1,4 +1,8 @@
-//! BPR's waves.
+//! Bayesian personalised ranking on a GPU: the buffers and launches for each wave of triples.
+//!
+//! `visit_users` updates the users, and appends each term of an item's gradient, as a [`Note`], to that item's inbox: a
+//! list of fixed capacity. `move_items` then sums each inbox and updates its item. `kernels/factors/bpr.cu` has the
+//! details.
 
 use std::any::Any;
 use std::cmp::Reverse;
@@ -22,9 +26,9 @@ use crate::random::Stream;
 
 /// The loss is summed in fixed point, with this many units in 1.
 pub const LOSS_UNITS: f64 = 65_536.0;
-/// A warp reads at most this many of an inbox's notes.
+/// One warp sums at most this many notes. A longer inbox is cut into pieces of this size.
 pub const PIECE_NOTES: usize = 64;
-/// An inbox has room for this many times the notes that its item expects, and this many more.
+/// An inbox's capacity is `INBOX_SCALE` times the number of notes that its item expects, plus `INBOX_SPARE`.
 pub const INBOX_SCALE: f64 = 1.25;
 pub const INBOX_SPARE: usize = 8;
 
@@ -73,15 +77,17 @@ pub struct BprWave {
 
 pub struct CudaBpr {
     arguments: BprWave,
-    /// Wave after wave, each longest first so that none starts late and holds the wave up.
+    /// The visits of every wave in turn. Within a wave the longest come first, so that none starts late and delays the
+    /// wave's end.
     visits: Buffer<Visit>,
     wave_starts: Vec<usize>,
-    /// The item and the first note of each piece of an inbox but its first.
+    /// For each piece of an inbox after the first: the item, and the index of the piece's first note.
     later_pieces: Buffer<[u32; 2]>,
     later_count: usize,
     totals: Buffer<u64>,
     kernels: BprKernels,
     sized: SizedBprKernels,
+    /// Keeps alive the buffers that `arguments` points to.
     _pointed_to: Box<dyn Any>,
 }
 
@@ -103,10 +109,11 @@ impl CudaBpr {
         let visits = gpu.sized(sizes.visits)?;
         transfers.write(&visits, &Vec::from_iter(waves.iter().map(Vec::as_slice)))?;
 
-        // Room for twice the expected touches and some, each pulling the same way by 8.
+        // Fixed-point scales. A 32-bit sum can hold twice the item's expected triples plus 64, even if every one adds 8
+        // with the same sign: 2^28 × 8 = 2^31.
         let scales: Vec<_> = bpr.touches.iter().map(|touches| (1 << 28) as f32 / (2.0 * touches + 64.0)).collect();
         let (inboxes, later) = inboxes(&bpr.touches);
-        // The sizes are bounds that only chance or rounding could pass.
+        // The planned sizes are upper bounds, which only chance or rounding could exceed.
         let busiest_wave = waves.iter().map(Vec::len).max().unwrap_or(0);
         let visitors = gpu.sized(at_least(sizes.visitors, busiest_wave * width))?;
         let notes = gpu.sized(at_least(sizes.notes, inboxes[items] as usize))?;
@@ -152,7 +159,7 @@ impl CudaBpr {
 
     pub fn visit_users(&self, wave: usize, stream: Stream) -> Result<()> {
         let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
-        // Several times the blocks that fit at once, so that those with long visits hold up no others.
+        // Launches several times the blocks that can be resident, so that blocks with long visits delay no others.
         let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized.visit_users.resident_blocks);
         self.sized.visit_users.launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, stream.key()))
     }
@@ -162,7 +169,7 @@ impl CudaBpr {
         self.sized.move_items.launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
     }
 
-    /// Waits for the epoch, and gives its total loss and its triples.
+    /// Waits for the epoch to end, returns its total loss and its number of triples, and resets both.
     pub fn take_totals(&self) -> Result<(f64, u64)> {
         self.kernels.stop_clock.launch((1, 1), (self.arguments.clock,))?;
         let totals = self.totals.read(2)?;
@@ -176,13 +183,13 @@ fn at_least<T>(mut size: Size<T>, len: usize) -> Size<T> {
     size
 }
 
-/// Where each item's inbox starts, and the pieces after each one's first.
+/// Returns the offset of each item's inbox among the notes, and the list for `CudaBpr::later_pieces`.
 fn inboxes(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
     let (mut starts, mut later) = (vec![0], Vec::new());
     for (item, &touches) in touches.iter().enumerate() {
-        let room = (INBOX_SCALE * f64::from(touches)) as usize + INBOX_SPARE;
-        starts.push(starts[item] + room as u64);
-        later.extend((PIECE_NOTES..room).step_by(PIECE_NOTES).map(|first| [item as u32, first as u32]));
+        let capacity = (INBOX_SCALE * f64::from(touches)) as usize + INBOX_SPARE;
+        starts.push(starts[item] + capacity as u64);
+        later.extend((PIECE_NOTES..capacity).step_by(PIECE_NOTES).map(|first| [item as u32, first as u32]));
     }
     (starts, later)
 }

@@ -1,4 +1,4 @@
-//! A matrix of factors times itself.
+//! The Gram matrix YᵀY of one side's factors, which implicit ALS needs.
 
 use super::sizes::GramSizes;
 use crate::backend::cuda::driver::{Buffer, Ptr};
@@ -9,21 +9,23 @@ use crate::error::Result;
 use crate::matrix::Kernel::Symmetric;
 use crate::progress::Phase;
 
-/// The smaller square tile of `kernels/matrix/dense.cu`.
+/// The side of the smaller square tile in `kernels/matrix/dense.cu`.
 const TILE_SIDE: usize = 64;
-const LEAST_SHARE_ROWS: usize = 256;
-/// Room is set aside for this many, so that the size does not depend on the card.
-pub const MOST_BLOCKS: usize = 1024;
+const MIN_SHARE_ROWS: usize = 256;
+/// The work space is sized for this many blocks, so that its size does not depend on the GPU.
+pub const MAX_BLOCKS: usize = 1024;
 
+/// The number of tiles on and above the diagonal.
 fn tiles(width: usize) -> usize {
     (1..=width.div_ceil(TILE_SIDE)).sum()
 }
 
-/// The shares of the rows that keep `blocks` busy.
-pub fn most_shares(width: usize, most_rows: usize, blocks: usize) -> usize {
-    (blocks / tiles(width)).clamp(1, most_rows.div_ceil(LEAST_SHARE_ROWS))
+/// The number of shares (split-K ranges of the rows) that it takes to keep `blocks` blocks busy.
+pub fn max_shares(width: usize, max_rows: usize, blocks: usize) -> usize {
+    (blocks / tiles(width)).clamp(1, max_rows.div_ceil(MIN_SHARE_ROWS))
 }
 
+/// A Gram matrix on the device, with the work space for its partial sums.
 pub struct Gram {
     pub product: Buffer<f32>,
     shares: Buffer<f32>,
@@ -33,8 +35,8 @@ pub struct Gram {
 }
 
 impl Gram {
-    pub fn new(gpu: &Gpu, width: usize, most_rows: usize) -> Result<Self> {
-        let sizes = GramSizes::new(width, most_rows);
+    pub fn new(gpu: &Gpu, width: usize, max_rows: usize) -> Result<Self> {
+        let sizes = GramSizes::new(width, max_rows);
         Ok(Self {
             product: gpu.sized(sizes.product)?,
             shares: gpu.sized(sizes.shares)?,
@@ -48,7 +50,7 @@ impl Gram {
         self.compute_into(&self.product, factors.at(0), factors.len() / self.width, clock)
     }
 
-    /// Of the rows at an address.
+    /// Writes the Gram matrix of the `rows` rows at `factors` to `product`.
     pub fn compute_into(
         &self,
         product: &Buffer<f32>,

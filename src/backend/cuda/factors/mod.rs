@@ -1,4 +1,4 @@
-//! Factorization's operations on a GPU.
+//! Matrix factorization on a GPU: training by ALS or BPR, and top-k scoring.
 
 pub(super) mod als;
 pub(super) mod bpr;
@@ -19,10 +19,10 @@ use crate::memory::Ledger;
 
 /// The sizes that the kernels are compiled for: how many pairs of a vector's values each lane of a warp holds.
 pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
-/// The warps in a block of the kernels that give a warp to a row.
+/// The warps per block in the kernels that work on one row, or a few rows, per warp.
 pub const ROW_WARPS: usize = 4;
 pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
-/// Stands for the constant column of a side that has none.
+/// The value passed as the constant column's index when a side has no constant column.
 pub const NO_COLUMN: u32 = u32::MAX;
 
 /// The position in [`VECTOR_SIZES`] of the smallest size that holds a row.
@@ -30,7 +30,8 @@ fn size(width: usize) -> usize {
     VECTOR_SIZES.partition_point(|pairs| 64 * pairs < width).min(VECTOR_SIZES.len() - 1)
 }
 
-/// The rows' lengths are counted only if the worst lengths would not fit.
+/// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
+/// case would not fit.
 fn paging(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
     let within = |lengths: fn(&SparseRows) -> Lengths| {
         let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));

@@ -1,4 +1,4 @@
-//! The sizes of a GPU's buffers for ALS and BPR.
+//! The sizes of the GPU's buffers for ALS and BPR. Both the memory plan and the allocations read them.
 
 use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, pieces};
 use super::bpr::{INBOX_SCALE, INBOX_SPARE, Note, PIECE_NOTES};
@@ -11,8 +11,8 @@ use crate::factors::bpr::{self, Visit};
 use crate::factors::{Form, Lengths, LogOutline, form_of, keeps_best};
 use crate::memory::{Concession, Footprint, Purpose, Size, Streams, sizes};
 
-/// In 32-bit words. Larger batches of users score no faster.
-const USUAL_SCORING: usize = 8 << 20;
+/// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
+const DEFAULT_SCORING_WORDS: usize = 8 << 20;
 const LOSS_BLOCKS: usize = 256;
 
 sizes! {
@@ -31,7 +31,7 @@ impl TrainerSizes {
 }
 
 sizes! {
-    /// One side of ALS.
+    /// The buffers of one side of ALS: its pairs in CSR form, and its rows bucketed by length.
     pub struct SideSizes {
         starts: u64,
         indices: u32,
@@ -61,7 +61,7 @@ impl SideSizes {
 }
 
 sizes! {
-    /// The arrays of `LongState` in the kernels.
+    /// The conjugate gradient state of the long rows: the arrays of `LongState`.
     pub struct LongSizes {
         directions: f32,
         residuals: f32,
@@ -82,7 +82,7 @@ impl LongSizes {
         }
     }
 
-    /// For the two sides to use in turn.
+    /// Sizes that suit either side, since the two sides use the same buffers in turn.
     pub fn for_both([users, items]: &[SideSizes; 2], width: usize) -> Self {
         Self::new(users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len), width)
     }
@@ -109,8 +109,8 @@ sizes! {
 }
 
 impl GramSizes {
-    pub fn new(width: usize, most_rows: usize) -> Self {
-        let shares = gram::most_shares(width, most_rows, gram::MOST_BLOCKS);
+    pub fn new(width: usize, max_rows: usize) -> Self {
+        let shares = gram::max_shares(width, max_rows, gram::MAX_BLOCKS);
         Self { product: Purpose::Solver.of(width * width), shares: Purpose::Solver.of(shares * width * width) }
     }
 }
@@ -154,20 +154,21 @@ impl BprSizes {
     }
 }
 
-/// Room for a batch of users' lists. The least holds one user who has every item and asks for them all.
+/// The size of the work space for scoring a batch of users. Its minimum holds one user who excludes every item and asks
+/// for a list of them all.
 pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<Concession>) {
-    let words = USUAL_SCORING.min((free_bytes / 8) as usize).max(4 * items + 16);
-    (Purpose::Metrics.of(words), (words < USUAL_SCORING).then_some(Concession::SmallerScoring))
+    let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
+    (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(Concession::SmallerScoring))
 }
 
-/// What ranking takes when the items come from the host.
+/// The memory needed for ranking when the items' factors are uploaded from the host.
 pub fn ranker(items: usize, width: usize, free_bytes: u64) -> Footprint {
     let held = Purpose::Factors.of::<f32>(items * width);
     let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
     held.footprint() + work.footprint() + Footprint::conceding(concession)
 }
 
-/// What ALS holds in core, before it scores anything.
+/// The memory that ALS needs without streaming, not counting the scoring work space.
 fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
     let ([users, items], sides) = (sides.map(|side| side.rows), sides.map(SideSizes::new));
     let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
@@ -177,13 +178,14 @@ fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
         + shared
 }
 
-/// ALS streams if it cannot fit otherwise, and needs less that way.
+/// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
 pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -> Option<Paging> {
     let least = in_core(sides, form, width).bytes() + scoring(sides[1].rows, 0).0.bytes();
     let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
     (least > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < least)
 }
 
+/// The GPU memory that a training run will use, given the bytes that are free.
 pub fn footprint(log: &LogOutline, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
     let (form, keeps_best, sides) =
         (form_of(config), keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);

@@ -1,4 +1,4 @@
-//! Launches ALS's kernels on rows, wherever those lie.
+//! Launches ALS's conjugate gradient kernels on a set of rows: a whole side, or one streamed page.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,7 +12,8 @@ use crate::factors::als::{Als, Terms};
 use crate::factors::device::Shape;
 use crate::progress::{Phase, Side};
 
-/// The rows that a warp solves together, for each of [`VECTOR_SIZES`].
+/// The number of rows that one warp solves together, for each of [`VECTOR_SIZES`]. It must match `ALS_KERNELS` in
+/// `kernels/factors/als.cu`.
 const WARP_ROWS: [usize; VECTOR_SIZES.len()] = [4, 4, 4, 2, 1];
 
 /// Solves one side of ALS while the other is held fixed.
@@ -60,7 +61,7 @@ pub struct LongRow {
 }
 
 impl HalfStep {
-    /// With one page of the fixed side, and the pairs that it is in.
+    /// The same half-step against one page of the fixed side, with the pairs that refer to that page.
     pub fn against(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
         Self { fixed, indices, values, ..self }
     }
@@ -90,7 +91,7 @@ impl<T> Default for List<T> {
     }
 }
 
-/// Rows with their pairs, bucketed by length.
+/// The device addresses of some rows' pairs in CSR form, and of the lists that bucket those rows by length.
 #[derive(Clone, Copy, Default)]
 pub struct RowsView {
     pub starts: Ptr<u64>,
@@ -130,6 +131,7 @@ pub struct LongRowsView {
     partial_losses: Ptr<f32>,
 }
 
+/// Owns the buffers that a [`LongRowsView`] points to.
 pub struct LongState {
     directions: Buffer<f32>,
     residuals: Buffer<f32>,
@@ -164,7 +166,7 @@ impl LongState {
     }
 }
 
-/// Each user's penalty, then each item's loss.
+/// The terms of the training objective: each user's L2 penalty, followed by each item's loss.
 pub struct Losses {
     losses: Buffer<f32>,
     users: usize,
@@ -186,7 +188,7 @@ impl Losses {
         self.losses.at(row + if side == Side::Users { 0 } else { self.users })
     }
 
-    /// Waits for the round.
+    /// Waits for the round to end, and returns the sum of the terms.
     pub fn total(&self, clock: Ptr<DeviceClock>) -> Result<f64> {
         let (blocks, count) = (self.totals.len(), self.losses.len() as u64);
         self.kernels.total_losses.launch((blocks, 1), (self.losses.at(0), count, self.totals.at(0), clock))?;
@@ -211,7 +213,7 @@ impl Solver {
         })
     }
 
-    /// For a kernel that gives a team of lanes to each row.
+    /// The number of blocks for a kernel that gives each row a team of lanes (a sub-warp).
     pub fn blocks_for(&self, rows: usize) -> usize {
         rows.div_ceil(ROW_WARPS * WARP_ROWS[size(self.shape.width())])
     }
@@ -248,6 +250,8 @@ impl Solver {
         }
     }
 
+    /// Solves the short rows in one launch, and then the long rows in two launches per pass. Pass 0 computes the
+    /// initial residual, and each later pass is one conjugate gradient step.
     pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
         let RowsView { short, long, pieces, .. } = *rows;
         self.kernels.solve_short.launch((self.blocks_for(short.len), 1), (step, short.address, short.len as u32))?;
@@ -261,7 +265,7 @@ impl Solver {
         })
     }
 
-    /// One pass of the long rows, from their partial sums.
+    /// Finishes one conjugate gradient pass for the long rows, from their partial sums.
     pub fn advance(&self, step: &HalfStep, state: &LongState, long: List<LongRow>, pass: u32) -> Result<()> {
         let grid = (self.blocks_for(long.len), 1);
         self.kernels.advance_long.launch(grid, (*step, state.view(), long.address, long.len as u32, pass))

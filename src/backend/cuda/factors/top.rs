@@ -1,4 +1,4 @@
-//! Each query's best items, in batches that fit a work space of fixed size.
+//! Finds each query's top k items on a GPU, in batches of queries that fit a work space of fixed size.
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
@@ -16,8 +16,8 @@ use crate::memory::{Concession, Purpose, Size};
 /// The queries that a block takes, and the items that it scores at a time.
 pub const BLOCK_QUERIES: usize = 64;
 pub const BLOCK_ITEMS: usize = 128;
-/// A shorter range would spend more time filling its lists than scoring.
-const LEAST_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
+/// The fewest items in a block's range. With fewer, it would spend more time filling its lists than scoring.
+const MIN_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -43,7 +43,7 @@ pub struct TopSearch {
 
 pub enum Queries<'a> {
     Vectors(&'a [f32]),
-    /// Of a matrix that is on the device already.
+    /// A matrix that is already on the device, and the indices of the rows to use.
     Rows(&'a Buffer<f32>, &'a [u32]),
 }
 
@@ -78,22 +78,26 @@ impl Scorer {
         if k == 0 || excluded.is_empty() {
             return Ok(vec![Vec::new(); excluded.len()]);
         }
-        // With few queries, the items are divided as well, to fill the GPU.
+        // With few queries, the items are also divided into ranges, so that there are enough blocks to fill the GPU.
         let wanted_ranges =
             (2 * self.kernels.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
         let range_items =
-            item_count.div_ceil(wanted_ranges).max(LEAST_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
+            item_count.div_ceil(wanted_ranges).max(MIN_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
         let ranges = item_count.div_ceil(range_items);
         let query_words = if matches!(queries, Queries::Vectors(_)) { self.width } else { 1 };
+        // The words that one query takes: its vector or row index, a 64-bit offset, its excluded items, and a list of
+        // `k` 64-bit keys for each range.
         let words = |excluded: &[u32]| query_words + 2 + excluded.len() + 2 * ranges * k;
 
         let mut lists = Vec::with_capacity(excluded.len());
         while let rest @ [next, ..] = &excluded[lists.len()..] {
-            // Eight words are for the last start and for alignment.
+            // Eight words are reserved for the final offset of the excluded items, and for alignment.
             self.gpu.grow(&mut self.work, Purpose::Metrics, words(next) + 8)?;
-            let mut room = self.work.len() - 8;
-            let count =
-                rest.iter().map_while(|excluded| room.checked_sub(words(excluded)).map(|left| room = left)).count();
+            let mut free_words = self.work.len() - 8;
+            let count = rest
+                .iter()
+                .map_while(|excluded| free_words.checked_sub(words(excluded)).map(|left| free_words = left))
+                .count();
             let (batch, excluded) = (lists.len()..lists.len() + count, &rest[..count]);
 
             let mut inputs: Vec<u32> = match queries {
@@ -157,7 +161,7 @@ impl Scorer {
     }
 }
 
-/// Pads to where a u64 can start, and gives that position.
+/// Pads `words` to an even length, so that a u64 can follow, and returns that length.
 fn align(words: &mut Vec<u32>) -> usize {
     words.resize(words.len().next_multiple_of(2), 0);
     words.len()

@@ -1,4 +1,4 @@
-//! The GPU's factors, and the dispatch of each step.
+//! The trainer for a factorization that fits in GPU memory. It owns the factors, and passes each step to ALS or BPR.
 
 use super::NO_COLUMN;
 use super::als::CudaAls;
@@ -21,8 +21,8 @@ enum Solver {
     Bpr(Box<CudaBpr>),
 }
 
-/// The best round's factors stay on the device if there is room.
-enum Kept {
+/// A copy of one side's factors from the best round. It stays on the device if there is memory for it.
+enum BestFactors {
     OnDevice(Buffer<f32>),
     OnHost(Vec<f32>),
 }
@@ -31,7 +31,7 @@ pub struct CudaTrainer {
     gpu: Gpu,
     width: usize,
     factors: [Buffer<f32>; 2],
-    kept: [Option<Kept>; 2],
+    kept: [Option<BestFactors>; 2],
     solver: Solver,
     scorer: Scorer,
     clock: Buffer<DeviceClock>,
@@ -58,11 +58,12 @@ impl CudaTrainer {
 
 pub fn read_clock(on_device: &Buffer<DeviceClock>) -> Result<Clock> {
     let mut clock = Clock(on_device.read(1)?[0].nanoseconds);
-    // Between rounds the device waits while the host times the evaluation itself.
+    // The device's idle time between rounds is dropped, since the host times the evaluation itself.
     clock.0[Phase::Wait as usize] = 0;
     Ok(clock)
 }
 
+/// Allocates one side's factors, and fills them with their initial values on the device.
 pub fn first_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
     let matrix = gpu.sized(size)?;
@@ -106,15 +107,15 @@ impl Trainer for CudaTrainer {
 
     fn keep(&mut self) -> Result<()> {
         for (kept, factors) in self.kept.iter_mut().zip(&self.factors) {
-            let room = match kept.take() {
-                Some(Kept::OnDevice(room)) => Some(room),
-                Some(Kept::OnHost(_)) => None,
+            let buffer = match kept.take() {
+                Some(BestFactors::OnDevice(buffer)) => Some(buffer),
+                Some(BestFactors::OnHost(_)) => None,
                 None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
             };
-            self.gpu.ledger.concede(room.is_none().then_some(Concession::BestOnHost));
-            *kept = Some(match room {
-                Some(room) => room.copy_from(factors).map(|()| Kept::OnDevice(room))?,
-                None => Kept::OnHost(self.transfers.download(factors)?),
+            self.gpu.ledger.concede(buffer.is_none().then_some(Concession::BestOnHost));
+            *kept = Some(match buffer {
+                Some(buffer) => buffer.copy_from(factors).map(|()| BestFactors::OnDevice(buffer))?,
+                None => BestFactors::OnHost(self.transfers.download(factors)?),
             });
         }
         Ok(())
@@ -122,8 +123,8 @@ impl Trainer for CudaTrainer {
 
     fn restore(&mut self) -> Result<()> {
         self.kept.iter_mut().zip(&self.factors).try_for_each(|(kept, factors)| match kept.take() {
-            Some(Kept::OnDevice(kept)) => factors.copy_from(&kept),
-            Some(Kept::OnHost(kept)) => self.transfers.write(factors, &[&kept]),
+            Some(BestFactors::OnDevice(kept)) => factors.copy_from(&kept),
+            Some(BestFactors::OnHost(kept)) => self.transfers.write(factors, &[&kept]),
             None => Ok(()),
         })
     }
@@ -131,8 +132,8 @@ impl Trainer for CudaTrainer {
     fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
         let mut read = |side: usize| {
             let values = match self.kept[side].as_ref().filter(|_| kept) {
-                Some(Kept::OnHost(values)) => values.clone(),
-                Some(Kept::OnDevice(room)) => self.transfers.download(room)?,
+                Some(BestFactors::OnHost(values)) => values.clone(),
+                Some(BestFactors::OnDevice(buffer)) => self.transfers.download(buffer)?,
                 None => self.transfers.download(&self.factors[side])?,
             };
             Result::<_>::Ok(Factors { width: self.width, values })

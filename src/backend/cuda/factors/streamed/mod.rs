@@ -1,7 +1,8 @@
-//! ALS that does not fit: the side with more rows stays on the host with the pairs, and comes in pages.
+//! Out-of-core ALS, for problems that do not fit in GPU memory. The side with more rows (the larger side) stays on the
+//! host with the pairs, and is streamed to the GPU in pages. The smaller side stays on the GPU.
 //!
-//! Pages are cut by the data alone and always summed in order, so the model is the same under any
-//! budget that streams. It differs from the one trained in core only by rounding.
+//! Page boundaries depend only on the data, and pages are always summed in order, so the model is the same under any
+//! memory budget that causes streaming. It differs from a model trained in GPU memory only by rounding.
 
 mod pager;
 mod pages;
@@ -26,18 +27,18 @@ use crate::factors::device::{RoundReport, Scored, Shape, Step, Trainer, best_of,
 use crate::memory::{Concession, Traffic};
 use crate::progress::Side;
 use crate::units;
-use pager::{Needs, Pager, copy};
+use pager::{Pager, PassInputs, copy};
 use rounds::{Pass, Rounds};
 
 pub struct StreamedAls {
-    /// First, so that its copies end before anything is freed.
+    /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
     pager: Pager,
     gpu: Gpu,
     paging: Paging,
     small: Buffer<f32>,
     rounds: Rounds,
     passes: Vec<Pass>,
-    /// The larger side's, and then the smaller's.
+    /// The best round's factors: the larger side's, and then the smaller side's.
     kept: Option<[Vec<f32>; 2]>,
     scorer: Scorer,
     clock: Buffer<DeviceClock>,
@@ -74,14 +75,14 @@ impl StreamedAls {
         })
     }
 
-    /// From the larger side and the smaller to users and items, or back.
+    /// Reorders [larger side, smaller side] to [users, items], or the reverse.
     fn by_side<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
         if self.paging.large == Side::Users { [first, second] } else { [second, first] }
     }
 
-    /// The larger side's and the smaller's. `room` is used again if it is there.
-    fn download(&mut self, room: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
-        Ok([copied(self.pager.factors()?, room)?, self.transfers.download(&self.small)?])
+    /// Copies the larger and the smaller side's factors to the host. The first copy reuses `buffer`, if one is given.
+    fn download(&mut self, buffer: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
+        Ok([copied(self.pager.factors()?, buffer)?, self.transfers.download(&self.small)?])
     }
 
     fn upload(&mut self, [large, small]: [&[f32]; 2]) -> Result<()> {
@@ -89,10 +90,10 @@ impl StreamedAls {
         self.transfers.write(&self.small, &[small])
     }
 
-    /// Each user's best of one page after another.
+    /// The top k for when the items are streamed: scores one page of items at a time, and merges each user's lists.
     fn top_of_pages(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let (mut best, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small, users));
-        self.pager.pass(Needs { by_small: false, by_large: false }, |page, address| {
+        self.pager.pass(PassInputs { by_small: false, by_large: false }, |page, address| {
             let (first, end) = (page.rows.start as u32, page.rows.end);
             let within = |items: &&[u32]| {
                 let later = &items[items.partition_point(|&item| item < first)..];
@@ -111,19 +112,19 @@ impl StreamedAls {
     }
 }
 
-fn copied(values: &[f32], room: Option<Vec<f32>>) -> Result<Vec<f32>> {
-    let mut room = room.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
+fn copied(values: &[f32], buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
+    let mut buffer = buffer.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
         Error::device(format!(
             "the host has no room for a copy of {} of factors",
             units::bytes(4 * values.len() as u64)
         ))
     })?;
-    copy(values, &mut room);
-    Ok(room)
+    copy(values, &mut buffer);
+    Ok(buffer)
 }
 
 impl Trainer for StreamedAls {
-    /// ALS's steps are the same in every round, and the passes take them together.
+    /// The steps are ignored: they are the same in every round of ALS, and `self.passes` covers them all.
     fn run_round(&mut self, _: &[Step]) -> Result<RoundReport> {
         let (clock, started, before) = (self.clock.at(0), Instant::now(), self.pager.finish()?);
         self.passes.iter().try_for_each(|&pass| self.rounds.run(pass, &self.pager, &self.small, clock))?;
@@ -148,8 +149,8 @@ impl Trainer for StreamedAls {
 
     fn keep(&mut self) -> Result<()> {
         self.gpu.ledger.concede([Concession::BestOnHost]);
-        let room = self.kept.take().map(|[large, _]| large);
-        self.kept = Some(self.download(room)?);
+        let buffer = self.kept.take().map(|[large, _]| large);
+        self.kept = Some(self.download(buffer)?);
         Ok(())
     }
 
@@ -170,8 +171,8 @@ impl Trainer for StreamedAls {
     }
 
     fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
-        let room = self.kept.take().map(|[large, _]| large);
-        let sides = self.download(room)?;
+        let buffer = self.kept.take().map(|[large, _]| large);
+        let sides = self.download(buffer)?;
         Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
     }
 }

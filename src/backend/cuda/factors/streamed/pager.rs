@@ -1,11 +1,11 @@
-//! The larger side: its factors on the host, and its pages on their way through the GPU.
+//! Holds the larger side's factors in pinned host memory, and streams its pages through the GPU.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::pages::{self, Page};
-use super::sizes::{Paging, Shares};
+use super::sizes::{MemorySplit, Paging};
 use crate::backend::cuda::driver::{Buffer, Pinned, Ptr, Ring, Route};
 use crate::backend::cuda::transfer::Transfers;
 use crate::backend::cuda::{Gpu, check_host_room};
@@ -13,59 +13,68 @@ use crate::error::Result;
 use crate::factors::als::AlsSide;
 use crate::memory::Streaming;
 
-/// What a pass reads beside the factors.
+/// Which copies of a page's pairs a pass reads, in addition to the page's factors.
 #[derive(Clone, Copy)]
-pub struct Needs {
+pub struct PassInputs {
+    /// The pairs grouped by the smaller side's rows, for summing that side's products.
     pub by_small: bool,
-    /// Such a pass solves the pages' rows, and so sends their factors back.
+    /// The pairs grouped by the page's own rows. Such a pass solves those rows, and so copies their factors back.
     pub by_large: bool,
 }
 
-impl Needs {
+impl PassInputs {
+    /// The range of the page's bytes that holds these pairs.
     fn of(self, page: &Page) -> Range<usize> {
         page.bounds[usize::from(!self.by_small)]..page.bounds[1 + usize::from(self.by_large)]
     }
 }
 
-enum Home {
-    /// At this byte.
+enum PageLocation {
+    /// The page stays on the GPU, at this byte offset in `Pager::resident`.
     Resident(usize),
-    /// With all but its factors.
+    /// The page is uploaded in every pass. This holds all of it except its factors.
     Streamed(Pinned),
 }
 
 pub struct Pager {
-    /// First, so that its copies end before anything is freed.
+    /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
     ring: Ring,
     gpu: Gpu,
-    /// Between rounds they are all here, those of the resident pages too.
+    /// All the larger side's factors. Between rounds they are up to date, including those of the resident pages.
     factors: Pinned,
     row_bytes: usize,
     resident: Buffer<u8>,
-    pages: Vec<(Page, Home)>,
+    pages: Vec<(Page, PageLocation)>,
 }
 
 impl Pager {
-    /// The factors are yet to be set.
-    pub fn new(gpu: &Gpu, transfers: &mut Transfers, paging: &Paging, shares: &Shares, side: &AlsSide) -> Result<Self> {
+    /// The caller must then set the factors, with [`Self::set_factors`].
+    pub fn new(
+        gpu: &Gpu,
+        transfers: &mut Transfers,
+        paging: &Paging,
+        shares: &MemorySplit,
+        side: &AlsSide,
+    ) -> Result<Self> {
         let (ring, resident) = (gpu.sized(shares.ring)?, gpu.sized(shares.resident)?);
-        let rows = pages::cut(paging, &side.pairs).into_par_iter();
+        let rows = pages::page_rows(paging, &side.pairs).into_par_iter();
         let packed: Vec<_> = rows.map(|rows| pages::pack(paging, side, rows)).collect();
-        let places = pages::residences(&Vec::from_iter(packed.iter().map(|(page, _)| page.bounds[2])), resident.len());
+        let places =
+            pages::resident_offsets(&Vec::from_iter(packed.iter().map(|(page, _)| page.bounds[2])), resident.len());
         let row_bytes = 4 * paging.width;
         check_host_room((paging.large_rows * row_bytes) as u64)?;
-        let house = |((page, bytes), place): ((Page, Vec<u8>), Option<usize>)| {
+        let store_page = |((page, bytes), place): ((Page, Vec<u8>), Option<usize>)| {
             if let Some(at) = place {
                 return transfers
                     .write_at(&resident, at + page.bounds[0], &[&bytes])
-                    .map(|()| (page, Home::Resident(at)));
+                    .map(|()| (page, PageLocation::Resident(at)));
             }
             let mut pinned = Pinned::new(&gpu.stream, bytes.len())?;
             copy(&bytes, pinned.wait()?);
-            Ok((page, Home::Streamed(pinned)))
+            Ok((page, PageLocation::Streamed(pinned)))
         };
         Ok(Self {
-            pages: packed.into_iter().zip(places).map(house).collect::<Result<_>>()?,
+            pages: packed.into_iter().zip(places).map(store_page).collect::<Result<_>>()?,
             factors: Pinned::new(&gpu.stream, paging.large_rows * row_bytes)?,
             ring: Ring::new(&gpu.stream, ring, shares.buffers)?,
             gpu: gpu.clone(),
@@ -74,11 +83,16 @@ impl Pager {
         })
     }
 
-    /// For a round of these passes.
-    pub fn streaming(&self, passes: &[Needs]) -> Streaming {
-        let streamed = self.pages.iter().filter(|(_, home)| matches!(home, Home::Streamed(_))).map(|(page, _)| page);
-        let sent =
-            |page: &Page| passes.iter().map(|needs| self.place(page).len() + needs.of(page).len()).sum::<usize>();
+    /// The page counts and transfer sizes for a round that is made of these passes.
+    pub fn streaming(&self, passes: &[PassInputs]) -> Streaming {
+        let streamed = self
+            .pages
+            .iter()
+            .filter(|(_, location)| matches!(location, PageLocation::Streamed(_)))
+            .map(|(page, _)| page);
+        let sent = |page: &Page| {
+            passes.iter().map(|needs| self.factor_range(page).len() + needs.of(page).len()).sum::<usize>()
+        };
         let pairs: usize = streamed.clone().map(|page| page.bounds[2] - page.bounds[0]).sum();
         Streaming {
             pages: self.pages.len() as u64,
@@ -90,31 +104,31 @@ impl Pager {
         }
     }
 
-    /// Of a page's factors, among all of them.
-    fn place(&self, page: &Page) -> Range<usize> {
+    /// The byte range of a page's factors in `self.factors`.
+    fn factor_range(&self, page: &Page) -> Range<usize> {
         page.rows.start * self.row_bytes..page.rows.end * self.row_bytes
     }
 
-    /// `work` is given each page in order, with its address.
-    pub fn pass(&self, needs: Needs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
-        for (page, home) in &self.pages {
-            let give_back = |route: &Route| route.download(0, &self.factors, self.place(page));
-            match home {
-                &Home::Resident(at) => {
+    /// Makes one pass over the pages, calling `work` with each page in order and its address on the device.
+    pub fn pass(&self, needs: PassInputs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
+        for (page, location) in &self.pages {
+            let copy_back = |route: &Route| route.download(0, &self.factors, self.factor_range(page));
+            match location {
+                &PageLocation::Resident(at) => {
                     work(page, self.resident.at(at))?;
                     if needs.by_large {
-                        self.ring.return_from(&self.resident, at..at + page.bounds[0], give_back)?;
+                        self.ring.return_from(&self.resident, at..at + page.bounds[0], copy_back)?;
                     }
                 }
-                Home::Streamed(pairs) => {
+                PageLocation::Streamed(pairs) => {
                     let (wanted, first) = (needs.of(page), page.bounds[0]);
                     self.ring.send(|route| {
-                        route.upload(0, &self.factors, self.place(page))?;
+                        route.upload(0, &self.factors, self.factor_range(page))?;
                         route.upload(wanted.start, pairs, wanted.start - first..wanted.end - first)
                     })?;
                     self.ring.receive(|address| work(page, address))?;
                     if needs.by_large {
-                        self.ring.return_last(give_back)?;
+                        self.ring.return_last(copy_back)?;
                     }
                 }
             }
@@ -122,7 +136,7 @@ impl Pager {
         self.ring.send_after_returns()
     }
 
-    /// Waits for the factors to come back. Gives all the bytes that have gone to the GPU.
+    /// Waits until the factors have been copied back, and returns the total bytes uploaded so far.
     pub fn finish(&self) -> Result<u64> {
         self.ring.finish().map(|()| self.ring.received_bytes())
     }
@@ -131,7 +145,7 @@ impl Pager {
         self.factors.read()
     }
 
-    /// Where kernels can read them, at the speed of the bus.
+    /// The address at which kernels can read the factors directly from host memory, at PCIe speed.
     pub fn address(&self) -> Ptr<f32> {
         self.factors.at(0).cast()
     }
@@ -139,17 +153,17 @@ impl Pager {
     pub fn set_factors(&mut self, set: impl FnOnce(&mut [f32])) -> Result<()> {
         self.gpu.stream.finish()?;
         set(bytemuck::cast_slice_mut(self.factors.wait()?));
-        for (page, home) in &self.pages {
-            if let &Home::Resident(at) = home {
+        for (page, location) in &self.pages {
+            if let &PageLocation::Resident(at) = location {
                 let route = Route::direct(&self.gpu.stream, &self.resident, at..at + page.bounds[0])?;
-                route.upload(0, &self.factors, self.place(page))?;
+                route.upload(0, &self.factors, self.factor_range(page))?;
             }
         }
         Ok(())
     }
 }
 
-/// On many threads, since the first touch of each page of memory is the slow part.
+/// Copies on many threads, since the page faults on first touching the destination are the slow part.
 pub fn copy<T: Copy + Send + Sync>(from: &[T], to: &mut [T]) {
     to.par_chunks_mut(1 << 19).zip(from.par_chunks(1 << 19)).for_each(|(to, from)| to.copy_from_slice(from));
 }

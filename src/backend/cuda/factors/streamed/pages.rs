@@ -1,5 +1,7 @@
-//! Pages of the larger side's rows. Each has its pairs twice: by its own rows, to solve them, and by the
-//! smaller side's, to add its part of their sums. This needs no GPU.
+//! Cuts the larger side's rows into pages, and packs each page's arrays. This needs no GPU.
+//!
+//! A page has its pairs twice: grouped by its own rows, to solve those rows, and grouped by the smaller side's rows, to
+//! add the page's part of their sums.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -15,7 +17,7 @@ use crate::factors::als::AlsSide;
 use crate::factors::transpose::transpose;
 use crate::memory::streaming::most_that_fit;
 
-/// Of a page on the device, and of each of its arrays.
+/// The alignment in bytes of a page on the device, and of each of its arrays.
 pub const ALIGNMENT: usize = 128;
 
 /// When the fixed side is streamed: some of one row's pairs in one page.
@@ -30,7 +32,7 @@ pub struct Run {
     output: u32,
 }
 
-/// The pairs by the smaller side's rows. `split` has the rows whose run was cut into pieces.
+/// A page's pairs, grouped by the smaller side's rows. `split` lists the rows that have more than one run.
 #[derive(Clone, Copy)]
 pub struct RunsView {
     pub indices: Ptr<u32>,
@@ -39,25 +41,28 @@ pub struct RunsView {
     pub split: List<LongRow>,
 }
 
-/// Its factors come first, and its addresses count from there.
+/// The layout of one page. Its factors come first, and the addresses in its views are relative to its start.
 pub struct Page {
     pub rows: Range<usize>,
     pub by_small: RunsView,
     pub by_large: RowsView,
-    /// Where the arrays of each view begin, and where the page ends.
+    /// The byte offsets at which `by_small`'s arrays begin, `by_large`'s arrays begin, and the page ends.
     pub bounds: [usize; 3],
 }
 
-pub fn cut(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
+/// The range of rows in each page.
+pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
     let next = |earlier: &Range<usize>| {
         let (first, left) = (earlier.end, pairs.rows() - earlier.end);
-        let weight = |rows: usize| paging.weight(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
-        (left > 0).then(|| first..first + left.min(1 + most_that_fit(left, |rows| weight(rows) < paging.page_bytes)))
+        let base_bytes =
+            |rows: usize| paging.base_bytes(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
+        (left > 0)
+            .then(|| first..first + left.min(1 + most_that_fit(left, |rows| base_bytes(rows) < paging.page_bytes)))
     };
     std::iter::successors(next(&(0..0)), next).collect()
 }
 
-/// With the bytes that follow its factors.
+/// Lays out the page for `rows`, and returns it with all its bytes after the factors.
 pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u8>) {
     let (all, first) = (&side.pairs, side.pairs.starts[rows.start]);
     let pairs = first as usize..all.starts[rows.end] as usize;
@@ -91,7 +96,8 @@ pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u
     (Page { rows, by_small, by_large, bounds: [factor_bytes, middle, packed.end()] }, packed.bytes)
 }
 
-/// Longest first, so that those in one warp end together.
+/// Cuts each row's pairs into runs, and lists the rows that have several. The runs are sorted longest first, so that
+/// those in one warp end together.
 fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
     let (mut runs, mut split, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
     for (row, range) in (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|it| !it.1.is_empty()) {
@@ -110,6 +116,7 @@ fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
     (runs, split)
 }
 
+/// A page's arrays as they are appended, starting at byte `first` of the page.
 struct Packed {
     first: usize,
     bytes: Vec<u8>,
@@ -128,11 +135,13 @@ impl Packed {
     }
 }
 
-/// Where each page that stays is placed. They are spread evenly, so that the bus is busy while they are worked on.
-pub fn residences(page_bytes: &[usize], room: usize) -> Vec<Option<usize>> {
+/// Chooses the pages that stay on the GPU within `room` bytes, and returns each one's byte offset. They are spread
+/// evenly among the streamed pages, so that PCIe copies continue while they are processed.
+pub fn resident_offsets(page_bytes: &[usize], room: usize) -> Vec<Option<usize>> {
     let (all, mut seen, mut used) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
     let place = |&bytes: &usize| {
         seen += bytes as u128;
+        // A page stays if the fraction of `room` used would not exceed the fraction of all bytes seen so far.
         let stays = (used + bytes) as u128 * all <= room as u128 * seen;
         used += if stays { bytes } else { 0 };
         stays.then(|| used - bytes)
@@ -164,7 +173,7 @@ mod tests {
             let paging = Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), Form::ImplicitAls, width);
             let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
             let (mut found, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state());
-            for rows in cut(&paging, &pairs) {
+            for rows in page_rows(&paging, &pairs) {
                 let (page, bytes) = pack(&paging, &side, rows.clone());
                 assert!(page.bounds[2] <= paging.buffer_bytes() && rows.len() <= paging.most_rows());
                 assert!(page.by_large.long.len <= page_state.scalars.len / 2);
@@ -190,8 +199,8 @@ mod tests {
 
     #[test]
     fn resident_pages_are_spread_and_stay_within_their_room() {
-        assert_eq!(residences(&[10; 6], 25), [None, None, Some(0), None, Some(10), None]);
-        assert_eq!(residences(&[30, 5, 5], 9), [None, Some(0), None]);
-        assert_eq!(residences(&[3, 4], 7), [Some(0), Some(3)]);
+        assert_eq!(resident_offsets(&[10; 6], 25), [None, None, Some(0), None, Some(10), None]);
+        assert_eq!(resident_offsets(&[30, 5, 5], 9), [None, Some(0), None]);
+        assert_eq!(resident_offsets(&[3, 4], 7), [Some(0), Some(3)]);
     }
 }

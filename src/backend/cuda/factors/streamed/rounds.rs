@@ -1,7 +1,7 @@
-//! A streamed round. The larger side's rows are solved as their pages pass. The smaller side's conjugate
-//! gradients stay on the device, and each of their steps takes a pass to sum its products.
+//! One round of streamed ALS. The larger side's rows are solved page by page. The smaller side's conjugate gradient
+//! state stays on the device, and each of its steps takes one pass over the pages to sum its matrix-vector products.
 
-use super::pager::{Needs, Pager};
+use super::pager::{Pager, PassInputs};
 use super::pages::Page;
 use super::sizes::Paging;
 use crate::backend::cuda::driver::{Buffer, Ptr};
@@ -15,25 +15,25 @@ use crate::factors::als::Als;
 use crate::factors::device::Shape;
 use crate::progress::Side;
 
-/// One trip of the pages past the kernels.
+/// One pass over all the pages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pass {
     solves_large: bool,
-    /// The pass of the smaller side's conjugate gradients that it sums for.
+    /// The smaller side's conjugate gradient pass whose products are summed, if any. Pass 0 is the initial residual.
     sums_for: Option<u32>,
 }
 
 impl Pass {
-    /// Users are solved before items. If they are the larger side, each page adds to the items' first sums
-    /// as soon as it is solved.
+    /// The passes of one round. Users are solved before items. If users are the larger side, each page adds to the
+    /// items' first sums as soon as it is solved, which saves a pass.
     pub fn round(large: Side, cg_steps: u32) -> Vec<Self> {
         let sums =
             (0..=cg_steps).map(|pass| Self { solves_large: large == Side::Users && pass == 0, sums_for: Some(pass) });
         sums.chain((large == Side::Items).then_some(Self { solves_large: true, sums_for: None })).collect()
     }
 
-    pub fn needs(self) -> Needs {
-        Needs { by_small: self.sums_for.is_some(), by_large: self.solves_large }
+    pub fn needs(self) -> PassInputs {
+        PassInputs { by_small: self.sums_for.is_some(), by_large: self.solves_large }
     }
 }
 
@@ -44,7 +44,7 @@ pub struct Rounds {
     rows: Buffer<LongRow>,
     small_state: LongState,
     page_state: LongState,
-    /// Its product is the smaller side's.
+    /// For implicit feedback. Its `product` is the smaller side's Gram matrix.
     gram: Option<Gram>,
     large_gram: Buffer<f32>,
     page_gram: Buffer<f32>,
@@ -99,6 +99,7 @@ impl Rounds {
             .map_or(Ok(()), |number| self.solver.advance(&step, &self.small_state, List::of(&self.rows), number))
     }
 
+    /// Solves the page's rows against the smaller side.
     fn solve(&self, page: &Page, address: Ptr<u8>, small: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         let (side, rows) = (self.paging.large, page.by_large.within(address));
         let matrices = [address.cast(), small.at(0), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.product.at(0))];
@@ -106,6 +107,7 @@ impl Rounds {
         self.solver.solve(step, &rows, &self.page_state)
     }
 
+    /// Adds the page's part of the smaller side's products and, in pass 0, of the larger side's Gram matrix.
     fn sum(&self, page: &Page, address: Ptr<u8>, step: HalfStep, pass: u32) -> Result<()> {
         if let Some(gram) = self.gram.as_ref().filter(|_| pass == 0) {
             gram.compute_into(&self.page_gram, address.cast(), page.rows.len(), step.clock)?;

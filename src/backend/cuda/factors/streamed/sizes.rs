@@ -1,5 +1,5 @@
-//! The sizes of streamed ALS's buffers. They follow from the counts of rows and pairs alone, since the
-//! plan does not know which rows lie together.
+//! The sizes of streamed ALS's buffers. They are upper bounds from the numbers of rows and pairs alone, since the
+//! memory plan does not know which rows will share a page.
 
 use super::pages::{ALIGNMENT, Run};
 use crate::backend::cuda::factors::als::{LONGEST_PIECE, LONGEST_SHORT_ROW};
@@ -9,11 +9,11 @@ use crate::factors::Form;
 use crate::memory::{Concession, Footprint, Purpose, Size, Streaming, sizes, streaming};
 use crate::progress::Side;
 
-/// An index and a value, by each side.
+/// The bytes per pair in a page: an index and a value in each of the two copies.
 const PAIR_BYTES: usize = 16;
-/// Its start, its penalty, and its place in the order of solving.
+/// The bytes per row besides its factors: its CSR offset, its penalty, and its entry in the order of solving.
 const ROW_BYTES: usize = 16;
-/// More than follows all of a page's arrays.
+/// An upper bound on the alignment padding after all of a page's arrays.
 const PADDING: usize = 16 * ALIGNMENT;
 
 /// How the side with more rows is cut into pages.
@@ -25,12 +25,12 @@ pub struct Paging {
     pub width: usize,
     pairs: usize,
     is_implicit: bool,
-    /// A page ends with the row that brings its [`Paging::weight`] to this.
+    /// A page ends with the row that brings its [`Paging::base_bytes`] to at least this.
     pub page_bytes: usize,
 }
 
 sizes! {
-    /// What the smaller side has beside its factors and the state of its conjugate gradients.
+    /// The smaller side's buffers, other than its factors and its conjugate gradient state.
     pub struct SmallSizes {
         penalties: f32,
         rows: LongRow,
@@ -40,8 +40,9 @@ sizes! {
     }
 }
 
-/// What is shared out of the room that is left.
-pub struct Shares {
+/// How the memory left after the fixed buffers is divided between scoring, the ring of `buffers` transfer buffers, and
+/// the resident pages.
+pub struct MemorySplit {
     pub scoring: (Size<u32>, Option<Concession>),
     pub buffers: usize,
     pub ring: Size<u8>,
@@ -53,25 +54,27 @@ impl Paging {
         let large = if users >= items { Side::Users } else { Side::Items };
         let (large_rows, small_rows, is_implicit) = (users.max(items), users.min(items), form == Form::ImplicitAls);
         let whole = Self { large, large_rows, small_rows, width, pairs, is_implicit, page_bytes: 0 };
-        Self { page_bytes: streaming::page_bytes(whole.weight(large_rows, pairs) as u64) as usize, ..whole }
+        Self { page_bytes: streaming::page_bytes(whole.base_bytes(large_rows, pairs) as u64) as usize, ..whole }
     }
 
     pub fn small(&self) -> Side {
         if self.large == Side::Users { Side::Items } else { Side::Users }
     }
 
-    /// The bytes of these rows, but for the lists that depend on how their pairs fall.
-    pub fn weight(&self, rows: usize, pairs: usize) -> usize {
+    /// The bytes that these rows and pairs take, without the lists of runs, long rows and pieces, whose sizes depend on
+    /// how the pairs are distributed.
+    pub fn base_bytes(&self, rows: usize, pairs: usize) -> usize {
         rows * (4 * self.width + ROW_BYTES) + PAIR_BYTES * pairs
     }
 
-    /// The most that those lists take in so many pages. Long rows and their pieces come to under half a byte a pair.
-    fn lists(&self, pages: usize, pairs: usize) -> usize {
+    /// An upper bound on the bytes of the lists that [`Self::base_bytes`] leaves out, over `pages` pages. Long rows and
+    /// their pieces take under half a byte per pair.
+    fn list_bytes(&self, pages: usize, pairs: usize) -> usize {
         size_of::<Run>() * pairs.min(pages * self.small_rows) + pairs / 2 + pages * PADDING
     }
 
     pub fn most_rows(&self) -> usize {
-        self.large_rows.min(self.page_bytes / self.weight(1, 0) + 1)
+        self.large_rows.min(self.page_bytes / self.base_bytes(1, 0) + 1)
     }
 
     fn most_pairs(&self) -> usize {
@@ -79,19 +82,19 @@ impl Paging {
     }
 
     pub fn buffer_bytes(&self) -> usize {
-        let last_row = self.weight(1, self.small_rows);
-        (self.page_bytes + last_row + self.lists(1, self.most_pairs())).next_multiple_of(ALIGNMENT)
+        let last_row = self.base_bytes(1, self.small_rows);
+        (self.page_bytes + last_row + self.list_bytes(1, self.most_pairs())).next_multiple_of(ALIGNMENT)
     }
 
     fn pages(&self) -> usize {
-        self.weight(self.large_rows, self.pairs).div_ceil(self.page_bytes)
+        self.base_bytes(self.large_rows, self.pairs).div_ceil(self.page_bytes)
     }
 
     fn all_bytes(&self) -> usize {
-        self.weight(self.large_rows, self.pairs) + self.lists(self.pages(), self.pairs)
+        self.base_bytes(self.large_rows, self.pairs) + self.list_bytes(self.pages(), self.pairs)
     }
 
-    /// The larger side has no factors on the device but those of its pages.
+    /// The trainer's buffers. The larger side gets none, since its factors are on the device only within pages.
     pub fn trainer(&self) -> TrainerSizes {
         TrainerSizes::new(
             self.width,
@@ -110,13 +113,13 @@ impl Paging {
         }
     }
 
-    /// Every row of the smaller side is solved as a long one, whose one partial sum is over all the
-    /// pages. After those come the pieces of one page.
+    /// The smaller side's conjugate gradient state. Every row is solved as a long row with one partial sum, which
+    /// accumulates over all the pages. After those sums come the sums of one page's split runs.
     pub fn small_state(&self) -> LongSizes {
         LongSizes::new(self.small_rows, self.small_rows + 2 * self.most_pairs() / LONGEST_PIECE, self.width)
     }
 
-    /// For the long rows of a page.
+    /// The conjugate gradient state for the long rows of one page.
     pub fn page_state(&self) -> LongSizes {
         let may_be_long = self.small_rows > LONGEST_SHORT_ROW;
         let pairs = usize::from(may_be_long) * self.most_pairs();
@@ -124,7 +127,7 @@ impl Paging {
         LongSizes::new(long, long + pairs / LONGEST_PIECE, self.width)
     }
 
-    /// For implicit feedback: the most rows whose Gram matrix is taken at once.
+    /// For implicit feedback: the largest number of rows whose Gram matrix is computed at once.
     pub fn gram_rows(&self) -> Option<usize> {
         self.is_implicit.then(|| self.small_rows.max(self.most_rows()))
     }
@@ -139,28 +142,30 @@ impl Paging {
         self.trainer().footprint() + self.small_sizes().footprint() + states + self.losses().footprint() + gram
     }
 
-    pub fn share(&self, free_bytes: u64) -> Shares {
+    pub fn share(&self, free_bytes: u64) -> MemorySplit {
         let buffer_bytes = self.buffer_bytes() as u64;
         let least_ring = streaming::buffers(buffer_bytes, 0).0 as u64 * buffer_bytes;
         let spare = free_bytes.saturating_sub(self.fixed().bytes() + least_ring);
-        // Users come as vectors, and items a page at a time.
+        // Scoring sees one page of items at a time if the items are streamed. If the users are, it is given their
+        // vectors, which take `width` words each.
         let items = if self.large == Side::Items { self.most_rows() } else { self.small_rows };
         let scoring = scoring(items + self.width, spare / 4);
         let (buffers, left) = streaming::buffers(buffer_bytes, spare.saturating_sub(scoring.0.bytes()));
         let resident = Purpose::Factors.of(left.min(self.all_bytes() as u64) as usize);
-        Shares { scoring, buffers, ring: Purpose::Buffers.of(buffers * self.buffer_bytes()), resident }
+        MemorySplit { scoring, buffers, ring: Purpose::Buffers.of(buffers * self.buffer_bytes()), resident }
     }
 
-    /// The passes over the pages in a round. Users are solved first, so their pass also serves the items' first.
+    /// The number of passes over the pages in a round. If users are the larger side, the pass that solves them is also
+    /// the items' first pass.
     pub fn passes(&self, cg_steps: u32) -> usize {
         cg_steps as usize + if self.large == Side::Users { 1 } else { 2 }
     }
 
     pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
-        let Shares { scoring: (scoring, smaller), ring, resident, .. } = self.share(free_bytes);
+        let MemorySplit { scoring: (scoring, smaller), ring, resident, .. } = self.share(free_bytes);
         let (all, factors, pages) = (self.all_bytes(), 4 * self.width * self.large_rows, self.pages() as u64);
         let streamed = |bytes: usize| (bytes as u128 * (all - resident.len) as u128 / all as u128) as u64;
-        // Only one pass needs the pairs by the larger side.
+        // Only one pass of a round uploads the pairs grouped by the larger side.
         let by_large = ROW_BYTES * self.large_rows + PAIR_BYTES / 2 * self.pairs;
         let streaming = Streaming {
             pages,
