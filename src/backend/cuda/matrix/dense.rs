@@ -1,16 +1,17 @@
-//! A dense matrix times a dense one.
+//! Launches the product of two dense matrices (GEMM). `kernels/matrix/dense.cu` has the method.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Strided, shift};
+use super::{Strided, ceil_log2};
 use crate::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
 use crate::backend::cuda::kernels::DenseKernels;
 use crate::error::Result;
 use crate::matrix::Kernel;
 
-/// A share is a whole number of the deepest panel, and not so short that it only starts and ends.
+/// The inner dimension may be cut into shares (split-K). A share is a multiple of the deepest panel, and is long enough
+/// that a block does more than start and finish.
 const PANEL: usize = 32;
-const LEAST_SHARE: usize = 128;
+const MIN_SHARE: usize = 128;
 
 /// The rows of the left operand, or the columns of the right one. Each of these lines has `depth` values.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,8 +58,9 @@ impl DenseKernels {
     ) -> Result<()> {
         let (rows, columns, depth) = (left.rows, right.columns, left.columns);
         let is_vector = matches!(kernel, Kernel::Dot | Kernel::Vector);
-        // Neighbouring lanes read neighbouring values, whichever way the left lies.
-        let team_shift = if left.steps.1 == 1 { shift(depth.div_ceil(4)).min(5) } else { 0 };
+        // Neighbouring lanes read neighbouring values: along a row if the left is row-major, and otherwise one row
+        // each.
+        let team_shift = if left.steps.1 == 1 { ceil_log2(depth.div_ceil(4)).min(5) } else { 0 };
         let tiles = |side: usize| match kernel {
             Kernel::Symmetric => (1..=rows.div_ceil(side)).sum(),
             _ => rows.div_ceil(side) * columns.div_ceil(side),
@@ -70,12 +72,13 @@ impl DenseKernels {
             _ if tiles(64) < 3 * tiles(128) => (&self.dense_small, tiles(64)),
             _ => (&self.dense_large, tiles(128)),
         };
+        // The number of shares that would fill the GPU.
         let wanted = match is_vector {
             true => 2 * code.resident_blocks * code.threads as usize / (rows << team_shift),
             false => code.resident_blocks / blocks,
         };
-        let most = (work.len() / (rows * columns)).min(depth / LEAST_SHARE);
-        let share_depth = depth.div_ceil(wanted.min(most).max(1)).next_multiple_of(PANEL);
+        let max_shares = (work.len() / (rows * columns)).min(depth / MIN_SHARE);
+        let share_depth = depth.div_ceil(wanted.min(max_shares).max(1)).next_multiple_of(PANEL);
         let shares = depth.div_ceil(share_depth);
 
         let product = DenseProduct {

@@ -1,18 +1,19 @@
-//! A sparse matrix times a dense one, as many columns at a time as the work space has room for.
+//! Launches the product of a sparse matrix and a dense one (SpMM), for as many columns at a time as fit the work space.
+//! `kernels/matrix/mixed.cu` has the method.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{CsrView, Strided, shift};
+use super::{CsrView, Strided, ceil_log2};
 use crate::backend::cuda::driver::{Buffer, ConstPtr, GRID, Ptr};
 use crate::backend::cuda::kernels::MixedKernels;
 use crate::error::Result;
 
 /// A small block spends less time waiting for its longest row.
 pub const MIXED_THREADS: u32 = 128;
-const LEAST_CHUNK: usize = 256;
-/// Chunks are long enough for the work space to hold this many carries for each.
+const MIN_CHUNK: usize = 256;
+/// Chunks are made long enough that the work space can hold this many partial sums (carries) for each chunk.
 const CARRIES: usize = 256;
-/// Columns go this many at a time or more, so that each pass starts at an aligned address.
+/// Each pass takes a multiple of this many columns, so that the next starts at an aligned address.
 const ALIGNMENT: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,29 +37,31 @@ pub struct MixedProduct {
 
 impl MixedKernels {
     pub(super) fn multiply(&self, left: CsrView, right: Strided, result: Strided, work: &Buffer<u32>) -> Result<()> {
-        let chunk_shift = shift((left.nonzeros as usize).div_ceil(work.len() / CARRIES).max(LEAST_CHUNK));
+        let chunk_shift = ceil_log2((left.nonzeros as usize).div_ceil(work.len() / CARRIES).max(MIN_CHUNK));
         let chunks = left.chunks(chunk_shift);
         let columns_with = |words: usize| (work.len() / words.max(1)).min(GRID.1) / ALIGNMENT * ALIGNMENT;
-        // Turning a panel pays if its rows are each used at least once, and if it fits.
-        let lies_by_columns = right.steps.1 != 1 && right.columns > 1;
-        let is_turned =
-            lies_by_columns && left.nonzeros as usize >= right.rows && columns_with(chunks + right.rows) > 0;
-        let step = columns_with(chunks + if is_turned { right.rows } else { 0 });
+        // Transposing a column-major panel is worthwhile if each of its rows is used at least once on average, and if
+        // the copy fits the work space.
+        let is_column_major = right.steps.1 != 1 && right.columns > 1;
+        let transposes =
+            is_column_major && left.nonzeros as usize >= right.rows && columns_with(chunks + right.rows) > 0;
+        let step = columns_with(chunks + if transposes { right.rows } else { 0 });
 
         for first in (0..right.columns).step_by(step) {
             let columns = step.min(right.columns - first);
             let mut panel = Strided { address: right.column_address(first), columns, ..right };
-            if is_turned {
-                let (turned, grid) = (work.at(chunks * step).cast(), (right.rows.div_ceil(32), columns.div_ceil(32)));
-                self.turn_panel.launch(grid, (panel.address, right.rows as u32, columns as u32, turned))?;
-                panel = Strided { address: turned, steps: (columns.next_multiple_of(4), 1), ..panel };
+            if transposes {
+                let (row_major, grid) =
+                    (work.at(chunks * step).cast(), (right.rows.div_ceil(32), columns.div_ceil(32)));
+                self.turn_panel.launch(grid, (panel.address, right.rows as u32, columns as u32, row_major))?;
+                panel = Strided { address: row_major, steps: (columns.next_multiple_of(4), 1), ..panel };
             }
             let (width, across_shift) = match panel.steps {
-                (row_step, 1) if row_step.is_multiple_of(4) => (4, shift(columns.div_ceil(4)).min(4)),
-                (_, 1) => (1, shift(columns).min(5)),
+                (row_step, 1) if row_step.is_multiple_of(4) => (4, ceil_log2(columns.div_ceil(4)).min(4)),
+                (_, 1) => (1, ceil_log2(columns).min(5)),
                 _ => (1, 0),
             };
-            let team_shift = shift(left.mean_length().div_ceil(8)).clamp(across_shift, 5);
+            let team_shift = ceil_log2(left.mean_length().div_ceil(8)).clamp(across_shift, 5);
             let product = MixedProduct {
                 left,
                 right: panel.address,

@@ -48,13 +48,13 @@ impl Array for Buffer<u32> {
     }
 }
 
-/// An array is untyped, so the caller says what it holds.
+/// The device address of an array. Arrays are untyped, so the caller chooses the element type.
 fn address<T>(array: &dyn Array) -> Result<Ptr<T>> {
     Ok(array.own::<Buffer<u32>>()?.at(0).cast())
 }
 
 /// The exponent of the least power of two that is at least `count`.
-fn shift(count: usize) -> u32 {
+fn ceil_log2(count: usize) -> u32 {
     count.next_power_of_two().ilog2()
 }
 
@@ -97,7 +97,7 @@ pub struct Strided {
     pub address: Ptr<f32>,
     pub rows: usize,
     pub columns: usize,
-    /// From one row to the next, and from one column to the next. One of them is 1.
+    /// The strides from one row to the next, and from one column to the next. One of them is 1.
     pub steps: (usize, usize),
 }
 

@@ -1,16 +1,16 @@
-//! A sparse matrix times a sparse one.
+//! Launches the product of two sparse matrices (SpGEMM). `kernels/matrix/sparse_product.cu` has the method.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{CsrView, shift};
+use super::{CsrView, ceil_log2};
 use crate::backend::cuda::driver::{Buffer, GRID, Ptr};
 use crate::backend::cuda::kernels::SparseKernels;
 use crate::error::Result;
 
-/// A chunk of a long row has about this many terms, and at least a nonzero for each warp.
+/// A chunk of a long row yields about this many terms (products of two values), and has at least one nonzero per warp.
 const CHUNK_TERMS: usize = 1 << 16;
 const CHUNK_SHIFTS: (u32, u32) = (3, 12);
-/// No row has this many nonzeros, so none is cut.
+/// A `chunk_shift` that cuts no row, since none has 2^40 nonzeros.
 const WHOLE_ROWS: u32 = 40;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,26 +41,27 @@ impl SparseProduct {
             left,
             right,
             starts,
-            chunk_shift: shift(CHUNK_TERMS / right.mean_length()).clamp(CHUNK_SHIFTS.0, CHUNK_SHIFTS.1),
-            team_shift: shift(right.mean_length()).min(5),
+            chunk_shift: ceil_log2(CHUNK_TERMS / right.mean_length()).clamp(CHUNK_SHIFTS.0, CHUNK_SHIFTS.1),
+            team_shift: ceil_log2(right.mean_length()).min(5),
             // A sum has at most one term for each of the left's columns, and must stay within 63 bits.
             precision: 61 - left.columns.ilog2() as i32,
             ..Self::zeroed()
         }
     }
 
-    /// With chunks long enough for each to have its marks in `work`.
+    /// Sets up the symbolic phase, with chunks long enough that every chunk's bitmap of columns fits in `work`.
     fn marking(self, work: &Buffer<u32>) -> Self {
         let chunk_shift = match work.len() / self.right.columns.div_ceil(32) as usize {
             0 => WHOLE_ROWS,
-            chunks => self.chunk_shift.max(shift((self.left.nonzeros as usize).div_ceil(chunks))),
+            chunks => self.chunk_shift.max(ceil_log2((self.left.nonzeros as usize).div_ceil(chunks))),
         };
         Self { marks: work.at(0), chunk_shift, ..self }
     }
 }
 
 impl SparseKernels {
-    /// Writes each row's length after its start, and leaves the chunks' marks in `work` for [`Self::fill`].
+    /// Writes the length of the result's row `i` to `starts[i + 1]`, and leaves the chunks' bitmaps in `work` for
+    /// [`Self::fill`].
     pub(super) fn count(&self, operands: [CsrView; 2], starts: Ptr<u64>, work: &Buffer<u32>) -> Result<()> {
         let product = SparseProduct::new(operands, starts).marking(work);
         self.mark_chunks.launch((product.left.chunks(product.chunk_shift), 1), (product,))?;

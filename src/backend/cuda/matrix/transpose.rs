@@ -1,4 +1,4 @@
-//! A sparse matrix's transposed copy.
+//! Launches the transposition of a CSR matrix. `kernels/matrix/transpose.cu` has the method.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -7,9 +7,9 @@ use crate::backend::cuda::driver::{Buffer, Ptr};
 use crate::backend::cuda::kernels::TransposeKernels;
 use crate::error::Result;
 
-/// More runs than this scatter their writes over more than the cache holds.
-const MOST_RUNS: usize = 512;
-const SHORTEST_RUN: usize = 1024;
+/// The nonzeros are divided into runs, one per warp. With more runs than this, their scattered writes exceed the cache.
+const MAX_RUNS: usize = 512;
+const MIN_RUN_LENGTH: usize = 1024;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -30,12 +30,12 @@ pub struct TransposePass {
 }
 
 impl TransposeKernels {
-    /// `from` has some nonzeros.
+    /// `from` must have at least one nonzero.
     pub(super) fn transpose(&self, from: CsrView, to: CsrView, work: &Buffer<u32>) -> Result<()> {
         let (nonzeros, all_columns) = (from.nonzeros as usize, from.columns as usize);
         for first in (0..all_columns).step_by(work.len()) {
             let columns = work.len().min(all_columns - first);
-            let run_length = nonzeros.div_ceil(MOST_RUNS.min(work.len() / columns)).max(SHORTEST_RUN);
+            let run_length = nonzeros.div_ceil(MAX_RUNS.min(work.len() / columns)).max(MIN_RUN_LENGTH);
             let runs = nonzeros.div_ceil(run_length);
             let pass = TransposePass {
                 from,
