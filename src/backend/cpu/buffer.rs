@@ -1,4 +1,4 @@
-//! Host memory that is booked in the ledger for as long as it lives.
+//! Host buffers whose memory is reserved in the ledger for as long as they live.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -9,19 +9,21 @@ use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation, Size};
 use crate::units;
 
-/// From here on a buffer is mapped in huge pages where the system has them. They take far fewer
-/// faults to fill, and scattered reads find their addresses sooner. The binary's allocator asks
-/// only for larger blocks, and a program that uses the library has an allocator of its own.
+/// Buffers of at least this size are mapped in huge pages where the system has them. Huge pages take far fewer page
+/// faults to fill, and scattered reads miss the TLB less often. The binary's allocator asks for them only under
+/// larger blocks, and a program that uses the library has its own allocator.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LINE_BYTES: usize = 64;
 
+/// A fixed-length, zero-initialised array, with its reservation in the ledger.
 pub struct Buffer<T> {
     storage: Storage<T>,
     _reservation: Reservation,
 }
 
 enum Storage<T> {
-    /// The values start at the first cache line in it, so that no vector load straddles two.
+    /// The range holds the values. It starts at the vector's first cache line boundary, so that no SIMD load
+    /// straddles two lines.
     Heap(Vec<T>, Range<usize>),
     Mapped(MmapMut),
 }
@@ -43,7 +45,7 @@ impl<T: Pod> Buffer<T> {
         Self::zeroed(ledger, size.purpose, size.len)
     }
 
-    /// One that `into_vec` needs no more room for.
+    /// Allocates on the heap whatever the size, so that `into_vec` needs no second allocation.
     pub fn on_heap(ledger: &Ledger, size: Size<T>) -> Result<Self> {
         Self::new(ledger, size, || {
             let spare = LINE_BYTES / size_of::<T>();

@@ -1,8 +1,8 @@
-//! Shares out steps that last only microseconds, as those of a tree and of BPR do.
+//! A parallel map for steps that last only microseconds, such as those of tree growth and BPR.
 //!
-//! Waking a thread takes longer than such a step. So the training thread joins a pool, and does
-//! its share without a hand-over, and the others look for work a while longer than rayon's would.
-//! A thread that is slow to turn up holds nobody back, since the others take its jobs.
+//! Waking a sleeping thread takes longer than such a step. So the training thread joins a rayon pool and does its
+//! share of the work itself, and the other threads poll for work for longer than rayon's would before they sleep. A
+//! thread that starts late delays no one, because the others steal its jobs.
 
 use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,46 +10,50 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
+use rayon::{ThreadPoolBuilder, Yield};
 
-/// How long a thread with nothing to do stays awake.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// How long an idle thread polls for work before it may sleep.
+const SPIN_TIME: Duration = Duration::from_millis(1);
 
-struct Crew {
-    pool: ThreadPool,
-    /// For each thread but the first.
+/// A rayon pool whose thread 0 is the training thread.
+struct ThreadPool {
+    pool: rayon::ThreadPool,
+    /// Whether each thread, other than thread 0, is polling for work.
     is_awake: Arc<[AtomicBool]>,
 }
 
 thread_local! {
-    static CREW: OnceCell<Option<Crew>> = const { OnceCell::new() };
+    static POOL: OnceCell<Option<ThreadPool>> = const { OnceCell::new() };
 }
 
-/// A thread cannot leave a pool, so those of a program that uses the library never join one.
+/// Whether threads may join a pool. A thread cannot leave one again, so this stays false in a program that uses the
+/// library.
 static OWNS_THREADS: AtomicBool = AtomicBool::new(cfg!(test));
 
-/// Says that every thread of this process is Hothouse's own.
+/// Declares that every thread of this process belongs to Hothouse, and so may join a pool.
 pub fn own_all_threads() {
     OWNS_THREADS.store(true, Relaxed);
 }
 
-/// Makes this thread the first of a pool for as long as it lives, unless it is in one already.
-pub fn enlist() {
+/// Makes the calling thread the first thread of a new pool for the rest of its life, unless it is already in a
+/// pool.
+pub fn join_pool() {
     if !OWNS_THREADS.load(Relaxed) {
         return;
     }
     let start = || {
         let threads = rayon::current_num_threads();
         let pool = ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build().ok()?;
-        Some(Crew { pool, is_awake: (1..threads).map(|_| AtomicBool::new(false)).collect() })
+        Some(ThreadPool { pool, is_awake: (1..threads).map(|_| AtomicBool::new(false)).collect() })
     };
-    CREW.with(|crew| {
-        crew.get_or_init(|| rayon::current_thread_index().is_none().then(start).flatten());
+    POOL.with(|cell| {
+        cell.get_or_init(|| rayon::current_thread_index().is_none().then(start).flatten());
     });
 }
 
-impl Crew {
-    fn rouse(&self) {
+impl ThreadPool {
+    /// Makes every thread that is not already polling for work start to poll.
+    fn wake_all(&self) {
         if self.is_awake.iter().all(|is_awake| is_awake.load(Relaxed)) {
             return;
         }
@@ -57,17 +61,17 @@ impl Crew {
         self.pool.spawn_broadcast(move |thread| {
             let own = thread.index().checked_sub(1).map(|at| &flags[at]);
             if let Some(is_awake) = own.filter(|is_awake| !is_awake.swap(true, Relaxed)) {
-                linger(|| false);
+                poll_for_work(|| false);
                 is_awake.store(false, Relaxed);
             }
         });
     }
 }
 
-/// Takes whatever work turns up, until `is_over` or until patience runs out.
-fn linger(is_over: impl Fn() -> bool) {
+/// Runs rayon's pending jobs, until `is_over` returns true or there have been none for `SPIN_TIME`.
+fn poll_for_work(is_over: impl Fn() -> bool) {
     let mut idle_since = Instant::now();
-    while !is_over() && idle_since.elapsed() < PATIENCE {
+    while !is_over() && idle_since.elapsed() < SPIN_TIME {
         match rayon::yield_now() {
             Some(Yield::Executed) => idle_since = Instant::now(),
             _ => std::thread::yield_now(),
@@ -75,44 +79,46 @@ fn linger(is_over: impl Fn() -> bool) {
     }
 }
 
-/// The length of runs that cut `total` evenly among the threads, within `[least, most]`.
+/// A chunk length, between `least` and `most`, that divides `total` items evenly among the threads.
 pub fn run_length(total: usize, [least, most]: [usize; 2]) -> usize {
     let runs = total.div_ceil(most).max(1).next_multiple_of(rayon::current_num_threads());
     total.div_ceil(runs).max(least)
 }
 
-/// A thread's next job, on a cache line of its own.
+/// The index of the next job in a thread's range. It has its own cache line, to avoid false sharing.
 #[repr(align(128))]
 struct Cursor(AtomicUsize);
 
-/// Each thread starts on its own stretch of the jobs, so from step to step it tends to meet the
-/// rows and bins that are in its cache. Then it helps with the others' stretches.
+/// Runs `work` on every job in parallel, and returns the results in the jobs' order.
+///
+/// Each thread starts on its own contiguous range of the jobs, so from step to step it tends to get the rows and
+/// bins that are already in its cache. It then steals from the other threads' ranges.
 pub fn map<Job: Send, Done: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Done + Sync) -> Vec<Done> {
-    let (count, hands) = (jobs.len(), jobs.len().min(rayon::current_num_threads()));
-    if hands <= 1 {
+    let (count, workers) = (jobs.len(), jobs.len().min(rayon::current_num_threads()));
+    if workers <= 1 {
         return jobs.into_iter().map(work).collect();
     }
-    CREW.with(|crew| crew.get().into_iter().flatten().for_each(Crew::rouse));
-    let places = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
-    let cursors = Vec::from_iter((0..hands).map(|hand| Cursor(AtomicUsize::new(hand * count / hands))));
-    let busy = AtomicUsize::new(hands);
+    POOL.with(|cell| cell.get().into_iter().flatten().for_each(ThreadPool::wake_all));
+    let slots = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
+    let cursors = Vec::from_iter((0..workers).map(|worker| Cursor(AtomicUsize::new(worker * count / workers))));
+    let busy = AtomicUsize::new(workers);
     let drain = || {
         let own = rayon::current_thread_index().unwrap_or(0);
-        for hand in (own..own + hands).map(|hand| hand % hands) {
-            let end = (hand + 1) * count / hands;
-            while let Ok(at) = cursors[hand].0.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1)) {
-                let (job, done) = &mut *places[at].lock().unwrap_or_else(PoisonError::into_inner);
+        for worker in (own..own + workers).map(|worker| worker % workers) {
+            let end = (worker + 1) * count / workers;
+            while let Ok(at) = cursors[worker].0.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1)) {
+                let (job, done) = &mut *slots[at].lock().unwrap_or_else(PoisonError::into_inner);
                 *done = job.take().map(&work);
             }
         }
         busy.fetch_sub(1, Relaxed);
     };
     rayon::scope(|scope| {
-        (1..hands).for_each(|_| scope.spawn(|_| drain()));
+        (1..workers).for_each(|_| scope.spawn(|_| drain()));
         drain();
-        linger(|| busy.load(Relaxed) == 0);
+        poll_for_work(|| busy.load(Relaxed) == 0);
     });
-    places.into_iter().filter_map(|place| place.into_inner().unwrap_or_else(PoisonError::into_inner).1).collect()
+    slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1).collect()
 }
 
 #[cfg(test)]
@@ -122,7 +128,7 @@ mod tests {
     #[test]
     fn each_job_is_done_once_and_the_results_keep_their_order() {
         let check = || {
-            enlist();
+            join_pool();
             for count in [0, 1, 2, 5, 6, 100] {
                 let mut visits = vec![0; count];
                 let visit = |(at, visits): (usize, &mut u32)| {

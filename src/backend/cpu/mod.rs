@@ -1,4 +1,4 @@
-//! The CPU back end: the same operations as the CUDA one, a file each, on rayon.
+//! The CPU back end: the same operations as the CUDA back end, one per file, run on rayon.
 
 mod buffer;
 mod crew;

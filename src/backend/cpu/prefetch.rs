@@ -1,13 +1,14 @@
-//! Asks for memory ahead of its use, where the processor could not guess the address.
+//! Software prefetching, for addresses that the hardware prefetcher cannot predict.
 
 const LINE_BYTES: usize = 64;
 
-/// The line that `values[at]` starts in. Out of bounds, it does no harm.
+/// Prefetches the cache line in which `values[at]` starts. An index out of bounds is harmless.
 #[inline(always)]
 pub fn one<T>(values: &[T], at: usize) {
     line(values.as_ptr().wrapping_add(at).cast());
 }
 
+/// Prefetches every cache line that `values` overlaps.
 #[inline(always)]
 pub fn all<T>(values: &[T]) {
     let (first, skipped) = (values.as_ptr().cast::<i8>(), values.as_ptr().addr() % LINE_BYTES);

@@ -1,21 +1,21 @@
-//! One half-step of ALS.
+//! One half-step of ALS: solves for one side's vectors by conjugate gradient, with the other side's vectors fixed.
 //!
-//! A block of rows takes each step of conjugate gradients together, so that the Gram matrix meets
-//! them in one matrix product. A block ends once the fixed vectors that it reads would outgrow the
-//! second-level cache, since every step reads them again.
+//! A block of rows takes each conjugate gradient step together, so that multiplying by the Gram matrix is one
+//! matrix product for the block. A block is limited so that the fixed vectors it reads fit in the L2 cache, because
+//! every step reads them again.
 
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::vectors::{TOGETHER, add_rows, add_scaled, dot, dots, matrix, multiply, row};
+use super::vectors::{ROW_BATCH, add_rows, add_scaled, dot, dots, matrix, multiply, row};
 use crate::backend::cpu::prefetch;
 use crate::factors::als::{AlsSide, CONVERGED, Terms};
 use crate::slices::carve;
 
 const BLOCK_ROWS: usize = 64;
 const BLOCK_BYTES: usize = 384 << 10;
-/// How far ahead fixed vectors are asked for.
-const AHEAD_BYTES: usize = 6 << 10;
+/// How far ahead fixed vectors are prefetched.
+const PREFETCH_BYTES: usize = 6 << 10;
 
 pub struct HalfStep<'a> {
     pub side: &'a AlsSide<'a>,
@@ -28,7 +28,7 @@ pub struct HalfStep<'a> {
     pub gram: &'a [f32],
 }
 
-/// Over the solved rows: their share of the objective, and the part of that which is their penalty.
+/// Summed over the solved rows: their terms of the objective, and the part of that total which is regularisation.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Losses {
     pub total: f64,
@@ -73,7 +73,8 @@ impl WithSimd for Block<'_> {
 #[inline(always)]
 fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
     let width = step.width;
-    // The first pass multiplies the vectors themselves, to find their residuals.
+    // Pass 0 multiplies the vectors themselves, to find the initial residuals. Later passes are conjugate gradient
+    // steps.
     let (mut directions, mut residuals, mut products) = (vectors.to_vec(), vectors.to_vec(), vectors.to_vec());
     let mut squares = [0.0; BLOCK_ROWS];
     let mut losses = Losses::default();
@@ -129,7 +130,8 @@ fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f
     losses
 }
 
-/// Adds Σ (w·y·v − t)·y to `product`, with `t` only in the first pass, and gives the pairs' loss at `v`.
+/// Adds Σ (w·y·v − t)·y to `product`, where `v` is `vector`, and each of the row's pairs has a fixed vector `y`, a
+/// weight `w` and a target `t`. Only the first pass includes `t`, and returns the pairs' loss at `v`.
 #[inline(always)]
 fn add_pairs<S: Simd>(
     simd: S,
@@ -141,15 +143,16 @@ fn add_pairs<S: Simd>(
 ) -> f32 {
     let (pairs, width) = (&*step.side.pairs, step.width);
     let (indices, values) = pairs.row(solved_row);
-    // The fixed vectors are not in the cache in the first pass, nor ever if there are too many.
-    let ahead = pairs.indices.get(pairs.range(solved_row).start + AHEAD_BYTES.div_ceil(4 * width)..);
-    let mut coming = ahead.filter(|_| is_first || 4 * width * indices.len() > BLOCK_BYTES).unwrap_or_default().iter();
+    // Prefetch in the first pass, when the fixed vectors are not yet cached, and in every pass if they cannot all
+    // fit.
+    let ahead = pairs.indices.get(pairs.range(solved_row).start + PREFETCH_BYTES.div_ceil(4 * width)..);
+    let mut upcoming = ahead.filter(|_| is_first || 4 * width * indices.len() > BLOCK_BYTES).unwrap_or_default().iter();
     let mut loss = 0.0;
-    for (indices, values) in indices.chunks(TOGETHER).zip(values.chunks(TOGETHER)) {
-        let (mut rows, mut scales) = ([vector; TOGETHER], [0.0; TOGETHER]);
+    for (indices, values) in indices.chunks(ROW_BATCH).zip(values.chunks(ROW_BATCH)) {
+        let (mut rows, mut scales) = ([vector; ROW_BATCH], [0.0; ROW_BATCH]);
         for (fixed, &index) in rows.iter_mut().zip(indices) {
             *fixed = row(step.fixed, width, index);
-            if let Some(&later) = coming.next() {
+            if let Some(&later) = upcoming.next() {
                 prefetch::all(row(step.fixed, width, later));
             }
         }

@@ -1,11 +1,11 @@
-//! A matrix of factors times itself.
+//! The Gram matrix YᵀY of a factor matrix Y.
 
 use faer::MatMut;
 
 use super::vectors::matrix;
 use crate::backend::cpu::matrix::dense;
 
-/// The most values in the partial sums.
+/// The most values that the buffer of partial sums may hold.
 const MOST_WORK: usize = 1 << 23;
 
 pub fn gram(factors: &[f32], width: usize, product: &mut [f32]) {

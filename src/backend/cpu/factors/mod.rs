@@ -1,5 +1,5 @@
-//! Factorization's operations on the CPU. Work is cut into pieces that do not depend on the number
-//! of threads, and their results are summed in order, so a model repeats exactly.
+//! The CPU implementation of factorization's device operations. Work is cut into pieces that do not depend on the
+//! number of threads, and their results are summed in order, so a model is exactly reproducible.
 
 mod als;
 mod bpr;

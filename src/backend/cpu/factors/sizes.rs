@@ -1,19 +1,20 @@
 //! The sizes of the CPU's buffers for ALS and BPR.
 
-use super::bpr::Note;
+use super::bpr::GradientTerm;
 use crate::factors::{Form, Lengths, LogOutline, bpr};
 use crate::memory::{Footprint, Purpose, sizes};
 
 sizes! {
     pub struct TrainerSizes {
-        /// In 8-byte words. The pairs are the problem's own, but they are as much a part of the run as on a GPU.
+        /// In 8-byte words. The problem owns the pairs, but they count towards the run's memory as they do on a
+        /// GPU.
         pairs: u64,
         users: f32,
         items: f32,
         /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
         work: f32,
-        /// An average wave's.
-        notes: Note,
+        /// BPR: the gradient terms of an average wave.
+        gradient_terms: GradientTerm,
     }
 }
 
@@ -24,7 +25,7 @@ impl TrainerSizes {
             users: Purpose::Factors.of(users * width),
             items: Purpose::Factors.of(items * width),
             work: Purpose::Solver.of(if form == Form::ImplicitAls { width * width } else { 0 }),
-            notes: Purpose::Solver.of(0),
+            gradient_terms: Purpose::Solver.of(0),
         }
     }
 
@@ -32,7 +33,7 @@ impl TrainerSizes {
         Self {
             pairs: Purpose::Pairs.of(wanted.pairs + wanted.rows),
             work: Purpose::Solver.of(bpr::visit_counts(wanted, items)[1] * width),
-            notes: Purpose::Solver.of(2 * wanted.pairs / bpr::wave_count(wanted.pairs, items)),
+            gradient_terms: Purpose::Solver.of(2 * wanted.pairs / bpr::wave_count(wanted.pairs, items)),
             ..Self::of_als(Form::Bpr, width, [wanted.rows, items], 0)
         }
     }

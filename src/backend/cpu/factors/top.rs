@@ -1,5 +1,5 @@
-//! Each query's best items. Scores are made a small block at a time, and are compared with the
-//! list's worst before anything else is done with them, so the full matrix never exists.
+//! Finds each query's top-k items. Scores are computed one small block at a time, and each is first compared with
+//! the worst score in the query's list, so the full score matrix is never stored.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,7 +14,7 @@ use crate::factors::device::{Ranker, Scored, best_of, list_key, scored};
 
 const BLOCK_QUERIES: usize = 128;
 const BLOCK_ITEMS: usize = 512;
-/// Items are shared out in ranges of this many when there are too few queries to go round.
+/// When there are too few queries to occupy the threads, the items are also divided, into ranges of this size.
 const RANGE_ITEMS: usize = 64 * BLOCK_ITEMS;
 
 pub struct CpuRanker<'a> {
@@ -42,16 +42,17 @@ impl Ranker for CpuRanker<'_> {
     }
 }
 
+/// One query's best items so far, in a min-heap.
 struct List {
     keys: BinaryHeap<Reverse<u64>>,
-    /// The worst score in a full list.
-    bar: f32,
+    /// The score that an item must beat: the worst in the list once it is full, and negative infinity until then.
+    threshold: f32,
 }
 
 impl CpuRanker<'_> {
     fn search(&self, queries: &[f32], excluded: &[&[u32]], range: Range<usize>, k: usize) -> Vec<List> {
         let mut lists: Vec<_> =
-            excluded.iter().map(|_| List { keys: BinaryHeap::new(), bar: f32::NEG_INFINITY }).collect();
+            excluded.iter().map(|_| List { keys: BinaryHeap::new(), threshold: f32::NEG_INFINITY }).collect();
         let mut scores = vec![0.0; excluded.len() * BLOCK_ITEMS];
         let blocks = self.items[range.start * self.width..range.end * self.width].chunks(BLOCK_ITEMS * self.width);
         for (first, block) in range.step_by(BLOCK_ITEMS).zip(blocks) {
@@ -68,11 +69,11 @@ impl CpuRanker<'_> {
 #[multiversion(targets("x86_64+avx2"))]
 fn admit(list: &mut List, first: usize, scores: &[f32], k: usize, excluded: &[u32], allowed: Option<&[bool]>) {
     for (first, scores) in (first..).step_by(32).zip(scores.chunks(32)) {
-        if !scores.iter().fold(false, |any, &score| any | (score > list.bar)) {
+        if !scores.iter().fold(false, |any, &score| any | (score > list.threshold)) {
             continue;
         }
         for (item, &score) in (first as u32..).zip(scores) {
-            if score > list.bar
+            if score > list.threshold
                 && allowed.is_none_or(|allowed| allowed[item as usize])
                 && excluded.binary_search(&item).is_err()
             {
@@ -81,7 +82,7 @@ fn admit(list: &mut List, first: usize, scores: &[f32], k: usize, excluded: &[u3
                     list.keys.pop();
                 }
                 if let Some(worst) = list.keys.peek().filter(|_| list.keys.len() == k) {
-                    list.bar = scored(worst.0).1;
+                    list.threshold = scored(worst.0).1;
                 }
             }
         }

@@ -27,13 +27,13 @@ pub struct CpuTrainer<'a> {
     waves: Option<bpr::Waves<'a>>,
     report: RoundReport,
     _pairs: Reservation,
-    _notes: Reservation,
+    _gradient_terms: Reservation,
 }
 
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
         let (shape, width) = (problem.shape, problem.shape.width());
-        crew::enlist();
+        crew::join_pool();
         let (sizes, waves) = match &problem.method {
             Method::Als(als) => {
                 (TrainerSizes::of_als(shape.form, width, shape.rows, als.sides[0].pairs.nonzeros()), None)
@@ -57,7 +57,7 @@ impl<'a> CpuTrainer<'a> {
             factors: [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?],
             kept: None,
             work: Buffer::sized(ledger, sizes.work)?,
-            _notes: ledger.reserve(sizes.notes.purpose, sizes.notes.bytes())?,
+            _gradient_terms: ledger.reserve(sizes.gradient_terms.purpose, sizes.gradient_terms.bytes())?,
             waves,
             report: RoundReport::default(),
         })
@@ -81,7 +81,7 @@ impl<'a> CpuTrainer<'a> {
                     gram: &self.work,
                 };
                 let losses = als::solve(&step, solved);
-                // The items' share has every pair in it, so only the users' penalty is left to add.
+                // The items' total already includes the loss of every pair, so the users add only their penalty.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
             (Step::Triples { wave, stream }, _, Some(waves)) => {
@@ -121,8 +121,8 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn keep(&mut self) -> Result<()> {
-        let room = |side: usize| Buffer::zeroed(&self.ledger, Purpose::Best, self.factors[side].len());
-        let mut kept = self.kept.take().map_or_else(|| Result::<_>::Ok([room(0)?, room(1)?]), Ok)?;
+        let allocate = |side: usize| Buffer::zeroed(&self.ledger, Purpose::Best, self.factors[side].len());
+        let mut kept = self.kept.take().map_or_else(|| Result::<_>::Ok([allocate(0)?, allocate(1)?]), Ok)?;
         kept.iter_mut().zip(&self.factors).for_each(|(kept, factors)| kept.copy_from_slice(factors));
         self.kept = Some(kept);
         Ok(())

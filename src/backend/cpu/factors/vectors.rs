@@ -5,10 +5,10 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use pulp::Simd;
 
-/// Rows that are taken together, so that the vector which they all meet is read a quarter as often.
-pub const TOGETHER: usize = 4;
+/// Rows that are processed together, so that the vector they share is loaded a quarter as often.
+pub const ROW_BATCH: usize = 4;
 
-/// Four running sums, so that no addition waits for the one before.
+/// A dot product with four independent accumulators, so that no addition waits for the previous one.
 #[inline(always)]
 pub fn dot<S: Simd>(simd: S, one: &[f32], other: &[f32]) -> f32 {
     let ((one, one_tail), (other, other_tail)) = (S::as_simd_f32s(one), S::as_simd_f32s(other));
@@ -31,7 +31,7 @@ fn add_products(sum: f32, one: &[f32], other: &[f32]) -> f32 {
     one.iter().zip(other).fold(sum, |sum, (one, other)| sum + one * other)
 }
 
-/// Rows as whole vectors and what is left, known to be as long as another row is.
+/// Rows split into whole SIMD vectors and scalar tails, and cut to one length that the compiler knows they share.
 type Parts<'a, S, const N: usize> = ([&'a [<S as Simd>::f32s]; N], [&'a [f32]; N]);
 
 #[inline(always)]
@@ -43,6 +43,7 @@ fn parts<S: Simd, const N: usize>(rows: [&[f32]; N], width: usize) -> Parts<'_, 
     (heads, tails)
 }
 
+/// The dot product of `vector` with each of `rows`.
 #[inline(always)]
 pub fn dots<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32]; N]) -> [f32; N] {
     let ((head, tail), (heads, tails)) = (S::as_simd_f32s(vector), parts::<S, N>(rows, vector.len()));
@@ -59,14 +60,14 @@ pub fn dots<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32]; N])
     dots
 }
 
-/// Adds each row, times its scale.
+/// Adds each row, multiplied by its scale, to `total`.
 #[inline(always)]
-pub fn add_rows<S: Simd>(simd: S, total: &mut [f32], scales: [f32; TOGETHER], rows: [&[f32]; TOGETHER]) {
-    let (heads, tails) = parts::<S, TOGETHER>(rows, total.len());
+pub fn add_rows<S: Simd>(simd: S, total: &mut [f32], scales: [f32; ROW_BATCH], rows: [&[f32]; ROW_BATCH]) {
+    let (heads, tails) = parts::<S, ROW_BATCH>(rows, total.len());
     let (head, tail) = S::as_mut_simd_f32s(total);
     for (column, total) in head.iter_mut().enumerate() {
         let mut sum = *total;
-        for at in 0..TOGETHER {
+        for at in 0..ROW_BATCH {
             sum = simd.mul_add_e_f32s(heads[at][column], simd.splat_f32s(scales[at]), sum);
         }
         *total = sum;
@@ -92,7 +93,7 @@ pub fn matrix(values: &[f32], width: usize) -> MatRef<'_, f32> {
     MatRef::from_row_major_slice(values, values.len() / width, width)
 }
 
-/// Overwrites `product`, row by row, on this thread.
+/// Overwrites the row-major `product` with `left * right`, on the calling thread.
 pub fn multiply(product: &mut [f32], left: MatRef<f32>, right: MatRef<f32>) {
     let product = MatMut::from_row_major_slice_mut(product, left.nrows(), right.ncols());
     matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);

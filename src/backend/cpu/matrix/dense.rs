@@ -1,4 +1,4 @@
-//! A dense matrix times a dense one: faer multiplies tiles, each on one thread.
+//! Dense × dense products. The result is cut into tiles, and faer multiplies each tile on one thread.
 
 use faer::linalg::matmul::matmul;
 use faer::prelude::ReborrowMut;
@@ -7,13 +7,14 @@ use rayon::prelude::*;
 
 /// A result is halved until its sides are at most this long.
 const TILE: usize = 256;
-/// A small result has too few tiles to go round, so its depth is cut into shares as well.
+/// A small result has too few tiles to occupy the threads, so the inner dimension is also cut into shares
+/// (split-K). This is the shortest share.
 const LEAST_SHARE: usize = 2048;
 const MOST_SHARES: usize = 64;
-/// The values of the shares that one thread adds up at a time.
+/// The number of result values that one thread sums over the shares at a time.
 const SUMMED: usize = 1024;
 
-/// The work space that a product can make use of, in values.
+/// The work space that a product can use, in values. `depth` is the inner dimension.
 pub fn useful_work(result_values: usize, depth: usize) -> usize {
     (depth / LEAST_SHARE).min(MOST_SHARES) * result_values
 }
@@ -45,7 +46,7 @@ pub fn multiply(left: MatRef<f32>, right: MatRef<f32>, mut result: MatMut<f32>, 
     }
 }
 
-/// Of a symmetric result, the tiles under the diagonal are left as they are.
+/// Multiplies by recursive halving. For a symmetric result, the tiles below the diagonal are not written.
 fn tiles(left: MatRef<f32>, right: MatRef<f32>, result: MatMut<f32>, is_symmetric: bool) {
     let (rows, columns) = result.shape();
     if is_symmetric && rows > TILE / 2 {

@@ -1,5 +1,5 @@
-//! A sparse matrix times a dense one. Rows are halved by their nonzeros until a task is small, and
-//! a long row is halved as well, which also keeps its sum exact.
+//! Sparse × dense products. The rows are recursively split into halves of equal nonzeros until a task is small. A
+//! long row is halved as well, which is pairwise summation and so also keeps its sum accurate.
 
 use faer::MatMut;
 use multiversion::multiversion;
@@ -8,10 +8,10 @@ use crate::matrix::rows::Rows;
 
 /// The most columns that are summed at once.
 const WIDTH: usize = 256;
-/// The most rows and nonzeros in a task, and the most nonzeros that are summed in one go.
+/// The most rows plus nonzeros in a task, and the most nonzeros that are summed sequentially.
 const TASK: usize = 4096;
 
-/// Some columns of a dense matrix.
+/// A strided view of a range of a dense matrix's columns.
 #[derive(Clone, Copy)]
 pub struct Panel<'a> {
     values: &'a [f32],
@@ -31,7 +31,7 @@ impl<'a> Panel<'a> {
     }
 }
 
-/// `result` has the rows from `first_row` on.
+/// Writes the product's rows from `first_row` on into `result`.
 pub fn multiply(left: &Rows, first_row: usize, right: Panel, mut result: MatMut<f32>) {
     let starts = &left.starts[first_row..=first_row + result.nrows()];
     let (first, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
@@ -41,7 +41,7 @@ pub fn multiply(left: &Rows, first_row: usize, right: Panel, mut result: MatMut<
         rayon::join(|| multiply(left, first_row, one, before), || multiply(left, first_row, other, after));
     } else if result.nrows() > 1 && nonzeros as usize + result.nrows() > TASK {
         let middle = starts.partition_point(|&start| start < first + nonzeros / 2);
-        // Each half keeps an eighth of the rows, so that empty rows cannot make the recursion deep.
+        // Each half keeps at least an eighth of the rows, so that empty rows cannot make the recursion deep.
         let least = result.nrows().div_ceil(8);
         let middle = middle.clamp(least, result.nrows() - least);
         let (upper, lower) = result.split_at_row_mut(middle);

@@ -1,5 +1,5 @@
-//! Matrix products on the CPU. Wherever the cut of the work decides a sum's order, it does not depend
-//! on the number of threads, so a result repeats exactly.
+//! Matrix products on the CPU. Wherever the division of work decides the order of a sum, the division does not
+//! depend on the number of threads, so results are exactly reproducible.
 
 pub mod dense;
 mod largest;

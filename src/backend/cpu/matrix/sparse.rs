@@ -1,5 +1,6 @@
-//! A sparse matrix times a sparse one, by Gustavson's method: a thread adds one row's terms into a
-//! dense row of its own, a span of the columns at a time, and marks those that it reaches.
+//! Sparse × sparse products, by Gustavson's algorithm (Gustavson, 1978, "Two Fast Algorithms for Sparse Matrices:
+//! Multiplication and Permuted Transposition"). A thread adds one result row's terms into its own dense
+//! accumulator, one span of columns at a time, and marks the columns that it touches in a bitmap.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -9,30 +10,33 @@ use rayon::prelude::*;
 use crate::matrix::rows::Rows;
 use crate::slices::carve;
 
-/// The words of marks in the longest span.
+/// The 64-bit words of the bitmap for the longest span of columns.
 const WORDS: usize = 2048;
-/// Tasks of about equal nonzeros for each thread, since their terms can still differ widely.
+/// Tasks per thread. Tasks have about equal nonzeros on the left, but their numbers of terms can still differ
+/// widely.
 const TASKS: usize = 32;
 
+/// The symbolic pass: writes where each row of the product starts.
 pub fn count(operands: &[Rows; 2], starts: &mut [u64], work: &mut [u64]) {
     let ranges = ranges(&operands[0]);
     let tasks = carve(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
-    share_out(tasks, operands[1].columns, work, |room, (counts, rows)| {
+    share_out(tasks, operands[1].columns, work, |accumulator, (counts, rows)| {
         for (count, row) in counts.iter_mut().zip(rows) {
-            room.sum_row::<false>(operands, row, |_, marks, _| *count += u64::from(marks.count_ones()));
+            accumulator.sum_row::<false>(operands, row, |_, marks, _| *count += u64::from(marks.count_ones()));
         }
     });
     (1..starts.len()).for_each(|row| starts[row] += starts[row - 1]);
 }
 
+/// The numeric pass: writes the product's column indices and values.
 pub fn fill(operands: &[Rows; 2], starts: &[u64], indices: &mut [u32], values: &mut [f32], work: &mut [u64]) {
     let ranges = ranges(&operands[0]);
     let lengths = || ranges.iter().map(|rows| (starts[rows.end] - starts[rows.start]) as usize);
     let tasks = carve(indices, lengths()).into_iter().zip(carve(values, lengths())).zip(ranges.iter().cloned());
-    share_out(tasks, operands[1].columns, work, |room, ((indices, values), rows)| {
+    share_out(tasks, operands[1].columns, work, |accumulator, ((indices, values), rows)| {
         let mut next = 0;
         for row in rows {
-            room.sum_row::<true>(operands, row, |first, marks, sums| {
+            accumulator.sum_row::<true>(operands, row, |first, marks, sums| {
                 for bit in bits(marks) {
                     (indices[next], values[next]) = ((first + bit) as u32, std::mem::take(&mut sums[bit]) as f32);
                     next += 1;
@@ -48,31 +52,33 @@ fn ranges(left: &Rows) -> Vec<Range<usize>> {
     (0..tasks).map(|task| bound(task)..bound(task + 1)).filter(|rows| !rows.is_empty()).collect()
 }
 
-/// As many threads as have room in `work` take the tasks in turn.
+/// Runs the tasks from a shared queue, on as many threads as `work` has space for accumulators. An accumulator
+/// takes 65 words for every 64 columns: one word of the bitmap, and 64 sums.
 fn share_out<Task>(
     tasks: impl Iterator<Item = Task> + Send,
     columns: usize,
     work: &mut [u64],
-    run: impl Fn(&mut Room, Task) + Sync,
+    run: impl Fn(&mut RowAccumulator, Task) + Sync,
 ) {
     let (tasks, words) = (Mutex::new(tasks), columns.div_ceil(64).min(WORDS).min(work.len() / 65));
     let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
     work.par_chunks_exact_mut(65 * words).take(rayon::current_num_threads()).for_each(|work| {
         work.fill(0);
         let (marks, sums) = work.split_at_mut(words);
-        let mut room = Room { marks, sums: bytemuck::cast_slice_mut(sums) };
-        std::iter::from_fn(&next).for_each(|task| run(&mut room, task));
+        let mut accumulator = RowAccumulator { marks, sums: bytemuck::cast_slice_mut(sums) };
+        std::iter::from_fn(&next).for_each(|task| run(&mut accumulator, task));
     });
 }
 
-/// All zeros between rows.
-struct Room<'a> {
+/// One thread's dense accumulator: a bitmap of the columns touched, and their sums. All zeros between rows.
+struct RowAccumulator<'a> {
     marks: &'a mut [u64],
     sums: &'a mut [f64],
 }
 
-impl Room<'_> {
-    /// Gives `take` each word of marks that is not empty, in order, with its first column and its sums to clear.
+impl RowAccumulator<'_> {
+    /// Accumulates one row of the product. Then calls `take` for each nonzero word of the bitmap, in order, with
+    /// the word's first column, the word, and the sums from that column on. `take` must reset those sums to zero.
     fn sum_row<const HAS_VALUES: bool>(
         &mut self,
         [left, right]: &[Rows; 2],
@@ -81,7 +87,7 @@ impl Room<'_> {
     ) {
         let ((inners, scales), span) = (left.row(row), self.sums.len());
         for low in (0..right.columns).step_by(span) {
-            // A bit for each word of marks, so that a short row need not look at them all.
+            // A second-level bitmap with one bit per word of `marks`, so that a short row need not scan every word.
             let mut summary = [0_u64; WORDS / 64];
             for (&inner, &scale) in inners.iter().zip(scales) {
                 let (indices, values) = right.row(inner as usize);
@@ -107,7 +113,7 @@ impl Room<'_> {
     }
 }
 
-/// The positions of those that are set, from the lowest.
+/// The positions of the set bits, lowest first.
 fn bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (word != 0).then_some(word.trailing_zeros() as usize)?;

@@ -1,4 +1,4 @@
-//! The second pass: each value's bin, written to its row in its page.
+//! The second pass over the data: finds each value's bin, and writes it to the value's row in its page.
 
 use std::sync::Arc;
 
@@ -17,9 +17,9 @@ use crate::trees::number::{MISSING_KEY, key_at};
 use crate::trees::sizes::SparseSizes;
 use crate::trees::spec::Spec;
 
-/// Rows binned together, so that their part of a page stays in the cache across features.
+/// Rows binned together, so that their bytes of the page stay in the cache from one feature to the next.
 const BLOCK_ROWS: usize = 1024;
-/// Searches run in step, which hides the wait for each one's next load.
+/// The number of binary searches that are interleaved, to hide the latency of each search's next load.
 const SEARCHES: usize = 8;
 
 pub struct CpuBinner {
@@ -79,18 +79,19 @@ impl Binner for CpuBinner {
         let measures = Measures::of(&self.layout);
         let join = |((page, dense), sparse): (_, SparseBins)| {
             let bytes = SparseSizes::new(&measures, &page, sparse.entries.len()).footprint().bytes();
-            let _sparse_room = self.ledger.reserve(Purpose::Bins, bytes)?;
-            Ok((page, Arc::new(PageBins { dense, sparse, _sparse_room })))
+            let _sparse_reservation = self.ledger.reserve(Purpose::Bins, bytes)?;
+            Ok((page, Arc::new(PageBins { dense, sparse, _sparse_reservation })))
         };
         let pages = self.pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
         Ok(Box::new(CpuRows { ledger: self.ledger, layout: self.layout, pages }))
     }
 }
 
+/// One page's dense and sparse bins. They never change, so trainers share them.
 pub struct PageBins {
     pub dense: Buffer<u8>,
     pub sparse: SparseBins,
-    _sparse_room: Reservation,
+    _sparse_reservation: Reservation,
 }
 
 struct CpuRows {
@@ -114,6 +115,8 @@ impl BinnedRows for CpuRows {
     }
 }
 
+/// The bins of up to `SEARCHES` rows of one column. For text, `lookup` maps each level to its bin. For numbers it
+/// holds the cuts, which are searched without branches, and a missing value takes bin 0.
 #[inline]
 fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHES] {
     let mut keys = [MISSING_KEY; SEARCHES];
@@ -121,7 +124,7 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHE
     if matches!(values, Values::Text { .. }) {
         return keys.map(|key| lookup[key as usize] as usize);
     }
-    // The answer, the number of cuts under the key, is always in `below..below + span`.
+    // The number of cuts below the key is always in `below..below + span`.
     let mut below = [0; SEARCHES];
     let mut span = lookup.len() + 1;
     while span > 1 {
@@ -134,8 +137,8 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHE
     std::array::from_fn(|at| if keys[at] == MISSING_KEY { 0 } else { 1 + below[at] })
 }
 
-/// The page's bins feature by feature. Partitioning reads one feature of many rows, and would
-/// otherwise fetch a whole cache line for each.
+/// Writes a column-major copy of the page's dense bins. Partitioning reads one feature of many rows, and would
+/// otherwise fetch a whole cache line for each row.
 pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
     let columns = carve(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
     columns.into_par_iter().zip(layout.dense()).for_each(|(column, feature)| {

@@ -1,4 +1,4 @@
-//! Adds the other ranks' rows to the histograms that a step has just built.
+//! Sums the histograms that a step has just built over all ranks (an allreduce).
 
 use super::trainer::{Tables, TaskSlots};
 use crate::error::Result;
@@ -14,7 +14,8 @@ pub fn sum_histograms(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) ->
     let mut built = Vec::from_iter(sides.zip(slots.into_iter().flatten()).filter_map(|(side, slot)| side.and(slot)));
     for slots in built.chunks_mut(slots_at_once(demand.slot_len)) {
         let mut words = vec![0; slots.len() * demand.slot_len];
-        // With no page to empty them, the slots still hold an earlier step.
+        // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
+        // earlier step's histograms, so that rank contributes zeros.
         if demand.rows.trained() > 0 {
             words.chunks_mut(demand.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));
         }

@@ -1,4 +1,5 @@
-//! Gradients in two passes: the first measures their range, the second rounds them to integers.
+//! Computes gradients and hessians in two passes. The first computes them as floats and measures their range, and
+//! the second quantises them to fixed-point integers.
 
 use multiversion::multiversion;
 
@@ -11,6 +12,7 @@ use crate::trees::fixed_point::{self, Gauge};
 use crate::trees::node::Sum;
 use crate::trees::ranks::merge_gauges;
 
+/// Writes every training row's quantised gradient and hessian, and returns each class's scale and totals.
 pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
     let mut gauges = vec![Gauge::default(); tables.spec.classes()];
     for Rows { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
@@ -21,7 +23,7 @@ pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
         }
         measure(&mut gauges, gradients, |class, first, pairs| {
             let (margins, norms) = (&margins[class * page.rows + first..], norms.get(first..).unwrap_or_default());
-            // The floats wait for the second pass where their integers will be.
+            // The floats are kept until the second pass in the buffer that their integers will overwrite.
             first_pass(tables, class, page.first + first, margins, norms, bytemuck::cast_slice_mut(pairs))
         });
     }
@@ -35,7 +37,8 @@ pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
     merge_gauges(&tables.spec.team, &mut gauges).map(|()| gauges)
 }
 
-/// Merges in what `pass` finds in each run of rows, given its class, first row and gradients.
+/// Runs `pass` in parallel on chunks of rows, and merges its results into `gauges`. `pass` receives the class, the
+/// chunk's first row and the chunk's gradients.
 fn measure(
     gauges: &mut [Gauge],
     gradients: &mut [[i32; 2]],
@@ -51,6 +54,7 @@ fn measure(
     }
 }
 
+/// For softmax, writes each row's largest margin and its sum of `exp(margin - largest)` over the classes.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn normalise(margins: &[f32], rows: usize, first: usize, norms: &mut [[f32; 2]]) {
     norms.fill([f32::MIN, 0.0]);
@@ -66,7 +70,7 @@ fn normalise(margins: &[f32], rows: usize, first: usize, norms: &mut [[f32; 2]])
     }
 }
 
-/// For rows from the place `first` on.
+/// Computes the weighted float gradients of the rows from training position `first` on, and measures their range.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn first_pass(
     tables: &Tables,
@@ -85,12 +89,14 @@ fn first_pass(
     if labels.is_weighted() {
         (first..).zip(pairs.iter_mut()).for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
     }
+    // The probe samples the rows whose position satisfies `position & mask == phase`.
     let (mask, phase) = tables.input.probe;
     let probed = pairs.iter().skip((phase.wrapping_sub(first as u32) & mask) as usize);
     let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
     Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
 }
 
+/// The bits of the largest absolute gradient and hessian. Non-negative floats have the same order as their bits.
 #[inline(always)]
 fn largest<'a>(pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
     let mut most = [0; 2];
@@ -100,6 +106,7 @@ fn largest<'a>(pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
     most
 }
 
+/// Quantises the floats in place with stochastic rounding, and totals the rows in the round's sample.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pairs: &mut [[i32; 2]]) -> Gauge {
     let (Tables { labels, input, spec, .. }, rounding) = (tables, tables.input.rounding_of(class));
@@ -108,7 +115,7 @@ fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pa
     }
     let is_sampled =
         |row: usize| spec.sample_below.is_none_or(|below| input.row_sample.draw((first + row) as u64) < below);
-    // Without a division or a draw, the loop is a few vector instructions.
+    // With no weights and no sampling, the loop needs no division or random draw, and is a few vector instructions.
     match (labels.train.weights.is_empty(), spec.sample_below) {
         (true, None) => total(pairs, |_| true, |_| 1),
         (true, _) => total(pairs, is_sampled, |_| 1),

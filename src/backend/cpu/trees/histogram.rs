@@ -1,8 +1,8 @@
-//! Shares a step's histograms out among the threads.
+//! Builds a step's histograms, and divides that work among the threads.
 //!
-//! The work is a queue, of each node's rows for each group, and is cut into shares of equal cost.
-//! Most sums then go straight to their slots. Only where a cut falls inside a node are the rows
-//! after it summed in spare room, and merged afterwards.
+//! The work is a queue with one entry for each node and feature group, and is cut into shares of equal cost. Most
+//! entries are summed straight into the node's histogram slot. Only where a cut falls inside an entry are the rows
+//! after the cut summed into a spare buffer, and merged afterwards.
 
 use super::partial::{Partial, merge};
 use super::sums::{self, Source};
@@ -10,12 +10,12 @@ use super::trainer::{Rows, Tables, TaskSlots};
 use super::{carve, crew, sparse};
 use crate::trees::node::Task;
 
-/// Costs are in additions to a bin. This is what a row costs to fetch.
+/// The cost of fetching one row. The unit of cost is one addition to a bin.
 pub const ROW_COST: usize = 6;
-/// The least that is worth a thread's while, and the least that is worth more than one share a thread.
+/// The smallest share that is worth giving to a thread, and the smallest for which a thread gets several shares.
 const SHARE_COSTS: [usize; 2] = [1 << 15, 1 << 19];
-/// More shares even out the luck with the caches, but each may take a merge.
-const MOST_SHARES_A_THREAD: usize = 4;
+/// More shares even out the differences that cache misses make, but each extra share may need a merge.
+const MAX_SHARES_PER_THREAD: usize = 4;
 
 /// A node whose histogram is to be summed from its rows.
 pub struct Build<'a> {
@@ -24,14 +24,14 @@ pub struct Build<'a> {
     pub slot: &'a mut [i64],
 }
 
-/// Some of a node's rows, for one group.
+/// A contiguous part of a node's row ids, to be summed for one feature group.
 struct Run<'a> {
     source: &'a Source<'a>,
     ids: &'a [u32],
     partial: Partial<'a>,
 }
 
-/// Adds a page's rows to the tasks' slots, emptying them first for the first page.
+/// Adds a page's rows to the tasks' histogram slots. For the first page, the slots are cleared first.
 pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>, spare: &mut [i64]) {
     let (layout, is_first_page) = (&tables.layout, rows.page.first == 0);
     let mut builds = Vec::new();
@@ -77,7 +77,7 @@ impl<'a> Run<'a> {
         self.source.features.len() + ROW_COST
     }
 
-    /// What it takes to empty its bins.
+    /// The cost of clearing the group's bins.
     fn fixed_cost(&self) -> usize {
         self.source.group.bins as usize
     }
@@ -86,24 +86,27 @@ impl<'a> Run<'a> {
         self.fixed_cost() + self.ids.len() * self.row_cost()
     }
 
-    /// Keeps rows worth about `cost`, and gives the rest, if they are worth a merge and there is room.
+    /// Keeps as many rows as `cost` pays for, and returns the rest as a new run. Returns `None`, and keeps every
+    /// row, if the rest are too few to be worth a merge or `spare` is too short.
     fn cut(&mut self, cost: usize, spare: &mut &'a mut [i64]) -> Option<Self> {
         let (kept, ids) = self.ids.split_at_checked(cost.saturating_sub(self.fixed_cost()) / self.row_cost())?;
         if ids.len() * self.row_cost() < self.fixed_cost().max(SHARE_COSTS[0] / 8) {
             return None;
         }
-        let partial = self.partial.beside(spare)?;
+        let partial = self.partial.new_spare(spare)?;
         self.ids = kept;
         Some(Self { source: self.source, ids, partial })
     }
 }
 
+/// The number of shares to cut work of this total cost into.
 pub fn share_count(cost: usize) -> usize {
     let threads = rayon::current_num_threads();
-    let each = if threads == 1 { 1 } else { (cost / threads / SHARE_COSTS[1]).clamp(1, MOST_SHARES_A_THREAD) };
+    let each = if threads == 1 { 1 } else { (cost / threads / SHARE_COSTS[1]).clamp(1, MAX_SHARES_PER_THREAD) };
     (cost / SHARE_COSTS[0]).clamp(1, threads * each)
 }
 
+/// Cuts the queue into consecutive shares of about equal cost.
 fn share_out<'a>(queue: Vec<Run<'a>>, mut spare: &'a mut [i64]) -> Vec<Vec<Run<'a>>> {
     let mut cost_left = queue.iter().map(Run::cost).sum();
     let count = share_count(cost_left);

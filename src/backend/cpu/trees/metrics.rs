@@ -1,4 +1,4 @@
-//! Tallies each metric over one part's pages.
+//! Accumulates each metric over the pages of the training set or the validation set.
 
 use super::trainer::{Rows, Tables};
 use crate::metrics::{self, Tally};

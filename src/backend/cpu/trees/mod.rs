@@ -1,4 +1,4 @@
-//! Boosting's operations on the CPU.
+//! The CPU implementation of gradient boosting's device operations.
 
 mod binning;
 mod exchange;

@@ -1,14 +1,16 @@
-//! Sums over some of a node's rows. Its first run of rows is summed in its slot, and any others in spare room.
+//! Partial histograms, for a node whose rows are summed by several threads. The node's first run of rows is summed
+//! into its own slot, and any other runs into a spare buffer, to be merged afterwards.
 
 use super::crew;
 
-/// Words that one thread merges at a time.
+/// The number of 64-bit words that one thread merges at a time.
 const MERGED_WORDS: usize = 1024;
 
 pub struct Partial<'a> {
-    /// The pairs, and any counts.
+    /// The bins' gradient and hessian sums, and their row counts (empty if rows are not counted).
     pub sums: [&'a mut [i64]; 2],
-    /// Whether those are in spare room, and belong with the partial before.
+    /// Whether `sums` is in the spare buffer, and must be merged into the nearest earlier partial that is in a
+    /// slot.
     pub is_spare: bool,
 }
 
@@ -17,13 +19,14 @@ impl<'a> Partial<'a> {
         Self { sums: [pairs, counts], is_spare: false }
     }
 
-    /// Another for the same bins, if there is room.
-    pub fn beside(&self, spare: &mut &'a mut [i64]) -> Option<Self> {
+    /// Takes another partial histogram for the same bins from the front of `spare`, if `spare` is long enough.
+    pub fn new_spare(&self, spare: &mut &'a mut [i64]) -> Option<Self> {
         let [pairs, counts] = self.sums.each_ref().map(|sums| sums.len());
         Some(Self { sums: spare.split_off_mut(..pairs + counts)?.split_at_mut(pairs).into(), is_spare: true })
     }
 
-    /// The pairs and the counts, to add a page's rows to. Spare room is emptied, and for the first page so is a slot.
+    /// Returns the sums and the counts, ready for a page's rows to be added. A spare buffer is always cleared
+    /// first, and a slot is cleared for the first page.
     pub fn open(&mut self, is_first_page: bool) -> (&mut [[i64; 2]], &mut [i64]) {
         let [pairs, counts] = &mut self.sums;
         if is_first_page || self.is_spare {
@@ -34,14 +37,14 @@ impl<'a> Partial<'a> {
     }
 }
 
-/// Adds each that is in spare room to its slot.
+/// Adds each partial histogram that is in the spare buffer to its node's slot.
 pub fn merge(mut partials: Vec<Partial>) {
     let mut pieces = Vec::new();
     for partials in partials.chunk_by_mut(|_, next| next.is_spare) {
         let [Partial { sums, .. }, spares @ ..] = partials else { continue };
         let spares = &*spares;
         for (part, sums) in sums.iter_mut().enumerate().filter(|_| !spares.is_empty()) {
-            // With fewer to add to it, a piece can be longer.
+            // With fewer partial histograms to add, a job can cover more words.
             let words = MERGED_WORDS * (8 / spares.len()).max(1);
             pieces.extend(sums.chunks_mut(words).enumerate().map(|(at, sums)| (sums, spares, part, at * words)));
         }

@@ -1,7 +1,8 @@
-//! Moves each parent's row ids to its children. Ids stay in order, so later reads run forwards.
+//! Partitions each parent's row ids between its children. The partition is stable, so ids stay ascending and later
+//! reads go forwards through memory.
 //!
-//! The parents' rows are cut into runs. Each run is first divided in its own part of the scratch
-//! space, and once every run's counts are known its two halves are copied back to their places.
+//! The parents' rows are cut into runs. Each run is first partitioned into its own part of the scratch buffer. Once
+//! every run's counts are known, its left and right ids are copied back to their final positions.
 
 use std::ops::Range;
 
@@ -31,7 +32,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
         if task.is_root() {
             return start(&sides, first, ids, scratch);
         }
-        halve(ids, scratch, |ids, lefts| sides.find(task.parent, ids, lefts))
+        partition_run(ids, scratch, |ids, lefts| sides.find(task.parent, ids, lefts))
     });
 
     let (mut halves, mut copies) = (&halves[..], Vec::new());
@@ -54,7 +55,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
     });
 }
 
-/// Each parent's part of `ids`.
+/// Each parent's slice of `ids`. `parents` must be sorted by their ranges.
 fn pieces<'a>(mut ids: &'a mut [u32], parents: &[(&Task, Range<usize>)]) -> impl Iterator<Item = &'a mut [u32]> {
     let mut passed = 0;
     parents.iter().filter_map(move |(_, extent)| {
@@ -63,23 +64,23 @@ fn pieces<'a>(mut ids: &'a mut [u32], parents: &[(&Task, Range<usize>)]) -> impl
     })
 }
 
-/// Numbers a run of a root's rows. The round's sample goes left, and with no sampling nothing moves.
+/// Initialises a run of a root's row ids. Rows in the round's sample go left. With no sampling, nothing moves.
 fn start<'a>(sides: &Sides, first: usize, ids: &mut [u32], scratch: &'a mut [u32]) -> [&'a [u32]; 2] {
     ids.iter_mut().enumerate().for_each(|(at, id)| *id = (first + at) as u32);
     let Some(below) = sides.tables.spec.sample_below else { return [&[], &[]] };
     let (sample, first_place) = (sides.tables.input.row_sample, sides.page.first as u64);
-    halve(ids, scratch, |ids, lefts| {
+    partition_run(ids, scratch, |ids, lefts| {
         lefts.iter_mut().zip(ids).for_each(|(left, &id)| *left = sample.draw(first_place + u64::from(id)) < below);
     })
 }
 
-/// Gives the ids that go left, and in reverse order those that go right.
-fn halve<'a>(ids: &[u32], scratch: &'a mut [u32], find: impl Fn(&[u32], &mut [bool])) -> [&'a [u32]; 2] {
+/// Partitions `ids` into `scratch`. Returns the ids that go left, and the ids that go right in reverse order.
+fn partition_run<'a>(ids: &[u32], scratch: &'a mut [u32], find: impl Fn(&[u32], &mut [bool])) -> [&'a [u32]; 2] {
     let (mut left, mut right) = (0, ids.len().wrapping_sub(1));
     let mut lefts = [false; BLOCK_ROWS];
     for ids in ids.chunks(BLOCK_ROWS) {
         find(ids, &mut lefts);
-        // No branch depends on the data.
+        // Left ids fill `scratch` from the front and right ids from the back. No branch depends on the data.
         for (&id, &goes_left) in ids.iter().zip(&lefts) {
             scratch[std::hint::select_unpredictable(goes_left, left, right)] = id;
             left += usize::from(goes_left);

@@ -1,4 +1,4 @@
-//! Ranks each query's rows, and leaves their gradients in their pages.
+//! LambdaRank: sorts each query's rows by margin, and writes their gradients to their pages' `norms`.
 
 use rayon::prelude::*;
 
@@ -6,13 +6,14 @@ use super::trainer::{Rows, Tables};
 use crate::metrics::{Truth, joined};
 use crate::trees::lambdas;
 
-/// `pages` are the training rows'. `keys` and `grouped` have room for each row.
+/// `pages` are the training pages. `keys` and `grouped` are scratch buffers with an element for each row.
 pub fn lambdas(tables: &Tables, pages: &mut [Rows], keys: &mut [u64], grouped: &mut [[f32; 2]]) {
     let Truth { queries, labels, .. } = &tables.labels.train;
     let margins = joined(&Vec::from_iter(pages.iter().map(|rows| &rows.margins[..])));
     let each = queries.divide(keys).into_par_iter().zip(queries.divide(grouped)).enumerate();
     each.for_each(|(query, (keys, pairs))| {
         queries.rank(query, &margins, keys);
+        // The low 32 bits of a sort key are the row's position.
         let ranked = keys.iter().map(|&key| key as u32 as usize).map(|row| [margins[row], labels[row]]);
         lambdas::of_query(&Vec::from_iter(ranked), &queries.discounts, tables.labels.ideals[query], pairs);
     });

@@ -1,4 +1,4 @@
-//! Groups the round's sample by leaf, and takes each leaf's step from its residuals.
+//! Refits leaf values: groups the round's sampled rows by leaf, and computes each leaf's value from its residuals.
 
 use super::trainer::{Rows, Tables};
 use super::{carve, update};
@@ -6,9 +6,11 @@ use crate::error::Result;
 use crate::trees::ranks::best_steps;
 use crate::trees::refit::Twigs;
 
-/// `pages` are the training rows', and `grouped` has room for each row's residual and place.
+/// `pages` are the training pages. `grouped` is scratch space for each row's residual and position.
 pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) -> Result<()> {
-    let twigs = Twigs::tag(&mut tables.nodes);
+    let tree = Twigs::tag(&mut tables.nodes);
+    // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with `tags` standing in
+    // for the margins, therefore gives each row its leaf.
     let swap = |pages: &mut [Rows]| pages.iter_mut().for_each(|rows| std::mem::swap(&mut rows.margins, &mut rows.tags));
     pages.iter_mut().for_each(|rows| rows.tags.fill(0.0));
     swap(pages);
@@ -21,15 +23,15 @@ pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) 
         let rows = pages.iter().flat_map(|rows| rows.page.places().zip(rows.tags.iter().zip(rows.margins.iter())));
         rows.filter(|&(place, _)| is_sampled(place)).map(|(place, (&tag, &margin))| (place, Twigs::of_tag(tag), margin))
     };
-    let mut sizes = vec![0; twigs.count()];
-    sample().for_each(|(_, twig, _)| sizes[twig] += 1);
+    let mut sizes = vec![0; tree.count()];
+    sample().for_each(|(_, leaf, _)| sizes[leaf] += 1);
     let mut leaves = carve(grouped, sizes.iter().copied());
-    sample().for_each(|(place, twig, margin)| {
-        sizes[twig] -= 1;
-        leaves[twig][sizes[twig]] = [(labels.train.labels[place] - margin).to_bits(), place as u32];
+    sample().for_each(|(place, leaf, margin)| {
+        sizes[leaf] -= 1;
+        leaves[leaf][sizes[leaf]] = [(labels.train.labels[place] - margin).to_bits(), place as u32];
     });
     let steps =
         best_steps(spec, leaves, |row| f32::from_bits(row[0]), |row| labels.train.whole_weight(row[1] as usize))?;
-    twigs.settle(nodes, &steps, spec);
+    tree.settle(nodes, &steps, spec);
     Ok(())
 }

@@ -1,25 +1,25 @@
-//! The side of a split that each of some rows takes.
+//! Decides, for a block of rows, whether each row goes left or right at a split.
 
 use super::binning::PageBins;
 use super::trainer::Tables;
 use crate::trees::binning::{Page, SPARSE_LOCATION};
 use crate::trees::node::{Node, NodeId};
 
-/// Rows whose bins are all read before any is acted on, so that their cache misses overlap.
+/// The number of rows whose bins are all read before any is used, so that their cache misses overlap.
 pub const BLOCK_ROWS: usize = 256;
 
-/// A page's bins, as a split reads them.
+/// A page's bins, with the tables that are needed to evaluate a split on them.
 #[derive(Clone, Copy)]
 pub struct Sides<'a> {
     pub tables: &'a Tables,
     pub page: &'a Page,
     pub bins: &'a PageBins,
-    /// The column-major copy, if there is one.
+    /// The column-major copy of the dense bins. Empty if there is none.
     pub columns: &'a [u8],
 }
 
 impl Sides<'_> {
-    /// Sets a flag for each of the rows that goes left of a node.
+    /// Sets `lefts[i]` to whether `rows[i]` goes left at the node `id`.
     pub fn find(&self, id: NodeId, rows: &[u32], lefts: &mut [bool]) {
         let Self { tables, page, bins, columns } = *self;
         let (node, set, dense) = (&tables.nodes[id as usize], tables.set(id), &bins.dense[..]);
@@ -27,6 +27,7 @@ impl Sides<'_> {
         if feature.location == SPARSE_LOCATION {
             return compare(node, set, rows, lefts, |row| bins.sparse.bin(&tables.layout, feature, page, dense, row));
         }
+        // A row's bin is at byte `row << shift` of `source`.
         let (source, shift) = if columns.is_empty() {
             let (first, shift) = page.locate(feature.location);
             (&dense[first..], shift)
@@ -42,12 +43,14 @@ impl Sides<'_> {
     }
 }
 
-/// A number goes left when its bin, less the first, is at most the second. Missing is bin 0.
+/// Returns `[least, span]`: at a numeric split, a row goes left if `bin.wrapping_sub(least) <= span`. Missing
+/// values are bin 0, so when they go right `least` is 1 and their subtraction wraps to `u32::MAX`.
 pub fn left_bins(node: &Node) -> [u32; 2] {
     let least = u32::from(!node.has(Node::MISSING_LEFT));
     [least, node.last_left_bin().wrapping_sub(least)]
 }
 
+/// Whether `bin` is in a categorical split's bit set.
 #[inline(always)]
 pub fn is_listed(set: &[u32], bin: u32) -> bool {
     set[bin as usize / 32] >> (bin % 32) & 1 == 1

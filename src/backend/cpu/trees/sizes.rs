@@ -13,7 +13,7 @@ pub struct CpuSizes;
 
 impl Sizes for CpuSizes {
     fn habits(&self) -> Habits {
-        // A wrong guess costs a CPU real time, and waiting for a step costs it none.
+        // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
         Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
     }
 
@@ -29,7 +29,7 @@ impl Sizes for CpuSizes {
         pages.iter().map(|page| dense_bins(layout, page).footprint()).sum()
     }
 
-    /// Batches are binned where they were read.
+    /// Batches are binned in the buffers that they were read into, so this pass allocates nothing.
     fn second_pass(&self, _: &Measures, _: Load, _: u64) -> Footprint {
         Footprint::default()
     }
@@ -40,12 +40,12 @@ impl Sizes for CpuSizes {
     }
 }
 
-/// One numeric column's.
+/// The sample of one numeric column.
 pub fn sample(rows: usize) -> Size<u64> {
     Purpose::Staging.of(rows)
 }
 
-/// The spare byte lets every bin be read as two.
+/// The extra byte lets every bin, even the last, be read with a two-byte load.
 pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
     Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
 }
@@ -58,9 +58,10 @@ sizes! {
     pub struct WorkSizes {
         ranked: u64,
         grouped: [u32; 2],
-        /// A group's bins for each cut between the shares of a step, and then whole histograms for sparse features.
+        /// Partial histograms: one group's bins for each cut between a step's shares. The same buffer then holds
+        /// whole histograms for the sparse features.
         spare: i64,
-        /// What the labels have beside their truths: exposures, rows by query, and ideal scores.
+        /// What the labels hold beyond the ground truth: exposures, the rows of each query, and ideal scores.
         label_words: u32,
     }
 }

@@ -1,4 +1,5 @@
-//! The histograms of sparse features: their nonzeros are summed, and their zeros are what is left.
+//! Builds the histograms of sparse features. Only nonzeros are summed, and a feature's zero bin is the node's total
+//! minus the feature's other bins.
 
 use super::crew;
 use super::histogram::Build;
@@ -7,15 +8,16 @@ use super::trainer::{Rows, Tables};
 use crate::trees::binning::{Feature, SparseBins};
 use crate::trees::node::Sum;
 
-/// A node is shared between threads in runs at least this long, each with its own histogram.
+/// A node's rows are divided between threads in runs at least this long. Each run has its own histogram.
 const LEAST_SHARED_ROWS: usize = 8192;
 
-/// The most histograms that a step of this many rows takes, beside its nodes' own.
+/// The most spare histograms that a step over this many rows needs, in addition to its nodes' own.
 pub fn spare_histograms(rows: usize) -> usize {
     (rows / LEAST_SHARED_ROWS).clamp(1, rayon::current_num_threads()) - 1
 }
 
-/// Adds the nonzeros that are in no bundle's byte. The groups' bins have been emptied, but not the rest.
+/// Adds the nonzeros that are not stored in a bundle's byte. The dense groups' bins have already been cleared, and
+/// the other bins are cleared here.
 pub fn add_entries<'a>(
     tables: &Tables,
     rows: &Rows,
@@ -29,7 +31,7 @@ pub fn add_entries<'a>(
     }
     let grouped = layout.groups.iter().map(|group| group.bins as usize).sum::<usize>();
     let counted = usize::from(tables.spec.rules.counts_rows());
-    // A run must have more to add than its own histogram takes to empty and to merge.
+    // A run must have more entries to add than it costs to clear and merge the run's own histogram.
     let run_rows = (4 * layout.bins * rows.page.rows / bins.entries.len().max(1))
         .max(builds.iter().map(|build| build.ids.len()).sum::<usize>() / rayon::current_num_threads())
         .max(LEAST_SHARED_ROWS);
@@ -37,7 +39,7 @@ pub fn add_entries<'a>(
     for Build { class, ids, slot } in builds {
         let (pairs, counts) = slot[..(2 + counted) * layout.bins].split_at_mut(2 * layout.bins);
         let own = Partial::in_slot(pairs, counts);
-        let spares = Vec::from_iter((1..ids.len() / run_rows).map_while(|_| own.beside(&mut spare)));
+        let spares = Vec::from_iter((1..ids.len() / run_rows).map_while(|_| own.new_spare(&mut spare)));
         let mut ids = ids.chunks(ids.len().div_ceil(1 + spares.len()).max(1));
         runs.extend(std::iter::once(own).chain(spares).map(|partial| (class, ids.next().unwrap_or_default(), partial)));
     }
@@ -65,7 +67,8 @@ fn add(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], pairs: &mut [[i64
     }
 }
 
-/// For one feature's part of a histogram that was just built, once every row is in it.
+/// Sets a sparse feature's zero bin to `total` minus its other bins. `pairs` and `counts` are the feature's part of
+/// a histogram that has just been built and holds every row of the node.
 #[inline(always)]
 pub fn fill_zero(feature: &Feature, total: Sum, pairs: &mut [[i64; 2]], counts: &mut [i64]) {
     let less = |left: [i64; 2], pair: &[i64; 2]| [left[0] - pair[0], left[1] - pair[1]];

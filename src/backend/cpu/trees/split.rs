@@ -1,7 +1,8 @@
-//! Subtracts siblings, and writes each new node's record with its best split.
+//! Split finding: completes each new node's histogram by sibling subtraction, and writes the node's record with its
+//! best split.
 //!
-//! A thread takes a band of one task's features. It completes both children's bins of a feature and
-//! searches them while they are in its cache.
+//! A thread takes a band (a contiguous range of features) of one task. It completes both children's bins for a
+//! feature, and searches them while they are still in its cache.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,7 @@ use super::{carve, crew, sparse};
 use crate::trees::node::{Descent, Node, Sum, Task};
 use crate::trees::splitter::{Candidate, Histogram, Splitter};
 
-/// The fewest bins in a band, and the most that a thread should be left with when the others are done.
+/// The fewest bins in a band, and the most that one thread should have left when the other threads have finished.
 const BAND_BINS: [usize; 2] = [512, 1 << 15];
 
 struct Child<'a> {
@@ -22,17 +23,18 @@ struct Child<'a> {
     screen: Screen,
     /// `Node::BUILT` or `Node::SUBTRACTED`.
     origin: u32,
-    /// The bits of the best merit that any thread has found. It spares work, and decides nothing.
+    /// The bits of the best merit (the gain after constraints) that any thread has found. It only lets threads skip
+    /// features, and never changes the result.
     merit: AtomicU64,
 }
 
-/// One task's share of some features that are side by side in a histogram.
+/// One job: features that are adjacent in the histogram, for one task's children.
 struct Band<'a> {
     class: u32,
     children: &'a [Child<'a>],
     positions: &'a [u32],
     first_bin: usize,
-    /// For each child, its pairs and any counts.
+    /// For each child, the gradient and hessian sums, and the row counts if rows are counted.
     sums: [[&'a mut [i64]; 2]; 2],
 }
 
@@ -43,7 +45,7 @@ struct Found {
 }
 
 impl Found {
-    /// Of equal merits, the earlier feature's is taken.
+    /// Keeps the better split in `best`. Ties go to the earlier feature.
     fn improve(best: &mut Option<Self>, other: Self) {
         if best.as_ref().is_none_or(|best| (other.merit, best.position) > (best.merit, other.position)) {
             *best = Some(other);
@@ -63,14 +65,15 @@ pub fn find(tables: &mut Tables, tasks: &[Task], slots: Vec<TaskSlots>) {
     }
 }
 
-/// Each new node's id and record, and the bins that it lists.
+/// Each new node's id, its record, and for a categorical split the bins that go left.
 fn records(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
     let (layout, counted) = (&tables.layout, usize::from(tables.spec.rules.counts_rows()));
     let families = Vec::from_iter(tasks.iter().map(|task| children(tables, task)));
     let cuts = cut_bands(tables, tasks.len());
     let mut bands = Vec::new();
     for ((task, children), mut slots) in tasks.iter().zip(&families).zip(slots) {
-        // The parent's histogram is in the first slot, and is to become the subtracted child's.
+        // The parent's histogram is in the first slot, and must end up in the slot of the child that is found by
+        // subtraction.
         if let ([Some(whole), Some(built)], Node::SUBTRACTED) = (&mut slots, children[children.len() - 1].origin) {
             std::mem::swap(*whole, *built);
         }

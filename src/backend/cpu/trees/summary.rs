@@ -1,4 +1,5 @@
-//! The first pass: distinct values, sampled values and level counts, a column to a thread.
+//! The first pass over the data: collects distinct values, sampled values and counts of category levels, with one
+//! column per thread.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -18,7 +19,7 @@ pub struct CpuSummariser {
 }
 
 struct Number {
-    /// It stops growing once it is over the limit.
+    /// Stops growing once it holds more than `max_distinct` values.
     distinct: FxHashSet<u64>,
     any_missing: bool,
     sample: Buffer<u64>,

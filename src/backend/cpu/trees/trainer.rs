@@ -19,20 +19,20 @@ use crate::trees::node::{Node, Task};
 use crate::trees::sizes::{NodeSizes, PageSizes, TruthSizes};
 use crate::trees::spec::{RoundInput, Spec};
 
-/// A page's rows. Arrays by class or lane hold one whole class or lane after another.
+/// The training state of one page's rows. Arrays by class or by lane hold one whole class or lane after another.
 pub struct Rows {
     pub page: Page,
     pub bins: Arc<PageBins>,
     pub margins: Buffer<f32>,
-    // The rest is empty for validation rows.
-    /// Empty also when there was no room for it.
+    // The remaining buffers are empty for validation pages.
+    /// The column-major copy of the dense bins. Also empty when it did not fit the memory budget.
     pub columns: Buffer<u8>,
     pub gradients: Buffer<[i32; 2]>,
-    /// For softmax, each row's largest margin and the total of its exponentials. For LambdaRank, its gradient.
+    /// For softmax, each row's largest margin and its sum of exponentials. For LambdaRank, the row's gradient pair.
     pub norms: Buffer<[f32; 2]>,
     /// For a refit, each row's leaf.
     pub tags: Buffer<f32>,
-    /// Per lane, row ids with each node's side by side; and room to rearrange them.
+    /// For each lane, the row ids grouped by node. `scratch` is used to partition them.
     pub order: Buffer<u32>,
     pub scratch: Buffer<u32>,
     /// Where each node's rows begin and end in its lane.
@@ -62,7 +62,7 @@ impl Rows {
     }
 }
 
-/// What every page shares.
+/// The state that all pages share.
 pub struct Tables {
     pub layout: Layout,
     pub spec: Spec,
@@ -74,7 +74,7 @@ pub struct Tables {
     pub set_words: usize,
     /// The features' positions, in the order of their bins.
     pub by_bin: Vec<u32>,
-    /// For each lane, the class whose tree its rows are sorted by.
+    /// For each lane, the class whose tree the lane's rows are currently partitioned by.
     pub lane_classes: Vec<Option<u32>>,
 }
 
@@ -93,13 +93,13 @@ pub struct CpuTrainer {
     tables: Tables,
     pages: Vec<Rows>,
     slots: Vec<Buffer<i64>>,
-    /// For the sums of threads that share a node.
+    /// Partial histograms, for nodes that are summed by several threads.
     spare: Buffer<i64>,
-    /// Room to sort the rows in, and for two words a training row, grouped by leaf or by query.
+    /// Scratch space to sort the rows. `grouped` holds two words per training row, grouped by leaf or by query.
     ranked: Buffer<u64>,
     grouped: Buffer<[u32; 2]>,
     _labels: Reservation,
-    /// The tallies and the clock as they stand.
+    /// The latest metric tallies and phase timings.
     latest: Report,
     reports: VecDeque<Report>,
 }
@@ -112,7 +112,7 @@ impl CpuTrainer {
         pages: Vec<(Page, Arc<PageBins>)>,
         labels: &Labels,
     ) -> Result<Self> {
-        crew::enlist();
+        crew::join_pool();
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
         let (work, table) = (WorkSizes::new(&spec.demand), NodeSizes::new(&spec.demand, &spec.room));
@@ -204,7 +204,7 @@ impl CpuTrainer {
     }
 }
 
-/// A task's histograms: its left child's or its root's, and its right child's.
+/// A task's histogram slots: that of the left child (or of the root), then that of the right child.
 pub type TaskSlots<'a> = [Option<&'a mut Buffer<i64>>; 2];
 
 fn slots_of<'a>(slots: &'a mut [Buffer<i64>], tasks: &[Task]) -> Vec<TaskSlots<'a>> {

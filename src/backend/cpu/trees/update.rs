@@ -1,8 +1,8 @@
 //! Adds the round's trees to the margins.
 //!
-//! Growing a tree left its rows sorted by node, so those need at most their last split. Only the
-//! other rows are walked down from the root. A thread takes a run of rows, and finds that run in
-//! each node's list, so the margins that it scatters to stay in its own cache.
+//! Growing a tree leaves its rows partitioned by node, so those rows need at most one more split evaluated. Only
+//! the other rows are walked down from the root. A thread takes a range of rows and finds that range in each node's
+//! list of ids, so the margins that it scatters to stay in its own cache.
 
 use super::sides::{BLOCK_ROWS, Sides};
 use super::trainer::{Rows, Tables};
@@ -10,20 +10,20 @@ use super::walk::Walk;
 use super::{RUN_ROWS, crew};
 use crate::trees::node::{Node, NodeId};
 
-/// A node whose rows were never divided.
-struct Tip<'a> {
+/// A node whose rows were never partitioned: a leaf, or a split with no child records.
+struct TerminalNode<'a> {
     rows: &'a [u32],
-    /// Itself, if it has a split.
+    /// The node's own id, if it has a split.
     split: Option<NodeId>,
-    /// Of its right side, and of its left.
+    /// The values of the right side and the left side, so that the array is indexed by `goes_left`.
     values: [f32; 2],
 }
 
 /// One class's tree on one page.
 struct Tree<'a> {
     sides: Sides<'a>,
-    tips: Vec<Tip<'a>>,
-    /// The rows that are in no tip, unless that is all of them.
+    terminals: Vec<TerminalNode<'a>>,
+    /// The rows that are in no terminal node. `None` means every row.
     others: Option<&'a [u32]>,
     walk: Walk<'a>,
 }
@@ -38,7 +38,7 @@ pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
             let order = is_sorted.then(|| &order[lane * page.rows..][..page.rows]);
             trees.push(Tree {
                 sides,
-                tips: order.map(|order| tips(&tables.nodes, class, order, ranges)).unwrap_or_default(),
+                terminals: order.map(|order| terminals(&tables.nodes, class, order, ranges)).unwrap_or_default(),
                 others: order.map(|order| &order[ranges[class as usize][1] as usize..]),
                 walk: Walk::new(sides, class),
             });
@@ -53,30 +53,31 @@ pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
     crew::map(runs, |(tree, first, margins)| tree.add(first, margins));
 }
 
-fn tips<'a>(nodes: &[Node], root: NodeId, order: &'a [u32], ranges: &[[u32; 2]]) -> Vec<Tip<'a>> {
-    let mut tips = Vec::new();
-    // Rows may have been divided under a leaf, by a guess whose turn never came. They keep its value.
-    let mut waiting = vec![(root, nodes[root as usize].value, false)];
-    while let Some((id, value, is_under_leaf)) = waiting.pop() {
+fn terminals<'a>(nodes: &[Node], root: NodeId, order: &'a [u32], ranges: &[[u32; 2]]) -> Vec<TerminalNode<'a>> {
+    let mut terminals = Vec::new();
+    // Rows may have been partitioned below a leaf, by a speculative split that was not kept. They take the leaf's
+    // value.
+    let mut stack = vec![(root, nodes[root as usize].value, false)];
+    while let Some((id, value, is_under_leaf)) = stack.pop() {
         let (node, [begin, end]) = (&nodes[id as usize], ranges[id as usize]);
         let splits = node.has(Node::SPLITS) && !is_under_leaf;
         let [left, right] = if splits { node.child_values } else { [value; 2] };
         if node.children == 0 {
             let rows = &order[begin as usize..end as usize];
-            tips.push(Tip { rows, split: splits.then_some(id), values: [right, left] });
+            terminals.push(TerminalNode { rows, split: splits.then_some(id), values: [right, left] });
         } else {
-            waiting.extend([(node.children, left, !splits), (node.children + 1, right, !splits)]);
+            stack.extend([(node.children, left, !splits), (node.children + 1, right, !splits)]);
         }
     }
-    tips
+    terminals
 }
 
 impl Tree<'_> {
-    /// `margins` start at the row `first`.
+    /// Adds the tree's values to `margins`, which starts at the row `first`.
     fn add(&self, first: usize, margins: &mut [f32]) {
         let run = [first, first + margins.len()].map(|row| row as u32);
         let mut lefts = [false; BLOCK_ROWS];
-        for Tip { rows, split, values } in &self.tips {
+        for TerminalNode { rows, split, values } in &self.terminals {
             for rows in within(rows, run).chunks(BLOCK_ROWS) {
                 split.iter().for_each(|&node| self.sides.find(node, rows, &mut lefts));
                 for (&row, &goes_left) in rows.iter().zip(&lefts) {
@@ -91,6 +92,7 @@ impl Tree<'_> {
     }
 }
 
+/// The ids in the ascending list `rows` that lie in `run[0]..run[1]`.
 fn within(rows: &[u32], run: [u32; 2]) -> &[u32] {
     let [from, to] = run.map(|bound| rows.partition_point(|&row| row < bound));
     &rows[from..to]

@@ -1,7 +1,7 @@
 //! Walks rows down a finished tree.
 //!
-//! A block of rows steps down together. Their loads overlap, and as a leaf leads to itself, no
-//! branch depends on where a row went.
+//! A block of rows descends one level at a time, so that their loads overlap. A leaf is its own child, so no branch
+//! depends on which way a row went.
 
 use super::binning::PageBins;
 use super::sides::{Sides, is_listed, left_bins};
@@ -11,23 +11,24 @@ use crate::trees::node::{Node, NodeId};
 
 const BLOCK_ROWS: usize = 32;
 
+/// A node of the flattened tree. Its children are at `left` and `left + 1`.
 #[derive(Clone, Copy, Default)]
 struct Step {
     first_byte: usize,
     row_shift: u32,
     bin_mask: u32,
-    /// As [`left_bins`] gives them.
+    /// The range of bins that go left, as [`left_bins`] returns it.
     least: u32,
     span: u32,
-    /// For a category, one more than its node's id.
+    /// For a categorical split, the node's id plus one. Otherwise 0.
     set_of: u32,
-    /// For a sparse feature, one more than its position.
+    /// For a split on a sparse feature, the feature's position plus one. Otherwise 0.
     sparse: u32,
     left: u32,
     value: f32,
 }
 
-/// One tree, laid out for one page.
+/// One tree, flattened and with its bin offsets resolved for one page.
 pub struct Walk<'a> {
     sides: Sides<'a>,
     steps: Vec<Step>,
@@ -38,7 +39,7 @@ impl<'a> Walk<'a> {
         Self { sides, steps: flatten(sides.tables, sides.page, root) }
     }
 
-    /// Adds each row's leaf to its margin. `margins` start at the row `first`.
+    /// Adds each row's leaf value to its margin. `margins` starts at the row `first`.
     pub fn add(&self, rows: &[u32], first: usize, margins: &mut [f32]) {
         let (Sides { tables, page, bins, .. }, steps) = (self.sides, &self.steps[..]);
         let dense = &bins.dense[..];
@@ -56,8 +57,8 @@ impl<'a> Walk<'a> {
 fn flatten(tables: &Tables, page: &Page, root: NodeId) -> Vec<Step> {
     let leaf = |at: usize, value| Step { span: u32::MAX, left: at as u32, value, ..Step::default() };
     let mut steps = vec![leaf(0, tables.nodes[root as usize].value)];
-    let mut waiting = vec![(0, root)];
-    while let Some((at, id)) = waiting.pop() {
+    let mut stack = vec![(0, root)];
+    while let Some((at, id)) = stack.pop() {
         let node = &tables.nodes[id as usize];
         if node.has(Node::SPLITS) {
             let left = steps.len();
@@ -76,7 +77,7 @@ fn flatten(tables: &Tables, page: &Page, root: NodeId) -> Vec<Step> {
             };
             steps.extend([0, 1].map(|side| leaf(left + side, node.child_values[side])));
             if node.children != 0 {
-                waiting.extend([(left, node.children), (left + 1, node.children + 1)]);
+                stack.extend([(left, node.children), (left + 1, node.children + 1)]);
             }
         }
     }
@@ -98,6 +99,7 @@ fn any_bin(tables: &Tables, page: &Page, bins: &PageBins, step: &Step, row: usiz
     }
 }
 
+/// Returns the index in `steps` of each row's leaf.
 fn descend(tables: &Tables, steps: &[Step], rows: &[u32], bin_of: impl Fn(&Step, usize) -> u32) -> [u32; BLOCK_ROWS] {
     let (sets, set_words) = (&tables.sets[..], tables.set_words);
     let mut positions = [0; BLOCK_ROWS];

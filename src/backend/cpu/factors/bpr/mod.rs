@@ -1,9 +1,9 @@
-//! One wave of BPR.
+//! One wave (a batch of user visits) of Bayesian Personalized Ranking, in two phases.
 //!
-//! Threads first take runs of users, move them, and note what each triple owes its two items. Each
-//! run files its notes by range of items. Then threads take those ranges, sort their notes by item,
-//! and pay each item once. An item's notes stay in the order of the visits however the work is cut,
-//! and nothing needs an atomic or a lock.
+//! First, threads take runs of users, update their vectors, and record each triple's gradient terms for its two
+//! items. Each run buckets its terms by range of items. Then threads take those ranges, sort their terms by item,
+//! and update each item once. An item's terms stay in visit order however the work is divided, and no atomics or
+//! locks are needed.
 
 mod items;
 mod users;
@@ -15,70 +15,72 @@ use crate::factors::bpr::Bpr;
 use crate::factors::device::Shape;
 use crate::random::Stream;
 use crate::slices::carve;
-use items::Payment;
+use items::ItemUpdate;
 use users::Run;
 
 /// The fewest visits in a run, and the most runs in a wave.
 const RUN_VISITS: usize = 32;
 const MOST_RUNS: usize = 256;
-/// The items of a range have about this many notes at most, so that sorting them stays in the cache.
-const RANGE_NOTES: usize = 1 << 15;
+/// A range of items has at most about this many gradient terms, so that sorting them stays in the cache.
+const RANGE_TERMS: usize = 1 << 15;
 
-/// What one triple owes one item.
+/// One triple's contribution to the gradient of one item.
 #[derive(Clone, Copy, Default)]
-pub struct Note {
+pub struct GradientTerm {
     item: u32,
-    /// Its position in the wave.
+    /// The position in the wave of the user's visit.
     visit: u32,
-    /// The chance that the model gave to the wrong order, negated for the item to lower.
-    pull: f32,
+    /// The probability that the model gave to the wrong order. Negated for the triple's negative item.
+    weight: f32,
     curvature: f32,
 }
 
-/// Notes in groups, each in its first order.
-pub struct Filed {
-    notes: Vec<Note>,
-    /// Where each group begins, and then where the last ends.
+/// Gradient terms grouped into buckets by a stable counting sort.
+pub struct TermBuckets {
+    terms: Vec<GradientTerm>,
+    /// Where each bucket begins, and then where the last one ends.
     starts: Vec<u32>,
 }
 
-impl Filed {
+impl TermBuckets {
     #[inline(always)]
-    fn new(lists: &[&[Note]], groups: usize, group_of: impl Fn(&Note) -> usize) -> Self {
-        // Each count begins two places on, and moves back one as its group is filled.
+    fn new(lists: &[&[GradientTerm]], groups: usize, group_of: impl Fn(&GradientTerm) -> usize) -> Self {
+        // Bucket `g` is counted at `g + 2`. After the prefix sum, `starts[g + 1]` is the bucket's start and serves
+        // as its write cursor. Filling the bucket advances that cursor to the start of bucket `g + 1`.
         let mut starts = vec![0; groups + 2];
-        lists.iter().copied().flatten().for_each(|note| starts[group_of(note) + 2] += 1);
+        lists.iter().copied().flatten().for_each(|term| starts[group_of(term) + 2] += 1);
         (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
-        let mut notes = vec![Note::default(); starts[groups + 1] as usize];
-        for note in lists.iter().copied().flatten() {
-            let next = &mut starts[group_of(note) + 1];
-            notes[*next as usize] = *note;
+        let mut terms = vec![GradientTerm::default(); starts[groups + 1] as usize];
+        for term in lists.iter().copied().flatten() {
+            let next = &mut starts[group_of(term) + 1];
+            terms[*next as usize] = *term;
             *next += 1;
         }
-        Self { notes, starts }
+        Self { terms, starts }
     }
 
-    fn group(&self, group: usize) -> &[Note] {
-        &self.notes[self.starts[group] as usize..self.starts[group + 1] as usize]
+    fn group(&self, group: usize) -> &[GradientTerm] {
+        &self.terms[self.starts[group] as usize..self.starts[group + 1] as usize]
     }
 }
 
+/// The state that BPR's waves share: the division of the items into ranges, and the latest wave's gradient terms.
 pub struct Waves<'a> {
     bpr: &'a Bpr<'a>,
     shape: Shape,
     /// Where each range of items begins, and then where the last ends.
     firsts: Vec<usize>,
     range_of: Vec<u16>,
-    /// The latest wave's notes, run by run.
-    runs: Vec<Filed>,
+    /// The latest wave's gradient terms, for each run of users.
+    runs: Vec<TermBuckets>,
 }
 
 impl<'a> Waves<'a> {
-    /// Cuts the items into ranges that take about as long to pay.
+    /// Divides the items into ranges that take about equally long to update.
     pub fn new(bpr: &'a Bpr, shape: Shape) -> Self {
         let cost = |touches: f32| f64::from(touches + 2.0 * touches.min(1.0));
         let total = bpr.touches.iter().map(|&touches| cost(touches)).sum::<f64>();
-        let count = (4 * rayon::current_num_threads()).max(total as usize / RANGE_NOTES).min(u16::MAX.into());
+        let count = (4 * rayon::current_num_threads()).max(total as usize / RANGE_TERMS).min(u16::MAX.into());
         let (mut firsts, mut range_of, mut spent) = (Vec::new(), Vec::with_capacity(bpr.touches.len()), 0.0);
         for (item, &touches) in bpr.touches.iter().enumerate() {
             if spent * count as f64 >= total * firsts.len() as f64 && firsts.len() < count {
@@ -91,7 +93,8 @@ impl<'a> Waves<'a> {
         Self { bpr, shape, firsts, range_of, runs: Vec::new() }
     }
 
-    /// Leaves in `visitors` each user's vector as their visit began. Gives the loss and the triples.
+    /// Updates the wave's users, and saves in `visitors` each user's vector as it was when the visit began. Returns
+    /// the loss and the number of triples.
     pub fn move_users(&mut self, wave: usize, stream: Stream, [users, items, visitors]: [&mut [f32]; 3]) -> (f64, u64) {
         self.runs.clear();
         let (visits, width) = (&self.bpr.waves[wave], self.shape.width());
@@ -107,13 +110,13 @@ impl<'a> Waves<'a> {
         };
         let losses: Vec<f64>;
         (self.runs, losses) = crew::map(runs.map(run).collect(), |run| Arch::new().dispatch(run)).into_iter().unzip();
-        (losses.iter().sum(), self.runs.iter().map(|run| run.notes.len() as u64 / 2).sum())
+        (losses.iter().sum(), self.runs.iter().map(|run| run.terms.len() as u64 / 2).sum())
     }
 
     pub fn move_items(&self, items: &mut [f32], visitors: &[f32]) {
         let ranges = carve(items, self.firsts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
         crew::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
-            Arch::new().dispatch(Payment { waves: self, range, items, visitors });
+            Arch::new().dispatch(ItemUpdate { waves: self, range, items, visitors });
         });
     }
 }

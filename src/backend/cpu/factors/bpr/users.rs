@@ -1,27 +1,28 @@
-//! Moves a run of a wave's users, and notes what their triples owe the items.
+//! The first phase of a BPR wave: updates a run of users, and records their triples' gradient terms for the items.
 //!
-//! Each of a visit's triples waits for the one before, through a dot product and an exponential. So
-//! several visits take turns, a triple each: their exponentials are one vector's work, and each
-//! one's next items are fetched while the others have their turn.
+//! Each triple of a visit depends on the previous one, through a dot product and an exponential. So several visits
+//! are interleaved, one triple at a time: their exponentials are computed as one SIMD vector, and each visit's next
+//! items are prefetched while the other visits are processed.
 
 use multiversion::multiversion;
 use pulp::{Simd, WithSimd};
 
-use super::{Filed, Note, Waves};
+use super::{GradientTerm, TermBuckets, Waves};
 use crate::backend::cpu::factors::vectors::{dot, dots, row};
 use crate::backend::cpu::prefetch;
 use crate::factors::bpr::{Bpr, Visit, curvature};
 use crate::math;
 use crate::random::Stream;
 
-/// Visits that take turns, and searches that run in step.
+/// The number of visits that are interleaved, and likewise of binary searches.
 const LANES: usize = 8;
 
+/// One job: consecutive visits of a wave, with their users' vectors.
 pub struct Run<'a> {
     pub waves: &'a Waves<'a>,
     pub stream: Stream,
     pub visits: &'a [Visit],
-    /// Its position in the wave.
+    /// The position in the wave of the run's first visit.
     pub first_visit: u32,
     pub first_user: u32,
     pub users: &'a mut [f32],
@@ -29,16 +30,16 @@ pub struct Run<'a> {
     pub items: &'a [f32],
 }
 
-/// A visit that is under way.
-struct Lane<'a> {
+/// A visit that is in progress.
+struct ActiveVisit<'a> {
     vector: &'a mut [f32],
     square: f32,
-    /// Those still to come: for the item to lift, and for the item to lower.
-    triples: &'a mut [[Note; 2]],
+    /// The triples still to be processed, each as the terms for its positive item and its negative item.
+    triples: &'a mut [[GradientTerm; 2]],
 }
 
 impl WithSimd for Run<'_> {
-    type Output = (Filed, f64);
+    type Output = (TermBuckets, f64);
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
@@ -46,7 +47,7 @@ impl WithSimd for Run<'_> {
         let (bpr, width, constant) = (waves.bpr, waves.shape.width(), waves.shape.factors);
         let (mut triples, decay) = (draw(bpr, stream, visits, first_visit), 1.0 - bpr.learning_rate * bpr.l2);
         let mut waiting = triples.chunk_by_mut(|one, next| one[0].visit == next[0].visit);
-        let (mut lanes, mut next_user, mut loss) = (Vec::<Lane>::with_capacity(LANES), first_user, 0.0);
+        let (mut lanes, mut next_user, mut loss) = (Vec::<ActiveVisit>::with_capacity(LANES), first_user, 0.0);
         loop {
             lanes.retain(|lane| !lane.triples.is_empty());
             for triples in waiting.by_ref().take(LANES - lanes.len()) {
@@ -56,41 +57,42 @@ impl WithSimd for Run<'_> {
                 (vector, users) = users[skipped..].split_at_mut(width);
                 next_user = visits[at].user + 1;
                 visits.get(at + 1).iter().for_each(|next| prefetch::all(row(users, width, next.user - next_user)));
-                ask(triples, items, width);
+                prefetch_items(triples, items, width);
                 visitors[at * width..][..width].copy_from_slice(vector);
-                lanes.push(Lane { square: dot(simd, vector, vector), vector, triples });
+                lanes.push(ActiveVisit { square: dot(simd, vector, vector), vector, triples });
             }
             if lanes.is_empty() {
                 break;
             }
             let mut margins = [0.0; LANES];
             for (lane, margin) in lanes.iter().zip(&mut margins) {
-                ask(&lane.triples[1..], items, width);
-                let [lifted, lowered] = dots(simd, lane.vector, rows(&lane.triples[0], items, width));
-                *margin = lifted - lowered;
+                prefetch_items(&lane.triples[1..], items, width);
+                let [positive, negative] = dots(simd, lane.vector, rows(&lane.triples[0], items, width));
+                *margin = positive - negative;
             }
-            let [pulls, losses] = judge(&margins);
-            for ((lane, pull), own_loss) in lanes.iter_mut().zip(pulls).zip(losses) {
+            let [weights, losses] = probabilities_and_losses(&margins);
+            for ((lane, weight), own_loss) in lanes.iter_mut().zip(weights).zip(losses) {
                 let Some(triple) = lane.triples.split_off_first_mut() else { continue };
-                let ([lifted, lowered], step) = (rows(triple, items, width), bpr.learning_rate * pull);
-                for ((value, lifted), lowered) in lane.vector.iter_mut().zip(lifted).zip(lowered) {
-                    *value = decay * *value + step * (lifted - lowered);
+                let ([positive, negative], step) = (rows(triple, items, width), bpr.learning_rate * weight);
+                for ((value, positive), negative) in lane.vector.iter_mut().zip(positive).zip(negative) {
+                    *value = decay * *value + step * (positive - negative);
                 }
                 lane.vector[constant] = 1.0;
-                for (note, signed) in triple.iter_mut().zip([pull, -pull]) {
-                    (note.pull, note.curvature) = (signed, curvature(pull, lane.square));
+                for (term, signed) in triple.iter_mut().zip([weight, -weight]) {
+                    (term.weight, term.curvature) = (signed, curvature(weight, lane.square));
                 }
                 loss += f64::from(own_loss);
             }
         }
-        let range_of = |note: &Note| waves.range_of[note.item as usize].into();
-        (Filed::new(&[triples.as_flattened()], waves.firsts.len() - 1, range_of), loss)
+        let range_of = |term: &GradientTerm| waves.range_of[term.item as usize].into();
+        (TermBuckets::new(&[triples.as_flattened()], waves.firsts.len() - 1, range_of), loss)
     }
 }
 
-/// The run's triples are all drawn, then all looked up and then all checked, so that the cache misses overlap.
+/// Samples the run's triples, and drops any whose negative item is one of the user's own. All are drawn, then all
+/// looked up and then all checked, so that the cache misses overlap.
 #[inline(always)]
-fn draw(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[Note; 2]> {
+fn draw(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[GradientTerm; 2]> {
     let mut positions = Vec::with_capacity(visits.iter().map(|visit| visit.triples as usize).sum());
     visits.iter().for_each(|&visit| positions.extend(bpr.draw(stream, visit)));
     let drawn = Vec::from_iter(positions.iter().map(|&positions| bpr.items_at(positions)));
@@ -98,17 +100,17 @@ fn draw(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[N
     for (visit, &Visit { user, triples, .. }) in (first_visit..).zip(visits) {
         let own = bpr.pairs.row(user as usize).0;
         for some in rest.split_off(..triples as usize).unwrap_or_default().chunks(LANES) {
-            let mut lowered = [0; LANES];
-            lowered.iter_mut().zip(some).for_each(|(lowered, items)| *lowered = items[1]);
-            for (items, _) in some.iter().zip(are_among(lowered, own)).filter(|(_, is_own)| !is_own) {
-                kept.push(items.map(|item| Note { item, visit, ..Note::default() }));
+            let mut negative = [0; LANES];
+            negative.iter_mut().zip(some).for_each(|(negative, items)| *negative = items[1]);
+            for (items, _) in some.iter().zip(are_among(negative, own)).filter(|(_, is_own)| !is_own) {
+                kept.push(items.map(|item| GradientTerm { item, visit, ..GradientTerm::default() }));
             }
         }
     }
     kept
 }
 
-/// `sorted` is not empty.
+/// Whether each item is in `sorted`, by interleaved branchless binary searches. `sorted` must not be empty.
 #[inline(always)]
 fn are_among(items: [u32; LANES], sorted: &[u32]) -> [bool; LANES] {
     // If an item is there, it is in `first..first + span`.
@@ -123,26 +125,26 @@ fn are_among(items: [u32; LANES], sorted: &[u32]) -> [bool; LANES] {
     std::array::from_fn(|at| sorted[firsts[at]] == items[at])
 }
 
-/// For each margin, the chance that it gives to the wrong order, and its loss.
+/// For each margin, the probability of the wrong order, `sigmoid(-margin)`, and the loss, `-ln sigmoid(margin)`.
 #[multiversion(targets("x86_64+avx2"))]
-fn judge(margins: &[f32; LANES]) -> [[f32; LANES]; 2] {
-    let (mut pulls, mut losses) = ([0.0; LANES], [0.0; LANES]);
-    for ((&margin, pull), loss) in margins.iter().zip(&mut pulls).zip(&mut losses) {
+fn probabilities_and_losses(margins: &[f32; LANES]) -> [[f32; LANES]; 2] {
+    let (mut weights, mut losses) = ([0.0; LANES], [0.0; LANES]);
+    for ((&margin, weight), loss) in margins.iter().zip(&mut weights).zip(&mut losses) {
         let odds = math::exp(-margin.abs());
-        *pull = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
+        *weight = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
         *loss = math::ln_1p(odds) + (margin.abs() - margin) / 2.0;
     }
-    [pulls, losses]
+    [weights, losses]
 }
 
 #[inline(always)]
-fn rows<'a>([lifted, lowered]: &[Note; 2], items: &'a [f32], width: usize) -> [&'a [f32]; 2] {
-    [row(items, width, lifted.item), row(items, width, lowered.item)]
+fn rows<'a>([positive, negative]: &[GradientTerm; 2], items: &'a [f32], width: usize) -> [&'a [f32]; 2] {
+    [row(items, width, positive.item), row(items, width, negative.item)]
 }
 
-/// Asks for the first triple's items.
+/// Prefetches the item vectors of the first triple.
 #[inline(always)]
-fn ask(triples: &[[Note; 2]], items: &[f32], width: usize) {
+fn prefetch_items(triples: &[[GradientTerm; 2]], items: &[f32], width: usize) {
     if let Some(triple) = triples.first() {
         rows(triple, items, width).into_iter().for_each(prefetch::all);
     }
