@@ -1,5 +1,5 @@
-//! What matrix products ask of a device. The engine makes every allocation, so a device takes no
-//! memory of its own. Sums have a fixed order on each device, but not the same order on all.
+//! The traits that a device implements for matrix products. The engine makes every allocation, so a device
+//! allocates nothing itself. Sums have a fixed order on each device, but the order differs between devices.
 
 use std::any::Any;
 
@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose};
 
 pub trait Device {
-    /// `work_bytes` is booked at once, and is all the scratch that its operations use.
+    /// `work_bytes` is reserved immediately, and is the only scratch space that the multiplier's operations use.
     fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>>;
 }
 
@@ -20,7 +20,7 @@ pub trait Array: Any {
 }
 
 impl dyn Array {
-    /// As the back end that made it knows it.
+    /// Downcasts to the array type of the back end that allocated it.
     pub fn own<Own: Array>(&self) -> Result<&Own> {
         (self as &dyn Any).downcast_ref().ok_or_else(foreign)
     }
@@ -34,7 +34,7 @@ pub(super) fn foreign() -> Error {
     Error::input("a matrix belongs to another engine. Read it, and give its contents to this one")
 }
 
-/// A dense operand. If transposed, its values lie column by column.
+/// A dense operand. Its values are row-major, or column-major if it is transposed.
 #[derive(Clone, Copy)]
 pub struct Dense<'a> {
     pub values: &'a dyn Array,
@@ -44,19 +44,19 @@ pub struct Dense<'a> {
 }
 
 impl Dense<'_> {
-    /// From one row to the next, and from one column to the next.
+    /// The strides, in values, from one row to the next and from one column to the next.
     pub fn steps(&self) -> (usize, usize) {
         if self.is_transposed { (1, self.rows) } else { (self.columns, 1) }
     }
 }
 
-/// Where a dense result goes. If transposed, it is written column by column.
+/// The destination of a dense result. It is written row-major, or column-major if it is transposed.
 pub struct Target<'a> {
     pub values: &'a mut dyn Array,
     pub is_transposed: bool,
 }
 
-/// A sparse matrix by rows, with 64-bit starts, and indices that ascend within a row.
+/// A CSR matrix, with 64-bit row starts, and column indices that ascend within each row.
 pub struct Sparse {
     pub rows: usize,
     pub columns: usize,
@@ -66,26 +66,30 @@ pub struct Sparse {
     pub values: Box<dyn Array>,
 }
 
-/// No dimension is 0, and new arrays are zeroed. An operation may return before it has finished.
+/// A device's matrix operations. No dimension is 0, and new arrays are zeroed. An operation may be asynchronous,
+/// and [`Multiplier::finish`] waits for it.
 pub trait Multiplier {
     /// `bytes` is a multiple of eight.
     fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>>;
 
-    /// The right has no more columns than the left has rows.
+    /// Dense × dense. `right` has no more columns than `left` has rows.
     fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()>;
 
+    /// Sparse × dense.
     fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()>;
 
-    /// Into a new matrix.
+    /// Writes the transpose into `result`, which must be newly allocated.
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()>;
 
-    /// Writes where each row of the product starts, into a new array.
+    /// The symbolic pass of sparse × sparse: writes where each row of the product starts, into a newly allocated
+    /// array.
     fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()>;
 
-    /// What [`Multiplier::fill`] needs in `sums` for each nonzero of its result.
+    /// The bytes that [`Multiplier::fill`] needs in `sums` for each nonzero of its result.
     fn sum_bytes(&self) -> u64;
 
-    /// Straight after [`Multiplier::count`], writes the product's indices and values into new arrays.
+    /// The numeric pass: writes the product's indices and values into newly allocated arrays. It must directly
+    /// follow [`Multiplier::count`].
     fn fill(&mut self, kernel: Kernel, operands: [&Sparse; 2], result: &mut Sparse, sums: &mut dyn Array)
     -> Result<()>;
 

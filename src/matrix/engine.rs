@@ -1,4 +1,4 @@
-//! Runs products on one device, within one budget.
+//! Runs matrix products on one device, within one memory budget.
 
 use std::rc::Rc;
 
@@ -17,8 +17,8 @@ use crate::units;
 pub struct Engine {
     pub(super) multiplier: Box<dyn Multiplier>,
     ledger: Ledger,
-    /// Tells its matrices from another engine's.
-    pub(super) mark: Rc<()>,
+    /// Shared with this engine's matrices, and compared by address to tell them from another engine's.
+    pub(super) engine_id: Rc<()>,
 }
 
 impl Engine {
@@ -26,25 +26,25 @@ impl Engine {
     pub(crate) const WORK_BYTES: u64 = 32 << 20;
 
     pub(crate) fn new(device: &dyn Device, ledger: &Ledger, work_bytes: u64) -> Result<Self> {
-        admit(ledger, work_bytes, || "the fixed work space of matrix products".to_owned())?;
-        Ok(Self { multiplier: device.multiplier(ledger, work_bytes)?, ledger: ledger.clone(), mark: Rc::new(()) })
+        check_fits(ledger, work_bytes, || "the fixed work space of matrix products".to_owned())?;
+        Ok(Self { multiplier: device.multiplier(ledger, work_bytes)?, ledger: ledger.clone(), engine_id: Rc::new(()) })
     }
 
-    /// What [`Engine::multiply`] would need. Nothing is computed or allocated.
+    /// The memory that [`Engine::multiply`] would need. Nothing is computed or allocated.
     pub fn estimate<'a>(&self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Estimate> {
         let route = self.route(left.into(), right.into())?;
         Ok(route.estimate(route.most_nonzeros(), self.multiplier.sum_bytes()))
     }
 
-    /// The product, which has been computed by the time that this returns, and repeats exactly on one device.
+    /// Computes the product, and waits for it to finish. On one device, the result is exactly reproducible.
     ///
-    /// A product that does not fit the budget is refused before it starts. One whose result is sparse may fit although its
-    /// estimate does not, so that is refused after the counting pass, and before the result is allocated.
+    /// A product that does not fit the budget is refused before it starts. A sparse result may fit even though its
+    /// estimate does not, so it is refused only after its nonzeros have been counted, and before it is allocated.
     pub fn multiply<'a>(&mut self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Matrix> {
         let (left, right) = (left.into(), right.into());
         let route = self.route(left, right)?;
         let name = || format!("{left:?} times {right:?}");
-        self.admit(route.estimate(0, 0).bytes(), name)?;
+        self.check_fits(route.estimate(0, 0).bytes(), name)?;
         match (&route.left.matrix.storage, &route.right.matrix.storage) {
             (Storage::Sparse(left, _), Storage::Sparse(right, _)) => self.sparse_product(route, left, right, &name),
             _ => {
@@ -55,8 +55,8 @@ impl Engine {
         }
     }
 
-    /// As [`Engine::multiply`], but replaces `result`. A dense result of the same shape reuses its memory, which saves
-    /// more time than a small product takes.
+    /// Like [`Engine::multiply`], but replaces `result`. A dense result of the same shape reuses its memory, which
+    /// saves more time than a small product takes.
     pub fn multiply_into<'a>(
         &mut self,
         result: &mut Matrix,
@@ -65,15 +65,15 @@ impl Engine {
     ) -> Result<()> {
         let (left, right) = (left.into(), right.into());
         let route = self.route(left, right)?;
-        let suits = result.shape() == route.shape() && Rc::ptr_eq(&result.mark, &self.mark);
+        let suits = result.shape() == route.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
         let (Storage::Dense(values), Storage::Dense(dense), true) =
             (&mut result.storage, &route.right.matrix.storage, suits)
         else {
             return self.multiply(left, right).map(|product| *result = product);
         };
-        self.admit(route.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
+        self.check_fits(route.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
         let right = route.right.dense(dense.as_ref());
-        let target = Target { values: values.as_mut(), is_transposed: route.is_turned };
+        let target = Target { values: values.as_mut(), is_transposed: route.is_swapped };
         match &route.left.matrix.storage {
             _ if route.is_empty() => target.values.write(&vec![0; route.left.rows() * right.columns])?,
             Storage::Dense(left) => {
@@ -87,7 +87,7 @@ impl Engine {
         self.multiplier.finish()
     }
 
-    /// The most that the engine has held on its device at once.
+    /// The most memory that the engine has held on its device at once.
     pub fn peak_bytes(&self) -> u64 {
         self.ledger.usage().peak_bytes
     }
@@ -97,13 +97,14 @@ impl Engine {
         self.multiplier.sum_bytes()
     }
 
-    /// A sparse matrix's transposed copy, for one that many products will use so.
+    /// Makes a transposed copy of a sparse matrix, for a matrix that many products will use transposed.
     pub(crate) fn transposed(&mut self, purpose: Purpose, matrix: &Matrix) -> Result<Matrix> {
         let (sparse, [row, column]) = sparse_of(matrix)?;
         self.transpose(purpose, sparse).map(|copy| self.matrix(copy, [column, row]))
     }
 
-    /// The `count` largest values in each row of a sparse matrix, largest first. It takes 8 bytes for each place.
+    /// The `count` largest values in each row of a sparse matrix, largest first. This needs `8 * count` bytes per
+    /// row.
     pub(crate) fn largest(&mut self, matrix: &Matrix, count: usize) -> Result<Vec<Vec<Scored>>> {
         let mut keys = self.multiplier.array(Purpose::Products, 8 * (matrix.rows * count) as u64)?;
         self.multiplier.keep_largest(sparse_of(matrix)?.0, count, keys.as_mut())?;
@@ -112,7 +113,7 @@ impl Engine {
     }
 
     fn route<'a>(&self, left: Operand<'a>, right: Operand<'a>) -> Result<Route<'a>> {
-        let is_own = [left, right].iter().all(|operand| Rc::ptr_eq(&operand.matrix.mark, &self.mark));
+        let is_own = [left, right].iter().all(|operand| Rc::ptr_eq(&operand.matrix.engine_id, &self.engine_id));
         if is_own { Route::new(left, right) } else { Err(foreign()) }
     }
 
@@ -150,7 +151,7 @@ impl Engine {
         let mut sums = self.multiplier.array(Purpose::Products, self.sum_bytes() * nonzeros as u64)?;
         self.multiplier.fill(route.kernel(), [left, right], &mut result, sums.as_mut())?;
         drop(sums);
-        let (result, longest) = match route.is_turned {
+        let (result, longest) = match route.is_swapped {
             true => (self.transpose(Purpose::Products, &result)?, [column, row]),
             false => (result, [row, column]),
         };
@@ -177,15 +178,16 @@ impl Engine {
 
     pub(super) fn matrix(&self, sparse: Sparse, longest: [usize; 2]) -> Matrix {
         let (rows, columns) = (sparse.rows, sparse.columns);
-        Matrix { rows, columns, storage: Storage::Sparse(sparse, longest), mark: self.mark.clone() }
+        Matrix { rows, columns, storage: Storage::Sparse(sparse, longest), engine_id: self.engine_id.clone() }
     }
 
-    pub(super) fn admit(&self, bytes: u64, name: impl Fn() -> String) -> Result<()> {
-        admit(&self.ledger, bytes, name)
+    pub(super) fn check_fits(&self, bytes: u64, name: impl Fn() -> String) -> Result<()> {
+        check_fits(&self.ledger, bytes, name)
     }
 }
 
-fn admit(ledger: &Ledger, bytes: u64, name: impl Fn() -> String) -> Result<()> {
+/// Fails, naming the operation, if `bytes` is more than is left of the budget.
+fn check_fits(ledger: &Ledger, bytes: u64, name: impl Fn() -> String) -> Result<()> {
     let free_bytes = ledger.free_bytes();
     if bytes <= free_bytes { Ok(()) } else { Err(refusal(&name(), bytes, free_bytes)) }
 }

@@ -1,4 +1,4 @@
-//! Which way a product goes, and the memory that it takes.
+//! Chooses how a product is computed, and estimates the memory that it needs.
 
 use super::Operand;
 use crate::error::{Error, Result};
@@ -25,22 +25,23 @@ pub enum Kernel {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// The one that the shapes and forms of the operands call for.
+    /// The kernel that the operands' shapes and formats call for.
     pub(crate) kernel: Kernel,
     /// Exact for a dense result, and an upper bound for a sparse one.
     pub result_bytes: u64,
-    /// Held only during the product: a transposed sparse copy, and for a sparse result one more of its size at most.
+    /// Held only during the product: transposed copies of sparse operands, and for a sparse result at most one more
+    /// buffer of the result's size.
     pub work_bytes: u64,
 }
 
 impl Estimate {
-    /// An upper bound on all that the product adds to what the engine holds.
+    /// An upper bound on the memory that the product adds to what the engine already holds.
     pub fn bytes(&self) -> u64 {
         self.result_bytes.saturating_add(self.work_bytes)
     }
 }
 
-/// Every array is a whole number of 64-bit words.
+/// The bytes of an array of 32-bit values, rounded up to a whole number of 64-bit words.
 pub(super) fn array_bytes(values: usize) -> u64 {
     (values as u64).div_ceil(2).saturating_mul(8)
 }
@@ -53,14 +54,14 @@ pub(crate) fn sparse_bytes(rows: usize, nonzeros: usize) -> u64 {
     array_bytes(nonzeros).saturating_mul(2).saturating_add(8 * (rows as u64 + 1))
 }
 
-/// A product in the form that the devices compute: a sparse operand is on the left, and of two dense
-/// ones the narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product has that form.
+/// A product in the form that devices compute: a sparse operand is on the left, and of two dense operands the
+/// narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
 #[derive(Clone, Copy)]
 pub(super) struct Route<'a> {
     pub left: Operand<'a>,
     pub right: Operand<'a>,
-    /// Whether their product is the transpose of the one asked for.
-    pub is_turned: bool,
+    /// Whether `left * right` is the transpose of the product that was asked for.
+    pub is_swapped: bool,
 }
 
 impl<'a> Route<'a> {
@@ -70,20 +71,20 @@ impl<'a> Route<'a> {
                 "cannot multiply {left:?} by {right:?}: the first must have as many columns as the second has rows"
             )));
         }
-        let is_turned = match (left.is_sparse(), right.is_sparse()) {
+        let is_swapped = match (left.is_sparse(), right.is_sparse()) {
             (false, false) => right.columns() > left.rows(),
-            // One copy of the result, in place of one of each operand.
+            // Transposing the result makes one copy, where transposing both operands would make two.
             (true, true) => left.is_transposed && right.is_transposed,
             (_, is_right_sparse) => is_right_sparse,
         };
-        let (left, right) = if is_turned { (right.turned(), left.turned()) } else { (left, right) };
-        Ok(Self { left, right, is_turned })
+        let (left, right) = if is_swapped { (right.transpose(), left.transpose()) } else { (left, right) };
+        Ok(Self { left, right, is_swapped })
     }
 
-    /// Of the result that was asked for.
+    /// The shape of the result that was asked for.
     pub fn shape(&self) -> (usize, usize) {
         let (rows, columns) = (self.left.rows(), self.right.columns());
-        if self.is_turned { (columns, rows) } else { (rows, columns) }
+        if self.is_swapped { (columns, rows) } else { (rows, columns) }
     }
 
     pub fn is_sparse(&self) -> bool {
@@ -111,23 +112,23 @@ impl<'a> Route<'a> {
     /// Upper bounds on the nonzeros in a row and in a column of `left` times `right`.
     pub fn longest(&self) -> [usize; 2] {
         let longest = |left: Operand, right: Operand| (left.longest_row() * right.longest_row()).min(right.columns());
-        [longest(self.left, self.right), longest(self.right.turned(), self.left.turned())]
+        [longest(self.left, self.right), longest(self.right.transpose(), self.left.transpose())]
     }
 
     /// An upper bound on a sparse result's nonzeros.
     pub fn most_nonzeros(&self) -> usize {
         let most = |left: Operand, right: Operand| left.matrix.stored().saturating_mul(right.longest_row());
         let [row, column] = self.longest();
-        let by_terms = most(self.left, self.right).min(most(self.right.turned(), self.left.turned()));
+        let by_terms = most(self.left, self.right).min(most(self.right.transpose(), self.left.transpose()));
         by_terms.min(row * self.left.rows()).min(column * self.right.columns())
     }
 
-    /// If a sparse result has these `nonzeros`, with `sum_bytes` of work space for each.
+    /// The estimate, given that a sparse result has `nonzeros` values and needs `sum_bytes` of work space for each.
     pub fn estimate(&self, nonzeros: usize, sum_bytes: u64) -> Estimate {
         let copied = [self.left, self.right].into_iter().filter(|operand| operand.is_sparse() && operand.is_transposed);
         let copies: u64 = copied.map(|operand| sparse_bytes(operand.rows(), operand.matrix.stored())).sum();
         let (rows, columns) = self.shape();
-        let (result_bytes, more) = match (self.is_sparse(), self.is_turned) {
+        let (result_bytes, more) = match (self.is_sparse(), self.is_swapped) {
             (false, _) => (dense_bytes(rows, columns), 0),
             (true, false) => (sparse_bytes(rows, nonzeros), sum_bytes.saturating_mul(nonzeros as u64)),
             // The sums are freed before the result is transposed.

@@ -1,4 +1,4 @@
-//! Matrices that are on a device, and operands made of them.
+//! Matrices held on a device, and the operands that refer to them.
 
 use std::fmt;
 use std::rc::Rc;
@@ -15,13 +15,13 @@ pub struct Matrix {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) storage: Storage,
-    /// Its engine's.
-    pub(super) mark: Rc<()>,
+    /// Identifies the engine that owns the matrix.
+    pub(super) engine_id: Rc<()>,
 }
 
 pub(super) enum Storage {
     Dense(Box<dyn Array>),
-    /// With upper bounds on the nonzeros in one row and in one column.
+    /// The array holds upper bounds on the nonzeros in any one row and in any one column.
     Sparse(Sparse, [usize; 2]),
 }
 
@@ -29,15 +29,16 @@ pub(super) enum Storage {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Contents {
-    /// Row by row.
+    /// The values, in row-major order.
     Dense(Vec<f32>),
-    /// Compressed rows, as [`Engine::sparse`](super::Engine::sparse) takes them. A value whose terms cancel is a stored 0.
+    /// CSR, as [`Engine::sparse`](super::Engine::sparse) takes it. A value whose terms cancel is stored as an
+    /// explicit 0.
     Sparse {
-        /// Where each row begins in the other two, and then where the last one ends.
+        /// Where each row begins in `indices` and `values`, and then where the last row ends.
         starts: Vec<u64>,
         /// Each value's column.
         indices: Vec<u32>,
-        /// Row by row.
+        /// The stored values, row by row.
         values: Vec<f32>,
     },
 }
@@ -48,12 +49,12 @@ impl Matrix {
         (self.rows, self.columns)
     }
 
-    /// As a transposed operand. Nothing is copied.
+    /// The matrix as a transposed operand. Nothing is copied.
     pub fn t(&self) -> Operand<'_> {
-        Operand::from(self).turned()
+        Operand::from(self).transpose()
     }
 
-    /// Copies it to the host.
+    /// Copies the matrix to the host.
     pub fn read(&self) -> Result<Contents> {
         Ok(match &self.storage {
             Storage::Dense(_) => Contents::Dense(self.values()?),
@@ -65,7 +66,7 @@ impl Matrix {
         })
     }
 
-    /// Those that are stored.
+    /// Copies the stored values to the host.
     pub(crate) fn values(&self) -> Result<Vec<f32>> {
         match &self.storage {
             Storage::Dense(values) => download(values.as_ref(), self.rows * self.columns),
@@ -73,7 +74,7 @@ impl Matrix {
         }
     }
 
-    /// Replaces those that are stored, from the first on.
+    /// Overwrites the first `new.len()` stored values.
     pub(crate) fn write(&mut self, new: &[f32]) -> Result<()> {
         let (Storage::Dense(values) | Storage::Sparse(Sparse { values, .. }, _)) = &mut self.storage;
         values.write(bytemuck::cast_slice(new))
@@ -124,7 +125,7 @@ impl<'a> From<&'a Matrix> for Operand<'a> {
 }
 
 impl<'a> Operand<'a> {
-    pub(super) fn turned(self) -> Self {
+    pub(super) fn transpose(self) -> Self {
         Self { is_transposed: !self.is_transposed, ..self }
     }
 
@@ -133,7 +134,7 @@ impl<'a> Operand<'a> {
     }
 
     pub(super) fn columns(self) -> usize {
-        self.turned().rows()
+        self.transpose().rows()
     }
 
     pub(crate) fn is_sparse(self) -> bool {

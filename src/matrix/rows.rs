@@ -1,11 +1,11 @@
-//! A sparse matrix by rows that is in host memory, whoever owns it.
+//! A borrowed view of a CSR matrix in host memory, and its transposition.
 
 use rayon::prelude::*;
 
 use crate::data::SparseRows;
 use crate::slices::{carve, counts_to_starts};
 
-/// As [`SparseRows`].
+/// The fields of [`SparseRows`], borrowed.
 #[derive(Debug, Clone, Copy)]
 pub struct Rows<'a> {
     pub columns: usize,
@@ -31,10 +31,13 @@ impl<'a> Rows<'a> {
         (&self.indices[start..end], &self.values[start..end])
     }
 
-    /// Each thread reads all the nonzeros and keeps those of its own range of columns. Reading in order
-    /// is cheap beside the scattered writes, and no two threads write near each other. `starts` comes
-    /// zeroed and serves as the cursors, so there is no work space, which the ledger would have to book.
-    /// `factors::transpose` is for logs on the host, which it does not book, and spends work space to stay in cache.
+    /// Transposes by a parallel counting sort. Each thread reads all the nonzeros and keeps those in its own range
+    /// of columns. Sequential reads are cheap compared with the scattered writes, and no two threads write near
+    /// each other.
+    ///
+    /// `starts` must be zeroed. It serves as the write cursors, so there is no work space for the ledger to account
+    /// for. By contrast, `factors::transpose` handles interaction logs on the host, which the ledger does not
+    /// track, and uses work space to stay in the cache.
     pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
         let (threads, cursors) = (rayon::current_num_threads(), &mut starts[1..]);
         let share = self.columns.div_ceil(threads).max(1);

@@ -1,4 +1,4 @@
-//! Checks a matrix on the host, and puts it on the device.
+//! Validates a matrix on the host, and copies it to the device.
 
 use rayon::prelude::*;
 
@@ -9,13 +9,14 @@ use crate::error::{Error, Result};
 use crate::memory::Purpose;
 use crate::units;
 
-/// Positions within a row or column are 32-bit, with room to count past the last.
+/// Indices within a row or column are 32-bit, with headroom to count past the last one.
 const LARGEST_DIMENSION: usize = i32::MAX as usize;
-/// Columns beyond this many share their counts, which still bounds the longest.
+/// The most counters used for column lengths. Further columns share counters, which still gives an upper bound on
+/// the longest column.
 const COUNTED_COLUMNS: usize = 1 << 22;
 
 impl Engine {
-    /// Copies a dense matrix to the device. `values` are finite, and lie row by row.
+    /// Copies a dense matrix to the device. `values` must be finite, and in row-major order.
     pub fn dense(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
         check_shape(rows, columns)?;
         if values.len() != rows * columns {
@@ -25,15 +26,15 @@ impl Engine {
             )));
         }
         check_finite(values)?;
-        self.admit(dense_bytes(rows, columns), || format!("a dense {rows} × {columns} matrix"))?;
+        self.check_fits(dense_bytes(rows, columns), || format!("a dense {rows} × {columns} matrix"))?;
         let mut matrix = self.zeros(Purpose::Factors, rows, columns)?;
         matrix.write(values)?;
         Ok(matrix)
     }
 
-    /// Copies a sparse matrix in compressed rows (CSR) to the device. Row `r` is `starts[r]..starts[r + 1]` of
-    /// `indices`, which are ascending columns, and of `values`, which are finite. For a matrix in compressed
-    /// columns, give it as it is and use [`Matrix::t`].
+    /// Copies a CSR matrix to the device. Row `r` is the range `starts[r]..starts[r + 1]` of `indices`, which must
+    /// be ascending column numbers, and of `values`, which must be finite. For a CSC matrix, pass its arrays
+    /// unchanged and use [`Matrix::t`].
     pub fn sparse(&self, columns: usize, starts: &[u64], indices: &[u32], values: &[f32]) -> Result<Matrix> {
         if indices.len() != values.len() {
             return Err(Error::input(format!("there are {} indices but {} values", indices.len(), values.len())));
@@ -42,17 +43,17 @@ impl Engine {
             return Err(Error::input(format!("starts must ascend from 0 to {}, the number of values", values.len())));
         }
         let rows = Rows { columns, starts, indices, values };
-        let is_unsound = |&row: &usize| {
+        let is_invalid = |&row: &usize| {
             let (indices, _) = rows.row(row);
             !indices.is_sorted_by(|a, b| a < b) || indices.last().is_some_and(|&last| last as usize >= columns)
         };
-        if let Some(row) = (0..rows.count()).into_par_iter().find_first(is_unsound) {
+        if let Some(row) = (0..rows.count()).into_par_iter().find_first(is_invalid) {
             return Err(Error::input(format!(
                 "row {row}'s indices must ascend, with no repeats, and be under {columns}"
             )));
         }
         check_finite(values)?;
-        self.admit(sparse_bytes(rows.count(), values.len()), || {
+        self.check_fits(sparse_bytes(rows.count(), values.len()), || {
             format!("a sparse {} × {columns} matrix", rows.count())
         })?;
 
@@ -63,14 +64,15 @@ impl Engine {
         self.hold(Purpose::Pairs, rows, [longest_row as usize, longest_column as usize])
     }
 
-    /// A sparse matrix that is known to be sound, and whose products need no estimate.
+    /// Uploads a sparse matrix without validating it. Its bounds on row and column lengths are just its dimensions,
+    /// so this is for matrices whose products need no estimate.
     pub(crate) fn trusted(&self, purpose: Purpose, rows: Rows) -> Result<Matrix> {
         self.hold(purpose, rows, [rows.columns, rows.count()])
     }
 
     pub(crate) fn zeros(&self, purpose: Purpose, rows: usize, columns: usize) -> Result<Matrix> {
         let storage = Storage::Dense(self.multiplier.array(purpose, dense_bytes(rows, columns))?);
-        Ok(Matrix { rows, columns, storage, mark: self.mark.clone() })
+        Ok(Matrix { rows, columns, storage, engine_id: self.engine_id.clone() })
     }
 
     fn hold(&self, purpose: Purpose, rows: Rows, longest: [usize; 2]) -> Result<Matrix> {
