@@ -1,10 +1,10 @@
-//! Scores rows with a finished model.
+//! Predicts on the GPU with a trained forest.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::driver::{Buffer, ConstPtr};
 use super::kernels::ForestKernels;
-use super::transfer::{Parcel, Transfers};
+use super::transfer::{PackedArrays, Transfers};
 use super::{Cuda, Gpu};
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose};
@@ -38,12 +38,12 @@ pub struct GpuForest {
 impl Cuda {
     pub fn walker(&self, ledger: &Ledger, forest: &Forest) -> Result<GpuForest> {
         let gpu = self.for_run(ledger);
-        let mut parcel = Parcel::default();
-        let steps = parcel.add::<[u32; 4]>(bytemuck::cast_slice(&forest.steps));
-        let (values, tables) = (parcel.add(&forest.values), parcel.add(&forest.tables));
-        let (roots, base) = (parcel.add(&forest.roots), parcel.add(&forest.base));
+        let mut packed = PackedArrays::default();
+        let steps = packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.steps));
+        let (values, tables) = (packed.add(&forest.values), packed.add(&forest.tables));
+        let (roots, base) = (packed.add(&forest.roots), packed.add(&forest.base));
         let mut arrays = Transfers::new(&gpu)?;
-        let start = arrays.send(&parcel)?;
+        let start = arrays.send(&packed)?;
         Ok(GpuForest {
             kernels: gpu.modules.kernels()?,
             view: ForestView {
@@ -67,8 +67,8 @@ impl Walker for GpuForest {
     fn walk(&mut self, coded: &Coded) -> Result<Vec<f64>> {
         let (rows, outputs) = (coded.rows(), self.view.outputs as usize);
         self.gpu.grow(&mut self.margins, Purpose::Scores, rows * outputs)?;
-        let mut parcel = Parcel::default();
-        let codes = parcel.add(&coded.codes).within(self.rows.send(&parcel)?);
+        let mut packed = PackedArrays::default();
+        let codes = packed.add(&coded.codes).within(self.rows.send(&packed)?);
         let grid = (rows.div_ceil(self.kernels.walk_forest.threads as usize), outputs);
         let (count, width) = (rows as u32, coded.width as u32);
         self.kernels.walk_forest.launch(grid, (self.view, codes, count, width, self.margins.at(0)))?;

@@ -1,4 +1,4 @@
-//! The CUDA back end: a file per operation, each launching the kernels of its twin in `kernels/`.
+//! The CUDA back end: one file per operation, each launching the kernels of the matching file in `kernels/`.
 
 mod driver;
 pub mod factors;
@@ -24,7 +24,7 @@ use crate::units;
 use driver::{Buffer, Pinned, Route, Stream};
 use kernels::{Modules, TreeKernels};
 
-/// Time by phase, which the kernels keep in device memory.
+/// The time spent in each phase, which the kernels accumulate in device memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceClock {
@@ -36,14 +36,16 @@ pub struct DeviceClock {
 
 const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
 
-/// Kept back for graphs, and for the driver's rounding of each allocation.
+/// Device memory that is left out of the budget, for graphs and for the driver's rounding of each allocation.
 pub const MARGIN_BYTES: u64 = 128 << 20;
 
-/// About what a context takes. Most of it is a stack for every thread that the card can run at once.
+/// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
+/// run at once.
 pub fn context_bytes(card: &Card) -> u64 {
     (64 + 4 * card.multiprocessors as u64) << 20
 }
 
+/// An open GPU: its context, its stream and its loaded kernels.
 pub struct Cuda {
     stream: Stream,
     modules: Rc<Modules>,
@@ -61,7 +63,8 @@ impl Cuda {
         self.stream.free_bytes()
     }
 
-    /// Bytes a second from pinned host memory, with nothing else to do: the best of a few tries.
+    /// Measures the bandwidth from pinned host memory to the otherwise idle GPU, in bytes per second. It is the
+    /// best of four trials.
     pub fn upload_rate(&self) -> Result<u64> {
         const BYTES: usize = 64 << 20;
         const COPIES: usize = 8;
@@ -86,7 +89,7 @@ impl Cuda {
     }
 }
 
-/// The device as one run sees it: with that run's ledger.
+/// A handle to the device for one run. Allocations through it are charged to that run's ledger.
 #[derive(Clone)]
 struct Gpu {
     stream: Stream,
@@ -115,12 +118,12 @@ impl Gpu {
         Ok(buffer)
     }
 
-    /// For data that is streamed.
+    /// Allocates pinned host memory for streamed data, after checking that the host has that much free.
     fn pinned(&self, bytes: u64) -> Result<Pinned> {
         check_host_room(bytes).and_then(|()| Pinned::new(&self.stream, bytes as usize))
     }
 
-    /// Makes `buffer` at least `len` long, keeping what it holds.
+    /// Makes `buffer` at least `len` long, and keeps its contents.
     fn grow<T: Pod>(&self, buffer: &mut Buffer<T>, purpose: Purpose, len: usize) -> Result<()> {
         if len > buffer.len() {
             let larger = self.zeroed(purpose, len.max(2 * buffer.len()))?;

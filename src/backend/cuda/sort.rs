@@ -1,4 +1,4 @@
-//! Sorts equally long segments of 32-bit or 64-bit keys.
+//! A segmented LSD radix sort of 32-bit or 64-bit keys, 8 bits per pass. All segments have the same length.
 
 use std::ops::Range;
 
@@ -12,7 +12,8 @@ use crate::memory::{Footprint, Purpose, Size};
 
 pub const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
-/// Runs of keys in all segments together: about enough warps to fill a GPU.
+/// The target number of runs over all segments. One warp takes each run, and this is about enough warps to fill a
+/// GPU.
 const RUNS: usize = 4096;
 const SHORTEST_RUN: usize = 128;
 
@@ -49,13 +50,14 @@ impl SortKey for u64 {
     }
 }
 
+/// The sort's work space: a second buffer of keys, and the digit counts.
 pub struct Sorter<Key> {
     spare: Buffer<Key>,
     counts: Buffer<u32>,
 }
 
 impl<Key: SortKey> Sorter<Key> {
-    /// With room for up to `segments` of up to `keys` each.
+    /// Allocates work space for up to `segments` segments of up to `keys` keys each.
     pub fn new(gpu: &Gpu, purpose: Purpose, segments: usize, keys: usize) -> Result<Self> {
         let (spare, counts) = Self::sizes(purpose, segments, keys);
         Ok(Self { spare: gpu.sized(spare)?, counts: gpu.sized(counts)? })
@@ -75,7 +77,8 @@ impl<Key: SortKey> Sorter<Key> {
         self.sort_by_bits(gpu, address, segments, keys, 0..8 * size_of::<Key>() as u32)
     }
 
-    /// A stable sort by an even number of bytes, so that the keys end where they began, at `address`.
+    /// A stable sort by the given bits. They must span an even number of bytes: passes alternate between the two
+    /// buffers, and the keys must end up at `address`.
     pub fn sort_by_bits(
         &self,
         gpu: &Gpu,

@@ -1,4 +1,5 @@
-//! Large transfers. Threads fill one pinned buffer while the other is in transit.
+//! Large transfers between host and device. Uploads are double-buffered: threads fill one pinned buffer while the
+//! other is being copied.
 
 use std::ops::Range;
 
@@ -40,15 +41,15 @@ pub struct UploadedColumn {
     value_type: u32,
 }
 
-/// Arrays to be laid end to end on the device.
+/// Arrays to be uploaded as one block, each aligned to 32 bytes.
 #[derive(Default)]
-pub struct Parcel<'a> {
+pub struct PackedArrays<'a> {
     parts: Vec<&'a [u8]>,
     len: usize,
 }
 
-impl<'a> Parcel<'a> {
-    /// Gives the array's position, which is relative to the address of the upload.
+impl<'a> PackedArrays<'a> {
+    /// Appends an array, and returns its offset within the block as a [`Ptr::relative`] pointer.
     pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
         let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
         self.len = (offset + bytes.len()).next_multiple_of(32);
@@ -67,44 +68,48 @@ impl<'a> Parcel<'a> {
     }
 }
 
+/// Two pinned staging buffers, and the device buffer that receives [`PackedArrays`].
 pub struct Transfers {
     gpu: Gpu,
     pinned: [Pinned; 2],
-    landing: Option<Buffer<u8>>,
+    device_buffer: Option<Buffer<u8>>,
 }
 
 impl Transfers {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let pinned = [Pinned::new(&gpu.stream, PINNED_BYTES)?, Pinned::new(&gpu.stream, PINNED_BYTES)?];
-        Ok(Self { gpu: gpu.clone(), pinned, landing: None })
+        Ok(Self { gpu: gpu.clone(), pinned, device_buffer: None })
     }
 
-    /// What is free, counting the room for parcels.
+    /// The bytes available for an upload: the free budget plus the current device buffer.
     pub fn room(&self) -> u64 {
-        self.gpu.ledger.free_bytes() + self.landing.as_ref().map_or(0, |landing| landing.len() as u64)
+        self.gpu.ledger.free_bytes() + self.device_buffer.as_ref().map_or(0, |device_buffer| device_buffer.len() as u64)
     }
 
-    /// Makes room for parcels of this size.
+    /// Allocates the device buffer, for uploads of up to this size.
     pub fn expect(&mut self, size: Size<u8>) -> Result<()> {
-        self.landing = Some(self.landing_for(size)?);
+        self.device_buffer = Some(self.take_device_buffer(size)?);
         Ok(())
     }
 
-    /// One that is too small is freed before its successor is made.
-    fn landing_for(&mut self, size: Size<u8>) -> Result<Buffer<u8>> {
-        self.landing.take().filter(|landing| landing.len() >= size.len).map_or_else(|| self.gpu.sized(size), Ok)
+    /// Takes the device buffer, or allocates a new one if it is too small. The old buffer is freed first.
+    fn take_device_buffer(&mut self, size: Size<u8>) -> Result<Buffer<u8>> {
+        self.device_buffer
+            .take()
+            .filter(|device_buffer| device_buffer.len() >= size.len)
+            .map_or_else(|| self.gpu.sized(size), Ok)
     }
 
-    /// Frees the room for parcels.
+    /// Frees the device buffer.
     pub fn clear(&mut self) {
-        self.landing = None;
+        self.device_buffer = None;
     }
 
-    /// Gives the parcel's device address, which holds it until the next is sent.
-    pub fn send(&mut self, parcel: &Parcel) -> Result<Ptr<u8>> {
-        let landing = self.landing_for(Purpose::Staging.of(parcel.len))?;
-        self.write(&landing, &parcel.parts)?;
-        Ok(self.landing.insert(landing).at(0))
+    /// Uploads the arrays, and returns the block's device address. The block is valid until the next call.
+    pub fn send(&mut self, packed: &PackedArrays) -> Result<Ptr<u8>> {
+        let device_buffer = self.take_device_buffer(Purpose::Staging.of(packed.len))?;
+        self.write(&device_buffer, &packed.parts)?;
+        Ok(self.device_buffer.insert(device_buffer).at(0))
     }
 
     pub fn upload<T: Pod + Send + Sync>(&mut self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
@@ -118,7 +123,7 @@ impl Transfers {
         Ok(buffer)
     }
 
-    /// Lays the parts end to end from the start of `buffer`.
+    /// Writes the parts one after another, from the start of `buffer`.
     pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, parts: &[&[T]]) -> Result<()> {
         self.write_at(buffer, 0, parts)
     }
@@ -143,7 +148,8 @@ impl Transfers {
         Ok(())
     }
 
-    /// Many threads copy out of the pinned buffer, since the first touch of each page is the slow part.
+    /// Copies a buffer to a new vector. Many threads copy out of the pinned buffer, because the page faults on
+    /// first touching the vector are the slow part.
     pub fn download(&mut self, buffer: &Buffer<f32>) -> Result<Vec<f32>> {
         let mut values = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| {
             Error::device(format!("the host has no room for {} of factors", units::bytes(4 * buffer.len() as u64)))

@@ -1,27 +1,27 @@
-//! Finding the driver and its GPUs.
+//! Finds the NVIDIA driver and lists its GPUs.
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{CudaContext, DriverError, result};
 
 use super::describe;
 
-/// What the committed PTX needs: CUDA 12.0, which is driver 525, and a Turing card.
+/// The minimum that the committed PTX needs: CUDA 12.0, which is driver 525, and a Turing card.
 const OLDEST_CUDA: i32 = 12_000;
 const OLDEST_CARD: (i32, i32) = (7, 5);
 
-/// A GPU that the driver lists. Asking about one creates no context.
+/// A GPU that the driver lists. Querying one creates no CUDA context.
 #[derive(Debug, Clone)]
 pub struct Card {
     pub ordinal: usize,
     pub name: String,
-    /// As NVML spells it: `GPU-…`, or `MIG-…` for an instance, which is a device of its own.
+    /// In NVML's format: `GPU-…`, or `MIG-…` for a MIG instance, which counts as a separate device.
     pub uuid: String,
     pub capability: (i32, i32),
     pub multiprocessors: usize,
     pub total_bytes: u64,
 }
 
-/// The CUDA version that the driver supports and its GPUs, or a clause that says what is missing.
+/// The CUDA version that the driver supports, and its GPUs. The error is a clause that says what is missing.
 pub fn survey() -> Result<((i32, i32), Vec<Card>), String> {
     // SAFETY: this only tries to load the library. Every other call would panic without it.
     if !unsafe { sys::is_culib_present() } {
@@ -53,7 +53,7 @@ impl Card {
         let device = result::device::get(ordinal)?;
         // SAFETY: the device came from the driver just now.
         let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) };
-        // cudarc calls the first version, which gives every MIG instance the UUID of its whole card.
+        // cudarc calls version 1 of `cuDeviceGetUuid`, which gives every MIG instance the UUID of its whole card.
         let whole = result::device::get_uuid(device)?;
         let mut own = whole;
         // SAFETY: the pointer is to a live UUID, and every driver for CUDA 12.0 has the function.
@@ -62,7 +62,7 @@ impl Card {
         Ok(Self {
             ordinal: ordinal as usize,
             name: result::device::get_name(device)?,
-            uuid: instance.map_or_else(|| spelled("GPU", whole), |own| spelled("MIG", own)),
+            uuid: instance.map_or_else(|| format_uuid("GPU", whole), |own| format_uuid("MIG", own)),
             capability: (
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -78,7 +78,7 @@ impl Card {
     }
 }
 
-fn spelled(prefix: &str, uuid: sys::CUuuid) -> String {
+fn format_uuid(prefix: &str, uuid: sys::CUuuid) -> String {
     let digit_pairs = uuid.bytes.map(|byte| format!("{:02x}", byte.to_ne_bytes()[0]));
     format!("{prefix}-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| digit_pairs[part].concat()).join("-"))
 }

@@ -28,7 +28,7 @@ impl Module {
 
     /// `Args` must be the kernel's parameters, which a test checks against the PTX.
     pub fn kernel<Args>(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel<Args>> {
-        // SAFETY: the module is loaded, and the kernel keeps it so.
+        // SAFETY: the module is loaded, and the kernel's `Rc` keeps it loaded.
         let (function, per_multiprocessor) = unsafe {
             let function = result::module::get_function(self.raw, c_string(name)?)?;
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -51,7 +51,8 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::other("an embedded kernel is damaged"))
 }
 
-/// The driver would call a tall grid only an invalid value, and never see one that a cast had cut short.
+/// Checks the grid against CUDA's limits. The driver would report too large a `y` only as an invalid value, and
+/// could not detect a size that the cast to `u32` had truncated.
 fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
     if x > GRID.0 || y > GRID.1 {
         return Err(Error::device(format!(
@@ -64,7 +65,7 @@ fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
 impl Drop for Module {
     fn drop(&mut self) {
         self.stream.drain();
-        // SAFETY: its last kernel is gone.
+        // SAFETY: every kernel holds an `Rc` of the module, so none is left.
         let _ = unsafe { result::module::unload(self.raw) };
     }
 }
@@ -94,26 +95,28 @@ pub struct Kernel<Args> {
     function: sys::CUfunction,
     pub threads: u32,
     shared_bytes: u32,
-    /// The blocks that fill the GPU once.
+    /// The number of blocks that can be resident on the whole GPU at once (one wave).
     pub resident_blocks: usize,
     module: Rc<Module>,
     _arguments: PhantomData<fn(Args)>,
 }
 
 impl<Args: Arguments> Kernel<Args> {
-    /// An empty grid does nothing.
+    /// Queues the kernel on a grid of `x` by `y` blocks. An empty grid does nothing.
     pub fn launch(&self, (x, y): (usize, usize), arguments: Args) -> Result<()> {
         if x == 0 || y == 0 {
             return Ok(());
         }
         let mut addresses = arguments.addresses();
         let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
-        // SAFETY: the driver copies the arguments before it returns. Their types are the kernel's, and that their
-        // pointers stay in bounds is what `doctor` and the GPU tests establish, under compute-sanitizer too.
+        // SAFETY: the driver copies the arguments before it returns, and their types are the kernel's. `doctor` and
+        // the GPU tests, which also run under compute-sanitizer, check that kernels stay within their pointers'
+        // bounds.
         Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut addresses) }?)
     }
 
-    /// Blocks for a loop that strides over `items`, when `sharers` rows of blocks share the GPU.
+    /// The grid's `x` size for a grid-stride loop over `items`, where `sharers` is the grid's `y` size. The whole
+    /// grid is limited to about one wave.
     pub fn blocks_for(&self, items: usize, sharers: usize) -> usize {
         items.div_ceil(self.threads as usize).min((self.resident_blocks / sharers.max(1)).max(1))
     }

@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::units;
 
-/// Device memory, booked in the ledger. It comes straight from the driver rather than from a pool,
-/// so NVML's figure follows the ledger's. An empty buffer is a null pointer.
+/// Device memory that is reserved in the ledger. It is allocated directly from the driver rather than from a pool,
+/// so the usage that NVML reports follows the ledger's. An empty buffer is a null pointer.
 pub struct Buffer<T> {
     address: u64,
     len: usize,
@@ -48,7 +48,7 @@ impl<T: Pod> Buffer<T> {
         Ptr::new(self.address).add(index)
     }
 
-    /// Sets every 32-bit word of the elements, or every byte if they are not whole words.
+    /// Sets every 32-bit word of the elements in `range`, or every byte if the element size is not a multiple of 4.
     pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
         let (to, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
         // SAFETY: `check` keeps the range within the buffer.
@@ -63,8 +63,8 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
-    /// From ordinary memory, the driver has taken its copy by the time this returns. From a
-    /// [`Pinned`] buffer it has not: call [`Pinned::mark`] next.
+    /// Queues a copy to the device. If `values` is pageable memory, the driver has copied it by the time this
+    /// returns. If it is in a [`Pinned`] buffer the copy may still be pending, so call [`Pinned::mark`] next.
     pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
         self.check(index + values.len())?;
         if !values.is_empty() {
@@ -74,7 +74,7 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    /// Waits for the stream.
+    /// Copies elements to the host, and synchronises the stream.
     pub fn read_into(&self, index: usize, values: &mut [T]) -> Result<()> {
         self.check(index + values.len())?;
         if !values.is_empty() {
@@ -84,7 +84,7 @@ impl<T: Pod> Buffer<T> {
         Ok(self.stream.inner.synchronize()?)
     }
 
-    /// Queues a copy into `to`, from its byte at `offset` on. Call [`Pinned::mark`] next.
+    /// Queues a copy into `to`, starting at byte `offset`. Call [`Pinned::mark`] next.
     pub fn read_later(&self, range: std::ops::Range<usize>, to: &mut Pinned, offset: usize) -> Result<()> {
         let bytes = range.len() * size_of::<T>();
         self.check(if offset + bytes <= to.len { range.end } else { usize::MAX })?;
@@ -126,14 +126,14 @@ impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         if self.address != 0 {
             self.stream.drain();
-            // SAFETY: nothing queued can still use it.
+            // SAFETY: the stream has been synchronised, so no queued work can still use the memory.
             let _ = unsafe { result::free_sync(self.address) };
         }
     }
 }
 
-/// Page-locked host memory that the GPU reads and writes in its own time. It is cached, not
-/// write-combined, so the host can read it back at full speed.
+/// Page-locked host memory that the GPU reads and writes asynchronously. It is cached, not write-combined, so the
+/// host can read it back at full speed.
 pub struct Pinned {
     bytes: *mut u8,
     len: usize,
@@ -166,19 +166,21 @@ impl Pinned {
         Ptr::new(self.bytes as u64).add(offset)
     }
 
-    /// Notes that the work queued so far uses this memory.
+    /// Records an event after the work queued so far, which uses this memory. [`Pinned::wait`] waits for that
+    /// event.
     pub fn mark(&self) -> Result<()> {
         Ok(self.done.record(&self.stream.inner)?)
     }
 
-    /// Waits for all the work that is queued. None that writes here may be queued while the values are in use.
+    /// Synchronises the stream, and returns the contents. No work that writes to this memory may be queued while
+    /// the returned slice is in use.
     pub fn read<T: Pod>(&self) -> Result<&[T]> {
         self.stream.finish()?;
         // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
         Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.bytes, self.len) }))
     }
 
-    /// Waits for the work that was last marked.
+    /// Waits for the event that [`Pinned::mark`] last recorded, and returns the bytes.
     pub fn wait(&mut self) -> Result<&mut [u8]> {
         self.done.synchronize()?;
         // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
@@ -189,7 +191,7 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         self.stream.drain();
-        // SAFETY: nothing queued can still use it.
+        // SAFETY: the stream has been synchronised, so no queued work can still use the memory.
         let _ = unsafe { result::free_host(self.bytes.cast()) };
     }
 }

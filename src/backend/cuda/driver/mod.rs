@@ -13,14 +13,14 @@ pub use card::{Card, survey};
 pub use kernel::{Arguments, GRID, Kernel, Module};
 pub use memory::{Buffer, Pinned};
 pub use pointer::{ConstPtr, Ptr};
-pub use ring::{Ring, Route, Runs};
+pub use ring::{Ring, Route, Strided};
 pub use stream::{Graph, Stream};
 
 use cudarc::driver::{DriverError, sys};
 
 use crate::error::Error;
 
-// Only for `?` in this module: cudarc is no part of the library's interface.
+// Only for `?` in this module: cudarc is not part of the library's public interface.
 #[doc(hidden)]
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -31,11 +31,11 @@ impl From<DriverError> for Error {
     }
 }
 
-/// The driver names the error, since a newer one has codes that cudarc's list for CUDA 12.0 lacks.
+/// Asks the driver for the error's name, because newer drivers have codes that cudarc's list for CUDA 12.0 lacks.
 fn describe(error: DriverError) -> String {
     match (error.error_name(), error.error_string()) {
         (Ok(name), Ok(meaning)) => format!("{} ({})", name.to_string_lossy(), meaning.to_string_lossy()),
-        // The toolkit's stub answers every call, those two included, with this one code.
+        // The toolkit's stub library returns this code from every call, including the two above.
         _ if error.0 == sys::CUresult::CUDA_ERROR_STUB_LIBRARY => {
             "libcuda.so is the CUDA toolkit's stub, so take its folder out of LD_LIBRARY_PATH".to_owned()
         }

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 #[repr(transparent)]
 pub struct Ptr<T>(pub(super) u64, PhantomData<T>);
 
-/// The same on the host, and a `const T*` in a kernel.
+/// The same type as [`Ptr`] on the host, but a `const T*` in a kernel.
 pub type ConstPtr<T> = Ptr<T>;
 
 impl<T> Ptr<T> {

@@ -1,4 +1,5 @@
-//! Buffers that pages pass through, filled and emptied on streams of their own while kernels run.
+//! A ring of device buffers for streaming pages. Uploads and downloads have their own CUDA streams, so they overlap
+//! with kernels.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -9,11 +10,11 @@ use cudarc::driver::{CudaEvent, CudaStream, sys};
 use super::{Buffer, Pinned, Ptr, Stream};
 use crate::error::{Error, Result};
 
-/// The driver refuses a strided copy whose rows are further apart.
+/// The largest pitch that the driver accepts in a 2D copy.
 const LARGEST_PITCH: usize = i32::MAX as usize;
 
-/// Part of a buffer, with the stream that copies to and from it. Copies are only queued: the host's
-/// memory must outlive them, and be left alone until they are done.
+/// A range of a device buffer, with the stream that copies to and from it. Copies are asynchronous: the host memory
+/// must outlive them, and must not be touched until they finish.
 pub struct Route<'a> {
     stream: &'a CudaStream,
     address: u64,
@@ -21,15 +22,15 @@ pub struct Route<'a> {
     copied: Cell<u64>,
 }
 
-/// Where runs of bytes lie: each `pitch` after the last.
+/// The layout of equally spaced runs of bytes: the offset of the first run, and the distance from each to the next.
 #[derive(Clone, Copy)]
-pub struct Runs {
+pub struct Strided {
     pub first: usize,
     pub pitch: usize,
 }
 
 impl<'a> Route<'a> {
-    /// In turn with the kernels.
+    /// A route whose copies go on the kernels' own stream, in order with the kernels.
     pub fn direct(stream: &'a Stream, buffer: &Buffer<u8>, part: Range<usize>) -> Result<Self> {
         Self::new(&stream.inner, buffer, part)
     }
@@ -50,9 +51,9 @@ impl<'a> Route<'a> {
         Ok(())
     }
 
-    /// `count` runs of `bytes` each, in one copy where the driver allows.
-    pub fn upload_runs(&self, to: Runs, host: &Pinned, from: Runs, count: usize, bytes: usize) -> Result<()> {
-        let start = |runs: Runs, run: usize| runs.first + run * runs.pitch;
+    /// Uploads `count` runs of `bytes` bytes each, as a single 2D copy where the driver allows.
+    pub fn upload_runs(&self, to: Strided, host: &Pinned, from: Strided, count: usize, bytes: usize) -> Result<()> {
+        let start = |runs: Strided, run: usize| runs.first + run * runs.pitch;
         if count < 2 || from.pitch.max(to.pitch) > LARGEST_PITCH {
             let upload = |run| self.upload(start(to, run), host, start(from, run)..start(from, run) + bytes);
             return (0..count).try_for_each(upload);
@@ -98,42 +99,44 @@ fn within(end: usize, len: usize) -> Result<()> {
     if end <= len { Ok(()) } else { Err(Error::other("a page is larger than its buffer")) }
 }
 
-/// Pages are received in the order that they were sent, and no more may be on their way than there
-/// are buffers. The host waits for nothing: events hold a copy back until its buffer is free, and
-/// kernels until their page has come.
+/// A queue of pages on their way to the device. Pages are received in the order in which they were sent, and no
+/// more may be in flight than there are buffers. The host never blocks: CUDA events delay each copy until its
+/// buffer is free, and delay kernels until their page has arrived.
 pub struct Ring {
     stream: Stream,
     up: Arc<CudaStream>,
     down: Arc<CudaStream>,
     memory: Buffer<u8>,
-    buffers: Vec<Turn>,
+    buffers: Vec<Slot>,
     sent: Cell<usize>,
     received: Cell<usize>,
     received_bytes: Cell<u64>,
 }
 
-struct Turn {
+/// The events of one buffer of the ring, and the bytes that were last uploaded to it.
+struct Slot {
     filled: CudaEvent,
     freed: CudaEvent,
     bytes: Cell<u64>,
 }
 
 impl Ring {
-    /// `memory` is divided equally.
+    /// Divides `memory` into `buffers` equal parts.
     pub fn new(stream: &Stream, memory: Buffer<u8>, buffers: usize) -> Result<Self> {
         let context = stream.inner.context();
-        let turn = |_| {
-            let turn = Turn { filled: context.new_event(None)?, freed: context.new_event(None)?, bytes: Cell::new(0) };
-            // The memory is still being zeroed, and kernels may still be writing what is to be sent.
-            turn.freed.record(&stream.inner)?;
-            Ok(turn)
+        let slot = |_| {
+            let slot = Slot { filled: context.new_event(None)?, freed: context.new_event(None)?, bytes: Cell::new(0) };
+            // The first upload must wait: `memory` may still be being zeroed, and kernels may still be writing the
+            // data to be sent.
+            slot.freed.record(&stream.inner)?;
+            Ok(slot)
         };
         Ok(Self {
             stream: stream.clone(),
             up: context.new_stream()?,
             down: context.new_stream()?,
             memory,
-            buffers: (0..buffers).map(turn).collect::<Result<_>>()?,
+            buffers: (0..buffers).map(slot).collect::<Result<_>>()?,
             sent: Cell::new(0),
             received: Cell::new(0),
             received_bytes: Cell::new(0),
@@ -148,41 +151,43 @@ impl Ring {
         self.received_bytes.get()
     }
 
-    fn next(&self, count: &Cell<usize>) -> (&Turn, Range<usize>) {
-        self.turn(count.replace(count.get() + 1))
+    fn next(&self, count: &Cell<usize>) -> (&Slot, Range<usize>) {
+        self.slot(count.replace(count.get() + 1))
     }
 
-    fn turn(&self, number: usize) -> (&Turn, Range<usize>) {
+    fn slot(&self, number: usize) -> (&Slot, Range<usize>) {
         let (buffer, bytes) = (number % self.buffers(), self.memory.len() / self.buffers());
         (&self.buffers[buffer], buffer * bytes..(buffer + 1) * bytes)
     }
 
+    /// Queues the upload of the next page. `fill` queues the copies into the page's buffer.
     pub fn send(&self, fill: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
-        let (turn, part) = self.next(&self.sent);
+        let (slot, part) = self.next(&self.sent);
         let route = Route::new(&self.up, &self.memory, part)?;
-        self.up.wait(&turn.freed)?;
+        self.up.wait(&slot.freed)?;
         fill(&route)?;
-        turn.bytes.set(route.copied.get());
-        Ok(turn.filled.record(&self.up)?)
+        slot.bytes.set(route.copied.get());
+        Ok(slot.filled.record(&self.up)?)
     }
 
-    /// `work` launches kernels on the page at an address.
+    /// Takes the next page. `work` receives its device address, and launches the kernels that use it.
     pub fn receive(&self, work: impl FnOnce(Ptr<u8>) -> Result<()>) -> Result<()> {
-        let (turn, part) = self.next(&self.received);
-        self.stream.inner.wait(&turn.filled)?;
-        self.received_bytes.set(self.received_bytes.get() + turn.bytes.get());
+        let (slot, part) = self.next(&self.received);
+        self.stream.inner.wait(&slot.filled)?;
+        self.received_bytes.set(self.received_bytes.get() + slot.bytes.get());
         work(self.memory.at(part.start))?;
-        Ok(turn.freed.record(&self.stream.inner)?)
+        Ok(slot.freed.record(&self.stream.inner)?)
     }
 
-    /// Copies out of the page last received, once the kernels are done with it. Its buffer is free after that.
+    /// Downloads from the page that was received last, once its kernels have finished. Its buffer is free after
+    /// that.
     pub fn return_last(&self, empty: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
-        let (turn, part) = self.turn(self.received.get() - 1);
+        let (slot, part) = self.slot(self.received.get() - 1);
         self.return_from(&self.memory, part, empty)?;
-        Ok(turn.freed.record(&self.down)?)
+        Ok(slot.freed.record(&self.down)?)
     }
 
-    /// Copies out of any buffer, after the kernels launched so far and beside later ones.
+    /// Downloads from any buffer, after the kernels launched so far and concurrently with later kernels.
     pub fn return_from(
         &self,
         buffer: &Buffer<u8>,
@@ -193,7 +198,7 @@ impl Ring {
         empty(&Route::new(&self.down, buffer, part)?)
     }
 
-    /// Holds later pages back until all that is on its way to the host has got there.
+    /// Makes later uploads wait until every download queued so far has finished.
     pub fn send_after_returns(&self) -> Result<()> {
         Ok(self.up.join(&self.down)?)
     }
@@ -206,7 +211,7 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // After a fault nothing is running, so errors can pass.
+        // After a fault nothing is running, so an error can be ignored.
         let _ = self.finish();
     }
 }

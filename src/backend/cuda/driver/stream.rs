@@ -1,4 +1,4 @@
-//! A context with its one stream, and graphs recorded from it.
+//! A CUDA context with its compute stream, and the graphs captured from that stream.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use super::Card;
 use crate::error::Result;
 
-/// The context is current on the thread that opened it, so nothing that holds this may leave it.
+/// The compute stream. Its context is current only on the thread that opened it, so this type is not `Send`.
 #[derive(Clone)]
 pub struct Stream {
     pub(super) inner: Arc<CudaStream>,
@@ -35,12 +35,13 @@ impl Stream {
         self.inner.cu_stream()
     }
 
-    /// Before memory or code is given back. After a fault nothing is running, so errors can pass.
+    /// Synchronises before memory or a module is freed. After a fault nothing is running, so an error can be
+    /// ignored.
     pub(super) fn drain(&self) {
         let _ = self.inner.synchronize();
     }
 
-    /// Records the launches that `work` makes, without running them.
+    /// Captures the launches that `work` makes as a CUDA graph, without running them.
     pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
         let mut executable = std::ptr::null_mut();
         // SAFETY: the stream is live, capture is ended whether or not `work` fails, and the graph
@@ -73,7 +74,7 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         self.stream.drain();
-        // SAFETY: it is not running, and is never used again.
+        // SAFETY: the graph is not running, and is never used again.
         let _ = unsafe { result::graph::exec_destroy(self.executable) };
     }
 }

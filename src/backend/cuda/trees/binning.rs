@@ -1,5 +1,5 @@
-//! The second pass: raw batches go up, and the device bins them into its pages. Pages that do not
-//! fit are in pinned host memory, which the kernel writes to as it would to the device's own.
+//! The second pass over the data: uploads raw batches, and bins them into pages on the device. If the bins do not
+//! fit there, the pages are in pinned host memory, which the kernel writes to directly (zero-copy).
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use super::arguments::PageView;
 use super::driver::Buffer;
 use super::staging::Upload;
 use super::table::{Array, CudaRows, PageBins};
-use super::transfer::{Parcel, Transfers};
+use super::transfer::{PackedArrays, Transfers};
 use super::{Gpu, sizes};
 use crate::error::Result;
 use crate::trees::binning::{Feature, Group, Layout, Load, Measures, Page, SparseBins, value_bytes};
@@ -39,29 +39,30 @@ impl CudaBinner {
         })
     }
 
-    /// Moves the bins to the host if there is no room for `bytes` beside them.
+    /// Moves the bins to the host if the budget does not have `bytes` free while they are on the device.
     fn make_room(&mut self, bytes: u64) -> Result<()> {
         let is_short = bytes > self.transfers.room();
         for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| is_short && !bins.is_on_host()) {
-            *bins = bins.carried(&self.gpu)?;
+            *bins = bins.relocated(&self.gpu)?;
         }
         Ok(())
     }
 
     fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, places: &[u32]) -> Result<()> {
         let places = &places[piece.clone()];
-        let mut parcel = Parcel::default();
+        let mut packed = PackedArrays::default();
         let mut columns = Vec::new();
         for (position, Input { values, lookup }) in self.layout.groups.iter().flat_map(Group::feature_range).zip(inputs)
         {
-            // The kernel finds a column by its position, and the sparse features lie before the bundles.
+            // The kernel indexes columns by feature position. Sparse features come before the bundles, and get
+            // empty entries.
             columns.resize(position, bytemuck::Zeroable::zeroed());
-            let mut column = parcel.add_column(values, piece.clone());
-            (column.table, column.table_len) = (parcel.add(lookup).offset_bytes(), lookup.len() as u32);
+            let mut column = packed.add_column(values, piece.clone());
+            (column.table, column.table_len) = (packed.add(lookup).offset_bytes(), lookup.len() as u32);
             columns.push(column);
         }
-        let (columns_at, places_at) = (parcel.add(&columns), parcel.add(places));
-        let upload = self.transfers.send(&parcel)?;
+        let (columns_at, places_at) = (packed.add(&columns), packed.add(places));
+        let upload = self.transfers.send(&packed)?;
         let (columns_at, places_at) = (columns_at.within(upload), places_at.within(upload));
         let kernel = &self.gpu.kernels.bin_rows;
         let grid = (self.groups.len(), kernel.blocks_for(places.len(), self.groups.len()));
@@ -105,6 +106,7 @@ impl Binner for CudaBinner {
     }
 }
 
+/// Writes the column-major copy of a page's dense bins.
 pub fn copy_to_columns(
     gpu: &Gpu,
     layout: &Layout,

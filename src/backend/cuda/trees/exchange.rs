@@ -1,5 +1,5 @@
-//! Adds the other ranks' rows to what the device has summed. MPI sees only host memory, so it need not
-//! know of CUDA. Each of these waits for the device, so none can be part of a graph.
+//! Sums the device's results over all ranks (an allreduce). MPI sees only host memory, so it need not be
+//! CUDA-aware. Every exchange waits for the device, so none can be captured in a CUDA graph.
 
 use std::cell::RefCell;
 
@@ -25,12 +25,13 @@ pub fn merge_gauges(state: &State) -> Result<()> {
     state.round.write(first, bytemuck::cast_slice(&gauges))
 }
 
-/// Where histograms wait on the host.
+/// The pinned host buffer through which histograms are exchanged. It is allocated on first use.
 #[derive(Default)]
 pub struct Staging(RefCell<Option<Pinned>>);
 
 impl Staging {
-    /// Ranks plan no tree ahead, so every task is live. Slots are numbered through the buffers of `pool`.
+    /// Sums the histograms that `tasks` built. With several ranks no tree is planned ahead, so every task's parent
+    /// has split. Slots are numbered consecutively across the buffers of `pool`.
     pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
         let (team, demand) = (&state.spec.team, &state.spec.demand);
         if team.is_alone() {
@@ -53,7 +54,8 @@ impl Staging {
             }
             pinned.mark()?;
             let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * len * slots.len()]);
-            // With no page to empty them, the slots still hold an earlier step.
+            // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
+            // earlier step's histograms, so that rank contributes zeros.
             if demand.rows.trained() == 0 {
                 words.fill(0);
             }
@@ -65,6 +67,7 @@ impl Staging {
     }
 }
 
+/// The buffer that holds a given word of the whole pool, and the word's offset in that buffer.
 fn locate(pool: &[Buffer<i64>], mut word: usize) -> Result<(&Buffer<i64>, usize)> {
     for buffer in pool {
         match word.checked_sub(buffer.len()) {
@@ -75,12 +78,12 @@ fn locate(pool: &[Buffer<i64>], mut word: usize) -> Result<(&Buffer<i64>, usize)
     Err(Error::other("a histogram's slot is outside the pool"))
 }
 
-/// The leaves of the tree being refitted. Each device numbers them as its threads happen to run, so this
-/// lists them breadth first. It is empty for a process on its own.
+/// The indices of the leaves of the tree being refitted. Each device numbers its leaves in whatever order its
+/// threads run, so they are listed breadth first, which is the same order on every rank. Empty in a single process.
 pub struct Leaves(Vec<usize>);
 
 impl Leaves {
-    /// `nodes_at` and `counts_at` are words of `State::refit`.
+    /// `nodes_at` and `counts_at` are offsets into `State::refit`, in 32-bit words.
     pub fn read(state: &State, nodes_at: usize, counts_at: usize) -> Result<Self> {
         if state.spec.team.is_alone() {
             return Ok(Self(Vec::new()));
@@ -89,11 +92,11 @@ impl Leaves {
         state.refit.read_into(counts_at, &mut count)?;
         let mut nodes = vec![RefitNode::zeroed(); count[0] as usize];
         state.refit.read_into(nodes_at, bytemuck::cast_slice_mut(&mut nodes))?;
-        let (mut waiting, mut leaves) = (std::collections::VecDeque::from([0]), Vec::new());
-        while let Some(node) = waiting.pop_front().and_then(|at: u32| nodes.get(at as usize)) {
+        let (mut queue, mut leaves) = (std::collections::VecDeque::from([0]), Vec::new());
+        while let Some(node) = queue.pop_front().and_then(|at: u32| nodes.get(at as usize)) {
             match node.left {
                 NONE => leaves.push(node.leaf as usize),
-                left => waiting.extend([left, left + 1]),
+                left => queue.extend([left, left + 1]),
             }
         }
         Ok(Self(leaves))

@@ -1,4 +1,5 @@
-//! Gradients in two passes over all the pages: their range, then their integers.
+//! Computes gradients in two passes over all the pages: the first measures their range, and the second quantises
+//! them to integers.
 
 use super::exchange;
 use super::state::State;

@@ -1,4 +1,4 @@
-//! Adds a page's rows to the histograms of a step.
+//! Launches the kernels that add a page's rows to the histograms of a step.
 
 use super::arguments::{PageView, Step};
 use super::state::State;
@@ -24,7 +24,7 @@ pub fn build(state: &State, page: &PageView, step: Step) -> Result<()> {
     Ok(())
 }
 
-/// Gives each sparse feature its bin of zero, once every page has been added.
+/// Sets each sparse feature's zero bin to the node's total minus its other bins. Call it after every page is added.
 pub fn fill_zeros(state: &State, step: Step) -> Result<()> {
     let (kernel, layout) = (&state.gpu.kernels.fill_zeros, &state.layout);
     let grid = (layout.sparse().len().div_ceil(kernel.threads as usize), 2 * step.count as usize);

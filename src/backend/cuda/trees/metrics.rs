@@ -1,4 +1,4 @@
-//! Tallies each metric on the device, and reads the tallies.
+//! Accumulates each metric on the device, and decodes the results on the host.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,13 +28,14 @@ pub const TALLY_WORDS: usize = size_of::<DeviceTally>() / size_of::<u64>();
 /// The rows whose loads a thread has in flight at once.
 pub const ROWS_PER_THREAD: usize = 4;
 
-/// What AUC needs when there are no weights. Only the rarer class is sorted; the other is looked up in it.
+/// Computes unweighted AUC by counting correctly ordered pairs. Only the rarer class is sorted, and each row of the
+/// other class is looked up in it.
 pub struct Pairs {
-    /// Among the metrics.
+    /// The position of AUC in the list of metrics.
     position: usize,
     keys: Buffer<u32>,
     sorter: Sorter<u32>,
-    /// Negatives and positives among the validation rows, then among the training rows.
+    /// The numbers of negatives and positives, among the validation rows and then among the training rows.
     labels: [[usize; 2]; 2],
 }
 
@@ -72,7 +73,8 @@ impl Pairs {
 
     fn tally(&self, is_train: bool, points: u64) -> Tally {
         let [negatives, positives] = self.labels[usize::from(is_train)].map(|count| count as u64);
-        // The kernel scored the commoner class for being higher.
+        // The kernel gave points for pairs in which the commoner class ranks higher, out of 2 per pair. If that
+        // class is the negatives, take the complement.
         let points = if positives < negatives { (2 * positives * negatives).saturating_sub(points) } else { points };
         Tally::Pairs { points, positives, negatives }
     }
@@ -110,7 +112,8 @@ fn first_word(state: &State, is_train: bool) -> usize {
 
 pub fn tally(state: &State) -> Result<()> {
     let (kernels, context, metrics) = (&state.gpu.kernels, state.context(), &state.spec.metrics);
-    // An objective with any metric to sum has at most four, so their codes fit.
+    // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. An objective with any metric to
+    // sum has at most four metrics, so the codes fit.
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
     let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
     let sum_terms = if state.is_plain() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
@@ -134,7 +137,7 @@ pub fn tally(state: &State) -> Result<()> {
     Ok(())
 }
 
-/// One part's tallies, from a copy of `State::status`.
+/// Decodes the training or the validation tallies from a host copy of `State::status`.
 pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<Tally> {
     let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.pairs {
         Some(pairs) if position == pairs.position => pairs.tally(is_train, words[0]),

@@ -1,4 +1,4 @@
-//! Boosting's operations on a GPU.
+//! The CUDA implementation of gradient boosting's device operations.
 
 pub(super) mod arguments;
 mod binning;

@@ -1,11 +1,11 @@
-//! Draws the round's sample of rows, and moves each parent's rows to its children.
+//! Draws the round's sample of rows, and partitions each parent's rows between its children.
 
 use super::arguments::{PageView, Step};
 use super::kernels::TILE;
 use super::state::State;
 use crate::error::Result;
 
-/// The i64s of a slot that one block empties.
+/// The number of a histogram slot's i64s that one block clears.
 const CLEARED_BY_BLOCK: usize = 4096;
 
 pub fn sample(state: &State) -> Result<()> {
@@ -14,7 +14,7 @@ pub fn sample(state: &State) -> Result<()> {
     sampled.try_for_each(|page| kernel.launch(((page.rows as usize).div_ceil(TILE), 1), (state.context(), page)))
 }
 
-/// For the first page, this also empties the slots that the step sums into.
+/// Partitions a page's rows for a step. For the first page, this also clears the slots that the step sums into.
 pub fn divide(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, tasks) = (&state.gpu.kernels, state.context(), step.count as usize);
     let clearers = if page.first == 0 { (context.slot_len as usize).div_ceil(CLEARED_BY_BLOCK) } else { 0 };

@@ -1,4 +1,4 @@
-//! Puts a part's rows in the order of their margins, for LambdaRank and for the metrics that need it.
+//! Sorts the training or the validation rows by margin, for LambdaRank and for the metrics that depend on order.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,7 +15,7 @@ use crate::memory::Purpose;
 use crate::trees::demand::Demand;
 use crate::trees::labels::Labels;
 
-/// The most runs of rows that a running total is divided into.
+/// The most chunks that the rows are cut into for a prefix sum.
 pub const RUNS: usize = 1024;
 
 /// The training or the validation rows, sorted by margin.
@@ -37,21 +37,22 @@ pub struct OrderView {
     rows: u32,
 }
 
-pub struct Order {
+/// The buffers for sorting rows by margin, and for what is computed from that order.
+pub struct MarginOrder {
     keys: Buffer<u64>,
     sorter: Sorter<u64>,
-    // For queries.
+    // For ranking within queries.
     margins: Buffer<f32>,
     ranked: Buffer<[f32; 2]>,
     ideals: Buffer<f32>,
     pulls: Buffer<u64>,
     lambdas: Buffer<[f32; 2]>,
-    // For areas under curves.
+    // For the areas under the ROC and precision-recall curves.
     through: Buffer<[u64; 2]>,
     run_totals: Buffer<[u64; 2]>,
 }
 
-impl Order {
+impl MarginOrder {
     pub fn new(gpu: &Gpu, demand: &Demand, labels: &Labels) -> Result<Option<Self>> {
         let Some(sizes) = OrderSizes::new(demand) else { return Ok(None) };
         Ok(Some(Self {
@@ -67,19 +68,21 @@ impl Order {
         }))
     }
 
-    /// Leaves each training row's gradient in its page's norms.
+    /// Writes each training row's LambdaRank gradient and hessian to its page's `norms`.
     pub fn lambdas(&self, state: &State) -> Result<()> {
         let kernels = &state.gpu.kernels;
         let (order, lambdas, pulls) = (self.sort(state, true, true)?, self.lambdas.at(0), self.pulls.at(0));
         self.pulls.fill(0..self.pulls.len(), 0)?;
-        // A block to each few rows, so that one long query holds up no others.
+        // One thread per row rather than a strided loop, so that one long query does not delay the others.
         let blocks = order.rows.div_ceil(kernels.sum_lambdas.threads) as usize;
         kernels.sum_lambdas.launch((blocks, 1), (order, self.ideals.at(0), lambdas, pulls))?;
         let kernel = &kernels.place_lambdas;
-        state.pages(true).try_for_each(|page| kernel.launch(over(kernel, order.rows), (order, page, lambdas, pulls)))
+        state
+            .pages(true)
+            .try_for_each(|page| kernel.launch(grid_for(kernel, order.rows), (order, page, lambdas, pulls)))
     }
 
-    /// `wanted` has the position of each metric, and the address of its tally.
+    /// Accumulates the metrics in `wanted`, which gives each metric's position and the address of its tally.
     pub fn tally(
         &self,
         state: &State,
@@ -100,16 +103,16 @@ impl Order {
                 let (kernel, queries, bests) =
                     (&kernels.score_queries, part.queries() as u32, part.bests[position].at(0));
                 let is_ndcg = u32::from(measure == Measure::Ndcg);
-                kernel.launch(over(kernel, queries), (order, bests, queries, is_ndcg, k, tally))?;
+                kernel.launch(grid_for(kernel, queries), (order, bests, queries, is_ndcg, k, tally))?;
             } else {
                 let kernel = &kernels.sum_area;
-                kernel.launch(over(kernel, order.rows), (order, u32::from(metric == Metric::Auc), tally))?;
+                kernel.launch(grid_for(kernel, order.rows), (order, u32::from(metric == Metric::Auc), tally))?;
             }
         }
         Ok(())
     }
 
-    /// By margin, and then by query if there are queries.
+    /// Sorts by margin. If there are queries, a second, stable sort by query then groups each query's rows.
     fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<OrderView> {
         let (kernels, part) = (&state.gpu.kernels, state.part(is_train));
         let order = OrderView {
@@ -126,20 +129,20 @@ impl Order {
         };
         let (kernel, clock) = (&kernels.key_by_margin, state.clock());
         for page in state.pages(is_train) {
-            kernel.launch(over(kernel, page.rows), (order, page, clock, u32::from(is_for_gradients)))?;
+            kernel.launch(grid_for(kernel, page.rows), (order, page, clock, u32::from(is_for_gradients)))?;
         }
         self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), 32..64)?;
         if part.queries() > 0 {
-            kernels.key_by_query.launch(over(&kernels.key_by_query, order.rows), (order,))?;
+            kernels.key_by_query.launch(grid_for(&kernels.key_by_query, order.rows), (order,))?;
             let bits = if part.queries() <= 1 << 16 { 32..48 } else { 32..64 };
             self.sorter.sort_by_bits(&state.gpu, order.keys, 1, part.rows(), bits)?;
-            kernels.gather_ranked.launch(over(&kernels.gather_ranked, order.rows), (order,))?;
+            kernels.gather_ranked.launch(grid_for(&kernels.gather_ranked, order.rows), (order,))?;
         }
         Ok(order)
     }
 }
 
-/// The grid for a loop that strides over `items`.
-fn over(kernel: &Kernel<impl Arguments>, items: u32) -> (usize, usize) {
+/// The grid for a grid-stride loop over `items`.
+fn grid_for(kernel: &Kernel<impl Arguments>, items: u32) -> (usize, usize) {
     (kernel.blocks_for(items as usize, 1), 1)
 }

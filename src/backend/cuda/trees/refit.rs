@@ -1,4 +1,4 @@
-//! Gives the leaves their values from the residuals, with no word from the host.
+//! Refits the leaf values from the residuals, entirely on the device.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -37,12 +37,12 @@ pub struct RefitLeaf {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RefitNode {
-    /// Its own and its parent's records in the node table, or `NONE`.
+    /// The records of this node and of its parent in the node table, or `NONE`.
     record: u32,
     parent_record: u32,
     side: u32,
     depth: u32,
-    /// Its left child or its `RefitLeaf`. The other is `NONE`.
+    /// The index of the node's left child, or for a leaf that of its `RefitLeaf`. The other index is `NONE`.
     pub left: u32,
     pub leaf: u32,
     weight: f32,
@@ -75,8 +75,8 @@ pub fn refit(state: &State) -> Result<()> {
     if !objective.refits_leaves() {
         return Ok(());
     }
-    // A tree has at most one leaf more than it has records, and under two nodes a leaf. The tree's
-    // counts take the place of the last node.
+    // A tree has at most one more leaf than it has records, and fewer than two nodes per leaf. So the buffer's last
+    // node is never used, and `RefitCounts` is stored there. Offsets are in 32-bit words.
     let leaves = state.nodes.len() + 1;
     let (nodes_at, counts_at) = (leaves * size_of::<RefitLeaf>() / 4, state.refit.len() - 4);
     let view = RefitView {
@@ -88,6 +88,8 @@ pub fn refit(state: &State) -> Result<()> {
     };
     kernels.tag_leaves.launch((1, 1), (context, view))?;
     let shared = Leaves::read(state, nodes_at, counts_at)?;
+    // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with the gradient buffer
+    // standing in for the margins, therefore gives each row its leaf.
     state.clear_tags()?;
     state.with_bins(false, |page| update::add_to(state, &PageView { margins: page.gradients.cast(), ..*page }))?;
     for shift in (0..32u32).step_by(DIGIT_BITS).rev() {

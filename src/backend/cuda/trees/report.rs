@@ -1,4 +1,5 @@
-//! Results on their way to the host. Each has a pinned buffer, which is used again once read.
+//! Asynchronous copies of a round's results to the host. Each report has a pinned buffer, which is reused once the
+//! report has been read.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -23,7 +24,7 @@ pub struct WordCopy {
 
 #[derive(Default)]
 pub struct Reports {
-    /// With the bytes of its status, nodes and sets.
+    /// Each pending report's buffer, with the sizes in bytes of its status, nodes and category sets.
     in_flight: VecDeque<(Pinned, [usize; 3])>,
     spare: Vec<Pinned>,
 }

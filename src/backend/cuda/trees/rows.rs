@@ -1,5 +1,5 @@
-//! What a run keeps for each row of one of the table's pages. A run that streams works on that page in
-//! stretches, each of which has its part of every buffer to itself.
+//! A run's per-row buffers for one page of the table. A run that streams works on the page in slices, and each
+//! slice has its own part of every buffer.
 
 use super::Gpu;
 use super::arguments::PageView;
@@ -13,10 +13,10 @@ use crate::trees::spec::Spec;
 
 pub struct Rows {
     pub whole: Page,
-    /// Where each stretch's gradients begin, and how many they are.
-    stretches: Vec<(usize, usize)>,
+    /// The offset and length of each slice's gradients.
+    slices: Vec<(usize, usize)>,
     pub margins: Buffer<f32>,
-    // The rest is empty for validation rows.
+    // The remaining buffers are empty for validation pages.
     columns: Buffer<u8>,
     gradients: Buffer<[i32; 2]>,
     norms: Buffer<[f32; 2]>,
@@ -30,7 +30,7 @@ impl Rows {
         let sizes = PageSizes::new(&spec.demand, &spec.room, &whole);
         Ok(Self {
             whole,
-            stretches: Vec::new(),
+            slices: Vec::new(),
             margins: gpu.sized(sizes.margins)?,
             columns: gpu.sized(sizes.columns)?,
             gradients: gpu.sized(sizes.gradients)?,
@@ -41,7 +41,7 @@ impl Rows {
         })
     }
 
-    /// Sets the first margins of the next stretch, and adds its buffers to the view of its bins.
+    /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
     pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
         let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
         let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.demand, &spec.room, rows));
@@ -52,8 +52,8 @@ impl Rows {
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
             self.margins.write(before.margins.len, &first)?;
         }
-        let ranges = if page.is_train { self.stretches.len() * spec.room.nodes } else { 0 };
-        self.stretches.push((before.gradients.len, own.gradients.len));
+        let ranges = if page.is_train { self.slices.len() * spec.room.nodes } else { 0 };
+        self.slices.push((before.gradients.len, own.gradients.len));
         Ok(PageView {
             columns: self.columns.at(0),
             margins: self.margins.at(before.margins.len),
@@ -66,8 +66,9 @@ impl Rows {
         })
     }
 
-    /// Zeroes one word a row of the gradients, which a grown tree no longer needs.
+    /// Zeroes one 32-bit word per row of the gradient buffer, to hold leaf tags. A grown tree no longer needs
+    /// gradients.
     pub fn clear_tags(&self) -> Result<()> {
-        self.stretches.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
+        self.slices.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
     }
 }

@@ -22,7 +22,8 @@ pub struct CudaSizes;
 
 impl Sizes for CudaSizes {
     fn habits(&self) -> Habits {
-        // Each step of best-first growth is a round trip, which costs more than a few wrong guesses.
+        // Each step of leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
+        // speculative splits.
         Habits { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
     }
 
@@ -48,7 +49,7 @@ impl Sizes for CudaSizes {
             pairs(demand).map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
         let order = OrderSizes::new(demand)
             .map(|own| own.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, own.keys.len));
-        // A recorded round keeps a task for every node that might be divided.
+        // A round that is recorded as a graph keeps a task for every node that might be split.
         let recorded = if room.plans_ahead { demand.shape.classes * demand.shape.widest() * TASK_WORDS } else { 0 };
         let own = [StateSizes::new(demand, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
         shared::shared(demand, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
@@ -64,7 +65,7 @@ pub fn sample(demand: &Demand, page: &Page) -> Size<u32> {
     Purpose::Rows.of(if page.is_train && demand.samples_rows { page.rows } else { 0 })
 }
 
-/// For AUC with no weights: its keys, and the most of them that are sorted.
+/// For unweighted AUC: the size of the key buffer, and the most keys that are sorted.
 pub fn pairs(demand: &Demand) -> Option<(Size<u32>, usize)> {
     let [train, valid] = demand.rows.parts;
     let is_wanted = demand.metrics.iter().any(|&metric| counts_pairs(demand, metric));
@@ -75,7 +76,7 @@ fn counts_pairs(demand: &Demand, metric: Metric) -> bool {
     metric == Metric::Auc && !demand.rows.is_weighted
 }
 
-/// Of the gauges, the sample sizes and the mask, within a round's upload.
+/// The byte offsets of the gradient scales, the sample sizes and the feature mask within `State::round`.
 pub fn round_offsets(demand: &Demand, room: &Room) -> [usize; 3] {
     let sizes = size_of::<RoundSeeds>() + demand.shape.classes * size_of::<Gauge>();
     [size_of::<RoundSeeds>(), sizes, sizes + 4 * demand.pages.len() * room.stretches()]
@@ -93,7 +94,7 @@ sizes! {
         class_weights: f32,
         slopes: i8,
         feature_groups: u64,
-        /// A step's tasks, or the leaves that best-first growth closes.
+        /// A step's tasks, or the ids of the leaves that leaf-wise growth closes.
         operands: u32,
     }
 }
@@ -120,7 +121,7 @@ impl StateSizes {
 }
 
 sizes! {
-    /// For putting rows in the order of their margins. The keys need a sorter as well.
+    /// The buffers for sorting rows by margin. The keys also need a `Sorter`.
     pub struct OrderSizes {
         keys: u64,
         margins: f32,

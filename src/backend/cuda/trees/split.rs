@@ -1,4 +1,4 @@
-//! Subtracts siblings, and writes each new node's record with its best split.
+//! Launches split finding: sibling subtraction, the search for each new node's best split, and writing its record.
 
 use super::arguments::Step;
 use super::driver::ConstPtr;
@@ -17,7 +17,7 @@ pub fn find(state: &State, step: Step) -> Result<()> {
     kernels.choose_splits.launch((2, tasks), (context, step.tasks))
 }
 
-/// `ids` is the device address of `count` node ids.
+/// Turns nodes into leaves. `ids` is the device address of `count` node ids.
 pub fn close(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
     let kernel = &state.gpu.kernels.close_nodes;
     kernel.launch((count.div_ceil(kernel.threads as usize), 1), (state.context(), ids, count as u32))

@@ -1,4 +1,4 @@
-//! The sizes of what a GPU holds only while a table is summarised and binned.
+//! The sizes of the buffers that a GPU holds only while a table is summarised and binned.
 
 use std::ops::Range;
 
@@ -13,11 +13,12 @@ use crate::trees::binning::{LevelCount, Load, Measures, Pick};
 /// Samples are sorted and read back this many keys at a time.
 const SORTED_AT_ONCE: usize = 4 << 20;
 const LEAST_PIECE_ROWS: usize = 1024;
-/// The most that follows each array of a parcel, of which there are two for a column and four more.
+/// The most alignment padding after each array of an upload. An upload has two arrays per column, and four more.
 const PADDING: usize = 32;
 
 sizes! {
-    /// Per number: its sample, its count of distinct keys with a flag for missing ones, its set.
+    /// For each numeric column: its sample, its count of distinct keys with a flag for missing values, and its hash
+    /// set of keys.
     pub struct SummarySizes {
         samples: u64,
         distincts: DistinctCount,
@@ -43,7 +44,8 @@ pub fn level_counts(levels: usize) -> Size<LevelCount> {
     Purpose::Staging.of(levels)
 }
 
-/// Summaries get half of the room, and batches or sorting the rest.
+/// The number of columns to summarise in one pass. Summaries get half of `room`, and batches or sorting get the
+/// rest.
 pub fn summarised_at_once(sample_rows: usize, max_distinct: usize, room: u64) -> usize {
     (room / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
 }
@@ -52,28 +54,28 @@ fn sorting(at_once: usize, sample_rows: usize) -> Footprint {
     Sorter::<u64>::footprint(Purpose::Staging, at_once, sample_rows)
 }
 
-/// The samples to sort together.
+/// The number of columns whose samples are sorted together.
 pub fn sorted_at_once(numbers: usize, sample_rows: usize, room: u64) -> usize {
     let most = (SORTED_AT_ONCE / sample_rows).min(numbers).clamp(1, 4096);
     (2..=most).rfind(|&count| sorting(count, sample_rows).bytes() <= room).unwrap_or(1)
 }
 
-/// The most that the first pass holds.
+/// The peak memory of the first pass.
 pub fn first_pass(numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint {
     let held = SummarySizes::new(numbers, sample_rows, max_distinct).footprint();
     let (left, counts) = (room.saturating_sub(held.bytes()), level_counts(load.table_words));
     let reading = counts.footprint() + Upload::to_summarise(load, left.saturating_sub(counts.bytes())).footprint();
     let rest = reading.after(sorting(sorted_at_once(numbers, sample_rows, left), sample_rows));
-    // A run needs enough for the rest to fit in its half, however many summaries fill the other.
+    // Summaries may fill half of the budget. So if the rest does not fit, the run needs twice the size of the rest.
     let least = if rest.bytes() > left { 2 * rest.bytes() } else { 0 };
     (held + rest).after(Footprint::of(Purpose::Staging, least))
 }
 
-/// How a batch goes to the GPU: whole, or in pieces if there is no room for that.
+/// How a batch is uploaded: whole, or in pieces if the whole batch does not fit.
 pub struct Upload {
     rows: usize,
     piece_rows: usize,
-    landing: Size<u8>,
+    device_buffer: Size<u8>,
 }
 
 impl Upload {
@@ -81,16 +83,18 @@ impl Upload {
         Self::new(load, size_of::<Pick>(), load.columns * size_of::<UploadedColumn>(), room)
     }
 
-    /// With bundles, the list of columns has a place for every sparse feature too.
+    /// If there are bundles, the list of columns also has an entry for every sparse feature.
     pub fn to_bin(load: Load, layout: &Measures, room: u64) -> Self {
         let listed = load.columns + if layout.bundles > 0 { layout.sparse } else { 0 };
         Self::new(load, 0, listed * size_of::<UploadedColumn>() + 8 * load.table_words, room)
     }
 
-    fn new(load: Load, more_a_row: usize, table_bytes: usize, room: u64) -> Self {
-        let (row_bytes, fixed) = (load.value_bytes + 4 + more_a_row, table_bytes + PADDING * (2 * load.columns + 4));
+    fn new(load: Load, extra_row_bytes: usize, table_bytes: usize, room: u64) -> Self {
+        // The 4 bytes per row are the row's position in the table.
+        let (row_bytes, fixed) =
+            (load.value_bytes + 4 + extra_row_bytes, table_bytes + PADDING * (2 * load.columns + 4));
         let piece_rows = ((room as usize).saturating_sub(fixed) / row_bytes).max(LEAST_PIECE_ROWS).min(load.rows);
-        Self { rows: load.rows, piece_rows, landing: Purpose::Staging.of(fixed + piece_rows * row_bytes) }
+        Self { rows: load.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed + piece_rows * row_bytes) }
     }
 
     fn concession(&self) -> Option<Concession> {
@@ -98,13 +102,13 @@ impl Upload {
     }
 
     pub fn footprint(&self) -> Footprint {
-        self.landing.footprint() + Footprint::conceding(self.concession())
+        self.device_buffer.footprint() + Footprint::conceding(self.concession())
     }
 
-    /// Makes room on the GPU, and gives the rows of each piece.
+    /// Allocates the device buffer that uploads are copied to, and returns the rows of each piece.
     pub fn pieces(self, gpu: &Gpu, transfers: &mut Transfers) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
         gpu.ledger.concede(self.concession());
-        transfers.expect(self.landing)?;
+        transfers.expect(self.device_buffer)?;
         Ok((0..self.rows)
             .step_by(self.piece_rows.max(1))
             .map(move |first| first..self.rows.min(first + self.piece_rows)))

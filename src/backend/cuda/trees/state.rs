@@ -1,16 +1,16 @@
-//! What a run keeps in device memory.
+//! The device memory of one boosting run.
 
 use std::rc::Rc;
 
 use super::arguments::{ConstraintsView, PageView, RoundSeeds, Schedule, SplitCandidate, TreeContext};
 use super::driver::{Buffer, Ptr};
 use super::metrics::Pairs;
-use super::ranking::Order;
+use super::ranking::MarginOrder;
 use super::rows::Rows;
 use super::sizes::{StateSizes, round_offsets};
-use super::streamer::{Placed, Streamer};
+use super::streamer::{PlacedSlice, Streamer};
 use super::table::Table;
-use super::truth::Part;
+use super::truth::DeviceLabels;
 use super::{Gpu, binning};
 use crate::backend::cuda::DeviceClock;
 use crate::config::Objective;
@@ -29,14 +29,14 @@ pub struct State {
     pub nodes: Buffer<Node>,
     pub sets: Buffer<u32>,
     pub set_words: usize,
-    /// The clock, then the training rows' tallies, then the validation rows'.
+    /// The phase clock, then the training tallies, then the validation tallies.
     pub status: Buffer<u64>,
     pub pairs: Option<Pairs>,
-    pub order: Option<Order>,
-    /// Room to refit leaves in, if the objective does.
+    pub order: Option<MarginOrder>,
+    /// Work space for refitting leaves. Empty if the objective does not refit them.
     pub refit: Buffer<u32>,
-    /// The validation rows', then the training rows'.
-    parts: [Part; 2],
+    /// The validation labels, then the training labels.
+    parts: [DeviceLabels; 2],
     class_weights: Buffer<f32>,
     weights_are_counts: bool,
     slopes: Buffer<i8>,
@@ -44,14 +44,14 @@ pub struct State {
     pub streamer: Option<Streamer>,
     _table: Table,
     rows: Vec<Rows>,
-    /// The training rows' come first, and the streamed ones last.
+    /// One view per page or slice. Training pages come first, and streamed pages last.
     views: Vec<PageView>,
     training_pages: usize,
     features: Buffer<Feature>,
     groups: Rc<Buffer<Group>>,
     candidates: Buffer<SplitCandidate>,
     schedule: Buffer<Schedule>,
-    /// The round's head, gauges, sample sizes and mask. One upload sets or clears them all.
+    /// The round's seeds, gradient scales, sample sizes and feature mask. One upload sets or clears them all.
     pub round: Buffer<u8>,
 }
 
@@ -66,20 +66,20 @@ impl State {
     ) -> Result<Self> {
         let (demand, room) = (&spec.demand, &spec.room);
         let (sizes, nodes) = (StateSizes::new(demand, room), NodeSizes::new(demand, room));
-        let parts = [Part::new(&gpu, demand, labels, false)?, Part::new(&gpu, demand, labels, true)?];
-        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, Order::new(&gpu, demand, labels)?);
-        let (streamer, stretches) = match &room.paging {
+        let parts = [DeviceLabels::new(&gpu, demand, labels, false)?, DeviceLabels::new(&gpu, demand, labels, true)?];
+        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, MarginOrder::new(&gpu, demand, labels)?);
+        let (streamer, slices) = match &room.paging {
             Some(paging) => Streamer::new(&gpu, &layout, spec, paging, &table).map(|(own, all)| (Some(own), all))?,
             None => (None, Vec::from_iter((0..).zip(&table).map(|(at, (page, bins))| (at, *page, bins.view(page))))),
         };
         let mut rows = table.iter().map(|&(page, _)| Rows::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(demand, room));
-        let view = |(index, (source, page, bins)): (usize, &Placed)| {
+        let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
             let (page_labels, sample_size) =
                 (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index).cast());
             rows[*source].add(spec, labels, page, PageView { labels: page_labels, sample_size, ..*bins })
         };
-        let views = stretches.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
+        let views = slices.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
         let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
         for page in views.iter().filter(|page| !page.columns.is_null()) {
             binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
@@ -107,7 +107,7 @@ impl State {
             _table: table,
             rows,
             views,
-            training_pages: stretches.partition_point(|(_, page, _)| page.is_train),
+            training_pages: slices.partition_point(|(_, page, _)| page.is_train),
             features,
             groups,
             layout,
@@ -116,7 +116,7 @@ impl State {
     }
 
     pub fn start_round(&self, input: &RoundInput) -> Result<()> {
-        let head = RoundSeeds {
+        let seeds = RoundSeeds {
             row_sample: input.row_sample.key(),
             rounding: input.rounding.key(),
             node_sample: input.node_sample.key(),
@@ -124,19 +124,20 @@ impl State {
             probe_phase: input.probe.1,
             first_place: input.first_place,
         };
-        let mut bytes = bytemuck::bytes_of(&head).to_vec();
+        let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
         bytes.resize(self.round.len() - input.mask.len(), 0);
         bytes.extend(&input.mask);
         self.round.write(0, &bytes)
     }
 
-    /// Without their bins, where those are streamed.
+    /// Views of the training or the validation pages. The views of streamed pages have no bins.
     pub fn pages(&self, is_train: bool) -> impl Iterator<Item = PageView> {
         let (train, valid) = self.views.split_at(self.training_pages);
         (if is_train { train } else { valid }).iter().copied()
     }
 
-    /// One pass over the bins of the training rows, and if asked those of the validation rows.
+    /// Calls `work` on each training page, and on each validation page if `with_valid`, with the page's bins on the
+    /// device.
     pub fn with_bins(&self, with_valid: bool, mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
         let views = if with_valid { &self.views } else { &self.views[..self.training_pages] };
         let resident = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_pages);
@@ -153,11 +154,11 @@ impl State {
         Ok(pages.map(|rows| rows.margins.read(rows.margins.len())).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    pub fn part(&self, is_train: bool) -> &Part {
+    pub fn part(&self, is_train: bool) -> &DeviceLabels {
         &self.parts[usize::from(is_train)]
     }
 
-    /// Whether the kernels that know no weights and only the commonest objectives will do.
+    /// Whether the specialised kernels can be used, which support no weights and only the commonest objectives.
     pub fn is_plain(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);

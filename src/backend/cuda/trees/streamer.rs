@@ -1,11 +1,11 @@
-//! Brings a table on the host past the kernels, a page at a time.
+//! Streams a binned table from pinned host memory through the GPU, one page at a time.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 
 use super::Gpu;
 use super::arguments::PageView;
-use super::driver::{Buffer, Ptr, Ring, Route, Runs};
+use super::driver::{Buffer, Ptr, Ring, Route, Strided};
 use super::table::Table;
 use crate::error::Result;
 use crate::memory::Traffic;
@@ -14,28 +14,36 @@ use crate::trees::binning::{Group, Layout, Page};
 use crate::trees::paging::{Paging, Stretch};
 use crate::trees::spec::Spec;
 
-/// The position of the table's page that some rows are from, the rows, and their bins if they are resident.
-pub type Placed = (usize, Page, PageView);
+/// A slice of a table page: the index of that page, the slice's rows, and a view that has bins if they are
+/// resident.
+pub type PlacedSlice = (usize, Page, PageView);
 
 pub struct Streamer {
-    /// First, so that its copies end before the table can be freed.
+    /// Declared first so that it is dropped first, and its copies finish before the table can be freed.
     ring: Ring,
     _resident: Buffer<u8>,
     table: Table,
     groups: Vec<Group>,
     streamed: Vec<Stretch>,
-    /// Every pass begins with the same pages, so these are sent as the last one ends.
+    /// The number of pages already sent. Every pass begins with the same pages, so they are sent as the previous
+    /// pass ends.
     sent_ahead: Cell<usize>,
     traffic: Traffic,
-    /// For each report on its way: the bytes received by then, and whether it ends a round.
+    /// For each pending report: the bytes received when it was requested, and whether it ends a round.
     marks: VecDeque<(u64, bool)>,
-    /// The bytes and the nanoseconds as of the latest report.
+    /// The total bytes and nanoseconds as of the latest report.
     reported: [u64; 2],
 }
 
 impl Streamer {
-    /// With every stretch, in order.
-    pub fn new(gpu: &Gpu, layout: &Layout, spec: &Spec, paging: &Paging, table: &Table) -> Result<(Self, Vec<Placed>)> {
+    /// Uploads the resident slices. Returns the streamer, and every slice in order, the resident ones first.
+    pub fn new(
+        gpu: &Gpu,
+        layout: &Layout,
+        spec: &Spec,
+        paging: &Paging,
+        table: &Table,
+    ) -> Result<(Self, Vec<PlacedSlice>)> {
         let starts = table.iter().map(|(_, bins)| bins.starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
         let entries_before = |page: usize, row: usize| starts[page].get(row).map_or(0, |&start| start as usize);
         let pages = Vec::from_iter(table.iter().map(|(page, _)| *page));
@@ -70,7 +78,8 @@ impl Streamer {
         self.streamed.len()
     }
 
-    /// `views` are of the streamed training pages, or of all the streamed pages.
+    /// Streams the pages through `work`. `views` covers either the streamed training pages or all the streamed
+    /// pages.
     pub fn pass(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
         let send = |stretch| self.ring.send(|route| upload(route, &self.table, &self.groups, stretch));
         for (position, (stretch, view)) in self.streamed.iter().zip(views).enumerate() {
@@ -89,7 +98,7 @@ impl Streamer {
         self.marks.push_back((self.ring.received_bytes(), ends_round));
     }
 
-    /// The device's clock runs on while it waits, so a round's time is all the time since the last report.
+    /// The device's clock keeps running while it waits, so a round's time is all the time since the last report.
     pub fn report_taken(&mut self, clock: &Clock) {
         let Some((bytes, ends_round)) = self.marks.pop_front() else { return };
         let now = [bytes, clock.0.iter().sum()];
@@ -100,13 +109,16 @@ impl Streamer {
     }
 }
 
+/// Queues the copies of one slice's bins. Adjacent groups with the same stride go in one strided copy.
 fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> Result<()> {
     let (Stretch { page, entries, .. }, (whole, bins)) = (stretch, &table[stretch.source]);
     let before = page.first - whole.first;
     for alike in groups.chunk_by(|a, b| a.stride == b.stride) {
         let (start, stride) = (alike[0].start as usize, alike[0].stride as usize);
-        let runs =
-            |of: &Page, row| Runs { first: start * of.padded_rows() + row * stride, pitch: stride * of.padded_rows() };
+        let runs = |of: &Page, row| Strided {
+            first: start * of.padded_rows() + row * stride,
+            pitch: stride * of.padded_rows(),
+        };
         route.upload_runs(runs(page, 0), bins.dense.pinned()?, runs(whole, before), alike.len(), page.rows * stride)?;
     }
     if stretch.starts_at < stretch.entries_at {
@@ -116,12 +128,12 @@ fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> 
     Ok(())
 }
 
-/// The view of a stretch whose bins are at `address`.
+/// The view of a slice whose bins have been uploaded to `address`.
 fn placed(stretch: &Stretch, address: Ptr<u8>, view: PageView) -> PageView {
     if stretch.starts_at == stretch.entries_at {
         return PageView { bins: address, ..view };
     }
-    // The starts still count from the first entry of the table's own page.
+    // The row starts still count from the first entry of the whole page, so the pointer is moved back to match.
     let entries = address.add(stretch.entries_at).cast::<u32>().wrapping_sub(stretch.entries.start);
     PageView { bins: address, starts: address.add(stretch.starts_at).cast(), entries, ..view }
 }

@@ -1,4 +1,5 @@
-//! The first pass: distinct values, sampled values and level counts, kept on the device.
+//! The first pass over the data: collects distinct values, sampled values and counts of category levels on the
+//! device.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use super::Gpu;
 use super::driver::Buffer;
 use super::sort::Sorter;
 use super::staging::{self, SummarySizes, Upload};
-use super::transfer::{Parcel, Transfers};
+use super::transfer::{PackedArrays, Transfers};
 use crate::data::Batch;
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -29,7 +30,8 @@ pub struct CudaSummariser {
     gpu: Gpu,
     shape: SummaryShape,
     transfers: Transfers,
-    /// Per number: its sample, its count of distinct keys with a flag for missing ones, its set.
+    /// For each numeric column: its sample, its count of distinct keys with a flag for missing values, and its hash
+    /// set of keys.
     samples: Buffer<u64>,
     distincts: Buffer<DistinctCount>,
     sets: Buffer<u64>,
@@ -52,21 +54,22 @@ impl CudaSummariser {
         })
     }
 
-    /// Takes in some of a batch's rows. `picks` are those among them, numbered from the first.
+    /// Adds the rows `piece` of a batch. `picks` are the sampled rows among them, numbered from the start of the
+    /// piece.
     fn add_piece(&mut self, batch: &Batch, piece: Range<usize>, places: &[u32], picks: &[Pick]) -> Result<()> {
-        let mut parcel = Parcel::default();
+        let mut packed = PackedArrays::default();
         let numbers: Vec<_> =
-            self.shape.numbers.iter().map(|&column| parcel.add_column(&batch.columns[column], piece.clone())).collect();
+            self.shape.numbers.iter().map(|&column| packed.add_column(&batch.columns[column], piece.clone())).collect();
         let (mut categories, mut levels) = (Vec::new(), 0);
         for values in batch.columns.iter().filter(|values| level_count(values) > 0) {
-            let mut column = parcel.add_column(values, piece.clone());
+            let mut column = packed.add_column(values, piece.clone());
             column.table = levels as u64;
             categories.push(column);
             levels += level_count(values);
         }
-        let (numbers_at, categories_at) = (parcel.add(&numbers), parcel.add(&categories));
-        let (places_at, picks_at) = (parcel.add(&places[piece.clone()]), parcel.add(picks));
-        let upload = self.transfers.send(&parcel)?;
+        let (numbers_at, categories_at) = (packed.add(&numbers), packed.add(&categories));
+        let (places_at, picks_at) = (packed.add(&places[piece.clone()]), packed.add(picks));
+        let upload = self.transfers.send(&packed)?;
         let (numbers_at, categories_at) = (numbers_at.within(upload), categories_at.within(upload));
         let (places_at, picks_at) = (places_at.within(upload), picks_at.within(upload));
 
@@ -108,7 +111,8 @@ impl Summariser for CudaSummariser {
         let load = Load::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
         let levels = load.table_words;
         if levels > self.level_counts.len() {
-            // Both are freed first, so that neither is held twice.
+            // The upload buffer and the old counts are freed first, so that old and new buffers are never held
+            // together.
             self.transfers.clear();
             self.level_counts = self.gpu.sized(staging::level_counts(0))?;
             self.level_counts = self.gpu.sized(staging::level_counts(levels))?;
@@ -123,6 +127,8 @@ impl Summariser for CudaSummariser {
         if levels == 0 {
             return Ok(vec![Vec::new(); batch.columns.len()]);
         }
+        // The kernel keeps the complement of each level's first row, so that `atomicMax` on zeroed memory finds the
+        // minimum.
         let mut counts = self
             .level_counts
             .read(levels)?

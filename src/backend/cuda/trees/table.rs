@@ -19,7 +19,7 @@ use crate::trees::labels::Labels;
 use crate::trees::sizes::stored_bytes;
 use crate::trees::spec::Spec;
 
-/// Kernels can use either, but the host's only at the speed of the bus.
+/// An array in device memory or in pinned host memory. Kernels can use either, but host memory only at PCIe speed.
 pub enum Array<T> {
     OnDevice(Buffer<T>),
     OnHost(Pinned),
@@ -78,8 +78,8 @@ impl<T: Pod + Send + Sync> Array<T> {
         self.read_into(0, &mut values).map(|()| values)
     }
 
-    /// A copy on the other side of the bus.
-    pub fn carried(&self, gpu: &Gpu) -> Result<Self> {
+    /// Copies a device array to the host, or a host array to the device.
+    pub fn relocated(&self, gpu: &Gpu) -> Result<Self> {
         let size = Purpose::Bins.of::<T>(self.len());
         Ok(match self {
             Self::OnDevice(buffer) => {
@@ -143,12 +143,12 @@ impl BinnedRows for CudaRows {
     }
 
     fn relocate(&self) -> Result<()> {
-        let carry = |(page, bins): &(Page, Rc<PageBins>)| {
-            let (dense, starts) = (bins.dense.carried(&self.gpu)?, bins.starts.carried(&self.gpu)?);
-            Ok((*page, Rc::new(PageBins { dense, starts, entries: bins.entries.carried(&self.gpu)? })))
+        let relocate_page = |(page, bins): &(Page, Rc<PageBins>)| {
+            let (dense, starts) = (bins.dense.relocated(&self.gpu)?, bins.starts.relocated(&self.gpu)?);
+            Ok((*page, Rc::new(PageBins { dense, starts, entries: bins.entries.relocated(&self.gpu)? })))
         };
-        let carried = self.pages.borrow().iter().map(carry).collect::<Result<_>>()?;
-        *self.pages.borrow_mut() = carried;
+        let relocated = self.pages.borrow().iter().map(relocate_page).collect::<Result<_>>()?;
+        *self.pages.borrow_mut() = relocated;
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Turns the grower's operations into launches, and a list that repeats into a graph.
+//! Turns the grower's operations into kernel launches, and captures a list of operations that repeats as a CUDA
+//! graph.
 
 use super::arguments::{DeviceTask, Step};
 use super::driver::{Buffer, Graph, Ptr};
@@ -13,9 +14,10 @@ use crate::trees::device::{Op, Report, Trainer};
 use crate::trees::node::{Node, Task};
 use crate::trees::spec::RoundInput;
 
+/// A list of operations that repeats every round, with its operands already on the device.
 struct Recording {
     ops: Vec<Op>,
-    /// A round that streams has none, since its copies run on into the next round.
+    /// `None` for a round that streams, because its copies continue into the next round.
     graph: Option<Graph>,
     operands: Buffer<u32>,
     starts: Vec<usize>,
@@ -23,7 +25,7 @@ struct Recording {
 
 pub struct CudaTrainer {
     state: State,
-    /// Each growth of the pool is an allocation of its own, so slots never move.
+    /// The histogram pool. Each time it grows, the new slots are a separate allocation, so slots never move.
     pool: Vec<Buffer<i64>>,
     slot_addresses: Vec<Ptr<i64>>,
     /// The tasks and node ids of the operations being run.
@@ -47,10 +49,11 @@ impl CudaTrainer {
         })
     }
 
-    /// The words to upload, and where each operation's begin.
+    /// Encodes the operations' operands. Returns the words to upload, and the offset of each operation's operands.
     fn operands(&self, ops: &[Op]) -> (Vec<u32>, Vec<usize>) {
         let (mut words, mut starts) = (Vec::new(), Vec::new());
         for op in ops {
+            // Tasks hold pointers, so each operation's operands start on an 8-byte boundary.
             words.resize(words.len().next_multiple_of(2), 0);
             starts.push(words.len());
             match op {

@@ -1,4 +1,4 @@
-//! One part's [`Truth`] in device memory.
+//! The labels, weights and queries of the training or the validation rows, in device memory.
 
 use super::Gpu;
 use super::arguments::LabelsView;
@@ -9,8 +9,8 @@ use crate::trees::demand::Demand;
 use crate::trees::labels::Labels;
 use crate::trees::sizes::TruthSizes;
 
-pub struct Part {
-    /// The place of its first row.
+pub struct DeviceLabels {
+    /// The position of the first of these rows among all rows. Training rows come before validation rows.
     pub first: usize,
     labels: Buffer<f32>,
     weights: Buffer<f32>,
@@ -18,12 +18,12 @@ pub struct Part {
     pub query_of_row: Buffer<u32>,
     pub query_starts: Buffer<u32>,
     pub discounts: Buffer<f32>,
-    /// These two are by metric.
+    /// `bests` and `divisors` have one element for each metric.
     pub bests: Vec<Buffer<f32>>,
     pub divisors: Vec<f64>,
 }
 
-impl Part {
+impl DeviceLabels {
     pub fn new(gpu: &Gpu, demand: &Demand, all: &Labels, is_train: bool) -> Result<Self> {
         let Truth { labels, weights, weight_scale, queries, yardsticks } = all.part(is_train);
         let part = &demand.rows.parts[usize::from(!is_train)];
@@ -50,7 +50,7 @@ impl Part {
         self.query_starts.len().saturating_sub(1)
     }
 
-    /// Of the rows from a place on.
+    /// A view of the labels of the rows from position `place` on.
     pub fn view(&self, place: usize) -> LabelsView {
         let row = place - self.first;
         let weights = if self.weights.len() == 0 { Ptr::NULL } else { self.weights.at(row) };
