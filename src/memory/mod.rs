@@ -1,4 +1,5 @@
-//! The ledger: every allocation on the training device passes through it with its purpose.
+//! Memory accounting. Every allocation on the training device is reserved in a [`Ledger`] with its purpose, and is
+//! refused if it would exceed the budget.
 
 mod sizes;
 pub mod streaming;
@@ -14,6 +15,7 @@ pub(crate) use sizes::sizes;
 pub use sizes::{Concession, Footprint, Size};
 pub use streaming::{Streaming, Streams, Traffic};
 
+/// What an allocation is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
@@ -31,7 +33,7 @@ pub enum Purpose {
     /// Raw batches and summaries, held only until the table is binned.
     Staging,
     Factors,
-    /// The log, by user and by item.
+    /// The interaction matrix, stored by user and by item.
     Pairs,
     /// A factorization's work space: the solver's state, or the items' pending updates.
     Solver,
@@ -39,12 +41,12 @@ pub enum Purpose {
     Best,
     /// Matrix products: their work space, transposed copies and results.
     Products,
-    /// What streamed pages pass through.
+    /// The ring buffers that streamed pages pass through.
     Buffers,
 }
 
 impl Purpose {
-    /// What makes a run need less of it.
+    /// Advice on how to make a run need less memory for this purpose.
     fn remedy(self) -> &'static str {
         match self {
             Self::Nodes => "lower model.max_depth or model.max_leaves, or drop categories with very many levels",
@@ -80,7 +82,7 @@ impl Purpose {
     }
 }
 
-/// The ledger at one moment.
+/// A snapshot of the ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub parts: BTreeMap<Purpose, u64>,
@@ -95,7 +97,7 @@ impl Usage {
         self.parts.values().sum()
     }
 
-    /// Whether `bytes` fit, once `before` more are held than are now.
+    /// Fails unless `bytes` would fit after `before` more bytes had been reserved.
     fn check(&self, purpose: Purpose, before: u64, bytes: u64) -> Result<()> {
         let held = self.bytes() + before;
         if bytes <= self.budget_bytes - held {
@@ -113,16 +115,18 @@ impl Usage {
     }
 }
 
-/// The worker's memory as it is seen from outside the ledger.
+/// The worker's memory use as NVML and the operating system report it, rather than the ledger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Measured {
-    /// By NVML, with the CUDA context.
+    /// From NVML. It includes the CUDA context.
     pub gpu_bytes: Option<u64>,
-    /// Whether NVML could not tell the worker's share, so that `gpu_bytes` is all that the GPU holds.
+    /// Whether NVML could not report the worker's own share, so that `gpu_bytes` is the memory in use on the whole
+    /// GPU.
     pub is_whole_gpu: bool,
     pub resident_bytes: Option<u64>,
 }
 
+/// The record of reserved memory against one budget. Clones share the record.
 #[derive(Debug, Clone)]
 pub struct Ledger {
     usage: Arc<Mutex<Usage>>,
@@ -135,7 +139,7 @@ impl Ledger {
         Self { usage: Arc::new(Mutex::new(usage)), concessions: Arc::default() }
     }
 
-    /// Books `bytes` until the reservation is dropped, or refuses if they pass the budget.
+    /// Reserves `bytes` until the reservation is dropped, or fails if that would exceed the budget.
     pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
         let mut usage = self.lock();
         usage.check(purpose, 0, bytes)?;
@@ -150,7 +154,7 @@ impl Ledger {
         usage
     }
 
-    /// The peak so far. The next one is counted from what is held now.
+    /// Returns the peak so far, and resets the peak to the current usage.
     pub fn take_peak_bytes(&self) -> u64 {
         let mut usage = self.lock();
         let held = usage.bytes();
@@ -162,13 +166,13 @@ impl Ledger {
         usage.budget_bytes - usage.bytes()
     }
 
-    /// Notes that speed was given up to stay within the budget.
+    /// Records that speed was traded for memory, to stay within the budget.
     pub fn concede(&self, concessions: impl IntoIterator<Item = Concession>) {
         let mut noted = self.concessions.lock().unwrap_or_else(PoisonError::into_inner);
         concessions.into_iter().for_each(|concession| concession.join(&mut noted));
     }
 
-    /// A warning of the speed given up since the last call.
+    /// A warning that lists the memory savings recorded since the last call, if there were any.
     pub fn take_warning(&self) -> Option<String> {
         Concession::warning(&std::mem::take(&mut *self.concessions.lock().unwrap_or_else(PoisonError::into_inner)))
     }
@@ -178,6 +182,7 @@ impl Ledger {
     }
 }
 
+/// Bytes reserved in a ledger. Dropping this releases them.
 #[derive(Debug)]
 pub struct Reservation {
     ledger: Ledger,

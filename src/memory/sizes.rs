@@ -1,5 +1,5 @@
-//! Buffers before they exist. A back end states each one's [`Size`] once: the allocator makes the
-//! buffer from it, and the plan adds it to a [`Footprint`].
+//! The sizes of buffers that are not yet allocated. A back end states each buffer's [`Size`] once: the allocator
+//! makes the buffer from it, and the memory plan adds it to a [`Footprint`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,6 +10,7 @@ use super::{Ledger, Purpose, Streaming};
 use crate::error::Result;
 use crate::units;
 
+/// The length, element type and purpose of a buffer.
 #[derive(Debug, Clone, Copy)]
 pub struct Size<T> {
     pub purpose: Purpose,
@@ -50,7 +51,7 @@ macro_rules! sizes {
 }
 pub(crate) use sizes;
 
-/// What is held at one moment, and the speed that was given up to hold no more.
+/// The memory held at one moment, by purpose, and the memory savings that were needed to hold no more than that.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub parts: BTreeMap<Purpose, u64>,
@@ -77,7 +78,7 @@ impl Footprint {
         })
     }
 
-    /// Refuses, as the ledger would, if there is no room for all of it now.
+    /// Fails, as the ledger would, if the whole footprint does not fit in what is free now.
     pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
         let usage = ledger.usage();
         let add = |before, (&purpose, &bytes)| usage.check(purpose, before, bytes).map(|()| before + bytes);
@@ -90,7 +91,8 @@ impl Footprint {
         Self { parts, concessions: if self.concessions.is_empty() { other.concessions } else { self.concessions } }
     }
 
-    /// The peak of this moment and an `earlier` one. What that held beyond this counts as staging.
+    /// The peak of this footprint and an `earlier` one that is not held at the same time. Whatever the earlier one
+    /// held beyond this one's total is counted as staging.
     pub fn after(self, earlier: Self) -> Self {
         let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));
         Self { parts: excess.parts, ..earlier } + self
@@ -116,7 +118,7 @@ impl std::iter::Sum for Footprint {
     }
 }
 
-/// Speed given up for memory. None of these changes the model.
+/// A way of trading speed for memory. None changes the model, except in rounding where noted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Concession {
     MorePasses,
@@ -126,7 +128,7 @@ pub enum Concession {
         slots: u32,
         wanted: u32,
     },
-    /// Unlike the others, this ends the run if a tree does need more.
+    /// Unlike the other savings, this one ends the run if a tree does need more nodes.
     FewerNodes {
         nodes: usize,
     },
@@ -145,7 +147,7 @@ impl Concession {
         }
     }
 
-    /// One warning for all that a run gave up.
+    /// One warning that lists all of a run's memory savings.
     pub fn warning(all: &[Self]) -> Option<String> {
         let clauses: Vec<_> = all.iter().map(Self::to_string).collect();
         (!all.is_empty())

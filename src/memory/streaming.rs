@@ -1,4 +1,4 @@
-//! Data that stays in pinned host memory and passes through the GPU a page at a time.
+//! Streaming: data that stays in pinned host memory and passes through the GPU one page at a time.
 
 use std::fmt;
 
@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use crate::units;
 
-/// Data is cut into this many pages, so that the buffers they pass through are a small part of it.
+/// Data is normally cut into this many pages, so that the ring buffers are small compared with the data.
 const USUAL_PAGES: u64 = 32;
 /// Larger pages are copied no faster.
 const LARGEST_PAGE_BYTES: u64 = 256 << 20;
-/// One is copied while the other is worked on. A third evens out pages that take unequal times.
+/// Double buffering: one page is copied while the other is processed. A third buffer evens out pages that take
+/// unequal times.
 const LEAST_BUFFERS: usize = 2;
 
 /// When a device streams.
@@ -19,20 +20,21 @@ const LEAST_BUFFERS: usize = 2;
 pub enum Streams {
     Never,
     IfShort,
-    /// With half of the pages resident, for checks.
+    /// Always streams, with half of the pages resident. For checks.
     Always,
 }
 
-/// How a run streams, and what that costs. It is a stored format.
+/// How a run streams, and what that costs. This is a stored format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Streaming {
     pub pages: u64,
     pub resident_pages: u64,
     pub page_bytes: u64,
     pub pinned_bytes: u64,
-    /// From the host to the GPU. An estimate until a round has ended, and then the mean.
+    /// Bytes copied from the host to the GPU per round: an estimate until a round has ended, and then the measured
+    /// mean.
     pub round_bytes: u64,
-    /// Those bytes over the whole time of the rounds.
+    /// The bytes copied, divided by the total time of the rounds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_per_second: Option<u64>,
 }
@@ -49,17 +51,18 @@ impl fmt::Display for Streaming {
     }
 }
 
-/// It depends on the data alone, so that no budget changes the order of a sum.
+/// The page size depends only on the data's size, so that the budget cannot change the order of a sum.
 pub fn page_bytes(all_bytes: u64) -> u64 {
     all_bytes.div_ceil(USUAL_PAGES).clamp(1, LARGEST_PAGE_BYTES)
 }
 
-/// The buffers for pages to pass through, and what they leave of `spare_bytes`, which is room beyond the fewest.
+/// The number of ring buffers to use, and what is then left of `spare_bytes`, which is the memory available beyond
+/// the minimum number of buffers.
 pub fn buffers(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
     spare_bytes.checked_sub(buffer_bytes).map_or((LEAST_BUFFERS, spare_bytes), |left| (LEAST_BUFFERS + 1, left))
 }
 
-/// The largest count up to `most` that fits, or 0. All that are smaller must fit too.
+/// The largest count up to `most` that fits, or 0, by binary search. If a count fits, every smaller count must too.
 pub fn most_that_fit(most: usize, fits: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (0, most);
     while low < high {
@@ -69,7 +72,7 @@ pub fn most_that_fit(most: usize, fits: impl Fn(usize) -> bool) -> usize {
     low
 }
 
-/// Keeps a ledger's account of streaming up to date for as long as a run lasts.
+/// Keeps the ledger's streaming statistics up to date during a run, and clears them when dropped.
 pub struct Traffic {
     ledger: Ledger,
     streaming: Streaming,

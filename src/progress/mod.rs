@@ -1,5 +1,5 @@
-//! What a trainer tells its observer. These types are written to journals, so they are a stored
-//! format: add fields with defaults, and never rename one.
+//! The progress events that a trainer reports to its observer. These types are written to journals, so they are a
+//! stored format: add fields with defaults, and never rename one.
 
 mod products;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Metric;
 use crate::memory::{Measured, Usage};
 
-/// Called on the training thread between rounds, so both methods must return at once.
+/// Receives a trainer's progress. It is called on the training thread between rounds, so neither method may block.
 pub trait Observer {
     fn report(&mut self, progress: Progress);
 
@@ -26,27 +26,27 @@ pub enum Progress {
     Ready(Ready),
     /// Every round, in order.
     Round(Round),
-    /// At most ten times a second, more seldom as the run goes on, and after the last round.
+    /// At most ten times a second, less often as the run goes on, and after the last round.
     Sample(Sample),
-    /// SVD and neighbours: after a round or a block of items, as often as it can be drawn.
+    /// SVD and neighbours: after a round, or after a block of items at a limited rate.
     Products(Products),
-    /// Not from the trainer: the worker adds these as time passes.
+    /// Added periodically by the worker, not by the trainer.
     Measured(Measured),
-    /// On several ranks: about once a second, and after the last round.
+    /// When training on several ranks: about once a second, and after the last round.
     Ranks(Vec<RankLoad>),
 }
 
-/// One rank's work. Its times and its traffic count from the first round.
+/// One rank's workload. Times and traffic are totals since the first round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct RankLoad {
     /// Training and validation rows.
     pub rows: u64,
     pub peak_bytes: u64,
-    /// For the slowest rank to come to an exchange.
+    /// Time spent waiting for the slowest rank to reach an exchange.
     pub wait_seconds: f64,
     pub exchange_seconds: f64,
-    /// The size of what was summed. The network carries about twice that for each rank.
+    /// The size of the data that was summed. The network carries about twice that for each rank.
     pub exchanged_bytes: u64,
 }
 
@@ -55,12 +55,12 @@ pub struct RankLoad {
 pub enum Pass {
     Summarising,
     Binning,
-    /// Neighbours: its rows are the items.
+    /// Neighbours: comparing items. The rows of this pass are items.
     Comparing,
 }
 
 impl Pass {
-    /// What is being done, and to what.
+    /// The verb and the noun for a progress message.
     pub fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Summarising => ("summarising", "rows"),
@@ -72,15 +72,15 @@ impl Pass {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ready {
-    /// The order of every list of scores.
+    /// The metrics, in the order that every list of scores follows.
     pub metrics: Vec<Metric>,
-    /// The constant prediction's scores on the validation rows, or else on the training rows.
-    /// For ranking, those of the most popular items, on the users that the curves are scored on.
+    /// The scores of a constant prediction on the validation rows, or on the training rows if there are none. For
+    /// ranking, the scores of recommending the most popular items, on the users that the curves are scored on.
     pub baseline: Scores,
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeat_baseline: Scores,
-    /// The number of users that the curves are scored on, if that leaves some out.
+    /// The number of users that the curves are scored on, if they are a sample of all users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled_users: Option<u32>,
     /// Factorization: how the rows were bucketed by length.
@@ -89,7 +89,7 @@ pub struct Ready {
     /// Trees: how the columns are stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<ColumnGroup>,
-    /// The ledger's peak if the pool grows to its cap.
+    /// The ledger's predicted peak, if the histogram pool grows to its cap.
     pub predicted_bytes: u64,
     pub warnings: Vec<String>,
 }
@@ -98,7 +98,7 @@ pub struct Ready {
 pub struct ColumnGroup {
     pub storage: Storage,
     pub columns: u64,
-    /// The first [`ColumnGroup::MOST_NAMES`].
+    /// The names of the first [`ColumnGroup::MOST_NAMES`] columns.
     pub names: Vec<String>,
 }
 
@@ -109,13 +109,14 @@ impl ColumnGroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
-    /// A bin for every row.
+    /// A bin is stored for every row.
     Dense,
-    /// Only where it is not zero.
+    /// A bin is stored only for the rows that are not zero.
     Sparse,
-    /// In one byte with other sparse columns, which are seldom nonzero in the same row.
+    /// Shares one byte with other sparse columns that are seldom nonzero in the same row (exclusive feature
+    /// bundling).
     Bundled,
-    /// Not at all, since it is the same in every training row.
+    /// Not stored, because the value is the same in every training row.
     SetAside,
 }
 
@@ -126,16 +127,17 @@ pub enum Side {
     Items,
 }
 
-/// One side's rows of similar length. Buckets come users first, and shortest first.
+/// A group of users or of items whose rows have similar lengths. Users' buckets come first, and shorter before
+/// longer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowBucket {
     pub side: Side,
-    /// The shortest and the longest row in it.
+    /// The lengths of the bucket's shortest and longest rows.
     pub shortest: u64,
     pub longest: u64,
     pub rows: u64,
     pub nonzeros: u64,
-    /// The units of work that its rows make: more than `rows` where long ones are cut up.
+    /// The number of work units. It exceeds `rows` where long rows are cut into pieces.
     pub pieces: u64,
 }
 
@@ -144,9 +146,9 @@ pub type Scores = Vec<Option<f64>>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Round {
-    /// From 1.
+    /// Numbered from 1.
     pub round: u32,
-    /// Since the first round began.
+    /// The time since the first round began.
     pub seconds: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub train: Scores,
@@ -158,10 +160,10 @@ pub struct Round {
 pub struct Sample {
     pub round: u32,
     pub memory: Usage,
-    /// Only trees have a pool.
+    /// Only tree models have a histogram pool.
     #[serde(default, skip_serializing_if = "PoolReport::is_absent")]
     pub pool: PoolReport,
-    /// Mean seconds a round since the last sample, by the device's own clock.
+    /// Each phase's mean seconds per round since the last sample, by the device's own clock.
     pub phases: Vec<(Phase, f64)>,
 }
 
@@ -178,14 +180,15 @@ pub enum Phase {
     Evaluate,
     /// The device is waiting for the host.
     Wait,
-    /// ALS: the product of a side's factors with themselves.
+    /// ALS: computing the Gram matrix of one side's factors.
     Gram,
-    /// ALS's two half-steps. In BPR: the triples, which move the users, and then moving the items.
+    /// `Users` and `Items` are ALS's two half-steps. In BPR, `Users` is processing the triples, which updates the
+    /// users, and `Items` is applying the items' gradients.
     Users,
     Items,
 }
 
-/// The histogram pool, folded from its allocator's events.
+/// The state of the histogram pool, accumulated from its allocator's events.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolReport {
@@ -193,21 +196,21 @@ pub struct PoolReport {
     pub slots: u32,
     pub cap: u32,
     pub slot_bytes: u64,
-    /// The most slots held at once, and the totals, over the whole run.
+    /// The most slots held at once. This and the two counts below cover the whole run.
     pub peak: u32,
     pub evictions: u64,
     pub rebuilds: u64,
     /// One [`SlotState`] letter per slot (the first 4,096), at the latest round's fullest step.
     pub states: String,
-    /// Histograms made at each depth in the latest round, from the root.
+    /// The number of histograms made at each depth in the latest round, starting at the root.
     pub by_depth: Vec<u32>,
     pub growth: Vec<PoolGrowth>,
-    /// An estimate: the time spent on histograms, times the share of the rows that rebuilds summed again.
+    /// An estimate: the time spent on histograms, times the fraction of summed rows that were due to rebuilds.
     pub rebuild_seconds: f64,
-    /// In some samples: the steps of the trees that the latest round grew first.
+    /// Only in some samples: a trace of the steps of the first trees that the latest round grew.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<PoolStep>,
-    /// The steps of a very large tree that follow those.
+    /// For a very large tree, the number of further steps that were left out of `steps`.
     pub untraced_steps: u32,
 }
 
@@ -217,10 +220,10 @@ pub struct PoolGrowth {
     pub slots: u32,
 }
 
-/// With a roomy pool and a limit on depth, a step is a level.
+/// The changes to the pool in one step. With enough slots and a depth limit, a step is one level of the tree.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct PoolStep {
-    /// Since the step before.
+    /// The slots freed since the previous step.
     pub freed: Vec<u32>,
     pub granted: Vec<SlotGrant>,
 }
@@ -234,7 +237,7 @@ pub struct SlotGrant {
     pub depth: u32,
     /// How the node's histogram was made.
     pub state: SlotState,
-    /// Whether another node still needed the slot.
+    /// Whether the slot was taken from a node that still needed it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub evicts: bool,
 }
@@ -252,13 +255,13 @@ pub enum SlotState {
     Free = b'.',
     /// Summed from the node's rows.
     Built = b'b',
-    /// The parent's histogram less the sibling's.
+    /// The parent's histogram minus the sibling's.
     Subtracted = b's',
     /// Summed from the node's rows, as its sibling was, because their parent had been evicted.
     Rebuilt = b'r',
     /// Taken from a node that still needed it.
     Evicted = b'x',
-    /// Set aside for a node of a fixed-depth tree whose parent then did not split.
+    /// Reserved for a node of a fixed-depth tree whose parent then did not split.
     Unused = b'u',
 }
 
@@ -269,13 +272,14 @@ pub struct Outcome {
     pub rounds: u32,
     pub best_round: u32,
     pub ending: Ending,
-    /// Of the model that was kept.
+    /// The scores of the model that was kept.
     pub train: Scores,
     pub valid: Scores,
     /// As in [`Ready`], but on the same rows or users as `valid`.
     pub baseline: Scores,
     pub repeat_baseline: Scores,
-    /// Waiting for batches to be read; the rest of preparing; the rounds; their metrics.
+    /// The times spent waiting for batches to be read, on the rest of preparation, on the rounds, and on their
+    /// metrics.
     pub read_seconds: f64,
     pub prepare_seconds: f64,
     pub train_seconds: f64,
@@ -288,8 +292,9 @@ pub struct Outcome {
 pub enum Ending {
     AllRounds,
     EarlyStopping,
-    /// The observer asked.
+    /// The observer asked for training to stop.
     Stopped,
-    /// A round found no room, and the outcome's first warning says for what. A record has this as stopped.
+    /// A round ran out of memory, and the outcome's first warning says for what. A run's record shows this as
+    /// stopped.
     OutOfMemory,
 }

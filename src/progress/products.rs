@@ -1,4 +1,5 @@
-//! What the models that are made of matrix products report. Like all progress, it is a stored format.
+//! The progress of the models that are built from matrix products (SVD and neighbours). Like all progress events,
+//! this is a stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +7,7 @@ use crate::units;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Products {
-    /// In the order in which each first ran.
+    /// In the order in which the products first ran.
     pub times: Vec<ProductTime>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spectrum: Option<Spectrum>,
@@ -14,7 +15,7 @@ pub struct Products {
     pub comparison: Option<Comparison>,
 }
 
-/// One step of an algorithm, over the whole run so far.
+/// The totals for one product of an algorithm, over the whole run so far.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ProductTime {
     /// Such as `XᵀY`.
@@ -23,7 +24,7 @@ pub struct ProductTime {
     pub form: String,
     pub calls: u64,
     pub seconds: f64,
-    /// Its operands and its result, in its largest call.
+    /// The size of the operands and the result, in the largest call.
     pub bytes: u64,
 }
 
@@ -33,7 +34,7 @@ pub struct Spectrum {
     pub round: u32,
     /// One for each factor, largest first.
     pub singular_values: Vec<f32>,
-    /// The factors' share of the variance between users. `None` if there is no variance.
+    /// The fraction of the variance between users that the factors explain. `None` if there is no variance.
     pub explained_variance: Option<f64>,
 }
 
@@ -48,14 +49,14 @@ impl Spectrum {
     }
 }
 
-/// Neighbours, over the items compared so far.
+/// Statistics of an item-neighbours model, over the items compared so far.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Comparison {
     pub items: u64,
     pub blocks: u64,
-    /// Pairs of different items that share a user, each way round, and those of them that were kept.
+    /// The number of ordered pairs of different items that share a user, and how many of those pairs were kept.
     pub found: u64,
     pub kept: u64,
-    /// The mean similarity of an item's nearest neighbour, its second, and so on for up to 200.
+    /// The mean similarity of an item's nearest neighbour, of its second nearest, and so on up to the 200th.
     pub by_rank: Vec<f32>,
 }

@@ -1,4 +1,4 @@
-//! What a trainer hands over so that a later run can go on as if there had been no break.
+//! Checkpoints: the state that a trainer saves so that a later run can resume as if it had never been interrupted.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,8 @@ use crate::progress::Round;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub last: Round,
-    /// The best of the rounds that `eval.every` picks. A last round that was scored only for being
-    /// the last does not count, since an unbroken run would have passed over it.
+    /// The best of the rounds that `eval.every` selects. A round that was scored only because it was the last does
+    /// not count, since an uninterrupted run would not have scored it.
     pub best: Option<Round>,
 }
 
@@ -39,14 +39,15 @@ pub struct Checkpoint<State> {
     pub state: State,
 }
 
-/// Called on the training thread between rounds.
+/// Receives checkpoints. It is called on the training thread between rounds.
 pub trait Keeper<State> {
-    /// `device_bytes` would have to be copied off the device, while training waits.
+    /// Whether to take a checkpoint now, given that `device_bytes` would be copied off the device while training
+    /// waits.
     fn is_due(&self, device_bytes: u64) -> bool;
 
     fn keep(&mut self, checkpoint: Checkpoint<State>);
 
-    /// After the last round. The state leaves out whatever the returned model holds.
+    /// Called after the last round. The state leaves out whatever the returned model already holds.
     fn keep_last(&mut self, checkpoint: Checkpoint<State>);
 }
 

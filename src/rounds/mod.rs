@@ -1,4 +1,5 @@
-//! What every training loop shares: when to stop, how to go on later, and when to report where its time went.
+//! What every training loop shares: early stopping, checkpoints, and periodic reports of the time spent in each
+//! phase.
 
 mod checkpoint;
 mod sampler;

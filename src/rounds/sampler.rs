@@ -1,4 +1,5 @@
-//! When to take a [`Sample`](crate::progress::Sample), and the time by phase since the last.
+//! Decides when to take a [`Sample`](crate::progress::Sample), and computes the time per phase since the previous
+//! one.
 
 use std::time::{Duration, Instant};
 
@@ -33,14 +34,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `clock` is as it stood once `round` rounds had been trained.
+    /// `clock` is the phase clock as it was after `round` rounds had been trained.
     pub fn new(round: u32, clock: Clock) -> Self {
         Self { round, at: Duration::ZERO, clock }
     }
 
-    /// Each phase's mean seconds a round, if a sample is due. They thin out as a run goes on, so
-    /// that their number grows only with the logarithm of its time. A quick run has one whenever its
-    /// rounds have doubled, so that the curve's cursor finds one nearby.
+    /// Returns each phase's mean seconds per round, if a sample is due. Samples become less frequent as a run goes
+    /// on, so that their number grows only with the logarithm of its duration. A fast run also takes one whenever
+    /// its round count has doubled, so that there is always a sample near the cursor on the training curve.
     pub fn take(&mut self, round: u32, at: Duration, clock: Clock, is_last: bool) -> Option<Vec<(Phase, f64)>> {
         let is_due = self.at.is_zero() || at - self.at >= (at / 200).max(Duration::from_millis(100));
         if !is_last && !is_due && round / 2 < self.round {

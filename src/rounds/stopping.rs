@@ -6,12 +6,12 @@ use crate::progress::{Ending, Round, Scores};
 
 pub struct Stopping {
     metric: Metric,
-    /// 0 is off.
+    /// The number of rounds without improvement after which training stops. 0 turns early stopping off.
     patience: u32,
     every: u32,
     all_rounds: u32,
-    /// What an undefined score counts as, if it counts. In format 1, a ranking of a table in which no
-    /// query had a relevant row scored 1 in every round, so its first round was kept.
+    /// The value to use for an undefined score, if any. In config format 1, ranking a table in which no query had a
+    /// relevant row scored 1 in every round, so the first round was kept.
     undefined_score: Option<f64>,
     best: Option<Round>,
     /// As [`Position::best`].
@@ -34,13 +34,13 @@ impl Stopping {
         self.best_scheduled.clone_from(&self.best);
     }
 
-    /// Whether a round is scored even if training is not stopped after it.
+    /// Whether a round is scheduled to be scored, as opposed to being scored only if training stops after it.
     pub fn scores(&self, round: u32) -> bool {
         round.is_multiple_of(self.every) || round == self.all_rounds
     }
 
-    /// Takes in a round, and says why training ends with it, if it does. `is_last` is for a round
-    /// after which no more will be started. Taking in the same round again changes nothing.
+    /// Records a round, and returns why training ends with it, if it does. `is_last` means that no more rounds will
+    /// be started. Recording the same round again changes nothing.
     pub fn ending(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
         let is_out_of_patience = self.is_out_of_patience(round);
         if round.round.is_multiple_of(self.every) {
@@ -53,7 +53,8 @@ impl Stopping {
         }
     }
 
-    /// `None` when there was nothing to choose by, so that every round is kept.
+    /// The best round so far. `None` if early stopping is off or there is no validation score, so every round is
+    /// kept.
     pub fn best(&self) -> Option<&Round> {
         self.best.as_ref()
     }
