@@ -1,4 +1,4 @@
-//! Joining the ranks that a launcher has started, and leaving them.
+//! Joins the MPI job that a launcher started this process in, and leaves it at the end.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -14,52 +14,55 @@ use crate::error::{Error, Result};
 
 const TIMEOUT_VARIABLE: &str = "HOTHOUSE_MPI_TIMEOUT";
 const SHARES_VARIABLE: &str = "HOTHOUSE_SHARES";
-const USUAL_TIMEOUT_SECONDS: u64 = 60;
+const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 
+/// This process's membership of an MPI job. Dropping the `working` sender tells the heartbeat thread that work is
+/// over.
 pub struct Job {
     pub team: Team,
     link: Arc<Link>,
     working: Sender<()>,
-    pulse: JoinHandle<()>,
+    heartbeat: JoinHandle<()>,
 }
 
-/// What each rank first tells the others.
+/// What each rank sends to all the others when it joins.
 #[derive(Serialize, Deserialize)]
-struct Greeting {
-    /// The version, and the arguments.
+struct Handshake {
+    /// The program's version, followed by its arguments.
     command: Vec<String>,
-    /// The host, and the cores that the rank may use there.
+    /// The host's name, and the cores that the rank may use on that host.
     cores: (String, String),
     shares: String,
 }
 
 impl Job {
-    /// Call it before any parallel work, since it sizes the pool of threads.
+    /// Initialises MPI and joins the other ranks. Call this before any parallel work, because it sizes rayon's
+    /// global pool.
     pub fn join(launch: &Launch) -> Result<Self> {
-        let patience = timeout()?;
+        let silence_limit = timeout()?;
         let mut mpi = launch.library()?;
         let (rank, size) = mpi.init()?;
-        let (link, (working, works)) = (Arc::new(Link::new(mpi, patience)), mpsc::channel());
-        let pulse = std::thread::spawn({
+        let (link, (working, works)) = (Arc::new(Link::new(mpi, silence_limit)), mpsc::channel());
+        let heartbeat = std::thread::spawn({
             let link = link.clone();
-            move || link.pulse(&works)
+            move || link.heartbeat(&works)
         });
-        let mut job = Self { team: Team::default(), link, working, pulse };
+        let mut job = Self { team: Team::default(), link, working, heartbeat };
         if size > 1 {
             job.team = Team::new(job.link.clone(), rank, vec![1; size]);
         }
-        match launch.check_size(size).and_then(|()| greet(&job.team)) {
+        match launch.check_size(size).and_then(|()| handshake(&job.team)) {
             Ok(Some(shares)) if size > 1 => Ok(Self { team: Team::new(job.link.clone(), rank, shares), ..job }),
             Ok(_) => Ok(job),
             Err(error) => job.leave(Some(&error)).and(Err(error)),
         }
     }
 
-    /// Tells the other ranks how this one has ended, and waits for them. It fails only if some have been lost.
+    /// Tells the other ranks how this rank ended, and waits for them. Fails only if a rank has stopped responding.
     pub fn leave(self, error: Option<&Error>) -> Result<()> {
         self.team.part(error);
         drop(self.working);
-        self.pulse.join().ok();
+        self.heartbeat.join().ok();
         self.link.check()
     }
 }
@@ -68,10 +71,11 @@ pub fn host_name() -> String {
     sysinfo::System::host_name().unwrap_or_default()
 }
 
-/// Gives the shares that rank 0 was asked for.
-fn greet(team: &Team) -> Result<Option<Vec<u32>>> {
+/// Checks that every rank runs the same command, and divides each set of cores among the ranks that share it.
+/// Returns the shares of the work that `HOTHOUSE_SHARES` sets on rank 0, if it is set.
+fn handshake(team: &Team) -> Result<Option<Vec<u32>>> {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-    let own = Greeting {
+    let own = Handshake {
         command: std::iter::once(env!("CARGO_PKG_VERSION").to_owned()).chain(arguments).collect(),
         cores: (host_name(), allowed_cores()),
         shares: std::env::var(SHARES_VARIABLE).unwrap_or_default(),
@@ -108,7 +112,7 @@ fn parse_shares(text: &str, ranks: usize) -> Result<Vec<u32>> {
 
 fn timeout() -> Result<Duration> {
     let text = std::env::var(TIMEOUT_VARIABLE).ok().filter(|text| !text.is_empty());
-    let seconds = text.as_ref().map_or(Some(USUAL_TIMEOUT_SECONDS), |text| text.trim().parse().ok());
+    let seconds = text.as_ref().map_or(Some(DEFAULT_TIMEOUT_SECONDS), |text| text.trim().parse().ok());
     seconds.filter(|&seconds| seconds >= 3).map(Duration::from_secs).ok_or_else(|| {
         Error::input(format!("{TIMEOUT_VARIABLE} must be 3 or more seconds, not \"{}\"", text.unwrap_or_default()))
     })

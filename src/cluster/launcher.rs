@@ -1,22 +1,22 @@
-//! Whether a launcher started this process, and which MPI library goes with it.
+//! Detects whether an MPI launcher or Slurm started this process, and chooses the MPI library that goes with it.
 
 use std::ffi::OsString;
 
 use super::mpi::{self, Mpi};
 use crate::error::{Error, Result};
 
-/// Names the library, or is `off` to ignore the launcher.
+/// The environment variable that names the MPI library, or is `off` to ignore the launcher.
 pub const MPI_VARIABLE: &str = "HOTHOUSE_MPI";
 const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.so"];
 const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi.so"];
-/// Slurm starts any MPI, so the one that `module load` has put on the path comes first.
+/// Slurm can start any MPI, so the library that `module load` has put on the path is tried first.
 const ANY: &[&str] = &["libmpi.so", "libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
-/// Slurm numbers a batch script's step and an allocation's shell from here up.
+/// Slurm gives step ids from here up to a batch script and to an allocation's shell.
 const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Launch {
-    /// What the launcher says, if it says.
+    /// The number of ranks, if the launcher reports it.
     pub ranks: Option<usize>,
     libraries: &'static [&'static str],
     named: Option<OsString>,
@@ -30,7 +30,7 @@ impl Launch {
     fn of(variable: &dyn Fn(&str) -> Option<OsString>) -> Option<Self> {
         let number = |name| variable(name)?.to_str()?.parse::<u64>().ok();
         let is_step = number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
-        // `srun --pty` gives one of its tasks a shell, and the commands typed there have no fellows.
+        // `srun --pty` gives one of its tasks a shell, and commands typed there run alone.
         let is_shell = variable("SLURM_PTY_PORT").is_some();
         let tasks = number("SLURM_STEP_NUM_TASKS").filter(|_| is_step && !is_shell);
         let (ranks, libraries) = match (number("OMPI_COMM_WORLD_SIZE"), number("PMI_SIZE"), tasks) {

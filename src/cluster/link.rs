@@ -1,7 +1,7 @@
-//! Sums over MPI, with a pulse that notices a rank that is gone.
+//! Allreduce over MPI, with a heartbeat that detects a rank that has died.
 //!
-//! Not every launcher ends a job when one of its ranks dies, and a rank may be slow for good reasons. So
-//! each has a thread that meets the others' once a second, whatever the work is doing.
+//! Not every launcher ends a job when one of its ranks dies, and a slow rank is not necessarily a dead one. So each
+//! rank has a thread that joins a small allreduce once a second, whatever the training thread is doing.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -9,42 +9,47 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Collectives;
-use super::mpi::{Line, Mpi};
+use super::mpi::{Communicator, Mpi};
 use crate::error::{Error, Result};
 
-const BEAT: Duration = Duration::from_secs(1);
-/// For the work to notice the loss and record it, before the pulse ends the process.
-const GRACE: Duration = Duration::from_secs(5);
-/// A rank that has waited this long begins to sleep, which leaves its core to those that it waits for.
-const SPIN: Duration = Duration::from_millis(1);
-const LONGEST_NAP: Duration = Duration::from_millis(20);
-/// A blocking sum has the better algorithms for this many, but it spins, which starves ranks that share a core.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// The time that the training thread gets to notice a lost rank and record it, before the heartbeat ends the
+/// process.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+/// A rank that has waited this long starts to sleep between polls, which frees its core for the ranks that it waits
+/// for.
+const SPIN_TIME: Duration = Duration::from_millis(1);
+const MAX_SLEEP: Duration = Duration::from_millis(20);
+/// From this many words on, a blocking allreduce is used. It has better algorithms at that size, but it busy-waits,
+/// which starves ranks that share a core.
 const LEAST_BLOCKING_WORDS: usize = 1 << 16;
-/// In one call, so that none takes long enough to be mistaken for silence.
+/// The most words in one MPI call, so that no call lasts long enough to be mistaken for a dead rank.
 const MOST_WORDS: usize = 4 << 20;
 
+/// The MPI transport, shared by the training thread and the heartbeat thread.
 pub struct Link {
     mpi: Mutex<Box<dyn Mpi>>,
-    /// How long the pulse has waited since every rank was last heard from, and how long it may.
+    /// How long the heartbeat has waited since all ranks last responded. `timeout` is the limit.
     silent_micros: AtomicU64,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Link {
-    pub fn new(mpi: Box<dyn Mpi>, patience: Duration) -> Self {
-        Self { mpi: Mutex::new(mpi), silent_micros: AtomicU64::new(0), patience }
+    pub fn new(mpi: Box<dyn Mpi>, timeout: Duration) -> Self {
+        Self { mpi: Mutex::new(mpi), silent_micros: AtomicU64::new(0), timeout }
     }
 
-    /// Beats until every rank's `working` has been hung up, and then closes MPI.
-    pub fn pulse(&self, working: &Receiver<()>) {
+    /// The heartbeat thread's loop. It runs until every rank has dropped its `working` sender, and then finalises
+    /// MPI.
+    pub fn heartbeat(&self, working: &Receiver<()>) {
         loop {
-            let is_working = working.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout);
+            let is_working = working.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout);
             match self.beat(is_working) {
                 Ok(0) => return self.lock().finalize(),
                 Ok(_) => self.silent_micros.store(0, Relaxed),
                 Err(error) => {
-                    // The work may be stuck inside MPI, where nothing else can reach it.
-                    if working.recv_timeout(GRACE) == Err(RecvTimeoutError::Timeout) {
+                    // The training thread may be stuck inside MPI, where only exiting the process can stop it.
+                    if working.recv_timeout(GRACE_PERIOD) == Err(RecvTimeoutError::Timeout) {
                         eprintln!("error: {error}");
                         std::process::exit(error.exit_code().into());
                     }
@@ -54,39 +59,42 @@ impl Link {
         }
     }
 
-    /// Gives the number of ranks that are still working.
+    /// One heartbeat. Returns the number of ranks that are still working.
     fn beat(&self, is_working: bool) -> Result<i64> {
         let (began, mut has_started) = (Instant::now(), false);
         loop {
-            let looked = Instant::now();
+            let poll_started = Instant::now();
             if let Ok(mut mpi) = self.mpi.try_lock() {
                 if !std::mem::replace(&mut has_started, true) {
-                    mpi.start(Line::Pulse, &[is_working.into()])?;
+                    mpi.start(Communicator::Heartbeat, &[is_working.into()])?;
                 }
-                if let Some(words) = mpi.poll(Line::Pulse)? {
+                if let Some(words) = mpi.poll(Communicator::Heartbeat)? {
                     return Ok(words[0]);
                 }
             }
-            std::thread::sleep((began.elapsed() / 4).clamp(SPIN, LONGEST_NAP));
-            // The time that a job spends suspended is no rank's silence.
-            self.silent_micros.fetch_add(looked.elapsed().min(BEAT).as_micros() as u64, Relaxed);
+            std::thread::sleep((began.elapsed() / 4).clamp(SPIN_TIME, MAX_SLEEP));
+            // Each poll adds at most one interval, so that time which the job spends suspended does not count as
+            // silence.
+            self.silent_micros.fetch_add(poll_started.elapsed().min(HEARTBEAT_INTERVAL).as_micros() as u64, Relaxed);
             self.check()?;
         }
     }
 
+    /// Fails if some rank has not responded within the timeout.
     pub fn check(&self) -> Result<()> {
-        if u128::from(self.silent_micros.load(Relaxed)) < self.patience.as_micros() {
+        if u128::from(self.silent_micros.load(Relaxed)) < self.timeout.as_micros() {
             return Ok(());
         }
         Err(Error::other(format!(
             "a rank has died or been cut off: it has not answered for {} s. `hothouse resume` goes on from the last \
              checkpoint, with any number of ranks",
-            self.patience.as_secs()
+            self.timeout.as_secs()
         )))
     }
 
-    /// Any sum that ends shows that every rank lives. But once the pulse has given up, that is final.
-    fn heard(&self) -> Result<()> {
+    /// Resets the timeout, since any completed allreduce shows that every rank is alive. A timeout that has already
+    /// expired is final.
+    fn reset_timeout(&self) -> Result<()> {
         self.check().map(|()| self.silent_micros.store(0, Relaxed))
     }
 
@@ -98,23 +106,23 @@ impl Link {
 impl Collectives for Link {
     fn sum(&self, words: &mut [i64]) -> Result<()> {
         if words.len() < LEAST_BLOCKING_WORDS {
-            return self.meet(words);
+            return self.sum_polling(words);
         }
-        words.chunks_mut(MOST_WORDS).try_for_each(|words| self.lock().sum(words).and_then(|()| self.heard()))
+        words.chunks_mut(MOST_WORDS).try_for_each(|words| self.lock().sum(words).and_then(|()| self.reset_timeout()))
     }
 
-    fn meet(&self, words: &mut [i64]) -> Result<()> {
+    fn sum_polling(&self, words: &mut [i64]) -> Result<()> {
         let began = Instant::now();
-        self.lock().start(Line::Work, words)?;
+        self.lock().start(Communicator::Work, words)?;
         loop {
-            if let Some(sums) = self.lock().poll(Line::Work)? {
+            if let Some(sums) = self.lock().poll(Communicator::Work)? {
                 words.copy_from_slice(&sums);
-                return self.heard();
+                return self.reset_timeout();
             }
             self.check()?;
             match began.elapsed() {
-                waited if waited < SPIN => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / 50).min(LONGEST_NAP)),
+                waited if waited < SPIN_TIME => std::thread::yield_now(),
+                waited => std::thread::sleep((waited / 50).min(MAX_SLEEP)),
             }
         }
     }

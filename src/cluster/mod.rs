@@ -1,6 +1,6 @@
-//! Several processes, or ranks, that train one model together.
+//! Distributed training: several processes, or ranks, that train one model together.
 //!
-//! All that ranks tell each other is a sum of integers, so a transport has one method to provide.
+//! All communication between ranks is an allreduce that sums integers, so a transport has only one required method.
 
 mod job;
 mod launcher;
@@ -18,13 +18,13 @@ pub use threads::on_ranks;
 
 use crate::error::Result;
 
-/// Every rank makes the same calls in the same order.
+/// A transport between ranks. Every rank must make the same calls in the same order.
 pub trait Collectives: Send + Sync {
     /// Replaces each word with its wrapping sum over the ranks.
     fn sum(&self, words: &mut [i64]) -> Result<()>;
 
-    /// As `sum`, where another rank may be long in coming, or never come.
-    fn meet(&self, words: &mut [i64]) -> Result<()> {
+    /// Like `sum`, for use where another rank may arrive much later, or never.
+    fn sum_polling(&self, words: &mut [i64]) -> Result<()> {
         self.sum(words)
     }
 }

@@ -1,7 +1,7 @@
-//! The few MPI calls that we make, found in whichever library the machine has when a launcher starts us.
+//! Bindings for the few MPI calls that we make. The library is loaded at run time, when a launcher has started us.
 //!
-//! Libraries agree on the functions and differ in their handles: Open MPI's are the addresses of its
-//! symbols, and those of MPICH and its kin are fixed integers.
+//! MPI libraries agree on the functions but differ in their handles: Open MPI's are the addresses of its symbols,
+//! and those of MPICH and its derivatives are fixed integers.
 
 #![allow(unsafe_code)]
 
@@ -12,39 +12,39 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::error::{Error, Result};
 
-/// Any thread may call, one at a time.
+/// `MPI_THREAD_SERIALIZED`: any thread may call MPI, but only one at a time.
 const THREAD_SERIALIZED: c_int = 2;
-/// The larger of the two families' limits.
+/// The larger of Open MPI's and MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`.
 const VERSION_BYTES: usize = 8192;
-const MPICH_KIN: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
+const MPICH_FAMILY: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
 
-/// Two communicators, so that the pulse keeps its own order of calls.
+/// The heartbeat has its own communicator, so that its collectives need no fixed order relative to training's.
 #[derive(Clone, Copy)]
-pub enum Line {
+pub enum Communicator {
     Work,
-    Pulse,
+    Heartbeat,
 }
 
 pub trait Mpi: Send {
-    /// Gives this process's rank, and the number of ranks.
+    /// Initialises MPI. Returns this process's rank, and the number of ranks.
     fn init(&mut self) -> Result<(usize, usize)>;
 
-    /// Waits for every rank. There are fewer than 2^31 words.
+    /// A blocking, in-place allreduce. There must be fewer than 2^31 words.
     fn sum(&mut self, words: &mut [i64]) -> Result<()>;
 
-    /// As `sum`, but [`Mpi::poll`] gives the result.
-    fn start(&mut self, line: Line, words: &[i64]) -> Result<()>;
+    /// Starts a non-blocking allreduce. [`Mpi::poll`] returns its result.
+    fn start(&mut self, communicator: Communicator, words: &[i64]) -> Result<()>;
 
-    fn poll(&mut self, line: Line) -> Result<Option<Vec<i64>>>;
+    fn poll(&mut self, communicator: Communicator) -> Result<Option<Vec<i64>>>;
 
     fn finalize(&mut self);
 }
 
-/// The error says why the library will not do.
+/// Loads an MPI library. The error says why it cannot be used.
 pub fn load(name: &OsStr) -> Result<Box<dyn Mpi>, String> {
     // SAFETY: an MPI library's initialisers are harmless. Its plug-ins need its symbols to be global.
     let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }.map_err(described)?;
-    // It is never unloaded, since it starts threads.
+    // The library is never unloaded, because it starts threads.
     let library = &*Box::leak(Box::new(library));
     let (mut text, mut len) = (vec![0u8; VERSION_BYTES + 1], 0);
     // SAFETY: this is the standard's signature, it may be called before MPI_Init, and `text` is long enough.
@@ -60,7 +60,9 @@ pub fn load(name: &OsStr) -> Result<Box<dyn Mpi>, String> {
         let address = |name| unsafe { find::<usize>(library, name) };
         let handles = [address("ompi_mpi_comm_world")?, address("ompi_mpi_int64_t")?, address("ompi_mpi_op_sum")?];
         Ok(Box::new(Abi::<usize>::new(library, handles, [1, 0])?))
-    } else if MPICH_KIN.iter().any(|kin| version.contains(kin)) {
+    } else if MPICH_FAMILY.iter().any(|vendor| version.contains(vendor)) {
+        // MPICH's values for `MPI_COMM_WORLD`, `MPI_INT64_T` and `MPI_SUM`, then `MPI_IN_PLACE` and
+        // `MPI_STATUS_IGNORE`.
         Ok(Box::new(Abi::<c_int>::new(library, [0x4400_0000, 0x4c00_083a, 0x5800_0003], [usize::MAX, 1])?))
     } else {
         Err(format!("{} is like neither Open MPI nor MPICH", version.lines().next().unwrap_or_default()))
@@ -78,7 +80,7 @@ fn described(error: libloading::Error) -> String {
     std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-/// A library whose handles are of type `H`.
+/// The functions and constants of a library whose handles have type `H`.
 struct Abi<H> {
     init_thread: unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, *mut c_int) -> c_int,
     comm_rank: unsafe extern "C" fn(H, *mut c_int) -> c_int,
@@ -92,7 +94,8 @@ struct Abi<H> {
     add: H,
     in_place: usize,
     status_ignore: usize,
-    /// By [`Line`]: its communicator, and its sum in flight, whose words are leaked if it is abandoned.
+    /// Indexed by [`Communicator`]: its handle, and its pending allreduce. The words of an abandoned allreduce are
+    /// leaked, since MPI may still write to them.
     lines: [H; 2],
     pending: [Option<(H, std::mem::ManuallyDrop<Vec<i64>>)>; 2],
 }
@@ -103,7 +106,7 @@ impl<H: Copy> Abi<H> {
         [world, int64, add]: [H; 3],
         [in_place, status_ignore]: [usize; 2],
     ) -> Result<Self, String> {
-        // SAFETY: the fields' types are the standard's signatures, and the version has told what `H` is.
+        // SAFETY: the fields' types are the standard's signatures, and the library's version string determined `H`.
         unsafe {
             Ok(Self {
                 init_thread: find(library, "MPI_Init_thread")?,
@@ -133,7 +136,7 @@ impl<H: Copy + Default + Send> Mpi for Abi<H> {
             check((self.init_thread)(null_mut(), null_mut(), THREAD_SERIALIZED, &raw mut threading))?;
             check((self.comm_rank)(world, &raw mut rank))?;
             check((self.comm_size)(world, &raw mut size))?;
-            check((self.comm_dup)(world, &raw mut self.lines[Line::Pulse as usize]))?;
+            check((self.comm_dup)(world, &raw mut self.lines[Communicator::Heartbeat as usize]))?;
         }
         if threading < THREAD_SERIALIZED {
             return Err(Error::device("the MPI library lacks MPI_THREAD_SERIALIZED. Use a build that has threads"));
@@ -143,21 +146,23 @@ impl<H: Copy + Default + Send> Mpi for Abi<H> {
 
     fn sum(&mut self, words: &mut [i64]) -> Result<()> {
         let (in_place, count) = (without_provenance_mut(self.in_place), words.len() as c_int);
-        // SAFETY: it touches `count` words, and is done with them when it returns.
+        // SAFETY: the call touches `count` words, and is done with them when it returns.
         check(unsafe { (self.allreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.add, self.lines[0]) })
     }
 
-    fn start(&mut self, line: Line, words: &[i64]) -> Result<()> {
+    fn start(&mut self, communicator: Communicator, words: &[i64]) -> Result<()> {
         let (request, words) =
-            self.pending[line as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
-        let (in_place, count, line) =
-            (without_provenance_mut(self.in_place), words.len() as c_int, self.lines[line as usize]);
+            self.pending[communicator as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
+        let (in_place, count, communicator) =
+            (without_provenance_mut(self.in_place), words.len() as c_int, self.lines[communicator as usize]);
         // SAFETY: the words are neither read nor freed until the request is complete.
-        check(unsafe { (self.iallreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.add, line, request) })
+        check(unsafe {
+            (self.iallreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.add, communicator, request)
+        })
     }
 
-    fn poll(&mut self, line: Line) -> Result<Option<Vec<i64>>> {
-        let (pending, mut is_done) = (&mut self.pending[line as usize], 0);
+    fn poll(&mut self, communicator: Communicator) -> Result<Option<Vec<i64>>> {
+        let (pending, mut is_done) = (&mut self.pending[communicator as usize], 0);
         if let Some((request, _)) = pending {
             // SAFETY: the request is one that `start` made, and is not yet complete.
             check(unsafe { (self.test)(request, &raw mut is_done, without_provenance_mut(self.status_ignore)) })?;
@@ -166,7 +171,7 @@ impl<H: Copy + Default + Send> Mpi for Abi<H> {
     }
 
     fn finalize(&mut self) {
-        // SAFETY: it takes no arguments, and MPI itself refuses any call that comes later.
+        // SAFETY: the call takes no arguments, and MPI itself refuses any later call.
         unsafe { (self.finalize)() };
     }
 }

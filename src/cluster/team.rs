@@ -1,7 +1,8 @@
-//! The ranks of a job, as one of them sees it.
+//! Collective operations among a job's ranks, with propagation of errors.
 //!
-//! Each exchange opens with a roll call, in which every rank says what it has come for. A rank that has
-//! failed says so there, so the others learn of it at their next exchange instead of waiting for ever.
+//! Each exchange begins with an all-gather of every rank's status: which operation it is in, and its length. A rank
+//! that has failed sends its error there, so the others learn of it at their next exchange instead of waiting for
+//! ever.
 
 use std::fmt;
 use std::ops::Range;
@@ -16,32 +17,32 @@ use serde::de::DeserializeOwned;
 use super::Collectives;
 use crate::error::{Error, Result};
 
-/// By default, a process on its own, for which every exchange is a test of one pointer.
+/// One rank's handle to the job. The default is a single process, for which every exchange is only a null check.
 #[derive(Clone, Default)]
 pub struct Team(Option<Arc<Member>>);
 
 struct Member {
     transport: Arc<dyn Collectives>,
     rank: usize,
-    /// Each rank's share of the work, in proportion.
+    /// Each rank's relative share of the work.
     shares: Vec<u32>,
-    /// Why there will be no more exchanges.
+    /// The error that ended communication. Once it is set, every exchange fails with it.
     ended: OnceLock<Error>,
     waiting_nanos: AtomicU64,
     summing_nanos: AtomicU64,
     bytes: AtomicU64,
 }
 
-/// What a rank's exchanges have cost it so far.
+/// The time and bytes that a rank has spent on exchanges so far.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Traffic {
-    /// For the last rank to arrive.
+    /// Time spent waiting for the last rank to arrive.
     pub waiting_nanos: u64,
     pub summing_nanos: u64,
     pub bytes: u64,
 }
 
-/// What a rank has come to a roll call for.
+/// The operation that a rank announces in its status.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
     Sum = 1,
@@ -57,7 +58,7 @@ impl fmt::Debug for Team {
 }
 
 impl Team {
-    /// `shares` has one for each rank, and not all are 0.
+    /// `shares` has one element for each rank, and they must not all be 0.
     pub fn new(transport: Arc<dyn Collectives>, rank: usize, shares: Vec<u32>) -> Self {
         let (ended, waiting_nanos, summing_nanos, bytes) = Default::default();
         Self(Some(Arc::new(Member { transport, rank, shares, ended, waiting_nanos, summing_nanos, bytes })))
@@ -75,7 +76,7 @@ impl Team {
         self.0.as_ref().map_or(1, |own| own.shares.len())
     }
 
-    /// This rank's run of `count` things. The runs follow each other in the order of the ranks.
+    /// This rank's range of `count` items. The ranks' ranges are consecutive, in rank order.
     pub fn share_of(&self, count: usize) -> Range<usize> {
         let Some(own) = &self.0 else { return 0..count };
         let before = |rank: usize| own.shares[..rank].iter().copied().map(u128::from).sum::<u128>();
@@ -100,45 +101,51 @@ impl Team {
         own.sum(words)
     }
 
-    /// Every rank's values, in the order of the ranks.
+    /// An all-gather: returns every rank's values, in rank order. Their lengths may differ.
     pub fn gather<T: Pod>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
         let Some(own) = &self.0 else { return Ok(vec![values.to_vec()]) };
         own.gather(values, &own.open(Call::Gather, size_of_val(values))?)
     }
 
-    /// As [`Team::gather`], for anything small or seldom.
+    /// Like [`Team::gather`], but through JSON, for values that are small or seldom sent.
     pub fn exchange<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
         let all = self.gather(&serde_json::to_vec(value).map_err(garbled)?)?;
         all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled)).collect()
     }
 
-    /// For rank 0, while the others [`Team::hear`].
+    /// Broadcasts a value. Rank 0 calls this while the other ranks call [`Team::hear`].
     pub fn tell(&self, value: &impl Serialize) -> Result<()> {
         if self.is_alone() { Ok(()) } else { self.gather(&serde_json::to_vec(value).map_err(garbled)?).map(drop) }
     }
 
+    /// Receives the value that rank 0 broadcasts with [`Team::tell`].
     pub fn hear<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(garbled)
     }
 
-    /// Makes the other ranks' exchanges fail with `error` until they have all retreated too. Then the
-    /// ranks are in step again.
+    /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until all have called this
+    /// too, after which the ranks are synchronised again.
     pub fn retreat(&self, error: &Error) -> Result<()> {
         let Some(own) = &self.0 else { return Ok(()) };
-        while own.roll(Call::Retreat, 0, Some(error))?.0.iter().any(|&(call, _)| call != Call::Retreat as i64) {}
+        while own
+            .all_gather_status(Call::Retreat, 0, Some(error))?
+            .0
+            .iter()
+            .any(|&(call, _)| call != Call::Retreat as i64)
+        {}
         Ok(())
     }
 
-    /// The last exchange. The other ranks' next one fails with `error`, or with none, as interrupted.
+    /// The final exchange. The other ranks' next exchange fails with `error`, or as interrupted if there is none.
     pub fn part(&self, error: Option<&Error>) {
-        self.0.iter().for_each(|own| drop(own.roll(Call::End, 0, error)));
+        self.0.iter().for_each(|own| drop(own.all_gather_status(Call::End, 0, error)));
     }
 }
 
 impl Member {
-    /// Gives each rank's length, if they have all come for the same.
+    /// Begins an exchange. Returns each rank's length, and fails unless every rank is in the same operation.
     fn open(&self, call: Call, len: usize) -> Result<Vec<usize>> {
-        match self.roll(call, len, None)? {
+        match self.all_gather_status(call, len, None)? {
             (_, Some(retreat)) => Err(retreat),
             (calls, None) if calls.iter().all(|&(other, _)| other == call as i64) => {
                 Ok(calls.iter().map(|&(_, len)| len).collect())
@@ -147,25 +154,32 @@ impl Member {
         }
     }
 
-    /// Gives each rank's call and length, and why some are retreating.
+    /// All-gathers the ranks' statuses. Returns each rank's operation and length, and the error of any that is
+    /// retreating.
     #[expect(clippy::type_complexity, reason = "it is taken apart at once")]
-    fn roll(&self, call: Call, len: usize, error: Option<&Error>) -> Result<(Vec<(i64, usize)>, Option<Error>)> {
+    fn all_gather_status(
+        &self,
+        call: Call,
+        len: usize,
+        error: Option<&Error>,
+    ) -> Result<(Vec<(i64, usize)>, Option<Error>)> {
         self.ended.get().map_or(Ok(()), |why| Err(why.clone()))?;
-        let excuse = error.map_or_else(Vec::new, |error| [&[error.exit_code()], error.to_string().as_bytes()].concat());
+        let failure =
+            error.map_or_else(Vec::new, |error| [&[error.exit_code()], error.to_string().as_bytes()].concat());
         let mut words = vec![[0; 3]; self.shares.len()];
-        words[self.rank] = [call as i64, len as i64, excuse.len() as i64];
+        words[self.rank] = [call as i64, len as i64, failure.len() as i64];
         let began = Instant::now();
-        self.transport.meet(words.as_flattened_mut()).map_err(|error| self.end(error))?;
+        self.transport.sum_polling(words.as_flattened_mut()).map_err(|error| self.end(error))?;
         self.waiting_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
 
-        let why = first_excuse(&self.gather(&excuse, &Vec::from_iter(words.iter().map(|word| word[2] as usize)))?);
+        let why = first_failure(&self.gather(&failure, &Vec::from_iter(words.iter().map(|word| word[2] as usize)))?);
         if words.iter().any(|word| word[0] == Call::End as i64) {
             return Err(self.end(why.unwrap_or(Error::Interrupted)));
         }
         Ok((words.iter().map(|word| (word[0], word[1] as usize)).collect(), why))
     }
 
-    /// Each rank fills its own stretch of zeros. `lens` are in bytes.
+    /// An all-gather built from a sum: each rank fills its own range of a zeroed buffer. `lens` are in bytes.
     fn gather<T: Pod>(&self, values: &[T], lens: &[usize]) -> Result<Vec<Vec<T>>> {
         let mut words = vec![0i64; lens.iter().sum::<usize>().div_ceil(8)];
         let (own, first): (&[u8], usize) = (bytemuck::cast_slice(values), lens[..self.rank].iter().sum());
@@ -190,11 +204,12 @@ impl Member {
     }
 }
 
-/// Each excuse is an exit code and a message, or nothing. A fault outranks an interruption.
-fn first_excuse(excuses: &[Vec<u8>]) -> Option<Error> {
-    let given = excuses.iter().enumerate().filter_map(|(rank, excuse)| Some((rank, excuse.split_first()?)));
+/// Chooses the error to report. Each rank's entry is an exit code followed by a message, or is empty. A real
+/// failure takes precedence over an interruption, and otherwise the lowest rank wins.
+fn first_failure(failures: &[Vec<u8>]) -> Option<Error> {
+    let given = failures.iter().enumerate().filter_map(|(rank, failure)| Some((rank, failure.split_first()?)));
     let (rank, (&code, message)) = given.min_by_key(|(_, (code, _))| **code == Error::Interrupted.exit_code())?;
-    let is_shared = excuses.iter().all(|excuse| *excuse == excuses[rank]);
+    let is_shared = failures.iter().all(|failure| *failure == failures[rank]);
     let who = if is_shared { String::new() } else { format!("rank {rank}: ") };
     Some(Error::of_exit_code(code, format!("{who}{}", String::from_utf8_lossy(message))))
 }

@@ -1,4 +1,4 @@
-//! Ranks as threads, for tests that need no MPI.
+//! A transport whose ranks are threads, for tests that need no MPI.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -22,8 +22,8 @@ impl Collectives for Channels {
     }
 }
 
-/// Runs `work` on a rank for each share, and parts as a job does. Each rank has a pool of threads to
-/// itself, since it waits for the others inside that.
+/// Runs `work` on one rank for each share, and ends with [`Team::part`] as a real job does. Each rank has its own
+/// rayon pool, because it blocks inside the pool while it waits for the other ranks.
 pub fn on_ranks<T: Send>(shares: &[u32], work: impl Fn(&Team) -> Result<T> + Sync) -> Vec<Result<T>> {
     let mut senders = vec![Vec::new(); shares.len()];
     let inbox = |_| {

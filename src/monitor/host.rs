@@ -1,4 +1,4 @@
-//! The host's memory and processors, through sysinfo.
+//! Samples the host's memory and CPUs, through sysinfo.
 
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ impl HostProbe {
         let Some(system) = &mut self.system else {
             return Host::default();
         };
-        // Use is the difference of two readings, and means nothing if they are too close.
+        // CPU usage is the difference between two readings, and is meaningless if they are too close together.
         if self.cpu_read_at.elapsed() >= MINIMUM_CPU_UPDATE_INTERVAL {
             system.refresh_cpu_usage();
             self.cpu_read_at = Instant::now();
@@ -38,7 +38,7 @@ impl HostProbe {
         }
     }
 
-    /// Fills in whose process it is, if it can be seen from here.
+    /// Fills in the process's user, name and command, if the process is visible to us.
     pub fn describe(&mut self, process: &mut Process) {
         let wanted = ProcessRefreshKind::nothing().with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
         let Some(found) = look_up(&mut self.system, process.pid, wanted) else { return };
@@ -61,7 +61,7 @@ fn look_up(system: &mut Option<System>, pid: u32, wanted: ProcessRefreshKind) ->
     system.process(id)
 }
 
-/// In a container with a limit, the limit is what a run can have.
+/// The host's memory, or the cgroup's in a container with a lower limit, since that is all a run can use.
 fn memory(system: &mut System) -> Option<HostMemory> {
     system.refresh_memory();
     let total_bytes = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;

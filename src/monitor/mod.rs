@@ -1,6 +1,6 @@
-//! Samples of the GPUs and of the host. Watching creates no CUDA context and takes no GPU memory.
+//! Samples of the GPUs and of the host. Monitoring creates no CUDA context and takes no GPU memory.
 //!
-//! A figure that cannot be had is `None`, never zero. The field names are those of `gpus --json`.
+//! A value that is unavailable is `None`, never zero. The field names are those of `gpus --json`.
 
 mod history;
 mod host;
@@ -31,13 +31,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// CUDA may number devices otherwise than NVML does, so only the UUID tells which is which.
+    /// Finds a GPU by UUID. CUDA and NVML may number devices differently, so an index would not identify one.
     pub fn gpu(&self, uuid: &str) -> Option<&Gpu> {
         self.gpus.iter().find(|gpu| gpu.uuid.as_deref() == Some(uuid))
     }
 
-    /// Marks a run's worker on its GPU. In a container NVML may list it under another pid or not at
-    /// all, and then it is added with no figure for its memory.
+    /// Labels a worker process on its GPU with its run. In a container, NVML may list the process under another pid
+    /// or not at all, and it is then added with no memory figure.
     pub fn link(&mut self, uuid: &str, pid: u32, run: LinkedRun) {
         let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.uuid.as_deref() == Some(uuid)) else { return };
         let Some(processes) = &mut gpu.processes else { return };
@@ -59,14 +59,14 @@ pub struct Gpu {
     pub temperature_celsius: Option<u32>,
     pub power_watts: Option<f64>,
     pub power_limit_watts: Option<f64>,
-    /// Of the multiprocessors, and of the memory.
+    /// The clocks of the multiprocessors and of the memory.
     pub sm_clock: Option<Clock>,
     pub memory_clock: Option<Clock>,
-    /// What holds the clocks under their highest. Empty when nothing does.
+    /// Why the clocks are below their maximum. Empty if they are not throttled.
     pub throttle_reasons: Option<Vec<Throttle>>,
     pub fan_percent: Option<u32>,
     pub processes: Option<Vec<Process>>,
-    /// Why the device does not answer.
+    /// Why the device is not responding.
     pub problem: Option<String>,
 }
 
@@ -80,7 +80,7 @@ pub struct GpuMemory {
 }
 
 impl GpuMemory {
-    /// The share that is used.
+    /// The fraction of the memory that is used.
     pub fn share(self) -> f64 {
         self.used_bytes as f64 / self.total_bytes.max(1) as f64
     }
@@ -126,7 +126,7 @@ pub struct LinkedRun {
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 pub struct Host {
     pub threads: Option<usize>,
-    /// Over all threads, since the sample before.
+    /// Averaged over all hardware threads, since the previous sample.
     pub cpu_percent: Option<f32>,
     pub memory: Option<HostMemory>,
 }
@@ -143,7 +143,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Never fails: a machine with no driver gives samples that say so.
+    /// Never fails. On a machine with no driver, each sample gives that as its `reason`.
     pub fn open() -> Self {
         Self { gpus: GpuProbe::new(nvml::driver()), host: HostProbe::new() }
     }

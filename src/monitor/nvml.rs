@@ -1,4 +1,4 @@
-//! NVML's answers, and what its failures mean.
+//! Reads the GPUs' state through NVML, and turns NVML's errors into explanations.
 
 use std::sync::OnceLock;
 
@@ -11,51 +11,53 @@ use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
 use super::{Clock, Gpu, GpuMemory, Process, Snapshot, Throttle};
 
-pub type Answer<T> = Result<T, NvmlError>;
+pub type NvmlResult<T> = Result<T, NvmlError>;
 
+/// The NVML queries that the monitor makes. Tests replace them with recorded answers.
 pub trait Driver: Send {
-    fn version(&self) -> Answer<String>;
-    fn count(&self) -> Answer<u32>;
-    fn read(&self, index: u32) -> Answer<Reading>;
-    /// A small part of a reading, for asking often while a run trains.
-    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)>;
+    fn version(&self) -> NvmlResult<String>;
+    fn count(&self) -> NvmlResult<u32>;
+    fn read(&self, index: u32) -> NvmlResult<Reading>;
+    /// A GPU's memory and its compute processes: a small part of a full reading, for frequent polling during
+    /// training.
+    fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)>;
 }
 
-/// The library is started once for the process. The error is a clause that says what is missing.
+/// Initialises NVML, once per process. The error is a clause that says what is missing.
 pub fn driver() -> Result<Box<dyn Driver>, String> {
     static LIBRARY: OnceLock<Result<Nvml, String>> = OnceLock::new();
     let library = LIBRARY.get_or_init(|| Nvml::init().map_err(|error| explain(&error)));
     Ok(Box::new(library.as_ref().map_err(String::clone)?))
 }
 
-/// One device's answers. Each can fail alone: many cards and containers lack one or another.
+/// The results of the queries for one device. Each can fail separately, as many cards and containers lack some.
 pub struct Reading {
-    pub uuid: Answer<String>,
-    pub name: Answer<String>,
-    pub memory: Answer<MemoryInfo>,
-    pub utilization_percent: Answer<u32>,
-    pub celsius: Answer<u32>,
-    pub milliwatts: Answer<u32>,
-    pub limit_milliwatts: Answer<u32>,
-    /// Each is the rate now and the highest, in MHz.
-    pub sm_clock: [Answer<u32>; 2],
-    pub memory_clock: [Answer<u32>; 2],
-    pub throttle: Answer<ThrottleReasons>,
-    pub fan_percent: Answer<u32>,
-    pub compute_processes: Answer<Vec<ProcessInfo>>,
-    pub graphics_processes: Answer<Vec<ProcessInfo>>,
+    pub uuid: NvmlResult<String>,
+    pub name: NvmlResult<String>,
+    pub memory: NvmlResult<MemoryInfo>,
+    pub utilization_percent: NvmlResult<u32>,
+    pub celsius: NvmlResult<u32>,
+    pub milliwatts: NvmlResult<u32>,
+    pub limit_milliwatts: NvmlResult<u32>,
+    /// Each clock is its current and its maximum rate, in MHz.
+    pub sm_clock: [NvmlResult<u32>; 2],
+    pub memory_clock: [NvmlResult<u32>; 2],
+    pub throttle: NvmlResult<ThrottleReasons>,
+    pub fan_percent: NvmlResult<u32>,
+    pub compute_processes: NvmlResult<Vec<ProcessInfo>>,
+    pub graphics_processes: NvmlResult<Vec<ProcessInfo>>,
 }
 
 impl Driver for &'static Nvml {
-    fn version(&self) -> Answer<String> {
+    fn version(&self) -> NvmlResult<String> {
         self.sys_driver_version()
     }
 
-    fn count(&self) -> Answer<u32> {
+    fn count(&self) -> NvmlResult<u32> {
         self.device_count()
     }
 
-    fn read(&self, index: u32) -> Answer<Reading> {
+    fn read(&self, index: u32) -> NvmlResult<Reading> {
         let device = self.device_by_index(index)?;
         Ok(Reading {
             uuid: device.uuid(),
@@ -74,7 +76,7 @@ impl Driver for &'static Nvml {
         })
     }
 
-    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)> {
+    fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)> {
         let device = self.device_by_uuid(uuid)?;
         Ok((device.memory_info()?, device.running_compute_processes()))
     }
@@ -123,8 +125,8 @@ impl GpuProbe {
 }
 
 fn gpu(index: u32, reading: Reading) -> Gpu {
-    let watts = |milliwatts: Answer<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
-    let clock = |[now, most]: [Answer<u32>; 2]| now.ok().map(|mhz| Clock { mhz, max_mhz: most.ok() });
+    let watts = |milliwatts: NvmlResult<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
+    let clock = |[now, most]: [NvmlResult<u32>; 2]| now.ok().map(|mhz| Clock { mhz, max_mhz: most.ok() });
     let problem = match &reading.memory {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Some(explain(error)),
         _ => None,
@@ -155,7 +157,7 @@ fn gpu(index: u32, reading: Reading) -> Gpu {
 
 fn throttles(flags: ThrottleReasons) -> Vec<Throttle> {
     use ThrottleReasons as Flags;
-    // The driver raises the general flag beside either particular one.
+    // The driver sets the general `HW_SLOWDOWN` flag along with either of the specific flags.
     let is_explained = flags.intersects(Flags::HW_THERMAL_SLOWDOWN | Flags::HW_POWER_BRAKE_SLOWDOWN);
     let meanings = [
         (Flags::SW_THERMAL_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN, Throttle::Thermal),
@@ -170,7 +172,8 @@ fn throttles(flags: ThrottleReasons) -> Vec<Throttle> {
     meanings.into_iter().filter(|meaning| flags.intersects(meaning.0)).map(|meaning| meaning.1).collect()
 }
 
-/// Largest first. A process that both computes and draws is in both lists, with the same memory.
+/// Merges NVML's two process lists, largest memory use first. A process that does both compute and graphics is in
+/// both lists with the same memory, and is kept once.
 pub fn processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
     graphics.retain(|drawing| compute.iter().all(|computing| computing.pid != drawing.pid));
     let process = |info: ProcessInfo| Process {

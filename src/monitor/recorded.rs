@@ -1,32 +1,32 @@
-//! A driver that plays back answers, for tests on machines with no GPU.
+//! A fake driver that plays back recorded answers, for tests on machines with no GPU.
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
-use super::nvml::{Answer, Driver, GpuProbe, Reading};
+use super::nvml::{Driver, GpuProbe, NvmlResult, Reading};
 use super::{Host, HostMemory, Snapshot};
 
 pub struct Recorded<Count> {
     pub count: Count,
-    pub read: fn(u32) -> Answer<Reading>,
+    pub read: fn(u32) -> NvmlResult<Reading>,
 }
 
-impl<Count: Fn() -> Answer<u32> + Send> Driver for Recorded<Count> {
-    fn version(&self) -> Answer<String> {
+impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for Recorded<Count> {
+    fn version(&self) -> NvmlResult<String> {
         Ok("550.90.07".to_owned())
     }
 
-    fn count(&self) -> Answer<u32> {
+    fn count(&self) -> NvmlResult<u32> {
         (self.count)()
     }
 
-    fn read(&self, index: u32) -> Answer<Reading> {
+    fn read(&self, index: u32) -> NvmlResult<Reading> {
         (self.read)(index)
     }
 
-    fn holders(&self, uuid: &str) -> Answer<(MemoryInfo, Answer<Vec<ProcessInfo>>)> {
+    fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)> {
         let mut readings = (0..self.count()?).flat_map(self.read);
         let found = readings.find(|reading| reading.uuid.as_ref().is_ok_and(|own| own == uuid));
         let found = found.ok_or(NvmlError::NotFound)?;
@@ -62,7 +62,7 @@ pub fn h100(index: u32) -> Reading {
     }
 }
 
-pub fn snapshot(count: u32, read: fn(u32) -> Answer<Reading>) -> Snapshot {
+pub fn snapshot(count: u32, read: fn(u32) -> NvmlResult<Reading>) -> Snapshot {
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     Snapshot {
         host: Host { threads: Some(16), cpu_percent: Some(12.0), memory },

@@ -1,4 +1,4 @@
-//! The monitor, through drivers that play back answers and failures.
+//! Tests of the monitor, with fake drivers that play back answers and failures.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -6,7 +6,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::NvmlError;
 
-use super::nvml::{Answer, GpuProbe, Reading, explain, processes};
+use super::nvml::{GpuProbe, NvmlResult, Reading, explain, processes};
 use super::recorded::{Recorded, h100, process, snapshot};
 use super::{History, LinkedRun, Meter, Throttle};
 
@@ -128,8 +128,8 @@ fn history_shows_a_pause_or_a_missing_figure_as_a_gap() {
     assert_eq!(series, [None, warm, warm, None, None, warm, None, warm]);
 }
 
-fn meter(read: fn(u32) -> Answer<Reading>) -> Meter {
-    Meter::through(Some((Box::new(Recorded { count: || Ok(1), read }), "GPU-0".into())))
+fn meter(read: fn(u32) -> NvmlResult<Reading>) -> Meter {
+    Meter::with_driver(Some((Box::new(Recorded { count: || Ok(1), read }), "GPU-0".into())))
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The figures as people read them, the same on the screen and on the command line.
+//! Formats the monitor's figures as text, the same way for the screen and for the command line.
 
 use super::{Clock, Gpu, Host, Process, Throttle};
 use crate::units;
@@ -57,12 +57,13 @@ impl Gpu {
         Some(if names.is_empty() { "none".to_owned() } else { names.join(", ") })
     }
 
-    /// Whether something other than idleness slows it.
+    /// Whether the GPU is throttled for any reason other than being idle.
     pub fn is_held_back(&self) -> bool {
         self.throttle_reasons.iter().flatten().any(|reason| *reason != Throttle::Idle)
     }
 
-    /// Who holds its memory, as a sentence without its full stop. `ours` is this process.
+    /// A sentence, without its full stop, that says which processes hold the GPU's memory. `ours` is this process's
+    /// pid.
     pub fn holders_text(&self, ours: u32) -> Option<String> {
         let (memory, all) = (self.memory?, self.processes.as_deref().unwrap_or_default());
         let holder = |process: &Process| {
@@ -107,7 +108,7 @@ impl Throttle {
 impl Process {
     pub const HEADINGS: [&str; 5] = ["pid", "user", "memory", "run", "command"];
 
-    /// One under each of [`Process::HEADINGS`].
+    /// The process's table row: one cell for each of [`Process::HEADINGS`].
     pub fn cells(&self) -> [String; 5] {
         let unseen = if self.run.is_some() && self.used_bytes.is_none() {
             "(not listed by NVML)"
