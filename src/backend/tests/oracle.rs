@@ -7,10 +7,11 @@ use crate::config::{Config, ModelConfig, Objective};
 use crate::data::{Part, Values};
 use crate::math;
 use crate::metrics::Loss;
+use crate::objective::{Rows, Task};
 use crate::random::{Purpose, Stream};
 use crate::trees::fixed_point::{Gauge, quantise, square};
+use crate::trees::lambdas;
 use crate::trees::start::Start;
-use crate::trees::{lambdas, objective};
 
 /// A training row's value: a number, or a category's level by order of first occurrence.
 type Cell = Option<i128>;
@@ -101,14 +102,10 @@ fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -
     let (margins, truth) = (&all_margins[row], &start.labels.train);
     let label = truth.labels[row];
     let top = margins.iter().copied().fold(f32::MIN, f32::max);
-    match start.loss.objective {
-        Objective::Logistic => objective::logistic(margins[0], label),
-        Objective::Softmax => {
-            let total = margins.iter().map(|margin| math::exp(margin - top)).sum();
-            objective::softmax(margins[class], label == class as f32, [top, total])
-        }
-        Objective::SquaredError => objective::squared_error(margins[0], label),
-        Objective::Lambdarank => {
+    let precomputed = match start.loss.objective.task() {
+        Task::Regression | Task::Binary => [0.0; 2],
+        Task::Multiclass => [top, margins.iter().map(|margin| math::exp(margin - top)).sum()],
+        Task::Ranking => {
             let query = truth.queries.of_row[row];
             let mut rows = Vec::from_iter((0..all_margins.len()).filter(|&other| truth.queries.of_row[other] == query));
             rows.sort_by(|&one, &other| all_margins[other].partial_cmp(&all_margins[one]).unwrap());
@@ -117,9 +114,11 @@ fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -
             lambdas::of_query(&ranked, &truth.queries.discounts, start.labels.ideals[query as usize], &mut pairs);
             pairs[rows.iter().position(|&other| other == row).unwrap()]
         }
-        own if own.has_log_link() => objective::tweedie(start.loss.parameter, margins[0], label),
-        _ => objective::robust(start.loss, margins[0], label),
-    }
+    };
+    let rows = Rows { margins: &[margins[class]], labels: &[label], class, precomputed: &[precomputed] };
+    let mut gradient = [[0.0; 2]];
+    start.loss.objective.gradients(start.loss.parameter, rows, &mut gradient);
+    gradient[0]
 }
 
 fn column(position: usize, values: &Values, parts: &[Part]) -> Column {
