@@ -36,7 +36,7 @@ impl<T> Ptr<T> {
         Self::new(block.0 + self.0)
     }
 
-    pub fn is_null(self) -> bool {
+    pub fn is_null(&self) -> bool {
         self.0 == 0
     }
 
