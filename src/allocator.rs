@@ -1,5 +1,5 @@
-//! The system's allocator, asking for huge pages under large blocks. Many Linux machines give them only
-//! when asked, and the first touch of each small page is a large part of loading and preparing.
+//! Wraps the system allocator to request transparent huge pages for large blocks. Many Linux machines provide them only
+//! on request, and page faults on small pages are a large part of the time to load and prepare data.
 
 #![allow(unsafe_code)]
 
@@ -11,8 +11,8 @@ pub struct HugePages;
 
 fn advised(block: *mut u8, bytes: usize) -> *mut u8 {
     if bytes >= LARGE_BYTES && !block.is_null() {
-        // The whole of each page, so that the mapping stays in one piece and can still be grown in place.
-        // SAFETY: the pages are mapped, and this advice changes nothing in them. A refusal does no harm.
+        // Advise whole pages, so that the mapping is not split and can still be grown in place.
+        // SAFETY: the pages are mapped, and this advice does not change their contents. A failure is harmless.
         unsafe {
             let before = block as usize % libc::sysconf(libc::_SC_PAGESIZE) as usize;
             libc::madvise(block.wrapping_sub(before).cast(), before + bytes, libc::MADV_HUGEPAGE);
@@ -21,7 +21,7 @@ fn advised(block: *mut u8, bytes: usize) -> *mut u8 {
     block
 }
 
-// SAFETY: each call is passed to `System` as it came.
+// SAFETY: each call is forwarded to `System` unchanged.
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.

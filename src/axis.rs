@@ -1,4 +1,4 @@
-//! One side of a plot: where a value falls along it, and the round values that label it.
+//! A plot's axis: maps values to positions, and chooses round values for the tick labels.
 
 use crate::units;
 
@@ -24,12 +24,12 @@ impl Axis {
         Self { low, high, log: false, whole: false }
     }
 
-    /// Labelled at whole numbers alone.
+    /// Restricts the ticks to integers.
     pub fn whole(self) -> Self {
         Self { whole: true, ..self }
     }
 
-    /// Which of `places` the value falls on, from the low end.
+    /// The index of the value's position among `places` evenly spaced positions, counted from the low end.
     pub fn place(&self, value: f64, places: usize) -> Option<usize> {
         let value = Some(if self.log { value.ln() } else { value }).filter(|value| value.is_finite())?;
         let share = if self.high > self.low { (value - self.low) / (self.high - self.low) } else { 0.5 };
@@ -41,7 +41,7 @@ impl Axis {
         if self.log { value.exp() } else { value }
     }
 
-    /// Round values with their labels: about `wanted` of them, and two if the axis has any length.
+    /// Tick values and their labels: about `wanted` of them, and at least two unless the axis has zero length.
     pub fn ticks(&self, wanted: usize) -> Vec<(f64, String)> {
         let (low, high, wanted) = (self.value(0.0), self.value(1.0), wanted.max(2));
         let slack = if self.log { 1e-12 } else { 0.0 };
@@ -72,7 +72,7 @@ impl Axis {
     }
 }
 
-/// With as many decimals as `step` has.
+/// Formats `value` with as many decimals as `step` has.
 fn label(value: f64, step: f64) -> String {
     match step {
         _ if value == 0.0 && !(1e-6..1.0).contains(&step) => "0".to_owned(),

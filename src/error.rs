@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Bad usage, config or data: the user can mend it.
+    /// Bad usage, config or data, which the user can fix.
     #[error("{0}")]
     #[non_exhaustive]
     Input(String),
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{0}")]
     #[non_exhaustive]
     Device(String),
-    /// It was asked to stop before there was anything to keep.
+    /// The work was interrupted before it had any result to save.
     #[error("interrupted")]
     #[non_exhaustive]
     Interrupted,
@@ -73,7 +73,7 @@ impl Error {
     }
 }
 
-/// The cause as a clause, and the fix where the cause tells it.
+/// Describes an I/O error as a clause, with a suggested fix if its kind implies one.
 pub fn explain(error: &io::Error) -> (String, Option<&'static str>) {
     let (cause, fix) = match error.kind() {
         ErrorKind::StorageFull => ("the disk is full", "Free some space on it"),

@@ -1,4 +1,5 @@
-//! Writing a file so that a reader, or a crash, finds the old one or the new one and never a part.
+//! Atomic file writes and path helpers. A concurrent reader, or a restart after a crash, finds either the old file or
+//! the new one, never a partial file.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -11,10 +12,10 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use crate::error::{Error, Result};
 use crate::overwrite::FileKind;
 
-/// As many in a row as Linux follows.
-const MOST_LINKS: usize = 40;
+/// The longest chain of symbolic links that Linux follows.
+const MAX_SYMLINKS: usize = 40;
 
-/// Fills a file. It may wrap an [`Error`] of its own in the one that it returns.
+/// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
 /// Writes a file of the store, which only its user may read.
@@ -26,12 +27,12 @@ pub fn fill_private(path: &Path, fill: Fill) -> Result<()> {
     create_private(path, |file| buffered(file, fill))
 }
 
-/// For a writer that needs the file itself, to seek in it.
+/// As [`fill_private`], for a writer that needs the `File` in order to seek.
 pub fn create_private<T>(path: &Path, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
     replace(path, Permissions::from_mode(0o600), write).map_err(|error| Error::io("write", path, &error))
 }
 
-/// So that the names in it outlast a power cut. Not every file system can do that.
+/// Syncs a directory so that its entries survive a power cut. Errors are ignored: not every file system supports this.
 pub fn sync_folder(folder: &Path) {
     File::open(folder).and_then(|folder| folder.sync_all()).ok();
 }
@@ -40,8 +41,8 @@ pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
     write_whole(path, kind, &mut |out| out.write_all(bytes))
 }
 
-/// Writes where the user asked: through a link, into a pipe or device, keeping a file's permissions.
-/// A file that is there already is replaced only if it is of this `kind`.
+/// Writes to a path that the user chose. Follows symbolic links, writes directly to pipes and devices, and keeps an
+/// existing file's permissions. An existing file is replaced only if it is of this `kind`.
 pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
     kind.check_replaceable(path)?;
     let written = match fs::metadata(path) {
@@ -49,7 +50,7 @@ pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
         Ok(old) => fs::canonicalize(path).and_then(|real| {
             replace(&real, old.permissions(), |file| {
-                // The umask has had its say in a new file's mode. Not every file system has modes.
+                // Restore the bits that the umask cleared. Not every file system supports modes.
                 file.set_permissions(old.permissions()).ok();
                 buffered(file, fill)
             })
@@ -57,22 +58,22 @@ pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
         Err(_) => replace(&past_links(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
     };
     written.map_err(|error| {
-        let mendable = |why| Error::input(format!("cannot write {}: {why}", path.display()));
+        let input_error = |why| Error::input(format!("cannot write {}: {why}", path.display()));
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => mendable("its folder does not exist"),
-            ErrorKind::IsADirectory => mendable("it is a folder. Name a file in it"),
-            ErrorKind::PermissionDenied => mendable("permission denied. Choose another place"),
+            ErrorKind::NotFound | ErrorKind::NotADirectory => input_error("its folder does not exist"),
+            ErrorKind::IsADirectory => input_error("it is a folder. Name a file in it"),
+            ErrorKind::PermissionDenied => input_error("permission denied. Choose another place"),
             _ => unwrap_error(error, path),
         }
     })
 }
 
-/// The [`Error`] inside, or else the failure to write.
+/// Extracts the [`Error`] wrapped in `error`, or else reports a failure to write `path`.
 pub fn unwrap_error(error: io::Error, path: &Path) -> Error {
     error.downcast().unwrap_or_else(|error| Error::io("write", path, &error))
 }
 
-/// Whether the path is `-` for standard input, or a pipe: what can be read only once.
+/// Whether the path is standard input (`-`) or a pipe, either of which can be read only once.
 pub fn is_stream(path: &Path) -> bool {
     path == Path::new("-")
         || path == Path::new("/dev/stdin")
@@ -91,7 +92,7 @@ pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
     copied.map(drop).map_err(|error| Error::io("keep a copy of", stream, &error))
 }
 
-/// `-` is whatever standard input was redirected from.
+/// Compares device and inode numbers. `-` stands for the file that standard input was redirected from.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| {
         let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
@@ -100,10 +101,10 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some_and(|found| identity(other) == Some(found))
 }
 
-/// Where a link leads, whether or not a file is there yet.
+/// Follows a chain of symbolic links to its final path, which need not exist.
 pub fn past_links(path: &Path) -> PathBuf {
     let target = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
-    std::iter::successors(Some(path.to_owned()), target).take(MOST_LINKS + 1).last().unwrap_or_default()
+    std::iter::successors(Some(path.to_owned()), target).take(MAX_SYMLINKS + 1).last().unwrap_or_default()
 }
 
 /// The folder that holds `path`, which for a bare name is `.`.
@@ -111,7 +112,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// A shell leaves `~` alone in a config, in quotes and after `=`.
+/// Expands a leading `~`, which the shell does not do in a config, in quotes or after `=`.
 pub fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), dirs::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -125,10 +126,11 @@ fn buffered(file: &File, fill: Fill) -> io::Result<()> {
     out.flush()
 }
 
+/// Writes and syncs a temporary file in the same directory, then renames it over `path`.
 fn replace<T>(path: &Path, permissions: Permissions, write: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
     let (folder, mut draft) = (folder_of(path), tempfile::Builder::new());
     let complete = |file: &File| write(file).and_then(|written| file.sync_all().map(|()| written));
-    let (written, name) = match nameless_in(folder, &permissions) {
+    let (written, name) = match open_unnamed_in(folder, &permissions) {
         Some((file, handle)) => {
             let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
             (complete(&file)?, draft.make_in(folder, link)?.into_temp_path())
@@ -142,8 +144,9 @@ fn replace<T>(path: &Path, permissions: Permissions, write: impl FnOnce(&File) -
     Ok(written)
 }
 
-/// A file that vanishes with a killed process, and the path by which it can be given a name. NFS has none.
-fn nameless_in(folder: &Path, permissions: &Permissions) -> Option<(File, PathBuf)> {
+/// Opens an `O_TMPFILE` file, which disappears if the process is killed, and returns it with the `/proc` path through
+/// which it can be linked. `None` where that is unsupported, as on NFS.
+fn open_unnamed_in(folder: &Path, permissions: &Permissions) -> Option<(File, PathBuf)> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode())).ok()?);
     let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));

@@ -1,5 +1,5 @@
-//! Seeded fuzzing of the parsers that we wrote. Each gets good input with a few edits in it, and must
-//! read it or refuse it.
+//! Seeded fuzzing of our own parsers. Each is given valid input with a few random edits, and must either read it or
+//! return an input error.
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +20,7 @@ use crate::{trees, units};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/0.1.0/store/runs/0001");
 
-/// What parsers treat specially, and numbers at the edges of their types.
+/// Byte strings to insert: tokens that parsers treat specially, and numbers at the limits of their types.
 const PIECES: &[&[u8]] = &[
     b"",
     b"\"",
@@ -110,7 +110,7 @@ fn renumbered(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-/// One row alone, and enough to fill several blocks.
+/// Two tables for each `[header, row, footer]`: one with a single row, and one with enough to fill several blocks.
 fn tables(forms: &[[&str; 3]]) -> Vec<Vec<u8>> {
     let sizes =
         |[top, row, end]: &[&str; 3]| [1, 40].map(|rows| format!("{top}{}{end}", row.repeat(rows)).into_bytes());
@@ -121,7 +121,7 @@ fn fixture(name: &str) -> Vec<u8> {
     fs::read(Path::new(FIXTURE).join(name)).unwrap()
 }
 
-/// With its hash, nearly every edit would be refused before it reached the code that predicts.
+/// The fixture model without its hash, which would reject nearly every edit before it reached the prediction code.
 fn unhashed_model() -> Vec<u8> {
     let mut model: serde_json::Map<_, _> = serde_json::from_slice(&fixture("model.json")).unwrap();
     model.shift_remove("model_hash");
@@ -141,7 +141,7 @@ fn assert_read_or_refused<T>(outcome: Result<T>) {
     }
 }
 
-/// A table that opens gives all its rows, and the same ones whether or not they were kept.
+/// Checks that a table that opens returns all its rows, and the same rows with and without the in-memory cache.
 fn read_table(bytes: &[u8], settings: &[&str]) {
     let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
     let options = ReadOptions { settings: ReadSettings::default().with(&settings).unwrap(), ..ReadOptions::default() };
@@ -265,7 +265,7 @@ proptest! {
         assert_read_or_refused(with_file(&bytes, read_factors));
     }
 
-    /// Saving gives the wrong positions right checksums, so they are met by the code behind those.
+    /// Saving computes valid checksums over the invalid offsets, so they reach the code after the checksum test.
     #[test]
     fn a_factorization_with_wrong_positions(which in 0..4, at in any::<Index>(), wrong in prop_oneof![0..40_u64, Just(u64::MAX)]) {
         let (model, mut log) = example(Form::Bpr, 3, 6, 2);

@@ -7,13 +7,13 @@ pub struct HostMemory {
     pub free: u64,
 }
 
-/// Within a container, its own limit.
+/// The host's total and free memory, or the cgroup's limits in a container.
 pub fn host_memory() -> Result<HostMemory> {
     let mut system =
         sysinfo::System::new().map_err(|error| Error::other(format!("cannot read the host's memory: {error}")))?;
     system.refresh_memory();
     let host = HostMemory { total: system.total_memory(), free: system.available_memory() };
-    // A container's file cache counts as used, but gives way when memory is asked for.
+    // A cgroup counts the page cache as used, but the cache is reclaimable, so only RSS is subtracted.
     Ok(match system.cgroup_limits() {
         Some(limits) if limits.total_memory < host.total => HostMemory {
             total: limits.total_memory,

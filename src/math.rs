@@ -1,16 +1,19 @@
-//! `exp` and `ln` from additions, multiplications and divisions alone, which IEEE 754 defines to
-//! the bit. The libraries' versions differ between devices. `kernels/math.cuh` mirrors each step.
+//! Bit-reproducible `exp` and `ln`, built only from additions, multiplications and divisions, whose results IEEE 754
+//! defines exactly. Math libraries differ between devices. `kernels/math.cuh` mirrors each step.
 
 use std::f32::consts::{LN_2, LOG2_E};
 
 use rayon::prelude::*;
 
 /// `e^x` for `x ≤ 87`, to about two units in the last place. It never falls below `e^-87`.
+///
+/// Reduces `x` to `k ln 2 + r`, evaluates the Taylor series of `e^r`, and multiplies by `2^k`, which is built by
+/// shifting `k + 127` into a float's exponent field.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding 1.5 × 2^23 rounds to an integer, which is left in the low bits.
     const ROUNDER: f32 = 12_582_912.0;
-    // ln 2 in two parts; the first is short, so that its multiples are exact.
+    // ln 2 as a sum of two parts (Cody-Waite reduction). The first has few bits, so its multiples are exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = -2.121_944_4e-4;
 
@@ -25,13 +28,13 @@ pub fn exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// `e^x` for any `x`. It stops at `e^60`, which leaves room to multiply.
+/// `e^x` for any `x`, capped at `e^60` so that the result can be multiplied without overflow.
 #[inline(always)]
 pub fn capped_exp(x: f32) -> f32 {
     exp(if x < 60.0 { x } else { 60.0 })
 }
 
-/// `e^x − 1 − x`, which keeps its precision as it nears zero.
+/// `e^x − 1 − x`, by a Taylor series near zero to avoid cancellation.
 #[inline(always)]
 pub fn exp_past_tangent(x: f32) -> f32 {
     if x.abs() > 0.35 {
@@ -57,6 +60,8 @@ pub fn ln_1p(x: f32) -> f32 {
 }
 
 /// `ln x` for `x > 0`. Just under 1 its error is about 1e-7, however small the result.
+///
+/// Splits the float's bits into an exponent `k` and a mantissa `m` in `[1, 2)`, and returns `k ln 2 + ln m`.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
     let twos = (x.to_bits() >> 23) as i32 - 127;
@@ -64,14 +69,14 @@ pub fn ln(x: f32) -> f32 {
     twos as f32 * LN_2 + ln_1p(mantissa - 1.0)
 }
 
-/// Unlike `clamp`, it cannot panic, and a kernel can repeat it to the bit.
+/// Clamps `value`. Unlike `clamp` it cannot panic, and a kernel can reproduce it exactly.
 #[inline(always)]
 pub fn within<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
     let value = if value < low { low } else { value };
     if value > high { high } else { value }
 }
 
-/// What `as` makes of a whole number, infinity or NaN, but in steps that x86 has vector instructions for.
+/// Equals `whole as i32` for an integer, infinity or NaN, but uses only operations that x86 can vectorise.
 #[inline(always)]
 pub fn whole_to_i32(whole: f32) -> i32 {
     // Adding 1.5 × 2^52 leaves an integer in the low bits.
@@ -85,12 +90,13 @@ pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
-/// The whole part of `log2 |x|`, and −1023 for 0.
+/// `floor(log2 |x|)`, and −1023 for 0.
 pub fn exponent(x: f64) -> i32 {
     (x.abs().to_bits() >> 52) as i32 - 1023
 }
 
-/// Sums in fixed point, 62 bits below the largest term.
+/// A parallel sum that does not depend on the order of addition. The terms are added in fixed point, scaled so that the
+/// largest has 62 bits.
 pub fn order_free_sum(count: usize, term: impl Fn(usize) -> f64 + Sync) -> f64 {
     let terms = || (0..count).into_par_iter().with_min_len(8192).map(&term);
     let scale = power_of_two((61 - exponent(terms().map(f64::abs).reduce(|| 0.0, f64::max))).min(1000));

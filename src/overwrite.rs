@@ -1,4 +1,4 @@
-//! Which existing files an output may replace: only one of its own kind.
+//! Decides whether an output may overwrite an existing file. It may only if the file is of the same kind.
 
 use std::fs::File;
 use std::io::Read;

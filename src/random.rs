@@ -1,6 +1,7 @@
 //! Counter-based random numbers: a draw depends on the seed, its purpose and a counter such as a
 //! row number, never on the order of drawing. `kernels/random.cuh` mirrors `mix` and `draw`.
 
+/// SplitMix64's increment: 2^64 divided by the golden ratio.
 const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// What a stream is for. The numbers are part of every model's identity: never change one.
@@ -39,23 +40,23 @@ impl Stream {
         Self(mix(self.draw(index)))
     }
 
-    /// Distinct counters give distinct draws, so draws can rank rows with no ties.
+    /// The random number for `counter`. Distinct counters give distinct values, so they can rank rows with no ties.
     #[inline(always)]
     pub fn draw(self, counter: u64) -> u64 {
         mix(self.0.wrapping_add(counter.wrapping_mul(STRIDE)))
     }
 
-    /// A draw as a number within ±0.5.
+    /// A uniform number in `[-0.5, 0.5)`, from the top 24 bits of a draw.
     pub fn centred(self, counter: u64) -> f32 {
         (self.draw(counter) >> 40) as f32 / 16_777_216.0 - 0.5
     }
 
-    /// The same draws, counted from `first`.
+    /// The same stream, offset so that its counter 0 is this stream's counter `first`.
     pub fn starting_at(self, first: u64) -> Self {
         Self(self.0.wrapping_add(first.wrapping_mul(STRIDE)))
     }
 
-    /// The stream as a kernel takes it.
+    /// The stream's state, to pass to a kernel.
     pub fn key(self) -> u64 {
         self.0
     }

@@ -1,4 +1,4 @@
-//! Sharing a slice out among threads.
+//! Slice helpers: splitting among threads, prefix sums and gathering.
 
 /// Cuts `slice` into consecutive pieces of these lengths, for threads to take one each.
 pub fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -> Vec<&mut [T]> {
@@ -10,7 +10,7 @@ pub fn carve<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item = usize>) -
     lengths.into_iter().map(piece).collect()
 }
 
-/// Turns each count into the sum of those before it, as a counting sort needs, and gives the total.
+/// An exclusive prefix sum in place, as a counting sort needs. Returns the total.
 pub fn counts_to_starts<T: Copy + Default + std::ops::Add<Output = T>>(counts: &mut [T]) -> T {
     counts.iter_mut().fold(T::default(), |start, count| start + std::mem::replace(count, start))
 }

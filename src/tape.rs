@@ -1,4 +1,4 @@
-//! Values written one after another, to be read back in the same order and the same pieces.
+//! Sequential binary serialisation. Values must be read back in the same order and chunks as they were written.
 
 use bytemuck::Pod;
 use serde::Serialize;
@@ -11,7 +11,7 @@ pub trait Recording {
 }
 
 pub trait Playback {
-    /// Fills `bytes` with just what one `put` was given, or fails with [`Error::Other`].
+    /// Fills `bytes` with exactly the bytes of one `put`, or fails with [`Error::Other`].
     fn get(&mut self, bytes: &mut [u8]) -> Result<()>;
 }
 

@@ -1,4 +1,4 @@
-//! Users' text on its way to a terminal, and help with their spelling.
+//! Makes user-supplied text safe to print to a terminal, and suggests corrections for misspelled names.
 
 use std::borrow::Cow;
 
@@ -30,7 +30,8 @@ pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// For JSON or TOML whose unprintable characters are all between double quotes, where both read `\u001b`.
+/// Replaces unprintable characters with escapes such as `\u001b`, which JSON and TOML both accept. The document must
+/// have such characters only inside double-quoted strings.
 pub fn escape_in_quotes(document: &str) -> String {
     let mut safe = String::with_capacity(document.len());
     for character in document.chars() {
@@ -48,7 +49,7 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
 }
 
-/// Splits arguments at commas, except one that is a known name as it stands.
+/// Splits each argument at commas, unless the whole argument is a known name.
 pub fn split_at_commas(arguments: &[String], is_known: impl Fn(&str) -> bool) -> Vec<String> {
     let names = arguments.iter().flat_map(|argument| {
         if !argument.contains(',') || is_known(argument) {
@@ -65,12 +66,12 @@ pub fn shorten(text: &str, characters: usize) -> String {
 
 /// How alike two words are, from 0 to 1, whatever their case.
 pub fn likeness(one: &str, other: &str) -> f64 {
-    // The measure is quadratic, and no slip of the hand lies further in than this.
+    // Edit distance takes quadratic time, so only the first 100 characters are compared.
     let start = |word: &str| word.chars().take(100).flat_map(char::to_lowercase).collect::<String>();
     strsim::normalized_damerau_levenshtein(&start(one), &start(other))
 }
 
-/// The known word that `typed` is probably a slip for.
+/// The known word that `typed` is most likely a misspelling of, if any is close enough.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.into_iter().map(|word| (likeness(typed, word), word));
     scored.filter(|(score, _)| *score >= 0.5).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, word)| word)

@@ -1,4 +1,4 @@
-//! Quantities as people read them.
+//! Formats and parses sizes, counts, durations and scores in human-readable form.
 
 /// `1536` is `1.50 KiB`: three significant digits.
 pub fn bytes(bytes: u64) -> String {
