@@ -1,4 +1,4 @@
-//! Rows that cannot be read for certain: an error at the first, or a count of them all.
+//! Handles malformed rows according to `data.bad_rows`: either fails on the first one, or skips and counts them.
 
 use crate::config::BadRows;
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ impl BadRowCount {
         Self { policy, file: file.to_owned(), unit, count: 0, first_places: Vec::new(), first_reason: String::new() }
     }
 
-    /// `reason` is what is wrong, and may go on to say how to mend it in a second sentence.
+    /// Records a bad row. `reason` says what is wrong, and may give the fix in a second sentence.
     pub fn add(&mut self, place: u64, reason: &str) -> Result<()> {
         let Self { file, unit, .. } = self;
         if self.policy == BadRows::Error {

@@ -1,4 +1,4 @@
-//! A run of consecutive rows, column by column.
+//! Column types, and batches of consecutive rows in columnar form.
 
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +66,7 @@ impl Values {
         }
     }
 
-    /// Pieces of one column, end to end.
+    /// Concatenates chunks of one column.
     pub fn concat(pieces: &[Self]) -> Self {
         scan::join(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
     }

@@ -1,4 +1,4 @@
-//! One value, for showing and writing.
+//! A single table value, for display and output.
 
 use std::fmt;
 
@@ -32,7 +32,7 @@ impl Cell {
         }
     }
 
-    /// Widens by the shortest decimal, so that 0.1 does not show as 0.10000000149.
+    /// Converts to `f64` through the shortest decimal form, so that 0.1 does not show as 0.10000000149.
     pub(super) fn single(number: f32) -> Self {
         Self::double(number.to_string().parse().unwrap_or(f64::NAN))
     }

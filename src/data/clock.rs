@@ -1,4 +1,4 @@
-//! A column of times, whether dates or numbers, as integers in the same order.
+//! Maps a time column, whether dates or numbers, to order-preserving `i64` keys.
 
 use rayon::prelude::*;
 
@@ -17,7 +17,7 @@ const UNITS: [(&[&str], f64); 5] = [
     (&["w", "week", "weeks"], 604_800.0),
 ];
 
-/// [`Values::MISSING_INTEGER`] is missing.
+/// The key of each time. A missing time becomes [`Values::MISSING_INTEGER`].
 pub fn keys(times: Values) -> Vec<i64> {
     match times {
         Values::I64(wholes) => wholes,
@@ -27,6 +27,7 @@ pub fn keys(times: Values) -> Vec<i64> {
     }
 }
 
+/// A non-negative float's bits increase with its value, so the key is the magnitude's bits with the float's sign.
 fn key(time: f64) -> i64 {
     let size = time.abs().to_bits() as i64;
     match time {
@@ -49,7 +50,7 @@ pub fn cell(key: i64, column: &Column) -> Cell {
     }
 }
 
-/// The key of a cut, such as the setting `split.valid_from`, among those of `column`.
+/// Parses a cut-off time, such as the setting `split.valid_from`, into a key comparable with the keys of `column`.
 pub fn key_of(setting: &str, typed: &str, column: &Column) -> Result<i64> {
     let typed = typed.trim();
     let number = typed.parse::<f64>().ok().filter(|number| number.is_finite());

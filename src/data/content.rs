@@ -1,4 +1,4 @@
-//! A file's bytes, read by position so that many threads can share it and none holds it whole.
+//! A file's bytes, accessed with positional reads so that threads can share the file without loading all of it.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -52,7 +52,7 @@ impl Content {
         Self::of_file(&name, File::open(path).map_err(refuse)?).map_err(refuse)
     }
 
-    /// A file with no name in the temporary folder. `fill` may wrap an [`Error`] in the one that it returns.
+    /// Writes an anonymous temporary file. `fill` may wrap an [`Error`] in the `io::Error` that it returns.
     pub fn temporary(name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
         let write = || {
             let mut out = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
@@ -104,7 +104,8 @@ impl Content {
         }
     }
 
-    /// A file that was renamed over or deleted is unchanged, since the open one is still read.
+    /// Fails if the file's length or modification time has changed. Deleting the file or renaming another over it is
+    /// not a change, since the open descriptor still reads the original.
     pub fn check_unchanged(&self) -> Result<()> {
         let Bytes::File { file, modified } = &self.bytes else { return Ok(()) };
         let now = file.metadata().map_err(|error| Error::io("read", Path::new(&self.name), &error))?;
@@ -115,7 +116,7 @@ impl Content {
         Error::input(format!("{} changed while it was being read. Try again once nothing is writing to it", self.name))
     }
 
-    /// What `b3sum` prints, with the pieces read and hashed in parallel.
+    /// The BLAKE3 hash, as `b3sum` prints it. Pieces are read and hashed in parallel.
     pub fn hash(&self, watch: Watch) -> Result<String> {
         Ok(Self::hash_of(&self.hash_pieces(0..self.pieces(), watch)?))
     }
@@ -136,7 +137,7 @@ impl Content {
         self.check_unchanged().map(|()| hashes)
     }
 
-    /// From the hashes of all of a file's pieces.
+    /// Combines the hashes of all of a file's pieces into the file's hash.
     pub fn hash_of(pieces: &[ChainingValue]) -> String {
         if let [whole] = pieces {
             return blake3::Hash::from_bytes(*whole).to_string();
@@ -154,7 +155,7 @@ impl Content {
     }
 }
 
-/// For other crates' readers. Clones share their position, so one can watch another's progress.
+/// A `Read + Seek` adapter for other crates. Clones share their position, so one can report another's progress.
 #[derive(Clone)]
 pub struct Reader<'a> {
     content: &'a Content,

@@ -1,4 +1,4 @@
-//! From the arrays that polars decodes to our own values.
+//! Converts the Arrow arrays that polars decodes into [`Values`].
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
@@ -16,7 +16,7 @@ use super::{ColumnType, Values};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
-/// `None` for an array of a type that has no reading.
+/// `None` if the array's type is not supported.
 fn convert(mut array: Box<dyn Array>, reading: &Reading) -> Option<Values> {
     if let Some(strings) = array.as_any().downcast_ref::<Utf8ViewArray>() {
         return Some(parse(strings.iter(), reading));
@@ -31,7 +31,7 @@ fn convert(mut array: Box<dyn Array>, reading: &Reading) -> Option<Values> {
     Some(reread(values, kind, reading))
 }
 
-/// Values of one type as another, by way of how they are written.
+/// Converts values of type `kind` to the type of `reading`, by formatting them as text and parsing that.
 pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
     if kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number) {
         return values;
@@ -48,7 +48,7 @@ pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
     }
 }
 
-/// Numbers as the variant that the reading gives, so that all the pieces of a column agree.
+/// Converts numbers to the variant that `reading` produces, so that all chunks of a column have the same variant.
 pub fn widen<'a>(values: Cow<'a, Values>, reading: &Reading) -> Cow<'a, Values> {
     let whole = |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { present(number as i64) };
     Cow::Owned(match (&*values, reading) {
@@ -68,7 +68,7 @@ pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
     }
 }
 
-/// A cell that does not parse is missing: a survey of the column has already reported it.
+/// Parses text cells. A cell that does not parse becomes missing: type inference has already reported it.
 pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading) -> Values {
     fn each<'a, T: Copy>(
         cells: impl Iterator<Item = Option<&'a str>>,
@@ -94,12 +94,12 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading
     }
 }
 
-/// The lowest integer stands for a missing one, so a real one moves up to its neighbour.
+/// `i64::MIN` marks a missing value, so an actual `i64::MIN` is replaced with `i64::MIN + 1`.
 fn present(integer: i64) -> i64 {
     integer.max(Values::MISSING_INTEGER + 1)
 }
 
-/// The values of a type that may pass the range of an `i64`.
+/// The array's values, if its integer type can exceed the range of an `i64`.
 pub fn wide_integers(array: &dyn Array) -> Option<Vec<Option<i128>>> {
     match array.dtype() {
         ArrowDataType::UInt64 => map(array, None, |integer: u64| Some(integer.into())),
@@ -189,7 +189,7 @@ fn map<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: impl Fn(T
     })
 }
 
-/// Takes over the array's memory, which saves a copy of the commonest kind of large column.
+/// Takes ownership of the array's buffer, which avoids copying the most common kind of large column.
 pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
     let (_, values, validity) = std::mem::take(array.as_any_mut().downcast_mut::<PrimitiveArray<T>>()?).into_inner();
     let mut values = values.to_vec();
@@ -199,7 +199,7 @@ pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> 
     Some(values)
 }
 
-/// A column that was decoded as one array or several.
+/// Converts and concatenates the arrays that one column was decoded into.
 pub fn convert_all(arrays: Vec<Box<dyn Array>>, reading: &Reading) -> Option<Values> {
     let rows: Vec<_> = arrays.iter().map(|array| 0..array.len()).collect();
     let mut pieces: Vec<_> = arrays.into_iter().map(|array| convert(array, reading)).collect::<Option<_>>()?;

@@ -1,4 +1,4 @@
-//! A table made ready to train on: features, a target, and the part that each row belongs to.
+//! A table that is ready for training: features, a target, and each row's assignment to training or validation.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,6 +6,7 @@ use super::{Batch, Field, Nonzeros, Recipe, Share};
 use crate::config::Objective;
 use crate::error::Result;
 
+/// Whether a row is used for training, for validation or not at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Train,
@@ -19,14 +20,14 @@ pub struct Target {
     pub objective: Objective,
     /// As the user spelled them; empty for regression. For logistic: negative, then positive.
     pub classes: Vec<String>,
-    /// In a model, the one of these that its objective has. Training sets it.
+    /// The objective's parameter. Training sets whichever of these three the objective uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantile: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub huber_delta: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tweedie_power: Option<f64>,
-    /// The columns with these roles, as the training file spells them.
+    /// The names of the weight, exposure and query columns, as spelled in the training file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,7 +44,7 @@ pub trait BatchSource: Send + Sync {
     /// The second argument has each row's part. An error from `visit` ends the scan.
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()>;
 
-    /// As `scan`, but columns of a sparse file come apart from the batch, without their zeros.
+    /// As `scan`, but a sparse file's columns are passed separately from the batch, as nonzero entries.
     fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
         self.scan(&mut |batch, parts| visit(batch, &Nonzeros::default(), parts))
     }
@@ -55,17 +56,18 @@ pub trait BatchSource: Send + Sync {
         })
     }
 
-    /// What the first whole scan noticed that may make the scores too good.
+    /// Warnings from the first complete scan about possible leakage, which would inflate the scores.
     fn warnings(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// On one of several ranks, scans give the others' rows as skipped, if they give them at all.
+    /// This rank's rows in a distributed run. Scans omit other ranks' rows or mark them as skipped.
     fn share(&self) -> Option<Share> {
         None
     }
 }
 
+/// The input to a trainer. Targets and weights are in memory, and features are scanned from `source`.
 pub struct Dataset {
     pub features: Vec<Field>,
     pub target: Target,
@@ -74,20 +76,20 @@ pub struct Dataset {
     pub train_targets: Vec<f64>,
     /// Likewise, and empty when there is no validation.
     pub valid_targets: Vec<f64>,
-    /// By place: the training rows, then the validation rows. Finite and never negative, and above 0
-    /// somewhere in each part.
+    /// One weight per row: the training rows, then the validation rows. Weights are finite and non-negative, and each
+    /// of the two sets has a positive one.
     pub weights: Option<Vec<f64>>,
-    /// By place. Finite and above 0.
+    /// In the same order as `weights`. Finite and positive.
     pub exposures: Option<Vec<f64>>,
-    /// By place, numbered from 0 in the order of their first places. A query's rows need not be
-    /// neighbours, and are all in one part.
+    /// Query ids in the same order as `weights`, numbered from 0 by first appearance. A query's rows need not be
+    /// adjacent, but are all training rows or all validation rows.
     pub queries: Option<Vec<u32>>,
     pub recipe: Recipe,
     pub source: Box<dyn BatchSource>,
 }
 
 impl Dataset {
-    /// The rows whose features this process reads. All else here is of the whole table.
+    /// The rows whose features this process reads. Every other field describes the whole table.
     pub fn share(&self) -> Share {
         self.source.share().unwrap_or_else(|| Share::whole(self))
     }

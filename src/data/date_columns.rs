@@ -1,4 +1,4 @@
-//! Settles which columns of text are times, once a table's format has given each column a type.
+//! Decides which string columns hold dates, after the format's reader has given each column a type.
 
 use super::source::{Column, Extent, Opened, Reading};
 use super::text::Survey;
@@ -7,7 +7,7 @@ use crate::config::ReadSettings;
 use crate::error::{Error, Result};
 use crate::text::quote;
 
-/// A column of strings is surveyed in full only if this many rows at its top are dates.
+/// A string column is checked in full only if this many leading rows are mostly dates.
 const SAMPLED_ROWS: usize = 1000;
 
 /// Reads the string columns of a Parquet or Arrow file that hold dates as times, as they would be in a text file.

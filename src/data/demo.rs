@@ -1,4 +1,4 @@
-//! The data sets inside the binary. `assets/README.md` credits them.
+//! The demo data sets embedded in the binary. `assets/README.md` credits them.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub struct Demo {
     pub description: &'static str,
     /// The column to predict, for a table.
     pub target: Option<&'static str>,
-    /// The user and item columns, for a log.
+    /// The user and item columns, for an interaction log.
     pub pair: Option<(&'static str, &'static str)>,
     pub(super) bytes: &'static [u8],
 }

@@ -1,10 +1,10 @@
-//! What was found out about a file, each fact with the setting that overrides it.
+//! Auto-detected properties of a file, each with the setting that overrides it.
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Setting};
 
-/// The settings that take a fact's value as it stands.
+/// The settings to which a detected value can be assigned unchanged.
 const REPEATABLE: [&str; 8] =
     ["format", "sheet", "encoding", "separator", "skip_lines", "header", "decimal", "date_order"];
 
@@ -16,7 +16,7 @@ pub struct Detected {
     pub value: String,
     /// Such as `data.separator`. Compression has none.
     pub setting: Option<String>,
-    /// Files or columns differ in this, and `value` lists them all.
+    /// Whether files or columns differ in this property, in which case `value` lists every value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub varies: bool,
 }
@@ -35,7 +35,7 @@ impl Detected {
         Self { what: what.to_owned(), value: value.to_string(), setting: None, varies: false }
     }
 
-    /// One of each kind, from the facts of several files or columns.
+    /// Merges the properties of several files or columns into one entry per property.
     pub fn merge(facts: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut merged: Vec<(Self, Vec<String>)> = Vec::new();
         for fact in facts {
@@ -52,7 +52,7 @@ impl Detected {
         merged.into_iter().map(|(fact, _)| fact).collect()
     }
 
-    /// Makes the config read its files this way, whatever a later version would detect.
+    /// Writes the value into the config, so that its files are read the same way whatever a later version detects.
     pub fn impose(&self, config: &mut Config) {
         let is_repeatable = !self.varies && REPEATABLE.contains(&self.what.as_str());
         if let Some(setting) = self.setting.as_deref().filter(|_| is_repeatable).and_then(Setting::find) {

@@ -12,14 +12,14 @@ use super::text::DecimalMark;
 use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values, Watch};
 use crate::error::Result;
 
-/// Features that take no more than this stay in memory after their first scan.
+/// Features up to this total size are cached in memory after their first scan.
 const KEPT_BYTES: u64 = 64 << 20;
 
-/// One file's features. Folds share it.
+/// One file's feature columns, shared between cross-validation folds.
 pub struct FeatureFile {
     pub table: Arc<Table>,
     picks: Vec<Pick>,
-    /// The features to be handed over as doubles, whatever the file holds.
+    /// The indices of the features that are converted to `f64`, whatever type the file stores.
     widened: Vec<usize>,
     kept: OnceLock<Vec<Batch>>,
 }
@@ -29,7 +29,8 @@ impl FeatureFile {
         Self { table: Arc::new(table), picks, widened: Vec::new(), kept: OnceLock::new() }
     }
 
-    /// All training rows must hold a number the same way, so where two files differ both give doubles.
+    /// Prepares two files to be trained on together. A numeric feature must have one representation in all training
+    /// rows, so where the files differ, both convert it to `f64`.
     pub fn train_together(&mut self, other: &mut Self) {
         let differs = |(one, other): (&Pick, &Pick)| {
             let variant = |pick: &Pick| std::mem::discriminant(&pick.reading);
@@ -71,14 +72,14 @@ impl FeatureFile {
 }
 
 pub struct Features {
-    /// Each with the side of every row.
+    /// Each file, with the split assignment of each of its rows.
     files: Vec<(Arc<FeatureFile>, Vec<Side>)>,
-    /// By file, the rows to read.
-    stretches: Vec<Vec<Range<usize>>>,
+    /// The row ranges to read from each file.
+    row_ranges: Vec<Vec<Range<usize>>>,
     share: Option<Share>,
-    /// Whether all the training rows are in sparse files. They must all come the same way.
+    /// Whether all the training rows are in sparse files. Scans cannot mix sparse and dense training rows.
     is_sparse: bool,
-    /// It rides on the first scan, so that nothing is read for its sake.
+    /// The leakage checks. They run during the first scan, so they need no pass of their own.
     audit: Mutex<Option<Audit>>,
     warnings: OnceLock<Vec<String>>,
 }
@@ -92,25 +93,25 @@ impl Features {
     ) -> Self {
         let is_sparse =
             files.iter().zip(&sides).all(|(file, sides)| file.table.is_sparse() || !sides.contains(&Side::Train));
-        let stretches = match &share {
+        let row_ranges = match &share {
             Some(share) => share.claim(&mut sides),
             None => sides.iter().map(|sides| Vec::from_iter(std::iter::once(0..sides.len()))).collect(),
         };
         let files = files.into_iter().zip(sides).collect();
-        Self { files, stretches, share, is_sparse, audit: Mutex::new(audit), warnings: OnceLock::new() }
+        Self { files, row_ranges, share, is_sparse, audit: Mutex::new(audit), warnings: OnceLock::new() }
     }
 
     fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
-        for (position, ((file, sides), stretches)) in self.files.iter().zip(&self.stretches).enumerate() {
+        for (position, ((file, sides), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
             let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
                 let sides = &sides[batch.first_row as usize..][..batch.rows];
                 audit.iter_mut().for_each(|audit| audit.add(position, batch, nonzeros, sides));
                 visit(batch, nonzeros, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
             };
             match keeps_sparse && file.table.is_sparse() {
-                true => file.table.scan_nonzeros(Some(stretches), &file.picks, &mut visit)?,
-                false => stretches
+                true => file.table.scan_nonzeros(Some(row_ranges), &file.picks, &mut visit)?,
+                false => row_ranges
                     .iter()
                     .try_for_each(|rows| file.scan(rows.clone(), &mut |batch| visit(batch, &Nonzeros::default())))?,
             }

@@ -1,4 +1,4 @@
-//! Tells a file's format from its content, and hands it to that format's reader.
+//! Detects a file's format from its content, and calls that format's reader.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use crate::config::{FORMATS, FileFormat};
 use crate::error::{Error, Result};
 
 const SNIFFED_BYTES: u64 = 64 << 10;
-/// More than a preview of text reads.
+/// How much to decompress for a preview. This exceeds what a preview of text reads.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
 pub fn open(packed: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Opened> {
     let enough = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
     let mut unpacked = unpack(packed, enough, watch)?;
     let binary = binary_format(&unpacked.as_ref().map_or(&**packed, |unpacked| &unpacked.content).read(0..16)?);
-    // These keep their index at the end.
+    // Binary formats keep their index at the end, so they must be decompressed in full.
     if binary.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= enough) {
         unpacked = unpack(packed, u64::MAX, watch)?;
     }
@@ -55,7 +55,7 @@ fn open_text(
         FileFormat::Libsvm => libsvm::open(&text, opening, watch),
         _ => csv::open(&text, opening, watch),
     };
-    // The readers take invalid text for a bad row, so the whole file is checked only when they report one.
+    // The readers treat invalid text as a bad row, so the whole file's encoding is checked only if they report one.
     let may_be_invalid = match &opened {
         Ok(opened) => opened.bad_rows > 0,
         Err(error) => matches!(error, Error::Input(_)),
@@ -80,7 +80,7 @@ pub fn binary_format(top: &[u8]) -> Option<FileFormat> {
 }
 
 fn text_format(top: &[u8]) -> FileFormat {
-    // JSON has no comments, but is still best refused as JSON.
+    // JSON has no comments, but a commented JSON file should still get the JSON reader's error.
     let is_comment = |line: &&[u8]| [&b"//"[..], b"#", b"```"].iter().any(|mark| line.starts_with(mark));
     let lines = top.split(|byte| *byte == b'\n').skip_while(is_comment);
     let opening: Vec<_> = lines.flatten().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();

@@ -1,4 +1,4 @@
-//! A table of cells that a program hands over.
+//! An in-memory table, built from cells that the calling program supplies.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,11 +11,11 @@ use super::{Cell, Table, Values, libsvm};
 use crate::config::ReadSettings;
 use crate::error::Result;
 
-/// Each column's cells as they would be written, so that they are read as a file's are.
+/// Each column's cells formatted as text, so that they are parsed in the same way as a file's.
 struct Given(Vec<Vec<Option<String>>>);
 
 impl Table {
-    /// Every column has `rows` cells. With `absent_is_zero`, so has any LibSVM feature that is not given.
+    /// Every column must have `rows` cells. With `absent_is_zero`, a LibSVM feature that is not given reads as zeros.
     pub fn of_cells(
         columns: Vec<(String, Vec<Cell>)>,
         rows: usize,
@@ -42,7 +42,7 @@ impl Table {
     }
 }
 
-/// Past every position that an absent feature can have.
+/// The first column's position, which is greater than that of any absent LibSVM feature.
 const FIRST_POSITION: usize = 1 << 33;
 
 fn reading_of(cells: &[Cell]) -> Reading {

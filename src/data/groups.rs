@@ -1,5 +1,5 @@
-//! A column that sorts rows into groups, such as queries. They are numbered by their first rows, so
-//! nothing depends on how they are spelled.
+//! Reads a column that groups rows, such as a query id. Groups are numbered by first appearance, so results do not
+//! depend on how the ids are spelled.
 
 use std::hash::Hash;
 
@@ -14,14 +14,14 @@ pub const NO_GROUP: u32 = Values::MISSING_CODE;
 
 #[derive(Default)]
 pub struct Groups {
-    /// For every row of the file.
+    /// The group of each row of the file, or [`NO_GROUP`].
     pub of_rows: Vec<u32>,
     pub names: Vec<Cell>,
 }
 
 impl Groups {
     pub fn read(table: &Table, column: &Column, watch: Watch) -> Result<Self> {
-        // As text where numbers would merge ids, such as 007 and 7.
+        // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
         let pick = if column.lossless { column.pick.clone() } else { column.as_category().pick };
         let mut groups = Self::default();
         let (mut of_numbers, mut of_texts) = (FxHashMap::default(), FxHashMap::default());

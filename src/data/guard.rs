@@ -1,4 +1,4 @@
-//! Other crates' readers panic on some damaged files. That is bad input, so it becomes an error.
+//! Converts panics into errors. Other crates' readers panic on some damaged files, which are just bad input.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -9,7 +9,7 @@ thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The error is one line on what went wrong. A panic prints nothing.
+/// Runs `work`, and returns any error or panic as a one-line message. A panic prints nothing.
 pub fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {

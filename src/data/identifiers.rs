@@ -25,7 +25,7 @@ const FEWEST_ROWS_OF_TEXT: u64 = 100;
 const INDEX_NAMES: [&str; 7] = ["", "...1", "level_0", "__null_dask_index__", "row.names", "rownames", "rowname"];
 /// What R's `read.csv` and Spark call a first column with no name. A real feature may be called this too.
 const DEFAULT_NAMES: [&str; 3] = ["X", "X.1", "_c0"];
-/// In lower case, with letters and digits alone.
+/// Names of ID columns, in lower case with only letters and digits.
 const ID_NAMES: [&str; 12] =
     ["", "index", "idx", "row", "rowindex", "rowidx", "key", "no", "nr", "sno", "slno", "srno"];
 const ID_WORDS: [&str; 4] = ["id", "uid", "uuid", "guid"];
@@ -52,7 +52,7 @@ enum Candidate {
 }
 
 impl Table {
-    /// Those of `columns` that only identify a row.
+    /// Finds the `columns` that only identify a row.
     pub(super) fn identifiers(&self, columns: &[&Column], watch: Watch) -> Result<Vec<(String, Identifier)>> {
         let mut candidates: Vec<_> =
             columns.iter().filter_map(|&column| Some((column, self.candidate(column)?))).collect();
@@ -84,7 +84,7 @@ impl Table {
         }
     }
 
-    /// Over those of the first `rows` that pass the filter.
+    /// Counts the values in the first `rows` rows, ignoring rows that the filter excludes.
     pub(super) fn count_values(&self, columns: &[Column], rows: usize, watch: Watch) -> Result<Vec<ValueCounts>> {
         let mut counts: Vec<_> = columns.iter().map(|_| ValueCounts::new()).collect();
         if columns.is_empty() {
@@ -191,7 +191,7 @@ fn is_id_name(name: &str) -> bool {
         || NUMBERED_THINGS.split(' ').any(is_number_of)
 }
 
-/// In lower case. A capital after a small letter starts a word, as in `PassengerId`.
+/// Splits a name into lower-case words. A capital after a small letter starts a word, as in `PassengerId`.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lowercase = false;

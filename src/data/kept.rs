@@ -6,8 +6,8 @@ use super::{ColumnType, Format, Selection, Table, Values};
 use crate::error::Result;
 
 impl Table {
-    /// As [`Table::select_copy`], but a text file's cells keep their padding, and so do numbers whose
-    /// last zeros would be lost: `1.10` may be a version or a code.
+    /// As [`Table::select_copy`], but text cells keep their surrounding spaces, and numbers with trailing zeros are
+    /// copied as text: `1.10` may be a version or a code.
     pub fn select_kept(&self, selection: &mut Selection, name: &str, format: Format) -> Result<()> {
         self.select_copy(selection, name)?;
         let column = self.column(name, "to keep")?;

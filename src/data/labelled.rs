@@ -21,9 +21,9 @@ const MOST_SEGMENTS: usize = 1_000;
 
 pub struct Labelled {
     pub table: Arc<Table>,
-    /// Of every row of the file. Those to be scored are `Test`.
+    /// The split assignment of every row of the file. The rows to be scored are `Test`.
     sides: Vec<Side>,
-    /// Of the rows to be scored, in order.
+    /// The targets, weights, exposures and queries of the rows to be scored, in order.
     pub outcomes: Outcomes,
     pub warnings: Vec<String>,
 }
@@ -40,8 +40,8 @@ impl Labelled {
         Self { table, outcomes: outcomes.of(&sides, Side::Test), sides, warnings: Vec::new() }
     }
 
-    /// Reads a file as a model's own was: with its derived columns, its filter and its roles. `names` are
-    /// the other columns that will be wanted.
+    /// Opens a file with the derived columns, filter and column roles that the model was trained with. `names` lists
+    /// any other columns that the caller needs.
     pub fn open(
         path: &Path,
         options: &ReadOptions,
@@ -65,8 +65,8 @@ impl Labelled {
         Ok(Self { warnings, ..Self::of_test_rows(Arc::new(table), &outcomes, sides) })
     }
 
-    /// Visits the rows to be scored, with their number. Every one of a model's `fields` must be there, and
-    /// those at the positions in `used` are read. `levels` is as for [`Table::select`].
+    /// Calls `visit` with each batch of rows to be scored and its row count. The file must have all the model's
+    /// `fields`, but only the positions in `used` are read. `levels` is as for [`Table::select`].
     pub fn scan(
         &mut self,
         (fields, used): (&[Field], &[usize]),
@@ -89,7 +89,7 @@ impl Labelled {
         })
     }
 
-    /// Of the rows to be scored. `fields` and `levels` are as for [`Labelled::scan`].
+    /// Hashes the rows to be scored. `fields` and `levels` are as for [`Labelled::scan`].
     pub fn fingerprints(
         &self,
         fields: &[Field],
@@ -108,12 +108,12 @@ impl Labelled {
         self.outcomes = self.outcomes.at(&Vec::from_iter(kept));
     }
 
-    /// Of the rows to be scored, from 0.
+    /// The zero-based row numbers, in the file, of the rows to be scored.
     pub fn numbers(&self) -> Vec<u64> {
         (0..).zip(&self.sides).filter(|(_, side)| **side == Side::Test).map(|(number, _)| number).collect()
     }
 
-    /// In the order of their values, and last the rows that have none.
+    /// Groups the rows to be scored by the column `name`. Segments are sorted by value, with missing values last.
     pub fn segments(&self, name: &str, watch: Watch) -> Result<Vec<Segment>> {
         let Groups { of_rows, names } = Groups::read(&self.table, self.table.column(name, "in --by")?, watch)?;
         if names.len() > MOST_SEGMENTS {
@@ -137,7 +137,7 @@ impl Labelled {
     }
 }
 
-/// The training file's target column, as far as its classes tell.
+/// Reconstructs the training file's target column, inferring its type from the class names.
 fn column_of(target: &Target) -> Column {
     let all = |is_it: fn(&str) -> bool| target.classes.iter().all(|class| is_it(class));
     let reading = if all(|class| text::number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {

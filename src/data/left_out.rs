@@ -29,7 +29,7 @@ struct DerivedColumn {
     sources: Vec<String>,
     /// It is one column of the file, multiplied by a constant.
     is_rescaled: bool,
-    /// It has a value of its own for each value of one column of the file.
+    /// It maps one-to-one to one column of the file.
     is_relabelled: bool,
 }
 
@@ -48,7 +48,7 @@ impl LeftOut {
 }
 
 impl Table {
-    /// Only the values of the columns that are `wanted` are read.
+    /// Gathers the facts, reading only the columns for which `wanted` is true.
     pub fn column_facts(&self, recipe: &Recipe, wanted: &dyn Fn(&str) -> bool, watch: Watch) -> Result<ColumnFacts> {
         let own: Vec<_> =
             self.file.columns.iter().filter(|column| column.pick.derived().is_none() && wanted(&column.name)).collect();
@@ -111,7 +111,7 @@ impl ColumnFacts {
         self.identifiers.iter().any(|(column, kind)| column == name && *kind == Identifier::Index)
     }
 
-    /// The columns that would be features of this config, were they not left out by default.
+    /// The columns that are excluded by default and would otherwise be features under this config.
     pub fn left_out(&self, config: &Config) -> Vec<LeftOut> {
         let data = &config.data;
         if data.keep_all || (self.identifiers.is_empty() && self.derived.is_empty()) {
@@ -142,7 +142,7 @@ impl ColumnFacts {
         found
     }
 
-    /// The columns that are made from the target, or from what the target is made from.
+    /// Finds target leakage: columns derived from the target, and the columns that the target is derived from.
     fn leaks(&self, config: &Config, unused: &Names) -> Vec<LeftOut> {
         let Some(target) = &config.data.target else { return Vec::new() };
         let quoted = quote(target);
@@ -179,7 +179,8 @@ impl ColumnFacts {
         leaks
     }
 
-    /// A column that has a role is not a feature, and neither is the same information under another name.
+    /// Finds the sources of a derived exposure, weight, query or split column. Such a column is not a feature, so a
+    /// source with the same information is not one either.
     fn sources_of_roles(&self, config: &Config) -> Vec<LeftOut> {
         let data = &config.data;
         let find = |name: Option<&String>| self.find_derived(name?);

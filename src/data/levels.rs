@@ -1,4 +1,4 @@
-//! Text as levels: which spellings are one level, and which mean that there is none.
+//! Normalises text into category levels: decides which spellings are the same level, and which are missing values.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::text::{self, DecimalMark};
 use super::{Cell, ColumnType, Values};
 use crate::text::quote;
 
+/// How a cell's text is mapped to a category level.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LevelRule {
     /// Byte for byte.
@@ -21,23 +22,23 @@ pub enum LevelRule {
     Untrimmed,
     /// A text file's cell without its padding.
     Trimmed,
-    /// From a typed file, which has nulls of its own: only the accents are composed.
+    /// For a typed file, which has real nulls: only Unicode NFC normalisation is applied.
     Typed,
-    /// From a text file: trimmed and tidied, and missing where a word says so.
+    /// For a text file: trimmed and normalised, with markers such as `NA` read as missing.
     Written {
-        /// Spellings of missing that are levels here, as `NA` is among other codes.
+        /// Missing-value markers that are real levels in this column, as `NA` is among other codes.
         keeps: Vec<String>,
         /// What the column's cells look like, which decides which spellings are alike.
         looks_like: ColumnType,
     },
-    /// By a model's schema.
+    /// Matched against the levels in a model's schema.
     Trained(Arc<TrainedLevels>),
-    /// Whichever reading of the cell is a known level: for classes, and for a model with no schema.
+    /// Uses whichever interpretation of the cell is a known level. For classes, and for a model with no schema.
     Known(Arc<FxHashSet<String>>),
 }
 
 impl LevelRule {
-    /// `None` is missing.
+    /// The cell's level, or `None` if it is missing.
     pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let trimmed = text::trim(cell);
         match self {
@@ -73,7 +74,7 @@ fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, s
     typed.map(Cow::Owned).or_else(|| (!text::means_missing(trimmed)).then_some(trimmed.into()))
 }
 
-/// Text copied from a web page has no-break spaces where the rest has plain ones.
+/// Applies NFC normalisation and replaces no-break spaces, which text copied from a web page often has.
 pub fn tidy(text: &str) -> Cow<'_, str> {
     if text.contains('\u{a0}') { compose(text).replace('\u{a0}', " ").into() } else { compose(text) }
 }
@@ -82,7 +83,7 @@ pub fn compose(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect::<String>().into() }
 }
 
-/// A column of ids with a gap in it is saved as `17850.0`.
+/// Strips a zero fraction: an id column with missing values is often saved as floats, such as `17850.0`.
 pub fn without_zero_fraction(text: &str) -> &str {
     let is_whole = |(whole, fraction): &(&str, &str)| {
         fraction.bytes().all(|digit| digit == b'0') && !fraction.is_empty() && whole.parse::<i128>().is_ok()
@@ -104,7 +105,7 @@ impl Levels {
     }
 }
 
-/// Codes the cells, naming each distinct one only once. `level` gives `None` for a missing one.
+/// Dictionary-encodes the cells, calling `level` once per distinct cell. `level` returns `None` for a missing value.
 pub fn encode<'a, K: Copy + Eq + std::hash::Hash>(
     cells: impl Iterator<Item = Option<K>>,
     level: impl Fn(K) -> Option<Cow<'a, str>>,
@@ -132,7 +133,7 @@ pub fn as_text(values: &Values, kind: ColumnType) -> Values {
     }
 }
 
-/// A remark on two levels that differ only in case, width or a final full stop.
+/// A warning about two levels that differ only in case, character width or a final full stop.
 pub fn near_duplicates<'a>(mut levels: impl Iterator<Item = &'a String>) -> Option<String> {
     let mut seen = FxHashMap::default();
     levels.find_map(|level| {

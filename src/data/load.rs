@@ -1,4 +1,4 @@
-//! From a config to a dataset: columns get their roles and rows their parts.
+//! Loads the dataset that a config describes: assigns roles to the columns and splits the rows.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -32,18 +32,18 @@ pub struct Loaded {
     pub split: Option<SplitMethod>,
     /// The column that orders the rows for the `latest` score, if there is to be one.
     pub latest: Option<String>,
-    /// For the logistic objective.
+    /// The positive class, for the logistic objective.
     pub positive: Option<String>,
     pub detected: Vec<Detected>,
     pub warnings: Vec<String>,
 }
 
-/// Over the training file and any validation file: `read` is the sum of `skipped` and the parts.
+/// Row counts over the training file and any validation file. `read` is `skipped + train + valid + test`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct RowCounts {
     pub read: u64,
     pub skipped: u64,
-    /// Those of the skipped rows that `data.filter` left out.
+    /// How many of the skipped rows `data.filter` excluded.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub filtered: u64,
     pub train: u64,
@@ -62,7 +62,7 @@ pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
     load_among(config, &Team::default(), watch)
 }
 
-/// As [`load`], with the other ranks. The dataset's scans then read this rank's share.
+/// As [`load`], but called by every rank of `team`. The dataset's scans then read only this rank's rows.
 pub fn load_among(config: &Config, team: &Team, watch: Watch) -> Result<Loaded> {
     Rows::read_among(config, team, watch)?.last_fold()
 }
@@ -75,7 +75,7 @@ pub struct Rows {
     splitter: Option<Splitter>,
     /// The column that orders the rows for the `latest` score.
     latest: Option<Column>,
-    /// Of the validation file's rows.
+    /// Whether the validation file's rows are used for validation or for training.
     second_side: Side,
     features: Vec<Field>,
     target: Target,
@@ -92,13 +92,13 @@ impl Rows {
     }
 
     pub fn read_among(config: &Config, team: &Team, watch: Watch) -> Result<Self> {
-        // The ranks may all be on one machine.
+        // Divide the cache budget by the number of ranks, since they may all be on one machine.
         let kept_bytes = (!team.is_alone()).then(|| free_memory() / 4 / team.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
         let mut recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
-        // A sample may lack the cell that settles how a column is written.
+        // A sample may lack the cell that determines a column's format, so no schema is inferred from one.
         if config.data.sampling.is_none() {
             recipe.schema = table.infer_schema(&recipe, &roles, watch)?;
         }
@@ -134,7 +134,7 @@ impl Rows {
             if config.data.train_on_valid {
                 first.train_together(&mut file);
             }
-            // The same id in another file is another query.
+            // Offset the query ids, because the same id in another file is a different query.
             let (ids, taken) = (later.queries.iter_mut().flatten(), outcomes.targets.len() as u32);
             ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += taken);
             second = Some((Arc::new(file), later));
@@ -153,12 +153,13 @@ impl Rows {
         })
     }
 
-    /// 1 with no cross-validation.
+    /// The number of folds, which is 1 with no cross-validation.
     pub fn folds(&self) -> usize {
         self.splitter.as_ref().map_or(1, Splitter::folds)
     }
 
-    /// The fold that a run trains first. Another fold that cannot be made is refused now, rather than afterwards.
+    /// The last fold, which a run trains first. The other folds are checked now, so an invalid one fails before
+    /// training.
     pub fn last_fold(&self) -> Result<Loaded> {
         (0..self.folds() - 1).try_for_each(|fold| self.sides(fold, &mut Vec::new()).map(drop))?;
         self.fold(self.folds() - 1)
@@ -182,7 +183,7 @@ impl Rows {
         Ok(Some((self.divide(vec![sides], Some((&times, column)), false, Vec::new())?, latest_rows)))
     }
 
-    /// `times` has every row's time, for the first and last of each part.
+    /// Builds the dataset for one split. `times` has every row's time, and is used to report each set's time range.
     fn divide(
         &self,
         sides: Vec<Vec<Side>>,
@@ -243,7 +244,7 @@ impl Rows {
         Ok(Labelled::of_test_rows(file.table.clone(), outcomes, sides))
     }
 
-    /// Every row that has a target, and whether the last fold trains on it.
+    /// Fingerprints every row that has a target, and records whether the last fold trains on it.
     pub fn known_rows(&self, uses_weights: bool, watch: Watch) -> Result<KnownRows> {
         let mut known = KnownRows::default();
         for ((file, outcomes), sides) in self.files.iter().zip(self.sides(self.folds() - 1, &mut Vec::new())?) {
@@ -263,7 +264,7 @@ impl Rows {
         Ok(labelled.collect())
     }
 
-    /// File by file, the side of every row.
+    /// The split assignment of every row of each file.
     fn sides(&self, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Vec<Side>>> {
         if let Some(splitter) = &self.splitter {
             return Ok(vec![splitter.sides(&self.files[0].1, fold, warnings)?]);

@@ -6,8 +6,8 @@ use crate::text::{nearest, quote};
 
 const LISTED: usize = 12;
 
-/// The name itself, or the only one that differs just in case or outer spaces. Otherwise, a
-/// sentence that helps to find it.
+/// Finds an exact match, or else the only name that differs just in case or surrounding spaces. The error is a hint for
+/// the user.
 pub fn find<'a>(name: &str, known: &[&'a str]) -> Result<&'a str, String> {
     if let Some(exact) = known.iter().find(|known| **known == name) {
         return Ok(exact);
@@ -29,7 +29,7 @@ pub fn position_of(name: &str, known: &[&str]) -> Result<usize, String> {
     find(name, known).map(|found| known.iter().take_while(|other| **other != found).count())
 }
 
-/// The form in which spellings that people take for the same are equal.
+/// Normalises a name for loose comparison: NFKC, trimmed and in lower case.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.trim().to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Scans that leave out a sparse file's zeros, so that their cost follows the values that it has.
+//! Scans that skip a sparse file's zeros, so that their cost is proportional to the number of nonzeros.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,8 +9,8 @@ use super::source::Pick;
 use super::{Batch, Table, Values};
 use crate::error::Result;
 
-/// Some of a batch's columns, each as the rows where it is not zero. NaN is missing. Within one
-/// file, the same columns are held in every batch, and the batch itself has them empty.
+/// Some of a batch's columns in compressed sparse column (CSC) form. NaN is missing. Every batch of a file stores the
+/// same columns here, and those columns are empty in the batch itself.
 #[derive(Debug, Default)]
 pub struct Nonzeros {
     is_held: Vec<bool>,
@@ -20,9 +20,12 @@ pub struct Nonzeros {
 }
 
 impl Nonzeros {
-    /// `entries` gives the row, column and value of each, in row order, and the same each time.
+    /// Builds the columns by counting sort. `entries` yields `(row, column, value)` in row order. It is called twice,
+    /// and must yield the same entries both times.
     pub fn gather<I: Iterator<Item = (u32, usize, f64)>>(is_held: Vec<bool>, entries: impl Fn() -> I) -> Self {
         let entries = || entries().filter(|&(.., value)| value != 0.0);
+        // Counts are stored two slots up, so after the prefix sum `starts[column + 1]` is the column's write cursor.
+        // Once the entries are placed, it is the start of the next column.
         let mut starts = vec![0; is_held.len() + 2];
         entries().for_each(|(_, column, _)| starts[column + 2] += 1);
         (2..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
@@ -36,7 +39,7 @@ impl Nonzeros {
         Self { is_held, starts, rows, values }
     }
 
-    /// The column's rows in order and its values there, if it is held here.
+    /// The column's ascending row indices and their values, if the column is stored here.
     pub fn column(&self, column: usize) -> Option<(&[u32], &[f64])> {
         let entries = self.is_held.get(column)?.then(|| self.starts[column]..self.starts[column + 1])?;
         Some((&self.rows[entries.clone()], &self.values[entries]))
@@ -65,11 +68,11 @@ impl Table {
         self.file.source.is_sparse()
     }
 
-    /// As [`Table::lend_picks`]. A sparse file's batches are its own parts, whatever size was asked for.
-    /// Parts that lie outside all the `stretches` are passed over.
+    /// As [`Table::lend_picks`], but a sparse file yields one batch per part, whatever batch size was requested. Parts
+    /// that overlap none of the row ranges in `row_ranges` are skipped.
     pub(super) fn scan_nonzeros(
         &self,
-        stretches: Option<&[Range<usize>]>,
+        row_ranges: Option<&[Range<usize>]>,
         picks: &[Pick],
         visit: &mut dyn FnMut(&Batch, &Nonzeros) -> Result<()>,
     ) -> Result<()> {
@@ -77,7 +80,7 @@ impl Table {
             return self.lend_picks(picks, &mut |batch| visit(batch, &Nonzeros::default()));
         }
         self.check_unchanged()?;
-        // The file knows nothing of derived columns, and never holds its first column apart.
+        // The reader does not know derived columns. Position 0 stands in for them, as it is never stored sparsely.
         let own =
             |pick: &Pick| Pick { position: if pick.derived().is_some() { 0 } else { pick.position }, ..pick.clone() };
         let own_picks = Vec::from_iter(picks.iter().map(own));
@@ -96,7 +99,7 @@ impl Table {
             .enumerate()
             .scan(0, |first, (part, &rows)| Some((part, std::mem::replace(first, *first + rows), rows)));
         let is_wanted = |&(_, first, rows): &(usize, usize, usize)| {
-            rows > 0 && stretches.is_none_or(|all| all.iter().any(|own| own.start < first + rows && first < own.end))
+            rows > 0 && row_ranges.is_none_or(|all| all.iter().any(|own| own.start < first + rows && first < own.end))
         };
         let parts = Vec::from_iter(parts.filter(is_wanted));
         for some in parts.chunks(rayon::current_num_threads()) {

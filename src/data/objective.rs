@@ -1,9 +1,9 @@
-//! What each objective needs of the columns.
+//! Chooses the objective from the config, and checks target values against it.
 
 use crate::config::{Config, Objective};
 use crate::error::{Error, Result};
 
-/// Squared errors of larger values would lose every ordinary row in their rounding.
+/// The largest target allowed. With larger ones, ordinary rows' squared errors would be lost to rounding.
 const LARGEST: f64 = 1e15;
 
 /// The objective that is set, or that a query or an exposure implies.

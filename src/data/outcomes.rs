@@ -1,4 +1,4 @@
-//! What is known of each row beside its features: its target, weight, exposure and query.
+//! Each row's data other than its features: its target, weight, exposure and query.
 
 use rayon::prelude::*;
 
@@ -13,11 +13,11 @@ use crate::slices::pick;
 use crate::text::quote;
 use crate::units;
 
-/// Of a weight or an exposure. Keeps every sum finite.
+/// The largest weight or exposure allowed, which keeps every sum finite.
 const LARGEST: f64 = 1e15;
 const ROWS_PER_TASK: usize = 1 << 18;
 
-/// Row by row.
+/// Parallel arrays with one element per row.
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
     /// NaN where the row is skipped, for whatever reason.
@@ -28,7 +28,8 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
-    /// For every row of the file, given its `targets`. A row that lacks anything is skipped and counted.
+    /// Reads every row's weight, exposure and query. A row with any of them or its target missing is skipped and
+    /// counted.
     pub(super) fn read(
         table: &Table,
         (target, targets): (&str, Vec<f64>),
@@ -53,7 +54,7 @@ impl Outcomes {
         Ok(outcomes)
     }
 
-    /// Skips the rows that have nothing in `column`, and says how many.
+    /// Skips the rows that have no value in `column`, and returns a warning with their count.
     pub(super) fn skip(
         &mut self,
         table: &Table,
@@ -103,7 +104,7 @@ impl Outcomes {
         )))
     }
 
-    /// Those of one side's rows.
+    /// The outcomes of the rows assigned to `side`.
     pub(super) fn of(&self, sides: &[Side], side: Side) -> Self {
         Self {
             targets: of_side(&self.targets, sides, side),
@@ -113,7 +114,7 @@ impl Outcomes {
         }
     }
 
-    /// Those at these positions.
+    /// The outcomes at these positions.
     pub fn at(&self, rows: &[usize]) -> Self {
         Self {
             targets: pick(&self.targets, rows),
@@ -140,7 +141,7 @@ impl Outcomes {
         }
     }
 
-    /// `part` says which rows these are, as in `training`.
+    /// Fails if every weight is zero. `part` names the rows in the message, as in `training`.
     pub(super) fn check_weights(&self, part: &str) -> Result<()> {
         match &self.weights {
             Some(weights) if !weights.is_empty() && weights.iter().all(|weight| *weight == 0.0) => Err(Error::input(
@@ -164,7 +165,7 @@ pub fn skipped_warning(rows: u64, column: &str) -> Option<String> {
 }
 
 impl Table {
-    /// Refuses a column that holds neither numbers nor `other`. `wanted` says that in words.
+    /// Fails unless the column is numeric or of type `other`. `wanted` describes the allowed types in the message.
     pub(super) fn require(&self, column: &Column, other: ColumnType, role: &str, wanted: &str) -> Result<()> {
         self.refuse_if_ambiguous(column)?;
         if [ColumnType::Number, other].contains(&column.kind()) {

@@ -1,4 +1,4 @@
-//! A model's outputs as columns, in the target's own terms.
+//! Turns a model's outputs into prediction and probability columns, using the target's class names.
 
 use super::{ColumnType, Field, Target, Values};
 
@@ -38,7 +38,8 @@ impl PredictionColumns {
         &self.fields
     }
 
-    /// `outputs` has a value for each row, or a probability for each class, row after row. `chosen` has each row's class.
+    /// `outputs` has a value for each row, or a probability for each class, row after row. `chosen` has each row's
+    /// class.
     pub fn columns(&self, outputs: Vec<f64>, chosen: &[usize]) -> Vec<Values> {
         let classes = self.classes.len();
         if classes == 0 {

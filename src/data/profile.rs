@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::text::quote;
 use crate::{random, units};
 
-/// Distinct values are counted exactly up to the first bound. A wide table shares the second
-/// among its columns, which get no less than the third.
+/// Distinct values are counted exactly up to `EXACT_DISTINCT` per column. A wide table divides `EXACT_DISTINCT_IN_ALL`
+/// among its columns, giving each at least `LEAST_EXACT_DISTINCT`.
 const EXACT_DISTINCT: usize = 100_000;
 const EXACT_DISTINCT_IN_ALL: usize = 10_000_000;
 const LEAST_EXACT_DISTINCT: usize = 1_000;
@@ -37,10 +37,10 @@ pub struct ColumnProfile {
     pub distinct: u64,
     /// False when there were too many to count, and `distinct` is an estimate.
     pub distinct_exact: bool,
-    /// Of the finite values. Missing for a category.
+    /// The minimum of the finite values. Missing for a category, as is `max`.
     pub min: Cell,
     pub max: Cell,
-    /// Of numbers and booleans.
+    /// Only for numbers and booleans.
     pub mean: Option<f64>,
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -87,8 +87,8 @@ impl Table {
     }
 }
 
-/// Counts distinct hashes. Past its bound it keeps a half of them, then a quarter and so on, and
-/// scales the count up, which gives the same answer in whatever order they come.
+/// Counts distinct values by adaptive sampling. Whenever the set exceeds `bound`, it keeps only the hashes with one
+/// more leading zero bit and doubles the scale of the count. The result does not depend on the input order.
 pub(super) struct Distinct {
     hashes: FxHashSet<u64>,
     halvings: u32,

@@ -8,10 +8,10 @@ use crate::config::{CalendarPart, Derivation};
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recipe {
-    /// Which rows were trained on, and which `evaluate` scores. `predict` takes them all.
+    /// Selects the rows that were trained on and that `evaluate` scores. `predict` ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
-    /// In order: each may use those before it.
+    /// The derived columns, in order. Each may use the ones before it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub derive: Vec<Derivation>,
     /// The file's columns that the expressions read.
@@ -19,7 +19,7 @@ pub struct Recipe {
     pub inputs: Vec<Input>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calendar: Vec<CalendarColumn>,
-    /// The file was LibSVM, so an export must send an absent value where it sends zero.
+    /// The training file was LibSVM, so an exported model must route an absent value in the same way as zero.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_is_zero: bool,
     /// How the file's columns are read. A model of version 1 has none.
@@ -33,7 +33,7 @@ impl Recipe {
     }
 }
 
-/// One part of a time, in UTC.
+/// A feature that is one component of a time column, in UTC.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CalendarColumn {
     pub name: String,
@@ -48,7 +48,7 @@ pub struct Input {
     pub kind: SqlType,
 }
 
-/// A column's type as expressions see it. Their results depend on it, so another file is read as the same.
+/// A column's type as expressions see it. Results depend on the type, so other files are read with the same one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SqlType {

@@ -21,7 +21,7 @@ pub struct Roles {
     pub warnings: Vec<String>,
 }
 
-/// The columns that say how a row's target counts.
+/// The optional weight, exposure and query columns.
 pub struct Companions {
     pub weight: Option<Column>,
     pub exposure: Option<Column>,
@@ -52,7 +52,7 @@ impl Roles {
         let left_out = roles.leave_out(table, recipe, config, watch)?;
         let for_calendar = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
         let times = roles.features.iter().chain(for_calendar).filter(|column| column.kind() == ColumnType::Time);
-        // Its parts would let the prediction turn back as the time goes on.
+        // A time with a monotone constraint gets no calendar features, since they could break the constraint.
         let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
         let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
@@ -74,17 +74,17 @@ impl Roles {
             let (file, target) = (table.name(), quote(&roles.target.name));
             return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {fix}")));
         }
-        roles.warnings.extend(roles.shared_origins(recipe, &config.data.keep));
+        roles.warnings.extend(roles.shared_source_warnings(recipe, &config.data.keep));
         Ok(roles)
     }
 
-    /// Takes out the features that are not used by default, and says which.
+    /// Removes the features that are excluded by default, and returns them.
     fn leave_out(&mut self, table: &Table, recipe: &Recipe, config: &Config, watch: Watch) -> Result<Vec<LeftOut>> {
         if config.data.keep_all {
             return Ok(Vec::new());
         }
         let own_features = self.features.iter().filter(|column| column.pick.derived().is_none());
-        // Text that never repeats in a sample may repeat in the whole file, so the memory plan counts on keeping it.
+        // Text that never repeats in a sample may repeat in the whole file, so the memory plan assumes it is kept.
         let own_features =
             own_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);
         let roles = [&self.companions.weight, &self.companions.query, &self.split].into_iter().flatten();
@@ -94,7 +94,7 @@ impl Roles {
 
         let is_left_out = |feature: &mut Column| left_out.iter().any(|left_out| left_out.column == feature.name);
         for column in self.features.extract_if(.., is_left_out) {
-            // How an index was read no longer matters.
+            // Drop the parsing warnings of an index column, since it is not used.
             if facts.is_index(&column.name) {
                 self.warnings.retain(|warning| !column.warnings.contains(warning));
             }
@@ -162,7 +162,7 @@ impl Roles {
     }
 
     /// Warns of each remaining feature that shares a source with the target, unless the user has `kept` it by name.
-    fn shared_origins(&self, recipe: &Recipe, kept: &[String]) -> Vec<String> {
+    fn shared_source_warnings(&self, recipe: &Recipe, kept: &[String]) -> Vec<String> {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {
             let (name, lineage) = (feature.name.as_str(), recipe.lineage(&[&feature.name]));

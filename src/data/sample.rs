@@ -1,4 +1,4 @@
-//! A large file's size from its metadata, and a table made of pieces spread evenly through it.
+//! Samples a large file: takes its size from metadata, and builds a table from evenly spaced pieces of it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use crate::error::Result;
 use crate::files;
 
 const PIECES: usize = 16;
-/// What a piece of text takes for each row that is asked of it.
+/// The bytes of text that are read for each requested row.
 const ROW_BYTES: usize = 64;
-/// A file is large once it is this many samples long, or has this many cells for each sampled row.
+/// A file counts as large if it exceeds `LARGE_SAMPLES` times the sample, or `LARGE_CELLS` cells per sampled row.
 const LARGE_SAMPLES: usize = 4;
 const LARGE_CELLS: usize = 160;
 
@@ -31,7 +31,7 @@ pub enum Bulk {
 }
 
 impl Bulk {
-    /// `None` for a file that is read whole: a small one, a packed one, a workbook, or text in parts.
+    /// `None` for a file that is read in full: a small or compressed file, a workbook, or a multi-file text table.
     pub fn of(path: &Path, options: &ReadOptions, piece_rows: usize) -> Result<Option<Self>> {
         if files::is_stream(path) {
             return Ok(None);
@@ -89,7 +89,7 @@ fn pieces(sampling: Sampling) -> impl ExactSizeIterator<Item = usize> {
     (0..PIECES).step_by(1 + usize::from(sampling.is_halved))
 }
 
-/// The rows taken from the top of each part: a piece's worth for each piece that starts in it.
+/// The number of rows to take from the start of each part: `piece_rows` for each piece that starts in that part.
 fn taken(parts: &[usize], sampling: Sampling) -> impl Iterator<Item = usize> {
     let all: usize = parts.iter().sum();
     parts.iter().scan(0, move |first, &rows| {

@@ -1,5 +1,5 @@
-//! A scan: parts of a file are decoded in parallel, one batch ahead of the visitor, and cut or
-//! joined into batches of the size asked for.
+//! Scans a file in batches. Its parts are decoded in parallel, one batch ahead of the visitor, and are split or
+//! concatenated into batches of the requested size.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -18,12 +18,12 @@ use crate::host_memory::host_memory;
 const BATCH_BYTES: usize = 128 << 20;
 /// Keeps progress moving, and cancelling quick, when few columns are read.
 const MOST_BATCH_ROWS: usize = 4 << 20;
-/// What a Parquet page often holds. Shorter slices would unpack each page several times.
+/// A typical number of rows in a Parquet page. Shorter slices would decompress each page several times.
 const PAGE_ROWS: usize = 1 << 18;
-/// Past this, a wide table's pages are unpacked several times rather than held.
+/// Above this size, a wide table's pages are decompressed several times rather than held in memory.
 const MOST_SLICE_BYTES: usize = 3 * BATCH_BYTES;
 
-/// What `visit` leaves in a batch is used again for a later one, which is quicker than new memory.
+/// Visits `rows` in batches. Buffers that `visit` leaves in a batch are reused, which is faster than allocating.
 pub fn scan(
     file: &Opened,
     rows: Range<usize>,
@@ -34,7 +34,7 @@ pub fn scan(
     let row_bytes = row_bytes(picks);
     let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
     let abandoned = AtomicBool::new(false);
-    // A part that is a batch by itself is handed over as it is, and needs no spare.
+    // A part that fills a batch is passed on without copying, so it needs no recycled buffers.
     let is_joined = file.parts.first().is_some_and(|&rows| rows < batch_rows);
     let (give_back, spares) = mpsc::sync_channel(1);
     let batches = Batches {
@@ -48,7 +48,7 @@ pub fn scan(
         spares,
     };
     std::thread::scope(|scope| {
-        // With no room in the channel, one batch is visited while one more is read.
+        // A rendezvous channel: one batch is visited while the next is read.
         let (sender, receiver) = mpsc::sync_channel(0);
         scope.spawn(move || batches.into_iter().try_for_each(|batch| sender.send(batch)).is_ok());
         let visited = receiver.into_iter().try_for_each(|batch| {
@@ -64,7 +64,8 @@ pub fn scan(
     })
 }
 
-/// For work that needs neither whole batches nor their order: each span of the file, with its first row.
+/// Lists the file's spans as `(first row in the file, part, rows in the part)`, for work that needs neither whole
+/// batches nor their order.
 pub fn pieces(file: &Opened, picks: &[Pick]) -> Vec<(u64, usize, Range<usize>)> {
     let spans = spans(file, &(0..file.rows() as usize), row_bytes(picks)).into_iter();
     spans.scan(0, |next, (part, rows)| Some((std::mem::replace(next, *next + rows.len() as u64), part, rows))).collect()
@@ -74,14 +75,14 @@ fn row_bytes(picks: &[Pick]) -> usize {
     picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1)
 }
 
-/// For work that takes each column on its own: as many as fill a batch from one part, so that a
-/// wide table in one row group is never held whole.
+/// How many columns to read at once for per-column work: as many as fill a batch from one part, so that a wide table in
+/// a single row group is never held in memory in full.
 pub fn columns_at_once(parts: &[usize]) -> usize {
     let column_bytes = parts.iter().max().map_or(0, |rows| rows * size_of::<f64>());
     (BATCH_BYTES / column_bytes.max(1)).max(rayon::current_num_threads())
 }
 
-/// Unless `data.batch_rows` says otherwise.
+/// The default limit on the rows in a batch. `data.batch_rows` overrides it.
 pub fn most_batch_rows(row_bytes: usize) -> usize {
     (BATCH_BYTES / row_bytes.max(1)).min(MOST_BATCH_ROWS)
 }
@@ -91,7 +92,7 @@ pub fn most_slice_rows(row_bytes: usize) -> usize {
     PAGE_ROWS.min(MOST_SLICE_BYTES / row_bytes.max(1))
 }
 
-/// A whole number of row groups where one fits, since a group that is a batch is never copied.
+/// A whole number of row groups if at least one fits, since a batch that is exactly one group is never copied.
 fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
     let rows = most_batch_rows(row_bytes);
     match parts.first() {
@@ -100,8 +101,8 @@ fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
     }
 }
 
-/// A part that is larger than a batch is decoded in slices. Where each slice costs as much as the whole
-/// part, they are made as large as a quarter of the free memory allows.
+/// Divides `wanted` into `(part, rows)` spans to decode. A part larger than a batch is decoded in slices. If each slice
+/// costs as much to decode as the whole part, slices are as large as a quarter of the free memory allows.
 fn spans(file: &Opened, wanted: &Range<usize>, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
     let (parts, batch_rows) = (&file.parts, (BATCH_BYTES / row_bytes).max(1));
     let most_rows = if file.source.is_sparse() || parts.iter().all(|rows| *rows <= batch_rows) {
@@ -153,7 +154,7 @@ impl Iterator for Batches<'_> {
 }
 
 impl Batches<'_> {
-    /// Gives the number of rows that are ready.
+    /// Decodes spans until a batch is ready or the input ends. Returns the number of rows that are ready.
     fn decode_enough(&mut self) -> Result<usize> {
         let mut ready: usize = self.decoded.iter().map(|decoded| decoded.rows.len()).sum();
         let mut spans = Vec::new();
@@ -203,7 +204,7 @@ impl Batches<'_> {
     }
 }
 
-/// Runs of rows of one column, end to end. They are all of one variant.
+/// Concatenates row ranges of one column. All must have the same [`Values`] variant.
 pub fn join(slices: &[(&Values, Range<usize>)]) -> Values {
     join_into(None, slices)
 }
@@ -223,7 +224,7 @@ fn join_into(spare: Option<Values>, slices: &[(&Values, Range<usize>)]) -> Value
             Values::F64(numbers) => doubles.push(&numbers[rows.clone()]),
             Values::I64(numbers) => integers.push(&numbers[rows.clone()]),
             Values::Text { codes: old_codes, levels: old_levels } => {
-                // Each new code plus one, so that this starts as untouched zero pages.
+                // Maps each old code to its new code plus one. Zero means unseen, so untouched zero pages suffice.
                 let mut recoded = vec![0; old_levels.len()];
                 codes.extend(old_codes[rows.clone()].iter().map(|&old| {
                     let Some(new) = recoded.get_mut(old as usize) else { return Values::MISSING_CODE };

@@ -24,7 +24,7 @@ impl Selection {
         Self { picks, fields, ..self }
     }
 
-    /// Of the same table, so the warnings that both have are given once.
+    /// Appends another selection from the same table, without repeating the warnings that both have.
     pub fn append(&mut self, mut other: Self) {
         other.warnings.retain(|warning| !self.warnings.contains(warning));
         self.picks.extend(other.picks);
@@ -51,8 +51,8 @@ impl Column {
 }
 
 impl Table {
-    /// Finds a model's fields, in any order, to be read by the model's types whatever they look
-    /// like here. `levels` gives those that the model knows for the category at a position.
+    /// Finds a model's fields by name, to be read with the model's types whatever types were inferred here. `levels`
+    /// returns the model's levels for the categorical field at a position.
     pub fn select(&self, fields: &[Field], levels: &dyn Fn(usize) -> Vec<String>, watch: Watch) -> Result<Selection> {
         let rule = |index: usize| self.rule_for_levels(&fields[index].name, levels(index).into_iter().collect());
         self.select_by(fields, &rule, "which the model needs", watch)
@@ -68,8 +68,8 @@ impl Table {
         self.select_by(&fields, &rule, "which the training file has", watch)
     }
 
-    /// These columns, with the rules by which `other` must read them. Its cells are matched to this table's
-    /// levels as they would be to a model's. Two typed files already spell their levels alike.
+    /// Returns `columns` with the level rules that `other` must use, so that its cells are matched to this table's
+    /// levels as they would be to a model's. Two typed files need no matching.
     pub(super) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
         let mut columns = columns.to_vec();
         let is_matched = |column: &&mut Column| match &column.pick.reading {
@@ -212,7 +212,7 @@ impl Table {
         })
     }
 
-    /// The table's own spelling of a column's name, set aside or not.
+    /// The table's own spelling of a column's name. Unusable (set-aside) columns are searched too.
     pub(super) fn spelling_of(&self, name: &str, role: &str) -> Result<&str> {
         let usable = self.file.columns.iter().map(|column| column.name.as_str());
         let known: Vec<_> = usable.chain(self.file.set_aside.iter().map(|(name, _)| name.as_str())).collect();

@@ -1,7 +1,8 @@
-//! One rank's share of a table.
+//! Divides a table's rows among the ranks of a distributed run.
 //!
-//! Every rank reads the target and splits all the rows, as a single process would. Only the features are
-//! divided: a rank takes a run of each part's rows, and reads just the stretches of the file that hold them.
+//! Every rank reads the target and splits all the rows, as a single process would. Only the features are divided: a
+//! rank takes a contiguous range of the training rows and of the validation rows, and reads only the ranges of the file
+//! that hold them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use super::{Dataset, Watch};
 use crate::cluster::Team;
 use crate::error::{Error, Result};
 
+/// The rows whose features one rank reads.
 #[derive(Debug, Clone)]
 pub struct Share {
     pub team: Team,
@@ -28,7 +30,8 @@ impl Share {
         Self { team: Team::default(), train: 0..data.train_targets.len(), valid: 0..data.valid_targets.len() }
     }
 
-    /// Of so many training and validation rows. `ranked` has each one's query, if they are to be ranked.
+    /// `rows` has the training and validation row counts. For ranking, `ranked` has each row's query, and no query is
+    /// divided between ranks.
     pub fn new(team: &Team, rows: [usize; 2], ranked: Option<&[u32]>) -> Result<Self> {
         let (trained, [mut train, mut valid]) = (rows[0], rows.map(|rows| team.share_of(rows)));
         if let Some(queries) = ranked {
@@ -40,7 +43,7 @@ impl Share {
         Ok(Self { team: team.clone(), train, valid })
     }
 
-    /// Marks the other ranks' rows as skipped. Gives each file's stretches that hold this rank's, in order.
+    /// Marks the other ranks' rows as skipped. Returns, for each file, the ascending ranges that hold this rank's rows.
     pub(super) fn claim(&self, files: &mut [Vec<Side>]) -> Vec<Vec<Range<usize>>> {
         // Test rows are read only to be compared with the training rows.
         let tested = files.iter().flatten().filter(|side| **side == Side::Test).count();
@@ -70,7 +73,7 @@ impl Share {
     }
 }
 
-/// Moves each end of `rows` on to where a query begins. Queries are numbered in the order of their first rows.
+/// Moves each end of `rows` forward to a query boundary. Queries are numbered in the order of their first rows.
 fn whole_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
     if !queries.is_sorted() {
         return Err(Error::input(
@@ -81,10 +84,10 @@ fn whole_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
     Ok(start(rows.start)..start(rows.end))
 }
 
-/// The hash that one process would find, with each rank reading its share of the bytes.
+/// Hashes the files cooperatively, each rank reading a share of the bytes. The result equals a single process's.
 pub(super) fn hash_together(contents: &[Arc<Content>], team: &Team, watch: Watch) -> Result<String> {
     let lens = Vec::from_iter(contents.iter().map(|content| content.len()));
-    check_alike(team, bytemuck::cast_slice(&lens))?;
+    check_same_on_all_ranks(team, bytemuck::cast_slice(&lens))?;
     let (own, mut first) = (team.share_of(contents.iter().map(|content| content.pieces()).sum()), 0);
     let mut pieces: Vec<ChainingValue> = Vec::new();
     for content in contents {
@@ -108,10 +111,10 @@ pub(super) fn check_same_rows(data: &Dataset, team: &Team) -> Result<()> {
     for values in [&data.train_targets, &data.valid_targets].into_iter().chain(&data.weights) {
         hasher.update(bytemuck::cast_slice(values));
     }
-    check_alike(team, hasher.finalize().as_bytes())
+    check_same_on_all_ranks(team, hasher.finalize().as_bytes())
 }
 
-fn check_alike(team: &Team, own: &[u8]) -> Result<()> {
+fn check_same_on_all_ranks(team: &Team, own: &[u8]) -> Result<()> {
     let all = team.gather(own)?;
     all.iter().position(|other| *other != all[0]).map_or(Ok(()), |rank| {
         Err(Error::input(format!("rank {rank} sees other data than rank 0. Give every machine the same files")))

@@ -1,4 +1,4 @@
-//! What a file format provides: columns, and rows in parts that decode on their own.
+//! The interface to a file format: its columns, and its rows in parts that can be decoded independently.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,14 +15,15 @@ use crate::text::quote;
 use crate::units;
 
 pub const MAX_COLUMNS: usize = 100_000;
-/// What a column that is set aside may hold.
+/// Describes the contents of a nested column, which cannot be used.
 pub const NESTED: &str = "lists or records";
 
+/// A file format's decoder. A part is a unit that decodes independently, such as a Parquet row group.
 pub trait Source: Send + Sync {
     /// One `Values` per pick, for these rows of one part.
     fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>>;
 
-    /// Whether a slice of a part is read without the rest, but for the pages at its ends.
+    /// Whether a row range can be read by decoding only the pages that it overlaps, rather than the whole part.
     fn has_pages(&self) -> bool {
         false
     }
@@ -32,17 +33,17 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// Those of the picks that a sparse file can give without their zeros, for the whole of one part.
+    /// The picked columns that a sparse file can return as nonzero entries, for one whole part.
     fn nonzeros(&self, _part: usize, _picks: &[Pick]) -> Nonzeros {
         Nonzeros::default()
     }
 }
 
-/// What the files of one table share while they are opened.
+/// State shared by the files of one table while they are being opened.
 pub struct Opening<'a> {
     pub options: &'a ReadOptions,
     pub extent: Extent,
-    /// Bytes that may still be kept in memory.
+    /// The remaining budget, in bytes, for caching parsed data.
     room: AtomicUsize,
 }
 
@@ -55,13 +56,13 @@ impl<'a> Opening<'a> {
         &self.options.settings
     }
 
-    /// Whether this many more bytes may be kept.
+    /// Reserves `bytes` of the cache budget. Returns false if too little is left.
     pub fn make_room(&self, bytes: usize) -> bool {
         self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(bytes)).is_ok()
     }
 }
 
-/// A file once its format has looked it over.
+/// An opened file, with its columns and their types determined.
 pub struct Opened {
     pub source: Box<dyn Source>,
     /// The rows in each part: a row group of Parquet, or a block of lines.
@@ -69,17 +70,17 @@ pub struct Opened {
     pub columns: Vec<Column>,
     /// The names of the columns that cannot be used, each with what it holds.
     pub set_aside: Vec<(String, &'static str)>,
-    /// About the file as a whole.
+    /// Warnings about the file as a whole.
     pub warnings: Vec<String>,
     pub detected: Vec<Detected>,
     pub bad_rows: u64,
-    /// Read through [`Opened::read`], which `source` knows nothing of.
+    /// The derived columns. [`Opened::read`] computes them; `source` does not know of them.
     pub derived: Vec<Derived>,
-    /// In a sparse file, finds a column that it never mentions.
+    /// For a sparse file, creates the all-zero column for a feature that never appears in it.
     pub absent: Option<fn(&str) -> Option<Column>>,
     /// A second file that some columns came from.
     pub companion: Option<std::path::PathBuf>,
-    /// The columns before the first one that the header names, by the names that they were given.
+    /// The generated names of the leading columns that have no name in the header.
     pub unnamed: Vec<String>,
 }
 
@@ -110,7 +111,7 @@ impl Opened {
         self.warnings.extend(bad_rows.warning());
     }
 
-    /// A typed column is judged by how its values would be written.
+    /// The column's type-inference statistics. For a typed column they are gathered from its values formatted as text.
     pub fn survey_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<Survey> {
         if let Some(survey) = &column.survey {
             return Ok(survey.clone());
@@ -141,7 +142,7 @@ impl Opened {
     }
 }
 
-/// How much of a text file is looked over.
+/// How much of a text file is examined when it is opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     Whole,
@@ -154,9 +155,9 @@ pub struct Column {
     pub name: String,
     /// How it is read unless another type is asked for.
     pub pick: Pick,
-    /// What its cells could be, in a text file.
+    /// Type-inference statistics, for a column read from text.
     pub survey: Option<Survey>,
-    /// Whether reading it as its type keeps all that the file says. If not, only text does.
+    /// Whether parsing the column as its type loses no information. If not, only reading it as text is exact.
     pub lossless: bool,
     pub warnings: Vec<String>,
 }
@@ -197,6 +198,7 @@ pub struct Pick {
     pub reading: Reading,
 }
 
+/// The type that a column's cells are converted to, with any options for parsing them.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reading {
     Integer(DecimalMark),
@@ -206,7 +208,7 @@ pub enum Reading {
     Time(DayOrder),
     Boolean,
     Text(LevelRule),
-    /// Text as a hash of it, which tells cells apart far sooner than their levels would.
+    /// A hash of the text, which distinguishes cells much faster than building levels does.
     Hash,
 }
 
@@ -220,7 +222,7 @@ impl Reading {
         }
     }
 
-    /// What a row takes in a batch, with a guess at text's share of its levels.
+    /// The bytes per row in a batch. For text this includes an estimate for the level strings.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Single => 4,

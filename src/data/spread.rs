@@ -1,4 +1,4 @@
-//! How a column's values are spread, for showing. The shape is that of a sample from all over the table.
+//! The distribution of a column's values, for display. It is estimated from a sample of the whole table.
 
 use std::ops::Range;
 
@@ -17,11 +17,11 @@ const LEVELS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Spread {
-    /// Of numbers, booleans and times: finite values at even steps from the least to the greatest.
+    /// For numbers, booleans and times: evenly spaced quantiles of the finite values, from minimum to maximum.
     pub quantiles: Vec<f64>,
-    /// Of a category: its commonest levels, each with its share of the values that are present.
+    /// For a category: the most common levels, each with its fraction of the non-missing values.
     pub levels: Vec<(String, f64)>,
-    /// Counted in every row.
+    /// Counted over all rows, not just the sample.
     pub zeros: u64,
     pub is_sampled: bool,
 }
@@ -80,15 +80,15 @@ impl Spread {
         self.quantiles.get((share * self.quantiles.len().checked_sub(1)? as f64).round() as usize).copied()
     }
 
-    /// The shares in at most `most` equal bins, and the range that they cover. A long thin tail,
-    /// which would leave one tall bin, is counted in the bin at its end.
+    /// The fraction of values in each of at most `most` equal-width bins, and the range covered. A long thin tail is
+    /// counted in the first or last bin, since it would otherwise squeeze most values into one bin.
     pub fn histogram(&self, most: usize) -> Option<(Vec<f64>, [f64; 2])> {
         let [least, near, far, greatest] = [0.0, 0.01, 0.99, 1.0].map(|share| self.quantile(share));
         let (least, near, far, greatest) = (least?, near?, far?, greatest?);
         let is_long = |tail: f64| far > near && tail > (far - near) / 2.0;
         let (low, high) =
             (if is_long(near - least) { near } else { least }, if is_long(greatest - far) { far } else { greatest });
-        // Whole numbers get bins of a whole width, or every few bins would hold one number more.
+        // Integers get bins of integer width; otherwise some bins would cover more integers than others.
         let (bins, width) = match self.quantiles.iter().all(|value| value.fract() == 0.0) {
             true => {
                 let width = ((high - low + 1.0) / most as f64).ceil();

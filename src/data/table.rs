@@ -28,14 +28,14 @@ pub struct ReadOptions {
     /// The most bytes of parsed text that are kept for later scans. `None` is a quarter of the free memory.
     pub kept_bytes: Option<usize>,
     pub sampling: Option<Sampling>,
-    /// The table is for a config from format 1, which is refused where it would no longer give its old model.
+    /// The config is from format 1, and is rejected if it would no longer reproduce its old model.
     pub is_migrated: bool,
-    /// Of the model that the file is read for. Its names find the header.
+    /// The schema of the model that the file is read for. Its column names are used to find the header.
     pub schema: Option<Schema>,
 }
 
 impl ReadOptions {
-    /// As the config's `[data]` asks.
+    /// The options that the config's `[data]` section sets.
     pub fn of(config: &Config) -> Self {
         let data = &config.data;
         let settings = ReadSettings { is_version_1: config.migrated_from == Some(1), ..data.reading.clone() };
@@ -44,8 +44,8 @@ impl ReadOptions {
     }
 }
 
-/// The top of a file. A text file's types are judged from its start alone, so they may change
-/// once it is opened.
+/// The first rows of a file. A text file's types are inferred from its start alone, so they may change when it is
+/// opened in full.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Preview {
     pub fields: Vec<Field>,
@@ -53,16 +53,17 @@ pub struct Preview {
     pub head: Vec<Vec<Cell>>,
 }
 
+/// An open table, backed by one or more files or by cells in memory.
 pub struct Table {
     name: String,
-    /// The files as they lie, compressed or not.
+    /// The files as stored on disk, before any decompression.
     pub(super) contents: Vec<Arc<Content>>,
     batch_rows: Option<usize>,
     pub(super) settings: ReadSettings,
     pub(super) file: Opened,
     /// Whether each row passes `data.filter`. Empty with no filter.
     pub(super) passes: Vec<bool>,
-    /// By their names in training, once a model's schema has been applied.
+    /// Each column's schema by its name in training, once a model's schema has been applied.
     pub(super) trained_columns: Option<FxHashMap<String, ColumnSchema>>,
 }
 
@@ -73,7 +74,7 @@ impl Table {
         Self::open_extent(path, options, Extent::Whole, watch)
     }
 
-    /// The fields and first rows, in a moment whatever the file's size.
+    /// The fields and first rows. Reads only the start of the file, so it is fast for a file of any size.
     pub fn preview(path: &Path, options: &ReadOptions, rows: usize) -> Result<Preview> {
         let table = Self::open_start(path, options)?;
         Ok(Preview { fields: table.fields(), head: table.head(rows)? })
@@ -142,7 +143,7 @@ impl Table {
         self.spelling_of(name, "").is_ok()
     }
 
-    /// Whether a feature that it never mentions is zero, rather than a missing column.
+    /// Whether a feature that never appears in the file is zero, rather than a missing column.
     pub fn has_absent_zeros(&self) -> bool {
         self.file.absent.is_some()
     }
@@ -193,7 +194,7 @@ impl Table {
         Ok(head)
     }
 
-    /// What was noticed about the file as a whole, less the set-aside columns in `unwanted`.
+    /// Warnings about the file as a whole, and about each unusable column that is not in `unwanted`.
     pub(super) fn warnings(&self, unwanted: &[&str]) -> Vec<String> {
         let set_aside = self.file.set_aside.iter().filter(|(name, _)| !unwanted.contains(&name.as_str()));
         let set_aside = set_aside.map(|(name, holds)| format!("column {} holds {holds} and is left out", quote(name)));
@@ -212,7 +213,7 @@ impl Table {
         })
     }
 
-    /// As [`Table::scan_picks`], but a batch's memory serves again for a later one, and nothing is filtered.
+    /// As [`Table::scan_picks`], but batch buffers are reused and the filter is not applied.
     pub(super) fn lend_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(&mut Batch) -> Result<()>) -> Result<()> {
         self.lend_rows(0..self.rows() as usize, picks, visit)
     }
@@ -226,7 +227,7 @@ impl Table {
     ) -> Result<()> {
         self.check_unchanged()?;
         let scanned = scan::scan(&self.file, rows, picks, self.batch_rows, visit);
-        // A change explains any other error, so it is reported first.
+        // A modified file would explain any other error, so it is reported first.
         self.check_unchanged().and(scanned)
     }
 

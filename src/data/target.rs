@@ -19,7 +19,7 @@ use crate::text::quote;
 use crate::units;
 
 const MAX_CLASSES: usize = 1_000;
-/// A regression target with no more whole values than this may be class codes.
+/// A regression target with at most this many distinct integer values may really be class codes.
 const FEW_CODES: usize = 10;
 const IS_EMPTY: &str = "has no value in any row. Choose another column";
 
@@ -43,7 +43,7 @@ pub fn read(
     if kind == ColumnType::Time {
         return Err(reader.refuse("holds times. Choose a column of numbers or classes"));
     } else if let Some(numeric) = numeric.filter(|_| kind == ColumnType::Category || is_categorical) {
-        let (objective, doubts) = (numeric.name(), doubts_about(column));
+        let (objective, doubts) = (numeric.name(), warning_notes(column));
         let fix = if config.model.objective.is_some() {
             "Leave model.objective unset"
         } else {
@@ -131,7 +131,8 @@ impl Reader<'_> {
         Error::input(format!("{}: the target {} {reason}", self.table.name(), quote(self.name)))
     }
 
-    /// In a feature a stray word is a missing value, but here it might be a class.
+    /// Rejects a numeric target with non-numeric cells. In a feature they are missing values, but here they might be
+    /// classes.
     fn check_words(&self, column: &Column, is_numeric: impl Fn(&Survey) -> bool) -> Result<()> {
         let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
         survey.and_then(Survey::stray_words).map_or(Ok(()), |strays| {
@@ -173,7 +174,7 @@ impl Reader<'_> {
     fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<Labels> {
         let batches = levels_of(batches, column.kind());
         let counts = count_classes(&batches).ok_or_else(|| {
-            let doubts = doubts_about(column);
+            let doubts = warning_notes(column);
             self.refuse(&format!(
                 "has more than {} classes, which is the limit. Choose another column, or group the rare ones{doubts}",
                 units::count(MAX_CLASSES as u64),
@@ -212,7 +213,7 @@ impl Reader<'_> {
         Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes, ..Target::default() }, values })
     }
 
-    /// Of two classes: the one asked for, else 1 or true, else the rarer, else the later.
+    /// Chooses the positive class of two: the one requested, else 1 or true, else the rarer, else the second.
     fn positive(&self, classes: &[String], counts: &FxHashMap<&str, u64>, asked: Option<&str>) -> Result<usize> {
         let as_number = |class: &str| text::number(class, DecimalMark::Point).map(Number::as_f64);
         let Some(asked) = asked else {
@@ -234,16 +235,16 @@ impl Reader<'_> {
 }
 
 /// A column's warnings as further sentences, since one may explain why it was refused.
-fn doubts_about(column: &Column) -> String {
+fn warning_notes(column: &Column) -> String {
     column.warnings.iter().map(|warning| format!(". Note that {warning}")).collect()
 }
 
-/// The distinct values, until there are more than a few.
+/// The distinct values, stopping once there are more than `FEW_CODES`.
 fn few_values(batches: &[Values]) -> Vec<f64> {
     let collect = |values: &mut dyn Iterator<Item = f64>| {
         let mut few = Vec::new();
         for value in values {
-            // Without an early exit, since which value comes next cannot be predicted.
+            // A fold rather than `any`, because an early exit would be an unpredictable branch.
             if !few.iter().fold(value.is_nan(), |known, &other| known | (other == value)) {
                 few.push(value);
                 if few.len() > FEW_CODES {
@@ -268,7 +269,7 @@ fn levels_of(batches: &[Values], kind: ColumnType) -> Vec<Coded> {
     batches.par_iter().map(coded).collect()
 }
 
-/// The rows of each class, or `None` past the limit.
+/// Counts the rows of each class. `None` if there are more than `MAX_CLASSES` classes.
 fn count_classes(batches: &[Coded]) -> Option<FxHashMap<&str, u64>> {
     let mut counts = FxHashMap::default();
     for (codes, levels) in batches {
@@ -295,7 +296,7 @@ fn positions(batches: &[Coded], classes: &[String]) -> Vec<f64> {
     values
 }
 
-/// Numbers by value, and then words.
+/// Sorts numbers by value, followed by other text in lexicographic order.
 pub fn natural_order(one: &str, other: &str) -> Ordering {
     let value = |class: &str| class.parse::<f64>().ok().filter(|value| value.is_finite()).unwrap_or(f64::INFINITY);
     value(one).total_cmp(&value(other)).then_with(|| one.cmp(other))

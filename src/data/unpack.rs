@@ -1,4 +1,4 @@
-//! gzip, zstd and a zip of one file, unpacked to a temporary file.
+//! Decompresses gzip, zstd or a single-file zip to a temporary file.
 
 use std::io::{self, BufReader, Read};
 
@@ -9,7 +9,7 @@ use super::{Step, Watch, names};
 use crate::error::{Error, Result};
 use crate::units;
 
-/// Tables seldom shrink to a fiftieth, and a file that is made to fill a disk does to a thousandth.
+/// The largest compression ratio allowed. Tables seldom reach 50, while a decompression bomb reaches 1,000.
 const MOST_GROWTH: u64 = 500;
 const ALWAYS_ALLOWED: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 /// The most that `zstd --long` asks for.
@@ -26,7 +26,7 @@ pub fn unpack(packed: &Content, enough: u64, watch: Watch) -> Result<Option<Unpa
     let mut archive;
     let (method, mut stream): (_, Box<dyn Read>) = match packed.read(0..4)?[..] {
         [0x1f, 0x8b, ..] => ("gzip", Box::new(flate2::read::MultiGzDecoder::new(reader.clone()))),
-        // The second is a frame to be skipped, with which pzstd begins.
+        // The second pattern is a skippable frame, with which pzstd's output begins.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
             let mut decoder = zstd::Decoder::new(reader.clone()).map_err(|error| damaged(packed, &error))?;
             decoder.window_log_max(LONGEST_WINDOW_BITS).map_err(|error| damaged(packed, &error))?;
@@ -75,7 +75,7 @@ fn open_zip<'a>(packed: &Content, reader: Reader<'a>) -> Result<Archive<'a>> {
     ZipArchive::new(BufReader::new(reader)).map_err(|error| damaged(packed, &error))
 }
 
-/// `None` for a workbook, which is a zip too, and is read as it is.
+/// The index of the archive's only file. `None` for a workbook, which is also a zip but has its own reader.
 fn only_file(packed: &Content, archive: &Archive) -> Result<Option<usize>> {
     let all: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
     if all.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&name.as_ref())) {

@@ -1,4 +1,4 @@
-//! One sheet of an xlsx workbook, copied out as text so that it is laid out and typed like any other.
+//! Reads one sheet of an xlsx workbook by converting it to CSV, so that it gets the same layout and type detection.
 
 use std::io::{self, BufReader, Write};
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub fn open(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<O
     let candidates =
         asked.map_or(Ok(visible.clone()), |asked| choose(content, asked, &names).map(|name| vec![name]))?;
 
-    // A cover sheet has a column of notes, so it is taken only if no other sheet has more.
+    // A cover sheet has a single column of notes, so such a sheet is used only if no other has more columns.
     let mut chosen: Option<(&str, Rows)> = None;
     for name in candidates {
         let rows = Rows::read(content, &mut workbook, name, opening, watch)?;
@@ -61,7 +61,7 @@ pub fn open(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<O
     Ok(opened)
 }
 
-/// By its name, or else by its place from 1.
+/// Finds a sheet by name, or else by its one-based position.
 fn choose<'a>(content: &Content, asked: &str, names: &[&'a str]) -> Result<&'a str> {
     let by_place = || names.get(asked.trim().parse::<usize>().ok()?.checked_sub(1)?).copied();
     find(asked, names)
@@ -69,7 +69,7 @@ fn choose<'a>(content: &Content, asked: &str, names: &[&'a str]) -> Result<&'a s
         .map_err(|hint| Error::input(format!("{} has no sheet {} (data.sheet). {hint}", content.name(), quote(asked))))
 }
 
-/// A line for each row down to the last that has a cell, so that both have the same number.
+/// One CSV line per sheet row, down to the last row with a cell, so that line and row numbers agree.
 #[derive(Default)]
 struct Rows {
     lines: Vec<Line>,
@@ -125,7 +125,7 @@ impl Rows {
     }
 }
 
-/// The stored value, whatever format shows it. Times of day and durations are seconds, as in Parquet.
+/// The cell's stored value, ignoring its display format. Times of day and durations are seconds, as in Parquet.
 fn text_of(value: &DataRef, settings: &ReadSettings) -> String {
     let number = |number: f64| {
         let text = Cell::Number(number).to_string();

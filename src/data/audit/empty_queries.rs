@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::data::{Outcomes, Target};
 use crate::units;
 
-/// Part of a run's record, so a stored format.
+/// Serialised in a run's record, so its format must stay compatible.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueryCounts {
     pub scored: u64,
-    /// Those with no relevant row.
+    /// The number of queries with no relevant row.
     pub empty: u64,
 }
 

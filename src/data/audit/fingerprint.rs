@@ -18,19 +18,19 @@ const LARGEST_EXACT_F32: u64 = 1 << 24;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint {
     pub features: u64,
-    /// Of the features and the outcome together.
+    /// A hash of the features and the outcome together.
     pub row: u64,
 }
 
 impl Fingerprint {
-    /// `features` is any hash of the row's features, and `outcome` is its target and what goes with that.
+    /// `features` is any hash of the row's features. `outcome` is its target and related values, such as its weight.
     pub fn new(features: u64, outcome: impl IntoIterator<Item = f64>) -> Self {
         let features = mix(features);
         Self { features, row: outcome.into_iter().fold(features, |hash, value| mix(hash ^ mix(float_bits(value)))) }
     }
 }
 
-/// One for each of the table's rows, including those that are skipped. `picks` are its features.
+/// Hashes the features (`picks`) of each of the table's rows, including skipped rows.
 pub(in crate::data) fn feature_hashes(table: &Table, picks: &[Pick], watch: Watch) -> Result<Vec<u64>> {
     let mut all = vec![0_u64; table.rows() as usize];
     table.scan_nonzeros(None, picks, &mut |batch, nonzeros| {
@@ -51,7 +51,7 @@ pub(in crate::data) fn feature_hashes(table: &Table, picks: &[Pick], watch: Watc
 }
 
 impl Outcomes {
-    /// Of the rows that have a target, given the hash of each row's features.
+    /// Fingerprints the rows that have a target, given the hash of each row's features.
     pub(in crate::data) fn fingerprints(&self, features: &[u64], uses_weights: bool) -> Vec<Fingerprint> {
         let weights = self.weights.as_ref().filter(|_| uses_weights);
         let columns = Vec::from_iter([Some(&self.targets), self.exposures.as_ref(), weights].into_iter().flatten());
@@ -76,12 +76,13 @@ fn add_column(hashes: &mut [u64], column: usize, values: &Values) {
     rows.for_each(|(row, hash)| *hash ^= cell_hash(column, bits(row)));
 }
 
-/// A zero adds nothing, so a sparse file has the hashes of its dense copy.
+/// A zero hashes to 0, so a sparse file has the same row hashes as its dense copy.
 fn cell_hash(column: usize, bits: u64) -> u64 {
     if bits == 0 { 0 } else { mix(mix(column as u64 + 1) ^ bits) }
 }
 
-/// Rounded to 32 bits, as a copy in another format may be. Large whole numbers, such as times, stay exact.
+/// The bits to hash. Values are rounded to `f32`, as a copy in another format may be, but large integers such as times
+/// stay exact.
 fn float_bits(value: f64) -> u64 {
     if value.is_nan() {
         MISSING

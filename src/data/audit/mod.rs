@@ -27,12 +27,12 @@ use crate::cluster::Team;
 use crate::error::Result;
 use crate::random::mix;
 
-/// In a wider table the rest go unchecked, and so do repeated rows.
+/// In a wider table, the remaining columns are not checked, and neither are duplicate rows.
 const MOST_COLUMNS: usize = 1_000;
 
 pub struct Audit {
     sample: Sample,
-    twins: Option<Twins>,
+    duplicates: Option<Twins>,
     train_rows: usize,
 }
 
@@ -40,33 +40,33 @@ impl Audit {
     pub fn new(features: &[Field], target: &Target, train_targets: &[f64], rows: u64) -> Self {
         Self {
             sample: Sample::new(&features[..features.len().min(MOST_COLUMNS)], target, train_targets, rows),
-            twins: (features.len() <= MOST_COLUMNS).then(|| Twins::new(rows, features.len())),
+            duplicates: (features.len() <= MOST_COLUMNS).then(|| Twins::new(rows, features.len())),
             train_rows: train_targets.len(),
         }
     }
 
-    /// For a rank that is given only the training rows from this one on.
+    /// For a rank whose first training row is at position `place` among all the training rows.
     pub fn starting_at(mut self, place: usize) -> Self {
         self.sample.train_rows_seen = place;
         self
     }
 
-    /// Takes in what the other ranks have seen.
+    /// Merges in the other ranks' samples.
     pub fn gather(&mut self, team: &Team) -> Result<()> {
         self.sample.gather(team)?;
-        self.twins.iter_mut().try_for_each(|twins| twins.gather(team))
+        self.duplicates.iter_mut().try_for_each(|duplicates| duplicates.gather(team))
     }
 
     /// `file` is the position of the batch's file.
     pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
         self.sample.add(batch, nonzeros, sides);
-        self.twins.iter_mut().for_each(|twins| twins.add(file, batch, nonzeros, sides));
+        self.duplicates.iter_mut().for_each(|duplicates| duplicates.add(file, batch, nonzeros, sides));
     }
 
     pub fn warnings(self) -> Vec<String> {
-        let by_chance = || self.sample.chance_of_a_twin() * self.train_rows as f64;
-        let twins = self.twins.and_then(|twins| twins.warning(by_chance));
-        [self.sample.ids(), self.sample.leaks(), Vec::from_iter(twins)].concat()
+        let by_chance = || self.sample.duplicate_probability() * self.train_rows as f64;
+        let duplicates = self.duplicates.and_then(|duplicates| duplicates.warning(by_chance));
+        [self.sample.ids(), self.sample.leaks(), Vec::from_iter(duplicates)].concat()
     }
 }
 

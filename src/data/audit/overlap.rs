@@ -19,7 +19,7 @@ use crate::units;
 const MOST_CHANCE_MATCHES: f64 = 0.05;
 /// Fewer training rows may all be different by luck.
 const FEWEST_DISTINCT_ROWS: usize = 40;
-/// The rows in a sequence that identifies itself. At least half of them must differ from the row before.
+/// The length of a sequence long enough to prove copying. At least half of its rows must differ from the row before.
 const SEQUENCE_ROWS: usize = 64;
 /// The square root of a Poisson count has a standard deviation of 0.5, so this is three of them.
 const ROOT_MARGIN: f64 = 1.5;
@@ -37,13 +37,13 @@ pub struct Overlap {
     pub rows: Vec<usize>,
     /// Whether the file is a whole copy of the training data.
     pub is_whole_copy: bool,
-    /// Whether it has other copies, which cannot be told from rows that are equal by chance.
+    /// Whether the file has further copied rows that cannot be distinguished from rows that are equal by chance.
     pub has_hidden_copies: bool,
 }
 
 impl Overlap {
-    /// For a file of `rows` rows whose trained rows are to be left out: refuses it if that cannot be done
-    /// or leaves nothing, and otherwise gives any warning. `advice` says what to do instead.
+    /// Checks that the trained rows can be excluded from a file of `rows` rows. Fails if they cannot be identified or
+    /// no row would be left, and otherwise returns any warning. `advice` says what to do instead.
     pub fn check(&self, file: &str, rows: usize, advice: &str) -> Result<Option<String>> {
         if self.has_hidden_copies {
             return Err(Error::input(format!(
@@ -85,9 +85,10 @@ impl KnownRows {
             return Overlap::default();
         }
         let features = Repeats::new(self.trained().map(|own| own.features), other.iter().map(|own| own.features));
-        // The same customers a month later, say. Leaving out those whose outcome is unchanged would bias the scores.
+        // The same entities with new outcomes, such as customers a month later. Excluding the ones whose outcome is
+        // unchanged would bias the scores.
         let new_outcomes = features.values[1][1].saturating_sub(rows.values[1][1]);
-        if new_outcomes as f64 > features.most_by_chance(1, 1) && 100 * new_outcomes >= features.values[1][1] {
+        if new_outcomes as f64 > features.chance_upper_bound(1, 1) && 100 * new_outcomes >= features.values[1][1] {
             return Overlap::default();
         }
         let are_all_distinct = rows.unique_trained == rows.trained && rows.trained >= FEWEST_DISTINCT_ROWS;
@@ -102,7 +103,8 @@ impl KnownRows {
         Overlap { rows: self.trained_among(&sources), is_whole_copy: false, has_hidden_copies: rest.has_copies() }
     }
 
-    /// For rows that are expected to come again, such as purchases with no time: equal values show nothing.
+    /// For data in which rows naturally recur, such as purchases with no time. Equal values prove nothing there, so
+    /// only whole copies and copied sequences count.
     pub fn overlap_by_position(&self, other: &[Fingerprint]) -> Overlap {
         let in_sequence = || Overlap { rows: self.trained_among(&self.sources(other)), ..Overlap::default() };
         self.whole_copy(other).unwrap_or_else(in_sequence)
@@ -112,7 +114,7 @@ impl KnownRows {
         self.rows.iter().zip(&self.is_trained).filter(|(_, is_trained)| **is_trained).map(|(row, _)| row)
     }
 
-    /// If `other` has exactly the known rows, or exactly the trained ones.
+    /// The overlap, if `other` has exactly the known rows or exactly the trained rows.
     fn whole_copy(&self, other: &[Fingerprint]) -> Option<Overlap> {
         let rows = if self.rows == other {
             (0..other.len()).filter(|&row| self.is_trained[row]).collect()
@@ -142,7 +144,7 @@ impl KnownRows {
 
     /// For each row of `other` that is part of a copied sequence, the position of the known row.
     fn sources(&self, other: &[Fingerprint]) -> Vec<Option<usize>> {
-        // For each of the other file's sequences: how often the known rows have it, and where last.
+        // For each sequence in `other`: how often it occurs in the known rows, and its last start there.
         let mut found = FxHashMap::from_iter(sequences(other).map(|(_, hash)| (hash, (0_usize, 0))));
         for (start, hash) in sequences(&self.rows) {
             found.entry(hash).and_modify(|(count, last)| (*count, *last) = (*count + 1, start));
@@ -193,7 +195,7 @@ fn sequences(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
 /// How often the distinct values of two lists of hashes repeat.
 #[derive(Default)]
 struct Repeats {
-    /// At `[r][s]`, the values that training has `r` times and the other file `s` times.
+    /// `values[r][s]` counts the values that occur `r` times in training and `s` times in the other file.
     values: [[usize; 4]; 4],
     trained: usize,
     /// The training rows that no other training row equals.
@@ -220,7 +222,7 @@ impl Repeats {
         repeats
     }
 
-    /// That a new row equals some training row: the Good-Turing estimate.
+    /// The Good-Turing estimate of the probability that a new row equals some training row.
     fn chance_of_match(&self) -> f64 {
         1.0 - self.unique_trained as f64 / self.trained as f64
     }
@@ -228,17 +230,17 @@ impl Repeats {
     /// The most that `values[r][s]` can be without copies. If each value has a Poisson count in each
     /// file, at any two rates, the Cauchy-Schwarz inequality bounds the expected number by those of its
     /// neighbours. So the bound holds even if the two files have different distributions.
-    fn most_by_chance(&self, r: usize, s: usize) -> f64 {
+    fn chance_upper_bound(&self, r: usize, s: usize) -> f64 {
         let upper_root = |count: usize| (count as f64).sqrt() + ROOT_MARGIN;
         let factor = ((r + 1) * (s + 1)) as f64 / (r * s) as f64;
         factor.sqrt() * upper_root(self.values[r + 1][s - 1]) * upper_root(self.values[r - 1][s + 1])
     }
 
-    /// The pairs beyond the first are for data that has every row twice.
+    /// Whether more values are shared than chance allows. `(2, 1)` and `(2, 2)` cover data that has every row twice.
     fn has_copies(&self) -> bool {
         [(1, 1), (2, 1), (2, 2)].into_iter().any(|(r, s)| {
             let lower_root = ((self.values[r][s] as f64).sqrt() - ROOT_MARGIN).max(0.0);
-            lower_root * lower_root > self.most_by_chance(r, s)
+            lower_root * lower_root > self.chance_upper_bound(r, s)
         })
     }
 }

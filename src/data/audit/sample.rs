@@ -1,4 +1,4 @@
-//! A few thousand training rows, in which ids and leaks of the target show.
+//! Detects ID columns and target leakage in a sample of about two thousand training rows.
 
 use rayon::prelude::*;
 
@@ -12,13 +12,13 @@ use crate::random::mix;
 use crate::text::quote;
 
 const ROWS: usize = 2_000;
-/// With two classes, up to this many more of the positive one, which may be rare.
+/// With two classes, up to this many extra positive rows are sampled, since they may be rare.
 const POSITIVES: usize = 200;
-/// With fewer, any of these signs may be chance.
+/// With fewer rows, any of these findings could be due to chance.
 const FEWEST_ROWS: usize = 50;
-/// The differences of this many numbers are tried, each with every other.
+/// Pairwise differences are tested among this many numeric or time columns.
 const PAIRED_COLUMNS: usize = 32;
-/// How much of the target a feature explains before it is suspect, from 0 to 1.
+/// The `explained` score, from 0 to 1, at which a feature is reported as a leak.
 const LEAK: f64 = 0.85;
 
 pub struct Sample {
@@ -27,9 +27,9 @@ pub struct Sample {
     has_classes: bool,
     /// Positions among the training rows, ascending.
     places: Vec<usize>,
-    /// A class, or a number's rank in the sample.
+    /// Each sampled row's class, or for a numeric target its rank in the sample.
     targets: Vec<f64>,
-    /// The sample's rows in an order that owes nothing to the file's.
+    /// The sample's row indices in a pseudo-random order.
     shuffled: Vec<usize>,
     columns: Vec<Vec<f64>>,
     pub train_rows_seen: usize,
@@ -92,7 +92,7 @@ impl Sample {
         Ok(())
     }
 
-    /// Whole numbers that never repeat. Text that never repeats is noticed when it is binned.
+    /// Warns of integer columns that never repeat. Text that never repeats is detected during binning.
     pub fn ids(&self) -> Vec<String> {
         let is_id = |(field, column): &(&Field, &Vec<f64>)| {
             if field.kind != ColumnType::Number || column.iter().any(|value| value.fract() != 0.0) {
@@ -131,7 +131,7 @@ impl Sample {
         )]
     }
 
-    /// As an actual and a planned time give away a delay.
+    /// Finds two columns whose difference leaks the target, as actual and planned times reveal a delay.
     fn leaking_pair<'a>(&self, columns: &[(&'a Field, &Vec<f64>)]) -> Option<[&'a str; 2]> {
         let is_amount = |(field, _): &&(&Field, _)| matches!(field.kind, ColumnType::Number | ColumnType::Time);
         let amounts: Vec<_> = columns.iter().filter(is_amount).take(PAIRED_COLUMNS).collect();
@@ -143,8 +143,9 @@ impl Sample {
         })
     }
 
-    /// How much closer the targets of neighbouring rows are once the rows are sorted by `value`: 1 for a
-    /// function of it, of any shape, and about 0 for none. For numbers, this is Chatterjee's correlation.
+    /// Measures how much closer neighbouring rows' targets are after sorting by `value`: near 1 if the target is any
+    /// function of `value`, and near 0 if they are independent. For a numeric target this is Chatterjee's correlation
+    /// (Chatterjee, 2021, "A New Coefficient of Correlation").
     fn explained(&self, value: impl Fn(usize) -> f64) -> f64 {
         let distance = |pair: &[usize]| {
             let distance = (self.targets[pair[0]] - self.targets[pair[1]]).abs();
@@ -156,8 +157,8 @@ impl Sample {
         1.0 - jumps(&keyed.into_iter().map(|(_, row)| row).collect::<Vec<_>>()) / jumps(&self.shuffled)
     }
 
-    /// That two rows agree in every column, if the columns were independent.
-    pub fn chance_of_a_twin(&self) -> f64 {
+    /// The probability that two rows are equal in every column, assuming independent columns.
+    pub fn duplicate_probability(&self) -> f64 {
         let pairs = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
         let chance = |column: &Vec<f64>| {
             let sorted = sorted(column);

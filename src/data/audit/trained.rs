@@ -1,4 +1,4 @@
-//! Compares the rows of a training file with those of another, and leaves the copies out.
+//! Finds the rows of another file that duplicate training rows, and excludes them.
 
 use super::KnownRows;
 use crate::data::features::FeatureFile;

@@ -1,5 +1,5 @@
-//! Held-out rows whose features equal a training row's. Rows are sampled by a hash of a few of their
-//! cells, so twins are taken together, and only those rows are hashed in full.
+//! Finds held-out rows whose features duplicate a training row's. Rows are sampled by a hash of a few of their cells,
+//! so duplicates are sampled together, and only the sampled rows are hashed in full.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -13,24 +13,24 @@ use crate::random::mix;
 
 const SAMPLED_CELLS: u64 = 1 << 20;
 const SAMPLING_COLUMNS: usize = 4;
-/// Of the held-out rows. A few twins change no score.
-const WORRYING_SHARE: f64 = 0.01;
-const FEWEST_TWINS: usize = 3;
+/// The fraction of held-out rows that must be duplicates for a warning. A few duplicates do not affect the scores.
+const MIN_DUPLICATE_SHARE: f64 = 0.01;
+const MIN_DUPLICATES: usize = 3;
 
 pub struct Twins {
     /// One row in this many is sampled. A power of two.
-    rarity: u64,
-    /// Columns with few values sample in lumps, so the rows are limited as well.
+    one_in: u64,
+    /// A cap on the sampled rows. With low-cardinality columns, many rows share a hash and are all sampled together.
     most: usize,
-    /// Each sampled row's file and number, its hash, and 1 if it is a training row.
+    /// For each sampled row: `[file, row number, hash, 1 for a training row or else 0]`.
     sampled: Vec<[u64; 4]>,
 }
 
 impl Twins {
     pub fn new(rows: u64, columns: usize) -> Self {
         let wanted = SAMPLED_CELLS / columns.max(16) as u64;
-        let rarity = rows.div_ceil(wanted).next_power_of_two();
-        Self { rarity, most: 4 * wanted as usize, sampled: Vec::new() }
+        let one_in = rows.div_ceil(wanted).next_power_of_two();
+        Self { one_in, most: 4 * wanted as usize, sampled: Vec::new() }
     }
 
     pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
@@ -40,7 +40,7 @@ impl Twins {
         let all = Vec::from_iter(&batch.columns);
         let few: Vec<_> = batch.columns.iter().step_by(batch.columns.len().div_ceil(SAMPLING_COLUMNS).max(1)).collect();
         let is_sampled = |&row: &usize| {
-            matches!(sides[row], Side::Train | Side::Valid | Side::Test) && hash_of(&few, row) & (self.rarity - 1) == 0
+            matches!(sides[row], Side::Train | Side::Valid | Side::Test) && hash_of(&few, row) & (self.one_in - 1) == 0
         };
         let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
         rows.truncate(self.most - self.sampled.len());
@@ -57,24 +57,24 @@ impl Twins {
         Ok(())
     }
 
-    /// `by_chance` gives the twins that a row would have in training if no row were a copy.
+    /// `by_chance` returns the expected number of training rows that a row equals if no row is a copy.
     pub fn warning(self, by_chance: impl FnOnce() -> f64) -> Option<String> {
         let hashes = |is_trained: u64| self.sampled.iter().filter(move |row| row[3] == is_trained).map(|row| row[2]);
         let trained = FxHashSet::from_iter(hashes(1));
-        let twins = hashes(0).filter(|hash| trained.contains(hash)).count();
-        let share = twins as f64 / hashes(0).count().max(1) as f64;
-        (twins >= FEWEST_TWINS && share >= WORRYING_SHARE && by_chance() < share / 10.0).then(|| {
+        let duplicates = hashes(0).filter(|hash| trained.contains(hash)).count();
+        let share = duplicates as f64 / hashes(0).count().max(1) as f64;
+        (duplicates >= MIN_DUPLICATES && share >= MIN_DUPLICATE_SHARE && by_chance() < share / 10.0).then(|| {
             format!(
                 "{}{:.0} % of the held-out rows are duplicates of training rows in every feature, so the scores may be \
                  too good. Remove repeated rows, or keep them together with a split by group",
-                if self.rarity > 1 { "about " } else { "" },
+                if self.one_in > 1 { "about " } else { "" },
                 100.0 * share,
             )
         })
     }
 }
 
-/// Of every row in full, which costs little when zeros are left out. A few columns would sample in one lump.
+/// Hashes every row in full, which is cheap for sparse data. A few sparse columns would give most rows the same hash.
 fn sparse_hashes(batch: &Batch, nonzeros: &Nonzeros) -> Vec<u64> {
     let columns = || batch.columns.iter().enumerate();
     let dense = Vec::from_iter(columns().filter(|(at, _)| nonzeros.column(*at).is_none()).map(|(_, values)| values));
@@ -90,7 +90,7 @@ fn sparse_hashes(batch: &Batch, nonzeros: &Nonzeros) -> Vec<u64> {
 
 fn hash(columns: &[&Values], row: usize) -> u64 {
     let bits = |values: &Values| match values {
-        // A double would merge these.
+        // Converting to `f64` would merge distinct integers above 2^53.
         Values::I64(wholes) if wholes[row].unsigned_abs() > 1 << 53 && wholes[row] != Values::MISSING_INTEGER => {
             wholes[row] as u64
         }

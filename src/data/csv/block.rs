@@ -1,4 +1,7 @@
-//! One block of lines: checked, rewritten where it is not in the strict form, and parsed by polars.
+//! Processes one block of CSV lines: validates them, rewrites irregular rows, and has polars parse the result.
+//!
+//! A row is "strict" if polars can read it unchanged: it has the table's number of fields, has quotes only at the edges
+//! of fields or doubled, and ends with a line feed.
 
 use std::borrow::Cow;
 
@@ -18,26 +21,26 @@ pub struct Dialect {
     separator: u8,
     pub width: usize,
     other_width: usize,
-    /// The header's cells, which come again wherever files were joined end to end. Empty if there is
-    /// none, or with one column, where a value may well equal the name.
+    /// The header's cells, used to spot repeated headers in concatenated files. Empty if there is no header, or if
+    /// there is only one column, where a value may well equal the name.
     header: Vec<String>,
     keep_empty_rows: bool,
     bad_rows: BadRows,
     has_cells: bool,
-    /// The rows are JSON's records, which may be short, and of which an empty one is still a row.
+    /// The rows came from JSON records, so they may lack trailing cells, and an empty one still counts as a row.
     are_records: bool,
 }
 
-/// Rows in the strict form, and what was seen on the way.
+/// A block's rows in the strict form, and what validation found.
 pub struct Block<'a> {
     text: Cow<'a, [u8]>,
     pub shape: Shape,
 }
 
-/// Lines count from 0 at the block's start.
+/// What validating a block found. Lines count from 0 at the block's start.
 #[derive(Default)]
 pub struct Shape {
-    /// In the file.
+    /// The block's length in the file, before any rewriting.
     pub bytes: usize,
     /// The line on which each row starts.
     pub row_lines: Vec<u64>,
@@ -48,9 +51,9 @@ pub struct Shape {
     pub header_lines: Vec<u64>,
     /// Lines that were left out, each with what is wrong with it.
     pub faults: Vec<(u64, String)>,
-    /// A quoted cell opens on this line and takes in what look like whole rows.
-    pub swallowing_line: Option<u64>,
-    /// The first cell of the last row that has something in it.
+    /// The first line with a quoted cell that spans what look like whole rows.
+    pub runaway_quote_line: Option<u64>,
+    /// The first non-empty cell of the last row.
     pub last_label: String,
 }
 
@@ -61,7 +64,7 @@ pub struct Types {
 }
 
 impl Types {
-    /// Each column of floats comes with its spelling of missing.
+    /// `floats` has `Some(missing-value marker)` for each float column, and `None` for each text column.
     pub fn new(floats: &[Option<&'static str>]) -> Self {
         let dtype = |float: &Option<_>| if float.is_some() { DataType::Float64 } else { DataType::String };
         let schema = floats.iter().enumerate().map(|(position, float)| (position.to_string().into(), dtype(float)));
@@ -89,8 +92,8 @@ impl Dialect {
         }
     }
 
-    /// The records that start in the first `wanted` bytes. `None` if one goes on past the text, and
-    /// `has_more` says that more can be had.
+    /// Validates the records that start in the first `wanted` bytes. Returns `None` if the text runs out first and
+    /// `has_more` is set, so that the caller can retry with more text.
     pub fn check<'a>(&self, text: &'a [u8], wanted: usize, has_more: bool) -> Option<Block<'a>> {
         let mut records = Records::new(text, self.separator).counting_breaks(!self.has_cells);
         let (mut shape, mut last) = (Shape::default(), None);
@@ -117,20 +120,20 @@ impl Dialect {
             let is_row = match &record {
                 Ok(_) if is_strict => Ok(true),
                 Ok(_) if is_header => Ok(false),
-                Ok(record) => self.mend(record, &mut rewritten, &mut shape),
+                Ok(record) => self.write_strict(record, &mut rewritten, &mut shape),
                 Err(fault) => Err(quote_fault(*fault)),
             };
             match (is_row, record) {
                 (Ok(true), Ok(record)) => {
                     shape.row_lines.push(line);
                     if records.line > line + 1 && self.looks_like_rows(record.text) {
-                        shape.swallowing_line.get_or_insert(line);
+                        shape.runaway_quote_line.get_or_insert(line);
                     }
                     last = Some(record);
                 }
                 (Err(reason), _) => {
                     shape.faults.push((line, reason));
-                    // Just one line, since stray quotes may have taken in good rows.
+                    // Skip only one line, since a stray quote may have spanned valid rows.
                     (records.position, records.line) = (start, line);
                     records.skip_line();
                 }
@@ -151,8 +154,8 @@ impl Dialect {
         Some(Block { text, shape })
     }
 
-    /// Writes the record in the strict form, if it is a row.
-    fn mend(&self, record: &Record, out: &mut Vec<u8>, shape: &mut Shape) -> Result<bool, String> {
+    /// Writes the record in the strict form. Returns false if it is blank and is not kept as a row.
+    fn write_strict(&self, record: &Record, out: &mut Vec<u8>, shape: &mut Shape) -> Result<bool, String> {
         if self.is_blank(record) {
             let is_row = (self.width == 1 && !self.are_records) || record.text.contains(&self.separator);
             shape.empty_lines.extend((is_row && !self.are_records).then_some(record.line));
@@ -171,7 +174,7 @@ impl Dialect {
 
     fn is_header(&self, record: &Record) -> bool {
         let Some(last) = self.header.last().filter(|last| !last.is_empty()) else { return false };
-        // This turns nearly every row away at its last byte.
+        // Compare the end first, which rejects nearly every row cheaply.
         let end = record.text.trim_ascii_end();
         end.strip_suffix(b"\"").unwrap_or(end).ends_with(last.as_bytes()) && {
             let text = record.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.text);
@@ -179,7 +182,7 @@ impl Dialect {
         }
     }
 
-    /// In a file of one column, `""` is how a missing value is told from a blank line.
+    /// Whether the record has no values. In a one-column file, `""` is a missing value rather than a blank line.
     fn is_blank(&self, record: &Record) -> bool {
         let is_filler = |&byte: &u8| byte == self.separator || matches!(byte, b' ' | b'\t' | b'"' | 0x1a);
         record.text.iter().all(is_filler)
@@ -220,10 +223,11 @@ impl Dialect {
         Ok(())
     }
 
-    /// The columns at `positions`, which are in order, distinct and not none. The block is valid UTF-8.
+    /// Parses the columns at `positions`, which must be ascending, distinct and not empty. The block must be valid
+    /// UTF-8.
     ///
-    /// This is the step that polars' own reader takes on each of its chunks. Taking it here saves
-    /// that reader's copy, its count of the lines and its second pool of threads.
+    /// This calls the function that polars' own reader runs on each chunk. Calling it directly avoids that reader's
+    /// copy, its line count and its second thread pool.
     pub fn parse(&self, block: &Block, types: &Types, positions: &[usize]) -> PolarsResult<Vec<Box<dyn Array>>> {
         let (text, rows) = (&block.text, block.shape.row_lines.len());
         let options = CsvParseOptions::default().with_separator(self.separator);

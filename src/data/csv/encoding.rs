@@ -1,5 +1,4 @@
-//! Text as UTF-8, from the encoding that its byte-order mark or `data.encoding` gives; and a name for what is not
-//! text at all.
+//! Decodes text to UTF-8, using its byte-order mark or `data.encoding`, and identifies files that are not text.
 
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
@@ -14,14 +13,14 @@ use crate::data::{Step, Watch};
 use crate::error::{Error, Result};
 
 const WINDOW: u64 = if cfg!(test) { 1 << 12 } else { 1 << 20 };
-/// More than a preview reads.
+/// How much to transcode for a preview. This exceeds what a preview reads.
 const PREVIEWED_BYTES: u64 = 8 << 20;
 
 /// UTF-8 text, which starts after any byte-order mark.
 pub struct Decoded {
     pub content: Arc<Content>,
     pub start: u64,
-    /// Of the user's file.
+    /// The encoding of the original file.
     pub encoding: &'static Encoding,
 }
 
@@ -111,7 +110,7 @@ fn first_invalid_byte(content: &Content, end: u64, watch: Watch) -> Result<Optio
 fn line_at(content: &Content, offset: u64) -> Result<u64> {
     let mut line = 1;
     for start in (0..offset).step_by(WINDOW as usize) {
-        // With the byte before it, so that a CRLF across two windows counts once.
+        // Include the previous byte, so that a CRLF split across two windows counts once.
         let window = content.read(start.saturating_sub(1)..offset.min(start + WINDOW))?;
         line += count_lines(&window) - count_lines(&window[..usize::from(start > 0)]);
     }
@@ -150,7 +149,7 @@ fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, watch: 
     }
 }
 
-/// Valid UTF-16 may hold U+FFFD itself.
+/// Checks the original bytes, since valid UTF-16 may itself contain U+FFFD.
 fn is_valid_utf16(content: &Content, encoding: &'static Encoding) -> bool {
     if ![UTF_16LE, UTF_16BE].contains(&encoding) || content.len() % 2 == 1 {
         return false;

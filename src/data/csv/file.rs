@@ -1,5 +1,5 @@
-//! The one pass over a file's rows, which checks, parses and surveys its blocks in parallel, and
-//! keeps their columns for later scans while there is room.
+//! The first pass over a CSV file. It validates and parses blocks in parallel, gathers statistics for type inference,
+//! and caches the parsed columns for later scans while the memory budget lasts.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 const BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 /// The first block is read as text, and shows which columns polars can parse as floats.
 const SAMPLE_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
-/// A wide table's blocks are larger, since each has a cost for every column.
+/// Wide tables get larger blocks, since each block has a fixed cost per column.
 const BYTES_PER_COLUMN: u64 = if cfg!(test) { 1 } else { 4 << 10 };
 const LARGEST_BLOCK: u64 = 32 << 20;
 const BLOCKS_PER_THREAD: u64 = 32;
@@ -31,10 +31,10 @@ const BLOCKS_PER_THREAD: u64 = 32;
 pub struct CsvFile {
     content: Arc<Content>,
     dialect: Dialect,
-    /// The user's own spellings of missing. With any, every column is read as text.
+    /// The markers in `data.missing`. If there are any, every column is parsed as text.
     missing: Missing,
     text: Types,
-    /// The types, and which of them are floats. `None` until the sample is in.
+    /// The column types guessed from the first block, and which are floats. `None` until that block has been read.
     guess: Option<(Types, Vec<bool>)>,
     blocks: Vec<Kept>,
 }
@@ -80,7 +80,8 @@ impl CsvFile {
         let at_once = rayon::current_num_threads() * (BLOCKS_PER_THREAD * BLOCK_BYTES / block_bytes).max(1) as usize;
         for starts in starts.chunks(at_once) {
             watch(Step::Checking.at(position, end))?;
-            // Each supposes that a row starts at its first line, which is so unless that is inside quotes.
+            // Blocks are parsed speculatively, assuming that a row starts at the first line. That holds unless the line
+            // is inside quotes, in which case the block is parsed again from the correct position.
             let ahead = |&from: &u64| {
                 let start = lines::next_start(&file.content, from).ok()??;
                 file.survey(start..end.min(from + block_bytes)).ok()
@@ -97,7 +98,8 @@ impl CsvFile {
         self.blocks.iter().map(|block| block.rows).collect()
     }
 
-    /// Adds the rows that start in `range`, and gives the start of the next.
+    /// Adds the rows that start in `range`, and returns the offset of the next row. `ahead` is the speculative parse,
+    /// which is used only if it starts at the right offset.
     fn take(
         &mut self,
         range: Range<u64>,
@@ -135,7 +137,7 @@ impl CsvFile {
             };
             str::from_utf8(&text[..block.shape.bytes]).map_err(|_| lines::not_utf8(&self.content))?;
             let columns = self.parse(&block, &(0..self.dialect.width).collect::<Vec<_>>())?;
-            // The sample is read while the other threads are idle.
+            // The other threads are idle during the first block, so its columns are surveyed in parallel.
             let at_once = if self.guess.is_some() { usize::MAX } else { 1 };
             let surveys =
                 columns.par_iter().with_min_len(at_once).map(|column| column.survey(&block.shape.row_lines)).collect();
@@ -143,7 +145,7 @@ impl CsvFile {
         }
     }
 
-    /// By the guess if the block bears it out, and otherwise from text.
+    /// Parses with the guessed types, and falls back to parsing text if the block does not fit them.
     fn parse(&self, block: &Block, positions: &[usize]) -> Result<Vec<Parsed>> {
         let Some((types, floats)) = self.guess.as_ref().filter(|_| !block.shape.row_lines.is_empty()) else {
             return self.parse_text(block, positions);
@@ -169,7 +171,7 @@ impl CsvFile {
         arrays.map_err(|error| Error::other(format!("cannot parse rows that were well formed: {error}")))
     }
 
-    /// Fills in the columns that could not be read from what was kept.
+    /// Parses a block again to fill in the columns that the cache could not supply.
     fn read_again(&self, kept: &Kept, picks: &[Pick], columns: &mut [Option<Cow<Values>>]) -> Result<()> {
         let text = self.content.read(kept.bytes.clone())?;
         let block = self.dialect.check(&text, text.len(), false);

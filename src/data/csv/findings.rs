@@ -1,4 +1,4 @@
-//! What the blocks of a file have shown so far. Lines count from 1.
+//! Accumulates type statistics, bad rows and warnings over a file's blocks. Lines count from 1.
 
 use super::Origin;
 use super::block::Shape;
@@ -22,8 +22,8 @@ pub struct Findings {
     first_empty_line: Option<u64>,
     header_rows: u64,
     first_header_line: Option<u64>,
-    swallowing_line: Option<u64>,
-    /// The last row's line, and the first thing in it.
+    runaway_quote_line: Option<u64>,
+    /// The last row's line number and its first non-empty cell.
     last_row: (u64, String),
 }
 
@@ -39,7 +39,7 @@ impl Findings {
             first_empty_line: None,
             header_rows: 0,
             first_header_line: None,
-            swallowing_line: None,
+            runaway_quote_line: None,
             last_row: Default::default(),
         }
     }
@@ -56,7 +56,7 @@ impl Findings {
         self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first + line));
         self.header_rows += block.header_lines.len() as u64;
         self.first_header_line = self.first_header_line.or(block.header_lines.first().map(|line| first + line));
-        self.swallowing_line = self.swallowing_line.or(block.swallowing_line.map(|line| first + line));
+        self.runaway_quote_line = self.runaway_quote_line.or(block.runaway_quote_line.map(|line| first + line));
         if let Some(line) = block.row_lines.last() {
             self.last_row = (first + line, block.last_label);
         }
@@ -64,9 +64,9 @@ impl Findings {
         Ok(())
     }
 
-    /// Each column's survey, with what the others say of the decimal mark.
+    /// Each column's survey, updated with the decimal mark that the other columns use.
     pub fn compared_surveys(&mut self) -> &[Survey] {
-        Survey::compare_notes(&mut self.surveys, self.separator);
+        Survey::share_decimal_mark(&mut self.surveys, self.separator);
         &self.surveys
     }
 
@@ -78,7 +78,7 @@ impl Findings {
     pub fn warnings(&self, options: &ReadOptions) -> Vec<String> {
         let (last_line, unit) = (&self.last_row.0, self.unit);
         let mut warnings = Vec::new();
-        // Empty lines below the table are no part of it.
+        // Empty lines after the last row are not reported.
         if let Some(line) = self.first_empty_line.filter(|line| line <= last_line) {
             let fate = if options.keep_empty_rows { "kept, with every value missing" } else { "left out" };
             let rows = counted(self.empty_rows, "row");
@@ -90,7 +90,7 @@ impl Findings {
                 counted(self.header_rows, unit)
             ));
         }
-        if let Some(line) = self.swallowing_line {
+        if let Some(line) = self.runaway_quote_line {
             warnings.push(format!(
                 "a quoted cell that opens on line {line} takes in what look like whole rows. If they are, remove its quotes"
             ));

@@ -18,21 +18,22 @@ use crate::units::counted;
 
 const SAMPLED_RECORDS: usize = 200;
 
-/// What is known before the text is looked at.
+/// What is known about the layout before the text is examined.
 pub struct Hints<'a> {
-    /// Those that it may have. When two fit equally well, the earlier wins.
+    /// The candidate separators. When two fit equally well, the earlier wins.
     pub separators: Vec<u8>,
     pub settings: &'a ReadSettings,
     pub origin: &'a Origin,
-    /// Of the model that the file is read for.
+    /// The schema of the model that the file is read for.
     pub schema: Option<&'a Schema>,
 }
 
+/// A delimited file's separator and column names, and where its rows start.
 pub struct Layout {
     pub separator: u8,
-    /// Distinct and never empty, each with whether the file left it blank.
+    /// The column names, distinct and never empty, each with whether the file left it blank.
     pub names: Vec<(String, bool)>,
-    /// How many fields a row may have in place of the header's number, the extra ones being empty.
+    /// A second field count that rows may have, differing from the header's only by trailing empty fields.
     pub other_width: usize,
     /// Where the rows start, and how many lines come before that.
     pub start: usize,
@@ -43,7 +44,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// For rows with commas that start at once.
+    /// The layout of comma-separated rows that start on the first line, with the names given separately.
     pub fn of_names(names: Vec<String>) -> Self {
         let (other_width, mut warnings) = (names.len(), Vec::new());
         let names = distinct_names(names, &mut warnings);
@@ -59,7 +60,7 @@ impl Layout {
         }
     }
 
-    /// With the names that `data.names` gives. The error completes "the file …".
+    /// Applies `data.names` to a file with no header. The error completes "the file …".
     pub fn named(mut self, names: &[String]) -> Result<Self, String> {
         if self.has_header || names.is_empty() {
             return Ok(self);
@@ -82,7 +83,7 @@ impl Layout {
 /// A record that is not blank.
 pub struct Line {
     pub cells: Vec<String>,
-    /// The position and the number of lines before it, and after it.
+    /// The byte offset and line count at the record's start. `after` is the same at its end.
     before: (usize, u64),
     after: (usize, u64),
     /// Its quotes do not pair up, so it was split at every separator.
@@ -115,7 +116,8 @@ fn as_number(cell: &str) -> Option<f64> {
     text::number(cell, DecimalMark::Point).or_else(|| text::number(cell, DecimalMark::Comma)).map(Number::as_f64)
 }
 
-/// A number or a date, which a name seldom is. Months and quarters often name the columns of a wide table.
+/// Whether the cell is a number or a full date, which a column name seldom is. Months and quarters do not count, since
+/// they often name the columns of a wide table.
 fn is_value(cell: &str) -> bool {
     as_number(cell).is_some_and(f64::is_finite) || text::three_part_time(cell).is_some()
 }
@@ -176,7 +178,7 @@ pub fn sample(top: &[u8], separator: u8, hints: &Hints) -> Result<Vec<Line>, usi
     Ok(lines)
 }
 
-/// The commonest width above one and how many lines have it, if the lines make a table.
+/// The most common field count above one, and how many lines have it. `None` if the lines do not form a table.
 fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
     let mut widths = FxHashMap::default();
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.is_malformed) {
@@ -231,8 +233,8 @@ fn has_row_names(header: &Line, below: &[Line]) -> bool {
         && names.len() == below.len()
 }
 
-/// The first line that is no title. Where that is in doubt it is the very first, so that a ragged
-/// file is refused rather than read from its second line.
+/// The index of the first line that is not a title. If in doubt this is 0, so that a ragged file is rejected rather
+/// than read from its second line.
 fn top_of_table(lines: &[Line], width: usize) -> usize {
     if has_row_names(&lines[0], &lines[1..]) {
         return 0;

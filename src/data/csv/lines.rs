@@ -1,4 +1,4 @@
-//! Whole lines of a file, whatever ends them.
+//! Reads whole lines from a file, with LF, CR or CRLF line endings.
 
 use super::Decoded;
 use super::records::Records;
@@ -23,7 +23,7 @@ pub fn read_whole(content: &Content, start: u64, size: u64) -> Result<(Vec<u8>, 
     Ok((text, is_last))
 }
 
-/// Where the first line starts that does so at or soon after `from`, which is above 0.
+/// The offset of the first line that starts at or after `from`, which must be above 0. `None` if none is within 1 MiB.
 pub fn next_start(content: &Content, from: u64) -> Result<Option<u64>> {
     for size in [4 << 10, 1 << 20] {
         let (text, _) = read_whole(content, from - 1, size)?;

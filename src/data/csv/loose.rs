@@ -1,4 +1,4 @@
-//! Cells parted by `::` or by runs of spaces, which polars does not take, copied out with commas.
+//! Converts text delimited by `::` or by runs of spaces, which polars cannot read, to comma-separated text.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 
 const SAMPLED_LINES: usize = 50;
 
-/// `None` if the lines are better left to the usual separators.
+/// Detects `::` or spaces as the delimiter. `None` if a single-byte delimiter is more likely.
 pub fn detect(top: &[u8], skipped: u32) -> Option<Separator> {
     let top = String::from_utf8_lossy(&top[..top.len().min(256 << 10)]);
     let lines = top.lines().skip(skipped as usize).filter(|line| !line.trim().is_empty());
@@ -21,7 +21,7 @@ pub fn detect(top: &[u8], skipped: u32) -> Option<Separator> {
     if has_colons(lines.first()?) && lines.iter().filter(|line| has_colons(line)).count() * 2 > lines.len() {
         return Some(Separator::Colons);
     }
-    // Spaces part words too, so every row must have as many cells, and a column must hold numbers.
+    // Spaces also separate words, so require equal field counts and at least one numeric column.
     let rows: Vec<Vec<_>> = lines.iter().map(|line| spaced_cells(line).collect()).collect();
     let (header, below) = rows.split_first()?;
     let width = below.first()?.len();
@@ -35,7 +35,7 @@ pub fn detect(top: &[u8], skipped: u32) -> Option<Separator> {
     is_table.then_some(Separator::Space)
 }
 
-/// Line for line, so that places agree.
+/// Writes the comma-separated copy line for line, so that line numbers in messages match the original.
 pub fn copy(text: &Decoded, separator: Separator, extent: Extent, watch: Watch) -> Result<Content> {
     Content::temporary(text.content.name(), |out| {
         let copied = text.lines(extent, watch, |lines| {
@@ -49,7 +49,7 @@ pub fn copy(text: &Decoded, separator: Separator, extent: Extent, watch: Watch) 
                 for (index, cell) in cells.into_iter().enumerate() {
                     copy.extend((index > 0).then_some(b','));
                     match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
-                        // R puts a backslash before a quote inside.
+                        // R escapes an inner quote with a backslash.
                         Some(inner) if separator == Separator::Space => {
                             write_quoted(&mut copy, &inner.replace("\"\"", "\"").replace("\\\"", "\""));
                         }
@@ -64,7 +64,7 @@ pub fn copy(text: &Decoded, separator: Separator, extent: Extent, watch: Watch) 
     })
 }
 
-/// A cell that opens with a quote goes on to a quote before a space.
+/// Splits at whitespace. A cell that opens with a quote extends to a quote that is followed by whitespace.
 fn spaced_cells(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         rest = rest.trim_start_matches([' ', '\t']);
@@ -77,7 +77,7 @@ fn spaced_cells(mut rest: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// As a cell between commas.
+/// Appends `text` as a CSV field, quoted if necessary.
 pub fn write_cell(line: &mut Vec<u8>, text: &str) {
     if text.contains([',', '"', '\n', '\r']) { write_quoted(line, text) } else { line.extend(text.as_bytes()) }
 }

@@ -1,5 +1,5 @@
-//! Delimited text. Everything about a file is detected here, in front of polars: its `encoding`,
-//! its `layout`, and each column's type, for which every `block` of lines is surveyed once.
+//! Reads delimited text. The encoding, the layout and each column's type are all detected here rather than by polars.
+//! Types are inferred from one pass over every block of lines.
 
 mod block;
 mod encoding;
@@ -39,14 +39,14 @@ const LAYOUT_BYTES: u64 = 1 << 20;
 const SINGLE_SEPARATORS: [(Separator, u8); 4] =
     [(Separator::Tab, b'\t'), (Separator::Semicolon, b';'), (Separator::Bar, b'|'), (Separator::Comma, b',')];
 
-/// Where the text comes from. All but the first are our own copies, with commas.
+/// Where the text comes from. Every variant but `Text` is a comma-separated copy that we made.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Origin {
     Text,
-    /// Text with a separator that polars does not take.
+    /// Text with a separator that polars does not support.
     Loose(Separator),
     Sheet,
-    /// Rows alone, which may lack their last cells.
+    /// JSON records. The copy has no header, and its rows may lack their last cells.
     Records {
         names: Vec<String>,
         unit: &'static str,
@@ -54,7 +54,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// What a place in the user's file is called.
+    /// The word that messages use for a position in the original file.
     fn unit(&self) -> &'static str {
         match self {
             Self::Text | Self::Loose(_) => "line",
@@ -82,7 +82,7 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     }
 }
 
-/// Whether the first line is the name of one of a model's columns, so that the spaces in it separate nothing.
+/// Whether the first line is the name of one of a model's columns, in which case its spaces are not delimiters.
 fn starts_with_trained_name(top: &[u8], opening: &Opening) -> bool {
     let first_line = top.split(|byte| matches!(byte, b'\r' | b'\n')).next().unwrap_or_default();
     let name = fold(&records::unquote(first_line));
@@ -122,7 +122,7 @@ fn open_rows(
     let mut opened = Opened { warnings, detected, unnamed, ..Opened::new(file, parts, columns) };
     opened.skip(&findings.bad_rows);
     if let Some(place) = findings.place_of_totals() {
-        // A prediction is written for every row.
+        // Prediction writes a result for every row, so there the totals row must stay.
         let may_leave_out = !opening.options.keep_empty_rows && !settings.is_version_1;
         let warning = match may_leave_out && totals::leave_out_if_sums(&mut opened, watch)? {
             true => format!("the last row, on {place}, holds the totals of the rows above: left out"),

@@ -1,10 +1,10 @@
-//! A name for each column, whatever the header left blank or repeated.
+//! Gives every column a unique name, even if the header's cell is blank or repeated.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::data::names::list;
 
-/// Each with whether its cell was empty.
+/// Returns each name with whether its header cell was empty.
 pub fn distinct_names(cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<(String, bool)> {
     let mut taken: FxHashSet<String> = cells.iter().cloned().collect();
     let mut uses = FxHashMap::<&str, usize>::default();

@@ -1,5 +1,4 @@
-//! One column of one block, in a form from which it can be read as whatever type the whole column
-//! turns out to have.
+//! The intermediate form of one column of one block. It can be converted later, once the whole column's type is known.
 
 use std::borrow::Cow;
 
@@ -12,23 +11,23 @@ use crate::data::source::Reading;
 use crate::data::text::{self, DecimalMark, EXAMPLES, Missing, Survey};
 use crate::data::{ColumnType, Values};
 
-/// From here on a whole number may lose digits, which only its text can show.
+/// Integers this large may lose digits as floats, which can be detected only from their text.
 const EXACT_FLOATS: f64 = 1e15;
 
 pub enum Parsed {
-    /// Written as integers print. `missing` has the spellings of missing other than nothing at all.
+    /// Integers in canonical form. `missing` lists the non-empty missing-value markers that occurred.
     Integers {
         values: Values,
         missing: Vec<String>,
     },
-    /// With decimal points, in a column that is already known to have them.
+    /// Floats with decimal points, in a column that is already known to use them.
     Floats(Values),
-    /// With the year first and a time of day.
+    /// Timestamps with the year first and a time of day.
     Times(Values),
     Cells(Cells),
 }
 
-/// Each distinct cell once, in the order met.
+/// Dictionary-encoded cells. The distinct strings are concatenated in `text`, in order of first appearance.
 pub struct Cells {
     codes: Vec<u32>,
     text: String,
@@ -36,7 +35,7 @@ pub struct Cells {
 }
 
 impl Parsed {
-    /// The most compact form that the cells allow. `None` if floats were parsed that need their text.
+    /// The most compact form that the cells allow. `None` if the array has floats so large that their text is needed.
     pub fn of(mut array: Box<dyn Array>, is_float: bool) -> Option<Self> {
         let Some(cells) = array.as_any().downcast_ref::<Utf8ViewArray>() else {
             return Self::floats(convert::take(array.as_mut(), f64::NAN)?);
@@ -53,12 +52,12 @@ impl Parsed {
         (!has_long).then_some(Self::Floats(Values::F64(values)))
     }
 
-    /// As text, less the cells that are spelled as one of `missing`.
+    /// Stores the cells as text, with those that match `missing` as missing values.
     pub fn of_text(array: &dyn Array, missing: &Missing) -> Option<Self> {
         Some(Self::Cells(Cells::of(array.as_any().downcast_ref()?, missing)))
     }
 
-    /// `lines` has each row's place.
+    /// Gathers the statistics for type inference. `lines` has each row's line number.
     pub fn survey(&self, lines: &[u64]) -> Survey {
         let mut survey = Survey::default();
         match self {
@@ -84,7 +83,7 @@ impl Parsed {
         survey
     }
 
-    /// `None` if that takes the cells' text, and it was not kept.
+    /// Converts the column. `None` if that needs the cells' original text, which was not kept.
     pub fn read(&self, reading: &Reading) -> Option<Cow<'_, Values>> {
         match (self, reading) {
             (Self::Integers { values, .. }, Reading::Integer(_) | Reading::Double(_)) => {
@@ -116,14 +115,14 @@ fn integers(cells: &Utf8ViewArray) -> Option<Parsed> {
         if integer.is_none() && !cell.is_empty() && !missing.iter().any(|known| known == cell) {
             missing.push(Some(cell).filter(|cell| text::means_missing(cell))?.to_owned());
         }
-        // Room is made only once the first cell has shown that it may be needed.
+        // Allocate only after the first cell has parsed, since the column may not hold integers.
         values.reserve_exact(cells.len() - values.len());
         values.push(integer.unwrap_or(Values::MISSING_INTEGER));
     }
     Some(Parsed::Integers { values: Values::I64(values), missing })
 }
 
-/// With no plus, no leading zero and at most 18 digits, so that it prints back the same.
+/// Parses an integer that prints back identically: no plus sign, no leading zero and at most 18 digits.
 fn plain_integer(cell: &[u8]) -> Option<i64> {
     let (sign, digits) = cell.strip_prefix(b"-").map_or((1, cell), |digits| (-1, digits));
     if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > 18 {
@@ -133,7 +132,7 @@ fn plain_integer(cell: &[u8]) -> Option<i64> {
     Some(sign * digits.iter().try_fold(0, step)?)
 }
 
-/// Dates alone repeat so often that they are quicker as [`Cells`].
+/// Parses timestamps only. Plain dates repeat so often that they are faster to handle as [`Cells`].
 fn times(cells: &Utf8ViewArray) -> Option<Parsed> {
     let time = |cell: &str| if cell.is_empty() { Some(Values::MISSING_INTEGER) } else { text::timestamp(cell) };
     Some(Parsed::Times(Values::I64(cells.values_iter().map(time).collect::<Option<_>>()?)))

@@ -1,5 +1,5 @@
-//! Where records and their fields begin and end. polars passes over ragged rows and stray quotes
-//! in silence, so the structure is checked here first.
+//! Finds the boundaries of CSV records and fields. polars silently accepts ragged rows and stray quotes, so the
+//! structure is checked here first.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub enum QuoteFault {
     Stray,
 }
 
-/// Walks the records of text that starts at one.
+/// An iterator over the records of text that starts at a record boundary.
 pub struct Records<'a> {
     text: &'a [u8],
     separator: u8,
@@ -26,7 +26,7 @@ pub struct Record<'a> {
     /// Without its line end.
     pub text: &'a [u8],
     pub line: u64,
-    /// How many fields it has, if its quotes are all just where polars wants them.
+    /// The number of fields, if every quote is at the edge of a field or doubled, as polars requires.
     pub strict_fields: Option<usize>,
 }
 
@@ -82,7 +82,8 @@ struct Strict {
     has_break: bool,
 }
 
-/// The first record, found by leaping from quote to quote, if each quote is at the edge of a field or doubled.
+/// The fast path: finds the first record by jumping from quote to quote. `None` unless each quote is at the edge of a
+/// field or doubled.
 fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
     let next_mark = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
     let mut record = Strict { end: 0, fields: 1, has_break: false };
@@ -107,7 +108,7 @@ fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
     }
 }
 
-/// Where the first record ends, field by field.
+/// The slow path: finds the end of the first record field by field.
 fn loose_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
     let mut start = 0;
     loop {
@@ -159,7 +160,7 @@ pub fn unquote(field: &[u8]) -> String {
     }
 }
 
-/// Line ends of any kind.
+/// Counts LF, CR and CRLF line endings.
 pub fn count_lines(text: &[u8]) -> u64 {
     let lone_returns = memchr_iter(b'\r', text).filter(|&at| text.get(at + 1) != Some(&b'\n'));
     (memchr_iter(b'\n', text).count() + lone_returns.count()) as u64

@@ -66,7 +66,7 @@ fn find_header(lines: &[Line], wanted: &FxHashSet<String>) -> Option<(usize, usi
     best
 }
 
-/// How many columns a file with no header may have.
+/// The column counts that a file with no header may have.
 fn headless_widths(hints: &Hints, schema: &Schema) -> Vec<usize> {
     match (hints.settings.names.len(), schema.names.len()) {
         (0, 0) => Vec::new(),

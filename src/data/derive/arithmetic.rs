@@ -1,7 +1,7 @@
-//! Mends the places where polars' arithmetic would give a wrong value without a word.
+//! Patches the cases in which polars' arithmetic would silently give a wrong value.
 //!
-//! It divides by a constant by multiplying, except in a batch of one row. It keeps an hour in 8 bits,
-//! sorts NaN above every number, and compares a time or a span with a number as microseconds.
+//! polars divides by a constant by multiplying, except in a batch of one row. It also stores an hour in 8 bits, sorts
+//! NaN above every number, and compares a time or a duration with a number as microseconds.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::data::text::iso_time;
 
 const MICROS_A_SECOND: f64 = 1e6;
 
-pub fn mend(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
+pub fn fix_arithmetic(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
     let types = Types(schema);
     expression.try_map_expr(|node| {
         Ok(match node {
@@ -32,7 +32,7 @@ pub fn mend(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
 struct Types<'a>(&'a Schema);
 
 impl Types<'_> {
-    /// What has no type is left for polars to refuse.
+    /// The expression's type, or `Null` if it has none, which leaves polars to report the error.
     fn of(&self, node: &Expr) -> DataType {
         node.to_field(self.0).map_or(DataType::Null, |field| field.dtype)
     }
@@ -89,7 +89,7 @@ impl Types<'_> {
         }
     }
 
-    /// A result as a column would hold it: a span in seconds, a whole number in 64 bits, and NaN missing.
+    /// Normalises a result to our column types: durations become seconds, integers become 64-bit, and NaN is missing.
     fn plain(&self, node: Expr) -> Expr {
         let reads_a_column = node.into_iter().any(|part| matches!(part, Expr::Column(_)));
         match self.of(&node) {
@@ -97,7 +97,7 @@ impl Types<'_> {
                 let micros = node.cast(DataType::Duration(TimeUnit::Microseconds)).cast(DataType::Int64);
                 compute(micros, lit(MICROS_A_SECOND), divide)
             }
-            // A constant takes the type of whatever it meets.
+            // A constant is left alone, so that it adopts the type of the other operand.
             _ if !reads_a_column => node,
             DataType::Int64 => node,
             DataType::Float32 => compute(node, lit(1.0), divide).cast(DataType::Float32),
@@ -108,13 +108,13 @@ impl Types<'_> {
     }
 }
 
-/// Text that spells a time, as that time. Anything else stays as it is.
+/// Converts a string literal that holds a time into a time literal. Other expressions are unchanged.
 fn as_time(node: Expr) -> Expr {
     let micros = if let Expr::Literal(value) = &node { value.extract_str().and_then(iso_time) } else { None };
     micros.map_or(node, |micros| lit(Scalar::new_datetime(micros, TimeUnit::Microseconds, None)))
 }
 
-/// Row by row, in doubles. A result that is no number is missing.
+/// Applies `rule` to each row in `f64`. A NaN result becomes missing.
 fn compute(left: Expr, right: Expr, rule: fn(f64, f64) -> f64) -> Expr {
     let each_row = move |columns: &mut [Column]| -> PolarsResult<Column> {
         let cell = |one: Option<f64>, other: Option<f64>| Some(rule(one?, other?)).filter(|result| !result.is_nan());

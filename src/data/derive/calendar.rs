@@ -43,9 +43,9 @@ pub fn evaluate(part: CalendarPart, times: &Values) -> Values {
 }
 
 impl Table {
-    /// Adds each of `parts` of each of `times`, and gives the new columns. A part that never varies,
-    /// such as a date's hour, is left out, and so is one whose name the table already has.
-    /// A sample cannot tell what never varies, so it gets every part.
+    /// Adds a column for each of `parts` of each of `times`, and returns the new columns. A constant part, such as a
+    /// date's hour, is omitted, as is one whose name the table already has. A sample cannot show that a part is
+    /// constant, so it gets every part.
     pub(in crate::data) fn add_calendar(
         &mut self,
         times: &[Column],
@@ -67,7 +67,7 @@ impl Table {
         Ok(added)
     }
 
-    /// Such as `sold_weekday`, where `sold` holds times and the table has no such column yet.
+    /// Whether `name` is a calendar feature yet to be added, such as `sold_weekday` where `sold` is a time column.
     pub(in crate::data) fn is_calendar_name(&self, name: &str) -> bool {
         let times = self.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
         let folded = fold(name);
@@ -85,7 +85,7 @@ impl Table {
                 times.par_iter().all(|&time| part_of(part, time).is_none_or(|value| Some(value) == usual))
             });
             match constant[..] {
-                // The rest of the file has nothing to add.
+                // Every part varies, so stop the scan early.
                 [] => Err(Error::Interrupted),
                 _ => watch(Step::Checking.at(batch.first_row, self.rows())),
             }

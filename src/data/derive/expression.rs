@@ -6,7 +6,7 @@ use polars::prelude::{
 use polars_lazy::prelude::{Expr, IntoLazy};
 use polars_sql::sql_expr;
 
-use super::arithmetic::mend;
+use super::arithmetic::fix_arithmetic;
 use crate::data::Values;
 use crate::data::convert::convert_all;
 use crate::data::guard::guarded;
@@ -21,20 +21,20 @@ pub struct Expression {
     /// Such as `data.filter = "a > 1"`, for messages.
     label: String,
     plan: Expr,
-    /// By the names that the plan has for them.
+    /// The input columns' names in the plan, and their types.
     operands: Vec<(String, SqlType)>,
     gives: DataType,
     pub reading: Reading,
 }
 
 impl Expression {
-    /// Finds the result's type by a trial on no rows.
+    /// Compiles the expression, and finds its result type by evaluating it on zero rows.
     pub fn new(label: String, sql: &str, operands: Vec<(String, SqlType)>) -> Result<Self> {
-        // Its notes for programmers would go to the terminal, over the workbench.
+        // Silence polars' warnings, which would be printed over the terminal UI.
         polars::error::set_warning_function(|_, _| ());
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
-        let plan =
-            on_deep_stack(|| mend(sql_expr(format!("({sql})"))?, &schema)).map_err(|why| refusal(&label, &why))?;
+        let plan = on_deep_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
+            .map_err(|why| refusal(&label, &why))?;
         let mut expression = Self { label, plan, operands, gives: DataType::Null, reading: Reading::Single };
         let nothing = Values::I64(Vec::new());
         let trial = on_deep_stack(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
@@ -83,7 +83,7 @@ fn refusal(label: &str, why: &str) -> Error {
     Error::input(format!("{label}: {}{fix}", crate::text::shorten(why, 400)))
 }
 
-/// Polars plans by recursion, with frames too large for an ordinary thread.
+/// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> PolarsResult<T> + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || guarded(work));
@@ -115,7 +115,7 @@ impl SqlType {
     }
 }
 
-/// Whatever is missing is SQL's NULL.
+/// Converts a column to a polars series, with missing values as NULL.
 fn series(name: &str, values: &Values) -> Series {
     fn present<T: Copy>(values: &[T], is_missing: impl Fn(T) -> bool) -> Vec<Option<T>> {
         values.iter().map(|&value| (!is_missing(value)).then_some(value)).collect()

@@ -25,7 +25,7 @@ use crate::text::quote;
 
 /// Where an expression's columns get their types.
 enum Operands<'a> {
-    /// From this table. Those that are the file's own are noted.
+    /// From this table. The inputs that are columns of the file are recorded in the vector.
     Own(&'a mut Vec<Input>),
     /// From the table that was trained on.
     Trained(&'a Recipe),
@@ -53,7 +53,7 @@ impl Table {
         Ok(Recipe { filter, derive, inputs, absent_is_zero, ..Recipe::default() })
     }
 
-    /// Applies a model's schema, and adds those of its derived and calendar columns that `names` need. Every row stays in.
+    /// Applies a model's schema, and adds the derived and calendar columns that `names` need. No row is filtered out.
     pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
         let needed = recipe.lineage(names);
         self.apply_schema(recipe, &needed, watch)?;
@@ -75,8 +75,8 @@ impl Table {
         recipe.filter.iter().try_for_each(|filter| self.filter(filter, &mut Operands::Trained(recipe), watch))
     }
 
-    /// The first rows of the columns that `expression` reads, and last its result. It may use the
-    /// `earlier` derived columns.
+    /// Previews the first rows of the columns that `expression` reads, followed by its result. The expression may use
+    /// the `earlier` derived columns.
     pub fn preview_expression(
         path: &Path,
         options: &ReadOptions,
@@ -203,7 +203,7 @@ impl Recipe {
         typed.iter().filter_map(|typed| self.find(typed)).collect()
     }
 
-    /// The column that an expression meant in training.
+    /// Resolves a name typed in an expression to the column that it referred to in training.
     fn find(&self, typed: &str) -> Option<&str> {
         let known = self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|each| &each.name));
         names::find(typed, &known.map(String::as_str).collect::<Vec<_>>()).ok()

@@ -1,17 +1,17 @@
-//! Spells SQL another way where polars would misread it, or refuse it for no good reason.
+//! Rewrites SQL that polars would misinterpret or needlessly reject into an equivalent form.
 
 use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, UnaryOperator, Value};
 
 use crate::data::text::iso_time;
 
-/// Looks at the top of the expression alone.
+/// Rewrites only the root node of `expression`.
 pub fn rewrite(expression: &mut Expr) {
     match expression {
         // Written out, two minus signs in a row would start a comment.
         Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
             **operand = Expr::Nested(operand.clone());
         }
-        // Polars takes a number with no point for a whole one.
+        // Polars parses a number with no decimal point, such as `1e5`, as an integer.
         Expr::Value(literal) => {
             if let Value::Number(digits, _) = &mut literal.value
                 && let Some(exponent) = digits.find(['e', 'E']).filter(|_| !digits.contains('.'))
@@ -19,14 +19,14 @@ pub fn rewrite(expression: &mut Expr) {
                 digits.insert_str(exponent, ".0");
             }
         }
-        // It joins whole numbers bit by bit, so that 2 AND 1 would be 0.
+        // Polars applies these bitwise to integers, so that 2 AND 1 would be 0.
         Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or | BinaryOperator::Xor, right } => {
             for operand in [left, right].into_iter().filter(|operand| !is_condition(operand)) {
                 let (expr, data_type) = (operand.clone(), DataType::Boolean);
                 **operand = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
             }
         }
-        // The operand is copied for each item, so one list inside another would multiply.
+        // The operand is copied for each item, so nested lists are not expanded: their sizes would multiply.
         Expr::InList { expr, list, negated } if needs_comparisons(list) && !expr.to_string().contains(" IN (") => {
             let any = equals_any(expr, list);
             let not = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
@@ -49,7 +49,8 @@ fn is_condition(expression: &Expr) -> bool {
     }
 }
 
-/// Polars' `IN` takes neither times, nor whole numbers beside fractions.
+/// Whether `IN` must be expanded into comparisons: polars' `IN` supports neither times nor a mix of integers and
+/// floats.
 fn needs_comparisons(list: &[Expr]) -> bool {
     let items = Vec::from_iter(list.iter().map(Expr::to_string));
     let is_whole = |item: &String| item.parse::<i64>().is_ok();
@@ -57,7 +58,7 @@ fn needs_comparisons(list: &[Expr]) -> bool {
         || (items.iter().any(is_whole) && items.iter().any(|item| !is_whole(item) && item.parse::<f64>().is_ok()))
 }
 
-/// In brackets, and halved again and again so that a long list is not deep. The list is not empty.
+/// Builds `operand = a OR operand = b …` as a balanced tree, so that a long list is not deep. `list` must not be empty.
 fn equals_any(operand: &Expr, list: &[Expr]) -> Box<Expr> {
     let (left, op, right) = match list.split_at(list.len() / 2) {
         ([], [only]) => (Expr::Nested(operand.clone().into()).into(), BinaryOperator::Eq, only.clone().into()),

@@ -1,4 +1,5 @@
-//! Columns that are computed as a file is read. They are picked like its own, by positions past them all.
+//! Evaluates derived columns as a file is read. They are selected like the file's own columns, by positions from
+//! `FIRST_POSITION` up.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -46,14 +47,14 @@ impl Pick {
 }
 
 impl Table {
-    /// A column that has no name, and so is no part of the table.
+    /// Adds an unnamed derived column, which can be read but is not listed among the table's columns.
     pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<Pick>) -> Pick {
         let pick = Pick { position: FIRST_POSITION + self.file.derived.len(), reading: rule.reading() };
         self.file.derived.push(Derived { rule, inputs });
         pick
     }
 
-    /// It takes the place of any column of the same name.
+    /// Adds a named derived column, replacing any column of the same name.
     pub(super) fn add_column(&mut self, name: &str, rule: Rule, inputs: Vec<Pick>) -> Column {
         let pick = self.add_step(rule, inputs);
         let column = Column { name: name.to_owned(), pick, survey: None, lossless: true, warnings: Vec::new() };

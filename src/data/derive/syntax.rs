@@ -1,4 +1,4 @@
-//! Reads an SQL expression, and lets through only what each row can answer alone.
+//! Parses an SQL expression, and accepts it only if it can be evaluated from a single row.
 
 use std::ops::ControlFlow;
 
@@ -10,8 +10,8 @@ use sqlparser::tokenizer::Token;
 use super::rewrite::{compares, rewrite};
 use crate::text::{nearest, quote};
 
-/// Polars recurses once for each level.
-const DEEPEST: usize = 100;
+/// The limit on nesting depth, since polars recurses once per level.
+const MAX_DEPTH: usize = 100;
 
 const ROW_FUNCTIONS: &str = "\
     abs cbrt ceil ceiling div exp floor ln log log10 log1p log2 mod pi pow power round trunc truncate sign sqrt \
@@ -46,7 +46,7 @@ const REFUSED: [(&str, &str); 5] = [
 pub struct Parsed {
     /// The expression alone, with no comments.
     pub sql: String,
-    /// Each once, as typed.
+    /// The distinct column names, as typed.
     pub columns: Vec<String>,
 }
 
@@ -90,7 +90,7 @@ impl VisitorMut for Checker {
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<String> {
         self.depth += 1;
-        if self.depth > DEEPEST {
+        if self.depth > MAX_DEPTH {
             return ControlFlow::Break(too_deep());
         }
         if let Some(name) = column_of(expression) {
@@ -120,7 +120,8 @@ impl VisitorMut for Checker {
     }
 }
 
-/// With one table and no accounts, `Sepal.Length` and `user` can only be columns.
+/// The column that an expression names, if any. With one table and no user accounts, `Sepal.Length` and `user` can only
+/// be columns.
 fn column_of(expression: &Expr) -> Option<String> {
     match expression {
         Expr::Identifier(name) => Some(name.value.clone()),

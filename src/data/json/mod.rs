@@ -1,4 +1,4 @@
-//! JSON and JSON Lines, copied out as delimited text so that their cells are typed like any others.
+//! Reads JSON and JSON Lines by converting them to CSV, so that they get the same type inference.
 
 mod scanner;
 mod shapes;
@@ -71,10 +71,10 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     Ok(opened)
 }
 
-/// Each key in the order met, with whether it ever holds a list.
+/// Each key in order of first appearance, with whether it ever holds a list.
 type Keys = IndexMap<String, bool, FxBuildHasher>;
 
-/// One of the first two lines is a whole object, and it is not all that there is.
+/// Detects JSON Lines: there are at least two lines, and one of the first two is a complete object.
 fn has_a_record_a_line(text: &Decoded) -> Result<bool> {
     let top = text.content.read(text.start..text.start + MAX_RECORD_BYTES)?;
     let lines = top.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
@@ -95,7 +95,7 @@ fn only_record(line: &[u8]) -> Result<Value, String> {
 
 fn parse(record: &[u8]) -> Result<Value, String> {
     serde_json::from_slice(record).map(|Strict(value)| value).map_err(|error| {
-        // Its place is in the scanner's copy, which is no help.
+        // Drop serde's line and column, which refer to the scanner's rewritten copy.
         let message = error.to_string();
         let why = message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why);
         if error.is_data() { why.to_owned() } else { format!("this is not valid JSON: {why}") }
@@ -131,7 +131,7 @@ struct Copier<'a> {
     name: &'a str,
     keys: &'a mut Keys,
     bad_rows: &'a mut BadRowCount,
-    /// The last line or row written. The copy has a line for each, so that places agree.
+    /// The number of the last line or row written. The copy has one line for each, so that positions in messages match.
     place: u64,
     /// Format 1 read typed numbers as text. If this is given, their markers are removed and their columns noted here.
     unmarked_columns: Option<&'a mut FxHashSet<usize>>,
@@ -184,7 +184,7 @@ impl Copier<'_> {
         rows.into_iter().try_for_each(|row| self.write(cells_of(row).map(Some)))
     }
 
-    /// A row has cells up to the last key that it uses.
+    /// Writes one CSV line, with cells up to the last key that the record uses.
     fn write(&mut self, cells: Result<Option<Cells>, String>) -> Result<()> {
         self.place += 1;
         let mut line = Vec::new();
@@ -210,7 +210,7 @@ impl Copier<'_> {
                 write_cell(&mut line, &cell);
                 line.push(b',');
             }
-            // A comma alone tells a row with no values from no row.
+            // Drop the trailing comma, unless it is all that distinguishes a row with no values from a blank line.
             line.truncate((line.len() - 1).max(1));
         }
         line.push(b'\n');

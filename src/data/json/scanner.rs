@@ -1,7 +1,7 @@
-//! Cuts JSON text into records for serde, without holding more than one.
+//! Splits streamed JSON text into records for serde, buffering one record at a time.
 //!
-//! Bare words other than `null` are put in quotes on the way. That lets through the `NaN` and
-//! `Infinity` that Python writes, and keeps every digit of a long id. A fraction is marked as a typed number.
+//! Unquoted tokens other than `null` are put in quotes. That accepts the `NaN` and `Infinity` that Python writes, and
+//! keeps every digit of a long id. A fraction is marked as a typed number.
 
 use crate::data::text::marked;
 use crate::text::quote;

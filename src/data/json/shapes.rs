@@ -1,4 +1,4 @@
-//! The ways in which one JSON object holds a whole table.
+//! Recognises the layouts in which a single JSON object holds a whole table.
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
@@ -50,8 +50,8 @@ fn from_lists(columns: Map<String, Value>) -> Result<Vec<Value>, String> {
         .collect())
 }
 
-/// pandas' default, `{"a": {"0": 1, "1": 2}}`, or rows by their ids, `{"7": {"a": 1}, "9": {"a": 2}}`.
-/// Rows are told from columns by being numbered, and otherwise by being the more numerous.
+/// Reads pandas' default layout, `{"a": {"0": 1, "1": 2}}`, or rows keyed by id, `{"7": {"a": 1}, "9": {"a": 2}}`. The
+/// level with numeric keys is the rows; failing that, the level with more keys is.
 fn from_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
     let is_numbered = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
     let named = outer.values().find_map(Value::as_object).filter(|inner| !is_numbered(inner));

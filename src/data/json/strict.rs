@@ -1,4 +1,4 @@
-//! JSON values in which no object has a key twice. serde_json would keep the last in silence.
+//! Deserialises JSON and rejects duplicate keys, of which serde_json would silently keep the last.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::text::quote;
 
-/// Of the scanner's text, in which numbers and booleans are strings.
+/// A value parsed from the scanner's output, in which numbers and booleans are strings.
 pub struct Strict(pub Value);
 
 pub fn repeated(key: &str) -> String {

@@ -18,12 +18,12 @@ use super::text::DecimalMark;
 use crate::error::{Error, Result};
 use crate::units;
 
-/// Every index up to the highest is a column, with a name and a summary.
+/// The largest feature index allowed. Every index up to the highest becomes a column with a name and a summary.
 const MOST_INDEX: usize = 1 << 21;
-/// A part ends once it has this many values and rows.
+/// A part ends once its nonzeros and rows add up to this many.
 const PART_SIZE: usize = 2 << 20;
 
-/// Most of the whole lines at the top are rows, and the first is one.
+/// Whether the text looks like LibSVM: its first line parses, and so do at least half of the lines at the top.
 pub fn recognises(top: &[u8]) -> bool {
     let top = String::from_utf8_lossy(top);
     // The last word may be cut short.

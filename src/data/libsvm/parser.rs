@@ -2,7 +2,7 @@
 
 use crate::text::quote;
 
-/// Row `r` has the entries from `ends[r - 1]` to `ends[r]`, in order of their index.
+/// Rows in compressed sparse row (CSR) form. Row `r` has the entries from `ends[r - 1]` to `ends[r]`, sorted by index.
 #[derive(Debug, Default, PartialEq)]
 pub struct SparseLines {
     pub labels: Vec<f64>,

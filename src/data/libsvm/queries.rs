@@ -17,7 +17,8 @@ pub fn beside(data: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// Each row's query, numbered from 1. `rows` is what the data has, if all of it was read.
+/// Each row's query, numbered from 1. `rows` is the data's row count, if it was read in full, to check the total
+/// against.
 pub fn read(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> + use<>> {
     let content = Content::open(path)?;
     let (name, bytes) = (content.name(), content.read(0..content.len())?);

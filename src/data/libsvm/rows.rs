@@ -1,4 +1,4 @@
-//! A parsed LibSVM file, read as filled-in columns or as their nonzeros.
+//! A parsed LibSVM file, read either as dense columns or as nonzero entries.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::{files, units};
 
 const MAX_PARTS: usize = 10_000;
-/// Also ends a loop of links.
+/// This limit also stops a cycle of symbolic links.
 const MAX_FOLDER_DEPTH: usize = 16;
 const ENDINGS: [&str; 22] = [
     "csv", "tsv", "tab", "psv", "txt", "dat", "data", "parquet", "pq", "parq", "arrow", "arrows", "feather", "ipc",
@@ -46,7 +46,7 @@ fn ending_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// In the order of their names, with `part-2` before `part-10`.
+/// A table's files, in natural order: `part-2` comes before `part-10`.
 pub struct Listing {
     pub files: Vec<PathBuf>,
     pub warning: Option<String>,
@@ -63,7 +63,7 @@ pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
         walk(path, 0, &mut found)?;
         let is_part = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && has_digit(file);
         (found, others) = found.into_iter().partition(is_part);
-        // A README.txt beside the parts is none of them.
+        // A README.txt beside the data files is not part of the table.
         if found.iter().any(|file| ending_of(file) != "txt") {
             others.extend(found.extract_if(.., |file| ending_of(file) == "txt" && !has_digit(file)));
         }
@@ -95,8 +95,8 @@ pub fn parts_of(path: &Path) -> Result<Option<Listing>> {
     Ok(Some(Listing { files: found, warning, underscored }))
 }
 
-/// Spark and Hive take names that start with `_` for metadata or unfinished output, except a partition's folder such
-/// as `_day=1`. One that the user's path spells out, as in `_exports/*.csv` or `_part-*`, is meant.
+/// Spark and Hive treat names that start with `_` as metadata or unfinished output, except partition folders such as
+/// `_day=1`. A name that the user's path gives explicitly, as in `_exports/*.csv` or `_part-*`, is kept.
 fn is_underscored(table: &Path, file: &Path) -> bool {
     let is_typed = |name: &str| {
         let mut typed = table.iter().filter_map(|typed| typed.to_str()).filter(|typed| typed.starts_with('_'));
@@ -110,7 +110,7 @@ fn has_digit(file: &Path) -> bool {
     file.file_name().unwrap_or_default().as_encoded_bytes().iter().any(u8::is_ascii_digit)
 }
 
-/// The folders that exist are taken as they are spelled, brackets and all.
+/// The path as a glob pattern, if it is one. Leading folders that exist are escaped, even if they contain brackets.
 fn pattern_of(path: &Path) -> Option<String> {
     let real = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(Path::new(""));
     let rest = path.strip_prefix(real).ok()?.to_str().filter(|rest| rest.contains(['*', '?', '[']))?;
@@ -130,7 +130,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-/// Passes over what Spark, Excel and the system leave beside the parts, and parts with no bytes.
+/// Adds a file, or a folder's files. Skips empty files, and the marker and hidden files of Spark, Excel and the system.
 fn add(path: PathBuf, depth: usize, found: &mut Vec<PathBuf>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);

@@ -35,7 +35,7 @@ pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> R
             file.display()
         )));
     }
-    // Each part stays open, and the usual soft limit is 1,024 files. Failing that, opening one says so.
+    // Every file stays open, so raise the soft limit, which is usually 1,024. If this fails, opening a file reports it.
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
 
@@ -76,9 +76,9 @@ fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result
     let mut columns = Vec::new();
     for position in 0..names.len() {
         let pieces: Vec<_> = matched.iter().map(|columns| &columns[position]).collect();
-        let (column, habits) = unify(position, &pieces, &files, opening, watch)?;
-        for ((members, piece), habits) in members.iter_mut().zip(pieces).zip(habits) {
-            members.push(Member { position: piece.pick.position, habits });
+        let (column, spelling) = unify(position, &pieces, &files, opening, watch)?;
+        for ((members, piece), spelling) in members.iter_mut().zip(pieces).zip(spelling) {
+            members.push(Member { position: piece.pick.position, spelling });
         }
         columns.push(column);
     }
@@ -126,7 +126,7 @@ fn match_columns((file, opened): &(String, Opened), names: &IndexSet<String>, fi
     own.iter().find(|name| unused.contains_key(*name)).map_or(Ok(columns), |extra| Err(differs(file, first, extra)))
 }
 
-/// One column from its piece in each file, and how each file spells it if they differ.
+/// Merges one column across the files. Also returns each file's decimal mark and date order, where the files differ.
 fn unify(
     position: usize,
     pieces: &[&Column],
@@ -154,30 +154,30 @@ fn unify(
         let survey = file.survey_of(piece, opening.settings(), watch)?;
         surveys.push(survey.in_file(&Path::new(name).file_name().unwrap_or_default().to_string_lossy()));
     }
-    let (survey, habits) = Survey::of_parts(surveys);
-    Ok((Column::of_survey(first.name.clone(), position, survey), habits))
+    let (survey, spelling) = Survey::of_parts(surveys);
+    Ok((Column::of_survey(first.name.clone(), position, survey), spelling))
 }
 
 /// A column of the table, in one file.
 struct Member {
     position: usize,
-    habits: Habits,
+    spelling: Habits,
 }
 
 #[derive(Default)]
 struct Joined {
     files: Vec<(Box<dyn Source>, Vec<Member>)>,
-    /// The file of each part, and which part it is there.
+    /// For each part of the table: its file, and its index within that file.
     parts: Vec<(usize, usize)>,
 }
 
 impl Joined {
-    /// A part's file, which part it is there, and the picks in that file's terms.
+    /// Maps a part to its file, its index within that file, and the picks translated to that file's columns.
     fn locate(&self, part: usize, picks: &[Pick]) -> (&dyn Source, usize, Vec<Pick>) {
         let (file, part) = self.parts[part];
         let (source, members) = &self.files[file];
         let own = |pick: &Pick| match members.get(pick.position) {
-            Some(Member { position, habits }) => Pick { position: *position, reading: habits.adapt(&pick.reading) },
+            Some(Member { position, spelling }) => Pick { position: *position, reading: spelling.adapt(&pick.reading) },
             None => Pick { position: pick.position - ABSENT, reading: pick.reading.clone() },
         };
         (source.as_ref(), part, picks.iter().map(own).collect())

@@ -1,4 +1,4 @@
-//! The columns that Spark, Hive and pandas keep in the names of folders, as in `year=2024/part-0.parquet`.
+//! Hive-style partition columns, which Spark, Hive and pandas store in folder names, as in `year=2024/part-0.parquet`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -37,7 +37,7 @@ pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &Read
     }
 }
 
-/// `%2F` is `/`.
+/// Decodes percent escapes, such as `%2F` for `/`.
 fn unescape(text: &str) -> String {
     let mut pieces = text.split('%');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
@@ -50,7 +50,7 @@ fn unescape(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// The constants' positions count down from the highest.
+/// A file with added constant columns, whose positions count down from `usize::MAX`.
 struct WithConstants {
     file: Box<dyn Source>,
     cells: Vec<String>,

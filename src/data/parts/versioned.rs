@@ -22,7 +22,7 @@ pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The kind of table at `root` that its folder `inside` belongs to, and what can read it.
+/// If `root` is a versioned table that the subfolder `inside` belongs to, names its format and tools that can read it.
 fn format_of(root: &Path, inside: &Path) -> Option<(&'static str, &'static str)> {
     // These formats keep no data in such folders.
     if inside.iter().any(|name| name.to_str().is_some_and(|name| name.starts_with(['_', '.']) && !name.contains('='))) {

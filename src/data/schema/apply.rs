@@ -41,7 +41,7 @@ impl Table {
         let Some(trained) = &self.trained_columns else { return LevelRule::Known(Arc::new(known)) };
         match trained.get(name).and_then(|schema| TrainedLevels::new(schema, known)) {
             Some(levels) => LevelRule::Trained(Arc::new(levels)),
-            // A derived column is spelled by its expression.
+            // A derived column's text comes from its expression, so it needs no matching.
             None => LevelRule::Typed,
         }
     }

@@ -1,4 +1,4 @@
-//! Works out the schema from the training table, and refuses a column that could be read two ways.
+//! Infers the schema from the training table, and rejects a column whose format is ambiguous.
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
-/// Past this many different stray words, any text in the column is taken as missing.
+/// With more distinct unparseable words than this, any text in the column is treated as missing.
 const MOST_STRAY_WORDS: usize = 100;
 
 impl Table {
@@ -114,7 +114,7 @@ impl Table {
         Ok(schema)
     }
 
-    /// At most one more than [`MOST_STRAY_WORDS`].
+    /// The column's distinct unparseable cells, up to one more than [`MOST_STRAY_WORDS`].
     fn stray_words(&self, column: &Column, survey: &Survey, watch: Watch) -> Result<IndexSet<String>> {
         let (mixture, setting, is_set) = match column.kind() {
             ColumnType::Time => {

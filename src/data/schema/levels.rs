@@ -43,7 +43,7 @@ pub struct TrainedLevels {
     form: LevelForm,
     written: LevelRule,
     known: FxHashSet<String>,
-    /// Each level by its [`value_of`], where only one level has that value.
+    /// Maps each [`value_of`] to its level, or to `None` if several levels have that value.
     by_value: FxHashMap<String, Option<String>>,
     /// Some level is a number with a point, such as the version `1.1`, so `1.0` is not taken for `1`.
     has_dotted_codes: bool,
@@ -80,13 +80,13 @@ impl TrainedLevels {
             let level = value_of(trimmed, self.form).and_then(|value| self.by_value.get(&value).cloned().flatten());
             return Some(level.map_or(own, Cow::Owned));
         }
-        // pandas writes whole codes as `7.0` when the column has a gap.
+        // pandas writes integer codes as `7.0` when the column has missing values.
         let whole = without_zero_fraction(trimmed);
         if !self.has_dotted_codes && self.known.contains(whole) { Some(whole.into()) } else { Some(own) }
     }
 }
 
-/// One spelling for all the ways to write a boolean, a number or a time. Codes such as `007` and `12E3` have none.
+/// The canonical form of a boolean, number or time. Codes such as `007` and `12E3` have none.
 fn value_of(cell: &str, form: LevelForm) -> Option<String> {
     if form == LevelForm::Boolean {
         return text::flag(cell).map(|flag| flag.to_string());

@@ -52,7 +52,7 @@ pub struct ColumnSchema {
     pub not_missing: Vec<String>,
 }
 
-/// What training showed of a column's decimal mark.
+/// The decimal mark that a column was found to use in training.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TrainedMark {

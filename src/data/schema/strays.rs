@@ -1,4 +1,4 @@
-//! Stray cells: those of a column of numbers, times or booleans that cannot be read as its type.
+//! Finds stray cells: cells in a numeric, time or boolean column that cannot be parsed as that type.
 
 use crate::data::levels::LevelRule;
 use crate::data::source::{Column, Reading};
@@ -7,9 +7,9 @@ use crate::data::{Step, Table, Values, Watch};
 use crate::error::Result;
 
 pub struct Stray<'a> {
-    /// Without its padding.
+    /// The cell, trimmed.
     pub text: &'a str,
-    /// From 1.
+    /// The row number, from 1.
     pub row: u64,
     /// The other decimal mark, or the other order of day and month, would read it.
     pub fits_other_way: bool,
@@ -47,7 +47,7 @@ impl Table {
     }
 }
 
-/// Whether `reading` reads the cell, and whether its opposite would.
+/// Whether `reading` parses the cell, and whether it would parse with the other decimal mark or date order.
 fn fit(cell: &str, reading: &Reading) -> (bool, bool) {
     match *reading {
         Reading::Integer(mark) | Reading::Double(mark) => {

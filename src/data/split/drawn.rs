@@ -1,18 +1,19 @@
-//! A random split. Rows are ranked by a draw that is keyed by their number in the file: the lowest
-//! validate, or make the folds in turn, and the highest are the test set.
+//! Random and stratified splits. Each row gets a random number (a draw) keyed by its row number, and rows are ranked by
+//! it. The lowest draws form the validation set, or each fold in turn, and the highest form the test set.
 
 use rayon::prelude::*;
 
 use super::{Shares, Side};
 use crate::random::Stream;
 
-/// Draws are first counted by their top byte, so that only one bucket has to be ranked.
+/// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut has to be sorted.
 const BUCKETS: usize = 256;
 const ROWS_PER_TASK: usize = 1 << 18;
+/// A cut above every 64-bit draw.
 const PAST_ALL: u128 = 1 << 64;
 
 pub struct Draws<'a> {
-    /// For every row of the file, NaN where there is none.
+    /// The target of every row of the file, or NaN if it has none.
     pub targets: &'a [f64],
     /// 1, or the number of classes.
     pub strata: usize,
@@ -20,7 +21,7 @@ pub struct Draws<'a> {
 }
 
 impl Draws<'_> {
-    /// One row of each stratum always trains.
+    /// Assigns every row for one fold. At least one row of each stratum is always used for training.
     pub fn sides(&self, shares: Shares, fold: usize) -> Vec<Side> {
         let counts = self.counts();
         let share_of = |share: f64, rows: usize| (share * rows as f64).round() as usize;
@@ -69,7 +70,7 @@ impl Draws<'_> {
         self.all().fold(zeros, count).reduce(zeros, add)
     }
 
-    /// For each stratum, the draw that has `rank(its rows)` draws below it.
+    /// For each stratum of `n` rows, the draw that has `rank(n)` draws below it.
     fn cuts(&self, counts: &[usize], rank: impl Fn(usize) -> usize) -> Vec<u128> {
         let places: Vec<_> = counts.chunks(BUCKETS).map(|counts| place(counts, rank(counts.iter().sum()))).collect();
         if places.iter().all(Option::is_none) {

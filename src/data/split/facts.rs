@@ -1,4 +1,5 @@
-//! What each part of a split holds. This is part of a run's record, so it is a stored format.
+//! Summary statistics of each set in a split. They are serialised in a run's record, so the format must stay
+//! compatible.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub struct PartsFacts {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct PartFacts {
     pub rows: u64,
-    /// In a split by time, its first and last: text for dates, and otherwise numbers.
+    /// In a split by time, `from` and `to` are the earliest and latest times: strings for dates, and otherwise numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +38,7 @@ pub struct PartFacts {
     /// With two classes, the rows of the positive one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
-    /// For a ranking.
+    /// Only for ranking objectives.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queries: Option<QueryCounts>,
 }
@@ -61,7 +62,7 @@ impl PartFacts {
         (rows > 0).then(|| Self { rows, from: end(0), to: end(1), ..Self::default() })
     }
 
-    /// Of the rows of one side, given the keys of all rows in a split by time.
+    /// Summarises the rows assigned to `side`. In a split by time, `times` has every row's key.
     pub(in crate::data) fn of(sides: &[Side], side: Side, times: Option<(&[i64], &Column)>) -> Option<Self> {
         let rows = || (0..sides.len()).into_par_iter().with_min_len(ROWS_PER_TASK).filter(|&row| sides[row] == side);
         let span = times.and_then(|(keys, column)| {

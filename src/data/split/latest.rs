@@ -1,4 +1,5 @@
-//! The check of a random split against time: which column orders the rows, and which rows are the latest.
+//! The `latest` score, which checks a random split against a split by time. Chooses the time column and the latest
+//! rows.
 
 use rayon::prelude::*;
 
@@ -29,15 +30,15 @@ pub fn column(table: &Table, targets: &[f64], config: &Config, watch: Watch) -> 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Likelihood {
     is_nearly_complete: bool,
-    /// The file is sorted by it, either way.
+    /// The file is sorted by the column, ascending or descending.
     is_sorted: bool,
     /// A user often drops a date that is known only after the outcome.
     is_not_dropped: bool,
-    /// A date of birth or of signing up comes before the event itself.
+    /// Later is better: a date of birth or of sign-up precedes the event itself.
     median: i64,
 }
 
-/// Among the date columns that vary, and that at least half of the rows have. Of equals, the first.
+/// The most likely event-time column, among date columns that vary and are at least half filled. Ties go to the first.
 fn likeliest(table: &Table, targets: &[f64], config: &Config, watch: Watch) -> Result<Option<Column>> {
     let rows = targets.iter().filter(|target| !target.is_nan()).count();
     let mut best: Option<(Likelihood, &Column)> = None;
@@ -89,7 +90,7 @@ pub fn hold_out(sides: &mut [Side], times: &[i64], column: &Column, outcomes: &O
     Ok(())
 }
 
-/// The first time that is scored. Equal times stay together, and the earliest always trains.
+/// The first time that is held out. Equal times stay together, and the earliest time is always used for training.
 fn cut(mut times: Vec<i64>) -> Option<i64> {
     times.par_sort_unstable();
     let wanted = times.len().saturating_sub((LATEST_SHARE * times.len() as f64).round() as usize);

@@ -1,4 +1,4 @@
-//! Chooses how the rows are split. A column that may hold times is never taken for groups without being asked.
+//! Chooses the split method. A column that may hold times is treated as groups only if the config says so.
 
 use crate::config::{Config, SplitMethod};
 use crate::data::groups::Groups;

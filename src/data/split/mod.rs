@@ -1,4 +1,4 @@
-//! Which rows train, which validate in each fold, and which are kept for the test.
+//! Assigns rows to the training, validation and test sets, for a single split or for each cross-validation fold.
 
 mod drawn;
 mod facts;
@@ -23,12 +23,13 @@ use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units::counted;
 
+/// The set that a split assigns a row to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Train,
     Valid,
     Test,
-    /// Too near a cut in time.
+    /// Excluded by `split.gap` for being too close to a cut-off time.
     Gap,
     Skipped,
 }
@@ -42,7 +43,7 @@ impl Side {
         }
     }
 
-    /// Every row that has a target goes here.
+    /// Assigns every row that has a target to this set, and skips the rest.
     pub fn for_all(self, targets: &[f64]) -> Vec<Self> {
         targets.par_iter().map(|target| if target.is_nan() { Self::Skipped } else { self }).collect()
     }
@@ -52,7 +53,7 @@ impl Side {
 struct Shares {
     valid: f64,
     test: f64,
-    /// 0 is one split.
+    /// The number of folds, or 0 for a single split.
     folds: usize,
 }
 
@@ -63,6 +64,7 @@ impl Shares {
     }
 }
 
+/// Assigns a table's rows to sets, for each fold.
 pub struct Splitter {
     pub method: SplitMethod,
     config: SplitConfig,
@@ -115,7 +117,7 @@ impl Splitter {
         Ok(Self { method, config: split.clone(), stream, classes: target.classes.clone(), ordered })
     }
 
-    /// 1 with no cross-validation.
+    /// The number of folds, which is 1 with no cross-validation.
     pub fn folds(&self) -> usize {
         if self.method == SplitMethod::None { 1 } else { self.config.folds.max(1) as usize }
     }
@@ -195,16 +197,16 @@ pub(super) fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<
     Ok(keys)
 }
 
-/// Skips each query that has rows in two parts: moving some would break the split instead.
+/// Skips each query whose rows fall in more than one set, since moving some of them would violate the split.
 fn keep_queries_whole(sides: &mut [Side], queries: &[u32]) -> Option<String> {
     let is_used = |side: &Side| matches!(side, Side::Train | Side::Valid | Side::Test);
     let mut parts = vec![0_u8; queries.len()];
     for (side, &query) in sides.iter().zip(queries).filter(|(side, _)| is_used(side)) {
         parts[query as usize] |= 1 << *side as u8;
     }
-    let torn =
+    let straddling =
         sides.iter_mut().zip(queries).filter(|(side, query)| is_used(side) && parts[**query as usize].count_ones() > 1);
-    let rows = torn.fold(0, |rows, (side, _)| {
+    let rows = straddling.fold(0, |rows, (side, _)| {
         *side = Side::Skipped;
         rows + 1
     });

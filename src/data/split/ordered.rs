@@ -19,7 +19,7 @@ pub struct Ordered {
     /// The key at which each fold's validation rows begin.
     starts: Vec<i64>,
     test: Option<i64>,
-    /// In time, only earlier rows train.
+    /// True for a split by time, in which each fold trains only on earlier rows.
     rolls_forward: bool,
     gap: Option<Gap>,
 }
@@ -55,7 +55,7 @@ impl Ordered {
             |blocks: usize| (1..blocks).map(|block| free.start + (end - free.start) * block / blocks).collect();
         let wanted = match (valid_from, shares.folds) {
             (None, 0) => vec![end.saturating_sub(sorted.share(shares.valid))],
-            // The first block only ever trains.
+            // The first block is used only for training.
             (None, folds) => spread(folds + 1),
             (Some(_), folds) => spread(folds),
         };
@@ -84,7 +84,7 @@ impl Ordered {
     }
 }
 
-/// The keys of the rows that have a target. Never empty.
+/// The sorted keys of the rows that have a target. Never empty.
 struct Sorted(Vec<i64>);
 
 impl Sorted {
@@ -128,8 +128,8 @@ impl Sorted {
         )))
     }
 
-    /// The keys at which to cut, as near to the `wanted` ranks and to that of the `test` as ties allow.
-    /// They all differ, and leave rows on both sides within `free`.
+    /// The keys at which to cut, as close to the ranks in `wanted` and `test` as ties allow. The cuts are distinct, and
+    /// each leaves rows on both sides within `free`.
     fn cuts(
         &self,
         free: Range<usize>,

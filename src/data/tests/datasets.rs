@@ -14,7 +14,7 @@ fn loaded(folder: &Folder, text: &str, adjust: impl FnOnce(&mut Config)) -> Resu
     load(&config, &mut |_| Ok(()))
 }
 
-/// With a row for each of the targets, which are parted by spaces.
+/// Loads a table with one row for each of the space-separated `targets`.
 fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {
     let rows = targets.split(' ').enumerate().map(|(row, target)| format!("{row},{target}\n"));
     loaded(&Folder::new(), &("x,y\n".to_owned() + &rows.collect::<String>()), adjust)

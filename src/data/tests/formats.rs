@@ -132,7 +132,7 @@ fn each_limit_is_a_refusal() {
     assert_refused(folder_of(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
 }
 
-/// Each column is plain at first, so that its later blocks take the quick way, and then is not.
+/// Each column starts out regular, so that later blocks take the fast path, and ends with irregular cells.
 #[test]
 fn what_is_kept_and_what_is_parsed_again_are_the_same_table() {
     let row = |row: usize| format!("{row}.5,{row},{row},2024-01-31 10:{:02}:00,{row}.50,w{}\n", row % 60, row % 3);

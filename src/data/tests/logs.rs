@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 const UNSPLIT: &str = "split.method=none data.value_transform=raw";
 
-/// `settings` are parted by spaces, and `valid.csv` holds `valid`.
+/// `settings` are separated by spaces, and `valid` is written to `valid.csv`.
 fn config(folder: &Folder, log: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
     let mut draft = Draft::from_source(&folder.write("log", log))?;
     ["data.user=u", "data.item=i"].into_iter().chain(settings.split_whitespace()).try_for_each(|set| draft.set(set))?;
@@ -47,7 +47,7 @@ fn all(ids: &Ids) -> Vec<&str> {
     (0..ids.len()).map(|position| ids.get(position)).collect()
 }
 
-/// Each as `user,item,value`, in the matrix's order.
+/// Each pair as `user,item,value`, in the matrix's order.
 fn pairs(log: &Log, matrix: &SparseRows) -> Vec<String> {
     assert_eq!((matrix.rows(), matrix.columns), (log.users.len(), log.items.len()));
     let of_user = |user| {

@@ -13,7 +13,7 @@ price,area,city,sold,user,Sepal.Length
 ,3,,,9,
 ";
 
-/// Of a table whose target is `y`. Each setting is as `--set` takes it.
+/// A config for a table whose target is `y`. Each setting is in the form that `--set` takes.
 pub fn config(folder: &Folder, text: &str, settings: &[&str]) -> Result<Config> {
     let mut draft = Draft::from_source(&folder.write("train.csv", text))?;
     draft.set("data.target=y")?;
@@ -24,7 +24,7 @@ pub fn config(folder: &Folder, text: &str, settings: &[&str]) -> Result<Config> 
 pub fn loaded(text: &str, settings: &[&str]) -> Result<Loaded> {
     let folder = Folder::new();
     let loaded = load(&config(&folder, text, settings)?, &mut |_| Ok(()))?;
-    // While the file is still there. Small features are then kept.
+    // Scan while the file still exists. Small features are then cached.
     loaded.dataset.source.scan(&mut |_, _| Ok(()))?;
     Ok(loaded)
 }
@@ -205,7 +205,7 @@ fn a_filter_decides_the_classes_and_rows_keep_their_numbers() {
         assert_eq!((kept.rows.read, kept.rows.skipped, kept.rows.filtered), (60, 30, 15));
         assert_eq!(kept.warnings, ["15 rows have no y and were skipped"]);
     }
-    // The draws are keyed by row number, so a filtered row is as good as one with no target.
+    // Draws are keyed by row number, so a filtered row is equivalent to one with no target.
     let blanked = loaded(&text.replace(",c", ","), &[]).unwrap().dataset;
     let filtered = loaded(&text, &["data.filter=y <> 'c'"]).unwrap().dataset;
     assert_eq!((blanked.train_targets, blanked.valid_targets), (filtered.train_targets, filtered.valid_targets));

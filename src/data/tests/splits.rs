@@ -1,4 +1,4 @@
-//! Splits by time, by group and into folds, the columns that say how a row counts, and the audit.
+//! Tests of splits by time, by group and into folds; of weight, exposure and query columns; and of the leakage checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,7 +3,7 @@ use crate::config::{ReadSettings, Spellings};
 use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
 use crate::error::Result;
 
-/// A table whose second column has the cells, which are parted by bars.
+/// A table whose second column holds `cells`, which are separated by `|`.
 fn table_of(cells: &str, separator: char) -> Table {
     let rows = cells.split('|').enumerate().map(|(row, cell)| format!("{row}{separator}\"{cell}\"\n"));
     open(format!("n{separator}v\n") + &rows.collect::<String>()).unwrap()

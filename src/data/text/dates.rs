@@ -1,5 +1,5 @@
-//! Dates that are not three parts with one separator: months, quarters and weeks, which stand for their first day,
-//! and the spellings of SAS, Stata, mail, web servers and East Asian locales.
+//! Parses dates other than three parts with one separator: months, quarters and weeks, which map to their first day,
+//! and the formats of SAS, Stata, email, web servers and East Asian locales.
 
 use std::ops::RangeInclusive;
 
@@ -167,7 +167,7 @@ fn short_year_date(text: &str, parts: &[Part]) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt(full_year(year as i32), month, day)
 }
 
-/// Weeks are ISO 8601's. `strftime` also numbers a week 0 and a week 53, which are counted on from the others.
+/// Uses ISO 8601 weeks. `strftime` can also print a week 0 or 53, which is counted from week 1 like any other.
 fn day_of_week(year: i32, week: u32, weekday: u32) -> Option<NaiveDate> {
     if week > 53 {
         return None;

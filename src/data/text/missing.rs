@@ -24,7 +24,8 @@ impl Missing {
         self.words.is_empty()
     }
 
-    /// Whatever its column turns out to hold. `-1,000` may be a thousand, and `007` a code.
+    /// Whether the cell is missing whatever type its column turns out to have. `-1,000` may be minus one or minus a
+    /// thousand, and `007` may be a code.
     pub fn has(&self, cell: &str) -> bool {
         let (is_typed, cell) = (is_typed_number(cell), trim(cell));
         let is_listed = |mark| unsigned(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
@@ -36,7 +37,7 @@ impl Missing {
             || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_either_way())
     }
 
-    /// Settles the cells that [`Missing::has`] left open, now that they have been read.
+    /// Marks listed numbers as missing after parsing. This catches the cells that were ambiguous to [`Missing::has`].
     pub fn blank(&self, values: &mut Values, reading: &Reading) {
         match values {
             _ if self.numbers.is_empty() || reading.kind() != ColumnType::Number => {}

@@ -1,4 +1,4 @@
-//! Values as people write them, and the survey that decides a column's type from all its cells.
+//! Parses numbers, dates and booleans in their common formats, and infers a column's type from all its cells.
 
 mod dates;
 mod missing;
@@ -16,7 +16,7 @@ pub use typed_number::{is_typed_number, marked, number_in, unmarked};
 
 pub use crate::config::{DayOrder, DecimalMark};
 
-/// Spellings of missing in a column of any type.
+/// Missing-value markers in a column of any type.
 const MISSING: [&str; 12] = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"];
 /// False and true, as Excel writes them in several languages.
 const BOOLEANS: [[&str; 2]; 6] = [
@@ -42,7 +42,7 @@ pub fn means_missing(cell: &str) -> bool {
     cell.len() <= 4 && MISSING.contains(&cell)
 }
 
-/// Spellings of missing among numbers, times or booleans, which among words may be a real level.
+/// Whether the cell means missing in a numeric, time or boolean column. In a text column it may be a real level.
 pub fn may_mean_missing(cell: &str) -> bool {
     let words = ["none", "na", "n/a", "n.a.", "nan", "nat", "null", "nil", "missing", "-", "--", "–", "—", "."];
     cell.len() <= 7 && words.iter().any(|word| cell.eq_ignore_ascii_case(word))

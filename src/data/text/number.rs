@@ -1,9 +1,9 @@
-//! Numbers with either decimal mark, and with or without marks between thousands.
+//! Parses numbers with a decimal point or comma, and with optional thousands separators.
 
 use unicode_normalization::UnicodeNormalization;
 
 use super::DecimalMark;
-use super::signs::{Signed, peel};
+use super::signs::{Signed, strip_affixes};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
@@ -29,7 +29,7 @@ impl Number {
 
 /// A percentage is a fraction: `12.5%` is 0.125.
 pub fn number(cell: &str, mark: DecimalMark) -> Option<Number> {
-    unsigned(cell, mark).or_else(|| signed(peel(cell)?, mark))
+    unsigned(cell, mark).or_else(|| signed(strip_affixes(cell)?, mark))
 }
 
 fn signed(Signed { bare, is_negative, sign }: Signed, mark: DecimalMark) -> Option<Number> {
@@ -48,7 +48,7 @@ fn signed(Signed { bare, is_negative, sign }: Signed, mark: DecimalMark) -> Opti
     })
 }
 
-/// With no currency, percent sign or brackets.
+/// Parses a number that has no currency symbol, percent sign or brackets. It may have a plus or minus sign.
 pub fn unsigned(cell: &str, mark: DecimalMark) -> Option<Number> {
     if cell == "∞" {
         return Some(Number::Real(f64::INFINITY));
@@ -57,9 +57,9 @@ pub fn unsigned(cell: &str, mark: DecimalMark) -> Option<Number> {
         return unsigned(&cell.nfkc().collect::<String>(), mark);
     }
     match mark {
-        DecimalMark::Comma if cell.contains('.') => dressed(cell, ',', '.'),
-        DecimalMark::Comma => plain(cell).or_else(|| dressed(cell, ',', '.')),
-        DecimalMark::Point => plain(cell).or_else(|| dressed(cell, '.', ',')),
+        DecimalMark::Comma if cell.contains('.') => with_separators(cell, ',', '.'),
+        DecimalMark::Comma => plain(cell).or_else(|| with_separators(cell, ',', '.')),
+        DecimalMark::Point => plain(cell).or_else(|| with_separators(cell, '.', ',')),
     }
 }
 
@@ -95,7 +95,8 @@ fn plain(cell: &str) -> Option<Number> {
     cell.parse().map(Number::Whole).or_else(|_| cell.parse().map(Number::Real)).ok()
 }
 
-fn dressed(cell: &str, decimal: char, thousands: char) -> Option<Number> {
+/// Parses a number with the given decimal mark and optional thousands separators.
+fn with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number> {
     let unsigned = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
     let (whole, fraction) = unsigned.split_once(decimal).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
     let mut groups = whole.split([thousands, ' ', '\u{a0}', '\u{202f}', '’', '\'']);

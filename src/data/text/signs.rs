@@ -1,6 +1,6 @@
-//! What spreadsheets put around a number: a currency, a percent sign, or an accountant's minus.
+//! Strips what spreadsheets put around a number: a currency, a percent sign, or an accounting-style minus.
 
-/// The longer of two that end or begin alike comes first.
+/// A symbol that contains another is listed before it, so that the longer one matches first.
 const CURRENCIES: [&str; 36] = [
     "US$", "CA$", "AU$", "NZ$", "HK$", "MX$", "R$", "A$", "C$", "$", "€", "£", "¥", "￥", "₹", "₩", "₽", "₺", "₪", "₫",
     "₱", "₦", "₴", "฿", "円", "元", "zł", "Kč", "kr.", "kr", "CHF", "USD", "EUR", "GBP", "JPY", "INR",
@@ -15,7 +15,7 @@ pub struct Signed<'a> {
 }
 
 /// `None` if the cell has nothing around it.
-pub fn peel(cell: &str) -> Option<Signed<'_>> {
+pub fn strip_affixes(cell: &str) -> Option<Signed<'_>> {
     // Most cells that get here are words or dates. No currency has more than three letters.
     let is_plain_at_both_ends = matches!(cell.as_bytes(), [b'0'..=b'9', .., b'0'..=b'9']);
     if is_plain_at_both_ends || cell.bytes().filter(u8::is_ascii_alphabetic).nth(3).is_some() {
@@ -42,7 +42,7 @@ fn without_minus(text: &str) -> Option<&str> {
 }
 
 fn without_sign(text: &str) -> Option<(&str, &'static str)> {
-    // One byte rules out nearly every currency, and every word with a digit in it comes through here.
+    // Compare one byte first, which rules out nearly every currency. Every word with a digit reaches this code.
     let (first, last) = (text.bytes().next(), text.bytes().next_back());
     let currency = |sign: &&'static str| {
         let before = (sign.bytes().next() == first).then(|| text.strip_prefix(sign)).flatten();

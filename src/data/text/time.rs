@@ -9,8 +9,8 @@ use super::number::is_digits;
 /// Two-digit years from here on are in the 1900s, as in POSIX.
 const PIVOT_YEAR: i32 = 69;
 
-/// Microseconds since 1970 under each order. They are equal unless the day comes before the year
-/// and the month is a number.
+/// Microseconds since 1970, read day first and month first. They can differ only if the year is last and the month is a
+/// number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Readings {
     pub day_first: Option<i64>,
@@ -28,13 +28,13 @@ impl Readings {
     }
 }
 
-/// A time that needs no order to be known: both agree, or only one fits.
+/// Parses a time that is unambiguous: both date orders agree, or only one is valid.
 pub fn iso_time(cell: &str) -> Option<i64> {
     let Readings { day_first, month_first, .. } = time(cell).filter(|readings| !readings.has_short_year)?;
     day_first.or(month_first).filter(|&time| month_first.is_none_or(|other| other == time))
 }
 
-/// The commonest spelling, `2024-01-31 15:04` and on, without the search for the others.
+/// A fast path for the most common format, `2024-01-31 15:04` with optional seconds and zone.
 pub fn timestamp(cell: &str) -> Option<i64> {
     let (date, clock) = cell.split_at_checked(10)?;
     let [_, _, _, _, b'-', _, _, b'-', _, _] = date.as_bytes() else { return None };
@@ -84,12 +84,12 @@ pub fn three_part_time(cell: &str) -> Option<Readings> {
     day_first.or(month_first).map(|_| Readings { day_first, month_first, has_short_year })
 }
 
-/// Whatever follows it, such as a zone by its name.
+/// Whether the cell starts with a date, whatever follows, such as a named time zone.
 pub fn begins_with_date(cell: &str) -> bool {
     date_words(cell).is_some_and(|(.., rest)| time(&cell[..cell.len() - rest.len()]).is_some())
 }
 
-/// The three words of a date, what parts the first two, and the rest of the cell.
+/// Splits a cell into a date's three fields, the separator between the first two, and the remainder.
 fn date_words(cell: &str) -> Option<([&str; 3], char, &str)> {
     if !(6..=48).contains(&cell.len()) {
         return None;

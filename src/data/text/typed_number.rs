@@ -1,7 +1,7 @@
-//! Numbers that a file stores as numbers, on their way through text.
+//! Preserves the type of numbers from JSON and xlsx while they pass through text.
 //!
-//! JSON and xlsx are copied out as delimited text. There a typed fraction carries a marker, so that its
-//! point is never taken for a thousands separator, whatever decimal mark the text cells around it have.
+//! Those formats are converted to CSV. In the copy, a fraction that was stored as a number carries a marker, so that
+//! its point is never mistaken for a thousands separator, whatever decimal mark the text cells around it use.
 
 use super::{DecimalMark, Number, number, trim};
 

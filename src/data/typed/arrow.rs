@@ -1,4 +1,5 @@
-//! Arrow IPC. A file (Feather) is read a column of a batch at a time. A stream has no index, so it is held.
+//! Reads Arrow IPC. The file format (Feather) is read one column of one batch at a time. The stream format has no
+//! index, so it is loaded into memory.
 
 use std::io::BufReader;
 use std::ops::Range;
@@ -65,7 +66,7 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
     super::open(ArrowFile { content: content.clone(), fields, batches }, parts, extent, watch)
 }
 
-/// Takes the extension types off `schema`, since polars makes no series of them, and gives its plain fields.
+/// Strips extension types from `schema`, since polars cannot make series of them, and returns the plain fields.
 fn prepare(content: &Content, schema: &mut ArrowSchema, stored: &IpcSchema) -> Result<Vec<ArrowField>> {
     // polars keeps one field for each name.
     if schema.len() != stored.fields.len() {
@@ -107,7 +108,7 @@ impl TypedFile for ArrowFile {
     }
 }
 
-/// Looks up a dictionary's values, and makes text of every layout the one that polars uses.
+/// Decodes dictionaries, and converts every string layout to the `Utf8View` that polars uses.
 fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Vec<Box<dyn Array>>> {
     if array.dtype() == dtype {
         return Ok(vec![array]);

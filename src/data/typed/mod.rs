@@ -27,7 +27,7 @@ const DOUBLE: Reading = Reading::Double(DecimalMark::Point);
 trait TypedFile: Send + Sync + 'static {
     fn name(&self) -> &str;
 
-    /// With the types that `decode` gives.
+    /// The fields, with the types that `decode` returns.
     fn fields(&self) -> &[ArrowField];
 
     /// As [`Source::has_pages`].
@@ -65,7 +65,7 @@ fn plain(dtype: &ArrowDataType) -> ArrowDataType {
     }
 }
 
-/// How a type is read, or else what it holds.
+/// How to read an Arrow type. For an unsupported type, the error describes what it holds.
 pub fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
     use ArrowDataType as Type;
     Ok(match dtype {
@@ -85,7 +85,7 @@ pub fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
 
 fn column(file: &impl TypedFile, pick: Pick, parts: &[usize], watch: Watch) -> Result<Column> {
     let field = &file.fields()[pick.position];
-    // A date would come back from being a time with midnight added.
+    // A date read as a time would be written back with a time of midnight.
     let lossless = field.dtype != ArrowDataType::Date32;
     let mut column = Column { name: field.name.to_string(), pick, survey: None, lossless, warnings: Vec::new() };
     let is_wide =

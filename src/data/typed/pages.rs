@@ -1,5 +1,4 @@
-//! The pages of a Parquet column chunk that hold some of its rows, so that a large row group is read
-//! a slice at a time.
+//! Finds the pages of a Parquet column chunk that hold a row range, so that a large row group can be read in slices.
 
 use std::io::Cursor;
 use std::ops::Range;
@@ -11,15 +10,15 @@ use crate::data::content::Content;
 use crate::data::guard::guarded;
 use crate::error::Result;
 
-/// A page's header is read with each in turn. Only statistics of long text make it large.
+/// The read sizes to try in turn for a page header. Only statistics of long strings make a header large.
 const HEADER_BYTES: [u64; 2] = [256, 64 << 10];
 
 /// A run of whole pages.
 pub struct Pages {
-    /// Only if one of the pages refers to it.
+    /// The dictionary page's byte range. Empty unless one of the pages refers to it.
     dictionary: Range<u64>,
     data: Range<u64>,
-    /// Those that the pages hold, counted from the row group's start.
+    /// The rows that the pages hold, counted from the row group's start.
     pub rows: Range<usize>,
 }
 
@@ -28,8 +27,8 @@ impl Pages {
         Self { dictionary: 0..0, data: chunk, rows: 0..rows }
     }
 
-    /// Walks the headers of a column that is not nested. `None` if they make no sense, which decoding
-    /// the whole chunk will explain.
+    /// Finds the pages that hold `wanted` by walking a flat column's page headers. `None` if the headers are invalid;
+    /// decoding the whole chunk then reports the error.
     pub fn holding(content: &Content, chunk: Range<u64>, wanted: &Range<usize>) -> Option<Self> {
         let (mut dictionary, mut uses_dictionary) = (0..0, false);
         let (mut data, mut rows) = (chunk.start..chunk.start, 0..0);
@@ -53,14 +52,14 @@ impl Pages {
         Some(Self { dictionary: if uses_dictionary { dictionary } else { 0..0 }, data, rows })
     }
 
-    /// As a column chunk of their own.
+    /// Reads the pages, with their dictionary, as a self-contained column chunk.
     pub fn read(&self, content: &Content) -> Result<Vec<u8>> {
         let data = content.read(self.data.clone())?;
         Ok(if self.dictionary.is_empty() { data } else { [content.read(self.dictionary.clone())?, data].concat() })
     }
 }
 
-/// With where its page ends.
+/// The page header at `start`, and the offset at which its page ends.
 fn header_at(content: &Content, start: u64) -> Option<(PageHeader, u64)> {
     HEADER_BYTES.iter().find_map(|&size| {
         let mut bytes = Cursor::new(content.read(start..start + size).ok()?);

@@ -49,7 +49,8 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
         field.dtype = match plain(&field.dtype) {
             // Parquet has no unit of seconds, and polars would take the stored milliseconds for them.
             ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
-            // Spark's times. polars would count nanoseconds, and make any before 1677 or after 2262 the latest.
+            // Spark's INT96 timestamps. As nanoseconds, polars would turn any before 1677 or after 2262 into the
+            // maximum.
             ArrowDataType::Timestamp(_, zone) if int96.contains(&field.name) => {
                 ArrowDataType::Timestamp(TimeUnit::Microsecond, zone)
             }
@@ -59,7 +60,7 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
     super::open(ParquetFile { content: content.clone(), metadata, fields }, parts, extent, watch)
 }
 
-/// The end of the file, which describes the rest, as a file of its own.
+/// Reads the footer metadata, prefixed with the magic bytes so that it parses as a Parquet file.
 fn footer(content: &Content) -> Result<Vec<u8>> {
     let trailer = content.read(content.len().saturating_sub(TRAILER)..content.len())?;
     let length = trailer.strip_suffix(MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);

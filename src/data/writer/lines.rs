@@ -1,4 +1,4 @@
-//! The outputs that have a line for each row.
+//! Writes the text formats, which have one line per row: CSV, JSON, JSON Lines and aligned columns.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -137,7 +137,7 @@ impl Style {
         let is_json = matches!(self, Self::Json | Self::JsonLines);
         match cell {
             Cell::Text(text) => self.text(&text),
-            // Midnight is written in full too, since other programs want one form down a column.
+            // Midnight is written in full too, since other programs expect one format throughout a column.
             Cell::Time(micros) => match DateTime::from_timestamp_micros(micros) {
                 Some(time) => self.text(&time.naive_utc().to_string()),
                 None => micros.to_string(),
@@ -163,7 +163,7 @@ impl Style {
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front.
 fn csv_text(text: &str) -> String {
     let guard = if is_formula(text) { "'" } else { "" };
-    // A spreadsheet may split at semicolons or tabs too, and so bare a formula in mid-cell.
+    // A spreadsheet may also split at semicolons or tabs, which could expose a formula in the middle of a cell.
     if text.contains([',', '"', '\n', '\r', ';', '\t']) || text.is_empty() {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))
     } else {
@@ -184,7 +184,7 @@ fn is_formula(text: &str) -> bool {
     !is_number && !consists_of("=+-@/*<> ")
 }
 
-/// serde leaves some characters bare that would steer a terminal.
+/// A JSON string. serde leaves some terminal control characters unescaped, so they are escaped here.
 fn json_text(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     let unprintable: std::collections::BTreeSet<_> = quoted.chars().filter(|&one| text::is_unprintable(one)).collect();

@@ -13,7 +13,7 @@ use crate::data::{Batch, ColumnType, Field, Values};
 
 pub struct ParquetOutput<'a> {
     fields: &'a [Field],
-    /// Handed to the writer with the first batch, which shows how wide each number is.
+    /// The output, until the first batch arrives and determines the writer's numeric types.
     out: Option<&'a mut dyn Write>,
     writer: Option<BatchedWriter<&'a mut dyn Write>>,
 }

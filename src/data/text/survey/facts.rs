@@ -1,4 +1,4 @@
-//! What the surveys of a table's columns found, for showing and storing.
+//! Summarises the formats detected in a table's columns, for display and storage.
 
 use super::{Survey, Way};
 use crate::config::{DAY_ORDERS, DECIMALS};
@@ -41,7 +41,7 @@ impl Survey {
     fn ways(&self) -> Vec<Detected> {
         let matters = |one, other| {
             let (one, other) = (self.tally(one).read, self.tally(other).read);
-            one.max(other) * 2 >= self.filled.max(1) && (one != other || self.two_ways.is_some())
+            one.max(other) * 2 >= self.filled.max(1) && (one != other || self.ambiguous_cell.is_some())
         };
         let mut facts = Vec::new();
         if matters(Way::Point, Way::Comma) || self.varies.0 {

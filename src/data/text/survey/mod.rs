@@ -1,4 +1,5 @@
-//! Counts what each cell of a column could be. `verdict` decides from the counts how to read it.
+//! Gathers the statistics for type inference: how many cells of a column parse under each interpretation. The `verdict`
+//! module chooses the column's type from them.
 
 mod dates;
 mod facts;
@@ -13,7 +14,7 @@ pub use self::parts::Habits;
 pub use self::verdict::{ROUNDED, Verdict};
 use super::dates::other_time;
 use super::number::{is_decorated, is_digits, is_exponent_code, looks_like_code, unsigned};
-use super::signs::peel;
+use super::signs::strip_affixes;
 use super::time::{begins_with_date, three_part_time};
 use super::{
     DayOrder, DecimalMark, MISSING, Number, boolean, flag, has_leading_zero, is_typed_number, may_mean_missing, number,
@@ -30,23 +31,23 @@ pub const EXAMPLES: usize = 5;
 const COMPARED_WORDS: usize = 100;
 /// Any whole number of this many digits is exact in an `f64`.
 const EXACT_DIGITS: usize = 15;
-/// Enough integers of a block to tell a quantity from a few codes.
+/// How many integers of each block are hashed: enough to distinguish a quantity from a few codes.
 const HASHED_PER_BLOCK: usize = 256;
 
 fn hash_bit(number: f64) -> u64 {
     1 << (mix(number.to_bits()) % 64)
 }
 
-/// How one way of reading the column fared.
+/// How many cells one interpretation of the column parsed.
 #[derive(Debug, Clone, Default)]
 struct Tally {
     read: u64,
-    /// The first few cells that it could not read, each with its place.
+    /// The first few cells that it could not parse, each with its line or row number.
     strays: Vec<(u64, String)>,
 }
 
 impl Tally {
-    /// `places` are the first of the cell's, and cells come in the order of their first.
+    /// `places` are the cell's first positions. Cells must be added in order of first appearance.
     fn add_stray(&mut self, cell: &str, places: &[u64]) {
         for &place in places {
             let at = self.strays.partition_point(|(known, _)| *known < place);
@@ -65,6 +66,8 @@ impl Tally {
     }
 }
 
+/// An interpretation of a column's cells. `Boolean` accepts words for true and false; `Flag` also accepts 1, yes and so
+/// on.
 #[derive(Debug, Clone, Copy)]
 enum Way {
     Point,
@@ -75,36 +78,37 @@ enum Way {
     Flag,
 }
 
+/// The statistics from which a column's type and format are inferred. Surveys of separate blocks can be merged.
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
-    /// What a place is: a `line` or a `row`.
+    /// The word for a position in messages: `line` or `row`.
     unit: &'static str,
     asked_mark: Option<DecimalMark>,
     asked_order: Option<DayOrder>,
     not_missing: Vec<String>,
     /// Whether the files of a table differ in their decimal mark, and in their order of day and month.
     varies: (bool, bool),
-    /// Cells that are not missing under any reading.
+    /// The number of cells that are not missing under any interpretation.
     filled: u64,
-    /// By [`Way`].
+    /// Indexed by [`Way`].
     tallies: [Tally; 6],
-    /// The first cell that is a different number or date each way.
-    two_ways: Option<(u64, String)>,
+    /// The first cell whose value depends on the decimal mark or the date order.
+    ambiguous_cell: Option<(u64, String)>,
     /// The first such number with a comma, as in `1,234`.
     ambiguous_comma: Option<(u64, String)>,
     /// Some number is written with digits alone.
     has_bare_integer: bool,
-    /// A bit for the hash of each number, which gives a rough count of the distinct ones.
+    /// A 64-bit bitmap of the numbers' hashes, which gives a rough count of the distinct values.
     number_hashes: u64,
     /// Some number [is a code](is_exponent_code) such as `12E3`, and some other number is not a whole one.
     has_exponent_code: bool,
     has_other_fraction: bool,
-    /// By [`DecimalMark`]: some number is not a whole one.
+    /// Whether some number is not an integer, indexed by [`DecimalMark`].
     has_fraction: [bool; 2],
     has_leading_zero: bool,
     has_long_integer: bool,
     /// Some number may not print back as it was written, as `+44` and `1,000` do not.
-    has_dressed_number: bool,
+    has_formatted_number: bool,
     /// Some number [looks like a code](looks_like_code).
     has_code: bool,
     has_soft_missing: bool,
@@ -112,7 +116,7 @@ pub struct Survey {
     missing_seen: u16,
     /// The currencies met, and `%`.
     signs: Vec<&'static str>,
-    /// Numbers with a sign or in brackets, and with a unit.
+    /// The count of numbers with a currency, a percent sign or brackets. `decorated` counts numbers with a unit.
     signed: u64,
     decorated: u64,
     short_years: u64,
@@ -120,15 +124,15 @@ pub struct Survey {
     other_dates: u64,
     /// Dates with a time of day or a zone that cannot be read.
     odd_times: u64,
-    /// Cells of two capital letters, and of two to five.
+    /// The count of cells of two capital letters. `capital_codes` counts cells of two to five.
     capital_pairs: u64,
     capital_codes: u64,
     /// The distinct cells that are neither numbers nor dates, until there are too many.
     words: IndexSet<String, FxBuildHasher>,
     /// How false and true were first spelled.
     spellings: [Option<String>; 2],
-    /// The mark that the file's other columns clearly use, and its separator.
-    habit: (Option<DecimalMark>, u8),
+    /// The decimal mark that the file's columns clearly use, if any, and the file's field delimiter.
+    file_format: (Option<DecimalMark>, u8),
     /// See [`ReadSettings::is_version_1`].
     is_version_1: bool,
     /// In format 1: the file is JSON or a sheet, whose typed numbers cannot be told from text.
@@ -144,7 +148,7 @@ impl Survey {
         Self { unit, asked_mark, asked_order, not_missing, is_version_1: settings.is_version_1, ..Self::default() }
     }
 
-    /// The cells are numbers that we wrote out ourselves.
+    /// Fixes the decimal mark as a point, for numbers that we formatted ourselves.
     pub fn expect_points(&mut self) {
         self.asked_mark = Some(DecimalMark::Point);
     }
@@ -153,8 +157,8 @@ impl Survey {
         self.add_many(cell, &[place], 1);
     }
 
-    /// Values whose cells were all plain. They are only counted, and one stands as an example for
-    /// each way that does not read them.
+    /// Adds values that a fast path has already parsed. They are only counted, and one serves as the example for each
+    /// interpretation that cannot parse them.
     pub fn add_values(&mut self, values: &Values, kind: ColumnType, places: &[u64]) {
         let (present, flags, first_other, ways): (_, _, _, &[Way]) = match values {
             Values::I64(integers) => {
@@ -194,7 +198,7 @@ impl Survey {
         }
     }
 
-    /// A cell that occurs `times` times, of which `places` are the first.
+    /// Adds a cell that occurs `times` times. `places` are its first positions.
     pub fn add_many(&mut self, cell: &str, places: &[u64], times: u64) {
         let (is_typed, cell) = (is_typed_number(cell), trim(cell));
         if let Some(index) = MISSING.iter().position(|missing| *missing == cell) {
@@ -218,13 +222,13 @@ impl Survey {
             self.has_fraction[0] |= matches!(point, Some(Number::Real(_)));
             self.has_fraction[1] |= matches!(comma, Some(Number::Real(_)));
             self.has_leading_zero |= has_leading_zero(cell);
-            self.has_dressed_number |= !is_digits(cell);
+            self.has_formatted_number |= !is_digits(cell);
             self.has_code |= !is_typed && looks_like_code(cell);
             self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
             let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
             if unsigned(cell, mark).is_none() {
                 self.signed += times;
-                self.add_signs(peel(cell).and_then(|signed| signed.sign));
+                self.add_signs(strip_affixes(cell).and_then(|signed| signed.sign));
             }
         } else if let Some(readings) =
             three_part_time(cell).or_else(|| other_time(cell).inspect(|_| self.other_dates += times))
@@ -237,7 +241,7 @@ impl Survey {
         }
         let differs = !is_plain && point.zip(comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
         if differs || day_first.zip(month_first).is_some_and(|(one, other)| one != other) {
-            self.two_ways.get_or_insert_with(|| (places[0], quote(cell)));
+            self.ambiguous_cell.get_or_insert_with(|| (places[0], quote(cell)));
         }
         if differs && cell.contains(',') {
             self.ambiguous_comma.get_or_insert_with(|| (places[0], quote(cell)));
@@ -280,7 +284,8 @@ impl Survey {
     pub fn merge(&mut self, later: Self, offset: u64) {
         self.filled += later.filled;
         self.tallies.iter_mut().zip(later.tallies).for_each(|(tally, later)| tally.merge(later, offset));
-        self.two_ways = self.two_ways.take().or(later.two_ways.map(|(place, cell)| (place + offset, cell)));
+        self.ambiguous_cell =
+            self.ambiguous_cell.take().or(later.ambiguous_cell.map(|(place, cell)| (place + offset, cell)));
         let later_comma = later.ambiguous_comma.map(|(place, cell)| (place + offset, cell));
         self.ambiguous_comma = self.ambiguous_comma.take().or(later_comma);
         self.has_bare_integer |= later.has_bare_integer;
@@ -289,7 +294,7 @@ impl Survey {
         self.has_other_fraction |= later.has_other_fraction;
         self.has_fraction = [0, 1].map(|mark| self.has_fraction[mark] || later.has_fraction[mark]);
         self.has_leading_zero |= later.has_leading_zero;
-        self.has_dressed_number |= later.has_dressed_number;
+        self.has_formatted_number |= later.has_formatted_number;
         self.has_code |= later.has_code;
         self.has_long_integer |= later.has_long_integer;
         self.has_soft_missing |= later.has_soft_missing;

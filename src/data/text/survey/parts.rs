@@ -1,10 +1,10 @@
-//! One survey from those of a column's pieces in several files.
+//! Merges one column's surveys from several files.
 
 use super::{Survey, Way};
 use crate::data::source::Reading;
 use crate::data::text::{DayOrder, DecimalMark};
 
-/// How one file spells a column, where the files differ in that.
+/// One file's decimal mark and date order for a column. Each is `None` unless the files differ in it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Habits {
     mark: Option<DecimalMark>,
@@ -27,7 +27,7 @@ impl Survey {
     pub fn in_file(mut self, name: &str) -> Self {
         let strays = self.tallies.iter_mut().flat_map(|tally| &mut tally.strays);
         strays
-            .chain(&mut self.two_ways)
+            .chain(&mut self.ambiguous_cell)
             .chain(&mut self.ambiguous_comma)
             .for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
         self
@@ -42,13 +42,13 @@ impl Survey {
         let marks_differ =
             differ(&parts, Way::Point, Way::Comma) && parts.iter().any(|part| part.mark() != parts[0].mark());
         let orders_differ = differ(&parts, Way::DayFirst, Way::MonthFirst)
-            && parts
-                .iter()
-                .all(|part| part.asked_order.is_none() && part.open_question(Way::DayFirst, Way::MonthFirst).is_none());
-        let mut habits = Vec::new();
+            && parts.iter().all(|part| {
+                part.asked_order.is_none() && part.unresolved_ambiguity(Way::DayFirst, Way::MonthFirst).is_none()
+            });
+        let mut spelling = Vec::new();
         for part in &mut parts {
             let own = Habits { mark: marks_differ.then(|| part.mark()), order: orders_differ.then(|| part.order()) };
-            // Its own way is counted as the first way, which then reads the most of the whole.
+            // Swap this file's interpretation into the first slot, so that the first slot wins in the merged survey.
             if own.mark == Some(DecimalMark::Comma) {
                 part.tallies.swap(Way::Point as usize, Way::Comma as usize);
                 part.has_fraction.swap(0, 1);
@@ -56,15 +56,15 @@ impl Survey {
             if own.order == Some(DayOrder::MonthFirst) {
                 part.tallies.swap(Way::DayFirst as usize, Way::MonthFirst as usize);
             }
-            habits.push(own);
+            spelling.push(own);
         }
-        // A typed part's numbers have points, which says nothing of the others'.
+        // A typed file's numbers have decimal points, which says nothing about the other files.
         let is_mark_shared = parts.iter().all(|part| part.asked_mark == parts[0].asked_mark);
         let mut parts = parts.into_iter();
         let mut whole = parts.next().unwrap_or_default();
         parts.for_each(|part| whole.merge(part, 0));
         whole.asked_mark = whole.asked_mark.filter(|_| is_mark_shared);
         whole.varies = (marks_differ, orders_differ);
-        (whole, habits)
+        (whole, spelling)
     }
 }

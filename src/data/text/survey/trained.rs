@@ -1,5 +1,5 @@
-//! A survey's part in a model's schema: what a training column shows of how it is written, and whether
-//! another file's column can be read that way.
+//! Connects type inference to a model's schema: records a training column's format, and checks whether another file's
+//! column can be read in that format.
 
 use super::{Survey, Way};
 use crate::data::schema::TrainedMark;
@@ -19,12 +19,12 @@ impl Survey {
     pub fn shown_mark(&self) -> TrainedMark {
         if self.varies.0 {
             TrainedMark::Unknown
-        } else if self.tally(Way::Point).read != self.tally(Way::Comma).read || self.two_ways.is_some() {
+        } else if self.tally(Way::Point).read != self.tally(Way::Comma).read || self.ambiguous_cell.is_some() {
             self.mark().into()
         } else if self.has_fraction[0] {
             TrainedMark::LikelyPoint
         } else {
-            match self.habit.0 {
+            match self.file_format.0 {
                 Some(DecimalMark::Comma) => TrainedMark::Comma,
                 Some(DecimalMark::Point) => TrainedMark::LikelyPoint,
                 None => TrainedMark::Unknown,
@@ -82,22 +82,22 @@ impl Survey {
 
     /// Whether `way` reads every cell, `other` does not, and no cell has a different value each way.
     fn fits_only(&self, way: Way, other: Way) -> bool {
-        self.two_ways.is_none() && self.tally(way).read == self.filled && self.tally(other).read < self.filled
+        self.ambiguous_cell.is_none() && self.tally(way).read == self.filled && self.tally(other).read < self.filled
     }
 
-    /// A cell such as `1.234` or `1,234` is either read with the point as the decimal mark, or refused.
-    /// So the rest of the file never changes a cell's value.
+    /// Chooses the mark when training did not determine it. An ambiguous cell such as `1.234` or `1,234` is either read
+    /// with a decimal point or rejected, so the rest of the file never changes a cell's value.
     fn mark_without_training(&self, trained: TrainedMark) -> Result<DecimalMark, String> {
         let has_commas = self.tally(Way::Comma).read > self.tally(Way::Point).read;
         let may_have_commas = has_commas
-            || self.habit.0 == Some(DecimalMark::Comma)
-            || (trained == TrainedMark::Unknown && self.habit.1 == b';');
-        let has_thousands = trained == TrainedMark::LikelyPoint && self.habit.1 == b',';
+            || self.file_format.0 == Some(DecimalMark::Comma)
+            || (trained == TrainedMark::Unknown && self.file_format.1 == b';');
+        let has_thousands = trained == TrainedMark::LikelyPoint && self.file_format.1 == b',';
         match self
             .ambiguous_comma
             .as_ref()
             .filter(|_| !has_thousands)
-            .or(self.two_ways.as_ref().filter(|_| may_have_commas))
+            .or(self.ambiguous_cell.as_ref().filter(|_| may_have_commas))
         {
             Some(cell) => Err(self.ask_for_mark(cell)),
             None if has_commas => Ok(DecimalMark::Comma),
@@ -108,7 +108,7 @@ impl Survey {
     /// Fixes the column's order. `data.date_order` overrides the trained one. The error completes "column X …".
     pub fn read_times_as_trained(&mut self, trained: Option<DayOrder>) -> Result<Reading, String> {
         let fix = "Training did not show the order, so set data.date_order to day_first or month_first";
-        let order = match (self.asked_order, trained, &self.two_ways) {
+        let order = match (self.asked_order, trained, &self.ambiguous_cell) {
             (Some(asked), ..) => asked,
             (None, Some(_), _) if self.varies.1 => {
                 return Err("has the day first in some files and the month first in others. Give those files \

@@ -1,4 +1,4 @@
-//! From a survey's counts to the way that its column is read, with every doubt put into words.
+//! Chooses a column's type from its survey's counts, with a warning for each doubtful decision.
 
 use super::{COMPARED_WORDS, Survey, Tally, Way};
 use crate::data::ColumnType;
@@ -17,15 +17,17 @@ const EXPONENT_CODES: &str = "has codes such as 12E3 among whole numbers, and is
 
 /// A column may have this many different words for "no value", however often they occur.
 const MOST_PLACEHOLDERS: usize = 3;
-/// Of 64. About 30 distinct numbers set this many, and fewer may be codes.
+/// How many of the 64 bits in `number_hashes` indicate a quantity. About 30 distinct numbers set this many, and a
+/// column with fewer may hold codes.
 const QUANTITY_HASH_BITS: u32 = 24;
 
-/// How a column is read, and each doubt about that, to follow "column X".
+/// How a column is read, and any warnings about that, each of which completes "column X …".
 pub type Verdict = (Reading, Vec<String>);
 
 impl Survey {
-    /// Lets the columns of one file settle each other's decimal marks. JSON and sheets have no separator.
-    pub fn compare_notes(surveys: &mut [Self], separator: Option<u8>) {
+    /// Gives every column the decimal mark on which the file's unambiguous columns agree. `separator` is `None` for
+    /// JSON and sheets.
+    pub fn share_decimal_mark(surveys: &mut [Self], separator: Option<u8>) {
         let clear_mark = |survey: &Self| {
             let [point, comma] = [Way::Point, Way::Comma].map(|way| survey.tally(way).read);
             let mark = if point > comma { DecimalMark::Point } else { DecimalMark::Comma };
@@ -35,7 +37,7 @@ impl Survey {
         let shared = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
         for survey in surveys {
             survey.has_cells = separator.is_none() && survey.is_version_1;
-            survey.habit = match separator {
+            survey.file_format = match separator {
                 Some(separator) => (shared, separator),
                 None if survey.has_cells => (shared.or(Some(DecimalMark::Point)), b','),
                 // Like a tab, such a format says nothing about the mark of a text cell.
@@ -62,7 +64,7 @@ impl Survey {
         self.capital_pairs * 2 > self.filled || (self.capital_codes == self.filled && self.filled > 0)
     }
 
-    /// If the cells so far are fractions with points beyond doubt, how they spell missing.
+    /// If the cells so far are certainly floats with decimal points, returns the column's missing-value marker.
     pub fn as_plain_floats(&self) -> Option<&'static str> {
         // Floats keep no record of their text, so the column must already have shown its mark.
         let has_points = self.tally(Way::Point).read > self.tally(Way::Comma).read;
@@ -73,7 +75,7 @@ impl Survey {
         is_plain.then_some(MISSING[spelling.unwrap_or(0)])
     }
 
-    /// The column's own type.
+    /// Infers the column's type.
     pub fn decide(&self) -> Verdict {
         let (numbers, dates) = (self.tally(self.number_way()).read, self.tally(self.time_way()).read);
         let as_text =
@@ -125,7 +127,8 @@ impl Survey {
         }
     }
 
-    /// Measurements beside a few words such as `unknown`. As a category they would lose their order.
+    /// Whether the column is measurements mixed with a few words such as `unknown`. As a category, the numbers would
+    /// lose their order.
     fn is_quantity_with_placeholders(&self, numbers: u64) -> bool {
         let dates = self.tally(self.time_way()).read;
         !self.is_version_1
@@ -155,12 +158,12 @@ impl Survey {
         }
         match kind {
             ColumnType::Time => self.as_times(),
-            ColumnType::Boolean => Ok((Reading::Boolean, Vec::from_iter(self.stray_doubt(way, noun)))),
+            ColumnType::Boolean => Ok((Reading::Boolean, Vec::from_iter(self.stray_warning(way, noun)))),
             _ => Ok(self.as_numbers()),
         }
     }
 
-    /// As `data.numeric` asks, or else why it cannot be.
+    /// Reads the column as numbers, as `data.numeric` requests. The error says why that is impossible.
     pub fn force_numbers(&self) -> Result<Verdict, String> {
         if self.filled > 0 && self.tally(self.number_way()).read == 0 {
             return Err(format!("has no numbers, but {}. Take it out of data.numeric", self.strays(self.number_way())));
@@ -170,10 +173,10 @@ impl Survey {
 
     /// Whether each cell is an integer that prints back as it was written.
     pub fn is_plain_integers(&self) -> bool {
-        !self.has_dressed_number && !self.has_leading_zero && self.has_fraction == [false; 2]
+        !self.has_formatted_number && !self.has_leading_zero && self.has_fraction == [false; 2]
     }
 
-    /// Whether numbers read from the column say all that its text does.
+    /// Whether parsing the column as numbers loses no information.
     pub fn is_lossless_number(&self) -> bool {
         self.stray_words().is_none()
             && !self.is_rounded()
@@ -183,7 +186,7 @@ impl Survey {
             && !self.has_code
     }
 
-    /// Whether many of the cells are numbers, though they may have units.
+    /// Whether more than half of the cells are numbers, with or without units.
     pub fn is_half_numbers(&self) -> bool {
         !self.has_leading_zero && (self.tally(self.number_way()).read + self.decorated) * 2 > self.filled
     }
@@ -193,29 +196,29 @@ impl Survey {
         (self.tally(self.number_way()).read < self.filled).then(|| self.strays(self.number_way()))
     }
 
-    /// Any other cells are missing.
+    /// Reads the column as numbers, with any other cells as missing.
     pub fn as_numbers(&self) -> Verdict {
         let mark = self.mark();
-        let mut doubts = Vec::from_iter(self.stray_doubt(self.number_way(), "numbers"));
+        let mut doubts = Vec::from_iter(self.stray_warning(self.number_way(), "numbers"));
         if let Some(question) = self.mark_question() {
             doubts.push(question);
         } else if let Some(doubtful @ (_, cell)) =
-            self.open_question(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none())
+            self.unresolved_ambiguity(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none())
         {
             let has_comma = cell.contains(',');
-            let is_settled = match self.habit {
+            let is_settled = match self.file_format {
                 (Some(DecimalMark::Point), _) => true,
                 (Some(DecimalMark::Comma), separator) => separator != b',',
                 (None, separator) => !has_comma && separator != b';',
             };
-            doubts.extend((!is_settled).then(|| self.mark_doubt(doubtful)));
+            doubts.extend((!is_settled).then(|| self.mark_warning(doubtful)));
         }
         if mark == DecimalMark::Comma && self.asked_mark.is_none() {
-            doubts.extend(self.stored_fraction().map(|doubtful| self.mark_doubt(doubtful)));
+            doubts.extend(self.stored_fraction().map(|doubtful| self.mark_warning(doubtful)));
         }
         if mark == DecimalMark::Comma
-            && self.habit.0.is_none()
-            && self.habit.1 != 0
+            && self.file_format.0.is_none()
+            && self.file_format.1 != 0
             && self.asked_mark.is_none()
             && self.tally(Way::Point).read < self.tally(Way::Comma).read
         {
@@ -240,8 +243,8 @@ impl Survey {
         if self.asked_mark.is_some() || self.is_version_1 || self.varies.0 {
             return None;
         }
-        let doubtful = self.open_question(Way::Point, Way::Comma)?;
-        let is_open = match self.habit {
+        let doubtful = self.unresolved_ambiguity(Way::Point, Way::Comma)?;
+        let is_open = match self.file_format {
             (Some(DecimalMark::Comma), b',') | (None, b';') => true,
             (None, b'\t' | b'|') => self.ambiguous_comma.is_some() || self.has_bare_integer,
             _ => false,
@@ -265,10 +268,10 @@ impl Survey {
 
     /// A cell such as `1.234` that the file may hold as a number, whatever the text beside it looks like.
     fn stored_fraction(&self) -> Option<&(u64, String)> {
-        self.two_ways.as_ref().filter(|(_, cell)| self.has_cells && cell.matches('.').count() == 1)
+        self.ambiguous_cell.as_ref().filter(|(_, cell)| self.has_cells && cell.matches('.').count() == 1)
     }
 
-    fn mark_doubt(&self, (place, cell): &(u64, String)) -> String {
+    fn mark_warning(&self, (place, cell): &(u64, String)) -> String {
         let is_decimal = cell.contains(',') == (self.mark() == DecimalMark::Comma);
         let taken = if is_decimal { "a decimal mark" } else { "parting thousands" };
         format!("has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal", self.place(*place))
@@ -277,7 +280,7 @@ impl Survey {
     pub(super) fn as_times(&self) -> Result<Verdict, String> {
         let (way, is_open) = (self.time_way(), self.asked_order.is_none());
         let fix = "Set data.date_order to day_first or month_first";
-        if let Some((place, cell)) = self.open_question(Way::DayFirst, Way::MonthFirst).filter(|_| is_open) {
+        if let Some((place, cell)) = self.unresolved_ambiguity(Way::DayFirst, Way::MonthFirst).filter(|_| is_open) {
             return Err(format!(
                 "has dates that could be day first or month first ({cell} {}). {fix}",
                 self.place(*place)
@@ -285,23 +288,25 @@ impl Survey {
         } else if is_open && self.short_years * 2 > self.tally(way).read {
             return Err(format!("has dates with two-digit years, which could be misread. {fix} if the year is last"));
         }
-        Ok((Reading::Time(self.order()), Vec::from_iter(self.stray_doubt(way, "dates"))))
+        Ok((Reading::Time(self.order()), Vec::from_iter(self.stray_warning(way, "dates"))))
     }
 
     fn is_rounded(&self) -> bool {
         self.has_long_integer && self.has_fraction[self.mark() as usize]
     }
 
-    /// A cell that two ways read differently, when no other cell chooses between them.
-    pub(super) fn open_question(&self, one: Way, other: Way) -> Option<&(u64, String)> {
-        self.two_ways.as_ref().filter(|_| self.tally(one).read == self.tally(other).read && self.tally(one).read > 0)
+    /// A cell that the two interpretations read differently, when no other cell decides between them.
+    pub(super) fn unresolved_ambiguity(&self, one: Way, other: Way) -> Option<&(u64, String)> {
+        self.ambiguous_cell
+            .as_ref()
+            .filter(|_| self.tally(one).read == self.tally(other).read && self.tally(one).read > 0)
     }
 
     pub(super) fn mark(&self) -> DecimalMark {
         if let Some(mark) = self.asked_mark {
             return mark;
         }
-        match (self.open_question(Way::Point, Way::Comma), self.habit) {
+        match (self.unresolved_ambiguity(Way::Point, Way::Comma), self.file_format) {
             (Some(_), _) if self.stored_fraction().is_some() => DecimalMark::Point,
             (Some(_), (Some(mark), _)) => mark,
             (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
@@ -327,13 +332,13 @@ impl Survey {
         &self.tallies[way as usize]
     }
 
-    /// All but a twentieth, or in a short column all but one or two.
+    /// Whether `read` covers at least 95% of the filled cells, or in a short column all but one or two.
     pub(super) fn mostly(&self, read: u64) -> bool {
         let strays = self.filled.saturating_sub(read);
         strays * 20 <= self.filled || (strays <= 2 && read > strays * 3)
     }
 
-    fn stray_doubt(&self, way: Way, noun: &str) -> Option<String> {
+    fn stray_warning(&self, way: Way, noun: &str) -> Option<String> {
         let strays = self.filled - self.tally(way).read;
         (strays > 0).then(|| {
             format!(
