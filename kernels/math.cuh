@@ -23,7 +23,7 @@ INLINE float exact_exp(float x) {
 INLINE float capped_exp(float x) { return exact_exp(x < 60.0f ? x : 60.0f); }
 
 // e^x − 1 − x, without cancellation near zero.
-INLINE float exp_past_tangent(float x) {
+INLINE float expm1_minus_x(float x) {
     if (fabsf(x) > 0.35f) return capped_exp(x) - 1.0f - x;
     const float factorials[] = {720.0f, 120.0f, 24.0f, 6.0f, 2.0f};
     float series = 1.0f / 5040.0f;

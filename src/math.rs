@@ -36,7 +36,7 @@ pub fn capped_exp(x: f32) -> f32 {
 
 /// `e^x − 1 − x`, by a Taylor series near zero to avoid cancellation.
 #[inline(always)]
-pub fn exp_past_tangent(x: f32) -> f32 {
+pub fn expm1_minus_x(x: f32) -> f32 {
     if x.abs() > 0.35 {
         return capped_exp(x) - 1.0 - x;
     }
@@ -118,7 +118,7 @@ mod tests {
         assert!(worst_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
         assert!(worst_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
         assert!(worst_error(ln, f64::ln, 0.0, 0.5) < 3e-7);
-        assert!(worst_error(exp_past_tangent, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
+        assert!(worst_error(expm1_minus_x, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
         assert_eq!((exp(0.0), ln(1.0), exp(-1e30)), (1.0, 0.0, exp(-87.0)));
     }
 

@@ -26,7 +26,7 @@ INLINE bool may_follow(const TreeContext& context, const DeviceTask& task, u32 f
 // The score by which a feature's best split competes: its `gain`, or 0 if interaction constraints forbid the feature. A
 // feature that the node did not sample gets a random subnormal (the exponent bits are 0, and the lowest bit is 1), so
 // it wins only if no sampled feature can split. `gain` must be above 0, and the result never exceeds it.
-INLINE double merit(const TreeContext& context, const DeviceTask& task, u64 path, u32 feature, double gain) {
+INLINE double constrained_gain(const TreeContext& context, const DeviceTask& task, u64 path, u32 feature, double gain) {
     if (!may_follow(context, task, feature)) return 0.0;
     if (context.constraints.highest_draw == ~0ull) return gain;
     u64 drawn = draw(path, context.features[feature].column);

@@ -1,4 +1,4 @@
-// What every tree kernel needs to know of the shared structs: where things lie in them, and how a row follows a split.
+// Helpers shared by the tree kernels: indexing into the shared structs, and routing a row through a split.
 #pragma once
 #include "clock.cuh"
 
@@ -38,7 +38,8 @@ INLINE bool goes_left(u32 rule, const u32* set, u32 bin) {
 
 INLINE u32 read_bin(u32 rule, const u8* bin) { return rule & WIDE ? __ldg((const u16*)bin) : __ldg(bin); }
 
-// The cost of writing a block's partial histogram to its node, in rows. In the schedule it lies before the node's rows.
+// The cost of writing a block's partial histogram to its node, measured in rows. The work schedule places this cost
+// before the node's rows.
 constexpr u32 FLUSH_ROWS = 1024;
 
 INLINE int monotone_slope(const TreeContext& context, u32 feature) {
@@ -72,7 +73,7 @@ INLINE u8* feature_bins(const PageView& page, u32 location) {
     return page.bins + (u64)(location >> 8) * page.padded_rows + (location >> 3 & 31);
 }
 
-// Row ids move between two buffers from one depth to the next. A root reads the sample.
+// Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead.
 INLINE u32* row_ids(const PageView& page, const TreeContext& context, u32 tree, u32 depth) {
     return depth == 0 ? page.sample : page.order + (u64)(depth % 2 * context.lanes + tree % context.lanes) * page.rows;
 }

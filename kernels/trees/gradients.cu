@@ -1,13 +1,13 @@
 // Gradients in two passes: the first measures their range, the second rounds them to integers.
 // Mirrors src/trees/fixed_point.rs and the weights in src/trees/labels.rs.
 //
-// Both passes compute the gradient from the margin and the label, which moves fewer bytes than
-// storing floats between them. A row of blocks takes one class. The PLAIN kernels know only the
-// three commonest objectives and no weights, so that those pay nothing for the rest.
+// Both passes compute the gradient from the margin and the label, which moves fewer bytes than storing floats
+// between them. `blockIdx.y` is the class. The PLAIN kernels support only the three most common objectives, without
+// weights, so that those cases are not slowed by the code for the others.
 #include "objective.cuh"
 #include "random.cuh"
 
-// For softmax: each row's largest margin, and the total of its exponentials.
+// For softmax: each row's largest margin, and the sum of exp(margin - largest) over the classes.
 KERNEL normalise_margins(TreeContext context, PageView page) {
     tick(context.clock, GRADIENT);
     for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
@@ -60,7 +60,7 @@ template <bool PLAIN, class Visit> INLINE void for_each_gradient(const TreeConte
 template <bool PLAIN> INLINE void measure(const TreeContext& context, const PageView& page) {
     tick(context.clock, GRADIENT);
     RoundSeeds round = *context.round;
-    // In the order of a gauge's first four words.
+    // `Gauge::largest` and then `Gauge::typical`. Non-negative floats compare in the same order as their bits.
     u32 most[4] = {};
     for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float) {
         u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
@@ -79,7 +79,8 @@ template <bool PLAIN> INLINE void measure(const TreeContext& context, const Page
     }
 }
 
-INLINE int round_by_chance(float scaled, u32 bits) {
+// Rounds up with probability equal to the fractional part. The top 24 of `bits` give a uniform number in [0, 1).
+INLINE int round_stochastically(float scaled, u32 bits) {
     float whole = floorf(scaled);
     return (int)whole + (scaled - whole > (float)(int)(bits >> 8) * (1.0f / 16777216.0f));
 }
@@ -87,16 +88,17 @@ INLINE int round_by_chance(float scaled, u32 bits) {
 template <bool PLAIN> INLINE void quantise(const TreeContext& context, const PageView& page) {
     RoundSeeds round = *context.round;
     Gauge* gauge = context.gauges + blockIdx.y;
+    // 2^shift, built by writing the biased exponent of a float.
     float gradient_scale = __uint_as_float((fixed_point_shift(*gauge, 0) + 127) << 23);
     float hessian_scale = __uint_as_float((fixed_point_shift(*gauge, 1) + 127) << 23);
     u64 rounding = fork_stream(round.rounding, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.rows;
-    // In the order of a gauge's last five words.
+    // The last five words of `Gauge`: the sums of gradients, hessians, rows, squares and observations.
     i64 totals[5] = {};
     for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float weight) {
         u64 bits = draw(rounding, round.first_place + page.first + row);
-        int gradient = round_by_chance(pair.x * gradient_scale, bits);
-        int hessian = round_by_chance(pair.y * hessian_scale, bits >> 32);
+        int gradient = round_stochastically(pair.x * gradient_scale, bits);
+        int hessian = round_stochastically(pair.y * hessian_scale, bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
         if (!page.sample || draw(round.row_sample, page.first + row) < context.sample_below) {
             u32 coarse = (u32)abs(gradient) >> SQUARE_SHIFT;

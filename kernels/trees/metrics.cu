@@ -11,7 +11,7 @@ INLINE float deviance(float power, float margin, float label) {
     float upper = 2.0f - power, lower = 1.0f - power;
     if (label == 0.0f) return 2.0f * capped_exp(upper * margin) / upper;
     float ln_label = exact_ln(label);
-    auto excess = [=](float rate) { return rate == 0.0f ? 0.0f : exp_past_tangent(rate * (margin - ln_label)) / rate; };
+    auto excess = [=](float rate) { return rate == 0.0f ? 0.0f : expm1_minus_x(rate * (margin - ln_label)) / rate; };
     return 2.0f * capped_exp(upper * ln_label) * (excess(upper) - excess(lower));
 }
 

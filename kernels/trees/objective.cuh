@@ -9,7 +9,7 @@ struct Row {
     float margin, label;
     // For softmax: the class whose margin this is.
     float own_class;
-    // What an earlier kernel left for softmax or LambdaRank. The other objectives must not read it.
+    // Values that an earlier kernel computed for softmax or LambdaRank. The other objectives must not read them.
     const float2* precomputed;
 };
 

@@ -1,15 +1,15 @@
-// Subtracts siblings, finds each feature's best split, and writes each new node's record.
+// Split finding: subtracts sibling histograms, finds each feature's best split, and writes each new node's record.
 //
-// Subtraction is fused with the scan, so a histogram is read once, and is written back only if the
-// children may be divided in turn. Each feature leaves a candidate; a last kernel picks the best.
+// Subtraction is fused with the scan, so a histogram is read once, and is written back only if the children may be
+// expanded later. The scans write one candidate per feature, and `choose_splits` picks the best.
 #include "splitter.cuh"
 
-// The best threshold that one lane has seen for one child, as its warp walks up the bins.
+// The best threshold that one lane has seen for one child, as its warp scans the bins in ascending order.
 struct ThresholdScan {
     Splitter splitter;
     int slope;
     Sum missing, below, left;
-    Bid best;
+    BestGain best;
 
     INLINE ThresholdScan(const Splitter& splitter, int slope) : splitter(splitter), slope(slope), missing(), below(), left(), best{0.0, lane()} {}
 
@@ -18,30 +18,32 @@ struct ThresholdScan {
                 is_counted ? __shfl_sync(WARP, sum.rows, source) : 0};
     }
 
+    // Adds the next 32 bins, one per lane, to the prefix sums. A candidate's `order` is 2 * bin, plus 1 if missing
+    // values go left, so ties go to the lowest bin and then to sending missing values right.
     INLINE void step(u32 bin, Sum sum, bool is_counted) {
         if (bin < 32) missing = from_lane(sum, 0, is_counted);
         if (bin == 0) sum = {};
         Sum through = below + Sum{warp_scan(sum.gradient), warp_scan(sum.hessian), is_counted ? warp_scan(sum.rows) : 0};
         below = from_lane(through, 31, is_counted);
         if (is_zero(sum)) return;
-        offer(through, 2 * bin);
-        if (!is_zero(missing)) offer(through + missing, 2 * bin + 1);
+        try_split(through, 2 * bin);
+        if (!is_zero(missing)) try_split(through + missing, 2 * bin + 1);
     }
 
-    INLINE void offer(Sum sum, u32 order) {
+    INLINE void try_split(Sum sum, u32 order) {
         double gain = splitter.gain(sum, 1.0, slope);
         if (gain > best.gain) best = {gain, order}, left = sum;
     }
 
     INLINE void finish(SplitCandidate& candidate) const {
-        Bid winner = best.best_in_warp();
+        BestGain winner = best.best_in_warp();
         if (winner.order != best.order || winner.gain != best.gain) return;
         bool missing_left = is_zero(missing) ? 2 * left.hessian > splitter.total.hessian : best.order % 2;
         candidate = {best.gain, left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
     }
 };
 
-// A warp to a numeric feature of a task, 32 bins at a time, for both children at once.
+// One warp scans one numeric feature of one task, 32 bins at a time, for both children at once.
 template <bool BOUNDED> INLINE void scan_numbers(const TreeContext& context, const DeviceTask* tasks) {
     tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
@@ -69,8 +71,8 @@ template <bool BOUNDED> INLINE void scan_numbers(const TreeContext& context, con
 KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<false>(context, tasks); }
 KERNEL __launch_bounds__(128) split_bounded_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<true>(context, tasks); }
 
-// Room for the longest list from each end, and for the levels that are still to be sorted in.
-constexpr u32 RANKED = 4 * THREADS;
+// The size of the sort buffer: the largest category set from each end of the order, plus the levels not yet sorted.
+constexpr u32 SORT_CAPACITY = 4 * THREADS;
 
 // A bitonic sort by the whole block.
 INLINE void sort_keys(u64* keys, u32 count) {
@@ -90,17 +92,18 @@ INLINE void sort_keys(u64* keys, u32 count) {
     }
 }
 
-// Only the lowest and highest few levels can be listed. So levels stream through a buffer that is
-// sorted and cut back to its two ends whenever it fills, and any number of them fits.
-INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feature, Bid& bid, SplitCandidate& own) {
-    __shared__ u64 keys[RANKED];
+// Finds the best set of levels to send left. Only the lowest and highest `max_category_set` levels can be in the
+// set, so levels stream through a buffer that is sorted and trimmed to its two ends whenever it fills. That handles
+// any number of levels.
+INLINE void find_best_set(const Children& children, u32 side, const Feature& feature, BestGain& argmax, SplitCandidate& own) {
+    __shared__ u64 keys[SORT_CAPACITY];
     Splitter splitter = children.splitter(side);
     if (splitter.total.hessian <= 0) return;
     Ranker ranker(splitter, children.context.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     u32 longest = splitter.rules.max_category_set, held = 0, levels = 0;
     u64 spread = 0;
     for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
-        if (held > RANKED - THREADS) {
+        if (held > SORT_CAPACITY - THREADS) {
             sort_keys(keys, held);
             if (threadIdx.x < longest) keys[longest + threadIdx.x] = keys[held - longest + threadIdx.x];
             held = 2 * longest;
@@ -110,8 +113,8 @@ INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feat
         if (is_ranked) keys[held + through - 1] = ranker.key(level, bin), spread += ranker.spread(level);
         held += added, levels += added;
     }
-    double trust = 1.0 - (double)(max(levels, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
-    if (trust <= 0.0) return;
+    double gain_scale = 1.0 - (double)(max(levels, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
+    if (gain_scale <= 0.0) return;
 
     sort_keys(keys, held);
     for (u32 from_highest = 0; from_highest < 2; from_highest++) {
@@ -122,12 +125,12 @@ INLINE void bid_for_sets(const Children& children, u32 side, const Feature& feat
         left.gradient = block_scan(level.gradient, total);
         left.hessian = block_scan(level.hessian, total);
         if (children.is_counted()) left.rows = block_scan(level.rows, total);
-        double gain = lists ? splitter.gain(left, trust) : 0.0;
-        if (gain > bid.gain) bid = {gain, from_highest * THREADS + threadIdx.x}, own = {gain, left, key, BY_CATEGORY, from_highest};
+        double gain = lists ? splitter.gain(left, gain_scale) : 0.0;
+        if (gain > argmax.gain) argmax = {gain, from_highest * THREADS + threadIdx.x}, own = {gain, left, key, BY_CATEGORY, from_highest};
     }
 }
 
-// A block to a category of a task.
+// One block handles one categorical feature of one task.
 KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     tick(context.clock, SPLIT);
     u32 position = context.categories[blockIdx.x];
@@ -142,22 +145,23 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeC
     __syncthreads();
 
     for (u32 side = 0; side < children.count; side++) {
-        Bid bid = {0.0, threadIdx.x};
+        BestGain argmax = {0.0, threadIdx.x};
         SplitCandidate own = {};
         if (feature.bins - 1 <= context.rules.max_one_hot) {
             Splitter splitter = children.splitter(side);
             for (u32 bin = threadIdx.x; bin < feature.bins; bin += THREADS) {
                 Sum level = children.read(side, feature.first_bin + bin);
                 double gain = splitter.gain(level);
-                if (gain > bid.gain) bid = {gain, bin}, own = {gain, level, bin, BY_CATEGORY, 0};
+                if (gain > argmax.gain) argmax = {gain, bin}, own = {gain, level, bin, BY_CATEGORY, 0};
             }
         } else {
-            bid_for_sets(children, side, feature, bid, own);
+            find_best_set(children, side, feature, argmax, own);
         }
-        if (bid.best_in_block().order == bid.order) candidate_of(context, blockIdx.y, side, position) = own;
+        if (argmax.best_in_block().order == argmax.order) candidate_of(context, blockIdx.y, side, position) = own;
     }
 }
 
+// Writes the bitset of the bins that go left, by ranking the levels again and comparing each key with `last_key`.
 INLINE void write_set(const Children& children, u32 side, const Feature& feature, const SplitCandidate& best, u32* set) {
     const TreeContext& context = children.context;
     Splitter splitter = children.splitter(side);
@@ -174,7 +178,7 @@ INLINE void write_set(const Children& children, u32 side, const Feature& feature
     }
 }
 
-// A block to a child: `blockIdx.x` is its side.
+// Picks each child's best feature and writes its node. One block handles one child, and `blockIdx.x` is its side.
 KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     u32 side = blockIdx.x;
     DeviceTask task = tasks[blockIdx.y];
@@ -186,27 +190,27 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     }
     Children children(context, task);
     u64 path = children.path(side);
-    Bid bid = {0.0, threadIdx.x};
+    BestGain argmax = {0.0, threadIdx.x};
     for (u32 position = threadIdx.x; position < context.feature_count; position += THREADS) {
         double gain = may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
-        if (gain > bid.gain) gain = merit(context, task, path, position, gain);
-        if (gain > bid.gain) bid = {gain, position};
+        if (gain > argmax.gain) gain = constrained_gain(context, task, path, position, gain);
+        if (gain > argmax.gain) argmax = {gain, position};
     }
-    bid = bid.best_in_block();
+    argmax = argmax.best_in_block();
     SplitCandidate best = {};
     Feature feature = {};
-    if (bid.gain > 0.0) best = candidate_of(context, blockIdx.y, side, bid.order), feature = context.features[bid.order];
+    if (argmax.gain > 0.0) best = candidate_of(context, blockIdx.y, side, argmax.order), feature = context.features[argmax.order];
     if (feature.is_category) write_set(children, side, feature, best, category_set(context, task.children + side));
     if (threadIdx.x != 0) return;
 
     Splitter splitter = children.splitter(side);
     Sum sum = splitter.total, right = sum - best.left;
     u32 rule = task.flags & SUBTRACTS && side != children.lighter ? SUBTRACTED : BUILT;
-    if (bid.gain > 0.0) rule |= best.rule | SPLITS | (feature.width == 2 ? WIDE : 0);
+    if (argmax.gain > 0.0) rule |= best.rule | SPLITS | (feature.width == 2 ? WIDE : 0);
     *node = {feature.location, rule, 0, splitter.value(sum),
              {splitter.value(best.left), splitter.value(right)},
              {(float)splitter.weight(best.left), (float)splitter.weight(right)},
-             bid.order, (float)splitter.weight(sum), best.gain, sum, best.left,
+             argmax.order, (float)splitter.weight(sum), best.gain, sum, best.left,
              {path, task.parent, task.depth, {splitter.bounds.low, splitter.bounds.high}}};
     if (task.depth > 0 && side == 0) context.nodes[task.parent].children = task.children;
 }

@@ -1,4 +1,5 @@
-// The arithmetic of a split. Mirrors src/trees/splitter.rs, operation for operation.
+// Split gains, leaf values and the ranking of category levels. Mirrors src/trees/splitter.rs, operation for
+// operation.
 #pragma once
 #include "constraints.cuh"
 #include "math.cuh"
@@ -20,6 +21,7 @@ struct Splitter {
 
     INLINE double weight(Sum sum) const { return (double)sum.hessian * hessian_unit; }
     INLINE double gradient(Sum sum) const { return (double)sum.gradient * gradient_unit; }
+    // The magnitude of the gradient sum after L1 soft thresholding.
     INLINE double shrunk(Sum sum) const {
         double magnitude = fabs(gradient(sum)) - rules.l1;
         return magnitude > 0.0 ? magnitude : 0.0;
@@ -29,8 +31,8 @@ struct Splitter {
         return child.hessian > 0 && weight(child) >= rules.min_child_weight && child.rows >= rules.min_child_rows;
     }
 
-    // 0 if the split is not valid.
-    INLINE double gain(Sum left, double trust = 1.0, int slope = 0) const {
+    // The gain of a split times `gain_scale`, or 0 if the split is not valid.
+    INLINE double gain(Sum left, double gain_scale = 1.0, int slope = 0) const {
         Sum right = total - left;
         if (!is_enough(left) || !is_enough(right)) return 0.0;
         double score;
@@ -42,7 +44,7 @@ struct Splitter {
             double left_hessian = weight(left) + rules.l2, right_hessian = weight(right) + rules.l2;
             score = (shrunk(left) * shrunk(left) * right_hessian + shrunk(right) * shrunk(right) * left_hessian) / (left_hessian * right_hessian);
         }
-        double gain = (score - own_score) * trust;
+        double gain = (score - own_score) * gain_scale;
         return gain > least_gain ? gain : 0.0;
     }
 
@@ -62,10 +64,11 @@ struct Splitter {
     }
 };
 
-// Ranks the levels of a category in one node, whose weight must be above zero.
+// Orders the levels of a categorical feature in one node, whose hessian sum must be above zero.
+// `Splitter::best_set` in src/trees/splitter.rs explains the statistics.
 struct Ranker {
     const Splitter& splitter;
-    double row_weight, noise, mean, credible, least, node_noise, doubt;
+    double row_weight, noise, mean, credible, least, node_noise, prior_weight;
     bool small_levels_are_significant;
 
     // Every thread of the block must take part. `read` gives the node's sum for one of the feature's `bins`.
@@ -101,31 +104,32 @@ struct Ranker {
             double surplus = (double)statistic / SPREAD_UNITS / inflation - levels;
             small_levels_are_significant = surplus > strictness * fmax(SIGNIFICANCE * sqrt(2.0 * levels), LEVEL_CAP);
         }
-        doubt = credible - least + least * fmin((double)count / MANY_LEVELS, 1.0);
+        prior_weight = credible - least + least * fmin((double)count / MANY_LEVELS, 1.0);
     }
 
     INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
     INLINE bool passes_test(Sum level) const {
         double weight = splitter.weight(level);
         return small_levels_are_significant || (splitter.rules.tests_small_levels && weight >= STANDING_ROWS * row_weight &&
-                                                excess(level) * excess(level) >= STANDING_OUT * node_noise * (weight + doubt));
+                                                excess(level) * excess(level) >= STANDING_OUT * node_noise * (weight + prior_weight));
     }
     INLINE bool ranks(Sum level) const { return level.hessian > 0 && (splitter.weight(level) >= least || passes_test(level)); }
-    INLINE bool is_believed(Sum level) const {
+    INLINE bool is_trusted(Sum level) const {
         double weight = splitter.weight(level);
         return passes_test(level) || weight >= credible || excess(level) * excess(level) >= STANDING_OUT * noise * (weight + credible);
     }
+    // The sort key: the smoothed mean gradient in the high 32 bits, and the bin in the low 32.
     INLINE u64 key(Sum level, u32 bin) const {
         double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
-        return (u64)rank_key(is_believed(level) ? (float)rank : 0.0f) << 32 | bin;
+        return (u64)rank_key(is_trusted(level) ? (float)rank : 0.0f) << 32 | bin;
     }
     INLINE u64 spread(Sum level) const {
-        if (!is_believed(level)) return (u64)SPREAD_UNITS;
+        if (!is_trusted(level)) return (u64)SPREAD_UNITS;
         return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, SPREAD_CAP);
     }
 };
 
-// A live task's one or two new nodes: their totals and their histograms.
+// The one or two nodes that a live task creates: their totals and their histograms.
 struct Children {
     const TreeContext& context;
     DeviceTask task;
@@ -146,7 +150,7 @@ struct Children {
     INLINE i64* slot(u32 side) const { return side ? task.slots[1] : task.slots[0]; }
     INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.is_bounded); }
 
-    // A kernel that knows `is_bounded` is compiled with only the arithmetic that it needs.
+    // When `is_bounded` is a compile-time constant, the unused arithmetic is compiled out.
     INLINE Splitter splitter(u32 side, bool is_bounded) const {
         const Gauge& gauge = context.gauges[task.tree];
         Bounds<double> bounds = {-context.constraints.longest_step, context.constraints.longest_step};
@@ -162,6 +166,7 @@ struct Children {
         return task.depth == 0 ? fork_stream(context.round->node_sample, task.tree) : fork_stream(context.nodes[task.parent].descent.path, side);
     }
 
+    // A slot holds a (gradient, hessian) pair for every bin, followed by the row counts if rows are counted.
     INLINE Sum read(u32 side, u32 bin) const {
         longlong2 pair = ((const longlong2*)slot(side))[bin];
         return {pair.x, pair.y, is_counted() ? slot(side)[2ull * context.bins + bin] : 0};
@@ -172,8 +177,8 @@ struct Children {
         if (is_counted()) slot(side)[2ull * context.bins + bin] = sum.rows;
     }
 
-    // Takes a bin of the parent and of its lighter child, as they were read from the two slots, and
-    // makes them the left child's and the right child's.
+    // Histogram subtraction. On entry, `first` is the parent's bin and `second` is the lighter child's. On return
+    // they are the left and right children's bins, which are also written to the slots if `keep` is set.
     INLINE void subtract(u32 bin, Sum& first, Sum& second, bool keep) const {
         if (!(task.flags & SUBTRACTS)) return;
         Sum built = second, other = first - second;
@@ -184,23 +189,24 @@ struct Children {
     }
 };
 
-// The highest gain, and of equal gains the lowest `order`. No two threads have the same order.
-struct Bid {
+// An argmax reduction: the highest gain wins, and ties go to the lowest `order`. No two threads have the same
+// order.
+struct BestGain {
     double gain;
     u32 order;
 
-    INLINE Bid best_in_warp() const {
-        Bid best = *this;
+    INLINE BestGain best_in_warp() const {
+        BestGain best = *this;
         for (int step = 16; step > 0; step >>= 1) {
-            Bid other = {__shfl_xor_sync(WARP, best.gain, step), __shfl_xor_sync(WARP, best.order, step)};
+            BestGain other = {__shfl_xor_sync(WARP, best.gain, step), __shfl_xor_sync(WARP, best.order, step)};
             if (other.gain > best.gain || (other.gain == best.gain && other.order < best.order)) best = other;
         }
         return best;
     }
 
-    INLINE Bid best_in_block() const {
-        __shared__ Bid of_warp[THREADS / 32];
-        Bid best = best_in_warp();
+    INLINE BestGain best_in_block() const {
+        __shared__ BestGain of_warp[THREADS / 32];
+        BestGain best = best_in_warp();
         __syncthreads();
         if (lane() == 0) of_warp[warp()] = best;
         __syncthreads();

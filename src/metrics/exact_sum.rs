@@ -1,4 +1,4 @@
-//! A sum of floats with no rounding, so that it is the same in any order and on any device.
+//! Exact summation of f32 magnitudes, so that a sum is the same in any order and on any device.
 
 use rayon::prelude::*;
 
@@ -7,7 +7,8 @@ use crate::math::power_of_two;
 pub const BUCKETS: usize = 16;
 const CHUNK: usize = 8192;
 
-/// Each bucket counts in its own unit and takes the floats of sixteen neighbouring exponents.
+/// Integer accumulators. Bucket `b` takes the floats whose biased exponent is in `16b..16b + 16`, in units of
+/// 2^(16b − 150), where 150 is the exponent bias plus the 23 mantissa bits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ExactSum(pub [u128; BUCKETS]);
 

@@ -1,5 +1,5 @@
-//! Scores, from tallies that do not depend on the order of the rows. Scores choose the best round,
-//! so they must be the same on every device to the last bit.
+//! Evaluation metrics, computed from tallies that do not depend on the order of the rows. Metrics choose the best
+//! round, so they must be the same on every device to the last bit.
 
 mod exact_sum;
 mod queries;
@@ -17,12 +17,13 @@ pub use truth::Truth;
 use crate::config::{Metric, Objective};
 use crate::error::{Error, Result};
 
-/// What a device counts for one metric over one part of the rows.
+/// What a device accumulates for one metric over the training or validation rows.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Tally {
-    /// Of each row's or query's weighted term.
+    /// The sum of each row's or query's weighted term.
     Sum { total: Box<ExactSum>, divisor: f64 },
-    /// Pairs of a positive and a negative row: two points if the positive is higher, one if equal.
+    /// For AUC. Each pair of a positive and a negative row scores two points if the positive is higher, and one if
+    /// they tie.
     Pairs { points: u64, positives: u64, negatives: u64 },
 }
 
@@ -52,7 +53,7 @@ pub fn why_undefined(metric: Metric) -> &'static str {
     }
 }
 
-/// The metrics asked for, once checked against the objective, or else its usual ones.
+/// Checks the requested metrics against the objective. If none is requested, returns the objective's defaults.
 pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
     use Metric::Ranking;
     let suitable = objective.definition().metrics;
@@ -68,13 +69,13 @@ pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
     Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
 }
 
-/// Whether the first scores are both known, and the model's is not the better.
+/// Whether the model is no better than the baseline on the first metric. False if either score is undefined.
 pub fn fails_baseline(metric: Metric, model: &[Option<f64>], baseline: &[Option<f64>]) -> bool {
     let ([Some(model), ..], [Some(baseline), ..]) = (model, baseline) else { return false };
     if metric.higher_is_better() { model <= baseline } else { model >= baseline }
 }
 
-/// An integer that sorts as `value` does, with both zeros the same.
+/// An integer that sorts as `value` does, with −0 equal to 0.
 #[inline(always)]
 pub fn rank_key(value: f32) -> u32 {
     let bits = (value + 0.0).to_bits();
@@ -86,7 +87,7 @@ pub fn ranked_value(key: u32) -> f32 {
     f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { !key })
 }
 
-/// Sorts the highest margin first, and of equal ones the earliest row. The row is the low half.
+/// A key that sorts by descending margin, then by ascending row. The row is in the low 32 bits.
 #[inline(always)]
 fn order_key(margin: f32, row: u32) -> u64 {
     u64::from(!rank_key(margin)) << 32 | u64::from(row)

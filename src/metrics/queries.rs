@@ -1,4 +1,4 @@
-//! Rows grouped by query, and how well a query is ranked. `kernels/trees/ranking.cu` mirrors the scores.
+//! Groups rows by query, and computes NDCG and MAP. `kernels/trees/ranking.cu` mirrors the scores.
 
 use std::f32::consts::LN_2;
 use std::ops::Range;
@@ -13,16 +13,16 @@ use crate::slices::carve;
 
 #[derive(Debug, Clone, Default)]
 pub struct Queries {
-    /// Each row's query, numbered by first row.
+    /// Each row's query. Queries are numbered in order of first occurrence.
     pub of_row: Vec<u32>,
     /// Where each query begins when rows are grouped by query, and then the number of rows.
     pub starts: Vec<u32>,
-    /// By rank, as far as the longest query goes.
+    /// The DCG discount of each rank, up to the length of the longest query.
     pub discounts: Vec<f32>,
     grouped: Vec<u32>,
 }
 
-/// 2^relevance − 1, for whole relevances from 0 to 31.
+/// 2^relevance − 1, for integer relevances from 0 to 31. The power is built by writing a float's exponent.
 #[inline(always)]
 pub fn gain(relevance: f32) -> f32 {
     f32::from_bits((relevance as u32 + 127) << 23) - 1.0
@@ -51,7 +51,7 @@ impl Queries {
         self.starts.len().saturating_sub(1)
     }
 
-    /// The queries of some rows, where each query's rows are side by side.
+    /// The queries that a range of rows covers. Each query's rows must be contiguous.
     pub fn among(&self, rows: Range<usize>) -> Range<usize> {
         let ids = self.of_row.get(rows).unwrap_or_default();
         ids.first().zip(ids.last()).map_or(0..0, |(&first, &last)| first as usize..last as usize + 1)
@@ -73,7 +73,7 @@ impl Queries {
     }
 
     /// Gives each row the mean weight of its query.
-    pub(super) fn even_out(&self, weights: &mut [f32]) {
+    pub(super) fn average_by_query(&self, weights: &mut [f32]) {
         for query in 0..if weights.is_empty() { 0 } else { self.count() } {
             let rows = self.rows_of(query);
             let total = super::ExactSum::over(rows.len(), |at| weights[rows[at] as usize]).value();
@@ -95,8 +95,8 @@ impl Queries {
         (0..self.count()).into_par_iter().map(best).collect()
     }
 
-    /// NDCG or average precision: its mean over every order of the rows that tie.
-    /// A query with no relevant row gives 0, so that it adds nothing to the total. It is not in the divisor either.
+    /// NDCG or average precision, averaged over every order of tied rows. A query with no relevant row scores 0,
+    /// and is left out of the divisor too.
     pub(super) fn score(&self, measure: Measure, k: usize, keys: &[u64], labels: &[f32], best: f32) -> f32 {
         if best == 0.0 {
             return 0.0;

@@ -1,4 +1,4 @@
-//! How good lists of recommendations are. Each score but coverage is a mean over users.
+//! Top-K metrics for recommendations. Every metric except coverage is a mean over users.
 
 use rustc_hash::FxHashSet;
 

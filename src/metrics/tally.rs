@@ -1,4 +1,4 @@
-//! Tallies on the host: for training on the CPU, and for any rows that a finished model has scored.
+//! Computes metrics on the host: for CPU training, and for a finished model's predictions.
 
 use std::borrow::Cow;
 
@@ -17,24 +17,24 @@ const CHUNK_ROWS: usize = 8192;
 /// Labelled rows with a model's margins. The optional columns have one value a row.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Scored<'a> {
-    /// The base plus the trees, with no exposure. For softmax, one a class, row after row.
+    /// The base score plus the trees, without exposure. For softmax, one per class, row-major.
     pub margins: &'a [f64],
-    /// As in a data set: a class is its position.
+    /// As in a data set, a class is given by its index.
     pub targets: &'a [f64],
     pub weights: Option<&'a [f64]>,
     pub exposures: Option<&'a [f64]>,
-    /// Any numbers that tell the queries apart.
+    /// Each row's query id. The ids need not be consecutive.
     pub queries: Option<&'a [u32]>,
 }
 
-/// Scores rows as training scores its own. `None` is undefined, for [`why_undefined`](super::why_undefined).
+/// Computes metrics as training does. `None` means undefined: see [`why_undefined`](super::why_undefined).
 pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f64>> {
     let Scored { margins, targets, weights, exposures, queries } = rows;
     let count = targets.len();
     if count == 0 {
         return vec![None; metrics.len()];
     }
-    // Errors are taken in f64, and the labels measured from their mean, so that f32 is left the digits that vary.
+    // Compute errors in f64 and centre the labels, so that converting to f32 keeps the digits that vary.
     let (has_residuals, weight) = (target.objective.has_residuals(), |row: usize| weights.map_or(1.0, |all| all[row]));
     let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::order_free_sum(count, |row| weight(row) * term(row));
     let centre = if has_residuals { total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE) } else { 0.0 };
@@ -55,7 +55,7 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
     tallies.iter().zip(metrics).map(|(tally, &metric)| tally.score(metric)).collect()
 }
 
-/// Each page of margins has one whole class after another. If a metric orders the rows, `keys` has room for them.
+/// Each page of margins is class-major. If a metric sorts the rows, `keys` must have an element for each row.
 pub fn tally(loss: Loss, classes: usize, truth: &Truth, pages: &[&[f32]], keys: &mut [u64]) -> Vec<Tally> {
     let rows = truth.labels.len();
     let tally = |&Yardstick { metric, divisor, ref bests }: &Yardstick| {
@@ -84,13 +84,14 @@ pub fn joined<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
     if let [only] = pages { Cow::Borrowed(only) } else { Cow::Owned(pages.concat()) }
 }
 
-/// `run` is where the page is in its part, the chunk's first row in the page, and the page's rows.
+/// Sums one chunk's terms. `run` is the page's offset in its part, the chunk's first row in the page, and the
+/// page's row count.
 #[multiversion(targets("x86_64+avx2"))]
 fn sum(loss: Loss, metric: Metric, truth: &Truth, margins: &[f32], run: [usize; 3]) -> ExactSum {
     let [offset, first, rows] = run;
     let mut terms = truth.labels[offset + first..offset + rows.min(first + CHUNK_ROWS)].to_vec();
     if margins.len() == rows {
-        // A loop for each of the commonest, since one that also chooses would not be vectorised.
+        // The most common metrics get their own loops, since a loop that matches on the metric is not vectorised.
         let pairs = terms.iter_mut().zip(&margins[first..]);
         match metric {
             Metric::Logloss => pairs.for_each(|(term, &margin)| *term = loss.row_term(Metric::Logloss, margin, *term)),
@@ -108,7 +109,8 @@ fn sum(loss: Loss, metric: Metric, truth: &Truth, margins: &[f32], run: [usize; 
     ExactSum::of(&terms)
 }
 
-/// Sorts the rows by margin, with the label in the lowest bit, and counts through equal margins.
+/// Counts pairs for unweighted AUC. Sorts the rows by margin, with the label in the lowest bit, then scans each run
+/// of ties.
 fn pairs(margins: &[f32], labels: &[f32], keys: &mut [u64]) -> Tally {
     keys.par_iter_mut()
         .zip(margins.par_iter().zip(labels))
@@ -126,7 +128,8 @@ fn pairs(margins: &[f32], labels: &[f32], keys: &mut [u64]) -> Tally {
     Tally::Pairs { points, positives, negatives }
 }
 
-/// Each positive row's weight, times the precision at its margin or the share of negatives under it.
+/// Sums each positive row's weight times the precision at its margin (PR AUC), or times the fraction of negative
+/// weight below it (AUC).
 fn area(metric: Metric, margins: &[f32], truth: &Truth, keys: &mut [u64]) -> ExactSum {
     let rows = keys.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
     rows.for_each(|(row, (key, &margin))| *key = order_key(margin, row as u32));

@@ -1,14 +1,14 @@
-//! One row's share of a metric. `kernels/trees/metrics.cu` mirrors this.
+//! One row's term in a metric's sum. `kernels/trees/metrics.cu` mirrors this.
 
 use crate::config::{Metric, Objective};
 use crate::data::Target;
 use crate::math;
 use crate::objective::{LeafValues, Parameter};
 
-/// A weight can then multiply a term without overflow.
+/// Terms are capped so that multiplying one by a weight cannot overflow.
 const LARGEST_TERM: f32 = 1e31;
 
-/// An objective with the one number that shapes it.
+/// An objective and its parameter.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Loss {
     pub objective: Objective,
@@ -61,7 +61,7 @@ impl Loss {
     }
 }
 
-/// Tweedie's, from the log of the prediction over the label, so that no large terms cancel.
+/// Tweedie deviance, computed from log(prediction / label) to avoid cancellation between large terms.
 #[inline(always)]
 fn deviance(power: f32, margin: f32, label: f32) -> f32 {
     let (upper, lower) = (2.0 - power, 1.0 - power);
@@ -69,11 +69,11 @@ fn deviance(power: f32, margin: f32, label: f32) -> f32 {
         return 2.0 * math::capped_exp(upper * margin) / upper;
     }
     let ln_label = math::ln(label);
-    let bend = |rate: f32| if rate == 0.0 { 0.0 } else { math::exp_past_tangent(rate * (margin - ln_label)) / rate };
-    2.0 * math::capped_exp(upper * ln_label) * (bend(upper) - bend(lower))
+    let excess = |rate: f32| if rate == 0.0 { 0.0 } else { math::expm1_minus_x(rate * (margin - ln_label)) / rate };
+    2.0 * math::capped_exp(upper * ln_label) * (excess(upper) - excess(lower))
 }
 
-/// One row's share of log loss or accuracy. Of equal margins, the first is the prediction.
+/// One row's term of log loss or accuracy. If margins tie, the first class is the prediction.
 pub fn softmax_term(metric: Metric, classes: usize, margin: impl Fn(usize) -> f32, label: usize) -> f32 {
     let best = (1..classes).fold(0, |best, class| if margin(class) > margin(best) { class } else { best });
     if metric == Metric::Accuracy {

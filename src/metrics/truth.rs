@@ -1,4 +1,4 @@
-//! What one part's predictions are scored against, and all that follows from it alone.
+//! The labels, weights and queries that predictions are scored against, and each metric's normalising constants.
 
 use std::ops::Range;
 
@@ -8,11 +8,12 @@ use super::{ExactSum, Queries};
 use crate::config::Metric;
 use crate::math;
 
-/// A scaled weight times this is a whole number, and the total of those fits in 61 bits.
+/// The fixed-point scale of scaled weights. Their total then fits in 61 bits.
 const WHOLE_UNITS: f32 = (1u64 << 40) as f32;
-/// What a row counts for when there are no weights.
+/// A row's fixed-point weight when there are no weights.
 const WHOLE_ROW: u64 = 1 << 28;
 
+/// The ground truth of the training rows or of the validation rows.
 #[derive(Debug, Clone, Default)]
 pub struct Truth {
     pub labels: Vec<f32>,
@@ -25,12 +26,13 @@ pub struct Truth {
     pub yardsticks: Vec<Yardstick>,
 }
 
+/// The constants of a metric that depend only on the ground truth.
 #[derive(Debug, Clone)]
 pub struct Yardstick {
     pub metric: Metric,
     /// What the total of its terms is divided by. 0 where the metric is undefined.
     pub divisor: f64,
-    /// For a ranking metric, the most that each query could score.
+    /// For a ranking metric, each query's ideal score.
     pub bests: Vec<f32>,
 }
 
@@ -38,7 +40,7 @@ impl Truth {
     pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
         let queries = queries.map(Queries::new).unwrap_or_default();
         let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
-        queries.even_out(&mut weights);
+        queries.average_by_query(&mut weights);
         let total = ExactSum::over(weights.len(), |row| weights[row]).value();
         let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
         let mut truth = Self { labels, weights, weight_scale, queries, yardsticks: Vec::new() };
@@ -48,7 +50,8 @@ impl Truth {
         truth
     }
 
-    /// Some of the rows, with some of the metrics, still measured against all the rows. No query may be cut.
+    /// A range of the rows with a subset of the metrics, keeping the divisors of all the rows. The range must not
+    /// split a query.
     pub fn part(&self, rows: Range<usize>, is_wanted: impl Fn(Metric) -> bool) -> Self {
         let queries = self.queries.among(rows.clone());
         let narrow =
@@ -62,13 +65,13 @@ impl Truth {
         }
     }
 
-    /// As metrics count it.
+    /// A row's weight times `weight_scale`, as metrics use it.
     #[inline(always)]
     pub fn weight(&self, row: usize) -> f32 {
         self.weights.get(row).map_or(1.0, |weight| weight * self.weight_scale)
     }
 
-    /// For running totals, which must not depend on order.
+    /// A row's weight in fixed point, for cumulative sums that must not depend on order.
     #[inline(always)]
     pub fn whole_weight(&self, row: usize) -> u64 {
         if self.weights.is_empty() { WHOLE_ROW } else { (self.weight(row) * WHOLE_UNITS) as u64 }
@@ -114,7 +117,8 @@ impl Truth {
         Yardstick { metric, divisor, bests }
     }
 
-    /// The weighted squared distances from the mean. Measured from one label, equal ones give just 0.
+    /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of them, so that equal
+    /// labels give exactly 0.
     fn spread(&self) -> f64 {
         let rows = self.labels.len();
         let origin = (0..rows).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));

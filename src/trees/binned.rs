@@ -1,4 +1,4 @@
-//! A table binned on a device: from its batches, or from a recording of an earlier one.
+//! A binned table on a device, built from the data's batches or restored from the bin cache.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -20,7 +20,8 @@ use crate::tape::{Playback, Recording, get_json, get_list, put_json, put_list};
 /// Dense bins pass through the host this many bytes at a time.
 const PIECE_BYTES: usize = 32 << 20;
 
-/// It depends on the data, its parts and `model.max_bins` alone, and is the same on every device.
+/// A binned table. It depends only on the data, its train/validation split and `model.max_bins`, and is the same on
+/// every device.
 pub struct Binned {
     pub(super) ledger: Ledger,
     pub(super) habits: Habits,
@@ -29,7 +30,8 @@ pub struct Binned {
     pub(super) layout: Layout,
     pub(super) rows: Box<dyn BinnedRows>,
     pages: Vec<Page>,
-    /// Waiting for batches, and the rest of binning. The first run to use the table takes them.
+    /// The time spent waiting for batches, and on the rest of binning. Only the first run to use the table reports
+    /// them.
     pub(super) durations: Cell<[Duration; 2]>,
 }
 
@@ -49,7 +51,7 @@ pub fn bin(
     observer: &mut dyn Observer,
 ) -> Result<Binned> {
     let started = Instant::now();
-    // Now, so that a slip in the settings is refused before the long passes.
+    // Validate the settings first, so that a mistake is reported before the long passes over the data.
     metrics::resolve(&config.eval.metrics, data.target.objective)?;
     Constraints::new(&config.model, data, &Layout::default())?;
     let mut preparer = Preparer::new(data, ledger, observer)?;
@@ -83,7 +85,7 @@ impl Binned {
         &self.ledger
     }
 
-    /// About what [`Binned::store`] writes. No run may be training on it.
+    /// The approximate number of bytes that [`Binned::store`] writes. No run may be training on the table.
     pub fn bytes(&self) -> u64 {
         let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
         let on_host = self.rows.whereabouts().filter(|it| it.is_on_host).map_or(0, |it| it.bytes[0] + it.bytes[1]);
@@ -101,7 +103,7 @@ impl Binned {
         })
     }
 
-    /// `data` is what the stored table was binned from.
+    /// Reads back what [`Binned::store`] wrote. `data` must be the data set that the stored table was binned from.
     pub fn restore(device: &dyn Device, ledger: &Ledger, data: &Dataset, tape: &mut dyn Playback) -> Result<Self> {
         let started = Instant::now();
         let binned = Self::new(device, ledger, data, get_json(tape)?, |_, layout, pages| {
@@ -117,7 +119,7 @@ impl Binned {
     }
 }
 
-/// Visits each piece of each page's dense bins, with the page's position, the piece's offset and room for it.
+/// Visits each page's dense bins in pieces, passing the page's index, the piece's offset and a buffer of its size.
 fn in_pieces(
     layout: &Layout,
     pages: &[Page],

@@ -22,15 +22,16 @@ use crate::metrics::Tally;
 use crate::progress::{Ending, Observer, Outcome, Phase, Progress, Round, Sample, Scores};
 use crate::rounds::{Checkpoint, Clock, Continuity, Keeper, Sampler, Stopping, mismatch};
 
-/// A leaf past this would overflow the square of a residual.
+/// A leaf value above this would overflow the square of a residual.
 const LARGEST_LEAF: f32 = 1e18;
 
+/// The state of one boosting run.
 pub struct Booster<'a> {
     pub config: &'a Config,
     pub spec: &'a Spec,
     pub layout: &'a Layout,
     pub columns: &'a [Bins],
-    /// Those of every rank.
+    /// The number of training rows across all ranks.
     pub train_rows: usize,
     pub share: &'a Share,
     pub scorer: Scorer,
@@ -40,6 +41,7 @@ pub struct Booster<'a> {
     pub grower: Grower,
 }
 
+/// The result of the boosting loop.
 pub struct Boosted {
     pub trees: Vec<Tree>,
     pub rounds: u32,
@@ -65,7 +67,7 @@ struct Queued {
 }
 
 impl<'a> Booster<'a> {
-    /// `labels` are those of every rank.
+    /// `labels` covers the rows of all ranks.
     pub fn new(
         binned: &'a Binned,
         config: &'a Config,
@@ -83,7 +85,7 @@ impl<'a> Booster<'a> {
             train_rows,
             share,
             scorer,
-            // A round that waits for the device at each step is over before the next could be queued.
+            // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
             rounds_in_flight: if spec.room.plans_ahead { binned.habits.rounds_in_flight } else { 1 },
             ledger: &binned.ledger,
             device: binned.rows.trainer(&Spec { metrics: spec.demand.metrics.clone(), ..spec.clone() }, &labels)?,
@@ -91,7 +93,7 @@ impl<'a> Booster<'a> {
         })
     }
 
-    /// Scores the margins as they stand. No round may be queued.
+    /// Computes the metrics from the current margins. No round may be queued.
     pub fn evaluate(&mut self) -> Result<Report> {
         self.device.run_repeated(&[Op::Evaluate])?;
         self.device.request_report(0)?;
@@ -127,7 +129,7 @@ impl<'a> Booster<'a> {
         Ok(Boosted { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
     }
 
-    /// Rebuilds the margins in tree order. Gives an ending if the checkpoint's round has one.
+    /// Rebuilds the margins from a checkpoint's trees, in order. Returns an ending if training stops at that round.
     fn restore(&mut self, from: Checkpoint<Grown>, history: &mut History) -> Result<Option<Ending>> {
         let Checkpoint { position, state: trees } = from;
         position.check_within(self.config.model.rounds)?;
@@ -160,7 +162,7 @@ impl<'a> Booster<'a> {
         Ok(())
     }
 
-    /// Replaces the scores of finished trees, and the baseline's, with those against this booster's labels.
+    /// Recomputes the final and baseline scores in `outcome` against this booster's labels.
     pub fn rescore(mut self, trees: &[Tree], outcome: &mut Outcome) -> Result<()> {
         let before = self.evaluate()?;
         outcome.baseline = self.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
@@ -170,7 +172,7 @@ impl<'a> Booster<'a> {
         Ok(())
     }
 
-    /// Gives the ending, and a warning if it came early for a reason of its own.
+    /// Returns why training ended, with a warning if it diverged or ran out of memory.
     fn boost(
         &mut self,
         history: &mut History,
@@ -182,13 +184,15 @@ impl<'a> Booster<'a> {
         let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut sampler = Sampler::new(queued, *clock);
         let (mut queue, mut pools) = (VecDeque::new(), PoolReporter::default());
-        let mut muster = Muster::new(self.share);
+        let mut rank_status = Muster::new(self.share);
         loop {
             let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
             while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
                 queued += 1;
                 match self.queue_round(queued, history.stopping.scores(queued)) {
-                    Err(Error::Device(shortage)) if queue.is_empty() => return self.give_up(history, shortage),
+                    Err(Error::Device(shortage)) if queue.is_empty() => {
+                        return self.end_out_of_memory(history, shortage);
+                    }
                     round => queue.push_back(round?),
                 }
             }
@@ -203,7 +207,7 @@ impl<'a> Booster<'a> {
                 Err(diverged) if history.stopping.best().is_none() => return Err(diverged),
                 Err(diverged) => return Ok((Ending::EarlyStopping, Some(diverged.to_string()))),
             }
-            let is_last = muster.call(!goes_on(queued), self.ledger)? && queue.is_empty();
+            let is_last = rank_status.call(!goes_on(queued), self.ledger)? && queue.is_empty();
             if is_last && !is_evaluated {
                 let scored = self.evaluate()?;
                 (report.train, report.valid, *clock, is_evaluated) = (scored.train, scored.valid, scored.clock, true);
@@ -220,7 +224,7 @@ impl<'a> Booster<'a> {
             });
             let ending = history.stopping.ending(scored, is_last);
             observer.report(Progress::Round(scored.clone()));
-            muster.report(observer, ending.is_some());
+            rank_status.report(observer, ending.is_some());
             pools.note(round, &pool);
             if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
                 let pool = pools.report(&pool, &report.nodes, self.spec.demand.slot_bytes(), &phases, ending.is_some());
@@ -235,8 +239,9 @@ impl<'a> Booster<'a> {
         }
     }
 
-    /// A round that found no room has not reached the margins, so the rounds before it still stand.
-    fn give_up(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
+    /// Ends training after a round ran out of memory. That round never updated the margins, so the earlier rounds
+    /// are still valid.
+    fn end_out_of_memory(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
         self.share.team.retreat(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;

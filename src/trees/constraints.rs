@@ -1,5 +1,5 @@
-//! What limits a node's choice beyond its histogram: monotone columns, the groups of columns that may
-//! interact, and its draw of columns. `kernels/trees/constraints.cuh` mirrors this.
+//! Monotone constraints, interaction constraints and per-node column sampling. `kernels/trees/constraints.cuh`
+//! mirrors this.
 
 use super::binning::Layout;
 use super::node::{Descent, Node, NodeId};
@@ -9,18 +9,18 @@ use crate::error::{Error, Result};
 use crate::random::Stream;
 use crate::text::quote;
 
-/// With a log link, Newton's step can be far too long. It is cut to this, before the learning rate.
+/// With a log link, the Newton step can be far too large. It is clamped to this, before the learning rate.
 const LONGEST_LOG_STEP: f64 = 1.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Constraints {
-    /// By stored feature: 1 if it may only raise the margin, and −1 if only lower it. Empty if none is monotone.
+    /// Each stored feature's monotone direction: 1 for increasing, −1 for decreasing. Empty if none is monotone.
     pub slopes: Vec<i8>,
-    /// By stored feature, `group_words` words with a bit for each group that it is in.
+    /// For each stored feature, a bitset of `group_words` words: the interaction groups that it belongs to.
     pub groups: Vec<u64>,
     pub group_words: usize,
     pub longest_step: f64,
-    /// A column is drawn for a node when its draw is at most this.
+    /// A node samples a column when the column's random draw is at most this.
     pub highest_draw: u64,
 }
 
@@ -60,7 +60,7 @@ impl Constraints {
         })
     }
 
-    /// Whether a leaf's step may have to be cut short, which takes slower arithmetic.
+    /// Whether leaf steps may have to be clamped, which needs the slower gain formula.
     pub fn is_bounded(&self) -> bool {
         !self.slopes.is_empty() || self.longest_step.is_finite()
     }
@@ -74,16 +74,17 @@ impl Constraints {
         Descent { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
-    /// `steps` are the two children's, as their parent bounds them.
+    /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
     pub fn child(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> Descent {
         let Descent { path, depth, bounds, .. } = node.descent;
         let bounds = narrow(bounds, (steps[0] + steps[1]) * 0.5, self.slope(node.feature as usize), side);
         Descent { path: path.fork(side as u64), parent, depth: depth + 1, bounds }
     }
 
-    /// What a feature's best split counts for in a node: its gain, or 0 if the feature may not be used.
-    /// One that was not drawn gets a random subnormal, so it wins only if none that was drawn can split.
-    pub fn merit(&self, descent: &Descent, nodes: &[Node], feature: usize, column: u32, gain: f64) -> f64 {
+    /// The gain by which a feature competes in a node: its own, or 0 if the interaction constraints forbid it. A
+    /// feature that the node did not sample gets a random subnormal, so it wins only if no sampled feature can
+    /// split.
+    pub fn constrained_gain(&self, descent: &Descent, nodes: &[Node], feature: usize, column: u32, gain: f64) -> f64 {
         if gain == 0.0 || !self.may_follow(descent, nodes, feature) {
             return 0.0;
         }
@@ -91,7 +92,8 @@ impl Constraints {
         if draw <= self.highest_draw { gain } else { f64::from_bits(!draw >> 12 | 1) }
     }
 
-    /// Whether one group holds the feature and all those above it. A feature may always follow itself.
+    /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
+    /// parent's own split feature is always allowed.
     fn may_follow(&self, descent: &Descent, nodes: &[Node], feature: usize) -> bool {
         if self.group_words == 0 || descent.depth == 0 || nodes[descent.parent as usize].feature as usize == feature {
             return true;
@@ -108,7 +110,7 @@ impl Constraints {
     }
 }
 
-/// The bounds of one side of a split. Under a monotone one, neither side may cross `middle`.
+/// The bounds of one child of a split. If the feature is monotone, neither child may cross `middle`.
 pub fn narrow<T>([low, high]: [T; 2], middle: T, slope: i8, side: usize) -> [T; 2] {
     match slope {
         0 => [low, high],

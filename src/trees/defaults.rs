@@ -1,5 +1,5 @@
-//! The defaults that are measured in hessian. They follow the data, so that the trees do not depend on the units
-//! of the weights or of the target.
+//! Defaults for `l2` and `min_child_weight`, which are in units of hessian. They scale with the data, so that the
+//! trees do not depend on the units of the weights or of the target.
 
 use super::labels::class_weights;
 use super::weights::{Weights, typical};
@@ -8,11 +8,11 @@ use crate::data::Dataset;
 use crate::math;
 use crate::objective::{Link, Parameter, Task};
 
-/// The fewest rows in a leaf that takes their mean.
+/// The minimum number of rows in a leaf whose value is a mean.
 const LEAF_ROWS: f64 = 3.0;
 /// The rows that a leaf needs on each side of its median or quantile.
 const ROWS_BEYOND_QUANTILE: f64 = 5.0;
-/// A small table has room for this many leaves, whatever the two limits above say.
+/// The two limits above are lowered so that a small table can still have this many leaves.
 const FEWEST_LEAVES: f64 = 8.0;
 /// The largest value that the settings take.
 const LARGEST_SETTING: f64 = 1e15;

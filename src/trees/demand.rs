@@ -1,4 +1,4 @@
-//! What a run asks of its device, in counts alone. The plan and the trainers both size buffers from it.
+//! The dimensions of a training problem. The memory plan and the trainers both size their buffers from them.
 
 use rayon::prelude::*;
 
@@ -11,7 +11,7 @@ use crate::data::{Dataset, Share};
 use crate::memory::Streams;
 use crate::metrics;
 
-/// A data set without its features.
+/// The row counts and target properties of a data set.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RowsOutline {
     /// The training rows, then the validation rows.
@@ -26,7 +26,7 @@ pub struct RowsOutline {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PartOutline {
     pub rows: usize,
-    /// The rows of the rarer of two classes.
+    /// For a binary target, the number of rows in the minority class.
     pub rarer: usize,
     pub queries: usize,
     pub longest_query: usize,
@@ -86,6 +86,7 @@ impl RowsOutline {
     }
 }
 
+/// Every count that a trainer's buffer sizes depend on.
 #[derive(Debug, Clone)]
 pub struct Demand {
     pub rows: RowsOutline,
@@ -99,7 +100,7 @@ pub struct Demand {
     pub class_weights: usize,
     pub slopes: usize,
     pub feature_groups: usize,
-    /// Whether the device would have whole trees planned ahead, given the room.
+    /// Whether whole trees should be planned ahead, if memory allows.
     pub would_plan_ahead: bool,
     pub streams: Streams,
 }

@@ -1,4 +1,4 @@
-//! What boosting asks of a device. Each back end gives the same results, bit for bit.
+//! The traits that a device implements for boosting. Every back end gives the same results, bit for bit.
 
 use std::borrow::Cow;
 
@@ -25,12 +25,12 @@ pub trait Device {
     fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>>;
 }
 
-/// How a device likes its work handed over. None of it changes the model.
+/// A device's performance settings. None of them changes the model.
 #[derive(Debug, Clone, Copy)]
 pub struct Habits {
     /// Rounds to queue before waiting for the oldest. With 1, no tree is planned ahead either.
     pub rounds_in_flight: usize,
-    /// The share of the splits still to make that best-first growth may try ahead of their turn.
+    /// The fraction of the remaining splits that best-first growth may expand speculatively.
     pub lookahead: f64,
     pub page_rows: usize,
     pub streams: Streams,
@@ -44,9 +44,10 @@ pub struct SummaryShape {
     pub max_distinct: usize,
 }
 
+/// The first binning pass: collects distinct values, a sample and level counts from the training rows.
 pub trait Summariser {
-    /// Takes in the rows that have a place. Gives each column's level counts in this batch: one
-    /// for each of its levels, and none for a number.
+    /// Adds the rows whose place is not `NO_PLACE`. Returns each column's level counts in this batch, which are
+    /// empty for a numeric column.
     fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>>;
 
     /// Calls `cut` for each of the shape's `numbers`, by position.
@@ -56,18 +57,19 @@ pub trait Summariser {
 /// One batch of a column to be binned.
 pub struct Input<'a> {
     pub values: Cow<'a, Values>,
-    /// A number's cuts as keys, or the bin of each of a category's keys.
+    /// For a numeric column, its cuts as keys. For a categorical one, the bin of each key.
     pub lookup: Vec<u64>,
 }
 
+/// The second binning pass: writes every row's bins to its page.
 pub trait Binner {
     /// There is an input for each member of each group, in order.
     fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()>;
 
-    /// Sets some bytes of a page's groups, in place of binning its rows.
+    /// Writes already binned bytes into a page's groups, when restoring a stored table.
     fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()>;
 
-    /// `sparse` has one for each page.
+    /// `sparse` has one element per page.
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>>;
 }
 
@@ -79,12 +81,12 @@ pub trait BinnedRows {
 
     fn read_sparse(&self, page: usize) -> Result<SparseBins>;
 
-    /// Only a device that streams has more than one place for it.
+    /// Where the bins are stored. `None` on a device that cannot stream them from the host.
     fn whereabouts(&self) -> Option<Whereabouts> {
         None
     }
 
-    /// Moves it from the device to the host, or back. No run may be training on it.
+    /// Moves the bins from the device to the host, or back. No run may be training on them.
     fn relocate(&self) -> Result<()> {
         Ok(())
     }
@@ -92,7 +94,7 @@ pub trait BinnedRows {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Whereabouts {
-    /// Of the training rows, and the validation rows.
+    /// The size of the training rows' bins, and of the validation rows'.
     pub bytes: [u64; 2],
     pub is_on_host: bool,
 }
@@ -104,17 +106,17 @@ pub enum Op {
     /// Page by page, moves each parent's rows to its children and sums their histograms. Then,
     /// from the totals over all rows, subtracts siblings and finds each child's best split.
     Expand(Vec<Task>),
-    /// Makes leaves of nodes that have a split but are not to use it.
+    /// Turns nodes into leaves although a split was found for them.
     Close(Vec<NodeId>),
-    /// Gives the leaves their values from the residuals, if the objective asks for that.
+    /// Recomputes the leaf values from the residuals, if the objective needs that.
     Refit,
     /// Adds the round's trees to the margins of every row.
     Update,
     Evaluate,
 }
 
-/// A binned table with its margins, node table and histogram slots. Work runs in the order given,
-/// and may still be running when a call returns, except where the call gives results.
+/// A binned table with its margins, node table and histogram slots. Operations run in the order given. They are
+/// asynchronous, except in calls that return results.
 pub trait Trainer {
     /// Grows the pool to at least this size, keeping what it holds.
     fn reserve(&mut self, slots: usize) -> Result<()>;
@@ -123,7 +125,7 @@ pub trait Trainer {
 
     fn run(&mut self, ops: &[Op]) -> Result<()>;
 
-    /// As `run`, for a list that will come again unchanged, so that it is worth recording.
+    /// Like `run`, for a list that will be repeated unchanged and so is worth recording as a CUDA graph.
     fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
         self.run(ops)
     }
@@ -131,10 +133,10 @@ pub trait Trainer {
     /// Waits, and appends nodes from the table until `known` has `count` of them.
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
 
-    /// Replaces the start of the node table, which must be large enough, and of its sets.
+    /// Overwrites the first nodes and their category sets. The node table must be large enough.
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
 
-    /// Waits, and gives one part's margins, for a model with one output.
+    /// Waits, and returns the training or validation margins of a model with one output.
     fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>>;
 
     /// Queues a copy of the first `nodes` nodes and of the latest tallies.

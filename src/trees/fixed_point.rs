@@ -1,4 +1,4 @@
-//! Gradients as integers, whose sums are the same in any order. `kernels/trees/context.cuh` and
+//! Converts gradients to fixed point, so that their sums are the same in any order. `kernels/trees/context.cuh` and
 //! `kernels/trees/gradients.cu` mirror this.
 
 use bytemuck::{Pod, Zeroable};
@@ -6,19 +6,21 @@ use bytemuck::{Pod, Zeroable};
 use super::node::Sum;
 use crate::math;
 
-/// Squares are of gradients with this many bits dropped, so that 2^32 of them fit in a u64.
+/// Gradients drop this many low bits before they are squared, so that a sum of 2^32 squares fits in a u64.
 pub const SQUARE_SHIFT: u32 = 14;
 
-/// What one round measures of one class's gradients (first of each pair) and hessians (second).
+/// One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Gauge {
-    /// The bits of the largest magnitude over all training rows, and over the probed ones.
+    /// The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
+    /// `RoundInput::probe` selects.
     pub largest: [u32; 2],
     pub typical: [u32; 2],
-    /// Over the round's sample, with the rows always counted.
+    /// The totals over the round's row sample. `rows` is always counted here.
     pub total: Sum,
-    /// Of the gradients, each over its `Labels::observations`; and the total of those.
+    /// The sum of each row's squared gradient divided by its `Labels::observations`, and the sum of the
+    /// observations.
     pub squares: u64,
     pub observations: u64,
 }
@@ -46,8 +48,8 @@ impl Gauge {
     }
 }
 
-/// Rounds up with the probability of the fraction, so that even values far below one unit add up
-/// to the right total.
+/// Stochastic rounding: rounds up with probability equal to the fractional part, so that even values far below one
+/// unit sum to the right total in expectation. Each half of `draw` supplies 24 random bits.
 #[inline(always)]
 pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
     let round = |scaled: f32, bits: u32| {

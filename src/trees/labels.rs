@@ -8,14 +8,16 @@ use crate::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct Labels {
-    /// A target in the margin's own units has its base taken off, so that f32 keeps the digits that vary.
+    /// For a target in the margin's own units, the base score is subtracted, so that f32 keeps the digits that
+    /// vary.
     pub train: Truth,
     pub valid: Truth,
-    /// By place, the log of the exposure, which a row's margin starts with. Empty with no exposure.
+    /// Each row's log exposure, which is added to its initial margin. Indexed by place, and empty without
+    /// exposures.
     pub offsets: Vec<f32>,
-    /// Empty when classes count alike.
+    /// Empty without class weights.
     pub class_weights: Vec<f32>,
-    /// Whether a row of weight 3 is three rows' worth of evidence about its category, or just one that matters more.
+    /// Whether a row of weight 3 counts as three observations of its category level (frequency weights), or as one.
     pub weights_are_counts: bool,
     /// For LambdaRank, each training query's ideal DCG.
     pub ideals: Vec<f32>,
@@ -30,27 +32,27 @@ impl Labels {
         !self.train.weights.is_empty() || !self.class_weights.is_empty()
     }
 
-    /// What a training row's gradient is multiplied by.
+    /// The multiplier of a training row's gradient: its weight times its class's weight.
     #[inline(always)]
     pub fn emphasis(&self, row: usize) -> f32 {
         let of_class = self.class_weights.get(self.train.labels[row] as usize);
         self.train.weights.get(row).unwrap_or(&1.0) * of_class.unwrap_or(&1.0)
     }
 
-    /// How many rows' worth of evidence a training row is.
+    /// The number of observations that a training row counts as.
     #[inline(always)]
     pub fn observations(&self, row: usize) -> u64 {
         let of = |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
         self.train.weights.get(row).map_or(1, of)
     }
 
-    /// The first margins of some rows, for a model with one output.
+    /// The initial margins of some rows, for a model with one output and exposures.
     pub fn offset_margins(&self, start: f32, places: std::ops::Range<usize>) -> Option<Vec<f32>> {
         self.offsets.get(places).map(|offsets| offsets.iter().map(|offset| start + offset).collect())
     }
 }
 
-/// `totals` has each class's weight among the training rows.
+/// Resolves `model.class_weight` to a weight per class. `totals` is each class's total weight in the training rows.
 pub fn class_weights(asked: &ClassWeight, target: &Target, totals: &[f64]) -> Result<Vec<f32>> {
     let refuse = |why: String| Error::input(format!("model.class_weight: {why}"));
     let (name, classes) = (quote(&target.name), Vec::from_iter(target.classes.iter().map(String::as_str)));

@@ -7,9 +7,9 @@ use crate::math;
 use crate::metrics::{Truth, gain};
 use crate::objective::{Logistic, ObjectiveFunction, Row};
 
-/// A pair counts if one of its rows is among this many at the top, so a query costs linear time.
+/// A pair is used only if one of its rows ranks this high, so a query takes linear time.
 pub const TOP_ROWS: usize = 32;
-/// A query's total pull is summed in these units.
+/// A query's absolute gradients are summed in fixed point, at this scale.
 pub const PULL_UNITS: f64 = 16_777_216.0;
 
 /// Each query's ideal DCG, over the ranks that count.
@@ -23,8 +23,9 @@ pub fn has_pairs(Truth { queries, labels, .. }: &Truth) -> bool {
     (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(differ))
 }
 
-/// `ranked` has each row's margin and label, best margin first. Each pair of unequal labels is a
-/// logistic loss, weighted by the NDCG that swapping them would change.
+/// Writes each row's gradient and hessian to `pairs`. `ranked` has each row's margin and label, highest margin
+/// first. Each pair of unequal labels is a logistic loss, weighted by the change in NDCG from swapping the two
+/// rows.
 pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut [[f32; 2]]) {
     let is_flat = ranked.first().map(|row| row[0]) == ranked.last().map(|row| row[0]);
     let mut sums = vec![[0.0f64; 3]; ranked.len()];
@@ -32,20 +33,20 @@ pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut 
         for (lower, &[margin, label]) in ranked.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
         {
             let distance = upper_margin - margin;
-            let stake = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
+            let pair_weight = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
             // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
-            let stake = if is_flat { stake } else { stake / (0.01 + distance) };
+            let pair_weight = if is_flat { pair_weight } else { pair_weight / (0.01 + distance) };
             let pair = Row { margin: distance, label: f32::from(upper_label > label), ..Row::default() };
-            let [gradient, hessian] = Logistic::gradient(pair, 0.0).map(|own| f64::from(own * stake));
+            let [gradient, hessian] = Logistic::gradient(pair, 0.0).map(|own| f64::from(own * pair_weight));
             for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
                 sums[row] = [sums[row][0] + gradient, sums[row][1] + hessian, sums[row][2] + gradient.abs()];
             }
         }
     }
     let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * PULL_UNITS) as u64));
-    // A query with many pairs pulls only by the log of their total.
-    let pull = (units as f64 / PULL_UNITS) as f32;
-    let damping = if pull < 1.0 { math::ln_1p(pull) } else { math::ln(1.0 + pull) } * LOG2_E / pull;
+    // Scale the query's gradients by log2(1 + total) / total, so that queries with many pairs do not dominate.
+    let total = (units as f64 / PULL_UNITS) as f32;
+    let damping = if total < 1.0 { math::ln_1p(total) } else { math::ln(1.0 + total) } * LOG2_E / total;
     pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
 }
 
@@ -57,9 +58,9 @@ mod tests {
     fn a_pair_in_the_wrong_order_is_pushed_apart_by_the_ndcg_at_stake() {
         let mut pairs = [[0.0; 2]; 2];
         of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut pairs);
-        let (miss, stake) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
-        let damping = (1.0 + 2.0 * miss * stake).log2() / (2.0 * miss * stake);
-        let expected = [miss * stake * damping, miss * (1.0 - miss) * stake * damping];
+        let (miss, pair_weight) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
+        let damping = (1.0 + 2.0 * miss * pair_weight).log2() / (2.0 * miss * pair_weight);
+        let expected = [miss * pair_weight * damping, miss * (1.0 - miss) * pair_weight * damping];
         assert!((0..2).all(|at| (pairs[0][at] / expected[at] - 1.0).abs() < 1e-5), "{pairs:?}");
         assert_eq!(pairs[1], [-pairs[0][0], pairs[0][1]]);
     }

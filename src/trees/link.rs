@@ -1,4 +1,4 @@
-//! From a model's margins to its predictions.
+//! Converts a model's margins to predictions with the objective's inverse link function.
 
 use crate::data::Target;
 use crate::objective::Link;

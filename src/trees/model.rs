@@ -1,4 +1,4 @@
-//! A trained ensemble: its stored form and its identity.
+//! A trained ensemble: its file format, validation and hash.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ use crate::objective::Task;
 const FORMAT: &str = "hothouse-trees";
 /// Version 1 has no schema.
 const VERSION: u32 = 2;
-/// A column is scored as 16-bit codes. Training stays within both.
+/// Prediction encodes each column as 16-bit codes, hence these two limits. Training stays within both.
 const MOST_LEVELS: usize = u16::MAX as usize;
 const MOST_CUTS: usize = MOST_LEVELS - 1;
 
@@ -24,13 +24,13 @@ const MOST_CUTS: usize = MOST_LEVELS - 1;
 pub struct Model {
     pub(super) target: Target,
     pub(super) features: Vec<ModelFeature>,
-    /// Per tree of a round, the output before any tree.
+    /// The base score: the margin of each output before any tree.
     pub(super) base: Vec<f64>,
     /// Predictions use this many rounds. Later ones are kept so that training can go on from them.
     pub(super) best_round: u32,
     /// Round by round, and within a round class by class.
     pub(super) trees: Vec<Tree>,
-    /// What a new table inherits from the run, so that an exported model reads it as the run would.
+    /// The run's parsing settings, so that an exported model reads a new table as the run would.
     #[serde(flatten)]
     pub spellings: Spellings,
     #[serde(default, skip_serializing_if = "Recipe::is_empty")]
@@ -52,7 +52,7 @@ pub struct ModelFeature {
 struct Header {
     format: String,
     version: u32,
-    /// Tells a file with a changed digit from a whole one.
+    /// Detects a corrupted file.
     model_hash: Option<String>,
 }
 
@@ -61,7 +61,7 @@ impl Model {
         &self.target
     }
 
-    /// Margins in a row: one, or one for each class with softmax.
+    /// The number of margins per row: one, or one per class with softmax.
     pub fn outputs(&self) -> usize {
         self.base.len()
     }
@@ -80,7 +80,7 @@ impl Model {
         &self.features[feature].levels
     }
 
-    /// Every round's trees, kept or not, for training to go on from.
+    /// The trees of every round, including those after the best, for resuming training.
     pub fn into_trees(self) -> Vec<Tree> {
         self.trees
     }
@@ -89,8 +89,8 @@ impl Model {
         &self.trees[..self.best_round as usize * self.base.len()]
     }
 
-    /// Covers what decides margins and nothing else. Columns, levels and classes count by
-    /// position, so the same table under other spellings gives the same hash.
+    /// A hash of exactly what determines the margins. Columns, levels and classes are hashed by index, so renaming
+    /// them does not change it.
     pub fn hash(&self) -> String {
         let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
         words.extend(self.base.iter().map(|base| base.to_bits()));
@@ -157,7 +157,7 @@ impl Model {
         Ok(model)
     }
 
-    /// Everything that predicting relies on.
+    /// Checks every invariant that prediction relies on.
     fn check(&self) -> Result<(), &'static str> {
         let outputs = match (self.target.objective.task(), self.target.classes.len()) {
             (Task::Binary, 2) => 1,
@@ -186,7 +186,7 @@ impl Model {
         if self.features.iter().zip(&cuts).all(fits) { Ok(()) } else { Err("a feature has too many levels or cuts") }
     }
 
-    /// Whether it is one tree, breadth first, whose tests suit their features.
+    /// Whether the nodes form one tree in breadth-first order, with tests that match their features' types.
     fn is_sound(&self, tree: &Tree) -> bool {
         let mut next = 1;
         let nodes_are_sound = tree.0.iter().enumerate().all(|(at, node)| {

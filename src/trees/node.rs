@@ -1,4 +1,4 @@
-//! The tables that the grower and the devices share.
+//! The node records and tasks that the grower and the devices share.
 
 use std::ops::{Add, Sub};
 
@@ -51,9 +51,9 @@ impl Sub for Sum {
 pub struct Node {
     /// The split feature's `Feature::location`.
     pub location: u32,
-    /// The last bin that goes left in the low 16 bits, and the flags below.
+    /// The last bin that goes left in the low 16 bits, and flags such as `Node::SPLITS` in the high bits.
     pub rule: u32,
-    /// The left child; the right is next. 0 if they have no records, being leaves for certain.
+    /// The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
     pub children: NodeId,
     pub value: f32,
     pub child_values: [f32; 2],
@@ -72,11 +72,11 @@ pub struct Node {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Descent {
-    /// Forked by each turn from the root, so that it owes nothing to ids or slots.
+    /// A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
     pub path: Stream,
     pub parent: NodeId,
     pub depth: u32,
-    /// Of its step, before the learning rate.
+    /// The lower and upper bounds of the node's step, before the learning rate.
     pub bounds: [f64; 2],
 }
 
@@ -85,7 +85,7 @@ impl Node {
     pub const MISSING_LEFT: u32 = 1 << 17;
     pub const BY_CATEGORY: u32 = 1 << 18;
     pub const WIDE: u32 = 1 << 19;
-    /// How its histogram was made. A node with neither flag does not exist.
+    /// How the node's histogram was made: from rows, or by subtraction. A record with neither flag is unused.
     pub const BUILT: u32 = 1 << 20;
     pub const SUBTRACTED: u32 = 1 << 21;
 
@@ -103,15 +103,15 @@ impl Node {
         [self.left, self.sum - self.left]
     }
 
-    /// The side whose histogram is built from rows. Weight stands in for the number of rows,
-    /// because it is known before any page or rank has been partitioned.
+    /// The child whose histogram is built from rows. The hessian sum is used in place of the row count, because it
+    /// is known before any page or rank has been partitioned.
     pub fn lighter_side(&self) -> usize {
         usize::from(self.sum.hessian - self.left.hessian <= self.left.hessian)
     }
 }
 
-/// One node to divide, or one root to start. A task whose parent has no split does nothing, which
-/// lets a whole tree be planned before any of it is known.
+/// One node to expand, or one root to start. A task whose parent has no split does nothing, so a whole tree can be
+/// planned before any split is known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Task {
@@ -119,7 +119,7 @@ pub struct Task {
     /// The left child, or the root itself.
     pub children: NodeId,
     pub class: u32,
-    /// Of the children: 0 for a root.
+    /// The children's depth, or 0 for a root.
     pub depth: u32,
     /// Where the children's histograms end up. A root uses the first.
     pub slots: [SlotId; 2],
@@ -127,9 +127,9 @@ pub struct Task {
 }
 
 impl Task {
-    /// The first slot holds the parent's histogram. Without it, both children are built from rows.
+    /// The first slot holds the parent's histogram. Without this flag, both children are built from rows.
     pub const SUBTRACTS: u32 = 1;
-    /// The children may be divided in turn, so their histograms must be left in the slots.
+    /// The children may be expanded later, so their histograms must stay in the slots.
     pub const KEEPS: u32 = 2;
 
     /// For each slot, the child whose rows are summed into it, if any are.

@@ -1,4 +1,4 @@
-//! Numbers as keys: integers that sort as the numbers do and keep every bit of an i64 or f64.
+//! Order-preserving u64 keys for i64 and f64 values, and the cuts between them.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,12 +6,12 @@ use crate::data::Values;
 
 pub const MISSING_KEY: u64 = 0;
 const SIGN: u64 = 1 << 63;
-/// In either space.
+/// The key of zero in both key spaces.
 pub const ZERO_KEY: u64 = SIGN;
-/// Up to here, an f64 holds every integer and every half.
+/// Up to this magnitude, an f64 represents every integer and half-integer exactly.
 const EXACT: u64 = 1 << 52;
 
-/// Keys compare only within one space. A column's space follows how its file stores it.
+/// Keys are comparable only within one space. A column's space depends on the type that its file stores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeySpace {
     Float,
@@ -24,6 +24,8 @@ impl KeySpace {
     }
 }
 
+/// Sets the sign bit of a positive float and inverts a negative one, so that keys sort as the floats do. Adding 0
+/// turns −0 into 0.
 #[inline(always)]
 pub fn float_key(value: f64) -> u64 {
     let bits = (value + 0.0).to_bits();
@@ -60,7 +62,7 @@ pub enum Cut {
 }
 
 impl Cut {
-    /// A cut with `low` at or under it and `high` over it: halfway, where that can be said.
+    /// A cut with `low <= cut < high`: the midpoint, where that is representable.
     pub fn between(low: u64, high: u64, space: KeySpace) -> Option<Self> {
         if space == KeySpace::Integer {
             let (low, high) = ((low ^ SIGN) as i64, (high ^ SIGN) as i64);

@@ -1,7 +1,7 @@
 //! Clips the few targets that lie far beyond the tail of the others, and that no feature explains.
 //!
-//! One such row would otherwise decide the starting value, and the predictions for every row like it. How far is
-//! too far follows the tail of the other targets, so a heavy tail such as that of claim amounts is left as it is.
+//! One such row would otherwise dominate the base score, and the predictions for every similar row. The threshold
+//! is fitted to the tail of the other targets, so a heavy tail such as that of claim amounts is left as it is.
 
 use rayon::prelude::*;
 
@@ -17,18 +17,18 @@ use crate::units;
 /// of the distribution, and validation sees them too.
 const MOST_OUTLIERS: usize = 10;
 const ROWS_PER_OUTLIER: usize = 30;
-/// A leaf may rest on this many far rows, if the features set them apart.
+/// This many extreme rows may form a leaf of their own, if the features separate them from the rest.
 pub const SMALLEST_GROUP: usize = 3;
-/// The rows that the tail is fitted to.
+/// The range of the number of rows that the tail is fitted to.
 const FEWEST_TAIL_ROWS: usize = 5;
 const MOST_TAIL_ROWS: usize = 40;
-/// The fitted tail would put a row past the fence in one table of this many.
+/// Under the fitted tail, one table in this many would have a row past the fence by chance.
 const FALSE_ALARM_ODDS: f32 = 1000.0;
-/// However light the tail, an outlier is this many times as far from the median as the rows in it.
+/// However light the tail, an outlier must be this many times as far from the median as the tail's rows.
 const LEAST_RATIO: f64 = 10.0;
 const CHUNK_ROWS: usize = 1 << 16;
 
-/// The targets to train and to stop early on.
+/// The clipped targets, used for training and early stopping.
 pub struct Clipped {
     pub train: Vec<f64>,
     pub valid: Vec<f64>,
@@ -86,8 +86,8 @@ pub fn clip(
     Ok(Some(Clipped { train, valid, warning }))
 }
 
-/// The distance past which a row is an outlier. `distances` are in descending order and above 0, and the first
-/// `most` have no say. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of their scaled
+/// The distance past which a row is an outlier. `distances` are positive and in descending order, and the first
+/// `most` are ignored. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of their scaled
 /// log spacings.
 fn fence(distances: &[f64], most: usize) -> Option<f64> {
     let end = (distances.len() / 2).min(most + MOST_TAIL_ROWS);
@@ -97,7 +97,8 @@ fn fence(distances: &[f64], most: usize) -> Option<f64> {
     let spacing = |at: usize| (at + 1) as f32 * math::ln((distances[at] / distances[at + 1]) as f32);
     let mut spacings = Vec::from_iter((most..end).map(spacing));
     if spacings.len() == MOST_TAIL_ROWS {
-        // The widest may be the gap under a real group of far rows, which says nothing about the tail.
+        // Drop the widest spacing: it may be the gap below a real cluster of extreme rows, and not part of the
+        // tail.
         spacings.sort_unstable_by(f32::total_cmp);
         spacings.pop();
     }
@@ -136,7 +137,8 @@ impl<'a> Targets<'a> {
         self.data.weights.as_ref().map_or(1.0, |weights| weights[place])
     }
 
-    /// A long exposure explains a large amount, but a short one does not make an ordinary amount an outlier.
+    /// The divisor of a row's target. A long exposure explains a large amount, but a short one does not make an
+    /// ordinary amount an outlier, so the divisor is at least 1.
     fn size(&self, place: usize) -> f64 {
         self.data.exposures.as_ref().map_or(1.0, |exposures| (exposures[place] / self.typical_exposure).max(1.0))
     }
@@ -145,7 +147,8 @@ impl<'a> Targets<'a> {
         self.given(place) / self.size(place)
     }
 
-    /// From the median. It is 0 for a row that cannot be an outlier: one with no weight, or one that counts a group.
+    /// The distance from the median. It is 0 for a row that cannot be an outlier: one with no weight, or one whose
+    /// frequency weight is at least `SMALLEST_GROUP`.
     fn distance(&self, place: usize) -> f64 {
         let weight = self.weight(place);
         if weight == 0.0 || (self.weights_are_counts && weight >= SMALLEST_GROUP as f64) {

@@ -1,4 +1,4 @@
-//! A table as the memory plan knows it, and what a run on it will hold.
+//! A summary of a table's dimensions, from which the memory plan predicts a run's peak memory.
 
 use rustc_hash::FxHashSet;
 
@@ -16,12 +16,12 @@ use crate::progress::{Observer, Progress};
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableOutline {
     pub rows: RowsOutline,
-    /// The columns that come in batches, and any others that are stored densely.
+    /// The columns that are read as dense batches or stored densely.
     pub columns: Vec<ColumnOutline>,
-    /// The number of the rest, which a sparse file has.
+    /// The number of other columns. Only a sparse file has any.
     pub unlisted: usize,
     pub sparse: SparseOutline,
-    /// What it was summarised with.
+    /// The `model.max_bins` that the table was summarised with.
     pub max_bins: u32,
     /// The rows of the largest batch unless `data.batch_rows` is set, and of the largest file.
     pub batch_rows: usize,
@@ -41,16 +41,16 @@ pub struct ColumnOutline {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SparseOutline {
     pub features: usize,
-    /// Of those that are in no bundle.
+    /// The total bins of the sparse features that are in no bundle.
     pub loose_bins: usize,
     /// Each bundle's bins.
     pub bundles: Vec<usize>,
-    /// Among the training rows, and the validation rows.
+    /// The number of stored entries in the training rows, and in the validation rows.
     pub entries: [usize; 2],
 }
 
 impl TableOutline {
-    /// Takes a run's first pass over the data, and its second if some columns are sparse.
+    /// Runs the first binning pass over the data, and the second too if some columns are sparse.
     pub fn of(device: &dyn Device, data: &Dataset, max_bins: u32, watch: Watch) -> Result<Self> {
         let mut watcher = Watcher { watch, failure: None };
         let outline = Self::measure(device, data, max_bins, &mut watcher);
@@ -92,7 +92,7 @@ impl TableOutline {
         Ok(Self { rows, columns, unlisted, sparse, max_bins, batch_rows: batches.rows, file_rows: batches.file_rows })
     }
 
-    /// A column's bins under a `model.max_bins` that may not be the one it was summarised with.
+    /// Estimates a column's bin count under a `model.max_bins` that may differ from the one it was summarised with.
     pub fn bins_of(&self, column: &ColumnOutline, max_bins: u32) -> usize {
         match column.bins {
             bins if column.is_category => bins,
@@ -101,12 +101,12 @@ impl TableOutline {
         }
     }
 
-    /// A sparse file's batches are its own parts, whatever is asked for.
+    /// The rows per batch. A sparse file has fixed batches, and ignores `data.batch_rows`.
     pub fn batch_rows(&self, config: &Config) -> usize {
         config.data.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
     }
 
-    /// The most that a run holds when it has `room`. It is more than that only if the run cannot fit.
+    /// A run's peak memory, given `room` bytes. The result exceeds `room` only if the run cannot fit.
     pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
         self.footprint_if(sizes.habits().streams, sizes, config, room)
     }
@@ -141,7 +141,7 @@ impl TableOutline {
         let (dense, no_rows) = (sizes.bins(&layout, &demand.pages), sizes.bins(&layout, &[]));
         let mut binning = binning_beside(dense.clone());
         if binning.bytes() > room && streams != Streams::Never {
-            // Bins that fit by themselves start on the device, and leave it when a batch needs the room.
+            // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
             let at_first = Footprint::of(Purpose::Staging, if dense.bytes() <= room { room } else { 0 });
             binning = binning_beside(no_rows.clone()).after(at_first);
         }
@@ -159,13 +159,14 @@ impl TableOutline {
             (_, trainer) => no_rows + trainer,
         };
         let peak = training.after(binning).after(summarising);
-        // Pieces of a batch fill the room to within a row, and how nearly differs from pass to pass.
+        // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
+        // none.
         let filled = if peak.concessions.contains(&Concession::SmallerUploads) { room } else { 0 };
         peak.after(Footprint::of(Purpose::Staging, filled))
     }
 }
 
-/// Passes a pass's progress to a [`Watch`].
+/// Forwards a binning pass's progress to a [`Watch`].
 struct Watcher<'a> {
     watch: Watch<'a>,
     failure: Option<Error>,

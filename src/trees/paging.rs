@@ -1,7 +1,7 @@
-//! Bins that do not all fit: which rows stay on the device, and the pages that the rest come in.
+//! Out-of-core training: decides which rows' bins stay on the device, and cuts the rest into pages to stream.
 //!
-//! The host keeps the table as a device would. A run cuts it afresh, by bytes, since sparse rows
-//! differ in size and the plan knows only their total.
+//! The host keeps the table in the device's layout. Each run slices it again by bytes, since sparse rows differ in
+//! size and the memory plan knows only their total.
 
 use std::ops::Range;
 
@@ -10,41 +10,43 @@ use super::demand::Demand;
 use super::growth::Shape;
 use crate::memory::{Footprint, Purpose, Size, Streaming, streaming};
 
-/// Of a stretch on the device.
+/// The alignment of a page slice on the device, in bytes.
 const ALIGNMENT: usize = 128;
 
+/// The sizes of the streamed pages, their ring of buffers and the resident part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Paging {
-    /// Of the training rows' bins, and the validation rows'.
+    /// The bytes of the training rows' bins, and of the validation rows'.
     bins: [u64; 2],
     page_bytes: u64,
-    /// A page, and what it may run over by to end on a whole step of rows.
+    /// The size of one buffer: a page, plus the slack needed to end on a multiple of `step_rows`.
     buffer_bytes: u64,
     pub buffers: usize,
     resident_pages: u64,
 }
 
-/// Some rows of one of the table's own pages. On the device their groups come first, then their
-/// starts and then their entries.
+/// A range of rows from one of the table's stored pages. On the device, the dense groups come first, then the
+/// sparse row offsets and then the sparse entries.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Stretch {
-    /// The position of the page that they are from.
+    /// The index of the stored page.
     pub source: usize,
     pub page: Page,
-    /// Among that page's.
+    /// A range of the stored page's sparse entries.
     pub entries: Range<usize>,
     pub starts_at: usize,
     pub entries_at: usize,
     pub bytes: usize,
 }
 
-/// Stretches begin at multiples of this. Sparse rows can be so long that 32 would swell the buffers.
+/// Slices begin at multiples of this many rows. Sparse rows can be so long that 32 would make the buffers too
+/// large.
 fn step_rows(layout: &Measures) -> usize {
     if layout.sparse > 0 { 4 } else { 32 }
 }
 
 impl Paging {
-    /// With nothing resident.
+    /// The paging that needs the least memory, with no resident pages.
     pub fn least(layout: &Measures, bins: [u64; 2]) -> Self {
         let page_bytes = streaming::page_bytes(bins[0] + bins[1]);
         let a_step = step_rows(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
@@ -53,13 +55,13 @@ impl Paging {
         Self { bins, page_bytes, buffer_bytes, buffers: streaming::buffers(buffer_bytes, 0).0, resident_pages: 0 }
     }
 
-    /// The least, given so much more room.
+    /// Spends `spare_bytes` beyond [`Paging::least`] on buffers, and then on resident pages.
     pub fn with_spare(self, spare_bytes: u64) -> Self {
         let (buffers, left) = streaming::buffers(self.buffer_bytes, spare_bytes);
         Self { buffers, resident_pages: (left / self.page_bytes).min(self.pages().saturating_sub(1)), ..self }
     }
 
-    /// The spare room that keeps half of the pages resident.
+    /// The spare bytes needed to keep half of the pages resident.
     pub fn spare_for_half(&self) -> u64 {
         self.buffer_bytes + self.pages() / 2 * self.page_bytes
     }
@@ -68,7 +70,7 @@ impl Paging {
         (self.bins[0] + self.bins[1]).div_ceil(self.page_bytes)
     }
 
-    /// That one of the table's own pages is cut into: a resident one, whole pages, and a remainder.
+    /// The most slices that a stored page is cut into: a resident one, full streamed pages, and a remainder.
     pub fn most_stretches(&self) -> usize {
         self.pages() as usize + 2
     }
@@ -85,7 +87,7 @@ impl Paging {
         self.resident().footprint() + self.ring().footprint()
     }
 
-    /// With the bytes of a round whose trees are as large as the settings allow.
+    /// The streaming statistics, with the bytes copied in a round whose trees are as large as the settings allow.
     pub fn streaming(&self, demand: &Demand, pool_cap: u32) -> Streaming {
         let Self { bins: [train, valid], page_bytes, resident_pages, .. } = *self;
         let passes = steps(&demand.shape, pool_cap) + u64::from(demand.rows.objective.refits_leaves());
@@ -95,8 +97,9 @@ impl Paging {
         Streaming { pages, resident_pages, page_bytes, pinned_bytes, round_bytes, bytes_per_second: None }
     }
 
-    /// The resident stretches and the streamed ones. The first rows stay, since validation rows come
-    /// last and are read only once a round. `entries_before` takes a page's position and a row of it.
+    /// Returns the resident slices and the streamed ones. The first rows are resident, since validation rows come
+    /// last and are read only once a round. `entries_before(page, row)` counts a page's sparse entries before a
+    /// row.
     pub fn cut(
         &self,
         layout: &Measures,
@@ -133,7 +136,7 @@ impl Paging {
     }
 }
 
-/// About the steps of a round of full trees. Each is a pass over the training rows.
+/// The approximate number of steps in a round of full trees. Each step is a pass over the training rows.
 pub fn steps(shape: &Shape, pool_cap: u32) -> u64 {
     let lanes = shape.lanes.min(pool_cap as usize);
     let at_once = shape.max_tasks().min(pool_cap as usize / 2).max(1);

@@ -1,4 +1,5 @@
-//! Tells a small group with far targets from scattered outliers, by growing one shallow tree to find them.
+//! Distinguishes a small real cluster of extreme targets from scattered outliers, by fitting one shallow tree to an
+//! indicator of those rows.
 
 use super::binned::Binned;
 use super::booster::Booster;
@@ -12,9 +13,9 @@ use crate::error::{Error, Result};
 use crate::progress::{Observer, Progress};
 use crate::rounds::Continuity;
 
-/// A deeper tree could enclose any few rows.
+/// A deeper tree could isolate any small set of rows.
 const DEPTH: u32 = 3;
-/// A leaf sets the rows apart if they are half of it, or this many times as common in it as in the table.
+/// A leaf separates the rows if they make up half of it, or are this many times as common in it as in the table.
 const LIFT: f64 = 100.0;
 
 /// Whether the features set most of these training rows apart from the others. Every rank must call it.
@@ -41,7 +42,7 @@ pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usiz
         min_child_weight: Some(SMALLEST_GROUP as f64),
         subsample: 1.0,
         colsample: 1.0,
-        // A set of levels could gather any few rows from a column of ids.
+        // One-hot splits only: a set of levels could pick out any small set of rows from an id column.
         max_one_hot: u32::MAX,
         ..ModelConfig::default()
     };

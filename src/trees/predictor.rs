@@ -1,4 +1,4 @@
-//! From a table to a model's predictions, a batch at a time.
+//! Predicts from a table, one batch at a time.
 
 use super::Model;
 use super::forest::{Coded, Forest, Walker};
@@ -13,7 +13,7 @@ pub struct Predictor {
 
 pub struct Predictions {
     pub coded: Coded,
-    /// NaN where a row's is missing or negative. `None` if the model or the table has no such column.
+    /// NaN where a row's exposure is missing or negative. `None` if the model or the table has no exposure column.
     pub exposures: Option<Vec<f64>>,
     /// One value a row, or a probability for each class, row after row.
     pub values: Vec<f64>,
@@ -33,7 +33,7 @@ impl Predictor {
         let fields: Vec<_> = checked.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
         let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
-        // A column of the file that is only copied need not fit the schema.
+        // A column that is only copied to the output need not match the schema.
         let others = others.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let names = fields.iter().map(|field| &field.name).chain(exposure).chain(others).map(String::as_str);
         let names = Vec::from_iter(names);
@@ -60,7 +60,7 @@ impl Predictor {
     }
 }
 
-/// Of equals, the first.
+/// The index of the highest probability. Ties go to the first.
 pub fn likeliest(probabilities: &[f64]) -> usize {
     (1..probabilities.len())
         .fold(0, |best, class| if probabilities[class] > probabilities[best] { class } else { best })

@@ -1,5 +1,5 @@
-//! Gives a grown tree's leaves the values that suit their residuals, for the losses whose gradients
-//! have a direction but no scale. `kernels/trees/refit.cu` finds the same values by other steps.
+//! Recomputes a grown tree's leaf values from their residuals, for the losses whose gradients have a direction but
+//! no scale (absolute error, quantile and Huber). `kernels/trees/refit.cu` finds the same values by another method.
 
 use std::cmp::Ordering;
 
@@ -8,15 +8,15 @@ use super::spec::Spec;
 use crate::math::within;
 use crate::metrics::Loss;
 
-/// Under these bits a float is subnormal.
+/// The bits of the smallest normal f32. Tags start here, so that none is subnormal.
 const FIRST_NORMAL: u32 = 1 << 23;
 
-/// A node of the tree as it is walked, whether or not it has a record.
+/// A node of the tree being refitted. A leaf may have no record in the node table.
 #[derive(Clone, Copy)]
 struct Twig {
     record: Option<NodeId>,
-    /// Its parent's record, and its side.
-    holder: Option<(NodeId, usize)>,
+    /// The parent's record, and which child of the parent this is.
+    parent: Option<(NodeId, usize)>,
     /// Its left child, if it splits.
     left: Option<usize>,
     weight: f32,
@@ -28,24 +28,25 @@ struct Twig {
 pub struct Twigs(Vec<Twig>);
 
 impl Twigs {
-    /// Sets each leaf's value to a tag, so that adding the tree to zeros tells each row's leaf.
+    /// Sets each leaf's value to a tag that encodes its index, so that adding the tree to zero margins yields each
+    /// row's leaf.
     pub fn tag(nodes: &mut [Node]) -> Self {
         let bounds = [f32::NEG_INFINITY, f32::INFINITY];
-        let twig = |record, holder, weight| Twig { record, holder, left: None, weight, value: 0.0, bounds };
-        let mut twigs = vec![twig(Some(0), None, nodes[0].weight)];
+        let tree_node = |record, parent, weight| Twig { record, parent, left: None, weight, value: 0.0, bounds };
+        let mut tree = vec![tree_node(Some(0), None, nodes[0].weight)];
         let mut at = 0;
-        while let Some(&Twig { record, .. }) = twigs.get(at) {
-            twigs[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
+        while let Some(&Twig { record, .. }) = tree.get(at) {
+            tree[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
             if let Some(id) = record.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
                 let Node { children, child_weights, .. } = nodes[id as usize];
                 let record = |side: usize| (children != 0).then_some(children + side as u32);
-                twigs[at].left = Some(twigs.len());
-                twigs.extend([0, 1].map(|side| twig(record(side), Some((id, side)), child_weights[side])));
+                tree[at].left = Some(tree.len());
+                tree.extend([0, 1].map(|side| tree_node(record(side), Some((id, side)), child_weights[side])));
             }
             at += 1;
         }
-        twigs.iter().for_each(|twig| twig.write(nodes));
-        Self(twigs)
+        tree.iter().for_each(|tree_node| tree_node.write(nodes));
+        Self(tree)
     }
 
     pub fn count(&self) -> usize {
@@ -57,32 +58,32 @@ impl Twigs {
         (tag.to_bits() - FIRST_NORMAL) as usize
     }
 
-    /// `steps` has each leaf's [`best_step`]. An inner node gets the mean of its leaves, and a monotone
-    /// split parts its two sides halfway between their means.
+    /// Writes the final values to `nodes`. `steps` has each leaf's [`best_step`]. An inner node gets the weighted
+    /// mean of its leaves, and a monotone split bounds its two subtrees at the midpoint of their means.
     pub fn settle(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
-        let Self(mut twigs) = self;
-        for at in (0..twigs.len()).rev() {
-            let weight = |at: usize| f64::from(twigs[at].weight);
-            let value = match twigs[at].left {
+        let Self(mut tree) = self;
+        for at in (0..tree.len()).rev() {
+            let weight = |at: usize| f64::from(tree[at].weight);
+            let value = match tree[at].left {
                 Some(left) => {
-                    let moment = |at: usize| weight(at) * f64::from(twigs[at].value);
+                    let moment = |at: usize| weight(at) * f64::from(tree[at].value);
                     (moment(left) + moment(left + 1)) / (weight(left) + weight(left + 1))
                 }
                 None if weight(at) == 0.0 => 0.0,
                 None => steps[at] * (weight(at) / (weight(at) + spec.rules.l2)) * spec.rules.learning_rate,
             };
-            twigs[at].value = value as f32;
+            tree[at].value = value as f32;
         }
-        for at in 0..twigs.len() {
-            let Twig { record, left, value, bounds, .. } = twigs[at];
+        for at in 0..tree.len() {
+            let Twig { record, left, value, bounds, .. } = tree[at];
             // Adding zero turns −0 into 0, which hashes differently.
-            twigs[at].value = within(value, bounds) + 0.0;
-            twigs[at].write(nodes);
+            tree[at].value = within(value, bounds) + 0.0;
+            tree[at].write(nodes);
             if let Some((id, left)) = record.zip(left) {
-                let middle = (within(twigs[left].value, bounds) + within(twigs[left + 1].value, bounds)) * 0.5;
+                let middle = (within(tree[left].value, bounds) + within(tree[left + 1].value, bounds)) * 0.5;
                 let slope = spec.constraints.slope(nodes[id as usize].feature as usize);
                 for side in [0, 1] {
-                    twigs[left + side].bounds = super::constraints::narrow(bounds, middle, slope, side);
+                    tree[left + side].bounds = super::constraints::narrow(bounds, middle, slope, side);
                 }
             }
         }
@@ -94,46 +95,47 @@ impl Twig {
         if let Some(id) = self.record {
             nodes[id as usize].value = self.value;
         }
-        if let Some((id, side)) = self.holder {
+        if let Some((id, side)) = self.parent {
             nodes[id as usize].child_values[side] = self.value;
         }
     }
 }
 
-/// The weighted quantile of a leaf's residuals, and of several equally good ones the nearest to 0.
-/// Huber's loss takes one step on from the median, by the mean of the clipped distances from it.
+/// The weighted quantile of a leaf's residuals; if several are equally good, the one nearest to 0. For Huber loss,
+/// the median plus the mean of the clipped deviations from it.
 pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
     let total: u64 = rows.iter().map(&weight).sum();
     let under_zero: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
-    let quantile = aim(loss, total, under_zero).map_or(0.0, |wanted| {
+    let quantile = quantile_target(loss, total, under_zero).map_or(0.0, |wanted| {
         residual(select(rows, wanted, |one, other| residual(one).total_cmp(&residual(other)), &weight))
     });
     if !loss.has_huber_leaves() {
         return quantile.into();
     }
-    pulled(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
+    huber_step(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
 }
 
-/// The running weight at which a leaf's quantile lies, unless 0 is as good a step.
-pub fn aim(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
+/// The cumulative weight at which a leaf's quantile lies, or `None` if a step of 0 is equally good.
+pub fn quantile_target(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
     let goal = f64::from(loss.leaf_quantile()) * total as f64;
     let (lower, upper) = ((goal.ceil() as u64).max(1).min(total), (goal as u64 + 1).min(total));
     (total > 0 && !(lower..upper).contains(&under_zero)).then_some(if under_zero >= upper { upper } else { lower })
 }
 
-/// A row's weighted distance from the median, clipped, in fractions of Huber's delta.
+/// A row's weighted, clipped deviation from the median, in units of Huber's delta.
 #[inline(always)]
 pub fn pull(loss: Loss, distance: f32, weight: u64) -> i64 {
     let delta = loss.parameter;
     (weight as f64 * f64::from(within(distance, [-delta, delta]) / delta)) as i64
 }
 
-/// Huber's step, from the sum of a leaf's pulls and of its weights.
-pub fn pulled(loss: Loss, median: f32, pulls: i64, total: u64) -> f64 {
+/// The Huber step, from a leaf's sum of [`pull`] and its total weight.
+pub fn huber_step(loss: Loss, median: f32, pulls: i64, total: u64) -> f64 {
     f64::from(median) + f64::from(loss.parameter) * (pulls as f64 / total.max(1) as f64)
 }
 
-/// The first item in order at which the running weight reaches `wanted`, from 1 to the total weight.
+/// Weighted quickselect: the first item in order at which the cumulative weight reaches `wanted`, which is between
+/// 1 and the total weight.
 pub fn select<T>(
     mut items: &mut [T],
     mut wanted: u64,

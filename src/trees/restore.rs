@@ -1,4 +1,4 @@
-//! Finished trees back to a node table, so that a device can add them to its margins again.
+//! Converts finished trees back to a node table, so that a device can add them to its margins again.
 
 use super::binning::{Bins, Layout};
 use super::node::Node;
@@ -20,7 +20,8 @@ impl<'a> Restorer<'a> {
         Self { layout, columns, positions, set_words: layout.set_words() }
     }
 
-    /// One round's nodes and sets, with as much as a walk reads. `None` if the trees were grown on other bins.
+    /// One round's nodes and category sets, with only the fields that tree traversal reads. `None` if the trees
+    /// were grown on different bins.
     pub fn table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
         let most: usize = trees.iter().map(|tree| tree.0.len()).sum();
         // The roots come first. As in training, two children that are both leaves have no records.

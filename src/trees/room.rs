@@ -1,4 +1,5 @@
-//! How a run's memory is shared out. Speed is given up before anything else.
+//! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, speed is
+//! given up before anything else.
 
 use super::demand::Demand;
 use super::device::{BinnedRows, Whereabouts};
@@ -9,15 +10,16 @@ use crate::error::{Error, Result};
 use crate::memory::{Concession, Footprint, Ledger, Purpose, Streams};
 use crate::units;
 
-/// Left to itself the pool stops here: past it, growing depth first costs little.
+/// The default limit of the histogram pool. Beyond it, growing depth first costs little.
 const USUAL_POOL_BYTES: u64 = 4 << 30;
-/// With no budget the node table stops here, though a tree with no limits could in principle need more.
+/// The limit of the node table when no budget is set. A tree with no depth or leaf limit could need more.
 const USUAL_NODE_BYTES: u64 = 4 << 30;
 /// A run is refused unless each tree has room for this many nodes, or for all that it could have.
 const LEAST_NODES: usize = 4096;
-/// One division needs two slots.
+/// Expanding one node needs two slots.
 const LEAST_SLOTS: u64 = 2;
 
+/// The sizes and optional speed-ups chosen for a run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Room {
     pub pool_cap: u32,
@@ -26,14 +28,16 @@ pub struct Room {
     /// A column-major copy of the training rows' bins makes partitioning quicker.
     pub copies_columns: bool,
     pub plans_ahead: bool,
-    /// For bins that are streamed.
+    /// `None` unless the bins are streamed.
     pub paging: Option<Paging>,
-    /// Each step is then a pass over the bus, so it takes all the nodes that the pool can hold, whatever that evicts.
+    /// Whether each step streams the bins over PCIe. If so, a step expands as many nodes as the pool can hold, even
+    /// if that causes evictions.
     pub has_long_steps: bool,
 }
 
 impl Room {
-    /// As [`Room::with_bins`], for a run that is about to start. It moves the bins to where the run wants them.
+    /// Like [`Room::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
+    /// as planned.
     pub fn take(
         sizes: &dyn Sizes,
         rows: &dyn BinnedRows,
@@ -52,8 +56,9 @@ impl Room {
         Ok((room, footprint))
     }
 
-    /// `free_bytes` are for the `bins` of the training and validation rows too, which stay whole on the device if
-    /// the slowest trainer fits beside them. The footprint has the bins only if they are streamed.
+    /// Chooses between resident and streamed bins. `free_bytes` must also cover `bins`, the bytes of the training
+    /// and validation rows, which stay on the device if the smallest trainer fits beside them. The footprint
+    /// includes the bins only if they are streamed.
     pub fn with_bins(
         sizes: &dyn Sizes,
         demand: &Demand,
@@ -74,8 +79,8 @@ impl Room {
         }
     }
 
-    /// A smaller pool leaves room for more pages, but takes more passes over the rest. This finds the
-    /// one that moves the fewest bytes, counting a page more for each pass.
+    /// A smaller pool leaves memory for more resident pages, but needs more passes over the streamed ones. This
+    /// finds the pool size that copies the fewest bytes, charging one extra page for each pass.
     fn streamed(
         sizes: &dyn Sizes,
         demand: &Demand,
@@ -97,8 +102,8 @@ impl Room {
         choices.min_by_key(|choice| choice.0).map(|(_, room, held)| (room, held))
     }
 
-    /// With all that a trainer then holds, the pool at its cap. That is over `free_bytes` only if it cannot fit.
-    /// `streamed` has the paging, whose own memory is left out, and the most slots to take.
+    /// Returns the plan and the trainer's footprint with a full pool, which exceeds `free_bytes` only if the run
+    /// cannot fit. `streamed` has the paging, whose own memory is not counted, and a limit on the pool's slots.
     fn share(
         sizes: &dyn Sizes,
         demand: &Demand,
@@ -114,7 +119,7 @@ impl Room {
         let node_bytes = cost(Self { nodes: 1, ..bare });
         let copy_bytes = cost(Self { copies_columns: true, ..bare });
 
-        // Too small a pool only slows a tree, but too small a node table ends it, so that comes first.
+        // The node table has priority: a small pool only slows training, but a full node table ends it.
         let left = free_bytes.saturating_sub(fixed + LEAST_SLOTS * slot_bytes);
         let for_nodes = (left / 8 * 7).min(if asked.budget.is_some() { u64::MAX } else { USUAL_NODE_BYTES });
         let nodes = ((for_nodes / node_bytes) as usize).max(shape.classes * LEAST_NODES).min(shape.most_nodes());
@@ -124,7 +129,8 @@ impl Room {
         let wanted =
             if asked.histogram_slots > 0 { asked.histogram_slots.into() } else { USUAL_POOL_BYTES / slot_bytes };
         let wanted = wanted.min(every_slot).max(LEAST_SLOTS);
-        // A pool that can be whole is worth more than the copy, and the far end of one that cannot is worth less.
+        // A full-size pool has priority over the column copy. If that pool cannot fit anyway, the copy may take up
+        // to half of what is left.
         let for_copy =
             left.checked_sub(wanted * slot_bytes).unwrap_or(left.saturating_sub(LEAST_SLOTS * slot_bytes) / 2);
         let copies_columns = copy_bytes <= for_copy && paging.is_none();
@@ -144,7 +150,7 @@ impl Room {
         (room, sizes.trainer(demand, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
     }
 
-    /// The most that one of the table's pages is cut into.
+    /// The most slices that one stored page is cut into.
     pub fn stretches(&self) -> usize {
         self.paging.map_or(1, |paging| paging.most_stretches())
     }

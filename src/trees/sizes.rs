@@ -1,4 +1,4 @@
-//! The sizes of boosting's buffers. Those that every device has are here, and each adds its own.
+//! The sizes of the boosting buffers that all devices have. Each back end adds its own.
 
 use super::binning::{Load, Measures, Page};
 use super::demand::{Demand, PartOutline};
@@ -8,28 +8,28 @@ use super::room::Room;
 use crate::config::Metric;
 use crate::memory::{Footprint, Purpose, Size, sizes};
 
-/// What a kind of device allocates. Asking opens no device.
+/// What a kind of device allocates. These methods do not open a device.
 pub trait Sizes: Sync {
     fn habits(&self) -> Habits;
 
-    /// The numeric columns that one pass over the data can summarise in `room`: at least one.
+    /// How many numeric columns one pass over the data can summarise in `room` bytes: at least one.
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize;
 
-    /// The most that such a pass holds.
+    /// The peak memory of a summarising pass.
     fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint;
 
     /// A binned table, without its sparse entries.
     fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint;
 
-    /// What the second pass holds beside the bins.
+    /// The memory of the second pass, excluding the bins.
     fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint;
 
-    /// All that a trainer holds but the bins and the pool.
+    /// The memory of a trainer, excluding the bins and the histogram pool.
     fn trainer(&self, demand: &Demand, room: &Room) -> Footprint;
 }
 
 sizes! {
-    /// A page's rows. Validation rows have only their margins.
+    /// The per-row buffers of one page. Validation rows have only margins.
     pub struct PageSizes {
         margins: f32,
         columns: u8,
@@ -72,7 +72,7 @@ impl NodeSizes {
 }
 
 sizes! {
-    /// What one part is scored against, but for each metric's own.
+    /// The labels, weights and queries of the training or validation rows, excluding per-metric buffers.
     pub struct TruthSizes {
         labels: f32,
         weights: f32,
@@ -94,12 +94,12 @@ impl TruthSizes {
         }
     }
 
-    /// The most that each query could score.
+    /// The buffer of each query's ideal score under a ranking metric.
     pub fn bests(metric: Metric, part: &PartOutline) -> Size<f32> {
         Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { part.queries } else { 0 })
     }
 
-    /// Of both parts, with each metric's own.
+    /// The total for the training and validation rows, including per-metric buffers.
     pub fn of_all(demand: &Demand) -> Footprint {
         let part = |part: &PartOutline| {
             let bests = demand.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
@@ -109,7 +109,7 @@ impl TruthSizes {
     }
 }
 
-/// All of the above.
+/// The total of the node, label and page buffers.
 pub fn shared(demand: &Demand, room: &Room) -> Footprint {
     let pages = demand.pages.iter().map(|page| PageSizes::new(demand, room, page).footprint());
     NodeSizes::new(demand, room).footprint() + TruthSizes::of_all(demand) + pages.sum()
@@ -134,7 +134,7 @@ impl SparseSizes {
     }
 }
 
-/// Of the training rows and of the validation rows, from each page with its number of sparse entries.
+/// The bytes of the training rows' bins and of the validation rows', given each page and its sparse entry count.
 pub fn stored_bytes<'a>(layout: &Measures, pages: impl IntoIterator<Item = (&'a Page, usize)>) -> [u64; 2] {
     let mut bytes = [0; 2];
     for (page, entries) in pages {

@@ -1,4 +1,4 @@
-//! What a device is told once per run, and once per round.
+//! The parameters that a device receives once per run, and once per round.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,9 +12,9 @@ use crate::config::{Metric, ModelConfig};
 use crate::metrics::Loss;
 use crate::random::{Purpose, Stream};
 
-/// A level with just `min_category_rows` rows has enough, however its weights were rounded.
+/// Lets a level with exactly `min_category_rows` rows qualify, however its weights were rounded.
 const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
-/// With `min_category_rows` unset, a level with fewer rows than this is tested against chance.
+/// With `min_category_rows` unset, a level with fewer rows than this must pass a significance test.
 const UNTESTED_LEVEL_ROWS: u32 = 10;
 
 /// The settings that decide a split.
@@ -28,9 +28,9 @@ pub struct Rules {
     pub min_child_weight: f64,
     pub category_smoothing: f64,
     pub min_category_rows: f64,
-    /// A level with fewer rows than this is taken for average, unless it stands out.
+    /// A level with fewer rows than this is ranked at the node's mean, unless it differs significantly.
     pub credible_rows: f64,
-    /// 1 if a level under `min_category_rows` may still be listed, on strong evidence.
+    /// 1 if a level below `min_category_rows` may still join a category set when it is significant.
     pub tests_small_levels: u64,
     /// 0 when rows are not counted.
     pub min_child_rows: i64,
@@ -39,7 +39,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Limits that `model` leaves to the data are taken as 0.
+    /// An `l2` or `min_child_weight` that has not been resolved from the data is taken as 0.
     pub fn new(model: &ModelConfig) -> Self {
         let min_category_rows = f64::from(model.min_category_rows.unwrap_or(UNTESTED_LEVEL_ROWS)) * ROUNDING_SLACK;
         Self {
@@ -59,7 +59,7 @@ impl Rules {
         }
     }
 
-    /// Asks so many times more rows of a level before believing it.
+    /// Multiplies the smoothing prior and `credible_rows` by `rarity`, for targets whose events are rare.
     pub fn with_rarity(self, rarity: f64) -> Self {
         Self {
             category_smoothing: self.category_smoothing * rarity,
@@ -89,10 +89,11 @@ impl Rules {
     }
 }
 
+/// Everything that a device needs to set up a trainer.
 #[derive(Debug, Clone)]
 pub struct Spec {
     pub loss: Loss,
-    /// Each class's first margin; its length is the number of trees in a round.
+    /// Each class's initial margin. The length is the number of trees in a round.
     pub start: Vec<f32>,
     /// Trees that grow at the same time. Class `c` orders its rows in lane `c % lanes`.
     pub lanes: usize,
@@ -101,7 +102,7 @@ pub struct Spec {
     pub constraints: Constraints,
     /// A row is in a round's sample when its draw is under this.
     pub sample_below: Option<u64>,
-    /// What the sizes of the buffers follow.
+    /// The dimensions that determine the buffer sizes.
     pub demand: Demand,
     pub room: Room,
     /// The ranks whose rows are summed with this device's.
@@ -114,17 +115,18 @@ impl Spec {
     }
 }
 
+/// The random streams and the column mask of one round.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RoundInput {
-    /// Drawn by place.
+    /// Indexed by a row's place.
     pub row_sample: Stream,
-    /// Forked by class, then drawn by place, counted from `first_place`.
+    /// For stochastic rounding. Forked by class, then indexed by `first_place` plus the row's place.
     pub rounding: Stream,
-    /// Where this rank's training rows begin among all. The other fields allow for it already.
+    /// The global index of this rank's first training row. The other fields are already offset by it.
     pub first_place: u64,
-    /// Forked by class and then by each turn of a node's path, and drawn by column.
+    /// For column sampling by node. Forked by class and by each turn of a node's path, then indexed by column.
     pub node_sample: Stream,
-    /// Rows whose place, masked by the first number, is the second show what a typical gradient is.
+    /// `(mask, phase)`: the rows with `place & mask == phase` are used to estimate a typical gradient's size.
     pub probe: (u32, u32),
     /// Per class and stored feature, 1 if the class's tree may use it.
     pub mask: Vec<u8>,
@@ -144,7 +146,7 @@ impl RoundInput {
                 order[kept..].iter().for_each(|&at| mask[at] = 0);
             }
         }
-        // A small table probes no row and so gets all 30 bits: its carries cost next to nothing.
+        // A small table probes no row, and so uses all 30 bits: the extra carries cost almost nothing there.
         let period = (train_rows / 512).next_power_of_two() as u32;
         let probe = if train_rows < 1 << 16 { (0, 1) } else { (period - 1, round % period) };
         Self {
@@ -157,7 +159,7 @@ impl RoundInput {
         }
     }
 
-    /// For a rank that numbers its rows from 0, though they begin at `first_place`.
+    /// Adjusts for a rank whose local row 0 is the global row `first_place`.
     pub fn starting_at(self, first_place: usize) -> Self {
         let (mask, phase) = self.probe;
         let phase = if phase > mask { phase } else { phase.wrapping_sub(first_place as u32) & mask };

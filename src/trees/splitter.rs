@@ -1,5 +1,9 @@
-//! A node's best split, from its histogram. `kernels/trees/splitter.cuh` and the kernels that include it
+//! Finds a node's best split from its histogram. `kernels/trees/splitter.cuh` and the kernels that include it
 //! repeat this arithmetic operation for operation.
+//!
+//! For a categorical feature, a level's *excess* is its gradient sum minus the sum expected from the node's mean,
+//! and `noise` is the gradient variance per unit of hessian. A *small* level has fewer than `Rules::credible_rows`
+//! rows.
 
 use super::binning::Feature;
 use super::fixed_point::{Gauge, SQUARE_SHIFT};
@@ -8,25 +12,26 @@ use super::spec::Rules;
 use crate::math::{power_of_two, within};
 use crate::metrics::rank_key;
 
-/// A gain under this share of the parent's own score is rounding error.
+/// A gain below this fraction of the parent's score is treated as rounding error.
 pub const NOISE_FLOOR: f64 = 1e-10;
-/// Each level's share of a category's spread is summed in these units, and capped to fit.
+/// The fixed-point scale of each level's chi-squared term, and the cap that keeps their sum from overflowing.
 pub const SPREAD_UNITS: f64 = 1024.0;
 pub const SPREAD_CAP: f64 = 1e13;
-/// A level stands out when its squared excess is this many times what chance would give it with the
-/// credible rows added. With the default settings that takes three events or more.
+/// A small level is significant by itself when its squared excess is this many times the variance of a level with
+/// `credible_rows` more rows. With the default settings that takes three events or more.
 pub const STANDING_OUT: f64 = 12.0;
-/// The small levels are all believed when their chi-squared statistic is this many standard deviations over its mean.
+/// All the small levels are trusted when their joint chi-squared statistic is this many standard deviations above
+/// its mean.
 pub const SIGNIFICANCE: f64 = 3.0;
-/// That test is waived, by degrees, as the small levels' mean size nears this share of the credible rows,
+/// The joint test is gradually relaxed as the small levels' mean size approaches this fraction of `credible_rows`.
 pub const WAIVED_SIZE: f64 = 0.6;
-/// but it applies in full to this many levels, which may well be ids.
+/// The joint test is never relaxed with this many small levels, since they may well be ids.
 pub const ID_LEVELS: f64 = 1000.0;
-/// The most that one level adds to that statistic, so that a few extreme rows cannot vouch for the others.
+/// The most that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
 pub const LEVEL_CAP: f64 = 9.0;
-/// A level under `min_category_rows` needs this many rows to stand out by itself.
+/// A level below `min_category_rows` needs this many rows to be significant by itself.
 pub const STANDING_ROWS: f64 = 2.5;
-/// Among this many small levels or more, one needs as much evidence to stand out as a rare event does.
+/// With this many small levels or more, a level's own test adds the full `credible_rows`, as for rare events.
 pub const MANY_LEVELS: f64 = 64.0;
 
 /// One feature's part of a histogram.
@@ -68,7 +73,7 @@ pub struct Splitter<'a> {
     pub units: [f64; 2],
     pub total: Sum,
     pub descent: Descent,
-    /// Whether the descent's bounds can bind.
+    /// Whether steps may have to be clamped to `descent.bounds`.
     is_bounded: bool,
     pub own_score: f64,
     pub least_gain: f64,
@@ -88,7 +93,8 @@ impl<'a> Splitter<'a> {
         splitter
     }
 
-    /// With a `slope`, the right child's step must lie that way from the left's.
+    /// A feature's best split. A nonzero `slope` is a monotone constraint: the sign that the right child's step
+    /// minus the left child's must have, unless they are equal.
     pub fn best(&self, feature: &Feature, histogram: Histogram, slope: i8) -> Candidate {
         if feature.is_category == 0 {
             self.best_threshold(histogram, slope)
@@ -130,32 +136,32 @@ impl<'a> Splitter<'a> {
             let sum = histogram.at(bin);
             if sum != Sum::default() {
                 below = below + sum;
-                self.offer(&mut best, below, bin as u32, 1.0, slope);
+                self.try_split(&mut best, below, bin as u32, 1.0, slope);
                 if missing != Sum::default() {
-                    self.offer(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
+                    self.try_split(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
                 }
             }
         }
-        // With no missing values to learn from, later ones follow most of the weight.
+        // If the node has no missing values, any that occur in prediction go to the heavier child.
         if missing == Sum::default() && 2 * best.left.hessian > self.total.hessian {
             best.rule |= Node::MISSING_LEFT;
         }
         best
     }
 
-    /// One level, or the missing values, against the rest.
+    /// The best one-hot split: one level, or the missing values, against the rest.
     fn best_level(&self, histogram: Histogram) -> Candidate {
         let mut best = Candidate::default();
         for bin in 0..histogram.pairs.len() {
-            if self.offer(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
+            if self.try_split(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
                 best.listed = vec![bin as u32];
             }
         }
         best
     }
 
-    /// Ranks the levels that have enough weight by their smoothed mean gradient, and lists the
-    /// lowest or the highest few. Ties go to the lowest levels, then to the shorter list.
+    /// Sorts the levels that have enough weight by their smoothed mean gradient, and tries sending up to
+    /// `max_category_set` of the lowest or the highest left. Ties go to the lowest levels, then to the smaller set.
     fn best_set(&self, histogram: Histogram) -> Candidate {
         let mut best = Candidate::default();
         if self.total.hessian <= 0 {
@@ -168,11 +174,11 @@ impl<'a> Splitter<'a> {
         let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
         let credible = self.rules.credible_rows * row_weight;
         let least = self.rules.min_category_rows * row_weight;
-        // Histograms hold no squares, so this bounds the node's variance by giving it all of the root's.
+        // Histograms hold no sums of squares, so bound the node's variance by attributing all of the root's to it.
         let node_noise = noise * root_weight / self.weight(self.total);
         let tests = self.rules.tests_small_levels != 0;
         let small = if tests { self.small_levels(histogram, mean, noise, credible) } else { SmallLevels::default() };
-        let doubt = credible - least + least * (small.count as f64 / MANY_LEVELS).min(1.0);
+        let prior_weight = credible - least + least * (small.count as f64 / MANY_LEVELS).min(1.0);
 
         let mut ranked = Vec::new();
         let mut spread = 0u64;
@@ -182,12 +188,13 @@ impl<'a> Splitter<'a> {
             let passes_test = small.are_significant
                 || (tests
                     && weight >= STANDING_ROWS * row_weight
-                    && excess * excess >= STANDING_OUT * node_noise * (weight + doubt));
+                    && excess * excess >= STANDING_OUT * node_noise * (weight + prior_weight));
             if sum.hessian > 0 && (weight >= least || passes_test) {
-                // A level that is not believed still ranks, since it can make up a child's least weight.
-                let is_believed =
+                // An untrusted level is still ranked, at the mean, since it can help a child reach
+                // `min_child_weight`.
+                let is_trusted =
                     passes_test || weight >= credible || excess * excess >= STANDING_OUT * noise * (weight + credible);
-                let (rank, distance) = if is_believed {
+                let (rank, distance) = if is_trusted {
                     (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
                 } else {
                     (0.0, 1.0)
@@ -196,11 +203,11 @@ impl<'a> Splitter<'a> {
                 spread += (distance * SPREAD_UNITS).min(SPREAD_CAP) as u64;
             }
         }
-        // Sorting finds a fine-looking split in pure noise, the finer the more levels there are.
-        // So the gain counts only by the share of the levels' spread that noise cannot explain.
+        // Sorting finds a good-looking split even in pure noise, and more so with more levels. So the gain is
+        // scaled by the fraction of the levels' chi-squared statistic that noise cannot explain.
         let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS;
-        let trust = 1.0 - expected / (spread + 1) as f64;
-        if trust <= 0.0 {
+        let gain_scale = 1.0 - expected / (spread + 1) as f64;
+        if gain_scale <= 0.0 {
             return best;
         }
 
@@ -210,7 +217,7 @@ impl<'a> Splitter<'a> {
             let mut listed = 0;
             for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked) {
                 left = left + histogram.at(key as u32 as usize);
-                if self.offer(&mut best, left, Node::BY_CATEGORY, trust, 0) {
+                if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, 0) {
                     listed = count as usize;
                 }
             }
@@ -247,9 +254,9 @@ impl<'a> Splitter<'a> {
         SmallLevels { count, are_significant }
     }
 
-    /// Takes the split if it is valid and strictly better.
+    /// Replaces `best` if the split is valid and strictly better, and returns whether it did.
     #[inline(always)]
-    fn offer(&self, best: &mut Candidate, left: Sum, rule: u32, trust: f64, slope: i8) -> bool {
+    fn try_split(&self, best: &mut Candidate, left: Sum, rule: u32, gain_scale: f64, slope: i8) -> bool {
         let right = self.total - left;
         if !self.is_enough(left) || !self.is_enough(right) {
             return false;
@@ -267,7 +274,7 @@ impl<'a> Splitter<'a> {
             (left_gradient * left_gradient * right_hessian + right_gradient * right_gradient * left_hessian)
                 / (left_hessian * right_hessian)
         };
-        let gain = (score - self.own_score) * trust;
+        let gain = (score - self.own_score) * gain_scale;
         let is_better = gain > best.gain && gain > self.least_gain;
         if is_better {
             (best.gain, best.left, best.rule) = (gain, left, rule);
@@ -287,7 +294,7 @@ impl<'a> Splitter<'a> {
         sum.hessian as f64 * self.units[1]
     }
 
-    /// The gradient's magnitude less L1, and the hessian plus L2.
+    /// The gradient's magnitude after L1 soft thresholding, and the hessian plus L2.
     #[inline(always)]
     fn regularised(&self, sum: Sum) -> (f64, f64) {
         let gradient = (sum.gradient as f64 * self.units[0]).abs() - self.rules.l1;
@@ -301,7 +308,7 @@ impl<'a> Splitter<'a> {
         within(if sum.gradient > 0 { -gradient } else { gradient } / hessian, self.descent.bounds)
     }
 
-    /// Twice the loss that a step saves.
+    /// Twice the reduction in loss from a step, to second order.
     #[inline(always)]
     fn score_at(&self, sum: Sum, step: f64) -> f64 {
         let linear = sum.gradient as f64 * self.units[0] * step + self.rules.l1 * step.abs();

@@ -1,4 +1,4 @@
-//! Where boosting starts: the best constant prediction, from sums that do not depend on order.
+//! The initial state of boosting: the labels, and the base score, computed from order-independent sums.
 
 use std::ops::Range;
 
@@ -19,24 +19,24 @@ use crate::metrics::{self, Loss, Scored, Truth};
 use crate::objective::{Link, Parameter};
 use crate::progress::Scores;
 
-/// Where events are rarer than this, a level's rows count by the events that they could be expected to hold.
+/// When the event rate is below this, a category level needs proportionally more rows to be trusted.
 const RARE_SHARE: f64 = 0.05;
 
 pub struct Start {
-    /// With its objective's parameter settled.
+    /// The target, with its objective's parameter resolved.
     pub target: Target,
     pub loss: Loss,
     pub metrics: Vec<Metric>,
-    /// Per tree of a round, the model's output before any tree.
+    /// The base score: the margin of each output before any tree.
     pub base: Vec<f64>,
-    /// The same in the terms of `labels`.
+    /// `base`, less the centre that was subtracted from `labels`.
     pub margins: Vec<f32>,
     pub labels: Labels,
     /// The real targets, if `labels` has some that were clipped.
     pub unclipped: Option<Labels>,
-    /// At the scale of the weights in `labels`.
+    /// The split rules, rescaled to match the weights in `labels`.
     pub rules: Rules,
-    /// The best constant's scores, where class weights make training start from another.
+    /// The scores of the best constant prediction, if class weights make the base score differ from it.
     pub baseline: Option<Scores>,
     pub warnings: Vec<String>,
 }
@@ -50,7 +50,7 @@ impl Start {
         let (model, objective, rows) = (&config.model, data.target.objective, data.train_targets.len());
         let mut metrics = metrics::resolve(&config.eval.metrics, objective)?;
         if objective.is_binary() && model.class_weight.is_some() && config.eval.metrics.is_empty() {
-            // The log loss of probabilities that are shifted on purpose says little about when to stop.
+            // Class weights bias the probabilities on purpose, so log loss is a poor metric for early stopping.
             metrics.reverse();
         }
         let weights = Weights::of(data, model);
@@ -78,7 +78,8 @@ impl Start {
             let largest = train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
             warnings.extend(check_scale(&target, train_targets, centre, largest)?);
             if loss.has_huber_leaves() {
-                // No error is larger, and leaves are refitted in fractions of this.
+                // No residual exceeds this bound. Leaf refits work in units of delta, so a larger one would lose
+                // precision.
                 loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
             }
         }
@@ -142,7 +143,7 @@ fn part<'a, T>(column: &'a Option<Vec<T>>, places: &Range<usize>) -> Option<&'a 
     column.as_ref().map(|values| &values[places.clone()])
 }
 
-/// On the validation rows, if there are any.
+/// Scores a constant prediction on the validation rows, or on the training rows if there are none.
 fn score_constant(data: &Dataset, metrics: &[Metric], margins: &[f32]) -> Scores {
     let (targets, first) = match data.valid_targets.len() {
         0 => (&data.train_targets, 0),
@@ -179,7 +180,7 @@ impl<'a> Training<'a> {
         order_free_sum(self.targets.len(), |row| self.weight(row) * term(row)) / self.total
     }
 
-    /// The least of `measure(target)` with this share of the weight at or under it.
+    /// The weighted quantile of `measure(target)`: the smallest value with `share` of the weight at or below it.
     fn quantile(&self, share: f64, measure: impl Fn(f64) -> f64) -> f64 {
         let scale = math::power_of_two(60 - math::exponent(self.total));
         let whole = |(row, &target): (usize, &f64)| (measure(target), (self.weight(row) * scale) as u64);
@@ -196,8 +197,8 @@ impl<'a> Training<'a> {
         spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
     }
 
-    /// How many rows make one row's worth of evidence about a level: 1, unless events are rare. One event among
-    /// a level's few rows would otherwise look like a great discovery.
+    /// The factor by which a category level needs more rows: 1, unless events are rare. A single event among a
+    /// level's few rows would otherwise look highly significant.
     fn rarity(&self) -> f64 {
         let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
         let share = match self.target.objective {
@@ -208,7 +209,7 @@ impl<'a> Training<'a> {
         if share > 0.0 { (RARE_SHARE / share).max(1.0) } else { 1.0 }
     }
 
-    /// A class with no weight counts as one row.
+    /// The initial margins from each class's total weight. A class with no weight counts as one row.
     fn class_margins(&self, totals: &[f64]) -> Vec<f32> {
         let ln = |total: f64| math::ln(if total > 0.0 { total } else { self.mean_weight() } as f32);
         match self.target.objective {
@@ -236,8 +237,8 @@ impl<'a> Training<'a> {
     }
 }
 
-/// Refuses a numeric target whose squared errors are too small for f32, and warns of one whose outliers
-/// would drown the other rows in its rounding. `largest` is the furthest that a value is from `centre`.
+/// Refuses a numeric target whose squared errors are too small for f32, and warns if outliers would make the other
+/// rows' differences vanish in rounding. `largest` is the greatest distance of a value from `centre`.
 fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Result<Option<String>> {
     let name = &target.name;
     if largest > 0.0 && largest < 1e-15 {

@@ -1,4 +1,4 @@
-//! A run from start to end: share out the memory, boost, and make the model.
+//! A training run from start to end: plan the memory, boost, and build the model.
 
 use std::time::Instant;
 
@@ -35,7 +35,7 @@ pub fn train(
     boost(&bin(device, ledger, data, config, observer)?, data, config, Continuity::default(), observer)
 }
 
-/// `data` is what was binned.
+/// Trains on an already binned table. `data` must be the data set that it was binned from.
 pub fn boost(
     binned: &Binned,
     data: &Dataset,
@@ -119,20 +119,20 @@ pub fn boost(
         evaluate_seconds: boosted.evaluate_seconds,
         warnings,
     };
-    // A run that is out of memory must not risk its model on more. It is scored when it is resumed.
+    // After running out of memory, another allocation could lose the model. Such a run is rescored on resuming.
     if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
         Booster::new(binned, config, &spec, share, labels)?.rescore(model.kept_trees(), &mut outcome)?;
     }
     Ok((model, outcome))
 }
 
-/// Shares out the memory, and says what the device is to train.
+/// Plans the memory, and builds the device's training parameters.
 pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
     let Binned { ledger, habits, sizes, layout, .. } = binned;
     let whole = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
     let demand = whole.of_share(data, &start.metrics, *habits);
     let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
-    // The pool grows later, so a run with no room for the least of it is refused now.
+    // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
     let team = data.share().team;
     let spec = Spec {

@@ -1,4 +1,4 @@
-//! A finished tree, in the terms of the raw data rather than of its bins.
+//! A finished tree, with thresholds in raw feature values rather than bins.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use super::device::Report;
 use super::node::Node;
 use super::number::Cut;
 
-/// Breadth first from the root, so that equal trees are equal lists however they were grown.
+/// The nodes in breadth-first order, so that equal trees are equal lists however they were grown.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tree(pub Vec<TreeNode>);
 
@@ -36,9 +36,9 @@ pub struct Split {
 #[serde(rename_all = "snake_case")]
 pub enum Test {
     AtMost(Cut),
-    /// Every number, so that only missing values go right.
+    /// Every number goes left, so that only missing values go right.
     Present,
-    /// Positions in the feature's levels, in order.
+    /// Indices into the feature's levels, ascending.
     OneOf(Vec<u32>),
 }
 
@@ -76,15 +76,15 @@ impl Tree {
         self.upwards(leaves, |depths, left| 1 + depths[left].max(depths[left + 1]))[0]
     }
 
-    /// Each node's weight, as the sum of its leaves'. A leaf with none gets a trace, so that every
-    /// branch has a share of its parent.
+    /// Each node's cover: the sum of its leaves' weights. A leaf with no weight gets a tiny one, so that every
+    /// branch has a nonzero fraction of its parent's cover.
     pub fn covers(&self) -> Vec<f64> {
         let least = (1e-12 * f64::from(self.0[0].weight)).max(1e-30);
         let own = self.0.iter().map(|node| f64::from(node.weight).max(least)).collect();
         self.upwards(own, |covers, left| covers[left] + covers[left + 1])
     }
 
-    /// What each node's leaves add, on average.
+    /// Each node's expected value: the cover-weighted mean of its leaves.
     pub fn means(&self) -> Vec<f64> {
         let (own, covers) = (self.0.iter().map(|node| f64::from(node.value)).collect(), self.covers());
         self.upwards(own, |means, left| {
@@ -92,7 +92,7 @@ impl Tree {
         })
     }
 
-    /// Replaces the figure of each node that splits with one made from its children's.
+    /// Folds the tree bottom-up: replaces each inner node's figure with `join(figures, left_child)`.
     fn upwards<T>(&self, mut figures: Vec<T>, join: impl Fn(&[T], usize) -> T) -> Vec<T> {
         for (at, node) in self.0.iter().enumerate().rev() {
             if let Some(split) = &node.split {

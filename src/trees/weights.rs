@@ -1,4 +1,4 @@
-//! What the training rows' weights mean, and the scale that they are trained at.
+//! Interprets the training rows' weights as counts or relative weights, and chooses their scale for training.
 
 use rayon::prelude::*;
 
@@ -7,7 +7,7 @@ use crate::data::Dataset;
 use crate::error::{Error, Result};
 use crate::math::order_free_sum;
 
-/// `detect` takes whole weights for counts if their mean is at most this.
+/// `detect` treats integer weights as counts if their mean is at most this.
 const LARGEST_MEAN_COUNT: f64 = 10.0;
 /// No weight is more than this many units, so that weighted gradients stay within f32.
 const LARGEST_RATIO: f64 = 1e15;
@@ -16,7 +16,7 @@ const SAMPLE_ROWS: usize = 1 << 16;
 pub struct Weights<'a> {
     given: Option<&'a [f64]>,
     kind: WeightKind,
-    /// Whether a row of weight 3 is three observations, or one that matters more.
+    /// Whether a row of weight 3 is three observations (frequency weights), or one with more importance.
     pub are_counts: bool,
     /// The weight of one observation: 1 for counts, and otherwise that of a typical row.
     pub unit: f64,

@@ -1,20 +1,20 @@
-//! How large a table's batches are, which is what a device's staging follows.
+//! The dimensions of a table's batches, which determine the size of a device's staging buffers.
 
 use crate::data::{Batch, Nonzeros, Values};
 
-/// One batch on its way to a device.
+/// The dimensions of one batch to upload.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Load {
     pub rows: usize,
     pub columns: usize,
-    /// A row's, over those columns.
+    /// The bytes of one row, over all those columns.
     pub value_bytes: usize,
     /// In the first pass, the levels to count. In the second, the entries of the columns' lookups.
     pub table_words: usize,
 }
 
 impl Load {
-    /// Each column comes with its values' width and its share of `table_words`.
+    /// `columns` yields each column's bytes per value and its contribution to `table_words`.
     pub fn of(rows: usize, columns: impl Iterator<Item = (usize, usize)>) -> Self {
         columns.fold(Self { rows, ..Self::default() }, |load, (width, words)| Self {
             rows,
@@ -36,11 +36,11 @@ pub fn level_count(values: &Values) -> usize {
     if let Values::Text { levels, .. } = values { levels.len() } else { 0 }
 }
 
-/// The most that any batch so far has had.
+/// The largest dimensions of any batch so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Batches {
     pub rows: usize,
-    /// In its file, those that are skipped included.
+    /// The most rows in one file, including skipped rows.
     pub file_rows: usize,
     pub columns: Vec<BatchColumn>,
 }
@@ -49,7 +49,7 @@ pub struct Batches {
 pub struct BatchColumn {
     pub value_bytes: usize,
     pub levels: usize,
-    /// It comes as its nonzeros, which the host summarises.
+    /// Whether the column arrives as nonzeros, which the host summarises.
     pub is_held: bool,
 }
 

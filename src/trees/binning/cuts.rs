@@ -1,4 +1,4 @@
-//! Where a numeric feature's bins end.
+//! Chooses the bin boundaries (cuts) of a numeric feature.
 
 use crate::trees::number::{Cut, KeySpace, MISSING_KEY, ZERO_KEY};
 
@@ -6,9 +6,9 @@ use crate::trees::number::{Cut, KeySpace, MISSING_KEY, ZERO_KEY};
 /// merge exactly: the distinct keys by union, the sample by position.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NumberSummary<'a> {
-    /// Every distinct key in order, unless there are more of them than bins for values.
+    /// Every distinct key in order, or `None` if there are more of them than bins for values.
     pub distinct: Option<Vec<u64>>,
-    /// Known only while `distinct` is.
+    /// Valid only if `distinct` is `Some`.
     pub any_missing: bool,
     /// The sampled rows' keys in order, missing ones first.
     pub sample: &'a [u64],
@@ -51,13 +51,13 @@ pub fn thin(cuts: &mut Vec<Cut>, most: usize) {
     }
 }
 
-/// Each distinct key, with its rows.
+/// Each distinct key, with its row count.
 fn counted(sorted: &[u64]) -> Vec<(u64, usize)> {
     sorted.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
 }
 
-/// Neighbouring keys to cut between. A value common enough to fill a bin gets its own, and the
-/// other bins share the other rows evenly.
+/// Equal-frequency binning: returns the pairs of adjacent keys to cut between. A value frequent enough to fill a
+/// bin gets its own, and the remaining rows are divided evenly among the other bins.
 fn even_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
     let rows: usize = values.iter().map(|value| value.1).sum();
     let is_common = |value: (u64, usize)| value.1 * bins >= rows;

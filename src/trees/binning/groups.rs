@@ -1,4 +1,4 @@
-//! How each column is stored, for the user to see.
+//! Groups the columns by how they are stored, for display.
 
 use super::{Layout, NO_BUNDLE};
 use crate::data::Field;

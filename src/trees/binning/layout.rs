@@ -12,9 +12,9 @@ use super::cuts::zero_bin;
 use super::{Bins, Packing};
 
 const GROUP_BYTES: usize = 32;
-/// The bins that fit in 64 KiB of shared memory. A larger group is summed in global memory.
+/// The number of bins that fit in 64 KiB of shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
-/// The location of every sparse feature. No group has such a stride.
+/// The `location` of every sparse feature. It would mean a stride of 2^7 bytes, which no group has.
 pub const SPARSE_LOCATION: u32 = 7;
 pub const NO_BUNDLE: u32 = u32::MAX;
 
@@ -27,9 +27,9 @@ pub struct Feature {
     pub first_bin: u32,
     /// Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
     pub location: u32,
-    /// Bytes a row of the features before it: where it starts in a column-major copy.
+    /// The bytes per row of all earlier features, which locates this one in the column-major copy.
     pub column_start: u32,
-    /// Bytes a bin: 1 or 2, and 0 for a sparse feature.
+    /// Bytes per bin index: 1 or 2, or 0 for a sparse feature.
     pub width: u32,
     pub is_category: u32,
     /// For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
@@ -37,6 +37,7 @@ pub struct Feature {
     pub bundle: u32,
 }
 
+/// Features whose bins are stored together, row by row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Group {
@@ -44,9 +45,9 @@ pub struct Group {
     pub features: u32,
     pub first_bin: u32,
     pub bins: u32,
-    /// Bytes a row of the groups before it.
+    /// The bytes per row of all earlier groups.
     pub start: u32,
-    /// Bytes a row: 4, 8, 16 or 32.
+    /// Bytes per row: 4, 8, 16 or 32.
     pub stride: u32,
     pub width: u32,
 }
@@ -68,13 +69,13 @@ pub struct Layout {
     /// One-byte features, two-byte ones, and then sparse ones. Of two equally good splits, the
     /// earlier feature's is taken.
     pub features: Vec<Feature>,
-    /// A bundle's first bin is for rows that have none of its members, and the members' bins follow.
+    /// A bundle's first bin is for rows in which all its members are zero. The members' bins follow.
     pub bundles: Vec<Feature>,
-    /// The features', and then the bundles'.
+    /// The groups of dense features, and then the groups of bundles.
     pub groups: Vec<Group>,
-    /// In one histogram.
+    /// The total number of bins in one histogram.
     pub bins: usize,
-    /// Bytes a row, in groups and in a column-major copy.
+    /// Bytes per row in the grouped layout, and in the column-major copy.
     pub row_bytes: usize,
     pub column_bytes: usize,
 }
@@ -125,7 +126,8 @@ impl Layout {
         }
     }
 
-    /// Gives the members their places in rows and in histograms. `first` is the first one's position.
+    /// Packs the members into groups, and assigns their offsets in rows and histograms. `first` is the first
+    /// member's index.
     fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first: usize) -> Vec<Feature> {
         let mut members = Vec::from_iter(members);
         let mut placed = 0;
@@ -164,7 +166,7 @@ impl Layout {
         &self.features[self.dense().len()..]
     }
 
-    /// A member of a group. Bundles are numbered on from the last feature.
+    /// A feature or a bundle, by index. Bundles are numbered after the last feature.
     pub fn stored(&self, position: usize) -> &Feature {
         self.features.get(position).unwrap_or_else(|| &self.bundles[position - self.features.len()])
     }
@@ -181,7 +183,7 @@ impl Layout {
     }
 }
 
-/// The counts of a layout that the sizes of buffers follow.
+/// The dimensions of a layout that determine buffer sizes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Measures {
     pub features: usize,
@@ -210,8 +212,8 @@ impl Measures {
         }
     }
 
-    /// From each dense column's bins and whether it is a category, and each bundle's bins; with
-    /// the number of sparse features and the bins of those that are in no bundle.
+    /// Predicts the dimensions from each dense column's `(bins, is_category)`, each bundle's bin count, the number
+    /// of sparse features, and the total bins of the unbundled sparse features.
     pub fn planned(
         dense: impl Iterator<Item = (usize, bool)> + Clone,
         bundles: &[usize],
@@ -230,8 +232,8 @@ impl Measures {
     }
 }
 
-/// A run of rows that are stored and stepped through together. Rows are numbered by their place:
-/// the training rows in file order, then the validation rows.
+/// A range of rows that are stored and processed together. A row's index is called its *place*: the training rows
+/// come first, in file order, and then the validation rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Page {
     pub first: usize,
@@ -252,7 +254,7 @@ impl Page {
         self.first..self.first + self.rows
     }
 
-    /// Rounded up so that every group and column starts on a sector.
+    /// Rounded up so that every group and column starts on a 32-byte memory sector.
     pub fn padded_rows(&self) -> usize {
         self.rows.next_multiple_of(32)
     }

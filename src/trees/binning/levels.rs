@@ -8,7 +8,7 @@ use crate::error::Result;
 /// With the bin for missing values, the most that 16 bits can number.
 pub const MAX_LEVELS: usize = 65_535;
 
-/// A level's training rows, and the number of the first of them.
+/// The number of training rows that have a level, and the index of the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct LevelCount {
@@ -65,7 +65,7 @@ impl LevelSummary {
         self.0.values().map(|count| count.rows as usize).sum()
     }
 
-    /// The `limit` commonest levels, in order of first occurrence, so that spelling plays no part.
+    /// The `limit` most frequent levels, in order of first occurrence, so that their names do not affect the model.
     pub fn into_levels(self, limit: usize) -> Vec<String> {
         let mut levels: Vec<_> = self.0.into_iter().collect();
         levels.sort_unstable_by_key(|(_, count)| (u32::MAX - count.rows, count.first_row));

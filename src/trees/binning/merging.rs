@@ -1,5 +1,5 @@
-//! Cuts for numeric columns. A process on its own cuts each summary as it comes; ranks hold theirs back,
-//! and each then cuts the merged ones.
+//! Computes the cuts of numeric columns. A single process cuts each summary at once. Ranks keep their summaries
+//! until all are ready, exchange them, and each cut the merged summaries.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -12,13 +12,13 @@ use crate::trees::number::{KeySpace, MISSING_KEY};
 
 /// Sampled keys to merge at a time.
 const MERGED_KEYS: usize = 8 << 20;
-/// In place of a count of distinct keys.
+/// Stands for the count of distinct keys when there are too many to list.
 const TOO_MANY: u64 = u64::MAX;
 
 pub struct Cutter<'a> {
     team: &'a Team,
     value_bins: usize,
-    /// By column: a head of five words, the distinct keys, and the sampled ones.
+    /// Each column's serialised summary: a header of five words, the distinct keys, and the sampled keys.
     held: Mutex<Vec<Vec<u64>>>,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Cutter<'a> {
         Self { team, value_bins, held: Mutex::new(vec![Vec::new(); if team.is_alone() { 0 } else { columns }]) }
     }
 
-    /// With other ranks, what it gives stands in until [`Cutter::finish`].
+    /// With several ranks, this returns a placeholder that [`Cutter::finish`] replaces.
     pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
         if self.team.is_alone() {
             return bins(&summary, space, self.value_bins);
@@ -41,7 +41,7 @@ impl<'a> Cutter<'a> {
         Bins::Constant
     }
 
-    /// `sample_rows` are those of all the ranks.
+    /// `sample_rows` is the sample's size across all ranks.
     pub fn finish(self, columns: &mut [Bins], sample_rows: usize) -> Result<()> {
         let held = self.held.into_inner().unwrap_or_else(PoisonError::into_inner);
         let at_once = (MERGED_KEYS / sample_rows).max(1);

@@ -1,7 +1,8 @@
-//! Which features are stored by their nonzeros, and which of those share a byte.
+//! Chooses which features are stored sparsely, and which of those share a byte. The latter is exclusive feature
+//! bundling (Ke et al., 2017, "LightGBM: A Highly Efficient Gradient Boosting Decision Tree").
 //!
-//! Both are judged from a few thousand training rows. A wrong guess costs only speed: a value that
-//! finds its bundle's byte taken is stored with the row's other nonzeros.
+//! Both choices are made from a few thousand training rows. A wrong choice costs only speed: a value whose bundle's
+//! byte is already taken is stored with the row's other nonzeros.
 
 use rayon::prelude::*;
 
@@ -13,15 +14,16 @@ use crate::error::Result;
 use crate::trees::number::{ZERO_KEY, key_at};
 
 const PROBED_ROWS: usize = 8192;
-/// A feature that is rarer in the probe says too little about what it excludes.
+/// A feature with fewer nonzeros in the probed rows is not bundled: there is too little evidence of exclusivity.
 const LEAST_BUNDLED_ROWS: usize = 8;
 const MOST_BUNDLES: usize = 1024;
-/// Sparse features keep this many cuts each, and share the second number between them. A histogram
-/// for 100,000 of them then takes about 10 MB, where a cut for each value would take 200.
+/// Each sparse feature keeps `LEAST_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
+/// of them then takes about 10 MB, where a cut for each value would take 200.
 pub const LEAST_CUTS: usize = 3;
 pub const SHARED_CUTS: usize = 1 << 17;
 
-/// Below this share of nonzeros, adding them one by one is about as quick as summing whole rows.
+/// Whether at most 1 row in 16 is nonzero. Adding the nonzeros one by one is then about as fast as summing whole
+/// rows.
 pub fn is_sparse(zero_rows: u64, rows: u64) -> bool {
     16 * zero_rows >= 15 * rows
 }
@@ -32,19 +34,19 @@ pub fn sparse_storage_pays(columns: usize, nonzeros_a_row: f64) -> bool {
     columns as f64 > 2.0 * (8.0 + 4.0 * nonzeros_a_row)
 }
 
-/// Columns, by position in the data set.
+/// The sparse columns and their bundles, as indices into the data set's columns.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Packing {
-    /// In order, the bundled ones included.
+    /// Ascending, and including the bundled columns.
     pub sparse: Vec<usize>,
     pub bundles: Vec<Vec<usize>>,
 }
 
-/// Where each column is not zero, among some of the sample's rows.
+/// Records the rows in which each column is nonzero, for a subset of the sample.
 pub struct Probe {
-    /// The sample's slots from one probed row to the next.
+    /// Every `step`th slot of the sample is probed.
     step: u32,
-    /// Where this rank's slots begin among all.
+    /// The global index of this rank's first sample slot.
     first_slot: u32,
     rows: usize,
     /// `None` once the column is known to be dense.
@@ -99,7 +101,8 @@ impl Probe {
         self.columns[column].is_some()
     }
 
-    /// Also takes cuts from the rarest columns, if the sparse ones have too many between them.
+    /// Chooses the sparse columns and bundles. If they have too many cuts in total, also thins each column's cuts
+    /// in proportion to its nonzeros.
     pub fn pack(&self, bins: &mut [Bins]) -> Packing {
         let columns = self.columns.iter().enumerate().filter(|&(column, _)| matches!(bins[column], Bins::Cuts(_)));
         let sparse = Vec::from_iter(columns.filter_map(|(column, rows)| Some((column, rows.as_deref()?))));
@@ -118,12 +121,12 @@ impl Probe {
         Packing { sparse: sparse.iter().map(|&(column, _)| column).collect(), bundles: self.bundle(sparse, bins) }
     }
 
-    /// Puts each column, commonest first, in the first bundle that it never meets.
+    /// Greedy bundling: puts each column, densest first, in the first bundle with which it has no conflicting row.
     fn bundle(&self, mut columns: Vec<(usize, &[u16])>, bins: &[Bins]) -> Vec<Vec<usize>> {
         struct Bundle {
             members: Vec<usize>,
             is_taken: Vec<bool>,
-            /// One is for rows that have no member.
+            /// Includes one bin for rows in which all members are zero.
             bins: usize,
         }
         columns.retain(|&(column, rows)| rows.len() >= LEAST_BUNDLED_ROWS && bins[column].count() < 128);
@@ -144,7 +147,7 @@ impl Probe {
                 rows.iter().for_each(|&row| bundle.is_taken[row as usize] = true);
             }
         }
-        // A byte in every row must cost no more than four for each nonzero.
+        // Keep a bundle only if its one byte per row costs no more than four bytes per nonzero would.
         bundles.retain(|bundle| 4 * bundle.is_taken.iter().filter(|&&is_taken| is_taken).count() >= self.rows);
         bundles.into_iter().map(|bundle| bundle.members).collect()
     }

@@ -24,7 +24,7 @@ use crate::units;
 /// The place of a row that is left out of a pass.
 pub const NO_PLACE: u32 = u32::MAX;
 
-/// A category with more levels than this is taken for an id.
+/// A categorical column with more levels than this is probably an id.
 fn id_levels(train_rows: usize) -> usize {
     (train_rows / 2).max(100)
 }
@@ -37,6 +37,7 @@ pub struct Pick {
     pub slot: u32,
 }
 
+/// Runs the binning passes over a data set.
 pub struct Preparer<'a> {
     data: &'a Dataset,
     share: Share,
@@ -44,7 +45,7 @@ pub struct Preparer<'a> {
     observer: &'a mut dyn Observer,
     pub reading: Duration,
     pub warnings: Vec<String>,
-    /// For the plan. Each is filled in by the first pass, if it is there.
+    /// For the memory plan. The first pass fills in each of these two fields if it is `Some`.
     pub batches: Option<Batches>,
     pub mostly_zero: Option<Vec<bool>>,
 }
@@ -85,7 +86,7 @@ impl<'a> Preparer<'a> {
         let mut spaces = Vec::new();
         let mut slots = 0..sample.len();
         self.scan(Pass::Summarising, |batch, nonzeros, places| {
-            // Only a batch says which columns come as their nonzeros.
+            // The summariser is created lazily, since only a batch shows which columns arrive as nonzeros.
             let summariser = match &mut summariser {
                 Some(summariser) => summariser,
                 empty => {
@@ -190,7 +191,7 @@ impl<'a> Preparer<'a> {
             binner.add(&inputs, places)
         })?;
         self.share.team.sum(&mut unseen_rows)?;
-        // A column with very many levels has had its warning.
+        // Skip the columns that were already warned about for having too many levels.
         let most_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
         let named = dense.iter().zip(unseen_rows).filter(|&(&at, _)| columns[at].count() - 1 <= most_levels);
         let named = named.map(|(&at, rows)| (&self.data.features[at], rows));

@@ -7,15 +7,15 @@ pub fn sample_size(rows: usize, features: usize) -> usize {
     rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
 }
 
-/// One row at random from each of [`sample_size`] equal runs of the training rows. A row's place in
-/// the sample depends on nothing but the number of rows, so batches and ranks fill it in any order.
+/// Stratified sampling: one random row from each of [`sample_size`] equal runs of the training rows. A row's
+/// position in the sample depends only on the number of rows, so batches and ranks can fill it in any order.
 ///
-/// A row that lies across two runs can be drawn in either but not in both, so that every row has
-/// the same chance. That is Deville's systematic sampling, for which Hoeffding's bound holds.
+/// A row that straddles two runs can be drawn in either but not in both, so that every row has the same
+/// probability. That is Deville's systematic sampling, for which Hoeffding's bound holds.
 pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
-    // Lengths are in units of which a row has `size`, and so a run has `rows`.
+    // To stay in integers, lengths are scaled so that a row is `size` units long and a run is `rows` units long.
     let (size, rows) = (sample_size(rows, features) as u64, rows as u64);
-    // Bins do not follow the run's seed, so that runs can share them.
+    // The seed is fixed, so that training runs with different seeds can share their bins.
     let stream = Stream::new(0, Purpose::SummarySample);
     let draw = |last: &mut u64, run: u64| {
         let start = run * rows;

@@ -1,8 +1,8 @@
-//! The bins of sparse features: row by row, only those that are not the bin of zero.
+//! The bins of sparse features in CSR form, omitting the bin that contains zero.
 //!
-//! A bundle's byte and a row's entries both name a bin by its position in a histogram, so summing
-//! them takes no notice of features. Each feature's bin of zero is worked out afterwards, as what
-//! its other bins leave of the node's total. `kernels/trees/sparse.cuh` reads the same.
+//! A bundle's byte and a row's entries both identify a bin by its position in a histogram, so building a histogram
+//! need not know the features. Each feature's zero bin is computed afterwards, as the node's total minus the
+//! feature's other bins. `kernels/trees/sparse.cuh` reads the same format.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use super::{Bins, Feature, Layout, NO_BUNDLE, NO_PLACE, Page};
 use crate::data::{Batch, Nonzeros, Values};
 use crate::trees::number::{KeySpace, MISSING_KEY, ZERO_KEY, float_key, key_at};
 
-/// One page's. Both lists are empty if the layout has no sparse feature.
+/// One page's sparse bins. Both lists are empty if the layout has no sparse feature.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SparseBins {
     /// Where each row's entries begin, and then where the last row's end.
@@ -27,7 +27,7 @@ impl SparseBins {
         &self.entries[self.starts[row] as usize..self.starts[row + 1] as usize]
     }
 
-    /// `dense` is the page's groups.
+    /// A sparse feature's bin in one row. `dense` is the page's dense groups, which hold the bundles.
     pub fn bin(&self, layout: &Layout, feature: &Feature, page: &Page, dense: &[u8], row: usize) -> u32 {
         let own = |bin: u32| Some(bin.wrapping_sub(feature.first_bin)).filter(|&bin| bin < feature.bins);
         if feature.bundle != NO_BUNDLE {
@@ -48,7 +48,7 @@ impl SparseBins {
 pub struct SparseBinner<'a> {
     layout: &'a Layout,
     columns: &'a [Bins],
-    /// In the order of their bins.
+    /// Sorted by `first_bin`.
     features: Vec<&'a Feature>,
     pages: Vec<(Page, SparseBins)>,
 }
@@ -56,7 +56,7 @@ pub struct SparseBinner<'a> {
 /// A run of a batch's rows, binned.
 struct Run {
     bins: SparseBins,
-    /// Per bundle, each row's byte less one, as a category's codes are.
+    /// Per bundle, each row's byte minus one, to match the encoding of a categorical column.
     codes: Vec<Vec<u32>>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> SparseBinner<'a> {
         Self { layout, columns, features, pages: pages.iter().map(|&page| (page, empty.clone())).collect() }
     }
 
-    /// Gives each bundle as a category whose keys are its bytes.
+    /// Bins a batch. Returns each bundle as a categorical column whose keys are the bundle's bytes.
     pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, places: &[u32]) -> Vec<Values> {
         if self.features.is_empty() {
             return Vec::new();

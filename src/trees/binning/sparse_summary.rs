@@ -1,14 +1,14 @@
-//! The first pass over a column that comes as its nonzeros. The host does it: there is little to sum.
+//! The first binning pass over a column that arrives as nonzeros. There is little work, so the host does it.
 
 use super::{Bins, NO_PLACE, NumberSummary};
 use crate::trees::device::SummaryShape;
 use crate::trees::number::{MISSING_KEY, ZERO_KEY, float_key};
 
-/// It comes to the summary that a device makes of the same column with its zeros filled in.
+/// Produces the same summary that a device would make of the column with its zeros filled in.
 #[derive(Debug, Clone, Default)]
 pub struct SparseSummary {
     nonzeros: usize,
-    /// It may have repeats, and stops growing once `is_many`.
+    /// The distinct keys, possibly with duplicates. No more are added once `is_many` is set.
     keys: Vec<u64>,
     is_many: bool,
     any_missing: bool,
@@ -24,14 +24,14 @@ impl SparseSummary {
             self.any_missing |= key == MISSING_KEY;
             self.keys.extend((key != MISSING_KEY && !self.is_many).then_some(key));
             if self.keys.len() > 2 * max_distinct {
-                self.settle(max_distinct);
+                self.deduplicate(max_distinct);
             }
         }
     }
 
     pub fn finish(mut self, shape: &SummaryShape, train_rows: usize, cut: impl Fn(NumberSummary) -> Bins) -> Bins {
         self.keys.extend((self.nonzeros < train_rows).then_some(ZERO_KEY));
-        self.settle(shape.max_distinct);
+        self.deduplicate(shape.max_distinct);
         self.sample.sort_unstable();
         cut(NumberSummary {
             distinct: (!self.is_many).then_some(self.keys),
@@ -41,7 +41,7 @@ impl SparseSummary {
         })
     }
 
-    fn settle(&mut self, max_distinct: usize) {
+    fn deduplicate(&mut self, max_distinct: usize) {
         self.keys.sort_unstable();
         self.keys.dedup();
         if self.keys.len() > max_distinct {

@@ -1,14 +1,15 @@
-//! Validation rows whose level no training row has. Many of them often mean two spellings of one level.
+//! Warns of validation rows whose level is in no training row. Many of them often mean two spellings of one level.
 
 use super::NO_PLACE;
 use crate::data::{self, Field, Values};
 use crate::units;
 
-/// A column is named when this many of its validation rows are unseen, and at least one in so many.
+/// A column is reported when at least `LEAST_ROWS` of its validation rows, and one in `ONE_IN`, have unseen levels.
 const LEAST_ROWS: i64 = 10;
 const ONE_IN: i64 = 5;
 
-/// Among one batch's validation rows, which are placed after `train_rows`. `lookup` has the bin of each key.
+/// Counts a batch's validation rows with unseen levels. Their places start at `train_rows`, and `lookup` has the
+/// bin of each key.
 pub fn count(values: &Values, lookup: &[u64], places: &[u32], train_rows: u32) -> i64 {
     let (Values::Text { codes, .. }, [_, bins @ ..]) = (values, lookup) else { return 0 };
     if !bins.contains(&0) {
@@ -18,7 +19,7 @@ pub fn count(values: &Values, lookup: &[u64], places: &[u32], train_rows: u32) -
     valid.filter(|(code, _)| bins.get(**code as usize) == Some(&0)).count() as i64
 }
 
-/// Each column comes with its count.
+/// `columns` yields each column with its count of unseen rows.
 pub fn warning<'a>(columns: impl Iterator<Item = (&'a Field, i64)>, valid_rows: usize) -> Option<String> {
     let many = Vec::from_iter(columns.filter(|&(_, rows)| rows >= LEAST_ROWS && ONE_IN * rows >= valid_rows as i64));
     let most = units::count(many.iter().map(|&(_, rows)| rows).max()? as u64);

@@ -1,4 +1,4 @@
-//! Where a model is right and wrong on a sample, in the terms of its task.
+//! Error analysis on a sample: calibration, confusion matrices, residuals and ranking positions.
 
 use serde::Serialize;
 
@@ -30,7 +30,8 @@ pub enum Errors {
     Order(Vec<Position>),
 }
 
-/// Rows with like predictions. With several classes: the likeliest's probability, and whether it was right.
+/// A calibration bin: rows with similar predictions. With several classes, it compares the top class's probability
+/// with how often that class is right.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Band {
     pub from: f64,
@@ -57,20 +58,20 @@ impl Confusion {
     }
 }
 
-/// Of the actual value less the prediction.
+/// The distribution of the actual value minus the prediction.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Residuals {
     pub mean: f64,
     /// The 1st, 10th, 50th, 90th and 99th.
     pub percentiles: [f64; 5],
-    /// The share in each of equal steps from the 1st percentile to the 99th.
+    /// The fraction of the weight in each of equal-width bins from the 1st percentile to the 99th.
     pub histogram: Vec<f64>,
     /// Some rows' predictions and residuals.
     #[serde(skip)]
     pub points: Vec<(f64, f64)>,
 }
 
-/// One place in the queries' lists: the mean relevance there, and what the best order would put there.
+/// One rank in the queries' result lists: the mean relevance there, and the mean under the ideal order.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Position {
     pub position: usize,
@@ -131,7 +132,7 @@ impl Study {
         Diagnostics { errors, calibration: bands(pairs, task), worst: self.worst(counted().map(miss).collect()) }
     }
 
-    /// A row's miss is the discounted gain that it loses by lying under its rightful place.
+    /// Also returns each row's error: the discounted gain lost by ranking it below its ideal position.
     fn positions(&self, scores: &[f64]) -> (Vec<Position>, Vec<Miss>) {
         let labels = &self.sample.labels;
         let query = |row: usize| labels.queries.as_ref().map_or(0, |queries| queries[row]);

@@ -1,4 +1,4 @@
-//! The effect of each feature: its mean contribution among the rows with like values.
+//! Each feature's effect: its mean SHAP contribution among rows with similar values.
 
 use std::cmp::Reverse;
 
@@ -9,9 +9,9 @@ use super::{Explainer, Study};
 use crate::data::{Cell, ColumnType, Values};
 use crate::trees::number::{MISSING_KEY, key_at};
 
-/// Not counting those for missing values and for the other levels.
+/// The most groups per feature, not counting the groups for missing values and for rare levels.
 const MOST_GROUPS: usize = 14;
-/// Visits to nodes for all the rows together: a second or so.
+/// The budget of node visits over all rows, about a second's work.
 const WORK: usize = 200_000_000;
 /// Times that span fewer microseconds than this are labelled to the minute.
 const MONTH: u64 = 31 * 86_400_000_000;
@@ -19,7 +19,7 @@ const ROWS: (usize, usize) = (500, 5_000);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Effects {
-    /// Whose margin is explained.
+    /// The output whose margin is explained.
     pub output: usize,
     pub rows: usize,
     /// For each of the forest's columns.
@@ -28,7 +28,7 @@ pub struct Effects {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Effect {
-    /// The mean contribution, whatever its sign.
+    /// The mean absolute contribution.
     pub size: f64,
     pub groups: Vec<Group>,
 }
@@ -114,7 +114,7 @@ impl Effect {
     }
 }
 
-/// Cuts sorted items into at most `most` runs of about one length, and never between equals.
+/// Cuts sorted items into at most `most` runs of similar length, keeping equal items together.
 pub(super) fn even_groups<T>(mut items: &[T], most: usize, are_equal: impl Fn(&T, &T) -> bool) -> Vec<&[T]> {
     let distinct: Vec<_> = items.chunk_by(&are_equal).take(most + 1).collect();
     if distinct.len() <= most {

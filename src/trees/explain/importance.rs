@@ -1,4 +1,4 @@
-//! How much each feature matters: by what its splits gained, and by what is lost when it is shuffled.
+//! Feature importance, by split gain and by permutation.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -11,12 +11,12 @@ use crate::error::Result;
 use crate::random::{Purpose, Stream};
 use crate::trees::Model;
 
-/// Those that gained the least are not shuffled.
+/// Only this many features, those with the highest gain, are shuffled.
 const MOST_SHUFFLED: usize = 100;
-/// Steps through trees for all the shuffles together: a second or so.
+/// The budget of tree traversal steps over all shuffles, about a second's work.
 const WORK: u64 = 600_000_000;
 const ROWS: (usize, usize) = (2_000, 20_000);
-/// A few rows are shuffled several times over.
+/// A small sample is shuffled up to this many times.
 const MOST_REPEATS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -30,7 +30,7 @@ pub struct Gain {
     pub splits: u64,
 }
 
-/// The features that the kept trees use, the most gainful first.
+/// The features that the kept trees use, by descending gain.
 pub fn by_gain(model: &Model) -> Vec<Gain> {
     let mut totals = std::collections::BTreeMap::<u32, (f64, u64)>::new();
     for split in model.kept_trees().iter().flat_map(|tree| tree.splits()) {
@@ -57,7 +57,7 @@ pub struct Permutation {
     pub threshold: Option<f64>,
     pub rows: usize,
     pub repeats: usize,
-    /// With nothing shuffled.
+    /// The score with no column shuffled.
     pub score: Option<f64>,
     /// By column, how much worse the score gets.
     #[serde(skip)]

@@ -1,4 +1,4 @@
-//! What a model has learned and where it errs, worked out on demand from a sample of labelled rows.
+//! Model explanations and error analysis, computed on demand from a sample of labelled rows.
 
 mod diagnostics;
 mod effect;
@@ -44,13 +44,13 @@ impl Model {
     }
 }
 
-/// A model with the rows to judge it on.
+/// A model with a sample of rows to evaluate it on.
 pub struct Study {
     model: Arc<Model>,
     forest: Forest,
     sample: Sample,
     coded: Coded,
-    /// What shuffling is judged by.
+    /// The metric for permutation importance.
     metric: Metric,
 }
 

@@ -31,7 +31,7 @@ impl SampleFacts {
         self.part == "train"
     }
 
-    /// A model fits its training rows too well for their precision, recall or share of alerts to hold.
+    /// Refuses training rows: precision, recall and alert rates measured on them do not carry over to new rows.
     pub fn check_can_choose_threshold(&self) -> Result<()> {
         if !self.is_training() {
             return Ok(());
@@ -89,7 +89,7 @@ pub(super) struct Sample {
     pub facts: SampleFacts,
     /// Each row's number in its file. Never empty.
     pub numbers: Vec<u64>,
-    /// The forest's.
+    /// The values of each of the forest's columns.
     pub columns: Vec<Values>,
     pub labels: Labels,
 }
@@ -105,7 +105,7 @@ fn choose(count: usize, queries: Option<&[u32]>, most: usize) -> Vec<usize> {
 
 /// Collects the chosen rows of a scan.
 struct Gathering {
-    /// Among the rows on offer.
+    /// The rows to sample, as indices among all the rows that will be offered.
     chosen: Vec<usize>,
     of: usize,
     offered: usize,
@@ -119,7 +119,7 @@ impl Gathering {
         Self { chosen: choose(of, queries, most), of, offered: 0, pieces: vec![Vec::new(); columns] }
     }
 
-    /// Gives those of `rows` that it took.
+    /// Adds the chosen rows among `rows` to the sample, and returns them.
     fn offer(&mut self, columns: &[Values], rows: &[usize]) -> Vec<usize> {
         let [from, to] = [0, rows.len()].map(|more| self.chosen.partition_point(|&row| row < self.offered + more));
         let taken: Vec<_> = self.chosen[from..to].iter().map(|row| rows[row - self.offered]).collect();
@@ -145,18 +145,18 @@ impl Sample {
             false => (Part::Valid, "valid", data.train_targets.len(), &data.valid_targets),
         };
         let (positions, classes) = (positions(model, forest, data)?, classes(model, data)?);
-        let mut gathering =
+        let mut collector =
             Gathering::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first..]));
         let mut numbers = Vec::new();
         data.source.scan_columns(&positions, &mut |batch, parts| {
             let rows: Vec<_> = (0..batch.rows).filter(|&row| parts[row] == wanted).collect();
-            numbers.extend(gathering.offer(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
-            watch(Step::Sampling.at(gathering.offered as u64, targets.len() as u64))
+            numbers.extend(collector.offer(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
+            watch(Step::Sampling.at(collector.offered as u64, targets.len() as u64))
         })?;
         let target = |&row: &usize| classes.get(targets[row] as usize).copied().unwrap_or(targets[row]);
-        let targets = gathering.chosen.iter().map(target).collect();
-        let places: Vec<_> = gathering.chosen.iter().map(|row| first + row).collect();
-        Ok(gathering.finish(
+        let targets = collector.chosen.iter().map(target).collect();
+        let places: Vec<_> = collector.chosen.iter().map(|row| first + row).collect();
+        Ok(collector.finish(
             part,
             numbers,
             Labels::new(targets, (&data.weights, &data.exposures, &data.queries), &places),
@@ -164,19 +164,19 @@ impl Sample {
     }
 
     pub fn of_file(model: &Model, forest: &Forest, file: &mut Labelled, watch: Watch) -> Result<Self> {
-        let mut gathering = Gathering::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
+        let mut collector = Gathering::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
         let levels = |feature: usize| model.levels(feature).to_vec();
         file.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
-            gathering.offer(columns, &Vec::from_iter(0..rows));
+            collector.offer(columns, &Vec::from_iter(0..rows));
             Ok(())
         })?;
-        let (Outcomes { targets, weights, exposures, queries }, rows) = (&file.outcomes, &gathering.chosen);
+        let (Outcomes { targets, weights, exposures, queries }, rows) = (&file.outcomes, &collector.chosen);
         if rows.is_empty() {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }
         let (numbers, labels) =
             (pick(&file.numbers(), rows), Labels::new(pick(targets, rows), (weights, exposures, queries), rows));
-        Ok(gathering.finish("file", numbers, labels))
+        Ok(collector.finish("file", numbers, labels))
     }
 
     pub fn at_most(&self, rows: usize) -> Vec<usize> {
@@ -196,7 +196,7 @@ fn positions(model: &Model, forest: &Forest, data: &Dataset) -> Result<Vec<usize
     forest.features().iter().map(position).collect()
 }
 
-/// The model's position for each of the data's classes.
+/// The model's class index for each of the data's classes.
 fn classes(model: &Model, data: &Dataset) -> Result<Vec<f64>> {
     let (known, found) = (&model.target().classes, &data.target.classes);
     let position = |class| known.iter().position(|other| other == class).map(|position| position as f64);

@@ -1,52 +1,51 @@
-//! Exact TreeSHAP: each column's Shapley value, where a column that is left out follows both
-//! branches in proportion to their weights in training.
+//! Exact path-dependent TreeSHAP: each column's Shapley value, where an absent column follows both branches in
+//! proportion to their training weights.
 //!
-//! On the path to a leaf, let `z` be the share of the weight that passes a column's tests, and `o`
-//! be 1 if the row passes them and else 0. The leaf gives that column its value times `o − z` times
-//! the integral over `t` from 0 to 1 of the other columns' product of `z(1 − t) + ot`. That is a
-//! polynomial, so a few points integrate it exactly, and one pass down the tree and one back up
-//! serve all its leaves.
+//! On the path to a leaf, let `z` be the fraction of the weight that passes a column's tests, and `o` be 1 if the
+//! row passes them and else 0. The leaf gives that column its value times `o − z` times the integral over `t` from
+//! 0 to 1 of the other columns' product of `z(1 − t) + ot`. That is a polynomial, so Gauss-Legendre quadrature with
+//! a few points is exact, and one pass down the tree and one back up serve all its leaves.
 
 use rayon::prelude::*;
 
 use crate::trees::Model;
 use crate::trees::forest::{Coded, Forest};
 
-/// Points are taken this many at a time, which is enough for eight distinct columns on a path.
+/// Quadrature points are processed this many at a time, which is enough for eight distinct columns on a path.
 const POINTS: usize = 4;
 /// Rows that share the work of setting up each tree.
 const BLOCK_ROWS: usize = 128;
 
 type AtPoints = [f64; POINTS];
 
-/// How a row stands with the tests of one column, as of one node.
+/// A row's state at a node: whether it passes all the path's tests on that edge's column, or where it first fails.
 const PASSES: usize = 0;
 const FAILS_HERE: usize = 1;
 const FAILED_BEFORE: usize = 2;
 
-/// A node, as the way into it from its parent.
+/// The edge from a node's parent to the node. Edges are indexed as their nodes are.
 #[derive(Clone, Copy)]
-struct Way {
+struct Edge {
     parent: usize,
     column: usize,
-    /// The nearest way above that tests the same column, or else the root.
+    /// The nearest edge above that tests the same column, or else the root.
     earlier: usize,
-    /// Of the weight, what passes this column's tests down to here.
+    /// The fraction of the weight that passes this column's tests down to here.
     share: f64,
 }
 
-struct TreeWays {
-    ways: Vec<Way>,
-    /// Positions in `Explainer::rules`.
+struct TreeEdges {
+    edges: Vec<Edge>,
+    /// The quadrature rule, as an index into `Explainer::rules`.
     rule: usize,
 }
 
 pub struct Explainer<'a> {
     forest: &'a Forest,
-    trees: Vec<TreeWays>,
-    /// Points and their weights, for each number of batches of points from one up.
+    trees: Vec<TreeEdges>,
+    /// Quadrature points and their weights. Rule `n` has `n + 1` batches of `POINTS` points.
     rules: Vec<Vec<(AtPoints, AtPoints)>>,
-    /// For each output, the mean margin by the training weights.
+    /// For each output, the expected margin under the training weights.
     bases: Vec<f64>,
 }
 
@@ -55,7 +54,7 @@ impl<'a> Explainer<'a> {
         let (mut bases, mut trees) = (forest.base.clone(), Vec::new());
         for (number, tree) in model.kept_trees().iter().enumerate() {
             let (covers, steps) = (tree.covers(), &forest.steps[forest.nodes(number)]);
-            let mut ways = vec![Way { parent: 0, column: usize::MAX, earlier: 0, share: 1.0 }];
+            let mut edges = vec![Edge { parent: 0, column: usize::MAX, earlier: 0, share: 1.0 }];
             let mut distinct = vec![0_usize];
             for (parent, node) in tree.0.iter().enumerate() {
                 if node.split.is_none() {
@@ -63,17 +62,17 @@ impl<'a> Explainer<'a> {
                     continue;
                 }
                 let (column, mut earlier) = (steps[parent].column as usize, parent);
-                while earlier != 0 && ways[earlier].column != column {
-                    earlier = ways[earlier].parent;
+                while earlier != 0 && edges[earlier].column != column {
+                    earlier = edges[earlier].parent;
                 }
-                for child in [ways.len(), ways.len() + 1] {
-                    let share = ways[earlier].share * covers[child] / covers[parent];
-                    ways.push(Way { parent, column, earlier, share });
+                for child in [edges.len(), edges.len() + 1] {
+                    let share = edges[earlier].share * covers[child] / covers[parent];
+                    edges.push(Edge { parent, column, earlier, share });
                     distinct.push(distinct[parent] + usize::from(earlier == 0));
                 }
             }
             let rule = distinct.into_iter().max().unwrap_or(0).saturating_sub(1) / (2 * POINTS);
-            trees.push(TreeWays { ways, rule });
+            trees.push(TreeEdges { edges, rule });
         }
         let most = trees.iter().map(|tree| tree.rule).max().unwrap_or(0);
         Self { forest, trees, rules: (1..=most + 1).map(gauss_legendre).collect(), bases }
@@ -101,18 +100,18 @@ impl<'a> Explainer<'a> {
     }
 
     fn add_tree(&self, tree: usize, rule: &(AtPoints, AtPoints), coded: &Coded, rows: &mut [(usize, &mut [f64])]) {
-        let (ways, nodes) = (&self.trees[tree].ways, self.forest.nodes(tree));
+        let (edges, nodes) = (&self.trees[tree].edges, self.forest.nodes(tree));
         let (steps, values) = (&self.forest.steps[nodes.clone()], &self.forest.values[nodes.clone()]);
-        let terms: Vec<_> = ways.iter().map(|way| Terms::new(way.share, ways[way.earlier].share, rule)).collect();
+        let terms: Vec<_> = edges.iter().map(|edge| Terms::new(edge.share, edges[edge.earlier].share, rule)).collect();
         let is_leaf = |node: usize| steps[node].left as usize == nodes.start + node;
-        let leaves: Vec<_> = (1..ways.len()).filter(|&node| is_leaf(node)).collect();
-        let mut states = vec![PASSES; ways.len()];
-        let mut products = vec![[1.0; POINTS]; ways.len()];
+        let leaves: Vec<_> = (1..edges.len()).filter(|&node| is_leaf(node)).collect();
+        let mut states = vec![PASSES; edges.len()];
+        let mut products = vec![[1.0; POINTS]; edges.len()];
         for (row, sums) in rows {
             let codes = coded.row(*row);
             products[0] = [1.0; POINTS];
-            for left in (1..ways.len()).step_by(2) {
-                let Way { parent, column, earlier, .. } = ways[left];
+            for left in (1..edges.len()).step_by(2) {
+                let Edge { parent, column, earlier, .. } = edges[left];
                 let side = self.forest.side(&steps[parent], codes[column]) as usize;
                 let (above, has_failed) = (products[parent], states[earlier] != PASSES);
                 for child in [0, 1] {
@@ -125,18 +124,18 @@ impl<'a> Explainer<'a> {
             for &leaf in &leaves {
                 products[leaf] = times(products[leaf], [f64::from(values[leaf]); POINTS]);
             }
-            for left in (1..ways.len()).step_by(2).rev() {
+            for left in (1..edges.len()).step_by(2).rev() {
                 let credit = |node: usize| times(products[node], terms[node].credits[states[node]]);
                 let [a, b, c, d] = plus(credit(left), credit(left + 1));
-                sums[ways[left].column] += (a + b) + (c + d);
-                products[ways[left].parent] = plus(products[left], products[left + 1]);
+                sums[edges[left].column] += (a + b) + (c + d);
+                products[edges[left].parent] = plus(products[left], products[left + 1]);
             }
         }
     }
 }
 
-/// For each of a row's states: what a way does to the product, and what it adds to its column's
-/// credit beyond the earlier way's.
+/// For each row state: the factor by which an edge multiplies the product, and what it adds to its column's
+/// contribution beyond the `earlier` edge.
 struct Terms {
     ratios: [AtPoints; 3],
     credits: [AtPoints; 3],
@@ -167,7 +166,7 @@ fn plus(one: AtPoints, other: AtPoints) -> AtPoints {
     [one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3]]
 }
 
-/// The roots of a Legendre polynomial by Newton's method, moved to 0..1, with their weights.
+/// The roots of a Legendre polynomial by Newton's method, mapped to 0..1, with their quadrature weights.
 fn gauss_legendre(batches: usize) -> Vec<(AtPoints, AtPoints)> {
     let count = batches * POINTS;
     let point = |index: usize| {
@@ -195,7 +194,7 @@ mod tests {
     use super::*;
     use crate::trees::forest::examples::{Example, seeded};
 
-    /// What a subtree is expected to give when only the columns in `known`, a set of bits, are known.
+    /// A subtree's expected value when only the columns in the bitset `known` are known.
     fn expected(forest: &Forest, tree: usize, covers: &[f64], node: usize, codes: &[u16], known: usize) -> f64 {
         let step = &forest.steps[node];
         let (left, root) = (step.left as usize, forest.nodes(tree).start);

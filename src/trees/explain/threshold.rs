@@ -1,4 +1,4 @@
-//! What each threshold on a probability would do, and the choice of one by what it should achieve.
+//! Decision thresholds for binary models: the outcome of each, and choosing one to meet a goal.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,14 +9,14 @@ use crate::metrics::{self, Scored};
 use crate::trees::Model;
 use crate::trees::link::link;
 
-/// A curve keeps a point whenever it has moved this far.
+/// A curve keeps a point whenever recall plus the false positive rate has risen by this much.
 const CURVE_STEP: f64 = 0.005;
 
 /// The positive class is predicted from this probability up.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
     pub value: f64,
-    /// What it was chosen for, unless it was given.
+    /// The goal that it was chosen for. `None` if the user gave the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<Goal>,
 }
@@ -33,7 +33,7 @@ pub enum Goal {
 }
 
 impl Threshold {
-    /// Where the likelier class changes.
+    /// The threshold that predicts the more likely class.
     pub const EVEN: Self = Self { value: 0.5_f64.next_up(), goal: None };
 
     pub fn at(value: f64) -> Self {
@@ -80,7 +80,7 @@ pub fn parse_share(typed: &str) -> Result<f64> {
         .ok_or_else(|| Error::input("give 0 to 1, or a percentage such as 90%"))
 }
 
-/// The rows on each side of a threshold, by weight. An undefined rate is `None`.
+/// The weighted confusion counts and rates at a threshold. An undefined rate is `None`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Outcome {
     pub true_positives: f64,
@@ -102,8 +102,8 @@ pub struct CurvePoint {
     pub alerts: Option<f64>,
 }
 
-/// Each distinct probability from the highest down, with the weights of the negative and the
-/// positive rows that reach it.
+/// Each distinct probability in descending order, with the cumulative weights of the negative and positive rows at
+/// or above it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ranking(Vec<(f64, [f64; 2])>);
 
@@ -147,7 +147,7 @@ impl Ranking {
         }
     }
 
-    /// Halfway to the next probability down, so that rounding elsewhere moves no row across.
+    /// Halfway to the next lower probability, so that rounding differences cannot move a row across the threshold.
     fn threshold_for(&self, levels: usize) -> f64 {
         let above = self.0[..levels].last().map_or(1.0, |level| level.0);
         self.0.get(levels).map_or(above / 2.0, |below| above.midpoint(below.0).max(below.0.next_up()).min(1.0))

@@ -1,4 +1,4 @@
-//! Values and tests as people read them.
+//! Formats numbers and split conditions for display.
 
 use chrono::DateTime;
 
@@ -10,7 +10,7 @@ use crate::units;
 
 const LISTED_LEVELS: usize = 12;
 
-/// Four significant digits, less any zeros at the end.
+/// Four significant digits, without trailing zeros.
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
@@ -19,7 +19,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// Writes the figures of one column alike, with four digits for the largest, so that they line up.
+/// Formats a column of numbers with the same decimals, four significant digits for the largest, so that they align.
 #[derive(Clone, Copy)]
 pub struct Scale(Option<usize>);
 
@@ -59,7 +59,7 @@ impl Scale {
     }
 }
 
-/// Three significant digits, likewise.
+/// Three significant digits, without trailing zeros.
 pub fn percent(share: f64) -> String {
     let decimals = (2.0 - (100.0 * share).abs().log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{} %", without_zeros(format!("{:.decimals$}", 100.0 * share)))
@@ -69,7 +69,7 @@ pub fn rate(share: Option<f64>) -> String {
     share.map_or_else(|| "undefined".to_owned(), percent)
 }
 
-/// Rows, or their weight.
+/// Formats a row count or a total weight.
 pub fn amount(weight: f64) -> String {
     if weight.fract() == 0.0 || weight >= 1000.0 { units::count(weight.round() as u64) } else { number(weight) }
 }
@@ -92,7 +92,7 @@ pub(super) fn time(micros: i64, layout: &str) -> String {
 }
 
 impl Model {
-    /// What holds for the rows that go to one side of a split, and whether missing values join them.
+    /// The condition that sends rows to one side of a split, and whether missing values go there too.
     pub fn condition(&self, split: &Split, is_left: bool) -> (String, bool) {
         let (field, levels) = (self.field(split.feature as usize), self.levels(split.feature as usize));
         let (side, has_missing) = (|left, right| if is_left { left } else { right }, split.missing_left == is_left);

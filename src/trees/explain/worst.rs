@@ -1,4 +1,4 @@
-//! The rows that a model gets most wrong, each with what led it astray.
+//! The rows with the largest errors, each with its largest SHAP contributions.
 
 use serde::Serialize;
 
@@ -11,19 +11,19 @@ const REASONS: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct WorstRow {
-    /// Its number in its file, from 1, not counting a header.
+    /// The row's number in its file, from 1, not counting a header.
     pub row: u64,
     pub actual: Cell,
     pub prediction: Cell,
-    /// Of the actual class.
+    /// The predicted probability of the actual class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probability: Option<f64>,
-    /// In its query's list, from 1.
+    /// The row's rank within its query, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<usize>,
     /// The largest contributions to its margin, or with several classes to the predicted one's.
     pub reasons: Vec<Reason>,
-    /// Whose margin that is.
+    /// The output that `reasons` explain.
     #[serde(skip)]
     pub output: usize,
 }

@@ -68,8 +68,9 @@ struct FlatTree {
 }
 
 impl Booster {
-    /// Our base is a first round of lone leaves, and XGBoost's own is neutral. As a probability it
-    /// would lose digits, and a `base_margin` for exposure would replace it.
+    /// The base score is exported as a first round of single-leaf trees, and XGBoost's `base_score` is left
+    /// neutral. Stored there as a probability it would lose digits, and a `base_margin` for exposure would replace
+    /// it.
     pub fn new(model: &Model, inputs: &Inputs) -> Self {
         let leaf = |&base: &f64| Tree(vec![TreeNode { value: base as f32, weight: 1.0, split: None }]);
         let (bases, outputs) = (Vec::from_iter(model.base.iter().map(leaf)), model.base.len());
@@ -110,7 +111,8 @@ impl Booster {
     }
 }
 
-/// `None` where XGBoost would refuse one, or where it would then refuse a LibSVM file for having none.
+/// The feature names. `None` if XGBoost would refuse a name, or for a LibSVM model, since XGBoost would then refuse
+/// LibSVM files for having no names.
 fn names(model: &Model) -> Option<Vec<String>> {
     let is_refused = |character: char| "[]<".contains(character) || character.is_control();
     let names = model.features.iter().map(|feature| &feature.field.name);
@@ -153,7 +155,7 @@ impl FlatTree {
         flat
     }
 
-    /// The threshold, and whether what XGBoost takes for missing goes left. That includes an absent value.
+    /// Returns the threshold and XGBoost's `default_left`. XGBoost treats an absent sparse value as missing.
     fn test(&mut self, node: usize, split: &Split, model: &Model, inputs: &Inputs) -> (f32, bool) {
         let feature = split.feature as usize;
         let (threshold, zero_left) = match &split.test {

@@ -10,12 +10,12 @@ use crate::trees::Model;
 
 /// XGBoost's tag for an array of 64-bit signed integers.
 const INT64: u8 = 15;
-/// A category that never varied has no levels, and XGBoost takes a column with no names for a number.
+/// A constant categorical column has no levels, and XGBoost would treat it as numeric, so it gets this one.
 const PLACEHOLDER: &[u8] = b"\x7f";
 
 #[derive(Serialize, Default)]
 pub struct Categories {
-    /// One list for each column of the matrix. That of a number is empty.
+    /// One list for each column of the matrix. A numeric column's list is empty.
     enc: Vec<List>,
     /// Where each column starts in `sorted_idx`, and where the last one ends.
     feature_segments: Vec<usize>,
@@ -26,7 +26,7 @@ pub struct Categories {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum List {
-    /// UTF-8 end to end, as in Arrow.
+    /// Concatenated UTF-8 with offsets, as in Arrow.
     Strings {
         offsets: Vec<usize>,
         values: Vec<i8>,

@@ -1,4 +1,4 @@
-//! A model for XGBoost: its JSON, the schema of its input, and a scorer in Python for raw rows.
+//! Exports a model to XGBoost: its JSON, the schema of its input, and a Python scorer for raw rows.
 
 mod booster;
 mod categories;
@@ -17,11 +17,11 @@ use crate::config::ReadSettings;
 use crate::data::{self, ColumnType, Field};
 use crate::error::{Error, Result};
 
-/// The same for every model, so no text of a user's is ever code.
+/// The script is the same for every model, so user-supplied text never becomes code.
 pub const SCORER: &str = include_str!("scorer.py");
 const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
 const SCHEMA_VERSION: u32 = 1;
-/// Past any index that training takes, so that an edited model cannot ask for a vast matrix.
+/// Above any LibSVM index that training accepts, so that an edited model cannot request a huge matrix.
 const MOST_INDEX: u32 = 1 << 22;
 
 pub struct XgboostExport {
@@ -35,7 +35,7 @@ struct Inputs {
     forest: Forest,
     /// For each of the forest's columns.
     thresholds: Vec<Thresholds>,
-    /// Each feature's column in XGBoost's matrix. One from LibSVM keeps its index.
+    /// Each feature's column in XGBoost's matrix. A LibSVM feature keeps its index.
     positions: Vec<usize>,
     width: usize,
     /// For each feature.

@@ -33,7 +33,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LARGEST = np.finfo(np.float32).max
 SEPARATORS = ",\t;|"
 
-# Missing in any column, and in any case among numbers, times and booleans.
+# MISSING applies to every column. MISSING_VALUE applies, ignoring case, to numbers, times and booleans.
 MISSING = {"", *r"NA N/A n/a #N/A <NA> NaN nan NULL null \N ?".split()}
 MISSING_VALUE = set("none na n/a n.a. nan nat null nil missing - -- – — .".split())
 BOOLEANS = dict.fromkeys("true wahr vrai verdadero verdadeiro waar".split(), 1)
@@ -42,7 +42,7 @@ FLAGS = BOOLEANS | dict.fromkeys("1 1.0 yes t y".split(), 1) | dict.fromkeys("0 
 
 PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 UNITS = "% US$ CA$ AU$ NZ$ HK$ MX$ R$ A$ C$ $ € £ ¥ ￥ ₹ ₩ ₽ ₺ ₪ ₫ ₱ ₦ ₴ ฿ 円 元 zł Kč kr. kr CHF USD EUR GBP JPY INR"
-# Such as 007, +44 and 12E3.
+# Identifiers that look like numbers, such as 007, +44 and 12E3.
 CODE = re.compile(r"0\d+|\+\d+|\d+[eE]\d+")
 DECIMAL_COMMA = re.compile(r"-?([\d.]+,(\d\d?|\d{4,})|0,\d+|\d+\.\d{3},\d+)")
 
@@ -126,7 +126,7 @@ def grouped_number(text: str, mark: str) -> int | float | None:
 
 
 def parse_number(text: str, mark: str) -> int | float | None:
-    """Also with a currency, a percent sign or an accountant's brackets."""
+    """Like grouped_number, but also accepts a currency, a percent sign or accounting parentheses."""
     number = grouped_number(text, mark)
     if number is not None or len(re.findall("[A-Za-z]", text)) > 3:
         return number
@@ -153,12 +153,12 @@ def parse_number(text: str, mark: str) -> int | float | None:
 
 
 def micros_of(time: datetime) -> int:
-    """Since 1970. A time with no zone is in UTC."""
+    """Microseconds since 1970. A time with no zone is in UTC."""
     return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
 def parse_time(text: str, order: str | None) -> int | None:
-    """With no order of day and month, a time that needs one raises ValueError."""
+    """Raises ValueError if the day and month are ambiguous and `order` is None."""
     # ISO 8601's basic format, and C's ctime.
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6", text)
     text = re.sub(r"([A-Za-z]{3} +\d\d?) (\d\d?:.*) (\d{4})$", r"\1 \3 \2", text)
@@ -221,7 +221,7 @@ def without_zero_fraction(text: str) -> str:
 
 
 def value_of(text: str, form: str) -> str | None:
-    """One spelling for all the ways to write a boolean, a number or a time. A code has none."""
+    """The canonical spelling of a boolean, a number or a time. None for other text, including a CODE."""
     if form == "boolean":
         return spell(bool(FLAGS[text.lower()])) if text.lower() in FLAGS else None
     if CODE.fullmatch(text):
@@ -251,7 +251,7 @@ class Levels:
             self.by_value[value] = None if value in self.by_value else level
 
     def level(self, cell: Any) -> str | None:
-        """A level of the model, or else the cell's own text, which is unseen. None is missing."""
+        """The model's level for a cell, the cell's own text if it is unseen, or None if it is missing."""
         written = unicodedata.normalize("NFC", spell(cell))
         text = trim(written).replace("\xa0", " ")
         if self.form in ("string", "any"):
@@ -313,7 +313,7 @@ def read_csv(path: str | Path, text: str, wanted: set[str], headless: list[list[
     lines, rows = split_lines(text, separator), []
     for cells in islice(lines, above, None):
         if len(cells) <= 1 and not "".join(cells).strip():
-            # Only a table of one column has no other way to write an empty row.
+            # A blank line is a row with a missing value only in a table of one column.
             rows += [[""]] * (len(names) == 1)
         elif len(cells) < len(names) or any(cells[len(names) :]):
             raise ValueError(f"{path}, line {lines.line_num}: {len(cells)} cells under {len(names)} column names")
@@ -340,7 +340,7 @@ def as_text(name: str) -> str:
 def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:
     if classes:
         scored = scored.assign(prediction=scored["prediction"].map({name: as_text(name) for name in classes}))
-    # A spreadsheet may split at semicolons or tabs too, and so bare a formula in mid-cell.
+    # A spreadsheet may also split at semicolons or tabs, which could expose a formula in the middle of a cell.
     may_split = any(set(name) & set(";\t") for name in scored.columns)
     scored.to_csv(sys.stdout, index=False, quoting=csv.QUOTE_NONNUMERIC if may_split else csv.QUOTE_MINIMAL)
 
@@ -417,7 +417,7 @@ class Scorer:
         return pd.DataFrame(out, index=rows.index)
 
     def contributions(self, matrix: xgboost.DMatrix, outputs: Any) -> Any:
-        """In slices, since XGBoost gives a value for every column, used or not."""
+        """SHAP values, computed in slices of rows, since XGBoost gives a value for every column, used or not."""
         kept = [feature["position"] for feature in self.features] + [-1]
         terms, step = np.zeros((len(outputs), len(kept))), 1 + 10**7 // self.schema["width"]
         for rows in (np.arange(at, min(at + step, len(outputs))) for at in range(0, len(outputs), step)):
@@ -431,7 +431,7 @@ class Scorer:
         for at, feature in enumerate(self.features):
             codes, cells = pd.factorize(self.column(rows, feature["name"]))
             if feature["type"] == "category" and cells.dtype.kind == "f" and cells.dtype.itemsize == 4:
-                # By the shortest decimal, so that 0.1 is not 0.10000000149.
+                # Convert through the shortest decimal, so that 0.1 does not become 0.10000000149.
                 cells = cells.to_numpy(np.float32).astype(str).astype(float)
             if feature["type"] == "category":
                 encoded = self.levels(feature, cells.tolist())
@@ -466,7 +466,7 @@ class Scorer:
 
     def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
         """Each cell's position among the categories. One that training did not see is missing, with a warning."""
-        # A model from Hothouse 0.1.0 has no rule, and takes any reading of a cell that is a level.
+        # A model from Hothouse 0.1.0 has no matching rule, so it accepts any reading of a cell that is a level.
         rule = {"levels": "string" if self.schema.get("table") else "any"} | self.columns.get(feature["name"], {})
         known = Levels(feature["categories"], rule)
         levels = [known.level(cell) for cell in cells]
@@ -478,7 +478,7 @@ class Scorer:
         return np.array(codes, float)
 
     def rounded(self, feature: dict[str, Any], exact: list[Any]) -> Any:
-        """Each value as an f32, moved where rounding would carry it across one of the trees' cuts."""
+        """Each value, clamped so that rounding to f32 cannot move it across one of the trees' cuts."""
         gaps = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in exact], int)
         edges = np.array([-LARGEST, *feature["thresholds"], LARGEST], np.float32)
         return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -LARGEST))
@@ -498,7 +498,7 @@ class Scorer:
             else:
                 read = self.numbers(texts, column, rows.attrs)
             for text in sorted(text for text, value in read.items() if value is None):
-                # A date in a spelling that only Hothouse reads must not pass for a word.
+                # A date in a format that only Hothouse can read must be refused, not treated as missing.
                 is_word = column.get("other_text_is_missing") and not (kind == "time" and re.search(r"\d", text))
                 is_listed = text in column.get("missing", []) or plain_number(text) in self.missing_numbers
                 if not is_word and not is_listed:

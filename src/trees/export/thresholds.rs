@@ -1,22 +1,22 @@
-//! Our cuts as XGBoost's thresholds. We send a value left when it is at most a cut, in 64 bits.
-//! XGBoost rounds the value to f32, and sends it left when that is under the threshold.
+//! Converts cuts to XGBoost thresholds. Hothouse sends a value left when it is at most a cut, comparing in 64 bits.
+//! XGBoost rounds the value to f32, and sends it left when the result is below the threshold.
 
 use crate::trees::number::{Cut, KeySpace, float_key};
 
 /// Past this, an f32 no longer holds every integer.
 const EXACT: f32 = (1 << 24) as f32;
 
-/// Sends every finite value left, but for this one itself.
+/// A threshold that sends every finite value left, except `f32::MAX` itself.
 pub const ALL_LEFT: f32 = f32::MAX;
 
 pub struct Thresholds {
-    /// One for each cut, strictly rising, so that the scorer has a value to give every gap.
+    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that the scorer can map to.
     pub values: Vec<f32>,
-    /// Whether rounding to f32 may well carry a value across one.
+    /// Whether rounding to f32 is likely to move some values across a threshold.
     pub are_blurred: bool,
 }
 
-/// A GPU may take a subnormal threshold for zero.
+/// The next f32 above `value`, skipping subnormals, which a GPU may flush to zero.
 fn above(value: f32) -> f32 {
     match value.next_up() {
         next if !next.is_subnormal() => next + 0.0,
@@ -25,8 +25,8 @@ fn above(value: f32) -> f32 {
     }
 }
 
-/// All the values that round to the f32 nearest the cut go one way: that of the shortest decimal
-/// among them, which is the one likely to occur.
+/// XGBoost sends all the values that round to the f32 nearest the cut the same way. This picks the side of the
+/// shortest decimal among them, which is the value most likely to occur.
 fn nearest(cut: Cut) -> f32 {
     let rounded = match cut {
         Cut::Integer(cut) => cut as f32,

@@ -1,4 +1,4 @@
-//! Raw values as small codes, which keep all that the trees can tell apart and nothing more.
+//! Encodes raw values as 16-bit codes, which keep only the distinctions that the trees make.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -11,14 +11,14 @@ use crate::trees::number::{Cut, KeySpace, MISSING_KEY, key_at};
 
 const BLOCK_ROWS: usize = 256;
 
-/// Rows as a forest takes them.
+/// Encoded rows, ready for a [`super::Forest`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Coded {
     /// Codes in a row: one for each column, and at least one.
     pub width: usize,
-    /// Row after row. 0 is missing, a level is its position plus one, and a number is one more than the cuts under it.
+    /// Row-major. 0 is missing, a level is its index plus one, and a number is one plus the count of cuts below it.
     pub codes: Vec<u16>,
-    /// For each column, the rows whose category was not seen in training and so counts as missing.
+    /// For each column, the number of rows whose level was not seen in training and is treated as missing.
     pub unseen: Vec<u64>,
 }
 
@@ -45,13 +45,13 @@ impl Coded {
 #[derive(Debug)]
 pub struct Coding {
     name: String,
-    /// Those that any tree makes, in order.
+    /// Every cut that a tree makes in this column, ascending.
     pub cuts: Vec<Cut>,
     levels: Option<FxHashMap<String, u16>>,
     pub codes: usize,
 }
 
-/// Sorts as the cuts do, and is equal only for cuts that part every value alike.
+/// A sort key for cuts, equal only for cuts that send every value the same way.
 fn order(cut: &Cut) -> (u64, u64) {
     (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
 }
@@ -85,7 +85,7 @@ impl Coding {
     }
 }
 
-/// A coding in the terms of one batch.
+/// A coding specialised to one batch's key space or levels.
 enum Lookup {
     Cuts(Vec<u64>),
     Levels(Vec<u16>),

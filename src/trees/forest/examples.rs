@@ -1,4 +1,4 @@
-//! Random models with every kind of test, and rows that lie on and beside their cuts.
+//! For tests: random models with every kind of split, and rows on and next to their cuts.
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use crate::trees::Model;
 
 /// Too large for an f64 to tell from its neighbours.
 const LARGE: i64 = 1 << 60;
-/// Of the two categories.
+/// The level counts of the two categorical features.
 const LEVELS: [u64; 2] = [5, 8200];
 
 pub fn seeded(cases: u32) -> Config {
@@ -74,7 +74,7 @@ impl Dice {
 impl Example {
     /// Three rounds, of which two are kept. The last feature is never used.
     pub fn new(seed: u64, outputs: usize, depth: usize, rows: usize) -> Self {
-        let mut dice = Dice(Stream::new(seed, Purpose::Checks), 0);
+        let mut random = Dice(Stream::new(seed, Purpose::Checks), 0);
         let names = |count: u64| Vec::from_iter((0..count).map(|name| name.to_string()));
         let number = |name: &str| json!({ "name": name, "type": "number" });
         let category = |name: &str, levels| json!({ "name": name, "type": "category", "levels": names(levels) });
@@ -86,16 +86,17 @@ impl Example {
                 number("float"), number("whole"), number("large"), category("few", LEVELS[0]), category("many", LEVELS[1]),
                 number("unused"),
             ],
-            "trees": Vec::from_iter((0..3 * outputs).map(|_| dice.tree(depth))),
+            "trees": Vec::from_iter((0..3 * outputs).map(|_| random.tree(depth))),
         });
         let mut columns = vec![
-            Values::F64(dice.column(rows, f64::NAN, |dice| dice.below(28) as f64 / 4.0 - 3.5)),
-            Values::I64(dice.column(rows, Values::MISSING_INTEGER, |dice| dice.below(8) as i64 - 4)),
-            Values::I64(dice.column(rows, Values::MISSING_INTEGER, |dice| LARGE - 1 + dice.below(8) as i64)),
+            Values::F64(random.column(rows, f64::NAN, |random| random.below(28) as f64 / 4.0 - 3.5)),
+            Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| random.below(8) as i64 - 4)),
+            Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| LARGE - 1 + random.below(8) as i64)),
         ];
         for levels in LEVELS {
             // One more than a listed level is either unlisted or unseen.
-            let codes = dice.column(rows, Values::MISSING_CODE, |dice| (dice.level(levels) + dice.below(4) / 3) as u32);
+            let codes =
+                random.column(rows, Values::MISSING_CODE, |random| (random.level(levels) + random.below(4) / 3) as u32);
             columns.push(Values::Text { codes, levels: names(levels + 1) });
         }
         columns.push(Values::F32(vec![1.0; rows]));

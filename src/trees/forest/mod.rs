@@ -1,7 +1,7 @@
-//! A model laid out for scoring. `kernels/trees/forest.cu` walks the same arrays.
+//! A model laid out for fast prediction. `kernels/trees/forest.cu` walks the same arrays.
 //!
-//! Every test is a look-up of the row's code in a table of bits, and a leaf leads to itself, so a
-//! step has no branch to mispredict and several rows can step at once.
+//! Every test looks up the row's code in a bitset, and a leaf points to itself, so traversal has no branch to
+//! mispredict and several rows can advance at once.
 
 mod coding;
 #[cfg(test)]
@@ -25,24 +25,25 @@ use crate::error::Result;
 const BLOCK_ROWS: usize = 256;
 /// Rows that step together, so that their loads overlap.
 const LANES: usize = 8;
-/// Searching a list is slower, but past this many codes a table would take over 1 KiB for each split.
+/// Above this many codes, a bitset would take over 1 KiB per split, so a slower sorted list is used.
 const MOST_TABLE_CODES: usize = 8192;
 
+/// One node's test.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Step {
     pub column: u32,
-    /// The left child, with the right one next. A leaf has itself.
+    /// The left child; the right child follows it. A leaf points to itself.
     pub left: u32,
     /// Where the test starts in `tables`: a bit for each code, set if it goes right.
     table: u32,
-    /// If above 0, the test is instead this many codes that go left, in order.
+    /// If above 0, the test is not a bitset but a sorted list of this many codes that go left.
     pub listed: u32,
 }
 
 /// Turns coded rows into margins, on some device.
 pub trait Walker {
-    /// Row after row, one for each output: the base, and then each tree in turn, summed as f64.
+    /// The margins, row-major with one per output: the base score plus each tree in order, summed as f64.
     fn walk(&mut self, coded: &Coded) -> Result<Vec<f64>>;
 }
 
@@ -94,7 +95,7 @@ impl Forest {
         forest
     }
 
-    /// `known` finds the tables so far, since most tests recur.
+    /// `known` maps each table's contents to its offset, to deduplicate them, since most tests recur.
     fn step_of(&mut self, split: &Split, root: u32, known: &mut FxHashMap<Vec<u32>, u32>) -> Step {
         let column = self.features.partition_point(|&feature| feature < split.feature as usize);
         let coding = &self.codings[column];
@@ -171,7 +172,7 @@ impl Forest {
         });
     }
 
-    /// Lanes beyond the rows in `codes` repeat the last.
+    /// Each row's leaf. If `codes` has fewer than `LANES` rows, the spare lanes repeat the last row.
     #[inline(always)]
     fn leaves(&self, tree: usize, codes: &[u16], width: usize) -> [u32; LANES] {
         let starts: [usize; LANES] = std::array::from_fn(|lane| (lane * width).min(codes.len() - width));

@@ -1,4 +1,4 @@
-//! A slow walk of the raw values, which shares no code with a forest and so can check one.
+//! A slow reference traversal on raw values. It shares no code with `Forest`, and so can check it.
 
 use crate::data::{Batch, Values};
 use crate::trees::Model;

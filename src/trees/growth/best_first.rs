@@ -1,18 +1,18 @@
-//! Growth by best leaf, in batches. Splits are accepted in strict best-first order. Likely ones are
-//! expanded ahead of their turn, and that work is thrown away if their turn never comes.
+//! Best-first (leaf-wise) growth, in batches. Splits are accepted in strict order of gain. Likely candidates are
+//! expanded speculatively, and that work is discarded if they are never accepted.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Open, Shape};
+use super::{OpenNode, Shape};
 use crate::trees::node::{Node, NodeId};
 
-/// Gains are positive, so their bits sort as they do. Of equal gains, the leaf made first wins.
+/// A priority queue entry. Gains are positive, so their bits sort as they do. Ties go to the older leaf.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
     gain_bits: u64,
     arrival: Reverse<u32>,
-    open: Open,
+    open: OpenNode,
 }
 
 /// One tree's leaves that could split.
@@ -24,22 +24,22 @@ pub struct Frontier {
 }
 
 impl Frontier {
-    pub fn new(root: Open, nodes: &[Node], shape: &Shape) -> Self {
+    pub fn new(root: OpenNode, nodes: &[Node], shape: &Shape) -> Self {
         let mut frontier = Self { leaves: BinaryHeap::new(), arrivals: 0, splits_left: shape.max_leaves - 1 };
         frontier.add(root, nodes);
         frontier
     }
 
-    /// Accepts every split that it can, and gives up to `most` nodes to expand: first the one that
-    /// it is waiting for, then guesses. None means that the tree is complete.
-    pub fn advance(&mut self, nodes: &[Node], shape: &Shape, most: usize) -> Vec<Open> {
+    /// Accepts as many splits as possible, and returns up to `most` nodes to expand: first the one that blocks
+    /// progress, then speculative ones. An empty list means that the tree is complete.
+    pub fn advance(&mut self, nodes: &[Node], shape: &Shape, most: usize) -> Vec<OpenNode> {
         while self.splits_left > 0 && self.leaves.peek().is_some_and(|best| !self.must_expand(best.open, nodes, shape))
         {
             self.accept_best(nodes);
         }
         let mut wanted = Vec::new();
         let turns = ((f64::from(self.splits_left) * shape.lookahead).ceil() as usize).min(4 * most);
-        // No leaf outside the best few can have one of those turns.
+        // Simulate the next `turns` splits on a copy of the queue. Only the best `turns` leaves can take part.
         let mut ahead = Self { leaves: std::iter::from_fn(|| self.leaves.pop()).take(turns).collect(), ..*self };
         self.leaves.extend(&ahead.leaves);
         for _ in 0..turns {
@@ -56,13 +56,13 @@ impl Frontier {
         (shape.max_leaves - 1 - self.splits_left) as usize
     }
 
-    /// The leaves that have a split whose turn never came.
+    /// The leaves whose splits were never accepted.
     pub fn unused(&self) -> impl Iterator<Item = NodeId> {
         self.leaves.iter().map(|leaf| leaf.open.id)
     }
 
-    /// Whether what follows this split depends on children that have not been looked at.
-    fn must_expand(&self, open: Open, nodes: &[Node], shape: &Shape) -> bool {
+    /// Whether the node's children must be evaluated before the next split can be chosen.
+    fn must_expand(&self, open: OpenNode, nodes: &[Node], shape: &Shape) -> bool {
         self.splits_left > 1 && shape.may_expand(open.depth) && nodes[open.id as usize].children == 0
     }
 
@@ -76,7 +76,7 @@ impl Frontier {
         }
     }
 
-    fn add(&mut self, open: Open, nodes: &[Node]) {
+    fn add(&mut self, open: OpenNode, nodes: &[Node]) {
         let node = &nodes[open.id as usize];
         if node.has(Node::SPLITS) {
             self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.arrivals), open });

@@ -35,11 +35,12 @@ struct Tenant {
 
 #[derive(Debug, Default)]
 pub struct HistogramPool {
-    tenants: Vec<Option<Tenant>>,
+    owners: Vec<Option<Tenant>>,
     slot_of: FxHashMap<NodeId, SlotId>,
-    /// Lowest first, so that the same tree always gets the same slots and a recorded graph holds.
+    /// Allocated lowest first, so that the same tree always gets the same slots and a recorded CUDA graph stays
+    /// valid.
     free: BTreeSet<SlotId>,
-    /// Every touch, oldest first. One that is no longer its slot's latest is skipped.
+    /// The LRU queue: every use of a slot, oldest first. An entry that is not its slot's latest is skipped.
     touches: VecDeque<(SlotId, u64)>,
     step: u64,
     counts: PoolCounts,
@@ -79,8 +80,8 @@ impl HistogramPool {
         Ok(slot)
     }
 
-    /// Passes a parent's slot to its child. Gives `None`, and counts a rebuild, if it was evicted.
-    pub fn hand_down(&mut self, parent: NodeId, child: NodeId, depth: u32) -> Option<SlotId> {
+    /// Passes a parent's slot to its child. Returns `None`, and counts a rebuild, if the parent was evicted.
+    pub fn pass_to_child(&mut self, parent: NodeId, child: NodeId, depth: u32) -> Option<SlotId> {
         let slot = self.slot_of.remove(&parent);
         match slot {
             Some(slot) => self.assign(slot, child, depth, false),
@@ -91,7 +92,7 @@ impl HistogramPool {
 
     pub fn release(&mut self, node: NodeId) {
         if let Some(slot) = self.slot_of.remove(&node) {
-            self.tenants[slot as usize] = None;
+            self.owners[slot as usize] = None;
             self.free.insert(slot);
             self.events.push(SlotEvent::Released { slot });
         }
@@ -105,7 +106,7 @@ impl HistogramPool {
 
     /// Frees every slot for the next trees, and keeps the memory.
     pub fn reset(&mut self) {
-        let held: Vec<_> = self.tenants.iter().flatten().map(|tenant| tenant.node).collect();
+        let held: Vec<_> = self.owners.iter().flatten().map(|owner| owner.node).collect();
         held.into_iter().for_each(|node| self.release(node));
         self.touches.clear();
     }
@@ -117,15 +118,15 @@ impl HistogramPool {
     fn grow(&mut self) {
         let slots = (2 * self.counts.slots).max(4).min(self.counts.cap);
         self.free.extend(self.counts.slots..slots);
-        self.tenants.resize(slots as usize, None);
+        self.owners.resize(slots as usize, None);
         self.events.extend((slots > self.counts.slots).then_some(SlotEvent::Grown { slots }));
         self.counts.slots = slots;
     }
 
     fn recycle(&mut self) -> Result<SlotId> {
         while let Some((slot, step)) = self.touches.pop_front_if(|(_, step)| *step < self.step) {
-            if let Some(tenant) = self.tenants[slot as usize].filter(|tenant| tenant.last_step == step) {
-                self.slot_of.remove(&tenant.node);
+            if let Some(owner) = self.owners[slot as usize].filter(|owner| owner.last_step == step) {
+                self.slot_of.remove(&owner.node);
                 self.counts.evictions += 1;
                 return Ok(slot);
             }
@@ -141,7 +142,7 @@ impl HistogramPool {
     }
 
     fn touch(&mut self, slot: SlotId, node: NodeId) {
-        self.tenants[slot as usize] = Some(Tenant { node, last_step: self.step });
+        self.owners[slot as usize] = Some(Tenant { node, last_step: self.step });
         self.touches.push_back((slot, self.step));
     }
 }
@@ -168,7 +169,7 @@ mod tests {
         });
         assert_eq!(sizes, [4, 8, 10]);
         assert_eq!(fill(&mut pool, 9..12), [9, 0, 1]);
-        assert_eq!((pool.hand_down(0, 20, 2), pool.hand_down(2, 22, 2)), (None, Some(2)));
+        assert_eq!((pool.pass_to_child(0, 20, 2), pool.pass_to_child(2, 22, 2)), (None, Some(2)));
         assert_eq!(pool.counts(), PoolCounts { slots: 10, cap: 10, peak: 10, evictions: 2, rebuilds: 1 });
     }
 
@@ -178,7 +179,7 @@ mod tests {
         fill(&mut pool, 0..4);
         pool.reset();
         assert_eq!(fill(&mut pool, 0..4), [0, 1, 2, 3]);
-        assert_eq!((pool.counts().evictions, pool.hand_down(0, 4, 1)), (0, Some(0)));
+        assert_eq!((pool.counts().evictions, pool.pass_to_child(0, 4, 1)), (0, Some(0)));
     }
 
     #[test]

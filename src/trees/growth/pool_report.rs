@@ -1,21 +1,22 @@
-//! A round's slot events, folded into the picture that the workbench draws.
+//! Summarises a round's histogram pool events for the workbench to draw.
 
 use super::pool::{PoolCounts, SlotEvent};
 use crate::progress::{Phase, PoolGrowth, PoolReport, PoolStep, SlotGrant, SlotState};
 use crate::trees::node::{Node, NodeId};
 
 const SHOWN_SLOTS: u32 = 4096;
-/// A tree's steps are large, so they go in the first samples, in the last, and in one of every so many.
+/// Step traces are large, so only some samples have one: the last, and those whose number is a power of two or a
+/// multiple of this.
 const TRACED_EVERY: u32 = 32;
 const MOST_TRACED_GRANTS: usize = 4096;
 
-/// The pool's side of one round.
+/// The pool's counters and events for one round.
 pub struct PoolTrace {
     pub counts: PoolCounts,
     pub events: Vec<SlotEvent>,
 }
 
-/// What is known of the pool over a whole run.
+/// Accumulates the pool's statistics over a whole run.
 #[derive(Default)]
 pub struct PoolReporter {
     growth: Vec<PoolGrowth>,
@@ -37,7 +38,8 @@ impl PoolReporter {
         }
     }
 
-    /// `nodes` are the round's, which say how each histogram came to be made. `phases` are the sample's.
+    /// `nodes` are the round's records, whose flags say how each histogram was made. `phases` are the sample's
+    /// timings.
     pub fn report(
         &mut self,
         trace: &PoolTrace,
@@ -103,7 +105,8 @@ impl<'a> Origins<'a> {
         }
     }
 
-    /// Of all that was summed, by weight: the heavier halves that a subtraction would have spared.
+    /// The fraction of histogram building, by hessian, that subtraction would have saved had no parent been
+    /// evicted.
     fn share_summed_again(&self) -> f64 {
         let pairs = self.nodes.iter().filter_map(|parent| self.rebuilt_pair(parent));
         let again: f64 = pairs.map(|pair| f64::from(pair[0].weight.max(pair[1].weight))).sum();
@@ -144,7 +147,7 @@ fn fullest_step(trace: &PoolTrace, origins: &Origins) -> (String, Vec<u32>) {
     (shown.iter().take(SHOWN_SLOTS as usize).map(|&state| char::from(state as u8)).collect(), by_depth)
 }
 
-/// The steps of the trees that the round grew first, and how many more there were than are kept.
+/// The steps of the round's first wave of trees, and the number of steps omitted to stay within the size limit.
 fn first_trees(trace: &PoolTrace, origins: &Origins) -> (Vec<PoolStep>, u32) {
     let (mut steps, mut step) = (Vec::new(), PoolStep::default());
     let (mut grants, mut left_out) = (0, 0);

@@ -1,8 +1,8 @@
-//! How large a round's trees can get.
+//! Upper bounds on the size of a round's trees.
 
 use crate::config::ModelConfig;
 
-/// One block of a kernel schedules a step, with up to two histograms a task.
+/// The most tasks in a step. A single thread block schedules the step, with up to two histograms per task.
 pub const MAX_TASKS: usize = 512;
 
 #[derive(Debug, Clone, Copy)]
@@ -20,7 +20,7 @@ pub struct Shape {
 
 impl Shape {
     pub fn new(model: &ModelConfig, classes: usize, rows: usize, lookahead: f64) -> Self {
-        // Trees share launches while the table is too small to fill a device with one of them.
+        // Several trees share each kernel launch if the table is too small for one tree to fill the device.
         let lanes = ((1 << 25) / rows).clamp(1, classes.min(16));
         let fillable = (rows / model.min_child_rows.max(1) as usize).max(1);
         Self {
@@ -39,7 +39,7 @@ impl Shape {
         Self { task_limit: ((1 << 21) / features.max(1)).clamp(self.lanes, MAX_TASKS), ..self }
     }
 
-    pub fn guessing_all(self) -> Self {
+    pub fn with_full_lookahead(self) -> Self {
         Self { lookahead: 1.0, ..self }
     }
 
@@ -48,8 +48,8 @@ impl Shape {
         self.max_depth == 0 || depth + 1 < self.max_depth
     }
 
-    /// The most histograms that one tree holds at once. Best-first growth expands fewer than
-    /// `max_leaves` nodes in their turn, and never has more than as many guesses waiting for theirs.
+    /// The most histograms that one tree holds at once. Best-first growth has fewer than `max_leaves` accepted
+    /// expansions, and at most as many speculative ones pending.
     pub fn widest(&self) -> usize {
         let by_depth = if (1..=32).contains(&self.max_depth) { 1 << (self.max_depth - 1) } else { usize::MAX };
         let by_leaves = if self.max_leaves > 0 { 2 * self.max_leaves as usize } else { usize::MAX };

@@ -1,4 +1,4 @@
-//! What ranks do together so that their trees are those of a single process.
+//! Distributed training: the exchanges that make the ranks grow the same trees as a single process.
 
 mod muster;
 mod quantiles;
@@ -18,10 +18,10 @@ use crate::data::Dataset;
 use crate::error::Result;
 
 impl Demand {
-    /// What one rank asks of its device. The trees keep the shape that all the rows give them.
+    /// The problem size for one rank's rows. The tree shape stays that of the whole data set.
     pub fn of_share(mut self, data: &Dataset, metrics: &[Metric], habits: Habits) -> Self {
         let share = data.share();
-        // Boosting may have put them in another order.
+        // Boosting may have reordered the metrics.
         self.metrics = metrics.to_vec();
         if !share.team.is_alone() {
             self.rows = RowsOutline::of_share(data, &share);
@@ -35,7 +35,8 @@ impl Demand {
 }
 
 impl Room {
-    /// The steps follow the room, and must be the same on every rank, so each makes do with the least.
+    /// Takes the smallest pool and node table of any rank. The steps depend on both, and must be the same on every
+    /// rank.
     pub fn agreed(self, team: &Team) -> Result<Self> {
         let least = |room: Self, [pool_cap, nodes, has_long_steps]: [u64; 3]| Self {
             pool_cap: room.pool_cap.min(pool_cap as u32),
@@ -48,7 +49,8 @@ impl Room {
     }
 }
 
-/// After each pass over the gradients. The first leaves no totals, so nothing is counted twice.
+/// Merges the ranks' gradient statistics after each of the two gradient passes. The first pass writes no totals, so
+/// nothing is counted twice.
 pub fn merge_gauges(team: &Team, gauges: &mut [Gauge]) -> Result<()> {
     if !team.is_alone() {
         let all = team.gather(gauges)?;
@@ -59,7 +61,7 @@ pub fn merge_gauges(team: &Team, gauges: &mut [Gauge]) -> Result<()> {
     Ok(())
 }
 
-/// The histograms that go to the other ranks together, so that staging them takes about 32 MiB.
+/// How many histograms to exchange at a time, so that staging them takes about 32 MiB.
 pub fn slots_at_once(slot_len: usize) -> usize {
     ((4 << 20) / slot_len).max(1)
 }

@@ -1,4 +1,4 @@
-//! After each round the ranks say whether any has been asked to stop, and how each is faring.
+//! After each round, the ranks exchange their stop requests and load statistics.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const REPORT_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Muster<'a> {
     share: &'a Share,
-    /// As the first round began.
+    /// The traffic counters at the start of the first round.
     before: Traffic,
     latest: Vec<RankLoad>,
     reported: Option<Instant>,
@@ -23,7 +23,7 @@ impl<'a> Muster<'a> {
         Self { share, before: share.team.traffic(), latest: Vec::new(), reported: None }
     }
 
-    /// Whether any rank is to stop.
+    /// Gathers every rank's status, and returns whether any rank was asked to stop.
     pub fn call(&mut self, should_stop: bool, ledger: &Ledger) -> Result<bool> {
         let Share { team, train, valid } = self.share;
         if team.is_alone() {

@@ -1,11 +1,12 @@
-//! Leaves' steps from residuals that stay with their ranks. As in `kernels/trees/refit.cu`, each pass sums
-//! weights by the residuals' next few bits, and so settles those bits of every leaf's quantile.
+//! Leaf refits across ranks, without exchanging the residuals. As in `kernels/trees/refit.cu`, this is a radix
+//! select: each pass sums the weights by the residuals' next few bits, which fixes those bits of every leaf's
+//! quantile.
 
 use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::metrics::{rank_key, ranked_value};
-use crate::trees::refit::{aim, best_step, pull, pulled};
+use crate::trees::refit::{best_step, huber_step, pull, quantile_target};
 use crate::trees::spec::Spec;
 
 const DIGIT_BITS: u32 = 4;
@@ -13,9 +14,9 @@ const DIGITS: usize = 1 << DIGIT_BITS;
 
 #[derive(Clone, Copy, Default)]
 struct Search {
-    /// The bits so far.
+    /// The high bits of the quantile's key that have been fixed so far.
     key: u32,
-    /// The running weight to reach among the rows that match them, and the weight of all.
+    /// The cumulative weight to reach among the rows that match those bits, and the leaf's total weight.
     wanted: u64,
     total: u64,
 }
@@ -46,9 +47,10 @@ pub fn best_steps<T: Send + Sync>(
         team.sum(bytemuck::cast_slice_mut(&mut sums))?;
         for (search, sums) in searches.iter_mut().zip(sums) {
             if shift == 32 - DIGIT_BITS {
-                // The first digit holds the sign. A search that wants no weight takes 0 for every digit.
+                // The first digit holds the sign. If the step is 0, then `wanted` is 0, which leaves the key of 0
+                // unchanged.
                 let total = sums.iter().sum();
-                let wanted = aim(*loss, total, sums[..DIGITS / 2].iter().sum());
+                let wanted = quantile_target(*loss, total, sums[..DIGITS / 2].iter().sum());
                 *search = Search { key: wanted.map_or(rank_key(0.0), |_| 0), wanted: wanted.unwrap_or(0), total };
             }
             search.choose(&sums, shift);
@@ -62,7 +64,11 @@ pub fn best_steps<T: Send + Sync>(
     };
     let mut pulls: Vec<_> = leaves.par_iter().zip(&searches).map(sum).collect();
     team.sum(&mut pulls)?;
-    Ok(searches.iter().zip(pulls).map(|(search, pull)| pulled(*loss, search.quantile(), pull, search.total)).collect())
+    Ok(searches
+        .iter()
+        .zip(pulls)
+        .map(|(search, pull)| huber_step(*loss, search.quantile(), pull, search.total))
+        .collect())
 }
 
 impl Search {

@@ -1,7 +1,7 @@
-//! Scores over every rank's rows.
+//! Computes metrics over the rows of all ranks.
 //!
-//! Most metrics are sums, which each device takes over its own rows. An area under a curve compares rows
-//! with each other, so for those the ranks exchange their margins, and the hosts tally them.
+//! Most metrics are sums, which each device takes over its own rows. AUC and PR AUC compare rows with each other,
+//! so for these the ranks exchange their margins, and the hosts compute them.
 
 use crate::cluster::Team;
 use crate::config::Metric;
@@ -11,7 +11,7 @@ use crate::metrics::{self, ExactSum, Loss, Tally, Truth, rank_key};
 use crate::trees::device::{Report, Trainer};
 use crate::trees::labels::Labels;
 
-/// The margins from which the ranks' ranges are chosen.
+/// The number of margins sampled to choose each rank's range of margins.
 const SAMPLED_MARGINS: usize = 4096;
 /// From this many rows on, exchanging margins takes longer than a GPU's round.
 const COSTLY_ROWS: usize = 1_000_000;
@@ -23,14 +23,14 @@ pub fn is_summed(metric: Metric) -> bool {
 #[derive(Default)]
 pub struct Scorer {
     team: Team,
-    /// The training rows and the validation rows of all the ranks, with just the metrics that are not sums.
+    /// The training and validation labels of all ranks, with only the metrics that are not sums.
     wholes: [Truth; 2],
-    /// For each part that has rows, every metric.
+    /// The full list of metrics for the training rows and for the validation rows. Empty for a part with no rows.
     metrics: [Vec<Metric>; 2],
 }
 
 impl Scorer {
-    /// Also gives what the rank's own device is to hold.
+    /// Also returns the labels of this rank's own rows, for its device.
     pub fn new(all: Labels, share: &Share) -> (Self, Labels) {
         if share.team.is_alone() {
             return (Self::default(), all);
@@ -62,7 +62,8 @@ impl Scorer {
         ))
     }
 
-    /// Turns a report's tallies into those of all the rows. The device's margins must be as they were tallied.
+    /// Replaces a report's local tallies with global ones. The device's margins must not have changed since the
+    /// report.
     pub fn complete(&self, report: &mut Report, device: &mut dyn Trainer, loss: Loss) -> Result<()> {
         if self.team.is_alone() {
             return Ok(());
@@ -89,7 +90,8 @@ impl Scorer {
         Ok(())
     }
 
-    /// Plain AUC, the usual one, is divided again: each rank sorts one range of the margins.
+    /// Computes the AUC metrics. Unweighted AUC, the usual case, is parallelised: each rank sorts one range of the
+    /// margins.
     fn areas(&self, whole: &Truth, margins: &[f32], loss: Loss) -> Result<Vec<Tally>> {
         let tally =
             |truth: &Truth, margins: &[f32]| metrics::tally(loss, 1, truth, &[margins], &mut vec![0; margins.len()]);

@@ -175,7 +175,8 @@ fn search(tables: &Tables, band: Band) -> [Option<Found>; 2] {
                 continue;
             }
             let candidate = splitter.best(feature, Histogram { pairs, counts }, constraints.slope(position));
-            let merit = constraints.merit(&splitter.descent, nodes, position, feature.column, candidate.gain);
+            let merit =
+                constraints.constrained_gain(&splitter.descent, nodes, position, feature.column, candidate.gain);
             if merit > 0.0 && merit >= best_merit {
                 child.merit.fetch_max(merit.to_bits(), Relaxed);
                 Found::improve(best, Found { merit, position, candidate });
