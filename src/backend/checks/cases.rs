@@ -1,4 +1,4 @@
-//! Small runs that between them use every kernel, with the model that each must give.
+//! Small training runs that together use every kernel, each with its expected model hash.
 
 use super::goal_cases;
 use super::goals::Weights;
@@ -15,7 +15,7 @@ pub struct Case {
     pub has_rare_events: bool,
     pub has_outliers: bool,
     pub config: Config,
-    /// What the device under test is held to. The reference run has no such limits.
+    /// Limits for the device under test. The reference run does not have them.
     pub histogram_slots: u32,
     pub page_rows: Option<usize>,
 }

@@ -25,7 +25,7 @@ impl Case {
         self.with(|case| case.weights = Some(weights))
     }
 
-    /// Column 1 rises with the target, so its constraint is one that binds.
+    /// The target rises with column 1, so that column's falling constraint is active.
     pub fn monotone(self) -> Self {
         let slopes = vec![("column 0".into(), Slope::Rising), ("column 1".into(), Slope::Falling)];
         self.with(|case| case.config.model.monotone = slopes)
@@ -36,7 +36,7 @@ impl Case {
         self.with(|case| case.config.model.interactions = groups.iter().map(names).collect())
     }
 
-    /// With the defaults that follow the data.
+    /// Uses the data-dependent defaults.
     pub fn automatic(self) -> Self {
         self.with(|case| {
             let model = &mut case.config.model;
@@ -118,7 +118,7 @@ pub fn all() -> Vec<Case> {
 mod tests {
     use crate::config::OBJECTIVES;
 
-    /// `doctor` is what compares each objective's kernel with the CPU. The plain cases cover the first three.
+    /// `doctor` compares each objective's kernel with the CPU. The cases in `cases.rs` cover the first three.
     #[test]
     fn every_objective_has_a_case() {
         let cases = super::all();

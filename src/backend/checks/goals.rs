@@ -10,7 +10,7 @@ use crate::random::{Purpose, Stream};
 pub enum Weights {
     /// From 0 to 3.
     Counts,
-    /// From 0.001 to 1,000, evenly in the log.
+    /// From 0.001 to 1,000, log-uniform.
     Spread,
 }
 

@@ -1,4 +1,4 @@
-//! The search for each query's best items, against scoring and sorting everything.
+//! Checks top-K item search against scoring and sorting every item.
 
 use super::Check;
 use crate::error::Result;

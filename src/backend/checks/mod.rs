@@ -1,4 +1,4 @@
-//! Proof that a device trains the models that it should: what `doctor` runs, and the tests too.
+//! Checks that a device trains the expected models. Both `doctor` and the tests run them.
 
 pub mod cases;
 pub mod factors;
@@ -35,7 +35,7 @@ pub struct Check {
 }
 
 impl Check {
-    /// `found` is what is wrong, if anything. An error is a problem too.
+    /// `found` describes the problem, if there is one. An error also fails the check.
     fn new(name: &str, found: Result<Option<String>>) -> Self {
         let problem = found.unwrap_or_else(|error| Some(error.to_string()));
         Self { name: name.into(), passed: problem.is_none(), model_hash: None, problem }
@@ -43,7 +43,7 @@ impl Check {
 }
 
 impl Session {
-    /// Runs each check whose name contains `only`, as it is asked for.
+    /// Lazily runs each check whose name contains `only`.
     pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
         let (device, is_wanted) = (self.device(), move |name: &str| name.to_lowercase().contains(&only.to_lowercase()));
         let trees = cases::all().into_iter().filter(move |case| is_wanted(case.name));
@@ -94,10 +94,10 @@ impl Observer for Reported {
     }
 }
 
-/// A device with other habits than its own.
-pub struct Retrained<'a>(pub &'a dyn Device, pub Habits);
+/// Wraps a device, overriding its tuning.
+pub struct WithTuning<'a>(pub &'a dyn Device, pub Habits);
 
-impl Device for Retrained<'_> {
+impl Device for WithTuning<'_> {
     fn sizes(&self) -> &'static dyn Sizes {
         self.0.sizes()
     }
@@ -128,7 +128,7 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
     let mut limited = case.config.clone();
     limited.memory.histogram_slots = case.histogram_slots;
     let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
-    let runs = record(&Retrained(device, habits), &data, &limited)
+    let runs = record(&WithTuning(device, habits), &data, &limited)
         .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
     let found = runs.map(|(run, reference)| match run.reported.memory.streaming {

@@ -1,4 +1,4 @@
-//! A device's margins for a finished model, against a plain walk of the raw values.
+//! Checks a device's margins for a finished model against a reference traversal on raw values.
 
 use super::cases::Case;
 use super::{Check, record};
@@ -22,7 +22,7 @@ pub fn check(session: &Session) -> Check {
     Check::new(NAME, cases.iter().map(fault).find_map(Result::transpose).transpose())
 }
 
-/// So many that its tests are lists.
+/// Enough levels that the forest stores its category tests as lists instead of bitsets.
 fn many_levels() -> Case {
     Case::new("thousands of levels", "", 0).with(|case| {
         (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (30_000, 1, &[20_000]);

@@ -4,12 +4,12 @@ use super::table::Table;
 use crate::data::Values;
 use crate::random::{Purpose, Stream};
 
-/// Two sets of one-hot columns, which nearly exclude each other, and others that are set at random.
+/// The first columns form two one-hot sets, nearly exclusive within each set. Any others are nonzero at random.
 const ONE_HOT: usize = 2 * LEVELS;
 const LEVELS: usize = 24;
 
 impl Table {
-    /// Adds `count` columns that hold `zero` in most rows. Each bears on the target.
+    /// Adds `count` columns that hold `zero` in most rows, and makes the target depend on them.
     pub fn with_sparse(mut self, count: usize, zero: f64) -> Self {
         let (stream, rows) = (Stream::new(2, Purpose::Checks), self.targets.len() as u64);
         let is_class = self.targets.iter().all(|target| target.fract() == 0.0);

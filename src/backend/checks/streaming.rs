@@ -1,6 +1,6 @@
-//! Runs that are made to stream, against those that are not. Only a GPU streams.
+//! Checks streamed runs against in-core runs. Only a GPU streams.
 
-use super::{Check, Retrained, cases, factors, record};
+use super::{Check, WithTuning, cases, factors, record};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Device, cuda, outline_table};
 use crate::config::Feedback::{Explicit, Implicit};
@@ -10,7 +10,7 @@ use crate::factors::LogOutline;
 use crate::memory::{Footprint, Streams, Usage};
 use crate::trees::device::Habits;
 
-/// Between them they have every kind of pass, and every kind of bins.
+/// Together these cases cover every kind of pass and of bin storage.
 const HALF_RESIDENT: [&str; 9] = [
     "logistic, by level",
     "softmax, by best leaf",
@@ -26,9 +26,9 @@ const HALF_RESIDENT: [&str; 9] = [
 pub enum Case {
     /// Binned on the device, and moved to the host.
     HalfResident(cases::Case),
-    /// Within a budget that the bins are larger than, and one that holds most of them.
+    /// Run with two budgets: the smallest possible, and one that holds most of the bins.
     Budgeted(cases::Case),
-    /// With its users and items.
+    /// ALS, with its numbers of users and items.
     Als([usize; 2], factors::Case),
 }
 
@@ -41,7 +41,7 @@ pub fn cases() -> Vec<Case> {
     halves.chain([Case::Budgeted(mostly_bins())]).chain(als).collect()
 }
 
-/// Its bins take more than all else.
+/// A case whose bins take more memory than everything else.
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
         (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (40_000, 130, &[3, 400]);
@@ -62,7 +62,7 @@ impl Case {
     pub(in crate::backend) fn check(&self, device: &dyn Device) -> Check {
         match self {
             Self::HalfResident(case) => {
-                let halved = Retrained(device, Habits { streams: Streams::Always, ..device.habits() });
+                let halved = WithTuning(device, Habits { streams: Streams::Always, ..device.habits() });
                 Check { name: self.name(), ..super::check(&halved, case) }
             }
             Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),
@@ -88,7 +88,7 @@ fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<Stri
     Ok(None)
 }
 
-/// With nothing resident, and with as much as can be.
+/// Streams ALS with nothing resident and with as much as possible, and compares both with the in-core run.
 fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Config) -> Result<Option<String>> {
     let (log, mut config) = (factors::log(users, items, config.model.feedback), config.clone());
     // So that the best round's factors are kept as well.

@@ -9,7 +9,8 @@ use crate::random::{Purpose, Stream};
 pub struct Recipe {
     pub seed: u64,
     pub rows: usize,
-    /// In turn: f32, f64, a few integers, and integers too large for an f64.
+    /// The number of numeric columns. They cycle through f32, f64, small integers, and integers too large for an
+    /// f64.
     pub numbers: usize,
     /// The levels of each category.
     pub categories: &'static [u32],
@@ -75,7 +76,7 @@ impl Recipe {
         }
     }
 
-    /// The values, and what each adds to the target. Two columns in three have gaps.
+    /// The values, and what each adds to the target. Two columns in three have missing values.
     fn column(&self, column: usize, stream: Stream) -> (Values, Vec<f64>) {
         let missing_share = [0.1, 0.0, 0.4][column % 3];
         let draw = |row| (uniform(stream.fork(1), row) >= missing_share).then(|| uniform(stream, row));

@@ -1,4 +1,4 @@
-//! No constraint is ever broken, whatever the objective and however the trees grow.
+//! Constraints hold for every objective and growth policy.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
         (model.max_depth, model.max_leaves, model.l1) = [(6, 0, 0.0), (0, 25, 0.2), (0, 0, 0.0)][seed as usize % 3];
         (model.min_child_weight, case.config.memory.histogram_slots) = (Some(0.01), [0, 3][seed as usize % 2]);
         let mut table = case.table();
-        // With no trend to follow, every free tree would go both ways.
+        // With no trend in these columns, an unconstrained tree would both rise and fall.
         table.columns[..2].iter_mut().for_each(|column| *column = column.pick(&Vec::from_iter((0..500).rev())));
         let model = record(device, &table.dataset(), &case.config).unwrap().model;
         for (column, slope) in [(0, 1.0), (1, -1.0)] {
@@ -46,7 +46,7 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
     assert!(moves > 10_000, "the columns moved only {moves} leaves");
 }
 
-/// The columns of each split and of those above it, with the split's own last.
+/// For each split, the columns of its ancestors followed by its own.
 fn branches(model: &Model) -> Vec<Vec<usize>> {
     let stored: serde_json::Value = serde_json::from_slice(&model.to_json().unwrap()).unwrap();
     let mut found = Vec::new();
@@ -65,7 +65,7 @@ fn branches(model: &Model) -> Vec<Vec<usize>> {
 }
 
 fn a_branch_keeps_to_one_group_of_columns(device: &dyn Device) {
-    // The real groups come after 70 idle ones, so that they lie in a second word.
+    // The real groups come after 70 dummy ones, so that they lie in the bitset's second word.
     let groups = [vec![&[2][..]; 70], vec![&[0, 1, 8], &[1, 3, 7]]].concat();
     let mut case = Case::new("", "", 0).interacting(&groups);
     (case.recipe.rows, case.config.model.rounds, case.config.model.colsample) = (2000, 30, 0.6);
@@ -84,7 +84,7 @@ fn a_branch_keeps_to_one_group_of_columns(device: &dyn Device) {
 }
 
 fn nodes_draw_their_own_columns(device: &dyn Device) {
-    // Only column 0 tells anything, so a root that has it uses it.
+    // Only column 0 is informative, so every root that samples it uses it.
     let mut case = Case::new("", "", 0);
     (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (300, 20, &[]);
     let model = &mut case.config.model;

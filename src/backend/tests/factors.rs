@@ -24,7 +24,7 @@ on_every_device!(
     defaults_fit_a_small_log_and_a_collapse_is_named,
 );
 
-/// The wider ones are there for the GPU's larger kernels; a CPU has one code path for every width.
+/// The wider cases exercise the GPU's larger kernels; a CPU has one code path for every width.
 fn the_narrow_cases_of_the_doctor_pass(device: &dyn Device) {
     assert_cases_pass(device, 0..=128);
 }
@@ -80,7 +80,8 @@ fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn 
         let total: f64 = of_user.iter().sum();
         let l2 = |confidence: f64, rows: usize| model.l2 * (confidence * rows as f64 / total).sqrt();
 
-        // Items are solved last. With ratings, column `factors` is their constant and meets the user's bias.
+        // Items are solved last. With ratings, an item's column `factors` is the constant that multiplies the
+        // user's bias.
         let free = Vec::from_iter((0..factors).chain((feedback == Feedback::Explicit).then_some(factors + 1)));
         let x = |user: usize, at: usize| f64::from(model.users.row(user)[free[at]]);
         let bias =

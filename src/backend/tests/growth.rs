@@ -1,11 +1,11 @@
-//! The trees themselves: they are the right ones, however the work was divided.
+//! The grower builds the correct trees, however the work is divided.
 
 use super::objectives::every_objective;
 use super::{on_every_device, oracle};
 use crate::backend::checks::cases::{self, Case};
 use crate::backend::checks::goals::Weights;
 use crate::backend::checks::table::Recipe;
-use crate::backend::checks::{Retrained, check, record};
+use crate::backend::checks::{WithTuning, check, record};
 use crate::config::Objective;
 use crate::data::Part;
 use crate::random::{Purpose, Stream};
@@ -34,14 +34,14 @@ fn random_case(seed: u64) -> Case {
         true => Case::new("", "", [0, 2, 3][seed as usize % 3]),
         false => every_objective().nth(seed as usize / 2 % 10).unwrap(),
     };
-    // The slow grower refits leaves with no regard to monotone columns. Uneven weights keep its gains from tying.
+    // The reference grower ignores monotone constraints when it refits leaves. Uneven weights prevent tied gains.
     let (classes, refits) = (case.recipe.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
     if !is_plain {
         case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Spread);
         case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
     }
     let case = case.with(|case| {
-        // Few enough rows for each value to have a bin, which the slow grower takes for granted.
+        // Few enough rows for each value to have its own bin, which the reference grower assumes.
         let (rows, numbers) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
         case.recipe = Recipe {
             seed,
@@ -73,7 +73,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let case = random_case(seed);
         let (table, Case { recipe, config, .. }) = (case.table(), case);
         let data = table.dataset();
-        let device = &Retrained(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
+        let device = &WithTuning(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
         let model = record(device, &data, &config).unwrap().model;
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
         let start = Start::new(&data, &config).unwrap();
@@ -109,7 +109,7 @@ fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn 
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
-            let device = Retrained(device, Habits { page_rows, lookahead, rounds_in_flight: 3, ..device.habits() });
+            let device = WithTuning(device, Habits { page_rows, lookahead, rounds_in_flight: 3, ..device.habits() });
             let run = record(&device, &recipe.table().dataset(), &config).unwrap();
             assert!(
                 run.model == plain.model && run.reported.rounds == plain.reported.rounds,
@@ -128,7 +128,7 @@ fn the_pool_reports_what_it_did(device: &dyn Device) {
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
     let data = recipe.table().dataset();
     config.model.max_depth = 4;
-    let device = &Retrained(device, Habits { rounds_in_flight: 2, ..device.habits() });
+    let device = &WithTuning(device, Habits { rounds_in_flight: 2, ..device.habits() });
     let pool = record(device, &data, &config).unwrap().reported.pool;
     assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);

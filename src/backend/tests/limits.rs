@@ -1,4 +1,4 @@
-//! Tables and settings at the edges.
+//! Edge cases of tables and settings.
 
 use super::{on_every_device, predictions};
 use crate::backend::checks::cases::Case;

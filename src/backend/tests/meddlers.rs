@@ -3,7 +3,7 @@
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::{Observer, Progress};
 
-/// Asks to stop once it has heard of this many rounds.
+/// Asks to stop after this many rounds.
 pub struct StopAfter(pub u32);
 
 impl Observer for StopAfter {
@@ -17,9 +17,9 @@ impl Observer for StopAfter {
 }
 
 /// Asks to stop once it has had this many reports of any kind.
-pub struct Impatient(pub usize);
+pub struct StopAfterReports(pub usize);
 
-impl Observer for Impatient {
+impl Observer for StopAfterReports {
     fn report(&mut self, _: Progress) {
         self.0 = self.0.saturating_sub(1);
     }
@@ -30,9 +30,9 @@ impl Observer for Impatient {
 }
 
 /// Takes all the memory that is left once the first round has been reported.
-pub struct Thief(pub Ledger, pub Option<Reservation>);
+pub struct MemoryHog(pub Ledger, pub Option<Reservation>);
 
-impl Observer for Thief {
+impl Observer for MemoryHog {
     fn report(&mut self, progress: Progress) {
         if matches!(progress, Progress::Round(_)) && self.1.is_none() {
             self.1 = self.0.reserve(Purpose::Staging, self.0.free_bytes()).ok();

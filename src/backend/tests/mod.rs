@@ -1,4 +1,4 @@
-//! Boosting as a whole. Each test's body runs on the CPU, and on a GPU with `--ignored`.
+//! End-to-end tests of the back ends. Each test's body runs on the CPU, and on a GPU with `--ignored`.
 
 mod constraints;
 mod factors;

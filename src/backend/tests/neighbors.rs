@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::meddlers::Impatient;
+use super::meddlers::StopAfterReports;
 use super::on_every_device;
 use super::svd::{dense, log_of};
 use crate::backend::checks::factors::{Case, log, record};
@@ -73,7 +73,7 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Device) {
     assert_eq!(tight, model);
     assert!(reported.products.last().unwrap().comparison.as_ref().unwrap().blocks > 50);
     assert!(reported.ready.unwrap().warnings[0].contains("smaller blocks"));
-    let stopped = factors::train(device, &Ledger::new(least), &log, &config, &mut Impatient(1));
+    let stopped = factors::train(device, &Ledger::new(least), &log, &config, &mut StopAfterReports(1));
     assert_eq!(stopped.err(), Some(Error::Interrupted));
 
     config.memory.budget = Some(least - 1000);

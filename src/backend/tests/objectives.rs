@@ -43,7 +43,7 @@ fn repeat(table: &Table, rows: &[usize]) -> Table {
 }
 
 fn a_whole_weight_is_a_repeated_row_and_zero_is_no_row(device: &dyn Device) {
-    // A repeated row of a query is a new rival for the others, so ranking has no such rule.
+    // Repeating a row of a query adds new pairs, so this equivalence does not hold for ranking.
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
         // Each value has a bin of its own in both tables.
@@ -141,7 +141,7 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
         assert!((run.outcome.baseline[0].unwrap() - loss(0.1)).abs() < 1e-5);
         assert!(run.reported.ready.unwrap().warnings.concat().contains("shifts the predicted probabilities"));
     }
-    // The shift costs more log loss than a few rounds can win back, which says nothing of the trees.
+    // The shift costs more log loss than a few rounds can recover, even if the trees are good.
     case.config.model.min_child_weight = Some(1.0);
     table.parts[..100].fill(Part::Valid);
     let warnings = train(device, &table, &case).outcome.warnings.concat();

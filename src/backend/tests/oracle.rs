@@ -1,6 +1,6 @@
-//! A slow, plain grower. It has no bins, histograms, pool or batches: it tries each split by
-//! sorting the node's rows into two lists, and always splits the best leaf next. It shares only the
-//! gradients and their rounding with the real one, since the last bit of that decides ties.
+//! A slow reference grower with no bins, histograms, pool or batches. It evaluates each split by partitioning the
+//! node's rows into two lists, and always splits the best leaf next. It shares only the gradients and their
+//! rounding with the real grower, since their last bit decides ties.
 
 use crate::backend::checks::table::Table;
 use crate::config::{Config, ModelConfig, Objective};
@@ -35,7 +35,7 @@ struct Round<'a> {
     residuals: Vec<[f64; 2]>,
 }
 
-/// The columns that split above a node, its path's stream, and the least and most of its step.
+/// What a node inherits: its ancestors' split columns, its path's random stream, and the bounds of its step.
 #[derive(Clone)]
 struct Branch {
     columns: Vec<usize>,
@@ -196,7 +196,7 @@ impl Round<'_> {
             && (groups.is_empty() || columns.iter().all(|&above| above == column) || groups.iter().any(holds_all))
     }
 
-    /// The best split of the columns drawn, or else the best of the next column in the draw that has any.
+    /// The best split among the sampled columns, or else that of the next column in sampling order that can split.
     fn leaf(&self, rows: Vec<usize>, branch: Branch) -> Leaf {
         let draw = |column: &Column| branch.path.draw(column.number as u64);
         let usable = self.columns.iter().copied().filter(|column| self.may_use(column.number, &branch));
@@ -212,11 +212,11 @@ impl Round<'_> {
         let mut split: Option<(f64, usize, [Vec<usize>; 2])> = None;
         let (score, step) = (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.step(rows, branch));
         for column in columns {
-            let (choices, trust) = self.choices(column, rows);
+            let (choices, gain_scale) = self.choices(column, rows);
             for goes_left in choices {
                 let (left, right): (Vec<_>, Vec<_>) =
                     rows.iter().partition(|&&row| goes_left.contains(&column.cells[row]));
-                let gain = (score(&left) + score(&right) - score(rows)) * trust;
+                let gain = (score(&left) + score(&right) - score(rows)) * gain_scale;
                 let to_beat = split.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
                 let is_in_order = self.slope(column.number) * (step(&right) - step(&left)) >= 0.0;
                 if self.is_enough(&left) && self.is_enough(&right) && is_in_order && gain > to_beat {
@@ -227,7 +227,7 @@ impl Round<'_> {
         split
     }
 
-    /// Each set of values that may go left, and the share of its gain that counts.
+    /// Each set of values that may go left, and the factor by which the gain is scaled.
     fn choices(&self, column: &Column, rows: &[usize]) -> (Vec<Vec<Cell>>, f64) {
         let values = distinct(rows.iter().map(|&row| column.cells[row]));
         if !column.is_category {
@@ -246,24 +246,24 @@ impl Round<'_> {
         };
         let least_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.row_weight;
         let credible = least_weight * self.rarity;
-        let is_believed =
+        let is_trusted =
             |excess: f64, weight: f64| weight >= credible || excess * excess >= 12.0 * self.noise * (weight + credible);
         let mut levels: Vec<_> =
             values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= least_weight).collect();
         let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
             let smoothing = self.model.category_smoothing * self.rarity * self.row_weight;
-            if is_believed(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
+            if is_trusted(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
         };
         levels.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap());
         let distance = |&(_, excess, weight): &(Cell, f64, f64)| {
-            if is_believed(excess, weight) { excess * excess / (weight * self.noise) } else { 1.0 }
+            if is_trusted(excess, weight) { excess * excess / (weight * self.noise) } else { 1.0 }
         };
         let spread: f64 = levels.iter().map(|level| (distance(level) * 1024.0).floor()).sum();
-        let trust = 1.0 - levels.len().saturating_sub(2) as f64 * 1024.0 / (spread + 1.0);
+        let gain_scale = 1.0 - levels.len().saturating_sub(2) as f64 * 1024.0 / (spread + 1.0);
         let ranked: Vec<_> = levels.iter().map(|level| level.0).collect();
         let sizes = 1..=ranked.len().min(self.model.max_category_set as usize);
         let lowest = sizes.clone().map(|size| ranked[..size].to_vec());
-        (lowest.chain(sizes.map(|size| ranked[ranked.len() - size..].to_vec())).collect(), trust.max(0.0))
+        (lowest.chain(sizes.map(|size| ranked[ranked.len() - size..].to_vec())).collect(), gain_scale.max(0.0))
     }
 
     fn is_enough(&self, rows: &[usize]) -> bool {

@@ -1,6 +1,6 @@
-//! The plan against the ledger, and runs that are short of memory.
+//! Compares the memory plan with the ledger's actual usage, and tests runs that are short of memory.
 
-use super::meddlers::Thief;
+use super::meddlers::MemoryHog;
 use super::on_every_device;
 use crate::backend::checks::cases::{self, Case};
 use crate::backend::checks::{Reported, factors, record};
@@ -24,7 +24,8 @@ fn session(device: &dyn Device) -> Session {
     Session::open(if is_gpu { DeviceChoice::Cuda(None) } else { DeviceChoice::Cpu }).unwrap()
 }
 
-/// Trains with no budget, with the least that the plan allows, and with one between. Gives what was given up.
+/// Trains with no budget, with the smallest that the plan allows, and with one between. Returns the memory savings
+/// used.
 fn check_budgets<Model: PartialEq>(
     session: &Session,
     name: &str,
@@ -101,7 +102,7 @@ fn a_run_whose_memory_is_taken_keeps_its_rounds_so_far(device: &dyn Device) {
     let mut cut_short = (0..8).filter_map(|seed| {
         let (config, ledger) = (Config { seed, ..config.clone() }, Ledger::new(1 << 30));
         let (model, outcome) =
-            crate::trees::train(device, &ledger, &data, &config, &mut Thief(ledger.clone(), None)).unwrap();
+            crate::trees::train(device, &ledger, &data, &config, &mut MemoryHog(ledger.clone(), None)).unwrap();
         (outcome.ending == Ending::OutOfMemory).then_some((config, model, outcome))
     });
     let (mut config, model, outcome) = cut_short.next().unwrap();

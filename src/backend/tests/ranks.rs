@@ -1,9 +1,9 @@
 //! Ranks, as threads, give the trees and the scores of a single process.
 
-use super::meddlers::{StopAfter, Thief};
+use super::meddlers::{MemoryHog, StopAfter};
 use crate::backend::checks::cases::{self, Case};
 use crate::backend::checks::table::Table;
-use crate::backend::checks::{Recording, Reported, Retrained, record};
+use crate::backend::checks::{Recording, Reported, WithTuning, record};
 use crate::backend::cpu::Cpu;
 use crate::cluster::{Team, on_ranks};
 use crate::config::Objective;
@@ -70,13 +70,13 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
         let plain = record(&Cpu, &table.dataset(), &case.config).unwrap();
         assert!(table.queries.is_some() || plain.model.hash().starts_with(case.hash));
         let ranks = on_ranks(shares, |team| {
-            // Only the last rank is short of slots, and the others must take its steps.
+            // Only the last rank is short of slots, and the others must take the same steps.
             let (device, mut config) = (open(), case.config.clone());
             config.memory.histogram_slots = if team.rank() + 1 == team.size() { case.histogram_slots } else { 0 };
             let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
-            // The first streams, if its device can.
+            // The first rank streams, if its device can.
             let habits = Habits { streams: if team.rank() == 0 { Streams::Always } else { habits.streams }, ..habits };
-            record(&Retrained(&*device, habits), &divided(&table, team)?, &config)
+            record(&WithTuning(&*device, habits), &divided(&table, team)?, &config)
         });
         assert_alike(case.name, ranks, &plain);
     }
@@ -130,7 +130,7 @@ fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
                 let ledger = Ledger::new(1 << 30);
                 let observer: &mut dyn Observer = match (team.rank(), ending) {
                     (1, Ending::Stopped) => &mut StopAfter(1),
-                    (1, _) => &mut Thief(ledger.clone(), None),
+                    (1, _) => &mut MemoryHog(ledger.clone(), None),
                     _ => &mut Reported::default(),
                 };
                 crate::trees::train(&Cpu, &ledger, &divided(&table, team)?, &config, observer)

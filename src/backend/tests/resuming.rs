@@ -1,4 +1,4 @@
-//! A run that goes on from a checkpoint is the run that was never broken.
+//! Resuming from a checkpoint gives the same result as an uninterrupted run.
 
 use super::on_every_device;
 use crate::backend::checks::cases::Case;
@@ -13,7 +13,7 @@ use crate::trees;
 
 on_every_device!(trees_go_on_from_any_round, factors_go_on_from_any_round);
 
-/// Keeps every round's checkpoint, and the one at the end apart.
+/// Keeps every round's checkpoint, and the final one separately.
 struct Every<State>(Vec<Checkpoint<State>>, Option<Checkpoint<State>>);
 
 impl<State> Keeper<State> for Every<State> {
@@ -45,7 +45,7 @@ fn assert_goes_on<State: Clone, Model: PartialEq + Clone>(
     };
     let (whole, outcome, mut checkpoints, last) = run(config, None);
     assert_eq!(checkpoints.len() as u32, outcome.rounds - 1);
-    // Shorter runs also score their last round, which the whole one may pass over.
+    // A shorter run also evaluates its last round, which the full run may skip.
     let mut shorter = config.clone();
     for rounds in 1..outcome.rounds {
         shorter.model.rounds = rounds;

@@ -1,4 +1,4 @@
-//! What a GPU would stream, which needs none, and the runs themselves, which do.
+//! Streaming: the plans, which need no GPU, and the runs, which do.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,8 @@ use crate::rounds::Continuity;
 use crate::tape::{Playback, Recording};
 use crate::trees::{self, Binned};
 
-/// Every budget from the least is kept, and streams exactly if it is too small for the run in core.
+/// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run does not
+/// fit.
 fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
     let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(streams, 0).bytes());
     assert!(least < in_core - in_core / 16, "{least} streamed, and {in_core} in core");

@@ -2,7 +2,7 @@
 
 use faer::{Mat, Side};
 
-use super::meddlers::Impatient;
+use super::meddlers::StopAfterReports;
 use super::on_every_device;
 use crate::backend::checks::Reported;
 use crate::backend::checks::factors::{Case, distance, log, record};
@@ -97,7 +97,7 @@ fn a_log_of_low_rank_gives_zeros_and_says_so(device: &dyn Device) {
 
 fn a_stopped_run_keeps_the_model_of_its_round(device: &dyn Device) {
     let (log, ledger) = (log(90, 70, Feedback::Implicit), Ledger::new(u64::MAX));
-    let (model, outcome) = factors::train(device, &ledger, &log, &config(4, 50), &mut Impatient(2)).unwrap();
+    let (model, outcome) = factors::train(device, &ledger, &log, &config(4, 50), &mut StopAfterReports(2)).unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (2, Ending::Stopped));
     let (whole, expected, _) = record(device, &log, &config(4, 2)).unwrap();
     assert_eq!((model, outcome.valid), (whole, expected.valid));

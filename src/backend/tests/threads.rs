@@ -1,8 +1,8 @@
-//! The CPU cuts its work by the number of threads, which must change nothing else.
+//! The CPU divides its work by the number of threads, which must not change any result.
 
 use rayon::ThreadPoolBuilder;
 
-use crate::backend::checks::{Retrained, cases, factors, record};
+use crate::backend::checks::{WithTuning, cases, factors, record};
 use crate::backend::cpu::Cpu;
 use crate::config::{Feedback, ModelKind};
 use crate::trees::device::{Device, Habits};
@@ -42,6 +42,6 @@ fn threads_that_share_a_node_s_sparse_rows_give_the_trees_of_one() {
     (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.sparse_columns) = (70_000, 1, &[], 70);
     (case.config.model.rounds, case.config.model.min_child_rows) = (2, 5);
     let (table, paged) = (case.table(), Habits { page_rows: 30_000, ..Cpu.habits() });
-    let train = || record(&Retrained(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
+    let train = || record(&WithTuning(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
     assert!(on_threads(1, train) == on_threads(7, train));
 }

@@ -1,4 +1,4 @@
-//! Matrix products against f64, in all 16 combinations of dense, sparse and transposed.
+//! Checks matrix products against an f64 reference, in all 16 combinations of dense, sparse and transposed.
 
 pub mod operands;
 
@@ -10,12 +10,12 @@ use crate::matrix::device::Device;
 use crate::matrix::{Engine, Matrix, Operand};
 use crate::memory::{Ledger, Purpose};
 
-/// So little that every operation has to take several passes.
+/// A workspace so small that every operation needs several passes.
 pub const TIGHT_WORK: u64 = 16 << 10;
 
 pub struct Case {
     pub name: &'static str,
-    /// The result's rows, the depth and the result's columns.
+    /// Each shape is the result's rows, the inner dimension and the result's columns.
     shapes: &'static [[usize; 3]],
     density: fn(usize) -> f64,
     work_bytes: u64,
@@ -56,7 +56,7 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
 
 pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
 
-/// An engine whose products get no more room than their estimates.
+/// An engine whose products get no more memory than their estimates.
 pub struct Rig {
     pub engine: Engine,
     pub ledger: Ledger,
@@ -75,7 +75,7 @@ impl Rig {
         Ok(Self { engine: Engine::new(device, &ledger, work_bytes)?, ledger })
     }
 
-    /// An operand of this shape as it is, and one that has it when transposed.
+    /// Two operands of this shape: one stored as it is, and one stored transposed.
     pub fn sides(&self, seed: u64, (rows, columns): (usize, usize), density: Option<Density>) -> Result<[Side; 2]> {
         let side = |shape, is_transposed| {
             let host = Host::random(seed, shape, density);
@@ -110,7 +110,7 @@ impl Rig {
         Ok(())
     }
 
-    /// That the product is right, that it keeps within its estimate, and that it repeats exactly.
+    /// Checks that the product is correct, stays within its memory estimate, and is exactly repeatable.
     pub fn check<'a>(&mut self, left: &'a Side, right: &'a Side, is_right_transposed: bool) -> Result<()> {
         let views = [View(&left.host, left.is_transposed), View(&right.host, is_right_transposed)];
         let operand = |side: &'a Side, view: View| if view.1 { side.matrix.t() } else { Operand::from(&side.matrix) };

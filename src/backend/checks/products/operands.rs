@@ -8,9 +8,9 @@ use crate::matrix::rows::Rows;
 use crate::matrix::{Contents, Engine, Matrix};
 use crate::random::{Purpose, Stream};
 
-/// How far a value may be from the reference, as a share of the sum of its terms' sizes.
+/// The error allowed in a value, as a fraction of the sum of its terms' magnitudes.
 const TOLERANCE: f64 = 5e-6;
-/// The terms that are spent on checking single values. A result with more is sampled.
+/// The budget of terms for checking individual values. A result that needs more is sampled.
 const CHECKED_TERMS: usize = 300_000;
 const LEAST_CHECKED: usize = 40;
 
@@ -99,7 +99,8 @@ impl View<'_> {
         if self.1 { self.0.at(column, row) } else { self.0.at(row, column) }
     }
 
-    /// Times a vector whose every value comes with the sum of its terms' squares, as the result's does.
+    /// Multiplies by a vector. Each element, in the input and the result, is a value and the sum of its terms'
+    /// squares.
     fn times(self, vector: &[[f64; 2]]) -> Vec<[f64; 2]> {
         let (Self(host, is_transposed), zeros) = (self, || vec![[0.0; 2]; self.shape().0]);
         let add_row = |mut sums: Vec<[f64; 2]>, row: usize| {
@@ -127,8 +128,9 @@ impl View<'_> {
     }
 }
 
-/// What is wrong with `result`, if anything. Single values are compared with their sums, all of them where
-/// that is cheap. Then both sides are multiplied by a random vector, to which every value contributes.
+/// Describes what is wrong with `result`, if anything. Individual values are compared with exact sums, all of them
+/// if that is cheap. Then both sides are multiplied by a random vector (Freivalds' check), which covers every
+/// value.
 pub fn fault(left: View, right: View, result: &Host) -> Option<String> {
     let ((rows, depth), (_, columns)) = (left.shape(), right.shape());
     if (result.rows, result.columns, result.is_sparse()) != (rows, columns, left.0.is_sparse() && right.0.is_sparse()) {
