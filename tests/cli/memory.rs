@@ -47,9 +47,8 @@ fn neither_batches_nor_a_tight_budget_nor_the_cache_change_the_model() {
     assert!([&tight, &batched, &cached].iter().all(|run| run["model_hash"] == whole["model_hash"]));
     assert!(whole["cached"].is_null() && batched["cached"].is_null() && cached["cached"] == true);
     assert_eq!((&cached["warnings"], &cached["rows"]), (&whole["warnings"], &whole["rows"]));
-    assert!(
-        tight["memory"]["peak_bytes"].as_u64() <= Some(24 << 20) && tight["warnings"].to_string().contains("slots")
-    );
+    assert!(tight["memory"]["peak_bytes"].as_u64().unwrap() <= 24 << 20);
+    assert!(tight["warnings"].to_string().contains("slots"));
     assert!(whole["memory"]["resident_bytes"].as_u64() > Some(1 << 20));
     assert!(sandbox.read("store/runs/0001/journal.jsonl").contains("resident_bytes"));
     exited(2, sandbox.command(&format!("train {FLIGHTS}")).env("HOTHOUSE_CACHE_SIZE", "lots").output().unwrap());

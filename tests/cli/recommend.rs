@@ -89,7 +89,7 @@ fn everyone_gets_what_they_lack_in_every_format() {
         let lacking = [0, 1].map(|step| format!("{}{}", SHELVES[user % 3], (user / 3 + step) % 8));
         let listed: BTreeSet<_> = list.iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
         assert_eq!((listed, &list[0]["rank"], &list[1]["rank"]), (lacking.into(), &json!(1), &json!(2)));
-        assert!(list[0]["score"].as_f64() >= list[1]["score"].as_f64());
+        assert!(list[0]["score"].as_f64().unwrap() >= list[1]["score"].as_f64().unwrap());
     }
     assert!(sandbox.ok("recommend last --all").starts_with("user,rank,item,score,label,fallback\n17850,1,tea"));
     assert!(sandbox.ok("similar last --item ink0").starts_with("rank,item,score,label\n1,ink"));

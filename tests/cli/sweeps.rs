@@ -29,7 +29,7 @@ fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
         let alone = sandbox.json(&alone);
         assert_eq!((&trial["model_hash"], &trial["rows"]), (&alone["model_hash"], &alone["rows"]));
         assert_eq!(trial["metrics"].get("test"), alone["metrics"].get("test").filter(|_| rank == 0));
-        assert!(trial["memory"]["peak_bytes"].as_u64() <= alone["memory"]["peak_bytes"].as_u64());
+        assert!(trial["memory"]["peak_bytes"].as_u64().unwrap() <= alone["memory"]["peak_bytes"].as_u64().unwrap());
         assert_eq!((&trial["pid"], &trial["sweep"]), (&trials[0]["pid"], &json!("s001")));
         assert_eq!(trial["id"], format!("{:04}", trial["trial"].as_u64().unwrap()));
         sandbox.assert_whole_journal(trial);
@@ -70,7 +70,7 @@ fn a_log_is_swept_and_read_again_only_for_a_setting_of_its_data() {
     let over = "--over model.factors=2..6 --over data.value_transform=raw,binary --set sweep.trials=4";
     let trials =
         sandbox.list(&format!("sweep log.csv --user who --item what --value stars --set model.rounds=3 {over}"));
-    assert_eq!(trials.iter().filter(|trial| trial["seconds"]["load"].as_f64() > Some(0.0)).count(), 2);
+    assert_eq!(trials.iter().filter(|trial| trial["seconds"]["load"].as_f64().unwrap() > 0.0).count(), 2);
     assert_eq!(trials.len(), 4);
     for trial in &trials {
         assert_eq!(sandbox.json(&format!("replay {}", trial["id"].as_str().unwrap()))["identical"], true);

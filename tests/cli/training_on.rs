@@ -36,7 +36,7 @@ fn a_run_without_early_stopping_can_be_extended_to_its_best_round() {
         let sandbox = with_noise();
         let patient = "--set model.rounds=40 --set eval.early_stopping=10000000";
         let unbroken = sandbox.json(&format!("{line} {patient}"));
-        assert!(unbroken["best_round"].as_u64() < Some(20));
+        assert!(unbroken["best_round"].as_u64().unwrap() < 20);
         sandbox.ok(&format!("{line} --set model.rounds=20 --set eval.early_stopping=0"));
         let extended = sandbox.json(&format!("resume last {patient}"));
         assert_eq!(extended["model_hash"], unbroken["model_hash"]);
