@@ -1,7 +1,7 @@
 //! Changing the form's kind of model. What the user set comes along, or else waits for the way back.
 
 use super::Setup;
-use crate::config::{Config, Feedback, KIND_SPECIFIC_KEYS, Layer, ModelKind, Setting};
+use crate::config::{Attribute, Config, Feedback, Layer, ModelKind, Setting};
 
 /// A value that was set for one kind of model, while the form is of another.
 #[derive(Debug)]
@@ -14,8 +14,8 @@ pub(super) struct Aside {
 impl Aside {
     /// Whether this kind of model took it back. A newer choice is left alone.
     fn restore(&self, config: &mut Config) -> bool {
-        let is_bound =
-            KIND_SPECIFIC_KEYS.contains(&self.key) || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
+        let is_bound = Attribute::KindSpecific.is_on(self.key)
+            || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
         let suits = self.model == config.model_words() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
         let setting = Setting::find(self.key).filter(is_free);

@@ -9,13 +9,11 @@ use toml_edit::{Document, Item, TableLike, Value};
 
 use super::derived::EXPRESSION;
 use super::kinds::Kind;
-use super::{Config, FORMAT, Feedback, Layer, ModelKind, Preset, Setting, aliases, keys, migration};
+use super::{Attribute, Config, FORMAT, Feedback, Layer, ModelKind, Preset, Setting, aliases, keys, migration};
 use crate::error::{Error, Result};
 use crate::{files, units};
 
 const MOST_BYTES: u64 = 1 << 20;
-/// Any of these settles the kind of model.
-const CHOOSING_KEYS: [&str; 4] = ["model.kind", "data.target", "data.user", "data.item"];
 
 pub fn is_config_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
@@ -123,7 +121,7 @@ impl Draft {
         let standing = self.standing();
         let defaults = defaults_for(&standing);
         if let Some((key, place)) = &self.unknown {
-            let is_chosen = CHOOSING_KEYS.iter().any(|key| find(&standing, key).is_some());
+            let is_chosen = Attribute::ChoosesKind.keys().any(|key| find(&standing, key).is_some());
             let chosen = defaults.as_ref().ok().filter(|_| is_chosen);
             return Err(Error::input(format!("{place}: {}", keys::explain(key, chosen, self.is_unknown_in_file))));
         }

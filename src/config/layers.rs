@@ -12,12 +12,7 @@ use std::collections::BTreeMap;
 
 use toml_edit::Value;
 
-use super::{Config, Feedback, ModelKind, Preset, SETTINGS, Setting, migration};
-
-/// These choose the defaults of all the other settings, so they are never resolved from them.
-const MODEL_KEYS: [&str; 2] = ["model.kind", "model.feedback"];
-/// Their scale differs so much between kinds of model that a good value for one ruins another.
-pub const KIND_SPECIFIC_KEYS: [&str; 2] = ["model.l2", "model.learning_rate"];
+use super::{Attribute, Config, Feedback, ModelKind, Preset, SETTINGS, Setting, migration};
 
 /// Where the value of a setting came from, if it is not a default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +73,7 @@ impl Config {
                 old.has_ratings() != config.has_ratings() || old.model.kind.trains_on_logs() != kind.trains_on_logs();
             for setting in SETTINGS {
                 let is_from_file = config.layers.origins.get(setting.key) == Some(&Layer::File);
-                let is_for_old_kind = KIND_SPECIFIC_KEYS.contains(&setting.key)
+                let is_for_old_kind = setting.has(Attribute::KindSpecific)
                     || (setting.key == "eval.metrics" && has_other_metrics)
                     || (is_from_file && !setting.field.is_equal(&old_defaults, &new_defaults))
                     || setting.unsuited(config).is_some();
@@ -113,7 +108,7 @@ impl Config {
         self.record_assigned_fields();
         let result = change(self);
         let inherited = self.inherited();
-        for setting in SETTINGS.iter().filter(|setting| !MODEL_KEYS.contains(&setting.key)) {
+        for setting in SETTINGS.iter().filter(|setting| !setting.has(Attribute::ChoosesDefaults)) {
             if !self.layers.origins.contains_key(setting.key) {
                 setting.field.copy(&inherited, self);
             }

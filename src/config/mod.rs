@@ -1,6 +1,7 @@
 //! The typed, validated description of a run. Only this module touches TOML.
 
 mod aliases;
+mod attribute;
 mod changes;
 mod constraints;
 mod derived;
@@ -33,11 +34,12 @@ mod trials;
 mod types;
 mod words;
 
+pub use attribute::Attribute;
 pub use changes::Difference;
 pub use constraints::{ClassWeight, Slope};
 pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
-pub use layers::{KIND_SPECIFIC_KEYS, Layer, Layers};
+pub use layers::{Layer, Layers};
 pub use log_roles::LogRole;
 pub use metric::{Measure, Metric};
 pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Outliers, Similarity, WeightKind};

@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::kinds::Kind;
 use super::scope::Scope;
-use super::{Config, Feedback, Layer, ModelKind, Objective, SETTINGS, SplitMethod, aliases};
+use super::{Attribute, Config, Feedback, Layer, ModelKind, Objective, SETTINGS, SplitMethod, aliases};
 use crate::error::{Error, Result};
 
 pub struct Setting {
@@ -14,6 +14,7 @@ pub struct Setting {
     pub aliases: &'static [&'static str],
     pub help: &'static str,
     pub(super) scope: Scope,
+    pub(super) attributes: &'static [Attribute],
     pub(super) field: &'static dyn Access,
 }
 

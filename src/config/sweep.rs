@@ -5,7 +5,7 @@ use toml_edit::{Array, InlineTable, Value};
 
 use super::kinds::{Kind, Refusal, spelling};
 use super::words::Words;
-use super::{Config, Setting, keys};
+use super::{Attribute, Config, Setting, keys};
 use crate::error::{Error, Result};
 
 pub const MOST_TRIALS: u32 = 10_000;
@@ -154,11 +154,7 @@ fn flattened<'a>(table: &'a InlineTable, section: &str) -> Vec<(String, &'a Valu
 impl Setting {
     /// Whether trials that differ in it still have scores that can be compared.
     pub fn can_sweep(&self) -> bool {
-        match self.key {
-            "model.kind" | "model.feedback" | "model.final_fit" => false,
-            "data.drop" | "data.categorical" | "data.value_transform" | "eval.early_stopping" => true,
-            _ => self.section() == "model",
-        }
+        self.has(Attribute::Sweepable) || (self.section() == "model" && !self.has(Attribute::NotSweepable))
     }
 }
 

@@ -7,7 +7,7 @@ use toml_edit::Value;
 use super::kinds::spelling;
 use super::migration::is_format_1_auto;
 use super::sweep::{MOST_TRIALS, Span, number};
-use super::{Config, Layer, Metric, Setting, SweepConfig, SweepMethod};
+use super::{Attribute, Config, Layer, Metric, Setting, SweepConfig, SweepMethod};
 use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units;
@@ -20,9 +20,6 @@ const RANDOM_TRIALS: u32 = 20;
 const HALVING_TRIALS: u32 = 27;
 /// Draws for each trial before a small space counts as used up.
 const DRAWS: u64 = 50;
-/// The settings that the default metrics follow.
-const CHOOSING_METRICS: [&str; 5] =
-    ["model.objective", "model.quantile", "model.huber_delta", "model.tweedie_power", "model.class_weight"];
 
 pub struct Trial {
     pub config: Config,
@@ -37,8 +34,7 @@ impl Trial {
     }
 
     fn data_values(&self) -> impl Iterator<Item = String> {
-        // A time that is monotone gets no calendar parts.
-        let shapes_data = |key: &str| key.starts_with("data.") || matches!(key, "model.objective" | "model.monotone");
+        let shapes_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.is_on(key);
         self.values.iter().filter(move |(key, _)| shapes_data(key)).map(|(_, value)| value.to_string())
     }
 }
@@ -163,7 +159,7 @@ impl Config {
 
     fn check_sweep(&self) -> Result<(), String> {
         let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
-        let changes_metric = CHOOSING_METRICS.into_iter().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
+        let changes_metric = Attribute::ChoosesMetrics.keys().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
         let bends_metric = [
             (Metric::Pinball, "model.quantile"),
             (Metric::Deviance, "model.tweedie_power"),

@@ -1,48 +1,8 @@
 //! What a score was measured on, and how. Two scores can be compared only if they have the same basis.
 
 use super::Record;
-use crate::config::{Config, Derivation, Metric, Setting, SplitMethod};
+use crate::config::{Attribute, Config, Derivation, Metric, Setting, SplitMethod};
 use crate::objective::Parameter;
-
-/// The settings that decide what is predicted, and how much each row counts.
-const TARGET_KEYS: [&str; 8] = [
-    "data.target",
-    "data.positive",
-    "data.user",
-    "data.item",
-    "data.value",
-    "data.weight",
-    "data.exposure",
-    "model.feedback",
-];
-/// The settings that decide which rows are scored.
-const SPLIT_KEYS: [&str; 15] = [
-    "data.train_on_valid",
-    "data.filter",
-    "data.query",
-    "data.min_user_count",
-    "data.min_item_count",
-    "split.method",
-    "split.valid",
-    "split.valid_from",
-    "split.test",
-    "split.test_from",
-    "split.gap",
-    "split.folds",
-    "split.column",
-    "eval.include_seen",
-    "eval.users",
-];
-/// The settings that define the loss of a factorization.
-const LOSS_KEYS: [&str; 7] = [
-    "model.kind",
-    "model.alpha",
-    "model.l2",
-    "model.l2_scaling",
-    "model.negatives",
-    "data.value_transform",
-    "data.value_scale",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -85,13 +45,13 @@ impl Basis {
 
         let mut basis = Self(Vec::new());
         basis.add(Topic::Data, "data", run.data_hash.clone().unwrap_or_default());
-        basis.add_settings(Topic::Target, &TARGET_KEYS, config);
+        basis.add_settings(Topic::Target, Attribute::DefinesTarget, config);
         basis.add(Topic::Target, "data.value_transform", only_if(config.has_ratings(), "data.value_transform"));
         basis.add(Topic::Target, "quantile", quantile.unwrap_or(0.5).to_string());
         basis.add(Topic::Target, "data.derive", derivations_of_roles(config));
         basis.add(Topic::Split, "seed", only_if(is_drawn, "seed"));
         basis.add(Topic::Split, "data.time", only_if(needs_times, "data.time"));
-        basis.add_settings(Topic::Split, &SPLIT_KEYS, config);
+        basis.add_settings(Topic::Split, Attribute::DefinesSplit, config);
         basis.add(Topic::Rows, "validation rows", valid_rows.unwrap_or_default());
         basis.add(Topic::Rows, "queries left out", empty_queries.to_string());
         basis
@@ -109,7 +69,7 @@ impl Basis {
                 };
                 basis.add(Topic::Metric, "Tweedie power", power.to_string());
             }
-            Metric::Loss => basis.add_settings(Topic::Metric, &LOSS_KEYS, config),
+            Metric::Loss => basis.add_settings(Topic::Metric, Attribute::DefinesLoss, config),
             _ => {}
         }
         basis
@@ -147,8 +107,8 @@ impl Basis {
         self.0.push(Condition { topic, name, value });
     }
 
-    fn add_settings(&mut self, topic: Topic, keys: &[&'static str], config: &Config) {
-        for key in keys {
+    fn add_settings(&mut self, topic: Topic, attribute: Attribute, config: &Config) {
+        for key in attribute.keys() {
             self.add(topic, key, setting_text(config, key));
         }
     }
@@ -172,16 +132,4 @@ fn derivations_of_roles(config: &Config) -> String {
         }
     }
     Vec::from_iter(read.iter().map(|column| format!("{}={}", column.name, column.expression))).join(", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_key_is_a_setting() {
-        for key in TARGET_KEYS.iter().chain(&SPLIT_KEYS).chain(&LOSS_KEYS) {
-            assert!(Setting::find(key).is_some(), "{key}");
-        }
-    }
 }

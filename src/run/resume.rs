@@ -9,16 +9,13 @@ use super::record::VERSION;
 use super::shelf::Shelf;
 use super::store::{JOURNAL, LOCK, STOP};
 use super::{NewRun, Record, Status, Store, TICK, input, journal, lock};
-use crate::config::{Config, DeviceChoice, MOST_ROUNDS};
+use crate::config::{Attribute, Config, DeviceChoice, MOST_ROUNDS};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::progress::Ending;
 
 /// The config that a resumed run is to have. It replaces the run's own only when a round begins.
 const NEXT_CONFIG: &str = "resume.toml";
-/// Besides `[memory]`, the settings that have no say in the rounds already trained. The data is checked by its hash.
-const CHANGEABLE: [&str; 7] =
-    ["model.rounds", "eval.early_stopping", "device", "ranks", "data.path", "data.valid", "data.batch_rows"];
 /// How long a worker may take to exit after it has recorded its end.
 const EXITING: Duration = Duration::from_secs(10);
 
@@ -186,14 +183,14 @@ impl Record {
 
     fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
         let differences = Config::differences(&[old.clone(), new.clone()]);
-        let is_fixed = |key: &&str| !CHANGEABLE.contains(key) && !key.starts_with("memory.");
+        let is_fixed = |key: &&str| !Attribute::Resumable.is_on(key) && !key.starts_with("memory.");
         let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
         let (id, rounds) = (&self.id, self.rounds);
         let never_stops = now >= new.model.rounds && self.model_hash.is_some();
         if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
             Err(format!(
                 "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
-                CHANGEABLE.join(", "),
+                Vec::from_iter(Attribute::Resumable.keys()).join(", "),
                 input::afresh(id)
             ))
         } else if now != was && !never_stops && (was == 0 || now < was) {

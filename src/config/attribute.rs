@@ -1,0 +1,47 @@
+//! What a setting affects. Each entry of the settings table lists its own attributes.
+
+use super::{SETTINGS, Setting};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Attribute {
+    /// It decides what is predicted, or how much each row counts. Scores are comparable only where it is the same.
+    DefinesTarget,
+    /// It decides which rows are scored. Scores are comparable only where it is the same.
+    DefinesSplit,
+    /// It is part of a factorization's training loss. Losses are comparable only where it is the same.
+    DefinesLoss,
+    /// It has no effect on the rounds already trained, so `resume` may change it. So may everything in `[memory]`.
+    Resumable,
+    /// Giving it settles which kind of model a config is for.
+    ChoosesKind,
+    /// The defaults of the other settings depend on it, so it is resolved before them.
+    ChoosesDefaults,
+    /// The default metrics depend on it.
+    ChoosesMetrics,
+    /// Its scale differs so much between kinds of model that a value set for one kind is not carried to another.
+    KindSpecific,
+    /// A sweep may vary it although it is outside `[model]`.
+    Sweepable,
+    /// A sweep may not vary it although it is in `[model]`.
+    NotSweepable,
+    /// It changes how the data is prepared although it is outside `[data]`, so a sweep prepares the data for each value.
+    ChangesData,
+}
+
+impl Setting {
+    pub fn has(&self, attribute: Attribute) -> bool {
+        self.attributes.contains(&attribute)
+    }
+}
+
+impl Attribute {
+    /// The keys of the settings that have this attribute, in the table's order.
+    pub fn keys(self) -> impl Iterator<Item = &'static str> {
+        SETTINGS.iter().filter(move |setting| setting.has(self)).map(|setting| setting.key)
+    }
+
+    /// Whether the setting with this key has this attribute.
+    pub fn is_on(self, key: &str) -> bool {
+        Setting::find(key).is_some_and(|setting| setting.has(self))
+    }
+}
