@@ -50,8 +50,13 @@ impl LeftOut {
 impl Table {
     /// Gathers the facts, reading only the columns for which `wanted` is true.
     pub fn column_facts(&self, recipe: &Recipe, wanted: &dyn Fn(&str) -> bool, watch: Watch) -> Result<ColumnFacts> {
-        let own: Vec<_> =
-            self.file.columns.iter().filter(|column| column.pick.derived().is_none() && wanted(&column.name)).collect();
+        let own = self.file.columns.iter().filter(|column| column.pick.derived().is_none() && wanted(&column.name));
+        // Dates that need data.date_order are not IDs. They stay features, so that training asks for the setting.
+        let needs_date_order = |column: &Column| {
+            let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
+            !is_input && column.order_question().is_some()
+        };
+        let own: Vec<&Column> = own.filter(|column| !needs_date_order(column)).collect();
         let identifiers = self.identifiers(&own, watch)?;
         let mut derived = Vec::new();
         for derivation in &recipe.derive {

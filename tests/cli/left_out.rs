@@ -118,3 +118,12 @@ fn what_gives_a_derived_target_away_is_not_trained_on() {
     assert_eq!(features_with(&format!("{ratio}\ndata.drop = 'y'")), "days area shop x");
     assert_eq!(features_with(&format!("{ratio}\ndata.keep = 'area'")), "days area shop x");
 }
+
+#[test]
+fn dates_with_two_digit_years_are_not_taken_for_ids() {
+    let sandbox = with_columns("sold", |row| format!("{}/{}/20", row % 12 + 1, row / 12 + 1));
+    let message = sandbox.refused(2, TRAIN);
+    assert!(message.contains("data.date_order"), "{message}");
+    let names = features(&sandbox, &format!("{TRAIN} --set data.date_order=month_first"));
+    assert!(names.starts_with("sold x"), "{names}");
+}

@@ -15,6 +15,15 @@ use crate::text::quote;
 /// With more distinct unparseable words than this, any text in the column is treated as missing.
 const MOST_STRAY_WORDS: usize = 100;
 
+impl Column {
+    /// Asks for `data.date_order` if the column is a category only because its dates cannot be read without it.
+    pub(in crate::data) fn order_question(&self) -> Option<String> {
+        // A column in data.categorical has no warnings.
+        let is_in_doubt = self.kind() == ColumnType::Category && !self.warnings.is_empty();
+        self.survey.as_ref().filter(|_| is_in_doubt)?.order_question()
+    }
+}
+
 impl Table {
     pub(in crate::data) fn infer_schema(&self, recipe: &Recipe, roles: &Roles, watch: Watch) -> Result<Option<Schema>> {
         let has_typed_columns =
@@ -71,9 +80,7 @@ impl Table {
             ColumnType::Number if self.settings.is_version_1 => survey.version_1_misreading(),
             _ if self.settings.is_version_1 => None,
             ColumnType::Number => survey.mark_question(),
-            // A column in data.categorical has no warnings.
-            ColumnType::Category if !column.warnings.is_empty() => survey.order_question(),
-            _ => None,
+            _ => column.order_question(),
         };
         question.map_or(Ok(()), |question| Err(self.refuse(column, &question)))
     }
