@@ -41,7 +41,7 @@ pub fn read(
     let numeric = asked.filter(|asked| !asked.has_classes());
     let reader = Reader { table, name: &column.name };
     if kind == ColumnType::Time {
-        return Err(reader.refuse("holds times. Choose a column of numbers or classes"));
+        return Err(reader.refuse("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
     } else if let Some(numeric) = numeric.filter(|_| kind == ColumnType::Category || is_categorical) {
         let (objective, doubts) = (numeric.name(), warning_notes(column));
         let fix = if config.model.objective.is_some() {

@@ -83,3 +83,26 @@ fn a_format_1_config_keeps_months_as_a_category() {
     assert_eq!(sandbox.ok("predict 2 months.csv"), sandbox.ok("predict 1 words.csv"));
     assert!(sandbox.refused(2, "train mixed.toml --device cpu").contains("0.1.0 read them as missing"));
 }
+
+#[test]
+fn a_text_function_on_months_is_refused_with_what_to_write_instead() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    let train = format!("train months.csv {TRAIN} --set data.derive.part=");
+    for expression in ["substr(month,1,4)", "replace(month,'-','')"] {
+        let message = sandbox.refused(2, &format!("{train}{expression}"));
+        assert!(message.contains("strftime"), "{message}");
+    }
+    sandbox.ok(&format!("{train}strftime(month,'%Y-%m')"));
+}
+
+#[test]
+fn quarters_are_classes_once_the_target_is_listed_as_a_category() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "quarters.csv", |_, month| format!("2018Q{}", month % 4 + 1));
+    let train = "train quarters.csv --target month --device cpu --set model.rounds=2";
+    let message = sandbox.refused(2, train);
+    assert!(message.contains("data.categorical"), "{message}");
+    sandbox.ok(&format!("{train} --set data.categorical=month"));
+    assert!(sandbox.ok("predict last quarters.csv").contains("probability_2018Q1"));
+}

@@ -71,7 +71,10 @@ impl Expression {
 }
 
 fn refusal(label: &str, why: &str) -> Error {
+    let time_as_text = ". The column holds times: use EXTRACT(year FROM a), or strftime(a, '%Y-%m') to make text of it";
     let fixes = [
+        ("expected `String`, got `datetime", time_as_text),
+        ("expected String type, got: datetime", time_as_text),
         ("conversion from", ". TRY_CAST makes such values missing"),
         ("compare string with numeric", ". Only text goes in single quotes, and CAST(a AS INT) makes a number of it"),
         ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
