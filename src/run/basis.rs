@@ -1,4 +1,5 @@
-//! What a score was measured on, and how. Two scores can be compared only if they have the same basis.
+//! Decides whether scores are comparable. A score's basis is the data, split and metric definition that it was measured
+//! with, and two scores can be compared only if their bases are equal.
 
 use super::Record;
 use crate::config::{Attribute, Config, Derivation, Metric, Setting, SplitMethod};
@@ -24,12 +25,12 @@ pub struct Condition {
     pub value: String,
 }
 
-/// The bases of one metric have the same conditions, in the same order.
+/// The conditions under which a score was measured. All bases of one metric list the same conditions in the same order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Basis(Vec<Condition>);
 
 impl Basis {
-    /// What all of a run's scores share.
+    /// The conditions that apply to all of a run's scores.
     pub fn of_run(run: &Record, config: &Config) -> Self {
         let method = config.split.method;
         let needs_times = method.is_some_and(SplitMethod::needs_times);
@@ -75,7 +76,7 @@ impl Basis {
         basis
     }
 
-    /// A short hash, for a record to carry where its config is not at hand.
+    /// A short hash of the basis. A record stores it so that scores can be compared without reading the config.
     pub fn digest(&self) -> String {
         let set = self.0.iter().filter(|condition| !condition.value.is_empty());
         let text = String::from_iter(set.map(|condition| format!("{}={}\n", condition.name, condition.value)));
@@ -88,7 +89,7 @@ impl Basis {
         self.0.iter().enumerate().filter(differs).map(|(_, condition)| condition).collect()
     }
 
-    /// What sets it apart from `others`, such as `quantile 0.9`. Empty if nothing does.
+    /// A label for how this basis differs from `others`, such as `quantile 0.9`. Empty if it does not differ.
     pub fn label_among(&self, others: &[&Self]) -> String {
         let mut differences = self.differences(others);
         // Other row counts usually follow from another difference.

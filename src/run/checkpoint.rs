@@ -1,6 +1,7 @@
-//! What a run goes on from: a line of JSON, then any matrices as they lie in memory, then a checksum.
+//! Reads and writes the checkpoint that a run resumes from: a line of JSON, any factor matrices as raw `f32` values,
+//! and a BLAKE3 checksum.
 //!
-//! The checkpoint of a run that has ended leaves out whatever its model file holds.
+//! Once a run has ended, its checkpoint omits whatever the model file already holds.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -19,7 +20,7 @@ use crate::rounds::{Checkpoint, Position};
 use crate::trees::{Grown, Model};
 
 const CHECKPOINT: &str = "checkpoint.bin";
-/// A link to the model that the checkpoint leans on, while a newer model takes its name.
+/// A hard link that preserves the model that the checkpoint depends on, while a newer model replaces the model file.
 const OLD_MODEL: &str = "checkpoint.model";
 const FORMAT: u32 = 1;
 
@@ -39,11 +40,11 @@ struct Header<Trees> {
     matrices: Vec<Matrices>,
 }
 
-/// The model file that completes a checkpoint.
+/// Identifies the model file that holds the data omitted from a checkpoint.
 #[derive(Serialize, Deserialize)]
 struct ModelFile {
     hash: String,
-    /// The hash leaves out the trees past the best round, and the size does not.
+    /// The file size also covers the trees after the best round, which the hash does not.
     bytes: u64,
     best_round: u32,
 }
@@ -69,7 +70,7 @@ impl From<Checkpoint<Snapshots>> for Stored {
 }
 
 impl Stored {
-    /// Its round, and the seconds that training had taken by then.
+    /// The checkpoint's round, and the training time in seconds up to that round.
     pub fn reached(&self) -> (u32, f64) {
         (self.position.last.round, self.position.last.seconds)
     }
@@ -88,14 +89,14 @@ impl Store {
         write(&self.file(id, CHECKPOINT)?, checkpoint, None)
     }
 
-    /// Keeps the checkpoint whole should the worker die between saving a model and saving its checkpoint.
+    /// Keeps the existing checkpoint usable if the worker dies between saving a new model and saving its checkpoint.
     pub(super) fn hold_old_model(&self, record: &Record) -> Result<()> {
-        // There may be no such model, or a link from an earlier death, which is the one to keep.
+        // Failure is ignored: the model may not exist, or an earlier crash may have left a link, which must be kept.
         fs::hard_link(self.file(&record.id, model_file(record))?, self.file(&record.id, OLD_MODEL)?).ok();
         Ok(())
     }
 
-    /// For a run whose model has just been saved.
+    /// Saves the final checkpoint, which refers to the model file. The model must have been saved first.
     pub(super) fn save_last_checkpoint(&self, record: &Record, checkpoint: &Stored) -> Result<()> {
         let path = self.file(&record.id, model_file(record))?;
         let model = ModelFile {
@@ -108,7 +109,8 @@ impl Store {
         Ok(())
     }
 
-    /// The run's latest checkpoint. Training is deterministic, so without a whole one it starts again.
+    /// The run's latest checkpoint. `None` if it is missing or damaged: training is deterministic, so the run can
+    /// restart.
     pub(super) fn checkpoint(&self, record: &mut Record) -> Result<Option<Stored>> {
         let path = self.file(&record.id, CHECKPOINT)?;
         let mut line = Vec::new();

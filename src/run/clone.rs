@@ -1,7 +1,7 @@
-//! A run's settings as the user gave them, to start another run from.
+//! Recovers a run's settings as the user gave them, so that a new run can start from them.
 //!
-//! A stored config spells out every value, including the defaults and what was worked out from the data. The record
-//! lists the settings that were set, so that a clone can leave the others automatic again.
+//! A stored config lists every value, including defaults and values inferred from the data. The record lists the
+//! settings that were set explicitly, so that a clone can leave the others automatic.
 
 use super::{Record, Store, is_sweep};
 use crate::config::Config;
@@ -28,7 +28,7 @@ impl Store {
 }
 
 impl Record {
-    /// Counts these settings as set too.
+    /// Marks `keys` as explicitly set.
     pub(super) fn add_explicit_settings<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
         let Some(explicit) = &mut self.explicit_settings else { return };
         for key in keys {

@@ -15,17 +15,17 @@ pub struct Comparison {
     /// One for each run.
     #[serde(skip)]
     pub configs: Vec<Config>,
-    /// Those that differ, apart from the name.
+    /// The settings that differ between the runs, apart from the name.
     pub settings: Vec<Difference>,
     /// Sentences, each a reason why some of the scores cannot be compared.
     pub warnings: Vec<String>,
 }
 
-/// One fact about each run.
+/// One row of the comparison table, with a cell for each run.
 pub struct Row {
     pub label: String,
     pub cells: Vec<String>,
-    /// For a score, which cells have the best.
+    /// In a row of scores, the positions of the best cells.
     pub best: Vec<usize>,
 }
 
@@ -40,7 +40,7 @@ pub struct ScoreRow {
     pub best: Vec<usize>,
 }
 
-/// In the order in which they are shown.
+/// The groups of scores, in display order.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     HeldOut,
@@ -98,7 +98,7 @@ impl Comparison {
         parts.into_iter().flat_map(|part| self.scores_on(part)).collect()
     }
 
-    /// What each run came to, as text. A row that is empty for every run is left out.
+    /// The runs' results, formatted as table rows. A row that is empty for every run is omitted.
     pub fn results(&self) -> Vec<Row> {
         let row = |label: &str, cell: fn(&Record) -> Option<String>| Row {
             label: label.to_owned(),
@@ -132,7 +132,7 @@ impl Comparison {
         let mut groups = IndexMap::<(&str, Metric), IndexMap<Basis, Vec<Option<f64>>>>::new();
         for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
             let (name, scores) = part.scores(run, config);
-            // Only the model that is served has the threshold.
+            // The saved threshold applies only to scores of the served model.
             let is_of_model = match part {
                 Part::HeldOut => run.cross_validation.is_none(),
                 Part::Test | Part::Train => true,

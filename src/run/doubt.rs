@@ -1,4 +1,5 @@
-//! A run or a sweep that cannot be read may be the one that a user means, so no other stands in for it.
+//! Rejects ambiguous lookups. An unreadable run or sweep may be the one that the user means, so a lookup fails rather
+//! than silently choosing another.
 
 use super::shelf::Shelf;
 use super::{Listing, Store, Sweep};
@@ -6,14 +7,14 @@ use crate::config::check_name;
 use crate::error::{Error, Result};
 
 impl Store {
-    /// Gives back `id`, the newest that is known to have the name `reference`, unless a newer one on
-    /// `shelves` may have it too. Any other kind of reference is in no doubt.
+    /// Returns `id`, the newest entry known to be named `reference`. Fails if a newer entry of one of the given kinds
+    /// has an unreadable name, since it could match too. References other than names are always accepted.
     pub(super) fn vouch_for(&self, reference: &str, id: String, shelves: &[Shelf]) -> Result<String> {
         if check_name(reference).is_err() {
             return Ok(id);
         }
         let Listing { runs, damaged, .. } = self.list()?;
-        // Among runs, a sweep is as new as its last trial.
+        // To order a sweep against runs, use the number of its last trial.
         let place = |id: &str| match Shelf::of(id) {
             Shelf::Runs => number(id),
             Shelf::Sweeps => runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| number(&run.id)),

@@ -34,7 +34,7 @@ pub struct EvaluatedRows {
     pub skipped: u64,
     pub filtered: u64,
     pub scored: u64,
-    /// Those of the scored rows that the run is known to have trained on, if any.
+    /// The number of scored rows that the run is known to have trained on, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trained: Option<u64>,
 }
@@ -55,12 +55,13 @@ pub struct Judged {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queries: Option<QueryCounts>,
     pub metrics: Scores,
-    /// Of the constant that training started from.
+    /// The scores of a constant prediction: the model's base score.
     pub baseline: Scores,
 }
 
 impl Evaluation {
-    /// With no `metrics`, the objective's usual ones. Given the model's `run`, it counts the rows that were trained on.
+    /// Scores `model` on a labelled file. Empty `metrics` selects the objective's defaults. If the model's `run` is
+    /// given, the rows that were also in its training data are counted.
     pub fn of_file(
         model: &Model,
         run: Option<(&Store, &str)>,

@@ -1,4 +1,4 @@
-//! A run's model with the rows that it was validated on.
+//! Reloads a run's validation rows so that its model can be explained on them.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::trees::Model;
 use crate::trees::explain::Study;
 
 impl Store {
-    /// Reads the run's data again. Also gives the reasons to doubt what comes of it.
+    /// Reads the run's data again and builds a [`Study`]. Also returns warnings about the reliability of its results.
     pub fn study(&self, id: &str, model: Arc<Model>, watch: Watch) -> Result<(Study, Vec<String>)> {
         let (record, config) = (self.record(id)?, self.config(id)?);
         let loaded = data::load(&config, watch)?;

@@ -1,8 +1,8 @@
-//! The second stage of a run: it trains again on every row, for the rounds that validation found best,
-//! and serves that model. The scores stay those of the validation stage.
+//! The final fit: a run's second stage, which retrains on all rows for the best number of rounds found by validation.
+//! The run then serves that model, but still reports the validation stage's scores.
 //!
-//! The validation model and its checkpoint are saved first, and the final model replaces the served one only
-//! once it is whole. So a stop, a kill or a failure in this stage leaves a run that works and can be resumed.
+//! The validation model and its checkpoint are saved first, and the final model replaces the served one only once it is
+//! complete. A stop, kill or failure in this stage therefore leaves a usable run that can be resumed.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ use crate::{files, units};
 const RECORD_PERIOD: Duration = Duration::from_millis(500);
 const SERVES_VALIDATION_MODEL: &str = "serves its validation model, which has not learned from the held-out rows";
 
-/// Part of a run's record, so a stored format.
+/// The size of a completed final fit. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FinalFit {
     pub rows: u64,
@@ -36,14 +36,13 @@ pub struct FinalFit {
 }
 
 impl Store {
-    /// False for a sweep's trials other than its winner, even those that are resumed by themselves.
+    /// False for every trial of a sweep except the winner, even if the trial was resumed on its own.
     pub(super) fn may_be_served(&self, record: &Record) -> bool {
         let has_won = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
         record.sweep.as_ref().is_none_or(has_won)
     }
 
-    /// Refuses, before the first round, a run that has no room for one of its stages. Otherwise the queue
-    /// is told what the larger stage needs.
+    /// Checks before the first round that both stages fit in memory, and tells the queue how much the larger one needs.
     pub(super) fn reserve_both_stages(
         &self,
         record: &Record,
@@ -55,12 +54,12 @@ impl Store {
         if !plan.fits {
             return Err(plan.refusal());
         }
-        // Should this fail, another run may take the room, and then this one can be resumed.
+        // Failure is ignored. At worst another run takes the memory, and this run can be resumed later.
         self.note_need(&record.id, plan.predicted_bytes + plan.context_bytes).ok();
         Ok(())
     }
 
-    /// For a run whose validation model is saved. `config` is the one that trained that model.
+    /// Runs the final fit. The validation model must already be saved, and `config` is the config that trained it.
     pub(super) fn make_final_fit(
         &self,
         record: &mut Record,
@@ -148,14 +147,15 @@ impl Store {
         }
     }
 
-    /// Where the validation model lies once the final model has taken its place. The checkpoint needs it.
+    /// The path of the validation model after the final model has replaced it. The checkpoint depends on this file.
     pub(super) fn validation_model(&self, record: &Record) -> Result<PathBuf> {
         self.file(&record.id, &format!("validation-{}", model_file(record)))
     }
 
     fn keep_validation_model(&self, record: &Record) -> Result<()> {
         let (served, kept) = (self.file(&record.id, model_file(record))?, self.validation_model(record)?);
-        // If it is there, an earlier attempt was killed, and the served file may be that attempt's final model.
+        // If the copy exists, an earlier attempt was killed, and the served file may already be that attempt's final
+        // model.
         if kept.exists() || fs::hard_link(&served, &kept).is_ok() {
             return Ok(());
         }
@@ -192,7 +192,7 @@ impl Record {
         Some(format!("{rows}, {rounds}. This model is served; the scores are the validation model's"))
     }
 
-    /// For a run that has ended: warns if it did so with its final fit still to be made.
+    /// Adds a warning if the run ended before its final fit was complete.
     pub(super) fn warn_of_missing_final_fit(&mut self) {
         let is_known = self.warnings.iter().any(|warning| warning.contains(SERVES_VALIDATION_MODEL));
         if self.final_percent.is_some() && !is_known {
@@ -203,7 +203,7 @@ impl Record {
         }
     }
 
-    /// The final fit of a sweep's winner is the sweep's work, since the trial itself has finished.
+    /// A sweep's winning trial has already finished, so its final fit is resumed through the sweep.
     fn resume_command(&self) -> String {
         let sweep = self.sweep.as_ref().filter(|_| self.status == Status::Finished);
         format!("hothouse resume {}", sweep.unwrap_or(&self.id))

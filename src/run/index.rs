@@ -1,7 +1,7 @@
-//! Lists the store, and notices changes for the price of a few `stat`s.
+//! Lists the runs and sweeps in the store, and detects changes with a few `stat` calls.
 //!
-//! Every write is a rename, which moves its folder's time, and whoever writes a record or its labels
-//! also touches the shelf. Only a death leaves no trace, so whatever is active is always read again.
+//! Every write is a rename, which updates the folder's modification time, and writing a record or its labels also
+//! touches `runs/` or `sweeps/`. A worker that dies changes no file, so active entries are always read again.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,7 @@ use super::shelf::Shelf;
 use super::{Record, Status, Store, Sweep, Waiting};
 use crate::error::{Error, Result};
 
-/// File systems round times, so a folder that changed this recently may change again unseen.
+/// File systems round modification times, so a folder modified this recently may change again without a new timestamp.
 const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -51,7 +51,7 @@ impl Store {
 }
 
 impl Index {
-    /// Whether the listing has changed.
+    /// Reads whatever may have changed, and returns whether the listing changed.
     pub fn refresh(&mut self) -> Result<bool> {
         let has_changed = self.sweeps.refresh(&self.store)? | self.runs.refresh(&self.store)?;
         let is_any_queued = self.runs.has_queued() || self.sweeps.has_queued();
@@ -74,7 +74,7 @@ struct Watched<T> {
     read: fn(&Store, &str) -> Result<T>,
     status: fn(&T) -> Status,
     stamp: Option<SystemTime>,
-    /// By number, each with its folder's stamp.
+    /// The entries by number, each with its folder's modification time.
     items: BTreeMap<u64, (Option<SystemTime>, Result<T>)>,
 }
 
@@ -128,7 +128,7 @@ impl<T: PartialEq> Watched<T> {
     }
 }
 
-/// A folder's time, once that can be trusted to move with its next change.
+/// A folder's modification time, or `None` if it is so recent that another change might not update it.
 fn stamp(folder: &Path) -> Option<SystemTime> {
     let modified = folder.metadata().and_then(|facts| facts.modified()).ok()?;
     (modified.elapsed().unwrap_or_else(|ahead| ahead.duration()) > SETTLING).then_some(modified)

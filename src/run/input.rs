@@ -1,4 +1,5 @@
-//! Data that can be read only once is kept in its run's folder, so that the run can be replayed.
+//! Handles a run's input files. Data that can be read only once, such as a pipe, is copied into the run's folder so
+//! that the run can be replayed.
 
 use std::fs;
 use std::path::Path;
@@ -8,11 +9,11 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::files;
 
-/// For `data.path` and `data.valid`.
+/// The file names of the copies of `data.path` and `data.valid`.
 const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
 
-/// Says how to go on where run `id` is to be trained again, and its data has gone. `fix` ends in a command that takes
-/// `--set`, and `then` is what follows that on the line.
+/// Fails with advice if the data needed to retrain run `id` no longer exists. `fix` ends in a command that accepts
+/// `--set`, and `then` is the text that follows that option.
 pub(super) fn refuse_if_gone(id: &str, config: &Config, fix: &str, then: &str) -> Result<()> {
     first_gone(config).map_or(Ok(()), |(key, path)| {
         let path = path.display();
@@ -24,7 +25,7 @@ pub(super) fn refuse_if_gone(id: &str, config: &Config, fix: &str, then: &str) -
 
 /// The key and the path of data that is no longer there.
 pub(super) fn first_gone(config: &Config) -> Option<(&'static str, &Path)> {
-    // Demos are not absolute, and a glob is judged when it is read.
+    // Demo names are not absolute paths, and a glob is checked only when it is read.
     let is_gone = |path: &Path| {
         path.is_absolute()
             && matches!(path.try_exists(), Ok(false))
@@ -39,12 +40,13 @@ pub(super) fn afresh(id: &str) -> String {
     format!("hothouse export {id} --format config -o again.toml && hothouse train again.toml")
 }
 
-/// The config to store in `folder`, a run or a sweep in the making inside the store at `root`.
+/// Copies or links any read-once data into `folder`, and returns the config updated to point at it. `folder` is a run
+/// or sweep being created in the store at `root`.
 pub(super) fn keep(config: &Config, folder: &Path, root: &Path) -> Result<Config> {
     let mut config = config.clone();
     for (path, name) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).zip(NAMES) {
         let copy = folder.join(name);
-        // Each run has its own link, so that deleting the original does not strand its replays.
+        // Each run has its own hard link, so that deleting the original run does not remove the data of its replays.
         let is_another_runs = NAMES.iter().any(|name| path.ends_with(name))
             && path.ancestors().nth(3).is_some_and(|above| files::is_same_file(above, root));
         if files::is_stream(path) {

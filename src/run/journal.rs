@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::progress::{Progress, Round, Sample};
 
 const FORMAT: u32 = 1;
-/// Lines that one thread parses at a time.
+/// The minimum number of lines in one parallel parsing task.
 const LEAST_SHARED_LINES: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Cuts off whatever follows `round`, which is to be trained again. Also says whether any round is left.
+    /// Opens the journal and truncates everything after `round`, since those rounds will be trained again. Also returns
+    /// whether any rounds remain.
     pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
         let file = lock::open_private(&path)?;
         let cut = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
@@ -42,7 +43,7 @@ impl Journal {
         Ok((journal, has_rounds))
     }
 
-    /// So that after a power cut it is not behind a checkpoint or a model.
+    /// Syncs the journal to disk, so that after a power cut it is not older than a checkpoint or model.
     pub fn sync(&self) {
         self.file.get_ref().sync_data().ok();
     }
@@ -60,14 +61,14 @@ impl Journal {
     }
 }
 
-/// Before a run is resumed, which would cut its journal and add to it.
+/// Fails if the journal has a newer format. Called before resuming, which truncates the journal and appends to it.
 pub(super) fn refuse_newer(path: &Path) -> Result<()> {
     let header = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
     let header = header.and_then(|line| serde_json::from_str(&line).ok());
     header.map_or(Ok(()), |Versioned { format }| check_format(path, format, FORMAT))
 }
 
-/// The bytes of whole lines, up to the last that tells of `round` or an earlier one.
+/// The journal's length in bytes up to the last complete line that reports `round` or an earlier round.
 fn length_through(path: &Path, round: u32) -> io::Result<u64> {
     let mut reader = BufReader::new(File::open(path)?);
     let (mut line, mut offset, mut kept) = (Vec::new(), 0, 0);
@@ -98,9 +99,9 @@ impl Tail {
         Self { path, offset: 0 }
     }
 
-    /// The entries written since the last call. A line cut short waits until it is whole, and one
-    /// that cannot be read is passed over. To miss nothing, read the run's record first: if it has
-    /// ended, this call returns all that is left.
+    /// The entries written since the last call. An incomplete last line is left for the next call, and a line that
+    /// cannot be parsed is skipped. To miss nothing, read the run's record first: if the run has ended, this call
+    /// returns all remaining entries.
     pub fn read(&mut self) -> Result<Vec<Entry>> {
         let unreadable = |error| Error::io("read", &self.path, &error);
         let mut file = match File::open(&self.path) {
@@ -111,7 +112,7 @@ impl Tail {
         file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut text)).map_err(unreadable)?;
         let ends = Vec::from_iter(std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|at| at + 1)));
         let line = |bounds: &[usize]| &text[bounds[0]..bounds[1]];
-        // A long curve is most of the time that the workbench takes to open.
+        // Parse in parallel, because a long journal dominates the workbench's startup time.
         let parse = |bounds: &[usize]| serde_json::from_slice(line(bounds)).ok();
         let parsed: Vec<Option<Entry>> = ends.par_windows(2).with_min_len(LEAST_SHARED_LINES).map(parse).collect();
         for (bounds, _) in ends.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {

@@ -30,12 +30,12 @@ impl Store {
         self.relabel(id, |old| Ok(Labels { name: name.to_owned(), ..old }))
     }
 
-    /// Replaces the tags with those in `tags`, which commas part.
+    /// Replaces the run's tags with the comma-separated `tags`.
     pub fn set_tags(&self, id: &str, tags: &str) -> Result<Record> {
         self.change_tags(id, |own| *own = vec![tags.to_owned()])
     }
 
-    /// No other change comes between reading the tags and writing them.
+    /// Reads, changes and writes the tags under a lock, so that no concurrent change is lost.
     pub fn change_tags(&self, id: &str, change: impl FnOnce(&mut Vec<String>)) -> Result<Record> {
         self.relabel(id, |mut old| {
             change(&mut old.tags);
@@ -89,7 +89,7 @@ fn within<'a>(text: &'a str, most: usize, what: &str) -> Result<&'a str> {
         .ok_or_else(|| Error::input(format!("{what} may have at most {} characters", units::count(most as u64))))
 }
 
-/// For a run that was given no name.
+/// The default name of a run, derived from its data's name.
 pub(super) fn name_after(data: &Path) -> String {
     let name = crate::text::shorten(&crate::data::table_name(data), LONGEST_NAME - 1);
     if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }

@@ -38,7 +38,8 @@ pub(super) struct EarlierModel {
 }
 
 impl Latest {
-    /// `None` if the config gives the rows no such score. Any other ranks must call [`EarlierModel::train`] meanwhile.
+    /// Trains on the earlier rows and scores the latest. `None` if the config asks for no such score. Any other ranks
+    /// must call [`EarlierModel::train`] at the same time.
     pub fn measure(
         rows: &Rows,
         config: &Config,
@@ -58,7 +59,7 @@ impl Latest {
         Ok(Some((latest, scored.metrics)))
     }
 
-    /// The extra score is a check on the run, so the run does not fail with it.
+    /// The warning for a failure to measure this score. The score is only an extra check, so the run does not fail.
     pub fn failure_warning(error: &Error) -> String {
         format!("the latest rows could not be scored, so the validation score may be too good for future rows: {error}")
     }
@@ -72,7 +73,7 @@ impl Latest {
 }
 
 impl EarlierModel {
-    /// Every rank calls this. If it fails on any of them, they are all in step again when it returns.
+    /// Every rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
     pub(super) fn train(
         rows: &Rows,
         config: &Config,

@@ -25,10 +25,10 @@ impl Store {
         self.create_replay(id, device)?.detach()
     }
 
-    /// Leaves no trace of a refusal before the first round, and gives it back. `launched` is the run as it set out.
+    /// Undoes a run that was rejected before its first round, and returns `error`. `launched` is the record at launch.
     pub(super) fn withdraw(&self, launched: &Record, error: Error) -> Error {
         let Ok(record) = self.read_record(&launched.id) else { return error };
-        // The refusal matters more than what it leaves behind.
+        // Cleanup failures are ignored, because the original error is the one to report.
         if launched.resuming.is_some() && record.resumes == launched.resumes && record.status != Status::Failed {
             self.save_record(&Record { error: None, ..record }).ok();
         } else if launched.resuming.is_none()
@@ -40,7 +40,7 @@ impl Store {
         error
     }
 
-    /// Hands the lock of a run or a sweep to a new process, and returns once that is up.
+    /// Starts a worker process that inherits the lock of a run or sweep, and returns once the worker is ready.
     pub(super) fn spawn_worker(&self, id: &str, lock: File) -> Result<()> {
         let spawned = Command::new(own_program())
             .args([WORKER_COMMAND, id, "--store"])
@@ -51,7 +51,7 @@ impl Store {
             .stderr(lock::open_private(&self.log_path(id)?)?)
             .spawn();
         let mut worker = spawned.map_err(|error| Error::other(format!("cannot start a worker for {id}: {error}")))?;
-        // The worker lets go of this pipe once it has its own session and is safe from a hang-up.
+        // The worker writes to this pipe once it has its own session and is safe from SIGHUP.
         if let Some(pipe) = worker.stdout.take() {
             io::copy(&mut pipe.take(1), &mut io::sink()).ok();
         }
@@ -68,7 +68,7 @@ impl Store {
 }
 
 impl NewRun {
-    /// Takes the run back, and gives the reason.
+    /// Withdraws the run and returns the error `why`.
     pub fn refuse(self, why: Error) -> Error {
         self.store.withdraw(&self.record, why)
     }
@@ -98,7 +98,8 @@ impl NewRun {
     }
 }
 
-/// After an upgrade or a rebuild the old path is gone, but Linux still has the running program.
+/// The path of this executable. After an upgrade or rebuild the original path is gone, but `/proc/self/exe` still
+/// works.
 pub fn own_program() -> PathBuf {
     std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into())
 }

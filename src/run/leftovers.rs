@@ -1,4 +1,5 @@
-//! Folders on their way into the store and out of it, and clearing away those that a killed process left.
+//! Creates and deletes run and sweep folders atomically, and cleans up the temporary folders that a killed process
+//! left.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -15,13 +16,13 @@ use crate::files;
 
 /// Holds the highest id that was ever deleted, so that no id is given out twice.
 const RETIRED: &str = "retired-id";
-/// Begins the name of a folder that is no run yet. It is somebody's for as long as its lock is held.
+/// The name prefix of a folder that is still being created. The folder is in use for as long as its lock is held.
 const DRAFT: &str = ".draft-";
-/// With an id after it, names a folder that is being deleted.
+/// The name prefix of a folder that is being deleted. The id follows the prefix.
 const DELETED: &str = ".deleted-";
 
 impl Store {
-    /// A new folder out of sight, with its lock.
+    /// Creates a hidden draft folder and returns it with its lock. Abandoned hidden folders are removed first.
     pub(super) fn draft_folder(&self, shelf: Shelf) -> Result<(TempDir, File)> {
         let _others_wait = self.lock_shelf(shelf)?;
         for (folder, _) in self.hidden(shelf, DRAFT).filter(|(folder, _)| !lock::is_held(&folder.join(LOCK))) {
@@ -55,7 +56,7 @@ impl Store {
         self.hidden(shelf, DELETED).filter_map(|(_, id)| shelf.number_of(&id)).chain(noted).max().unwrap_or(0)
     }
 
-    /// The folder leaves the list in one step, whatever happens after.
+    /// Renames the folder to a hidden name, which removes it from listings atomically even if deleting it then fails.
     fn hide(&self, id: &str, prefix: &str) -> Result<PathBuf> {
         let folder = self.folder(id)?;
         let hidden = folder.with_file_name(format!("{prefix}{id}"));
@@ -63,8 +64,8 @@ impl Store {
         Ok(hidden)
     }
 
-    /// Space is freed before any is needed, so this works on a full disk. Until the id can be
-    /// written down, the empty folder's name keeps it.
+    /// Deletes the contents before writing anything, so this works on a full disk. Until the retired id can be written
+    /// to its file, the empty folder's name records it.
     fn finish_deleting(&self, shelf: Shelf, folder: &Path, id: &str) -> io::Result<()> {
         if shelf.number_of(id).is_none() {
             return Ok(());
@@ -73,7 +74,7 @@ impl Store {
             let entry = entry?;
             if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
         }
-        // Written inside the folder, so that whatever a kill leaves of it is cleared with that.
+        // Write inside the folder, so that a partial file left by a kill is removed along with the folder.
         let note = folder.join(RETIRED);
         if files::write_private(&note, format!("{}\n", self.retired(shelf)).as_bytes()).is_err() {
             return Ok(());
@@ -81,7 +82,7 @@ impl Store {
         fs::rename(note, self.shelf(shelf).join(RETIRED)).map_or(Ok(()), |()| fs::remove_dir(folder))
     }
 
-    /// The folders whose names begin so, each with the rest of its name. A link is not ours to follow.
+    /// The folders whose names start with `prefix`, each with the rest of its name. Symbolic links are not followed.
     fn hidden(&self, shelf: Shelf, prefix: &'static str) -> impl Iterator<Item = (PathBuf, String)> {
         fs::read_dir(self.shelf(shelf)).into_iter().flatten().flatten().filter_map(move |entry| {
             let rest = entry.file_name().to_str()?.strip_prefix(prefix)?.to_owned();

@@ -1,7 +1,7 @@
-//! The file lock that shows whether a run's worker lives.
+//! The file lock that shows whether a run's worker is alive.
 //!
-//! The lock is taken before the run appears in the store, and a detached worker inherits the very
-//! same open file. So it is never free while the run lives, and no worker competes with a probe.
+//! The lock is taken before the run appears in the store, and a detached worker inherits the same open file. The lock
+//! is therefore never free while the run is active, and a worker never races with a liveness check to acquire it.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,7 +22,8 @@ pub fn hold(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Probes are shared, so that two viewers do not take each other for the worker.
+/// Whether a worker holds the lock. The check takes a shared lock, so two viewers do not mistake each other for a
+/// worker.
 pub fn is_held(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

@@ -1,4 +1,4 @@
-//! From what a user typed for `RUN` to a run's id.
+//! Resolves what the user typed for `RUN` to the id of a run or sweep.
 
 use super::shelf::Shelf;
 use super::{Listing, Status, Store, Sweep};
@@ -8,7 +8,8 @@ use crate::text;
 const BOTH: &[Shelf] = &[Shelf::Runs, Shelf::Sweeps];
 
 impl Store {
-    /// The id for an id, `last`, a name, a unique prefix of an id, or `SWEEP/best`. Of runs that share a name, the newest.
+    /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
+    /// wins.
     pub fn find(&self, reference: &str) -> Result<String> {
         self.vouch_for(reference, self.newest(reference)?, &[Shelf::Runs])
     }
@@ -19,7 +20,7 @@ impl Store {
         self.find(reference)
     }
 
-    /// As [`Store::find`], but a sweep will do too. Of a run and a sweep that share a name, the newer.
+    /// Like [`Store::find`], but also accepts a sweep. If a run and a sweep share a name, the newer wins.
     pub fn find_any(&self, reference: &str) -> Result<String> {
         let sweep = self.sweeps_named(reference)?.pop();
         let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
@@ -32,7 +33,8 @@ impl Store {
         self.vouch_for(reference, found?, BOTH)
     }
 
-    /// As [`Store::find_any`], but `last` is a sweep if that is the latest thing and `is_meant`. It takes no prefix.
+    /// Like [`Store::find_any`], but `last` resolves to a sweep if that is the newest entry and `is_meant` accepts it.
+    /// Id prefixes are rejected.
     pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
         self.refuse_prefix(reference)?;
         let Some(id) = self.ids(Shelf::Sweeps)?.pop().filter(|_| reference == "last") else {
@@ -63,7 +65,7 @@ impl Store {
         }
     }
 
-    /// `001` may be meant for run 0001, yet it is a prefix of 0010.
+    /// Rejects an id prefix: the user may mean run 0001 by `001`, yet it is a prefix of 0010.
     fn refuse_prefix(&self, reference: &str) -> Result<()> {
         let typed = reference.strip_suffix("/best").unwrap_or(reference);
         if typed.is_empty() || spelled_id(typed).is_some() {
@@ -76,7 +78,7 @@ impl Store {
         )))
     }
 
-    /// The best trial so far of the sweep with this id or name, of the `last` sweep, or of a trial's own.
+    /// The best trial so far of a sweep. `reference` is the sweep's id or name, `last`, or one of its trials.
     fn best_of(&self, reference: &str) -> Result<String> {
         let latest = if reference == "last" { self.ids(Shelf::Sweeps)?.pop() } else { None };
         let named = self.sweeps_named(reference)?.pop();
@@ -97,13 +99,13 @@ impl Store {
         leading.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
     }
 
-    /// Whether `reference` fails to lead to a run only because the store has nothing of the kind.
+    /// Whether `reference` matches no run or sweep at all, as opposed to being ambiguous or otherwise failing.
     pub(super) fn is_foreign(&self, reference: &str) -> bool {
         self.matches(reference).is_ok_and(|ids| ids.is_empty())
             && self.sweeps_named(reference).is_ok_and(|sweeps| sweeps.is_empty())
     }
 
-    /// Of the runs that can be read.
+    /// The newest readable run that matches `reference`.
     fn newest(&self, reference: &str) -> Result<String> {
         self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
     }
@@ -117,7 +119,7 @@ impl Store {
         if let Some(sweep) = reference.strip_suffix("/best") {
             return Ok(vec![self.best_of(sweep)?]);
         }
-        // An id never stands for another: `100` is not a prefix of 1000 once run 0100 has gone.
+        // An id is never treated as a prefix: `100` does not match run 1000 after run 0100 is deleted.
         if let Some(id) = spelled_id(reference) {
             return Ok(Vec::from_iter(self.holds(&id).then_some(id)));
         }
@@ -154,7 +156,8 @@ impl Store {
     }
 }
 
-/// The run's id that this is, with all of its leading zeros or none. With only some, as in `001`, it is a prefix.
+/// The run id that `reference` spells, with either all of its leading zeros or none. With only some, as in `001`, it is
+/// a prefix, and the result is `None`.
 fn spelled_id(reference: &str) -> Option<String> {
     let number = reference.parse::<u64>().ok().filter(|number| *number > 0)?;
     Some(Shelf::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)

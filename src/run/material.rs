@@ -1,4 +1,4 @@
-//! Data made ready to train on. It outlives a run, so that a sweep's trials share it.
+//! Loads and bins a run's data, and trains on it. The prepared data outlives a run, so that a sweep's trials share it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -24,10 +24,10 @@ use crate::trees::{self, Binned};
 
 pub(super) struct Material {
     data: Data,
-    /// With the `model.max_bins` that it has.
+    /// The binned table, and the `model.max_bins` that it was binned with.
     binned: Option<(u32, Binned)>,
     cache: BinCache,
-    /// Charged to the first run that uses the data.
+    /// The loading time, which is attributed to the first run that uses the data.
     load_seconds: f64,
 }
 
@@ -40,11 +40,11 @@ enum Data {
 /// Every row that a run's final fit learns from.
 pub(super) struct FinalData(Arc<WholeLog>);
 
-/// What training leaves to be stored.
+/// The results of training, before they are saved.
 pub(super) struct Fitted {
     model: Model,
     pub outcome: Outcome,
-    /// What a later run needs besides the model, to go on from here.
+    /// The final checkpoint: the state that resuming needs in addition to the model.
     pub last: Option<Stored>,
     pub cached: bool,
 }
@@ -56,7 +56,7 @@ enum Model {
 }
 
 impl Material {
-    /// Shows its progress, and ends when the worker is stopped.
+    /// Loads the data, reporting progress to `watcher`. Returns early if the worker is asked to stop.
     pub fn load(
         config: &Config,
         mut cache: BinCache,
@@ -86,7 +86,8 @@ impl Material {
         }
     }
 
-    /// Of a log. A table's takes a pass over its rows.
+    /// The sizes that the memory plan needs, for an interaction log. `None` for a table, which would need a pass over
+    /// its rows.
     pub fn outline(&self) -> Option<Outline> {
         let Data::Log(loaded) = &self.data else { return None };
         Some(Outline::exact(Extent::Log(factors::LogOutline::of_run(loaded))))
@@ -100,7 +101,8 @@ impl Material {
         }
     }
 
-    /// Fills in what `config` left to the data, so that a replay does not depend on those rules.
+    /// Writes the settings inferred from the data into `config`, so that a replay does not depend on the inference
+    /// rules.
     pub fn settle(&self, config: &mut Config) {
         match &self.data {
             Data::Table(loaded) => {
@@ -125,7 +127,7 @@ impl Material {
             Data::Log(loaded) => {
                 (record.log, record.parts) = (Some(loaded.counts), loaded.parts.clone());
                 (record.user, record.item) = (loaded.settings.user.clone(), loaded.settings.item.clone());
-                // A resumed run guesses nothing, and keeps what it guessed at first.
+                // Extend rather than replace: a resumed run guesses no columns, and keeps its original guesses.
                 record.guessed.extend(loaded.guessed.iter().map(|(key, column)| (key.clone(), column.as_str().into())));
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
@@ -162,7 +164,7 @@ impl Material {
         let (model, outcome) = match &self.data {
             Data::Table(loaded) => {
                 let (data, bins) = (&loaded.dataset, config.model.max_bins);
-                // Bins that no longer suit are freed before the new ones are made.
+                // Free bins made with another `max_bins` before making the new ones.
                 let kept = self.binned.take().filter(|(kept, _)| *kept == bins).map(|(_, binned)| binned);
                 let binned = kept.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((bins, binned));

@@ -1,4 +1,4 @@
-//! A worker's memory as it is seen from outside its ledger.
+//! Measures a worker's memory use through NVML and the operating system, independently of the memory ledger.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::monitor::{LinkedRun, Meter, Monitor, Snapshot};
 use crate::progress::Progress;
 use crate::units;
 
-/// Takes readings for the journal. They thin out as a run goes on, as its samples do.
+/// Takes memory readings for the journal. Like the trainer's samples, they become less frequent as the run gets older.
 pub(super) struct Readings {
     meter: Meter,
     began: Instant,
@@ -39,7 +39,7 @@ impl Memory {
 }
 
 impl Record {
-    /// For a run that had to end early, and whose model has been kept.
+    /// The error for a run that ran out of memory and stopped early, but saved its model.
     pub(super) fn ran_out(&self, shortage: &str) -> Error {
         let (id, rounds) = (&self.id, units::counted(self.rounds.into(), "round"));
         Error::device(format!(
@@ -47,7 +47,7 @@ impl Record {
         ))
     }
 
-    /// Marks its worker among its GPU's processes, if it is training there.
+    /// Labels the run's worker in the snapshot's list of GPU processes, if the run is training on a GPU.
     pub fn show_in(&self, snapshot: &mut Snapshot) {
         if let (Status::Running, Some(uuid), Some(pid)) = (self.status, &self.device_uuid, self.pid) {
             snapshot.link(uuid, pid, LinkedRun { id: self.id.clone(), name: self.name.clone() });
@@ -56,7 +56,7 @@ impl Record {
 }
 
 impl Store {
-    /// Adds who holds the run's GPU to an error that says it had no room.
+    /// Appends the other processes that use the run's GPU to a device error, such as running out of memory.
     pub(super) fn name_holders(&self, error: Error, record: &Record) -> Error {
         let (Error::Device(message), Some(uuid)) = (&error, &record.device_uuid) else { return error };
         let machine = self.sample(&mut Monitor::open()).unwrap_or_default();

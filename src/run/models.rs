@@ -1,4 +1,4 @@
-//! The models that runs keep, and exported ones that stand in for a run.
+//! Loads a model from a run, or from an exported model file given in place of a run.
 
 use std::path::{Path, PathBuf};
 
@@ -38,7 +38,8 @@ impl Store {
         if model.hash() == hash {
             return Ok(model);
         }
-        // The final model is written before the record that names it, and the worker may have been killed between.
+        // The final model is written before the record that holds its hash, and the worker may have been killed in
+        // between.
         let earlier = StoredModel::open(&self.validation_model(&record)?).ok();
         earlier.filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
     }
@@ -63,7 +64,7 @@ impl Store {
         }
     }
 
-    /// How a table is read for a model: as its run says, or else as the model's file does.
+    /// The settings for reading a table to score: those of the model's run, or else those stored in the model file.
     pub fn reading_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
         let config = id.and_then(|id| self.config(id).ok());
         config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(table))
@@ -84,7 +85,7 @@ impl Store {
                 "{} is missing. `hothouse replay {id}` trains the model again",
                 path.display()
             ))),
-            // It had ended once, and was resumed.
+            // The run ended earlier and saved a model, and was then resumed.
             (Err(error), Ok(true)) => Err(Error::input(format!(
                 "{error}\nThe last model that it saved works in place of the run: {}",
                 path.display()

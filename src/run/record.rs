@@ -29,13 +29,13 @@ pub struct Record {
     pub tags: Vec<String>,
     pub note: Option<String>,
     pub status: Status,
-    /// Why it is still queued, as a clause.
+    /// Why the run is still queued, as a clause to insert in a sentence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
-    /// How often it has been resumed. Its journal may have been cut short each time.
+    /// The number of times that the run has been resumed. Each resume may have truncated the journal.
     #[serde(default)]
     pub resumes: u32,
-    /// From `resume` until the next round begins: the status to go back to if none does.
+    /// Set from `resume` until the next round begins: the status to restore if no round begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resuming: Option<Status>,
     /// For a trial: its sweep's id, its number from 1, and the swept settings by key.
@@ -50,21 +50,21 @@ pub struct Record {
     /// `cpu` or `cuda:N`. This and the device's other facts are unknown until the worker opens it.
     pub device: Option<String>,
     pub device_name: Option<String>,
-    /// Why this device, as a clause.
+    /// Why this device was chosen, as a clause to insert in a sentence.
     pub device_reason: Option<String>,
     pub device_uuid: Option<String>,
     /// The device's memory, or the host's for the CPU.
     pub device_bytes: Option<u64>,
-    /// Where a launcher started the run: its number of ranks. The device above is rank 0's.
+    /// The number of ranks, if an MPI launcher started the run. The device fields above describe rank 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<u32>,
-    /// Where there are several.
+    /// Details of each rank, if there are several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub per_rank: Vec<super::Rank>,
     pub data: String,
     pub target: Option<String>,
     pub objective: Option<Objective>,
-    /// A log's columns.
+    /// The user and item columns of an interaction log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,36 +78,36 @@ pub struct Record {
     pub rows: Option<RowCounts>,
     #[serde(default, skip_serializing_if = "PartsFacts::is_empty")]
     pub parts: PartsFacts,
-    /// Once a log has been read.
+    /// Counts from the interaction log, once it has been read.
     #[serde(flatten)]
     pub log: Option<LogCounts>,
-    /// Rounds trained so far, of the most that the config allows.
+    /// The rounds trained so far. `max_rounds` is the config's limit.
     pub rounds: u32,
     pub max_rounds: u32,
     pub best_round: Option<u32>,
     pub ending: Option<Ending>,
-    /// Of the model that is served, once one has been saved.
+    /// The hash of the served model, once one has been saved.
     pub model_hash: Option<String>,
     /// Set if the served model is that of a final fit. The scores and the rounds above are the validation stage's.
     #[serde(rename = "final", skip_serializing_if = "Option::is_none")]
     pub final_fit: Option<FinalFit>,
-    /// From the end of the validation stage until the final fit is saved: how much of that fit is done.
+    /// The progress of the final fit. Set from the end of the validation stage until the final model is saved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub final_percent: Option<u8>,
-    /// Of the model that was kept; until then, of the latest round evaluated.
+    /// The scores of the saved model or, until there is one, of the latest evaluated round.
     pub metrics: Metrics,
-    /// With `split.folds`, once they have all been trained. The model and `metrics` are the last one's.
+    /// The results of each of `split.folds`, once all are trained. The model and `metrics` are those of the last fold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folds: Vec<Fold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cross_validation: Option<CrossValidation>,
-    /// With `metrics.latest`.
+    /// How `metrics.latest` was measured, if it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest: Option<super::Latest>,
     /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_folds: Option<u32>,
-    /// The same in runs whose first metric is measured in the same way on the same rows.
+    /// A hash that is equal for runs whose first metric is measured in the same way on the same rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub score_basis: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
@@ -116,7 +116,7 @@ pub struct Record {
     /// When repeats count as hits: the scores of each user's own most used items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub repeat_baseline: Scores,
-    /// SVD: of the model that was kept, and until then of the latest round.
+    /// SVD only: the singular values of the saved model or, until there is one, of the latest round.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub singular_values: Vec<f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,7 +138,7 @@ pub struct Record {
     /// How the data was read, which a replay repeats.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detected: Vec<Detected>,
-    /// Of Hothouse.
+    /// The version of Hothouse that trained the run.
     pub version: String,
     pub created: DateTime<Utc>,
     /// When the data was ready and the first round began.
@@ -152,13 +152,13 @@ pub struct Record {
     pub refit_of: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay_of: Option<Original>,
-    /// A replay's verdict, once it has run to its end.
+    /// Whether a replay produced the same model as its original. Set once the replay has finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identical: Option<bool>,
-    /// Of two factorizations that are not identical.
+    /// How closely a replayed factorization agrees with its original, if they are not identical.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closeness: Option<Closeness>,
-    /// For a factorization replayed on another device: the `score_difference` that it may have.
+    /// The largest `score_difference` accepted for a factorization replayed on another device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerance: Option<f64>,
     /// How a replay differs from its original.
@@ -199,7 +199,7 @@ impl Record {
         self.cross_validation.as_ref().map_or(&self.metrics.valid, |folds| &folds.mean)
     }
 
-    /// The rows that the headline is of: `valid`, `train`, the `mean` over folds, or `one fold` of them.
+    /// Which rows the headline score was measured on: `valid`, `train`, the `mean` over folds, or `one fold`.
     pub fn headline_part(&self) -> &'static str {
         let one_split = if self.planned_folds.is_some() { "one fold" } else { "valid" };
         let held_out = if self.folds.is_empty() { one_split } else { "mean" };
@@ -254,7 +254,7 @@ pub enum Status {
     Finished,
     Stopped,
     Failed,
-    /// The worker went away without recording an end.
+    /// The worker exited without recording a final status.
     Died,
 }
 
@@ -274,7 +274,7 @@ impl Status {
         matches!(self, Self::Queued | Self::Running)
     }
 
-    /// The status that work ends in, and its error. The flag says whether a stop cut it short.
+    /// Converts the result of a run or sweep to its final status and error. `Ok(true)` means that it was stopped early.
     pub(super) fn after(work: Result<bool, Error>) -> (Self, Result<(), Error>) {
         match work {
             Ok(false) => (Self::Finished, Ok(())),
@@ -303,7 +303,7 @@ pub struct Memory {
     /// What the worker held on its GPU before the first allocation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_bytes: Option<u64>,
-    /// The most that was seen in the worker's readings. NVML's is absent where it cannot tell the worker's share.
+    /// The peak of the worker's readings. The NVML figure is absent if NVML cannot report per-process memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvml_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -22,23 +22,23 @@ use crate::progress::{Ending, Progress, Ready};
 const RECORD_PERIOD: Duration = Duration::from_secs(1);
 /// The least time between checkpoints.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
-/// A large model waits this many times as long as its last checkpoint took to write.
+/// The wait between checkpoints is at least this multiple of the last write's duration, which matters for large models.
 const CHECKPOINT_PATIENCE: u32 = 30;
 
 pub(super) struct Recorder<'a> {
     store: &'a Store,
     record: &'a mut Record,
     config: Config,
-    /// The round that training goes on after.
+    /// The last round completed before this training began.
     from_round: u32,
     /// Seconds that the run had before it was resumed.
     earlier: Seconds,
-    /// `None` after a failure to write, and until a resumed run is sure to go on.
+    /// `None` after a write failure, and until a resumed run has passed its checks and is ready to train.
     journal: Option<Journal>,
 }
 
 impl<'a> Recorder<'a> {
-    /// `from` has the round and the seconds of the checkpoint that the run goes on from.
+    /// `from` is the round and the training time of the checkpoint that the run resumes from.
     pub fn new(store: &'a Store, record: &'a mut Record, config: Config, from: Option<(u32, f64)>) -> Self {
         let (from_round, seconds) = from.unwrap_or_default();
         let evaluate = if from.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
@@ -46,7 +46,7 @@ impl<'a> Recorder<'a> {
         Self { store, record, config, from_round, earlier, journal: None }
     }
 
-    /// Records what is reported until the reporter is dropped, and tells `progressed` of the latest.
+    /// Records progress until the reporter is dropped, and calls `progressed` with the latest entry of each batch.
     pub fn follow(&mut self, feed: &Feed, stop: &StopRequests, progressed: &mut dyn FnMut(&Record, &Progress)) {
         let (store, id) = (self.store, self.record.id.clone());
         if self.record.resuming.is_none() {
@@ -57,15 +57,15 @@ impl<'a> Recorder<'a> {
         std::thread::scope(|scope| {
             let mut writing: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
             loop {
-                // It sleeps on `alive` rather than on the entries, so that sending one never has a thread to wake.
+                // Block on `alive` rather than on the entries, so that the training thread never has to wake this one.
                 let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
                 stop.poll();
                 feed.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
-                // Taken before the entries, so that the journal is never behind a checkpoint.
+                // Take the checkpoint before the entries, so that the journal is never behind a checkpoint.
                 let checkpoint = feed.checkpoints.try_recv().ok().filter(|_| !is_last);
                 let mut entries: Vec<_> = feed.entries.try_iter().collect();
                 let reported = entries.len();
-                // Once training has ended its buffers are gone, and a reading would say nothing of it.
+                // After training ends its buffers are freed, so a memory reading would be misleading.
                 entries.extend((!is_last).then(|| readings.take()).flatten());
                 let has_begun = self.take(&entries);
                 if has_begun || (self.record.started.is_some() && saved.elapsed() > RECORD_PERIOD) {
@@ -117,7 +117,7 @@ impl<'a> Recorder<'a> {
         if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
             record.warnings.push(error.to_string());
         }
-        // It is from before the run was resumed, and nothing needs it any more.
+        // Any validation model dates from before the run was resumed, and is no longer needed.
         std::fs::remove_file(store.validation_model(record)?).ok();
         record.seconds = Seconds {
             load: earlier.load + outcome.read_seconds,
@@ -130,16 +130,18 @@ impl<'a> Recorder<'a> {
         shortage.map_or(Ok(outcome.ending), |shortage| Err(record.ran_out(shortage)))
     }
 
-    /// Whether the entries have the one that comes just before the first round.
+    /// Applies `entries` to the record and appends them to the journal. Returns whether they include `Progress::Ready`,
+    /// which immediately precedes the first round.
     fn take(&mut self, mut entries: &[Entry]) -> bool {
         let ready = entries.iter().position(|entry| matches!(entry.progress, Progress::Ready(_)));
         let is_resuming = self.record.resuming.is_some();
         entries.iter().for_each(|entry| self.fold(entry));
         if let Some(ready) = ready.filter(|_| is_resuming) {
-            // One journal tells of one preparation, however often the run is resumed.
+            // The journal records data preparation only once, however often the run is resumed.
             let has_rounds = self.open_journal();
             entries = &entries[ready + usize::from(has_rounds)..];
-            // A kill before this leaves the run as it was, so its config and its journal must not be ahead.
+            // Save the record first. A kill before this point leaves the run in its previous state, so the config and
+            // journal must not be ahead of the record.
             self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
         }
         if ready.is_some() {
@@ -154,7 +156,7 @@ impl<'a> Recorder<'a> {
         ready.is_some()
     }
 
-    /// Whether it has rounds already.
+    /// Opens the journal, and returns whether it already contains rounds.
     fn open_journal(&mut self) -> bool {
         let opened = self.store.file(&self.record.id, JOURNAL).and_then(|path| Journal::open(path, self.from_round));
         let (journal, has_rounds) = opened.inspect_err(|error| self.warn(error)).ok().unzip();
@@ -208,11 +210,12 @@ impl<'a> Recorder<'a> {
         record.score_basis = basis.map(|basis| basis.digest());
         self.config.eval.metrics.clone_from(&ready.metrics);
         let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
-        // The ticket is its own or its sweep's. Should this fail, other runs only wait longer than they need to.
+        // The queue ticket belongs to the run or to its sweep. If updating it fails, other runs only wait longer.
         record.sweep.iter().chain([&record.id]).for_each(|id| drop(self.store.note_need(id, bytes)));
     }
 
-    /// A full disk may have room again by the time there is a model to save, so training goes on.
+    /// Records an error as a warning. Training continues, since a full disk may have space again when the model is
+    /// saved.
     fn warn(&mut self, error: &Error) {
         let warning = error.to_string();
         if !self.record.warnings.contains(&warning) {

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 const NAME_CHARACTERS: usize = 190;
 
 impl Store {
-    /// With no `device`, the one that the run's config asks for.
+    /// Creates a refit of run `id`. With no `device`, it uses the device in the run's config.
     pub fn create_refit(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         record.kept_model()?;
@@ -19,7 +19,7 @@ impl Store {
         config.model.rounds = record.best_rounds().max(1);
         config.eval.early_stopping = 0;
         config.data.train_on_valid = config.data.valid.is_some();
-        // The column stays named, so that it stays out of the features.
+        // Keep the split column's name, so that the column is still excluded from the features.
         let SplitConfig { column, use_column, .. } = config.split;
         config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
         let mut refit = Record {
@@ -33,7 +33,8 @@ impl Store {
         self.hand_threshold_on(id, &refit.record.id).map(|()| refit)
     }
 
-    /// The original's rounds and scores say nothing of other data. `hash` is of the data that was read.
+    /// Fails if a refit's data has changed, since the original's round count and scores would no longer apply. `hash`
+    /// is the hash of the data that was read.
     pub(super) fn check_refit_data(&self, refit: &Record, hash: &str) -> Result<()> {
         let has_changed = refit.data_hash.as_deref().is_some_and(|original| original != hash);
         let Some(id) = refit.refit_of.as_ref().filter(|_| has_changed) else {
@@ -48,7 +49,7 @@ impl Store {
 }
 
 impl Record {
-    /// With cross-validation, the mean of the folds'.
+    /// The best number of rounds. With cross-validation, this is the mean over the folds.
     fn best_rounds(&self) -> u32 {
         match self.folds.len() {
             0 => self.best_round.unwrap_or(self.rounds),

@@ -13,7 +13,8 @@ use crate::factors::stored::{self, StoredModel};
 use crate::progress::Ending;
 use crate::units;
 
-/// Devices round differently, so a factorization replayed on another may have this `score_difference`.
+/// The largest `score_difference` accepted for a factorization replayed on another device, since devices round
+/// differently.
 const TOLERANCE: f64 = 0.05;
 
 /// What a replay is compared with. It is copied, since the original may be deleted meanwhile.
@@ -49,7 +50,7 @@ impl fmt::Display for Change {
 }
 
 impl Config {
-    /// A device that is asked for replaces the run's ranks too, since this machine may have no MPI.
+    /// Overrides the device, if one is given. This also clears `ranks`, since this machine may not have MPI.
     pub(super) fn move_to(&mut self, device: Option<DeviceChoice>) {
         if let Some(device) = device {
             (self.device, self.ranks) = (device, None);
@@ -74,7 +75,7 @@ impl Store {
         Ok(config)
     }
 
-    /// Stores a replay of a run that kept a model. With no `device`, it goes where the run went.
+    /// Creates a replay of a run that has a model. With no `device`, the replay uses the original's device.
     pub fn create_replay(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
         let record = self.record(id)?;
         let original = Original {
@@ -146,7 +147,7 @@ impl Record {
         self.tolerance = (self.kind.trains_on_logs() && has_moved && has_same_data).then_some(TOLERANCE);
     }
 
-    /// Whether a replay gave its original's model, or one as close to it as another device can.
+    /// Whether a replay produced the original model, or one within the tolerance for another device.
     pub fn is_reproduced(&self) -> Option<bool> {
         let is_close = self.closeness.zip(self.tolerance).is_some_and(|(close, most)| close.score_difference <= most);
         self.identical.map(|identical| identical || is_close)

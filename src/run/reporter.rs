@@ -1,4 +1,5 @@
-//! The training thread's end of a [`Recorder`](super::recorder::Recorder): it reads flags and pushes onto queues.
+//! The training thread's side of a [`Recorder`](super::recorder::Recorder): it reads flags and sends progress and
+//! checkpoints over channels.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -11,15 +12,16 @@ use super::{Entry, record};
 use crate::progress::{Observer, Progress};
 use crate::rounds::{Checkpoint, Keeper};
 
-/// Training goes on this long for each gigabyte that a checkpoint copies, which takes about 0.15 s.
+/// The minimum training time between checkpoints, per gigabyte that a checkpoint copies. Copying a gigabyte takes about
+/// 0.15 s.
 const SECONDS_A_GIGABYTE: f64 = 10.0;
 
 #[derive(Default)]
 pub(super) struct Flags {
-    /// This run was asked to stop, if not its worker.
+    /// Set when this run is asked to stop, even if its worker is not.
     pub stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
-    /// The ledger's, once training is over. A failure or the final scoring may come after the last sample.
+    /// The memory ledger's peak, set when training ends. A failure or the final scoring may come after the last sample.
     pub peak_bytes: AtomicU64,
 }
 
@@ -31,7 +33,7 @@ pub(super) struct Reporter<'a> {
     _alive: Sender<()>,
 }
 
-/// The recorder's end.
+/// The recorder's ends of the channels.
 pub(super) struct Feed {
     pub entries: Receiver<Entry>,
     pub checkpoints: Receiver<Stored>,
@@ -50,7 +52,7 @@ pub(super) fn channel(stop: &StopRequests) -> (Reporter<'_>, Feed) {
 }
 
 impl Feed {
-    /// Ends the training, since it cannot be recorded.
+    /// Asks training to stop, because it cannot be recorded.
     pub fn give_up(&self) {
         self.flags.stop.store(true, Relaxed);
     }
@@ -80,9 +82,9 @@ impl Observer for Reporter<'_> {
 pub(super) struct Courier {
     checkpoints: Sender<Stored>,
     flags: Arc<Flags>,
-    /// The last checkpoint, or the start.
+    /// The time of the last checkpoint, or of the start of training.
     since: Instant,
-    /// Held back, since it can be written only after the model.
+    /// The final checkpoint. It is held here because it can be written only after the model.
     pub last: Option<Stored>,
 }
 

@@ -1,4 +1,4 @@
-//! Going on with a run that was stopped, killed or finished, to the model of one that never broke off.
+//! Resumes a stopped, killed or finished run, so that it produces the same model as an uninterrupted run.
 
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ const NEXT_CONFIG: &str = "resume.toml";
 const EXITING: Duration = Duration::from_secs(10);
 
 impl Store {
-    /// Starts a detached worker that goes on with the run. Each assignment is `KEY=VALUE`.
+    /// Resumes the run in a detached worker. Each assignment is `KEY=VALUE`.
     pub fn launch_resume(&self, id: &str, assignments: &[String]) -> Result<Record> {
         self.create_resume(id, None, assignments)?.detach()
     }
@@ -46,14 +46,14 @@ impl Store {
     /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
     pub(super) fn claim(&self, id: &str) -> Result<File> {
         let (lock, began) = (lock::open_private(&self.file(id, LOCK)?)?, Instant::now());
-        // Viewers' probes hold the lock for a moment too.
+        // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
         while lock.try_lock().is_err() {
             if self.status(id)?.is_active() || began.elapsed() > EXITING {
                 return Err(Error::input(format!("{} {id} is still going", Shelf::of(id).noun())));
             }
             std::thread::sleep(TICK / 10);
         }
-        // A worker that was killed while it wrote a checkpoint has left a draft as large as that.
+        // A worker killed while writing a checkpoint leaves a temporary file as large as the checkpoint.
         let is_stale = |name: &str| name == STOP || name.starts_with(".tmp");
         for entry in fs::read_dir(self.folder(id)?).into_iter().flatten().flatten() {
             if entry.file_name().to_str().is_some_and(is_stale) {
@@ -63,7 +63,7 @@ impl Store {
         Ok(lock)
     }
 
-    /// The record of a run whose lock this process has claimed, so that it cannot have a worker.
+    /// Reads the record of a run whose lock this process holds, and marks the run as having no worker.
     pub(super) fn abandoned(&self, id: &str) -> Result<Record> {
         let mut record = self.read_record(id)?;
         record.abandon();
@@ -76,7 +76,8 @@ impl Store {
         Ok(NewRun { store: self.clone(), record, lock })
     }
 
-    /// The config that the run is about to train with, before what it found last time is imposed on it.
+    /// The config that the run is about to train with, before the settings detected in its earlier training are
+    /// applied.
     pub(super) fn next_config(&self, record: &Record) -> Result<Config> {
         if record.resuming.is_none() {
             self.config(&record.id)
@@ -117,15 +118,15 @@ impl Store {
         record.split = super::Split::of(config);
         let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
         let from = from.filter(|from| from.position.knows_best_round(config));
-        // Now, while a refusal still leaves the run as it was.
+        // Check now, while a failure still leaves the run unchanged.
         from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
         Ok(from)
     }
 }
 
 impl Config {
-    /// Turning early stopping off on a resume lets training go on, but must not give up the best round
-    /// for a worse one. A patience that never runs out does both, and a replay gives the same model.
+    /// Turning early stopping off on resume should let training continue without replacing the best round by a worse
+    /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
     fn keeping_best_round(mut self, old: &Self) -> Self {
         if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
             self.eval.early_stopping = MOST_ROUNDS;
@@ -140,7 +141,8 @@ impl Record {
         !self.status.is_active()
     }
 
-    /// Marks a run as having no worker. One whose resuming never began is what it was before.
+    /// Marks an active run as having no worker. If a resume never reached its first round, the earlier status is
+    /// restored.
     pub(super) fn abandon(&mut self) {
         if self.status.is_active() {
             (self.status, self.waiting) = (self.resuming.take().unwrap_or(Status::Died), None);
@@ -148,7 +150,7 @@ impl Record {
         }
     }
 
-    /// From here on a resumed run is no longer what it was.
+    /// Commits a resume by clearing the earlier results. After this, the run's previous state cannot be restored.
     pub(super) fn commit_resume(&mut self, config: &Config, from_round: u32) {
         let Some(was) = self.resuming.take() else { return };
         self.resumes += 1;
@@ -157,7 +159,7 @@ impl Record {
         (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
         (self.final_fit, self.final_percent) = (None, None);
         if was == Status::Finished {
-            // It goes past the run that it replayed.
+            // A replay that is extended trains more rounds than its original, so the two are no longer compared.
             (self.replay_of, self.identical, self.changes) = (None, None, None);
             (self.closeness, self.tolerance) = (None, None);
         }
@@ -167,9 +169,10 @@ impl Record {
         }
     }
 
-    /// The run and the device that this one should be trained on again, rather than on the config's.
+    /// If this run should reuse an earlier device instead of the config's, returns the earlier run's id and that
+    /// device.
     pub(super) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
-        // Devices round a factorization differently, and trees alike.
+        // Factorizations round differently on each device, whereas trees are identical on all of them.
         let stays =
             self.kind.trains_on_logs() && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
         let own =

@@ -26,7 +26,7 @@ impl Scores {
         Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
     }
 
-    /// A factorization has its loss on the training pairs alone.
+    /// The held-out scores. They omit the loss, which a factorization computes only on the training pairs.
     pub(super) fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
         Self::new(metrics, values, |metric| metric != Metric::Loss)
     }

@@ -1,4 +1,4 @@
-//! The store's two folders of numbered folders: `runs/0001` and `sweeps/s001`.
+//! The layout of the store: numbered folders under `runs/` and `sweeps/`, such as `runs/0001` and `sweeps/s001`.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
@@ -62,8 +62,8 @@ impl Shelf {
 }
 
 impl Store {
-    /// Puts a folder together out of sight, so that it appears whole and already locked. `record`
-    /// is given the new id.
+    /// Builds a new entry in a hidden folder and renames it into place, so that it appears complete and already locked.
+    /// `record` is called with the new id.
     pub(super) fn shelve<T: Serialize>(
         &self,
         shelf: Shelf,
@@ -95,7 +95,7 @@ impl Store {
         Ok(self.folder(id)?.join(name))
     }
 
-    /// Every path into a run or a sweep starts here, so only an id can lead to one.
+    /// The folder of a run or sweep. Every path to an entry's files is built here, so only a valid id can reach them.
     pub(super) fn folder(&self, id: &str) -> Result<PathBuf> {
         let shelf = Shelf::of(id);
         if !self.holds(id) {
@@ -104,7 +104,8 @@ impl Store {
         Ok(self.shelf(shelf).join(id))
     }
 
-    /// A link, or another program's `runs/0001`, is not ours to list or delete.
+    /// Whether `id` is an entry of this store. Symbolic links and other programs' `runs/0001` folders are not, so they
+    /// are never listed or deleted.
     pub(super) fn holds(&self, id: &str) -> bool {
         let shelf = Shelf::of(id);
         let folder = self.shelf(shelf).join(id);
@@ -131,7 +132,7 @@ impl Store {
         serde_json::from_slice(&json).map_err(damaged)
     }
 
-    /// Once work has ended, its record is also safe from a power cut.
+    /// Saves the record of a run or sweep. A final status is also synced to disk, to survive a power cut.
     pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
         let (shelf, folder) = (Shelf::of(id), self.folder(id)?);
         write_json(&folder.join(shelf.record_file()), record)?;
@@ -143,7 +144,8 @@ impl Store {
         Ok(())
     }
 
-    /// An [`Index`](super::Index) looks at what has ended only when its shelf's time has changed.
+    /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](super::Index) rechecks ended entries only
+    /// when that time changes.
     pub(super) fn touch(&self, shelf: Shelf) {
         File::open(self.shelf(shelf)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 use crate::config::{Config, SplitMethod};
 
-/// Part of a run's record, so a stored format.
+/// How the validation rows were chosen. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Split {
     pub method: Holdout,

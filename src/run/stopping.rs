@@ -70,7 +70,7 @@ impl StopRequests {
         Ok(requests)
     }
 
-    /// Touches the disk, so it is for any thread but the one that trains.
+    /// Checks for stop requests. This accesses the disk, so do not call it on the training thread.
     pub fn poll(&self) {
         // With its folder deleted, a run can be neither saved nor asked to stop.
         if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {

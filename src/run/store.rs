@@ -71,7 +71,7 @@ impl Store {
         Ok(record)
     }
 
-    /// Of a run or a sweep.
+    /// The status of a run or sweep.
     pub fn status(&self, id: &str) -> Result<Status> {
         Ok(match Shelf::of(id) {
             Shelf::Runs => self.record(id)?.status,
@@ -79,7 +79,7 @@ impl Store {
         })
     }
 
-    /// A run's or a sweep's config. From a run's first round on, what was left to the data is filled in.
+    /// The config of a run or sweep. From a run's first round on, it includes the values inferred from the data.
     pub fn config(&self, id: &str) -> Result<Config> {
         Config::load(&self.file(id, CONFIG)?)
             .map(|config| self.with_recorded_encoding(id, config))
@@ -107,13 +107,13 @@ impl Store {
         self.file(id, LOG)
     }
 
-    /// Deletes runs that have ended or are damaged, and sweeps with their trials, and tells `deleted` each id.
-    /// If any is still going, none is deleted.
+    /// Deletes ended or damaged runs, and sweeps with their trials, and calls `deleted` with each id. If any of them is
+    /// still active, nothing is deleted.
     pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
         let mut doomed = indexmap::IndexSet::new();
         for id in ids {
             self.check_ended(id)?;
-            // A sweep that cannot be read goes alone, since its trials are all that is left of it.
+            // The trials of an unreadable sweep are kept, since they are all that remains of it.
             if Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok() {
                 doomed.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
             }
@@ -144,7 +144,7 @@ impl Store {
         self.save_json(&record.id, record, record.status)
     }
 
-    /// What `read` gives, and whether its worker went away without recording an end.
+    /// Returns the result of `read`, and whether the entry's worker exited without recording a final status.
     pub(super) fn probe<T>(
         &self,
         id: &str,
@@ -162,13 +162,13 @@ impl Store {
         Ok((second, has_died))
     }
 
-    /// As it is stored, whether its worker lives or not.
+    /// The record as stored, without checking whether its worker is alive.
     pub(super) fn read_record(&self, id: &str) -> Result<Record> {
         let folder = self.folder(id)?;
         if Shelf::of(id) == Shelf::Sweeps {
             return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
         }
-        // The folder has the last word, so a run that was copied in never acts on another.
+        // The folder's name overrides the stored id, so that a run copied into the store never acts on another run.
         let mut record = Record { id: id.to_owned(), ..self.read_json(id, &folder.join(RECORD))? };
         self.apply_labels(&folder, &mut record);
         // Hothouse 0.1.0 kept the split only in the run's config.

@@ -21,7 +21,7 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
-    /// Of the model that it was chosen for.
+    /// The hash of the model that the threshold was chosen for.
     model_hash: String,
     #[serde(flatten)]
     threshold: Threshold,
@@ -67,7 +67,7 @@ impl Record {
 }
 
 impl Store {
-    /// `None` goes back to predicting the likelier class.
+    /// Saves the run's decision threshold. `None` removes it, so the more likely class is predicted again.
     pub fn set_threshold(&self, id: &str, threshold: Option<Threshold>) -> Result<()> {
         let path = self.file(id, THRESHOLD)?;
         let Some(threshold) = threshold else {
@@ -110,7 +110,7 @@ impl Store {
         Ok(Some(measured))
     }
 
-    /// Notes a saved threshold in the record of a run that has ended, and puts in the accuracies at it.
+    /// Adds any saved threshold to the record of an ended run, and replaces its accuracies with those at the threshold.
     pub(super) fn apply_threshold(&self, record: &mut Record) {
         if record.objective != Some(Objective::Logistic) || record.status.is_active() {
             return;
@@ -126,7 +126,8 @@ impl Store {
         record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without });
     }
 
-    /// A refit has no rows left to choose its own on. The value stays, but its goal is no longer promised.
+    /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but its goal is
+    /// dropped because it may no longer be met.
     pub(super) fn hand_threshold_on(&self, from: &str, to: &str) -> Result<()> {
         let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
         self.write_threshold(to, Stored { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored })
@@ -136,7 +137,7 @@ impl Store {
         write_json(&self.file(id, THRESHOLD)?, &stored).map(|()| self.touch(Shelf::Runs))
     }
 
-    /// A warning if the run has trained on since its threshold was chosen.
+    /// A warning if the run has trained more rounds since its threshold was chosen.
     pub fn threshold_doubt(&self, id: &str) -> Option<String> {
         let (stored, record) = (self.stored_threshold(id).ok()??, self.record(id).ok()?);
         (stored.threshold.goal.is_some() && record.model_hash != Some(stored.model_hash)).then(|| {

@@ -36,7 +36,7 @@ impl Store {
     }
 }
 
-/// Also says whether the data has changed.
+/// Identifies the run's training rows, and returns whether its data has changed since.
 fn known_rows(record: &Record, config: &Config, uses_weights: bool, watch: Watch) -> Result<(KnownRows, bool)> {
     let rows = Rows::read(config, watch)?;
     let mut known = rows.known_rows(uses_weights, watch)?;

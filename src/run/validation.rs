@@ -1,6 +1,7 @@
-//! What follows once a run's trees are kept: the other folds of a cross-validation, the test set and the latest rows.
+//! The evaluation that follows once a run's trees are saved: the other cross-validation folds, the test set and the
+//! latest rows.
 //!
-//! The run itself trains the last fold, so it is watched, stopped, resumed and replayed like any other.
+//! The run's main training is the last fold, so it is watched, stopped, resumed and replayed like any other run.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,13 +17,14 @@ use crate::error::{Error, Result};
 use crate::progress::{Ending, Observer, Outcome, Progress};
 use crate::units;
 
-/// Early stopping picks the luckiest round, so even noise beats the baseline by a little.
+/// A relative gain over the baseline below this may be chance: early stopping picks the best round, so even a model of
+/// noise beats the baseline slightly.
 const SLIGHT_GAIN: f64 = 0.01;
 
-/// Part of a run's record, so a stored format.
+/// The results of one cross-validation fold. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
-    /// From 1.
+    /// The fold's number, starting at 1.
     pub fold: u32,
     pub rows: RowCounts,
     pub parts: PartsFacts,
@@ -30,7 +32,8 @@ pub struct Fold {
     pub metrics: Metrics,
 }
 
-/// Over the folds in which a score is defined. Part of a run's record, so a stored format.
+/// Each score's mean and spread over the folds in which it is defined. Part of the run's record, and so a stored
+/// format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CrossValidation {
     pub mean: Scores,
@@ -77,7 +80,7 @@ impl Store {
         };
         record.warnings.extend(record.slight_gain());
         self.cross_validate(record, session, stop, watch)?;
-        // Of a sweep's trials, even those that are resumed by themselves, only the winner sees the test set.
+        // In a sweep, only the winner is scored on the test set, even if another trial is resumed on its own.
         if self.may_be_served(record) {
             self.score_test(record, watch)?;
             self.score_latest(record, session, stop, watch)?;
@@ -142,8 +145,7 @@ impl Store {
         Ok(())
     }
 
-    /// Fills in `metrics.test` from the model that the run has saved, if it has test rows that it has
-    /// yet to see, and saves the record.
+    /// Scores the saved model on the test rows, if there are any and they have not been scored, and saves the record.
     pub(super) fn score_test(&self, record: &mut Record, watch: Watch) -> Result<()> {
         if record.rows.is_none_or(|rows| rows.test == 0) || !record.metrics.test.is_empty() {
             return Ok(());
@@ -210,7 +212,8 @@ impl Store {
 }
 
 impl Record {
-    /// Training itself warns of a model that is no better at all.
+    /// A warning if the model barely beats the baseline. The trainer already warns if the model does not beat it at
+    /// all.
     fn slight_gain(&self) -> Option<String> {
         let (&(metric, score), &(_, baseline)) = (self.metrics.valid.0.first()?, self.baseline.0.first()?);
         let gain = 1.0 - score? / baseline?;
@@ -225,7 +228,7 @@ impl Record {
     }
 }
 
-/// A fold that was cut short would pass for a poor one in the mean.
+/// Fails if a fold ended prematurely, since its score would distort the mean.
 fn check_whole(fold: u32, outcome: &Outcome, record: &Record) -> Result<()> {
     let id = &record.id;
     match outcome.ending {

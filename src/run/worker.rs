@@ -1,4 +1,4 @@
-//! Takes a stored run from its config to its model, in this process.
+//! The worker: trains a stored run in this process, from reading its config to saving its model.
 
 use std::fs::File;
 use std::io::Write;
@@ -19,9 +19,9 @@ use crate::data::Tick;
 use crate::error::{Error, Result};
 use crate::progress::{Ending, Progress};
 
-/// Someone at the worker's own terminal. Never called on the training thread while it trains.
+/// Receives progress for display on the worker's terminal. It is never called on the training thread during training.
 pub trait Watcher: Send {
-    /// No device has room yet. `reason` is a clause.
+    /// No device has enough free capacity yet. `reason` is a clause to insert in a sentence.
     fn waiting(&mut self, _reason: &str) {}
 
     /// The device is open, and the data is about to be read.
@@ -50,9 +50,9 @@ pub struct Trained {
 }
 
 impl NewRun {
-    /// Trains in the foreground, taking over this process's signals. A run that is refused before
-    /// its first round is not kept, and a resumed one is left as it was.
-    /// `team` is that of a launcher, of which this is rank 0.
+    /// Trains in the foreground, taking over this process's signals. If the run is rejected before its first round, a
+    /// new run is deleted and a resumed run is left unchanged. `team` is given when this is rank 0 under an MPI
+    /// launcher.
     pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
         let mut worker = Worker { team, ..Worker::take_up(&self.store, self.record.clone())? };
         worker.work_or_start_ranks(&self.lock, watcher).map_err(|error| self.store.withdraw(&self.record, error))?;
@@ -62,7 +62,7 @@ impl NewRun {
     }
 }
 
-/// The whole life of a detached worker, whose launcher handed it the lock of a run or a sweep.
+/// The entry point of a detached worker, which has inherited the lock of a run or sweep from its launcher.
 pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     if store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for a worker")));
@@ -75,14 +75,14 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
         is_up();
         return search.work(&mut Nobody);
     }
-    // Only a launcher of one rank lets a run detach.
+    // Under an MPI launcher, a run can detach only if it has a single rank.
     let team = Launch::detect().map(|_| Team::default());
     let mut worker = Worker { team: team.as_ref(), ..Worker::take_up(store, store.record(id)?)? };
     is_up();
     worker.work_or_start_ranks(&std::io::stdin(), &mut Nobody)
 }
 
-/// Rank 0 of those that a worker has started.
+/// The entry point of rank 0, when a worker has started the ranks.
 pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
     if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
@@ -94,7 +94,7 @@ struct Worker<'a> {
     store: &'a Store,
     record: Record,
     stop: StopRequests,
-    /// In the queue.
+    /// The run's position in the queue.
     place: i64,
     was_cut_short: bool,
     team: Option<&'a Team>,
@@ -108,12 +108,14 @@ impl<'a> Worker<'a> {
         Ok(Self { store, record, stop, place: Request::place_now(), was_cut_short: false, team: None })
     }
 
-    /// Of a run that was cut short. If nothing here asked for that, another rank had a signal.
+    /// Whether a signal stopped the run. If it was stopped with no request to this process, another rank got the
+    /// signal.
     fn was_signalled(&self) -> bool {
         self.stop.is_signalled() || (self.record.ranks > Some(1) && self.stop.check().is_ok())
     }
 
-    /// Where the config asks for ranks and no launcher has started any, their rank 0 does the work.
+    /// Trains in this process, unless the config asks for ranks and no launcher has started them. In that case it
+    /// starts the ranks, and their rank 0 trains.
     fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
         let (store, before) = (self.store, self.record.clone());
         let config = store.next_config(&before).ok().filter(|_| self.team.is_none());
@@ -130,7 +132,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Trains, and records the end, whichever it is.
+    /// Trains, and records the final status whether or not training succeeded.
     fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let before = self.record.clone();
         let ending = self.train(watcher);
@@ -156,12 +158,12 @@ impl<'a> Worker<'a> {
                 }
             })
         });
-        // Where the budget refused the run, other processes are beside the point.
+        // If `memory.budget` was the limit, the other processes on the GPU are irrelevant.
         let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&alone));
         ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
     }
 
-    /// `refused` is given the outline of data that was loaded and found no room.
+    /// If the data loads but does not fit on the device, its outline is stored in `refused`.
     fn train_on(
         &mut self,
         session: &Session,
@@ -172,7 +174,8 @@ impl<'a> Worker<'a> {
         let Self { store, record, stop, .. } = self;
         watcher.opened(record);
 
-        // A replay is there to show that the data gives the model, so it reads the data. So do ranks.
+        // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
+        // ranks.
         let cache = if record.replay_of.is_some() || !session.team.is_alone() {
             BinCache::default()
         } else {
@@ -229,7 +232,7 @@ impl<'a> Worker<'a> {
         self.begin().map(|()| seat)
     }
 
-    /// Once the device is open.
+    /// Marks the run as running, once its device is open.
     fn begin(&mut self) -> Result<()> {
         (self.record.status, self.record.waiting) = (Status::Running, None);
         self.record.ranks = self.team.map(|team| team.size() as u32);
@@ -238,7 +241,7 @@ impl<'a> Worker<'a> {
 }
 
 impl Store {
-    /// Records how a run ended. A resumed one that never reached a round goes back to what it was `before`.
+    /// Records how a run ended. A resumed run that never reached a round is restored to the record `before`.
     pub(super) fn conclude(&self, record: &mut Record, before: Record, ending: Result<Ending>) -> Result<()> {
         let (status, result) = Status::after(ending.map(|ending| ending == Ending::Stopped));
         let kept_its_model = record.ending == Some(Ending::Stopped) && matches!(result, Err(Error::Device(_)));

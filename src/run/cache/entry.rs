@@ -1,4 +1,5 @@
-//! An entry's file: a mark with the format, and then frames, each followed by its BLAKE3 hash.
+//! Reads and writes a cache entry: a magic string with the format version, then frames, each followed by its BLAKE3
+//! hash.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,10 +18,10 @@ use crate::tape::{Playback, Recording};
 
 const MARK: &[u8; 16] = b"hothouse bins 1\n";
 const FRAME_BYTES: usize = 1 << 20;
-/// How far the run may get ahead of the disk before it has to wait.
+/// The number of frames that can wait to be written before the run blocks.
 const QUEUED_FRAMES: usize = 192;
 
-/// With its place in the file, so that a frame is right only where it was written.
+/// Hashes a frame together with its file offset, so that a frame in the wrong position fails the check.
 fn hash_of(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
     blake3::Hasher::new().update(frame).update(&offset.to_le_bytes()).finalize().into()
 }
@@ -30,10 +31,10 @@ enum Message {
     Complete,
 }
 
-/// Writes on a thread of its own. An entry that is dropped before it is complete leaves nothing.
+/// Writes an entry on a background thread. Dropping the writer before the entry is complete leaves no file.
 pub struct Writer {
     frames: Option<SyncSender<Message>>,
-    /// Frames that have been written, to be filled again.
+    /// Buffers of frames that have been written, returned for reuse.
     spares: Receiver<Vec<u8>>,
     offset: u64,
     thread: Option<JoinHandle<io::Result<()>>>,
@@ -54,7 +55,7 @@ impl Writer {
     }
 }
 
-/// It is not synced to the disk: if a crash tears it, a hash will not match.
+/// The file is not synced to disk. If a crash corrupts it, the hash check detects that.
 fn write(
     mut file: NamedTempFile,
     queued: &Receiver<Message>,
@@ -107,7 +108,7 @@ impl Drop for Writer {
     }
 }
 
-/// What this many bytes take in the file, with their hashes.
+/// The file space that `bytes` bytes of data take, including a hash for each frame.
 fn span(bytes: usize) -> u64 {
     (bytes + bytes.div_ceil(FRAME_BYTES) * blake3::OUT_LEN) as u64
 }
@@ -122,7 +123,7 @@ fn damaged() -> Error {
 }
 
 impl Reader {
-    /// Counts as a use of the entry.
+    /// Opens an entry and updates its modification time, which marks it as recently used.
     pub fn open(path: &Path) -> Result<Self> {
         let (file, mut mark) = (File::open(path).map_err(|error| Error::io("read", path, &error))?, [0; MARK.len()]);
         file.set_modified(SystemTime::now()).ok();

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-/// Only files that end so are the cache's. A store may be a folder that already had a `cache` of its own.
+/// Only files with this suffix belong to the cache, since the store may be a folder that already had a `cache` folder.
 pub const ENDING: &str = ".bins";
 
 pub struct Folder {
@@ -23,13 +23,14 @@ impl Folder {
         self.files().any(|file| file.file_name().as_encoded_bytes().starts_with(family.as_bytes()))
     }
 
-    /// Deletes the entries that have gone unused longest until `bytes` more fit, and says whether they do.
-    /// An entry never takes more than half of what the disk has left, which runs need more.
+    /// Evicts the least recently used entries until `bytes` more fit, and returns whether they do. An entry never takes
+    /// more than half of the free disk space, because runs have priority.
     pub fn make_room(&self, bytes: u64) -> bool {
         if bytes > self.limit || fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path).is_err() {
             return false;
         }
-        // An entry may have two names. What a killed writer left behind ages and goes like any other.
+        // Group files by inode, since an entry may have two hard links. A killed writer's file is evicted like any
+        // other.
         let mut entries = BTreeMap::<(Option<SystemTime>, u64), (u64, Vec<PathBuf>)>::new();
         for (file, facts) in self.files().filter_map(|file| Some((file.path(), file.metadata().ok()?))) {
             entries.entry((facts.modified().ok(), facts.ino())).or_insert((facts.len(), Vec::new())).1.push(file);

@@ -1,6 +1,6 @@
-//! Binned tables kept in the store, so that the next run on one neither parses nor bins it.
+//! Caches binned tables in the store, so that the next run on the same table skips parsing and binning.
 //!
-//! The cache only ever saves time. Whatever goes wrong with it, the run reads its data instead.
+//! The cache is only an optimisation: after any failure in it, the run reads its data instead.
 
 mod entry;
 mod folder;
@@ -24,20 +24,20 @@ use crate::units;
 
 const SIZE_VARIABLE: &str = "HOTHOUSE_CACHE_SIZE";
 const USUAL_SIZE: u64 = 10 << 30;
-/// A smaller table is binned in no time.
+/// Smaller tables are not cached, because binning them is fast.
 const LEAST_CELLS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct BinCache {
     /// `None` when the cache is not in use.
     folder: Option<Folder>,
-    /// The config as it was loaded with, before the data settled what it left open.
+    /// The config used for loading, before the values inferred from the data were filled in.
     asked: Config,
     /// An entry whose table has been read, and whose bins come next.
     found: Option<Reader>,
     /// Whether the latest bins came from an entry.
     was_restored: bool,
-    /// Dropping it waits for the rest to be written.
+    /// The entry being written. Dropping the writer waits for the write to finish.
     writing: Option<Writer>,
 }
 
@@ -112,7 +112,7 @@ impl BinCache {
     fn keep(&self, loaded: &Loaded, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
         let bytes = binned.bytes() + table::bytes(&loaded.dataset);
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
-        // A clone of this run, or the run resumed, will ask with the settled config.
+        // Store the entry under both configs, because a clone or resume of this run looks it up by the resolved one.
         let mut asked = self.asked.clone();
         asked.model.max_bins = config.model.max_bins;
         let [asked, settled] = [family(&asked)?, family(config)?].map(|family| folder.entry(&family, &loaded.hash));
@@ -123,8 +123,8 @@ impl BinCache {
     }
 }
 
-/// A hash of all that shapes an entry except the data's bytes. Each build of the program has its
-/// own entries, so none ever meets bins that were made by other rules.
+/// The cache key: a hash of everything that determines an entry except the data's contents. It includes the
+/// executable's size and modification time, so a build never reads bins made by another build's rules.
 fn family(config: &Config) -> Result<String> {
     let program = std::fs::metadata("/proc/self/exe").map(|file| (file.len(), file.modified().ok()));
     let program = program.map_err(|error| Error::other(error.to_string()))?;

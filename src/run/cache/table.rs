@@ -1,4 +1,4 @@
-//! All that loading a table gives, in an entry. Only its features' values are left in their files.
+//! Stores a loaded table in a cache entry, except for the raw feature values, which stay in the data files.
 
 use std::sync::OnceLock;
 
@@ -22,7 +22,7 @@ struct Head {
     positive: Option<String>,
     detected: Vec<Detected>,
     warnings: Vec<String>,
-    /// The paths that the warnings mention, which would be untrue of a copy elsewhere.
+    /// The paths that the warnings mention. The warnings would be wrong for a copy of the data at another path.
     mentioned: Vec<String>,
     features: Vec<Field>,
     target: Target,
@@ -90,7 +90,7 @@ pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
     Ok(Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings })
 }
 
-/// Features whose files are opened only if they are wanted after all, as for other bins.
+/// A source of features that opens the data files lazily, only if they are needed, for example to bin them differently.
 struct Unopened {
     config: Config,
     hash: String,

@@ -24,9 +24,9 @@ pub struct Chart {
     pub x_name: String,
     pub is_x_log: bool,
     pub is_x_whole: bool,
-    /// Where x is a position among these.
+    /// The category labels, if the x axis is categorical. Each x value is then an index into this list.
     pub x_labels: Vec<String>,
-    /// Each with its class. A point that is not finite is a gap.
+    /// Each line's CSS class and points. A point that is not finite makes a gap.
     pub lines: Vec<(String, Vec<Point>)>,
     pub marks: Vec<Mark>,
     pub baseline: Option<f64>,
@@ -104,7 +104,8 @@ impl Frame {
         self.x(x).zip(self.y(y))
     }
 
-    /// Each unit of width keeps its lowest and its highest point, so a long curve is small and has all its spikes.
+    /// Builds an SVG path. Only the lowest and highest point in each unit of width are kept (min-max decimation), so a
+    /// long curve stays small without losing its spikes.
     fn trace(&self, points: &[Point]) -> String {
         let placed = Vec::from_iter(points.iter().map(|&point| self.place(point)));
         let mut path = String::new();
@@ -130,7 +131,7 @@ impl Frame {
     }
 }
 
-/// A short piece of a line of this class, with what it stands for.
+/// A legend entry: a short line of this CSS class, and its label.
 pub fn key(class: &str, meaning: &str) -> Html {
     let sample = Html::element("svg", &[("viewBox", &"0 0 36 10"), ("aria-hidden", &true)], path(class, "M1 5H35"));
     Html::tag("li", [sample, meaning.into()])

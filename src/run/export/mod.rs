@@ -1,4 +1,4 @@
-//! What can be taken away from several runs at once: their curves as a table, and a report as a page.
+//! Exports runs: their learning curves as a table, or a report as an HTML page.
 
 mod chart;
 mod curves;
@@ -36,7 +36,7 @@ impl Store {
         Ok(())
     }
 
-    /// Each run once, with a sweep's trials best first in its place.
+    /// The distinct run ids in `ids`, with each sweep replaced by its trials, best first.
     fn runs_in(&self, ids: &[String]) -> Result<Vec<String>> {
         let mut runs = indexmap::IndexSet::new();
         for id in ids {

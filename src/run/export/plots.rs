@@ -14,12 +14,13 @@ pub const MOST_CURVES: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 enum Span {
     Rounds,
-    /// The first rounds dwarf the differences that matter.
+    /// Omits the first rounds, whose large scores would hide the later differences.
     LaterRounds,
     Seconds,
 }
 
-/// One run shows both its parts. Several show one each, validation where there is any.
+/// Plots learning curves. A single run shows both training and validation. Several runs show one curve each: validation
+/// if there is any.
 pub fn curves(runs: &[(&Record, Curves)]) -> Html {
     let metrics: indexmap::IndexSet<_> = runs.iter().flat_map(|(_, curves)| curves.metrics.iter().copied()).collect();
     let first = metrics

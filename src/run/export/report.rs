@@ -19,7 +19,7 @@ const HEAD: &str = concat!(
 );
 
 impl Store {
-    /// A sweep alone gets its leaderboard. Among other ids, it stands for its trials.
+    /// Builds the report. A single sweep gets a leaderboard. A sweep listed with other ids is replaced by its trials.
     pub fn report(&self, ids: &[String]) -> Result<String> {
         let runs = self.runs_in(ids)?;
         let (title, sections) = match ids {
@@ -83,7 +83,7 @@ impl Store {
         Ok((format!("Sweep {}: {}", sweep.id, sweep.name), sections))
     }
 
-    /// Only for one run of trees.
+    /// The feature importance section, which appears only in a report on a single run of boosted trees.
     fn importance(&self, runs: &[Record]) -> Option<Html> {
         let [run] = runs else { return None };
         let gains = by_gain(&self.model(&run.id).ok()?);

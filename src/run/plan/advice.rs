@@ -1,4 +1,4 @@
-//! What would make a run fit. Each change is tried on the plan before it is offered.
+//! Suggests settings that would make a run fit in memory. Each is checked against the memory plan before it is offered.
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use crate::text::shorten;
 use crate::{metrics, units};
 
 const SHOWN_CHARACTERS: usize = 60;
-/// The values that a count is lowered through.
+/// The candidate values tried when lowering a count, largest first.
 const ROUND_NUMBERS: [u32; 17] =
     [65_536, 16_384, 4096, 2048, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8];
 
@@ -22,7 +22,7 @@ pub struct Advice {
     pub setting: &'static str,
     /// As `--set` takes it.
     pub value: String,
-    /// 0 for a change that finds more room instead.
+    /// 0 for a change that makes more memory available instead of using less.
     pub saved_bytes: u64,
     /// The least that the run then needs.
     pub needed_bytes: u64,
@@ -41,14 +41,14 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<()> {
     setting.ok_or_else(|| Error::input(format!("{key} does not apply to this run")))?.set_text(config, value)
 }
 
-/// The mildest value of each setting that is enough, with the settings that cost least first.
+/// For each setting, the smallest change that makes the run fit. The least costly settings come first.
 pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
     let adviser = Adviser { config, data, offer };
     let lower =
         |count: u32| ROUND_NUMBERS.into_iter().filter(move |&lower| lower < count).map(|lower| lower.to_string());
     let model = &config.model;
     let factors = if let Extent::Log(log) = data { resolved_factors(log.rows(), model) } else { 0 };
-    // Fewer bins would bundle sparse columns otherwise, which the plan cannot foresee.
+    // Fewer bins would change how sparse columns are bundled, which the plan cannot predict.
     let is_sparse = matches!(data, Extent::Table(table) if table.sparse.features > 0);
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || model.max_depth == 0);
     let advice = [
@@ -97,7 +97,7 @@ impl Adviser<'_> {
         Some(Advice { setting, value, saved_bytes, needed_bytes, changes_model, text })
     }
 
-    /// Without the metrics that need room to put the rows in order.
+    /// Suggests dropping the metrics that need memory to sort the rows.
     fn cheaper_metrics(self) -> Option<Advice> {
         let Extent::Table(table) = self.data else { return None };
         let all = metrics::resolve(&self.config.eval.metrics, table.rows.objective).ok()?;
@@ -106,7 +106,7 @@ impl Adviser<'_> {
         self.first("eval.metrics", all.first()?.orders_rows(), (!kept.is_empty()).then(|| kept.join(",")))
     }
 
-    /// Enough for full speed if the device has that, and otherwise all that it has.
+    /// Suggests a budget large enough for full speed, or else all of the device's available memory.
     fn larger_budget(self) -> Option<Advice> {
         let mut unlimited = self.config.clone();
         unlimited.memory.budget = None;
@@ -121,7 +121,7 @@ impl Adviser<'_> {
         Adviser { offer: &host, ..self }.try_out("device", host.id.clone(), is_log)
     }
 
-    /// As few as are enough, those with the most bins first.
+    /// Suggests dropping as few columns as possible, starting with those that have the most bins.
     fn fewer_columns(self) -> Option<Advice> {
         let Extent::Table(table) = self.data else { return None };
         let mut columns: Vec<_> = table.columns.iter().rev().collect();

@@ -1,4 +1,4 @@
-//! From a sample of a file, and half of that sample, to the least and the most that all of it may hold.
+//! Extrapolates lower and upper bounds on a file's dimensions from a sample of it and from half of that sample.
 
 use rustc_hash::FxHashMap;
 
@@ -10,8 +10,8 @@ use crate::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
 use crate::trees::demand::PartOutline;
 use crate::trees::{ColumnOutline, TableOutline};
 
-/// How far a part's rows may be from the sample's figure: where the file says how many rows it has,
-/// and where that follows from the length of its lines or from where a cut falls.
+/// The error factors allowed for an extrapolated row count. The first applies when the file states its row count, and
+/// the second when the count is estimated from line lengths or depends on where a time split falls.
 const COUNTED_SLACK: f64 = 1.02;
 const GUESSED_SLACK: f64 = 1.15;
 
@@ -19,7 +19,7 @@ pub struct Sample {
     pub extent: Extent,
     /// The share of its rows that were not left out.
     pub kept: f64,
-    /// How many times more training rows and validation rows the whole has.
+    /// The ratio of the full data's rows to the sample's, for training and for validation.
     pub scales: [f64; 2],
     /// Likewise for the training file's rows, whether or not they pass the filter.
     pub file_scale: f64,
@@ -36,7 +36,7 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     let scaled = |count: usize, part: usize| {
         [least(part) / slack, most(part)].map(|times| (count as f64 * times).ceil() as usize)
     };
-    // By the rows that were kept, which may all be in the half.
+    // The fraction of the sample's kept rows that the half sample lacks. All the kept rows may be in the half sample.
     let added = 1.0 - (half.kept / half.scales[0]) / (whole.kept / whole.scales[0]);
     let growth = Growth { added, scale: most(0) };
     let file_scales = [least(0) / slack, most(0).max(whole.file_scale * slack)];
@@ -53,17 +53,18 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     }
 }
 
-/// The fewest and the most of a log's users (`side` 0) or items that may have a training pair. `named` are
-/// those in the half sample, in the sample and in the file, and `in_training` those that the first two trained on.
+/// Lower and upper bounds on the users (`side` 0) or items that have a training pair. `named` counts the distinct ids
+/// in the half sample, the sample and the file. `in_training` counts those with a training pair in the first two.
 pub fn trained(side: usize, named: [usize; 3], in_training: [usize; 2], config: &Config) -> [usize; 2] {
     let ([half, whole, all], in_training) = (named.map(|ids| ids as f64), in_training.map(|ids| ids as f64));
-    // Those that the sample lacks are rare, like those that its half lacks, and so more often left out.
+    // Ids missing from the sample are rare, like those missing from the half sample, so more of them have no training
+    // pair.
     let of_rare = ((in_training[1] - in_training[0]) / (whole - half).max(1.0)).min(in_training[1] / whole).max(0.0);
     let likely = in_training[1] + (all - whole).max(0.0) * of_rare;
     // A user with one pair in the sample keeps it, though in the file its item may be held out.
     let staying = match split_of_log(config).filter(|_| side == 1) {
         None | Some(SplitMethod::None) => all,
-        // Any number of items may have come out lately.
+        // With a time split, any number of items may first appear in the held-out period.
         Some(method) if method.needs_times() => in_training[1],
         Some(_) => all * (1.0 - config.split.valid),
     };
@@ -78,9 +79,10 @@ struct Growth {
 }
 
 impl Growth {
-    /// The distinct things in the whole file, from those in the half sample and in the sample.
-    /// New ones only get rarer as rows are read, so they come no faster than they last did. And
-    /// they dry up soonest if all are equally common, which is by the same factor at each step.
+    /// Bounds the number of distinct values in the whole file, from the counts in the half sample and the sample.
+    ///
+    /// New values only become rarer as rows are read, so the upper bound continues their latest rate. They run out
+    /// soonest if all values are equally common, so the lower bound lets that rate decay geometrically.
     fn distinct(self, half: usize, whole: usize) -> [usize; 2] {
         if self.added < 0.1 {
             return [whole, (whole as f64 * self.scale).ceil() as usize];
@@ -93,7 +95,7 @@ impl Growth {
     }
 }
 
-/// The least table, or with `end` 1 the most.
+/// The lower bound on the table's outline if `end` is 0, or the upper bound if it is 1.
 fn table(
     half: &TableOutline,
     whole: &TableOutline,
@@ -136,7 +138,7 @@ fn table(
     }
     let sparse = &mut table.sparse;
     if sparse.features > 0 {
-        // Any bundle may come apart, and leave an entry in every row.
+        // In the full data any feature bundle may have to be split up, which adds a sparse entry to every row.
         sparse.features = growth.distinct(half.sparse.features, sparse.features)[1];
         sparse.loose_bins = (sparse.features * (2 + LEAST_CUTS) + SHARED_CUTS).min(sparse.features * max_bins);
         (0..2).for_each(|part| sparse.entries[part] += sparse.bundles.len() * table.rows.parts[part].rows);
@@ -161,7 +163,8 @@ fn log(
         half.whole.as_ref().zip(whole.whole.as_ref()).map(|(half, all)| log(half, all, growth, [0; 2], config));
     [0, 1].map(|end| {
         let kept = |count: usize| if end == 0 && may_lose_most { 1 } else { count.min(pairs[end]) };
-        // No long rows is the least work space, and unknown lengths are sized for the most.
+        // The lower bound assumes no long rows, which needs the least workspace. Unknown lengths are sized for the
+        // worst case.
         let side = |rows, pairs| Lengths { rows: kept(rows), pairs: kept(pairs), counts: (end == 0).then(Vec::new) };
         LogOutline {
             users: side(users[end], pairs[end]),

@@ -1,4 +1,4 @@
-//! The memory plan: what a run will hold, against what its device has, before anything is trained.
+//! The memory plan: predicts before training how much memory a run needs, and compares that with what its device has.
 
 mod advice;
 mod estimate;
@@ -24,28 +24,29 @@ use crate::memory::{Concession, Purpose, Streaming};
 use crate::monitor::Monitor;
 use crate::units;
 
-/// What `plan --json` prints. No figure includes the CUDA context but its own.
-/// With several ranks, the host's figures are for them all and the rest are for each.
+/// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several ranks, the host figures are
+/// totals and the other figures are per rank.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Plan {
     pub fits: bool,
     pub device: String,
     pub device_name: String,
-    /// The most that the ledger will hold. For a run that does not fit, the least that it could do with.
+    /// The predicted peak of the memory ledger. For a run that does not fit, the minimum that it needs.
     pub predicted_bytes: u64,
     /// What the device has free after the context, or `memory.budget` if that is less.
     pub available_bytes: u64,
     pub parts: BTreeMap<Purpose, u64>,
-    /// Where only a sample of the data was read: what the prediction may come to once all of it is.
+    /// The bounds of the prediction, if only a sample of the data was read.
     pub range: Option<[u64; 2]>,
-    /// With all the speed given up that can be, and with none but what `memory.budget` forces.
+    /// `needed_bytes` is the memory needed with every memory saving applied. `wanted_bytes` is the memory needed with
+    /// only the savings that `memory.budget` forces.
     pub needed_bytes: u64,
     pub wanted_bytes: u64,
     pub context_bytes: u64,
     /// An estimate of the worker's resident memory, which on the CPU includes the prediction.
     pub host_bytes: u64,
     pub host_available_bytes: Option<u64>,
-    /// The speed that will be given up in order to fit.
+    /// The memory savings that will be applied to make the run fit, at a cost in speed.
     pub concessions: Vec<String>,
     /// For a run that fits only by streaming from the host.
     pub streaming: Option<Streaming>,
@@ -58,13 +59,14 @@ pub struct Plan {
     pub is_budget_the_limit: bool,
     #[serde(skip)]
     is_on_ranks: bool,
-    /// Of a run that does not fit: how streaming bears on that, as the end of a sentence.
+    /// For a run that does not fit, a remark about streaming to append to the error message.
     #[serde(skip)]
     streaming_remark: String,
 }
 
 impl Plan {
-    /// For the device that the run would take now. A large file is read whole only if its sample leaves a doubt.
+    /// Plans for the device that the run would get now. A large file is read in full only if its sample is
+    /// inconclusive.
     pub fn of(config: &Config, watch: Watch) -> Result<Self> {
         let offer = &Offer::find(config.device, &Monitor::open().sample())?;
         config.check()?;
@@ -74,7 +76,8 @@ impl Plan {
         }
     }
 
-    /// `None` if there is no sample. A doubt is narrowed by counting the rows that pass the filter, and a log's ids.
+    /// Plans from a sample, or returns `None` if there is no sample. If the result is inconclusive, the range is
+    /// narrowed by counting the rows that pass the filter and a log's distinct ids.
     fn sampled(config: &Config, mut bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
         let of = |outline: &Outline| Self::new(config, outline, offer);
         let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
@@ -88,7 +91,7 @@ impl Plan {
         Ok(outline.as_ref().map(of))
     }
 
-    /// Quick, and reads nothing.
+    /// Plans from an existing outline. This is fast and reads no data.
     pub fn new(config: &Config, outline: &Outline, offer: &Offer) -> Self {
         let available_bytes = offer.available_bytes(config);
         let [least, most] = outline.ends();
@@ -97,7 +100,7 @@ impl Plan {
         let fits = needed[1] <= available_bytes;
         let [low, high] = within(if fits { available_bytes } else { 0 });
         let roomy = offer.footprint(most, config, u64::MAX).bytes();
-        // Short of room, a smaller table may hold more than a larger, since it has less speed to give up.
+        // When memory is tight, a smaller table may use more of it than a larger one, because it needs fewer savings.
         let top =
             |footprint: u64, room: u64| if outline.is_sampled() { roomy.min(room).max(footprint) } else { footprint };
         let predicted_bytes = if fits { top(high.bytes(), available_bytes) } else { needed[1] };

@@ -1,4 +1,5 @@
-//! What the plan knows of the data: all of a small file, and a range for a large one.
+//! The data's dimensions for the memory plan: exact for a small file, and a range estimated from a sample for a large
+//! one.
 
 use std::path::Path;
 
@@ -18,13 +19,13 @@ const SAMPLED_NUMBERS: usize = 64;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outline {
     most: Extent,
-    /// Where only a sample was read.
+    /// The lower bound, if only a sample was read.
     least: Option<Extent>,
     /// The users and items that a log's half sample trained on, and those that its sample did.
     sampled_ids: [[usize; 2]; 2],
 }
 
-/// The large ones among a config's training file and its validation file.
+/// The training and validation files, where they are large enough to be sampled.
 pub(super) struct Bulks {
     pub files: [Option<Bulk>; 2],
     piece_rows: usize,
@@ -76,7 +77,7 @@ impl Bulks {
     }
 }
 
-/// The columns that no setting can be naming.
+/// The column names that do not appear in any setting.
 pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut config = config.clone();
     (config.data.path, config.data.valid, config.name) = Default::default();
@@ -106,14 +107,14 @@ impl Outline {
         Self { most: extent, least: None, sampled_ids: Default::default() }
     }
 
-    /// `None` if the training file is not large, or if its sample will not load. That may be the
-    /// sample's fault, as when it has one class, and only the whole file can tell. Likewise if the
-    /// sample has classes that its half lacks, since each class that is yet to come adds a tree to every round.
+    /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
+    /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
+    /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
     pub(super) fn sample(config: &Config, bulks: &Bulks, watch: Watch) -> Result<Option<Self>> {
         let Some(bulk) = &bulks.files[0] else { return Ok(None) };
         let (mut sampled, unread) = (config.clone(), bulks.unread(config));
         sampled.data.drop.extend_from_slice(&unread);
-        // In a sample every user and item is rare.
+        // Disable the minimum counts, because in a sample every user and item looks rare.
         (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
         let read = |is_halved, watch: Watch| {
             let mut sampled = sampled.clone();
@@ -136,7 +137,7 @@ impl Outline {
         {
             return Ok(None);
         }
-        // Rows that have been counted leave the filter no surprise.
+        // Once the passing rows have been counted, the filter adds no uncertainty.
         sampled.data = DataConfig {
             filter: config.data.filter.clone().filter(|_| bulks.passing.is_none()),
             ..config.data.clone()
@@ -146,8 +147,9 @@ impl Outline {
         Ok(Some(Self { most, least: Some(least), sampled_ids }))
     }
 
-    /// Narrows a log's range by counting its users and items, of which a sample says little, though their factors
-    /// are most of a large model. Does nothing if that takes about as long as loading it, or may tell nothing.
+    /// Narrows a log's range by counting its distinct users and items. A sample estimates these poorly, yet their
+    /// factors are most of a large model. Does nothing if counting would take about as long as loading, or may not
+    /// help.
     pub(super) fn count_ids(&mut self, config: &Config, bulks: &Bulks, watch: Watch) -> Result<()> {
         let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
         let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
@@ -192,7 +194,7 @@ impl Outline {
     }
 }
 
-/// Both at once. The first is soon done, so it is neither watched nor stopped.
+/// Runs both functions concurrently. `brief` finishes quickly, so it reports no progress and cannot be interrupted.
 fn beside<Brief: Send, Main>(
     brief: impl FnOnce(Watch) -> Result<Brief> + Send,
     main: impl FnOnce() -> Result<Main>,
@@ -205,8 +207,8 @@ fn beside<Brief: Send, Main>(
     Ok((first?, second))
 }
 
-/// The rows of the training file and of the validation file that pass the filter. With no validation
-/// file, the first again. `None` if loading has a fault to explain.
+/// Counts the rows of the training and validation files that pass the filter. With no validation file, the first count
+/// is repeated. `None` on an input error, which loading will report.
 fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
     let mut count = |path: &Path| {
         let mut table = Table::open(path, &ReadOptions::of(config), watch)?;

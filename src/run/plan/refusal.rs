@@ -1,4 +1,4 @@
-//! Refusing a run that cannot fit, soon and with advice.
+//! Rejects a run that cannot fit in memory as early as possible, with advice on how to make it fit.
 
 use super::outline::Bulks;
 use super::{Outline, Plan};
@@ -28,7 +28,7 @@ impl Plan {
 /// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read.
 /// On a small one the ledger refuses soon enough.
 pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> {
-    // What is wrong with a file is for loading it to say.
+    // Errors in the file are reported later, when it is loaded.
     let Ok(bulks) = Bulks::of(config) else { return Ok(()) };
     let generous: u64 = bulks.files.iter().flatten().map(|bulk| generous_bytes(bulk, config)).sum();
     if generous <= offer.available_bytes(config) {
@@ -40,7 +40,7 @@ pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> 
     }
 }
 
-/// More than nearly any run on this file needs, so that where there is room for it no sample is taken.
+/// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
 fn generous_bytes(bulk: &Bulk, config: &Config) -> u64 {
     let (rows, cells) = match bulk {
         Bulk::Typed { parts, fields } => {
@@ -58,7 +58,7 @@ pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &O
     if !matches!(error, Error::Device(_)) {
         return error;
     }
-    // The run has shown that it does not fit, so a doubt is no reason to read a large file again.
+    // The run is known not to fit, so do not read a large file again even if its sample is inconclusive.
     let plan =
         loaded.map_or_else(|| Outline::read(config, watch), Ok).map(|outline| Plan::new(config, &outline, offer));
     plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())

@@ -45,7 +45,7 @@ pub enum Move {
 }
 
 impl Store {
-    /// What waits for a device, in order.
+    /// The runs and sweeps that are waiting for a device, in queue order.
     pub fn queue(&self) -> Vec<Waiting> {
         let waiting = Queue::of(self).tickets().into_iter().filter(|ticket| ticket.granted.is_none());
         waiting.map(|Ticket { id, bytes, reason, .. }| Waiting { id, needed_bytes: bytes, reason }).collect()
@@ -78,7 +78,7 @@ impl Store {
         };
         waiting.insert(to, ticket);
         (first..).zip(waiting).try_for_each(|(place, ticket)| queue.write(&Ticket { place, ..ticket }))?;
-        // The reasons for waiting follow from the order.
+        // Schedule again, because the reasons for waiting depend on the order.
         queue.advance(|| Monitor::open().sample())
     }
 }
@@ -96,17 +96,18 @@ impl Queue {
         Self { store: store.clone(), folder: store.root().join("queue").join(host) }
     }
 
-    /// Enters a ticket, and gives it back as the scheduler left it.
+    /// Adds a ticket to the queue, runs the scheduler, and returns the updated ticket.
     fn join(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
         let _others_wait = self.lock()?;
         self.refuse_newer()?;
-        // One that is entered again, with its plan, keeps the place that it may have been moved to.
+        // A ticket that is resubmitted with its memory estimate keeps its position, which the user may have changed.
         let entered = self.read(&ticket.id).filter(|entered| entered.pid == ticket.pid && ticket.bytes.is_some());
         self.write(&Ticket { bytes: ticket.bytes, ..entered.unwrap_or_else(|| ticket.clone()) })?;
         self.advance(sample).map(|()| self.read(&ticket.id))
     }
 
-    /// A worker whose ticket cannot be read would have its device given away.
+    /// Fails if a live worker's ticket has a newer format, since ignoring the ticket would give its device to another
+    /// run.
     fn refuse_newer(&self) -> Result<()> {
         for path in self.ids().iter().filter(|id| self.is_alive(id)).map(|id| self.path(id)) {
             if let Some(Versioned { format }) = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
@@ -128,7 +129,7 @@ impl Queue {
         self.advance(sample)
     }
 
-    /// The queue must be locked.
+    /// Removes dead workers' tickets and runs the scheduler. The caller must hold the queue's lock.
     fn advance(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
         self.ids().iter().filter(|id| !self.is_alive(id)).for_each(|id| self.leave(id));
         let before = self.tickets();
@@ -141,7 +142,7 @@ impl Queue {
         fs::remove_file(self.path(id)).ok();
     }
 
-    /// Those of living workers, in order.
+    /// The tickets of live workers, in queue order.
     fn tickets(&self) -> Vec<Ticket> {
         let mut tickets =
             Vec::from_iter(self.ids().iter().filter(|id| self.is_alive(id)).filter_map(|id| self.read(id)));
@@ -166,7 +167,8 @@ impl Queue {
     /// A ticket means nothing after a power cut, so it is not worth waiting for the disk.
     fn write(&self, ticket: &Ticket) -> Result<()> {
         let path = self.path(&ticket.id);
-        // Every writer holds the queue's lock, so one draft does for all, and no kill leaves a second.
+        // Every writer holds the queue's lock, so one temporary name is enough, and killed writers cannot pile up
+        // files.
         let draft = self.folder.join(".draft");
         let opened = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
         let written = opened

@@ -1,4 +1,4 @@
-//! Which waiting worker gets which device. It does no I/O.
+//! The scheduler, which assigns devices to waiting workers. It does no I/O.
 
 use std::ops::Deref;
 
@@ -18,15 +18,15 @@ pub struct Ticket {
     pub pid: u32,
     /// The lowest goes first.
     pub place: i64,
-    /// Any of these will do.
+    /// The devices that the worker can use. It needs one of them.
     pub devices: Vec<String>,
-    /// What it needs on the device. A plan costs a look at the data, so a run that finds its devices idle
-    /// makes none, and says what it needs when its first round begins.
+    /// The device memory needed. Planning has to read data, so a run that finds its devices idle skips it, and fills
+    /// this in when its first round begins.
     pub bytes: Option<u64>,
     /// It starts only on a device that has fewer runs than this.
     pub most_runs: usize,
     pub granted: Option<String>,
-    /// Why it waits, as a clause.
+    /// Why the worker is waiting, as a clause to insert in a sentence.
     pub reason: Option<String>,
 }
 
@@ -71,7 +71,8 @@ fn choose(
         [(device, holders)] if holders.is_empty() && ticket.devices.len() == 1 => return Ok(device.to_string()),
         _ => {}
     }
-    // With none of our runs to wait for, the run itself says best what does not fit and what to do.
+    // If none of this store's runs holds the devices, waiting cannot help. Start the run, which will itself report what
+    // does not fit and what to change.
     let is_alone = !all.iter().filter_map(|other| other.granted.as_ref()).any(|held| ticket.devices.contains(held));
     let bytes = ticket.bytes.or(is_alone.then_some(0)).ok_or("its memory is being planned")?;
     open.retain(|(_, holders)| holders.iter().all(|holder| holder.bytes.is_some()));
@@ -86,7 +87,7 @@ fn choose(
         .ok_or_else(|| format!("it needs {}, and {devices} has less to spare", units::bytes(bytes)))
 }
 
-/// What is free now, less what the device's runs have yet to take. `None` if the device does not say.
+/// The device's free memory, less what its runs have reserved but not yet allocated. `None` if it is not reported.
 fn room(device: &str, holders: &[&Ticket], machine: &Snapshot) -> Option<u64> {
     let (free, processes) = if device == CPU {
         let memory = machine.host.memory?;
