@@ -54,7 +54,7 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
-/// What a model makes of one row.
+/// The model's prediction for one row.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Prediction {
@@ -175,7 +175,8 @@ impl Model {
     fn predict_table(&self, mut table: Table) -> error::Result<Vec<Prediction>> {
         let (Self(predictor), classes) = (self, self.classes());
         let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
-        // With no schema, a word among numbers is only a warning, which a program has nowhere to see.
+        // With no schema, text in a numeric column is only a warning. The caller cannot see warnings, so return an
+        // error.
         if let Some(doubt) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
             return Err(Error::input(doubt));
         }

@@ -1,4 +1,4 @@
-//! A model of a log, and its lists of items.
+//! The library's recommender: training on a log, and listing items.
 
 use std::fmt;
 use std::iter::once;
@@ -62,7 +62,7 @@ impl PartialEq for Recommendation {
     }
 }
 
-/// The final fit has no scores to report.
+/// An observer that ignores progress, for the final fit, which has no scores to report.
 struct Silent;
 
 impl Observer for Silent {

@@ -1,4 +1,4 @@
-//! What a program is told while it trains, and afterwards.
+//! The progress and the final report that the library gives its caller.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -13,9 +13,9 @@ use crate::run::{Latest, Split};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Round {
-    /// From 1.
+    /// The round's number, counted from 1.
     pub number: u32,
-    /// Since the first round began.
+    /// The time since the first round began.
     pub seconds: f64,
     /// Scores on the training rows, by the metric's name. Empty for a round that `eval.every` passes over.
     pub train: BTreeMap<String, f64>,
@@ -65,7 +65,7 @@ impl Report {
     }
 }
 
-/// Passes rounds on to a program's callback, and gathers the rest for its report.
+/// Passes each round to the caller's callback, and collects the metrics and warnings for the report.
 pub(super) struct Relay<'a> {
     on_round: &'a mut dyn FnMut(&Round) -> ControlFlow<()>,
     metrics: Vec<Metric>,

@@ -1,4 +1,4 @@
-//! What keys do.
+//! The actions that keys trigger, and how each one changes the state.
 
 use super::cursor::{Move, around};
 use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Sought, State, Steer, Tab};
@@ -8,10 +8,10 @@ use crate::run::Record;
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
     Do(fn(&mut State) -> Result<Option<Effect>>),
-    /// What only changes the state.
+    /// Changes the state, with no effect and no error.
     Set(fn(&mut State)),
     Show(Tab),
-    /// Forwards, or else backwards.
+    /// True is the next tab, and false the previous one.
     NextTab(bool),
     Move(Move),
     Read(Page),
@@ -35,9 +35,9 @@ pub enum Action {
     Steer(Steer),
     Seek(Sought),
     LookUp,
-    /// Forwards, or else backwards.
+    /// True is the next user, and false the previous one.
     NextUser(bool),
-    /// The history, or else the recommendations.
+    /// True focuses the user's history, and false the recommendations.
     Focus(bool),
 }
 
@@ -57,7 +57,7 @@ impl State {
             Action::Browse => (self.tab, self.picker.is_open) = (Tab::Data, true),
             Action::Filter => {
                 self.picker.is_typing = true;
-                // What is being looked for may have been saved since the folder was listed.
+                // List the folder again, since the wanted file may have been saved after the last listing.
                 return Ok(Some(self.picker.refresh()));
             }
             Action::OpenChoice => match self.picker.recent_choice() {
@@ -90,7 +90,7 @@ impl State {
         effect
     }
 
-    /// Gives where the cursor was.
+    /// Moves the focused list's cursor, and returns its previous position.
     pub(super) fn move_cursor(&mut self, step: Move) -> Option<usize> {
         let matches = self.picker.items().len();
         let settings = self.setup.rows();
@@ -133,7 +133,7 @@ impl State {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
         if let Some(role) = Role::missing(&self.setup.config) {
-            // A column that was just dropped or marked is under the cursor for that reason alone.
+            // The cursor may be on a column only because the user just gave it a role, so do not replace that role.
             let is_free = |name: &str| Role::of(name, &self.setup.config).is_plain();
             if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
                 (self.tab, self.picker.is_open) = (Tab::Data, false);

@@ -1,4 +1,4 @@
-//! What the Data screen offers and says of a column: its role, its type, its task and its group.
+//! The Data screen's menus and labels for a column: its role, type, task and storage group.
 
 use super::{Choice, Effect, Role, State};
 use crate::data::{ColumnType, Field, asked_objective};
@@ -26,7 +26,7 @@ const LOG_ROLES: [(Role, &str); 5] = [
 ];
 
 impl State {
-    /// What kind of target the column would be, once that is known.
+    /// The task that training would have with this column as the target. `None` until the column is profiled.
     pub fn task(&self, index: usize) -> Option<String> {
         let (column, config) = (self.table.column(index)?, &self.setup.config);
         let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);

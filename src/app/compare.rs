@@ -9,12 +9,12 @@ use crate::run::{Comparison, Entry, Record};
 #[derive(Debug)]
 pub struct Compare {
     pub runs: Vec<RunView>,
-    /// It has no settings or warnings until the configs have been read.
+    /// Has no settings or warnings until the runs' configs have been read.
     pub comparison: Comparison,
     pub lens: Lens,
     /// The run that is drawn on top, and that keys act on.
     pub marked: usize,
-    /// Lines of the table above those that show.
+    /// The table's scroll offset, in lines.
     pub scrolled: usize,
 }
 
@@ -29,7 +29,7 @@ impl Compare {
         self.runs.iter().map(|run| run.record.id.clone()).collect()
     }
 
-    /// What any of the runs has a curve of: those on the validation rows first.
+    /// Every metric that any of the runs has a curve for, with validation metrics first.
     pub fn charts(&self) -> Vec<(Part, Metric)> {
         let mut charts = Vec::new();
         for part in [Part::Valid, Part::Train] {

@@ -28,7 +28,7 @@ impl Move {
     }
 }
 
-/// The position after `at`, or else the one before, going round at either end.
+/// The position after or before `at`, wrapping around at either end.
 pub fn around(at: usize, length: usize, forwards: bool) -> usize {
     let length = length.max(1);
     (at + if forwards { 1 } else { length - 1 }) % length

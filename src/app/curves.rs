@@ -1,4 +1,4 @@
-//! A run's curves, and the run as it was at a point of them.
+//! A run's metric curves, and its state at the round under the plot's cursor.
 
 use super::cursor::around;
 use super::lens::Track;
@@ -13,7 +13,7 @@ fn place(round: &Round, lens: &Lens) -> f64 {
 impl RunView {
     /// The scores of the metric at `index`, in the rounds that were evaluated.
     pub fn points(&self, part: Part, index: usize, lens: &Lens) -> Points {
-        // A factorization has its loss on the training pairs alone, and nothing else on them.
+        // A factorization reports only its loss on the training pairs, and no loss on the validation pairs.
         let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
         if self.record.kind.trains_on_logs() && (part == Part::Train) != is_loss {
             return Vec::new();
@@ -38,7 +38,7 @@ impl RunView {
         self.rounds.get(self.rounds.partition_point(|round| round.round < best)).map(|round| place(round, lens))
     }
 
-    /// The run at the sample that is nearest to the cursor. Samples are further apart than rounds.
+    /// A copy of the run as it was at the sample nearest to the cursor. Not every round has a sample.
     pub fn at_cursor(&self, lens: &Lens) -> Option<Self> {
         let cursor = lens.cursor?;
         let round = self.rounds.get(self.rounds.partition_point(|round| place(round, lens) < cursor))?.round;
@@ -61,7 +61,7 @@ impl RunView {
 }
 
 impl State {
-    /// That of the curves on the screen.
+    /// The viewport of the curves on the current screen.
     pub(super) fn lens(&mut self) -> Option<&mut Lens> {
         match self.tab {
             Tab::Live => self.live.as_mut().map(|live| &mut live.lens),

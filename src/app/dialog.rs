@@ -1,4 +1,4 @@
-//! What lies over a screen and takes its keys: a page to read, a question, a prompt or a menu.
+//! Modal dialogs, which cover a screen and take its keys: a text page, a confirmation, a prompt or a menu.
 
 use std::fmt;
 
@@ -26,7 +26,7 @@ pub enum Page {
 
 type Continuation = dyn Fn(&mut State, &str) -> Outcome;
 
-/// What is done with an answer.
+/// The callback that receives the user's answer to a prompt or menu.
 struct Then(Box<Continuation>);
 
 impl fmt::Debug for Then {
@@ -56,7 +56,7 @@ pub struct Menu {
 pub struct Choice {
     pub label: String,
     pub detail: String,
-    /// Whether this is how things are now.
+    /// Whether this choice is the current value.
     pub is_ticked: bool,
     then: Then,
 }
@@ -67,7 +67,7 @@ impl Choice {
         Self { label: label.to_owned(), detail: detail.to_owned(), is_ticked: false, then }
     }
 
-    /// One that only changes the state.
+    /// A choice that changes the state and has no effect to run.
     pub fn setting(label: &str, detail: &str, set: impl Fn(&mut State) + 'static) -> Self {
         Self::new(label, detail, move |state| {
             set(state);

@@ -1,4 +1,4 @@
-//! Typing `data.filter` or a derived column, which is tried on the first rows at each key.
+//! The editor for `data.filter` or a derived column. The expression is evaluated on the first rows as it is typed.
 
 use super::{Choice, Effect, LineInput, Notice, Role, State};
 use crate::config::{Config, DataConfig, Derivation, Setting};
@@ -11,7 +11,7 @@ pub struct Expression {
     pub position: Option<usize>,
     /// For a derived column, `name = expression`.
     pub line: LineInput,
-    /// The text that was last tried, and the columns that it reads followed by its result.
+    /// The last expression evaluated, and a preview of its input columns followed by its result.
     pub tried: Option<(String, Result<Preview>)>,
 }
 
@@ -26,12 +26,12 @@ impl Expression {
         Some((name.trim().trim_matches('"'), expression.trim())).filter(|parts| !parts.0.is_empty())
     }
 
-    /// What came of the text as it stands now.
+    /// The result of evaluating the current text, if it has arrived.
     pub fn outcome(&self) -> Option<&Result<Preview>> {
         self.tried.as_ref().filter(|tried| self.parts().is_some_and(|parts| parts.1 == tried.0)).map(|tried| &tried.1)
     }
 
-    /// The columns whose names go on from the word before the cursor.
+    /// The column names that start with the word before the cursor.
     pub fn completions<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = &'a str> {
         let word = self.word().trim_start_matches('"').to_lowercase();
         fields.iter().map(|field| field.name.as_str()).filter(move |name| name.to_lowercase().starts_with(&word))
@@ -69,7 +69,7 @@ impl Expression {
         &before[open_quote.unwrap_or(before.trim_end_matches(is_in_name).len())..]
     }
 
-    /// Empty text takes the filter or the column away.
+    /// Writes the expression into `config`. Empty text removes the filter or the column.
     fn apply(&self, config: &mut Config, fields: &[Field]) -> Result<()> {
         let Some(position) = self.position else {
             return Setting::find("data.filter").map_or(Ok(()), |it| it.set_text(config, &toml_text(self.line.text())));
@@ -95,7 +95,7 @@ fn is_in_name(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// In quotes, so that an expression that is itself in quotes keeps them.
+/// Quotes the text, so that an expression that is itself in quotes keeps them when parsed.
 fn toml_text(text: &str) -> String {
     Some(text.trim())
         .filter(|text| !text.is_empty())
@@ -128,7 +128,7 @@ impl State {
         Ok(None)
     }
 
-    /// Text that has yet to be tried is taken too: reading the table again tries it.
+    /// Text that has not been evaluated yet is accepted too, since reloading the table evaluates it.
     pub(super) fn accept_expression(&mut self) -> Result<Option<Effect>> {
         let Some(expression) = &self.table.expression else { return Ok(None) };
         if let Some(Err(_)) = expression.outcome() {

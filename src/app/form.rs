@@ -10,7 +10,7 @@ impl Setup {
         self.counted.as_ref().map(|counted| &counted.1)
     }
 
-    /// Listing thousands of trials is too slow for every frame.
+    /// Caches the number of trials, since listing thousands of them on every frame is too slow.
     pub(super) fn count_trials(&mut self) {
         if self.counted.as_ref().is_none_or(|counted| counted.0 != self.config) {
             let count = |config: &Config| (config.clone(), config.trials().map(|trials| trials.len()));
@@ -65,7 +65,7 @@ impl State {
         if !config.is_sweep() {
             return Err(Error::input("Nothing is swept yet. Move to a setting under [model], and press s"));
         } else if !self.setup.has_data() || Role::missing(config).is_some() {
-            // This says what is lacking.
+            // `train` reports what is missing.
             return self.train();
         }
         config.trials()?;

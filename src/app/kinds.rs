@@ -1,4 +1,4 @@
-//! Changing the form's kind of model. What the user set comes along, or else waits for the way back.
+//! Changes the form's kind of model. Settings carry over, or are saved until the user switches back.
 
 use super::Setup;
 use crate::config::{Attribute, Config, Feedback, Layer, ModelKind, Setting};
@@ -12,7 +12,8 @@ pub(super) struct Aside {
 }
 
 impl Aside {
-    /// Whether this kind of model took it back. A newer choice is left alone.
+    /// Restores the value if it suits the current kind of model, and returns whether it did. A value that the user has
+    /// set since is kept.
     fn restore(&self, config: &mut Config) -> bool {
         let is_bound = Attribute::KindSpecific.is_on(self.key)
             || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
@@ -24,7 +25,7 @@ impl Aside {
 }
 
 impl Setup {
-    /// Goes to trees, or to the kind that logs were last given.
+    /// Switches to trees, or to the kind of recommender that was last used.
     pub(super) fn train_on_logs(&mut self, on_logs: bool) {
         if on_logs != self.config.model.kind.trains_on_logs() {
             let kind = if on_logs { self.kind_for_logs.unwrap_or(ModelKind::Als) } else { ModelKind::Trees };
@@ -32,7 +33,8 @@ impl Setup {
         }
     }
 
-    /// Takes a config in which one setting has been changed, and says what a new kind set aside.
+    /// Accepts a config in which one setting has changed. If the kind of model changed, returns a notice of any
+    /// settings that became inactive.
     pub(super) fn adopt(&mut self, config: Config) -> Option<String> {
         if config.model_words() == self.config.model_words() {
             self.config = config;

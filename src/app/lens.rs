@@ -1,18 +1,18 @@
-//! How curves are looked at: their scales, the part in view, and a cursor. Live and Compare share it.
+//! The viewport of a plot of curves: its scales, visible range and cursor. Live and Compare both use it.
 
-/// A cursor's step, as a share of the part in view: about a column.
+/// One cursor step as a fraction of the visible range, which is about one terminal column.
 const STEP: f64 = 1.0 / 64.0;
 /// Zooming in ends with about this many points in view.
 const FEWEST_POINTS: f64 = 6.0;
-/// The points that each degree of smoothing averages over.
+/// The window of the moving average, in points, at each level of smoothing.
 const SMOOTHINGS: [usize; 4] = [1, 5, 25, 125];
 
-/// Rising in x. NaN is a score that is undefined.
+/// In ascending order of x. NaN marks an undefined score.
 pub type Points = Vec<(f64, f64)>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Lens {
-    /// A position among the metrics on offer.
+    /// An index into the metrics that can be plotted.
     pub metric: usize,
     pub is_log: bool,
     /// Whether x is seconds of training, or else rounds.
@@ -20,15 +20,15 @@ pub struct Lens {
     smoothing: usize,
     /// The share of the x axis that is out of view.
     hidden: f64,
-    /// Where the view starts. With none it keeps to the end, and so follows a run that is going.
+    /// The x at which the view starts. With `None` the view stays at the end, and so follows a live run.
     start: Option<f64>,
     pub cursor: Option<f64>,
 }
 
-/// What the cursor moves along.
+/// The x range of the curves, and the positions that the cursor can take.
 pub struct Track {
     pub extent: [f64; 2],
-    /// Where it can rest, rising.
+    /// The x values that the cursor can stop at, in ascending order.
     pub stops: Vec<f64>,
     pub best: Option<f64>,
 }
@@ -37,12 +37,12 @@ pub struct Track {
 pub enum Steer {
     /// This many steps to the right.
     By(i32),
-    /// To the next point on the right, or else on the left.
+    /// One point to the right if true, or to the left if false.
     Nudge(bool),
-    /// To this share of the part in view.
+    /// To this fraction of the visible range.
     To(f64),
     Best,
-    /// In, or else out.
+    /// True zooms in, and false zooms out.
     Zoom(bool),
 }
 
@@ -58,12 +58,13 @@ impl Lens {
         [start, high - (latest - start)]
     }
 
-    /// The points that a drawn value is the mean of, if it is of several.
+    /// The moving average's window in points, or `None` if smoothing is off.
     pub fn smoothing(&self) -> Option<usize> {
         Some(SMOOTHINGS[self.smoothing]).filter(|points| *points > 1)
     }
 
-    /// A mean over the points on both sides, which unlike a running one moves no dip to the right.
+    /// A centred moving average, computed from prefix sums. Unlike a trailing average, it does not shift dips to the
+    /// right.
     pub fn smooth(&self, points: &[(f64, f64)]) -> Option<Points> {
         let reach = self.smoothing()? / 2;
         let mean = |stretch: &[(f64, f64)]| {
@@ -78,7 +79,7 @@ impl Lens {
         Some(points.chunk_by(|a, b| a.1.is_finite() && b.1.is_finite()).flat_map(mean).collect())
     }
 
-    /// The point under the cursor, or with no cursor the last. A curve that ends before it has none.
+    /// The point under the cursor, or the last point if there is no cursor. `None` if the curve ends before the cursor.
     pub fn read(&self, points: &[(f64, f64)]) -> Option<(f64, f64)> {
         let last = *points.last()?;
         let Some(cursor) = self.cursor else { return Some(last) };
@@ -93,12 +94,12 @@ impl Lens {
         (self.is_by_time, self.cursor, self.start) = (!self.is_by_time, None, None);
     }
 
-    /// The first rounds fall so far that they flatten the rest, so the first zoom leaves them out.
+    /// Toggles a zoom that hides the first quarter, where scores change so much that the rest looks flat.
     pub(super) fn switch_zoom(&mut self) {
         (self.hidden, self.start, self.cursor) = (if self.is_zoomed() { 0.0 } else { 0.25 }, None, None);
     }
 
-    /// Drops the cursor, or else the zoom. False if there was neither.
+    /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
     pub(super) fn back(&mut self) -> bool {
         self.start = None;
         self.cursor.take().is_some() || std::mem::take(&mut self.hidden) > 0.0

@@ -6,9 +6,9 @@ use unicode_segmentation::UnicodeSegmentation;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LineInput {
     text: String,
-    /// In bytes.
+    /// A byte offset into `text`.
     cursor: usize,
-    /// The first character typed replaces everything, as in a spreadsheet's cell.
+    /// Whether all the text is selected, so that the next character typed replaces it.
     selected: bool,
 }
 
@@ -33,7 +33,7 @@ impl LineInput {
         if self.selected {
             *self = Self::default();
         }
-        // Pasted lines become one, and their words stay apart.
+        // Join pasted lines with spaces.
         let text = text.trim_matches(char::is_control).replace("\r\n", " ").replace(['\r', '\n', '\t'], " ");
         let text = text.replace(char::is_control, "");
         self.text.insert_str(self.cursor, &text);
@@ -76,7 +76,8 @@ impl LineInput {
     }
 }
 
-/// The first thing that is called `typed`, else that has a name which starts so, else one which holds it.
+/// The index of the first entry with a name equal to `typed`, or failing that one that starts with it, or failing that
+/// one that contains it.
 pub fn best_match<'a, Names>(typed: &str, things: impl Iterator<Item = Names> + Clone) -> Option<usize>
 where
     Names: IntoIterator<Item = &'a str>,

@@ -1,4 +1,4 @@
-//! A run folded from its journal. It is the same whether the run is going or ended long ago.
+//! A run's state, rebuilt from its journal in the same way for live and finished runs.
 
 use std::rc::Rc;
 
@@ -10,13 +10,13 @@ use crate::memory::{Measured, Usage};
 use crate::progress::{Pass, Products, Progress, Ready, Round, Sample};
 use crate::run::{Entry, Record};
 
-/// The rate is that of the last few seconds, since rounds speed up and slow down.
+/// Rounds per second are measured over this recent window, since the rate varies during a run.
 const RATE_SECONDS: f64 = 3.0;
 
 #[derive(Debug)]
 pub struct Live {
     pub latest: RunView,
-    /// What the screen keeps showing while `latest` moves on.
+    /// A snapshot that the screen shows while `latest` keeps updating.
     pub frozen: Option<RunView>,
     pub lens: Lens,
     pub is_stopping: bool,
@@ -41,12 +41,12 @@ pub enum Part {
 #[derive(Debug, Clone, Default)]
 pub struct RunView {
     pub record: Record,
-    /// The pass over the data, and the rows done of all.
+    /// The current pass over the data, the rows done and the total rows.
     pub preparing: Option<(Pass, u64, u64)>,
     pub ready: Option<Ready>,
-    /// These two are shared, so that a copy of the run at an earlier round is cheap.
+    /// `rounds` and `samples` are reference-counted, so that copying the run for an earlier round is cheap.
     pub rounds: Rc<Vec<Round>>,
-    /// Each with its age, as in `ledger`.
+    /// Each sample with its time, in seconds since the run was created.
     pub(super) samples: Rc<Vec<(f64, Sample)>>,
     pub products: Rc<Vec<Products>>,
     pub sample: Option<Sample>,
@@ -55,9 +55,9 @@ pub struct RunView {
     pub memory: Usage,
     /// The ledger's bytes, by seconds since the run was created.
     pub ledger: Vec<(f64, f64)>,
-    /// Likewise for the memory seen from outside; NaN where there was no figure.
+    /// The same series for memory measured outside the ledger. NaN where there was no measurement.
     pub observed: Vec<(f64, f64)>,
-    /// Whether NVML could not tell the worker's share, so that `observed` is the whole device's.
+    /// Whether NVML could not report the worker's own usage, so that `observed` covers the whole device.
     pub observed_whole_device: bool,
     /// The best round so far by the first metric, with its score.
     pub(super) leader: Option<(u32, f64)>,
@@ -79,12 +79,12 @@ impl RunView {
         (0..self.metrics().len()).filter(|&index| !has_only_loss || self.metrics()[index] == Metric::Loss).collect()
     }
 
-    /// The number of users that the curves are scored on, if that leaves some out.
+    /// The number of users that the curves are scored on, if that is only a sample.
     pub fn sampled_users(&self) -> Option<u64> {
         self.ready.as_ref()?.sampled_users.map(u64::from)
     }
 
-    /// Those reported by the round of `sample`, or else all.
+    /// The matrix product reports up to the round of `sample`, or all of them if there is no sample.
     pub fn products_until(&self, sample: Option<&Sample>) -> &[Products] {
         let is_later =
             |each: &Products| each.spectrum.as_ref().zip(sample).is_some_and(|(own, at)| own.round > at.round);
@@ -95,7 +95,7 @@ impl RunView {
         self.record.device.as_deref().is_some_and(|device| device.starts_with("cuda"))
     }
 
-    /// The journal is ahead of the record while the run goes on.
+    /// The latest round. While the run trains, the journal is ahead of the record.
     pub fn round(&self) -> u32 {
         self.rounds.last().map_or(0, |last| last.round).max(self.record.rounds)
     }
@@ -112,7 +112,7 @@ impl RunView {
     }
 
     pub(super) fn follow(&mut self, record: Record, entries: Vec<Entry>) {
-        // A resumed run's journal comes again from its start.
+        // After a resume, the journal is sent again from its start.
         if record.resumes != self.record.resumes {
             *self = Self::default();
         }
@@ -127,7 +127,7 @@ impl RunView {
                 Progress::Round(round) => self.add(round),
                 Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
                 Progress::Measured(measured) => self.observe(time, measured),
-                // The record has the latest of these.
+                // The record already holds the latest report on the ranks.
                 Progress::Ranks(_) => {}
                 Progress::Sample(sample) => {
                     self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());

@@ -1,4 +1,4 @@
-//! How the workbench suits its terminal.
+//! Display options for the terminal: the theme, ASCII drawing and mouse capture.
 
 use super::{Choice, State};
 
@@ -6,13 +6,13 @@ use super::{Choice, State};
 pub struct Look {
     pub theme: Theme,
     pub is_ascii: bool,
-    /// The terminal keeps the mouse, and so selects text as usual.
+    /// Whether mouse capture is off, so that the terminal selects text as usual.
     pub leaves_mouse: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Theme {
-    /// The background is unknown, so the colours are of a lightness that reads on both.
+    /// The background is unknown, so the colours are readable on both dark and light.
     #[default]
     Either,
     Dark,

@@ -1,4 +1,4 @@
-//! The machine as the monitor sees it, and where the GPU screen's cursors are.
+//! The state of the GPU screen: the monitor's samples, and the cursors.
 
 use super::{Effect, State};
 use crate::monitor::{Gpu, History, Process, Snapshot};
@@ -9,7 +9,7 @@ pub struct Machine {
     pub history: History,
     /// Which GPU the screen shows in full.
     pub cursor: usize,
-    /// Set while that GPU's processes have the keys.
+    /// The cursor in that GPU's process list, while the list has focus.
     pub process: Option<usize>,
 }
 
@@ -30,7 +30,7 @@ impl Machine {
         self.gpu().and_then(|gpu| gpu.processes.as_deref()).unwrap_or_default()
     }
 
-    /// Of the list that has the keys.
+    /// The length of the list that has focus.
     pub(super) fn rows(&self) -> usize {
         if self.process.is_some() { self.processes().len() } else { self.gpu_count() }
     }

@@ -1,4 +1,4 @@
-//! What the workbench is told, and what it asks for.
+//! The events that the workbench's state receives, and the effects that it requests.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ pub enum Event {
     Key(KeyEvent),
     Paste(String),
     Click(Click),
-    /// How far the open page can scroll, which only drawing it can tell.
+    /// The open page's largest scroll offset, which is known only after drawing.
     PageEnd(usize),
     Tick(DateTime<Utc>),
     Sampled(Snapshot),
@@ -29,9 +29,9 @@ pub enum Event {
     SweepLaunched(Result<Sweep>),
     /// A followed run as it is now, and its journal since the last such event.
     Followed(Record, Vec<Entry>),
-    /// The run's id, what was asked of it, and what came of that.
+    /// The run's id, the query, and its result.
     Answered(String, Query, Result<Answer>),
-    /// Of the trees of the run with this id.
+    /// An analysis result for the trees of the run with this id.
     Found(String, Result<super::Finding>),
     Compared(Comparison),
     /// As `Followed`, for one of the runs that are compared.
@@ -40,11 +40,11 @@ pub enum Event {
     Cloned(String, Config),
     /// The file is there already, so nothing was written.
     Exists(Save),
-    /// With any remarks, each after a line break.
+    /// The file was written. The string holds any remarks, each preceded by a line break.
     Saved(Save, String),
-    /// The form differs from its file, so that was not opened in the editor.
+    /// The editor was not opened, because the form has changes that are not in its file.
     Unsaved(Edit),
-    /// A form that has no file, back from the editor.
+    /// The config that came back from the editor, for a form that has no file.
     Edited(Config),
     Removed(Vec<String>),
     Failed(Error),
@@ -66,10 +66,10 @@ pub enum TableNews {
     /// What decides which columns are left out by default.
     Facts(ColumnFacts),
     Profile(Profile),
-    /// Of the columns from this one on.
+    /// The distributions of consecutive columns, starting at this index.
     Spreads(usize, Vec<Spread>),
     Rows(Block, Vec<Vec<Cell>>),
-    /// An expression, and what came of it on the first rows.
+    /// An expression, and its result on the first rows.
     Tried(String, Result<Preview>),
     Failed(Error),
 }
@@ -94,7 +94,7 @@ pub enum Effect {
     Label(String, Label, String),
     Reorder(String, Move),
     Follow(String),
-    /// In the factors of the run with this id.
+    /// Queries the factors of the run with this id.
     LookUp(String, Query),
     Explain(String, super::Ask),
     SetThreshold(String, Option<crate::trees::explain::Threshold>),
@@ -103,9 +103,9 @@ pub enum Effect {
     Remove(Vec<String>),
     Clone(String),
     Save(Save),
-    /// With no request, the last one is only given up.
+    /// Reads what the memory plan needs. `None` only cancels the previous request.
     Plan(Option<Box<PlanRequest>>),
-    /// Of the machine.
+    /// Samples the GPUs and the host.
     Sample,
     Suspend,
     Quit,
@@ -122,7 +122,7 @@ pub struct Save {
 pub enum Saved {
     Form(Box<Config>),
     Run(String),
-    /// What this command of Hothouse writes, with these arguments.
+    /// The output of this `hothouse` subcommand, run with these arguments.
     Export(&'static str, Vec<String>),
 }
 

@@ -1,6 +1,5 @@
-//! The workbench's state, and [`update`], which alone changes it.
-//!
-//! Nothing here does I/O: `update` returns effects, and what comes of them returns as events.
+//! The workbench's state, and [`update`], which alone changes it. Nothing here does I/O: `update` returns effects, and
+//! their results come back as events.
 
 mod actions;
 mod columns;
@@ -65,7 +64,7 @@ pub use update::{start, update};
 use crate::error::Result;
 use crate::run::Record;
 
-/// What comes of a key: something to be done, nothing, or a refusal to show.
+/// The result of handling a key: an effect to run, nothing, or an error to show.
 type Outcome = Result<Option<Effect>>;
 
 #[derive(Debug, Default)]
@@ -77,13 +76,13 @@ pub struct State {
     pub setup: Setup,
     pub live: Option<Live>,
     pub runs: Runs,
-    /// Of the run under the cursor in `runs`.
+    /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
     pub results: Results,
     /// The same, for trees.
     pub insight: Insight,
     pub machine: Machine,
     pub pool: Option<PoolView>,
-    /// Of `setup`.
+    /// The memory plan for the config in `setup`.
     pub plan: PlanView,
     /// While a worker is being started: the tab to go back to if that fails.
     pub launching_from: Option<Tab>,
@@ -114,7 +113,7 @@ impl State {
         }
     }
 
-    /// What fills the tab, whatever is being typed on top of it.
+    /// The screen that the current tab shows, ignoring any dialog or text field on top of it.
     pub fn screen(&self) -> Place {
         match self.tab {
             Tab::Data if self.picker.is_open || !self.setup.has_data() => Place::Picker,

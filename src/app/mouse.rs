@@ -1,4 +1,4 @@
-//! What a click does. Drawing says what lies under the pointer.
+//! Mouse clicks. The drawing code records which `Click` each area of the screen produces.
 
 use crossterm::event::KeyCode;
 
@@ -18,7 +18,7 @@ pub enum Click {
     Sort(SortKey),
     /// One of the runs that are compared.
     Mark(usize),
-    /// This share of the way along the curves.
+    /// A position on the plot, as a fraction of its width.
     Along(f64),
     View(super::View),
 }
@@ -32,7 +32,7 @@ impl State {
             _ if place.is_typed_in() && !matches!(place, Place::Filter | Place::RunFilter) => {}
             Click::Row(row) => {
                 let was_current = self.move_cursor(Move::To(row)) == Some(row);
-                // Among the columns Enter trains, which is too much for a stray click.
+                // In the column list Enter starts training, which a stray click should not do.
                 if place == Place::Menu || was_current && place != Place::Columns {
                     return self.press(KeyCode::Enter.into());
                 }

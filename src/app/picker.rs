@@ -34,7 +34,7 @@ pub enum ItemKind {
 
 #[derive(Debug, Default)]
 pub struct Picker {
-    /// Whether it covers a table that is open.
+    /// Whether the picker is shown over an open table.
     pub is_open: bool,
     pub folder: PathBuf,
     items: Vec<Item>,
@@ -60,7 +60,7 @@ impl Picker {
         }
     }
 
-    /// The same if it was a table before: a folder of parts is then no folder to go into.
+    /// The choice, if it is a recent table. A recent folder is opened as one table rather than browsed.
     pub(super) fn recent_choice(&self) -> Option<PathBuf> {
         let item = self.items().get(self.cursor).copied().filter(|item| item.kind == ItemKind::Recent)?;
         self.choice().filter(|choice| *choice == item.path)
@@ -76,7 +76,8 @@ impl Picker {
         Effect::Open(self.folder.join("."))
     }
 
-    /// `files` come latest first, and all but the first stand after those that were recalled earlier.
+    /// Updates the recent tables from `files`, which are newest first. The first file goes to the top, and the others
+    /// go after the existing entries.
     pub(super) fn recall(&mut self, files: impl Iterator<Item = PathBuf>) {
         let mut files = files.filter(|path| path.is_absolute() && matches!(Demo::find(path), Ok(None)));
         let (latest, mut recent) = (files.next(), Vec::new());
@@ -105,7 +106,7 @@ impl Picker {
         self.items = demos.chain(recent).chain(folder.items).collect();
         if folder.path != self.folder && !is_first {
             self.clear_filter();
-            // Coming up from a folder lands on it; going down lands past the demos.
+            // After going up, select the folder just left. After going down, skip the demos and recent tables.
             let came_from = self.items.iter().rposition(|item| item.path == self.folder && item.name != "../");
             self.cursor = came_from.unwrap_or(DEMOS.len() + self.recent.len());
         }

@@ -1,4 +1,4 @@
-//! The memory plan of the Setup form, kept up with what is typed and with what the device has free.
+//! The Setup form's memory plan, updated as settings are typed and as the device's free memory changes.
 
 use super::{Effect, Notice, Place, Role, State};
 use crate::backend::Offer;
@@ -11,7 +11,7 @@ use crate::run::plan::{Outline, Plan};
 pub struct PlanView {
     pub plan: Option<Plan>,
     pub failure: Option<Error>,
-    /// How far reading has come, while it goes on.
+    /// The progress of reading the data, while it is being read.
     pub reading: Option<Tick>,
     asked: Option<PlanRequest>,
     known: Option<(Outline, Offer)>,
@@ -22,7 +22,7 @@ pub struct PlanView {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PlanRequest {
     pub config: Config,
-    /// Even a large file is to be read whole.
+    /// Whether to read the whole file even if it is large.
     pub is_whole: bool,
 }
 
@@ -48,19 +48,19 @@ impl PlanView {
     }
 }
 
-/// Whether what was read for one config holds for the other.
+/// Whether the data outline and device found for one config are valid for the other.
 fn is_alike(one: &Config, other: &Config) -> bool {
     one.device == other.device && Outline::is_shared(one, other)
 }
 
 impl State {
-    /// Data is read only for a value that has been accepted, since half a path may name anything.
+    /// Keeps the plan up to date. Data is read only for accepted values, since a half-typed path could name any file.
     pub(super) fn keep_plan(&mut self) -> Option<Effect> {
         if self.screen() != Place::Form {
             return None;
         }
         let (config, view) = (&self.setup.config, &mut self.plan);
-        // While other bins are being typed, the plan makes do with an estimate of them.
+        // While a new `max_bins` is being typed, the plan estimates the bins instead of reading the data again.
         let has_same_bins = |asked: &PlanRequest| asked.config.model.max_bins == config.model.max_bins;
         if !view.asked.as_ref().is_some_and(|asked| is_alike(&asked.config, config) && has_same_bins(asked)) {
             let is_ready = self.setup.has_data() && Role::missing(config).is_none();

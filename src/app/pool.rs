@@ -1,11 +1,11 @@
-//! The histogram pool in depth: one tree's allocations, a step at a time.
+//! The detailed view of the histogram pool, which steps through one tree's slot allocations.
 
 use std::collections::BTreeMap;
 
 use super::{RunView, State};
 use crate::progress::{PoolStep, Sample, SlotGrant};
 
-/// It keeps the tree that it was opened on, so that steps hold still while training goes on.
+/// Holds the tree that the view was opened on, so that the steps do not change while training continues.
 #[derive(Debug)]
 pub struct PoolView {
     pub run: String,
@@ -14,13 +14,13 @@ pub struct PoolView {
     pub slot: usize,
 }
 
-/// A slot as a step leaves it.
+/// The contents of a histogram slot after a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tenancy {
     pub grant: SlotGrant,
-    /// Whether it changed hands in this step.
+    /// Whether the slot was allocated in this step.
     pub is_new: bool,
-    /// The node whose histogram was given up for this one.
+    /// The node whose histogram was evicted to make room for this one.
     pub evicted: Option<u32>,
 }
 
@@ -50,7 +50,7 @@ impl PoolView {
         held
     }
 
-    /// The cursor goes to the first slot that the step grants.
+    /// Goes to a step, and moves the cursor to the lowest slot that the step allocates.
     fn go_to(&mut self, step: usize) {
         self.step = step.min(self.steps().len().saturating_sub(1));
         let granted = self.steps().get(self.step).into_iter().flat_map(|step| &step.granted);

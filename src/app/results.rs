@@ -1,4 +1,4 @@
-//! Looking users and items up in a run's factors, and the way back through what was looked at.
+//! Lookups of users and items in a recommender, with a history of pages to go back through.
 
 use super::cursor::around;
 use super::{Effect, LineInput};
@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::factors::recommend::Entry;
 use crate::run::Record;
 
-/// Older pages are forgotten.
+/// The most pages kept in the history. Older pages are dropped.
 const LONGEST_TRAIL: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Query {
     User(String),
     /// By position among the model's users.
     UserAt(usize),
-    /// The items whose id or label holds this; with no text, the most popular.
+    /// The items whose id or label contains this text. With no text, the most popular items.
     Matches(String),
     Item(String),
 }
@@ -32,16 +32,16 @@ pub struct Answer {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Subject {
-    /// `pairs` counts the whole history, of which a long one lists only the top.
+    /// `pairs` counts the user's whole history, although only the top of a long history is listed.
     User {
         id: String,
         position: usize,
         of: usize,
         pairs: usize,
         has_ratings: bool,
-        /// If so, what was found is the popular items.
+        /// Whether the user has only returned items. If so, `found` holds the most popular items.
         has_only_returns: bool,
-        /// Whether what was found may have the user's own items.
+        /// Whether `found` may include items that the user already has.
         includes_seen: bool,
     },
     UnknownUser(String),
@@ -59,7 +59,7 @@ pub struct Visit {
 
 impl Visit {
     fn new(answer: Answer) -> Self {
-        // A user who has every item has no recommendations to be on.
+        // A user who has every item has no recommendations, so focus the history.
         let is_on_history = answer.found.is_empty() && !answer.history.is_empty();
         Self { answer, is_on_history, history_cursor: 0, found_cursor: 0 }
     }
@@ -80,9 +80,9 @@ pub enum Sought {
 
 #[derive(Debug, Default)]
 pub struct Results {
-    /// The id and the model hash of the run that the trail is of.
+    /// The id and model hash of the run that `trail` belongs to.
     run: Option<(String, String)>,
-    /// What was looked at, ending with what shows.
+    /// The pages visited, ending with the current one.
     pub trail: Vec<Visit>,
     pub typing: Option<(Sought, LineInput)>,
     /// The lookup that is under way.
@@ -103,7 +103,7 @@ impl Results {
         self.trail.last()?.current()
     }
 
-    /// Starts afresh if this is another run, or if the run has only now kept its model.
+    /// Resets the state if the run has changed, or if the run has only just saved its model.
     pub(super) fn turn_to(&mut self, record: Option<&Record>) -> Option<Effect> {
         let record = record.filter(|record| record.kind.trains_on_logs());
         let run = record.and_then(|record| Some((record.id.clone(), record.model_hash.clone()?)));
@@ -122,7 +122,7 @@ impl Results {
             Ok(answer) => answer,
             Err(error) => return self.failure = Some(error),
         };
-        // Each letter typed, and each step to the next user, would otherwise be a step to go back.
+        // Replace the last page, so that each letter typed and each step to the next user adds no history entry.
         self.trail.pop_if(|last| {
             matches!(
                 (query, &last.answer.subject),
@@ -148,14 +148,14 @@ impl Results {
     pub(super) fn open(&mut self) -> Option<Effect> {
         let query = match self.typing.take() {
             Some((Sought::User, line)) => Query::User(line.text().trim().to_owned()),
-            // The list on the screen is of an earlier text.
+            // The matches on the screen are for earlier text, so look up what was typed.
             Some((Sought::Item, line)) if self.asked.is_some() => Query::Item(line.text().trim().to_owned()),
             _ => Query::Item(self.current()?.id.clone()),
         };
         self.ask(query)
     }
 
-    /// Goes round at either end. Steps taken faster than their answers add up.
+    /// Goes to the next or previous user, wrapping around. Steps accumulate while a lookup is pending.
     pub(super) fn step_user(&mut self, forwards: bool) -> Option<Effect> {
         let &Subject::User { position, of, .. } = self.subject()? else { return None };
         let from = if let Some(Query::UserAt(asked)) = self.asked { asked } else { position };
@@ -184,7 +184,7 @@ impl Results {
         }
     }
 
-    /// The cursor of the list that has the keys, and that list's length.
+    /// The cursor and length of the list that has focus.
     pub(super) fn cursor(&mut self) -> Option<(&mut usize, usize)> {
         let visit = self.trail.last_mut()?;
         Some(match visit.is_on_history {

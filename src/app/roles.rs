@@ -1,4 +1,4 @@
-//! What each column is to the next run: a table's target and features, or a log's user and item.
+//! The role of each column in the next run: a table's target and features, or a log's user and item.
 
 use super::Setup;
 use crate::config::{Config, Feedback, SplitMethod};
@@ -10,7 +10,7 @@ pub enum Role {
     Feature,
     Categorical,
     Dropped,
-    /// Not a feature by default, as a row index is not.
+    /// Excluded from the features by default, such as a row index.
     LeftOut,
     Target,
     Weight,
@@ -25,7 +25,7 @@ pub enum Role {
     Value,
     Time,
     Label,
-    /// A log's column that has none of its roles.
+    /// A column of a log that has no role.
     Unused,
 }
 
@@ -60,7 +60,7 @@ impl Role {
         }
     }
 
-    /// The columns that this kind of model is told of by name.
+    /// The columns that the config names for this kind of model, with their roles.
     pub fn given(config: &Config) -> Vec<(Self, &String)> {
         let data = &config.data;
         if config.model.kind.trains_on_logs() {
@@ -91,7 +91,7 @@ impl Role {
         needed.iter().copied().find(|role| given.iter().all(|given| given.0 != *role))
     }
 
-    /// Whether a column in this role is free to take another without being asked twice.
+    /// Whether this is a default role, which can be replaced without the user choosing to do so.
     pub fn is_plain(self) -> bool {
         matches!(self, Self::Feature | Self::Unused)
     }
@@ -167,8 +167,8 @@ impl Role {
 }
 
 impl Setup {
-    /// Gives the column this role, or takes it away if it has it. A role of the other kind of
-    /// model changes the kind.
+    /// Gives the column this role, or removes the role if the column has it. A role that belongs to the other kind of
+    /// model switches the kind.
     pub(super) fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
         let name = &field.name;
         let is_undone = Role::of_field(field, &self.config) == role;
@@ -218,8 +218,8 @@ impl Setup {
         }
     }
 
-    /// What was chosen, or filled in by the run that was cloned, before this role changed hands, and
-    /// would now be refused or would make the role idle.
+    /// Clears settings that would be refused, or would leave `role` with no effect, now that its column has changed.
+    /// The user or a cloned run may have set them.
     fn forget_what_clashes(&mut self, role: Role) {
         let config = &mut self.config;
         let (split, objective) = (&mut config.split, config.model.objective);
@@ -246,7 +246,7 @@ impl Setup {
     }
 }
 
-/// Its cuts in time go with it.
+/// Clears `split.column`, and the time cut-offs and gap that depend on it.
 pub(super) fn forget_split_column(config: &mut Config) {
     let split = &mut config.split;
     (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
@@ -256,7 +256,7 @@ fn forget_objective(config: &mut Config) {
     (config.model.objective, config.eval.metrics) = (None, Vec::new());
 }
 
-/// What suited one target, or was filled in from it, may not suit the next.
+/// Clears the target and the settings that depend on it, which may not suit the next target.
 pub(super) fn forget_target(config: &mut Config) {
     (config.data.target, config.data.positive, config.model.class_weight) = (None, None, None);
     forget_objective(config);

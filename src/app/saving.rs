@@ -1,4 +1,4 @@
-//! Saving configs and exporting results: what is on offer, and under which names.
+//! Saving configs and exporting results: the menu of exports, and the suggested file names.
 
 use super::{Choice, Effect, Place, RunRow, Save, Saved, State};
 use crate::error::Error;
@@ -69,7 +69,7 @@ impl State {
         });
     }
 
-    /// A name that lacks an ending gets that of the one on offer.
+    /// Prompts for a file name. A name with no extension gets that of the suggested name.
     fn ask_for_file(&mut self, noun: &str, what: Saved, offered: String) {
         let hint = "A relative path starts at the folder you ran hothouse in.";
         let example = offered.clone();
@@ -96,7 +96,7 @@ fn command<const COUNT: usize>(name: &'static str, ids: &[String], rest: [&str; 
     Saved::Export(name, ids.iter().cloned().chain(rest.map(str::to_owned)).collect())
 }
 
-/// A run's name is free text, and must not lead out of the current folder.
+/// Sanitises a run's name, which is free text, so that the file stays in the current folder.
 fn file_name(name: &str, ending: &str) -> String {
     format!("{}.{ending}", name.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-"))
 }

@@ -18,16 +18,17 @@ pub struct Setup {
     /// 0 is the button that starts training; the settings follow.
     pub cursor: usize,
     pub editing: Option<LineInput>,
-    /// Part of a setting's name, which the cursor follows.
+    /// The search text for a setting's name. The cursor moves to the best match.
     pub finding: Option<LineInput>,
-    /// The config whose trials were last counted, and what came of that.
+    /// The config whose trials were last counted, and the count or error.
     pub(super) counted: Option<(Config, Result<usize>)>,
     pub(super) aside: Vec<Aside>,
     pub(super) kind_for_logs: Option<ModelKind>,
 }
 
 impl Setup {
-    /// In the form's order: what is changed most comes first, and Data has its own screen.
+    /// The settings in the form's order: the most often changed come first, and `[data]` last, since it has its own
+    /// screen.
     pub fn settings(&self) -> Vec<&'static Setting> {
         let mut settings: Vec<_> = self.config.settings().collect();
         settings.sort_by_key(|setting| {
@@ -57,7 +58,7 @@ impl Setup {
         Ok(config)
     }
 
-    /// Moves to the setting that is called this, else one whose name starts so, else one that holds it.
+    /// Moves the cursor to the setting that best matches: an exact name, then a prefix, then a substring.
     pub(super) fn find(&mut self, typed: &str) {
         let settings = self.settings();
         let names = settings.iter().map(|it| [it.name(), it.key].into_iter().chain(it.aliases.iter().copied()));
@@ -69,8 +70,8 @@ impl Setup {
         self.editing = self.setting().map(|setting| LineInput::selecting(setting.text(&self.config)));
     }
 
-    /// A value that is refused stays in the field, to be mended. This and the next two give what
-    /// [`Setup::adopt`] has to say.
+    /// Accepts the typed value. An invalid value stays in the field to be corrected. This, `set` and `reset` return the
+    /// notice from [`Setup::adopt`].
     pub(super) fn accept(&mut self) -> Option<String> {
         let config = self.as_typed().ok()?;
         self.editing = None;
@@ -98,8 +99,8 @@ impl Setup {
         next.or(choices.first()).map_or(Ok(None), |choice| self.set(choice))
     }
 
-    /// Another table starts from the defaults, and keeps only the settings that describe the machine. What was set
-    /// before there was any data was meant for this table, and stays. Gives a notice of any settings that were reset.
+    /// Opens a table. Switching tables resets every setting except those that describe the machine. Settings made
+    /// before any table was open are kept. Returns a notice of any settings that were reset.
     pub(super) fn open(&mut self, path: PathBuf) -> Option<String> {
         let mut notice = None;
         if self.has_data() {

@@ -1,4 +1,4 @@
-//! The open table.
+//! The state of the table that is open on the Data screen.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,11 +10,11 @@ use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Pr
 use crate::error::Error;
 use crate::trees::binning::{is_sparse, sparse_storage_pays};
 
-/// Rows and columns are fetched in blocks, with one to each side of the cursor's.
+/// Rows and columns are fetched in blocks: the cursor's block, and one on each side.
 const BLOCK_ROWS: usize = 100;
 const BLOCK_COLUMNS: usize = 40;
 
-/// Some columns of some rows.
+/// A rectangular range of cells.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Block {
     pub rows: Range<usize>,
@@ -35,14 +35,14 @@ pub struct TableView {
     pub progress: Option<Tick>,
     pub failure: Option<Error>,
     pub is_cancelled: bool,
-    /// The column.
+    /// The index of the column under the cursor.
     pub cursor: usize,
     /// The row under the cursor, while the rows fill the screen.
     pub row: Option<usize>,
-    /// Part of a column's name, which the cursor follows.
+    /// The search text for a column's name. The cursor moves to the best match.
     pub finding: Option<LineInput>,
     pub expression: Option<Expression>,
-    /// The column to put the cursor on once it is there.
+    /// The column to move the cursor to once it has loaded.
     pub(super) sought: Option<String>,
     spreads: HashMap<usize, Spread>,
     /// Whether the table has enough sparse columns to store them as such, going by those seen so far.
@@ -93,13 +93,13 @@ impl TableView {
         self.spreads.get(&index)
     }
 
-    /// The rows that can be scrolled through: until the file has been read, its first.
+    /// The number of rows that can be scrolled through. Until the file has been read, these are the preview's rows.
     pub fn rows(&self) -> usize {
         let first = self.preview.as_ref().map_or(0, |preview| preview.head.len());
         self.profile.as_ref().map_or(first, |profile| profile.rows as usize)
     }
 
-    /// `None` until it has been fetched.
+    /// `None` until the cell has been fetched.
     pub fn cell(&self, row: usize, column: usize) -> Option<&Cell> {
         let (block, cells) = &self.page;
         let fetched = || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
@@ -117,7 +117,7 @@ impl TableView {
         self.profile.as_ref().map_or(&[], |profile| &profile.warnings)
     }
 
-    /// Starts afresh. In the same file the cursor comes back to its column.
+    /// Resets the view and reads the table. If the file is the same, the cursor returns to its column.
     pub(super) fn read(&mut self, config: &Config) -> Effect {
         let held = self.current().filter(|_| self.path == config.data.path).map(|field| field.name.clone());
         let sought = self.sought.take().or(held);
@@ -125,7 +125,7 @@ impl TableView {
         Effect::ReadTable(Box::new(config.data.clone()))
     }
 
-    /// What the cursor has come near: the rows if they fill the screen, and else the columns' spreads.
+    /// Requests what is missing near the cursor: rows in the full-screen row view, and otherwise column distributions.
     pub(super) fn needs(&mut self) -> Option<Effect> {
         self.profile.as_ref()?;
         let around = |cursor: usize, block: usize, length: usize| {
@@ -143,7 +143,7 @@ impl TableView {
         (std::mem::replace(&mut self.asked_spreads, columns.clone()) != columns).then_some(Effect::ReadSpreads(lacking))
     }
 
-    /// Goes to the column that is called this, else one whose name starts so, else one that holds it.
+    /// Moves the cursor to the column that best matches: an exact name, then a prefix, then a substring.
     pub(super) fn find(&mut self, typed: &str) {
         let names: Vec<_> = self.fields().iter().map(|field| field.name.to_lowercase()).collect();
         self.cursor = super::line::best_match(typed, names.iter().map(|name| [name.as_str()])).unwrap_or(self.cursor);
@@ -155,7 +155,7 @@ impl TableView {
                 let fields = &preview.fields;
                 let sought = fields.iter().position(|field| Some(&field.name) == self.sought.as_ref());
                 let leads = |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
-                // By custom the user is the first column.
+                // By convention, the first column of a log is the user ID.
                 let custom = || if config.model.kind.trains_on_logs() { 0 } else { guess::target(fields) };
                 let first = || fields.iter().position(leads).unwrap_or_else(custom);
                 let kept = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));

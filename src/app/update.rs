@@ -1,4 +1,4 @@
-//! From an event to the next state.
+//! The update function, which applies an event to the state and returns the effects to run.
 
 use std::path::PathBuf;
 
@@ -14,11 +14,11 @@ use crate::data::guess;
 use crate::error::Result;
 use crate::run::Listing;
 
-/// The first screen: `source` if there is one, else a run that is still going, else the runs that
-/// there are, else the demos and files.
+/// The initial state. It shows the first of these that exists: `source`, an active run, the list of runs, or the file
+/// picker.
 pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
     let mut state = State { now, ..State::default() };
-    // The demos are on offer even if the folder cannot be listed.
+    // The demos are listed even if the folder cannot be read.
     state.picker.show(Folder::default());
     state.runs.replace(listing);
     if !state.runs.rows.is_empty() {
@@ -138,11 +138,11 @@ impl State {
         (is_new_second || self.tab == Tab::Runs).then_some(Effect::List)
     }
 
-    /// Reads only what is being looked at, so that profiling a table never slows a run needlessly.
+    /// Requests only what the current screen shows, so that profiling a table never slows a run needlessly.
     fn needs(&mut self, before: Option<Place>) -> Option<Effect> {
         let is_new = before != Some(self.screen());
         let config = &self.setup.config;
-        // Setup shows what comes of a new way of reading the table that is open.
+        // Setup also shows the result of changing how the open table is read.
         let is_looked_at = |screen| {
             matches!(screen, Place::Columns | Place::Rows)
                 || screen == Place::Form && self.table.path == config.data.path
@@ -243,7 +243,7 @@ impl State {
 
     fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
         self.leave_for(Tab::Setup);
-        // Cloning a run to change the same setting again finds the cursor still on it.
+        // Keep the cursor's position, so that cloning runs to vary one setting stays on that setting.
         let is_same_form = file.is_none() && config.model_words() == self.setup.config.model_words();
         let cursor = if is_same_form { self.setup.cursor } else { 0 };
         self.setup = Setup { config, file, cursor, ..Setup::default() };

@@ -41,8 +41,8 @@ impl Destination {
         Ok(Self { path })
     }
 
-    /// Refuses the file that `table` was piped from, as in `cat f | hothouse predict RUN - -o f`. A pipe does not say
-    /// where its bytes came from, so they are compared.
+    /// Refuses to overwrite the file that `table` was piped from, as in `cat f | hothouse predict RUN - -o f`. A pipe
+    /// does not reveal its source, so the contents' hashes are compared.
     pub fn refuse_piped_input(&self, input: &Path, table: &Table) -> Result<()> {
         let Some(path) = self.path.as_deref().filter(|path| files::is_stream(input) && path.is_file()) else {
             return Ok(());
@@ -71,8 +71,8 @@ impl Destination {
         self.write_as(FileKind::Table, fill)
     }
 
-    /// An error of `fill` that is not the output's own comes wrapped. A closed pipe is no error, and
-    /// a signal fails the next write to a file, so that no half-written one is left behind.
+    /// `fill` wraps any error that is not from the output in an `io::Error`. A closed pipe is not an error. A signal
+    /// fails the next write to a file, so that no partial file is left behind.
     pub fn write_as(&self, kind: FileKind, fill: Fill) -> Result<()> {
         let Some(path) = &self.path else {
             let mut out = io::stdout().lock();

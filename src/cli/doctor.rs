@@ -49,7 +49,7 @@ struct Gpu {
 #[derive(Serialize)]
 struct Checked {
     device: String,
-    /// From pinned host memory to a GPU.
+    /// The bandwidth of copies from pinned host memory to the GPU.
     upload_bytes_per_second: Option<u64>,
     checks: Vec<Check>,
 }

@@ -58,7 +58,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
 }
 
-/// Polling for no event wakes only when the pipe is closed or the terminal hangs up.
+/// Waits for `period`, and returns whether stdout was closed. A `poll` with no requested events wakes only on a closed
+/// pipe or a hangup.
 fn reader_leaves_within(period: Duration) -> bool {
     let (stdout, timeout) = (io::stdout(), Timespec::try_from(period).unwrap_or_default());
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&timeout)).is_ok_and(|woken| woken > 0)
@@ -77,7 +78,7 @@ fn report(snapshot: &Snapshot, history: Option<&History>) -> String {
     parts.join("\n\n")
 }
 
-/// A line for each device, which a watched terminal has room for however many there are.
+/// One line for each device, so that many devices fit in the terminal under `--watch`.
 fn overview(snapshot: &Snapshot) -> String {
     let row = |gpu: &Gpu| {
         let figures = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];

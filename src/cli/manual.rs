@@ -66,7 +66,7 @@ pub fn man(args: Man) -> Result<()> {
     Ok(())
 }
 
-/// clap_mangen would run their lines together.
+/// Writes the examples section, whose lines clap_mangen would run together.
 fn write_examples(command: &clap::Command, out: &mut dyn Write) -> io::Result<()> {
     let (mut roff, text) = (Roff::new(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
     roff.control("SH", ["EXAMPLES"]);

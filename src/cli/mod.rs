@@ -54,9 +54,9 @@ Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the 
 const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or `SWEEP/best`";
 /// The same, for a command that changes the run.
 const EXACT_RUN_HELP: &str = "A run's id, its name, `last`, or `SWEEP/best`";
-/// The same, where a sweep will do.
+/// The same, for a command that also accepts a sweep.
 const WORK_HELP: &str = "A run's or a sweep's id or name, `last`, or `SWEEP/best`";
-/// The same, where an exported model will do.
+/// The same, for a command that also accepts an exported model.
 const MODEL_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, `SWEEP/best`, or an exported model file";
 
 /// A terminal workbench for training models on a GPU
@@ -164,7 +164,7 @@ fn parse() -> Result<Cli> {
             workbench::refuse_unknown_command(source)?;
         }
         settings::refuse_as_flag(&error, lenient.as_ref().and_then(|matches| matches.subcommand_name()))?;
-        // clap quotes what was typed, so its message goes out the same safe way as ours.
+        // clap's message quotes user input, so print it through our own output, which filters control characters.
         Err(Error::input(error.to_string().trim_start_matches("error: ").trim_end()))
     })
 }

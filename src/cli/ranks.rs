@@ -26,7 +26,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     );
     let allowed = if trains { Ok(()) } else { cli.context.check_alone("this command") };
     let result = allowed.and_then(|()| super::dispatch(cli));
-    // Said first, since a launcher may kill this rank as soon as another has gone.
+    // Report the error before leaving the job, since a launcher may kill this rank as soon as another exits.
     let code = result.clone().unwrap_or_else(report);
     match (job.leave(result.as_ref().err()), result) {
         (Err(lost), Ok(_)) => Err(lost),

@@ -27,7 +27,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     match train::in_foreground(replay, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(DIFFERS)),
-        // It was stopped from elsewhere, and 0 would claim that the models are the same.
+        // The replay was stopped by another process. Exit code 0 would claim that the models are identical.
         None => Err(Error::Interrupted),
     }
 }

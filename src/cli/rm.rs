@@ -14,7 +14,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    // All are looked up first, so a slip deletes nothing and `last` means one run throughout.
+    // Look every run up first, so that a typo deletes nothing and `last` means the same run throughout.
     let ids = args.runs.iter().map(|run| store.find_only(run)).collect::<Result<Vec<_>>>()?;
     let mut deleted = Vec::new();
     store.remove(&ids, &mut |id| {

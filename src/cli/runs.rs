@@ -31,7 +31,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     output::print(&output::table(&header, listing.runs.iter().map(row), &[5, 7]))
 }
 
-/// Says on stderr what is damaged.
+/// Lists the store, and warns on stderr of damaged entries.
 pub fn listing(context: &Context) -> Result<Listing> {
     let listing = context.store()?.list()?;
     for (id, error) in &listing.damaged {

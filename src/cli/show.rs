@@ -112,7 +112,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("refit of", run.refit_of.as_ref().map(|id| refit_of(id, store))),
         ("replay", run.verdict()),
     ];
-    // Only these have lines of their own: in any other, a line break is the user's text.
+    // Only these facts span several lines. In any other, a line break is part of the user's text.
     let lines = |(label, fact): (&'static str, Option<String>)| match (label, fact) {
         ("parts" | "folds" | "ranks", Some(fact)) => {
             [label].into_iter().chain(repeat("")).zip(fact.lines().map(str::to_owned)).collect()
@@ -160,7 +160,7 @@ pub fn skipped(rows: u64, filtered: u64) -> String {
     format!("{} skipped{filtered}", units::count(rows))
 }
 
-/// A line for each, where there is more to say than its rows.
+/// A line for each part of the split that has dates, positives or queries to report.
 fn parts(run: &Record) -> Option<String> {
     let telling =
         run.parts.each().filter(|(_, part)| part.from.is_some() || part.positives.is_some() || part.queries.is_some());
@@ -168,7 +168,7 @@ fn parts(run: &Record) -> Option<String> {
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-/// The mean and spread, and then a line for each.
+/// The mean and standard deviation, followed by a line for each fold.
 fn folds(run: &Record) -> Option<String> {
     let summary = format!(
         "{} (mean and standard deviation; the model is the last fold's)",
@@ -197,7 +197,7 @@ fn pairs(run: &Record) -> Option<String> {
     Some(format!("{train} train, {valid} valid, of {} and {}", counted(log.users, "user"), counted(log.items, "item")))
 }
 
-/// Those that differ from the defaults and have no line of their own.
+/// The settings that differ from their defaults and are not shown elsewhere.
 fn changed_settings(config: &Config) -> String {
     let shown_elsewhere = [
         "name",

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Difference {
     pub key: &'static str,
-    /// One for each config, as a person would type it. Empty where it is unset or has no effect.
+    /// The value in each config, as a person would type it. Empty where the setting is unset or has no effect.
     pub values: Vec<String>,
 }
 
@@ -24,7 +24,7 @@ impl Config {
         each.filter(|difference| difference.values.iter().any(|value| *value != difference.values[0])).collect()
     }
 
-    /// With each `KEY=VALUE` of `--set` applied. Its paths start at the current folder.
+    /// Applies each `KEY=VALUE` of `--set`. Relative paths are resolved from the current folder.
     pub fn with(mut self, assignments: &[String]) -> Result<Self> {
         let refuse = |why: String| Error::input(format!("--set: {why}"));
         for assignment in assignments {

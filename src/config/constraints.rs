@@ -11,13 +11,13 @@ use super::words::Words;
 pub enum ClassWeight {
     /// Each class gets the same total weight.
     Balanced,
-    /// Of the positive class, as XGBoost's `scale_pos_weight`.
+    /// The weight of the positive class, like XGBoost's `scale_pos_weight`.
     Positive(f64),
-    /// A class that is not named has 1.
+    /// Weights by class name. A class that is not named has a weight of 1.
     Named(Vec<(String, f64)>),
 }
 
-/// Which way predictions may move as a column rises.
+/// A monotone constraint: the direction in which predictions may move as a column increases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Slope {
     Falling = -1,
@@ -122,7 +122,7 @@ impl Kind for ColumnGroups {
         "a list of lists of column names, such as [[\"lat\", \"lon\"], [\"age\", \"size\"]]".to_owned()
     }
 
-    /// `[[a, b], [c]]` is what a shell leaves of the same with quotes.
+    /// Also accepts `[[a, b], [c]]`, which is what remains after a shell strips the quotes.
     fn value_of(&self, text: &str) -> Value {
         text.parse().unwrap_or_else(|_| {
             let groups = text.split(']').map(|group| group.trim_start_matches([',', '[', ' ']));

@@ -23,7 +23,7 @@ pub enum CalendarPart {
     Year,
     Quarter,
     Month,
-    /// As ISO 8601 counts them.
+    /// The ISO 8601 week number.
     Week,
     Day,
     DayOfYear,
@@ -46,7 +46,7 @@ pub const CALENDAR_PARTS: Words<CalendarPart> = Words::of(&[
 ]);
 
 impl CalendarPart {
-    /// The cycles that a threshold on the time itself cannot find.
+    /// The default parts: cycles that a split on the raw timestamp cannot capture.
     pub const USUAL: [Self; 4] = [Self::Month, Self::Day, Self::Weekday, Self::Hour];
 
     pub fn name(self) -> &'static str {

@@ -44,16 +44,16 @@ impl Config {
     }
 }
 
-/// Values are kept as given until the end, since the kind of model decides what the rest may be.
+/// A config being built. Values stay unparsed until `finish`, since the kind of model decides which are valid.
 #[derive(Default)]
 pub struct Draft {
     data: PathBuf,
-    /// What the file set, and the folder that its paths start at.
+    /// The values that the file set, and the folder that its relative paths start from.
     file: (Vec<Given>, PathBuf),
     pub preset: Option<&'static Preset>,
     /// A flag may override the file.
     flags: Vec<Given>,
-    /// The first key that names no setting, and its place.
+    /// The first unknown key, and where it was given.
     unknown: Option<(String, String)>,
     is_unknown_in_file: bool,
 }
@@ -61,7 +61,7 @@ pub struct Draft {
 struct Given {
     setting: &'static Setting,
     spelling: String,
-    /// Such as `flights.toml, line 7` or `--set`.
+    /// Where the value was given, such as `flights.toml, line 7` or `--set`.
     place: String,
     /// `None` restores the default.
     value: Option<Value>,
@@ -92,7 +92,7 @@ impl Draft {
         self.set_at("--set", key, text)
     }
 
-    /// The same, where messages are to blame `place`.
+    /// Like [`Draft::set`], with `place` named as the source in error messages.
     pub fn set_at(&mut self, place: &str, key: &str, text: &str) -> Result<()> {
         if let Some(name) = key.trim().strip_prefix("data.derive.") {
             return self.set_entry(place, "data.derive", name, text.trim());
@@ -193,7 +193,7 @@ impl Draft {
             return Ok(());
         };
         let refuse = |why| Error::input(format!("{place}: {why}"));
-        // The same flag twice is a script overriding itself; two names for one setting is a mistake.
+        // Repeating a key overrides it, as scripts do. Using two names for one setting is a mistake.
         if let Some(first) = self.flags.iter().find(|given| given.setting.key == setting.key && given.spelling != key) {
             let (spelling, place) = (&first.spelling, &first.place);
             return Err(refuse(format!("{key} is the same setting as {spelling} ({place}). Keep one of them")));
@@ -233,7 +233,7 @@ fn find<'a>(givens: &[&'a Given], key: &str) -> Option<&'a Given> {
 /// The defaults of the kind of model that was named, or else of the one that the settings imply.
 fn defaults_for(standing: &[&Given]) -> Result<Config> {
     let mut chosen = Config::default();
-    // With no column named yet, as in a config that the workbench will complete, any setting may tell.
+    // If no column is named yet, as in a config that the workbench will complete, any setting can imply the kind.
     let als = Config::defaults(ModelKind::Als, Feedback::Implicit);
     let is_for_logs = |given: &&Given| given.setting.applies(&als) && !given.setting.applies(&chosen);
     if find(standing, "data.target").is_none() && standing.iter().any(is_for_logs) {
@@ -246,8 +246,8 @@ fn defaults_for(standing: &[&Given]) -> Result<Config> {
     Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }
 
-/// Every key in full, with its place in the text. Unknown sections are opened too, so that the
-/// names in a misspelled one can point to the right one.
+/// Every full key, with its span in the text. Unknown sections are included, so that the keys in a misspelled section
+/// can be used to suggest the right one.
 fn entries<'a>(table: &'a dyn TableLike, section: &str) -> Vec<(String, Option<std::ops::Range<usize>>, &'a Item)> {
     let mut found = Vec::new();
     for (name, item) in table.iter() {

@@ -3,7 +3,7 @@
 use super::{Config, SplitMethod};
 
 impl Config {
-    /// A run that holds no rows of its training file out has nothing to add, so it has no final fit.
+    /// Whether the run ends with a final fit. A run that holds out no rows of its training file does not need one.
     pub fn has_final_fit(&self) -> bool {
         let holds_rows_out = self.data.valid.is_none() && self.split.method != Some(SplitMethod::None);
         self.model.final_fit && holds_rows_out && self.model.kind.trains_on_logs()

@@ -1,11 +1,11 @@
-//! Why a typed key is refused.
+//! Error messages for keys that are unknown or do not apply.
 
 use super::setting::split_key;
 use super::{Config, ModelKind, SETTINGS, Setting, aliases};
 use crate::error::{Error, Result};
 use crate::text;
 
-/// Other libraries' settings that have no twin here, and what takes their place.
+/// Other libraries' settings that have no equivalent here, and what to use instead.
 const UNNEEDED: [(&[&str], &str); 7] = [
     (&["n_jobs", "nthread", "num_threads"], "the variable RAYON_NUM_THREADS sets the number of threads"),
     (&["num_class", "num_classes"], "the classes are counted in the target"),
@@ -45,7 +45,7 @@ pub fn is_section(key: &str) -> bool {
     !key.is_empty() && SETTINGS.iter().any(|setting| setting.section() == key)
 }
 
-/// Why there is no such setting. Once a model is `chosen`, only a setting of its own is suggested.
+/// The message for an unknown key. If a model is `chosen`, only settings that apply to it are suggested.
 pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
     let (section, name) = split_key(key);
     if is_section(key) && !is_in_file {
@@ -67,7 +67,7 @@ pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
     }
 }
 
-/// The name counts for most, so that a right name in a wrong section finds its home.
+/// The most similar setting. The name weighs more than the section, so a correct name in the wrong section is found.
 fn nearest(section: &str, name: &str, chosen: Option<&Config>) -> &'static Setting {
     let score = |setting: &Setting| {
         let by_name = setting.names().map(|known| text::likeness(name, known)).fold(0.0, f64::max);

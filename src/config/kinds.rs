@@ -15,14 +15,14 @@ pub trait Kind: Sync {
     /// `None` when there is nothing to write.
     fn write(&self, held: &Self::Held) -> Option<Value>;
 
-    /// Completes "must be …".
+    /// The valid values, in words that complete "must be …".
     fn range(&self) -> String;
 
     fn choices(&self) -> Vec<&'static str> {
         Vec::new()
     }
 
-    /// What text typed outside a file means.
+    /// Parses text typed outside a file, such as in `--set` or the form.
     fn value_of(&self, text: &str) -> Value {
         text.parse().unwrap_or_else(|_| text.into())
     }
@@ -35,7 +35,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Follows the setting's key.
+    /// The error message, worded to follow the setting's key.
     pub fn explain(&self, range: &str, value: &Value) -> String {
         match self {
             Self::OutOfRange => format!("must be {range}, not {}", spelling(value)),
@@ -48,7 +48,7 @@ pub fn spelling(value: &Value) -> String {
     value.clone().decorated("", "").to_string()
 }
 
-/// Also takes what is typed like a number: `"0.1"`, `.5`.
+/// Also accepts strings that parse as numbers, such as `"0.1"` and `.5`.
 fn number(value: &Value) -> Option<f64> {
     let typed = || value.as_str()?.trim().parse().ok();
     value.as_float().or(value.as_integer().map(|whole| whole as f64)).or_else(typed)
@@ -194,7 +194,7 @@ impl Kind for Text {
         format!("{} of up to {} characters", self.0, units::count(self.1 as u64))
     }
 
-    /// Only quotes are TOML here: `[kg]` and `1 # of 2` are names.
+    /// Only a quoted string is parsed as TOML, so `[kg]` and `1 # of 2` are taken literally.
     fn value_of(&self, text: &str) -> Value {
         text.parse().ok().filter(Value::is_str).unwrap_or_else(|| text.into())
     }
@@ -275,7 +275,7 @@ impl<K: Kind> Kind for Auto<K> {
     }
 }
 
-/// One value alone is a list of one, and a repeat counts once.
+/// A list without duplicates. A single value is read as a list of one.
 pub struct List<K>(pub K);
 
 impl<K: Kind> Kind for List<K> {
@@ -300,7 +300,7 @@ impl<K: Kind> Kind for List<K> {
         format!("a list, each {}", self.0.range())
     }
 
-    /// `a, b` is a list, and so is `[a, b]`, which is what a shell leaves of `["a", "b"]`.
+    /// Accepts `a, b`, and also `[a, b]`, which is what remains of `["a", "b"]` after a shell strips the quotes.
     fn value_of(&self, text: &str) -> Value {
         text.parse().ok().filter(|value: &Value| value.is_array() || value.is_str()).unwrap_or_else(|| {
             let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);

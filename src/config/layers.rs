@@ -58,8 +58,8 @@ impl Config {
         self.edit(|config| config.layers.origins.retain(|key, _| keys.iter().any(|kept| kept == key)));
     }
 
-    /// Changes the kind of model. What was set comes along, unless it was evidently meant for the old kind: a value
-    /// that the new kind refuses, or one from a file where the two kinds have different defaults.
+    /// Changes the kind of model. Explicit settings carry over unless they were evidently meant for the old kind: a
+    /// value that the new kind refuses, or one from a file where the two kinds have different defaults.
     pub fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) {
         self.edit(|config| {
             let old = config.clone();

@@ -12,7 +12,7 @@ pub enum LogRole {
     Label,
 }
 
-/// The roles that a run can do without, which are the ones that `data.guess` lists.
+/// The optional roles, which are the ones that `data.guess` can list.
 pub const OPTIONAL_ROLES: Words<LogRole> =
     Words::of(&[(LogRole::Value, &["value"]), (LogRole::Time, &["time"]), (LogRole::Label, &["label"])]);
 

@@ -55,7 +55,7 @@ fn take_heading(document: &mut DocumentMut) -> String {
 struct Merger<'a> {
     config: &'a Config,
     new: &'a DocumentMut,
-    /// The settings that the old text already has a place for.
+    /// The keys of the settings that the old text already contains.
     kept: Vec<&'static str>,
     /// Lines that no longer apply, as comments, with the comments that they had.
     orphans: String,

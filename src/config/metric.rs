@@ -17,9 +17,9 @@ pub enum Metric {
     Auc,
     /// Average precision.
     PrAuc,
-    /// What a factorization minimises. It always has this, on its training pairs alone.
+    /// The objective that a factorization minimises. It is always reported, and only on the training pairs.
     Loss,
-    /// Of each user's best K items, or each query's best K rows: 1 to [`Metric::LARGEST_K`].
+    /// A ranking metric at K, over each user's top items or each query's top rows. K is 1 to [`Metric::LARGEST_K`].
     Ranking(Measure, u32),
 }
 

@@ -25,13 +25,13 @@ pub enum Similarity {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Feedback {
-    /// Values say how much an item was used, and a pair that is absent counts against it.
+    /// Values measure how much an item was used, and an absent pair is a negative signal.
     Implicit,
     /// Values are ratings, and a pair that is absent is unknown.
     Explicit,
 }
 
-/// How BPR draws the item that a user's own should outrank.
+/// How BPR samples negative items.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Negatives {
     Uniform,
@@ -45,11 +45,11 @@ pub enum WeightKind {
     Relative,
     /// A row of weight 3 stands for three rows.
     Counts,
-    /// Counts if the weights are whole and small.
+    /// Treated as counts if the weights are small whole numbers.
     Detect,
 }
 
-/// What training does with the few targets that lie far beyond all the others.
+/// How training treats extreme outliers in the target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outliers {
     Clip,
@@ -59,9 +59,9 @@ pub enum Outliers {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ModelConfig {
     pub kind: ModelKind,
-    /// `None` follows the target.
+    /// `None` infers the objective from the target.
     pub objective: Option<Objective>,
-    /// Each is for one objective, and `None` is its default.
+    /// This and the next two each apply to one objective. `None` uses that objective's default.
     pub quantile: Option<f64>,
     pub huber_delta: Option<f64>,
     pub tweedie_power: Option<f64>,
@@ -74,44 +74,44 @@ pub struct ModelConfig {
     pub learning_rate: f64,
     /// 0 is no limit.
     pub max_depth: u32,
-    /// Above 0, the best leaf splits first.
+    /// Above 0, trees grow leaf-wise (best first) up to this many leaves.
     pub max_leaves: u32,
     /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    /// `None` is the kind's default, which for trees and ALS follows the data.
+    /// `None` is the default for the kind of model, which for trees and ALS is derived from the data.
     pub l2: Option<f64>,
     /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
     pub min_gain: f64,
-    /// `None` follows the data.
+    /// `None` derives the value from the data.
     pub min_child_weight: Option<f64>,
     pub min_child_rows: u32,
     pub subsample: f64,
     pub colsample: f64,
     pub colsample_node: f64,
     pub monotone: Vec<(String, Slope)>,
-    /// Groups of columns that may share a branch. Empty lets all do so.
+    /// Interaction constraints: groups of columns that may share a branch. Empty means no constraint.
     pub interactions: Vec<Vec<String>>,
     /// A category with at most this many levels splits one level from the rest.
     pub max_one_hot: u32,
     /// The most levels that one split of a larger category lists: 1 to 256.
     pub max_category_set: u32,
-    /// Rows' worth of doubt added to each level when levels are ranked.
+    /// Smoothing prior for category levels, in rows. It is used when levels are ranked.
     pub category_smoothing: f64,
-    /// Rows' worth of weight that a level needs in a node to be listed in its split. `None` tests small levels
-    /// against chance.
+    /// The weight, in rows, that a level needs in a node to be listed in its split. `None` tests small levels against
+    /// chance.
     pub min_category_rows: Option<u32>,
-    /// 1 to 1,024. For SVD, 0 follows the log.
+    /// 1 to 1,024. For SVD, 0 derives the number from the data.
     pub factors: u32,
     /// Implicit ALS: a pair's confidence is this times its value.
     pub alpha: f64,
     pub feedback: Feedback,
     /// ALS: a row's `l2` is scaled by its total confidence over the mean row's, to this power: 0 to 1.
     pub l2_scaling: f64,
-    /// ALS: steps of conjugate gradients for each row in each round.
+    /// ALS: conjugate gradient steps for each row in each round.
     pub cg_steps: u32,
     pub negatives: Negatives,
-    /// The most that each item keeps.
+    /// The most neighbours that each item keeps.
     pub neighbors: u32,
     pub similarity: Similarity,
 }
@@ -160,7 +160,7 @@ impl Default for ModelConfig {
 }
 
 impl ModelConfig {
-    /// `None` only where it follows the data.
+    /// The L2 penalty, or `None` if it is derived from the data.
     pub fn fixed_l2(&self) -> Option<f64> {
         self.l2.or(Config::defaults(self.kind, self.feedback).model.l2)
     }

@@ -1,4 +1,4 @@
-//! What a run may be called, however it gets its name.
+//! Validation of run names, wherever they are set.
 
 use toml_edit::Value;
 
@@ -7,7 +7,7 @@ use super::kinds::{Kind, Refusal, Text};
 pub const LONGEST_NAME: usize = 200;
 const TEXT: Text = Text("text", LONGEST_NAME);
 
-/// Refuses what commands would take for something else. The error is a clause that follows "a name".
+/// Refuses a name that commands would mistake for an id or a keyword. The error is a clause that follows "a name".
 pub fn check_name(name: &str) -> Result<(), String> {
     let name = name.trim();
     let is_sweep_id = |number: &str| number.len() >= 3 && number.bytes().all(|byte| byte.is_ascii_digit());

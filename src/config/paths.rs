@@ -14,7 +14,7 @@ impl Config {
         }
     }
 
-    /// Data inside `folder` is named from there, so that the two can move together.
+    /// Makes paths inside `folder` relative to it, so that the config and its data can move together.
     pub(super) fn shorten_paths(&mut self, folder: &Path) {
         let Ok(folder) = folder.canonicalize() else { return };
         for path in self.paths_mut() {
@@ -52,7 +52,7 @@ fn resolve(path: &Path, folder: &Path) -> PathBuf {
         return path.to_owned();
     }
     let joined = folder.join(files::expand_home(path));
-    // The file keeps its own name even if it is a link, since the name tells its format.
+    // Do not resolve a symbolic link in the file name itself, since the name determines the format.
     match (files::folder_of(&joined).canonicalize(), joined.file_name()) {
         (Ok(folder), Some(name)) => folder.join(name),
         _ => std::path::absolute(&joined).unwrap_or(joined),

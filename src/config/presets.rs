@@ -98,7 +98,7 @@ impl Preset {
         })
     }
 
-    /// The settings that it names for the kind of model in `config`. No value unsets one.
+    /// The preset's values for the kind of model in `config`. `None` unsets a setting.
     pub(super) fn values(&self, config: &Config) -> Vec<(&'static Setting, Option<Value>)> {
         match self.values {
             Some(values) => values_for(config, values),

@@ -18,10 +18,10 @@ pub struct ReadSettings {
     pub sheet: Option<String>,
     pub encoding: Option<&'static Encoding>,
     pub separator: Option<Separator>,
-    /// Lines above the table.
+    /// The number of lines to skip before the table.
     pub skip_lines: Option<u32>,
     pub header: Option<bool>,
-    /// For a file with no header.
+    /// Column names, for a file with no header.
     pub names: Vec<String>,
     pub decimal: Option<DecimalMark>,
     pub date_order: Option<DayOrder>,
@@ -54,7 +54,7 @@ impl From<Spellings> for ReadSettings {
 }
 
 impl ReadSettings {
-    /// All that another file inherits, since it may be saved another way.
+    /// The settings that another file inherits. The rest are detected again, since that file may be saved differently.
     pub fn spellings(&self) -> Spellings {
         Spellings {
             missing: self.missing.clone(),
@@ -81,7 +81,7 @@ impl ReadSettings {
                 )));
             }
         }
-        // A model's own spellings of missing stay missing when more are given.
+        // Markers of missing values given with `--set` are added to the model's own, rather than replacing them.
         let mut settings = config.data.reading;
         let added = Vec::from_iter(settings.missing.drain(..).filter(|word| !inherited.contains(word)));
         settings.missing = [inherited, added].concat();
@@ -199,7 +199,7 @@ impl Kind for SeparatorName {
     }
 }
 
-/// Any of the names that browsers know.
+/// Accepts any label of the WHATWG Encoding Standard.
 pub struct EncodingName;
 
 impl Kind for EncodingName {

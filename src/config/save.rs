@@ -13,7 +13,7 @@ use crate::overwrite::FileKind;
 use crate::{files, text};
 
 impl Config {
-    /// Writes a file that works from where it lies. A config that is there already keeps its comments.
+    /// Writes the config with paths that work from the file's folder. An existing config keeps its comments.
     pub fn save(&self, path: &Path) -> Result<()> {
         let path = files::expand_home(path);
         let mut config = self.clone();
@@ -21,7 +21,7 @@ impl Config {
         config.check()?;
         config.refuse_to_overwrite_data(&path)?;
         FileKind::Config.check_replaceable(&path)?;
-        // What goes to a pipe or a device ends up in a folder that we cannot know.
+        // The final folder of output to a pipe or a device is unknown, so its paths stay absolute.
         if path.is_file() || !path.exists() {
             config.shorten_paths(files::folder_of(&path));
         }
@@ -55,7 +55,8 @@ impl Config {
     }
 }
 
-/// Text with a quote in it would go between single quotes, where nothing unprintable can be escaped.
+/// Escapes unprintable characters. Otherwise text that contains a quote would be written as a TOML literal string,
+/// which has no escapes.
 struct Escaping;
 
 impl VisitMut for Escaping {

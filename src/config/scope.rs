@@ -63,12 +63,12 @@ impl ModelKind {
         KINDS.word_for(self)
     }
 
-    /// These are quick, and keep no checkpoints.
+    /// Whether the model is computed from matrix products. Such models are quick to train, and keep no checkpoints.
     pub fn is_made_of_products(self) -> bool {
         matches!(self, Self::Svd | Self::Neighbors)
     }
 
-    /// Rather than on a table with a target.
+    /// Whether the model trains on a log of users and items, rather than on a table with a target.
     pub fn trains_on_logs(self) -> bool {
         self != Self::Trees
     }

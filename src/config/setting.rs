@@ -1,4 +1,4 @@
-//! One row of the settings table: its names, its help, and its way in and out of a [`Config`].
+//! One row of the settings table: its names, its help, and how it reads and writes its field of a [`Config`].
 
 use toml_edit::Value;
 
@@ -39,7 +39,7 @@ impl Setting {
         std::iter::once(self.name()).chain(self.aliases.iter().copied())
     }
 
-    /// What it takes, in words that complete "must be …".
+    /// The valid values, in words that complete "must be …".
     pub fn range(&self) -> String {
         self.field.range()
     }
@@ -151,7 +151,7 @@ impl Setting {
         self.assign(config, self.value_of(text).as_ref())
     }
 
-    /// What text typed outside a file means. `None` asks for the default.
+    /// Parses text typed outside a file. Empty text gives `None`, which restores the default.
     pub(super) fn value_of(&self, text: &str) -> Option<Value> {
         Some(text.trim()).filter(|text| !text.is_empty()).map(|text| self.field.value_of(text))
     }
@@ -171,7 +171,7 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
     key.split_once('.').unwrap_or(("", key))
 }
 
-/// A [`Field`] with its type hidden, so that one table can hold them all.
+/// A type-erased [`Field`], so that one table can hold fields of every type.
 pub(super) trait Access: Sync {
     fn get(&self, config: &Config) -> Option<Value>;
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;

@@ -8,16 +8,16 @@ use super::kinds::{COLUMN, Kind, Refusal};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitConfig {
-    /// `None` follows the target, or whether a log has times.
+    /// `None` chooses the method from the target, or from whether a log has times.
     pub method: Option<SplitMethod>,
     pub valid: f64,
-    /// The first time that validates, as typed: only the column's type says how to read it.
+    /// The start of the validation period, kept as text because parsing it depends on the column's type.
     pub valid_from: Option<String>,
     pub test: f64,
     pub test_from: Option<String>,
-    /// As typed, like the cuts.
+    /// Kept as text, like `valid_from` and `test_from`.
     pub gap: Option<String>,
-    /// 0 is one split.
+    /// The number of cross-validation folds. 0 is a single split.
     pub folds: u32,
     pub column: Option<String>,
     pub use_column: ColumnUse,
@@ -103,7 +103,7 @@ impl Kind for LatestScores {
     }
 }
 
-/// How much of the column that splits the rows is a feature.
+/// Whether the split column is also used as a feature.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ColumnUse {
     No,

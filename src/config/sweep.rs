@@ -152,7 +152,7 @@ fn flattened<'a>(table: &'a InlineTable, section: &str) -> Vec<(String, &'a Valu
 }
 
 impl Setting {
-    /// Whether trials that differ in it still have scores that can be compared.
+    /// Whether the setting can be swept, which requires that trials' scores stay comparable.
     pub fn can_sweep(&self) -> bool {
         self.has(Attribute::Sweepable) || (self.section() == "model" && !self.has(Attribute::NotSweepable))
     }

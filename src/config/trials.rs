@@ -12,13 +12,13 @@ use crate::error::{Error, Result};
 use crate::random::{Purpose, Stream};
 use crate::units;
 
-/// Halving keeps one trial in this many, and gives those this many times the rounds.
+/// Successive halving keeps one trial in this many, and multiplies the survivors' rounds by the same factor.
 pub const HALVING_FACTOR: u32 = 3;
-/// With more, the first rung would judge trials by too few rounds.
+/// With more halvings, the first rung would rank trials on too few rounds.
 const MOST_HALVINGS: u32 = 3;
 const RANDOM_TRIALS: u32 = 20;
 const HALVING_TRIALS: u32 = 27;
-/// Draws for each trial before a small space counts as used up.
+/// The random draws allowed for each trial before a small search space counts as exhausted.
 const DRAWS: u64 = 50;
 
 pub struct Trial {
@@ -106,7 +106,7 @@ impl Span {
         };
         let end = if whole { high + 1.0 } else { high };
         let exact = if log { low * (end / low).powf(share) } else { low + share * (end - low) };
-        // Four digits are plenty, can be read, and hide the last bits in which libraries' `powf` differ.
+        // Round to four digits, which are readable and hide the last-bit differences between `powf` implementations.
         let scale = if exact > 0.0 { exact.min(high - low) } else { high - low };
         let decimals = (3.0 - scale.log10().floor()).max(0.0) as usize;
         let rounded = if whole { exact.floor() } else { format!("{exact:.decimals$}").parse().unwrap_or(exact) };

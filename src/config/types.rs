@@ -30,23 +30,23 @@ pub enum DeviceChoice {
     Cpu,
     /// With no ordinal, the GPU that has the most free memory.
     Cuda(Option<usize>),
-    /// A rank for each.
+    /// Several GPUs, with one rank on each.
     Several(Gpus),
 }
 
-/// A bit for each GPU.
+/// A set of GPUs, as a bit mask of their ordinals.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gpus(pub(super) u64);
 
 impl Gpus {
     pub(super) const ALL: Self = Self(u64::MAX);
 
-    /// `None` for all that the machine has.
+    /// The ordinals in the set, or `None` for all of the machine's GPUs.
     pub fn named(self) -> Option<Vec<usize>> {
         (self != Self::ALL).then(|| (0..64).filter(|gpu| self.0 >> gpu & 1 == 1).collect())
     }
 
-    /// For work that takes one device.
+    /// The first GPU named, for work that uses only one device.
     pub fn first(self) -> Option<usize> {
         self.named()?.first().copied()
     }
@@ -82,7 +82,7 @@ pub struct DataConfig {
     /// The roles whose columns are guessed if they are not named. `None` is all of them.
     pub guess: Option<Vec<super::LogRole>>,
     pub value_transform: ValueTransform,
-    /// What a log's values are divided by. `None` follows the data.
+    /// The divisor for a log's values. `None` derives it from the data.
     pub value_scale: Option<f64>,
     /// The fewest pairs that a user or an item needs to be kept.
     pub min_user_count: u32,
@@ -90,7 +90,7 @@ pub struct DataConfig {
     /// `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
     pub reading: super::ReadSettings,
-    /// Not a setting: the memory plan reads a large file this way.
+    /// Not a setting: how the memory plan samples a large file.
     pub sampling: Option<Sampling>,
 }
 
@@ -101,7 +101,7 @@ pub struct Sampling {
     pub is_halved: bool,
 }
 
-/// What is made of a pair's summed value. Each keeps the sign, and leaves 1 as it is.
+/// The transform of a pair's summed value. Each keeps the sign, and maps 1 to 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum ValueTransform {
     Raw,
@@ -135,7 +135,7 @@ impl Config {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct EvalConfig {
-    /// The first drives early stopping. Empty follows the objective.
+    /// The first metric drives early stopping. If empty, the objective's default metrics are used.
     pub metrics: Vec<Metric>,
     /// Rounds without a better validation score before training ends; 0 is off.
     pub early_stopping: u32,

@@ -9,12 +9,13 @@ use crate::app::{Edit, Event, Opened};
 use crate::config::Config;
 use crate::error::{Error, Result};
 
-/// Keeps the copy of a form that has no file, so that a slip in it can be mended at the next try.
+/// Holds the temporary copy of a form that has no file, so that a mistake in it can be fixed on the next edit.
 #[derive(Default)]
 pub struct Editor(Option<TempDir>);
 
 impl Editor {
-    /// The file to edit, with the form saved to it. `None` if that would change the user's own file unasked.
+    /// Saves the form and returns the file to edit. `None` if that would overwrite the user's file without
+    /// confirmation.
     pub fn prepare(&mut self, edit: &Edit) -> Result<Option<PathBuf>> {
         let path = match &edit.file {
             Some(file) => file.clone(),

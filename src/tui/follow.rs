@@ -10,7 +10,7 @@ use crate::run::{Entry, Index, Record, Store, Tail};
 
 const PERIOD: Duration = Duration::from_millis(100);
 
-/// Sends the listing if it has changed, or if the last one may never have arrived.
+/// Sends the listing if it has changed, or if the previous one may not have been delivered.
 pub fn list(index: &Mutex<Index>, is_owed: bool, reply: &Reply) -> Result<()> {
     let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
     if index.refresh()? || is_owed { reply.send(Event::Listed(index.listing())) } else { Ok(()) }
@@ -22,7 +22,7 @@ pub fn follow(store: &Store, ids: &[String], news: fn(Record, Vec<Entry>) -> Eve
     loop {
         for (id, held) in &mut going {
             reply.check()?;
-            // In this order, a record that has ended comes with all of its journal.
+            // Read the record before the journal, so that a finished record always comes with its whole journal.
             let record = store.record(id)?;
             // Resuming cuts the journal back to its checkpoint.
             let (is_same, mut tail) = match held.take().filter(|held| held.0.resumes == record.resumes) {
@@ -46,6 +46,6 @@ pub fn follow(store: &Store, ids: &[String], news: fn(Record, Vec<Entry>) -> Eve
 pub fn compare(store: &Store, ids: &[String], reply: &Reply) -> Result<()> {
     reply.send(Event::Compared(store.compare(ids)?))?;
     follow(store, ids, Event::Overlaid, reply)?;
-    // Runs that were waiting have settled their configs by now.
+    // Compare again, since runs that were queued have resolved their configs by now.
     reply.send(Event::Compared(store.compare(ids)?))
 }

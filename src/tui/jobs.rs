@@ -27,7 +27,8 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     Ok(Event::Saved(save, remarks))
 }
 
-/// Runs the command, so that the two refuse and warn alike. Gives what it says besides the file's name.
+/// Exports by running the CLI subcommand, so that both give the same errors and warnings. Returns its messages, except
+/// the one that names the file.
 fn export(store: &Store, name: &str, arguments: &[String], path: &Path) -> Result<String> {
     let mut command = Command::new(own_program());
     command.arg(name).arg("-o").arg(path).arg("--store").arg(store.root()).args(arguments);

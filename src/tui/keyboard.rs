@@ -1,5 +1,5 @@
-//! Reads the terminal's events on a thread, which holds still while they are acted on: an editor
-//! that a key starts has the terminal to itself.
+//! Reads terminal events on a thread. The thread pauses while events are handled, so that an editor started by a key
+//! gets all the input.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 
 /// The most events that share one frame.
 const BURST: usize = 256;
-/// Given no time at all, crossterm does not look for an event.
+/// The poll timeout. With a timeout of zero, crossterm does not check for an event.
 const GLANCE: Duration = Duration::from_micros(100);
 
 pub struct Keyboard {
-    /// An empty burst says that the terminal has gone.
+    /// Batches of events. An empty batch means that the terminal has closed.
     bursts: mpsc::Receiver<VecDeque<Event>>,
     held: VecDeque<Event>,
     read_on: std::sync::mpsc::Sender<()>,
@@ -30,8 +30,8 @@ impl Keyboard {
         thread::spawn(
             move || while permits.recv().is_ok() && sender.blocking_send(burst().unwrap_or_default()).is_ok() {},
         );
-        // crossterm spins for ever inside `read` on a dead terminal, and SIGHUP may never be sent to
-        // us. Polling for no event at all wakes on a hangup alone, and ending the process ends the spin.
+        // crossterm spins for ever inside `read` on a dead terminal, and SIGHUP may never arrive. A `poll` with no
+        // requested events wakes only on hangup, and exiting the process then ends the spin.
         thread::spawn(move || {
             let stdin = io::stdin();
             while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}

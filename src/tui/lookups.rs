@@ -13,16 +13,16 @@ use crate::progress::Side;
 use crate::run::Store;
 
 const LISTED: usize = 99;
-/// The first user shown is the one of these many who has the most items, up to a screenful.
+/// The first user shown is the one with the most items, counting up to `SCREENFUL`, among this many candidates.
 const CANDIDATES: usize = 50;
 const SCREENFUL: usize = 12;
 
-/// The model that was last asked, with its run's id, kept open for the next question.
+/// A cache of the last model queried, with its run's id.
 #[derive(Default)]
 pub struct OpenModel(Mutex<Option<(String, Recommender)>>);
 
 impl OpenModel {
-    /// Questions take turns, and one that was overtaken while it waited does no work.
+    /// Queries run one at a time. A query that was superseded while it waited is skipped.
     pub fn answer(&self, store: &Store, run: &str, query: &Query, reply: &Reply) -> Result<Answer> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         reply.check()?;
@@ -60,7 +60,7 @@ fn answer(recommender: &Recommender, query: &Query) -> Result<Answer> {
 }
 
 fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
-    // Watching takes no GPU memory, and one list is quick on the CPU.
+    // Use the CPU, so that browsing takes no GPU memory. One list is quick there.
     let session = Session::open(DeviceChoice::Cpu)?;
     Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
         Lookup::User { id, history, pairs, recommended, has_only_returns } => {

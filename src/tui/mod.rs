@@ -1,4 +1,4 @@
-//! The workbench's shell: the terminal, and the loop that joins it to the state and to the tasks.
+//! The workbench's event loop, which connects the terminal, the state and the background tasks.
 
 mod browse;
 mod editor;
@@ -36,7 +36,7 @@ use terminal::Screen;
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
-/// Runs the workbench until the user leaves it, and gives the lines to tell them then.
+/// Runs the workbench until the user quits, and returns the messages to print afterwards.
 pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String>> {
     let source = source.map(browse::open).transpose()?;
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
@@ -59,7 +59,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
         let ended = interact(&mut state, effects, &mut tasks).await;
         (ended, parting_words(&mut state, tasks).await)
     });
-    // A reader may be deep in a large file, and the driver may hang: neither is worth waiting for.
+    // Do not wait for tasks: one may be partway through a large file, or stuck in the GPU driver.
     runtime.shutdown_background();
     match ended {
         Err(error) if io::stdout().is_terminal() => Err(failed(error)),
@@ -67,7 +67,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
     }
 }
 
-/// What came too late for the screen, and what goes on without it.
+/// The messages to print on exit: results that arrived too late to be shown, and work that is still running.
 async fn parting_words(state: &mut State, tasks: Tasks) -> Vec<String> {
     let (events, is_unfinished) = tasks.finish().await;
     let told = events.into_iter().filter_map(|event| {

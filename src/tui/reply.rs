@@ -1,4 +1,4 @@
-//! How a task answers the loop, and learns that its answer is not wanted any more.
+//! The channel through which a background task sends events to the loop, and learns that it has been cancelled.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
-/// A task's way back to the loop. Once a newer request has taken its lane, nothing gets through.
+/// A task's sender of events. Once a newer request takes over the task's lane, sending fails.
 #[derive(Clone)]
 pub struct Reply {
     pub(super) events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
@@ -20,7 +20,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Blocks while the loop is behind. An error tells the task to give up.
+    /// Blocks while the channel is full. An error tells the task to stop.
     pub fn send(&self, event: Event) -> Result<()> {
         self.check()?;
         self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
@@ -30,7 +30,8 @@ impl Reply {
         if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    /// Passes a tick to `tell` now and then, and between those only looks whether to give up.
+    /// Throttles progress: calls `tell` at most once in each `PROGRESS_PERIOD`, and otherwise only checks for
+    /// cancellation.
     pub fn paced(&self, tell: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
         let mut told = Instant::now();
         move |tick| {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::run::Store;
 use crate::trees::explain::{Study, by_gain};
 
-/// The rows that were last read, kept for the effects on each class.
+/// A cache of the rows last read, reused to compute the effects on each class.
 #[derive(Default)]
 pub struct OpenStudy(Mutex<Option<(String, Arc<Study>)>>);
 

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 const PREVIEW_ROWS: usize = 60;
 const TRIED_ROWS: usize = 1_000;
-/// The table stays open while runs train, so it takes far less memory than a run would let it.
+/// The table stays open while runs train, so its cache is far smaller than a run's.
 const KEPT_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl OpenTable {
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
         let recipe = table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);
-        // The whole file may have changed a type that its start suggested.
+        // Reading the whole file may have changed a type that was inferred from its first rows.
         tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
         tell(TableNews::Counted(table.rows()))?;
         tell(TableNews::Facts(table.column_facts(&recipe, &|_| true, &mut watch)?))?;
@@ -51,7 +51,7 @@ impl OpenTable {
 }
 
 pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableNews> {
-    // Keys that come in a rush overtake one another here, before the file is opened for each.
+    // Debounce, so that fast typing does not open the file for every key.
     std::thread::sleep(PROGRESS_PERIOD / 2);
     reply.check()?;
     let outcome = Table::preview_expression(&data.path, &options(data), &data.derive, &expression, TRIED_ROWS);

@@ -1,4 +1,4 @@
-//! Carries out effects off the drawing thread, and brings back their events.
+//! Runs effects off the drawing thread, and returns their results as events.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,7 +22,7 @@ use crate::run::{Index, Store};
 /// How long quitting waits for a save or a launch that is under way.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Kinds of request of which only the newest matters.
+/// A category of request in which each new request cancels the previous one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Lane {
     Open,
@@ -44,7 +44,7 @@ pub struct Tasks {
     reply: Reply,
     events: mpsc::Receiver<(Event, Arc<AtomicBool>)>,
     lanes: HashMap<Lane, Arc<AtomicBool>>,
-    /// Those that change something, and so must not be cut short.
+    /// The tasks that modify something, and so must not be cancelled.
     changes: JoinSet<Option<Event>>,
     sample_requests: mpsc::Sender<()>,
     model: Arc<OpenModel>,
@@ -90,7 +90,7 @@ impl Tasks {
             Effect::Clone(id) => {
                 self.ask(Lane::Open, move || store.config_to_clone(&id).map(|config| Event::Cloned(id, config)))
             }
-            // A listing slower than the tick would otherwise be overtaken for ever.
+            // Let a listing in progress finish. Otherwise one that is slower than the tick would always be cancelled.
             Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
             Effect::List => self.list(false),
             Effect::ReadTable(data) => {
@@ -116,7 +116,8 @@ impl Tasks {
                 read(self.take(Lane::Compare), Event::Failed, move |reply| follow::compare(&store, &ids, reply));
             }
             Effect::LookUp(id, query) => {
-                // Results starts so on each model, and a run that was trained on has another under the same id.
+                // Results sends this query first for each model. Drop the cache, since a resumed run has a new model
+                // under the same id.
                 if query == Query::SomeUser {
                     self.model = Arc::default();
                 }
@@ -144,7 +145,7 @@ impl Tasks {
             Effect::Reorder(id, to) => self.change(move || store.move_in_queue(&id, to), if_failed),
             Effect::Label(id, label, text) => self.change(move || jobs::label(&store, &id, label, &text), or_failed),
             Effect::Remove(ids) => {
-                // A file that is held open keeps its room on the disk.
+                // Close the cached model, since a deleted file uses disk space while it is open.
                 self.model = Arc::default();
                 self.change(move || jobs::remove(&store, ids), or_failed);
             }
@@ -171,7 +172,7 @@ impl Tasks {
         }
     }
 
-    /// What came of the changes that were under way, and whether any outlasted the wait.
+    /// Waits up to `GRACE` for pending changes. Returns their events, and whether any are still unfinished.
     pub async fn finish(mut self) -> (Vec<Event>, bool) {
         let (deadline, mut events) = (Instant::now() + GRACE, Vec::new());
         while let Ok(Some(ended)) = timeout_at(deadline, self.changes.join_next()).await {

@@ -1,4 +1,4 @@
-//! Taking the terminal over, and giving it back however the workbench ends.
+//! Sets the terminal up for the workbench, and restores it however the workbench exits.
 
 use std::io::{self, BufWriter, Stdout};
 use std::mem::ManuallyDrop;
@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 
-/// Presses, drags and the wheel. crossterm's own command would report every movement too.
+/// Enables reports of presses, drags and the wheel. crossterm's own command would report every movement too.
 const HOLD_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 const FREE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 
@@ -54,7 +54,7 @@ impl Screen {
         Ok(())
     }
 
-    /// Paints over what is shown, unless the terminal has changed its size, which brings a whole frame.
+    /// Redraws part of the last frame. Does nothing after a resize, which triggers a full redraw.
     pub fn touch_up(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         if self.output.size()? != self.shown.area.as_size() {
             return Ok(());
@@ -75,23 +75,23 @@ impl Screen {
         execute!(io::stdout(), Print(if wanted { HOLD_MOUSE } else { FREE_MOUSE }))
     }
 
-    /// What Ctrl-Z does outside raw mode. Returns once the shell has brought us back.
+    /// Suspends the process, as Ctrl-Z does outside raw mode. Returns once the shell resumes it.
     pub fn suspend(&mut self) -> io::Result<()> {
         if !has_job_control() {
             return Ok(());
         }
-        // SIGTSTP is caught, and would stop the process only after this had returned.
+        // Send SIGSTOP, because SIGTSTP has a handler that would stop the process only after this had returned.
         Ok(self.lend(|| kill_current_process_group(Signal::STOP))??)
     }
 
-    /// Another program has the terminal while `work` runs.
+    /// Restores the terminal while `work` runs, so that another program can use it.
     pub fn lend<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
         restore();
         let outcome = work();
         self.reclaim().map(|()| outcome)
     }
 
-    /// After a stop, the shell has had the terminal and may have changed anything.
+    /// Sets the terminal up again, since the shell may have changed its modes while the process was stopped.
     pub fn reclaim(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
         (self.output, self.holds_mouse) = (take_over()?, false);
@@ -107,8 +107,8 @@ impl Drop for Screen {
     }
 }
 
-/// A terminal may give each character of a cluster, such as a flag, its own cell. Writing over the
-/// first then leaves the others behind, so their cells are written too.
+/// A terminal may give each character of a grapheme cluster, such as a flag, its own cell. Overwriting the first cell
+/// then leaves the others behind, so this forces them to be redrawn too.
 fn wipe_clusters(shown: &Buffer, next: &mut Buffer) {
     for (at, cell) in shown.content.iter().enumerate() {
         for behind in next.content.iter_mut().skip(at + 1).take(cell.symbol().chars().skip(1).count()) {
@@ -117,7 +117,7 @@ fn wipe_clusters(shown: &Buffer, next: &mut Buffer) {
     }
 }
 
-/// For a SIGTSTP from elsewhere. It has a thread of its own, since the loop waits while an editor runs.
+/// Restores the terminal on an external SIGTSTP. This needs its own thread, since the loop blocks while an editor runs.
 fn restore_when_stopped() -> io::Result<()> {
     let mut stops = Signals::new([SIGTSTP])?;
     thread::spawn(move || {
@@ -132,7 +132,8 @@ fn restore_when_stopped() -> io::Result<()> {
     Ok(())
 }
 
-/// In the group of its session's leader, as under `ssh -t host hothouse`, no shell could bring the process back.
+/// False in the session leader's process group, as under `ssh -t host hothouse`, where no shell could resume the
+/// process.
 fn has_job_control() -> bool {
     getsid(None).is_ok_and(|session| session != getpgrp())
 }

@@ -1,4 +1,4 @@
-//! The Results screen of trees: which view shows, and what has been worked out for it so far.
+//! The state of the Results screen for trees: the current view, and the analyses computed so far.
 
 mod outline;
 mod threshold;
@@ -34,13 +34,13 @@ pub enum Order {
     Contribution,
 }
 
-/// Each is asked of a run once, and only when a view needs it.
+/// A request for analysis. Each is sent once for a run, and only when a view needs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ask {
     Model,
-    /// Reads the data, and judges the model on it.
+    /// Read the data and evaluate the model on it.
     Rows,
-    /// On this output, from the rows that were read.
+    /// Compute the features' effects on this output, from the rows already read.
     Effects(usize),
 }
 
@@ -68,19 +68,19 @@ pub struct Insight {
     asked: Vec<Ask>,
     pub view: View,
     pub model: Option<Arc<Model>>,
-    /// In `order`.
+    /// Sorted by `order`.
     pub features: Vec<Gain>,
     pub order: Order,
-    /// Whose effects show, where there are several classes.
+    /// The class whose effects are shown, in a multiclass model.
     pub output: usize,
     pub judged: Option<Box<Judged>>,
     pub effects: Option<Effects>,
     pub permutation: Option<Permutation>,
     pub progress: Option<Tick>,
-    /// Why there is no model, or no more than the model.
+    /// Why the model could not be loaded, or could not be evaluated.
     pub failure: Option<Error>,
     pub saved: Option<Threshold>,
-    /// What shows in its place, until it is saved or dropped.
+    /// An unsaved threshold, shown in place of `saved` until it is saved or discarded.
     pub tried: Option<Threshold>,
     pub outline: Outline,
     /// One for each view.
@@ -110,7 +110,7 @@ impl Insight {
         !matches!(self.view, View::Scores | View::Trees)
     }
 
-    /// Starts afresh in the same view if this is another model, and asks for whatever is next.
+    /// Resets everything but the view if the model has changed, and requests the next analysis that the view needs.
     pub(super) fn turn_to(&mut self, record: Option<&Record>) -> Option<Effect> {
         let record = record.filter(|record| !record.kind.trains_on_logs());
         let run = record.and_then(|record| Some((record.id.clone(), record.model_hash.clone()?)));
@@ -151,7 +151,7 @@ impl Insight {
         self.cursors[View::Features as usize] = position.unwrap_or(0);
     }
 
-    /// Forgets everything, so that it is asked for again.
+    /// Forgets the run, so that every analysis is requested again.
     pub(super) fn retry(&mut self) {
         self.run = None;
     }

@@ -14,23 +14,23 @@ const OPEN_DEPTH: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Outline {
-    /// Among the kept trees.
+    /// An index into the model's kept trees.
     pub tree: usize,
     is_all_open: bool,
-    /// The nodes that are the other way from how they started.
+    /// The nodes whose initial folded state the user has toggled.
     flipped: BTreeSet<usize>,
 }
 
 pub struct Branch {
     pub node: usize,
-    /// With whether this is its left child. The root has none.
+    /// The parent node, and whether this is its left child. `None` for the root.
     pub parent: Option<(usize, bool)>,
     pub depth: usize,
     pub is_folded: bool,
 }
 
 impl Outline {
-    /// Depth first, left before right.
+    /// The visible nodes, depth first and left before right.
     pub fn rows(&self, model: &Model) -> Vec<Branch> {
         let Some(tree) = model.kept_trees().get(self.tree) else { return Vec::new() };
         let (mut rows, mut waiting) = (Vec::new(), vec![(0, None, 0)]);

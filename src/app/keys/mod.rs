@@ -1,4 +1,4 @@
-//! Every key. Pressing one, the footer and the help page all read these tables, so they agree.
+//! The key bindings. Key handling, the footer and the help page all read these tables, so they agree.
 
 mod curves;
 mod data;
@@ -14,7 +14,7 @@ use super::actions::Action;
 use super::cursor::Move;
 use super::{Page, State, Tab};
 
-/// What has the keyboard.
+/// The screen, text field or dialog that has keyboard focus.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Picker,
@@ -26,9 +26,9 @@ pub enum Place {
     Sweep,
     Queue,
     Compare,
-    /// Of a recommender, or of no model at all.
+    /// The Results screen for a recommender, or when there is no model.
     Results,
-    /// The results of trees.
+    /// The Results screen for trees.
     Insight,
     Gpu,
     Pool,
@@ -69,7 +69,7 @@ pub struct Binding {
     works: fn(&State) -> bool,
     /// How the keys are written.
     pub name: &'static str,
-    /// For the footer; empty keeps it out.
+    /// The footer's label. If it is empty, the binding is not shown in the footer.
     pub label: &'static str,
     pub help: &'static str,
 }
@@ -129,7 +129,7 @@ impl Binding {
         Self::at(state.place()).filter(|binding| (binding.works)(state))
     }
 
-    /// A click on its hint presses the first.
+    /// The bound keys. Clicking the binding's hint in the footer presses the first.
     pub fn codes(&self) -> impl Iterator<Item = KeyCode> {
         self.keys.iter().map(|key| key.0)
     }

@@ -39,7 +39,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     WITH_RUN, "c" [Char('c') => Action::Clone] if has_work, "clone", "Copy its settings to Setup";
 };
 
-/// These come after the keys of the curves, and so are the first to leave a full footer.
+/// These come after the curves' keys, so they are the first to be dropped from a full footer.
 pub(super) static RARER_KEYS: &[Binding] = bindings! {
     &[At::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
         "filter", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too";
@@ -93,7 +93,7 @@ fn has_model(state: &State) -> bool {
     state.run_at_hand().is_some_and(|run| run.model_hash.is_some())
 }
 
-/// Where one model fills the screen, the footer offers its export early.
+/// On a screen that shows one model, the export key comes early in the footer.
 fn is_export_next(state: &State) -> bool {
     has_model(state) && state.tab != Tab::Runs
 }

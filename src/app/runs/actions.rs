@@ -1,4 +1,4 @@
-//! What is done to runs and sweeps: selecting, labelling, comparing, resuming and deleting.
+//! Actions on runs and sweeps: selecting, labelling, comparing, resuming and deleting.
 
 use super::{RunRow, RunsView, SortKey};
 use crate::app::{Choice, Compare, Dialog, Effect, Label, LineInput, Notice, Outcome, Place, State, Tab};
@@ -33,7 +33,7 @@ impl State {
         Ok(None)
     }
 
-    /// Leaves one thing at a time: the typing, the comparison, the selection, the view, the filter.
+    /// Backs out one level at a time: typing, the comparison, the selection, the view, then the filter.
     pub(in crate::app) fn leave_runs(&mut self) {
         let runs = &mut self.runs;
         let was_typing = std::mem::take(&mut runs.is_typing);
@@ -73,8 +73,8 @@ impl State {
         self.runs.cursor = 0;
     }
 
-    /// The selection, or with none the row under the cursor and the one below: the run before it,
-    /// or the next best. A sweep is stood for by its best trial.
+    /// Compares the selected rows. With no selection, compares the row under the cursor with the one below, which is
+    /// the previous run or the next best. A sweep is represented by its best trial.
     pub(in crate::app) fn compare(&mut self) -> Outcome {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();

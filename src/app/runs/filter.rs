@@ -1,10 +1,10 @@
-//! Which rows a typed filter lets through.
+//! The filter language of the list of runs.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use super::RunRow;
 
-/// Every term must hold. A term after `-` must not.
+/// A row matches if it satisfies every term. A leading `-` negates a term, and sets its flag to false.
 pub struct Filter(Vec<(bool, Term)>);
 
 enum Term {
@@ -12,7 +12,7 @@ enum Term {
     Word(String),
     /// `#best`
     Tag(String),
-    /// `rmse<15` or `rmse<=15`, with the sides of the number that pass.
+    /// `rmse<15` or `rmse<=15`: the metric, the orderings that match, and the number.
     Score(String, &'static [Ordering], f64),
 }
 
@@ -67,7 +67,7 @@ fn words(row: &RunRow) -> Vec<&str> {
     if let Some(run) = row.record() {
         let optional = [&run.note, &run.target, &run.user, &run.item, &run.device, &run.sweep];
         words.extend(optional.into_iter().flatten().chain(&run.tags).map(String::as_str));
-        // The folders above a file are much the same for every run.
+        // Match only the file name, since most runs share the same folders.
         words.extend(run.data.rsplit('/').next().into_iter().chain([run.kind.name()]));
     }
     words

@@ -58,7 +58,7 @@ pub enum RunsView {
     All,
     /// The leaderboard of the sweep with this id.
     Sweep(String),
-    /// What trains now, and then what waits.
+    /// The running work, followed by the waiting work.
     Queue,
 }
 
@@ -66,7 +66,7 @@ pub enum RunsView {
 pub struct Runs {
     /// Newest first.
     pub rows: Vec<RunRow>,
-    /// The ids that wait for a device, the next first.
+    /// The ids waiting for a device, in the order that they will start.
     pub queue: Vec<String>,
     pub view: RunsView,
     /// The view's rows, as positions in `rows`.
@@ -75,11 +75,11 @@ pub struct Runs {
     pub filter: LineInput,
     pub is_typing: bool,
     pub order: Order,
-    /// In the order in which they were picked.
+    /// The selected ids, in the order of selection.
     pub selected: Vec<String>,
     /// The first of a sweep's settings that is plotted.
     pub plotted: usize,
-    /// Lies over the view.
+    /// The comparison, which covers the view while it is open.
     pub compare: Option<Compare>,
 }
 
@@ -96,7 +96,7 @@ impl Runs {
         self.rows.iter().find(|row| row.id() == id)
     }
 
-    /// The run that stands for a row: for a sweep, its best trial so far.
+    /// The run that represents a row. For a sweep, this is its best trial so far.
     pub fn leader<'a>(&'a self, row: &'a RunRow) -> Option<&'a Record> {
         row.record().or_else(|| self.trials(row.sweep()?).min_by(|one, other| one.rank(other)))
     }
@@ -119,7 +119,7 @@ impl Runs {
         self.rows.iter().filter(|row| row.is_active() && !row.is_trial())
     }
 
-    /// From 1.
+    /// The 1-based position in the queue.
     pub fn place_in_queue(&self, id: &str) -> Option<usize> {
         self.queue.iter().position(|waiting| waiting == id).map(|position| position + 1)
     }
@@ -162,8 +162,8 @@ impl Runs {
         self.change(|runs| runs.rows.retain(|row| !is_gone(row)));
     }
 
-    /// The cursor stays on its row, so that a key never lands on one that has just arrived. At the
-    /// head of a leaderboard it stays with the lead.
+    /// Applies a change and rebuilds the view. The cursor stays on its row, so that a key never acts on a row that has
+    /// just arrived. At the top of a leaderboard it stays on the best trial.
     pub(super) fn change(&mut self, change: impl FnOnce(&mut Self)) {
         let follows_lead = self.cursor == 0 && matches!(self.view, RunsView::Sweep(_));
         let (view, held) = (self.view.clone(), self.current().map(|row| row.id().to_owned()));

@@ -1,4 +1,4 @@
-//! What the store and the workers report.
+//! Updates the state from the store's listings and the workers' reports.
 
 use super::{RunRow, RunsView};
 use crate::app::{Effect, Live, Notice, State, Tab};
@@ -30,7 +30,7 @@ impl State {
         }
     }
 
-    /// Whoever has gone to another tab meanwhile is left there.
+    /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
     pub(in crate::app) fn learn_of_launch(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
         let (from, here) = (self.launching_from.take(), self.tab);
         let row = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;

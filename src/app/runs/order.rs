@@ -28,7 +28,7 @@ impl SortKey {
     pub const ALL: [Self; 7] =
         [Self::Started, Self::Score, Self::Name, Self::Status, Self::Time, Self::Rounds, Self::Memory];
 
-    /// The heading of its column, and what comes first each way round.
+    /// The column's heading, and descriptions of the normal and reversed orders.
     pub fn words(self) -> (&'static str, [&'static str; 2]) {
         match self {
             Self::Started => ("started", ["newest first", "oldest first"]),
@@ -43,7 +43,7 @@ impl SortKey {
 }
 
 impl Order {
-    /// Choosing the same key again turns the list round.
+    /// Choosing the same key again reverses the order.
     pub fn by(self, key: SortKey) -> Self {
         Self { key, is_reversed: key == self.key && !self.is_reversed }
     }
@@ -86,15 +86,16 @@ impl Order {
     }
 }
 
-/// The same for runs whose first scores can be compared. Held-out scores sort before training scores.
+/// A key that is equal for runs whose first scores are comparable. Held-out scores sort before training scores.
 fn score_group(run: &Record, metric: Metric) -> String {
-    // Hothouse 0.1.0 recorded no basis. The baseline's score reveals other rows, weights or quantiles.
+    // Hothouse 0.1.0 recorded no basis. There, a different baseline score indicates different rows, weights or
+    // quantiles.
     let basis = run.score_basis.clone().unwrap_or_else(|| format!("{:?}", (&run.data_hash, run.baseline.0.first())));
     let threshold = run.accuracy_threshold().filter(|_| metric == Metric::Accuracy);
     format!("{:?}", (run.metrics.valid.is_empty(), metric.name(), basis, run.headline_part(), threshold))
 }
 
-/// Runs go by their numbers, whatever the clocks said, and a sweep stands just above its first trial.
+/// Sorts runs by number rather than by timestamp, and puts a sweep just above its first trial.
 pub(super) fn newest_first(rows: &mut [RunRow]) {
     let number = |row: &RunRow| row.id().parse::<u64>().ok();
     let starts: Vec<_> = rows.iter().filter_map(|row| Some((row.record()?.created, number(row)?))).collect();

@@ -1,4 +1,4 @@
-//! The report for scripts. What does not apply to the task, or needs data that has gone, is left out.
+//! The JSON report of `hothouse explain`. It omits what does not apply to the task, or needs data that is unavailable.
 
 use serde_json::{Value, json};
 

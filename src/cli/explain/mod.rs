@@ -46,9 +46,9 @@ struct Report {
     id: Option<String>,
     model: Arc<Model>,
     gains: Vec<Gain>,
-    /// Those whose effects are shown.
+    /// The features whose effects are shown.
     shown: Vec<Gain>,
-    /// `None` if there are no rows to judge on.
+    /// `None` if there are no rows to evaluate on.
     findings: Option<Findings>,
     warnings: Vec<String>,
 }
@@ -71,7 +71,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// With the warnings. That the run's own data cannot be read is just one, since the model alone has something to say.
+    /// Loads the rows to evaluate on, and returns any warnings. If the run's own data cannot be read, that is only a
+    /// warning, since part of the report needs only the model.
     pub fn study(&self, store: &Store, id: Option<&str>, model: &Arc<Model>) -> Result<(Option<Study>, Vec<String>)> {
         let watch = &mut watch_on_bar();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {

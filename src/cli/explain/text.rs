@@ -1,4 +1,4 @@
-//! The report for people: a few short tables.
+//! The text report of `hothouse explain`: a few short tables.
 
 use super::{Findings, Report};
 use crate::cli::output;
@@ -12,7 +12,7 @@ const WORST_ROWS: usize = 10;
 /// With more classes than this, the matrix is left to `--json`.
 const MATRIX_CLASSES: usize = 12;
 
-/// The columns in `words` go to the left, and the rest to the right.
+/// The columns listed in `words` are left-aligned, and the rest are right-aligned.
 fn table(title: &str, heads: &[&str], words: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let right: Vec<_> = (0..heads.len()).filter(|column| !words.contains(column)).collect();
     format!("{title}\n{}", output::table(heads, rows, &right))

@@ -14,7 +14,7 @@ use crate::progress::Side;
 
 /// A batch holds about this many values of vectors.
 const BATCH_VALUES: usize = 8 << 20;
-/// Or the neighbours of this many items.
+/// For a model of neighbours, a batch holds this many items.
 const BATCH_ITEMS: usize = 2048;
 
 pub fn columns(model: &StoredModel) -> Vec<Field> {

@@ -14,7 +14,7 @@ use crate::trees::export::SCORER;
 pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
     let store = context.store()?;
     let model = store.find_model(run)?;
-    // Nothing belongs beside a device, such as /dev/null.
+    // The two companion files cannot be written beside a device such as /dev/null.
     let path = destination.path.as_deref().filter(|path| path.is_file() || !path.exists());
     let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
         return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));

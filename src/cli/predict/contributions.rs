@@ -11,7 +11,7 @@ const BASE: &str = "base";
 
 #[derive(Clone, Copy)]
 enum Term {
-    /// Of the forest, with the base after the last.
+    /// An index into the forest's features. The index after the last feature is the base value.
     Column(usize),
     Unused,
 }
@@ -22,7 +22,7 @@ pub struct Contributions<'a> {
     /// The term that the log of the exposure is added to.
     exposure: Option<usize>,
     width: usize,
-    /// Whose margin is explained. `None` is each row's predicted class.
+    /// The output whose margin is explained. `None` uses each row's predicted class.
     output: Option<usize>,
     pub fields: Vec<Field>,
     pub warnings: Vec<String>,

@@ -35,7 +35,7 @@ const MOST_BATCH_ROWS: usize = 1 << 18;
 const MOST_EXPLAINED_ROWS: usize = 1 << 14;
 
 const CUDA_START_SECONDS: f64 = 0.4;
-/// What one thread takes to move one row one level down a tree.
+/// The time for one thread to move one row down one level of a tree.
 const STEP_SECONDS: f64 = 4e-9;
 
 /// Predict each row of a table, in order
@@ -112,7 +112,7 @@ fn batch_rows(Predictor { model, forest }: &Predictor, args: &Args) -> usize {
     rows.clamp(1, MOST_BATCH_ROWS)
 }
 
-/// Next to the CPU's time, a GPU's is all in starting it.
+/// Chooses the faster device, taking a GPU's time to be just CUDA's start-up time.
 fn quickest(forest: &Forest, rows: u64) -> DeviceChoice {
     let steps = rows as f64 * forest.steps_in(0..forest.trees()) as f64;
     let seconds = steps * STEP_SECONDS / rayon::current_num_threads() as f64;
@@ -185,7 +185,7 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// An error that is not the output's own comes wrapped, for `unwrap_error` to take out.
+    /// An error that is not from the output is wrapped in an `io::Error`, which `unwrap_error` unwraps.
     fn write(&mut self, out: &mut dyn Write, format: Format, walker: &mut dyn Walker, watch: Watch) -> io::Result<()> {
         let mut writer = data::table_writer(out, format, &self.output_fields);
         let mut written = Ok(());

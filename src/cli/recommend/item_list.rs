@@ -1,7 +1,5 @@
-//! A file of item ids, as people save one.
-//!
-//! Text is read a line at a time and not as a table, whose reader would have to guess at titles,
-//! headers and missing values. Here the model's own ids settle every such doubt.
+//! Reads a file of item ids. Text is read line by line, because the table reader would have to guess at titles, headers
+//! and missing values. Here the model's own item ids resolve those ambiguities.
 
 use std::borrow::Cow;
 use std::fs;
@@ -21,7 +19,7 @@ const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 pub struct ItemList {
     pub known: Vec<u32>,
     pub unknown: Vec<String>,
-    /// A first line that is no item, and does not look like one.
+    /// The first line, if it is not a known item and looks like a column name.
     pub header: Option<String>,
 }
 
@@ -37,10 +35,10 @@ impl ItemList {
         list
     }
 
-    /// Of a table with several columns, the one named as in `columns` is taken.
+    /// Reads the list. If the file has several columns, uses the one whose name is in `columns`.
     pub fn read(path: &Path, columns: &[&str], catalogue: &Catalogue) -> Result<Self> {
         let unreadable = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
-        // A table is read a second time, which a pipe does not allow.
+        // Copy a pipe to a temporary file, since a table is read twice.
         let copy = files::is_stream(path).then(NamedTempFile::new).transpose().map_err(unreadable)?;
         copy.iter().try_for_each(|copy| files::drain(path, copy.as_file()))?;
         let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
@@ -51,7 +49,7 @@ impl ItemList {
         }
     }
 
-    /// `None` if the lines are those of a wider table.
+    /// Parses one id from each line. `None` if the lines are rows of a table with several columns.
     fn of_lines(text: &str, columns: &[&str], catalogue: &Catalogue) -> Option<Self> {
         let id_of = |line: &str| if catalogue.find(line).is_some() { line.to_owned() } else { only_cell(line) };
         let ids: Vec<_> = text.split(['\r', '\n']).map(id_of).filter(|id| !id.is_empty()).collect();

@@ -1,4 +1,4 @@
-//! The workbench's look, from its flags and from what the environment says of the terminal.
+//! Chooses the workbench's display options from its flags and the environment.
 
 use clap::builder::FalseyValueParser;
 

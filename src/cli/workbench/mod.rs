@@ -22,7 +22,7 @@ pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Resul
     Ok(())
 }
 
-/// A bare word that is no file was meant as a command.
+/// Treats a bare word that is not a file as a misspelled command.
 pub fn refuse_unknown_command(source: &Path) -> Result<()> {
     let word = source.to_string_lossy();
     if source.exists() || word.contains(['.', '/', ':']) {
