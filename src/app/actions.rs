@@ -43,7 +43,7 @@ pub enum Action {
 
 impl State {
     pub(super) fn act(&mut self, action: Action) -> Result<Option<Effect>> {
-        let run = self.run_at_hand().map(|run| run.id.clone());
+        let run = self.current_run().map(|run| run.id.clone());
         match action {
             Action::Do(act) => return act(self),
             Action::Set(set) => set(self),
@@ -74,7 +74,7 @@ impl State {
             Action::Train => return self.train(),
             Action::SaveAs => self.ask_where_to_save(),
             Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
-            Action::Clone => return Ok(run.or(self.work_at_hand().map(|work| work.0.to_owned())).map(Effect::Clone)),
+            Action::Clone => return Ok(run.or(self.current_work().map(|work| work.0.to_owned())).map(Effect::Clone)),
             Action::Steer(steer) => self.steer(steer),
             Action::Seek(sought) => return Ok(self.results.seek(sought)),
             Action::LookUp => return Ok(self.results.open()),

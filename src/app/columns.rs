@@ -65,7 +65,7 @@ impl State {
         Some((storage, false))
     }
 
-    pub(super) fn offer_roles(&mut self) {
+    pub(super) fn open_role_menu(&mut self) {
         let Some(field) = self.table.current().cloned() else { return };
         let held = self.table.roles(&self.setup.config)(&field);
         let held = if held == Role::Categorical { Role::Feature } else { held };
@@ -91,7 +91,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn offer_types(&mut self) {
+    pub(super) fn open_type_menu(&mut self) {
         let Some(field) = self.table.current().cloned() else { return };
         let data = &self.setup.config.data;
         let held = match (data.categorical.contains(&field.name), data.reading.numeric.contains(&field.name)) {

@@ -69,7 +69,7 @@ impl State {
         }
     }
 
-    pub(super) fn metrics_on_offer(&self) -> usize {
+    pub(super) fn plottable_metrics(&self) -> usize {
         match self.tab {
             Tab::Live => self.live.as_ref().map_or(0, |live| live.shown().scored_metrics().len()),
             _ => self.runs.compare.as_ref().map_or(0, |compare| compare.charts().len()),
@@ -77,7 +77,7 @@ impl State {
     }
 
     pub(super) fn next_metric(&mut self) {
-        let metrics = self.metrics_on_offer();
+        let metrics = self.plottable_metrics();
         self.lens().into_iter().for_each(|lens| lens.metric = around(lens.metric, metrics, true));
     }
 

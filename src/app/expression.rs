@@ -112,7 +112,7 @@ impl State {
         Ok(self.table.expression.insert(Expression { position, line, tried: None }).trial(data))
     }
 
-    pub(super) fn offer_derived(&mut self) -> Result<Option<Effect>> {
+    pub(super) fn open_derived_menu(&mut self) -> Result<Option<Effect>> {
         let derived = &self.setup.config.data.derive;
         if derived.is_empty() {
             return self.edit_expression(Some(0));

@@ -29,7 +29,7 @@ impl Setup {
 }
 
 impl State {
-    pub(super) fn offer_presets(&mut self) {
+    pub(super) fn open_preset_menu(&mut self) {
         let choice = |preset: &'static Preset| {
             let mut applied = self.setup.config.clone();
             applied.apply_preset(preset);

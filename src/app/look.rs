@@ -28,7 +28,7 @@ impl Look {
 }
 
 impl State {
-    pub(super) fn offer_looks(&mut self) {
+    pub(super) fn open_look_menu(&mut self) {
         let now = self.look;
         let themed = |theme| Look { theme, ..now };
         let looks = [

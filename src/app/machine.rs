@@ -42,7 +42,7 @@ impl Machine {
 }
 
 impl State {
-    pub(super) fn learn_of_machine(&mut self, mut snapshot: Snapshot) {
+    pub(super) fn on_machine_sampled(&mut self, mut snapshot: Snapshot) {
         self.runs.active().for_each(|run| run.show_in(&mut snapshot));
         let machine = &mut self.machine;
         machine.cursor = machine.cursor.min(snapshot.gpus.len().saturating_sub(1));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use crossterm::event::KeyEvent;
 
-use super::{Answer, Block, Click, Folder, PlanNews, PlanRequest, Query};
+use super::{Answer, Block, Click, Folder, PlanEvent, PlanRequest, Query};
 use crate::config::{Config, DataConfig};
 use crate::data::{Cell, ColumnFacts, Preview, Profile, Spread, Tick};
 use crate::error::{Error, Result};
@@ -23,8 +23,8 @@ pub enum Event {
     Tick(DateTime<Utc>),
     Sampled(Snapshot),
     Opened(Opened),
-    Table(TableNews),
-    Planned(PlanNews),
+    Table(TableEvent),
+    Planned(PlanEvent),
     Launched(Result<Record>),
     SweepLaunched(Result<Sweep>),
     /// A followed run as it is now, and its journal since the last such event.
@@ -58,7 +58,7 @@ pub enum Opened {
 }
 
 #[derive(Debug)]
-pub enum TableNews {
+pub enum TableEvent {
     Preview(Preview),
     Progress(Tick),
     /// The file's rows, before any filter.

@@ -49,10 +49,10 @@ pub use line::LineInput;
 pub use live::{Live, Part, RunView};
 pub use look::{Look, Theme};
 pub use machine::Machine;
-pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableNews};
+pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableEvent};
 pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
-pub use plan::{PlanNews, PlanRequest, PlanView};
+pub use plan::{PlanEvent, PlanRequest, PlanView};
 pub use pool::{PoolView, Tenancy};
 pub use results::{Answer, Query, Results, Sought, Subject, Visit};
 pub use roles::Role;
@@ -135,7 +135,7 @@ impl State {
     }
 
     /// The run that keys such as stop and replay act on.
-    pub fn run_at_hand(&self) -> Option<&Record> {
+    pub fn current_run(&self) -> Option<&Record> {
         match (self.tab, &self.runs.compare) {
             (Tab::Live, _) => {
                 self.live.as_ref().filter(|_| self.launching_from.is_none()).map(|live| &live.latest.record)

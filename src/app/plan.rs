@@ -27,19 +27,19 @@ pub struct PlanRequest {
 }
 
 #[derive(Debug)]
-pub enum PlanNews {
+pub enum PlanEvent {
     Progress(Tick),
     Read(Box<(Outline, Offer)>),
     Failed(Error),
 }
 
 impl PlanView {
-    pub(super) fn learn(&mut self, news: PlanNews) {
+    pub(super) fn learn(&mut self, news: PlanEvent) {
         (self.reading, self.failure) = (None, None);
         match news {
-            PlanNews::Progress(tick) => self.reading = Some(tick),
-            PlanNews::Read(known) => (self.known, self.planned) = (Some(*known), None),
-            PlanNews::Failed(error) => (self.failure, self.known, self.plan) = (Some(error), None, None),
+            PlanEvent::Progress(tick) => self.reading = Some(tick),
+            PlanEvent::Read(known) => (self.known, self.planned) = (Some(*known), None),
+            PlanEvent::Failed(error) => (self.failure, self.known, self.plan) = (Some(error), None, None),
         }
     }
 
@@ -55,7 +55,7 @@ fn is_alike(one: &Config, other: &Config) -> bool {
 
 impl State {
     /// Keeps the plan up to date. Data is read only for accepted values, since a half-typed path could name any file.
-    pub(super) fn keep_plan(&mut self) -> Option<Effect> {
+    pub(super) fn update_plan(&mut self) -> Option<Effect> {
         if self.screen() != Place::Form {
             return None;
         }

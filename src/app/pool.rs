@@ -38,7 +38,7 @@ impl PoolView {
     }
 
     /// The slots that are held once the current step has been planned.
-    pub fn tenancies(&self) -> BTreeMap<usize, Tenancy> {
+    pub fn slot_uses(&self) -> BTreeMap<usize, Tenancy> {
         let mut held = BTreeMap::<usize, Tenancy>::new();
         for (index, step) in self.steps().iter().enumerate().take(self.step + 1) {
             step.freed.iter().for_each(|&slot| _ = held.remove(&(slot as usize)));

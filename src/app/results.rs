@@ -7,7 +7,7 @@ use crate::factors::recommend::Entry;
 use crate::run::Record;
 
 /// The most pages kept in the history. Older pages are dropped.
-const LONGEST_TRAIL: usize = 100;
+const MAX_HISTORY_PAGES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Query {
@@ -104,7 +104,7 @@ impl Results {
     }
 
     /// Resets the state if the run has changed, or if the run has only just saved its model.
-    pub(super) fn turn_to(&mut self, record: Option<&Record>) -> Option<Effect> {
+    pub(super) fn switch_to_run(&mut self, record: Option<&Record>) -> Option<Effect> {
         let record = record.filter(|record| record.kind.trains_on_logs());
         let run = record.and_then(|record| Some((record.id.clone(), record.model_hash.clone()?)));
         if run == self.run {
@@ -129,7 +129,7 @@ impl Results {
                 (Query::Matches(_), Subject::Matches(_)) | (Query::UserAt(_), Subject::User { .. })
             )
         });
-        self.trail.drain(..self.trail.len().saturating_sub(LONGEST_TRAIL));
+        self.trail.drain(..self.trail.len().saturating_sub(MAX_HISTORY_PAGES));
         self.trail.push(Visit::new(answer));
     }
 

@@ -207,7 +207,7 @@ impl Setup {
             }
             _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
         }
-        [before, role].into_iter().for_each(|role| self.forget_what_clashes(role));
+        [before, role].into_iter().for_each(|role| self.clear_conflicting_settings(role));
         Ok(())
     }
 
@@ -220,7 +220,7 @@ impl Setup {
 
     /// Clears settings that would be refused, or would leave `role` with no effect, now that its column has changed.
     /// The user or a cloned run may have set them.
-    fn forget_what_clashes(&mut self, role: Role) {
+    fn clear_conflicting_settings(&mut self, role: Role) {
         let config = &mut self.config;
         let (split, objective) = (&mut config.split, config.model.objective);
         match role {

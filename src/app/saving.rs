@@ -6,7 +6,7 @@ use crate::error::Error;
 impl State {
     pub(super) fn ask_where_to_save(&mut self) {
         let config = &self.setup.config;
-        let (what, name) = match self.run_at_hand() {
+        let (what, name) = match self.current_run() {
             Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name, "toml")),
             None => {
                 let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
@@ -17,11 +17,11 @@ impl State {
         self.ask_for_file("config", what, name);
     }
 
-    pub(super) fn offer_exports(&mut self) {
+    pub(super) fn open_export_menu(&mut self) {
         let ids = match (self.screen(), &self.runs.compare) {
             (Place::Compare, Some(compare)) => compare.ids(),
             (Place::Runs | Place::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
-            _ => self.work_at_hand().map(|work| work.0.to_owned()).into_iter().collect(),
+            _ => self.current_work().map(|work| work.0.to_owned()).into_iter().collect(),
         };
         let (title, stem) = match &ids[..] {
             [id] => (format!("Export {id}"), format!("{}-{id}", self.runs.find(id).map_or("run", RunRow::name))),

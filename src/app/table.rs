@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::{Effect, Expression, LineInput, Role, TableNews};
+use super::{Effect, Expression, LineInput, Role, TableEvent};
 use crate::config::{Config, DataConfig};
 use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick, guess};
 use crate::error::Error;
@@ -149,9 +149,9 @@ impl TableView {
         self.cursor = super::line::best_match(typed, names.iter().map(|name| [name.as_str()])).unwrap_or(self.cursor);
     }
 
-    pub(super) fn learn(&mut self, news: TableNews, config: &Config) {
+    pub(super) fn learn(&mut self, news: TableEvent, config: &Config) {
         match news {
-            TableNews::Preview(preview) => {
+            TableEvent::Preview(preview) => {
                 let fields = &preview.fields;
                 let sought = fields.iter().position(|field| Some(&field.name) == self.sought.as_ref());
                 let leads = |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
@@ -163,14 +163,14 @@ impl TableView {
                 self.sought.take_if(|_| sought.is_some());
                 self.preview = Some(preview);
             }
-            TableNews::Progress(tick) => self.progress = Some(tick),
-            TableNews::Counted(rows) => self.file_rows = Some(rows),
-            TableNews::Facts(facts) => self.facts = facts,
-            TableNews::Profile(profile) => {
+            TableEvent::Progress(tick) => self.progress = Some(tick),
+            TableEvent::Counted(rows) => self.file_rows = Some(rows),
+            TableEvent::Facts(facts) => self.facts = facts,
+            TableEvent::Profile(profile) => {
                 self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
                 self.profile = Some(profile);
             }
-            TableNews::Spreads(first, spreads) => {
+            TableEvent::Spreads(first, spreads) => {
                 self.spreads.extend((first..).zip(spreads));
                 let (rows, scale) = (self.rows() as u64, self.fields().len() as f64 / self.spreads.len() as f64);
                 let sparse = self.spreads.values().filter(|spread| is_sparse(spread.zeros, rows));
@@ -178,9 +178,9 @@ impl TableView {
                 self.has_sparse_storage =
                     sparse_storage_pays((sparse.count() as f64 * scale) as usize, nonzeros * scale);
             }
-            TableNews::Rows(block, cells) => self.page = (block, cells),
-            TableNews::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
-            TableNews::Failed(error) => self.failure = Some(error),
+            TableEvent::Rows(block, cells) => self.page = (block, cells),
+            TableEvent::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
+            TableEvent::Failed(error) => self.failure = Some(error),
         }
     }
 }

@@ -7,7 +7,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
     Dialog, Edit, Effect, Event, Folder, LineInput, Notice, Opened, Place, Role, RunRow, RunsView, Save, Saved, Setup,
-    State, Tab, TableNews, keys,
+    State, Tab, TableEvent, keys,
 };
 use crate::config::Config;
 use crate::data::guess;
@@ -35,7 +35,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
         state.tab = Tab::Data;
         state.open(source);
     }
-    effects.extend(state.needs(None).into_iter().chain(state.keep_plan()));
+    effects.extend(state.needs(None).into_iter().chain(state.update_plan()));
     (state, effects)
 }
 
@@ -56,7 +56,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         state.setup.guess_roles(state.table.fields());
     }
     state.setup.count_trials();
-    [asked, sample, state.needs(Some(before)), state.keep_plan()].into_iter().flatten().collect()
+    [asked, sample, state.needs(Some(before)), state.update_plan()].into_iter().flatten().collect()
 }
 
 impl State {
@@ -72,13 +72,13 @@ impl State {
                 _ => {}
             },
             Event::Tick(now) => return Ok(self.tick(now)),
-            Event::Sampled(snapshot) => self.learn_of_machine(snapshot),
+            Event::Sampled(snapshot) => self.on_machine_sampled(snapshot),
             Event::Opened(opened) => self.open(opened),
             Event::Planned(news) => self.plan.learn(news),
-            Event::Table(news) => self.learn_of_table(news),
-            Event::Launched(run) => return self.learn_of_launch(run.map(Box::new).map(RunRow::Readable)),
-            Event::SweepLaunched(sweep) => return self.learn_of_launch(sweep.map(Box::new).map(RunRow::Sweep)),
-            Event::Followed(record, entries) => self.learn_of_run(record, entries),
+            Event::Table(news) => self.on_table_event(news),
+            Event::Launched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Readable)),
+            Event::SweepLaunched(sweep) => return self.on_launched(sweep.map(Box::new).map(RunRow::Sweep)),
+            Event::Followed(record, entries) => self.on_run_updated(record, entries),
             Event::Compared(comparison) => {
                 if let Some(compare) = &mut self.runs.compare {
                     compare.learn(comparison);
@@ -91,7 +91,7 @@ impl State {
             }
             Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
             Event::Found(id, finding) => self.insight.learn(&id, finding),
-            Event::Listed(listing) => return Ok(self.learn_of_runs(listing)),
+            Event::Listed(listing) => return Ok(self.on_runs_listed(listing)),
             Event::Cloned(id, config) => {
                 self.fill_form(config, None, format!("These are the settings of {} {id}", crate::run::noun_of(&id)));
             }
@@ -114,15 +114,15 @@ impl State {
                     self.setup.file = Some(path);
                 }
             }
-            Event::Removed(ids) => self.learn_of_removal(&ids),
+            Event::Removed(ids) => self.on_removed(&ids),
             Event::Failed(error) => return Err(error),
         }
         Ok(None)
     }
 
-    fn learn_of_table(&mut self, news: TableNews) {
+    fn on_table_event(&mut self, news: TableEvent) {
         let setup = &mut self.setup;
-        if let (TableNews::Preview(first), None) = (&news, &self.table.preview)
+        if let (TableEvent::Preview(first), None) = (&news, &self.table.preview)
             && self.table.is_of(&setup.config)
         {
             if Role::given(&setup.config).is_empty() && guess::is_log(&first.fields) {
@@ -168,7 +168,7 @@ impl State {
                     self.runs.select(&id);
                 }
                 let record = self.runs.current().and_then(|row| self.runs.leader(row));
-                self.results.turn_to(record).or(self.insight.turn_to(record))
+                self.results.switch_to_run(record).or(self.insight.switch_to_run(record))
             }
             _ => None,
         }

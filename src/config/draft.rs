@@ -103,7 +103,8 @@ impl Draft {
 
     /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
     fn set_entry(&mut self, place: &str, key: &str, name: &str, text: &str) -> Result<()> {
-        let before = find(&self.standing(), key).and_then(|given| given.value.as_ref()?.as_inline_table().cloned());
+        let before =
+            find(&self.effective_values(), key).and_then(|given| given.value.as_ref()?.as_inline_table().cloned());
         let mut table = before.unwrap_or_default();
         match text {
             "" => drop(table.remove(name)),
@@ -118,15 +119,15 @@ impl Draft {
     }
 
     pub fn finish(self) -> Result<Config> {
-        let standing = self.standing();
-        let defaults = defaults_for(&standing);
+        let effective_values = self.effective_values();
+        let defaults = defaults_for(&effective_values);
         if let Some((key, place)) = &self.unknown {
-            let is_chosen = Attribute::ChoosesKind.keys().any(|key| find(&standing, key).is_some());
+            let is_chosen = Attribute::ChoosesKind.keys().any(|key| find(&effective_values, key).is_some());
             let chosen = defaults.as_ref().ok().filter(|_| is_chosen);
             return Err(Error::input(format!("{place}: {}", keys::explain(key, chosen, self.is_unknown_in_file))));
         }
         let mut config = defaults?;
-        if let Some(given) = standing.iter().find(|given| !given.setting.applies(&config)) {
+        if let Some(given) = effective_values.iter().find(|given| !given.setting.applies(&config)) {
             return Err(given.refuse(&keys::explain_foreign(given.setting, &given.spelling, &config)));
         }
         config.data.path.clone_from(&self.data);
@@ -138,20 +139,20 @@ impl Draft {
         }
         apply_layer(&mut config, &self.flags, Layer::Override)?;
         config.resolve_paths(Path::new("."));
-        standing
+        effective_values
             .iter()
             .try_for_each(|given| given.setting.unsuited(&config).map_or(Ok(()), |why| Err(given.refuse(&why))))?;
         Ok(config)
     }
 
     /// The values that no later one overrides or unsets.
-    fn standing(&self) -> Vec<&Given> {
-        let mut standing = Vec::<&Given>::new();
+    fn effective_values(&self) -> Vec<&Given> {
+        let mut effective_values = Vec::<&Given>::new();
         for given in self.file.0.iter().chain(&self.flags) {
-            standing.retain(|earlier| earlier.setting.key != given.setting.key);
-            standing.extend(given.value.is_some().then_some(given));
+            effective_values.retain(|earlier| earlier.setting.key != given.setting.key);
+            effective_values.extend(given.value.is_some().then_some(given));
         }
-        standing
+        effective_values
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -231,17 +232,17 @@ fn find<'a>(givens: &[&'a Given], key: &str) -> Option<&'a Given> {
 }
 
 /// The defaults of the kind of model that was named, or else of the one that the settings imply.
-fn defaults_for(standing: &[&Given]) -> Result<Config> {
+fn defaults_for(effective_values: &[&Given]) -> Result<Config> {
     let mut chosen = Config::default();
     // If no column is named yet, as in a config that the workbench will complete, any setting can imply the kind.
     let als = Config::defaults(ModelKind::Als, Feedback::Implicit);
     let is_for_logs = |given: &&Given| given.setting.applies(&als) && !given.setting.applies(&chosen);
-    if find(standing, "data.target").is_none() && standing.iter().any(is_for_logs) {
+    if find(effective_values, "data.target").is_none() && effective_values.iter().any(is_for_logs) {
         chosen = als;
     }
     ["model.kind", "model.feedback"]
         .iter()
-        .filter_map(|key| find(standing, key))
+        .filter_map(|key| find(effective_values, key))
         .try_for_each(|given| given.assign(&mut chosen, Layer::Override))?;
     Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::text;
 
 /// Other libraries' settings that have no equivalent here, and what to use instead.
-const UNNEEDED: [(&[&str], &str); 7] = [
+const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 7] = [
     (&["n_jobs", "nthread", "num_threads"], "the variable RAYON_NUM_THREADS sets the number of threads"),
     (&["num_class", "num_classes"], "the classes are counted in the target"),
     (&["tree_method"], "trees are always grown from histograms"),
@@ -61,7 +61,7 @@ pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
             "" => ", which goes at the top, before any section".to_owned(),
             home => format!(", which goes under [{home}]"),
         };
-        let unneeded = UNNEEDED.iter().find(|(names, _)| names.contains(&name));
+        let unneeded = KEYS_WITHOUT_EQUIVALENT.iter().find(|(names, _)| names.contains(&name));
         let advice = unneeded.map(|(_, why)| format!(", but that is another thing. Remove this one: {why}"));
         format!("unknown setting {key}. The nearest is {}{}", nearest.key, advice.unwrap_or(home))
     }

@@ -160,13 +160,13 @@ impl Config {
     fn check_sweep(&self) -> Result<(), String> {
         let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
         let changes_metric = Attribute::ChoosesMetrics.keys().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
-        let bends_metric = [
+        let redefines_metric = [
             (Metric::Pinball, "model.quantile"),
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
         let other_quantile = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
-        let bends_metric = (bends_metric.into_iter().chain(other_quantile))
+        let redefines_metric = (redefines_metric.into_iter().chain(other_quantile))
             .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
@@ -176,7 +176,7 @@ impl Config {
             "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
             format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_words())
-        } else if let Some((metric, key)) = bends_metric {
+        } else if let Some((metric, key)) = redefines_metric {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
         } else if self.has_ratings() && sweeps("data.value_transform") {
             "each data.value_transform puts the ratings and their errors on another scale. Set it once".into()

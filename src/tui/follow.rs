@@ -11,9 +11,9 @@ use crate::run::{Entry, Index, Record, Store, Tail};
 const PERIOD: Duration = Duration::from_millis(100);
 
 /// Sends the listing if it has changed, or if the previous one may not have been delivered.
-pub fn list(index: &Mutex<Index>, is_owed: bool, reply: &Reply) -> Result<()> {
+pub fn list(index: &Mutex<Index>, must_send: bool, reply: &Reply) -> Result<()> {
     let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
-    if index.refresh()? || is_owed { reply.send(Event::Listed(index.listing())) } else { Ok(()) }
+    if index.refresh()? || must_send { reply.send(Event::Listed(index.listing())) } else { Ok(()) }
 }
 
 /// Sends each run's record and journal from the start, then whatever is added, until all have ended.

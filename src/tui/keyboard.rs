@@ -13,19 +13,19 @@ use tokio::sync::mpsc;
 /// The most events that share one frame.
 const BURST: usize = 256;
 /// The poll timeout. With a timeout of zero, crossterm does not check for an event.
-const GLANCE: Duration = Duration::from_micros(100);
+const POLL_TIMEOUT: Duration = Duration::from_micros(100);
 
 pub struct Keyboard {
     /// Batches of events. An empty batch means that the terminal has closed.
     bursts: mpsc::Receiver<VecDeque<Event>>,
     held: VecDeque<Event>,
-    read_on: std::sync::mpsc::Sender<()>,
+    read_permits: std::sync::mpsc::Sender<()>,
     is_reading: bool,
 }
 
 impl Keyboard {
     pub fn open() -> Self {
-        let ((sender, bursts), (read_on, permits)) = (mpsc::channel(2), std::sync::mpsc::channel());
+        let ((sender, bursts), (read_permits, permits)) = (mpsc::channel(2), std::sync::mpsc::channel());
         let hangup = sender.clone();
         thread::spawn(
             move || while permits.recv().is_ok() && sender.blocking_send(burst().unwrap_or_default()).is_ok() {},
@@ -37,7 +37,7 @@ impl Keyboard {
             while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None) == Err(Errno::INTR) {}
             let _ = hangup.blocking_send(VecDeque::new());
         });
-        Self { bursts, held: VecDeque::new(), read_on, is_reading: false }
+        Self { bursts, held: VecDeque::new(), read_permits, is_reading: false }
     }
 
     pub fn has_more(&self) -> bool {
@@ -48,7 +48,7 @@ impl Keyboard {
     pub async fn next(&mut self) -> Option<Event> {
         if self.held.is_empty() {
             if !std::mem::replace(&mut self.is_reading, true) {
-                self.read_on.send(()).ok()?;
+                self.read_permits.send(()).ok()?;
             }
             self.held = self.bursts.recv().await?;
             self.is_reading = false;
@@ -59,7 +59,7 @@ impl Keyboard {
 
 fn burst() -> io::Result<VecDeque<Event>> {
     let mut events = VecDeque::from([event::read()?]);
-    while events.len() < BURST && event::poll(GLANCE)? {
+    while events.len() < BURST && event::poll(POLL_TIMEOUT)? {
         events.push_back(event::read()?);
     }
     Ok(events)

@@ -57,7 +57,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
     let (ended, words) = runtime.block_on(async {
         let mut tasks = Tasks::new(store, index);
         let ended = interact(&mut state, effects, &mut tasks).await;
-        (ended, parting_words(&mut state, tasks).await)
+        (ended, exit_messages(&mut state, tasks).await)
     });
     // Do not wait for tasks: one may be partway through a large file, or stuck in the GPU driver.
     runtime.shutdown_background();
@@ -68,7 +68,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
 }
 
 /// The messages to print on exit: results that arrived too late to be shown, and work that is still running.
-async fn parting_words(state: &mut State, tasks: Tasks) -> Vec<String> {
+async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
     let (events, is_unfinished) = tasks.finish().await;
     let told = events.into_iter().filter_map(|event| {
         state.notice = None;
@@ -120,7 +120,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
         // Keys that came faster than frames, as from a held arrow, share one frame.
         if needs_frame && !keyboard.has_more() {
             needs_frame = false;
-            screen.hold_mouse(!state.look.leaves_mouse)?;
+            screen.set_mouse_capture(!state.look.leaves_mouse)?;
             screen.draw(|buffer| drawn = ui::draw(buffer, state, state.look))?;
             effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
@@ -155,11 +155,11 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             _ = quit.recv() => return Ok(()),
         };
         // A tick shows nothing new until its sample arrives.
-        let is_slight = matches!(event, Event::Sampled(_)) && ui::holds_still(state);
-        needs_frame |= !matches!(event, Event::Tick(_)) && !is_slight;
+        let is_header_only = matches!(event, Event::Sampled(_)) && ui::only_header_changes(state);
+        needs_frame |= !matches!(event, Event::Tick(_)) && !is_header_only;
         effects.extend(app::update(state, event));
-        if is_slight && !needs_frame {
-            screen.touch_up(|buffer| ui::redraw_header(buffer, state))?;
+        if is_header_only && !needs_frame {
+            screen.redraw_part(|buffer| ui::redraw_header(buffer, state))?;
         }
     }
 }

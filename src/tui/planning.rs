@@ -1,7 +1,7 @@
 //! Reads what the Setup form's memory plan needs to know.
 
 use super::reply::Reply;
-use crate::app::{Event, PlanNews, PlanRequest};
+use crate::app::{Event, PlanEvent, PlanRequest};
 use crate::backend::Offer;
 use crate::error::{Error, Result};
 use crate::files;
@@ -9,7 +9,7 @@ use crate::monitor::Monitor;
 use crate::run::plan::Outline;
 
 pub fn failed(error: Error) -> Event {
-    Event::Planned(PlanNews::Failed(error))
+    Event::Planned(PlanEvent::Failed(error))
 }
 
 pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Result<()> {
@@ -17,7 +17,7 @@ pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Res
         return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
     }
     let offer = Offer::find(config.device, &Monitor::open().sample())?;
-    let watch = &mut |tick| reply.send(Event::Planned(PlanNews::Progress(tick)));
+    let watch = &mut |tick| reply.send(Event::Planned(PlanEvent::Progress(tick)));
     let outline = if is_whole { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
-    reply.send(Event::Planned(PlanNews::Read(Box::new((outline, offer)))))
+    reply.send(Event::Planned(PlanEvent::Read(Box::new((outline, offer)))))
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::reply::{PROGRESS_PERIOD, Reply};
-use crate::app::{Block, Event, TableNews};
+use crate::app::{Block, Event, TableEvent};
 use crate::config::DataConfig;
 use crate::data::{Preview, ReadOptions, Table};
 use crate::error::{Error, Result};
@@ -24,25 +24,25 @@ fn options(data: &DataConfig) -> ReadOptions {
 impl OpenTable {
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let tell = |news| reply.send(Event::Table(news));
-        tell(TableNews::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
-        let mut watch = reply.paced(|tick| tell(TableNews::Progress(tick)));
+        tell(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
+        let mut watch = reply.paced(|tick| tell(TableEvent::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
         let recipe = table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);
         // Reading the whole file may have changed a type that was inferred from its first rows.
-        tell(TableNews::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
-        tell(TableNews::Counted(table.rows()))?;
-        tell(TableNews::Facts(table.column_facts(&recipe, &|_| true, &mut watch)?))?;
-        tell(TableNews::Profile(table.profile(&mut watch)?))
+        tell(TableEvent::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
+        tell(TableEvent::Counted(table.rows()))?;
+        tell(TableEvent::Facts(table.column_facts(&recipe, &|_| true, &mut watch)?))?;
+        tell(TableEvent::Profile(table.profile(&mut watch)?))
     }
 
-    pub fn rows(&self, block: Block) -> Result<TableNews> {
+    pub fn rows(&self, block: Block) -> Result<TableEvent> {
         let cells = self.table()?.cells(block.rows.clone(), block.columns.clone())?;
-        Ok(TableNews::Rows(block, cells))
+        Ok(TableEvent::Rows(block, cells))
     }
 
-    pub fn spreads(&self, columns: Range<usize>, reply: &Reply) -> Result<TableNews> {
-        Ok(TableNews::Spreads(columns.start, self.table()?.spreads(columns, &mut |_| reply.check())?))
+    pub fn spreads(&self, columns: Range<usize>, reply: &Reply) -> Result<TableEvent> {
+        Ok(TableEvent::Spreads(columns.start, self.table()?.spreads(columns, &mut |_| reply.check())?))
     }
 
     fn table(&self) -> Result<&Table> {
@@ -50,10 +50,10 @@ impl OpenTable {
     }
 }
 
-pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableNews> {
+pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableEvent> {
     // Debounce, so that fast typing does not open the file for every key.
     std::thread::sleep(PROGRESS_PERIOD / 2);
     reply.check()?;
     let outcome = Table::preview_expression(&data.path, &options(data), &data.derive, &expression, TRIED_ROWS);
-    Ok(TableNews::Tried(expression, outcome))
+    Ok(TableEvent::Tried(expression, outcome))
 }

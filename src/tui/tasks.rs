@@ -14,7 +14,7 @@ use super::reply::Reply;
 use super::studies::OpenStudy;
 use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
-use crate::app::{Ask, Effect, Event, Finding, Query, TableNews};
+use crate::app::{Ask, Effect, Event, Finding, Query, TableEvent};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
 use crate::run::{Index, Store};
@@ -95,7 +95,7 @@ impl Tasks {
             Effect::List => self.list(false),
             Effect::ReadTable(data) => {
                 self.close_table();
-                let (table, failed) = (self.table.clone(), |error| Event::Table(TableNews::Failed(error)));
+                let (table, failed) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
                 read(self.take(Lane::Table), failed, move |reply| table.read(&data, reply));
             }
             Effect::CancelTable => self.close_table(),
@@ -189,9 +189,9 @@ impl Tasks {
         Reply { is_stale, ..self.reply.clone() }
     }
 
-    fn list(&mut self, is_owed: bool) {
+    fn list(&mut self, must_send: bool) {
         let index = self.index.clone();
-        read(self.take(Lane::List), Event::Failed, move |reply| follow::list(&index, is_owed, reply));
+        read(self.take(Lane::List), Event::Failed, move |reply| follow::list(&index, must_send, reply));
     }
 
     fn close_table(&mut self) {
@@ -201,7 +201,7 @@ impl Tasks {
         }
     }
 
-    fn ask_table(&mut self, lane: Lane, work: impl FnOnce(&OpenTable, &Reply) -> Result<TableNews> + Send + 'static) {
+    fn ask_table(&mut self, lane: Lane, work: impl FnOnce(&OpenTable, &Reply) -> Result<TableEvent> + Send + 'static) {
         let table = self.table.clone();
         read(self.take(lane), Event::Failed, move |reply| reply.send(Event::Table(work(&table, reply)?)));
     }

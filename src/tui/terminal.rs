@@ -19,12 +19,12 @@ use signal_hook::iterator::Signals;
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 
 /// Enables reports of presses, drags and the wheel. crossterm's own command would report every movement too.
-const HOLD_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
-const FREE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
+const CAPTURE_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
+const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 
 pub struct Screen {
     output: Output,
-    holds_mouse: bool,
+    captures_mouse: bool,
     shown: Buffer,
 }
 
@@ -41,21 +41,21 @@ impl Screen {
         }));
         restore_when_stopped()?;
         take_over()
-            .map(|output| Self { output, holds_mouse: false, shown: Buffer::default() })
+            .map(|output| Self { output, captures_mouse: false, shown: Buffer::default() })
             .inspect_err(|_| restore())
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         let drawn = self.output.draw(|frame| {
             paint(frame.buffer_mut());
-            wipe_clusters(&self.shown, frame.buffer_mut());
+            redraw_cluster_cells(&self.shown, frame.buffer_mut());
         })?;
         self.shown.clone_from(drawn.buffer);
         Ok(())
     }
 
     /// Redraws part of the last frame. Does nothing after a resize, which triggers a full redraw.
-    pub fn touch_up(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+    pub fn redraw_part(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         if self.output.size()? != self.shown.area.as_size() {
             return Ok(());
         }
@@ -68,11 +68,11 @@ impl Screen {
         })
     }
 
-    pub fn hold_mouse(&mut self, wanted: bool) -> io::Result<()> {
-        if std::mem::replace(&mut self.holds_mouse, wanted) == wanted {
+    pub fn set_mouse_capture(&mut self, wanted: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.captures_mouse, wanted) == wanted {
             return Ok(());
         }
-        execute!(io::stdout(), Print(if wanted { HOLD_MOUSE } else { FREE_MOUSE }))
+        execute!(io::stdout(), Print(if wanted { CAPTURE_MOUSE } else { RELEASE_MOUSE }))
     }
 
     /// Suspends the process, as Ctrl-Z does outside raw mode. Returns once the shell resumes it.
@@ -94,7 +94,7 @@ impl Screen {
     /// Sets the terminal up again, since the shell may have changed its modes while the process was stopped.
     pub fn reclaim(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
-        (self.output, self.holds_mouse) = (take_over()?, false);
+        (self.output, self.captures_mouse) = (take_over()?, false);
         Ok(())
     }
 }
@@ -109,7 +109,7 @@ impl Drop for Screen {
 
 /// A terminal may give each character of a grapheme cluster, such as a flag, its own cell. Overwriting the first cell
 /// then leaves the others behind, so this forces them to be redrawn too.
-fn wipe_clusters(shown: &Buffer, next: &mut Buffer) {
+fn redraw_cluster_cells(shown: &Buffer, next: &mut Buffer) {
     for (at, cell) in shown.content.iter().enumerate() {
         for behind in next.content.iter_mut().skip(at + 1).take(cell.symbol().chars().skip(1).count()) {
             behind.set_diff_option(CellDiffOption::AlwaysUpdate);
@@ -149,7 +149,7 @@ fn take_over() -> io::Result<Output> {
 /// Errors are dropped: they mean that there is no terminal left to restore.
 fn restore() {
     let _ = terminal::disable_raw_mode();
-    let _ = execute!(io::stdout(), Print(FREE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+    let _ = execute!(io::stdout(), Print(RELEASE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
 }
 
 #[cfg(test)]
@@ -166,7 +166,7 @@ mod tests {
         const IS_CHILD: &str = "HOTHOUSE_TEST_PANICS";
         if std::env::var_os(IS_CHILD).is_some() {
             let mut screen = Screen::open().unwrap();
-            screen.hold_mouse(true).unwrap();
+            screen.set_mouse_capture(true).unwrap();
             screen.draw(|_| panic!("on purpose")).unwrap();
         }
         let terminal = native_pty_system().openpty(PtySize::default()).unwrap();
@@ -180,14 +180,14 @@ mod tests {
         assert!(!child.wait().unwrap().success());
         let written = String::from_utf8_lossy(&written);
         // A line feed gains its carriage return only once raw mode is off.
-        let steps = [HOLD_MOUSE, FREE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|step| written.find(step));
+        let steps = [CAPTURE_MOUSE, RELEASE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|step| written.find(step));
         assert!(steps[0].is_some() && steps.is_sorted(), "{written:?}");
     }
 
     #[test]
     fn both_cells_of_a_flag_are_written_over() {
         let (shown, mut next) = (Buffer::with_lines(["🇯🇵 a"]), Buffer::with_lines(["   a"]));
-        wipe_clusters(&shown, &mut next);
+        redraw_cluster_cells(&shown, &mut next);
         assert_eq!(Vec::from_iter(shown.diff(&next).iter().map(|change| change.0)), [0, 1]);
     }
 }

@@ -1,10 +1,10 @@
-//! Redraws a screen in ASCII, cell for cell, so that nothing moves.
+//! Converts a drawn screen to ASCII cell by cell, so that the layout does not change.
 
 use ratatui::buffer::Buffer;
 use unicode_normalization::UnicodeNormalization;
 use unicode_width::UnicodeWidthStr;
 
-const STAND_INS: [(&str, char); 25] = [
+const ASCII_SUBSTITUTES: [(&str, char); 25] = [
     ("╭╮╰╯┌┐└┘├┤┬┴┼✓±", '+'),
     ("─–−—·╌", '-'),
     ("│‖", '|'),
@@ -39,21 +39,22 @@ pub fn apply(buffer: &mut Buffer) {
         if std::mem::replace(&mut is_second_half, symbol.width() > 1) {
             cell.set_char('?');
         } else if let Some(first) = symbol.chars().next().filter(|_| !symbol.is_ascii()) {
-            cell.set_char(stand_in(first));
+            cell.set_char(ascii_substitute(first));
         }
     }
 }
 
-fn stand_in(symbol: char) -> char {
+fn ascii_substitute(symbol: char) -> char {
     if let Some(dots) = u32::from(symbol).checked_sub(0x2800).and_then(|dots| u8::try_from(dots).ok()) {
         return for_braille(dots);
     }
-    let listed = STAND_INS.iter().find(|entry| entry.0.contains(symbol)).map(|entry| entry.1);
+    let listed = ASCII_SUBSTITUTES.iter().find(|entry| entry.0.contains(symbol)).map(|entry| entry.1);
     // A letter loses its accent.
     listed.or_else(|| symbol.nfd().next().filter(char::is_ascii_graphic)).unwrap_or('?')
 }
 
-/// The character whose ink lies at about the height of the dots.
+/// The ASCII character at about the same height as a braille cell's dots. Each mask selects one row of two dots, from
+/// the top.
 fn for_braille(dots: u8) -> char {
     match [0x09, 0x12, 0x24, 0xc0].map(|row| dots & row != 0) {
         _ if dots.count_ones() >= 6 => '#',

@@ -1,4 +1,4 @@
-//! Shares of a whole, as bars.
+//! Horizontal bar charts and gauges.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -35,13 +35,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     }
 }
 
-/// Not of full blocks, so that bars on neighbouring rows stay apart.
+/// Uses partial-height blocks, so that bars on neighbouring rows do not touch.
 pub fn bar(share: f64, width: usize) -> String {
     let length = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
     if length == 0 && share > 0.0 { "▖".to_owned() } else { "▆".repeat(length) }
 }
 
-/// A share from 0 to 1 along a track.
+/// A progress gauge for a fraction from 0 to 1.
 pub fn gauge(share: f64, width: usize, colour: Color) -> [Span<'static>; 2] {
     let filled = (share.clamp(0.0, 1.0) * width as f64).ceil() as usize;
     [coloured("━".repeat(filled), colour), muted("─".repeat(width - filled))]

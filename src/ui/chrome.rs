@@ -1,4 +1,4 @@
-//! What surrounds every screen: the tabs, the machine at a glance, notices and the keys.
+//! The frame around every screen: the tabs, a summary of the machine, notices and the key hints.
 
 use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
@@ -24,7 +24,7 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
             false => vec![muted(format!(" {number} ")), Span::raw(format!("{} ", tab.name()))],
         });
     }
-    let facts = state.machine.latest().map(|latest| glance(latest, state)).unwrap_or_default();
+    let facts = state.machine.latest().map(|latest| machine_summary(latest, state)).unwrap_or_default();
     let room = area.width.saturating_sub(tabs.width() as u16 + 2);
     let facts = text::flow(facts.into_iter().flatten().map(|fact| vec![muted(fact)]), " · ", room);
     if let Some(facts) = facts.into_iter().next() {
@@ -34,8 +34,8 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
     Rows::new(buffer, area).line(tabs);
 }
 
-/// The GPU of the run in Live, else the first, else the host.
-fn glance(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
+/// Summarises the GPU of the run in Live, or else the first GPU, or else the host.
+fn machine_summary(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
     let in_use = state.live.as_ref().and_then(|live| latest.gpu(live.latest.record.device_uuid.as_deref()?));
     match in_use.or(latest.gpus.first()) {
         Some(gpu) => vec![
@@ -56,7 +56,7 @@ fn glance(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
     }
 }
 
-/// Lies over the bottom of the screen, so that nothing moves when it comes and goes.
+/// Draws the notice over the bottom of the screen, so that the layout does not shift when it appears.
 pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
     let (message, style) = match &state.notice {
         Some(Notice::Busy(message)) => (format!("{message}…"), theme::PLAIN),
@@ -71,8 +71,7 @@ pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
     Rows::new(buffer, area.inner(Margin::new(1, 0))).lines(lines);
 }
 
-/// The keys that work now. Those that do not fit are left out, but never the last two, which are
-/// the ways to help and out.
+/// Draws hints for the keys that work now. Hints that do not fit are dropped, except the last two: help and quit.
 pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     const GAP: u16 = 2;
     let mut area = area.inner(Margin::new(1, 0));

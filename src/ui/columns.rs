@@ -1,4 +1,4 @@
-//! The Data screen: each column with its role, type and statistics, above its spread and the first rows.
+//! The Data screen: each column with its role, type and statistics, above its distribution and the first rows.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -39,7 +39,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         (None, Some(_)) => text::warnings(first_few(table.warnings()), width),
         (None, None) => vec![reading(table)],
     };
-    // The room for warnings is the same on every column, so that moving shifts nothing.
+    // Reserve the same height for warnings on every column, so that moving the cursor does not shift the layout.
     let room = match table.profile {
         Some(_) if table.failure.is_none() => text::warnings(first_few(table.warnings()), width)
             .len()
@@ -62,7 +62,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     Rows::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
     let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &size(table));
     draw_list(buffer, inside, state, zones);
-    // A list that scrolls says so on the same edge.
+    // A list that scrolls shows its scroll indicator on the same border.
     let taken = if table.fields().len() < inside.height.into() { 0 } else { 18 };
     if let Some(mut summary) = detected::summary(table, inside.width - taken) {
         summary.spans.insert(0, " ".into());
@@ -78,7 +78,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     }
 }
 
-/// A wide table can have thousands.
+/// Limits the warnings, since a wide table can have thousands.
 fn first_few(warnings: &[String]) -> &[String] {
     &warnings[..warnings.len().min(12)]
 }

@@ -1,4 +1,4 @@
-//! Scores by round or by time, as a [`Lens`] shows them.
+//! Plots metric curves by round or by time, through a [`Lens`].
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -17,7 +17,7 @@ pub struct Curve {
     pub is_dashed: bool,
     /// The x of its best round.
     pub best: Option<f64>,
-    /// Stands at its end, so that no colour is needed to name it.
+    /// A letter drawn at the curve's end, which identifies it without colour.
     pub letter: Option<char>,
 }
 
@@ -35,7 +35,7 @@ pub struct Baseline {
     pub value: f64,
 }
 
-/// Later curves lie over earlier ones. Gives the room between the axes, or says why there is no plot.
+/// Draws the curves, with later ones on top. Returns the area inside the axes, or shows why there is no plot.
 pub fn draw(
     buffer: &mut Buffer,
     area: Rect,
@@ -61,7 +61,7 @@ pub fn draw(
         text::notice(buffer, area, text::wrap(why, area.width, theme::MUTED));
         return None;
     };
-    // A far baseline would undo a zoom, and press compared curves together.
+    // Extending the axis to a distant baseline would undo a zoom, and would squeeze compared curves together.
     let (low, high) = (y.value(0.0), y.value(1.0));
     let makes_room = !lens.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
     let is_drawn = |value: f64| makes_room || (low..=high).contains(&value);
@@ -71,7 +71,7 @@ pub fn draw(
     let (x, name) = if lens.is_by_time { (x, "seconds") } else { (x.whole(), "round") };
     let plot = Plot::draw(buffer, area, x, y, name)?;
     baselines.for_each(|baseline| plot.level(buffer, baseline.value, baseline.mark, baseline.colour));
-    lens.cursor.into_iter().for_each(|cursor| plot.upright(buffer, cursor));
+    lens.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
     for (curve, points) in curves.iter().zip(&in_view) {
         plot.line(buffer, points.iter().copied(), curve.colour, curve.is_dashed);
     }
@@ -82,7 +82,7 @@ pub fn draw(
         }
         if let Some((letter, end)) = curve.letter.zip(points.last()) {
             let Some((column, row)) = plot.column(end.0).zip(plot.row(end.1)) else { continue };
-            // Curves often end in one cell, so a letter steps back from those that are there.
+            // Curves often end in the same cell, so move the letter left until it finds a free one.
             let is_free = |x: &u16| {
                 !buffer[(*x, row)].symbol().starts_with(|held: char| held.is_ascii_uppercase() || held == '◆')
             };

@@ -1,4 +1,4 @@
-//! How the open table was read, and the settings that would read it otherwise.
+//! Shows the detected reading options of the open table, and the settings that override them.
 
 use ratatui::text::{Line, Span};
 
@@ -7,9 +7,9 @@ use super::theme::{self, muted, strong};
 use crate::app::TableView;
 use crate::data::Detected;
 
-/// In one line, less what goes without saying.
+/// A one-line summary, which omits the usual values.
 pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
-    let is_telling = |fact: &&Detected| {
+    let is_informative = |fact: &&Detected| {
         !matches!(
             (fact.what.as_str(), fact.value.as_str()),
             ("skip_lines", "0") | ("header", "yes") | ("decimal", "point")
@@ -24,7 +24,8 @@ pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
         vec![muted(name), Span::raw(text::cut(&fact.value, 30))]
     };
     let mut lines =
-        text::flow(table.detected().iter().filter(is_telling).map(fact), " · ", width.saturating_sub(23)).into_iter();
+        text::flow(table.detected().iter().filter(is_informative).map(fact), " · ", width.saturating_sub(23))
+            .into_iter();
     let mut line = lines.next()?;
     line.spans.insert(0, muted("read as "));
     line.extend(lines.next().map(|_| muted(" (! for more)")));
@@ -47,7 +48,7 @@ pub fn page(table: &TableView, width: u16) -> Vec<Line<'static>> {
     [lines, text::warnings(table.warnings(), width)].concat()
 }
 
-/// What was found for a setting that is left to be detected.
+/// The detected value of the setting `key`.
 pub fn value<'a>(table: &'a TableView, key: &str) -> Option<&'a str> {
     let is_its_own =
         |fact: &&Detected| fact.setting.as_deref() == Some(key) && key.strip_prefix("data.") == Some(&fact.what);

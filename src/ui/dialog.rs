@@ -1,4 +1,4 @@
-//! Boxes that lie over a screen: pages to read, and questions.
+//! Draws modal dialogs: text pages, confirmations, prompts and menus.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -17,7 +17,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
     let width = outer - 4;
     let (title, lines) = match dialog {
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state.screen(), width)),
-        Dialog::Page(Page::RunDetails, _) => ("About this run", live::details(state.run_at_hand()?, width)),
+        Dialog::Page(Page::RunDetails, _) => ("About this run", live::details(state.current_run()?, width)),
         Dialog::Page(Page::TableNotes, _) => ("About this table", detected::page(&state.table, width)),
         Dialog::Page(Page::Differences, _) => {
             ("What differs", runs::compare::page(state.runs.compare.as_ref()?, width))
@@ -31,7 +31,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
     let height = (lines.len() + 2).min(area.height.into()) as u16;
     let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
     theme::fade(buffer, area);
-    // With a margin, so that no half of a wide character is left against the frame.
+    // Clear a margin too, so that no half of a wide character is left next to the border.
     Clear.render(frame.outer(Margin::new(1, 0)).intersection(area), buffer);
     let end = lines.len() + 2 - usize::from(height);
     let inside = theme::panel(buffer, frame, title, "");

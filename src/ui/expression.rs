@@ -1,4 +1,4 @@
-//! The filter or a derived column as it is typed, above what it makes of the first rows.
+//! The editor for the filter or a derived column, above a preview of its result on the first rows.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -27,7 +27,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
         .take(60)
         .map(|name| vec![theme::coloured(text::cut(name, 30), theme::BLUE)]);
     rows.at_bottom(text::flow(names, "  ", inside.width).into_iter().take(1).collect());
-    // What came of the text before stays until this one has been tried, so that nothing flickers.
+    // Keep showing the previous result until the new text has been evaluated, to avoid flicker.
     let is_empty = expression.parts().is_none_or(|parts| parts.1.is_empty());
     let tried = expression.tried.as_ref().filter(|_| !is_empty).map(|tried| &tried.1);
     rows.lines(match tried {

@@ -1,4 +1,4 @@
-//! The last pass over a drawn screen, which suits it to the terminal. Panels know nothing of it.
+//! A final pass that adapts a drawn screen to the terminal's colours and character set, so that panels need not.
 
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier};
@@ -7,7 +7,7 @@ use super::{ascii, theme};
 use crate::app::{Look, Theme};
 use crate::text::is_unprintable;
 
-/// Each colour, with its number in the terminal's 256 on a dark and on a light background.
+/// Each colour, with its index in the 256-colour palette for a dark and for a light background.
 const SHADES: [(Color, u8, u8); 8] = [
     (theme::BLUE, 39, 25),
     (theme::ORANGE, 214, 130),
@@ -20,7 +20,7 @@ const SHADES: [(Color, u8, u8); 8] = [
 ];
 
 pub fn apply(buffer: &mut Buffer, look: Look) {
-    // The last line of defence: whatever a panel forgot to clean stops here.
+    // As a safeguard, replace any unprintable character that a panel failed to remove.
     for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_unprintable)) {
         cell.set_char('\u{fffd}');
     }

@@ -38,7 +38,7 @@ use zones::Zones;
 const LEAST_WIDTH: u16 = 60;
 const LEAST_HEIGHT: u16 = 14;
 
-/// What only drawing can tell.
+/// Layout information that is known only after drawing.
 #[derive(Debug, Default)]
 pub struct Drawn {
     /// How far the open page, or else the comparison, can scroll.
@@ -81,8 +81,8 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
     drawn
 }
 
-/// Whether a new sample of the machine changes only the top line. Long curves are costly to draw again.
-pub fn holds_still(state: &State) -> bool {
+/// Whether a new sample of the machine changes only the header. Redrawing long curves is expensive.
+pub fn only_header_changes(state: &State) -> bool {
     state.screen() == Place::Compare
         || state.screen() == Place::Live
             && state.live.as_ref().is_some_and(|live| !live.latest.record.status.is_active())

@@ -45,7 +45,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones)
     theme::scrolled(buffer, inside, &shown, files.len());
 }
 
-/// `first` is the place of the first of these among all the items.
+/// `first` is the index of `items[0]` in the picker's whole list.
 fn draw_items(rows: &mut Rows, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
     let cursor = cursor.checked_sub(first);
     let longest = text::widest(items.iter().map(|item| &item.name));

@@ -14,11 +14,11 @@ use crate::units;
 /// With fewer rows than this, the bars would only say "the rest".
 const LEAST_BARS: u16 = 2;
 
-/// The rows that it would like, frame included, of a column that is `area`.
+/// The panel's preferred height, including its border, within `area`.
 pub fn height(view: &PlanView, area: Rect) -> u16 {
     let width = area.width.saturating_sub(4);
     let wanted = match &view.plan {
-        Some(plan) => verdict(plan, width).len() + plan.parts.len() + apart(plan, width).len(),
+        Some(plan) => verdict(plan, width).len() + plan.parts.len() + outside_ledger(plan, width).len(),
         None => waiting(view, width).len(),
     };
     (wanted as u16 + 2).min(area.height / 2)
@@ -30,7 +30,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, view: &PlanView) {
     let mut rows = Rows::new(buffer, inside);
     let Some(plan) = &view.plan else { return rows.lines(waiting(view, inside.width)) };
     rows.lines(verdict(plan, inside.width));
-    rows.at_bottom(apart(plan, inside.width));
+    rows.at_bottom(outside_ledger(plan, inside.width));
     if rows.left.height >= LEAST_BARS.min(plan.parts.len() as u16) {
         let parts = plan.parts.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
         bars::draw(rows.buffer, rows.left, parts.collect(), theme::BLUE, |bytes| units::bytes(bytes as u64));
@@ -73,8 +73,8 @@ fn verdict(plan: &Plan, width: u16) -> Vec<Line<'static>> {
     lines
 }
 
-/// What the ledger does not hold.
-fn apart(plan: &Plan, width: u16) -> Vec<Line<'static>> {
+/// The memory outside the ledger: the CUDA context and host memory.
+fn outside_ledger(plan: &Plan, width: u16) -> Vec<Line<'static>> {
     let figures = [("context", plan.context_bytes), ("host", plan.host_bytes)].into_iter().filter(|it| it.1 > 0);
     text::flow(
         figures.map(|(name, bytes)| vec![muted(format!("{name} ")), Span::raw(units::bytes(bytes))]),

@@ -39,7 +39,7 @@ pub struct Grid<'a> {
 }
 
 impl Grid<'_> {
-    /// Gives each column that shows, with its place.
+    /// Draws the grid, and returns each visible column with its area.
     pub fn draw(&self, buffer: &mut Buffer, mut area: Rect) -> Vec<(usize, Rect)> {
         let cells =
             |column| self.rows.clone().map(move |row| (row, (self.cell)(row, column).map_or("…".to_owned(), brief)));
@@ -55,7 +55,7 @@ impl Grid<'_> {
         if self.cursor >= self.fields.len() {
             return Vec::new();
         }
-        // The column after the cursor's shows too where it can, so that there is a way ahead to see.
+        // Also show the column after the cursor if it fits, so that the user can see what comes next.
         let (room, ahead) = (usize::from(area.width) + GAP, (self.cursor + 1).min(self.fields.len() - 1));
         let first = (ahead + 1 - fitting(&mut (0..=ahead).rev(), room)).min(self.cursor);
         let shown = first..first + fitting(&mut (first..self.fields.len()), room);
@@ -102,7 +102,7 @@ pub fn draw_first(buffer: &mut Buffer, area: Rect, table: &TableView, config: &C
     }
 }
 
-/// The whole screen, with the cell under the cursor written out above it.
+/// Draws the full-screen view of the rows, with the full value of the cell under the cursor above it.
 pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config, zones: &mut Zones) {
     let (row, field) = (table.row.unwrap_or(0), table.current());
     let [top, body] = area.layout(&Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]));

@@ -28,7 +28,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
 
     let inside = theme::panel(buffer, help, setup.setting().map_or("The next run", |setting| setting.key), "");
     let mut rows = Rows::new(buffer, inside);
-    rows.lines(objections(setup, table, inside.width));
+    rows.lines(form_problems(setup, table, inside.width));
     rows.lines(match setup.setting() {
         Some(setting) => explain(setting, &setup.config, inside.width),
         None => summary(setup, inside.width),
@@ -60,7 +60,7 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, 
     });
     rows.take(1);
 
-    // Each setting with its row; a section's heading is its first setting with none.
+    // Each setting with its row number. A section heading is stored as the section's first setting with no row number.
     let mut lines: Vec<(&Setting, Option<usize>)> = Vec::new();
     for (row, setting) in (1..).zip(setup.settings()) {
         if lines.last().is_some_and(|last| last.0.section() != setting.section()) {
@@ -110,13 +110,13 @@ fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, 
     spans.into()
 }
 
-/// A path keeps its end, and anything else its start.
+/// Truncates a value, keeping the end of a path and the start of anything else.
 fn brief(value: &str, cells: usize) -> String {
     if value.starts_with('/') { text::cut_start(value, cells) } else { text::cut(value, cells) }
 }
 
-/// What is wrong with the form as it is being typed.
-fn objections(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>> {
+/// The errors and warnings for the form, including the value being typed.
+fn form_problems(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>> {
     let config = match setup.as_typed() {
         Ok(config) => config,
         Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),

@@ -1,4 +1,4 @@
-//! A truncated SVD's singular values and explained variance, and how they have settled.
+//! A truncated SVD's singular values and explained variance, and their convergence.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -34,7 +34,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
     rows.line(vec![Span::raw(words), coloured(line, theme::ORANGE)]);
 
     let (bars, width) = (rows.left, usize::from(inside.width));
-    // Few factors are bars with gaps between them. Of many, a column shows the first that it covers.
+    // A few factors are drawn as bars with gaps. With many, each column shows the first factor that it covers.
     let each = (width / values.len()).min(8);
     let column = |at: usize| match each {
         0 => values.get(at * values.len() / width),
@@ -44,7 +44,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
     plot::draw_columns(buffer, bars, &columns, largest.into(), theme::BLUE);
 }
 
-/// As a share of the value itself.
+/// The largest relative change in any singular value.
 fn largest_change(before: &Spectrum, now: &Spectrum) -> f32 {
     let pairs = before.singular_values.iter().zip(&now.singular_values).filter(|(_, now)| **now > 0.0);
     pairs.map(|(before, now)| (now - before).abs() / now).fold(0.0, f32::max)

@@ -1,4 +1,4 @@
-//! How a column's values are spread: in a few cells of the list, and in a panel of its own.
+//! Draws the distribution of a column's values, as a sparkline in the list and in a panel of its own.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -52,7 +52,7 @@ pub fn distinct(column: &ColumnProfile) -> String {
 }
 
 pub fn range(column: &ColumnProfile) -> String {
-    // Days are enough where the times are on different ones.
+    // Show only the dates if the range spans more than one day.
     let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
     let end = |cell| if by_day { day(cell) } else { brief(cell) };
     if column.min == Cell::Missing { String::new() } else { format!("{} to {}", end(&column.min), end(&column.max)) }
@@ -66,7 +66,7 @@ fn tallest(shares: &[f64]) -> f64 {
     shares.iter().copied().fold(0.0, f64::max)
 }
 
-/// Each bin as the same whole number of columns. An empty one is a gap.
+/// Widens every bin to the same whole number of columns. An empty bin is a gap.
 fn stretched(shares: &[f64], width: usize) -> Vec<Option<f64>> {
     let each = (width / shares.len().max(1)).max(1);
     let column = |share: f64, at: usize| Some(share).filter(|share| *share > 0.0 && (each < 3 || at + 1 < each));
@@ -120,7 +120,7 @@ fn draw_shares(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
     }
 }
 
-/// Never 0 or 100 unless it is.
+/// Formats a percentage, without rounding to 0 or 100.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         0.0 => "–".to_owned(),

@@ -1,4 +1,4 @@
-//! A list in columns, which gives up its least telling ones as it narrows.
+//! A table widget that drops its least important columns as it narrows.
 
 use std::ops::Range;
 
@@ -14,17 +14,17 @@ const GAP: usize = 2;
 
 pub struct Column<'a> {
     pub heading: String,
-    /// Its least and its most width.
+    /// The minimum and maximum width.
     width: Range<usize>,
     is_right: bool,
     is_picture: bool,
-    /// The highest is the first to go.
+    /// The column with the highest rank is dropped first.
     rank: u8,
     cell: Box<dyn Fn(usize) -> Line<'static> + 'a>,
 }
 
 impl<'a> Column<'a> {
-    /// `cell` gives what it shows in the row of that number.
+    /// `cell` returns the column's content for a row index.
     pub fn new<Cell: Into<Line<'static>>>(
         heading: &str,
         width: usize,
@@ -39,12 +39,12 @@ impl<'a> Column<'a> {
         Self { is_right: true, ..self }
     }
 
-    /// The cursor's highlight leaves it out, since bars in reverse would hang from the top.
+    /// Excludes the column from the cursor's highlight, since bars in reverse video would look upside down.
     pub fn picture(self) -> Self {
         Self { is_picture: true, ..self }
     }
 
-    /// Takes room that is left over, up to this width.
+    /// Lets the column grow into spare space, up to this width.
     pub fn up_to(self, most: usize) -> Self {
         Self { width: self.width.start..most.max(self.width.start), ..self }
     }
@@ -54,7 +54,7 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Draws the rows around the cursor in a panel's `inside`, and gives each heading that shows with its place.
+/// Draws the rows around the cursor in a panel's `inside`, and returns each visible heading with its area.
 pub fn draw(
     buffer: &mut Buffer,
     inside: Rect,

@@ -23,7 +23,8 @@ fn styles_emoji(character: char) -> bool {
     matches!(character, '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}')
 }
 
-/// Safe to draw, and without the clusters on whose width terminals disagree, which would shift their neighbours.
+/// Makes text safe to draw. Also simplifies grapheme clusters whose width differs between terminals, which would shift
+/// the cells after them.
 fn printable(text: &str) -> Cow<'_, str> {
     let text = crate::text::printable(text);
     if text.is_ascii() || !text.contains(|it: char| styles_emoji(it) || it == JOINER || VOICING.contains(&it)) {
@@ -135,7 +136,7 @@ pub fn warnings(warnings: &[String], cells: u16) -> Vec<Line<'static>> {
     lines.map(|line| line.style(theme::WARNING)).collect()
 }
 
-/// What went wrong, and what to do next.
+/// An error message, followed by advice.
 pub fn failure(message: &str, advice: &str, cells: u16) -> Vec<Line<'static>> {
     [wrap(&format!("✗ {message}\n\n"), cells, theme::FAILURE), wrap(advice, cells, theme::PLAIN)].concat()
 }
@@ -183,7 +184,7 @@ pub fn search(input: &LineInput, cells: u16) -> Vec<Span<'static>> {
     [vec![Span::styled("/ ", theme::ACCENT)], typed(input, usize::from(cells).saturating_sub(2))].concat()
 }
 
-/// What an empty place says, in its middle.
+/// Draws a centred message, as in an empty panel.
 pub fn notice(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>>) {
     let mut rows = Rows::new(buffer, area);
     rows.take(area.height.saturating_sub(lines.len() as u16) / 2);

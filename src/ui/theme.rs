@@ -72,7 +72,7 @@ pub fn footnote_of(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
     Rows::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
 }
 
-/// Says how many rows of a list lie above and below those `shown`.
+/// Shows how many rows of a list are hidden above and below `shown`.
 pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length: usize) {
     let hidden = [('↑', shown.start), ('↓', length.saturating_sub(shown.end))].into_iter().filter(|side| side.1 > 0);
     let hidden: Vec<_> = hidden.map(|(arrow, rows)| format!("{arrow} {}", units::count(rows as u64))).collect();
@@ -81,7 +81,7 @@ pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length:
     }
 }
 
-/// Greys what is there only to be referred to.
+/// Greys out an area that is shown only for reference.
 pub fn fade(buffer: &mut Buffer, area: Rect) {
     buffer.set_style(area, MUTED);
 }

@@ -1,4 +1,4 @@
-//! Where a click lands: each panel marks what it draws, and the last mark at a place is on top.
+//! Hit testing for the mouse. Each panel registers the areas that it draws, and the last one registered is on top.
 
 use std::ops::Range;
 
@@ -15,19 +15,19 @@ impl Zones {
         self.0.push((area, click));
     }
 
-    /// The rows `shown` of a list, drawn from the top of `area`.
+    /// Registers the rows `shown` of a list, drawn from the top of `area`.
     pub(super) fn rows(&mut self, area: Rect, shown: Range<usize>) {
         self.0.extend(area.rows().zip(shown.map(Click::Row)));
     }
 
-    /// The room between the axes of curves, if they were drawn.
+    /// Registers the area inside a plot's axes, if the plot was drawn.
     pub(super) fn plot(&mut self, area: Option<Rect>) {
         let Some(area) = area else { return };
         let share = |column: Rect| Click::Along(f64::from(column.x - area.x) / f64::from(area.width - 1));
         self.0.extend(area.columns().map(|column| (column, share(column))));
     }
 
-    /// A dialog covers whatever was marked before it.
+    /// Removes every zone, since a dialog covers whatever was drawn before it.
     pub(super) fn clear(&mut self) {
         self.0.clear();
     }

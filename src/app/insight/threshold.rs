@@ -28,7 +28,7 @@ impl Insight {
 }
 
 impl State {
-    pub(in crate::app) fn offer_thresholds(&mut self) {
+    pub(in crate::app) fn open_threshold_menu(&mut self) {
         let by = |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> Goal>| {
             Choice::setting(label, detail, move |state| state.ask_for_threshold(title, goal))
         };

@@ -20,7 +20,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         Home => Action::Steer(Steer::To(0.0)), End => Action::Steer(Steer::To(1.0))] if has_curves, "", "";
     CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, Lens::switch_zoom))] if has_curves,
         "zoom", "Leave out the first quarter, or show everything again";
-    CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.metrics_on_offer() > 1, "metric", "Plot the next metric";
+    CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.plottable_metrics() > 1, "metric", "Plot the next metric";
     CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, Lens::switch_axis))] if has_curves, "time/round", "Plot by time, or by round";
     CURVES, "l" [Char('l') => Action::Set(|state| adjust(state, |lens| lens.is_log = !lens.is_log))] if has_curves,
         "log", "Switch the log scale on or off";

@@ -32,7 +32,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[At::Columns], "u" [Char('u') => Action::Role(Role::User)] if has_log_column,
         "user", "Make it the user of a log, to train a recommender, or undo that";
     &[At::Columns], "i" [Char('i') => Action::Role(Role::Item)] if has_log_column, "item", "Make it the log's item";
-    &[At::Columns], "r" [Char('r') => Action::Set(State::offer_roles)] if has_column,
+    &[At::Columns], "r" [Char('r') => Action::Set(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more";
     &[At::Rows], "←→" [Right => Action::Set(|state| step(state, Move::Down)), Char('l') => Action::Set(|state| step(state, Move::Down)),
         Left => Action::Set(|state| step(state, Move::Up)), Char('h') => Action::Set(|state| step(state, Move::Up)),
@@ -45,9 +45,9 @@ pub(super) static KEYS: &[Binding] = bindings! {
     TABLE, "/" [Char('/') => Action::Set(|state| state.table.finding = Some(LineInput::default()))] if has_column,
         "find", "Find a column by part of its name";
     TABLE, "f" [Char('f') => Action::Do(|state| state.edit_expression(None))] if has_column, "filter", "Keep only some rows, by an SQL expression";
-    TABLE, "e" [Char('e') => Action::Do(State::offer_derived)] if has_column, "derive", "Add or edit a column made by an SQL expression";
+    TABLE, "e" [Char('e') => Action::Do(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression";
     &[At::Columns], "p" [Char('p') => Action::Set(browse), Right => Action::Set(browse)] if has_column, "rows", "Scroll through all the rows";
-    TABLE, "y" [Char('y') => Action::Set(State::offer_types)] if has_column, "type", "Change its type";
+    TABLE, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change its type";
     &[At::Columns], "u" [Char('u') => Action::Role(Role::User)] if has_table_column, "user", "";
     &[At::Columns], "i" [Char('i') => Action::Role(Role::Item)] if has_table_column, "item", "";
     &[At::Columns], "v" [Char('v') => Action::Role(Role::Value)] if has_log_column, "value", "Make it the log's quantity or rating";

@@ -7,13 +7,13 @@ use crate::app::{State, View};
 use crate::trees::explain::Task;
 
 const NEXT_VIEW: Action = Action::Set(|state| state.insight.step_view(true));
-const LAST_VIEW: Action = Action::Set(|state| state.insight.step_view(false));
+const PREVIOUS_VIEW: Action = Action::Set(|state| state.insight.step_view(false));
 const RAISE: Action = Action::Set(|state| state.insight.step_threshold(true));
 const LOWER: Action = Action::Set(|state| state.insight.step_threshold(false));
 const FOLD: Action = Action::Set(|state| state.insight.fold());
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Insight], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => LAST_VIEW, Char('h') => LAST_VIEW]
+    &[At::Insight], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => PREVIOUS_VIEW, Char('h') => PREVIOUS_VIEW]
         if |state| state.insight.model.is_some(), "view", "Go to the next view, or the one before";
     &[At::Insight], "Enter" [Enter => Action::Set(|state| state.insight.retry())]
         if |state| state.insight.failure.is_some() && state.insight.view != View::Trees, "read again", "";
@@ -26,7 +26,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[At::Insight], "Enter" [Enter => Action::Do(|state| state.insight.save_threshold(state.insight.tried))] if is_trying,
         "save", "Threshold: save it with the run, for predict and exports";
     &[At::Insight], "Esc" [Esc => Action::Set(|state| state.insight.tried = None)] if is_trying, "undo", "";
-    &[At::Insight], "t" [Char('t') => Action::Set(State::offer_thresholds)] if has_threshold,
+    &[At::Insight], "t" [Char('t') => Action::Set(State::open_threshold_menu)] if has_threshold,
         "choose", "Threshold: choose it by precision, recall or share of alerts";
     &[At::Insight], "↑↓" [Up => RAISE, Char('k') => RAISE, Down => LOWER, Char('j') => LOWER] if has_threshold,
         "threshold", "Threshold: raise or lower it";

@@ -114,7 +114,7 @@ static COMMON: &[Binding] = bindings! {
     SCREENS, "1-6" [Char('1') => Action::Show(Tab::Data), Char('2') => Action::Show(Tab::Setup),
         Char('3') => Action::Show(Tab::Live), Char('4') => Action::Show(Tab::Runs), Char('5') => Action::Show(Tab::Results),
         Char('6') => Action::Show(Tab::Gpu)] if always, "", "Go to that tab";
-    SCREENS, "T" [Char('T') => Action::Set(State::offer_looks)] if always, "", "Choose the colours, ASCII or the mouse";
+    SCREENS, "T" [Char('T') => Action::Set(State::open_look_menu)] if always, "", "Choose the colours, ASCII or the mouse";
     SCREENS, "?" [Char('?') => Action::Read(Page::Help)] if always, "help", "Show this help";
     SCREENS, "q" [Char('q') => Action::Quit] if always, "quit", "Quit, as Ctrl-C does. Runs keep going";
 };

@@ -24,7 +24,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
 
 fn leave(state: &mut State) {
     let watched = state.live.as_ref().map(|live| &live.latest.record.id);
-    let is_watched = watched.is_some() && watched == state.run_at_hand().map(|run| &run.id);
+    let is_watched = watched.is_some() && watched == state.current_run().map(|run| &run.id);
     state.tab = if is_watched { Tab::Live } else { Tab::Runs };
 }
 

@@ -35,7 +35,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "resume", "Resume what was stopped or died, or train a finished run on";
     &[At::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::offer_exports)] if is_export_next, "export", "";
+    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if is_export_next, "export", "";
     WITH_RUN, "c" [Char('c') => Action::Clone] if has_work, "clone", "Copy its settings to Setup";
 };
 
@@ -43,11 +43,11 @@ pub(super) static KEYS: &[Binding] = bindings! {
 pub(super) static RARER_KEYS: &[Binding] = bindings! {
     &[At::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
         "filter", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too";
-    &[At::Runs], "o" [Char('o') => Action::Set(State::offer_orders)] if has_row, "sort", "Sort, as a click on a heading does";
+    &[At::Runs], "o" [Char('o') => Action::Set(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does";
     &[At::Sweep], "←→" [Right => Action::Set(|state| turn_plots(state, true)), Char('l') => Action::Set(|state| turn_plots(state, true)),
         Left => Action::Set(|state| turn_plots(state, false)), Char('h') => Action::Set(|state| turn_plots(state, false))]
         if |state| state.runs.sweep().is_some_and(|sweep| sweep.axes.len() > 1), "plots", "Plot other settings";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::offer_exports)] if |state| has_work(state) && !is_export_next(state),
+    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_work(state) && !is_export_next(state),
         "export", "Export a report, the curves, the model, or its predictions or lists";
     WITH_RUN, "r" [Char('r') => Action::Replay] if has_model, "replay", "Train it again, and say whether the model is identical";
     WITH_RUN, "w" [Char('w') => Action::SaveAs] if has_run, "save", "Save its config to a file";
@@ -82,15 +82,15 @@ fn has_row(state: &State) -> bool {
 }
 
 fn has_run(state: &State) -> bool {
-    state.run_at_hand().is_some()
+    state.current_run().is_some()
 }
 
 fn has_work(state: &State) -> bool {
-    state.work_at_hand().is_some()
+    state.current_work().is_some()
 }
 
 fn has_model(state: &State) -> bool {
-    state.run_at_hand().is_some_and(|run| run.model_hash.is_some())
+    state.current_run().is_some_and(|run| run.model_hash.is_some())
 }
 
 /// On a screen that shows one model, the export key comes early in the footer.
@@ -99,7 +99,7 @@ fn is_export_next(state: &State) -> bool {
 }
 
 pub(super) fn status_is(state: &State, status: Status) -> bool {
-    state.work_at_hand().is_some_and(|work| work.1 == status)
+    state.current_work().is_some_and(|work| work.1 == status)
 }
 
 fn is_waiting(state: &State) -> bool {
@@ -107,8 +107,8 @@ fn is_waiting(state: &State) -> bool {
 }
 
 fn can_resume(state: &State) -> bool {
-    match state.sweep_at_hand() {
+    match state.current_sweep() {
         Some(sweep) => sweep.can_resume(),
-        None => state.run_at_hand().is_some_and(Record::can_resume),
+        None => state.current_run().is_some_and(Record::can_resume),
     }
 }

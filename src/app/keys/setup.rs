@@ -22,7 +22,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "sweep", "Give the setting a list or a range of values to try";
     &[At::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "", "Start the sweep over those values";
     &[At::Form], "d" [Char('d') => Action::Reset] if has_setting, "default", "Put the setting back to its default, unswept";
-    &[At::Form], "p" [Char('p') => Action::Set(State::offer_presets)] if always, "preset", "Start from a preset";
+    &[At::Form], "p" [Char('p') => Action::Set(State::open_preset_menu)] if always, "preset", "Start from a preset";
     &[At::Form], "w" [Char('w') => Action::SaveAs] if has_data, "save", "Save the form as a config. A file keeps its comments";
     &[At::Form], "e" [Char('e') => Action::Do(State::edit_elsewhere)] if has_data, "editor", "Open the config in $EDITOR";
     &[At::Columns, At::Form], "o" [Char('o') => Action::Browse] if always, "open", "Open another file, or load a config";

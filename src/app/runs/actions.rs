@@ -9,7 +9,7 @@ use crate::units;
 
 impl State {
     /// The sweep that keys such as stop act on, which in a leaderboard is the whole sweep.
-    pub fn sweep_at_hand(&self) -> Option<&crate::run::Sweep> {
+    pub fn current_sweep(&self) -> Option<&crate::run::Sweep> {
         match self.screen() {
             Place::Sweep => self.runs.sweep(),
             Place::Runs | Place::Queue => self.runs.current()?.sweep(),
@@ -18,16 +18,16 @@ impl State {
     }
 
     /// The id and the status of what stop and resume act on.
-    pub(in crate::app) fn work_at_hand(&self) -> Option<(&str, Status)> {
-        let sweep = self.sweep_at_hand().map(|sweep| (sweep.id.as_str(), sweep.status));
-        sweep.or(self.run_at_hand().map(|run| (run.id.as_str(), run.status)))
+    pub(in crate::app) fn current_work(&self) -> Option<(&str, Status)> {
+        let sweep = self.current_sweep().map(|sweep| (sweep.id.as_str(), sweep.status));
+        sweep.or(self.current_run().map(|run| (run.id.as_str(), run.status)))
     }
 
     pub(in crate::app) fn open_row(&mut self) -> Outcome {
-        if let Some(record) = self.run_at_hand().cloned() {
+        if let Some(record) = self.current_run().cloned() {
             return Ok(Some(self.watch(record)));
         }
-        if let Some(sweep) = self.sweep_at_hand() {
+        if let Some(sweep) = self.current_sweep() {
             self.runs.open(RunsView::Sweep(sweep.id.clone()));
         }
         Ok(None)
@@ -59,7 +59,7 @@ impl State {
         self.runs.selected = if all == self.runs.selected { Vec::new() } else { all };
     }
 
-    pub(in crate::app) fn offer_orders(&mut self) {
+    pub(in crate::app) fn open_sort_menu(&mut self) {
         let now = self.runs.order;
         let choice = |key: SortKey| {
             let order = now.by(key);
@@ -96,7 +96,7 @@ impl State {
     }
 
     pub(in crate::app) fn ask_for_label(&mut self, label: Label) {
-        let Some(run) = self.run_at_hand().cloned() else { return };
+        let Some(run) = self.current_run().cloned() else { return };
         let (what, hint, held) = match label {
             Label::Name => ("Name", "Commands take the name in place of the id.", run.name),
             Label::Tags => ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", ")),
@@ -112,10 +112,10 @@ impl State {
     }
 
     pub(in crate::app) fn stop(&mut self) -> Outcome {
-        let Some((id, status)) = self.work_at_hand().map(|(id, status)| (id.to_owned(), status)) else {
+        let Some((id, status)) = self.current_work().map(|(id, status)| (id.to_owned(), status)) else {
             return Ok(None);
         };
-        let is_sweep = self.sweep_at_hand().is_some();
+        let is_sweep = self.current_sweep().is_some();
         let news = match self.live.as_mut().filter(|_| self.tab == Tab::Live) {
             Some(live) => {
                 (live.is_stopping, live.frozen) = (true, None);
@@ -130,10 +130,10 @@ impl State {
     }
 
     pub(in crate::app) fn resume(&mut self) -> Outcome {
-        if let Some(sweep) = self.sweep_at_hand() {
+        if let Some(sweep) = self.current_sweep() {
             return Ok(self.launch(Effect::ResumeSweep(sweep.id.clone())));
         }
-        let Some(run) = self.run_at_hand().cloned() else { return Ok(None) };
+        let Some(run) = self.current_run().cloned() else { return Ok(None) };
         if run.status != Status::Finished {
             return Ok(self.launch(Effect::Resume(run.id, Vec::new())));
         }

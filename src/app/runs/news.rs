@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::run::{Entry, Listing, Record, noun_of};
 
 impl State {
-    pub(in crate::app) fn learn_of_runs(&mut self, listing: Listing) -> Option<Effect> {
+    pub(in crate::app) fn on_runs_listed(&mut self, listing: Listing) -> Option<Effect> {
         self.runs.replace(listing);
         // The journal of a run that has ended is no longer followed, but the run may be renamed or resumed.
         let live = self.live.as_mut().filter(|live| !live.latest.record.status.is_active())?;
@@ -23,7 +23,7 @@ impl State {
         None
     }
 
-    pub(in crate::app) fn learn_of_run(&mut self, record: Record, entries: Vec<Entry>) {
+    pub(in crate::app) fn on_run_updated(&mut self, record: Record, entries: Vec<Entry>) {
         self.runs.learn(RunRow::Readable(Box::new(record.clone())));
         if let Some(live) = self.live.as_mut().filter(|live| live.latest.record.id == record.id) {
             live.latest.follow(record, entries);
@@ -31,7 +31,7 @@ impl State {
     }
 
     /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
-    pub(in crate::app) fn learn_of_launch(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
+    pub(in crate::app) fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
         let (from, here) = (self.launching_from.take(), self.tab);
         let row = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());
@@ -49,7 +49,7 @@ impl State {
         Ok(follow)
     }
 
-    pub(in crate::app) fn learn_of_removal(&mut self, ids: &[String]) {
+    pub(in crate::app) fn on_removed(&mut self, ids: &[String]) {
         self.runs.forget(ids);
         self.live.take_if(|live| self.runs.find(&live.latest.record.id).is_none());
         let what = if let [id] = ids { format!("{} {id}", noun_of(id)) } else { ids.join(", ") };

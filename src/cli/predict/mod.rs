@@ -94,7 +94,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     destination.refuse_piped_input(&input, &table)?;
     let mut job = Job::prepare(&predictor, table, &args, format, warnings)?;
     job.warnings.iter().for_each(output::warn);
-    let session = asked.map_or_else(|| Session::open(quickest(&predictor.forest, job.table.rows())), Ok)?;
+    let session = asked.map_or_else(|| Session::open(fastest_device(&predictor.forest, job.table.rows())), Ok)?;
     let mut walker = session.walker(&predictor.forest)?;
     // A bar would be drawn among the rows on stdout.
     let mut show = destination.path.is_some().then(watch_on_bar);
@@ -113,7 +113,7 @@ fn batch_rows(Predictor { model, forest }: &Predictor, args: &Args) -> usize {
 }
 
 /// Chooses the faster device, taking a GPU's time to be just CUDA's start-up time.
-fn quickest(forest: &Forest, rows: u64) -> DeviceChoice {
+fn fastest_device(forest: &Forest, rows: u64) -> DeviceChoice {
     let steps = rows as f64 * forest.steps_in(0..forest.trees()) as f64;
     let seconds = steps * STEP_SECONDS / rayon::current_num_threads() as f64;
     if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }

@@ -94,7 +94,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
     let fields = recommendation_fields(&recommender);
     let rows = if args.all {
-        destination.write_table(format, &fields, everyone(&recommender, &mut lister, args.k))?
+        destination.write_table(format, &fields, all_users_batches(&recommender, &mut lister, args.k))?
     } else if args.items.is_empty() {
         destination.write_table(format, &fields, once(job.users(&args.user, &mut lister)))?
     } else {
@@ -104,7 +104,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     destination.report_table(rows, json!(job.notes), context)
 }
 
-fn everyone(recommender: &Recommender, lister: &mut Lister, k: usize) -> impl ExactSizeIterator<Item = Result<Batch>> {
+fn all_users_batches(
+    recommender: &Recommender,
+    lister: &mut Lister,
+    k: usize,
+) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
     let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.terms().width().max(1));
     model.all(Side::Users).step_by(size).map(move |first| {

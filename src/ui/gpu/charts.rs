@@ -8,7 +8,7 @@ use crate::app::Machine;
 use crate::monitor::{Clock, Gpu, Snapshot, or_unavailable};
 use crate::ui::{plot, theme};
 
-/// A title, the figure now, a colour, the figure in any sample, and the most that it can be.
+/// A chart's title, current value, colour, a function that reads the value from a sample, and the value's maximum.
 type Chart<'a, T> = (&'a str, Option<String>, Color, fn(&T) -> Option<f64>, Option<f64>);
 
 pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &Machine, gpu: &Gpu) {

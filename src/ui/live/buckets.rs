@@ -10,7 +10,7 @@ use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted};
 use crate::units;
 
-/// From this width on, a side's table has exact counts and a bar.
+/// From this width on, the tables of users and items have exact counts and a bar.
 const WIDE: u16 = 34;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&Ready>) {
@@ -35,7 +35,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&Ready>) {
     }
 }
 
-/// Joins the neighbours that hold the fewest pairs, until there is a line for each.
+/// Merges the adjacent buckets that hold the fewest pairs, until each bucket has a line.
 fn merged(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
     let mut buckets = buckets.to_vec();
     while buckets.len() > lines
@@ -52,7 +52,7 @@ fn merged(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
 fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     let Some(first) = buckets.first() else { return };
     let is_wide = area.width >= WIDE;
-    let count = if is_wide { units::count } else { briefly };
+    let count = if is_wide { units::count } else { short_count };
     let pairs = buckets.iter().map(|bucket| bucket.nonzeros).sum::<u64>().max(1) as f64;
     let most = buckets.iter().map(|bucket| bucket.nonzeros).max().unwrap_or(0) as f64;
     let lengths = |bucket: &RowBucket| match [bucket.shortest, bucket.longest].map(count) {
@@ -80,7 +80,7 @@ fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
 }
 
 /// `999`, `12k` or `25M`.
-fn briefly(count: u64) -> String {
+fn short_count(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
         1000..999_500 => format!("{}k", (count + 500) / 1000),

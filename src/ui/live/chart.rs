@@ -38,7 +38,7 @@ impl<'a> Chart<'a> {
         Self { run, lens, index, train, valid: curve(Part::Valid, theme::ORANGE, false, run.best(lens)) }
     }
 
-    /// `aside` is a chart that has no room of its own, and shows as a strip on the lower edge.
+    /// `aside` is a second chart with no panel of its own, which is drawn as a sparkline on the lower border.
     pub fn draw(&self, buffer: &mut Buffer, area: Rect, aside: Option<Chart>, zones: &mut Zones) {
         let metric = self.metric();
         let sample = self.run.sampled_users().filter(|_| matches!(metric, Some(Metric::Ranking(..))));
@@ -97,7 +97,7 @@ impl<'a> Chart<'a> {
         items.extend(self.baselines().into_iter().map(|Baseline { name, mark, colour, value }| {
             Some(vec![coloured(format!("{mark} {name} {}", units::score(value)), colour)])
         }));
-        // Two to a line in a narrow panel whatever their lengths, so that the plot never jumps.
+        // A narrow panel always has two items on each line, so that the plot does not move as their lengths change.
         let lines = items.chunks(if width < 88 { 2 } else { 4 });
         lines.flat_map(|items| text::flow(items.iter().flatten().cloned(), "  ", u16::MAX)).collect()
     }

@@ -1,4 +1,4 @@
-//! How alike an item's neighbours are, and how much of XᵀX was computed and kept.
+//! Panels for item neighbours: their mean similarity by rank, and how much of XᵀX was computed and kept.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

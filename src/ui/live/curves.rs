@@ -1,4 +1,4 @@
-//! The chosen metric's chart, and beneath it as many of a factorization's others as have room.
+//! The selected metric's chart, and beneath it small charts for as many of a factorization's other metrics as fit.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -8,7 +8,7 @@ use crate::app::Live;
 use crate::config::Metric;
 use crate::ui::zones::Zones;
 
-/// The least size of one of the others, and the least height that they leave the chosen one.
+/// The minimum size of a small chart, and the minimum height left for the selected one.
 const SMALL: (u16, u16) = (30, 8);
 const CHOSEN_HEIGHT: u16 = 13;
 

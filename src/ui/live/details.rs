@@ -1,4 +1,4 @@
-//! Everything that a run's record says, most telling first.
+//! The details of a run's record, most important first.
 
 use ratatui::text::Line;
 

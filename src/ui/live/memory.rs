@@ -19,7 +19,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Sna
         _ if !run.is_on_gpu() => ("Host memory", machine.and_then(|latest| latest.host.memory_text())),
         uuid => ("GPU memory", machine.and_then(|latest| latest.gpu(uuid.as_deref()?)?.memory_text())),
     };
-    // What the machine holds today says nothing of a run that has ended.
+    // The machine's current usage is irrelevant to a run that has ended.
     let detail = match in_use.filter(|_| run.record.status.is_active() && area.width >= 44) {
         Some(in_use) => format!("{in_use} in use"),
         None => run.record.device_bytes.map(|total| format!("{} in all", units::bytes(total))).unwrap_or_default(),
@@ -33,7 +33,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Sna
     let Some(time) = Axis::over(ends.into_iter().flatten().map(|point| point.0), false) else { return };
     let time = if time.value(1.0) > time.value(0.0) { time } else { Axis::linear(first.0 - 1.0, first.0) };
 
-    // Three lines of figures; the purposes and the charts share the rest.
+    // Three lines are for figures. The bars by purpose and the charts share the rest.
     let spare = inside.height.saturating_sub(3);
     let bar_rows = (run.memory.parts.len() as u16).min(spare * 3 / 5);
     let gap = u16::from(spare - bar_rows >= 10);
@@ -70,7 +70,8 @@ fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     });
     let chart = rows.take(height);
     let top = usage.peak_bytes.max(predicted.unwrap_or(0)) as f64;
-    // The prediction's dots lie at the foot of the top row, so a ledger that reaches them leaves them whole.
+    // The prediction's dotted line is at the bottom of the top row. Scale so that a ledger that reaches it does not
+    // cover it.
     let height = f64::from(chart.height);
     let top = if height > 1.0 { top * height / (height - 1.0) } else { top };
     if let Some(predicted) = predicted.filter(|_| chart.height > 1) {

@@ -1,4 +1,4 @@
-//! A run that streams: which of its pages are on the GPU, and how fast the others come.
+//! The panel of a streaming run: which pages are resident on the GPU, and how fast the others are copied.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -8,14 +8,14 @@ use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, coloured, muted, strong};
 use crate::units;
 
-/// With its frame.
+/// The panel's height, including its border.
 pub const HEIGHT: u16 = 4;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &Streaming) {
     let Streaming { pages, resident_pages, round_bytes, pinned_bytes, bytes_per_second, .. } = *streaming;
     let detail = format!("{} of {} resident", units::count(resident_pages), units::count(pages));
     let inside = theme::panel(buffer, area, "Pages", &detail);
-    // Where they do not all fit, a mark stands for several.
+    // If there are too many pages to show, each mark stands for several.
     let marks = pages.min(inside.width.into());
     let resident = (resident_pages.min(pages) * marks).checked_div(pages).unwrap_or(0) as usize;
     let mut rows = Rows::new(buffer, inside);

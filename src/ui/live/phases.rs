@@ -1,4 +1,4 @@
-//! Where the time of a round goes.
+//! The time spent in each phase of a round.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

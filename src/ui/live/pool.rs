@@ -58,7 +58,7 @@ pub fn count(number: u32) -> String {
 }
 
 fn grid(states: &[u8], width: usize, height: usize) -> Vec<Line<'static>> {
-    // Squares touch in many fonts, so space them out where there is room.
+    // Squares touch in many fonts, so space them out if there is room.
     let gap = if states.len() <= width / 2 * (height - 1).max(1) { " " } else { "" };
     let across = width / (1 + gap.len());
     let mark = |slots: &[u8]| {

@@ -1,4 +1,4 @@
-//! The histogram pool in depth: its totals, and one tree's slots after each step.
+//! The detailed view of the histogram pool: its totals, and one tree's slots after each step.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ type Held = BTreeMap<usize, Tenancy>;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let Some(view) = state.pool_view() else { return };
-    // The totals go on changing while the tree holds still.
+    // The totals keep updating, while the tree shown stays fixed.
     let latest = state.live.as_ref().and_then(|live| live.shown().sample.as_ref()).unwrap_or(&view.sample);
     let totals = totals(&latest.pool, area.width.saturating_sub(4));
     let heights = [Constraint::Length(totals.len() as u16 + 2), Constraint::Fill(1)];
@@ -29,7 +29,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
 
     let list_width = (area.width * 11 / 20).min(64);
     let [step, list] = rest.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(list_width)]));
-    let held = view.tenancies();
+    let held = view.slot_uses();
     draw_step(buffer, step, view, &held);
     draw_slots(buffer, list, view, &held, zones);
 }
@@ -103,7 +103,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) {
     }
 }
 
-/// A mark for each slot, scrolled to the cursor. Gives the lines that it took.
+/// Draws a mark for each slot, scrolled to the cursor. Returns the number of lines used.
 fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) -> u16 {
     let is_roomy = view.slots() <= usize::from(area.width / 2) * usize::from(area.height);
     let (gap, across) = if is_roomy { (" ", area.width / 2) } else { ("", area.width) };

@@ -12,7 +12,7 @@ use crate::units;
 
 const BAR: usize = 8;
 
-/// Those that have taken longest come first.
+/// Lists the products by total time, longest first.
 pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
     let total: f64 = times.iter().map(|time| time.seconds).sum();
     let detail = if times.is_empty() { String::new() } else { format!("{} in all", units::seconds(total)) };

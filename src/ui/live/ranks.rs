@@ -9,7 +9,7 @@ use crate::ui::text::Rows;
 use crate::ui::theme::{self, muted};
 use crate::units;
 
-/// The rows that the panel takes below the others, borders included. Short of room, it takes the pool's place.
+/// The panel's height, including borders. When space is short, it replaces the pool's panel.
 pub fn height(ranks: &[Rank], room: u16) -> u16 {
     if ranks.is_empty() || room < 26 { 0 } else { (ranks.len().min(usize::from(room / 5)) + 2) as u16 }
 }
@@ -21,7 +21,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[Rank]) {
     let [sent, sending] = [units::bytes(first.load.exchanged_bytes), units::seconds(first.load.exchange_seconds)];
     let mut detail = ranks.len().to_string();
     if shown.len() > room {
-        // The rank that waits least is the one that the others wait for.
+        // If there are too many ranks to show, list the slowest, which are the ones that wait least.
         shown.sort_by(|one, other| one.1.load.wait_seconds.total_cmp(&other.1.load.wait_seconds));
         detail += &format!(" · the {room} slowest");
     }

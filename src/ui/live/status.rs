@@ -23,12 +23,12 @@ pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>
     // The curves are scores too, so the split is named before there is a result.
     let split = || record.split_words().map(|split| Line::from(muted(format!("scores: {split}"))));
     lines.extend(result(run, width).or_else(split));
-    let is_telling = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
-    if is_telling && most_warnings >= 3 {
+    let is_informative = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
+    if is_informative && most_warnings >= 3 {
         lines.extend(super::details::parts(record, width));
     }
     lines.extend(verdict(record, width));
-    if let Some(why) = trouble(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
+    if let Some(why) = failure_message(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
         let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
         text::shorten(&mut failure, 4, 'i', width);
         lines.extend(failure);
@@ -45,7 +45,7 @@ pub fn device(record: &Record) -> Option<String> {
     Some(format!("{}{name}{reason}", record.device.as_ref()?))
 }
 
-pub fn trouble(record: &Record) -> Option<String> {
+pub fn failure_message(record: &Record) -> Option<String> {
     let died = "the worker went away without recording an end. It may have been killed, or run out of host memory";
     let failure = record.error.as_ref().map(|failure| failure.message.clone());
     failure.or_else(|| (record.status == Status::Died).then(|| died.to_owned()))
@@ -75,7 +75,7 @@ fn headline(live: &Live, width: u16) -> Line<'static> {
     });
     let (share, words) = if record.status.is_active() { progress(run) } else { (None, ending(run)) };
     let room = usize::from(width).saturating_sub(line.width() + 2);
-    // The bar keeps its length while the figures beside it change theirs, unless they need its room.
+    // The bar keeps its length as the text beside it changes, unless the text needs the space.
     let length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&words)));
     if let Some(share) = share.filter(|_| length > 0) {
         line.push_span(" ");
@@ -145,7 +145,7 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     let metrics = &record.metrics;
     let (part, scores) = match run.sampled_users() {
         _ if metrics.valid.is_empty() => ("train ", &metrics.train),
-        // These differ a little from the curves' best.
+        // These scores differ slightly from the best on the curves, which use a sample of the users.
         Some(_) => ("on more users: ", &metrics.valid),
         _ if record.planned_folds.is_some() => ("one fold ", &metrics.valid),
         _ => ("valid ", &metrics.valid),
@@ -182,7 +182,7 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     Some(line)
 }
 
-/// The first metric's mean and spread.
+/// The first metric's mean and standard deviation over the folds.
 fn folds(record: &Record) -> Option<Vec<Span<'static>>> {
     let folds = record.cross_validation.as_ref()?;
     let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);

@@ -11,19 +11,19 @@ use crate::ui::{text, theme};
 /// The bit of each dot in a braille cell, by column and then from the top.
 const DOTS: [[u32; 4]; 2] = [[0x01, 0x02, 0x04, 0x40], [0x08, 0x10, 0x20, 0x80]];
 const BRAILLE: u32 = 0x2800;
-/// From this height on, a row is spent on the line of the lower axis.
+/// From this height on, the x axis gets a row for its line.
 const RULED_HEIGHT: u16 = 12;
 
 #[derive(Clone, Copy)]
 pub struct Plot {
-    /// The room between the axes.
+    /// The area inside the axes.
     pub area: Rect,
     x: Axis,
     y: Axis,
 }
 
 impl Plot {
-    /// Draws the axes, unless they would leave no room. `name` says what runs along the lower one.
+    /// Draws the axes, or returns `None` if they would leave no room. `name` labels the x axis.
     pub fn draw(buffer: &mut Buffer, area: Rect, x: Axis, y: Axis, name: &str) -> Option<Self> {
         let is_ruled = area.height >= RULED_HEIGHT;
         let height = area.height.checked_sub(1 + u16::from(is_ruled)).filter(|height| *height >= 2)?;
@@ -74,7 +74,7 @@ impl Plot {
         Some(self.area.bottom() - 1 - (self.y.place(y, self.dots_up())? / 4) as u16)
     }
 
-    /// `points` rise in x. One that cannot be placed, such as NaN, leaves a gap.
+    /// Draws a line through `points`, which ascend in x. A point that cannot be placed, such as NaN, leaves a gap.
     pub fn line(&self, buffer: &mut Buffer, points: impl Iterator<Item = (f64, f64)>, colour: Color, dashed: bool) {
         let strokes = strokes(points.map(|point| self.place(point)), self.dots_across());
         for (column, stroke) in strokes.into_iter().enumerate() {
@@ -87,15 +87,15 @@ impl Plot {
         points.filter_map(|point| self.place(point)).for_each(|dot| self.paint(buffer, dot, colour));
     }
 
-    /// A line of `mark` right across.
+    /// Draws a horizontal line of `mark` at `y`.
     pub fn level(&self, buffer: &mut Buffer, y: f64, mark: &str, colour: Color) {
         if let Some(row) = self.row(y) {
             buffer.set_string(self.area.x, row, mark.repeat(self.area.width.into()), colour);
         }
     }
 
-    /// A cursor from top to bottom. What is drawn afterwards lies over it.
-    pub fn upright(&self, buffer: &mut Buffer, x: f64) {
+    /// Draws a vertical cursor at `x`. Anything drawn afterwards covers it.
+    pub fn vertical_line(&self, buffer: &mut Buffer, x: f64) {
         let Some(column) = self.column(x) else { return };
         (self.area.top()..self.area.bottom()).for_each(|row| buffer.set_string(column, row, "│", Color::Reset));
     }

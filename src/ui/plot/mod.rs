@@ -37,7 +37,7 @@ pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
 
 /// Columns rising from the bottom of `area` towards `top`. Zero shows as a sliver, a gap as nothing.
 pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
-    // Blocks are finer, but a tall slab of them would outshine everything else on the screen.
+    // Blocks have finer steps, but a tall area of them would dominate the screen, so tall charts use braille.
     let marks = if area.height < 3 { BLOCKS } else { ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿'] };
     draw_marks(buffer, area, columns, top, colour, marks);
 }

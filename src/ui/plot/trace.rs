@@ -1,8 +1,8 @@
-//! Thins a curve to one upright stroke for each column of dots. A stroke reaches the lowest and the
-//! highest point in its column, so no spike is lost however many points there are.
+//! Downsamples a curve to one vertical stroke for each column of braille dots (min-max decimation). A stroke spans the
+//! lowest and the highest point in its column, so no spike is lost however many points there are.
 
 type Dot = (usize, usize);
-/// The lowest and the highest level.
+/// The lowest and the highest dot in a column.
 type Stroke = Option<(usize, usize)>;
 
 /// `None` among the dots is a gap.
@@ -23,7 +23,7 @@ fn join(strokes: &mut [Stroke], from: Dot, to: Dot) {
     let mut before = from.1;
     for (column, stroke) in strokes.iter_mut().enumerate().take(to.0 + 1).skip((from.0 + 1).min(to.0)) {
         let level = (to.1 as f64 - slope * (to.0 - column) as f64 + 0.5) as usize;
-        // Start one dot on from the last, which keeps a gentle slope one dot thick.
+        // Start one dot past the previous level, which keeps a gentle slope one dot thick.
         let start = before + usize::from(level > before) - usize::from(level < before);
         let (low, high) = stroke.unwrap_or((level, level));
         *stroke = Some((low.min(start).min(level), high.max(start).max(level)));

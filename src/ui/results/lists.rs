@@ -72,7 +72,7 @@ impl List<'_> {
         let spare = (room - id_width).saturating_sub(longest_label + 1);
         let values = || self.items.iter().map(|item| item.value);
         let largest = values().fold(0.0, f64::max);
-        // Bars that are all alike, or a few cells long, say nothing.
+        // Omit bars that would all be equal, or only a few cells long.
         let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
         let label_width = room - id_width - bar_width;
 
@@ -85,7 +85,7 @@ impl List<'_> {
         theme::scrolled(rows.buffer, inside, &shown, self.items.len());
         match has_keys {
             true => zones.rows(rows.left, shown.clone()),
-            // The arrow that leads to this list from the other.
+            // A click presses the arrow key that moves the focus to this list.
             false => zones.add(inside, Click::Key(if area.x == 0 { KeyCode::Left } else { KeyCode::Right })),
         }
         for index in shown {

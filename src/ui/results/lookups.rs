@@ -23,7 +23,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results, zones: &mut Zone
             let typed = text::typed(line, usize::from(top.width) - question.len());
             [vec![Span::styled(question, theme::ACCENT)], typed].concat()
         }
-        None => crumbs(results, top.width.into()),
+        None => breadcrumbs(results, top.width.into()),
     });
     let (Some((visit, earlier)), None) = (results.trail.split_last(), &results.failure) else {
         let inside = theme::panel(buffer, body, "Recommendations", "");
@@ -107,8 +107,8 @@ fn found(visit: &Visit) -> List<'_> {
     List { title: title.into(), detail, items, figure, cursor: visit.found_cursor, if_empty }
 }
 
-/// The way here, with as many of the steps before as fit.
-fn crumbs(results: &Results, width: usize) -> Vec<Span<'static>> {
+/// The history of pages, with as many earlier ones as fit.
+fn breadcrumbs(results: &Results, width: usize) -> Vec<Span<'static>> {
     let name = |visit: &Visit| match &visit.answer.subject {
         Subject::User { id, .. } | Subject::UnknownUser(id) => format!("user {id}"),
         Subject::Matches(typed) if typed.is_empty() => "most popular".to_owned(),

@@ -1,4 +1,4 @@
-//! The Results screen: what a run's model is good for, and how to take it away.
+//! The Results screen: a model's scores and analyses, and the commands that use or export it.
 
 mod lists;
 mod lookups;
@@ -19,10 +19,10 @@ use crate::progress::Spectrum;
 use crate::run::Record;
 
 /// From this size on, a factorization's scores and commands show beneath its lists.
-const ROOMY: (u16, u16) = (116, 32);
+const LARGE_SCREEN: (u16, u16) = (116, 32);
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
-    let Some(record) = state.run_at_hand().filter(|record| record.model_hash.is_some()) else {
+    let Some(record) = state.current_run().filter(|record| record.model_hash.is_some()) else {
         let inside = theme::panel(buffer, area, "Results", "");
         let (why, advice) = why_empty(state);
         return text::notice(buffer, inside, vec![strong(why).into(), advice.into()]);
@@ -34,7 +34,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     if !record.kind.trains_on_logs() {
         return trees::draw(buffer, body, record, state, zones);
     }
-    let height = if area.width >= ROOMY.0 && area.height >= ROOMY.1 { height.clamp(8, area.height / 3) } else { 0 };
+    let height = if area.width >= LARGE_SCREEN.0 && area.height >= LARGE_SCREEN.1 {
+        height.clamp(8, area.height / 3)
+    } else {
+        0
+    };
     let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     let spectrum_height = if record.singular_values.is_empty() || height == 0 { 0 } else { 8 };
@@ -47,7 +51,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
 }
 
 fn why_empty(state: &State) -> (String, &'static str) {
-    match (state.runs.current(), state.run_at_hand()) {
+    match (state.runs.current(), state.current_run()) {
         (None, _) => ("No results yet.".to_owned(), "Press 1 to pick a table or a demo, then Enter to train."),
         (Some(row), None) if row.sweep().is_some() => {
             (format!("Sweep {} has no trial yet.", row.id()), "Its best trial's results will show here.")

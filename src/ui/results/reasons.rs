@@ -9,7 +9,7 @@ use crate::factors::recommend::{Entry, REASONS};
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, strong};
 
-/// Draws at the foot of `area`, if the model gives reasons, and returns the room that is left.
+/// Draws at the bottom of `area` if the model gives reasons, and returns the remaining area.
 pub fn draw(buffer: &mut Buffer, area: Rect, visit: &Visit) -> Rect {
     let Some(item) = visit.answer.found.get(visit.found_cursor).filter(|item| !item.because.is_empty()) else {
         return area;

@@ -13,7 +13,7 @@ use crate::ui::theme::{self, coloured, muted, strong};
 use crate::ui::zones::Zones;
 use crate::units;
 
-/// The least and the most width of a run's column.
+/// The minimum and maximum width of a run's column.
 const CELL: (usize, usize) = (13, 30);
 
 /// A line of the table.
@@ -21,7 +21,7 @@ struct Fact {
     name: String,
     style: Style,
     cells: Vec<String>,
-    /// Whose value is best, where one can be.
+    /// The runs with the best value, if the values can be ranked.
     best: Vec<usize>,
 }
 
@@ -135,7 +135,7 @@ fn facts(compare: &Compare) -> Vec<Fact> {
     facts
 }
 
-/// The warnings and the settings with nothing cut short.
+/// The warnings and the differing settings, without truncation.
 pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
     let mut lines = text::warnings(&compare.comparison.warnings, width);
     for setting in &compare.comparison.settings {

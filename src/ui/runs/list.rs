@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{id_column, name, roughly, status, sweep, trained, training_time};
+use super::{id_column, name, rough_duration, status, sweep, trained, training_time};
 use crate::app::{Click, RunRow, SortKey, State};
 use crate::ui::table::{self, Column};
 use crate::ui::theme::{self, muted};
@@ -30,7 +30,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         let created = rows[at].record().map(|run| run.created).or(rows[at].sweep().map(|sweep| sweep.created));
         match created.map(|created| (state.now - created).num_seconds()) {
             Some(..60) => "just now".to_owned(),
-            Some(seconds) => format!("{} ago", roughly(seconds)),
+            Some(seconds) => format!("{} ago", rough_duration(seconds)),
             None => String::new(),
         }
     };
@@ -40,7 +40,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         line
     };
     let note = |at: usize| muted(rows[at].record().and_then(|run| run.note.clone()).unwrap_or_default());
-    // Names give up room, so that the split stays beside its score.
+    // Narrow the names, so that the split stays beside its score.
     let has_splits = rows.iter().any(|row| runs.leader(row).is_some_and(|run| run.split.is_some()));
     let is_narrow = inside.width < if has_splits { 96 } else { 72 };
     let mut columns = vec![

@@ -109,11 +109,11 @@ fn trained(row: &RunRow, cell: impl Fn(&Record) -> String) -> String {
 fn training_time(run: &Record) -> String {
     match run.seconds.train {
         ..59.95 => units::seconds(run.seconds.train),
-        seconds => roughly(seconds as i64),
+        seconds => rough_duration(seconds as i64),
     }
 }
 
-fn roughly(seconds: i64) -> String {
+fn rough_duration(seconds: i64) -> String {
     match seconds {
         ..6000 => format!("{} min", seconds / 60),
         6000..172_800 => format!("{} h", seconds / 3600),

@@ -1,4 +1,4 @@
-//! What trains now, and what waits for a device, in order.
+//! The queue: the running work, and the work waiting for a device, in order.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};

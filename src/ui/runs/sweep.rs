@@ -48,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
     }
 }
 
-/// The share of its trials that have ended, and that in figures.
+/// The fraction of the sweep's trials that have ended, and the same as text, such as `3/9`.
 pub fn progress(sweep: &Sweep, runs: &Runs) -> (f64, String) {
     let ended = runs.trials(sweep).filter(|trial| !trial.status.is_active()).count();
     (ended as f64 / f64::from(sweep.trials.max(1)), format!("{ended}/{}", sweep.trials))
@@ -61,7 +61,7 @@ pub fn details(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     [text::labelled("trials", theme::MUTED, 10, &trials, width), remarks(sweep, runs, width)].concat()
 }
 
-/// With every column whole.
+/// The leaderboard's width when no column is truncated.
 fn board_width(sweep: &Sweep) -> u16 {
     (56 + sweep.axes.iter().map(|key| short(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
 }
@@ -84,7 +84,7 @@ fn headline(sweep: &Sweep, runs: &Runs, width: u16) -> Line<'static> {
     line
 }
 
-/// What keeps it waiting or ended it, and who leads.
+/// Why the sweep is waiting or has failed, and its best trial.
 fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     let failure = sweep.error.iter().flat_map(|it| text::wrap(&format!("✗ {}", it.message), width, theme::FAILURE));
     let waiting = sweep.waiting.iter().flat_map(|why| text::wrap(&format!("Waiting: {why}"), width, theme::PLAIN));
@@ -150,7 +150,7 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
     table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
 }
 
-/// Whether the trial's score is of the same kind as the leader's.
+/// Whether the trial's score is comparable with the best trial's.
 fn is_on_board(trial: &Record, runs: &Runs) -> bool {
     runs.shown().next().and_then(|row| row.record()).is_some_and(|leader| trial.is_ranked_with(leader))
 }

@@ -2,7 +2,7 @@
 
 use super::{LARGE, SMALL, after, check, render};
 use crate::app::fixtures::{at, fresh, journal, play, press, running, sampled, watching};
-use crate::app::{Effect, Event, Opened, Place, PlanNews, State};
+use crate::app::{Effect, Event, Opened, Place, PlanEvent, State};
 use crate::backend::{Offer, Session};
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::data;
@@ -25,7 +25,7 @@ fn planned(config: Config) -> State {
     let outline = Outline::read(&request.config, &mut |_| Ok(())).unwrap();
     let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
     let offer = Offer { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
-    play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanNews::Read(Box::new((outline, offer))))]));
+    play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, offer))))]));
     state
 }
 
@@ -76,7 +76,7 @@ fn the_pool_is_stepped_through_with_its_evictions() {
 
     let first_eviction = steps.iter().position(|step| step.granted.iter().any(|grant| grant.evicts)).unwrap();
     press(&mut state, &"l".repeat(first_eviction));
-    assert!(state.pool_view().unwrap().tenancies().values().any(|held| held.is_new && held.evicted.is_some()));
+    assert!(state.pool_view().unwrap().slot_uses().values().any(|held| held.is_new && held.evicted.is_some()));
     check("pool", &state, SMALL);
     press(&mut state, "\x1b");
     assert_eq!(state.place(), Place::Live);

@@ -1,11 +1,11 @@
-//! Every screen against random keys, clicks, news and sizes.
+//! Property tests of every screen with random keys, clicks, events and sizes.
 
 use crossterm::event::{KeyCode, KeyEvent};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::app::{Binding, Opened, Query, TableNews};
+use crate::app::{Binding, Opened, Query, TableEvent};
 use crate::text::is_unprintable;
 
 fn some_key(number: usize) -> Event {
@@ -17,7 +17,7 @@ fn some_key(number: usize) -> Event {
     Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
 }
 
-/// One of those that work now, which get far deeper than any key does.
+/// A key that is bound in the current state. These reach far deeper states than arbitrary keys do.
 fn some_working_key(state: &State, number: usize) -> Event {
     let own = Binding::working(state).filter(|key| !key.is_everywhere() || number.is_multiple_of(5));
     let keys: Vec<_> = own.flat_map(Binding::codes).collect();
@@ -36,7 +36,7 @@ fn some_news(number: usize) -> Vec<Event> {
     let named = |record| Record { name: awkward.clone(), warnings: vec![awkward.clone(); number % 5], ..record };
     match number % 22 {
         0 => table(AWKWARD_CSV),
-        1 => vec![Event::Table(TableNews::Failed(Error::input(awkward)))],
+        1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward)))],
         2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
         3 => vec![Event::Launched(Ok(named(running("0007"))))],
         4 => vec![Event::Followed(named(running("0007")), journal(1..=number as u32 % 150))],
@@ -65,7 +65,7 @@ fn some_news(number: usize) -> Vec<Event> {
             vec![Event::Overlaid(named(finished("0001")), journal(301..=310)), Event::Removed(vec!["s001".to_owned()])]
         }
         19 => vec![Event::SweepLaunched(Ok(experiments().sweeps.remove(0)))],
-        20 => vec![Event::Table(TableNews::Tried(String::new(), Err(Error::input(awkward))))],
+        20 => vec![Event::Table(TableEvent::Tried(String::new(), Err(Error::input(awkward))))],
         _ => vec![folder()],
     }
 }
@@ -100,7 +100,7 @@ proptest! {
             answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
             buffer = Buffer::empty(Rect::new(0, 0, width, height));
             drawn = crate::ui::draw(&mut buffer, &state, state.look);
-            // The mark of the last line of defence would show a panel that did not clean its text.
+            // A replacement character from the final pass would mean that a panel did not clean its text.
             let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
             prop_assert!(!buffer.content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{buffer:?}");
         }

@@ -1,4 +1,4 @@
-//! Several classes: the confusion matrix, scrolled both ways to keep the cursor's class in sight.
+//! The multiclass confusion matrix, scrolled both ways to keep the cursor's class visible.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

@@ -1,4 +1,4 @@
-//! How predictions lie against the truth: calibration, residuals, and relevance by position.
+//! Plots of predictions against the labels: calibration, residuals, and relevance by position.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -72,7 +72,7 @@ pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, on: &st
     let (across, up) = (Axis::over(points().map(|point| point.0), false), Axis::linear(low.min(0.0), high.max(0.0)));
     if let Some(plot) = across.and_then(|across| Plot::draw(buffer, inside, across, up, "predicted")) {
         plot.level(buffer, 0.0, "┄", theme::GREY);
-        // More dots than this would fill every cell, and hide where they crowd.
+        // Subsample the points, since more would fill every cell and hide their density.
         let every = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
         plot.dots(buffer, points().step_by(every), theme::BLUE);
     }

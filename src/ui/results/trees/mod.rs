@@ -1,4 +1,4 @@
-//! The results of trees: a strip of views, and the one that is chosen.
+//! The Results screen for trees: a row of view names, and the selected view.
 
 mod classes;
 mod features;
@@ -101,7 +101,7 @@ fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
     scores::draw_commands(buffer, below, record, state.own_store.as_deref());
 }
 
-/// What shows in place of something that has yet to be worked out, or that cannot be.
+/// The placeholder for an analysis that is pending or has failed.
 fn waiting(buffer: &mut Buffer, area: Rect, insight: &Insight) {
     let lines = match (&insight.failure, insight.progress) {
         (Some(error), _) if insight.model.is_some() => {
@@ -119,7 +119,7 @@ fn waiting(buffer: &mut Buffer, area: Rect, insight: &Insight) {
     text::notice(buffer, area, lines);
 }
 
-/// Bars to either side of a line at zero, in `width` cells for all of `values`.
+/// A diverging bar chart, with bars on either side of zero, scaled so that all the values fit the width.
 struct Diverging {
     below: usize,
     above: usize,
@@ -145,7 +145,7 @@ impl Diverging {
     }
 }
 
-/// A line of a list whose first `cells` are highlighted under the cursor, since a reversed bar misleads.
+/// Draws a list row. The cursor highlights only the first `cells`, since a bar in reverse video is misleading.
 fn item(rows: &mut Rows, line: Line<'_>, is_current: bool, cells: usize) {
     let start = Rect { height: rows.left.height.min(1), width: rows.left.width.min(cells as u16), ..rows.left };
     rows.line(line);

@@ -1,4 +1,4 @@
-//! One tree, a branch to a line.
+//! Draws one tree as an outline, with one node on each line.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -40,9 +40,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
     let shown = text::window(insight.row(), branches.len(), rows.left.height);
     theme::scrolled(rows.buffer, inside, &shown, branches.len());
     zones.rows(rows.left, shown.clone());
-    // In a deep tree, the levels far above the cursor give up their indent.
+    // In a deep tree, drop the indentation of the levels far above the cursor.
     let hidden = branches.get(insight.row()).map_or(0, |current| current.depth.saturating_sub(room / 6));
-    // For each level down to the row at hand, whether a branch is still to come there.
+    // For each level above the current row, whether a sibling is still to come, which needs a vertical line.
     let mut goes_on = Vec::new();
     for (at, branch) in branches.iter().enumerate().take(shown.end) {
         goes_on.truncate(branch.depth.saturating_sub(1));

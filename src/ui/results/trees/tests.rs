@@ -35,7 +35,7 @@ impl Observer for Unwatched {
     }
 }
 
-/// The Results tab, with what stands in for its background jobs.
+/// The Results tab, with stand-ins for its background jobs.
 struct Bench {
     state: State,
     model: Arc<Model>,
@@ -82,7 +82,7 @@ impl Bench {
         }
     }
 
-    /// Answers what each key asks for before the next, and gives all that was asked.
+    /// Presses keys, answering each key's requests before the next. Returns all the requests.
     fn press(&mut self, keys: &str) -> Vec<Effect> {
         let mut asked = Vec::new();
         for key in keys.chars() {

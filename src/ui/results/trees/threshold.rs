@@ -1,4 +1,4 @@
-//! Two classes: what the threshold does, and where it lies on the ROC and precision-recall curves.
+//! Binary classification: the threshold's confusion matrix, and its point on the ROC and precision-recall curves.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -80,7 +80,7 @@ fn matrix(rows: &mut Rows, outcome: &Outcome, classes: &[String]) {
     }
 }
 
-/// `chance` is the height, at either end, of the line that guessing would give.
+/// `chance` is the y, at each end, of the line for a random classifier.
 fn plot(
     buffer: &mut Buffer,
     area: Rect,

@@ -1,4 +1,4 @@
-//! The rows that the model gets most wrong, beside the reasons for the one under the cursor.
+//! The rows with the largest errors, beside the feature contributions for the one under the cursor.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
