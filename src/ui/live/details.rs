@@ -86,7 +86,9 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
         ),
     ];
     let mut lines = status::verdict(record, width);
-    lines.extend(status::trouble(record).iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)));
+    lines.extend(
+        status::failure_message(record).iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)),
+    );
     for (label, fact) in facts {
         lines.extend(fact.iter().flat_map(|fact| text::labelled(label, theme::MUTED, 10, fact, width)));
     }

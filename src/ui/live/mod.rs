@@ -50,8 +50,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
     if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
         let inside = theme::panel(buffer, body, "Nothing was trained", "");
-        let why =
-            status::trouble(&run.record).unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
+        let why = status::failure_message(&run.record)
+            .unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
         let advice = "Press c to change its settings and train again, or R to try it as it is.";
         return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
     }
