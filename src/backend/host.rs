@@ -1,4 +1,4 @@
-//! An estimate of the host memory that a worker needs. No ledger holds it to this.
+//! Estimates the host memory that a worker needs. The estimate is not enforced by the memory ledger.
 
 use super::Extent;
 use crate::config::Config;
@@ -7,15 +7,15 @@ use crate::factors::stored_width;
 
 const PROGRAM_BYTES: u64 = 64 << 20;
 const CUDA_DRIVER_BYTES: u64 = 256 << 20;
-/// One batch is visited while the next is decoded and joined.
+/// The batches in memory at once: one is processed while the next is decoded and then joined.
 const BATCHES_HELD: u64 = 3;
-/// A row's target as read and as split, its label and its part.
+/// Bytes per row: its target before and after splitting, its label, and its side of the split.
 const ROW_BYTES: u64 = 21;
-/// A sparse file's value as parsed, and as binned.
+/// Bytes per nonzero of a sparse file: once as parsed, and once as binned.
 const ENTRY_BYTES: u64 = 20;
-/// A log's pairs while they are numbered, grouped and split, and then by user and by item.
+/// Bytes per pair of a log, while the pairs are numbered, grouped and split, and then stored by user and by item.
 const PAIR_BYTES: u64 = 36;
-/// One more copy of the pairs: the whole log that waits for the final fit, or the rescaled ratings.
+/// Bytes per pair of an extra copy: the whole log kept for the final fit, or the rescaled ratings.
 const COPIED_PAIR_BYTES: u64 = 8;
 const ID_BYTES: u64 = 48;
 

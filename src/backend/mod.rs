@@ -1,4 +1,4 @@
-//! The devices that train: each implements the operations that the algorithms ask for.
+//! The CPU and CUDA back ends, which implement the operations that the training algorithms need.
 
 mod checks;
 mod cpu;

@@ -1,4 +1,4 @@
-//! What a device has to offer, and what a run would take of it. Nothing here creates a CUDA context.
+//! Finds a device's available memory, and predicts how much of it a run would use. Nothing here creates a CUDA context.
 
 use std::sync::OnceLock;
 
@@ -15,10 +15,10 @@ use crate::monitor::Snapshot;
 use crate::trees::TableOutline;
 use crate::units;
 
-/// What a rank may hold beyond a lone worker for each row of the whole table, mostly to tally `auc`.
+/// The extra bytes that a rank may hold per row of the whole table, compared with a single worker, mostly for `auc`.
 const GATHERED_ROW_BYTES: u64 = 11;
 
-/// All that the sizes of a run's buffers depend on, beside its config.
+/// The dimensions of the data, which together with the config determine the sizes of a run's buffers.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Extent {
     Table(TableOutline),
@@ -37,14 +37,14 @@ pub struct Offer {
     pub name: String,
     /// Only a GPU has one.
     pub uuid: Option<String>,
-    /// Before the run has a context.
+    /// The free memory before the run has created its CUDA context.
     pub free_bytes: u64,
     pub context_bytes: u64,
     pub host_free_bytes: Option<u64>,
 }
 
 impl Offer {
-    /// That of the device which a session would open now.
+    /// Describes the device that a session would open now for `choice`.
     pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
         let gpu = |ordinal| {
             let free_bytes = |card: &Card| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
@@ -60,7 +60,7 @@ impl Offer {
         }
     }
 
-    /// Where NVML cannot say what is free, all of it is taken to be.
+    /// If NVML cannot report the free memory, all of the card's memory is assumed to be free.
     fn of_card(card: &Card, machine: &Snapshot) -> Self {
         let unused = Self {
             id: format!("cuda:{}", card.ordinal),
@@ -73,7 +73,7 @@ impl Offer {
         unused.as_of(machine)
     }
 
-    /// With what is free in a later sample.
+    /// The same device, with its free memory updated from a later sample.
     pub fn as_of(&self, machine: &Snapshot) -> Self {
         let host_free_bytes = host_free_bytes(machine);
         let on_gpu = |uuid| Some(machine.gpu(uuid)?.memory?.free_bytes);
@@ -86,7 +86,7 @@ impl Offer {
         Some(Self { id: "cpu".into(), name: cpu_name(), uuid: None, free_bytes, context_bytes: 0, host_free_bytes })
     }
 
-    /// The CPU beside this GPU.
+    /// The host CPU as an alternative to this GPU. `None` if this is already the CPU, or its memory is unknown.
     pub fn host(&self) -> Option<Self> {
         Self::of_host(self.host_free_bytes.filter(|_| self.is_gpu()))
     }
@@ -95,7 +95,7 @@ impl Offer {
         self.uuid.is_some()
     }
 
-    /// What a run's ledger may hold, or each rank's. Ranks that share a GPU each have a context on it.
+    /// The limit for the memory ledger of a run, or of each rank. Ranks that share a GPU each have a context on it.
     pub fn available_bytes(&self, config: &Config) -> u64 {
         let sharers = if self.is_gpu() { ranks_on_a_gpu(config) } else { planned_ranks(config) };
         Self { free_bytes: self.free_bytes / sharers as u64, ..self.clone() }.within(config.memory.budget)
@@ -106,7 +106,7 @@ impl Offer {
         self.free_bytes.saturating_sub(kept_back).min(budget.unwrap_or(u64::MAX))
     }
 
-    /// The most that a run, or each rank, holds when it has `room`. It is more than that only if the run cannot fit.
+    /// The peak memory of a run, or of each rank, given `room` bytes. It exceeds `room` only if the run cannot fit.
     pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
         let footprint = self.footprint_if(Streams::IfShort, data, config, room);
         match footprint.streaming().filter(|streaming| !self.can_pin(on_all_ranks(streaming.pinned_bytes, config))) {
@@ -119,7 +119,7 @@ impl Offer {
         self.host_free_bytes.is_none_or(|free| bytes <= free)
     }
 
-    /// A sentence, where streaming cannot help a run that does not fit on a GPU.
+    /// A sentence that explains why streaming cannot help a run that does not fit on a GPU, if that is the case.
     pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
         let streaming = self.footprint_if(Streams::IfShort, data, config, 0).streaming();
         let pinned = streaming.map(|it| on_all_ranks(it.pinned_bytes, config));
@@ -153,7 +153,7 @@ impl Offer {
         }
     }
 
-    /// Of one stage of a run.
+    /// The footprint of one stage of a recommender's run: validation or the final fit.
     fn log_footprint(&self, streams: Streams, log: &LogOutline, config: &Config, room: u64) -> Footprint {
         match config.model.kind {
             ModelKind::Neighbors => {
@@ -172,7 +172,8 @@ impl Offer {
         }
     }
 
-    /// An estimate of the resident memory of the worker or of all its ranks, where each holds and pins these bytes.
+    /// Estimates the resident host memory of the worker, or of all its ranks. `held_bytes` and `pinned_bytes` are per
+    /// rank.
     pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64, pinned_bytes: u64) -> u64 {
         let gathered = match data {
             Extent::Table(table) if planned_ranks(config) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
@@ -186,13 +187,13 @@ fn on_all_ranks(bytes: u64, config: &Config) -> u64 {
     bytes.saturating_mul(planned_ranks(config) as u64)
 }
 
-/// The driver is asked once, since the workbench plans at every key.
+/// The GPUs. The driver is queried only once, since the workbench replans on every keystroke.
 fn cards() -> Result<&'static [Card], String> {
     static CARDS: OnceLock<Result<Vec<Card>, String>> = OnceLock::new();
     CARDS.get_or_init(|| cuda::survey().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
 }
 
-/// Their ordinals, or why there are none.
+/// The ordinals of the usable GPUs, or the reason why there are none.
 pub(super) fn usable_gpus() -> Result<Vec<usize>, String> {
     let cards = cards()?;
     choose(cards, None, |_| None)?;

@@ -1,4 +1,4 @@
-//! A device for each rank.
+//! Assigns a device to each MPI rank, and divides memory and rows among the ranks for planning.
 
 use std::borrow::Cow;
 
@@ -29,12 +29,12 @@ pub fn local_ranks(config: &Config) -> Result<usize> {
     Ok(config.ranks.map_or(named, |ranks| ranks as usize))
 }
 
-/// For the plan, which leaves it to the run to refuse ranks that cannot be had.
+/// The number of ranks that the memory plan assumes. It never fails: the run itself rejects ranks that are unavailable.
 pub fn planned_ranks(config: &Config) -> usize {
     if config.model.kind.trains_on_logs() { 1 } else { local_ranks(config).unwrap_or(1).max(1) }
 }
 
-/// The most of those ranks that take one GPU.
+/// The largest number of planned ranks that share one GPU.
 pub(super) fn ranks_on_a_gpu(config: &Config) -> usize {
     match planned_ranks(config) {
         1 => 1,
@@ -42,7 +42,7 @@ pub(super) fn ranks_on_a_gpu(config: &Config) -> usize {
     }
 }
 
-/// The part of a table that falls to each of those ranks.
+/// The outline of each planned rank's share of a table.
 pub(super) fn on_each_rank<'a>(table: &'a TableOutline, config: &Config) -> Cow<'a, TableOutline> {
     let ranks @ 2.. = planned_ranks(config) else { return Cow::Borrowed(table) };
     let mut share = table.clone();
@@ -51,7 +51,8 @@ pub(super) fn on_each_rank<'a>(table: &'a TableOutline, config: &Config) -> Cow<
     Cow::Owned(share)
 }
 
-/// The GPUs that a machine's ranks take in turn. With none, opening the choice itself says why.
+/// The GPUs that a machine's ranks are assigned round-robin. If the list is empty, `choice` is opened directly, which
+/// reports any error.
 fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
     match choice {
         DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
@@ -66,7 +67,7 @@ fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
 }
 
 impl Session {
-    /// Also gives every rank's station. Ranks that share a device divide its free memory.
+    /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
     pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<Station>)> {
         let host = host_name();
         let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
@@ -86,7 +87,7 @@ impl Session {
                 all[0].device, all[rank].host, all[rank].device
             )));
         }
-        // Every context is open by now, and nothing has been allocated.
+        // At this point every rank has created its context, and none has allocated anything.
         let sharers = all.iter().filter(|other| (&other.host, &other.device_uuid) == (&own.host, &own.device_uuid));
         let offer = session.offer()?;
         let free_bytes = (offer.free_bytes - offer.context_bytes) / sharers.count() as u64 + offer.context_bytes;

@@ -1,4 +1,4 @@
-//! Choosing a device, saying why, and training on it.
+//! Chooses and opens a device, records the reason for the choice, and trains on the device.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -34,7 +34,7 @@ pub struct DeviceInfo {
     pub uuid: Option<String>,
     /// The device's memory, or the host's for the CPU.
     pub total_bytes: u64,
-    /// What opening a GPU took of its memory, by NVML.
+    /// The memory taken by the CUDA context, as measured by NVML.
     pub context_bytes: Option<u64>,
 }
 
@@ -42,7 +42,7 @@ pub struct DeviceInfo {
 pub struct Session {
     pub(super) info: DeviceInfo,
     pub team: Team,
-    /// This rank's part of the device's memory.
+    /// The limit on this rank's share of the device's memory.
     pub(super) most_bytes: u64,
     gpu: Option<Cuda>,
     /// The ledger that was used last.
@@ -68,9 +68,9 @@ impl Session {
         Ok(Self { info, gpu: None, latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
     }
 
-    /// The error is a clause that says what is missing.
+    /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
-        // Both libraries are slow to start, so they start together.
+        // CUDA and NVML are both slow to initialise, so start them in parallel.
         let (survey, mut monitor) = rayon::join(cuda::survey, Monitor::open);
         let (_, cards) = survey?;
         let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
@@ -92,7 +92,7 @@ impl Session {
         trees::train(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
     }
 
-    /// The first half of [`Session::train`], which any number of runs can share.
+    /// Bins the data. This is the first half of [`Session::train`], and any number of runs can share the result.
     pub fn bin(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<Binned> {
         trees::bin(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
     }
@@ -102,7 +102,7 @@ impl Session {
         Binned::restore(self.device(), &self.ledger(config.memory.budget)?, data, tape)
     }
 
-    /// The second half. `data` is what was binned.
+    /// Trains on binned data: the second half of [`Session::train`]. `data` must be the data set that was binned.
     pub fn boost(
         &self,
         binned: &Binned,
@@ -126,7 +126,7 @@ impl Session {
         factors::train_from(self.device(), &self.ledger(config.memory.budget)?, log, config, continuity, observer)
     }
 
-    /// `allowed` has a flag for each item; without it, all are.
+    /// Creates a top-k ranker over `items`. `allowed` has a flag for each item, and `None` allows them all.
     pub fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
         self.device().ranker(&self.ledger(None)?, items, allowed)
     }
@@ -138,12 +138,12 @@ impl Session {
         })
     }
 
-    /// For a GPU: bytes a second from pinned host memory.
+    /// The transfer rate from pinned host memory to the GPU, in bytes per second. `None` for the CPU.
     pub fn upload_rate(&self) -> Result<Option<u64>> {
         self.gpu.as_ref().map(Cuda::upload_rate).transpose()
     }
 
-    /// What the device has free now, as if its context were yet to be made.
+    /// The device's free memory now, with the context's memory added back as if it had not been created.
     pub fn offer(&self) -> Result<Offer> {
         let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
         let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
@@ -163,7 +163,8 @@ impl Session {
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(ledger.clone());
     }
 
-    /// The peak of the latest training, however it ended. Runs that share bins each start a new peak.
+    /// The peak memory of the latest training, however it ended. The peak is reset, so runs that share bins each get
+    /// their own.
     pub fn take_peak_bytes(&self) -> u64 {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(0, |ledger| ledger.take_peak_bytes())
     }
@@ -177,7 +178,7 @@ pub(super) fn cpu_name() -> String {
     crate::units::counted(rayon::current_num_threads() as u64, "thread")
 }
 
-/// `missing` is a clause.
+/// The error for an unavailable GPU. `missing` gives the reason as a clause.
 pub(super) fn no_gpu(missing: String) -> Error {
     Error::device(format!("cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"))
 }
@@ -199,7 +200,7 @@ pub(super) fn choose(
 ) -> Result<(&Card, &'static str), String> {
     let asked: Vec<_> = cards.iter().filter(|card| ordinal.is_none_or(|ordinal| ordinal == card.ordinal)).collect();
     let usable: Vec<_> = asked.iter().copied().filter(|card| card.is_supported()).collect();
-    // Reversed, so that the first of equals is taken.
+    // `max_by_key` returns the last of equal values, so reverse to get the first.
     match (usable.iter().copied().rev().max_by_key(|card| free_bytes(card)), asked.first()) {
         (Some(card), _) if ordinal.is_some() => Ok((card, "it was asked for")),
         (Some(card), _) if usable.len() == 1 => Ok((card, "it is the only usable GPU")),

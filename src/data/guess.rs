@@ -1,12 +1,12 @@
-//! Guesses the roles of columns from their names and types. Every front end goes through this.
+//! Guesses the roles of columns from their names and types. All front ends share this code.
 
 use super::{ColumnType, Field};
 use crate::config::{Config, LogRole, SplitMethod};
 
-/// A table with more columns is taken for one of features, whatever they are called.
+/// A table with more columns than this is assumed to be a feature table rather than a log, whatever their names.
 const WIDEST_LOG: usize = 12;
 
-/// Likeliest first. Names are compared in lower case, with letters and digits alone.
+/// Known column names, most likely first. Names are compared in lower case, keeping only letters and digits.
 const USERS: &str =
     "user customer visitor client member account shopper buyer reviewer reader listener player session u";
 const ITEMS: &str =
@@ -21,7 +21,7 @@ fn plain(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Names the columns of a log's roles that `config` leaves open.
+/// Guesses a column for each of a log's roles that `config` leaves unset.
 ///
 /// It then empties `data.guess`, so that a role that is unset afterwards stays unset.
 pub fn fill_log_roles(config: &mut Config, fields: &[Field]) {
@@ -48,7 +48,7 @@ fn likeliest<'a>(role: LogRole, fields: impl Iterator<Item = &'a Field>) -> Opti
     ranked.min_by_key(|ranked| ranked.0).map(|ranked| ranked.1)
 }
 
-/// The position of the likeliest target: one that is named as such, else by custom the last column.
+/// The position of the most likely target: a column with a typical target name, or else the last that is not a time.
 pub fn target(fields: &[Field]) -> usize {
     let names: Vec<_> = fields.iter().map(|field| plain(&field.name)).collect();
     let named = TARGETS.split(' ').find_map(|known| names.iter().position(|name| name == known));
@@ -70,7 +70,7 @@ fn rank(role: LogRole, field: &Field) -> Option<usize> {
     let id_of = |things: &str| {
         let with_ending =
             |thing| name.strip_prefix(thing).is_some_and(|rest| ID_ENDINGS.split(' ').any(|it| it == rest));
-        // One letter is a name only in `uid` and `iid`.
+        // A single letter counts only with a suffix, as in `uid` and `iid`.
         let is_bare = |thing: &str| thing == name && thing.len() > 1;
         let first = |test: &dyn Fn(&str) -> bool| things.split(' ').position(test);
         things.split(' ').position(with_ending).map(|at| 2 * at).or(first(&is_bare).map(|at| 2 * at + 1))

@@ -1,4 +1,4 @@
-//! What decides the result of loading, found without parsing anything.
+//! Identifies the result of loading a data set without parsing it, by its settings, its files and their hash.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use crate::config::{Config, DataConfig};
 use crate::error::{Error, Result};
 use crate::files;
 
-/// The settings that loading reads, with the rest at their defaults. Two configs that agree in these
-/// load the same rows, features and parts, so a setting that a loader comes to read belongs here.
+/// The config with every setting that loading does not read reset to its default. Two configs with equal results load
+/// the same rows, features and split, so any setting that a loader starts to read must be added here.
 pub fn loading_settings(config: &Config) -> Config {
     let mut loading = Config::defaults(config.model.kind, config.model.feedback);
     loading.data = DataConfig { batch_rows: None, ..config.data.clone() };
@@ -24,8 +24,8 @@ pub fn loading_settings(config: &Config) -> Config {
     loading
 }
 
-/// For each of the config's tables, its files' sizes and their paths within it, which may name columns.
-/// A glob is listed with each path, since only the folders from its first wildcard on name any.
+/// For each of the config's tables, the sizes of its files and their relative paths, which may define partition
+/// columns. A glob is listed along with each path, since only the folders from its first wildcard on define columns.
 pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
     let list = |table: &Path| {
         let describe = |file: PathBuf| {

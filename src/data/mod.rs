@@ -1,7 +1,7 @@
-//! Files to typed columns, roles and splits. Only this module touches polars.
+//! Reads data files into typed columns, assigns the columns' roles, and splits the rows. Only this module uses polars.
 //!
-//! A [`Table`] is an open file with typed columns. [`load`] gives its columns roles and its rows
-//! parts, and [`table_writer`] writes results back out.
+//! A [`Table`] is an open file with typed columns. [`load`] assigns its columns to roles and its rows to training,
+//! validation or test, and [`table_writer`] writes results back out.
 
 mod audit;
 mod bad_rows;

@@ -1,4 +1,4 @@
-//! What to tell the user when a factorization has gone wrong, or has not gone well.
+//! Errors and warnings for a factorization that has diverged or fits poorly.
 
 use super::model::{Form, Model};
 use crate::config::Metric;
@@ -7,9 +7,9 @@ use crate::error::Error;
 use crate::metrics::fails_baseline;
 use crate::progress::Scores;
 
-/// Implicit ALS aims at a score of 1 for a pair in the log. A mean under this is no fit at all.
+/// Implicit ALS targets a score of 1 for observed pairs. A mean score below this means that the factors have collapsed.
 const COLLAPSED_SCORE: f32 = 0.01;
-/// Past this confidence, f32 cannot weigh a user's other pairs beside the largest.
+/// Above this confidence, a user's other pairs are lost in f32 rounding next to the largest.
 const LARGEST_CONFIDENCE: f64 = 1e7;
 
 pub fn diverged(form: Form, round: u32) -> Error {
@@ -35,7 +35,7 @@ pub fn against_baselines(metric: Metric, valid: &Scores, baselines: [&Scores; 2]
     Some(format!("the model's {} is no better than that of {rule}. Try {advice}", metric.name()))
 }
 
-/// For implicit ALS whose confidences are far too small for its penalty, or too large for f32.
+/// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
 pub fn on_scale(model: &Model, train: &SparseRows) -> Option<String> {
     if model.form != Form::ImplicitAls {
         return None;

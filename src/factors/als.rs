@@ -1,12 +1,14 @@
-//! Alternating least squares.
+//! Alternating least squares (ALS).
 //!
-//! Implicit feedback minimises Σ c(p − x·y)² over all pairs. A pair in the log with value r has
-//! c = α|r|, and p = 1 unless r is negative; any other has c = 1 and p = 0. Explicit feedback
-//! minimises Σ (r − mean − x·y)² over the log's pairs alone. Both add λ‖v‖² for each row.
+//! Implicit feedback minimises Σ c(p − x·y)² over all pairs (Hu, Koren and Volinsky, 2008, "Collaborative Filtering for
+//! Implicit Feedback Datasets"). A pair in the log with value r has c = α|r|, and p = 1 unless r is negative; any other
+//! has c = 1 and p = 0. Explicit feedback minimises Σ (r − mean − x·y)² over the log's pairs alone. Both add λ‖v‖² for
+//! each row.
 //!
-//! With one side fixed, a row solves (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram
-//! matrix (none for explicit feedback). A few steps of conjugate gradients from the row's last
-//! value stand in for the exact solve.
+//! With one side fixed, a row solves (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for
+//! explicit feedback). A few conjugate gradient steps from the row's previous value replace the exact solve (Takács,
+//! Pilászy and Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative
+//! Filtering").
 
 use std::borrow::Cow;
 
@@ -22,10 +24,10 @@ use crate::progress::Side;
 /// A row whose squared residual is under this has converged.
 pub const CONVERGED: f32 = 1e-20;
 
-/// With more factors than pairs and no penalty at all, a row has no one solution and drifts away.
+/// The minimum λ. With no penalty, a row with more factors than pairs has no unique solution, and its vector drifts.
 const LEAST_PENALTY: f64 = 1e-3;
 
-/// The automatic `l2` for ratings, once they have the standard spread.
+/// The default `l2` for ratings, after they have been scaled to the standard spread.
 const RATINGS_L2: f64 = 10.0;
 
 pub struct Als<'a> {
@@ -33,7 +35,7 @@ pub struct Als<'a> {
     pub sides: [AlsSide<'a>; 2],
     pub terms: Terms,
     pub cg_steps: u32,
-    /// What the objective is divided by, to give a loss that does not grow with the log.
+    /// The objective is divided by this, so that the reported loss does not grow with the size of the log.
     pub total_confidence: f64,
     pub units: RatingUnits,
 }
@@ -44,7 +46,7 @@ pub struct AlsSide<'a> {
     pub penalties: Vec<f32>,
 }
 
-/// Turns a value into its pair's share of a row's equation. `kernels/factors/als.cu` mirrors this.
+/// Converts a pair's value to its terms in the row's normal equations. `kernels/factors/als.cu` mirrors this.
 #[derive(Debug, Clone, Copy)]
 pub enum Terms {
     Implicit { alpha: f32 },
@@ -52,7 +54,8 @@ pub enum Terms {
 }
 
 impl Terms {
-    /// `w` and `t` above, and the constant that completes the pair's loss `w·s² − 2t·s`.
+    /// Returns `w` and `t` of the module's equation, and the constant that completes the pair's loss `w·s² − 2t·s`,
+    /// where `s` is the pair's score.
     #[inline(always)]
     pub fn of(self, value: f32) -> [f32; 3] {
         match self {
@@ -110,7 +113,7 @@ impl<'a> Als<'a> {
     }
 }
 
-/// Chunks of a fixed size make it the same on any number of threads.
+/// Sums `term` over `values` in parallel. Fixed-size chunks make the result independent of the number of threads.
 pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
     let chunks = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
     chunks.collect::<Vec<_>>().iter().sum()
@@ -118,9 +121,9 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
 
 /// The `l2` that a run will use.
 ///
-/// Implicit ALS drops each pattern in the log whose singular value, times alpha, is under `l2`. So
-/// no one number suits both a small log and a large one. By default it is a tenth of alpha times
-/// the longest row or column, which is a lower bound on the largest singular value.
+/// Implicit ALS suppresses every component of the log whose singular value times alpha is below `l2`, so no single
+/// value suits both small and large logs. The default is 0.1 × alpha × the largest Euclidean norm of a row or column.
+/// That norm is a lower bound on the largest singular value.
 pub fn resolved_l2(train: &SparseRows, model: &ModelConfig) -> f64 {
     model.fixed_l2().unwrap_or_else(|| {
         if model.feedback == Feedback::Explicit {
@@ -131,7 +134,7 @@ pub fn resolved_l2(train: &SparseRows, model: &ModelConfig) -> f64 {
         train.indices.iter().zip(&train.values).for_each(|(&index, value)| columns[index as usize] += square(value));
         let rows = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
         let l2 = 0.1 * model.alpha * rows.chain(columns).reduce(|| 0.0, f64::max).sqrt();
-        // Three digits read well in a saved config.
+        // Round to three significant digits, to keep the saved config readable.
         format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
     })
 }

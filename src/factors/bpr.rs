@@ -1,10 +1,11 @@
-//! Bayesian personalised ranking, in waves so that it repeats exactly.
+//! Bayesian personalised ranking (Rendle, Freudenthaler, Gantner and Schmidt-Thieme, 2009, "BPR: Bayesian Personalized
+//! Ranking from Implicit Feedback"), trained in batches called waves so that it is deterministic.
 //!
-//! A triple is a user, one of their items and an item that they do not have; training lifts the first
-//! item's score over the second's. An epoch has one triple for each pair in the log, which is less noisy
-//! than drawing the pairs too, and is cut into waves. Within a wave the items stand still and each user is
-//! visited at most once, so no two updates race. What the items are owed is added up and paid between
-//! waves.
+//! A triple is a user, a positive item that the user has, and a negative item that the user does not have. Training
+//! raises the positive's score above the negative's. An epoch has one triple for each pair in the log, which is less
+//! noisy than sampling the pairs too, and is divided into waves. A visit is a group of one user's triples. Within a
+//! wave the item factors are fixed and each user has at most one visit, so no two updates race. The items' gradients
+//! are accumulated during a wave and applied before the next.
 
 use std::borrow::Cow;
 
@@ -20,28 +21,29 @@ use crate::data::SparseRows;
 use crate::error::{Error, Result};
 use crate::random::{self, Purpose, Stream};
 
-/// A user's triples are spread over more waves once a visit would be longer than this.
+/// The target maximum of triples in a visit. A user with more has them spread over more waves.
 const VISIT_TRIPLES: usize = 32;
-/// Kernels count an item's touches within a wave in 24 bits.
+/// The kernels use a 24-bit counter for the number of a wave's triples that contain an item.
 const LARGEST_WAVE: usize = 1 << 22;
-/// The largest prime under 2^32. Steps of this length meet each of a user's items once, and seldom in order of id.
+/// The largest prime below 2^32. It is coprime with a user's item count, so stepping by it modulo that count reaches
+/// each item once, and seldom in id order.
 pub const STRIDE: u64 = 4_294_967_291;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Visit {
     pub user: u32,
-    /// How many of the user's triples are in their other visits before this.
+    /// The number of the user's triples in the visits before this one.
     pub first: u32,
     pub triples: u32,
 }
 
 pub struct Bpr<'a> {
-    /// Only the pairs that were wanted.
+    /// Only the pairs with a positive value.
     pub pairs: Cow<'a, SparseRows>,
     /// Each wave's visits, in order of user.
     pub waves: Vec<Vec<Visit>>,
-    /// About how many of a wave's triples each item is in.
+    /// For each item, the expected number of triples in a wave that contain it.
     pub touches: Vec<f32>,
     pub negatives: Negatives,
     pub learning_rate: f32,
@@ -90,8 +92,11 @@ impl<'a> Bpr<'a> {
         visits(length, self.waves.len())
     }
 
-    /// For each of a visit's triples, where to find the item to lift and the item to lower. It is dropped
-    /// if the user has both. `kernels/factors/bpr.cu` draws the same.
+    /// For each triple of a visit, the positions of its positive and its negative item, for [`Self::items_at`]. The
+    /// caller skips a triple if the user also has the negative. `kernels/factors/bpr.cu` makes the same draws.
+    ///
+    /// The positives are visited by [`STRIDE`] from a random start. `min` with a wrapping subtraction is a branch-free
+    /// modulo, and the high 64 bits of `draw * others` map a random number onto `0..others`.
     #[inline(always)]
     pub fn draw(&self, epoch: Stream, Visit { user, first, triples }: Visit) -> impl Iterator<Item = [usize; 2]> {
         let own = self.pairs.range(user as usize);
@@ -112,28 +117,32 @@ impl<'a> Bpr<'a> {
         [indices[own], if self.negatives == Negatives::Popular { indices[other] } else { other as u32 }]
     }
 
-    /// The rates at which an item's factors and its bias take what a wave owes them. A popular item
-    /// is owed hundreds of steps that were all worked out from the same position. It takes them whole
-    /// unless that would pass the least loss, since any more damping shrinks it and lowers its rank.
+    /// The learning rates for applying a wave's accumulated gradient to an item's factors and to its bias.
+    ///
+    /// A popular item accumulates hundreds of gradients, all computed at the same point. The full rate is used unless
+    /// it would overshoot the minimum of the loss, because any further damping shrinks the item's vector and lowers its
+    /// rank.
     #[inline(always)]
     pub fn item_rates(&self, touches: f32, curvature: f32, factors: usize) -> [f32; 2] {
         let (whole, shrink) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);
-        // The steepest direction has only a share of the curvature. The further a step could
-        // overshoot, the larger the share that is assumed.
+        // Only a fraction of the total curvature lies along the steepest direction. The further a step could overshoot,
+        // the larger the fraction that is assumed.
         let share = (0.03 + 0.25 * whole / (whole + 200.0)).max(0.75 / factors as f32);
-        // A triple curves the bias by 0.25 at most, and anything over half of that is stable.
+        // A triple adds at most 0.25 to the bias's curvature, and assuming anything over half of that is stable.
         [whole * share, self.learning_rate * 0.15 * touches].map(|reach| self.learning_rate / (reach + shrink).max(1.0))
     }
 }
 
-/// What a triple adds to the curvature of its items' factors, given the chance that the model gave
-/// to the wrong order and the squared length of the user's vector, with its constant 1.
+/// A triple's contribution to the curvature (the Hessian's trace) of its items' factors. The arguments are the
+/// probability that the model gave to the wrong order, and the squared norm of the user's vector including its constant
+/// 1.
 #[inline(always)]
 pub fn curvature(pull: f32, square: f32) -> f32 {
     pull * (1.0 - pull) * (square - 1.0)
 }
 
-/// Paying the items costs about a triple each, so a wave has several triples for every item.
+/// The number of waves in an epoch. Applying an item's gradient costs about as much as one triple, so a wave has
+/// several triples per item.
 pub fn wave_count(pairs: usize, items: usize) -> usize {
     (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(LARGEST_WAVE))
 }
@@ -142,15 +151,15 @@ pub fn visits(length: usize, waves: usize) -> usize {
     length.div_ceil(VISIT_TRIPLES).min(waves)
 }
 
-/// In an epoch, and at most in one wave.
+/// The number of visits in an epoch, and an upper bound on the number in one wave.
 pub fn visit_counts(wanted: &Lengths, items: usize) -> [usize; 2] {
     let waves = wave_count(wanted.pairs, items);
     let all = wanted.total(|length| visits(length, waves), wanted.rows + visits(wanted.pairs, usize::MAX));
-    // Users fall into waves by chance, so no wave is eight standard deviations over the mean.
+    // Users are assigned to waves pseudo-randomly, so eight standard deviations above the mean is a safe bound.
     [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(wanted.rows)]
 }
 
-/// Spaces each user's visits evenly over the waves, from a wave picked by chance.
+/// Spaces each user's visits evenly over the waves, starting from a wave chosen by hashing the user's index.
 fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
     let plan = |first: usize| {
         let mut plan = vec![Vec::new(); waves];

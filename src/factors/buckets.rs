@@ -1,4 +1,4 @@
-//! How long a side's rows are, for the workbench to show.
+//! A histogram of the row lengths of the user or item matrix, for display in the workbench.
 
 use super::Lengths;
 use crate::data::SparseRows;
@@ -7,7 +7,7 @@ use crate::progress::{RowBucket, Side};
 /// The longest row of each bucket but the last.
 const LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
 
-/// `pieces` gives the units of work that a row of some length makes.
+/// `pieces` returns the number of work units that a row of a given length is split into.
 pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
     let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
     let mut buckets = vec![empty; LIMITS.len() + 1];

@@ -1,5 +1,5 @@
-//! What factorization asks of a device. Floats are summed in a fixed order on each device, but not
-//! in the same order on all, so a model repeats exactly on one and closely across them.
+//! The operations that a device must implement for factorization. Each device sums floats in a fixed order, but the
+//! order differs between devices, so results are exactly reproducible on one device and close across devices.
 
 use super::als::Als;
 use super::bpr::Bpr;
@@ -13,13 +13,13 @@ use crate::random::Stream;
 use crate::rounds::Clock;
 
 pub trait Device: matrix::device::Device {
-    /// The pieces that ALS cuts a row of this length into.
+    /// The number of pieces that ALS splits a row of this length into.
     fn als_pieces(&self, length: usize) -> usize;
 
-    /// Puts the problem on the device, with its first factors.
+    /// Copies the problem to the device and initialises its factors.
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>>;
 
-    /// `allowed` has a flag for each item; without it, all are.
+    /// Creates a top-k ranker over `items`. `allowed` has a flag for each item, and `None` allows them all.
     fn ranker<'a>(
         &self,
         ledger: &Ledger,
@@ -44,7 +44,7 @@ pub struct Shape {
     pub factors: usize,
     /// Users, then items.
     pub rows: [usize; 2],
-    /// Forked by side, then drawn by row and column.
+    /// The random stream for the initial factors. It is forked by side, and then indexed by row and column.
     pub first_factors: Stream,
 }
 
@@ -62,13 +62,13 @@ impl Shape {
         }
     }
 
-    /// The first factors are uniform within ±0.5 over this. BPR's steps are in proportion to its
-    /// factors, so from ALS's tiny ones it would spend tens of epochs learning nothing but the biases.
+    /// The initial factors are uniform in ±0.5 divided by this. BPR's steps are proportional to its factors, so from
+    /// values as small as ALS's it would spend tens of epochs learning only the biases.
     pub fn first_divisor(&self) -> f32 {
         if self.form == Form::Bpr { (self.factors as f32).sqrt() } else { self.factors as f32 }
     }
 
-    /// Biases start at 0. `kernels/factors/start.cu` mirrors this.
+    /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.
     pub fn fill_first(&self, side: Side, row: usize, vector: &mut [f32]) {
         let (stream, divisor) = (self.first_factors.fork(side as u64), self.first_divisor());
         for (column, value) in vector[..self.factors].iter_mut().enumerate() {
@@ -80,13 +80,14 @@ impl Shape {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Step {
-    /// Implicit ALS: the product of this side's factors with themselves.
+    /// Implicit ALS: computes the Gram matrix YᵀY of this side's factors.
     Gram(Side),
     /// ALS: improves each row of this side, with the other side fixed.
     Solve(Side),
-    /// BPR: one wave's triples, from the epoch's stream. They move their users, and add up what their items are owed.
+    /// BPR: processes one wave's triples, drawn from the epoch's stream. It updates the users and accumulates the
+    /// items' gradients.
     Triples { wave: usize, stream: Stream },
-    /// BPR: pays the items.
+    /// BPR: applies the accumulated gradients to the items.
     MoveItems,
 }
 
@@ -98,35 +99,36 @@ pub struct RoundReport {
     pub clock: Clock,
 }
 
-/// Two matrices of factors, and what it takes to improve and to score them.
+/// The user and item factor matrices on a device, with the operations that train and score them.
 pub trait Trainer {
-    /// Waits for the steps to finish.
+    /// Runs the steps and waits for them to finish.
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport>;
 
     /// As [`Ranker::top`], for these users' own vectors.
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
 
-    /// The dot product of each user and item.
+    /// The dot product for each `[user, item]` pair.
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>>;
 
-    /// Copies the factors aside, in place of any copied before.
+    /// Saves a copy of the current factors, replacing any earlier copy.
     fn keep(&mut self) -> Result<()>;
 
-    /// Goes back to the factors last kept.
+    /// Restores the factors that [`Self::keep`] last saved.
     fn restore(&mut self) -> Result<()>;
 
-    /// A copy of the factors as they stand, or as they were last kept.
+    /// Returns the current factors, or the saved copy if `kept` is true.
     fn read(&mut self, kept: bool) -> Result<[Factors; 2]>;
 
-    /// The sides have the problem's shape.
+    /// Overwrites the current factors. Both matrices must have the problem's shape.
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()>;
 
     fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
 }
 
-/// Finds the best items for vectors, among the items that it was made with.
+/// Finds the top-scoring items for query vectors, among the items that the ranker was created with.
 pub trait Ranker {
-    /// `queries` are rows as wide as the items', and each has an ascending list of items to leave
-    /// out. A list is best first, of equal scores the lower item first, and is never padded.
+    /// The top `k` items for each query. `queries` holds rows as wide as the item vectors, and `excluded` has an
+    /// ascending list of items to skip for each. A result is best first, with ties going to the lower item, and is
+    /// never padded.
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
 }

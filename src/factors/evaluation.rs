@@ -1,4 +1,4 @@
-//! Scores a factorization, and the simple rules that it has to beat, on the validation pairs.
+//! Scores a factorization and its baselines on the validation pairs.
 
 use std::cmp::Reverse;
 
@@ -14,7 +14,7 @@ use crate::metrics::ranking;
 use crate::progress::Scores;
 use crate::random::{Purpose, Stream};
 
-/// The metrics asked for, once checked, or else the usual ones; and last, always, the loss.
+/// Validates the requested metrics, or uses the defaults if none were requested. The loss is always appended last.
 pub fn resolve(asked: &[Metric], form: Form) -> Result<Vec<Metric>> {
     let (usual, advice) = match form {
         Form::ExplicitAls => (vec![Metric::Rmse, Metric::Mae], "ratings. Choose from rmse, mae"),
@@ -38,14 +38,14 @@ pub fn resolve(asked: &[Metric], form: Form) -> Result<Vec<Metric>> {
 /// As [`Trainer::top`].
 pub type Top<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<Vec<Vec<Scored>>>;
 
-/// Some of the users who have validation pairs.
+/// Computes metrics over the users who have validation pairs, or over a sample of those users.
 pub struct Evaluation<'a> {
     log: &'a Log,
     metrics: &'a [Metric],
     include_seen: bool,
     units: RatingUnits,
     users: Vec<u32>,
-    /// Whether those are all of them.
+    /// Whether `users` has every user with a validation pair, rather than a sample.
     pub is_whole: bool,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Evaluation<'a> {
         let mut users: Vec<_> = all.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
         let is_whole = users.len() <= most_users;
         if !is_whole {
-            // Not by the run's seed, so that runs on one split are scored on the same users.
+            // Use a fixed seed rather than the run's, so that runs on the same split are scored on the same users.
             let stream = Stream::new(0, Purpose::ScoredUsers);
             users.select_nth_unstable_by_key(most_users, |&user| stream.draw(user.into()));
             users.truncate(most_users);
@@ -79,8 +79,9 @@ impl<'a> Evaluation<'a> {
         Ok(self.of_lists(&Vec::from_iter(lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()))))
     }
 
-    /// The most popular items or the mean rating; and, where repeats count, each user's own items
-    /// by their number of rows, which no model setting changes. `popularity` is each item's number of users.
+    /// The scores of two baselines. The first is the most popular items, or the mean rating. The second, used only when
+    /// repeats count as hits, ranks each user's own items by their row counts, which no model setting affects.
+    /// `popularity` is each item's number of users.
     pub fn baselines(&self, popularity: &[u32]) -> [Scores; 2] {
         let k = match self.longest_list() {
             _ if self.users.is_empty() => return Default::default(),

@@ -1,4 +1,4 @@
-//! Scores a model of a log, from its baselines to its outcome.
+//! Evaluates a recommender during a run: its baselines, its learning curve and its final scores.
 
 use std::time::Instant;
 
@@ -13,18 +13,18 @@ use crate::error::Result;
 use crate::progress::{Ending, Outcome, Ready, Round, Scores};
 use crate::units;
 
-/// The most users that the final scores are over. Each costs a pass over all the items.
+/// The default limit on the users in the final scores. Each user costs a pass over all the items.
 const FINAL_USERS: usize = 100_000;
 
 pub struct Judge<'a> {
     form: Form,
     metrics: &'a [Metric],
-    /// On the users of the curves, and on those of the final scores.
+    /// `curves` scores the users sampled for the learning curve, and `last` those sampled for the final scores.
     pub curves: Evaluation<'a>,
     last: Evaluation<'a>,
     sampled_users: [u32; 2],
     popularity: Vec<u32>,
-    /// Spent scoring so far.
+    /// The time spent on evaluation so far.
     pub seconds: f64,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Judge<'a> {
     pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, ratings: RatingUnits) -> Self {
         let started = Instant::now();
         let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];
-        // Ratings are cheap to score, so all of them always are.
+        // Ratings are cheap to score, so they are never sampled.
         let most_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
         let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, ratings, users));
         let popularity = popularity(&log.train, form);
@@ -46,12 +46,13 @@ impl<'a> Judge<'a> {
         Ready { metrics, baseline, repeat_baseline, sampled_users, predicted_bytes, warnings, ..Ready::default() }
     }
 
-    /// A point on the curves.
+    /// Computes one point of the learning curve.
     pub fn score(&mut self, top: Top) -> Result<Scores> {
         self.timed(|judge| judge.curves.of_ranking(top))
     }
 
-    /// `score` is of the model of the `best` round. The seconds of preparing and training are left at 0.
+    /// Builds the run's outcome. `score` must evaluate the model of the `best` round. The preparation and training
+    /// times are left at 0 for the caller to fill in.
     pub fn outcome(
         mut self,
         rounds: u32,

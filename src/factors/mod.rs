@@ -1,5 +1,5 @@
-//! Models of a log. ALS and BPR are written once over the coarse operations in [`device`], and SVD and
-//! item neighbours over matrix products.
+//! Recommender models, trained on a log of user-item interactions. ALS and BPR are written once against the operations
+//! in [`device`]. SVD and item neighbours are written against matrix products.
 
 mod advice;
 pub mod als;

@@ -1,14 +1,14 @@
-//! A trained factorization. A pair's score is always `offset` plus one dot product: a bias is an
-//! extra column on one side, which meets a constant 1 on the other.
+//! A trained factorization. A pair's score is always `offset` plus one dot product: a bias is an extra column on one
+//! side, which is multiplied by a constant 1 on the other.
 
 use serde::{Deserialize, Serialize};
 
 use crate::data::SparseRows;
 
-/// One vector a row. Positions are `usize` throughout, so a matrix may pass 2^31 values.
+/// A row-major matrix with one vector per row. Indices are `usize` throughout, so it may hold more than 2^31 values.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Factors {
-    /// [`Form::width`].
+    /// The number of values in a row, including biases and padding. See [`Form::width`].
     pub width: usize,
     pub values: Vec<f32>,
 }
@@ -22,7 +22,7 @@ impl Factors {
         &self.values[row * self.width..][..self.width]
     }
 
-    /// Of these rows, each times its weight.
+    /// The sum of the given rows, each multiplied by its weight.
     pub fn weighted_sum(&self, rows: impl Iterator<Item = (u32, f32)>) -> Vec<f32> {
         let mut total = vec![0.0; self.width];
         for (row, weight) in rows {
@@ -32,24 +32,25 @@ impl Factors {
     }
 }
 
-/// What a vector's columns are, after the `factors` learned ones.
+/// The kind of model, which determines the columns that follow a vector's `factors` learned ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
-    /// Nothing more.
+    /// No extra columns.
     ImplicitAls,
     /// A user has its bias and then 1; an item has 1 and then its bias.
     ExplicitAls,
     /// A user has 1; an item has its bias.
     Bpr,
-    /// Nothing more. The items' columns are the right singular vectors, and the users are the log times those.
+    /// No extra columns. The item matrix's columns are the right singular vectors V, and the user matrix is the log
+    /// times V.
     Svd,
     /// There are no vectors: [`Model::neighbors`] takes their place.
     Neighbors,
 }
 
 impl Form {
-    /// Rows are padded with zeros to whole 16-byte loads.
+    /// The number of values in a row: factors and biases, zero-padded to a multiple of four for 16-byte loads.
     pub fn width(self, factors: usize) -> usize {
         let biases = match self {
             Self::ImplicitAls | Self::Svd | Self::Neighbors => 0,
@@ -71,18 +72,19 @@ pub struct Model {
     /// For folding in a new user. In implicit ALS a pair of value `r` has confidence `alpha·|r|`
     /// and target 1 (0 if `r` is negative), and every other pair has confidence 1 and target 0.
     pub alpha: f64,
-    /// The penalty on the squared length of a typical user's vector.
+    /// The L2 penalty on a typical user's vector.
     pub l2: f64,
-    /// What ratings were divided by when `l2` applied. The vectors are in the ratings' own units.
+    /// The divisor of the ratings during training, which `l2` is relative to. The vectors are in the original rating
+    /// units.
     pub rating_scale: f64,
-    /// Whether lists may have a user's own items unless the caller says otherwise.
+    /// Whether recommendations may include a user's own items by default.
     pub include_seen: bool,
     /// For [`Form::Neighbors`]: each item's most similar other items, with their positive similarities.
     pub neighbors: Option<SparseRows>,
 }
 
 impl Model {
-    /// One with no offset and no penalty, whose parts are yet to be filled in.
+    /// A model with no offset, penalty or vectors, for the caller to fill in.
     pub fn plain(form: Form, factors: usize) -> Self {
         let (users, items) = Default::default();
         Self {

@@ -1,4 +1,4 @@
-//! All that the sizes of a factorization's buffers depend on.
+//! The dimensions of an interaction log, which determine the sizes of a factorization's buffers.
 
 use rayon::prelude::*;
 
@@ -11,7 +11,7 @@ use crate::data::{LoadedLog, Log, SparseRows};
 pub struct LogOutline {
     pub users: Lengths,
     pub items: Lengths,
-    /// By user, without the pairs that are not wanted.
+    /// The users' row lengths, counting only positive pairs.
     pub wanted: Lengths,
     pub valid_pairs: usize,
     /// The whole log, if the run has a final fit.
@@ -31,7 +31,7 @@ impl LogOutline {
         }
     }
 
-    /// Of both stages of a run.
+    /// The outline for both stages of a run: validation and the final fit.
     pub fn of_run(loaded: &LoadedLog) -> Self {
         Self { whole: loaded.whole.as_ref().map(|whole| Box::new(Self::of(&whole.log))), ..Self::of(&loaded.log) }
     }
@@ -55,7 +55,7 @@ pub fn form_of(config: &Config) -> Form {
     }
 }
 
-/// About the 32-bit words that a model holds for each user and item.
+/// The approximate number of 32-bit words that a model stores per user or item.
 pub fn stored_width(log: &LogOutline, config: &Config) -> usize {
     let [users, items] = log.rows();
     match config.model.kind {
@@ -64,12 +64,12 @@ pub fn stored_width(log: &LogOutline, config: &Config) -> usize {
     }
 }
 
-/// The rows of one side of a log, by their length.
+/// The distribution of row lengths in the user or item matrix.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Lengths {
     pub rows: usize,
     pub pairs: usize,
-    /// Each length with the number of rows that have it, unless those are not known.
+    /// Each length with its number of rows, or `None` if the distribution is unknown.
     pub counts: Option<Vec<(usize, usize)>>,
 }
 

@@ -13,7 +13,7 @@ use crate::data::SparseRows;
 /// The standard deviation of typical ratings from one to five stars, for which the default `l2` was chosen.
 const STANDARD_SPREAD: f64 = 1.1;
 
-/// A rating is `mean` plus `scale` times what the trainer predicts.
+/// The scaling of ratings: a rating is `mean` plus `scale` times the trainer's prediction.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RatingUnits {
     pub mean: f64,
@@ -24,7 +24,8 @@ impl RatingUnits {
     /// For implicit feedback.
     pub const NONE: Self = Self { mean: 0.0, scale: 1.0 };
 
-    /// An automatic scale gives the ratings the standard spread. It is 1 if `model.l2` is given, which keeps that absolute.
+    /// By default the scale gives the ratings the standard spread. If `model.l2` is set, the default is 1 instead, so
+    /// that `l2` applies in the ratings' own units.
     pub fn of(train: &SparseRows, config: &Config) -> Self {
         if !config.has_ratings() {
             return Self::NONE;
@@ -33,7 +34,7 @@ impl RatingUnits {
         let mean = sum(&train.values, f64::from) / count;
         let spread = || {
             let deviation = (sum(&train.values, |value| (f64::from(value) - mean).powi(2)) / count).sqrt();
-            // Five digits read well in a saved config.
+            // Round to five significant digits, to keep the saved config readable.
             let rounded = format!("{:.4e}", deviation / STANDARD_SPREAD).parse().unwrap_or(0.0);
             if rounded > 0.0 { rounded } else { 1.0 }
         };
@@ -49,7 +50,7 @@ impl RatingUnits {
         self.mean + self.scale * f64::from(prediction)
     }
 
-    /// The ratings less their mean, over the scale.
+    /// Subtracts the mean from each rating and divides by the scale.
     pub fn standardize(self, ratings: &SparseRows) -> SparseRows {
         let mut standard = ratings.clone();
         standard.values.par_iter_mut().for_each(|value| *value = ((f64::from(*value) - self.mean) / self.scale) as f32);

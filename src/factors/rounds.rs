@@ -1,4 +1,4 @@
-//! The loop of rounds: scoring, keeping the best factors, and checkpoints.
+//! The training loop of ALS and BPR: it runs and scores rounds, keeps the best factors, and writes checkpoints.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use crate::memory::Ledger;
 use crate::progress::{Ending, Observer, Phase, PoolReport, Progress, Round, Sample};
 use crate::rounds::{Checkpoint, Clock, Continuity, Position, Sampler, Stopping, mismatch};
 
-/// An untrained BPR model loses ln 2 a triple. One that loses this much has blown up.
+/// An untrained BPR model has a loss of ln 2 per triple. A loss this high means that training has diverged.
 const DIVERGED_BPR_LOSS: f64 = 10.0;
 
 /// The users' and the items' factors after one round.
@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub factors: [Factors; 2],
 }
 
-/// What a checkpoint holds: the factors of its position's rounds, in any order.
+/// A checkpoint's state: the factors of its last round and its best round, in any order.
 pub type Snapshots = Vec<Snapshot>;
 
 pub struct Rounds<'a> {
@@ -89,7 +89,8 @@ impl Rounds<'_> {
         let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
         let best = stopping.best().unwrap_or(&last).clone();
         if let Some(keeper) = keeper {
-            // A model file has the trainer's own factors, unless they were rounded on the way back to the ratings' units.
+            // The checkpoint can omit the factors that the model file holds, unless rescaling to rating units rounded
+            // them.
             let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
             keeper.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
         }
@@ -99,7 +100,7 @@ impl Rounds<'_> {
         Ok(Trained { rounds: last.round, best, ending, train_seconds, evaluate_seconds })
     }
 
-    /// Gives the checkpoint's round, and its ending if it has one.
+    /// Loads a checkpoint into the trainer. Returns its last round, and the ending if training should stop there.
     fn restore(
         &self,
         trainer: &mut dyn Trainer,
@@ -149,7 +150,7 @@ impl Rounds<'_> {
     }
 }
 
-/// Leaves out the factors of `model_round`.
+/// Builds a checkpoint. It omits the factors of `model_round`, which the model file holds.
 fn checkpoint(
     trainer: &mut dyn Trainer,
     position: Position,

@@ -1,4 +1,4 @@
-//! An engine that notes the time and the bytes of each step of an algorithm.
+//! Wraps the matrix engine to record the time and bytes of each step of an algorithm.
 
 use std::time::Instant;
 
@@ -22,7 +22,7 @@ impl Timed {
         Footprint::of(Purpose::Products, Engine::WORK_BYTES)
     }
 
-    /// Into a dense matrix of the product's shape, so that nothing is allocated.
+    /// Multiplies into `result`, a dense matrix of the product's shape, so that nothing is allocated.
     pub fn multiply<'a>(
         &mut self,
         name: &str,

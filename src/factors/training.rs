@@ -1,4 +1,4 @@
-//! Training on a log: the choice of trainer, and ALS and BPR from start to end.
+//! Trains a recommender: dispatches on the model kind, and sets up and finishes ALS and BPR.
 
 use std::time::Instant;
 
@@ -22,7 +22,7 @@ use crate::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
 use crate::random::{Purpose, Stream};
 use crate::rounds::Continuity;
 
-/// Fills in what `config` leaves to the log, so that the final fit and a replay use the same values.
+/// Writes the values inferred from the log into `config`, so that the final fit and a replay use the same values.
 pub fn settle(loaded: &LoadedLog, config: &mut Config) {
     loaded.settle(config);
     let log = &loaded.log;
@@ -43,7 +43,7 @@ pub fn train(
     train_from(device, ledger, log, config, Continuity::default(), observer)
 }
 
-/// SVD and neighbours keep no checkpoints, so they take no `continuity`.
+/// Trains from a checkpoint if there is one. SVD and neighbours have no checkpoints, so they ignore `continuity`.
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
@@ -84,7 +84,7 @@ fn train_two_sides(
     let mut judge = Judge::new(log, &metrics, config, form, units);
     let ready = judge.ready(0, Vec::new());
     if super::keeps_best(config, !ready.baseline.is_empty()) {
-        // Now, so that a run with no room for the copy is refused before it starts.
+        // Allocate the copy of the best factors now, so that a run without the memory for it fails before it starts.
         trainer.keep()?;
     }
     let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));

@@ -1,4 +1,4 @@
-//! The log by item rather than by user.
+//! Transposes the user-item CSR matrix in parallel, and counts each item's users.
 
 use rayon::prelude::*;
 
@@ -6,7 +6,7 @@ use super::Form;
 use crate::data::SparseRows;
 use crate::slices::{carve, counts_to_starts};
 
-/// Nonzeros are sorted in runs, and columns gathered in blocks, of about this many, which stay in cache.
+/// The approximate number of nonzeros in a sorted run or a block of columns, chosen to fit in the CPU cache.
 const CACHED_NONZEROS: usize = 1 << 17;
 /// Past this many blocks, a run would have too few nonzeros in each.
 const MOST_BLOCKS: usize = 1024;
@@ -34,9 +34,11 @@ fn column_counts(matrix: &SparseRows, counts_value: impl Fn(f32) -> bool + Sync)
 /// A nonzero's row, its column and its value's bits.
 type Entry = [u32; 3];
 
-/// A stable counting sort in two passes: each run of nonzeros by block of neighbouring columns, and then
-/// each block by column. One pass would write to every column at once, and miss the cache each time.
-/// Its work space is not booked, so products on the CPU use `Rows::transpose_into`, which needs none.
+/// Transposes by a stable two-pass counting sort: first each run of nonzeros by block of adjacent columns, and then
+/// each block by column. A single pass would scatter writes over every column and miss the cache each time.
+///
+/// The workspace is not counted in the memory ledger, so CPU matrix products use `Rows::transpose_into`, which needs
+/// none.
 pub fn transpose(matrix: &SparseRows) -> SparseRows {
     let mut starts = vec![0];
     starts.extend(column_counts(matrix, |_| true).into_iter().scan(0, |end, count| {
@@ -68,8 +70,8 @@ pub fn transpose(matrix: &SparseRows) -> SparseRows {
     SparseRows { columns: matrix.rows(), starts, indices, values }
 }
 
-/// Blocks of about equal nonzeros, since popular items often have neighbouring ids. Gives where each
-/// block starts and the last ends, and each column's block.
+/// Divides the columns into blocks with about equal numbers of nonzeros, since popular items often have adjacent ids.
+/// Returns the block boundaries and each column's block.
 fn blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
     let columns = starts.len() - 1;
     let least = (starts[columns] / MOST_BLOCKS as u64 + 1).max(CACHED_NONZEROS as u64);
@@ -84,7 +86,7 @@ fn blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
     (bounds, block_of)
 }
 
-/// Fills `entries` with the nonzeros from `first` on, by block. Gives where each block starts and the last ends.
+/// Fills `entries` with the nonzeros from `first` on, sorted by block. Returns the block boundaries within `entries`.
 fn sort_run(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [Entry]) -> Vec<u32> {
     let (columns, values) = (&matrix.indices[first..][..entries.len()], &matrix.values[first..]);
     let blocks = Vec::from_iter(columns.iter().map(|&column| block_of[column as usize]));

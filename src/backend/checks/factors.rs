@@ -1,4 +1,4 @@
-//! Small factorizations that between them use every kernel at every size.
+//! Device self-checks for the recommenders: small factorizations that together exercise every kernel at every size.
 
 use super::{Check, Reported};
 use crate::backend::cpu::Cpu;
@@ -11,13 +11,13 @@ use crate::memory::Ledger;
 use crate::progress::Outcome;
 use crate::random::{Purpose, Stream};
 
-/// How far a device's factors and loss may be from the CPU's, as a share of their size.
+/// The largest relative difference allowed between a device's factors and loss and the CPU's.
 const TOLERANCE: f64 = 2e-3;
 /// A score may differ by a little more, since a near tie can reorder a list.
 const SCORE_TOLERANCE: f64 = 0.02;
 
-/// Users in four tastes. A few users and a few items are in far more pairs than the rest, and some
-/// pairs are returns. As ratings, the values are high within a user's taste and low outside it.
+/// A synthetic log with four taste groups. A few users and items have far more pairs than the rest, and some pairs are
+/// negative. As ratings, the values are high within a user's group and low outside it.
 pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
     let stream = Stream::new(1, Purpose::Checks);
     let row = |user: usize, is_valid: bool| {
@@ -79,7 +79,8 @@ impl Case {
         Self { name: format!("{name}, {factors} {unit}"), config, rows: [410, 390] }
     }
 
-    /// Its commonest items take several warps to pay, and its busiest users have more triples than a warp has lanes.
+    /// A BPR case in which the most common items' gradients take several warps to apply, and the busiest users have
+    /// more triples than a warp has lanes.
     pub fn crowded() -> Self {
         let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
         config.model.rounds = 5;
@@ -113,13 +114,14 @@ fn difference(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<O
         return Ok(Some("the same seed gave another model".into()));
     }
     let (reference, expected, _) = record(&Cpu, &log, config)?;
-    // It must beat the baseline, except that popular negatives teach a model to ignore popularity.
+    // The model must beat the baseline, except with popularity-sampled negatives, which teach it to ignore popularity.
     let must_win = config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform;
     let warning = outcome.warnings.first().filter(|_| must_win).cloned();
     Ok(disagreement((&model, &outcome), (&reference, &expected), "on the CPU").or(warning))
 }
 
-/// `place` says where the reference was trained.
+/// Describes how a model differs from the reference, if it does beyond the tolerances. `place` says where the reference
+/// was trained.
 pub fn disagreement(
     (model, outcome): (&Model, &Outcome),
     (reference, expected): (&Model, &Outcome),
@@ -153,7 +155,7 @@ pub fn disagreement(
     }
 }
 
-/// The length of the difference, over the length of `reference`.
+/// The relative error: the Euclidean norm of the difference, divided by the norm of `reference`.
 pub fn distance(values: &[f32], reference: &[f32]) -> f64 {
     let squares = |term: fn(f32, f32) -> f32| {
         values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()

@@ -1,4 +1,5 @@
-//! The last step: only what training has is kept and numbered, and validation is cut to fit it.
+//! The last step of loading a log: keeps and renumbers the users and items that have a training pair, and restricts the
+//! validation pairs to them.
 
 use rayon::prelude::*;
 
@@ -16,7 +17,7 @@ pub struct Parts<'a> {
     pub train: SparseRows,
     pub train_rows: Option<Vec<u32>>,
     pub valid: SparseRows,
-    /// The log's other pairs, in any order.
+    /// The log's pairs that are in neither matrix, in any order.
     pub left_out: Vec<Pair>,
 }
 
@@ -69,7 +70,8 @@ impl Parts<'_> {
     }
 }
 
-/// Keeps these rows, and moves each column to its position among `columns`. The others must be empty.
+/// Keeps only `rows`, and renumbers each column by `positions` into `0..columns`. Dropped rows and columns must be
+/// empty.
 fn narrow(matrix: &mut SparseRows, rows: &[u32], positions: &[u32], columns: usize) {
     if rows.len() < matrix.rows() {
         let starts = rows.par_iter().map(|&row| matrix.starts[row as usize]);

@@ -1,4 +1,4 @@
-//! Sparse matrices that are built a block of rows at a time, on every core.
+//! Builds and filters CSR matrices in parallel, one block of rows per task.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,12 +11,12 @@ use crate::slices::carve;
 
 const ROWS_PER_BLOCK: usize = 1 << 13;
 
-/// Some neighbouring rows of a matrix, which one thread fills in order.
+/// A range of consecutive rows of a matrix, which one thread fills in order.
 pub(super) struct Block<'a> {
     ends: std::slice::IterMut<'a, u64>,
     indices: &'a mut [u32],
     values: &'a mut [f32],
-    /// Where its room starts in the matrix.
+    /// The offset of the block's first nonzero in the matrix.
     first: usize,
     pub used: usize,
 }
@@ -33,12 +33,13 @@ impl Block<'_> {
 }
 
 impl SparseRows {
-    /// Not a matrix until its [`SparseRows::blocks`] are filled and their gaps closed.
+    /// Allocates a matrix with this capacity. It is valid only after filling its [`SparseRows::blocks`] and closing the
+    /// gaps.
     pub(super) fn with_room(rows: usize, columns: usize, nonzeros: usize) -> Self {
         Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] }
     }
 
-    /// `sizes` has each block's rows, and its room for nonzeros.
+    /// Splits the matrix into blocks to fill. `sizes` has each block's number of rows and its capacity in nonzeros.
     pub(super) fn blocks(&mut self, sizes: &[(usize, usize)]) -> Vec<Block<'_>> {
         let (rooms, mut next) = (|| sizes.iter().map(|size| size.1), 0);
         let ends = carve(&mut self.starts[1..], sizes.iter().map(|size| size.0));
@@ -52,7 +53,7 @@ impl SparseRows {
         blocks
     }
 
-    /// Leaves out the room that each block has not `used`.
+    /// Compacts the matrix by removing each block's capacity beyond its `used` nonzeros.
     pub(super) fn close_gaps(mut self, sizes: &[(usize, usize)], used: &[usize]) -> Self {
         let nonzeros = used.iter().sum();
         if nonzeros == self.nonzeros() {
@@ -68,7 +69,7 @@ impl SparseRows {
         closed
     }
 
-    /// The same shape. `fill` pushes some of a row's entries.
+    /// Builds a matrix of the same shape. `fill` is called for each row, and pushes a subset of that row's entries.
     pub(super) fn subset(&self, fill: impl Fn(usize, &mut Block) + Sync + Send) -> Self {
         let size = |rows: Range<usize>| (rows.len(), (self.starts[rows.end] - self.starts[rows.start]) as usize);
         let sizes: Vec<_> = self.row_blocks().map(size).collect();
@@ -102,12 +103,12 @@ impl SparseRows {
         all
     }
 
-    /// The same shape, with the entries that `keep` wants, by their row, index and value.
+    /// A matrix of the same shape with only the entries for which `keep(row, index, value)` is true.
     pub(super) fn retained(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
         self.thinned(keep).unwrap_or(self)
     }
 
-    /// Without the pairs that are not wanted.
+    /// The matrix with only its positive pairs.
     pub fn wanted(&self) -> Cow<'_, Self> {
         self.thinned(|_, _, value| value > 0.0).map_or(Cow::Borrowed(self), Cow::Owned)
     }

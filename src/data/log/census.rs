@@ -1,4 +1,5 @@
-//! About how many users and items a log names, from those two columns and in little memory.
+//! Estimates the number of distinct users and items in a log, in little memory and from those two columns alone. It
+//! uses a k-minimum-values (KMV) sketch.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -10,13 +11,13 @@ use crate::data::{Batch, ColumnType, ReadOptions, Step, Table, Values, Watch, sc
 use crate::error::Result;
 use crate::random::mix;
 
-/// A count is exact up to this, and beyond it has a standard error of one over its root.
+/// The sketch's k. A count is exact up to k, and beyond that has a relative standard error of 1/√k.
 const KEPT: usize = 1 << 14;
-/// Five standard errors.
+/// The factor that allows for the sketch's error: five standard errors.
 pub const CENSUS_SLACK: f64 = 1.04;
 
-/// Those of a typed training file, in the rows that pass the filter. Each thread takes a row group through
-/// every step, since joining them into batches would take most of the time.
+/// Counts the distinct users and items in the rows of a typed training file that pass the filter. Each thread reads,
+/// filters and hashes a whole row group, since joining row groups into batches would take most of the time.
 pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     let mut table = Table::open(&config.data.path, &ReadOptions::of(config), watch)?;
     table.apply(&config.data, watch)?;
@@ -37,9 +38,9 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     Ok(sides.map(Distinct::count))
 }
 
-/// The smallest hashes of some ids. The more ids there are, the closer together those lie.
+/// A KMV sketch: the smallest hashes of a set of ids. The more distinct ids there are, the smaller the k-th hash is.
 struct Distinct {
-    /// All that are under `limit`.
+    /// Every hash seen that is below `limit`.
     smallest: FxHashSet<u64>,
     limit: u64,
 }
@@ -51,7 +52,7 @@ impl Default for Distinct {
 }
 
 impl Distinct {
-    /// What these ids would add.
+    /// A sketch of the hashes of `ids` that this sketch does not have yet.
     fn lacks(&self, ids: &Values) -> Self {
         let mut new = Self { limit: self.limit, ..Self::default() };
         let add = |key: u64| {

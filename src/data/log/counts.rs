@@ -1,4 +1,4 @@
-//! What became of a log's pairs. This is part of a run's record, so it is a stored format.
+//! Counts of a log's kept and dropped pairs. They are part of a run's record, and therefore a stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::units::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct LogCounts {
-    /// Those that the model has.
+    /// The numbers of users and items in the model.
     pub users: u64,
     pub items: u64,
     pub pairs: PairCounts,
@@ -20,15 +20,15 @@ pub struct PairCounts {
     pub valid: u64,
     /// Training pairs whose sum is negative, which mean "not wanted".
     pub negative: u64,
-    /// Left out, since their sum is 0.
+    /// Pairs dropped because their values sum to 0.
     pub cancelled: u64,
-    /// Left out by the minimum counts.
+    /// Pairs dropped by the minimum user and item counts.
     pub rare: u64,
     /// Validation pairs that training has too. They are hits only with `eval.include_seen`.
     pub repeats: u64,
 }
 
-/// What validation has and training does not, which is left out.
+/// The users and items that occur in validation but not in training, and their pairs, which are dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Unseen {
     pub users: u64,

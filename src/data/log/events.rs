@@ -1,4 +1,4 @@
-//! A log's rows in memory, with positions in place of ids.
+//! Reads a log's rows into memory, with each id replaced by its index among the distinct ids.
 
 use rayon::prelude::*;
 
@@ -10,10 +10,10 @@ use crate::data::{Step, Table, Values, Watch, clock};
 use crate::error::{Error, Result};
 use crate::text::quote;
 
-/// Keeps every sum of values finite.
+/// The largest absolute value accepted, which keeps every sum of values finite.
 const LARGEST_VALUE: f32 = 1e15;
 
-/// A run of rows, column by column. A column that was not read is empty.
+/// A batch of rows, stored by column. A column that was not read is empty.
 #[derive(Debug, Default)]
 pub struct Events {
     pub users: Vec<u32>,
@@ -48,7 +48,7 @@ impl Events {
         has_ids && has_values
     }
 
-    /// The first of user, item and value that the row lacks.
+    /// The row's first missing field: 0 for the user, 1 for the item or 2 for the value.
     fn lack(&self, row: usize) -> Option<usize> {
         let lacks = [self.users[row] == MISSING, self.items[row] == MISSING, self.value(row).is_nan()];
         lacks.iter().position(|lacks| *lacks)
@@ -71,7 +71,7 @@ pub struct Reader {
     users: IdColumn,
     items: IdColumn,
     labels: IdColumn,
-    /// One for each batch, as yet without its ids.
+    /// One for each batch. The ids are filled in by `finish`.
     events: Vec<Events>,
 }
 
@@ -143,8 +143,8 @@ fn singles(values: Values) -> Vec<f32> {
     }
 }
 
-/// Takes out the rows that lack an id or a value, and says so in the roles' warnings. The `filtered`
-/// ones lack everything, and need no warning. Gives the pairs of the rows that lack only the value.
+/// Removes the rows with a missing id or value, and adds warnings to `roles`. The `filtered` rows have every field
+/// blanked, and are not warned about. Returns the pairs of the rows that lack only the value.
 pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) -> Vec<Pair> {
     let skip = |events: &mut Events| {
         let (mut lacking, mut valueless) = ([0_u64; 3], Vec::new());
@@ -164,7 +164,7 @@ pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) 
     valueless.concat()
 }
 
-/// Takes out the rows that have no time, and gives them.
+/// Removes and returns the rows that have no time.
 pub fn take_undated(events: &mut [Events]) -> Vec<Events> {
     let take = |events: &mut Events| {
         let undated = events.filtered(|row| events.times[row] == Values::MISSING_INTEGER);

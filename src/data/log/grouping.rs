@@ -1,5 +1,5 @@
-//! Brings each user's rows together in two counting passes: first into blocks of neighbouring
-//! users, then within a block, which is small enough to stay in cache.
+//! Groups rows by user with a two-pass counting sort: first into blocks of consecutive users, and then within each
+//! block, which is small enough to stay in cache.
 
 use std::borrow::Borrow;
 use std::ops::Range;
@@ -12,13 +12,14 @@ use crate::slices::counts_to_starts;
 
 const BLOCKS: usize = 1024;
 
-/// Something of each row, such as its time.
+/// One value of type `T` for each row, such as its time, grouped by user.
 pub struct Grouped<E, T, F> {
     users: usize,
-    /// A block has two to this power users.
+    /// A block has `1 << shift` users.
     shift: u32,
     of_row: F,
-    /// For each run of events: itself if it is in order of user, and otherwise its rows by block, each with its user.
+    /// For each batch of events: the batch itself if it is sorted by user, or else its rows bucketed by block, each
+    /// with its user.
     runs: Vec<Either<E, Buckets<(u32, T)>>>,
 }
 
@@ -46,7 +47,7 @@ where
         Self { users, shift, of_row, runs }
     }
 
-    /// The users and the rows of each block.
+    /// The numbers of users and of rows in each block.
     pub fn sizes(&self) -> Vec<(usize, usize)> {
         let rows = |block| self.rows_in(block).map(|rows| rows.len()).sum();
         (0..self.users.div_ceil(1 << self.shift))
@@ -73,7 +74,7 @@ where
         block << self.shift..self.users.min((block + 1) << self.shift)
     }
 
-    /// Run by run.
+    /// The rows of a block, as one iterator for each batch of events.
     fn rows_in(&self, block: usize) -> impl Iterator<Item = impl ExactSizeIterator<Item = (u32, T)> + Clone> + Clone {
         self.runs.iter().map(move |run| match run {
             Either::Left(events) => Either::Left(self.rows_of(events.borrow(), self.users_of(block))),

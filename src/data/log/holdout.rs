@@ -1,4 +1,4 @@
-//! Which of a log's rows or pairs validate.
+//! Chooses which of a log's rows or pairs are held out for validation.
 
 use rayon::prelude::*;
 
@@ -19,13 +19,13 @@ pub fn split_of_log(config: &Config) -> Option<SplitMethod> {
     config.data.valid.is_none().then(|| config.split.method.unwrap_or(implied))
 }
 
-/// The time from which about `share` of all rows validate.
+/// The cutoff time that holds out about `share` of all rows.
 pub fn cut_of_all(events: &[Events], share: f64) -> Option<i64> {
     let mut times = events.iter().map(|events| events.times.as_slice()).collect::<Vec<_>>().concat();
     cut(&mut times, share)
 }
 
-/// Likewise for each user.
+/// For each user, the cutoff time that holds out about `share` of that user's rows.
 pub fn cut_of_each(events: &[Events], users: usize, share: f64) -> Vec<Option<i64>> {
     let times = Grouped::new(events.par_iter(), users, |events, row| events.times[row]);
     let mut cuts = vec![Vec::new(); times.sizes().len()];
@@ -33,10 +33,10 @@ pub fn cut_of_each(events: &[Events], users: usize, share: f64) -> Vec<Option<i6
     cuts.concat()
 }
 
-/// At least the latest time validates, and the earliest never does: `None` when they are the same.
+/// A cutoff that always holds out the latest time and never the earliest. `None` if all the times are equal.
 fn cut(times: &mut [i64], share: f64) -> Option<i64> {
     let earliest = *times.iter().min()?;
-    // The nudge keeps 0.29 × 100 from being 28.
+    // The epsilon stops 0.29 × 100 from being truncated to 28.
     let held = ((share * times.len() as f64 + 1e-9) as usize).clamp(1, times.len());
     match *times.select_nth_unstable(times.len() - held).1 {
         cut if cut > earliest => Some(cut),
@@ -54,8 +54,8 @@ pub fn by_time(events: Vec<Events>, cut: impl Fn(usize) -> Option<i64> + Sync + 
     events.into_par_iter().map(part).unzip()
 }
 
-/// The pairs to hold out: for each user, those with the smallest draws. Their number is rounded up
-/// or down by chance, so that users with few pairs give their share too. One always stays.
+/// Chooses the pairs to hold out: for each user, those with the smallest random draws. The count is rounded
+/// stochastically, so that users with few pairs contribute their share too. At least one pair stays in training.
 pub fn at_random(pairs: &SparseRows, users: &Names, items: &Names, config: &Config) -> SparseRows {
     let (stream, are_ratings) = (Stream::new(config.seed, Purpose::Split), config.has_ratings());
     let keys: Vec<_> = (0..items.len()).into_par_iter().map(|item| items.key(item)).collect();

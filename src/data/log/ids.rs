@@ -1,11 +1,11 @@
-//! Many short texts, stored end to end.
+//! A list of short strings, stored in one buffer with their end offsets.
 
 use rayon::prelude::*;
 
 use crate::slices::carve;
 
-/// Ids are in order of length and then of bytes, which for whole numbers is their own order, so one
-/// can be found in a stored model without reading the rest. Labels follow their items' order.
+/// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for whole numbers, so a
+/// stored model's ids can be binary searched without reading them all. Labels are in the order of their items.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ids {
     pub text: String,

@@ -1,4 +1,4 @@
-//! A readable name for each item: the one that most of its rows give, and of equals the shortest.
+//! Chooses a display name for each item: the label that most of its rows give, with ties going to the shortest.
 
 use std::cmp::Reverse;
 

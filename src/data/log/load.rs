@@ -1,4 +1,4 @@
-//! From a config to a [`Log`], step by step.
+//! Loads a [`Log`] as a config describes: reads the files, combines rows into pairs, filters them and splits them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct LoadedLog {
     pub counts: LogCounts,
     /// Empty unless the split is by time.
     pub parts: PartsFacts,
-    /// As a table's.
+    /// The hash of the data files, computed as for a table.
     pub hash: String,
     /// `None` when a validation file took the place of a split.
     pub split: Option<SplitMethod>,
@@ -38,7 +38,7 @@ pub struct LoadedLog {
     pub guessed: BTreeMap<String, String>,
     pub detected: Vec<Detected>,
     pub warnings: Vec<String>,
-    /// From the last row being read: numbering the ids, and making and splitting the pairs.
+    /// The time spent after the last row was read, on numbering the ids and on building and splitting the pairs.
     pub prepare_seconds: f64,
 }
 
@@ -152,11 +152,11 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     })
 }
 
-/// A log's rows, once a split by time or a validation file has divided them. A random split divides pairs, later.
+/// A log's rows, divided by a time split or a validation file. A random split is applied later, to pairs.
 struct Divided {
     train: Vec<Events>,
     valid: Vec<Events>,
-    /// Of the rows that a split by time had to skip.
+    /// The pairs of the rows that a time split skipped because they have no time.
     undated: Vec<Pair>,
     split: Option<SplitMethod>,
     parts: PartsFacts,
@@ -201,12 +201,12 @@ impl Divided {
 
 /// The complete rows of the training file and of any validation file.
 struct Files {
-    /// With the training file's events.
+    /// The ids of both files, and the training file's events.
     read: Read,
     valid: Vec<Events>,
-    /// Of the rows of either file that were skipped for having no value.
+    /// The pairs of the rows in either file that were skipped because they have no value.
     valueless: Vec<Pair>,
-    /// Of the training file.
+    /// The training file's columns.
     roles: Roles,
     name: String,
     rows: u64,
@@ -295,7 +295,7 @@ fn split_by_time(
     Err(Error::input(format!("no row's {name} is {place} {typed}. Set split.valid_from {fix}")))
 }
 
-/// What a part's times span. They are needed for nothing else.
+/// Returns the row count and time range of one side of the split, and frees its times, which are no longer needed.
 fn take_times(events: &mut [Events], roles: &Roles) -> Option<PartFacts> {
     let span = |events: &mut Events| {
         let times = std::mem::take(&mut events.times);

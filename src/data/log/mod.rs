@@ -1,4 +1,4 @@
-//! A log of who used what, made ready to factorize.
+//! Loads a log of user-item interactions into sparse matrices for training a recommender.
 
 mod assembly;
 mod building;
@@ -30,15 +30,15 @@ pub use sparse::SparseRows;
 /// Users are rows and items are columns, each numbered by its position in its [`Ids`].
 #[derive(Debug, PartialEq)]
 pub struct Log {
-    /// Only those with a training pair.
+    /// Only the users, and below only the items, that have a training pair.
     pub users: Ids,
     pub items: Ids,
     /// A readable name for each item, empty where it has none.
     pub labels: Option<Ids>,
     /// Never empty. For implicit feedback a value is never 0, and a negative one means "not wanted".
     pub train: SparseRows,
-    /// How many of the log's rows each pair of `train` had, for the baseline of buying again. Kept only
-    /// where repeats are hits.
+    /// The number of log rows behind each pair of `train`, for the repeat-purchase baseline. Kept only if repeats count
+    /// as hits.
     pub train_rows: Option<Vec<u32>>,
     /// The same shape as `train`. For implicit feedback it has only the pairs that count as hits.
     pub valid: SparseRows,

@@ -1,5 +1,5 @@
-//! From ids as they are read to their positions in order. Whole numbers never become text on the
-//! way, unless other ids beside them are.
+//! Replaces raw ids with their positions in sorted order. Integer ids are not converted to text, unless the column also
+//! has ids that must be text.
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,14 +17,14 @@ use crate::random::mix;
 use crate::slices::carve;
 
 pub const MISSING: u32 = Values::MISSING_CODE;
-/// Every whole number up to these is exact in the type.
+/// Every integer up to these limits is exactly representable in f32 and f64 respectively.
 const EXACT_F32: f64 = (1_u64 << 24) as f64;
 const EXACT_F64: f64 = (1_u64 << 53) as f64;
 const PER_TASK: usize = 1 << 16;
 
 /// One batch of a column of ids.
 enum Piece {
-    /// The ids themselves.
+    /// Integer ids that fit in a `u32`, stored as they are.
     Small(Vec<u32>),
     Wide(Vec<i64>),
     /// Positions in [`IdColumn::texts`].
@@ -36,7 +36,7 @@ enum Piece {
 pub struct IdColumn {
     pieces: Vec<Piece>,
     texts: IndexSet<String, FxBuildHasher>,
-    /// Some id is a float so large that its neighbours may have been rounded to it.
+    /// Whether some id is a float so large that distinct ids may have been rounded to the same value.
     pub may_be_rounded: bool,
 }
 
@@ -123,7 +123,7 @@ impl Piece {
     }
 }
 
-/// The number that is written exactly so.
+/// Parses a non-negative integer in canonical form, with no sign or leading zero.
 fn plain_whole(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| text == "0" || text.starts_with(|first| matches!(first, '1'..='9')))
 }
@@ -139,13 +139,13 @@ fn is_rounded_float(text: &str) -> bool {
     is_float && number.abs() >= 1e11 && has_lost_digits
 }
 
-/// [`MISSING`] stays as it is.
+/// Replaces each code with `new[code]`. [`MISSING`] is unchanged.
 pub fn recode(codes: &mut [u32], new: &[u32]) {
     let recode = |code: &mut u32| *code = *new.get(*code as usize).unwrap_or(&MISSING);
     codes.par_chunks_mut(PER_TASK).for_each(|codes| codes.iter_mut().for_each(recode));
 }
 
-/// The distinct whole numbers in order, and the pieces with positions in their place.
+/// Returns the distinct integer ids in order, and the pieces with each id replaced by its position.
 fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
     let present = Present::of(&pieces);
     let wholes = present.as_ref().map_or_else(|| distinct(&pieces), Present::wholes);
@@ -170,7 +170,7 @@ fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
 fn distinct(pieces: &[Piece]) -> Vec<i64> {
     let merge = |mut one: Vec<i64>, other| {
         one.extend(other);
-        // The stable sort finds the two runs and merges them.
+        // The standard stable sort detects the two sorted runs and merges them.
         one.sort();
         one.dedup();
         one
@@ -178,11 +178,12 @@ fn distinct(pieces: &[Piece]) -> Vec<i64> {
     pieces.par_iter().map(Piece::distinct_wholes).reduce(Vec::new, merge)
 }
 
-/// A bit for each number up to the largest id, 64 to a word, each word with the count of bits before it.
+/// A bitmap of the ids that occur, with a rank index. Each 64-bit word is paired with the number of set bits before it,
+/// so an id's position is that count plus the set bits below the id in its word.
 struct Present(Vec<(u64, u32)>);
 
 impl Present {
-    /// `None` when that would take more room than the ids do.
+    /// `None` if the bitmap would take more memory than the ids themselves, or if some id does not fit in a `u32`.
     fn of(pieces: &[Piece]) -> Option<Self> {
         let mut smalls = Vec::new();
         for piece in pieces {
@@ -192,7 +193,7 @@ impl Present {
                 Piece::Text(_) => {}
             }
         }
-        // MISSING wraps round to 0.
+        // One past the largest id. `MISSING` wraps to 0, and so is ignored.
         let end = smalls.par_iter().filter_map(|ids| ids.iter().map(|id| id.wrapping_add(1)).max()).max()?;
         let words = end.div_ceil(64) as usize;
         if words > smalls.len() * PER_TASK / 4 {
@@ -201,7 +202,7 @@ impl Present {
         let bits: Vec<_> = (0..words).map(|_| AtomicU64::new(0)).collect();
         let mark = |&id: &u32| {
             let (word, bit) = (&bits[id as usize / 64], 1 << (id % 64));
-            // Most bits are set already, and only a write takes the cache line from other cores.
+            // Read before writing: most bits are already set, and only a write invalidates other cores' cache lines.
             if word.load(Relaxed) & bit == 0 {
                 word.fetch_or(bit, Relaxed);
             }
@@ -232,7 +233,7 @@ impl Present {
 
 /// Distinct ids, in the order of [`Ids`].
 pub enum Names {
-    /// None is negative.
+    /// Integer ids, none of them negative.
     Wholes(Vec<i64>),
     Texts(Vec<String>),
 }
@@ -245,7 +246,7 @@ impl Names {
         }
     }
 
-    /// A number for random draws that depends on the id alone, and not on the others.
+    /// A key for random draws that depends only on the id itself, and not on which other ids exist.
     pub fn key(&self, position: usize) -> u64 {
         match self {
             Self::Wholes(wholes) => wholes[position] as u64,

@@ -8,14 +8,15 @@ use crate::data::{Table, Watch};
 use crate::error::Result;
 use crate::random::mix;
 
-/// Each file comes with an event for every one of its rows. Gives a warning that counts the rows left out.
+/// Removes the copies from `valid`, and returns a warning that counts them. Each table must come with one event for
+/// every one of its rows.
 pub fn skip_trained_rows(
     (train_table, train): (&Table, &[Events]),
     (valid_table, valid): (&Table, &mut [Events]),
     config: &Config,
     watch: Watch,
 ) -> Result<Option<String>> {
-    // Otherwise no pair that training has is scored, whether it is a copy or not.
+    // Unless repeats are scored, every validation pair that is also in training is dropped anyway.
     let scores_repeats = config.has_ratings() || config.eval.include_seen;
     if config.data.allow_overlap || config.data.sampling.is_some() || !scores_repeats {
         return Ok(None);
@@ -31,7 +32,7 @@ pub fn skip_trained_rows(
     };
     let known = KnownRows::all_trained(fingerprints(train, &train_times, config).map(|(_, own)| own).collect());
     let (numbers, rows): (Vec<usize>, Vec<Fingerprint>) = fingerprints(valid, &valid_times, config).unzip();
-    // With no time, buying an item again looks just like a copy of the first purchase.
+    // With no time column, a repeat purchase is indistinguishable from a copy of the first purchase.
     let is_identified = times.is_some() || config.has_ratings();
     let overlap = if is_identified { known.overlap(&rows) } else { known.overlap_by_position(&rows) };
     let warning = overlap.check_validation_file(valid_table.name(), rows.len())?;
@@ -46,7 +47,8 @@ pub fn skip_trained_rows(
     Ok(warning)
 }
 
-/// Of each row that has a user and an item, with its number. `times` has a hash for each row, or is empty.
+/// The row number and fingerprint of each row that has a user and an item. `times` has a hash for each row, or is
+/// empty.
 fn fingerprints(events: &[Events], times: &[u64], config: &Config) -> impl Iterator<Item = (usize, Fingerprint)> {
     let rows = events.iter().flat_map(|events| (0..events.len()).map(move |row| (events, row)));
     rows.enumerate().filter_map(move |(number, (events, row))| {

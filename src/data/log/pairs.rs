@@ -1,4 +1,4 @@
-//! From rows to one value for each pair of a user and an item.
+//! Combines a log's rows into one value for each user-item pair, and transforms and filters those pairs.
 
 use std::borrow::Borrow;
 
@@ -14,23 +14,23 @@ use crate::error::Result;
 /// About this many values decide the automatic `data.value_scale`.
 const SAMPLED_VALUES: usize = 100_000;
 
-/// How rows became pairs.
+/// Records the pairs that cancelled out or had several rows when rows were combined.
 pub struct Tally {
     /// Pairs that summed to 0, and were left out.
     pub cancelled: Vec<Pair>,
-    /// The user, the item and the further rows of each pair that has several, block by block.
+    /// `[user, item, rows - 1]` for each pair that has several rows, grouped by block.
     repeated: Vec<Vec<[u32; 3]>>,
 }
 
 impl Tally {
-    /// The rows that went into these pairs.
+    /// The total number of rows that were combined into these pairs.
     pub fn rows_of(&self, pairs: &SparseRows) -> u64 {
         let repeated =
             self.repeated.par_iter().flatten_iter().filter(|&&[user, item, _]| pairs.has(user as usize, item));
         pairs.nonzeros() as u64 + repeated.map(|&[.., further]| u64::from(further)).sum::<u64>()
     }
 
-    /// The rows that went into each of these pairs, in the order of their values.
+    /// The number of rows combined into each of these pairs, in the order of the matrix's values.
     pub fn rows_of_each(&self, pairs: &SparseRows) -> Vec<u32> {
         let mut rows = vec![1_u32; pairs.nonzeros()];
         for &[user, item, further] in self.repeated.iter().flatten() {
@@ -58,7 +58,7 @@ pub fn combine(
     let mut blocks =
         Vec::from_iter(pairs.blocks(&sizes).into_iter().map(|block| (block, Vec::<Pair>::new(), Vec::new())));
     grouped.visit(&mut blocks, |(block, cancelled, repeated), user, rows| {
-        // Values are added in an order of their own, so that the file's order cannot round them.
+        // Sort by item and then by value, so that the rounding of a sum does not depend on the file's row order.
         if !rows.is_sorted_by(|a, b| a.0 < b.0) {
             rows.sort_unstable_by_key(|&(item, value)| u64::from(item) << 32 | u64::from(value.to_bits()));
         }
@@ -85,13 +85,13 @@ pub fn combine(
     Ok((pairs.close_gaps(&sizes, &used), Tally { cancelled, repeated }))
 }
 
-/// How far from 0 the sum of values that cancel may be, as 0.1 + 0.2 - 0.3 is.
+/// The rounding error allowed in a sum of values that cancel, such as 0.1 + 0.2 - 0.3.
 fn rounding(values: impl Iterator<Item = f64>) -> f64 {
     values.filter(|value| value.fract() != 0.0).map(|value| value.abs() * f64::from(f32::EPSILON)).sum()
 }
 
-/// The sum that counts as one use: the 10th percentile of the positive sums. It is 1 for most logs of
-/// counts, and it grows in proportion with the values, so seconds and hours give the same model.
+/// The default `data.value_scale`: the 10th percentile of the positive sums, which counts as one interaction. It is 1
+/// for most logs of counts, and is proportional to the values, so seconds and hours give the same model.
 pub fn small_value(pairs: &SparseRows) -> f64 {
     let sample = pairs.values.iter().step_by(pairs.nonzeros() / SAMPLED_VALUES + 1);
     let mut positive: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
@@ -115,8 +115,8 @@ pub fn transform(values: &mut [f32], transform: ValueTransform, scale: f64) {
     });
 }
 
-/// Leaves out users and items with too few pairs, again and again, since each loss may cause another.
-/// Also gives the pairs that were left out.
+/// Drops users and items with too few pairs, repeating until none is left, since each removal may cause another (k-core
+/// filtering). Also returns the dropped pairs.
 pub fn keep_common(pairs: SparseRows, per_user: u32, per_item: u32, watch: Watch) -> Result<(SparseRows, Vec<Pair>)> {
     if per_user.max(per_item) <= 1 {
         return Ok((pairs, Vec::new()));

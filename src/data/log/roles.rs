@@ -31,7 +31,7 @@ impl Roles {
         Ok(roles)
     }
 
-    /// A list of held-out pairs often has no quantities.
+    /// The roles in a validation file. Its value column may be absent, since held-out pairs often have no quantities.
     pub fn of_validation(table: &Table, config: &Config) -> Result<Self> {
         let value = config.data.value.as_ref().map(|name| (name, table.column(name, "the value")));
         match value {
@@ -80,14 +80,14 @@ impl Roles {
         Ok(column.clone())
     }
 
-    /// In the order of the fields.
+    /// The columns to read, in the order of the struct's fields.
     pub fn picks(&self) -> Vec<Pick> {
         let optional = [&self.value, &self.time, &self.label].into_iter().flatten();
         [&self.user, &self.item].into_iter().chain(optional).map(|column| column.pick.clone()).collect()
     }
 }
 
-/// As numbers where that loses nothing of how they are written, and otherwise as text.
+/// Reads an id column as numbers if that preserves exactly how the ids are written, and otherwise as text.
 fn as_ids(column: &Column) -> Column {
     let prints_back = match (&column.pick.reading, &column.survey) {
         (Reading::Integer(_), Some(survey)) => survey.is_plain_integers(),

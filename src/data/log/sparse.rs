@@ -1,15 +1,15 @@
-//! A sparse matrix, row by row.
+//! A sparse matrix in compressed sparse row (CSR) format.
 
 use std::ops::Range;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SparseRows {
     pub columns: usize,
-    /// Where each row begins, and last where the final one ends.
+    /// The offset at which each row begins, followed by the total number of nonzeros.
     pub starts: Vec<u64>,
-    /// Ascending and distinct within a row.
+    /// The column indices, ascending and distinct within a row.
     pub indices: Vec<u32>,
-    /// Finite.
+    /// The values, all of which are finite.
     pub values: Vec<f32>,
 }
 

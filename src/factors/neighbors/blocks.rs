@@ -12,15 +12,15 @@ use crate::factors::timed::Timed;
 use crate::matrix::sparse_bytes;
 use crate::memory::{Concession, Footprint, Ledger, Purpose};
 
-/// Larger blocks are no faster.
+/// The preferred size of a block. Larger blocks are no faster.
 const USUAL_BYTES: u64 = 256 << 20;
-/// The last starts of a block's two sparse matrices, and the padding of their arrays.
+/// The bytes for the final row offsets of a block's two CSR matrices, and for the padding of their arrays.
 const BLOCK_OVERHEAD: u64 = 32;
 
-/// What a block holds for its items: their pairs, their similarities with the sums behind them, and the largest.
+/// The memory cost of a block: its items' pairs, their similarities and accumulators, and their top-k results.
 #[derive(Clone, Copy)]
 struct Cost {
-    /// For each item. One is for the item itself, which is not its own neighbour.
+    /// The top-k slots for each item. One extra is for the item itself, which is dropped from its own neighbours.
     places: usize,
     sum_bytes: u64,
 }
@@ -36,13 +36,13 @@ impl Cost {
     }
 }
 
-/// The bytes that a block may take, given those of all the items and of the dearest one.
+/// The size limit of a block, given the bytes needed by all the items and by the most expensive single item.
 fn block_bytes(all: u64, dearest: u64, free_bytes: u64) -> (u64, Option<Concession>) {
     let [wanted, least] = [all.min(USUAL_BYTES).max(dearest), dearest].map(|bytes| bytes + BLOCK_OVERHEAD);
     (free_bytes.clamp(least, wanted), (free_bytes < wanted).then_some(Concession::SmallerBlocks))
 }
 
-/// An upper bound on what a run holds, on a device whose sums take `sum_bytes` for each similarity.
+/// An upper bound on a run's memory, on a device whose accumulators take `sum_bytes` per similarity.
 pub fn footprint(log: &LogOutline, model: &ModelConfig, sum_bytes: u64, free_bytes: u64) -> Footprint {
     let ([users, items], pairs) = (log.rows(), log.wanted.pairs);
     let held = Timed::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
@@ -56,14 +56,14 @@ pub fn footprint(log: &LogOutline, model: &ModelConfig, sum_bytes: u64, free_byt
 
 pub struct Blocks {
     pub ranges: Vec<Range<usize>>,
-    /// The values that each item's row is cut to.
+    /// The number of largest similarities kept from each item's row.
     pub places: usize,
-    /// An upper bound on what any one takes.
+    /// An upper bound on the memory of any one block.
     pub largest_bytes: u64,
 }
 
 impl Blocks {
-    /// Refuses if not even one item at a time fits what `ledger` has free.
+    /// Divides the items into blocks. Fails if even a single item does not fit in `ledger`'s free memory.
     pub fn new(
         by_user: &SparseRows,
         by_item: &SparseRows,

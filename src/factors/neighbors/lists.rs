@@ -1,5 +1,6 @@
-//! Recommends by neighbours. An item's score is its similarity to each of the user's wanted items
-//! that keeps it, times that pair's value. So few items score at all that the host does this quickly.
+//! Top-k recommendation from item neighbours. An item's score is the sum, over the user's positive items that list it
+//! as a neighbour, of the similarity times the pair's value. Few items get a nonzero score, so this is fast on the
+//! host.
 
 use rayon::prelude::*;
 
@@ -9,10 +10,10 @@ use crate::matrix::keys::{Scored, best_of, list_key};
 /// A user's items, ascending, and their values.
 pub type History<'a> = (&'a [u32], &'a [f32]);
 
-/// Each task makes a score for every item once, and so should serve many users.
+/// The minimum users per parallel task. Each task allocates a score for every item, so it should serve many users.
 const TASK_USERS: usize = 64;
 
-/// As [`Ranker::top`](crate::factors::device::Ranker::top). An item that scores nothing is never listed.
+/// Like [`Ranker::top`](crate::factors::device::Ranker::top). An item with a score of zero is never listed.
 pub fn top(
     neighbors: &SparseRows,
     histories: &[History],

@@ -1,5 +1,5 @@
-//! Item neighbours. With X the weighted log, XᵀX holds every two items' similarity. It is computed
-//! for a block of items at a time, and each item keeps only its largest values.
+//! Item-based nearest neighbours (item k-NN). With X the weighted user-item matrix, XᵀX holds the similarity of every
+//! pair of items. It is computed for one block of items at a time, and each item keeps only its largest values.
 
 mod blocks;
 mod lists;
@@ -26,10 +26,10 @@ use crate::memory::{Ledger, Purpose};
 use crate::progress::{Comparison, Ending, Observer, Outcome, Pass, PoolReport, Products, Progress, Round, Sample};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(100);
-/// The ranks whose mean similarity is reported.
+/// The mean similarity is reported for this many of the nearest neighbour positions.
 const REPORTED_RANKS: usize = 200;
 
-/// All the work comes before its one round, so a run that is stopped keeps no model.
+/// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
@@ -102,7 +102,7 @@ pub fn train(
     Ok((Model { neighbors: Some(neighbors), ..Model::plain(Form::Neighbors, 0) }, outcome))
 }
 
-/// The neighbours of the items so far.
+/// Accumulates the neighbours of the items processed so far.
 struct Kept {
     neighbors: SparseRows,
     most: usize,
@@ -118,7 +118,8 @@ impl Kept {
         Self { neighbors: SparseRows::from_rows(items, [[]; 0]), most, blocks: 0, found: 0, by_rank }
     }
 
-    /// Takes the next items' largest values, out of `nonzeros` in all.
+    /// Adds the largest similarities of the next block of items. `nonzeros` is the block's total number of
+    /// similarities.
     fn add(&mut self, largest: Vec<Vec<Scored>>, nonzeros: usize) {
         self.blocks += 1;
         self.found += (nonzeros - largest.iter().filter(|own| !own.is_empty()).count()) as u64;

@@ -1,19 +1,19 @@
-//! Weights a log so that the dot product of two items' columns is their similarity. An item is taken
-//! as a document, and its users as its words.
+//! Weights the user-item matrix (cosine, TF-IDF or BM25) so that the dot product of two items' columns is their
+//! similarity. Each item is treated as a document, and its users as its terms.
 
 use rayon::prelude::*;
 
 use crate::config::Similarity;
 use crate::data::SparseRows;
 
-/// BM25's usual constants: how soon a value stops counting for more, and how far an item's total counts against it.
+/// BM25's usual constants: k1, which controls how fast a value saturates, and b, the strength of length normalisation.
 const SATURATION: f64 = 1.2;
 const LENGTH_SHARE: f64 = 0.75;
 
-/// Only the wanted pairs are kept: a return says nothing of what an item is like.
+/// Returns the weighted matrix. Only positive pairs are kept, since a returned purchase says nothing about similarity.
 pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
     let mut matrix = log.wanted().into_owned();
-    // The 1 keeps it positive for a user who has every item.
+    // The inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every item.
     let rarity = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
     let rarities: Vec<_> = (0..matrix.rows()).into_par_iter().map(rarity).collect();
     let weight = |user: usize, value: f32| match similarity {
@@ -21,7 +21,7 @@ pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
         Similarity::Cosine | Similarity::Bm25 => f64::from(value),
     };
 
-    // BM25 goes by each item's total, and the others by its sum of squares.
+    // BM25 normalises by each item's sum of weights, and the others by its sum of squares.
     let mut sizes = vec![0.0; matrix.columns];
     for user in 0..matrix.rows() {
         for at in matrix.range(user) {

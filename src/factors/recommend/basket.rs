@@ -1,4 +1,4 @@
-//! A vector for a user whom training never saw, with the items' vectors held still.
+//! Fold-in: computes a vector for a new user from a basket of items, with the item vectors held fixed.
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::solvers::Solve;
@@ -9,14 +9,14 @@ use crate::error::{Error, Result};
 use crate::factors::stored::Terms;
 use crate::factors::{Factors, Form};
 
-/// Items whose products are summed in f32 before they join the total in f64.
+/// The number of items whose products are summed in f32 before being added to the f64 total.
 const GRAM_ROWS: usize = 4096;
-/// The most threads' worth of partial sums. It is fixed, so that the total never depends on the machine.
+/// The maximum number of partial Gram matrices. It is fixed, so that the total does not depend on the thread count.
 const GRAM_PARTS: usize = 32;
-/// BPR: the most items that a basket's should outrank.
+/// BPR: the maximum number of negative items, and of basket items, used in the fit.
 const NEGATIVES: usize = 2048;
 const NEWTON_STEPS: usize = 20;
-/// BPR: with no penalty at all, a basket that can be ranked perfectly has no best vector.
+/// BPR: the minimum L2 penalty. With none, the loss has no minimum for a basket that can be ranked perfectly.
 const LEAST_BPR_L2: f64 = 1e-4;
 
 /// `basket` is ascending, distinct and not empty.
@@ -42,8 +42,8 @@ fn implicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
     solve(system, terms.l2, &product(&own, &Mat::full(basket.len(), 1, confidence)))
 }
 
-/// Ridge regression of what the mean and the item's bias leave of a rating. The user's bias is fitted
-/// with the factors, since it meets the items' column of ones.
+/// Ridge regression on the rating minus the mean and the item's bias. The user's bias is fitted along with the factors,
+/// as the coefficient of the items' column of ones.
 fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
     let unit = |column| if column < terms.factors { terms.rating_scale.sqrt() } else { 1.0 };
@@ -55,8 +55,8 @@ fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
     Ok(Mat::from_fn(solved.nrows(), 1, |column, _| solved[(column, 0)] / unit(column)))
 }
 
-/// Minimises the mean of BPR's loss, −ln σ(own − other), plus l2·|x|²/2, by Newton's method. The
-/// others are spread evenly over the catalogue, and each is paired with every own item.
+/// Minimises the mean of BPR's loss, −ln σ(own − other), plus l2·|x|²/2, by Newton's method. The negatives are evenly
+/// spaced over the catalogue, and each is paired with every basket item.
 fn pairwise(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     let (factors, l2) = (terms.factors, terms.l2.max(LEAST_BPR_L2));
     let outside: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
@@ -92,7 +92,7 @@ fn pairwise(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
             - &cross
             - cross.transpose();
         let (step, before) = (solve(hessian, l2, &downhill)?, loss(&vector));
-        // A whole step can overshoot where the loss is nearly straight.
+        // Backtracking line search, because a full Newton step can overshoot where the loss is nearly linear.
         let mut tries = (0..20).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
         match tries.find(|next| loss(next) < before - 1e-12) {
             Some(next) => vector = next,
@@ -135,8 +135,8 @@ fn gram(items: &Factors, factors: usize) -> Mat<f64> {
     parts.collect::<Vec<_>>().into_iter().fold(Mat::zeros(factors, factors), |total, part| total + part)
 }
 
-/// Solves (`system` + l2·I) x = `target`. With little or no `l2` the system can be singular, as when
-/// there are more factors than items, so the penalty is raised to just above the rounding in it.
+/// Solves (`system` + l2·I) x = `target` by Cholesky factorization. With little or no `l2` the system can be singular,
+/// as when there are more factors than items, so the penalty is raised to just above the system's rounding error.
 fn solve(system: Mat<f64>, l2: f64, target: &Mat<f64>) -> Result<Mat<f64>> {
     let largest = system.diagonal().column_vector().iter().fold(1e-30, |largest, &value| value.max(largest));
     let solved = [1e-6, 1e-4, 1e-2].into_iter().find_map(|floor| {

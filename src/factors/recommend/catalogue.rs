@@ -1,4 +1,4 @@
-//! The items' ids, labels and popularity, held in memory, and ids as people type them.
+//! Holds the items' ids, labels and popularity in memory, and looks up ids as users type them.
 
 use crate::data::Ids;
 use crate::error::Result;
@@ -28,7 +28,8 @@ impl Catalogue {
         spellings(typed).find_map(exactly).map(|item| item as u32)
     }
 
-    /// An item that was only ever returned has a vector of noise, which says nothing of what it is like.
+    /// Whether any user has a positive pair with the item. An item that was only ever returned has a meaningless
+    /// vector.
     pub fn is_wanted(&self, item: u32) -> bool {
         self.popularity[item as usize] > 0
     }

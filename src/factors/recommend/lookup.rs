@@ -1,4 +1,4 @@
-//! Finding users and items, and what a person browsing a model sees of one.
+//! Looks up users and items, and prepares them for display in the model browser.
 
 use rayon::prelude::*;
 
@@ -9,12 +9,12 @@ use crate::error::Result;
 use crate::factors::stored::MakeRanker;
 use crate::progress::Side;
 
-/// An item as it is shown. Its text is the user's own, so clean it before it reaches a terminal.
+/// An item for display. Its text comes from the user's data, so sanitise it before writing it to a terminal.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
     pub id: String,
     pub label: Option<String>,
-    /// A score, a cosine, a pair's value or a number of users, as the list has it.
+    /// A score, a cosine, a pair's value or a number of users, depending on the list.
     pub value: f64,
     /// For a recommendation by neighbours: the user's items that led to it, each with its share of the score.
     pub because: Vec<Entry>,
@@ -29,7 +29,7 @@ pub enum Lookup {
         /// How many items the user has in all.
         pairs: usize,
         recommended: Vec<Entry>,
-        /// If so, the popular items are recommended.
+        /// Whether the user has no positive pair, in which case the popular items are recommended.
         has_only_returns: bool,
     },
     UnknownUser {
@@ -65,8 +65,8 @@ impl Recommender {
         })
     }
 
-    /// The item with this id, and then those whose id or label holds every word in any case, the most
-    /// popular first. Each comes with its number of users. An empty text matches all.
+    /// The item whose id is `text`, followed by those whose id or label contains every word of it, ignoring case, most
+    /// popular first. Each is paired with its number of users. Empty text matches every item.
     pub fn search_items(&self, text: &str, k: usize) -> Vec<Pick> {
         let (catalogue, folded) = (&self.catalogue, data::fold(text));
         let exact = catalogue.find(text);

@@ -31,8 +31,8 @@ pub type Pick = (u32, f64);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct List {
     pub picks: Vec<Pick>,
-    /// The model knows nothing of the user's taste, so these are the most popular items. Each comes with
-    /// its number of users, which is not a score.
+    /// Whether these are simply the most popular items, because the model knows nothing about the user. Each pick's
+    /// value is then its number of users, not a score.
     pub is_fallback: bool,
 }
 
@@ -45,14 +45,14 @@ pub struct Recommender {
     neighbors: OnceLock<Result<SparseRows>>,
 }
 
-/// What a list may hold.
+/// Constraints on a list of recommendations.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
-    /// The most items. A list with fewer to choose from is shorter.
+    /// The maximum number of items. A list is shorter if there are fewer candidates.
     pub k: usize,
     /// Whether a user's own items, or a basket's, may be listed.
     pub include_seen: bool,
-    /// A flag for each item; without it, all are allowed.
+    /// A flag for each item. `None` allows them all.
     pub allowed: Option<Vec<bool>>,
 }
 
@@ -79,7 +79,8 @@ impl Recommender {
         Rules { k, include_seen: self.model.terms().include_seen, allowed: None }
     }
 
-    /// Makes lists under these rules, on the device that `make_ranker` stands for. Neighbours need none.
+    /// Creates a [`Lister`] for these rules. `make_ranker` determines the device, and is not called for a neighbours
+    /// model.
     pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
         let ranker = match self.has_neighbors() {
             true => None,
@@ -88,15 +89,15 @@ impl Recommender {
         Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
-    /// Each item comes with its number of users.
+    /// The most popular allowed items, each with its number of users.
     fn popular(&self, rules: &Rules) -> Vec<Pick> {
         let is_allowed = |item: u32| rules.allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
         let items = (0..).zip(&self.catalogue.popularity).filter(|&(item, &users)| users > 0 && is_allowed(item));
         best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
     }
 
-    /// Its stored neighbours, or else the nearest other items by cosine. A zero vector has no direction, so it is near nothing,
-    /// and neither is an item that nobody wanted.
+    /// The items most similar to `item`: its stored neighbours, or else the nearest by cosine. Items with a zero vector
+    /// or with no positive pair are similar to nothing.
     pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
         if !self.catalogue.is_wanted(item) {
             return Ok(Vec::new());
@@ -135,9 +136,10 @@ pub struct Lister<'a> {
     rules: &'a Rules,
     /// `None` for neighbours.
     ranker: Option<Box<dyn Ranker + 'a>>,
-    /// Every allowed item that someone wanted.
+    /// Every allowed item that has a positive pair, most popular first.
     by_popularity: OnceLock<Vec<Pick>>,
-    /// The users so far who got the popular items, since they wanted nothing and their vector is noise.
+    /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
+    /// vector.
     pub only_returns: Vec<usize>,
 }
 
@@ -159,7 +161,7 @@ impl Lister<'_> {
             histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
         seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained, _))| {
             seen.extend_from_slice(trained);
-            // The stable sort finds the two runs and merges them.
+            // The standard stable sort detects the two sorted runs and merges them.
             seen.sort();
         });
         let mut lists = self.rank(&queries, &histories, &seen)?;
@@ -179,7 +181,8 @@ impl Lister<'_> {
         Ok(self.fallback(&seen.unwrap_or_default()))
     }
 
-    /// For a new user who has these items, in any order. If nobody wanted any of them, the popular items.
+    /// Recommends for a new user who has these items, in any order. If none of the items has a positive pair in the
+    /// log, returns the popular items.
     pub fn for_basket(&mut self, items: &[u32]) -> Result<List> {
         let (basket, values) = self.recommender.basket(items);
         let wanted: Vec<_> =

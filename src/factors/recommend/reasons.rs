@@ -9,14 +9,14 @@ use crate::data::SparseRows;
 use crate::error::Result;
 use crate::factors::neighbors::{History, terms};
 
-/// The most that are given for one recommendation.
+/// The maximum number of reasons given for one recommendation.
 pub const REASONS: usize = 3;
 
-/// The user's items that add most to a score, each with its share of it. A popular item that stands in has none.
+/// The user's items that contribute most to a score, each with its share of the score. Empty for a popularity fallback.
 pub type Reasons = Vec<Pick>;
 
 impl Recommender {
-    /// For every item of these users' lists in turn, or for none if the model has no neighbours.
+    /// The reasons for each item of each user's list, in order. Empty unless this is a neighbours model.
     pub fn reasons_for_users(&self, users: Range<usize>, lists: &[List]) -> Result<Vec<Reasons>> {
         if !self.has_neighbors() {
             return Ok(Vec::new());

@@ -1,12 +1,12 @@
-//! Cosines between items.
+//! Cosine similarity between item vectors.
 
 use rayon::prelude::*;
 
 use super::Pick;
 use crate::factors::Factors;
 
-/// Between `item` and every other with a direction, over the first `factors` columns: the later ones
-/// hold biases, which say how popular an item is and not what it is like.
+/// The cosine between `item` and every other item with a nonzero vector. Only the first `factors` columns are used,
+/// because the rest hold biases, which measure popularity rather than similarity.
 pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<Pick> {
     let query = &items.row(item as usize)[..factors];
     let own_square = dot(query, query);
@@ -18,7 +18,8 @@ pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<Pick> {
     cosines.collect()
 }
 
-/// In f64, where the square of a tiny factor is not lost, and in lanes, which the compiler vectorises.
+/// A dot product in f64, so that the square of a tiny factor does not underflow. It uses eight independent sums, which
+/// the compiler vectorises.
 pub fn dot(one: &[f32], other: &[f32]) -> f64 {
     let ((ones, one_rest), (others, other_rest)) = (one.as_chunks::<8>(), other.as_chunks::<8>());
     let mut lanes = [0.0; 8];

@@ -1,4 +1,5 @@
-//! How alike two models of one log are. Their vectors may differ by a rotation, so scores are compared.
+//! Measures how closely two models of the same log agree. Their vectors may differ by a rotation, so their scores are
+//! compared instead.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +17,8 @@ const LIST: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Closeness {
-    /// The RMS difference between the scores of a fixed sample of pairs, over the RMS of those
-    /// scores without the offset. 0 is the same, and unrelated models give about 1.4.
+    /// The RMS difference between the scores of a fixed sample of pairs, divided by the RMS of those scores without the
+    /// offset. Identical models give 0, and unrelated models about 1.4.
     pub score_difference: f64,
     /// The mean share of a sampled user's top ten unseen items that both models list, from 0 to 1.
     pub top_overlap: f64,

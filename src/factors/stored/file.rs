@@ -1,4 +1,4 @@
-//! An open model file. Reads go by position, and no byte is used before its checksum is checked.
+//! Reads a model file by offset, verifying each block's checksum before its bytes are used.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -15,7 +15,7 @@ use crate::units;
 
 /// safetensors' own limit.
 const LONGEST_HEADER: u64 = 100_000_000;
-/// What one thread reads and then checks, while it is still in its cache.
+/// The bytes that one thread reads and then verifies, small enough to still be in its CPU cache.
 const TASK: usize = 16 * BLOCK;
 const COPIED_AT_ONCE: usize = 32 << 20;
 const CUT_SHORT: &str = "it is cut short";
@@ -27,7 +27,7 @@ pub struct ModelFile {
     pub header: Header,
 }
 
-/// Whether the file begins as a safetensors file does, and so is no model of trees.
+/// Whether the file starts like a safetensors file, which distinguishes it from a tree model.
 pub fn is_model_file(path: &Path) -> bool {
     path.is_file() && File::open(path).is_ok_and(|file| header_bytes(&file).is_some())
 }
@@ -65,7 +65,8 @@ impl ModelFile {
         self.header.spans[tensor as usize]
     }
 
-    /// Some of a tensor's values. The range may come from the file itself, so it is not trusted.
+    /// Reads and verifies a range of a tensor's values. The range may come from the file itself, so it is
+    /// bounds-checked.
     pub fn read<Value: Pod>(&self, tensor: Tensor, range: Range<u64>) -> Result<Vec<Value>> {
         let (span, size) = (self.span(tensor), size_of::<Value>() as u64);
         if range.start > range.end || range.end > span.bytes / size {
@@ -83,7 +84,7 @@ impl ModelFile {
         Ok(if wanted.len() == values.len() { values } else { values[wanted].to_vec() })
     }
 
-    /// Copies the whole file. An error that is not the output's own comes wrapped in the one returned.
+    /// Copies the whole file, verifying its tensors. A read or checksum error is wrapped in the returned `io::Error`.
     pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut copied = 0;
         let copy_unchecked = |out: &mut dyn Write, range: Range<u64>| {

@@ -1,4 +1,4 @@
-//! What a model file says about itself, and where each tensor lies in it.
+//! Encodes and decodes a model file's safetensors header: its metadata and the location of each tensor.
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
@@ -46,13 +46,13 @@ impl Tensor {
         }
     }
 
-    /// Whether it is part of [`crate::data::Seen`], which files have from version 2 on.
+    /// Whether the tensor is part of [`crate::data::Seen`], which was added in format version 2.
     pub fn is_of_seen(self) -> bool {
         matches!(self, Self::SeenEnds | Self::SeenItems | Self::OtherUserIdEnds | Self::OtherUserIdText)
     }
 }
 
-/// In the order of the file and of the enum: the widest types first, which keeps each one aligned.
+/// The tensors in file order, which is also the enum's order. Wider types come first, which keeps every tensor aligned.
 pub const TENSORS: [(Tensor, &str, Dtype); 19] = [
     (Tensor::UserFactors, "user_factors", Dtype::F32),
     (Tensor::ItemFactors, "item_factors", Dtype::F32),
@@ -75,7 +75,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 19] = [
     (Tensor::OtherUserIdText, "other_user_id_text", Dtype::U8),
 ];
 
-/// The numbers of a [`crate::factors::Model`] that are not in its matrices.
+/// The scalar parameters of a [`crate::factors::Model`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Terms {
     pub form: Form,
@@ -100,7 +100,7 @@ impl Terms {
 pub struct Span {
     pub start: u64,
     pub bytes: u64,
-    /// Where the checksum of its first block is.
+    /// The file offset of the checksum of the tensor's first block.
     pub checksums: u64,
 }
 
@@ -111,7 +111,7 @@ pub struct Header {
     pub users: usize,
     pub items: usize,
     pub spans: [Span; TENSORS.len()],
-    /// Where the header's own checksum is. Those of the blocks follow it.
+    /// The file offset of the header's own checksum. The block checksums follow it.
     pub checksums: u64,
     pub file_bytes: u64,
 }
@@ -122,7 +122,7 @@ pub enum Refusal {
     Damaged(&'static str),
 }
 
-/// All that comes before the tensors, whose sizes in bytes are in the order of [`TENSORS`].
+/// Encodes everything that precedes the tensors. `sizes` has the tensors' sizes in bytes, in the order of [`TENSORS`].
 pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
     let Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen } = terms;
     let mut header = json!({ "__metadata__": {
@@ -184,7 +184,7 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
     let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
 
     let (mut spans, mut next) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
-    // A later version may add tensors, whose checksums are passed over.
+    // A later version may add tensors. Unknown tensors and their checksums are skipped.
     for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS) {
         let (start, end) = tensors.info(&name)?.data_offsets;
         let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next };

@@ -26,14 +26,13 @@ use crate::data::{Ids, SparseRows};
 use crate::error::Result;
 use crate::progress::Side;
 
-// Tensors are written and read as they lie in memory.
+// Tensors are read and written in the host's byte order, and safetensors is little-endian.
 const _: () = assert!(cfg!(target_endian = "little"));
 
-/// Makes a ranker of these items, of which the flagged ones are allowed:
-/// `&|items, allowed| session.ranker(items, allowed)`.
+/// Creates a ranker from item vectors and optional allowed flags: `&|items, allowed| session.ranker(items, allowed)`.
 pub type MakeRanker<'m> = &'m dyn for<'a> Fn(&'a Factors, Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>>;
 
-/// Users and items go by their positions, and only what is asked for is read.
+/// A factorization on disk. Users and items are addressed by position, and only the requested rows are read.
 #[derive(Debug)]
 pub struct StoredModel(ModelFile);
 
@@ -114,7 +113,7 @@ impl StoredModel {
         Ok(rows)
     }
 
-    /// The items of a user who is in the log but has no training pair, or `None` if no such user has exactly this id.
+    /// The items of a user who is in the log but has no training pair. `None` if no such user has exactly this id.
     pub fn items_of_other_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
         let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
         let id_at = |at| Ok(self.texts(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, at..at + 1)?.text);
@@ -128,7 +127,7 @@ impl StoredModel {
         items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < self.count(Side::Items))
     }
 
-    /// Of these items, with their similarities, in a model of that form.
+    /// The neighbours of these items, with their similarities. Only a neighbours model has any.
     pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
         let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
         self.items_by_row(tensors, items, "a list of neighbours")
@@ -148,12 +147,12 @@ impl StoredModel {
         Ok(read)
     }
 
-    /// For each item, the users with a positive pair, or with any rating.
+    /// For each item, the number of users with a positive pair, or with any rating.
     pub fn popularity(&self) -> Result<Vec<u32>> {
         self.0.read(Tensor::Popularity, 0..self.count(Side::Items) as u64)
     }
 
-    /// Streams the file, checking it on the way. A fault in it comes wrapped in the error returned.
+    /// Copies the file to `out`, verifying it on the way. Damage is reported inside the returned `io::Error`.
     pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
         self.0.copy_to(out)
     }
@@ -166,7 +165,8 @@ impl StoredModel {
         }
     }
 
-    /// What these rows cover of the tensor that `ends` divides, and where each ends within that.
+    /// Reads the row offsets in `ends`. Returns the range that `rows` cover in the data tensor, and each row's end
+    /// relative to the start of that range.
     fn extents(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
         let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
         if !ends.is_sorted() {
@@ -179,7 +179,7 @@ impl StoredModel {
     }
 }
 
-/// Finds `wanted` among `count` ids that are in the order of [`Ids`], wherever they are kept.
+/// Binary search for `wanted` among `count` ids sorted as in [`Ids`]. `id` fetches the id at a position.
 pub fn search<Id: AsRef<str>>(count: usize, wanted: &str, id: impl Fn(usize) -> Result<Id>) -> Result<Option<usize>> {
     let (mut low, mut high) = (0, count);
     while low < high {

@@ -15,11 +15,11 @@ use crate::factors::transpose::popularity;
 use crate::factors::{Form, Model};
 use crate::files;
 
-/// About this many training values decide what a basket's item is worth.
+/// The approximate number of training values sampled to choose the value of a basket's item.
 const SAMPLED_VALUES: usize = 100_000;
 
-/// Replaces `path` in one step with a file that only its user may read. Returns the model's hash,
-/// which covers what was learned, but not the labels or the seen items that lists leave out.
+/// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
+/// the learned parameters but not the labels or the seen items.
 pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
     files::create_private(path, |file| write(file, model, log))
 }
@@ -97,7 +97,8 @@ fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> Stri
     hasher.finalize().to_hex().to_string()
 }
 
-/// A basket says only that its items were liked: as much as the median pair, or with the top rating.
+/// The value assumed for a basket's items, which are known only to be liked: the median positive value, or the top
+/// rating.
 fn basket_value(train: &SparseRows, form: Form) -> f32 {
     if form == Form::ExplicitAls {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);

@@ -1,5 +1,5 @@
-//! Randomized truncated SVD of a log: X ≈ UΣVᵀ. An item's vector is its row of V, and a user's is
-//! their row of XV, so a dot product is the pair's value in the best approximation of that rank.
+//! Randomized truncated SVD of the user-item matrix: X ≈ UΣVᵀ. An item's vector is its row of V, and a user's is their
+//! row of XV, so a dot product is the pair's value in the best approximation of that rank.
 
 mod subspace;
 
@@ -21,18 +21,18 @@ use crate::progress::{Observer, Outcome, PoolReport, Products, Progress, Round, 
 use crate::rounds::{Clock, Sampler, Stopping};
 use crate::units;
 
-/// Each of this many rounds reports its spectrum. Later ones do so only with a sample.
+/// The spectrum is reported after each of this many first rounds, and later only when a progress sample is taken.
 const CLOSELY_WATCHED: u32 = 100;
 
-/// The factors that a run will have.
+/// The number of factors that a run will use.
 ///
-/// Nothing restrains an SVD but its rank: with too many factors it gives each user their own items
-/// back, and nothing new. So by default there is one for each hundred users or items, whichever are fewer.
+/// An SVD is regularised only by its rank: with too many factors it reproduces each user's own items and recommends
+/// nothing new. The default is one factor per hundred users or items, whichever are fewer, from 2 to 128.
 pub fn resolved_factors([users, items]: [usize; 2], model: &ModelConfig) -> u32 {
     if model.factors > 0 { model.factors } else { users.min(items).div_ceil(100).clamp(2, 128) as u32 }
 }
 
-/// All that a run holds, except for the ranker that scores its rounds.
+/// The memory of a run, except for the ranker that scores its rounds.
 pub fn footprint(log: &LogOutline, model: &ModelConfig) -> Footprint {
     Sizes::new(log.rows(), log.users.pairs, resolved_factors(log.rows(), model) as usize).footprint()
 }
@@ -53,7 +53,7 @@ pub fn train(
     };
     let has_valid = log.valid.nonzeros() > 0;
     if has_valid {
-        // Now, so that a run with no room to score is refused before it starts.
+        // Create a ranker now, so that a run without the memory for scoring fails before it starts.
         device.ranker(ledger, &subspace.items()?, None)?;
     }
     if observer.should_stop() {
@@ -99,7 +99,7 @@ pub fn train(
     let (items, spectrum) = kept.ok_or_else(|| Error::other("the last round kept no factors"))?;
     let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
     if spectrum.round < round {
-        // The latest report is always of the model that was kept.
+        // Report again, so that the last report describes the model that was kept.
         report(observer, &subspace, spectrum);
     }
     let users = subspace.into_users(&items)?;
@@ -112,7 +112,7 @@ pub fn train(
     (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
     if rank < factors {
         let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
-        // Patterns that are tiny beside the largest are lost in rounding, and so look absent.
+        // Components far smaller than the largest are lost in rounding, and so appear to be absent.
         let other_fix = match config.data.value_transform {
             ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
             ValueTransform::Log | ValueTransform::Binary => "",
@@ -129,7 +129,7 @@ fn report(observer: &mut dyn Observer, subspace: &Subspace, spectrum: Spectrum) 
     observer.report(Progress::Products(Products { times, spectrum: Some(spectrum), comparison: None }));
 }
 
-/// These users' vectors, end to end.
+/// The vectors of these users, concatenated.
 fn fold_in(train: &SparseRows, items: &Factors, users: &[u32]) -> Vec<f32> {
     let vector = |&user: &u32| {
         let (own, values) = train.row(user as usize);

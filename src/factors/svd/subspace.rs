@@ -1,6 +1,9 @@
-//! Subspace iteration on the device. V is an orthonormal basis over the items, which starts at random
-//! and has more columns than are wanted, since the last few converge slowly. A round replaces it with
-//! a basis of XᵀXV. Only small square matrices come to the host, for their eigenvectors.
+//! Randomized subspace iteration on the device (Halko, Martinsson and Tropp, 2011, "Finding Structure with
+//! Randomness").
+//!
+//! V is an orthonormal basis over the items. It starts random and is oversampled, with more columns than factors,
+//! because the last few converge slowly. Each round replaces V with a basis of XᵀXV. Only small square matrices are
+//! copied to the host, for their eigendecomposition.
 
 use std::time::Instant;
 
@@ -18,12 +21,12 @@ use crate::memory::{Footprint, Ledger, Purpose};
 use crate::progress::Spectrum;
 use crate::random::{self, Stream};
 
-/// Of the basis. A narrow one is cheap, so it may as well converge fast.
+/// The basis's oversampling, and its minimum width. A narrow basis is cheap, so it is widened to converge faster.
 const SPARE_COLUMNS: usize = 16;
 const LEAST_COLUMNS: usize = 64;
-/// A direction whose squared length is under this share of the longest is not scaled up to 1, since
-/// it may be only rounding. A real one grows back over the next rounds. At first all the columns are
-/// alike, and so is their rounding; later each has its own scale.
+/// Floors on an eigenvalue, relative to the largest, during orthonormalisation. A direction below the floor may be only
+/// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The first floor
+/// is higher because the columns start alike and share their rounding error, whereas later each has its own scale.
 const FIRST_FLOOR: f64 = 1e-6;
 const LATER_FLOOR: f64 = 1e-10;
 /// A singular value under this share of the largest is taken as 0.
@@ -32,7 +35,7 @@ const LEAST_SINGULAR_VALUE: f64 = 1e-4;
 pub struct Sizes {
     rows: [usize; 2],
     pairs: usize,
-    /// Of the basis.
+    /// The number of columns in the basis.
     columns: usize,
 }
 
@@ -45,7 +48,7 @@ impl Sizes {
         }
     }
 
-    /// Of [`Subspace`]'s dense matrices, in the order of its fields.
+    /// The shapes of [`Subspace`]'s dense matrices, in the order of its fields.
     fn dense(&self) -> [(Purpose, usize, usize); 6] {
         let Self { rows: [users, items], columns, .. } = *self;
         [
@@ -79,28 +82,28 @@ pub struct Subspace {
     /// The mean user, and its product with V.
     mean: Matrix,
     projected_mean: Matrix,
-    /// Of YᵀY.
+    /// The eigendecomposition of YᵀY.
     eigen: Eigen,
-    /// The sum of X's squares, and its variance between users.
+    /// The squared Frobenius norm of X, and X's total variance across users.
     squares: f64,
     variance: f64,
 }
 
-/// Of a symmetric matrix, the largest first.
+/// The eigendecomposition of a symmetric matrix, largest eigenvalue first.
 struct Eigen {
     values: Vec<f64>,
     vectors: Mat<f64>,
 }
 
 impl Eigen {
-    /// The vectors side by side, row by row, each times the scale for its value.
+    /// The eigenvectors as the columns of a row-major matrix, each multiplied by `scale` of its eigenvalue.
     fn scaled(&self, scale: impl Fn(f64) -> f64) -> Vec<f32> {
         let scales: Vec<_> = self.values.iter().map(|&value| scale(value)).collect();
         let size = scales.len();
         (0..size * size).map(|at| (self.vectors[(at / size, at % size)] * scales[at % size]) as f32).collect()
     }
 
-    /// If this is of AᵀA, A times the result is orthonormal.
+    /// If this is the decomposition of AᵀA, returns W such that AW is orthonormal.
     fn normaliser(&self, floor: f64) -> Vec<f32> {
         self.scaled(|value| value.max(floor * self.values[0]).sqrt().recip())
     }
@@ -146,10 +149,11 @@ impl Subspace {
         Ok(subspace)
     }
 
-    /// Gives the spectrum after it, and the share of X's squares that the factors leave.
+    /// Runs one iteration. Returns the new spectrum, and the fraction of X's squared norm that the factors do not
+    /// capture.
     pub fn iterate(&mut self, round: u32) -> Result<(Spectrum, f64)> {
         let floor = if round == 1 { FIRST_FLOOR } else { LATER_FLOOR };
-        // As if Y had been made orthonormal first, but with no second matrix of its size.
+        // Computing (XᵀY)W equals orthonormalising Y first, but needs no second matrix of Y's size.
         self.timed.multiply("XᵀY", &mut self.basis, &self.by_item, &self.projected)?;
         self.square.write(&self.eigen.normaliser(floor))?;
         self.timed.multiply("VW", &mut self.spare, &self.basis, &self.square)?;
@@ -174,7 +178,7 @@ impl Subspace {
         Ok((Spectrum { round, singular_values, explained_variance }, loss))
     }
 
-    /// The right singular vectors as they stand. Each has its largest value positive, so that devices agree on its sign.
+    /// The current right singular vectors. Each is signed so that its largest entry is positive, so that devices agree.
     pub fn items(&mut self) -> Result<Factors> {
         self.square.write(&self.eigen.scaled(|value| f64::from(self.eigen.is_real(value))))?;
         self.timed.multiply("VW", &mut self.spare, &self.basis, &self.square)?;
@@ -193,7 +197,7 @@ impl Subspace {
         Ok(items)
     }
 
-    /// X times `items`.
+    /// The user vectors: X times `items`.
     pub fn into_users(mut self, items: &Factors) -> Result<Factors> {
         self.basis.write(&with_width(&items.values, items.width, self.factors, self.basis.shape().1))?;
         self.timed.multiply("XV", &mut self.projected, &self.by_user, &self.basis)?;
@@ -212,7 +216,7 @@ impl Subspace {
         Ok(())
     }
 
-    /// Of `square`.
+    /// Computes the eigendecomposition of `square` on the host.
     fn decompose(&mut self, round: u32) -> Result<Eigen> {
         let (started, square, size) = (Instant::now(), self.square.values()?, self.square.shape().0);
         let is_sound = square.iter().all(|value| value.is_finite()) && square.iter().any(|value| value.is_normal());
@@ -228,7 +232,8 @@ impl Subspace {
     }
 }
 
-/// Rows of `width` values, as rows of `new_width`: up to `kept` of the first, and then zeros.
+/// Converts rows of `width` values to rows of `new_width`, keeping up to the first `kept` values and padding with
+/// zeros.
 fn with_width(values: &[f32], width: usize, kept: usize, new_width: usize) -> Vec<f32> {
     let (mut rows, kept) = (vec![0.0; values.len() / width * new_width], kept.min(width).min(new_width));
     let pairs = rows.par_chunks_mut(new_width).zip(values.par_chunks(width));

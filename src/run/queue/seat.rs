@@ -1,4 +1,4 @@
-//! A worker's way through the queue, to an open device.
+//! Takes a worker through the queue: it submits a ticket, waits to be granted a device, and opens that device.
 
 use super::schedule::{CPU, Ticket};
 use super::{FORMAT, PERIOD, Queue};
@@ -11,22 +11,23 @@ use crate::run::stopping::StopRequests;
 use crate::run::{Record, Store};
 
 const RUNS_PER_DEVICE: &str = "HOTHOUSE_RUNS_PER_DEVICE";
-/// One run already uses every core. A second lets a quick experiment pass a long one.
+/// One run already uses every core. Allowing a second lets a quick experiment start without waiting for a long one.
 const RUNS_PER_CPU: usize = 2;
-/// Runs take turns on a GPU, and each has a context in its memory. A few hide each other's loading and saving.
+/// Runs time-share a GPU, and each holds a CUDA context in its memory. With a few at once, one can train while the
+/// others load or save.
 const RUNS_PER_GPU: usize = 4;
 
 pub struct Request<'a> {
     id: &'a str,
     place: i64,
     choice: DeviceChoice,
-    /// Each device's name in tickets, and how this process asks for it.
+    /// For each candidate device, its name in tickets and the choice that opens it in this process.
     devices: Vec<(String, DeviceChoice)>,
-    /// Why the device is not simply the config's, as a clause.
+    /// Why the device differs from the config's, as a clause to insert in a sentence.
     reason: Option<String>,
 }
 
-/// An open device. Dropping it closes the device, and then gives up the place on it.
+/// An open device granted by the queue. Dropping it closes the device, and then removes the worker's ticket.
 pub struct Seat {
     pub session: Session,
     reason: Option<String>,
@@ -42,7 +43,7 @@ impl Drop for Place {
 }
 
 impl<'a> Request<'a> {
-    /// A place behind all that have been taken so far.
+    /// A queue position after all existing ones: the current time in microseconds.
     pub fn place_now() -> i64 {
         chrono::Utc::now().timestamp_micros()
     }
@@ -51,7 +52,7 @@ impl<'a> Request<'a> {
         Self { id, place, choice, devices: devices(choice), reason: None }
     }
 
-    /// For the `device` that run `original` trained on, or else any.
+    /// Requests the `device` that run `original` trained on, or any device if that one is unavailable.
     pub fn following(id: &'a str, place: i64, original: &str, device: &str) -> Self {
         let same = Self::new(id, place, device.parse().unwrap_or_default());
         if same.devices.is_empty() {
@@ -65,7 +66,8 @@ impl<'a> Request<'a> {
         self.devices.iter().all(|(name, _)| name != CPU)
     }
 
-    /// Waits for a device with room for any of `configs`, telling `waits` each new reason, and opens it.
+    /// Waits for a device with enough memory for each of `configs`, and opens it. `waits` is called with each new
+    /// reason for waiting.
     pub fn wait(
         self,
         store: &Store,
@@ -74,10 +76,10 @@ impl<'a> Request<'a> {
         waits: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<Seat> {
         let place = Place(Queue::of(store), self.id.to_owned());
-        // With no such device there is nothing to wait for, and opening it says what is missing.
+        // If there is no such device, skip the queue. Opening the device then reports what is missing.
         let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
         let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
-        // Several GPUs come here only with one rank, which takes the first.
+        // A choice of several GPUs reaches this point only with a single rank, which uses the first.
         let one =
             if let DeviceChoice::Several(gpus) = self.choice { DeviceChoice::Cuda(gpus.first()) } else { self.choice };
         let (session, reason) = match chosen.map(|(_, device)| Session::open(*device)) {
@@ -113,7 +115,7 @@ impl<'a> Request<'a> {
                 queue.nudge(&mut sample)?;
                 ticket = queue.read(self.id);
             }
-            // A ticket that someone deleted is entered again.
+            // Submit the ticket, or resubmit it if it has been deleted.
             if ticket.is_none() {
                 ticket = queue.join(&own, &mut sample)?;
             }
@@ -140,10 +142,11 @@ impl Seat {
     }
 }
 
-/// By their plans. Reading the data also tells of a slip in a config now, rather than when its turn comes.
+/// The most memory that any of `configs` is planned to use. Reading the data also reports a mistake in a config now,
+/// rather than after the wait.
 fn most_needed(configs: &[&Config], offer: &Offer, stop: &StopRequests) -> Result<u64> {
     let mut most = 0;
-    // With all the room there is, a plan gives up no speed and needs no advice.
+    // With unlimited memory, the plan applies no memory savings and computes no advice.
     let offer = &Offer { free_bytes: u64::MAX / 2, ..offer.clone() };
     for alike in configs.chunk_by(|one, other| Outline::is_shared(one, other)) {
         let outline = Outline::read(alike[0], &mut |_| stop.check())?;
@@ -152,7 +155,7 @@ fn most_needed(configs: &[&Config], offer: &Offer, stop: &StopRequests) -> Resul
     Ok(most + offer.context_bytes)
 }
 
-/// Those that would do. Asking creates no CUDA context.
+/// The devices that satisfy `choice`. Listing them creates no CUDA context.
 fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
     let cards = if choice == DeviceChoice::Cpu {
         Vec::new()

@@ -1,5 +1,5 @@
-//! A run on several ranks. Rank 0 is the run's worker, and alone touches the store. The others follow it:
-//! they hear its config, then where to start from, and then each further model to train.
+//! Runs training on several MPI ranks. Rank 0 is the run's worker, and the only rank that accesses the store. It
+//! broadcasts the config to the others, then the checkpoint to start from, and then each additional model to train.
 
 mod spawn;
 
@@ -22,7 +22,7 @@ use crate::units;
 
 pub use spawn::RANK_COMMAND;
 
-/// Part of a run's record, so a stored format.
+/// One rank's device and load. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     #[serde(flatten)]
@@ -50,19 +50,20 @@ impl Record {
     }
 }
 
-/// What rank 0 has the others train after the run's own model.
+/// An additional model that rank 0 tells the other ranks to train after the run's own.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ExtraFit {
     Fold(usize),
     Latest,
 }
 
-/// The ranks that a worker on its own has to start, if the config asks for several.
+/// The number of ranks that a standalone worker must start, if the config asks for more than one.
 pub(super) fn to_start(config: &Config) -> Result<Option<usize>> {
     Some(local_ranks(config)?).filter(|&ranks| ranks > 1).map(|ranks| check(config).map(|()| ranks)).transpose()
 }
 
-/// What to seat and plan a single process by. A launcher of one rank overrules the config, and takes its first GPU.
+/// The config used to queue and plan a single process. An MPI launcher with one rank overrides the config's `ranks`,
+/// and that rank uses the first of the config's GPUs.
 pub(super) fn alone(config: &Config, is_launched: bool) -> Config {
     let device = match config.device {
         DeviceChoice::Several(gpus) if is_launched => DeviceChoice::Cuda(gpus.first()),
@@ -91,7 +92,8 @@ fn check(config: &Config) -> Result<()> {
     })
 }
 
-/// Rank 0 opens its device, and has the others open theirs. The launcher has granted them, so none queues.
+/// Opens rank 0's device and tells the other ranks to open theirs. The launcher has allocated the devices, so no rank
+/// uses the queue.
 pub(super) fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session> {
     check(config)?;
     team.tell(&config.to_toml())?;
@@ -105,7 +107,7 @@ pub(super) fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
     team.tell(&from.map(|from| (&from.position, &from.trees)))
 }
 
-/// The whole work of a rank other than 0. It goes on until a rank parts, and gives the reason.
+/// The main loop of every rank except 0. It returns only when a rank leaves the job, with the reason as its error.
 pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     let stop = StopRequests::listen(Default::default())?;
     let mut config = Config::from_toml(&team.hear::<String>()?)?;
@@ -115,7 +117,7 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
         Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
     {
         let data = rows.fold(rows.folds() - 1)?.dataset;
-        // As on rank 0, the other folds keep the values that this one gives.
+        // As on rank 0, the defaults resolved on this fold are reused for the other folds.
         resolve_defaults(&data, &mut config.model);
         let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
         let binned = session.bin(&data, &config, observer)?;
@@ -124,7 +126,7 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     loop {
         match team.hear()? {
             ExtraFit::Fold(fold) => drop(session.train(&rows.fold(fold)?.dataset, &config, observer)?),
-            // Rank 0 learns of a failure too, and goes on without the score.
+            // A failure is ignored here: rank 0 sees it too, and continues without the score.
             ExtraFit::Latest => drop(EarlierModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),
         }
     }

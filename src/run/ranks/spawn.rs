@@ -1,4 +1,4 @@
-//! Starts ranks on this machine with MPI's own launcher, and watches the run that they train.
+//! Starts ranks on this machine with `mpiexec`, and monitors the run that they train.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -14,8 +14,8 @@ use crate::run::{Status, Store, TICK, Watcher, lock, own_program};
 /// The hidden subcommand that those ranks run.
 pub const RANK_COMMAND: &str = "__rank";
 
-/// For Open MPI 4 and 5, which would otherwise refuse root and more ranks than cores, and tie each rank to
-/// one core. The ranks are the user's own program, and they divide the cores themselves.
+/// Environment variables for Open MPI 4 and 5, which would otherwise refuse to run as root or with more ranks than
+/// cores, and would bind each rank to one core. The ranks are the user's own program, and divide the cores themselves.
 const SETTINGS: [(&str, &str); 6] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
@@ -26,7 +26,8 @@ const SETTINGS: [(&str, &str); 6] = [
 ];
 
 impl Store {
-    /// Returns when the ranks have gone. Rank 0 keeps the record, and it is an error if that has no end.
+    /// Starts the ranks and waits for them to exit. Rank 0 writes the record, and it is an error if that has no final
+    /// status.
     pub(in crate::run) fn run_ranks(
         &self,
         id: &str,
@@ -44,8 +45,8 @@ impl Store {
         if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
             command.env_remove(MPI_VARIABLE);
         }
-        // The launcher holds the lock as its output, so the run stays alive for as long as the ranks do. It has
-        // a group of its own, since on Ctrl-C it would kill them before they had saved the model.
+        // The launcher inherits the lock as its standard output, so the run counts as alive while the ranks are. It
+        // gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the model.
         command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log)?).process_group(0);
         let mut launcher = command.spawn().map_err(|error| {
             Error::device(format!(
@@ -83,13 +84,13 @@ impl Store {
     }
 }
 
-/// Ranks that fail before they have joined have no rank 0 to keep the record, so their message is only in the log,
-/// after its first `logged` bytes. `code` is the launcher's.
+/// The error of ranks that failed before joining the job. No rank 0 has written the record then, so the message is only
+/// in the log, after its first `logged` bytes. `code` is the launcher's exit code.
 fn why_not_joined(log: &Path, logged: usize, code: Option<i32>) -> Error {
     const LABEL: &str = "error: ";
     let bytes = std::fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(bytes.get(logged..).unwrap_or_default());
-    // Every rank says it at once, so two may share a line.
+    // All ranks print the error at once, so two messages may share a line.
     match text.lines().find_map(|line| line.strip_prefix(LABEL)?.split(LABEL).next()) {
         Some(message) if code == Some(2) => Error::input(message),
         Some(message) => Error::device(message),

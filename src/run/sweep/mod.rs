@@ -26,13 +26,13 @@ pub struct Sweep {
     pub name: String,
     pub status: Status,
     pub method: SweepMethod,
-    /// How many it will have in all.
+    /// The total number of trials planned.
     pub trials: u32,
     pub axes: Vec<SweptKey>,
     /// As in a run's record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explicit_settings: Option<Vec<String>>,
-    /// For halving: the rounds of each rung, and the trials that went on to each but the first.
+    /// For successive halving: the rounds of each rung, and the trials promoted to each rung after the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rungs: Vec<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,7 +53,7 @@ pub struct Sweep {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SweptKey {
     pub key: String,
-    /// It was drawn on a log scale, and is best plotted on one.
+    /// Whether the values were drawn on a log scale, and so are best plotted on one.
     pub log: bool,
 }
 
@@ -73,7 +73,7 @@ impl Sweep {
         trials
     }
 
-    /// Whether it broke off before its last trial.
+    /// Whether the sweep ended without finishing.
     pub fn can_resume(&self) -> bool {
         !self.status.is_active() && self.status != Status::Finished
     }
@@ -132,7 +132,7 @@ impl Store {
         Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: true })
     }
 
-    /// The latest sweep of exactly this config, if it broke off.
+    /// The latest sweep with exactly this config, if it ended without finishing.
     pub fn unfinished_sweep(&self, config: &Config) -> Result<Option<Sweep>> {
         let wanted = resolved(config).to_toml();
         let is_same = |id: &String| self.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
@@ -161,7 +161,7 @@ impl Store {
         self.save_json(&sweep.id, sweep, sweep.status)
     }
 
-    /// Deletes a new sweep that was refused before any trial had a round, and gives back what ended it.
+    /// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
     fn withdraw_sweep(&self, id: &str, is_resumed: bool, error: Error) -> Error {
         let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
         let trials = self.trials(id).ok().filter(is_untried);
@@ -173,7 +173,7 @@ impl Store {
 }
 
 impl NewSweep {
-    /// Runs in the foreground, taking over this process's signals. Also says whether one of them ended it.
+    /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
     pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
         let mut search = Search::take_up(&self.store, self.sweep.clone())?;
         search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, self.is_resumed, error))?;

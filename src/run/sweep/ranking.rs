@@ -4,26 +4,26 @@ use std::cmp::Ordering;
 
 use crate::run::{Record, Status};
 
-/// What a trial's score is. Every trial of one kind comes before all those of the next.
+/// How a trial's score was measured. Trials are ordered by this first, and only then by the score.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum ScoreKind {
     MeanOfFolds,
-    /// Of its model, on one split or on one of its folds.
+    /// The score of the saved model, on a single split or fold.
     OneSplit,
-    /// Of the round that it has reached. For a log, this may be on a sample of the users.
+    /// The score of the latest round. For an interaction log, it may be measured on a sample of the users.
     LatestRound,
     Missing,
 }
 
 impl Record {
-    /// The better trial is the lesser, and of equals the earlier.
+    /// Orders trials best first. Ties go to the earlier trial.
     pub fn rank(&self, other: &Self) -> Ordering {
         let loss = |run: &Self| run.trial_loss().unwrap_or(f64::INFINITY);
         let by_kind = self.score_kind().cmp(&other.score_kind());
         by_kind.then(loss(self).total_cmp(&loss(other))).then(self.trial.cmp(&other.trial))
     }
 
-    /// Whether this trial has a place on the leaderboard that `leader` heads.
+    /// Whether this trial has a score of the same kind as `leader`'s, and so gets a rank on the leaderboard.
     pub fn is_ranked_with(&self, leader: &Self) -> bool {
         self.score_kind() != ScoreKind::Missing && self.score_kind() == leader.score_kind()
     }

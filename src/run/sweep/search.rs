@@ -1,4 +1,7 @@
-//! A sweep's worker: which trials still need training, who goes on to the next rung, and who wins.
+//! A sweep's worker. It trains the remaining trials, promotes the best to the next rung, and picks the winner.
+//!
+//! Rungs implement successive halving (Jamieson and Talwalkar, 2016, "Non-stochastic Best Arm Identification and
+//! Hyperparameter Optimization").
 
 use std::collections::BTreeMap;
 
@@ -17,9 +20,9 @@ pub struct Search<'a> {
     store: &'a Store,
     sweep: Sweep,
     stop: StopRequests,
-    /// In the queue.
+    /// The sweep's position in the queue.
     place: i64,
-    /// The runs that there are so far, by trial.
+    /// The runs created so far, by trial number.
     runs: BTreeMap<u32, Record>,
 }
 
@@ -31,7 +34,7 @@ impl<'a> Search<'a> {
         Ok(Self { store, sweep, stop, place: Request::place_now(), runs: BTreeMap::new() })
     }
 
-    /// Trains whatever is left, and records the end, whichever it is.
+    /// Trains the remaining trials, and records the final status whether or not that succeeded.
     pub fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let (status, result) = Status::after(self.search(watcher).map(|()| false));
         let sweep = &mut self.sweep;
@@ -53,7 +56,7 @@ impl<'a> Search<'a> {
         let mut described = Record::new(&config);
         seat.describe(&mut described);
         watcher.opened(&described);
-        // Where there are two runs of a trial, the better one comes last and stays.
+        // Reverse the order so that, if a trial has two runs, the better one is inserted last and kept.
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
         self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
 
@@ -86,7 +89,7 @@ impl<'a> Search<'a> {
         self.make_final_fit(loaded, &trials, &seat, watcher)
     }
 
-    /// Of the winner, unless it has one already. `loaded` is the data that the last trial trained on.
+    /// Runs the winner's final fit, unless it has one already. `loaded` is the data that the last trial trained on.
     fn make_final_fit<'t>(
         &mut self,
         mut loaded: Option<(&'t Trial, Material)>,
@@ -114,7 +117,7 @@ impl<'a> Search<'a> {
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)
         })?;
-        // One that is resumed runs once its data is known to be the same, which is what `--detach` waits for.
+        // A resumed sweep is marked as running only once its data is known to be unchanged, which `--detach` waits for.
         let status = if sweep.data_hash.is_some() { Status::Queued } else { Status::Running };
         (sweep.status, sweep.waiting) = (status, None);
         store.save_sweep(sweep).map(|()| seat)
@@ -125,21 +128,21 @@ impl<'a> Search<'a> {
         self.store.save_sweep(&self.sweep)
     }
 
-    /// `None` if the trial has done its part in this rung.
+    /// The training that a trial needs in this rung, or `None` if it needs no more.
     fn task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<Task<'t>> {
         let trial = trials.get((number as usize).checked_sub(1)?)?;
         let rounds = self.sweep.rungs.get(rung).copied().unwrap_or(trial.config.model.rounds);
         let run = self.runs.get(&number).filter(|run| self.store.holds(&run.id));
         let is_done = run.is_some_and(|run| match run.status {
             Status::Finished => run.max_rounds >= rounds || run.ending == Some(Ending::EarlyStopping),
-            // Its settings were at fault, and would be again.
+            // The trial's settings caused the failure, so it would fail again.
             Status::Failed => matches!(run.error.as_ref().map(Error::from), Some(Error::Input(_))),
             status => status.is_active(),
         });
         (!is_done).then(|| Task { number, trial, rounds, run: run.map(|run| run.id.clone()) })
     }
 
-    /// Reads the data, unless what was read for an earlier trial serves this one.
+    /// Loads the trial's data, or reuses the data loaded for an earlier trial if it is the same.
     fn load<'m, 't>(
         &mut self,
         loaded: &'m mut Option<(&'t Trial, Material)>,
@@ -162,7 +165,7 @@ impl<'a> Search<'a> {
         Ok(&mut loaded.insert((trial, material)).1)
     }
 
-    /// The trials that have a model, best first. If none has, gives the first failure.
+    /// The trials that have a model, best first. If none has a model, returns the first trial's error.
     fn ranked(&self, is_entrant: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
         let runs = self.runs.iter().filter(|(number, run)| is_entrant(**number) && self.store.holds(&run.id));
         let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
@@ -174,7 +177,7 @@ impl<'a> Search<'a> {
         Ok(ranked)
     }
 
-    /// Hothouse 0.1.0 scored a query with no relevant row 1, so its trials would beat every later one.
+    /// Hothouse 0.1.0 gave a score of 1 to a query with no relevant row, so its trials would outrank newer ones.
     fn check_same_scoring(&self, trials: &[&Record]) -> Result<()> {
         let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
         let counts = Vec::from_iter(trials.iter().map(empty_queries));

@@ -1,5 +1,5 @@
-//! Trains trials back to back. Each has a clerk, a thread that makes its folder, records it and saves
-//! its model while the next one trains, so that the device never waits for the disk.
+//! Trains a sweep's trials back to back. Each trial has a recorder thread that creates its folder, records its progress
+//! and saves its model while the next trial trains, so that the device does not wait for the disk.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -24,7 +24,7 @@ pub struct Task<'a> {
     pub number: u32,
     pub trial: &'a Trial,
     pub rounds: u32,
-    /// The id of the trial's run, if it has one to go on with.
+    /// The id of the trial's existing run, if there is one to resume.
     pub run: Option<String>,
 }
 
@@ -36,7 +36,7 @@ pub struct Trainer<'a> {
 }
 
 impl Trainer<'_> {
-    /// Gives the trials' runs. One that its own settings ruined is no error.
+    /// Trains the tasks and returns their runs. A trial that fails because of its own settings is not an error.
     pub fn train(&self, tasks: &[Task], material: &mut Material, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
         let watcher = &Mutex::new(watcher);
         std::thread::scope(|scope| {
@@ -55,7 +55,7 @@ impl Trainer<'_> {
                 clerks.push_back(scope.spawn(move || clerk.serve(record, reopened, turn, watcher)));
 
                 let trained = material.train(&self.seat.session, &config, from, reporter);
-                // After a fault of the device, every later trial would fail too.
+                // After a device fault, every later trial would fail too.
                 let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
                 hand_over.send(trained).ok();
                 fault.map_or(Ok(()), Err)?;
@@ -107,7 +107,8 @@ struct Clerk<'a> {
 }
 
 impl Clerk<'_> {
-    /// `turn` keeps ids in the order of the trials: it waits for the clerk before, and then frees the next.
+    /// Stores and records one trial. `turn` keeps run ids in trial order: this thread waits until the previous trial
+    /// has its id, and then releases the next.
     fn serve(
         self,
         record: Record,
