@@ -105,9 +105,9 @@ impl<'a> Bpr<'a> {
         let length = own.len() as u64;
         let (mut next, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
         (first..first + triples).map(move |triple| {
-            let lifted = own.start + next as usize;
+            let positive = own.start + next as usize;
             next = (next + stride).min((next + stride).wrapping_sub(length));
-            [lifted, ((u128::from(draw(triple)) * others as u128) >> 64) as usize]
+            [positive, ((u128::from(draw(triple)) * others as u128) >> 64) as usize]
         })
     }
 
@@ -204,9 +204,9 @@ mod tests {
         let visits = || bpr.waves.iter().flatten().copied();
         assert_eq!([0, 1, 2, 3, 4, 5].map(|user| visits().filter(|it| it.user == user).count()), [1, 0, 1, 2, 7, 16]);
 
-        let lifted =
+        let positive =
             |epoch| visits().flat_map(|visit| bpr.draw(bpr.stream.fork(epoch), visit)).map(|[own, _]| own).collect();
-        let [mut first, second]: [Vec<_>; 2] = [1, 2].map(lifted);
+        let [mut first, second]: [Vec<_>; 2] = [1, 2].map(positive);
         assert_ne!(first, second);
         first.sort_unstable();
         assert_eq!(first, Vec::from_iter(0..pairs.nonzeros()));

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 impl Store {
     /// Returns `id`, the newest entry known to be named `reference`. Fails if a newer entry of one of the given kinds
     /// has an unreadable name, since it could match too. References other than names are always accepted.
-    pub(super) fn vouch_for(&self, reference: &str, id: String, shelves: &[Shelf]) -> Result<String> {
+    pub(super) fn check_unambiguous(&self, reference: &str, id: String, kinds: &[Shelf]) -> Result<String> {
         if check_name(reference).is_err() {
             return Ok(id);
         }
@@ -23,9 +23,10 @@ impl Store {
             true => number(other) >= number(&id),
             false => place(other) > place(&id),
         };
-        let is_rival = |other: &&String| shelves.contains(&Shelf::of(other)) && is_no_older(other);
-        let unnamed = runs.iter().map(|run| &run.id).filter(is_rival).filter(|run| self.has_unreadable_labels(run));
-        match damaged.iter().map(|(other, _)| other).filter(is_rival).chain(unnamed).next() {
+        let is_newer_candidate = |other: &&String| kinds.contains(&Shelf::of(other)) && is_no_older(other);
+        let unnamed =
+            runs.iter().map(|run| &run.id).filter(is_newer_candidate).filter(|run| self.has_unreadable_labels(run));
+        match damaged.iter().map(|(other, _)| other).filter(is_newer_candidate).chain(unnamed).next() {
             Some(other) => Err(Error::input(format!(
                 "\"{reference}\" may or may not mean {} {other}, whose name cannot be read; `hothouse show {other}` \
                  says why. Give an id, such as {id}",

@@ -38,8 +38,8 @@ pub struct FinalFit {
 impl Store {
     /// False for every trial of a sweep except the winner, even if the trial was resumed on its own.
     pub(super) fn may_be_served(&self, record: &Record) -> bool {
-        let has_won = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
-        record.sweep.as_ref().is_none_or(has_won)
+        let is_winner = |sweep: &String| self.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
+        record.sweep.as_ref().is_none_or(is_winner)
     }
 
     /// Checks before the first round that both stages fit in memory, and tells the queue how much the larger one needs.

@@ -12,7 +12,7 @@ use super::{Record, Status, Store, Sweep, Waiting};
 use crate::error::{Error, Result};
 
 /// File systems round modification times, so a folder modified this recently may change again without a new timestamp.
-const SETTLING: Duration = Duration::from_secs(2);
+const MTIME_GRANULARITY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Listing {
@@ -85,18 +85,18 @@ impl<T: PartialEq> Watched<T> {
 
     fn refresh(&mut self, store: &Store) -> Result<bool> {
         let folder = store.shelf(self.shelf);
-        let (shelf_stamp, count) = (stamp(&folder), self.items.len());
+        let (parent_stamp, count) = (stamp(&folder), self.items.len());
         let is_active = |item: &Result<T>| item.as_ref().is_ok_and(|item| (self.status)(item).is_active());
-        let suspects = if shelf_stamp.is_some() && shelf_stamp == self.stamp {
+        let to_check = if parent_stamp.is_some() && parent_stamp == self.stamp {
             self.items.iter().filter(|(_, (_, item))| is_active(item)).map(|(number, _)| *number).collect()
         } else {
             let numbers = store.numbers(self.shelf)?;
             self.items.retain(|number, _| numbers.binary_search(number).is_ok());
             numbers
         };
-        self.stamp = shelf_stamp;
+        self.stamp = parent_stamp;
         let mut has_changed = self.items.len() < count;
-        for number in suspects {
+        for number in to_check {
             let id = self.shelf.id_of(number);
             let (stamp, known) = (stamp(&folder.join(&id)), self.items.get(&number));
             if known.is_some_and(|(old, item)| stamp.is_some() && stamp == *old && !is_active(item)) {
@@ -131,5 +131,5 @@ impl<T: PartialEq> Watched<T> {
 /// A folder's modification time, or `None` if it is so recent that another change might not update it.
 fn stamp(folder: &Path) -> Option<SystemTime> {
     let modified = folder.metadata().and_then(|facts| facts.modified()).ok()?;
-    (modified.elapsed().unwrap_or_else(|ahead| ahead.duration()) > SETTLING).then_some(modified)
+    (modified.elapsed().unwrap_or_else(|ahead| ahead.duration()) > MTIME_GRANULARITY).then_some(modified)
 }

@@ -36,7 +36,7 @@ pub(super) fn first_gone(config: &Config) -> Option<(&'static str, &Path)> {
 }
 
 /// The commands that train a new run of the same config.
-pub(super) fn afresh(id: &str) -> String {
+pub(super) fn retrain_command(id: &str) -> String {
     format!("hothouse export {id} --format config -o again.toml && hothouse train again.toml")
 }
 

@@ -71,7 +71,7 @@ impl Store {
 
     fn relabel(&self, id: &str, change: impl FnOnce(Labels) -> Result<Labels>) -> Result<Record> {
         let path = self.file(id, LABELS)?;
-        let _others_wait = self.lock_shelf(Shelf::Runs)?;
+        let _others_wait = self.lock_entries(Shelf::Runs)?;
         // Damaged labels may be replaced, but not those of a newer version.
         if let Err(newer @ Error::Input(_)) = self.read_json::<Labels>(id, &path) {
             return Err(newer);

@@ -60,7 +60,7 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn death_of(&self, id: &str) -> Error {
+    pub(super) fn worker_died_error(&self, id: &str) -> Error {
         let noun = Shelf::of(id).noun();
         let died = |log: PathBuf| Error::other(format!("the worker of {noun} {id} died. See {}", log.display()));
         self.log_path(id).map_or_else(|gone| gone, died)
@@ -82,7 +82,7 @@ impl NewRun {
         let record = store.wait(&launched.id, |record| has_begun(record) || record.waiting.is_some())?;
         match &record.error {
             Some(failure) => Err(store.withdraw(&launched, failure.into())),
-            None if record.status == Status::Died => Err(store.death_of(&record.id)),
+            None if record.status == Status::Died => Err(store.worker_died_error(&record.id)),
             None => Ok(record),
         }
     }

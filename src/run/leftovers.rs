@@ -24,7 +24,7 @@ const DELETED: &str = ".deleted-";
 impl Store {
     /// Creates a hidden draft folder and returns it with its lock. Abandoned hidden folders are removed first.
     pub(super) fn draft_folder(&self, shelf: Shelf) -> Result<(TempDir, File)> {
-        let _others_wait = self.lock_shelf(shelf)?;
+        let _others_wait = self.lock_entries(shelf)?;
         for (folder, _) in self.hidden(shelf, DRAFT).filter(|(folder, _)| !lock::is_held(&folder.join(LOCK))) {
             fs::remove_dir_all(folder).ok();
         }
@@ -39,7 +39,7 @@ impl Store {
 
     /// Deletes a folder for good, so that its id is never given out again.
     pub(super) fn retire(&self, id: &str) -> Result<()> {
-        let _numbering = self.lock_shelf(Shelf::of(id))?;
+        let _numbering = self.lock_entries(Shelf::of(id))?;
         let folder = self.hide(id, DELETED)?;
         self.finish_deleting(Shelf::of(id), &folder, id).map_err(|error| Error::io("delete", &folder, &error))
     }

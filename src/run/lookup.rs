@@ -11,7 +11,7 @@ impl Store {
     /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
     /// wins.
     pub fn find(&self, reference: &str) -> Result<String> {
-        self.vouch_for(reference, self.newest(reference)?, &[Shelf::Runs])
+        self.check_unambiguous(reference, self.newest(reference)?, &[Shelf::Runs])
     }
 
     /// As [`Store::find`], for a command that changes the run, and so takes no prefix.
@@ -30,7 +30,7 @@ impl Store {
             (_, Some(sweep)) => Ok(sweep.id),
             (found, None) => found,
         };
-        self.vouch_for(reference, found?, BOTH)
+        self.check_unambiguous(reference, found?, BOTH)
     }
 
     /// Like [`Store::find_any`], but `last` resolves to a sweep if that is the newest entry and `is_meant` accepts it.
@@ -60,7 +60,7 @@ impl Store {
         }
         match ids.as_slice() {
             [] => Err(self.unknown(reference)),
-            [id] => self.vouch_for(reference, id.clone(), BOTH),
+            [id] => self.check_unambiguous(reference, id.clone(), BOTH),
             several => Err(ambiguous(reference, several)),
         }
     }
@@ -82,7 +82,7 @@ impl Store {
     fn best_of(&self, reference: &str) -> Result<String> {
         let latest = if reference == "last" { self.ids(Shelf::Sweeps)?.pop() } else { None };
         let named = self.sweeps_named(reference)?.pop();
-        let named = named.map(|sweep| self.vouch_for(reference, sweep.id, &[Shelf::Sweeps])).transpose()?;
+        let named = named.map(|sweep| self.check_unambiguous(reference, sweep.id, &[Shelf::Sweeps])).transpose()?;
         let own = Some(reference.to_owned()).filter(|id| Shelf::of(id) == Shelf::Sweeps && self.holds(id));
         let id = match latest.or(own).or(named) {
             None if self.newest(reference).is_ok() => self.record(&self.find(reference)?)?.sweep,
@@ -100,7 +100,7 @@ impl Store {
     }
 
     /// Whether `reference` matches no run or sweep at all, as opposed to being ambiguous or otherwise failing.
-    pub(super) fn is_foreign(&self, reference: &str) -> bool {
+    pub(super) fn matches_nothing(&self, reference: &str) -> bool {
         self.matches(reference).is_ok_and(|ids| ids.is_empty())
             && self.sweeps_named(reference).is_ok_and(|sweeps| sweeps.is_empty())
     }

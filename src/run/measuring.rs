@@ -40,7 +40,7 @@ impl Memory {
 
 impl Record {
     /// The error for a run that ran out of memory and stopped early, but saved its model.
-    pub(super) fn ran_out(&self, shortage: &str) -> Error {
+    pub(super) fn out_of_memory_error(&self, shortage: &str) -> Error {
         let (id, rounds) = (&self.id, units::counted(self.rounds.into(), "round"));
         Error::device(format!(
             "run {id} ran out of memory after {rounds}: {shortage}.\nIts model is kept. Once there is room: hothouse resume {id}"
@@ -57,7 +57,7 @@ impl Record {
 
 impl Store {
     /// Appends the other processes that use the run's GPU to a device error, such as running out of memory.
-    pub(super) fn name_holders(&self, error: Error, record: &Record) -> Error {
+    pub(super) fn add_gpu_processes(&self, error: Error, record: &Record) -> Error {
         let (Error::Device(message), Some(uuid)) = (&error, &record.device_uuid) else { return error };
         let machine = self.sample(&mut Monitor::open()).unwrap_or_default();
         let holders = machine.gpu(uuid).and_then(|gpu| gpu.holders_text(std::process::id()));

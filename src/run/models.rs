@@ -99,7 +99,7 @@ impl Store {
         match self.find(reference) {
             Ok(id) => Ok(Source::Run(id)),
             Err(_) if file.is_file() => Ok(Source::File(file)),
-            Err(_) if (file.extension().is_some() || reference.contains('/')) && self.is_foreign(reference) => {
+            Err(_) if (file.extension().is_some() || reference.contains('/')) && self.matches_nothing(reference) => {
                 Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
             }
             Err(error) => Err(error),

@@ -23,7 +23,7 @@ const RECORD_PERIOD: Duration = Duration::from_secs(1);
 /// The least time between checkpoints.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
 /// The wait between checkpoints is at least this multiple of the last write's duration, which matters for large models.
-const CHECKPOINT_PATIENCE: u32 = 30;
+const CHECKPOINT_COST_MULTIPLE: u32 = 30;
 
 pub(super) struct Recorder<'a> {
     store: &'a Store,
@@ -84,7 +84,7 @@ impl<'a> Recorder<'a> {
                     writing = Some(scope.spawn(move || {
                         let began = Instant::now();
                         let written = store.save_checkpoint(id, &checkpoint);
-                        (written, Instant::now() + CHECKPOINT_PERIOD.max(CHECKPOINT_PATIENCE * began.elapsed()))
+                        (written, Instant::now() + CHECKPOINT_PERIOD.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
                     }));
                 }
                 if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
@@ -127,7 +127,7 @@ impl<'a> Recorder<'a> {
             save: earlier.save + began.elapsed().as_secs_f64(),
             final_fit: None,
         };
-        shortage.map_or(Ok(outcome.ending), |shortage| Err(record.ran_out(shortage)))
+        shortage.map_or(Ok(outcome.ending), |shortage| Err(record.out_of_memory_error(shortage)))
     }
 
     /// Applies `entries` to the record and appends them to the journal. Returns whether they include `Progress::Ready`,

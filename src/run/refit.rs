@@ -12,7 +12,7 @@ impl Store {
     pub fn create_refit(&self, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
         let (record, mut config) = (self.record(id)?, self.config(id)?);
         record.kept_model()?;
-        input::refuse_if_gone(id, &config, &input::afresh(id), " && hothouse refit last")?;
+        input::refuse_if_gone(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("{}-refit", crate::text::shorten(&record.name, NAME_CHARACTERS)));
         config.move_to(device);
@@ -30,7 +30,7 @@ impl Store {
         };
         refit.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
         let refit = self.add(refit, &config)?;
-        self.hand_threshold_on(id, &refit.record.id).map(|()| refit)
+        self.copy_threshold(id, &refit.record.id).map(|()| refit)
     }
 
     /// Fails if a refit's data has changed, since the original's round count and scores would no longer apply. `hash`
@@ -43,7 +43,7 @@ impl Store {
         Err(Error::input(format!(
             "cannot refit run {id}: its data has changed, so its scores and its number of rounds no longer apply. \
              Put the data back, or validate on the new data first: {} && hothouse refit last",
-            input::afresh(id)
+            input::retrain_command(id)
         )))
     }
 }

@@ -89,7 +89,7 @@ impl Store {
             streamed: record.streaming.is_some(),
         };
         let mut config = self.config_to_repeat(id)?;
-        input::refuse_if_gone(id, &config, &input::afresh(id), "")?;
+        input::refuse_if_gone(id, &config, &input::retrain_command(id), "")?;
         record.detected.iter().for_each(|fact| fact.impose(&mut config));
         config.name = Some(format!("replay-{id}"));
         config.move_to(device);
@@ -117,7 +117,7 @@ impl Store {
 
 impl Record {
     /// Fills in the verdict of a replay that ran to its end.
-    pub(super) fn judge_replay(&mut self) {
+    pub(super) fn compare_with_original(&mut self) {
         let Some(original) = self.replay_of.as_ref().filter(|_| self.status == Status::Finished) else { return };
         // Two machines may call different cards cuda:0.
         let is_other_card = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);

@@ -17,7 +17,7 @@ use crate::progress::Ending;
 /// The config that a resumed run is to have. It replaces the run's own only when a round begins.
 const NEXT_CONFIG: &str = "resume.toml";
 /// How long a worker may take to exit after it has recorded its end.
-const EXITING: Duration = Duration::from_secs(10);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Store {
     /// Resumes the run in a detached worker. Each assignment is `KEY=VALUE`.
@@ -48,7 +48,7 @@ impl Store {
         let (lock, began) = (lock::open_private(&self.file(id, LOCK)?)?, Instant::now());
         // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
         while lock.try_lock().is_err() {
-            if self.status(id)?.is_active() || began.elapsed() > EXITING {
+            if self.status(id)?.is_active() || began.elapsed() > EXIT_TIMEOUT {
                 return Err(Error::input(format!("{} {id} is still going", Shelf::of(id).noun())));
             }
             std::thread::sleep(TICK / 10);
@@ -110,7 +110,7 @@ impl Store {
             return Err(Error::input(format!(
                 "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
                  or train afresh: {}",
-                input::afresh(id)
+                input::retrain_command(id)
             )));
         }
         self.check_refit_data(record, material.hash())?;
@@ -194,7 +194,7 @@ impl Record {
             Err(format!(
                 "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
                 Vec::from_iter(Attribute::Resumable.keys()).join(", "),
-                input::afresh(id)
+                input::retrain_command(id)
             ))
         } else if now != was && !never_stops && (was == 0 || now < was) {
             Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())

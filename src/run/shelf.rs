@@ -64,7 +64,7 @@ impl Shelf {
 impl Store {
     /// Builds a new entry in a hidden folder and renames it into place, so that it appears complete and already locked.
     /// `record` is called with the new id.
-    pub(super) fn shelve<T: Serialize>(
+    pub(super) fn create_entry<T: Serialize>(
         &self,
         shelf: Shelf,
         config: &Config,
@@ -76,7 +76,7 @@ impl Store {
         let config = input::keep(config, scratch.path(), self.root())?;
         files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
 
-        let _numbering = self.lock_shelf(shelf)?;
+        let _numbering = self.lock_entries(shelf)?;
         let highest = self.numbers(shelf)?.last().map_or(0, |number| *number).max(self.retired(shelf));
         let id = shelf.id_of(highest.saturating_add(1));
         let (folder, record) = (self.shelf(shelf).join(&id), record(id));
@@ -161,7 +161,7 @@ impl Store {
         Ok(numbers)
     }
 
-    pub(super) fn lock_shelf(&self, shelf: Shelf) -> Result<File> {
+    pub(super) fn lock_entries(&self, shelf: Shelf) -> Result<File> {
         lock::hold(&self.shelf(shelf).join("ids.lock")).map_err(|error| match error {
             Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
             other => other,

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::files;
 
 /// Signals this close together are one request: `timeout` sends its signal twice.
-const ECHO: Duration = Duration::from_secs(1);
+const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(1);
 
 impl Store {
     /// Asks a run or a sweep to stop and keep its models, or to leave the queue, and returns at once.
@@ -55,14 +55,14 @@ pub(super) struct StopRequests {
     by_signal: Arc<AtomicBool>,
     first_signal: std::sync::OnceLock<Instant>,
     /// Once set, another Ctrl-C ends the process without waiting for the round.
-    impatient: Arc<AtomicBool>,
+    exit_on_next_sigint: Arc<AtomicBool>,
 }
 
 impl StopRequests {
     /// From now on SIGINT and SIGTERM stop the run rather than the process, and a hang-up does neither.
     pub fn listen(file: PathBuf) -> Result<Self> {
         let requests = Self { file, ..Self::default() };
-        flag::register_conditional_default(SIGINT, requests.impatient.clone())
+        flag::register_conditional_default(SIGINT, requests.exit_on_next_sigint.clone())
             .and_then(|_| flag::register(SIGINT, requests.by_signal.clone()))
             .and_then(|_| flag::register(SIGTERM, requests.by_signal.clone()))
             .and_then(|_| flag::register(SIGHUP, Arc::<AtomicBool>::default()))
@@ -76,8 +76,8 @@ impl StopRequests {
         if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {
             self.by_file.store(true, Relaxed);
         }
-        if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > ECHO {
-            self.impatient.store(true, Relaxed);
+        if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > DUPLICATE_SIGNAL_WINDOW {
+            self.exit_on_next_sigint.store(true, Relaxed);
         }
     }
 

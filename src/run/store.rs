@@ -110,17 +110,17 @@ impl Store {
     /// Deletes ended or damaged runs, and sweeps with their trials, and calls `deleted` with each id. If any of them is
     /// still active, nothing is deleted.
     pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
-        let mut doomed = indexmap::IndexSet::new();
+        let mut to_delete = indexmap::IndexSet::new();
         for id in ids {
             self.check_ended(id)?;
             // The trials of an unreadable sweep are kept, since they are all that remains of it.
             if Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok() {
-                doomed.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
+                to_delete.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
             }
-            doomed.insert(id.clone());
+            to_delete.insert(id.clone());
         }
-        doomed.iter().try_for_each(|id| self.check_ended(id))?;
-        doomed.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
+        to_delete.iter().try_for_each(|id| self.check_ended(id))?;
+        to_delete.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
     }
 
     fn check_ended(&self, id: &str) -> Result<()> {
@@ -136,7 +136,7 @@ impl Store {
     }
 
     pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {
-        let (record, lock) = self.shelve(Shelf::Runs, config, |id| Record { id, ..record })?;
+        let (record, lock) = self.create_entry(Shelf::Runs, config, |id| Record { id, ..record })?;
         Ok(NewRun { store: self.clone(), record, lock })
     }
 

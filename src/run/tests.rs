@@ -248,7 +248,7 @@ fn a_replay_names_another_card_that_has_the_same_number() {
     let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
     (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));
     (replay.device_uuid, replay.model_hash) = (Some(text("GPU-1")), Some(text("model")));
-    replay.judge_replay();
+    replay.compare_with_original();
     assert!(
         replay
             .verdict()

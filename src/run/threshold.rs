@@ -128,7 +128,7 @@ impl Store {
 
     /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but its goal is
     /// dropped because it may no longer be met.
-    pub(super) fn hand_threshold_on(&self, from: &str, to: &str) -> Result<()> {
+    pub(super) fn copy_threshold(&self, from: &str, to: &str) -> Result<()> {
         let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
         self.write_threshold(to, Stored { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored })
     }

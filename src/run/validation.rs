@@ -119,7 +119,7 @@ impl Store {
             watch(Step::Folds.at(index as u64 + 1, rows.folds() as u64))?;
             session.team.tell(&ExtraFit::Fold(index))?;
             let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
-            let (_, outcome) = session.train(&loaded.dataset, &config, &mut Unwatched(stop))?;
+            let (_, outcome) = session.train(&loaded.dataset, &config, &mut StopOnlyObserver(stop))?;
             check_whole(fold, &outcome, record)?;
             let mut scored = Record::default();
             scored.set_scores(&metrics, &outcome.train, &outcome.valid);
@@ -183,7 +183,7 @@ impl Store {
             rows.team = session.team.clone();
             watch(Step::Latest.at(0, 1))?;
             session.team.tell(&ExtraFit::Latest)?;
-            Latest::measure(&rows, &config, session, &mut Unwatched(stop), watch)
+            Latest::measure(&rows, &config, session, &mut StopOnlyObserver(stop), watch)
         };
         match measure() {
             Ok(Some((latest, scores))) => (record.latest, record.metrics.latest) = (Some(latest), scores),
@@ -242,9 +242,9 @@ fn check_whole(fold: u32, outcome: &Outcome, record: &Record) -> Result<()> {
     }
 }
 
-struct Unwatched<'a>(&'a StopRequests);
+struct StopOnlyObserver<'a>(&'a StopRequests);
 
-impl Observer for Unwatched<'_> {
+impl Observer for StopOnlyObserver<'_> {
     fn report(&mut self, _: Progress) {}
 
     fn should_stop(&self) -> bool {

@@ -54,7 +54,7 @@ impl NewRun {
     /// new run is deleted and a resumed run is left unchanged. `team` is given when this is rank 0 under an MPI
     /// launcher.
     pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
-        let mut worker = Worker { team, ..Worker::take_up(&self.store, self.record.clone())? };
+        let mut worker = Worker { team, ..Worker::attach(&self.store, self.record.clone())? };
         worker.work_or_start_ranks(&self.lock, watcher).map_err(|error| self.store.withdraw(&self.record, error))?;
         let interrupted = worker.was_cut_short && worker.was_signalled();
         // It may have been renamed meanwhile.
@@ -71,13 +71,13 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     // The launcher waits for this byte, unless it has gone already.
     let is_up = || drop(writeln!(std::io::stdout()));
     if Shelf::of(id) == Shelf::Sweeps {
-        let mut search = sweep::Search::take_up(store, store.sweep(id)?)?;
+        let mut search = sweep::Search::attach(store, store.sweep(id)?)?;
         is_up();
         return search.work(&mut Nobody);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank.
     let team = Launch::detect().map(|_| Team::default());
-    let mut worker = Worker { team: team.as_ref(), ..Worker::take_up(store, store.record(id)?)? };
+    let mut worker = Worker { team: team.as_ref(), ..Worker::attach(store, store.record(id)?)? };
     is_up();
     worker.work_or_start_ranks(&std::io::stdin(), &mut Nobody)
 }
@@ -87,7 +87,7 @@ pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
     if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
     }
-    Worker { team, ..Worker::take_up(store, store.record(id)?)? }.work(&mut Nobody)
+    Worker { team, ..Worker::attach(store, store.record(id)?)? }.work(&mut Nobody)
 }
 
 struct Worker<'a> {
@@ -101,7 +101,7 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn take_up(store: &'a Store, record: Record) -> Result<Self> {
+    fn attach(store: &'a Store, record: Record) -> Result<Self> {
         let stop = StopRequests::listen(store.file(&record.id, STOP)?)?;
         let record = Record { pid: Some(std::process::id()), ..record };
         store.save_record(&record)?;
@@ -147,7 +147,7 @@ impl<'a> Worker<'a> {
             return self.begin().and_then(|()| self.train_on(&session, config, &mut None, watcher));
         }
         let alone = ranks::alone(&config, self.team.is_some());
-        let seat = self.take_seat(&alone, watcher)?;
+        let seat = self.acquire_device(&alone, watcher)?;
         let offer = seat.session.offer()?;
         let ending = plan::refuse_early(&alone, &offer, &mut |_| self.stop.check()).and_then(|()| {
             let mut refused = None;
@@ -160,7 +160,7 @@ impl<'a> Worker<'a> {
         });
         // If `memory.budget` was the limit, the other processes on the GPU are irrelevant.
         let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&alone));
-        ending.map_err(|error| if is_budgeted { error } else { self.store.name_holders(error, &self.record) })
+        ending.map_err(|error| if is_budgeted { error } else { self.store.add_gpu_processes(error, &self.record) })
     }
 
     /// If the data loads but does not fit on the device, its outline is stored in `refused`.
@@ -216,7 +216,7 @@ impl<'a> Worker<'a> {
         Ok(ending)
     }
 
-    fn take_seat(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<Seat> {
+    fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<Seat> {
         let Self { store, record, stop, place, .. } = self;
         let id = record.id.clone();
         let request = match record.device_to_follow(config) {
@@ -251,7 +251,7 @@ impl Store {
             record.abandon();
         } else {
             (record.status, record.waiting, record.ended) = (status, None, Some(record::now()));
-            record.judge_replay();
+            record.compare_with_original();
             record.warn_of_missing_final_fit();
         }
         record.error = result.as_ref().err().map(Into::into);

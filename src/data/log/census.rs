@@ -23,7 +23,7 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     table.apply(&config.data, watch)?;
     let Roles { user, item, .. } = Roles::of_training(&table, config, false)?;
     let as_number = |ids: Column| if ids.kind() == ColumnType::Number { ids.pick } else { ids.read_as(Reading::Hash) };
-    let (picks, mut sides) = ([user, item].map(as_number), <[Distinct; 2]>::default());
+    let (picks, mut sides) = ([user, item].map(as_number), <[KmvSketch; 2]>::default());
     for pieces in scan::pieces(&table.file, &picks).chunks(rayon::current_num_threads()) {
         watch(Step::Log.at(pieces[0].0, table.rows()))?;
         let found = pieces.par_iter().cloned().map(|(first_row, part, rows)| {
@@ -35,23 +35,23 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
         let found = found.collect::<Result<Vec<_>>>()?;
         sides.par_iter_mut().enumerate().for_each(|(side, all)| found.iter().for_each(|own| all.merge(&own[side])));
     }
-    Ok(sides.map(Distinct::count))
+    Ok(sides.map(KmvSketch::count))
 }
 
 /// A KMV sketch: the smallest hashes of a set of ids. The more distinct ids there are, the smaller the k-th hash is.
-struct Distinct {
+struct KmvSketch {
     /// Every hash seen that is below `limit`.
     smallest: FxHashSet<u64>,
     limit: u64,
 }
 
-impl Default for Distinct {
+impl Default for KmvSketch {
     fn default() -> Self {
         Self { smallest: FxHashSet::default(), limit: u64::MAX }
     }
 }
 
-impl Distinct {
+impl KmvSketch {
     /// A sketch of the hashes of `ids` that this sketch does not have yet.
     fn lacks(&self, ids: &Values) -> Self {
         let mut new = Self { limit: self.limit, ..Self::default() };
@@ -117,7 +117,7 @@ mod tests {
         for (column, (ids, slack)) in
             columns.into_iter().flat_map(|it| [(it, (10_000, 1.0)), (it, (90_000, CENSUS_SLACK))])
         {
-            let mut distinct = Distinct::default();
+            let mut distinct = KmvSketch::default();
             // Each id comes three times, and two pieces are read side by side.
             for first in [0, 1, 0] {
                 let found = [first, 1 - first].map(|first| distinct.lacks(&column((first..ids).step_by(2).collect())));

@@ -39,26 +39,26 @@ pub struct Unseen {
 impl LogCounts {
     pub(super) fn warnings(&self, config: &Config, split: Option<SplitMethod>) -> Vec<String> {
         let Self { pairs, unseen, .. } = self;
-        let strangers = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
-        let strangers = strangers.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
+        let unseen_ids = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
+        let unseen_ids = unseen_ids.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
         let lost_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
         let remarks = [
             (pairs.cancelled, "left out {} whose values sum to 0".to_owned()),
             (pairs.negative, "took {} with a negative sum as not wanted".to_owned()),
             (pairs.rare, "left out {} for the minimum counts".to_owned()),
-            (unseen.pairs, format!("left {{}} out of validation, since training never saw {strangers}")),
+            (unseen.pairs, format!("left {{}} out of validation, since training never saw {unseen_ids}")),
             (lost_repeats, "left {} out of validation as repeats. eval.include_seen = true makes them hits".to_owned()),
         ];
         let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
         let is_short = pairs.valid == 0 && split != Some(SplitMethod::None);
         let shortage = is_short.then(|| "no pair is left to validate on, so the only score is the loss".to_owned());
-        let futility = (config.eval.include_seen && split == Some(SplitMethod::Random)).then(|| {
+        let no_repeats_warning = (config.eval.include_seen && split == Some(SplitMethod::Random)).then(|| {
             "eval.include_seen finds no repeats in a random split, which keeps each pair on one side. Split by time \
              with data.time, or unset it"
                 .to_owned()
         });
         let remarks = remarks.map(|(count, remark)| remark.replace("{}", &counted(count, "pair")));
-        remarks.chain(shortage).chain(futility).collect()
+        remarks.chain(shortage).chain(no_repeats_warning).collect()
     }
 }
 

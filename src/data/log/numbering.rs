@@ -147,8 +147,8 @@ pub fn recode(codes: &mut [u32], new: &[u32]) {
 
 /// Returns the distinct integer ids in order, and the pieces with each id replaced by its position.
 fn number_wholes(pieces: Vec<Piece>) -> (Vec<i64>, Vec<Vec<u32>>) {
-    let present = Present::of(&pieces);
-    let wholes = present.as_ref().map_or_else(|| distinct(&pieces), Present::wholes);
+    let present = IdBitmap::of(&pieces);
+    let wholes = present.as_ref().map_or_else(|| distinct(&pieces), IdBitmap::wholes);
     let search = |id: i64| wholes.binary_search(&id).map_or(MISSING, |position| position as u32);
     let are_positions = wholes.first() == Some(&0) && wholes.last() == Some(&(wholes.len() as i64 - 1));
     let positions = |piece| match piece {
@@ -180,9 +180,9 @@ fn distinct(pieces: &[Piece]) -> Vec<i64> {
 
 /// A bitmap of the ids that occur, with a rank index. Each 64-bit word is paired with the number of set bits before it,
 /// so an id's position is that count plus the set bits below the id in its word.
-struct Present(Vec<(u64, u32)>);
+struct IdBitmap(Vec<(u64, u32)>);
 
-impl Present {
+impl IdBitmap {
     /// `None` if the bitmap would take more memory than the ids themselves, or if some id does not fit in a `u32`.
     fn of(pieces: &[Piece]) -> Option<Self> {
         let mut smalls = Vec::new();

@@ -37,8 +37,8 @@ impl Cost {
 }
 
 /// The size limit of a block, given the bytes needed by all the items and by the most expensive single item.
-fn block_bytes(all: u64, dearest: u64, free_bytes: u64) -> (u64, Option<Concession>) {
-    let [wanted, least] = [all.min(USUAL_BYTES).max(dearest), dearest].map(|bytes| bytes + BLOCK_OVERHEAD);
+fn block_bytes(all: u64, costliest: u64, free_bytes: u64) -> (u64, Option<Concession>) {
+    let [wanted, least] = [all.min(USUAL_BYTES).max(costliest), costliest].map(|bytes| bytes + BLOCK_OVERHEAD);
     (free_bytes.clamp(least, wanted), (free_bytes < wanted).then_some(Concession::SmallerBlocks))
 }
 
@@ -49,8 +49,8 @@ pub fn footprint(log: &LogOutline, model: &ModelConfig, sum_bytes: u64, free_byt
     let cost = Cost::new(items, model, sum_bytes);
     let similarities = log.wanted.total(|length| length * length, usize::MAX).min(items * items);
     let most_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |longest| longest.0);
-    let (all, dearest) = (cost.bytes(items, pairs, similarities), cost.bytes(1, most_users, items));
-    let (bytes, concession) = block_bytes(all, dearest, free_bytes.saturating_sub(held.bytes()));
+    let (all, costliest) = (cost.bytes(items, pairs, similarities), cost.bytes(1, most_users, items));
+    let (bytes, concession) = block_bytes(all, costliest, free_bytes.saturating_sub(held.bytes()));
     held + Footprint::of(Purpose::Products, bytes) + Footprint::conceding(concession)
 }
 
@@ -78,8 +78,8 @@ impl Blocks {
             cost.bytes(1, users.len(), terms.min(by_item.rows()))
         };
         let each: Vec<_> = (0..by_item.rows()).into_par_iter().map(item_bytes).collect();
-        let (all, dearest) = (each.iter().sum(), each.iter().copied().max().unwrap_or(0));
-        let (largest_bytes, concession) = block_bytes(all, dearest, ledger.free_bytes());
+        let (all, costliest) = (each.iter().sum(), each.iter().copied().max().unwrap_or(0));
+        let (largest_bytes, concession) = block_bytes(all, costliest, ledger.free_bytes());
         if largest_bytes > ledger.free_bytes() {
             ledger.reserve(Purpose::Products, largest_bytes)?;
         }

@@ -7,17 +7,17 @@ use crate::config::Similarity;
 use crate::data::SparseRows;
 
 /// BM25's usual constants: k1, which controls how fast a value saturates, and b, the strength of length normalisation.
-const SATURATION: f64 = 1.2;
-const LENGTH_SHARE: f64 = 0.75;
+const BM25_K1: f64 = 1.2;
+const BM25_B: f64 = 0.75;
 
 /// Returns the weighted matrix. Only positive pairs are kept, since a returned purchase says nothing about similarity.
 pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
     let mut matrix = log.wanted().into_owned();
     // The inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every item.
-    let rarity = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
-    let rarities: Vec<_> = (0..matrix.rows()).into_par_iter().map(rarity).collect();
+    let idf = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
+    let idfs: Vec<_> = (0..matrix.rows()).into_par_iter().map(idf).collect();
     let weight = |user: usize, value: f32| match similarity {
-        Similarity::Tfidf => f64::from(value).sqrt() * rarities[user],
+        Similarity::Tfidf => f64::from(value).sqrt() * idfs[user],
         Similarity::Cosine | Similarity::Bm25 => f64::from(value),
     };
 
@@ -30,13 +30,13 @@ pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
         }
     }
     let mean_size = sizes.iter().sum::<f64>() / sizes.len() as f64;
-    for (user, rarity) in rarities.iter().enumerate() {
+    for (user, idf) in idfs.iter().enumerate() {
         for at in matrix.range(user) {
             let (weight, size) = (weight(user, matrix.values[at]), sizes[matrix.indices[at] as usize]);
             matrix.values[at] = match similarity {
                 Similarity::Bm25 => {
-                    let length = 1.0 - LENGTH_SHARE + LENGTH_SHARE * size / mean_size;
-                    rarity * weight * (SATURATION + 1.0) / (SATURATION * length + weight)
+                    let length = 1.0 - BM25_B + BM25_B * size / mean_size;
+                    idf * weight * (BM25_K1 + 1.0) / (BM25_K1 * length + weight)
                 }
                 Similarity::Cosine | Similarity::Tfidf => weight / size.sqrt(),
             } as f32;

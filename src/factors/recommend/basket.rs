@@ -84,14 +84,14 @@ fn pairwise(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
     for _ in 0..NEWTON_STEPS {
         let wrong = each(&margins(&vector), |margin| 1.0 / (1.0 + margin.exp()));
         let (pull, bend) = (each(&wrong, |wrong| share * wrong), each(&wrong, |wrong| share * wrong * (1.0 - wrong)));
-        let downhill = product(&own, &row_sums(pull.as_ref()))
+        let negative_gradient = product(&own, &row_sums(pull.as_ref()))
             - product(&others, &row_sums(pull.transpose()))
             - &vector * faer::Scale(l2);
         let cross = product(&own, &(&bend * &others));
         let hessian = weighted(&own, row_sums(bend.as_ref())) + weighted(&others, row_sums(bend.transpose()))
             - &cross
             - cross.transpose();
-        let (step, before) = (solve(hessian, l2, &downhill)?, loss(&vector));
+        let (step, before) = (solve(hessian, l2, &negative_gradient)?, loss(&vector));
         // Backtracking line search, because a full Newton step can overshoot where the loss is nearly linear.
         let mut tries = (0..20).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
         match tries.find(|next| loss(next) < before - 1e-12) {

@@ -22,7 +22,7 @@ use crate::rounds::{Clock, Sampler, Stopping};
 use crate::units;
 
 /// The spectrum is reported after each of this many first rounds, and later only when a progress sample is taken.
-const CLOSELY_WATCHED: u32 = 100;
+const ALWAYS_REPORTED_ROUNDS: u32 = 100;
 
 /// The number of factors that a run will use.
 ///
@@ -85,7 +85,7 @@ pub fn train(
 
         observer.report(Progress::Round(last.clone()));
         let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
-        if phases.is_some() || round <= CLOSELY_WATCHED {
+        if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
             report(observer, &subspace, spectrum);
         }
         if let Some(phases) = phases {

@@ -22,7 +22,7 @@ use crate::progress::Spectrum;
 use crate::random::{self, Stream};
 
 /// The basis's oversampling, and its minimum width. A narrow basis is cheap, so it is widened to converge faster.
-const SPARE_COLUMNS: usize = 16;
+const OVERSAMPLED_COLUMNS: usize = 16;
 const LEAST_COLUMNS: usize = 64;
 /// Floors on an eigenvalue, relative to the largest, during orthonormalisation. A direction below the floor may be only
 /// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The first floor
@@ -44,7 +44,7 @@ impl Sizes {
         Self {
             rows,
             pairs,
-            columns: (factors + SPARE_COLUMNS).max(LEAST_COLUMNS).min(rows[0]).min(rows[1]).next_multiple_of(4),
+            columns: (factors + OVERSAMPLED_COLUMNS).max(LEAST_COLUMNS).min(rows[0]).min(rows[1]).next_multiple_of(4),
         }
     }
 

@@ -85,19 +85,19 @@ pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
         weights: any(get_list(tape)?),
         exposures: any(get_list(tape)?),
         queries: any(get_list(tape)?),
-        source: Box::new(Unopened { config: config.clone(), hash: hash.clone(), source: OnceLock::new() }),
+        source: Box::new(LazySource { config: config.clone(), hash: hash.clone(), source: OnceLock::new() }),
     };
     Ok(Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings })
 }
 
 /// A source of features that opens the data files lazily, only if they are needed, for example to bin them differently.
-struct Unopened {
+struct LazySource {
     config: Config,
     hash: String,
     source: OnceLock<Box<dyn BatchSource>>,
 }
 
-impl Unopened {
+impl LazySource {
     fn open(&self) -> Result<&dyn BatchSource> {
         if let Some(source) = self.source.get() {
             return Ok(source.as_ref());
@@ -113,7 +113,7 @@ impl Unopened {
     }
 }
 
-impl BatchSource for Unopened {
+impl BatchSource for LazySource {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
         self.open()?.scan(visit)
     }

@@ -78,15 +78,15 @@ impl Plan {
 
     /// Plans from a sample, or returns `None` if there is no sample. If the result is inconclusive, the range is
     /// narrowed by counting the rows that pass the filter and a log's distinct ids.
-    fn sampled(config: &Config, mut bulks: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
+    fn sampled(config: &Config, mut large_files: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
         let of = |outline: &Outline| Self::new(config, outline, offer);
         let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
-        let mut outline = Outline::sample(config, &bulks, watch)?;
-        if outline.as_ref().is_some_and(is_in_doubt) && bulks.count_passing(config, watch)? {
-            outline = Outline::sample(config, &bulks, watch)?;
+        let mut outline = Outline::sample(config, &large_files, watch)?;
+        if outline.as_ref().is_some_and(is_in_doubt) && large_files.count_passing(config, watch)? {
+            outline = Outline::sample(config, &large_files, watch)?;
         }
         if let Some(outline) = outline.as_mut().filter(|outline| is_in_doubt(outline)) {
-            outline.count_ids(config, &bulks, watch)?;
+            outline.count_ids(config, &large_files, watch)?;
         }
         Ok(outline.as_ref().map(of))
     }

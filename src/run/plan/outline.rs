@@ -110,23 +110,23 @@ impl Outline {
     /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
     /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
     /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
-    pub(super) fn sample(config: &Config, bulks: &Bulks, watch: Watch) -> Result<Option<Self>> {
-        let Some(bulk) = &bulks.files[0] else { return Ok(None) };
-        let (mut sampled, unread) = (config.clone(), bulks.unread(config));
+    pub(super) fn sample(config: &Config, large_files: &Bulks, watch: Watch) -> Result<Option<Self>> {
+        let Some(bulk) = &large_files.files[0] else { return Ok(None) };
+        let (mut sampled, unread) = (config.clone(), large_files.unread(config));
         sampled.data.drop.extend_from_slice(&unread);
         // Disable the minimum counts, because in a sample every user and item looks rare.
         (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
         let read = |is_halved, watch: Watch| {
             let mut sampled = sampled.clone();
-            sampled.data.sampling = Some(bulks.sampling(is_halved));
+            sampled.data.sampling = Some(large_files.sampling(is_halved));
             let (extent, rows) = measure(&sampled, watch)?;
-            let counted = bulks.passing.map(|whole| passing(&sampled, watch).map(|own| own.zip(Some(whole))));
+            let counted = large_files.passing.map(|whole| passing(&sampled, watch).map(|own| own.zip(Some(whole))));
             let (scales, filtered) = match counted.transpose()?.flatten() {
                 Some((own, whole)) => ([0, 1].map(|file| whole[file] as f64 / own[file] as f64), rows.filtered),
-                None => (bulks.scales(config, is_halved), 0),
+                None => (large_files.scales(config, is_halved), 0),
             };
             let kept = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
-            Ok(estimate::Sample { extent, kept, scales, file_scale: bulks.scales(config, is_halved)[0] })
+            Ok(estimate::Sample { extent, kept, scales, file_scale: large_files.scales(config, is_halved)[0] })
         };
         let samples = match beside(|watch| read(true, watch), || read(false, watch)) {
             Err(Error::Input(_)) => return Ok(None),
@@ -139,7 +139,7 @@ impl Outline {
         }
         // Once the passing rows have been counted, the filter adds no uncertainty.
         sampled.data = DataConfig {
-            filter: config.data.filter.clone().filter(|_| bulks.passing.is_none()),
+            filter: config.data.filter.clone().filter(|_| large_files.passing.is_none()),
             ..config.data.clone()
         };
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
@@ -150,16 +150,18 @@ impl Outline {
     /// Narrows a log's range by counting its distinct users and items. A sample estimates these poorly, yet their
     /// factors are most of a large model. Does nothing if counting would take about as long as loading, or may not
     /// help.
-    pub(super) fn count_ids(&mut self, config: &Config, bulks: &Bulks, watch: Watch) -> Result<()> {
+    pub(super) fn count_ids(&mut self, config: &Config, large_files: &Bulks, watch: Watch) -> Result<()> {
         let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
         let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
-        if min_user_count.max(min_item_count) > 1 || train_on_valid || matches!(bulks.files[0], Some(Bulk::Text { .. }))
+        if min_user_count.max(min_item_count) > 1
+            || train_on_valid
+            || matches!(large_files.files[0], Some(Bulk::Text { .. }))
         {
             return Ok(());
         }
         let count = |is_halved: Option<bool>, watch: Watch| {
             let mut config = config.clone();
-            config.data.sampling = is_halved.map(|is_halved| bulks.sampling(is_halved));
+            config.data.sampling = is_halved.map(|is_halved| large_files.sampling(is_halved));
             data::count_ids(&config, watch)
         };
         let in_samples = |watch: Watch| Ok([count(Some(true), watch)?, count(Some(false), watch)?]);

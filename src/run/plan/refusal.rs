@@ -29,19 +29,19 @@ impl Plan {
 /// On a small one the ledger refuses soon enough.
 pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
-    let Ok(bulks) = Bulks::of(config) else { return Ok(()) };
-    let generous: u64 = bulks.files.iter().flatten().map(|bulk| generous_bytes(bulk, config)).sum();
+    let Ok(large_files) = Bulks::of(config) else { return Ok(()) };
+    let generous: u64 = large_files.files.iter().flatten().map(|bulk| loose_upper_bound_bytes(bulk, config)).sum();
     if generous <= offer.available_bytes(config) {
         return Ok(());
     }
-    match Plan::sampled(config, bulks, offer, watch)? {
+    match Plan::sampled(config, large_files, offer, watch)? {
         Some(plan) if !plan.fits && !plan.is_in_doubt => Err(plan.refusal()),
         _ => Ok(()),
     }
 }
 
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
-fn generous_bytes(bulk: &Bulk, config: &Config) -> u64 {
+fn loose_upper_bound_bytes(bulk: &Bulk, config: &Config) -> u64 {
     let (rows, cells) = match bulk {
         Bulk::Typed { parts, fields } => {
             let rows = parts.iter().sum::<usize>() as u64;

@@ -111,9 +111,9 @@ fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64)
     let ([offer, _], watch) = (offers(8 << 30), &mut |_| Ok(()));
     let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
     config.memory.budget = Some(budget(needed_bytes));
-    let bulks = || Bulks::in_pieces_of(&config, 256).unwrap();
-    assert!(Plan::new(&config, &Outline::sample(&config, &bulks(), watch).unwrap().unwrap(), &offer).is_in_doubt);
-    let plan = Plan::sampled(&config, bulks(), &offer, watch).unwrap().unwrap();
+    let large_files = || Bulks::in_pieces_of(&config, 256).unwrap();
+    assert!(Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &offer).is_in_doubt);
+    let plan = Plan::sampled(&config, large_files(), &offer, watch).unwrap().unwrap();
     let [least, most] = plan.range.unwrap();
     assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
     plan
@@ -159,9 +159,9 @@ fn counting_allows_for_rare_ids_that_only_validate() {
     for (columns, more) in cases {
         let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], more].concat();
         let config = config(&write_parquet(folder.path(), columns), &settings);
-        let bulks = Bulks::in_pieces_of(&config, 128).unwrap();
-        let mut sample = Outline::sample(&config, &bulks, watch).unwrap().unwrap();
-        sample.count_ids(&config, &bulks, watch).unwrap();
+        let large_files = Bulks::in_pieces_of(&config, 128).unwrap();
+        let mut sample = Outline::sample(&config, &large_files, watch).unwrap().unwrap();
+        sample.count_ids(&config, &large_files, watch).unwrap();
         let ids = |extent: &Extent| if let Extent::Log(log) = extent { log.rows() } else { unreachable!() };
         let ([least, most], exact) =
             (sample.ends().map(ids), ids(Outline::read_whole(&config, watch).unwrap().ends()[0]));

@@ -119,7 +119,7 @@ impl Queue {
     }
 
     /// Schedules, unless another worker is doing so or just has.
-    fn nudge(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+    fn schedule_if_due(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
         let turn = lock::open_private(&self.folder.join(LOCK))?;
         let since = turn.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
         if since.is_some_and(|since| since < PERIOD) || turn.try_lock().is_err() {

@@ -31,12 +31,12 @@ pub struct Request<'a> {
 pub struct Seat {
     pub session: Session,
     reason: Option<String>,
-    _place: Place,
+    _place: TicketGuard,
 }
 
-struct Place(Queue, String);
+struct TicketGuard(Queue, String);
 
-impl Drop for Place {
+impl Drop for TicketGuard {
     fn drop(&mut self) {
         self.0.leave(&self.1);
     }
@@ -75,7 +75,7 @@ impl<'a> Request<'a> {
         stop: &StopRequests,
         waits: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<Seat> {
-        let place = Place(Queue::of(store), self.id.to_owned());
+        let place = TicketGuard(Queue::of(store), self.id.to_owned());
         // If there is no such device, skip the queue. Opening the device then reports what is missing.
         let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
         let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
@@ -112,7 +112,7 @@ impl<'a> Request<'a> {
         loop {
             stop.check()?;
             if ticket.is_some() {
-                queue.nudge(&mut sample)?;
+                queue.schedule_if_due(&mut sample)?;
                 ticket = queue.read(self.id);
             }
             // Submit the ticket, or resubmit it if it has been deleted.

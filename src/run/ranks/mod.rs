@@ -112,7 +112,7 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     let stop = StopRequests::listen(Default::default())?;
     let mut config = Config::from_toml(&team.hear::<String>()?)?;
     let (session, _) = Session::open_among(config.device, team)?;
-    let observer = &mut Signalled(&stop);
+    let observer = &mut SignalObserver(&stop);
     let rows =
         Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
     {
@@ -132,9 +132,9 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     }
 }
 
-struct Signalled<'a>(&'a StopRequests);
+struct SignalObserver<'a>(&'a StopRequests);
 
-impl Observer for Signalled<'_> {
+impl Observer for SignalObserver<'_> {
     fn report(&mut self, _: Progress) {}
 
     fn should_stop(&self) -> bool {

@@ -115,7 +115,7 @@ impl Store {
             created: record::now(),
             ..Sweep::default()
         };
-        let (sweep, lock) = self.shelve(Shelf::Sweeps, &config, |id| Sweep { id, ..sweep })?;
+        let (sweep, lock) = self.create_entry(Shelf::Sweeps, &config, |id| Sweep { id, ..sweep })?;
         Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: false })
     }
 
@@ -175,7 +175,7 @@ impl Store {
 impl NewSweep {
     /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
     pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
-        let mut search = Search::take_up(&self.store, self.sweep.clone())?;
+        let mut search = Search::attach(&self.store, self.sweep.clone())?;
         search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, self.is_resumed, error))?;
         Ok(search.into_result())
     }
@@ -188,7 +188,7 @@ impl NewSweep {
         let sweep = store.wait_for_sweep(&id, |sweep| has_begun(sweep) || sweep.waiting.is_some())?;
         match &sweep.error {
             Some(failure) => Err(store.withdraw_sweep(&id, is_resumed, failure.into())),
-            None if sweep.status == Status::Died => Err(store.death_of(&id)),
+            None if sweep.status == Status::Died => Err(store.worker_died_error(&id)),
             None => Ok(sweep),
         }
     }

@@ -27,7 +27,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn take_up(store: &'a Store, sweep: Sweep) -> Result<Self> {
+    pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
         let stop = StopRequests::listen(store.file(&sweep.id, STOP)?)?;
         let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
         store.save_sweep(&sweep)?;
@@ -52,7 +52,7 @@ impl<'a> Search<'a> {
     fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
         let trials = config.trials()?;
-        let seat = self.take_seat(&config, &trials, watcher)?;
+        let seat = self.acquire_device(&config, &trials, watcher)?;
         let mut described = Record::new(&config);
         seat.describe(&mut described);
         watcher.opened(&described);
@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
             }
         }
         let loaded = loaded.filter(|_| config.has_final_fit());
-        self.crown(&seat)?;
+        self.select_winner(&seat)?;
         self.make_final_fit(loaded, &trials, &seat, watcher)
     }
 
@@ -109,7 +109,7 @@ impl<'a> Search<'a> {
         made.and(self.store.save_record(&winner))
     }
 
-    fn take_seat(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {
+    fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {
         let Self { store, sweep, stop, place, .. } = self;
         let (id, configs) = (sweep.id.clone(), Vec::from_iter(trials.iter().map(|trial| &trial.config)));
         let seat = Request::new(&id, *place, config.device).wait(store, &configs, stop, &mut |reason| {
@@ -191,7 +191,7 @@ impl<'a> Search<'a> {
         )))
     }
 
-    fn crown(&mut self, seat: &Seat) -> Result<()> {
+    fn select_winner(&mut self, seat: &Seat) -> Result<()> {
         self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
         let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
         let Some(winner) = winner else { return Ok(()) };

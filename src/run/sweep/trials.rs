@@ -40,7 +40,7 @@ impl Trainer<'_> {
     pub fn train(&self, tasks: &[Task], material: &mut Material, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
         let watcher = &Mutex::new(watcher);
         std::thread::scope(|scope| {
-            let (mut clerks, mut runs) = (VecDeque::new(), Vec::new());
+            let (mut recorders, mut runs) = (VecDeque::new(), Vec::new());
             let (_, mut earlier_has_id) = mpsc::channel();
             for task in tasks {
                 self.stop.check()?;
@@ -51,19 +51,20 @@ impl Trainer<'_> {
                 let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
                 let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
                 let reached = from.as_ref().map(|from| from.reached());
-                let clerk = Clerk { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
-                clerks.push_back(scope.spawn(move || clerk.serve(record, reopened, turn, watcher)));
+                let trial_recorder =
+                    Clerk { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
+                recorders.push_back(scope.spawn(move || trial_recorder.serve(record, reopened, turn, watcher)));
 
                 let trained = material.train(&self.seat.session, &config, from, reporter);
                 // After a device fault, every later trial would fail too.
                 let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
                 hand_over.send(trained).ok();
                 fault.map_or(Ok(()), Err)?;
-                while clerks.len() > MOST_UNSAVED {
-                    runs.extend(clerks.pop_front().map(finished).transpose()?);
+                while recorders.len() > MOST_UNSAVED {
+                    runs.extend(recorders.pop_front().map(finished).transpose()?);
                 }
             }
-            runs.into_iter().map(Ok).chain(clerks.into_iter().map(finished)).collect()
+            runs.into_iter().map(Ok).chain(recorders.into_iter().map(finished)).collect()
         })
     }
 
@@ -93,8 +94,8 @@ impl Trainer<'_> {
     }
 }
 
-fn finished(clerk: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
-    clerk.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
+fn finished(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
+    trial_recorder.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
 }
 
 struct Clerk<'a> {
