@@ -33,12 +33,12 @@ constexpr u32 MAX_TASKS = 512;
 constexpr double NOISE_FLOOR = 1e-10;
 constexpr double SPREAD_UNITS = 1024.0;
 constexpr double SPREAD_CAP = 10000000000000.0;
-constexpr double STANDING_OUT = 12.0;
+constexpr double LEVEL_SIGNIFICANCE = 12.0;
 constexpr u32 GRADIENT_ROWS_PER_THREAD = 4;
 constexpr u32 METRIC_ROWS_PER_THREAD = 4;
 constexpr u32 BUCKETS = 16;
 constexpr u32 TOP_ROWS = 32;
-constexpr double PULL_UNITS = 16777216.0;
+constexpr double GRADIENT_SUM_SCALE = 16777216.0;
 constexpr u32 DIGIT_BITS = 4;
 constexpr u32 DIGITS = 16;
 constexpr u32 NONE = 4294967295;
@@ -228,7 +228,7 @@ struct Sum {
 };
 
 // What one round measures of one class's gradients (first of each pair) and hessians (second).
-struct Gauge {
+struct GradientScale {
     // The bits of the largest magnitude over all training rows, and over the probed ones.
     u32 largest[2];
     u32 typical[2];
@@ -240,7 +240,7 @@ struct Gauge {
 };
 
 // What a node inherits from the splits above it.
-struct Descent {
+struct InheritedState {
     // Forked by each turn from the root, so that it owes nothing to ids or slots.
     u64 path;
     u32 parent;
@@ -267,7 +267,7 @@ struct alignas(16) Node {
     double gain;
     Sum sum;
     Sum left;
-    Descent descent;
+    InheritedState descent;
 };
 
 // One feature's best split of one node.
@@ -363,7 +363,7 @@ struct TreeContext {
     // [tree][feature]: 1 if column sampling lets the tree use the feature.
     const u8* mask;
     // One for each tree of the round.
-    Gauge* gauges;
+    GradientScale* gradient_scales;
     Node* nodes;
     // [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     u32* sets;
@@ -568,11 +568,11 @@ struct BprWave {
     Note* notes;
     // [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
     // They come from the pieces of a long inbox, and from notes that found their inbox full.
-    u64* owed;
+    u64* gradient_sums;
     // For each item, the number of its triples in the high bits, and their curvature in the low bits.
     u64* tallies;
-    // For each item, the pieces of its inbox that have been added to `owed`.
-    u32* arrivals;
+    // For each item, the pieces of its inbox that have been added to `gradient_sums`.
+    u32* finished_pieces;
     // For each item, the fixed-point units in 1. An item that is in more triples has fewer.
     const float* scales;
     // The loss in `LOSS_UNITS`, and the number of triples.
@@ -785,7 +785,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(mixed_chunks_4), void(MixedProduct product)>, "mixed_chunks_4"); \
     static_assert(IS_SAME<decltype(mixed_rows_1), void(MixedProduct product)>, "mixed_rows_1"); \
     static_assert(IS_SAME<decltype(mixed_rows_4), void(MixedProduct product)>, "mixed_rows_4"); \
-    static_assert(IS_SAME<decltype(turn_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "turn_panel");
+    static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "turn_panel");
 
 #define CHECK_SIGNATURES_partition \
     static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
@@ -808,8 +808,8 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
     static_assert(IS_SAME<decltype(count_digits), void(TreeContext context, PageView page, RefitView refit, u32 shift)>, "count_digits"); \
     static_assert(IS_SAME<decltype(choose_digits), void(TreeContext context, RefitView refit, u32 shift)>, "choose_digits"); \
-    static_assert(IS_SAME<decltype(sum_pulls), void(TreeContext context, PageView page, RefitView refit)>, "sum_pulls"); \
-    static_assert(IS_SAME<decltype(settle_leaves), void(TreeContext context, RefitView refit)>, "settle_leaves");
+    static_assert(IS_SAME<decltype(sum_clipped), void(TreeContext context, PageView page, RefitView refit)>, "sum_pulls"); \
+    static_assert(IS_SAME<decltype(write_leaf_values), void(TreeContext context, RefitView refit)>, "settle_leaves");
 
 #define CHECK_SIGNATURES_report \
     static_assert(IS_SAME<decltype(copy_report), void(WordCopy status, WordCopy nodes, WordCopy sets)>, "copy_report");
@@ -857,7 +857,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(count_columns), void(TransposePass pass)>, "count_columns"); \
     static_assert(IS_SAME<decltype(total_columns), void(TransposePass pass)>, "total_columns"); \
     static_assert(IS_SAME<decltype(lengths_to_starts), void(u64* starts, u32 count)>, "lengths_to_starts"); \
-    static_assert(IS_SAME<decltype(deal_nonzeros), void(TransposePass pass)>, "deal_nonzeros");
+    static_assert(IS_SAME<decltype(scatter_nonzeros), void(TransposePass pass)>, "deal_nonzeros");
 
 #define CHECK_SIGNATURES_update \
     static_assert(IS_SAME<decltype(add_trees), void(TreeContext context, PageView page)>, "add_trees");

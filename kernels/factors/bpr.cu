@@ -32,19 +32,19 @@ template <u32 PAIRS> struct ItemGradient {
     // Adds this gradient to the item's sum in global memory, with two 32-bit values in each 64-bit atomic. A negative
     // low half borrows 1 from the high half, which `take_from_global` adds back.
     INLINE void add_to_global(const BprWave& bpr, u32 item) const {
-        u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
+        u64* gradient_sums = bpr.gradient_sums + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
-            if (Vector<PAIRS>::column(pair) < bpr.width) atomicAdd(owed + 32 * pair, ((u64)at[pair].y << 32) + (i64)at[pair].x);
+            if (Vector<PAIRS>::column(pair) < bpr.width) atomicAdd(gradient_sums + 32 * pair, ((u64)at[pair].y << 32) + (i64)at[pair].x);
         }
     }
 
     // Adds the item's sum in global memory to this gradient, and zeroes that sum.
     INLINE void take_from_global(const BprWave& bpr, u32 item) {
-        u64* owed = bpr.owed + (u64)item * (bpr.width / 2) + lane();
+        u64* gradient_sums = bpr.gradient_sums + (u64)item * (bpr.width / 2) + lane();
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
-            u64 both = Vector<PAIRS>::column(pair) < bpr.width ? atomicExch(owed + 32 * pair, 0) : 0;
+            u64 both = Vector<PAIRS>::column(pair) < bpr.width ? atomicExch(gradient_sums + 32 * pair, 0) : 0;
             at[pair].x += (int)both, at[pair].y += (int)(both >> 32) + ((int)both < 0);
         }
     }
@@ -187,7 +187,7 @@ template <u32 PAIRS, u32 GROUP> INLINE void move_items(const BprWave& bpr, const
         __syncwarp();
         // The count wraps to 0 at the last piece, ready for the next wave.
         u32 last = (stored_notes - 1) / PIECE_NOTES;
-        if (!__any_sync(WARP, lane() == 0 && atomicInc(bpr.arrivals + item, last) == last)) return;
+        if (!__any_sync(WARP, lane() == 0 && atomicInc(bpr.finished_pieces + item, last) == last)) return;
         __threadfence();
         gradient = {};
     }

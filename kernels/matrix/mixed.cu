@@ -78,7 +78,7 @@ KERNEL __launch_bounds__(MIXED_THREADS) mixed_rows_4(MixedProduct product) { sum
 
 // Transposes some columns of a column-major matrix into a row-major panel, with each row padded to a multiple of four.
 // A nonzero then reads contiguous values, instead of one value from each of many columns.
-KERNEL turn_panel(const float* matrix, u32 rows, u32 columns, float* panel) {
+KERNEL transpose_panel(const float* matrix, u32 rows, u32 columns, float* panel) {
     // The 33rd column avoids bank conflicts.
     __shared__ float tile[32][33];
     u64 first_row = (u64)blockIdx.x * 32;

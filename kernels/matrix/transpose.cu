@@ -56,7 +56,7 @@ KERNEL __launch_bounds__(1024) lengths_to_starts(u64* starts, u32 count) {
 
 // Scatters the nonzeros to their transposed positions. A block is one warp, which has its run's cursors to itself. It
 // uses atomics only so that several updates can be in flight.
-KERNEL __launch_bounds__(32) deal_nonzeros(TransposePass pass) {
+KERNEL __launch_bounds__(32) scatter_nonzeros(TransposePass pass) {
     const CsrView& from = pass.from;
     u64 begin = blockIdx.x * pass.run_length, end = min(begin + pass.run_length, from.nonzeros);
     u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = row_of(from, begin);

@@ -6,11 +6,11 @@ INLINE bool is_zero(Sum sum) { return (sum.gradient | sum.hessian | sum.rows) ==
 INLINE Sum operator+(Sum a, Sum b) { return {a.gradient + b.gradient, a.hessian + b.hessian, a.rows + b.rows}; }
 INLINE Sum operator-(Sum a, Sum b) { return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows}; }
 
-// The power of two that turns gradients (channel 0) or hessians (channel 1) into fixed point, as `Gauge::shifts`.
+// The power of two that turns gradients (channel 0) or hessians (channel 1) into fixed point, as `GradientScale::shifts`.
 // The magnitudes are held as the bits of floats, so `>> 23` less 127 is the exponent.
-INLINE int fixed_point_shift(const Gauge& gauge, int channel) {
-    int by_largest = 29 - ((int)(gauge.largest[channel] >> 23) - 127);
-    int by_typical = 22 - ((int)(gauge.typical[channel] >> 23) - 127);
+INLINE int fixed_point_shift(const GradientScale& gradient_scale, int channel) {
+    int by_largest = 29 - ((int)(gradient_scale.largest[channel] >> 23) - 127);
+    int by_typical = 22 - ((int)(gradient_scale.typical[channel] >> 23) - 127);
     return min(min(by_largest, by_typical), 120);
 }
 

@@ -51,8 +51,8 @@ template <bool PLAIN, class Visit> INLINE void for_each_gradient(const TreeConte
             u32 row = first + at * THREADS;
             if (row >= page.rows) continue;
             float2 pair = differentiate<PLAIN>(context, page, row, margin[at], label[at]);
-            float emphasis = !PLAIN && context.class_weights ? weight[at] * context.class_weights[(u32)label[at]] : weight[at];
-            visit(row, PLAIN ? pair : make_float2(pair.x * emphasis, pair.y * emphasis), weight[at]);
+            float gradient_weight = !PLAIN && context.class_weights ? weight[at] * context.class_weights[(u32)label[at]] : weight[at];
+            visit(row, PLAIN ? pair : make_float2(pair.x * gradient_weight, pair.y * gradient_weight), weight[at]);
         }
     }
 }
@@ -60,7 +60,7 @@ template <bool PLAIN, class Visit> INLINE void for_each_gradient(const TreeConte
 template <bool PLAIN> INLINE void measure(const TreeContext& context, const PageView& page) {
     tick(context.clock, GRADIENT);
     RoundSeeds round = *context.round;
-    // `Gauge::largest` and then `Gauge::typical`. Non-negative floats compare in the same order as their bits.
+    // `GradientScale::largest` and then `GradientScale::typical`. Non-negative floats compare in the same order as their bits.
     u32 most[4] = {};
     for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float) {
         u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
@@ -71,11 +71,11 @@ template <bool PLAIN> INLINE void measure(const TreeContext& context, const Page
             most[3] = max(most[3], hessian);
         }
     });
-    u32* gauge = (u32*)(context.gauges + blockIdx.y);
+    u32* gradient_scale = (u32*)(context.gradient_scales + blockIdx.y);
 #pragma unroll
     for (u32 at = 0; at < 4; at++) {
         u32 found = warp_max(most[at]);
-        if (lane() == 0 && found > *(volatile u32*)(gauge + at)) atomicMax(gauge + at, found);
+        if (lane() == 0 && found > *(volatile u32*)(gradient_scale + at)) atomicMax(gradient_scale + at, found);
     }
 }
 
@@ -87,18 +87,18 @@ INLINE int round_stochastically(float scaled, u32 bits) {
 
 template <bool PLAIN> INLINE void quantise(const TreeContext& context, const PageView& page) {
     RoundSeeds round = *context.round;
-    Gauge* gauge = context.gauges + blockIdx.y;
+    GradientScale* gradient_scale = context.gradient_scales + blockIdx.y;
     // 2^shift, built by writing the biased exponent of a float.
-    float gradient_scale = __uint_as_float((fixed_point_shift(*gauge, 0) + 127) << 23);
-    float hessian_scale = __uint_as_float((fixed_point_shift(*gauge, 1) + 127) << 23);
+    float gradient_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 0) + 127) << 23);
+    float hessian_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 1) + 127) << 23);
     u64 rounding = fork_stream(round.rounding, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.rows;
-    // The last five words of `Gauge`: the sums of gradients, hessians, rows, squares and observations.
+    // The last five words of `GradientScale`: the sums of gradients, hessians, rows, squares and observations.
     i64 totals[5] = {};
     for_each_gradient<PLAIN>(context, page, [&](u32 row, float2 pair, float weight) {
         u64 bits = draw(rounding, round.first_place + page.first + row);
-        int gradient = round_stochastically(pair.x * gradient_scale, bits);
-        int hessian = round_stochastically(pair.y * hessian_scale, bits >> 32);
+        int gradient = round_stochastically(pair.x * gradient_factor, bits);
+        int hessian = round_stochastically(pair.y * hessian_factor, bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
         if (!page.sample || draw(round.row_sample, page.first + row) < context.sample_below) {
             u32 coarse = (u32)abs(gradient) >> SQUARE_SHIFT;
@@ -120,7 +120,7 @@ template <bool PLAIN> INLINE void quantise(const TreeContext& context, const Pag
     if (threadIdx.x < 5) {
         i64 total = 0;
         for (u32 from = 0; from < THREADS / 32; from++) total += of_warp[threadIdx.x][from];
-        atomic_add((i64*)&gauge->total + threadIdx.x, total);
+        atomic_add((i64*)&gradient_scale->total + threadIdx.x, total);
     }
 }
 

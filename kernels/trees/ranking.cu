@@ -65,7 +65,7 @@ KERNEL __launch_bounds__(THREADS) sum_lambdas(OrderView order, const float* idea
         lambda_sum += fabs(lambda);
     }
     lambdas[at] = make_float2(gradient, hessian);
-    if (lambda_sum > 0.0) atomicAdd(pulls + query, (u64)(lambda_sum * PULL_UNITS));
+    if (lambda_sum > 0.0) atomicAdd(pulls + query, (u64)(lambda_sum * GRADIENT_SUM_SCALE));
 }
 
 // Writes the gradients and hessians back in row order, scaled by log2(1 + S) / S, where S is the query's sum of
@@ -74,7 +74,7 @@ KERNEL place_lambdas(OrderView order, PageView page, const float2* lambdas, cons
     for (u64 at = grid_thread(); at < order.rows; at += grid_threads()) {
         u32 row = (u32)order.keys[at] - page.first;
         if (row >= page.rows) continue;
-        float lambda_sum = (float)((double)(pulls[order.keys[at] >> 32] + 1) / PULL_UNITS);
+        float lambda_sum = (float)((double)(pulls[order.keys[at] >> 32] + 1) / GRADIENT_SUM_SCALE);
         float normalizer = (lambda_sum < 1.0f ? exact_ln_1p(lambda_sum) : exact_ln(1.0f + lambda_sum)) * 1.44269504088896340736f / lambda_sum;
         page.norms[row] = make_float2(lambdas[at].x * normalizer, lambdas[at].y * normalizer);
     }

@@ -122,7 +122,7 @@ KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView r
 }
 
 // For Huber loss: sums each leaf's weighted distances from its median, clipped to ±delta and divided by delta.
-KERNEL __launch_bounds__(THREADS) sum_pulls(TreeContext context, PageView page, RefitView refit) {
+KERNEL __launch_bounds__(THREADS) sum_clipped(TreeContext context, PageView page, RefitView refit) {
     __shared__ i64 distances[SHARED_LEAVES];
     static_assert(SHARED_LEAVES == THREADS, "");
     distances[threadIdx.x] = 0;
@@ -158,7 +158,7 @@ INLINE u32 first_at(const RefitView& refit, u32 depth) {
 
 // Writes the final values, with one block. Going up the tree, each split node gets the weighted mean of its children.
 // Going down, the values are clamped to the bounds from monotone constraints.
-KERNEL __launch_bounds__(THREADS) settle_leaves(TreeContext context, RefitView refit) {
+KERNEL __launch_bounds__(THREADS) write_leaf_values(TreeContext context, RefitView refit) {
     u32 depths = refit.counts->depths;
     for (u32 depth = depths, end = refit.counts->nodes; depth-- > 0;) {
         u32 first = first_at(refit, depth);

@@ -52,7 +52,7 @@ KERNEL __launch_bounds__(THREADS) fill_zeros(TreeContext context, const DeviceTa
     bool is_built = task.flags & SUBTRACTS ? which == 1 : which == 0 || task.depth > 0;
     if (position >= context.feature_count || !is_built || !is_live(context, task)) return;
 
-    Sum rest = context.gauges[task.tree].total;
+    Sum rest = context.gradient_scales[task.tree].total;
     if (task.depth > 0) {
         const Node& parent = context.nodes[task.parent];
         u32 side = task.flags & SUBTRACTS ? lighter_side(parent) : which;

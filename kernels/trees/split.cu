@@ -99,7 +99,7 @@ INLINE void find_best_set(const Children& children, u32 side, const Feature& fea
     __shared__ u64 keys[SORT_CAPACITY];
     Splitter splitter = children.splitter(side);
     if (splitter.total.hessian <= 0) return;
-    Ranker ranker(splitter, children.context.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    Ranker ranker(splitter, children.context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     u32 longest = splitter.rules.max_category_set, held = 0, levels = 0;
     u64 spread = 0;
     for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
@@ -165,7 +165,7 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeC
 INLINE void write_set(const Children& children, u32 side, const Feature& feature, const SplitCandidate& best, u32* set) {
     const TreeContext& context = children.context;
     Splitter splitter = children.splitter(side);
-    Ranker ranker(splitter, context.gauges[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    Ranker ranker(splitter, context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     for (u32 bin = threadIdx.x; bin < 32 * context.set_words; bin += THREADS) {
         bool is_listed = bin == best.last_key;
         if (feature.bins - 1 > context.rules.max_one_hot) {

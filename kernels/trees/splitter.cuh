@@ -12,8 +12,8 @@ struct Splitter {
     bool is_bounded;
     double own_score, least_gain;
 
-    INLINE Splitter(const Rules& rules, const Gauge& gauge, Sum total, Bounds<double> bounds, bool is_bounded)
-        : rules(rules), gradient_unit(power_of_two(-fixed_point_shift(gauge, 0))), hessian_unit(power_of_two(-fixed_point_shift(gauge, 1))), total(total),
+    INLINE Splitter(const Rules& rules, const GradientScale& gradient_scale, Sum total, Bounds<double> bounds, bool is_bounded)
+        : rules(rules), gradient_unit(power_of_two(-fixed_point_shift(gradient_scale, 0))), hessian_unit(power_of_two(-fixed_point_shift(gradient_scale, 1))), total(total),
           bounds(bounds), is_bounded(is_bounded), own_score(0.0) {
         if (total.hessian > 0) own_score = is_bounded ? score_at(total, step(total)) : shrunk(total) * shrunk(total) / (weight(total) + rules.l2);
         least_gain = rules.min_gain + fabs(own_score) * NOISE_FLOOR;
@@ -72,10 +72,10 @@ struct Ranker {
     bool small_levels_are_significant;
 
     // Every thread of the block must take part. `read` gives the node's sum for one of the feature's `bins`.
-    template <class Read> INLINE Ranker(const Splitter& splitter, const Gauge& gauge, u32 bins, Read read) : splitter(splitter) {
-        double root_weight = splitter.weight(gauge.total), square_unit = splitter.gradient_unit * (1 << SQUARE_SHIFT);
-        row_weight = root_weight / (double)gauge.observations;
-        noise = (double)(gauge.squares + 1) * square_unit * square_unit / root_weight;
+    template <class Read> INLINE Ranker(const Splitter& splitter, const GradientScale& gradient_scale, u32 bins, Read read) : splitter(splitter) {
+        double root_weight = splitter.weight(gradient_scale.total), square_unit = splitter.gradient_unit * (1 << SQUARE_SHIFT);
+        row_weight = root_weight / (double)gradient_scale.observations;
+        noise = (double)(gradient_scale.squares + 1) * square_unit * square_unit / root_weight;
         mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
         credible = splitter.rules.credible_rows * row_weight, least = splitter.rules.min_category_rows * row_weight;
         node_noise = noise * root_weight / splitter.weight(splitter.total);
@@ -110,13 +110,13 @@ struct Ranker {
     INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
     INLINE bool passes_test(Sum level) const {
         double weight = splitter.weight(level);
-        return small_levels_are_significant || (splitter.rules.tests_small_levels && weight >= STANDING_ROWS * row_weight &&
-                                                excess(level) * excess(level) >= STANDING_OUT * node_noise * (weight + prior_weight));
+        return small_levels_are_significant || (splitter.rules.tests_small_levels && weight >= MIN_SIGNIFICANT_ROWS * row_weight &&
+                                                excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * node_noise * (weight + prior_weight));
     }
     INLINE bool ranks(Sum level) const { return level.hessian > 0 && (splitter.weight(level) >= least || passes_test(level)); }
     INLINE bool is_trusted(Sum level) const {
         double weight = splitter.weight(level);
-        return passes_test(level) || weight >= credible || excess(level) * excess(level) >= STANDING_OUT * noise * (weight + credible);
+        return passes_test(level) || weight >= credible || excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * noise * (weight + credible);
     }
     // The sort key: the smoothed mean gradient in the high 32 bits, and the bin in the low 32.
     INLINE u64 key(Sum level, u32 bin) const {
@@ -138,7 +138,7 @@ struct Children {
 
     INLINE Children(const TreeContext& context, const DeviceTask& task) : context(context), task(task), count(1), lighter(0), right() {
         if (task.depth == 0) {
-            left = context.gauges[task.tree].total;
+            left = context.gradient_scales[task.tree].total;
             if (!is_counted()) left.rows = 0;
         } else {
             const Node& parent = context.nodes[task.parent];
@@ -152,14 +152,14 @@ struct Children {
 
     // When `is_bounded` is a compile-time constant, the unused arithmetic is compiled out.
     INLINE Splitter splitter(u32 side, bool is_bounded) const {
-        const Gauge& gauge = context.gauges[task.tree];
+        const GradientScale& gradient_scale = context.gradient_scales[task.tree];
         Bounds<double> bounds = {-context.constraints.longest_step, context.constraints.longest_step};
         if (is_bounded && task.depth > 0) {
             const Node& node = context.nodes[task.parent];
-            Splitter parent(context.rules, gauge, node.sum, Bounds<double>::of(node.descent.bounds), true);
+            Splitter parent(context.rules, gradient_scale, node.sum, Bounds<double>::of(node.descent.bounds), true);
             bounds = parent.bounds.narrow((parent.step(left) + parent.step(right)) * 0.5, monotone_slope(context, node.feature), side);
         }
-        return Splitter(context.rules, gauge, side ? right : left, bounds, is_bounded);
+        return Splitter(context.rules, gradient_scale, side ? right : left, bounds, is_bounded);
     }
 
     INLINE u64 path(u32 side) const {

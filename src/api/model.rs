@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use super::training::Relay;
+use super::training::CallbackObserver;
 use super::{Config, Report, Round};
 use crate::backend::Session;
 use crate::config::ReadSettings;
@@ -93,7 +93,7 @@ impl Model {
         let loaded = rows.last_fold()?;
         // As in a run, the model of the earlier rows keeps these values.
         trees::resolve_defaults(&loaded.dataset, &mut config.model);
-        let mut relay = Relay::new(&mut on_round, &loaded.warnings);
+        let mut relay = CallbackObserver::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.train(&loaded.dataset, &config, &mut relay)?;
         let mut report = relay.finish(&session, &config, loaded.split, &outcome);
         drop(loaded);

@@ -5,7 +5,7 @@ use std::iter::once;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use super::training::Relay;
+use super::training::CallbackObserver;
 use super::{Config, Report, Round};
 use crate::backend::Session;
 use crate::config::DeviceChoice;
@@ -14,7 +14,7 @@ use crate::factors::recommend::{self, Entry, List, Lister, Rules};
 use crate::factors::stored::{self, StoredModel};
 use crate::overwrite::FileKind;
 use crate::progress::{Ending, Observer, Progress};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 use crate::{data, factors, files, text};
 
 /// ALS, BPR, SVD or item neighbours, trained on a log of users and items.
@@ -90,8 +90,8 @@ impl Recommender {
         let folder = tempfile::tempdir().map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?;
         let (session, loaded) = (Session::open(config.device)?, data::load_log(&config, &mut |_| Ok(()))?);
         factors::settle(&loaded, &mut config);
-        let mut relay = Relay::new(&mut on_round, &loaded.warnings);
-        let (model, outcome) = session.factorize_from(&loaded.log, &config, Continuity::default(), &mut relay)?;
+        let mut relay = CallbackObserver::new(&mut on_round, &loaded.warnings);
+        let (model, outcome) = session.factorize_from(&loaded.log, &config, Checkpointing::default(), &mut relay)?;
         let mut report = relay.finish(&session, &config, loaded.split, &outcome);
         report.guessed.clone_from(&loaded.guessed);
         let path = folder.path().join("model.safetensors");
@@ -99,7 +99,7 @@ impl Recommender {
             Some(whole) if outcome.ending != Ending::Stopped => {
                 drop(model);
                 let config = config.for_final_fit(outcome.best_round);
-                let (model, _) = session.factorize_from(&whole.log, &config, Continuity::default(), &mut Silent)?;
+                let (model, _) = session.factorize_from(&whole.log, &config, Checkpointing::default(), &mut Silent)?;
                 stored::save(&path, &model, &whole.log)?;
                 report.final_rows = Some(whole.rows);
             }

@@ -55,7 +55,13 @@ pub struct Report {
 impl Report {
     pub(super) fn score_latest(&mut self, rows: &Rows, config: &Config, session: &Session) {
         let mut ignore_round = |_: &Round| ControlFlow::Continue(());
-        match Latest::measure(rows, config, session, &mut Relay::new(&mut ignore_round, &[]), &mut |_| Ok(())) {
+        match Latest::measure(
+            rows,
+            config,
+            session,
+            &mut CallbackObserver::new(&mut ignore_round, &[]),
+            &mut |_| Ok(()),
+        ) {
             Ok(measured) => {
                 let scores = measured.into_iter().flat_map(|(_, scores)| scores.0);
                 self.latest = scores.filter_map(|(metric, score)| Some((metric.name(), score?))).collect();
@@ -66,14 +72,14 @@ impl Report {
 }
 
 /// Passes each round to the caller's callback, and collects the metrics and warnings for the report.
-pub(super) struct Relay<'a> {
+pub(super) struct CallbackObserver<'a> {
     on_round: &'a mut dyn FnMut(&Round) -> ControlFlow<()>,
     metrics: Vec<Metric>,
     warnings: Vec<String>,
     is_stopped: bool,
 }
 
-impl<'a> Relay<'a> {
+impl<'a> CallbackObserver<'a> {
     /// `warnings` are those of reading the data.
     pub fn new(on_round: &'a mut dyn FnMut(&Round) -> ControlFlow<()>, warnings: &[String]) -> Self {
         Self { on_round, metrics: Vec::new(), warnings: warnings.to_vec(), is_stopped: false }
@@ -113,7 +119,7 @@ impl<'a> Relay<'a> {
     }
 }
 
-impl Observer for Relay<'_> {
+impl Observer for CallbackObserver<'_> {
     fn report(&mut self, progress: Progress) {
         match progress {
             Progress::Ready(ready) => {

@@ -1,7 +1,9 @@
 //! The actions that keys trigger, and how each one changes the state.
 
 use super::cursor::{Move, around};
-use super::{Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, Sought, State, Steer, Tab};
+use super::{
+    Dialog, Effect, LineInput, Live, Notice, Opened, Page, Place, Role, SearchKind, State, Tab, ViewportAction,
+};
 use crate::error::{Error, Result};
 use crate::run::Record;
 
@@ -32,8 +34,8 @@ pub enum Action {
     SaveAs,
     Replay,
     Clone,
-    Steer(Steer),
-    Seek(Sought),
+    ViewportAction(ViewportAction),
+    Seek(SearchKind),
     LookUp,
     /// True is the next user, and false the previous one.
     NextUser(bool),
@@ -75,7 +77,7 @@ impl State {
             Action::SaveAs => self.ask_where_to_save(),
             Action::Replay => return Ok(run.and_then(|id| self.launch(Effect::Replay(id)))),
             Action::Clone => return Ok(run.or(self.current_work().map(|work| work.0.to_owned())).map(Effect::Clone)),
-            Action::Steer(steer) => self.steer(steer),
+            Action::ViewportAction(steer) => self.steer(steer),
             Action::Seek(sought) => return Ok(self.results.seek(sought)),
             Action::LookUp => return Ok(self.results.open()),
             Action::NextUser(forwards) => return Ok(self.results.step_user(forwards)),

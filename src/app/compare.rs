@@ -1,8 +1,8 @@
 //! Several runs side by side.
 
 use super::cursor::around;
-use super::lens::Track;
-use super::{Lens, Part, RunView};
+use super::viewport::Track;
+use super::{Part, PlotViewport, RunView};
 use crate::config::Metric;
 use crate::run::{Comparison, Entry, Record};
 
@@ -11,7 +11,7 @@ pub struct Compare {
     pub runs: Vec<RunView>,
     /// Has no settings or warnings until the runs' configs have been read.
     pub comparison: Comparison,
-    pub lens: Lens,
+    pub viewport: PlotViewport,
     /// The run that is drawn on top, and that keys act on.
     pub marked: usize,
     /// The table's scroll offset, in lines.
@@ -22,7 +22,7 @@ impl Compare {
     pub(super) fn new(records: Vec<Record>) -> Self {
         let runs = records.iter().cloned().map(RunView::new).collect();
         let comparison = Comparison { runs: records, ..Comparison::default() };
-        Self { runs, comparison, lens: Lens::default(), marked: 0, scrolled: 0 }
+        Self { runs, comparison, viewport: PlotViewport::default(), marked: 0, scrolled: 0 }
     }
 
     pub fn ids(&self) -> Vec<String> {
@@ -46,11 +46,11 @@ impl Compare {
     }
 
     pub fn extent(&self) -> [f64; 2] {
-        self.longest().map_or([0.0, 1.0], |run| run.extent(&self.lens))
+        self.longest().map_or([0.0, 1.0], |run| run.extent(&self.viewport))
     }
 
     pub(super) fn track(&self) -> Option<Track> {
-        Some(Track { best: self.runs.get(self.marked)?.best(&self.lens), ..self.longest()?.track(&self.lens) })
+        Some(Track { best: self.runs.get(self.marked)?.best(&self.viewport), ..self.longest()?.track(&self.viewport) })
     }
 
     pub(super) fn mark_next(&mut self, forwards: bool) {
@@ -71,6 +71,6 @@ impl Compare {
     }
 
     fn longest(&self) -> Option<&RunView> {
-        self.runs.iter().max_by(|a, b| a.extent(&self.lens)[1].total_cmp(&b.extent(&self.lens)[1]))
+        self.runs.iter().max_by(|a, b| a.extent(&self.viewport)[1].total_cmp(&b.extent(&self.viewport)[1]))
     }
 }

@@ -27,11 +27,11 @@ pub enum Page {
 type Continuation = dyn Fn(&mut State, &str) -> Outcome;
 
 /// The callback that receives the user's answer to a prompt or menu.
-struct Then(Box<Continuation>);
+struct AnswerAction(Box<Continuation>);
 
-impl fmt::Debug for Then {
+impl fmt::Debug for AnswerAction {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Then")
+        out.write_str("AnswerAction")
     }
 }
 
@@ -42,7 +42,7 @@ pub struct Prompt {
     pub line: LineInput,
     /// Why the text was last refused.
     pub refusal: Option<String>,
-    then: Then,
+    then: AnswerAction,
 }
 
 #[derive(Debug)]
@@ -58,12 +58,12 @@ pub struct Choice {
     pub detail: String,
     /// Whether this choice is the current value.
     pub is_ticked: bool,
-    then: Then,
+    then: AnswerAction,
 }
 
 impl Choice {
     pub fn new(label: &str, detail: &str, then: impl Fn(&mut State) -> Outcome + 'static) -> Self {
-        let then = Then(Box::new(move |state, _| then(state)));
+        let then = AnswerAction(Box::new(move |state, _| then(state)));
         Self { label: label.to_owned(), detail: detail.to_owned(), is_ticked: false, then }
     }
 
@@ -90,7 +90,8 @@ impl State {
         then: impl Fn(&mut Self, &str) -> Outcome + 'static,
     ) {
         let (title, hint, line) = (title.to_owned(), hint.to_owned(), LineInput::selecting(offered.to_owned()));
-        self.dialog = Some(Dialog::Prompt(Prompt { title, hint, line, refusal: None, then: Then(Box::new(then)) }));
+        self.dialog =
+            Some(Dialog::Prompt(Prompt { title, hint, line, refusal: None, then: AnswerAction(Box::new(then)) }));
     }
 
     pub(super) fn offer(&mut self, title: &str, choices: Vec<Choice>) {

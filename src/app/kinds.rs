@@ -5,13 +5,13 @@ use crate::config::{Attribute, Config, Feedback, Layer, ModelKind, Setting};
 
 /// A value that was set for one kind of model, while the form is of another.
 #[derive(Debug)]
-pub(super) struct Aside {
+pub(super) struct InactiveSetting {
     model: &'static str,
     key: &'static str,
     text: String,
 }
 
-impl Aside {
+impl InactiveSetting {
     /// Restores the value if it suits the current kind of model, and returns whether it did. A value that the user has
     /// set since is kept.
     fn restore(&self, config: &mut Config) -> bool {
@@ -60,7 +60,7 @@ impl Setup {
             let is_lost = setting.text(&self.config) != text;
             left_behind.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
             if is_lost {
-                self.aside.push(Aside { model: old, key: setting.key, text });
+                self.aside.push(InactiveSetting { model: old, key: setting.key, text });
             }
         }
         self.aside.extend(waiting.into_iter().filter(|aside| !aside.restore(&mut self.config) && aside.model != new));

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use chrono::{DateTime, Utc};
 
-use super::Lens;
+use super::PlotViewport;
 use crate::config::Metric;
 use crate::memory::{Measured, Usage};
 use crate::progress::{Pass, Products, Progress, Ready, Round, Sample};
@@ -18,13 +18,13 @@ pub struct Live {
     pub latest: RunView,
     /// A snapshot that the screen shows while `latest` keeps updating.
     pub frozen: Option<RunView>,
-    pub lens: Lens,
+    pub viewport: PlotViewport,
     pub is_stopping: bool,
 }
 
 impl Live {
     pub(super) fn new(record: Record) -> Self {
-        Self { latest: RunView::new(record), frozen: None, lens: Lens::default(), is_stopping: false }
+        Self { latest: RunView::new(record), frozen: None, viewport: PlotViewport::default(), is_stopping: false }
     }
 
     pub fn shown(&self) -> &RunView {

@@ -96,7 +96,7 @@ pub enum Effect {
     Follow(String),
     /// Queries the factors of the run with this id.
     LookUp(String, Query),
-    Explain(String, super::Ask),
+    Explain(String, super::AnalysisRequest),
     SetThreshold(String, Option<crate::trees::explain::Threshold>),
     List,
     Stop(String),

@@ -14,7 +14,6 @@ mod form;
 mod insight;
 mod keys;
 mod kinds;
-mod lens;
 mod line;
 mod live;
 mod look;
@@ -33,6 +32,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod update;
+mod viewport;
 
 use std::path::PathBuf;
 
@@ -41,10 +41,9 @@ use chrono::{DateTime, Utc};
 pub use compare::Compare;
 pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
 pub use expression::Expression;
-pub use insight::{Ask, Finding, Insight, Judged, Order, View};
+pub use insight::{AnalysisRequest, Evaluated, Finding, Insight, Order, View};
 pub use keys::{Binding, Place};
 pub use kinds::is_changed;
-pub use lens::{Lens, Points, Steer};
 pub use line::LineInput;
 pub use live::{Live, Part, RunView};
 pub use look::{Look, Theme};
@@ -53,13 +52,14 @@ pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableEvent};
 pub use mouse::Click;
 pub use picker::{Folder, Item, ItemKind, Picker};
 pub use plan::{PlanEvent, PlanRequest, PlanView};
-pub use pool::{PoolView, Tenancy};
-pub use results::{Answer, Query, Results, Sought, Subject, Visit};
+pub use pool::{PoolView, SlotUse};
+pub use results::{Answer, Query, Results, SearchKind, Subject, Visit};
 pub use roles::Role;
 pub use runs::{RunRow, Runs, RunsView, SortKey};
 pub use setup::Setup;
 pub use table::{Block, TableView};
 pub use update::{start, update};
+pub use viewport::{PlotViewport, Points, ViewportAction};
 
 use crate::error::Result;
 use crate::run::Record;

@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 
 use super::cursor::Move;
-use super::{Effect, Place, SortKey, State, Steer};
+use super::{Effect, Place, SortKey, State, ViewportAction};
 use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl State {
             Click::View(view) => self.insight.view = view,
             Click::Sort(key) => self.sort_runs(key),
             Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.marked = run.min(it.runs.len() - 1)),
-            Click::Along(share) => self.steer(Steer::To(share)),
+            Click::Along(share) => self.steer(ViewportAction::To(share)),
         }
         Ok(None)
     }

@@ -1,7 +1,7 @@
 //! The Setup form's memory plan, updated as settings are typed and as the device's free memory changes.
 
 use super::{Effect, Notice, Place, Role, State};
-use crate::backend::Offer;
+use crate::backend::DeviceOffer;
 use crate::config::Config;
 use crate::data::Tick;
 use crate::error::{Error, Result};
@@ -14,9 +14,9 @@ pub struct PlanView {
     /// The progress of reading the data, while it is being read.
     pub reading: Option<Tick>,
     asked: Option<PlanRequest>,
-    known: Option<(Outline, Offer)>,
+    known: Option<(Outline, DeviceOffer)>,
     /// What `plan` was made from.
-    planned: Option<(Config, Offer)>,
+    planned: Option<(Config, DeviceOffer)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,7 +29,7 @@ pub struct PlanRequest {
 #[derive(Debug)]
 pub enum PlanEvent {
     Progress(Tick),
-    Read(Box<(Outline, Offer)>),
+    Read(Box<(Outline, DeviceOffer)>),
     Failed(Error),
 }
 

@@ -16,7 +16,7 @@ pub struct PoolView {
 
 /// The contents of a histogram slot after a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tenancy {
+pub struct SlotUse {
     pub grant: SlotGrant,
     /// Whether the slot was allocated in this step.
     pub is_new: bool,
@@ -38,13 +38,13 @@ impl PoolView {
     }
 
     /// The slots that are held once the current step has been planned.
-    pub fn slot_uses(&self) -> BTreeMap<usize, Tenancy> {
-        let mut held = BTreeMap::<usize, Tenancy>::new();
+    pub fn slot_uses(&self) -> BTreeMap<usize, SlotUse> {
+        let mut held = BTreeMap::<usize, SlotUse>::new();
         for (index, step) in self.steps().iter().enumerate().take(self.step + 1) {
             step.freed.iter().for_each(|&slot| _ = held.remove(&(slot as usize)));
             for &grant in &step.granted {
                 let evicted = held.get(&(grant.slot as usize)).filter(|_| grant.evicts).map(|old| old.grant.node);
-                held.insert(grant.slot as usize, Tenancy { grant, is_new: index == self.step, evicted });
+                held.insert(grant.slot as usize, SlotUse { grant, is_new: index == self.step, evicted });
             }
         }
         held
@@ -65,7 +65,7 @@ impl State {
     }
 
     pub(super) fn open_pool(&mut self) {
-        let past = self.live.as_ref().and_then(|live| live.shown().at_cursor(&live.lens));
+        let past = self.live.as_ref().and_then(|live| live.shown().at_cursor(&live.viewport));
         let run = past.as_ref().or(self.live.as_ref().map(|live| live.shown()));
         let view = |run: &RunView| {
             Some(PoolView { run: run.record.id.clone(), sample: run.traced.clone()?, step: 0, slot: 0 })

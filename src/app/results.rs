@@ -73,7 +73,7 @@ impl Visit {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sought {
+pub enum SearchKind {
     User,
     Item,
 }
@@ -84,7 +84,7 @@ pub struct Results {
     run: Option<(String, String)>,
     /// The pages visited, ending with the current one.
     pub trail: Vec<Visit>,
-    pub typing: Option<(Sought, LineInput)>,
+    pub typing: Option<(SearchKind, LineInput)>,
     /// The lookup that is under way.
     pub asked: Option<Query>,
     pub failure: Option<Error>,
@@ -133,23 +133,23 @@ impl Results {
         self.trail.push(Visit::new(answer));
     }
 
-    pub(super) fn seek(&mut self, sought: Sought) -> Option<Effect> {
+    pub(super) fn seek(&mut self, sought: SearchKind) -> Option<Effect> {
         self.typing = Some((sought, LineInput::default()));
         self.typed()
     }
 
     /// Items are matched as the text is typed.
     pub(super) fn typed(&mut self) -> Option<Effect> {
-        let (_, line) = self.typing.as_ref().filter(|typing| typing.0 == Sought::Item)?;
+        let (_, line) = self.typing.as_ref().filter(|typing| typing.0 == SearchKind::Item)?;
         self.ask(Query::Matches(line.text().trim().to_owned()))
     }
 
     /// Enter: looks up the user that was typed, or else the item under the cursor.
     pub(super) fn open(&mut self) -> Option<Effect> {
         let query = match self.typing.take() {
-            Some((Sought::User, line)) => Query::User(line.text().trim().to_owned()),
+            Some((SearchKind::User, line)) => Query::User(line.text().trim().to_owned()),
             // The matches on the screen are for earlier text, so look up what was typed.
-            Some((Sought::Item, line)) if self.asked.is_some() => Query::Item(line.text().trim().to_owned()),
+            Some((SearchKind::Item, line)) if self.asked.is_some() => Query::Item(line.text().trim().to_owned()),
             _ => Query::Item(self.current()?.id.clone()),
         };
         self.ask(query)
@@ -164,7 +164,7 @@ impl Results {
 
     pub(super) fn back(&mut self) {
         let leaves_page = match self.typing.take() {
-            Some((sought, _)) => sought == Sought::Item && matches!(self.subject(), Some(Subject::Matches(_))),
+            Some((sought, _)) => sought == SearchKind::Item && matches!(self.subject(), Some(Subject::Matches(_))),
             None => self.failure.is_none(),
         };
         if leaves_page && self.trail.len() > 1 {

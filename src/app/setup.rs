@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::LineInput;
-use super::kinds::{Aside, is_changed};
+use super::kinds::{InactiveSetting, is_changed};
 use crate::config::{Config, ModelKind, Setting};
 use crate::data::Demo;
 use crate::error::Result;
@@ -22,7 +22,7 @@ pub struct Setup {
     pub finding: Option<LineInput>,
     /// The config whose trials were last counted, and the count or error.
     pub(super) counted: Option<(Config, Result<usize>)>,
-    pub(super) aside: Vec<Aside>,
+    pub(super) aside: Vec<InactiveSetting>,
     pub(super) kind_for_logs: Option<ModelKind>,
 }
 

@@ -13,8 +13,8 @@ mod tests;
 pub use checks::Check;
 pub use cpu::own_all_threads;
 pub use cuda::{Card, survey};
-pub use offer::{Extent, Offer, outline_table};
-pub use ranks::{Station, local_ranks, planned_ranks};
+pub use offer::{DeviceOffer, Extent, outline_table};
+pub use ranks::{RankDevice, local_ranks, planned_ranks};
 pub use session::{DeviceInfo, Session};
 
 /// A back end, which trains every kind of model.

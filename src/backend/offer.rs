@@ -31,7 +31,7 @@ pub fn outline_table(data: &Dataset, max_bins: u32, watch: Watch) -> Result<Tabl
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Offer {
+pub struct DeviceOffer {
     /// `cpu` or `cuda:N`.
     pub id: String,
     pub name: String,
@@ -43,7 +43,7 @@ pub struct Offer {
     pub host_free_bytes: Option<u64>,
 }
 
-impl Offer {
+impl DeviceOffer {
     /// Describes the device that a session would open now for `choice`.
     pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
         let gpu = |ordinal| {

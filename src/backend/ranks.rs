@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::offer::usable_gpus;
 use super::session::no_gpu;
-use super::{Offer, Session};
+use super::{DeviceOffer, Session};
 use crate::cluster::{Team, host_name};
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::trees::TableOutline;
 
 /// Where a rank trains. Part of a run's record, so a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Station {
+pub struct RankDevice {
     pub host: String,
     pub pid: u32,
     pub device: String,
@@ -68,7 +68,7 @@ fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
 
 impl Session {
     /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
-    pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<Station>)> {
+    pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<RankDevice>)> {
         let host = host_name();
         let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
         let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
@@ -77,8 +77,13 @@ impl Session {
             session.info.reason = "each rank takes the next GPU of its machine".into();
         }
         let info = session.info().clone();
-        let own =
-            Station { host, pid: std::process::id(), device: info.id, device_name: info.name, device_uuid: info.uuid };
+        let own = RankDevice {
+            host,
+            pid: std::process::id(),
+            device: info.id,
+            device_name: info.name,
+            device_uuid: info.uuid,
+        };
         let all = team.exchange(&own)?;
         if let Some(rank) = all.iter().position(|other| other.device_uuid.is_some() != all[0].device_uuid.is_some()) {
             return Err(Error::device(format!(
@@ -91,7 +96,7 @@ impl Session {
         let sharers = all.iter().filter(|other| (&other.host, &other.device_uuid) == (&own.host, &own.device_uuid));
         let offer = session.offer()?;
         let free_bytes = (offer.free_bytes - offer.context_bytes) / sharers.count() as u64 + offer.context_bytes;
-        (session.team, session.most_bytes) = (team.clone(), Offer { free_bytes, ..offer }.within(None));
+        (session.team, session.most_bytes) = (team.clone(), DeviceOffer { free_bytes, ..offer }.within(None));
         Ok((session, all))
     }
 }

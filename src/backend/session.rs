@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cpu::Cpu;
 use super::cuda::{self, Card, Cuda};
-use super::{Device, Offer};
+use super::{Device, DeviceOffer};
 use crate::cluster::Team;
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
@@ -18,7 +18,7 @@ use crate::matrix::Engine;
 use crate::memory::Ledger;
 use crate::monitor::{Meter, Monitor};
 use crate::progress::{Observer, Outcome};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 use crate::tape::Playback;
 use crate::trees::{self, Binned, Grown, Model};
 
@@ -108,11 +108,11 @@ impl Session {
         binned: &Binned,
         data: &Dataset,
         config: &Config,
-        continuity: Continuity<Grown>,
+        checkpointing: Checkpointing<Grown>,
         observer: &mut dyn Observer,
     ) -> Result<(Model, Outcome)> {
         self.note(binned.ledger());
-        trees::boost(binned, data, config, continuity, observer)
+        trees::boost(binned, data, config, checkpointing, observer)
     }
 
     /// As [`Session::train`], for a log, and with checkpoints.
@@ -120,10 +120,10 @@ impl Session {
         &self,
         log: &Log,
         config: &Config,
-        continuity: Continuity<Snapshots>,
+        checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,
     ) -> Result<(factors::Model, Outcome)> {
-        factors::train_from(self.device(), &self.ledger(config.memory.budget)?, log, config, continuity, observer)
+        factors::train_from(self.device(), &self.ledger(config.memory.budget)?, log, config, checkpointing, observer)
     }
 
     /// Creates a top-k ranker over `items`. `allowed` has a flag for each item, and `None` allows them all.
@@ -144,7 +144,7 @@ impl Session {
     }
 
     /// The device's free memory now, with the context's memory added back as if it had not been created.
-    pub fn offer(&self) -> Result<Offer> {
+    pub fn offer(&self) -> Result<DeviceOffer> {
         let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
         let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
         let host_free_bytes = host.as_ref().ok().map(|host| host.free);
@@ -152,7 +152,7 @@ impl Session {
             Some(gpu) => gpu.free_bytes()? + context_bytes,
             None => host?.free,
         };
-        Ok(Offer { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
+        Ok(DeviceOffer { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
     }
 
     fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {

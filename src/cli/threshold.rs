@@ -80,7 +80,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if chosen.is_some() {
         store.set_threshold(&id, chosen)?;
     }
-    warnings.extend(store.threshold_doubt(&id));
+    warnings.extend(store.stale_threshold_warning(&id));
     warnings.iter().for_each(output::warn);
     let (threshold, facts) = (chosen.or(model.threshold), study.map(|study| study.facts()));
     if context.json {

@@ -125,7 +125,7 @@ impl Team {
 
     /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until all have called this
     /// too, after which the ranks are synchronised again.
-    pub fn retreat(&self, error: &Error) -> Result<()> {
+    pub fn recover(&self, error: &Error) -> Result<()> {
         let Some(own) = &self.0 else { return Ok(()) };
         while own
             .all_gather_status(Call::Retreat, 0, Some(error))?
@@ -146,7 +146,7 @@ impl Member {
     /// Begins an exchange. Returns each rank's length, and fails unless every rank is in the same operation.
     fn open(&self, call: Call, len: usize) -> Result<Vec<usize>> {
         match self.all_gather_status(call, len, None)? {
-            (_, Some(retreat)) => Err(retreat),
+            (_, Some(recover)) => Err(recover),
             (calls, None) if calls.iter().all(|&(other, _)| other == call as i64) => {
                 Ok(calls.iter().map(|&(_, len)| len).collect())
             }
@@ -179,14 +179,17 @@ impl Member {
         Ok((words.iter().map(|word| (word[0], word[1] as usize)).collect(), why))
     }
 
-    /// An all-gather built from a sum: each rank fills its own range of a zeroed buffer. `lens` are in bytes.
-    fn gather<T: Pod>(&self, values: &[T], lens: &[usize]) -> Result<Vec<Vec<T>>> {
-        let mut words = vec![0i64; lens.iter().sum::<usize>().div_ceil(8)];
-        let (own, first): (&[u8], usize) = (bytemuck::cast_slice(values), lens[..self.rank].iter().sum());
+    /// An all-gather built from a sum: each rank fills its own range of a zeroed buffer. `viewport` are in bytes.
+    fn gather<T: Pod>(&self, values: &[T], viewport: &[usize]) -> Result<Vec<Vec<T>>> {
+        let mut words = vec![0i64; viewport.iter().sum::<usize>().div_ceil(8)];
+        let (own, first): (&[u8], usize) = (bytemuck::cast_slice(values), viewport[..self.rank].iter().sum());
         bytemuck::cast_slice_mut(&mut words)[first..][..own.len()].copy_from_slice(own);
         self.sum(&mut words)?;
         let mut rest: &[u8] = bytemuck::cast_slice(&words);
-        Ok(lens.iter().map(|&len| bytemuck::pod_collect_to_vec(rest.split_off(..len).unwrap_or_default())).collect())
+        Ok(viewport
+            .iter()
+            .map(|&len| bytemuck::pod_collect_to_vec(rest.split_off(..len).unwrap_or_default()))
+            .collect())
     }
 
     fn sum(&self, words: &mut [i64]) -> Result<()> {

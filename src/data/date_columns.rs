@@ -1,7 +1,7 @@
 //! Decides which string columns hold dates, after the format's reader has given each column a type.
 
 use super::source::{Column, Extent, Opened, Reading};
-use super::text::Survey;
+use super::text::TypeStats;
 use super::{Cell, ColumnType, Watch};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ pub fn read_date_strings(file: &mut Opened, settings: &ReadSettings, extent: Ext
     let picks: Vec<_> = positions.iter().map(|&at| file.columns[at].pick.clone()).collect();
     let mut samples = Vec::new();
     for values in file.read(part, 0..rows, &picks)? {
-        let mut sample = Survey::new("row", settings);
+        let mut sample = TypeStats::new("row", settings);
         for row in 0..rows {
             sample.add(&Cell::of(&values, row, ColumnType::Category).to_string(), row as u64 + 1);
         }

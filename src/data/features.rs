@@ -136,7 +136,7 @@ impl BatchSource for Features {
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
         self.files.iter().try_for_each(|(file, sides)| {
             let picks: Vec<_> = columns.iter().map(|&at| file.picks[at].clone()).collect();
-            file.table.lend_picks(&picks, &mut |batch| {
+            file.table.scan_reusing_buffers(&picks, &mut |batch| {
                 visit(
                     batch,
                     &Vec::from_iter(sides[batch.first_row as usize..][..batch.rows].iter().map(|side| side.part())),

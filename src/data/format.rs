@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::content::Content;
-use super::source::{Extent, Opened, Opening};
+use super::source::{Extent, OpenContext, Opened};
 use super::unpack::{Unpacked, unpack};
 use super::{Detected, Watch, csv, json, libsvm, typed, workbook};
 use crate::config::{FORMATS, FileFormat};
@@ -13,7 +13,7 @@ const SNIFFED_BYTES: u64 = 64 << 10;
 /// How much to decompress for a preview. This exceeds what a preview of text reads.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
-pub fn open(packed: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open(packed: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let enough = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
     let mut unpacked = unpack(packed, enough, watch)?;
     let binary = binary_format(&unpacked.as_ref().map_or(&**packed, |unpacked| &unpacked.content).read(0..16)?);
@@ -45,7 +45,7 @@ pub fn open(packed: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Op
 fn open_text(
     content: &Arc<Content>,
     asked: Option<FileFormat>,
-    opening: &Opening,
+    opening: &OpenContext,
     watch: Watch,
 ) -> Result<(FileFormat, Opened)> {
     let text = csv::decode(content, opening, watch)?;

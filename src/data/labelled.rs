@@ -77,7 +77,7 @@ impl Labelled {
         let selection = self.table.select(fields, levels, watch)?;
         self.warnings.extend(selection.warnings);
         let picks: Vec<_> = used.iter().map(|&at| selection.picks[at].clone()).collect();
-        self.table.lend_picks(&picks, &mut |batch| {
+        self.table.scan_reusing_buffers(&picks, &mut |batch| {
             watch(Step::Predicting.at(batch.first_row, self.table.rows()))?;
             let sides = &self.sides[batch.first_row as usize..][..batch.rows];
             let rows: Vec<_> = (0..batch.rows).filter(|&row| sides[row] == Side::Test).collect();

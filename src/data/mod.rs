@@ -71,7 +71,7 @@ pub use labelled::Labelled;
 pub use left_out::ColumnFacts;
 pub use load::{Loaded, RowCounts, Rows, load, load_among};
 pub use log::{
-    CENSUS_SLACK, Ids, LoadedLog, Log, LogCounts, Seen, SparseRows, WholeLog, count_ids, load_log, split_of_log,
+    ID_COUNT_SLACK, Ids, LoadedLog, Log, LogCounts, Seen, SparseRows, WholeLog, count_ids, load_log, split_of_log,
 };
 pub use names::{fold, list, position_of};
 pub use nonzeros::Nonzeros;
@@ -81,7 +81,7 @@ pub use parts::{is_read_from, looks_like_data, table_name};
 pub use predictions::PredictionColumns;
 pub use profile::{ColumnProfile, Profile};
 pub use recipe::Recipe;
-pub use sample::Bulk;
+pub use sample::LargeFile;
 pub use scan::{most_batch_rows, most_slice_rows};
 pub use select::Selection;
 pub use share::Share;

@@ -68,7 +68,7 @@ impl Table {
         self.file.source.is_sparse()
     }
 
-    /// As [`Table::lend_picks`], but a sparse file yields one batch per part, whatever batch size was requested. Parts
+    /// As [`Table::scan_reusing_buffers`], but a sparse file yields one batch per part, whatever batch size was requested. Parts
     /// that overlap none of the row ranges in `row_ranges` are skipped.
     pub(super) fn scan_nonzeros(
         &self,
@@ -77,7 +77,7 @@ impl Table {
         visit: &mut dyn FnMut(&Batch, &Nonzeros) -> Result<()>,
     ) -> Result<()> {
         if !self.is_sparse() {
-            return self.lend_picks(picks, &mut |batch| visit(batch, &Nonzeros::default()));
+            return self.scan_reusing_buffers(picks, &mut |batch| visit(batch, &Nonzeros::default()));
         }
         self.check_unchanged()?;
         // The reader does not know derived columns. Position 0 stands in for them, as it is never stored sparsely.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
-use super::source::{Extent, Opened, Opening};
+use super::source::{Extent, OpenContext, Opened};
 use super::{Field, ReadOptions, Table, Watch, format, parts};
 use crate::config::{FileFormat, Sampling};
 use crate::error::Result;
@@ -19,7 +19,7 @@ const LARGE_CELLS: usize = 160;
 
 /// A file that is large, and that can be read in pieces.
 #[derive(Debug)]
-pub enum Bulk {
+pub enum LargeFile {
     /// Parquet or Arrow, with the rows in each part.
     Typed {
         parts: Vec<usize>,
@@ -30,7 +30,7 @@ pub enum Bulk {
     },
 }
 
-impl Bulk {
+impl LargeFile {
     /// `None` for a file that is read in full: a small or compressed file, a workbook, or a multi-file text table.
     pub fn of(path: &Path, options: &ReadOptions, piece_rows: usize) -> Result<Option<Self>> {
         if files::is_stream(path) {
@@ -64,13 +64,13 @@ impl Bulk {
 /// The sample of a large file, or `None` for one that is read whole.
 pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Option<Opened>> {
     let Some(sampling) = options.sampling else { return Ok(None) };
-    match Bulk::of(path, options, sampling.piece_rows)? {
+    match LargeFile::of(path, options, sampling.piece_rows)? {
         None => Ok(None),
-        Some(Bulk::Typed { parts, .. }) => {
+        Some(LargeFile::Typed { parts, .. }) => {
             let whole = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, watch)?;
             Ok(Some(Opened { parts: taken(&parts, sampling).collect(), ..whole.file }))
         }
-        Some(Bulk::Text { bytes }) => {
+        Some(LargeFile::Text { bytes }) => {
             let (whole, mut text) = (Content::open(path)?, Vec::new());
             for piece in pieces(sampling) {
                 let start = bytes / PIECES as u64 * piece as u64;
@@ -80,7 +80,7 @@ pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<O
                 text.extend(&read[first..after(memchr::memrchr(b'\n', &read))]);
             }
             let sample = Arc::new(Content::temporary(whole.name(), |out| out.write_all(&text))?);
-            format::open(&sample, &Opening::new(options, Extent::Whole), watch).map(Some)
+            format::open(&sample, &OpenContext::new(options, Extent::Whole), watch).map(Some)
         }
     }
 }

@@ -86,8 +86,8 @@ fn whole_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
 
 /// Hashes the files cooperatively, each rank reading a share of the bytes. The result equals a single process's.
 pub(super) fn hash_together(contents: &[Arc<Content>], team: &Team, watch: Watch) -> Result<String> {
-    let lens = Vec::from_iter(contents.iter().map(|content| content.len()));
-    check_same_on_all_ranks(team, bytemuck::cast_slice(&lens))?;
+    let viewport = Vec::from_iter(contents.iter().map(|content| content.len()));
+    check_same_on_all_ranks(team, bytemuck::cast_slice(&viewport))?;
     let (own, mut first) = (team.share_of(contents.iter().map(|content| content.pieces()).sum()), 0);
     let mut pieces: Vec<ChainingValue> = Vec::new();
     for content in contents {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::bad_rows::BadRowCount;
 use super::derive::Derived;
 use super::levels::LevelRule;
-use super::text::{self, DayOrder, DecimalMark, Survey, Verdict};
+use super::text::{self, DayOrder, DecimalMark, InferredType, TypeStats};
 use super::{ColumnType, Detected, Field, Nonzeros, ReadOptions, Step, Values, Watch, scan};
 use crate::config::ReadSettings;
 use crate::error::{Error, Result};
@@ -40,14 +40,14 @@ pub trait Source: Send + Sync {
 }
 
 /// State shared by the files of one table while they are being opened.
-pub struct Opening<'a> {
+pub struct OpenContext<'a> {
     pub options: &'a ReadOptions,
     pub extent: Extent,
     /// The remaining budget, in bytes, for caching parsed data.
     room: AtomicUsize,
 }
 
-impl<'a> Opening<'a> {
+impl<'a> OpenContext<'a> {
     pub fn new(options: &'a ReadOptions, extent: Extent) -> Self {
         Self { options, extent, room: options.kept_bytes.unwrap_or_else(|| scan::free_memory() / 4).into() }
     }
@@ -112,11 +112,11 @@ impl Opened {
     }
 
     /// The column's type-inference statistics. For a typed column they are gathered from its values formatted as text.
-    pub fn survey_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<Survey> {
+    pub fn survey_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<TypeStats> {
         if let Some(survey) = &column.survey {
             return Ok(survey.clone());
         }
-        let mut survey = Survey::new("row", settings);
+        let mut survey = TypeStats::new("row", settings);
         let is_number = column.kind() == ColumnType::Number;
         if is_number && settings.is_version_1 {
             survey.expect_points();
@@ -156,19 +156,19 @@ pub struct Column {
     /// How it is read unless another type is asked for.
     pub pick: Pick,
     /// Type-inference statistics, for a column read from text.
-    pub survey: Option<Survey>,
+    pub survey: Option<TypeStats>,
     /// Whether parsing the column as its type loses no information. If not, only reading it as text is exact.
     pub lossless: bool,
     pub warnings: Vec<String>,
 }
 
 impl Column {
-    pub fn of_survey(name: String, position: usize, survey: Survey) -> Self {
+    pub fn of_survey(name: String, position: usize, survey: TypeStats) -> Self {
         let verdict = survey.decide();
         Self::of_verdict(name, position, survey, verdict)
     }
 
-    pub fn of_verdict(name: String, position: usize, survey: Survey, (reading, doubts): Verdict) -> Self {
+    pub fn of_verdict(name: String, position: usize, survey: TypeStats, (reading, doubts): InferredType) -> Self {
         Self {
             warnings: doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&name))).collect(),
             lossless: reading.kind() == ColumnType::Number && survey.is_lossless_number(),

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use super::content::Content;
 use super::identity::hash_of_contents;
 use super::schema::{ColumnSchema, Schema};
-use super::source::{Column, Extent, Opened, Opening, Pick};
-use super::text::Survey;
+use super::source::{Column, Extent, OpenContext, Opened, Pick};
+use super::text::TypeStats;
 use super::{Batch, Cell, Detected, Field, Values, Watch, date_columns, format, parts, sample, scan};
 use crate::config::{Config, ReadSettings, Sampling};
 use crate::error::{Error, Result};
@@ -89,7 +89,7 @@ impl Table {
     }
 
     fn open_extent(path: &Path, options: &ReadOptions, extent: Extent, watch: Watch) -> Result<Self> {
-        let opening = Opening::new(options, extent);
+        let opening = OpenContext::new(options, extent);
         let (name, file, contents);
         if let Some(sample) = sample::open(path, options, watch)? {
             (name, file, contents) = (path.display().to_string(), sample, Vec::new());
@@ -162,7 +162,7 @@ impl Table {
         let columns = self.file.columns.iter();
         let surveyed =
             columns.filter_map(|column| Some((column.name.as_str(), column.kind(), column.survey.as_ref()?)));
-        [self.file.detected.clone(), Survey::facts(&surveyed.collect::<Vec<_>>())].concat()
+        [self.file.detected.clone(), TypeStats::facts(&surveyed.collect::<Vec<_>>())].concat()
     }
 
     /// The BLAKE3 hash of the file's bytes, in hexadecimal. For several, that of their hashes joined by spaces.
@@ -207,18 +207,22 @@ impl Table {
 
     /// Visits every row in order, reading the next batch meanwhile. A filtered row has only missing values.
     pub(super) fn scan_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.lend_picks(picks, &mut |batch| {
+        self.scan_reusing_buffers(picks, &mut |batch| {
             self.blank_filtered(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
         })
     }
 
     /// As [`Table::scan_picks`], but batch buffers are reused and the filter is not applied.
-    pub(super) fn lend_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(&mut Batch) -> Result<()>) -> Result<()> {
+    pub(super) fn scan_reusing_buffers(
+        &self,
+        picks: &[Pick],
+        visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
+    ) -> Result<()> {
         self.lend_rows(0..self.rows() as usize, picks, visit)
     }
 
-    /// As [`Table::lend_picks`], reading only these rows.
+    /// As [`Table::scan_reusing_buffers`], reading only these rows.
     pub(super) fn lend_rows(
         &self,
         rows: Range<usize>,

@@ -11,7 +11,7 @@ use super::levels::{LevelRule, as_text};
 use super::names::{self, list};
 use super::objective::{asked_objective, broken_rule};
 use super::source::{Column, Pick, Reading};
-use super::text::{self, DecimalMark, Number, Survey};
+use super::text::{self, DecimalMark, Number, TypeStats};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
 use crate::config::{Config, Objective};
 use crate::error::{Error, Result};
@@ -75,7 +75,7 @@ pub fn read(
     let is_guess = kind == ColumnType::Category && asked.is_none() && !is_categorical;
     if is_guess && labels.target.classes.len() > FEW_CODES {
         // Prices with a currency sign, say, are not hundreds of classes.
-        reader.check_words(column, Survey::is_half_numbers)?;
+        reader.check_words(column, TypeStats::is_half_numbers)?;
     }
     if config.data.positive.is_some() && !labels.target.objective.is_binary() {
         return Err(
@@ -133,9 +133,9 @@ impl Reader<'_> {
 
     /// Rejects a numeric target with non-numeric cells. In a feature they are missing values, but here they might be
     /// classes.
-    fn check_words(&self, column: &Column, is_numeric: impl Fn(&Survey) -> bool) -> Result<()> {
+    fn check_words(&self, column: &Column, is_numeric: impl Fn(&TypeStats) -> bool) -> Result<()> {
         let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
-        survey.and_then(Survey::stray_words).map_or(Ok(()), |strays| {
+        survey.and_then(TypeStats::stray_words).map_or(Ok(()), |strays| {
             Err(self.refuse(&format!(
                 "holds numbers, but also {strays}. Mend such cells or list their text in data.missing, or list the column \
                  in data.categorical if they are all classes"

@@ -9,7 +9,7 @@ use super::content::{Content, Reader};
 use super::csv::{self, Origin, write_cell};
 use super::guard::guarded;
 use super::names::{find, list};
-use super::source::{Extent, Opened, Opening};
+use super::source::{Extent, OpenContext, Opened};
 use super::text::marked;
 use super::unpack::check_growth;
 use super::{Cell, Detected, Step, Watch};
@@ -24,7 +24,7 @@ const PREVIEWED_ROWS: u32 = 2_000;
 
 type Workbook<'a> = Xlsx<BufReader<Reader<'a>>>;
 
-pub fn open(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let mut workbook = guarded(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged(content, &why))?;
     let sheets: Vec<_> =
         workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
@@ -85,7 +85,13 @@ struct Line {
 }
 
 impl Rows {
-    fn read(content: &Content, workbook: &mut Workbook, sheet: &str, opening: &Opening, watch: Watch) -> Result<Self> {
+    fn read(
+        content: &Content,
+        workbook: &mut Workbook,
+        sheet: &str,
+        opening: &OpenContext,
+        watch: Watch,
+    ) -> Result<Self> {
         let mut cells = guarded(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged(content, &why))?;
         let (stated_rows, mut rows, mut bytes) = (cells.dimensions().end.0, Self::default(), 0);
         while let Some(cell) = guarded(|| cells.next_cell()).map_err(|why| damaged(content, &why))? {

@@ -16,7 +16,7 @@ use crate::units;
 /// The default limit on the users in the final scores. Each user costs a pass over all the items.
 const FINAL_USERS: usize = 100_000;
 
-pub struct Judge<'a> {
+pub struct RankingEvaluator<'a> {
     form: Form,
     metrics: &'a [Metric],
     /// `curves` scores the users sampled for the learning curve, and `last` those sampled for the final scores.
@@ -28,7 +28,7 @@ pub struct Judge<'a> {
     pub seconds: f64,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> RankingEvaluator<'a> {
     pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, ratings: RatingUnits) -> Self {
         let started = Instant::now();
         let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];

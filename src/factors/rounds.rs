@@ -10,7 +10,7 @@ use crate::config::{Config, Metric};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::progress::{Ending, Observer, Phase, PoolReport, Progress, Round, Sample};
-use crate::rounds::{Checkpoint, Clock, Continuity, Position, Sampler, Stopping, mismatch};
+use crate::rounds::{Checkpoint, Checkpointing, Clock, Position, Sampler, Stopping, mismatch};
 
 /// An untrained BPR model has a loss of ln 2 per triple. A loss this high means that training has diverged.
 const DIVERGED_BPR_LOSS: f64 = 10.0;
@@ -46,10 +46,10 @@ impl Rounds<'_> {
     pub fn run(
         &self,
         trainer: &mut dyn Trainer,
-        continuity: Continuity<Snapshots>,
+        checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,
     ) -> Result<Trained> {
-        let Continuity { from, mut keeper } = continuity;
+        let Checkpointing { from, mut sink } = checkpointing;
         let mut stopping = Stopping::new(self.metrics[0], self.config, from.as_ref().map(|from| &from.position));
         let (mut last, mut ending) = match from {
             Some(from) => self.restore(trainer, from, &mut stopping)?,
@@ -81,18 +81,18 @@ impl Rounds<'_> {
                 let (memory, pool) = (self.ledger.usage(), PoolReport::default());
                 observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
             }
-            if let Some(keeper) = keeper.as_mut().filter(|keeper| ending.is_none() && keeper.is_due(factor_bytes)) {
-                keeper.keep(checkpoint(trainer, stopping.position(&last), None)?);
+            if let Some(sink) = sink.as_mut().filter(|sink| ending.is_none() && sink.is_due(factor_bytes)) {
+                sink.keep(checkpoint(trainer, stopping.position(&last), None)?);
             }
         };
         let evaluate_seconds = scoring.seconds_since(&Clock::default(), Phase::Evaluate);
         let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
         let best = stopping.best().unwrap_or(&last).clone();
-        if let Some(keeper) = keeper {
+        if let Some(sink) = sink {
             // The checkpoint can omit the factors that the model file holds, unless rescaling to rating units rounded
             // them.
             let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
-            keeper.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
+            sink.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
         }
         if best.round < last.round {
             trainer.restore()?;

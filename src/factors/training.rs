@@ -9,7 +9,7 @@ use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
-use super::judge::Judge;
+use super::judge::RankingEvaluator;
 use super::model::{Form, Model};
 use super::ratings::RatingUnits;
 use super::rounds::{Rounds, Snapshots, Trained};
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
 use crate::random::{Purpose, Stream};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 
 /// Writes the values inferred from the log into `config`, so that the final fit and a replay use the same values.
 pub fn settle(loaded: &LoadedLog, config: &mut Config) {
@@ -40,20 +40,20 @@ pub fn train(
     config: &Config,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
-    train_from(device, ledger, log, config, Continuity::default(), observer)
+    train_from(device, ledger, log, config, Checkpointing::default(), observer)
 }
 
-/// Trains from a checkpoint if there is one. SVD and neighbours have no checkpoints, so they ignore `continuity`.
+/// Trains from a checkpoint if there is one. SVD and neighbours have no checkpoints, so they ignore `checkpointing`.
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
     log: &Log,
     config: &Config,
-    continuity: Continuity<Snapshots>,
+    checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let (model, outcome) = match config.model.kind {
-        ModelKind::Als | ModelKind::Bpr => train_two_sides(device, ledger, log, config, continuity, observer),
+        ModelKind::Als | ModelKind::Bpr => train_two_sides(device, ledger, log, config, checkpointing, observer),
         ModelKind::Svd => svd::train(device, ledger, log, config, observer),
         ModelKind::Neighbors => neighbors::train(device, ledger, log, config, observer),
         ModelKind::Trees => Err(Error::other("trees are trained on a table, not on a log")),
@@ -66,7 +66,7 @@ fn train_two_sides(
     ledger: &Ledger,
     log: &Log,
     config: &Config,
-    continuity: Continuity<Snapshots>,
+    checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
@@ -81,7 +81,7 @@ fn train_two_sides(
     let buckets = problem.buckets(device);
     let prepare_seconds = started.elapsed().as_secs_f64();
 
-    let mut judge = Judge::new(log, &metrics, config, form, units);
+    let mut judge = RankingEvaluator::new(log, &metrics, config, form, units);
     let ready = judge.ready(0, Vec::new());
     if super::keeps_best(config, !ready.baseline.is_empty()) {
         // Allocate the copy of the best factors now, so that a run without the memory for it fails before it starts.
@@ -92,7 +92,7 @@ fn train_two_sides(
 
     let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &judge.curves, ledger };
     let Trained { rounds, best, ending, train_seconds, evaluate_seconds } =
-        rounds.run(trainer.as_mut(), continuity, observer)?;
+        rounds.run(trainer.as_mut(), checkpointing, observer)?;
     judge.seconds += evaluate_seconds;
     let mut outcome = judge.outcome(rounds, best, ending, |last| last.of_model(trainer.as_mut()))?;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::units;
 pub(crate) use sizes::sizes;
-pub use sizes::{Concession, Footprint, Size};
+pub use sizes::{Footprint, MemorySaving, Size};
 pub use streaming::{Streaming, Streams, Traffic};
 
 /// What an allocation is for.
@@ -130,7 +130,7 @@ pub struct Measured {
 #[derive(Debug, Clone)]
 pub struct Ledger {
     usage: Arc<Mutex<Usage>>,
-    concessions: Arc<Mutex<Vec<Concession>>>,
+    concessions: Arc<Mutex<Vec<MemorySaving>>>,
 }
 
 impl Ledger {
@@ -167,14 +167,14 @@ impl Ledger {
     }
 
     /// Records that speed was traded for memory, to stay within the budget.
-    pub fn concede(&self, concessions: impl IntoIterator<Item = Concession>) {
+    pub fn record_savings(&self, concessions: impl IntoIterator<Item = MemorySaving>) {
         let mut noted = self.concessions.lock().unwrap_or_else(PoisonError::into_inner);
         concessions.into_iter().for_each(|concession| concession.join(&mut noted));
     }
 
     /// A warning that lists the memory savings recorded since the last call, if there were any.
     pub fn take_warning(&self) -> Option<String> {
-        Concession::warning(&std::mem::take(&mut *self.concessions.lock().unwrap_or_else(PoisonError::into_inner)))
+        MemorySaving::warning(&std::mem::take(&mut *self.concessions.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
     fn lock(&self) -> MutexGuard<'_, Usage> {

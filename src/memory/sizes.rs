@@ -55,7 +55,7 @@ pub(crate) use sizes;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub parts: BTreeMap<Purpose, u64>,
-    pub concessions: Vec<Concession>,
+    pub concessions: Vec<MemorySaving>,
 }
 
 impl Footprint {
@@ -63,7 +63,7 @@ impl Footprint {
         Self { parts: BTreeMap::from_iter((bytes > 0).then_some((purpose, bytes))), concessions: Vec::new() }
     }
 
-    pub fn conceding(concession: Option<Concession>) -> Self {
+    pub fn conceding(concession: Option<MemorySaving>) -> Self {
         Self { parts: BTreeMap::new(), concessions: Vec::from_iter(concession) }
     }
 
@@ -73,7 +73,7 @@ impl Footprint {
 
     pub fn streaming(&self) -> Option<Streaming> {
         self.concessions.iter().find_map(|concession| match *concession {
-            Concession::StreamsBins(streaming) | Concession::StreamsFactors(streaming) => Some(streaming),
+            MemorySaving::StreamsBins(streaming) | MemorySaving::StreamsFactors(streaming) => Some(streaming),
             _ => None,
         })
     }
@@ -120,7 +120,7 @@ impl std::iter::Sum for Footprint {
 
 /// A way of trading speed for memory. None changes the model, except in rounding where noted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Concession {
+pub enum MemorySaving {
     MorePasses,
     SmallerUploads,
     NoColumnCopy,
@@ -140,7 +140,7 @@ pub enum Concession {
     StreamsFactors(Streaming),
 }
 
-impl Concession {
+impl MemorySaving {
     pub(super) fn join(self, others: &mut Vec<Self>) {
         if !others.contains(&self) {
             others.push(self);
@@ -155,7 +155,7 @@ impl Concession {
     }
 }
 
-impl fmt::Display for Concession {
+impl fmt::Display for MemorySaving {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::MorePasses => formatter.write_str("the data is summarised a few columns at a time"),

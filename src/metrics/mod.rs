@@ -12,7 +12,7 @@ pub use exact_sum::{BUCKETS, ExactSum};
 pub use queries::{Queries, gain};
 pub use tally::{Scored, joined, score, tally};
 pub use terms::Loss;
-pub use truth::Truth;
+pub use truth::GroundTruth;
 
 use crate::config::{Metric, Objective};
 use crate::error::{Error, Result};

@@ -6,8 +6,8 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::terms::softmax_term;
-use super::truth::Yardstick;
-use super::{ExactSum, Loss, Tally, Truth, order_key, rank_key};
+use super::truth::Normalizer;
+use super::{ExactSum, GroundTruth, Loss, Tally, order_key, rank_key};
 use crate::config::{Measure, Metric};
 use crate::data::Target;
 use crate::math;
@@ -39,7 +39,7 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
     let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::order_free_sum(count, |row| weight(row) * term(row));
     let centre = if has_residuals { total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE) } else { 0.0 };
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
-    let mut truth = Truth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
+    let mut truth = GroundTruth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
     if has_residuals {
         truth.labels.fill(0.0);
     }
@@ -56,9 +56,9 @@ pub fn score(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<Option<f6
 }
 
 /// Each page of margins is class-major. If a metric sorts the rows, `keys` must have an element for each row.
-pub fn tally(loss: Loss, classes: usize, truth: &Truth, pages: &[&[f32]], keys: &mut [u64]) -> Vec<Tally> {
+pub fn tally(loss: Loss, classes: usize, truth: &GroundTruth, pages: &[&[f32]], keys: &mut [u64]) -> Vec<Tally> {
     let rows = truth.labels.len();
-    let tally = |&Yardstick { metric, divisor, ref bests }: &Yardstick| {
+    let tally = |&Normalizer { metric, divisor, ref bests }: &Normalizer| {
         let total = match metric {
             _ if truth.counts_pairs(metric) => return pairs(&joined(pages), &truth.labels, &mut keys[..rows]),
             Metric::Auc | Metric::PrAuc => area(metric, &joined(pages), truth, &mut keys[..rows]),
@@ -77,7 +77,7 @@ pub fn tally(loss: Loss, classes: usize, truth: &Truth, pages: &[&[f32]], keys: 
         };
         Tally::Sum { total: Box::new(total), divisor }
     };
-    truth.yardsticks.iter().map(tally).collect()
+    truth.normalizers.iter().map(tally).collect()
 }
 
 pub fn joined<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
@@ -87,7 +87,7 @@ pub fn joined<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
 /// Sums one chunk's terms. `run` is the page's offset in its part, the chunk's first row in the page, and the
 /// page's row count.
 #[multiversion(targets("x86_64+avx2"))]
-fn sum(loss: Loss, metric: Metric, truth: &Truth, margins: &[f32], run: [usize; 3]) -> ExactSum {
+fn sum(loss: Loss, metric: Metric, truth: &GroundTruth, margins: &[f32], run: [usize; 3]) -> ExactSum {
     let [offset, first, rows] = run;
     let mut terms = truth.labels[offset + first..offset + rows.min(first + CHUNK_ROWS)].to_vec();
     if margins.len() == rows {
@@ -130,16 +130,16 @@ fn pairs(margins: &[f32], labels: &[f32], keys: &mut [u64]) -> Tally {
 
 /// Sums each positive row's weight times the precision at its margin (PR AUC), or times the fraction of negative
 /// weight below it (AUC).
-fn area(metric: Metric, margins: &[f32], truth: &Truth, keys: &mut [u64]) -> ExactSum {
+fn area(metric: Metric, margins: &[f32], truth: &GroundTruth, keys: &mut [u64]) -> ExactSum {
     let rows = keys.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
     rows.for_each(|(row, (key, &margin))| *key = order_key(margin, row as u32));
     keys.par_sort_unstable();
     let is_positive = |row: &usize| truth.labels[*row] > 0.0;
-    let negatives: u64 = (0..keys.len()).filter(|row| !is_positive(row)).map(|row| truth.whole_weight(row)).sum();
+    let negatives: u64 = (0..keys.len()).filter(|row| !is_positive(row)).map(|row| truth.integer_weight(row)).sum();
     let (mut total, mut through) = (ExactSum::default(), [0u64; 2]);
     for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {
         let (rows, above) = (tied.iter().map(|&key| key as u32 as usize), through[0]);
-        rows.clone().for_each(|row| through[usize::from(is_positive(&row))] += truth.whole_weight(row));
+        rows.clone().for_each(|row| through[usize::from(is_positive(&row))] += truth.integer_weight(row));
         let (part, whole) = match metric {
             Metric::Auc => (2 * negatives - above - through[0], 2 * negatives),
             _ => (through[1], through[0] + through[1]),
@@ -150,8 +150,15 @@ fn area(metric: Metric, margins: &[f32], truth: &Truth, keys: &mut [u64]) -> Exa
     total
 }
 
-fn ranked(measure: Measure, k: usize, bests: &[f32], margins: &[f32], truth: &Truth, keys: &mut [u64]) -> ExactSum {
-    let Truth { queries, labels, .. } = truth;
+fn ranked(
+    measure: Measure,
+    k: usize,
+    bests: &[f32],
+    margins: &[f32],
+    truth: &GroundTruth,
+    keys: &mut [u64],
+) -> ExactSum {
+    let GroundTruth { queries, labels, .. } = truth;
     let term = |(query, keys): (usize, &mut [u64])| {
         queries.rank(query, margins, keys);
         queries.score(measure, k, keys, labels, bests[query]) * truth.weight(keys[0] as u32 as usize)

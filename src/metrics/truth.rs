@@ -15,7 +15,7 @@ const WHOLE_ROW: u64 = 1 << 28;
 
 /// The ground truth of the training rows or of the validation rows.
 #[derive(Debug, Clone, Default)]
-pub struct Truth {
+pub struct GroundTruth {
     pub labels: Vec<f32>,
     /// Empty when every row counts 1. With queries, each row has its query's mean.
     pub weights: Vec<f32>,
@@ -23,12 +23,12 @@ pub struct Truth {
     pub weight_scale: f32,
     pub queries: Queries,
     /// One for each metric, or none if there are no rows.
-    pub yardsticks: Vec<Yardstick>,
+    pub normalizers: Vec<Normalizer>,
 }
 
 /// The constants of a metric that depend only on the ground truth.
 #[derive(Debug, Clone)]
-pub struct Yardstick {
+pub struct Normalizer {
     pub metric: Metric,
     /// What the total of its terms is divided by. 0 where the metric is undefined.
     pub divisor: f64,
@@ -36,16 +36,16 @@ pub struct Yardstick {
     pub bests: Vec<f32>,
 }
 
-impl Truth {
+impl GroundTruth {
     pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
         let queries = queries.map(Queries::new).unwrap_or_default();
         let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
         queries.average_by_query(&mut weights);
         let total = ExactSum::over(weights.len(), |row| weights[row]).value();
         let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
-        let mut truth = Self { labels, weights, weight_scale, queries, yardsticks: Vec::new() };
+        let mut truth = Self { labels, weights, weight_scale, queries, normalizers: Vec::new() };
         if !truth.labels.is_empty() {
-            truth.yardsticks = metrics.iter().map(|&metric| truth.yardstick(metric)).collect();
+            truth.normalizers = metrics.iter().map(|&metric| truth.normalizer(metric)).collect();
         }
         truth
     }
@@ -54,14 +54,16 @@ impl Truth {
     /// split a query.
     pub fn part(&self, rows: Range<usize>, is_wanted: impl Fn(Metric) -> bool) -> Self {
         let queries = self.queries.among(rows.clone());
-        let narrow =
-            |own: &Yardstick| Yardstick { bests: own.bests.get(queries.clone()).unwrap_or_default().to_vec(), ..*own };
+        let narrow = |own: &Normalizer| Normalizer {
+            bests: own.bests.get(queries.clone()).unwrap_or_default().to_vec(),
+            ..*own
+        };
         Self {
             labels: self.labels[rows.clone()].to_vec(),
             weights: self.weights.get(rows.clone()).unwrap_or_default().to_vec(),
             weight_scale: self.weight_scale,
             queries: if queries.is_empty() { Queries::default() } else { Queries::new(&self.queries.of_row[rows]) },
-            yardsticks: self.yardsticks.iter().filter(|own| is_wanted(own.metric)).map(narrow).collect(),
+            normalizers: self.normalizers.iter().filter(|own| is_wanted(own.metric)).map(narrow).collect(),
         }
     }
 
@@ -73,7 +75,7 @@ impl Truth {
 
     /// A row's weight in fixed point, for cumulative sums that must not depend on order.
     #[inline(always)]
-    pub fn whole_weight(&self, row: usize) -> u64 {
+    pub fn integer_weight(&self, row: usize) -> u64 {
         if self.weights.is_empty() { WHOLE_ROW } else { (self.weight(row) * WHOLE_UNITS) as u64 }
     }
 
@@ -81,7 +83,7 @@ impl Truth {
     pub fn class_totals(&self, classes: usize) -> Vec<f64> {
         let mut totals = vec![0; classes];
         if classes > 0 {
-            self.labels.iter().enumerate().for_each(|(row, &class)| totals[class as usize] += self.whole_weight(row));
+            self.labels.iter().enumerate().for_each(|(row, &class)| totals[class as usize] += self.integer_weight(row));
         }
         let unit = if self.weights.is_empty() {
             WHOLE_ROW as f64
@@ -96,7 +98,7 @@ impl Truth {
         metric == Metric::Auc && self.weights.is_empty()
     }
 
-    fn yardstick(&self, metric: Metric) -> Yardstick {
+    fn normalizer(&self, metric: Metric) -> Normalizer {
         let (rows, labels) = (self.labels.len(), &self.labels);
         let weight_of = |counts: &(dyn Fn(usize) -> bool + Sync)| {
             ExactSum::over(rows, |row| if counts(row) { self.weight(row) } else { 0.0 }).value()
@@ -114,7 +116,7 @@ impl Truth {
             _ if self.weights.is_empty() => rows as f64,
             _ => weight_of(&|_| true),
         };
-        Yardstick { metric, divisor, bests }
+        Normalizer { metric, divisor, bests }
     }
 
     /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of them, so that equal

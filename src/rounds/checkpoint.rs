@@ -40,7 +40,7 @@ pub struct Checkpoint<State> {
 }
 
 /// Receives checkpoints. It is called on the training thread between rounds.
-pub trait Keeper<State> {
+pub trait CheckpointSink<State> {
     /// Whether to take a checkpoint now, given that `device_bytes` would be copied off the device while training
     /// waits.
     fn is_due(&self, device_bytes: u64) -> bool;
@@ -53,9 +53,9 @@ pub trait Keeper<State> {
 
 /// Where a run starts from, and where its checkpoints go.
 #[derive(Default)]
-pub struct Continuity<'a, State> {
+pub struct Checkpointing<'a, State> {
     pub from: Option<Checkpoint<State>>,
-    pub keeper: Option<&'a mut dyn Keeper<State>>,
+    pub sink: Option<&'a mut dyn CheckpointSink<State>>,
 }
 
 pub fn mismatch() -> Error {

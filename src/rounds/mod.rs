@@ -5,6 +5,6 @@ mod checkpoint;
 mod sampler;
 mod stopping;
 
-pub use checkpoint::{Checkpoint, Continuity, Keeper, Position, mismatch};
+pub use checkpoint::{Checkpoint, CheckpointSink, Checkpointing, Position, mismatch};
 pub use sampler::{Clock, Sampler};
 pub use stopping::Stopping;

@@ -17,7 +17,7 @@ use crate::units;
 pub struct Evaluation {
     pub rows: EvaluatedRows,
     #[serde(flatten)]
-    pub overall: Judged,
+    pub overall: Evaluated,
     /// The threshold that the model's accuracy is measured at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threshold: Option<f64>,
@@ -44,12 +44,12 @@ pub struct SegmentScores {
     pub value: Cell,
     pub rows: u64,
     #[serde(flatten)]
-    pub judged: Judged,
+    pub judged: Evaluated,
 }
 
 /// The scores of some rows.
 #[derive(Debug, Serialize)]
-pub struct Judged {
+pub struct Evaluated {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,13 +104,13 @@ impl Evaluation {
         let Labelled { table, outcomes, mut warnings, .. } = labelled;
         let unseen = forest.features().iter().zip(unseen).filter(|(_, rows)| *rows > 0);
         warnings.extend(unseen.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
-        let overall = Judged::new(model, &forest, &metrics, &margins, &outcomes);
+        let overall = Evaluated::new(model, &forest, &metrics, &margins, &outcomes);
         warnings.extend(overall.warnings());
         let outputs = forest.outputs();
         let segments = segments.into_iter().map(|segment| {
             let margins: Vec<_> =
                 segment.rows.iter().flat_map(|row| &margins[row * outputs..][..outputs]).copied().collect();
-            let judged = Judged::new(model, &forest, &metrics, &margins, &outcomes.at(&segment.rows));
+            let judged = Evaluated::new(model, &forest, &metrics, &margins, &outcomes.at(&segment.rows));
             SegmentScores { value: segment.value, rows: segment.rows.len() as u64, judged }
         });
         let (read, scored) = (table.rows() + table.bad_rows(), outcomes.targets.len() as u64);
@@ -134,7 +134,7 @@ fn overlap_warning(overlap: &Overlap) -> Option<String> {
     Some(format!("the model was trained on {rows}, so these scores are too good"))
 }
 
-impl Judged {
+impl Evaluated {
     fn new(model: &Model, forest: &Forest, metrics: &[Metric], margins: &[f64], outcomes: &Outcomes) -> Self {
         let Outcomes { targets, weights, exposures, queries } = outcomes;
         let (weights, exposures, queries) = (weights.as_deref(), exposures.as_deref(), queries.as_deref());

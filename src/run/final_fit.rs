@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::model_file;
-use super::material::FinalData;
 use super::plan::{Outline, Plan};
+use super::prepared::FinalData;
 use super::reporter::{self, Feed};
 use super::stopping::StopRequests;
 use super::{Record, Status, Store, TICK, Watcher};

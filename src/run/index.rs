@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::shelf::Shelf;
+use super::entry_kind::EntryKind;
 use super::{Record, Status, Store, Sweep, Waiting};
 use crate::error::{Error, Result};
 
@@ -43,8 +43,8 @@ impl Store {
     pub fn index(&self) -> Index {
         Index {
             store: self.clone(),
-            runs: Watched::new(Shelf::Runs, Self::record, |run| run.status),
-            sweeps: Watched::new(Shelf::Sweeps, Self::sweep, |sweep| sweep.status),
+            runs: Watched::new(EntryKind::Runs, Self::record, |run| run.status),
+            sweeps: Watched::new(EntryKind::Sweeps, Self::sweep, |sweep| sweep.status),
             queue: Vec::new(),
         }
     }
@@ -70,7 +70,7 @@ impl Index {
 }
 
 struct Watched<T> {
-    shelf: Shelf,
+    entry_kind: EntryKind,
     read: fn(&Store, &str) -> Result<T>,
     status: fn(&T) -> Status,
     stamp: Option<SystemTime>,
@@ -79,25 +79,25 @@ struct Watched<T> {
 }
 
 impl<T: PartialEq> Watched<T> {
-    fn new(shelf: Shelf, read: fn(&Store, &str) -> Result<T>, status: fn(&T) -> Status) -> Self {
-        Self { shelf, read, status, stamp: None, items: BTreeMap::new() }
+    fn new(entry_kind: EntryKind, read: fn(&Store, &str) -> Result<T>, status: fn(&T) -> Status) -> Self {
+        Self { entry_kind, read, status, stamp: None, items: BTreeMap::new() }
     }
 
     fn refresh(&mut self, store: &Store) -> Result<bool> {
-        let folder = store.shelf(self.shelf);
+        let folder = store.entry_kind(self.entry_kind);
         let (parent_stamp, count) = (stamp(&folder), self.items.len());
         let is_active = |item: &Result<T>| item.as_ref().is_ok_and(|item| (self.status)(item).is_active());
         let to_check = if parent_stamp.is_some() && parent_stamp == self.stamp {
             self.items.iter().filter(|(_, (_, item))| is_active(item)).map(|(number, _)| *number).collect()
         } else {
-            let numbers = store.numbers(self.shelf)?;
+            let numbers = store.numbers(self.entry_kind)?;
             self.items.retain(|number, _| numbers.binary_search(number).is_ok());
             numbers
         };
         self.stamp = parent_stamp;
         let mut has_changed = self.items.len() < count;
         for number in to_check {
-            let id = self.shelf.id_of(number);
+            let id = self.entry_kind.id_of(number);
             let (stamp, known) = (stamp(&folder.join(&id)), self.items.get(&number));
             if known.is_some_and(|(old, item)| stamp.is_some() && stamp == *old && !is_active(item)) {
                 continue;
@@ -120,7 +120,7 @@ impl<T: PartialEq> Watched<T> {
     fn damaged(&self) -> impl Iterator<Item = (String, Error)> {
         self.items
             .iter()
-            .filter_map(|(number, (_, item))| Some((self.shelf.id_of(*number), item.as_ref().err()?.clone())))
+            .filter_map(|(number, (_, item))| Some((self.entry_kind.id_of(*number), item.as_ref().err()?.clone())))
     }
 
     fn has_queued(&self) -> bool {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry_kind::{EntryKind, write_json};
 use super::record::FORMAT;
-use super::shelf::{Shelf, write_json};
 use super::{Record, Store};
 use crate::config::{LONGEST_NAME, check_name};
 use crate::error::{Error, Result};
@@ -71,14 +71,14 @@ impl Store {
 
     fn relabel(&self, id: &str, change: impl FnOnce(Labels) -> Result<Labels>) -> Result<Record> {
         let path = self.file(id, LABELS)?;
-        let _others_wait = self.lock_entries(Shelf::Runs)?;
+        let _others_wait = self.lock_entries(EntryKind::Runs)?;
         // Damaged labels may be replaced, but not those of a newer version.
         if let Err(newer @ Error::Input(_)) = self.read_json::<Labels>(id, &path) {
             return Err(newer);
         }
         let Record { name, tags, note, .. } = self.read_record(id)?;
         write_json(&path, &change(Labels { format: FORMAT, name, tags, note })?)?;
-        self.touch(Shelf::Runs);
+        self.touch(EntryKind::Runs);
         self.record(id)
     }
 }

@@ -96,6 +96,6 @@ impl EarlierModel {
                 })),
             }
         };
-        train().or_else(|error| session.team.retreat(&error).and(Err(error)))
+        train().or_else(|error| session.team.recover(&error).and(Err(error)))
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::shelf::Shelf;
+use super::entry_kind::EntryKind;
 use super::{NewRun, Record, Status, Store, lock};
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
@@ -61,7 +61,7 @@ impl Store {
     }
 
     pub(super) fn worker_died_error(&self, id: &str) -> Error {
-        let noun = Shelf::of(id).noun();
+        let noun = EntryKind::of(id).noun();
         let died = |log: PathBuf| Error::other(format!("the worker of {noun} {id} died. See {}", log.display()));
         self.log_path(id).map_or_else(|gone| gone, died)
     }

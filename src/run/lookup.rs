@@ -1,17 +1,17 @@
 //! Resolves what the user typed for `RUN` to the id of a run or sweep.
 
-use super::shelf::Shelf;
+use super::entry_kind::EntryKind;
 use super::{Listing, Status, Store, Sweep};
 use crate::error::{Error, Result};
 use crate::text;
 
-const BOTH: &[Shelf] = &[Shelf::Runs, Shelf::Sweeps];
+const BOTH: &[EntryKind] = &[EntryKind::Runs, EntryKind::Sweeps];
 
 impl Store {
     /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
     /// wins.
     pub fn find(&self, reference: &str) -> Result<String> {
-        self.check_unambiguous(reference, self.newest(reference)?, &[Shelf::Runs])
+        self.check_unambiguous(reference, self.newest(reference)?, &[EntryKind::Runs])
     }
 
     /// As [`Store::find`], for a command that changes the run, and so takes no prefix.
@@ -25,7 +25,7 @@ impl Store {
         let sweep = self.sweeps_named(reference)?.pop();
         let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
         let found = match (self.newest(reference), sweep) {
-            _ if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
+            _ if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
             (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
             (_, Some(sweep)) => Ok(sweep.id),
             (found, None) => found,
@@ -37,10 +37,10 @@ impl Store {
     /// Id prefixes are rejected.
     pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
         self.refuse_prefix(reference)?;
-        let Some(id) = self.ids(Shelf::Sweeps)?.pop().filter(|_| reference == "last") else {
+        let Some(id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
             return self.find_any(reference);
         };
-        let run = self.ids(Shelf::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
+        let run = self.ids(EntryKind::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
         let is_latest = match (self.sweep(&id), run.filter(|run| run.sweep.as_ref() != Some(&id))) {
             (sweep, None) => is_meant(&sweep?),
             (sweep, Some(run)) => sweep.is_ok_and(|sweep| is_meant(&sweep) && run.created < sweep.created),
@@ -51,7 +51,7 @@ impl Store {
     /// As [`Store::find_any`], but refuses a prefix, and refuses to pick among those that share a name.
     pub fn find_only(&self, reference: &str) -> Result<String> {
         self.refuse_prefix(reference)?;
-        if Shelf::of(reference) == Shelf::Sweeps && self.holds(reference) {
+        if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) {
             return Ok(reference.to_owned());
         }
         let mut ids = self.matches(reference)?;
@@ -71,7 +71,7 @@ impl Store {
         if typed.is_empty() || spelled_id(typed).is_some() {
             return Ok(());
         }
-        let Some(id) = self.ids(Shelf::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
+        let Some(id) = self.ids(EntryKind::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
         Err(Error::input(format!(
             "\"{typed}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
              `hothouse runs` lists them"
@@ -80,10 +80,10 @@ impl Store {
 
     /// The best trial so far of a sweep. `reference` is the sweep's id or name, `last`, or one of its trials.
     fn best_of(&self, reference: &str) -> Result<String> {
-        let latest = if reference == "last" { self.ids(Shelf::Sweeps)?.pop() } else { None };
+        let latest = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
         let named = self.sweeps_named(reference)?.pop();
-        let named = named.map(|sweep| self.check_unambiguous(reference, sweep.id, &[Shelf::Sweeps])).transpose()?;
-        let own = Some(reference.to_owned()).filter(|id| Shelf::of(id) == Shelf::Sweeps && self.holds(id));
+        let named = named.map(|sweep| self.check_unambiguous(reference, sweep.id, &[EntryKind::Sweeps])).transpose()?;
+        let own = Some(reference.to_owned()).filter(|id| EntryKind::of(id) == EntryKind::Sweeps && self.holds(id));
         let id = match latest.or(own).or(named) {
             None if self.newest(reference).is_ok() => self.record(&self.find(reference)?)?.sweep,
             id => id,
@@ -111,7 +111,7 @@ impl Store {
     }
 
     fn sweeps_named(&self, name: &str) -> Result<Vec<Sweep>> {
-        let sweeps = self.ids(Shelf::Sweeps)?.into_iter().filter_map(|id| self.sweep(&id).ok());
+        let sweeps = self.ids(EntryKind::Sweeps)?.into_iter().filter_map(|id| self.sweep(&id).ok());
         Ok(sweeps.filter(|sweep| sweep.name == name).collect())
     }
 
@@ -123,7 +123,7 @@ impl Store {
         if let Some(id) = spelled_id(reference) {
             return Ok(Vec::from_iter(self.holds(&id).then_some(id)));
         }
-        let mut ids = self.ids(Shelf::Runs)?;
+        let mut ids = self.ids(EntryKind::Runs)?;
         if reference == "last" {
             return Ok(ids.pop().into_iter().collect());
         }
@@ -160,7 +160,7 @@ impl Store {
 /// a prefix, and the result is `None`.
 fn spelled_id(reference: &str) -> Option<String> {
     let number = reference.parse::<u64>().ok().filter(|number| *number > 0)?;
-    Some(Shelf::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)
+    Some(EntryKind::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)
 }
 
 fn ambiguous(reference: &str, ids: &[String]) -> Error {

@@ -4,11 +4,11 @@
 //!
 //! | Job | Files |
 //! |---|---|
-//! | Keeping folders | `store`, `shelf`, `leftovers`, `lock`, `input` |
+//! | Keeping folders | `store`, `entry_kind`, `leftovers`, `lock`, `input` |
 //! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `threshold` |
 //! | Finding them | `index`, `lookup`, `doubt` |
 //! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
-//! | Training | `worker`, `material`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest`, `final_fit` |
+//! | Training | `worker`, `prepared`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest`, `final_fit` |
 //! | Judging | `evaluation`, `explaining`, `trained_rows`, `basis`, `compare`, `export` |
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
@@ -19,6 +19,7 @@ mod checkpoint;
 mod clone;
 mod compare;
 mod doubt;
+mod entry_kind;
 mod evaluation;
 mod explaining;
 mod export;
@@ -32,10 +33,10 @@ mod launch;
 mod leftovers;
 mod lock;
 mod lookup;
-mod material;
 mod measuring;
 mod models;
 pub mod plan;
+mod prepared;
 mod queue;
 mod ranks;
 mod record;
@@ -45,7 +46,6 @@ mod replay;
 mod reporter;
 mod resume;
 mod scores;
-mod shelf;
 mod split;
 mod stopping;
 mod store;
@@ -58,6 +58,7 @@ mod validation;
 mod worker;
 
 pub use compare::{Comparison, ScoreRow};
+pub use entry_kind::{is_sweep, noun_of};
 pub use evaluation::{Evaluation, SegmentScores};
 pub use index::{Index, Listing};
 pub use journal::{Entry, Tail};
@@ -67,7 +68,6 @@ pub use queue::{Move, Waiting};
 pub use ranks::{RANK_COMMAND, Rank, follow};
 pub use record::{Record, Status};
 pub use scores::Scores;
-pub use shelf::{is_sweep, noun_of};
 pub use split::Split;
 pub use store::{NewRun, Store};
 pub use sweep::{NewSweep, Sweep, SweptKey};

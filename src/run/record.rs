@@ -13,7 +13,7 @@ use crate::backend::DeviceInfo;
 use crate::config::{Config, Metric, ModelKind, Objective};
 use crate::data::{Detected, LogCounts, PartsFacts, RowCounts};
 use crate::error::Error;
-use crate::factors::stored::Closeness;
+use crate::factors::stored::ModelAgreement;
 use crate::memory::Streaming;
 use crate::progress::Ending;
 
@@ -157,7 +157,7 @@ pub struct Record {
     pub identical: Option<bool>,
     /// How closely a replayed factorization agrees with its original, if they are not identical.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub closeness: Option<Closeness>,
+    pub closeness: Option<ModelAgreement>,
     /// The largest `score_difference` accepted for a factorization replayed on another device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerance: Option<f64>,

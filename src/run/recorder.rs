@@ -6,8 +6,8 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::material::Fitted;
 use super::measuring::Readings;
+use super::prepared::Fitted;
 use super::record::{Histograms, Seconds};
 use super::reporter::Feed;
 use super::stopping::StopRequests;

@@ -10,7 +10,7 @@ use super::checkpoint::Stored;
 use super::stopping::StopRequests;
 use super::{Entry, record};
 use crate::progress::{Observer, Progress};
-use crate::rounds::{Checkpoint, Keeper};
+use crate::rounds::{Checkpoint, CheckpointSink};
 
 /// The minimum training time between checkpoints, per gigabyte that a checkpoint copies. Copying a gigabyte takes about
 /// 0.15 s.
@@ -64,8 +64,13 @@ impl Reporter<'_> {
         self.flags.peak_bytes.store(peak_bytes, Relaxed);
     }
 
-    pub fn keeper(&self) -> Courier {
-        Courier { checkpoints: self.checkpoints.clone(), flags: self.flags.clone(), since: Instant::now(), last: None }
+    pub fn sink(&self) -> CheckpointSender {
+        CheckpointSender {
+            checkpoints: self.checkpoints.clone(),
+            flags: self.flags.clone(),
+            since: Instant::now(),
+            last: None,
+        }
     }
 }
 
@@ -79,7 +84,7 @@ impl Observer for Reporter<'_> {
     }
 }
 
-pub(super) struct Courier {
+pub(super) struct CheckpointSender {
     checkpoints: Sender<Stored>,
     flags: Arc<Flags>,
     /// The time of the last checkpoint, or of the start of training.
@@ -88,7 +93,7 @@ pub(super) struct Courier {
     pub last: Option<Stored>,
 }
 
-impl<State> Keeper<State> for Courier
+impl<State> CheckpointSink<State> for CheckpointSender
 where
     Stored: From<Checkpoint<State>>,
 {
@@ -116,10 +121,11 @@ mod tests {
     #[test]
     fn large_factors_are_not_copied_for_a_short_run() {
         let since = Instant::now() - Duration::from_secs(3);
-        let courier = Courier { checkpoints: mpsc::channel().0, flags: Arc::default(), since, last: None };
-        let is_due = |bytes| Keeper::<Snapshots>::is_due(&courier, bytes);
+        let checkpoint_sender =
+            CheckpointSender { checkpoints: mpsc::channel().0, flags: Arc::default(), since, last: None };
+        let is_due = |bytes| CheckpointSink::<Snapshots>::is_due(&checkpoint_sender, bytes);
         assert!(!is_due(0));
-        courier.flags.wants_checkpoint.store(true, Relaxed);
+        checkpoint_sender.flags.wants_checkpoint.store(true, Relaxed);
         assert!(is_due(100 << 20) && !is_due(13 << 30));
     }
 }

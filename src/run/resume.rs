@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Stored;
-use super::material::Material;
+use super::entry_kind::EntryKind;
+use super::prepared::PreparedData;
 use super::record::VERSION;
-use super::shelf::Shelf;
 use super::store::{JOURNAL, LOCK, STOP};
 use super::{NewRun, Record, Status, Store, TICK, input, journal, lock};
 use crate::config::{Attribute, Config, DeviceChoice, MOST_ROUNDS};
@@ -49,7 +49,7 @@ impl Store {
         // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
         while lock.try_lock().is_err() {
             if self.status(id)?.is_active() || began.elapsed() > EXIT_TIMEOUT {
-                return Err(Error::input(format!("{} {id} is still going", Shelf::of(id).noun())));
+                return Err(Error::input(format!("{} {id} is still going", EntryKind::of(id).noun())));
             }
             std::thread::sleep(TICK / 10);
         }
@@ -102,19 +102,19 @@ impl Store {
     pub(super) fn prepare(
         &self,
         record: &mut Record,
-        material: &mut Material,
+        prepared: &mut PreparedData,
         config: &Config,
     ) -> Result<Option<Stored>> {
         let id = &record.id;
-        if record.started.is_some() && record.data_hash.as_deref() != Some(material.hash()) {
+        if record.started.is_some() && record.data_hash.as_deref() != Some(prepared.hash()) {
             return Err(Error::input(format!(
                 "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
                  or train afresh: {}",
                 input::retrain_command(id)
             )));
         }
-        self.check_refit_data(record, material.hash())?;
-        material.describe(record);
+        self.check_refit_data(record, prepared.hash())?;
+        prepared.describe(record);
         record.split = super::Split::of(config);
         let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
         let from = from.filter(|from| from.position.knows_best_round(config));

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use super::entry_kind::EntryKind;
 use super::record::{Record, Status};
-use super::shelf::Shelf;
 use super::{Tail, lock};
 use crate::config::{Config, SweepConfig};
 use crate::error::{Error, Result};
@@ -73,9 +73,9 @@ impl Store {
 
     /// The status of a run or sweep.
     pub fn status(&self, id: &str) -> Result<Status> {
-        Ok(match Shelf::of(id) {
-            Shelf::Runs => self.record(id)?.status,
-            Shelf::Sweeps => self.sweep(id)?.status,
+        Ok(match EntryKind::of(id) {
+            EntryKind::Runs => self.record(id)?.status,
+            EntryKind::Sweeps => self.sweep(id)?.status,
         })
     }
 
@@ -114,7 +114,7 @@ impl Store {
         for id in ids {
             self.check_ended(id)?;
             // The trials of an unreadable sweep are kept, since they are all that remains of it.
-            if Shelf::of(id) == Shelf::Sweeps && self.sweep(id).is_ok() {
+            if EntryKind::of(id) == EntryKind::Sweeps && self.sweep(id).is_ok() {
                 to_delete.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
             }
             to_delete.insert(id.clone());
@@ -129,14 +129,14 @@ impl Store {
             Err(_) => lock::is_held(&self.file(id, LOCK)?),
         };
         if is_active {
-            let noun = Shelf::of(id).noun();
+            let noun = EntryKind::of(id).noun();
             return Err(Error::input(format!("{noun} {id} is still going. Stop it first: hothouse stop {id}")));
         }
         Ok(())
     }
 
     pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {
-        let (record, lock) = self.create_entry(Shelf::Runs, config, |id| Record { id, ..record })?;
+        let (record, lock) = self.create_entry(EntryKind::Runs, config, |id| Record { id, ..record })?;
         Ok(NewRun { store: self.clone(), record, lock })
     }
 
@@ -165,7 +165,7 @@ impl Store {
     /// The record as stored, without checking whether its worker is alive.
     pub(super) fn read_record(&self, id: &str) -> Result<Record> {
         let folder = self.folder(id)?;
-        if Shelf::of(id) == Shelf::Sweeps {
+        if EntryKind::of(id) == EntryKind::Sweeps {
             return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
         }
         // The folder's name overrides the stored id, so that a run copied into the store never acts on another run.

@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry_kind::{EntryKind, write_json};
 use super::scores::Metrics;
-use super::shelf::{Shelf, write_json};
 use super::{Evaluation, Record, Store, Versioned, check_format};
 use crate::config::{Metric, Objective};
 use crate::data::{Rows, Side, Watch};
@@ -72,7 +72,7 @@ impl Store {
         let path = self.file(id, THRESHOLD)?;
         let Some(threshold) = threshold else {
             let removed = fs::remove_file(&path).err().filter(|error| error.kind() != ErrorKind::NotFound);
-            self.touch(Shelf::Runs);
+            self.touch(EntryKind::Runs);
             return removed.map_or(Ok(()), |error| Err(Error::io("delete", &path, &error)));
         };
         let record = self.record(id)?;
@@ -134,11 +134,11 @@ impl Store {
     }
 
     fn write_threshold(&self, id: &str, stored: Stored) -> Result<()> {
-        write_json(&self.file(id, THRESHOLD)?, &stored).map(|()| self.touch(Shelf::Runs))
+        write_json(&self.file(id, THRESHOLD)?, &stored).map(|()| self.touch(EntryKind::Runs))
     }
 
     /// A warning if the run has trained more rounds since its threshold was chosen.
-    pub fn threshold_doubt(&self, id: &str) -> Option<String> {
+    pub fn stale_threshold_warning(&self, id: &str) -> Option<String> {
         let (stored, record) = (self.stored_threshold(id).ok()??, self.record(id).ok()?);
         (stored.threshold.goal.is_some() && record.model_hash != Some(stored.model_hash)).then(|| {
             format!(

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::os::fd::AsFd;
 
 use super::cache::BinCache;
-use super::material::Material;
-use super::queue::{Request, Seat};
+use super::entry_kind::EntryKind;
+use super::prepared::PreparedData;
+use super::queue::{DeviceLease, Request};
 use super::recorder::Recorder;
-use super::shelf::Shelf;
 use super::stopping::StopRequests;
 use super::store::STOP;
 use super::{NewRun, Record, Status, Store, plan, ranks, record, reporter, sweep};
@@ -39,9 +39,9 @@ pub trait Watcher: Send {
     fn tried(&mut self, _trial: &Record) {}
 }
 
-pub(super) struct Nobody;
+pub(super) struct NoWatcher;
 
-impl Watcher for Nobody {}
+impl Watcher for NoWatcher {}
 
 pub struct Trained {
     pub record: Record,
@@ -70,16 +70,16 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     rustix::process::setsid().map_err(|error| Error::other(format!("cannot leave the terminal's session: {error}")))?;
     // The launcher waits for this byte, unless it has gone already.
     let is_up = || drop(writeln!(std::io::stdout()));
-    if Shelf::of(id) == Shelf::Sweeps {
+    if EntryKind::of(id) == EntryKind::Sweeps {
         let mut search = sweep::Search::attach(store, store.sweep(id)?)?;
         is_up();
-        return search.work(&mut Nobody);
+        return search.work(&mut NoWatcher);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank.
     let team = Launch::detect().map(|_| Team::default());
     let mut worker = Worker { team: team.as_ref(), ..Worker::attach(store, store.record(id)?)? };
     is_up();
-    worker.work_or_start_ranks(&std::io::stdin(), &mut Nobody)
+    worker.work_or_start_ranks(&std::io::stdin(), &mut NoWatcher)
 }
 
 /// The entry point of rank 0, when a worker has started the ranks.
@@ -87,7 +87,7 @@ pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
     if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
     }
-    Worker { team, ..Worker::attach(store, store.record(id)?)? }.work(&mut Nobody)
+    Worker { team, ..Worker::attach(store, store.record(id)?)? }.work(&mut NoWatcher)
 }
 
 struct Worker<'a> {
@@ -147,11 +147,11 @@ impl<'a> Worker<'a> {
             return self.begin().and_then(|()| self.train_on(&session, config, &mut None, watcher));
         }
         let alone = ranks::alone(&config, self.team.is_some());
-        let seat = self.acquire_device(&alone, watcher)?;
-        let offer = seat.session.offer()?;
+        let lease = self.acquire_device(&alone, watcher)?;
+        let offer = lease.session.offer()?;
         let ending = plan::refuse_early(&alone, &offer, &mut |_| self.stop.check()).and_then(|()| {
             let mut refused = None;
-            self.train_on(&seat.session, config.clone(), &mut refused, watcher).map_err(|error| {
+            self.train_on(&lease.session, config.clone(), &mut refused, watcher).map_err(|error| {
                 match self.record.started {
                     None => plan::explain(error, &alone, refused, &offer, &mut |_| self.stop.check()),
                     Some(_) => error,
@@ -181,11 +181,11 @@ impl<'a> Worker<'a> {
         } else {
             store.bin_cache()?
         };
-        let mut material = Material::load(&config, cache, &session.team, stop, watcher)?;
-        material.settle(&mut config);
-        let from = store.prepare(record, &mut material, &config)?;
-        let final_data = material.final_data().filter(|_| store.may_be_served(record));
-        if let Some(outline) = final_data.as_ref().and_then(|_| material.outline()) {
+        let mut prepared = PreparedData::load(&config, cache, &session.team, stop, watcher)?;
+        prepared.settle(&mut config);
+        let from = store.prepare(record, &mut prepared, &config)?;
+        let final_data = prepared.final_data().filter(|_| store.may_be_served(record));
+        if let Some(outline) = final_data.as_ref().and_then(|_| prepared.outline()) {
             store
                 .reserve_both_stages(record, &config, &outline, session)
                 .inspect_err(|_| *refused = Some(outline.clone()))?;
@@ -197,11 +197,11 @@ impl<'a> Worker<'a> {
         let fitted = std::thread::scope(|scope| {
             let (recorder, stop, watcher) = (&mut recorder, &*stop, &mut *watcher);
             scope.spawn(move || recorder.follow(&feed, stop, &mut |record, latest| watcher.progressed(record, latest)));
-            material.train(session, &config, from, reporter)
+            prepared.train(session, &config, from, reporter)
         });
-        *refused = matches!(fitted, Err(Error::Device(_))).then(|| material.outline()).flatten();
+        *refused = matches!(fitted, Err(Error::Device(_))).then(|| prepared.outline()).flatten();
         let fitted = fitted?;
-        drop(material);
+        drop(prepared);
         watcher.saving();
         let ending = recorder.keep(&fitted)?;
         drop(fitted);
@@ -216,20 +216,20 @@ impl<'a> Worker<'a> {
         Ok(ending)
     }
 
-    fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<Seat> {
+    fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<DeviceLease> {
         let Self { store, record, stop, place, .. } = self;
         let id = record.id.clone();
         let request = match record.device_to_follow(config) {
             Some((original, device)) => Request::following(&id, *place, original, device),
             None => Request::new(&id, *place, config.device),
         };
-        let seat = request.wait(store, &[config], stop, &mut |reason| {
+        let lease = request.wait(store, &[config], stop, &mut |reason| {
             watcher.waiting(reason);
             record.waiting = Some(reason.to_owned());
             store.save_record(record)
         })?;
-        seat.describe(record);
-        self.begin().map(|()| seat)
+        lease.describe(record);
+        self.begin().map(|()| lease)
     }
 
     /// Marks the run as running, once its device is open.

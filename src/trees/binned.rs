@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binning::{Bins, Layout, Measures, Packing, Page, Preparer, SparseBins};
 use super::constraints::Constraints;
-use super::device::{BinnedRows, Device, Habits};
+use super::device::{BinnedRows, Device, DeviceTuning};
 use super::sizes::{Sizes, dense_bins};
 use crate::config::Config;
 use crate::data::Dataset;
@@ -24,7 +24,7 @@ const PIECE_BYTES: usize = 32 << 20;
 /// every device.
 pub struct Binned {
     pub(super) ledger: Ledger,
-    pub(super) habits: Habits,
+    pub(super) tuning: DeviceTuning,
     pub(super) sizes: &'static dyn Sizes,
     pub(super) summary: Summary,
     pub(super) layout: Layout,
@@ -73,12 +73,12 @@ impl Binned {
         summary: Summary,
         fill: impl FnOnce(&[Bins], &Layout, &[Page]) -> Result<Box<dyn BinnedRows>>,
     ) -> Result<Self> {
-        let (layout, habits) = (Layout::packed(&summary.columns, &summary.packing), device.habits());
+        let (layout, tuning) = (Layout::packed(&summary.columns, &summary.packing), device.tuning());
         let share = data.share();
-        let pages = Page::divide(share.train.len(), share.valid.len(), habits.page_rows);
+        let pages = Page::divide(share.train.len(), share.valid.len(), tuning.page_rows);
         let rows = fill(&summary.columns, &layout, &pages)?;
         let (ledger, sizes) = (ledger.clone(), device.sizes());
-        Ok(Self { ledger, habits, sizes, summary, layout, rows, pages, durations: Cell::default() })
+        Ok(Self { ledger, tuning, sizes, summary, layout, rows, pages, durations: Cell::default() })
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -88,7 +88,7 @@ impl Binned {
     /// The approximate number of bytes that [`Binned::store`] writes. No run may be training on the table.
     pub fn bytes(&self) -> u64 {
         let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
-        let on_host = self.rows.whereabouts().filter(|it| it.is_on_host).map_or(0, |it| it.bytes[0] + it.bytes[1]);
+        let on_host = self.rows.bin_location().filter(|it| it.is_on_host).map_or(0, |it| it.bytes[0] + it.bytes[1]);
         self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + on_host + cuts_and_levels as u64
     }
 

@@ -9,7 +9,7 @@ use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolReporter, PoolTrace};
 use super::labels::Labels;
-use super::ranks::{Muster, Scorer};
+use super::ranks::{RankStatus, Scorer};
 use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
 use super::training::Grown;
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::memory::Ledger;
 use crate::metrics::Tally;
 use crate::progress::{Ending, Observer, Outcome, Phase, Progress, Round, Sample, Scores};
-use crate::rounds::{Checkpoint, Clock, Continuity, Keeper, Sampler, Stopping, mismatch};
+use crate::rounds::{Checkpoint, CheckpointSink, Checkpointing, Clock, Sampler, Stopping, mismatch};
 
 /// A leaf value above this would overflow the square of a residual.
 const LARGEST_LEAF: f32 = 1e18;
@@ -86,10 +86,12 @@ impl<'a> Booster<'a> {
             share,
             scorer,
             // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
-            rounds_in_flight: if spec.room.plans_ahead { binned.habits.rounds_in_flight } else { 1 },
+            rounds_in_flight: if spec.room.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
             ledger: &binned.ledger,
-            device: binned.rows.trainer(&Spec { metrics: spec.demand.metrics.clone(), ..spec.clone() }, &labels)?,
-            grower: Grower::new(spec.demand.shape, spec.room),
+            device: binned
+                .rows
+                .trainer(&Spec { metrics: spec.problem_size.metrics.clone(), ..spec.clone() }, &labels)?,
+            grower: Grower::new(spec.problem_size.shape, spec.room),
         })
     }
 
@@ -105,8 +107,8 @@ impl<'a> Booster<'a> {
         tallies.iter().zip(&self.spec.metrics).map(|(tally, &metric)| tally.score(metric)).collect()
     }
 
-    pub fn run(mut self, continuity: Continuity<Grown>, observer: &mut dyn Observer) -> Result<Boosted> {
-        let Continuity { from, mut keeper } = continuity;
+    pub fn run(mut self, checkpointing: Checkpointing<Grown>, observer: &mut dyn Observer) -> Result<Boosted> {
+        let Checkpointing { from, mut sink } = checkpointing;
         let stopping = Stopping::new(self.spec.metrics[0], self.config, from.as_ref().map(|from| &from.position));
         let mut history = History { trees: Vec::new(), last: None, stopping };
         let ended = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
@@ -116,14 +118,14 @@ impl<'a> Booster<'a> {
         let (started, mut clock) = (Instant::now(), before);
         let (ending, warning) = match ended {
             Some(ending) => (ending, None),
-            None => self.boost(&mut history, &mut clock, &mut keeper, observer)?,
+            None => self.boost(&mut history, &mut clock, &mut sink, observer)?,
         };
         let evaluate_seconds = clock.seconds_since(&before, Phase::Evaluate);
         let train_seconds = (started.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
         let History { trees, last, stopping } = history;
         let last = last.ok_or_else(|| Error::other("training ended before its first round"))?;
-        if let Some(keeper) = keeper {
-            keeper.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
+        if let Some(sink) = sink {
+            sink.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
         }
         let best = stopping.best().unwrap_or(&last).clone();
         Ok(Boosted { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
@@ -177,14 +179,14 @@ impl<'a> Booster<'a> {
         &mut self,
         history: &mut History,
         clock: &mut Clock,
-        keeper: &mut Option<&mut dyn Keeper<Grown>>,
+        sink: &mut Option<&mut dyn CheckpointSink<Grown>>,
         observer: &mut dyn Observer,
     ) -> Result<(Ending, Option<String>)> {
         let started = Instant::now();
         let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut sampler = Sampler::new(queued, *clock);
         let (mut queue, mut pools) = (VecDeque::new(), PoolReporter::default());
-        let mut rank_status = Muster::new(self.share);
+        let mut rank_status = RankStatus::new(self.share);
         loop {
             let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
             while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
@@ -227,14 +229,15 @@ impl<'a> Booster<'a> {
             rank_status.report(observer, ending.is_some());
             pools.note(round, &pool);
             if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
-                let pool = pools.report(&pool, &report.nodes, self.spec.demand.slot_bytes(), &phases, ending.is_some());
+                let pool =
+                    pools.report(&pool, &report.nodes, self.spec.problem_size.slot_bytes(), &phases, ending.is_some());
                 observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
             }
             if let Some(ending) = ending {
                 return Ok((ending, None));
             }
-            if let Some(keeper) = keeper.as_mut().filter(|keeper| keeper.is_due(0)) {
-                keeper.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
+            if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(0)) {
+                sink.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
             }
         }
     }
@@ -242,7 +245,7 @@ impl<'a> Booster<'a> {
     /// Ends training after a round ran out of memory. That round never updated the margins, so the earlier rounds
     /// are still valid.
     fn end_out_of_memory(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
-        self.share.team.retreat(&Error::device(&shortage))?;
+        self.share.team.recover(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;
         (last.train, last.valid) = (self.scores(&report.train), self.scores(&report.valid));

@@ -2,7 +2,7 @@
 //! mirrors this.
 
 use super::binning::Layout;
-use super::node::{Descent, Node, NodeId};
+use super::node::{InheritedState, Node, NodeId};
 use crate::config::{ModelConfig, Slope};
 use crate::data::{ColumnType, Dataset, position_of};
 use crate::error::{Error, Result};
@@ -69,22 +69,29 @@ impl Constraints {
         self.slopes.get(feature).copied().unwrap_or(0)
     }
 
-    pub fn root(&self, class: u32, node_sample: Stream) -> Descent {
+    pub fn root(&self, class: u32, node_sample: Stream) -> InheritedState {
         let bounds = [-self.longest_step, self.longest_step];
-        Descent { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
+        InheritedState { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
     /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
-    pub fn child(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> Descent {
-        let Descent { path, depth, bounds, .. } = node.descent;
+    pub fn child(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> InheritedState {
+        let InheritedState { path, depth, bounds, .. } = node.descent;
         let bounds = narrow(bounds, (steps[0] + steps[1]) * 0.5, self.slope(node.feature as usize), side);
-        Descent { path: path.fork(side as u64), parent, depth: depth + 1, bounds }
+        InheritedState { path: path.fork(side as u64), parent, depth: depth + 1, bounds }
     }
 
     /// The gain by which a feature competes in a node: its own, or 0 if the interaction constraints forbid it. A
     /// feature that the node did not sample gets a random subnormal, so it wins only if no sampled feature can
     /// split.
-    pub fn constrained_gain(&self, descent: &Descent, nodes: &[Node], feature: usize, column: u32, gain: f64) -> f64 {
+    pub fn constrained_gain(
+        &self,
+        descent: &InheritedState,
+        nodes: &[Node],
+        feature: usize,
+        column: u32,
+        gain: f64,
+    ) -> f64 {
         if gain == 0.0 || !self.may_follow(descent, nodes, feature) {
             return 0.0;
         }
@@ -94,7 +101,7 @@ impl Constraints {
 
     /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
     /// parent's own split feature is always allowed.
-    fn may_follow(&self, descent: &Descent, nodes: &[Node], feature: usize) -> bool {
+    fn may_follow(&self, descent: &InheritedState, nodes: &[Node], feature: usize) -> bool {
         if self.group_words == 0 || descent.depth == 0 || nodes[descent.parent as usize].feature as usize == feature {
             return true;
         }

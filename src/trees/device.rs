@@ -16,8 +16,8 @@ use crate::rounds::Clock;
 pub trait Device {
     fn sizes(&self) -> &'static dyn Sizes;
 
-    fn habits(&self) -> Habits {
-        self.sizes().habits()
+    fn tuning(&self) -> DeviceTuning {
+        self.sizes().tuning()
     }
 
     fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>>;
@@ -27,7 +27,7 @@ pub trait Device {
 
 /// A device's performance settings. None of them changes the model.
 #[derive(Debug, Clone, Copy)]
-pub struct Habits {
+pub struct DeviceTuning {
     /// Rounds to queue before waiting for the oldest. With 1, no tree is planned ahead either.
     pub rounds_in_flight: usize,
     /// The fraction of the remaining splits that best-first growth may expand speculatively.
@@ -82,7 +82,7 @@ pub trait BinnedRows {
     fn read_sparse(&self, page: usize) -> Result<SparseBins>;
 
     /// Where the bins are stored. `None` on a device that cannot stream them from the host.
-    fn whereabouts(&self) -> Option<Whereabouts> {
+    fn bin_location(&self) -> Option<BinLocation> {
         None
     }
 
@@ -93,7 +93,7 @@ pub trait BinnedRows {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Whereabouts {
+pub struct BinLocation {
     /// The size of the training rows' bins, and of the validation rows'.
     pub bytes: [u64; 2],
     pub is_on_host: bool,

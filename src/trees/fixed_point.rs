@@ -12,7 +12,7 @@ pub const SQUARE_SHIFT: u32 = 14;
 /// One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Gauge {
+pub struct GradientScale {
     /// The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
     /// `RoundInput::probe` selects.
     pub largest: [u32; 2],
@@ -25,7 +25,7 @@ pub struct Gauge {
     pub observations: u64,
 }
 
-impl Gauge {
+impl GradientScale {
     pub fn merge(self, other: Self) -> Self {
         Self {
             largest: [0, 1].map(|at| self.largest[at].max(other.largest[at])),
@@ -70,20 +70,24 @@ mod tests {
     use super::*;
     use crate::random::{Purpose, Stream};
 
-    fn gauge(largest: [f32; 2], typical: [f32; 2]) -> Gauge {
-        Gauge { largest: largest.map(f32::to_bits), typical: typical.map(f32::to_bits), ..Gauge::default() }
+    fn gradient_scale(largest: [f32; 2], typical: [f32; 2]) -> GradientScale {
+        GradientScale {
+            largest: largest.map(f32::to_bits),
+            typical: typical.map(f32::to_bits),
+            ..GradientScale::default()
+        }
     }
 
     #[test]
     fn an_outlier_takes_the_spare_bits_first() {
-        assert_eq!(gauge([1.5, 0.25], [1.0, 0.25]).shifts(), [22, 24]);
-        assert_eq!(gauge([200.0, 0.25], [1.0, 0.0]).shifts(), [22, 31]);
-        assert_eq!(gauge([1e6, 0.0], [1.0, 0.0]).shifts(), [10, 120]);
+        assert_eq!(gradient_scale([1.5, 0.25], [1.0, 0.25]).shifts(), [22, 24]);
+        assert_eq!(gradient_scale([200.0, 0.25], [1.0, 0.0]).shifts(), [22, 31]);
+        assert_eq!(gradient_scale([1e6, 0.0], [1.0, 0.0]).shifts(), [10, 120]);
     }
 
     #[test]
     fn values_under_one_unit_add_up_to_their_true_total() {
-        let scales = gauge([1e12, 0.25], [1e12, 0.25]).scales();
+        let scales = gradient_scale([1e12, 0.25], [1e12, 0.25]).scales();
         let stream = Stream::new(1, Purpose::Rounding);
         let pair = [-30_000.0, 1e-8];
         for at in [0, 1] {

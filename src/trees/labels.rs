@@ -3,15 +3,15 @@
 use crate::config::ClassWeight;
 use crate::data::{Target, position_of};
 use crate::error::{Error, Result};
-use crate::metrics::Truth;
+use crate::metrics::GroundTruth;
 use crate::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct Labels {
     /// For a target in the margin's own units, the base score is subtracted, so that f32 keeps the digits that
     /// vary.
-    pub train: Truth,
-    pub valid: Truth,
+    pub train: GroundTruth,
+    pub valid: GroundTruth,
     /// Each row's log exposure, which is added to its initial margin. Indexed by place, and empty without
     /// exposures.
     pub offsets: Vec<f32>,
@@ -24,7 +24,7 @@ pub struct Labels {
 }
 
 impl Labels {
-    pub fn part(&self, is_train: bool) -> &Truth {
+    pub fn part(&self, is_train: bool) -> &GroundTruth {
         if is_train { &self.train } else { &self.valid }
     }
 
@@ -34,7 +34,7 @@ impl Labels {
 
     /// The multiplier of a training row's gradient: its weight times its class's weight.
     #[inline(always)]
-    pub fn emphasis(&self, row: usize) -> f32 {
+    pub fn gradient_weight(&self, row: usize) -> f32 {
         let of_class = self.class_weights.get(self.train.labels[row] as usize);
         self.train.weights.get(row).unwrap_or(&1.0) * of_class.unwrap_or(&1.0)
     }

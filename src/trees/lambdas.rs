@@ -4,21 +4,21 @@ use std::f32::consts::LOG2_E;
 
 use crate::config::Measure;
 use crate::math;
-use crate::metrics::{Truth, gain};
+use crate::metrics::{GroundTruth, gain};
 use crate::objective::{Logistic, ObjectiveFunction, Row};
 
 /// A pair is used only if one of its rows ranks this high, so a query takes linear time.
 pub const TOP_ROWS: usize = 32;
 /// A query's absolute gradients are summed in fixed point, at this scale.
-pub const PULL_UNITS: f64 = 16_777_216.0;
+pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
 
 /// Each query's ideal DCG, over the ranks that count.
-pub fn ideals(truth: &Truth) -> Vec<f32> {
+pub fn ideals(truth: &GroundTruth) -> Vec<f32> {
     truth.queries.bests(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }
 
 /// Whether some query has rows of unequal grades.
-pub fn has_pairs(Truth { queries, labels, .. }: &Truth) -> bool {
+pub fn has_pairs(GroundTruth { queries, labels, .. }: &GroundTruth) -> bool {
     let differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
     (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(differ))
 }
@@ -43,9 +43,9 @@ pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut 
             }
         }
     }
-    let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * PULL_UNITS) as u64));
+    let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * GRADIENT_SUM_SCALE) as u64));
     // Scale the query's gradients by log2(1 + total) / total, so that queries with many pairs do not dominate.
-    let total = (units as f64 / PULL_UNITS) as f32;
+    let total = (units as f64 / GRADIENT_SUM_SCALE) as f32;
     let damping = if total < 1.0 { math::ln_1p(total) } else { math::ln(1.0 + total) } * LOG2_E / total;
     pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
 }

@@ -65,13 +65,13 @@ pub struct Node {
     pub gain: f64,
     pub sum: Sum,
     pub left: Sum,
-    pub descent: Descent,
+    pub descent: InheritedState,
 }
 
 /// What a node inherits from the splits above it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Descent {
+pub struct InheritedState {
     /// A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
     pub path: Stream,
     pub parent: NodeId,

@@ -3,14 +3,14 @@
 use rustc_hash::FxHashSet;
 
 use super::binning::{BatchColumn, Batches, Bins, Layout, Load, Measures, NO_BUNDLE, Preparer, sample_size};
-use super::demand::{Demand, RowsOutline};
-use super::device::{Device, Habits};
-use super::room::Room;
+use super::device::{Device, DeviceTuning};
+use super::problem_size::{ProblemSize, RowsOutline};
+use super::room::MemoryPlan;
 use super::sizes::{Sizes, SparseSizes, stored_bytes};
 use crate::config::Config;
 use crate::data::{ColumnType, Dataset, Step, Watch};
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Footprint, Ledger, Purpose, Streams};
+use crate::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
 use crate::progress::{Observer, Progress};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -63,7 +63,7 @@ impl TableOutline {
         (preparer.batches, preparer.mostly_zero) = (Some(Batches::default()), Some(Vec::new()));
         let (bins, packing) = preparer.summarise(device, max_bins as usize)?;
         let (batches, mostly_zero) = preparer.batches.take().zip(preparer.mostly_zero.take()).unwrap_or_default();
-        let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.habits()));
+        let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.tuning()));
         let mut entries = [0; 2];
         for (page, count) in pages.iter().zip(preparer.count_entries(&bins, &layout, &pages)?) {
             entries[usize::from(!page.is_train)] += count;
@@ -108,7 +108,7 @@ impl TableOutline {
 
     /// A run's peak memory, given `room` bytes. The result exceeds `room` only if the run cannot fit.
     pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
-        self.footprint_if(sizes.habits().streams, sizes, config, room)
+        self.footprint_if(sizes.tuning().streams, sizes, config, room)
     }
 
     pub fn footprint_if(&self, streams: Streams, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
@@ -125,12 +125,13 @@ impl TableOutline {
         let at_once = sizes.summarised_at_once(sample_rows, max_distinct, room).min(numbers);
         let load = Load::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
         let summarising = sizes.first_pass(at_once, sample_rows, max_distinct, load, room)
-            + Footprint::conceding((at_once < numbers).then_some(Concession::MorePasses));
+            + Footprint::conceding((at_once < numbers).then_some(MemorySaving::MorePasses));
 
         let dense = kept.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
         let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
         let layout = Measures::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
-        let demand = Demand::new(self.rows.clone(), layout, config, Habits { streams, ..sizes.habits() });
+        let problem_size =
+            ProblemSize::new(self.rows.clone(), layout, config, DeviceTuning { streams, ..sizes.tuning() });
         // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
         let inputs = dense.map(|(column, bins)| {
             (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
@@ -138,7 +139,7 @@ impl TableOutline {
         let load = Load::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
         let binning_beside =
             |bins: Footprint| sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins;
-        let (dense, no_rows) = (sizes.bins(&layout, &demand.pages), sizes.bins(&layout, &[]));
+        let (dense, no_rows) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
         let mut binning = binning_beside(dense.clone());
         if binning.bytes() > room && streams != Streams::Never {
             // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
@@ -147,21 +148,22 @@ impl TableOutline {
         }
 
         let mut entries = sparse.entries;
-        let pages = demand.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
+        let pages =
+            problem_size.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
         let pages = Vec::from_iter(pages);
         let stored = stored_bytes(&layout, pages.iter().copied());
         let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
         let bins = dense + entries.sum();
         let free_bytes = room.saturating_sub(bins.bytes() - stored[0] - stored[1]);
-        let training = match Room::with_bins(sizes, &demand, &config.memory, stored, free_bytes) {
-            (Room { paging: None, .. }, trainer) => bins + trainer,
+        let training = match MemoryPlan::with_bins(sizes, &problem_size, &config.memory, stored, free_bytes) {
+            (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
             (_, trainer) if bins.bytes() <= room => (no_rows + trainer).after(bins),
             (_, trainer) => no_rows + trainer,
         };
         let peak = training.after(binning).after(summarising);
         // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
         // none.
-        let filled = if peak.concessions.contains(&Concession::SmallerUploads) { room } else { 0 };
+        let filled = if peak.concessions.contains(&MemorySaving::SmallerUploads) { room } else { 0 };
         peak.after(Footprint::of(Purpose::Staging, filled))
     }
 }

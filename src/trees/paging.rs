@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::binning::{Measures, Page};
-use super::demand::Demand;
 use super::growth::Shape;
+use super::problem_size::ProblemSize;
 use crate::memory::{Footprint, Purpose, Size, Streaming, streaming};
 
 /// The alignment of a page slice on the device, in bytes.
@@ -28,7 +28,7 @@ pub struct Paging {
 /// A range of rows from one of the table's stored pages. On the device, the dense groups come first, then the
 /// sparse row offsets and then the sparse entries.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Stretch {
+pub struct PageSlice {
     /// The index of the stored page.
     pub source: usize,
     pub page: Page,
@@ -88,9 +88,9 @@ impl Paging {
     }
 
     /// The streaming statistics, with the bytes copied in a round whose trees are as large as the settings allow.
-    pub fn streaming(&self, demand: &Demand, pool_cap: u32) -> Streaming {
+    pub fn streaming(&self, problem_size: &ProblemSize, pool_cap: u32) -> Streaming {
         let Self { bins: [train, valid], page_bytes, resident_pages, .. } = *self;
-        let passes = steps(&demand.shape, pool_cap) + u64::from(demand.rows.objective.refits_leaves());
+        let passes = steps(&problem_size.shape, pool_cap) + u64::from(problem_size.rows.objective.refits_leaves());
         let [trained, all] = [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident().bytes()));
         let round_bytes = passes.saturating_mul(trained).saturating_add(all);
         let (pages, pinned_bytes) = (self.pages(), train + valid);
@@ -105,7 +105,7 @@ impl Paging {
         layout: &Measures,
         pages: &[Page],
         entries_before: impl Fn(usize, usize) -> usize,
-    ) -> [Vec<Stretch>; 2] {
+    ) -> [Vec<PageSlice>; 2] {
         let (mut resident, mut streamed, mut left) = (Vec::new(), Vec::new(), self.resident().len);
         for (source, whole) in pages.iter().enumerate() {
             let of_steps = |from: usize, steps: usize| {
@@ -115,7 +115,7 @@ impl Paging {
                 let starts_at = page.padded_rows() * layout.row_bytes;
                 let entries_at = starts_at + if layout.sparse > 0 { 8 * (page.rows + 1) } else { 0 };
                 let bytes = (entries_at + 4 * entries.len()).next_multiple_of(ALIGNMENT);
-                Stretch { source, page, entries, starts_at, entries_at, bytes }
+                PageSlice { source, page, entries, starts_at, entries_at, bytes }
             };
             let longest = |from: usize, bytes: usize| {
                 let most = (whole.rows - from).div_ceil(step_rows(layout));

@@ -11,7 +11,7 @@ use crate::config::{Config, ModelConfig, Objective};
 use crate::data::{Batch, BatchSource, Dataset, Part, Share, Target};
 use crate::error::{Error, Result};
 use crate::progress::{Observer, Progress};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 
 /// A deeper tree could isolate any small set of rows.
 const DEPTH: u32 = 3;
@@ -51,7 +51,7 @@ pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usiz
     let (spec, _) = specify(binned, &data, &config, &start)?;
     let overall_rate = start.base[0];
     let boosted =
-        Booster::new(binned, &config, &spec, &share, start.labels)?.run(Continuity::default(), &mut Silent)?;
+        Booster::new(binned, &config, &spec, &share, start.labels)?.run(Checkpointing::default(), &mut Silent)?;
 
     let rows_set_apart = |leaf: &TreeNode| {
         let size = f64::from(leaf.weight);

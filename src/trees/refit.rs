@@ -13,7 +13,7 @@ const FIRST_NORMAL: u32 = 1 << 23;
 
 /// A node of the tree being refitted. A leaf may have no record in the node table.
 #[derive(Clone, Copy)]
-struct Twig {
+struct RefitTreeNode {
     record: Option<NodeId>,
     /// The parent's record, and which child of the parent this is.
     parent: Option<(NodeId, usize)>,
@@ -25,17 +25,18 @@ struct Twig {
 }
 
 /// The round's one tree, breadth first.
-pub struct Twigs(Vec<Twig>);
+pub struct RefitTree(Vec<RefitTreeNode>);
 
-impl Twigs {
+impl RefitTree {
     /// Sets each leaf's value to a tag that encodes its index, so that adding the tree to zero margins yields each
     /// row's leaf.
     pub fn tag(nodes: &mut [Node]) -> Self {
         let bounds = [f32::NEG_INFINITY, f32::INFINITY];
-        let tree_node = |record, parent, weight| Twig { record, parent, left: None, weight, value: 0.0, bounds };
+        let tree_node =
+            |record, parent, weight| RefitTreeNode { record, parent, left: None, weight, value: 0.0, bounds };
         let mut tree = vec![tree_node(Some(0), None, nodes[0].weight)];
         let mut at = 0;
-        while let Some(&Twig { record, .. }) = tree.get(at) {
+        while let Some(&RefitTreeNode { record, .. }) = tree.get(at) {
             tree[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
             if let Some(id) = record.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
                 let Node { children, child_weights, .. } = nodes[id as usize];
@@ -75,7 +76,7 @@ impl Twigs {
             tree[at].value = value as f32;
         }
         for at in 0..tree.len() {
-            let Twig { record, left, value, bounds, .. } = tree[at];
+            let RefitTreeNode { record, left, value, bounds, .. } = tree[at];
             // Adding zero turns −0 into 0, which hashes differently.
             tree[at].value = within(value, bounds) + 0.0;
             tree[at].write(nodes);
@@ -90,7 +91,7 @@ impl Twigs {
     }
 }
 
-impl Twig {
+impl RefitTreeNode {
     fn write(&self, nodes: &mut [Node]) {
         if let Some(id) = self.record {
             nodes[id as usize].value = self.value;

@@ -1,13 +1,13 @@
 //! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, speed is
 //! given up before anything else.
 
-use super::demand::Demand;
-use super::device::{BinnedRows, Whereabouts};
+use super::device::{BinLocation, BinnedRows};
 use super::paging::{self, Paging};
+use super::problem_size::ProblemSize;
 use super::sizes::Sizes;
 use crate::config::MemoryConfig;
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Footprint, Ledger, Purpose, Streams};
+use crate::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
 use crate::units;
 
 /// The default limit of the histogram pool. Beyond it, growing depth first costs little.
@@ -21,7 +21,7 @@ const LEAST_SLOTS: u64 = 2;
 
 /// The sizes and optional speed-ups chosen for a run.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Room {
+pub struct MemoryPlan {
     pub pool_cap: u32,
     /// The node table is allocated once, at this size.
     pub nodes: usize,
@@ -32,24 +32,24 @@ pub struct Room {
     pub paging: Option<Paging>,
     /// Whether each step streams the bins over PCIe. If so, a step expands as many nodes as the pool can hold, even
     /// if that causes evictions.
-    pub has_long_steps: bool,
+    pub is_streamed: bool,
 }
 
-impl Room {
-    /// Like [`Room::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
+impl MemoryPlan {
+    /// Like [`MemoryPlan::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
     /// as planned.
     pub fn take(
         sizes: &dyn Sizes,
         rows: &dyn BinnedRows,
-        demand: &Demand,
+        problem_size: &ProblemSize,
         asked: &MemoryConfig,
         ledger: &Ledger,
     ) -> Result<(Self, Footprint)> {
-        let Some(Whereabouts { bytes, is_on_host }) = rows.whereabouts() else {
-            return Ok(Self::share(sizes, demand, asked, ledger.free_bytes(), None));
+        let Some(BinLocation { bytes, is_on_host }) = rows.bin_location() else {
+            return Ok(Self::share(sizes, problem_size, asked, ledger.free_bytes(), None));
         };
         let free_bytes = ledger.free_bytes() + if is_on_host { 0 } else { bytes[0] + bytes[1] };
-        let (room, footprint) = Self::with_bins(sizes, demand, asked, bytes, free_bytes);
+        let (room, footprint) = Self::with_bins(sizes, problem_size, asked, bytes, free_bytes);
         if room.paging.is_some() != is_on_host {
             rows.relocate()?;
         }
@@ -61,16 +61,16 @@ impl Room {
     /// includes the bins only if they are streamed.
     pub fn with_bins(
         sizes: &dyn Sizes,
-        demand: &Demand,
+        problem_size: &ProblemSize,
         asked: &MemoryConfig,
         bins: [u64; 2],
         free_bytes: u64,
     ) -> (Self, Footprint) {
-        let (whole_bytes, least) = (bins[0] + bins[1], Paging::least(&demand.layout, bins));
-        let in_core = Self::share(sizes, demand, asked, free_bytes.saturating_sub(whole_bytes), None);
+        let (whole_bytes, least) = (bins[0] + bins[1], Paging::least(&problem_size.layout, bins));
+        let in_core = Self::share(sizes, problem_size, asked, free_bytes.saturating_sub(whole_bytes), None);
         let in_core_bytes = in_core.1.bytes() + whole_bytes;
-        let streamed = |most_spare| Self::streamed(sizes, demand, asked, least, free_bytes, most_spare);
-        match demand.streams {
+        let streamed = |most_spare| Self::streamed(sizes, problem_size, asked, least, free_bytes, most_spare);
+        match problem_size.streams {
             Streams::IfShort if in_core_bytes > free_bytes => {
                 streamed(u64::MAX).filter(|(_, held)| held.bytes() < in_core_bytes).unwrap_or(in_core)
             }
@@ -83,21 +83,22 @@ impl Room {
     /// finds the pool size that copies the fewest bytes, charging one extra page for each pass.
     fn streamed(
         sizes: &dyn Sizes,
-        demand: &Demand,
+        problem_size: &ProblemSize,
         asked: &MemoryConfig,
         least: Paging,
         free_bytes: u64,
         most_spare: u64,
     ) -> Option<(Self, Footprint)> {
         let free_bytes = free_bytes.saturating_sub(least.footprint().bytes());
-        let within = |most_slots| Self::share(sizes, demand, asked, free_bytes, Some((least, most_slots)));
+        let within = |most_slots| Self::share(sizes, problem_size, asked, free_bytes, Some((least, most_slots)));
         let smaller = |&slots: &u64| (asked.histogram_slots == 0 && slots > LEAST_SLOTS).then_some(slots * 3 / 4);
         let choices = std::iter::successors(Some(within(u64::MAX).0.pool_cap.into()), smaller).map(|slots| {
             let (room, held) = within(slots);
             let paging = least.with_spare(free_bytes.saturating_sub(held.bytes()).min(most_spare));
-            let (room, streaming) = (Self { paging: Some(paging), ..room }, paging.streaming(demand, room.pool_cap));
-            let cost = streaming.round_bytes + paging::steps(&demand.shape, room.pool_cap) * streaming.page_bytes;
-            (cost, room, held + paging.footprint() + Footprint::conceding(Some(Concession::StreamsBins(streaming))))
+            let (room, streaming) =
+                (Self { paging: Some(paging), ..room }, paging.streaming(problem_size, room.pool_cap));
+            let cost = streaming.round_bytes + paging::steps(&problem_size.shape, room.pool_cap) * streaming.page_bytes;
+            (cost, room, held + paging.footprint() + Footprint::conceding(Some(MemorySaving::StreamsBins(streaming))))
         });
         choices.min_by_key(|choice| choice.0).map(|(_, room, held)| (room, held))
     }
@@ -106,16 +107,16 @@ impl Room {
     /// cannot fit. `streamed` has the paging, whose own memory is not counted, and a limit on the pool's slots.
     fn share(
         sizes: &dyn Sizes,
-        demand: &Demand,
+        problem_size: &ProblemSize,
         asked: &MemoryConfig,
         free_bytes: u64,
         streamed: Option<(Paging, u64)>,
     ) -> (Self, Footprint) {
         let (paging, most_slots) = streamed.unzip();
-        let bare = Self { paging, has_long_steps: paging.is_some(), ..Self::default() };
-        let (shape, slot_bytes) = (&demand.shape, demand.slot_bytes());
-        let fixed = sizes.trainer(demand, &bare).bytes();
-        let cost = |room: Self| sizes.trainer(demand, &room).bytes() - fixed;
+        let bare = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
+        let (shape, slot_bytes) = (&problem_size.shape, problem_size.slot_bytes());
+        let fixed = sizes.trainer(problem_size, &bare).bytes();
+        let cost = |room: Self| sizes.trainer(problem_size, &room).bytes() - fixed;
         let node_bytes = cost(Self { nodes: 1, ..bare });
         let copy_bytes = cost(Self { copies_columns: true, ..bare });
 
@@ -137,17 +138,17 @@ impl Room {
         let left = left - if copies_columns { copy_bytes } else { 0 };
         let slots = wanted.min(left / slot_bytes).min(most_slots.unwrap_or(u64::MAX)).max(LEAST_SLOTS);
 
-        let plans_ahead = demand.would_plan_ahead
+        let plans_ahead = problem_size.would_plan_ahead
             && (nodes, slots.min(every_slot)) == (shape.most_nodes(), every_slot)
             && slots * slot_bytes + cost(Self { plans_ahead: true, ..bare }) <= left;
         let room = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..bare };
         let concessions = [
-            (!copies_columns && paging.is_none()).then_some(Concession::NoColumnCopy),
-            (slots < wanted).then_some(Concession::SmallerPool { slots: room.pool_cap, wanted: wanted as u32 }),
-            (nodes < shape.most_nodes()).then_some(Concession::FewerNodes { nodes: nodes / shape.classes }),
+            (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
+            (slots < wanted).then_some(MemorySaving::SmallerPool { slots: room.pool_cap, wanted: wanted as u32 }),
+            (nodes < shape.most_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
         ];
         let pool = Footprint::of(Purpose::Histograms, slots * slot_bytes);
-        (room, sizes.trainer(demand, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
+        (room, sizes.trainer(problem_size, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
     }
 
     /// The most slices that one stored page is cut into.

@@ -1,16 +1,16 @@
 //! The sizes of the boosting buffers that all devices have. Each back end adds its own.
 
 use super::binning::{Load, Measures, Page};
-use super::demand::{Demand, PartOutline};
-use super::device::Habits;
+use super::device::DeviceTuning;
 use super::node::Node;
-use super::room::Room;
+use super::problem_size::{PartOutline, ProblemSize};
+use super::room::MemoryPlan;
 use crate::config::Metric;
 use crate::memory::{Footprint, Purpose, Size, sizes};
 
 /// What a kind of device allocates. These methods do not open a device.
 pub trait Sizes: Sync {
-    fn habits(&self) -> Habits;
+    fn tuning(&self) -> DeviceTuning;
 
     /// How many numeric columns one pass over the data can summarise in `room` bytes: at least one.
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize;
@@ -25,7 +25,7 @@ pub trait Sizes: Sync {
     fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint;
 
     /// The memory of a trainer, excluding the bins and the histogram pool.
-    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint;
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint;
 }
 
 sizes! {
@@ -42,10 +42,10 @@ sizes! {
 }
 
 impl PageSizes {
-    pub fn new(demand: &Demand, room: &Room, page: &Page) -> Self {
-        let (shape, trained) = (&demand.shape, usize::from(page.is_train));
-        let has_norms = demand.rows.objective.is_multiclass() || demand.rows.objective.is_ranking();
-        let copied = usize::from(room.copies_columns) * demand.layout.column_bytes;
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan, page: &Page) -> Self {
+        let (shape, trained) = (&problem_size.shape, usize::from(page.is_train));
+        let has_norms = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
+        let copied = usize::from(room.copies_columns) * problem_size.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),
             columns: Purpose::Bins.of(trained * copied * page.padded_rows()),
@@ -66,14 +66,17 @@ sizes! {
 }
 
 impl NodeSizes {
-    pub fn new(demand: &Demand, room: &Room) -> Self {
-        Self { nodes: Purpose::Nodes.of(room.nodes), sets: Purpose::Nodes.of(room.nodes * demand.layout.set_words) }
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+        Self {
+            nodes: Purpose::Nodes.of(room.nodes),
+            sets: Purpose::Nodes.of(room.nodes * problem_size.layout.set_words),
+        }
     }
 }
 
 sizes! {
     /// The labels, weights and queries of the training or validation rows, excluding per-metric buffers.
-    pub struct TruthSizes {
+    pub struct LabelSizes {
         labels: f32,
         weights: f32,
         query_of_row: u32,
@@ -82,9 +85,10 @@ sizes! {
     }
 }
 
-impl TruthSizes {
-    pub fn new(demand: &Demand, part: &PartOutline) -> Self {
-        let (weighted, ranked) = (usize::from(demand.rows.is_weighted), usize::from(demand.rows.is_ranked()));
+impl LabelSizes {
+    pub fn new(problem_size: &ProblemSize, part: &PartOutline) -> Self {
+        let (weighted, ranked) =
+            (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranked()));
         Self {
             labels: Purpose::Scores.of(part.rows),
             weights: Purpose::Scores.of(weighted * part.rows),
@@ -100,19 +104,19 @@ impl TruthSizes {
     }
 
     /// The total for the training and validation rows, including per-metric buffers.
-    pub fn of_all(demand: &Demand) -> Footprint {
+    pub fn of_all(problem_size: &ProblemSize) -> Footprint {
         let part = |part: &PartOutline| {
-            let bests = demand.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
-            Self::new(demand, part).footprint() + bests.sum()
+            let bests = problem_size.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
+            Self::new(problem_size, part).footprint() + bests.sum()
         };
-        demand.rows.parts.iter().map(part).sum()
+        problem_size.rows.parts.iter().map(part).sum()
     }
 }
 
 /// The total of the node, label and page buffers.
-pub fn shared(demand: &Demand, room: &Room) -> Footprint {
-    let pages = demand.pages.iter().map(|page| PageSizes::new(demand, room, page).footprint());
-    NodeSizes::new(demand, room).footprint() + TruthSizes::of_all(demand) + pages.sum()
+pub fn shared(problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+    let pages = problem_size.pages.iter().map(|page| PageSizes::new(problem_size, room, page).footprint());
+    NodeSizes::new(problem_size, room).footprint() + LabelSizes::of_all(problem_size) + pages.sum()
 }
 
 pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {

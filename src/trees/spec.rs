@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::binning::Layout;
 use super::constraints::Constraints;
-use super::demand::Demand;
-use super::room::Room;
+use super::problem_size::ProblemSize;
+use super::room::MemoryPlan;
 use super::weights::divide;
 use crate::cluster::Team;
 use crate::config::{Metric, ModelConfig};
@@ -103,8 +103,8 @@ pub struct Spec {
     /// A row is in a round's sample when its draw is under this.
     pub sample_below: Option<u64>,
     /// The dimensions that determine the buffer sizes.
-    pub demand: Demand,
-    pub room: Room,
+    pub problem_size: ProblemSize,
+    pub room: MemoryPlan,
     /// The ranks whose rows are summed with this device's.
     pub team: Team,
 }

@@ -6,8 +6,8 @@
 //! rows.
 
 use super::binning::Feature;
-use super::fixed_point::{Gauge, SQUARE_SHIFT};
-use super::node::{Descent, Node, Sum};
+use super::fixed_point::{GradientScale, SQUARE_SHIFT};
+use super::node::{InheritedState, Node, Sum};
 use super::spec::Rules;
 use crate::math::{power_of_two, within};
 use crate::metrics::rank_key;
@@ -19,7 +19,7 @@ pub const SPREAD_UNITS: f64 = 1024.0;
 pub const SPREAD_CAP: f64 = 1e13;
 /// A small level is significant by itself when its squared excess is this many times the variance of a level with
 /// `credible_rows` more rows. With the default settings that takes three events or more.
-pub const STANDING_OUT: f64 = 12.0;
+pub const LEVEL_SIGNIFICANCE: f64 = 12.0;
 /// All the small levels are trusted when their joint chi-squared statistic is this many standard deviations above
 /// its mean.
 pub const SIGNIFICANCE: f64 = 3.0;
@@ -30,7 +30,7 @@ pub const ID_LEVELS: f64 = 1000.0;
 /// The most that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
 pub const LEVEL_CAP: f64 = 9.0;
 /// A level below `min_category_rows` needs this many rows to be significant by itself.
-pub const STANDING_ROWS: f64 = 2.5;
+pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
 /// With this many small levels or more, a level's own test adds the full `credible_rows`, as for rare events.
 pub const MANY_LEVELS: f64 = 64.0;
 
@@ -69,10 +69,10 @@ struct SmallLevels {
 /// Scores the splits of one node.
 pub struct Splitter<'a> {
     rules: &'a Rules,
-    gauge: &'a Gauge,
+    gradient_scale: &'a GradientScale,
     pub units: [f64; 2],
     pub total: Sum,
-    pub descent: Descent,
+    pub descent: InheritedState,
     /// Whether steps may have to be clamped to `descent.bounds`.
     is_bounded: bool,
     pub own_score: f64,
@@ -80,9 +80,16 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(rules: &'a Rules, gauge: &'a Gauge, total: Sum, descent: Descent, is_bounded: bool) -> Self {
-        let units = gauge.shifts().map(|shift| power_of_two(-shift));
-        let mut splitter = Self { rules, gauge, units, total, descent, is_bounded, own_score: 0.0, least_gain: 0.0 };
+    pub fn new(
+        rules: &'a Rules,
+        gradient_scale: &'a GradientScale,
+        total: Sum,
+        descent: InheritedState,
+        is_bounded: bool,
+    ) -> Self {
+        let units = gradient_scale.shifts().map(|shift| power_of_two(-shift));
+        let mut splitter =
+            Self { rules, gradient_scale, units, total, descent, is_bounded, own_score: 0.0, least_gain: 0.0 };
         if total.hessian > 0 && is_bounded {
             splitter.own_score = splitter.score_at(total, splitter.step(total));
         } else if total.hessian > 0 {
@@ -167,10 +174,10 @@ impl<'a> Splitter<'a> {
         if self.total.hessian <= 0 {
             return best;
         }
-        let root_weight = self.weight(self.gauge.total);
-        let row_weight = root_weight / self.gauge.observations as f64;
+        let root_weight = self.weight(self.gradient_scale.total);
+        let row_weight = root_weight / self.gradient_scale.observations as f64;
         let square_unit = self.units[0] * f64::from(1 << SQUARE_SHIFT);
-        let noise = (self.gauge.squares + 1) as f64 * square_unit * square_unit / root_weight;
+        let noise = (self.gradient_scale.squares + 1) as f64 * square_unit * square_unit / root_weight;
         let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
         let credible = self.rules.credible_rows * row_weight;
         let least = self.rules.min_category_rows * row_weight;
@@ -187,13 +194,14 @@ impl<'a> Splitter<'a> {
             let excess = sum.gradient as f64 * self.units[0] - mean * weight;
             let passes_test = small.are_significant
                 || (tests
-                    && weight >= STANDING_ROWS * row_weight
-                    && excess * excess >= STANDING_OUT * node_noise * (weight + prior_weight));
+                    && weight >= MIN_SIGNIFICANT_ROWS * row_weight
+                    && excess * excess >= LEVEL_SIGNIFICANCE * node_noise * (weight + prior_weight));
             if sum.hessian > 0 && (weight >= least || passes_test) {
                 // An untrusted level is still ranked, at the mean, since it can help a child reach
                 // `min_child_weight`.
-                let is_trusted =
-                    passes_test || weight >= credible || excess * excess >= STANDING_OUT * noise * (weight + credible);
+                let is_trusted = passes_test
+                    || weight >= credible
+                    || excess * excess >= LEVEL_SIGNIFICANCE * noise * (weight + credible);
                 let (rank, distance) = if is_trusted {
                     (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
                 } else {
@@ -248,7 +256,7 @@ impl<'a> Splitter<'a> {
         let size = self.weight(total) / (levels * credible);
         let strictness = (2.0 * (WAIVED_SIZE - size)).max(levels / ID_LEVELS).min(1.0);
         // At its strictest, the test allows for a node that holds all of the root's variance.
-        let inflation = 1.0 + (self.weight(self.gauge.total) / self.weight(self.total) - 1.0) * strictness;
+        let inflation = 1.0 + (self.weight(self.gradient_scale.total) / self.weight(self.total) - 1.0) * strictness;
         let surplus = statistic as f64 / SPREAD_UNITS / inflation - levels;
         let are_significant = surplus > strictness * (SIGNIFICANCE * (2.0 * levels).sqrt()).max(LEVEL_CAP);
         SmallLevels { count, are_significant }

@@ -15,7 +15,7 @@ use crate::config::{Config, Metric};
 use crate::data::{Dataset, Target};
 use crate::error::{Error, Result};
 use crate::math::{self, order_free_sum};
-use crate::metrics::{self, Loss, Scored, Truth};
+use crate::metrics::{self, GroundTruth, Loss, Scored};
 use crate::objective::{Link, Parameter};
 use crate::progress::Scores;
 
@@ -87,7 +87,7 @@ impl Start {
         let truth = |targets: &[f64], places: Range<usize>, weights: Option<&[f64]>| {
             let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
             let queries = part(&data.queries, &places).filter(|_| objective.is_ranking());
-            Truth::new(&metrics, labels, weights, queries)
+            GroundTruth::new(&metrics, labels, weights, queries)
         };
         let valid_places = rows..rows + valid_targets.len();
         let train_truth = |targets: &[f64]| truth(targets, 0..rows, training.weights);

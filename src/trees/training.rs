@@ -6,10 +6,10 @@ use super::binned::{Binned, Summary, bin};
 use super::binning::{Bins, Measures, column_groups};
 use super::booster::Booster;
 use super::constraints::Constraints;
-use super::demand::{Demand, RowsOutline};
 use super::device::Device;
 use super::model::{Model, ModelFeature};
-use super::room::Room;
+use super::problem_size::{ProblemSize, RowsOutline};
+use super::room::MemoryPlan;
 use super::spec::Spec;
 use super::start::Start;
 use super::tree::Tree;
@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::memory::{Footprint, Ledger};
 use crate::metrics::{self, fails_baseline};
 use crate::progress::{Ending, Observer, Outcome, Progress, Ready, Scores};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 
 /// What a checkpoint holds: the trees so far, round by round.
 pub type Grown = Vec<Tree>;
@@ -32,7 +32,7 @@ pub fn train(
     config: &Config,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
-    boost(&bin(device, ledger, data, config, observer)?, data, config, Continuity::default(), observer)
+    boost(&bin(device, ledger, data, config, observer)?, data, config, Checkpointing::default(), observer)
 }
 
 /// Trains on an already binned table. `data` must be the data set that it was binned from.
@@ -40,7 +40,7 @@ pub fn boost(
     binned: &Binned,
     data: &Dataset,
     config: &Config,
-    continuity: Continuity<Grown>,
+    checkpointing: Checkpointing<Grown>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
@@ -55,7 +55,7 @@ pub fn boost(
     let share = &data.share();
     let mut booster = Booster::new(binned, config, &spec, share, labels)?;
     warnings.extend(booster.scorer.warning(config.eval.every));
-    ledger.concede(footprint.concessions);
+    ledger.record_savings(footprint.concessions);
     warnings.extend(ledger.take_warning());
 
     let before = booster.evaluate()?;
@@ -73,7 +73,7 @@ pub fn boost(
     let [reading, binning] = binned.durations.take();
     let preparing = binning + started.elapsed();
 
-    let boosted = booster.run(continuity, observer)?;
+    let boosted = booster.run(checkpointing, observer)?;
     let feature = |(field, bins): (&Field, &Bins)| ModelFeature {
         field: field.clone(),
         levels: if let Bins::Levels(levels) = bins { levels.clone() } else { Vec::new() },
@@ -128,23 +128,23 @@ pub fn boost(
 
 /// Plans the memory, and builds the device's training parameters.
 pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
-    let Binned { ledger, habits, sizes, layout, .. } = binned;
-    let whole = Demand::new(RowsOutline::of(data), Measures::of(layout), config, *habits);
-    let demand = whole.of_share(data, &start.metrics, *habits);
-    let (room, footprint) = Room::take(*sizes, binned.rows.as_ref(), &demand, &config.memory, ledger)?;
+    let Binned { ledger, tuning, sizes, layout, .. } = binned;
+    let whole = ProblemSize::new(RowsOutline::of(data), Measures::of(layout), config, *tuning);
+    let problem_size = whole.of_share(data, &start.metrics, *tuning);
+    let (room, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, &config.memory, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
     let team = data.share().team;
     let spec = Spec {
         loss: start.loss,
         start: start.margins.clone(),
-        lanes: demand.shape.lanes,
+        lanes: problem_size.shape.lanes,
         metrics: start.metrics.clone(),
         rules: start.rules,
         room: room.agreed(&team)?,
         constraints: Constraints::new(&config.model, data, layout)?,
-        sample_below: demand.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
-        demand,
+        sample_below: problem_size.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
+        problem_size,
         team,
     };
     Ok((spec, footprint))

@@ -2,7 +2,7 @@
 
 use super::reply::Reply;
 use crate::app::{Event, PlanEvent, PlanRequest};
-use crate::backend::Offer;
+use crate::backend::DeviceOffer;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::monitor::Monitor;
@@ -16,7 +16,7 @@ pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Res
     if std::iter::once(&config.data.path).chain(&config.data.valid).any(|path| files::is_stream(path)) {
         return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
     }
-    let offer = Offer::find(config.device, &Monitor::open().sample())?;
+    let offer = DeviceOffer::find(config.device, &Monitor::open().sample())?;
     let watch = &mut |tick| reply.send(Event::Planned(PlanEvent::Progress(tick)));
     let outline = if is_whole { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
     reply.send(Event::Planned(PlanEvent::Read(Box::new((outline, offer)))))

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::reply::Reply;
-use crate::app::{Ask, Event, Finding, Judged};
+use crate::app::{AnalysisRequest, Evaluated, Event, Finding};
 use crate::error::Result;
 use crate::run::Store;
 use crate::trees::explain::{Study, by_gain};
@@ -14,7 +14,7 @@ pub struct OpenStudy(Mutex<Option<(String, Arc<Study>)>>);
 
 impl OpenStudy {
     /// Sends each finding as it is made.
-    pub fn answer(&self, store: &Store, run: &str, ask: Ask, reply: &Reply) -> Result<()> {
+    pub fn answer(&self, store: &Store, run: &str, ask: AnalysisRequest, reply: &Reply) -> Result<()> {
         let tell = |finding| reply.send(Event::Found(run.to_owned(), finding));
         self.find(store, run, ask, reply, &|finding| tell(Ok(finding))).or_else(|error| tell(Err(error)))
     }
@@ -23,29 +23,29 @@ impl OpenStudy {
         &self,
         store: &Store,
         run: &str,
-        ask: Ask,
+        ask: AnalysisRequest,
         reply: &Reply,
         tell: &dyn Fn(Finding) -> Result<()>,
     ) -> Result<()> {
         let mut watch = reply.paced(|tick| tell(Finding::Progress(tick)));
         match ask {
-            Ask::Model => {
+            AnalysisRequest::Model => {
                 self.held().take();
                 let model = store.model(run)?;
                 let gains = by_gain(&model);
                 tell(Finding::Model(model.into(), gains))
             }
-            Ask::Rows => {
+            AnalysisRequest::Rows => {
                 let (study, mut doubts) = store.study(run, store.model(run)?.into(), &mut watch)?;
-                doubts.extend(store.threshold_doubt(run));
+                doubts.extend(store.stale_threshold_warning(run));
                 let study = Arc::new(study);
-                let judged = Judged { facts: study.facts(), doubts, diagnostics: study.diagnostics() };
+                let judged = Evaluated { facts: study.facts(), doubts, diagnostics: study.diagnostics() };
                 reply.check()?;
                 *self.held() = Some((run.to_owned(), study.clone()));
-                tell(Finding::Judged(judged.into()))?;
+                tell(Finding::Evaluated(judged.into()))?;
                 tell(Finding::Permutation(study.permutation(&mut watch)?))
             }
-            Ask::Effects(output) => {
+            AnalysisRequest::Effects(output) => {
                 let study = self.held().clone().filter(|held| held.0 == run);
                 study.map_or(Ok(()), |(_, study)| tell(Finding::Effects(study.effects(output))))
             }

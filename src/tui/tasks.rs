@@ -14,7 +14,7 @@ use super::reply::Reply;
 use super::studies::OpenStudy;
 use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
-use crate::app::{Ask, Effect, Event, Finding, Query, TableEvent};
+use crate::app::{AnalysisRequest, Effect, Event, Finding, Query, TableEvent};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
 use crate::run::{Index, Store};
@@ -128,8 +128,10 @@ impl Tasks {
                 });
             }
             Effect::Explain(id, ask) => {
-                let (study, lane) =
-                    (self.study.clone(), if let Ask::Effects(_) = ask { Lane::Effects } else { Lane::Study });
+                let (study, lane) = (
+                    self.study.clone(),
+                    if let AnalysisRequest::Effects(_) = ask { Lane::Effects } else { Lane::Study },
+                );
                 read(self.take(lane), Event::Failed, move |reply| study.answer(&store, &id, ask, reply));
             }
             Effect::SetThreshold(id, threshold) => {

@@ -1,4 +1,4 @@
-//! Plots metric curves by round or by time, through a [`Lens`].
+//! Plots metric curves by round or by time, through a [`PlotViewport`].
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use super::plot::{Axis, Plot};
 use super::{text, theme};
-use crate::app::{Lens, Points};
+use crate::app::{PlotViewport, Points};
 use crate::config::Metric;
 use crate::units;
 
@@ -41,21 +41,21 @@ pub fn draw(
     area: Rect,
     curves: &[&Curve],
     baselines: &[Baseline],
-    lens: &Lens,
+    viewport: &PlotViewport,
     extent: [f64; 2],
 ) -> Option<Rect> {
-    let [from, to] = lens.window(extent);
-    let smoothed: Vec<_> = curves.iter().map(|curve| lens.smooth(&curve.points)).collect();
+    let [from, to] = viewport.window(extent);
+    let smoothed: Vec<_> = curves.iter().map(|curve| viewport.smooth(&curve.points)).collect();
     let in_view = curves.iter().zip(&smoothed).map(|(curve, smoothed)| {
         let points = smoothed.as_ref().unwrap_or(&curve.points);
         let start = points.partition_point(|point| point.0 < from);
         &points[start..points.partition_point(|point| point.0 <= to).max(start)]
     });
     let in_view: Vec<_> = in_view.collect();
-    let Some(y) = Axis::over(in_view.iter().copied().flatten().map(|point| point.1), lens.is_log) else {
+    let Some(y) = Axis::over(in_view.iter().copied().flatten().map(|point| point.1), viewport.is_log) else {
         let why = match in_view.iter().all(|points| points.is_empty()) {
             true => "Curves show from the first round that is evaluated.",
-            false if lens.is_log => "No score is above zero. Press l for a linear scale.",
+            false if viewport.is_log => "No score is above zero. Press l for a linear scale.",
             false => "This score is undefined on these rows.",
         };
         text::notice(buffer, area, text::wrap(why, area.width, theme::MUTED));
@@ -63,15 +63,15 @@ pub fn draw(
     };
     // Extending the axis to a distant baseline would undo a zoom, and would squeeze compared curves together.
     let (low, high) = (y.value(0.0), y.value(1.0));
-    let makes_room = !lens.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
+    let makes_room = !viewport.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
     let is_drawn = |value: f64| makes_room || (low..=high).contains(&value);
     let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
-    let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), lens.is_log)?;
+    let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), viewport.is_log)?;
     let x = Axis::linear(from, to);
-    let (x, name) = if lens.is_by_time { (x, "seconds") } else { (x.whole(), "round") };
+    let (x, name) = if viewport.is_by_time { (x, "seconds") } else { (x.whole(), "round") };
     let plot = Plot::draw(buffer, area, x, y, name)?;
     baselines.for_each(|baseline| plot.level(buffer, baseline.value, baseline.mark, baseline.colour));
-    lens.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
+    viewport.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
     for (curve, points) in curves.iter().zip(&in_view) {
         plot.line(buffer, points.iter().copied(), curve.colour, curve.is_dashed);
     }
@@ -95,13 +95,13 @@ pub fn draw(
 }
 
 /// What a chart's title says after the metric's name, as far as `room` allows.
-pub fn details(lens: &Lens, metric: Option<Metric>, more: Option<String>, room: u16) -> String {
+pub fn details(viewport: &PlotViewport, metric: Option<Metric>, more: Option<String>, room: u16) -> String {
     let direction = metric.map(|it| if it.higher_is_better() { "higher is better" } else { "lower is better" });
     let details = [
-        lens.cursor.map(|cursor| format!("at {}", place(lens, cursor))),
-        lens.smoothing().map(|points| format!("smoothed over {points}")),
-        lens.is_log.then(|| "log scale".to_owned()),
-        lens.is_zoomed().then(|| "zoomed".to_owned()),
+        viewport.cursor.map(|cursor| format!("at {}", place(viewport, cursor))),
+        viewport.smoothing().map(|points| format!("smoothed over {points}")),
+        viewport.is_log.then(|| "log scale".to_owned()),
+        viewport.is_zoomed().then(|| "zoomed".to_owned()),
         more,
         direction.map(str::to_owned),
     ];
@@ -110,8 +110,8 @@ pub fn details(lens: &Lens, metric: Option<Metric>, more: Option<String>, room: 
 }
 
 /// Such as `round 250` or `2.5 s`.
-pub fn place(lens: &Lens, x: f64) -> String {
-    if lens.is_by_time { units::seconds(x) } else { format!("round {}", units::count(x as u64)) }
+pub fn place(viewport: &PlotViewport, x: f64) -> String {
+    if viewport.is_by_time { units::seconds(x) } else { format!("round {}", units::count(x as u64)) }
 }
 
 pub fn figure(value: f64) -> String {

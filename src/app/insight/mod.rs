@@ -36,7 +36,7 @@ pub enum Order {
 
 /// A request for analysis. Each is sent once for a run, and only when a view needs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ask {
+pub enum AnalysisRequest {
     Model,
     /// Read the data and evaluate the model on it.
     Rows,
@@ -48,14 +48,14 @@ pub enum Ask {
 pub enum Finding {
     Model(Arc<Model>, Vec<Gain>),
     Progress(Tick),
-    Judged(Box<Judged>),
+    Evaluated(Box<Evaluated>),
     Effects(Effects),
     Permutation(Permutation),
     ThresholdSaved(Option<Threshold>),
 }
 
 #[derive(Debug)]
-pub struct Judged {
+pub struct Evaluated {
     pub facts: SampleFacts,
     pub doubts: Vec<String>,
     pub diagnostics: Diagnostics,
@@ -65,7 +65,7 @@ pub struct Judged {
 pub struct Insight {
     /// The run's id and its model's hash.
     run: Option<(String, String)>,
-    asked: Vec<Ask>,
+    asked: Vec<AnalysisRequest>,
     pub view: View,
     pub model: Option<Arc<Model>>,
     /// Sorted by `order`.
@@ -73,7 +73,7 @@ pub struct Insight {
     pub order: Order,
     /// The class whose effects are shown, in a multiclass model.
     pub output: usize,
-    pub judged: Option<Box<Judged>>,
+    pub judged: Option<Box<Evaluated>>,
     pub effects: Option<Effects>,
     pub permutation: Option<Permutation>,
     pub progress: Option<Tick>,
@@ -118,9 +118,9 @@ impl Insight {
             *self = Self { run, view: self.view, ..Self::default() };
         }
         let ask = match (&self.model, &self.judged) {
-            (None, _) => Ask::Model,
-            (_, None) if self.needs_rows() => Ask::Rows,
-            (_, Some(_)) if self.view == View::Features => Ask::Effects(self.output),
+            (None, _) => AnalysisRequest::Model,
+            (_, None) if self.needs_rows() => AnalysisRequest::Rows,
+            (_, Some(_)) if self.view == View::Features => AnalysisRequest::Effects(self.output),
             _ => return None,
         };
         let (id, _) = self.run.as_ref().filter(|_| !self.asked.contains(&ask))?;
@@ -138,7 +138,7 @@ impl Insight {
                 self.view = if self.views().contains(&self.view) { self.view } else { View::Scores };
             }
             Ok(Finding::Progress(tick)) => self.progress = Some(tick),
-            Ok(Finding::Judged(judged)) => (self.judged, self.progress) = (Some(judged), None),
+            Ok(Finding::Evaluated(judged)) => (self.judged, self.progress) = (Some(judged), None),
             Ok(Finding::Effects(effects)) if effects.output == self.output => self.effects = Some(effects),
             Ok(Finding::Effects(_)) => {}
             Ok(Finding::Permutation(permutation)) => (self.permutation, self.progress) = (Some(permutation), None),
@@ -165,7 +165,7 @@ impl Insight {
     pub(super) fn step_class(&mut self, forwards: bool) {
         let classes = self.model.as_ref().map_or(1, |model| model.outputs());
         (self.output, self.effects) = (around(self.output, classes, forwards), None);
-        self.asked.retain(|ask| !matches!(ask, Ask::Effects(_)));
+        self.asked.retain(|ask| !matches!(ask, AnalysisRequest::Effects(_)));
     }
 
     pub(super) fn next_order(&mut self) {

@@ -4,27 +4,27 @@ use crossterm::event::KeyCode::{Char, Down, End, Esc, Home, Left, Right, Up};
 
 use super::runs::status_is;
 use super::{Action, At, Binding, always, bindings};
-use crate::app::{Lens, State, Steer, Tab};
+use crate::app::{PlotViewport, State, Tab, ViewportAction};
 use crate::run::Status;
 
 const CURVES: &[At] = &[At::Live, At::Compare];
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    CURVES, "←→" [Left => Action::Steer(Steer::By(-1)), Right => Action::Steer(Steer::By(1)), Char('H') => Action::Steer(Steer::By(-8)),
-        Char('L') => Action::Steer(Steer::By(8)), Char(',') => Action::Steer(Steer::Nudge(false)), Char('.') => Action::Steer(Steer::Nudge(true))]
+    CURVES, "←→" [Left => Action::ViewportAction(ViewportAction::By(-1)), Right => Action::ViewportAction(ViewportAction::By(1)), Char('H') => Action::ViewportAction(ViewportAction::By(-8)),
+        Char('L') => Action::ViewportAction(ViewportAction::By(8)), Char(',') => Action::ViewportAction(ViewportAction::Nudge(false)), Char('.') => Action::ViewportAction(ViewportAction::Nudge(true))]
         if has_curves, "cursor", "Move a cursor. H L go further; comma and full stop go one round";
-    CURVES, "b" [Char('b') => Action::Steer(Steer::Best)] if has_curves, "", "Put the cursor on the best round";
-    CURVES, "+ -" [Char('+') => Action::Steer(Steer::Zoom(true)), Char('=') => Action::Steer(Steer::Zoom(true)),
-        Char('-') => Action::Steer(Steer::Zoom(false))] if has_curves, "", "Zoom in on the cursor, or on the end, and out again";
-    &[At::Live], "↑↓" [Up => Action::Steer(Steer::Zoom(true)), Down => Action::Steer(Steer::Zoom(false)),
-        Home => Action::Steer(Steer::To(0.0)), End => Action::Steer(Steer::To(1.0))] if has_curves, "", "";
-    CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, Lens::switch_zoom))] if has_curves,
+    CURVES, "b" [Char('b') => Action::ViewportAction(ViewportAction::Best)] if has_curves, "", "Put the cursor on the best round";
+    CURVES, "+ -" [Char('+') => Action::ViewportAction(ViewportAction::Zoom(true)), Char('=') => Action::ViewportAction(ViewportAction::Zoom(true)),
+        Char('-') => Action::ViewportAction(ViewportAction::Zoom(false))] if has_curves, "", "Zoom in on the cursor, or on the end, and out again";
+    &[At::Live], "↑↓" [Up => Action::ViewportAction(ViewportAction::Zoom(true)), Down => Action::ViewportAction(ViewportAction::Zoom(false)),
+        Home => Action::ViewportAction(ViewportAction::To(0.0)), End => Action::ViewportAction(ViewportAction::To(1.0))] if has_curves, "", "";
+    CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, PlotViewport::switch_zoom))] if has_curves,
         "zoom", "Leave out the first quarter, or show everything again";
     CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.plottable_metrics() > 1, "metric", "Plot the next metric";
-    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, Lens::switch_axis))] if has_curves, "time/round", "Plot by time, or by round";
-    CURVES, "l" [Char('l') => Action::Set(|state| adjust(state, |lens| lens.is_log = !lens.is_log))] if has_curves,
+    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, PlotViewport::switch_axis))] if has_curves, "time/round", "Plot by time, or by round";
+    CURVES, "l" [Char('l') => Action::Set(|state| adjust(state, |viewport| viewport.is_log = !viewport.is_log))] if has_curves,
         "log", "Switch the log scale on or off";
-    CURVES, "S" [Char('S') => Action::Set(|state| adjust(state, Lens::next_smoothing))] if has_curves,
+    CURVES, "S" [Char('S') => Action::Set(|state| adjust(state, PlotViewport::next_smoothing))] if has_curves,
         "", "Smooth over 5, 25 or 125 points, or not at all";
     &[At::Live], "f" [Char('f') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
         "freeze", "Hold the screen still while training goes on";
@@ -32,8 +32,8 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[At::Live], "Esc" [Esc => Action::Set(leave)] if always, "", "Drop the cursor, then the zoom, then go to Runs";
 };
 
-fn adjust(state: &mut State, change: fn(&mut Lens)) {
-    state.lens().into_iter().for_each(change);
+fn adjust(state: &mut State, change: fn(&mut PlotViewport)) {
+    state.viewport().into_iter().for_each(change);
 }
 
 fn freeze(state: &mut State) {
@@ -43,7 +43,7 @@ fn freeze(state: &mut State) {
 }
 
 fn leave(state: &mut State) {
-    if !state.lens().is_some_and(Lens::back) {
+    if !state.viewport().is_some_and(PlotViewport::back) {
         state.tab = Tab::Runs;
     }
 }

@@ -3,14 +3,14 @@
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, Left, Right, Up};
 
 use super::{Action, At, Binding, Move, always, bindings};
-use crate::app::{Sought, State, Subject, Tab};
+use crate::app::{SearchKind, State, Subject, Tab};
 
 pub(super) static KEYS: &[Binding] = bindings! {
     &[At::Results], "Enter" [Enter => Action::LookUp] if has_item, "similar", "Show the items nearest to this one";
     &[At::Results], "Esc" [Esc => Action::Back] if can_go_back, "back", "Go back to the list before";
     &[At::Results, At::Insight], "Esc" [Esc => Action::Set(leave)] if always, "", "Go back to the run";
-    &[At::Results], "u" [Char('u') => Action::Seek(Sought::User)] if has_factors, "user", "Look up a user by id";
-    &[At::Results], "/" [Char('/') => Action::Seek(Sought::Item)] if has_factors, "item", "Find an item by id or label";
+    &[At::Results], "u" [Char('u') => Action::Seek(SearchKind::User)] if has_factors, "user", "Look up a user by id";
+    &[At::Results], "/" [Char('/') => Action::Seek(SearchKind::Item)] if has_factors, "item", "Find an item by id or label";
     &[At::Results], "n" [Char('n') => Action::NextUser(true), Char('p') => Action::NextUser(false)] if has_user,
         "next user", "Go to the next user; p goes to the one before";
     &[At::Results], "←→" [Left => Action::Focus(true), Char('h') => Action::Focus(true), Right => Action::Focus(false),
@@ -45,7 +45,7 @@ fn can_go_back(state: &State) -> bool {
 }
 
 fn is_typing_user(state: &State) -> bool {
-    matches!(state.results.typing, Some((Sought::User, _)))
+    matches!(state.results.typing, Some((SearchKind::User, _)))
 }
 
 fn has_sought(state: &State) -> bool {

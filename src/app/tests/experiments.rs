@@ -107,8 +107,8 @@ fn the_cursor_shows_memory_as_it_was() {
     let mut state = watching();
     update(&mut state, Event::Click(Click::Along(0.2)));
     let live = state.live.unwrap();
-    let past = live.latest.at_cursor(&live.lens).unwrap();
-    assert_eq!((live.lens.cursor, past.sample.unwrap().round), (Some(61.0), 60));
+    let past = live.latest.at_cursor(&live.viewport).unwrap();
+    assert_eq!((live.viewport.cursor, past.sample.unwrap().round), (Some(61.0), 60));
     assert_eq!((live.latest.memory.bytes() - past.memory.bytes()) >> 20, 256 - 60);
 }
 

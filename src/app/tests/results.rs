@@ -16,7 +16,10 @@ fn results_open_once_the_run_has_a_model_and_trees_look_nobody_up() {
     let mut state = with_runs(vec![factorizing("0008"), finished("0009")]);
     assert_eq!(press(&mut state, "5u/n"), []);
     assert_eq!(update(&mut state, Event::Followed(factorized("0008"), Vec::new())), asked(Query::SomeUser));
-    assert_eq!(press(&mut state, "4k5u/n"), [Effect::List, Effect::Explain("0009".to_owned(), crate::app::Ask::Model)]);
+    assert_eq!(
+        press(&mut state, "4k5u/n"),
+        [Effect::List, Effect::Explain("0009".to_owned(), crate::app::AnalysisRequest::Model)]
+    );
     assert_eq!(press(&mut state, "3\n"), asked(Query::SomeUser));
 }
 

@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::memory::{Ledger, Streams, Usage};
 use crate::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
 use crate::trees::binning::{Layout, Page};
-use crate::trees::device::{Binner, Device, Habits, Summariser, SummaryShape};
+use crate::trees::device::{Binner, Device, DeviceTuning, Summariser, SummaryShape};
 use crate::trees::sizes::Sizes;
 use crate::trees::{self, Model};
 use cases::Case;
@@ -95,14 +95,14 @@ impl Observer for Reported {
 }
 
 /// Wraps a device, overriding its tuning.
-pub struct WithTuning<'a>(pub &'a dyn Device, pub Habits);
+pub struct WithTuning<'a>(pub &'a dyn Device, pub DeviceTuning);
 
 impl Device for WithTuning<'_> {
     fn sizes(&self) -> &'static dyn Sizes {
         self.0.sizes()
     }
 
-    fn habits(&self) -> Habits {
+    fn tuning(&self) -> DeviceTuning {
         self.1
     }
 
@@ -127,12 +127,12 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
     let data = case.table().dataset();
     let mut limited = case.config.clone();
     limited.memory.histogram_slots = case.histogram_slots;
-    let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
-    let runs = record(&WithTuning(device, habits), &data, &limited)
+    let tuning = DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
+    let runs = record(&WithTuning(device, tuning), &data, &limited)
         .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
     let found = runs.map(|(run, reference)| match run.reported.memory.streaming {
-        None if habits.streams == Streams::Always => Some("the bins were not streamed".into()),
+        None if tuning.streams == Streams::Always => Some("the bins were not streamed".into()),
         _ => difference(case, &run, &reference),
     });
     Check { model_hash, ..Check::new(case.name, found) }

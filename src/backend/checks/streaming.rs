@@ -8,7 +8,7 @@ use crate::config::{Config, ModelKind};
 use crate::error::Result;
 use crate::factors::LogOutline;
 use crate::memory::{Footprint, Streams, Usage};
-use crate::trees::device::Habits;
+use crate::trees::device::DeviceTuning;
 
 /// Together these cases cover every kind of pass and of bin storage.
 const HALF_RESIDENT: [&str; 9] = [
@@ -62,7 +62,7 @@ impl Case {
     pub(in crate::backend) fn check(&self, device: &dyn Device) -> Check {
         match self {
             Self::HalfResident(case) => {
-                let halved = WithTuning(device, Habits { streams: Streams::Always, ..device.habits() });
+                let halved = WithTuning(device, DeviceTuning { streams: Streams::Always, ..device.tuning() });
                 Check { name: self.name(), ..super::check(&halved, case) }
             }
             Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),

@@ -1,12 +1,12 @@
 //! The CPU back end: the same operations as the CUDA back end, one per file, run on rayon.
 
 mod buffer;
-mod crew;
 pub mod factors;
 mod matrix;
 mod prefetch;
+mod thread_pool;
 pub mod trees;
 
-pub use crew::own_all_threads;
+pub use thread_pool::own_all_threads;
 
 pub struct Cpu;

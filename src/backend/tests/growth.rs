@@ -9,7 +9,7 @@ use crate::backend::checks::{WithTuning, check, record};
 use crate::config::Objective;
 use crate::data::Part;
 use crate::random::{Purpose, Stream};
-use crate::trees::device::{Device, Habits};
+use crate::trees::device::{Device, DeviceTuning};
 use crate::trees::start::Start;
 
 on_every_device!(
@@ -73,7 +73,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let case = random_case(seed);
         let (table, Case { recipe, config, .. }) = (case.table(), case);
         let data = table.dataset();
-        let device = &WithTuning(device, Habits { rounds_in_flight: 1 + seed as usize % 2, ..device.habits() });
+        let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
         let model = record(device, &data, &config).unwrap().model;
         let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
         let start = Start::new(&data, &config).unwrap();
@@ -109,7 +109,8 @@ fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn 
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
-            let device = WithTuning(device, Habits { page_rows, lookahead, rounds_in_flight: 3, ..device.habits() });
+            let device =
+                WithTuning(device, DeviceTuning { page_rows, lookahead, rounds_in_flight: 3, ..device.tuning() });
             let run = record(&device, &recipe.table().dataset(), &config).unwrap();
             assert!(
                 run.model == plain.model && run.reported.rounds == plain.reported.rounds,
@@ -128,7 +129,7 @@ fn the_pool_reports_what_it_did(device: &dyn Device) {
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
     let data = recipe.table().dataset();
     config.model.max_depth = 4;
-    let device = &WithTuning(device, Habits { rounds_in_flight: 2, ..device.habits() });
+    let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 2, ..device.tuning() });
     let pool = record(device, &data, &config).unwrap().reported.pool;
     assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);

@@ -9,7 +9,7 @@ use crate::math;
 use crate::metrics::Loss;
 use crate::objective::{Rows, Task};
 use crate::random::{Purpose, Stream};
-use crate::trees::fixed_point::{Gauge, quantise, square};
+use crate::trees::fixed_point::{GradientScale, quantise, square};
 use crate::trees::lambdas;
 use crate::trees::start::Start;
 
@@ -63,10 +63,10 @@ pub fn leaf_values(
     let start = Start::new(&data, config).unwrap();
     let (labels, loss) = (&start.labels, start.loss);
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
-    let weighted = |row| gradient(&start, margins, row, class).map(|own| own * labels.emphasis(row));
+    let weighted = |row| gradient(&start, margins, row, class).map(|own| own * labels.gradient_weight(row));
     let exact: Vec<_> = (0..margins.len()).map(weighted).collect();
     let largest = [0, 1].map(|at| exact.iter().map(|pair| pair[at].abs()).fold(0.0, f32::max).to_bits());
-    let scales = Gauge { largest, ..Gauge::default() }.scales();
+    let scales = GradientScale { largest, ..GradientScale::default() }.scales();
     let rounding = stream(Purpose::Rounding).fork(class as u64);
     let rounded: Vec<_> = (0..).zip(&exact).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
     let pairs: Vec<_> =
@@ -86,7 +86,8 @@ pub fn leaf_values(
     let squares = (1 + rows.iter().map(|&row| square(rounded[row][0])).sum::<u64>()) as f64
         * (16384.0 / f64::from(scales[0])).powi(2);
     let columns = chosen.iter().map(|&at| &all[at]).collect();
-    let residual = |row: usize| [labels.train.labels[row] - margins[row][0], labels.emphasis(row)].map(f64::from);
+    let residual =
+        |row: usize| [labels.train.labels[row] - margins[row][0], labels.gradient_weight(row)].map(f64::from);
     let residuals = (0..margins.len()).map(residual).collect();
     let (row_weight, rarity) = (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
     let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };

@@ -7,9 +7,9 @@ use crate::backend::checks::{Reported, factors, record};
 use crate::backend::{Extent, Session, outline_table};
 use crate::config::{Config, DeviceChoice, Feedback, ModelKind};
 use crate::factors::LogOutline;
-use crate::memory::{Concession, Footprint, Ledger};
+use crate::memory::{Footprint, Ledger, MemorySaving};
 use crate::progress::Ending;
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 use crate::trees::device::Device;
 
 on_every_device!(
@@ -20,7 +20,7 @@ on_every_device!(
 );
 
 fn session(device: &dyn Device) -> Session {
-    let is_gpu = device.habits().rounds_in_flight > 1;
+    let is_gpu = device.tuning().rounds_in_flight > 1;
     Session::open(if is_gpu { DeviceChoice::Cuda(None) } else { DeviceChoice::Cpu }).unwrap()
 }
 
@@ -32,7 +32,7 @@ fn check_budgets<Model: PartialEq>(
     data: &Extent,
     config: &Config,
     train: impl Fn(&Config, &mut Reported) -> Model,
-) -> Vec<Concession> {
+) -> Vec<MemorySaving> {
     let (offer, mut models, mut given_up) = (session.offer().unwrap(), Vec::new(), Vec::new());
     let [needed, wanted] = [0, u64::MAX].map(|room| offer.footprint(data, config, room).bytes());
     for budget in [None, Some(needed), Some(needed.midpoint(wanted))] {
@@ -47,11 +47,11 @@ fn check_budgets<Model: PartialEq>(
         assert!(peak <= ready.predicted_bytes && ready.predicted_bytes <= plan.bytes(), "{case}");
         assert!(plan.bytes() <= budget.unwrap_or(u64::MAX) && ready.predicted_bytes <= at_cap + at_cap / 20, "{case}");
         // With several passes over the data, the plan sizes each for all of the columns.
-        assert!(plan.bytes() <= at_cap + at_cap / 20 || plan.concessions.contains(&Concession::MorePasses), "{case}");
+        assert!(plan.bytes() <= at_cap + at_cap / 20 || plan.concessions.contains(&MemorySaving::MorePasses), "{case}");
         let warning = ready.warnings.iter().find(|warning| warning.contains("gives up speed"));
         assert_eq!(warning.is_some(), !plan.concessions.is_empty(), "{case}");
         // Streamed factors round differently. The tests of streaming bound that.
-        let is_streamed = plan.concessions.iter().any(|it| matches!(it, Concession::StreamsFactors(_)));
+        let is_streamed = plan.concessions.iter().any(|it| matches!(it, MemorySaving::StreamsFactors(_)));
         assert!((is_streamed || models.last() == models.first()) && (budget.is_some() || warning.is_none()), "{case}");
         given_up.extend(plan.concessions);
     }
@@ -71,9 +71,9 @@ fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device
         let train = |config: &Config, reported: &mut Reported| session.train(&data, config, reported).unwrap().0;
         given_up.extend(check_budgets(&session, case.name, &outline, &case.config, train));
     }
-    assert!(given_up.contains(&Concession::MorePasses) && given_up.contains(&Concession::NoColumnCopy));
-    assert!(given_up.iter().any(|concession| matches!(concession, Concession::SmallerPool { slots: 2, .. })));
-    assert_eq!(given_up.contains(&Concession::SmallerUploads), session.offer().unwrap().is_gpu());
+    assert!(given_up.contains(&MemorySaving::MorePasses) && given_up.contains(&MemorySaving::NoColumnCopy));
+    assert!(given_up.iter().any(|concession| matches!(concession, MemorySaving::SmallerPool { slots: 2, .. })));
+    assert_eq!(given_up.contains(&MemorySaving::SmallerUploads), session.offer().unwrap().is_gpu());
 }
 
 fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(device: &dyn Device) {
@@ -86,7 +86,7 @@ fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(devi
         (config.model.rounds, config.eval.every) = (config.model.rounds.min(3), 1);
         let outline = Extent::Log(LogOutline::of(&log));
         let train = |config: &Config, reported: &mut Reported| {
-            session.factorize_from(&log, config, Continuity::default(), reported).unwrap().0
+            session.factorize_from(&log, config, Checkpointing::default(), reported).unwrap().0
         };
         check_budgets(&session, kind.name(), &outline, &config, train);
     }
@@ -117,7 +117,7 @@ fn a_tree_that_outgrows_a_cramped_node_table_is_refused_by_name(device: &dyn Dev
     (config.model.max_depth, config.model.l2, config.model.subsample) = (0, Some(0.0), 1.0);
     let data = recipe.table().dataset();
     let plan: Footprint = outline_table(&data, 256, &mut |_| Ok(())).unwrap().footprint(device.sizes(), &config, 0);
-    assert!(plan.concessions.contains(&Concession::FewerNodes { nodes: 4096 }), "{plan:?}");
+    assert!(plan.concessions.contains(&MemorySaving::FewerNodes { nodes: 4096 }), "{plan:?}");
     config.memory.budget = Some(plan.bytes());
     let refusal = record(device, &data, &config).err().unwrap();
     assert!(refusal.exit_code() == 3 && refusal.to_string().contains("Lower model.max_depth"), "{refusal}");

@@ -11,7 +11,7 @@ use crate::data::{Batch, BatchSource, Dataset, Part, Share};
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Streams};
 use crate::progress::{Ending, Observer};
-use crate::trees::device::{Device, Habits};
+use crate::trees::device::{Device, DeviceTuning};
 
 /// A table whose scans skip the other ranks' rows.
 struct Divided(Table, Share);
@@ -73,10 +73,12 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
             // Only the last rank is short of slots, and the others must take the same steps.
             let (device, mut config) = (open(), case.config.clone());
             config.memory.histogram_slots = if team.rank() + 1 == team.size() { case.histogram_slots } else { 0 };
-            let habits = Habits { page_rows: case.page_rows.unwrap_or(device.habits().page_rows), ..device.habits() };
+            let tuning =
+                DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
             // The first rank streams, if its device can.
-            let habits = Habits { streams: if team.rank() == 0 { Streams::Always } else { habits.streams }, ..habits };
-            record(&WithTuning(&*device, habits), &divided(&table, team)?, &config)
+            let tuning =
+                DeviceTuning { streams: if team.rank() == 0 { Streams::Always } else { tuning.streams }, ..tuning };
+            record(&WithTuning(&*device, tuning), &divided(&table, team)?, &config)
         });
         assert_alike(case.name, ranks, &plain);
     }

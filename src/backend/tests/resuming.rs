@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::factors::{self, Snapshot};
 use crate::memory::Ledger;
 use crate::progress::Outcome;
-use crate::rounds::{Checkpoint, Continuity, Keeper};
+use crate::rounds::{Checkpoint, CheckpointSink, Checkpointing};
 use crate::trees;
 
 on_every_device!(trees_go_on_from_any_round, factors_go_on_from_any_round);
@@ -16,7 +16,7 @@ on_every_device!(trees_go_on_from_any_round, factors_go_on_from_any_round);
 /// Keeps every round's checkpoint, and the final one separately.
 struct Every<State>(Vec<Checkpoint<State>>, Option<Checkpoint<State>>);
 
-impl<State> Keeper<State> for Every<State> {
+impl<State> CheckpointSink<State> for Every<State> {
     fn is_due(&self, _: u64) -> bool {
         true
     }
@@ -33,12 +33,12 @@ impl<State> Keeper<State> for Every<State> {
 /// `complete` puts the model's own state into a last checkpoint.
 fn assert_goes_on<State: Clone, Model: PartialEq + Clone>(
     config: &Config,
-    train: impl Fn(&Config, Continuity<State>) -> Result<(Model, Outcome)>,
+    train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, Outcome)>,
     complete: impl Fn(&mut State, Model, u32),
 ) -> Outcome {
     let run = |config: &Config, from| {
         let mut every = Every(Vec::new(), None);
-        let (model, outcome) = train(config, Continuity { from, keeper: Some(&mut every) }).unwrap();
+        let (model, outcome) = train(config, Checkpointing { from, sink: Some(&mut every) }).unwrap();
         let mut last = every.1.unwrap();
         complete(&mut last.state, model.clone(), outcome.best_round);
         (model, outcome, every.0, last)
@@ -51,7 +51,7 @@ fn assert_goes_on<State: Clone, Model: PartialEq + Clone>(
         shorter.model.rounds = rounds;
         checkpoints.push(run(&shorter, None).3);
     }
-    let refusal = train(&shorter, Continuity { from: Some(last.clone()), keeper: None }).err().unwrap();
+    let refusal = train(&shorter, Checkpointing { from: Some(last.clone()), sink: None }).err().unwrap();
     assert!(refusal.to_string().contains("rounds already"), "{refusal}");
     for checkpoint in checkpoints.into_iter().chain([last]) {
         let round = checkpoint.position.last.round;
@@ -74,7 +74,7 @@ fn trees_go_on_from_any_round(device: &dyn trees::device::Device) {
         let binned = trees::bin(device, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
         let outcome = assert_goes_on(
             &case.config,
-            |config, continuity| trees::boost(&binned, &data, config, continuity, &mut Reported::default()),
+            |config, checkpointing| trees::boost(&binned, &data, config, checkpointing, &mut Reported::default()),
             |trees, model, _| *trees = model.into_trees(),
         );
         assert!(outcome.best_round < outcome.rounds && outcome.rounds < 12);
@@ -92,8 +92,8 @@ fn factors_go_on_from_any_round(device: &dyn factors::device::Device) {
         let ledger = Ledger::new(u64::MAX);
         assert_goes_on(
             &config,
-            |config, continuity| {
-                factors::train_from(device, &ledger, &log, config, continuity, &mut Reported::default())
+            |config, checkpointing| {
+                factors::train_from(device, &ledger, &log, config, checkpointing, &mut Reported::default())
             },
             |snapshots, model, round| snapshots.push(Snapshot { round, factors: [model.users, model.items] }),
         );

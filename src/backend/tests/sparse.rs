@@ -4,7 +4,7 @@ use super::on_every_device;
 use crate::backend::checks::cases::Case;
 use crate::backend::checks::{WithTuning, record};
 use crate::progress::Storage;
-use crate::trees::device::{Device, Habits};
+use crate::trees::device::{Device, DeviceTuning};
 
 on_every_device!(sparse_storage_gives_the_trees_that_dense_storage_does);
 
@@ -17,7 +17,7 @@ fn sparse_storage_gives_the_trees_that_dense_storage_does(device: &dyn Device) {
         let model = &mut case.config.model;
         (model.rounds, model.max_depth, model.max_leaves, model.min_child_rows) = (3, 6, leaves, least_rows);
         case.config.memory.histogram_slots = slots;
-        let paged = WithTuning(device, Habits { page_rows: 900, ..device.habits() });
+        let paged = WithTuning(device, DeviceTuning { page_rows: 900, ..device.tuning() });
         let [sparse, dense] = [0.0, 100.0].map(|zero| {
             let mut table = case.recipe.table().with_sparse(70, zero);
             table.columns.drain(numbers..2);

@@ -10,7 +10,7 @@ use crate::backend::{cuda, outline_table};
 use crate::error::Result;
 use crate::factors::LogOutline;
 use crate::memory::{Footprint, Ledger, Purpose, Streams};
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 use crate::tape::{Playback, Recording};
 use crate::trees::{self, Binned};
 
@@ -68,7 +68,7 @@ fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
     let binned = trees::bin(&gpu, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
     for (config, streams) in [(&case.config, false), (&deep, true), (&case.config, false)] {
         let mut reported = Reported::default();
-        let (model, _) = trees::boost(&binned, &data, config, Continuity::default(), &mut reported).unwrap();
+        let (model, _) = trees::boost(&binned, &data, config, Checkpointing::default(), &mut reported).unwrap();
         assert!(model == record(&Cpu, &data, config).unwrap().model);
         assert_eq!(reported.memory.streaming.is_some(), streams);
     }
@@ -104,7 +104,9 @@ fn a_table_on_the_host_is_cached_for_either_place() {
         let (mut tape, mut reported) = (Tape::default(), Reported::default());
         binned.store(&mut tape).unwrap();
         let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut tape).unwrap();
-        assert!(trees::boost(&restored, &data, &config, Continuity::default(), &mut reported).unwrap().0 == reference);
+        assert!(
+            trees::boost(&restored, &data, &config, Checkpointing::default(), &mut reported).unwrap().0 == reference
+        );
         assert_eq!(reported.memory.streaming.is_some(), budget < u64::MAX);
     }
 }

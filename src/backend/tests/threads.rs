@@ -5,7 +5,7 @@ use rayon::ThreadPoolBuilder;
 use crate::backend::checks::{WithTuning, cases, factors, record};
 use crate::backend::cpu::Cpu;
 use crate::config::{Feedback, ModelKind};
-use crate::trees::device::{Device, Habits};
+use crate::trees::device::{Device, DeviceTuning};
 
 fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
@@ -41,7 +41,7 @@ fn threads_that_share_a_node_s_sparse_rows_give_the_trees_of_one() {
     let mut case = cases::Case::new("", "", 0);
     (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.sparse_columns) = (70_000, 1, &[], 70);
     (case.config.model.rounds, case.config.model.min_child_rows) = (2, 5);
-    let (table, paged) = (case.table(), Habits { page_rows: 30_000, ..Cpu.habits() });
+    let (table, paged) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
     let train = || record(&WithTuning(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
     assert!(on_threads(1, train) == on_threads(7, train));
 }

@@ -133,7 +133,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         false => args.feature.iter().map(|feature| gain_of(&model, &gains, feature)).collect::<Result<_>>()?,
     };
     let (study, mut warnings) = args.rows.study(&store, id.as_deref(), &model)?;
-    warnings.extend(id.as_ref().and_then(|id| store.threshold_doubt(id)));
+    warnings.extend(id.as_ref().and_then(|id| store.stale_threshold_warning(id)));
     warnings.iter().for_each(output::warn);
     let find = |study: Study| -> Result<_> {
         let permutation = study.permutation(&mut watch_on_bar())?;

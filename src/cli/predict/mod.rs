@@ -75,7 +75,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let format = destination.table_format(context)?;
     let store = context.store()?;
     let (id, mut model) = (store.find(&args.run).ok(), store.find_model(&args.run)?);
-    let mut warnings = Vec::from_iter(id.as_ref().and_then(|id| store.threshold_doubt(id)));
+    let mut warnings = Vec::from_iter(id.as_ref().and_then(|id| store.stale_threshold_warning(id)));
     if let Some(threshold) = args.threshold {
         refuse_unless_binary(&model)?;
         (model.threshold, warnings) = (Some(Threshold::at(threshold)), Vec::new());

@@ -19,7 +19,7 @@ pub(super) use fingerprint::feature_hashes;
 pub use overlap::{KnownRows, Overlap};
 use sample::Sample;
 pub(super) use trained::skip_trained_rows;
-use twins::Twins;
+use twins::Duplicates;
 
 use super::split::Side;
 use super::{Batch, Field, Nonzeros, Target, Values};
@@ -32,7 +32,7 @@ const MOST_COLUMNS: usize = 1_000;
 
 pub struct Audit {
     sample: Sample,
-    duplicates: Option<Twins>,
+    duplicates: Option<Duplicates>,
     train_rows: usize,
 }
 
@@ -40,7 +40,7 @@ impl Audit {
     pub fn new(features: &[Field], target: &Target, train_targets: &[f64], rows: u64) -> Self {
         Self {
             sample: Sample::new(&features[..features.len().min(MOST_COLUMNS)], target, train_targets, rows),
-            duplicates: (features.len() <= MOST_COLUMNS).then(|| Twins::new(rows, features.len())),
+            duplicates: (features.len() <= MOST_COLUMNS).then(|| Duplicates::new(rows, features.len())),
             train_rows: train_targets.len(),
         }
     }

@@ -17,7 +17,7 @@ const SAMPLING_COLUMNS: usize = 4;
 const MIN_DUPLICATE_SHARE: f64 = 0.01;
 const MIN_DUPLICATES: usize = 3;
 
-pub struct Twins {
+pub struct Duplicates {
     /// One row in this many is sampled. A power of two.
     one_in: u64,
     /// A cap on the sampled rows. With low-cardinality columns, many rows share a hash and are all sampled together.
@@ -26,7 +26,7 @@ pub struct Twins {
     sampled: Vec<[u64; 4]>,
 }
 
-impl Twins {
+impl Duplicates {
     pub fn new(rows: u64, columns: usize) -> Self {
         let wanted = SAMPLED_CELLS / columns.max(16) as u64;
         let one_in = rows.div_ceil(wanted).next_power_of_two();

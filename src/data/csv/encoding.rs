@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::records::count_lines;
 use crate::data::content::Content;
-use crate::data::source::{Extent, Opening};
+use crate::data::source::{Extent, OpenContext};
 use crate::data::{Step, Watch};
 use crate::error::{Error, Result};
 
@@ -25,7 +25,7 @@ pub struct Decoded {
 }
 
 /// UTF-8 is read in place, and only its top is checked here. Any other encoding is copied to a temporary file.
-pub fn decode(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result<Decoded> {
+pub fn decode(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Decoded> {
     let (top, settings) = (content.read(0..4096)?, opening.settings());
     let (encoding, mark_bytes) = Encoding::for_bom(&top).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
     if let Some(what) = other_format(&top, encoding).filter(|_| settings.format.is_none()) {
@@ -49,7 +49,7 @@ pub fn decode(content: &Arc<Content>, opening: &Opening, watch: Watch) -> Result
 
 impl Decoded {
     /// Refuses text that is not UTF-8 within its first `bytes`.
-    pub fn check(&self, bytes: u64, opening: &Opening, watch: Watch) -> Result<()> {
+    pub fn check(&self, bytes: u64, opening: &OpenContext, watch: Watch) -> Result<()> {
         let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), watch)? else {
             return Ok(());
         };

@@ -14,8 +14,8 @@ use super::lines::{self, MAX_RECORD_BYTES};
 use super::parsed::Parsed;
 use crate::data::content::Content;
 use crate::data::scan::join;
-use crate::data::source::{Extent, Opening, Pick, Source};
-use crate::data::text::{Missing, Survey};
+use crate::data::source::{Extent, OpenContext, Pick, Source};
+use crate::data::text::{Missing, TypeStats};
 use crate::data::{Step, Values, Watch};
 use crate::error::{Error, Result};
 
@@ -49,7 +49,7 @@ struct Surveyed {
     start: u64,
     shape: Shape,
     columns: Vec<Parsed>,
-    surveys: Vec<Survey>,
+    surveys: Vec<TypeStats>,
 }
 
 impl CsvFile {
@@ -58,7 +58,7 @@ impl CsvFile {
         dialect: Dialect,
         start: u64,
         findings: &mut Findings,
-        opening: &Opening,
+        opening: &OpenContext,
         watch: Watch,
     ) -> Result<Self> {
         let (end, width) = (content.len(), dialect.width as u64);
@@ -71,7 +71,7 @@ impl CsvFile {
         if opening.extent == Extent::Start {
             return Ok(file);
         }
-        let floats: Vec<_> = findings.compared_surveys().iter().map(Survey::as_plain_floats).collect();
+        let floats: Vec<_> = findings.compared_surveys().iter().map(TypeStats::as_plain_floats).collect();
         file.guess =
             file.missing.is_empty().then(|| (Types::new(&floats), floats.iter().map(Option::is_some).collect()));
 
@@ -105,7 +105,7 @@ impl CsvFile {
         range: Range<u64>,
         ahead: Option<Surveyed>,
         findings: &mut Findings,
-        opening: &Opening,
+        opening: &OpenContext,
     ) -> Result<u64> {
         if range.is_empty() {
             return Ok(range.start);

@@ -7,12 +7,12 @@ use crate::config::ReadSettings;
 use crate::data::ReadOptions;
 use crate::data::bad_rows::BadRowCount;
 use crate::data::names::fold;
-use crate::data::text::Survey;
+use crate::data::text::TypeStats;
 use crate::error::Result;
 use crate::units::counted;
 
 pub struct Findings {
-    surveys: Vec<Survey>,
+    surveys: Vec<TypeStats>,
     pub lines: u64,
     pub bad_rows: BadRowCount,
     /// `None` for JSON or a sheet.
@@ -30,7 +30,7 @@ pub struct Findings {
 impl Findings {
     pub fn new(layout: &Layout, origin: &Origin, bad_rows: BadRowCount, settings: &ReadSettings) -> Self {
         Self {
-            surveys: vec![Survey::new(origin.unit(), settings); layout.names.len()],
+            surveys: vec![TypeStats::new(origin.unit(), settings); layout.names.len()],
             lines: layout.lines_above,
             bad_rows,
             separator: (!origin.has_cells()).then_some(layout.separator),
@@ -44,7 +44,7 @@ impl Findings {
         }
     }
 
-    pub fn add(&mut self, block: Shape, surveys: Vec<Survey>) -> Result<()> {
+    pub fn add(&mut self, block: Shape, surveys: Vec<TypeStats>) -> Result<()> {
         let first = self.lines + 1;
         for (line, reason) in &block.faults {
             let is_first = self.last_row.0 == 0 && block.row_lines.first().is_none_or(|row| row > line);
@@ -65,12 +65,12 @@ impl Findings {
     }
 
     /// Each column's survey, updated with the decimal mark that the other columns use.
-    pub fn compared_surveys(&mut self) -> &[Survey] {
-        Survey::share_decimal_mark(&mut self.surveys, self.separator);
+    pub fn compared_surveys(&mut self) -> &[TypeStats] {
+        TypeStats::share_decimal_mark(&mut self.surveys, self.separator);
         &self.surveys
     }
 
-    pub fn take_surveys(&mut self) -> Vec<Survey> {
+    pub fn take_surveys(&mut self) -> Vec<TypeStats> {
         self.compared_surveys();
         std::mem::take(&mut self.surveys)
     }

@@ -26,8 +26,8 @@ pub use self::loose::write_cell;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::names::fold;
-use super::source::{Column, Opened, Opening, too_wide};
-use super::text::Survey;
+use super::source::{Column, OpenContext, Opened, too_wide};
+use super::text::TypeStats;
 use super::{Detected, Watch};
 use crate::config::{SEPARATORS, Separator};
 use crate::error::{Error, Result};
@@ -69,7 +69,7 @@ impl Origin {
     }
 }
 
-pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let top = read_top(&text.content, text.start)?;
     let skipped = opening.settings().skip_lines.unwrap_or(0);
     let detect_loose = || loose::detect(&top, skipped).filter(|_| !starts_with_trained_name(&top, opening));
@@ -83,13 +83,13 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
 }
 
 /// Whether the first line is the name of one of a model's columns, in which case its spaces are not delimiters.
-fn starts_with_trained_name(top: &[u8], opening: &Opening) -> bool {
+fn starts_with_trained_name(top: &[u8], opening: &OpenContext) -> bool {
     let first_line = top.split(|byte| matches!(byte, b'\r' | b'\n')).next().unwrap_or_default();
     let name = fold(&records::unquote(first_line));
     opening.options.schema.iter().flat_map(|schema| &schema.columns).any(|column| fold(&column.name) == name)
 }
 
-pub fn open_copy(copy: &Arc<Content>, origin: Origin, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open_copy(copy: &Arc<Content>, origin: Origin, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     open_rows(copy, 0, &read_top(copy, 0)?, origin, opening, watch)
 }
 
@@ -98,7 +98,7 @@ fn open_rows(
     start: u64,
     top: &[u8],
     origin: Origin,
-    opening: &Opening,
+    opening: &OpenContext,
     watch: Watch,
 ) -> Result<Opened> {
     let (name, settings) = (content.name(), opening.settings());
@@ -133,7 +133,7 @@ fn open_rows(
     Ok(opened)
 }
 
-fn lay_out(file: &str, top: &[u8], origin: &Origin, opening: &Opening) -> Result<Layout> {
+fn lay_out(file: &str, top: &[u8], origin: &Origin, opening: &OpenContext) -> Result<Layout> {
     let settings = opening.settings();
     let separator = match origin {
         Origin::Records { names, .. } => return Ok(Layout::of_names(names.clone())),
@@ -186,7 +186,7 @@ fn read_top(content: &Content, start: u64) -> Result<Vec<u8>> {
     }
 }
 
-fn column(position: usize, name: String, is_unnamed: bool, survey: Survey) -> Column {
+fn column(position: usize, name: String, is_unnamed: bool, survey: TypeStats) -> Column {
     let mut column = Column::of_survey(name, position, survey);
     if is_unnamed {
         let name = quote(&column.name);

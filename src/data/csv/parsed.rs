@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::data::convert::{self, reread, widen};
 use crate::data::levels::Levels;
 use crate::data::source::Reading;
-use crate::data::text::{self, DecimalMark, EXAMPLES, Missing, Survey};
+use crate::data::text::{self, DecimalMark, EXAMPLES, Missing, TypeStats};
 use crate::data::{ColumnType, Values};
 
 /// Integers this large may lose digits as floats, which can be detected only from their text.
@@ -58,8 +58,8 @@ impl Parsed {
     }
 
     /// Gathers the statistics for type inference. `lines` has each row's line number.
-    pub fn survey(&self, lines: &[u64]) -> Survey {
-        let mut survey = Survey::default();
+    pub fn survey(&self, lines: &[u64]) -> TypeStats {
+        let mut survey = TypeStats::default();
         match self {
             Self::Integers { values, missing } => {
                 missing.iter().for_each(|spelling| survey.add(spelling, 0));

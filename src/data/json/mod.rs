@@ -17,8 +17,8 @@ use self::strict::Strict;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
-use super::source::{Extent, MAX_COLUMNS, NESTED, Opened, Opening, too_wide};
-use super::text::{Survey, is_typed_number};
+use super::source::{Extent, MAX_COLUMNS, NESTED, OpenContext, Opened, too_wide};
+use super::text::{TypeStats, is_typed_number};
 use super::{Step, Watch};
 use crate::error::{Error, Result};
 
@@ -30,7 +30,7 @@ const CUT_SHORT: &str = "this record is cut short";
 /// A record's cells by name. A nested object gives `outer.inner`, and a list gives `None`.
 type Cells = Vec<(String, Option<String>)>;
 
-pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let name = text.content.name();
     let has_lines = has_a_record_a_line(text)?;
     let unit = if has_lines { "line" } else { "row" };
@@ -53,7 +53,7 @@ pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
     let mut opened = csv::open_copy(&Arc::new(copy), origin, opening, watch)?;
     for mut column in std::mem::take(&mut opened.columns) {
         if unmarked_columns.as_ref().is_some_and(|columns| columns.contains(&column.pick.position)) {
-            column.survey.iter_mut().for_each(Survey::note_typed_fractions);
+            column.survey.iter_mut().for_each(TypeStats::note_typed_fractions);
         }
         // A nested object that is null in some rows leaves an empty column beside those of its keys.
         let is_stem = || {

@@ -13,7 +13,7 @@ use self::rows::{FIRST_FEATURE, LABEL, QUERY, SparseFile};
 use super::Watch;
 use super::bad_rows::BadRowCount;
 use super::csv::Decoded;
-use super::source::{Column, Extent, Opened, Opening, Pick, Reading};
+use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading};
 use super::text::DecimalMark;
 use crate::error::{Error, Result};
 use crate::units;
@@ -39,7 +39,7 @@ pub fn recognises(top: &[u8]) -> bool {
     !rows.indices.is_empty()
 }
 
-pub fn open(text: &Decoded, opening: &Opening, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let name = text.content.name();
     let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, "line");
     let (mut parts, mut first_fault) = (vec![SparseLines::default()], None);

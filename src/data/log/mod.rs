@@ -2,8 +2,8 @@
 
 mod assembly;
 mod building;
-mod census;
 mod counts;
+mod distinct_ids;
 mod events;
 mod grouping;
 mod holdout;
@@ -17,10 +17,10 @@ mod roles;
 mod seen;
 mod sparse;
 
-pub use census::{CENSUS_SLACK, count_ids};
 pub use counts::LogCounts;
 #[cfg(test)]
 pub(super) use counts::{PairCounts, Unseen};
+pub use distinct_ids::{ID_COUNT_SLACK, count_ids};
 pub use holdout::split_of_log;
 pub use ids::Ids;
 pub use load::{LoadedLog, WholeLog, load_log};

@@ -17,8 +17,8 @@ pub use self::listing::{Listing, is_read_from, looks_like_data, parts_of, table_
 use super::content::Content;
 use super::convert::widen;
 use super::names::find;
-use super::source::{Column, Extent, Opened, Opening, Pick, Reading, Source};
-use super::text::{Habits, Survey};
+use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading, Source};
+use super::text::{FileSpelling, TypeStats};
 use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format, libsvm};
 use crate::error::{Error, Result};
 use crate::text::quote;
@@ -27,7 +27,7 @@ use crate::text::quote;
 const ABSENT: usize = 1 << 32;
 
 /// The table, and the files that it is read from.
-pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
+pub fn open(root: &Path, listing: Listing, opening: &OpenContext, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
     if let Some(file) = listing.underscored.first().filter(|_| opening.options.is_migrated) {
         return Err(Error::input(format!(
             "Hothouse 0.1.0 read {} as a part of the table, and this version skips names that start with _. Rename it \
@@ -66,7 +66,7 @@ pub fn open(root: &Path, listing: Listing, opening: &Opening, watch: Watch) -> R
     Ok((table, contents))
 }
 
-fn join(files: Vec<(String, Opened)>, opening: &Opening, watch: Watch) -> Result<Opened> {
+fn join(files: Vec<(String, Opened)>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
     let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
     if files[0].1.absent.is_some() {
         names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
@@ -131,9 +131,9 @@ fn unify(
     position: usize,
     pieces: &[&Column],
     files: &[(String, Opened)],
-    opening: &Opening,
+    opening: &OpenContext,
     watch: Watch,
-) -> Result<(Column, Vec<Habits>)> {
+) -> Result<(Column, Vec<FileSpelling>)> {
     let first = pieces[0];
     if pieces.iter().all(|piece| piece.survey.is_none() && piece.kind() == first.kind()) {
         let are_alike = pieces.iter().all(|piece| piece.pick.reading == first.pick.reading);
@@ -147,21 +147,21 @@ fn unify(
             warnings: warnings.into_iter().collect(),
             ..first.clone()
         };
-        return Ok((column, vec![Habits::default(); pieces.len()]));
+        return Ok((column, vec![FileSpelling::default(); pieces.len()]));
     }
     let mut surveys = Vec::new();
     for (piece, (name, file)) in pieces.iter().zip(files) {
         let survey = file.survey_of(piece, opening.settings(), watch)?;
         surveys.push(survey.in_file(&Path::new(name).file_name().unwrap_or_default().to_string_lossy()));
     }
-    let (survey, spelling) = Survey::of_parts(surveys);
+    let (survey, spelling) = TypeStats::of_parts(surveys);
     Ok((Column::of_survey(first.name.clone(), position, survey), spelling))
 }
 
 /// A column of the table, in one file.
 struct Member {
     position: usize,
-    spelling: Habits,
+    spelling: FileSpelling,
 }
 
 #[derive(Default)]

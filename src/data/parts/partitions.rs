@@ -8,7 +8,7 @@ use crate::config::ReadSettings;
 use crate::data::Values;
 use crate::data::convert::parse;
 use crate::data::source::{Column, Opened, Pick, Source};
-use crate::data::text::Survey;
+use crate::data::text::TypeStats;
 use crate::error::Result;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -24,7 +24,7 @@ pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &Read
         };
         if opened.columns.iter().all(|column| column.name != name) {
             let cell = if cell == NULL { String::new() } else { cell };
-            let mut survey = Survey::new("row", settings);
+            let mut survey = TypeStats::new("row", settings);
             survey.add_many(&cell, &[1], opened.rows());
             opened.columns.push(Column::of_survey(name, usize::MAX - cells.len(), survey));
             cells.push(cell);

@@ -7,7 +7,7 @@ use super::{ColumnSchema, LevelForm, Schema, TrainedMark};
 use crate::data::levels::LevelRule;
 use crate::data::roles::Roles;
 use crate::data::source::{Column, Reading};
-use crate::data::text::{self, Survey};
+use crate::data::text::{self, TypeStats};
 use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
 use crate::error::{Error, Result};
 use crate::text::quote;
@@ -97,7 +97,9 @@ impl Table {
                 }
                 return Ok(schema);
             }
-            Reading::Time(_) => schema.date_order = self.settings.date_order.or(survey.and_then(Survey::shown_order)),
+            Reading::Time(_) => {
+                schema.date_order = self.settings.date_order.or(survey.and_then(TypeStats::shown_order))
+            }
             Reading::Boolean => {}
             reading => {
                 let typed = if matches!(reading, Reading::Integer(_)) {
@@ -105,12 +107,12 @@ impl Table {
                 } else {
                     TrainedMark::LikelyPoint
                 };
-                let shown = survey.map_or(typed, Survey::shown_mark);
+                let shown = survey.map_or(typed, TypeStats::shown_mark);
                 schema.decimal = Some(self.settings.decimal.map_or(shown, TrainedMark::from));
             }
         }
         let is_forced = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
-        schema.other_text_is_missing = is_forced || survey.is_some_and(Survey::is_empty);
+        schema.other_text_is_missing = is_forced || survey.is_some_and(TypeStats::is_empty);
         if let Some(survey) = survey {
             let words = self.stray_words(column, survey, watch)?;
             if words.len() > MOST_STRAY_WORDS {
@@ -122,7 +124,7 @@ impl Table {
     }
 
     /// The column's distinct unparseable cells, up to one more than [`MOST_STRAY_WORDS`].
-    fn stray_words(&self, column: &Column, survey: &Survey, watch: Watch) -> Result<IndexSet<String>> {
+    fn stray_words(&self, column: &Column, survey: &TypeStats, watch: Watch) -> Result<IndexSet<String>> {
         let (mixture, setting, is_set) = match column.kind() {
             ColumnType::Time => {
                 ("day-first and month-first dates", "data.date_order", self.settings.date_order.is_some())
@@ -152,7 +154,7 @@ impl Table {
     /// The strings of a typed column, such as `NA`, that a text file would take for missing.
     fn strings_like_missing(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
         let mut found = IndexSet::new();
-        self.lend_picks(std::slice::from_ref(&column.pick), &mut |batch| {
+        self.scan_reusing_buffers(std::slice::from_ref(&column.pick), &mut |batch| {
             if let [Values::Text { levels, .. }] = batch.columns.as_slice() {
                 found.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
             }

@@ -2,7 +2,7 @@
 
 use crate::data::levels::LevelRule;
 use crate::data::source::{Column, Reading};
-use crate::data::text::{self, DayOrder, DecimalMark, Survey};
+use crate::data::text::{self, DayOrder, DecimalMark, TypeStats};
 use crate::data::{Step, Table, Values, Watch};
 use crate::error::Result;
 
@@ -20,14 +20,14 @@ impl Table {
     pub(super) fn visit_strays(
         &self,
         column: &Column,
-        (survey, reading): (&Survey, &Reading),
+        (survey, reading): (&TypeStats, &Reading),
         watch: Watch,
         visit: &mut dyn FnMut(Stray) -> Result<()>,
     ) -> Result<()> {
         if survey.unread(reading) == 0 {
             return Ok(());
         }
-        self.lend_picks(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
+        self.scan_reusing_buffers(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
             let [Values::Text { codes, levels }] = batch.columns.as_slice() else { return Ok(()) };
             let mut is_visited = vec![false; levels.len()];
             for (row, &code) in (batch.first_row + 1..).zip(codes) {

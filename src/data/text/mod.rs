@@ -10,7 +10,7 @@ mod typed_number;
 
 pub use missing::Missing;
 pub use number::{Number, has_leading_zero, looks_like_code, number, unsigned};
-pub use survey::{EXAMPLES, Habits, ROUNDED, Survey, Verdict};
+pub use survey::{EXAMPLES, FileSpelling, InferredType, ROUNDED, TypeStats};
 pub use time::{iso_time, three_part_time, time, timestamp};
 pub use typed_number::{is_typed_number, marked, number_in, unmarked};
 

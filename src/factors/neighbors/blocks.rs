@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::factors::LogOutline;
 use crate::factors::timed::Timed;
 use crate::matrix::sparse_bytes;
-use crate::memory::{Concession, Footprint, Ledger, Purpose};
+use crate::memory::{Footprint, Ledger, MemorySaving, Purpose};
 
 /// The preferred size of a block. Larger blocks are no faster.
 const USUAL_BYTES: u64 = 256 << 20;
@@ -37,9 +37,9 @@ impl Cost {
 }
 
 /// The size limit of a block, given the bytes needed by all the items and by the most expensive single item.
-fn block_bytes(all: u64, costliest: u64, free_bytes: u64) -> (u64, Option<Concession>) {
+fn block_bytes(all: u64, costliest: u64, free_bytes: u64) -> (u64, Option<MemorySaving>) {
     let [wanted, least] = [all.min(USUAL_BYTES).max(costliest), costliest].map(|bytes| bytes + BLOCK_OVERHEAD);
-    (free_bytes.clamp(least, wanted), (free_bytes < wanted).then_some(Concession::SmallerBlocks))
+    (free_bytes.clamp(least, wanted), (free_bytes < wanted).then_some(MemorySaving::SmallerBlocks))
 }
 
 /// An upper bound on a run's memory, on a device whose accumulators take `sum_bytes` per similarity.
@@ -83,7 +83,7 @@ impl Blocks {
         if largest_bytes > ledger.free_bytes() {
             ledger.reserve(Purpose::Products, largest_bytes)?;
         }
-        ledger.concede(concession);
+        ledger.record_savings(concession);
 
         let (mut ranges, mut room) = (Vec::<Range<usize>>::new(), 0);
         for (item, bytes) in each.into_iter().enumerate() {

@@ -13,7 +13,7 @@ pub use lists::{History, terms, top};
 use self::blocks::Blocks;
 use super::device::{Device, Scored};
 use super::evaluation;
-use super::judge::Judge;
+use super::judge::RankingEvaluator;
 use super::model::{Form, Model};
 use super::ratings::RatingUnits;
 use super::timed::Timed;
@@ -81,7 +81,7 @@ pub fn train(
     }
     let (neighbors, train_seconds) = (kept.neighbors, started.elapsed().as_secs_f64());
 
-    let mut judge = Judge::new(log, &metrics, config, Form::Neighbors, RatingUnits::NONE);
+    let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Neighbors, RatingUnits::NONE);
     observer.report(Progress::Ready(judge.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
     let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
         let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();

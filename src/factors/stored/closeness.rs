@@ -16,7 +16,7 @@ const SAMPLED_ITEMS: usize = 20;
 const LIST: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Closeness {
+pub struct ModelAgreement {
     /// The RMS difference between the scores of a fixed sample of pairs, divided by the RMS of those scores without the
     /// offset. Identical models give 0, and unrelated models about 1.4.
     pub score_difference: f64,
@@ -25,7 +25,7 @@ pub struct Closeness {
 }
 
 /// `None` when the models differ in their users or items, and so cannot be compared.
-pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker) -> Result<Option<Closeness>> {
+pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker) -> Result<Option<ModelAgreement>> {
     if [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side)) {
         return Ok(None);
     }
@@ -43,7 +43,7 @@ pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker
         0 => 1.0,
         longest => a.iter().filter(|item| b.contains(item)).count() as f64 / longest as f64,
     });
-    Ok(Some(Closeness {
+    Ok(Some(ModelAgreement {
         score_difference: (difference / size.max(1e-30)).sqrt(),
         top_overlap: overlaps.sum::<f64>() / first.lists.len() as f64,
     }))

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-pub use closeness::{Closeness, closeness};
+pub use closeness::{ModelAgreement, closeness};
 pub use file::is_model_file;
 pub use header::Terms;
 pub use save::save;

@@ -286,7 +286,7 @@ fn closeness_sees_scores_and_not_the_vectors_behind_them() {
     };
     let mirrored =
         compare(|model, _| model.users.values.iter_mut().chain(&mut model.items.values).for_each(|x| *x = -*x));
-    assert_eq!(mirrored, Some(Closeness { score_difference: 0.0, top_overlap: 1.0 }));
+    assert_eq!(mirrored, Some(ModelAgreement { score_difference: 0.0, top_overlap: 1.0 }));
 
     // |s − 2s| over the root of the mean of s² and 4s².
     let doubled = compare(|model, _| model.users.values.iter_mut().for_each(|x| *x *= 2.0)).unwrap();

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use self::subspace::{Sizes, Subspace};
 use super::device::{Device, Scored};
-use super::judge::Judge;
+use super::judge::RankingEvaluator;
 use super::model::{Factors, Form, Model};
 use super::ratings::RatingUnits;
 use super::{LogOutline, evaluation};
@@ -60,7 +60,7 @@ pub fn train(
         return Err(Error::Interrupted);
     }
     let prepare_seconds = started.elapsed().as_secs_f64();
-    let mut judge = Judge::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
+    let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
     let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
     observer.report(Progress::Ready(ready));
 

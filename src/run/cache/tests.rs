@@ -9,7 +9,7 @@ use crate::backend::Session;
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::progress::{Observer, Pass, Progress};
 use crate::random::mix;
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 
 const ROOMY: u64 = 1 << 30;
 
@@ -73,7 +73,7 @@ impl Bench {
         let binned = cache.bin(&session, &loaded, &settled, &mut passes).unwrap();
         assert_eq!(cache.was_restored(), !passes.0);
         let (model, outcome) =
-            session.boost(&binned, &loaded.dataset, &settled, Continuity::default(), &mut passes).unwrap();
+            session.boost(&binned, &loaded.dataset, &settled, Checkpointing::default(), &mut passes).unwrap();
         (
             !passes.0,
             format!("{} {:?} {:?} {:?} {}", model.hash(), outcome.valid, loaded.rows, loaded.warnings, loaded.hash),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::outline::unmentioned;
-use crate::backend::{Extent, Offer};
+use crate::backend::{DeviceOffer, Extent};
 use crate::config::{Config, Setting};
 use crate::error::{Error, Result};
 use crate::factors::svd::resolved_factors;
@@ -42,7 +42,7 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<()> {
 }
 
 /// For each setting, the smallest change that makes the run fit. The least costly settings come first.
-pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
+pub fn all(config: &Config, data: &Extent, offer: &DeviceOffer) -> Vec<Advice> {
     let adviser = Adviser { config, data, offer };
     let lower =
         |count: u32| ROUND_NUMBERS.into_iter().filter(move |&lower| lower < count).map(|lower| lower.to_string());
@@ -72,7 +72,7 @@ pub fn all(config: &Config, data: &Extent, offer: &Offer) -> Vec<Advice> {
 struct Adviser<'a> {
     config: &'a Config,
     data: &'a Extent,
-    offer: &'a Offer,
+    offer: &'a DeviceOffer,
 }
 
 impl Adviser<'_> {

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::Extent;
 use crate::config::{Config, SplitMethod};
-use crate::data::{CENSUS_SLACK, most_batch_rows, split_of_log};
+use crate::data::{ID_COUNT_SLACK, most_batch_rows, split_of_log};
 use crate::factors::{Lengths, LogOutline};
 use crate::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
-use crate::trees::demand::PartOutline;
+use crate::trees::problem_size::PartOutline;
 use crate::trees::{ColumnOutline, TableOutline};
 
 /// The error factors allowed for an extrapolated row count. The first applies when the file states its row count, and
@@ -68,7 +68,7 @@ pub fn trained(side: usize, named: [usize; 3], in_training: [usize; 2], config: 
         Some(method) if method.needs_times() => in_training[1],
         Some(_) => all * (1.0 - config.split.valid),
     };
-    [likely.min(staying) / GUESSED_SLACK, all * CENSUS_SLACK].map(|ids| (ids as usize).max(1))
+    [likely.min(staying) / GUESSED_SLACK, all * ID_COUNT_SLACK].map(|ids| (ids as usize).max(1))
 }
 
 #[derive(Debug, Clone, Copy)]

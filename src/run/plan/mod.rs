@@ -12,15 +12,15 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use advice::Advice;
-use outline::Bulks;
+use outline::LargeFiles;
 pub use outline::Outline;
 pub(super) use refusal::{explain, refuse_early};
 
-use crate::backend::{Offer, planned_ranks};
+use crate::backend::{DeviceOffer, planned_ranks};
 use crate::config::Config;
 use crate::data::Watch;
 use crate::error::Result;
-use crate::memory::{Concession, Purpose, Streaming};
+use crate::memory::{MemorySaving, Purpose, Streaming};
 use crate::monitor::Monitor;
 use crate::units;
 
@@ -68,9 +68,9 @@ impl Plan {
     /// Plans for the device that the run would get now. A large file is read in full only if its sample is
     /// inconclusive.
     pub fn of(config: &Config, watch: Watch) -> Result<Self> {
-        let offer = &Offer::find(config.device, &Monitor::open().sample())?;
+        let offer = &DeviceOffer::find(config.device, &Monitor::open().sample())?;
         config.check()?;
-        match Self::sampled(config, Bulks::of(config)?, offer, watch)?.filter(|plan| !plan.is_in_doubt) {
+        match Self::sampled(config, LargeFiles::of(config)?, offer, watch)?.filter(|plan| !plan.is_in_doubt) {
             Some(plan) => Ok(plan),
             None => Ok(Self::new(config, &Outline::read_whole(config, watch)?, offer)),
         }
@@ -78,7 +78,12 @@ impl Plan {
 
     /// Plans from a sample, or returns `None` if there is no sample. If the result is inconclusive, the range is
     /// narrowed by counting the rows that pass the filter and a log's distinct ids.
-    fn sampled(config: &Config, mut large_files: Bulks, offer: &Offer, watch: Watch) -> Result<Option<Self>> {
+    fn sampled(
+        config: &Config,
+        mut large_files: LargeFiles,
+        offer: &DeviceOffer,
+        watch: Watch,
+    ) -> Result<Option<Self>> {
         let of = |outline: &Outline| Self::new(config, outline, offer);
         let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
         let mut outline = Outline::sample(config, &large_files, watch)?;
@@ -92,7 +97,7 @@ impl Plan {
     }
 
     /// Plans from an existing outline. This is fast and reads no data.
-    pub fn new(config: &Config, outline: &Outline, offer: &Offer) -> Self {
+    pub fn new(config: &Config, outline: &Outline, offer: &DeviceOffer) -> Self {
         let available_bytes = offer.available_bytes(config);
         let [least, most] = outline.ends();
         let within = |bytes| [least, most].map(|end| offer.footprint(end, config, bytes));
@@ -105,7 +110,8 @@ impl Plan {
             |footprint: u64, room: u64| if outline.is_sampled() { roomy.min(room).max(footprint) } else { footprint };
         let predicted_bytes = if fits { top(high.bytes(), available_bytes) } else { needed[1] };
         let budget = config.memory.budget.unwrap_or(u64::MAX);
-        let concessions = if fits { high.concessions.iter().map(Concession::to_string).collect() } else { Vec::new() };
+        let concessions =
+            if fits { high.concessions.iter().map(MemorySaving::to_string).collect() } else { Vec::new() };
         let streaming = high.streaming().filter(|_| fits);
         let streaming_remark = match high.streaming() {
             _ if fits => String::new(),

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::estimate;
 use crate::backend::{Extent, outline_table};
 use crate::config::{Config, DataConfig, Sampling};
-use crate::data::{self, Bulk, ColumnType, ReadOptions, RowCounts, Table, Watch};
+use crate::data::{self, ColumnType, LargeFile, ReadOptions, RowCounts, Table, Watch};
 use crate::error::{Error, Result};
 use crate::factors::LogOutline;
 
@@ -26,27 +26,27 @@ pub struct Outline {
 }
 
 /// The training and validation files, where they are large enough to be sampled.
-pub(super) struct Bulks {
-    pub files: [Option<Bulk>; 2],
+pub(super) struct LargeFiles {
+    pub files: [Option<LargeFile>; 2],
     piece_rows: usize,
     /// The rows of each file that pass `data.filter`, once they have been counted.
     passing: Option<[u64; 2]>,
 }
 
-impl Bulks {
+impl LargeFiles {
     pub fn of(config: &Config) -> Result<Self> {
         Self::in_pieces_of(config, if config.model.kind.trains_on_logs() { LOG_PIECE } else { TABLE_PIECE })
     }
 
     pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
-        let bulk = |path| Bulk::of(path, &ReadOptions::of(config), piece_rows);
+        let bulk = |path| LargeFile::of(path, &ReadOptions::of(config), piece_rows);
         let valid = config.data.valid.as_deref().map(bulk).transpose()?.flatten();
         Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows, passing: None })
     }
 
     /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Says whether it did.
     pub fn count_passing(&mut self, config: &Config, watch: Watch) -> Result<bool> {
-        let has_text = self.files.iter().flatten().any(|bulk| matches!(bulk, Bulk::Text { .. }));
+        let has_text = self.files.iter().flatten().any(|bulk| matches!(bulk, LargeFile::Text { .. }));
         if !has_text && config.data.filter.is_some() {
             self.passing = passing(config, watch)?;
         }
@@ -66,7 +66,8 @@ impl Bulks {
 
     /// The numeric columns of a wide file that are left unread. Any that the config mentions is read.
     fn unread(&self, config: &Config) -> Vec<String> {
-        let Some(Bulk::Typed { fields, .. }) = self.files[0].as_ref().filter(|_| !config.model.kind.trains_on_logs())
+        let Some(LargeFile::Typed { fields, .. }) =
+            self.files[0].as_ref().filter(|_| !config.model.kind.trains_on_logs())
         else {
             return Vec::new();
         };
@@ -95,7 +96,7 @@ pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a s
 impl Outline {
     pub fn read(config: &Config, watch: Watch) -> Result<Self> {
         config.check()?;
-        Self::sample(config, &Bulks::of(config)?, watch)?.map_or_else(|| Self::read_whole(config, watch), Ok)
+        Self::sample(config, &LargeFiles::of(config)?, watch)?.map_or_else(|| Self::read_whole(config, watch), Ok)
     }
 
     pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
@@ -110,7 +111,7 @@ impl Outline {
     /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
     /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
     /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
-    pub(super) fn sample(config: &Config, large_files: &Bulks, watch: Watch) -> Result<Option<Self>> {
+    pub(super) fn sample(config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<Option<Self>> {
         let Some(bulk) = &large_files.files[0] else { return Ok(None) };
         let (mut sampled, unread) = (config.clone(), large_files.unread(config));
         sampled.data.drop.extend_from_slice(&unread);
@@ -142,7 +143,7 @@ impl Outline {
             filter: config.data.filter.clone().filter(|_| large_files.passing.is_none()),
             ..config.data.clone()
         };
-        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, Bulk::Text { .. }), &sampled);
+        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, LargeFile::Text { .. }), &sampled);
         let sampled_ids = samples.map(|it| if let Extent::Log(log) = it.extent { log.rows() } else { [0; 2] });
         Ok(Some(Self { most, least: Some(least), sampled_ids }))
     }
@@ -150,12 +151,12 @@ impl Outline {
     /// Narrows a log's range by counting its distinct users and items. A sample estimates these poorly, yet their
     /// factors are most of a large model. Does nothing if counting would take about as long as loading, or may not
     /// help.
-    pub(super) fn count_ids(&mut self, config: &Config, large_files: &Bulks, watch: Watch) -> Result<()> {
+    pub(super) fn count_ids(&mut self, config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<()> {
         let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
         let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
         if min_user_count.max(min_item_count) > 1
             || train_on_valid
-            || matches!(large_files.files[0], Some(Bulk::Text { .. }))
+            || matches!(large_files.files[0], Some(LargeFile::Text { .. }))
         {
             return Ok(());
         }

@@ -1,10 +1,10 @@
 //! Rejects a run that cannot fit in memory as early as possible, with advice on how to make it fit.
 
-use super::outline::Bulks;
+use super::outline::LargeFiles;
 use super::{Outline, Plan};
-use crate::backend::Offer;
+use crate::backend::DeviceOffer;
 use crate::config::Config;
-use crate::data::{Bulk, Watch};
+use crate::data::{LargeFile, Watch};
 use crate::error::{Error, Result};
 
 impl Plan {
@@ -27,9 +27,9 @@ impl Plan {
 
 /// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read.
 /// On a small one the ledger refuses soon enough.
-pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> {
+pub fn refuse_early(config: &Config, offer: &DeviceOffer, watch: Watch) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
-    let Ok(large_files) = Bulks::of(config) else { return Ok(()) };
+    let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
     let generous: u64 = large_files.files.iter().flatten().map(|bulk| loose_upper_bound_bytes(bulk, config)).sum();
     if generous <= offer.available_bytes(config) {
         return Ok(());
@@ -41,20 +41,20 @@ pub fn refuse_early(config: &Config, offer: &Offer, watch: Watch) -> Result<()> 
 }
 
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
-fn loose_upper_bound_bytes(bulk: &Bulk, config: &Config) -> u64 {
+fn loose_upper_bound_bytes(bulk: &LargeFile, config: &Config) -> u64 {
     let (rows, cells) = match bulk {
-        Bulk::Typed { parts, fields } => {
+        LargeFile::Typed { parts, fields } => {
             let rows = parts.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }
-        Bulk::Text { bytes } => (bytes / 8, bytes / 2),
+        LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
     };
     let factors = if config.model.kind.trains_on_logs() { config.model.factors.into() } else { 0 };
     2 * cells + rows * (64 + 4 * factors)
 }
 
 /// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
-pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &Offer, watch: Watch) -> Error {
+pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &DeviceOffer, watch: Watch) -> Error {
     if !matches!(error, Error::Device(_)) {
         return error;
     }

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::outline::Bulks;
+use super::outline::LargeFiles;
 use super::{Outline, Plan};
-use crate::backend::{Extent, Offer};
+use crate::backend::{DeviceOffer, Extent};
 use crate::config::{Config, Draft};
 use crate::random::mix;
 
@@ -30,13 +30,19 @@ fn write_csv(folder: &Path) -> std::path::PathBuf {
     path
 }
 
-fn offers(free_bytes: u64) -> [Offer; 2] {
+fn offers(free_bytes: u64) -> [DeviceOffer; 2] {
     let host_free_bytes = Some(64 << 30);
-    let cpu =
-        Offer { id: "cpu".into(), name: String::new(), uuid: None, free_bytes, context_bytes: 0, host_free_bytes };
+    let cpu = DeviceOffer {
+        id: "cpu".into(),
+        name: String::new(),
+        uuid: None,
+        free_bytes,
+        context_bytes: 0,
+        host_free_bytes,
+    };
     let context_bytes = 500 << 20;
     let free_bytes = free_bytes + context_bytes + (128 << 20);
-    [cpu.clone(), Offer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
+    [cpu.clone(), DeviceOffer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
 }
 
 const RUNS: [&[&str]; 7] = [
@@ -58,7 +64,7 @@ fn the_range_from_a_sample_holds_the_whole_files_plan() {
     for (config, piece_rows) in cases.into_iter().chain(flights.map(|run| (config("demo:flights".as_ref(), run), 512)))
     {
         let sample =
-            Outline::sample(&config, &Bulks::in_pieces_of(&config, piece_rows).unwrap(), watch).unwrap().unwrap();
+            Outline::sample(&config, &LargeFiles::in_pieces_of(&config, piece_rows).unwrap(), watch).unwrap().unwrap();
         let whole = Outline::read_whole(&config, watch).unwrap();
         for offer in offers(8 << 30) {
             let [sampled, exact] = [&sample, &whole].map(|outline| Plan::new(&config, outline, &offer));
@@ -80,7 +86,7 @@ fn a_sorted_file_does_not_mislead_its_sample() {
     let path = folder.path().join("sorted.csv");
     std::fs::write(&path, text).unwrap();
     let mut sample =
-        |config: &Config| Outline::sample(config, &Bulks::in_pieces_of(config, 64).unwrap(), watch).unwrap();
+        |config: &Config| Outline::sample(config, &LargeFiles::in_pieces_of(config, 64).unwrap(), watch).unwrap();
     assert_eq!(sample(&config(&path, &["data.target=band"])), None);
 
     let table: &[&str] = &["data.target=y", "data.filter=place < 1250"];
@@ -111,7 +117,7 @@ fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64)
     let ([offer, _], watch) = (offers(8 << 30), &mut |_| Ok(()));
     let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
     config.memory.budget = Some(budget(needed_bytes));
-    let large_files = || Bulks::in_pieces_of(&config, 256).unwrap();
+    let large_files = || LargeFiles::in_pieces_of(&config, 256).unwrap();
     assert!(Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &offer).is_in_doubt);
     let plan = Plan::sampled(&config, large_files(), &offer, watch).unwrap().unwrap();
     let [least, most] = plan.range.unwrap();
@@ -159,7 +165,7 @@ fn counting_allows_for_rare_ids_that_only_validate() {
     for (columns, more) in cases {
         let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], more].concat();
         let config = config(&write_parquet(folder.path(), columns), &settings);
-        let large_files = Bulks::in_pieces_of(&config, 128).unwrap();
+        let large_files = LargeFiles::in_pieces_of(&config, 128).unwrap();
         let mut sample = Outline::sample(&config, &large_files, watch).unwrap().unwrap();
         sample.count_ids(&config, &large_files, watch).unwrap();
         let ids = |extent: &Extent| if let Extent::Log(log) = extent { log.rows() } else { unreachable!() };
@@ -213,7 +219,7 @@ fn a_full_gpu_is_told_to_use_the_cpu() {
 fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     let folder = tempfile::tempdir().unwrap();
     let (path, [_, gpu]) = (write_csv(folder.path()), offers(8 << 30));
-    let within = |kind: &str, budget: u64, offer: &Offer| {
+    let within = |kind: &str, budget: u64, offer: &DeviceOffer| {
         let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
         config.memory.budget = Some(budget);
         Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), offer)
@@ -224,7 +230,7 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     assert!(streaming.pinned_bytes > 4900 * 1024 && plan.host_bytes == roomy.host_bytes + streaming.pinned_bytes);
     assert!(plan.concessions[0].contains("of pinned host memory"), "{plan:?}");
 
-    let small_host = Offer { host_free_bytes: Some(1 << 20), ..gpu.clone() };
+    let small_host = DeviceOffer { host_free_bytes: Some(1 << 20), ..gpu.clone() };
     for (plan, cause) in [
         (within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
         (within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),

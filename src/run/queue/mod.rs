@@ -3,8 +3,8 @@
 //! There is no daemon: the waiting workers take turns to run the scheduler. A ticket counts only
 //! while its run's lock is held, so a killed worker frees its place and its device at once.
 
+mod lease;
 mod schedule;
-mod seat;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +17,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+pub(super) use self::lease::{DeviceLease, Request};
 use self::schedule::{Ticket, schedule};
-pub(super) use self::seat::{Request, Seat};
 use super::store::LOCK;
 use super::{Store, Versioned, check_format, lock};
 use crate::error::{Error, Result};

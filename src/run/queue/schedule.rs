@@ -97,6 +97,7 @@ fn room(device: &str, holders: &[&Ticket], machine: &Snapshot) -> Option<u64> {
         (gpu.memory?.free_bytes, gpu.processes.as_deref().unwrap_or_default())
     };
     let taken = |pid| processes.iter().find(|process| process.pid == pid).and_then(|process| process.used_bytes);
-    let owed = holders.iter().map(|holder| holder.bytes.unwrap_or(0).saturating_sub(taken(holder.pid).unwrap_or(0)));
-    Some(owed.fold(free, u64::saturating_sub))
+    let gradient_sums =
+        holders.iter().map(|holder| holder.bytes.unwrap_or(0).saturating_sub(taken(holder.pid).unwrap_or(0)));
+    Some(gradient_sums.fold(free, u64::saturating_sub))
 }

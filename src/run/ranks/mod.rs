@@ -9,14 +9,14 @@ use super::Record;
 use super::checkpoint::Stored;
 use super::latest::EarlierModel;
 use super::stopping::StopRequests;
-use crate::backend::{Session, Station, local_ranks};
+use crate::backend::{RankDevice, Session, local_ranks};
 use crate::cluster::Team;
 use crate::config::{Config, DeviceChoice};
 use crate::data::Rows;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::progress::{Observer, Progress, RankLoad};
-use crate::rounds::{Checkpoint, Continuity, Position};
+use crate::rounds::{Checkpoint, Checkpointing, Position};
 use crate::trees::{Grown, resolve_defaults};
 use crate::units;
 
@@ -26,7 +26,7 @@ pub use spawn::RANK_COMMAND;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     #[serde(flatten)]
-    pub station: Station,
+    pub station: RankDevice,
     #[serde(flatten)]
     pub load: RankLoad,
 }
@@ -34,7 +34,7 @@ pub struct Rank {
 impl Rank {
     /// Such as `cuda:1 on node7: 1,000 rows, 1.20 GiB at the peak, waited 0.4 s, exchanged 3.1 GiB in 1.2 s`.
     pub fn words(&self) -> String {
-        let (Station { device, host, .. }, load) = (&self.station, self.load);
+        let (RankDevice { device, host, .. }, load) = (&self.station, self.load);
         let ([peak, sent], [waited, sending]) = (
             [load.peak_bytes, load.exchanged_bytes].map(units::bytes),
             [load.wait_seconds, load.exchange_seconds].map(units::seconds),
@@ -121,7 +121,7 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
         resolve_defaults(&data, &mut config.model);
         let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
         let binned = session.bin(&data, &config, observer)?;
-        session.boost(&binned, &data, &config, Continuity { from, keeper: None }, observer)?;
+        session.boost(&binned, &data, &config, Checkpointing { from, sink: None }, observer)?;
     }
     loop {
         match team.hear()? {

@@ -11,8 +11,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::search::Search;
+use super::entry_kind::EntryKind;
 use super::record::{self, Failure};
-use super::shelf::Shelf;
 use super::store::SWEEP;
 use super::{Record, Status, Store, Watcher};
 use crate::config::{Config, SweepMethod};
@@ -115,7 +115,7 @@ impl Store {
             created: record::now(),
             ..Sweep::default()
         };
-        let (sweep, lock) = self.create_entry(Shelf::Sweeps, &config, |id| Sweep { id, ..sweep })?;
+        let (sweep, lock) = self.create_entry(EntryKind::Sweeps, &config, |id| Sweep { id, ..sweep })?;
         Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: false })
     }
 
@@ -136,7 +136,7 @@ impl Store {
     pub fn unfinished_sweep(&self, config: &Config) -> Result<Option<Sweep>> {
         let wanted = resolved(config).to_toml();
         let is_same = |id: &String| self.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
-        let latest = self.ids(Shelf::Sweeps)?.into_iter().rfind(is_same).and_then(|id| self.sweep(&id).ok());
+        let latest = self.ids(EntryKind::Sweeps)?.into_iter().rfind(is_same).and_then(|id| self.sweep(&id).ok());
         Ok(latest.filter(Sweep::can_resume))
     }
 

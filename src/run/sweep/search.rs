@@ -10,8 +10,8 @@ use super::trials::{Task, Trainer};
 use crate::config::{Config, HALVING_FACTOR, Trial};
 use crate::error::{Error, Result};
 use crate::progress::Ending;
-use crate::run::material::Material;
-use crate::run::queue::{Request, Seat};
+use crate::run::prepared::PreparedData;
+use crate::run::queue::{DeviceLease, Request};
 use crate::run::stopping::StopRequests;
 use crate::run::store::STOP;
 use crate::run::{Record, Status, Store, Watcher, record};
@@ -52,9 +52,9 @@ impl<'a> Search<'a> {
     fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
         let trials = config.trials()?;
-        let seat = self.acquire_device(&config, &trials, watcher)?;
+        let lease = self.acquire_device(&config, &trials, watcher)?;
         let mut described = Record::new(&config);
-        seat.describe(&mut described);
+        lease.describe(&mut described);
         watcher.opened(&described);
         // Reverse the order so that, if a trial has two runs, the better one is inserted last and kept.
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
@@ -65,15 +65,15 @@ impl<'a> Search<'a> {
             let entrants = self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
             let tasks: Vec<_> = entrants.iter().filter_map(|&number| self.task(number, &trials, rung)).collect();
             for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
-                let material = self.load(&mut loaded, tasks[0].trial, watcher)?;
-                let trainer = Trainer { store: self.store, sweep: &self.sweep, seat: &seat, stop: &self.stop };
-                let runs = trainer.train(tasks, material, watcher)?;
+                let prepared = self.load(&mut loaded, tasks[0].trial, watcher)?;
+                let trainer = Trainer { store: self.store, sweep: &self.sweep, lease: &lease, stop: &self.stop };
+                let runs = trainer.train(tasks, prepared, watcher)?;
                 self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
             }
             self.stop.check()?;
             if config.split.folds > 0 {
                 self.begin()?;
-                self.store.cross_validate_trials(self.runs.values_mut(), &seat.session, &self.stop)?;
+                self.store.cross_validate_trials(self.runs.values_mut(), &lease.session, &self.stop)?;
             }
             if rung + 1 < self.sweep.rungs.len() {
                 let ranked = self.ranked(|number| entrants.contains(&number))?;
@@ -85,16 +85,16 @@ impl<'a> Search<'a> {
             }
         }
         let loaded = loaded.filter(|_| config.has_final_fit());
-        self.select_winner(&seat)?;
-        self.make_final_fit(loaded, &trials, &seat, watcher)
+        self.select_winner(&lease)?;
+        self.make_final_fit(loaded, &trials, &lease, watcher)
     }
 
     /// Runs the winner's final fit, unless it has one already. `loaded` is the data that the last trial trained on.
     fn make_final_fit<'t>(
         &mut self,
-        mut loaded: Option<(&'t Trial, Material)>,
+        mut loaded: Option<(&'t Trial, PreparedData)>,
         trials: &'t [Trial],
-        seat: &Seat,
+        lease: &DeviceLease,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
         let found = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
@@ -104,15 +104,15 @@ impl<'a> Search<'a> {
         let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
         let Some(data) = self.load(&mut loaded, trial, watcher)?.final_data() else { return Ok(()) };
         drop(loaded);
-        let made = self.store.make_final_fit(&mut winner, &data, &config, &seat.session, &self.stop, watcher);
+        let made = self.store.make_final_fit(&mut winner, &data, &config, &lease.session, &self.stop, watcher);
         winner.warn_of_missing_final_fit();
         made.and(self.store.save_record(&winner))
     }
 
-    fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<Seat> {
+    fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<DeviceLease> {
         let Self { store, sweep, stop, place, .. } = self;
         let (id, configs) = (sweep.id.clone(), Vec::from_iter(trials.iter().map(|trial| &trial.config)));
-        let seat = Request::new(&id, *place, config.device).wait(store, &configs, stop, &mut |reason| {
+        let lease = Request::new(&id, *place, config.device).wait(store, &configs, stop, &mut |reason| {
             watcher.waiting(reason);
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)
@@ -120,7 +120,7 @@ impl<'a> Search<'a> {
         // A resumed sweep is marked as running only once its data is known to be unchanged, which `--detach` waits for.
         let status = if sweep.data_hash.is_some() { Status::Queued } else { Status::Running };
         (sweep.status, sweep.waiting) = (status, None);
-        store.save_sweep(sweep).map(|()| seat)
+        store.save_sweep(sweep).map(|()| lease)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -145,16 +145,16 @@ impl<'a> Search<'a> {
     /// Loads the trial's data, or reuses the data loaded for an earlier trial if it is the same.
     fn load<'m, 't>(
         &mut self,
-        loaded: &'m mut Option<(&'t Trial, Material)>,
+        loaded: &'m mut Option<(&'t Trial, PreparedData)>,
         trial: &'t Trial,
         watcher: &mut dyn Watcher,
-    ) -> Result<&'m mut Material> {
-        let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, material)| material);
-        let material = kept.map_or_else(
-            || Material::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
+    ) -> Result<&'m mut PreparedData> {
+        let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
+        let prepared = kept.map_or_else(
+            || PreparedData::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
             Ok,
         )?;
-        if self.sweep.data_hash.get_or_insert_with(|| material.hash().to_owned()) != material.hash() {
+        if self.sweep.data_hash.get_or_insert_with(|| prepared.hash().to_owned()) != prepared.hash() {
             return Err(Error::input(format!(
                 "sweep {}'s data has changed, so new trials could not be compared with the old. \
                  Start again: hothouse sweep CONFIG --fresh",
@@ -162,7 +162,7 @@ impl<'a> Search<'a> {
             )));
         }
         self.begin()?;
-        Ok(&mut loaded.insert((trial, material)).1)
+        Ok(&mut loaded.insert((trial, prepared)).1)
     }
 
     /// The trials that have a model, best first. If none has a model, returns the first trial's error.
@@ -191,11 +191,11 @@ impl<'a> Search<'a> {
         )))
     }
 
-    fn select_winner(&mut self, seat: &Seat) -> Result<()> {
+    fn select_winner(&mut self, lease: &DeviceLease) -> Result<()> {
         self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
         let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
         let Some(winner) = winner else { return Ok(()) };
         self.store.score_test(winner, &mut |_| self.stop.check())?;
-        self.store.score_latest(winner, &seat.session, &self.stop, &mut |_| self.stop.check())
+        self.store.score_latest(winner, &lease.session, &self.stop, &mut |_| self.stop.check())
     }
 }

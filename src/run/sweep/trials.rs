@@ -9,8 +9,8 @@ use std::thread::ScopedJoinHandle;
 use super::Sweep;
 use crate::config::{Config, LONGEST_NAME, Trial};
 use crate::error::{Error, Result};
-use crate::run::material::{Fitted, Material};
-use crate::run::queue::Seat;
+use crate::run::prepared::{Fitted, PreparedData};
+use crate::run::queue::DeviceLease;
 use crate::run::recorder::Recorder;
 use crate::run::reporter::{self, Feed};
 use crate::run::stopping::StopRequests;
@@ -31,31 +31,31 @@ pub struct Task<'a> {
 pub struct Trainer<'a> {
     pub store: &'a Store,
     pub sweep: &'a Sweep,
-    pub seat: &'a Seat,
+    pub lease: &'a DeviceLease,
     pub stop: &'a StopRequests,
 }
 
 impl Trainer<'_> {
     /// Trains the tasks and returns their runs. A trial that fails because of its own settings is not an error.
-    pub fn train(&self, tasks: &[Task], material: &mut Material, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
+    pub fn train(&self, tasks: &[Task], prepared: &mut PreparedData, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
         let watcher = &Mutex::new(watcher);
         std::thread::scope(|scope| {
             let (mut recorders, mut runs) = (VecDeque::new(), Vec::new());
             let (_, mut earlier_has_id) = mpsc::channel();
             for task in tasks {
                 self.stop.check()?;
-                let config = self.config_of(task, material);
+                let config = self.config_of(task, prepared);
                 let (mut record, reopened) = self.record_of(task, &config)?;
-                let from = self.store.prepare(&mut record, material, &config)?;
+                let from = self.store.prepare(&mut record, prepared, &config)?;
                 let (reporter, feed) = reporter::channel(self.stop);
                 let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
                 let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
                 let reached = from.as_ref().map(|from| from.reached());
                 let trial_recorder =
-                    Clerk { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
+                    TrialRecorder { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
                 recorders.push_back(scope.spawn(move || trial_recorder.serve(record, reopened, turn, watcher)));
 
-                let trained = material.train(&self.seat.session, &config, from, reporter);
+                let trained = prepared.train(&self.lease.session, &config, from, reporter);
                 // After a device fault, every later trial would fail too.
                 let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
                 hand_over.send(trained).ok();
@@ -68,11 +68,11 @@ impl Trainer<'_> {
         })
     }
 
-    fn config_of(&self, task: &Task, material: &Material) -> Config {
+    fn config_of(&self, task: &Task, prepared: &PreparedData) -> Config {
         let mut config = task.trial.config.clone();
         config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, LONGEST_NAME - 10), task.number));
         config.model.rounds = task.rounds;
-        material.settle(&mut config);
+        prepared.settle(&mut config);
         config
     }
 
@@ -89,7 +89,7 @@ impl Trainer<'_> {
         let of_sweep = self.sweep.explicit_settings.as_ref();
         record.explicit_settings = of_sweep.map(|keys| keys.iter().filter(is_for_runs).cloned().collect());
         record.add_explicit_settings(task.trial.values.keys().map(String::as_str));
-        self.seat.describe(&mut record);
+        self.lease.describe(&mut record);
         Ok((record, reopened))
     }
 }
@@ -98,7 +98,7 @@ fn finished(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> 
     trial_recorder.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
 }
 
-struct Clerk<'a> {
+struct TrialRecorder<'a> {
     store: &'a Store,
     stop: &'a StopRequests,
     config: Config,
@@ -107,7 +107,7 @@ struct Clerk<'a> {
     fitted: Receiver<Result<Fitted>>,
 }
 
-impl Clerk<'_> {
+impl TrialRecorder<'_> {
     /// Stores and records one trial. `turn` keeps run ids in trial order: this thread waits until the previous trial
     /// has its id, and then releases the next.
     fn serve(

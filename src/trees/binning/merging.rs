@@ -46,11 +46,11 @@ impl<'a> Cutter<'a> {
         let held = self.held.into_inner().unwrap_or_else(PoisonError::into_inner);
         let at_once = (MERGED_KEYS / sample_rows).max(1);
         for (columns, held) in columns.chunks_mut(at_once).zip(held.chunks(at_once)) {
-            let lens = self.team.gather(&Vec::from_iter(held.iter().map(|words| words.len() as u64)))?;
+            let viewport = self.team.gather(&Vec::from_iter(held.iter().map(|words| words.len() as u64)))?;
             let mut by_column = vec![Vec::new(); columns.len()];
             let ranks = self.team.gather(&held.concat())?;
-            for (mut words, lens) in ranks.iter().map(Vec::as_slice).zip(lens) {
-                for (summaries, len) in by_column.iter_mut().zip(lens).filter(|(_, len)| *len > 0) {
+            for (mut words, viewport) in ranks.iter().map(Vec::as_slice).zip(viewport) {
+                for (summaries, len) in by_column.iter_mut().zip(viewport).filter(|(_, len)| *len > 0) {
                     summaries.extend(words.split_off(..len as usize));
                 }
             }

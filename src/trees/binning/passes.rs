@@ -15,7 +15,7 @@ use super::sparse_summary::SparseSummary;
 use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
 use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Share, Values};
 use crate::error::{Error, Result};
-use crate::memory::{Concession, Ledger};
+use crate::memory::{Ledger, MemorySaving};
 use crate::progress::{Observer, Pass, Progress};
 use crate::trees::device::{BinnedRows, Device, Input, SummaryShape};
 use crate::trees::number::KeySpace;
@@ -148,7 +148,7 @@ impl<'a> Preparer<'a> {
         let held: Vec<_> = sparse.into_par_iter().map(finish).collect();
         shape.numbers.iter().copied().zip(filled).chain(held).for_each(|(column, bins)| columns[column] = bins);
         for numbers in later.chunks(at_once) {
-            ledger.concede([Concession::MorePasses]);
+            ledger.record_savings([MemorySaving::MorePasses]);
             let mut summariser = device.summariser(ledger, SummaryShape { numbers: numbers.to_vec(), ..shape })?;
             let mut slots = 0..sample.len();
             self.scan(Pass::Summarising, |batch, _, places| {

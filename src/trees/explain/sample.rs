@@ -104,7 +104,7 @@ fn choose(count: usize, queries: Option<&[u32]>, most: usize) -> Vec<usize> {
 }
 
 /// Collects the chosen rows of a scan.
-struct Gathering {
+struct SampleCollector {
     /// The rows to sample, as indices among all the rows that will be offered.
     chosen: Vec<usize>,
     of: usize,
@@ -112,7 +112,7 @@ struct Gathering {
     pieces: Vec<Vec<Values>>,
 }
 
-impl Gathering {
+impl SampleCollector {
     fn new(forest: &Forest, of: usize, queries: Option<&[u32]>) -> Self {
         let columns = forest.features().len();
         let most = (CELLS / columns.max(1)).clamp(ROWS.0, ROWS.1);
@@ -146,7 +146,7 @@ impl Sample {
         };
         let (positions, classes) = (positions(model, forest, data)?, classes(model, data)?);
         let mut collector =
-            Gathering::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first..]));
+            SampleCollector::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first..]));
         let mut numbers = Vec::new();
         data.source.scan_columns(&positions, &mut |batch, parts| {
             let rows: Vec<_> = (0..batch.rows).filter(|&row| parts[row] == wanted).collect();
@@ -164,7 +164,7 @@ impl Sample {
     }
 
     pub fn of_file(model: &Model, forest: &Forest, file: &mut Labelled, watch: Watch) -> Result<Self> {
-        let mut collector = Gathering::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
+        let mut collector = SampleCollector::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
         let levels = |feature: usize| model.levels(feature).to_vec();
         file.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
             collector.offer(columns, &Vec::from_iter(0..rows));

@@ -22,9 +22,9 @@ pub struct Example {
     pub batch: Batch,
 }
 
-struct Dice(Stream, u64);
+struct ExampleRandom(Stream, u64);
 
-impl Dice {
+impl ExampleRandom {
     fn below(&mut self, limit: u64) -> u64 {
         self.1 += 1;
         self.0.draw(self.1) % limit
@@ -74,7 +74,7 @@ impl Dice {
 impl Example {
     /// Three rounds, of which two are kept. The last feature is never used.
     pub fn new(seed: u64, outputs: usize, depth: usize, rows: usize) -> Self {
-        let mut random = Dice(Stream::new(seed, Purpose::Checks), 0);
+        let mut random = ExampleRandom(Stream::new(seed, Purpose::Checks), 0);
         let names = |count: u64| Vec::from_iter((0..count).map(|name| name.to_string()));
         let number = |name: &str| json!({ "name": name, "type": "number" });
         let category = |name: &str, levels| json!({ "name": name, "type": "category", "levels": names(levels) });

@@ -19,13 +19,13 @@ struct Leaf {
 #[derive(Debug)]
 pub struct Frontier {
     leaves: BinaryHeap<Leaf>,
-    arrivals: u32,
+    finished_pieces: u32,
     splits_left: u32,
 }
 
 impl Frontier {
     pub fn new(root: OpenNode, nodes: &[Node], shape: &Shape) -> Self {
-        let mut frontier = Self { leaves: BinaryHeap::new(), arrivals: 0, splits_left: shape.max_leaves - 1 };
+        let mut frontier = Self { leaves: BinaryHeap::new(), finished_pieces: 0, splits_left: shape.max_leaves - 1 };
         frontier.add(root, nodes);
         frontier
     }
@@ -79,8 +79,8 @@ impl Frontier {
     fn add(&mut self, open: OpenNode, nodes: &[Node]) {
         let node = &nodes[open.id as usize];
         if node.has(Node::SPLITS) {
-            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.arrivals), open });
-            self.arrivals += 1;
+            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.finished_pieces), open });
+            self.finished_pieces += 1;
         }
     }
 }

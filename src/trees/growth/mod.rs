@@ -13,7 +13,7 @@ pub use shape::{MAX_TASKS, Shape};
 
 use super::device::{Op, Trainer};
 use super::node::{Node, NodeId, Task};
-use super::room::Room;
+use super::room::MemoryPlan;
 use crate::error::Result;
 use best_first::Frontier;
 use pool::HistogramPool;
@@ -38,7 +38,7 @@ impl OpenNode {
 
 pub struct Grower {
     shape: Shape,
-    room: Room,
+    room: MemoryPlan,
     pool: HistogramPool,
     /// The number of node records allocated this round.
     used: u32,
@@ -49,9 +49,9 @@ pub struct Grower {
 impl Grower {
     /// With `room.plans_ahead`, the device never waits for the host between steps, but every node that might exist
     /// needs a slot.
-    pub fn new(shape: Shape, room: Room) -> Self {
+    pub fn new(shape: Shape, room: MemoryPlan) -> Self {
         // When streaming, speculative splits are cheap compared with the PCIe copy.
-        let shape = if room.has_long_steps { shape.with_full_lookahead() } else { shape };
+        let shape = if room.is_streamed { shape.with_full_lookahead() } else { shape };
         Self { shape, room, pool: HistogramPool::new(room.pool_cap), used: 0, known: Vec::new() }
     }
 
@@ -109,7 +109,7 @@ impl Grower {
         let mut waiting = self.keep_expandable(classes.map(OpenNode::root));
         while !waiting.is_empty() {
             let batch_size = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
-            let batch_size = if self.room.has_long_steps { usize::MAX } else { batch_size };
+            let batch_size = if self.room.is_streamed { usize::MAX } else { batch_size };
             let parents = waiting.split_off(waiting.len().saturating_sub(batch_size.clamp(1, self.step_limit())));
             waiting.extend(self.expand(device, &parents)?);
         }

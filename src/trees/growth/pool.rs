@@ -28,14 +28,14 @@ pub struct PoolCounts {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Tenant {
+struct SlotOwner {
     node: NodeId,
     last_step: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct HistogramPool {
-    owners: Vec<Option<Tenant>>,
+    owners: Vec<Option<SlotOwner>>,
     slot_of: FxHashMap<NodeId, SlotId>,
     /// Allocated lowest first, so that the same tree always gets the same slots and a recorded CUDA graph stays
     /// valid.
@@ -142,7 +142,7 @@ impl HistogramPool {
     }
 
     fn touch(&mut self, slot: SlotId, node: NodeId) {
-        self.owners[slot as usize] = Some(Tenant { node, last_step: self.step });
+        self.owners[slot as usize] = Some(SlotOwner { node, last_step: self.step });
         self.touches.push_back((slot, self.step));
     }
 }

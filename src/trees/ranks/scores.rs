@@ -7,7 +7,7 @@ use crate::cluster::Team;
 use crate::config::Metric;
 use crate::data::Share;
 use crate::error::Result;
-use crate::metrics::{self, ExactSum, Loss, Tally, Truth, rank_key};
+use crate::metrics::{self, ExactSum, GroundTruth, Loss, Tally, rank_key};
 use crate::trees::device::{Report, Trainer};
 use crate::trees::labels::Labels;
 
@@ -24,7 +24,7 @@ pub fn is_summed(metric: Metric) -> bool {
 pub struct Scorer {
     team: Team,
     /// The training and validation labels of all ranks, with only the metrics that are not sums.
-    wholes: [Truth; 2],
+    wholes: [GroundTruth; 2],
     /// The full list of metrics for the training rows and for the validation rows. Empty for a part with no rows.
     metrics: [Vec<Metric>; 2],
 }
@@ -45,17 +45,17 @@ impl Scorer {
             class_weights: all.class_weights.clone(),
             weights_are_counts: all.weights_are_counts,
         };
-        let metrics = [train, valid].map(|truth| truth.yardsticks.iter().map(|own| own.metric).collect());
+        let metrics = [train, valid].map(|truth| truth.normalizers.iter().map(|own| own.metric).collect());
         let wholes = [all.train, all.valid].map(|mut truth| {
-            truth.yardsticks.retain(|own| !is_summed(own.metric));
-            if truth.yardsticks.is_empty() { Truth::default() } else { truth }
+            truth.normalizers.retain(|own| !is_summed(own.metric));
+            if truth.normalizers.is_empty() { GroundTruth::default() } else { truth }
         });
         (Self { team: share.team.clone(), wholes, metrics }, own)
     }
 
     pub fn warning(&self, every: u32) -> Option<String> {
         let rows: usize = self.wholes.iter().map(|truth| truth.labels.len()).sum();
-        let metric = self.wholes[0].yardsticks.first().filter(|_| rows >= COSTLY_ROWS && every < 10)?.metric.name();
+        let metric = self.wholes[0].normalizers.first().filter(|_| rows >= COSTLY_ROWS && every < 10)?.metric.name();
         Some(format!(
             "to find {metric}, the ranks exchange every row's score, which can take longer than the round. \
              Raise eval.every, or set eval.metrics = [\"logloss\"]"
@@ -71,7 +71,7 @@ impl Scorer {
         self.add_up(Vec::from_iter(report.train.iter_mut().chain(&mut report.valid).filter_map(total_of)))?;
         for (part, tallies) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
             let whole = &self.wholes[part];
-            if !whole.yardsticks.is_empty() {
+            if !whole.normalizers.is_empty() {
                 let margins = self.team.gather(&device.read_margins(part == 0)?)?.concat();
                 let positions = (0..).zip(&self.metrics[part]).filter(|(_, metric)| !is_summed(**metric));
                 for ((position, _), tally) in positions.zip(self.areas(whole, &margins, loss)?) {
@@ -92,10 +92,11 @@ impl Scorer {
 
     /// Computes the AUC metrics. Unweighted AUC, the usual case, is parallelised: each rank sorts one range of the
     /// margins.
-    fn areas(&self, whole: &Truth, margins: &[f32], loss: Loss) -> Result<Vec<Tally>> {
-        let tally =
-            |truth: &Truth, margins: &[f32]| metrics::tally(loss, 1, truth, &[margins], &mut vec![0; margins.len()]);
-        if !whole.yardsticks.iter().all(|own| whole.counts_pairs(own.metric)) {
+    fn areas(&self, whole: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<Tally>> {
+        let tally = |truth: &GroundTruth, margins: &[f32]| {
+            metrics::tally(loss, 1, truth, &[margins], &mut vec![0; margins.len()])
+        };
+        if !whole.normalizers.iter().all(|own| whole.counts_pairs(own.metric)) {
             return Ok(tally(whole, margins));
         }
         let key = |margin: &f32| u64::from(rank_key(*margin));
@@ -109,11 +110,14 @@ impl Scorer {
             .zip(&whole.labels)
             .filter(|(margin, _)| (ends[own.start]..ends[own.end]).contains(&key(margin)));
         let (margins, labels): (Vec<f32>, Vec<f32>) = rows.unzip();
-        let counted =
-            match tally(&Truth { labels, yardsticks: whole.yardsticks.clone(), ..Truth::default() }, &margins)[..] {
-                [Tally::Pairs { points, positives, negatives }] => [points, positives, negatives],
-                _ => [0; 3],
-            };
+        let counted = match tally(
+            &GroundTruth { labels, normalizers: whole.normalizers.clone(), ..GroundTruth::default() },
+            &margins,
+        )[..]
+        {
+            [Tally::Pairs { points, positives, negatives }] => [points, positives, negatives],
+            _ => [0; 3],
+        };
         // A range's positives are above all the negatives of the ranges before it.
         let join = |[points, positives, negatives]: [u64; 3], own: [u64; 3]| {
             [points + own[0] + 2 * own[1] * negatives, positives + own[1], negatives + own[2]]

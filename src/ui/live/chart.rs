@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::{BUY_AGAIN, baseline_name};
-use crate::app::{Lens, Live, Part, RunView};
+use crate::app::{Live, Part, PlotViewport, RunView};
 use crate::config::Metric;
 use crate::progress::Scores;
 use crate::ui::curves::{self, Baseline, Curve, figure};
@@ -17,7 +17,7 @@ use crate::units;
 
 pub struct Chart<'a> {
     run: &'a RunView,
-    lens: &'a Lens,
+    viewport: &'a PlotViewport,
     /// A position in the run's metrics.
     index: usize,
     train: Curve,
@@ -26,16 +26,16 @@ pub struct Chart<'a> {
 
 impl<'a> Chart<'a> {
     pub fn new(live: &'a Live, index: usize, has_colour: bool) -> Self {
-        let (run, lens) = (live.shown(), &live.lens);
+        let (run, viewport) = (live.shown(), &live.viewport);
         let curve = |part, colour, is_dashed, best| Curve {
-            points: run.points(part, index, lens),
+            points: run.points(part, index, viewport),
             colour,
             is_dashed,
             best,
             letter: None,
         };
         let train = curve(Part::Train, theme::BLUE, !has_colour, None);
-        Self { run, lens, index, train, valid: curve(Part::Valid, theme::ORANGE, false, run.best(lens)) }
+        Self { run, viewport, index, train, valid: curve(Part::Valid, theme::ORANGE, false, run.best(viewport)) }
     }
 
     /// `aside` is a second chart with no panel of its own, which is drawn as a sparkline on the lower border.
@@ -44,7 +44,7 @@ impl<'a> Chart<'a> {
         let sample = self.run.sampled_users().filter(|_| matches!(metric, Some(Metric::Ranking(..))));
         let sample = sample.map(|users| format!("sample of {} users", units::count(users)));
         let title = metric.map_or("Curves".into(), Metric::name);
-        let detail = curves::details(self.lens, metric, sample, area.width.saturating_sub(title.len() as u16 + 7));
+        let detail = curves::details(self.viewport, metric, sample, area.width.saturating_sub(title.len() as u16 + 7));
         let inside = theme::panel(buffer, area, &title, &detail);
         if let Some(strip) = aside.and_then(|aside| aside.strip(inside.width / 3)) {
             theme::footnote_of(buffer, inside, strip);
@@ -66,7 +66,7 @@ impl<'a> Chart<'a> {
     }
 
     fn reading(&self, curve: &Curve) -> Option<String> {
-        self.lens.read(&curve.points).map(|point| figure(point.1))
+        self.viewport.read(&curve.points).map(|point| figure(point.1))
     }
 
     fn baselines(&self) -> Vec<Baseline> {
@@ -103,15 +103,15 @@ impl<'a> Chart<'a> {
     }
 
     fn draw_plot(&self, buffer: &mut Buffer, area: Rect, zones: &mut Zones) {
-        let (both, extent) = ([&self.train, &self.valid], self.run.extent(self.lens));
-        zones.plot(curves::draw(buffer, area, &both, &self.baselines(), self.lens, extent));
+        let (both, extent) = ([&self.train, &self.valid], self.run.extent(self.viewport));
+        zones.plot(curves::draw(buffer, area, &both, &self.baselines(), self.viewport, extent));
     }
 
     /// The training curve in one line, with its name and its value.
     fn strip(&self, width: u16) -> Option<Vec<Span<'static>>> {
-        let [from, to] = self.lens.window(self.run.extent(self.lens));
+        let [from, to] = self.viewport.window(self.run.extent(self.viewport));
         let points: Vec<_> = self.train.points.iter().copied().filter(|point| (from..=to).contains(&point.0)).collect();
-        let y = Axis::over(points.iter().map(|point| point.1), self.lens.is_log)?;
+        let y = Axis::over(points.iter().map(|point| point.1), self.viewport.is_log)?;
         let marks = plot::sparkline(&plot::resample(&points, Axis::linear(from, to), width), y);
         let name = format!("{} ", self.metric()?.name());
         Some(vec![Span::raw(name), coloured(marks, theme::BLUE), strong(format!(" {}", self.reading(&self.train)?))])

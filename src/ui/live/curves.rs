@@ -14,7 +14,7 @@ const CHOSEN_HEIGHT: u16 = 13;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zones: &mut Zones) {
     let (metrics, scored) = (live.shown().metrics(), live.shown().scored_metrics());
-    let chosen = scored.get(live.lens.metric).copied().unwrap_or(0);
+    let chosen = scored.get(live.viewport.metric).copied().unwrap_or(0);
     let chart = |index| Chart::new(live, index, has_colour);
     let loss = metrics.iter().position(|metric| *metric == Metric::Loss);
     let others = loss.into_iter().chain(scored.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));

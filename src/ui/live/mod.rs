@@ -69,7 +69,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         ModelKind::Neighbors => comparison::draw_similarities(buffer, curves, compared),
         _ => curves::draw(buffer, curves, live, has_colour, zones),
     }
-    let past = run.at_cursor(&live.lens);
+    let past = run.at_cursor(&live.viewport);
     let run = past.as_ref().unwrap_or(run);
     let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);
     let [memory, pages] = memory.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(pages_height)]));

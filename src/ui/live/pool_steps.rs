@@ -7,7 +7,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
 use super::pool::{count, legend, mark_of};
-use crate::app::{PoolView, State, Tenancy};
+use crate::app::{PoolView, SlotUse, State};
 use crate::progress::{PoolReport, SlotState};
 use crate::ui::bars;
 use crate::ui::text::{self, Rows};
@@ -15,7 +15,7 @@ use crate::ui::theme::{self, coloured, muted, strong};
 use crate::ui::zones::Zones;
 use crate::units;
 
-type Held = BTreeMap<usize, Tenancy>;
+type Held = BTreeMap<usize, SlotUse>;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let Some(view) = state.pool_view() else { return };
@@ -60,8 +60,8 @@ fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
     facts.iter().flat_map(|(name, fact)| text::labelled(name, theme::MUTED, 10, fact, width)).collect()
 }
 
-fn state_of(tenancy: Option<&Tenancy>) -> SlotState {
-    tenancy.map_or(SlotState::Free, |held| if held.grant.evicts { SlotState::Evicted } else { held.grant.state })
+fn state_of(slot_use: Option<&SlotUse>) -> SlotState {
+    slot_use.map_or(SlotState::Free, |held| if held.grant.evicts { SlotState::Evicted } else { held.grant.state })
 }
 
 fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) {
@@ -87,7 +87,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) {
     let states: Vec<_> = (0..view.slots()).map(|slot| state_of(held.get(&slot)) as u8).collect();
     let legend = legend(&states, inside.width);
     let mut by_depth = BTreeMap::<u32, u32>::new();
-    held.values().for_each(|tenancy| *by_depth.entry(tenancy.grant.depth).or_default() += 1);
+    held.values().for_each(|slot_use| *by_depth.entry(slot_use.grant.depth).or_default() += 1);
     let spare = rows.left.height.saturating_sub(legend.len() as u16 + 2);
     let grid = rows.take(spare - (by_depth.len() as u16).min(spare / 2));
     let used = draw_grid(rows.buffer, grid, view, held);
@@ -127,7 +127,7 @@ fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held, zon
     theme::scrolled(rows.buffer, inside, &shown, view.slots());
     zones.rows(rows.left, shown.clone());
     for slot in shown {
-        let Some(&Tenancy { grant, is_new, evicted }) = held.get(&slot) else {
+        let Some(&SlotUse { grant, is_new, evicted }) = held.get(&slot) else {
             rows.item(muted(format!(" {slot:>4} {:>18} □ free", "")), slot == view.slot);
             continue;
         };

@@ -6,7 +6,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::Span;
 
 use super::lists::{Figure, List};
-use crate::app::{Click, Results, Sought, Subject, Visit};
+use crate::app::{Click, Results, SearchKind, Subject, Visit};
 use crate::text::quote;
 use crate::ui::text::{self, Rows};
 use crate::ui::theme::{self, muted};
@@ -19,7 +19,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results, zones: &mut Zone
     let (top, body) = (rows.take(1).inner(Margin::new(1, 0)), rows.left);
     Rows::new(buffer, top).line(match &results.typing {
         Some((sought, line)) => {
-            let question = if *sought == Sought::User { "User id: " } else { "Item id or label: " };
+            let question = if *sought == SearchKind::User { "User id: " } else { "Item id or label: " };
             let typed = text::typed(line, usize::from(top.width) - question.len());
             [vec![Span::styled(question, theme::ACCENT)], typed].concat()
         }

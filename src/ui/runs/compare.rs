@@ -47,8 +47,8 @@ fn colour(index: usize) -> Color {
 }
 
 fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) {
-    let lens = &compare.lens;
-    let Some(&(part, metric)) = compare.charts().get(lens.metric) else {
+    let viewport = &compare.viewport;
+    let Some(&(part, metric)) = compare.charts().get(viewport.metric) else {
         let inside = theme::panel(buffer, area, "Curves", "");
         return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
     };
@@ -61,17 +61,17 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     let title = format!("{part_name} {}", metric.name());
     // Only the curves that can be compared with the marked run's are drawn.
     let is_drawn = |index: usize| compare.comparison.are_comparable(index, compare.marked, metric);
-    let detail = curves::details(lens, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
+    let detail = curves::details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
     let inside = theme::panel(buffer, area, &title, &detail);
     let position = |run: &crate::app::RunView| run.metrics().iter().position(|held| *held == metric);
     let all = compare.runs.iter().enumerate().map(|(index, run)| Curve {
         points: position(run)
             .filter(|_| is_drawn(index))
-            .map(|position| run.points(part, position, lens))
+            .map(|position| run.points(part, position, viewport))
             .unwrap_or_default(),
         colour: colour(index),
         is_dashed: !has_colour && index != compare.marked,
-        best: run.best(lens),
+        best: run.best(viewport),
         letter: Some(letter(index)),
     });
     let all: Vec<_> = all.collect();
@@ -82,10 +82,10 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
         value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
 
     let entries = all.iter().enumerate().map(|(index, curve)| {
-        let point = if lens.cursor.is_some() {
-            lens.read(&curve.points)
+        let point = if viewport.cursor.is_some() {
+            viewport.read(&curve.points)
         } else {
-            curve.best_point().or(lens.read(&curve.points))
+            curve.best_point().or(viewport.read(&curve.points))
         };
         let mark = if curve.is_dashed { '╍' } else { '━' };
         let absent = if is_drawn(index) { "–" } else { "not comparable" };
@@ -105,7 +105,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     );
     let mut layered: Vec<_> = all.iter().collect();
     layered[compare.marked..].rotate_left(1);
-    zones.plot(curves::draw(rows.buffer, rows.left, &layered, baseline.as_slice(), lens, compare.extent()));
+    zones.plot(curves::draw(rows.buffer, rows.left, &layered, baseline.as_slice(), viewport, compare.extent()));
 }
 
 /// Each run's first score, the settings that differ, what the runs cost, and then the rest.

@@ -3,7 +3,7 @@
 use super::{LARGE, SMALL, after, check, render};
 use crate::app::fixtures::{at, fresh, journal, play, press, running, sampled, watching};
 use crate::app::{Effect, Event, Opened, Place, PlanEvent, State};
-use crate::backend::{Offer, Session};
+use crate::backend::{DeviceOffer, Session};
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::data;
 use crate::memory::Streaming;
@@ -24,7 +24,7 @@ fn planned(config: Config) -> State {
     let Some(Effect::Plan(Some(request))) = effects.last() else { panic!("{effects:?}") };
     let outline = Outline::read(&request.config, &mut |_| Ok(())).unwrap();
     let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
-    let offer = Offer { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
+    let offer = DeviceOffer { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
     play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, offer))))]));
     state
 }

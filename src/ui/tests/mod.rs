@@ -17,7 +17,7 @@ use crate::app::fixtures::*;
 use crate::app::{Click, Event, Look, Place, State, Subject, Theme, update};
 use crate::config::Metric;
 use crate::error::Error;
-use crate::factors::stored::Closeness;
+use crate::factors::stored::ModelAgreement;
 use crate::monitor::Snapshot;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::progress::Progress;
@@ -178,7 +178,7 @@ fn a_replay_on_another_device_shows_how_close_it_came() {
         let replay = Record {
             replay_of: serde_json::from_value(original.clone()).unwrap(),
             identical: Some(false),
-            closeness: Some(Closeness { score_difference, top_overlap: 0.985 }),
+            closeness: Some(ModelAgreement { score_difference, top_overlap: 0.985 }),
             tolerance: Some(0.05),
             ..factorized("0008")
         };

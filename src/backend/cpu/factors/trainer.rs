@@ -10,7 +10,7 @@ use super::top::CpuRanker;
 use super::vectors::{dot, row};
 use super::{als, bpr, gram};
 use crate::backend::cpu::buffer::Buffer;
-use crate::backend::cpu::crew;
+use crate::backend::cpu::thread_pool;
 use crate::error::Result;
 use crate::factors::device::{Method, Problem, Ranker, RoundReport, Scored, Step, Trainer};
 use crate::factors::{Factors, Lengths};
@@ -33,7 +33,7 @@ pub struct CpuTrainer<'a> {
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
         let (shape, width) = (problem.shape, problem.shape.width());
-        crew::join_pool();
+        thread_pool::join_pool();
         let (sizes, waves) = match &problem.method {
             Method::Als(als) => {
                 (TrainerSizes::of_als(shape.form, width, shape.rows, als.sides[0].pairs.nonzeros()), None)

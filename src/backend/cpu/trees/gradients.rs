@@ -4,53 +4,54 @@
 use multiversion::multiversion;
 
 use super::trainer::{Rows, Tables};
-use super::{RUN_ROWS, crew};
+use super::{RUN_ROWS, thread_pool};
 use crate::error::Result;
 use crate::math;
 use crate::objective;
-use crate::trees::fixed_point::{self, Gauge};
+use crate::trees::fixed_point::{self, GradientScale};
 use crate::trees::node::Sum;
-use crate::trees::ranks::merge_gauges;
+use crate::trees::ranks::merge_gradient_scales;
 
 /// Writes every training row's quantised gradient and hessian, and returns each class's scale and totals.
-pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<Gauge>> {
-    let mut gauges = vec![Gauge::default(); tables.spec.classes()];
+pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<GradientScale>> {
+    let mut gradient_scales = vec![GradientScale::default(); tables.spec.classes()];
     for Rows { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
         if tables.spec.loss.objective.is_multiclass() {
-            let run_rows = crew::run_length(page.rows, RUN_ROWS);
+            let run_rows = thread_pool::run_length(page.rows, RUN_ROWS);
             let runs = norms.chunks_mut(run_rows).enumerate().collect();
-            crew::map(runs, |(run, norms)| normalise(margins, page.rows, run * run_rows, norms));
+            thread_pool::map(runs, |(run, norms)| normalise(margins, page.rows, run * run_rows, norms));
         }
-        measure(&mut gauges, gradients, |class, first, pairs| {
+        measure(&mut gradient_scales, gradients, |class, first, pairs| {
             let (margins, norms) = (&margins[class * page.rows + first..], norms.get(first..).unwrap_or_default());
             // The floats are kept until the second pass in the buffer that their integers will overwrite.
             first_pass(tables, class, page.first + first, margins, norms, bytemuck::cast_slice_mut(pairs))
         });
     }
-    merge_gauges(&tables.spec.team, &mut gauges)?;
-    let scales: Vec<_> = gauges.iter().map(Gauge::scales).collect();
+    merge_gradient_scales(&tables.spec.team, &mut gradient_scales)?;
+    let scales: Vec<_> = gradient_scales.iter().map(GradientScale::scales).collect();
     for Rows { page, gradients, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
-        measure(&mut gauges, gradients, |class, first, pairs| {
+        measure(&mut gradient_scales, gradients, |class, first, pairs| {
             second_pass(tables, class, page.first + first, scales[class], pairs)
         });
     }
-    merge_gauges(&tables.spec.team, &mut gauges).map(|()| gauges)
+    merge_gradient_scales(&tables.spec.team, &mut gradient_scales).map(|()| gradient_scales)
 }
 
-/// Runs `pass` in parallel on chunks of rows, and merges its results into `gauges`. `pass` receives the class, the
+/// Runs `pass` in parallel on chunks of rows, and merges its results into `gradient_scales`. `pass` receives the class, the
 /// chunk's first row and the chunk's gradients.
 fn measure(
-    gauges: &mut [Gauge],
+    gradient_scales: &mut [GradientScale],
     gradients: &mut [[i32; 2]],
-    pass: impl Fn(usize, usize, &mut [[i32; 2]]) -> Gauge + Sync,
+    pass: impl Fn(usize, usize, &mut [[i32; 2]]) -> GradientScale + Sync,
 ) {
-    let (rows, run_rows) = (gradients.len() / gauges.len(), crew::run_length(gradients.len(), RUN_ROWS));
+    let (rows, run_rows) =
+        (gradients.len() / gradient_scales.len(), thread_pool::run_length(gradients.len(), RUN_ROWS));
     let mut runs = Vec::new();
     for (class, pairs) in gradients.chunks_mut(rows).enumerate() {
         runs.extend(pairs.chunks_mut(run_rows).enumerate().map(|(run, pairs)| (class, run * run_rows, pairs)));
     }
-    for (class, found) in crew::map(runs, |(class, first, pairs)| (class, pass(class, first, pairs))) {
-        gauges[class] = gauges[class].merge(found);
+    for (class, found) in thread_pool::map(runs, |(class, first, pairs)| (class, pass(class, first, pairs))) {
+        gradient_scales[class] = gradient_scales[class].merge(found);
     }
 }
 
@@ -79,7 +80,7 @@ fn first_pass(
     margins: &[f32],
     norms: &[[f32; 2]],
     pairs: &mut [[f32; 2]],
-) -> Gauge {
+) -> GradientScale {
     let labels = &tables.labels;
     let (loss, rows) = (
         tables.spec.loss,
@@ -87,13 +88,15 @@ fn first_pass(
     );
     loss.objective.gradients(loss.parameter, rows, pairs);
     if labels.is_weighted() {
-        (first..).zip(pairs.iter_mut()).for_each(|(row, pair)| *pair = pair.map(|own| own * labels.emphasis(row)));
+        (first..)
+            .zip(pairs.iter_mut())
+            .for_each(|(row, pair)| *pair = pair.map(|own| own * labels.gradient_weight(row)));
     }
     // The probe samples the rows whose position satisfies `position & mask == phase`.
     let (mask, phase) = tables.input.probe;
     let probed = pairs.iter().skip((phase.wrapping_sub(first as u32) & mask) as usize);
     let typical = if phase > mask { [0; 2] } else { largest(probed.step_by(mask as usize + 1)) };
-    Gauge { largest: largest(pairs.iter()), typical, ..Gauge::default() }
+    GradientScale { largest: largest(pairs.iter()), typical, ..GradientScale::default() }
 }
 
 /// The bits of the largest absolute gradient and hessian. Non-negative floats have the same order as their bits.
@@ -108,7 +111,7 @@ fn largest<'a>(pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
 
 /// Quantises the floats in place with stochastic rounding, and totals the rows in the round's sample.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
-fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pairs: &mut [[i32; 2]]) -> Gauge {
+fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pairs: &mut [[i32; 2]]) -> GradientScale {
     let (Tables { labels, input, spec, .. }, rounding) = (tables, tables.input.rounding_of(class));
     for (row, pair) in pairs.iter_mut().enumerate() {
         *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding.draw((first + row) as u64));
@@ -124,15 +127,16 @@ fn second_pass(tables: &Tables, class: usize, first: usize, scales: [f32; 2], pa
 }
 
 #[inline(always)]
-fn total(pairs: &[[i32; 2]], is_sampled: impl Fn(usize) -> bool, observations: impl Fn(usize) -> u64) -> Gauge {
-    let mut gauge = Gauge::default();
+fn total(pairs: &[[i32; 2]], is_sampled: impl Fn(usize) -> bool, observations: impl Fn(usize) -> u64) -> GradientScale {
+    let mut gradient_scale = GradientScale::default();
     for (row, &[gradient, hessian]) in pairs.iter().enumerate() {
         let taken = i32::from(is_sampled(row));
         let (gradient, hessian) = (gradient * taken, hessian * taken);
-        gauge.total = gauge.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: taken.into() };
+        gradient_scale.total =
+            gradient_scale.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: taken.into() };
         let (square, observations) = (fixed_point::square(gradient), observations(row));
-        gauge.squares += if observations > 1 { square / observations } else { square };
-        gauge.observations += observations * taken as u64;
+        gradient_scale.squares += if observations > 1 { square / observations } else { square };
+        gradient_scale.observations += observations * taken as u64;
     }
-    gauge
+    gradient_scale
 }

@@ -7,7 +7,7 @@
 use super::partial::{Partial, merge};
 use super::sums::{self, Source};
 use super::trainer::{Rows, Tables, TaskSlots};
-use super::{carve, crew, sparse};
+use super::{carve, sparse, thread_pool};
 use crate::trees::node::Task;
 
 /// The cost of fetching one row. The unit of cost is one addition to a bin.
@@ -61,7 +61,7 @@ pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>
             partial: Partial::in_slot(pairs, counts),
         }));
     }
-    let shares = crew::map(share_out(queue, spare), |mut share| {
+    let shares = thread_pool::map(share_out(queue, spare), |mut share| {
         for Run { source, ids, partial } in &mut share {
             let (pairs, counts) = partial.open(is_first_page);
             sums::add(source, ids, pairs, counts);

@@ -20,7 +20,7 @@ mod trainer;
 mod update;
 mod walk;
 
-use super::{Cpu, buffer, crew, prefetch};
+use super::{Cpu, buffer, prefetch, thread_pool};
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::slices::carve;

@@ -1,7 +1,7 @@
 //! Partial histograms, for a node whose rows are summed by several threads. The node's first run of rows is summed
 //! into its own slot, and any other runs into a spare buffer, to be merged afterwards.
 
-use super::crew;
+use super::thread_pool;
 
 /// The number of 64-bit words that one thread merges at a time.
 const MERGED_WORDS: usize = 1024;
@@ -49,7 +49,7 @@ pub fn merge(mut partials: Vec<Partial>) {
             pieces.extend(sums.chunks_mut(words).enumerate().map(|(at, sums)| (sums, spares, part, at * words)));
         }
     }
-    crew::map(pieces, |(sums, spares, part, first)| {
+    thread_pool::map(pieces, |(sums, spares, part, first)| {
         for spare in spares {
             sums.iter_mut().zip(&spare.sums[part][first..]).for_each(|(sum, more)| *sum += more);
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::sides::{BLOCK_ROWS, Sides};
 use super::trainer::{Rows, Tables};
-use super::{RUN_ROWS, carve, crew};
+use super::{RUN_ROWS, carve, thread_pool};
 use crate::trees::node::Task;
 
 pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
@@ -21,14 +21,14 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
     };
     let mut parents = Vec::from_iter(tasks.iter().map(|task| (task, extent(task))));
     parents.sort_unstable_by_key(|(_, extent)| (extent.start, extent.end));
-    let run_rows = crew::run_length(parents.iter().map(|(_, extent)| extent.len()).sum(), RUN_ROWS);
+    let run_rows = thread_pool::run_length(parents.iter().map(|(_, extent)| extent.len()).sum(), RUN_ROWS);
 
     let mut runs = Vec::new();
     for ((ids, scratch), (task, _)) in pieces(order, &parents).zip(pieces(scratch, &parents)).zip(&parents) {
         let each = ids.chunks_mut(run_rows).zip(scratch.chunks_mut(run_rows)).zip((0..).step_by(run_rows));
         runs.extend(each.map(|((ids, scratch), first)| (*task, first, ids, scratch)));
     }
-    let halves = crew::map(runs, |(task, first, ids, scratch)| {
+    let halves = thread_pool::map(runs, |(task, first, ids, scratch)| {
         if task.is_root() {
             return start(&sides, first, ids, scratch);
         }
@@ -49,7 +49,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
         let places = carve(left, lengths(0)).into_iter().zip(carve(right, lengths(1)));
         copies.extend(places.zip(own).filter(|((left, right), _)| left.len() + right.len() > 0));
     }
-    crew::map(copies, |((left, right), [lefts, rights])| {
+    thread_pool::map(copies, |((left, right), [lefts, rights])| {
         left.copy_from_slice(lefts);
         right.iter_mut().zip(rights.iter().rev()).for_each(|(place, &id)| *place = id);
     });

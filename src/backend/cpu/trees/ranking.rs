@@ -3,12 +3,12 @@
 use rayon::prelude::*;
 
 use super::trainer::{Rows, Tables};
-use crate::metrics::{Truth, joined};
+use crate::metrics::{GroundTruth, joined};
 use crate::trees::lambdas;
 
 /// `pages` are the training pages. `keys` and `grouped` are scratch buffers with an element for each row.
 pub fn lambdas(tables: &Tables, pages: &mut [Rows], keys: &mut [u64], grouped: &mut [[f32; 2]]) {
-    let Truth { queries, labels, .. } = &tables.labels.train;
+    let GroundTruth { queries, labels, .. } = &tables.labels.train;
     let margins = joined(&Vec::from_iter(pages.iter().map(|rows| &rows.margins[..])));
     let each = queries.divide(keys).into_par_iter().zip(queries.divide(grouped)).enumerate();
     each.for_each(|(query, (keys, pairs))| {

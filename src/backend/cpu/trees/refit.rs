@@ -4,11 +4,11 @@ use super::trainer::{Rows, Tables};
 use super::{carve, update};
 use crate::error::Result;
 use crate::trees::ranks::best_steps;
-use crate::trees::refit::Twigs;
+use crate::trees::refit::RefitTree;
 
 /// `pages` are the training pages. `grouped` is scratch space for each row's residual and position.
 pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) -> Result<()> {
-    let tree = Twigs::tag(&mut tables.nodes);
+    let tree = RefitTree::tag(&mut tables.nodes);
     // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with `tags` standing in
     // for the margins, therefore gives each row its leaf.
     let swap = |pages: &mut [Rows]| pages.iter_mut().for_each(|rows| std::mem::swap(&mut rows.margins, &mut rows.tags));
@@ -21,7 +21,8 @@ pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) 
     let is_sampled = |place: usize| spec.sample_below.is_none_or(|below| input.row_sample.draw(place as u64) < below);
     let sample = || {
         let rows = pages.iter().flat_map(|rows| rows.page.places().zip(rows.tags.iter().zip(rows.margins.iter())));
-        rows.filter(|&(place, _)| is_sampled(place)).map(|(place, (&tag, &margin))| (place, Twigs::of_tag(tag), margin))
+        rows.filter(|&(place, _)| is_sampled(place))
+            .map(|(place, (&tag, &margin))| (place, RefitTree::of_tag(tag), margin))
     };
     let mut sizes = vec![0; tree.count()];
     sample().for_each(|(_, leaf, _)| sizes[leaf] += 1);
@@ -31,7 +32,7 @@ pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) 
         leaves[leaf][sizes[leaf]] = [(labels.train.labels[place] - margin).to_bits(), place as u32];
     });
     let steps =
-        best_steps(spec, leaves, |row| f32::from_bits(row[0]), |row| labels.train.whole_weight(row[1] as usize))?;
+        best_steps(spec, leaves, |row| f32::from_bits(row[0]), |row| labels.train.integer_weight(row[1] as usize))?;
     tree.settle(nodes, &steps, spec);
     Ok(())
 }

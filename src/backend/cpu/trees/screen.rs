@@ -110,13 +110,13 @@ mod tests {
     use crate::config::ModelConfig;
     use crate::random::{Purpose, Stream};
     use crate::trees::binning::Feature;
-    use crate::trees::fixed_point::Gauge;
-    use crate::trees::node::{Descent, Sum};
+    use crate::trees::fixed_point::GradientScale;
+    use crate::trees::node::{InheritedState, Sum};
     use crate::trees::splitter::Histogram;
 
     #[test]
     fn a_feature_passes_at_its_own_gain_and_fails_just_above() {
-        let gauge = Gauge { largest: [1f32.to_bits(); 2], ..Gauge::default() };
+        let gradient_scale = GradientScale { largest: [1f32.to_bits(); 2], ..GradientScale::default() };
         let mut checked = 0;
         for seed in 0..200 {
             let stream = Stream::new(seed, Purpose::Checks);
@@ -129,8 +129,10 @@ mod tests {
             let pairs = Vec::from_iter((0..20 + 2 * seed).map(pair));
             let [gradient, hessian] = [0, 1].map(|at| pairs.iter().map(|pair| pair[at]).sum());
             let model = ModelConfig { l1: (seed % 2) as f64, l2: Some((seed % 5) as f64), ..ModelConfig::default() };
-            let (rules, descent) = (Rules::new(&model), Descent { bounds: [-0.5, 0.5], ..Descent::default() });
-            let splitter = Splitter::new(&rules, &gauge, Sum { gradient, hessian, rows: 0 }, descent, is_bounded);
+            let (rules, descent) =
+                (Rules::new(&model), InheritedState { bounds: [-0.5, 0.5], ..InheritedState::default() });
+            let splitter =
+                Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, descent, is_bounded);
             let gain = splitter.best(&Feature::zeroed(), Histogram { pairs: &pairs, counts: &[] }, 0).gain;
             if gain > 0.0 {
                 let screen = Screen::new(&rules, is_bounded, &splitter);

@@ -4,17 +4,17 @@ use super::histogram::{ROW_COST, share_count};
 use super::sparse::spare_histograms;
 use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
 use crate::trees::binning::{Load, Measures, Page, SHARED_BINS};
-use crate::trees::demand::Demand;
-use crate::trees::device::Habits;
-use crate::trees::room::Room;
+use crate::trees::device::DeviceTuning;
+use crate::trees::problem_size::ProblemSize;
+use crate::trees::room::MemoryPlan;
 use crate::trees::sizes::{self as shared, Sizes};
 
 pub struct CpuSizes;
 
 impl Sizes for CpuSizes {
-    fn habits(&self) -> Habits {
+    fn tuning(&self) -> DeviceTuning {
         // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
-        Habits { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
+        DeviceTuning { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
     }
 
     fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, room: u64) -> usize {
@@ -34,9 +34,9 @@ impl Sizes for CpuSizes {
         Footprint::default()
     }
 
-    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint {
-        let tags = demand.pages.iter().map(|page| tags(demand, page).footprint());
-        shared::shared(demand, room) + WorkSizes::new(demand).footprint() + tags.sum()
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+        let tags = problem_size.pages.iter().map(|page| tags(problem_size, page).footprint());
+        shared::shared(problem_size, room) + WorkSizes::new(problem_size).footprint() + tags.sum()
     }
 }
 
@@ -50,8 +50,8 @@ pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
     Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
 }
 
-pub fn tags(demand: &Demand, page: &Page) -> Size<f32> {
-    Purpose::Gradients.of(if page.is_train && demand.rows.objective.refits_leaves() { page.rows } else { 0 })
+pub fn tags(problem_size: &ProblemSize, page: &Page) -> Size<f32> {
+    Purpose::Gradients.of(if page.is_train && problem_size.rows.objective.refits_leaves() { page.rows } else { 0 })
 }
 
 sizes! {
@@ -67,17 +67,17 @@ sizes! {
 }
 
 impl WorkSizes {
-    pub fn new(demand: &Demand) -> Self {
-        let rows = &demand.rows;
-        let sorts_rows = demand.metrics.iter().any(|metric| metric.orders_rows());
+    pub fn new(problem_size: &ProblemSize) -> Self {
+        let rows = &problem_size.rows;
+        let sorts_rows = problem_size.metrics.iter().any(|metric| metric.orders_rows());
         let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
         let words_a_row = usize::from(rows.has_exposures) + usize::from(rows.is_ranked());
-        let Measures { features, sparse, bundles, groups, bins, .. } = demand.layout;
-        let roots_cost = demand.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
-        let group_words = demand.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
-        let whole = if sparse > 0 { spare_histograms(demand.shape.lanes * rows.trained()) } else { 0 };
+        let Measures { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
+        let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
+        let group_words = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
+        let whole = if sparse > 0 { spare_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
         Self {
-            spare: Purpose::Rows.of(((share_count(roots_cost) - 1) * group_words).max(whole * demand.slot_len)),
+            spare: Purpose::Rows.of(((share_count(roots_cost) - 1) * group_words).max(whole * problem_size.slot_len)),
             ranked: Purpose::Metrics.of(if sorts_rows { rows.most() } else { 0 }),
             grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_a_row * rows.all() + rows.parts[0].queries),

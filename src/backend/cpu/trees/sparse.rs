@@ -1,9 +1,9 @@
 //! Builds the histograms of sparse features. Only nonzeros are summed, and a feature's zero bin is the node's total
 //! minus the feature's other bins.
 
-use super::crew;
 use super::histogram::Build;
 use super::partial::{Partial, merge};
+use super::thread_pool;
 use super::trainer::{Rows, Tables};
 use crate::trees::binning::{Feature, SparseBins};
 use crate::trees::node::Sum;
@@ -43,7 +43,7 @@ pub fn add_entries<'a>(
         let mut ids = ids.chunks(ids.len().div_ceil(1 + spares.len()).max(1));
         runs.extend(std::iter::once(own).chain(spares).map(|partial| (class, ids.next().unwrap_or_default(), partial)));
     }
-    merge(crew::map(runs, |(class, ids, mut partial)| {
+    merge(thread_pool::map(runs, |(class, ids, mut partial)| {
         if is_first_page && !partial.is_spare {
             partial.sums[0][2 * grouped..].fill(0);
             partial.sums[1][counted * grouped..].fill(0);

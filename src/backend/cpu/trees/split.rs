@@ -11,8 +11,8 @@ use multiversion::multiversion;
 
 use super::screen::Screen;
 use super::trainer::{Tables, TaskSlots};
-use super::{carve, crew, sparse};
-use crate::trees::node::{Descent, Node, Sum, Task};
+use super::{carve, sparse, thread_pool};
+use crate::trees::node::{InheritedState, Node, Sum, Task};
 use crate::trees::splitter::{Candidate, Histogram, Splitter};
 
 /// The fewest bins in a band, and the most that one thread should have left when the other threads have finished.
@@ -23,9 +23,9 @@ struct Child<'a> {
     screen: Screen,
     /// `Node::BUILT` or `Node::SUBTRACTED`.
     origin: u32,
-    /// The bits of the best merit (the gain after constraints) that any thread has found. It only lets threads skip
+    /// The bits of the best gain after constraints that any thread has found. It only lets threads skip
     /// features, and never changes the result.
-    merit: AtomicU64,
+    constrained_gain: AtomicU64,
 }
 
 /// One job: features that are adjacent in the histogram, for one task's children.
@@ -39,7 +39,7 @@ struct Band<'a> {
 }
 
 struct Found {
-    merit: f64,
+    constrained_gain: f64,
     position: usize,
     candidate: Candidate,
 }
@@ -47,7 +47,10 @@ struct Found {
 impl Found {
     /// Keeps the better split in `best`. Ties go to the earlier feature.
     fn improve(best: &mut Option<Self>, other: Self) {
-        if best.as_ref().is_none_or(|best| (other.merit, best.position) > (best.merit, other.position)) {
+        if best
+            .as_ref()
+            .is_none_or(|best| (other.constrained_gain, best.position) > (best.constrained_gain, other.position))
+        {
             *best = Some(other);
         }
     }
@@ -88,7 +91,7 @@ fn records(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize
             Band { class: task.class, children, positions, first_bin, sums }
         }));
     }
-    let mut found = crew::map(bands, |band| search(tables, band)).into_iter();
+    let mut found = thread_pool::map(bands, |band| search(tables, band)).into_iter();
 
     let mut records = Vec::new();
     for (task, children) in tasks.iter().zip(&families) {
@@ -123,16 +126,18 @@ fn cut_bands(tables: &Tables, tasks: usize) -> Vec<(&[u32], usize, usize)> {
 }
 
 fn children<'a>(tables: &'a Tables, task: &Task) -> Vec<Child<'a>> {
-    let (Tables { spec, gauges, input, .. }, parent) = (tables, &tables.nodes[task.parent as usize]);
-    let (constraints, gauge) = (&spec.constraints, &gauges[task.class as usize]);
-    let splitter = |total, descent| Splitter::new(&spec.rules, gauge, total, descent, constraints.is_bounded());
-    let child = |total: Sum, descent: Descent, origin| {
+    let (Tables { spec, gradient_scales, input, .. }, parent) = (tables, &tables.nodes[task.parent as usize]);
+    let (constraints, gradient_scale) = (&spec.constraints, &gradient_scales[task.class as usize]);
+    let splitter =
+        |total, descent| Splitter::new(&spec.rules, gradient_scale, total, descent, constraints.is_bounded());
+    let child = |total: Sum, descent: InheritedState, origin| {
         let splitter = splitter(total, descent);
         let screen = Screen::new(&spec.rules, constraints.is_bounded(), &splitter);
-        Child { screen, splitter, origin, merit: AtomicU64::new(0) }
+        Child { screen, splitter, origin, constrained_gain: AtomicU64::new(0) }
     };
     if task.is_root() {
-        let total = Sum { rows: if spec.rules.counts_rows() { gauge.total.rows } else { 0 }, ..gauge.total };
+        let total =
+            Sum { rows: if spec.rules.counts_rows() { gradient_scale.total.rows } else { 0 }, ..gradient_scale.total };
         return vec![child(total, constraints.root(task.class, input.node_sample), Node::BUILT)];
     }
     let (above, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
@@ -170,16 +175,16 @@ fn search(tables: &Tables, band: Band) -> [Option<Found>; 2] {
             let (Child { splitter, screen, .. }, pairs) = (child, pairs.as_chunks().0);
             // In a deep node, most sparse features are zero in every row.
             let is_all_zero = feature.width == 0 && pairs[feature.zero_bin as usize][1] == splitter.total.hessian;
-            let best_merit = f64::from_bits(child.merit.load(Relaxed));
+            let best_merit = f64::from_bits(child.constrained_gain.load(Relaxed));
             if is_all_zero || (feature.is_category == 0 && !screen.might_reach(pairs, best_merit)) {
                 continue;
             }
             let candidate = splitter.best(feature, Histogram { pairs, counts }, constraints.slope(position));
-            let merit =
+            let constrained_gain =
                 constraints.constrained_gain(&splitter.descent, nodes, position, feature.column, candidate.gain);
-            if merit > 0.0 && merit >= best_merit {
-                child.merit.fetch_max(merit.to_bits(), Relaxed);
-                Found::improve(best, Found { merit, position, candidate });
+            if constrained_gain > 0.0 && constrained_gain >= best_merit {
+                child.constrained_gain.fetch_max(constrained_gain.to_bits(), Relaxed);
+                Found::improve(best, Found { constrained_gain, position, candidate });
             }
         }
     }

@@ -7,16 +7,16 @@ use std::time::Instant;
 use super::binning::PageBins;
 use super::buffer::Buffer;
 use super::sizes::{WorkSizes, tags};
-use super::{binning, crew, exchange, gradients, histogram, metrics, partition, ranking, refit, split, update};
+use super::{binning, exchange, gradients, histogram, metrics, partition, ranking, refit, split, thread_pool, update};
 use crate::error::{Error, Result};
 use crate::memory::{Ledger, Purpose, Reservation};
 use crate::progress::Phase;
 use crate::trees::binning::{Layout, Page};
 use crate::trees::device::{Op, Report, Trainer};
-use crate::trees::fixed_point::Gauge;
+use crate::trees::fixed_point::GradientScale;
 use crate::trees::labels::Labels;
 use crate::trees::node::{Node, Task};
-use crate::trees::sizes::{NodeSizes, PageSizes, TruthSizes};
+use crate::trees::sizes::{LabelSizes, NodeSizes, PageSizes};
 use crate::trees::spec::{RoundInput, Spec};
 
 /// The training state of one page's rows. Arrays by class or by lane hold one whole class or lane after another.
@@ -41,7 +41,7 @@ pub struct Rows {
 
 impl Rows {
     fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, labels: &Labels) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.demand, &spec.room, &page);
+        let sizes = PageSizes::new(&spec.problem_size, &spec.room, &page);
         let mut margins = Buffer::sized(ledger, sizes.margins)?;
         margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
@@ -54,7 +54,7 @@ impl Rows {
             columns: Buffer::sized(ledger, sizes.columns)?,
             gradients: Buffer::sized(ledger, sizes.gradients)?,
             norms: Buffer::sized(ledger, sizes.norms)?,
-            tags: Buffer::sized(ledger, tags(&spec.demand, &page))?,
+            tags: Buffer::sized(ledger, tags(&spec.problem_size, &page))?,
             order: Buffer::sized(ledger, sizes.order)?,
             scratch: Buffer::sized(ledger, sizes.scratch)?,
             ranges: Buffer::sized(ledger, sizes.ranges)?,
@@ -68,7 +68,7 @@ pub struct Tables {
     pub spec: Spec,
     pub labels: Labels,
     pub input: RoundInput,
-    pub gauges: Vec<Gauge>,
+    pub gradient_scales: Vec<GradientScale>,
     pub nodes: Buffer<Node>,
     pub sets: Buffer<u32>,
     pub set_words: usize,
@@ -112,13 +112,13 @@ impl CpuTrainer {
         pages: Vec<(Page, Arc<PageBins>)>,
         labels: &Labels,
     ) -> Result<Self> {
-        crew::join_pool();
+        thread_pool::join_pool();
         let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let (work, table) = (WorkSizes::new(&spec.demand), NodeSizes::new(&spec.demand, &spec.room));
+        let (work, table) = (WorkSizes::new(&spec.problem_size), NodeSizes::new(&spec.problem_size, &spec.room));
         let (ranked, grouped) = (Buffer::sized(&ledger, work.ranked)?, Buffer::sized(&ledger, work.grouped)?);
-        let _labels =
-            ledger.reserve(Purpose::Scores, TruthSizes::of_all(&spec.demand).bytes() + work.label_words.bytes())?;
+        let _labels = ledger
+            .reserve(Purpose::Scores, LabelSizes::of_all(&spec.problem_size).bytes() + work.label_words.bytes())?;
         for rows in pages.iter_mut().filter(|rows| !rows.columns.is_empty()) {
             binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
         }
@@ -128,7 +128,7 @@ impl CpuTrainer {
             spec: spec.clone(),
             labels: labels.clone(),
             input: RoundInput::default(),
-            gauges: Vec::new(),
+            gradient_scales: Vec::new(),
             nodes: Buffer::sized(&ledger, table.nodes)?,
             sets: Buffer::sized(&ledger, table.sets)?,
             set_words: layout.set_words(),
@@ -186,7 +186,7 @@ impl CpuTrainer {
                 if objective.is_ranking() {
                     ranking::lambdas(tables, &mut pages[..trained], ranked, bytemuck::cast_slice_mut(&mut grouped[..]));
                 }
-                gradients::compute(tables, pages).map(|gauges| tables.gauges = gauges)
+                gradients::compute(tables, pages).map(|gradient_scales| tables.gradient_scales = gradient_scales)
             })?,
             Op::Refit if objective.refits_leaves() => self.timed(Phase::Update, |this| {
                 refit::refit(&mut this.tables, &mut this.pages[..trained], &mut this.grouped)
@@ -215,7 +215,7 @@ fn slots_of<'a>(slots: &'a mut [Buffer<i64>], tasks: &[Task]) -> Vec<TaskSlots<'
 impl Trainer for CpuTrainer {
     fn reserve(&mut self, slots: usize) -> Result<()> {
         while self.slots.len() < slots {
-            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, self.tables.spec.demand.slot_len)?);
+            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, self.tables.spec.problem_size.slot_len)?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@
 use super::sides::{BLOCK_ROWS, Sides};
 use super::trainer::{Rows, Tables};
 use super::walk::Walk;
-use super::{RUN_ROWS, crew};
+use super::{RUN_ROWS, thread_pool};
 use crate::trees::node::{Node, NodeId};
 
 /// A node whose rows were never partitioned: a leaf, or a split with no child records.
@@ -47,10 +47,10 @@ pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
     }
     let mut runs = Vec::new();
     for (tree, margins) in trees.iter().zip(all_margins) {
-        let run_rows = crew::run_length(margins.len(), [RUN_ROWS[0] / 2, RUN_ROWS[1] * 4]);
+        let run_rows = thread_pool::run_length(margins.len(), [RUN_ROWS[0] / 2, RUN_ROWS[1] * 4]);
         runs.extend(margins.chunks_mut(run_rows).enumerate().map(|(at, margins)| (tree, at * run_rows, margins)));
     }
-    crew::map(runs, |(tree, first, margins)| tree.add(first, margins));
+    thread_pool::map(runs, |(tree, first, margins)| tree.add(first, margins));
 }
 
 fn terminals<'a>(nodes: &[Node], root: NodeId, order: &'a [u32], ranges: &[[u32; 2]]) -> Vec<TerminalNode<'a>> {

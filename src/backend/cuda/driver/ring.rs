@@ -181,14 +181,14 @@ impl Ring {
 
     /// Downloads from the page that was received last, once its kernels have finished. Its buffer is free after
     /// that.
-    pub fn return_last(&self, empty: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
+    pub fn download_last(&self, empty: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
         let (slot, part) = self.slot(self.received.get() - 1);
-        self.return_from(&self.memory, part, empty)?;
+        self.download_from(&self.memory, part, empty)?;
         Ok(slot.freed.record(&self.down)?)
     }
 
     /// Downloads from any buffer, after the kernels launched so far and concurrently with later kernels.
-    pub fn return_from(
+    pub fn download_from(
         &self,
         buffer: &Buffer<u8>,
         part: Range<usize>,

@@ -55,11 +55,11 @@ pub struct BprWave {
     notes: Ptr<Note>,
     /// [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
     /// They come from the pieces of a long inbox, and from notes that found their inbox full.
-    owed: Ptr<u64>,
+    gradient_sums: Ptr<u64>,
     /// For each item, the number of its triples in the high bits, and their curvature in the low bits.
     tallies: Ptr<u64>,
-    /// For each item, the pieces of its inbox that have been added to `owed`.
-    arrivals: Ptr<u32>,
+    /// For each item, the pieces of its inbox that have been added to `gradient_sums`.
+    finished_pieces: Ptr<u32>,
     /// For each item, the fixed-point units in 1. An item that is in more triples has fewer.
     scales: ConstPtr<f32>,
     /// The loss in `LOSS_UNITS`, and the number of triples.
@@ -117,10 +117,10 @@ impl CudaBpr {
         let busiest_wave = waves.iter().map(Vec::len).max().unwrap_or(0);
         let visitors = gpu.sized(at_least(sizes.visitors, busiest_wave * width))?;
         let notes = gpu.sized(at_least(sizes.notes, inboxes[items] as usize))?;
-        let (inboxes, arrivals) = (transfers.fill(sizes.inboxes, &inboxes)?, gpu.sized(sizes.arrivals)?);
+        let (inboxes, finished_pieces) = (transfers.fill(sizes.inboxes, &inboxes)?, gpu.sized(sizes.finished_pieces)?);
         let starts = transfers.fill(sizes.starts, &bpr.pairs.starts)?;
         let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
-        let (owed, tallies) = (gpu.sized(sizes.owed)?, gpu.sized(sizes.tallies)?);
+        let (gradient_sums, tallies) = (gpu.sized(sizes.gradient_sums)?, gpu.sized(sizes.tallies)?);
         let (scales, totals) = (transfers.fill(sizes.scales, &scales)?, gpu.sized(sizes.totals)?);
         let arguments = BprWave {
             starts: starts.at(0),
@@ -130,9 +130,9 @@ impl CudaBpr {
             visitors: visitors.at(0),
             inboxes: inboxes.at(0),
             notes: notes.at(0),
-            owed: owed.at(0),
+            gradient_sums: gradient_sums.at(0),
             tallies: tallies.at(0),
-            arrivals: arrivals.at(0),
+            finished_pieces: finished_pieces.at(0),
             scales: scales.at(0),
             totals: totals.at(0),
             clock,
@@ -153,7 +153,17 @@ impl CudaBpr {
             totals,
             kernels: gpu.modules.kernels()?,
             sized: gpu.modules.kernels_of_size(VECTOR_SIZES[size(width)])?,
-            _pointed_to: Box::new((starts, indices, visitors, inboxes, notes, owed, tallies, arrivals, scales)),
+            _pointed_to: Box::new((
+                starts,
+                indices,
+                visitors,
+                inboxes,
+                notes,
+                gradient_sums,
+                tallies,
+                finished_pieces,
+                scales,
+            )),
         })
     }
 

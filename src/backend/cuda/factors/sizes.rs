@@ -9,7 +9,7 @@ use crate::backend::cuda::DeviceClock;
 use crate::config::Config;
 use crate::factors::bpr::{self, Visit};
 use crate::factors::{Form, Lengths, LogOutline, form_of, keeps_best};
-use crate::memory::{Concession, Footprint, Purpose, Size, Streams, sizes};
+use crate::memory::{Footprint, MemorySaving, Purpose, Size, Streams, sizes};
 
 /// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
 const DEFAULT_SCORING_WORDS: usize = 8 << 20;
@@ -124,9 +124,9 @@ sizes! {
         inboxes: u64,
         notes: Note,
         later_pieces: [u32; 2],
-        owed: u64,
+        gradient_sums: u64,
         tallies: u64,
-        arrivals: u32,
+        finished_pieces: u32,
         scales: f32,
         totals: u64,
     }
@@ -145,9 +145,9 @@ impl BprSizes {
             inboxes: Purpose::Solver.of(items + 1),
             notes: Purpose::Solver.of(notes),
             later_pieces: Purpose::Solver.of(notes / PIECE_NOTES),
-            owed: Purpose::Solver.of(items * width / 2),
+            gradient_sums: Purpose::Solver.of(items * width / 2),
             tallies: Purpose::Solver.of(items),
-            arrivals: Purpose::Solver.of(items),
+            finished_pieces: Purpose::Solver.of(items),
             scales: Purpose::Solver.of(items),
             totals: Purpose::Metrics.of(2),
         }
@@ -156,9 +156,9 @@ impl BprSizes {
 
 /// The size of the work space for scoring a batch of users. Its minimum holds one user who excludes every item and asks
 /// for a list of them all.
-pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<Concession>) {
+pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving>) {
     let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
-    (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(Concession::SmallerScoring))
+    (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemorySaving::SmallerScoring))
 }
 
 /// The memory needed for ranking when the items' factors are uploaded from the host.
@@ -202,7 +202,7 @@ pub fn footprint(log: &LogOutline, config: &Config, streams: Streams, free_bytes
     held = held + work.footprint() + Footprint::conceding(concession);
     let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {
         true => held + Footprint::of(Purpose::Best, side.bytes()),
-        false => held + Footprint::conceding(Some(Concession::BestOnHost)),
+        false => held + Footprint::conceding(Some(MemorySaving::BestOnHost)),
     };
     [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(held, keep)
 }

@@ -11,7 +11,7 @@ use crate::backend::cuda::transfer::Transfers;
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Ranker, Scored, best_of};
-use crate::memory::{Concession, Purpose, Size};
+use crate::memory::{MemorySaving, Purpose, Size};
 
 /// The queries that a block takes, and the items that it scores at a time.
 pub const BLOCK_QUERIES: usize = 64;
@@ -60,8 +60,8 @@ impl Scorer {
         Self::within(gpu, width, sizes::scoring(items, gpu.ledger.free_bytes()))
     }
 
-    pub fn within(gpu: &Gpu, width: usize, (work, concession): (Size<u32>, Option<Concession>)) -> Result<Self> {
-        gpu.ledger.concede(concession);
+    pub fn within(gpu: &Gpu, width: usize, (work, concession): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
+        gpu.ledger.record_savings(concession);
         Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
     }
 

@@ -12,7 +12,7 @@ use crate::backend::cuda::{DeviceClock, Gpu};
 use crate::error::Result;
 use crate::factors::Factors;
 use crate::factors::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
-use crate::memory::{Concession, Purpose, Size};
+use crate::memory::{MemorySaving, Purpose, Size};
 use crate::progress::{Phase, Side};
 use crate::rounds::Clock;
 
@@ -112,7 +112,7 @@ impl Trainer for CudaTrainer {
                 Some(BestFactors::OnHost(_)) => None,
                 None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
             };
-            self.gpu.ledger.concede(buffer.is_none().then_some(Concession::BestOnHost));
+            self.gpu.ledger.record_savings(buffer.is_none().then_some(MemorySaving::BestOnHost));
             *kept = Some(match buffer {
                 Some(buffer) => buffer.copy_from(factors).map(|()| BestFactors::OnDevice(buffer))?,
                 None => BestFactors::OnHost(self.transfers.download(factors)?),

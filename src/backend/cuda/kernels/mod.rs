@@ -100,8 +100,8 @@ kernels! {
             tag_leaves[THREADS](context: TreeContext, refit: RefitView);
             count_digits[THREADS](context: TreeContext, page: PageView, refit: RefitView, shift: u32);
             choose_digits[THREADS](context: TreeContext, refit: RefitView, shift: u32);
-            sum_pulls[THREADS](context: TreeContext, page: PageView, refit: RefitView);
-            settle_leaves[THREADS](context: TreeContext, refit: RefitView);
+            sum_clipped[THREADS](context: TreeContext, page: PageView, refit: RefitView);
+            write_leaf_values[THREADS](context: TreeContext, refit: RefitView);
         }
         in partition {
             sample_rows[THREADS](context: TreeContext, page: PageView);
@@ -214,7 +214,7 @@ kernels! {
             mixed_chunks_4[MIXED_THREADS](product: MixedProduct);
             mixed_rows_1[MIXED_THREADS](product: MixedProduct);
             mixed_rows_4[MIXED_THREADS](product: MixedProduct);
-            turn_panel[THREADS](matrix: ConstPtr<f32>, rows: u32, columns: u32, panel: Ptr<f32>);
+            transpose_panel[THREADS](matrix: ConstPtr<f32>, rows: u32, columns: u32, panel: Ptr<f32>);
         }
     }
 
@@ -238,7 +238,7 @@ kernels! {
             count_columns[THREADS](pass: TransposePass);
             total_columns[THREADS](pass: TransposePass);
             lengths_to_starts[1024](starts: Ptr<u64>, count: u32);
-            deal_nonzeros[32](pass: TransposePass);
+            scatter_nonzeros[32](pass: TransposePass);
         }
     }
 }

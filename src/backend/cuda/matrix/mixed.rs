@@ -53,7 +53,7 @@ impl MixedKernels {
             if transposes {
                 let (row_major, grid) =
                     (work.at(chunks * step).cast(), (right.rows.div_ceil(32), columns.div_ceil(32)));
-                self.turn_panel.launch(grid, (panel.address, right.rows as u32, columns as u32, row_major))?;
+                self.transpose_panel.launch(grid, (panel.address, right.rows as u32, columns as u32, row_major))?;
                 panel = Strided { address: row_major, steps: (columns.next_multiple_of(4), 1), ..panel };
             }
             let (width, across_shift) = match panel.steps {

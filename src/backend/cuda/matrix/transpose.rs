@@ -53,7 +53,7 @@ impl TransposeKernels {
             self.count_columns.launch((self.count_columns.blocks_for(run_length, runs), runs), (pass,))?;
             self.total_columns.launch((columns.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;
             self.lengths_to_starts(pass.starts, columns)?;
-            self.deal_nonzeros.launch((runs, 1), (pass,))?;
+            self.scatter_nonzeros.launch((runs, 1), (pass,))?;
         }
         Ok(())
     }

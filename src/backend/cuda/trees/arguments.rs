@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use super::driver::{ConstPtr, Ptr};
 use crate::backend::cuda::DeviceClock;
 use crate::trees::binning::{Feature, Group, Page};
-use crate::trees::fixed_point::Gauge;
+use crate::trees::fixed_point::GradientScale;
 pub use crate::trees::growth::MAX_TASKS;
 use crate::trees::node::{Node, Sum, Task};
 use crate::trees::spec::Rules;
@@ -23,7 +23,7 @@ pub struct TreeContext {
     /// [tree][feature]: 1 if column sampling lets the tree use the feature.
     pub mask: ConstPtr<u8>,
     /// One for each tree of the round.
-    pub gauges: Ptr<Gauge>,
+    pub gradient_scales: Ptr<GradientScale>,
     pub nodes: Ptr<Node>,
     /// [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     pub sets: Ptr<u32>,

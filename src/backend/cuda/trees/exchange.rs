@@ -10,19 +10,19 @@ use super::refit::{NONE, RefitLeaf, RefitNode};
 use super::sizes::round_offsets;
 use super::state::State;
 use crate::error::{Error, Result};
-use crate::trees::fixed_point::Gauge;
+use crate::trees::fixed_point::GradientScale;
 use crate::trees::node::Task;
 use crate::trees::ranks::{self, slots_at_once};
 
-pub fn merge_gauges(state: &State) -> Result<()> {
+pub fn merge_gradient_scales(state: &State) -> Result<()> {
     if state.spec.team.is_alone() {
         return Ok(());
     }
-    let [first, ..] = round_offsets(&state.spec.demand, &state.spec.room);
-    let mut gauges = vec![Gauge::default(); state.spec.classes()];
-    state.round.read_into(first, bytemuck::cast_slice_mut(&mut gauges))?;
-    ranks::merge_gauges(&state.spec.team, &mut gauges)?;
-    state.round.write(first, bytemuck::cast_slice(&gauges))
+    let [first, ..] = round_offsets(&state.spec.problem_size, &state.spec.room);
+    let mut gradient_scales = vec![GradientScale::default(); state.spec.classes()];
+    state.round.read_into(first, bytemuck::cast_slice_mut(&mut gradient_scales))?;
+    ranks::merge_gradient_scales(&state.spec.team, &mut gradient_scales)?;
+    state.round.write(first, bytemuck::cast_slice(&gradient_scales))
 }
 
 /// The pinned host buffer through which histograms are exchanged. It is allocated on first use.
@@ -33,7 +33,7 @@ impl Staging {
     /// Sums the histograms that `tasks` built. With several ranks no tree is planned ahead, so every task's parent
     /// has split. Slots are numbered consecutively across the buffers of `pool`.
     pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
-        let (team, demand) = (&state.spec.team, &state.spec.demand);
+        let (team, problem_size) = (&state.spec.team, &state.spec.problem_size);
         if team.is_alone() {
             return Ok(());
         }
@@ -41,7 +41,7 @@ impl Staging {
             true => &task.slots[1..],
             false => &task.slots[..1 + usize::from(!task.is_root())],
         });
-        let len = demand.slot_len;
+        let len = problem_size.slot_len;
         let built = built.map(|&slot| locate(pool, slot as usize * len)).collect::<Result<Vec<_>>>()?;
         let mut held = self.0.borrow_mut();
         let pinned = match &mut *held {
@@ -56,7 +56,7 @@ impl Staging {
             let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * len * slots.len()]);
             // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
             // earlier step's histograms, so that rank contributes zeros.
-            if demand.rows.trained() == 0 {
+            if problem_size.rows.trained() == 0 {
                 words.fill(0);
             }
             team.sum(words)?;
@@ -106,7 +106,7 @@ impl Leaves {
         self.sum(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.sums))
     }
 
-    pub fn sum_pulls(&self, state: &State) -> Result<()> {
+    pub fn sum_clipped(&self, state: &State) -> Result<()> {
         self.sum(state, |leaf| std::slice::from_mut(&mut leaf.pull))
     }
 

@@ -26,7 +26,7 @@ pub fn compute(state: &State) -> Result<()> {
             let blocks = kernel.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), classes);
             kernel.launch((blocks, classes), (context, page))?;
         }
-        exchange::merge_gauges(state)?;
+        exchange::merge_gradient_scales(state)?;
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ pub struct Pairs {
 impl Pairs {
     pub fn new(gpu: &Gpu, spec: &Spec, all: &Labels) -> Result<Option<Self>> {
         let position = spec.metrics.iter().position(|&metric| all.train.counts_pairs(metric));
-        let Some((position, (keys, sorted))) = position.zip(sizes::pairs(&spec.demand)) else { return Ok(None) };
+        let Some((position, (keys, sorted))) = position.zip(sizes::pairs(&spec.problem_size)) else { return Ok(None) };
         let labels = [&all.valid.labels, &all.train.labels].map(|labels| {
             let positives = labels.iter().filter(|&&label| label > 0.0).count();
             [labels.len() - positives, positives]

@@ -12,8 +12,8 @@ use super::state::State;
 use crate::config::{Measure, Metric};
 use crate::error::Result;
 use crate::memory::Purpose;
-use crate::trees::demand::Demand;
 use crate::trees::labels::Labels;
+use crate::trees::problem_size::ProblemSize;
 
 /// The most chunks that the rows are cut into for a prefix sum.
 pub const RUNS: usize = 1024;
@@ -53,8 +53,8 @@ pub struct MarginOrder {
 }
 
 impl MarginOrder {
-    pub fn new(gpu: &Gpu, demand: &Demand, labels: &Labels) -> Result<Option<Self>> {
-        let Some(sizes) = OrderSizes::new(demand) else { return Ok(None) };
+    pub fn new(gpu: &Gpu, problem_size: &ProblemSize, labels: &Labels) -> Result<Option<Self>> {
+        let Some(sizes) = OrderSizes::new(problem_size) else { return Ok(None) };
         Ok(Some(Self {
             keys: gpu.sized(sizes.keys)?,
             sorter: Sorter::new(gpu, Purpose::Metrics, 1, sizes.keys.len)?,

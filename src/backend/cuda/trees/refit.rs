@@ -101,10 +101,12 @@ pub fn refit(state: &State) -> Result<()> {
         kernels.choose_digits.launch((kernels.choose_digits.blocks_for(leaves, 1), 1), (context, view, shift))?;
     }
     for page in state.pages(true).filter(|_| state.spec.loss.has_huber_leaves()) {
-        kernels.sum_pulls.launch((kernels.sum_pulls.blocks_for(page.rows as usize, 1), 1), (context, page, view))?;
+        kernels
+            .sum_clipped
+            .launch((kernels.sum_clipped.blocks_for(page.rows as usize, 1), 1), (context, page, view))?;
     }
     if state.spec.loss.has_huber_leaves() {
-        shared.sum_pulls(state)?;
+        shared.sum_clipped(state)?;
     }
-    kernels.settle_leaves.launch((1, 1), (context, view))
+    kernels.write_leaf_values.launch((1, 1), (context, view))
 }

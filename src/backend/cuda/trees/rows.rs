@@ -27,7 +27,7 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(gpu: &Gpu, spec: &Spec, whole: Page) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.demand, &spec.room, &whole);
+        let sizes = PageSizes::new(&spec.problem_size, &spec.room, &whole);
         Ok(Self {
             whole,
             slices: Vec::new(),
@@ -36,7 +36,7 @@ impl Rows {
             gradients: gpu.sized(sizes.gradients)?,
             norms: gpu.sized(sizes.norms)?,
             order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
-            sample: gpu.sized(sample(&spec.demand, &whole))?,
+            sample: gpu.sized(sample(&spec.problem_size, &whole))?,
             ranges: gpu.sized(sizes.ranges)?,
         })
     }
@@ -44,7 +44,7 @@ impl Rows {
     /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
     pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
         let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
-        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.demand, &spec.room, rows));
+        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.problem_size, &spec.room, rows));
         for (class, start) in spec.start.iter().enumerate() {
             let first = before.margins.len + class * page.rows;
             self.margins.fill(first..first + page.rows, start.to_bits())?;
@@ -60,7 +60,7 @@ impl Rows {
             gradients: self.gradients.at(before.gradients.len),
             norms: self.norms.at(before.norms.len),
             order: self.order.at(before.order.len + before.scratch.len),
-            sample: self.sample.at(sample(&spec.demand, &earlier).len),
+            sample: self.sample.at(sample(&spec.problem_size, &earlier).len),
             ranges: self.ranges.at(ranges),
             ..bins
         })

@@ -10,10 +10,10 @@ use crate::backend::cuda::CLOCK_WORDS;
 use crate::config::Metric;
 use crate::memory::{Footprint, Purpose, Size, Streams, sizes};
 use crate::trees::binning::{Feature, Group, Load, Measures, Page};
-use crate::trees::demand::Demand;
-use crate::trees::device::Habits;
-use crate::trees::fixed_point::Gauge;
-use crate::trees::room::Room;
+use crate::trees::device::DeviceTuning;
+use crate::trees::fixed_point::GradientScale;
+use crate::trees::problem_size::ProblemSize;
+use crate::trees::room::MemoryPlan;
 use crate::trees::sizes::{self as shared, Sizes};
 
 const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
@@ -21,10 +21,10 @@ const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
 pub struct CudaSizes;
 
 impl Sizes for CudaSizes {
-    fn habits(&self) -> Habits {
+    fn tuning(&self) -> DeviceTuning {
         // Each step of leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
         // speculative splits.
-        Habits { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
+        DeviceTuning { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
     }
 
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {
@@ -43,16 +43,17 @@ impl Sizes for CudaSizes {
         Upload::to_bin(load, layout, room).footprint()
     }
 
-    fn trainer(&self, demand: &Demand, room: &Room) -> Footprint {
-        let samples = demand.pages.iter().map(|page| sample(demand, page).footprint());
-        let pairs =
-            pairs(demand).map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
-        let order = OrderSizes::new(demand)
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+        let samples = problem_size.pages.iter().map(|page| sample(problem_size, page).footprint());
+        let pairs = pairs(problem_size)
+            .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
+        let order = OrderSizes::new(problem_size)
             .map(|own| own.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, own.keys.len));
         // A round that is recorded as a graph keeps a task for every node that might be split.
-        let recorded = if room.plans_ahead { demand.shape.classes * demand.shape.widest() * TASK_WORDS } else { 0 };
-        let own = [StateSizes::new(demand, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
-        shared::shared(demand, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
+        let recorded =
+            if room.plans_ahead { problem_size.shape.classes * problem_size.shape.widest() * TASK_WORDS } else { 0 };
+        let own = [StateSizes::new(problem_size, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
+        shared::shared(problem_size, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
     }
 }
 
@@ -61,25 +62,25 @@ pub fn groups(layout: &Measures) -> Size<Group> {
 }
 
 /// The ids of a page's rows that a round samples.
-pub fn sample(demand: &Demand, page: &Page) -> Size<u32> {
-    Purpose::Rows.of(if page.is_train && demand.samples_rows { page.rows } else { 0 })
+pub fn sample(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
+    Purpose::Rows.of(if page.is_train && problem_size.samples_rows { page.rows } else { 0 })
 }
 
 /// For unweighted AUC: the size of the key buffer, and the most keys that are sorted.
-pub fn pairs(demand: &Demand) -> Option<(Size<u32>, usize)> {
-    let [train, valid] = demand.rows.parts;
-    let is_wanted = demand.metrics.iter().any(|&metric| counts_pairs(demand, metric));
-    is_wanted.then(|| (Purpose::Metrics.of(demand.rows.most()), train.rarer.max(valid.rarer)))
+pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
+    let [train, valid] = problem_size.rows.parts;
+    let is_wanted = problem_size.metrics.iter().any(|&metric| counts_pairs(problem_size, metric));
+    is_wanted.then(|| (Purpose::Metrics.of(problem_size.rows.most()), train.rarer.max(valid.rarer)))
 }
 
-fn counts_pairs(demand: &Demand, metric: Metric) -> bool {
-    metric == Metric::Auc && !demand.rows.is_weighted
+fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
+    metric == Metric::Auc && !problem_size.rows.is_weighted
 }
 
 /// The byte offsets of the gradient scales, the sample sizes and the feature mask within `State::round`.
-pub fn round_offsets(demand: &Demand, room: &Room) -> [usize; 3] {
-    let sizes = size_of::<RoundSeeds>() + demand.shape.classes * size_of::<Gauge>();
-    [size_of::<RoundSeeds>(), sizes, sizes + 4 * demand.pages.len() * room.stretches()]
+pub fn round_offsets(problem_size: &ProblemSize, room: &MemoryPlan) -> [usize; 3] {
+    let sizes = size_of::<RoundSeeds>() + problem_size.shape.classes * size_of::<GradientScale>();
+    [size_of::<RoundSeeds>(), sizes, sizes + 4 * problem_size.pages.len() * room.stretches()]
 }
 
 sizes! {
@@ -100,21 +101,21 @@ sizes! {
 }
 
 impl StateSizes {
-    pub fn new(demand: &Demand, room: &Room) -> Self {
-        let Demand { layout, shape, .. } = demand;
-        let refitted = if demand.rows.objective.refits_leaves() { room.nodes + 1 } else { 0 };
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+        let ProblemSize { layout, shape, .. } = problem_size;
+        let refitted = if problem_size.rows.objective.refits_leaves() { room.nodes + 1 } else { 0 };
         let closed = shape.lanes * (shape.max_leaves as usize).min(2 * shape.widest());
         Self {
             features: Purpose::Bins.of(layout.features + layout.bundles),
             categories: Purpose::Bins.of(layout.categories),
-            status: Purpose::Metrics.of(CLOCK_WORDS + 2 * demand.metrics.len() * TALLY_WORDS),
+            status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
             schedule: Purpose::Nodes.of(1),
-            round: Purpose::Nodes.of(round_offsets(demand, room)[2] + shape.classes * layout.features),
+            round: Purpose::Nodes.of(round_offsets(problem_size, room)[2] + shape.classes * layout.features),
             refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),
-            class_weights: Purpose::Scores.of(demand.class_weights),
-            slopes: Purpose::Nodes.of(demand.slopes),
-            feature_groups: Purpose::Nodes.of(demand.feature_groups),
+            class_weights: Purpose::Scores.of(problem_size.class_weights),
+            slopes: Purpose::Nodes.of(problem_size.slopes),
+            feature_groups: Purpose::Nodes.of(problem_size.feature_groups),
             operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed)),
         }
     }
@@ -135,19 +136,21 @@ sizes! {
 }
 
 impl OrderSizes {
-    pub fn new(demand: &Demand) -> Option<Self> {
-        let (rows, queries) = (&demand.rows, demand.rows.parts[0].queries);
+    pub fn new(problem_size: &ProblemSize) -> Option<Self> {
+        let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
         let (in_queries, trained, on_curves) =
             if rows.is_ranked() { (rows.most(), rows.trained(), 0) } else { (0, 0, rows.most()) };
-        demand.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(demand, metric)).then(|| Self {
-            keys: Purpose::Metrics.of(rows.most()),
-            margins: Purpose::Metrics.of(in_queries),
-            ranked: Purpose::Metrics.of(in_queries),
-            ideals: Purpose::Scores.of(queries),
-            pulls: Purpose::Gradients.of(queries),
-            lambdas: Purpose::Gradients.of(trained),
-            through: Purpose::Metrics.of(on_curves),
-            run_totals: Purpose::Metrics.of(on_curves.min(RUNS)),
-        })
+        problem_size.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(problem_size, metric)).then(
+            || Self {
+                keys: Purpose::Metrics.of(rows.most()),
+                margins: Purpose::Metrics.of(in_queries),
+                ranked: Purpose::Metrics.of(in_queries),
+                ideals: Purpose::Scores.of(queries),
+                pulls: Purpose::Gradients.of(queries),
+                lambdas: Purpose::Gradients.of(trained),
+                through: Purpose::Metrics.of(on_curves),
+                run_totals: Purpose::Metrics.of(on_curves.min(RUNS)),
+            },
+        )
     }
 }

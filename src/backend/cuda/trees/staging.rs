@@ -7,7 +7,7 @@ use super::sort::Sorter;
 use super::summary::DistinctCount;
 use super::transfer::{Transfers, UploadedColumn};
 use crate::error::Result;
-use crate::memory::{Concession, Footprint, Purpose, Size, sizes};
+use crate::memory::{Footprint, MemorySaving, Purpose, Size, sizes};
 use crate::trees::binning::{LevelCount, Load, Measures, Pick};
 
 /// Samples are sorted and read back this many keys at a time.
@@ -97,8 +97,8 @@ impl Upload {
         Self { rows: load.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed + piece_rows * row_bytes) }
     }
 
-    fn concession(&self) -> Option<Concession> {
-        (self.piece_rows < self.rows).then_some(Concession::SmallerUploads)
+    fn concession(&self) -> Option<MemorySaving> {
+        (self.piece_rows < self.rows).then_some(MemorySaving::SmallerUploads)
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -107,7 +107,7 @@ impl Upload {
 
     /// Allocates the device buffer that uploads are copied to, and returns the rows of each piece.
     pub fn pieces(self, gpu: &Gpu, transfers: &mut Transfers) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
-        gpu.ledger.concede(self.concession());
+        gpu.ledger.record_savings(self.concession());
         transfers.expect(self.device_buffer)?;
         Ok((0..self.rows)
             .step_by(self.piece_rows.max(1))

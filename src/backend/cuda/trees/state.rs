@@ -64,16 +64,19 @@ impl State {
         table: Table,
         labels: &Labels,
     ) -> Result<Self> {
-        let (demand, room) = (&spec.demand, &spec.room);
-        let (sizes, nodes) = (StateSizes::new(demand, room), NodeSizes::new(demand, room));
-        let parts = [DeviceLabels::new(&gpu, demand, labels, false)?, DeviceLabels::new(&gpu, demand, labels, true)?];
-        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, MarginOrder::new(&gpu, demand, labels)?);
+        let (problem_size, room) = (&spec.problem_size, &spec.room);
+        let (sizes, nodes) = (StateSizes::new(problem_size, room), NodeSizes::new(problem_size, room));
+        let parts = [
+            DeviceLabels::new(&gpu, problem_size, labels, false)?,
+            DeviceLabels::new(&gpu, problem_size, labels, true)?,
+        ];
+        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, MarginOrder::new(&gpu, problem_size, labels)?);
         let (streamer, slices) = match &room.paging {
             Some(paging) => Streamer::new(&gpu, &layout, spec, paging, &table).map(|(own, all)| (Some(own), all))?,
             None => (None, Vec::from_iter((0..).zip(&table).map(|(at, (page, bins))| (at, *page, bins.view(page))))),
         };
         let mut rows = table.iter().map(|&(page, _)| Rows::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
-        let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(demand, room));
+        let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(problem_size, room));
         let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
             let (page_labels, sample_size) =
                 (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index).cast());
@@ -162,7 +165,7 @@ impl State {
     pub fn is_plain(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);
-        is_common && self.class_weights.len() == 0 && !self.spec.demand.rows.is_weighted
+        is_common && self.class_weights.len() == 0 && !self.spec.problem_size.rows.is_weighted
     }
 
     pub fn clear_tags(&self) -> Result<()> {
@@ -174,7 +177,7 @@ impl State {
     }
 
     pub fn context(&self) -> TreeContext {
-        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.demand, &self.spec.room);
+        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.problem_size, &self.spec.room);
         let constraints = &self.spec.constraints;
         TreeContext {
             features: self.features.at(0),
@@ -182,7 +185,7 @@ impl State {
             categories: self.categories.at(0),
             round: self.round.at(0).cast(),
             mask: self.round.at(mask_offset),
-            gauges: self.round.at(gauges_offset).cast(),
+            gradient_scales: self.round.at(gauges_offset).cast(),
             nodes: self.nodes.at(0),
             sets: self.sets.at(0),
             candidates: self.candidates.at(0),
@@ -201,7 +204,7 @@ impl State {
             sample_below: self.spec.sample_below.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
             bins: self.layout.bins as u32,
-            slot_len: self.spec.demand.slot_len as u32,
+            slot_len: self.spec.problem_size.slot_len as u32,
             set_words: self.set_words as u32,
             trees: self.spec.classes() as u32,
             lanes: self.spec.lanes as u32,

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::memory::Traffic;
 use crate::rounds::Clock;
 use crate::trees::binning::{Group, Layout, Page};
-use crate::trees::paging::{Paging, Stretch};
+use crate::trees::paging::{PageSlice, Paging};
 use crate::trees::spec::Spec;
 
 /// A slice of a table page: the index of that page, the slice's rows, and a view that has bins if they are
@@ -24,7 +24,7 @@ pub struct Streamer {
     _resident: Buffer<u8>,
     table: Table,
     groups: Vec<Group>,
-    streamed: Vec<Stretch>,
+    streamed: Vec<PageSlice>,
     /// The number of pages already sent. Every pass begins with the same pages, so they are sent as the previous
     /// pass ends.
     sent_ahead: Cell<usize>,
@@ -47,7 +47,7 @@ impl Streamer {
         let starts = table.iter().map(|(_, bins)| bins.starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
         let entries_before = |page: usize, row: usize| starts[page].get(row).map_or(0, |&start| start as usize);
         let pages = Vec::from_iter(table.iter().map(|(page, _)| *page));
-        let [stay, streamed] = paging.cut(&spec.demand.layout, &pages, entries_before);
+        let [stay, streamed] = paging.cut(&spec.problem_size.layout, &pages, entries_before);
 
         let (resident, mut at, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
         for stretch in &stay {
@@ -67,7 +67,7 @@ impl Streamer {
             groups: layout.groups.clone(),
             streamed,
             sent_ahead: Cell::new(0),
-            traffic: Traffic::new(&gpu.ledger, paging.streaming(&spec.demand, spec.room.pool_cap)),
+            traffic: Traffic::new(&gpu.ledger, paging.streaming(&spec.problem_size, spec.room.pool_cap)),
             marks: VecDeque::new(),
             reported: [0; 2],
         };
@@ -88,7 +88,7 @@ impl Streamer {
             }
             self.ring.receive(|address| work(&placed(stretch, address, *view)))?;
         }
-        let in_every_pass = |stretch: &&Stretch| stretch.page.is_train == self.streamed[0].page.is_train;
+        let in_every_pass = |stretch: &&PageSlice| stretch.page.is_train == self.streamed[0].page.is_train;
         let ahead = self.streamed.iter().take_while(in_every_pass).take(self.ring.buffers());
         self.sent_ahead.set(ahead.clone().count());
         ahead.into_iter().try_for_each(send)
@@ -110,8 +110,8 @@ impl Streamer {
 }
 
 /// Queues the copies of one slice's bins. Adjacent groups with the same stride go in one strided copy.
-fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> Result<()> {
-    let (Stretch { page, entries, .. }, (whole, bins)) = (stretch, &table[stretch.source]);
+fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &PageSlice) -> Result<()> {
+    let (PageSlice { page, entries, .. }, (whole, bins)) = (stretch, &table[stretch.source]);
     let before = page.first - whole.first;
     for alike in groups.chunk_by(|a, b| a.stride == b.stride) {
         let (start, stride) = (alike[0].start as usize, alike[0].stride as usize);
@@ -129,7 +129,7 @@ fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &Stretch) -> 
 }
 
 /// The view of a slice whose bins have been uploaded to `address`.
-fn placed(stretch: &Stretch, address: Ptr<u8>, view: PageView) -> PageView {
+fn placed(stretch: &PageSlice, address: Ptr<u8>, view: PageView) -> PageView {
     if stretch.starts_at == stretch.entries_at {
         return PageView { bins: address, ..view };
     }

@@ -14,7 +14,7 @@ use super::transfer::Transfers;
 use crate::error::{Error, Result};
 use crate::memory::{Purpose, Size};
 use crate::trees::binning::{Group, Layout, Measures, Page, SparseBins};
-use crate::trees::device::{BinnedRows, Trainer, Whereabouts};
+use crate::trees::device::{BinLocation, BinnedRows, Trainer};
 use crate::trees::labels::Labels;
 use crate::trees::sizes::stored_bytes;
 use crate::trees::spec::Spec;
@@ -131,9 +131,9 @@ impl BinnedRows for CudaRows {
         Ok(SparseBins { starts: bins.starts.read()?, entries: bins.entries.read()? })
     }
 
-    fn whereabouts(&self) -> Option<Whereabouts> {
+    fn bin_location(&self) -> Option<BinLocation> {
         let pages = self.pages.borrow();
-        Some(Whereabouts {
+        Some(BinLocation {
             bytes: stored_bytes(
                 &Measures::of(&self.layout),
                 pages.iter().map(|(page, bins)| (page, bins.entries.len())),

@@ -37,7 +37,7 @@ pub struct CudaTrainer {
 
 impl CudaTrainer {
     pub fn new(state: State) -> Result<Self> {
-        let operands = state.gpu.sized(StateSizes::new(&state.spec.demand, &state.spec.room).operands)?;
+        let operands = state.gpu.sized(StateSizes::new(&state.spec.problem_size, &state.spec.room).operands)?;
         Ok(Self {
             state,
             pool: Vec::new(),
@@ -100,7 +100,7 @@ impl CudaTrainer {
 impl Trainer for CudaTrainer {
     fn reserve(&mut self, slots: usize) -> Result<()> {
         if let Some(more @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
-            let slot_len = self.state.spec.demand.slot_len;
+            let slot_len = self.state.spec.problem_size.slot_len;
             let memory = self.state.gpu.zeroed(Purpose::Histograms, more * slot_len)?;
             self.slot_addresses.extend((0..more).map(|slot| memory.at(slot * slot_len)));
             self.pool.push(memory);

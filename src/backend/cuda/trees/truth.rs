@@ -4,10 +4,10 @@ use super::Gpu;
 use super::arguments::LabelsView;
 use super::driver::{Buffer, Ptr};
 use crate::error::Result;
-use crate::metrics::Truth;
-use crate::trees::demand::Demand;
+use crate::metrics::GroundTruth;
 use crate::trees::labels::Labels;
-use crate::trees::sizes::TruthSizes;
+use crate::trees::problem_size::ProblemSize;
+use crate::trees::sizes::LabelSizes;
 
 pub struct DeviceLabels {
     /// The position of the first of these rows among all rows. Training rows come before validation rows.
@@ -24,13 +24,13 @@ pub struct DeviceLabels {
 }
 
 impl DeviceLabels {
-    pub fn new(gpu: &Gpu, demand: &Demand, all: &Labels, is_train: bool) -> Result<Self> {
-        let Truth { labels, weights, weight_scale, queries, yardsticks } = all.part(is_train);
-        let part = &demand.rows.parts[usize::from(!is_train)];
-        let sizes = TruthSizes::new(demand, part);
-        let bests = yardsticks.iter().map(|own| gpu.filled(TruthSizes::bests(own.metric, part), &own.bests));
+    pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all: &Labels, is_train: bool) -> Result<Self> {
+        let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all.part(is_train);
+        let part = &problem_size.rows.parts[usize::from(!is_train)];
+        let sizes = LabelSizes::new(problem_size, part);
+        let bests = normalizers.iter().map(|own| gpu.filled(LabelSizes::bests(own.metric, part), &own.bests));
         Ok(Self {
-            first: if is_train { 0 } else { demand.rows.trained() },
+            first: if is_train { 0 } else { problem_size.rows.trained() },
             labels: gpu.filled(sizes.labels, labels)?,
             weights: gpu.filled(sizes.weights, weights)?,
             weight_scale: *weight_scale,
@@ -38,7 +38,7 @@ impl DeviceLabels {
             query_starts: gpu.filled(sizes.query_starts, &queries.starts)?,
             discounts: gpu.filled(sizes.discounts, &queries.discounts)?,
             bests: bests.collect::<Result<_>>()?,
-            divisors: yardsticks.iter().map(|own| own.divisor).collect(),
+            divisors: normalizers.iter().map(|own| own.divisor).collect(),
         })
     }
 

@@ -1,8 +1,8 @@
 //! What a survey says about a column's dates, beyond its type.
 
-use super::{Survey, Way};
+use super::{TypeStats, Way};
 
-impl Survey {
+impl TypeStats {
     /// Whether nearly every cell is a date, even if the order of day and month is still open.
     pub fn is_mostly_dates(&self) -> bool {
         self.filled > 0 && self.mostly(self.dates())

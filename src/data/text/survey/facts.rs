@@ -1,11 +1,11 @@
 //! Summarises the formats detected in a table's columns, for display and storage.
 
-use super::{Survey, Way};
+use super::{TypeStats, Way};
 use crate::config::{DAY_ORDERS, DECIMALS};
 use crate::data::text::{DayOrder, DecimalMark, MISSING};
 use crate::data::{ColumnType, Detected, names};
 
-impl Survey {
+impl TypeStats {
     /// Each column comes with its name and the type that it is read as.
     pub fn facts(columns: &[(&str, ColumnType, &Self)]) -> Vec<Detected> {
         let mut facts = Detected::merge(columns.iter().flat_map(|(_, _, survey)| survey.ways()));

@@ -10,8 +10,8 @@ mod verdict;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-pub use self::parts::Habits;
-pub use self::verdict::{ROUNDED, Verdict};
+pub use self::parts::FileSpelling;
+pub use self::verdict::{InferredType, ROUNDED};
 use super::dates::other_time;
 use super::number::{is_decorated, is_digits, is_exponent_code, looks_like_code, unsigned};
 use super::signs::strip_affixes;
@@ -80,7 +80,7 @@ enum Way {
 
 /// The statistics from which a column's type and format are inferred. Surveys of separate blocks can be merged.
 #[derive(Debug, Clone, Default)]
-pub struct Survey {
+pub struct TypeStats {
     /// The word for a position in messages: `line` or `row`.
     unit: &'static str,
     asked_mark: Option<DecimalMark>,
@@ -141,7 +141,7 @@ pub struct Survey {
     has_typed_fractions: bool,
 }
 
-impl Survey {
+impl TypeStats {
     pub fn new(unit: &'static str, settings: &ReadSettings) -> Self {
         let (asked_mark, asked_order, not_missing) =
             (settings.decimal, settings.date_order, settings.not_missing.clone());

@@ -1,17 +1,17 @@
 //! Merges one column's surveys from several files.
 
-use super::{Survey, Way};
+use super::{TypeStats, Way};
 use crate::data::source::Reading;
 use crate::data::text::{DayOrder, DecimalMark};
 
 /// One file's decimal mark and date order for a column. Each is `None` unless the files differ in it.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Habits {
+pub struct FileSpelling {
     mark: Option<DecimalMark>,
     order: Option<DayOrder>,
 }
 
-impl Habits {
+impl FileSpelling {
     pub fn adapt(self, reading: &Reading) -> Reading {
         match *reading {
             Reading::Integer(mark) => Reading::Integer(self.mark.unwrap_or(mark)),
@@ -22,7 +22,7 @@ impl Habits {
     }
 }
 
-impl Survey {
+impl TypeStats {
     /// Names the file in each example.
     pub fn in_file(mut self, name: &str) -> Self {
         let strays = self.tallies.iter_mut().flat_map(|tally| &mut tally.strays);
@@ -34,7 +34,7 @@ impl Survey {
     }
 
     /// Files that clearly differ in their decimal mark or their order of day and month are each read their own way.
-    pub fn of_parts(mut parts: Vec<Self>) -> (Self, Vec<Habits>) {
+    pub fn of_parts(mut parts: Vec<Self>) -> (Self, Vec<FileSpelling>) {
         let differ = |parts: &[Self], one: Way, other: Way| {
             let prefers = |one, other| parts.iter().any(|part| part.tally(one).read > part.tally(other).read);
             prefers(one, other) && prefers(other, one)
@@ -47,7 +47,8 @@ impl Survey {
             });
         let mut spelling = Vec::new();
         for part in &mut parts {
-            let own = Habits { mark: marks_differ.then(|| part.mark()), order: orders_differ.then(|| part.order()) };
+            let own =
+                FileSpelling { mark: marks_differ.then(|| part.mark()), order: orders_differ.then(|| part.order()) };
             // Swap this file's interpretation into the first slot, so that the first slot wins in the merged survey.
             if own.mark == Some(DecimalMark::Comma) {
                 part.tallies.swap(Way::Point as usize, Way::Comma as usize);

@@ -1,7 +1,7 @@
 //! Connects type inference to a model's schema: records a training column's format, and checks whether another file's
 //! column can be read in that format.
 
-use super::{Survey, Way};
+use super::{TypeStats, Way};
 use crate::data::schema::TrainedMark;
 use crate::data::source::Reading;
 use crate::data::text::{DayOrder, DecimalMark};
@@ -15,7 +15,7 @@ impl From<DecimalMark> for TrainedMark {
     }
 }
 
-impl Survey {
+impl TypeStats {
     pub fn shown_mark(&self) -> TrainedMark {
         if self.varies.0 {
             TrainedMark::Unknown

@@ -1,6 +1,6 @@
 //! Chooses a column's type from its survey's counts, with a warning for each doubtful decision.
 
-use super::{COMPARED_WORDS, Survey, Tally, Way};
+use super::{COMPARED_WORDS, Tally, TypeStats, Way};
 use crate::data::ColumnType;
 use crate::data::levels::{LevelRule, near_duplicates};
 use crate::data::source::Reading;
@@ -22,9 +22,9 @@ const MOST_PLACEHOLDERS: usize = 3;
 const QUANTITY_HASH_BITS: u32 = 24;
 
 /// How a column is read, and any warnings about that, each of which completes "column X …".
-pub type Verdict = (Reading, Vec<String>);
+pub type InferredType = (Reading, Vec<String>);
 
-impl Survey {
+impl TypeStats {
     /// Gives every column the decimal mark on which the file's unambiguous columns agree. `separator` is `None` for
     /// JSON and sheets.
     pub fn share_decimal_mark(surveys: &mut [Self], separator: Option<u8>) {
@@ -76,7 +76,7 @@ impl Survey {
     }
 
     /// Infers the column's type.
-    pub fn decide(&self) -> Verdict {
+    pub fn decide(&self) -> InferredType {
         let (numbers, dates) = (self.tally(self.number_way()).read, self.tally(self.time_way()).read);
         let as_text =
             |doubt: Option<String>| (Reading::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(doubt));
@@ -143,7 +143,7 @@ impl Survey {
     }
 
     /// For a model with no schema: the column as the type that it had in training, or else why it cannot be.
-    pub fn read_as(&self, kind: ColumnType) -> Result<Verdict, String> {
+    pub fn read_as(&self, kind: ColumnType) -> Result<InferredType, String> {
         let (way, noun) = match kind {
             ColumnType::Category => return Ok((Reading::Text(self.level_rule(kind)), Vec::new())),
             ColumnType::Number => (self.number_way(), "numbers"),
@@ -164,7 +164,7 @@ impl Survey {
     }
 
     /// Reads the column as numbers, as `data.numeric` requests. The error says why that is impossible.
-    pub fn force_numbers(&self) -> Result<Verdict, String> {
+    pub fn force_numbers(&self) -> Result<InferredType, String> {
         if self.filled > 0 && self.tally(self.number_way()).read == 0 {
             return Err(format!("has no numbers, but {}. Take it out of data.numeric", self.strays(self.number_way())));
         }
@@ -197,7 +197,7 @@ impl Survey {
     }
 
     /// Reads the column as numbers, with any other cells as missing.
-    pub fn as_numbers(&self) -> Verdict {
+    pub fn as_numbers(&self) -> InferredType {
         let mark = self.mark();
         let mut doubts = Vec::from_iter(self.stray_warning(self.number_way(), "numbers"));
         if let Some(question) = self.mark_question() {
@@ -277,7 +277,7 @@ impl Survey {
         format!("has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal", self.place(*place))
     }
 
-    pub(super) fn as_times(&self) -> Result<Verdict, String> {
+    pub(super) fn as_times(&self) -> Result<InferredType, String> {
         let (way, is_open) = (self.time_way(), self.asked_order.is_none());
         let fix = "Set data.date_order to day_first or month_first";
         if let Some((place, cell)) = self.unresolved_ambiguity(Way::DayFirst, Way::MonthFirst).filter(|_| is_open) {

@@ -110,9 +110,12 @@ fn waiting(buffer: &mut Buffer, area: Rect, insight: &Insight) {
         }
         (Some(error), _) => text::failure(&error.to_string(), "", area.width.min(90)),
         (None, Some(tick)) if insight.judged.is_none() => {
-            let gauge =
-                bars::gauge(tick.done as f64 / tick.of.max(1) as f64, usize::from(area.width).min(30), theme::BLUE);
-            vec![muted(format!("{}…", tick.step.label())).into(), Vec::from(gauge).into()]
+            let gradient_scale = bars::gradient_scale(
+                tick.done as f64 / tick.of.max(1) as f64,
+                usize::from(area.width).min(30),
+                theme::BLUE,
+            );
+            vec![muted(format!("{}…", tick.step.label())).into(), Vec::from(gradient_scale).into()]
         }
         _ => vec![muted("Working it out…").into()],
     };

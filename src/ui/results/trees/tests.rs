@@ -7,7 +7,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use crate::app::fixtures::{finished, play, press, with_runs};
-use crate::app::{Ask, Effect, Event, Finding, Judged, State, update};
+use crate::app::{AnalysisRequest, Effect, Evaluated, Event, Finding, State, update};
 use crate::backend::Session;
 use crate::config::{DeviceChoice, Draft};
 use crate::error::{Error, Result};
@@ -70,12 +70,19 @@ impl Bench {
 
     fn findings(&self, effect: &Effect) -> Vec<Result<Finding>> {
         match (effect, &self.study) {
-            (Effect::Explain(_, Ask::Model), _) => vec![Ok(Finding::Model(self.model.clone(), by_gain(&self.model)))],
+            (Effect::Explain(_, AnalysisRequest::Model), _) => {
+                vec![Ok(Finding::Model(self.model.clone(), by_gain(&self.model)))]
+            }
             (Effect::Explain(..), Err(error)) => vec![Err(error.clone())],
-            (Effect::Explain(_, Ask::Effects(output)), Ok(study)) => vec![Ok(Finding::Effects(study.effects(*output)))],
-            (Effect::Explain(_, Ask::Rows), Ok(study)) => {
-                let judged = Judged { facts: study.facts(), doubts: Vec::new(), diagnostics: study.diagnostics() };
-                vec![Ok(Finding::Judged(judged.into())), study.permutation(&mut |_| Ok(())).map(Finding::Permutation)]
+            (Effect::Explain(_, AnalysisRequest::Effects(output)), Ok(study)) => {
+                vec![Ok(Finding::Effects(study.effects(*output)))]
+            }
+            (Effect::Explain(_, AnalysisRequest::Rows), Ok(study)) => {
+                let judged = Evaluated { facts: study.facts(), doubts: Vec::new(), diagnostics: study.diagnostics() };
+                vec![
+                    Ok(Finding::Evaluated(judged.into())),
+                    study.permutation(&mut |_| Ok(())).map(Finding::Permutation),
+                ]
             }
             (Effect::SetThreshold(_, threshold), _) => vec![Ok(Finding::ThresholdSaved(*threshold))],
             _ => Vec::new(),
@@ -114,7 +121,7 @@ fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
     let mut bench = Bench::new(TASKS[0]);
     assert_eq!(bench.press("h"), []);
     bench.shows("Tree 1 of");
-    let asks = [Ask::Rows, Ask::Effects(0)].map(|ask| Effect::Explain("0001".to_owned(), ask));
+    let asks = [AnalysisRequest::Rows, AnalysisRequest::Effects(0)].map(|ask| Effect::Explain("0001".to_owned(), ask));
     assert_eq!(bench.press("llllllllll"), asks);
     bench.shows("80 validation rows");
 }

@@ -10,7 +10,7 @@ mod users;
 
 use pulp::Arch;
 
-use crate::backend::cpu::crew;
+use crate::backend::cpu::thread_pool;
 use crate::factors::bpr::Bpr;
 use crate::factors::device::Shape;
 use crate::random::Stream;
@@ -109,13 +109,14 @@ impl<'a> Waves<'a> {
             Run { waves, stream, visits, first_visit, first_user, users, visitors, items }
         };
         let losses: Vec<f64>;
-        (self.runs, losses) = crew::map(runs.map(run).collect(), |run| Arch::new().dispatch(run)).into_iter().unzip();
+        (self.runs, losses) =
+            thread_pool::map(runs.map(run).collect(), |run| Arch::new().dispatch(run)).into_iter().unzip();
         (losses.iter().sum(), self.runs.iter().map(|run| run.terms.len() as u64 / 2).sum())
     }
 
     pub fn move_items(&self, items: &mut [f32], visitors: &[f32]) {
         let ranges = carve(items, self.firsts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
-        crew::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
+        thread_pool::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
             Arch::new().dispatch(ItemUpdate { waves: self, range, items, visitors });
         });
     }

@@ -24,7 +24,7 @@ use crate::error::{Error, Result};
 use crate::factors::Factors;
 use crate::factors::als::Als;
 use crate::factors::device::{RoundReport, Scored, Shape, Step, Trainer, best_of, list_key};
-use crate::memory::{Concession, Traffic};
+use crate::memory::{MemorySaving, Traffic};
 use crate::progress::Side;
 use crate::units;
 use pager::{Pager, PassInputs, copy};
@@ -58,7 +58,7 @@ impl StreamedAls {
         })?;
         let passes = Pass::round(large, als.cg_steps);
         let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.needs())));
-        gpu.ledger.concede([Concession::StreamsFactors(streaming)]);
+        gpu.ledger.record_savings([MemorySaving::StreamsFactors(streaming)]);
         let small_size = if large == Side::Users { sizes.items } else { sizes.users };
         Ok(Self {
             pager,
@@ -148,7 +148,7 @@ impl Trainer for StreamedAls {
     }
 
     fn keep(&mut self) -> Result<()> {
-        self.gpu.ledger.concede([Concession::BestOnHost]);
+        self.gpu.ledger.record_savings([MemorySaving::BestOnHost]);
         let buffer = self.kept.take().map(|[large, _]| large);
         self.kept = Some(self.download(buffer)?);
         Ok(())

@@ -117,7 +117,7 @@ impl Pager {
                 &PageLocation::Resident(at) => {
                     work(page, self.resident.at(at))?;
                     if needs.by_large {
-                        self.ring.return_from(&self.resident, at..at + page.bounds[0], copy_back)?;
+                        self.ring.download_from(&self.resident, at..at + page.bounds[0], copy_back)?;
                     }
                 }
                 PageLocation::Streamed(pairs) => {
@@ -128,7 +128,7 @@ impl Pager {
                     })?;
                     self.ring.receive(|address| work(page, address))?;
                     if needs.by_large {
-                        self.ring.return_last(copy_back)?;
+                        self.ring.download_last(copy_back)?;
                     }
                 }
             }

@@ -6,7 +6,7 @@ use crate::backend::cuda::factors::als::{LONGEST_PIECE, LONGEST_SHORT_ROW};
 use crate::backend::cuda::factors::sizes::{GramSizes, LongSizes, LossSizes, TrainerSizes, scoring};
 use crate::backend::cuda::factors::solver::LongRow;
 use crate::factors::Form;
-use crate::memory::{Concession, Footprint, Purpose, Size, Streaming, sizes, streaming};
+use crate::memory::{Footprint, MemorySaving, Purpose, Size, Streaming, sizes, streaming};
 use crate::progress::Side;
 
 /// The bytes per pair in a page: an index and a value in each of the two copies.
@@ -43,7 +43,7 @@ sizes! {
 /// How the memory left after the fixed buffers is divided between scoring, the ring of `buffers` transfer buffers, and
 /// the resident pages.
 pub struct MemorySplit {
-    pub scoring: (Size<u32>, Option<Concession>),
+    pub scoring: (Size<u32>, Option<MemorySaving>),
     pub buffers: usize,
     pub ring: Size<u8>,
     pub resident: Size<u8>,
@@ -176,7 +176,7 @@ impl Paging {
             bytes_per_second: None,
         };
         let concessions =
-            [Some(Concession::StreamsFactors(streaming)), smaller, keeps_best.then_some(Concession::BestOnHost)];
+            [Some(MemorySaving::StreamsFactors(streaming)), smaller, keeps_best.then_some(MemorySaving::BestOnHost)];
         let shared = scoring.footprint() + ring.footprint() + resident.footprint();
         self.fixed() + shared + concessions.into_iter().map(Footprint::conceding).sum()
     }

@@ -10,7 +10,7 @@ use crate::progress::{Observer, Progress, RankLoad};
 
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
 
-pub struct Muster<'a> {
+pub struct RankStatus<'a> {
     share: &'a Share,
     /// The traffic counters at the start of the first round.
     before: Traffic,
@@ -18,7 +18,7 @@ pub struct Muster<'a> {
     reported: Option<Instant>,
 }
 
-impl<'a> Muster<'a> {
+impl<'a> RankStatus<'a> {
     pub fn new(share: &'a Share) -> Self {
         Self { share, before: share.team.traffic(), latest: Vec::new(), reported: None }
     }

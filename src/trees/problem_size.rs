@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::binning::{Measures, Page};
-use super::device::Habits;
+use super::device::DeviceTuning;
 use super::growth::Shape;
 use super::spec::Rules;
 use crate::config::{Config, Metric, Objective, Slope};
@@ -77,8 +77,8 @@ impl RowsOutline {
         self.parts[0].rows.max(self.parts[1].rows)
     }
 
-    pub fn pages(&self, habits: Habits) -> Vec<Page> {
-        Page::divide(self.parts[0].rows, self.parts[1].rows, habits.page_rows)
+    pub fn pages(&self, tuning: DeviceTuning) -> Vec<Page> {
+        Page::divide(self.parts[0].rows, self.parts[1].rows, tuning.page_rows)
     }
 
     pub fn is_ranked(&self) -> bool {
@@ -88,7 +88,7 @@ impl RowsOutline {
 
 /// Every count that a trainer's buffer sizes depend on.
 #[derive(Debug, Clone)]
-pub struct Demand {
+pub struct ProblemSize {
     pub rows: RowsOutline,
     pub layout: Measures,
     pub pages: Vec<Page>,
@@ -105,13 +105,13 @@ pub struct Demand {
     pub streams: Streams,
 }
 
-impl Demand {
-    pub fn new(rows: RowsOutline, layout: Measures, config: &Config, habits: Habits) -> Self {
+impl ProblemSize {
+    pub fn new(rows: RowsOutline, layout: Measures, config: &Config, tuning: DeviceTuning) -> Self {
         let model = &config.model;
         let trees = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
-        let shape = Shape::new(model, trees, rows.trained(), habits.lookahead).over(layout.features);
+        let shape = Shape::new(model, trees, rows.trained(), tuning.lookahead).over(layout.features);
         Self {
-            pages: rows.pages(habits),
+            pages: rows.pages(tuning),
             // Metrics that do not suit the objective are refused before anything is allocated.
             metrics: metrics::resolve(&config.eval.metrics, rows.objective).unwrap_or_default(),
             slot_len: Rules::new(model).slot_len(layout.bins),
@@ -119,8 +119,8 @@ impl Demand {
             class_weights: if model.class_weight.is_some() { rows.target_classes } else { 0 },
             slopes: if model.monotone.iter().any(|(_, slope)| *slope != Slope::Free) { layout.features } else { 0 },
             feature_groups: layout.features * model.interactions.len().div_ceil(64),
-            would_plan_ahead: habits.rounds_in_flight > 1 && shape.is_whole_levels(),
-            streams: habits.streams,
+            would_plan_ahead: tuning.rounds_in_flight > 1 && shape.is_whole_levels(),
+            streams: tuning.streams,
             rows,
             layout,
             shape,

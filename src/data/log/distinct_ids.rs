@@ -14,7 +14,7 @@ use crate::random::mix;
 /// The sketch's k. A count is exact up to k, and beyond that has a relative standard error of 1/√k.
 const KEPT: usize = 1 << 14;
 /// The factor that allows for the sketch's error: five standard errors.
-pub const CENSUS_SLACK: f64 = 1.04;
+pub const ID_COUNT_SLACK: f64 = 1.04;
 
 /// Counts the distinct users and items in the rows of a typed training file that pass the filter. Each thread reads,
 /// filters and hashes a whole row group, since joining row groups into batches would take most of the time.
@@ -115,7 +115,7 @@ mod tests {
             },
         ];
         for (column, (ids, slack)) in
-            columns.into_iter().flat_map(|it| [(it, (10_000, 1.0)), (it, (90_000, CENSUS_SLACK))])
+            columns.into_iter().flat_map(|it| [(it, (10_000, 1.0)), (it, (90_000, ID_COUNT_SLACK))])
         {
             let mut distinct = KmvSketch::default();
             // Each id comes three times, and two pieces are read side by side.

@@ -19,10 +19,10 @@ use crate::error::{Error, Result};
 use crate::factors::{self, stored};
 use crate::files;
 use crate::progress::Outcome;
-use crate::rounds::Continuity;
+use crate::rounds::Checkpointing;
 use crate::trees::{self, Binned};
 
-pub(super) struct Material {
+pub(super) struct PreparedData {
     data: Data,
     /// The binned table, and the `model.max_bins` that it was binned with.
     binned: Option<(u32, Binned)>,
@@ -55,7 +55,7 @@ enum Model {
     FinalFactors(factors::Model, Arc<WholeLog>),
 }
 
-impl Material {
+impl PreparedData {
     /// Loads the data, reporting progress to `watcher`. Returns early if the worker is asked to stop.
     pub fn load(
         config: &Config,
@@ -160,7 +160,7 @@ impl Material {
         from: Option<Stored>,
         reporter: &mut Reporter,
     ) -> Result<Fitted> {
-        let mut keeper = reporter.keeper();
+        let mut sink = reporter.sink();
         let (model, outcome) = match &self.data {
             Data::Table(loaded) => {
                 let (data, bins) = (&loaded.dataset, config.model.max_bins);
@@ -168,23 +168,23 @@ impl Material {
                 let kept = self.binned.take().filter(|(kept, _)| *kept == bins).map(|(_, binned)| binned);
                 let binned = kept.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((bins, binned));
-                let continuity = Continuity { from: from.map(Stored::into_trees), keeper: Some(&mut keeper) };
-                let (model, outcome) = session.boost(binned, data, config, continuity, reporter)?;
+                let checkpointing = Checkpointing { from: from.map(Stored::into_trees), sink: Some(&mut sink) };
+                let (model, outcome) = session.boost(binned, data, config, checkpointing, reporter)?;
                 (Model::Trees(Box::new(model)), outcome)
             }
             Data::Log(loaded) => {
-                let continuity = Continuity { from: from.map(Stored::into_factors), keeper: Some(&mut keeper) };
-                let (model, outcome) = session.factorize_from(&loaded.log, config, continuity, reporter)?;
+                let checkpointing = Checkpointing { from: from.map(Stored::into_factors), sink: Some(&mut sink) };
+                let (model, outcome) = session.factorize_from(&loaded.log, config, checkpointing, reporter)?;
                 (Model::Factors(model, loaded.clone()), outcome)
             }
         };
-        Ok(Fitted { model, outcome, last: keeper.last, cached: self.cache.was_restored() })
+        Ok(Fitted { model, outcome, last: sink.last, cached: self.cache.was_restored() })
     }
 }
 
 impl FinalData {
     pub fn train(&self, session: &Session, config: &Config, mut reporter: Reporter) -> Result<Fitted> {
-        let trained = session.factorize_from(&self.0.log, config, Continuity::default(), &mut reporter);
+        let trained = session.factorize_from(&self.0.log, config, Checkpointing::default(), &mut reporter);
         reporter.finish(session.take_peak_bytes());
         let (model, outcome) = trained?;
         Ok(Fitted { model: Model::FinalFactors(model, self.0.clone()), outcome, last: None, cached: false })

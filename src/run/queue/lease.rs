@@ -2,7 +2,7 @@
 
 use super::schedule::{CPU, Ticket};
 use super::{FORMAT, PERIOD, Queue};
-use crate::backend::{self, Offer, Session};
+use crate::backend::{self, DeviceOffer, Session};
 use crate::config::{Config, DeviceChoice};
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
@@ -28,7 +28,7 @@ pub struct Request<'a> {
 }
 
 /// An open device granted by the queue. Dropping it closes the device, and then removes the worker's ticket.
-pub struct Seat {
+pub struct DeviceLease {
     pub session: Session,
     reason: Option<String>,
     _place: TicketGuard,
@@ -74,7 +74,7 @@ impl<'a> Request<'a> {
         configs: &[&Config],
         stop: &StopRequests,
         waits: &mut dyn FnMut(&str) -> Result<()>,
-    ) -> Result<Seat> {
+    ) -> Result<DeviceLease> {
         let place = TicketGuard(Queue::of(store), self.id.to_owned());
         // If there is no such device, skip the queue. Opening the device then reports what is missing.
         let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
@@ -87,7 +87,7 @@ impl<'a> Request<'a> {
             Some(Err(error)) if self.choice != DeviceChoice::Auto => return Err(error),
             _ => (Session::open(one)?, None),
         };
-        Ok(Seat { session, reason: self.reason.or(reason), _place: place })
+        Ok(DeviceLease { session, reason: self.reason.or(reason), _place: place })
     }
 
     fn queue(
@@ -120,7 +120,7 @@ impl<'a> Request<'a> {
                 ticket = queue.join(&own, &mut sample)?;
             }
             if own.bytes.is_none() && ticket.as_ref().is_some_and(|ticket| ticket.granted.is_none()) {
-                own.bytes = Some(most_needed(configs, &Offer::find(self.choice, &sample())?, stop)?);
+                own.bytes = Some(most_needed(configs, &DeviceOffer::find(self.choice, &sample())?, stop)?);
                 ticket = queue.join(&own, &mut sample)?;
             }
             match &ticket {
@@ -135,7 +135,7 @@ impl<'a> Request<'a> {
     }
 }
 
-impl Seat {
+impl DeviceLease {
     pub fn describe(&self, record: &mut Record) {
         record.note_device(self.session.info().clone());
         record.device_reason = self.reason.clone().or(record.device_reason.take());
@@ -144,10 +144,10 @@ impl Seat {
 
 /// The most memory that any of `configs` is planned to use. Reading the data also reports a mistake in a config now,
 /// rather than after the wait.
-fn most_needed(configs: &[&Config], offer: &Offer, stop: &StopRequests) -> Result<u64> {
+fn most_needed(configs: &[&Config], offer: &DeviceOffer, stop: &StopRequests) -> Result<u64> {
     let mut most = 0;
     // With unlimited memory, the plan applies no memory savings and computes no advice.
-    let offer = &Offer { free_bytes: u64::MAX / 2, ..offer.clone() };
+    let offer = &DeviceOffer { free_bytes: u64::MAX / 2, ..offer.clone() };
     for alike in configs.chunk_by(|one, other| Outline::is_shared(one, other)) {
         let outline = Outline::read(alike[0], &mut |_| stop.check())?;
         most = alike.iter().map(|config| Plan::new(config, &outline, offer).wanted_bytes).fold(most, u64::max);

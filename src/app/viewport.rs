@@ -11,7 +11,7 @@ const SMOOTHINGS: [usize; 4] = [1, 5, 25, 125];
 pub type Points = Vec<(f64, f64)>;
 
 #[derive(Debug, Clone, Default)]
-pub struct Lens {
+pub struct PlotViewport {
     /// An index into the metrics that can be plotted.
     pub metric: usize,
     pub is_log: bool,
@@ -34,7 +34,7 @@ pub struct Track {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Steer {
+pub enum ViewportAction {
     /// This many steps to the right.
     By(i32),
     /// One point to the right if true, or to the left if false.
@@ -46,7 +46,7 @@ pub enum Steer {
     Zoom(bool),
 }
 
-impl Lens {
+impl PlotViewport {
     pub fn is_zoomed(&self) -> bool {
         self.hidden > 0.0
     }
@@ -105,7 +105,7 @@ impl Lens {
         self.cursor.take().is_some() || std::mem::take(&mut self.hidden) > 0.0
     }
 
-    pub(super) fn steer(&mut self, steer: Steer, track: &Track) {
+    pub(super) fn steer(&mut self, steer: ViewportAction, track: &Track) {
         let ([from, to], stops) = (self.window(track.extent), &track.stops);
         let Some(last) = stops.len().checked_sub(1) else { return };
         let nearest = |x: f64| {
@@ -117,12 +117,12 @@ impl Lens {
             false => stops.partition_point(|stop| *stop < x).saturating_sub(1),
         };
         let stop = match (steer, self.cursor) {
-            (Steer::Zoom(is_in), _) => return self.zoom(is_in, track),
-            (Steer::To(share), _) => nearest(from + share * (to - from)),
-            (Steer::Best, _) => nearest(track.best.unwrap_or(to)),
+            (ViewportAction::Zoom(is_in), _) => return self.zoom(is_in, track),
+            (ViewportAction::To(share), _) => nearest(from + share * (to - from)),
+            (ViewportAction::Best, _) => nearest(track.best.unwrap_or(to)),
             (_, None) => nearest(track.best.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
-            (Steer::Nudge(is_right), Some(at)) => beside(at, is_right),
-            (Steer::By(steps), Some(at)) => {
+            (ViewportAction::Nudge(is_right), Some(at)) => beside(at, is_right),
+            (ViewportAction::By(steps), Some(at)) => {
                 let (far, near) = (nearest(at + f64::from(steps) * STEP * (to - from)), beside(at, steps > 0));
                 if steps > 0 { far.max(near) } else { far.min(near) }
             }
@@ -150,24 +150,25 @@ mod tests {
             stops: (1..=640).map(|at| f64::from(at * 10)).collect(),
             best: Some(5000.0),
         };
-        let mut lens = Lens::default();
-        let mut after = |steer| (lens.steer(steer, &track), (lens.cursor.unwrap(), lens.window(track.extent))).1;
-        assert_eq!(after(Steer::By(-1)), (5000.0, [0.0, 6400.0]));
-        assert_eq!(after(Steer::By(-10)).0, 4000.0);
-        assert_eq!(after(Steer::Nudge(true)).0, 4010.0);
-        assert_eq!(after(Steer::Zoom(true)).1, [2410.0, 5610.0]);
-        assert_eq!(after(Steer::To(0.0)).0, 2410.0);
-        assert_eq!(after(Steer::By(-1)), (2360.0, [2360.0, 5560.0]));
-        assert_eq!(after(Steer::Zoom(false)).1, [0.0, 6400.0]);
+        let mut viewport = PlotViewport::default();
+        let mut after =
+            |steer| (viewport.steer(steer, &track), (viewport.cursor.unwrap(), viewport.window(track.extent))).1;
+        assert_eq!(after(ViewportAction::By(-1)), (5000.0, [0.0, 6400.0]));
+        assert_eq!(after(ViewportAction::By(-10)).0, 4000.0);
+        assert_eq!(after(ViewportAction::Nudge(true)).0, 4010.0);
+        assert_eq!(after(ViewportAction::Zoom(true)).1, [2410.0, 5610.0]);
+        assert_eq!(after(ViewportAction::To(0.0)).0, 2410.0);
+        assert_eq!(after(ViewportAction::By(-1)), (2360.0, [2360.0, 5560.0]));
+        assert_eq!(after(ViewportAction::Zoom(false)).1, [0.0, 6400.0]);
     }
 
     #[test]
     fn smoothing_is_off_until_asked_and_keeps_a_gap() {
         let points: Points = (0..).map(f64::from).zip([0.0, 0.0, 10.0, 0.0, 0.0, f64::NAN, 7.0]).collect();
-        let mut lens = Lens::default();
-        assert_eq!(lens.smooth(&points), None);
-        lens.next_smoothing();
-        let smoothed = lens.smooth(&points).unwrap();
+        let mut viewport = PlotViewport::default();
+        assert_eq!(viewport.smooth(&points), None);
+        viewport.next_smoothing();
+        let smoothed = viewport.smooth(&points).unwrap();
         assert!(smoothed[2].1 == 2.0 && smoothed[5].1.is_nan() && smoothed[6].1 == 7.0, "{smoothed:?}");
     }
 }

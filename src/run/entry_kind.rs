@@ -16,21 +16,21 @@ use crate::error::{self, Error, Result};
 use crate::files;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shelf {
+pub(super) enum EntryKind {
     Runs,
     Sweeps,
 }
 
 pub fn is_sweep(id: &str) -> bool {
-    Shelf::of(id) == Shelf::Sweeps
+    EntryKind::of(id) == EntryKind::Sweeps
 }
 
 /// `run` or `sweep`.
 pub fn noun_of(id: &str) -> &'static str {
-    Shelf::of(id).noun()
+    EntryKind::of(id).noun()
 }
 
-impl Shelf {
+impl EntryKind {
     pub fn of(id: &str) -> Self {
         if id.starts_with('s') { Self::Sweeps } else { Self::Runs }
     }
@@ -66,29 +66,34 @@ impl Store {
     /// `record` is called with the new id.
     pub(super) fn create_entry<T: Serialize>(
         &self,
-        shelf: Shelf,
+        entry_kind: EntryKind,
         config: &Config,
         record: impl FnOnce(String) -> T,
     ) -> Result<(T, File)> {
         config.check()?;
-        self.make_folder(&self.shelf(shelf))?;
-        let (mut scratch, lock) = self.draft_folder(shelf)?;
+        self.make_folder(&self.entry_kind(entry_kind))?;
+        let (mut scratch, lock) = self.draft_folder(entry_kind)?;
         let config = input::keep(config, scratch.path(), self.root())?;
         files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
 
-        let _numbering = self.lock_entries(shelf)?;
-        let highest = self.numbers(shelf)?.last().map_or(0, |number| *number).max(self.retired(shelf));
-        let id = shelf.id_of(highest.saturating_add(1));
-        let (folder, record) = (self.shelf(shelf).join(&id), record(id));
-        write_json(&scratch.path().join(shelf.record_file()), &record)?;
+        let _numbering = self.lock_entries(entry_kind)?;
+        let highest = self.numbers(entry_kind)?.last().map_or(0, |number| *number).max(self.retired(entry_kind));
+        let id = entry_kind.id_of(highest.saturating_add(1));
+        let (folder, record) = (self.entry_kind(entry_kind).join(&id), record(id));
+        write_json(&scratch.path().join(entry_kind.record_file()), &record)?;
         fs::rename(scratch.path(), folder).map_err(|error| self.unwritable(&error))?;
         scratch.disable_cleanup(true);
         Ok((record, lock))
     }
 
     /// Oldest first.
-    pub(super) fn ids(&self, shelf: Shelf) -> Result<Vec<String>> {
-        Ok(self.numbers(shelf)?.into_iter().map(|number| shelf.id_of(number)).filter(|id| self.holds(id)).collect())
+    pub(super) fn ids(&self, entry_kind: EntryKind) -> Result<Vec<String>> {
+        Ok(self
+            .numbers(entry_kind)?
+            .into_iter()
+            .map(|number| entry_kind.id_of(number))
+            .filter(|id| self.holds(id))
+            .collect())
     }
 
     pub(super) fn file(&self, id: &str, name: &str) -> Result<PathBuf> {
@@ -97,28 +102,30 @@ impl Store {
 
     /// The folder of a run or sweep. Every path to an entry's files is built here, so only a valid id can reach them.
     pub(super) fn folder(&self, id: &str) -> Result<PathBuf> {
-        let shelf = Shelf::of(id);
+        let entry_kind = EntryKind::of(id);
         if !self.holds(id) {
-            return Err(Error::input(format!("there is no {} {id} in {}", shelf.noun(), self.root().display())));
+            return Err(Error::input(format!("there is no {} {id} in {}", entry_kind.noun(), self.root().display())));
         }
-        Ok(self.shelf(shelf).join(id))
+        Ok(self.entry_kind(entry_kind).join(id))
     }
 
     /// Whether `id` is an entry of this store. Symbolic links and other programs' `runs/0001` folders are not, so they
     /// are never listed or deleted.
     pub(super) fn holds(&self, id: &str) -> bool {
-        let shelf = Shelf::of(id);
-        let folder = self.shelf(shelf).join(id);
-        shelf.number_of(id).is_some()
+        let entry_kind = EntryKind::of(id);
+        let folder = self.entry_kind(entry_kind).join(id);
+        entry_kind.number_of(id).is_some()
             && !folder.is_symlink()
-            && [shelf.record_file(), LOCK].iter().any(|name| folder.join(name).exists())
+            && [entry_kind.record_file(), LOCK].iter().any(|name| folder.join(name).exists())
     }
 
     /// Reads one of a folder's JSON files, each of which has a `format`.
     pub(super) fn read_json<T: DeserializeOwned>(&self, id: &str, path: &Path) -> Result<T> {
-        let advice = match Shelf::of(id) {
-            Shelf::Runs => format!("A model file beside it works in place of the run. `hothouse rm {id}` deletes both"),
-            Shelf::Sweeps => {
+        let advice = match EntryKind::of(id) {
+            EntryKind::Runs => {
+                format!("A model file beside it works in place of the run. `hothouse rm {id}` deletes both")
+            }
+            EntryKind::Sweeps => {
                 format!("Its trials are runs of their own. `hothouse rm {id}` keeps them, and deletes the sweep")
             }
         };
@@ -134,42 +141,42 @@ impl Store {
 
     /// Saves the record of a run or sweep. A final status is also synced to disk, to survive a power cut.
     pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
-        let (shelf, folder) = (Shelf::of(id), self.folder(id)?);
-        write_json(&folder.join(shelf.record_file()), record)?;
-        self.touch(shelf);
+        let (entry_kind, folder) = (EntryKind::of(id), self.folder(id)?);
+        write_json(&folder.join(entry_kind.record_file()), record)?;
+        self.touch(entry_kind);
         if !status.is_active() {
             files::sync_folder(&folder);
-            files::sync_folder(&self.shelf(shelf));
+            files::sync_folder(&self.entry_kind(entry_kind));
         }
         Ok(())
     }
 
     /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](super::Index) rechecks ended entries only
     /// when that time changes.
-    pub(super) fn touch(&self, shelf: Shelf) {
-        File::open(self.shelf(shelf)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
+    pub(super) fn touch(&self, entry_kind: EntryKind) {
+        File::open(self.entry_kind(entry_kind)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
     }
 
-    pub(super) fn numbers(&self, shelf: Shelf) -> Result<Vec<u64>> {
-        let entries = match fs::read_dir(self.shelf(shelf)) {
+    pub(super) fn numbers(&self, entry_kind: EntryKind) -> Result<Vec<u64>> {
+        let entries = match fs::read_dir(self.entry_kind(entry_kind)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.map_err(|error| Error::io("read", &self.shelf(shelf), &error))?,
+            entries => entries.map_err(|error| Error::io("read", &self.entry_kind(entry_kind), &error))?,
         };
         let mut numbers: Vec<_> =
-            entries.filter_map(|entry| shelf.number_of(entry.ok()?.file_name().to_str()?)).collect();
+            entries.filter_map(|entry| entry_kind.number_of(entry.ok()?.file_name().to_str()?)).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
-    pub(super) fn lock_entries(&self, shelf: Shelf) -> Result<File> {
-        lock::hold(&self.shelf(shelf).join("ids.lock")).map_err(|error| match error {
+    pub(super) fn lock_entries(&self, entry_kind: EntryKind) -> Result<File> {
+        lock::hold(&self.entry_kind(entry_kind).join("ids.lock")).map_err(|error| match error {
             Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
             other => other,
         })
     }
 
-    pub(super) fn shelf(&self, shelf: Shelf) -> PathBuf {
-        self.root().join(format!("{}s", shelf.noun()))
+    pub(super) fn entry_kind(&self, entry_kind: EntryKind) -> PathBuf {
+        self.root().join(format!("{}s", entry_kind.noun()))
     }
 
     pub(super) fn make_folder(&self, path: &Path) -> Result<()> {
