@@ -10,70 +10,20 @@
 
 #![warn(missing_docs)]
 
-// Each module uses only those listed before it; `docs/architecture.md` says what each is for.
-
-mod error;
-
-mod math;
-
-mod random;
-
-mod slices;
-
-mod units;
-
-mod axis;
-
-mod text;
-
-mod overwrite;
-
-mod files;
-
-mod host_memory;
-
-mod tape;
-
-mod cluster;
-
-mod config;
-
-mod objective;
-
-mod data;
-
-mod memory;
-
-mod progress;
-
-mod rounds;
-
-mod metrics;
-
-pub mod matrix;
-
-mod trees;
-
-mod factors;
-
-mod monitor;
-
-mod backend;
-
-mod run;
-
-mod app;
-
-mod ui;
-
-mod tui;
-
-mod cli;
-
+// `docs/architecture.md` says what each module is for, and `src/tests/layers.rs` which may use which.
 mod api;
-
+mod cli;
+mod cluster;
+mod config;
+mod data;
+mod engine;
+mod monitor;
+mod objective;
+mod runs;
+mod support;
 #[cfg(test)]
-mod fuzz;
+mod tests;
+mod workbench;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
@@ -81,4 +31,5 @@ struct LibraryPage;
 
 pub use api::{Config, Model, Prediction, Recommendation, Recommender, Report, Round, Value};
 pub use cli::main;
-pub use error::Error;
+pub use engine::matrix;
+pub use support::error::Error;

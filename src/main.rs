@@ -1,4 +1,5 @@
 #[cfg(target_os = "linux")]
+#[path = "support/allocator.rs"]
 mod allocator;
 
 #[cfg(target_os = "linux")]

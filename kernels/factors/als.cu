@@ -1,5 +1,5 @@
 // One half-step of alternating least squares (ALS): solves one side's factors by conjugate gradient (CG) while the
-// other side's are fixed. src/factors/als.rs has the equations. The method is from Takács, Pilászy and Tikk, 2011,
+// other side's are fixed. src/engine/recommenders/als.rs has the equations. The method is from Takács, Pilászy and Tikk, 2011,
 // "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative Filtering".
 //
 // Rows are bucketed by their number of pairs. A team (a sub-warp; see slice.cuh) takes a short row through every CG
@@ -234,7 +234,7 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
 }
 
 // Each kernel's suffix is the `PAIRS` of a `Vector` of the same width. `WARP_ROWS` in
-// src/backend/cuda/factors/solver.rs must equal 32 / `LANES` for each size.
+// src/engine/backend/cuda/factors/solver.rs must equal 32 / `LANES` for each size.
 #define ALS_KERNELS(PAIRS, LANES, QUADS, GROUP, BLOCKS_PER_SM) \
     KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) solve_short_##PAIRS(const __grid_constant__ HalfStep step, const u32* order, u32 count) { \
         solve_short<Slice<LANES, QUADS>, GROUP>(step, order, count); \

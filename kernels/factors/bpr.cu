@@ -1,4 +1,4 @@
-// One wave (a mini-batch in which the items are fixed) of Bayesian personalised ranking. src/factors/bpr.rs describes
+// One wave (a mini-batch in which the items are fixed) of Bayesian personalised ranking. src/engine/recommenders/bpr.rs describes
 // the method.
 //
 // A triple is a user, a positive item and a negative item, and a visit is one user's triples in the wave. A warp takes

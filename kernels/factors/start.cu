@@ -1,5 +1,5 @@
 // Initialises the factors on the device, so that they need no upload. Mirrors `Shape::fill_first` in
-// src/factors/device.rs. One warp per row.
+// src/engine/recommenders/device.rs. One warp per row.
 #include "clock.cuh"
 #include "random.cuh"
 

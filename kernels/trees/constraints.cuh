@@ -1,5 +1,5 @@
 // Decides which features a node may split on, under interaction constraints and column sampling by node. Mirrors
-// src/trees/constraints.rs.
+// src/engine/trees/constraints.rs.
 //
 // These checks run only for a candidate that would otherwise be the best so far. So the histogram scans ignore them,
 // and a node needs no list of allowed features.

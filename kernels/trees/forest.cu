@@ -1,4 +1,4 @@
-// Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors src/trees/forest/mod.rs.
+// Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors src/engine/trees/forest/mod.rs.
 //
 // A thread takes one row and one output through that output's trees in order, and sums in f64, so its margin equals the
 // CPU's bit for bit. A warp's lanes are in the same tree at about the same time, and a row's codes are contiguous, so

@@ -1,5 +1,5 @@
 // Gradients in two passes: the first measures their range, the second rounds them to integers.
-// Mirrors src/trees/fixed_point.rs and the weights in src/trees/labels.rs.
+// Mirrors src/engine/trees/fixed_point.rs and the weights in src/engine/trees/labels.rs.
 //
 // Both passes compute the gradient from the margin and the label, which moves fewer bytes than storing floats
 // between them. `blockIdx.y` is the class. The PLAIN kernels support only the three most common objectives, without

@@ -1,4 +1,4 @@
-// Sums evaluation metrics in integers, so that the order of the rows cannot change them. Mirrors src/metrics/terms.rs.
+// Sums evaluation metrics in integers, so that the order of the rows cannot change them. Mirrors src/engine/metrics/terms.rs.
 #include "math.cuh"
 #include "context.cuh"
 #include "tally.cuh"

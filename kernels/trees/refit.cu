@@ -1,5 +1,5 @@
 // Refits each leaf's value to the weighted quantile of its residuals, for absolute error, quantile and Huber losses.
-// The values equal those of src/trees/refit.rs.
+// The values equal those of src/engine/trees/refit.rs.
 //
 // The quantiles are found by radix select, so rows are neither moved nor sorted. First each leaf's value is replaced by
 // a tag, so that adding the tree to zeroed margins gives each row's leaf. Each pass then takes the rows whose residuals

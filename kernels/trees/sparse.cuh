@@ -1,4 +1,4 @@
-// Finds a row's bin for a sparse feature. Mirrors src/trees/binning/sparse.rs.
+// Finds a row's bin for a sparse feature. Mirrors src/engine/trees/binning/sparse.rs.
 #pragma once
 #include "context.cuh"
 

@@ -1,4 +1,4 @@
-// Split gains, leaf values and the ranking of category levels. Mirrors src/trees/splitter.rs, operation for
+// Split gains, leaf values and the ranking of category levels. Mirrors src/engine/trees/splitter.rs, operation for
 // operation.
 #pragma once
 #include "constraints.cuh"
@@ -65,7 +65,7 @@ struct Splitter {
 };
 
 // Orders the levels of a categorical feature in one node, whose hessian sum must be above zero.
-// `Splitter::best_set` in src/trees/splitter.rs explains the statistics.
+// `Splitter::best_set` in src/engine/trees/splitter.rs explains the statistics.
 struct Ranker {
     const Splitter& splitter;
     double row_weight, noise, mean, credible, least, node_noise, prior_weight;

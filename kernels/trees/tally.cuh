@@ -1,5 +1,5 @@
 // An exact sum of floats' magnitudes, which is therefore the same in any order. Each term is added as an integer to one
-// of 16 buckets, chosen by its exponent. Mirrors src/metrics/exact_sum.rs.
+// of 16 buckets, chosen by its exponent. Mirrors src/engine/metrics/exact_sum.rs.
 #pragma once
 #include "common.cuh"
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use crate::config::{self, Draft};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// What to train: a source and settings, exactly as `hothouse train SOURCE --set KEY=VALUE` takes them.
 ///

@@ -1,4 +1,4 @@
-//! The public API, apart from [`matrix`](crate::matrix): a thin layer that keeps the crate's own types private.
+//! The public API, apart from [`matrix`](crate::engine::matrix): a thin layer that keeps the crate's own types private.
 
 mod config;
 mod model;

@@ -6,15 +6,15 @@ use std::path::Path;
 
 use super::training::CallbackObserver;
 use super::{Config, Report, Round};
-use crate::backend::Session;
 use crate::config::ReadSettings;
 use crate::data::{Cell, Rows, Table};
-use crate::error::{self, Error};
-use crate::files;
-use crate::overwrite::FileKind;
-use crate::progress::Ending;
-use crate::text::quote;
-use crate::trees::{self, Predictor};
+use crate::engine::backend::Session;
+use crate::engine::progress::Ending;
+use crate::engine::trees::{self, Predictor};
+use crate::support::error::{self, Error};
+use crate::support::files;
+use crate::support::overwrite::FileKind;
+use crate::support::text::quote;
 
 /// Boosted trees.
 ///

@@ -7,15 +7,17 @@ use std::path::Path;
 
 use super::training::CallbackObserver;
 use super::{Config, Report, Round};
-use crate::backend::Session;
 use crate::config::DeviceChoice;
-use crate::error::{self, Error};
-use crate::factors::recommend::{self, Entry, List, Lister, Rules};
-use crate::factors::stored::{self, StoredModel};
-use crate::overwrite::FileKind;
-use crate::progress::{Ending, Observer, Progress};
-use crate::rounds::Checkpointing;
-use crate::{data, factors, files, text};
+use crate::data;
+use crate::engine::backend::Session;
+use crate::engine::progress::{Ending, Observer, Progress};
+use crate::engine::recommenders;
+use crate::engine::recommenders::recommend::{self, Entry, List, Lister, Rules};
+use crate::engine::recommenders::stored::{self, StoredModel};
+use crate::engine::rounds::Checkpointing;
+use crate::support::error::{self, Error};
+use crate::support::overwrite::FileKind;
+use crate::support::{files, text};
 
 /// ALS, BPR, SVD or item neighbours, trained on a log of users and items.
 ///
@@ -89,7 +91,7 @@ impl Recommender {
         }
         let folder = tempfile::tempdir().map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?;
         let (session, loaded) = (Session::open(config.device)?, data::load_log(&config, &mut |_| Ok(()))?);
-        factors::settle(&loaded, &mut config);
+        recommenders::settle(&loaded, &mut config);
         let mut relay = CallbackObserver::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.factorize_from(&loaded.log, &config, Checkpointing::default(), &mut relay)?;
         let mut report = relay.finish(&session, &config, loaded.split, &outcome);

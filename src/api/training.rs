@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use crate::backend::Session;
 use crate::config::{Config, Metric, SplitMethod};
 use crate::data::Rows;
-use crate::progress::{Observer, Outcome, Progress};
-use crate::run::{Latest, Split};
+use crate::engine::backend::Session;
+use crate::engine::progress::{Observer, Outcome, Progress};
+use crate::runs::{Latest, Split};
 
 /// A round that has just been trained.
 #[derive(Debug, Clone, PartialEq)]

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::{Context, RUN_HELP, output};
-use crate::error::Result;
-use crate::run::{Comparison, ScoreRow};
+use crate::runs::{Comparison, ScoreRow};
+use crate::support::error::Result;
 
 /// Show runs side by side: scores, time, memory, and the settings that differ
 #[derive(clap::Args)]

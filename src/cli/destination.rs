@@ -12,10 +12,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::progress_bar::Bar;
 use super::{Context, output};
 use crate::data::{self, Batch, Field, Format, Table};
-use crate::error::{Error, Result};
-use crate::files::{self, Fill};
-use crate::overwrite::FileKind;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::files::{self, Fill};
+use crate::support::overwrite::FileKind;
+use crate::support::units;
 
 pub struct Destination {
     /// `None` is stdout.

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{Context, output};
-use crate::backend::{self, Card, Check, Session};
 use crate::config::DeviceChoice;
-use crate::error::{Error, Result};
+use crate::engine::backend::{self, Card, Check, Session};
 use crate::monitor::{Monitor, or_unavailable};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 /// Show the driver and the devices, and check every kernel against the CPU
 #[derive(clap::Args)]

@@ -6,10 +6,10 @@ use super::progress_bar::watch_on_bar;
 use super::{Context, MODEL_HELP, output, show};
 use crate::config::{Config, Metric, Setting};
 use crate::data::{Cell, QueryCounts, ReadOptions};
-use crate::error::{Error, Result};
-use crate::run::{Evaluation, Record, SegmentScores};
-use crate::trees::explain::words::number;
-use crate::{files, text, units};
+use crate::engine::trees::explain::words::number;
+use crate::runs::{Evaluation, Record, SegmentScores};
+use crate::support::error::{Error, Result};
+use crate::support::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,10 +9,10 @@ use crossterm::terminal::{Clear, ClearType};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Context, output};
-use crate::error::{Error, Result};
 use crate::monitor::{Gpu, History, Monitor, Process, Snapshot, or_unavailable};
-use crate::text::shorten;
-use crate::ui::{Axis, sparkline};
+use crate::support::error::{Error, Result};
+use crate::support::text::shorten;
+use crate::workbench::ui::{Axis, sparkline};
 
 const HISTORY_SECONDS: usize = 30;
 const COMMAND_CHARACTERS: usize = 100;

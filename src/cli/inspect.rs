@@ -8,8 +8,8 @@ use super::progress_bar::watch_on_bar;
 use super::{Context, output};
 use crate::config::{Draft, is_config_file};
 use crate::data::{Cell, ColumnProfile, Detected, Profile, ReadOptions, Table};
-use crate::error::Result;
-use crate::{files, text, units};
+use crate::support::error::Result;
+use crate::support::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:

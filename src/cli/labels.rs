@@ -1,7 +1,7 @@
 //! `hothouse rename`, `hothouse tag` and `hothouse note`
 
 use super::{Context, EXACT_RUN_HELP, show};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Give a run another name
 #[derive(clap::Args)]

@@ -8,9 +8,9 @@ use clap_complete::Shell;
 use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, output};
-use crate::error::{Error, Result};
-use crate::overwrite::FileKind;
-use crate::{files, units};
+use crate::support::error::{Error, Result};
+use crate::support::overwrite::FileKind;
+use crate::support::{files, units};
 
 const NAME: &str = "hothouse";
 

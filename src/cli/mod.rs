@@ -37,8 +37,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::{Error, Result};
-use crate::run::{self, Store};
+use crate::runs::{RANK_COMMAND, Store, WORKER_COMMAND, lead_ranks, work_detached};
+use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -127,11 +127,11 @@ enum Command {
     Settings(settings::Args),
     Completions(manual::Completions),
     Man(manual::Man),
-    #[command(name = run::WORKER_COMMAND, hide = true)]
+    #[command(name = WORKER_COMMAND, hide = true)]
     Worker {
         id: String,
     },
-    #[command(name = run::RANK_COMMAND, hide = true)]
+    #[command(name = RANK_COMMAND, hide = true)]
     Rank {
         id: String,
     },
@@ -142,7 +142,7 @@ enum Command {
 /// It works only as the whole of a program's `main`. It takes over signals and the terminal, may end the process,
 /// and starts workers and ranks by running the same program again with arguments of its own.
 pub fn main() -> ExitCode {
-    crate::backend::own_all_threads();
+    crate::engine::backend::own_all_threads();
     parse().and_then(ranks::dispatch).unwrap_or_else(report)
 }
 
@@ -206,8 +206,8 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Settings(args) => settings::run(args, &context)?,
         Command::Completions(args) => manual::completions(args)?,
         Command::Man(args) => manual::man(args)?,
-        Command::Worker { id } => run::work_detached(&context.store()?, &id)?,
-        Command::Rank { id } => run::lead_ranks(&context.store()?, &id, context.team.as_ref())?,
+        Command::Worker { id } => work_detached(&context.store()?, &id)?,
+        Command::Rank { id } => lead_ranks(&context.store()?, &id, context.team.as_ref())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,8 +7,8 @@ use std::io::{self, ErrorKind, Write};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::error::{Error, Result};
-use crate::text;
+use crate::support::error::{Error, Result};
+use crate::support::text;
 
 /// Prints a report on stdout, and ends its last line.
 pub fn print(report: &str) -> Result<()> {

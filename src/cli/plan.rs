@@ -3,11 +3,11 @@
 use super::progress_bar::watch_on_bar;
 use super::source::Source;
 use super::{Context, output};
-use crate::backend::DeviceOffer;
-use crate::error::Result;
+use crate::engine::backend::DeviceOffer;
 use crate::monitor::Monitor;
-use crate::run::plan::{Outline, Plan};
-use crate::units;
+use crate::runs::plan::{Outline, Plan};
+use crate::support::error::Result;
+use crate::support::units;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,10 +4,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{output, show};
 use crate::data::Tick;
-use crate::error::Result;
-use crate::progress::Progress;
-use crate::run::{Record, Watcher};
-use crate::units;
+use crate::engine::progress::Progress;
+use crate::runs::{Record, Watcher};
+use crate::support::error::Result;
+use crate::support::units;
 
 /// Shows reading on a progress bar, until it is dropped.
 pub fn watch_on_bar() -> impl FnMut(Tick) -> Result<()> {

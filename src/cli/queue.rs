@@ -3,9 +3,9 @@
 use clap::Subcommand;
 
 use super::{Context, WORK_HELP, output};
-use crate::error::Result;
-use crate::run::{Move, Waiting, is_sweep};
-use crate::units;
+use crate::runs::{Move, Waiting, is_sweep};
+use crate::support::error::Result;
+use crate::support::units;
 
 /// List what waits for a device, or change the order. `hothouse stop` cancels
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use super::{Cli, Command, Context, report};
 use crate::cluster::{Job, Launch, MPI_VARIABLE, Team};
-use crate::error::{Error, Result};
-use crate::run;
+use crate::runs;
+use crate::support::error::{Error, Result};
 
 pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     let launch = Launch::detect();
@@ -16,7 +16,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     let job = Job::join(launch)?;
     if job.team.rank() > 0 {
         // Rank 0 reports what went wrong, and its exit code is the job's.
-        let Err(ending) = run::follow(&job.team);
+        let Err(ending) = runs::follow(&job.team);
         return job.leave(Some(&ending)).map(|()| ExitCode::SUCCESS);
     }
     cli.context.team = Some(job.team.clone());

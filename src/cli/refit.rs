@@ -2,7 +2,7 @@
 
 use super::{Context, RUN_HELP, train};
 use crate::config::DeviceChoice;
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Train a run's config on all the rows, for the best number of rounds
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{Context, RUN_HELP, train};
 use crate::config::DeviceChoice;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const DIFFERS: u8 = 4;
 

@@ -2,8 +2,8 @@
 
 use super::{Context, WORK_HELP, sweep, train};
 use crate::config::DeviceChoice;
-use crate::error::{Error, Result};
-use crate::run::{Sweep, is_sweep};
+use crate::runs::{Sweep, is_sweep};
+use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:

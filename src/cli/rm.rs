@@ -1,8 +1,8 @@
 //! `hothouse rm`
 
 use super::{Context, WORK_HELP, output};
-use crate::error::Result;
-use crate::run::noun_of;
+use crate::runs::noun_of;
+use crate::support::error::Result;
 
 /// Delete runs that have ended, with their models, or sweeps with their trials
 #[derive(clap::Args)]

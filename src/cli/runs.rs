@@ -3,9 +3,9 @@
 use chrono::Local;
 
 use super::{Context, output, show};
-use crate::error::Result;
-use crate::run::{Listing, Record, noun_of};
-use crate::units;
+use crate::runs::{Listing, Record, noun_of};
+use crate::support::error::Result;
+use crate::support::units;
 
 /// List the runs, oldest first
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{Context, output};
 use crate::config::{SETTINGS, Setting};
-use crate::error::{Error, Result};
-use crate::text;
+use crate::support::error::{Error, Result};
+use crate::support::text;
 
 const EXAMPLES: &str = "\
 Examples:

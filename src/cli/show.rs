@@ -4,11 +4,11 @@ use std::iter::repeat;
 
 use super::{Context, WORK_HELP, output, sweep};
 use crate::config::{Config, Metric};
-use crate::error::Result;
-use crate::progress::{Ending, Spectrum};
-use crate::run::{Record, Scores, Status, Store, is_sweep};
-use crate::units;
-use crate::units::counted;
+use crate::engine::progress::{Ending, Spectrum};
+use crate::runs::{Record, Scores, Status, Store, is_sweep};
+use crate::support::error::Result;
+use crate::support::units;
+use crate::support::units::counted;
 
 /// Show one run: its status, scores, times and memory. Or show a sweep's leaderboard
 #[derive(clap::Args)]

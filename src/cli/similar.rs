@@ -9,9 +9,9 @@ use super::destination::Destination;
 use super::recommend::list_length;
 use super::recommend::table::{list_batch, list_fields};
 use super::{Context, MODEL_HELP, output};
-use crate::error::{Error, Result};
-use crate::factors::recommend::{Entry, List, Recommender};
-use crate::text;
+use crate::engine::recommenders::recommend::{Entry, List, Recommender};
+use crate::support::error::{Error, Result};
+use crate::support::text;
 
 const OFFERED: usize = 3;
 

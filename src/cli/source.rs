@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::config::{Config, Draft, PRESETS, Preset};
-use crate::error::Result;
+use crate::support::error::Result;
 
 #[derive(clap::Args)]
 pub struct Source {

@@ -1,8 +1,8 @@
 //! `hothouse stop`
 
 use super::{Context, WORK_HELP, output, show, sweep};
-use crate::error::Result;
-use crate::run::is_sweep;
+use crate::runs::is_sweep;
+use crate::support::error::Result;
 
 /// Stop a run or a sweep, and wait until its model is saved. One that is queued leaves the queue
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::progress_bar::Bar;
 use super::source::Source;
 use super::{Context, output, show};
-use crate::error::{Error, Result};
-use crate::run::{NewSweep, Record, Sweep};
-use crate::units;
+use crate::runs::{NewSweep, Record, Sweep};
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 const EXAMPLES: &str = "\
 Examples:

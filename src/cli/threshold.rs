@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::explain::{Rows, threshold_json, threshold_text};
 use super::{Context, EXACT_RUN_HELP, output};
-use crate::error::{Error, Result};
-use crate::trees::Model;
-use crate::trees::explain::{Errors, Goal, Task, Threshold, parse_share};
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::{Errors, Goal, Task, Threshold, parse_share};
+use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
 With no option, it shows the threshold and what it does. A SHARE is 0 to 1, or a percentage.

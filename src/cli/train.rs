@@ -3,8 +3,8 @@
 use super::progress_bar::Bar;
 use super::source::Source;
 use super::{Context, output, show};
-use crate::error::{Error, Result};
-use crate::run::{NewRun, Record};
+use crate::runs::{NewRun, Record};
+use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:

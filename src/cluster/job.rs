@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::launcher::MPI_VARIABLE;
 use super::link::Link;
 use super::{Launch, Team};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const TIMEOUT_VARIABLE: &str = "HOTHOUSE_MPI_TIMEOUT";
 const SHARES_VARIABLE: &str = "HOTHOUSE_SHARES";

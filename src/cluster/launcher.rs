@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::mpi::{self, Mpi};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The environment variable that names the MPI library, or is `off` to ignore the launcher.
 pub const MPI_VARIABLE: &str = "HOTHOUSE_MPI";

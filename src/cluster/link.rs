@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Collectives;
 use super::mpi::{Communicator, Mpi};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// The time that the training thread gets to notice a lost rank and record it, before the heartbeat ends the

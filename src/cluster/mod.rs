@@ -16,7 +16,7 @@ pub use team::{Team, Traffic};
 #[cfg(test)]
 pub use threads::on_ranks;
 
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A transport between ranks. Every rank must make the same calls in the same order.
 pub trait Collectives: Send + Sync {

@@ -10,7 +10,7 @@ use std::ptr::{null_mut, without_provenance_mut};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// `MPI_THREAD_SERIALIZED`: any thread may call MPI, but only one at a time.
 const THREAD_SERIALIZED: c_int = 2;

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Collectives;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// One rank's handle to the job. The default is a single process, for which every exchange is only a null check.
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
 use super::{Collectives, Team};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// A channel to each rank, and one from each.
 struct Channels(Vec<Sender<Vec<i64>>>, Mutex<Vec<Receiver<Vec<i64>>>>);

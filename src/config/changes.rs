@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Config, Layer, SETTINGS, Setting, aliases, keys};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Difference {

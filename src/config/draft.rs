@@ -10,8 +10,8 @@ use toml_edit::{Document, Item, TableLike, Value};
 use super::derived::EXPRESSION;
 use super::kinds::Kind;
 use super::{Attribute, Config, FORMAT, Feedback, Layer, ModelKind, Preset, Setting, aliases, keys, migration};
-use crate::error::{Error, Result};
-use crate::{files, units};
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
 
 const MOST_BYTES: u64 = 1 << 20;
 

@@ -2,8 +2,8 @@
 
 use super::setting::split_key;
 use super::{Config, ModelKind, SETTINGS, Setting, aliases};
-use crate::error::{Error, Result};
-use crate::text;
+use crate::support::error::{Error, Result};
+use crate::support::text;
 
 /// Other libraries' settings that have no equivalent here, and what to use instead.
 const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 7] = [

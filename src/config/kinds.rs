@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use toml_edit::Value;
 
-use crate::units;
+use crate::support::units;
 
 pub trait Kind: Sync {
     type Held: Clone + PartialEq;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Config;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::support::error::{Error, Result};
+use crate::support::files;
 
 impl Config {
     /// Expands `~`, and makes the data paths absolute as seen from `folder`.

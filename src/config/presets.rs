@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::scope::Scope::{self, Als, Bpr, Factors, Neighbors, Svd, Trees};
 use super::{Config, Setting};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// Each entry is the models that it is for, a setting's key, and its value as `--set` takes it.
 pub(super) type SettingValues = &'static [(Scope, &'static str, &'static str)];

@@ -9,8 +9,8 @@ use toml_edit::Value;
 use super::kinds::{Kind, Refusal, scalar};
 use super::words::Words;
 use super::{Config, Setting, keys};
-use crate::error::{Error, Result};
-use crate::files;
+use crate::support::error::{Error, Result};
+use crate::support::files;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct ReadSettings {

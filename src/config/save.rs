@@ -8,9 +8,9 @@ use toml_edit::{DocumentMut, Formatted, Value, table, value};
 use super::draft::read_text;
 use super::merge::merge;
 use super::{Config, FORMAT, SETTINGS, Setting};
-use crate::error::{Error, Result};
-use crate::overwrite::FileKind;
-use crate::{files, text};
+use crate::support::error::{Error, Result};
+use crate::support::overwrite::FileKind;
+use crate::support::{files, text};
 
 impl Config {
     /// Writes the config with paths that work from the file's folder. An existing config keeps its comments.

@@ -5,7 +5,7 @@ use toml_edit::Value;
 use super::kinds::Kind;
 use super::scope::Scope;
 use super::{Attribute, Config, Feedback, Layer, ModelKind, Objective, SETTINGS, SplitMethod, aliases};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 pub struct Setting {
     /// Such as `model.rounds`.

@@ -6,7 +6,7 @@ use toml_edit::{Array, InlineTable, Value};
 use super::kinds::{Kind, Refusal, spelling};
 use super::words::Words;
 use super::{Attribute, Config, Setting, keys};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 pub const MOST_TRIALS: u32 = 10_000;
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::error::Result;
+use crate::support::error::Result;
 
 pub(super) fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
     let folder = tempfile::tempdir().unwrap();

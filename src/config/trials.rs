@@ -8,9 +8,9 @@ use super::kinds::spelling;
 use super::migration::is_format_1_auto;
 use super::sweep::{MOST_TRIALS, Span, number};
 use super::{Attribute, Config, Layer, Metric, Setting, SweepConfig, SweepMethod};
-use crate::error::{Error, Result};
-use crate::random::{Purpose, Stream};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::random::{Purpose, Stream};
+use crate::support::units;
 
 /// Successive halving keeps one trial in this many, and multiplies the survivors' rounds by the same factor.
 pub const HALVING_FACTOR: u32 = 3;

@@ -136,7 +136,7 @@ impl Kind for Metrics {
     }
 
     fn range(&self) -> String {
-        let (plain, most) = (METRICS.choices().join(", "), crate::units::count(Metric::LARGEST_K.into()));
+        let (plain, most) = (METRICS.choices().join(", "), crate::support::units::count(Metric::LARGEST_K.into()));
         format!("{plain}, recall@K, precision@K, ndcg@K, map@K or coverage@K, with K from 1 to {most}")
     }
 }

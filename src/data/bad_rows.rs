@@ -1,8 +1,8 @@
 //! Handles malformed rows according to `data.bad_rows`: either fails on the first one, or skips and counts them.
 
 use crate::config::BadRows;
-use crate::error::{Error, Result};
-use crate::units::counted;
+use crate::support::error::{Error, Result};
+use crate::support::units::counted;
 
 const LISTED: usize = 5;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::convert::floats;
 use super::scan;
-use crate::slices::pick;
+use crate::support::slices::pick;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,8 +5,8 @@ use rayon::prelude::*;
 use super::source::{Column, Reading};
 use super::text::iso_time;
 use super::{Cell, Values};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// Each unit's names, and its seconds. A bare number is days.
 const UNITS: [(&[&str], f64); 5] = [

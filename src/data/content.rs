@@ -13,8 +13,8 @@ use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, me
 use rayon::prelude::*;
 
 use super::{Demo, Step, Watch};
-use crate::error::{Error, Result};
-use crate::files;
+use crate::support::error::{Error, Result};
+use crate::support::files;
 
 /// A power of two, so that each piece is a whole subtree of the BLAKE3 tree.
 const HASHED_PIECE: u64 = 1 << 20;
@@ -208,8 +208,8 @@ fn hint_for_missing(path: &Path) -> String {
     let typed = path.file_name().unwrap_or_default().to_string_lossy();
     let entries = fs::read_dir(files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
     let neighbours: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let nearest = crate::text::nearest(&typed, neighbours.iter().map(String::as_str));
-    match nearest.filter(|name| *name != typed && crate::text::likeness(&typed, name) >= 0.7) {
+    let nearest = crate::support::text::nearest(&typed, neighbours.iter().map(String::as_str));
+    match nearest.filter(|name| *name != typed && crate::support::text::likeness(&typed, name) >= 0.7) {
         Some(name) => format!("Did you mean {}?", path.with_file_name(name).display()),
         None => "Check the path, or try demo:penguins".to_owned(),
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Batch, Field, Nonzeros, Recipe, Share};
 use crate::config::Objective;
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Whether a row is used for training, for validation or not at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

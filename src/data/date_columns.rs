@@ -4,8 +4,8 @@ use super::source::{Column, Extent, Opened, Reading};
 use super::text::TypeStats;
 use super::{Cell, ColumnType, Watch};
 use crate::config::ReadSettings;
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// A string column is checked in full only if this many leading rows are mostly dates.
 const SAMPLED_ROWS: usize = 1000;

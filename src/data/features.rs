@@ -10,7 +10,7 @@ use super::source::{Pick, Reading};
 use super::split::Side;
 use super::text::DecimalMark;
 use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Features up to this total size are cached in memory after their first scan.
 const KEPT_BYTES: u64 = 64 << 20;

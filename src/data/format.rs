@@ -7,7 +7,7 @@ use super::source::{Extent, OpenContext, Opened};
 use super::unpack::{Unpacked, unpack};
 use super::{Detected, Watch, csv, json, libsvm, typed, workbook};
 use crate::config::{FORMATS, FileFormat};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 /// How much to decompress for a preview. This exceeds what a preview of text reads.

@@ -9,7 +9,7 @@ use super::source::{Column, Opened, Pick, Reading, Source};
 use super::text::{self, DecimalMark, Missing};
 use super::{Cell, Table, Values, libsvm};
 use crate::config::ReadSettings;
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Each column's cells formatted as text, so that they are parsed in the same way as a file's.
 struct Given(Vec<Vec<Option<String>>>);

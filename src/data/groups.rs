@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::convert::floats;
 use super::source::Column;
 use super::{Cell, Step, Table, Values, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 pub const NO_GROUP: u32 = Values::MISSING_CODE;
 

@@ -11,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 use super::profile::Distinct;
 use super::source::Column;
 use super::{ColumnType, Step, Table, Values, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A column that repeats within this many rows is not read any further.
 const FIRST_ROWS: usize = 2_000;

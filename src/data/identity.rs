@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::content::Content;
 use super::{Watch, libsvm, parts};
 use crate::config::{Config, DataConfig};
-use crate::error::{Error, Result};
-use crate::files;
+use crate::support::error::{Error, Result};
+use crate::support::files;
 
 /// The config with every setting that loading does not read reset to its default. Two configs with equal results load
 /// the same rows, features and split, so any setting that a loader starts to read must be added here.

@@ -3,7 +3,7 @@
 use super::levels::LevelRule;
 use super::source::Reading;
 use super::{ColumnType, Format, Selection, Table, Values};
-use crate::error::Result;
+use crate::support::error::Result;
 
 impl Table {
     /// As [`Table::select_copy`], but text cells keep their surrounding spaces, and numbers with trailing zeros are

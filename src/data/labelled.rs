@@ -13,9 +13,9 @@ use super::source::{Column, Pick, Reading};
 use super::split::Side;
 use super::text::{self, DecimalMark};
 use super::{Cell, Field, ReadOptions, Recipe, Step, Table, Target, Values, Watch, target};
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units;
 
 const MOST_SEGMENTS: usize = 1_000;
 

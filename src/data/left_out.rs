@@ -9,8 +9,8 @@ use super::identifiers::Identifier;
 use super::source::Column;
 use super::{ColumnType, Field, Recipe, Step, Table, Watch, fold};
 use crate::config::{ColumnUse, Config};
-use crate::error::Result;
-use crate::text::quote;
+use crate::support::error::Result;
+use crate::support::text::quote;
 
 /// How much the ratio of two proportional columns may vary through rounding.
 const RATIO_TOLERANCE: f64 = 1e-5;

@@ -11,7 +11,7 @@ use super::names::fold;
 use super::schema::TrainedLevels;
 use super::text::{self, DecimalMark};
 use super::{Cell, ColumnType, Values};
-use crate::text::quote;
+use crate::support::text::quote;
 
 /// How a cell's text is mapped to a category level.
 #[derive(Debug, Clone, PartialEq)]

@@ -20,7 +20,7 @@ use super::target::{self, Labels};
 use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
 use crate::cluster::Team;
 use crate::config::{Config, SplitMethod};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 pub struct Loaded {
     pub dataset: Dataset,

@@ -2,7 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::text::{nearest, quote};
+use crate::support::text::{nearest, quote};
 
 const LISTED: usize = 12;
 
@@ -41,6 +41,6 @@ pub fn list(names: &[impl AsRef<str>]) -> String {
     let shown: Vec<_> = names.iter().take(LISTED).map(|name| quote(name.as_ref())).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
-        more => format!("{} and {} more", shown.join(", "), crate::units::count(more as u64)),
+        more => format!("{} and {} more", shown.join(", "), crate::support::units::count(more as u64)),
     }
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::source::Pick;
 use super::{Batch, Table, Values};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Some of a batch's columns in compressed sparse column (CSC) form. NaN is missing. Every batch of a file stores the
 /// same columns here, and those columns are empty in the batch itself.

@@ -1,7 +1,7 @@
 //! Chooses the objective from the config, and checks target values against it.
 
 use crate::config::{Config, Objective};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The largest target allowed. With larger ones, ordinary rows' squared errors would be lost to rounding.
 const LARGEST: f64 = 1e15;

@@ -8,10 +8,10 @@ use super::roles::Companions;
 use super::source::Column;
 use super::split::Side;
 use super::{Cell, ColumnType, Step, Table, Watch};
-use crate::error::{Error, Result};
-use crate::slices::pick;
-use crate::text::quote;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::slices::pick;
+use crate::support::text::quote;
+use crate::support::units;
 
 /// The largest weight or exposure allowed, which keeps every sum finite.
 const LARGEST: f64 = 1e15;

@@ -4,7 +4,7 @@ use super::{ColumnType, Field, Target, Values};
 
 impl Field {
     pub fn unseen_warning(&self, rows: u64) -> String {
-        let (name, rows) = (crate::text::quote(&self.name), crate::units::counted(rows, "row"));
+        let (name, rows) = (crate::support::text::quote(&self.name), crate::support::units::counted(rows, "row"));
         format!("column {name} has a category unseen in training in {rows}, read as missing")
     }
 }

@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::audit::may_be_id;
 use super::source::Column;
 use super::{Batch, Cell, ColumnType, Detected, Nonzeros, Step, Table, Values, Watch, scan};
-use crate::error::Result;
-use crate::text::quote;
-use crate::{random, units};
+use crate::support::error::Result;
+use crate::support::text::quote;
+use crate::support::{random, units};
 
 /// Distinct values are counted exactly up to `EXACT_DISTINCT` per column. A wide table divides `EXACT_DISTINCT_IN_ALL`
 /// among its columns, giving each at least `LEAST_EXACT_DISTINCT`.

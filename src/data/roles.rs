@@ -6,8 +6,8 @@ use super::left_out::LeftOut;
 use super::source::{Column, Reading};
 use super::{ColumnType, Recipe, Table, Watch, fold};
 use crate::config::{CalendarPart, ColumnUse, Config};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// The column that LibSVM's `qid` or `.query` file becomes.
 const LIBSVM_QUERY: &str = "query";

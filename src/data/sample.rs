@@ -7,8 +7,8 @@ use super::content::Content;
 use super::source::{Extent, OpenContext, Opened};
 use super::{Field, ReadOptions, Table, Watch, format, parts};
 use crate::config::{FileFormat, Sampling};
-use crate::error::Result;
-use crate::files;
+use crate::support::error::Result;
+use crate::support::files;
 
 const PIECES: usize = 16;
 /// The bytes of text that are read for each requested row.

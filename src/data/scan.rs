@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use super::levels::Levels;
 use super::source::{Opened, Pick};
 use super::{Batch, Values};
-use crate::error::{Error, Result};
-use crate::host_memory::host_memory;
+use crate::support::error::{Error, Result};
+use crate::support::host_memory::host_memory;
 
 const BATCH_BYTES: usize = 128 << 20;
 /// Keeps progress moving, and cancelling quick, when few columns are read.

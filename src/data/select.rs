@@ -6,8 +6,8 @@ use super::levels::LevelRule;
 use super::names;
 use super::source::{Column, Pick, Reading};
 use super::{Batch, ColumnType, Field, Step, Table, Values, Watch};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// Columns of one table, each with the way to read it.
 #[derive(Debug, Clone, Default)]

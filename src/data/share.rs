@@ -14,7 +14,7 @@ use super::identity::hash_of_hashes;
 use super::split::Side;
 use super::{Dataset, Watch};
 use crate::cluster::Team;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// The rows whose features one rank reads.
 #[derive(Debug, Clone)]

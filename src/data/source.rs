@@ -10,9 +10,9 @@ use super::levels::LevelRule;
 use super::text::{self, DayOrder, DecimalMark, InferredType, TypeStats};
 use super::{ColumnType, Detected, Field, Nonzeros, ReadOptions, Step, Values, Watch, scan};
 use crate::config::ReadSettings;
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units;
 
 pub const MAX_COLUMNS: usize = 100_000;
 /// Describes the contents of a nested column, which cannot be used.

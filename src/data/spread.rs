@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::convert::floats;
 use super::{Step, Table, Values, Watch};
-use crate::error::Result;
-use crate::random;
+use crate::support::error::Result;
+use crate::support::random;
 
 const SAMPLE: u64 = 50_000;
 /// Enough for a histogram as wide as any panel.

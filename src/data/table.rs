@@ -14,9 +14,9 @@ use super::source::{Column, Extent, OpenContext, Opened, Pick};
 use super::text::TypeStats;
 use super::{Batch, Cell, Detected, Field, Values, Watch, date_columns, format, parts, sample, scan};
 use crate::config::{Config, ReadSettings, Sampling};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {

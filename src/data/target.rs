@@ -14,9 +14,9 @@ use super::source::{Column, Pick, Reading};
 use super::text::{self, DecimalMark, Number, TypeStats};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
 use crate::config::{Config, Objective};
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units;
 
 const MAX_CLASSES: usize = 1_000;
 /// A regression target with at most this many distinct integer values may really be class codes.

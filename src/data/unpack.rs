@@ -6,8 +6,8 @@ use zip::ZipArchive;
 
 use super::content::{Content, Reader};
 use super::{Step, Watch, names};
-use crate::error::{Error, Result};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 /// The largest compression ratio allowed. Tables seldom reach 50, while a decompression bomb reaches 1,000.
 const MOST_GROWTH: u64 = 500;

@@ -1,6 +1,6 @@
 //! Progress and cancellation for work that reads a whole file.
 
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// Called on the caller's thread as reading goes on. An error, such as `Error::Interrupted`, ends
 /// the work and is passed on. `&mut |_| Ok(())` watches nothing.

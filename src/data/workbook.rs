@@ -14,8 +14,8 @@ use super::text::marked;
 use super::unpack::check_growth;
 use super::{Cell, Detected, Step, Watch};
 use crate::config::{DecimalMark, ReadSettings};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// Excel's own limits.
 const SHEET_ROWS: u32 = 1 << 20;

@@ -2,7 +2,7 @@
 
 use super::host::HostProbe;
 use super::nvml::{self, Driver};
-use crate::memory::Measured;
+use crate::engine::memory::Measured;
 
 pub struct Meter {
     gpu: Option<(Box<dyn Driver>, String)>,

@@ -1,7 +1,7 @@
 //! Formats the monitor's figures as text, the same way for the screen and for the command line.
 
 use super::{Clock, Gpu, Host, Process, Throttle};
-use crate::units;
+use crate::support::units;
 
 const NAMED_HOLDERS: usize = 4;
 

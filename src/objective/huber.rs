@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
 use crate::config::Metric;
-use crate::math;
+use crate::support::math;
 
 pub struct Huber;
 

@@ -4,7 +4,7 @@ use super::{
     Definition, LEAST_HESSIAN, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, at_least, unweighted_xgboost,
 };
 use crate::config::Metric;
-use crate::math;
+use crate::support::math;
 
 pub struct Logistic;
 

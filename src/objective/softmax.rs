@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Definition, LEAST_HESSIAN, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, at_least};
 use crate::config::Metric;
-use crate::math;
+use crate::support::math;
 
 pub struct Softmax;
 

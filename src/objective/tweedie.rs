@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
 use crate::config::Metric;
-use crate::math;
+use crate::support::math;
 
 pub struct Tweedie;
 
@@ -38,7 +38,7 @@ fn check_target(value: f64) -> Option<&'static str> {
 mod tests {
     use super::*;
     use crate::config::Objective;
-    use crate::metrics::Loss;
+    use crate::engine::metrics::Loss;
 
     #[test]
     fn the_gradient_is_the_derivative_of_half_the_deviance() {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Findings, Report};
-use crate::trees::Model;
-use crate::trees::explain::{Errors, Gain, Ranking, Task, Threshold};
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::{Errors, Gain, Ranking, Task, Threshold};
 
 pub fn threshold_json(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> Value {
     let mut all = json!({

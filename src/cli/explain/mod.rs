@@ -11,12 +11,13 @@ pub use self::text::threshold_text;
 use super::progress_bar::watch_on_bar;
 use super::{Context, MODEL_HELP, output};
 use crate::data::{self, Labelled, ReadOptions};
-use crate::error::{Error, Result};
-use crate::run::Store;
-use crate::text::quote;
-use crate::trees::Model;
-use crate::trees::explain::{Diagnostics, Effects, Gain, Permutation, SampleFacts, Study, Task, by_gain};
-use crate::{files, metrics};
+use crate::engine::metrics;
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::{Diagnostics, Effects, Gain, Permutation, SampleFacts, Study, Task, by_gain};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::text::quote;
 
 const EXAMPLES: &str = "\
 It reads the run's data again, and works on a sample of the validation rows.

@@ -2,10 +2,10 @@
 
 use super::{Findings, Report};
 use crate::cli::output;
-use crate::trees::Model;
-use crate::trees::explain::words::{Scale, amount, brief, number, percent, rate};
-use crate::trees::explain::{Band, Confusion, Errors, Gain, Ranking, Residuals, Task, Threshold, WorstRow};
-use crate::units;
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::words::{Scale, amount, brief, number, percent, rate};
+use crate::engine::trees::explain::{Band, Confusion, Errors, Gain, Ranking, Residuals, Task, Threshold, WorstRow};
+use crate::support::units;
 
 const FEATURES: usize = 20;
 const WORST_ROWS: usize = 10;

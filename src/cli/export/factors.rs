@@ -6,11 +6,11 @@ use std::ops::Range;
 use crate::cli::recommend::table::{fields, text_column};
 use crate::data::ColumnType::{Category, Number};
 use crate::data::{Batch, Field, Ids, Values};
-use crate::error::Result;
-use crate::factors::Form;
-use crate::factors::stored::{StoredModel, Terms};
-use crate::matrix::keys::{best_of, list_key};
-use crate::progress::Side;
+use crate::engine::matrix::keys::{best_of, list_key};
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Form;
+use crate::engine::recommenders::stored::{StoredModel, Terms};
+use crate::support::error::Result;
 
 /// A batch holds about this many values of vectors.
 const BATCH_VALUES: usize = 8 << 20;

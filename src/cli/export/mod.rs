@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::overwrite::FileKind;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::overwrite::FileKind;
 
 const EXAMPLES: &str = "\
 Examples:

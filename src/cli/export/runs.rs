@@ -4,10 +4,10 @@ use serde_json::json;
 
 use crate::cli::destination::Destination;
 use crate::cli::{Context, output};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::overwrite::FileKind;
-use crate::run::Store;
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::overwrite::FileKind;
 
 pub fn curves(references: &[String], destination: &Destination, context: &Context) -> Result<()> {
     let (store, format) = (context.store()?, destination.table_format(context)?);

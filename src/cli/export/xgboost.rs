@@ -6,10 +6,10 @@ use serde_json::json;
 
 use crate::cli::destination::Destination;
 use crate::cli::{Context, output};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::overwrite::FileKind;
-use crate::trees::export::SCORER;
+use crate::engine::trees::export::SCORER;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::overwrite::FileKind;
 
 pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
     let store = context.store()?;

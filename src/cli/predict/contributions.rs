@@ -1,9 +1,9 @@
 //! The columns of `--contributions`.
 
 use crate::data::{ColumnType, Field, Values};
-use crate::trees::explain::{Explainer, Task};
-use crate::trees::{Predictions, Predictor};
-use crate::units;
+use crate::engine::trees::explain::{Explainer, Task};
+use crate::engine::trees::{Predictions, Predictor};
+use crate::support::units;
 
 /// With more features than this, those that no tree uses get no column of zeros.
 const MOST_FEATURES: usize = 1_000;

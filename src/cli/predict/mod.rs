@@ -13,14 +13,14 @@ use super::explain::output_of;
 use super::progress_bar::watch_on_bar;
 use super::threshold::refuse_unless_binary;
 use super::{Context, MODEL_HELP, output};
-use crate::backend::Session;
 use crate::config::DeviceChoice;
 use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Watch};
-use crate::error::{Error, Result};
-use crate::trees::explain::{Threshold, parse_share};
-use crate::trees::forest::Walker;
-use crate::trees::{Forest, Predictor};
-use crate::{files, text, units};
+use crate::engine::backend::Session;
+use crate::engine::trees::explain::{Threshold, parse_share};
+use crate::engine::trees::forest::Walker;
+use crate::engine::trees::{Forest, Predictor};
+use crate::support::error::{Error, Result};
+use crate::support::{files, text, units};
 
 const EXAMPLES: &str = "\
 Examples:

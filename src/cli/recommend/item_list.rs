@@ -9,9 +9,9 @@ use encoding_rs::UTF_8;
 use tempfile::NamedTempFile;
 
 use crate::data::{self, Cell, ReadOptions, Selection, Table};
-use crate::error::{Error, Result};
-use crate::factors::recommend::Catalogue;
-use crate::{files, units};
+use crate::engine::recommenders::recommend::Catalogue;
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 

@@ -15,13 +15,13 @@ use self::item_list::ItemList;
 use self::table::{recommendation_batch, recommendation_fields};
 use super::destination::Destination;
 use super::{Context, MODEL_HELP, output};
-use crate::backend::Session;
 use crate::config::DeviceChoice;
 use crate::data::{self, Batch};
-use crate::error::Result;
-use crate::factors::recommend::{Lister, Recommender, Rules};
-use crate::progress::Side;
-use crate::{text, units};
+use crate::engine::backend::Session;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::recommend::{Lister, Recommender, Rules};
+use crate::support::error::Result;
+use crate::support::{text, units};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::{Batch, ColumnType, Field, Values};
-use crate::factors::recommend::{Catalogue, List, REASONS, Reasons, Recommender};
+use crate::engine::recommenders::recommend::{Catalogue, List, REASONS, Reasons, Recommender};
 
 pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
     columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()

@@ -8,8 +8,9 @@ use clap::CommandFactory;
 
 pub use self::look::LookArgs;
 use super::{Cli, Context, output};
-use crate::error::{Error, Result};
-use crate::{text, tui};
+use crate::support::error::{Error, Result};
+use crate::support::text;
+use crate::workbench::tui;
 
 pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Outcomes, Target};
-use crate::units;
+use crate::support::units;
 
 /// Serialised in a run's record, so its format must stay compatible.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use rustc_hash::FxBuildHasher;
 
 use crate::data::source::Pick;
 use crate::data::{Outcomes, Step, Table, Values, Watch};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 const ROWS_PER_TASK: usize = 1 << 14;
 const MISSING: u64 = u64::MAX;

@@ -24,8 +24,8 @@ use twins::Duplicates;
 use super::split::Side;
 use super::{Batch, Field, Nonzeros, Target, Values};
 use crate::cluster::Team;
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 /// In a wider table, the remaining columns are not checked, and neither are duplicate rows.
 const MOST_COLUMNS: usize = 1_000;

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Fingerprint;
-use crate::error::{Error, Result};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 /// Rows are matched by value only if a new row equals a training row by chance at most this often.
 const MOST_CHANCE_MATCHES: f64 = 0.05;
@@ -248,7 +248,7 @@ impl Repeats {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::{Purpose, Stream};
+    use crate::support::random::{Purpose, Stream};
 
     /// Rows whose features take one of `values` values, with one of two outcomes.
     fn draw(seed: u64, rows: u64, values: u64) -> Vec<Fingerprint> {

@@ -7,9 +7,9 @@ use crate::cluster::Team;
 use crate::data::names::list;
 use crate::data::split::Side;
 use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
-use crate::error::Result;
-use crate::random::mix;
-use crate::text::quote;
+use crate::support::error::Result;
+use crate::support::random::mix;
+use crate::support::text::quote;
 
 const ROWS: usize = 2_000;
 /// With two classes, up to this many extra positive rows are sampled, since they may be rare.

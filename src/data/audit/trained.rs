@@ -4,7 +4,7 @@ use super::KnownRows;
 use crate::data::features::FeatureFile;
 use crate::data::split::Side;
 use crate::data::{Outcomes, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 impl KnownRows {
     /// Adds a file's rows, given the side of each.

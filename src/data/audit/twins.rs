@@ -8,8 +8,8 @@ use super::number_at;
 use crate::cluster::Team;
 use crate::data::split::Side;
 use crate::data::{Batch, Nonzeros, Values};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 const SAMPLED_CELLS: u64 = 1 << 20;
 const SAMPLING_COLUMNS: usize = 4;

@@ -14,7 +14,7 @@ use super::layout::Layout;
 use super::records::{QuoteFault, Record, Records, count_lines, unquote};
 use crate::config::BadRows;
 use crate::data::ReadOptions;
-use crate::units::counted;
+use crate::support::units::counted;
 
 /// How the rows of one file are written.
 pub struct Dialect {

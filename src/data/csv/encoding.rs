@@ -10,7 +10,7 @@ use super::records::count_lines;
 use crate::data::content::Content;
 use crate::data::source::{Extent, OpenContext};
 use crate::data::{Step, Watch};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const WINDOW: u64 = if cfg!(test) { 1 << 12 } else { 1 << 20 };
 /// How much to transcode for a preview. This exceeds what a preview reads.

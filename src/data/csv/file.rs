@@ -17,7 +17,7 @@ use crate::data::scan::join;
 use crate::data::source::{Extent, OpenContext, Pick, Source};
 use crate::data::text::{Missing, TypeStats};
 use crate::data::{Step, Values, Watch};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// Small in tests, so that small files have many blocks.
 const BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };

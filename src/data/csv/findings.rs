@@ -8,8 +8,8 @@ use crate::data::ReadOptions;
 use crate::data::bad_rows::BadRowCount;
 use crate::data::names::fold;
 use crate::data::text::TypeStats;
-use crate::error::Result;
-use crate::units::counted;
+use crate::support::error::Result;
+use crate::support::units::counted;
 
 pub struct Findings {
     surveys: Vec<TypeStats>,

@@ -13,8 +13,8 @@ use crate::data::Detected;
 use crate::data::schema::Schema;
 use crate::data::source::MAX_COLUMNS;
 use crate::data::text::{self, DecimalMark, Number};
-use crate::text::quote;
-use crate::units::counted;
+use crate::support::text::quote;
+use crate::support::units::counted;
 
 const SAMPLED_RECORDS: usize = 200;
 

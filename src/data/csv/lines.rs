@@ -5,8 +5,8 @@ use super::records::Records;
 use crate::data::content::Content;
 use crate::data::source::Extent;
 use crate::data::{Step, Watch};
-use crate::error::{Error, Result};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 pub const MAX_RECORD_BYTES: u64 = 16 << 20;
 const WINDOW: u64 = if cfg!(test) { 1 << 10 } else { 4 << 20 };

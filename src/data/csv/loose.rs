@@ -7,7 +7,7 @@ use crate::config::Separator;
 use crate::data::content::Content;
 use crate::data::source::Extent;
 use crate::data::{Watch, text};
-use crate::error::Result;
+use crate::support::error::Result;
 
 const SAMPLED_LINES: usize = 50;
 

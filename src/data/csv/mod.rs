@@ -30,9 +30,9 @@ use super::source::{Column, OpenContext, Opened, too_wide};
 use super::text::TypeStats;
 use super::{Detected, Watch};
 use crate::config::{SEPARATORS, Separator};
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units::counted;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units::counted;
 
 const LAYOUT_BYTES: u64 = 1 << 20;
 /// When two fit equally well the earlier wins: commas turn up inside cells most often.

@@ -2,7 +2,7 @@
 
 use crate::data::source::Opened;
 use crate::data::{ColumnType, Step, Watch, scan};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A total may differ from the sum by this share of it, since the cells above were rounded for display.
 const TOLERANCE: f64 = 0.005;

@@ -8,7 +8,7 @@ use crate::config::CalendarPart;
 use crate::data::recipe::CalendarColumn;
 use crate::data::source::{Column, Pick};
 use crate::data::{ColumnType, Step, Table, Values, Watch, fold};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const MINUTE: i64 = 60_000_000;
 const DAY: i64 = 24 * 60 * MINUTE;

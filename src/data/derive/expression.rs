@@ -13,7 +13,7 @@ use crate::data::guard::guarded;
 use crate::data::recipe::SqlType;
 use crate::data::source::Reading;
 use crate::data::typed::reading_of;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const STACK_BYTES: usize = 64 << 20;
 
@@ -83,7 +83,7 @@ fn refusal(label: &str, why: &str) -> Error {
     // Polars would print its whole tree.
     let is_unknown = why.starts_with("expression ") && why.ends_with("is not currently supported");
     let why = if is_unknown { "polars' SQL has no such expression" } else { why };
-    Error::input(format!("{label}: {}{fix}", crate::text::shorten(why, 400)))
+    Error::input(format!("{label}: {}{fix}", crate::support::text::shorten(why, 400)))
 }
 
 /// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.

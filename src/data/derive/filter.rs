@@ -4,7 +4,7 @@ use super::steps::Rule;
 use super::{Operands, label};
 use crate::data::source::Reading;
 use crate::data::{Batch, Step, Table, Values, Watch, scan};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 impl Table {
     pub(super) fn filter(&mut self, text: &str, operands: &mut Operands, watch: Watch) -> Result<()> {

@@ -20,8 +20,8 @@ use super::recipe::{Input, SqlType};
 use super::source::{Column, Pick};
 use super::{ColumnType, Field, Preview, ReadOptions, Recipe, Table, Watch, names};
 use crate::config::{DataConfig, Derivation};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// Where an expression's columns get their types.
 enum Operands<'a> {
@@ -211,7 +211,7 @@ impl Recipe {
 }
 
 fn key_of(name: &str) -> String {
-    format!("data.derive.{}", crate::text::shorten(name, 60))
+    format!("data.derive.{}", crate::support::text::shorten(name, 60))
 }
 
 fn label(key: &str, expression: &str) -> String {

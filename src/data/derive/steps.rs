@@ -11,7 +11,7 @@ use crate::data::convert::reread;
 use crate::data::source::{Column, Opened, Pick, Reading};
 use crate::data::text::DecimalMark;
 use crate::data::{Table, Values};
-use crate::error::Result;
+use crate::support::error::Result;
 
 const FIRST_POSITION: usize = usize::MAX / 2;
 

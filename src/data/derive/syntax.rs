@@ -8,7 +8,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::rewrite::{compares, rewrite};
-use crate::text::{nearest, quote};
+use crate::support::text::{nearest, quote};
 
 /// The limit on nesting depth, since polars recurses once per level.
 const MAX_DEPTH: usize = 100;

@@ -20,7 +20,7 @@ use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
 use super::source::{Extent, MAX_COLUMNS, NESTED, OpenContext, Opened, too_wide};
 use super::text::{TypeStats, is_typed_number};
 use super::{Step, Watch};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const WINDOW: u64 = 4 << 20;
 /// A table inside one object is parsed whole, which takes many times its size.

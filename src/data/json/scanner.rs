@@ -4,8 +4,8 @@
 //! keeps every digit of a long id. A fraction is marked as a typed number.
 
 use crate::data::text::marked;
-use crate::text::quote;
-use crate::units;
+use crate::support::text::quote;
+use crate::support::units;
 
 pub const MAX_DEPTH: usize = 64;
 

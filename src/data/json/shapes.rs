@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::data::names::list;
 use crate::data::text::unmarked;
-use crate::text::quote;
+use crate::support::text::quote;
 
 /// The table's records. An object of no such shape is a table of one row.
 pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {

@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
-use crate::text::quote;
+use crate::support::text::quote;
 
 /// A value parsed from the scanner's output, in which numbers and booleans are strings.
 pub struct Strict(pub Value);

@@ -15,8 +15,8 @@ use super::bad_rows::BadRowCount;
 use super::csv::Decoded;
 use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading};
 use super::text::DecimalMark;
-use crate::error::{Error, Result};
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::units;
 
 /// The largest feature index allowed. Every index up to the highest becomes a column with a name and a summary.
 const MOST_INDEX: usize = 1 << 21;

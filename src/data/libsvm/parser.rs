@@ -1,6 +1,6 @@
 //! Lines of `label qid:3 1:0.5 7:2 # comment`, as sparse rows.
 
-use crate::text::quote;
+use crate::support::text::quote;
 
 /// Rows in compressed sparse row (CSR) form. Row `r` has the entries from `ends[r - 1]` to `ends[r]`, sorted by index.
 #[derive(Debug, Default, PartialEq)]

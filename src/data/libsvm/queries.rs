@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::data::content::Content;
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units;
 
 /// `rank.train.gz` may have `rank.train.gz.query` or `rank.train.query`.
 pub fn beside(data: &str) -> Option<PathBuf> {

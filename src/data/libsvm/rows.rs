@@ -9,7 +9,7 @@ use super::parser::SparseLines;
 use crate::data::convert::reread;
 use crate::data::source::{Pick, Source};
 use crate::data::{ColumnType, Nonzeros, Values};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// The columns' positions.
 pub const LABEL: usize = 0;

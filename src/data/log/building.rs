@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::{Pair, SparseRows};
-use crate::slices::carve;
+use crate::support::slices::carve;
 
 const ROWS_PER_BLOCK: usize = 1 << 13;
 

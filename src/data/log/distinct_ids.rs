@@ -8,8 +8,8 @@ use super::roles::Roles;
 use crate::config::Config;
 use crate::data::source::{Column, Reading};
 use crate::data::{Batch, ColumnType, ReadOptions, Step, Table, Values, Watch, scan};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 /// The sketch's k. A count is exact up to k, and beyond that has a relative standard error of 1/√k.
 const KEPT: usize = 1 << 14;

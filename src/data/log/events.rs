@@ -7,8 +7,8 @@ use super::numbering::{IdColumn, MISSING, Names};
 use super::roles::Roles;
 use crate::data::outcomes::skipped_warning;
 use crate::data::{Step, Table, Values, Watch, clock};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// The largest absolute value accepted, which keeps every sum of values finite.
 const LARGEST_VALUE: f32 = 1e15;

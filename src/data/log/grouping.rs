@@ -8,7 +8,7 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::events::Events;
-use crate::slices::counts_to_starts;
+use crate::support::slices::counts_to_starts;
 
 const BLOCKS: usize = 1024;
 

@@ -7,7 +7,7 @@ use super::events::Events;
 use super::grouping::Grouped;
 use super::numbering::Names;
 use crate::config::{Config, SplitMethod};
-use crate::random::{Purpose, Stream};
+use crate::support::random::{Purpose, Stream};
 
 /// `None` when a validation file takes the place of a split.
 pub fn split_of_log(config: &Config) -> Option<SplitMethod> {

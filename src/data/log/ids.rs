@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::slices::carve;
+use crate::support::slices::carve;
 
 /// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for whole numbers, so a
 /// stored model's ids can be binary searched without reading them all. Labels are in the order of their items.

@@ -16,8 +16,8 @@ use crate::data::load::{hash_of_both, open_with_rows};
 use crate::data::outcomes::skipped_warning;
 use crate::data::split::PartFacts;
 use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, clock, guess};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 pub struct LoadedLog {
     /// What the validation stage trains on and is scored on.

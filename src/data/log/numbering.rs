@@ -13,8 +13,8 @@ use crate::data::levels::{LevelRule, as_text};
 use crate::data::source::{Column, Reading};
 use crate::data::text::may_mean_missing;
 use crate::data::{ColumnType, Values};
-use crate::random::mix;
-use crate::slices::carve;
+use crate::support::random::mix;
+use crate::support::slices::carve;
 
 pub const MISSING: u32 = Values::MISSING_CODE;
 /// Every integer up to these limits is exactly representable in f32 and f64 respectively.

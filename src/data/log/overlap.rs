@@ -5,8 +5,8 @@ use super::numbering::MISSING;
 use crate::config::Config;
 use crate::data::audit::{Fingerprint, KnownRows, feature_hashes};
 use crate::data::{Table, Watch};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 /// Removes the copies from `valid`, and returns a warning that counts them. Each table must come with one event for
 /// every one of its rows.

@@ -9,7 +9,7 @@ use super::grouping::Grouped;
 use super::{Pair, SparseRows};
 use crate::config::ValueTransform;
 use crate::data::{Step, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// About this many values decide the automatic `data.value_scale`.
 const SAMPLED_VALUES: usize = 100_000;

@@ -3,8 +3,8 @@
 use crate::config::Config;
 use crate::data::source::{Column, Pick, Reading};
 use crate::data::{ColumnType, Table};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 pub struct Roles {
     pub user: Column,

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::versioned::refuse_versioned_table;
 use crate::data::names::list;
-use crate::error::{Error, Result};
-use crate::{files, units};
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
 
 const MAX_PARTS: usize = 10_000;
 /// This limit also stops a cycle of symbolic links.

@@ -20,8 +20,8 @@ use super::names::find;
 use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading, Source};
 use super::text::{FileSpelling, TypeStats};
 use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format, libsvm};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// Added to the position of a feature that no part mentions, which puts it past the table's own.
 const ABSENT: usize = 1 << 32;

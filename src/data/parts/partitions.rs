@@ -9,14 +9,14 @@ use crate::data::Values;
 use crate::data::convert::parse;
 use crate::data::source::{Column, Opened, Pick, Source};
 use crate::data::text::TypeStats;
-use crate::error::Result;
+use crate::support::error::Result;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Adds the columns that `file` gets from its folders below `root`.
 pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &ReadSettings) -> Opened {
     let shared = root.components().zip(file.components()).take_while(|(one, other)| one == other).count();
-    let folders = crate::files::folder_of(file).iter().skip(shared).map(|name| name.to_string_lossy());
+    let folders = crate::support::files::folder_of(file).iter().skip(shared).map(|name| name.to_string_lossy());
     let mut cells = Vec::new();
     for folder in folders {
         let Some((name, cell)) = folder.split_once('=').map(|(name, cell)| (unescape(name), unescape(cell))) else {

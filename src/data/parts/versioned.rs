@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 /// Refuses a folder that is the root of such a table, or that holds some of its data files.
 pub fn refuse_versioned_table(folder: &Path) -> Result<()> {

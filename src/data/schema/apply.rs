@@ -10,8 +10,8 @@ use crate::data::levels::LevelRule;
 use crate::data::source::{Column, Pick, Reading};
 use crate::data::text::{DayOrder, DecimalMark};
 use crate::data::{ColumnType, Recipe, Table, Watch, fold, libsvm};
-use crate::error::Result;
-use crate::text::quote;
+use crate::support::error::Result;
+use crate::support::text::quote;
 
 impl Table {
     /// Gives the columns in `names` the types and readings that they had in training. A name that the

@@ -9,8 +9,8 @@ use crate::data::roles::Roles;
 use crate::data::source::{Column, Reading};
 use crate::data::text::{self, TypeStats};
 use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// With more distinct unparseable words than this, any text in the column is treated as missing.
 const MOST_STRAY_WORDS: usize = 100;

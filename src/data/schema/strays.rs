@@ -4,7 +4,7 @@ use crate::data::levels::LevelRule;
 use crate::data::source::{Column, Reading};
 use crate::data::text::{self, DayOrder, DecimalMark, TypeStats};
 use crate::data::{Step, Table, Values, Watch};
-use crate::error::Result;
+use crate::support::error::Result;
 
 pub struct Stray<'a> {
     /// The cell, trimmed.

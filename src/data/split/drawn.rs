@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 
 use super::{Shares, Side};
-use crate::random::Stream;
+use crate::support::random::Stream;
 
 /// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut has to be sorted.
 const BUCKETS: usize = 256;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Side;
 use crate::data::source::Column;
 use crate::data::{QueryCounts, clock};
-use crate::units;
+use crate::support::units;
 
 const ROWS_PER_TASK: usize = 1 << 18;
 

@@ -8,8 +8,8 @@ use crate::config::{Config, LatestScore};
 use crate::data::outcomes::Outcomes;
 use crate::data::source::Column;
 use crate::data::{ColumnType, Table, Values, Watch, fold};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 const LATEST_SHARE: f64 = 0.2;
 

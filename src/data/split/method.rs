@@ -5,8 +5,8 @@ use crate::data::groups::Groups;
 use crate::data::roles::Roles;
 use crate::data::source::Column;
 use crate::data::{Cell, ColumnType, Table, Target, Watch};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 /// The most values of a text column that are looked at.
 const EXAMINED_VALUES: usize = 1_000;

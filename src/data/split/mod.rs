@@ -19,9 +19,9 @@ use super::roles::Roles;
 use super::source::Column;
 use super::{Part, Step, Table, Target, Values, Watch, clock};
 use crate::config::{Config, SplitConfig, SplitMethod};
-use crate::error::{Error, Result};
-use crate::random::{Purpose, Stream};
-use crate::units::counted;
+use crate::support::error::{Error, Result};
+use crate::support::random::{Purpose, Stream};
+use crate::support::units::counted;
 
 /// The set that a split assigns a row to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use super::{Shares, Side};
 use crate::config::SplitConfig;
 use crate::data::clock::{self, Gap};
 use crate::data::source::Column;
-use crate::error::{Error, Result};
-use crate::text::quote;
-use crate::units::counted;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+use crate::support::units::counted;
 
 pub struct Ordered {
     /// For every row of the file.

@@ -2,8 +2,8 @@ use super::{Folder, assert_refused};
 use crate::config::{Config, Derivation, Objective, SplitMethod};
 use crate::data::load::Loaded;
 use crate::data::{Cell, DEMOS, Part, RowCounts, load};
-use crate::error::{Error, Result};
-use crate::random::{Purpose, Stream};
+use crate::support::error::{Error, Result};
+use crate::support::random::{Purpose, Stream};
 
 /// Loads a table whose target is `y`.
 fn loaded(folder: &Folder, text: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {

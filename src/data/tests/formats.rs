@@ -2,7 +2,7 @@ use std::io::Write;
 
 use super::{Folder, assert_refused, open, open_with, shown, warnings};
 use crate::data::{ReadOptions, Table};
-use crate::error::Result;
+use crate::support::error::Result;
 
 fn folder_of(files: &[(&str, &str)]) -> Result<Table> {
     let folder = Folder::new();

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::{Folder, assert_refused, open, shown, warnings};
 use crate::data::{Preview, ReadOptions, Table};
-use crate::error::Result;
+use crate::support::error::Result;
 
 fn preview(path: &std::path::Path, rows: usize) -> Result<Preview> {
     Table::preview(path, &ReadOptions::default(), rows)

@@ -10,7 +10,7 @@ use super::{Folder, assert_refused};
 use crate::config::{Config, Draft};
 use crate::data::log::{LoadedLog, PairCounts, Unseen};
 use crate::data::{Ids, Log, RowCounts, SparseRows, load_log};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const UNSPLIT: &str = "split.method=none data.value_transform=raw";
 

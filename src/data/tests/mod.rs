@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::{Cell, ReadOptions, Table};
 use crate::config::ReadSettings;
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 struct Folder(TempDir);
 

@@ -2,8 +2,8 @@ use std::ops::Range;
 
 use super::{Folder, assert_refused, open, shown, warnings};
 use crate::data::{Batch, ColumnType, Field, Format, ReadOptions, Selection, Table, Values, table_writer};
-use crate::error::Error;
-use crate::random::mix;
+use crate::support::error::Error;
+use crate::support::random::mix;
 
 const TYPES: &[u8] = include_bytes!("../../../tests/tables/types.parquet");
 

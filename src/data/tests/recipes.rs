@@ -4,7 +4,7 @@ use super::{Folder, assert_refused, open, shown};
 use crate::config::{Config, Derivation, Draft};
 use crate::data::load::Loaded;
 use crate::data::{Cell, Part, ReadOptions, Recipe, Table, load, load_log};
-use crate::error::Result;
+use crate::support::error::Result;
 
 const SALES: &str = "\
 price,area,city,sold,user,Sepal.Length

@@ -7,8 +7,8 @@ use super::Folder;
 use crate::cluster::{Team, on_ranks};
 use crate::config::{Config, Draft};
 use crate::data::{Batch, ColumnType, Field, Format, Part, Values, load_among, table_writer};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 fn config(path: &Path, settings: &str) -> Config {
     let mut draft = Draft::from_source(path).unwrap();

@@ -9,8 +9,8 @@ use super::recipes::{config, loaded};
 use super::{Folder, assert_refused};
 use crate::config::Draft;
 use crate::data::{Rows, load};
-use crate::error::Result;
-use crate::random::mix;
+use crate::support::error::Result;
+use crate::support::random::mix;
 
 /// `y` is each row's number and a half, so that a part's targets say which rows it has.
 fn table(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {

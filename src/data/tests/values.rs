@@ -1,7 +1,7 @@
 use super::{Folder, assert_refused, open, open_with, shown, warnings};
 use crate::config::{ReadSettings, Spellings};
 use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A table whose second column holds `cells`, which are separated by `|`.
 fn table_of(cells: &str, separator: char) -> Table {

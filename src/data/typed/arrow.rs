@@ -21,7 +21,7 @@ use crate::data::content::Content;
 use crate::data::guard::guarded;
 use crate::data::source::{Extent, Opened};
 use crate::data::{Step, Watch};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 struct ArrowFile {
     content: Arc<Content>,

@@ -7,7 +7,7 @@ use crate::config::ReadSettings;
 use crate::data::Values;
 use crate::data::source::{Opened, Pick, Source};
 use crate::data::text::Missing;
-use crate::error::Result;
+use crate::support::error::Result;
 
 struct WithMissing {
     file: Box<dyn Source>,

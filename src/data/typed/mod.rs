@@ -18,8 +18,8 @@ use super::levels::LevelRule;
 use super::source::{Column, Extent, MAX_COLUMNS, Opened, Pick, Reading, Source, too_wide};
 use super::text::{DayOrder, DecimalMark, ROUNDED};
 use super::{Step, Values, Watch};
-use crate::error::{Error, Result};
-use crate::text::quote;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
 
 const INTEGER: Reading = Reading::Integer(DecimalMark::Point);
 const DOUBLE: Reading = Reading::Double(DecimalMark::Point);

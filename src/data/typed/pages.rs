@@ -8,7 +8,7 @@ use polars_parquet_format::{Encoding, PageHeader};
 
 use crate::data::content::Content;
 use crate::data::guard::guarded;
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// The read sizes to try in turn for a page header. Only statistics of long strings make a header large.
 const HEADER_BYTES: [u64; 2] = [256, 64 << 10];

@@ -18,7 +18,7 @@ use super::{TypedFile, plain};
 use crate::data::content::Content;
 use crate::data::source::{Extent, Opened};
 use crate::data::{Watch, guard};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 const MAGIC: &[u8] = b"PAR1";
 /// The footer's length, and the magic again.
@@ -36,7 +36,7 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
         return Err(damaged(content, "its row counts disagree"));
     }
     if u32::try_from(metadata.num_rows).is_err() {
-        let limit = crate::units::count(u32::MAX.into());
+        let limit = crate::support::units::count(u32::MAX.into());
         return Err(Error::input(format!(
             "{} has more rows than the limit of {limit}. Save it with fewer",
             content.name()

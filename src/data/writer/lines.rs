@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::TableWriter;
 use crate::data::{Batch, Cell, ColumnType, Field};
-use crate::{text, units};
+use crate::support::{text, units};
 
 const ROWS_PER_TASK: usize = 4096;
 /// Aligned columns are as wide as these first rows need, up to a limit.

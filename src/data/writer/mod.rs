@@ -9,7 +9,7 @@ use std::path::Path;
 use self::lines::{LineWriter, Style};
 use self::parquet::ParquetOutput;
 use super::{Batch, Field};
-use crate::error::{Error, Result};
+use crate::support::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::config::ReadSettings;
 use crate::data::{Cell, ColumnType, Values};
-use crate::random::mix;
-use crate::text::quote;
+use crate::support::random::mix;
+use crate::support::text::quote;
 
 /// How many stray cells are shown.
 pub const EXAMPLES: usize = 5;

@@ -5,7 +5,7 @@ use crate::data::ColumnType;
 use crate::data::levels::{LevelRule, near_duplicates};
 use crate::data::source::Reading;
 use crate::data::text::{DayOrder, DecimalMark, MISSING};
-use crate::units::counted;
+use crate::support::units::counted;
 
 /// Completes "column X …".
 pub const ROUNDED: &str =

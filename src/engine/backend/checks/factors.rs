@@ -1,0 +1,164 @@
+//! Device self-checks for the recommenders: small factorizations that together exercise every kernel at every size.
+
+use super::{Check, Reported};
+use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Similarity};
+use crate::data::{Log, Seen, SparseRows};
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::memory::Ledger;
+use crate::engine::progress::Outcome;
+use crate::engine::recommenders::device::Device;
+use crate::engine::recommenders::{self, Model};
+use crate::support::error::Result;
+use crate::support::random::{Purpose, Stream};
+
+/// The largest relative difference allowed between a device's factors and loss and the CPU's.
+const TOLERANCE: f64 = 2e-3;
+/// A score may differ by a little more, since a near tie can reorder a list.
+const SCORE_TOLERANCE: f64 = 0.02;
+
+/// A synthetic log with four taste groups. A few users and items have far more pairs than the rest, and some pairs are
+/// negative. As ratings, the values are high within a user's group and low outside it.
+pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
+    let stream = Stream::new(1, Purpose::Checks);
+    let row = |user: usize, is_valid: bool| {
+        let pair = move |item: usize| {
+            let [chance, part, value] =
+                [0, 1, 2].map(|use_of| stream.fork(use_of).fork(user as u64).draw(item as u64) % 100);
+            let likes = user % 4 == item % 4;
+            let is_logged = chance
+                < if user.is_multiple_of(97) || item < 2 {
+                    90
+                } else if likes {
+                    30
+                } else {
+                    2
+                }
+                || item == user % items;
+            let value = match feedback {
+                Feedback::Explicit => (2 * u64::from(likes) + item as u64 % 2 + value % 2 + 1) as f32,
+                Feedback::Implicit if value < 4 && !is_valid && item != user % items => -1.0,
+                Feedback::Implicit => (1 + value % 3) as f32,
+            };
+            (is_logged && (part < 20 && item != user % items) == is_valid).then_some((item as u32, value))
+        };
+        (0..items).filter_map(pair)
+    };
+    let [train, valid] =
+        [false, true].map(|is_valid| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_valid))));
+    let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
+    Log { users: ids(users), items: ids(items), labels: None, train, train_rows: None, valid, seen: Seen::default() }
+}
+
+pub struct Case {
+    pub name: String,
+    pub config: Config,
+    /// The log's users and items.
+    pub rows: [usize; 2],
+}
+
+impl Case {
+    /// Every setting that matters is spelled out, so that new defaults change nothing here.
+    pub fn new(kind: ModelKind, feedback: Feedback, factors: u32) -> Self {
+        let mut config = Config::defaults(kind, feedback);
+        let Config { model, eval, .. } = &mut config;
+        (model.factors, model.alpha, model.l2_scaling, model.cg_steps, model.learning_rate) =
+            (factors, 3.0, 0.5, 3, 0.2);
+        (eval.every, eval.early_stopping, eval.users) = (1000, 0, 5000);
+        model.negatives = if factors.is_multiple_of(2) { Negatives::Uniform } else { Negatives::Popular };
+        let ranking = vec![Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Recall, 40)];
+        let name;
+        (name, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
+            (ModelKind::Bpr, _) => ("BPR", 14, Some(0.01), ranking),
+            (ModelKind::Svd, _) => ("SVD", 6, Some(0.0), ranking),
+            (ModelKind::Neighbors, _) => ("neighbours", 1, Some(0.0), ranking),
+            (_, Feedback::Implicit) => ("ALS", 3, Some(60.0), ranking),
+            (_, Feedback::Explicit) => ("ALS for ratings", 3, Some(5.0), vec![Metric::Rmse]),
+        };
+        (model.neighbors, model.similarity) = (factors, Similarity::Tfidf);
+        let unit = if kind == ModelKind::Neighbors { "for each item" } else { "factors" };
+        Self { name: format!("{name}, {factors} {unit}"), config, rows: [410, 390] }
+    }
+
+    /// A BPR case in which the most common items' gradients take several warps to apply, and the busiest users have
+    /// more triples than a warp has lanes.
+    pub fn crowded() -> Self {
+        let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
+        config.model.rounds = 5;
+        Self { name: "BPR, crowded".into(), config, rows: [860, 900] }
+    }
+}
+
+pub fn cases() -> Vec<Case> {
+    let implicit = |kind| [5, 128, 200, 301, 1024].map(|factors| Case::new(kind, Feedback::Implicit, factors));
+    let explicit = [7, 1024].map(|factors| Case::new(ModelKind::Als, Feedback::Explicit, factors));
+    let others = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60)];
+    let others = others.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
+    let bpr = implicit(ModelKind::Bpr).into_iter().chain([Case::crowded()]);
+    implicit(ModelKind::Als).into_iter().chain(explicit).chain(bpr).chain(others).collect()
+}
+
+pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {
+    let mut reported = Reported::default();
+    let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
+    recommenders::train(device, &ledger, log, config, &mut reported).map(|(model, outcome)| (model, outcome, reported))
+}
+
+pub fn check(device: &dyn Device, case: &Case) -> Check {
+    Check::new(&case.name, difference(device, case))
+}
+
+fn difference(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {
+    let log = log(rows[0], rows[1], config.model.feedback);
+    let (model, outcome, _) = record(device, &log, config)?;
+    if record(device, &log, config)?.0 != model {
+        return Ok(Some("the same seed gave another model".into()));
+    }
+    let (reference, expected, _) = record(&Cpu, &log, config)?;
+    // The model must beat the baseline, except with popularity-sampled negatives, which teach it to ignore popularity.
+    let must_win = config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform;
+    let warning = outcome.warnings.first().filter(|_| must_win).cloned();
+    Ok(disagreement((&model, &outcome), (&reference, &expected), "on the CPU").or(warning))
+}
+
+/// Describes how a model differs from the reference, if it does beyond the tolerances. `place` says where the reference
+/// was trained.
+pub fn disagreement(
+    (model, outcome): (&Model, &Outcome),
+    (reference, expected): (&Model, &Outcome),
+    place: &str,
+) -> Option<String> {
+    let distances = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
+        Some((ours, theirs)) if ours.indices != theirs.indices => {
+            return Some(format!("the neighbours are not those found {place}"));
+        }
+        Some((ours, theirs)) => vec![distance(&ours.values, &theirs.values)],
+        None => vec![
+            distance(&model.users.values, &reference.users.values),
+            distance(&model.items.values, &reference.items.values),
+        ],
+    };
+    let agree = |ours: &[Option<f64>], theirs: &[Option<f64>], tolerance: f64| {
+        let is_near = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
+            ours.zip(*theirs).map_or(ours == theirs, |(ours, theirs)| (ours - theirs).abs() <= tolerance * theirs)
+        };
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_near)
+    };
+    if let Some(distance) = distances.into_iter().find(|distance| !(0.0..=TOLERANCE).contains(distance)) {
+        Some(format!("the factors differ by {:.2} % from those trained {place}", 100.0 * distance))
+    } else if !agree(&outcome.train, &expected.train, TOLERANCE)
+        || !agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
+    {
+        let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
+        Some(format!("it scored {:?}, but {:?} {place}", scores(outcome), scores(expected)))
+    } else {
+        None
+    }
+}
+
+/// The relative error: the Euclidean norm of the difference, divided by the norm of `reference`.
+pub fn distance(values: &[f32], reference: &[f32]) -> f64 {
+    let squares = |term: fn(f32, f32) -> f32| {
+        values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()
+    };
+    (squares(|value, reference| value - reference) / squares(|_, reference| reference)).sqrt()
+}

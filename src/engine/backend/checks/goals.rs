@@ -1,0 +1,75 @@
+//! Turns a random table's target into one for another objective, and gives its rows weights.
+
+use super::table::{Table, uniform};
+use crate::config::Objective;
+use crate::data::{Part, Values};
+use crate::support::math;
+use crate::support::random::{Purpose, Stream};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Weights {
+    /// From 0 to 3.
+    Counts,
+    /// From 0.001 to 1,000, log-uniform.
+    Spread,
+}
+
+fn chance(question: u64, row: usize) -> f64 {
+    uniform(Stream::new(3, Purpose::Checks).fork(question), row)
+}
+
+impl Table {
+    /// The target must be a number, unless the objective is unset.
+    pub fn with_objective(mut self, objective: Option<Objective>) -> Self {
+        let Some(objective) = objective else { return self };
+        let rows = 0..self.targets.len();
+        self.objective = objective;
+        self.exposures =
+            (objective == Objective::Poisson).then(|| rows.clone().map(|row| 0.1 + chance(0, row)).collect());
+        if objective == Objective::Lambdarank {
+            // Rows of a query lie far apart, and queries run from a tenth of the table down to a few rows.
+            let query = |row| (chance(0, row) * chance(0, row) * chance(1, row) * rows.len() as f64 / 8.0) as u32;
+            let queries = self.queries.insert(rows.clone().map(query).collect());
+            self.parts = queries.iter().map(|query| if query % 5 == 3 { Part::Valid } else { Part::Train }).collect();
+        }
+        for (row, target) in self.targets.iter_mut().enumerate() {
+            let signal = (*target - 1000.0) / 10.0;
+            let amount = f64::from(math::capped_exp(signal as f32)) * (0.05 + chance(2, row));
+            *target = match objective {
+                Objective::Poisson => (4.0 * amount * (0.1 + chance(0, row))).floor(),
+                Objective::Tweedie if chance(3, row) < 0.6 => 0.0,
+                Objective::Gamma | Objective::Tweedie => 500.0 * amount,
+                Objective::Lambdarank => (2.0 * signal + 0.5).floor().clamp(0.0, 4.0),
+                // A long tail, and many ties.
+                _ => (4.0 * (*target + 0.3 / (0.001 + chance(2, row)))).round() / 4.0,
+            };
+        }
+        self
+    }
+
+    /// Makes about one row in a hundred positive. Most are in a few levels, large and small, of the last column.
+    pub fn with_rare_events(mut self) -> Self {
+        if let Some(Values::Text { codes, .. }) = self.columns.last() {
+            let rate = |code: u32| if code % 37 == 5 { 0.3 } else { 0.004 };
+            self.targets =
+                codes.iter().enumerate().map(|(row, &code)| f64::from(chance(5, row) < rate(code))).collect();
+        }
+        self
+    }
+
+    /// Gives eight scattered rows a target far beyond the others.
+    pub fn with_outliers(mut self) -> Self {
+        let stride = self.targets.len().div_ceil(8);
+        self.targets.iter_mut().step_by(stride).for_each(|target| *target = 1e9);
+        self
+    }
+
+    pub fn with_weights(mut self, weights: Option<Weights>) -> Self {
+        let weight = |kind, row| match kind {
+            Weights::Counts => (4.0 * chance(4, row)).floor(),
+            Weights::Spread => math::capped_exp(13.8 * (chance(4, row) as f32 - 0.5)).into(),
+        };
+        self.weights = weights.map(|kind| (0..self.targets.len()).map(|row| weight(kind, row)).collect());
+        self
+    }
+}

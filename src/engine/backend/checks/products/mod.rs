@@ -1,0 +1,133 @@
+//! Checks matrix products against an f64 reference, in all 16 combinations of dense, sparse and transposed.
+
+pub mod operands;
+
+use operands::{Host, View, fault};
+
+use super::Check;
+use crate::engine::matrix::device::Device;
+use crate::engine::matrix::{Engine, Matrix, Operand};
+use crate::engine::memory::{Ledger, Purpose};
+use crate::support::error::{Error, Result};
+
+/// A workspace so small that every operation needs several passes.
+pub const TIGHT_WORK: u64 = 16 << 10;
+
+pub struct Case {
+    pub name: &'static str,
+    /// Each shape is the result's rows, the inner dimension and the result's columns.
+    shapes: &'static [[usize; 3]],
+    density: fn(usize) -> f64,
+    work_bytes: u64,
+}
+
+pub const CASES: [Case; 4] = [
+    Case {
+        name: "products: dots, vectors and thin matrices",
+        shapes: &[[1, 1, 1], [1, 3000, 1], [70, 300, 1], [1, 37, 50], [130, 70, 20], [3, 300, 131]],
+        density: |_| 0.3,
+        work_bytes: 1 << 20,
+    },
+    Case {
+        name: "products: general and symmetric",
+        shapes: &[[65, 33, 65], [256, 36, 256], [250, 18, 121]],
+        density: |_| 0.05,
+        work_bytes: 1 << 20,
+    },
+    Case {
+        name: "products: uneven rows, with little work space",
+        shapes: &[[40, 4500, 9], [4500, 40, 6], [5, 90, 600]],
+        density: |row| [0.9, 0.0, 0.01][(row % 19).min(2)],
+        work_bytes: TIGHT_WORK,
+    },
+    Case {
+        name: "products: very wide",
+        shapes: &[[2, 3, 140_000]],
+        density: |row| if row < 3 { 0.7 } else { 0.001 },
+        work_bytes: TIGHT_WORK,
+    },
+];
+
+pub fn check(device: &dyn Device, case: &Case) -> Check {
+    let checked = Rig::new(device, case.work_bytes)
+        .and_then(|mut rig| case.shapes.iter().try_for_each(|&shape| rig.check_all(shape, &[&case.density])));
+    Check::new(case.name, checked.map(|()| None))
+}
+
+pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
+
+/// An engine whose products get no more memory than their estimates.
+pub struct Rig {
+    pub engine: Engine,
+    pub ledger: Ledger,
+}
+
+/// A matrix on the host and on the device, and whether it is transposed.
+pub struct Side {
+    pub host: Host,
+    pub matrix: Matrix,
+    pub is_transposed: bool,
+}
+
+impl Rig {
+    pub fn new(device: &dyn Device, work_bytes: u64) -> Result<Self> {
+        let ledger = Ledger::new(u64::MAX);
+        Ok(Self { engine: Engine::new(device, &ledger, work_bytes)?, ledger })
+    }
+
+    /// Two operands of this shape: one stored as it is, and one stored transposed.
+    pub fn sides(&self, seed: u64, (rows, columns): (usize, usize), density: Option<Density>) -> Result<[Side; 2]> {
+        let side = |shape, is_transposed| {
+            let host = Host::random(seed, shape, density);
+            Result::<_>::Ok(Side { matrix: host.upload(&self.engine)?, host, is_transposed })
+        };
+        Ok([side((rows, columns), false)?, side((columns, rows), true)?])
+    }
+
+    /// All 16 combinations at each density. If the result is square, also the left times its own transpose.
+    pub fn check_all(&mut self, [rows, depth, columns]: [usize; 3], densities: &[Density]) -> Result<()> {
+        let both = |rig: &Self, density| {
+            Result::<_>::Ok((rig.sides(1, (rows, depth), density)?, rig.sides(2, (depth, columns), density)?))
+        };
+        let dense = both(self, None)?;
+        self.check_each(&dense.0, &dense.1, rows == columns)?;
+        for &density in densities {
+            let sparse = both(self, Some(density))?;
+            self.check_each(&sparse.0, &dense.1, false)?;
+            self.check_each(&dense.0, &sparse.1, false)?;
+            self.check_each(&sparse.0, &sparse.1, rows == columns)?;
+        }
+        Ok(())
+    }
+
+    fn check_each(&mut self, lefts: &[Side], rights: &[Side], with_symmetric: bool) -> Result<()> {
+        for left in lefts {
+            rights.iter().try_for_each(|right| self.check(left, right, right.is_transposed))?;
+            if with_symmetric {
+                self.check(left, left, !left.is_transposed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the product is correct, stays within its memory estimate, and is exactly repeatable.
+    pub fn check<'a>(&mut self, left: &'a Side, right: &'a Side, is_right_transposed: bool) -> Result<()> {
+        let views = [View(&left.host, left.is_transposed), View(&right.host, is_right_transposed)];
+        let operand = |side: &'a Side, view: View| if view.1 { side.matrix.t() } else { Operand::from(&side.matrix) };
+        let (left, right) = (operand(left, views[0]), operand(right, views[1]));
+        let mut multiply = || {
+            let estimate = self.engine.estimate(left, right)?;
+            let _the_rest = self.ledger.reserve(Purpose::Staging, self.ledger.free_bytes() - estimate.bytes())?;
+            Host::read(&self.engine.multiply(left, right)?)
+        };
+        let problem = match multiply().and_then(|result| Ok((result, multiply()?))) {
+            Ok((result, again)) if result.is_same(&again) => fault(views[0], views[1], &result),
+            Ok(_) => Some("it did not repeat".to_owned()),
+            Err(error) => Some(error.to_string()),
+        };
+        let transposes = [views[0].1, views[1].1];
+        problem.map_or(Ok(()), |why| {
+            Err(Error::other(format!("{left:?} times {right:?}, transposed {transposes:?}: {why}")))
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! Checks a device's margins for a finished model against a reference traversal on raw values.
+
+use super::cases::Case;
+use super::{Check, record};
+use crate::engine::backend::Session;
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::trees::Forest;
+use crate::support::error::Result;
+
+pub const NAME: &str = "predictions, to the last bit";
+
+pub fn check(session: &Session) -> Check {
+    let small = |case: &mut Case| case.recipe.rows = 3001;
+    let cases = [
+        Case::new("deep trees", "", 0).by_best_leaf(60).with(small),
+        Case::new("three classes", "", 3).with(small),
+        many_levels(),
+        Case::new("no splits", "", 2).with(small).with(|case| case.config.model.min_gain = 1e9),
+    ];
+    let fault =
+        |case: &Case| Ok((!agrees(session, case)?).then(|| format!("the margins are wrong with {}", case.name)));
+    Check::new(NAME, cases.iter().map(fault).find_map(Result::transpose).transpose())
+}
+
+/// Enough levels that the forest stores its category tests as lists instead of bitsets.
+fn many_levels() -> Case {
+    Case::new("thousands of levels", "", 0).with(|case| {
+        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (30_000, 1, &[20_000]);
+        (case.config.model.min_category_rows, case.config.model.rounds) = (Some(1), 2);
+    })
+}
+
+fn agrees(session: &Session, case: &Case) -> Result<bool> {
+    let table = case.recipe.table();
+    let model = record(&Cpu, &table.dataset(), &case.config)?.model;
+    let (forest, batch) = (Forest::new(&model), table.batch());
+    let coded = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
+    let (mut walker, expected) = (session.walker(&forest)?, model.plain_margins(&batch));
+    // Batches that grow and shrink, as those of a file may.
+    for rows in [0, 7, batch.rows, 300] {
+        if walker.walk(&coded.pick(&Vec::from_iter(0..rows)))? != expected[..rows * forest.outputs()] {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::DeviceChoice;
+    use crate::engine::trees::Model;
+    use crate::engine::trees::forest::examples::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(12))]
+
+        #[test]
+        fn a_saved_model_predicts_what_the_live_one_did(seed: u64, classes in prop::sample::select(&[0, 2, 3][..])) {
+            let Case { mut recipe, config, .. } = Case::new("", "", classes);
+            (recipe.seed, recipe.rows) = (seed, 500);
+            let table = recipe.table();
+            let live = record(&Cpu, &table.dataset(), &config).unwrap().model;
+            let saved = Model::from_json(&live.to_json().unwrap()).unwrap();
+            let batch = table.batch();
+            prop_assert_eq!(saved.predict(&batch).unwrap().values, live.predict(&batch).unwrap().values);
+            prop_assert_eq!(saved.hash(), live.hash());
+        }
+    }
+
+    #[test]
+    fn the_cpu_passes_with_lists_among_its_tests() {
+        let Case { recipe, config, .. } = many_levels();
+        let forest = Forest::new(&record(&Cpu, &recipe.table().dataset(), &config).unwrap().model);
+        assert!(forest.steps.iter().any(|step| step.listed > 0));
+        assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU"]
+    fn a_gpu_passes() {
+        assert_eq!(check(&Session::open(DeviceChoice::Cuda(None)).unwrap()).problem, None);
+    }
+}

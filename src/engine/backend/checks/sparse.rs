@@ -1,0 +1,40 @@
+//! Columns that are mostly zero, to add to a random table.
+
+use super::table::Table;
+use crate::data::Values;
+use crate::support::random::{Purpose, Stream};
+
+/// The first columns form two one-hot sets, nearly exclusive within each set. Any others are nonzero at random.
+const ONE_HOT: usize = 2 * LEVELS;
+const LEVELS: usize = 24;
+
+impl Table {
+    /// Adds `count` columns that hold `zero` in most rows, and makes the target depend on them.
+    pub fn with_sparse(mut self, count: usize, zero: f64) -> Self {
+        let (stream, rows) = (Stream::new(2, Purpose::Checks), self.targets.len() as u64);
+        let is_class = self.targets.iter().all(|target| target.fract() == 0.0);
+        for column in 0..count {
+            let own = stream.fork(column as u64);
+            let value = |row: u64| match (column < ONE_HOT, own.draw(row) % 1500) {
+                (true, 0) => f64::NAN,
+                (true, _) => {
+                    f64::from(stream.draw(row << 1 | (column / LEVELS) as u64) as usize % LEVELS == column % LEVELS)
+                }
+                (false, ..3) => f64::NAN,
+                (false, draw @ ..50) => (draw % 13) as f64 - 5.0,
+                (false, _) => 0.0,
+            };
+            let values = Vec::from_iter((0..rows).map(value));
+            for (target, value) in self.targets.iter_mut().zip(&values).filter(|(_, value)| **value != 0.0) {
+                let rises = (column % 2 == 0) == (*value > 0.0);
+                match is_class {
+                    true if column % 3 == 0 => *target = f64::from(rises),
+                    true => {}
+                    false => *target += (column % 5) as f64 * if rises { 4.0 } else { -4.0 },
+                }
+            }
+            self.columns.push(Values::F64(values.into_iter().map(|value| value + zero).collect()));
+        }
+        self
+    }
+}

@@ -1,0 +1,117 @@
+//! Checks streamed runs against in-core runs. Only a GPU streams.
+
+use super::{Check, WithTuning, cases, factors, record};
+use crate::config::Feedback::{Explicit, Implicit};
+use crate::config::{Config, ModelKind};
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::backend::{Device, cuda, outline_table};
+use crate::engine::memory::{Footprint, Streams, Usage};
+use crate::engine::recommenders::LogOutline;
+use crate::engine::trees::device::DeviceTuning;
+use crate::support::error::Result;
+
+/// Together these cases cover every kind of pass and of bin storage.
+const HALF_RESIDENT: [&str; 9] = [
+    "logistic, by level",
+    "softmax, by best leaf",
+    "deep trees in 4 histogram slots",
+    "70 columns, in pages",
+    "sparse and bundled columns",
+    "sparse columns, counted, in pages",
+    "objective: quantile, monotone, sparse",
+    "objective: Poisson with exposure",
+    "objective: LambdaRank",
+];
+
+pub enum Case {
+    /// Binned on the device, and moved to the host.
+    HalfResident(cases::Case),
+    /// Run with two budgets: the smallest possible, and one that holds most of the bins.
+    Budgeted(cases::Case),
+    /// ALS, with its numbers of users and items.
+    Als([usize; 2], factors::Case),
+}
+
+pub fn cases() -> Vec<Case> {
+    let halves = cases::all().into_iter().filter(|case| HALF_RESIDENT.contains(&case.name)).map(Case::HalfResident);
+    // Some rows of each side are long enough, within one page, to be cut into pieces.
+    let (tall, wide) = ([13_000, 200], [200, 13_000]);
+    let als = [(tall, Implicit, 128), (tall, Explicit, 7), (wide, Implicit, 20), (wide, Explicit, 200)];
+    let als = als.map(|(rows, feedback, size)| Case::Als(rows, factors::Case::new(ModelKind::Als, feedback, size)));
+    halves.chain([Case::Budgeted(mostly_bins())]).chain(als).collect()
+}
+
+/// A case whose bins take more memory than everything else.
+pub fn mostly_bins() -> cases::Case {
+    cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
+        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (40_000, 130, &[3, 400]);
+        (case.sparse_columns, case.config.model.max_bins, case.config.model.rounds) = (60, 16, 2);
+    })
+}
+
+impl Case {
+    pub fn name(&self) -> String {
+        match self {
+            Self::HalfResident(case) | Self::Budgeted(case) => format!("streamed: {}", case.name),
+            Self::Als([users, items], case) => {
+                format!("streamed: {}, more {}", case.name, if users > items { "users" } else { "items" })
+            }
+        }
+    }
+
+    pub(in crate::engine::backend) fn check(&self, device: &dyn Device) -> Check {
+        match self {
+            Self::HalfResident(case) => {
+                let halved = WithTuning(device, DeviceTuning { streams: Streams::Always, ..device.tuning() });
+                Check { name: self.name(), ..super::check(&halved, case) }
+            }
+            Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),
+            Self::Als(rows, case) => Check::new(&self.name(), against_in_core(device, *rows, &case.config)),
+        }
+    }
+}
+
+fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<String>> {
+    let (data, mut config) = (case.table().dataset(), case.config.clone());
+    let (reference, outline) =
+        (record(&Cpu, &data, &config)?.model, outline_table(&data, config.model.max_bins, &mut |_| Ok(()))?);
+    let [least, in_core] = [Streams::IfShort, Streams::Never]
+        .map(|streams| outline.footprint_if(streams, device.sizes(), &config, 0).bytes());
+    for budget in [least, in_core - in_core / 16] {
+        config.memory.budget = Some(budget);
+        let (run, plan) = (record(device, &data, &config)?, outline.footprint(device.sizes(), &config, budget));
+        let differs = (run.model != reference).then(|| "the trees differ from the CPU's".into());
+        if let Some(problem) = differs.or_else(|| departure(&run.reported.memory, &plan)) {
+            return Ok(Some(problem));
+        }
+    }
+    Ok(None)
+}
+
+/// Streams ALS with nothing resident and with as much as possible, and compares both with the in-core run.
+fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Config) -> Result<Option<String>> {
+    let (log, mut config) = (factors::log(users, items, config.model.feedback), config.clone());
+    // So that the best round's factors are kept as well.
+    (config.eval.every, config.eval.early_stopping) = (1, 5);
+    let (reference, outline) = (factors::record(device, &log, &config)?, LogOutline::of(&log));
+    let plan = |config: &Config, streams, room| cuda::factors::sizes::footprint(&outline, config, streams, room);
+    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(&config, streams, 0).bytes());
+    let mut earlier = None;
+    for budget in [least, in_core - 1] {
+        config.memory.budget = Some(budget);
+        let (model, outcome, reported) = factors::record(device, &log, &config)?;
+        let problem = factors::disagreement((&model, &outcome), (&reference.0, &reference.1), "in core")
+            .or_else(|| departure(&reported.memory, &plan(&config, Streams::IfShort, budget)))
+            .or_else(|| earlier.filter(|earlier| *earlier != model).map(|_| "the budget changed the model".into()));
+        if problem.is_some() {
+            return Ok(problem);
+        }
+        earlier = Some(model);
+    }
+    Ok(None)
+}
+
+fn departure(held: &Usage, plan: &Footprint) -> Option<String> {
+    let is_kept = held.streaming.is_some() && held.peak_bytes <= plan.bytes();
+    (!is_kept).then(|| format!("the run held {held:?}, but its plan was {plan:?}"))
+}

@@ -1,0 +1,101 @@
+//! Host buffers whose memory is reserved in the ledger for as long as they live.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use bytemuck::Pod;
+use memmap2::MmapMut;
+
+use crate::engine::memory::{Ledger, Purpose, Reservation, Size};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// Buffers of at least this size are mapped in huge pages where the system has them. Huge pages take far fewer page
+/// faults to fill, and scattered reads miss the TLB less often. The binary's allocator asks for them only under
+/// larger blocks, and a program that uses the library has its own allocator.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LINE_BYTES: usize = 64;
+
+/// A fixed-length, zero-initialised array, with its reservation in the ledger.
+pub struct Buffer<T> {
+    storage: Storage<T>,
+    _reservation: Reservation,
+}
+
+enum Storage<T> {
+    /// The range holds the values. It starts at the vector's first cache line boundary, so that no SIMD load
+    /// straddles two lines.
+    Heap(Vec<T>, Range<usize>),
+    Mapped(MmapMut),
+}
+
+impl<T: Pod> Buffer<T> {
+    pub fn zeroed(ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
+        if len * size_of::<T>() < HUGE_PAGE_BYTES {
+            return Self::on_heap(ledger, purpose.of(len));
+        }
+        Self::new(ledger, purpose.of(len), || {
+            let map = MmapMut::map_anon(len * size_of::<T>()).ok()?;
+            #[cfg(target_os = "linux")]
+            map.advise(memmap2::Advice::HugePage).ok();
+            Some(Storage::Mapped(map))
+        })
+    }
+
+    pub fn sized(ledger: &Ledger, size: Size<T>) -> Result<Self> {
+        Self::zeroed(ledger, size.purpose, size.len)
+    }
+
+    /// Allocates on the heap whatever the size, so that `into_vec` needs no second allocation.
+    pub fn on_heap(ledger: &Ledger, size: Size<T>) -> Result<Self> {
+        Self::new(ledger, size, || {
+            let spare = LINE_BYTES / size_of::<T>();
+            let values = bytemuck::try_zeroed_vec::<T>(size.len.checked_add(spare)?).ok()?;
+            let first = values.as_ptr().align_offset(LINE_BYTES).min(spare);
+            Some(Storage::Heap(values, first..first + size.len))
+        })
+    }
+
+    fn new(ledger: &Ledger, size: Size<T>, allocate: impl FnOnce() -> Option<Storage<T>>) -> Result<Self> {
+        let reservation = ledger.reserve(size.purpose, size.bytes())?;
+        let storage = allocate().ok_or_else(|| {
+            let (size, purpose) = (units::bytes(size.bytes()), size.purpose.name());
+            Error::device(format!(
+                "the host refused {size} for {purpose}. Free some memory, or train on fewer rows or columns"
+            ))
+        })?;
+        Ok(Self { storage, _reservation: reservation })
+    }
+
+    pub fn into_vec(self) -> Vec<T> {
+        match self.storage {
+            Storage::Heap(mut values, own) => {
+                values.truncate(own.end);
+                values.drain(..own.start);
+                values
+            }
+            Storage::Mapped(_) => self.to_vec(),
+        }
+    }
+}
+
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        match &self.storage {
+            Storage::Heap(values, own) => &values[own.clone()],
+            Storage::Mapped(bytes) => bytemuck::cast_slice(bytes),
+        }
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        match &mut self.storage {
+            Storage::Heap(values, own) => &mut values[own.clone()],
+            Storage::Mapped(bytes) => bytemuck::cast_slice_mut(bytes),
+        }
+    }
+}

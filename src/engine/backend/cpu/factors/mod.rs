@@ -1,0 +1,30 @@
+//! The CPU implementation of factorization's device operations. Work is cut into pieces that do not depend on the
+//! number of threads, and their results are summed in order, so a model is exactly reproducible.
+
+mod als;
+mod bpr;
+mod gram;
+pub mod sizes;
+mod top;
+mod trainer;
+mod vectors;
+
+use super::Cpu;
+use crate::engine::memory::Ledger;
+use crate::engine::recommenders::Factors;
+use crate::engine::recommenders::device::{Device, Problem, Ranker, Trainer};
+use crate::support::error::Result;
+
+impl Device for Cpu {
+    fn als_pieces(&self, _length: usize) -> usize {
+        1
+    }
+
+    fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
+        Ok(Box::new(trainer::CpuTrainer::new(ledger, problem)?))
+    }
+
+    fn ranker<'a>(&self, _: &Ledger, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        Ok(Box::new(top::CpuRanker { items: &items.values, width: items.width, allowed }))
+    }
+}

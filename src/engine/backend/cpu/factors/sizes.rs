@@ -1,0 +1,49 @@
+//! The sizes of the CPU's buffers for ALS and BPR.
+
+use super::bpr::GradientTerm;
+use crate::engine::memory::{Footprint, Purpose, sizes};
+use crate::engine::recommenders::{Form, Lengths, LogOutline, bpr};
+
+sizes! {
+    pub struct TrainerSizes {
+        /// In 8-byte words. The problem owns the pairs, but they count towards the run's memory as they do on a
+        /// GPU.
+        pairs: u64,
+        users: f32,
+        items: f32,
+        /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
+        work: f32,
+        /// BPR: the gradient terms of an average wave.
+        gradient_terms: GradientTerm,
+    }
+}
+
+impl TrainerSizes {
+    pub fn of_als(form: Form, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
+        Self {
+            pairs: Purpose::Pairs.of(2 * pairs + users + items),
+            users: Purpose::Factors.of(users * width),
+            items: Purpose::Factors.of(items * width),
+            work: Purpose::Solver.of(if form == Form::ImplicitAls { width * width } else { 0 }),
+            gradient_terms: Purpose::Solver.of(0),
+        }
+    }
+
+    pub fn of_bpr(width: usize, wanted: &Lengths, items: usize) -> Self {
+        Self {
+            pairs: Purpose::Pairs.of(wanted.pairs + wanted.rows),
+            work: Purpose::Solver.of(bpr::visit_counts(wanted, items)[1] * width),
+            gradient_terms: Purpose::Solver.of(2 * wanted.pairs / bpr::wave_count(wanted.pairs, items)),
+            ..Self::of_als(Form::Bpr, width, [wanted.rows, items], 0)
+        }
+    }
+}
+
+pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool) -> Footprint {
+    let sizes = match form {
+        Form::Bpr => TrainerSizes::of_bpr(width, &log.wanted, log.items.rows),
+        _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
+    };
+    let best = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
+    sizes.footprint() + Footprint::of(Purpose::Best, best)
+}

@@ -1,0 +1,153 @@
+//! The CPU's factors, and the dispatch of each step.
+
+use std::time::Instant;
+
+use pulp::Scalar;
+use rayon::prelude::*;
+
+use super::sizes::TrainerSizes;
+use super::top::CpuRanker;
+use super::vectors::{dot, row};
+use super::{als, bpr, gram};
+use crate::engine::backend::cpu::buffer::Buffer;
+use crate::engine::backend::cpu::thread_pool;
+use crate::engine::memory::{Ledger, Purpose, Reservation};
+use crate::engine::progress::{Phase, Side};
+use crate::engine::recommenders::device::{Method, Problem, Ranker, RoundReport, Scored, Step, Trainer};
+use crate::engine::recommenders::{Factors, Lengths};
+use crate::support::error::Result;
+
+pub struct CpuTrainer<'a> {
+    ledger: Ledger,
+    problem: &'a Problem<'a>,
+    factors: [Buffer<f32>; 2],
+    kept: Option<[Buffer<f32>; 2]>,
+    /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
+    work: Buffer<f32>,
+    waves: Option<bpr::Waves<'a>>,
+    report: RoundReport,
+    _pairs: Reservation,
+    _gradient_terms: Reservation,
+}
+
+impl<'a> CpuTrainer<'a> {
+    pub fn new(ledger: &Ledger, problem: &'a Problem) -> Result<Self> {
+        let (shape, width) = (problem.shape, problem.shape.width());
+        thread_pool::join_pool();
+        let (sizes, waves) = match &problem.method {
+            Method::Als(als) => {
+                (TrainerSizes::of_als(shape.form, width, shape.rows, als.sides[0].pairs.nonzeros()), None)
+            }
+            Method::Bpr(method) => {
+                let mut sizes = TrainerSizes::of_bpr(width, &Lengths::of(&method.pairs), shape.rows[1]);
+                sizes.work.len =
+                    method.waves.iter().map(|visits| visits.len() * width).fold(sizes.work.len, usize::max);
+                (sizes, Some(bpr::Waves::new(method, shape)))
+            }
+        };
+        let first = |side: Side, size| {
+            let mut factors = Buffer::on_heap(ledger, size)?;
+            factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
+            Result::<_>::Ok(factors)
+        };
+        Ok(Self {
+            ledger: ledger.clone(),
+            problem,
+            _pairs: ledger.reserve(sizes.pairs.purpose, sizes.pairs.bytes())?,
+            factors: [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?],
+            kept: None,
+            work: Buffer::sized(ledger, sizes.work)?,
+            _gradient_terms: ledger.reserve(sizes.gradient_terms.purpose, sizes.gradient_terms.bytes())?,
+            waves,
+            report: RoundReport::default(),
+        })
+    }
+
+    fn apply(&mut self, step: Step) {
+        let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
+        let [users, items] = &mut self.factors;
+        match (step, &self.problem.method, &mut self.waves) {
+            (Step::Gram(side), ..) => gram::gram(&self.factors[side as usize], width, &mut self.work),
+            (Step::Solve(side), Method::Als(method), _) => {
+                let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
+                let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant(side));
+                let step = als::HalfStep {
+                    side: &method.sides[side as usize],
+                    terms,
+                    cg_steps,
+                    width,
+                    constant,
+                    fixed,
+                    gram: &self.work,
+                };
+                let losses = als::solve(&step, solved);
+                // The items' total already includes the loss of every pair, so the users add only their penalty.
+                self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
+            }
+            (Step::Triples { wave, stream }, _, Some(waves)) => {
+                let (loss, triples) = waves.move_users(wave, stream, [users, items, &mut self.work]);
+                self.report.loss += loss;
+                self.report.triples += triples;
+            }
+            (Step::MoveItems, _, Some(waves)) => waves.move_items(items, &self.work),
+            (Step::Solve(_), Method::Bpr(_), _) | (Step::Triples { .. } | Step::MoveItems, _, None) => {}
+        }
+        let phase = match step {
+            Step::Gram(_) => Phase::Gram,
+            Step::Solve(Side::Users) | Step::Triples { .. } => Phase::Users,
+            Step::Solve(Side::Items) | Step::MoveItems => Phase::Items,
+        };
+        self.report.clock.add(phase, started);
+    }
+}
+
+impl Trainer for CpuTrainer<'_> {
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
+        (self.report.loss, self.report.triples) = (0.0, 0);
+        steps.iter().for_each(|&step| self.apply(step));
+        Ok(self.report)
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let width = self.problem.shape.width();
+        let queries: Vec<_> = users.iter().flat_map(|&user| row(&self.factors[0], width, user)).copied().collect();
+        CpuRanker { items: &self.factors[1], width, allowed: None }.top(&queries, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        let ([users, items], width) = (&self.factors, self.problem.shape.width());
+        let score = |&[user, item]: &[u32; 2]| dot(Scalar::new(), row(users, width, user), row(items, width, item));
+        Ok(pairs.par_iter().map(score).collect())
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        let allocate = |side: usize| Buffer::zeroed(&self.ledger, Purpose::Best, self.factors[side].len());
+        let mut kept = self.kept.take().map_or_else(|| Result::<_>::Ok([allocate(0)?, allocate(1)?]), Ok)?;
+        kept.iter_mut().zip(&self.factors).for_each(|(kept, factors)| kept.copy_from_slice(factors));
+        self.kept = Some(kept);
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.factors
+            .iter_mut()
+            .zip(self.kept.iter().flatten())
+            .for_each(|(factors, kept)| factors.copy_from_slice(kept));
+        Ok(())
+    }
+
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let (sides, width) = (self.kept.as_ref().filter(|_| kept).unwrap_or(&self.factors), self.problem.shape.width());
+        Ok(sides.each_ref().map(|side| Factors { width, values: side.to_vec() }))
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.factors.iter_mut().zip(factors).for_each(|(own, given)| own.copy_from_slice(&given.values));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
+        let width = self.problem.shape.width();
+        Ok(self.factors.map(|factors| Factors { width, values: factors.into_vec() }))
+    }
+}

@@ -1,0 +1,152 @@
+//! The second pass over the data: finds each value's bin, and writes it to the value's row in its page.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::buffer::Buffer;
+use super::trainer::CpuTrainer;
+use super::{carve, sizes};
+use crate::data::Values;
+use crate::engine::memory::{Ledger, Purpose, Reservation};
+use crate::engine::trees::binning::{Layout, Measures, Page, SparseBins};
+use crate::engine::trees::device::{BinnedRows, Binner, Input, Trainer};
+use crate::engine::trees::labels::Labels;
+use crate::engine::trees::number::{MISSING_KEY, key_at};
+use crate::engine::trees::sizes::SparseSizes;
+use crate::engine::trees::spec::Spec;
+use crate::support::error::Result;
+
+/// Rows binned together, so that their bytes of the page stay in the cache from one feature to the next.
+const BLOCK_ROWS: usize = 1024;
+/// The number of binary searches that are interleaved, to hide the latency of each search's next load.
+const SEARCHES: usize = 8;
+
+pub struct CpuBinner {
+    ledger: Ledger,
+    layout: Layout,
+    pages: Vec<(Page, Buffer<u8>)>,
+}
+
+impl CpuBinner {
+    pub fn new(ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Self> {
+        let measures = Measures::of(layout);
+        let page = |&page: &Page| Ok((page, Buffer::sized(ledger, sizes::dense_bins(&measures, &page))?));
+        Ok(Self {
+            ledger: ledger.clone(),
+            layout: layout.clone(),
+            pages: pages.iter().map(page).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Binner for CpuBinner {
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
+        let (layout, mut rest) = (&self.layout, inputs);
+        let by_group =
+            Vec::from_iter(layout.groups.iter().filter_map(|group| rest.split_off(..group.features as usize)));
+        for (page, bins) in &mut self.pages {
+            let rows: Vec<_> =
+                (0..places.len()).filter(|&row| page.places().contains(&(places[row] as usize))).collect();
+            let Some(first) = rows.first().map(|&row| places[row] as usize - page.first) else { continue };
+            let groups = carve(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
+            groups.into_par_iter().zip(&layout.groups).zip(&by_group).for_each(|((bins, group), inputs)| {
+                let (stride, width) = (group.stride as usize, group.width as usize);
+                let blocks =
+                    bins[first * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
+                blocks.for_each(|(bins, rows)| {
+                    for (position, Input { values, lookup }) in inputs.iter().enumerate() {
+                        let found = rows.chunks(SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
+                        for (row, bin) in bins.chunks_exact_mut(stride).take(rows.len()).zip(found) {
+                            row[position * width] = bin as u8;
+                            if width == 2 {
+                                row[position * width + 1] = (bin >> 8) as u8;
+                            }
+                        }
+                    }
+                });
+            });
+        }
+        Ok(())
+    }
+
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.pages[page].1[offset..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+        let measures = Measures::of(&self.layout);
+        let join = |((page, dense), sparse): (_, SparseBins)| {
+            let bytes = SparseSizes::new(&measures, &page, sparse.entries.len()).footprint().bytes();
+            let _sparse_reservation = self.ledger.reserve(Purpose::Bins, bytes)?;
+            Ok((page, Arc::new(PageBins { dense, sparse, _sparse_reservation })))
+        };
+        let pages = self.pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
+        Ok(Box::new(CpuRows { ledger: self.ledger, layout: self.layout, pages }))
+    }
+}
+
+/// One page's dense and sparse bins. They never change, so trainers share them.
+pub struct PageBins {
+    pub dense: Buffer<u8>,
+    pub sparse: SparseBins,
+    _sparse_reservation: Reservation,
+}
+
+struct CpuRows {
+    ledger: Ledger,
+    layout: Layout,
+    pages: Vec<(Page, Arc<PageBins>)>,
+}
+
+impl BinnedRows for CpuRows {
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
+        Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
+    }
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.pages[page].1.dense[offset..][..bytes.len()]);
+        Ok(())
+    }
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
+        Ok(self.pages[page].1.sparse.clone())
+    }
+}
+
+/// The bins of up to `SEARCHES` rows of one column. For text, `lookup` maps each level to its bin. For numbers it
+/// holds the cuts, which are searched without branches, and a missing value takes bin 0.
+#[inline]
+fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHES] {
+    let mut keys = [MISSING_KEY; SEARCHES];
+    keys.iter_mut().zip(rows).for_each(|(key, &row)| *key = key_at(values, row));
+    if matches!(values, Values::Text { .. }) {
+        return keys.map(|key| lookup[key as usize] as usize);
+    }
+    // The number of cuts below the key is always in `below..below + span`.
+    let mut below = [0; SEARCHES];
+    let mut span = lookup.len() + 1;
+    while span > 1 {
+        let half = span / 2;
+        for (below, &key) in below.iter_mut().zip(&keys) {
+            *below = std::hint::select_unpredictable(lookup[*below + half - 1] < key, *below + half, *below);
+        }
+        span -= half;
+    }
+    std::array::from_fn(|at| if keys[at] == MISSING_KEY { 0 } else { 1 + below[at] })
+}
+
+/// Writes a column-major copy of the page's dense bins. Partitioning reads one feature of many rows, and would
+/// otherwise fetch a whole cache line for each row.
+pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
+    let columns = carve(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
+    columns.into_par_iter().zip(layout.dense()).for_each(|(column, feature)| {
+        let (first, shift) = page.locate(feature.location);
+        let width = feature.width as usize;
+        for (bin, row) in column.chunks_exact_mut(width).zip(bins[first..].chunks(1 << shift)) {
+            bin[0] = row[0];
+            bin[width - 1] = row[width - 1];
+        }
+    });
+}

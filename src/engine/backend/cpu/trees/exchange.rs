@@ -1,0 +1,26 @@
+//! Sums the histograms that a step has just built over all ranks (an allreduce).
+
+use super::trainer::{Tables, TaskSlots};
+use crate::engine::trees::node::Task;
+use crate::engine::trees::ranks::slots_at_once;
+use crate::support::error::Result;
+
+pub fn sum_histograms(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Result<()> {
+    let (team, problem_size) = (&tables.spec.team, &tables.spec.problem_size);
+    if team.is_alone() {
+        return Ok(());
+    }
+    let sides = tasks.iter().flat_map(|task| task.built_sides(&tables.nodes[task.parent as usize]));
+    let mut built = Vec::from_iter(sides.zip(slots.into_iter().flatten()).filter_map(|(side, slot)| side.and(slot)));
+    for slots in built.chunks_mut(slots_at_once(problem_size.slot_len)) {
+        let mut words = vec![0; slots.len() * problem_size.slot_len];
+        // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
+        // earlier step's histograms, so that rank contributes zeros.
+        if problem_size.rows.trained() > 0 {
+            words.chunks_mut(problem_size.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));
+        }
+        team.sum(&mut words)?;
+        slots.iter_mut().zip(words.chunks(problem_size.slot_len)).for_each(|(slot, words)| slot.copy_from_slice(words));
+    }
+    Ok(())
+}

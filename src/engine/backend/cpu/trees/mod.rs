@@ -1,0 +1,46 @@
+//! The CPU implementation of gradient boosting's device operations.
+
+mod binning;
+mod exchange;
+mod gradients;
+mod histogram;
+mod metrics;
+mod partial;
+mod partition;
+mod ranking;
+mod refit;
+mod screen;
+mod sides;
+pub mod sizes;
+mod sparse;
+mod split;
+mod summary;
+mod sums;
+mod trainer;
+mod update;
+mod walk;
+
+use super::{Cpu, buffer, prefetch, thread_pool};
+use crate::engine::memory::Ledger;
+use crate::engine::trees::binning::{Layout, Page};
+use crate::engine::trees::device::{Binner, Device, Summariser, SummaryShape};
+use crate::engine::trees::sizes::Sizes;
+use crate::support::error::Result;
+use crate::support::slices::carve;
+
+/// The fewest and the most rows that one thread takes at a time in a pass over a page.
+const RUN_ROWS: [usize; 2] = [2048, 16_384];
+
+impl Device for Cpu {
+    fn sizes(&self) -> &'static dyn Sizes {
+        &sizes::CpuSizes
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
+        Ok(Box::new(summary::CpuSummariser::new(ledger, shape)?))
+    }
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
+        Ok(Box::new(binning::CpuBinner::new(ledger, layout, pages)?))
+    }
+}

@@ -1,0 +1,146 @@
+//! A fast filter that rules out the numeric features which cannot beat a node's best split so far. Most cannot.
+//!
+//! The filter scores every threshold with vector instructions, and with no division or branch. It ignores the
+//! constraints that can only lower a gain, and errs slightly in the feature's favour. The splitter scans only the
+//! features that pass, and so finds the same split as it would by scanning them all.
+
+use multiversion::multiversion;
+
+use crate::engine::trees::spec::Rules;
+use crate::engine::trees::splitter::Splitter;
+
+/// 1.5 × 2^52, where consecutive doubles are 1 apart. Adding an integer of magnitude below `EXACT_LIMIT` to this
+/// float's bits adds the integer to its value, so subtracting the constant again converts the integer to a float.
+/// Before AVX-512, no vector instruction converts 64-bit integers.
+const MAGIC_BIAS: f64 = 1.5 * (1u64 << 52) as f64;
+const EXACT_LIMIT: f64 = (1u64 << 51) as f64;
+/// A relative tolerance, far larger than the rounding error of a score.
+const TOLERANCE: f64 = 1e-12;
+const BLOCK_BINS: usize = 128;
+/// With fewer bins than this, the splitter is as fast as the filter.
+const LEAST_BINS: usize = 12;
+
+/// The filter for one node: the node's totals and the regularisation terms.
+pub struct Screen {
+    units: [f64; 2],
+    total: [f64; 2],
+    l1: f64,
+    l2: f64,
+    least_weight: f64,
+    own_score: f64,
+    least_gain: f64,
+}
+
+impl Screen {
+    pub fn new(rules: &Rules, is_bounded: bool, splitter: &Splitter) -> Self {
+        let &Splitter { units, total, own_score, least_gain, .. } = splitter;
+        Self {
+            units,
+            total: [total.gradient as f64, total.hessian as f64],
+            // With bounds on leaf values, the splitter subtracts L1 in a way that rounds more coarsely, so the
+            // filter ignores L1.
+            l1: if is_bounded { 0.0 } else { rules.l1 },
+            l2: rules.l2,
+            least_weight: rules.min_child_weight.max(units[1]),
+            own_score,
+            least_gain,
+        }
+    }
+
+    /// Whether some threshold of a feature might gain at least `gain`.
+    #[inline]
+    pub fn might_reach(&self, pairs: &[[i64; 2]], gain: f64) -> bool {
+        if pairs.len() < LEAST_BINS || self.total.iter().any(|total| total.abs() >= EXACT_LIMIT) {
+            return true;
+        }
+        let (missing, gain) = (pairs[0], gain.max(self.least_gain));
+        let score = self.own_score + gain - TOLERANCE * (self.own_score.abs() + gain);
+        scan(self, &pairs[1..], [0; 2], score) || (missing != [0; 2] && scan(self, &pairs[1..], missing, score))
+    }
+
+    /// Whether one threshold might reach `score`. `biased` is the left child's sums added to the bits of
+    /// `MAGIC_BIAS`. The test is `GL²/HL + GR²/HR >= score`, multiplied through by `HL * HR` to avoid dividing.
+    #[inline(always)]
+    fn passes(&self, biased: [u64; 2], score: f64) -> bool {
+        let left = [f64::from_bits(biased[0]) - MAGIC_BIAS, f64::from_bits(biased[1]) - MAGIC_BIAS];
+        let side = |gradient: f64, hessian: f64| {
+            let gradient = (gradient * self.units[0]).abs() - self.l1;
+            let (gradient, weight) = (if gradient > 0.0 { gradient } else { 0.0 }, hessian * self.units[1]);
+            (gradient * gradient, weight + self.l2, weight >= self.least_weight)
+        };
+        let (left_square, left_hessian, left_is_enough) = side(left[0], left[1]);
+        let (right_square, right_hessian, right_is_enough) = side(self.total[0] - left[0], self.total[1] - left[1]);
+        let reaches = left_square * right_hessian + right_square * left_hessian >= score * left_hessian * right_hessian;
+        let is_exact = left[0].abs() < EXACT_LIMIT;
+        (reaches | !is_exact) & left_is_enough & right_is_enough
+    }
+}
+
+/// Whether any threshold might reach `score`. `start` is the sum that goes left at every threshold: that of the
+/// missing values, or zero.
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
+fn scan(screen: &Screen, pairs: &[[i64; 2]], start: [i64; 2], score: f64) -> bool {
+    let add =
+        |sum: [u64; 2], pair: [i64; 2]| [sum[0].wrapping_add_signed(pair[0]), sum[1].wrapping_add_signed(pair[1])];
+    let mut running = add([MAGIC_BIAS.to_bits(); 2], start);
+    let mut lefts = [[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS];
+    for block in pairs.chunks(BLOCK_BINS) {
+        for (left, &pair) in lefts.iter_mut().zip(block) {
+            running = add(running, pair);
+            *left = running;
+        }
+        // The length is rounded up because whole vectors are faster. Entries past the block's end are empty, or are
+        // from the previous block and have already failed.
+        let mut passed = 0;
+        for &left in &lefts[..block.len().next_multiple_of(32)] {
+            passed += u64::from(screen.passes(left, score));
+        }
+        if passed > 0 {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+    use crate::config::ModelConfig;
+    use crate::engine::trees::binning::Feature;
+    use crate::engine::trees::fixed_point::GradientScale;
+    use crate::engine::trees::node::{InheritedState, Sum};
+    use crate::engine::trees::splitter::Histogram;
+    use crate::support::random::{Purpose, Stream};
+
+    #[test]
+    fn a_feature_passes_at_its_own_gain_and_fails_just_above() {
+        let gradient_scale = GradientScale { largest: [1f32.to_bits(); 2], ..GradientScale::default() };
+        let mut checked = 0;
+        for seed in 0..200 {
+            let stream = Stream::new(seed, Purpose::Checks);
+            // The largest sums are beyond the range that `MAGIC_BIAS` converts exactly.
+            let (is_bounded, is_huge) = (seed % 3 == 0, seed % 7 == 0);
+            let pair = |bin: u64| match stream.draw(bin) as i64 {
+                draw if draw % 3 == 0 => [0; 2],
+                draw => [draw >> if is_huge { 12 } else { 31 }, draw & 0x3fff_ffff],
+            };
+            let pairs = Vec::from_iter((0..20 + 2 * seed).map(pair));
+            let [gradient, hessian] = [0, 1].map(|at| pairs.iter().map(|pair| pair[at]).sum());
+            let model = ModelConfig { l1: (seed % 2) as f64, l2: Some((seed % 5) as f64), ..ModelConfig::default() };
+            let (rules, descent) =
+                (Rules::new(&model), InheritedState { bounds: [-0.5, 0.5], ..InheritedState::default() });
+            let splitter =
+                Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, descent, is_bounded);
+            let gain = splitter.best(&Feature::zeroed(), Histogram { pairs: &pairs, counts: &[] }, 0).gain;
+            if gain > 0.0 {
+                let screen = Screen::new(&rules, is_bounded, &splitter);
+                assert!(screen.might_reach(&pairs, gain), "{seed}");
+                assert!(is_bounded || is_huge || !screen.might_reach(&pairs, gain * 1.000_001), "{seed}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 150);
+    }
+}

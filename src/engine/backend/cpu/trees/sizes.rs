@@ -1,0 +1,86 @@
+//! The sizes of the CPU's buffers for boosting, beyond those that every device has.
+
+use super::histogram::{ROW_COST, share_count};
+use super::sparse::spare_histograms;
+use crate::engine::memory::{Footprint, Purpose, Size, Streams, sizes};
+use crate::engine::trees::binning::{Load, Measures, Page, SHARED_BINS};
+use crate::engine::trees::device::DeviceTuning;
+use crate::engine::trees::problem_size::ProblemSize;
+use crate::engine::trees::room::MemoryPlan;
+use crate::engine::trees::sizes::{self as shared, Sizes};
+
+pub struct CpuSizes;
+
+impl Sizes for CpuSizes {
+    fn tuning(&self) -> DeviceTuning {
+        // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
+        DeviceTuning { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
+    }
+
+    fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, room: u64) -> usize {
+        (room / sample(sample_rows).bytes()).max(1) as usize
+    }
+
+    fn first_pass(&self, numbers: usize, sample_rows: usize, _: usize, _: Load, _: u64) -> Footprint {
+        sample(numbers * sample_rows).footprint()
+    }
+
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+        pages.iter().map(|page| dense_bins(layout, page).footprint()).sum()
+    }
+
+    /// Batches are binned in the buffers that they were read into, so this pass allocates nothing.
+    fn second_pass(&self, _: &Measures, _: Load, _: u64) -> Footprint {
+        Footprint::default()
+    }
+
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+        let tags = problem_size.pages.iter().map(|page| tags(problem_size, page).footprint());
+        shared::shared(problem_size, room) + WorkSizes::new(problem_size).footprint() + tags.sum()
+    }
+}
+
+/// The sample of one numeric column.
+pub fn sample(rows: usize) -> Size<u64> {
+    Purpose::Staging.of(rows)
+}
+
+/// The extra byte lets every bin, even the last, be read with a two-byte load.
+pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+    Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
+}
+
+pub fn tags(problem_size: &ProblemSize, page: &Page) -> Size<f32> {
+    Purpose::Gradients.of(if page.is_train && problem_size.rows.objective.refits_leaves() { page.rows } else { 0 })
+}
+
+sizes! {
+    pub struct WorkSizes {
+        ranked: u64,
+        grouped: [u32; 2],
+        /// Partial histograms: one group's bins for each cut between a step's shares. The same buffer then holds
+        /// whole histograms for the sparse features.
+        spare: i64,
+        /// What the labels hold beyond the ground truth: exposures, the rows of each query, and ideal scores.
+        label_words: u32,
+    }
+}
+
+impl WorkSizes {
+    pub fn new(problem_size: &ProblemSize) -> Self {
+        let rows = &problem_size.rows;
+        let sorts_rows = problem_size.metrics.iter().any(|metric| metric.orders_rows());
+        let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
+        let words_a_row = usize::from(rows.has_exposures) + usize::from(rows.is_ranked());
+        let Measures { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
+        let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
+        let group_words = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
+        let whole = if sparse > 0 { spare_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
+        Self {
+            spare: Purpose::Rows.of(((share_count(roots_cost) - 1) * group_words).max(whole * problem_size.slot_len)),
+            ranked: Purpose::Metrics.of(if sorts_rows { rows.most() } else { 0 }),
+            grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
+            label_words: Purpose::Scores.of(words_a_row * rows.all() + rows.parts[0].queries),
+        }
+    }
+}

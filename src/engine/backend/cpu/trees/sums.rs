@@ -1,0 +1,146 @@
+//! The inner loop of histogram building: adds rows' gradients to the bins of one feature group.
+//!
+//! A block of rows is first gathered into a small buffer, and then added four features at a time, so that those
+//! features' bins stay in the L1 cache. Meanwhile the next block is prefetched, a few rows at a time. A gradient
+//! and its hessian are added with one vector instruction.
+
+use std::cell::Cell;
+
+use multiversion::multiversion;
+
+use super::prefetch;
+use super::trainer::{Rows, Tables};
+use crate::engine::trees::binning::Group;
+
+const BLOCK_ROWS: usize = 512;
+/// The number of rows added between one batch of prefetches and the next.
+const PREFETCH_INTERVAL_ROWS: usize = 16;
+
+/// The input to the loop: one feature group of one page, with one class's gradients.
+pub struct Source<'a> {
+    pub group: &'a Group,
+    bins: &'a [u8],
+    gradients: &'a [[i32; 2]],
+    /// For each feature that the tree may use: its byte offset in a row, and its first bin within the group.
+    pub features: Vec<(usize, usize)>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(tables: &Tables, rows: &'a Rows, class: u32, group: &'a Group) -> Self {
+        // A bundle's index is past the end of the mask, so bundles are always summed.
+        let mask = tables.mask(class);
+        let usable = group.feature_range().enumerate().filter(|&(_, at)| mask.get(at) != Some(&0));
+        let place = |(position, feature): (usize, usize)| {
+            (position * group.width as usize, (tables.layout.stored(feature).first_bin - group.first_bin) as usize)
+        };
+        Self {
+            group,
+            bins: &rows.bins.dense[group.start as usize * rows.page.padded_rows()..],
+            gradients: &rows.gradients[class as usize * rows.page.rows..],
+            features: usable.map(place).collect(),
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn add(source: &Source, ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
+    let pairs = Cell::from_mut(pairs).as_slice_of_cells();
+    match (source.group.stride, source.group.width) {
+        _ if source.features.is_empty() => {}
+        (4, 1) => add_blocks::<4, false>(source, ids, pairs, counts),
+        (8, 1) => add_blocks::<8, false>(source, ids, pairs, counts),
+        (16, 1) => add_blocks::<16, false>(source, ids, pairs, counts),
+        (_, 1) => add_blocks::<32, false>(source, ids, pairs, counts),
+        (4, _) => add_blocks::<4, true>(source, ids, pairs, counts),
+        (8, _) => add_blocks::<8, true>(source, ids, pairs, counts),
+        (16, _) => add_blocks::<16, true>(source, ids, pairs, counts),
+        _ => add_blocks::<32, true>(source, ids, pairs, counts),
+    }
+}
+
+type Pair = Cell<[i64; 2]>;
+
+#[inline(always)]
+fn add_blocks<const STRIDE: usize, const WIDE: bool>(source: &Source, ids: &[u32], pairs: &[Pair], counts: &mut [i64]) {
+    let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bins.as_chunks().0, source.gradients);
+    let mut rows = [[0; STRIDE]; BLOCK_ROWS];
+    let mut gradients = [[0i64; 2]; BLOCK_ROWS];
+    // The block is traversed once for every four features, and the prefetches are spread over all those passes.
+    let prefetch_batch = PREFETCH_INTERVAL_ROWS.div_ceil(source.features.len().div_ceil(4));
+    for (block, own) in ids.chunks(BLOCK_ROWS).enumerate() {
+        for ((&id, row), gradient) in own.iter().zip(&mut rows).zip(&mut gradients) {
+            let pair = all_gradients[id as usize];
+            (*row, *gradient) = (all_rows[id as usize], [pair[0].into(), pair[1].into()]);
+        }
+        // The hardware prefetcher is enough where the rows are less than a cache line apart.
+        let is_scattered = |ids: &&[u32]| (ids[ids.len() - 1] - ids[0]) as usize * STRIDE.max(8) > 48 * ids.len();
+        let upcoming = ids.chunks(BLOCK_ROWS).nth(block + 1).filter(is_scattered);
+        let mut upcoming = upcoming.unwrap_or_default().chunks(prefetch_batch);
+        let mut prefetch_next = || {
+            for &id in upcoming.next().unwrap_or_default() {
+                prefetch::one(all_rows, id as usize);
+                prefetch::one(all_gradients, id as usize);
+            }
+        };
+        let rows = &rows[..own.len()];
+        for features in source.features.chunks(4) {
+            match *features {
+                [a] => add_features::<STRIDE, WIDE, 1>(rows, &gradients, [a], pairs, &mut prefetch_next),
+                [a, b] => add_features::<STRIDE, WIDE, 2>(rows, &gradients, [a, b], pairs, &mut prefetch_next),
+                [a, b, c] => add_features::<STRIDE, WIDE, 3>(rows, &gradients, [a, b, c], pairs, &mut prefetch_next),
+                [a, b, c, d] => {
+                    add_features::<STRIDE, WIDE, 4>(rows, &gradients, [a, b, c, d], pairs, &mut prefetch_next)
+                }
+                _ => {}
+            }
+        }
+        if !counts.is_empty() {
+            for &(byte, first_bin) in &source.features {
+                rows.iter().for_each(|row| counts[first_bin + bin::<STRIDE, WIDE>(row, byte)] += 1);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_features<const STRIDE: usize, const WIDE: bool, const N: usize>(
+    rows: &[[u8; STRIDE]],
+    gradients: &[[i64; 2]],
+    features: [(usize, usize); N],
+    pairs: &[Pair],
+    prefetch_next: &mut impl FnMut(),
+) {
+    let (bytes, bins) = (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &pairs[first_bin..]));
+    if !WIDE && bins.iter().all(|bins| bins.len() >= 256) {
+        // The same call, but no one-byte bin can index past 256 elements, so the compiler drops the bounds checks.
+        add_rows::<STRIDE, WIDE, N>(rows, gradients, bytes, bins.map(|bins| &bins[..256]), prefetch_next);
+    } else {
+        add_rows::<STRIDE, WIDE, N>(rows, gradients, bytes, bins, prefetch_next);
+    }
+}
+
+#[inline(always)]
+fn add_rows<const STRIDE: usize, const WIDE: bool, const N: usize>(
+    rows: &[[u8; STRIDE]],
+    gradients: &[[i64; 2]],
+    bytes: [usize; N],
+    bins: [&[Pair]; N],
+    prefetch_next: &mut impl FnMut(),
+) {
+    for (rows, gradients) in rows.chunks(PREFETCH_INTERVAL_ROWS).zip(gradients.chunks(PREFETCH_INTERVAL_ROWS)) {
+        prefetch_next();
+        for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
+            for at in 0..N {
+                let pair = &bins[at][bin::<STRIDE, WIDE>(row, bytes[at])];
+                pair.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
+            }
+        }
+    }
+}
+
+/// Reads a bin of one or two bytes. `% STRIDE` changes no index, but lets the compiler drop the bounds checks.
+#[inline(always)]
+fn bin<const STRIDE: usize, const WIDE: bool>(row: &[u8; STRIDE], byte: usize) -> usize {
+    let high = if WIDE { row[(byte + 1) % STRIDE] } else { 0 };
+    u16::from_le_bytes([row[byte % STRIDE], high]).into()
+}

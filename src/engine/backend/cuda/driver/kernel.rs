@@ -1,0 +1,136 @@
+//! Loading PTX and launching its kernels.
+
+use std::ffi::{CString, c_void};
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+use bytemuck::Pod;
+use cudarc::driver::{result, sys};
+
+use super::Stream;
+use crate::support::error::{Error, Result};
+
+/// The most blocks in a grid's first and second dimensions, on every card.
+pub const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
+
+pub struct Module {
+    raw: sys::CUmodule,
+    stream: Stream,
+}
+
+impl Module {
+    pub fn load(stream: &Stream, ptx: &str) -> Result<Rc<Self>> {
+        let ptx = c_string(ptx)?;
+        // SAFETY: the image is text that ends in a NUL.
+        let raw = unsafe { result::module::load_data(ptx.as_ptr().cast()) }?;
+        Ok(Self { raw, stream: stream.clone() }.into())
+    }
+
+    /// `Args` must be the kernel's parameters, which a test checks against the PTX.
+    pub fn kernel<Args>(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel<Args>> {
+        // SAFETY: the module is loaded, and the kernel's `Rc` keeps it loaded.
+        let (function, per_multiprocessor) = unsafe {
+            let function = result::module::get_function(self.raw, c_string(name)?)?;
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            result::function::set_function_attribute(function, limit, shared_bytes as i32)?;
+            (
+                function,
+                result::occupancy::max_active_block_per_multiprocessor(
+                    function,
+                    threads as i32,
+                    shared_bytes as usize,
+                )?,
+            )
+        };
+        let resident_blocks = per_multiprocessor.max(1) as usize * self.stream.multiprocessors;
+        Ok(Kernel { function, threads, shared_bytes, resident_blocks, module: self.clone(), _arguments: PhantomData })
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::other("an embedded kernel is damaged"))
+}
+
+/// Checks the grid against CUDA's limits. The driver would report too large a `y` only as an invalid value, and
+/// could not detect a size that the cast to `u32` had truncated.
+fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
+    if x > GRID.0 || y > GRID.1 {
+        return Err(Error::device(format!(
+            "a kernel needs {x} × {y} blocks, which is more than a GPU can launch. Use --device cpu"
+        )));
+    }
+    Ok((x as u32, y as u32, 1))
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.stream.drain();
+        // SAFETY: every kernel holds an `Rc` of the module, so none is left.
+        let _ = unsafe { result::module::unload(self.raw) };
+    }
+}
+
+/// A kernel's arguments: a tuple of plain values.
+pub trait Arguments {
+    fn addresses(&self) -> Vec<*mut c_void>;
+}
+
+/// Implements [`Arguments`] for tuples of this length and of every shorter one.
+macro_rules! tuples_are_arguments {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: Pod, $($rest: Pod),*> Arguments for ($first, $($rest),*) {
+            #[allow(non_snake_case)]
+            fn addresses(&self) -> Vec<*mut c_void> {
+                let ($first, $($rest),*) = self;
+                vec![std::ptr::from_ref($first).cast_mut().cast(), $(std::ptr::from_ref($rest).cast_mut().cast()),*]
+            }
+        }
+        tuples_are_arguments!($($rest)*);
+    };
+}
+tuples_are_arguments!(A B C D E F G H I J K L);
+
+pub struct Kernel<Args> {
+    function: sys::CUfunction,
+    pub threads: u32,
+    shared_bytes: u32,
+    /// The number of blocks that can be resident on the whole GPU at once (one wave).
+    pub resident_blocks: usize,
+    module: Rc<Module>,
+    _arguments: PhantomData<fn(Args)>,
+}
+
+impl<Args: Arguments> Kernel<Args> {
+    /// Queues the kernel on a grid of `x` by `y` blocks. An empty grid does nothing.
+    pub fn launch(&self, (x, y): (usize, usize), arguments: Args) -> Result<()> {
+        if x == 0 || y == 0 {
+            return Ok(());
+        }
+        let mut addresses = arguments.addresses();
+        let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
+        // SAFETY: the driver copies the arguments before it returns, and their types are the kernel's. `doctor` and
+        // the GPU tests, which also run under compute-sanitizer, check that kernels stay within their pointers'
+        // bounds.
+        Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut addresses) }?)
+    }
+
+    /// The grid's `x` size for a grid-stride loop over `items`, where `sharers` is the grid's `y` size. The whole
+    /// grid is limited to about one wave.
+    pub fn blocks_for(&self, items: usize, sharers: usize) -> usize {
+        items.div_ceil(self.threads as usize).min((self.resident_blocks / sharers.max(1)).max(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grid_past_cudas_limits_is_refused() {
+        assert_eq!(checked_grid((1 << 31) - 1, 65_535).unwrap(), ((1 << 31) - 1, 65_535, 1));
+        for (x, y) in [(1, 65_536), (1 << 31, 1), ((1 << 32) + 1, 1)] {
+            assert!(checked_grid(x, y).unwrap_err().to_string().contains(&format!("{x} × {y} blocks")));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Device memory and pinned host memory.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+use bytemuck::Pod;
+use cudarc::driver::{CudaEvent, result, sys};
+use rayon::prelude::*;
+
+use super::{Ptr, Stream};
+use crate::engine::memory::{Ledger, Purpose, Reservation};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// Device memory that is reserved in the ledger. It is allocated directly from the driver rather than from a pool,
+/// so the usage that NVML reports follows the ledger's. An empty buffer is a null pointer.
+pub struct Buffer<T> {
+    address: u64,
+    len: usize,
+    stream: Stream,
+    _reservation: Reservation,
+    _holds: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    pub fn zeroed(stream: &Stream, ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
+        let bytes = len * size_of::<T>();
+        let reservation = ledger.reserve(purpose, bytes as u64)?;
+        // SAFETY: the memory is set before anything reads it.
+        let address = if bytes == 0 { Ok(0) } else { unsafe { result::malloc_sync(bytes) } };
+        let address = address.map_err(|error| match error.into() {
+            Error::Device(text) => {
+                Error::device(format!("no room for {} of {}: {text}", units::bytes(bytes as u64), purpose.name()))
+            }
+            other => other,
+        })?;
+        let buffer = Self { address, len, stream: stream.clone(), _reservation: reservation, _holds: PhantomData };
+        buffer.fill(0..len, 0)?;
+        Ok(buffer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The device address of an element.
+    pub fn at(&self, index: usize) -> Ptr<T> {
+        Ptr::new(self.address).add(index)
+    }
+
+    /// Sets every 32-bit word of the elements in `range`, or every byte if the element size is not a multiple of 4.
+    pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
+        let (to, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
+        // SAFETY: `check` keeps the range within the buffer.
+        unsafe {
+            match self.check(range.end)? {
+                () if bytes == 0 => Ok(()),
+                () if size_of::<T>().is_multiple_of(4) => {
+                    Ok(sys::cuMemsetD32Async(to, word, bytes / 4, stream).result()?)
+                }
+                () => Ok(result::memset_d8_async(to, word as u8, bytes, stream)?),
+            }
+        }
+    }
+
+    /// Queues a copy to the device. If `values` is pageable memory, the driver has copied it by the time this
+    /// returns. If it is in a [`Pinned`] buffer the copy may still be pending, so call [`Pinned::mark`] next.
+    pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
+        self.check(index + values.len())?;
+        if !values.is_empty() {
+            // SAFETY: the range is within the buffer; for the source, see above.
+            unsafe { result::memcpy_htod_async(self.at(index).0, values, self.stream.raw()) }?;
+        }
+        Ok(())
+    }
+
+    /// Copies elements to the host, and synchronises the stream.
+    pub fn read_into(&self, index: usize, values: &mut [T]) -> Result<()> {
+        self.check(index + values.len())?;
+        if !values.is_empty() {
+            // SAFETY: the range is within the buffer, and `values` stays borrowed until it is filled.
+            unsafe { result::memcpy_dtoh_async(values, self.at(index).0, self.stream.raw()) }?;
+        }
+        Ok(self.stream.inner.synchronize()?)
+    }
+
+    /// Queues a copy into `to`, starting at byte `offset`. Call [`Pinned::mark`] next.
+    pub fn read_later(&self, range: std::ops::Range<usize>, to: &mut Pinned, offset: usize) -> Result<()> {
+        let bytes = range.len() * size_of::<T>();
+        self.check(if offset + bytes <= to.len { range.end } else { usize::MAX })?;
+        // SAFETY: both ranges are within their buffers, and the host reads `to` only through `wait`.
+        let queued = unsafe {
+            sys::cuMemcpyDtoHAsync_v2(to.bytes.add(offset).cast(), self.at(range.start).0, bytes, self.stream.raw())
+        };
+        Ok(queued.result()?)
+    }
+
+    pub fn read(&self, len: usize) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(len);
+        self.read_into(0, &mut values)?;
+        Ok(values)
+    }
+
+    pub fn copy_from(&self, shorter: &Self) -> Result<()> {
+        self.check(shorter.len)?;
+        if shorter.len > 0 {
+            // SAFETY: both ranges are within their buffers, and a drop waits for the copy.
+            unsafe {
+                result::memcpy_dtod_async(
+                    self.address,
+                    shorter.address,
+                    shorter.len * size_of::<T>(),
+                    self.stream.raw(),
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, end: usize) -> Result<()> {
+        if end <= self.len { Ok(()) } else { Err(Error::other("a transfer is larger than its device buffer")) }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            self.stream.drain();
+            // SAFETY: the stream has been synchronised, so no queued work can still use the memory.
+            let _ = unsafe { result::free_sync(self.address) };
+        }
+    }
+}
+
+/// Page-locked host memory that the GPU reads and writes asynchronously. It is cached, not write-combined, so the
+/// host can read it back at full speed.
+pub struct Pinned {
+    bytes: *mut u8,
+    len: usize,
+    done: CudaEvent,
+    stream: Stream,
+}
+
+impl Pinned {
+    pub fn new(stream: &Stream, len: usize) -> Result<Self> {
+        let done = stream.inner.context().new_event(None)?;
+        // SAFETY: the allocation is `len` bytes, and they are set before use.
+        let bytes = unsafe {
+            let bytes = result::malloc_host(len.max(1), 0).map_err(|error| match error.into() {
+                Error::Device(_) => Error::device(format!("the host could not pin {}", units::bytes(len as u64))),
+                other => other,
+            })?;
+            let unset = std::slice::from_raw_parts_mut(bytes.cast::<MaybeUninit<u8>>(), len);
+            unset.par_chunks_mut(16 << 20).for_each(|part| part.fill(MaybeUninit::new(0)));
+            bytes.cast::<u8>()
+        };
+        Ok(Self { bytes, len, done, stream: stream.clone() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// With unified addressing, a kernel can use the host's own pointer.
+    pub fn at(&self, offset: usize) -> Ptr<u8> {
+        Ptr::new(self.bytes as u64).add(offset)
+    }
+
+    /// Records an event after the work queued so far, which uses this memory. [`Pinned::wait`] waits for that
+    /// event.
+    pub fn mark(&self) -> Result<()> {
+        Ok(self.done.record(&self.stream.inner)?)
+    }
+
+    /// Synchronises the stream, and returns the contents. No work that writes to this memory may be queued while
+    /// the returned slice is in use.
+    pub fn read<T: Pod>(&self) -> Result<&[T]> {
+        self.stream.finish()?;
+        // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
+        Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.bytes, self.len) }))
+    }
+
+    /// Waits for the event that [`Pinned::mark`] last recorded, and returns the bytes.
+    pub fn wait(&mut self) -> Result<&mut [u8]> {
+        self.done.synchronize()?;
+        // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes, self.len) })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.stream.drain();
+        // SAFETY: the stream has been synchronised, so no queued work can still use the memory.
+        let _ = unsafe { result::free_host(self.bytes.cast()) };
+    }
+}

@@ -1,0 +1,44 @@
+//! The CUDA driver behind a safe interface. Besides the calls to MPI, this is the library's only unsafe code.
+
+#![allow(unsafe_code)]
+
+mod card;
+mod kernel;
+mod memory;
+mod pointer;
+mod ring;
+mod stream;
+
+pub use card::{Card, survey};
+pub use kernel::{Arguments, GRID, Kernel, Module};
+pub use memory::{Buffer, Pinned};
+pub use pointer::{ConstPtr, Ptr};
+pub use ring::{Ring, Route, Strided};
+pub use stream::{Graph, Stream};
+
+use cudarc::driver::{DriverError, sys};
+
+use crate::support::error::Error;
+
+// Only for `?` in this module: cudarc is not part of the library's public interface.
+#[doc(hidden)]
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        match error.0 {
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::device("the GPU has run out of memory"),
+            _ => Self::other(format!("the GPU reported {}. `hothouse doctor` checks the device", describe(error))),
+        }
+    }
+}
+
+/// Asks the driver for the error's name, because newer drivers have codes that cudarc's list for CUDA 12.0 lacks.
+fn describe(error: DriverError) -> String {
+    match (error.error_name(), error.error_string()) {
+        (Ok(name), Ok(meaning)) => format!("{} ({})", name.to_string_lossy(), meaning.to_string_lossy()),
+        // The toolkit's stub library returns this code from every call, including the two above.
+        _ if error.0 == sys::CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            "libcuda.so is the CUDA toolkit's stub, so take its folder out of LD_LIBRARY_PATH".to_owned()
+        }
+        _ => format!("CUDA error {}", error.0 as u32),
+    }
+}

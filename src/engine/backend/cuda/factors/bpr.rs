@@ -1,0 +1,225 @@
+//! Bayesian personalised ranking on a GPU: the buffers and launches for each wave of triples.
+//!
+//! `visit_users` updates the users, and appends each term of an item's gradient, as a [`Note`], to that item's inbox: a
+//! list of fixed capacity. `move_items` then sums each inbox and updates its item. `kernels/factors/bpr.cu` has the
+//! details.
+
+use std::any::Any;
+use std::cmp::Reverse;
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::sizes::BprSizes;
+use super::{ROW_WARPS, VECTOR_SIZES, size};
+use crate::config::Negatives;
+use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::engine::backend::cuda::kernels::{BprKernels, SizedBprKernels};
+use crate::engine::backend::cuda::transfer::Transfers;
+use crate::engine::backend::cuda::{DeviceClock, Gpu};
+use crate::engine::memory::Size;
+use crate::engine::recommenders::Lengths;
+use crate::engine::recommenders::bpr::{Bpr, Visit};
+use crate::engine::recommenders::device::Shape;
+use crate::support::error::Result;
+use crate::support::random::Stream;
+
+/// The loss is summed in fixed point, with this many units in 1.
+pub const LOSS_UNITS: f64 = 65_536.0;
+/// One warp sums at most this many notes. A longer inbox is cut into pieces of this size.
+pub const PIECE_NOTES: usize = 64;
+/// An inbox's capacity is `INBOX_SCALE` times the number of notes that its item expects, plus `INBOX_SPARE`.
+pub const INBOX_SCALE: f64 = 1.25;
+pub const INBOX_SPARE: usize = 8;
+
+/// One term of an item's gradient: a multiple of one visit's user vector.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(8))]
+pub struct Note {
+    visit: u32,
+    pull: f32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct BprWave {
+    /// The items of each user, in CSR form.
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    users: Ptr<f32>,
+    items: Ptr<f32>,
+    /// Each visit's user vector, as it was when the wave began.
+    visitors: Ptr<f32>,
+    /// Where each item's inbox starts among the notes.
+    inboxes: ConstPtr<u64>,
+    notes: Ptr<Note>,
+    /// [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
+    /// They come from the pieces of a long inbox, and from notes that found their inbox full.
+    gradient_sums: Ptr<u64>,
+    /// For each item, the number of its triples in the high bits, and their curvature in the low bits.
+    tallies: Ptr<u64>,
+    /// For each item, the pieces of its inbox that have been added to `gradient_sums`.
+    finished_pieces: Ptr<u32>,
+    /// For each item, the fixed-point units in 1. An item that is in more triples has fewer.
+    scales: ConstPtr<f32>,
+    /// The loss in `LOSS_UNITS`, and the number of triples.
+    totals: Ptr<u64>,
+    clock: Ptr<DeviceClock>,
+    /// The pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    popular_pairs: u64,
+    learning_rate: f32,
+    l2: f32,
+    item_count: u32,
+    width: u32,
+    constant: u32,
+    padding: u32,
+}
+
+pub struct CudaBpr {
+    arguments: BprWave,
+    /// The visits of every wave in turn. Within a wave the longest come first, so that none starts late and delays the
+    /// wave's end.
+    visits: Buffer<Visit>,
+    wave_starts: Vec<usize>,
+    /// For each piece of an inbox after the first: the item, and the index of the piece's first note.
+    later_pieces: Buffer<[u32; 2]>,
+    later_count: usize,
+    totals: Buffer<u64>,
+    kernels: BprKernels,
+    sized: SizedBprKernels,
+    /// Keeps alive the buffers that `arguments` points to.
+    _pointed_to: Box<dyn Any>,
+}
+
+impl CudaBpr {
+    pub fn new(
+        gpu: &Gpu,
+        transfers: &mut Transfers,
+        shape: Shape,
+        bpr: &Bpr,
+        factors: &[Buffer<f32>; 2],
+        clock: Ptr<DeviceClock>,
+    ) -> Result<Self> {
+        let (width, items) = (shape.width(), shape.rows[1]);
+        let sizes = BprSizes::new(&Lengths::of(&bpr.pairs), items, width);
+        let mut waves = bpr.waves.clone();
+        waves.par_iter_mut().for_each(|visits| visits.sort_by_key(|visit| Reverse(visit.triples)));
+        let mut wave_starts = vec![0];
+        waves.iter().for_each(|visits| wave_starts.push(wave_starts[wave_starts.len() - 1] + visits.len()));
+        let visits = gpu.sized(sizes.visits)?;
+        transfers.write(&visits, &Vec::from_iter(waves.iter().map(Vec::as_slice)))?;
+
+        // Fixed-point scales. A 32-bit sum can hold twice the item's expected triples plus 64, even if every one adds 8
+        // with the same sign: 2^28 × 8 = 2^31.
+        let scales: Vec<_> = bpr.touches.iter().map(|touches| (1 << 28) as f32 / (2.0 * touches + 64.0)).collect();
+        let (inboxes, later) = inboxes(&bpr.touches);
+        // The planned sizes are upper bounds, which only chance or rounding could exceed.
+        let busiest_wave = waves.iter().map(Vec::len).max().unwrap_or(0);
+        let visitors = gpu.sized(at_least(sizes.visitors, busiest_wave * width))?;
+        let notes = gpu.sized(at_least(sizes.notes, inboxes[items] as usize))?;
+        let (inboxes, finished_pieces) = (transfers.fill(sizes.inboxes, &inboxes)?, gpu.sized(sizes.finished_pieces)?);
+        let starts = transfers.fill(sizes.starts, &bpr.pairs.starts)?;
+        let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
+        let (gradient_sums, tallies) = (gpu.sized(sizes.gradient_sums)?, gpu.sized(sizes.tallies)?);
+        let (scales, totals) = (transfers.fill(sizes.scales, &scales)?, gpu.sized(sizes.totals)?);
+        let arguments = BprWave {
+            starts: starts.at(0),
+            indices: indices.at(0),
+            users: factors[0].at(0),
+            items: factors[1].at(0),
+            visitors: visitors.at(0),
+            inboxes: inboxes.at(0),
+            notes: notes.at(0),
+            gradient_sums: gradient_sums.at(0),
+            tallies: tallies.at(0),
+            finished_pieces: finished_pieces.at(0),
+            scales: scales.at(0),
+            totals: totals.at(0),
+            clock,
+            popular_pairs: if bpr.negatives == Negatives::Popular { indices.len() as u64 } else { 0 },
+            learning_rate: bpr.learning_rate,
+            l2: bpr.l2,
+            item_count: items as u32,
+            width: width as u32,
+            constant: shape.factors as u32,
+            padding: 0,
+        };
+        Ok(Self {
+            arguments,
+            visits,
+            wave_starts,
+            later_pieces: transfers.fill(at_least(sizes.later_pieces, later.len()), &later)?,
+            later_count: later.len(),
+            totals,
+            kernels: gpu.modules.kernels()?,
+            sized: gpu.modules.kernels_of_size(VECTOR_SIZES[size(width)])?,
+            _pointed_to: Box::new((
+                starts,
+                indices,
+                visitors,
+                inboxes,
+                notes,
+                gradient_sums,
+                tallies,
+                finished_pieces,
+                scales,
+            )),
+        })
+    }
+
+    pub fn visit_users(&self, wave: usize, stream: Stream) -> Result<()> {
+        let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
+        // Launches several times the blocks that can be resident, so that blocks with long visits delay no others.
+        let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized.visit_users.resident_blocks);
+        self.sized.visit_users.launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, stream.key()))
+    }
+
+    pub fn move_items(&self) -> Result<()> {
+        let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
+        self.sized.move_items.launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
+    }
+
+    /// Waits for the epoch to end, returns its total loss and its number of triples, and resets both.
+    pub fn take_totals(&self) -> Result<(f64, u64)> {
+        self.kernels.stop_clock.launch((1, 1), (self.arguments.clock,))?;
+        let totals = self.totals.read(2)?;
+        self.totals.fill(0..2, 0)?;
+        Ok((totals[0] as f64 / LOSS_UNITS, totals[1]))
+    }
+}
+
+fn at_least<T>(mut size: Size<T>, len: usize) -> Size<T> {
+    size.len = size.len.max(len);
+    size
+}
+
+/// Returns the offset of each item's inbox among the notes, and the list for `CudaBpr::later_pieces`.
+fn inboxes(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
+    let (mut starts, mut later) = (vec![0], Vec::new());
+    for (item, &touches) in touches.iter().enumerate() {
+        let capacity = (INBOX_SCALE * f64::from(touches)) as usize + INBOX_SPARE;
+        starts.push(starts[item] + capacity as u64);
+        later.extend((PIECE_NOTES..capacity).step_by(PIECE_NOTES).map(|first| [item as u32, first as u32]));
+    }
+    (starts, later)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::backend::checks::factors::{Case, log};
+
+    #[test]
+    fn the_doctors_crowded_log_has_inboxes_in_pieces_and_long_visits() {
+        let Case { config, rows, .. } = Case::crowded();
+        let log = log(rows[0], rows[1], config.model.feedback);
+        let bpr = Bpr::new(&log.train, &config.model, 0.01, 0).unwrap();
+        assert!(bpr.touches.iter().any(|&touches| touches > PIECE_NOTES as f32));
+        assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));
+    }
+
+    #[test]
+    fn an_inbox_has_room_to_spare_and_a_long_one_is_cut_into_pieces() {
+        assert_eq!(inboxes(&[0.5, 100.0, 44.9]), (vec![0, 8, 141, 205], vec![[1, 64], [1, 128]]));
+    }
+}

@@ -1,0 +1,66 @@
+//! The Gram matrix YᵀY of one side's factors, which implicit ALS needs.
+
+use super::sizes::GramSizes;
+use crate::engine::backend::cuda::driver::{Buffer, Ptr};
+use crate::engine::backend::cuda::kernels::{DenseKernels, StartKernels};
+use crate::engine::backend::cuda::matrix::Strided;
+use crate::engine::backend::cuda::{DeviceClock, Gpu};
+use crate::engine::matrix::Kernel::Symmetric;
+use crate::engine::progress::Phase;
+use crate::support::error::Result;
+
+/// The side of the smaller square tile in `kernels/matrix/dense.cu`.
+const TILE_SIDE: usize = 64;
+const MIN_SHARE_ROWS: usize = 256;
+/// The work space is sized for this many blocks, so that its size does not depend on the GPU.
+pub const MAX_BLOCKS: usize = 1024;
+
+/// The number of tiles on and above the diagonal.
+fn tiles(width: usize) -> usize {
+    (1..=width.div_ceil(TILE_SIDE)).sum()
+}
+
+/// The number of shares (split-K ranges of the rows) that it takes to keep `blocks` blocks busy.
+pub fn max_shares(width: usize, max_rows: usize, blocks: usize) -> usize {
+    (blocks / tiles(width)).clamp(1, max_rows.div_ceil(MIN_SHARE_ROWS))
+}
+
+/// A Gram matrix on the device, with the work space for its partial sums.
+pub struct Gram {
+    pub product: Buffer<f32>,
+    shares: Buffer<f32>,
+    width: usize,
+    dense: DenseKernels,
+    start: StartKernels,
+}
+
+impl Gram {
+    pub fn new(gpu: &Gpu, width: usize, max_rows: usize) -> Result<Self> {
+        let sizes = GramSizes::new(width, max_rows);
+        Ok(Self {
+            product: gpu.sized(sizes.product)?,
+            shares: gpu.sized(sizes.shares)?,
+            width,
+            dense: gpu.modules.kernels()?,
+            start: gpu.modules.kernels()?,
+        })
+    }
+
+    pub fn compute(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
+        self.compute_into(&self.product, factors.at(0), factors.len() / self.width, clock)
+    }
+
+    /// Writes the Gram matrix of the `rows` rows at `factors` to `product`.
+    pub fn compute_into(
+        &self,
+        product: &Buffer<f32>,
+        factors: Ptr<f32>,
+        rows: usize,
+        clock: Ptr<DeviceClock>,
+    ) -> Result<()> {
+        let view = |address, rows| Strided { address, rows, columns: self.width, steps: (self.width, 1) };
+        self.start.begin_phase.launch((1, 1), (clock, Phase::Gram as u32))?;
+        let operands = [view(factors, rows).transposed(), view(factors, rows)];
+        self.dense.multiply(Symmetric, operands, view(product.at(0), self.width), &self.shares)
+    }
+}

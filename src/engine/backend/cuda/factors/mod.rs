@@ -1,0 +1,66 @@
+//! Matrix factorization on a GPU: training by ALS or BPR, and top-k scoring.
+
+pub(super) mod als;
+pub(super) mod bpr;
+mod gram;
+pub mod sizes;
+pub(super) mod solver;
+pub(super) mod streamed;
+pub(super) mod top;
+mod trainer;
+
+use super::Cuda;
+use crate::data::SparseRows;
+use crate::engine::memory::Ledger;
+use crate::engine::recommenders::als::Als;
+use crate::engine::recommenders::device::{Device, Method, Problem, Ranker, Shape, Trainer};
+use crate::engine::recommenders::{Factors, Lengths};
+use crate::support::error::Result;
+
+/// The sizes that the kernels are compiled for: how many pairs of a vector's values each lane of a warp holds.
+pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
+/// The warps per block in the kernels that work on one row, or a few rows, per warp.
+pub const ROW_WARPS: usize = 4;
+pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
+/// The value passed as the constant column's index when a side has no constant column.
+pub const NO_COLUMN: u32 = u32::MAX;
+
+/// The position in [`VECTOR_SIZES`] of the smallest size that holds a row.
+fn size(width: usize) -> usize {
+    VECTOR_SIZES.partition_point(|pairs| 64 * pairs < width).min(VECTOR_SIZES.len() - 1)
+}
+
+/// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
+/// case would not fit.
+fn paging(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
+    let within = |lengths: fn(&SparseRows) -> Lengths| {
+        let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
+        sizes::paging(sides.each_ref(), shape.form, shape.width(), free_bytes)
+    };
+    within(|side| Lengths { rows: side.rows(), pairs: side.nonzeros(), counts: None }).and_then(|_| within(Lengths::of))
+}
+
+impl Device for Cuda {
+    fn als_pieces(&self, length: usize) -> usize {
+        als::pieces(length)
+    }
+
+    fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
+        let gpu = self.for_run(ledger);
+        if let Method::Als(als) = &problem.method
+            && let Some(paging) = paging(problem.shape, als, ledger.free_bytes())
+        {
+            return Ok(Box::new(streamed::StreamedAls::new(gpu, paging, problem.shape, als)?));
+        }
+        Ok(Box::new(trainer::CudaTrainer::new(gpu, problem)?))
+    }
+
+    fn ranker<'a>(
+        &self,
+        ledger: &Ledger,
+        items: &'a Factors,
+        allowed: Option<&'a [bool]>,
+    ) -> Result<Box<dyn Ranker + 'a>> {
+        Ok(Box::new(top::CudaRanker::new(self.for_run(ledger), items, allowed)?))
+    }
+}

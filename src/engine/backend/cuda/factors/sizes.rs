@@ -1,0 +1,208 @@
+//! The sizes of the GPU's buffers for ALS and BPR. Both the memory plan and the allocations read them.
+
+use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, pieces};
+use super::bpr::{INBOX_SCALE, INBOX_SPARE, Note, PIECE_NOTES};
+use super::gram;
+use super::solver::{LongRow, Piece};
+use super::streamed::Paging;
+use crate::config::Config;
+use crate::engine::backend::cuda::DeviceClock;
+use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streams, sizes};
+use crate::engine::recommenders::bpr::{self, Visit};
+use crate::engine::recommenders::{Form, Lengths, LogOutline, form_of, keeps_best};
+
+/// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
+const DEFAULT_SCORING_WORDS: usize = 8 << 20;
+const LOSS_BLOCKS: usize = 256;
+
+sizes! {
+    pub struct TrainerSizes {
+        users: f32,
+        items: f32,
+        clock: DeviceClock,
+    }
+}
+
+impl TrainerSizes {
+    pub fn new(width: usize, rows: [usize; 2]) -> Self {
+        let [users, items] = rows.map(|rows| Purpose::Factors.of(rows * width));
+        Self { users, items, clock: Purpose::Metrics.of(1) }
+    }
+}
+
+sizes! {
+    /// The buffers of one side of ALS: its pairs in CSR form, and its rows bucketed by length.
+    pub struct SideSizes {
+        starts: u64,
+        indices: u32,
+        values: f32,
+        penalties: f32,
+        short: u32,
+        long: LongRow,
+        pieces: Piece,
+    }
+}
+
+impl SideSizes {
+    pub fn new(side: &Lengths) -> Self {
+        let is_long = |length| usize::from(length > LONGEST_SHORT_ROW);
+        let long = side.total(is_long, side.rows.min(side.pairs / LONGEST_SHORT_ROW));
+        let pieces = side.total(|length| is_long(length) * pieces(length), long + side.pairs / LONGEST_PIECE);
+        Self {
+            starts: Purpose::Pairs.of(side.rows + 1),
+            indices: Purpose::Pairs.of(side.pairs),
+            values: Purpose::Pairs.of(side.pairs),
+            penalties: Purpose::Solver.of(side.rows),
+            short: Purpose::Solver.of(side.rows - long),
+            long: Purpose::Solver.of(long),
+            pieces: Purpose::Solver.of(pieces),
+        }
+    }
+}
+
+sizes! {
+    /// The conjugate gradient state of the long rows: the arrays of `LongState`.
+    pub struct LongSizes {
+        directions: f32,
+        residuals: f32,
+        scalars: f32,
+        partials: f32,
+        partial_losses: f32,
+    }
+}
+
+impl LongSizes {
+    pub fn new(long: usize, pieces: usize, width: usize) -> Self {
+        Self {
+            residuals: Purpose::Solver.of(long * width),
+            directions: Purpose::Solver.of(long * width),
+            scalars: Purpose::Solver.of(2 * long),
+            partials: Purpose::Solver.of(pieces * width),
+            partial_losses: Purpose::Solver.of(pieces),
+        }
+    }
+
+    /// Sizes that suit either side, since the two sides use the same buffers in turn.
+    pub fn for_both([users, items]: &[SideSizes; 2], width: usize) -> Self {
+        Self::new(users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len), width)
+    }
+}
+
+sizes! {
+    pub struct LossSizes {
+        losses: f32,
+        totals: f64,
+    }
+}
+
+impl LossSizes {
+    pub fn new(rows: usize) -> Self {
+        Self { losses: Purpose::Solver.of(rows), totals: Purpose::Metrics.of(LOSS_BLOCKS) }
+    }
+}
+
+sizes! {
+    pub struct GramSizes {
+        product: f32,
+        shares: f32,
+    }
+}
+
+impl GramSizes {
+    pub fn new(width: usize, max_rows: usize) -> Self {
+        let shares = gram::max_shares(width, max_rows, gram::MAX_BLOCKS);
+        Self { product: Purpose::Solver.of(width * width), shares: Purpose::Solver.of(shares * width * width) }
+    }
+}
+
+sizes! {
+    pub struct BprSizes {
+        starts: u64,
+        indices: u32,
+        visits: Visit,
+        visitors: f32,
+        inboxes: u64,
+        notes: Note,
+        later_pieces: [u32; 2],
+        gradient_sums: u64,
+        tallies: u64,
+        finished_pieces: u32,
+        scales: f32,
+        totals: u64,
+    }
+}
+
+impl BprSizes {
+    pub fn new(wanted: &Lengths, items: usize, width: usize) -> Self {
+        let waves = bpr::wave_count(wanted.pairs, items);
+        let [visits, busiest_wave] = bpr::visit_counts(wanted, items);
+        let notes = (INBOX_SCALE * (2 * wanted.pairs) as f64 / waves as f64) as usize + INBOX_SPARE * items;
+        Self {
+            starts: Purpose::Pairs.of(wanted.rows + 1),
+            indices: Purpose::Pairs.of(wanted.pairs),
+            visits: Purpose::Solver.of(visits),
+            visitors: Purpose::Solver.of(busiest_wave * width),
+            inboxes: Purpose::Solver.of(items + 1),
+            notes: Purpose::Solver.of(notes),
+            later_pieces: Purpose::Solver.of(notes / PIECE_NOTES),
+            gradient_sums: Purpose::Solver.of(items * width / 2),
+            tallies: Purpose::Solver.of(items),
+            finished_pieces: Purpose::Solver.of(items),
+            scales: Purpose::Solver.of(items),
+            totals: Purpose::Metrics.of(2),
+        }
+    }
+}
+
+/// The size of the work space for scoring a batch of users. Its minimum holds one user who excludes every item and asks
+/// for a list of them all.
+pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving>) {
+    let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
+    (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemorySaving::SmallerScoring))
+}
+
+/// The memory needed for ranking when the items' factors are uploaded from the host.
+pub fn ranker(items: usize, width: usize, free_bytes: u64) -> Footprint {
+    let held = Purpose::Factors.of::<f32>(items * width);
+    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+    held.footprint() + work.footprint() + Footprint::conceding(concession)
+}
+
+/// The memory that ALS needs without streaming, not counting the scoring work space.
+fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
+    let ([users, items], sides) = (sides.map(|side| side.rows), sides.map(SideSizes::new));
+    let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
+    let shared = LongSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
+    TrainerSizes::new(width, [users, items]).footprint()
+        + sides.iter().map(SideSizes::footprint).chain(gram).sum()
+        + shared
+}
+
+/// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
+pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -> Option<Paging> {
+    let least = in_core(sides, form, width).bytes() + scoring(sides[1].rows, 0).0.bytes();
+    let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
+    (least > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < least)
+}
+
+/// The GPU memory that a training run will use, given the bytes that are free.
+pub fn footprint(log: &LogOutline, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
+    let (form, keeps_best, sides) =
+        (form_of(config), keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);
+    let (width, items) = (form.width(config.model.factors as usize), log.items.rows);
+    let trainer = TrainerSizes::new(width, log.rows());
+    let mut held = match form {
+        Form::Bpr => trainer.footprint() + BprSizes::new(&log.wanted, items, width).footprint(),
+        _ => match paging(sides, form, width, free_bytes).filter(|_| streams != Streams::Never) {
+            Some(paging) => return paging.footprint(config.model.cg_steps, keeps_best, free_bytes),
+            None => in_core(sides, form, width),
+        },
+    };
+    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+    held = held + work.footprint() + Footprint::conceding(concession);
+    let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {
+        true => held + Footprint::of(Purpose::Best, side.bytes()),
+        false => held + Footprint::conceding(Some(MemorySaving::BestOnHost)),
+    };
+    [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(held, keep)
+}

@@ -1,0 +1,273 @@
+//! Launches ALS's conjugate gradient kernels on a set of rows: a whole side, or one streamed page.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::sizes::{LongSizes, LossSizes};
+use super::{NO_COLUMN, ROW_WARPS, VECTOR_SIZES, size};
+use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::engine::backend::cuda::kernels::{AlsKernels, SizedAlsKernels};
+use crate::engine::backend::cuda::{DeviceClock, Gpu};
+use crate::engine::progress::{Phase, Side};
+use crate::engine::recommenders::als::{Als, Terms};
+use crate::engine::recommenders::device::Shape;
+use crate::support::error::Result;
+
+/// The number of rows that one warp solves together, for each of [`VECTOR_SIZES`]. It must match `ALS_KERNELS` in
+/// `kernels/factors/als.cu`.
+const WARP_ROWS: [usize; VECTOR_SIZES.len()] = [4, 4, 4, 2, 1];
+
+/// Solves one side of ALS while the other is held fixed.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct HalfStep {
+    /// The pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    values: ConstPtr<f32>,
+    penalties: ConstPtr<f32>,
+    solved: Ptr<f32>,
+    fixed: ConstPtr<f32>,
+    /// The Gram matrix of the fixed side. It is null for explicit feedback.
+    gram: ConstPtr<f32>,
+    /// For each row, in the order of solving: its loss, or for a user only its penalty.
+    losses: Ptr<f32>,
+    pub clock: Ptr<DeviceClock>,
+    alpha: f32,
+    mean: f32,
+    width: u32,
+    constant: u32,
+    steps: u32,
+    phase: u32,
+}
+
+/// Some of a long row's pairs, which one warp sums.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Piece {
+    pub begin: u64,
+    pub length: u32,
+    /// Its row's index among the long rows, and its own index among the partial sums.
+    pub slot: u32,
+    pub output: u32,
+    pub padding: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LongRow {
+    pub row: u32,
+    pub first_piece: u32,
+    pub pieces: u32,
+}
+
+impl HalfStep {
+    /// The same half-step against one page of the fixed side, with the pairs that refer to that page.
+    pub fn against(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
+        Self { fixed, indices, values, ..self }
+    }
+}
+
+/// An array on the device, with its length.
+#[derive(Clone, Copy)]
+pub struct List<T> {
+    pub address: Ptr<T>,
+    pub len: usize,
+}
+
+impl<T: Pod> List<T> {
+    pub fn of(buffer: &Buffer<T>) -> Self {
+        Self { address: buffer.at(0), len: buffer.len() }
+    }
+
+    /// As [`Ptr::within`].
+    pub fn within(self, page: Ptr<u8>) -> Self {
+        Self { address: self.address.within(page), ..self }
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { address: Ptr::NULL, len: 0 }
+    }
+}
+
+/// The device addresses of some rows' pairs in CSR form, and of the lists that bucket those rows by length.
+#[derive(Clone, Copy, Default)]
+pub struct RowsView {
+    pub starts: Ptr<u64>,
+    pub indices: Ptr<u32>,
+    pub values: Ptr<f32>,
+    pub penalties: Ptr<f32>,
+    pub short: List<u32>,
+    pub long: List<LongRow>,
+    pub pieces: List<Piece>,
+}
+
+impl RowsView {
+    /// As [`Ptr::within`].
+    pub fn within(self, page: Ptr<u8>) -> Self {
+        Self {
+            starts: self.starts.within(page),
+            indices: self.indices.within(page),
+            values: self.values.within(page),
+            penalties: self.penalties.within(page),
+            short: self.short.within(page),
+            long: self.long.within(page),
+            pieces: self.pieces.within(page),
+        }
+    }
+}
+
+/// The state of the long rows' conjugate gradients between launches.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LongRowsView {
+    directions: Ptr<f32>,
+    residuals: Ptr<f32>,
+    /// For each row, its squared residual and its loss.
+    scalars: Ptr<[f32; 2]>,
+    /// For each piece, its part of the matrix-vector product and of the loss.
+    partials: Ptr<f32>,
+    partial_losses: Ptr<f32>,
+}
+
+/// Owns the buffers that a [`LongRowsView`] points to.
+pub struct LongState {
+    directions: Buffer<f32>,
+    residuals: Buffer<f32>,
+    scalars: Buffer<f32>,
+    partials: Buffer<f32>,
+    partial_losses: Buffer<f32>,
+}
+
+impl LongState {
+    pub fn new(gpu: &Gpu, sizes: &LongSizes) -> Result<Self> {
+        Ok(Self {
+            directions: gpu.sized(sizes.directions)?,
+            residuals: gpu.sized(sizes.residuals)?,
+            scalars: gpu.sized(sizes.scalars)?,
+            partials: gpu.sized(sizes.partials)?,
+            partial_losses: gpu.sized(sizes.partial_losses)?,
+        })
+    }
+
+    pub fn view(&self) -> LongRowsView {
+        LongRowsView {
+            directions: self.directions.at(0),
+            residuals: self.residuals.at(0),
+            scalars: self.scalars.at(0).cast(),
+            partials: self.partials.at(0),
+            partial_losses: self.partial_losses.at(0),
+        }
+    }
+
+    pub fn clear_sums(&self, rows: usize, width: usize) -> Result<()> {
+        self.partials.fill(0..rows * width, 0).and_then(|()| self.partial_losses.fill(0..rows, 0))
+    }
+}
+
+/// The terms of the training objective: each user's L2 penalty, followed by each item's loss.
+pub struct Losses {
+    losses: Buffer<f32>,
+    users: usize,
+    totals: Buffer<f64>,
+    kernels: AlsKernels,
+}
+
+impl Losses {
+    pub fn new(gpu: &Gpu, sizes: &LossSizes, shape: Shape) -> Result<Self> {
+        Ok(Self {
+            losses: gpu.sized(sizes.losses)?,
+            users: shape.rows[0],
+            totals: gpu.sized(sizes.totals)?,
+            kernels: gpu.modules.kernels()?,
+        })
+    }
+
+    pub fn at(&self, side: Side, row: usize) -> Ptr<f32> {
+        self.losses.at(row + if side == Side::Users { 0 } else { self.users })
+    }
+
+    /// Waits for the round to end, and returns the sum of the terms.
+    pub fn total(&self, clock: Ptr<DeviceClock>) -> Result<f64> {
+        let (blocks, count) = (self.totals.len(), self.losses.len() as u64);
+        self.kernels.total_losses.launch((blocks, 1), (self.losses.at(0), count, self.totals.at(0), clock))?;
+        Ok(self.totals.read(blocks)?.iter().sum())
+    }
+}
+
+pub struct Solver {
+    shape: Shape,
+    terms: Terms,
+    cg_steps: u32,
+    pub kernels: SizedAlsKernels,
+}
+
+impl Solver {
+    pub fn new(gpu: &Gpu, shape: Shape, als: &Als) -> Result<Self> {
+        Ok(Self {
+            shape,
+            terms: als.terms,
+            cg_steps: als.cg_steps,
+            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[size(shape.width())])?,
+        })
+    }
+
+    /// The number of blocks for a kernel that gives each row a team of lanes (a sub-warp).
+    pub fn blocks_for(&self, rows: usize) -> usize {
+        rows.div_ceil(ROW_WARPS * WARP_ROWS[size(self.shape.width())])
+    }
+
+    pub fn half_step(
+        &self,
+        side: Side,
+        rows: &RowsView,
+        [solved, fixed, gram]: [Ptr<f32>; 3],
+        losses: Ptr<f32>,
+        clock: Ptr<DeviceClock>,
+    ) -> HalfStep {
+        let (alpha, mean) = match self.terms {
+            Terms::Implicit { alpha } => (alpha, 0.0),
+            Terms::Explicit { mean } => (0.0, mean),
+        };
+        let RowsView { starts, indices, values, penalties, .. } = *rows;
+        HalfStep {
+            starts,
+            indices,
+            values,
+            penalties,
+            solved,
+            fixed,
+            gram,
+            losses,
+            clock,
+            alpha,
+            mean,
+            width: self.shape.width() as u32,
+            constant: self.shape.constant(side).map_or(NO_COLUMN, |column| column as u32),
+            steps: self.cg_steps,
+            phase: (if side == Side::Users { Phase::Users } else { Phase::Items }) as u32,
+        }
+    }
+
+    /// Solves the short rows in one launch, and then the long rows in two launches per pass. Pass 0 computes the
+    /// initial residual, and each later pass is one conjugate gradient step.
+    pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
+        let RowsView { short, long, pieces, .. } = *rows;
+        self.kernels.solve_short.launch((self.blocks_for(short.len), 1), (step, short.address, short.len as u32))?;
+        let step = HalfStep { losses: step.losses.add(short.len), ..step };
+        (0..=self.cg_steps).try_for_each(|pass| {
+            self.kernels.sum_pieces.launch(
+                (pieces.len.div_ceil(ROW_WARPS), 1),
+                (step, state.view(), long.address, pieces.address, pieces.len as u32, pass),
+            )?;
+            self.advance(&step, state, long, pass)
+        })
+    }
+
+    /// Finishes one conjugate gradient pass for the long rows, from their partial sums.
+    pub fn advance(&self, step: &HalfStep, state: &LongState, long: List<LongRow>, pass: u32) -> Result<()> {
+        let grid = (self.blocks_for(long.len), 1);
+        self.kernels.advance_long.launch(grid, (*step, state.view(), long.address, long.len as u32, pass))
+    }
+}

@@ -1,0 +1,178 @@
+//! Out-of-core ALS, for problems that do not fit in GPU memory. The side with more rows (the larger side) stays on the
+//! host with the pairs, and is streamed to the GPU in pages. The smaller side stays on the GPU.
+//!
+//! Page boundaries depend only on the data, and pages are always summed in order, so the model is the same under any
+//! memory budget that causes streaming. It differs from a model trained in GPU memory only by rounding.
+
+mod pager;
+mod pages;
+mod rounds;
+mod sizes;
+
+use std::time::Instant;
+
+pub use pages::Run;
+use rayon::prelude::*;
+pub use sizes::Paging;
+
+use super::top::{Queries, Scorer};
+use super::trainer::{first_factors, read_clock};
+use crate::engine::backend::cuda::driver::{Buffer, Ptr};
+use crate::engine::backend::cuda::transfer::Transfers;
+use crate::engine::backend::cuda::{DeviceClock, Gpu};
+use crate::engine::memory::{MemorySaving, Traffic};
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Factors;
+use crate::engine::recommenders::als::Als;
+use crate::engine::recommenders::device::{RoundReport, Scored, Shape, Step, Trainer, best_of, list_key};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+use pager::{Pager, PassInputs, copy};
+use rounds::{Pass, Rounds};
+
+pub struct StreamedAls {
+    /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
+    pager: Pager,
+    gpu: Gpu,
+    paging: Paging,
+    small: Buffer<f32>,
+    rounds: Rounds,
+    passes: Vec<Pass>,
+    /// The best round's factors: the larger side's, and then the smaller side's.
+    kept: Option<[Vec<f32>; 2]>,
+    scorer: Scorer,
+    clock: Buffer<DeviceClock>,
+    transfers: Transfers,
+    traffic: Traffic,
+}
+
+impl StreamedAls {
+    pub fn new(gpu: Gpu, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
+        paging.footprint(als.cg_steps, false, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
+        let (shares, sizes, large) = (paging.share(gpu.ledger.free_bytes()), paging.trainer(), paging.large);
+        let mut transfers = Transfers::new(&gpu)?;
+        let mut pager = Pager::new(&gpu, &mut transfers, &paging, &shares, &als.sides[large as usize])?;
+        pager.set_factors(|factors| {
+            let rows = factors.par_chunks_mut(paging.width).enumerate();
+            rows.for_each(|(row, vector)| shape.fill_first(large, row, vector));
+        })?;
+        let passes = Pass::round(large, als.cg_steps);
+        let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.needs())));
+        gpu.ledger.record_savings([MemorySaving::StreamsFactors(streaming)]);
+        let small_size = if large == Side::Users { sizes.items } else { sizes.users };
+        Ok(Self {
+            pager,
+            paging,
+            small: first_factors(&gpu, shape, paging.small(), small_size)?,
+            rounds: Rounds::new(&gpu, &mut transfers, paging, shape, als)?,
+            passes,
+            kept: None,
+            scorer: Scorer::within(&gpu, paging.width, shares.scoring)?,
+            clock: gpu.sized(sizes.clock)?,
+            transfers,
+            traffic: Traffic::new(&gpu.ledger, streaming),
+            gpu,
+        })
+    }
+
+    /// Reorders [larger side, smaller side] to [users, items], or the reverse.
+    fn by_side<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.paging.large == Side::Users { [first, second] } else { [second, first] }
+    }
+
+    /// Copies the larger and the smaller side's factors to the host. The first copy reuses `buffer`, if one is given.
+    fn download(&mut self, buffer: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
+        Ok([copied(self.pager.factors()?, buffer)?, self.transfers.download(&self.small)?])
+    }
+
+    fn upload(&mut self, [large, small]: [&[f32]; 2]) -> Result<()> {
+        self.pager.set_factors(|factors| copy(large, factors))?;
+        self.transfers.write(&self.small, &[small])
+    }
+
+    /// The top k for when the items are streamed: scores one page of items at a time, and merges each user's lists.
+    fn top_of_pages(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let (mut best, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small, users));
+        self.pager.pass(PassInputs { by_small: false, by_large: false }, |page, address| {
+            let (first, end) = (page.rows.start as u32, page.rows.end);
+            let within = |items: &&[u32]| {
+                let later = &items[items.partition_point(|&item| item < first)..];
+                Vec::from_iter(later.iter().take_while(|&&item| (item as usize) < end).map(|item| item - first))
+            };
+            let own: Vec<_> = excluded.par_iter().map(within).collect();
+            let own = Vec::from_iter(own.iter().map(Vec::as_slice));
+            let lists = self.scorer.top(&queries, (address.cast(), page.rows.len()), Ptr::NULL, &own, k)?;
+            best.par_iter_mut().zip(lists).for_each(|(best, list): (&mut Vec<Scored>, _)| {
+                let found = list.into_iter().map(|(item, score)| (first + item, score));
+                *best = best_of(best.iter().copied().chain(found).map(list_key).collect(), k);
+            });
+            Ok(())
+        })?;
+        Ok(best)
+    }
+}
+
+fn copied(values: &[f32], buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
+    let mut buffer = buffer.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
+        Error::device(format!(
+            "the host has no room for a copy of {} of factors",
+            units::bytes(4 * values.len() as u64)
+        ))
+    })?;
+    copy(values, &mut buffer);
+    Ok(buffer)
+}
+
+impl Trainer for StreamedAls {
+    /// The steps are ignored: they are the same in every round of ALS, and `self.passes` covers them all.
+    fn run_round(&mut self, _: &[Step]) -> Result<RoundReport> {
+        let (clock, started, before) = (self.clock.at(0), Instant::now(), self.pager.finish()?);
+        self.passes.iter().try_for_each(|&pass| self.rounds.run(pass, &self.pager, &self.small, clock))?;
+        let loss = self.rounds.losses.total(clock)?;
+        self.traffic.add_round(self.pager.finish()? - before, started.elapsed().as_secs_f64());
+        Ok(RoundReport { loss, triples: 0, clock: read_clock(&self.clock)? })
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        if self.paging.large == Side::Items {
+            return self.top_of_pages(users, excluded, k);
+        }
+        let (factors, width) = (self.pager.factors()?, self.paging.width);
+        let vectors = Vec::from_iter(users.iter().map(|&user| &factors[user as usize * width..][..width])).concat();
+        self.scorer.top(&Queries::Vectors(&vectors), (self.small.at(0), self.paging.small_rows), Ptr::NULL, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        let matrices = self.by_side([self.pager.address(), self.small.at(0)]);
+        self.scorer.score(matrices, pairs)
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        self.gpu.ledger.record_savings([MemorySaving::BestOnHost]);
+        let buffer = self.kept.take().map(|[large, _]| large);
+        self.kept = Some(self.download(buffer)?);
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.kept.take().map_or(Ok(()), |[large, small]| self.upload([&large, &small]))
+    }
+
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let sides = match self.kept.as_ref().filter(|_| kept) {
+            Some([large, small]) => [copied(large, None)?, copied(small, None)?],
+            None => self.download(None)?,
+        };
+        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.upload(self.by_side(factors.each_ref().map(|side| &side.values[..])))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
+        let buffer = self.kept.take().map(|[large, _]| large);
+        let sides = self.download(buffer)?;
+        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+    }
+}

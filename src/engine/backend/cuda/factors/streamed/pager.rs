@@ -1,0 +1,169 @@
+//! Holds the larger side's factors in pinned host memory, and streams its pages through the GPU.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::pages::{self, Page};
+use super::sizes::{MemorySplit, Paging};
+use crate::engine::backend::cuda::driver::{Buffer, Pinned, Ptr, Ring, Route};
+use crate::engine::backend::cuda::transfer::Transfers;
+use crate::engine::backend::cuda::{Gpu, check_host_room};
+use crate::engine::memory::Streaming;
+use crate::engine::recommenders::als::AlsSide;
+use crate::support::error::Result;
+
+/// Which copies of a page's pairs a pass reads, in addition to the page's factors.
+#[derive(Clone, Copy)]
+pub struct PassInputs {
+    /// The pairs grouped by the smaller side's rows, for summing that side's products.
+    pub by_small: bool,
+    /// The pairs grouped by the page's own rows. Such a pass solves those rows, and so copies their factors back.
+    pub by_large: bool,
+}
+
+impl PassInputs {
+    /// The range of the page's bytes that holds these pairs.
+    fn of(self, page: &Page) -> Range<usize> {
+        page.bounds[usize::from(!self.by_small)]..page.bounds[1 + usize::from(self.by_large)]
+    }
+}
+
+enum PageLocation {
+    /// The page stays on the GPU, at this byte offset in `Pager::resident`.
+    Resident(usize),
+    /// The page is uploaded in every pass. This holds all of it except its factors.
+    Streamed(Pinned),
+}
+
+pub struct Pager {
+    /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
+    ring: Ring,
+    gpu: Gpu,
+    /// All the larger side's factors. Between rounds they are up to date, including those of the resident pages.
+    factors: Pinned,
+    row_bytes: usize,
+    resident: Buffer<u8>,
+    pages: Vec<(Page, PageLocation)>,
+}
+
+impl Pager {
+    /// The caller must then set the factors, with [`Self::set_factors`].
+    pub fn new(
+        gpu: &Gpu,
+        transfers: &mut Transfers,
+        paging: &Paging,
+        shares: &MemorySplit,
+        side: &AlsSide,
+    ) -> Result<Self> {
+        let (ring, resident) = (gpu.sized(shares.ring)?, gpu.sized(shares.resident)?);
+        let rows = pages::page_rows(paging, &side.pairs).into_par_iter();
+        let packed: Vec<_> = rows.map(|rows| pages::pack(paging, side, rows)).collect();
+        let places =
+            pages::resident_offsets(&Vec::from_iter(packed.iter().map(|(page, _)| page.bounds[2])), resident.len());
+        let row_bytes = 4 * paging.width;
+        check_host_room((paging.large_rows * row_bytes) as u64)?;
+        let store_page = |((page, bytes), place): ((Page, Vec<u8>), Option<usize>)| {
+            if let Some(at) = place {
+                return transfers
+                    .write_at(&resident, at + page.bounds[0], &[&bytes])
+                    .map(|()| (page, PageLocation::Resident(at)));
+            }
+            let mut pinned = Pinned::new(&gpu.stream, bytes.len())?;
+            copy(&bytes, pinned.wait()?);
+            Ok((page, PageLocation::Streamed(pinned)))
+        };
+        Ok(Self {
+            pages: packed.into_iter().zip(places).map(store_page).collect::<Result<_>>()?,
+            factors: Pinned::new(&gpu.stream, paging.large_rows * row_bytes)?,
+            ring: Ring::new(&gpu.stream, ring, shares.buffers)?,
+            gpu: gpu.clone(),
+            row_bytes,
+            resident,
+        })
+    }
+
+    /// The page counts and transfer sizes for a round that is made of these passes.
+    pub fn streaming(&self, passes: &[PassInputs]) -> Streaming {
+        let streamed = self
+            .pages
+            .iter()
+            .filter(|(_, location)| matches!(location, PageLocation::Streamed(_)))
+            .map(|(page, _)| page);
+        let sent = |page: &Page| {
+            passes.iter().map(|needs| self.factor_range(page).len() + needs.of(page).len()).sum::<usize>()
+        };
+        let pairs: usize = streamed.clone().map(|page| page.bounds[2] - page.bounds[0]).sum();
+        Streaming {
+            pages: self.pages.len() as u64,
+            resident_pages: (self.pages.len() - streamed.clone().count()) as u64,
+            page_bytes: (self.pages.iter().map(|(page, _)| page.bounds[2]).sum::<usize>() / self.pages.len()) as u64,
+            pinned_bytes: (self.factors.len() + pairs) as u64,
+            round_bytes: streamed.map(sent).sum::<usize>() as u64,
+            bytes_per_second: None,
+        }
+    }
+
+    /// The byte range of a page's factors in `self.factors`.
+    fn factor_range(&self, page: &Page) -> Range<usize> {
+        page.rows.start * self.row_bytes..page.rows.end * self.row_bytes
+    }
+
+    /// Makes one pass over the pages, calling `work` with each page in order and its address on the device.
+    pub fn pass(&self, needs: PassInputs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
+        for (page, location) in &self.pages {
+            let copy_back = |route: &Route| route.download(0, &self.factors, self.factor_range(page));
+            match location {
+                &PageLocation::Resident(at) => {
+                    work(page, self.resident.at(at))?;
+                    if needs.by_large {
+                        self.ring.download_from(&self.resident, at..at + page.bounds[0], copy_back)?;
+                    }
+                }
+                PageLocation::Streamed(pairs) => {
+                    let (wanted, first) = (needs.of(page), page.bounds[0]);
+                    self.ring.send(|route| {
+                        route.upload(0, &self.factors, self.factor_range(page))?;
+                        route.upload(wanted.start, pairs, wanted.start - first..wanted.end - first)
+                    })?;
+                    self.ring.receive(|address| work(page, address))?;
+                    if needs.by_large {
+                        self.ring.download_last(copy_back)?;
+                    }
+                }
+            }
+        }
+        self.ring.send_after_returns()
+    }
+
+    /// Waits until the factors have been copied back, and returns the total bytes uploaded so far.
+    pub fn finish(&self) -> Result<u64> {
+        self.ring.finish().map(|()| self.ring.received_bytes())
+    }
+
+    pub fn factors(&self) -> Result<&[f32]> {
+        self.factors.read()
+    }
+
+    /// The address at which kernels can read the factors directly from host memory, at PCIe speed.
+    pub fn address(&self) -> Ptr<f32> {
+        self.factors.at(0).cast()
+    }
+
+    pub fn set_factors(&mut self, set: impl FnOnce(&mut [f32])) -> Result<()> {
+        self.gpu.stream.finish()?;
+        set(bytemuck::cast_slice_mut(self.factors.wait()?));
+        for (page, location) in &self.pages {
+            if let &PageLocation::Resident(at) = location {
+                let route = Route::direct(&self.gpu.stream, &self.resident, at..at + page.bounds[0])?;
+                route.upload(0, &self.factors, self.factor_range(page))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Copies on many threads, since the page faults on first touching the destination are the slow part.
+pub fn copy<T: Copy + Send + Sync>(from: &[T], to: &mut [T]) {
+    to.par_chunks_mut(1 << 19).zip(from.par_chunks(1 << 19)).for_each(|(to, from)| to.copy_from_slice(from));
+}

@@ -1,0 +1,206 @@
+//! Cuts the larger side's rows into pages, and packs each page's arrays. This needs no GPU.
+//!
+//! A page has its pairs twice: grouped by its own rows, to solve those rows, and grouped by the smaller side's rows, to
+//! add the page's part of their sums.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::sizes::Paging;
+use crate::data::SparseRows;
+use crate::engine::backend::cuda::driver::Ptr;
+use crate::engine::backend::cuda::factors::als::{bucket, pieces};
+use crate::engine::backend::cuda::factors::solver::{List, LongRow, RowsView};
+use crate::engine::memory::streaming::most_that_fit;
+use crate::engine::recommenders::als::AlsSide;
+use crate::engine::recommenders::transpose::transpose;
+
+/// The alignment in bytes of a page on the device, and of each of its arrays.
+pub const ALIGNMENT: usize = 128;
+
+/// When the fixed side is streamed: some of one row's pairs in one page.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Run {
+    begin: u32,
+    length: u32,
+    row: u32,
+    /// Its index among the partial sums. That is `row` if the run has all the row's pairs in this page, and otherwise
+    /// an index past the last row.
+    output: u32,
+}
+
+/// A page's pairs, grouped by the smaller side's rows. `split` lists the rows that have more than one run.
+#[derive(Clone, Copy)]
+pub struct RunsView {
+    pub indices: Ptr<u32>,
+    pub values: Ptr<f32>,
+    pub runs: List<Run>,
+    pub split: List<LongRow>,
+}
+
+/// The layout of one page. Its factors come first, and the addresses in its views are relative to its start.
+pub struct Page {
+    pub rows: Range<usize>,
+    pub by_small: RunsView,
+    pub by_large: RowsView,
+    /// The byte offsets at which `by_small`'s arrays begin, `by_large`'s arrays begin, and the page ends.
+    pub bounds: [usize; 3],
+}
+
+/// The range of rows in each page.
+pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
+    let next = |earlier: &Range<usize>| {
+        let (first, left) = (earlier.end, pairs.rows() - earlier.end);
+        let base_bytes =
+            |rows: usize| paging.base_bytes(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
+        (left > 0)
+            .then(|| first..first + left.min(1 + most_that_fit(left, |rows| base_bytes(rows) < paging.page_bytes)))
+    };
+    std::iter::successors(next(&(0..0)), next).collect()
+}
+
+/// Lays out the page for `rows`, and returns it with all its bytes after the factors.
+pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u8>) {
+    let (all, first) = (&side.pairs, side.pairs.starts[rows.start]);
+    let pairs = first as usize..all.starts[rows.end] as usize;
+    let own = SparseRows {
+        columns: all.columns,
+        starts: all.starts[rows.start..=rows.end].iter().map(|start| start - first).collect(),
+        indices: all.indices[pairs.clone()].to_vec(),
+        values: all.values[pairs].to_vec(),
+    };
+    let (other, (short, long, pieces)) = (transpose(&own), bucket(&own));
+    let (runs, split) = runs(&other);
+
+    let factor_bytes = (4 * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
+    let mut packed = Packed { first: factor_bytes, bytes: Vec::with_capacity(paging.buffer_bytes() - factor_bytes) };
+    let by_small = RunsView {
+        indices: packed.add(&other.indices).address,
+        values: packed.add(&other.values).address,
+        runs: packed.add(&runs),
+        split: packed.add(&split),
+    };
+    let middle = packed.end();
+    let by_large = RowsView {
+        starts: packed.add(&own.starts).address,
+        indices: packed.add(&own.indices).address,
+        values: packed.add(&own.values).address,
+        penalties: packed.add(&side.penalties[rows.clone()]).address,
+        short: packed.add(&short),
+        long: packed.add(&long),
+        pieces: packed.add(&pieces),
+    };
+    (Page { rows, by_small, by_large, bounds: [factor_bytes, middle, packed.end()] }, packed.bytes)
+}
+
+/// Cuts each row's pairs into runs, and lists the rows that have several. The runs are sorted longest first, so that
+/// those in one warp end together.
+fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
+    let (mut runs, mut split, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
+    for (row, range) in (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|it| !it.1.is_empty()) {
+        let count = pieces(range.len());
+        let first_piece = if count == 1 { row } else { next_output };
+        if count > 1 {
+            split.push(LongRow { row, first_piece, pieces: count as u32 });
+            next_output += count as u32;
+        }
+        for piece in 0..count {
+            let [begin, end] = [piece, piece + 1].map(|at| (range.start + range.len() * at / count) as u32);
+            runs.push(Run { begin, length: end - begin, row, output: first_piece + piece as u32 });
+        }
+    }
+    runs.sort_by_key(|run| Reverse(run.length));
+    (runs, split)
+}
+
+/// A page's arrays as they are appended, starting at byte `first` of the page.
+struct Packed {
+    first: usize,
+    bytes: Vec<u8>,
+}
+
+impl Packed {
+    fn end(&self) -> usize {
+        self.first + self.bytes.len()
+    }
+
+    fn add<T: Pod>(&mut self, values: &[T]) -> List<T> {
+        let address = Ptr::relative(self.end());
+        self.bytes.extend_from_slice(bytemuck::cast_slice(values));
+        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        List { address, len: values.len() }
+    }
+}
+
+/// Chooses the pages that stay on the GPU within `room` bytes, and returns each one's byte offset. They are spread
+/// evenly among the streamed pages, so that PCIe copies continue while they are processed.
+pub fn resident_offsets(page_bytes: &[usize], room: usize) -> Vec<Option<usize>> {
+    let (all, mut seen, mut used) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
+    let place = |&bytes: &usize| {
+        seen += bytes as u128;
+        // A page stays if the fraction of `room` used would not exceed the fraction of all bytes seen so far.
+        let stays = (used + bytes) as u128 * all <= room as u128 * seen;
+        used += if stays { bytes } else { 0 };
+        stays.then(|| used - bytes)
+    };
+    page_bytes.iter().map(place).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::borrow::Cow;
+
+    use super::*;
+    use crate::engine::recommenders::Form;
+    use crate::support::random::mix;
+
+    fn read<T: Pod>(page: &Page, bytes: &[u8], List { address, len }: List<T>) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&bytes[address.offset_bytes() as usize - page.bounds[0]..][..len * size_of::<T>()])
+    }
+
+    #[test]
+    fn pages_fit_their_buffers_and_their_runs_hold_every_pair_once() {
+        for (rows, columns, width, chance) in
+            [(20_000, 3, 4, 90), (12_000, 700, 8, 1), (400, 400, 128, 100), (1, 1, 4, 100)]
+        {
+            // The first column is in nearly every row, and some rows have every column.
+            let has = |row: u64, column: u64| column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < chance;
+            let row = |row| (0..columns).filter(move |&column| has(row, column)).map(move |at| (at as u32, row as f32));
+            let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(row));
+            let paging = Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), Form::ImplicitAls, width);
+            let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
+            let (mut found, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state());
+            for rows in page_rows(&paging, &pairs) {
+                let (page, bytes) = pack(&paging, &side, rows.clone());
+                assert!(page.bounds[2] <= paging.buffer_bytes() && rows.len() <= paging.most_rows());
+                assert!(page.by_large.long.len <= page_state.scalars.len / 2);
+                assert!(page.by_large.pieces.len <= page_state.partial_losses.len);
+                let split: Vec<LongRow> = read(&page, &bytes, page.by_small.split);
+                for run in read::<Run>(&page, &bytes, page.by_small.runs) {
+                    let is_joined = |own: &LongRow| {
+                        own.row == run.row && (own.first_piece..own.first_piece + own.pieces).contains(&run.output)
+                    };
+                    assert!((run.output == run.row) != split.iter().any(is_joined));
+                    assert!((run.output as usize) < paging.small_state().partial_losses.len);
+                    let (begin, len) = (run.begin as usize, run.length as usize);
+                    let indices = read(&page, &bytes, List { address: page.by_small.indices.add(begin), len });
+                    let values = read(&page, &bytes, List { address: page.by_small.values.add(begin), len });
+                    let indices = indices.into_iter().map(|index| index + rows.start as u32);
+                    found[run.row as usize].extend(indices.zip(values));
+                }
+            }
+            found.iter_mut().for_each(|pairs| pairs.sort_by_key(|pair| pair.0));
+            assert_eq!(SparseRows::from_rows(pairs.rows(), found), transpose(&pairs));
+        }
+    }
+
+    #[test]
+    fn resident_pages_are_spread_and_stay_within_their_room() {
+        assert_eq!(resident_offsets(&[10; 6], 25), [None, None, Some(0), None, Some(10), None]);
+        assert_eq!(resident_offsets(&[30, 5, 5], 9), [None, Some(0), None]);
+        assert_eq!(resident_offsets(&[3, 4], 7), [Some(0), Some(3)]);
+    }
+}

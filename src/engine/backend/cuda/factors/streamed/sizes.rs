@@ -1,0 +1,183 @@
+//! The sizes of streamed ALS's buffers. They are upper bounds from the numbers of rows and pairs alone, since the
+//! memory plan does not know which rows will share a page.
+
+use super::pages::{ALIGNMENT, Run};
+use crate::engine::backend::cuda::factors::als::{LONGEST_PIECE, LONGEST_SHORT_ROW};
+use crate::engine::backend::cuda::factors::sizes::{GramSizes, LongSizes, LossSizes, TrainerSizes, scoring};
+use crate::engine::backend::cuda::factors::solver::LongRow;
+use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streaming, sizes, streaming};
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Form;
+
+/// The bytes per pair in a page: an index and a value in each of the two copies.
+const PAIR_BYTES: usize = 16;
+/// The bytes per row besides its factors: its CSR offset, its penalty, and its entry in the order of solving.
+const ROW_BYTES: usize = 16;
+/// An upper bound on the alignment padding after all of a page's arrays.
+const PADDING: usize = 16 * ALIGNMENT;
+
+/// How the side with more rows is cut into pages.
+#[derive(Debug, Clone, Copy)]
+pub struct Paging {
+    pub large: Side,
+    pub large_rows: usize,
+    pub small_rows: usize,
+    pub width: usize,
+    pairs: usize,
+    is_implicit: bool,
+    /// A page ends with the row that brings its [`Paging::base_bytes`] to at least this.
+    pub page_bytes: usize,
+}
+
+sizes! {
+    /// The smaller side's buffers, other than its factors and its conjugate gradient state.
+    pub struct SmallSizes {
+        penalties: f32,
+        rows: LongRow,
+        /// The Gram matrix of the larger side, and that of one page.
+        large_gram: f32,
+        page_gram: f32,
+    }
+}
+
+/// How the memory left after the fixed buffers is divided between scoring, the ring of `buffers` transfer buffers, and
+/// the resident pages.
+pub struct MemorySplit {
+    pub scoring: (Size<u32>, Option<MemorySaving>),
+    pub buffers: usize,
+    pub ring: Size<u8>,
+    pub resident: Size<u8>,
+}
+
+impl Paging {
+    pub fn new([users, items]: [usize; 2], pairs: usize, form: Form, width: usize) -> Self {
+        let large = if users >= items { Side::Users } else { Side::Items };
+        let (large_rows, small_rows, is_implicit) = (users.max(items), users.min(items), form == Form::ImplicitAls);
+        let whole = Self { large, large_rows, small_rows, width, pairs, is_implicit, page_bytes: 0 };
+        Self { page_bytes: streaming::page_bytes(whole.base_bytes(large_rows, pairs) as u64) as usize, ..whole }
+    }
+
+    pub fn small(&self) -> Side {
+        if self.large == Side::Users { Side::Items } else { Side::Users }
+    }
+
+    /// The bytes that these rows and pairs take, without the lists of runs, long rows and pieces, whose sizes depend on
+    /// how the pairs are distributed.
+    pub fn base_bytes(&self, rows: usize, pairs: usize) -> usize {
+        rows * (4 * self.width + ROW_BYTES) + PAIR_BYTES * pairs
+    }
+
+    /// An upper bound on the bytes of the lists that [`Self::base_bytes`] leaves out, over `pages` pages. Long rows and
+    /// their pieces take under half a byte per pair.
+    fn list_bytes(&self, pages: usize, pairs: usize) -> usize {
+        size_of::<Run>() * pairs.min(pages * self.small_rows) + pairs / 2 + pages * PADDING
+    }
+
+    pub fn most_rows(&self) -> usize {
+        self.large_rows.min(self.page_bytes / self.base_bytes(1, 0) + 1)
+    }
+
+    fn most_pairs(&self) -> usize {
+        self.pairs.min(self.page_bytes / PAIR_BYTES + self.small_rows)
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        let last_row = self.base_bytes(1, self.small_rows);
+        (self.page_bytes + last_row + self.list_bytes(1, self.most_pairs())).next_multiple_of(ALIGNMENT)
+    }
+
+    fn pages(&self) -> usize {
+        self.base_bytes(self.large_rows, self.pairs).div_ceil(self.page_bytes)
+    }
+
+    fn all_bytes(&self) -> usize {
+        self.base_bytes(self.large_rows, self.pairs) + self.list_bytes(self.pages(), self.pairs)
+    }
+
+    /// The trainer's buffers. The larger side gets none, since its factors are on the device only within pages.
+    pub fn trainer(&self) -> TrainerSizes {
+        TrainerSizes::new(
+            self.width,
+            if self.large == Side::Users { [0, self.small_rows] } else { [self.small_rows, 0] },
+        )
+    }
+
+    pub fn small_sizes(&self) -> SmallSizes {
+        let gram = Purpose::Solver.of(usize::from(self.is_implicit) * self.width * self.width);
+        let rows = self.small_rows;
+        SmallSizes {
+            penalties: Purpose::Solver.of(rows),
+            rows: Purpose::Solver.of(rows),
+            large_gram: gram,
+            page_gram: gram,
+        }
+    }
+
+    /// The smaller side's conjugate gradient state. Every row is solved as a long row with one partial sum, which
+    /// accumulates over all the pages. After those sums come the sums of one page's split runs.
+    pub fn small_state(&self) -> LongSizes {
+        LongSizes::new(self.small_rows, self.small_rows + 2 * self.most_pairs() / LONGEST_PIECE, self.width)
+    }
+
+    /// The conjugate gradient state for the long rows of one page.
+    pub fn page_state(&self) -> LongSizes {
+        let may_be_long = self.small_rows > LONGEST_SHORT_ROW;
+        let pairs = usize::from(may_be_long) * self.most_pairs();
+        let long = self.most_rows().min(pairs / LONGEST_SHORT_ROW);
+        LongSizes::new(long, long + pairs / LONGEST_PIECE, self.width)
+    }
+
+    /// For implicit feedback: the largest number of rows whose Gram matrix is computed at once.
+    pub fn gram_rows(&self) -> Option<usize> {
+        self.is_implicit.then(|| self.small_rows.max(self.most_rows()))
+    }
+
+    pub fn losses(&self) -> LossSizes {
+        LossSizes::new(self.large_rows + self.small_rows)
+    }
+
+    fn fixed(&self) -> Footprint {
+        let gram = self.gram_rows().map(|rows| GramSizes::new(self.width, rows).footprint()).unwrap_or_default();
+        let states = self.small_state().footprint() + self.page_state().footprint();
+        self.trainer().footprint() + self.small_sizes().footprint() + states + self.losses().footprint() + gram
+    }
+
+    pub fn share(&self, free_bytes: u64) -> MemorySplit {
+        let buffer_bytes = self.buffer_bytes() as u64;
+        let least_ring = streaming::buffers(buffer_bytes, 0).0 as u64 * buffer_bytes;
+        let spare = free_bytes.saturating_sub(self.fixed().bytes() + least_ring);
+        // Scoring sees one page of items at a time if the items are streamed. If the users are, it is given their
+        // vectors, which take `width` words each.
+        let items = if self.large == Side::Items { self.most_rows() } else { self.small_rows };
+        let scoring = scoring(items + self.width, spare / 4);
+        let (buffers, left) = streaming::buffers(buffer_bytes, spare.saturating_sub(scoring.0.bytes()));
+        let resident = Purpose::Factors.of(left.min(self.all_bytes() as u64) as usize);
+        MemorySplit { scoring, buffers, ring: Purpose::Buffers.of(buffers * self.buffer_bytes()), resident }
+    }
+
+    /// The number of passes over the pages in a round. If users are the larger side, the pass that solves them is also
+    /// the items' first pass.
+    pub fn passes(&self, cg_steps: u32) -> usize {
+        cg_steps as usize + if self.large == Side::Users { 1 } else { 2 }
+    }
+
+    pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
+        let MemorySplit { scoring: (scoring, smaller), ring, resident, .. } = self.share(free_bytes);
+        let (all, factors, pages) = (self.all_bytes(), 4 * self.width * self.large_rows, self.pages() as u64);
+        let streamed = |bytes: usize| (bytes as u128 * (all - resident.len) as u128 / all as u128) as u64;
+        // Only one pass of a round uploads the pairs grouped by the larger side.
+        let by_large = ROW_BYTES * self.large_rows + PAIR_BYTES / 2 * self.pairs;
+        let streaming = Streaming {
+            pages,
+            resident_pages: pages * resident.bytes() / all as u64,
+            page_bytes: all as u64 / pages,
+            pinned_bytes: factors as u64 + streamed(all - factors),
+            round_bytes: streamed(self.passes(cg_steps) * (all - by_large) + by_large),
+            bytes_per_second: None,
+        };
+        let concessions =
+            [Some(MemorySaving::StreamsFactors(streaming)), smaller, keeps_best.then_some(MemorySaving::BestOnHost)];
+        let shared = scoring.footprint() + ring.footprint() + resident.footprint();
+        self.fixed() + shared + concessions.into_iter().map(Footprint::conceding).sum()
+    }
+}

@@ -1,0 +1,191 @@
+//! Finds each query's top k items on a GPU, in batches of queries that fit a work space of fixed size.
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::sizes;
+use crate::engine::backend::cuda::Gpu;
+use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
+use crate::engine::backend::cuda::kernels::TopKernels;
+use crate::engine::backend::cuda::transfer::Transfers;
+use crate::engine::memory::{MemorySaving, Purpose, Size};
+use crate::engine::recommenders::Factors;
+use crate::engine::recommenders::device::{Ranker, Scored, best_of};
+use crate::support::error::Result;
+
+/// The queries that a block takes, and the items that it scores at a time.
+pub const BLOCK_QUERIES: usize = 64;
+pub const BLOCK_ITEMS: usize = 128;
+/// The fewest items in a block's range. With fewer, it would spend more time filling its lists than scoring.
+const MIN_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TopSearch {
+    queries: ConstPtr<f32>,
+    /// The rows of `queries` to use. If it is null, they are 0, 1, 2 and so on.
+    rows: ConstPtr<u32>,
+    items: ConstPtr<f32>,
+    /// A flag for each item, or null to allow all.
+    allowed: ConstPtr<u8>,
+    /// The items that each query must not get, in CSR form.
+    excluded_starts: ConstPtr<u64>,
+    excluded: ConstPtr<u32>,
+    /// [query][range of items][k]: sort keys, best first, zeroed beforehand.
+    lists: Ptr<u64>,
+    query_count: u32,
+    item_count: u32,
+    range_items: u32,
+    width: u32,
+    k: u32,
+    padding: u32,
+}
+
+pub enum Queries<'a> {
+    Vectors(&'a [f32]),
+    /// A matrix that is already on the device, and the indices of the rows to use.
+    Rows(&'a Buffer<f32>, &'a [u32]),
+}
+
+pub struct Scorer {
+    gpu: Gpu,
+    width: usize,
+    /// A batch's inputs, and then its results.
+    work: Buffer<u32>,
+    kernels: TopKernels,
+}
+
+impl Scorer {
+    pub fn new(gpu: &Gpu, width: usize, items: usize) -> Result<Self> {
+        Self::within(gpu, width, sizes::scoring(items, gpu.ledger.free_bytes()))
+    }
+
+    pub fn within(gpu: &Gpu, width: usize, (work, concession): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
+        gpu.ledger.record_savings(concession);
+        Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
+    }
+
+    /// `allowed` has a flag for each item, or is null.
+    pub fn top(
+        &mut self,
+        queries: &Queries,
+        (items, item_count): (Ptr<f32>, usize),
+        allowed: Ptr<u8>,
+        excluded: &[&[u32]],
+        k: usize,
+    ) -> Result<Vec<Vec<Scored>>> {
+        let k = k.min(item_count);
+        if k == 0 || excluded.is_empty() {
+            return Ok(vec![Vec::new(); excluded.len()]);
+        }
+        // With few queries, the items are also divided into ranges, so that there are enough blocks to fill the GPU.
+        let wanted_ranges =
+            (2 * self.kernels.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
+        let range_items =
+            item_count.div_ceil(wanted_ranges).max(MIN_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
+        let ranges = item_count.div_ceil(range_items);
+        let query_words = if matches!(queries, Queries::Vectors(_)) { self.width } else { 1 };
+        // The words that one query takes: its vector or row index, a 64-bit offset, its excluded items, and a list of
+        // `k` 64-bit keys for each range.
+        let words = |excluded: &[u32]| query_words + 2 + excluded.len() + 2 * ranges * k;
+
+        let mut lists = Vec::with_capacity(excluded.len());
+        while let rest @ [next, ..] = &excluded[lists.len()..] {
+            // Eight words are reserved for the final offset of the excluded items, and for alignment.
+            self.gpu.grow(&mut self.work, Purpose::Metrics, words(next) + 8)?;
+            let mut free_words = self.work.len() - 8;
+            let count = rest
+                .iter()
+                .map_while(|excluded| free_words.checked_sub(words(excluded)).map(|left| free_words = left))
+                .count();
+            let (batch, excluded) = (lists.len()..lists.len() + count, &rest[..count]);
+
+            let mut inputs: Vec<u32> = match queries {
+                Queries::Vectors(values) => {
+                    bytemuck::cast_slice(&values[batch.start * self.width..batch.end * self.width]).to_vec()
+                }
+                Queries::Rows(_, rows) => rows[batch].to_vec(),
+            };
+            let starts_at = align(&mut inputs);
+            let ends = excluded.iter().scan(0, |end, items| {
+                *end += items.len() as u64;
+                Some(*end)
+            });
+            inputs.extend(std::iter::once(0).chain(ends).flat_map(bytemuck::cast::<u64, [u32; 2]>));
+            let excluded_at = inputs.len();
+            excluded.iter().for_each(|items| inputs.extend(*items));
+            let lists_at = align(&mut inputs);
+            let mut keys = vec![0u64; count * ranges * k];
+            self.work.write(0, &inputs)?;
+            self.work.fill(lists_at..lists_at + 2 * keys.len(), 0)?;
+
+            let (queries, rows) = match queries {
+                Queries::Vectors(_) => (self.work.at(0).cast(), Ptr::NULL),
+                Queries::Rows(matrix, _) => (matrix.at(0), self.work.at(0)),
+            };
+            let [excluded_starts, excluded, results] = [starts_at, excluded_at, lists_at].map(|at| self.work.at(at));
+            let search = TopSearch {
+                queries,
+                rows,
+                items,
+                allowed,
+                excluded_starts: excluded_starts.cast(),
+                excluded,
+                lists: results.cast(),
+                query_count: count as u32,
+                item_count: item_count as u32,
+                range_items: range_items as u32,
+                width: self.width as u32,
+                k: k as u32,
+                padding: 0,
+            };
+            self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), (search,))?;
+            self.work.read_into(lists_at, bytemuck::cast_slice_mut(&mut keys))?;
+            lists.par_extend(keys.par_chunks(ranges * k).map(|keys| best_of(keys.to_vec(), k)));
+        }
+        Ok(lists)
+    }
+
+    pub fn score(&mut self, [users, items]: [Ptr<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
+        for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
+            self.work.write(0, pairs.as_flattened())?;
+            let blocks = (8 * pairs.len()).div_ceil(self.kernels.score_pairs.threads as usize);
+            let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work.at(2 * pairs.len()));
+            self.kernels
+                .score_pairs
+                .launch((blocks, 1), (users, items, width, self.work.at(0).cast(), count, results.cast()))?;
+            self.work.read_into(2 * pairs.len(), bytemuck::cast_slice_mut(scores))?;
+        }
+        Ok(scores)
+    }
+}
+
+/// Pads `words` to an even length, so that a u64 can follow, and returns that length.
+fn align(words: &mut Vec<u32>) -> usize {
+    words.resize(words.len().next_multiple_of(2), 0);
+    words.len()
+}
+
+pub struct CudaRanker {
+    items: Buffer<f32>,
+    allowed: Buffer<u8>,
+    scorer: Scorer,
+}
+
+impl CudaRanker {
+    pub fn new(gpu: Gpu, items: &Factors, allowed: Option<&[bool]>) -> Result<Self> {
+        Ok(Self {
+            items: Transfers::new(&gpu)?.upload(Purpose::Factors, &items.values)?,
+            allowed: gpu.holding(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
+            scorer: Scorer::new(&gpu, items.width, items.rows())?,
+        })
+    }
+}
+
+impl Ranker for CudaRanker {
+    fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let items = (self.items.at(0), self.items.len() / self.scorer.width);
+        self.scorer.top(&Queries::Vectors(queries), items, self.allowed.at(0), excluded, k)
+    }
+}

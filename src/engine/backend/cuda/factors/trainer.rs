@@ -1,0 +1,151 @@
+//! The trainer for a factorization that fits in GPU memory. It owns the factors, and passes each step to ALS or BPR.
+
+use super::NO_COLUMN;
+use super::als::CudaAls;
+use super::bpr::CudaBpr;
+use super::sizes::TrainerSizes;
+use super::top::{Queries, Scorer};
+use crate::engine::backend::cuda::driver::{Buffer, Ptr};
+use crate::engine::backend::cuda::kernels::StartKernels;
+use crate::engine::backend::cuda::transfer::Transfers;
+use crate::engine::backend::cuda::{DeviceClock, Gpu};
+use crate::engine::memory::{MemorySaving, Purpose, Size};
+use crate::engine::progress::{Phase, Side};
+use crate::engine::recommenders::Factors;
+use crate::engine::recommenders::device::{Method, Problem, RoundReport, Scored, Shape, Step, Trainer};
+use crate::engine::rounds::Clock;
+use crate::support::error::Result;
+
+enum Solver {
+    Als(Box<CudaAls>),
+    Bpr(Box<CudaBpr>),
+}
+
+/// A copy of one side's factors from the best round. It stays on the device if there is memory for it.
+enum BestFactors {
+    OnDevice(Buffer<f32>),
+    OnHost(Vec<f32>),
+}
+
+pub struct CudaTrainer {
+    gpu: Gpu,
+    width: usize,
+    factors: [Buffer<f32>; 2],
+    kept: [Option<BestFactors>; 2],
+    solver: Solver,
+    scorer: Scorer,
+    clock: Buffer<DeviceClock>,
+    transfers: Transfers,
+}
+
+impl CudaTrainer {
+    pub fn new(gpu: Gpu, problem: &Problem) -> Result<Self> {
+        let shape = problem.shape;
+        let sizes = TrainerSizes::new(shape.width(), shape.rows);
+        let first = |side, size| first_factors(&gpu, shape, side, size);
+        let factors = [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?];
+        let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.sized(sizes.clock)?);
+        let solver = match &problem.method {
+            Method::Als(als) => Solver::Als(CudaAls::new(&gpu, &mut transfers, shape, als)?.into()),
+            Method::Bpr(bpr) => {
+                Solver::Bpr(CudaBpr::new(&gpu, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
+            }
+        };
+        let scorer = Scorer::new(&gpu, shape.width(), shape.rows[1])?;
+        Ok(Self { gpu, width: shape.width(), factors, kept: [None, None], solver, scorer, clock, transfers })
+    }
+}
+
+pub fn read_clock(on_device: &Buffer<DeviceClock>) -> Result<Clock> {
+    let mut clock = Clock(on_device.read(1)?[0].nanoseconds);
+    // The device's idle time between rounds is dropped, since the host times the evaluation itself.
+    clock.0[Phase::Wait as usize] = 0;
+    Ok(clock)
+}
+
+/// Allocates one side's factors, and fills them with their initial values on the device.
+pub fn first_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
+    let rows = shape.rows[side as usize];
+    let matrix = gpu.sized(size)?;
+    let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
+    let constant = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
+    let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
+    let stream = shape.first_factors.fork(side as u64).key();
+    kernel.launch(
+        (kernel.blocks_for(32 * rows, 1), 1),
+        (matrix.at(0), row_count, width, factors, constant, shape.first_divisor(), stream),
+    )?;
+    Ok(matrix)
+}
+
+impl Trainer for CudaTrainer {
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
+        let clock = self.clock.at(0);
+        steps.iter().try_for_each(|&step| match (step, &self.solver) {
+            (Step::Gram(side), Solver::Als(als)) => als.gram(&self.factors[side as usize], clock),
+            (Step::Solve(side), Solver::Als(als)) => als.solve(side, &self.factors, clock),
+            (Step::Triples { wave, stream }, Solver::Bpr(bpr)) => bpr.visit_users(wave, stream),
+            (Step::MoveItems, Solver::Bpr(bpr)) => bpr.move_items(),
+            (Step::Gram(_) | Step::Solve(_), Solver::Bpr(_))
+            | (Step::Triples { .. } | Step::MoveItems, Solver::Als(_)) => Ok(()),
+        })?;
+        let (loss, triples) = match &self.solver {
+            Solver::Als(als) => (als.losses.total(clock)?, 0),
+            Solver::Bpr(bpr) => bpr.take_totals()?,
+        };
+        Ok(RoundReport { loss, triples, clock: read_clock(&self.clock)? })
+    }
+
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+        let items = (self.factors[1].at(0), self.factors[1].len() / self.width);
+        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, Ptr::NULL, excluded, k)
+    }
+
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
+        self.scorer.score(self.factors.each_ref().map(|side| side.at(0)), pairs)
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        for (kept, factors) in self.kept.iter_mut().zip(&self.factors) {
+            let buffer = match kept.take() {
+                Some(BestFactors::OnDevice(buffer)) => Some(buffer),
+                Some(BestFactors::OnHost(_)) => None,
+                None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
+            };
+            self.gpu.ledger.record_savings(buffer.is_none().then_some(MemorySaving::BestOnHost));
+            *kept = Some(match buffer {
+                Some(buffer) => buffer.copy_from(factors).map(|()| BestFactors::OnDevice(buffer))?,
+                None => BestFactors::OnHost(self.transfers.download(factors)?),
+            });
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        self.kept.iter_mut().zip(&self.factors).try_for_each(|(kept, factors)| match kept.take() {
+            Some(BestFactors::OnDevice(kept)) => factors.copy_from(&kept),
+            Some(BestFactors::OnHost(kept)) => self.transfers.write(factors, &[&kept]),
+            None => Ok(()),
+        })
+    }
+
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]> {
+        let mut read = |side: usize| {
+            let values = match self.kept[side].as_ref().filter(|_| kept) {
+                Some(BestFactors::OnHost(values)) => values.clone(),
+                Some(BestFactors::OnDevice(buffer)) => self.transfers.download(buffer)?,
+                None => self.transfers.download(&self.factors[side])?,
+            };
+            Result::<_>::Ok(Factors { width: self.width, values })
+        };
+        Ok([read(0)?, read(1)?])
+    }
+
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
+        self.factors.iter().zip(factors).try_for_each(|(own, given)| self.transfers.write(own, &[&given.values]))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
+        self.read(false)
+    }
+}

@@ -1,0 +1,265 @@
+//! Writes `kernels/shared.cuh`: the host's constants, enums, structs and kernel signatures, in CUDA C++.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use syn::{Attribute, Expr, Fields, GenericArgument, Item, Lit, Meta, PathArguments, Type};
+
+use super::declare::Signature;
+use crate::engine::backend::cuda::factors::{self, als, bpr, top};
+use crate::engine::backend::cuda::matrix::mixed;
+use crate::engine::backend::cuda::sort;
+use crate::engine::backend::cuda::trees::{arguments, gradients, metrics, refit};
+use crate::engine::rounds::Clock;
+use crate::engine::trees::node::{Node, Task};
+use crate::engine::trees::{binning, fixed_point, lambdas, number, splitter};
+
+const INTRODUCTION: &str = "\
+// Generated from the Rust source by `UPDATE_DOCS=1 cargo test --lib kernel_header`. Do not edit it.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+template <class, class> constexpr bool IS_SAME = false;
+template <class T> constexpr bool IS_SAME<T, T> = true;
+";
+
+/// The enums whose variants cross to the kernels as `u32`.
+const ENUMS: [&str; 4] = ["Objective", "Phase", "ValueType", "MetricTerm"];
+
+/// Each entry is the constant's C type, its name in the kernels, and its value on the host.
+macro_rules! constants {
+    ($($c_type:ident $name:ident = $value:expr;)*) => {
+        [$((stringify!($c_type), stringify!($name), format!("{:?}", $value))),*]
+    };
+}
+
+fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)> {
+    constants! {
+        u32 THREADS = super::THREADS;
+        u32 TILE_ITEMS = super::TILE_ITEMS;
+        u32 TILE = super::TILE;
+        u32 PHASES = Clock::PHASES;
+        u32 SORT_DIGITS = sort::DIGITS;
+
+        u32 NO_PLACE = binning::NO_PLACE;
+        u64 MISSING_KEY = number::MISSING_KEY;
+        u32 SHARED_BINS = binning::SHARED_BINS;
+        u32 SPARSE_LOCATION = binning::SPARSE_LOCATION;
+        u32 NO_BUNDLE = binning::NO_BUNDLE;
+        u32 SQUARE_SHIFT = fixed_point::SQUARE_SHIFT;
+        u32 SPLITS = Node::SPLITS;
+        u32 MISSING_LEFT = Node::MISSING_LEFT;
+        u32 BY_CATEGORY = Node::BY_CATEGORY;
+        u32 WIDE = Node::WIDE;
+        u32 BUILT = Node::BUILT;
+        u32 SUBTRACTED = Node::SUBTRACTED;
+        u32 SUBTRACTS = Task::SUBTRACTS;
+        u32 KEEPS = Task::KEEPS;
+        u32 MAX_TASKS = arguments::MAX_TASKS;
+        double NOISE_FLOOR = splitter::NOISE_FLOOR;
+        double SPREAD_UNITS = splitter::SPREAD_UNITS;
+        double SPREAD_CAP = splitter::SPREAD_CAP;
+        double LEVEL_SIGNIFICANCE = splitter::LEVEL_SIGNIFICANCE;
+        double SIGNIFICANCE = splitter::SIGNIFICANCE;
+        double WAIVED_SIZE = splitter::WAIVED_SIZE;
+        double ID_LEVELS = splitter::ID_LEVELS;
+        double LEVEL_CAP = splitter::LEVEL_CAP;
+        double MIN_SIGNIFICANT_ROWS = splitter::MIN_SIGNIFICANT_ROWS;
+        double MANY_LEVELS = splitter::MANY_LEVELS;
+        u32 GRADIENT_ROWS_PER_THREAD = gradients::ROWS_PER_THREAD;
+        u32 METRIC_ROWS_PER_THREAD = metrics::ROWS_PER_THREAD;
+        u32 BUCKETS = crate::engine::metrics::BUCKETS;
+        u32 TOP_ROWS = lambdas::TOP_ROWS;
+        double GRADIENT_SUM_SCALE = lambdas::GRADIENT_SUM_SCALE;
+        u32 DIGIT_BITS = refit::DIGIT_BITS;
+        u32 DIGITS = refit::DIGITS;
+        u32 NONE = refit::NONE;
+
+        u32 ROW_WARPS = factors::ROW_WARPS;
+        u32 NO_COLUMN = factors::NO_COLUMN;
+        u32 LONGEST_PIECE = als::LONGEST_PIECE;
+        u64 VISIT_STRIDE = crate::engine::recommenders::bpr::STRIDE;
+        u32 PIECE_NOTES = bpr::PIECE_NOTES;
+        float LOSS_UNITS = bpr::LOSS_UNITS;
+        u32 BLOCK_QUERIES = top::BLOCK_QUERIES;
+        u32 BLOCK_ITEMS = top::BLOCK_ITEMS;
+        u32 MIXED_THREADS = mixed::MIXED_THREADS;
+    }
+}
+
+pub fn generate(signatures: &[Signature]) -> String {
+    let mut header = Header { items: Vec::new(), declared: BTreeSet::new(), text: INTRODUCTION.to_owned() + "\n" };
+    collect_items(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut header.items);
+    for (c_type, name, value) in constants() {
+        writeln!(header.text, "constexpr {c_type} {name} = {value};").unwrap();
+    }
+    ENUMS.iter().for_each(|name| header.write_enum(name));
+
+    let mut checks = BTreeMap::<_, String>::new();
+    for Signature { file, name, parameters, .. } in signatures {
+        let parameters = parameters
+            .iter()
+            .map(|parameter| header.declaration(&syn::parse_str(parameter.rust_type).unwrap(), parameter.name));
+        let parameters = parameters.collect::<Vec<_>>().join(", ");
+        let check = format!(" \\\n    static_assert(IS_SAME<decltype({name}), void({parameters})>, \"{name}\");");
+        checks.entry(file).or_default().push_str(&check);
+    }
+    header.text += "\n// build.py puts each file's macro after its source.";
+    for (file, checks) in checks {
+        writeln!(header.text, "\n#define CHECK_SIGNATURES_{file}{checks}").unwrap();
+    }
+    header.text
+}
+
+/// The top-level items of every file under `folder` that has a type for the kernels.
+fn collect_items(folder: &Path, items: &mut Vec<Item>) {
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            collect_items(&path, items);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let source = std::fs::read_to_string(&path).unwrap();
+            if source.contains("#[repr(") {
+                items.extend(syn::parse_file(&source).unwrap().items);
+            }
+        }
+    }
+}
+
+struct Header {
+    items: Vec<Item>,
+    /// The structs that `text` has so far.
+    declared: BTreeSet<String>,
+    text: String,
+}
+
+impl Header {
+    /// The one alias, or struct or enum with a `#[repr]`, of this name.
+    fn find(&self, name: &str) -> Item {
+        let is_it = |item: &&Item| match item {
+            Item::Struct(item) => item.ident == name && repr(&item.attrs).is_some(),
+            Item::Enum(item) => item.ident == name && repr(&item.attrs).is_some(),
+            Item::Type(item) => item.ident == name,
+            _ => false,
+        };
+        let found: Vec<_> = self.items.iter().filter(is_it).collect();
+        assert_eq!(found.len(), 1, "the kernels need exactly one type called {name} that has a #[repr]");
+        found[0].clone()
+    }
+
+    fn write_enum(&mut self, name: &str) {
+        let Item::Enum(item) = self.find(name) else { panic!("{name} is not an enum") };
+        writeln!(self.text, "\n{}enum {name} : u32 {{", comment(&item.attrs, "")).unwrap();
+        let mut list = format!("#define FOR_EACH_{name}(X)");
+        for variant in &item.variants {
+            let name = variant.ident.to_string();
+            let words = name.char_indices().flat_map(|(at, letter)| {
+                (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_uppercase())
+            });
+            let number = variant.discriminant.as_ref().map(|(_, number)| format!(" = {}", expression(number)));
+            let name = String::from_iter(words);
+            writeln!(self.text, "    {name}{},", number.unwrap_or_default()).unwrap();
+            write!(list, " X({name})").unwrap();
+        }
+        writeln!(self.text, "}};\n{list}").unwrap();
+    }
+
+    /// Such as `const float* values` or `u32 largest[2]`.
+    fn declaration(&mut self, rust_type: &Type, name: &str) -> String {
+        match rust_type {
+            Type::Array(array) => self.declaration(&array.elem, &format!("{name}[{}]", expression(&array.len))),
+            other => format!("{} {name}", self.c_type(other)),
+        }
+    }
+
+    /// Also writes the struct that the type names, unless that has been done.
+    fn c_type(&mut self, rust_type: &Type) -> String {
+        let segment = match rust_type {
+            // Behind a pointer, a pair is one of CUDA's vector types.
+            Type::Array(array) => {
+                let element = self.c_type(&array.elem).replace("u32", "uint").replace("u64", "ulonglong");
+                return element + &expression(&array.len);
+            }
+            Type::Path(path) => path.path.segments.last().unwrap(),
+            _ => panic!("a kernel cannot take this kind of type"),
+        };
+        let name = segment.ident.to_string();
+        if let PathArguments::AngleBracketed(generics) = &segment.arguments
+            && let Some(GenericArgument::Type(target)) = generics.args.first()
+        {
+            let qualifier = if name == "ConstPtr" { "const " } else { "" };
+            return format!("{qualifier}{}*", self.c_type(target));
+        }
+        match name.as_str() {
+            "u8" | "u16" | "u32" | "u64" | "i64" => name,
+            "i8" => "signed char".to_owned(),
+            "i32" => "int".to_owned(),
+            "f32" => "float".to_owned(),
+            "f64" => "double".to_owned(),
+            _ => match self.find(&name) {
+                Item::Type(alias) => self.c_type(&alias.ty),
+                Item::Struct(syn::ItemStruct { fields: Fields::Unnamed(newtype), .. }) => {
+                    self.c_type(&newtype.unnamed[0].ty)
+                }
+                Item::Struct(item) => {
+                    self.write_struct(&item);
+                    name
+                }
+                _ => panic!("pass the enum {name} as a u32"),
+            },
+        }
+    }
+
+    fn write_struct(&mut self, item: &syn::ItemStruct) {
+        if !self.declared.insert(item.ident.to_string()) {
+            return;
+        }
+        let mut fields = String::new();
+        for field in &item.fields {
+            let declaration = self.declaration(&field.ty, &field.ident.as_ref().unwrap().to_string());
+            writeln!(fields, "{}    {declaration};", comment(&field.attrs, "    ")).unwrap();
+        }
+        let repr = repr(&item.attrs).unwrap();
+        let alignment = repr.split_once("align").map(|(_, bytes)| format!("alignas{} ", bytes.trim()));
+        let (comment, alignment) = (comment(&item.attrs, ""), alignment.unwrap_or_default());
+        writeln!(self.text, "\n{comment}struct {alignment}{} {{\n{fields}}};", item.ident).unwrap();
+    }
+}
+
+/// What is between the brackets of `#[repr(...)]`.
+fn repr(attributes: &[Attribute]) -> Option<String> {
+    let repr = attributes.iter().find(|attribute| attribute.path().is_ident("repr"))?;
+    Some(repr.meta.require_list().ok()?.tokens.to_string())
+}
+
+/// The doc comment, as C++ comment lines.
+fn comment(attributes: &[Attribute], indent: &str) -> String {
+    let line = |attribute: &Attribute| match &attribute.meta {
+        Meta::NameValue(doc) if doc.path.is_ident("doc") => Some(format!("{indent}//{}\n", expression(&doc.value))),
+        _ => None,
+    };
+    attributes.iter().filter_map(line).collect()
+}
+
+/// Text, a whole number, a shared constant, or a sum or product of those.
+fn expression(value: &Expr) -> String {
+    match value {
+        Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }) => text.value(),
+        Expr::Lit(syn::ExprLit { lit: Lit::Int(number), .. }) => number.base10_digits().to_owned(),
+        Expr::Path(path) => path.path.segments.last().unwrap().ident.to_string(),
+        Expr::Binary(binary) => {
+            let operator = match binary.op {
+                syn::BinOp::Add(_) => "+",
+                syn::BinOp::Mul(_) => "*",
+                _ => panic!("the header supports only sums and products"),
+            };
+            format!("{} {operator} {}", expression(&binary.left), expression(&binary.right))
+        }
+        _ => panic!("the header does not support this kind of expression"),
+    }
+}

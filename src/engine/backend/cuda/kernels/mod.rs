@@ -1,0 +1,244 @@
+//! Every kernel's signature, and the loading of the embedded PTX that `kernels/build.py` makes.
+//!
+//! The signatures here, the `#[repr(C)]` structs that they reach and the shared constants are written to
+//! `kernels/shared.cuh`, which every kernel includes. So the host and the kernels have one definition of each, and
+//! a kernel whose parameters differ from its signature here does not compile.
+
+mod declare;
+#[cfg(test)]
+mod header;
+#[cfg(test)]
+mod tests;
+
+use declare::kernels;
+pub use declare::{KernelSet, Modules};
+
+use super::DeviceClock;
+use super::driver::{ConstPtr, Ptr};
+use super::factors::bpr::BprWave;
+use super::factors::solver::{HalfStep, LongRow, LongRowsView, Piece};
+use super::factors::streamed::Run;
+use super::factors::top::TopSearch;
+use super::factors::{ROW_THREADS, VECTOR_SIZES};
+use super::forest::ForestView;
+use super::matrix::CsrView;
+use super::matrix::dense::DenseProduct;
+use super::matrix::mixed::{MIXED_THREADS, MixedProduct};
+use super::matrix::sparse::SparseProduct;
+use super::matrix::transpose::TransposePass;
+use super::sort::SortPass;
+use super::transfer::UploadedColumn;
+use super::trees::arguments::{DeviceTask, PageView, TreeContext};
+use super::trees::metrics::DeviceTally;
+use super::trees::ranking::OrderView;
+use super::trees::refit::RefitView;
+use super::trees::report::WordCopy;
+use super::trees::summary::DistinctCount;
+use crate::engine::recommenders::bpr::Visit;
+use crate::engine::trees::binning::{Feature, Group, LevelCount, Pick, SHARED_BINS};
+
+/// The threads in a block, unless a kernel says otherwise.
+pub const THREADS: u32 = 256;
+/// The values that each thread holds while a block partitions a tile, and the values in a tile.
+pub const TILE_ITEMS: usize = 8;
+pub const TILE: usize = THREADS as usize * TILE_ITEMS;
+
+/// All the shared memory that a block can have on Turing. `kernels/build.py --check` sees that the histogram kernels
+/// declare no more.
+const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
+const _: () = assert!(HISTOGRAM_BYTES <= 64 << 10);
+
+// Each entry is `name[threads in a block, bytes of dynamic shared memory](parameters);`, under its file's name.
+kernels! {
+    pub struct TreeKernels {
+        in summary {
+            summarise_numbers[THREADS](
+                upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, places: ConstPtr<u32>, rows: u32,
+                picks: ConstPtr<Pick>, pick_count: u32, samples: Ptr<u64>, sample_rows: u32,
+                distincts: Ptr<DistinctCount>, sets: Ptr<u64>, set_slots: u32, max_distinct: u32,
+            );
+            count_levels[THREADS](
+                upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, places: ConstPtr<u32>, rows: u32,
+                counts: Ptr<LevelCount>,
+            );
+        }
+        in binning {
+            bin_rows[THREADS](
+                upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, places: ConstPtr<u32>, rows: u32,
+                groups: ConstPtr<Group>, page: PageView,
+            );
+            copy_to_columns[THREADS](features: ConstPtr<Feature>, groups: ConstPtr<Group>, page: PageView);
+        }
+        in sort {
+            sort_count_32[THREADS](pass: SortPass, keys: ConstPtr<u32>);
+            sort_count_64[THREADS](pass: SortPass, keys: ConstPtr<u64>);
+            sort_scan[THREADS](pass: SortPass);
+            sort_scatter_32[THREADS](pass: SortPass, keys: ConstPtr<u32>, sorted: Ptr<u32>);
+            sort_scatter_64[THREADS](pass: SortPass, keys: ConstPtr<u64>, sorted: Ptr<u64>);
+        }
+        in gradients {
+            normalise_margins[THREADS](context: TreeContext, page: PageView);
+            measure_plain_gradients[THREADS](context: TreeContext, page: PageView);
+            quantise_plain_gradients[THREADS](context: TreeContext, page: PageView);
+            measure_gradients[THREADS](context: TreeContext, page: PageView);
+            quantise_gradients[THREADS](context: TreeContext, page: PageView);
+        }
+        in ranking {
+            key_by_margin[THREADS](order: OrderView, page: PageView, clock: Ptr<DeviceClock>, is_for_gradients: u32);
+            key_by_query[THREADS](order: OrderView);
+            gather_ranked[THREADS](order: OrderView);
+            sum_lambdas[THREADS](order: OrderView, ideals: ConstPtr<f32>, lambdas: Ptr<[f32; 2]>, pulls: Ptr<u64>);
+            place_lambdas[THREADS](order: OrderView, page: PageView, lambdas: ConstPtr<[f32; 2]>, pulls: ConstPtr<u64>);
+            score_queries[THREADS](
+                order: OrderView, bests: ConstPtr<f32>, queries: u32, is_ndcg: u32, k: u32, tally: Ptr<DeviceTally>,
+            );
+            total_runs[THREADS](order: OrderView, run_rows: u32, totals: Ptr<[u64; 2]>);
+            accumulate_runs[THREADS](order: OrderView, run_rows: u32, totals: ConstPtr<[u64; 2]>);
+            sum_area[THREADS](order: OrderView, is_auc: u32, tally: Ptr<DeviceTally>);
+        }
+        in refit {
+            tag_leaves[THREADS](context: TreeContext, refit: RefitView);
+            count_digits[THREADS](context: TreeContext, page: PageView, refit: RefitView, shift: u32);
+            choose_digits[THREADS](context: TreeContext, refit: RefitView, shift: u32);
+            sum_clipped[THREADS](context: TreeContext, page: PageView, refit: RefitView);
+            write_leaf_values[THREADS](context: TreeContext, refit: RefitView);
+        }
+        in partition {
+            sample_rows[THREADS](context: TreeContext, page: PageView);
+            open_step[512](context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, count: u32, clearers: u32);
+            partition_rows[THREADS](context: TreeContext, page: PageView, count: u32);
+            partition_sparse_rows[THREADS](context: TreeContext, page: PageView, count: u32);
+        }
+        in histogram {
+            schedule_histograms[512](context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, count: u32);
+            sum_narrow[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
+            sum_wide[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
+            count_narrow[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
+            count_wide[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
+        }
+        in sparse {
+            sum_sparse[THREADS](context: TreeContext, page: PageView);
+            fill_zeros[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>, first_sparse: u32);
+        }
+        in split {
+            split_numbers[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_bounded_numbers[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_categories[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            choose_splits[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            close_nodes[THREADS](context: TreeContext, ids: ConstPtr<u32>, count: u32);
+        }
+        in update {
+            add_trees[THREADS](context: TreeContext, page: PageView);
+        }
+        in metrics {
+            open_tallies[32](context: TreeContext, pairs: u32, tallies: Ptr<DeviceTally>, rows: u32);
+            sum_plain_terms[THREADS](context: TreeContext, page: PageView, metrics: u32, tallies: Ptr<DeviceTally>);
+            sum_terms[THREADS](context: TreeContext, page: PageView, metrics: u32, tallies: Ptr<DeviceTally>);
+            divide_by_label[THREADS](page: PageView, first_label: u32, keys: Ptr<u32>, tally: Ptr<DeviceTally>);
+            count_pairs[THREADS](keys: ConstPtr<u32>, sorted: u32, rows: u32, tally: Ptr<DeviceTally>);
+        }
+        in report {
+            copy_report[THREADS](status: WordCopy, nodes: WordCopy, sets: WordCopy);
+        }
+    }
+
+    pub struct ForestKernels {
+        in forest {
+            walk_forest[THREADS](forest: ForestView, codes: ConstPtr<u16>, rows: u32, width: u32, margins: Ptr<f64>);
+        }
+    }
+
+    pub struct StartKernels {
+        in start {
+            begin_phase[32](clock: Ptr<DeviceClock>, phase: u32);
+            first_factors[THREADS](
+                matrix: Ptr<f32>, rows: u32, width: u32, factors: u32, constant: u32, divisor: f32, stream: u64,
+            );
+        }
+    }
+
+    pub struct AlsKernels {
+        in als {
+            join_runs[128](state: LongRowsView, rows: ConstPtr<LongRow>, width: u32, pass: u32);
+            add_values[THREADS](totals: Ptr<f32>, values: ConstPtr<f32>, count: u32);
+            total_losses[THREADS](losses: ConstPtr<f32>, count: u64, totals: Ptr<f64>, clock: Ptr<DeviceClock>);
+        }
+    }
+
+    pub struct SizedAlsKernels for VECTOR_SIZES {
+        in als {
+            solve_short[ROW_THREADS](step: HalfStep, order: ConstPtr<u32>, count: u32);
+            sum_pieces[ROW_THREADS](
+                step: HalfStep, state: LongRowsView, rows: ConstPtr<LongRow>, pieces: ConstPtr<Piece>, count: u32, pass: u32,
+            );
+            sum_runs[ROW_THREADS](step: HalfStep, state: LongRowsView, runs: ConstPtr<Run>, count: u32, pass: u32);
+            advance_long[ROW_THREADS](step: HalfStep, state: LongRowsView, rows: ConstPtr<LongRow>, count: u32, pass: u32);
+        }
+    }
+
+    pub struct BprKernels {
+        in bpr {
+            stop_clock[32](clock: Ptr<DeviceClock>);
+        }
+    }
+
+    pub struct SizedBprKernels for VECTOR_SIZES {
+        in bpr {
+            visit_users[ROW_THREADS](bpr: BprWave, visits: ConstPtr<Visit>, count: u32, stream: u64);
+            move_items[ROW_THREADS](bpr: BprWave, later: ConstPtr<[u32; 2]>, later_count: u32);
+        }
+    }
+
+    pub struct TopKernels {
+        in top {
+            top_items[THREADS](search: TopSearch);
+            score_pairs[THREADS](
+                users: ConstPtr<f32>, items: ConstPtr<f32>, width: u32, pairs: ConstPtr<[u32; 2]>, count: u32, scores: Ptr<f32>,
+            );
+        }
+    }
+
+    pub struct DenseKernels {
+        in dense {
+            dense_large[THREADS](product: DenseProduct);
+            dense_small[THREADS](product: DenseProduct);
+            dense_thin[THREADS](product: DenseProduct);
+            dense_vector[THREADS](product: DenseProduct);
+            add_shares[THREADS](shares: ConstPtr<f32>, count: u32, values: u32, result: Ptr<f32>);
+        }
+    }
+
+    pub struct MixedKernels {
+        in mixed {
+            mixed_chunks_1[MIXED_THREADS](product: MixedProduct);
+            mixed_chunks_4[MIXED_THREADS](product: MixedProduct);
+            mixed_rows_1[MIXED_THREADS](product: MixedProduct);
+            mixed_rows_4[MIXED_THREADS](product: MixedProduct);
+            transpose_panel[THREADS](matrix: ConstPtr<f32>, rows: u32, columns: u32, panel: Ptr<f32>);
+        }
+    }
+
+    pub struct SparseKernels {
+        in sparse_product {
+            mark_chunks[THREADS](product: SparseProduct);
+            count_rows[THREADS](product: SparseProduct);
+            list_rows[THREADS](product: SparseProduct);
+            find_largest_terms[THREADS](product: SparseProduct);
+            add_terms[THREADS](product: SparseProduct);
+            round_sums[THREADS](product: SparseProduct, nonzeros: u64);
+            mirror_values[THREADS](result: CsrView, values: Ptr<f32>);
+        }
+        in largest {
+            keep_largest[THREADS](matrix: CsrView, count: u32, keys: Ptr<u64>);
+        }
+    }
+
+    pub struct TransposeKernels {
+        in transpose {
+            count_columns[THREADS](pass: TransposePass);
+            total_columns[THREADS](pass: TransposePass);
+            lengths_to_starts[1024](starts: Ptr<u64>, count: u32);
+            scatter_nonzeros[32](pass: TransposePass);
+        }
+    }
+}

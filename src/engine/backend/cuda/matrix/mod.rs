@@ -1,0 +1,175 @@
+//! Matrix products on a GPU.
+
+pub mod dense;
+pub mod mixed;
+pub mod sparse;
+pub mod transpose;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{Buffer, ConstPtr, Ptr};
+use super::kernels::{DenseKernels, MixedKernels, SparseKernels, TransposeKernels};
+use super::{Cuda, Gpu};
+use crate::engine::matrix::Kernel;
+use crate::engine::matrix::device::{Array, Dense, Device, Multiplier, Sparse, Target};
+use crate::engine::memory::{Ledger, Purpose};
+use crate::support::error::Result;
+
+/// A sparse result is summed in 64-bit integers.
+pub const SUM_BYTES: u64 = 8;
+
+struct Kernels {
+    dense: DenseKernels,
+    mixed: MixedKernels,
+    sparse: SparseKernels,
+    transpose: TransposeKernels,
+}
+
+impl Device for Cuda {
+    fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>> {
+        let (gpu, modules) = (self.for_run(ledger), &self.modules);
+        let kernels = Kernels {
+            dense: modules.kernels()?,
+            mixed: modules.kernels()?,
+            sparse: modules.kernels()?,
+            transpose: modules.kernels()?,
+        };
+        Ok(Box::new(CudaMultiplier { work: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?, gpu, kernels }))
+    }
+}
+
+impl Array for Buffer<u32> {
+    fn write(&mut self, words: &[u32]) -> Result<()> {
+        Buffer::write(self, 0, words)
+    }
+
+    fn read(&self, first: usize, words: &mut [u32]) -> Result<()> {
+        self.read_into(first, words)
+    }
+}
+
+/// The device address of an array. Arrays are untyped, so the caller chooses the element type.
+fn address<T>(array: &dyn Array) -> Result<Ptr<T>> {
+    Ok(array.own::<Buffer<u32>>()?.at(0).cast())
+}
+
+/// The exponent of the least power of two that is at least `count`.
+fn ceil_log2(count: usize) -> u32 {
+    count.next_power_of_two().ilog2()
+}
+
+/// A sparse matrix in compressed sparse row (CSR) form.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CsrView {
+    starts: ConstPtr<u64>,
+    indices: ConstPtr<u32>,
+    values: ConstPtr<f32>,
+    nonzeros: u64,
+    rows: u32,
+    columns: u32,
+}
+
+impl CsrView {
+    fn of(matrix: &Sparse) -> Result<Self> {
+        Ok(Self {
+            starts: address(matrix.starts.as_ref())?,
+            indices: address(matrix.indices.as_ref())?,
+            values: address(matrix.values.as_ref())?,
+            nonzeros: matrix.nonzeros as u64,
+            rows: matrix.rows as u32,
+            columns: matrix.columns as u32,
+        })
+    }
+
+    fn mean_length(&self) -> usize {
+        self.nonzeros.div_ceil(self.rows.into()).max(1) as usize
+    }
+
+    fn chunks(&self, chunk_shift: u32) -> usize {
+        self.nonzeros.div_ceil(1 << chunk_shift) as usize
+    }
+}
+
+/// A dense matrix at a device address.
+#[derive(Clone, Copy)]
+pub struct Strided {
+    pub address: Ptr<f32>,
+    pub rows: usize,
+    pub columns: usize,
+    /// The strides from one row to the next, and from one column to the next. One of them is 1.
+    pub steps: (usize, usize),
+}
+
+impl Strided {
+    fn of(matrix: Dense) -> Result<Self> {
+        Ok(Self { address: address(matrix.values)?, rows: matrix.rows, columns: matrix.columns, steps: matrix.steps() })
+    }
+
+    fn of_target(Target { values, is_transposed }: Target, rows: usize, columns: usize) -> Result<Self> {
+        Self::of(Dense { values, rows, columns, is_transposed })
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { rows: self.columns, columns: self.rows, steps: (self.steps.1, self.steps.0), ..self }
+    }
+
+    fn column_address(&self, column: usize) -> Ptr<f32> {
+        self.address.add(column * self.steps.1)
+    }
+}
+
+struct CudaMultiplier {
+    gpu: Gpu,
+    kernels: Kernels,
+    work: Buffer<u32>,
+}
+
+impl Multiplier for CudaMultiplier {
+    fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>> {
+        Ok(Box::new(self.gpu.zeroed::<u32>(purpose, bytes as usize / 4)?))
+    }
+
+    fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()> {
+        let result = Strided::of_target(result, left.rows, right.columns)?;
+        self.kernels.dense.multiply(kernel, [Strided::of(left)?, Strided::of(right)?], result, &self.work)
+    }
+
+    fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()> {
+        let result = Strided::of_target(result, left.rows, right.columns)?;
+        self.kernels.mixed.multiply(CsrView::of(left)?, Strided::of(right)?, result, &self.work)
+    }
+
+    fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()> {
+        self.kernels.transpose.transpose(CsrView::of(matrix)?, CsrView::of(result)?, &self.work)
+    }
+
+    fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
+        self.kernels.sparse.count([CsrView::of(left)?, CsrView::of(right)?], address(starts)?, &self.work)?;
+        self.kernels.transpose.lengths_to_starts(address(starts)?, left.rows)
+    }
+
+    fn sum_bytes(&self) -> u64 {
+        SUM_BYTES
+    }
+
+    fn fill(
+        &mut self,
+        kernel: Kernel,
+        operands: [&Sparse; 2],
+        result: &mut Sparse,
+        sums: &mut dyn Array,
+    ) -> Result<()> {
+        let (operands, is_symmetric) =
+            ([CsrView::of(operands[0])?, CsrView::of(operands[1])?], kernel == Kernel::Symmetric);
+        self.kernels.sparse.fill(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work)
+    }
+
+    fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()> {
+        self.kernels.sparse.keep_largest.launch((matrix.rows, 1), (CsrView::of(matrix)?, count as u32, address(keys)?))
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.gpu.stream.finish()
+    }
+}

@@ -1,0 +1,147 @@
+//! The CUDA back end: one file per operation, each launching the kernels of the matching file in `kernels/`.
+
+mod driver;
+pub mod factors;
+mod forest;
+mod kernels;
+mod matrix;
+mod sort;
+mod transfer;
+pub mod trees;
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use bytemuck::{Pod, Zeroable};
+pub use driver::{Card, survey};
+pub use matrix::SUM_BYTES;
+
+use crate::engine::memory::{Ledger, Purpose, Size};
+use crate::engine::rounds::Clock;
+use crate::support::error::{Error, Result};
+use crate::support::host_memory::host_memory;
+use crate::support::units;
+use driver::{Buffer, Pinned, Route, Stream};
+use kernels::{Modules, TreeKernels};
+
+/// The time spent in each phase, which the kernels accumulate in device memory.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeviceClock {
+    nanoseconds: [u64; Clock::PHASES],
+    /// When the current phase began, and which `Phase` it is.
+    since: u64,
+    phase: u64,
+}
+
+const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
+
+/// Device memory that is left out of the budget, for graphs and for the driver's rounding of each allocation.
+pub const MARGIN_BYTES: u64 = 128 << 20;
+
+/// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
+/// run at once.
+pub fn context_bytes(card: &Card) -> u64 {
+    (64 + 4 * card.multiprocessors as u64) << 20
+}
+
+/// An open GPU: its context, its stream and its loaded kernels.
+pub struct Cuda {
+    stream: Stream,
+    modules: Rc<Modules>,
+    kernels: Rc<TreeKernels>,
+}
+
+impl Cuda {
+    pub fn open(card: &Card) -> Result<Self> {
+        let stream = Stream::open(card)?;
+        let modules = Rc::new(Modules::new(&stream));
+        Ok(Self { kernels: Rc::new(modules.kernels()?), modules, stream })
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.stream.free_bytes()
+    }
+
+    /// Measures the bandwidth from pinned host memory to the otherwise idle GPU, in bytes per second. It is the
+    /// best of four trials.
+    pub fn upload_rate(&self) -> Result<u64> {
+        const BYTES: usize = 64 << 20;
+        const COPIES: usize = 8;
+        let gpu = self.for_run(&Ledger::new(u64::MAX));
+        let (pinned, buffer) = (gpu.pinned(BYTES as u64)?, gpu.zeroed(Purpose::Buffers, BYTES)?);
+        let route = Route::direct(&self.stream, &buffer, 0..BYTES)?;
+        (0..4).try_fold(0, |best, _| {
+            let started = Instant::now();
+            (0..COPIES).try_for_each(|_| route.upload(0, &pinned, 0..BYTES))?;
+            self.stream.finish()?;
+            Ok(u64::max(best, ((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64()) as u64))
+        })
+    }
+
+    fn for_run(&self, ledger: &Ledger) -> Gpu {
+        Gpu {
+            stream: self.stream.clone(),
+            modules: self.modules.clone(),
+            kernels: self.kernels.clone(),
+            ledger: ledger.clone(),
+        }
+    }
+}
+
+/// A handle to the device for one run. Allocations through it are charged to that run's ledger.
+#[derive(Clone)]
+struct Gpu {
+    stream: Stream,
+    modules: Rc<Modules>,
+    kernels: Rc<TreeKernels>,
+    ledger: Ledger,
+}
+
+impl Gpu {
+    fn zeroed<T: Pod>(&self, purpose: Purpose, len: usize) -> Result<Buffer<T>> {
+        Buffer::zeroed(&self.stream, &self.ledger, purpose, len)
+    }
+
+    fn sized<T: Pod>(&self, size: Size<T>) -> Result<Buffer<T>> {
+        self.zeroed(size.purpose, size.len)
+    }
+
+    fn holding<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
+        self.filled(purpose.of(values.len()), values)
+    }
+
+    /// A new buffer that starts with `values`.
+    fn filled<T: Pod>(&self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.sized(size)?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// Allocates pinned host memory for streamed data, after checking that the host has that much free.
+    fn pinned(&self, bytes: u64) -> Result<Pinned> {
+        check_host_room(bytes).and_then(|()| Pinned::new(&self.stream, bytes as usize))
+    }
+
+    /// Makes `buffer` at least `len` long, and keeps its contents.
+    fn grow<T: Pod>(&self, buffer: &mut Buffer<T>, purpose: Purpose, len: usize) -> Result<()> {
+        if len > buffer.len() {
+            let larger = self.zeroed(purpose, len.max(2 * buffer.len()))?;
+            larger.copy_from(buffer)?;
+            *buffer = larger;
+        }
+        Ok(())
+    }
+}
+
+/// Pinned memory cannot be swapped out, so asking for more than is free could bring the machine down.
+fn check_host_room(pinned_bytes: u64) -> Result<()> {
+    match host_memory() {
+        Ok(host) if host.free < pinned_bytes => Err(Error::device(format!(
+            "the run does not fit: streaming needs {} of pinned host memory, and the host has {} free",
+            units::bytes(pinned_bytes),
+            units::bytes(host.free)
+        ))),
+        _ => Ok(()),
+    }
+}

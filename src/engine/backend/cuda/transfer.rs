@@ -1,0 +1,165 @@
+//! Large transfers between host and device. Uploads are double-buffered: threads fill one pinned buffer while the
+//! other is being copied.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::Gpu;
+use super::driver::{Buffer, Pinned, Ptr};
+use crate::data::Values;
+use crate::engine::memory::{Purpose, Size};
+use crate::support::error::{Error, Result};
+use crate::support::slices::carve;
+use crate::support::units;
+
+const PINNED_BYTES: usize = 8 << 20;
+const THREAD_BYTES: usize = 256 << 10;
+
+/// How a column's raw values are stored.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum ValueType {
+    F32,
+    F64,
+    I64,
+    Text,
+}
+
+/// A column of raw values within an upload.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct UploadedColumn {
+    /// The offset of the values in the upload, in bytes.
+    values: u64,
+    /// When binning, the offset of the cuts or of the levels' bins. When summarising a category, the index of its first
+    /// level among the level counts.
+    pub table: u64,
+    pub table_len: u32,
+    /// A `ValueType`.
+    value_type: u32,
+}
+
+/// Arrays to be uploaded as one block, each aligned to 32 bytes.
+#[derive(Default)]
+pub struct PackedArrays<'a> {
+    parts: Vec<&'a [u8]>,
+    len: usize,
+}
+
+impl<'a> PackedArrays<'a> {
+    /// Appends an array, and returns its offset within the block as a [`Ptr::relative`] pointer.
+    pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
+        let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
+        self.len = (offset + bytes.len()).next_multiple_of(32);
+        self.parts.extend([bytes, &[0; 32][..self.len - offset - bytes.len()]]);
+        Ptr::relative(offset)
+    }
+
+    pub fn add_column(&mut self, values: &'a Values, rows: Range<usize>) -> UploadedColumn {
+        let (value_type, values) = match values {
+            Values::F32(values) => (ValueType::F32, self.add(&values[rows]).offset_bytes()),
+            Values::F64(values) => (ValueType::F64, self.add(&values[rows]).offset_bytes()),
+            Values::I64(values) => (ValueType::I64, self.add(&values[rows]).offset_bytes()),
+            Values::Text { codes, .. } => (ValueType::Text, self.add(&codes[rows]).offset_bytes()),
+        };
+        UploadedColumn { values, table: 0, table_len: 0, value_type: value_type as u32 }
+    }
+}
+
+/// Two pinned staging buffers, and the device buffer that receives [`PackedArrays`].
+pub struct Transfers {
+    gpu: Gpu,
+    pinned: [Pinned; 2],
+    device_buffer: Option<Buffer<u8>>,
+}
+
+impl Transfers {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let pinned = [Pinned::new(&gpu.stream, PINNED_BYTES)?, Pinned::new(&gpu.stream, PINNED_BYTES)?];
+        Ok(Self { gpu: gpu.clone(), pinned, device_buffer: None })
+    }
+
+    /// The bytes available for an upload: the free budget plus the current device buffer.
+    pub fn room(&self) -> u64 {
+        self.gpu.ledger.free_bytes() + self.device_buffer.as_ref().map_or(0, |device_buffer| device_buffer.len() as u64)
+    }
+
+    /// Allocates the device buffer, for uploads of up to this size.
+    pub fn expect(&mut self, size: Size<u8>) -> Result<()> {
+        self.device_buffer = Some(self.take_device_buffer(size)?);
+        Ok(())
+    }
+
+    /// Takes the device buffer, or allocates a new one if it is too small. The old buffer is freed first.
+    fn take_device_buffer(&mut self, size: Size<u8>) -> Result<Buffer<u8>> {
+        self.device_buffer
+            .take()
+            .filter(|device_buffer| device_buffer.len() >= size.len)
+            .map_or_else(|| self.gpu.sized(size), Ok)
+    }
+
+    /// Frees the device buffer.
+    pub fn clear(&mut self) {
+        self.device_buffer = None;
+    }
+
+    /// Uploads the arrays, and returns the block's device address. The block is valid until the next call.
+    pub fn send(&mut self, packed: &PackedArrays) -> Result<Ptr<u8>> {
+        let device_buffer = self.take_device_buffer(Purpose::Staging.of(packed.len))?;
+        self.write(&device_buffer, &packed.parts)?;
+        Ok(self.device_buffer.insert(device_buffer).at(0))
+    }
+
+    pub fn upload<T: Pod + Send + Sync>(&mut self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
+        self.fill(purpose.of(values.len()), values)
+    }
+
+    /// A new buffer that starts with `values`.
+    pub fn fill<T: Pod + Send + Sync>(&mut self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.gpu.sized(size)?;
+        self.write(&buffer, &[values])?;
+        Ok(buffer)
+    }
+
+    /// Writes the parts one after another, from the start of `buffer`.
+    pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, parts: &[&[T]]) -> Result<()> {
+        self.write_at(buffer, 0, parts)
+    }
+
+    pub fn write_at<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, parts: &[&[T]]) -> Result<()> {
+        let mut pieces = parts.iter().flat_map(|part| part.chunks(THREAD_BYTES / size_of::<T>())).peekable();
+        let mut sent = first;
+        while pieces.peek().is_some() {
+            let (mut load, mut filled) = (Vec::new(), 0);
+            while let Some(piece) = pieces.next_if(|piece| (filled + piece.len()) * size_of::<T>() <= PINNED_BYTES) {
+                filled += piece.len();
+                load.push(piece);
+            }
+            self.pinned.swap(0, 1);
+            let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..filled * size_of::<T>()]);
+            let targets = carve(values, load.iter().map(|piece| piece.len()));
+            targets.into_par_iter().zip(load).for_each(|(target, piece)| target.copy_from_slice(piece));
+            buffer.write(sent, values)?;
+            self.pinned[0].mark()?;
+            sent += filled;
+        }
+        Ok(())
+    }
+
+    /// Copies a buffer to a new vector. Many threads copy out of the pinned buffer, because the page faults on
+    /// first touching the vector are the slow part.
+    pub fn download(&mut self, buffer: &Buffer<f32>) -> Result<Vec<f32>> {
+        let mut values = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| {
+            Error::device(format!("the host has no room for {} of factors", units::bytes(4 * buffer.len() as u64)))
+        })?;
+        for (first, part) in (0..).step_by(PINNED_BYTES / 4).zip(values.chunks_mut(PINNED_BYTES / 4)) {
+            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..4 * part.len()]);
+            buffer.read_into(first, pinned)?;
+            let pieces = part.par_chunks_mut(THREAD_BYTES / 4).zip(pinned.par_chunks(THREAD_BYTES / 4));
+            pieces.for_each(|(target, piece)| target.copy_from_slice(piece));
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,216 @@
+//! The structs that boosting's kernels take as arguments, or keep in device memory. A pointer is null for an array
+//! that the run does not have.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{ConstPtr, Ptr};
+use crate::engine::backend::cuda::DeviceClock;
+use crate::engine::trees::binning::{Feature, Group, Page};
+use crate::engine::trees::fixed_point::GradientScale;
+pub use crate::engine::trees::growth::MAX_TASKS;
+use crate::engine::trees::node::{Node, Sum, Task};
+use crate::engine::trees::spec::Rules;
+
+/// The state of a run that all pages of rows share.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TreeContext {
+    pub features: ConstPtr<Feature>,
+    pub groups: ConstPtr<Group>,
+    /// The positions of the features that are categories.
+    pub categories: ConstPtr<u32>,
+    pub round: ConstPtr<RoundSeeds>,
+    /// [tree][feature]: 1 if column sampling lets the tree use the feature.
+    pub mask: ConstPtr<u8>,
+    /// One for each tree of the round.
+    pub gradient_scales: Ptr<GradientScale>,
+    pub nodes: Ptr<Node>,
+    /// [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
+    pub sets: Ptr<u32>,
+    /// [task][side][feature]
+    pub candidates: Ptr<SplitCandidate>,
+    pub schedule: Ptr<Schedule>,
+    pub clock: Ptr<DeviceClock>,
+    pub class_weights: ConstPtr<f32>,
+    pub rules: Rules,
+    pub constraints: ConstraintsView,
+    /// A row is in the round's sample if its random draw is under this.
+    pub sample_below: u64,
+    pub feature_count: u32,
+    /// The bins of all the features together.
+    pub bins: u32,
+    /// The 64-bit words in one histogram.
+    pub slot_len: u32,
+    pub set_words: u32,
+    /// The trees in a round.
+    pub trees: u32,
+    /// The trees that grow at the same time. Each has its own buffers of row ids.
+    pub lanes: u32,
+    /// An `Objective`.
+    pub objective: u32,
+    pub weights_are_counts: u32,
+    /// The objective's quantile, Huber delta or Tweedie power.
+    pub parameter: f32,
+    pub has_log_link: u32,
+}
+
+/// Monotone and interaction constraints, and column sampling by node.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ConstraintsView {
+    /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
+    pub slopes: ConstPtr<i8>,
+    /// [feature][`group_words`]: a bit for each interaction group that the feature is in.
+    pub groups: ConstPtr<u64>,
+    /// The limit on a leaf's value before the learning rate.
+    pub longest_step: f64,
+    /// A node samples a feature if its random draw is at most this.
+    pub highest_draw: u64,
+    pub group_words: u32,
+    /// Whether leaf values have bounds, from monotone constraints or `longest_step`.
+    pub is_bounded: u32,
+}
+
+/// The labels of a page, or of all the training or validation rows.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct LabelsView {
+    pub values: ConstPtr<f32>,
+    /// Null when every row counts 1.
+    pub weights: ConstPtr<f32>,
+    /// Multiplies the weights wherever they are summed for a metric or a quantile, to keep the sums in range.
+    pub weight_scale: f32,
+    pub padding: u32,
+}
+
+/// One page of rows.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct PageView {
+    /// The dense features' bins: group after group, and within a group row after row.
+    pub bins: Ptr<u8>,
+    /// The sparse features' histogram positions, in CSR form.
+    pub starts: ConstPtr<u64>,
+    pub entries: ConstPtr<u32>,
+    /// A column-major copy of `bins`, for partitioning.
+    pub columns: Ptr<u8>,
+    pub labels: LabelsView,
+    /// [tree][row]
+    pub margins: Ptr<f32>,
+    /// [tree][row]: the gradient and the hessian, in fixed point.
+    pub gradients: Ptr<[i32; 2]>,
+    /// By row. Softmax has the largest margin and the sum of exponentials here, and LambdaRank its gradient and hessian.
+    pub norms: Ptr<[f32; 2]>,
+    /// [depth % 2][lane][position]: row ids, with each node's rows together.
+    pub order: Ptr<u32>,
+    /// The ids of the rows that the round has sampled, and their number.
+    pub sample: Ptr<u32>,
+    pub sample_size: Ptr<u32>,
+    /// For each node, where its rows begin and end in `order`.
+    pub ranges: Ptr<[u32; 2]>,
+    /// The position of the page's first row among all rows.
+    pub first: u32,
+    pub rows: u32,
+    /// The rows that each group of `bins` has room for.
+    pub padded_rows: u32,
+    pub padding: u32,
+}
+
+impl PageView {
+    pub fn of_bins(page: &Page, bins: Ptr<u8>) -> Self {
+        let [first, rows, padded_rows] = [page.first, page.rows, page.padded_rows()].map(|count| count as u32);
+        Self { bins, first, rows, padded_rows, ..Self::default() }
+    }
+}
+
+/// The fixed-size part of a `RoundInput`, with each random stream as its key.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RoundSeeds {
+    pub row_sample: u64,
+    pub rounding: u64,
+    pub node_sample: u64,
+    pub probe_mask: u32,
+    pub probe_phase: u32,
+    pub first_place: u64,
+}
+
+/// A `Task` with its histogram slots as addresses.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeviceTask {
+    slots: [Ptr<i64>; 2],
+    parent: u32,
+    children: u32,
+    tree: u32,
+    depth: u32,
+    flags: u32,
+    padding: u32,
+}
+
+impl DeviceTask {
+    pub fn new(task: &Task, slot_addresses: &[Ptr<i64>]) -> Self {
+        let Task { parent, children, class, depth, slots, flags } = *task;
+        let slots = slots.map(|slot| slot_addresses[slot as usize]);
+        Self { slots, parent, children, tree: class, depth, flags, padding: 0 }
+    }
+}
+
+/// One feature's best split of one node.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct SplitCandidate {
+    gain: f64,
+    left: Sum,
+    /// A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
+    /// against the rest it is that level's bin.
+    last_key: u64,
+    rule: u32,
+    from_highest: u32,
+}
+
+/// A parent's rows, ready to be partitioned.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct PartitionJob {
+    from: ConstPtr<u32>,
+    to: Ptr<u32>,
+    /// The split feature's bin for a row is at `bins + (row << row_shift)`.
+    bins: ConstPtr<u8>,
+    row_shift: u32,
+    rule: u32,
+    parent: u32,
+    children: u32,
+    begin: u32,
+    end: u32,
+}
+
+/// One node's rows, ready to be added to its histogram.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct HistogramJob {
+    /// If it is null, the rows are 0, 1, 2 and so on.
+    ids: ConstPtr<u32>,
+    slot: Ptr<i64>,
+    rows: u32,
+    tree: u32,
+}
+
+/// One step's work in one page. A single block writes it, and the kernel that follows shares it out.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Schedule {
+    partitions: [PartitionJob; MAX_TASKS],
+    histograms: [HistogramJob; 2 * MAX_TASKS],
+    /// The running total of the jobs' costs, by which a block finds its share.
+    starts: [u32; 2 * MAX_TASKS + 1],
+    histogram_count: u32,
+}
+
+/// A step's tasks, on the device.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub tasks: ConstPtr<DeviceTask>,
+    pub count: u32,
+    pub is_roots: bool,
+}

@@ -1,0 +1,119 @@
+//! The second pass over the data: uploads raw batches, and bins them into pages on the device. If the bins do not
+//! fit there, the pages are in pinned host memory, which the kernel writes to directly (zero-copy).
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::arguments::PageView;
+use super::driver::Buffer;
+use super::staging::Upload;
+use super::table::{Array, CudaRows, PageBins};
+use super::transfer::{PackedArrays, Transfers};
+use super::{Gpu, sizes};
+use crate::engine::trees::binning::{Feature, Group, Layout, Load, Measures, Page, SparseBins, value_bytes};
+use crate::engine::trees::device::{BinnedRows, Binner, Input};
+use crate::engine::trees::sizes::{Sizes, SparseSizes, dense_bins};
+use crate::support::error::Result;
+
+pub struct CudaBinner {
+    gpu: Gpu,
+    layout: Layout,
+    measures: Measures,
+    groups: Buffer<Group>,
+    pages: Vec<(Page, Array<u8>)>,
+    transfers: Transfers,
+}
+
+impl CudaBinner {
+    pub fn new(gpu: Gpu, layout: &Layout, pages: &[Page]) -> Result<Self> {
+        let measures = Measures::of(layout);
+        let is_on_host = sizes::CudaSizes.bins(&measures, pages).bytes() > gpu.ledger.free_bytes();
+        let page = |&page: &Page| Ok((page, Array::new(&gpu, dense_bins(&measures, &page), is_on_host)?));
+        Ok(Self {
+            pages: pages.iter().map(page).collect::<Result<_>>()?,
+            groups: gpu.filled(sizes::groups(&measures), &layout.groups)?,
+            layout: layout.clone(),
+            measures,
+            transfers: Transfers::new(&gpu)?,
+            gpu,
+        })
+    }
+
+    /// Moves the bins to the host if the budget does not have `bytes` free while they are on the device.
+    fn make_room(&mut self, bytes: u64) -> Result<()> {
+        let is_short = bytes > self.transfers.room();
+        for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| is_short && !bins.is_on_host()) {
+            *bins = bins.relocated(&self.gpu)?;
+        }
+        Ok(())
+    }
+
+    fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, places: &[u32]) -> Result<()> {
+        let places = &places[piece.clone()];
+        let mut packed = PackedArrays::default();
+        let mut columns = Vec::new();
+        for (position, Input { values, lookup }) in self.layout.groups.iter().flat_map(Group::feature_range).zip(inputs)
+        {
+            // The kernel indexes columns by feature position. Sparse features come before the bundles, and get
+            // empty entries.
+            columns.resize(position, bytemuck::Zeroable::zeroed());
+            let mut column = packed.add_column(values, piece.clone());
+            (column.table, column.table_len) = (packed.add(lookup).offset_bytes(), lookup.len() as u32);
+            columns.push(column);
+        }
+        let (columns_at, places_at) = (packed.add(&columns), packed.add(places));
+        let upload = self.transfers.send(&packed)?;
+        let (columns_at, places_at) = (columns_at.within(upload), places_at.within(upload));
+        let kernel = &self.gpu.kernels.bin_rows;
+        let grid = (self.groups.len(), kernel.blocks_for(places.len(), self.groups.len()));
+        for (page, bins) in &self.pages {
+            let page = PageView::of_bins(page, bins.address());
+            kernel.launch(grid, (upload, columns_at, places_at, places.len() as u32, self.groups.at(0), page))?;
+        }
+        Ok(())
+    }
+}
+
+impl Binner for CudaBinner {
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
+        let load = Load::of(places.len(), inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())));
+        self.make_room(Upload::to_bin(load, &self.measures, 0).footprint().bytes())?;
+        let mut pieces =
+            Upload::to_bin(load, &self.measures, self.transfers.room()).pieces(&self.gpu, &mut self.transfers)?;
+        pieces.try_for_each(|piece| self.add_piece(inputs, piece, places))
+    }
+
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.pages[page].1.write(&mut self.transfers, offset, bytes)
+    }
+
+    fn finish(mut self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+        self.transfers.clear();
+        let sizes = self.pages.iter().zip(&sparse);
+        let sizes =
+            Vec::from_iter(sizes.map(|((page, _), own)| SparseSizes::new(&self.measures, page, own.entries.len())));
+        self.make_room(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
+        let Self { gpu, layout, groups, pages, mut transfers, .. } = *self;
+        let join = |((page, dense), (sparse, sizes)): ((_, Array<u8>), (SparseBins, SparseSizes))| {
+            let mut starts = Array::new(&gpu, sizes.starts, dense.is_on_host())?;
+            let mut entries = Array::new(&gpu, sizes.entries, dense.is_on_host())?;
+            starts.write(&mut transfers, 0, &sparse.starts)?;
+            entries.write(&mut transfers, 0, &sparse.entries)?;
+            Ok((page, Rc::new(PageBins { dense, starts, entries })))
+        };
+        let pages = pages.into_iter().zip(sparse.into_iter().zip(sizes)).map(join).collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(CudaRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
+    }
+}
+
+/// Writes the column-major copy of a page's dense bins.
+pub fn copy_to_columns(
+    gpu: &Gpu,
+    layout: &Layout,
+    features: &Buffer<Feature>,
+    groups: &Buffer<Group>,
+    page: &PageView,
+) -> Result<()> {
+    let (kernel, count) = (&gpu.kernels.copy_to_columns, layout.dense_groups());
+    kernel.launch((count, kernel.blocks_for(page.rows as usize, count)), (features.at(0), groups.at(0), *page))
+}

@@ -1,0 +1,151 @@
+//! Accumulates each metric on the device, and decodes the results on the host.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{Buffer, Ptr};
+use super::kernels::TILE;
+use super::sort::Sorter;
+use super::state::State;
+use super::{Gpu, sizes};
+use crate::config::Metric;
+use crate::engine::backend::cuda::CLOCK_WORDS;
+use crate::engine::memory::Purpose;
+use crate::engine::metrics::{BUCKETS, ExactSum, Tally};
+use crate::engine::trees::labels::Labels;
+use crate::engine::trees::spec::Spec;
+use crate::support::error::Result;
+
+/// One metric's total.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeviceTally {
+    /// For an exact sum, each bucket's low and high 32-bit halves, which are added up separately. For a count of pairs,
+    /// the count, and then the two ends of the array that the keys are partitioned in.
+    words: [u64; 2 * BUCKETS],
+}
+
+pub const TALLY_WORDS: usize = size_of::<DeviceTally>() / size_of::<u64>();
+/// The rows whose loads a thread has in flight at once.
+pub const ROWS_PER_THREAD: usize = 4;
+
+/// Computes unweighted AUC by counting correctly ordered pairs. Only the rarer class is sorted, and each row of the
+/// other class is looked up in it.
+pub struct Pairs {
+    /// The position of AUC in the list of metrics.
+    position: usize,
+    keys: Buffer<u32>,
+    sorter: Sorter<u32>,
+    /// The numbers of negatives and positives, among the validation rows and then among the training rows.
+    labels: [[usize; 2]; 2],
+}
+
+impl Pairs {
+    pub fn new(gpu: &Gpu, spec: &Spec, all: &Labels) -> Result<Option<Self>> {
+        let position = spec.metrics.iter().position(|&metric| all.train.counts_pairs(metric));
+        let Some((position, (keys, sorted))) = position.zip(sizes::pairs(&spec.problem_size)) else { return Ok(None) };
+        let labels = [&all.valid.labels, &all.train.labels].map(|labels| {
+            let positives = labels.iter().filter(|&&label| label > 0.0).count();
+            [labels.len() - positives, positives]
+        });
+        Ok(Some(Self {
+            position,
+            keys: gpu.sized(keys)?,
+            sorter: Sorter::new(gpu, Purpose::Metrics, 1, sorted)?,
+            labels,
+        }))
+    }
+
+    fn count_pairs(&self, state: &State, is_train: bool, tally: Ptr<DeviceTally>) -> Result<()> {
+        let kernels = &state.gpu.kernels;
+        let [negatives, positives] = self.labels[usize::from(is_train)];
+        let (rarer_label, rarer, rows) =
+            (u32::from(positives < negatives), negatives.min(positives), negatives + positives);
+        let keys = self.keys.at(0);
+        for page in state.pages(is_train) {
+            kernels
+                .divide_by_label
+                .launch(((page.rows as usize).div_ceil(TILE), 1), (page, rarer_label, keys, tally))?;
+        }
+        self.sorter.sort(&state.gpu, keys, 1, rarer)?;
+        let blocks = kernels.count_pairs.blocks_for(rows - rarer, 1);
+        kernels.count_pairs.launch((blocks, 1), (keys, rarer as u32, rows as u32, tally))
+    }
+
+    fn tally(&self, is_train: bool, points: u64) -> Tally {
+        let [negatives, positives] = self.labels[usize::from(is_train)].map(|count| count as u64);
+        // The kernel gave points for pairs in which the commoner class ranks higher, out of 2 per pair. If that
+        // class is the negatives, take the complement.
+        let points = if positives < negatives { (2 * positives * negatives).saturating_sub(points) } else { points };
+        Tally::Pairs { points, positives, negatives }
+    }
+}
+
+/// What each row adds to a metric's sum.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum MetricTerm {
+    Squared,
+    Absolute,
+    Logloss,
+    Accuracy,
+    Pinball,
+    Deviance,
+    /// The metric depends on the order of the rows, so other kernels tally it.
+    Ordered,
+}
+
+fn term(metric: Metric) -> MetricTerm {
+    match metric {
+        Metric::Rmse | Metric::R2 => MetricTerm::Squared,
+        Metric::Mae => MetricTerm::Absolute,
+        Metric::Logloss => MetricTerm::Logloss,
+        Metric::Accuracy => MetricTerm::Accuracy,
+        Metric::Pinball => MetricTerm::Pinball,
+        Metric::Deviance => MetricTerm::Deviance,
+        Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => MetricTerm::Ordered,
+    }
+}
+
+fn first_word(state: &State, is_train: bool) -> usize {
+    CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
+}
+
+pub fn tally(state: &State) -> Result<()> {
+    let (kernels, context, metrics) = (&state.gpu.kernels, state.context(), &state.spec.metrics);
+    // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. An objective with any metric to
+    // sum has at most four metrics, so the codes fit.
+    let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
+    let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
+    let sum_terms = if state.is_plain() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
+    let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
+    for is_train in [true, false].into_iter().filter(|&is_train| state.part(is_train).rows() > 0) {
+        let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS).cast();
+        let rows = state.part(is_train).rows() as u32;
+        kernels.open_tallies.launch((metrics.len(), 1), (context, pairs_at as u32, tally(0), rows))?;
+        for page in state.pages(is_train).filter(|_| sums > 0) {
+            let blocks = sum_terms.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), sums);
+            sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally(0)))?;
+        }
+        if let Some(pairs) = &state.pairs {
+            pairs.count_pairs(state, is_train, tally(pairs_at))?;
+        }
+        if let Some(order) = &state.order {
+            let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].orders_rows());
+            order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
+        }
+    }
+    Ok(())
+}
+
+/// Decodes the training or the validation tallies from a host copy of `State::status`.
+pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<Tally> {
+    let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.pairs {
+        Some(pairs) if position == pairs.position => pairs.tally(is_train, words[0]),
+        _ => {
+            let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
+            Tally::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor }
+        }
+    };
+    let words = status[first_word(state, is_train)..].chunks(TALLY_WORDS);
+    state.part(is_train).divisors.iter().zip(words).enumerate().map(tally).collect()
+}

@@ -1,0 +1,44 @@
+//! The CUDA implementation of gradient boosting's device operations.
+
+pub(super) mod arguments;
+mod binning;
+mod exchange;
+pub(super) mod gradients;
+mod histogram;
+pub(super) mod metrics;
+mod partition;
+pub(super) mod ranking;
+pub(super) mod refit;
+pub(super) mod report;
+mod rows;
+pub mod sizes;
+mod split;
+mod staging;
+mod state;
+mod streamer;
+pub(super) mod summary;
+mod table;
+mod trainer;
+mod truth;
+mod update;
+
+use super::{Cuda, Gpu, driver, kernels, sort, transfer};
+use crate::engine::memory::Ledger;
+use crate::engine::trees::binning::{Layout, Page};
+use crate::engine::trees::device::{Binner, Device, Summariser, SummaryShape};
+use crate::engine::trees::sizes::Sizes;
+use crate::support::error::Result;
+
+impl Device for Cuda {
+    fn sizes(&self) -> &'static dyn Sizes {
+        &sizes::CudaSizes
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>> {
+        Ok(Box::new(summary::CudaSummariser::new(self.for_run(ledger), shape)?))
+    }
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>> {
+        Ok(Box::new(binning::CudaBinner::new(self.for_run(ledger), layout, pages)?))
+    }
+}

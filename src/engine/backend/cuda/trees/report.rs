@@ -1,0 +1,74 @@
+//! Asynchronous copies of a round's results to the host. Each report has a pinned buffer, which is reused once the
+//! report has been read.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::driver::{ConstPtr, Pinned, Ptr};
+use super::metrics;
+use super::state::State;
+use crate::engine::rounds::Clock;
+use crate::engine::trees::device::Report;
+use crate::engine::trees::node::Node;
+use crate::support::error::{Error, Result};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WordCopy {
+    from: ConstPtr<u32>,
+    to: Ptr<u32>,
+    words: u64,
+}
+
+#[derive(Default)]
+pub struct Reports {
+    /// Each pending report's buffer, with the sizes in bytes of its status, nodes and category sets.
+    in_flight: VecDeque<(Pinned, [usize; 3])>,
+    spare: Vec<Pinned>,
+}
+
+impl Reports {
+    pub fn request(&mut self, state: &State, nodes: Range<usize>, with_sets: bool) -> Result<()> {
+        let set_words = if with_sets { state.set_words } else { 0 };
+        let sizes = [8 * state.status.len(), size_of::<Node>() * nodes.len(), 4 * set_words * nodes.len()];
+        let bytes = sizes.iter().sum();
+        let pinned = match self.spare.pop().filter(|pinned| pinned.len() >= bytes) {
+            Some(pinned) => pinned,
+            None => Pinned::new(&state.gpu.stream, bytes.next_power_of_two().max(256 << 10))?,
+        };
+        let copy = |part: usize, from| WordCopy {
+            from,
+            to: pinned.at(sizes[..part].iter().sum()).cast(),
+            words: sizes[part] as u64 / 4,
+        };
+        let kernel = &state.gpu.kernels.copy_report;
+        kernel.launch(
+            (kernel.blocks_for(bytes / 4, 1), 1),
+            (
+                copy(0, state.status.at(0).cast()),
+                copy(1, state.nodes.at(nodes.start).cast()),
+                copy(2, state.sets.at(nodes.start * set_words)),
+            ),
+        )?;
+        pinned.mark()?;
+        self.in_flight.push_back((pinned, sizes));
+        Ok(())
+    }
+
+    pub fn take(&mut self, state: &State) -> Result<Report> {
+        let (mut pinned, sizes) = self.in_flight.pop_front().ok_or_else(|| Error::other("no report was requested"))?;
+        let (status, rest) = pinned.wait()?.split_at(sizes[0]);
+        let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
+        let report = Report {
+            nodes: bytemuck::pod_collect_to_vec(&rest[..sizes[1]]),
+            sets: bytemuck::pod_collect_to_vec(&rest[sizes[1]..][..sizes[2]]),
+            train: metrics::read(state, &status, true),
+            valid: metrics::read(state, &status, false),
+            clock: Clock(std::array::from_fn(|phase| status[phase])),
+        };
+        self.spare.push(pinned);
+        Ok(report)
+    }
+}

@@ -1,0 +1,74 @@
+//! A run's per-row buffers for one page of the table. A run that streams works on the page in slices, and each
+//! slice has its own part of every buffer.
+
+use super::Gpu;
+use super::arguments::PageView;
+use super::driver::Buffer;
+use super::sizes::sample;
+use crate::engine::trees::binning::Page;
+use crate::engine::trees::labels::Labels;
+use crate::engine::trees::sizes::PageSizes;
+use crate::engine::trees::spec::Spec;
+use crate::support::error::Result;
+
+pub struct Rows {
+    pub whole: Page,
+    /// The offset and length of each slice's gradients.
+    slices: Vec<(usize, usize)>,
+    pub margins: Buffer<f32>,
+    // The remaining buffers are empty for validation pages.
+    columns: Buffer<u8>,
+    gradients: Buffer<[i32; 2]>,
+    norms: Buffer<[f32; 2]>,
+    order: Buffer<u32>,
+    sample: Buffer<u32>,
+    ranges: Buffer<[u32; 2]>,
+}
+
+impl Rows {
+    pub fn new(gpu: &Gpu, spec: &Spec, whole: Page) -> Result<Self> {
+        let sizes = PageSizes::new(&spec.problem_size, &spec.room, &whole);
+        Ok(Self {
+            whole,
+            slices: Vec::new(),
+            margins: gpu.sized(sizes.margins)?,
+            columns: gpu.sized(sizes.columns)?,
+            gradients: gpu.sized(sizes.gradients)?,
+            norms: gpu.sized(sizes.norms)?,
+            order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
+            sample: gpu.sized(sample(&spec.problem_size, &whole))?,
+            ranges: gpu.sized(sizes.ranges)?,
+        })
+    }
+
+    /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
+    pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
+        let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
+        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.problem_size, &spec.room, rows));
+        for (class, start) in spec.start.iter().enumerate() {
+            let first = before.margins.len + class * page.rows;
+            self.margins.fill(first..first + page.rows, start.to_bits())?;
+        }
+        if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
+            self.margins.write(before.margins.len, &first)?;
+        }
+        let ranges = if page.is_train { self.slices.len() * spec.room.nodes } else { 0 };
+        self.slices.push((before.gradients.len, own.gradients.len));
+        Ok(PageView {
+            columns: self.columns.at(0),
+            margins: self.margins.at(before.margins.len),
+            gradients: self.gradients.at(before.gradients.len),
+            norms: self.norms.at(before.norms.len),
+            order: self.order.at(before.order.len + before.scratch.len),
+            sample: self.sample.at(sample(&spec.problem_size, &earlier).len),
+            ranges: self.ranges.at(ranges),
+            ..bins
+        })
+    }
+
+    /// Zeroes one 32-bit word per row of the gradient buffer, to hold leaf tags. A grown tree no longer needs
+    /// gradients.
+    pub fn clear_tags(&self) -> Result<()> {
+        self.slices.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
+    }
+}

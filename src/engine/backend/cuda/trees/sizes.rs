@@ -1,0 +1,156 @@
+//! The sizes of a GPU's buffers for boosting, beyond those that every device has.
+
+use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
+use super::metrics::TALLY_WORDS;
+use super::ranking::RUNS;
+use super::refit;
+use super::sort::Sorter;
+use super::staging::{self, Upload};
+use crate::config::Metric;
+use crate::engine::backend::cuda::CLOCK_WORDS;
+use crate::engine::memory::{Footprint, Purpose, Size, Streams, sizes};
+use crate::engine::trees::binning::{Feature, Group, Load, Measures, Page};
+use crate::engine::trees::device::DeviceTuning;
+use crate::engine::trees::fixed_point::GradientScale;
+use crate::engine::trees::problem_size::ProblemSize;
+use crate::engine::trees::room::MemoryPlan;
+use crate::engine::trees::sizes::{self as shared, Sizes};
+
+const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
+
+pub struct CudaSizes;
+
+impl Sizes for CudaSizes {
+    fn tuning(&self) -> DeviceTuning {
+        // Each step of leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
+        // speculative splits.
+        DeviceTuning { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
+    }
+
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {
+        staging::summarised_at_once(sample_rows, max_distinct, room)
+    }
+
+    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint {
+        staging::first_pass(numbers, sample_rows, max_distinct, load, room)
+    }
+
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+        groups(layout).footprint() + pages.iter().map(|page| shared::dense_bins(layout, page).footprint()).sum()
+    }
+
+    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint {
+        Upload::to_bin(load, layout, room).footprint()
+    }
+
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+        let samples = problem_size.pages.iter().map(|page| sample(problem_size, page).footprint());
+        let pairs = pairs(problem_size)
+            .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
+        let order = OrderSizes::new(problem_size)
+            .map(|own| own.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, own.keys.len));
+        // A round that is recorded as a graph keeps a task for every node that might be split.
+        let recorded =
+            if room.plans_ahead { problem_size.shape.classes * problem_size.shape.widest() * TASK_WORDS } else { 0 };
+        let own = [StateSizes::new(problem_size, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
+        shared::shared(problem_size, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
+    }
+}
+
+pub fn groups(layout: &Measures) -> Size<Group> {
+    Purpose::Bins.of(layout.groups)
+}
+
+/// The ids of a page's rows that a round samples.
+pub fn sample(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
+    Purpose::Rows.of(if page.is_train && problem_size.samples_rows { page.rows } else { 0 })
+}
+
+/// For unweighted AUC: the size of the key buffer, and the most keys that are sorted.
+pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
+    let [train, valid] = problem_size.rows.parts;
+    let is_wanted = problem_size.metrics.iter().any(|&metric| counts_pairs(problem_size, metric));
+    is_wanted.then(|| (Purpose::Metrics.of(problem_size.rows.most()), train.rarer.max(valid.rarer)))
+}
+
+fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
+    metric == Metric::Auc && !problem_size.rows.is_weighted
+}
+
+/// The byte offsets of the gradient scales, the sample sizes and the feature mask within `State::round`.
+pub fn round_offsets(problem_size: &ProblemSize, room: &MemoryPlan) -> [usize; 3] {
+    let sizes = size_of::<RoundSeeds>() + problem_size.shape.classes * size_of::<GradientScale>();
+    [size_of::<RoundSeeds>(), sizes, sizes + 4 * problem_size.pages.len() * room.stretches()]
+}
+
+sizes! {
+    pub struct StateSizes {
+        features: Feature,
+        categories: u32,
+        status: u64,
+        candidates: SplitCandidate,
+        schedule: Schedule,
+        round: u8,
+        refit: u32,
+        class_weights: f32,
+        slopes: i8,
+        feature_groups: u64,
+        /// A step's tasks, or the ids of the leaves that leaf-wise growth closes.
+        operands: u32,
+    }
+}
+
+impl StateSizes {
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+        let ProblemSize { layout, shape, .. } = problem_size;
+        let refitted = if problem_size.rows.objective.refits_leaves() { room.nodes + 1 } else { 0 };
+        let closed = shape.lanes * (shape.max_leaves as usize).min(2 * shape.widest());
+        Self {
+            features: Purpose::Bins.of(layout.features + layout.bundles),
+            categories: Purpose::Bins.of(layout.categories),
+            status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
+            candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
+            schedule: Purpose::Nodes.of(1),
+            round: Purpose::Nodes.of(round_offsets(problem_size, room)[2] + shape.classes * layout.features),
+            refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),
+            class_weights: Purpose::Scores.of(problem_size.class_weights),
+            slopes: Purpose::Nodes.of(problem_size.slopes),
+            feature_groups: Purpose::Nodes.of(problem_size.feature_groups),
+            operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed)),
+        }
+    }
+}
+
+sizes! {
+    /// The buffers for sorting rows by margin. The keys also need a `Sorter`.
+    pub struct OrderSizes {
+        keys: u64,
+        margins: f32,
+        ranked: [f32; 2],
+        ideals: f32,
+        pulls: u64,
+        lambdas: [f32; 2],
+        through: [u64; 2],
+        run_totals: [u64; 2],
+    }
+}
+
+impl OrderSizes {
+    pub fn new(problem_size: &ProblemSize) -> Option<Self> {
+        let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
+        let (in_queries, trained, on_curves) =
+            if rows.is_ranked() { (rows.most(), rows.trained(), 0) } else { (0, 0, rows.most()) };
+        problem_size.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(problem_size, metric)).then(
+            || Self {
+                keys: Purpose::Metrics.of(rows.most()),
+                margins: Purpose::Metrics.of(in_queries),
+                ranked: Purpose::Metrics.of(in_queries),
+                ideals: Purpose::Scores.of(queries),
+                pulls: Purpose::Gradients.of(queries),
+                lambdas: Purpose::Gradients.of(trained),
+                through: Purpose::Metrics.of(on_curves),
+                run_totals: Purpose::Metrics.of(on_curves.min(RUNS)),
+            },
+        )
+    }
+}

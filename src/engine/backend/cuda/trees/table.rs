@@ -1,0 +1,154 @@
+//! A binned table, which is on the GPU or, for a run that streams it, in pinned host memory.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytemuck::Pod;
+
+use super::Gpu;
+use super::arguments::PageView;
+use super::driver::{Buffer, Pinned, Ptr};
+use super::state::State;
+use super::trainer::CudaTrainer;
+use super::transfer::Transfers;
+use crate::engine::memory::{Purpose, Size};
+use crate::engine::trees::binning::{Group, Layout, Measures, Page, SparseBins};
+use crate::engine::trees::device::{BinLocation, BinnedRows, Trainer};
+use crate::engine::trees::labels::Labels;
+use crate::engine::trees::sizes::stored_bytes;
+use crate::engine::trees::spec::Spec;
+use crate::support::error::{Error, Result};
+
+/// An array in device memory or in pinned host memory. Kernels can use either, but host memory only at PCIe speed.
+pub enum Array<T> {
+    OnDevice(Buffer<T>),
+    OnHost(Pinned),
+}
+
+impl<T: Pod + Send + Sync> Array<T> {
+    pub fn new(gpu: &Gpu, size: Size<T>, is_on_host: bool) -> Result<Self> {
+        Ok(if is_on_host { Self::OnHost(gpu.pinned(size.bytes())?) } else { Self::OnDevice(gpu.sized(size)?) })
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::OnDevice(buffer) => buffer.len(),
+            Self::OnHost(pinned) => pinned.len() / size_of::<T>(),
+        }
+    }
+
+    pub fn address(&self) -> Ptr<T> {
+        match self {
+            Self::OnDevice(buffer) => buffer.at(0),
+            Self::OnHost(pinned) => pinned.at(0).cast(),
+        }
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        matches!(self, Self::OnHost(_))
+    }
+
+    pub fn pinned(&self) -> Result<&Pinned> {
+        match self {
+            Self::OnDevice(_) => Err(Error::other("the bins to stream are not on the host")),
+            Self::OnHost(pinned) => Ok(pinned),
+        }
+    }
+
+    pub fn write(&mut self, transfers: &mut Transfers, first: usize, values: &[T]) -> Result<()> {
+        match self {
+            Self::OnDevice(buffer) => transfers.write_at(buffer, first, &[values])?,
+            Self::OnHost(pinned) => {
+                bytemuck::cast_slice_mut(pinned.wait()?)[first..][..values.len()].copy_from_slice(values)
+            }
+        }
+        Ok(())
+    }
+
+    fn read_into(&self, first: usize, values: &mut [T]) -> Result<()> {
+        match self {
+            Self::OnDevice(buffer) => buffer.read_into(first, values)?,
+            Self::OnHost(pinned) => values.copy_from_slice(&pinned.read()?[first..][..values.len()]),
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(self.len());
+        self.read_into(0, &mut values).map(|()| values)
+    }
+
+    /// Copies a device array to the host, or a host array to the device.
+    pub fn relocated(&self, gpu: &Gpu) -> Result<Self> {
+        let size = Purpose::Bins.of::<T>(self.len());
+        Ok(match self {
+            Self::OnDevice(buffer) => {
+                let mut pinned = gpu.pinned(size.bytes())?;
+                buffer.read_into(0, bytemuck::cast_slice_mut(pinned.wait()?))?;
+                Self::OnHost(pinned)
+            }
+            Self::OnHost(pinned) => Self::OnDevice(gpu.filled(size, pinned.read()?)?),
+        })
+    }
+}
+
+pub struct PageBins {
+    pub dense: Array<u8>,
+    /// As in [`SparseBins`].
+    pub starts: Array<u64>,
+    pub entries: Array<u32>,
+}
+
+impl PageBins {
+    pub fn view(&self, page: &Page) -> PageView {
+        let (starts, entries) = (self.starts.address(), self.entries.address());
+        PageView { starts, entries, ..PageView::of_bins(page, self.dense.address()) }
+    }
+}
+
+pub type Table = Vec<(Page, Rc<PageBins>)>;
+
+pub struct CudaRows {
+    pub gpu: Gpu,
+    pub layout: Layout,
+    pub groups: Rc<Buffer<Group>>,
+    pub pages: RefCell<Table>,
+}
+
+impl BinnedRows for CudaRows {
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
+        let Self { gpu, layout, groups, pages } = self;
+        let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.borrow().clone(), labels)?;
+        Ok(Box::new(CudaTrainer::new(state)?))
+    }
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.pages.borrow()[page].1.dense.read_into(offset, bytes)
+    }
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
+        let bins = self.pages.borrow()[page].1.clone();
+        Ok(SparseBins { starts: bins.starts.read()?, entries: bins.entries.read()? })
+    }
+
+    fn bin_location(&self) -> Option<BinLocation> {
+        let pages = self.pages.borrow();
+        Some(BinLocation {
+            bytes: stored_bytes(
+                &Measures::of(&self.layout),
+                pages.iter().map(|(page, bins)| (page, bins.entries.len())),
+            ),
+            is_on_host: pages.iter().any(|(_, bins)| bins.dense.is_on_host()),
+        })
+    }
+
+    fn relocate(&self) -> Result<()> {
+        let relocate_page = |(page, bins): &(Page, Rc<PageBins>)| {
+            let (dense, starts) = (bins.dense.relocated(&self.gpu)?, bins.starts.relocated(&self.gpu)?);
+            Ok((*page, Rc::new(PageBins { dense, starts, entries: bins.entries.relocated(&self.gpu)? })))
+        };
+        let relocated = self.pages.borrow().iter().map(relocate_page).collect::<Result<_>>()?;
+        *self.pages.borrow_mut() = relocated;
+        Ok(())
+    }
+}

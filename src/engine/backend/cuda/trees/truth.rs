@@ -1,0 +1,59 @@
+//! The labels, weights and queries of the training or the validation rows, in device memory.
+
+use super::Gpu;
+use super::arguments::LabelsView;
+use super::driver::{Buffer, Ptr};
+use crate::engine::metrics::GroundTruth;
+use crate::engine::trees::labels::Labels;
+use crate::engine::trees::problem_size::ProblemSize;
+use crate::engine::trees::sizes::LabelSizes;
+use crate::support::error::Result;
+
+pub struct DeviceLabels {
+    /// The position of the first of these rows among all rows. Training rows come before validation rows.
+    pub first: usize,
+    labels: Buffer<f32>,
+    weights: Buffer<f32>,
+    weight_scale: f32,
+    pub query_of_row: Buffer<u32>,
+    pub query_starts: Buffer<u32>,
+    pub discounts: Buffer<f32>,
+    /// `bests` and `divisors` have one element for each metric.
+    pub bests: Vec<Buffer<f32>>,
+    pub divisors: Vec<f64>,
+}
+
+impl DeviceLabels {
+    pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all: &Labels, is_train: bool) -> Result<Self> {
+        let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all.part(is_train);
+        let part = &problem_size.rows.parts[usize::from(!is_train)];
+        let sizes = LabelSizes::new(problem_size, part);
+        let bests = normalizers.iter().map(|own| gpu.filled(LabelSizes::bests(own.metric, part), &own.bests));
+        Ok(Self {
+            first: if is_train { 0 } else { problem_size.rows.trained() },
+            labels: gpu.filled(sizes.labels, labels)?,
+            weights: gpu.filled(sizes.weights, weights)?,
+            weight_scale: *weight_scale,
+            query_of_row: gpu.filled(sizes.query_of_row, &queries.of_row)?,
+            query_starts: gpu.filled(sizes.query_starts, &queries.starts)?,
+            discounts: gpu.filled(sizes.discounts, &queries.discounts)?,
+            bests: bests.collect::<Result<_>>()?,
+            divisors: normalizers.iter().map(|own| own.divisor).collect(),
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub fn queries(&self) -> usize {
+        self.query_starts.len().saturating_sub(1)
+    }
+
+    /// A view of the labels of the rows from position `place` on.
+    pub fn view(&self, place: usize) -> LabelsView {
+        let row = place - self.first;
+        let weights = if self.weights.len() == 0 { Ptr::NULL } else { self.weights.at(row) };
+        LabelsView { values: self.labels.at(row), weights, weight_scale: self.weight_scale, padding: 0 }
+    }
+}

@@ -1,0 +1,43 @@
+//! Estimates the host memory that a worker needs. The estimate is not enforced by the memory ledger.
+
+use super::Extent;
+use crate::config::Config;
+use crate::data::most_slice_rows;
+use crate::engine::recommenders::stored_width;
+
+const PROGRAM_BYTES: u64 = 64 << 20;
+const CUDA_DRIVER_BYTES: u64 = 256 << 20;
+/// The batches in memory at once: one is processed while the next is decoded and then joined.
+const BATCHES_HELD: u64 = 3;
+/// Bytes per row: its target before and after splitting, its label, and its side of the split.
+const ROW_BYTES: u64 = 21;
+/// Bytes per nonzero of a sparse file: once as parsed, and once as binned.
+const ENTRY_BYTES: u64 = 20;
+/// Bytes per pair of a log, while the pairs are numbered, grouped and split, and then stored by user and by item.
+const PAIR_BYTES: u64 = 36;
+/// Bytes per pair of an extra copy: the whole log kept for the final fit, or the rescaled ratings.
+const COPIED_PAIR_BYTES: u64 = 8;
+const ID_BYTES: u64 = 48;
+
+pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
+    let (read, returned) = match data {
+        Extent::Table(table) => {
+            let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
+            let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
+            let batch_rows = table.batch_rows(config);
+            // A batch may lie across two slices of a row group.
+            let slices =
+                Some(most_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
+            let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * row_bytes;
+            (ROW_BYTES * rows + ENTRY_BYTES * entries + batches, 0)
+        }
+        Extent::Log(log) => {
+            let ids = (log.users.rows + log.items.rows) as u64;
+            let factors = 4 * ids * stored_width(log, config) as u64;
+            let copies = u64::from(config.has_final_fit()) + u64::from(config.has_ratings());
+            let pair_bytes = PAIR_BYTES + copies * COPIED_PAIR_BYTES;
+            (pair_bytes * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
+        }
+    };
+    PROGRAM_BYTES + read + if is_gpu { CUDA_DRIVER_BYTES + returned } else { held_bytes }
+}

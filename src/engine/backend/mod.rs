@@ -1,0 +1,24 @@
+//! The CPU and CUDA back ends, which implement the operations that the training algorithms need.
+
+mod checks;
+mod cpu;
+mod cuda;
+mod host;
+mod offer;
+mod ranks;
+mod session;
+#[cfg(test)]
+mod tests;
+
+pub use checks::Check;
+pub use cpu::own_all_threads;
+pub use cuda::{Card, survey};
+pub use offer::{DeviceOffer, Extent, outline_table};
+pub use ranks::{RankDevice, local_ranks, planned_ranks};
+pub use session::{DeviceInfo, Session};
+
+/// A back end, which trains every kind of model.
+trait Device: crate::engine::trees::device::Device + crate::engine::recommenders::device::Device {}
+
+impl Device for cpu::Cpu {}
+impl Device for cuda::Cuda {}

@@ -1,0 +1,205 @@
+//! Finds a device's available memory, and predicts how much of it a run would use. Nothing here creates a CUDA context.
+
+use std::sync::OnceLock;
+
+use super::cuda::{self, Card};
+use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
+use super::session::{choose, cpu_name, no_gpu};
+use super::{cpu, host};
+use crate::config::{Config, DeviceChoice, ModelKind};
+use crate::data::{Dataset, Watch};
+use crate::engine::memory::{Footprint, Streams};
+use crate::engine::recommenders::{LogOutline, form_of, keeps_best, neighbors, stored_width, svd};
+use crate::engine::trees::TableOutline;
+use crate::monitor::Snapshot;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// The extra bytes that a rank may hold per row of the whole table, compared with a single worker, mostly for `auc`.
+const GATHERED_ROW_BYTES: u64 = 11;
+
+/// The dimensions of the data, which together with the config determine the sizes of a run's buffers.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Extent {
+    Table(TableOutline),
+    Log(LogOutline),
+}
+
+/// Summarises the table on the CPU, which finds the same bins as any other device.
+pub fn outline_table(data: &Dataset, max_bins: u32, watch: Watch) -> Result<TableOutline> {
+    TableOutline::of(&cpu::Cpu, data, max_bins, watch)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeviceOffer {
+    /// `cpu` or `cuda:N`.
+    pub id: String,
+    pub name: String,
+    /// Only a GPU has one.
+    pub uuid: Option<String>,
+    /// The free memory before the run has created its CUDA context.
+    pub free_bytes: u64,
+    pub context_bytes: u64,
+    pub host_free_bytes: Option<u64>,
+}
+
+impl DeviceOffer {
+    /// Describes the device that a session would open now for `choice`.
+    pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
+        let gpu = |ordinal| {
+            let free_bytes = |card: &Card| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
+            choose(cards()?, ordinal, free_bytes).map(|(card, _)| Self::of_card(card, machine))
+        };
+        let host =
+            || Self::of_host(host_free_bytes(machine)).ok_or_else(|| Error::other("cannot read the host's memory"));
+        match choice {
+            DeviceChoice::Cpu => host(),
+            DeviceChoice::Auto => gpu(None).or_else(|_| host()),
+            DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu),
+            DeviceChoice::Several(gpus) => gpu(gpus.first()).map_err(no_gpu),
+        }
+    }
+
+    /// If NVML cannot report the free memory, all of the card's memory is assumed to be free.
+    fn of_card(card: &Card, machine: &Snapshot) -> Self {
+        let unused = Self {
+            id: format!("cuda:{}", card.ordinal),
+            name: card.name.clone(),
+            uuid: Some(card.uuid.clone()),
+            free_bytes: card.total_bytes,
+            context_bytes: cuda::context_bytes(card),
+            host_free_bytes: None,
+        };
+        unused.as_of(machine)
+    }
+
+    /// The same device, with its free memory updated from a later sample.
+    pub fn as_of(&self, machine: &Snapshot) -> Self {
+        let host_free_bytes = host_free_bytes(machine);
+        let on_gpu = |uuid| Some(machine.gpu(uuid)?.memory?.free_bytes);
+        let free_bytes = self.uuid.as_deref().map_or(host_free_bytes, on_gpu).unwrap_or(self.free_bytes);
+        Self { free_bytes, host_free_bytes, ..self.clone() }
+    }
+
+    fn of_host(host_free_bytes: Option<u64>) -> Option<Self> {
+        let free_bytes = host_free_bytes?;
+        Some(Self { id: "cpu".into(), name: cpu_name(), uuid: None, free_bytes, context_bytes: 0, host_free_bytes })
+    }
+
+    /// The host CPU as an alternative to this GPU. `None` if this is already the CPU, or its memory is unknown.
+    pub fn host(&self) -> Option<Self> {
+        Self::of_host(self.host_free_bytes.filter(|_| self.is_gpu()))
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.uuid.is_some()
+    }
+
+    /// The limit for the memory ledger of a run, or of each rank. Ranks that share a GPU each have a context on it.
+    pub fn available_bytes(&self, config: &Config) -> u64 {
+        let sharers = if self.is_gpu() { ranks_on_a_gpu(config) } else { planned_ranks(config) };
+        Self { free_bytes: self.free_bytes / sharers as u64, ..self.clone() }.within(config.memory.budget)
+    }
+
+    pub(super) fn within(&self, budget: Option<u64>) -> u64 {
+        let kept_back = if self.is_gpu() { self.context_bytes + cuda::MARGIN_BYTES } else { 0 };
+        self.free_bytes.saturating_sub(kept_back).min(budget.unwrap_or(u64::MAX))
+    }
+
+    /// The peak memory of a run, or of each rank, given `room` bytes. It exceeds `room` only if the run cannot fit.
+    pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
+        let footprint = self.footprint_if(Streams::IfShort, data, config, room);
+        match footprint.streaming().filter(|streaming| !self.can_pin(on_all_ranks(streaming.pinned_bytes, config))) {
+            Some(_) => self.footprint_if(Streams::Never, data, config, room),
+            None => footprint,
+        }
+    }
+
+    fn can_pin(&self, bytes: u64) -> bool {
+        self.host_free_bytes.is_none_or(|free| bytes <= free)
+    }
+
+    /// A sentence that explains why streaming cannot help a run that does not fit on a GPU, if that is the case.
+    pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
+        let streaming = self.footprint_if(Streams::IfShort, data, config, 0).streaming();
+        let pinned = streaming.map(|it| on_all_ranks(it.pinned_bytes, config));
+        match config.model.kind {
+            _ if !self.is_gpu() => None,
+            ModelKind::Bpr => Some(
+                "BPR is not streamed from the host as ALS is, since each of a round's many waves draws on all the users"
+                    .into(),
+            ),
+            ModelKind::Svd | ModelKind::Neighbors => Some("Only trees and ALS are streamed from the host".into()),
+            ModelKind::Trees | ModelKind::Als => pinned.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
+                let [pinned, free] = [bytes, self.host_free_bytes.unwrap_or(0)].map(units::bytes);
+                format!("Streaming would pin {pinned} of host memory, and the host has {free} free")
+            }),
+        }
+    }
+
+    fn footprint_if(&self, streams: Streams, data: &Extent, config: &Config, room: u64) -> Footprint {
+        match data {
+            Extent::Table(table) if self.is_gpu() => {
+                on_each_rank(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
+            }
+            Extent::Table(table) => on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, room),
+            Extent::Log(log) => {
+                let validation = self.log_footprint(streams, log, config, room);
+                let Some(whole) = log.whole.as_ref().filter(|_| config.has_final_fit()) else { return validation };
+                let mut settled = config.clone();
+                settled.model.factors = svd::resolved_factors(log.rows(), &config.model);
+                self.log_footprint(streams, whole, &settled, room).or_larger(validation)
+            }
+        }
+    }
+
+    /// The footprint of one stage of a recommender's run: validation or the final fit.
+    fn log_footprint(&self, streams: Streams, log: &LogOutline, config: &Config, room: u64) -> Footprint {
+        match config.model.kind {
+            ModelKind::Neighbors => {
+                neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
+            }
+            ModelKind::Svd => {
+                let (held, width) = (svd::footprint(log, &config.model), stored_width(log, config));
+                let ranker = cuda::factors::sizes::ranker(log.items.rows, width, room.saturating_sub(held.bytes()));
+                held + if self.is_gpu() && log.valid_pairs > 0 { ranker } else { Footprint::default() }
+            }
+            _ if self.is_gpu() => cuda::factors::sizes::footprint(log, config, streams, room),
+            _ => {
+                let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
+                cpu::factors::sizes::footprint(log, form, form.width(config.model.factors as usize), keeps_best)
+            }
+        }
+    }
+
+    /// Estimates the resident host memory of the worker, or of all its ranks. `held_bytes` and `pinned_bytes` are per
+    /// rank.
+    pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64, pinned_bytes: u64) -> u64 {
+        let gathered = match data {
+            Extent::Table(table) if planned_ranks(config) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
+            _ => 0,
+        };
+        on_all_ranks(host::resident_bytes(data, config, self.is_gpu(), held_bytes) + gathered + pinned_bytes, config)
+    }
+}
+
+fn on_all_ranks(bytes: u64, config: &Config) -> u64 {
+    bytes.saturating_mul(planned_ranks(config) as u64)
+}
+
+/// The GPUs. The driver is queried only once, since the workbench replans on every keystroke.
+fn cards() -> Result<&'static [Card], String> {
+    static CARDS: OnceLock<Result<Vec<Card>, String>> = OnceLock::new();
+    CARDS.get_or_init(|| cuda::survey().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
+}
+
+/// The ordinals of the usable GPUs, or the reason why there are none.
+pub(super) fn usable_gpus() -> Result<Vec<usize>, String> {
+    let cards = cards()?;
+    choose(cards, None, |_| None)?;
+    Ok(cards.iter().filter(|card| card.is_supported()).map(|card| card.ordinal).collect())
+}
+
+fn host_free_bytes(machine: &Snapshot) -> Option<u64> {
+    machine.host.memory.map(|memory| memory.total_bytes.saturating_sub(memory.used_bytes))
+}

@@ -1,0 +1,102 @@
+//! Assigns a device to each MPI rank, and divides memory and rows among the ranks for planning.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::offer::usable_gpus;
+use super::session::no_gpu;
+use super::{DeviceOffer, Session};
+use crate::cluster::{Team, host_name};
+use crate::config::{Config, DeviceChoice};
+use crate::engine::trees::TableOutline;
+use crate::support::error::{Error, Result};
+
+/// Where a rank trains. Part of a run's record, so a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankDevice {
+    pub host: String,
+    pub pid: u32,
+    pub device: String,
+    pub device_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_uuid: Option<String>,
+}
+
+/// The ranks that a config asks for on this machine.
+pub fn local_ranks(config: &Config) -> Result<usize> {
+    let named = if matches!(config.device, DeviceChoice::Several(_)) { gpus_for(config.device)?.len() } else { 1 };
+    Ok(config.ranks.map_or(named, |ranks| ranks as usize))
+}
+
+/// The number of ranks that the memory plan assumes. It never fails: the run itself rejects ranks that are unavailable.
+pub fn planned_ranks(config: &Config) -> usize {
+    if config.model.kind.trains_on_logs() { 1 } else { local_ranks(config).unwrap_or(1).max(1) }
+}
+
+/// The largest number of planned ranks that share one GPU.
+pub(super) fn ranks_on_a_gpu(config: &Config) -> usize {
+    match planned_ranks(config) {
+        1 => 1,
+        ranks => ranks.div_ceil(gpus_for(config.device).map_or(1, |gpus| gpus.len().max(1))),
+    }
+}
+
+/// The outline of each planned rank's share of a table.
+pub(super) fn on_each_rank<'a>(table: &'a TableOutline, config: &Config) -> Cow<'a, TableOutline> {
+    let ranks @ 2.. = planned_ranks(config) else { return Cow::Borrowed(table) };
+    let mut share = table.clone();
+    let counts = share.rows.parts.iter_mut().flat_map(|part| [&mut part.rows, &mut part.rarer, &mut part.queries]);
+    counts.chain(&mut share.sparse.entries).for_each(|count| *count = count.div_ceil(ranks));
+    Cow::Owned(share)
+}
+
+/// The GPUs that a machine's ranks are assigned round-robin. If the list is empty, `choice` is opened directly, which
+/// reports any error.
+fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
+    match choice {
+        DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
+        DeviceChoice::Auto | DeviceChoice::Cuda(None) => Ok(usable_gpus().unwrap_or_default()),
+        DeviceChoice::Several(gpus) => {
+            let usable = usable_gpus().map_err(no_gpu)?;
+            let Some(named) = gpus.named() else { return Ok(usable) };
+            let missing = named.iter().find(|gpu| !usable.contains(gpu)).copied();
+            missing.map_or(Ok(named), |gpu| Err(no_gpu(format!("this machine has no usable cuda:{gpu}"))))
+        }
+    }
+}
+
+impl Session {
+    /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
+    pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<RankDevice>)> {
+        let host = host_name();
+        let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
+        let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
+        let mut session = Self::open(gpu.map_or(choice, |gpu| DeviceChoice::Cuda(Some(gpu))))?;
+        if gpu.is_some() {
+            session.info.reason = "each rank takes the next GPU of its machine".into();
+        }
+        let info = session.info().clone();
+        let own = RankDevice {
+            host,
+            pid: std::process::id(),
+            device: info.id,
+            device_name: info.name,
+            device_uuid: info.uuid,
+        };
+        let all = team.exchange(&own)?;
+        if let Some(rank) = all.iter().position(|other| other.device_uuid.is_some() != all[0].device_uuid.is_some()) {
+            return Err(Error::device(format!(
+                "ranks must all have GPUs or all use CPUs, but rank 0 has {} and rank {rank}, on {}, has {}. \
+                 --device cuda says what is missing",
+                all[0].device, all[rank].host, all[rank].device
+            )));
+        }
+        // At this point every rank has created its context, and none has allocated anything.
+        let sharers = all.iter().filter(|other| (&other.host, &other.device_uuid) == (&own.host, &own.device_uuid));
+        let offer = session.offer()?;
+        let free_bytes = (offer.free_bytes - offer.context_bytes) / sharers.count() as u64 + offer.context_bytes;
+        (session.team, session.most_bytes) = (team.clone(), DeviceOffer { free_bytes, ..offer }.within(None));
+        Ok((session, all))
+    }
+}

@@ -1,0 +1,251 @@
+//! Chooses and opens a device, records the reason for the choice, and trains on the device.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::cpu::Cpu;
+use super::cuda::{self, Card, Cuda};
+use super::{Device, DeviceOffer};
+use crate::cluster::Team;
+use crate::config::{Config, DeviceChoice};
+use crate::data::{Dataset, Log};
+use crate::engine::matrix::Engine;
+use crate::engine::memory::Ledger;
+use crate::engine::progress::{Observer, Outcome};
+use crate::engine::recommenders::device::Ranker;
+use crate::engine::recommenders::{self, Factors, Snapshots};
+use crate::engine::rounds::Checkpointing;
+use crate::engine::trees::{self, Binned, Grown, Model};
+use crate::monitor::{Meter, Monitor};
+use crate::support::error::{Error, Result};
+use crate::support::host_memory::host_memory;
+use crate::support::tape::Playback;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    /// `cpu` or `cuda:N`.
+    pub id: String,
+    /// Such as `NVIDIA H100 80GB HBM3` or `16 threads`.
+    pub name: String,
+    /// Why this device, as a clause: `no NVIDIA driver is installed`.
+    pub reason: String,
+    /// As NVML spells it: `GPU-…` or `MIG-…`.
+    pub uuid: Option<String>,
+    /// The device's memory, or the host's for the CPU.
+    pub total_bytes: u64,
+    /// The memory taken by the CUDA context, as measured by NVML.
+    pub context_bytes: Option<u64>,
+}
+
+/// An open device, which can train one run after another.
+pub struct Session {
+    pub(super) info: DeviceInfo,
+    pub team: Team,
+    /// The limit on this rank's share of the device's memory.
+    pub(super) most_bytes: u64,
+    gpu: Option<Cuda>,
+    /// The ledger that was used last.
+    latest: Mutex<Option<Ledger>>,
+}
+
+impl Session {
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
+            DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
+            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu),
+            DeviceChoice::Several(_) => Err(Error::input(format!(
+                "{choice} is for training trees with the hothouse command. This takes one device, such as cuda or cuda:0"
+            ))),
+        }
+    }
+
+    fn on_cpu(reason: String) -> Result<Self> {
+        let name = cpu_name();
+        let total_bytes = host_memory()?.total;
+        let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
+        Ok(Self { info, gpu: None, latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
+    }
+
+    /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
+    fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
+        // CUDA and NVML are both slow to initialise, so start them in parallel.
+        let (survey, mut monitor) = rayon::join(cuda::survey, Monitor::open);
+        let (_, cards) = survey?;
+        let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
+        let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
+        let id = format!("cuda:{}", card.ordinal);
+        let (gpu, context_bytes) = Meter::new(Some(&card.uuid)).across(|| Cuda::open(card));
+        let gpu = gpu.map_err(|error| format!("{id} did not open: {error}"))?;
+        let Card { name, uuid, total_bytes, .. } = card.clone();
+        let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
+        Ok(Self { info, gpu: Some(gpu), latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// Gives [`Error::Interrupted`] when stopped before the first round.
+    pub fn train(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
+        trees::train(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
+    }
+
+    /// Bins the data. This is the first half of [`Session::train`], and any number of runs can share the result.
+    pub fn bin(&self, data: &Dataset, config: &Config, observer: &mut dyn Observer) -> Result<Binned> {
+        trees::bin(self.device(), &self.ledger(config.memory.budget)?, data, config, observer)
+    }
+
+    /// As [`Session::bin`], from what [`Binned::store`] wrote.
+    pub fn restore(&self, data: &Dataset, config: &Config, tape: &mut dyn Playback) -> Result<Binned> {
+        Binned::restore(self.device(), &self.ledger(config.memory.budget)?, data, tape)
+    }
+
+    /// Trains on binned data: the second half of [`Session::train`]. `data` must be the data set that was binned.
+    pub fn boost(
+        &self,
+        binned: &Binned,
+        data: &Dataset,
+        config: &Config,
+        checkpointing: Checkpointing<Grown>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Model, Outcome)> {
+        self.note(binned.ledger());
+        trees::boost(binned, data, config, checkpointing, observer)
+    }
+
+    /// As [`Session::train`], for a log, and with checkpoints.
+    pub fn factorize_from(
+        &self,
+        log: &Log,
+        config: &Config,
+        checkpointing: Checkpointing<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<(recommenders::Model, Outcome)> {
+        recommenders::train_from(
+            self.device(),
+            &self.ledger(config.memory.budget)?,
+            log,
+            config,
+            checkpointing,
+            observer,
+        )
+    }
+
+    /// Creates a top-k ranker over `items`. `allowed` has a flag for each item, and `None` allows them all.
+    pub fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        self.device().ranker(&self.ledger(None)?, items, allowed)
+    }
+
+    pub fn walker<'a>(&self, forest: &'a trees::Forest) -> Result<Box<dyn trees::forest::Walker + 'a>> {
+        Ok(match &self.gpu {
+            Some(gpu) => Box::new(gpu.walker(&self.ledger(None)?, forest)?),
+            None => Box::new(forest),
+        })
+    }
+
+    /// The transfer rate from pinned host memory to the GPU, in bytes per second. `None` for the CPU.
+    pub fn upload_rate(&self) -> Result<Option<u64>> {
+        self.gpu.as_ref().map(Cuda::upload_rate).transpose()
+    }
+
+    /// The device's free memory now, with the context's memory added back as if it had not been created.
+    pub fn offer(&self) -> Result<DeviceOffer> {
+        let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
+        let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
+        let host_free_bytes = host.as_ref().ok().map(|host| host.free);
+        let free_bytes = match &self.gpu {
+            Some(gpu) => gpu.free_bytes()? + context_bytes,
+            None => host?.free,
+        };
+        Ok(DeviceOffer { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
+    }
+
+    fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
+        Ok(Ledger::new(self.offer()?.within(budget).min(self.most_bytes))).inspect(|ledger| self.note(ledger))
+    }
+
+    fn note(&self, ledger: &Ledger) {
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(ledger.clone());
+    }
+
+    /// The peak memory of the latest training, however it ended. The peak is reset, so runs that share bins each get
+    /// their own.
+    pub fn take_peak_bytes(&self) -> u64 {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(0, |ledger| ledger.take_peak_bytes())
+    }
+
+    pub(super) fn device(&self) -> &dyn Device {
+        self.gpu.as_ref().map_or(&Cpu, |gpu| gpu)
+    }
+}
+
+pub(super) fn cpu_name() -> String {
+    crate::support::units::counted(rayon::current_num_threads() as u64, "thread")
+}
+
+/// The error for an unavailable GPU. `missing` gives the reason as a clause.
+pub(super) fn no_gpu(missing: String) -> Error {
+    Error::device(format!("cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"))
+}
+
+impl Engine {
+    /// Opens `device`, which is `auto`, `cpu`, `cuda` or `cuda:N`. The engine never holds more than
+    /// `budget_bytes` there, or with none, more than the device has free now.
+    pub fn open(device: &str, budget_bytes: Option<u64>) -> Result<Self> {
+        let session = Session::open(device.parse().map_err(Error::input)?)?;
+        Self::new(session.device(), &session.ledger(budget_bytes)?, Self::WORK_BYTES)
+    }
+}
+
+/// The card to use and why, or why there is none.
+pub(super) fn choose(
+    cards: &[Card],
+    ordinal: Option<usize>,
+    free_bytes: impl Fn(&Card) -> Option<u64>,
+) -> Result<(&Card, &'static str), String> {
+    let asked: Vec<_> = cards.iter().filter(|card| ordinal.is_none_or(|ordinal| ordinal == card.ordinal)).collect();
+    let usable: Vec<_> = asked.iter().copied().filter(|card| card.is_supported()).collect();
+    // `max_by_key` returns the last of equal values, so reverse to get the first.
+    match (usable.iter().copied().rev().max_by_key(|card| free_bytes(card)), asked.first()) {
+        (Some(card), _) if ordinal.is_some() => Ok((card, "it was asked for")),
+        (Some(card), _) if usable.len() == 1 => Ok((card, "it is the only usable GPU")),
+        (Some(card), _) if free_bytes(card).is_some() => Ok((card, "it has the most free memory")),
+        (Some(card), _) => Ok((card, "it is the first usable GPU")),
+        (None, Some(Card { name, capability: (major, minor), .. })) => {
+            Err(format!("the {name} has compute capability {major}.{minor}, and 7.5 is needed"))
+        }
+        (None, None) => Err(match cards.len() {
+            0 => "the NVIDIA driver finds no GPU".into(),
+            1 => "the NVIDIA driver lists only cuda:0".into(),
+            count => format!("the NVIDIA driver lists only cuda:0 to cuda:{}", count - 1),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_emptiest_usable_card_is_chosen_and_each_refusal_has_its_cause() {
+        let card = |(ordinal, capability)| Card {
+            ordinal,
+            name: "card".into(),
+            uuid: String::new(),
+            capability,
+            multiprocessors: 1,
+            total_bytes: 0,
+        };
+        let cards = [(0, (7, 0)), (1, (7, 5)), (2, (9, 0))].map(card);
+        let chosen = |ordinal, free: [Option<u64>; 3]| {
+            choose(&cards, ordinal, |card| free[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
+        };
+        assert_eq!(chosen(None, [9, 1, 2].map(Some)), Ok((2, "it has the most free memory")));
+        assert_eq!(chosen(None, [None; 3]), Ok((1, "it is the first usable GPU")));
+        assert_eq!(chosen(Some(1), [9, 1, 2].map(Some)), Ok((1, "it was asked for")));
+        assert_eq!(chosen(Some(0), [None; 3]).unwrap_err(), "the card has compute capability 7.0, and 7.5 is needed");
+        assert_eq!(chosen(Some(3), [None; 3]).unwrap_err(), "the NVIDIA driver lists only cuda:0 to cuda:2");
+    }
+}

@@ -1,0 +1,221 @@
+//! ALS, BPR and the search for the best items.
+
+use faer::Mat;
+use faer::linalg::solvers::Solve;
+
+use super::on_every_device;
+use crate::config::{Config, Feedback, Measure, Metric, ModelKind};
+use crate::data::{Log, SparseRows};
+use crate::engine::backend::checks::factors::{Case, cases, check, disagreement, distance, log, record};
+use crate::engine::backend::checks::lists;
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::progress::Ending;
+use crate::engine::recommenders::Model;
+use crate::engine::recommenders::device::Device;
+
+on_every_device!(
+    the_narrow_cases_of_the_doctor_pass,
+    enough_steps_give_the_exact_solve_and_the_loss_is_the_objective,
+    lists_are_those_of_scoring_and_sorting_everything,
+    early_stopping_keeps_the_best_rounds_factors,
+    degenerate_logs_give_finite_factors,
+    divergence_names_the_setting,
+    repeats_have_their_own_baseline,
+    defaults_fit_a_small_log_and_a_collapse_is_named,
+);
+
+/// The wider cases exercise the GPU's larger kernels; a CPU has one code path for every width.
+fn the_narrow_cases_of_the_doctor_pass(device: &dyn Device) {
+    assert_cases_pass(device, 0..=128);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_wide_cases_of_the_doctor_pass_on_a_gpu() {
+    assert_cases_pass(&super::first_gpu(), 129..=1024);
+}
+
+#[test]
+fn the_doctor_notices_a_factor_or_a_score_that_is_no_number() {
+    let config = Case::new(ModelKind::Als, Feedback::Implicit, 4).config;
+    let (model, outcome, _) = record(&Cpu, &log(60, 40, Feedback::Implicit), &config).unwrap();
+    let (mut broken, mut unscored) = (model.clone(), outcome.clone());
+    broken.items.values[0] = f32::NAN;
+    unscored.valid.fill(None);
+    let runs = [(&model, &outcome), (&broken, &outcome), (&model, &unscored)];
+    assert_eq!(runs.map(|run| disagreement(run, runs[0], "here").is_some()), [false, true, true]);
+}
+
+fn assert_cases_pass(device: &dyn Device, factors: std::ops::RangeInclusive<u32>) {
+    let cases = cases().into_iter().filter(|case| factors.contains(&case.config.model.factors));
+    let failed: Vec<_> = cases.map(|case| check(device, &case)).filter(|check| !check.passed).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+fn dot(one: &[f32], other: &[f32]) -> f64 {
+    one.iter().zip(other).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+/// A pair's confidence and target, straight from the definition.
+fn pair(log: &Log, model: &Model, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
+    let (items, values) = log.train.row(user);
+    match (feedback, items.binary_search(&(item as u32)).map(|at| f64::from(values[at]))) {
+        (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
+        (Feedback::Implicit, Err(_)) => (1.0, 0.0),
+        (Feedback::Explicit, Ok(value)) => (1.0, value - model.offset),
+        (Feedback::Explicit, Err(_)) => (0.0, 0.0),
+    }
+}
+
+fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn Device) {
+    for feedback in [Feedback::Implicit, Feedback::Explicit] {
+        let (users, items, factors) = (700, 150, 6);
+        let (log, mut config) =
+            (log(users, items, feedback), Case::new(ModelKind::Als, feedback, factors as u32).config);
+        config.model.cg_steps = 20;
+        let (model, outcome, _) = record(device, &log, &config).unwrap();
+        let pair = |user, item| pair(&log, &model, feedback, user, item);
+        let of_user = Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
+        let of_item = Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
+        let total: f64 = of_user.iter().sum();
+        let l2 = |confidence: f64, rows: usize| model.l2 * (confidence * rows as f64 / total).sqrt();
+
+        // Items are solved last. With ratings, an item's column `factors` is the constant that multiplies the
+        // user's bias.
+        let free = Vec::from_iter((0..factors).chain((feedback == Feedback::Explicit).then_some(factors + 1)));
+        let x = |user: usize, at: usize| f64::from(model.users.row(user)[free[at]]);
+        let bias =
+            |user: usize| if feedback == Feedback::Explicit { f64::from(model.users.row(user)[factors]) } else { 0.0 };
+        let mut objective = 0.0;
+        for (item, &confidence) in of_item.iter().enumerate() {
+            let pairs = Vec::from_iter((0..users).map(|user| pair(user, item)));
+            let sum = |term: &dyn Fn(usize, f64) -> f64| {
+                pairs.iter().enumerate().map(|(user, (c, p))| c * term(user, *p)).sum::<f64>()
+            };
+            let ridge = |a, b| if a == b { l2(confidence, items) } else { 0.0 };
+            let system =
+                Mat::from_fn(free.len(), free.len(), |a, b| sum(&|user, _| x(user, a) * x(user, b)) + ridge(a, b));
+            let exact = system
+                .partial_piv_lu()
+                .solve(Mat::from_fn(free.len(), 1, |a, _| sum(&|user, p| (p - bias(user)) * x(user, a))));
+            let found = Vec::from_iter(free.iter().map(|&column| model.items.row(item)[column]));
+            assert!(
+                distance(&found, &Vec::from_iter(exact.col(0).iter().map(|&value| value as f32))) < 1e-3,
+                "item {item}"
+            );
+            objective += sum(&|user, p| (p - dot(model.users.row(user), model.items.row(item))).powi(2))
+                + ridge(0, 0) * dot(&found, &found);
+        }
+        for (user, &confidence) in of_user.iter().enumerate() {
+            let vector = model.users.row(user);
+            objective += l2(confidence, users) * (dot(vector, vector) - f64::from(feedback == Feedback::Explicit));
+        }
+        let loss = outcome.train.last().unwrap().unwrap();
+        assert!((loss / (objective / total) - 1.0).abs() < 1e-4, "{loss} is not {}", objective / total);
+    }
+}
+
+fn lists_are_those_of_scoring_and_sorting_everything(device: &dyn Device) {
+    assert_eq!(lists::check(device).problem, None);
+}
+
+fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
+    for kind in [ModelKind::Als, ModelKind::Bpr] {
+        let (log, mut config) = (log(200, 120, Feedback::Implicit), Case::new(kind, Feedback::Implicit, 24).config);
+        (config.model.rounds, config.model.l2, config.eval.every, config.eval.early_stopping) =
+            (100, Some(0.001), 1, 3);
+        config.eval.users = 50;
+        let (model, outcome, reported) = record(device, &log, &config).unwrap();
+        assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
+        assert!(reported.memory.peak_bytes <= reported.ready.unwrap().predicted_bytes);
+
+        (config.model.rounds, config.eval.early_stopping, config.eval.users) = (outcome.best_round, 0, 5000);
+        let (shorter, whole, _) = record(device, &log, &config).unwrap();
+        assert!(shorter == model);
+        assert_eq!((outcome.valid, outcome.baseline), (whole.valid, whole.baseline));
+    }
+}
+
+fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Log {
+    let matrix = |rows: &[&[u32]]| {
+        SparseRows::from_rows(items, rows.iter().map(|row| row.iter().map(|&item| (item, 1.0 + item as f32))))
+    };
+    Log { train: matrix(train), valid: matrix(valid), ..log(train.len(), items, Feedback::Implicit) }
+}
+
+fn degenerate_logs_give_finite_factors(device: &dyn Device) {
+    let logs = [
+        small_log(1, &[&[0]], &[&[]]),
+        small_log(3, &[&[0, 1, 2]], &[&[]]),
+        small_log(3, &[&[0, 1, 2], &[0], &[0, 1]], &[&[], &[1], &[]]),
+    ];
+    for (kind, feedback) in [
+        (ModelKind::Als, Feedback::Implicit),
+        (ModelKind::Als, Feedback::Explicit),
+        (ModelKind::Bpr, Feedback::Implicit),
+    ] {
+        for (log, (factors, l2)) in
+            logs.iter().flat_map(|log| [(1, 0.1), (64, 0.1), (64, 0.0)].map(|settings| (log, settings)))
+        {
+            let mut config = Case::new(kind, feedback, factors).config;
+            (config.model.l2, config.model.rounds) = (Some(l2), 30);
+            let (model, ..) = record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
+            assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
+            if log.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
+                let score = |item| dot(model.users.row(1), model.items.row(item));
+                assert!(factors == 1 || score(0) > score(2), "{config:?}");
+            }
+        }
+    }
+}
+
+fn divergence_names_the_setting(device: &dyn Device) {
+    let failure = |log: &Log, config: &Config| record(device, log, config).err().unwrap().to_string();
+    let (mut log, mut config) =
+        (log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
+    (config.model.learning_rate, config.model.l2) = (0.05, Some(100.0));
+    assert!(failure(&log, &config).contains("times model.l2"));
+    (config.model.learning_rate, config.model.l2) = (10.0, Some(0.0));
+    assert!(failure(&log, &config).contains("Lower model.learning_rate"));
+    log.train.values.fill(1e36);
+    assert!(failure(&log, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha"));
+}
+
+fn repeats_have_their_own_baseline(device: &dyn Device) {
+    // Item 0 is the most popular, and each user's most used is their last.
+    let log = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
+    let log = Log { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
+    let mut config = Case::new(ModelKind::Als, Feedback::Implicit, 2).config;
+    config.eval.metrics = vec![Metric::Ranking(Measure::Recall, 1), Metric::Ranking(Measure::Coverage, 1)];
+    config.eval.include_seen = true;
+    let (_, outcome, _) = record(device, &log, &config).unwrap();
+    assert_eq!(outcome.baseline, [Some(2.0 / 3.0), Some(1.0 / 3.0), None]);
+    assert_eq!(outcome.repeat_baseline, [Some(2.0 / 3.0), Some(1.0), None]);
+}
+
+fn defaults_fit_a_small_log_and_a_collapse_is_named(device: &dyn Device) {
+    let log = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
+    let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
+    let (model, outcome, _) = record(device, &log, &config).unwrap();
+    let score = |item| dot(model.users.row(0), model.items.row(item));
+    assert!(score(1) > 0.3 && score(2) > score(4) + 0.05 && outcome.warnings.is_empty(), "{:?}", [1, 2, 4].map(score));
+    config.model.l2 = Some(1000.0);
+    assert!(record(device, &log, &config).unwrap().1.warnings[0].contains("Lower model.l2"));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn users_past_two_billion_values_are_solved_on_a_gpu() {
+    let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
+    let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
+    let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
+    let log = Log { train, valid, ..log(1, items, Feedback::Implicit) };
+    let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
+    config.model.rounds = 1;
+    let (model, ..) = record(&super::first_gpu(), &log, &config).unwrap();
+    // Users with the same history have the same equations, wherever their rows are.
+    for user in users - 500..users {
+        assert!(distance(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");
+    }
+    assert!(distance(model.users.row(users - 1), model.users.row(users - 2)) > 0.5);
+}

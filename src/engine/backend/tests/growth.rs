@@ -1,0 +1,140 @@
+//! The grower builds the correct trees, however the work is divided.
+
+use super::objectives::every_objective;
+use super::{on_every_device, oracle};
+use crate::config::Objective;
+use crate::data::Part;
+use crate::engine::backend::checks::cases::{self, Case};
+use crate::engine::backend::checks::goals::Weights;
+use crate::engine::backend::checks::table::Recipe;
+use crate::engine::backend::checks::{WithTuning, check, record};
+use crate::engine::trees::device::{Device, DeviceTuning};
+use crate::engine::trees::start::Start;
+use crate::support::random::{Purpose, Stream};
+
+on_every_device!(
+    every_case_of_the_doctor_passes,
+    trees_are_those_of_the_slow_grower,
+    neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model,
+    the_pool_reports_what_it_did,
+);
+
+fn every_case_of_the_doctor_passes(device: &dyn Device) {
+    let failed: Vec<_> = cases::all().iter().map(|case| check(device, case)).filter(|check| !check.passed).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+fn random_case(seed: u64) -> Case {
+    fn pick<T: Copy>(seed: u64, question: u64, answers: &[T]) -> T {
+        answers[Stream::new(seed, Purpose::Checks).draw(question) as usize % answers.len()]
+    }
+    // Every other case has one of the three commonest objectives, with no weights or constraints.
+    let is_plain = seed.is_multiple_of(2);
+    let mut case = match is_plain {
+        true => Case::new("", "", [0, 2, 3][seed as usize % 3]),
+        false => every_objective().nth(seed as usize / 2 % 10).unwrap(),
+    };
+    // The reference grower ignores monotone constraints when it refits leaves. Uneven weights prevent tied gains.
+    let (classes, refits) = (case.recipe.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
+    if !is_plain {
+        case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Spread);
+        case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
+    }
+    let case = case.with(|case| {
+        // Few enough rows for each value to have its own bin, which the reference grower assumes.
+        let (rows, numbers) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
+        case.recipe = Recipe {
+            seed,
+            rows,
+            numbers,
+            categories: pick(seed, 2, &[&[][..], &[3], &[3, 12]]),
+            classes,
+            batch_rows: 40,
+        };
+        case.config.seed = seed;
+        let model = &mut case.config.model;
+        (model.max_depth, model.max_leaves) = pick(seed, 3, &[(1, 0), (4, 0), (0, 0), (0, 2), (0, 9), (3, 6)]);
+        (model.l1, model.l2) = pick(seed, 4, &[(0.0, Some(1.0)), (0.3, Some(0.0)), (0.1, Some(5.0))]);
+        (model.min_child_weight, model.min_child_rows) =
+            pick(seed, 5, &[(Some(0.0), 1), (Some(1.0), 1), (Some(0.1), 6)]);
+        (model.subsample, model.colsample) = pick(seed, 6, &[(1.0, 1.0), (0.7, 1.0), (0.8, 0.6)]);
+        (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, Some(1)), (2, Some(3))]);
+        (model.min_gain, model.rounds) = (pick(seed, 8, &[0.0, 0.2]), 3);
+        case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
+    });
+    let is_free = is_plain || case.recipe.numbers < 4;
+    let case = if is_free || refits || pick(seed, 12, &[true, false, false]) { case } else { case.monotone() };
+    if is_free || pick(seed, 13, &[true, false]) { case } else { case.interacting(&[&[0, 1], &[1, 3]]) }
+}
+
+fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
+    let mut splits = 0;
+    for seed in 0..200 {
+        let case = random_case(seed);
+        let (table, Case { recipe, config, .. }) = (case.table(), case);
+        let data = table.dataset();
+        let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
+        let model = record(device, &data, &config).unwrap().model;
+        let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
+        let start = Start::new(&data, &config).unwrap();
+        let first = |row| start.labels.offset_margins(start.margins[0], row..row + 1).unwrap_or(start.margins.clone());
+        let mut margins: Vec<_> = (0..trained.len()).map(first).collect();
+        let tolerance = if start.loss.objective.refits_leaves() { 1e-5 } else { 0.0 };
+        let by_tree = model.leaf_values(&table.batch());
+        for (round, trees) in (1..).zip(by_tree.chunks(margins[0].len())) {
+            for (class, values) in trees.iter().enumerate() {
+                let expected = oracle::leaf_values(&table, &config, &margins, round, class);
+                for &(row, expected) in &expected {
+                    let found = values[trained[row]];
+                    let is_close = (found - expected).abs() <= tolerance * expected.abs().max(1.0);
+                    assert!(is_close, "seed {seed}, round {round}, class {class}: {found}, not {expected}");
+                }
+                splits += expected.chunk_by(|a, b| a.1 == b.1).count().saturating_sub(1);
+            }
+            for (margins, &row) in margins.iter_mut().zip(&trained) {
+                margins.iter_mut().zip(trees).for_each(|(margin, values)| *margin += values[row]);
+            }
+        }
+    }
+    assert!(splits > 2000, "only {splits} splits were compared");
+}
+
+fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn Device) {
+    for (classes, depth, leaves) in [(0, 9, 0), (3, 6, 0), (2, 0, 60)] {
+        let Case { mut recipe, mut config, .. } = Case::new("", "", classes);
+        (recipe.rows, config.model.max_depth, config.model.max_leaves) = (2500, depth, leaves);
+        let plain = record(device, &recipe.table().dataset(), &config).unwrap();
+        assert_eq!(plain.reported.pool.evictions, 0);
+        for (slots, batch_rows, page_rows, lookahead) in
+            [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
+        {
+            (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
+            let device =
+                WithTuning(device, DeviceTuning { page_rows, lookahead, rounds_in_flight: 3, ..device.tuning() });
+            let run = record(&device, &recipe.table().dataset(), &config).unwrap();
+            assert!(
+                run.model == plain.model && run.reported.rounds == plain.reported.rounds,
+                "{classes} classes in {slots} slots"
+            );
+            assert!(
+                run.reported.pool.peak <= slots && (slots > 4 || run.reported.pool.rebuilds > 0),
+                "{:?}",
+                run.reported.pool
+            );
+        }
+    }
+}
+
+fn the_pool_reports_what_it_did(device: &dyn Device) {
+    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    let data = recipe.table().dataset();
+    config.model.max_depth = 4;
+    let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 2, ..device.tuning() });
+    let pool = record(device, &data, &config).unwrap().reported.pool;
+    assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
+    assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);
+
+    (config.model.max_depth, config.memory.histogram_slots) = (8, 4);
+    let pool = record(device, &data, &config).unwrap().reported.pool;
+    assert!(pool.states.len() == 4 && pool.states.contains('x') && pool.evictions >= pool.rebuilds, "{pool:?}");
+}

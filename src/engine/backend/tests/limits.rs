@@ -1,0 +1,156 @@
+//! Edge cases of tables and settings.
+
+use super::{on_every_device, predictions};
+use crate::data::{Part, Values};
+use crate::engine::backend::checks::cases::Case;
+use crate::engine::backend::checks::record;
+use crate::engine::trees::Model;
+use crate::engine::trees::device::Device;
+
+on_every_device!(
+    constant_columns_give_the_mean_and_a_warning,
+    one_training_row_and_no_validation_is_enough,
+    a_rare_value_and_a_bare_gap_each_get_a_split,
+    one_huge_target_leaves_the_others_their_precision,
+    tiny_hessians_keep_a_separable_problem_finite,
+    a_small_budget_is_kept_or_refused,
+    a_damaged_model_is_refused,
+    limits_that_trees_never_reach_cost_no_memory,
+    divergence_keeps_the_best_round_if_there_is_one,
+    a_hopeless_target_or_column_is_named,
+);
+
+fn regression(rows: usize) -> (super::Table, crate::config::Config) {
+    let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
+    (recipe.rows, recipe.numbers, recipe.categories, recipe.batch_rows) = (rows, 1, &[], 50_000);
+    (config.model.subsample, config.model.colsample, config.model.l2, config.model.learning_rate) =
+        (1.0, 1.0, Some(0.0), 1.0);
+    let mut table = recipe.table();
+    table.parts.fill(Part::Train);
+    (table, config)
+}
+
+fn worst_error(model: &Model, table: &super::Table) -> f64 {
+    predictions(model, table, Part::Train).iter().map(|(value, target)| (value[0] - target).abs()).fold(0.0, f64::max)
+}
+
+fn constant_columns_give_the_mean_and_a_warning(device: &dyn Device) {
+    let (mut table, config) = regression(4);
+    table.targets = vec![1.0, 2.0, 3.0, 10.0];
+    let text = Values::Text { codes: vec![0; 4], levels: vec!["same".into()] };
+    table.columns = vec![Values::F64(vec![0.0, -0.0, 0.0, 0.0]), Values::F32(vec![f32::NAN; 4]), text];
+    let run = record(device, &table.dataset(), &config).unwrap();
+    assert!(predictions(&run.model, &table, Part::Train).iter().all(|(value, _)| value[0] == 4.0));
+    assert_eq!(
+        run.reported.ready.unwrap().warnings,
+        ["no feature varies across the training rows, so the model predicts a constant"]
+    );
+}
+
+fn one_training_row_and_no_validation_is_enough(device: &dyn Device) {
+    let (table, mut config) = regression(1);
+    (config.model.subsample, config.eval.early_stopping) = (0.01, 1);
+    let run = record(device, &table.dataset(), &config).unwrap();
+    assert_eq!((run.outcome.best_round, worst_error(&run.model, &table), run.outcome.valid), (4, 0.0, vec![]));
+}
+
+fn a_rare_value_and_a_bare_gap_each_get_a_split(device: &dyn Device) {
+    // More rows than the sample holds, so only the exact summary can be sure to see the rare values.
+    let (mut table, mut config) = regression(600_000);
+    let (mut rare, mut gaps) = (vec![1 << 60; 600_000], vec![f32::INFINITY; 600_000]);
+    table.targets.fill(0.0);
+    for odd in 1..=8 {
+        (rare[odd * 70_001], table.targets[odd * 70_001]) = ((1 << 60) + odd as i64, odd as f64);
+    }
+    (gaps[5], table.targets[5]) = (f32::NAN, -20.0);
+    table.columns = vec![Values::I64(rare), Values::F32(gaps)];
+    (config.model.rounds, config.model.max_depth) = (1, 8);
+    assert!(worst_error(&record(device, &table.dataset(), &config).unwrap().model, &table) < 1e-4);
+}
+
+fn one_huge_target_leaves_the_others_their_precision(device: &dyn Device) {
+    let (mut table, mut config) = regression(100_000);
+    table.columns = vec![Values::I64((0..100_000).map(|row| if row == 77 { -1 } else { row % 50 }).collect())];
+    table.targets = (0..100_000).map(|row| if row == 77 { 1e7 } else { f64::from(row % 50) / 100.0 }).collect();
+    (config.model.rounds, config.model.max_depth) = (1, 10);
+    let model = record(device, &table.dataset(), &config).unwrap().model;
+    table.parts[77] = Part::Skipped;
+    assert!(worst_error(&model, &table) < 0.005, "{}", worst_error(&model, &table));
+}
+
+fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn Device) {
+    let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
+    recipe.rows = 400;
+    let mut table = recipe.table();
+    table.columns = vec![Values::F64(table.targets.clone())];
+    let model = &mut config.model;
+    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, Some(0.0), Some(0.0));
+    let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
+    assert!(outcome.valid[0].unwrap() < 1e-14 && outcome.valid[1] == Some(1.0), "{outcome:?}");
+}
+
+fn a_small_budget_is_kept_or_refused(device: &dyn Device) {
+    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    config.model.max_depth = 9;
+    let data = recipe.table().dataset();
+    let roomy = record(device, &data, &config).unwrap();
+    assert!(roomy.reported.memory.peak_bytes <= roomy.reported.ready.unwrap().predicted_bytes);
+    config.memory.budget = Some(roomy.reported.memory.peak_bytes / 2);
+    let tight = record(device, &data, &config).unwrap();
+    assert!(
+        tight.model == roomy.model
+            && tight.reported.pool.cap < roomy.reported.pool.cap
+            && tight.reported.memory.peak_bytes <= roomy.reported.memory.peak_bytes / 2
+    );
+    config.memory.budget = Some(10_000);
+    assert_eq!(record(device, &data, &config).err().unwrap().exit_code(), 3);
+}
+
+fn a_damaged_model_is_refused(device: &dyn Device) {
+    let (table, config) = regression(50);
+    let json = String::from_utf8(record(device, &table.dataset(), &config).unwrap().model.to_json().unwrap()).unwrap();
+    let refusal = |json: &str| Model::from_json(json.as_bytes()).unwrap_err().to_string();
+    assert!(refusal(&json.replace(r#""version":1"#, r#""version":99"#)).contains("newer Hothouse"));
+    assert!(refusal(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
+    assert!(refusal(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
+    assert!(refusal(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
+    for kept in [r#""best_round":0"#, r#""best_round":5"#] {
+        assert!(refusal(&json.replace(r#""best_round":4"#, kept)).contains("trees are missing"));
+    }
+}
+
+fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {
+    let (table, mut config) = regression(20_000);
+    (config.model.min_child_rows, config.memory.budget) = (2000, Some(3 << 20));
+    let hashes = [(8, 0), (0, 0), (15, 0), (12, 1000)].map(|limits| {
+        (config.model.max_depth, config.memory.histogram_slots) = limits;
+        let run = record(device, &table.dataset(), &config).unwrap();
+        assert!(run.reported.memory.peak_bytes <= run.reported.ready.unwrap().predicted_bytes);
+        run.model.hash()
+    });
+    assert!(hashes.iter().all(|hash| *hash == hashes[0]));
+}
+
+fn divergence_keeps_the_best_round_if_there_is_one(device: &dyn Device) {
+    let (mut table, mut config) = regression(300);
+    table.parts[..50].fill(Part::Valid);
+    (config.model.learning_rate, config.model.rounds) = (5.0, 200);
+    let refusal = record(device, &table.dataset(), &config).err().unwrap();
+    assert!(refusal.to_string().contains("Lower model.learning_rate"), "{refusal}");
+    config.eval.early_stopping = 150;
+    let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
+    assert_eq!((outcome.best_round, &outcome.warnings[0]), (1, &refusal.to_string()));
+    assert!(outcome.warnings[1].contains("no better than a constant's"));
+}
+
+fn a_hopeless_target_or_column_is_named(device: &dyn Device) {
+    let (mut table, config) = regression(2000);
+    table
+        .columns
+        .push(Values::Text { codes: (0..2000).collect(), levels: (0..2000).map(|id| id.to_string()).collect() });
+    table.targets[9] = 1e12;
+    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    assert!(warnings[0].starts_with("column 1 looks like an id") && warnings[1].starts_with("a few values of y"));
+    table.targets.iter_mut().for_each(|target| *target *= 1e-30);
+    assert!(record(device, &table.dataset(), &config).err().unwrap().to_string().contains("Scale the column up"));
+}

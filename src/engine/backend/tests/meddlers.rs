@@ -1,0 +1,45 @@
+//! Observers that cut a run short.
+
+use crate::engine::memory::{Ledger, Purpose, Reservation};
+use crate::engine::progress::{Observer, Progress};
+
+/// Asks to stop after this many rounds.
+pub struct StopAfter(pub u32);
+
+impl Observer for StopAfter {
+    fn report(&mut self, progress: Progress) {
+        self.0 = self.0.saturating_sub(matches!(progress, Progress::Round(_)).into());
+    }
+
+    fn should_stop(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Asks to stop once it has had this many reports of any kind.
+pub struct StopAfterReports(pub usize);
+
+impl Observer for StopAfterReports {
+    fn report(&mut self, _: Progress) {
+        self.0 = self.0.saturating_sub(1);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Takes all the memory that is left once the first round has been reported.
+pub struct MemoryHog(pub Ledger, pub Option<Reservation>);
+
+impl Observer for MemoryHog {
+    fn report(&mut self, progress: Progress) {
+        if matches!(progress, Progress::Round(_)) && self.1.is_none() {
+            self.1 = self.0.reserve(Purpose::Staging, self.0.free_bytes()).ok();
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}

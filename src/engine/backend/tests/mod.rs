@@ -1,0 +1,56 @@
+//! End-to-end tests of the back ends. Each test's body runs on the CPU, and on a GPU with `--ignored`.
+
+mod constraints;
+mod factors;
+mod growth;
+mod limits;
+mod meddlers;
+mod neighbors;
+mod objectives;
+mod oracle;
+mod plan;
+mod products;
+mod ranks;
+mod results;
+mod resuming;
+mod scores;
+mod sparse;
+mod streaming;
+mod svd;
+mod threads;
+
+use super::checks::table::Table;
+use super::cuda::Cuda;
+use crate::data::Part;
+use crate::engine::trees::Model;
+
+macro_rules! on_every_device {
+    ($($test:ident),* $(,)?) => {
+        mod cpu {
+            $(#[test]
+            fn $test() {
+                super::$test(&crate::engine::backend::cpu::Cpu);
+            })*
+        }
+        mod gpu {
+            $(#[test]
+            #[ignore = "needs an NVIDIA GPU"]
+            fn $test() {
+                super::$test(&crate::engine::backend::tests::first_gpu());
+            })*
+        }
+    };
+}
+use on_every_device;
+
+fn first_gpu() -> Cuda {
+    Cuda::open(&super::survey().unwrap().1[0]).unwrap()
+}
+
+/// What the model predicts for each row of one part, and the row's target.
+fn predictions(model: &Model, table: &Table, part: Part) -> Vec<(Vec<f64>, f64)> {
+    let batch = table.batch();
+    let values = model.predict(&batch).unwrap().values;
+    let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.parts);
+    rows.filter(|(_, own)| **own == part).map(|((values, &target), _)| (values.to_vec(), target)).collect()
+}

@@ -1,0 +1,89 @@
+//! Item neighbours, against the definitions of their similarities.
+
+use faer::Mat;
+
+use super::meddlers::StopAfterReports;
+use super::on_every_device;
+use super::svd::{dense, log_of};
+use crate::config::{Config, Feedback, ModelKind, Similarity};
+use crate::engine::backend::checks::factors::{Case, log, record};
+use crate::engine::matrix::Engine;
+use crate::engine::memory::Ledger;
+use crate::engine::recommenders::device::Device;
+use crate::engine::recommenders::{self, LogOutline, neighbors};
+use crate::support::error::Error;
+
+on_every_device!(
+    each_item_keeps_its_most_similar_others,
+    a_tight_budget_gives_more_blocks_and_the_same_model,
+    a_log_with_nothing_in_common_says_so,
+);
+
+fn config(neighbors: u32) -> Config {
+    Case::new(ModelKind::Neighbors, Feedback::Implicit, neighbors).config
+}
+
+fn each_item_keeps_its_most_similar_others(device: &dyn Device) {
+    let (users, items, mut config) = (80, 40, config(7));
+    let log = log(users, items, Feedback::Implicit);
+    let raw = dense(&log.train);
+    let x = Mat::from_fn(users, items, |user, item| raw[(user, item)].max(0.0));
+    let rarity =
+        |user: usize| (1.0 + items as f64 / x.row(user).iter().filter(|value| **value > 0.0).count() as f64).ln();
+    for similarity in [Similarity::Cosine, Similarity::Tfidf, Similarity::Bm25] {
+        let weights = Mat::from_fn(users, items, |user, item| match (similarity, x[(user, item)]) {
+            (Similarity::Cosine, value) => value,
+            (Similarity::Tfidf, value) => value.sqrt() * rarity(user),
+            (Similarity::Bm25, value) => {
+                rarity(user) * 2.2 * value / (value + 1.2 * (0.25 + 0.75 * x.col(item).sum() * items as f64 / x.sum()))
+            }
+        });
+        let dots = weights.transpose() * &weights;
+        let expected = |a: usize, b: usize| match similarity {
+            Similarity::Bm25 => dots[(a, b)],
+            _ => dots[(a, b)] / (dots[(a, a)] * dots[(b, b)]).sqrt(),
+        };
+        config.model.similarity = similarity;
+        let found = record(device, &log, &config).unwrap().0.neighbors.unwrap();
+        for item in 0..items {
+            let (kept, scores) = found.row(item);
+            assert!(kept.len() == 7 && !kept.contains(&(item as u32)));
+            let least = f64::from(scores.iter().copied().fold(f32::MAX, f32::min));
+            for other in (0..items).filter(|other| *other != item) {
+                match kept.binary_search(&(other as u32)) {
+                    Ok(at) => assert!((f64::from(scores[at]) / expected(item, other) - 1.0).abs() < 1e-5),
+                    Err(_) => assert!(expected(item, other) < least * 1.00001),
+                }
+            }
+        }
+    }
+}
+
+fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Device) {
+    let (log, mut config) = (log(200, 150, Feedback::Implicit), config(20));
+    let sum_bytes = Engine::new(device, &Ledger::new(u64::MAX), 1024).unwrap().sum_bytes();
+    let plan = |room| neighbors::footprint(&LogOutline::of(&log), &config.model, sum_bytes, room).bytes();
+    let (least, wanted) = (plan(0), plan(u64::MAX));
+    let (model, _, reported) = record(device, &log, &config).unwrap();
+    let (peak, predicted) = (reported.memory.peak_bytes, reported.ready.unwrap().predicted_bytes);
+    assert!(peak <= predicted && predicted <= wanted && wanted < predicted + 2000, "{peak} {predicted} {wanted}");
+
+    config.memory.budget = Some(least);
+    let (tight, _, reported) = record(device, &log, &config).unwrap();
+    assert_eq!(tight, model);
+    assert!(reported.products.last().unwrap().comparison.as_ref().unwrap().blocks > 50);
+    assert!(reported.ready.unwrap().warnings[0].contains("smaller blocks"));
+    let stopped = recommenders::train(device, &Ledger::new(least), &log, &config, &mut StopAfterReports(1));
+    assert_eq!(stopped.err(), Some(Error::Interrupted));
+
+    config.memory.budget = Some(least - 1000);
+    assert_eq!(record(device, &log, &config).err().unwrap().exit_code(), 3);
+}
+
+fn a_log_with_nothing_in_common_says_so(device: &dyn Device) {
+    for log in [log_of(3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]), log_of(1, &[&[(0, -1.0)]])] {
+        let (model, outcome, _) = record(device, &log, &config(5)).unwrap();
+        assert_eq!(model.neighbors.map(|found| (found.rows(), found.nonzeros())), Some((log.train.columns, 0)));
+        assert!(outcome.warnings[0].contains("no item has a neighbour"));
+    }
+}

@@ -1,0 +1,297 @@
+//! A slow reference grower with no bins, histograms, pool or batches. It evaluates each split by partitioning the
+//! node's rows into two lists, and always splits the best leaf next. It shares only the gradients and their
+//! rounding with the real grower, since their last bit decides ties.
+
+use crate::config::{Config, ModelConfig, Objective};
+use crate::data::{Part, Values};
+use crate::engine::backend::checks::table::Table;
+use crate::engine::metrics::Loss;
+use crate::engine::trees::fixed_point::{GradientScale, quantise, square};
+use crate::engine::trees::lambdas;
+use crate::engine::trees::start::Start;
+use crate::objective::{Rows, Task};
+use crate::support::math;
+use crate::support::random::{Purpose, Stream};
+
+/// A training row's value: a number, or a category's level by order of first occurrence.
+type Cell = Option<i128>;
+
+struct Column {
+    number: usize,
+    cells: Vec<Cell>,
+    is_category: bool,
+}
+
+struct Round<'a> {
+    model: &'a ModelConfig,
+    columns: Vec<&'a Column>,
+    pairs: Vec<[f64; 2]>,
+    /// A sampled row's mean hessian, and its mean squared gradient over that.
+    row_weight: f64,
+    rarity: f64,
+    noise: f64,
+    loss: Loss,
+    /// Each row's residual and weight.
+    residuals: Vec<[f64; 2]>,
+}
+
+/// What a node inherits: its ancestors' split columns, its path's random stream, and the bounds of its step.
+#[derive(Clone)]
+struct Branch {
+    columns: Vec<usize>,
+    path: Stream,
+    bounds: [f64; 2],
+}
+
+struct Leaf {
+    rows: Vec<usize>,
+    branch: Branch,
+    /// Its gain, its column and its two sides.
+    split: Option<(f64, usize, [Vec<usize>; 2])>,
+}
+
+/// For each round and class, the value that each sampled training row gets. `margins` gives the
+/// real model's margins before a round, so that rows outside the sample need no tree to walk.
+pub fn leaf_values(
+    table: &Table,
+    config: &Config,
+    margins: &[Vec<f32>],
+    round: u32,
+    class: usize,
+) -> Vec<(usize, f32)> {
+    let data = table.dataset();
+    let start = Start::new(&data, config).unwrap();
+    let (labels, loss) = (&start.labels, start.loss);
+    let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
+    let weighted = |row| gradient(&start, margins, row, class).map(|own| own * labels.gradient_weight(row));
+    let exact: Vec<_> = (0..margins.len()).map(weighted).collect();
+    let largest = [0, 1].map(|at| exact.iter().map(|pair| pair[at].abs()).fold(0.0, f32::max).to_bits());
+    let scales = GradientScale { largest, ..GradientScale::default() }.scales();
+    let rounding = stream(Purpose::Rounding).fork(class as u64);
+    let rounded: Vec<_> = (0..).zip(&exact).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
+    let pairs: Vec<_> =
+        rounded.iter().map(|pair| [0, 1].map(|at| f64::from(pair[at]) / f64::from(scales[at]))).collect();
+
+    let model = &config.model;
+    let is_sampled =
+        |&row: &usize| stream(Purpose::RowSample).draw(row as u64) as f64 <= model.subsample * u64::MAX as f64;
+    let rows: Vec<_> = (0..pairs.len()).filter(is_sampled).collect();
+    let all: Vec<_> = table.columns.iter().enumerate().map(|(at, values)| column(at, values, &table.parts)).collect();
+    let mut chosen: Vec<_> = (0..all.len()).collect();
+    chosen.sort_by_key(|&at| stream(Purpose::ColumnSample).fork(class as u64).draw(at as u64));
+    chosen.truncate(((all.len() as f64 * model.colsample).round() as usize).max(1));
+    chosen.sort();
+
+    let weight: f64 = rows.iter().map(|&row| pairs[row][1]).sum();
+    let squares = (1 + rows.iter().map(|&row| square(rounded[row][0])).sum::<u64>()) as f64
+        * (16384.0 / f64::from(scales[0])).powi(2);
+    let columns = chosen.iter().map(|&at| &all[at]).collect();
+    let residual =
+        |row: usize| [labels.train.labels[row] - margins[row][0], labels.gradient_weight(row)].map(f64::from);
+    let residuals = (0..margins.len()).map(residual).collect();
+    let (row_weight, rarity) = (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
+    let longest = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
+    let root = Branch {
+        columns: Vec::new(),
+        path: stream(Purpose::NodeSample).fork(class as u64),
+        bounds: [-longest, longest],
+    };
+    Round { model, columns, pairs, row_weight, rarity, noise: squares / weight, loss, residuals }.grow(rows, root)
+}
+
+fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
+    let (margins, truth) = (&all_margins[row], &start.labels.train);
+    let label = truth.labels[row];
+    let top = margins.iter().copied().fold(f32::MIN, f32::max);
+    let precomputed = match start.loss.objective.task() {
+        Task::Regression | Task::Binary => [0.0; 2],
+        Task::Multiclass => [top, margins.iter().map(|margin| math::exp(margin - top)).sum()],
+        Task::Ranking => {
+            let query = truth.queries.of_row[row];
+            let mut rows = Vec::from_iter((0..all_margins.len()).filter(|&other| truth.queries.of_row[other] == query));
+            rows.sort_by(|&one, &other| all_margins[other].partial_cmp(&all_margins[one]).unwrap());
+            let ranked = Vec::from_iter(rows.iter().map(|&row| [all_margins[row][0], truth.labels[row]]));
+            let mut pairs = vec![[0.0; 2]; rows.len()];
+            lambdas::of_query(&ranked, &truth.queries.discounts, start.labels.ideals[query as usize], &mut pairs);
+            pairs[rows.iter().position(|&other| other == row).unwrap()]
+        }
+    };
+    let rows = Rows { margins: &[margins[class]], labels: &[label], class, precomputed: &[precomputed] };
+    let mut gradient = [[0.0; 2]];
+    start.loss.objective.gradients(start.loss.parameter, rows, &mut gradient);
+    gradient[0]
+}
+
+fn column(position: usize, values: &Values, parts: &[Part]) -> Column {
+    let number = |value: f64| (!value.is_nan()).then_some((value * 1e25) as i128);
+    let mut seen = Vec::new();
+    let mut cell = |row: usize| match values {
+        Values::F32(values) => number(values[row].into()),
+        Values::F64(values) => number(values[row]),
+        Values::I64(values) => (values[row] != Values::MISSING_INTEGER).then_some(values[row].into()),
+        Values::Text { codes, .. } => (codes[row] != Values::MISSING_CODE).then(|| {
+            seen.push(codes[row]);
+            seen.iter().position(|&code| code == codes[row]).unwrap() as i128
+        }),
+    };
+    let cells = (0..parts.len()).filter(|&row| parts[row] == Part::Train).map(&mut cell).collect();
+    Column { number: position, cells, is_category: matches!(values, Values::Text { .. }) }
+}
+
+fn distinct(cells: impl Iterator<Item = Cell>) -> Vec<Cell> {
+    Vec::from_iter(std::collections::BTreeSet::from_iter(cells))
+}
+
+impl Round<'_> {
+    fn grow(&self, rows: Vec<usize>, root: Branch) -> Vec<(usize, f32)> {
+        let mut leaves = vec![self.leaf(rows, root)];
+        while self.model.max_leaves == 0 || leaves.len() < self.model.max_leaves as usize {
+            let gain = |leaf: &Leaf| leaf.split.as_ref().map_or(0.0, |split| split.0);
+            let most = leaves.iter().map(gain).fold(0.0, f64::max);
+            let Some(best) = leaves.iter().position(|leaf| most > 0.0 && gain(leaf) == most) else { break };
+            let Leaf { branch, split, .. } = leaves.remove(best);
+            let (_, column, sides) = split.unwrap();
+            let middle = (self.step(&sides[0], &branch) + self.step(&sides[1], &branch)) / 2.0;
+            for (side, rows) in sides.into_iter().enumerate() {
+                let mut own = Branch { path: branch.path.fork(side as u64), ..branch.clone() };
+                own.columns.push(column);
+                if self.slope(column) != 0.0 {
+                    own.bounds[if self.slope(column) > 0.0 { 1 - side } else { side }] = middle;
+                }
+                leaves.push(self.leaf(rows, own));
+            }
+        }
+        let value = |Leaf { rows, branch, .. }: &Leaf| {
+            let step = if self.loss.objective.refits_leaves() { self.refit(rows) } else { self.step(rows, branch) };
+            (step * self.model.learning_rate) as f32
+        };
+        leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(leaf)))).collect()
+    }
+
+    /// Tries 0 and every residual, and of those with the least loss takes the nearest to 0.
+    fn refit(&self, rows: &[usize]) -> f64 {
+        let parameter = f64::from(self.loss.parameter);
+        let total = |term: &dyn Fn(f64) -> f64| -> f64 {
+            rows.iter().map(|&row| self.residuals[row][1] * term(self.residuals[row][0])).sum()
+        };
+        let share = if self.loss.objective == Objective::Quantile { parameter } else { 0.5 };
+        let loss = |step: f64| total(&|own| (share * (own - step)).max((share - 1.0) * (own - step)));
+        let steps = rows.iter().map(|&row| self.residuals[row][0]).chain([0.0]);
+        let mut step = steps.min_by(|&a, &b| loss(a).total_cmp(&loss(b)).then(a.abs().total_cmp(&b.abs()))).unwrap();
+        if self.loss.objective == Objective::Huber {
+            step += total(&|own| (own - step).clamp(-parameter, parameter)) / total(&|_| 1.0);
+        }
+        step * self.sum(rows)[1] / (self.sum(rows)[1] + self.model.l2.unwrap())
+    }
+
+    fn slope(&self, column: usize) -> f64 {
+        let own = self.model.monotone.iter().find(|(name, _)| *name == format!("column {column}"));
+        own.map_or(0.0, |&(_, slope)| f64::from(slope as i8))
+    }
+
+    fn may_use(&self, column: usize, Branch { columns, .. }: &Branch) -> bool {
+        let holds_all =
+            |group: &Vec<String>| columns.iter().chain([&column]).all(|at| group.contains(&format!("column {at}")));
+        let groups = &self.model.interactions;
+        (self.model.max_depth == 0 || columns.len() < self.model.max_depth as usize)
+            && (groups.is_empty() || columns.iter().all(|&above| above == column) || groups.iter().any(holds_all))
+    }
+
+    /// The best split among the sampled columns, or else that of the next column in sampling order that can split.
+    fn leaf(&self, rows: Vec<usize>, branch: Branch) -> Leaf {
+        let draw = |column: &Column| branch.path.draw(column.number as u64);
+        let usable = self.columns.iter().copied().filter(|column| self.may_use(column.number, &branch));
+        let (drawn, mut others): (Vec<_>, Vec<_>) =
+            usable.partition(|column| draw(column) as f64 <= self.model.colsample_node * u64::MAX as f64);
+        others.sort_by_key(|column| draw(column));
+        let split =
+            std::iter::once(&drawn[..]).chain(others.chunks(1)).find_map(|some| self.split(&rows, &branch, some));
+        Leaf { rows, branch, split }
+    }
+
+    fn split(&self, rows: &[usize], branch: &Branch, columns: &[&Column]) -> Option<(f64, usize, [Vec<usize>; 2])> {
+        let mut split: Option<(f64, usize, [Vec<usize>; 2])> = None;
+        let (score, step) = (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.step(rows, branch));
+        for column in columns {
+            let (choices, gain_scale) = self.choices(column, rows);
+            for goes_left in choices {
+                let (left, right): (Vec<_>, Vec<_>) =
+                    rows.iter().partition(|&&row| goes_left.contains(&column.cells[row]));
+                let gain = (score(&left) + score(&right) - score(rows)) * gain_scale;
+                let to_beat = split.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
+                let is_in_order = self.slope(column.number) * (step(&right) - step(&left)) >= 0.0;
+                if self.is_enough(&left) && self.is_enough(&right) && is_in_order && gain > to_beat {
+                    split = Some((gain, column.number, [left, right]));
+                }
+            }
+        }
+        split
+    }
+
+    /// Each set of values that may go left, and the factor by which the gain is scaled.
+    fn choices(&self, column: &Column, rows: &[usize]) -> (Vec<Vec<Cell>>, f64) {
+        let values = distinct(rows.iter().map(|&row| column.cells[row]));
+        if !column.is_category {
+            let present: Vec<_> = values.into_iter().filter(Option::is_some).collect();
+            let lowest = (1..=present.len()).map(|count| present[..count].to_vec());
+            return (lowest.flat_map(|low| [low.clone(), [low, vec![None]].concat()]).collect(), 1.0);
+        }
+        if distinct(column.cells.iter().copied()).iter().flatten().count() <= self.model.max_one_hot as usize {
+            return (values.into_iter().map(|value| vec![value]).collect(), 1.0);
+        }
+        let [gradient, hessian] = self.sum(rows);
+        let level = |value: Cell| {
+            let [own_gradient, weight] =
+                self.sum(&Vec::from_iter(rows.iter().copied().filter(|&row| column.cells[row] == value)));
+            (value, own_gradient - gradient / hessian * weight, weight)
+        };
+        let least_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.row_weight;
+        let credible = least_weight * self.rarity;
+        let is_trusted =
+            |excess: f64, weight: f64| weight >= credible || excess * excess >= 12.0 * self.noise * (weight + credible);
+        let mut levels: Vec<_> =
+            values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= least_weight).collect();
+        let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
+            let smoothing = self.model.category_smoothing * self.rarity * self.row_weight;
+            if is_trusted(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
+        };
+        levels.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap());
+        let distance = |&(_, excess, weight): &(Cell, f64, f64)| {
+            if is_trusted(excess, weight) { excess * excess / (weight * self.noise) } else { 1.0 }
+        };
+        let spread: f64 = levels.iter().map(|level| (distance(level) * 1024.0).floor()).sum();
+        let gain_scale = 1.0 - levels.len().saturating_sub(2) as f64 * 1024.0 / (spread + 1.0);
+        let ranked: Vec<_> = levels.iter().map(|level| level.0).collect();
+        let sizes = 1..=ranked.len().min(self.model.max_category_set as usize);
+        let lowest = sizes.clone().map(|size| ranked[..size].to_vec());
+        (lowest.chain(sizes.map(|size| ranked[ranked.len() - size..].to_vec())).collect(), gain_scale.max(0.0))
+    }
+
+    fn is_enough(&self, rows: &[usize]) -> bool {
+        rows.len() >= self.model.min_child_rows.max(1) as usize
+            && self.sum(rows)[1] >= self.model.min_child_weight.unwrap().max(f64::MIN_POSITIVE)
+    }
+
+    /// Exact, since each term is an integer of at most 30 bits times one power of two.
+    fn sum(&self, rows: &[usize]) -> [f64; 2] {
+        [0, 1].map(|at| rows.iter().map(|&row| self.pairs[row][at]).sum())
+    }
+
+    fn shrink(&self, gradient: f64) -> f64 {
+        gradient.signum() * (gradient.abs() - self.model.l1).max(0.0)
+    }
+
+    fn step(&self, rows: &[usize], Branch { bounds: [low, high], .. }: &Branch) -> f64 {
+        let [gradient, hessian] = self.sum(rows);
+        (-self.shrink(gradient) / (hessian + self.model.l2.unwrap())).clamp(*low, *high)
+    }
+
+    fn score(&self, rows: &[usize], branch: &Branch) -> f64 {
+        let ([gradient, hessian], step) = (self.sum(rows), self.step(rows, branch));
+        let hessian = hessian + self.model.l2.unwrap();
+        match self.model.monotone.is_empty() && !self.loss.objective.has_log_link() {
+            true => self.shrink(gradient).powi(2) / hessian,
+            false => -2.0 * (gradient * step + self.model.l1 * step.abs()) - hessian * step * step,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Compares the memory plan with the ledger's actual usage, and tests runs that are short of memory.
+
+use super::meddlers::MemoryHog;
+use super::on_every_device;
+use crate::config::{Config, DeviceChoice, Feedback, ModelKind};
+use crate::engine::backend::checks::cases::{self, Case};
+use crate::engine::backend::checks::{Reported, factors, record};
+use crate::engine::backend::{Extent, Session, outline_table};
+use crate::engine::memory::{Footprint, Ledger, MemorySaving};
+use crate::engine::progress::Ending;
+use crate::engine::recommenders::LogOutline;
+use crate::engine::rounds::Checkpointing;
+use crate::engine::trees::device::Device;
+
+on_every_device!(
+    the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them,
+    the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them,
+    a_run_whose_memory_is_taken_keeps_its_rounds_so_far,
+    a_tree_that_outgrows_a_cramped_node_table_is_refused_by_name,
+);
+
+fn session(device: &dyn Device) -> Session {
+    let is_gpu = device.tuning().rounds_in_flight > 1;
+    Session::open(if is_gpu { DeviceChoice::Cuda(None) } else { DeviceChoice::Cpu }).unwrap()
+}
+
+/// Trains with no budget, with the smallest that the plan allows, and with one between. Returns the memory savings
+/// used.
+fn check_budgets<Model: PartialEq>(
+    session: &Session,
+    name: &str,
+    data: &Extent,
+    config: &Config,
+    train: impl Fn(&Config, &mut Reported) -> Model,
+) -> Vec<MemorySaving> {
+    let (offer, mut models, mut given_up) = (session.offer().unwrap(), Vec::new(), Vec::new());
+    let [needed, wanted] = [0, u64::MAX].map(|room| offer.footprint(data, config, room).bytes());
+    for budget in [None, Some(needed), Some(needed.midpoint(wanted))] {
+        let (mut config, mut reported) = (config.clone(), Reported::default());
+        config.memory.budget = budget;
+        let plan = offer.footprint(data, &config, offer.available_bytes(&config));
+        models.push(train(&config, &mut reported));
+        let (peak, pool, ready) = (session.take_peak_bytes(), &reported.pool, reported.ready.as_ref().unwrap());
+        let at_cap = peak.max(reported.memory.bytes() + u64::from(pool.cap - pool.slots) * pool.slot_bytes);
+        let case =
+            format!("{name}, budget {budget:?}: peak {peak}, at the cap {at_cap}, {plan:?}, {:?}", reported.memory);
+        assert!(peak <= ready.predicted_bytes && ready.predicted_bytes <= plan.bytes(), "{case}");
+        assert!(plan.bytes() <= budget.unwrap_or(u64::MAX) && ready.predicted_bytes <= at_cap + at_cap / 20, "{case}");
+        // With several passes over the data, the plan sizes each for all of the columns.
+        assert!(plan.bytes() <= at_cap + at_cap / 20 || plan.concessions.contains(&MemorySaving::MorePasses), "{case}");
+        let warning = ready.warnings.iter().find(|warning| warning.contains("gives up speed"));
+        assert_eq!(warning.is_some(), !plan.concessions.is_empty(), "{case}");
+        // Streamed factors round differently. The tests of streaming bound that.
+        let is_streamed = plan.concessions.iter().any(|it| matches!(it, MemorySaving::StreamsFactors(_)));
+        assert!((is_streamed || models.last() == models.first()) && (budget.is_some() || warning.is_none()), "{case}");
+        given_up.extend(plan.concessions);
+    }
+    given_up
+}
+
+fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device: &dyn Device) {
+    let deep = |name, depth| {
+        Case::new(name, "", 0)
+            .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, Some(8.0)))
+    };
+    let (session, mut given_up) = (session(device), Vec::new());
+    for mut case in cases::all().into_iter().chain([deep("depth 20", 20), deep("any depth", 0)]) {
+        (case.recipe.rows, case.config.model.rounds) = (case.recipe.rows.min(12_000), 2);
+        let data = case.table().dataset();
+        let outline = Extent::Table(outline_table(&data, case.config.model.max_bins, &mut |_| Ok(())).unwrap());
+        let train = |config: &Config, reported: &mut Reported| session.train(&data, config, reported).unwrap().0;
+        given_up.extend(check_budgets(&session, case.name, &outline, &case.config, train));
+    }
+    assert!(given_up.contains(&MemorySaving::MorePasses) && given_up.contains(&MemorySaving::NoColumnCopy));
+    assert!(given_up.iter().any(|concession| matches!(concession, MemorySaving::SmallerPool { slots: 2, .. })));
+    assert_eq!(given_up.contains(&MemorySaving::SmallerUploads), session.offer().unwrap().is_gpu());
+}
+
+fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(device: &dyn Device) {
+    use Feedback::{Explicit, Implicit};
+    use ModelKind::{Als, Bpr, Neighbors, Svd};
+    let session = session(device);
+    for (kind, feedback) in [(Als, Implicit), (Als, Explicit), (Bpr, Implicit), (Svd, Implicit), (Neighbors, Implicit)]
+    {
+        let (log, mut config) = (factors::log(410, 390, feedback), Config::defaults(kind, feedback));
+        (config.model.rounds, config.eval.every) = (config.model.rounds.min(3), 1);
+        let outline = Extent::Log(LogOutline::of(&log));
+        let train = |config: &Config, reported: &mut Reported| {
+            session.factorize_from(&log, config, Checkpointing::default(), reported).unwrap().0
+        };
+        check_budgets(&session, kind.name(), &outline, &config, train);
+    }
+}
+
+fn a_run_whose_memory_is_taken_keeps_its_rounds_so_far(device: &dyn Device) {
+    // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
+    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    let model = &mut config.model;
+    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, Some(20.0));
+    config.eval.every = 100;
+    let data = recipe.table().dataset();
+    let mut cut_short = (0..8).filter_map(|seed| {
+        let (config, ledger) = (Config { seed, ..config.clone() }, Ledger::new(1 << 30));
+        let (model, outcome) =
+            crate::engine::trees::train(device, &ledger, &data, &config, &mut MemoryHog(ledger.clone(), None)).unwrap();
+        (outcome.ending == Ending::OutOfMemory).then_some((config, model, outcome))
+    });
+    let (mut config, model, outcome) = cut_short.next().unwrap();
+    assert!(outcome.warnings[0].contains("more for histograms") && outcome.rounds < 30, "{outcome:?}");
+    config.model.rounds = outcome.rounds;
+    let shorter = record(device, &data, &config).unwrap();
+    assert!(shorter.model == model && shorter.outcome.valid == outcome.valid && !outcome.valid.is_empty());
+}
+
+fn a_tree_that_outgrows_a_cramped_node_table_is_refused_by_name(device: &dyn Device) {
+    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    (config.model.max_depth, config.model.l2, config.model.subsample) = (0, Some(0.0), 1.0);
+    let data = recipe.table().dataset();
+    let plan: Footprint = outline_table(&data, 256, &mut |_| Ok(())).unwrap().footprint(device.sizes(), &config, 0);
+    assert!(plan.concessions.contains(&MemorySaving::FewerNodes { nodes: 4096 }), "{plan:?}");
+    config.memory.budget = Some(plan.bytes());
+    let refusal = record(device, &data, &config).err().unwrap();
+    assert!(refusal.exit_code() == 3 && refusal.to_string().contains("Lower model.max_depth"), "{refusal}");
+}

@@ -1,0 +1,225 @@
+//! Matrix products: their values, their memory and their refusals.
+
+use super::{first_gpu, on_every_device};
+use crate::engine::backend::checks::products::operands::{Host, View, fault};
+use crate::engine::backend::checks::products::{CASES, Density, Rig, Side, TIGHT_WORK, check};
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::matrix::device::Device;
+use crate::engine::matrix::{Contents, Engine, Kernel};
+use crate::engine::memory::{Ledger, Purpose};
+use crate::support::error::Error;
+
+on_every_device!(
+    the_cases_of_the_doctor_pass,
+    small_and_empty_shapes_agree_at_every_density,
+    a_product_that_cannot_fit_is_refused_and_takes_nothing,
+    a_result_is_an_operand_and_its_memory_is_reused,
+    small_values_beside_large_ones_stay_exact,
+    the_largest_values_of_a_row_go_by_value_and_then_by_column,
+);
+
+const DENSITIES: [Density; 4] = [&|_| 0.0, &|_| 0.03, &|_| 0.3, &|_| 0.9];
+
+fn the_cases_of_the_doctor_pass(device: &dyn Device) {
+    CASES.iter().for_each(|case| assert_eq!(check(device, case).problem, None));
+}
+
+fn assert_grid(device: &dyn Device, sizes: &[usize]) {
+    let mut rig = Rig::new(device, Engine::WORK_BYTES).unwrap();
+    for at in 0..sizes.len().pow(3) {
+        let shape = [0, 1, 2].map(|power| sizes[at / sizes.len().pow(power) % sizes.len()]);
+        rig.check_all(shape, &DENSITIES).unwrap();
+    }
+}
+
+fn small_and_empty_shapes_agree_at_every_density(device: &dyn Device) {
+    assert_grid(device, &[0, 1, 4, 13]);
+}
+
+fn assert_full_grid(device: &dyn Device) {
+    assert_grid(device, &[1, 128, 1024]);
+    let mut rig = Rig::new(device, Engine::WORK_BYTES).unwrap();
+    for shape in [[1023, 129, 257], [33, 1025, 31], [127, 4099, 127], [515, 7, 1001], [3, 513, 2]] {
+        rig.check_all(shape, &DENSITIES).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "slow without --release"]
+fn the_full_grid_agrees_on_the_cpu() {
+    assert_full_grid(&Cpu);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_full_grid_agrees_on_a_gpu() {
+    assert_full_grid(&first_gpu());
+}
+
+/// The host's checks take far longer than the products, so run these with `--release`, and on a card of
+/// less than 80 GB with `--test-threads 1`.
+mod large {
+    use super::{DENSITIES, Engine, Host, Rig, Side, first_gpu};
+
+    fn assert_agrees(shape: [usize; 3]) {
+        Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().check_all(shape, &DENSITIES[..3]).unwrap();
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn tall_by_a_vector() {
+        assert_agrees([1_000_000, 1_000, 1]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn tall_by_thin() {
+        assert_agrees([1_000_000, 1_000, 20]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn wide() {
+        assert_agrees([100, 900, 205_800]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn deep() {
+        assert_agrees([64, 196_608, 512]);
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn tall_by_itself() {
+        let mut rig = Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
+        for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
+            let host = Host::random(3, (1_000_000, 1_000), density);
+            let side = Side { matrix: host.upload(&rig.engine).unwrap(), host, is_transposed: true };
+            rig.check(&side, &side, false).unwrap();
+        }
+    }
+
+    /// The last rows lie past 2^32 values, in the result and then in an operand.
+    #[test]
+    #[ignore = "needs an NVIDIA GPU with 20 GB"]
+    fn offsets_pass_32_bits() {
+        let (mut engine, size) = (Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().engine, 66_000);
+        let ramp = Vec::from_iter((0..size).map(|at| at as f32));
+        let (column, ones) = (engine.dense(size, 1, &ramp).unwrap(), engine.dense(1, size, &vec![1.0; size]).unwrap());
+        let square = engine.multiply(&column, &ones).unwrap();
+        let last = engine.sparse(size, &[0, 1], &[size as u32 - 1], &[1.0]).unwrap();
+        let dense_last = Vec::from_iter((0..size).map(|at| f32::from(at == size - 1)));
+        for last in [last, engine.dense(1, size, &dense_last).unwrap()] {
+            assert!(engine.multiply(&square, last.t()).unwrap().values().unwrap() == ramp);
+            assert!(engine.multiply(&last, &square).unwrap().values().unwrap() == vec![ramp[size - 1]; size]);
+        }
+    }
+}
+
+fn a_product_that_cannot_fit_is_refused_and_takes_nothing(device: &dyn Device) {
+    let ledger = Ledger::new(TIGHT_WORK + 40_000);
+    let mut engine = Engine::new(device, &ledger, TIGHT_WORK).unwrap();
+    let [dense, full, thin] = [None, Some(DENSITIES[3]), Some(DENSITIES[1])]
+        .map(|density| Host::random(1, (200, 3), density).upload(&engine).unwrap());
+    let held = ledger.usage();
+    let refusal = engine.multiply(&dense, full.t()).unwrap_err();
+    assert!(
+        refusal.to_string().starts_with("dense 200 × 3 times sparse 3 × 200 does not fit: it needs 156 KiB"),
+        "{refusal}"
+    );
+    assert_eq!((refusal.exit_code(), ledger.usage()), (3, held.clone()));
+
+    let refusal = engine.multiply(&full, full.t()).unwrap_err();
+    assert!(refusal.to_string().contains("nonzeros, does not fit"), "{refusal}");
+    assert_eq!(ledger.usage().parts, held.parts);
+    engine.multiply(&thin, thin.t()).unwrap();
+}
+
+fn a_result_is_an_operand_and_its_memory_is_reused(device: &dyn Device) {
+    let Rig { mut engine, ledger } = Rig::new(device, TIGHT_WORK).unwrap();
+    let [x, v] =
+        [((30, 20), Some(DENSITIES[2])), ((20, 5), None)].map(|(shape, density)| Host::random(1, shape, density));
+    let (on_device, mut result) = (x.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
+    let (gram, right) = (engine.multiply(on_device.t(), &on_device).unwrap(), v.upload(&engine).unwrap());
+    let no_room = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
+    engine.multiply_into(&mut result, &gram, &right).unwrap();
+    let (on_host, product) = (Host::read(&gram).unwrap(), Host::read(&result).unwrap());
+    assert_eq!(fault(View(&on_host, false), View(&v, false), &product), None);
+    assert!(fault(View(&on_host, false), View(&Host::random(2, (20, 5), None), false), &product).is_some());
+
+    drop(no_room);
+    engine.multiply_into(&mut result, &gram, &gram).unwrap();
+    assert_eq!(fault(View(&on_host, false), View(&on_host, false), &Host::read(&result).unwrap()), None);
+}
+
+fn small_values_beside_large_ones_stay_exact(device: &dyn Device) {
+    let mut engine = Rig::new(device, TIGHT_WORK).unwrap().engine;
+    let (large, small) = (2.0_f32.powi(100), 2.0_f32.powi(-100));
+    let left = engine.sparse(2, &[0, 2], &[0, 1], &[3.0, 1.0]).unwrap();
+    let values = [large, small, 1.0, f32::MAX, large, small, -3.0];
+    let right = engine.sparse(5, &[0, 4, 7], &[0, 1, 2, 4, 0, 1, 2], &values).unwrap();
+    let (starts, indices, values) = (vec![0, 4], vec![0, 1, 2, 4], vec![4.0 * large, 4.0 * small, 0.0, f32::INFINITY]);
+    assert_eq!(engine.multiply(&left, &right).unwrap().read().unwrap(), Contents::Sparse { starts, indices, values });
+}
+
+fn the_largest_values_of_a_row_go_by_value_and_then_by_column(device: &dyn Device) {
+    let mut engine = Rig::new(device, TIGHT_WORK).unwrap().engine;
+    let indices = Vec::from_iter((0..3).chain(0..3000));
+    let values = Vec::from_iter(indices.iter().map(|index| (index * 7 % 11) as f32 - 5.0));
+    let matrix = engine.sparse(3000, &[0, 0, 3, 3003], &indices, &values).unwrap();
+    for count in [1, 3, 400, 3000] {
+        let sorted = |range: std::ops::Range<usize>| {
+            let mut row = Vec::from_iter(range.map(|at| (indices[at], values[at])));
+            row.sort_by(|a, b| b.1.total_cmp(&a.1));
+            Vec::from_iter(row.into_iter().take(count))
+        };
+        assert_eq!(engine.largest(&matrix, count).unwrap(), [0..0, 0..3, 3..3003].map(sorted));
+    }
+}
+
+#[test]
+fn the_kernel_follows_the_shape_and_only_a_transposed_sparse_side_is_copied() {
+    let engine = Rig::new(&Cpu, TIGHT_WORK).unwrap().engine;
+    let [vector, thin, wide] = [1, 32, 33].map(|columns| Host::random(1, (40, columns), None).upload(&engine).unwrap());
+    let sparse = engine.sparse(40, &[0, 1, 2], &[0, 39], &[1.0, 2.0]).unwrap();
+    let estimates = [
+        (vector.t(), &vector, Kernel::Dot, 8),
+        (wide.t(), &vector, Kernel::Vector, 136),
+        (vector.t(), &wide, Kernel::Vector, 136),
+        (thin.t(), &wide, Kernel::Thin, 4 * 32 * 33),
+        (wide.t(), &wide, Kernel::Symmetric, 4 * 33 * 33 + 4),
+        ((&sparse).into(), &wide, Kernel::General, 4 * 2 * 33),
+    ];
+    for (left, right, kernel, bytes) in estimates {
+        let estimate = engine.estimate(left, right).unwrap();
+        assert_eq!((estimate.kernel, estimate.result_bytes, estimate.work_bytes), (kernel, bytes, 0));
+    }
+    assert_eq!(engine.estimate(wide.t(), sparse.t()).unwrap().work_bytes, 0);
+    let gram = engine.estimate(sparse.t(), &sparse).unwrap();
+    assert_eq!((gram.result_bytes, gram.work_bytes), (8 * 41 + 16, 8 * 41 + 16));
+}
+
+#[test]
+fn unsound_matrices_and_mismatched_operands_are_named() {
+    let (mut engine, other) = (Engine::open("cpu", None).unwrap(), Engine::open("cpu", None).unwrap());
+    let (own, foreign) = (engine.dense(1, 2, &[1.0, 2.0]).unwrap(), other.dense(2, 1, &[1.0, 2.0]).unwrap());
+    let refusals = [
+        (engine.dense(2, 2, &[1.0]), "has 4 values, but 1"),
+        (engine.dense(1, 2, &[1.0, f32::NAN]), "value 1 is NaN"),
+        (engine.dense(usize::MAX, 2, &[]), "at most 2,147,483,647"),
+        (engine.sparse(usize::MAX, &[0], &[], &[]), "at most 2,147,483,647"),
+        (engine.sparse(2, &[], &[], &[]), "starts must ascend"),
+        (engine.sparse(2, &[0, 2, 1], &[0], &[1.0]), "starts must ascend"),
+        (engine.sparse(2, &[0, 1], &[0], &[]), "1 indices but 0 values"),
+        (engine.sparse(2, &[0, 0, 2], &[1, 1], &[1.0, 1.0]), "row 1's indices"),
+        (engine.sparse(2, &[0, 1], &[2], &[1.0]), "under 2"),
+        (engine.multiply(&own, &own), "cannot multiply dense 1 × 2 by dense 1 × 2"),
+        (engine.multiply(&own, &foreign), "another engine"),
+    ];
+    for (refused, words) in refusals {
+        assert!(matches!(&refused, Err(Error::Input(why)) if why.contains(words)), "{refused:?}");
+    }
+    assert!(matches!(Engine::open("tpu", None), Err(Error::Input(_))));
+    assert!(matches!(Engine::open("cpu", Some(1 << 20)), Err(Error::Device(_))));
+}

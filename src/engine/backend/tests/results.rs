@@ -1,0 +1,97 @@
+//! What a run reports and keeps agrees with what its model then predicts.
+
+use super::meddlers::StopAfter;
+use super::on_every_device;
+use super::scores::{plain_score, rows};
+use crate::data::{Batch, Part, Values};
+use crate::engine::backend::checks::cases::Case;
+use crate::engine::backend::checks::record;
+use crate::engine::memory::Ledger;
+use crate::engine::progress::Ending;
+use crate::engine::trees::device::Device;
+use crate::engine::trees::{self, Model};
+
+on_every_device!(
+    scores_are_those_of_the_saved_models_predictions,
+    a_stopped_run_is_the_run_of_as_many_rounds,
+    noise_in_many_levels_is_not_learned,
+    an_unseen_level_is_counted_and_goes_with_missing_values,
+    many_unseen_levels_among_the_validation_rows_are_named,
+);
+
+fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
+    for classes in [0, 2, 4] {
+        let Case { mut recipe, mut config, .. } = Case::new("", "", classes);
+        (recipe.rows, config.model.rounds, config.model.learning_rate, config.eval.early_stopping) =
+            (1200, 200, 0.6, 3);
+        let table = recipe.table();
+        let run = record(device, &table.dataset(), &config).unwrap();
+        let outcome = &run.outcome;
+        assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
+        assert!(run.reported.rounds.iter().all(|round| round.valid[0] >= outcome.valid[0]));
+
+        let model = Model::from_json(&run.model.to_json().unwrap()).unwrap();
+        assert_eq!((&model, model.hash()), (&run.model, run.model.hash()));
+        for (part, scores) in [(Part::Train, &outcome.train), (Part::Valid, &outcome.valid)] {
+            for (&metric, score) in config.eval.metrics.iter().zip(scores) {
+                let expected = plain_score(metric, model.target(), &rows(&model, &table, part));
+                assert!((score.unwrap() / expected - 1.0).abs() < 1e-5, "{metric:?} is {score:?}, not {expected}");
+            }
+        }
+    }
+}
+
+fn a_stopped_run_is_the_run_of_as_many_rounds(device: &dyn Device) {
+    let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
+    (recipe.rows, config.model.rounds, config.eval.every, config.eval.early_stopping) = (2000, 100, 50, 60);
+    let data = recipe.table().dataset();
+    let train = |rounds| trees::train(device, &Ledger::new(u64::MAX), &data, &config, &mut StopAfter(rounds));
+    assert_eq!(train(0).unwrap_err().exit_code(), 130);
+    let (model, outcome) = train(3).unwrap();
+    assert!(outcome.ending == Ending::Stopped && (3..10).contains(&outcome.rounds), "{outcome:?}");
+
+    config.model.rounds = outcome.rounds;
+    let whole = record(device, &data, &config).unwrap();
+    assert_eq!((whole.model.hash(), whole.outcome.valid), (model.hash(), outcome.valid));
+}
+
+fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
+    let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
+    (recipe.rows, recipe.numbers, recipe.categories) = (10_000, 2, &[]);
+    (config.model, config.eval.early_stopping) = (Default::default(), 0);
+    (config.model.rounds, config.model.max_depth) = (80, 4);
+    let mut table = recipe.table();
+    let rmse = |table: &super::Table| record(device, &table.dataset(), &config).unwrap().outcome.valid[0].unwrap();
+    let without = rmse(&table);
+    let codes = (0..10_000).map(|row| (crate::support::random::mix(row) % 400) as u32).collect();
+    table.columns.push(Values::Text { codes, levels: (0..400).map(|level| level.to_string()).collect() });
+    assert!(rmse(&table) < 1.02 * without, "{} with the noise and {without} without", rmse(&table));
+}
+
+fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) {
+    let Case { mut recipe, config, .. } = Case::new("", "", 0);
+    (recipe.rows, recipe.numbers, recipe.categories) = (2000, 0, &[6]);
+    let model = record(device, &recipe.table().dataset(), &config).unwrap().model;
+    let levels = vec!["new".into(), "level 0".into()];
+    let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
+    let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
+    assert_eq!(predicted.coded.unseen, [2]);
+    assert!(predicted.values[0] == predicted.values[1] && predicted.values[0] != predicted.values[2]);
+}
+
+fn many_unseen_levels_among_the_validation_rows_are_named(device: &dyn Device) {
+    let Case { mut recipe, config, .. } = Case::new("", "", 0);
+    (recipe.rows, recipe.batch_rows) = (600, 70);
+    let mut table = recipe.table();
+    table.parts = (0..600).map(|row| [Part::Train, Part::Train, Part::Valid][row % 3]).collect();
+    // Of the validation rows, the first column misspells half and the second a few. The third is an id.
+    let text = |code: &dyn Fn(u32) -> u32| Values::Text {
+        codes: (0..600).map(code).collect(),
+        levels: (0..600).map(|level| level.to_string()).collect(),
+    };
+    let misspelt = |every: u32| text(&|row| if row % every == 2 { 2 } else { row % 2 });
+    table.columns = vec![misspelt(6), misspelt(30), text(&|row| row)];
+    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    assert!(warnings.len() == 2 && warnings[0].starts_with("column 2 looks like an id"), "{warnings:?}");
+    assert!(warnings[1].starts_with("100 of 200 validation rows have a category of \"column 0\" that"), "{warnings:?}");
+}

@@ -1,0 +1,101 @@
+//! Resuming from a checkpoint gives the same result as an uninterrupted run.
+
+use super::on_every_device;
+use crate::config::{Config, Feedback, ModelKind};
+use crate::engine::backend::checks::cases::Case;
+use crate::engine::backend::checks::{Reported, factors as logs};
+use crate::engine::memory::Ledger;
+use crate::engine::progress::Outcome;
+use crate::engine::recommenders::{self, Snapshot};
+use crate::engine::rounds::{Checkpoint, CheckpointSink, Checkpointing};
+use crate::engine::trees;
+use crate::support::error::Result;
+
+on_every_device!(trees_go_on_from_any_round, factors_go_on_from_any_round);
+
+/// Keeps every round's checkpoint, and the final one separately.
+struct Every<State>(Vec<Checkpoint<State>>, Option<Checkpoint<State>>);
+
+impl<State> CheckpointSink<State> for Every<State> {
+    fn is_due(&self, _: u64) -> bool {
+        true
+    }
+
+    fn keep(&mut self, checkpoint: Checkpoint<State>) {
+        self.0.push(checkpoint);
+    }
+
+    fn keep_last(&mut self, checkpoint: Checkpoint<State>) {
+        self.1 = Some(checkpoint);
+    }
+}
+
+/// `complete` puts the model's own state into a last checkpoint.
+fn assert_goes_on<State: Clone, Model: PartialEq + Clone>(
+    config: &Config,
+    train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, Outcome)>,
+    complete: impl Fn(&mut State, Model, u32),
+) -> Outcome {
+    let run = |config: &Config, from| {
+        let mut every = Every(Vec::new(), None);
+        let (model, outcome) = train(config, Checkpointing { from, sink: Some(&mut every) }).unwrap();
+        let mut last = every.1.unwrap();
+        complete(&mut last.state, model.clone(), outcome.best_round);
+        (model, outcome, every.0, last)
+    };
+    let (whole, outcome, mut checkpoints, last) = run(config, None);
+    assert_eq!(checkpoints.len() as u32, outcome.rounds - 1);
+    // A shorter run also evaluates its last round, which the full run may skip.
+    let mut shorter = config.clone();
+    for rounds in 1..outcome.rounds {
+        shorter.model.rounds = rounds;
+        checkpoints.push(run(&shorter, None).3);
+    }
+    let refusal = train(&shorter, Checkpointing { from: Some(last.clone()), sink: None }).err().unwrap();
+    assert!(refusal.to_string().contains("rounds already"), "{refusal}");
+    for checkpoint in checkpoints.into_iter().chain([last]) {
+        let round = checkpoint.position.last.round;
+        let (model, resumed, ..) = run(config, Some(checkpoint));
+        assert!(model == whole, "from round {round}");
+        let facts = |outcome: &Outcome| (outcome.rounds, outcome.best_round, outcome.ending, outcome.valid.clone());
+        assert_eq!(facts(&resumed), facts(&outcome), "from round {round}");
+    }
+    outcome
+}
+
+fn trees_go_on_from_any_round(device: &dyn trees::device::Device) {
+    for (classes, leaves) in [(0, 0), (3, 12)] {
+        let mut case = Case::new("", "", classes);
+        (case.recipe.rows, case.recipe.numbers) = (500, 4);
+        let Config { model, eval, .. } = &mut case.config;
+        (model.rounds, model.learning_rate, model.max_leaves, eval.every, eval.early_stopping) =
+            (12, 1.0, leaves, 2, 4);
+        let (data, ledger) = (case.recipe.table().dataset(), Ledger::new(u64::MAX));
+        let binned = trees::bin(device, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
+        let outcome = assert_goes_on(
+            &case.config,
+            |config, checkpointing| trees::boost(&binned, &data, config, checkpointing, &mut Reported::default()),
+            |trees, model, _| *trees = model.into_trees(),
+        );
+        assert!(outcome.best_round < outcome.rounds && outcome.rounds < 12);
+    }
+}
+
+fn factors_go_on_from_any_round(device: &dyn recommenders::device::Device) {
+    for (kind, feedback) in [
+        (ModelKind::Als, Feedback::Implicit),
+        (ModelKind::Als, Feedback::Explicit),
+        (ModelKind::Bpr, Feedback::Implicit),
+    ] {
+        let (mut config, log) = (logs::Case::new(kind, feedback, 4).config, logs::log(60, 40, feedback));
+        (config.model.rounds, config.eval.every, config.eval.early_stopping) = (7, 2, 4);
+        let ledger = Ledger::new(u64::MAX);
+        assert_goes_on(
+            &config,
+            |config, checkpointing| {
+                recommenders::train_from(device, &ledger, &log, config, checkpointing, &mut Reported::default())
+            },
+            |snapshots, model, round| snapshots.push(Snapshot { round, factors: [model.users, model.items] }),
+        );
+    }
+}

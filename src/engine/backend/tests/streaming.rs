@@ -1,0 +1,112 @@
+//! Streaming: the plans, which need no GPU, and the runs, which do.
+
+use std::collections::VecDeque;
+
+use crate::engine::backend::checks::streaming::{self, Case};
+use crate::engine::backend::checks::{Reported, factors, record};
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::backend::cuda::trees::sizes::CudaSizes;
+use crate::engine::backend::{cuda, outline_table};
+use crate::engine::memory::{Footprint, Ledger, Purpose, Streams};
+use crate::engine::recommenders::LogOutline;
+use crate::engine::rounds::Checkpointing;
+use crate::engine::trees::{self, Binned};
+use crate::support::error::Result;
+use crate::support::tape::{Playback, Recording};
+
+/// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run does not
+/// fit.
+fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
+    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(streams, 0).bytes());
+    assert!(least < in_core - in_core / 16, "{least} streamed, and {in_core} in core");
+    let plans = Vec::from_iter((0..40).map(|step| least + (in_core - least) * step / 40).map(|budget| {
+        let plan = plan(Streams::IfShort, budget);
+        assert!(plan.bytes() <= budget && plan.parts[&Purpose::Buffers] > 0, "{budget}: {plan:?}");
+        plan.streaming().unwrap()
+    }));
+    let (poorest, richest) = (plans[0], plans[39]);
+    assert!(poorest.resident_pages < richest.resident_pages && richest.resident_pages < richest.pages, "{plans:?}");
+    assert!(richest.round_bytes < poorest.round_bytes && poorest.round_bytes > poorest.pinned_bytes, "{plans:?}");
+    assert_eq!(plan(Streams::IfShort, in_core).streaming(), None);
+}
+
+#[test]
+fn bins_are_streamed_only_when_they_do_not_fit() {
+    let case = streaming::mostly_bins();
+    let outline = outline_table(&case.table().dataset(), case.config.model.max_bins, &mut |_| Ok(())).unwrap();
+    check_budgets(|streams, room| outline.footprint_if(streams, &CudaSizes, &case.config, room));
+    let least = outline.footprint(&CudaSizes, &case.config, 0);
+    assert!(least.bytes() < least.streaming().unwrap().pinned_bytes * 3 / 4, "{least:?}");
+    assert_eq!(outline.footprint(trees::device::Device::sizes(&Cpu), &case.config, 0).streaming(), None);
+}
+
+#[test]
+fn als_is_streamed_only_when_it_does_not_fit() {
+    for case in streaming::cases() {
+        let Case::Als([users, items], factors::Case { config, .. }) = case else { continue };
+        let outline = LogOutline::of(&factors::log(users, items, config.model.feedback));
+        check_budgets(|streams, room| cuda::factors::sizes::footprint(&outline, &config, streams, room));
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_doctors_streamed_cases_pass_on_a_gpu() {
+    let gpu = super::first_gpu();
+    let failed = Vec::from_iter(streaming::cases().iter().map(|case| case.check(&gpu)).filter(|check| !check.passed));
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
+    let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
+    let (data, mut deep) = (case.table().dataset(), case.config.clone());
+    deep.model.max_depth = 9;
+    let outline = outline_table(&data, deep.model.max_bins, &mut |_| Ok(())).unwrap();
+    let ledger = Ledger::new(outline.footprint_if(Streams::Never, &CudaSizes, &case.config, 0).bytes());
+    let binned = trees::bin(&gpu, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
+    for (config, streams) in [(&case.config, false), (&deep, true), (&case.config, false)] {
+        let mut reported = Reported::default();
+        let (model, _) = trees::boost(&binned, &data, config, Checkpointing::default(), &mut reported).unwrap();
+        assert!(model == record(&Cpu, &data, config).unwrap().model);
+        assert_eq!(reported.memory.streaming.is_some(), streams);
+    }
+}
+
+#[derive(Default)]
+struct Tape(VecDeque<Vec<u8>>);
+
+impl Recording for Tape {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.push_back(bytes.to_vec());
+        Ok(())
+    }
+}
+
+impl Playback for Tape {
+    fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.0.pop_front().unwrap());
+        Ok(())
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_table_on_the_host_is_cached_for_either_place() {
+    let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
+    let (data, config) = (case.table().dataset(), case.config);
+    let outline = outline_table(&data, config.model.max_bins, &mut |_| Ok(())).unwrap();
+    let (least, reference) = (outline.footprint(&CudaSizes, &config, 0), record(&Cpu, &data, &config).unwrap().model);
+    let binned = trees::bin(&gpu, &Ledger::new(least.bytes()), &data, &config, &mut Reported::default()).unwrap();
+    assert!(binned.bytes() > least.streaming().unwrap().pinned_bytes);
+    for budget in [least.bytes(), u64::MAX] {
+        let (mut tape, mut reported) = (Tape::default(), Reported::default());
+        binned.store(&mut tape).unwrap();
+        let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut tape).unwrap();
+        assert!(
+            trees::boost(&restored, &data, &config, Checkpointing::default(), &mut reported).unwrap().0 == reference
+        );
+        assert_eq!(reported.memory.streaming.is_some(), budget < u64::MAX);
+    }
+}

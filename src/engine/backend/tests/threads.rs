@@ -1,0 +1,47 @@
+//! The CPU divides its work by the number of threads, which must not change any result.
+
+use rayon::ThreadPoolBuilder;
+
+use crate::config::{Feedback, ModelKind};
+use crate::engine::backend::checks::{WithTuning, cases, factors, record};
+use crate::engine::backend::cpu::Cpu;
+use crate::engine::trees::device::{Device, DeviceTuning};
+
+fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+#[test]
+fn trees_keep_their_hashes_on_any_number_of_threads() {
+    let wanted = ["softmax, by best leaf", "L1, minimum gain and counted rows", "sparse and bundled columns"];
+    let all = cases::all();
+    for name in wanted {
+        let case = all.iter().find(|case| case.name == name).unwrap();
+        for threads in [1, 7] {
+            let hash =
+                on_threads(threads, || record(&Cpu, &case.table().dataset(), &case.config).unwrap().model.hash());
+            assert!(hash.starts_with(case.hash), "{name}, on {threads} threads");
+        }
+    }
+}
+
+#[test]
+fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
+    let log = factors::log(410, 390, Feedback::Implicit);
+    for kind in [ModelKind::Als, ModelKind::Bpr] {
+        let mut config = factors::Case::new(kind, Feedback::Implicit, 43).config;
+        config.model.rounds = 2;
+        let train = || factors::record(&Cpu, &log, &config).map(|(model, outcome, _)| (model, outcome.train)).unwrap();
+        assert!(on_threads(1, train) == on_threads(7, train), "{kind:?}");
+    }
+}
+
+#[test]
+fn threads_that_share_a_node_s_sparse_rows_give_the_trees_of_one() {
+    let mut case = cases::Case::new("", "", 0);
+    (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.sparse_columns) = (70_000, 1, &[], 70);
+    (case.config.model.rounds, case.config.model.min_child_rows) = (2, 5);
+    let (table, paged) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
+    let train = || record(&WithTuning(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
+    assert!(on_threads(1, train) == on_threads(7, train));
+}

@@ -1,0 +1,100 @@
+//! The traits that a device implements for matrix products. The engine makes every allocation, so a device
+//! allocates nothing itself. Sums have a fixed order on each device, but the order differs between devices.
+
+use std::any::Any;
+
+use super::Kernel;
+use crate::engine::memory::{Ledger, Purpose};
+use crate::support::error::{Error, Result};
+
+pub trait Device {
+    /// `work_bytes` is reserved immediately, and is the only scratch space that the multiplier's operations use.
+    fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>>;
+}
+
+/// Memory on one device, in 32-bit words.
+pub trait Array: Any {
+    fn write(&mut self, words: &[u32]) -> Result<()>;
+
+    fn read(&self, first: usize, words: &mut [u32]) -> Result<()>;
+}
+
+impl dyn Array {
+    /// Downcasts to the array type of the back end that allocated it.
+    pub fn own<Own: Array>(&self) -> Result<&Own> {
+        (self as &dyn Any).downcast_ref().ok_or_else(foreign)
+    }
+
+    pub fn own_mut<Own: Array>(&mut self) -> Result<&mut Own> {
+        (self as &mut dyn Any).downcast_mut().ok_or_else(foreign)
+    }
+}
+
+pub(super) fn foreign() -> Error {
+    Error::input("a matrix belongs to another engine. Read it, and give its contents to this one")
+}
+
+/// A dense operand. Its values are row-major, or column-major if it is transposed.
+#[derive(Clone, Copy)]
+pub struct Dense<'a> {
+    pub values: &'a dyn Array,
+    pub rows: usize,
+    pub columns: usize,
+    pub is_transposed: bool,
+}
+
+impl Dense<'_> {
+    /// The strides, in values, from one row to the next and from one column to the next.
+    pub fn steps(&self) -> (usize, usize) {
+        if self.is_transposed { (1, self.rows) } else { (self.columns, 1) }
+    }
+}
+
+/// The destination of a dense result. It is written row-major, or column-major if it is transposed.
+pub struct Target<'a> {
+    pub values: &'a mut dyn Array,
+    pub is_transposed: bool,
+}
+
+/// A CSR matrix, with 64-bit row starts, and column indices that ascend within each row.
+pub struct Sparse {
+    pub rows: usize,
+    pub columns: usize,
+    pub nonzeros: usize,
+    pub starts: Box<dyn Array>,
+    pub indices: Box<dyn Array>,
+    pub values: Box<dyn Array>,
+}
+
+/// A device's matrix operations. No dimension is 0, and new arrays are zeroed. An operation may be asynchronous,
+/// and [`Multiplier::finish`] waits for it.
+pub trait Multiplier {
+    /// `bytes` is a multiple of eight.
+    fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>>;
+
+    /// Dense × dense. `right` has no more columns than `left` has rows.
+    fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()>;
+
+    /// Sparse × dense.
+    fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()>;
+
+    /// Writes the transpose into `result`, which must be newly allocated.
+    fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()>;
+
+    /// The symbolic pass of sparse × sparse: writes where each row of the product starts, into a newly allocated
+    /// array.
+    fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()>;
+
+    /// The bytes that [`Multiplier::fill`] needs in `sums` for each nonzero of its result.
+    fn sum_bytes(&self) -> u64;
+
+    /// The numeric pass: writes the product's indices and values into newly allocated arrays. It must directly
+    /// follow [`Multiplier::count`].
+    fn fill(&mut self, kernel: Kernel, operands: [&Sparse; 2], result: &mut Sparse, sums: &mut dyn Array)
+    -> Result<()>;
+
+    /// Writes each row's `count` largest values as [keys](super::keys), in any order, into a new array.
+    fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()>;
+
+    fn finish(&self) -> Result<()>;
+}

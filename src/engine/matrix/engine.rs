@@ -1,0 +1,208 @@
+//! Runs matrix products on one device, within one memory budget.
+
+use std::rc::Rc;
+
+use rayon::prelude::*;
+
+use super::device::{Array, Device, Multiplier, Sparse, Target, foreign};
+use super::estimate::{Route, array_bytes};
+use super::held::{Storage, download};
+use super::keys::{Scored, best_of};
+use super::{Estimate, Matrix, Operand};
+use crate::engine::memory::{Ledger, Purpose};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// An open device with a memory budget. It and its matrices stay on the thread that opened it.
+pub struct Engine {
+    pub(super) multiplier: Box<dyn Multiplier>,
+    ledger: Ledger,
+    /// Shared with this engine's matrices, and compared by address to tell them from another engine's.
+    pub(super) engine_id: Rc<()>,
+}
+
+impl Engine {
+    /// The fixed work space that an engine holds from the start, within its budget.
+    pub(crate) const WORK_BYTES: u64 = 32 << 20;
+
+    pub(crate) fn new(device: &dyn Device, ledger: &Ledger, work_bytes: u64) -> Result<Self> {
+        check_fits(ledger, work_bytes, || "the fixed work space of matrix products".to_owned())?;
+        Ok(Self { multiplier: device.multiplier(ledger, work_bytes)?, ledger: ledger.clone(), engine_id: Rc::new(()) })
+    }
+
+    /// The memory that [`Engine::multiply`] would need. Nothing is computed or allocated.
+    pub fn estimate<'a>(&self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Estimate> {
+        let route = self.route(left.into(), right.into())?;
+        Ok(route.estimate(route.most_nonzeros(), self.multiplier.sum_bytes()))
+    }
+
+    /// Computes the product, and waits for it to finish. On one device, the result is exactly reproducible.
+    ///
+    /// A product that does not fit the budget is refused before it starts. A sparse result may fit even though its
+    /// estimate does not, so it is refused only after its nonzeros have been counted, and before it is allocated.
+    pub fn multiply<'a>(&mut self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Matrix> {
+        let (left, right) = (left.into(), right.into());
+        let route = self.route(left, right)?;
+        let name = || format!("{left:?} times {right:?}");
+        self.check_fits(route.estimate(0, 0).bytes(), name)?;
+        match (&route.left.matrix.storage, &route.right.matrix.storage) {
+            (Storage::Sparse(left, _), Storage::Sparse(right, _)) => self.sparse_product(route, left, right, &name),
+            _ => {
+                let (rows, columns) = route.shape();
+                let mut result = self.zeros(Purpose::Products, rows, columns)?;
+                self.multiply_into(&mut result, left, right).map(|()| result)
+            }
+        }
+    }
+
+    /// Like [`Engine::multiply`], but replaces `result`. A dense result of the same shape reuses its memory, which
+    /// saves more time than a small product takes.
+    pub fn multiply_into<'a>(
+        &mut self,
+        result: &mut Matrix,
+        left: impl Into<Operand<'a>>,
+        right: impl Into<Operand<'a>>,
+    ) -> Result<()> {
+        let (left, right) = (left.into(), right.into());
+        let route = self.route(left, right)?;
+        let suits = result.shape() == route.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
+        let (Storage::Dense(values), Storage::Dense(dense), true) =
+            (&mut result.storage, &route.right.matrix.storage, suits)
+        else {
+            return self.multiply(left, right).map(|product| *result = product);
+        };
+        self.check_fits(route.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
+        let right = route.right.dense(dense.as_ref());
+        let target = Target { values: values.as_mut(), is_transposed: route.is_swapped };
+        match &route.left.matrix.storage {
+            _ if route.is_empty() => target.values.write(&vec![0; route.left.rows() * right.columns])?,
+            Storage::Dense(left) => {
+                self.multiplier.dense(route.kernel(), route.left.dense(left.as_ref()), right, target)?
+            }
+            Storage::Sparse(left, _) => {
+                let copy = route.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
+                self.multiplier.mixed(copy.as_ref().unwrap_or(left), right, target)?;
+            }
+        }
+        self.multiplier.finish()
+    }
+
+    /// The most memory that the engine has held on its device at once.
+    pub fn peak_bytes(&self) -> u64 {
+        self.ledger.usage().peak_bytes
+    }
+
+    /// The work space that a sparse result takes for each of its nonzeros.
+    pub(crate) fn sum_bytes(&self) -> u64 {
+        self.multiplier.sum_bytes()
+    }
+
+    /// Makes a transposed copy of a sparse matrix, for a matrix that many products will use transposed.
+    pub(crate) fn transposed(&mut self, purpose: Purpose, matrix: &Matrix) -> Result<Matrix> {
+        let (sparse, [row, column]) = sparse_of(matrix)?;
+        self.transpose(purpose, sparse).map(|copy| self.matrix(copy, [column, row]))
+    }
+
+    /// The `count` largest values in each row of a sparse matrix, largest first. This needs `8 * count` bytes per
+    /// row.
+    pub(crate) fn largest(&mut self, matrix: &Matrix, count: usize) -> Result<Vec<Vec<Scored>>> {
+        let mut keys = self.multiplier.array(Purpose::Products, 8 * (matrix.rows * count) as u64)?;
+        self.multiplier.keep_largest(sparse_of(matrix)?.0, count, keys.as_mut())?;
+        let keys: Vec<u64> = download(keys.as_ref(), matrix.rows * count)?;
+        Ok(keys.par_chunks(count).map(|keys| best_of(keys.to_vec(), count)).collect())
+    }
+
+    fn route<'a>(&self, left: Operand<'a>, right: Operand<'a>) -> Result<Route<'a>> {
+        let is_own = [left, right].iter().all(|operand| Rc::ptr_eq(&operand.matrix.engine_id, &self.engine_id));
+        if is_own { Route::new(left, right) } else { Err(foreign()) }
+    }
+
+    fn sparse_product(
+        &mut self,
+        route: Route,
+        left: &Sparse,
+        right: &Sparse,
+        name: &dyn Fn() -> String,
+    ) -> Result<Matrix> {
+        let (free_bytes, [row, column]) = (self.ledger.free_bytes(), route.longest());
+        if route.is_empty() {
+            let (rows, columns) = route.shape();
+            return self.new_sparse(Purpose::Products, rows, columns, 0).map(|result| self.matrix(result, [0, 0]));
+        }
+        let left_copy = route.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
+        let right_copy = route.right.is_transposed.then(|| self.transpose(Purpose::Products, right)).transpose()?;
+        let (left, right) = (left_copy.as_ref().unwrap_or(left), right_copy.as_ref().unwrap_or(right));
+
+        let (mut starts, mut last) = (self.array(2 * (left.rows + 1))?, [0; 2]);
+        self.multiplier.count(left, right, starts.as_mut())?;
+        starts.read(2 * left.rows, &mut last)?;
+        let nonzeros = bytemuck::cast::<_, u64>(last) as usize;
+        let needed = route.estimate(nonzeros, self.sum_bytes()).bytes();
+        if needed > free_bytes {
+            return Err(refusal(
+                &format!("{}, with {} nonzeros,", name(), units::count(nonzeros as u64)),
+                needed,
+                free_bytes,
+            ));
+        }
+
+        let (indices, values) = (self.array(nonzeros)?, self.array(nonzeros)?);
+        let mut result = Sparse { rows: left.rows, columns: right.columns, nonzeros, starts, indices, values };
+        let mut sums = self.multiplier.array(Purpose::Products, self.sum_bytes() * nonzeros as u64)?;
+        self.multiplier.fill(route.kernel(), [left, right], &mut result, sums.as_mut())?;
+        drop(sums);
+        let (result, longest) = match route.is_swapped {
+            true => (self.transpose(Purpose::Products, &result)?, [column, row]),
+            false => (result, [row, column]),
+        };
+        self.multiplier.finish().map(|()| self.matrix(result, longest))
+    }
+
+    fn transpose(&mut self, purpose: Purpose, matrix: &Sparse) -> Result<Sparse> {
+        let mut copy = self.new_sparse(purpose, matrix.columns, matrix.rows, matrix.nonzeros)?;
+        if matrix.nonzeros > 0 {
+            self.multiplier.transpose(matrix, &mut copy)?;
+        }
+        Ok(copy)
+    }
+
+    fn array(&self, words: usize) -> Result<Box<dyn Array>> {
+        self.multiplier.array(Purpose::Products, array_bytes(words))
+    }
+
+    pub(super) fn new_sparse(&self, purpose: Purpose, rows: usize, columns: usize, nonzeros: usize) -> Result<Sparse> {
+        let array = |words| self.multiplier.array(purpose, array_bytes(words));
+        let (starts, indices, values) = (array(2 * (rows + 1))?, array(nonzeros)?, array(nonzeros)?);
+        Ok(Sparse { rows, columns, nonzeros, starts, indices, values })
+    }
+
+    pub(super) fn matrix(&self, sparse: Sparse, longest: [usize; 2]) -> Matrix {
+        let (rows, columns) = (sparse.rows, sparse.columns);
+        Matrix { rows, columns, storage: Storage::Sparse(sparse, longest), engine_id: self.engine_id.clone() }
+    }
+
+    pub(super) fn check_fits(&self, bytes: u64, name: impl Fn() -> String) -> Result<()> {
+        check_fits(&self.ledger, bytes, name)
+    }
+}
+
+/// Fails, naming the operation, if `bytes` is more than is left of the budget.
+fn check_fits(ledger: &Ledger, bytes: u64, name: impl Fn() -> String) -> Result<()> {
+    let free_bytes = ledger.free_bytes();
+    if bytes <= free_bytes { Ok(()) } else { Err(refusal(&name(), bytes, free_bytes)) }
+}
+
+fn refusal(name: &str, bytes: u64, free_bytes: u64) -> Error {
+    let (bytes, free) = (units::bytes(bytes), units::bytes(free_bytes));
+    Error::device(format!(
+        "{name} does not fit: it needs {bytes}, but only {free} of the budget is left. Raise the budget, or free \
+         memory on the device"
+    ))
+}
+
+fn sparse_of(matrix: &Matrix) -> Result<(&Sparse, [usize; 2])> {
+    match &matrix.storage {
+        Storage::Sparse(sparse, longest) => Ok((sparse, *longest)),
+        Storage::Dense(_) => Err(Error::other("a dense matrix was given where a sparse one belongs")),
+    }
+}

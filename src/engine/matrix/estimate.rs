@@ -1,0 +1,139 @@
+//! Chooses how a product is computed, and estimates the memory that it needs.
+
+use super::Operand;
+use crate::support::error::{Error, Result};
+
+/// A result with at most this many rows or columns is thin.
+const THIN: usize = 32;
+
+/// How a product is computed, which follows from its shape.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kernel {
+    /// The result is one value.
+    Dot,
+    /// The dense side is one row or one column.
+    Vector,
+    /// The dense side has at most 32 rows or columns.
+    Thin,
+    /// XᵀX or XXᵀ, of which only half needs summing.
+    Symmetric,
+    /// Any other shape.
+    General,
+}
+
+/// What a product needs on its device, beyond its operands and the engine's fixed work space.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The kernel that the operands' shapes and formats call for.
+    pub(crate) kernel: Kernel,
+    /// Exact for a dense result, and an upper bound for a sparse one.
+    pub result_bytes: u64,
+    /// Held only during the product: transposed copies of sparse operands, and for a sparse result at most one more
+    /// buffer of the result's size.
+    pub work_bytes: u64,
+}
+
+impl Estimate {
+    /// An upper bound on the memory that the product adds to what the engine already holds.
+    pub fn bytes(&self) -> u64 {
+        self.result_bytes.saturating_add(self.work_bytes)
+    }
+}
+
+/// The bytes of an array of 32-bit values, rounded up to a whole number of 64-bit words.
+pub(super) fn array_bytes(values: usize) -> u64 {
+    (values as u64).div_ceil(2).saturating_mul(8)
+}
+
+pub(crate) fn dense_bytes(rows: usize, columns: usize) -> u64 {
+    array_bytes(rows.saturating_mul(columns))
+}
+
+pub(crate) fn sparse_bytes(rows: usize, nonzeros: usize) -> u64 {
+    array_bytes(nonzeros).saturating_mul(2).saturating_add(8 * (rows as u64 + 1))
+}
+
+/// A product in the form that devices compute: a sparse operand is on the left, and of two dense operands the
+/// narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
+#[derive(Clone, Copy)]
+pub(super) struct Route<'a> {
+    pub left: Operand<'a>,
+    pub right: Operand<'a>,
+    /// Whether `left * right` is the transpose of the product that was asked for.
+    pub is_swapped: bool,
+}
+
+impl<'a> Route<'a> {
+    pub fn new(left: Operand<'a>, right: Operand<'a>) -> Result<Self> {
+        if left.columns() != right.rows() {
+            return Err(Error::input(format!(
+                "cannot multiply {left:?} by {right:?}: the first must have as many columns as the second has rows"
+            )));
+        }
+        let is_swapped = match (left.is_sparse(), right.is_sparse()) {
+            (false, false) => right.columns() > left.rows(),
+            // Transposing the result makes one copy, where transposing both operands would make two.
+            (true, true) => left.is_transposed && right.is_transposed,
+            (_, is_right_sparse) => is_right_sparse,
+        };
+        let (left, right) = if is_swapped { (right.transpose(), left.transpose()) } else { (left, right) };
+        Ok(Self { left, right, is_swapped })
+    }
+
+    /// The shape of the result that was asked for.
+    pub fn shape(&self) -> (usize, usize) {
+        let (rows, columns) = (self.left.rows(), self.right.columns());
+        if self.is_swapped { (columns, rows) } else { (rows, columns) }
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.right.is_sparse()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        [self.left.rows(), self.left.columns(), self.right.columns()].contains(&0)
+    }
+
+    pub fn kernel(&self) -> Kernel {
+        let Self { left, right, .. } = self;
+        match right.columns() {
+            1 if left.rows() == 1 => Kernel::Dot,
+            _ if std::ptr::eq(left.matrix, right.matrix) && left.is_transposed != right.is_transposed => {
+                Kernel::Symmetric
+            }
+            _ if self.is_sparse() => Kernel::General,
+            1 => Kernel::Vector,
+            ..=THIN => Kernel::Thin,
+            _ => Kernel::General,
+        }
+    }
+
+    /// Upper bounds on the nonzeros in a row and in a column of `left` times `right`.
+    pub fn longest(&self) -> [usize; 2] {
+        let longest = |left: Operand, right: Operand| (left.longest_row() * right.longest_row()).min(right.columns());
+        [longest(self.left, self.right), longest(self.right.transpose(), self.left.transpose())]
+    }
+
+    /// An upper bound on a sparse result's nonzeros.
+    pub fn most_nonzeros(&self) -> usize {
+        let most = |left: Operand, right: Operand| left.matrix.stored().saturating_mul(right.longest_row());
+        let [row, column] = self.longest();
+        let by_terms = most(self.left, self.right).min(most(self.right.transpose(), self.left.transpose()));
+        by_terms.min(row * self.left.rows()).min(column * self.right.columns())
+    }
+
+    /// The estimate, given that a sparse result has `nonzeros` values and needs `sum_bytes` of work space for each.
+    pub fn estimate(&self, nonzeros: usize, sum_bytes: u64) -> Estimate {
+        let copied = [self.left, self.right].into_iter().filter(|operand| operand.is_sparse() && operand.is_transposed);
+        let copies: u64 = copied.map(|operand| sparse_bytes(operand.rows(), operand.matrix.stored())).sum();
+        let (rows, columns) = self.shape();
+        let (result_bytes, more) = match (self.is_sparse(), self.is_swapped) {
+            (false, _) => (dense_bytes(rows, columns), 0),
+            (true, false) => (sparse_bytes(rows, nonzeros), sum_bytes.saturating_mul(nonzeros as u64)),
+            // The sums are freed before the result is transposed.
+            (true, true) => (sparse_bytes(rows, nonzeros), sparse_bytes(columns, nonzeros)),
+        };
+        Estimate { kernel: self.kernel(), result_bytes, work_bytes: copies.saturating_add(more) }
+    }
+}

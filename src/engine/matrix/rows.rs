@@ -1,0 +1,75 @@
+//! A borrowed view of a CSR matrix in host memory, and its transposition.
+
+use rayon::prelude::*;
+
+use crate::data::SparseRows;
+use crate::support::slices::{carve, counts_to_starts};
+
+/// The fields of [`SparseRows`], borrowed.
+#[derive(Debug, Clone, Copy)]
+pub struct Rows<'a> {
+    pub columns: usize,
+    pub starts: &'a [u64],
+    pub indices: &'a [u32],
+    pub values: &'a [f32],
+}
+
+impl<'a> From<&'a SparseRows> for Rows<'a> {
+    fn from(SparseRows { columns, starts, indices, values }: &'a SparseRows) -> Self {
+        Self { columns: *columns, starts, indices, values }
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> (&'a [u32], &'a [f32]) {
+        let (start, end) = (self.starts[row] as usize, self.starts[row + 1] as usize);
+        (&self.indices[start..end], &self.values[start..end])
+    }
+
+    /// Transposes by a parallel counting sort. Each thread reads all the nonzeros and keeps those in its own range
+    /// of columns. Sequential reads are cheap compared with the scattered writes, and no two threads write near
+    /// each other.
+    ///
+    /// `starts` must be zeroed. It serves as the write cursors, so there is no work space for the ledger to account
+    /// for. By contrast, `factors::transpose` handles interaction logs on the host, which the ledger does not
+    /// track, and uses work space to stay in the cache.
+    pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
+        let (threads, cursors) = (rayon::current_num_threads(), &mut starts[1..]);
+        let share = self.columns.div_ceil(threads).max(1);
+        cursors.par_chunks_mut(share).enumerate().for_each(|(thread, counts)| {
+            for &index in self.indices {
+                if let Some(count) = counts.get_mut((index as usize).wrapping_sub(thread * share)) {
+                    *count += 1;
+                }
+            }
+        });
+        counts_to_starts(cursors);
+
+        let nonzeros = self.indices.len();
+        let bound = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);
+        let bounds: Vec<_> = (0..=threads).map(bound).collect();
+        let firsts: Vec<_> =
+            bounds.iter().map(|&at| cursors.get(at).map_or(nonzeros, |&first| first as usize)).collect();
+        let lengths = |bounds: &[usize]| Vec::from_iter(bounds.windows(2).map(|pair| pair[1] - pair[0]));
+        let shares =
+            (carve(cursors, lengths(&bounds)), carve(indices, lengths(&firsts)), carve(values, lengths(&firsts)));
+        shares.into_par_iter().enumerate().for_each(|(thread, (cursors, indices, values))| {
+            let (mut row, first_column, first) = (0, bounds[thread], firsts[thread]);
+            for (at, &index) in self.indices.iter().enumerate() {
+                if let Some(cursor) = cursors.get_mut((index as usize).wrapping_sub(first_column)) {
+                    while self.starts[row + 1] <= at as u64 {
+                        row += 1;
+                    }
+                    let place = *cursor as usize - first;
+                    (indices[place], values[place]) = (row as u32, self.values[at]);
+                    *cursor += 1;
+                }
+            }
+        });
+    }
+}

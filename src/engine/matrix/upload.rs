@@ -1,0 +1,103 @@
+//! Validates a matrix on the host, and copies it to the device.
+
+use rayon::prelude::*;
+
+use super::held::Storage;
+use super::rows::Rows;
+use super::{Engine, Matrix, dense_bytes, sparse_bytes};
+use crate::engine::memory::Purpose;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// Indices within a row or column are 32-bit, with headroom to count past the last one.
+const LARGEST_DIMENSION: usize = i32::MAX as usize;
+/// The most counters used for column lengths. Further columns share counters, which still gives an upper bound on
+/// the longest column.
+const COUNTED_COLUMNS: usize = 1 << 22;
+
+impl Engine {
+    /// Copies a dense matrix to the device. `values` must be finite, and in row-major order.
+    pub fn dense(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
+        check_shape(rows, columns)?;
+        if values.len() != rows * columns {
+            let (needed, given) = (rows * columns, values.len());
+            return Err(Error::input(format!(
+                "a {rows} × {columns} matrix has {needed} values, but {given} were given"
+            )));
+        }
+        check_finite(values)?;
+        self.check_fits(dense_bytes(rows, columns), || format!("a dense {rows} × {columns} matrix"))?;
+        let mut matrix = self.zeros(Purpose::Factors, rows, columns)?;
+        matrix.write(values)?;
+        Ok(matrix)
+    }
+
+    /// Copies a CSR matrix to the device. Row `r` is the range `starts[r]..starts[r + 1]` of `indices`, which must
+    /// be ascending column numbers, and of `values`, which must be finite. For a CSC matrix, pass its arrays
+    /// unchanged and use [`Matrix::t`].
+    pub fn sparse(&self, columns: usize, starts: &[u64], indices: &[u32], values: &[f32]) -> Result<Matrix> {
+        if indices.len() != values.len() {
+            return Err(Error::input(format!("there are {} indices but {} values", indices.len(), values.len())));
+        }
+        if starts.first() != Some(&0) || starts.last() != Some(&(values.len() as u64)) || !starts.is_sorted() {
+            return Err(Error::input(format!("starts must ascend from 0 to {}, the number of values", values.len())));
+        }
+        let rows = Rows { columns, starts, indices, values };
+        let is_invalid = |&row: &usize| {
+            let (indices, _) = rows.row(row);
+            !indices.is_sorted_by(|a, b| a < b) || indices.last().is_some_and(|&last| last as usize >= columns)
+        };
+        if let Some(row) = (0..rows.count()).into_par_iter().find_first(is_invalid) {
+            return Err(Error::input(format!(
+                "row {row}'s indices must ascend, with no repeats, and be under {columns}"
+            )));
+        }
+        check_finite(values)?;
+        self.check_fits(sparse_bytes(rows.count(), values.len()), || {
+            format!("a sparse {} × {columns} matrix", rows.count())
+        })?;
+
+        let mut counts = vec![0_u64; columns.min(COUNTED_COLUMNS)];
+        indices.iter().for_each(|&index| counts[index as usize % COUNTED_COLUMNS] += 1);
+        let longest_row = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+        let longest_column = counts.into_iter().max().unwrap_or(0).min(rows.count() as u64);
+        self.hold(Purpose::Pairs, rows, [longest_row as usize, longest_column as usize])
+    }
+
+    /// Uploads a sparse matrix without validating it. Its bounds on row and column lengths are just its dimensions,
+    /// so this is for matrices whose products need no estimate.
+    pub(crate) fn trusted(&self, purpose: Purpose, rows: Rows) -> Result<Matrix> {
+        self.hold(purpose, rows, [rows.columns, rows.count()])
+    }
+
+    pub(crate) fn zeros(&self, purpose: Purpose, rows: usize, columns: usize) -> Result<Matrix> {
+        let storage = Storage::Dense(self.multiplier.array(purpose, dense_bytes(rows, columns))?);
+        Ok(Matrix { rows, columns, storage, engine_id: self.engine_id.clone() })
+    }
+
+    fn hold(&self, purpose: Purpose, rows: Rows, longest: [usize; 2]) -> Result<Matrix> {
+        check_shape(rows.count(), rows.columns)?;
+        let mut sparse = self.new_sparse(purpose, rows.count(), rows.columns, rows.indices.len())?;
+        sparse.starts.write(bytemuck::cast_slice(rows.starts))?;
+        sparse.indices.write(rows.indices)?;
+        sparse.values.write(bytemuck::cast_slice(rows.values))?;
+        Ok(self.matrix(sparse, longest))
+    }
+}
+
+fn check_shape(rows: usize, columns: usize) -> Result<()> {
+    if rows.max(columns) > LARGEST_DIMENSION {
+        let most = units::count(LARGEST_DIMENSION as u64);
+        return Err(Error::input(format!(
+            "a matrix has at most {most} rows and columns, and this is {rows} × {columns}"
+        )));
+    }
+    Ok(())
+}
+
+fn check_finite(values: &[f32]) -> Result<()> {
+    match values.par_iter().position_first(|value| !value.is_finite()) {
+        Some(at) => Err(Error::input(format!("value {at} is {}, and a matrix's values must be finite", values[at]))),
+        None => Ok(()),
+    }
+}

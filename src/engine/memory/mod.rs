@@ -1,0 +1,216 @@
+//! Memory accounting. Every allocation on the training device is reserved in a [`Ledger`] with its purpose, and is
+//! refused if it would exceed the budget.
+
+mod sizes;
+pub mod streaming;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::error::{Error, Result};
+use crate::support::units;
+pub(crate) use sizes::sizes;
+pub use sizes::{Footprint, MemorySaving, Size};
+pub use streaming::{Streaming, Streams, Traffic};
+
+/// What an allocation is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The binned table, and its column-major copy.
+    Bins,
+    Histograms,
+    Gradients,
+    /// Row ids, ordered by node.
+    Rows,
+    /// Targets and margins.
+    Scores,
+    /// Node tables and split candidates.
+    Nodes,
+    Metrics,
+    /// Raw batches and summaries, held only until the table is binned.
+    Staging,
+    Factors,
+    /// The interaction matrix, stored by user and by item.
+    Pairs,
+    /// A factorization's work space: the solver's state, or the items' pending updates.
+    Solver,
+    /// A copy of the factors of the best round so far.
+    Best,
+    /// Matrix products: their work space, transposed copies and results.
+    Products,
+    /// The ring buffers that streamed pages pass through.
+    Buffers,
+}
+
+impl Purpose {
+    /// Advice on how to make a run need less memory for this purpose.
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Nodes => "lower model.max_depth or model.max_leaves, or drop categories with very many levels",
+            Self::Histograms => "lower model.max_bins, or drop some columns",
+            Self::Staging => "lower data.batch_rows",
+            Self::Factors | Self::Solver => "lower model.factors",
+            Self::Best => "set eval.early_stopping to 0",
+            Self::Products => "raise data.min_item_count",
+            Self::Pairs => "raise data.min_user_count",
+            Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics | Self::Buffers => {
+                "train on fewer rows or columns"
+            }
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bins => "bins",
+            Self::Histograms => "histograms",
+            Self::Gradients => "gradients",
+            Self::Rows => "rows",
+            Self::Scores => "scores",
+            Self::Nodes => "nodes",
+            Self::Metrics => "metrics",
+            Self::Staging => "staging",
+            Self::Factors => "factors",
+            Self::Pairs => "pairs",
+            Self::Solver => "solver",
+            Self::Best => "best model",
+            Self::Products => "products",
+            Self::Buffers => "buffers",
+        }
+    }
+}
+
+/// A snapshot of the ledger.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub parts: BTreeMap<Purpose, u64>,
+    pub peak_bytes: u64,
+    pub budget_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<Streaming>,
+}
+
+impl Usage {
+    pub fn bytes(&self) -> u64 {
+        self.parts.values().sum()
+    }
+
+    /// Fails unless `bytes` would fit after `before` more bytes had been reserved.
+    fn check(&self, purpose: Purpose, before: u64, bytes: u64) -> Result<()> {
+        let held = self.bytes() + before;
+        if bytes <= self.budget_bytes - held {
+            return Ok(());
+        }
+        Err(Error::device(format!(
+            "the run does not fit: it holds {} and needs {} more for {}, but only {} is allowed. \
+             Raise memory.budget or free memory on the device, or {}",
+            units::bytes(held),
+            units::bytes(bytes),
+            purpose.name(),
+            units::bytes(self.budget_bytes),
+            purpose.remedy(),
+        )))
+    }
+}
+
+/// The worker's memory use as NVML and the operating system report it, rather than the ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Measured {
+    /// From NVML. It includes the CUDA context.
+    pub gpu_bytes: Option<u64>,
+    /// Whether NVML could not report the worker's own share, so that `gpu_bytes` is the memory in use on the whole
+    /// GPU.
+    pub is_whole_gpu: bool,
+    pub resident_bytes: Option<u64>,
+}
+
+/// The record of reserved memory against one budget. Clones share the record.
+#[derive(Debug, Clone)]
+pub struct Ledger {
+    usage: Arc<Mutex<Usage>>,
+    concessions: Arc<Mutex<Vec<MemorySaving>>>,
+}
+
+impl Ledger {
+    pub fn new(budget_bytes: u64) -> Self {
+        let usage = Usage { budget_bytes, ..Usage::default() };
+        Self { usage: Arc::new(Mutex::new(usage)), concessions: Arc::default() }
+    }
+
+    /// Reserves `bytes` until the reservation is dropped, or fails if that would exceed the budget.
+    pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
+        let mut usage = self.lock();
+        usage.check(purpose, 0, bytes)?;
+        *usage.parts.entry(purpose).or_default() += bytes;
+        usage.peak_bytes = usage.peak_bytes.max(usage.bytes());
+        Ok(Reservation { ledger: self.clone(), purpose, bytes })
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut usage = self.lock().clone();
+        usage.parts.retain(|_, bytes| *bytes > 0);
+        usage
+    }
+
+    /// Returns the peak so far, and resets the peak to the current usage.
+    pub fn take_peak_bytes(&self) -> u64 {
+        let mut usage = self.lock();
+        let held = usage.bytes();
+        std::mem::replace(&mut usage.peak_bytes, held)
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        let usage = self.lock();
+        usage.budget_bytes - usage.bytes()
+    }
+
+    /// Records that speed was traded for memory, to stay within the budget.
+    pub fn record_savings(&self, concessions: impl IntoIterator<Item = MemorySaving>) {
+        let mut noted = self.concessions.lock().unwrap_or_else(PoisonError::into_inner);
+        concessions.into_iter().for_each(|concession| concession.join(&mut noted));
+    }
+
+    /// A warning that lists the memory savings recorded since the last call, if there were any.
+    pub fn take_warning(&self) -> Option<String> {
+        MemorySaving::warning(&std::mem::take(&mut *self.concessions.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Bytes reserved in a ledger. Dropping this releases them.
+#[derive(Debug)]
+pub struct Reservation {
+    ledger: Ledger,
+    purpose: Purpose,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        *self.ledger.lock().parts.entry(self.purpose).or_default() -= self.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_is_a_hard_cap_and_the_peak_outlives_a_free() {
+        let ledger = Ledger::new(100);
+        let bins = ledger.reserve(Purpose::Bins, 60).unwrap();
+        let refusal = ledger.reserve(Purpose::Rows, 41).unwrap_err();
+        assert_eq!(refusal.exit_code(), 3);
+        assert!(refusal.to_string().contains("41 B more for rows"), "{refusal}");
+        let _rows = ledger.reserve(Purpose::Rows, 40).unwrap();
+        drop(bins);
+        let usage = ledger.usage();
+        assert_eq!(usage.parts, BTreeMap::from([(Purpose::Rows, 40)]));
+        assert_eq!((usage.peak_bytes, ledger.free_bytes()), (100, 60));
+    }
+}

@@ -1,0 +1,180 @@
+//! The sizes of buffers that are not yet allocated. A back end states each buffer's [`Size`] once: the allocator
+//! makes the buffer from it, and the memory plan adds it to a [`Footprint`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Add;
+
+use super::{Ledger, Purpose, Streaming};
+use crate::support::error::Result;
+use crate::support::units;
+
+/// The length, element type and purpose of a buffer.
+#[derive(Debug, Clone, Copy)]
+pub struct Size<T> {
+    pub purpose: Purpose,
+    pub len: usize,
+    _of: PhantomData<T>,
+}
+
+impl Purpose {
+    pub fn of<T>(self, len: usize) -> Size<T> {
+        Size { purpose: self, len, _of: PhantomData }
+    }
+}
+
+impl<T> Size<T> {
+    pub fn bytes(&self) -> u64 {
+        (self.len as u64).saturating_mul(size_of::<T>() as u64)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint::of(self.purpose, self.bytes())
+    }
+}
+
+/// Declares a struct of [`Size`]s whose `footprint` adds up every one, so that none can be forgotten.
+macro_rules! sizes {
+    ($(#[$about:meta])* pub struct $name:ident { $($(#[$note:meta])* $field:ident: $element:ty,)* }) => {
+        $(#[$about])*
+        pub struct $name {
+            $($(#[$note])* pub $field: $crate::engine::memory::Size<$element>,)*
+        }
+
+        impl $name {
+            pub fn footprint(&self) -> $crate::engine::memory::Footprint {
+                [$(self.$field.footprint()),*].into_iter().sum()
+            }
+        }
+    };
+}
+pub(crate) use sizes;
+
+/// The memory held at one moment, by purpose, and the memory savings that were needed to hold no more than that.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub parts: BTreeMap<Purpose, u64>,
+    pub concessions: Vec<MemorySaving>,
+}
+
+impl Footprint {
+    pub fn of(purpose: Purpose, bytes: u64) -> Self {
+        Self { parts: BTreeMap::from_iter((bytes > 0).then_some((purpose, bytes))), concessions: Vec::new() }
+    }
+
+    pub fn conceding(concession: Option<MemorySaving>) -> Self {
+        Self { parts: BTreeMap::new(), concessions: Vec::from_iter(concession) }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.parts.values().fold(0, |sum, &bytes| sum.saturating_add(bytes))
+    }
+
+    pub fn streaming(&self) -> Option<Streaming> {
+        self.concessions.iter().find_map(|concession| match *concession {
+            MemorySaving::StreamsBins(streaming) | MemorySaving::StreamsFactors(streaming) => Some(streaming),
+            _ => None,
+        })
+    }
+
+    /// Fails, as the ledger would, if the whole footprint does not fit in what is free now.
+    pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
+        let usage = ledger.usage();
+        let add = |before, (&purpose, &bytes)| usage.check(purpose, before, bytes).map(|()| before + bytes);
+        self.parts.iter().try_fold(0, add).map(drop)
+    }
+
+    /// The peak of two stages that hold nothing in common. The concessions are this stage's, if it makes any.
+    pub fn or_larger(self, other: Self) -> Self {
+        let parts = if self.bytes() >= other.bytes() { self.parts } else { other.parts };
+        Self { parts, concessions: if self.concessions.is_empty() { other.concessions } else { self.concessions } }
+    }
+
+    /// The peak of this footprint and an `earlier` one that is not held at the same time. Whatever the earlier one
+    /// held beyond this one's total is counted as staging.
+    pub fn after(self, earlier: Self) -> Self {
+        let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));
+        Self { parts: excess.parts, ..earlier } + self
+    }
+}
+
+impl Add for Footprint {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        for (purpose, bytes) in other.parts {
+            let held = self.parts.entry(purpose).or_default();
+            *held = held.saturating_add(bytes);
+        }
+        other.concessions.into_iter().for_each(|concession| concession.join(&mut self.concessions));
+        self
+    }
+}
+
+impl std::iter::Sum for Footprint {
+    fn sum<I: Iterator<Item = Self>>(footprints: I) -> Self {
+        footprints.fold(Self::default(), Add::add)
+    }
+}
+
+/// A way of trading speed for memory. None changes the model, except in rounding where noted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemorySaving {
+    MorePasses,
+    SmallerUploads,
+    NoColumnCopy,
+    SmallerPool {
+        slots: u32,
+        wanted: u32,
+    },
+    /// Unlike the other savings, this one ends the run if a tree does need more nodes.
+    FewerNodes {
+        nodes: usize,
+    },
+    SmallerScoring,
+    BestOnHost,
+    SmallerBlocks,
+    StreamsBins(Streaming),
+    /// Sums are taken in another order, so the factors differ in their last digits.
+    StreamsFactors(Streaming),
+}
+
+impl MemorySaving {
+    pub(super) fn join(self, others: &mut Vec<Self>) {
+        if !others.contains(&self) {
+            others.push(self);
+        }
+    }
+
+    /// One warning that lists all of a run's memory savings.
+    pub fn warning(all: &[Self]) -> Option<String> {
+        let clauses: Vec<_> = all.iter().map(Self::to_string).collect();
+        (!all.is_empty())
+            .then(|| format!("to fit in memory the run gives up speed, but not its model: {}", clauses.join("; ")))
+    }
+}
+
+impl fmt::Display for MemorySaving {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::MorePasses => formatter.write_str("the data is summarised a few columns at a time"),
+            Self::SmallerUploads => formatter.write_str("batches go to the GPU in smaller pieces"),
+            Self::NoColumnCopy => formatter.write_str("there is no second copy of the bins"),
+            Self::SmallerPool { slots, wanted } => {
+                let [slots, wanted] = [slots, wanted].map(|count| units::count(count.into()));
+                write!(formatter, "the histogram pool has {slots} slots, not {wanted}")
+            }
+            Self::FewerNodes { nodes } => {
+                write!(formatter, "a tree that needs over {} nodes will end the run", units::count(nodes as u64))
+            }
+            Self::SmallerScoring => formatter.write_str("users are scored in smaller batches"),
+            Self::SmallerBlocks => formatter.write_str("items are compared in smaller blocks"),
+            Self::StreamsBins(streaming) => write!(formatter, "of the bins, {streaming}"),
+            Self::StreamsFactors(streaming) => {
+                write!(formatter, "of the factors and pairs, {streaming}, which changes only their rounding")
+            }
+            Self::BestOnHost => formatter.write_str("the best round's factors are kept on the host"),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Streaming: data that stays in pinned host memory and passes through the GPU one page at a time.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use crate::support::units;
+
+/// Data is normally cut into this many pages, so that the ring buffers are small compared with the data.
+const USUAL_PAGES: u64 = 32;
+/// Larger pages are copied no faster.
+const LARGEST_PAGE_BYTES: u64 = 256 << 20;
+/// Double buffering: one page is copied while the other is processed. A third buffer evens out pages that take
+/// unequal times.
+const LEAST_BUFFERS: usize = 2;
+
+/// When a device streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    Never,
+    IfShort,
+    /// Always streams, with half of the pages resident. For checks.
+    Always,
+}
+
+/// How a run streams, and what that costs. This is a stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Streaming {
+    pub pages: u64,
+    pub resident_pages: u64,
+    pub page_bytes: u64,
+    pub pinned_bytes: u64,
+    /// Bytes copied from the host to the GPU per round: an estimate until a round has ended, and then the measured
+    /// mean.
+    pub round_bytes: u64,
+    /// The bytes copied, divided by the total time of the rounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: Option<u64>,
+}
+
+impl fmt::Display for Streaming {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [streamed, pages] = [self.pages - self.resident_pages, self.pages].map(units::count);
+        let [pinned, round] = [self.pinned_bytes, self.round_bytes].map(units::bytes);
+        write!(
+            formatter,
+            "{streamed} of {pages} pages stream from {pinned} of pinned host memory, about {round} a round"
+        )?;
+        self.bytes_per_second.map_or(Ok(()), |rate| write!(formatter, " at {}/s", units::bytes(rate)))
+    }
+}
+
+/// The page size depends only on the data's size, so that the budget cannot change the order of a sum.
+pub fn page_bytes(all_bytes: u64) -> u64 {
+    all_bytes.div_ceil(USUAL_PAGES).clamp(1, LARGEST_PAGE_BYTES)
+}
+
+/// The number of ring buffers to use, and what is then left of `spare_bytes`, which is the memory available beyond
+/// the minimum number of buffers.
+pub fn buffers(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
+    spare_bytes.checked_sub(buffer_bytes).map_or((LEAST_BUFFERS, spare_bytes), |left| (LEAST_BUFFERS + 1, left))
+}
+
+/// The largest count up to `most` that fits, or 0, by binary search. If a count fits, every smaller count must too.
+pub fn most_that_fit(most: usize, fits: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, most);
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        (low, high) = if fits(middle) { (middle, high) } else { (low, middle - 1) };
+    }
+    low
+}
+
+/// Keeps the ledger's streaming statistics up to date during a run, and clears them when dropped.
+pub struct Traffic {
+    ledger: Ledger,
+    streaming: Streaming,
+    rounds: u64,
+    bytes: u64,
+    seconds: f64,
+}
+
+impl Traffic {
+    pub fn new(ledger: &Ledger, streaming: Streaming) -> Self {
+        ledger.lock().streaming = Some(streaming);
+        Self { ledger: ledger.clone(), streaming, rounds: 0, bytes: 0, seconds: 0.0 }
+    }
+
+    pub fn add_round(&mut self, bytes: u64, seconds: f64) {
+        (self.rounds, self.bytes, self.seconds) = (self.rounds + 1, self.bytes + bytes, self.seconds + seconds);
+        let bytes_per_second = (self.seconds > 0.0).then(|| (self.bytes as f64 / self.seconds) as u64);
+        let measured = Streaming { round_bytes: self.bytes / self.rounds, bytes_per_second, ..self.streaming };
+        self.ledger.lock().streaming = Some(measured);
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.ledger.lock().streaming = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_gives_way_to_the_mean_and_the_next_run_starts_with_neither() {
+        let ledger = Ledger::new(0);
+        let shown = || ledger.usage().streaming.map(|it| (it.pages, it.round_bytes, it.bytes_per_second));
+        let mut traffic = Traffic::new(&ledger, Streaming { pages: 8, round_bytes: 900, ..Streaming::default() });
+        assert_eq!(shown(), Some((8, 900, None)));
+        traffic.add_round(500, 0.5);
+        traffic.add_round(700, 1.5);
+        assert_eq!(shown(), Some((8, 600, Some(600))));
+        drop(traffic);
+        assert_eq!(shown(), None);
+    }
+}

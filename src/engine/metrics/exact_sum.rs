@@ -1,0 +1,66 @@
+//! Exact summation of f32 magnitudes, so that a sum is the same in any order and on any device.
+
+use rayon::prelude::*;
+
+use crate::support::math::power_of_two;
+
+pub const BUCKETS: usize = 16;
+const CHUNK: usize = 8192;
+
+/// Integer accumulators. Bucket `b` takes the floats whose biased exponent is in `16b..16b + 16`, in units of
+/// 2^(16b − 150), where 150 is the exponent bias plus the 23 mantissa bits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ExactSum(pub [u128; BUCKETS]);
+
+impl ExactSum {
+    /// Adds up to 2^24 magnitudes.
+    pub fn of(values: &[f32]) -> Self {
+        let mut buckets = [0u64; BUCKETS];
+        values.iter().map(|&value| place(value)).for_each(|(bucket, units)| buckets[bucket] += units);
+        Self(buckets.map(u128::from))
+    }
+
+    pub fn over(count: usize, term: impl Fn(usize) -> f32 + Sync) -> Self {
+        let chunk = |first: usize| Self::of(&Vec::from_iter((first..count.min(first + CHUNK)).map(&term)));
+        (0..count).into_par_iter().step_by(CHUNK).map(chunk).reduce(Self::default, Self::merge)
+    }
+
+    pub fn add(&mut self, value: f32) {
+        let (bucket, units) = place(value);
+        self.0[bucket] += u128::from(units);
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        Self(std::array::from_fn(|bucket| self.0[bucket] + other.0[bucket]))
+    }
+
+    pub fn value(&self) -> f64 {
+        let units = (0..).map(|bucket| power_of_two(16 * bucket - 150));
+        self.0.iter().zip(units).map(|(&count, unit)| count as f64 * unit).sum()
+    }
+}
+
+/// A magnitude's bucket, and its size in that bucket's unit.
+#[inline(always)]
+fn place(value: f32) -> (usize, u64) {
+    let exponent = value.to_bits() >> 23 & 0xff;
+    let mantissa = value.to_bits() & 0x007f_ffff | u32::from(exponent > 0) << 23;
+    let exponent = exponent.max(1);
+    (exponent as usize / 16, u64::from(mantissa) << (exponent % 16))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_terms_survive_beside_a_large_one_in_any_order() {
+        let mut values = vec![0.25; 1000];
+        values.extend([1e12, 0.0]);
+        let forwards = ExactSum::of(&values);
+        assert_eq!(forwards.value(), f64::from(1e12f32) + 250.0);
+        values.reverse();
+        assert_eq!(ExactSum::of(&values[..7]).merge(ExactSum::of(&values[7..])), forwards);
+        assert_eq!(ExactSum::of(&[1e-42]).value(), f64::from(1e-42f32));
+    }
+}

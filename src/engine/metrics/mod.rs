@@ -1,0 +1,105 @@
+//! Evaluation metrics, computed from tallies that do not depend on the order of the rows. Metrics choose the best
+//! round, so they must be the same on every device to the last bit.
+
+mod exact_sum;
+mod queries;
+pub mod ranking;
+mod tally;
+mod terms;
+mod truth;
+
+pub use exact_sum::{BUCKETS, ExactSum};
+pub use queries::{Queries, gain};
+pub use tally::{Scored, joined, score, tally};
+pub use terms::Loss;
+pub use truth::GroundTruth;
+
+use crate::config::{Metric, Objective};
+use crate::support::error::{Error, Result};
+
+/// What a device accumulates for one metric over the training or validation rows.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Tally {
+    /// The sum of each row's or query's weighted term.
+    Sum { total: Box<ExactSum>, divisor: f64 },
+    /// For AUC. Each pair of a positive and a negative row scores two points if the positive is higher, and one if
+    /// they tie.
+    Pairs { points: u64, positives: u64, negatives: u64 },
+}
+
+impl Tally {
+    pub fn score(&self, metric: Metric) -> Option<f64> {
+        let mean = match *self {
+            Self::Sum { ref total, divisor } => total.value() / divisor,
+            Self::Pairs { points, positives, negatives } => points as f64 / (2.0 * positives as f64 * negatives as f64),
+        };
+        let score = match metric {
+            Metric::Rmse => mean.sqrt(),
+            Metric::R2 => 1.0 - mean,
+            _ => mean,
+        };
+        Some(score).filter(|score| score.is_finite())
+    }
+}
+
+/// Completes "… is undefined because the rows …".
+pub fn why_undefined(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Auc => "have only one class",
+        Metric::PrAuc => "have no positive class",
+        Metric::R2 => "all have the same target",
+        Metric::Ranking(..) => "have no query with a relevant row",
+        _ => "all have a weight of 0",
+    }
+}
+
+/// Checks the requested metrics against the objective. If none is requested, returns the objective's defaults.
+pub fn resolve(asked: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
+    use Metric::Ranking;
+    let suitable = objective.definition().metrics;
+    let family = |&metric: &Metric| if let Ranking(measure, _) = metric { Ranking(measure, 10) } else { metric };
+    if let Some(metric) = asked.iter().find(|metric| !suitable.contains(&family(metric))) {
+        let names: Vec<_> = suitable.iter().map(|metric| metric.name().replace("@10", "@K")).collect();
+        let (metric, objective, names) = (metric.name(), objective.name(), names.join(", "));
+        return Err(Error::input(format!(
+            "eval.metrics: {metric} does not apply to the {objective} objective. Choose from {names}"
+        )));
+    }
+    let chosen = if asked.is_empty() { &suitable[..2] } else { asked };
+    Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
+}
+
+/// Whether the model is no better than the baseline on the first metric. False if either score is undefined.
+pub fn fails_baseline(metric: Metric, model: &[Option<f64>], baseline: &[Option<f64>]) -> bool {
+    let ([Some(model), ..], [Some(baseline), ..]) = (model, baseline) else { return false };
+    if metric.higher_is_better() { model <= baseline } else { model >= baseline }
+}
+
+/// An integer that sorts as `value` does, with −0 equal to 0.
+#[inline(always)]
+pub fn rank_key(value: f32) -> u32 {
+    let bits = (value + 0.0).to_bits();
+    if bits >> 31 == 0 { bits | 1 << 31 } else { !bits }
+}
+
+/// The value of a [`rank_key`].
+pub fn ranked_value(key: u32) -> f32 {
+    f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { !key })
+}
+
+/// A key that sorts by descending margin, then by ascending row. The row is in the low 32 bits.
+#[inline(always)]
+fn order_key(margin: f32, row: u32) -> u64 {
+    u64::from(!rank_key(margin)) << 32 | u64::from(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unsuitable_metric_names_the_suitable_ones() {
+        let refusal = "eval.metrics: auc does not apply to the lambdarank objective. Choose from ndcg@K, map@K";
+        assert_eq!(resolve(&[Metric::Auc], Objective::Lambdarank), Err(Error::input(refusal)));
+    }
+}

@@ -1,0 +1,133 @@
+//! The labels, weights and queries that predictions are scored against, and each metric's normalising constants.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::{ExactSum, Queries};
+use crate::config::Metric;
+use crate::support::math;
+
+/// The fixed-point scale of scaled weights. Their total then fits in 61 bits.
+const WHOLE_UNITS: f32 = (1u64 << 40) as f32;
+/// A row's fixed-point weight when there are no weights.
+const WHOLE_ROW: u64 = 1 << 28;
+
+/// The ground truth of the training rows or of the validation rows.
+#[derive(Debug, Clone, Default)]
+pub struct GroundTruth {
+    pub labels: Vec<f32>,
+    /// Empty when every row counts 1. With queries, each row has its query's mean.
+    pub weights: Vec<f32>,
+    /// The power of two that brings the total weight to about 2^20, so that no product overflows.
+    pub weight_scale: f32,
+    pub queries: Queries,
+    /// One for each metric, or none if there are no rows.
+    pub normalizers: Vec<Normalizer>,
+}
+
+/// The constants of a metric that depend only on the ground truth.
+#[derive(Debug, Clone)]
+pub struct Normalizer {
+    pub metric: Metric,
+    /// What the total of its terms is divided by. 0 where the metric is undefined.
+    pub divisor: f64,
+    /// For a ranking metric, each query's ideal score.
+    pub bests: Vec<f32>,
+}
+
+impl GroundTruth {
+    pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
+        let queries = queries.map(Queries::new).unwrap_or_default();
+        let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
+        queries.average_by_query(&mut weights);
+        let total = ExactSum::over(weights.len(), |row| weights[row]).value();
+        let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
+        let mut truth = Self { labels, weights, weight_scale, queries, normalizers: Vec::new() };
+        if !truth.labels.is_empty() {
+            truth.normalizers = metrics.iter().map(|&metric| truth.normalizer(metric)).collect();
+        }
+        truth
+    }
+
+    /// A range of the rows with a subset of the metrics, keeping the divisors of all the rows. The range must not
+    /// split a query.
+    pub fn part(&self, rows: Range<usize>, is_wanted: impl Fn(Metric) -> bool) -> Self {
+        let queries = self.queries.among(rows.clone());
+        let narrow = |own: &Normalizer| Normalizer {
+            bests: own.bests.get(queries.clone()).unwrap_or_default().to_vec(),
+            ..*own
+        };
+        Self {
+            labels: self.labels[rows.clone()].to_vec(),
+            weights: self.weights.get(rows.clone()).unwrap_or_default().to_vec(),
+            weight_scale: self.weight_scale,
+            queries: if queries.is_empty() { Queries::default() } else { Queries::new(&self.queries.of_row[rows]) },
+            normalizers: self.normalizers.iter().filter(|own| is_wanted(own.metric)).map(narrow).collect(),
+        }
+    }
+
+    /// A row's weight times `weight_scale`, as metrics use it.
+    #[inline(always)]
+    pub fn weight(&self, row: usize) -> f32 {
+        self.weights.get(row).map_or(1.0, |weight| weight * self.weight_scale)
+    }
+
+    /// A row's weight in fixed point, for cumulative sums that must not depend on order.
+    #[inline(always)]
+    pub fn integer_weight(&self, row: usize) -> u64 {
+        if self.weights.is_empty() { WHOLE_ROW } else { (self.weight(row) * WHOLE_UNITS) as u64 }
+    }
+
+    /// The weight of each class, in the user's units.
+    pub fn class_totals(&self, classes: usize) -> Vec<f64> {
+        let mut totals = vec![0; classes];
+        if classes > 0 {
+            self.labels.iter().enumerate().for_each(|(row, &class)| totals[class as usize] += self.integer_weight(row));
+        }
+        let unit = if self.weights.is_empty() {
+            WHOLE_ROW as f64
+        } else {
+            f64::from(self.weight_scale) * f64::from(WHOLE_UNITS)
+        };
+        totals.into_iter().map(|total| total as f64 / unit).collect()
+    }
+
+    /// Whether the metric is AUC with no weights, which needs only a count of pairs.
+    pub fn counts_pairs(&self, metric: Metric) -> bool {
+        metric == Metric::Auc && self.weights.is_empty()
+    }
+
+    fn normalizer(&self, metric: Metric) -> Normalizer {
+        let (rows, labels) = (self.labels.len(), &self.labels);
+        let weight_of = |counts: &(dyn Fn(usize) -> bool + Sync)| {
+            ExactSum::over(rows, |row| if counts(row) { self.weight(row) } else { 0.0 }).value()
+        };
+        let mut bests = Vec::new();
+        let divisor = match metric {
+            Metric::Auc if weight_of(&|row| labels[row] == 0.0) == 0.0 => 0.0,
+            Metric::Auc | Metric::PrAuc => weight_of(&|row| labels[row] > 0.0),
+            Metric::Ranking(measure, k) => {
+                bests = self.queries.bests(labels, measure, k as usize);
+                let weight = |query: usize| self.weight(self.queries.rows_of(query)[0] as usize);
+                ExactSum::over(bests.len(), |query| if bests[query] > 0.0 { weight(query) } else { 0.0 }).value()
+            }
+            Metric::R2 => self.spread(),
+            _ if self.weights.is_empty() => rows as f64,
+            _ => weight_of(&|_| true),
+        };
+        Normalizer { metric, divisor, bests }
+    }
+
+    /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of them, so that equal
+    /// labels give exactly 0.
+    fn spread(&self) -> f64 {
+        let rows = self.labels.len();
+        let origin = (0..rows).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));
+        let weighted = |term: &(dyn Fn(f64) -> f64 + Sync)| {
+            math::order_free_sum(rows, |row| f64::from(self.weight(row)) * term(f64::from(self.labels[row]) - origin))
+        };
+        let mean = weighted(&|label| label) / weighted(&|_| 1.0);
+        if mean.is_finite() { weighted(&|label| (label - mean) * (label - mean)) } else { 0.0 }
+    }
+}

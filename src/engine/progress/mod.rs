@@ -1,0 +1,300 @@
+//! The progress events that a trainer reports to its observer. These types are written to journals, so they are a
+//! stored format: add fields with defaults, and never rename one.
+
+mod products;
+
+pub use products::{Comparison, ProductTime, Products, Spectrum};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Metric;
+use crate::engine::memory::{Measured, Usage};
+
+/// Receives a trainer's progress. It is called on the training thread between rounds, so neither method may block.
+pub trait Observer {
+    fn report(&mut self, progress: Progress);
+
+    /// Once this is true, training ends after the rounds in flight and keeps its model.
+    fn should_stop(&self) -> bool;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// A batch has been through one of the two passes over the data.
+    Preparing { pass: Pass, rows: u64, of: u64, memory: Usage },
+    /// Once, just before the first round.
+    Ready(Ready),
+    /// Every round, in order.
+    Round(Round),
+    /// At most ten times a second, less often as the run goes on, and after the last round.
+    Sample(Sample),
+    /// SVD and neighbours: after a round, or after a block of items at a limited rate.
+    Products(Products),
+    /// Added periodically by the worker, not by the trainer.
+    Measured(Measured),
+    /// When training on several ranks: about once a second, and after the last round.
+    Ranks(Vec<RankLoad>),
+}
+
+/// One rank's workload. Times and traffic are totals since the first round.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RankLoad {
+    /// Training and validation rows.
+    pub rows: u64,
+    pub peak_bytes: u64,
+    /// Time spent waiting for the slowest rank to reach an exchange.
+    pub wait_seconds: f64,
+    pub exchange_seconds: f64,
+    /// The size of the data that was summed. The network carries about twice that for each rank.
+    pub exchanged_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pass {
+    Summarising,
+    Binning,
+    /// Neighbours: comparing items. The rows of this pass are items.
+    Comparing,
+}
+
+impl Pass {
+    /// The verb and the noun for a progress message.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Summarising => ("summarising", "rows"),
+            Self::Binning => ("binning", "rows"),
+            Self::Comparing => ("comparing", "items"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ready {
+    /// The metrics, in the order that every list of scores follows.
+    pub metrics: Vec<Metric>,
+    /// The scores of a constant prediction on the validation rows, or on the training rows if there are none. For
+    /// ranking, the scores of recommending the most popular items, on the users that the curves are scored on.
+    pub baseline: Scores,
+    /// When repeats count as hits: the scores of each user's own most used items.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeat_baseline: Scores,
+    /// The number of users that the curves are scored on, if they are a sample of all users.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled_users: Option<u32>,
+    /// Factorization: how the rows were bucketed by length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buckets: Vec<RowBucket>,
+    /// Trees: how the columns are stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<ColumnGroup>,
+    /// The ledger's predicted peak, if the histogram pool grows to its cap.
+    pub predicted_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnGroup {
+    pub storage: Storage,
+    pub columns: u64,
+    /// The names of the first [`ColumnGroup::MOST_NAMES`] columns.
+    pub names: Vec<String>,
+}
+
+impl ColumnGroup {
+    pub const MOST_NAMES: usize = 2000;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    /// A bin is stored for every row.
+    Dense,
+    /// A bin is stored only for the rows that are not zero.
+    Sparse,
+    /// Shares one byte with other sparse columns that are seldom nonzero in the same row (exclusive feature
+    /// bundling).
+    Bundled,
+    /// Not stored, because the value is the same in every training row.
+    SetAside,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Users,
+    Items,
+}
+
+/// A group of users or of items whose rows have similar lengths. Users' buckets come first, and shorter before
+/// longer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowBucket {
+    pub side: Side,
+    /// The lengths of the bucket's shortest and longest rows.
+    pub shortest: u64,
+    pub longest: u64,
+    pub rows: u64,
+    pub nonzeros: u64,
+    /// The number of work units. It exceeds `rows` where long rows are cut into pieces.
+    pub pieces: u64,
+}
+
+/// One value per metric; `None` where it is undefined. Empty when nothing was evaluated.
+pub type Scores = Vec<Option<f64>>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    /// Numbered from 1.
+    pub round: u32,
+    /// The time since the first round began.
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub train: Scores,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub valid: Scores,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub round: u32,
+    pub memory: Usage,
+    /// Only tree models have a histogram pool.
+    #[serde(default, skip_serializing_if = "PoolReport::is_absent")]
+    pub pool: PoolReport,
+    /// Each phase's mean seconds per round since the last sample, by the device's own clock.
+    pub phases: Vec<(Phase, f64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[repr(u32)]
+pub enum Phase {
+    Gradient,
+    Partition,
+    Histogram,
+    Split,
+    /// Adding the new trees to the margins.
+    Update,
+    Evaluate,
+    /// The device is waiting for the host.
+    Wait,
+    /// ALS: computing the Gram matrix of one side's factors.
+    Gram,
+    /// `Users` and `Items` are ALS's two half-steps. In BPR, `Users` is processing the triples, which updates the
+    /// users, and `Items` is applying the items' gradients.
+    Users,
+    Items,
+}
+
+/// The state of the histogram pool, accumulated from its allocator's events.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolReport {
+    /// Slots allocated so far, and the most that the pool may grow to.
+    pub slots: u32,
+    pub cap: u32,
+    pub slot_bytes: u64,
+    /// The most slots held at once. This and the two counts below cover the whole run.
+    pub peak: u32,
+    pub evictions: u64,
+    pub rebuilds: u64,
+    /// One [`SlotState`] letter per slot (the first 4,096), at the latest round's fullest step.
+    pub states: String,
+    /// The number of histograms made at each depth in the latest round, starting at the root.
+    pub by_depth: Vec<u32>,
+    pub growth: Vec<PoolGrowth>,
+    /// An estimate: the time spent on histograms, times the fraction of summed rows that were due to rebuilds.
+    pub rebuild_seconds: f64,
+    /// Only in some samples: a trace of the steps of the first trees that the latest round grew.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<PoolStep>,
+    /// For a very large tree, the number of further steps that were left out of `steps`.
+    pub untraced_steps: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolGrowth {
+    pub round: u32,
+    pub slots: u32,
+}
+
+/// The changes to the pool in one step. With enough slots and a depth limit, a step is one level of the tree.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct PoolStep {
+    /// The slots freed since the previous step.
+    pub freed: Vec<u32>,
+    pub granted: Vec<SlotGrant>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotGrant {
+    pub slot: u32,
+    /// Nodes are numbered within their round, in the order that they are made.
+    pub node: u32,
+    pub parent: Option<u32>,
+    pub depth: u32,
+    /// How the node's histogram was made.
+    pub state: SlotState,
+    /// Whether the slot was taken from a node that still needed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evicts: bool,
+}
+
+impl PoolReport {
+    pub fn is_absent(&self) -> bool {
+        self.cap == 0
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[repr(u8)]
+pub enum SlotState {
+    Free = b'.',
+    /// Summed from the node's rows.
+    Built = b'b',
+    /// The parent's histogram minus the sibling's.
+    Subtracted = b's',
+    /// Summed from the node's rows, as its sibling was, because their parent had been evicted.
+    Rebuilt = b'r',
+    /// Taken from a node that still needed it.
+    Evicted = b'x',
+    /// Reserved for a node of a fixed-depth tree whose parent then did not split.
+    Unused = b'u',
+}
+
+/// How a training run ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Rounds trained, and how many of them the model keeps.
+    pub rounds: u32,
+    pub best_round: u32,
+    pub ending: Ending,
+    /// The scores of the model that was kept.
+    pub train: Scores,
+    pub valid: Scores,
+    /// As in [`Ready`], but on the same rows or users as `valid`.
+    pub baseline: Scores,
+    pub repeat_baseline: Scores,
+    /// The times spent waiting for batches to be read, on the rest of preparation, on the rounds, and on their
+    /// metrics.
+    pub read_seconds: f64,
+    pub prepare_seconds: f64,
+    pub train_seconds: f64,
+    pub evaluate_seconds: f64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    AllRounds,
+    EarlyStopping,
+    /// The observer asked for training to stop.
+    Stopped,
+    /// A round ran out of memory, and the outcome's first warning says for what. A run's record shows this as
+    /// stopped.
+    OutOfMemory,
+}

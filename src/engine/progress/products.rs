@@ -1,0 +1,62 @@
+//! The progress of the models that are built from matrix products (SVD and neighbours). Like all progress events,
+//! this is a stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::units;
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Products {
+    /// In the order in which the products first ran.
+    pub times: Vec<ProductTime>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spectrum: Option<Spectrum>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+/// The totals for one product of an algorithm, over the whole run so far.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProductTime {
+    /// Such as `XᵀY`.
+    pub name: String,
+    /// Such as `sparse × dense`.
+    pub form: String,
+    pub calls: u64,
+    pub seconds: f64,
+    /// The size of the operands and the result, in the largest call.
+    pub bytes: u64,
+}
+
+/// A truncated SVD after one round.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Spectrum {
+    pub round: u32,
+    /// One for each factor, largest first.
+    pub singular_values: Vec<f32>,
+    /// The fraction of the variance between users that the factors explain. `None` if there is no variance.
+    pub explained_variance: Option<f64>,
+}
+
+impl Spectrum {
+    /// Such as `64 singular values from 90.443 to 23.102, explaining 12.5 % of the variance`.
+    pub fn summary(singular_values: &[f32], explained_variance: Option<f64>) -> Option<String> {
+        let [first, last] =
+            [singular_values.first()?, singular_values.last()?].map(|&value| units::score(value.into()));
+        let count = units::counted(singular_values.len() as u64, "singular value");
+        let share = explained_variance.map(|share| format!(", explaining {:.1} % of the variance", 100.0 * share));
+        Some(format!("{count} from {first} to {last}{}", share.unwrap_or_default()))
+    }
+}
+
+/// Statistics of an item-neighbours model, over the items compared so far.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    pub items: u64,
+    pub blocks: u64,
+    /// The number of ordered pairs of different items that share a user, and how many of those pairs were kept.
+    pub found: u64,
+    pub kept: u64,
+    /// The mean similarity of an item's nearest neighbour, of its second nearest, and so on up to the 200th.
+    pub by_rank: Vec<f32>,
+}

@@ -1,0 +1,56 @@
+//! Errors and warnings for a factorization that has diverged or fits poorly.
+
+use super::model::{Form, Model};
+use crate::config::Metric;
+use crate::data::SparseRows;
+use crate::engine::metrics::fails_baseline;
+use crate::engine::progress::Scores;
+use crate::support::error::Error;
+
+/// Implicit ALS targets a score of 1 for observed pairs. A mean score below this means that the factors have collapsed.
+const COLLAPSED_SCORE: f32 = 0.01;
+/// Above this confidence, a user's other pairs are lost in f32 rounding next to the largest.
+const LARGEST_CONFIDENCE: f64 = 1e7;
+
+pub fn diverged(form: Form, round: u32) -> Error {
+    let advice = match form {
+        Form::Bpr => "Lower model.learning_rate",
+        Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
+        Form::ExplicitAls => "Raise model.l2, or set it to auto",
+        Form::Svd | Form::Neighbors => {
+            "The values are too large or too small to multiply: set data.value_transform to binary"
+        }
+    };
+    Error::input(format!("training diverged in round {round}. {advice}"))
+}
+
+pub fn against_baselines(metric: Metric, valid: &Scores, baselines: [&Scores; 2], form: Form) -> Option<String> {
+    let rules = [if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" }, "buying again"];
+    let (_, rule) = baselines.into_iter().zip(rules).find(|(baseline, _)| fails_baseline(metric, valid, baseline))?;
+    let advice = match form {
+        Form::Svd => "another model.factors: fewer is often better",
+        Form::Neighbors => "another model.similarity or model.neighbors",
+        _ => "another model.l2 or model.factors",
+    };
+    Some(format!("the model's {} is no better than that of {rule}. Try {advice}", metric.name()))
+}
+
+/// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
+pub fn on_scale(model: &Model, train: &SparseRows) -> Option<String> {
+    if model.form != Form::ImplicitAls {
+        return None;
+    }
+    if train.values.iter().any(|value| model.alpha * f64::from(value.abs()) > LARGEST_CONFIDENCE) {
+        return Some("some pairs' confidences are over 10 million and drown the rest. Lower model.alpha, or set data.value_transform to log".into());
+    }
+    let score = |user: usize| {
+        let (items, values) = train.row(user);
+        let item = items[values.iter().position(|&value| value > 0.0)?];
+        Some(model.users.row(user).iter().zip(model.items.row(item as usize)).map(|(a, b)| a * b).sum::<f32>())
+    };
+    let scores = Vec::from_iter((0..train.rows()).step_by(train.rows().div_ceil(1000)).filter_map(score));
+    (scores.iter().sum::<f32>() < COLLAPSED_SCORE * scores.len() as f32).then(|| {
+        "the factors have shrunk to almost nothing, so the lists mean little. Lower model.l2, or raise model.alpha"
+            .into()
+    })
+}

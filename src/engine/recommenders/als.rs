@@ -1,0 +1,140 @@
+//! Alternating least squares (ALS).
+//!
+//! Implicit feedback minimises Σ c(p − x·y)² over all pairs (Hu, Koren and Volinsky, 2008, "Collaborative Filtering for
+//! Implicit Feedback Datasets"). A pair in the log with value r has c = α|r|, and p = 1 unless r is negative; any other
+//! has c = 1 and p = 0. Explicit feedback minimises Σ (r − mean − x·y)² over the log's pairs alone. Both add λ‖v‖² for
+//! each row.
+//!
+//! With one side fixed, a row solves (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for
+//! explicit feedback). A few conjugate gradient steps from the row's previous value replace the exact solve (Takács,
+//! Pilászy and Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative
+//! Filtering").
+
+use std::borrow::Cow;
+
+use rayon::prelude::*;
+
+use super::device::Step;
+use super::ratings::RatingUnits;
+use super::transpose::transpose;
+use crate::config::{Feedback, ModelConfig};
+use crate::data::SparseRows;
+use crate::engine::progress::Side;
+
+/// A row whose squared residual is under this has converged.
+pub const CONVERGED: f32 = 1e-20;
+
+/// The minimum λ. With no penalty, a row with more factors than pairs has no unique solution, and its vector drifts.
+const LEAST_PENALTY: f64 = 1e-3;
+
+/// The default `l2` for ratings, after they have been scaled to the standard spread.
+const RATINGS_L2: f64 = 10.0;
+
+pub struct Als<'a> {
+    /// Users, then items.
+    pub sides: [AlsSide<'a>; 2],
+    pub terms: Terms,
+    pub cg_steps: u32,
+    /// The objective is divided by this, so that the reported loss does not grow with the size of the log.
+    pub total_confidence: f64,
+    pub units: RatingUnits,
+}
+
+pub struct AlsSide<'a> {
+    pub pairs: Cow<'a, SparseRows>,
+    /// Each row's λ.
+    pub penalties: Vec<f32>,
+}
+
+/// Converts a pair's value to its terms in the row's normal equations. `kernels/factors/als.cu` mirrors this.
+#[derive(Debug, Clone, Copy)]
+pub enum Terms {
+    Implicit { alpha: f32 },
+    Explicit { mean: f32 },
+}
+
+impl Terms {
+    /// Returns `w` and `t` of the module's equation, and the constant that completes the pair's loss `w·s² − 2t·s`,
+    /// where `s` is the pair's score.
+    #[inline(always)]
+    pub fn of(self, value: f32) -> [f32; 3] {
+        match self {
+            Self::Implicit { alpha } => {
+                let target = alpha * value.max(0.0);
+                [alpha * value.abs() - 1.0, target, target]
+            }
+            Self::Explicit { mean } => [1.0, value - mean, (value - mean) * (value - mean)],
+        }
+    }
+}
+
+impl<'a> Als<'a> {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, units: RatingUnits) -> Self {
+        let is_implicit = model.feedback == Feedback::Implicit;
+        let train = if units.is_scaled() { Cow::Owned(units.standardize(train)) } else { Cow::Borrowed(train) };
+        let terms = if is_implicit {
+            Terms::Implicit { alpha: model.alpha as f32 }
+        } else {
+            Terms::Explicit { mean: if units.is_scaled() { 0.0 } else { units.mean as f32 } }
+        };
+        let unlogged = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
+        let weight = |value| f64::from(terms.of(value)[0]);
+        let total_confidence = sum(&train.values, weight) + unlogged(&train) * train.rows() as f64;
+
+        let side = |pairs: Cow<'a, SparseRows>| {
+            let mean = total_confidence / pairs.rows() as f64;
+            let penalty = |row| {
+                let confidence = unlogged(&pairs) + pairs.row(row).1.iter().map(|&value| weight(value)).sum::<f64>();
+                (l2 * (confidence.max(0.0) / mean).powf(model.l2_scaling)).max(LEAST_PENALTY) as f32
+            };
+            let penalties = match model.l2_scaling {
+                0.0 => vec![l2.max(LEAST_PENALTY) as f32; pairs.rows()],
+                _ => (0..pairs.rows()).into_par_iter().map(penalty).collect(),
+            };
+            AlsSide { pairs, penalties }
+        };
+        let by_item = transpose(&train);
+        let sides = [side(train), side(Cow::Owned(by_item))];
+        Self { sides, terms, cg_steps: model.cg_steps, total_confidence, units }
+    }
+
+    pub fn steps(&self) -> Vec<Step> {
+        match self.terms {
+            Terms::Implicit { .. } => {
+                vec![
+                    Step::Gram(Side::Items),
+                    Step::Solve(Side::Users),
+                    Step::Gram(Side::Users),
+                    Step::Solve(Side::Items),
+                ]
+            }
+            Terms::Explicit { .. } => vec![Step::Solve(Side::Users), Step::Solve(Side::Items)],
+        }
+    }
+}
+
+/// Sums `term` over `values` in parallel. Fixed-size chunks make the result independent of the number of threads.
+pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
+    let chunks = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
+    chunks.collect::<Vec<_>>().iter().sum()
+}
+
+/// The `l2` that a run will use.
+///
+/// Implicit ALS suppresses every component of the log whose singular value times alpha is below `l2`, so no single
+/// value suits both small and large logs. The default is 0.1 × alpha × the largest Euclidean norm of a row or column.
+/// That norm is a lower bound on the largest singular value.
+pub fn resolved_l2(train: &SparseRows, model: &ModelConfig) -> f64 {
+    model.fixed_l2().unwrap_or_else(|| {
+        if model.feedback == Feedback::Explicit {
+            return RATINGS_L2;
+        }
+        let square = |value: &f32| f64::from(value.max(0.0)).powi(2);
+        let mut columns = vec![0.0; train.columns];
+        train.indices.iter().zip(&train.values).for_each(|(&index, value)| columns[index as usize] += square(value));
+        let rows = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
+        let l2 = 0.1 * model.alpha * rows.chain(columns).reduce(|| 0.0, f64::max).sqrt();
+        // Round to three significant digits, to keep the saved config readable.
+        format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
+    })
+}

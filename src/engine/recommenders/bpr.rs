@@ -1,0 +1,214 @@
+//! Bayesian personalised ranking (Rendle, Freudenthaler, Gantner and Schmidt-Thieme, 2009, "BPR: Bayesian Personalized
+//! Ranking from Implicit Feedback"), trained in batches called waves so that it is deterministic.
+//!
+//! A triple is a user, a positive item that the user has, and a negative item that the user does not have. Training
+//! raises the positive's score above the negative's. An epoch has one triple for each pair in the log, which is less
+//! noisy than sampling the pairs too, and is divided into waves. A visit is a group of one user's triples. Within a
+//! wave the item factors are fixed and each user has at most one visit, so no two updates race. The items' gradients
+//! are accumulated during a wave and applied before the next.
+
+use std::borrow::Cow;
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::device::Step;
+use super::model::Form;
+use super::outline::Lengths;
+use super::transpose::popularity;
+use crate::config::{ModelConfig, Negatives};
+use crate::data::SparseRows;
+use crate::support::error::{Error, Result};
+use crate::support::random::{self, Purpose, Stream};
+
+/// The target maximum of triples in a visit. A user with more has them spread over more waves.
+const VISIT_TRIPLES: usize = 32;
+/// The kernels use a 24-bit counter for the number of a wave's triples that contain an item.
+const LARGEST_WAVE: usize = 1 << 22;
+/// The largest prime below 2^32. It is coprime with a user's item count, so stepping by it modulo that count reaches
+/// each item once, and seldom in id order.
+pub const STRIDE: u64 = 4_294_967_291;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Visit {
+    pub user: u32,
+    /// The number of the user's triples in the visits before this one.
+    pub first: u32,
+    pub triples: u32,
+}
+
+pub struct Bpr<'a> {
+    /// Only the pairs with a positive value.
+    pub pairs: Cow<'a, SparseRows>,
+    /// Each wave's visits, in order of user.
+    pub waves: Vec<Vec<Visit>>,
+    /// For each item, the expected number of triples in a wave that contain it.
+    pub touches: Vec<f32>,
+    pub negatives: Negatives,
+    pub learning_rate: f32,
+    pub l2: f32,
+    stream: Stream,
+}
+
+impl<'a> Bpr<'a> {
+    pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, seed: u64) -> Result<Self> {
+        let pairs = train.wanted();
+        let (total, items) = (pairs.nonzeros(), pairs.columns);
+        if total == 0 {
+            return Err(Error::input(
+                "every pair in the log is negative, so BPR has nothing to rank. Check data.value",
+            ));
+        }
+        if model.learning_rate * l2 >= 1.0 {
+            return Err(Error::input(
+                "model.learning_rate times model.l2 must be under 1, or each step undoes the last. BPR's l2 is usually 0.001 to 0.1",
+            ));
+        }
+        let waves = wave_count(total, items);
+        let as_negative =
+            |count: u32| if model.negatives == Negatives::Popular { count as f32 } else { total as f32 / items as f32 };
+        let touches = popularity(&pairs, Form::Bpr)
+            .into_iter()
+            .map(|count| (count as f32 + as_negative(count)) / waves as f32)
+            .collect();
+        Ok(Self {
+            waves: plan_waves(&pairs, waves),
+            pairs,
+            touches,
+            negatives: model.negatives,
+            learning_rate: model.learning_rate as f32,
+            l2: l2 as f32,
+            stream: Stream::new(seed, Purpose::Triples),
+        })
+    }
+
+    pub fn steps(&self, epoch: u32) -> Vec<Step> {
+        let triples = |wave| Step::Triples { wave, stream: self.stream.fork(epoch.into()) };
+        (0..self.waves.len()).flat_map(|wave| [triples(wave), Step::MoveItems]).collect()
+    }
+
+    pub fn visits(&self, length: usize) -> usize {
+        visits(length, self.waves.len())
+    }
+
+    /// For each triple of a visit, the positions of its positive and its negative item, for [`Self::items_at`]. The
+    /// caller skips a triple if the user also has the negative. `kernels/factors/bpr.cu` makes the same draws.
+    ///
+    /// The positives are visited by [`STRIDE`] from a random start. `min` with a wrapping subtraction is a branch-free
+    /// modulo, and the high 64 bits of `draw * others` map a random number onto `0..others`.
+    #[inline(always)]
+    pub fn draw(&self, epoch: Stream, Visit { user, first, triples }: Visit) -> impl Iterator<Item = [usize; 2]> {
+        let own = self.pairs.range(user as usize);
+        let draw = move |triple: u32| epoch.draw(u64::from(user) << 32 | u64::from(triple));
+        let others = if self.negatives == Negatives::Popular { self.pairs.nonzeros() } else { self.pairs.columns };
+        let length = own.len() as u64;
+        let (mut next, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
+        (first..first + triples).map(move |triple| {
+            let positive = own.start + next as usize;
+            next = (next + stride).min((next + stride).wrapping_sub(length));
+            [positive, ((u128::from(draw(triple)) * others as u128) >> 64) as usize]
+        })
+    }
+
+    #[inline(always)]
+    pub fn items_at(&self, [own, other]: [usize; 2]) -> [u32; 2] {
+        let indices = &self.pairs.indices;
+        [indices[own], if self.negatives == Negatives::Popular { indices[other] } else { other as u32 }]
+    }
+
+    /// The learning rates for applying a wave's accumulated gradient to an item's factors and to its bias.
+    ///
+    /// A popular item accumulates hundreds of gradients, all computed at the same point. The full rate is used unless
+    /// it would overshoot the minimum of the loss, because any further damping shrinks the item's vector and lowers its
+    /// rank.
+    #[inline(always)]
+    pub fn item_rates(&self, touches: f32, curvature: f32, factors: usize) -> [f32; 2] {
+        let (whole, shrink) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);
+        // Only a fraction of the total curvature lies along the steepest direction. The further a step could overshoot,
+        // the larger the fraction that is assumed.
+        let share = (0.03 + 0.25 * whole / (whole + 200.0)).max(0.75 / factors as f32);
+        // A triple adds at most 0.25 to the bias's curvature, and assuming anything over half of that is stable.
+        [whole * share, self.learning_rate * 0.15 * touches].map(|reach| self.learning_rate / (reach + shrink).max(1.0))
+    }
+}
+
+/// A triple's contribution to the curvature (the Hessian's trace) of its items' factors. The arguments are the
+/// probability that the model gave to the wrong order, and the squared norm of the user's vector including its constant
+/// 1.
+#[inline(always)]
+pub fn curvature(pull: f32, square: f32) -> f32 {
+    pull * (1.0 - pull) * (square - 1.0)
+}
+
+/// The number of waves in an epoch. Applying an item's gradient costs about as much as one triple, so a wave has
+/// several triples per item.
+pub fn wave_count(pairs: usize, items: usize) -> usize {
+    (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(LARGEST_WAVE))
+}
+
+pub fn visits(length: usize, waves: usize) -> usize {
+    length.div_ceil(VISIT_TRIPLES).min(waves)
+}
+
+/// The number of visits in an epoch, and an upper bound on the number in one wave.
+pub fn visit_counts(wanted: &Lengths, items: usize) -> [usize; 2] {
+    let waves = wave_count(wanted.pairs, items);
+    let all = wanted.total(|length| visits(length, waves), wanted.rows + visits(wanted.pairs, usize::MAX));
+    // Users are assigned to waves pseudo-randomly, so eight standard deviations above the mean is a safe bound.
+    [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(wanted.rows)]
+}
+
+/// Spaces each user's visits evenly over the waves, starting from a wave chosen by hashing the user's index.
+fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
+    let plan = |first: usize| {
+        let mut plan = vec![Vec::new(); waves];
+        for user in first..pairs.rows().min(first + (1 << 16)) {
+            let length = pairs.range(user).len();
+            let (visits, start) = (visits(length, waves), random::mix(user as u64) as usize % waves);
+            for visit in 0..visits {
+                let [first, end] = [visit, visit + 1].map(|visit| (length * visit / visits) as u32);
+                plan[(start + visit * waves / visits) % waves].push(Visit {
+                    user: user as u32,
+                    first,
+                    triples: end - first,
+                });
+            }
+        }
+        plan
+    };
+    let plans: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(1 << 16).map(plan).collect();
+    (0..waves).into_par_iter().map(|wave| plans.iter().flat_map(|plan| &plan[wave]).copied().collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_takes_its_steps_whole_until_they_would_overshoot() {
+        let pairs = SparseRows::from_rows(2, [[(0, 1.0)]]);
+        let bpr = Bpr::new(&pairs, &ModelConfig { learning_rate: 0.05, ..ModelConfig::default() }, 0.01, 0).unwrap();
+        assert_eq!(bpr.item_rates(100.0, 150.0, 127), [0.05, 0.05]);
+        // With one factor all the curvature is in one direction, and a stable step is under 2 over it.
+        let [factor, bias] = bpr.item_rates(10_000.0, 15_000.0, 1);
+        assert!(factor * 15_000.0 < 2.0 && bias * 0.25 * 10_000.0 < 2.0);
+    }
+
+    #[test]
+    fn an_epoch_lifts_each_pair_once_and_has_no_user_twice_in_a_wave() {
+        let lengths = [1, 0, 32, 33, 200, 5000];
+        let pairs = SparseRows::from_rows(5000, lengths.map(|length| (0..length).map(|item| (item, 1.0))));
+        let bpr = Bpr::new(&pairs, &ModelConfig::default(), 0.01, 0).unwrap();
+        assert!(bpr.waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
+        let visits = || bpr.waves.iter().flatten().copied();
+        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| visits().filter(|it| it.user == user).count()), [1, 0, 1, 2, 7, 16]);
+
+        let positive =
+            |epoch| visits().flat_map(|visit| bpr.draw(bpr.stream.fork(epoch), visit)).map(|[own, _]| own).collect();
+        let [mut first, second]: [Vec<_>; 2] = [1, 2].map(positive);
+        assert_ne!(first, second);
+        first.sort_unstable();
+        assert_eq!(first, Vec::from_iter(0..pairs.nonzeros()));
+    }
+}

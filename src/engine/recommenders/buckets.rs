@@ -1,0 +1,37 @@
+//! A histogram of the row lengths of the user or item matrix, for display in the workbench.
+
+use super::Lengths;
+use crate::data::SparseRows;
+use crate::engine::progress::{RowBucket, Side};
+
+/// The longest row of each bucket but the last.
+const LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
+
+/// `pieces` returns the number of work units that a row of a given length is split into.
+pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
+    let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
+    let mut buckets = vec![empty; LIMITS.len() + 1];
+    for (length, rows) in Lengths::of(pairs).counts.into_iter().flatten() {
+        let rows = rows as u64;
+        let bucket = &mut buckets[LIMITS.partition_point(|&limit| limit < length)];
+        (bucket.shortest, bucket.longest) = (bucket.shortest.min(length as u64), length as u64);
+        bucket.rows += rows;
+        bucket.nonzeros += rows * length as u64;
+        bucket.pieces += rows * pieces(length) as u64;
+    }
+    buckets.retain(|bucket| bucket.rows > 0);
+    buckets
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_is_in_one_bucket() {
+        let pairs = SparseRows::from_rows(300, [2, 8, 8, 300, 129].map(|length| (0..length).map(|item| (item, 1.0))));
+        let found = buckets(Side::Items, &pairs, |length| length.div_ceil(100));
+        let figures: Vec<_> = found.iter().map(|b| (b.shortest, b.longest, b.rows, b.nonzeros, b.pieces)).collect();
+        assert_eq!(figures, [(2, 8, 3, 18, 3), (129, 300, 2, 429, 5)]);
+    }
+}

@@ -1,0 +1,134 @@
+//! The operations that a device must implement for factorization. Each device sums floats in a fixed order, but the
+//! order differs between devices, so results are exactly reproducible on one device and close across devices.
+
+use super::als::Als;
+use super::bpr::Bpr;
+use super::model::{Factors, Form};
+use crate::engine::matrix;
+pub(crate) use crate::engine::matrix::keys::{Scored, best_of, list_key, scored};
+use crate::engine::memory::Ledger;
+use crate::engine::progress::Side;
+use crate::engine::rounds::Clock;
+use crate::support::error::Result;
+use crate::support::random::Stream;
+
+pub trait Device: matrix::device::Device {
+    /// The number of pieces that ALS splits a row of this length into.
+    fn als_pieces(&self, length: usize) -> usize;
+
+    /// Copies the problem to the device and initialises its factors.
+    fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>>;
+
+    /// Creates a top-k ranker over `items`. `allowed` has a flag for each item, and `None` allows them all.
+    fn ranker<'a>(
+        &self,
+        ledger: &Ledger,
+        items: &'a Factors,
+        allowed: Option<&'a [bool]>,
+    ) -> Result<Box<dyn Ranker + 'a>>;
+}
+
+pub struct Problem<'a> {
+    pub shape: Shape,
+    pub method: Method<'a>,
+}
+
+pub enum Method<'a> {
+    Als(Als<'a>),
+    Bpr(Bpr<'a>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub form: Form,
+    pub factors: usize,
+    /// Users, then items.
+    pub rows: [usize; 2],
+    /// The random stream for the initial factors. It is forked by side, and then indexed by row and column.
+    pub first_factors: Stream,
+}
+
+impl Shape {
+    pub fn width(&self) -> usize {
+        self.form.width(self.factors)
+    }
+
+    /// The column that is always 1 on this side.
+    pub fn constant(&self, side: Side) -> Option<usize> {
+        match (self.form, side) {
+            (Form::ExplicitAls, Side::Users) => Some(self.factors + 1),
+            (Form::ExplicitAls, Side::Items) | (Form::Bpr, Side::Users) => Some(self.factors),
+            (Form::ImplicitAls | Form::Svd | Form::Neighbors, _) | (Form::Bpr, Side::Items) => None,
+        }
+    }
+
+    /// The initial factors are uniform in ±0.5 divided by this. BPR's steps are proportional to its factors, so from
+    /// values as small as ALS's it would spend tens of epochs learning only the biases.
+    pub fn first_divisor(&self) -> f32 {
+        if self.form == Form::Bpr { (self.factors as f32).sqrt() } else { self.factors as f32 }
+    }
+
+    /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.
+    pub fn fill_first(&self, side: Side, row: usize, vector: &mut [f32]) {
+        let (stream, divisor) = (self.first_factors.fork(side as u64), self.first_divisor());
+        for (column, value) in vector[..self.factors].iter_mut().enumerate() {
+            *value = stream.centred((row as u64) << 16 | column as u64) / divisor;
+        }
+        self.constant(side).into_iter().for_each(|column| vector[column] = 1.0);
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Step {
+    /// Implicit ALS: computes the Gram matrix YᵀY of this side's factors.
+    Gram(Side),
+    /// ALS: improves each row of this side, with the other side fixed.
+    Solve(Side),
+    /// BPR: processes one wave's triples, drawn from the epoch's stream. It updates the users and accumulates the
+    /// items' gradients.
+    Triples { wave: usize, stream: Stream },
+    /// BPR: applies the accumulated gradients to the items.
+    MoveItems,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RoundReport {
+    /// ALS: the whole objective after the round. BPR: summed over the round's triples.
+    pub loss: f64,
+    pub triples: u64,
+    pub clock: Clock,
+}
+
+/// The user and item factor matrices on a device, with the operations that train and score them.
+pub trait Trainer {
+    /// Runs the steps and waits for them to finish.
+    fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport>;
+
+    /// As [`Ranker::top`], for these users' own vectors.
+    fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
+
+    /// The dot product for each `[user, item]` pair.
+    fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>>;
+
+    /// Saves a copy of the current factors, replacing any earlier copy.
+    fn keep(&mut self) -> Result<()>;
+
+    /// Restores the factors that [`Self::keep`] last saved.
+    fn restore(&mut self) -> Result<()>;
+
+    /// Returns the current factors, or the saved copy if `kept` is true.
+    fn read(&mut self, kept: bool) -> Result<[Factors; 2]>;
+
+    /// Overwrites the current factors. Both matrices must have the problem's shape.
+    fn write(&mut self, factors: &[Factors; 2]) -> Result<()>;
+
+    fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
+}
+
+/// Finds the top-scoring items for query vectors, among the items that the ranker was created with.
+pub trait Ranker {
+    /// The top `k` items for each query. `queries` holds rows as wide as the item vectors, and `excluded` has an
+    /// ascending list of items to skip for each. A result is best first, with ties going to the lower item, and is
+    /// never padded.
+    fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>>;
+}

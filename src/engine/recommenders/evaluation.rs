@@ -1,0 +1,143 @@
+//! Scores a factorization and its baselines on the validation pairs.
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+use super::device::{Scored, Trainer};
+use super::model::Form;
+use super::ratings::RatingUnits;
+use crate::config::{EvalConfig, Measure, Metric};
+use crate::data::Log;
+use crate::engine::metrics::ranking;
+use crate::engine::progress::Scores;
+use crate::support::error::{Error, Result};
+use crate::support::random::{Purpose, Stream};
+
+/// Validates the requested metrics, or uses the defaults if none were requested. The loss is always appended last.
+pub fn resolve(asked: &[Metric], form: Form) -> Result<Vec<Metric>> {
+    let (usual, advice) = match form {
+        Form::ExplicitAls => (vec![Metric::Rmse, Metric::Mae], "ratings. Choose from rmse, mae"),
+        _ => (
+            [Measure::Ndcg, Measure::Recall, Measure::Precision, Measure::Map, Measure::Coverage]
+                .map(|measure| Metric::Ranking(measure, 10))
+                .to_vec(),
+            "implicit feedback. Choose from recall@K, precision@K, ndcg@K, map@K, coverage@K",
+        ),
+    };
+    let asked: indexmap::IndexSet<_> = asked.iter().copied().filter(|&metric| metric != Metric::Loss).collect();
+    let suits =
+        |metric: &Metric| usual.iter().any(|usual| std::mem::discriminant(usual) == std::mem::discriminant(metric));
+    if let Some(metric) = asked.iter().find(|metric| !suits(metric)) {
+        return Err(Error::input(format!("eval.metrics: {} does not apply to {advice}", metric.name())));
+    }
+    let chosen = if asked.is_empty() { usual } else { asked.into_iter().collect() };
+    Ok([chosen, vec![Metric::Loss]].concat())
+}
+
+/// As [`Trainer::top`].
+pub type Top<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<Vec<Vec<Scored>>>;
+
+/// Computes metrics over the users who have validation pairs, or over a sample of those users.
+pub struct Evaluation<'a> {
+    log: &'a Log,
+    metrics: &'a [Metric],
+    include_seen: bool,
+    units: RatingUnits,
+    users: Vec<u32>,
+    /// Whether `users` has every user with a validation pair, rather than a sample.
+    pub is_whole: bool,
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn new(log: &'a Log, metrics: &'a [Metric], eval: &EvalConfig, units: RatingUnits, most_users: usize) -> Self {
+        let all = (0..log.valid.rows() as u32).into_par_iter();
+        let mut users: Vec<_> = all.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
+        let is_whole = users.len() <= most_users;
+        if !is_whole {
+            // Use a fixed seed rather than the run's, so that runs on the same split are scored on the same users.
+            let stream = Stream::new(0, Purpose::ScoredUsers);
+            users.select_nth_unstable_by_key(most_users, |&user| stream.draw(user.into()));
+            users.truncate(most_users);
+            users.sort_unstable();
+        }
+        Self { log, metrics, include_seen: eval.include_seen, units, users, is_whole }
+    }
+
+    pub fn of_model(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
+        if self.longest_list().is_some() || self.users.is_empty() {
+            return self.of_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
+        }
+        let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
+        Ok(self.of_ratings(trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?.into_iter()))
+    }
+
+    pub fn of_ranking(&self, top: Top) -> Result<Scores> {
+        let Some(k) = self.longest_list().filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
+        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
+        let lists = top(&self.users, &excluded, k)?;
+        Ok(self.of_lists(&Vec::from_iter(lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()))))
+    }
+
+    /// The scores of two baselines. The first is the most popular items, or the mean rating. The second, used only when
+    /// repeats count as hits, ranks each user's own items by their row counts, which no model setting affects.
+    /// `popularity` is each item's number of users.
+    pub fn baselines(&self, popularity: &[u32]) -> [Scores; 2] {
+        let k = match self.longest_list() {
+            _ if self.users.is_empty() => return Default::default(),
+            Some(k) => k,
+            None => return [self.of_ratings(std::iter::repeat(0.0)), Vec::new()],
+        };
+        let mut popular = Vec::from_iter(0..popularity.len() as u32);
+        popular.par_sort_by_key(|&item| Reverse(popularity[item as usize]));
+        let most_popular = |&user: &u32| {
+            popular.iter().copied().filter(|item| self.excluded(user).binary_search(item).is_err()).take(k).collect()
+        };
+        let most_used = |user: usize, rows: &[u32]| -> Vec<u32> {
+            let train = &self.log.train;
+            let mut own: Vec<_> = train.range(user).filter(|&pair| train.values[pair] > 0.0).collect();
+            own.sort_by_key(|&pair| Reverse((rows[pair], popularity[train.indices[pair] as usize])));
+            own.into_iter().take(k).map(|pair| train.indices[pair]).collect()
+        };
+        let score = |list: &(dyn Fn(&u32) -> Vec<u32> + Sync)| {
+            self.of_lists(&self.users.par_iter().map(list).collect::<Vec<_>>())
+        };
+        let again = self.log.train_rows.as_ref().map(|rows| score(&|&user| most_used(user as usize, rows)));
+        [score(&most_popular), again.unwrap_or_default()]
+    }
+
+    fn longest_list(&self) -> Option<usize> {
+        self.metrics
+            .iter()
+            .filter_map(|metric| if let Metric::Ranking(_, k) = *metric { Some(k as usize) } else { None })
+            .max()
+    }
+
+    fn excluded(&self, user: u32) -> &'a [u32] {
+        if self.include_seen { &[] } else { self.log.train.row(user as usize).0 }
+    }
+
+    fn of_lists(&self, lists: &[Vec<u32>]) -> Scores {
+        let relevant: Vec<_> = self.users.iter().map(|&user| self.log.valid.row(user as usize).0).collect();
+        let score = |metric: &Metric| match *metric {
+            Metric::Ranking(measure, k) => {
+                ranking::score(measure, k as usize, lists, &relevant, self.log.train.columns)
+            }
+            _ => None,
+        };
+        self.metrics.par_iter().map(score).collect()
+    }
+
+    fn of_ratings(&self, products: impl Iterator<Item = f32>) -> Scores {
+        let ratings = self.users.iter().flat_map(|&user| self.log.valid.row(user as usize).1);
+        let errors = ratings.zip(products).map(|(&rating, product)| self.units.rating(product) - f64::from(rating));
+        let [count, absolute, squared] =
+            errors.fold([0.0; 3], |sums, error| [sums[0] + 1.0, sums[1] + error.abs(), sums[2] + error * error]);
+        let score = |metric: &Metric| match metric {
+            Metric::Rmse => Some((squared / count).sqrt()),
+            Metric::Mae => Some(absolute / count),
+            _ => None,
+        };
+        self.metrics.iter().map(score).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! Evaluates a recommender during a run: its baselines, its learning curve and its final scores.
+
+use std::time::Instant;
+
+use super::advice;
+use super::evaluation::{Evaluation, Top};
+use super::model::Form;
+use super::ratings::RatingUnits;
+use super::transpose::popularity;
+use crate::config::{Config, Metric};
+use crate::data::Log;
+use crate::engine::progress::{Ending, Outcome, Ready, Round, Scores};
+use crate::support::error::Result;
+use crate::support::units;
+
+/// The default limit on the users in the final scores. Each user costs a pass over all the items.
+const FINAL_USERS: usize = 100_000;
+
+pub struct RankingEvaluator<'a> {
+    form: Form,
+    metrics: &'a [Metric],
+    /// `curves` scores the users sampled for the learning curve, and `last` those sampled for the final scores.
+    pub curves: Evaluation<'a>,
+    last: Evaluation<'a>,
+    sampled_users: [u32; 2],
+    popularity: Vec<u32>,
+    /// The time spent on evaluation so far.
+    pub seconds: f64,
+}
+
+impl<'a> RankingEvaluator<'a> {
+    pub fn new(log: &'a Log, metrics: &'a [Metric], config: &Config, form: Form, ratings: RatingUnits) -> Self {
+        let started = Instant::now();
+        let sampled_users = [config.eval.users, config.eval.users.max(FINAL_USERS as u32)];
+        // Ratings are cheap to score, so they are never sampled.
+        let most_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
+        let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, ratings, users));
+        let popularity = popularity(&log.train, form);
+        Self { form, metrics, curves, last, sampled_users, popularity, seconds: started.elapsed().as_secs_f64() }
+    }
+
+    pub fn ready(&mut self, predicted_bytes: u64, warnings: Vec<String>) -> Ready {
+        let [baseline, repeat_baseline] = self.timed(|judge| judge.curves.baselines(&judge.popularity));
+        let sampled_users = (!self.curves.is_whole).then_some(self.sampled_users[0]);
+        let metrics = self.metrics.to_vec();
+        Ready { metrics, baseline, repeat_baseline, sampled_users, predicted_bytes, warnings, ..Ready::default() }
+    }
+
+    /// Computes one point of the learning curve.
+    pub fn score(&mut self, top: Top) -> Result<Scores> {
+        self.timed(|judge| judge.curves.of_ranking(top))
+    }
+
+    /// Builds the run's outcome. `score` must evaluate the model of the `best` round. The preparation and training
+    /// times are left at 0 for the caller to fill in.
+    pub fn outcome(
+        mut self,
+        rounds: u32,
+        best: Round,
+        ending: Ending,
+        score: impl FnOnce(&Evaluation) -> Result<Scores>,
+    ) -> Result<Outcome> {
+        let valid = if self.curves.is_whole { best.valid } else { self.timed(|judge| score(&judge.last))? };
+        let [baseline, repeat_baseline] = self.timed(|judge| judge.last.baselines(&judge.popularity));
+        let verdict = advice::against_baselines(self.metrics[0], &valid, [&baseline, &repeat_baseline], self.form);
+        let users = units::count(self.sampled_users[1].into());
+        let sample = format!("the scores are over a sample of {users} users. Raise eval.users to score more");
+        Ok(Outcome {
+            rounds,
+            best_round: best.round,
+            ending,
+            train: best.train,
+            valid,
+            baseline,
+            repeat_baseline,
+            read_seconds: 0.0,
+            prepare_seconds: 0.0,
+            train_seconds: 0.0,
+            evaluate_seconds: self.seconds,
+            warnings: verdict.into_iter().chain((!self.last.is_whole).then_some(sample)).collect(),
+        })
+    }
+
+    fn timed<Made>(&mut self, work: impl FnOnce(&Self) -> Made) -> Made {
+        let started = Instant::now();
+        let made = work(self);
+        self.seconds += started.elapsed().as_secs_f64();
+        made
+    }
+}

@@ -1,0 +1,147 @@
+//! Fold-in: computes a vector for a new user from a basket of items, with the item vectors held fixed.
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::solvers::Solve;
+use faer::{Accum, Mat, MatRef, Par, Side};
+use rayon::prelude::*;
+
+use crate::engine::recommenders::stored::Terms;
+use crate::engine::recommenders::{Factors, Form};
+use crate::support::error::{Error, Result};
+
+/// The number of items whose products are summed in f32 before being added to the f64 total.
+const GRAM_ROWS: usize = 4096;
+/// The maximum number of partial Gram matrices. It is fixed, so that the total does not depend on the thread count.
+const GRAM_PARTS: usize = 32;
+/// BPR: the maximum number of negative items, and of basket items, used in the fit.
+const NEGATIVES: usize = 2048;
+const NEWTON_STEPS: usize = 20;
+/// BPR: the minimum L2 penalty. With none, the loss has no minimum for a basket that can be ranked perfectly.
+const LEAST_BPR_L2: f64 = 1e-4;
+
+/// `basket` is ascending, distinct and not empty.
+pub fn fold_in(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Vec<f32>> {
+    let (learned, has_constant) = match terms.form {
+        Form::ImplicitAls => (implicit(terms, items, basket)?, false),
+        Form::ExplicitAls => (explicit(terms, items, basket)?, true),
+        Form::Svd | Form::Neighbors => {
+            return Ok(items.weighted_sum(basket.iter().map(|&item| (item, terms.basket_value as f32))));
+        }
+        Form::Bpr => (pairwise(terms, items, basket)?, true),
+    };
+    let learned = learned.col(0).iter().map(|&value| value as f32);
+    let mut vector: Vec<_> = learned.chain(has_constant.then_some(1.0)).collect();
+    vector.resize(items.width, 0.0);
+    Ok(vector)
+}
+
+/// (YᵀY + (c − 1)·BᵀB + l2·I) x = c·Bᵀ1, where B is the basket's rows of Y and c their confidence.
+fn implicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+    let (own, confidence) = (gather(items, basket, terms.factors), terms.alpha * terms.basket_value);
+    let system = gram(items, terms.factors) + product(&own, &own) * faer::Scale(confidence - 1.0);
+    solve(system, terms.l2, &product(&own, &Mat::full(basket.len(), 1, confidence)))
+}
+
+/// Ridge regression on the rating minus the mean and the item's bias. The user's bias is fitted along with the factors,
+/// as the coefficient of the items' column of ones.
+fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+    // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
+    let unit = |column| if column < terms.factors { terms.rating_scale.sqrt() } else { 1.0 };
+    let stored = gather(items, basket, terms.factors + 1);
+    let own = Mat::from_fn(stored.nrows(), stored.ncols(), |row, column| stored[(row, column)] / unit(column));
+    let bias = |row: usize| f64::from(items.row(basket[row] as usize)[terms.factors + 1]);
+    let residuals = Mat::from_fn(basket.len(), 1, |row, _| terms.basket_value - terms.offset - bias(row));
+    let solved = solve(product(&own, &own), terms.l2, &product(&own, &residuals))?;
+    Ok(Mat::from_fn(solved.nrows(), 1, |column, _| solved[(column, 0)] / unit(column)))
+}
+
+/// Minimises the mean of BPR's loss, −ln σ(own − other), plus l2·|x|²/2, by Newton's method. The negatives are evenly
+/// spaced over the catalogue, and each is paired with every basket item.
+fn pairwise(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+    let (factors, l2) = (terms.factors, terms.l2.max(LEAST_BPR_L2));
+    let outside: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
+    let sides = [spread(basket), spread(&outside)];
+    let mut vector = Mat::zeros(factors, 1);
+    if outside.is_empty() {
+        return Ok(vector);
+    }
+    let [own, others] = sides.each_ref().map(|side| gather(items, side, factors));
+    let share = 1.0 / (own.nrows() * others.nrows()) as f64;
+    let margins = |vector: &Mat<f64>| {
+        let bias = |side: usize, row: usize| f64::from(items.row(sides[side][row] as usize)[factors]);
+        let (high, low) = (&own * vector, &others * vector);
+        Mat::from_fn(own.nrows(), others.nrows(), |i, j| high[(i, 0)] + bias(0, i) - low[(j, 0)] - bias(1, j))
+    };
+    let loss = |vector: &Mat<f64>| {
+        share * each(&margins(vector), |margin| (-margin).max(0.0) + (-margin.abs()).exp().ln_1p()).sum()
+            + l2 / 2.0 * vector.squared_norm_l2()
+    };
+    let row_sums = |pairs: MatRef<f64>| Mat::from_fn(pairs.nrows(), 1, |row, _| pairs.row(row).sum());
+    let weighted = |rows: &Mat<f64>, weights: Mat<f64>| {
+        product(rows, &Mat::from_fn(rows.nrows(), factors, |row, column| weights[(row, 0)] * rows[(row, column)]))
+    };
+
+    for _ in 0..NEWTON_STEPS {
+        let wrong = each(&margins(&vector), |margin| 1.0 / (1.0 + margin.exp()));
+        let (pull, bend) = (each(&wrong, |wrong| share * wrong), each(&wrong, |wrong| share * wrong * (1.0 - wrong)));
+        let negative_gradient = product(&own, &row_sums(pull.as_ref()))
+            - product(&others, &row_sums(pull.transpose()))
+            - &vector * faer::Scale(l2);
+        let cross = product(&own, &(&bend * &others));
+        let hessian = weighted(&own, row_sums(bend.as_ref())) + weighted(&others, row_sums(bend.transpose()))
+            - &cross
+            - cross.transpose();
+        let (step, before) = (solve(hessian, l2, &negative_gradient)?, loss(&vector));
+        // Backtracking line search, because a full Newton step can overshoot where the loss is nearly linear.
+        let mut tries = (0..20).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
+        match tries.find(|next| loss(next) < before - 1e-12) {
+            Some(next) => vector = next,
+            None => break,
+        }
+    }
+    Ok(vector)
+}
+
+fn spread(items: &[u32]) -> Vec<u32> {
+    let count = items.len().min(NEGATIVES);
+    (0..count).map(|step| items[step * items.len() / count]).collect()
+}
+
+fn each(matrix: &Mat<f64>, change: impl Fn(f64) -> f64) -> Mat<f64> {
+    Mat::from_fn(matrix.nrows(), matrix.ncols(), |row, column| change(matrix[(row, column)]))
+}
+
+fn gather(items: &Factors, rows: &[u32], columns: usize) -> Mat<f64> {
+    Mat::from_fn(rows.len(), columns, |row, column| items.row(rows[row] as usize)[column].into())
+}
+
+/// `left`ᵀ · `right`.
+fn product(left: &Mat<f64>, right: &Mat<f64>) -> Mat<f64> {
+    left.transpose() * right
+}
+
+/// YᵀY over the first `factors` columns.
+fn gram(items: &Factors, factors: usize) -> Mat<f64> {
+    let part = items.rows().div_ceil(GRAM_PARTS).max(GRAM_ROWS) * items.width;
+    let parts = items.values.par_chunks(part).map(|part| {
+        let (mut total, mut block) = (Mat::<f64>::zeros(factors, factors), Mat::<f32>::zeros(factors, factors));
+        for rows in part.chunks(GRAM_ROWS * items.width) {
+            let rows = MatRef::from_row_major_slice(rows, rows.len() / items.width, items.width).subcols(0, factors);
+            matmul(&mut block, Accum::Replace, rows.transpose(), rows, 1.0, Par::Seq);
+            total += Mat::from_fn(factors, factors, |row, column| f64::from(block[(row, column)]));
+        }
+        total
+    });
+    parts.collect::<Vec<_>>().into_iter().fold(Mat::zeros(factors, factors), |total, part| total + part)
+}
+
+/// Solves (`system` + l2·I) x = `target` by Cholesky factorization. With little or no `l2` the system can be singular,
+/// as when there are more factors than items, so the penalty is raised to just above the system's rounding error.
+fn solve(system: Mat<f64>, l2: f64, target: &Mat<f64>) -> Result<Mat<f64>> {
+    let largest = system.diagonal().column_vector().iter().fold(1e-30, |largest, &value| value.max(largest));
+    let solved = [1e-6, 1e-4, 1e-2].into_iter().find_map(|floor| {
+        let ridge = Mat::<f64>::identity(system.nrows(), system.ncols()) * faer::Scale(l2.max(floor * largest));
+        Some((&system + ridge).llt(Side::Lower).ok()?.solve(target))
+    });
+    solved.ok_or_else(|| Error::input("the model's factors are too large to fit a basket to. Train with a higher l2"))
+}

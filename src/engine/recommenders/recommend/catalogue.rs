@@ -1,0 +1,53 @@
+//! Holds the items' ids, labels and popularity in memory, and looks up ids as users type them.
+
+use crate::data::Ids;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::stored::{self, StoredModel};
+use crate::support::error::Result;
+
+#[derive(Debug)]
+pub struct Catalogue {
+    pub ids: Ids,
+    pub labels: Option<Ids>,
+    /// Each item's number of users.
+    pub popularity: Vec<u32>,
+}
+
+impl Catalogue {
+    pub(super) fn read(model: &StoredModel) -> Result<Self> {
+        let all = model.all(Side::Items);
+        Ok(Self {
+            ids: model.ids(Side::Items, all.clone())?,
+            labels: model.labels(all)?,
+            popularity: model.popularity()?,
+        })
+    }
+
+    pub fn find(&self, typed: &str) -> Option<u32> {
+        let exactly = |id| stored::search(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
+        spellings(typed).find_map(exactly).map(|item| item as u32)
+    }
+
+    /// Whether any user has a positive pair with the item. An item that was only ever returned has a meaningless
+    /// vector.
+    pub fn is_wanted(&self, item: u32) -> bool {
+        self.popularity[item as usize] > 0
+    }
+
+    pub fn label(&self, item: u32) -> Option<&str> {
+        Some(self.labels.as_ref()?.get(item as usize)).filter(|label| !label.is_empty())
+    }
+}
+
+/// The ids that `typed` may stand for, the likeliest first: itself, without outer spaces, without the
+/// `.0` that a float column adds, and without the apostrophe that guards text in a spreadsheet.
+pub(super) fn spellings(typed: &str) -> impl Iterator<Item = &str> {
+    let trimmed = typed.trim();
+    let whole = trimmed.split_once('.').filter(|(whole, fraction)| {
+        whole.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())
+            && fraction.bytes().all(|byte| byte == b'0')
+    });
+    [Some(typed), (trimmed != typed).then_some(trimmed), whole.map(|(whole, _)| whole), trimmed.strip_prefix('\'')]
+        .into_iter()
+        .flatten()
+}

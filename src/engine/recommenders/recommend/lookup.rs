@@ -1,0 +1,92 @@
+//! Looks up users and items, and prepares them for display in the model browser.
+
+use rayon::prelude::*;
+
+use super::catalogue::spellings;
+use super::{Pick, Recommender, best};
+use crate::data;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::stored::MakeRanker;
+use crate::support::error::Result;
+
+/// An item for display. Its text comes from the user's data, so sanitise it before writing it to a terminal.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub id: String,
+    pub label: Option<String>,
+    /// A score, a cosine, a pair's value or a number of users, depending on the list.
+    pub value: f64,
+    /// For a recommendation by neighbours: the user's items that led to it, each with its share of the score.
+    pub because: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Lookup {
+    User {
+        id: String,
+        /// The highest values first, at most `k`.
+        history: Vec<Entry>,
+        /// How many items the user has in all.
+        pairs: usize,
+        recommended: Vec<Entry>,
+        /// Whether the user has no positive pair, in which case the popular items are recommended.
+        has_only_returns: bool,
+    },
+    UnknownUser {
+        popular: Vec<Entry>,
+    },
+}
+
+impl Recommender {
+    pub fn find_user(&self, typed: &str) -> Result<Option<usize>> {
+        spellings(typed).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
+    }
+
+    /// A user's history beside their recommendations, at most `k` of each.
+    pub fn look_up_user(&self, typed: &str, k: usize, make_ranker: MakeRanker) -> Result<Lookup> {
+        let rules = self.default_rules(k);
+        let mut lister = self.lister(&rules, make_ranker)?;
+        let Some(user) = self.find_user(typed)? else {
+            return Ok(Lookup::UnknownUser { popular: self.entries(&lister.for_unknown_user(typed)?.picks) });
+        };
+        let pairs = self.model.histories(user..user + 1)?;
+        let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
+        let lists = lister.for_users(std::iter::once(user..user + 1))?;
+        let mut recommended = self.entries(&lists[0].picks);
+        for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
+            entry.because = self.entries(&reasons);
+        }
+        Ok(Lookup::User {
+            id: self.model.id(Side::Users, user)?,
+            history: self.entries(&best(history.collect(), k)),
+            pairs: pairs.nonzeros(),
+            recommended,
+            has_only_returns: !lister.only_returns.is_empty(),
+        })
+    }
+
+    /// The item whose id is `text`, followed by those whose id or label contains every word of it, ignoring case, most
+    /// popular first. Each is paired with its number of users. Empty text matches every item.
+    pub fn search_items(&self, text: &str, k: usize) -> Vec<Pick> {
+        let (catalogue, folded) = (&self.catalogue, data::fold(text));
+        let exact = catalogue.find(text);
+        let matches = |&item: &u32| {
+            let id = catalogue.ids.get(item as usize);
+            let (id, label) = (data::fold(id), data::fold(catalogue.label(item).unwrap_or_default()));
+            Some(item) != exact && folded.split_whitespace().all(|word| id.contains(word) || label.contains(word))
+        };
+        let with_users = |item: u32| (item, catalogue.popularity[item as usize].into());
+        let others = (0..catalogue.ids.len() as u32).into_par_iter().filter(matches).map(with_users).collect();
+        exact.map(with_users).into_iter().chain(best(others, k)).take(k).collect()
+    }
+
+    pub fn entries(&self, picks: &[Pick]) -> Vec<Entry> {
+        let entry = |&(item, value): &Pick| Entry {
+            id: self.catalogue.ids.get(item as usize).to_owned(),
+            label: self.catalogue.label(item).map(str::to_owned),
+            value,
+            because: Vec::new(),
+        };
+        picks.iter().map(entry).collect()
+    }
+}

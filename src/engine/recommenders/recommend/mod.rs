@@ -1,0 +1,232 @@
+//! Recommendations and similar items from a stored model.
+
+mod basket;
+mod catalogue;
+mod lookup;
+mod reasons;
+mod similar;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+pub use catalogue::Catalogue;
+pub use lookup::{Entry, Lookup};
+use rayon::prelude::*;
+pub use reasons::{REASONS, Reasons};
+
+use self::catalogue::spellings;
+use super::device::{Ranker, Scored};
+use super::stored::{MakeRanker, StoredModel};
+use super::{Factors, Form, neighbors};
+use crate::data::SparseRows;
+use crate::engine::progress::Side;
+use crate::support::error::Result;
+
+/// An item's position and its score.
+pub type Pick = (u32, f64);
+
+/// One user's recommendations, best first.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct List {
+    pub picks: Vec<Pick>,
+    /// Whether these are simply the most popular items, because the model knows nothing about the user. Each pick's
+    /// value is then its number of users, not a score.
+    pub is_fallback: bool,
+}
+
+/// A model and its catalogue. The items' vectors, or their neighbours, are read once, when they are first needed.
+#[derive(Debug)]
+pub struct Recommender {
+    model: StoredModel,
+    catalogue: Catalogue,
+    items: OnceLock<Result<Factors>>,
+    neighbors: OnceLock<Result<SparseRows>>,
+}
+
+/// Constraints on a list of recommendations.
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    /// The maximum number of items. A list is shorter if there are fewer candidates.
+    pub k: usize,
+    /// Whether a user's own items, or a basket's, may be listed.
+    pub include_seen: bool,
+    /// A flag for each item. `None` allows them all.
+    pub allowed: Option<Vec<bool>>,
+}
+
+impl Recommender {
+    pub fn new(model: StoredModel) -> Result<Self> {
+        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new(), neighbors: OnceLock::new() })
+    }
+
+    pub fn model(&self) -> &StoredModel {
+        &self.model
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    /// Whether the model is of neighbours rather than of vectors.
+    pub fn has_neighbors(&self) -> bool {
+        self.model.terms().form == Form::Neighbors
+    }
+
+    /// Lists of at most `k` items, which have seen items only if the model was validated that way.
+    pub fn default_rules(&self, k: usize) -> Rules {
+        Rules { k, include_seen: self.model.terms().include_seen, allowed: None }
+    }
+
+    /// Creates a [`Lister`] for these rules. `make_ranker` determines the device, and is not called for a neighbours
+    /// model.
+    pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
+        let ranker = match self.has_neighbors() {
+            true => None,
+            false => Some(make_ranker(self.items()?, rules.allowed.as_deref())?),
+        };
+        Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
+    }
+
+    /// The most popular allowed items, each with its number of users.
+    fn popular(&self, rules: &Rules) -> Vec<Pick> {
+        let is_allowed = |item: u32| rules.allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
+        let items = (0..).zip(&self.catalogue.popularity).filter(|&(item, &users)| users > 0 && is_allowed(item));
+        best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
+    }
+
+    /// The items most similar to `item`: its stored neighbours, or else the nearest by cosine. Items with a zero vector
+    /// or with no positive pair are similar to nothing.
+    pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
+        if !self.catalogue.is_wanted(item) {
+            return Ok(Vec::new());
+        }
+        if self.has_neighbors() {
+            let own = self.model.neighbors(item as usize..item as usize + 1)?;
+            return Ok(best(own.indices.into_iter().zip(own.values.into_iter().map(f64::from)).collect(), k));
+        }
+        let mut others = similar::cosines(self.items()?, self.model.terms().factors, item);
+        others.retain(|&(other, _)| self.catalogue.is_wanted(other));
+        Ok(best(others, k))
+    }
+
+    fn items(&self) -> Result<&Factors> {
+        let items = self.items.get_or_init(|| self.model.vectors(Side::Items, self.model.all(Side::Items)));
+        items.as_ref().map_err(Clone::clone)
+    }
+
+    fn neighbors(&self) -> Result<&SparseRows> {
+        let neighbors = self.neighbors.get_or_init(|| self.model.neighbors(self.model.all(Side::Items)));
+        neighbors.as_ref().map_err(Clone::clone)
+    }
+
+    /// A basket's items, ascending and distinct, and the values that they are given.
+    fn basket(&self, items: &[u32]) -> (Vec<u32>, Vec<f32>) {
+        let mut basket = items.to_vec();
+        basket.sort_unstable();
+        basket.dedup();
+        let values = vec![self.model.terms().basket_value as f32; basket.len()];
+        (basket, values)
+    }
+}
+
+pub struct Lister<'a> {
+    recommender: &'a Recommender,
+    rules: &'a Rules,
+    /// `None` for neighbours.
+    ranker: Option<Box<dyn Ranker + 'a>>,
+    /// Every allowed item that has a positive pair, most popular first.
+    by_popularity: OnceLock<Vec<Pick>>,
+    /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
+    /// vector.
+    pub only_returns: Vec<usize>,
+}
+
+impl Lister<'_> {
+    /// A list for each user of each range, in order.
+    pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<List>> {
+        let model = &self.recommender.model;
+        let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+        let mut seen: Vec<Vec<u32>> = Vec::new();
+        for users in ranges {
+            if self.ranker.is_some() {
+                queries.extend(model.vectors(Side::Users, users.clone())?.values);
+            }
+            histories.push(model.histories(users.clone())?);
+            seen.extend(model.untrained_items(users.clone())?);
+            positions.extend(users);
+        }
+        let histories: Vec<_> =
+            histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
+        seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained, _))| {
+            seen.extend_from_slice(trained);
+            // The standard stable sort detects the two sorted runs and merges them.
+            seen.sort();
+        });
+        let mut lists = self.rank(&queries, &histories, &seen)?;
+        for (at, (_, values)) in histories.iter().enumerate() {
+            if model.terms().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
+                lists[at] = self.fallback(&seen[at]);
+                self.only_returns.push(positions[at]);
+            }
+        }
+        Ok(lists)
+    }
+
+    /// For a user whom the model was not trained on: the popular items, less any that the user has in the log.
+    pub fn for_unknown_user(&self, typed: &str) -> Result<List> {
+        let model = &self.recommender.model;
+        let seen = spellings(typed).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
+        Ok(self.fallback(&seen.unwrap_or_default()))
+    }
+
+    /// Recommends for a new user who has these items, in any order. If none of the items has a positive pair in the
+    /// log, returns the popular items.
+    pub fn for_basket(&mut self, items: &[u32]) -> Result<List> {
+        let (basket, values) = self.recommender.basket(items);
+        let wanted: Vec<_> =
+            basket.iter().copied().filter(|&item| self.recommender.catalogue.is_wanted(item)).collect();
+        if wanted.is_empty() {
+            return Ok(self.fallback(&basket));
+        }
+        let query = match self.ranker {
+            Some(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
+            None => Vec::new(),
+        };
+        Ok(self.rank(&query, &[(&basket, &values)], std::slice::from_ref(&basket))?.pop().unwrap_or_default())
+    }
+
+    fn fallback(&self, seen: &[u32]) -> List {
+        let all =
+            self.by_popularity.get_or_init(|| self.recommender.popular(&Rules { k: usize::MAX, ..self.rules.clone() }));
+        let open = all.iter().filter(|(item, _)| self.rules.include_seen || seen.binary_search(item).is_err());
+        List { picks: open.copied().take(self.rules.k).collect(), is_fallback: true }
+    }
+
+    /// `seen` has all of each user's items, ascending, and `histories` only those that were trained on.
+    fn rank(&mut self, queries: &[f32], histories: &[neighbors::History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
+        let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
+        let excluded: Vec<&[u32]> = seen.iter().map(|items| if *include_seen { &[] } else { &items[..] }).collect();
+        let k = model.count(Side::Items).min(*k);
+        let lists = match &mut self.ranker {
+            Some(ranker) => ranker.top(queries, &excluded, k)?,
+            None => neighbors::top(self.recommender.neighbors()?, histories, &excluded, allowed.as_deref(), k),
+        };
+        let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
+        let list =
+            |scored: Vec<Scored>| List { picks: scored.into_iter().map(with_offset).collect(), is_fallback: false };
+        Ok(lists.into_iter().map(list).collect())
+    }
+}
+
+/// The `k` highest, best first, and of equal scores the lower item first.
+fn best(mut picks: Vec<Pick>, k: usize) -> Vec<Pick> {
+    let order = |a: &Pick, b: &Pick| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if k < picks.len() {
+        picks.select_nth_unstable_by(k, order);
+        picks.truncate(k);
+    }
+    picks.sort_unstable_by(order);
+    picks
+}

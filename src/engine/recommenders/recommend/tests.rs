@@ -1,0 +1,180 @@
+use super::basket::fold_in;
+use super::similar::dot;
+use super::*;
+use crate::engine::recommenders::stored::tests::{example, naive_ranker, stored};
+use crate::engine::recommenders::{Form, Model};
+
+const FORMS: [Form; 3] = [Form::ImplicitAls, Form::ExplicitAls, Form::Bpr];
+
+fn recommender(form: Form, items: usize, factors: usize, change: impl Fn(&mut Model)) -> (Model, Recommender) {
+    let (mut model, log) = example(form, 12, items, factors);
+    change(&mut model);
+    let recommender = Recommender::new(stored(&model, &log)).unwrap();
+    (model, recommender)
+}
+
+fn items_of(picks: &[Pick]) -> Vec<u32> {
+    picks.iter().map(|(item, _)| *item).collect()
+}
+
+#[test]
+fn a_list_obeys_its_rules_has_the_offset_and_is_never_padded() {
+    let (model, recommender) = recommender(Form::ExplicitAls, 8, 3, |_| {});
+    let listed = |include_seen, allowed| {
+        let rules = Rules { k: usize::MAX, include_seen, allowed };
+        let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users([4..6, 1..2]).unwrap();
+        for (item, score) in &lists[2].picks {
+            assert!((score - 3.1 - dot(model.users.row(1), model.items.row(*item as usize))).abs() < 1e-5);
+        }
+        let mut items = items_of(&lists[2].picks);
+        items.sort_unstable();
+        items
+    };
+    assert_eq!(listed(false, None), [0, 2, 3, 5, 7]);
+    assert_eq!(listed(true, None), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(listed(false, Some((0..8).map(|item| item < 3).collect())), [0, 2]);
+    assert!(listed(true, Some(vec![false; 8])).is_empty());
+}
+
+#[test]
+fn popular_items_were_wanted_by_someone() {
+    // Items 3 to 11 have two users, the three on either side one, and the rest only dislikes or nothing.
+    let (_, recommender) = recommender(Form::Bpr, 20, 2, |_| {});
+    assert_eq!(recommender.popular(&Rules { k: 2, ..Rules::default() }), [(3, 2.0), (4, 2.0)]);
+    let allowed = Some((0..20).map(|item| item > 10).collect());
+    assert_eq!(items_of(&recommender.popular(&Rules { k: 9, allowed, include_seen: false })), [11, 12, 13, 14]);
+}
+
+/// Each loss is written out pair by pair, and its slope is measured by finite differences.
+#[test]
+fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
+    for form in FORMS {
+        let count = if form == Form::Bpr { 60 } else { 5000 };
+        let basket = [2, 7, count - 1];
+        let (model, recommender) = recommender(form, count as usize, 5, |_| {});
+        let terms = recommender.model().terms();
+        let free = if form == Form::ExplicitAls { 6 } else { 5 };
+        let loss = |vector: &[f32]| {
+            let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
+            let others = || (0..count).filter(|item| !basket.contains(item)).map(score);
+            let penalty = model.l2 * dot(&vector[..free], &vector[..free]);
+            let own = basket.map(score).into_iter();
+            match form {
+                Form::ImplicitAls => {
+                    own.map(|own| 5.0 * 4.0 * (1.0 - own).powi(2))
+                        .chain(others().map(|other| other * other))
+                        .sum::<f64>()
+                        + penalty
+                }
+                Form::ExplicitAls => own.map(|own| (4.0 - own).powi(2)).sum::<f64>() + penalty,
+                _ => {
+                    let pairs = own.flat_map(|own| others().map(move |other| (other - own).exp().ln_1p()));
+                    pairs.sum::<f64>() / (3.0 * 57.0) + penalty / 2.0
+                }
+            }
+        };
+        let vector = fold_in(terms, &model.items, &basket).unwrap();
+        assert_eq!(vector[free..], model.users.row(0)[free..], "{form:?}");
+        for column in 0..free {
+            let [below, above] = [-1.0, 1.0].map(|way| {
+                let mut moved = vector.clone();
+                moved[column] += way / 1024.0;
+                loss(&moved)
+            });
+            assert!((above - below).abs() * 512.0 < 1e-3, "{form:?} slopes in column {column}: {below} {above}");
+        }
+    }
+}
+
+#[test]
+fn degenerate_models_give_finite_lists_for_a_basket() {
+    let changes: [fn(&mut Model); 3] =
+        [|model| model.l2 = 0.0, |model| model.alpha = 1e-3, |model| model.items.values.fill(0.0)];
+    for (form, change) in FORMS.into_iter().flat_map(|form| changes.map(|change| (form, change))) {
+        let (_, recommender) = recommender(form, 3, 16, change);
+        let rules = Rules { k: 10, ..Rules::default() };
+        let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
+        let list = lister.for_basket(&[2, 0, 2]).unwrap().picks;
+        assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{form:?}: {list:?}");
+        assert_eq!(lister.for_basket(&[0, 1, 2]).unwrap().picks, []);
+    }
+}
+
+#[test]
+fn neighbours_go_by_direction_alone() {
+    let rows =
+        [[3.0, 0.0, 9.0], [0.0, 0.0, 9.0], [-1.0, 0.0, 9.0], [1e-30, 0.0, -9.0], [3.0, 4.0, 0.0], [0.0, 2.0, 9.0]];
+    let values: Vec<f32> = rows.iter().flat_map(|row| [row[0], row[1], row[2], 0.0]).collect();
+    let (_, recommender) = recommender(Form::Bpr, 6, 2, |model| model.items.values = values.clone());
+    assert_eq!(recommender.similar(0, 10).unwrap(), [(3, 1.0), (4, 0.6), (5, 0.0), (2, -1.0)]);
+    assert_eq!(items_of(&recommender.similar(4, 1).unwrap()), [5]);
+    assert_eq!(recommender.similar(1, 10).unwrap(), []);
+}
+
+#[test]
+fn ids_are_found_as_people_type_them_and_never_as_another() {
+    let (model, mut log) = example(Form::Bpr, 7, 7, 2);
+    log.users = ["7", "-3", "=x", "007", "1.5", "7.0", "17850"].into_iter().collect();
+    log.items = log.users.clone();
+    let recommender = Recommender::new(stored(&model, &log)).unwrap();
+    let found = [("17850.0", 6), (" 17850.00 ", 6), ("7.0", 5), ("007", 3), ("-3.0", 1), ("'=x", 2)];
+    let unknown = ["07", "17850.5", "1.50", "", ".0", "=X"].map(|typed| (typed, None));
+    for (typed, position) in found.map(|(typed, position)| (typed, Some(position))).into_iter().chain(unknown) {
+        assert_eq!(recommender.find_user(typed).unwrap(), position, "{typed}");
+        assert_eq!(recommender.catalogue().find(typed), position.map(|item| item as u32), "{typed}");
+    }
+}
+
+#[test]
+fn a_model_can_be_browsed() {
+    let (_, recommender) = recommender(Form::ImplicitAls, 20, 2, |_| {});
+    assert_eq!(items_of(&recommender.search_items("1 THÉ", 3)), [10, 11, 12]);
+    assert_eq!(items_of(&recommender.search_items("i1", 3)), [1, 10, 11]);
+
+    let Lookup::User { id, history, pairs, recommended, has_only_returns: false } =
+        recommender.look_up_user("1.0", 2, &naive_ranker).unwrap()
+    else {
+        panic!("user 1 is known");
+    };
+    let entry = |id: &str, label: Option<&str>, value| Entry {
+        id: id.into(),
+        label: label.map(Into::into),
+        value,
+        because: Vec::new(),
+    };
+    assert_eq!(history, [entry("i4", Some("Thé 4"), 4.0), entry("i1", None, 2.0)]);
+    assert_eq!((id.as_str(), pairs, recommended.len()), ("1", 3, 2));
+    let popular = vec![entry("i3", Some("Thé 3"), 2.0)];
+    assert_eq!(recommender.look_up_user("new", 1, &naive_ranker).unwrap(), Lookup::UnknownUser { popular });
+}
+
+#[test]
+fn returns_alone_say_nothing_whatever_the_vectors_are() {
+    for form in FORMS {
+        let (model, mut log) = example(form, 3, 4, 2);
+        let pairs = [vec![(0, 1.0), (1, 1.0)], vec![(0, -1.0), (3, -2.0)], vec![(0, 1.0), (2, 1.0), (3, -1.0)]];
+        log.train = crate::data::SparseRows::from_rows(4, pairs);
+        let recommender = Recommender::new(stored(&model, &log)).unwrap();
+        let rules = Rules { k: 9, ..Rules::default() };
+        let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
+        let lists = lister.for_users([2..3, 0..2]).unwrap();
+        let neighbours = [0, 3].map(|item| recommender.similar(item, 9).unwrap().len());
+        if form == Form::ExplicitAls {
+            assert_eq!((lister.only_returns.len(), neighbours), (0, [3, 3]), "a low rating is still a rating");
+            continue;
+        }
+        assert_eq!((&lister.only_returns[..], neighbours), (&[1][..], [2, 0]));
+        assert!(lists[2].is_fallback);
+        assert_eq!(lists[2].picks, [(1, 1.0), (2, 1.0)]);
+        assert_eq!(lister.for_basket(&[3]).unwrap().picks, [(0, 2.0), (1, 1.0), (2, 1.0)]);
+        let mut without = lister.for_basket(&[1]).unwrap().picks;
+        without.retain(|(item, _)| *item != 3);
+        assert_eq!(lister.for_basket(&[3, 1]).unwrap().picks, without);
+
+        let rules = Rules { k: 9, include_seen: true, allowed: Some(vec![true, false, true, true]) };
+        let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users(std::iter::once(1..2)).unwrap();
+        assert_eq!(lists, [List { picks: vec![(0, 2.0), (2, 1.0)], is_fallback: true }]);
+        let lookup = recommender.look_up_user("1", 9, &naive_ranker).unwrap();
+        assert!(matches!(lookup, Lookup::User { has_only_returns: true, .. }), "{lookup:?}");
+    }
+}

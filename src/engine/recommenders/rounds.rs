@@ -1,0 +1,165 @@
+//! The training loop of ALS and BPR: it runs and scores rounds, keeps the best factors, and writes checkpoints.
+
+use std::time::Instant;
+
+use super::advice::diverged;
+use super::device::{Method, Problem, RoundReport, Trainer};
+use super::evaluation::Evaluation;
+use super::model::Factors;
+use crate::config::{Config, Metric};
+use crate::engine::memory::Ledger;
+use crate::engine::progress::{Ending, Observer, Phase, PoolReport, Progress, Round, Sample};
+use crate::engine::rounds::{Checkpoint, Checkpointing, Clock, Position, Sampler, Stopping, mismatch};
+use crate::support::error::Result;
+
+/// An untrained BPR model has a loss of ln 2 per triple. A loss this high means that training has diverged.
+const DIVERGED_BPR_LOSS: f64 = 10.0;
+
+/// The users' and the items' factors after one round.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Snapshot {
+    pub round: u32,
+    pub factors: [Factors; 2],
+}
+
+/// A checkpoint's state: the factors of its last round and its best round, in any order.
+pub type Snapshots = Vec<Snapshot>;
+
+pub struct Rounds<'a> {
+    pub problem: &'a Problem<'a>,
+    pub config: &'a Config,
+    pub metrics: &'a [Metric],
+    pub curves: &'a Evaluation<'a>,
+    pub ledger: &'a Ledger,
+}
+
+pub struct Trained {
+    pub rounds: u32,
+    /// The round whose factors the trainer now holds.
+    pub best: Round,
+    pub ending: Ending,
+    pub train_seconds: f64,
+    pub evaluate_seconds: f64,
+}
+
+impl Rounds<'_> {
+    pub fn run(
+        &self,
+        trainer: &mut dyn Trainer,
+        checkpointing: Checkpointing<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<Trained> {
+        let Checkpointing { from, mut sink } = checkpointing;
+        let mut stopping = Stopping::new(self.metrics[0], self.config, from.as_ref().map(|from| &from.position));
+        let (mut last, mut ending) = match from {
+            Some(from) => self.restore(trainer, from, &mut stopping)?,
+            None => (Round { round: 0, seconds: 0.0, train: Vec::new(), valid: Vec::new() }, None),
+        };
+        let (started, earlier_seconds) = (Instant::now(), last.seconds);
+        let (mut sampler, mut scoring) = (Sampler::new(last.round, Clock::default()), Clock::default());
+        let factor_bytes =
+            (self.problem.shape.rows.iter().sum::<usize>() * self.problem.shape.width() * size_of::<f32>()) as u64;
+        let ending = loop {
+            if let Some(ending) = ending {
+                break ending;
+            }
+            let round = last.round + 1;
+            let (loss, mut clock) = self.run_round(trainer, round)?;
+            let (is_last, evaluating) = (observer.should_stop(), Instant::now());
+            let valid = if is_last || stopping.scores(round) { self.curves.of_model(trainer)? } else { Vec::new() };
+            let train = self.metrics.iter().map(|&metric| loss.filter(|_| metric == Metric::Loss)).collect();
+            last = Round { round, seconds: earlier_seconds + started.elapsed().as_secs_f64(), train, valid };
+            ending = stopping.ending(&last, is_last);
+            if ending.is_none() && stopping.best().is_some_and(|best| best.round == round) {
+                trainer.keep()?;
+            }
+            scoring.add(Phase::Evaluate, evaluating);
+            clock.0[Phase::Evaluate as usize] = scoring.0[Phase::Evaluate as usize];
+
+            observer.report(Progress::Round(last.clone()));
+            if let Some(phases) = sampler.take(round, started.elapsed(), clock, ending.is_some()) {
+                let (memory, pool) = (self.ledger.usage(), PoolReport::default());
+                observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
+            }
+            if let Some(sink) = sink.as_mut().filter(|sink| ending.is_none() && sink.is_due(factor_bytes)) {
+                sink.keep(checkpoint(trainer, stopping.position(&last), None)?);
+            }
+        };
+        let evaluate_seconds = scoring.seconds_since(&Clock::default(), Phase::Evaluate);
+        let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
+        let best = stopping.best().unwrap_or(&last).clone();
+        if let Some(sink) = sink {
+            // The checkpoint can omit the factors that the model file holds, unless rescaling to rating units rounded
+            // them.
+            let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
+            sink.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
+        }
+        if best.round < last.round {
+            trainer.restore()?;
+        }
+        Ok(Trained { rounds: last.round, best, ending, train_seconds, evaluate_seconds })
+    }
+
+    /// Loads a checkpoint into the trainer. Returns its last round, and the ending if training should stop there.
+    fn restore(
+        &self,
+        trainer: &mut dyn Trainer,
+        Checkpoint { position, state }: Checkpoint<Snapshots>,
+        stopping: &mut Stopping,
+    ) -> Result<(Round, Option<Ending>)> {
+        position.check_within(self.config.model.rounds)?;
+        let (rows, width) = (self.problem.shape.rows, self.problem.shape.width());
+        let suits = |factors: &&[Factors; 2]| {
+            factors.iter().zip(rows).all(|(side, rows)| (side.width, side.values.len()) == (width, rows * width))
+        };
+        let of = |round: &Round| {
+            let snapshot = state.iter().find(|snapshot| snapshot.round == round.round);
+            snapshot.map(|snapshot| &snapshot.factors).filter(suits).ok_or_else(mismatch)
+        };
+        if let Some(best) = stopping.best() {
+            trainer.write(of(best)?)?;
+            trainer.keep()?;
+        }
+        trainer.write(of(&position.last)?)?;
+        let last = Round { valid: self.curves.of_model(trainer)?, ..position.last };
+        let ending = stopping.scores(last.round).then(|| stopping.ending(&last, false)).flatten();
+        if ending.is_none() && stopping.best().is_some_and(|best| best.round == last.round) {
+            trainer.keep()?;
+        }
+        Ok((last, ending))
+    }
+
+    /// The loss is `None` when BPR could draw no triple, because every user has every item.
+    fn run_round(&self, trainer: &mut dyn Trainer, round: u32) -> Result<(Option<f64>, Clock)> {
+        let (loss, clock, limit) = match &self.problem.method {
+            Method::Als(als) => {
+                let report = trainer.run_round(&als.steps())?;
+                (Some(report.loss / als.total_confidence * als.units.scale.powi(2)), report.clock, f64::MAX)
+            }
+            Method::Bpr(bpr) => {
+                let RoundReport { loss, triples, clock } = trainer.run_round(&bpr.steps(round))?;
+                ((triples > 0).then(|| loss / triples as f64), clock, DIVERGED_BPR_LOSS)
+            }
+        };
+        if loss.is_none_or(|loss| loss.abs() < limit) {
+            // The loss of a perfect fit is a difference of sums, which can round to just under zero.
+            Ok((loss.map(|loss| loss.max(0.0)), clock))
+        } else {
+            Err(diverged(self.problem.shape.form, round))
+        }
+    }
+}
+
+/// Builds a checkpoint. It omits the factors of `model_round`, which the model file holds.
+fn checkpoint(
+    trainer: &mut dyn Trainer,
+    position: Position,
+    model_round: Option<u32>,
+) -> Result<Checkpoint<Snapshots>> {
+    let last = position.last.round;
+    let earlier = position.best.as_ref().map(|best| best.round).filter(|&round| round < last);
+    let rounds = [Some(last), earlier].into_iter().flatten().filter(|&round| Some(round) != model_round);
+    let state =
+        rounds.map(|round| Ok(Snapshot { round, factors: trainer.read(round < last)? })).collect::<Result<_>>()?;
+    Ok(Checkpoint { position, state })
+}

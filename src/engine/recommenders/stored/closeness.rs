@@ -1,0 +1,97 @@
+//! Measures how closely two models of the same log agree. Their vectors may differ by a rotation, so their scores are
+//! compared instead.
+
+use serde::{Deserialize, Serialize};
+
+use super::{MakeRanker, StoredModel};
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Form;
+use crate::engine::recommenders::neighbors::{terms, top};
+use crate::support::error::Result;
+use crate::support::random::mix;
+
+const SAMPLED_USERS: usize = 500;
+/// For each user, this many of their own items and as many random ones.
+const SAMPLED_ITEMS: usize = 20;
+const LIST: usize = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ModelAgreement {
+    /// The RMS difference between the scores of a fixed sample of pairs, divided by the RMS of those scores without the
+    /// offset. Identical models give 0, and unrelated models about 1.4.
+    pub score_difference: f64,
+    /// The mean share of a sampled user's top ten unseen items that both models list, from 0 to 1.
+    pub top_overlap: f64,
+}
+
+/// `None` when the models differ in their users or items, and so cannot be compared.
+pub fn closeness(one: &StoredModel, other: &StoredModel, make_ranker: MakeRanker) -> Result<Option<ModelAgreement>> {
+    if [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side)) {
+        return Ok(None);
+    }
+    let (first, second) = (Sample::of(one, one, make_ranker)?, Sample::of(other, one, make_ranker)?);
+    let item_ids = |model: &StoredModel| model.ids(Side::Items, model.all(Side::Items));
+    if first.users != second.users || item_ids(one)? != item_ids(other)? {
+        return Ok(None);
+    }
+
+    let offsets = one.terms().offset - other.terms().offset;
+    let pairs = || first.dots.iter().zip(&second.dots);
+    let difference: f64 = pairs().map(|(a, b)| (a - b + offsets).powi(2)).sum();
+    let size: f64 = pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
+    let overlaps = first.lists.iter().zip(&second.lists).map(|(a, b)| match a.len().max(b.len()) {
+        0 => 1.0,
+        longest => a.iter().filter(|item| b.contains(item)).count() as f64 / longest as f64,
+    });
+    Ok(Some(ModelAgreement {
+        score_difference: (difference / size.max(1e-30)).sqrt(),
+        top_overlap: overlaps.sum::<f64>() / first.lists.len() as f64,
+    }))
+}
+
+struct Sample {
+    users: Vec<String>,
+    dots: Vec<f64>,
+    lists: Vec<Vec<u32>>,
+}
+
+impl Sample {
+    /// Both samples take their histories from `log`, so that they hold the same pairs.
+    fn of(model: &StoredModel, log: &StoredModel, make_ranker: MakeRanker) -> Result<Self> {
+        let (users, items) = (model.count(Side::Users), model.count(Side::Items));
+        let sampled = users.min(SAMPLED_USERS);
+        let users = Vec::from_iter((1..=sampled).map(|step| step * users / sampled - 1));
+        let histories = users.iter().map(|&user| log.histories(user..user + 1)).collect::<Result<Vec<_>>>()?;
+        let seen: Vec<_> = histories.iter().map(|history| history.indices.as_slice()).collect();
+        let pairs = (0..sampled).flat_map(|at| {
+            let own = seen[at].iter().step_by(seen[at].len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
+            let first_draw = users[at] * SAMPLED_ITEMS;
+            let random = (first_draw..first_draw + SAMPLED_ITEMS).map(|draw| mix(draw as u64) as usize);
+            own.chain(random).map(move |item| (at, item % items))
+        });
+
+        let (dots, lists) = if model.terms().form == Form::Neighbors {
+            let neighbors = model.neighbors(model.all(Side::Items))?;
+            let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
+            let score =
+                |(at, item): (usize, usize)| terms(&neighbors, histories[at], item as u32).map(|term| term.1).sum();
+            (pairs.map(score).collect(), top(&neighbors, &histories, &seen, None, LIST))
+        } else {
+            let (items, mut queries) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());
+            for &user in &users {
+                queries.extend(model.vectors(Side::Users, user..user + 1)?.values);
+            }
+            let dot = |(at, item): (usize, usize)| {
+                let terms = queries[at * items.width..].iter().zip(items.row(item));
+                terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
+            };
+            let lists = make_ranker(&items, None)?.top(&queries, &seen, LIST)?;
+            (pairs.map(dot).collect(), lists)
+        };
+        Ok(Self {
+            users: users.iter().map(|&user| model.id(Side::Users, user)).collect::<Result<_>>()?,
+            dots,
+            lists: lists.iter().map(|list| list.iter().map(|(item, _)| *item).collect()).collect(),
+        })
+    }
+}

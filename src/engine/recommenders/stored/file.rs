@@ -1,0 +1,150 @@
+//! Reads a model file by offset, verifying each block's checksum before its bytes are used.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use super::header::{self, BLOCK, Checksum, Header, Refusal, Span, TENSORS, Tensor, VERSION};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// safetensors' own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+/// The bytes that one thread reads and then verifies, small enough to still be in its CPU cache.
+const TASK: usize = 16 * BLOCK;
+const COPIED_AT_ONCE: usize = 32 << 20;
+const CUT_SHORT: &str = "it is cut short";
+
+#[derive(Debug)]
+pub struct ModelFile {
+    file: File,
+    path: PathBuf,
+    pub header: Header,
+}
+
+/// Whether the file starts like a safetensors file, which distinguishes it from a tree model.
+pub fn is_model_file(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(|file| header_bytes(&file).is_some())
+}
+
+fn header_bytes(file: &File) -> Option<usize> {
+    let mut start = [0; 9];
+    file.read_exact_at(&mut start, 0).ok()?;
+    let [length @ .., brace] = start;
+    let length = u64::from_le_bytes(length);
+    (brace == b'{' && length <= LONGEST_HEADER).then(|| 8 + length as usize)
+}
+
+impl ModelFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+        let mut bytes = vec![0; header_bytes(&file).ok_or_else(|| refuse(path, Refusal::Foreign))?];
+        file.read_exact_at(&mut bytes, 0).map_err(|error| unreadable(path, &error))?;
+        let header = header::decode(&bytes[8..]).map_err(|refusal| refuse(path, refusal))?;
+        let length = file.metadata().map_err(|error| unreadable(path, &error))?.len();
+        let opened = Self { file, path: path.to_owned(), header };
+        if length != opened.header.file_bytes {
+            let (has, needs) = (units::count(length), units::count(opened.header.file_bytes));
+            let fault = if length < opened.header.file_bytes { CUT_SHORT } else { "it is too long" };
+            return Err(opened.damaged(&format!("{fault}, with {has} bytes where {needs} belong")));
+        }
+        let mut expected = Checksum::default();
+        opened.read_at(&mut expected, opened.header.checksums)?;
+        if header::checksum(&bytes) != expected {
+            return Err(opened.damaged("its header has changed"));
+        }
+        Ok(opened)
+    }
+
+    pub fn span(&self, tensor: Tensor) -> Span {
+        self.header.spans[tensor as usize]
+    }
+
+    /// Reads and verifies a range of a tensor's values. The range may come from the file itself, so it is
+    /// bounds-checked.
+    pub fn read<Value: Pod>(&self, tensor: Tensor, range: Range<u64>) -> Result<Vec<Value>> {
+        let (span, size) = (self.span(tensor), size_of::<Value>() as u64);
+        if range.start > range.end || range.end > span.bytes / size {
+            return Err(self.damaged(&format!("a position lies outside {}", TENSORS[tensor as usize].1)));
+        }
+        let start = range.start * size / BLOCK as u64 * BLOCK as u64;
+        let end = (range.end * size).next_multiple_of(BLOCK as u64).min(span.bytes);
+        let mut values: Vec<Value> = bytemuck::try_zeroed_vec(((end - start) / size) as usize).map_err(|()| {
+            Error::device(format!("{} of {} do not fit in memory", units::bytes(end - start), self.path.display()))
+        })?;
+        let tasks = bytemuck::cast_slice_mut(&mut values).par_chunks_mut(TASK).enumerate();
+        tasks.try_for_each(|(task, bytes)| self.read_blocks(tensor, start + (task * TASK) as u64, bytes))?;
+
+        let wanted = (range.start - start / size) as usize..(range.end - start / size) as usize;
+        Ok(if wanted.len() == values.len() { values } else { values[wanted].to_vec() })
+    }
+
+    /// Copies the whole file, verifying its tensors. A read or checksum error is wrapped in the returned `io::Error`.
+    pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut copied = 0;
+        let copy_unchecked = |out: &mut dyn Write, range: Range<u64>| {
+            for start in range.clone().step_by(COPIED_AT_ONCE) {
+                let mut bytes = vec![0; COPIED_AT_ONCE.min((range.end - start) as usize)];
+                self.read_at(&mut bytes, start).map_err(io::Error::other)?;
+                out.write_all(&bytes)?;
+            }
+            io::Result::Ok(())
+        };
+        let mut tensors = TENSORS.map(|(tensor, ..)| (tensor, self.span(tensor)));
+        tensors.sort_by_key(|(_, span)| (span.start, span.bytes));
+        for (tensor, span) in tensors {
+            copy_unchecked(out, copied..span.start)?;
+            for start in (0..span.bytes).step_by(COPIED_AT_ONCE) {
+                let range = start..span.bytes.min(start + COPIED_AT_ONCE as u64);
+                out.write_all(&self.read(tensor, range).map_err(io::Error::other)?)?;
+            }
+            copied = span.start + span.bytes;
+        }
+        copy_unchecked(out, copied..self.header.file_bytes)
+    }
+
+    pub fn damaged(&self, cause: &str) -> Error {
+        damaged(&self.path, cause)
+    }
+
+    fn read_blocks(&self, tensor: Tensor, start: u64, bytes: &mut [u8]) -> Result<()> {
+        let span = self.span(tensor);
+        let mut expected = vec![Checksum::default(); bytes.len().div_ceil(BLOCK)];
+        self.read_at(expected.as_flattened_mut(), span.checksums + header::checksum_bytes(start))?;
+        self.read_at(bytes, span.start + start)?;
+        if !bytes.chunks(BLOCK).map(header::checksum).eq(expected) {
+            return Err(self.damaged(&format!("{} has changed", TENSORS[tensor as usize].1)));
+        }
+        Ok(())
+    }
+
+    fn read_at(&self, bytes: &mut [u8], position: u64) -> Result<()> {
+        self.file.read_exact_at(bytes, position).map_err(|error| unreadable(&self.path, &error))
+    }
+}
+
+fn refuse(path: &Path, refusal: Refusal) -> Error {
+    let name = path.display();
+    match refusal {
+        Refusal::Damaged(cause) => damaged(path, cause),
+        Refusal::Foreign => Error::input(format!(
+            "{name} is not a Hothouse factorization. `hothouse export RUN --format model` writes one"
+        )),
+        Refusal::Newer(version) => Error::input(format!(
+            "{name} has format version {version}, from a newer Hothouse; this one reads up to {VERSION}. Upgrade Hothouse"
+        )),
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    if error.kind() == ErrorKind::UnexpectedEof { damaged(path, CUT_SHORT) } else { Error::io("read", path, error) }
+}
+
+fn damaged(path: &Path, cause: &str) -> Error {
+    Error::input(format!("{} is damaged: {cause}. Export it again, or replay its run", path.display()))
+}

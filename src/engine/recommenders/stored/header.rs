@@ -1,0 +1,237 @@
+//! Encodes and decodes a model file's safetensors header: its metadata and the location of each tensor.
+
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use serde_json::{Value, json};
+
+use crate::engine::recommenders::Form;
+
+const FORMAT: &str = "hothouse-factors";
+pub const VERSION: u32 = 2;
+const CHECKSUMS: &str = "checksums";
+/// Each block of a tensor has its own checksum, so that a small read can be checked too.
+pub const BLOCK: usize = 16 << 10;
+pub type Checksum = [u8; blake3::OUT_LEN];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tensor {
+    UserFactors,
+    ItemFactors,
+    UserIdEnds,
+    ItemIdEnds,
+    LabelEnds,
+    HistoryEnds,
+    NeighborEnds,
+    SeenEnds,
+    OtherUserIdEnds,
+    HistoryItems,
+    HistoryValues,
+    Popularity,
+    NeighborItems,
+    NeighborScores,
+    SeenItems,
+    UserIdText,
+    ItemIdText,
+    LabelText,
+    OtherUserIdText,
+}
+
+impl Tensor {
+    /// A file has either vectors or neighbours.
+    pub fn belongs_to(self, form: Form) -> bool {
+        match self {
+            Self::UserFactors | Self::ItemFactors => form != Form::Neighbors,
+            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => form == Form::Neighbors,
+            _ => true,
+        }
+    }
+
+    /// Whether the tensor is part of [`crate::data::Seen`], which was added in format version 2.
+    pub fn is_of_seen(self) -> bool {
+        matches!(self, Self::SeenEnds | Self::SeenItems | Self::OtherUserIdEnds | Self::OtherUserIdText)
+    }
+}
+
+/// The tensors in file order, which is also the enum's order. Wider types come first, which keeps every tensor aligned.
+pub const TENSORS: [(Tensor, &str, Dtype); 19] = [
+    (Tensor::UserFactors, "user_factors", Dtype::F32),
+    (Tensor::ItemFactors, "item_factors", Dtype::F32),
+    (Tensor::UserIdEnds, "user_id_ends", Dtype::U64),
+    (Tensor::ItemIdEnds, "item_id_ends", Dtype::U64),
+    (Tensor::LabelEnds, "label_ends", Dtype::U64),
+    (Tensor::HistoryEnds, "history_ends", Dtype::U64),
+    (Tensor::NeighborEnds, "neighbor_ends", Dtype::U64),
+    (Tensor::SeenEnds, "seen_ends", Dtype::U64),
+    (Tensor::OtherUserIdEnds, "other_user_id_ends", Dtype::U64),
+    (Tensor::HistoryItems, "history_items", Dtype::U32),
+    (Tensor::HistoryValues, "history_values", Dtype::F32),
+    (Tensor::Popularity, "item_popularity", Dtype::U32),
+    (Tensor::NeighborItems, "neighbor_items", Dtype::U32),
+    (Tensor::NeighborScores, "neighbor_scores", Dtype::F32),
+    (Tensor::SeenItems, "seen_items", Dtype::U32),
+    (Tensor::UserIdText, "user_id_text", Dtype::U8),
+    (Tensor::ItemIdText, "item_id_text", Dtype::U8),
+    (Tensor::LabelText, "label_text", Dtype::U8),
+    (Tensor::OtherUserIdText, "other_user_id_text", Dtype::U8),
+];
+
+/// The scalar parameters of a [`crate::engine::recommenders::Model`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Terms {
+    pub form: Form,
+    pub factors: usize,
+    pub offset: f64,
+    pub alpha: f64,
+    pub l2: f64,
+    /// The value that an item of a new basket is given.
+    pub basket_value: f64,
+    pub rating_scale: f64,
+    pub include_seen: bool,
+}
+
+impl Terms {
+    pub fn width(&self) -> usize {
+        self.form.width(self.factors)
+    }
+}
+
+/// Where a tensor is, in bytes from the start of the file.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Span {
+    pub start: u64,
+    pub bytes: u64,
+    /// The file offset of the checksum of the tensor's first block.
+    pub checksums: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Header {
+    pub terms: Terms,
+    pub hash: String,
+    pub users: usize,
+    pub items: usize,
+    pub spans: [Span; TENSORS.len()],
+    /// The file offset of the header's own checksum. The block checksums follow it.
+    pub checksums: u64,
+    pub file_bytes: u64,
+}
+
+pub enum Refusal {
+    Foreign,
+    Newer(u64),
+    Damaged(&'static str),
+}
+
+/// Encodes everything that precedes the tensors. `sizes` has the tensors' sizes in bytes, in the order of [`TENSORS`].
+pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
+    let Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen } = terms;
+    let mut header = json!({ "__metadata__": {
+        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": form,
+        "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
+        "l2": l2.to_string(), "basket_value": basket_value.to_string(),
+        "rating_scale": rating_scale.to_string(), "include_seen": include_seen.to_string(),
+    }});
+    let mut end = 0;
+    let mut add = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
+        let count = bytes / (dtype.bitsize() as u64 / 8);
+        let shape = width.map_or(vec![count], |width| vec![count / width as u64, width as u64]);
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
+        end += bytes;
+    };
+    for ((tensor, name, dtype), bytes) in
+        TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form))
+    {
+        add(name, dtype, bytes, matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| terms.width()));
+    }
+    let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
+    add(CHECKSUMS, Dtype::U8, bytes, Some(size_of::<Checksum>()));
+
+    let mut json = header.to_string().into_bytes();
+    json.resize((8 + json.len()).next_multiple_of(64) - 8, b' ');
+    [&(json.len() as u64).to_le_bytes()[..], &json].concat()
+}
+
+/// `json` is the header less its first eight bytes, which give its length.
+pub fn decode(json: &[u8]) -> Result<Header, Refusal> {
+    const UNREADABLE: Refusal = Refusal::Damaged("its header cannot be read");
+    let header: Value = serde_json::from_slice(json).map_err(|_| UNREADABLE)?;
+    let about = &header["__metadata__"];
+    if about["format"] != FORMAT {
+        return Err(Refusal::Foreign);
+    }
+    match parse(&about["version"]).ok_or(UNREADABLE)? {
+        version if version > u64::from(VERSION) => Err(Refusal::Newer(version)),
+        _ => lay_out(about, &serde_json::from_slice(json).map_err(|_| UNREADABLE)?, 8 + json.len() as u64)
+            .ok_or(Refusal::Damaged("its tensors do not fit together")),
+    }
+}
+
+fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
+    let number = |key: &str| parse::<f64>(&about[key]).filter(|number| number.is_finite());
+    let form = serde_json::from_value(about["form"].clone()).ok()?;
+    let is_version_1 = parse::<u32>(&about["version"])? < 2;
+    let terms = Terms {
+        form,
+        factors: parse::<u16>(&about["factors"]).filter(|factors| (*factors == 0) == (form == Form::Neighbors))?.into(),
+        offset: number("offset")?,
+        alpha: number("alpha")?,
+        l2: number("l2")?,
+        basket_value: number("basket_value")?,
+        rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
+        include_seen: !is_version_1 && parse::<bool>(&about["include_seen"])?,
+    };
+    let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
+    let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
+
+    let (mut spans, mut next) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
+    // A later version may add tensors. Unknown tensors and their checksums are skipped.
+    for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS) {
+        let (start, end) = tensors.info(&name)?.data_offsets;
+        let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next };
+        if let Some(known) = TENSORS.iter().position(|(_, known, _)| *known == name) {
+            spans[known] = span;
+        }
+        next += checksum_bytes(span.bytes);
+    }
+
+    let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
+    let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
+    let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
+    let other_users = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
+    let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
+        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_of_seen()) {
+            return shape.is_none();
+        }
+        shape.is_some_and(|shape| match tensor {
+            Tensor::UserFactors => *shape == [users, terms.width()],
+            Tensor::ItemFactors => *shape == [items, terms.width()],
+            Tensor::NeighborItems | Tensor::NeighborScores => {
+                Some(&shape[..]) == Some(rows(Tensor::NeighborItems).as_slice())
+            }
+            Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [users],
+            Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds => *shape == [items],
+            Tensor::LabelEnds => *shape == [items] || *shape == [0],
+            Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
+            Tensor::SeenEnds => *shape == [users + other_users] || *shape == [0],
+            Tensor::SeenItems | Tensor::OtherUserIdEnds | Tensor::OtherUserIdText => shape.len() == 1,
+            Tensor::UserIdText | Tensor::ItemIdText | Tensor::LabelText => shape.len() == 1,
+        })
+    });
+    let hash = about["model_hash"].as_str()?.to_owned();
+    let fits = fits && [users, items].iter().all(|count| (1..=u32::MAX as usize).contains(count));
+    (fits && next == file_bytes).then_some(Header { terms, hash, users, items, spans, checksums, file_bytes })
+}
+
+/// The size of the checksums of a tensor of this size.
+pub fn checksum_bytes(bytes: u64) -> u64 {
+    bytes.div_ceil(BLOCK as u64) * size_of::<Checksum>() as u64
+}
+
+pub fn checksum(block: &[u8]) -> Checksum {
+    blake3::hash(block).into()
+}
+
+/// safetensors allows only strings in its metadata.
+fn parse<Number: std::str::FromStr>(text: &Value) -> Option<Number> {
+    text.as_str()?.parse().ok()
+}

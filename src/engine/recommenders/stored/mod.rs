@@ -1,0 +1,195 @@
+//! A factorization in one safetensors file, with its ids, labels and training pairs.
+//! `docs/formats.md` describes the file.
+
+mod closeness;
+mod file;
+mod header;
+mod save;
+#[cfg(test)]
+pub mod tests;
+
+use std::cmp::Ordering;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+
+pub use closeness::{ModelAgreement, closeness};
+pub use file::is_model_file;
+pub use header::Terms;
+pub use save::save;
+
+use self::file::ModelFile;
+use self::header::Tensor;
+use super::Factors;
+use super::device::Ranker;
+use crate::data::{Ids, SparseRows};
+use crate::engine::progress::Side;
+use crate::support::error::Result;
+
+// Tensors are read and written in the host's byte order, and safetensors is little-endian.
+const _: () = assert!(cfg!(target_endian = "little"));
+
+/// Creates a ranker from item vectors and optional allowed flags: `&|items, allowed| session.ranker(items, allowed)`.
+pub type MakeRanker<'m> = &'m dyn for<'a> Fn(&'a Factors, Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>>;
+
+/// A factorization on disk. Users and items are addressed by position, and only the requested rows are read.
+#[derive(Debug)]
+pub struct StoredModel(ModelFile);
+
+impl StoredModel {
+    /// Reads the header alone.
+    pub fn open(path: &Path) -> Result<Self> {
+        ModelFile::open(path).map(Self)
+    }
+
+    /// What [`save`] returned.
+    pub fn hash(&self) -> &str {
+        &self.0.header.hash
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.0.header.terms
+    }
+
+    pub fn count(&self, side: Side) -> usize {
+        match side {
+            Side::Users => self.0.header.users,
+            Side::Items => self.0.header.items,
+        }
+    }
+
+    pub fn all(&self, side: Side) -> Range<usize> {
+        0..self.count(side)
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.0.span(Tensor::LabelEnds).bytes > 0
+    }
+
+    /// The position of exactly this id.
+    pub fn position(&self, side: Side, id: &str) -> Result<Option<usize>> {
+        search(self.count(side), id, |position| self.id(side, position))
+    }
+
+    pub fn id(&self, side: Side, position: usize) -> Result<String> {
+        Ok(self.ids(side, position..position + 1)?.text)
+    }
+
+    pub fn ids(&self, side: Side, rows: Range<usize>) -> Result<Ids> {
+        match side {
+            Side::Users => self.texts(Tensor::UserIdEnds, Tensor::UserIdText, rows),
+            Side::Items => self.texts(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
+        }
+    }
+
+    pub fn labels(&self, items: Range<usize>) -> Result<Option<Ids>> {
+        self.has_labels().then(|| self.texts(Tensor::LabelEnds, Tensor::LabelText, items)).transpose()
+    }
+
+    pub fn vectors(&self, side: Side, rows: Range<usize>) -> Result<Factors> {
+        let tensor = if side == Side::Users { Tensor::UserFactors } else { Tensor::ItemFactors };
+        let width = self.terms().width();
+        Ok(Factors { width, values: self.0.read(tensor, (rows.start * width) as u64..(rows.end * width) as u64)? })
+    }
+
+    /// The training pairs of these users.
+    pub fn histories(&self, users: Range<usize>) -> Result<SparseRows> {
+        self.items_by_row([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
+    }
+
+    /// For each of these users, the items that they have in the log and were not trained on, ascending.
+    pub fn untrained_items(&self, users: Range<usize>) -> Result<Vec<Vec<u32>>> {
+        if self.0.span(Tensor::SeenEnds).bytes == 0 {
+            return Ok(vec![Vec::new(); users.len()]);
+        }
+        let (pairs, ends) = self.extents(Tensor::SeenEnds, users)?;
+        let items: Vec<u32> = self.0.read(Tensor::SeenItems, pairs)?;
+        let starts = std::iter::once(0).chain(ends.iter().copied());
+        let rows: Vec<_> =
+            starts.zip(&ends).map(|(start, &end)| items[start as usize..end as usize].to_vec()).collect();
+        if !rows.iter().all(|row| self.are_items(row)) {
+            return Err(self.0.damaged("a list of seen items has items that the model lacks"));
+        }
+        Ok(rows)
+    }
+
+    /// The items of a user who is in the log but has no training pair. `None` if no such user has exactly this id.
+    pub fn items_of_other_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
+        let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
+        let id_at = |at| Ok(self.texts(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, at..at + 1)?.text);
+        let Some(position) = search(count, id, id_at)? else { return Ok(None) };
+        let row = self.count(Side::Users) + position;
+        Ok(self.untrained_items(row..row + 1)?.pop())
+    }
+
+    /// Whether these are positions of the model's items, ascending.
+    fn are_items(&self, items: &[u32]) -> bool {
+        items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < self.count(Side::Items))
+    }
+
+    /// The neighbours of these items, with their similarities. Only a neighbours model has any.
+    pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
+        let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
+        self.items_by_row(tensors, items, "a list of neighbours")
+    }
+
+    fn items_by_row(&self, [ends, items, values]: [Tensor; 3], rows: Range<usize>, name: &str) -> Result<SparseRows> {
+        let (pairs, ends) = self.extents(ends, rows)?;
+        let read = SparseRows {
+            columns: self.count(Side::Items),
+            starts: std::iter::once(0).chain(ends).collect(),
+            indices: self.0.read(items, pairs.clone())?,
+            values: self.0.read(values, pairs)?,
+        };
+        if !(0..read.rows()).all(|row| self.are_items(read.row(row).0)) {
+            return Err(self.0.damaged(&format!("{name} has items that the model lacks")));
+        }
+        Ok(read)
+    }
+
+    /// For each item, the number of users with a positive pair, or with any rating.
+    pub fn popularity(&self) -> Result<Vec<u32>> {
+        self.0.read(Tensor::Popularity, 0..self.count(Side::Items) as u64)
+    }
+
+    /// Copies the file to `out`, verifying it on the way. Damage is reported inside the returned `io::Error`.
+    pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.copy_to(out)
+    }
+
+    fn texts(&self, ends: Tensor, text: Tensor, rows: Range<usize>) -> Result<Ids> {
+        let (bytes, ends) = self.extents(ends, rows)?;
+        match String::from_utf8(self.0.read(text, bytes)?) {
+            Ok(text) if ends.iter().all(|&end| text.is_char_boundary(end as usize)) => Ok(Ids { text, ends }),
+            _ => Err(self.0.damaged("an id or label is not UTF-8")),
+        }
+    }
+
+    /// Reads the row offsets in `ends`. Returns the range that `rows` cover in the data tensor, and each row's end
+    /// relative to the start of that range.
+    fn extents(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
+        let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
+        if !ends.is_sorted() {
+            return Err(self.0.damaged("its positions are out of order"));
+        }
+        let start = if rows.start > 0 { ends.remove(0) } else { 0 };
+        let end = ends.last().map_or(start, |end| *end);
+        ends.iter_mut().for_each(|end| *end -= start);
+        Ok((start..end, ends))
+    }
+}
+
+/// Binary search for `wanted` among `count` ids sorted as in [`Ids`]. `id` fetches the id at a position.
+pub fn search<Id: AsRef<str>>(count: usize, wanted: &str, id: impl Fn(usize) -> Result<Id>) -> Result<Option<usize>> {
+    let (mut low, mut high) = (0, count);
+    while low < high {
+        let middle = low.midpoint(high);
+        let found = id(middle)?;
+        match (found.as_ref().len(), found.as_ref()).cmp(&(wanted.len(), wanted)) {
+            Ordering::Less => low = middle + 1,
+            Ordering::Equal => return Ok(Some(middle)),
+            Ordering::Greater => high = middle,
+        }
+    }
+    Ok(None)
+}

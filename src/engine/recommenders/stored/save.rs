@@ -1,0 +1,110 @@
+//! Writes a model file straight from the trained matrices, with no copy of them.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bytemuck::cast_slice;
+use rayon::prelude::*;
+
+use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
+use crate::data::{Ids, Log, SparseRows};
+use crate::engine::recommenders::transpose::popularity;
+use crate::engine::recommenders::{Form, Model};
+use crate::support::error::Result;
+use crate::support::files;
+
+/// The approximate number of training values sampled to choose the value of a basket's item.
+const SAMPLED_VALUES: usize = 100_000;
+
+/// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
+/// the learned parameters but not the labels or the seen items.
+pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
+    files::create_private(path, |file| write(file, model, log))
+}
+
+fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
+    let Model { form, factors, offset, alpha, l2, rating_scale, include_seen, .. } = *model;
+    let basket_value = basket_value(&log.train, form).into();
+    let terms = Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen };
+    let (popularity, no_labels) = (popularity(&log.train, form), Ids::default());
+    let labels = log.labels.as_ref().unwrap_or(&no_labels);
+    let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
+    let neighbors = model.neighbors.as_ref().unwrap_or(&no_neighbors);
+    let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
+        Tensor::UserFactors => cast_slice(&model.users.values),
+        Tensor::ItemFactors => cast_slice(&model.items.values),
+        Tensor::UserIdEnds => cast_slice(&log.users.ends),
+        Tensor::ItemIdEnds => cast_slice(&log.items.ends),
+        Tensor::LabelEnds => cast_slice(&labels.ends),
+        Tensor::HistoryEnds => cast_slice(&log.train.starts[1..]),
+        Tensor::HistoryItems => cast_slice(&log.train.indices),
+        Tensor::HistoryValues => cast_slice(&log.train.values),
+        Tensor::Popularity => cast_slice(&popularity),
+        Tensor::NeighborEnds => cast_slice(&neighbors.starts[1..]),
+        Tensor::NeighborItems => cast_slice(&neighbors.indices),
+        Tensor::NeighborScores => cast_slice(&neighbors.values),
+        Tensor::UserIdText => log.users.text.as_bytes(),
+        Tensor::ItemIdText => log.items.text.as_bytes(),
+        Tensor::LabelText => labels.text.as_bytes(),
+        Tensor::SeenEnds => cast_slice(&log.seen.ends),
+        Tensor::SeenItems => cast_slice(&log.seen.items),
+        Tensor::OtherUserIdEnds => cast_slice(&log.seen.other_users.ends),
+        Tensor::OtherUserIdText => log.seen.other_users.text.as_bytes(),
+    });
+    let encode = |hash: &str| header::encode(&terms, hash, contents.map(|bytes| bytes.len() as u64));
+
+    // The header holds the hash, so it is written last, into a gap of its size.
+    file.seek(SeekFrom::Start(encode(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
+    let (written, checksums) = rayon::join(
+        || contents.iter().try_for_each(|bytes| { file }.write_all(bytes)),
+        || contents.map(|bytes| bytes.par_chunks(BLOCK).map(header::checksum).collect::<Vec<_>>()),
+    );
+    written?;
+    let hash = model_hash(&terms, &checksums);
+    let header = encode(&hash);
+    file.write_all(&header::checksum(&header))?;
+    checksums.iter().try_for_each(|checksums| file.write_all(checksums.as_flattened()))?;
+    file.write_all_at(&header, 0)?;
+    Ok(hash)
+}
+
+fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
+    let form = match terms.form {
+        Form::ImplicitAls => 0,
+        Form::ExplicitAls => 1,
+        Form::Bpr => 2,
+        Form::Svd => 3,
+        Form::Neighbors => 4,
+    };
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(cast_slice(&[form, terms.factors as u64]));
+    hasher.update(cast_slice(&[terms.offset, terms.alpha, terms.l2, terms.basket_value]));
+    if terms.rating_scale != 1.0 {
+        hasher.update(&terms.rating_scale.to_le_bytes());
+    }
+    for ((tensor, ..), checksums) in TENSORS.iter().zip(checksums) {
+        let decides = match tensor {
+            Tensor::LabelEnds | Tensor::LabelText => false,
+            Tensor::HistoryValues => terms.form == Form::Neighbors,
+            _ => tensor.belongs_to(terms.form) && !tensor.is_of_seen(),
+        };
+        if decides {
+            hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
+        }
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+/// The value assumed for a basket's items, which are known only to be liked: the median positive value, or the top
+/// rating.
+fn basket_value(train: &SparseRows, form: Form) -> f32 {
+    if form == Form::ExplicitAls {
+        return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
+    }
+    let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);
+    let mut wanted: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
+    wanted.sort_unstable_by(f32::total_cmp);
+    wanted.get(wanted.len() / 2).copied().unwrap_or(1.0)
+}

@@ -1,0 +1,299 @@
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+use bytemuck::cast_slice;
+use safetensors::SafeTensors;
+use tempfile::TempDir;
+
+use super::header::{self, BLOCK, TENSORS};
+use super::*;
+use crate::data::{Log, Seen};
+use crate::engine::recommenders::device::Scored;
+use crate::engine::recommenders::{Form, Model};
+use crate::support::random::mix;
+
+/// Random vectors in the form's layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
+pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model, Log) {
+    let width = form.width(factors);
+    let side = |rows: usize, salt: u64, constant: Option<usize>, used: usize| {
+        let value = |at: usize| match at % width {
+            column if Some(column) == constant => 1.0,
+            column if column < used => (mix(at as u64 * 2 + salt) % 2001) as f32 / 1000.0 - 1.0,
+            _ => 0.0,
+        };
+        Factors { width, values: (0..rows * width).map(value).collect() }
+    };
+    let (user_constant, item_constant, used, offset) = match form {
+        Form::ImplicitAls | Form::Svd | Form::Neighbors => (None, None, factors, 0.0),
+        Form::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
+        Form::Bpr => (Some(factors), None, factors + 1, 0.0),
+    };
+    let pairs = (0..users).map(|user| {
+        let pairs = [(0, 2.0), (3, 4.0), (5, -1.0)].map(|(step, value)| (((user + step) % items) as u32, value));
+        std::collections::BTreeMap::from(pairs)
+    });
+    let log = Log {
+        users: (0..users).map(|user| user.to_string()).collect(),
+        items: (0..items).map(|item| format!("i{item}")).collect(),
+        labels: Some((0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect()),
+        train: SparseRows::from_rows(items, pairs),
+        train_rows: None,
+        valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
+        seen: Default::default(),
+    };
+    let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));
+    (Model { offset, users, items, alpha: 5.0, l2: 0.1, ..Model::plain(form, factors) }, log)
+}
+
+/// The open file outlives its folder.
+pub fn stored(model: &Model, log: &Log) -> StoredModel {
+    let folder = TempDir::new().unwrap();
+    let hash = save(&folder.path().join("model"), model, log).unwrap();
+    let stored = StoredModel::open(&folder.path().join("model")).unwrap();
+    assert_eq!(stored.hash(), hash);
+    stored
+}
+
+/// Scores every item and sorts.
+pub fn naive_ranker<'a>(items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+    struct Naive<'a>(&'a Factors, Option<&'a [bool]>);
+    impl Ranker for Naive<'_> {
+        fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
+            let list = |(query, excluded): (&[f32], &&[u32])| {
+                let open = (0..self.0.rows()).filter(|&item| self.1.is_none_or(|allowed| allowed[item]));
+                let scored =
+                    open.map(|item| (item as u32, self.0.row(item).iter().zip(query).map(|(x, y)| x * y).sum()));
+                let mut list: Vec<Scored> = scored.filter(|(item, _)| !excluded.contains(item)).collect();
+                list.sort_by(|a, b| b.1.total_cmp(&a.1));
+                list.into_iter().take(k).collect()
+            };
+            Ok(queries.chunks(self.0.width).zip(excluded).map(list).collect())
+        }
+    }
+    Ok(Box::new(Naive(items, allowed)))
+}
+
+fn bytes_of(model: &StoredModel) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    model.copy_to(&mut bytes).unwrap();
+    bytes
+}
+
+/// Opens these bytes and reads all that they hold.
+fn read_through(bytes: &[u8]) -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), bytes).unwrap();
+    let model = StoredModel::open(file.path())?;
+    for side in [Side::Users, Side::Items] {
+        model.ids(side, model.all(side))?;
+        model.vectors(side, model.all(side))?;
+    }
+    model.labels(model.all(Side::Items))?;
+    model.histories(model.all(Side::Users))?;
+    model.popularity().map(drop)
+}
+
+#[test]
+fn all_that_was_saved_is_read_back_whole_or_in_part() {
+    // Rows of 80 bytes straddle the blocks, and the users' vectors take more than one task.
+    let (model, log) = example(Form::ExplicitAls, 5000, 40, 17);
+    let stored = stored(&model, &log);
+    let terms = Terms {
+        form: Form::ExplicitAls,
+        factors: 17,
+        offset: 3.1,
+        alpha: 5.0,
+        l2: 0.1,
+        basket_value: 4.0,
+        rating_scale: 1.0,
+        include_seen: false,
+    };
+    assert_eq!(*stored.terms(), terms);
+    assert_eq!(stored.vectors(Side::Users, 0..5000).unwrap(), model.users);
+    assert_eq!(stored.vectors(Side::Items, 0..40).unwrap(), model.items);
+    assert_eq!(stored.ids(Side::Items, 0..40).unwrap(), log.items);
+    assert_eq!(stored.labels(0..40).unwrap(), log.labels);
+    assert_eq!(stored.histories(0..5000).unwrap(), log.train);
+    for user in [0, 1, 9, 10, 204, 2047, 2048, 4999] {
+        assert_eq!(stored.position(Side::Users, &user.to_string()).unwrap(), Some(user));
+        assert_eq!(stored.vectors(Side::Users, user..user + 1).unwrap().values, model.users.row(user));
+        assert_eq!(stored.histories(user..user + 1).unwrap().row(0), log.train.row(user));
+    }
+    for unknown in ["", "007", "5000", "é", "99999"] {
+        assert_eq!(stored.position(Side::Users, unknown).unwrap(), None);
+    }
+}
+
+#[test]
+fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
+    let (model, mut log) = example(Form::Bpr, 2, 7, 2);
+    let without = stored(&model, &log);
+    log.seen = Seen { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
+    let with = stored(&model, &log);
+    assert_eq!(with.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
+    assert_eq!(with.items_of_other_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with.items_of_other_user("1").unwrap(), None);
+    assert_eq!(with.hash(), without.hash());
+
+    log.seen.items[1] = 7;
+    assert!(stored(&model, &log).untrained_items(1..2).unwrap_err().to_string().contains("damaged"));
+}
+
+#[test]
+fn a_dislike_adds_no_popularity_but_a_low_rating_does() {
+    for (form, popularity) in [(Form::Bpr, [1, 1, 0, 1, 1, 0, 0]), (Form::ExplicitAls, [1, 1, 0, 1, 1, 1, 1])] {
+        let (model, log) = example(form, 2, 7, 2);
+        assert_eq!(stored(&model, &log).popularity().unwrap(), popularity);
+    }
+}
+
+#[test]
+fn the_file_is_private_and_plain_safetensors() {
+    let ((model, mut log), folder) = (example(Form::Bpr, 9, 7, 4), TempDir::new().unwrap());
+    log.labels = None;
+    let path = folder.path().join("model");
+    save(&path, &model, &log).unwrap();
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+
+    let (bytes, stored) = (fs::read(&path).unwrap(), StoredModel::open(&path).unwrap());
+    let items = SafeTensors::deserialize(&bytes).unwrap().tensor("item_factors").unwrap();
+    assert_eq!((items.shape(), items.data()), (&[7, 8][..], cast_slice(&model.items.values)));
+    assert_eq!((bytes_of(&stored), stored.labels(0..7).unwrap()), (bytes, None));
+}
+
+#[test]
+fn the_hash_covers_what_decides_lists_and_nothing_else() {
+    let hash = |change: fn(&mut Model, &mut Log)| {
+        let (mut model, mut log) = example(Form::ImplicitAls, 9, 7, 4);
+        change(&mut model, &mut log);
+        stored(&model, &log).hash().to_owned()
+    };
+    let original = hash(|_, _| {});
+    assert_eq!(hash(|_, log| log.labels = None), original);
+    assert_eq!(hash(|_, log| log.valid = log.train.clone()), original);
+    let changes: [fn(&mut Model, &mut Log); 7] = [
+        |model, _| model.users.values[35] += 1.0,
+        |model, _| model.items.values[0] += 1.0,
+        |model, _| model.offset = 1.0,
+        |model, _| model.alpha = 1.0,
+        |model, _| model.l2 = 1.0,
+        |_, log| log.train.indices[2] = 6,
+        |_, log| log.items.text = log.items.text.replace('i', "j"),
+    ];
+    changes.into_iter().for_each(|change| assert_ne!(hash(change), original));
+}
+
+#[test]
+fn any_changed_byte_and_any_cut_is_refused() {
+    let (model, log) = example(Form::Bpr, 3, 7, 2);
+    let bytes = bytes_of(&stored(&model, &log));
+    read_through(&bytes).unwrap();
+    for at in 0..bytes.len() {
+        let mut changed = bytes.clone();
+        changed[at] ^= 1 << (at % 8);
+        assert_eq!(read_through(&changed).unwrap_err().exit_code(), 2, "byte {at}");
+        assert_eq!(read_through(&bytes[..at]).unwrap_err().exit_code(), 2, "cut at {at}");
+    }
+    assert!(read_through(&bytes[..bytes.len() - 1]).unwrap_err().to_string().contains("cut short"));
+    assert!(read_through(b"user,item\n1,2\n").unwrap_err().to_string().contains("not a Hothouse factorization"));
+
+    let mut newer = bytes;
+    let at = newer.windows(11).position(|window| window == br#""version":""#).unwrap();
+    newer[at + 11] = b'3';
+    assert!(read_through(&newer).unwrap_err().to_string().contains("version 3, from a newer Hothouse"));
+}
+
+#[test]
+fn nonsense_with_good_checksums_is_refused_too() {
+    let faults: [fn(&mut Model, &mut Log); 6] = [
+        |_, log| log.train.indices.swap(0, 1),
+        |_, log| log.train.starts[1] = 8,
+        |_, log| log.users.ends[2] = u64::MAX,
+        |_, log| log.labels.as_mut().unwrap().ends[0] = 3,
+        |_, log| log.items.ends.truncate(1),
+        |model, _| model.factors = 9,
+    ];
+    for fault in faults {
+        let ((mut model, mut log), folder) = (example(Form::Bpr, 3, 7, 2), TempDir::new().unwrap());
+        fault(&mut model, &mut log);
+        save(&folder.path().join("model"), &model, &log).unwrap();
+        assert!(read_through(&fs::read(folder.path().join("model")).unwrap()).is_err());
+    }
+}
+
+/// Only the last block of each tensor is written, so the 50 GB file takes next to no space.
+#[test]
+fn the_last_user_is_read_from_past_four_billion_values() {
+    let (users, pairs, text) = (40_000_000_u64, 4_400_000_000_u64, 4_500_000_000_u64);
+    let vector: Vec<f32> = (0..128).map(|column| column as f32).collect();
+    let (id_ends, history_ends) = ([text - 4, text], [pairs - 2, pairs]);
+    let tails: [(u64, &[u8]); TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
+        Tensor::UserFactors => (users * 512, cast_slice(&vector)),
+        Tensor::ItemFactors => (3 * 512, cast_slice(&vector)),
+        Tensor::UserIdEnds => (users * 8, cast_slice(&id_ends)),
+        Tensor::ItemIdEnds => (24, cast_slice(&[1_u64, 2, 3])),
+        Tensor::HistoryEnds => (users * 8, cast_slice(&history_ends)),
+        Tensor::HistoryItems => (pairs * 4, cast_slice(&[0_u32, 2])),
+        Tensor::HistoryValues => (pairs * 4, cast_slice(&[1.5_f32, 2.5])),
+        Tensor::Popularity => (12, cast_slice(&[1_u32, 2, 3])),
+        Tensor::UserIdText => (text, &b"last"[..]),
+        Tensor::ItemIdText => (3, &b"abc"[..]),
+        _ => (0, &[][..]),
+    });
+    let terms = Terms {
+        form: Form::ImplicitAls,
+        factors: 128,
+        offset: 0.0,
+        alpha: 1.0,
+        l2: 1.0,
+        basket_value: 1.0,
+        rating_scale: 1.0,
+        include_seen: false,
+    };
+    let encoded = header::encode(&terms, "", tails.map(|(bytes, _)| bytes));
+    let Ok(header) = header::decode(&encoded[8..]) else { panic!("the header was refused") };
+
+    let folder = TempDir::new().unwrap();
+    let file = File::create(folder.path().join("model")).unwrap();
+    file.set_len(header.file_bytes).unwrap();
+    file.write_all_at(&encoded, 0).unwrap();
+    file.write_all_at(&header::checksum(&encoded), header.checksums).unwrap();
+    for (span, (bytes, tail)) in header.spans.iter().zip(tails).filter(|(span, _)| span.bytes > 0) {
+        let start = (bytes - 1) / BLOCK as u64 * BLOCK as u64;
+        let block = [&vec![0; (bytes - start) as usize - tail.len()], tail].concat();
+        file.write_all_at(&block, span.start + start).unwrap();
+        file.write_all_at(&header::checksum(&block), span.checksums + start / BLOCK as u64 * 32).unwrap();
+    }
+
+    let (model, last) = (StoredModel::open(&folder.path().join("model")).unwrap(), users as usize - 1);
+    assert_eq!(model.vectors(Side::Users, last..last + 1).unwrap().values, vector);
+    assert_eq!(model.id(Side::Users, last).unwrap(), "last");
+    assert_eq!(model.histories(last..last + 1).unwrap().row(0), (&[0, 2][..], &[1.5, 2.5][..]));
+    assert_eq!(model.position(Side::Items, "c").unwrap(), Some(2));
+    // Where an offset that wrapped at 32 bits would land, there is nothing to read.
+    let wrapped = last % (1 << 25);
+    assert!(model.vectors(Side::Users, wrapped..wrapped + 1).is_err());
+}
+
+#[test]
+fn closeness_sees_scores_and_not_the_vectors_behind_them() {
+    let (model, log) = example(Form::ImplicitAls, 60, 200, 4);
+    let compare = |change: fn(&mut Model, &mut Log)| {
+        let (mut other, mut other_log) = example(Form::ImplicitAls, 60, 200, 4);
+        change(&mut other, &mut other_log);
+        closeness(&stored(&model, &log), &stored(&other, &other_log), &naive_ranker).unwrap()
+    };
+    let mirrored =
+        compare(|model, _| model.users.values.iter_mut().chain(&mut model.items.values).for_each(|x| *x = -*x));
+    assert_eq!(mirrored, Some(ModelAgreement { score_difference: 0.0, top_overlap: 1.0 }));
+
+    // |s − 2s| over the root of the mean of s² and 4s².
+    let doubled = compare(|model, _| model.users.values.iter_mut().for_each(|x| *x *= 2.0)).unwrap();
+    assert!((doubled.score_difference - 0.4_f64.sqrt()).abs() < 1e-9 && doubled.top_overlap == 1.0);
+
+    let half_opposed = compare(|model, _| model.users.values[..120].iter_mut().for_each(|x| *x = -*x)).unwrap();
+    assert_eq!(half_opposed.top_overlap, 0.5);
+    assert_eq!(compare(|_, log| log.items.text = log.items.text.replace('i', "j")), None);
+    assert_eq!(compare(|model, log| (*model, *log) = example(Form::ImplicitAls, 61, 200, 4)), None);
+}

@@ -1,0 +1,139 @@
+//! Randomized truncated SVD of the user-item matrix: X ≈ UΣVᵀ. An item's vector is its row of V, and a user's is their
+//! row of XV, so a dot product is the pair's value in the best approximation of that rank.
+
+mod subspace;
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use self::subspace::{Sizes, Subspace};
+use super::device::{Device, Scored};
+use super::judge::RankingEvaluator;
+use super::model::{Factors, Form, Model};
+use super::ratings::RatingUnits;
+use super::{LogOutline, evaluation};
+use crate::config::{Config, Metric, ModelConfig, ValueTransform};
+use crate::data::{Log, SparseRows};
+use crate::engine::memory::{Footprint, Ledger};
+use crate::engine::progress::{Observer, Outcome, PoolReport, Products, Progress, Round, Sample, Spectrum};
+use crate::engine::rounds::{Clock, Sampler, Stopping};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// The spectrum is reported after each of this many first rounds, and later only when a progress sample is taken.
+const ALWAYS_REPORTED_ROUNDS: u32 = 100;
+
+/// The number of factors that a run will use.
+///
+/// An SVD is regularised only by its rank: with too many factors it reproduces each user's own items and recommends
+/// nothing new. The default is one factor per hundred users or items, whichever are fewer, from 2 to 128.
+pub fn resolved_factors([users, items]: [usize; 2], model: &ModelConfig) -> u32 {
+    if model.factors > 0 { model.factors } else { users.min(items).div_ceil(100).clamp(2, 128) as u32 }
+}
+
+/// The memory of a run, except for the ranker that scores its rounds.
+pub fn footprint(log: &LogOutline, model: &ModelConfig) -> Footprint {
+    Sizes::new(log.rows(), log.users.pairs, resolved_factors(log.rows(), model) as usize).footprint()
+}
+
+pub fn train(
+    device: &dyn Device,
+    ledger: &Ledger,
+    log: &Log,
+    config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
+    let factors = resolved_factors(rows, &config.model) as usize;
+    let metrics = evaluation::resolve(&config.eval.metrics, Form::Svd)?;
+    let mut subspace = Subspace::new(device, ledger, &log.train, factors, config.seed)?;
+    let top = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
+        device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
+    };
+    let has_valid = log.valid.nonzeros() > 0;
+    if has_valid {
+        // Create a ranker now, so that a run without the memory for scoring fails before it starts.
+        device.ranker(ledger, &subspace.items()?, None)?;
+    }
+    if observer.should_stop() {
+        return Err(Error::Interrupted);
+    }
+    let prepare_seconds = started.elapsed().as_secs_f64();
+    let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
+    let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
+    observer.report(Progress::Ready(ready));
+
+    let (started, earlier_scoring) = (Instant::now(), judge.seconds);
+    let (mut stopping, mut sampler) = (Stopping::new(metrics[0], config, None), Sampler::new(0, Clock::default()));
+    let (mut kept, mut round) = (None, 0);
+    let (last, ending) = loop {
+        round += 1;
+        let (spectrum, loss) = subspace.iterate(round)?;
+        let is_last = observer.should_stop();
+        let items = (is_last || stopping.scores(round)).then(|| subspace.items()).transpose()?;
+        let valid = match &items {
+            Some(items) => judge.score(&mut |users, excluded, k| top(items, users, excluded, k))?,
+            None => Vec::new(),
+        };
+        let train = metrics.iter().map(|&metric| (metric == Metric::Loss).then_some(loss)).collect();
+        let last = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
+        let ending = stopping.ending(&last, is_last);
+        if stopping.best().is_none_or(|best| best.round == round) {
+            kept = items.map(|items| (items, spectrum.clone())).or(kept);
+        }
+
+        observer.report(Progress::Round(last.clone()));
+        let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
+        if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
+            report(observer, &subspace, spectrum);
+        }
+        if let Some(phases) = phases {
+            let (memory, pool) = (ledger.usage(), PoolReport::default());
+            observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
+        }
+        if let Some(ending) = ending {
+            break (last, ending);
+        }
+    };
+    let (items, spectrum) = kept.ok_or_else(|| Error::other("the last round kept no factors"))?;
+    let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
+    if spectrum.round < round {
+        // Report again, so that the last report describes the model that was kept.
+        report(observer, &subspace, spectrum);
+    }
+    let users = subspace.into_users(&items)?;
+    let train_seconds = started.elapsed().as_secs_f64() - (judge.seconds - earlier_scoring);
+
+    let best = stopping.best().cloned().unwrap_or(last);
+    let mut outcome = judge.outcome(round, best, ending, |last| {
+        last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
+    })?;
+    (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
+    if rank < factors {
+        let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
+        // Components far smaller than the largest are lost in rounding, and so appear to be absent.
+        let other_fix = match config.data.value_transform {
+            ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
+            ValueTransform::Log | ValueTransform::Binary => "",
+        };
+        outcome.warnings.push(format!(
+            "the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors{other_fix}"
+        ));
+    }
+    Ok((Model { users, items, ..Model::plain(Form::Svd, factors) }, outcome))
+}
+
+fn report(observer: &mut dyn Observer, subspace: &Subspace, spectrum: Spectrum) {
+    let times = subspace.timed.times.clone();
+    observer.report(Progress::Products(Products { times, spectrum: Some(spectrum), comparison: None }));
+}
+
+/// The vectors of these users, concatenated.
+fn fold_in(train: &SparseRows, items: &Factors, users: &[u32]) -> Vec<f32> {
+    let vector = |&user: &u32| {
+        let (own, values) = train.row(user as usize);
+        items.weighted_sum(own.iter().copied().zip(values.iter().copied()))
+    };
+    users.par_iter().flat_map_iter(vector).collect()
+}

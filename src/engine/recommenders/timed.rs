@@ -1,0 +1,50 @@
+//! Wraps the matrix engine to record the time and bytes of each step of an algorithm.
+
+use std::time::Instant;
+
+use super::device::Device;
+use crate::engine::matrix::{Engine, Matrix, Operand};
+use crate::engine::memory::{Footprint, Ledger, Purpose};
+use crate::engine::progress::ProductTime;
+use crate::support::error::Result;
+
+pub struct Timed {
+    pub engine: Engine,
+    pub times: Vec<ProductTime>,
+}
+
+impl Timed {
+    pub fn new(device: &dyn Device, ledger: &Ledger) -> Result<Self> {
+        Ok(Self { engine: Engine::new(device, ledger, Engine::WORK_BYTES)?, times: Vec::new() })
+    }
+
+    pub fn footprint() -> Footprint {
+        Footprint::of(Purpose::Products, Engine::WORK_BYTES)
+    }
+
+    /// Multiplies into `result`, a dense matrix of the product's shape, so that nothing is allocated.
+    pub fn multiply<'a>(
+        &mut self,
+        name: &str,
+        result: &mut Matrix,
+        left: impl Into<Operand<'a>>,
+        right: impl Into<Operand<'a>>,
+    ) -> Result<()> {
+        let (left, right, started) = (left.into(), right.into(), Instant::now());
+        self.engine.multiply_into(result, left, right)?;
+        let form = if left.is_sparse() { "sparse × dense" } else { "dense × dense" };
+        let other_bytes = if std::ptr::eq(left.matrix, right.matrix) { 0 } else { right.matrix.bytes() };
+        self.note(name, form, started, left.matrix.bytes() + other_bytes + result.bytes());
+        Ok(())
+    }
+
+    pub fn note(&mut self, name: &str, form: &str, started: Instant, bytes: u64) {
+        let seconds = started.elapsed().as_secs_f64();
+        match self.times.iter_mut().find(|time| time.name == name) {
+            Some(time) => {
+                (time.calls, time.seconds, time.bytes) = (time.calls + 1, time.seconds + seconds, time.bytes.max(bytes))
+            }
+            None => self.times.push(ProductTime { name: name.into(), form: form.into(), calls: 1, seconds, bytes }),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Checkpoints: the state that a trainer saves so that a later run can resume as if it had never been interrupted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::engine::progress::Round;
+use crate::support::error::{Error, Result};
+
+/// How far training has come. It is stored with checkpoints.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub last: Round,
+    /// The best of the rounds that `eval.every` selects. A round that was scored only because it was the last does
+    /// not count, since an uninterrupted run would not have scored it.
+    pub best: Option<Round>,
+}
+
+impl Position {
+    /// False if `config` keeps the best round, and these rounds were trained without keeping track of it.
+    pub fn knows_best_round(&self, config: &Config) -> bool {
+        let is_validated = matches!(self.last.valid.first(), Some(Some(_)));
+        let has_best = is_validated && config.eval.early_stopping > 0 && self.last.round >= config.eval.every;
+        self.best.is_some() || !has_best
+    }
+
+    pub fn check_within(&self, rounds: u32) -> Result<()> {
+        match self.last.round {
+            trained if trained > rounds => Err(Error::input(format!(
+                "the run has trained {trained} rounds already. Set model.rounds to {trained} or more"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Checkpoint<State> {
+    pub position: Position,
+    pub state: State,
+}
+
+/// Receives checkpoints. It is called on the training thread between rounds.
+pub trait CheckpointSink<State> {
+    /// Whether to take a checkpoint now, given that `device_bytes` would be copied off the device while training
+    /// waits.
+    fn is_due(&self, device_bytes: u64) -> bool;
+
+    fn keep(&mut self, checkpoint: Checkpoint<State>);
+
+    /// Called after the last round. The state leaves out whatever the returned model already holds.
+    fn keep_last(&mut self, checkpoint: Checkpoint<State>);
+}
+
+/// Where a run starts from, and where its checkpoints go.
+#[derive(Default)]
+pub struct Checkpointing<'a, State> {
+    pub from: Option<Checkpoint<State>>,
+    pub sink: Option<&'a mut dyn CheckpointSink<State>>,
+}
+
+pub fn mismatch() -> Error {
+    Error::input("the checkpoint does not suit the run's data and settings. Replay the run to train it afresh")
+}

@@ -1,0 +1,110 @@
+//! Early stopping: which round the model keeps, and when to give up looking for a better one.
+
+use super::Position;
+use crate::config::{Config, Metric};
+use crate::engine::progress::{Ending, Round, Scores};
+
+pub struct Stopping {
+    metric: Metric,
+    /// The number of rounds without improvement after which training stops. 0 turns early stopping off.
+    patience: u32,
+    every: u32,
+    all_rounds: u32,
+    /// The value to use for an undefined score, if any. In config format 1, ranking a table in which no query had a
+    /// relevant row scored 1 in every round, so the first round was kept.
+    undefined_score: Option<f64>,
+    best: Option<Round>,
+    /// As [`Position::best`].
+    best_scheduled: Option<Round>,
+}
+
+impl Stopping {
+    pub fn new(metric: Metric, config: &Config, from: Option<&Position>) -> Self {
+        let (patience, every) = (config.eval.early_stopping, config.eval.every);
+        let best = from.and_then(|position| position.best.clone()).filter(|_| patience > 0);
+        let ranks_queries = matches!(metric, Metric::Ranking(..)) && !config.model.kind.trains_on_logs();
+        let undefined_score = (ranks_queries && config.migrated_from == Some(1)).then_some(1.0);
+        let all_rounds = config.model.rounds;
+        Self { metric, patience, every, all_rounds, undefined_score, best_scheduled: best.clone(), best }
+    }
+
+    /// Replaces the scores of a checkpoint's best round, which an earlier version may have defined differently.
+    pub fn rescore_best(&mut self, train: Scores, valid: Scores) {
+        self.best = self.best.take().map(|best| Round { train, valid, ..best });
+        self.best_scheduled.clone_from(&self.best);
+    }
+
+    /// Whether a round is scheduled to be scored, as opposed to being scored only if training stops after it.
+    pub fn scores(&self, round: u32) -> bool {
+        round.is_multiple_of(self.every) || round == self.all_rounds
+    }
+
+    /// Records a round, and returns why training ends with it, if it does. `is_last` means that no more rounds will
+    /// be started. Recording the same round again changes nothing.
+    pub fn ending(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
+        let is_out_of_patience = self.is_out_of_patience(round);
+        if round.round.is_multiple_of(self.every) {
+            self.best_scheduled.clone_from(&self.best);
+        }
+        match is_out_of_patience && self.scores(round.round) {
+            _ if round.round == self.all_rounds => Some(Ending::AllRounds),
+            true => Some(Ending::EarlyStopping),
+            false => is_last.then_some(Ending::Stopped),
+        }
+    }
+
+    /// The best round so far. `None` if early stopping is off or there is no validation score, so every round is
+    /// kept.
+    pub fn best(&self) -> Option<&Round> {
+        self.best.as_ref()
+    }
+
+    pub fn position(&self, last: &Round) -> Position {
+        Position { last: last.clone(), best: self.best_scheduled.clone() }
+    }
+
+    fn loss(&self, round: &Round) -> Option<f64> {
+        let score = round.valid.first()?.or(self.undefined_score).filter(|_| self.patience > 0)?;
+        Some(if self.metric.higher_is_better() { -score } else { score })
+    }
+
+    fn is_out_of_patience(&mut self, round: &Round) -> bool {
+        let Some(loss) = self.loss(round) else { return false };
+        match &self.best {
+            Some(best) if self.loss(best).is_some_and(|least| least <= loss) => {
+                round.round - best.round >= self.patience
+            }
+            _ => {
+                self.best = Some(round.clone());
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(metric: Metric, patience: u32, scores: &[f64]) -> (Option<u32>, Option<u32>) {
+        let mut config = Config::default();
+        config.eval.early_stopping = patience;
+        let mut stopping = Stopping::new(metric, &config, None);
+        let mut rounds = (1..).zip(scores).map(|(round, &score)| Round {
+            round,
+            seconds: 0.0,
+            train: vec![],
+            valid: vec![Some(score)],
+        });
+        let last = rounds.find(|round| stopping.is_out_of_patience(round));
+        (last.map(|round| round.round), stopping.best().map(|round| round.round))
+    }
+
+    #[test]
+    fn it_keeps_the_first_best_round_in_the_metrics_own_direction() {
+        let scores = [0.5, 0.4, 0.4, 0.6, 0.7, 0.1];
+        assert_eq!(run(Metric::Rmse, 3, &scores), (Some(5), Some(2)));
+        assert_eq!(run(Metric::Auc, 3, &scores), (None, Some(5)));
+        assert_eq!(run(Metric::Rmse, 0, &scores), (None, None));
+    }
+}

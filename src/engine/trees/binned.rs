@@ -1,0 +1,135 @@
+//! A binned table on a device, built from the data's batches or restored from the bin cache.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::binning::{Bins, Layout, Measures, Packing, Page, Preparer, SparseBins};
+use super::constraints::Constraints;
+use super::device::{BinnedRows, Device, DeviceTuning};
+use super::sizes::{Sizes, dense_bins};
+use crate::config::Config;
+use crate::data::Dataset;
+use crate::engine::memory::{Ledger, Purpose};
+use crate::engine::metrics;
+use crate::engine::progress::Observer;
+use crate::support::error::Result;
+use crate::support::tape::{Playback, Recording, get_json, get_list, put_json, put_list};
+
+/// Dense bins pass through the host this many bytes at a time.
+const PIECE_BYTES: usize = 32 << 20;
+
+/// A binned table. It depends only on the data, its train/validation split and `model.max_bins`, and is the same on
+/// every device.
+pub struct Binned {
+    pub(super) ledger: Ledger,
+    pub(super) tuning: DeviceTuning,
+    pub(super) sizes: &'static dyn Sizes,
+    pub(super) summary: Summary,
+    pub(super) layout: Layout,
+    pub(super) rows: Box<dyn BinnedRows>,
+    pages: Vec<Page>,
+    /// The time spent waiting for batches, and on the rest of binning. Only the first run to use the table reports
+    /// them.
+    pub(super) durations: Cell<[Duration; 2]>,
+}
+
+/// What the passes over the data found.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub columns: Vec<Bins>,
+    packing: Packing,
+    pub warnings: Vec<String>,
+}
+
+pub fn bin(
+    device: &dyn Device,
+    ledger: &Ledger,
+    data: &Dataset,
+    config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<Binned> {
+    let started = Instant::now();
+    // Validate the settings first, so that a mistake is reported before the long passes over the data.
+    metrics::resolve(&config.eval.metrics, data.target.objective)?;
+    Constraints::new(&config.model, data, &Layout::default())?;
+    let mut preparer = Preparer::new(data, ledger, observer)?;
+    let (columns, packing) = preparer.summarise(device, config.model.max_bins as usize)?;
+    let summary = Summary { columns, packing, warnings: Vec::new() };
+    let mut binned = Binned::new(device, ledger, data, summary, |columns, layout, pages| {
+        preparer.bin(device, columns, layout, pages)
+    })?;
+    binned.summary.warnings = [preparer.warnings, data.source.warnings()].concat();
+    binned.durations.set([preparer.reading, started.elapsed().saturating_sub(preparer.reading)]);
+    Ok(binned)
+}
+
+impl Binned {
+    fn new(
+        device: &dyn Device,
+        ledger: &Ledger,
+        data: &Dataset,
+        summary: Summary,
+        fill: impl FnOnce(&[Bins], &Layout, &[Page]) -> Result<Box<dyn BinnedRows>>,
+    ) -> Result<Self> {
+        let (layout, tuning) = (Layout::packed(&summary.columns, &summary.packing), device.tuning());
+        let share = data.share();
+        let pages = Page::divide(share.train.len(), share.valid.len(), tuning.page_rows);
+        let rows = fill(&summary.columns, &layout, &pages)?;
+        let (ledger, sizes) = (ledger.clone(), device.sizes());
+        Ok(Self { ledger, tuning, sizes, summary, layout, rows, pages, durations: Cell::default() })
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// The approximate number of bytes that [`Binned::store`] writes. No run may be training on the table.
+    pub fn bytes(&self) -> u64 {
+        let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
+        let on_host = self.rows.bin_location().filter(|it| it.is_on_host).map_or(0, |it| it.bytes[0] + it.bytes[1]);
+        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + on_host + cuts_and_levels as u64
+    }
+
+    pub fn store(&self, tape: &mut dyn Recording) -> Result<()> {
+        put_json(tape, &self.summary)?;
+        in_pieces(&self.layout, &self.pages, |page, offset, piece| {
+            self.rows.read_dense(page, offset, piece).and_then(|()| tape.put(piece))
+        })?;
+        (0..self.pages.len()).try_for_each(|page| {
+            let SparseBins { starts, entries } = self.rows.read_sparse(page)?;
+            put_list(tape, &starts).and_then(|()| put_list(tape, &entries))
+        })
+    }
+
+    /// Reads back what [`Binned::store`] wrote. `data` must be the data set that the stored table was binned from.
+    pub fn restore(device: &dyn Device, ledger: &Ledger, data: &Dataset, tape: &mut dyn Playback) -> Result<Self> {
+        let started = Instant::now();
+        let binned = Self::new(device, ledger, data, get_json(tape)?, |_, layout, pages| {
+            let mut binner = device.binner(ledger, layout, pages)?;
+            in_pieces(layout, pages, |page, offset, piece| {
+                tape.get(piece).and_then(|()| binner.write_dense(page, offset, piece))
+            })?;
+            let sparse = pages.iter().map(|_| Ok(SparseBins { starts: get_list(tape)?, entries: get_list(tape)? }));
+            binner.finish(sparse.collect::<Result<_>>()?)
+        })?;
+        binned.durations.set([started.elapsed(), Duration::ZERO]);
+        Ok(binned)
+    }
+}
+
+/// Visits each page's dense bins in pieces, passing the page's index, the piece's offset and a buffer of its size.
+fn in_pieces(
+    layout: &Layout,
+    pages: &[Page],
+    mut visit: impl FnMut(usize, usize, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    let (layout, mut room) = (Measures::of(layout), vec![0; PIECE_BYTES]);
+    pages.iter().enumerate().try_for_each(|(position, page)| {
+        let bytes = dense_bins(&layout, page).len;
+        (0..bytes)
+            .step_by(PIECE_BYTES)
+            .try_for_each(|offset| visit(position, offset, &mut room[..PIECE_BYTES.min(bytes - offset)]))
+    })
+}

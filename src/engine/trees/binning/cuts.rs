@@ -1,0 +1,122 @@
+//! Chooses the bin boundaries (cuts) of a numeric feature.
+
+use crate::engine::trees::number::{Cut, KeySpace, MISSING_KEY, ZERO_KEY};
+
+/// What a device keeps of one numeric column's training rows. Summaries of any two sets of rows
+/// merge exactly: the distinct keys by union, the sample by position.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NumberSummary<'a> {
+    /// Every distinct key in order, or `None` if there are more of them than bins for values.
+    pub distinct: Option<Vec<u64>>,
+    /// Valid only if `distinct` is `Some`.
+    pub any_missing: bool,
+    /// The sampled rows' keys in order, missing ones first.
+    pub sample: &'a [u64],
+    /// Sampled zeros that `sample` leaves out.
+    pub zeros: usize,
+}
+
+impl NumberSummary<'_> {
+    /// At most `value_bins − 1` cuts.
+    pub fn cuts(&self, value_bins: usize, space: KeySpace) -> Vec<Cut> {
+        let gaps = match &self.distinct {
+            Some(keys) => keys.windows(2).map(|pair| (pair[0], pair[1])).collect(),
+            None => {
+                let mut values = counted(&self.sample[self.sample.partition_point(|&key| key == MISSING_KEY)..]);
+                if self.zeros > 0 {
+                    values.insert(values.partition_point(|&(key, _)| key < ZERO_KEY), (ZERO_KEY, self.zeros));
+                }
+                even_gaps(&values, value_bins)
+            }
+        };
+        gaps.into_iter().filter_map(|(low, high)| Cut::between(low, high, space)).collect()
+    }
+}
+
+/// The bin that zero falls in.
+pub fn zero_bin(cuts: &[Cut]) -> usize {
+    1 + cuts.partition_point(|cut| cut.key(KeySpace::Float) < ZERO_KEY)
+}
+
+/// Keeps the cuts on either side of zero, and others evenly spaced, up to `most`, which is at least 2.
+pub fn thin(cuts: &mut Vec<Cut>, most: usize) {
+    if cuts.len() > most {
+        let above = zero_bin(cuts) - 1;
+        let mut kept = Vec::from_iter(above.saturating_sub(1)..(above + 1).min(cuts.len()));
+        let spaces = most - kept.len() + 1;
+        kept.extend((1..spaces).map(|at| at * cuts.len() / spaces));
+        kept.sort_unstable();
+        kept.dedup();
+        *cuts = kept.into_iter().map(|at| cuts[at]).collect();
+    }
+}
+
+/// Each distinct key, with its row count.
+fn counted(sorted: &[u64]) -> Vec<(u64, usize)> {
+    sorted.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
+}
+
+/// Equal-frequency binning: returns the pairs of adjacent keys to cut between. A value frequent enough to fill a
+/// bin gets its own, and the remaining rows are divided evenly among the other bins.
+fn even_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
+    let rows: usize = values.iter().map(|value| value.1).sum();
+    let is_common = |value: (u64, usize)| value.1 * bins >= rows;
+    let mut common_left = values.iter().filter(|value| is_common(**value)).count();
+    let mut rows_left: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
+    let mut gaps = Vec::with_capacity(bins);
+    let mut filled = 0;
+    for (index, pair) in values.windows(2).enumerate() {
+        let bins_left = bins - gaps.len();
+        if bins_left == 1 {
+            break;
+        }
+        let ends_bin = if is_common(pair[0]) {
+            common_left -= 1;
+            true
+        } else {
+            filled += pair[0].1;
+            let shared_bins = bins_left.saturating_sub(common_left);
+            let is_full = (2 * filled + pair[1].1) * shared_bins >= 2 * rows_left;
+            shared_bins > 1 && (is_full || is_common(pair[1]))
+        };
+        if ends_bin || values.len() - index <= bins_left {
+            gaps.push((pair[0].0, pair[1].0));
+            rows_left -= filled;
+            filled = 0;
+        }
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bin_sizes(sorted: &[u64], bins: usize) -> Vec<usize> {
+        let mut ends: Vec<_> =
+            even_gaps(&counted(sorted), bins).iter().map(|gap| sorted.partition_point(|&key| key <= gap.0)).collect();
+        ends.insert(0, 0);
+        ends.push(sorted.len());
+        ends.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    #[test]
+    fn distinct_values_fill_the_bins_evenly() {
+        assert_eq!(bin_sizes(&Vec::from_iter(1..=1000), 10), [100; 10]);
+        assert_eq!(bin_sizes(&[1, 2, 2, 3], 10), [1, 2, 1]);
+        assert_eq!(bin_sizes(&[], 10), [0]);
+    }
+
+    #[test]
+    fn thinning_keeps_zero_in_a_bin_of_its_own() {
+        let mut cuts = Vec::from_iter((-3..9).map(|whole| Cut::Float(f64::from(whole) + 0.5)));
+        thin(&mut cuts, 4);
+        assert_eq!((zero_bin(&cuts), cuts), (2, [-0.5, 0.5, 1.5, 5.5].map(Cut::Float).to_vec()));
+    }
+
+    #[test]
+    fn a_common_value_takes_one_bin_and_leaves_the_rest() {
+        let keys: Vec<u64> = (1..=20).chain([50; 900]).chain(101..=160).collect();
+        assert_eq!(bin_sizes(&keys, 5), [20, 900, 20, 20, 20]);
+    }
+}

@@ -1,0 +1,23 @@
+//! Groups the columns by how they are stored, for display.
+
+use super::{Layout, NO_BUNDLE};
+use crate::data::Field;
+use crate::engine::progress::{ColumnGroup, Storage};
+
+pub fn column_groups(layout: &Layout, fields: &[Field]) -> Vec<ColumnGroup> {
+    let mut storages = vec![Storage::SetAside; fields.len()];
+    for feature in &layout.features {
+        storages[feature.column as usize] = match (feature.width, feature.bundle) {
+            (0, NO_BUNDLE) => Storage::Sparse,
+            (0, _) => Storage::Bundled,
+            _ => Storage::Dense,
+        };
+    }
+    let group = |storage: Storage| {
+        let members = fields.iter().zip(&storages).filter(move |(_, own)| **own == storage);
+        let names = members.clone().take(ColumnGroup::MOST_NAMES).map(|(field, _)| field.name.clone()).collect();
+        ColumnGroup { storage, columns: members.count() as u64, names }
+    };
+    let groups = [Storage::Dense, Storage::Sparse, Storage::Bundled, Storage::SetAside].map(group);
+    groups.into_iter().filter(|group| group.columns > 0).collect()
+}

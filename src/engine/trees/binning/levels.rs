@@ -1,0 +1,96 @@
+//! A category's levels, merged by value across batches and coded by where each first occurs.
+
+use rustc_hash::FxHashMap;
+
+use crate::data::Share;
+use crate::support::error::Result;
+
+/// With the bin for missing values, the most that 16 bits can number.
+pub const MAX_LEVELS: usize = 65_535;
+
+/// The number of training rows that have a level, and the index of the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct LevelCount {
+    pub rows: u32,
+    pub first_row: u32,
+}
+
+impl LevelCount {
+    pub const NONE: Self = Self { rows: 0, first_row: u32::MAX };
+
+    pub fn merge(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.first_row = self.first_row.min(other.first_row);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct LevelSummary(FxHashMap<String, LevelCount>);
+
+impl LevelSummary {
+    pub fn merge(&mut self, levels: &[String], counts: &[LevelCount]) {
+        for (level, &count) in levels.iter().zip(counts).filter(|(_, count)| count.rows > 0) {
+            if let Some(known) = self.0.get_mut(level) {
+                known.merge(count);
+            } else {
+                self.0.insert(level.clone(), count);
+            }
+        }
+    }
+
+    /// Adds the other ranks' levels to each column's.
+    pub fn gather(columns: &mut [Self], share: &Share) -> Result<()> {
+        if share.team.is_alone() {
+            return Ok(());
+        }
+        let listed =
+            |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + share.train.start as u32);
+        let own = Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(listed))));
+        for rank in share.team.exchange(&own)? {
+            for (column, levels) in columns.iter_mut().zip(rank) {
+                for (level, rows, first_row) in levels {
+                    column.0.entry(level).or_insert(LevelCount::NONE).merge(LevelCount { rows, first_row });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn levels(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.values().map(|count| count.rows as usize).sum()
+    }
+
+    /// The `limit` most frequent levels, in order of first occurrence, so that their names do not affect the model.
+    pub fn into_levels(self, limit: usize) -> Vec<String> {
+        let mut levels: Vec<_> = self.0.into_iter().collect();
+        levels.sort_unstable_by_key(|(_, count)| (u32::MAX - count.rows, count.first_row));
+        levels.truncate(limit);
+        levels.sort_unstable_by_key(|(_, count)| count.first_row);
+        levels.into_iter().map(|(level, _)| level).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_merge_in_either_order_and_the_rarest_level_goes_first() {
+        let count = |rows, first_row| LevelCount { rows, first_row };
+        let batches = [
+            (["z", "rare", "held out"].map(String::from), [count(2, 0), count(1, 1), LevelCount::NONE]),
+            (["a", "z", "late"].map(String::from), [count(3, 3), count(1, 4), count(2, 7)]),
+        ];
+        for order in [[0, 1], [1, 0]] {
+            let mut summary = LevelSummary::default();
+            order.iter().for_each(|&batch| summary.merge(&batches[batch].0, &batches[batch].1));
+            assert_eq!((summary.levels(), summary.rows()), (4, 9));
+            assert_eq!(summary.into_levels(3), ["z", "a", "late"]);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Computes the cuts of numeric columns. A single process cuts each summary at once. Ranks keep their summaries
+//! until all are ready, exchange them, and each cut the merged summaries.
+
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+
+use super::{Bins, NumberSummary};
+use crate::cluster::Team;
+use crate::engine::trees::number::{KeySpace, MISSING_KEY};
+use crate::support::error::Result;
+
+/// Sampled keys to merge at a time.
+const MERGED_KEYS: usize = 8 << 20;
+/// Stands for the count of distinct keys when there are too many to list.
+const TOO_MANY: u64 = u64::MAX;
+
+pub struct Cutter<'a> {
+    team: &'a Team,
+    value_bins: usize,
+    /// Each column's serialised summary: a header of five words, the distinct keys, and the sampled keys.
+    held: Mutex<Vec<Vec<u64>>>,
+}
+
+impl<'a> Cutter<'a> {
+    pub fn new(team: &'a Team, columns: usize, value_bins: usize) -> Self {
+        Self { team, value_bins, held: Mutex::new(vec![Vec::new(); if team.is_alone() { 0 } else { columns }]) }
+    }
+
+    /// With several ranks, this returns a placeholder that [`Cutter::finish`] replaces.
+    pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
+        if self.team.is_alone() {
+            return bins(&summary, space, self.value_bins);
+        }
+        let NumberSummary { distinct, any_missing, sample, zeros } = summary;
+        let sample = &sample[sample.partition_point(|&key| key == MISSING_KEY)..];
+        let count = distinct.as_ref().map_or(TOO_MANY, |keys| keys.len() as u64);
+        let head = [(space == KeySpace::Integer).into(), any_missing.into(), zeros as u64, count, sample.len() as u64];
+        let words = [&head[..], &distinct.unwrap_or_default(), sample].concat();
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)[column] = words;
+        Bins::Constant
+    }
+
+    /// `sample_rows` is the sample's size across all ranks.
+    pub fn finish(self, columns: &mut [Bins], sample_rows: usize) -> Result<()> {
+        let held = self.held.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let at_once = (MERGED_KEYS / sample_rows).max(1);
+        for (columns, held) in columns.chunks_mut(at_once).zip(held.chunks(at_once)) {
+            let viewport = self.team.gather(&Vec::from_iter(held.iter().map(|words| words.len() as u64)))?;
+            let mut by_column = vec![Vec::new(); columns.len()];
+            let ranks = self.team.gather(&held.concat())?;
+            for (mut words, viewport) in ranks.iter().map(Vec::as_slice).zip(viewport) {
+                for (summaries, len) in by_column.iter_mut().zip(viewport).filter(|(_, len)| *len > 0) {
+                    summaries.extend(words.split_off(..len as usize));
+                }
+            }
+            let numbers = columns.par_iter_mut().zip(by_column).filter(|(_, summaries)| !summaries.is_empty());
+            numbers.for_each(|(column, summaries)| *column = merged(&summaries, self.value_bins));
+        }
+        Ok(())
+    }
+}
+
+fn merged(summaries: &[&[u64]], value_bins: usize) -> Bins {
+    let (mut keys, mut sample, mut space) = (Vec::new(), Vec::new(), KeySpace::Float);
+    let (mut is_many, mut any_missing, mut zeros) = (false, false, 0);
+    for (&[is_integer, has_missing, own_zeros, count, sampled], rest) in
+        summaries.iter().filter_map(|words| words.split_first_chunk::<5>())
+    {
+        let (own_keys, own_sample) = rest.split_at(rest.len() - sampled as usize);
+        keys.extend_from_slice(own_keys);
+        sample.extend_from_slice(own_sample);
+        space = if is_integer == 1 { KeySpace::Integer } else { KeySpace::Float };
+        is_many |= count == TOO_MANY;
+        any_missing |= has_missing == 1;
+        zeros += own_zeros as usize;
+    }
+    // The stable sort merges runs that are already in order.
+    keys.sort();
+    keys.dedup();
+    sample.sort();
+    let distinct = (!is_many && keys.len() <= value_bins).then_some(keys);
+    bins(&NumberSummary { distinct, any_missing, sample: &sample, zeros }, space, value_bins)
+}
+
+fn bins(summary: &NumberSummary, space: KeySpace, value_bins: usize) -> Bins {
+    let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
+    if values > 1 { Bins::Cuts(summary.cuts(value_bins, space)) } else { Bins::Constant }
+}

@@ -1,0 +1,154 @@
+//! Chooses which features are stored sparsely, and which of those share a byte. The latter is exclusive feature
+//! bundling (Ke et al., 2017, "LightGBM: A Highly Efficient Gradient Boosting Decision Tree").
+//!
+//! Both choices are made from a few thousand training rows. A wrong choice costs only speed: a value whose bundle's
+//! byte is already taken is stored with the row's other nonzeros.
+
+use rayon::prelude::*;
+
+use super::cuts::thin;
+use super::{Bins, Pick};
+use crate::cluster::Team;
+use crate::data::{Batch, Nonzeros, Values};
+use crate::engine::trees::number::{ZERO_KEY, key_at};
+use crate::support::error::Result;
+
+const PROBED_ROWS: usize = 8192;
+/// A feature with fewer nonzeros in the probed rows is not bundled: there is too little evidence of exclusivity.
+const LEAST_BUNDLED_ROWS: usize = 8;
+const MOST_BUNDLES: usize = 1024;
+/// Each sparse feature keeps `LEAST_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
+/// of them then takes about 10 MB, where a cut for each value would take 200.
+pub const LEAST_CUTS: usize = 3;
+pub const SHARED_CUTS: usize = 1 << 17;
+
+/// Whether at most 1 row in 16 is nonzero. Adding the nonzeros one by one is then about as fast as summing whole
+/// rows.
+pub fn is_sparse(zero_rows: u64, rows: u64) -> bool {
+    16 * zero_rows >= 15 * rows
+}
+
+/// Whether storing this many sparse columns by their nonzeros halves what they take. A row costs 8
+/// bytes, and each of its nonzeros 4.
+pub fn sparse_storage_pays(columns: usize, nonzeros_a_row: f64) -> bool {
+    columns as f64 > 2.0 * (8.0 + 4.0 * nonzeros_a_row)
+}
+
+/// The sparse columns and their bundles, as indices into the data set's columns.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Packing {
+    /// Ascending, and including the bundled columns.
+    pub sparse: Vec<usize>,
+    pub bundles: Vec<Vec<usize>>,
+}
+
+/// Records the rows in which each column is nonzero, for a subset of the sample.
+pub struct Probe {
+    /// Every `step`th slot of the sample is probed.
+    step: u32,
+    /// The global index of this rank's first sample slot.
+    first_slot: u32,
+    rows: usize,
+    /// `None` once the column is known to be dense.
+    columns: Vec<Option<Vec<u16>>>,
+}
+
+impl Probe {
+    pub fn new(columns: usize, sample_rows: usize, first_slot: usize) -> Self {
+        let step = sample_rows.div_ceil(PROBED_ROWS);
+        Self {
+            step: step as u32,
+            first_slot: first_slot as u32,
+            rows: sample_rows.div_ceil(step),
+            columns: vec![Some(Vec::new()); columns],
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, picks: &[Pick]) {
+        let picks = picks.iter().map(|pick| Pick { slot: self.first_slot + pick.slot, ..*pick });
+        let picks = picks.filter(|pick| pick.slot % self.step == 0);
+        let probed = Vec::from_iter(picks.map(|pick| (pick.row as usize, (pick.slot / self.step) as u16)));
+        let mut by_row = vec![None; batch.rows];
+        probed.iter().for_each(|&(row, at)| by_row[row] = Some(at));
+        self.columns.par_iter_mut().zip(&batch.columns).enumerate().for_each(|(position, (column, values))| {
+            let Some(found) = column else { return };
+            match nonzeros.column(position) {
+                Some((rows, _)) => found.extend(rows.iter().filter_map(|&row| by_row[row as usize])),
+                None if matches!(values, Values::Text { .. }) => return *column = None,
+                None => {
+                    found.extend(probed.iter().filter(|(row, _)| key_at(values, *row) != ZERO_KEY).map(|(_, at)| at))
+                }
+            }
+            if !is_sparse((self.rows - found.len()) as u64, self.rows as u64) {
+                *column = None;
+            }
+        });
+    }
+
+    /// Adds what the other ranks have found.
+    pub fn gather(&mut self, team: &Team) -> Result<()> {
+        if !team.is_alone() {
+            let (ranks, rows) = (team.exchange(&self.columns)?, self.rows as u64);
+            for (position, column) in self.columns.iter_mut().enumerate() {
+                let found = ranks.iter().map(|own| own[position].as_deref()).collect::<Option<Vec<_>>>();
+                *column = found.map(|found| found.concat()).filter(|found| is_sparse(rows - found.len() as u64, rows));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_mostly_zero(&self, column: usize) -> bool {
+        self.columns[column].is_some()
+    }
+
+    /// Chooses the sparse columns and bundles. If they have too many cuts in total, also thins each column's cuts
+    /// in proportion to its nonzeros.
+    pub fn pack(&self, bins: &mut [Bins]) -> Packing {
+        let columns = self.columns.iter().enumerate().filter(|&(column, _)| matches!(bins[column], Bins::Cuts(_)));
+        let sparse = Vec::from_iter(columns.filter_map(|(column, rows)| Some((column, rows.as_deref()?))));
+        let nonzeros: usize = sparse.iter().map(|(_, rows)| rows.len()).sum();
+        if !sparse_storage_pays(sparse.len(), nonzeros as f64 / self.rows as f64) {
+            return Packing::default();
+        }
+        let spare = |column: usize| bins[column].count().saturating_sub(2 + LEAST_CUTS);
+        if sparse.iter().map(|&(column, _)| spare(column)).sum::<usize>() > SHARED_CUTS {
+            for &(column, rows) in &sparse {
+                if let Bins::Cuts(cuts) = &mut bins[column] {
+                    thin(cuts, LEAST_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
+                }
+            }
+        }
+        Packing { sparse: sparse.iter().map(|&(column, _)| column).collect(), bundles: self.bundle(sparse, bins) }
+    }
+
+    /// Greedy bundling: puts each column, densest first, in the first bundle with which it has no conflicting row.
+    fn bundle(&self, mut columns: Vec<(usize, &[u16])>, bins: &[Bins]) -> Vec<Vec<usize>> {
+        struct Bundle {
+            members: Vec<usize>,
+            is_taken: Vec<bool>,
+            /// Includes one bin for rows in which all members are zero.
+            bins: usize,
+        }
+        columns.retain(|&(column, rows)| rows.len() >= LEAST_BUNDLED_ROWS && bins[column].count() < 128);
+        columns.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
+        let mut bundles: Vec<Bundle> = Vec::new();
+        for (column, rows) in columns {
+            let own_bins = bins[column].count();
+            let suits = |bundle: &Bundle| {
+                bundle.bins + own_bins <= 256 && rows.iter().all(|&row| !bundle.is_taken[row as usize])
+            };
+            let at = bundles.iter().position(suits).unwrap_or(bundles.len());
+            if at == bundles.len() && at < MOST_BUNDLES {
+                bundles.push(Bundle { members: Vec::new(), is_taken: vec![false; self.rows], bins: 1 });
+            }
+            if let Some(bundle) = bundles.get_mut(at) {
+                bundle.members.push(column);
+                bundle.bins += own_bins;
+                rows.iter().for_each(|&row| bundle.is_taken[row as usize] = true);
+            }
+        }
+        // Keep a bundle only if its one byte per row costs no more than four bytes per nonzero would.
+        bundles.retain(|bundle| 4 * bundle.is_taken.iter().filter(|&&is_taken| is_taken).count() >= self.rows);
+        bundles.into_iter().map(|bundle| bundle.members).collect()
+    }
+}

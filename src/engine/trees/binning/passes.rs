@@ -1,0 +1,287 @@
+//! The two passes over the data. The host numbers the rows; the device does the work per cell.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::levels::{LevelSummary, MAX_LEVELS};
+use super::merging::Cutter;
+use super::packing::Probe;
+use super::sample::sample_rows;
+use super::sparse::SparseBinner;
+use super::sparse_summary::SparseSummary;
+use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
+use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Share, Values};
+use crate::engine::memory::{Ledger, MemorySaving};
+use crate::engine::progress::{Observer, Pass, Progress};
+use crate::engine::trees::device::{BinnedRows, Device, Input, SummaryShape};
+use crate::engine::trees::number::KeySpace;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// The place of a row that is left out of a pass.
+pub const NO_PLACE: u32 = u32::MAX;
+
+/// A categorical column with more levels than this is probably an id.
+fn id_levels(train_rows: usize) -> usize {
+    (train_rows / 2).max(100)
+}
+
+/// A row of a batch that belongs in the sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Pick {
+    pub row: u32,
+    pub slot: u32,
+}
+
+/// Runs the binning passes over a data set.
+pub struct Preparer<'a> {
+    data: &'a Dataset,
+    share: Share,
+    ledger: &'a Ledger,
+    observer: &'a mut dyn Observer,
+    pub reading: Duration,
+    pub warnings: Vec<String>,
+    /// For the memory plan. The first pass fills in each of these two fields if it is `Some`.
+    pub batches: Option<Batches>,
+    pub mostly_zero: Option<Vec<bool>>,
+}
+
+impl<'a> Preparer<'a> {
+    pub fn new(data: &'a Dataset, ledger: &'a Ledger, observer: &'a mut dyn Observer) -> Result<Self> {
+        let rows = data.train_targets.len() + data.valid_targets.len();
+        if rows >= NO_PLACE as usize {
+            let limit = units::count(u64::from(NO_PLACE) - 1);
+            return Err(Error::input(format!("a run takes at most {limit} rows. Train on a sample of the table")));
+        }
+        Ok(Self {
+            data,
+            share: data.share(),
+            ledger,
+            observer,
+            reading: Duration::ZERO,
+            warnings: Vec::new(),
+            batches: None,
+            mostly_zero: None,
+        })
+    }
+
+    /// The first pass: each column's bins and how to store them, from the training rows alone.
+    pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
+        let (fields, train_rows, ledger) = (&self.data.features, self.data.train_targets.len(), self.ledger);
+        let (share, whole_sample) = (self.share.clone(), sample_rows(train_rows, fields.len()));
+        let [first_slot, end] = [share.train.start, share.train.end]
+            .map(|end| whole_sample.partition_point(|&place| (place as usize) < end));
+        let sample = Vec::from_iter(whole_sample[first_slot..end].iter().map(|place| place - share.train.start as u32));
+        // A rank with no row in the sample has one slot, which stays missing.
+        let mut shape =
+            SummaryShape { numbers: Vec::new(), sample_rows: sample.len().max(1), max_distinct: max_bins - 1 };
+        let (mut summariser, mut sparse, mut later) = (None, Vec::new(), Vec::new());
+        let at_once = device.sizes().summarised_at_once(shape.sample_rows, max_bins - 1, ledger.free_bytes());
+        let mut probe = Probe::new(fields.len(), whole_sample.len(), first_slot);
+        let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
+        let mut spaces = Vec::new();
+        let mut slots = 0..sample.len();
+        self.scan(Pass::Summarising, |batch, nonzeros, places| {
+            // The summariser is created lazily, since only a batch shows which columns arrive as nonzeros.
+            let summariser = match &mut summariser {
+                Some(summariser) => summariser,
+                empty => {
+                    let numbers = (0..fields.len()).filter(|&column| fields[column].kind != ColumnType::Category);
+                    let (held, filled): (Vec<_>, _) = numbers.partition(|&column| nonzeros.column(column).is_some());
+                    sparse = Vec::from_iter(held.into_iter().map(|column| (column, SparseSummary::default())));
+                    shape.numbers = filled;
+                    later = shape.numbers.split_off(at_once.min(shape.numbers.len()));
+                    empty.insert(device.summariser(ledger, shape.clone())?)
+                }
+            };
+            let picks = picks(places, &sample, &mut slots);
+            probe.add(batch, nonzeros, &picks);
+            if !sparse.is_empty() {
+                let mut is_sampled = vec![false; batch.rows];
+                picks.iter().for_each(|pick| is_sampled[pick.row as usize] = true);
+                sparse.par_iter_mut().for_each(|(column, summary)| {
+                    summary.add(nonzeros.column(*column).unwrap_or_default(), places, &is_sampled, max_bins - 1);
+                });
+            }
+            spaces = batch.columns.iter().map(KeySpace::of).collect();
+            let counts = summariser.add(batch, places, &picks)?;
+            levels.par_iter_mut().zip(&batch.columns).zip(counts).for_each(|((summary, values), counts)| {
+                if let Values::Text { levels, .. } = values {
+                    summary.merge(levels, &counts);
+                }
+            });
+            Ok(())
+        })?;
+
+        LevelSummary::gather(&mut levels, &share)?;
+        probe.gather(&share.team)?;
+        let mut columns = Vec::new();
+        for (field, summary) in fields.iter().zip(levels) {
+            if summary.levels() > MAX_LEVELS {
+                self.warnings.push(format!(
+                    "{} has {} levels: all but the commonest {} count as missing. If it is an id, drop it",
+                    field.name,
+                    units::count(summary.levels() as u64),
+                    units::count(MAX_LEVELS as u64),
+                ));
+            } else if summary.levels() > id_levels(train_rows) {
+                let levels = units::count(summary.levels() as u64);
+                self.warnings
+                    .push(format!("{} looks like an id: its {levels} levels only slow training. Drop it", field.name));
+            }
+            let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
+            columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
+        }
+        let cutter = Cutter::new(&share.team, fields.len(), max_bins - 1);
+        let cut = |column: usize, summary: NumberSummary| cutter.cut(column, spaces[column], summary);
+        // A rank with no training rows has no summariser.
+        let filled = summariser
+            .map_or(Ok(Vec::new()), |own| own.finish(&|number, summary| cut(shape.numbers[number], summary)))?;
+        let sampled = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), ..shape };
+        let finish = |(column, summary): (usize, SparseSummary)| {
+            (column, summary.finish(&sampled, share.train.len(), |summary| cut(column, summary)))
+        };
+        let held: Vec<_> = sparse.into_par_iter().map(finish).collect();
+        shape.numbers.iter().copied().zip(filled).chain(held).for_each(|(column, bins)| columns[column] = bins);
+        for numbers in later.chunks(at_once) {
+            ledger.record_savings([MemorySaving::MorePasses]);
+            let mut summariser = device.summariser(ledger, SummaryShape { numbers: numbers.to_vec(), ..shape })?;
+            let mut slots = 0..sample.len();
+            self.scan(Pass::Summarising, |batch, _, places| {
+                summariser.add(batch, places, &picks(places, &sample, &mut slots)).map(drop)
+            })?;
+            let found = summariser.finish(&|number, summary| cut(numbers[number], summary))?;
+            numbers.iter().zip(found).for_each(|(&column, bins)| columns[column] = bins);
+        }
+        cutter.finish(&mut columns, whole_sample.len())?;
+        self.note_constants(&columns);
+        self.mostly_zero.iter_mut().for_each(|all| all.extend((0..fields.len()).map(|at| probe.is_mostly_zero(at))));
+        let packing = probe.pack(&mut columns);
+        Ok((columns, packing))
+    }
+
+    /// The second pass: every row into its page.
+    pub fn bin(
+        &mut self,
+        device: &dyn Device,
+        columns: &[Bins],
+        layout: &Layout,
+        pages: &[Page],
+    ) -> Result<Box<dyn BinnedRows>> {
+        let mut binner = device.binner(self.ledger, layout, pages)?;
+        let mut sparse = SparseBinner::new(layout, columns, pages);
+        let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
+        let levels = dense.iter().map(|&at| if let Bins::Levels(levels) = &columns[at] { &levels[..] } else { &[] });
+        let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
+        let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.share.train.len() as u32);
+        self.scan(Pass::Binning, |batch, nonzeros, places| {
+            let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
+                let values = nonzeros.filled(batch, column);
+                let lookup = lookup(&columns[column], index, &values);
+                *unseen_rows += unseen::count(&values, &lookup, places, train_rows);
+                Input { lookup, values }
+            };
+            let mut inputs: Vec<_> = (&dense, &indexes, &mut unseen_rows).into_par_iter().map(input).collect();
+            let bundles = sparse.add(batch, nonzeros, places).into_iter();
+            inputs.extend(bundles.map(|bytes| Input { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
+            binner.add(&inputs, places)
+        })?;
+        self.share.team.sum(&mut unseen_rows)?;
+        // Skip the columns that were already warned about for having too many levels.
+        let most_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
+        let named = dense.iter().zip(unseen_rows).filter(|&(&at, _)| columns[at].count() - 1 <= most_levels);
+        let named = named.map(|(&at, rows)| (&self.data.features[at], rows));
+        self.warnings.extend(unseen::warning(named, self.data.valid_targets.len()));
+        binner.finish(sparse.finish())
+    }
+
+    /// The sparse entries that the second pass would store in each page.
+    pub fn count_entries(&mut self, columns: &[Bins], layout: &Layout, pages: &[Page]) -> Result<Vec<usize>> {
+        let mut sparse = SparseBinner::new(layout, columns, pages);
+        if !layout.sparse().is_empty() {
+            self.scan(Pass::Binning, |batch, nonzeros, places| {
+                sparse.add(batch, nonzeros, places);
+                Ok(())
+            })?;
+        }
+        Ok(sparse.finish().iter().map(|bins| bins.entries.len()).collect())
+    }
+
+    /// Visits each batch that has rows for this pass, with the place of each row.
+    fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
+        let train_rows = self.share.train.len() as u32;
+        let valid_rows = if pass == Pass::Binning { self.share.valid.len() as u32 } else { 0 };
+        let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
+        let of = u64::from(train_rows + valid_rows);
+        let mut places = Vec::new();
+        let mut idle_since = Instant::now();
+        let mut reported: Option<Instant> = None;
+        self.data.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
+            self.reading += idle_since.elapsed();
+            if self.observer.should_stop() {
+                return Err(Error::Interrupted);
+            }
+            self.batches.iter_mut().for_each(|batches| batches.note(batch, nonzeros));
+            let before = train.len() + valid.len();
+            places.clear();
+            places.extend(parts.iter().map(|part| match part {
+                Part::Train => train.next().unwrap_or(NO_PLACE),
+                Part::Valid => valid.next().unwrap_or(NO_PLACE),
+                Part::Skipped => NO_PLACE,
+            }));
+            let left = train.len() + valid.len();
+            if left < before {
+                visit(batch, nonzeros, &places)?;
+                if left == 0 || reported.is_none_or(|at| at.elapsed() > Duration::from_millis(100)) {
+                    let memory = self.ledger.usage();
+                    self.observer.report(Progress::Preparing { pass, rows: of - left as u64, of, memory });
+                    reported = Some(Instant::now());
+                }
+            }
+            idle_since = Instant::now();
+            Ok(())
+        })?;
+        self.reading += idle_since.elapsed();
+        if train.is_empty() && valid.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::input("the data lost rows while it was being read. Start again once it has stopped changing"))
+        }
+    }
+
+    fn note_constants(&mut self, columns: &[Bins]) {
+        let fields = self.data.features.iter().zip(columns);
+        let names: Vec<_> =
+            fields.filter(|(_, bins)| **bins == Bins::Constant).map(|(field, _)| field.name.as_str()).collect();
+        let listed = names[..names.len().min(5)].join(", ");
+        match names.len() {
+            0 => {}
+            all if all == columns.len() => {
+                self.warnings
+                    .push("no feature varies across the training rows, so the model predicts a constant".into());
+            }
+            1 => self.warnings.push(format!("{listed} is the same in every training row and was set aside")),
+            2..=5 => self.warnings.push(format!("{listed} are each the same in every training row and were set aside")),
+            many => self.warnings.push(format!(
+                "{listed} and {} more columns are each the same in every training row and were set aside",
+                many - 5
+            )),
+        }
+    }
+}
+
+/// The batch's rows that are in the sample. `slots` are those still to fill, in row order.
+fn picks(places: &[u32], sample: &[u32], slots: &mut Range<usize>) -> Vec<Pick> {
+    let mut picks = Vec::new();
+    for (row, place) in places.iter().enumerate() {
+        if sample.get(slots.start) == Some(place) {
+            picks.push(Pick { row: row as u32, slot: slots.start as u32 });
+            slots.start += 1;
+        }
+    }
+    picks
+}

@@ -1,0 +1,128 @@
+//! The bins of sparse features in CSR form, omitting the bin that contains zero.
+//!
+//! A bundle's byte and a row's entries both identify a bin by its position in a histogram, so building a histogram
+//! need not know the features. Each feature's zero bin is computed afterwards, as the node's total minus the
+//! feature's other bins. `kernels/trees/sparse.cuh` reads the same format.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::{Bins, Feature, Layout, NO_BUNDLE, NO_PLACE, Page};
+use crate::data::{Batch, Nonzeros, Values};
+use crate::engine::trees::number::{KeySpace, MISSING_KEY, ZERO_KEY, float_key, key_at};
+
+/// One page's sparse bins. Both lists are empty if the layout has no sparse feature.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SparseBins {
+    /// Where each row's entries begin, and then where the last row's end.
+    pub starts: Vec<u64>,
+    /// Ascending within a row.
+    pub entries: Vec<u32>,
+}
+
+impl SparseBins {
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[u32] {
+        &self.entries[self.starts[row] as usize..self.starts[row + 1] as usize]
+    }
+
+    /// A sparse feature's bin in one row. `dense` is the page's dense groups, which hold the bundles.
+    pub fn bin(&self, layout: &Layout, feature: &Feature, page: &Page, dense: &[u8], row: usize) -> u32 {
+        let own = |bin: u32| Some(bin.wrapping_sub(feature.first_bin)).filter(|&bin| bin < feature.bins);
+        if feature.bundle != NO_BUNDLE {
+            let bundle = layout.stored(feature.bundle as usize);
+            let (first, shift) = page.locate(bundle.location);
+            let byte = u32::from(dense[first + (row << shift)]);
+            if let Some(bin) = own(bundle.first_bin + byte).or((byte == 0).then_some(feature.zero_bin)) {
+                return bin;
+            }
+        }
+        let entries = self.row(row);
+        let next = entries.get(entries.partition_point(|&entry| entry < feature.first_bin));
+        next.copied().and_then(own).unwrap_or(feature.zero_bin)
+    }
+}
+
+/// The second pass over the sparse features.
+pub struct SparseBinner<'a> {
+    layout: &'a Layout,
+    columns: &'a [Bins],
+    /// Sorted by `first_bin`.
+    features: Vec<&'a Feature>,
+    pages: Vec<(Page, SparseBins)>,
+}
+
+/// A run of a batch's rows, binned.
+struct Run {
+    bins: SparseBins,
+    /// Per bundle, each row's byte minus one, to match the encoding of a categorical column.
+    codes: Vec<Vec<u32>>,
+}
+
+impl<'a> SparseBinner<'a> {
+    pub fn new(layout: &'a Layout, columns: &'a [Bins], pages: &[Page]) -> Self {
+        let mut features = Vec::from_iter(layout.sparse());
+        features.sort_unstable_by_key(|feature| feature.first_bin);
+        let empty = SparseBins { starts: if features.is_empty() { Vec::new() } else { vec![0] }, entries: Vec::new() };
+        Self { layout, columns, features, pages: pages.iter().map(|&page| (page, empty.clone())).collect() }
+    }
+
+    /// Bins a batch. Returns each bundle as a categorical column whose keys are the bundle's bytes.
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, places: &[u32]) -> Vec<Values> {
+        if self.features.is_empty() {
+            return Vec::new();
+        }
+        let length = batch.rows.div_ceil(rayon::current_num_threads());
+        let firsts = (0..batch.rows).into_par_iter().step_by(length);
+        let runs: Vec<_> =
+            firsts.map(|first| self.bin(batch, nonzeros, first..batch.rows.min(first + length))).collect();
+        for (run, places) in runs.iter().zip(places.chunks(length)) {
+            for (row, &place) in places.iter().enumerate().filter(|(_, place)| **place != NO_PLACE) {
+                let page = self.pages.partition_point(|(page, _)| page.places().end <= place as usize);
+                let bins = &mut self.pages[page].1;
+                bins.entries.extend_from_slice(run.bins.row(row));
+                bins.starts.push(bins.entries.len() as u64);
+            }
+        }
+        let codes = |bundle: usize| runs.iter().flat_map(|run| &run.codes[bundle]).copied().collect();
+        let bundles = (0..self.layout.bundles.len()).into_par_iter();
+        bundles.map(|bundle| Values::Text { codes: codes(bundle), levels: Vec::new() }).collect()
+    }
+
+    pub fn finish(self) -> Vec<SparseBins> {
+        self.pages.into_iter().map(|(_, bins)| bins).collect()
+    }
+
+    fn bin(&self, batch: &Batch, nonzeros: &Nonzeros, rows: Range<usize>) -> Run {
+        let mut codes = vec![vec![Values::MISSING_CODE; rows.len()]; self.layout.bundles.len()];
+        let mut found = Vec::new();
+        for feature in &self.features {
+            let (column, values) = (feature.column as usize, &batch.columns[feature.column as usize]);
+            let (Bins::Cuts(cuts), space) = (&self.columns[column], KeySpace::of(values)) else { continue };
+            let bundle = (feature.bundle != NO_BUNDLE).then(|| feature.bundle as usize - self.layout.features.len());
+            let mut add = |row: usize, key: u64| {
+                let bin =
+                    if key == MISSING_KEY { 0 } else { 1 + cuts.partition_point(|cut| cut.key(space) < key) as u32 };
+                let (at, entry) = (row - rows.start, feature.first_bin + bin);
+                match bundle.filter(|&bundle| codes[bundle][at] == Values::MISSING_CODE) {
+                    _ if bin == feature.zero_bin => {}
+                    Some(bundle) => codes[bundle][at] = entry - self.layout.bundles[bundle].first_bin - 1,
+                    None => found.push((at as u32, entry)),
+                }
+            };
+            if let Some((held, values)) = nonzeros.column(column) {
+                let [from, to] = [rows.start, rows.end].map(|end| held.partition_point(|&row| (row as usize) < end));
+                (from..to).for_each(|at| add(held[at] as usize, float_key(values[at])));
+            } else {
+                let keys = rows.clone().map(|row| (row, key_at(values, row)));
+                keys.filter(|&(_, key)| key != ZERO_KEY).for_each(|(row, key)| add(row, key));
+            }
+        }
+        // Stable, so that each row's entries stay in order.
+        found.sort_by_key(|&(row, _)| row);
+        let starts =
+            (0..=rows.len()).map(|end| found.partition_point(|&(row, _)| (row as usize) < end) as u64).collect();
+        Run { bins: SparseBins { starts, entries: found.into_iter().map(|(_, entry)| entry).collect() }, codes }
+    }
+}

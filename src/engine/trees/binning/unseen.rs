@@ -1,0 +1,33 @@
+//! Warns of validation rows whose level is in no training row. Many of them often mean two spellings of one level.
+
+use super::NO_PLACE;
+use crate::data::{self, Field, Values};
+use crate::support::units;
+
+/// A column is reported when at least `LEAST_ROWS` of its validation rows, and one in `ONE_IN`, have unseen levels.
+const LEAST_ROWS: i64 = 10;
+const ONE_IN: i64 = 5;
+
+/// Counts a batch's validation rows with unseen levels. Their places start at `train_rows`, and `lookup` has the
+/// bin of each key.
+pub fn count(values: &Values, lookup: &[u64], places: &[u32], train_rows: u32) -> i64 {
+    let (Values::Text { codes, .. }, [_, bins @ ..]) = (values, lookup) else { return 0 };
+    if !bins.contains(&0) {
+        return 0;
+    }
+    let valid = codes.iter().zip(places).filter(|(_, place)| (train_rows..NO_PLACE).contains(place));
+    valid.filter(|(code, _)| bins.get(**code as usize) == Some(&0)).count() as i64
+}
+
+/// `columns` yields each column with its count of unseen rows.
+pub fn warning<'a>(columns: impl Iterator<Item = (&'a Field, i64)>, valid_rows: usize) -> Option<String> {
+    let many = Vec::from_iter(columns.filter(|&(_, rows)| rows >= LEAST_ROWS && ONE_IN * rows >= valid_rows as i64));
+    let most = units::count(many.iter().map(|&(_, rows)| rows).max()? as u64);
+    Some(format!(
+        "{}{most} of {} validation rows have a category of {} that no training row has, which is read as missing. \
+         Check that both spell it alike",
+        if many.len() > 1 { "up to " } else { "" },
+        units::count(valid_rows as u64),
+        data::list(&Vec::from_iter(many.iter().map(|(field, _)| &field.name))),
+    ))
+}

@@ -1,0 +1,278 @@
+//! The boosting loop. It keeps a few rounds queued on the device and reads each one's trees and
+//! scores while later ones run, so that reporting costs the device no time.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::binned::Binned;
+use super::binning::{Bins, Layout};
+use super::device::{Op, Report, Trainer};
+use super::growth::{Grower, PoolReporter, PoolTrace};
+use super::labels::Labels;
+use super::ranks::{RankStatus, Scorer};
+use super::restore::Restorer;
+use super::spec::{RoundInput, Spec};
+use super::training::Grown;
+use super::tree::Tree;
+use crate::config::Config;
+use crate::data::Share;
+use crate::engine::memory::Ledger;
+use crate::engine::metrics::Tally;
+use crate::engine::progress::{Ending, Observer, Outcome, Phase, Progress, Round, Sample, Scores};
+use crate::engine::rounds::{Checkpoint, CheckpointSink, Checkpointing, Clock, Sampler, Stopping, mismatch};
+use crate::support::error::{Error, Result};
+
+/// A leaf value above this would overflow the square of a residual.
+const LARGEST_LEAF: f32 = 1e18;
+
+/// The state of one boosting run.
+pub struct Booster<'a> {
+    pub config: &'a Config,
+    pub spec: &'a Spec,
+    pub layout: &'a Layout,
+    pub columns: &'a [Bins],
+    /// The number of training rows across all ranks.
+    pub train_rows: usize,
+    pub share: &'a Share,
+    pub scorer: Scorer,
+    pub rounds_in_flight: usize,
+    pub ledger: &'a Ledger,
+    pub device: Box<dyn Trainer>,
+    pub grower: Grower,
+}
+
+/// The result of the boosting loop.
+pub struct Boosted {
+    pub trees: Vec<Tree>,
+    pub rounds: u32,
+    /// The last round that the model keeps, with its scores.
+    pub best: Round,
+    pub ending: Ending,
+    pub train_seconds: f64,
+    pub evaluate_seconds: f64,
+    pub warning: Option<String>,
+}
+
+/// The rounds that have been read back.
+struct History {
+    trees: Vec<Tree>,
+    last: Option<Round>,
+    stopping: Stopping,
+}
+
+struct Queued {
+    round: u32,
+    is_evaluated: bool,
+    pool: PoolTrace,
+}
+
+impl<'a> Booster<'a> {
+    /// `labels` covers the rows of all ranks.
+    pub fn new(
+        binned: &'a Binned,
+        config: &'a Config,
+        spec: &'a Spec,
+        share: &'a Share,
+        labels: Labels,
+    ) -> Result<Self> {
+        let train_rows = labels.train.labels.len();
+        let (scorer, labels) = Scorer::new(labels, share);
+        Ok(Self {
+            config,
+            spec,
+            layout: &binned.layout,
+            columns: &binned.summary.columns,
+            train_rows,
+            share,
+            scorer,
+            // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
+            rounds_in_flight: if spec.room.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
+            ledger: &binned.ledger,
+            device: binned
+                .rows
+                .trainer(&Spec { metrics: spec.problem_size.metrics.clone(), ..spec.clone() }, &labels)?,
+            grower: Grower::new(spec.problem_size.shape, spec.room),
+        })
+    }
+
+    /// Computes the metrics from the current margins. No round may be queued.
+    pub fn evaluate(&mut self) -> Result<Report> {
+        self.device.run_repeated(&[Op::Evaluate])?;
+        self.device.request_report(0)?;
+        let mut report = self.device.take_report()?;
+        self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss).map(|()| report)
+    }
+
+    pub fn scores(&self, tallies: &[Tally]) -> Scores {
+        tallies.iter().zip(&self.spec.metrics).map(|(tally, &metric)| tally.score(metric)).collect()
+    }
+
+    pub fn run(mut self, checkpointing: Checkpointing<Grown>, observer: &mut dyn Observer) -> Result<Boosted> {
+        let Checkpointing { from, mut sink } = checkpointing;
+        let stopping = Stopping::new(self.spec.metrics[0], self.config, from.as_ref().map(|from| &from.position));
+        let mut history = History { trees: Vec::new(), last: None, stopping };
+        let ended = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
+
+        self.device.request_report(0)?;
+        let before = self.device.take_report()?.clock;
+        let (started, mut clock) = (Instant::now(), before);
+        let (ending, warning) = match ended {
+            Some(ending) => (ending, None),
+            None => self.boost(&mut history, &mut clock, &mut sink, observer)?,
+        };
+        let evaluate_seconds = clock.seconds_since(&before, Phase::Evaluate);
+        let train_seconds = (started.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
+        let History { trees, last, stopping } = history;
+        let last = last.ok_or_else(|| Error::other("training ended before its first round"))?;
+        if let Some(sink) = sink {
+            sink.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
+        }
+        let best = stopping.best().unwrap_or(&last).clone();
+        Ok(Boosted { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
+    }
+
+    /// Rebuilds the margins from a checkpoint's trees, in order. Returns an ending if training stops at that round.
+    fn restore(&mut self, from: Checkpoint<Grown>, history: &mut History) -> Result<Option<Ending>> {
+        let Checkpoint { position, state: trees } = from;
+        position.check_within(self.config.model.rounds)?;
+        if trees.len() != position.last.round as usize * self.spec.classes() {
+            return Err(mismatch());
+        }
+        let best_round = history.stopping.best().map_or(0, |best| best.round as usize);
+        let (through_best, later) = trees.split_at_checked(best_round * self.spec.classes()).ok_or_else(mismatch)?;
+        if best_round > 0 {
+            self.add_trees(through_best)?;
+            let report = self.evaluate()?;
+            history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
+        }
+        self.add_trees(later)?;
+        let report = self.evaluate()?;
+        let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
+        let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
+        (history.trees, history.last) = (trees, Some(last));
+        Ok(ending)
+    }
+
+    fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
+        let restorer = Restorer::new(self.layout, self.columns);
+        for round in trees.chunks(self.spec.classes()) {
+            let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
+            self.spec.room.check_nodes(nodes.len())?;
+            self.device.write_nodes(&nodes, &sets)?;
+            self.device.run(&[Op::Update])?;
+        }
+        Ok(())
+    }
+
+    /// Recomputes the final and baseline scores in `outcome` against this booster's labels.
+    pub fn rescore(mut self, trees: &[Tree], outcome: &mut Outcome) -> Result<()> {
+        let before = self.evaluate()?;
+        outcome.baseline = self.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
+        self.add_trees(trees)?;
+        let after = self.evaluate()?;
+        (outcome.train, outcome.valid) = (self.scores(&after.train), self.scores(&after.valid));
+        Ok(())
+    }
+
+    /// Returns why training ended, with a warning if it diverged or ran out of memory.
+    fn boost(
+        &mut self,
+        history: &mut History,
+        clock: &mut Clock,
+        sink: &mut Option<&mut dyn CheckpointSink<Grown>>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Ending, Option<String>)> {
+        let started = Instant::now();
+        let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
+        let mut sampler = Sampler::new(queued, *clock);
+        let (mut queue, mut pools) = (VecDeque::new(), PoolReporter::default());
+        let mut rank_status = RankStatus::new(self.share);
+        loop {
+            let goes_on = |queued| queued < self.config.model.rounds && !observer.should_stop();
+            while queue.is_empty() || (queue.len() < self.rounds_in_flight && goes_on(queued)) {
+                queued += 1;
+                match self.queue_round(queued, history.stopping.scores(queued)) {
+                    Err(Error::Device(shortage)) if queue.is_empty() => {
+                        return self.end_out_of_memory(history, shortage);
+                    }
+                    round => queue.push_back(round?),
+                }
+            }
+            let Some(Queued { round, mut is_evaluated, pool }) = queue.pop_front() else { continue };
+            let mut report = self.device.take_report()?;
+            *clock = report.clock;
+            if is_evaluated {
+                self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss)?;
+            }
+            match self.read_trees(&report, round) {
+                Ok(grown) => history.trees.extend(grown),
+                Err(diverged) if history.stopping.best().is_none() => return Err(diverged),
+                Err(diverged) => return Ok((Ending::EarlyStopping, Some(diverged.to_string()))),
+            }
+            let is_last = rank_status.call(!goes_on(queued), self.ledger)? && queue.is_empty();
+            if is_last && !is_evaluated {
+                let scored = self.evaluate()?;
+                (report.train, report.valid, *clock, is_evaluated) = (scored.train, scored.valid, scored.clock, true);
+            }
+
+            let elapsed = started.elapsed();
+            let scores = |tallies| if is_evaluated { self.scores(tallies) } else { Vec::new() };
+            let seconds = earlier_seconds + elapsed.as_secs_f64();
+            let scored = history.last.insert(Round {
+                round,
+                seconds,
+                train: scores(&report.train),
+                valid: scores(&report.valid),
+            });
+            let ending = history.stopping.ending(scored, is_last);
+            observer.report(Progress::Round(scored.clone()));
+            rank_status.report(observer, ending.is_some());
+            pools.note(round, &pool);
+            if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
+                let pool =
+                    pools.report(&pool, &report.nodes, self.spec.problem_size.slot_bytes(), &phases, ending.is_some());
+                observer.report(Progress::Sample(Sample { round, memory: self.ledger.usage(), pool, phases }));
+            }
+            if let Some(ending) = ending {
+                return Ok((ending, None));
+            }
+            if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(0)) {
+                sink.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
+            }
+        }
+    }
+
+    /// Ends training after a round ran out of memory. That round never updated the margins, so the earlier rounds
+    /// are still valid.
+    fn end_out_of_memory(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<String>)> {
+        self.share.team.recover(&Error::device(&shortage))?;
+        let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
+        let report = self.evaluate()?;
+        (last.train, last.valid) = (self.scores(&report.train), self.scores(&report.valid));
+        history.stopping.ending(last, true);
+        Ok((Ending::OutOfMemory, Some(shortage)))
+    }
+
+    fn queue_round(&mut self, round: u32, is_evaluated: bool) -> Result<Queued> {
+        let Config { seed, model, .. } = self.config;
+        let input = RoundInput::new(*seed, round, model, self.spec.classes(), self.layout, self.train_rows);
+        self.device.start_round(&input.starting_at(self.share.train.start))?;
+        let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
+        if is_evaluated {
+            self.device.run_repeated(&[Op::Evaluate])?;
+        }
+        self.device.request_report(nodes)?;
+        Ok(Queued { round, is_evaluated, pool })
+    }
+
+    fn read_trees(&self, report: &Report, round: u32) -> Result<Vec<Tree>> {
+        let trees =
+            Vec::from_iter((0..self.spec.classes()).map(|class| Tree::read(report, class, self.layout, self.columns)));
+        if trees.iter().flat_map(|tree| &tree.0).all(|node| node.value.abs() < LARGEST_LEAF) {
+            return Ok(trees);
+        }
+        Err(Error::input(format!(
+            "training diverged in round {round}. Lower model.learning_rate, or raise model.l2 or model.min_child_weight"
+        )))
+    }
+}

@@ -1,0 +1,127 @@
+//! Monotone constraints, interaction constraints and per-node column sampling. `kernels/trees/constraints.cuh`
+//! mirrors this.
+
+use super::binning::Layout;
+use super::node::{InheritedState, Node, NodeId};
+use crate::config::{ModelConfig, Slope};
+use crate::data::{ColumnType, Dataset, position_of};
+use crate::support::error::{Error, Result};
+use crate::support::random::Stream;
+use crate::support::text::quote;
+
+/// With a log link, the Newton step can be far too large. It is clamped to this, before the learning rate.
+const LONGEST_LOG_STEP: f64 = 1.0;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Constraints {
+    /// Each stored feature's monotone direction: 1 for increasing, −1 for decreasing. Empty if none is monotone.
+    pub slopes: Vec<i8>,
+    /// For each stored feature, a bitset of `group_words` words: the interaction groups that it belongs to.
+    pub groups: Vec<u64>,
+    pub group_words: usize,
+    pub longest_step: f64,
+    /// A node samples a column when the column's random draw is at most this.
+    pub highest_draw: u64,
+}
+
+impl Constraints {
+    pub fn new(model: &ModelConfig, data: &Dataset, layout: &Layout) -> Result<Self> {
+        let names = Vec::from_iter(data.features.iter().map(|field| field.name.as_str()));
+        let column = |name: &str, key: &str| {
+            let refuse = |help| Error::input(format!("model.{key}: the model has no feature {}. {help}", quote(name)));
+            position_of(name, &names).map_err(refuse)
+        };
+        let mut slopes = vec![0; names.len()];
+        for (name, slope) in model.monotone.iter().filter(|(_, slope)| *slope != Slope::Free) {
+            let column = column(name, "monotone")?;
+            if data.features[column].kind == ColumnType::Category {
+                return Err(Error::input(format!(
+                    "model.monotone: {} is a category, whose levels have no order. Take it out, or derive a number from it",
+                    quote(name),
+                )));
+            }
+            slopes[column] = *slope as i8;
+        }
+        let group_words = model.interactions.len().div_ceil(64);
+        let mut groups = vec![0; names.len() * group_words];
+        for (group, members) in model.interactions.iter().enumerate() {
+            for name in members {
+                groups[column(name, "interactions")? * group_words + group / 64] |= 1 << (group % 64);
+            }
+        }
+        let stored = || layout.features.iter().map(|feature| feature.column as usize);
+        let is_monotone = stored().any(|column| slopes[column] != 0);
+        Ok(Self {
+            slopes: stored().filter(|_| is_monotone).map(|column| slopes[column]).collect(),
+            groups: stored().flat_map(|column| &groups[column * group_words..][..group_words]).copied().collect(),
+            group_words,
+            longest_step: if data.target.objective.has_log_link() { LONGEST_LOG_STEP } else { f64::INFINITY },
+            highest_draw: (model.colsample_node * u64::MAX as f64) as u64,
+        })
+    }
+
+    /// Whether leaf steps may have to be clamped, which needs the slower gain formula.
+    pub fn is_bounded(&self) -> bool {
+        !self.slopes.is_empty() || self.longest_step.is_finite()
+    }
+
+    pub fn slope(&self, feature: usize) -> i8 {
+        self.slopes.get(feature).copied().unwrap_or(0)
+    }
+
+    pub fn root(&self, class: u32, node_sample: Stream) -> InheritedState {
+        let bounds = [-self.longest_step, self.longest_step];
+        InheritedState { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
+    }
+
+    /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
+    pub fn child(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> InheritedState {
+        let InheritedState { path, depth, bounds, .. } = node.descent;
+        let bounds = narrow(bounds, (steps[0] + steps[1]) * 0.5, self.slope(node.feature as usize), side);
+        InheritedState { path: path.fork(side as u64), parent, depth: depth + 1, bounds }
+    }
+
+    /// The gain by which a feature competes in a node: its own, or 0 if the interaction constraints forbid it. A
+    /// feature that the node did not sample gets a random subnormal, so it wins only if no sampled feature can
+    /// split.
+    pub fn constrained_gain(
+        &self,
+        descent: &InheritedState,
+        nodes: &[Node],
+        feature: usize,
+        column: u32,
+        gain: f64,
+    ) -> f64 {
+        if gain == 0.0 || !self.may_follow(descent, nodes, feature) {
+            return 0.0;
+        }
+        let draw = descent.path.draw(column.into());
+        if draw <= self.highest_draw { gain } else { f64::from_bits(!draw >> 12 | 1) }
+    }
+
+    /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
+    /// parent's own split feature is always allowed.
+    fn may_follow(&self, descent: &InheritedState, nodes: &[Node], feature: usize) -> bool {
+        if self.group_words == 0 || descent.depth == 0 || nodes[descent.parent as usize].feature as usize == feature {
+            return true;
+        }
+        (0..self.group_words).any(|word| {
+            let of = |feature: usize| self.groups[feature * self.group_words + word];
+            let (mut shared, mut above) = (of(feature), descent);
+            while above.depth > 0 && shared != 0 {
+                let node = &nodes[above.parent as usize];
+                (shared, above) = (shared & of(node.feature as usize), &node.descent);
+            }
+            shared != 0
+        })
+    }
+}
+
+/// The bounds of one child of a split. If the feature is monotone, neither child may cross `middle`.
+pub fn narrow<T>([low, high]: [T; 2], middle: T, slope: i8, side: usize) -> [T; 2] {
+    match slope {
+        0 => [low, high],
+        _ if (slope > 0) == (side == 0) => [low, middle],
+        _ => [middle, high],
+    }
+}

@@ -1,0 +1,158 @@
+//! The traits that a device implements for boosting. Every back end gives the same results, bit for bit.
+
+use std::borrow::Cow;
+
+use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick, SparseBins};
+use super::labels::Labels;
+use super::node::{Node, NodeId, Task};
+use super::sizes::Sizes;
+use super::spec::{RoundInput, Spec};
+use crate::data::{Batch, Values};
+use crate::engine::memory::{Ledger, Streams};
+use crate::engine::metrics::Tally;
+use crate::engine::rounds::Clock;
+use crate::support::error::Result;
+
+pub trait Device {
+    fn sizes(&self) -> &'static dyn Sizes;
+
+    fn tuning(&self) -> DeviceTuning {
+        self.sizes().tuning()
+    }
+
+    fn summariser(&self, ledger: &Ledger, shape: SummaryShape) -> Result<Box<dyn Summariser>>;
+
+    fn binner(&self, ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Box<dyn Binner>>;
+}
+
+/// A device's performance settings. None of them changes the model.
+#[derive(Debug, Clone, Copy)]
+pub struct DeviceTuning {
+    /// Rounds to queue before waiting for the oldest. With 1, no tree is planned ahead either.
+    pub rounds_in_flight: usize,
+    /// The fraction of the remaining splits that best-first growth may expand speculatively.
+    pub lookahead: f64,
+    pub page_rows: usize,
+    pub streams: Streams,
+}
+
+#[derive(Debug, Clone)]
+pub struct SummaryShape {
+    /// The columns that are not categories.
+    pub numbers: Vec<usize>,
+    pub sample_rows: usize,
+    pub max_distinct: usize,
+}
+
+/// The first binning pass: collects distinct values, a sample and level counts from the training rows.
+pub trait Summariser {
+    /// Adds the rows whose place is not `NO_PLACE`. Returns each column's level counts in this batch, which are
+    /// empty for a numeric column.
+    fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>>;
+
+    /// Calls `cut` for each of the shape's `numbers`, by position.
+    fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
+}
+
+/// One batch of a column to be binned.
+pub struct Input<'a> {
+    pub values: Cow<'a, Values>,
+    /// For a numeric column, its cuts as keys. For a categorical one, the bin of each key.
+    pub lookup: Vec<u64>,
+}
+
+/// The second binning pass: writes every row's bins to its page.
+pub trait Binner {
+    /// There is an input for each member of each group, in order.
+    fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()>;
+
+    /// Writes already binned bytes into a page's groups, when restoring a stored table.
+    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// `sparse` has one element per page.
+    fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>>;
+}
+
+/// A binned table on its device. It never changes, so one run after another can train on it.
+pub trait BinnedRows {
+    fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>>;
+
+    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    fn read_sparse(&self, page: usize) -> Result<SparseBins>;
+
+    /// Where the bins are stored. `None` on a device that cannot stream them from the host.
+    fn bin_location(&self) -> Option<BinLocation> {
+        None
+    }
+
+    /// Moves the bins from the device to the host, or back. No run may be training on them.
+    fn relocate(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct BinLocation {
+    /// The size of the training rows' bins, and of the validation rows'.
+    pub bytes: [u64; 2],
+    pub is_on_host: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Op {
+    /// Fixed-point gradients for every class, their totals, and the round's sample of rows.
+    Gradients,
+    /// Page by page, moves each parent's rows to its children and sums their histograms. Then,
+    /// from the totals over all rows, subtracts siblings and finds each child's best split.
+    Expand(Vec<Task>),
+    /// Turns nodes into leaves although a split was found for them.
+    Close(Vec<NodeId>),
+    /// Recomputes the leaf values from the residuals, if the objective needs that.
+    Refit,
+    /// Adds the round's trees to the margins of every row.
+    Update,
+    Evaluate,
+}
+
+/// A binned table with its margins, node table and histogram slots. Operations run in the order given. They are
+/// asynchronous, except in calls that return results.
+pub trait Trainer {
+    /// Grows the pool to at least this size, keeping what it holds.
+    fn reserve(&mut self, slots: usize) -> Result<()>;
+
+    fn start_round(&mut self, input: &RoundInput) -> Result<()>;
+
+    fn run(&mut self, ops: &[Op]) -> Result<()>;
+
+    /// Like `run`, for a list that will be repeated unchanged and so is worth recording as a CUDA graph.
+    fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
+        self.run(ops)
+    }
+
+    /// Waits, and appends nodes from the table until `known` has `count` of them.
+    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
+
+    /// Overwrites the first nodes and their category sets. The node table must be large enough.
+    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
+
+    /// Waits, and returns the training or validation margins of a model with one output.
+    fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>>;
+
+    /// Queues a copy of the first `nodes` nodes and of the latest tallies.
+    fn request_report(&mut self, nodes: usize) -> Result<()>;
+
+    /// Waits for the oldest report requested.
+    fn take_report(&mut self) -> Result<Report>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub nodes: Vec<Node>,
+    /// Each node's category bins that go left, as bits: `Layout::set_words` words a node.
+    pub sets: Vec<u32>,
+    /// Per metric, from the latest `Op::Evaluate`.
+    pub train: Vec<Tally>,
+    pub valid: Vec<Tally>,
+    pub clock: Clock,
+}

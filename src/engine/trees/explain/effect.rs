@@ -1,0 +1,150 @@
+//! Each feature's effect: its mean SHAP contribution among rows with similar values.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::words::{brief, time};
+use super::{Explainer, Study};
+use crate::data::{Cell, ColumnType, Values};
+use crate::engine::trees::number::{MISSING_KEY, key_at};
+
+/// The most groups per feature, not counting the groups for missing values and for rare levels.
+const MOST_GROUPS: usize = 14;
+/// The budget of node visits over all rows, about a second's work.
+const WORK: usize = 200_000_000;
+/// Times that span fewer microseconds than this are labelled to the minute.
+const MONTH: u64 = 31 * 86_400_000_000;
+const ROWS: (usize, usize) = (500, 5_000);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Effects {
+    /// The output whose margin is explained.
+    pub output: usize,
+    pub rows: usize,
+    /// For each of the forest's columns.
+    pub columns: Vec<Effect>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Effect {
+    /// The mean absolute contribution.
+    pub size: f64,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Group {
+    pub label: String,
+    /// The least and the greatest value, which for a level are the same.
+    pub from: Cell,
+    pub to: Cell,
+    pub rows: usize,
+    pub contribution: f64,
+}
+
+struct Point {
+    key: u64,
+    row: usize,
+    weight: f64,
+    contribution: f64,
+}
+
+impl Study {
+    pub fn effects(&self, output: usize) -> Effects {
+        let (forest, sample) = (&self.forest, &self.sample);
+        let nodes = forest.steps.len() / forest.outputs();
+        let rows = sample.at_most((WORK / nodes.max(1)).clamp(ROWS.0, ROWS.1));
+        let explainer = Explainer::new(&self.model, forest);
+        let contributions = explainer.contributions(&self.coded.pick(&rows), &vec![output; rows.len()]);
+        let effect = |(column, values): (usize, &Values)| {
+            let point = |(&row, terms): (&usize, &[f64])| Point {
+                key: key_at(values, row),
+                row,
+                weight: sample.labels.weight(row),
+                contribution: terms[column],
+            };
+            let points = rows.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(point);
+            let kind = self.model.field(forest.features()[column]).kind;
+            Effect::new(points.filter(|point| point.weight > 0.0).collect(), values, kind)
+        };
+        Effects { output, rows: rows.len(), columns: sample.columns.iter().enumerate().map(effect).collect() }
+    }
+}
+
+fn mean<'a>(points: impl IntoIterator<Item = &'a Point>, of: fn(f64) -> f64) -> f64 {
+    let add = |(total, weight), point: &Point| (total + point.weight * of(point.contribution), weight + point.weight);
+    let (total, weight): (f64, f64) = points.into_iter().fold((0.0, 0.0), add);
+    total / weight.max(f64::MIN_POSITIVE)
+}
+
+impl Effect {
+    fn new(mut points: Vec<Point>, values: &Values, kind: ColumnType) -> Self {
+        points.sort_by_key(|point| point.key);
+        let (missing, present) = points.split_at(points.partition_point(|point| point.key == MISSING_KEY));
+        let named = |label: &str, points: Vec<&Point>| {
+            let (from, to, rows) = (Cell::Missing, Cell::Missing, points.len());
+            (rows > 0).then(|| Group { label: label.to_owned(), from, to, rows, contribution: mean(points, f64::from) })
+        };
+        let span = present.first().zip(present.last()).map_or(0, |(first, last)| last.key - first.key);
+        let range = |points: &[Point]| {
+            let [from, to] = [0, points.len() - 1].map(|at| Cell::of(values, points[at].row, kind));
+            let label = match (&from, brief(&from), brief(&to)) {
+                (&Cell::Time(start), ..) if span < MONTH => time(start, "from %m-%d %R"),
+                (_, from, to) if from == to => from,
+                (Cell::Time(_), from, _) => format!("from {from}"),
+                (_, from, to) => format!("{from} to {to}"),
+            };
+            Group { label, from, to, rows: points.len(), contribution: mean(points, f64::from) }
+        };
+        let mut groups: Vec<_>;
+        if kind == ColumnType::Category {
+            let mut levels: Vec<_> = present.chunk_by(|one, other| one.key == other.key).collect();
+            levels.sort_by_key(|level| Reverse(level.len()));
+            let rare = levels.split_off(levels.len().min(MOST_GROUPS));
+            groups = levels.into_iter().map(range).collect();
+            groups.sort_by(|one, other| other.contribution.total_cmp(&one.contribution));
+            groups.extend(named("(other)", rare.into_iter().flatten().collect()));
+        } else {
+            groups =
+                even_groups(present, MOST_GROUPS, |one, other| one.key == other.key).into_iter().map(range).collect();
+        }
+        groups.extend(named("(missing)", missing.iter().collect()));
+        Self { size: mean(&points, f64::abs), groups }
+    }
+}
+
+/// Cuts sorted items into at most `most` runs of similar length, keeping equal items together.
+pub(super) fn even_groups<T>(mut items: &[T], most: usize, are_equal: impl Fn(&T, &T) -> bool) -> Vec<&[T]> {
+    let distinct: Vec<_> = items.chunk_by(&are_equal).take(most + 1).collect();
+    if distinct.len() <= most {
+        return distinct;
+    }
+    let mut groups = Vec::new();
+    while !items.is_empty() {
+        let (wanted, mut length) = (items.len().div_ceil(most - groups.len()), 0);
+        for equals in items.chunk_by(&are_equal) {
+            // A common value, such as zero, gets a group of its own.
+            if length >= wanted || (length > 0 && equals.len() > wanted) {
+                break;
+            }
+            length += equals.len();
+        }
+        groups.push(&items[..length]);
+        items = &items[length..];
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn groups_are_even_and_keep_equals_together() {
+        let groups = |items: &[u8], most| {
+            Vec::from_iter(super::even_groups(items, most, u8::eq).into_iter().map(<[u8]>::to_vec))
+        };
+        assert_eq!(groups(&[1, 2, 3, 4, 5, 6], 3), [[1, 2], [3, 4], [5, 6]]);
+        assert_eq!(groups(&[1, 2, 2, 2, 2, 2, 3, 4], 3), [vec![1], vec![2; 5], vec![3, 4]]);
+        assert_eq!(groups(&[1, 1, 1, 2], 3), [vec![1; 3], vec![2]]);
+    }
+}

@@ -1,0 +1,78 @@
+//! Model explanations and error analysis, computed on demand from a sample of labelled rows.
+
+mod diagnostics;
+mod effect;
+mod importance;
+mod sample;
+mod shap;
+mod threshold;
+pub mod words;
+mod worst;
+
+use std::sync::Arc;
+
+pub use self::diagnostics::{Band, Confusion, Diagnostics, Errors, Position, Residuals};
+pub use self::effect::{Effects, Group};
+pub use self::importance::{Gain, Permutation, by_gain};
+use self::sample::Sample;
+pub use self::sample::SampleFacts;
+pub use self::shap::Explainer;
+pub use self::threshold::{Goal, Outcome, Ranking, Threshold, parse_share};
+pub use self::worst::WorstRow;
+use super::Model;
+use super::forest::{Coded, Forest};
+use crate::config::Metric;
+use crate::data::{Dataset, Labelled, Watch};
+pub use crate::objective::Task;
+use crate::support::error::Result;
+
+impl Model {
+    pub fn task(&self) -> Task {
+        self.target.objective.task()
+    }
+
+    /// What one output's margin, and so each contribution to it, is measured in.
+    pub fn margin_name(&self, output: usize) -> String {
+        let target = &self.target;
+        match self.task() {
+            Task::Binary => format!("log odds of {}", target.classes[1]),
+            Task::Multiclass => format!("score of {}", target.classes[output]),
+            Task::Ranking => "score".to_owned(),
+            Task::Regression if target.objective.has_log_link() => format!("log of {}", target.name),
+            Task::Regression => target.name.clone(),
+        }
+    }
+}
+
+/// A model with a sample of rows to evaluate it on.
+pub struct Study {
+    model: Arc<Model>,
+    forest: Forest,
+    sample: Sample,
+    coded: Coded,
+    /// The metric for permutation importance.
+    metric: Metric,
+}
+
+impl Study {
+    pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, watch: Watch) -> Result<Self> {
+        let forest = Forest::new(&model);
+        let sample = Sample::of_dataset(&model, &forest, data, watch)?;
+        Self::of_sample(model, forest, sample, metric)
+    }
+
+    pub fn of_file(model: Arc<Model>, file: &mut Labelled, metric: Metric, watch: Watch) -> Result<Self> {
+        let forest = Forest::new(&model);
+        let sample = Sample::of_file(&model, &forest, file, watch)?;
+        Self::of_sample(model, forest, sample, metric)
+    }
+
+    fn of_sample(model: Arc<Model>, forest: Forest, sample: Sample, metric: Metric) -> Result<Self> {
+        let coded = forest.code(&sample.columns, sample.numbers.len())?;
+        Ok(Self { model, forest, sample, coded, metric })
+    }
+
+    pub fn facts(&self) -> SampleFacts {
+        self.sample.facts
+    }
+}

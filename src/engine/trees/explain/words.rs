@@ -1,0 +1,144 @@
+//! Formats numbers and split conditions for display.
+
+use chrono::DateTime;
+
+use crate::data::{Cell, ColumnType};
+use crate::engine::trees::Model;
+use crate::engine::trees::number::Cut;
+use crate::engine::trees::tree::{Split, Test};
+use crate::support::units;
+
+const LISTED_LEVELS: usize = 12;
+
+/// Four significant digits, without trailing zeros.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        size @ 1e-4..1e9 => without_zeros(format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+/// Formats a column of numbers with the same decimals, four significant digits for the largest, so that they align.
+#[derive(Clone, Copy)]
+pub struct Scale(Option<usize>);
+
+impl Scale {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        Self(match values.into_iter().map(f64::abs).fold(0.0, f64::max) {
+            0.0 => Some(0),
+            largest => (1e-3..1e7).contains(&largest).then(|| (3.0 - largest.log10().floor()).max(0.0) as usize),
+        })
+    }
+
+    pub fn plain(self, value: f64) -> String {
+        self.write(value, "")
+    }
+
+    pub fn signed(self, value: f64) -> String {
+        self.write(value, "+")
+    }
+
+    fn write(self, value: f64, plus: &str) -> String {
+        let digits = match self.0 {
+            Some(0) => units::count(value.abs().round() as u64),
+            Some(decimals) => format!("{:.decimals$}", value.abs()),
+            None => format!("{:.2e}", value.abs()),
+        };
+        let is_zero = value == 0.0 || digits.bytes().all(|digit| b"0.".contains(&digit));
+        format!(
+            "{}{digits}",
+            if is_zero {
+                ""
+            } else if value < 0.0 {
+                "-"
+            } else {
+                plus
+            }
+        )
+    }
+}
+
+/// Three significant digits, without trailing zeros.
+pub fn percent(share: f64) -> String {
+    let decimals = (2.0 - (100.0 * share).abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{} %", without_zeros(format!("{:.decimals$}", 100.0 * share)))
+}
+
+pub fn rate(share: Option<f64>) -> String {
+    share.map_or_else(|| "undefined".to_owned(), percent)
+}
+
+/// Formats a row count or a total weight.
+pub fn amount(weight: f64) -> String {
+    if weight.fract() == 0.0 || weight >= 1000.0 { units::count(weight.round() as u64) } else { number(weight) }
+}
+
+fn without_zeros(digits: String) -> String {
+    if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.').to_owned() } else { digits }
+}
+
+pub fn brief(cell: &Cell) -> String {
+    match cell {
+        Cell::Missing => "missing".to_owned(),
+        Cell::Number(value) => number(*value),
+        Cell::Time(micros) => time(*micros, "%F"),
+        _ => cell.to_string(),
+    }
+}
+
+pub(super) fn time(micros: i64, layout: &str) -> String {
+    DateTime::from_timestamp_micros(micros).map_or_else(|| micros.to_string(), |time| time.format(layout).to_string())
+}
+
+impl Model {
+    /// The condition that sends rows to one side of a split, and whether missing values go there too.
+    pub fn condition(&self, split: &Split, is_left: bool) -> (String, bool) {
+        let (field, levels) = (self.field(split.feature as usize), self.levels(split.feature as usize));
+        let (side, has_missing) = (|left, right| if is_left { left } else { right }, split.missing_left == is_left);
+        let test = match &split.test {
+            Test::AtMost(_) if field.kind == ColumnType::Boolean => side("is false", "is true").to_owned(),
+            Test::AtMost(cut) => format!("{} {}", side("≤", ">"), threshold(*cut, field.kind)),
+            Test::OneOf(listed) if !listed.is_empty() => {
+                let names: Vec<_> =
+                    listed.iter().take(LISTED_LEVELS).map(|&level| levels[level as usize].as_str()).collect();
+                let more = if listed.len() > names.len() { ", …" } else { "" };
+                let count = if listed.len() > 3 { format!("one of {}: ", listed.len()) } else { String::new() };
+                format!("{} {count}{}{more}", side("is", "is not"), names.join(", "))
+            }
+            _ => return (format!("{} is {}", field.name, if has_missing { "missing" } else { "present" }), false),
+        };
+        (format!("{} {test}", field.name), has_missing)
+    }
+}
+
+fn threshold(cut: Cut, kind: ColumnType) -> String {
+    match (cut, kind) {
+        (Cut::Integer(micros), ColumnType::Time) => Cell::Time(micros).to_string(),
+        (Cut::Float(micros), ColumnType::Time) => Cell::Time(micros as i64).to_string(),
+        (Cut::Integer(cut), _) => cut.to_string(),
+        // Halfway between two decimals often ends in a long tail of nines.
+        (Cut::Float(cut), _) if cut.abs() < 1e6 => {
+            Cell::Number(format!("{cut:.6e}").parse().unwrap_or(cut)).to_string()
+        }
+        (Cut::Float(cut), _) => Cell::Number(cut).to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_short() {
+        assert_eq!(
+            [0.0, 1.5, -0.012_346, 1200.0, 98_765.4, 3e-7].map(number),
+            ["0", "1.5", "-0.01235", "1200", "98765", "3.00e-7"]
+        );
+        assert_eq!([0.0, 0.002, 0.123_45, 1.0].map(percent), ["0 %", "0.2 %", "12.3 %", "100 %"]);
+        let column = |values: [f64; 3]| values.map(|value| Scale::of(values).signed(value));
+        assert_eq!(column([1.5, -0.25, -1e-9]), ["+1.500", "-0.250", "0.000"]);
+        assert_eq!(column([-12_345.6, 7.0, 0.0]), ["-12,346", "+7", "0"]);
+        assert_eq!(threshold(Cut::Float(0.1_f64.midpoint(0.2)), ColumnType::Number), "0.15");
+    }
+}

@@ -1,0 +1,140 @@
+//! The category lists that XGBoost 3.1 and later store in a model. With them, XGBoost matches a data frame's
+//! categories by name, whatever their codes are in that frame.
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::Inputs;
+use crate::data::ColumnType;
+use crate::engine::trees::Model;
+
+/// XGBoost's tag for an array of 64-bit signed integers.
+const INT64: u8 = 15;
+/// A constant categorical column has no levels, and XGBoost would treat it as numeric, so it gets this one.
+const PLACEHOLDER: &[u8] = b"\x7f";
+
+#[derive(Serialize, Default)]
+pub struct Categories {
+    /// One list for each column of the matrix. A numeric column's list is empty.
+    enc: Vec<List>,
+    /// Where each column starts in `sorted_idx`, and where the last one ends.
+    feature_segments: Vec<usize>,
+    /// Column by column, the codes in the order of their names.
+    sorted_idx: Vec<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum List {
+    /// Concatenated UTF-8 with offsets, as in Arrow.
+    Strings {
+        offsets: Vec<usize>,
+        values: Vec<i8>,
+    },
+    Integers {
+        r#type: u8,
+        values: Vec<i64>,
+    },
+}
+
+/// The codes that a feature's levels have in the export.
+pub struct Codes {
+    /// In the order of their codes.
+    pub levels: Vec<String>,
+    /// Second names for some levels. Their codes follow those of the levels.
+    aliases: Vec<Vec<u8>>,
+    /// For each of the model's levels, its code and that of any alias.
+    of_level: Vec<Vec<u32>>,
+}
+
+impl Codes {
+    /// XGBoost 3.2 joins a pandas column's categories as UTF-8, and then cuts them apart by their lengths in
+    /// characters, so text that is not ASCII reaches the model under other names. Such levels are sorted, as pandas
+    /// sorts them, and the names that result when a column has them all become aliases.
+    pub fn new(levels: &[String]) -> Self {
+        let is_ascii = levels.iter().all(|level| level.is_ascii());
+        let order = if is_ascii { (0..levels.len()).collect() } else { sorted_codes(levels) };
+        let mut taken: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
+        let mut joined = order.iter().flat_map(|&level| levels[level].bytes());
+        let (mut aliases, mut of_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
+        for (code, &level) in order.iter().enumerate() {
+            of_level[level].push(code as u32);
+            let name: Vec<u8> = joined.by_ref().take(levels[level].chars().count()).collect();
+            if taken.insert(name.clone()) {
+                of_level[level].push((levels.len() + aliases.len()) as u32);
+                aliases.push(name);
+            }
+        }
+        Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, of_level }
+    }
+
+    /// The codes of some of the model's levels, in order. XGBoost needs at least one, so for no levels it is the code
+    /// past the last name, which no row has.
+    pub fn of(&self, levels: &[u32]) -> Vec<u32> {
+        if levels.is_empty() {
+            return vec![(self.levels.len() + self.aliases.len()) as u32];
+        }
+        let mut codes: Vec<_> =
+            levels.iter().flat_map(|&level| self.of_level[level as usize].iter().copied()).collect();
+        codes.sort_unstable();
+        codes
+    }
+}
+
+impl Categories {
+    /// Empty for a model with no categories, as XGBoost's own is.
+    pub fn new(model: &Model, inputs: &Inputs) -> Self {
+        let mut columns = vec![None; inputs.width];
+        for (feature, &position) in inputs.positions.iter().enumerate() {
+            if model.field(feature).kind == ColumnType::Category {
+                columns[position] = Some(feature);
+            }
+        }
+        let mut categories = Self::default();
+        if columns.iter().all(Option::is_none) {
+            return categories;
+        }
+        categories.feature_segments.push(0);
+        for feature in columns {
+            match feature {
+                Some(feature) => categories.push(&inputs.codes[feature]),
+                None => categories.enc.push(List::Strings { offsets: Vec::new(), values: Vec::new() }),
+            }
+            categories.feature_segments.push(categories.sorted_idx.len());
+        }
+        categories
+    }
+
+    fn push(&mut self, Codes { levels, aliases, .. }: &Codes) {
+        if let Some(values) = integers(levels) {
+            self.sorted_idx.extend(sorted_codes(&values));
+            self.enc.push(List::Integers { r#type: INT64, values });
+            return;
+        }
+        let names = levels.iter().map(String::as_bytes).chain(aliases.iter().map(Vec::as_slice));
+        let names = names.chain(levels.is_empty().then_some(PLACEHOLDER));
+        // XGBoost compares names as signed bytes.
+        let names: Vec<&[i8]> = names.map(bytemuck::cast_slice).collect();
+        let (mut offsets, mut values) = (vec![0], Vec::new());
+        for name in &names {
+            values.extend_from_slice(name);
+            offsets.push(values.len());
+        }
+        self.sorted_idx.extend(sorted_codes(&names));
+        self.enc.push(List::Strings { offsets, values });
+    }
+}
+
+/// pandas reads a column of whole numbers as integers, and XGBoost does not match those to strings.
+fn integers(levels: &[String]) -> Option<Vec<i64>> {
+    if levels.is_empty() {
+        return None;
+    }
+    levels.iter().map(|level| level.parse().ok().filter(|integer: &i64| integer.to_string() == *level)).collect()
+}
+
+fn sorted_codes<T: Ord>(names: &[T]) -> Vec<usize> {
+    let mut codes: Vec<_> = (0..names.len()).collect();
+    codes.sort_by_key(|&code| &names[code]);
+    codes
+}

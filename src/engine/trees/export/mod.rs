@@ -1,0 +1,167 @@
+//! Exports a model to XGBoost: its JSON, the schema of its input, and a Python scorer for raw rows.
+
+mod booster;
+mod categories;
+mod thresholds;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::booster::Booster;
+use self::categories::Codes;
+use self::thresholds::Thresholds;
+use super::forest::Forest;
+use super::model::{Model, ModelFeature};
+use super::number::Cut;
+use crate::config::ReadSettings;
+use crate::data::{self, ColumnType, Field};
+use crate::support::error::{Error, Result};
+
+/// The script is the same for every model, so user-supplied text never becomes code.
+pub const SCORER: &str = include_str!("scorer.py");
+const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
+const SCHEMA_VERSION: u32 = 1;
+/// Above any LibSVM index that training accepts, so that an edited model cannot request a huge matrix.
+const MOST_INDEX: u32 = 1 << 22;
+
+pub struct XgboostExport {
+    pub model: Vec<u8>,
+    pub schema: Vec<u8>,
+    pub warnings: Vec<String>,
+}
+
+/// The model's features as XGBoost takes them.
+struct Inputs {
+    forest: Forest,
+    /// For each of the forest's columns.
+    thresholds: Vec<Thresholds>,
+    /// Each feature's column in XGBoost's matrix. A LibSVM feature keeps its index.
+    positions: Vec<usize>,
+    width: usize,
+    /// For each feature.
+    codes: Vec<Codes>,
+}
+
+#[derive(Serialize)]
+struct Input<'a> {
+    #[serde(flatten)]
+    field: &'a Field,
+    position: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    categories: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cuts: Option<&'a [Cut]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thresholds: Option<&'a [f32]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    absent_is_zero: bool,
+}
+
+impl Inputs {
+    fn new(model: &Model) -> Self {
+        let forest = Forest::new(model);
+        let indexes: Vec<_> = (0..model.features.len()).map(|feature| model.libsvm_index(feature)).collect();
+        let mut width = indexes.iter().flatten().max().map_or(0, |highest| highest + 1);
+        let mut next = || {
+            width += 1;
+            width - 1
+        };
+        let positions = indexes.into_iter().map(|index| index.unwrap_or_else(&mut next)).collect();
+        let thresholds = forest.codings.iter().map(|coding| Thresholds::new(&coding.cuts)).collect();
+        let codes = model.features.iter().map(|feature| Codes::new(&feature.levels)).collect();
+        Self { forest, thresholds, positions, width, codes }
+    }
+
+    fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
+        let column = self.forest.features().partition_point(|&other| other < feature);
+        self.thresholds[column].values[self.forest.codings[column].position(cut)]
+    }
+
+    /// Each used feature with its column in the forest.
+    fn used(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.forest.features().iter().copied().zip(0..)
+    }
+}
+
+impl Model {
+    fn libsvm_index(&self, feature: usize) -> Option<usize> {
+        let Field { name, kind } = self.field(feature);
+        let index = name
+            .strip_prefix('f')?
+            .parse::<u32>()
+            .ok()
+            .filter(|index| format!("f{index}") == *name && *index < MOST_INDEX)?;
+        let is_plain = self.recipe.absent_is_zero && *kind == ColumnType::Number;
+        is_plain.then_some(index as usize)
+    }
+
+    /// `file_name` is what the model's file will be called.
+    pub fn to_xgboost(&self, file_name: &str) -> Result<XgboostExport> {
+        let inputs = Inputs::new(self);
+        let input = |(feature, column): (usize, usize)| {
+            let is_category = self.field(feature).kind == ColumnType::Category;
+            Input {
+                field: self.field(feature),
+                position: inputs.positions[feature],
+                categories: is_category.then(|| &inputs.codes[feature].levels[..]),
+                cuts: (!is_category).then(|| &inputs.forest.codings[column].cuts[..]),
+                thresholds: (!is_category).then(|| &inputs.thresholds[column].values[..]),
+                absent_is_zero: self.libsvm_index(feature).is_some(),
+            }
+        };
+        let mut schema = json!({
+            "format": SCHEMA_FORMAT,
+            "version": SCHEMA_VERSION,
+            "model": file_name,
+            "target": self.target,
+            "threshold": self.threshold.map(|threshold| threshold.value),
+            "missing": self.spellings.missing,
+            "numeric": ReadSettings::from(self.spellings.clone()).trained_numeric,
+            "table": self.recipe.schema,
+            "derive": self.recipe.derive,
+            "calendar": self.recipe.calendar,
+            "width": inputs.width,
+        });
+        let failed = |error| Error::other(format!("cannot encode the model: {error}"));
+        schema["features"] =
+            inputs.used().map(input).map(serde_json::to_value).collect::<Result<Value, _>>().map_err(failed)?;
+        Ok(XgboostExport {
+            model: serde_json::to_vec(&Booster::new(self, &inputs)).map_err(failed)?,
+            schema: serde_json::to_vec_pretty(&schema).map_err(failed)?,
+            warnings: self.export_warnings(&inputs),
+        })
+    }
+
+    fn export_warnings(&self, inputs: &Inputs) -> Vec<String> {
+        let listed = |names: Vec<&String>| (!names.is_empty()).then(|| data::list(&names));
+        let used = || inputs.used().map(|(feature, column)| (&self.field(feature).name, &inputs.thresholds[column]));
+        let blurred = listed(used().filter(|(_, own)| own.are_blurred).map(|(name, _)| name).collect()).map(|names| {
+            format!(
+                "XGBoost's f32 thresholds cannot say exactly where the trees cut {names}. The scorer makes up for \
+                 that, but a value near a cut that is given to XGBoost directly may go the other way"
+            )
+        });
+        let is_expression = |&name: &&String| {
+            let source = self.recipe.calendar.iter().find(|part| part.name == *name).map_or(name, |part| &part.column);
+            self.recipe.derive.iter().any(|derivation| derivation.name == *source)
+        };
+        let needed = indexmap::IndexSet::<_>::from_iter(used().map(|(name, _)| name).chain(&self.target.exposure));
+        let derived = listed(needed.into_iter().filter(is_expression).collect()).map(|names| {
+            format!("the scorer cannot derive {names}. Add those columns to its rows: the schema has their SQL")
+        });
+        let exposure = self.target.exposure.as_ref().map(|exposure| {
+            format!(
+                "without the scorer, give XGBoost the log of {} as base_margin",
+                crate::support::text::quote(exposure)
+            )
+        });
+        let accented = self.features.iter().filter(|feature| feature.levels.iter().any(|level| !level.is_ascii()));
+        let accented = listed(accented.map(|feature| &feature.field.name).collect()).map(|names| {
+            format!(
+                "{names} has categories that are not ASCII, which XGBoost 3.2 may mix up when they come from \
+                 pandas. Use the scorer, or give XGBoost an Arrow table"
+            )
+        });
+        [blurred, derived, exposure, accented].into_iter().flatten().collect()
+    }
+}

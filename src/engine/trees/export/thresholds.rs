@@ -1,0 +1,83 @@
+//! Converts cuts to XGBoost thresholds. Hothouse sends a value left when it is at most a cut, comparing in 64 bits.
+//! XGBoost rounds the value to f32, and sends it left when the result is below the threshold.
+
+use crate::engine::trees::number::{Cut, KeySpace, float_key};
+
+/// Past this, an f32 no longer holds every integer.
+const EXACT: f32 = (1 << 24) as f32;
+
+/// A threshold that sends every finite value left, except `f32::MAX` itself.
+pub const ALL_LEFT: f32 = f32::MAX;
+
+pub struct Thresholds {
+    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that the scorer can map to.
+    pub values: Vec<f32>,
+    /// Whether rounding to f32 is likely to move some values across a threshold.
+    pub are_blurred: bool,
+}
+
+/// The next f32 above `value`, skipping subnormals, which a GPU may flush to zero.
+fn above(value: f32) -> f32 {
+    match value.next_up() {
+        next if !next.is_subnormal() => next + 0.0,
+        next if next < 0.0 => 0.0,
+        _ => f32::MIN_POSITIVE,
+    }
+}
+
+/// XGBoost sends all the values that round to the f32 nearest the cut the same way. This picks the side of the
+/// shortest decimal among them, which is the value most likely to occur.
+fn nearest(cut: Cut) -> f32 {
+    let rounded = match cut {
+        Cut::Integer(cut) => cut as f32,
+        Cut::Float(cut) => cut as f32,
+    };
+    let shortest = rounded.to_string().parse().unwrap_or(f64::from(rounded));
+    if float_key(shortest) <= cut.key(KeySpace::Float) { above(rounded) } else { rounded }
+}
+
+impl Thresholds {
+    pub fn new(cuts: &[Cut]) -> Self {
+        let wanted: Vec<_> = cuts.iter().map(|&cut| nearest(cut)).collect();
+        let (mut values, mut floor, mut ceiling) = (wanted.clone(), f32::MIN, ALL_LEFT);
+        for value in &mut values {
+            floor = value.max(above(floor));
+            *value = floor;
+        }
+        for value in values.iter_mut().rev() {
+            ceiling = value.min(-above(-ceiling));
+            *value = ceiling;
+        }
+        Self { are_blurred: values != wanted || values.iter().any(|value| value.abs() > EXACT), values }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decimal_beside_or_on_a_cut_goes_the_same_way() {
+        for cut in [0.2, 0.2_f64.next_down(), 0.0, -1.5, 1234.5, 0.7, 0.7_f64.next_down()] {
+            let Thresholds { values, are_blurred } = Thresholds::new(&[Cut::Float(cut)]);
+            assert!(!are_blurred && !values[0].is_subnormal());
+            for value in [-1.5, 0.0, 0.1, 0.2, 0.7, 1234.0, 1235.0] {
+                assert_eq!((value as f32) < values[0], value <= cut, "{value} {cut}");
+            }
+        }
+    }
+
+    #[test]
+    fn cuts_that_round_together_are_kept_apart_and_reported() {
+        let large = [1 << 60, (1 << 60) + 1].map(Cut::Integer);
+        for cuts in [
+            large,
+            [1.0, 1.0 + 1e-12].map(Cut::Float),
+            [1e200, 1e300].map(Cut::Float),
+            [f64::MIN, -1e99].map(Cut::Float),
+        ] {
+            let Thresholds { values, are_blurred } = Thresholds::new(&cuts);
+            assert!(are_blurred && f32::MIN < values[0] && values[0] < values[1] && values[1] < ALL_LEFT, "{values:?}");
+        }
+    }
+}

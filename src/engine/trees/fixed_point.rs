@@ -1,0 +1,99 @@
+//! Converts gradients to fixed point, so that their sums are the same in any order. `kernels/trees/context.cuh` and
+//! `kernels/trees/gradients.cu` mirror this.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::node::Sum;
+use crate::support::math;
+
+/// Gradients drop this many low bits before they are squared, so that a sum of 2^32 squares fits in a u64.
+pub const SQUARE_SHIFT: u32 = 14;
+
+/// One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct GradientScale {
+    /// The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
+    /// `RoundInput::probe` selects.
+    pub largest: [u32; 2],
+    pub typical: [u32; 2],
+    /// The totals over the round's row sample. `rows` is always counted here.
+    pub total: Sum,
+    /// The sum of each row's squared gradient divided by its `Labels::observations`, and the sum of the
+    /// observations.
+    pub squares: u64,
+    pub observations: u64,
+}
+
+impl GradientScale {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            largest: [0, 1].map(|at| self.largest[at].max(other.largest[at])),
+            typical: [0, 1].map(|at| self.typical[at].max(other.typical[at])),
+            total: self.total + other.total,
+            squares: self.squares + other.squares,
+            observations: self.observations + other.observations,
+        }
+    }
+
+    /// The powers of two to scale by. Typical values get 23 bits, so a GPU's 32-bit partial sums
+    /// seldom carry; outliers may then reach 30 bits before they cost the others any precision.
+    pub fn shifts(&self) -> [i32; 2] {
+        let exponent = |bits: u32| (bits >> 23) as i32 - 127;
+        [0, 1].map(|at| (29 - exponent(self.largest[at])).min(22 - exponent(self.typical[at])).min(120))
+    }
+
+    pub fn scales(&self) -> [f32; 2] {
+        self.shifts().map(|shift| f32::from_bits(((shift + 127) as u32) << 23))
+    }
+}
+
+/// Stochastic rounding: rounds up with probability equal to the fractional part, so that even values far below one
+/// unit sum to the right total in expectation. Each half of `draw` supplies 24 random bits.
+#[inline(always)]
+pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
+    let round = |scaled: f32, bits: u32| {
+        let whole = scaled.floor();
+        let chance = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
+        math::whole_to_i32(whole).wrapping_add(i32::from(scaled - whole > chance))
+    };
+    [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
+}
+
+#[inline(always)]
+pub fn square(gradient: i32) -> u64 {
+    u64::from(gradient.unsigned_abs() >> SQUARE_SHIFT).pow(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::random::{Purpose, Stream};
+
+    fn gradient_scale(largest: [f32; 2], typical: [f32; 2]) -> GradientScale {
+        GradientScale {
+            largest: largest.map(f32::to_bits),
+            typical: typical.map(f32::to_bits),
+            ..GradientScale::default()
+        }
+    }
+
+    #[test]
+    fn an_outlier_takes_the_spare_bits_first() {
+        assert_eq!(gradient_scale([1.5, 0.25], [1.0, 0.25]).shifts(), [22, 24]);
+        assert_eq!(gradient_scale([200.0, 0.25], [1.0, 0.0]).shifts(), [22, 31]);
+        assert_eq!(gradient_scale([1e6, 0.0], [1.0, 0.0]).shifts(), [10, 120]);
+    }
+
+    #[test]
+    fn values_under_one_unit_add_up_to_their_true_total() {
+        let scales = gradient_scale([1e12, 0.25], [1e12, 0.25]).scales();
+        let stream = Stream::new(1, Purpose::Rounding);
+        let pair = [-30_000.0, 1e-8];
+        for at in [0, 1] {
+            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, stream.draw(row))[at]).sum();
+            assert!((pair[at] * scales[at]).abs() < 1.0);
+            assert!((total as f32 / scales[at] / 200_000.0 / pair[at] - 1.0).abs() < 0.02);
+        }
+    }
+}

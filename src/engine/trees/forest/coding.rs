@@ -1,0 +1,131 @@
+//! Encodes raw values as 16-bit codes, which keep only the distinctions that the trees make.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::data::{ColumnType, Values};
+use crate::engine::trees::model::ModelFeature;
+use crate::engine::trees::number::{Cut, KeySpace, MISSING_KEY, key_at};
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+
+const BLOCK_ROWS: usize = 256;
+
+/// Encoded rows, ready for a [`super::Forest`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Coded {
+    /// Codes in a row: one for each column, and at least one.
+    pub width: usize,
+    /// Row-major. 0 is missing, a level is its index plus one, and a number is one plus the count of cuts below it.
+    pub codes: Vec<u16>,
+    /// For each column, the number of rows whose level was not seen in training and is treated as missing.
+    pub unseen: Vec<u64>,
+}
+
+impl Coded {
+    pub fn rows(&self) -> usize {
+        self.codes.len() / self.width
+    }
+
+    pub fn row(&self, row: usize) -> &[u16] {
+        &self.codes[row * self.width..][..self.width]
+    }
+
+    pub fn set_column(&mut self, column: usize, codes: impl Iterator<Item = u16>) {
+        self.codes.chunks_mut(self.width).zip(codes).for_each(|(row, code)| row[column] = code);
+    }
+
+    pub fn pick(&self, rows: &[usize]) -> Self {
+        let codes = rows.iter().flat_map(|&row| self.row(row)).copied().collect();
+        Self { width: self.width, codes, unseen: Vec::new() }
+    }
+}
+
+/// How one column is coded.
+#[derive(Debug)]
+pub struct Coding {
+    name: String,
+    /// Every cut that a tree makes in this column, ascending.
+    pub cuts: Vec<Cut>,
+    levels: Option<FxHashMap<String, u16>>,
+    pub codes: usize,
+}
+
+/// A sort key for cuts, equal only for cuts that send every value the same way.
+fn order(cut: &Cut) -> (u64, u64) {
+    (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
+}
+
+impl Coding {
+    pub fn new(feature: &ModelFeature, mut cuts: Vec<Cut>) -> Self {
+        cuts.sort_unstable_by_key(order);
+        cuts.dedup_by_key(|cut| order(cut));
+        let is_category = feature.field.kind == ColumnType::Category;
+        let levels = is_category.then(|| feature.levels.iter().cloned().zip(1..=u16::MAX).collect());
+        let codes = if is_category { feature.levels.len() + 1 } else { cuts.len() + 2 };
+        Self { name: feature.field.name.clone(), cuts, levels, codes }
+    }
+
+    /// The cut's position in `cuts`.
+    pub fn position(&self, cut: &Cut) -> usize {
+        self.cuts.partition_point(|other| order(other) < order(cut))
+    }
+
+    fn lookup(&self, values: &Values) -> Result<Lookup> {
+        match (values, &self.levels) {
+            (Values::Text { levels, .. }, Some(known)) => {
+                Ok(Lookup::Levels(levels.iter().map(|level| known.get(level).copied().unwrap_or(0)).collect()))
+            }
+            (Values::Text { .. }, None) | (_, Some(_)) => Err(Error::input(format!(
+                "column {} does not have the type that it had in training",
+                quote(&self.name)
+            ))),
+            _ => Ok(Lookup::Cuts(self.cuts.iter().map(|cut| cut.key(KeySpace::of(values))).collect())),
+        }
+    }
+}
+
+/// A coding specialised to one batch's key space or levels.
+enum Lookup {
+    Cuts(Vec<u64>),
+    Levels(Vec<u16>),
+}
+
+impl Lookup {
+    #[inline(always)]
+    fn code(&self, key: u64) -> u16 {
+        match self {
+            _ if key == MISSING_KEY => 0,
+            Self::Cuts(cuts) => cuts.partition_point(|&cut| cut < key) as u16 + 1,
+            Self::Levels(codes) => codes[key as usize - 1],
+        }
+    }
+
+    fn unseen(&self, values: &Values) -> u64 {
+        match (self, values) {
+            (Self::Levels(known), Values::Text { codes, .. }) => {
+                codes.iter().filter(|&&code| known.get(code as usize) == Some(&0)).count() as u64
+            }
+            _ => 0,
+        }
+    }
+}
+
+pub fn code(codings: &[Coding], columns: &[&Values], rows: usize) -> Result<Coded> {
+    if columns.len() != codings.len() {
+        return Err(Error::input(format!("the model takes {} columns, not {}", codings.len(), columns.len())));
+    }
+    let lookups = codings.par_iter().zip(columns).map(|(coding, values)| coding.lookup(values));
+    let lookups = lookups.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+    let width = codings.len().max(1);
+    let mut codes = vec![0; rows * width];
+    codes.par_chunks_mut(BLOCK_ROWS * width).enumerate().for_each(|(block, codes)| {
+        for (column, (lookup, values)) in lookups.iter().zip(columns).enumerate() {
+            for (row, codes) in (block * BLOCK_ROWS..).zip(codes.chunks_exact_mut(width)) {
+                codes[column] = lookup.code(key_at(values, row));
+            }
+        }
+    });
+    let unseen = lookups.iter().zip(columns).map(|(lookup, values)| lookup.unseen(values)).collect();
+    Ok(Coded { width, codes, unseen })
+}

@@ -1,0 +1,114 @@
+//! For tests: random models with every kind of split, and rows on and next to their cuts.
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use super::{Coded, Forest};
+use crate::data::{Batch, Values};
+use crate::engine::trees::Model;
+use crate::support::random::{Purpose, Stream};
+
+/// Too large for an f64 to tell from its neighbours.
+const LARGE: i64 = 1 << 60;
+/// The level counts of the two categorical features.
+const LEVELS: [u64; 2] = [5, 8200];
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub struct Example {
+    pub model: Model,
+    pub batch: Batch,
+}
+
+struct ExampleRandom(Stream, u64);
+
+impl ExampleRandom {
+    fn below(&mut self, limit: u64) -> u64 {
+        self.1 += 1;
+        self.0.draw(self.1) % limit
+    }
+
+    /// One of the few levels that tests and rows share.
+    fn level(&mut self, levels: u64) -> u64 {
+        self.below(5) * (levels / 5)
+    }
+
+    fn test(&mut self, feature: u64) -> Value {
+        match feature {
+            0..3 if self.below(8) == 0 => json!("present"),
+            0 | 1 => json!({ "at_most": self.below(12) as f64 / 2.0 - 3.0 }),
+            2 => json!({ "at_most": LARGE + self.below(6) as i64 }),
+            _ => {
+                let listed = (0..self.below(4)).map(|_| self.level(LEVELS[feature as usize - 3]));
+                json!({ "one_of": std::collections::BTreeSet::from_iter(listed) })
+            }
+        }
+    }
+
+    /// A node in five has no weight.
+    fn tree(&mut self, depth: usize) -> Vec<Value> {
+        let (mut depths, mut nodes) = (vec![0], Vec::new());
+        while let Some(&own) = depths.get(nodes.len()) {
+            let mut node =
+                json!({ "value": self.below(2001) as f64 / 700.0 - 1.4, "weight": self.below(5) as f64 * 1.5 });
+            if own < depth && self.below(5) > 0 {
+                let feature = self.below(5);
+                node["split"] = json!({
+                    "feature": feature, "test": self.test(feature), "missing_left": self.below(2) == 0,
+                    "left": depths.len(), "gain": 1.0,
+                });
+                depths.extend([own + 1; 2]);
+            }
+            nodes.push(node);
+        }
+        nodes
+    }
+
+    fn column<T: Copy>(&mut self, rows: usize, missing: T, value: impl Fn(&mut Self) -> T) -> Vec<T> {
+        (0..rows).map(|_| if self.below(6) == 0 { missing } else { value(self) }).collect()
+    }
+}
+
+impl Example {
+    /// Three rounds, of which two are kept. The last feature is never used.
+    pub fn new(seed: u64, outputs: usize, depth: usize, rows: usize) -> Self {
+        let mut random = ExampleRandom(Stream::new(seed, Purpose::Checks), 0);
+        let names = |count: u64| Vec::from_iter((0..count).map(|name| name.to_string()));
+        let number = |name: &str| json!({ "name": name, "type": "number" });
+        let category = |name: &str, levels| json!({ "name": name, "type": "category", "levels": names(levels) });
+        let (objective, classes) = if outputs == 1 { ("squared_error", 0) } else { ("softmax", outputs as u64) };
+        let stored = json!({
+            "format": "hothouse-trees", "version": 1, "best_round": 2, "base": vec![0.25; outputs],
+            "target": { "name": "y", "objective": objective, "classes": names(classes) },
+            "features": [
+                number("float"), number("whole"), number("large"), category("few", LEVELS[0]), category("many", LEVELS[1]),
+                number("unused"),
+            ],
+            "trees": Vec::from_iter((0..3 * outputs).map(|_| random.tree(depth))),
+        });
+        let mut columns = vec![
+            Values::F64(random.column(rows, f64::NAN, |random| random.below(28) as f64 / 4.0 - 3.5)),
+            Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| random.below(8) as i64 - 4)),
+            Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| LARGE - 1 + random.below(8) as i64)),
+        ];
+        for levels in LEVELS {
+            // One more than a listed level is either unlisted or unseen.
+            let codes =
+                random.column(rows, Values::MISSING_CODE, |random| (random.level(levels) + random.below(4) / 3) as u32);
+            columns.push(Values::Text { codes, levels: names(levels + 1) });
+        }
+        columns.push(Values::F32(vec![1.0; rows]));
+        let model = Model::from_json(stored.to_string().as_bytes()).unwrap();
+        Self { model, batch: Batch { first_row: 0, rows, columns } }
+    }
+
+    pub fn coded(&self, forest: &Forest) -> Coded {
+        forest.code(forest.features().iter().map(|&feature| &self.batch.columns[feature]), self.batch.rows).unwrap()
+    }
+
+    pub fn plain_margins(&self) -> Vec<f64> {
+        self.model.plain_margins(&self.batch)
+    }
+}

@@ -1,0 +1,43 @@
+//! A slow reference traversal on raw values. It shares no code with `Forest`, and so can check it.
+
+use crate::data::{Batch, Values};
+use crate::engine::trees::Model;
+use crate::engine::trees::number::{KeySpace, MISSING_KEY, key_at};
+use crate::engine::trees::tree::{Test, Tree};
+
+impl Model {
+    /// What each tree, kept or not, adds for each row of a batch of every feature.
+    pub fn leaf_values(&self, batch: &Batch) -> Vec<Vec<f32>> {
+        let known: Vec<rustc_hash::FxHashSet<_>> =
+            self.features.iter().map(|feature| feature.levels.iter().collect()).collect();
+        let leaf_value = |tree: &Tree, row: usize| {
+            let mut node = &tree.0[0];
+            while let Some(split) = &node.split {
+                let feature = split.feature as usize;
+                let values = &batch.columns[feature];
+                let goes_left = match (key_at(values, row), &split.test, values) {
+                    (MISSING_KEY, ..) => split.missing_left,
+                    (key, Test::OneOf(listed), Values::Text { levels, .. }) => match &levels[key as usize - 1] {
+                        level if !known[feature].contains(level) => split.missing_left,
+                        level => listed.iter().any(|&at| self.levels(feature)[at as usize] == *level),
+                    },
+                    (key, Test::AtMost(cut), _) => key <= cut.key(KeySpace::of(values)),
+                    _ => true,
+                };
+                node = &tree.0[split.left as usize + usize::from(!goes_left)];
+            }
+            node.value
+        };
+        self.trees.iter().map(|tree| (0..batch.rows).map(|row| leaf_value(tree, row)).collect()).collect()
+    }
+
+    pub fn plain_margins(&self, batch: &Batch) -> Vec<f64> {
+        let (outputs, mut margins) = (self.outputs(), self.base.repeat(batch.rows));
+        for (tree, values) in self.leaf_values(batch).iter().enumerate().take(self.kept_trees().len()) {
+            for (row, &value) in values.iter().enumerate() {
+                margins[row * outputs + tree % outputs] += f64::from(value);
+            }
+        }
+        margins
+    }
+}

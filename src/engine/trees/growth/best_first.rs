@@ -1,0 +1,86 @@
+//! Best-first (leaf-wise) growth, in batches. Splits are accepted in strict order of gain. Likely candidates are
+//! expanded speculatively, and that work is discarded if they are never accepted.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{OpenNode, Shape};
+use crate::engine::trees::node::{Node, NodeId};
+
+/// A priority queue entry. Gains are positive, so their bits sort as they do. Ties go to the older leaf.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Leaf {
+    gain_bits: u64,
+    arrival: Reverse<u32>,
+    open: OpenNode,
+}
+
+/// One tree's leaves that could split.
+#[derive(Debug)]
+pub struct Frontier {
+    leaves: BinaryHeap<Leaf>,
+    finished_pieces: u32,
+    splits_left: u32,
+}
+
+impl Frontier {
+    pub fn new(root: OpenNode, nodes: &[Node], shape: &Shape) -> Self {
+        let mut frontier = Self { leaves: BinaryHeap::new(), finished_pieces: 0, splits_left: shape.max_leaves - 1 };
+        frontier.add(root, nodes);
+        frontier
+    }
+
+    /// Accepts as many splits as possible, and returns up to `most` nodes to expand: first the one that blocks
+    /// progress, then speculative ones. An empty list means that the tree is complete.
+    pub fn advance(&mut self, nodes: &[Node], shape: &Shape, most: usize) -> Vec<OpenNode> {
+        while self.splits_left > 0 && self.leaves.peek().is_some_and(|best| !self.must_expand(best.open, nodes, shape))
+        {
+            self.accept_best(nodes);
+        }
+        let mut wanted = Vec::new();
+        let turns = ((f64::from(self.splits_left) * shape.lookahead).ceil() as usize).min(4 * most);
+        // Simulate the next `turns` splits on a copy of the queue. Only the best `turns` leaves can take part.
+        let mut ahead = Self { leaves: std::iter::from_fn(|| self.leaves.pop()).take(turns).collect(), ..*self };
+        self.leaves.extend(&ahead.leaves);
+        for _ in 0..turns {
+            let Some(best) = ahead.leaves.peek().filter(|_| wanted.len() < most) else { break };
+            if ahead.must_expand(best.open, nodes, shape) {
+                wanted.push(best.open);
+            }
+            ahead.accept_best(nodes);
+        }
+        wanted
+    }
+
+    pub fn accepted(&self, shape: &Shape) -> usize {
+        (shape.max_leaves - 1 - self.splits_left) as usize
+    }
+
+    /// The leaves whose splits were never accepted.
+    pub fn unused(&self) -> impl Iterator<Item = NodeId> {
+        self.leaves.iter().map(|leaf| leaf.open.id)
+    }
+
+    /// Whether the node's children must be evaluated before the next split can be chosen.
+    fn must_expand(&self, open: OpenNode, nodes: &[Node], shape: &Shape) -> bool {
+        self.splits_left > 1 && shape.may_expand(open.depth) && nodes[open.id as usize].children == 0
+    }
+
+    fn accept_best(&mut self, nodes: &[Node]) {
+        if let Some(Leaf { open, .. }) = self.leaves.pop() {
+            self.splits_left -= 1;
+            let children = nodes[open.id as usize].children;
+            if children != 0 {
+                open.children(children).into_iter().for_each(|child| self.add(child, nodes));
+            }
+        }
+    }
+
+    fn add(&mut self, open: OpenNode, nodes: &[Node]) {
+        let node = &nodes[open.id as usize];
+        if node.has(Node::SPLITS) {
+            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.finished_pieces), open });
+            self.finished_pieces += 1;
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The tree grower, shared by all devices. It decides which nodes to expand and which slots their histograms use,
+//! and sends those steps to the device in batches. It never sees a row or a histogram.
+
+mod best_first;
+mod pool;
+mod pool_report;
+mod shape;
+
+use std::ops::Range;
+
+pub use pool_report::{PoolReporter, PoolTrace};
+pub use shape::{MAX_TASKS, Shape};
+
+use super::device::{Op, Trainer};
+use super::node::{Node, NodeId, Task};
+use super::room::MemoryPlan;
+use crate::support::error::Result;
+use best_first::Frontier;
+use pool::HistogramPool;
+
+/// A node that has, or will have, a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OpenNode {
+    id: NodeId,
+    class: u32,
+    depth: u32,
+}
+
+impl OpenNode {
+    fn root(class: u32) -> Self {
+        Self { id: class, class, depth: 0 }
+    }
+
+    fn children(self, left: NodeId) -> [Self; 2] {
+        [left, left + 1].map(|id| Self { id, class: self.class, depth: self.depth + 1 })
+    }
+}
+
+pub struct Grower {
+    shape: Shape,
+    room: MemoryPlan,
+    pool: HistogramPool,
+    /// The number of node records allocated this round.
+    used: u32,
+    /// The records read back so far this round.
+    known: Vec<Node>,
+}
+
+impl Grower {
+    /// With `room.plans_ahead`, the device never waits for the host between steps, but every node that might exist
+    /// needs a slot.
+    pub fn new(shape: Shape, room: MemoryPlan) -> Self {
+        // When streaming, speculative splits are cheap compared with the PCIe copy.
+        let shape = if room.is_streamed { shape.with_full_lookahead() } else { shape };
+        Self { shape, room, pool: HistogramPool::new(room.pool_cap), used: 0, known: Vec::new() }
+    }
+
+    /// Grows a round's trees and adds them to the margins. Returns the number of node records and the pool's trace.
+    pub fn grow_round(&mut self, device: &mut dyn Trainer) -> Result<(usize, PoolTrace)> {
+        self.used = self.shape.classes as u32;
+        let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
+        let classes = self.used;
+        let waves = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
+        if self.room.plans_ahead {
+            let mut ops = vec![Op::Gradients];
+            for classes in waves {
+                self.plan_levels(classes, &mut ops)?;
+                self.pool.reset();
+            }
+            ops.extend([Op::Refit, Op::Update]);
+            device.reserve(self.pool.counts().slots as usize)?;
+            device.run_repeated(&ops)?;
+        } else {
+            self.known.clear();
+            device.run(&[Op::Gradients])?;
+            for classes in waves {
+                let step = self.plan_roots(classes.clone())?;
+                self.run_step(device, step)?;
+                match self.shape.max_leaves {
+                    0 => self.grow_by_level(device, classes)?,
+                    _ => self.grow_by_best_leaf(device, classes)?,
+                }
+                self.pool.reset();
+            }
+            device.run(&[Op::Refit, Op::Update])?;
+        }
+        Ok((self.used as usize, PoolTrace { counts: self.pool.counts(), events: self.pool.take_events() }))
+    }
+
+    /// Plans every node that could exist, so that the device never waits for the host.
+    fn plan_levels(&mut self, classes: Range<u32>, ops: &mut Vec<Op>) -> Result<()> {
+        ops.push(Op::Expand(self.plan_roots(classes.clone())?));
+        let mut level: Vec<_> = classes.map(OpenNode::root).collect();
+        for _ in 1..self.shape.max_depth {
+            let mut next = Vec::new();
+            for parents in level.chunks(self.shape.max_tasks()) {
+                let tasks = self.plan_expansions(parents)?;
+                next.extend(parents.iter().zip(&tasks).flat_map(|(parent, task)| parent.children(task.children)));
+                ops.push(Op::Expand(tasks));
+            }
+            level = next;
+        }
+        Ok(())
+    }
+
+    /// Depth-wise growth, where the order of the steps cannot change the trees. With a large pool, a step is a
+    /// whole level. With a small one, the newest nodes go first, which frees their slots soonest.
+    fn grow_by_level(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
+        let mut waiting = self.keep_expandable(classes.map(OpenNode::root));
+        while !waiting.is_empty() {
+            let batch_size = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
+            let batch_size = if self.room.is_streamed { usize::MAX } else { batch_size };
+            let parents = waiting.split_off(waiting.len().saturating_sub(batch_size.clamp(1, self.step_limit())));
+            waiting.extend(self.expand(device, &parents)?);
+        }
+        Ok(())
+    }
+
+    fn grow_by_best_leaf(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
+        let start = |class| (Frontier::new(OpenNode::root(class), &self.known, &self.shape), 0);
+        let (leaves, later) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
+        let mut trees: Vec<_> = classes.map(start).collect();
+        loop {
+            let mut parents = Vec::new();
+            let reserved = trees.iter().map(|(frontier, _)| leaves - 1 - frontier.accepted(&self.shape)).sum::<usize>();
+            let spare = self.spare_expansions(reserved + later * leaves);
+            for (frontier, expanded) in &mut trees {
+                let guesses = (leaves + frontier.accepted(&self.shape)).saturating_sub(*expanded);
+                let most = guesses.min(spare.saturating_sub(parents.len())).max(1);
+                let wanted = frontier.advance(&self.known, &self.shape, most.min(self.step_limit() - parents.len()));
+                *expanded += wanted.len();
+                parents.extend(wanted);
+            }
+            if parents.is_empty() {
+                return device.run(&[Op::Close(trees.iter().flat_map(|(frontier, _)| frontier.unused()).collect())]);
+            }
+            self.expand(device, &parents)?;
+        }
+    }
+
+    /// How many speculative expansions fit in a node table that memory has limited, after setting aside `reserved`
+    /// expansions for the splits that the round's trees may still need.
+    fn spare_expansions(&self, reserved: usize) -> usize {
+        if self.room.nodes >= self.shape.most_nodes() {
+            return usize::MAX;
+        }
+        (self.room.nodes.saturating_sub(self.used as usize) / 2).saturating_sub(reserved)
+    }
+
+    /// Expands the parents now, and returns the children that can be expanded further.
+    fn expand(&mut self, device: &mut dyn Trainer, parents: &[OpenNode]) -> Result<Vec<OpenNode>> {
+        let tasks = self.plan_expansions(parents)?;
+        let mut children = Vec::new();
+        for (parent, task) in parents.iter().zip(&tasks) {
+            self.known[parent.id as usize].children = task.children;
+            children.extend(parent.children(task.children));
+        }
+        self.run_step(device, tasks)?;
+        Ok(self.keep_expandable(children.into_iter()))
+    }
+
+    fn run_step(&mut self, device: &mut dyn Trainer, tasks: Vec<Task>) -> Result<()> {
+        // Roots are at the start of the table, so it must be read from the start to see a later wave's roots.
+        if tasks.iter().any(Task::is_root) {
+            self.known.clear();
+        }
+        self.room.check_nodes(self.used as usize)?;
+        device.reserve(self.pool.counts().slots as usize)?;
+        device.run(&[Op::Expand(tasks)])?;
+        device.read_nodes(&mut self.known, self.used as usize)
+    }
+
+    /// Frees the slots of the nodes that cannot be expanded, and returns the other nodes.
+    fn keep_expandable(&mut self, nodes: impl Iterator<Item = OpenNode>) -> Vec<OpenNode> {
+        let is_expandable =
+            |open: &OpenNode| self.known[open.id as usize].has(Node::SPLITS) && self.shape.may_expand(open.depth);
+        let (expandable, finished): (Vec<_>, Vec<_>) = nodes.partition(is_expandable);
+        finished.iter().for_each(|open| self.pool.release(open.id));
+        expandable
+    }
+
+    /// The most tasks in one step. Each task pins two slots.
+    fn step_limit(&self) -> usize {
+        self.shape.max_tasks().min(self.pool.counts().cap as usize / 2)
+    }
+
+    fn plan_roots(&mut self, classes: Range<u32>) -> Result<Vec<Task>> {
+        let mut tasks = Vec::new();
+        for class in classes {
+            let slots = [self.pool.claim(class, 0)?; 2];
+            tasks.push(Task { parent: class, children: class, class, depth: 0, slots, flags: Task::KEEPS });
+        }
+        self.pool.end_step();
+        Ok(tasks)
+    }
+
+    fn plan_expansions(&mut self, parents: &[OpenNode]) -> Result<Vec<Task>> {
+        parents.iter().for_each(|parent| self.pool.pin(parent.id));
+        let mut tasks = Vec::with_capacity(parents.len());
+        for parent in parents {
+            let (left, depth) = (self.used, parent.depth + 1);
+            self.used += 2;
+            let mut flags = if self.shape.may_expand(depth) { Task::KEEPS } else { 0 };
+            // If the parent's histogram was evicted, both children are built from rows, which reads each row once.
+            let left_slot = match self.pool.pass_to_child(parent.id, left, depth) {
+                Some(slot) => {
+                    flags |= Task::SUBTRACTS;
+                    slot
+                }
+                None => self.pool.claim(left, depth)?,
+            };
+            let slots = [left_slot, self.pool.claim(left + 1, depth)?];
+            tasks.push(Task { parent: parent.id, children: left, class: parent.class, depth, slots, flags });
+        }
+        self.pool.end_step();
+        Ok(tasks)
+    }
+}

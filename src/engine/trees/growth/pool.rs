@@ -1,0 +1,193 @@
+//! The histogram pool's allocator: which node's histogram is in which slot.
+//!
+//! The pool doubles up to its cap and is kept from tree to tree. Once full, it recycles the slot
+//! that has waited longest. A slot touched in the current step is pinned, and so is never taken.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use crate::engine::trees::node::{NodeId, SlotId};
+use crate::support::error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SlotEvent {
+    Assigned { slot: SlotId, node: NodeId, depth: u32, by_eviction: bool },
+    Released { slot: SlotId },
+    StepPlanned,
+    Grown { slots: u32 },
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PoolCounts {
+    pub slots: u32,
+    pub cap: u32,
+    pub peak: u32,
+    pub evictions: u64,
+    pub rebuilds: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct SlotOwner {
+    node: NodeId,
+    last_step: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct HistogramPool {
+    owners: Vec<Option<SlotOwner>>,
+    slot_of: FxHashMap<NodeId, SlotId>,
+    /// Allocated lowest first, so that the same tree always gets the same slots and a recorded CUDA graph stays
+    /// valid.
+    free: BTreeSet<SlotId>,
+    /// The LRU queue: every use of a slot, oldest first. An entry that is not its slot's latest is skipped.
+    touches: VecDeque<(SlotId, u64)>,
+    step: u64,
+    counts: PoolCounts,
+    events: Vec<SlotEvent>,
+}
+
+impl HistogramPool {
+    pub fn new(cap: u32) -> Self {
+        Self { counts: PoolCounts { cap, ..PoolCounts::default() }, ..Self::default() }
+    }
+
+    pub fn counts(&self) -> PoolCounts {
+        self.counts
+    }
+
+    /// Slots that can be claimed without an eviction.
+    pub fn spare(&self) -> usize {
+        self.counts.cap as usize - self.slot_of.len()
+    }
+
+    /// Protects a node's slot, if it has one, until the step has been planned.
+    pub fn pin(&mut self, node: NodeId) {
+        if let Some(&slot) = self.slot_of.get(&node) {
+            self.touch(slot, node);
+        }
+    }
+
+    pub fn claim(&mut self, node: NodeId, depth: u32) -> Result<SlotId> {
+        if self.free.is_empty() {
+            self.grow();
+        }
+        let (slot, by_eviction) = match self.free.pop_first() {
+            Some(slot) => (slot, false),
+            None => (self.recycle()?, true),
+        };
+        self.assign(slot, node, depth, by_eviction);
+        Ok(slot)
+    }
+
+    /// Passes a parent's slot to its child. Returns `None`, and counts a rebuild, if the parent was evicted.
+    pub fn pass_to_child(&mut self, parent: NodeId, child: NodeId, depth: u32) -> Option<SlotId> {
+        let slot = self.slot_of.remove(&parent);
+        match slot {
+            Some(slot) => self.assign(slot, child, depth, false),
+            None => self.counts.rebuilds += 1,
+        }
+        slot
+    }
+
+    pub fn release(&mut self, node: NodeId) {
+        if let Some(slot) = self.slot_of.remove(&node) {
+            self.owners[slot as usize] = None;
+            self.free.insert(slot);
+            self.events.push(SlotEvent::Released { slot });
+        }
+    }
+
+    /// Unpins every slot.
+    pub fn end_step(&mut self) {
+        self.step += 1;
+        self.events.push(SlotEvent::StepPlanned);
+    }
+
+    /// Frees every slot for the next trees, and keeps the memory.
+    pub fn reset(&mut self) {
+        let held: Vec<_> = self.owners.iter().flatten().map(|owner| owner.node).collect();
+        held.into_iter().for_each(|node| self.release(node));
+        self.touches.clear();
+    }
+
+    pub fn take_events(&mut self) -> Vec<SlotEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    fn grow(&mut self) {
+        let slots = (2 * self.counts.slots).max(4).min(self.counts.cap);
+        self.free.extend(self.counts.slots..slots);
+        self.owners.resize(slots as usize, None);
+        self.events.extend((slots > self.counts.slots).then_some(SlotEvent::Grown { slots }));
+        self.counts.slots = slots;
+    }
+
+    fn recycle(&mut self) -> Result<SlotId> {
+        while let Some((slot, step)) = self.touches.pop_front_if(|(_, step)| *step < self.step) {
+            if let Some(owner) = self.owners[slot as usize].filter(|owner| owner.last_step == step) {
+                self.slot_of.remove(&owner.node);
+                self.counts.evictions += 1;
+                return Ok(slot);
+            }
+        }
+        Err(Error::other(format!("a step needs more than the pool's {} histogram slots", self.counts.cap)))
+    }
+
+    fn assign(&mut self, slot: SlotId, node: NodeId, depth: u32, by_eviction: bool) {
+        self.touch(slot, node);
+        self.slot_of.insert(node, slot);
+        self.counts.peak = self.counts.peak.max(self.slot_of.len() as u32);
+        self.events.push(SlotEvent::Assigned { slot, node, depth, by_eviction });
+    }
+
+    fn touch(&mut self, slot: SlotId, node: NodeId) {
+        self.owners[slot as usize] = Some(SlotOwner { node, last_step: self.step });
+        self.touches.push_back((slot, self.step));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(pool: &mut HistogramPool, nodes: std::ops::Range<NodeId>) -> Vec<SlotId> {
+        let claim = |node| {
+            let slot = pool.claim(node, 1).unwrap();
+            pool.end_step();
+            slot
+        };
+        nodes.map(claim).collect()
+    }
+
+    #[test]
+    fn it_doubles_to_its_cap_and_then_recycles_the_oldest() {
+        let mut pool = HistogramPool::new(10);
+        let sizes = [0..4, 4..5, 5..9].map(|nodes| {
+            fill(&mut pool, nodes);
+            pool.counts().slots
+        });
+        assert_eq!(sizes, [4, 8, 10]);
+        assert_eq!(fill(&mut pool, 9..12), [9, 0, 1]);
+        assert_eq!((pool.pass_to_child(0, 20, 2), pool.pass_to_child(2, 22, 2)), (None, Some(2)));
+        assert_eq!(pool.counts(), PoolCounts { slots: 10, cap: 10, peak: 10, evictions: 2, rebuilds: 1 });
+    }
+
+    #[test]
+    fn a_full_pool_is_empty_again_for_the_next_tree() {
+        let mut pool = HistogramPool::new(4);
+        fill(&mut pool, 0..4);
+        pool.reset();
+        assert_eq!(fill(&mut pool, 0..4), [0, 1, 2, 3]);
+        assert_eq!((pool.counts().evictions, pool.pass_to_child(0, 4, 1)), (0, Some(0)));
+    }
+
+    #[test]
+    fn a_slot_in_use_is_never_recycled() {
+        let mut pool = HistogramPool::new(3);
+        fill(&mut pool, 0..3);
+        pool.pin(0);
+        assert_eq!([3, 4].map(|node| pool.claim(node, 2).unwrap()), [1, 2]);
+        assert!(pool.claim(5, 2).is_err());
+    }
+}

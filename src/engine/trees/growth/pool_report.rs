@@ -1,0 +1,178 @@
+//! Summarises a round's histogram pool events for the workbench to draw.
+
+use super::pool::{PoolCounts, SlotEvent};
+use crate::engine::progress::{Phase, PoolGrowth, PoolReport, PoolStep, SlotGrant, SlotState};
+use crate::engine::trees::node::{Node, NodeId};
+
+const SHOWN_SLOTS: u32 = 4096;
+/// Step traces are large, so only some samples have one: the last, and those whose number is a power of two or a
+/// multiple of this.
+const TRACED_EVERY: u32 = 32;
+const MOST_TRACED_GRANTS: usize = 4096;
+
+/// The pool's counters and events for one round.
+pub struct PoolTrace {
+    pub counts: PoolCounts,
+    pub events: Vec<SlotEvent>,
+}
+
+/// Accumulates the pool's statistics over a whole run.
+#[derive(Default)]
+pub struct PoolReporter {
+    growth: Vec<PoolGrowth>,
+    rebuild_seconds: f64,
+    rounds_since_sample: u32,
+    samples: u32,
+}
+
+impl PoolReporter {
+    /// Called for every round.
+    pub fn note(&mut self, round: u32, trace: &PoolTrace) {
+        self.rounds_since_sample += 1;
+        if self.growth.last().is_none_or(|last| last.slots < trace.counts.slots) {
+            let grown = |event: &SlotEvent| match *event {
+                SlotEvent::Grown { slots } => Some(PoolGrowth { round, slots }),
+                _ => None,
+            };
+            self.growth.extend(trace.events.iter().filter_map(grown));
+        }
+    }
+
+    /// `nodes` are the round's records, whose flags say how each histogram was made. `phases` are the sample's
+    /// timings.
+    pub fn report(
+        &mut self,
+        trace: &PoolTrace,
+        nodes: &[Node],
+        slot_bytes: u64,
+        phases: &[(Phase, f64)],
+        is_last: bool,
+    ) -> PoolReport {
+        let origins = Origins::new(nodes);
+        let summing: f64 = phases.iter().filter(|phase| phase.0 == Phase::Histogram).map(|phase| phase.1).sum();
+        let rounds = std::mem::take(&mut self.rounds_since_sample);
+        self.rebuild_seconds += summing * f64::from(rounds) * origins.share_summed_again();
+        self.samples += 1;
+        let is_traced = is_last || self.samples.is_power_of_two() || self.samples.is_multiple_of(TRACED_EVERY);
+        let (steps, untraced_steps) = if is_traced { first_trees(trace, &origins) } else { Default::default() };
+        let (states, by_depth) = fullest_step(trace, &origins);
+        let PoolCounts { slots, cap, peak, evictions, rebuilds } = trace.counts;
+        let (growth, rebuild_seconds) = (self.growth.clone(), self.rebuild_seconds);
+        PoolReport {
+            slots,
+            cap,
+            slot_bytes,
+            peak,
+            evictions,
+            rebuilds,
+            states,
+            by_depth,
+            growth,
+            rebuild_seconds,
+            steps,
+            untraced_steps,
+        }
+    }
+}
+
+struct Origins<'a> {
+    nodes: &'a [Node],
+    parents: Vec<Option<NodeId>>,
+}
+
+impl<'a> Origins<'a> {
+    fn new(nodes: &'a [Node]) -> Self {
+        let mut parents = vec![None; nodes.len()];
+        for (id, node) in (0..).zip(nodes).filter(|(_, node)| node.children != 0) {
+            parents.iter_mut().skip(node.children as usize).take(2).for_each(|parent| *parent = Some(id));
+        }
+        Self { nodes, parents }
+    }
+
+    /// The children of a parent that had lost its slot, which were both summed from their rows.
+    fn rebuilt_pair(&self, parent: &Node) -> Option<&'a [Node]> {
+        let pair = self.nodes.get(parent.children as usize..parent.children as usize + 2)?;
+        Some(pair).filter(|pair| parent.children != 0 && pair.iter().all(|child| child.has(Node::BUILT)))
+    }
+
+    fn of(&self, id: NodeId) -> SlotState {
+        let (node, parent) = (&self.nodes[id as usize], self.parents[id as usize]);
+        match parent.and_then(|parent| self.rebuilt_pair(&self.nodes[parent as usize])) {
+            Some(_) => SlotState::Rebuilt,
+            None if node.has(Node::BUILT) => SlotState::Built,
+            None if node.has(Node::SUBTRACTED) => SlotState::Subtracted,
+            None => SlotState::Unused,
+        }
+    }
+
+    /// The fraction of histogram building, by hessian, that subtraction would have saved had no parent been
+    /// evicted.
+    fn share_summed_again(&self) -> f64 {
+        let pairs = self.nodes.iter().filter_map(|parent| self.rebuilt_pair(parent));
+        let again: f64 = pairs.map(|pair| f64::from(pair[0].weight.max(pair[1].weight))).sum();
+        let all: f64 = self.nodes.iter().filter(|node| node.has(Node::BUILT)).map(|node| f64::from(node.weight)).sum();
+        if again > 0.0 { again / all } else { 0.0 }
+    }
+}
+
+/// The slots' states at the round's fullest step, and the histograms made at each depth.
+fn fullest_step(trace: &PoolTrace, origins: &Origins) -> (String, Vec<u32>) {
+    let mut states = vec![SlotState::Free; trace.counts.slots as usize];
+    let mut shown = states.clone();
+    let mut by_depth = Vec::new();
+    let (mut held, mut evicted, mut fullest) = (0, 0, (0, 0));
+    for event in &trace.events {
+        let (slot, state) = match *event {
+            SlotEvent::Released { slot } => (slot, SlotState::Free),
+            SlotEvent::Assigned { slot, node, depth, by_eviction } => {
+                let origin = origins.of(node);
+                if origin != SlotState::Unused {
+                    by_depth.resize(by_depth.len().max(depth as usize + 1), 0);
+                    by_depth[depth as usize] += 1;
+                }
+                (slot, if by_eviction { SlotState::Evicted } else { origin })
+            }
+            SlotEvent::StepPlanned if (held, evicted) > fullest => {
+                fullest = (held, evicted);
+                shown.copy_from_slice(&states);
+                continue;
+            }
+            SlotEvent::StepPlanned | SlotEvent::Grown { .. } => continue,
+        };
+        let before = std::mem::replace(&mut states[slot as usize], state);
+        let is_filled = |state| i32::from(!matches!(state, SlotState::Free | SlotState::Unused));
+        held += is_filled(state) - is_filled(before);
+        evicted += i32::from(state == SlotState::Evicted) - i32::from(before == SlotState::Evicted);
+    }
+    (shown.iter().take(SHOWN_SLOTS as usize).map(|&state| char::from(state as u8)).collect(), by_depth)
+}
+
+/// The steps of the round's first wave of trees, and the number of steps omitted to stay within the size limit.
+fn first_trees(trace: &PoolTrace, origins: &Origins) -> (Vec<PoolStep>, u32) {
+    let (mut steps, mut step) = (Vec::new(), PoolStep::default());
+    let (mut grants, mut left_out) = (0, 0);
+    for event in &trace.events {
+        match *event {
+            SlotEvent::Assigned { depth: 0, .. } if grants > 0 => break,
+            SlotEvent::Assigned { slot, node, depth, by_eviction } => {
+                let parent = origins.parents[node as usize];
+                step.granted.push(SlotGrant {
+                    slot,
+                    node,
+                    parent,
+                    depth,
+                    state: origins.of(node),
+                    evicts: by_eviction,
+                });
+            }
+            SlotEvent::Released { slot } => step.freed.push(slot),
+            SlotEvent::StepPlanned => {
+                let step = std::mem::take(&mut step);
+                grants += step.granted.len();
+                if grants <= MOST_TRACED_GRANTS { steps.push(step) } else { left_out += 1 }
+            }
+            SlotEvent::Grown { .. } => {}
+        }
+    }
+    (steps, left_out)
+}

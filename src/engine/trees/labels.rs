@@ -1,0 +1,83 @@
+//! The targets and their weights, as a device holds them.
+
+use crate::config::ClassWeight;
+use crate::data::{Target, position_of};
+use crate::engine::metrics::GroundTruth;
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+
+#[derive(Debug, Clone, Default)]
+pub struct Labels {
+    /// For a target in the margin's own units, the base score is subtracted, so that f32 keeps the digits that
+    /// vary.
+    pub train: GroundTruth,
+    pub valid: GroundTruth,
+    /// Each row's log exposure, which is added to its initial margin. Indexed by place, and empty without
+    /// exposures.
+    pub offsets: Vec<f32>,
+    /// Empty without class weights.
+    pub class_weights: Vec<f32>,
+    /// Whether a row of weight 3 counts as three observations of its category level (frequency weights), or as one.
+    pub weights_are_counts: bool,
+    /// For LambdaRank, each training query's ideal DCG.
+    pub ideals: Vec<f32>,
+}
+
+impl Labels {
+    pub fn part(&self, is_train: bool) -> &GroundTruth {
+        if is_train { &self.train } else { &self.valid }
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        !self.train.weights.is_empty() || !self.class_weights.is_empty()
+    }
+
+    /// The multiplier of a training row's gradient: its weight times its class's weight.
+    #[inline(always)]
+    pub fn gradient_weight(&self, row: usize) -> f32 {
+        let of_class = self.class_weights.get(self.train.labels[row] as usize);
+        self.train.weights.get(row).unwrap_or(&1.0) * of_class.unwrap_or(&1.0)
+    }
+
+    /// The number of observations that a training row counts as.
+    #[inline(always)]
+    pub fn observations(&self, row: usize) -> u64 {
+        let of = |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
+        self.train.weights.get(row).map_or(1, of)
+    }
+
+    /// The initial margins of some rows, for a model with one output and exposures.
+    pub fn offset_margins(&self, start: f32, places: std::ops::Range<usize>) -> Option<Vec<f32>> {
+        self.offsets.get(places).map(|offsets| offsets.iter().map(|offset| start + offset).collect())
+    }
+}
+
+/// Resolves `model.class_weight` to a weight per class. `totals` is each class's total weight in the training rows.
+pub fn class_weights(asked: &ClassWeight, target: &Target, totals: &[f64]) -> Result<Vec<f32>> {
+    let refuse = |why: String| Error::input(format!("model.class_weight: {why}"));
+    let (name, classes) = (quote(&target.name), Vec::from_iter(target.classes.iter().map(String::as_str)));
+    match asked {
+        _ if classes.is_empty() => {
+            Err(refuse(format!("{name} is not trained as classes. Remove it, or weight rows with data.weight")))
+        }
+        ClassWeight::Balanced => {
+            let share = totals.iter().sum::<f64>() / totals.len() as f64;
+            Ok(totals.iter().map(|&total| if total > 0.0 { (share / total) as f32 } else { 1.0 }).collect())
+        }
+        ClassWeight::Positive(weight) if target.objective.is_binary() => Ok(vec![1.0, *weight as f32]),
+        ClassWeight::Positive(weight) => Err(refuse(format!(
+            "one number weights the positive class, which softmax does not have. Use \"balanced\", or name \
+             classes, as in {{ {} = {weight} }}",
+            quote(classes[0]),
+        ))),
+        ClassWeight::Named(named) => {
+            let mut weights = vec![1.0; classes.len()];
+            for (class, weight) in named {
+                let found = position_of(class, &classes)
+                    .map_err(|help| refuse(format!("{name} has no class {}. {help}", quote(class))))?;
+                weights[found] = *weight as f32;
+            }
+            Ok(weights)
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! LambdaRank's gradients. `kernels/trees/ranking.cu` adds each row's terms in the same order.
+
+use std::f32::consts::LOG2_E;
+
+use crate::config::Measure;
+use crate::engine::metrics::{GroundTruth, gain};
+use crate::objective::{Logistic, ObjectiveFunction, Row};
+use crate::support::math;
+
+/// A pair is used only if one of its rows ranks this high, so a query takes linear time.
+pub const TOP_ROWS: usize = 32;
+/// A query's absolute gradients are summed in fixed point, at this scale.
+pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
+
+/// Each query's ideal DCG, over the ranks that count.
+pub fn ideals(truth: &GroundTruth) -> Vec<f32> {
+    truth.queries.bests(&truth.labels, Measure::Ndcg, TOP_ROWS)
+}
+
+/// Whether some query has rows of unequal grades.
+pub fn has_pairs(GroundTruth { queries, labels, .. }: &GroundTruth) -> bool {
+    let differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
+    (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(differ))
+}
+
+/// Writes each row's gradient and hessian to `pairs`. `ranked` has each row's margin and label, highest margin
+/// first. Each pair of unequal labels is a logistic loss, weighted by the change in NDCG from swapping the two
+/// rows.
+pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut [[f32; 2]]) {
+    let is_flat = ranked.first().map(|row| row[0]) == ranked.last().map(|row| row[0]);
+    let mut sums = vec![[0.0f64; 3]; ranked.len()];
+    for (upper, &[upper_margin, upper_label]) in ranked.iter().enumerate().take(TOP_ROWS) {
+        for (lower, &[margin, label]) in ranked.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
+        {
+            let distance = upper_margin - margin;
+            let pair_weight = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
+            // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
+            let pair_weight = if is_flat { pair_weight } else { pair_weight / (0.01 + distance) };
+            let pair = Row { margin: distance, label: f32::from(upper_label > label), ..Row::default() };
+            let [gradient, hessian] = Logistic::gradient(pair, 0.0).map(|own| f64::from(own * pair_weight));
+            for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
+                sums[row] = [sums[row][0] + gradient, sums[row][1] + hessian, sums[row][2] + gradient.abs()];
+            }
+        }
+    }
+    let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * GRADIENT_SUM_SCALE) as u64));
+    // Scale the query's gradients by log2(1 + total) / total, so that queries with many pairs do not dominate.
+    let total = (units as f64 / GRADIENT_SUM_SCALE) as f32;
+    let damping = if total < 1.0 { math::ln_1p(total) } else { math::ln(1.0 + total) } * LOG2_E / total;
+    pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_in_the_wrong_order_is_pushed_apart_by_the_ndcg_at_stake() {
+        let mut pairs = [[0.0; 2]; 2];
+        of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut pairs);
+        let (miss, pair_weight) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
+        let damping = (1.0 + 2.0 * miss * pair_weight).log2() / (2.0 * miss * pair_weight);
+        let expected = [miss * pair_weight * damping, miss * (1.0 - miss) * pair_weight * damping];
+        assert!((0..2).all(|at| (pairs[0][at] / expected[at] - 1.0).abs() < 1e-5), "{pairs:?}");
+        assert_eq!(pairs[1], [-pairs[0][0], pairs[0][1]]);
+    }
+}

@@ -1,0 +1,210 @@
+//! A trained ensemble: its file format, validation and hash.
+
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use super::explain::Threshold;
+use super::number::{Cut, KeySpace};
+use super::tree::{Test, Tree};
+use crate::config::Spellings;
+use crate::data::{ColumnType, Field, Recipe, Target};
+use crate::objective::Task;
+use crate::support::error::{Error, Result};
+
+const FORMAT: &str = "hothouse-trees";
+/// Version 1 has no schema.
+const VERSION: u32 = 2;
+/// Prediction encodes each column as 16-bit codes, hence these two limits. Training stays within both.
+const MOST_LEVELS: usize = u16::MAX as usize;
+const MOST_CUTS: usize = MOST_LEVELS - 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub(super) target: Target,
+    pub(super) features: Vec<ModelFeature>,
+    /// The base score: the margin of each output before any tree.
+    pub(super) base: Vec<f64>,
+    /// Predictions use this many rounds. Later ones are kept so that training can go on from them.
+    pub(super) best_round: u32,
+    /// Round by round, and within a round class by class.
+    pub(super) trees: Vec<Tree>,
+    /// The run's parsing settings, so that an exported model reads a new table as the run would.
+    #[serde(flatten)]
+    pub spellings: Spellings,
+    #[serde(default, skip_serializing_if = "Recipe::is_empty")]
+    pub recipe: Recipe,
+    /// Chosen after training, so a run keeps it in a file of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<Threshold>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ModelFeature {
+    #[serde(flatten)]
+    pub field: Field,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: String,
+    version: u32,
+    /// Detects a corrupted file.
+    model_hash: Option<String>,
+}
+
+impl Model {
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The number of margins per row: one, or one per class with softmax.
+    pub fn outputs(&self) -> usize {
+        self.base.len()
+    }
+
+    pub fn field(&self, feature: usize) -> &Field {
+        &self.features[feature].field
+    }
+
+    /// Every feature, whether or not a tree uses it.
+    pub fn fields(&self) -> Vec<Field> {
+        self.features.iter().map(|feature| feature.field.clone()).collect()
+    }
+
+    /// The levels that a category had in training.
+    pub fn levels(&self, feature: usize) -> &[String] {
+        &self.features[feature].levels
+    }
+
+    /// The trees of every round, including those after the best, for resuming training.
+    pub fn into_trees(self) -> Vec<Tree> {
+        self.trees
+    }
+
+    pub fn kept_trees(&self) -> &[Tree] {
+        &self.trees[..self.best_round as usize * self.base.len()]
+    }
+
+    /// A hash of exactly what determines the margins. Columns, levels and classes are hashed by index, so renaming
+    /// them does not change it.
+    pub fn hash(&self) -> String {
+        let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
+        words.extend(self.base.iter().map(|base| base.to_bits()));
+        for node in self.kept_trees().iter().flat_map(|tree| &tree.0) {
+            let Some(split) = &node.split else {
+                words.extend([0, node.value.to_bits().into()]);
+                continue;
+            };
+            words.extend([1 + u64::from(split.missing_left), split.feature.into(), split.left.into()]);
+            match &split.test {
+                Test::AtMost(Cut::Float(cut)) => words.extend([0, cut.to_bits()]),
+                Test::AtMost(Cut::Integer(cut)) => words.extend([1, *cut as u64]),
+                Test::Present => words.push(2),
+                Test::OneOf(levels) => {
+                    words.extend([3, levels.len() as u32].iter().chain(levels).map(|&word| u64::from(word)))
+                }
+            }
+        }
+        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+        blake3::hash(&bytes).to_hex().to_string()
+    }
+
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            header: Header,
+            #[serde(flatten)]
+            model: &'a Model,
+        }
+        let version = if self.recipe.schema.is_some() { VERSION } else { 1 };
+        let header = Header { format: FORMAT.into(), version, model_hash: Some(self.hash()) };
+        let stored = Stored { header, model: self };
+        serde_json::to_vec(&stored).map_err(|error| Error::other(format!("cannot encode the model: {error}")))
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let json = std::fs::read(path).map_err(|error| Error::io("read", path, &error))?;
+        Self::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::input(format!("this is not a whole Hothouse model ({cause}). Export it again, or replay its run"))
+        };
+        if json.starts_with(br#"{"learner":"#) {
+            return Err(Error::input("this is a model for XGBoost. For Hothouse, export the run with --format model"));
+        }
+        let header: Header = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+        if header.format != FORMAT {
+            return Err(damaged(&"it has another format"));
+        }
+        if header.version > VERSION {
+            return Err(Error::input(format!(
+                "the model has format version {}, from a newer Hothouse; this one reads up to {VERSION}. Upgrade Hothouse",
+                header.version
+            )));
+        }
+        let model: Self = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+        model.check().map_err(|cause| damaged(&cause))?;
+        if header.model_hash.is_some_and(|hash| hash != model.hash()) {
+            return Err(damaged(&"its trees do not match its model_hash"));
+        }
+        Ok(model)
+    }
+
+    /// Checks every invariant that prediction relies on.
+    fn check(&self) -> Result<(), &'static str> {
+        let outputs = match (self.target.objective.task(), self.target.classes.len()) {
+            (Task::Binary, 2) => 1,
+            (Task::Regression | Task::Ranking, 0) => 1,
+            (Task::Multiclass, classes @ 2..) => classes,
+            _ => return Err("its classes do not suit its objective"),
+        };
+        if self.base.len() != outputs || !(1..=self.trees.len() / outputs).contains(&(self.best_round as usize)) {
+            return Err("trees are missing");
+        }
+        if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
+            return Err("its threshold is no probability");
+        }
+        if !self.trees.iter().all(|tree| self.is_sound(tree)) {
+            return Err("a tree is damaged");
+        }
+        let mut cuts = vec![FxHashSet::default(); self.features.len()];
+        for split in self.kept_trees().iter().flat_map(Tree::splits) {
+            if let Test::AtMost(cut) = split.test {
+                cuts[split.feature as usize].insert([KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space)));
+            }
+        }
+        let fits = |(feature, cuts): (&ModelFeature, &FxHashSet<_>)| {
+            feature.levels.len() <= MOST_LEVELS && cuts.len() <= MOST_CUTS
+        };
+        if self.features.iter().zip(&cuts).all(fits) { Ok(()) } else { Err("a feature has too many levels or cuts") }
+    }
+
+    /// Whether the nodes form one tree in breadth-first order, with tests that match their features' types.
+    fn is_sound(&self, tree: &Tree) -> bool {
+        let mut next = 1;
+        let nodes_are_sound = tree.0.iter().enumerate().all(|(at, node)| {
+            let is_reached = at < next && node.value.is_finite() && node.weight.is_finite();
+            let Some(split) = &node.split else { return is_reached };
+            let suits = |feature: &ModelFeature| match (&split.test, feature.field.kind == ColumnType::Category) {
+                (Test::OneOf(levels), is_category) => {
+                    is_category
+                        && levels.is_sorted()
+                        && levels.last().is_none_or(|&last| (last as usize) < feature.levels.len())
+                }
+                (_, is_category) => !is_category,
+            };
+            next += 2;
+            is_reached
+                && split.left as usize == next - 2
+                && self.features.get(split.feature as usize).is_some_and(suits)
+        });
+        nodes_are_sound && next == tree.0.len()
+    }
+}

@@ -1,0 +1,150 @@
+//! The node records and tasks that the grower and the devices share.
+
+use std::ops::{Add, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::support::random::Stream;
+
+/// A position in the round's node table. The roots come first, one per class.
+pub type NodeId = u32;
+pub type SlotId = u32;
+
+/// Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sum {
+    pub gradient: i64,
+    pub hessian: i64,
+    pub rows: i64,
+}
+
+impl Add for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient + other.gradient,
+            hessian: self.hessian + other.hessian,
+            rows: self.rows + other.rows,
+        }
+    }
+}
+
+impl Sub for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient - other.gradient,
+            hessian: self.hessian - other.hessian,
+            rows: self.rows - other.rows,
+        }
+    }
+}
+
+/// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Node {
+    /// The split feature's `Feature::location`.
+    pub location: u32,
+    /// The last bin that goes left in the low 16 bits, and flags such as `Node::SPLITS` in the high bits.
+    pub rule: u32,
+    /// The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
+    pub children: NodeId,
+    pub value: f32,
+    pub child_values: [f32; 2],
+    pub child_weights: [f32; 2],
+    /// A position in `Layout::features`.
+    pub feature: u32,
+    /// The sum of hessians.
+    pub weight: f32,
+    pub gain: f64,
+    pub sum: Sum,
+    pub left: Sum,
+    pub descent: InheritedState,
+}
+
+/// What a node inherits from the splits above it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct InheritedState {
+    /// A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
+    pub path: Stream,
+    pub parent: NodeId,
+    pub depth: u32,
+    /// The lower and upper bounds of the node's step, before the learning rate.
+    pub bounds: [f64; 2],
+}
+
+impl Node {
+    pub const SPLITS: u32 = 1 << 16;
+    pub const MISSING_LEFT: u32 = 1 << 17;
+    pub const BY_CATEGORY: u32 = 1 << 18;
+    pub const WIDE: u32 = 1 << 19;
+    /// How the node's histogram was made: from rows, or by subtraction. A record with neither flag is unused.
+    pub const BUILT: u32 = 1 << 20;
+    pub const SUBTRACTED: u32 = 1 << 21;
+
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.rule & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn last_left_bin(&self) -> u32 {
+        self.rule & 0xffff
+    }
+
+    pub fn child_sums(&self) -> [Sum; 2] {
+        [self.left, self.sum - self.left]
+    }
+
+    /// The child whose histogram is built from rows. The hessian sum is used in place of the row count, because it
+    /// is known before any page or rank has been partitioned.
+    pub fn lighter_side(&self) -> usize {
+        usize::from(self.sum.hessian - self.left.hessian <= self.left.hessian)
+    }
+}
+
+/// One node to expand, or one root to start. A task whose parent has no split does nothing, so a whole tree can be
+/// planned before any split is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Task {
+    pub parent: NodeId,
+    /// The left child, or the root itself.
+    pub children: NodeId,
+    pub class: u32,
+    /// The children's depth, or 0 for a root.
+    pub depth: u32,
+    /// Where the children's histograms end up. A root uses the first.
+    pub slots: [SlotId; 2],
+    pub flags: u32,
+}
+
+impl Task {
+    /// The first slot holds the parent's histogram. Without this flag, both children are built from rows.
+    pub const SUBTRACTS: u32 = 1;
+    /// The children may be expanded later, so their histograms must stay in the slots.
+    pub const KEEPS: u32 = 2;
+
+    /// For each slot, the child whose rows are summed into it, if any are.
+    pub fn built_sides(&self, parent: &Node) -> [Option<usize>; 2] {
+        match self.has(Self::SUBTRACTS) {
+            true => [None, Some(parent.lighter_side())],
+            false => [Some(0), (!self.is_root()).then_some(1)],
+        }
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.depth == 0
+    }
+
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}

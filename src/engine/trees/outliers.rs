@@ -1,0 +1,178 @@
+//! Clips the few targets that lie far beyond the tail of the others, and that no feature explains.
+//!
+//! One such row would otherwise dominate the base score, and the predictions for every similar row. The threshold
+//! is fitted to the tail of the other targets, so a heavy tail such as that of claim amounts is left as it is.
+
+use rayon::prelude::*;
+
+use super::weights::{Weights, sorted_sample, typical};
+use crate::config::{ModelConfig, Outliers};
+use crate::data::{Cell, Dataset};
+use crate::support::error::Result;
+use crate::support::text::quote;
+use crate::support::{math, units};
+
+/// At most this many rows are outliers, and in a small table one in `ROWS_PER_OUTLIER`. More than that are part
+/// of the distribution, and validation sees them too.
+const MOST_OUTLIERS: usize = 10;
+const ROWS_PER_OUTLIER: usize = 30;
+/// This many extreme rows may form a leaf of their own, if the features separate them from the rest.
+pub const SMALLEST_GROUP: usize = 3;
+/// The range of the number of rows that the tail is fitted to.
+const FEWEST_TAIL_ROWS: usize = 5;
+const MOST_TAIL_ROWS: usize = 40;
+/// Under the fitted tail, one table in this many would have a row past the fence by chance.
+const FALSE_ALARM_ODDS: f32 = 1000.0;
+/// However light the tail, an outlier must be this many times as far from the median as the tail's rows.
+const LEAST_RATIO: f64 = 10.0;
+const CHUNK_ROWS: usize = 1 << 16;
+
+/// The clipped targets, used for training and early stopping.
+pub struct Clipped {
+    pub train: Vec<f64>,
+    pub valid: Vec<f64>,
+    pub warning: String,
+}
+
+/// `None` if there is nothing to clip. `is_explained` says whether the features set these training rows apart.
+/// What is clipped in the training rows does not depend on the validation rows.
+pub fn clip(
+    data: &Dataset,
+    model: &ModelConfig,
+    mut is_explained: impl FnMut(&[usize]) -> Result<bool>,
+) -> Result<Option<Clipped>> {
+    let objective = data.target.objective;
+    if model.outliers == Outliers::Keep || !(objective.has_residuals() || objective.has_log_link()) {
+        return Ok(None);
+    }
+    let Some(targets) = Targets::new(data, model) else { return Ok(None) };
+    let rows = data.train_targets.len();
+    let furthest = targets.furthest(0..rows, MOST_OUTLIERS * ROWS_PER_OUTLIER);
+    let distances = Vec::from_iter(furthest.iter().map(|&row| targets.distance(row)));
+    let most = (distances.len() / ROWS_PER_OUTLIER).clamp(SMALLEST_GROUP - 1, MOST_OUTLIERS);
+    let Some(fence) = fence(&distances, most) else { return Ok(None) };
+
+    let beyond = |limit: f64| distances.partition_point(|&distance| distance > limit);
+    let mut count = beyond(fence);
+    while count >= SMALLEST_GROUP && is_explained(&furthest[..count])? {
+        // The group is real, but there may be outliers beyond it.
+        count = beyond(LEAST_RATIO * distances[count / 2]);
+    }
+    let in_train = &furthest[..count];
+    let valid_fence = fence.max(LEAST_RATIO * distances[count]);
+    let mut in_valid = targets.furthest(rows..rows + data.valid_targets.len(), MOST_OUTLIERS + 1);
+    in_valid.retain(|&place| targets.distance(place) > valid_fence);
+    if in_valid.len() > MOST_OUTLIERS {
+        in_valid.clear();
+    }
+    let Some(&example) = in_train.first().or(in_valid.first()) else { return Ok(None) };
+
+    let ordinary = (0..rows).filter(|&row| targets.weight(row) > 0.0 && targets.distance(row) <= fence);
+    let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
+    let range = ordinary.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
+    let clipped = |place: usize| math::within(targets.value(place), range) * targets.size(place);
+    let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
+    in_train.iter().for_each(|&row| train[row] = clipped(row));
+    in_valid.iter().for_each(|&place| valid[place - rows] = clipped(place));
+    let warning = format!(
+        "{} is far beyond its other values in {} (such as {}), and no feature explains why. Training, early stopping \
+         and the curves use the nearest ordinary value instead, and the final scores use the real one. To train on \
+         the real values, set model.outliers = \"keep\"",
+        quote(&data.target.name),
+        units::counted((in_train.len() + in_valid.len()) as u64, "row"),
+        Cell::Number(targets.given(example)),
+    );
+    Ok(Some(Clipped { train, valid, warning }))
+}
+
+/// The distance past which a row is an outlier. `distances` are positive and in descending order, and the first
+/// `most` are ignored. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of their scaled
+/// log spacings.
+fn fence(distances: &[f64], most: usize) -> Option<f64> {
+    let end = (distances.len() / 2).min(most + MOST_TAIL_ROWS);
+    if end < most + FEWEST_TAIL_ROWS {
+        return None;
+    }
+    let spacing = |at: usize| (at + 1) as f32 * math::ln((distances[at] / distances[at + 1]) as f32);
+    let mut spacings = Vec::from_iter((most..end).map(spacing));
+    if spacings.len() == MOST_TAIL_ROWS {
+        // Drop the widest spacing: it may be the gap below a real cluster of extreme rows, and not part of the
+        // tail.
+        spacings.sort_unstable_by(f32::total_cmp);
+        spacings.pop();
+    }
+    let tail_index = spacings.iter().sum::<f32>() / spacings.len() as f32;
+    let ratio = math::capped_exp(tail_index * math::ln(most as f32 * FALSE_ALARM_ODDS));
+    Some(distances[most] * f64::from(ratio).max(LEAST_RATIO))
+}
+
+/// The targets by place: the training rows, then the validation rows.
+struct Targets<'a> {
+    data: &'a Dataset,
+    weights_are_counts: bool,
+    typical_exposure: f64,
+    median: f64,
+}
+
+impl<'a> Targets<'a> {
+    /// `None` if no training row has any weight.
+    fn new(data: &'a Dataset, model: &ModelConfig) -> Option<Self> {
+        let weights = Weights::of(data, model);
+        let rows = (0..data.train_targets.len()).filter(|&row| weights.of_row(row) > 0.0);
+        let exposure = data.exposures.as_ref().and_then(|exposures| typical(rows.clone(), |row| exposures[row]));
+        let weights_are_counts = weights.are_counts;
+        let mut targets = Self { data, weights_are_counts, typical_exposure: exposure.unwrap_or(1.0), median: 0.0 };
+        let sample = sorted_sample(rows, |row| targets.value(row));
+        targets.median = *sample.get(sample.len() / 2)?;
+        Some(targets)
+    }
+
+    fn given(&self, place: usize) -> f64 {
+        let Dataset { train_targets, valid_targets, .. } = self.data;
+        train_targets.get(place).copied().unwrap_or_else(|| valid_targets[place - train_targets.len()])
+    }
+
+    fn weight(&self, place: usize) -> f64 {
+        self.data.weights.as_ref().map_or(1.0, |weights| weights[place])
+    }
+
+    /// The divisor of a row's target. A long exposure explains a large amount, but a short one does not make an
+    /// ordinary amount an outlier, so the divisor is at least 1.
+    fn size(&self, place: usize) -> f64 {
+        self.data.exposures.as_ref().map_or(1.0, |exposures| (exposures[place] / self.typical_exposure).max(1.0))
+    }
+
+    fn value(&self, place: usize) -> f64 {
+        self.given(place) / self.size(place)
+    }
+
+    /// The distance from the median. It is 0 for a row that cannot be an outlier: one with no weight, or one whose
+    /// frequency weight is at least `SMALLEST_GROUP`.
+    fn distance(&self, place: usize) -> f64 {
+        let weight = self.weight(place);
+        if weight == 0.0 || (self.weights_are_counts && weight >= SMALLEST_GROUP as f64) {
+            return 0.0;
+        }
+        (self.value(place) - self.median).abs()
+    }
+
+    /// Up to `count` of the places that are not at the median, furthest first.
+    fn furthest(&self, places: std::ops::Range<usize>, count: usize) -> Vec<usize> {
+        let order = |one: &(f64, usize), other: &(f64, usize)| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
+        let keep_furthest = |mut found: Vec<(f64, usize)>| {
+            if found.len() > count {
+                found.select_nth_unstable_by(count, order);
+                found.truncate(count);
+            }
+            found
+        };
+        let of_chunk = |first: usize| {
+            let chunk = (first..places.end.min(first + CHUNK_ROWS)).map(|place| (self.distance(place), place));
+            keep_furthest(chunk.filter(|(distance, _)| *distance > 0.0).collect())
+        };
+        let chunks = places.clone().into_par_iter().step_by(CHUNK_ROWS).map(of_chunk);
+        let mut found = chunks.reduce(Vec::new, |one, other| keep_furthest([one, other].concat()));
+        found.sort_unstable_by(order);
+        found.into_iter().map(|(_, place)| place).collect()
+    }
+}

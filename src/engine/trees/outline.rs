@@ -1,0 +1,187 @@
+//! A summary of a table's dimensions, from which the memory plan predicts a run's peak memory.
+
+use rustc_hash::FxHashSet;
+
+use super::binning::{BatchColumn, Batches, Bins, Layout, Load, Measures, NO_BUNDLE, Preparer, sample_size};
+use super::device::{Device, DeviceTuning};
+use super::problem_size::{ProblemSize, RowsOutline};
+use super::room::MemoryPlan;
+use super::sizes::{Sizes, SparseSizes, stored_bytes};
+use crate::config::Config;
+use crate::data::{ColumnType, Dataset, Step, Watch};
+use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
+use crate::engine::progress::{Observer, Progress};
+use crate::support::error::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableOutline {
+    pub rows: RowsOutline,
+    /// The columns that are read as dense batches or stored densely.
+    pub columns: Vec<ColumnOutline>,
+    /// The number of other columns. Only a sparse file has any.
+    pub unlisted: usize,
+    pub sparse: SparseOutline,
+    /// The `model.max_bins` that the table was summarised with.
+    pub max_bins: u32,
+    /// The rows of the largest batch unless `data.batch_rows` is set, and of the largest file.
+    pub batch_rows: usize,
+    pub file_rows: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnOutline {
+    pub name: String,
+    /// 0 if it is constant, or is stored by its nonzeros.
+    pub bins: usize,
+    pub is_category: bool,
+    pub is_mostly_zero: bool,
+    pub batch: BatchColumn,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SparseOutline {
+    pub features: usize,
+    /// The total bins of the sparse features that are in no bundle.
+    pub loose_bins: usize,
+    /// Each bundle's bins.
+    pub bundles: Vec<usize>,
+    /// The number of stored entries in the training rows, and in the validation rows.
+    pub entries: [usize; 2],
+}
+
+impl TableOutline {
+    /// Runs the first binning pass over the data, and the second too if some columns are sparse.
+    pub fn of(device: &dyn Device, data: &Dataset, max_bins: u32, watch: Watch) -> Result<Self> {
+        let mut watcher = Watcher { watch, failure: None };
+        let outline = Self::measure(device, data, max_bins, &mut watcher);
+        watcher.failure.map_or(outline, Err)
+    }
+
+    fn measure(device: &dyn Device, data: &Dataset, max_bins: u32, observer: &mut dyn Observer) -> Result<Self> {
+        let (ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
+        let mut preparer = Preparer::new(data, &ledger, observer)?;
+        (preparer.batches, preparer.mostly_zero) = (Some(Batches::default()), Some(Vec::new()));
+        let (bins, packing) = preparer.summarise(device, max_bins as usize)?;
+        let (batches, mostly_zero) = preparer.batches.take().zip(preparer.mostly_zero.take()).unwrap_or_default();
+        let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.tuning()));
+        let mut entries = [0; 2];
+        for (page, count) in pages.iter().zip(preparer.count_entries(&bins, &layout, &pages)?) {
+            entries[usize::from(!page.is_train)] += count;
+        }
+        let column = |(position, (bins, batch)): (usize, (&Bins, BatchColumn))| {
+            let (field, is_dense) = (&data.features[position], packing.sparse.binary_search(&position).is_err());
+            let (bins, is_category) = (if is_dense { bins.count() } else { 0 }, field.kind == ColumnType::Category);
+            let is_mostly_zero = mostly_zero[position];
+            (bins > 0 || !batch.is_held).then(|| ColumnOutline {
+                name: field.name.clone(),
+                bins,
+                is_category,
+                is_mostly_zero,
+                batch,
+            })
+        };
+        let columns = Vec::from_iter(bins.iter().zip(batches.columns).enumerate().filter_map(column));
+        let loose = layout.sparse().iter().filter(|feature| feature.bundle == NO_BUNDLE);
+        let sparse = SparseOutline {
+            features: layout.sparse().len(),
+            loose_bins: loose.map(|feature| feature.bins as usize).sum(),
+            bundles: layout.bundles.iter().map(|bundle| bundle.bins as usize).collect(),
+            entries,
+        };
+        let unlisted = bins.len() - columns.len();
+        Ok(Self { rows, columns, unlisted, sparse, max_bins, batch_rows: batches.rows, file_rows: batches.file_rows })
+    }
+
+    /// Estimates a column's bin count under a `model.max_bins` that may differ from the one it was summarised with.
+    pub fn bins_of(&self, column: &ColumnOutline, max_bins: u32) -> usize {
+        match column.bins {
+            bins if column.is_category => bins,
+            bins if max_bins > self.max_bins && 2 * bins > self.max_bins as usize => max_bins as usize,
+            bins => bins.min(max_bins as usize),
+        }
+    }
+
+    /// The rows per batch. A sparse file has fixed batches, and ignores `data.batch_rows`.
+    pub fn batch_rows(&self, config: &Config) -> usize {
+        config.data.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
+    }
+
+    /// A run's peak memory, given `room` bytes. The result exceeds `room` only if the run cannot fit.
+    pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
+        self.footprint_if(sizes.tuning().streams, sizes, config, room)
+    }
+
+    pub fn footprint_if(&self, streams: Streams, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
+        let dropped = FxHashSet::from_iter(&config.data.drop);
+        let kept = Vec::from_iter(self.columns.iter().filter(|column| !dropped.contains(&column.name)));
+        let (max_bins, batch_rows, sparse) = (config.model.max_bins, self.batch_rows(config), &self.sparse);
+        let levels =
+            |column: &ColumnOutline| batch_rows.min(column.batch.levels * batch_rows.div_ceil(self.batch_rows));
+
+        let summarised = kept.iter().filter(|column| !column.batch.is_held);
+        let numbers = summarised.clone().filter(|column| !column.is_category).count();
+        let (sample_rows, max_distinct) =
+            (sample_size(self.rows.trained(), kept.len() + self.unlisted), max_bins as usize - 1);
+        let at_once = sizes.summarised_at_once(sample_rows, max_distinct, room).min(numbers);
+        let load = Load::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
+        let summarising = sizes.first_pass(at_once, sample_rows, max_distinct, load, room)
+            + Footprint::conceding((at_once < numbers).then_some(MemorySaving::MorePasses));
+
+        let dense = kept.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
+        let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
+        let layout = Measures::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
+        let problem_size =
+            ProblemSize::new(self.rows.clone(), layout, config, DeviceTuning { streams, ..sizes.tuning() });
+        // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
+        let inputs = dense.map(|(column, bins)| {
+            (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
+        });
+        let load = Load::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
+        let binning_beside =
+            |bins: Footprint| sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins;
+        let (dense, no_rows) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
+        let mut binning = binning_beside(dense.clone());
+        if binning.bytes() > room && streams != Streams::Never {
+            // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
+            let at_first = Footprint::of(Purpose::Staging, if dense.bytes() <= room { room } else { 0 });
+            binning = binning_beside(no_rows.clone()).after(at_first);
+        }
+
+        let mut entries = sparse.entries;
+        let pages =
+            problem_size.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
+        let pages = Vec::from_iter(pages);
+        let stored = stored_bytes(&layout, pages.iter().copied());
+        let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
+        let bins = dense + entries.sum();
+        let free_bytes = room.saturating_sub(bins.bytes() - stored[0] - stored[1]);
+        let training = match MemoryPlan::with_bins(sizes, &problem_size, &config.memory, stored, free_bytes) {
+            (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
+            (_, trainer) if bins.bytes() <= room => (no_rows + trainer).after(bins),
+            (_, trainer) => no_rows + trainer,
+        };
+        let peak = training.after(binning).after(summarising);
+        // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
+        // none.
+        let filled = if peak.concessions.contains(&MemorySaving::SmallerUploads) { room } else { 0 };
+        peak.after(Footprint::of(Purpose::Staging, filled))
+    }
+}
+
+/// Forwards a binning pass's progress to a [`Watch`].
+struct Watcher<'a> {
+    watch: Watch<'a>,
+    failure: Option<Error>,
+}
+
+impl Observer for Watcher<'_> {
+    fn report(&mut self, progress: Progress) {
+        if let Progress::Preparing { rows, of, .. } = progress {
+            self.failure = (self.watch)(Step::Profiling.at(rows, of)).err();
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        self.failure.is_some()
+    }
+}

@@ -1,0 +1,86 @@
+//! Distinguishes a small real cluster of extreme targets from scattered outliers, by fitting one shallow tree to an
+//! indicator of those rows.
+
+use super::binned::Binned;
+use super::booster::Booster;
+use super::outliers::SMALLEST_GROUP;
+use super::start::Start;
+use super::training::specify;
+use super::tree::TreeNode;
+use crate::config::{Config, ModelConfig, Objective};
+use crate::data::{Batch, BatchSource, Dataset, Part, Share, Target};
+use crate::engine::progress::{Observer, Progress};
+use crate::engine::rounds::Checkpointing;
+use crate::support::error::{Error, Result};
+
+/// A deeper tree could isolate any small set of rows.
+const DEPTH: u32 = 3;
+/// A leaf separates the rows if they make up half of it, or are this many times as common in it as in the table.
+const LIFT: f64 = 100.0;
+
+/// Whether the features set most of these training rows apart from the others. Every rank must call it.
+pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usize]) -> Result<bool> {
+    let mut indicator = vec![0.0; data.train_targets.len()];
+    rows.iter().for_each(|&row| indicator[row] = 1.0);
+    let share = data.share();
+    let data = Dataset {
+        features: data.features.clone(),
+        target: Target { objective: Objective::SquaredError, ..Target::default() },
+        train_targets: indicator,
+        valid_targets: vec![0.0; data.valid_targets.len()],
+        weights: None,
+        exposures: None,
+        queries: None,
+        recipe: data.recipe.clone(),
+        source: Box::new(AlreadyBinned(share.clone())),
+    };
+    let model = ModelConfig {
+        rounds: 1,
+        learning_rate: 1.0,
+        max_depth: DEPTH,
+        l2: Some(0.0),
+        min_child_weight: Some(SMALLEST_GROUP as f64),
+        subsample: 1.0,
+        colsample: 1.0,
+        // One-hot splits only: a set of levels could pick out any small set of rows from an id column.
+        max_one_hot: u32::MAX,
+        ..ModelConfig::default()
+    };
+    let config = Config { model, memory: config.memory.clone(), ..Config::default() };
+    let start = Start::new(&data, &config)?;
+    let (spec, _) = specify(binned, &data, &config, &start)?;
+    let overall_rate = start.base[0];
+    let boosted =
+        Booster::new(binned, &config, &spec, &share, start.labels)?.run(Checkpointing::default(), &mut Silent)?;
+
+    let rows_set_apart = |leaf: &TreeNode| {
+        let size = f64::from(leaf.weight);
+        let held = ((overall_rate + f64::from(leaf.value)) * size).round();
+        let is_group = held >= SMALLEST_GROUP as f64 && held >= size * (LIFT * overall_rate).min(0.5);
+        if is_group { held } else { 0.0 }
+    };
+    let leaves = boosted.trees.iter().flat_map(|tree| &tree.0).filter(|node| node.split.is_none());
+    Ok(2.0 * leaves.map(rows_set_apart).sum::<f64>() >= rows.len() as f64)
+}
+
+struct AlreadyBinned(Share);
+
+impl BatchSource for AlreadyBinned {
+    fn scan(&self, _: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        Err(Error::other("a bug in Hothouse: binned rows were read again"))
+    }
+
+    fn share(&self) -> Option<Share> {
+        Some(self.0.clone())
+    }
+}
+
+struct Silent;
+
+impl Observer for Silent {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,88 @@
+//! Predicts from a table, one batch at a time.
+
+use super::Model;
+use super::forest::{Coded, Forest, Walker};
+use super::link::link;
+use crate::data::{Batch, ColumnType, Field, Selection, Table, Values, Watch};
+use crate::support::error::Result;
+
+pub struct Predictor {
+    pub model: Model,
+    pub forest: Forest,
+}
+
+pub struct Predictions {
+    pub coded: Coded,
+    /// NaN where a row's exposure is missing or negative. `None` if the model or the table has no exposure column.
+    pub exposures: Option<Vec<f64>>,
+    /// One value a row, or a probability for each class, row after row.
+    pub values: Vec<f64>,
+}
+
+impl Predictor {
+    pub fn new(model: Model) -> Self {
+        Self { forest: Forest::new(&model), model }
+    }
+
+    /// Checks that the table has every feature, and selects the forest's columns and then any exposure.
+    /// `others` are columns that the caller will select too, which may have to be derived.
+    pub fn select(&self, table: &mut Table, others: &[String], watch: Watch) -> Result<Selection> {
+        let (model, used) = (&self.model, self.forest.features());
+        // A sparse file cannot lack a column, and may have very many.
+        let checked = if table.has_absent_zeros() { used.to_vec() } else { (0..model.features.len()).collect() };
+        let fields: Vec<_> = checked.iter().map(|&feature| model.field(feature).clone()).collect();
+        let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
+        let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
+        // A column that is only copied to the output need not match the schema.
+        let others = others.iter().filter(|name| is_derived(name) || !table.has_column(name));
+        let names = fields.iter().map(|field| &field.name).chain(exposure).chain(others).map(String::as_str);
+        let names = Vec::from_iter(names);
+        table.derive_for(&model.recipe, &names, watch)?;
+
+        let is_used = |at: usize| used.binary_search(&checked[at]).is_ok();
+        let levels = |at: usize| if is_used(at) { model.levels(checked[at]).to_vec() } else { Vec::new() };
+        let mut selection = table.select(&fields, &levels, watch)?.only((0..checked.len()).filter(|&at| is_used(at)));
+        if let Some(name) = exposure {
+            let field = Field { name: name.clone(), kind: ColumnType::Number };
+            selection.append(table.select(&[field], &|_| Vec::new(), watch)?);
+        }
+        Ok(selection)
+    }
+
+    /// `batch` has the columns of [`Predictor::select`].
+    pub fn predict(&self, batch: &Batch, walker: &mut dyn Walker) -> Result<Predictions> {
+        let (columns, exposure) = batch.columns.split_at(self.forest.features().len());
+        let coded = self.forest.code(columns, batch.rows)?;
+        let usable = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
+        let exposures: Option<Vec<_>> = exposure.first().map(|values| Values::floats(values).map(usable).collect());
+        let values = link(&self.model.target, walker.walk(&coded)?, exposures.as_deref());
+        Ok(Predictions { coded, exposures, values })
+    }
+}
+
+/// The index of the highest probability. Ties go to the first.
+pub fn likeliest(probabilities: &[f64]) -> usize {
+    (1..probabilities.len())
+        .fold(0, |best, class| if probabilities[class] > probabilities[best] { class } else { best })
+}
+
+impl Model {
+    /// Each row's predicted class: the likeliest, unless there is a threshold. Empty if there are no classes.
+    pub fn choose_classes(&self, values: &[f64]) -> Vec<usize> {
+        match (self.target.classes.len(), self.threshold) {
+            (0, _) => Vec::new(),
+            (2, Some(threshold)) => values.chunks(2).map(|row| usize::from(row[1] >= threshold.value)).collect(),
+            (classes, _) => values.chunks(classes).map(likeliest).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Model {
+    /// For a batch of every feature, and one unit of exposure.
+    pub fn predict(&self, batch: &Batch) -> Result<Predictions> {
+        let predictor = Predictor::new(self.clone());
+        let columns = predictor.forest.features().iter().map(|&feature| batch.columns[feature].clone()).collect();
+        predictor.predict(&Batch { columns, ..*batch }, &mut &predictor.forest)
+    }
+}

@@ -1,0 +1,133 @@
+//! The dimensions of a training problem. The memory plan and the trainers both size their buffers from them.
+
+use rayon::prelude::*;
+
+use super::binning::{Measures, Page};
+use super::device::DeviceTuning;
+use super::growth::Shape;
+use super::spec::Rules;
+use crate::config::{Config, Metric, Objective, Slope};
+use crate::data::{Dataset, Share};
+use crate::engine::memory::Streams;
+use crate::engine::metrics;
+
+/// The row counts and target properties of a data set.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RowsOutline {
+    /// The training rows, then the validation rows.
+    pub parts: [PartOutline; 2],
+    pub objective: Objective,
+    /// 0 for a numeric target.
+    pub target_classes: usize,
+    pub is_weighted: bool,
+    pub has_exposures: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PartOutline {
+    pub rows: usize,
+    /// For a binary target, the number of rows in the minority class.
+    pub rarer: usize,
+    pub queries: usize,
+    pub longest_query: usize,
+}
+
+impl RowsOutline {
+    pub fn of(data: &Dataset) -> Self {
+        Self::of_share(data, &Share::whole(data))
+    }
+
+    pub fn of_share(data: &Dataset, Share { train, valid, .. }: &Share) -> Self {
+        let objective = data.target.objective;
+        let part = |targets: &[f64], first: usize| {
+            let (rows, mut lengths) = (targets.len(), Vec::new());
+            let counted = if objective.is_binary() { targets } else { &[] };
+            let positives = counted.par_iter().filter(|&&class| class > 0.0).count();
+            let queries = data.queries.iter().filter(|_| objective.is_ranking());
+            for &query in queries.flat_map(|all| &all[first..first + rows]) {
+                lengths.resize(lengths.len().max(query as usize + 1), 0);
+                lengths[query as usize] += 1;
+            }
+            lengths.retain(|&length| length > 0);
+            let longest_query = lengths.iter().copied().max().unwrap_or(0);
+            PartOutline { rows, rarer: positives.min(rows - positives), queries: lengths.len(), longest_query }
+        };
+        Self {
+            parts: [
+                part(&data.train_targets[train.clone()], train.start),
+                part(&data.valid_targets[valid.clone()], data.train_targets.len() + valid.start),
+            ],
+            objective,
+            target_classes: data.target.classes.len(),
+            is_weighted: data.weights.is_some(),
+            has_exposures: data.exposures.is_some(),
+        }
+    }
+
+    pub fn trained(&self) -> usize {
+        self.parts[0].rows
+    }
+
+    pub fn all(&self) -> usize {
+        self.parts[0].rows + self.parts[1].rows
+    }
+
+    /// The rows of the larger part.
+    pub fn most(&self) -> usize {
+        self.parts[0].rows.max(self.parts[1].rows)
+    }
+
+    pub fn pages(&self, tuning: DeviceTuning) -> Vec<Page> {
+        Page::divide(self.parts[0].rows, self.parts[1].rows, tuning.page_rows)
+    }
+
+    pub fn is_ranked(&self) -> bool {
+        self.objective.is_ranking()
+    }
+}
+
+/// Every count that a trainer's buffer sizes depend on.
+#[derive(Debug, Clone)]
+pub struct ProblemSize {
+    pub rows: RowsOutline,
+    pub layout: Measures,
+    pub pages: Vec<Page>,
+    pub shape: Shape,
+    pub metrics: Vec<Metric>,
+    /// The i64s in a histogram slot.
+    pub slot_len: usize,
+    pub samples_rows: bool,
+    pub class_weights: usize,
+    pub slopes: usize,
+    pub feature_groups: usize,
+    /// Whether whole trees should be planned ahead, if memory allows.
+    pub would_plan_ahead: bool,
+    pub streams: Streams,
+}
+
+impl ProblemSize {
+    pub fn new(rows: RowsOutline, layout: Measures, config: &Config, tuning: DeviceTuning) -> Self {
+        let model = &config.model;
+        let trees = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
+        let shape = Shape::new(model, trees, rows.trained(), tuning.lookahead).over(layout.features);
+        Self {
+            pages: rows.pages(tuning),
+            // Metrics that do not suit the objective are refused before anything is allocated.
+            metrics: metrics::resolve(&config.eval.metrics, rows.objective).unwrap_or_default(),
+            slot_len: Rules::new(model).slot_len(layout.bins),
+            samples_rows: model.subsample < 1.0,
+            class_weights: if model.class_weight.is_some() { rows.target_classes } else { 0 },
+            slopes: if model.monotone.iter().any(|(_, slope)| *slope != Slope::Free) { layout.features } else { 0 },
+            feature_groups: layout.features * model.interactions.len().div_ceil(64),
+            would_plan_ahead: tuning.rounds_in_flight > 1 && shape.is_whole_levels(),
+            streams: tuning.streams,
+            rows,
+            layout,
+            shape,
+        }
+    }
+
+    pub fn slot_bytes(&self) -> u64 {
+        8 * self.slot_len as u64
+    }
+}

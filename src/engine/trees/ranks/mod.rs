@@ -1,0 +1,67 @@
+//! Distributed training: the exchanges that make the ranks grow the same trees as a single process.
+
+mod quantiles;
+mod rank_status;
+mod scores;
+
+pub use quantiles::best_steps;
+pub use rank_status::RankStatus;
+pub use scores::Scorer;
+
+use super::device::DeviceTuning;
+use super::fixed_point::GradientScale;
+use super::problem_size::{ProblemSize, RowsOutline};
+use super::room::MemoryPlan;
+use crate::cluster::Team;
+use crate::config::Metric;
+use crate::data::Dataset;
+use crate::support::error::Result;
+
+impl ProblemSize {
+    /// The problem size for one rank's rows. The tree shape stays that of the whole data set.
+    pub fn of_share(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
+        let share = data.share();
+        // Boosting may have reordered the metrics.
+        self.metrics = metrics.to_vec();
+        if !share.team.is_alone() {
+            self.rows = RowsOutline::of_share(data, &share);
+            self.pages = self.rows.pages(tuning);
+            self.metrics.retain(|&metric| scores::is_summed(metric));
+            // Each step waits for the host, which then knows which histograms there are to exchange.
+            self.would_plan_ahead = false;
+        }
+        self
+    }
+}
+
+impl MemoryPlan {
+    /// Takes the smallest pool and node table of any rank. The steps depend on both, and must be the same on every
+    /// rank.
+    pub fn agreed(self, team: &Team) -> Result<Self> {
+        let least = |room: Self, [pool_cap, nodes, is_streamed]: [u64; 3]| Self {
+            pool_cap: room.pool_cap.min(pool_cap as u32),
+            nodes: room.nodes.min(nodes as usize),
+            is_streamed: room.is_streamed || is_streamed == 1,
+            ..room
+        };
+        let own = [self.pool_cap.into(), self.nodes as u64, self.is_streamed.into()];
+        Ok(team.gather(&[own])?.into_iter().flatten().fold(self, least))
+    }
+}
+
+/// Merges the ranks' gradient statistics after each of the two gradient passes. The first pass writes no totals, so
+/// nothing is counted twice.
+pub fn merge_gradient_scales(team: &Team, gradient_scales: &mut [GradientScale]) -> Result<()> {
+    if !team.is_alone() {
+        let all = team.gather(gradient_scales)?;
+        for (class, gradient_scale) in gradient_scales.iter_mut().enumerate() {
+            *gradient_scale = all.iter().map(|own| own[class]).fold(GradientScale::default(), GradientScale::merge);
+        }
+    }
+    Ok(())
+}
+
+/// How many histograms to exchange at a time, so that staging them takes about 32 MiB.
+pub fn slots_at_once(slot_len: usize) -> usize {
+    ((4 << 20) / slot_len).max(1)
+}

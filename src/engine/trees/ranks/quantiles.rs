@@ -1,0 +1,87 @@
+//! Leaf refits across ranks, without exchanging the residuals. As in `kernels/trees/refit.cu`, this is a radix
+//! select: each pass sums the weights by the residuals' next few bits, which fixes those bits of every leaf's
+//! quantile.
+
+use rayon::prelude::*;
+
+use crate::engine::metrics::{rank_key, ranked_value};
+use crate::engine::trees::refit::{best_step, huber_step, pull, quantile_target};
+use crate::engine::trees::spec::Spec;
+use crate::support::error::Result;
+
+const DIGIT_BITS: u32 = 4;
+const DIGITS: usize = 1 << DIGIT_BITS;
+
+#[derive(Clone, Copy, Default)]
+struct Search {
+    /// The high bits of the quantile's key that have been fixed so far.
+    key: u32,
+    /// The cumulative weight to reach among the rows that match those bits, and the leaf's total weight.
+    wanted: u64,
+    total: u64,
+}
+
+/// Each leaf's [`best_step`], over the rows of every rank.
+pub fn best_steps<T: Send + Sync>(
+    Spec { loss, team, .. }: &Spec,
+    leaves: Vec<&mut [T]>,
+    residual: impl Fn(&T) -> f32 + Sync,
+    weight: impl Fn(&T) -> u64 + Sync,
+) -> Result<Vec<f64>> {
+    if team.is_alone() {
+        return Ok(leaves.into_par_iter().map(|rows| best_step(*loss, rows, &residual, &weight)).collect());
+    }
+    let mut searches = vec![Search::default(); leaves.len()];
+    for shift in (0..32 / DIGIT_BITS).rev().map(|digit| digit * DIGIT_BITS) {
+        let count = |(rows, search): (&&mut [T], &Search)| {
+            let mut sums = [0; DIGITS];
+            for row in rows.iter() {
+                let key = rank_key(residual(row));
+                if u64::from(key ^ search.key) >> (shift + DIGIT_BITS) == 0 {
+                    sums[(key >> shift) as usize % DIGITS] += weight(row);
+                }
+            }
+            sums
+        };
+        let mut sums: Vec<[u64; DIGITS]> = leaves.par_iter().zip(&searches).map(count).collect();
+        team.sum(bytemuck::cast_slice_mut(&mut sums))?;
+        for (search, sums) in searches.iter_mut().zip(sums) {
+            if shift == 32 - DIGIT_BITS {
+                // The first digit holds the sign. If the step is 0, then `wanted` is 0, which leaves the key of 0
+                // unchanged.
+                let total = sums.iter().sum();
+                let wanted = quantile_target(*loss, total, sums[..DIGITS / 2].iter().sum());
+                *search = Search { key: wanted.map_or(rank_key(0.0), |_| 0), wanted: wanted.unwrap_or(0), total };
+            }
+            search.choose(&sums, shift);
+        }
+    }
+    if !loss.has_huber_leaves() {
+        return Ok(searches.iter().map(|search| search.quantile().into()).collect());
+    }
+    let sum = |(rows, search): (&&mut [T], &Search)| {
+        rows.iter().map(|row| pull(*loss, residual(row) - search.quantile(), weight(row))).sum::<i64>()
+    };
+    let mut pulls: Vec<_> = leaves.par_iter().zip(&searches).map(sum).collect();
+    team.sum(&mut pulls)?;
+    Ok(searches
+        .iter()
+        .zip(pulls)
+        .map(|(search, pull)| huber_step(*loss, search.quantile(), pull, search.total))
+        .collect())
+}
+
+impl Search {
+    fn choose(&mut self, sums: &[u64; DIGITS], shift: u32) {
+        let mut digit = 0;
+        while digit < DIGITS - 1 && sums[digit] < self.wanted {
+            self.wanted -= sums[digit];
+            digit += 1;
+        }
+        self.key |= (digit as u32) << shift;
+    }
+
+    fn quantile(&self) -> f32 {
+        ranked_value(self.key)
+    }
+}

@@ -1,0 +1,52 @@
+//! After each round, the ranks exchange their stop requests and load statistics.
+
+use std::time::{Duration, Instant};
+
+use crate::cluster::Traffic;
+use crate::data::Share;
+use crate::engine::memory::Ledger;
+use crate::engine::progress::{Observer, Progress, RankLoad};
+use crate::support::error::Result;
+
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct RankStatus<'a> {
+    share: &'a Share,
+    /// The traffic counters at the start of the first round.
+    before: Traffic,
+    latest: Vec<RankLoad>,
+    reported: Option<Instant>,
+}
+
+impl<'a> RankStatus<'a> {
+    pub fn new(share: &'a Share) -> Self {
+        Self { share, before: share.team.traffic(), latest: Vec::new(), reported: None }
+    }
+
+    /// Gathers every rank's status, and returns whether any rank was asked to stop.
+    pub fn call(&mut self, should_stop: bool, ledger: &Ledger) -> Result<bool> {
+        let Share { team, train, valid } = self.share;
+        if team.is_alone() {
+            return Ok(should_stop);
+        }
+        let (now, before) = (team.traffic(), self.before);
+        let seconds = |nanos: u64| (nanos / 1000) as f64 / 1e6;
+        let own = RankLoad {
+            rows: (train.len() + valid.len()) as u64,
+            peak_bytes: ledger.usage().peak_bytes,
+            wait_seconds: seconds(now.waiting_nanos - before.waiting_nanos),
+            exchange_seconds: seconds(now.summing_nanos - before.summing_nanos),
+            exchanged_bytes: now.bytes - before.bytes,
+        };
+        let all = team.gather(&[&[u8::from(should_stop)], bytemuck::bytes_of(&own)].concat())?;
+        self.latest = all.iter().map(|said| bytemuck::pod_read_unaligned(&said[1..])).collect();
+        Ok(all.iter().any(|said| said[0] == 1))
+    }
+
+    pub fn report(&mut self, observer: &mut dyn Observer, is_last: bool) {
+        if !self.latest.is_empty() && (is_last || self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD)) {
+            observer.report(Progress::Ranks(self.latest.clone()));
+            self.reported = Some(Instant::now());
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Computes metrics over the rows of all ranks.
+//!
+//! Most metrics are sums, which each device takes over its own rows. AUC and PR AUC compare rows with each other,
+//! so for these the ranks exchange their margins, and the hosts compute them.
+
+use crate::cluster::Team;
+use crate::config::Metric;
+use crate::data::Share;
+use crate::engine::metrics::{self, ExactSum, GroundTruth, Loss, Tally, rank_key};
+use crate::engine::trees::device::{Report, Trainer};
+use crate::engine::trees::labels::Labels;
+use crate::support::error::Result;
+
+/// The number of margins sampled to choose each rank's range of margins.
+const SAMPLED_MARGINS: usize = 4096;
+/// From this many rows on, exchanging margins takes longer than a GPU's round.
+const COSTLY_ROWS: usize = 1_000_000;
+
+pub fn is_summed(metric: Metric) -> bool {
+    !matches!(metric, Metric::Auc | Metric::PrAuc)
+}
+
+#[derive(Default)]
+pub struct Scorer {
+    team: Team,
+    /// The training and validation labels of all ranks, with only the metrics that are not sums.
+    wholes: [GroundTruth; 2],
+    /// The full list of metrics for the training rows and for the validation rows. Empty for a part with no rows.
+    metrics: [Vec<Metric>; 2],
+}
+
+impl Scorer {
+    /// Also returns the labels of this rank's own rows, for its device.
+    pub fn new(all: Labels, share: &Share) -> (Self, Labels) {
+        if share.team.is_alone() {
+            return (Self::default(), all);
+        }
+        let Labels { train, valid, offsets, ideals, .. } = &all;
+        let valid_places = train.labels.len() + share.valid.start..train.labels.len() + share.valid.end;
+        let own = Labels {
+            train: train.part(share.train.clone(), is_summed),
+            valid: valid.part(share.valid.clone(), is_summed),
+            offsets: [share.train.clone(), valid_places].map(|places| offsets.get(places).unwrap_or_default()).concat(),
+            ideals: ideals[train.queries.among(share.train.clone())].to_vec(),
+            class_weights: all.class_weights.clone(),
+            weights_are_counts: all.weights_are_counts,
+        };
+        let metrics = [train, valid].map(|truth| truth.normalizers.iter().map(|own| own.metric).collect());
+        let wholes = [all.train, all.valid].map(|mut truth| {
+            truth.normalizers.retain(|own| !is_summed(own.metric));
+            if truth.normalizers.is_empty() { GroundTruth::default() } else { truth }
+        });
+        (Self { team: share.team.clone(), wholes, metrics }, own)
+    }
+
+    pub fn warning(&self, every: u32) -> Option<String> {
+        let rows: usize = self.wholes.iter().map(|truth| truth.labels.len()).sum();
+        let metric = self.wholes[0].normalizers.first().filter(|_| rows >= COSTLY_ROWS && every < 10)?.metric.name();
+        Some(format!(
+            "to find {metric}, the ranks exchange every row's score, which can take longer than the round. \
+             Raise eval.every, or set eval.metrics = [\"logloss\"]"
+        ))
+    }
+
+    /// Replaces a report's local tallies with global ones. The device's margins must not have changed since the
+    /// report.
+    pub fn complete(&self, report: &mut Report, device: &mut dyn Trainer, loss: Loss) -> Result<()> {
+        if self.team.is_alone() {
+            return Ok(());
+        }
+        self.add_up(Vec::from_iter(report.train.iter_mut().chain(&mut report.valid).filter_map(total_of)))?;
+        for (part, tallies) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
+            let whole = &self.wholes[part];
+            if !whole.normalizers.is_empty() {
+                let margins = self.team.gather(&device.read_margins(part == 0)?)?.concat();
+                let positions = (0..).zip(&self.metrics[part]).filter(|(_, metric)| !is_summed(**metric));
+                for ((position, _), tally) in positions.zip(self.areas(whole, &margins, loss)?) {
+                    tallies.insert(position, tally);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_up(&self, totals: Vec<&mut ExactSum>) -> Result<()> {
+        let all = self.team.gather(&Vec::from_iter(totals.iter().map(|total| total.0)))?;
+        for (position, total) in totals.into_iter().enumerate() {
+            *total = all.iter().map(|own| ExactSum(own[position])).fold(ExactSum::default(), ExactSum::merge);
+        }
+        Ok(())
+    }
+
+    /// Computes the AUC metrics. Unweighted AUC, the usual case, is parallelised: each rank sorts one range of the
+    /// margins.
+    fn areas(&self, whole: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<Tally>> {
+        let tally = |truth: &GroundTruth, margins: &[f32]| {
+            metrics::tally(loss, 1, truth, &[margins], &mut vec![0; margins.len()])
+        };
+        if !whole.normalizers.iter().all(|own| whole.counts_pairs(own.metric)) {
+            return Ok(tally(whole, margins));
+        }
+        let key = |margin: &f32| u64::from(rank_key(*margin));
+        let mut ends = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
+        ends.sort_unstable();
+        let own = self.team.share_of(ends.len());
+        ends[0] = 0;
+        ends.push(u64::MAX);
+        let rows = margins
+            .iter()
+            .zip(&whole.labels)
+            .filter(|(margin, _)| (ends[own.start]..ends[own.end]).contains(&key(margin)));
+        let (margins, labels): (Vec<f32>, Vec<f32>) = rows.unzip();
+        let counted = match tally(
+            &GroundTruth { labels, normalizers: whole.normalizers.clone(), ..GroundTruth::default() },
+            &margins,
+        )[..]
+        {
+            [Tally::Pairs { points, positives, negatives }] => [points, positives, negatives],
+            _ => [0; 3],
+        };
+        // A range's positives are above all the negatives of the ranges before it.
+        let join = |[points, positives, negatives]: [u64; 3], own: [u64; 3]| {
+            [points + own[0] + 2 * own[1] * negatives, positives + own[1], negatives + own[2]]
+        };
+        let [points, positives, negatives] = self.team.gather(&[counted])?.into_iter().flatten().fold([0; 3], join);
+        Ok(vec![Tally::Pairs { points, positives, negatives }])
+    }
+}
+
+fn total_of(tally: &mut Tally) -> Option<&mut ExactSum> {
+    if let Tally::Sum { total, .. } = tally { Some(total) } else { None }
+}

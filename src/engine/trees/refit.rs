@@ -1,0 +1,179 @@
+//! Recomputes a grown tree's leaf values from their residuals, for the losses whose gradients have a direction but
+//! no scale (absolute error, quantile and Huber). `kernels/trees/refit.cu` finds the same values by another method.
+
+use std::cmp::Ordering;
+
+use super::node::{Node, NodeId};
+use super::spec::Spec;
+use crate::engine::metrics::Loss;
+use crate::support::math::within;
+
+/// The bits of the smallest normal f32. Tags start here, so that none is subnormal.
+const FIRST_NORMAL: u32 = 1 << 23;
+
+/// A node of the tree being refitted. A leaf may have no record in the node table.
+#[derive(Clone, Copy)]
+struct RefitTreeNode {
+    record: Option<NodeId>,
+    /// The parent's record, and which child of the parent this is.
+    parent: Option<(NodeId, usize)>,
+    /// Its left child, if it splits.
+    left: Option<usize>,
+    weight: f32,
+    value: f32,
+    bounds: [f32; 2],
+}
+
+/// The round's one tree, breadth first.
+pub struct RefitTree(Vec<RefitTreeNode>);
+
+impl RefitTree {
+    /// Sets each leaf's value to a tag that encodes its index, so that adding the tree to zero margins yields each
+    /// row's leaf.
+    pub fn tag(nodes: &mut [Node]) -> Self {
+        let bounds = [f32::NEG_INFINITY, f32::INFINITY];
+        let tree_node =
+            |record, parent, weight| RefitTreeNode { record, parent, left: None, weight, value: 0.0, bounds };
+        let mut tree = vec![tree_node(Some(0), None, nodes[0].weight)];
+        let mut at = 0;
+        while let Some(&RefitTreeNode { record, .. }) = tree.get(at) {
+            tree[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
+            if let Some(id) = record.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
+                let Node { children, child_weights, .. } = nodes[id as usize];
+                let record = |side: usize| (children != 0).then_some(children + side as u32);
+                tree[at].left = Some(tree.len());
+                tree.extend([0, 1].map(|side| tree_node(record(side), Some((id, side)), child_weights[side])));
+            }
+            at += 1;
+        }
+        tree.iter().for_each(|tree_node| tree_node.write(nodes));
+        Self(tree)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    pub fn of_tag(tag: f32) -> usize {
+        (tag.to_bits() - FIRST_NORMAL) as usize
+    }
+
+    /// Writes the final values to `nodes`. `steps` has each leaf's [`best_step`]. An inner node gets the weighted
+    /// mean of its leaves, and a monotone split bounds its two subtrees at the midpoint of their means.
+    pub fn settle(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
+        let Self(mut tree) = self;
+        for at in (0..tree.len()).rev() {
+            let weight = |at: usize| f64::from(tree[at].weight);
+            let value = match tree[at].left {
+                Some(left) => {
+                    let moment = |at: usize| weight(at) * f64::from(tree[at].value);
+                    (moment(left) + moment(left + 1)) / (weight(left) + weight(left + 1))
+                }
+                None if weight(at) == 0.0 => 0.0,
+                None => steps[at] * (weight(at) / (weight(at) + spec.rules.l2)) * spec.rules.learning_rate,
+            };
+            tree[at].value = value as f32;
+        }
+        for at in 0..tree.len() {
+            let RefitTreeNode { record, left, value, bounds, .. } = tree[at];
+            // Adding zero turns −0 into 0, which hashes differently.
+            tree[at].value = within(value, bounds) + 0.0;
+            tree[at].write(nodes);
+            if let Some((id, left)) = record.zip(left) {
+                let middle = (within(tree[left].value, bounds) + within(tree[left + 1].value, bounds)) * 0.5;
+                let slope = spec.constraints.slope(nodes[id as usize].feature as usize);
+                for side in [0, 1] {
+                    tree[left + side].bounds = super::constraints::narrow(bounds, middle, slope, side);
+                }
+            }
+        }
+    }
+}
+
+impl RefitTreeNode {
+    fn write(&self, nodes: &mut [Node]) {
+        if let Some(id) = self.record {
+            nodes[id as usize].value = self.value;
+        }
+        if let Some((id, side)) = self.parent {
+            nodes[id as usize].child_values[side] = self.value;
+        }
+    }
+}
+
+/// The weighted quantile of a leaf's residuals; if several are equally good, the one nearest to 0. For Huber loss,
+/// the median plus the mean of the clipped deviations from it.
+pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
+    let total: u64 = rows.iter().map(&weight).sum();
+    let under_zero: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
+    let quantile = quantile_target(loss, total, under_zero).map_or(0.0, |wanted| {
+        residual(select(rows, wanted, |one, other| residual(one).total_cmp(&residual(other)), &weight))
+    });
+    if !loss.has_huber_leaves() {
+        return quantile.into();
+    }
+    huber_step(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
+}
+
+/// The cumulative weight at which a leaf's quantile lies, or `None` if a step of 0 is equally good.
+pub fn quantile_target(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
+    let goal = f64::from(loss.leaf_quantile()) * total as f64;
+    let (lower, upper) = ((goal.ceil() as u64).max(1).min(total), (goal as u64 + 1).min(total));
+    (total > 0 && !(lower..upper).contains(&under_zero)).then_some(if under_zero >= upper { upper } else { lower })
+}
+
+/// A row's weighted, clipped deviation from the median, in units of Huber's delta.
+#[inline(always)]
+pub fn pull(loss: Loss, distance: f32, weight: u64) -> i64 {
+    let delta = loss.parameter;
+    (weight as f64 * f64::from(within(distance, [-delta, delta]) / delta)) as i64
+}
+
+/// The Huber step, from a leaf's sum of [`pull`] and its total weight.
+pub fn huber_step(loss: Loss, median: f32, pulls: i64, total: u64) -> f64 {
+    f64::from(median) + f64::from(loss.parameter) * (pulls as f64 / total.max(1) as f64)
+}
+
+/// Weighted quickselect: the first item in order at which the cumulative weight reaches `wanted`, which is between
+/// 1 and the total weight.
+pub fn select<T>(
+    mut items: &mut [T],
+    mut wanted: u64,
+    order: impl Fn(&T, &T) -> Ordering,
+    weight: impl Fn(&T) -> u64,
+) -> &T {
+    loop {
+        let half = items.len() / 2;
+        let (lower, middle, upper) = items.select_nth_unstable_by(half, &order);
+        let below: u64 = lower.iter().map(&weight).sum();
+        if wanted <= below {
+            items = lower;
+        } else if wanted <= below + weight(middle) || upper.is_empty() {
+            return middle;
+        } else {
+            wanted -= below + weight(middle);
+            items = upper;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Objective;
+
+    #[test]
+    fn a_step_is_the_weighted_quantile_nearest_to_zero() {
+        let step = |objective, parameter, rows: &[(f32, u64)]| {
+            best_step(Loss { objective, parameter }, &mut rows.to_vec(), |row| row.0, |row| row.1 << 20)
+        };
+        let median = |rows| step(Objective::AbsoluteError, 0.5, rows);
+        assert_eq!(median(&[(9.0, 1), (2.0, 1), (1e30, 0)]), 2.0);
+        assert_eq!(median(&[(-9.0, 1), (-2.0, 1)]), -2.0);
+        assert_eq!(median(&[(-9.0, 1), (2.0, 1)]), 0.0);
+        assert_eq!(median(&[(-9.0, 3), (2.0, 1), (5.0, 1)]), -9.0);
+        assert_eq!(step(Objective::Quantile, 0.9, &[(3.0, 2), (1.0, 7), (4.0, 1), (-1.0, 2)]), 3.0);
+        assert_eq!(step(Objective::Huber, 2.0, &[(1.0, 3), (100.0, 1)]), 1.5);
+    }
+}

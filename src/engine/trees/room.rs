@@ -1,0 +1,169 @@
+//! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, speed is
+//! given up before anything else.
+
+use super::device::{BinLocation, BinnedRows};
+use super::paging::{self, Paging};
+use super::problem_size::ProblemSize;
+use super::sizes::Sizes;
+use crate::config::MemoryConfig;
+use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// The default limit of the histogram pool. Beyond it, growing depth first costs little.
+const USUAL_POOL_BYTES: u64 = 4 << 30;
+/// The limit of the node table when no budget is set. A tree with no depth or leaf limit could need more.
+const USUAL_NODE_BYTES: u64 = 4 << 30;
+/// A run is refused unless each tree has room for this many nodes, or for all that it could have.
+const LEAST_NODES: usize = 4096;
+/// Expanding one node needs two slots.
+const LEAST_SLOTS: u64 = 2;
+
+/// The sizes and optional speed-ups chosen for a run.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MemoryPlan {
+    pub pool_cap: u32,
+    /// The node table is allocated once, at this size.
+    pub nodes: usize,
+    /// A column-major copy of the training rows' bins makes partitioning quicker.
+    pub copies_columns: bool,
+    pub plans_ahead: bool,
+    /// `None` unless the bins are streamed.
+    pub paging: Option<Paging>,
+    /// Whether each step streams the bins over PCIe. If so, a step expands as many nodes as the pool can hold, even
+    /// if that causes evictions.
+    pub is_streamed: bool,
+}
+
+impl MemoryPlan {
+    /// Like [`MemoryPlan::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
+    /// as planned.
+    pub fn take(
+        sizes: &dyn Sizes,
+        rows: &dyn BinnedRows,
+        problem_size: &ProblemSize,
+        asked: &MemoryConfig,
+        ledger: &Ledger,
+    ) -> Result<(Self, Footprint)> {
+        let Some(BinLocation { bytes, is_on_host }) = rows.bin_location() else {
+            return Ok(Self::share(sizes, problem_size, asked, ledger.free_bytes(), None));
+        };
+        let free_bytes = ledger.free_bytes() + if is_on_host { 0 } else { bytes[0] + bytes[1] };
+        let (room, footprint) = Self::with_bins(sizes, problem_size, asked, bytes, free_bytes);
+        if room.paging.is_some() != is_on_host {
+            rows.relocate()?;
+        }
+        Ok((room, footprint))
+    }
+
+    /// Chooses between resident and streamed bins. `free_bytes` must also cover `bins`, the bytes of the training
+    /// and validation rows, which stay on the device if the smallest trainer fits beside them. The footprint
+    /// includes the bins only if they are streamed.
+    pub fn with_bins(
+        sizes: &dyn Sizes,
+        problem_size: &ProblemSize,
+        asked: &MemoryConfig,
+        bins: [u64; 2],
+        free_bytes: u64,
+    ) -> (Self, Footprint) {
+        let (whole_bytes, least) = (bins[0] + bins[1], Paging::least(&problem_size.layout, bins));
+        let in_core = Self::share(sizes, problem_size, asked, free_bytes.saturating_sub(whole_bytes), None);
+        let in_core_bytes = in_core.1.bytes() + whole_bytes;
+        let streamed = |most_spare| Self::streamed(sizes, problem_size, asked, least, free_bytes, most_spare);
+        match problem_size.streams {
+            Streams::IfShort if in_core_bytes > free_bytes => {
+                streamed(u64::MAX).filter(|(_, held)| held.bytes() < in_core_bytes).unwrap_or(in_core)
+            }
+            Streams::Always => streamed(least.spare_for_half()).unwrap_or(in_core),
+            Streams::IfShort | Streams::Never => in_core,
+        }
+    }
+
+    /// A smaller pool leaves memory for more resident pages, but needs more passes over the streamed ones. This
+    /// finds the pool size that copies the fewest bytes, charging one extra page for each pass.
+    fn streamed(
+        sizes: &dyn Sizes,
+        problem_size: &ProblemSize,
+        asked: &MemoryConfig,
+        least: Paging,
+        free_bytes: u64,
+        most_spare: u64,
+    ) -> Option<(Self, Footprint)> {
+        let free_bytes = free_bytes.saturating_sub(least.footprint().bytes());
+        let within = |most_slots| Self::share(sizes, problem_size, asked, free_bytes, Some((least, most_slots)));
+        let smaller = |&slots: &u64| (asked.histogram_slots == 0 && slots > LEAST_SLOTS).then_some(slots * 3 / 4);
+        let choices = std::iter::successors(Some(within(u64::MAX).0.pool_cap.into()), smaller).map(|slots| {
+            let (room, held) = within(slots);
+            let paging = least.with_spare(free_bytes.saturating_sub(held.bytes()).min(most_spare));
+            let (room, streaming) =
+                (Self { paging: Some(paging), ..room }, paging.streaming(problem_size, room.pool_cap));
+            let cost = streaming.round_bytes + paging::steps(&problem_size.shape, room.pool_cap) * streaming.page_bytes;
+            (cost, room, held + paging.footprint() + Footprint::conceding(Some(MemorySaving::StreamsBins(streaming))))
+        });
+        choices.min_by_key(|choice| choice.0).map(|(_, room, held)| (room, held))
+    }
+
+    /// Returns the plan and the trainer's footprint with a full pool, which exceeds `free_bytes` only if the run
+    /// cannot fit. `streamed` has the paging, whose own memory is not counted, and a limit on the pool's slots.
+    fn share(
+        sizes: &dyn Sizes,
+        problem_size: &ProblemSize,
+        asked: &MemoryConfig,
+        free_bytes: u64,
+        streamed: Option<(Paging, u64)>,
+    ) -> (Self, Footprint) {
+        let (paging, most_slots) = streamed.unzip();
+        let bare = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
+        let (shape, slot_bytes) = (&problem_size.shape, problem_size.slot_bytes());
+        let fixed = sizes.trainer(problem_size, &bare).bytes();
+        let cost = |room: Self| sizes.trainer(problem_size, &room).bytes() - fixed;
+        let node_bytes = cost(Self { nodes: 1, ..bare });
+        let copy_bytes = cost(Self { copies_columns: true, ..bare });
+
+        // The node table has priority: a small pool only slows training, but a full node table ends it.
+        let left = free_bytes.saturating_sub(fixed + LEAST_SLOTS * slot_bytes);
+        let for_nodes = (left / 8 * 7).min(if asked.budget.is_some() { u64::MAX } else { USUAL_NODE_BYTES });
+        let nodes = ((for_nodes / node_bytes) as usize).max(shape.classes * LEAST_NODES).min(shape.most_nodes());
+        let left = free_bytes.saturating_sub(fixed + nodes as u64 * node_bytes);
+
+        let every_slot = (shape.lanes * shape.widest()) as u64;
+        let wanted =
+            if asked.histogram_slots > 0 { asked.histogram_slots.into() } else { USUAL_POOL_BYTES / slot_bytes };
+        let wanted = wanted.min(every_slot).max(LEAST_SLOTS);
+        // A full-size pool has priority over the column copy. If that pool cannot fit anyway, the copy may take up
+        // to half of what is left.
+        let for_copy =
+            left.checked_sub(wanted * slot_bytes).unwrap_or(left.saturating_sub(LEAST_SLOTS * slot_bytes) / 2);
+        let copies_columns = copy_bytes <= for_copy && paging.is_none();
+        let left = left - if copies_columns { copy_bytes } else { 0 };
+        let slots = wanted.min(left / slot_bytes).min(most_slots.unwrap_or(u64::MAX)).max(LEAST_SLOTS);
+
+        let plans_ahead = problem_size.would_plan_ahead
+            && (nodes, slots.min(every_slot)) == (shape.most_nodes(), every_slot)
+            && slots * slot_bytes + cost(Self { plans_ahead: true, ..bare }) <= left;
+        let room = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..bare };
+        let concessions = [
+            (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
+            (slots < wanted).then_some(MemorySaving::SmallerPool { slots: room.pool_cap, wanted: wanted as u32 }),
+            (nodes < shape.most_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
+        ];
+        let pool = Footprint::of(Purpose::Histograms, slots * slot_bytes);
+        (room, sizes.trainer(problem_size, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
+    }
+
+    /// The most slices that one stored page is cut into.
+    pub fn stretches(&self) -> usize {
+        self.paging.map_or(1, |paging| paging.most_stretches())
+    }
+
+    pub fn check_nodes(&self, nodes: usize) -> Result<()> {
+        if nodes <= self.nodes {
+            return Ok(());
+        }
+        Err(Error::device(format!(
+            "a round's trees need more than the {} nodes that there is room for. Lower model.max_depth, set \
+             model.max_leaves, or raise model.min_child_rows or memory.budget",
+            units::count(self.nodes as u64)
+        )))
+    }
+}

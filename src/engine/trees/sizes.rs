@@ -1,0 +1,149 @@
+//! The sizes of the boosting buffers that all devices have. Each back end adds its own.
+
+use super::binning::{Load, Measures, Page};
+use super::device::DeviceTuning;
+use super::node::Node;
+use super::problem_size::{PartOutline, ProblemSize};
+use super::room::MemoryPlan;
+use crate::config::Metric;
+use crate::engine::memory::{Footprint, Purpose, Size, sizes};
+
+/// What a kind of device allocates. These methods do not open a device.
+pub trait Sizes: Sync {
+    fn tuning(&self) -> DeviceTuning;
+
+    /// How many numeric columns one pass over the data can summarise in `room` bytes: at least one.
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize;
+
+    /// The peak memory of a summarising pass.
+    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint;
+
+    /// A binned table, without its sparse entries.
+    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint;
+
+    /// The memory of the second pass, excluding the bins.
+    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint;
+
+    /// The memory of a trainer, excluding the bins and the histogram pool.
+    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint;
+}
+
+sizes! {
+    /// The per-row buffers of one page. Validation rows have only margins.
+    pub struct PageSizes {
+        margins: f32,
+        columns: u8,
+        gradients: [i32; 2],
+        norms: [f32; 2],
+        order: u32,
+        scratch: u32,
+        ranges: [u32; 2],
+    }
+}
+
+impl PageSizes {
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan, page: &Page) -> Self {
+        let (shape, trained) = (&problem_size.shape, usize::from(page.is_train));
+        let has_norms = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
+        let copied = usize::from(room.copies_columns) * problem_size.layout.column_bytes;
+        Self {
+            margins: Purpose::Scores.of(shape.classes * page.rows),
+            columns: Purpose::Bins.of(trained * copied * page.padded_rows()),
+            gradients: Purpose::Gradients.of(trained * shape.classes * page.rows),
+            norms: Purpose::Gradients.of(trained * usize::from(has_norms) * page.rows),
+            order: Purpose::Rows.of(trained * shape.lanes * page.rows),
+            scratch: Purpose::Rows.of(trained * shape.lanes * page.rows),
+            ranges: Purpose::Nodes.of(trained * room.nodes * room.stretches()),
+        }
+    }
+}
+
+sizes! {
+    pub struct NodeSizes {
+        nodes: Node,
+        sets: u32,
+    }
+}
+
+impl NodeSizes {
+    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+        Self {
+            nodes: Purpose::Nodes.of(room.nodes),
+            sets: Purpose::Nodes.of(room.nodes * problem_size.layout.set_words),
+        }
+    }
+}
+
+sizes! {
+    /// The labels, weights and queries of the training or validation rows, excluding per-metric buffers.
+    pub struct LabelSizes {
+        labels: f32,
+        weights: f32,
+        query_of_row: u32,
+        query_starts: u32,
+        discounts: f32,
+    }
+}
+
+impl LabelSizes {
+    pub fn new(problem_size: &ProblemSize, part: &PartOutline) -> Self {
+        let (weighted, ranked) =
+            (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranked()));
+        Self {
+            labels: Purpose::Scores.of(part.rows),
+            weights: Purpose::Scores.of(weighted * part.rows),
+            query_of_row: Purpose::Scores.of(ranked * part.rows),
+            query_starts: Purpose::Scores.of(ranked * (part.queries + 1)),
+            discounts: Purpose::Scores.of(part.longest_query),
+        }
+    }
+
+    /// The buffer of each query's ideal score under a ranking metric.
+    pub fn bests(metric: Metric, part: &PartOutline) -> Size<f32> {
+        Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { part.queries } else { 0 })
+    }
+
+    /// The total for the training and validation rows, including per-metric buffers.
+    pub fn of_all(problem_size: &ProblemSize) -> Footprint {
+        let part = |part: &PartOutline| {
+            let bests = problem_size.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
+            Self::new(problem_size, part).footprint() + bests.sum()
+        };
+        problem_size.rows.parts.iter().map(part).sum()
+    }
+}
+
+/// The total of the node, label and page buffers.
+pub fn shared(problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+    let pages = problem_size.pages.iter().map(|page| PageSizes::new(problem_size, room, page).footprint());
+    NodeSizes::new(problem_size, room).footprint() + LabelSizes::of_all(problem_size) + pages.sum()
+}
+
+pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+    Purpose::Bins.of(page.padded_rows() * layout.row_bytes)
+}
+
+sizes! {
+    /// As in [`super::binning::SparseBins`].
+    pub struct SparseSizes {
+        starts: u64,
+        entries: u32,
+    }
+}
+
+impl SparseSizes {
+    pub fn new(layout: &Measures, page: &Page, entries: usize) -> Self {
+        let starts = if layout.sparse > 0 { page.rows + 1 } else { 0 };
+        Self { starts: Purpose::Bins.of(starts), entries: Purpose::Bins.of(entries) }
+    }
+}
+
+/// The bytes of the training rows' bins and of the validation rows', given each page and its sparse entry count.
+pub fn stored_bytes<'a>(layout: &Measures, pages: impl IntoIterator<Item = (&'a Page, usize)>) -> [u64; 2] {
+    let mut bytes = [0; 2];
+    for (page, entries) in pages {
+        let sparse = SparseSizes::new(layout, page, entries).footprint();
+        bytes[usize::from(!page.is_train)] += dense_bins(layout, page).bytes() + sparse.bytes();
+    }
+    bytes
+}

@@ -1,0 +1,173 @@
+//! The parameters that a device receives once per run, and once per round.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::binning::Layout;
+use super::constraints::Constraints;
+use super::problem_size::ProblemSize;
+use super::room::MemoryPlan;
+use super::weights::divide;
+use crate::cluster::Team;
+use crate::config::{Metric, ModelConfig};
+use crate::engine::metrics::Loss;
+use crate::support::random::{Purpose, Stream};
+
+/// Lets a level with exactly `min_category_rows` rows qualify, however its weights were rounded.
+const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
+/// With `min_category_rows` unset, a level with fewer rows than this must pass a significance test.
+const UNTESTED_LEVEL_ROWS: u32 = 10;
+
+/// The settings that decide a split.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rules {
+    pub learning_rate: f64,
+    pub l1: f64,
+    pub l2: f64,
+    pub min_gain: f64,
+    pub min_child_weight: f64,
+    pub category_smoothing: f64,
+    pub min_category_rows: f64,
+    /// A level with fewer rows than this is ranked at the node's mean, unless it differs significantly.
+    pub credible_rows: f64,
+    /// 1 if a level below `min_category_rows` may still join a category set when it is significant.
+    pub tests_small_levels: u64,
+    /// 0 when rows are not counted.
+    pub min_child_rows: i64,
+    pub max_one_hot: u32,
+    pub max_category_set: u32,
+}
+
+impl Rules {
+    /// An `l2` or `min_child_weight` that has not been resolved from the data is taken as 0.
+    pub fn new(model: &ModelConfig) -> Self {
+        let min_category_rows = f64::from(model.min_category_rows.unwrap_or(UNTESTED_LEVEL_ROWS)) * ROUNDING_SLACK;
+        Self {
+            learning_rate: model.learning_rate,
+            l1: model.l1,
+            l2: model.l2.unwrap_or_default(),
+            min_gain: model.min_gain,
+            min_child_weight: model.min_child_weight.unwrap_or_default(),
+            category_smoothing: model.category_smoothing,
+            min_category_rows,
+            credible_rows: min_category_rows,
+            tests_small_levels: model.min_category_rows.is_none().into(),
+            // A child with any weight has a row, so only a higher limit costs a count per bin.
+            min_child_rows: if model.min_child_rows > 1 { model.min_child_rows.into() } else { 0 },
+            max_one_hot: model.max_one_hot,
+            max_category_set: model.max_category_set,
+        }
+    }
+
+    /// Multiplies the smoothing prior and `credible_rows` by `rarity`, for targets whose events are rare.
+    pub fn with_rarity(self, rarity: f64) -> Self {
+        Self {
+            category_smoothing: self.category_smoothing * rarity,
+            credible_rows: self.credible_rows * rarity,
+            ..self
+        }
+    }
+
+    /// The same limits, for weights that have been divided by `divisor`.
+    pub fn with_weights_divided_by(self, divisor: f64) -> Self {
+        Self {
+            l1: divide(self.l1, divisor),
+            l2: divide(self.l2, divisor),
+            min_gain: divide(self.min_gain, divisor),
+            min_child_weight: divide(self.min_child_weight, divisor),
+            ..self
+        }
+    }
+
+    pub fn counts_rows(&self) -> bool {
+        self.min_child_rows > 0
+    }
+
+    /// The i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
+    pub fn slot_len(&self, bins: usize) -> usize {
+        (bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
+    }
+}
+
+/// Everything that a device needs to set up a trainer.
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub loss: Loss,
+    /// Each class's initial margin. The length is the number of trees in a round.
+    pub start: Vec<f32>,
+    /// Trees that grow at the same time. Class `c` orders its rows in lane `c % lanes`.
+    pub lanes: usize,
+    pub metrics: Vec<Metric>,
+    pub rules: Rules,
+    pub constraints: Constraints,
+    /// A row is in a round's sample when its draw is under this.
+    pub sample_below: Option<u64>,
+    /// The dimensions that determine the buffer sizes.
+    pub problem_size: ProblemSize,
+    pub room: MemoryPlan,
+    /// The ranks whose rows are summed with this device's.
+    pub team: Team,
+}
+
+impl Spec {
+    pub fn classes(&self) -> usize {
+        self.start.len()
+    }
+}
+
+/// The random streams and the column mask of one round.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RoundInput {
+    /// Indexed by a row's place.
+    pub row_sample: Stream,
+    /// For stochastic rounding. Forked by class, then indexed by `first_place` plus the row's place.
+    pub rounding: Stream,
+    /// The global index of this rank's first training row. The other fields are already offset by it.
+    pub first_place: u64,
+    /// For column sampling by node. Forked by class and by each turn of a node's path, then indexed by column.
+    pub node_sample: Stream,
+    /// `(mask, phase)`: the rows with `place & mask == phase` are used to estimate a typical gradient's size.
+    pub probe: (u32, u32),
+    /// Per class and stored feature, 1 if the class's tree may use it.
+    pub mask: Vec<u8>,
+}
+
+impl RoundInput {
+    pub fn new(seed: u64, round: u32, model: &ModelConfig, classes: usize, layout: &Layout, train_rows: usize) -> Self {
+        let stream = |purpose| Stream::new(seed, purpose).fork(round.into());
+        let features = layout.features.len();
+        let kept = ((features as f64 * model.colsample).round() as usize).max(1);
+        let mut mask = vec![1; classes * features];
+        if kept < features {
+            for (class, mask) in mask.chunks_mut(features).enumerate() {
+                let stream = stream(Purpose::ColumnSample).fork(class as u64);
+                let mut order: Vec<_> = (0..features).collect();
+                order.select_nth_unstable_by_key(kept, |&at| stream.draw(layout.features[at].column.into()));
+                order[kept..].iter().for_each(|&at| mask[at] = 0);
+            }
+        }
+        // A small table probes no row, and so uses all 30 bits: the extra carries cost almost nothing there.
+        let period = (train_rows / 512).next_power_of_two() as u32;
+        let probe = if train_rows < 1 << 16 { (0, 1) } else { (period - 1, round % period) };
+        Self {
+            row_sample: stream(Purpose::RowSample),
+            rounding: stream(Purpose::Rounding),
+            first_place: 0,
+            node_sample: stream(Purpose::NodeSample),
+            probe,
+            mask,
+        }
+    }
+
+    /// Adjusts for a rank whose local row 0 is the global row `first_place`.
+    pub fn starting_at(self, first_place: usize) -> Self {
+        let (mask, phase) = self.probe;
+        let phase = if phase > mask { phase } else { phase.wrapping_sub(first_place as u32) & mask };
+        let first_place = first_place as u64;
+        Self { row_sample: self.row_sample.starting_at(first_place), first_place, probe: (mask, phase), ..self }
+    }
+
+    pub fn rounding_of(&self, class: usize) -> Stream {
+        self.rounding.fork(class as u64).starting_at(self.first_place)
+    }
+}

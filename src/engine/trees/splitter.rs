@@ -1,0 +1,330 @@
+//! Finds a node's best split from its histogram. `kernels/trees/splitter.cuh` and the kernels that include it
+//! repeat this arithmetic operation for operation.
+//!
+//! For a categorical feature, a level's *excess* is its gradient sum minus the sum expected from the node's mean,
+//! and `noise` is the gradient variance per unit of hessian. A *small* level has fewer than `Rules::credible_rows`
+//! rows.
+
+use super::binning::Feature;
+use super::fixed_point::{GradientScale, SQUARE_SHIFT};
+use super::node::{InheritedState, Node, Sum};
+use super::spec::Rules;
+use crate::engine::metrics::rank_key;
+use crate::support::math::{power_of_two, within};
+
+/// A gain below this fraction of the parent's score is treated as rounding error.
+pub const NOISE_FLOOR: f64 = 1e-10;
+/// The fixed-point scale of each level's chi-squared term, and the cap that keeps their sum from overflowing.
+pub const SPREAD_UNITS: f64 = 1024.0;
+pub const SPREAD_CAP: f64 = 1e13;
+/// A small level is significant by itself when its squared excess is this many times the variance of a level with
+/// `credible_rows` more rows. With the default settings that takes three events or more.
+pub const LEVEL_SIGNIFICANCE: f64 = 12.0;
+/// All the small levels are trusted when their joint chi-squared statistic is this many standard deviations above
+/// its mean.
+pub const SIGNIFICANCE: f64 = 3.0;
+/// The joint test is gradually relaxed as the small levels' mean size approaches this fraction of `credible_rows`.
+pub const WAIVED_SIZE: f64 = 0.6;
+/// The joint test is never relaxed with this many small levels, since they may well be ids.
+pub const ID_LEVELS: f64 = 1000.0;
+/// The most that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
+pub const LEVEL_CAP: f64 = 9.0;
+/// A level below `min_category_rows` needs this many rows to be significant by itself.
+pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
+/// With this many small levels or more, a level's own test adds the full `credible_rows`, as for rare events.
+pub const MANY_LEVELS: f64 = 64.0;
+
+/// One feature's part of a histogram.
+#[derive(Clone, Copy)]
+pub struct Histogram<'a> {
+    pub pairs: &'a [[i64; 2]],
+    /// Empty when rows are not counted.
+    pub counts: &'a [i64],
+}
+
+impl Histogram<'_> {
+    #[inline(always)]
+    fn at(&self, bin: usize) -> Sum {
+        let [gradient, hessian] = self.pairs[bin];
+        Sum { gradient, hessian, rows: self.counts.get(bin).copied().unwrap_or(0) }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Candidate {
+    /// 0 when there is no valid split.
+    pub gain: f64,
+    pub left: Sum,
+    pub rule: u32,
+    /// For a category, the bins that go left.
+    pub listed: Vec<u32>,
+}
+
+#[derive(Default)]
+struct SmallLevels {
+    count: u64,
+    are_significant: bool,
+}
+
+/// Scores the splits of one node.
+pub struct Splitter<'a> {
+    rules: &'a Rules,
+    gradient_scale: &'a GradientScale,
+    pub units: [f64; 2],
+    pub total: Sum,
+    pub descent: InheritedState,
+    /// Whether steps may have to be clamped to `descent.bounds`.
+    is_bounded: bool,
+    pub own_score: f64,
+    pub least_gain: f64,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(
+        rules: &'a Rules,
+        gradient_scale: &'a GradientScale,
+        total: Sum,
+        descent: InheritedState,
+        is_bounded: bool,
+    ) -> Self {
+        let units = gradient_scale.shifts().map(|shift| power_of_two(-shift));
+        let mut splitter =
+            Self { rules, gradient_scale, units, total, descent, is_bounded, own_score: 0.0, least_gain: 0.0 };
+        if total.hessian > 0 && is_bounded {
+            splitter.own_score = splitter.score_at(total, splitter.step(total));
+        } else if total.hessian > 0 {
+            let (gradient, hessian) = splitter.regularised(total);
+            splitter.own_score = gradient * gradient / hessian;
+        }
+        splitter.least_gain = rules.min_gain + splitter.own_score.abs() * NOISE_FLOOR;
+        splitter
+    }
+
+    /// A feature's best split. A nonzero `slope` is a monotone constraint: the sign that the right child's step
+    /// minus the left child's must have, unless they are equal.
+    pub fn best(&self, feature: &Feature, histogram: Histogram, slope: i8) -> Candidate {
+        if feature.is_category == 0 {
+            self.best_threshold(histogram, slope)
+        } else if feature.bins - 1 <= self.rules.max_one_hot {
+            self.best_level(histogram)
+        } else {
+            self.best_set(histogram)
+        }
+    }
+
+    /// The node's record, given the best candidate of all its features.
+    pub fn node(&self, best: Option<(usize, &Feature, &Candidate)>) -> Node {
+        let weight = |sum: Sum| self.weight(sum) as f32;
+        let mut node = Node {
+            value: self.value(self.total),
+            weight: weight(self.total),
+            sum: self.total,
+            descent: self.descent,
+            ..Node::default()
+        };
+        if let Some((position, feature, candidate)) = best {
+            node.location = feature.location;
+            node.rule = candidate.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
+            node.feature = position as u32;
+            node.gain = candidate.gain;
+            node.left = candidate.left;
+            node.child_values = node.child_sums().map(|sum| self.value(sum));
+            node.child_weights = node.child_sums().map(weight);
+        }
+        node
+    }
+
+    /// Ties go to the lowest bin, then to sending missing values right.
+    fn best_threshold(&self, histogram: Histogram, slope: i8) -> Candidate {
+        let missing = histogram.at(0);
+        let mut best = Candidate::default();
+        let mut below = Sum::default();
+        for bin in 1..histogram.pairs.len() {
+            let sum = histogram.at(bin);
+            if sum != Sum::default() {
+                below = below + sum;
+                self.try_split(&mut best, below, bin as u32, 1.0, slope);
+                if missing != Sum::default() {
+                    self.try_split(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
+                }
+            }
+        }
+        // If the node has no missing values, any that occur in prediction go to the heavier child.
+        if missing == Sum::default() && 2 * best.left.hessian > self.total.hessian {
+            best.rule |= Node::MISSING_LEFT;
+        }
+        best
+    }
+
+    /// The best one-hot split: one level, or the missing values, against the rest.
+    fn best_level(&self, histogram: Histogram) -> Candidate {
+        let mut best = Candidate::default();
+        for bin in 0..histogram.pairs.len() {
+            if self.try_split(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
+                best.listed = vec![bin as u32];
+            }
+        }
+        best
+    }
+
+    /// Sorts the levels that have enough weight by their smoothed mean gradient, and tries sending up to
+    /// `max_category_set` of the lowest or the highest left. Ties go to the lowest levels, then to the smaller set.
+    fn best_set(&self, histogram: Histogram) -> Candidate {
+        let mut best = Candidate::default();
+        if self.total.hessian <= 0 {
+            return best;
+        }
+        let root_weight = self.weight(self.gradient_scale.total);
+        let row_weight = root_weight / self.gradient_scale.observations as f64;
+        let square_unit = self.units[0] * f64::from(1 << SQUARE_SHIFT);
+        let noise = (self.gradient_scale.squares + 1) as f64 * square_unit * square_unit / root_weight;
+        let mean = self.total.gradient as f64 * self.units[0] / self.weight(self.total);
+        let credible = self.rules.credible_rows * row_weight;
+        let least = self.rules.min_category_rows * row_weight;
+        // Histograms hold no sums of squares, so bound the node's variance by attributing all of the root's to it.
+        let node_noise = noise * root_weight / self.weight(self.total);
+        let tests = self.rules.tests_small_levels != 0;
+        let small = if tests { self.small_levels(histogram, mean, noise, credible) } else { SmallLevels::default() };
+        let prior_weight = credible - least + least * (small.count as f64 / MANY_LEVELS).min(1.0);
+
+        let mut ranked = Vec::new();
+        let mut spread = 0u64;
+        for bin in 0..histogram.pairs.len() {
+            let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
+            let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+            let passes_test = small.are_significant
+                || (tests
+                    && weight >= MIN_SIGNIFICANT_ROWS * row_weight
+                    && excess * excess >= LEVEL_SIGNIFICANCE * node_noise * (weight + prior_weight));
+            if sum.hessian > 0 && (weight >= least || passes_test) {
+                // An untrusted level is still ranked, at the mean, since it can help a child reach
+                // `min_child_weight`.
+                let is_trusted = passes_test
+                    || weight >= credible
+                    || excess * excess >= LEVEL_SIGNIFICANCE * noise * (weight + credible);
+                let (rank, distance) = if is_trusted {
+                    (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
+                } else {
+                    (0.0, 1.0)
+                };
+                ranked.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
+                spread += (distance * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+            }
+        }
+        // Sorting finds a good-looking split even in pure noise, and more so with more levels. So the gain is
+        // scaled by the fraction of the levels' chi-squared statistic that noise cannot explain.
+        let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS;
+        let gain_scale = 1.0 - expected / (spread + 1) as f64;
+        if gain_scale <= 0.0 {
+            return best;
+        }
+
+        ranked.sort_unstable();
+        for _ in ["lowest", "highest"] {
+            let mut left = Sum::default();
+            let mut listed = 0;
+            for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked) {
+                left = left + histogram.at(key as u32 as usize);
+                if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, 0) {
+                    listed = count as usize;
+                }
+            }
+            if listed > 0 {
+                best.listed = ranked[..listed].iter().map(|&key| key as u32).collect();
+            }
+            ranked.reverse();
+        }
+        best
+    }
+
+    /// Tests whether the levels lighter than `credible` differ from the node's mean by more than chance would give.
+    fn small_levels(&self, histogram: Histogram, mean: f64, noise: f64, credible: f64) -> SmallLevels {
+        let (mut count, mut statistic, mut total) = (0u64, 0u64, Sum::default());
+        for bin in 0..histogram.pairs.len() {
+            let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
+            if sum.hessian > 0 && weight < credible {
+                let excess = sum.gradient as f64 * self.units[0] - mean * weight;
+                count += 1;
+                total = total + sum;
+                statistic += ((excess * excess / (weight * noise)).min(LEVEL_CAP) * SPREAD_UNITS) as u64;
+            }
+        }
+        if count == 0 {
+            return SmallLevels::default();
+        }
+        let levels = count as f64;
+        let size = self.weight(total) / (levels * credible);
+        let strictness = (2.0 * (WAIVED_SIZE - size)).max(levels / ID_LEVELS).min(1.0);
+        // At its strictest, the test allows for a node that holds all of the root's variance.
+        let inflation = 1.0 + (self.weight(self.gradient_scale.total) / self.weight(self.total) - 1.0) * strictness;
+        let surplus = statistic as f64 / SPREAD_UNITS / inflation - levels;
+        let are_significant = surplus > strictness * (SIGNIFICANCE * (2.0 * levels).sqrt()).max(LEVEL_CAP);
+        SmallLevels { count, are_significant }
+    }
+
+    /// Replaces `best` if the split is valid and strictly better, and returns whether it did.
+    #[inline(always)]
+    fn try_split(&self, best: &mut Candidate, left: Sum, rule: u32, gain_scale: f64, slope: i8) -> bool {
+        let right = self.total - left;
+        if !self.is_enough(left) || !self.is_enough(right) {
+            return false;
+        }
+        let score = if self.is_bounded {
+            let (left_step, right_step) = (self.step(left), self.step(right));
+            if f64::from(slope) * (right_step - left_step) < 0.0 {
+                return false;
+            }
+            self.score_at(left, left_step) + self.score_at(right, right_step)
+        } else {
+            let ((left_gradient, left_hessian), (right_gradient, right_hessian)) =
+                (self.regularised(left), self.regularised(right));
+            // Over one denominator, since most GPUs divide doubles slowly.
+            (left_gradient * left_gradient * right_hessian + right_gradient * right_gradient * left_hessian)
+                / (left_hessian * right_hessian)
+        };
+        let gain = (score - self.own_score) * gain_scale;
+        let is_better = gain > best.gain && gain > self.least_gain;
+        if is_better {
+            (best.gain, best.left, best.rule) = (gain, left, rule);
+        }
+        is_better
+    }
+
+    #[inline(always)]
+    fn is_enough(&self, child: Sum) -> bool {
+        child.hessian > 0
+            && self.weight(child) >= self.rules.min_child_weight
+            && child.rows >= self.rules.min_child_rows
+    }
+
+    #[inline(always)]
+    fn weight(&self, sum: Sum) -> f64 {
+        sum.hessian as f64 * self.units[1]
+    }
+
+    /// The gradient's magnitude after L1 soft thresholding, and the hessian plus L2.
+    #[inline(always)]
+    fn regularised(&self, sum: Sum) -> (f64, f64) {
+        let gradient = (sum.gradient as f64 * self.units[0]).abs() - self.rules.l1;
+        (if gradient > 0.0 { gradient } else { 0.0 }, self.weight(sum) + self.rules.l2)
+    }
+
+    /// The best step within the node's bounds, before the learning rate. The hessian must be above 0.
+    #[inline(always)]
+    pub fn step(&self, sum: Sum) -> f64 {
+        let (gradient, hessian) = self.regularised(sum);
+        within(if sum.gradient > 0 { -gradient } else { gradient } / hessian, self.descent.bounds)
+    }
+
+    /// Twice the reduction in loss from a step, to second order.
+    #[inline(always)]
+    fn score_at(&self, sum: Sum, step: f64) -> f64 {
+        let linear = sum.gradient as f64 * self.units[0] * step + self.rules.l1 * step.abs();
+        -2.0 * linear - (self.weight(sum) + self.rules.l2) * step * step
+    }
+
+    fn value(&self, sum: Sum) -> f32 {
+        // Adding zero turns −0 into 0, which hashes differently.
+        if sum.hessian <= 0 { 0.0 } else { (self.step(sum) * self.rules.learning_rate) as f32 + 0.0 }
+    }
+}

@@ -1,0 +1,259 @@
+//! The initial state of boosting: the labels, and the base score, computed from order-independent sums.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::defaults::resolve_defaults;
+use super::labels::{Labels, class_weights};
+use super::lambdas;
+use super::outliers::Clipped;
+use super::refit::select;
+use super::spec::Rules;
+use super::weights::Weights;
+use crate::config::{Config, Metric};
+use crate::data::{Dataset, Target};
+use crate::engine::metrics::{self, GroundTruth, Loss, Scored};
+use crate::engine::progress::Scores;
+use crate::objective::{Link, Parameter};
+use crate::support::error::{Error, Result};
+use crate::support::math::{self, order_free_sum};
+
+/// When the event rate is below this, a category level needs proportionally more rows to be trusted.
+const RARE_SHARE: f64 = 0.05;
+
+pub struct Start {
+    /// The target, with its objective's parameter resolved.
+    pub target: Target,
+    pub loss: Loss,
+    pub metrics: Vec<Metric>,
+    /// The base score: the margin of each output before any tree.
+    pub base: Vec<f64>,
+    /// `base`, less the centre that was subtracted from `labels`.
+    pub margins: Vec<f32>,
+    pub labels: Labels,
+    /// The real targets, if `labels` has some that were clipped.
+    pub unclipped: Option<Labels>,
+    /// The split rules, rescaled to match the weights in `labels`.
+    pub rules: Rules,
+    /// The scores of the best constant prediction, if class weights make the base score differ from it.
+    pub baseline: Option<Scores>,
+    pub warnings: Vec<String>,
+}
+
+impl Start {
+    pub fn new(data: &Dataset, config: &Config) -> Result<Self> {
+        Self::with_clipping(data, config, None)
+    }
+
+    pub(super) fn with_clipping(data: &Dataset, config: &Config, clipped: Option<Clipped>) -> Result<Self> {
+        let (model, objective, rows) = (&config.model, data.target.objective, data.train_targets.len());
+        let mut metrics = metrics::resolve(&config.eval.metrics, objective)?;
+        if objective.is_binary() && model.class_weight.is_some() && config.eval.metrics.is_empty() {
+            // Class weights bias the probabilities on purpose, so log loss is a poor metric for early stopping.
+            metrics.reverse();
+        }
+        let weights = Weights::of(data, model);
+        weights.check()?;
+        let scaled_weights = weights.scaled();
+        let (train_targets, valid_targets) = match &clipped {
+            Some(clipped) => (&clipped.train, &clipped.valid),
+            None => (&data.train_targets, &data.valid_targets),
+        };
+        let training = Training::new(&data.target, train_targets, scaled_weights.as_deref());
+        let mut warnings = Vec::from_iter(clipped.as_ref().map(|clipped| clipped.warning.clone()));
+        let (mut target, definition) = (data.target.clone(), objective.definition());
+        target.quantile = (definition.parameter == Parameter::Quantile).then(|| model.quantile.unwrap_or(0.5));
+        target.tweedie_power =
+            (definition.parameter == Parameter::TweediePower).then(|| model.tweedie_power.unwrap_or(1.5));
+        let centre = match (objective.has_residuals(), objective.refits_leaves()) {
+            (true, true) => training.quantile(target.quantile.unwrap_or(0.5), |target| target),
+            (true, false) => training.mean(|row| train_targets[row]),
+            (false, _) => 0.0,
+        };
+        target.huber_delta = (definition.parameter == Parameter::HuberDelta)
+            .then(|| model.huber_delta.unwrap_or_else(|| training.spread(centre)));
+        let mut loss = Loss::of(&target);
+        if objective.has_residuals() {
+            let largest = train_targets.par_iter().map(|target| (target - centre).abs()).reduce(|| 0.0, f64::max);
+            warnings.extend(check_scale(&target, train_targets, centre, largest)?);
+            if loss.has_huber_leaves() {
+                // No residual exceeds this bound. Leaf refits work in units of delta, so a larger one would lose
+                // precision.
+                loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
+            }
+        }
+
+        let truth = |targets: &[f64], places: Range<usize>, weights: Option<&[f64]>| {
+            let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
+            let queries = part(&data.queries, &places).filter(|_| objective.is_ranking());
+            GroundTruth::new(&metrics, labels, weights, queries)
+        };
+        let valid_places = rows..rows + valid_targets.len();
+        let train_truth = |targets: &[f64]| truth(targets, 0..rows, training.weights);
+        let valid_truth = |targets: &[f64]| truth(targets, valid_places.clone(), part(&data.weights, &valid_places));
+        let mut labels = Labels {
+            train: train_truth(train_targets),
+            valid: valid_truth(valid_targets),
+            offsets: data.exposures.iter().flatten().map(|&exposure| math::ln(exposure as f32)).collect(),
+            weights_are_counts: weights.are_counts,
+            ..Labels::default()
+        };
+        labels.ideals = lambdas::ideals(&labels.train);
+        if objective.is_ranking() && !lambdas::has_pairs(&labels.train) {
+            warnings.push(
+                "no training query has two different grades, so there is no order to learn and every ranking \
+                 scores 1. Check data.query"
+                    .into(),
+            );
+        }
+        let mut totals = labels.train.class_totals(target.classes.len());
+        let mut baseline = None;
+        if let Some(asked) = &model.class_weight {
+            labels.class_weights = class_weights(asked, &target, &totals)?;
+            baseline = Some(score_constant(data, &metrics, &training.class_margins(&totals)));
+            totals.iter_mut().zip(&labels.class_weights).for_each(|(total, &weight)| *total *= f64::from(weight));
+            warnings.push(
+                "model.class_weight shifts the predicted probabilities towards the classes that it favours, so they \
+                 no longer say how often a class occurs. The metrics do not use it"
+                    .into(),
+            );
+        }
+        let margins = match definition.link {
+            Link::Logit | Link::Softmax => training.class_margins(&totals),
+            Link::Log => vec![training.log_rate(loss.parameter, &labels.offsets)?],
+            Link::Identity => vec![0.0],
+        };
+        let base = margins.iter().map(|&margin| centre + f64::from(margin)).collect();
+        let unclipped = clipped.is_some().then(|| Labels {
+            train: train_truth(&data.train_targets),
+            valid: valid_truth(&data.valid_targets),
+            offsets: labels.offsets.clone(),
+            weights_are_counts: labels.weights_are_counts,
+            ..Labels::default()
+        });
+        let mut resolved = model.clone();
+        resolve_defaults(data, &mut resolved);
+        let rules = Rules::new(&resolved).with_rarity(training.rarity()).with_weights_divided_by(weights.divisor());
+        Ok(Self { target, loss, metrics, base, margins, labels, unclipped, rules, baseline, warnings })
+    }
+}
+
+fn part<'a, T>(column: &'a Option<Vec<T>>, places: &Range<usize>) -> Option<&'a [T]> {
+    column.as_ref().map(|values| &values[places.clone()])
+}
+
+/// Scores a constant prediction on the validation rows, or on the training rows if there are none.
+fn score_constant(data: &Dataset, metrics: &[Metric], margins: &[f32]) -> Scores {
+    let (targets, first) = match data.valid_targets.len() {
+        0 => (&data.train_targets, 0),
+        _ => (&data.valid_targets, data.train_targets.len()),
+    };
+    let margins = Vec::from_iter(margins.iter().copied().map(f64::from)).repeat(targets.len());
+    let weights = part(&data.weights, &(first..first + targets.len()));
+    metrics::score(&data.target, metrics, Scored { margins: &margins, targets, weights, ..Scored::default() })
+}
+
+/// The training rows.
+struct Training<'a> {
+    target: &'a Target,
+    targets: &'a [f64],
+    weights: Option<&'a [f64]>,
+    total: f64,
+}
+
+impl<'a> Training<'a> {
+    fn new(target: &'a Target, targets: &'a [f64], weights: Option<&'a [f64]>) -> Self {
+        let total = weights.map_or(targets.len() as f64, |weights| order_free_sum(weights.len(), |row| weights[row]));
+        Self { target, targets, weights, total }
+    }
+
+    fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    fn mean_weight(&self) -> f64 {
+        self.total / self.targets.len() as f64
+    }
+
+    fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
+        order_free_sum(self.targets.len(), |row| self.weight(row) * term(row)) / self.total
+    }
+
+    /// The weighted quantile of `measure(target)`: the smallest value with `share` of the weight at or below it.
+    fn quantile(&self, share: f64, measure: impl Fn(f64) -> f64) -> f64 {
+        let scale = math::power_of_two(60 - math::exponent(self.total));
+        let whole = |(row, &target): (usize, &f64)| (measure(target), (self.weight(row) * scale) as u64);
+        let mut rows: Vec<_> = self.targets.iter().enumerate().map(whole).collect();
+        let total: u64 = rows.iter().map(|row| row.1).sum();
+        let wanted = ((share * total as f64).ceil() as u64).clamp(1, total);
+        select(&mut rows, wanted, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
+    }
+
+    /// The median distance from `centre`, or the mean distance if most targets are at it.
+    fn spread(&self, centre: f64) -> f64 {
+        let distance = |target: f64| (target - centre).abs();
+        let spreads = [self.quantile(0.5, distance), self.mean(|row| distance(self.targets[row]))];
+        spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
+    }
+
+    /// The factor by which a category level needs more rows: 1, unless events are rare. A single event among a
+    /// level's few rows would otherwise look highly significant.
+    fn rarity(&self) -> f64 {
+        let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
+        let share = match self.target.objective {
+            objective if objective.is_binary() => 0.5 - (events() - 0.5).abs(),
+            objective if objective.definition().counts_events => events(),
+            _ => 1.0,
+        };
+        if share > 0.0 { (RARE_SHARE / share).max(1.0) } else { 1.0 }
+    }
+
+    /// The initial margins from each class's total weight. A class with no weight counts as one row.
+    fn class_margins(&self, totals: &[f64]) -> Vec<f32> {
+        let ln = |total: f64| math::ln(if total > 0.0 { total } else { self.mean_weight() } as f32);
+        match self.target.objective {
+            objective if objective.is_binary() => vec![ln(totals[1]) - ln(totals[0])],
+            _ => totals.iter().map(|&total| ln(total) - ln(totals.iter().sum())).collect(),
+        }
+    }
+
+    /// The log of the rate for each unit of exposure at which the gradients sum to zero.
+    fn log_rate(&self, power: f32, offsets: &[f32]) -> Result<f32> {
+        let raised = |row: usize, to: f32| offsets.get(row).map_or(1.0, |offset| math::capped_exp(to * offset).into());
+        let observed = self.mean(|row| self.targets[row] * raised(row, 1.0 - power));
+        let rate = observed / self.mean(|row| raised(row, 2.0 - power));
+        let (name, objective) = (&self.target.name, self.target.objective.name());
+        if rate == 0.0 {
+            Err(Error::input(format!("{name} is 0 in every training row, so {objective} has no rate to learn")))
+        } else if !(1e-15..=1e20).contains(&rate) {
+            Err(Error::input(format!(
+                "{name} averages {rate:.1e} for each unit of exposure, outside the 1e-15 to 1e20 that {objective} can \
+                 train on. Scale the column"
+            )))
+        } else {
+            Ok(math::ln(rate as f32))
+        }
+    }
+}
+
+/// Refuses a numeric target whose squared errors are too small for f32, and warns if outliers would make the other
+/// rows' differences vanish in rounding. `largest` is the greatest distance of a value from `centre`.
+fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Result<Option<String>> {
+    let name = &target.name;
+    if largest > 0.0 && largest < 1e-15 {
+        return Err(Error::input(format!(
+            "{name} varies by less than 1e-15, too little to train on. Scale the column up"
+        )));
+    }
+    let mut sample = Vec::from_iter(values.iter().map(|value| value - centre).step_by(values.len().div_ceil(1000)));
+    sample.sort_unstable_by(f64::total_cmp);
+    let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
+    let is_blurred = !target.objective.refits_leaves() && high > low && middle.abs() > 1000.0 * (high - low);
+    Ok(is_blurred.then(|| {
+        format!(
+            "a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, use its \
+             log, or set model.objective = \"huber\""
+        )
+    }))
+}

@@ -1,0 +1,165 @@
+//! A training run from start to end: plan the memory, boost, and build the model.
+
+use std::time::Instant;
+
+use super::binned::{Binned, Summary, bin};
+use super::binning::{Bins, Measures, column_groups};
+use super::booster::Booster;
+use super::constraints::Constraints;
+use super::device::Device;
+use super::model::{Model, ModelFeature};
+use super::problem_size::{ProblemSize, RowsOutline};
+use super::room::MemoryPlan;
+use super::spec::Spec;
+use super::start::Start;
+use super::tree::Tree;
+use super::{outliers, pilot};
+use crate::config::{Config, Metric};
+use crate::data::{Dataset, Field};
+use crate::engine::memory::{Footprint, Ledger};
+use crate::engine::metrics::{self, fails_baseline};
+use crate::engine::progress::{Ending, Observer, Outcome, Progress, Ready, Scores};
+use crate::engine::rounds::Checkpointing;
+use crate::support::error::Result;
+
+/// What a checkpoint holds: the trees so far, round by round.
+pub type Grown = Vec<Tree>;
+
+pub fn train(
+    device: &dyn Device,
+    ledger: &Ledger,
+    data: &Dataset,
+    config: &Config,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    boost(&bin(device, ledger, data, config, observer)?, data, config, Checkpointing::default(), observer)
+}
+
+/// Trains on an already binned table. `data` must be the data set that it was binned from.
+pub fn boost(
+    binned: &Binned,
+    data: &Dataset,
+    config: &Config,
+    checkpointing: Checkpointing<Grown>,
+    observer: &mut dyn Observer,
+) -> Result<(Model, Outcome)> {
+    let started = Instant::now();
+    let Binned { ledger, summary: Summary { columns, .. }, layout, .. } = binned;
+    let clipped = outliers::clip(data, &config.model, |rows| pilot::sets_apart(binned, data, config, rows))?;
+    let start = Start::with_clipping(data, config, clipped)?;
+    let (spec, footprint) = specify(binned, data, config, &start)?;
+    let Start { target, base, labels, unclipped, baseline, warnings, .. } = start;
+    let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
+    let usage = ledger.usage();
+    let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
+    let share = &data.share();
+    let mut booster = Booster::new(binned, config, &spec, share, labels)?;
+    warnings.extend(booster.scorer.warning(config.eval.every));
+    ledger.record_savings(footprint.concessions);
+    warnings.extend(ledger.take_warning());
+
+    let before = booster.evaluate()?;
+    let baseline =
+        baseline.unwrap_or_else(|| booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid }));
+    warnings.extend(undefined_metrics(&spec.metrics, &baseline, config, !before.valid.is_empty()));
+    observer.report(Progress::Ready(Ready {
+        metrics: spec.metrics.clone(),
+        baseline: baseline.clone(),
+        groups: column_groups(layout, &data.features),
+        predicted_bytes,
+        warnings,
+        ..Ready::default()
+    }));
+    let [reading, binning] = binned.durations.take();
+    let preparing = binning + started.elapsed();
+
+    let boosted = booster.run(checkpointing, observer)?;
+    let feature = |(field, bins): (&Field, &Bins)| ModelFeature {
+        field: field.clone(),
+        levels: if let Bins::Levels(levels) = bins { levels.clone() } else { Vec::new() },
+    };
+    let features = data.features.iter().zip(columns).map(feature).collect();
+    let model = Model {
+        target,
+        features,
+        base,
+        best_round: boosted.best.round,
+        trees: boosted.trees,
+        recipe: data.recipe.clone(),
+        threshold: None,
+        spellings: config.data.reading.spellings(),
+    };
+    let mut warnings = Vec::from_iter(boosted.warning);
+    if model.kept_trees().iter().all(|tree| tree.0.len() == 1) && !layout.features.is_empty() {
+        warnings.push(
+            "no tree found a split, so the model predicts a constant. \
+             Lower model.min_child_weight, model.min_child_rows or model.min_gain, or add rows"
+                .into(),
+        );
+    } else if !layout.features.is_empty() && fails_baseline(spec.metrics[0], &boosted.best.valid, &baseline) {
+        let metric = spec.metrics[0];
+        let advice = if config.model.class_weight.is_some() && !metric.orders_rows() {
+            "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
+        } else {
+            "Lower model.learning_rate, raise model.l2, or look for features that tell more"
+        };
+        warnings.push(format!("the model's validation {} is no better than a constant's. {advice}", metric.name()));
+    }
+    let mut outcome = Outcome {
+        rounds: boosted.rounds,
+        best_round: boosted.best.round,
+        ending: boosted.ending,
+        train: boosted.best.train,
+        valid: boosted.best.valid,
+        baseline,
+        repeat_baseline: Vec::new(),
+        read_seconds: reading.as_secs_f64(),
+        prepare_seconds: preparing.as_secs_f64(),
+        train_seconds: boosted.train_seconds,
+        evaluate_seconds: boosted.evaluate_seconds,
+        warnings,
+    };
+    // After running out of memory, another allocation could lose the model. Such a run is rescored on resuming.
+    if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
+        Booster::new(binned, config, &spec, share, labels)?.rescore(model.kept_trees(), &mut outcome)?;
+    }
+    Ok((model, outcome))
+}
+
+/// Plans the memory, and builds the device's training parameters.
+pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
+    let Binned { ledger, tuning, sizes, layout, .. } = binned;
+    let whole = ProblemSize::new(RowsOutline::of(data), Measures::of(layout), config, *tuning);
+    let problem_size = whole.of_share(data, &start.metrics, *tuning);
+    let (room, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, &config.memory, ledger)?;
+    // The pool is allocated later, so check now that its minimum size will fit.
+    footprint.check_within(ledger)?;
+    let team = data.share().team;
+    let spec = Spec {
+        loss: start.loss,
+        start: start.margins.clone(),
+        lanes: problem_size.shape.lanes,
+        metrics: start.metrics.clone(),
+        rules: start.rules,
+        room: room.agreed(&team)?,
+        constraints: Constraints::new(&config.model, data, layout)?,
+        sample_below: problem_size.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
+        problem_size,
+        team,
+    };
+    Ok((spec, footprint))
+}
+
+fn undefined_metrics(metrics: &[Metric], baseline: &Scores, config: &Config, validates: bool) -> Vec<String> {
+    let undefined = metrics.iter().zip(baseline).enumerate().filter(|(_, (_, score))| score.is_none());
+    let warn = |(position, (metric, _)): (usize, (&Metric, _))| {
+        let effect = if position == 0 && validates && config.eval.early_stopping > 0 {
+            ", so training cannot stop early"
+        } else {
+            ""
+        };
+        let part = if validates { "validation" } else { "training" };
+        format!("{} is undefined because the {part} rows {}{effect}", metric.name(), metrics::why_undefined(*metric))
+    };
+    undefined.map(warn).collect()
+}

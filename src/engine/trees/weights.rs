@@ -1,0 +1,101 @@
+//! Interprets the training rows' weights as counts or relative weights, and chooses their scale for training.
+
+use rayon::prelude::*;
+
+use crate::config::{ModelConfig, WeightKind};
+use crate::data::Dataset;
+use crate::support::error::{Error, Result};
+use crate::support::math::order_free_sum;
+
+/// `detect` treats integer weights as counts if their mean is at most this.
+const LARGEST_MEAN_COUNT: f64 = 10.0;
+/// No weight is more than this many units, so that weighted gradients stay within f32.
+const LARGEST_RATIO: f64 = 1e15;
+const SAMPLE_ROWS: usize = 1 << 16;
+
+pub struct Weights<'a> {
+    given: Option<&'a [f64]>,
+    kind: WeightKind,
+    /// Whether a row of weight 3 is three observations (frequency weights), or one with more importance.
+    pub are_counts: bool,
+    /// The weight of one observation: 1 for counts, and otherwise that of a typical row.
+    pub unit: f64,
+    pub observations: f64,
+}
+
+impl<'a> Weights<'a> {
+    pub fn of(data: &'a Dataset, model: &ModelConfig) -> Self {
+        let (rows, kind) = (data.train_targets.len(), model.weight_kind);
+        let Some(given) = data.weights.as_ref().map(|weights| &weights[..rows]) else {
+            return Self { given: None, kind, are_counts: false, unit: 1.0, observations: rows as f64 };
+        };
+        let total = order_free_sum(rows, |row| given[row]);
+        let are_counts = match kind {
+            _ if data.target.objective.is_ranking() => false,
+            WeightKind::Relative => false,
+            WeightKind::Counts => true,
+            WeightKind::Detect => total / rows as f64 <= LARGEST_MEAN_COUNT && are_whole(given),
+        };
+        if are_counts {
+            return Self { given: Some(given), kind, are_counts, unit: 1.0, observations: total };
+        }
+        let counted = (0..rows).filter(|&row| given[row] > 0.0);
+        let unit = typical(counted.clone(), |row| given[row]).map_or(1.0, |unit| unit.max(total / LARGEST_RATIO));
+        Self { given: Some(given), kind, are_counts, unit, observations: counted.count() as f64 }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Some(given) = self.given else { return Ok(()) };
+        let total = order_free_sum(given.len(), |row| given[row]);
+        if total / (given.len() as f64) < 1e-15 {
+            let fault = if total == 0.0 { "are all 0" } else { "average less than 1e-15" };
+            return Err(Error::input(format!("the training rows' weights {fault}. Scale up or remove data.weight")));
+        }
+        if self.are_counts && !are_whole(given) {
+            return Err(Error::input(
+                "model.weight_kind is counts, but some weights are not whole numbers. Set it to relative",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn of_row(&self, row: usize) -> f64 {
+        self.given.map_or(1.0, |weights| weights[row])
+    }
+
+    /// What the weights are divided by for training. Relative weights are trained at a typical value of 1, so that
+    /// their scale does not even change the rounding.
+    pub fn divisor(&self) -> f64 {
+        if self.kind == WeightKind::Relative { self.unit } else { 1.0 }
+    }
+
+    /// The weights to train with. Dividing rounds them to the f32 that a device holds.
+    pub fn scaled(&self) -> Option<Vec<f64>> {
+        let divisor = self.divisor();
+        self.given.map(|weights| weights.par_iter().map(|&weight| divide(weight, divisor)).collect())
+    }
+}
+
+/// A weight, or a setting that is measured in weight, at the scale that training uses.
+pub fn divide(amount: f64, divisor: f64) -> f64 {
+    if divisor == 1.0 { amount } else { f64::from(((amount / divisor) as f32).min(f32::MAX)) }
+}
+
+fn are_whole(weights: &[f64]) -> bool {
+    weights.par_iter().all(|weight| weight.fract() == 0.0)
+}
+
+/// `value` for evenly spaced rows, in ascending order.
+pub fn sorted_sample(rows: impl Iterator<Item = usize> + Clone, value: impl Fn(usize) -> f64) -> Vec<f64> {
+    let stride = rows.clone().count().div_ceil(SAMPLE_ROWS).max(1);
+    let mut sample = Vec::from_iter(rows.step_by(stride).map(value));
+    sample.sort_unstable_by(f64::total_cmp);
+    sample
+}
+
+/// The mean of `value`, winsorised at the 95th percentile so that a few huge values do not decide it.
+pub fn typical(rows: impl Iterator<Item = usize> + Clone, value: impl Fn(usize) -> f64) -> Option<f64> {
+    let sample = sorted_sample(rows, value);
+    let cap = sample[sample.len().checked_sub(1)? * 19 / 20];
+    Some(sample.iter().map(|value| value.min(cap)).sum::<f64>() / sample.len() as f64)
+}

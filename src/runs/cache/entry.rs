@@ -1,0 +1,147 @@
+//! Reads and writes a cache entry: a magic string with the format version, then frames, each followed by its BLAKE3
+//! hash.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+use rayon::prelude::*;
+use tempfile::NamedTempFile;
+
+use super::folder::ENDING;
+use crate::support::error::{Error, Result};
+use crate::support::tape::{Playback, Recording};
+
+const MARK: &[u8; 16] = b"hothouse bins 1\n";
+const FRAME_BYTES: usize = 1 << 20;
+/// The number of frames that can wait to be written before the run blocks.
+const QUEUED_FRAMES: usize = 192;
+
+/// Hashes a frame together with its file offset, so that a frame in the wrong position fails the check.
+fn hash_of(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
+    blake3::Hasher::new().update(frame).update(&offset.to_le_bytes()).finalize().into()
+}
+
+enum Message {
+    Frame(Vec<u8>, [u8; blake3::OUT_LEN]),
+    Complete,
+}
+
+/// Writes an entry on a background thread. Dropping the writer before the entry is complete leaves no file.
+pub struct Writer {
+    frames: Option<SyncSender<Message>>,
+    /// Buffers of frames that have been written, returned for reuse.
+    spares: Receiver<Vec<u8>>,
+    offset: u64,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Writer {
+    pub fn create(folder: &Path, names: [PathBuf; 2]) -> Result<Self> {
+        let file =
+            NamedTempFile::with_suffix_in(ENDING, folder).map_err(|error| Error::io("write in", folder, &error))?;
+        let ((frames, queued), (give_back, spares)) = (mpsc::sync_channel(QUEUED_FRAMES), mpsc::channel());
+        let thread = std::thread::spawn(move || write(file, &queued, &give_back, &names));
+        Ok(Self { frames: Some(frames), spares, offset: MARK.len() as u64, thread: Some(thread) })
+    }
+
+    pub fn complete(mut self) -> Self {
+        self.frames.take().map(|frames| frames.send(Message::Complete));
+        self
+    }
+}
+
+/// The file is not synced to disk. If a crash corrupts it, the hash check detects that.
+fn write(
+    mut file: NamedTempFile,
+    queued: &Receiver<Message>,
+    give_back: &mpsc::Sender<Vec<u8>>,
+    [name, other_name]: &[PathBuf; 2],
+) -> io::Result<()> {
+    file.write_all(MARK)?;
+    for message in queued {
+        let Message::Frame(mut frame, hash) = message else {
+            file.persist(name)?;
+            if other_name != name {
+                fs::remove_file(other_name).ok();
+                fs::hard_link(name, other_name)?;
+            }
+            break;
+        };
+        frame.extend(hash);
+        file.write_all(&frame)?;
+        give_back.send(frame).ok();
+    }
+    Ok(())
+}
+
+impl Recording for Writer {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        for some in bytes.chunks(rayon::current_num_threads() * FRAME_BYTES) {
+            let room = || self.spares.try_recv().unwrap_or_default();
+            let rooms = Vec::from_iter(std::iter::repeat_with(room).take(some.len().div_ceil(FRAME_BYTES)));
+            let first = self.offset;
+            let fill = |(position, (frame, mut room)): (usize, (&[u8], Vec<u8>))| {
+                room.clear();
+                room.reserve_exact(frame.len() + blake3::OUT_LEN);
+                room.extend_from_slice(frame);
+                Message::Frame(room, hash_of(frame, first + span(position * FRAME_BYTES)))
+            };
+            for message in some.par_chunks(FRAME_BYTES).zip(rooms).enumerate().map(fill).collect::<Vec<_>>() {
+                let is_sent = self.frames.as_ref().is_some_and(|frames| frames.send(message).is_ok());
+                is_sent.then_some(()).ok_or_else(|| Error::other("the cache cannot be written"))?;
+            }
+            self.offset += span(some.len());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.frames = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// The file space that `bytes` bytes of data take, including a hash for each frame.
+fn span(bytes: usize) -> u64 {
+    (bytes + bytes.div_ceil(FRAME_BYTES) * blake3::OUT_LEN) as u64
+}
+
+pub struct Reader {
+    file: File,
+    offset: u64,
+}
+
+fn damaged() -> Error {
+    Error::other("an entry of the cache is damaged")
+}
+
+impl Reader {
+    /// Opens an entry and updates its modification time, which marks it as recently used.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (file, mut mark) = (File::open(path).map_err(|error| Error::io("read", path, &error))?, [0; MARK.len()]);
+        file.set_modified(SystemTime::now()).ok();
+        let is_ours = file.read_exact_at(&mut mark, 0).is_ok() && mark == *MARK;
+        is_ours.then_some(Self { file, offset: MARK.len() as u64 }).ok_or_else(damaged)
+    }
+}
+
+impl Playback for Reader {
+    fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
+        let first = self.offset;
+        self.offset += span(bytes.len());
+        let is_whole = bytes.par_chunks_mut(FRAME_BYTES).enumerate().all(|(position, frame)| {
+            let (offset, mut hash) = (first + span(position * FRAME_BYTES), [0; blake3::OUT_LEN]);
+            let read = self.file.read_exact_at(frame, offset);
+            read.and(self.file.read_exact_at(&mut hash, offset + frame.len() as u64)).is_ok()
+                && hash == hash_of(frame, offset)
+        });
+        is_whole.then_some(()).ok_or_else(damaged)
+    }
+}

@@ -1,0 +1,132 @@
+//! Stores a loaded table in a cache entry, except for the raw feature values, which stay in the data files.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, SplitMethod};
+use crate::data::{
+    self, Batch, BatchSource, Dataset, Detected, Field, Loaded, NonzeroVisitor, Part, PartsFacts, Recipe, RowCounts,
+    Target,
+};
+use crate::support::error::{Error, Result};
+use crate::support::tape::{Playback, Recording, get_json, get_list, put_json, put_list};
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    rows: RowCounts,
+    parts: PartsFacts,
+    hash: String,
+    split: Option<SplitMethod>,
+    latest: Option<String>,
+    positive: Option<String>,
+    detected: Vec<Detected>,
+    warnings: Vec<String>,
+    /// The paths that the warnings mention. The warnings would be wrong for a copy of the data at another path.
+    mentioned: Vec<String>,
+    features: Vec<Field>,
+    target: Target,
+    recipe: Recipe,
+}
+
+/// About what [`write`] writes.
+pub fn bytes(data: &Dataset) -> u64 {
+    let floats =
+        [&data.weights, &data.exposures].into_iter().flatten().chain([&data.train_targets, &data.valid_targets]);
+    let queries = data.queries.as_ref().map_or(0, Vec::len);
+    (8 * floats.map(Vec::len).sum::<usize>() + 4 * queries + 64 * data.features.len()) as u64
+}
+
+fn paths(config: &Config) -> impl Iterator<Item = String> {
+    std::iter::once(&config.data.path).chain(&config.data.valid).map(|path| path.display().to_string())
+}
+
+pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Result<()> {
+    let Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings } = loaded;
+    let Dataset { features, target, train_targets, valid_targets, weights, exposures, queries, recipe, source: _ } =
+        dataset;
+    let head = Head {
+        rows: *rows,
+        parts: parts.clone(),
+        hash: hash.clone(),
+        split: *split,
+        latest: latest.clone(),
+        positive: positive.clone(),
+        detected: detected.clone(),
+        warnings: warnings.clone(),
+        mentioned: paths(config)
+            .filter(|path| warnings.iter().any(|warning| warning.contains(path.as_str())))
+            .collect(),
+        features: features.clone(),
+        target: target.clone(),
+        recipe: recipe.clone(),
+    };
+    put_json(tape, &head)?;
+    let [weights, exposures] = [weights, exposures].map(|list| list.as_deref().unwrap_or_default());
+    [train_targets, valid_targets, weights, exposures].into_iter().try_for_each(|list| put_list::<f64>(tape, list))?;
+    put_list(tape, queries.as_deref().unwrap_or_default())
+}
+
+pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
+    fn any<T>(list: Vec<T>) -> Option<Vec<T>> {
+        Some(list).filter(|list| !list.is_empty())
+    }
+    let Head { rows, parts, hash, split, latest, positive, detected, warnings, mentioned, features, target, recipe } =
+        get_json(tape)?;
+    if !mentioned.iter().all(|earlier| paths(config).any(|path| path == *earlier)) {
+        return Err(Error::other("the entry's warnings are about another copy of the data"));
+    }
+    let dataset = Dataset {
+        features,
+        target,
+        recipe,
+        train_targets: get_list(tape)?,
+        valid_targets: get_list(tape)?,
+        weights: any(get_list(tape)?),
+        exposures: any(get_list(tape)?),
+        queries: any(get_list(tape)?),
+        source: Box::new(LazySource { config: config.clone(), hash: hash.clone(), source: OnceLock::new() }),
+    };
+    Ok(Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings })
+}
+
+/// A source of features that opens the data files lazily, only if they are needed, for example to bin them differently.
+struct LazySource {
+    config: Config,
+    hash: String,
+    source: OnceLock<Box<dyn BatchSource>>,
+}
+
+impl LazySource {
+    fn open(&self) -> Result<&dyn BatchSource> {
+        if let Some(source) = self.source.get() {
+            return Ok(source.as_ref());
+        }
+        let loaded = data::load(&self.config, &mut |_| Ok(()))?;
+        if loaded.hash != self.hash {
+            let path = self.config.data.path.display();
+            return Err(Error::input(format!(
+                "{path} changed during the run. Start again once it has stopped changing"
+            )));
+        }
+        Ok(self.source.get_or_init(|| loaded.dataset.source).as_ref())
+    }
+}
+
+impl BatchSource for LazySource {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        self.open()?.scan(visit)
+    }
+
+    fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
+        self.open()?.scan_nonzeros(visit)
+    }
+
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+        self.open()?.scan_columns(columns, visit)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.source.get().map(|source| source.warnings()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,202 @@
+//! Hits, misses, damage and the limit.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::BinCache;
+use crate::config::{Config, DeviceChoice, Draft};
+use crate::engine::backend::Session;
+use crate::engine::progress::{Observer, Pass, Progress};
+use crate::engine::rounds::Checkpointing;
+use crate::support::random::mix;
+
+const ROOMY: u64 = 1 << 30;
+
+/// Whether the data was read.
+#[derive(Default)]
+struct Passes(bool);
+
+impl Observer for Passes {
+    fn report(&mut self, progress: Progress) {
+        self.0 |= matches!(progress, Progress::Preparing { pass: Pass::Binning, .. });
+    }
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+struct Bench {
+    folder: tempfile::TempDir,
+    device: DeviceChoice,
+}
+
+impl Bench {
+    /// `table.csv` has just enough cells to be kept, and `table.svm` is sparse, with queries beside it.
+    fn new(device: DeviceChoice) -> Self {
+        let (mut csv, mut svm) = ("y,w,shop".to_owned(), String::new());
+        (0..50).for_each(|column| write!(csv, ",x{column}").unwrap());
+        for row in 0..2100 {
+            write!(csv, "\n{},{},s{}", row % 2, 1 + row % 3, mix(row) % 300).unwrap();
+            (0..50).for_each(|column| write!(csv, ",{}", mix(row * 64 + column) % 90 + row % 2).unwrap());
+            writeln!(svm, "{} {}:1 {}:{}", row % 3, 1 + mix(row) % 40, 50 + row % 90, row % 7).unwrap();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [("table.csv", csv), ("table.svm", svm), ("table.svm.query", "21\n".repeat(100))] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        Self { folder, device }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn config(&self, file: &str, settings: &[&str]) -> Config {
+        let mut draft = Draft::from_source(&self.path(file)).unwrap();
+        let roles = if file.ends_with("csv") {
+            ["data.target=y", "data.weight=w"]
+        } else {
+            ["data.target=label", "model.objective=lambdarank"]
+        };
+        roles.iter().chain(&["model.rounds=2"]).chain(settings).for_each(|setting| draft.set(setting).unwrap());
+        draft.finish().unwrap()
+    }
+
+    /// Whether the run found its bins, and all that must not depend on that.
+    fn run(&self, config: &Config, limit: u64) -> (bool, String) {
+        let (session, mut cache) = (Session::open(self.device).unwrap(), BinCache::within(self.path("cache"), limit));
+        let (loaded, mut passes) = (cache.load(config, &mut |_| Ok(())).unwrap(), Passes::default());
+        let mut settled = config.clone();
+        (settled.model.objective, settled.split.method) = (Some(loaded.dataset.target.objective), loaded.split);
+        let binned = cache.bin(&session, &loaded, &settled, &mut passes).unwrap();
+        assert_eq!(cache.was_restored(), !passes.0);
+        let (model, outcome) =
+            session.boost(&binned, &loaded.dataset, &settled, Checkpointing::default(), &mut passes).unwrap();
+        (
+            !passes.0,
+            format!("{} {:?} {:?} {:?} {}", model.hash(), outcome.valid, loaded.rows, loaded.warnings, loaded.hash),
+        )
+    }
+
+    fn entries(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.path("cache")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    }
+}
+
+fn a_second_run_finds_its_bins_and_gives_the_same_model(device: DeviceChoice) {
+    let bench = Bench::new(device);
+    for file in ["table.csv", "table.svm"] {
+        let config = bench.config(file, &[]);
+        let (first, second) = (bench.run(&config, ROOMY), bench.run(&config, ROOMY));
+        assert_eq!((first.0, second.0, first.1), (false, true, second.1), "{file}");
+    }
+}
+
+#[test]
+fn a_second_run_on_the_cpu() {
+    a_second_run_finds_its_bins_and_gives_the_same_model(DeviceChoice::Cpu);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_second_run_on_a_gpu() {
+    a_second_run_finds_its_bins_and_gives_the_same_model(DeviceChoice::Cuda(None));
+}
+
+#[test]
+fn whatever_shapes_the_bins_or_the_parts_is_a_miss_and_nothing_else_is() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    let is_hit = |file, settings: &[&str]| bench.run(&bench.config(file, settings), ROOMY).0;
+    assert!(!is_hit("table.csv", &[]));
+    assert!(is_hit("table.csv", &["model.max_depth=3", "data.batch_rows=100", "memory.budget=1GiB", "name=other"]));
+    assert!(is_hit("table.csv", &["model.objective=logistic", "split.method=stratified"]));
+    for setting in
+        ["seed=1", "model.max_bins=16", "split.valid=0.3", "data.drop=x1", "data.filter=x2 > 0", "data.categorical=x3"]
+    {
+        assert!(!is_hit("table.csv", &[setting]), "{setting}");
+    }
+    fs::copy(bench.path("table.csv"), bench.path("copy.csv")).unwrap();
+    assert!(is_hit("copy.csv", &[]));
+    let rewrite =
+        |path: &Path, from, to| fs::write(path, fs::read_to_string(path).unwrap().replacen(from, to, 1)).unwrap();
+    rewrite(&bench.path("copy.csv"), "\n0,", "\n1,");
+    assert!(!is_hit("copy.csv", &[]));
+    assert!(!is_hit("table.svm", &[]));
+    rewrite(&bench.path("table.svm.query"), "21\n21\n", "20\n22\n");
+    assert!(!is_hit("table.svm", &[]));
+}
+
+#[test]
+fn a_damaged_entry_is_rebuilt() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    let config = bench.config("table.csv", &[]);
+    let expected = bench.run(&config, ROOMY).1;
+    let whole = fs::read(&bench.entries()[0]).unwrap();
+    let flipped = [3, 20, 200, whole.len() / 2, whole.len() - 1].map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 0x40;
+        bytes
+    });
+    let newer = [b"hothouse bins 9\n", &whole[16..]].concat();
+    for damaged in flipped.into_iter().chain([newer, whole[..whole.len() - 9].to_vec(), Vec::new()]) {
+        fs::write(&bench.entries()[0], damaged).unwrap();
+        assert_eq!(bench.run(&config, ROOMY), (false, expected.clone()));
+        assert!(bench.entries().iter().all(|entry| fs::read(entry).unwrap() == whole));
+    }
+}
+
+#[test]
+fn the_entry_unused_longest_makes_way_and_the_limit_holds() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    let [first, second, third] = ["seed=1", "seed=2", "seed=3"].map(|seed| bench.config("table.csv", &[seed]));
+    for limit in [0, 1000] {
+        bench.run(&first, limit);
+        assert_eq!(bench.entries(), [] as [PathBuf; 0]);
+    }
+    bench.run(&first, ROOMY);
+    // Room for two, though an entry's size is overestimated before it is written.
+    let limit = 3 * fs::metadata(&bench.entries()[0]).unwrap().len() - 1;
+    let hits = [&second, &first, &third, &first, &second].map(|config| bench.run(config, limit).0);
+    assert_eq!(hits, [false, true, false, true, false]);
+    // Each has two names.
+    assert!(bench.entries().iter().map(|entry| fs::metadata(entry).unwrap().len()).sum::<u64>() <= 2 * limit);
+}
+
+#[test]
+fn a_warning_never_names_another_copy_of_the_data() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    let ragged = fs::read_to_string(bench.path("table.csv")).unwrap() + "\n1,2,3\n";
+    for name in ["one.csv", "other.csv"] {
+        fs::write(bench.path(name), &ragged).unwrap();
+        let valid = format!("data.valid={}", bench.path(name).display());
+        let config = bench.config("table.csv", &[&valid, "data.bad_rows=skip", "data.allow_overlap=true"]);
+        let (first, second) = (bench.run(&config, ROOMY), bench.run(&config, ROOMY));
+        assert!(first.1.contains(name), "{}", first.1);
+        assert_eq!(second, (true, first.1));
+    }
+}
+
+#[test]
+fn other_files_in_the_folder_are_neither_counted_nor_deleted() {
+    let (bench, limit) = (Bench::new(DeviceChoice::Cpu), 1 << 20);
+    fs::create_dir(bench.path("cache")).unwrap();
+    fs::write(bench.path("cache/mine.dat"), vec![0_u8; 2 << 20]).unwrap();
+    let config = bench.config("table.csv", &[]);
+    assert_eq!([bench.run(&config, limit).0, bench.run(&config, limit).0], [false, true]);
+    assert!(bench.path("cache/mine.dat").exists());
+}
+
+#[test]
+fn a_glob_whose_folders_name_a_column_has_its_own_entry() {
+    let bench = Bench::new(DeviceChoice::Cpu);
+    fs::create_dir_all(bench.path("parts/year=1")).unwrap();
+    fs::copy(bench.path("table.csv"), bench.path("parts/year=1/table.csv")).unwrap();
+    let is_hit = |glob| {
+        let mut config = bench.config("table.csv", &[]);
+        config.data.path = bench.path(glob);
+        bench.run(&config, ROOMY).0
+    };
+    assert_eq!(["parts/*/*.csv", "parts/*/*.csv", "parts/year=1/*.csv"].map(is_hit), [false, true, false]);
+}

@@ -1,0 +1,166 @@
+//! Plots as inline SVG. Their colours and dashes are classes, which the page's style sheet sets.
+
+use std::fmt::Write;
+
+use super::html::Html;
+use crate::support::axis::Axis;
+use crate::support::text;
+
+const WIDTH: f64 = 520.0;
+const HEIGHT: f64 = 300.0;
+const LEFT: f64 = 68.0;
+const RIGHT: f64 = 24.0;
+const TOP: f64 = 12.0;
+const BOTTOM: f64 = 44.0;
+/// Keeps marks at the ends of an axis clear of the frame.
+const INSET: f64 = 8.0;
+const PLACES: usize = 10_000;
+
+type Point = (f64, f64);
+
+#[derive(Default)]
+pub struct Chart {
+    pub title: String,
+    pub x_name: String,
+    pub is_x_log: bool,
+    pub is_x_whole: bool,
+    /// The category labels, if the x axis is categorical. Each x value is then an index into this list.
+    pub x_labels: Vec<String>,
+    /// Each line's CSS class and points. A point that is not finite makes a gap.
+    pub lines: Vec<(String, Vec<Point>)>,
+    pub marks: Vec<Mark>,
+    pub baseline: Option<f64>,
+}
+
+pub struct Mark {
+    pub class: String,
+    pub at: Point,
+    /// Drawn as a diamond rather than a dot.
+    pub is_best: bool,
+    pub hint: String,
+}
+
+impl Chart {
+    /// `None` if there is nothing to draw.
+    pub fn draw(&self) -> Option<Html> {
+        let lines = self.lines.iter().flat_map(|(_, points)| points.iter().copied());
+        let points = lines.chain(self.marks.iter().map(|mark| mark.at)).filter(|point| point.1.is_finite());
+        let x = match self.x_labels.len() {
+            0 => Axis::over(points.clone().map(|point| point.0), self.is_x_log)?,
+            labels => Axis::linear(-0.5, labels as f64 - 0.5),
+        };
+        points.clone().next()?;
+        let y = Axis::over(points.map(|point| point.1).chain(self.baseline), false)?;
+        let frame = Frame { x: if self.is_x_whole { x.whole() } else { x }, y };
+
+        let mut parts = self.axes(&frame);
+        if let Some(level) = self.baseline.and_then(|baseline| frame.y(baseline)) {
+            parts.push(path("baseline", &format!("M{LEFT} {level:.1}H{}", WIDTH - RIGHT)));
+        }
+        parts.extend(
+            self.lines.iter().rev().map(|(class, points)| path(&format!("line {class}"), &frame.trace(points))),
+        );
+        parts.extend(self.marks.iter().filter_map(|mark| frame.mark(mark)));
+        let attributes: [(_, &dyn std::fmt::Display); 3] =
+            [("viewBox", &format!("0 0 {WIDTH} {HEIGHT}")), ("role", &"img"), ("aria-label", &self.title)];
+        let picture = Html::element("svg", &attributes, Html::from_iter(parts));
+        Some(Html::tag("figure", [Html::tag("figcaption", self.title.as_str()), picture]))
+    }
+
+    fn axes(&self, frame: &Frame) -> Vec<Html> {
+        let (right, floor) = (WIDTH - RIGHT, HEIGHT - BOTTOM);
+        let mut parts = vec![label("middle", ((LEFT + right) / 2.0, HEIGHT - 6.0), &self.x_name)];
+        for (value, name) in frame.y.ticks(5) {
+            let Some(y) = frame.y(value) else { continue };
+            parts
+                .extend([path("grid", &format!("M{LEFT} {y:.1}H{right}")), label("end", (LEFT - 8.0, y + 4.0), &name)]);
+        }
+        let room = 64 / self.x_labels.len().max(1);
+        let named = (0..).zip(&self.x_labels).map(|(at, name)| (f64::from(at), text::shorten(name, room.max(2))));
+        for (value, name) in if self.x_labels.is_empty() { frame.x.ticks(6) } else { named.collect() } {
+            let Some(x) = frame.x(value) else { continue };
+            parts.extend([path("axis", &format!("M{x:.1} {floor}v4")), label("middle", (x, floor + 18.0), &name)]);
+        }
+        parts.push(path("axis", &format!("M{LEFT} {floor}H{right}")));
+        parts
+    }
+}
+
+struct Frame {
+    x: Axis,
+    y: Axis,
+}
+
+impl Frame {
+    fn x(&self, value: f64) -> Option<f64> {
+        Some(LEFT + INSET + share(&self.x, value)? * (WIDTH - LEFT - RIGHT - 2.0 * INSET))
+    }
+
+    fn y(&self, value: f64) -> Option<f64> {
+        Some(HEIGHT - BOTTOM - INSET - share(&self.y, value)? * (HEIGHT - TOP - BOTTOM - 2.0 * INSET))
+    }
+
+    fn place(&self, (x, y): Point) -> Option<Point> {
+        self.x(x).zip(self.y(y))
+    }
+
+    /// Builds an SVG path. Only the lowest and highest point in each unit of width are kept (min-max decimation), so a
+    /// long curve stays small without losing its spikes.
+    fn trace(&self, points: &[Point]) -> String {
+        let placed = Vec::from_iter(points.iter().map(|&point| self.place(point)));
+        let mut path = String::new();
+        for stretch in placed.split(Option::is_none) {
+            let stretch = Vec::from_iter(stretch.iter().flatten().copied());
+            for (at, column) in stretch.chunk_by(|one, other| one.0.floor() == other.0.floor()).enumerate() {
+                let by_height = |one: &usize, other: &usize| column[*one].1.total_cmp(&column[*other].1);
+                let mut kept = [(0..column.len()).min_by(by_height), (0..column.len()).max_by(by_height)];
+                kept.sort_unstable();
+                for (nth, (x, y)) in kept.into_iter().flatten().map(|point| column[point]).enumerate() {
+                    write!(path, "{}{x:.1} {y:.1}", if at + nth == 0 { 'M' } else { 'L' }).ok();
+                }
+            }
+        }
+        path
+    }
+
+    fn mark(&self, mark: &Mark) -> Option<Html> {
+        let (x, y) = self.place(mark.at)?;
+        let shape = if mark.is_best { "m0-7 7 7-7 7-7-7z" } else { "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0" };
+        let (class, outline) = (format!("mark {}", mark.class), format!("M{x:.1} {y:.1}{shape}"));
+        Some(Html::element("path", &[("class", &class), ("d", &outline)], Html::tag("title", mark.hint.as_str())))
+    }
+}
+
+/// A legend entry: a short line of this CSS class, and its label.
+pub fn key(class: &str, meaning: &str) -> Html {
+    let sample = Html::element("svg", &[("viewBox", &"0 0 36 10"), ("aria-hidden", &true)], path(class, "M1 5H35"));
+    Html::tag("li", [sample, meaning.into()])
+}
+
+fn share(axis: &Axis, value: f64) -> Option<f64> {
+    axis.place(value, PLACES + 1).map(|place| place as f64 / PLACES as f64)
+}
+
+fn path(class: &str, outline: &str) -> Html {
+    Html::element("path", &[("class", &class), ("d", &outline)], "")
+}
+
+fn label(anchor: &str, (x, y): Point, words: &str) -> Html {
+    Html::element("text", &[("x", &format!("{x:.1}")), ("y", &format!("{y:.1}")), ("text-anchor", &anchor)], words)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_curve_is_thinned_and_keeps_its_spike_and_its_gap() {
+        let mut points = Vec::from_iter((0..100_000).map(|round| (f64::from(round), 0.0)));
+        (points[31_234].1, points[70_000].1) = (1.0, f64::NAN);
+        let frame = Frame { x: Axis::linear(0.0, 99_999.0), y: Axis::linear(0.0, 1.0) };
+        let path = frame.trace(&points);
+        assert!(path.len() < 12_000, "{}", path.len());
+        assert_eq!(path.matches(&format!(" {:.1}L", TOP + INSET)).count(), 1);
+        assert_eq!(path.matches('M').count(), 2);
+    }
+}

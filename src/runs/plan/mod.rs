@@ -1,0 +1,163 @@
+//! The memory plan: predicts before training how much memory a run needs, and compares that with what its device has.
+
+mod advice;
+mod estimate;
+mod outline;
+mod refusal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use advice::Advice;
+use outline::LargeFiles;
+pub use outline::Outline;
+pub(super) use refusal::{explain, refuse_early};
+
+use crate::config::Config;
+use crate::data::Watch;
+use crate::engine::backend::{DeviceOffer, planned_ranks};
+use crate::engine::memory::{MemorySaving, Purpose, Streaming};
+use crate::monitor::Monitor;
+use crate::support::error::Result;
+use crate::support::units;
+
+/// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several ranks, the host figures are
+/// totals and the other figures are per rank.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Plan {
+    pub fits: bool,
+    pub device: String,
+    pub device_name: String,
+    /// The predicted peak of the memory ledger. For a run that does not fit, the minimum that it needs.
+    pub predicted_bytes: u64,
+    /// What the device has free after the context, or `memory.budget` if that is less.
+    pub available_bytes: u64,
+    pub parts: BTreeMap<Purpose, u64>,
+    /// The bounds of the prediction, if only a sample of the data was read.
+    pub range: Option<[u64; 2]>,
+    /// `needed_bytes` is the memory needed with every memory saving applied. `wanted_bytes` is the memory needed with
+    /// only the savings that `memory.budget` forces.
+    pub needed_bytes: u64,
+    pub wanted_bytes: u64,
+    pub context_bytes: u64,
+    /// An estimate of the worker's resident memory, which on the CPU includes the prediction.
+    pub host_bytes: u64,
+    pub host_available_bytes: Option<u64>,
+    /// The memory savings that will be applied to make the run fit, at a cost in speed.
+    pub concessions: Vec<String>,
+    /// For a run that fits only by streaming from the host.
+    pub streaming: Option<Streaming>,
+    /// For a run that does not fit. Each of these makes it fit by itself.
+    pub advice: Vec<Advice>,
+    /// The sample cannot tell whether it fits.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
+    #[serde(skip)]
+    pub is_budget_the_limit: bool,
+    #[serde(skip)]
+    is_on_ranks: bool,
+    /// For a run that does not fit, a remark about streaming to append to the error message.
+    #[serde(skip)]
+    streaming_remark: String,
+}
+
+impl Plan {
+    /// Plans for the device that the run would get now. A large file is read in full only if its sample is
+    /// inconclusive.
+    pub fn of(config: &Config, watch: Watch) -> Result<Self> {
+        let offer = &DeviceOffer::find(config.device, &Monitor::open().sample())?;
+        config.check()?;
+        match Self::sampled(config, LargeFiles::of(config)?, offer, watch)?.filter(|plan| !plan.is_in_doubt) {
+            Some(plan) => Ok(plan),
+            None => Ok(Self::new(config, &Outline::read_whole(config, watch)?, offer)),
+        }
+    }
+
+    /// Plans from a sample, or returns `None` if there is no sample. If the result is inconclusive, the range is
+    /// narrowed by counting the rows that pass the filter and a log's distinct ids.
+    fn sampled(
+        config: &Config,
+        mut large_files: LargeFiles,
+        offer: &DeviceOffer,
+        watch: Watch,
+    ) -> Result<Option<Self>> {
+        let of = |outline: &Outline| Self::new(config, outline, offer);
+        let is_in_doubt = |outline: &Outline| of(outline).is_in_doubt;
+        let mut outline = Outline::sample(config, &large_files, watch)?;
+        if outline.as_ref().is_some_and(is_in_doubt) && large_files.count_passing(config, watch)? {
+            outline = Outline::sample(config, &large_files, watch)?;
+        }
+        if let Some(outline) = outline.as_mut().filter(|outline| is_in_doubt(outline)) {
+            outline.count_ids(config, &large_files, watch)?;
+        }
+        Ok(outline.as_ref().map(of))
+    }
+
+    /// Plans from an existing outline. This is fast and reads no data.
+    pub fn new(config: &Config, outline: &Outline, offer: &DeviceOffer) -> Self {
+        let available_bytes = offer.available_bytes(config);
+        let [least, most] = outline.ends();
+        let within = |bytes| [least, most].map(|end| offer.footprint(end, config, bytes));
+        let needed = within(0).map(|footprint| footprint.bytes());
+        let fits = needed[1] <= available_bytes;
+        let [low, high] = within(if fits { available_bytes } else { 0 });
+        let roomy = offer.footprint(most, config, u64::MAX).bytes();
+        // When memory is tight, a smaller table may use more of it than a larger one, because it needs fewer savings.
+        let top =
+            |footprint: u64, room: u64| if outline.is_sampled() { roomy.min(room).max(footprint) } else { footprint };
+        let predicted_bytes = if fits { top(high.bytes(), available_bytes) } else { needed[1] };
+        let budget = config.memory.budget.unwrap_or(u64::MAX);
+        let concessions =
+            if fits { high.concessions.iter().map(MemorySaving::to_string).collect() } else { Vec::new() };
+        let streaming = high.streaming().filter(|_| fits);
+        let streaming_remark = match high.streaming() {
+            _ if fits => String::new(),
+            Some(_) => ". That is with its data streamed from the host".to_owned(),
+            None => offer.why_not_streamed(most, config).map(|why| format!(". {why}")).unwrap_or_default(),
+        };
+        Self {
+            fits,
+            device: offer.id.clone(),
+            device_name: offer.name.clone(),
+            predicted_bytes,
+            available_bytes,
+            range: outline.is_sampled().then(|| [low.bytes().min(predicted_bytes), predicted_bytes]),
+            needed_bytes: needed[1],
+            wanted_bytes: top(offer.footprint(most, config, budget).bytes(), budget),
+            context_bytes: offer.context_bytes,
+            host_bytes: offer.host_bytes(most, config, predicted_bytes, streaming.map_or(0, |it| it.pinned_bytes)),
+            host_available_bytes: offer.host_free_bytes,
+            parts: high.parts,
+            concessions,
+            streaming,
+            streaming_remark,
+            advice: if fits { Vec::new() } else { advice::all(config, most, offer) },
+            is_in_doubt: !fits && needed[0] <= available_bytes,
+            is_budget_the_limit: budget == available_bytes,
+            is_on_ranks: planned_ranks(config) > 1,
+        }
+    }
+
+    /// Such as `1.20 GiB`, or `900 MiB to 1.20 GiB`.
+    pub fn predicted_text(&self) -> String {
+        let [low, high] = self.range.unwrap_or([self.predicted_bytes; 2]).map(units::bytes);
+        if low == high { high } else { format!("{low} to {high}") }
+    }
+
+    /// Such as `memory.budget allows 1.00 GiB`.
+    pub fn limit_text(&self) -> String {
+        let each = if self.is_on_ranks { " for each rank" } else { "" };
+        match units::bytes(self.available_bytes) {
+            room if self.is_budget_the_limit => format!("memory.budget allows {room}{each}"),
+            room if self.device != "cpu" => format!("{} has {room} free{each} after the context", self.device),
+            room => format!("the host has {room} free{each}"),
+        }
+    }
+
+    pub fn is_host_short(&self) -> bool {
+        self.host_available_bytes.is_some_and(|free| free < self.host_bytes)
+    }
+}

@@ -1,0 +1,237 @@
+//! The data's dimensions for the memory plan: exact for a small file, and a range estimated from a sample for a large
+//! one.
+
+use std::path::Path;
+
+use super::estimate;
+use crate::config::{Config, DataConfig, Sampling};
+use crate::data::{self, ColumnType, LargeFile, ReadOptions, RowCounts, Table, Watch};
+use crate::engine::backend::{Extent, outline_table};
+use crate::engine::recommenders::LogOutline;
+use crate::support::error::{Error, Result};
+
+/// Rows in each piece of a sample. A log has few columns, and many ids to count.
+const TABLE_PIECE: usize = 8 << 10;
+const LOG_PIECE: usize = 32 << 10;
+/// Of a wider table's numeric columns, about this many are read.
+const SAMPLED_NUMBERS: usize = 64;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outline {
+    most: Extent,
+    /// The lower bound, if only a sample was read.
+    least: Option<Extent>,
+    /// The users and items that a log's half sample trained on, and those that its sample did.
+    sampled_ids: [[usize; 2]; 2],
+}
+
+/// The training and validation files, where they are large enough to be sampled.
+pub(super) struct LargeFiles {
+    pub files: [Option<LargeFile>; 2],
+    piece_rows: usize,
+    /// The rows of each file that pass `data.filter`, once they have been counted.
+    passing: Option<[u64; 2]>,
+}
+
+impl LargeFiles {
+    pub fn of(config: &Config) -> Result<Self> {
+        Self::in_pieces_of(config, if config.model.kind.trains_on_logs() { LOG_PIECE } else { TABLE_PIECE })
+    }
+
+    pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
+        let bulk = |path| LargeFile::of(path, &ReadOptions::of(config), piece_rows);
+        let valid = config.data.valid.as_deref().map(bulk).transpose()?.flatten();
+        Ok(Self { files: [bulk(&config.data.path)?, valid], piece_rows, passing: None })
+    }
+
+    /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Says whether it did.
+    pub fn count_passing(&mut self, config: &Config, watch: Watch) -> Result<bool> {
+        let has_text = self.files.iter().flatten().any(|bulk| matches!(bulk, LargeFile::Text { .. }));
+        if !has_text && config.data.filter.is_some() {
+            self.passing = passing(config, watch)?;
+        }
+        Ok(self.passing.is_some())
+    }
+
+    fn sampling(&self, is_halved: bool) -> Sampling {
+        Sampling { piece_rows: self.piece_rows, is_halved }
+    }
+
+    /// How many times more rows each part has than its sample.
+    fn scales(&self, config: &Config, is_halved: bool) -> [f64; 2] {
+        let [train, valid] =
+            self.files.each_ref().map(|file| file.as_ref().map_or(1.0, |it| it.scale(self.sampling(is_halved))));
+        [train, if config.data.valid.is_some() { valid } else { train }]
+    }
+
+    /// The numeric columns of a wide file that are left unread. Any that the config mentions is read.
+    fn unread(&self, config: &Config) -> Vec<String> {
+        let Some(LargeFile::Typed { fields, .. }) =
+            self.files[0].as_ref().filter(|_| !config.model.kind.trains_on_logs())
+        else {
+            return Vec::new();
+        };
+        let numbers = fields.iter().filter(|field| field.kind == ColumnType::Number).map(|field| field.name.as_str());
+        let numbers = unmentioned(config, numbers);
+        let every = (numbers.len() / SAMPLED_NUMBERS).max(1);
+        (0..).zip(numbers).filter(|(position, _)| position % every != 0).map(|(_, name)| name.to_owned()).collect()
+    }
+}
+
+/// The column names that do not appear in any setting.
+pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut config = config.clone();
+    (config.data.path, config.data.valid, config.name) = Default::default();
+    let settings = config.settings().map(|setting| setting.text(&config).to_lowercase());
+    let settings = settings.collect::<Vec<_>>().join("\n");
+    let is_mentioned = |name: &str| {
+        let is_apart = |next: Option<char>| next.is_none_or(|letter| !letter.is_alphanumeric() && letter != '_');
+        settings.match_indices(&name.to_lowercase()).any(|(at, found)| {
+            is_apart(settings[..at].chars().next_back()) && is_apart(settings[at + found.len()..].chars().next())
+        })
+    };
+    names.filter(|name| !is_mentioned(name)).collect()
+}
+
+impl Outline {
+    pub fn read(config: &Config, watch: Watch) -> Result<Self> {
+        config.check()?;
+        Self::sample(config, &LargeFiles::of(config)?, watch)?.map_or_else(|| Self::read_whole(config, watch), Ok)
+    }
+
+    pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
+        config.check()?;
+        Ok(Self::exact(measure(config, watch)?.0))
+    }
+
+    pub fn exact(extent: Extent) -> Self {
+        Self { most: extent, least: None, sampled_ids: Default::default() }
+    }
+
+    /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
+    /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
+    /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
+    pub(super) fn sample(config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<Option<Self>> {
+        let Some(bulk) = &large_files.files[0] else { return Ok(None) };
+        let (mut sampled, unread) = (config.clone(), large_files.unread(config));
+        sampled.data.drop.extend_from_slice(&unread);
+        // Disable the minimum counts, because in a sample every user and item looks rare.
+        (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
+        let read = |is_halved, watch: Watch| {
+            let mut sampled = sampled.clone();
+            sampled.data.sampling = Some(large_files.sampling(is_halved));
+            let (extent, rows) = measure(&sampled, watch)?;
+            let counted = large_files.passing.map(|whole| passing(&sampled, watch).map(|own| own.zip(Some(whole))));
+            let (scales, filtered) = match counted.transpose()?.flatten() {
+                Some((own, whole)) => ([0, 1].map(|file| whole[file] as f64 / own[file] as f64), rows.filtered),
+                None => (large_files.scales(config, is_halved), 0),
+            };
+            let kept = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
+            Ok(estimate::Sample { extent, kept, scales, file_scale: large_files.scales(config, is_halved)[0] })
+        };
+        let samples = match beside(|watch| read(true, watch), || read(false, watch)) {
+            Err(Error::Input(_)) => return Ok(None),
+            samples => <[_; 2]>::from(samples?),
+        };
+        if let (Extent::Table(half), Extent::Table(whole)) = (&samples[0].extent, &samples[1].extent)
+            && half.rows.target_classes != whole.rows.target_classes
+        {
+            return Ok(None);
+        }
+        // Once the passing rows have been counted, the filter adds no uncertainty.
+        sampled.data = DataConfig {
+            filter: config.data.filter.clone().filter(|_| large_files.passing.is_none()),
+            ..config.data.clone()
+        };
+        let [least, most] = estimate::range(&samples, &unread, matches!(bulk, LargeFile::Text { .. }), &sampled);
+        let sampled_ids = samples.map(|it| if let Extent::Log(log) = it.extent { log.rows() } else { [0; 2] });
+        Ok(Some(Self { most, least: Some(least), sampled_ids }))
+    }
+
+    /// Narrows a log's range by counting its distinct users and items. A sample estimates these poorly, yet their
+    /// factors are most of a large model. Does nothing if counting would take about as long as loading, or may not
+    /// help.
+    pub(super) fn count_ids(&mut self, config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<()> {
+        let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
+        let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
+        if min_user_count.max(min_item_count) > 1
+            || train_on_valid
+            || matches!(large_files.files[0], Some(LargeFile::Text { .. }))
+        {
+            return Ok(());
+        }
+        let count = |is_halved: Option<bool>, watch: Watch| {
+            let mut config = config.clone();
+            config.data.sampling = is_halved.map(|is_halved| large_files.sampling(is_halved));
+            data::count_ids(&config, watch)
+        };
+        let in_samples = |watch: Watch| Ok([count(Some(true), watch)?, count(Some(false), watch)?]);
+        let named = match beside(in_samples, || count(None, watch)) {
+            Err(Error::Input(_)) => return Ok(()),
+            counts => counts.map(|([half, whole], all)| [half, whole, all])?,
+        };
+        let [users, items] = [0, 1].map(|side| {
+            estimate::trained(side, named.map(|ids| ids[side]), self.sampled_ids.map(|ids| ids[side]), config)
+        });
+        for (end, log) in [least, most].into_iter().enumerate() {
+            (log.users.rows, log.wanted.rows, log.items.rows) = (users[end], users[end], items[end]);
+            if let Some(whole) = &mut log.whole {
+                (whole.users.rows, whole.wanted.rows, whole.items.rows) = (users[end], users[end], items[end]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether one outline holds for both, which it does unless they read or split the data differently.
+    pub fn is_shared(one: &Config, other: &Config) -> bool {
+        data::loading_settings(one) == data::loading_settings(other)
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.least.is_some()
+    }
+
+    /// The smallest and the largest that the data may be.
+    pub(super) fn ends(&self) -> [&Extent; 2] {
+        [self.least.as_ref().unwrap_or(&self.most), &self.most]
+    }
+}
+
+/// Runs both functions concurrently. `brief` finishes quickly, so it reports no progress and cannot be interrupted.
+fn beside<Brief: Send, Main>(
+    brief: impl FnOnce(Watch) -> Result<Brief> + Send,
+    main: impl FnOnce() -> Result<Main>,
+) -> Result<(Brief, Main)> {
+    let mut first = Err(Error::Interrupted);
+    let second = std::thread::scope(|scope| {
+        scope.spawn(|| first = brief(&mut |_| Ok(())));
+        main()
+    })?;
+    Ok((first?, second))
+}
+
+/// Counts the rows of the training and validation files that pass the filter. With no validation file, the first count
+/// is repeated. `None` on an input error, which loading will report.
+fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
+    let mut count = |path: &Path| {
+        let mut table = Table::open(path, &ReadOptions::of(config), watch)?;
+        table.apply(&config.data, watch).map(|_| table.rows() - table.filtered_rows())
+    };
+    match count(&config.data.path).and_then(|train| Ok([train, config.data.valid.as_deref().map_or(Ok(train), count)?]))
+    {
+        Err(Error::Input(_)) => Ok(None),
+        counts => counts.map(Some),
+    }
+}
+
+fn measure(config: &Config, watch: Watch) -> Result<(Extent, RowCounts)> {
+    let mut config = config.clone();
+    config.data.batch_rows = None;
+    Ok(if config.model.kind.trains_on_logs() {
+        let loaded = data::load_log(&config, watch)?;
+        (Extent::Log(LogOutline::of_run(&loaded)), loaded.rows)
+    } else {
+        let loaded = data::load(&config, watch)?;
+        (Extent::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)
+    })
+}

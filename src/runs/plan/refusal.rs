@@ -1,0 +1,65 @@
+//! Rejects a run that cannot fit in memory as early as possible, with advice on how to make it fit.
+
+use super::outline::LargeFiles;
+use super::{Outline, Plan};
+use crate::config::Config;
+use crate::data::{LargeFile, Watch};
+use crate::engine::backend::DeviceOffer;
+use crate::support::error::{Error, Result};
+
+impl Plan {
+    /// Why the run does not fit, and what would mend that.
+    pub fn refusal(&self) -> Error {
+        let advice: String = self.advice.iter().map(|advice| format!("\n  {}", advice.text)).collect();
+        let remedy = match self.advice.len() {
+            0 if self.range.is_some() => {
+                "That is from a sample, and no one setting is sure to be enough. `hothouse plan --exact` reads all the \
+                 data, and may find one"
+            }
+            0 => "No one setting makes it fit. Train on fewer rows, with data.filter, or on a larger device",
+            1 => "This makes it fit:",
+            _ => "Any one of these makes it fit:",
+        };
+        let (needs, limit, remark) = (self.predicted_text(), self.limit_text(), &self.streaming_remark);
+        Error::device(format!("the run does not fit: it needs {needs}, and {limit}{remark}. {remedy}{advice}"))
+    }
+}
+
+/// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read.
+/// On a small one the ledger refuses soon enough.
+pub fn refuse_early(config: &Config, offer: &DeviceOffer, watch: Watch) -> Result<()> {
+    // Errors in the file are reported later, when it is loaded.
+    let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
+    let generous: u64 = large_files.files.iter().flatten().map(|bulk| loose_upper_bound_bytes(bulk, config)).sum();
+    if generous <= offer.available_bytes(config) {
+        return Ok(());
+    }
+    match Plan::sampled(config, large_files, offer, watch)? {
+        Some(plan) if !plan.fits && !plan.is_in_doubt => Err(plan.refusal()),
+        _ => Ok(()),
+    }
+}
+
+/// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
+fn loose_upper_bound_bytes(bulk: &LargeFile, config: &Config) -> u64 {
+    let (rows, cells) = match bulk {
+        LargeFile::Typed { parts, fields } => {
+            let rows = parts.iter().sum::<usize>() as u64;
+            (rows, rows * fields.len() as u64)
+        }
+        LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
+    };
+    let factors = if config.model.kind.trains_on_logs() { config.model.factors.into() } else { 0 };
+    2 * cells + rows * (64 + 4 * factors)
+}
+
+/// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
+pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &DeviceOffer, watch: Watch) -> Error {
+    if !matches!(error, Error::Device(_)) {
+        return error;
+    }
+    // The run is known not to fit, so do not read a large file again even if its sample is inconclusive.
+    let plan =
+        loaded.map_or_else(|| Outline::read(config, watch), Ok).map(|outline| Plan::new(config, &outline, offer));
+    plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())
+}

@@ -1,0 +1,260 @@
+//! Samples against whole files, and advice against the plan.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::outline::LargeFiles;
+use super::{Outline, Plan};
+use crate::config::{Config, Draft};
+use crate::engine::backend::{DeviceOffer, Extent};
+use crate::support::random::mix;
+
+const ROWS: u64 = 24_000;
+
+fn config(path: &Path, settings: &[&str]) -> Config {
+    let mut draft = Draft::from_source(path).unwrap();
+    settings.iter().for_each(|setting| draft.set(setting).unwrap());
+    draft.finish().unwrap()
+}
+
+/// Sorted by user. Its lines are short at first, and one shop in fifty is new.
+fn write_csv(folder: &Path) -> std::path::PathBuf {
+    let mut text = "user,item,shop,price,same,y\n".to_owned();
+    for row in 0..ROWS {
+        let [item, shop, price, y] = [1, 2, 3, 4].map(|column| mix(row * 8 + column));
+        let shop = if shop.is_multiple_of(50) { row } else { shop % 9 };
+        writeln!(text, "{},{},s{shop},{}.5,7,{}", row / 12, item % 900, price % 5000, y % 3).unwrap();
+    }
+    let path = folder.join("table.csv");
+    std::fs::write(&path, text).unwrap();
+    path
+}
+
+fn offers(free_bytes: u64) -> [DeviceOffer; 2] {
+    let host_free_bytes = Some(64 << 30);
+    let cpu = DeviceOffer {
+        id: "cpu".into(),
+        name: String::new(),
+        uuid: None,
+        free_bytes,
+        context_bytes: 0,
+        host_free_bytes,
+    };
+    let context_bytes = 500 << 20;
+    let free_bytes = free_bytes + context_bytes + (128 << 20);
+    [cpu.clone(), DeviceOffer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
+}
+
+const RUNS: [&[&str]; 7] = [
+    &["data.target=price"],
+    &["data.target=y", "model.objective=softmax", "model.max_depth=12", "data.filter=item < 600"],
+    &["data.user=user", "data.item=item", "model.factors=256"],
+    &["data.user=item", "data.item=user", "model.kind=bpr", "model.factors=256"],
+    &["data.user=user", "data.item=shop", "data.value=price", "model.feedback=explicit", "data.min_item_count=2"],
+    &["data.user=user", "data.item=item", "model.kind=svd", "model.factors=256"],
+    &["data.user=user", "data.item=item", "model.kind=neighbors"],
+];
+
+#[test]
+fn the_range_from_a_sample_holds_the_whole_files_plan() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let text = write_csv(folder.path());
+    let flights: [&[&str]; 2] = [&["data.target=arr_delay"], &["data.user=tailnum", "data.item=dest"]];
+    let cases = RUNS.map(|run| (config(&text, run), 64));
+    for (config, piece_rows) in cases.into_iter().chain(flights.map(|run| (config("demo:flights".as_ref(), run), 512)))
+    {
+        let sample =
+            Outline::sample(&config, &LargeFiles::in_pieces_of(&config, piece_rows).unwrap(), watch).unwrap().unwrap();
+        let whole = Outline::read_whole(&config, watch).unwrap();
+        for offer in offers(8 << 30) {
+            let [sampled, exact] = [&sample, &whole].map(|outline| Plan::new(&config, outline, &offer));
+            let [least, most] = sampled.range.unwrap();
+            assert!(exact.range.is_none() && (least..=most).contains(&exact.predicted_bytes), "{sampled:?}\n{exact:?}");
+            assert!(sampled.needed_bytes >= exact.needed_bytes, "{sampled:?}\n{exact:?}");
+        }
+    }
+}
+
+#[test]
+fn a_sorted_file_does_not_mislead_its_sample() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    // The lines are equally long, so each piece is the first 255 rows of 2,000, and sees every other band.
+    let mut text = "place,band,y\n".to_owned();
+    for row in 0..32_000 {
+        writeln!(text, "{},b{},{}", 1000 + row % 2000, 10 + row / 1000, 100_000 + mix(row) % 900_000).unwrap();
+    }
+    let path = folder.path().join("sorted.csv");
+    std::fs::write(&path, text).unwrap();
+    let mut sample =
+        |config: &Config| Outline::sample(config, &LargeFiles::in_pieces_of(config, 64).unwrap(), watch).unwrap();
+    assert_eq!(sample(&config(&path, &["data.target=band"])), None);
+
+    let table: &[&str] = &["data.target=y", "data.filter=place < 1250"];
+    let log: &[&str] = &["data.user=y", "data.item=place", "split.method=none", "data.filter=band = 'b10'"];
+    for config in [table, log].map(|run| config(&path, run)) {
+        let [offer, _] = offers(8 << 30);
+        let [least, most] = Plan::new(&config, &sample(&config).unwrap(), &offer).range.unwrap();
+        let exact = Plan::new(&config, &Outline::read_whole(&config, &mut |_| Ok(())).unwrap(), &offer).predicted_bytes;
+        assert!((least..=most).contains(&exact), "{least} to {most}, not {exact}");
+    }
+}
+
+type Column = (&'static str, fn(u64) -> u64);
+
+/// In row groups of 6,000.
+fn write_parquet(folder: &Path, [(first, of_first), (second, of_second)]: [Column; 2]) -> std::path::PathBuf {
+    use polars::prelude::{ParquetWriter, df};
+    let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
+    let mut frame = df!(first => column(of_first), second => column(of_second)).unwrap();
+    let path = folder.join("table.parquet");
+    let file = std::fs::File::create(&path).unwrap();
+    ParquetWriter::new(file).with_row_group_size(Some(6000)).finish(&mut frame).unwrap();
+    path
+}
+
+/// `budget` is given what the run needs, and gives less.
+fn assert_counting_settles_the_doubt(mut config: Config, budget: fn(u64) -> u64) -> Plan {
+    let ([offer, _], watch) = (offers(8 << 30), &mut |_| Ok(()));
+    let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &offer);
+    config.memory.budget = Some(budget(needed_bytes));
+    let large_files = || LargeFiles::in_pieces_of(&config, 256).unwrap();
+    assert!(Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &offer).is_in_doubt);
+    let plan = Plan::sampled(&config, large_files(), &offer, watch).unwrap().unwrap();
+    let [least, most] = plan.range.unwrap();
+    assert!(!plan.fits && !plan.is_in_doubt && (least..=most).contains(&needed_bytes), "{least} to {most}");
+    plan
+}
+
+#[test]
+fn counting_the_rows_that_pass_a_filter_settles_what_its_sample_leaves_in_doubt() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = write_parquet(folder.path(), [("place", |row| row), ("y", |row| mix(row) % 1000)]);
+    // The first keeps nearly all of the sample and a third of the file, and the second the same share of both.
+    for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
+        let config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
+        assert_counting_settles_the_doubt(config, |needed| needed * 3 / 4);
+    }
+}
+
+#[test]
+fn counting_a_logs_ids_settles_what_its_sample_leaves_in_doubt() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = write_parquet(folder.path(), [("user", |row| row / 4), ("item", |row| mix(row) % 5000)]);
+    let as_text = "data.derive.name='u' || CAST(user AS TEXT)";
+    let mores: [&[&str]; 4] =
+        [&["split.method=none"], &["model.kind=bpr"], &["data.filter=user < 18000"], &[as_text, "data.user=name"]];
+    for more in mores {
+        let config = config(&path, &[&["data.user=user", "data.item=item", "model.factors=256"], more].concat());
+        let plan = assert_counting_settles_the_doubt(config, |needed| needed * 2 / 3);
+        let ([least, most], advice) = (plan.range.unwrap(), plan.refusal().to_string());
+        assert!(2 * most < 3 * least && advice.contains("model.factors = 128"), "{more:?}: {advice}");
+    }
+}
+
+#[test]
+fn counting_allows_for_rare_ids_that_only_validate() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    fn new_ones_come_late<const OLD: u64>(row: u64) -> u64 {
+        if row > 3 * ROWS && row.is_multiple_of(2) { row } else { mix(row) % OLD }
+    }
+    let cases: [([Column; 2], &[&str]); 3] = [
+        ([("user", |row| mix(row) % ROWS), ("item", |row| row)], &[]),
+        ([("user", |row| row / 96), ("item", new_ones_come_late::<500>)], &["split.method=time", "data.time=user"]),
+        ([("user", new_ones_come_late::<50>), ("item", |row| row / 96)], &["split.method=time", "data.time=item"]),
+    ];
+    for (columns, more) in cases {
+        let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], more].concat();
+        let config = config(&write_parquet(folder.path(), columns), &settings);
+        let large_files = LargeFiles::in_pieces_of(&config, 128).unwrap();
+        let mut sample = Outline::sample(&config, &large_files, watch).unwrap().unwrap();
+        sample.count_ids(&config, &large_files, watch).unwrap();
+        let ids = |extent: &Extent| if let Extent::Log(log) = extent { log.rows() } else { unreachable!() };
+        let ([least, most], exact) =
+            (sample.ends().map(ids), ids(Outline::read_whole(&config, watch).unwrap().ends()[0]));
+        let holds = |side: usize| (least[side]..=most[side]).contains(&exact[side]);
+        assert!(holds(0) && holds(1), "{least:?} to {most:?}, not {exact:?}");
+    }
+}
+
+#[test]
+fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
+    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let path = write_csv(folder.path());
+    let mut advised = std::collections::BTreeSet::new();
+    for (run, device) in RUNS.into_iter().flat_map(|run| [(run, 0), (run, 1)]) {
+        let mut config = config(&path, run);
+        let (outline, offer) = (Outline::read(&config, watch).unwrap(), offers(8 << 30)[device].clone());
+        let needed = Plan::new(&config, &outline, &offer).needed_bytes;
+        config.memory.budget = Some(needed);
+        let tight = Plan::new(&config, &outline, &offer);
+        assert!(tight.fits && tight.predicted_bytes <= needed && tight.advice.is_empty(), "{tight:?}");
+
+        config.memory.budget = Some(needed - 1);
+        let refused = Plan::new(&config, &outline, &offer);
+        assert_eq!((refused.fits, refused.refusal().exit_code()), (false, 3));
+        for advice in &refused.advice {
+            let mut changed = config.clone();
+            advice.apply(&mut changed).unwrap();
+            let offer = offer.host().filter(|_| advice.setting == "device").unwrap_or_else(|| offer.clone());
+            let plan = Plan::new(&changed, &Outline::read(&changed, watch).unwrap(), &offer);
+            assert!(plan.fits && plan.needed_bytes <= needed - advice.saved_bytes, "{advice:?}\n{plan:?}");
+            advised.insert(advice.setting);
+        }
+    }
+    for setting in ["data.drop", "eval.early_stopping", "memory.budget", "model.factors"] {
+        assert!(advised.contains(setting), "{advised:?}");
+    }
+}
+
+#[test]
+fn a_full_gpu_is_told_to_use_the_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = config(&write_csv(folder.path()), RUNS[0]);
+    let plan = Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), &offers(1000)[1]);
+    assert_eq!(Vec::from_iter(plan.advice.iter().map(|advice| advice.text.as_str())), ["device = cpu makes room"]);
+    assert!(plan.refusal().to_string().contains("cuda:0 has 0.98 KiB free after the context"), "{}", plan.refusal());
+}
+
+#[test]
+fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, [_, gpu]) = (write_csv(folder.path()), offers(8 << 30));
+    let within = |kind: &str, budget: u64, offer: &DeviceOffer| {
+        let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
+        config.memory.budget = Some(budget);
+        Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), offer)
+    };
+    let (roomy, plan) = (within("model.kind=als", 1 << 30, &gpu), within("model.kind=als", 5 << 20, &gpu));
+    let streaming = plan.streaming.unwrap();
+    assert!(roomy.streaming.is_none() && plan.fits && plan.predicted_bytes <= 5 << 20, "{plan:?}");
+    assert!(streaming.pinned_bytes > 4900 * 1024 && plan.host_bytes == roomy.host_bytes + streaming.pinned_bytes);
+    assert!(plan.concessions[0].contains("of pinned host memory"), "{plan:?}");
+
+    let small_host = DeviceOffer { host_free_bytes: Some(1 << 20), ..gpu.clone() };
+    for (plan, cause) in [
+        (within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
+        (within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),
+        (within("model.kind=bpr", 5 << 20, &gpu), "BPR is not streamed"),
+    ] {
+        assert!(!plan.fits && plan.streaming.is_none() && plan.refusal().to_string().contains(cause), "{plan:?}");
+    }
+}
+
+#[test]
+fn each_rank_is_planned_its_share_of_the_rows_and_of_the_device() {
+    let folder = tempfile::tempdir().unwrap();
+    let one = config(&write_csv(folder.path()), &["data.target=price", "model.max_depth=2", "device=cuda:0"]);
+    let (mut three, outline) = (one.clone(), Outline::read(&one, &mut |_| Ok(())).unwrap());
+    three.ranks = Some(3);
+    for offer in offers(8 << 30) {
+        let [whole, share] = [&one, &three].map(|config| Plan::new(config, &outline, &offer));
+        let kept_back = offer.free_bytes - whole.available_bytes;
+        assert_eq!(share.available_bytes, offer.free_bytes / 3 - kept_back);
+        assert!(share.fits && share.predicted_bytes < whole.predicted_bytes, "{share:?}\n{whole:?}");
+        assert!(share.host_bytes > 3 * (whole.host_bytes - whole.predicted_bytes), "{share:?}\n{whole:?}");
+        assert!(share.limit_text().contains("for each rank") && !whole.limit_text().contains("rank"));
+    }
+    // It has room for the run, but not for three contexts.
+    let [_, small] = offers(500 << 20);
+    assert_eq!([&one, &three].map(|config| Plan::new(config, &outline, &small).fits), [true, false]);
+}

@@ -1,0 +1,183 @@
+//! Takes a worker through the queue: it submits a ticket, waits to be granted a device, and opens that device.
+
+use super::schedule::{CPU, Ticket};
+use super::{FORMAT, PERIOD, Queue};
+use crate::config::{Config, DeviceChoice};
+use crate::engine::backend::{self, DeviceOffer, Session};
+use crate::monitor::Monitor;
+use crate::runs::plan::{Outline, Plan};
+use crate::runs::stopping::StopRequests;
+use crate::runs::{Record, Store};
+use crate::support::error::{Error, Result};
+
+const RUNS_PER_DEVICE: &str = "HOTHOUSE_RUNS_PER_DEVICE";
+/// One run already uses every core. Allowing a second lets a quick experiment start without waiting for a long one.
+const RUNS_PER_CPU: usize = 2;
+/// Runs time-share a GPU, and each holds a CUDA context in its memory. With a few at once, one can train while the
+/// others load or save.
+const RUNS_PER_GPU: usize = 4;
+
+pub struct Request<'a> {
+    id: &'a str,
+    place: i64,
+    choice: DeviceChoice,
+    /// For each candidate device, its name in tickets and the choice that opens it in this process.
+    devices: Vec<(String, DeviceChoice)>,
+    /// Why the device differs from the config's, as a clause to insert in a sentence.
+    reason: Option<String>,
+}
+
+/// An open device granted by the queue. Dropping it closes the device, and then removes the worker's ticket.
+pub struct DeviceLease {
+    pub session: Session,
+    reason: Option<String>,
+    _place: TicketGuard,
+}
+
+struct TicketGuard(Queue, String);
+
+impl Drop for TicketGuard {
+    fn drop(&mut self) {
+        self.0.leave(&self.1);
+    }
+}
+
+impl<'a> Request<'a> {
+    /// A queue position after all existing ones: the current time in microseconds.
+    pub fn place_now() -> i64 {
+        chrono::Utc::now().timestamp_micros()
+    }
+
+    pub fn new(id: &'a str, place: i64, choice: DeviceChoice) -> Self {
+        Self { id, place, choice, devices: devices(choice), reason: None }
+    }
+
+    /// Requests the `device` that run `original` trained on, or any device if that one is unavailable.
+    pub fn following(id: &'a str, place: i64, original: &str, device: &str) -> Self {
+        let same = Self::new(id, place, device.parse().unwrap_or_default());
+        if same.devices.is_empty() {
+            let reason = Some(format!("run {original}'s {device} is not available here"));
+            return Self { reason, ..Self::new(id, place, DeviceChoice::Auto) };
+        }
+        Self { reason: Some(format!("run {original} trained there")), ..same }
+    }
+
+    fn is_for_gpu(&self) -> bool {
+        self.devices.iter().all(|(name, _)| name != CPU)
+    }
+
+    /// Waits for a device with enough memory for each of `configs`, and opens it. `waits` is called with each new
+    /// reason for waiting.
+    pub fn wait(
+        self,
+        store: &Store,
+        configs: &[&Config],
+        stop: &StopRequests,
+        waits: &mut dyn FnMut(&str) -> Result<()>,
+    ) -> Result<DeviceLease> {
+        let place = TicketGuard(Queue::of(store), self.id.to_owned());
+        // If there is no such device, skip the queue. Opening the device then reports what is missing.
+        let granted = if self.devices.is_empty() { None } else { Some(self.queue(&place.0, configs, stop, waits)?) };
+        let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
+        // A choice of several GPUs reaches this point only with a single rank, which uses the first.
+        let one =
+            if let DeviceChoice::Several(gpus) = self.choice { DeviceChoice::Cuda(gpus.first()) } else { self.choice };
+        let (session, reason) = match chosen.map(|(_, device)| Session::open(*device)) {
+            Some(Ok(session)) => (session, Some("it had the fewest runs and the most room".to_owned())),
+            Some(Err(error)) if self.choice != DeviceChoice::Auto => return Err(error),
+            _ => (Session::open(one)?, None),
+        };
+        Ok(DeviceLease { session, reason: self.reason.or(reason), _place: place })
+    }
+
+    fn queue(
+        &self,
+        queue: &Queue,
+        configs: &[&Config],
+        stop: &StopRequests,
+        waits: &mut dyn FnMut(&str) -> Result<()>,
+    ) -> Result<String> {
+        let mut own = Ticket {
+            format: FORMAT,
+            id: self.id.to_owned(),
+            pid: std::process::id(),
+            place: self.place,
+            devices: self.devices.iter().map(|(name, _)| name.clone()).collect(),
+            most_runs: runs_per_device()?.unwrap_or(if self.is_for_gpu() { RUNS_PER_GPU } else { RUNS_PER_CPU }),
+            ..Ticket::default()
+        };
+        let mut monitor = None;
+        let mut sample = || monitor.get_or_insert_with(Monitor::open).sample();
+        let (mut ticket, mut told) = (None, None);
+        loop {
+            stop.check()?;
+            if ticket.is_some() {
+                queue.schedule_if_due(&mut sample)?;
+                ticket = queue.read(self.id);
+            }
+            // Submit the ticket, or resubmit it if it has been deleted.
+            if ticket.is_none() {
+                ticket = queue.join(&own, &mut sample)?;
+            }
+            if own.bytes.is_none() && ticket.as_ref().is_some_and(|ticket| ticket.granted.is_none()) {
+                own.bytes = Some(most_needed(configs, &DeviceOffer::find(self.choice, &sample())?, stop)?);
+                ticket = queue.join(&own, &mut sample)?;
+            }
+            match &ticket {
+                Some(Ticket { granted: Some(device), .. }) => return Ok(device.clone()),
+                Some(Ticket { reason: Some(reason), .. }) if told.as_ref() != Some(reason) => {
+                    waits(told.insert(reason.clone()))?;
+                }
+                _ => {}
+            }
+            std::thread::sleep(PERIOD);
+        }
+    }
+}
+
+impl DeviceLease {
+    pub fn describe(&self, record: &mut Record) {
+        record.note_device(self.session.info().clone());
+        record.device_reason = self.reason.clone().or(record.device_reason.take());
+    }
+}
+
+/// The most memory that any of `configs` is planned to use. Reading the data also reports a mistake in a config now,
+/// rather than after the wait.
+fn most_needed(configs: &[&Config], offer: &DeviceOffer, stop: &StopRequests) -> Result<u64> {
+    let mut most = 0;
+    // With unlimited memory, the plan applies no memory savings and computes no advice.
+    let offer = &DeviceOffer { free_bytes: u64::MAX / 2, ..offer.clone() };
+    for alike in configs.chunk_by(|one, other| Outline::is_shared(one, other)) {
+        let outline = Outline::read(alike[0], &mut |_| stop.check())?;
+        most = alike.iter().map(|config| Plan::new(config, &outline, offer).wanted_bytes).fold(most, u64::max);
+    }
+    Ok(most + offer.context_bytes)
+}
+
+/// The devices that satisfy `choice`. Listing them creates no CUDA context.
+fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
+    let cards = if choice == DeviceChoice::Cpu {
+        Vec::new()
+    } else {
+        backend::survey().map(|found| found.1).unwrap_or_default()
+    };
+    let gpus = cards.into_iter().filter(|card| card.is_supported());
+    let mut devices = Vec::from_iter(gpus.map(|card| (card.uuid, DeviceChoice::Cuda(Some(card.ordinal)))));
+    match choice {
+        DeviceChoice::Cuda(Some(_)) => devices.retain(|(_, device)| *device == choice),
+        DeviceChoice::Several(gpus) if gpus.first().is_some() => {
+            return self::devices(DeviceChoice::Cuda(gpus.first()));
+        }
+        DeviceChoice::Auto | DeviceChoice::Cpu if devices.is_empty() => devices.push((CPU.into(), DeviceChoice::Cpu)),
+        _ => {}
+    }
+    devices
+}
+
+fn runs_per_device() -> Result<Option<usize>> {
+    let Some(text) = std::env::var(RUNS_PER_DEVICE).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    let runs = text.trim().parse().ok().filter(|runs| *runs > 0);
+    runs.map(Some)
+        .ok_or_else(|| Error::input(format!("{RUNS_PER_DEVICE} must be a whole number above 0, not \"{text}\"")))
+}

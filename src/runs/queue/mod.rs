@@ -1,0 +1,188 @@
+//! The queue is a folder of tickets, one for each worker that waits for a device or holds one.
+//!
+//! There is no daemon: the waiting workers take turns to run the scheduler. A ticket counts only
+//! while its run's lock is held, so a killed worker frees its place and its device at once.
+
+mod lease;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::cell::LazyCell;
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+pub(super) use self::lease::{DeviceLease, Request};
+use self::schedule::{Ticket, schedule};
+use super::store::LOCK;
+use super::{Store, Versioned, check_format, lock};
+use crate::monitor::{Monitor, Snapshot};
+use crate::support::error::{Error, Result};
+
+const FORMAT: u32 = 1;
+/// How often a waiting worker looks at its ticket, and how often any one of them schedules.
+const PERIOD: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize)]
+pub struct Waiting {
+    /// A run's or a sweep's.
+    pub id: String,
+    pub needed_bytes: Option<u64>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Move {
+    Up,
+    Down,
+    First,
+    Last,
+}
+
+impl Store {
+    /// The runs and sweeps that are waiting for a device, in queue order.
+    pub fn queue(&self) -> Vec<Waiting> {
+        let waiting = Queue::of(self).tickets().into_iter().filter(|ticket| ticket.granted.is_none());
+        waiting.map(|Ticket { id, bytes, reason, .. }| Waiting { id, needed_bytes: bytes, reason }).collect()
+    }
+
+    /// Raises what a run or a sweep is known to need on its device.
+    pub(super) fn note_need(&self, id: &str, bytes: u64) -> Result<()> {
+        let queue = Queue::of(self);
+        if queue.read(id).is_none_or(|ticket| ticket.bytes >= Some(bytes)) {
+            return Ok(());
+        }
+        let _others_wait = queue.lock()?;
+        queue.read(id).map_or(Ok(()), |ticket| queue.write(&Ticket { bytes: ticket.bytes.max(Some(bytes)), ..ticket }))
+    }
+
+    pub fn move_in_queue(&self, id: &str, to: Move) -> Result<()> {
+        let queue = Queue::of(self);
+        let _others_wait = queue.lock()?;
+        let mut waiting = queue.tickets();
+        waiting.retain(|ticket| ticket.granted.is_none());
+        let from = waiting.iter().position(|ticket| ticket.id == id);
+        let from = from.ok_or_else(|| Error::input(format!("{id} is not waiting. `hothouse queue` lists what is")))?;
+        let (first, last) = (waiting[0].place, waiting.len() - 1);
+        let ticket = waiting.remove(from);
+        let to = match to {
+            Move::Up => from.saturating_sub(1),
+            Move::Down => last.min(from + 1),
+            Move::First => 0,
+            Move::Last => last,
+        };
+        waiting.insert(to, ticket);
+        (first..).zip(waiting).try_for_each(|(place, ticket)| queue.write(&Ticket { place, ..ticket }))?;
+        // Schedule again, because the reasons for waiting depend on the order.
+        queue.advance(|| Monitor::open().sample())
+    }
+}
+
+#[derive(Clone)]
+struct Queue {
+    store: Store,
+    folder: PathBuf,
+}
+
+impl Queue {
+    /// Machines that share a store do not share their devices, so each has its own queue.
+    fn of(store: &Store) -> Self {
+        let host = sysinfo::System::host_name().unwrap_or_default().replace(['/', '.'], "-");
+        Self { store: store.clone(), folder: store.root().join("queue").join(host) }
+    }
+
+    /// Adds a ticket to the queue, runs the scheduler, and returns the updated ticket.
+    fn join(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
+        let _others_wait = self.lock()?;
+        self.refuse_newer()?;
+        // A ticket that is resubmitted with its memory estimate keeps its position, which the user may have changed.
+        let entered = self.read(&ticket.id).filter(|entered| entered.pid == ticket.pid && ticket.bytes.is_some());
+        self.write(&Ticket { bytes: ticket.bytes, ..entered.unwrap_or_else(|| ticket.clone()) })?;
+        self.advance(sample).map(|()| self.read(&ticket.id))
+    }
+
+    /// Fails if a live worker's ticket has a newer format, since ignoring the ticket would give its device to another
+    /// run.
+    fn refuse_newer(&self) -> Result<()> {
+        for path in self.ids().iter().filter(|id| self.is_alive(id)).map(|id| self.path(id)) {
+            if let Some(Versioned { format }) = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
+            {
+                check_format(&path, format, FORMAT)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Schedules, unless another worker is doing so or just has.
+    fn schedule_if_due(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+        let turn = lock::open_private(&self.folder.join(LOCK))?;
+        let since = turn.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
+        if since.is_some_and(|since| since < PERIOD) || turn.try_lock().is_err() {
+            return Ok(());
+        }
+        turn.set_modified(SystemTime::now()).ok();
+        self.advance(sample)
+    }
+
+    /// Removes dead workers' tickets and runs the scheduler. The caller must hold the queue's lock.
+    fn advance(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+        self.ids().iter().filter(|id| !self.is_alive(id)).for_each(|id| self.leave(id));
+        let before = self.tickets();
+        let mut after = before.clone();
+        schedule(&mut after, &LazyCell::new(sample));
+        after.iter().zip(&before).filter(|(new, old)| new != old).try_for_each(|(new, _)| self.write(new))
+    }
+
+    fn leave(&self, id: &str) {
+        fs::remove_file(self.path(id)).ok();
+    }
+
+    /// The tickets of live workers, in queue order.
+    fn tickets(&self) -> Vec<Ticket> {
+        let mut tickets =
+            Vec::from_iter(self.ids().iter().filter(|id| self.is_alive(id)).filter_map(|id| self.read(id)));
+        tickets.sort_by(|one, other| (one.place, &one.id).cmp(&(other.place, &other.id)));
+        tickets
+    }
+
+    fn ids(&self) -> Vec<String> {
+        let names = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| Some(name.to_str()?.strip_suffix(".json")?.to_owned())).collect()
+    }
+
+    fn is_alive(&self, id: &str) -> bool {
+        self.store.file(id, LOCK).is_ok_and(|path| lock::is_held(&path))
+    }
+
+    fn read(&self, id: &str) -> Option<Ticket> {
+        let ticket: Ticket = serde_json::from_slice(&fs::read(self.path(id)).ok()?).ok()?;
+        (ticket.format <= FORMAT && ticket.id == id).then_some(ticket)
+    }
+
+    /// A ticket means nothing after a power cut, so it is not worth waiting for the disk.
+    fn write(&self, ticket: &Ticket) -> Result<()> {
+        let path = self.path(&ticket.id);
+        // Every writer holds the queue's lock, so one temporary name is enough, and killed writers cannot pile up
+        // files.
+        let draft = self.folder.join(".draft");
+        let opened = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+        let written = opened
+            .and_then(|mut file| file.write_all(&serde_json::to_vec(ticket)?))
+            .and_then(|()| fs::rename(&draft, &path));
+        written.map_err(|error| Error::io("write", &path, &error))
+    }
+
+    fn lock(&self) -> Result<fs::File> {
+        self.store.make_folder(&self.folder)?;
+        lock::hold(&self.folder.join(LOCK))
+    }
+
+    fn path(&self, id: &str) -> PathBuf {
+        self.folder.join(format!("{id}.json"))
+    }
+}

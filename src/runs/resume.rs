@@ -1,0 +1,215 @@
+//! Resumes a stopped, killed or finished run, so that it produces the same model as an uninterrupted run.
+
+use std::fs::{self, File};
+use std::time::{Duration, Instant};
+
+use super::checkpoint::Stored;
+use super::entry_kind::EntryKind;
+use super::prepared::PreparedData;
+use super::record::VERSION;
+use super::store::{JOURNAL, LOCK, STOP};
+use super::{NewRun, Record, Status, Store, TICK, input, journal, lock};
+use crate::config::{Attribute, Config, DeviceChoice, MOST_ROUNDS};
+use crate::engine::progress::Ending;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+/// The config that a resumed run is to have. It replaces the run's own only when a round begins.
+const NEXT_CONFIG: &str = "resume.toml";
+/// How long a worker may take to exit after it has recorded its end.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Store {
+    /// Resumes the run in a detached worker. Each assignment is `KEY=VALUE`.
+    pub fn launch_resume(&self, id: &str, assignments: &[String]) -> Result<Record> {
+        self.create_resume(id, None, assignments)?.detach()
+    }
+
+    pub fn create_resume(&self, id: &str, device: Option<DeviceChoice>, assignments: &[String]) -> Result<NewRun> {
+        let record = self.record(id)?;
+        if let Some(sweep) = record.sweep.filter(|sweep| self.status(sweep).is_ok_and(Status::is_active)) {
+            return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
+        }
+        let lock = self.claim(id)?;
+        let (mut record, old) = (self.abandoned(id)?, self.config(id)?);
+        let mut moved = old.clone();
+        moved.move_to(device);
+        let new = moved.with(assignments)?.keeping_best_round(&old);
+        record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
+        journal::refuse_newer(&self.file(id, JOURNAL)?)?;
+        input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"), "")?;
+        files::write_private(&self.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
+        record.add_explicit_settings(Config::differences(&[old, new]).iter().map(|difference| difference.key));
+        self.reopen(record, lock)
+    }
+
+    /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
+    pub(super) fn claim(&self, id: &str) -> Result<File> {
+        let (lock, began) = (lock::open_private(&self.file(id, LOCK)?)?, Instant::now());
+        // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
+        while lock.try_lock().is_err() {
+            if self.status(id)?.is_active() || began.elapsed() > EXIT_TIMEOUT {
+                return Err(Error::input(format!("{} {id} is still going", EntryKind::of(id).noun())));
+            }
+            std::thread::sleep(TICK / 10);
+        }
+        // A worker killed while writing a checkpoint leaves a temporary file as large as the checkpoint.
+        let is_stale = |name: &str| name == STOP || name.starts_with(".tmp");
+        for entry in fs::read_dir(self.folder(id)?).into_iter().flatten().flatten() {
+            if entry.file_name().to_str().is_some_and(is_stale) {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+        Ok(lock)
+    }
+
+    /// Reads the record of a run whose lock this process holds, and marks the run as having no worker.
+    pub(super) fn abandoned(&self, id: &str) -> Result<Record> {
+        let mut record = self.read_record(id)?;
+        record.abandon();
+        Ok(record)
+    }
+
+    pub(super) fn reopen(&self, record: Record, lock: File) -> Result<NewRun> {
+        let record = Record { resuming: Some(record.status), status: Status::Queued, error: None, ..record };
+        self.save_record(&record)?;
+        Ok(NewRun { store: self.clone(), record, lock })
+    }
+
+    /// The config that the run is about to train with, before the settings detected in its earlier training are
+    /// applied.
+    pub(super) fn next_config(&self, record: &Record) -> Result<Config> {
+        if record.resuming.is_none() {
+            self.config(&record.id)
+        } else {
+            Config::load(&self.file(&record.id, NEXT_CONFIG)?)
+        }
+    }
+
+    pub(super) fn config_to_train(&self, record: &Record) -> Result<Config> {
+        let mut config = self.next_config(record)?;
+        if record.resuming.is_none() {
+            return Ok(config);
+        }
+        fs::remove_file(self.file(&record.id, NEXT_CONFIG)?).ok();
+        if record.version != VERSION {
+            record.detected.iter().for_each(|fact| fact.impose(&mut config));
+        }
+        Ok(config)
+    }
+
+    /// Notes the data in the record. For a resumed run, checks that it is the same, and gives the checkpoint.
+    pub(super) fn prepare(
+        &self,
+        record: &mut Record,
+        prepared: &mut PreparedData,
+        config: &Config,
+    ) -> Result<Option<Stored>> {
+        let id = &record.id;
+        if record.started.is_some() && record.data_hash.as_deref() != Some(prepared.hash()) {
+            return Err(Error::input(format!(
+                "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
+                 or train afresh: {}",
+                input::retrain_command(id)
+            )));
+        }
+        self.check_refit_data(record, prepared.hash())?;
+        prepared.describe(record);
+        record.split = super::Split::of(config);
+        let from = if record.resuming.is_some() { self.checkpoint(record)? } else { None };
+        let from = from.filter(|from| from.position.knows_best_round(config));
+        // Check now, while a failure still leaves the run unchanged.
+        from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
+        Ok(from)
+    }
+}
+
+impl Config {
+    /// Turning early stopping off on resume should let training continue without replacing the best round by a worse
+    /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
+    fn keeping_best_round(mut self, old: &Self) -> Self {
+        if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
+            self.eval.early_stopping = MOST_ROUNDS;
+        }
+        self
+    }
+}
+
+impl Record {
+    /// Whether [`Store::launch_resume`] may take it. A finished run also needs more rounds.
+    pub fn can_resume(&self) -> bool {
+        !self.status.is_active()
+    }
+
+    /// Marks an active run as having no worker. If a resume never reached its first round, the earlier status is
+    /// restored.
+    pub(super) fn abandon(&mut self) {
+        if self.status.is_active() {
+            (self.status, self.waiting) = (self.resuming.take().unwrap_or(Status::Died), None);
+            self.warn_of_missing_final_fit();
+        }
+    }
+
+    /// Commits a resume by clearing the earlier results. After this, the run's previous state cannot be restored.
+    pub(super) fn commit_resume(&mut self, config: &Config, from_round: u32) {
+        let Some(was) = self.resuming.take() else { return };
+        self.resumes += 1;
+        (self.rounds, self.max_rounds) = (from_round, config.model.rounds);
+        self.data = config.data.path.to_string_lossy().into_owned();
+        (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
+        (self.final_fit, self.final_percent) = (None, None);
+        if was == Status::Finished {
+            // A replay that is extended trains more rounds than its original, so the two are no longer compared.
+            (self.replay_of, self.identical, self.changes) = (None, None, None);
+            (self.closeness, self.tolerance) = (None, None);
+        }
+        let version = std::mem::replace(&mut self.version, VERSION.to_owned());
+        if version != VERSION && from_round > 0 {
+            self.warnings.push(format!("its first {from_round} rounds were trained by Hothouse {version}"));
+        }
+    }
+
+    /// If this run should reuse an earlier device instead of the config's, returns the earlier run's id and that
+    /// device.
+    pub(super) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
+        // Factorizations round differently on each device, whereas trees are identical on all of them.
+        let stays =
+            self.kind.trains_on_logs() && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
+        let own =
+            self.device.as_deref().filter(|device| stays && (config.device == DeviceChoice::Auto || *device != "cpu"));
+        match (self.resuming, &self.replay_of) {
+            (Some(_), _) => own.map(|device| (self.id.as_str(), device)),
+            (None, Some(original)) if original.same_device => Some((&original.id, &original.device)),
+            (None, _) => None,
+        }
+    }
+
+    fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
+        let differences = Config::differences(&[old.clone(), new.clone()]);
+        let is_fixed = |key: &&str| !Attribute::Resumable.is_on(key) && !key.starts_with("memory.");
+        let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
+        let (id, rounds) = (&self.id, self.rounds);
+        let never_stops = now >= new.model.rounds && self.model_hash.is_some();
+        if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
+            Err(format!(
+                "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
+                Vec::from_iter(Attribute::Resumable.keys()).join(", "),
+                input::retrain_command(id)
+            ))
+        } else if now != was && !never_stops && (was == 0 || now < was) {
+            Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
+        } else if new.model.rounds < rounds && self.model_hash.is_some() {
+            Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
+        } else if self.status != Status::Finished || new.model.rounds > old.model.rounds {
+            Ok(())
+        } else if !old.has_rounds() {
+            Err("it has finished".into())
+        } else if self.ending == Some(Ending::EarlyStopping) {
+            (now != was).then_some(()).ok_or_else(|| {
+                format!("early stopping ended it. To look further, add --set eval.early_stopping={}", 2 * was)
+            })
+        } else {
+            Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * rounds))
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The folder that keeps runs and sweeps. `docs/formats.md` describes its files.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::entry_kind::EntryKind;
+use super::record::{Record, Status};
+use super::{Tail, lock};
+use crate::config::{Config, SweepConfig};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+pub(super) const RECORD: &str = "run.json";
+pub(super) const SWEEP: &str = "sweep.json";
+pub(super) const CONFIG: &str = "config.toml";
+pub(super) const JOURNAL: &str = "journal.jsonl";
+pub(super) const MODEL: &str = "model.json";
+pub(super) const FACTORS: &str = "model.safetensors";
+pub(super) const LOG: &str = "worker.log";
+pub(super) const LOCK: &str = "worker.lock";
+pub(super) const STOP: &str = "stop";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// A stored run that has yet to be trained. Dropped untrained, it shows as `died`.
+pub struct NewRun {
+    pub(super) store: Store,
+    pub(super) record: Record,
+    pub(super) lock: File,
+}
+
+impl Store {
+    /// The store at `root`, else at `$HOTHOUSE_STORE`, else in the user's data folder. Nothing is
+    /// created until a run is.
+    pub fn open(root: Option<&Path>) -> Result<Self> {
+        let from_environment = || std::env::var_os("HOTHOUSE_STORE").filter(|root| !root.is_empty()).map(PathBuf::from);
+        let root = root
+            .map(Path::to_owned)
+            .or_else(from_environment)
+            .or_else(|| Some(dirs::data_dir()?.join("hothouse")))
+            .ok_or_else(|| Error::input("there is no home folder to keep runs in. Pass --store DIR"))?;
+        let root = std::path::absolute(files::expand_home(&root)).map_err(|error| Error::io("find", &root, &error))?;
+        if root.exists() && !root.is_dir() {
+            return Err(Error::input(format!("the store {} is not a folder. Pass --store DIR", root.display())));
+        }
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Stores a new run of `config`, to be trained here or detached. Any `[sweep]` is left out.
+    pub fn create(&self, config: &Config) -> Result<NewRun> {
+        let mut config = Config { sweep: SweepConfig::default(), ..config.clone() };
+        config.resolve_paths(Path::new("."));
+        self.add(Record::new(&config), &config)
+    }
+
+    /// The run as it is now. While it trains, its record is at most about a second behind.
+    pub fn record(&self, id: &str) -> Result<Record> {
+        let (mut record, has_died) = self.probe(id, || self.read_record(id), |record| record.status)?;
+        if has_died {
+            record.abandon();
+        }
+        self.apply_threshold(&mut record);
+        Ok(record)
+    }
+
+    /// The status of a run or sweep.
+    pub fn status(&self, id: &str) -> Result<Status> {
+        Ok(match EntryKind::of(id) {
+            EntryKind::Runs => self.record(id)?.status,
+            EntryKind::Sweeps => self.sweep(id)?.status,
+        })
+    }
+
+    /// The config of a run or sweep. From a run's first round on, it includes the values inferred from the data.
+    pub fn config(&self, id: &str) -> Result<Config> {
+        Config::load(&self.file(id, CONFIG)?)
+            .map(|config| self.with_recorded_encoding(id, config))
+            .map_err(|error| Error::input(format!("{error}. A model that {id} has kept works without its config")))
+    }
+
+    /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
+    fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
+        if config.migrated_from.is_some() && config.data.reading.encoding.is_none() {
+            let facts = self.read_record(id).map(|record| record.detected).unwrap_or_default();
+            if let Some(guess) = facts.iter().find(|fact| fact.what == "encoding" && fact.value != "utf-8") {
+                guess.impose(&mut config);
+            }
+        }
+        config
+    }
+
+    /// A reader at the start of the run's journal.
+    pub fn tail(&self, id: &str) -> Result<Tail> {
+        Ok(Tail::new(self.file(id, JOURNAL)?))
+    }
+
+    /// Where a detached worker's stderr goes.
+    pub fn log_path(&self, id: &str) -> Result<PathBuf> {
+        self.file(id, LOG)
+    }
+
+    /// Deletes ended or damaged runs, and sweeps with their trials, and calls `deleted` with each id. If any of them is
+    /// still active, nothing is deleted.
+    pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut to_delete = indexmap::IndexSet::new();
+        for id in ids {
+            self.check_ended(id)?;
+            // The trials of an unreadable sweep are kept, since they are all that remains of it.
+            if EntryKind::of(id) == EntryKind::Sweeps && self.sweep(id).is_ok() {
+                to_delete.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
+            }
+            to_delete.insert(id.clone());
+        }
+        to_delete.iter().try_for_each(|id| self.check_ended(id))?;
+        to_delete.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
+    }
+
+    fn check_ended(&self, id: &str) -> Result<()> {
+        let is_active = match self.status(id) {
+            Ok(status) => status.is_active(),
+            Err(_) => lock::is_held(&self.file(id, LOCK)?),
+        };
+        if is_active {
+            let noun = EntryKind::of(id).noun();
+            return Err(Error::input(format!("{noun} {id} is still going. Stop it first: hothouse stop {id}")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {
+        let (record, lock) = self.create_entry(EntryKind::Runs, config, |id| Record { id, ..record })?;
+        Ok(NewRun { store: self.clone(), record, lock })
+    }
+
+    pub(super) fn save_record(&self, record: &Record) -> Result<()> {
+        self.save_json(&record.id, record, record.status)
+    }
+
+    /// Returns the result of `read`, and whether the entry's worker exited without recording a final status.
+    pub(super) fn probe<T>(
+        &self,
+        id: &str,
+        read: impl Fn() -> Result<T>,
+        status: fn(&T) -> Status,
+    ) -> Result<(T, bool)> {
+        let first = read()?;
+        let lock = || self.file(id, LOCK);
+        if !status(&first).is_active() || lock::is_held(&lock()?) {
+            return Ok((first, false));
+        }
+        // The worker may have recorded its end between the read and the probe, and another may have resumed it.
+        let second = read()?;
+        let has_died = status(&second).is_active() && !lock::is_held(&lock()?);
+        Ok((second, has_died))
+    }
+
+    /// The record as stored, without checking whether its worker is alive.
+    pub(super) fn read_record(&self, id: &str) -> Result<Record> {
+        let folder = self.folder(id)?;
+        if EntryKind::of(id) == EntryKind::Sweeps {
+            return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
+        }
+        // The folder's name overrides the stored id, so that a run copied into the store never acts on another run.
+        let mut record = Record { id: id.to_owned(), ..self.read_json(id, &folder.join(RECORD))? };
+        self.apply_labels(&folder, &mut record);
+        // Hothouse 0.1.0 kept the split only in the run's config.
+        if record.split.is_none() && record.started.is_some() {
+            record.split = Config::load(&folder.join(CONFIG)).ok().as_ref().and_then(super::Split::of);
+        }
+        Ok(record)
+    }
+}

@@ -1,0 +1,206 @@
+//! A sweep: many runs of one config with some settings varied, trained in turn by one worker.
+
+mod ranking;
+mod search;
+mod trials;
+
+use std::fs::File;
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::search::Search;
+use super::entry_kind::EntryKind;
+use super::record::{self, Failure};
+use super::store::SWEEP;
+use super::{Record, Status, Store, Watcher};
+use crate::config::{Config, SweepMethod};
+use crate::support::error::{Error, Result};
+
+/// `sweep.json`, a stored format. The trials are ordinary runs, which name their sweep.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Sweep {
+    pub format: u32,
+    pub id: String,
+    pub name: String,
+    pub status: Status,
+    pub method: SweepMethod,
+    /// The total number of trials planned.
+    pub trials: u32,
+    pub axes: Vec<SweptKey>,
+    /// As in a run's record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explicit_settings: Option<Vec<String>>,
+    /// For successive halving: the rounds of each rung, and the trials promoted to each rung after the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rungs: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub promoted: Vec<Vec<u32>>,
+    /// The winner's id, once the sweep has finished.
+    pub best: Option<String>,
+    pub data_hash: Option<String>,
+    pub created: DateTime<Utc>,
+    pub ended: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SweptKey {
+    pub key: String,
+    /// Whether the values were drawn on a log scale, and so are best plotted on one.
+    pub log: bool,
+}
+
+/// A stored sweep that has yet to be run.
+pub struct NewSweep {
+    store: Store,
+    sweep: Sweep,
+    lock: File,
+    is_resumed: bool,
+}
+
+impl Sweep {
+    /// Its trials among `runs`, best first. Those with no score yet come last.
+    pub fn leaderboard<'a>(&self, runs: &'a [Record]) -> Vec<&'a Record> {
+        let mut trials = Vec::from_iter(runs.iter().filter(|run| run.sweep.as_ref() == Some(&self.id)));
+        trials.sort_by(|one, other| one.rank(other));
+        trials
+    }
+
+    /// Whether the sweep ended without finishing.
+    pub fn can_resume(&self) -> bool {
+        !self.status.is_active() && self.status != Status::Finished
+    }
+}
+
+impl Record {
+    /// The value that this trial has for a swept setting, as a person would type it.
+    pub fn value_text(&self, key: &str) -> String {
+        self.values
+            .get(key)
+            .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            .unwrap_or_default()
+    }
+}
+
+impl Store {
+    /// Starts a detached sweep, and returns once its worker is up.
+    pub fn launch_sweep(&self, config: &Config) -> Result<Sweep> {
+        self.create_sweep(config)?.detach()
+    }
+
+    pub fn launch_sweep_resume(&self, id: &str) -> Result<Sweep> {
+        self.create_sweep_resume(id)?.detach()
+    }
+
+    pub fn create_sweep(&self, config: &Config) -> Result<NewSweep> {
+        super::ranks::check_sweep(config)?;
+        let config = resolved(config);
+        let trials = config.trials()?.len() as u32;
+        let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });
+        let sweep = Sweep {
+            format: record::FORMAT,
+            name: Record::new(&config).name,
+            method: config.sweep.resolved_method(),
+            trials,
+            axes: axes.collect(),
+            explicit_settings: Some(config.explicit_keys()),
+            rungs: config.rungs(trials),
+            created: record::now(),
+            ..Sweep::default()
+        };
+        let (sweep, lock) = self.create_entry(EntryKind::Sweeps, &config, |id| Sweep { id, ..sweep })?;
+        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: false })
+    }
+
+    pub fn create_sweep_resume(&self, id: &str) -> Result<NewSweep> {
+        let lock = self.claim(id)?;
+        let sweep = self.read_sweep(id)?;
+        if sweep.status == Status::Finished {
+            return Err(Error::input(format!(
+                "sweep {id} has finished. To extend its winner: hothouse resume {id}/best --set model.rounds=N"
+            )));
+        }
+        let sweep = Sweep { status: Status::Queued, waiting: None, error: None, ended: None, ..sweep };
+        self.save_sweep(&sweep)?;
+        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: true })
+    }
+
+    /// The latest sweep with exactly this config, if it ended without finishing.
+    pub fn unfinished_sweep(&self, config: &Config) -> Result<Option<Sweep>> {
+        let wanted = resolved(config).to_toml();
+        let is_same = |id: &String| self.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
+        let latest = self.ids(EntryKind::Sweeps)?.into_iter().rfind(is_same).and_then(|id| self.sweep(&id).ok());
+        Ok(latest.filter(Sweep::can_resume))
+    }
+
+    pub fn sweep(&self, id: &str) -> Result<Sweep> {
+        let (sweep, has_died) = self.probe(id, || self.read_sweep(id), |sweep| sweep.status)?;
+        Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
+    }
+
+    /// A sweep's trials, best first.
+    pub fn trials(&self, id: &str) -> Result<Vec<Record>> {
+        let mut trials = self.list()?.runs;
+        trials.retain(|run| run.sweep.as_deref() == Some(id));
+        trials.sort_by(Record::rank);
+        Ok(trials)
+    }
+
+    fn read_sweep(&self, id: &str) -> Result<Sweep> {
+        Ok(Sweep { id: id.to_owned(), ..self.read_json(id, &self.file(id, SWEEP)?)? })
+    }
+
+    fn save_sweep(&self, sweep: &Sweep) -> Result<()> {
+        self.save_json(&sweep.id, sweep, sweep.status)
+    }
+
+    /// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
+    fn withdraw_sweep(&self, id: &str, is_resumed: bool, error: Error) -> Error {
+        let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
+        let trials = self.trials(id).ok().filter(is_untried);
+        if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
+            trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(self.discard(id)));
+        }
+        error
+    }
+}
+
+impl NewSweep {
+    /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
+    pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
+        let mut search = Search::attach(&self.store, self.sweep.clone())?;
+        search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, self.is_resumed, error))?;
+        Ok(search.into_result())
+    }
+
+    /// Detaches, but stays until the data has been read or the sweep has to wait, so that bad input is an error here.
+    pub fn detach_when_started(self) -> Result<Sweep> {
+        let (store, is_resumed) = (self.store.clone(), self.is_resumed);
+        let id = self.detach()?.id;
+        let has_begun = |sweep: &Sweep| sweep.status == Status::Running && sweep.data_hash.is_some();
+        let sweep = store.wait_for_sweep(&id, |sweep| has_begun(sweep) || sweep.waiting.is_some())?;
+        match &sweep.error {
+            Some(failure) => Err(store.withdraw_sweep(&id, is_resumed, failure.into())),
+            None if sweep.status == Status::Died => Err(store.worker_died_error(&id)),
+            None => Ok(sweep),
+        }
+    }
+
+    fn detach(self) -> Result<Sweep> {
+        self.store.spawn_worker(&self.sweep.id, self.lock)?;
+        self.store.sweep(&self.sweep.id)
+    }
+}
+
+fn resolved(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.resolve_paths(Path::new("."));
+    config
+}

@@ -1,0 +1,83 @@
+//! The order of a sweep's trials. Only scores of the same kind are ranked against each other.
+
+use std::cmp::Ordering;
+
+use crate::runs::{Record, Status};
+
+/// How a trial's score was measured. Trials are ordered by this first, and only then by the score.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum ScoreKind {
+    MeanOfFolds,
+    /// The score of the saved model, on a single split or fold.
+    OneSplit,
+    /// The score of the latest round. For an interaction log, it may be measured on a sample of the users.
+    LatestRound,
+    Missing,
+}
+
+impl Record {
+    /// Orders trials best first. Ties go to the earlier trial.
+    pub fn rank(&self, other: &Self) -> Ordering {
+        let loss = |run: &Self| run.trial_loss().unwrap_or(f64::INFINITY);
+        let by_kind = self.score_kind().cmp(&other.score_kind());
+        by_kind.then(loss(self).total_cmp(&loss(other))).then(self.trial.cmp(&other.trial))
+    }
+
+    /// Whether this trial has a score of the same kind as `leader`'s, and so gets a rank on the leaderboard.
+    pub fn is_ranked_with(&self, leader: &Self) -> bool {
+        self.score_kind() != ScoreKind::Missing && self.score_kind() == leader.score_kind()
+    }
+
+    fn score_kind(&self) -> ScoreKind {
+        if self.trial_loss().is_none() {
+            ScoreKind::Missing
+        } else if self.cross_validation.is_some() {
+            ScoreKind::MeanOfFolds
+        } else if self.model_hash.is_some() {
+            ScoreKind::OneSplit
+        } else {
+            ScoreKind::LatestRound
+        }
+    }
+
+    /// Lower is better. A threshold that was saved with one trial gives it no advantage over the others.
+    fn trial_loss(&self) -> Option<f64> {
+        let (metric, score) = match self.accuracy_threshold() {
+            Some(_) => self.clone().without_threshold().headline()?,
+            None => self.headline()?,
+        };
+        let score = score.filter(|_| self.status != Status::Failed)?;
+        Some(if metric.higher_is_better() { -score } else { score })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn trial(number: u32, rmse: f64, mean: Option<f64>, has_model: bool) -> Record {
+        let folds = mean.map(|mean| json!({"mean": {"rmse": mean}, "std": {"rmse": 0.1}}));
+        Record {
+            trial: Some(number),
+            metrics: serde_json::from_value(json!({"train": {}, "valid": {"rmse": rmse}})).unwrap(),
+            cross_validation: serde_json::from_value(json!(folds)).unwrap(),
+            model_hash: has_model.then(String::new),
+            ..Record::default()
+        }
+    }
+
+    #[test]
+    fn one_fold_comes_after_every_mean_and_a_latest_round_after_every_model() {
+        let mut trials = [
+            trial(1, 0.5, None, false),
+            trial(2, 1.0, None, true),
+            trial(3, 2.0, Some(9.0), true),
+            trial(4, 3.0, Some(8.0), true),
+        ];
+        trials.sort_by(Record::rank);
+        assert_eq!(trials.each_ref().map(|trial| trial.trial.unwrap()), [4, 3, 2, 1]);
+        assert_eq!(trials.each_ref().map(|trial| trial.is_ranked_with(&trials[0])), [true, true, false, false]);
+    }
+}

@@ -1,0 +1,201 @@
+//! A sweep's worker. It trains the remaining trials, promotes the best to the next rung, and picks the winner.
+//!
+//! Rungs implement successive halving (Jamieson and Talwalkar, 2016, "Non-stochastic Best Arm Identification and
+//! Hyperparameter Optimization").
+
+use std::collections::BTreeMap;
+
+use super::Sweep;
+use super::trials::{Task, Trainer};
+use crate::config::{Config, HALVING_FACTOR, Trial};
+use crate::engine::progress::Ending;
+use crate::runs::prepared::PreparedData;
+use crate::runs::queue::{DeviceLease, Request};
+use crate::runs::stopping::StopRequests;
+use crate::runs::store::STOP;
+use crate::runs::{Record, Status, Store, Watcher, record};
+use crate::support::error::{Error, Result};
+
+pub struct Search<'a> {
+    store: &'a Store,
+    sweep: Sweep,
+    stop: StopRequests,
+    /// The sweep's position in the queue.
+    place: i64,
+    /// The runs created so far, by trial number.
+    runs: BTreeMap<u32, Record>,
+}
+
+impl<'a> Search<'a> {
+    pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
+        let stop = StopRequests::listen(store.file(&sweep.id, STOP)?)?;
+        let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
+        store.save_sweep(&sweep)?;
+        Ok(Self { store, sweep, stop, place: Request::place_now(), runs: BTreeMap::new() })
+    }
+
+    /// Trains the remaining trials, and records the final status whether or not that succeeded.
+    pub fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let (status, result) = Status::after(self.search(watcher).map(|()| false));
+        let sweep = &mut self.sweep;
+        (sweep.status, sweep.waiting, sweep.ended) = (status, None, Some(record::now()));
+        sweep.error = result.as_ref().err().map(Into::into);
+        result.and(self.store.save_sweep(sweep))
+    }
+
+    /// The sweep, and whether a signal ended it.
+    pub fn into_result(self) -> (Sweep, bool) {
+        let interrupted = self.stop.is_signalled() && self.sweep.status == Status::Stopped;
+        (self.sweep, interrupted)
+    }
+
+    fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let config = self.store.config(&self.sweep.id)?;
+        let trials = config.trials()?;
+        let lease = self.acquire_device(&config, &trials, watcher)?;
+        let mut described = Record::new(&config);
+        lease.describe(&mut described);
+        watcher.opened(&described);
+        // Reverse the order so that, if a trial has two runs, the better one is inserted last and kept.
+        let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
+        self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
+
+        let mut loaded = None;
+        for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
+            let entrants = self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
+            let tasks: Vec<_> = entrants.iter().filter_map(|&number| self.task(number, &trials, rung)).collect();
+            for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
+                let prepared = self.load(&mut loaded, tasks[0].trial, watcher)?;
+                let trainer = Trainer { store: self.store, sweep: &self.sweep, lease: &lease, stop: &self.stop };
+                let runs = trainer.train(tasks, prepared, watcher)?;
+                self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
+            }
+            self.stop.check()?;
+            if config.split.folds > 0 {
+                self.begin()?;
+                self.store.cross_validate_trials(self.runs.values_mut(), &lease.session, &self.stop)?;
+            }
+            if rung + 1 < self.sweep.rungs.len() {
+                let ranked = self.ranked(|number| entrants.contains(&number))?;
+                let kept = ranked.iter().take(entrants.len().div_ceil(HALVING_FACTOR as usize));
+                let mut promoted: Vec<_> = kept.filter_map(|run| run.trial).collect();
+                promoted.sort_unstable();
+                self.sweep.promoted.push(promoted);
+                self.store.save_sweep(&self.sweep)?;
+            }
+        }
+        let loaded = loaded.filter(|_| config.has_final_fit());
+        self.select_winner(&lease)?;
+        self.make_final_fit(loaded, &trials, &lease, watcher)
+    }
+
+    /// Runs the winner's final fit, unless it has one already. `loaded` is the data that the last trial trained on.
+    fn make_final_fit<'t>(
+        &mut self,
+        mut loaded: Option<(&'t Trial, PreparedData)>,
+        trials: &'t [Trial],
+        lease: &DeviceLease,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let found = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
+        let Some((&number, winner)) = found.filter(|(_, run)| run.final_fit.is_none()) else { return Ok(()) };
+        let trial = (number as usize).checked_sub(1).and_then(|at| trials.get(at));
+        let Some(trial) = trial.filter(|trial| trial.config.has_final_fit()) else { return Ok(()) };
+        let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
+        let Some(data) = self.load(&mut loaded, trial, watcher)?.final_data() else { return Ok(()) };
+        drop(loaded);
+        let made = self.store.make_final_fit(&mut winner, &data, &config, &lease.session, &self.stop, watcher);
+        winner.warn_of_missing_final_fit();
+        made.and(self.store.save_record(&winner))
+    }
+
+    fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<DeviceLease> {
+        let Self { store, sweep, stop, place, .. } = self;
+        let (id, configs) = (sweep.id.clone(), Vec::from_iter(trials.iter().map(|trial| &trial.config)));
+        let lease = Request::new(&id, *place, config.device).wait(store, &configs, stop, &mut |reason| {
+            watcher.waiting(reason);
+            sweep.waiting = Some(reason.to_owned());
+            store.save_sweep(sweep)
+        })?;
+        // A resumed sweep is marked as running only once its data is known to be unchanged, which `--detach` waits for.
+        let status = if sweep.data_hash.is_some() { Status::Queued } else { Status::Running };
+        (sweep.status, sweep.waiting) = (status, None);
+        store.save_sweep(sweep).map(|()| lease)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.sweep.status = Status::Running;
+        self.store.save_sweep(&self.sweep)
+    }
+
+    /// The training that a trial needs in this rung, or `None` if it needs no more.
+    fn task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<Task<'t>> {
+        let trial = trials.get((number as usize).checked_sub(1)?)?;
+        let rounds = self.sweep.rungs.get(rung).copied().unwrap_or(trial.config.model.rounds);
+        let run = self.runs.get(&number).filter(|run| self.store.holds(&run.id));
+        let is_done = run.is_some_and(|run| match run.status {
+            Status::Finished => run.max_rounds >= rounds || run.ending == Some(Ending::EarlyStopping),
+            // The trial's settings caused the failure, so it would fail again.
+            Status::Failed => matches!(run.error.as_ref().map(Error::from), Some(Error::Input(_))),
+            status => status.is_active(),
+        });
+        (!is_done).then(|| Task { number, trial, rounds, run: run.map(|run| run.id.clone()) })
+    }
+
+    /// Loads the trial's data, or reuses the data loaded for an earlier trial if it is the same.
+    fn load<'m, 't>(
+        &mut self,
+        loaded: &'m mut Option<(&'t Trial, PreparedData)>,
+        trial: &'t Trial,
+        watcher: &mut dyn Watcher,
+    ) -> Result<&'m mut PreparedData> {
+        let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
+        let prepared = kept.map_or_else(
+            || PreparedData::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
+            Ok,
+        )?;
+        if self.sweep.data_hash.get_or_insert_with(|| prepared.hash().to_owned()) != prepared.hash() {
+            return Err(Error::input(format!(
+                "sweep {}'s data has changed, so new trials could not be compared with the old. \
+                 Start again: hothouse sweep CONFIG --fresh",
+                self.sweep.id
+            )));
+        }
+        self.begin()?;
+        Ok(&mut loaded.insert((trial, prepared)).1)
+    }
+
+    /// The trials that have a model, best first. If none has a model, returns the first trial's error.
+    fn ranked(&self, is_entrant: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
+        let runs = self.runs.iter().filter(|(number, run)| is_entrant(**number) && self.store.holds(&run.id));
+        let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
+        self.check_same_scoring(&ranked)?;
+        ranked.sort_by(|one, other| one.rank(other));
+        if ranked.is_empty() {
+            return Err(others.iter().find_map(|run| run.error.as_ref()).map_or(Error::Interrupted, Error::from));
+        }
+        Ok(ranked)
+    }
+
+    /// Hothouse 0.1.0 gave a score of 1 to a query with no relevant row, so its trials would outrank newer ones.
+    fn check_same_scoring(&self, trials: &[&Record]) -> Result<()> {
+        let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
+        let counts = Vec::from_iter(trials.iter().map(empty_queries));
+        if !counts.contains(&None) || counts.iter().flatten().all(|count| *count == 0) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "sweep {} has trials from Hothouse 0.1.0, which scored queries with no relevant row differently, so \
+             they cannot be ranked with the new ones. Start again: hothouse sweep CONFIG --fresh",
+            self.sweep.id
+        )))
+    }
+
+    fn select_winner(&mut self, lease: &DeviceLease) -> Result<()> {
+        self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
+        let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
+        let Some(winner) = winner else { return Ok(()) };
+        self.store.score_test(winner, &mut |_| self.stop.check())?;
+        self.store.score_latest(winner, &lease.session, &self.stop, &mut |_| self.stop.check())
+    }
+}

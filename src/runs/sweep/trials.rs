@@ -1,0 +1,137 @@
+//! Trains a sweep's trials back to back. Each trial has a recorder thread that creates its folder, records its progress
+//! and saves its model while the next trial trains, so that the device does not wait for the disk.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, PoisonError};
+use std::thread::ScopedJoinHandle;
+
+use super::Sweep;
+use crate::config::{Config, LONGEST_NAME, Trial};
+use crate::runs::prepared::{Fitted, PreparedData};
+use crate::runs::queue::DeviceLease;
+use crate::runs::recorder::Recorder;
+use crate::runs::reporter::{self, Feed};
+use crate::runs::stopping::StopRequests;
+use crate::runs::{NewRun, Record, Status, Store, Watcher};
+use crate::support::error::{Error, Result};
+use crate::support::text;
+
+/// The most trials whose models may be waiting to be saved while another trains.
+const MOST_UNSAVED: usize = 2;
+
+pub struct Task<'a> {
+    pub number: u32,
+    pub trial: &'a Trial,
+    pub rounds: u32,
+    /// The id of the trial's existing run, if there is one to resume.
+    pub run: Option<String>,
+}
+
+pub struct Trainer<'a> {
+    pub store: &'a Store,
+    pub sweep: &'a Sweep,
+    pub lease: &'a DeviceLease,
+    pub stop: &'a StopRequests,
+}
+
+impl Trainer<'_> {
+    /// Trains the tasks and returns their runs. A trial that fails because of its own settings is not an error.
+    pub fn train(&self, tasks: &[Task], prepared: &mut PreparedData, watcher: &mut dyn Watcher) -> Result<Vec<Record>> {
+        let watcher = &Mutex::new(watcher);
+        std::thread::scope(|scope| {
+            let (mut recorders, mut runs) = (VecDeque::new(), Vec::new());
+            let (_, mut earlier_has_id) = mpsc::channel();
+            for task in tasks {
+                self.stop.check()?;
+                let config = self.config_of(task, prepared);
+                let (mut record, reopened) = self.record_of(task, &config)?;
+                let from = self.store.prepare(&mut record, prepared, &config)?;
+                let (reporter, feed) = reporter::channel(self.stop);
+                let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
+                let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
+                let reached = from.as_ref().map(|from| from.reached());
+                let trial_recorder =
+                    TrialRecorder { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
+                recorders.push_back(scope.spawn(move || trial_recorder.serve(record, reopened, turn, watcher)));
+
+                let trained = prepared.train(&self.lease.session, &config, from, reporter);
+                // After a device fault, every later trial would fail too.
+                let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
+                hand_over.send(trained).ok();
+                fault.map_or(Ok(()), Err)?;
+                while recorders.len() > MOST_UNSAVED {
+                    runs.extend(recorders.pop_front().map(finished).transpose()?);
+                }
+            }
+            runs.into_iter().map(Ok).chain(recorders.into_iter().map(finished)).collect()
+        })
+    }
+
+    fn config_of(&self, task: &Task, prepared: &PreparedData) -> Config {
+        let mut config = task.trial.config.clone();
+        config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, LONGEST_NAME - 10), task.number));
+        config.model.rounds = task.rounds;
+        prepared.settle(&mut config);
+        config
+    }
+
+    /// The record to train with, and the stored run if the trial has one.
+    fn record_of(&self, task: &Task, config: &Config) -> Result<(Record, Option<NewRun>)> {
+        let reopen =
+            |id: &str| self.store.claim(id).and_then(|lock| self.store.reopen(self.store.abandoned(id)?, lock));
+        let reopened = task.run.as_deref().map(reopen).transpose()?;
+        let mut record = reopened.as_ref().map_or_else(|| Record::new(config), |run| run.record.clone());
+        (record.status, record.pid) = (Status::Running, Some(std::process::id()));
+        (record.sweep, record.trial) = (Some(self.sweep.id.clone()), Some(task.number));
+        record.values.clone_from(&task.trial.values);
+        let is_for_runs = |key: &&String| !key.starts_with("sweep.");
+        let of_sweep = self.sweep.explicit_settings.as_ref();
+        record.explicit_settings = of_sweep.map(|keys| keys.iter().filter(is_for_runs).cloned().collect());
+        record.add_explicit_settings(task.trial.values.keys().map(String::as_str));
+        self.lease.describe(&mut record);
+        Ok((record, reopened))
+    }
+}
+
+fn finished(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
+    trial_recorder.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
+}
+
+struct TrialRecorder<'a> {
+    store: &'a Store,
+    stop: &'a StopRequests,
+    config: Config,
+    reached: Option<(u32, f64)>,
+    feed: Feed,
+    fitted: Receiver<Result<Fitted>>,
+}
+
+impl TrialRecorder<'_> {
+    /// Stores and records one trial. `turn` keeps run ids in trial order: this thread waits until the previous trial
+    /// has its id, and then releases the next.
+    fn serve(
+        self,
+        record: Record,
+        reopened: Option<NewRun>,
+        turn: (Receiver<()>, Sender<()>),
+        watcher: &Mutex<&mut dyn Watcher>,
+    ) -> Result<Record> {
+        let watcher = || watcher.lock().unwrap_or_else(PoisonError::into_inner);
+        turn.0.recv().ok();
+        let stored = reopened.map_or_else(|| self.store.add(record.clone(), &self.config), Ok);
+        let NewRun { record: before, lock: _lock, .. } = stored.inspect_err(|_| self.feed.give_up())?;
+        drop(turn);
+
+        let mut record = Record { id: before.id.clone(), ..record };
+        let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
+        recorder.follow(&self.feed, self.stop, &mut |record, latest| watcher().progressed(record, latest));
+        let ending = self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.keep(&fitted));
+        let concluded = self.store.conclude(&mut record, before, ending);
+        watcher().tried(&record);
+        match concluded {
+            Err(error @ Error::Other(_)) => Err(error),
+            _ => Ok(record),
+        }
+    }
+}

@@ -1,0 +1,258 @@
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use tempfile::TempDir;
+
+use super::journal::Journal;
+use super::store::{JOURNAL, RECORD};
+use super::*;
+use crate::config::{Config, Feedback, Metric, ModelKind};
+use crate::engine::progress::{Ending, Progress, Round};
+
+fn store() -> (TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(Some(&folder.path().join("store"))).unwrap();
+    (folder, store)
+}
+
+fn create(store: &Store, name: &str) -> NewRun {
+    let mut config = Config { name: Some(name.to_owned()), ..Config::default() };
+    config.data.path = "demo:penguins".into();
+    store.create(&config).unwrap()
+}
+
+fn remove(store: &Store, id: &str) -> Result<()> {
+    store.remove(&[id.to_owned()], &mut |_| {})
+}
+
+fn round(round: u32) -> Entry {
+    let progress = Progress::Round(Round { round, seconds: 0.1, train: vec![Some(0.1 + 0.2), None], valid: vec![] });
+    Entry { time: record::now(), progress }
+}
+
+#[test]
+fn ids_are_distinct_under_a_race_and_never_reused() {
+    let (_folder, store) = store();
+    std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(|| drop(create(&store, "a"))))));
+    let ids: Vec<_> = store.list().unwrap().runs.into_iter().map(|run| run.id).collect();
+    assert_eq!(ids, (1..=12).map(|number| format!("{number:04}")).collect::<Vec<_>>());
+    remove(&store, "0012").unwrap();
+    remove(&store, "0003").unwrap();
+    assert_eq!(create(&store, "a").record.id, "0013");
+}
+
+#[test]
+fn a_clone_keeps_a_runs_name_but_not_a_trials() {
+    let (_folder, store) = store();
+    let run = create(&store, "a-3");
+    assert_eq!(store.config_to_clone("0001").unwrap().name.as_deref(), Some("a-3"));
+    store.save_record(&Record { trial: Some(3), ..run.record }).unwrap();
+    assert_eq!(store.config_to_clone("0001").unwrap().name, None);
+}
+
+#[test]
+fn a_clone_has_what_was_set_and_leaves_automatic_what_the_run_worked_out() {
+    let (_folder, store) = store();
+    let asked = Config::from_toml("seed = 3\n[data]\npath = 'demo:msweb'\n[model]\nkind = 'svd'\nrounds = 7").unwrap();
+    drop(store.create(&asked).unwrap());
+    let mut resolved = asked.clone();
+    resolved.model.factors = 3;
+    resolved.split.method = Some(crate::config::SplitMethod::Random);
+    fs::write(store.file("0001", "config.toml").unwrap(), resolved.to_toml()).unwrap();
+    let mut clone = store.config_to_clone("0001").unwrap();
+    assert_eq!(clone, asked);
+    clone.set_kind(ModelKind::Als, Feedback::Implicit);
+    assert_eq!(clone.model.factors, Config::defaults(ModelKind::Als, Feedback::Implicit).model.factors);
+}
+
+#[test]
+fn a_run_lives_exactly_as_long_as_its_lock() {
+    let (_folder, store) = store();
+    let run = create(&store, "a");
+    assert_eq!(store.record("0001").unwrap().status, Status::Queued);
+    assert!(remove(&store, "0001").unwrap_err().to_string().contains("hothouse stop 0001"));
+    // Unlocked by hand, since a process that another test is spawning may share the file for a moment.
+    run.lock.unlock().unwrap();
+    let other_viewer = fs::File::open(store.file("0001", store::LOCK).unwrap()).unwrap();
+    other_viewer.lock_shared().unwrap();
+    assert_eq!(store.record("0001").unwrap().status, Status::Died);
+}
+
+#[test]
+fn a_damaged_or_newer_run_hides_no_other() {
+    let (_folder, store) = store();
+    (0..3).for_each(|_| create(&store, "a").lock.unlock().unwrap());
+    fs::write(store.file("0001", RECORD).unwrap(), "{\"format\": 1, \"id").unwrap();
+    fs::write(store.file("0003", RECORD).unwrap(), "{\"format\": 2}").unwrap();
+    let Listing { runs, damaged, .. } = store.list().unwrap();
+    assert_eq!((runs.len(), runs[0].id.as_str(), damaged.len()), (1, "0002", 2));
+    assert!(damaged[0].1.to_string().contains("hothouse rm 0001"));
+    assert!(damaged[1].1.to_string().contains("from a newer Hothouse"));
+    remove(&store, "0001").unwrap();
+    assert_eq!(store.list().unwrap().damaged.len(), 1);
+}
+
+#[test]
+fn runs_are_found_by_id_prefix_name_or_last() {
+    let (_folder, store) = store();
+    create(&store, "sales");
+    assert_eq!(store.find("000").unwrap(), "0001");
+    create(&store, "../other");
+    create(&store, "sales");
+    for (reference, id) in [("0001", "0001"), ("2", "0002"), ("../other", "0002"), ("sales", "0003"), ("last", "0003")]
+    {
+        assert_eq!(store.find(reference).unwrap(), id);
+    }
+    assert!(store.find("000").unwrap_err().to_string().contains("matches 3 runs"));
+    assert!(store.find_only("sales").unwrap_err().to_string().contains("0001, 0003"));
+    assert!(store.find("sails").unwrap_err().to_string().contains("Did you mean sales?"));
+    assert!(store.find("").is_err());
+}
+
+#[test]
+fn a_number_never_changes_its_meaning() {
+    let (_folder, store) = store();
+    create(&store, "a");
+    for retired in ["9", "999"] {
+        fs::write(store.root().join("runs/retired-id"), retired).unwrap();
+        create(&store, "a");
+    }
+    let found = ["1", "0001", "001", "10", "1000", "01", "100", "+1"].map(|reference| store.find(reference).ok());
+    let expected = [Some("0001"), Some("0001"), Some("0010"), Some("0010"), Some("1000"), None, None, None];
+    assert_eq!(found.each_ref().map(Option::as_deref), expected);
+}
+
+#[test]
+fn the_store_is_private_and_deletes_only_its_own_runs() {
+    let (folder, store) = store();
+    create(&store, "a");
+    for path in ["", "runs", "runs/0001", "runs/0001/run.json", "runs/0001/config.toml"] {
+        assert_eq!(fs::metadata(store.root().join(path)).unwrap().mode() & 0o077, 0, "{path}");
+    }
+    let outside = folder.path().join("outside");
+    fs::rename(store.root().join("runs/0001"), &outside).unwrap();
+    symlink(&outside, store.root().join("runs/0001")).unwrap();
+    fs::create_dir(store.root().join("runs/0002")).unwrap();
+    for id in ["0001", "0002", "../../outside", outside.to_str().unwrap(), "", "."] {
+        assert_eq!(remove(&store, id).unwrap_err().exit_code(), 2, "{id}");
+    }
+    assert!(outside.join(RECORD).exists());
+    assert_eq!(create(&store, "b").record.id, "0003");
+}
+
+#[test]
+fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
+    let (_folder, store) = store();
+    create(&store, "a");
+    let (mut tail, path) = (store.tail("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
+    assert_eq!(tail.read().unwrap(), []);
+    let entries = [round(1), round(2)];
+    Journal::open(path.clone(), 0).unwrap().0.append(&entries[..1]).unwrap();
+    let line = serde_json::to_string(&entries[1]).unwrap();
+    let mut file = lock::open_private(&path).unwrap();
+    write!(file, "\0\0\n{}", &line[..20]).unwrap();
+    assert_eq!(tail.read().unwrap(), entries[..1]);
+    writeln!(file, "{}", &line[20..]).unwrap();
+    assert_eq!(tail.read().unwrap(), entries[1..]);
+    assert_eq!(tail.read().unwrap(), []);
+
+    fs::write(&path, "{\"format\":2}\n").unwrap();
+    assert!(store.tail("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
+}
+
+#[test]
+fn every_line_of_the_stored_journal_is_still_understood() {
+    for version in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
+        let root = version.unwrap().path().join("store");
+        let Some(store) = root.is_dir().then(|| Store::open(Some(&root)).unwrap()) else { continue };
+        let runs = store.list().unwrap().runs;
+        assert!(runs.len() > 6);
+        for Record { id, .. } in runs.into_iter().filter(|run| run.started.is_some()) {
+            let lines = fs::read_to_string(store.file(&id, JOURNAL).unwrap()).unwrap().lines().count();
+            assert_eq!(store.tail(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
+        }
+    }
+}
+
+#[test]
+fn only_a_run_that_a_stop_cut_short_is_repeated_with_fewer_rounds() {
+    let (_folder, store) = store();
+    let mut config = Config::default();
+    (config.data.path, config.model.rounds, config.eval.every) = ("demo:penguins".into(), 100, 5);
+    let record = store.create(&config).unwrap().record;
+    for (ending, rounds, repeated) in [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100)] {
+        store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
+        assert_eq!(store.config_to_repeat("0001").unwrap().model.rounds, repeated);
+    }
+}
+
+#[test]
+fn scores_keep_their_order_and_an_undefined_one_is_null() {
+    let scores = Scores(vec![(Metric::Logloss, Some(0.25)), (Metric::Auc, None)]);
+    let json = serde_json::to_string(&scores).unwrap();
+    assert_eq!(json, r#"{"logloss":0.25,"auc":null}"#);
+    assert_eq!(serde_json::from_str::<Scores>(&json).unwrap(), scores);
+}
+
+#[test]
+fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
+    let (_folder, store) = store();
+    let (ended, living) = (create(&store, "a"), create(&store, "b"));
+    store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
+    ended.lock.unlock().unwrap();
+    let mut index = store.index();
+    // Folders are made to look old, each time by another amount, since recent times are never trusted.
+    let mut age = 100;
+    let mut settle = |index: &mut Index| {
+        age += 100;
+        for folder in
+            ["runs", "runs/0001", "runs/0002"].iter().filter_map(|it| fs::File::open(store.root().join(it)).ok())
+        {
+            folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
+        }
+        index.refresh().unwrap();
+        assert!(!index.refresh().unwrap());
+    };
+    let changes: [&dyn Fn(); 4] = [
+        &|| drop(store.set_tags("0001", "x").unwrap()),
+        &|| living.lock.unlock().unwrap(),
+        &|| create(&store, "c").lock.unlock().unwrap(),
+        &|| remove(&store, "0002").unwrap(),
+    ];
+    for change in changes {
+        settle(&mut index);
+        change();
+        assert!(index.refresh().unwrap());
+        assert_eq!(index.listing(), store.list().unwrap());
+    }
+    // Hothouse never writes in place, so this is seen only by an index that reads needlessly.
+    settle(&mut index);
+    fs::write(store.file("0001", RECORD).unwrap(), "").unwrap();
+    assert!(!index.refresh().unwrap());
+}
+
+#[test]
+fn a_replay_names_another_card_that_has_the_same_number() {
+    let text = String::from;
+    let original = replay::Original {
+        id: text("0001"),
+        model_hash: text("model"),
+        data_hash: text("data"),
+        version: String::new(),
+        device: text("cuda:0"),
+        device_name: text("NVIDIA GeForce RTX 3090"),
+        same_device: true,
+        streamed: false,
+    };
+    let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
+    (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));
+    (replay.device_uuid, replay.model_hash) = (Some(text("GPU-1")), Some(text("model")));
+    replay.compare_with_original();
+    assert!(
+        replay
+            .verdict()
+            .unwrap()
+            .ends_with("the device changed from NVIDIA GeForce RTX 3090 to NVIDIA GeForce RTX 4090")
+    );
+}

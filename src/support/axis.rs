@@ -1,0 +1,106 @@
+//! A plot's axis: maps values to positions, and chooses round values for the tick labels.
+
+use crate::support::units;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Axis {
+    low: f64,
+    high: f64,
+    log: bool,
+    whole: bool,
+}
+
+impl Axis {
+    /// Spans the values that can be drawn, or is `None` if none can.
+    pub fn over(values: impl Iterator<Item = f64>, log: bool) -> Option<Self> {
+        let mut values = values.filter(|&value| value.is_finite() && (!log || value > 0.0));
+        let first = values.next()?;
+        let (low, high) = values.fold((first, first), |(low, high), value| (low.min(value), high.max(value)));
+        let scale = |value: f64| if log { value.ln() } else { value };
+        Some(Self { low: scale(low), high: scale(high), log, whole: false })
+    }
+
+    pub fn linear(low: f64, high: f64) -> Self {
+        Self { low, high, log: false, whole: false }
+    }
+
+    /// Restricts the ticks to integers.
+    pub fn whole(self) -> Self {
+        Self { whole: true, ..self }
+    }
+
+    /// The index of the value's position among `places` evenly spaced positions, counted from the low end.
+    pub fn place(&self, value: f64, places: usize) -> Option<usize> {
+        let value = Some(if self.log { value.ln() } else { value }).filter(|value| value.is_finite())?;
+        let share = if self.high > self.low { (value - self.low) / (self.high - self.low) } else { 0.5 };
+        Some((share.clamp(0.0, 1.0) * places.checked_sub(1)? as f64 + 0.5) as usize)
+    }
+
+    pub fn value(&self, share: f64) -> f64 {
+        let value = self.low + share * (self.high - self.low);
+        if self.log { value.exp() } else { value }
+    }
+
+    /// Tick values and their labels: about `wanted` of them, and at least two unless the axis has zero length.
+    pub fn ticks(&self, wanted: usize) -> Vec<(f64, String)> {
+        let (low, high, wanted) = (self.value(0.0), self.value(1.0), wanted.max(2));
+        let slack = if self.log { 1e-12 } else { 0.0 };
+        let holds = |value: &f64| (low - low * slack..=high + high * slack).contains(value);
+        if self.log && high / low >= 10.0 {
+            let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
+            let is_short = high / low < 100.0;
+            let leads: &[f64] =
+                if is_short || (high / low).log10() * 3.0 <= wanted as f64 * 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+            let all = decades.flat_map(|decade| leads.iter().map(move |lead| lead * 10_f64.powi(decade)));
+            let all: Vec<_> = all.filter(holds).collect();
+            return all.iter().step_by(all.len().div_ceil(wanted + 1).max(1)).map(|&it| (it, label(it, it))).collect();
+        }
+        let rough = (high - low) / wanted as f64;
+        if !rough.is_normal() || rough < high.abs() * 1e-12 {
+            return vec![(low, if self.whole { label(low, 1.0) } else { units::score(low) })];
+        }
+        let decade = 10_f64.powf(rough.log10().floor());
+        let multiples = |step: f64| {
+            let step = if self.whole { step.max(1.0) } else { step };
+            let numbers = (low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64;
+            numbers.map(|number| number as f64 * step).map(|value| (value, label(value, step))).collect::<Vec<_>>()
+        };
+        let mut finer = [10.0, 5.0, 2.0, 1.0, 0.5].map(|lead| lead * decade).into_iter().filter(|it| *it < rough * 2.0);
+        finer
+            .find_map(|step| Some(multiples(step)).filter(|ticks| ticks.len() >= 2))
+            .unwrap_or_else(|| multiples(rough))
+    }
+}
+
+/// Formats `value` with as many decimals as `step` has.
+fn label(value: f64, step: f64) -> String {
+    match step {
+        _ if value == 0.0 && !(1e-6..1.0).contains(&step) => "0".to_owned(),
+        1.0.. if value.abs() < 1e9 => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, units::count(value.abs().round() as u64))
+        }
+        1e-6..1.0 => format!("{value:.*}", -(step.log10() + 1e-9).floor() as usize),
+        _ => format!("{value:.*e}", (value.abs().log10().floor() - step.log10().floor()).clamp(0.0, 12.0) as usize),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_are_round_and_inside() {
+        let labels = |axis: Axis, wanted| axis.ticks(wanted).into_iter().map(|tick| tick.1).collect::<Vec<_>>();
+        assert_eq!(labels(Axis::linear(13.0, 44.5), 4), ["20", "30", "40"]);
+        assert_eq!(labels(Axis::linear(0.2731, 0.2789), 3), ["0.274", "0.276", "0.278"]);
+        assert_eq!(labels(Axis::linear(1.0, 2.0).whole(), 8), ["1", "2"]);
+        assert_eq!(labels(Axis::linear(-2e3, 2e3), 2), ["-2,000", "0", "2,000"]);
+        assert_eq!(
+            labels(Axis::over([0.01, 0.3].into_iter(), true).unwrap(), 5),
+            ["0.01", "0.02", "0.05", "0.1", "0.2"]
+        );
+        for (low, high) in [(5.0, 5.0), (f64::MIN, f64::MAX), (0.0, 5e-324), (1e300, 1.000_000_1e300)] {
+            assert!((1..20).contains(&Axis::linear(low, high).ticks(5).len()), "{low} {high}");
+        }
+    }
+}

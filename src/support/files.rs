@@ -1,0 +1,175 @@
+//! Atomic file writes and path helpers. A concurrent reader, or a restart after a crash, finds either the old file or
+//! the new one, never a partial file.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use crate::support::error::{Error, Result};
+use crate::support::overwrite::FileKind;
+
+/// The longest chain of symbolic links that Linux follows.
+const MAX_SYMLINKS: usize = 40;
+
+/// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
+
+/// Writes a file of the store, which only its user may read.
+pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    fill_private(path, &mut |out| out.write_all(bytes))
+}
+
+pub fn fill_private(path: &Path, fill: Fill) -> Result<()> {
+    create_private(path, |file| buffered(file, fill))
+}
+
+/// As [`fill_private`], for a writer that needs the `File` in order to seek.
+pub fn create_private<T>(path: &Path, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+    replace(path, Permissions::from_mode(0o600), write).map_err(|error| Error::io("write", path, &error))
+}
+
+/// Syncs a directory so that its entries survive a power cut. Errors are ignored: not every file system supports this.
+pub fn sync_folder(folder: &Path) {
+    File::open(folder).and_then(|folder| folder.sync_all()).ok();
+}
+
+pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
+    write_whole(path, kind, &mut |out| out.write_all(bytes))
+}
+
+/// Writes to a path that the user chose. Follows symbolic links, writes directly to pipes and devices, and keeps an
+/// existing file's permissions. An existing file is replaced only if it is of this `kind`.
+pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
+    kind.check_replaceable(path)?;
+    let written = match fs::metadata(path) {
+        Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
+        Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
+        Ok(old) => fs::canonicalize(path).and_then(|real| {
+            replace(&real, old.permissions(), |file| {
+                // Restore the bits that the umask cleared. Not every file system supports modes.
+                file.set_permissions(old.permissions()).ok();
+                buffered(file, fill)
+            })
+        }),
+        Err(_) => replace(&past_links(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
+    };
+    written.map_err(|error| {
+        let input_error = |why| Error::input(format!("cannot write {}: {why}", path.display()));
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => input_error("its folder does not exist"),
+            ErrorKind::IsADirectory => input_error("it is a folder. Name a file in it"),
+            ErrorKind::PermissionDenied => input_error("permission denied. Choose another place"),
+            _ => unwrap_error(error, path),
+        }
+    })
+}
+
+/// Extracts the [`Error`] wrapped in `error`, or else reports a failure to write `path`.
+pub fn unwrap_error(error: io::Error, path: &Path) -> Error {
+    error.downcast().unwrap_or_else(|error| Error::io("write", path, &error))
+}
+
+/// Whether the path is standard input (`-`) or a pipe, either of which can be read only once.
+pub fn is_stream(path: &Path) -> bool {
+    path == Path::new("-")
+        || path == Path::new("/dev/stdin")
+        || fs::metadata(path).is_ok_and(|facts| facts.file_type().is_fifo())
+}
+
+/// Copies all of a stream to a file.
+pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
+    let copied = if stream != Path::new("-") {
+        File::open(stream).and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
+    } else if io::stdin().is_terminal() {
+        return Err(Error::input("- reads standard input, which is the terminal. Pipe a table in, or name a file"));
+    } else {
+        io::copy(&mut io::stdin().lock(), &mut copy)
+    };
+    copied.map(drop).map_err(|error| Error::io("keep a copy of", stream, &error))
+}
+
+/// Compares device and inode numbers. `-` stands for the file that standard input was redirected from.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| {
+        let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+        fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+    };
+    identity(one).is_some_and(|found| identity(other) == Some(found))
+}
+
+/// Follows a chain of symbolic links to its final path, which need not exist.
+pub fn past_links(path: &Path) -> PathBuf {
+    let target = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), target).take(MAX_SYMLINKS + 1).last().unwrap_or_default()
+}
+
+/// The folder that holds `path`, which for a bare name is `.`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Expands a leading `~`, which the shell does not do in a config, in quotes or after `=`.
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+fn buffered(file: &File, fill: Fill) -> io::Result<()> {
+    let mut out = io::BufWriter::new(file);
+    fill(&mut out)?;
+    out.flush()
+}
+
+/// Writes and syncs a temporary file in the same directory, then renames it over `path`.
+fn replace<T>(path: &Path, permissions: Permissions, write: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    let (folder, mut draft) = (folder_of(path), tempfile::Builder::new());
+    let complete = |file: &File| write(file).and_then(|written| file.sync_all().map(|()| written));
+    let (written, name) = match open_unnamed_in(folder, &permissions) {
+        Some((file, handle)) => {
+            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+            (complete(&file)?, draft.make_in(folder, link)?.into_temp_path())
+        }
+        None => {
+            let file = draft.permissions(permissions).tempfile_in(folder)?;
+            (complete(file.as_file())?, file.into_temp_path())
+        }
+    };
+    name.persist(path)?;
+    Ok(written)
+}
+
+/// Opens an `O_TMPFILE` file, which disappears if the process is killed, and returns it with the `/proc` path through
+/// which it can be linked. `None` where that is unsupported, as on NFS.
+fn open_unnamed_in(folder: &Path, permissions: &Permissions) -> Option<(File, PathBuf)> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode())).ok()?);
+    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    handle.exists().then_some((file, handle))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_keeps_its_link_and_its_mode() {
+        let folder = tempfile::tempdir().unwrap();
+        let (real, link) = (folder.path().join("real"), folder.path().join("link.csv"));
+        std::os::unix::fs::symlink("real", &link).unwrap();
+        write_output(&link, FileKind::Table, b"old").unwrap();
+        for mode in [0o600, 0o666] {
+            fs::set_permissions(&real, Permissions::from_mode(mode)).unwrap();
+            write_output(&link, FileKind::Table, b"new").unwrap();
+            assert!(link.is_symlink());
+            assert_eq!(fs::read(&real).unwrap(), b"new");
+            assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, mode);
+        }
+        assert_eq!(write_output(&folder.path().join("no/file"), FileKind::Table, b"").unwrap_err().exit_code(), 2);
+    }
+}

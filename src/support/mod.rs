@@ -1,0 +1,15 @@
+//! What every layer needs: errors, files, formatting, and arithmetic and random numbers that repeat exactly.
+//!
+//! `allocator.rs` belongs to the binary alone, so that the library leaves the choice of allocator to its user.
+
+pub mod axis;
+pub mod error;
+pub mod files;
+pub mod host_memory;
+pub mod math;
+pub mod overwrite;
+pub mod random;
+pub mod slices;
+pub mod tape;
+pub mod text;
+pub mod units;

@@ -1,0 +1,100 @@
+//! Decides whether an output may overwrite an existing file. It may only if the file is of the same kind.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml_edit::DocumentMut;
+
+use crate::support::error::{Error, Result};
+
+/// Enough for the opening of any file that we write, and for the whole of a config.
+const SNIFFED_BYTES: u64 = 1 << 20;
+const CONFIG_SECTIONS: [&str; 6] = ["data", "split", "model", "eval", "memory", "sweep"];
+const TABLE_ENDINGS: [&str; 3] = ["csv", "parquet", "jsonl"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Table,
+    Config,
+    TreeModel,
+    RecommenderModel,
+    XgboostModel,
+    XgboostSchema,
+    Scorer,
+    Report,
+    ManPage,
+}
+
+impl FileKind {
+    /// Refuses a path that holds a file of another kind. Empty files, pipes and devices have nothing to lose.
+    pub fn check_replaceable(self, path: &Path) -> Result<()> {
+        if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+            return Ok(());
+        }
+        let mut top = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(SNIFFED_BYTES).read_to_end(&mut top));
+        read.map_err(|error| Error::input(format!("cannot check what {} holds: {error}", path.display())))?;
+        let top = encoding_rs::UTF_8.decode(&top).0;
+        let found = Self::of_content(&top).or_else(|| Self::of_name(path, &top));
+        if found == Some(self) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "{} is in the way: it is {}, and this would replace it with {}. Write to another file, or delete it first",
+            path.display(),
+            found.map_or("a file of another kind", Self::description),
+            self.description(),
+        )))
+    }
+
+    fn of_content(top: &str) -> Option<Self> {
+        // A JSON file may have been indented since it was written.
+        let opening: String = top.chars().filter(|character| !character.is_whitespace()).take(4096).collect();
+        let has_format = |format: &str| opening.contains(&format!("\"format\":\"hothouse-{format}\""));
+        let is_json = opening.starts_with('{');
+        if is_json && has_format("trees") {
+            Some(Self::TreeModel)
+        } else if is_json && has_format("xgboost-schema") {
+            Some(Self::XgboostSchema)
+        } else if opening.starts_with("{\"learner\":{") {
+            Some(Self::XgboostModel)
+        } else if opening.contains("{\"__metadata__\":{") && has_format("factors") {
+            Some(Self::RecommenderModel)
+        } else if top.starts_with("\"\"\"Scores raw rows with a model that Hothouse exported") {
+            Some(Self::Scorer)
+        } else if top.starts_with("<!doctype html><html lang=\"en\">") && top.contains("Content-Security-Policy") {
+            Some(Self::Report)
+        } else if top.starts_with('.') && top.contains("\n.TH hothouse") {
+            Some(Self::ManPage)
+        } else if top.parse().is_ok_and(|toml: DocumentMut| CONFIG_SECTIONS.iter().any(|key| toml.contains_key(key))) {
+            Some(Self::Config)
+        } else {
+            None
+        }
+    }
+
+    fn of_name(path: &Path, top: &str) -> Option<Self> {
+        let ending = path.extension()?.to_str()?.to_lowercase();
+        if TABLE_ENDINGS.contains(&ending.as_str()) {
+            return Some(Self::Table);
+        }
+        // A config may be unfinished or have a syntax error. TOML with only other sections is another program's.
+        let is_foreign = top.parse().is_ok_and(|toml: DocumentMut| toml.iter().any(|(_, item)| item.is_table()));
+        (ending == "toml" && !is_foreign).then_some(Self::Config)
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Table => "a table",
+            Self::Config => "a Hothouse config",
+            Self::TreeModel => "a model of boosted trees",
+            Self::RecommenderModel => "a recommender's model",
+            Self::XgboostModel => "a model for XGBoost",
+            Self::XgboostSchema => "the schema of an XGBoost export",
+            Self::Scorer => "an exported scorer",
+            Self::Report => "a report",
+            Self::ManPage => "a manual page",
+        }
+    }
+}

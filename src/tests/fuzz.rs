@@ -1,0 +1,281 @@
+//! Seeded fuzzing of our own parsers. Each is given valid input with a few random edits, and must either read it or
+//! return an input error.
+
+use std::fs;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use crate::config::ReadSettings;
+use crate::data::{Batch, ColumnType, ReadOptions, Table, Values};
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Form;
+use crate::engine::recommenders::stored::tests::example;
+use crate::engine::recommenders::stored::{StoredModel, save};
+use crate::engine::trees;
+use crate::runs::Store;
+use crate::support::error::Result;
+use crate::support::units;
+
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/0.1.0/store/runs/0001");
+
+/// Byte strings to insert: tokens that parsers treat specially, and numbers at the limits of their types.
+const PIECES: &[&[u8]] = &[
+    b"",
+    b"\"",
+    b"\"\"",
+    b",",
+    b";",
+    b"\t",
+    b"|",
+    b"::",
+    b":",
+    b" ",
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b"\\",
+    b"#",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b"(",
+    b")",
+    b"-",
+    b".",
+    b"/",
+    b"%",
+    b"$",
+    b"0",
+    b"1",
+    b"9",
+    b"e308",
+    b"NA",
+    b"null",
+    b"NaN",
+    b"qid:",
+    b"\0",
+    b"\xff",
+    b"\xc3",
+    b"\xef\xbb\xbf",
+    b"\xff\xfe",
+    "é".as_bytes(),
+    "€".as_bytes(),
+    "５".as_bytes(),
+    b"4294967295",
+    b"9223372036854775808",
+    b"-9223372036854775808",
+    b"18446744073709551615",
+];
+
+const SETTINGS: &[&str] = &[
+    "data.format=auto",
+    "data.bad_rows=skip",
+    "data.skip_lines=2",
+    "data.header=no",
+    "data.header=yes",
+    "data.separator=space",
+    "data.separator=::",
+    "data.separator=tab",
+    "data.decimal=comma",
+    "data.date_order=month_first",
+    "data.missing=1,x",
+    "data.format=json",
+    "data.format=libsvm",
+];
+
+/// Each edit replaces up to three bytes with a piece.
+fn edited(originals: Vec<Vec<u8>>, most_edits: usize) -> impl Strategy<Value = Vec<u8>> {
+    let edits = prop::collection::vec((any::<Index>(), 0..4_usize, select(PIECES)), 0..=most_edits);
+    (select(originals), edits, prop::option::weighted(0.1, any::<Index>())).prop_map(|(mut bytes, edits, cut)| {
+        for (at, length, piece) in edits {
+            let at = at.index(bytes.len() + 1);
+            bytes.splice(at..bytes.len().min(at + length), piece.iter().copied());
+        }
+        bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len() + 1)));
+        bytes
+    })
+}
+
+/// Valid JSON with one of its numbers changed, which gets further than most edits do.
+fn renumbered(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    let starts: Vec<_> =
+        (1..json.len()).filter(|&at| json[at].is_ascii_digit() && b":[,".contains(&json[at - 1])).collect();
+    let numbers = &["0", "1", "2", "7", "99", "-1", "4294967295", "18446744073709551615", "1e308"][..];
+    (select(starts), select(numbers)).prop_map(move |(at, number)| {
+        let length = json[at..].iter().take_while(|byte| b"0123456789.e-".contains(byte)).count();
+        [&json[..at], number.as_bytes(), &json[at + length..]].concat()
+    })
+}
+
+/// Two tables for each `[header, row, footer]`: one with a single row, and one with enough to fill several blocks.
+fn tables(forms: &[[&str; 3]]) -> Vec<Vec<u8>> {
+    let sizes =
+        |[top, row, end]: &[&str; 3]| [1, 40].map(|rows| format!("{top}{}{end}", row.repeat(rows)).into_bytes());
+    forms.iter().flat_map(sizes).collect()
+}
+
+fn fixture(name: &str) -> Vec<u8> {
+    fs::read(Path::new(FIXTURE).join(name)).unwrap()
+}
+
+/// The fixture model without its hash, which would reject nearly every edit before it reached the prediction code.
+fn unhashed_model() -> Vec<u8> {
+    let mut model: serde_json::Map<_, _> = serde_json::from_slice(&fixture("model.json")).unwrap();
+    model.shift_remove("model_hash");
+    serde_json::to_vec(&model).unwrap()
+}
+
+fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), bytes).unwrap();
+    read(file.path())
+}
+
+#[track_caller]
+fn assert_read_or_refused<T>(outcome: Result<T>) {
+    if let Err(error) = outcome {
+        assert_eq!(error.exit_code(), 2, "{error}");
+    }
+}
+
+/// Checks that a table that opens returns all its rows, and the same rows with and without the in-memory cache.
+fn read_table(bytes: &[u8], settings: &[&str]) {
+    let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
+    let options = ReadOptions { settings: ReadSettings::default().with(&settings).unwrap(), ..ReadOptions::default() };
+    with_file(bytes, |path| {
+        assert_read_or_refused(Table::preview(path, &options, 3));
+        assert_read_or_refused(Table::open(path, &options, &mut |_| Ok(())).map(|table| {
+            let unkept = Table::open(path, &ReadOptions { kept_bytes: Some(0), ..options.clone() }, &mut |_| Ok(()));
+            // An edited index can make a sparse file very wide.
+            if table.fields().len() < 100 {
+                let rows = table.head(usize::MAX).unwrap();
+                assert_eq!(rows.len() as u64, table.profile(&mut |_| Ok(())).unwrap().rows);
+                assert_eq!(rows, unkept.unwrap().head(usize::MAX).unwrap());
+            }
+        }));
+    });
+}
+
+fn read_factors(path: &Path) -> Result<()> {
+    let model = StoredModel::open(path)?;
+    for side in [Side::Users, Side::Items] {
+        let ids = model.ids(side, model.all(side))?;
+        (0..ids.len()).try_for_each(|position| model.position(side, ids.get(position)).map(drop))?;
+        match model.terms().form {
+            Form::Neighbors => model.neighbors(model.all(Side::Items)).map(drop)?,
+            _ => model.vectors(side, model.all(side)).map(drop)?,
+        }
+    }
+    let histories = model.histories(model.all(Side::Users))?;
+    let popularity = model.popularity()?;
+    assert!(
+        (0..histories.rows()).flat_map(|user| histories.row(user).0).all(|&item| (item as usize) < popularity.len())
+    );
+    model.labels(model.all(Side::Items)).map(drop)
+}
+
+const NEIGHBORS: &[u8] = include_bytes!("../../tests/fixtures/0.1.0/models/neighbors.safetensors");
+
+fn factors_file() -> Vec<u8> {
+    let (model, log) = example(Form::Bpr, 3, 6, 2);
+    with_file(b"", |path| save(path, &model, &log).map(|_| fs::read(path).unwrap())).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(8),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn delimited_text(
+        bytes in edited(tables(&[
+            ["x,n,word,day\n", "1.5,20,\"a,\n\"\"b\",2024-01-31 10:00:00\n", ""],
+            ["Title\r\n\r\nx;y;z\r\n", "(1.234,50 €);12 %;31.01.24\r\n", ";;\r\n"],
+            ["", "1::Toy Story, The (1995)::0.5\n", ""],
+            ["\"x\" \"y\"\n", "\"1\" 2.5 NA\n", ""],
+            ["x\n", "0.25\n-3\n", ""],
+        ]), 5),
+        settings in prop::collection::vec(select(SETTINGS), 0..3),
+        skips in any::<bool>(),
+    ) {
+        read_table(&bytes, &[&settings[..], &SETTINGS[usize::from(skips)..][..1]].concat());
+    }
+
+    #[test]
+    fn json_and_libsvm(
+        bytes in edited(tables(&[
+            ["", "+1 qid:3 1:0.5 7:-2e3 # note\n0 2:1\n", ""],
+            ["", "{\"a\": 1.5, \"b\": {\"c\": \"x\\\"\"}, \"d\": [null]}\n", ""],
+            ["[", "{\"a\": NaN, \"b\": true},\n", "{}]"],
+            ["{\"columns\": [\"a\"], \"data\": [", "[1],", "[2]]}"],
+            ["{\"a\": {", "\"0\": 1, ", "\"1\": 2}}"],
+        ]), 3),
+        setting in select(&SETTINGS[..2]),
+    ) {
+        read_table(&bytes, &[setting]);
+    }
+
+    #[test]
+    fn sizes(bytes in edited(["8GiB", "1.5 mb", "12"].map(Vec::from).to_vec(), 3)) {
+        let size = units::parse_bytes(&String::from_utf8_lossy(&bytes));
+        prop_assert!(size.is_none_or(|size| i64::try_from(size).is_ok() && bytes.iter().any(u8::is_ascii_digit)));
+    }
+
+    #[test]
+    fn the_journal(bytes in prop_oneof![edited(vec![fixture("journal.jsonl")], 4), renumbered(fixture("journal.jsonl"))]) {
+        let store = tempfile::tempdir().unwrap();
+        let run = store.path().join("runs/0001");
+        fs::create_dir_all(&run).unwrap();
+        fs::write(run.join("run.json"), fixture("run.json")).unwrap();
+        fs::write(run.join("journal.jsonl"), &bytes).unwrap();
+        let lines = bytes.iter().filter(|&&byte| byte == b'\n').count();
+        let entries = Store::open(Some(store.path())).unwrap().tail("0001").unwrap().read();
+        assert_read_or_refused(entries.map(|entries| assert!(entries.len() <= lines)));
+    }
+
+    #[test]
+    fn a_model_of_trees(bytes in prop_oneof![edited(vec![unhashed_model()], 2), renumbered(unhashed_model())]) {
+        assert_read_or_refused(trees::Model::from_json(&bytes).and_then(|model| {
+            let column = |(feature, field): (usize, &crate::data::Field)| match field.kind {
+                ColumnType::Category => {
+                    let levels = model.levels(feature).iter().take(1).cloned().collect();
+                    Values::Text { codes: vec![Values::MISSING_CODE; 3], levels }
+                }
+                _ => Values::F64(vec![f64::NAN, 0.0, 1e9]),
+            };
+            let columns = model.fields().iter().enumerate().map(column).collect();
+            let coded = model.predict(&Batch { first_row: 0, rows: 3, columns })?.coded;
+            trees::explain::Explainer::new(&model, &trees::Forest::new(&model)).contributions(&coded, &[0; 3]);
+            model.to_xgboost("model.json")
+        }));
+    }
+
+    #[test]
+    fn a_factorization(bytes in prop_oneof![edited(vec![factors_file()], 2), renumbered(factors_file())]) {
+        assert_read_or_refused(with_file(&bytes, read_factors));
+    }
+
+    #[test]
+    fn neighbours(bytes in prop_oneof![edited(vec![NEIGHBORS.to_vec()], 2), renumbered(NEIGHBORS.to_vec())]) {
+        assert_read_or_refused(with_file(&bytes, read_factors));
+    }
+
+    /// Saving computes valid checksums over the invalid offsets, so they reach the code after the checksum test.
+    #[test]
+    fn a_factorization_with_wrong_positions(which in 0..4, at in any::<Index>(), wrong in prop_oneof![0..40_u64, Just(u64::MAX)]) {
+        let (model, mut log) = example(Form::Bpr, 3, 6, 2);
+        match which {
+            0 => *at.get_mut(&mut log.users.ends) = wrong,
+            1 => *at.get_mut(&mut log.items.ends) = wrong,
+            2 => *at.get_mut(&mut log.labels.as_mut().unwrap().ends) = wrong,
+            _ => *at.get_mut(&mut log.train.starts[1..]) = wrong as _,
+        }
+        assert_read_or_refused(with_file(b"", |path| save(path, &model, &log).and_then(|_| read_factors(path))));
+    }
+}

@@ -1,0 +1,81 @@
+//! Checks that each module uses only the layers below it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// From the lowest layer to the highest. `docs/architecture.md` says what each is for.
+const LAYERS: &[&str] = &[
+    "support",
+    "cluster",
+    "config",
+    "objective",
+    "data",
+    "engine::memory",
+    "engine::progress",
+    "engine::rounds",
+    "engine::metrics",
+    "engine::matrix",
+    "engine::trees",
+    "engine::recommenders",
+    "monitor",
+    "engine::backend",
+    "runs",
+    "workbench::app",
+    "workbench::ui",
+    "workbench::tui",
+    "cli",
+    "api",
+];
+
+/// The position in [`LAYERS`] of the layer that a module path starts with.
+fn layer_of(path: &str) -> Option<usize> {
+    let continues_name = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || next == '_');
+    LAYERS.iter().position(|layer| path.strip_prefix(layer).is_some_and(|rest| !continues_name(rest)))
+}
+
+/// The lines of `code` that name a layer above `layer`, or a path that is in no single layer. Comments may link to
+/// any layer, and tests may use any.
+fn violations(layer: usize, code: &str) -> Vec<&str> {
+    let before_tests = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let reaches_up =
+        |line: &&str| line.split("crate::").skip(1).any(|path| layer_of(path).is_none_or(|used| used > layer));
+    before_tests.lines().filter(|line| !line.trim_start().starts_with("//")).filter(reaches_up).collect()
+}
+
+fn source_files(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.file_stem().is_some_and(|name| name == "tests" || name == "fixtures") {
+            continue;
+        }
+        if path.is_dir() {
+            files.extend(source_files(&path));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    files
+}
+
+#[test]
+fn no_module_uses_a_layer_above_its_own() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut found = Vec::new();
+    for file in source_files(&root) {
+        let module = file.strip_prefix(&root).unwrap().with_extension("").to_str().unwrap().replace('/', "::");
+        if ["lib", "main", "engine::mod", "workbench::mod"].contains(&module.as_str()) {
+            continue;
+        }
+        let layer = layer_of(&module).unwrap_or_else(|| panic!("add the layer of {module} to LAYERS"));
+        let code = fs::read_to_string(&file).unwrap();
+        found.extend(violations(layer, &code).iter().map(|line| format!("{module}: {}", line.trim())));
+    }
+    assert_eq!(found, Vec::<String>::new());
+}
+
+#[test]
+fn a_use_of_a_higher_layer_is_found() {
+    let code = "use crate::support::units;\nuse crate::runs::Store;\nuse crate::{cli, config};\n/// [`crate::api`]\n";
+    assert_eq!(violations(layer_of("data").unwrap(), code), ["use crate::runs::Store;", "use crate::{cli, config};"]);
+}

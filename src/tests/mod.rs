@@ -1,0 +1,4 @@
+//! Tests that span the whole crate.
+
+mod fuzz;
+mod layers;

@@ -1,0 +1,81 @@
+//! Finds out what a path is, and lists folders for the picker.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use crate::config::{Config, is_config_file};
+use crate::data::{Demo, looks_like_data};
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
+use crate::workbench::app::{Folder, Item, ItemKind, Opened};
+
+pub fn open(path: &Path) -> Result<Opened> {
+    if let Some(demo) = Demo::find(path)? {
+        return Ok(Opened::Data(demo.path.into()));
+    }
+    let path = files::expand_home(path);
+    let refuse = |error: io::Error| {
+        let why = match error.kind() {
+            ErrorKind::NotFound => "there is no such file or folder. Check its path".to_owned(),
+            _ => error.to_string(),
+        };
+        Error::input(format!("cannot open {}: {why}", path.display()))
+    };
+    let is_glob = !path.exists() && path.to_string_lossy().contains(['*', '?', '[']);
+    if !is_glob && fs::metadata(&path).map_err(refuse)?.is_dir() {
+        return list(&path).map(Opened::Folder).map_err(refuse);
+    }
+    if is_config_file(&path) {
+        return Config::load(&path).map(|config| Opened::Config(path, Box::new(config)));
+    }
+    let mut config = Config::default();
+    config.data.path = path;
+    config.resolve_paths(Path::new("."));
+    Ok(Opened::Data(config.data.path))
+}
+
+fn list(folder: &Path) -> io::Result<Folder> {
+    let path = folder.canonicalize()?;
+    let mut items: Vec<Item> = fs::read_dir(&path)?.filter_map(|entry| item(&entry.ok()?.path())).collect();
+    items.sort_by_cached_key(|item| (item.kind, item.name.to_lowercase()));
+    let above = |parent: &Path| Item {
+        kind: ItemKind::Folder,
+        name: "../".to_owned(),
+        path: parent.to_owned(),
+        detail: String::new(),
+    };
+    items.extend(path.parent().map(above));
+    Ok(Folder { path, items })
+}
+
+fn item(path: &Path) -> Option<Item> {
+    let name = path.file_name().map(|name| name.to_string_lossy()).filter(|name| !name.starts_with('.'))?;
+    let facts = fs::metadata(path).ok()?;
+    let (kind, name, detail) = match facts.is_dir() {
+        true => (ItemKind::Folder, format!("{name}/"), String::new()),
+        false if is_config_file(path) => (ItemKind::Config, name.into_owned(), String::new()),
+        false if looks_like_data(path) => (ItemKind::Data, name.into_owned(), units::bytes(facts.len())),
+        false => return None,
+    };
+    Some(Item { kind, name, path: path.to_owned(), detail })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_lists_configs_then_data_then_folders_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["b.CSV", "A.parquet", "c.jsonl.gz", "d.xlsx", "z.toml", "photo.png", ".hidden.csv"] {
+            fs::write(folder.path().join(name), "x").unwrap();
+        }
+        fs::create_dir(folder.path().join("a.csv")).unwrap();
+        let Opened::Folder(listed) = open(folder.path()).unwrap() else { panic!() };
+        let names: Vec<_> = listed.items.iter().map(|item| item.name.as_str()).collect();
+        assert_eq!(names, ["z.toml", "A.parquet", "b.CSV", "c.jsonl.gz", "d.xlsx", "a.csv/", "../"]);
+        assert!(matches!(open(&folder.path().join("*.CSV")), Ok(Opened::Data(_))));
+        assert_eq!(open(&folder.path().join("gone.csv")).unwrap_err().exit_code(), 2);
+    }
+}

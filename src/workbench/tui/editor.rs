@@ -1,0 +1,58 @@
+//! Opens the form's config in the user's editor, and reads it back.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::config::Config;
+use crate::support::error::{Error, Result};
+use crate::workbench::app::{Edit, Event, Opened};
+
+/// Holds the temporary copy of a form that has no file, so that a mistake in it can be fixed on the next edit.
+#[derive(Default)]
+pub struct Editor(Option<TempDir>);
+
+impl Editor {
+    /// Saves the form and returns the file to edit. `None` if that would overwrite the user's file without
+    /// confirmation.
+    pub fn prepare(&mut self, edit: &Edit) -> Result<Option<PathBuf>> {
+        let path = match &edit.file {
+            Some(file) => file.clone(),
+            None => self.scratch()?.join("config.toml"),
+        };
+        match Config::load(&path) {
+            Ok(held) if held == *edit.config => {}
+            Ok(_) if edit.file.is_some() && !edit.overwrite => return Ok(None),
+            // The last edit left it unreadable, and saving would lose that edit.
+            Err(_) if path.exists() => {}
+            _ => edit.config.save(&path)?,
+        }
+        Ok(Some(path))
+    }
+
+    fn scratch(&mut self) -> Result<&Path> {
+        let folder = self.0.take().map_or_else(tempfile::tempdir, Ok);
+        Ok(self.0.insert(folder.map_err(|error| Error::io("write to", &std::env::temp_dir(), &error))?).path())
+    }
+}
+
+/// Blocks until the editor ends.
+pub fn run(path: PathBuf, edit: &Edit) -> Result<Event> {
+    let named = |name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty());
+    let editor = named("VISUAL").or_else(|| named("EDITOR")).unwrap_or_else(|| "vi".to_owned());
+    // Through the shell, as git does, since the variable may hold arguments.
+    let status =
+        Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(Path::new(".").join(&path)).status();
+    match status.map_err(|error| Error::other(format!("cannot start {editor}: {error}")))? {
+        status if status.code() == Some(127) => {
+            return Err(Error::input(format!("there is no editor \"{editor}\". Set $EDITOR, and open Hothouse again")));
+        }
+        status if !status.success() => {
+            return Err(Error::input(format!("{editor} failed ({status}), so the form is unchanged")));
+        }
+        _ => {}
+    }
+    let config = Config::load(&path).map_err(|error| Error::input(format!("{error}. Press e to mend it")))?;
+    Ok(if edit.file.is_some() { Event::Opened(Opened::Config(path, Box::new(config))) } else { Event::Edited(config) })
+}

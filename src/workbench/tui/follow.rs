@@ -1,0 +1,51 @@
+//! Watches the store: the list of runs, and the journals of those on the screen.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use super::reply::Reply;
+use crate::runs::{Entry, Index, Record, Store, Tail};
+use crate::support::error::Result;
+use crate::workbench::app::Event;
+
+const PERIOD: Duration = Duration::from_millis(100);
+
+/// Sends the listing if it has changed, or if the previous one may not have been delivered.
+pub fn list(index: &Mutex<Index>, must_send: bool, reply: &Reply) -> Result<()> {
+    let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
+    if index.refresh()? || must_send { reply.send(Event::Listed(index.listing())) } else { Ok(()) }
+}
+
+/// Sends each run's record and journal from the start, then whatever is added, until all have ended.
+pub fn follow(store: &Store, ids: &[String], news: fn(Record, Vec<Entry>) -> Event, reply: &Reply) -> Result<()> {
+    let mut going: Vec<(&String, Option<(Record, Tail)>)> = ids.iter().map(|id| (id, None)).collect();
+    loop {
+        for (id, held) in &mut going {
+            reply.check()?;
+            // Read the record before the journal, so that a finished record always comes with its whole journal.
+            let record = store.record(id)?;
+            // Resuming cuts the journal back to its checkpoint.
+            let (is_same, mut tail) = match held.take().filter(|held| held.0.resumes == record.resumes) {
+                Some((sent, tail)) => (sent == record, tail),
+                None => (false, store.tail(id)?),
+            };
+            let entries = tail.read()?;
+            if !entries.is_empty() || !is_same {
+                reply.send(news(record.clone(), entries))?;
+            }
+            *held = Some((record, tail)).filter(|held| held.0.status.is_active());
+        }
+        going.retain(|run| run.1.is_some());
+        if going.is_empty() {
+            return Ok(());
+        }
+        std::thread::sleep(PERIOD);
+    }
+}
+
+pub fn compare(store: &Store, ids: &[String], reply: &Reply) -> Result<()> {
+    reply.send(Event::Compared(store.compare(ids)?))?;
+    follow(store, ids, Event::Overlaid, reply)?;
+    // Compare again, since runs that were queued have resolved their configs by now.
+    reply.send(Event::Compared(store.compare(ids)?))
+}

@@ -1,0 +1,77 @@
+//! Answers the Results screen from a run's stored factors.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::reply::Reply;
+use crate::config::DeviceChoice;
+use crate::engine::backend::Session;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::Form;
+use crate::engine::recommenders::recommend::{Lookup, Recommender};
+use crate::runs::Store;
+use crate::support::error::Result;
+use crate::workbench::app::{Answer, Query, Subject};
+
+const LISTED: usize = 99;
+/// The first user shown is the one with the most items, counting up to `SCREENFUL`, among this many candidates.
+const CANDIDATES: usize = 50;
+const SCREENFUL: usize = 12;
+
+/// A cache of the last model queried, with its run's id.
+#[derive(Default)]
+pub struct OpenModel(Mutex<Option<(String, Recommender)>>);
+
+impl OpenModel {
+    /// Queries run one at a time. A query that was superseded while it waited is skipped.
+    pub fn answer(&self, store: &Store, run: &str, query: &Query, reply: &Reply) -> Result<Answer> {
+        let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        reply.check()?;
+        let open = match held.take().filter(|held| held.0 == run) {
+            Some(open) => open,
+            None => (run.to_owned(), Recommender::new(store.factors(run)?)?),
+        };
+        answer(&held.insert(open).1, query)
+    }
+}
+
+fn answer(recommender: &Recommender, query: &Query) -> Result<Answer> {
+    let model = recommender.model();
+    let of_items = |subject, picks: Vec<_>| Answer { subject, history: Vec::new(), found: recommender.entries(&picks) };
+    match query {
+        Query::SomeUser => {
+            let users = model.count(Side::Users);
+            let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(SCREENFUL), user));
+            let lengths =
+                (0..users).step_by(users.div_ceil(CANDIDATES).max(1)).map(length).collect::<Result<Vec<_>>>()?;
+            let longest = lengths.into_iter().rev().max_by_key(|length| length.0);
+            answer(recommender, &Query::UserAt(longest.map_or(0, |longest| longest.1)))
+        }
+        Query::UserAt(position) => user(recommender, &model.id(Side::Users, *position)?),
+        Query::User(typed) => user(recommender, typed),
+        Query::Matches(typed) => Ok(of_items(Subject::Matches(typed.clone()), recommender.search_items(typed, LISTED))),
+        Query::Item(typed) => {
+            let best = recommender.search_items(typed, 1);
+            Ok(match best.first().zip(recommender.entries(&best).pop()) {
+                Some((pick, entry)) => of_items(Subject::Item(entry), recommender.similar(pick.0, LISTED)?),
+                None => of_items(Subject::Matches(typed.clone()), Vec::new()),
+            })
+        }
+    }
+}
+
+fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
+    // Use the CPU, so that browsing takes no GPU memory. One list is quick there.
+    let session = Session::open(DeviceChoice::Cpu)?;
+    Ok(match recommender.look_up_user(typed, LISTED, &|items, allowed| session.ranker(items, allowed))? {
+        Lookup::User { id, history, pairs, recommended, has_only_returns } => {
+            let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
+            let has_ratings = recommender.model().terms().form == Form::ExplicitAls;
+            let includes_seen = recommender.model().terms().include_seen;
+            let subject = Subject::User { id, position, of, pairs, has_ratings, has_only_returns, includes_seen };
+            Answer { subject, history, found: recommended }
+        }
+        Lookup::UnknownUser { popular } => {
+            Answer { subject: Subject::UnknownUser(typed.to_owned()), history: Vec::new(), found: popular }
+        }
+    })
+}

@@ -1,0 +1,165 @@
+//! The workbench's event loop, which connects the terminal, the state and the background tasks.
+
+mod browse;
+mod editor;
+mod follow;
+mod jobs;
+mod keyboard;
+mod lookups;
+mod planning;
+mod reply;
+mod studies;
+mod tables;
+mod tasks;
+mod terminal;
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::Utc;
+use crossterm::event::{Event as Input, KeyEventKind};
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+
+use crate::runs::{Store, is_sweep};
+use crate::support::error::{Error, Result};
+use crate::workbench::app::{self, Effect, Event, Look, Notice, State};
+use crate::workbench::ui;
+use editor::Editor;
+use keyboard::Keyboard;
+use tasks::Tasks;
+use terminal::Screen;
+
+/// How often the machine is sampled: a GPU run can be over in a few seconds.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+const TRAINING_TICK: Duration = Duration::from_millis(250);
+
+/// Runs the workbench until the user quits, and returns the messages to print afterwards.
+pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String>> {
+    let source = source.map(browse::open).transpose()?;
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
+        return Err(Error::input(
+            "the workbench needs a terminal for its input and output (over SSH, use ssh -t). \
+             To train without one: hothouse train SOURCE",
+        ));
+    }
+    let mut index = store.index();
+    index.refresh()?;
+    let (mut state, effects) = app::start(index.listing(), source, Utc::now());
+    state.look = look;
+    let is_usual = Store::open(None).is_ok_and(|usual| usual.root() == store.root());
+    state.own_store = (!is_usual).then(|| store.root().to_owned());
+    let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
+    let (ended, words) = runtime.block_on(async {
+        let mut tasks = Tasks::new(store, index);
+        let ended = interact(&mut state, effects, &mut tasks).await;
+        (ended, exit_messages(&mut state, tasks).await)
+    });
+    // Do not wait for tasks: one may be partway through a large file, or stuck in the GPU driver.
+    runtime.shutdown_background();
+    match ended {
+        Err(error) if io::stdout().is_terminal() => Err(failed(error)),
+        _ => Ok(words),
+    }
+}
+
+/// The messages to print on exit: results that arrived too late to be shown, and work that is still running.
+async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
+    let (events, is_unfinished) = tasks.finish().await;
+    let told = events.into_iter().filter_map(|event| {
+        state.notice = None;
+        app::update(state, event);
+        match state.notice.take()? {
+            Notice::Problem(problem) => Some(format!("error: {problem}")),
+            Notice::Done(news) | Notice::Busy(news) => Some(news),
+        }
+    });
+    let mut words: Vec<_> = told.collect();
+    let unfinished = "Not everything had ended. An export goes on by itself, and its file appears once it is whole.";
+    words.extend(is_unfinished.then(|| unfinished.to_owned()));
+    words.extend(state.runs.going().map(|row| {
+        let (noun, id) = (if is_sweep(row.id()) { "Sweep" } else { "Run" }, row.id());
+        format!("{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
+    }));
+    words
+}
+
+async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks) -> io::Result<()> {
+    let listen = |which: Signal| signal(SignalKind::from_raw(which.as_raw()));
+    let (mut hangup, mut terminate) = (listen(Signal::HUP)?, listen(Signal::TERM)?);
+    let (mut interrupt, mut quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
+    let mut resumed = listen(Signal::CONT)?;
+    let mut drawn = ui::Drawn::default();
+    let mut screen = Screen::open()?;
+    let (mut keyboard, mut editor) = (Keyboard::open(), Editor::default());
+    let mut ticked: Option<Instant> = None;
+    let mut needs_frame = true;
+    loop {
+        while !effects.is_empty() {
+            match effects.remove(0) {
+                Effect::Quit => return Ok(()),
+                Effect::Suspend => screen.suspend()?,
+                Effect::Edit(edit) => {
+                    needs_frame = true;
+                    let event = match editor.prepare(&edit) {
+                        Ok(Some(path)) => screen.lend(|| editor::run(path, &edit))?,
+                        Ok(None) => Ok(Event::Unsaved(edit)),
+                        Err(error) => Err(error),
+                    };
+                    // A Ctrl-C that was typed meanwhile was meant for the editor.
+                    (interrupt, quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
+                    effects.extend(app::update(state, event.unwrap_or_else(Event::Failed)));
+                }
+                effect => tasks.start(effect),
+            }
+        }
+        // Keys that came faster than frames, as from a held arrow, share one frame.
+        if needs_frame && !keyboard.has_more() {
+            needs_frame = false;
+            screen.set_mouse_capture(!state.look.leaves_mouse)?;
+            screen.draw(|buffer| drawn = ui::draw(buffer, state, state.look))?;
+            effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
+        }
+        let period = if state.runs.going().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
+        let event = tokio::select! {
+            input = keyboard.next() => match input {
+                Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
+                Some(Input::Paste(text)) => Event::Paste(text),
+                Some(Input::Mouse(mouse)) => match drawn.zones.click(mouse) {
+                    Some(click) => Event::Click(click),
+                    None => continue,
+                },
+                Some(_) => {
+                    needs_frame = true;
+                    continue;
+                }
+                None => return Ok(()),
+            },
+            event = tasks.next() => event,
+            () = sleep_until(ticked.map_or_else(Instant::now, |ticked| ticked + period)) => {
+                ticked = Some(Instant::now());
+                Event::Tick(Utc::now())
+            }
+            _ = resumed.recv() => {
+                screen.reclaim()?;
+                needs_frame = true;
+                continue;
+            }
+            _ = hangup.recv() => return Ok(()),
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+            _ = quit.recv() => return Ok(()),
+        };
+        // A tick shows nothing new until its sample arrives.
+        let is_header_only = matches!(event, Event::Sampled(_)) && ui::only_header_changes(state);
+        needs_frame |= !matches!(event, Event::Tick(_)) && !is_header_only;
+        effects.extend(app::update(state, event));
+        if is_header_only && !needs_frame {
+            screen.redraw_part(|buffer| ui::redraw_header(buffer, state))?;
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Reads what the Setup form's memory plan needs to know.
+
+use super::reply::Reply;
+use crate::engine::backend::DeviceOffer;
+use crate::monitor::Monitor;
+use crate::runs::plan::Outline;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::workbench::app::{Event, PlanEvent, PlanRequest};
+
+pub fn failed(error: Error) -> Event {
+    Event::Planned(PlanEvent::Failed(error))
+}
+
+pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Result<()> {
+    if std::iter::once(&config.data.path).chain(&config.data.valid).any(|path| files::is_stream(path)) {
+        return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
+    }
+    let offer = DeviceOffer::find(config.device, &Monitor::open().sample())?;
+    let watch = &mut |tick| reply.send(Event::Planned(PlanEvent::Progress(tick)));
+    let outline = if is_whole { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
+    reply.send(Event::Planned(PlanEvent::Read(Box::new((outline, offer)))))
+}

@@ -1,0 +1,49 @@
+//! The channel through which a background task sends events to the loop, and learns that it has been cancelled.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use crate::data::Tick;
+use crate::support::error::{Error, Result};
+use crate::workbench::app::Event;
+
+pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+
+/// A task's sender of events. Once a newer request takes over the task's lane, sending fails.
+#[derive(Clone)]
+pub struct Reply {
+    pub(super) events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
+    pub(super) is_stale: Arc<AtomicBool>,
+}
+
+impl Reply {
+    /// Blocks while the channel is full. An error tells the task to stop.
+    pub fn send(&self, event: Event) -> Result<()> {
+        self.check()?;
+        self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Throttles progress: calls `tell` at most once in each `PROGRESS_PERIOD`, and otherwise only checks for
+    /// cancellation.
+    pub fn paced(&self, tell: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
+        let mut told = Instant::now();
+        move |tick| {
+            if told.elapsed() < PROGRESS_PERIOD {
+                return self.check();
+            }
+            told = Instant::now();
+            tell(tick)
+        }
+    }
+
+    pub async fn deliver(&self, event: Event) {
+        self.events.send((event, self.is_stale.clone())).await.ok();
+    }
+}

@@ -1,0 +1,58 @@
+//! Answers the Results screen from a run's trees and its data.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::reply::Reply;
+use crate::engine::trees::explain::{Study, by_gain};
+use crate::runs::Store;
+use crate::support::error::Result;
+use crate::workbench::app::{AnalysisRequest, Evaluated, Event, Finding};
+
+/// A cache of the rows last read, reused to compute the effects on each class.
+#[derive(Default)]
+pub struct OpenStudy(Mutex<Option<(String, Arc<Study>)>>);
+
+impl OpenStudy {
+    /// Sends each finding as it is made.
+    pub fn answer(&self, store: &Store, run: &str, ask: AnalysisRequest, reply: &Reply) -> Result<()> {
+        let tell = |finding| reply.send(Event::Found(run.to_owned(), finding));
+        self.find(store, run, ask, reply, &|finding| tell(Ok(finding))).or_else(|error| tell(Err(error)))
+    }
+
+    fn find(
+        &self,
+        store: &Store,
+        run: &str,
+        ask: AnalysisRequest,
+        reply: &Reply,
+        tell: &dyn Fn(Finding) -> Result<()>,
+    ) -> Result<()> {
+        let mut watch = reply.paced(|tick| tell(Finding::Progress(tick)));
+        match ask {
+            AnalysisRequest::Model => {
+                self.held().take();
+                let model = store.model(run)?;
+                let gains = by_gain(&model);
+                tell(Finding::Model(model.into(), gains))
+            }
+            AnalysisRequest::Rows => {
+                let (study, mut doubts) = store.study(run, store.model(run)?.into(), &mut watch)?;
+                doubts.extend(store.stale_threshold_warning(run));
+                let study = Arc::new(study);
+                let judged = Evaluated { facts: study.facts(), doubts, diagnostics: study.diagnostics() };
+                reply.check()?;
+                *self.held() = Some((run.to_owned(), study.clone()));
+                tell(Finding::Evaluated(judged.into()))?;
+                tell(Finding::Permutation(study.permutation(&mut watch)?))
+            }
+            AnalysisRequest::Effects(output) => {
+                let study = self.held().clone().filter(|held| held.0 == run);
+                study.map_or(Ok(()), |(_, study)| tell(Finding::Effects(study.effects(output))))
+            }
+        }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<(String, Arc<Study>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

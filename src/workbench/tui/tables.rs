@@ -1,0 +1,59 @@
+//! Reads the table of the Data screen, and keeps it open for scrolling.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::reply::{PROGRESS_PERIOD, Reply};
+use crate::config::DataConfig;
+use crate::data::{Preview, ReadOptions, Table};
+use crate::support::error::{Error, Result};
+use crate::workbench::app::{Block, Event, TableEvent};
+
+const PREVIEW_ROWS: usize = 60;
+const TRIED_ROWS: usize = 1_000;
+/// The table stays open while runs train, so its cache is far smaller than a run's.
+const KEPT_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct OpenTable(OnceLock<Table>);
+
+fn options(data: &DataConfig) -> ReadOptions {
+    ReadOptions { settings: data.reading.clone(), kept_bytes: Some(KEPT_BYTES), ..ReadOptions::default() }
+}
+
+impl OpenTable {
+    pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
+        let tell = |news| reply.send(Event::Table(news));
+        tell(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
+        let mut watch = reply.paced(|tick| tell(TableEvent::Progress(tick)));
+        let mut table = Table::open(&data.path, &options(data), &mut watch)?;
+        let recipe = table.apply(data, &mut watch)?;
+        let table = self.0.get_or_init(|| table);
+        // Reading the whole file may have changed a type that was inferred from its first rows.
+        tell(TableEvent::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
+        tell(TableEvent::Counted(table.rows()))?;
+        tell(TableEvent::Facts(table.column_facts(&recipe, &|_| true, &mut watch)?))?;
+        tell(TableEvent::Profile(table.profile(&mut watch)?))
+    }
+
+    pub fn rows(&self, block: Block) -> Result<TableEvent> {
+        let cells = self.table()?.cells(block.rows.clone(), block.columns.clone())?;
+        Ok(TableEvent::Rows(block, cells))
+    }
+
+    pub fn spreads(&self, columns: Range<usize>, reply: &Reply) -> Result<TableEvent> {
+        Ok(TableEvent::Spreads(columns.start, self.table()?.spreads(columns, &mut |_| reply.check())?))
+    }
+
+    fn table(&self) -> Result<&Table> {
+        self.0.get().ok_or(Error::Interrupted)
+    }
+}
+
+pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableEvent> {
+    // Debounce, so that fast typing does not open the file for every key.
+    std::thread::sleep(PROGRESS_PERIOD / 2);
+    reply.check()?;
+    let outcome = Table::preview_expression(&data.path, &options(data), &data.derive, &expression, TRIED_ROWS);
+    Ok(TableEvent::Tried(expression, outcome))
+}

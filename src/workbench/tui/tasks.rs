@@ -1,0 +1,274 @@
+//! Runs effects off the drawing thread, and returns their results as events.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, timeout_at};
+
+use super::lookups::OpenModel;
+use super::reply::Reply;
+use super::studies::OpenStudy;
+use super::tables::{self, OpenTable};
+use super::{browse, follow, jobs, planning};
+use crate::monitor::Monitor;
+use crate::runs::{Index, Store};
+use crate::support::error::{Error, Result};
+use crate::workbench::app::{AnalysisRequest, Effect, Event, Finding, Query, TableEvent};
+
+/// How long quitting waits for a save or a launch that is under way.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A category of request in which each new request cancels the previous one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Open,
+    Table,
+    Spreads,
+    Rows,
+    Expression,
+    Follow,
+    Compare,
+    List,
+    LookUp,
+    Plan,
+    Study,
+    Effects,
+}
+
+pub struct Tasks {
+    store: Store,
+    reply: Reply,
+    events: mpsc::Receiver<(Event, Arc<AtomicBool>)>,
+    lanes: HashMap<Lane, Arc<AtomicBool>>,
+    /// The tasks that modify something, and so must not be cancelled.
+    changes: JoinSet<Option<Event>>,
+    sample_requests: mpsc::Sender<()>,
+    model: Arc<OpenModel>,
+    table: Arc<OpenTable>,
+    index: Arc<Mutex<Index>>,
+    study: Arc<OpenStudy>,
+}
+
+impl Tasks {
+    pub fn new(store: Store, index: Index) -> Self {
+        let (sender, events) = mpsc::channel(16);
+        let reply = Reply { events: sender, is_stale: Arc::default() };
+        let (sample_requests, mut requests) = mpsc::channel(1);
+        let tasks = Self {
+            store,
+            reply,
+            events,
+            lanes: HashMap::new(),
+            changes: JoinSet::new(),
+            sample_requests,
+            model: Arc::default(),
+            table: Arc::default(),
+            index: Arc::new(Mutex::new(index)),
+            study: Arc::default(),
+        };
+        read(tasks.reply.clone(), Event::Failed, move |reply| {
+            let mut monitor = Monitor::open();
+            while requests.blocking_recv().is_some() {
+                reply.send(Event::Sampled(monitor.sample()))?;
+            }
+            Ok(())
+        });
+        tasks
+    }
+
+    pub fn start(&mut self, effect: Effect) {
+        let store = self.store.clone();
+        let launched = |result| Some(Event::Launched(result));
+        let swept = |result| Some(Event::SweepLaunched(result));
+        let if_failed = |result: Result<()>| result.err().map(Event::Failed);
+        match effect {
+            Effect::Open(path) => self.ask(Lane::Open, move || browse::open(&path).map(Event::Opened)),
+            Effect::Clone(id) => {
+                self.ask(Lane::Open, move || store.config_to_clone(&id).map(|config| Event::Cloned(id, config)))
+            }
+            // Let a listing in progress finish. Otherwise one that is slower than the tick would always be cancelled.
+            Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
+            Effect::List => self.list(false),
+            Effect::ReadTable(data) => {
+                self.close_table();
+                let (table, failed) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
+                read(self.take(Lane::Table), failed, move |reply| table.read(&data, reply));
+            }
+            Effect::CancelTable => self.close_table(),
+            Effect::ReadSpreads(columns) => self.ask_table(Lane::Spreads, |table, reply| table.spreads(columns, reply)),
+            Effect::ReadRows(block) => self.ask_table(Lane::Rows, |table, _| table.rows(block)),
+            Effect::TryExpression(data, text) => {
+                self.ask_table(Lane::Expression, move |_, reply| tables::try_expression(&data, text, reply));
+            }
+            Effect::Plan(request) => read(self.take(Lane::Plan), planning::failed, |reply| {
+                request.map_or(Ok(()), |request| planning::read(*request, reply))
+            }),
+            Effect::Follow(id) => {
+                read(self.take(Lane::Follow), Event::Failed, move |reply| {
+                    follow::follow(&store, &[id], Event::Followed, reply)
+                });
+            }
+            Effect::Compare(ids) => {
+                read(self.take(Lane::Compare), Event::Failed, move |reply| follow::compare(&store, &ids, reply));
+            }
+            Effect::LookUp(id, query) => {
+                // Results sends this query first for each model. Drop the cache, since a resumed run has a new model
+                // under the same id.
+                if query == Query::SomeUser {
+                    self.model = Arc::default();
+                }
+                let model = self.model.clone();
+                read(self.take(Lane::LookUp), Event::Failed, move |reply| {
+                    let answer = model.answer(&store, &id, &query, reply);
+                    reply.send(Event::Answered(id, query, answer))
+                });
+            }
+            Effect::Explain(id, ask) => {
+                let (study, lane) = (
+                    self.study.clone(),
+                    if let AnalysisRequest::Effects(_) = ask { Lane::Effects } else { Lane::Study },
+                );
+                read(self.take(lane), Event::Failed, move |reply| study.answer(&store, &id, ask, reply));
+            }
+            Effect::SetThreshold(id, threshold) => {
+                let saved = Ok(Finding::ThresholdSaved(threshold));
+                self.change(move || store.set_threshold(&id, threshold).map(|()| Event::Found(id, saved)), or_failed);
+            }
+            Effect::Launch(config) => self.change(move || store.launch(&config), launched),
+            Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
+            Effect::Resume(id, changes) => self.change(move || store.launch_resume(&id, &changes), launched),
+            Effect::LaunchSweep(config) => self.change(move || store.launch_sweep(&config), swept),
+            Effect::ResumeSweep(id) => self.change(move || store.launch_sweep_resume(&id), swept),
+            Effect::Stop(id) => self.change(move || store.request_stop(&id), if_failed),
+            Effect::Reorder(id, to) => self.change(move || store.move_in_queue(&id, to), if_failed),
+            Effect::Label(id, label, text) => self.change(move || jobs::label(&store, &id, label, &text), or_failed),
+            Effect::Remove(ids) => {
+                // Close the cached model, since a deleted file uses disk space while it is open.
+                self.model = Arc::default();
+                self.change(move || jobs::remove(&store, ids), or_failed);
+            }
+            Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
+            // While the driver is slow to answer, requests are dropped rather than queued.
+            Effect::Sample => self.sample_requests.try_send(()).unwrap_or(()),
+            Effect::Edit(_) | Effect::Suspend | Effect::Quit => {}
+        }
+    }
+
+    pub async fn next(&mut self) -> Event {
+        loop {
+            let event = tokio::select! {
+                Some((event, is_stale)) = self.events.recv() => Some(event).filter(|_| !is_stale.load(Relaxed)),
+                Some(ended) = self.changes.join_next() => {
+                    // A listing begun before the change would undo it on the screen.
+                    self.list(true);
+                    ended.ok().flatten()
+                }
+            };
+            if let Some(event) = event {
+                return event;
+            }
+        }
+    }
+
+    /// Waits up to `GRACE` for pending changes. Returns their events, and whether any are still unfinished.
+    pub async fn finish(mut self) -> (Vec<Event>, bool) {
+        let (deadline, mut events) = (Instant::now() + GRACE, Vec::new());
+        while let Ok(Some(ended)) = timeout_at(deadline, self.changes.join_next()).await {
+            events.extend(ended.ok().flatten());
+        }
+        (events, !self.changes.is_empty())
+    }
+
+    fn take(&mut self, lane: Lane) -> Reply {
+        let is_stale = Arc::<AtomicBool>::default();
+        if let Some(older) = self.lanes.insert(lane, is_stale.clone()) {
+            older.store(true, Relaxed);
+        }
+        Reply { is_stale, ..self.reply.clone() }
+    }
+
+    fn list(&mut self, must_send: bool) {
+        let index = self.index.clone();
+        read(self.take(Lane::List), Event::Failed, move |reply| follow::list(&index, must_send, reply));
+    }
+
+    fn close_table(&mut self) {
+        self.table = Arc::default();
+        for lane in [Lane::Table, Lane::Spreads, Lane::Rows] {
+            self.take(lane);
+        }
+    }
+
+    fn ask_table(&mut self, lane: Lane, work: impl FnOnce(&OpenTable, &Reply) -> Result<TableEvent> + Send + 'static) {
+        let table = self.table.clone();
+        read(self.take(lane), Event::Failed, move |reply| reply.send(Event::Table(work(&table, reply)?)));
+    }
+
+    fn ask(&mut self, lane: Lane, work: impl FnOnce() -> Result<Event> + Send + 'static) {
+        read(self.take(lane), Event::Failed, |reply| reply.send(work()?));
+    }
+
+    fn change<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+        tell: fn(Result<T>) -> Option<Event>,
+    ) {
+        self.changes.spawn(async move { tell(blocking(work).await) });
+    }
+}
+
+fn or_failed(result: Result<Event>) -> Option<Event> {
+    Some(result.unwrap_or_else(Event::Failed))
+}
+
+/// A panic in `work` becomes an error, and the workbench goes on.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::other(format!("a bug in Hothouse: {panic}"))))
+}
+
+fn read(reply: Reply, failed: fn(Error) -> Event, work: impl FnOnce(&Reply) -> Result<()> + Send + 'static) {
+    tokio::spawn(async move {
+        let own = reply.clone();
+        if let Err(error) = blocking(move || work(&own)).await {
+            reply.deliver(failed(error)).await;
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The next event's message, from tasks in a store of their own.
+    fn next_message(start: impl AsyncFnOnce(&mut Tasks)) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let store = Store::open(Some(folder.path())).unwrap();
+            let mut tasks = Tasks::new(store.clone(), store.index());
+            start(&mut tasks).await;
+            match tasks.next().await {
+                Event::Failed(error) => error.to_string(),
+                other => panic!("{other:?}"),
+            }
+        })
+    }
+
+    #[test]
+    fn an_answer_already_on_its_way_loses_to_a_newer_request() {
+        let message = next_message(async |tasks| {
+            tasks.take(Lane::Open).deliver(Event::Failed(Error::other("older"))).await;
+            tasks.ask(Lane::Open, || Err(Error::other("newer")));
+        });
+        assert_eq!(message, "newer");
+    }
+
+    #[test]
+    fn a_task_that_panics_is_reported() {
+        let message = next_message(async |tasks| tasks.ask(Lane::Open, || panic!("out of range")));
+        assert!(message.contains("a bug in Hothouse") && message.contains("out of range"), "{message}");
+    }
+}

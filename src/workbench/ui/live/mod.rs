@@ -1,0 +1,131 @@
+//! The Live screen: one run's status, curves, memory, histogram pool or buckets, and phases.
+
+mod buckets;
+mod chart;
+mod comparison;
+mod curves;
+mod details;
+mod memory;
+mod pages;
+mod phases;
+mod pool;
+mod pool_steps;
+mod products;
+mod ranks;
+mod status;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::Span;
+
+use super::spectrum;
+use super::text::{self, Rows};
+use super::theme::{self, muted, strong};
+use super::zones::Zones;
+use crate::config::{Metric, ModelKind};
+use crate::runs::{Record, Scores, Status};
+use crate::support::units;
+use crate::workbench::app::State;
+pub use details::details;
+pub use pool_steps::draw as draw_pool;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zones: &mut Zones) {
+    let Some(live) = state.live.as_ref().filter(|_| state.launching_from.is_none()) else {
+        let inside = theme::panel(buffer, area, "Live", "");
+        let lines = match (state.launching_from, state.runs.rows.is_empty()) {
+            (Some(_), _) => vec![muted("Starting a worker…").into()],
+            (None, true) => {
+                vec![strong("Nothing is training.").into(), "Press 1 to pick a table or a demo, then Enter.".into()]
+            }
+            (None, false) => {
+                vec![strong("No run is open.").into(), "Press 4 to open one, or 1 to train a new one.".into()]
+            }
+        };
+        return text::notice(buffer, inside, lines);
+    };
+    let run = live.shown();
+    let status = status::lines(live, area.width - 2, usize::from(area.height) / 10);
+    let mut rows = Rows::new(buffer, area);
+    let (top, body) = (rows.take(status.len() as u16), rows.left);
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
+    if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
+        let inside = theme::panel(buffer, body, "Nothing was trained", "");
+        let why = status::failure_message(&run.record)
+            .unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
+        let advice = "Press c to change its settings and train again, or R to try it as it is.";
+        return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
+    }
+
+    let ranks_height = Constraint::Length(ranks::height(&run.record.per_rank, body.height));
+    let [body, below] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
+    ranks::draw(buffer, below, &run.record.per_rank);
+    let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
+    let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
+    let columns =
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
+    let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
+    let compared = run.products.last().and_then(|latest| latest.comparison.as_ref());
+    match run.record.kind {
+        ModelKind::Neighbors => comparison::draw_similarities(buffer, curves, compared),
+        _ => curves::draw(buffer, curves, live, has_colour, zones),
+    }
+    let past = run.at_cursor(&live.viewport);
+    let run = past.as_ref().unwrap_or(run);
+    let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);
+    let [memory, pages] = memory.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(pages_height)]));
+    memory::draw(buffer, memory, run, state.machine.latest());
+    run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
+    let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
+    match kind {
+        ModelKind::Trees if below.is_empty() && !run.record.per_rank.is_empty() => {
+            ranks::draw(buffer, work, &run.record.per_rank)
+        }
+        ModelKind::Trees => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+        ModelKind::Als | ModelKind::Bpr => buckets::draw(buffer, work, run.ready.as_ref()),
+        ModelKind::Svd => {
+            spectrum::draw(buffer, work, &Vec::from_iter(products.iter().flat_map(|each| &each.spectrum)))
+        }
+        ModelKind::Neighbors => comparison::draw_counts(buffer, work, compared),
+    }
+    match kind.is_made_of_products() {
+        true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
+        false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
+    }
+    if let Some(sample) = past.as_ref().and_then(|past| past.sample.as_ref()) {
+        let when = format!(" as at round {} ", units::count(sample.round.into()));
+        for panel in [memory, work].into_iter().filter(|panel| panel.height > 2) {
+            buffer.set_string(panel.x + 2, panel.bottom() - 1, &when, theme::WARNING);
+        }
+    }
+}
+
+pub fn badge(status: Status) -> Span<'static> {
+    let (mark, style) = match status {
+        Status::Queued => ('○', theme::PLAIN),
+        Status::Running => ('●', theme::STRONG.fg(theme::BLUE)),
+        Status::Finished => ('✓', theme::ACCENT),
+        Status::Stopped => ('■', theme::WARNING),
+        Status::Failed | Status::Died => ('✗', theme::FAILURE),
+    };
+    Span::styled(format!("{mark} {}", status.name()), style)
+}
+
+const BUY_AGAIN: &str = "buy again";
+
+/// A recommender's ranking is compared with the most popular items, and anything else with a constant prediction.
+pub fn baseline_name(record: &Record, metric: Metric) -> &'static str {
+    if record.kind.trains_on_logs() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
+}
+
+/// The baselines that a run has, with their names.
+pub fn baselines(record: &Record) -> Vec<(&'static str, &Scores)> {
+    let usual = record.baseline.0.first().map(|first| (baseline_name(record, first.0), &record.baseline));
+    usual
+        .into_iter()
+        .chain((!record.repeat_baseline.is_empty()).then_some((BUY_AGAIN, &record.repeat_baseline)))
+        .collect()
+}
+
+pub fn score(score: Option<f64>) -> String {
+    score.map_or_else(|| "undefined".to_owned(), units::score)
+}

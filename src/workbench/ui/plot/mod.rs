@@ -1,0 +1,94 @@
+//! Curves as lines, and histories as filled columns.
+
+mod frame;
+mod trace;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Color;
+
+pub use crate::support::axis::Axis;
+pub use frame::Plot;
+
+/// Spreads `(time, value)` points over `width` columns. A value holds until the next, and a column
+/// shows the largest that it covers.
+pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64>> {
+    let width = usize::from(width);
+    let mut columns: Vec<Option<f64>> = vec![None; width];
+    for (index, &(at, value)) in points.iter().enumerate() {
+        let Some(from) = time.place(at, width).filter(|_| value.is_finite()) else { continue };
+        let next = points.get(index + 1).and_then(|next| time.place(next.0, width));
+        for column in &mut columns[from..next.unwrap_or(0).max(from + 1)] {
+            *column = Some(column.map_or(value, |held| held.max(value)));
+        }
+    }
+    columns
+}
+
+const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// A curve in one line of text.
+pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
+    columns
+        .iter()
+        .map(|value| value.and_then(|value| y.place(value, BLOCKS.len())).map_or(' ', |at| BLOCKS[at]))
+        .collect()
+}
+
+/// Columns rising from the bottom of `area` towards `top`. Zero shows as a sliver, a gap as nothing.
+pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
+    // Blocks have finer steps, but a tall area of them would dominate the screen, so tall charts use braille.
+    let marks = if area.height < 3 { BLOCKS } else { ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿'] };
+    draw_marks(buffer, area, columns, top, colour, marks);
+}
+
+/// As [`draw_history`], but solid.
+pub fn draw_columns(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
+    draw_marks(buffer, area, columns, top, colour, BLOCKS);
+}
+
+fn draw_marks(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color, marks: [char; 8]) {
+    for (x, value) in (area.left()..area.right()).zip(columns) {
+        let Some(value) = value else { continue };
+        let eighths = (((value / top).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);
+        for (y, below) in (area.top()..area.bottom()).rev().zip((0..eighths).step_by(8)) {
+            if let Some(cell) = buffer.cell_mut((x, y)) {
+                cell.set_char(marks[(eighths - below).min(8) - 1]).set_fg(colour);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn strokes(values: &[f64], log: bool) -> Vec<Option<(usize, usize)>> {
+        let x = Axis::linear(0.0, (values.len() - 1) as f64);
+        let y = Axis::over(values.iter().copied(), log).unwrap();
+        trace::strokes(values.iter().enumerate().map(|(at, &value)| x.place(at as f64, 6).zip(y.place(value, 8))), 6)
+    }
+
+    #[test]
+    fn thinning_keeps_a_single_spike_either_way() {
+        let mut values = vec![4.0; 100_000];
+        (values[20_001], values[80_001]) = (7.0, 0.0);
+        let flat = Some((4, 4));
+        assert_eq!(strokes(&values, false), [flat, Some((4, 7)), flat, flat, Some((0, 4)), flat]);
+    }
+
+    #[test]
+    fn what_cannot_be_placed_is_a_gap() {
+        let drawn = |values: &[f64], log| strokes(values, log).iter().map(Option::is_some).collect::<Vec<_>>();
+        let expected = [true, true, false, true, false, true];
+        assert_eq!(drawn(&[1.0, 2.0, f64::NAN, 3.0, f64::INFINITY, 1.0], false), expected);
+        assert_eq!(drawn(&[1.0, 2.0, 0.0, 3.0, -1.0, 1.0], true), expected);
+    }
+
+    #[test]
+    fn a_history_holds_each_value_and_keeps_peaks_and_gaps() {
+        let points = [(0.0, 1.0), (2.0, 9.0), (2.1, 3.0), (4.0, f64::NAN), (5.0, 2.0)];
+        let columns = resample(&points, Axis::linear(0.0, 6.0), 7);
+        assert_eq!(columns, [Some(1.0), Some(1.0), Some(9.0), Some(3.0), None, Some(2.0), None]);
+    }
+}
