@@ -1,7 +1,8 @@
 //! Guesses the roles of columns from their names and types. All front ends share this code.
 
-use super::{ColumnType, Field};
+use super::{ColumnType, Field, Step, Table, Watch};
 use crate::config::{Config, LogRole, SplitMethod};
+use crate::error::Result;
 
 /// A table with more columns than this is assumed to be a feature table rather than a log, whatever their names.
 const WIDEST_LOG: usize = 12;
@@ -13,6 +14,9 @@ const ITEMS: &str =
     "item product sku stock movie book song track article game video asin isbn artist business venue page i";
 const ID_ENDINGS: &str = "id idx index code key no number";
 const VALUES: &str = "rating ratings stars quantity qty plays playcount count clicks views weight value";
+const RATINGS: [&str; 3] = ["rating", "ratings", "stars"];
+/// A guessed value may be absent from one row in this many.
+const ROWS_PER_GAP: u64 = 100;
 const TIMES: &str = "timestamp time datetime date ts eventtime createdat";
 const TARGETS: &str = "target y label class outcome churn churned survived fraud isfraud default clicked converted";
 const LABELS: &str = "title itemname productname itemtitle producttitle description name label";
@@ -40,6 +44,43 @@ pub fn fill_log_roles(config: &mut Config, fields: &[Field]) {
         if let Some(field) = likeliest(role, fields.iter().filter(|field| !taken.contains(&plain(&field.name)))) {
             config.data.set_column(role, Some(&field.name));
         }
+    }
+}
+
+/// The column that would be guessed as the value, if implicit feedback would then lose rows of the log.
+///
+/// A log often has a rating for only some rows, and leaves the others empty or gives them 0 or -1.
+pub fn unusable_value(table: &Table, watch: Watch) -> Result<Option<String>> {
+    let fields = table.fields();
+    let Some(field) = likeliest(LogRole::Value, fields.iter()) else { return Ok(None) };
+    let picks = [table.column(&field.name, "the value")?.pick.clone()];
+    let (mut positive, mut others) = (Extent::default(), Extent::default());
+    table.scan_picks(&picks, &mut |batch| {
+        for number in batch.columns[0].floats().filter(|number| !number.is_nan()) {
+            let extent = if number > 0.0 { &mut positive } else { &mut others };
+            extent.add(number);
+        }
+        watch(Step::Checking.at(batch.first_row, table.rows()))
+    })?;
+    // Beside a single positive rating, or among several negative ones, 0 and -1 are real ratings.
+    let marks_unrated = RATINGS.contains(&plain(&field.name).as_str()) && positive.varies && !others.varies;
+    let with_value = positive.rows + if marks_unrated { 0 } else { others.rows };
+    let is_unusable = positive.rows == 0 || table.rows().saturating_sub(with_value) * ROWS_PER_GAP > table.rows();
+    Ok(is_unusable.then(|| field.name.clone()))
+}
+
+#[derive(Default)]
+struct Extent {
+    rows: u64,
+    first: Option<f64>,
+    varies: bool,
+}
+
+impl Extent {
+    fn add(&mut self, number: f64) {
+        let first = *self.first.get_or_insert(number);
+        self.rows += 1;
+        self.varies |= number != first;
     }
 }
 

@@ -86,3 +86,33 @@ fn ids_that_a_spreadsheet_rounded_get_a_warning() {
         assert_eq!(is_warned, rounded.contains(&id), "{id}");
     }
 }
+
+const TRAIN_PAIRS: &str = "train log.csv --user user --item item --device cpu --set model.factors=2";
+
+/// 200 different pairs, and a column whose cells are those of `cells` in turn.
+fn pairs_with(column: &str, cells: &[&str]) -> Sandbox {
+    let row = |row: usize| format!("{},{},{}\n", row / 5, (row / 5 * 3 + row % 5) % 17, cells[row % cells.len()]);
+    let sandbox = Sandbox::new();
+    sandbox.write("log.csv", format!("user,item,{column}\n") + &String::from_iter((0..200).map(row)));
+    sandbox
+}
+
+#[test]
+fn a_value_that_many_rows_lack_is_not_guessed() {
+    for cells in [["4", "", "5"], ["7", "0", "9"], ["7", "-1", "9"], ["0", "0", "0"]] {
+        let sandbox = pairs_with("rating", &cells);
+        let run = sandbox.json(TRAIN_PAIRS);
+        assert!(warnings(&run).contains("so each row counts 1"), "{cells:?}");
+        let unguessed = sandbox.json(&format!("{TRAIN_PAIRS} --set data.guess=[]"));
+        assert_eq!(run["model_hash"], unguessed["model_hash"], "{cells:?}");
+    }
+    let named = pairs_with("rating", &["4", "", "5"]).json(&format!("{TRAIN_PAIRS} --value rating"));
+    assert!(warnings(&named).contains("have no rating"), "{named:#}");
+}
+
+#[test]
+fn a_value_whose_zeros_and_negatives_are_real_is_guessed() {
+    for (column, cells) in [("rating", ["1", "0", "1"]), ("rating", ["1", "-1", "1"]), ("quantity", ["2", "-1", "6"])] {
+        assert_eq!(pairs_with(column, &cells).json(TRAIN_PAIRS)["guessed"]["data.value"], column, "{cells:?}");
+    }
+}

@@ -222,10 +222,20 @@ impl Files {
     fn read(config: &mut Config, watch: Watch) -> Result<Self> {
         let options = ReadOptions::of(config);
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
+        let may_go_without = config.data.value.is_none() && !config.has_ratings();
         guess::fill_log_roles(config, &table.fields());
+        let unusable = match may_go_without && config.data.value.is_some() {
+            true => guess::unusable_value(&table, watch)?,
+            false => None,
+        };
+        let unused_value = config.data.value.take_if(|name| unusable.as_deref() == Some(name.as_str()));
         let split = holdout::split_of_log(config);
         let recipe = table.apply(&config.data, watch)?;
         let mut roles = Roles::of_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
+        roles.warnings.extend(unused_value.map(|name| {
+            let name = quote(&name);
+            format!("many rows have no {name} above 0, so each row counts 1. To use that column, set data.value")
+        }));
         let mut other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
         let names = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
         let names: Vec<_> = names.into_iter().flatten().map(|column| column.name.as_str()).collect();

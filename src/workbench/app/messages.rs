@@ -63,6 +63,8 @@ pub enum TableEvent {
     Progress(Tick),
     /// The file's rows, before any filter.
     Counted(u64),
+    /// A column that is named like a log's value, but that many rows lack.
+    UnusableValue(String),
     /// What decides which columns are left out by default.
     Facts(ColumnFacts),
     Profile(Profile),

@@ -214,7 +214,18 @@ impl Setup {
     /// Fills in a log's roles as a run would, so that the screen shows them and the user can change them.
     pub(super) fn guess_roles(&mut self, fields: &[Field]) {
         if self.config.model.kind.trains_on_logs() && !fields.is_empty() {
+            let was_open = self.config.data.value.is_none();
             guess::fill_log_roles(&mut self.config, fields);
+            if was_open {
+                self.guessed_value.clone_from(&self.config.data.value);
+            }
+        }
+    }
+
+    /// Takes back a guess that the whole file has shown to be bad. The user can still choose that column.
+    pub(super) fn withdraw_guessed_value(&mut self, unusable: &str) {
+        if self.guessed_value.take().as_deref() == Some(unusable) && !self.config.has_ratings() {
+            self.config.data.value.take_if(|name| name.as_str() == unusable);
         }
     }
 

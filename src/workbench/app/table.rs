@@ -30,6 +30,7 @@ pub struct TableView {
     pub preview: Option<Preview>,
     pub profile: Option<Profile>,
     facts: ColumnFacts,
+    pub(super) unusable_value: Option<String>,
     /// The rows that the file has before any filter.
     pub file_rows: Option<u64>,
     pub progress: Option<Tick>,
@@ -165,6 +166,7 @@ impl TableView {
             }
             TableEvent::Progress(tick) => self.progress = Some(tick),
             TableEvent::Counted(rows) => self.file_rows = Some(rows),
+            TableEvent::UnusableValue(name) => self.unusable_value = Some(name),
             TableEvent::Facts(facts) => self.facts = facts,
             TableEvent::Profile(profile) => {
                 self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));

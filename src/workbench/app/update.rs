@@ -55,6 +55,11 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if !has_guessed && state.table.is_of(&state.setup.config) {
         state.setup.guess_roles(state.table.fields());
     }
+    if let Some(name) = &state.table.unusable_value
+        && state.table.is_of(&state.setup.config)
+    {
+        state.setup.withdraw_guessed_value(name);
+    }
     state.setup.count_trials();
     [asked, sample, state.needs(Some(before)), state.update_plan()].into_iter().flatten().collect()
 }

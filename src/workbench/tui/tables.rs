@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::reply::{PROGRESS_PERIOD, Reply};
 use crate::config::DataConfig;
-use crate::data::{Preview, ReadOptions, Table};
+use crate::data::{Preview, ReadOptions, Table, guess};
 use crate::support::error::{Error, Result};
 use crate::workbench::app::{Block, Event, TableEvent};
 
@@ -27,6 +27,9 @@ impl OpenTable {
         tell(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
         let mut watch = reply.paced(|tick| tell(TableEvent::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
+        if let Some(name) = guess::unusable_value(&table, &mut watch)? {
+            tell(TableNews::UnusableValue(name))?;
+        }
         let recipe = table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);
         // Reading the whole file may have changed a type that was inferred from its first rows.
