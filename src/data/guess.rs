@@ -18,6 +18,8 @@ const RATINGS: [&str; 3] = ["rating", "ratings", "stars"];
 /// A guessed value may be absent from one row in this many.
 const ROWS_PER_GAP: u64 = 100;
 const TIMES: &str = "timestamp time datetime date ts eventtime createdat";
+/// Parts of the names of dates that describe the user or the item, and not the row.
+const OTHER_DATES: &str = "release publication launch expir birth signup regist join";
 const TARGETS: &str = "target y label class outcome churn churned survived fraud isfraud default clicked converted";
 const LABELS: &str = "title itemname productname itemtitle producttitle description name label";
 
@@ -120,6 +122,7 @@ fn rank(role: LogRole, field: &Field) -> Option<usize> {
         (LogRole::User, ColumnType::Number | ColumnType::Category) => id_of(USERS),
         (LogRole::Item, ColumnType::Number | ColumnType::Category) => id_of(ITEMS),
         (LogRole::Value, ColumnType::Number) => among(VALUES),
+        (LogRole::Time, _) if OTHER_DATES.split(' ').any(|part| name.contains(part)) => None,
         (LogRole::Time, ColumnType::Time) => among(TIMES).or(Some(usize::MAX)),
         (LogRole::Time, ColumnType::Number) => among(TIMES),
         (LogRole::Label, ColumnType::Category) => among(LABELS),

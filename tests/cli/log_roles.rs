@@ -116,3 +116,11 @@ fn a_value_whose_zeros_and_negatives_are_real_is_guessed() {
         assert_eq!(pairs_with(column, &cells).json(TRAIN_PAIRS)["guessed"]["data.value"], column, "{cells:?}");
     }
 }
+
+#[test]
+fn a_date_of_the_item_or_the_user_is_not_guessed_as_the_time() {
+    let dates = ["2020-01-01", "2021-02-03", "2022-04-05"];
+    for (column, split) in [("release_date", "random"), ("Date of birth", "random"), ("ordered_at", "latest")] {
+        assert_eq!(pairs_with(column, &dates).json(TRAIN_PAIRS)["split"]["method"], split, "{column}");
+    }
+}
