@@ -26,8 +26,7 @@ const INDEX_NAMES: [&str; 7] = ["", "...1", "level_0", "__null_dask_index__", "r
 /// What R's `read.csv` and Spark call a first column with no name. A real feature may be called this too.
 const DEFAULT_NAMES: [&str; 3] = ["X", "X.1", "_c0"];
 /// Names of ID columns, in lower case with only letters and digits.
-const ID_NAMES: [&str; 12] =
-    ["", "index", "idx", "row", "rowindex", "rowidx", "key", "no", "nr", "sno", "slno", "srno"];
+const ID_NAMES: [&str; 11] = ["index", "idx", "row", "rowindex", "rowidx", "key", "no", "nr", "sno", "slno", "srno"];
 const ID_WORDS: [&str; 4] = ["id", "uid", "uuid", "guid"];
 const NUMBERED_THINGS: &str = "row record line serial order invoice ticket transaction policy claim case account \
                                customer client user member patient passenger employee item product";
@@ -185,6 +184,7 @@ fn is_id_name(name: &str) -> bool {
     let is_id_word = |word: Option<&String>| word.is_some_and(|word| ID_WORDS.contains(&word.as_str()));
     let is_number_of = |thing: &str| joined.strip_prefix(thing).is_some_and(|rest| NUMBER_WORDS.contains(&rest));
     ID_NAMES.contains(&joined.as_str())
+        || matches!(name.trim(), "#" | "№")
         || is_id_word(words.first())
         || is_id_word(words.last())
         || name.strip_prefix("ID").is_some_and(|rest| rest.starts_with(char::is_lowercase))

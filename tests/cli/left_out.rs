@@ -49,6 +49,11 @@ fn an_id_is_not_trained_on() {
 }
 
 #[test]
+fn of_the_names_that_are_only_a_sign_the_number_sign_marks_an_id() {
+    assert_eq!(features(&with_columns("€,#", |row| format!("{},{row}", shuffled(row))), TRAIN), "€ x");
+}
+
+#[test]
 fn real_features_that_resemble_an_index_are_kept() {
     let columns: [(&str, fn(u32) -> String); 6] = [
         ("step", |row| row.to_string()),

@@ -28,7 +28,7 @@ impl OpenTable {
         let mut watch = reply.paced(|tick| tell(TableEvent::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
         if let Some(name) = guess::unusable_value(&table, &mut watch)? {
-            tell(TableNews::UnusableValue(name))?;
+            tell(TableEvent::UnusableValue(name))?;
         }
         let recipe = table.apply(data, &mut watch)?;
         let table = self.0.get_or_init(|| table);
