@@ -34,6 +34,12 @@ constexpr double NOISE_FLOOR = 1e-10;
 constexpr double SPREAD_UNITS = 1024.0;
 constexpr double SPREAD_CAP = 10000000000000.0;
 constexpr double LEVEL_SIGNIFICANCE = 12.0;
+constexpr double SIGNIFICANCE = 3.0;
+constexpr double WAIVED_SIZE = 0.6;
+constexpr double ID_LEVELS = 1000.0;
+constexpr double LEVEL_CAP = 9.0;
+constexpr double MIN_SIGNIFICANT_ROWS = 2.5;
+constexpr double MANY_LEVELS = 64.0;
 constexpr u32 GRADIENT_ROWS_PER_THREAD = 4;
 constexpr u32 METRIC_ROWS_PER_THREAD = 4;
 constexpr u32 BUCKETS = 16;
@@ -65,6 +71,7 @@ enum Objective : u32 {
     TWEEDIE = 8,
     LAMBDARANK = 9,
 };
+#define FOR_EACH_Objective(X) X(SQUARED_ERROR) X(LOGISTIC) X(SOFTMAX) X(ABSOLUTE_ERROR) X(HUBER) X(QUANTILE) X(POISSON) X(GAMMA) X(TWEEDIE) X(LAMBDARANK)
 
 enum Phase : u32 {
     GRADIENT,
@@ -78,6 +85,7 @@ enum Phase : u32 {
     USERS,
     ITEMS,
 };
+#define FOR_EACH_Phase(X) X(GRADIENT) X(PARTITION) X(HISTOGRAM) X(SPLIT) X(UPDATE) X(EVALUATE) X(WAIT) X(GRAM) X(USERS) X(ITEMS)
 
 // How a column's raw values are stored.
 enum ValueType : u32 {
@@ -86,6 +94,7 @@ enum ValueType : u32 {
     I64,
     TEXT,
 };
+#define FOR_EACH_ValueType(X) X(F32) X(F64) X(I64) X(TEXT)
 
 // What each row adds to a metric's sum.
 enum MetricTerm : u32 {
@@ -97,6 +106,7 @@ enum MetricTerm : u32 {
     DEVIANCE,
     ORDERED,
 };
+#define FOR_EACH_MetricTerm(X) X(SQUARED) X(ABSOLUTE) X(LOGLOSS) X(ACCURACY) X(PINBALL) X(DEVIANCE) X(ORDERED)
 
 // A column of raw values within an upload.
 struct UploadedColumn {
@@ -313,7 +323,7 @@ struct Schedule {
     u32 histogram_count;
 };
 
-// Time by phase, which the kernels keep in device memory.
+// The time spent in each phase, which the kernels accumulate in device memory.
 struct DeviceClock {
     u64 nanoseconds[PHASES];
     // When the current phase began, and which `Phase` it is.
@@ -321,7 +331,7 @@ struct DeviceClock {
     u64 phase;
 };
 
-// The settings that decide a split. `kernels/trees/tables.cuh` has the same layout.
+// The settings that decide a split.
 struct Rules {
     double learning_rate;
     double l1;
@@ -332,6 +342,8 @@ struct Rules {
     double min_category_rows;
     // A level with fewer rows than this is taken for average, unless it stands out.
     double credible_rows;
+    // 1 if a level under `min_category_rows` may still be listed, on strong evidence.
+    u64 tests_small_levels;
     // 0 when rows are not counted.
     i64 min_child_rows;
     u32 max_one_hot;
@@ -391,7 +403,7 @@ struct TreeContext {
     u32 weights_are_counts;
     // The objective's quantile, Huber delta or Tweedie power.
     float parameter;
-    u32 padding;
+    u32 has_log_link;
 };
 
 // The training or the validation rows, sorted by margin.
@@ -434,12 +446,12 @@ struct RefitLeaf {
 
 // A node of the tree that is being refitted. Unlike in the node table, every leaf has one.
 struct RefitNode {
-    // Its own and its parent's records in the node table, or `NONE`.
+    // The records of this node and of its parent in the node table, or `NONE`.
     u32 record;
     u32 parent_record;
     u32 side;
     u32 depth;
-    // Its left child or its `RefitLeaf`. The other is `NONE`.
+    // The index of the node's left child, or for a leaf that of its `RefitLeaf`. The other index is `NONE`.
     u32 left;
     u32 leaf;
     float weight;
@@ -458,6 +470,9 @@ struct RefitView {
     RefitLeaf* leaves;
     RefitNode* nodes;
     RefitCounts* counts;
+    // The quantile of the residuals to find, and whether a step of Huber's loss follows.
+    float quantile;
+    u32 is_huber;
 };
 
 // A `Task` with its histogram slots as addresses.

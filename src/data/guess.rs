@@ -2,7 +2,7 @@
 
 use super::{ColumnType, Field, Step, Table, Watch};
 use crate::config::{Config, LogRole, SplitMethod};
-use crate::error::Result;
+use crate::support::error::Result;
 
 /// A table with more columns than this is assumed to be a feature table rather than a log, whatever their names.
 const WIDEST_LOG: usize = 12;

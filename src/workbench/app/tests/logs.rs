@@ -50,10 +50,10 @@ fn a_guessed_role_that_is_taken_away_is_not_guessed_again_by_the_run() {
 #[test]
 fn a_guessed_value_that_many_rows_lack_is_taken_back_once() {
     let mut state = opened("user,item,rating\n1,2,4\n1,3,\n");
-    update(&mut state, Event::Table(crate::app::TableEvent::UnusableValue("rating".to_owned())));
+    update(&mut state, Event::Table(crate::workbench::app::TableEvent::UnusableValue("rating".to_owned())));
     assert_eq!(roles(&state.setup.config), "User=user Item=item");
     state.setup.config.data.value = Some("rating".to_owned());
-    update(&mut state, Event::Table(crate::app::TableEvent::Counted(2)));
+    update(&mut state, Event::Table(crate::workbench::app::TableEvent::Counted(2)));
     assert_eq!(roles(&state.setup.config), "User=user Item=item Value=rating");
 }
 
