@@ -50,258 +50,258 @@ pub static SETTINGS: &[Setting] = settings! {
     migrated_from []: Optional(Whole::between(1, 1)),
         "Marks a config that was first written in format 1, by Hothouse 0.1.0. It keeps the defaults of that version, and data that would now be read differently is refused. Remove it to use the current behaviour.";
     name []: Optional(RunName),
-        "What the run is called. Unset, it is named after its data.";
+        "The name of the run. Unset, the run is named after its data.";
     seed [random_state, random_seed]: Whole::between(0, i64::MAX as u64),
-        "Decides the split and all sampling. The same seed gives the same model on one device, and the same trees on all.";
+        "Random seed for the split and all sampling. The same seed gives the same model on one device, and the same trees on every device.";
     #[Resumable]
     device [device_type]: Device,
-        "Where to train. auto takes a GPU if one works and says why; cuda never falls back to the CPU. Several GPUs train trees together, over MPI.";
+        "The device to train on. auto uses a GPU if one works, and reports the reason for its choice; cuda never falls back to the CPU. Several GPUs train trees together, over MPI.";
     #[Resumable]
     ranks [] for Trees: Optional(Whole::between(1, 1024)),
-        "Processes to start on this machine, which divide the rows and give the same model. Unset, one for each GPU that device names. Under mpirun or srun, the launcher decides.";
+        "Number of MPI processes to start on this machine. They divide the rows, and the model is the same. Unset, there is one for each GPU in device. Under mpirun or srun, the launcher sets the number.";
 
     #[Resumable]
     data.path []: File,
-        "The table to train on: a file, a folder or glob of parts, - for standard input, or a built-in demo such as demo:flights.";
+        "The training data: a file, a folder or glob of files, - for standard input, or a built-in demo such as demo:flights.";
     #[Resumable]
     data.valid []: Optional(File),
         "A file of validation rows with the same columns. It replaces [split].";
     #[DefinesSplit]
     data.train_on_valid []: Flag,
-        "Whether the rows of data.valid are trained on too, which leaves none to validate on. refit sets it.";
+        "Whether to train on the rows of data.valid too, which leaves no validation set. refit sets this.";
     data.allow_overlap []: Flag,
-        "Whether rows of data.valid that are copies of training rows are kept. By default they are left out and counted.";
+        "Whether to keep rows of data.valid that are copies of training rows. By default they are left out and counted.";
     #[DefinesTarget, ChoosesKind]
     data.target [] for Trees: Optional(COLUMN),
         "The column to predict. Rows where it is missing are skipped and counted.";
     #[DefinesTarget]
     data.weight [weight_column] for Trees: Optional(COLUMN),
-        "A column of how much each row counts, in training and in the scores. It is no feature.";
+        "Sample weight column, for training and for the metrics. It is not used as a feature.";
     #[DefinesTarget]
     data.exposure [] for Trees: Optional(COLUMN),
-        "A column of how long or how much each row was at risk, which multiplies its prediction. It is no feature.";
+        "Exposure column, such as the time at risk. A prediction is a rate times the row's exposure. It is not used as a feature.";
     #[DefinesSplit]
     data.query [query_column, group_column] for Trees: Optional(COLUMN),
-        "A column that says which rows are ranked against each other. They stay in one part, and it is no feature.";
+        "Query ID column. Rows with the same ID are ranked against each other, and stay on one side of the split. It is not used as a feature.";
     #[DefinesSplit]
     data.filter []: Optional(EXPRESSION),
-        "Only rows for which this is true are trained on and scored, as in distance > 100.";
+        "An SQL condition, such as distance > 100. Only the rows that meet it are trained on and scored.";
     data.derive []: Derivations,
-        "New columns, which can be features or take any role. Each may use those before it.";
+        "Derived columns, as SQL expressions. Each can be a feature or take any role, and may use the derived columns before it.";
     data.calendar [] for Trees: Auto(List(CALENDAR_PARTS)),
-        "The parts of each time that become features beside it, in UTC. auto is month, day, weekday and hour; [] is none.";
+        "Calendar features to add for each date or time column, in UTC. auto is month, day, weekday and hour; [] is none.";
     #[Sweepable]
     data.drop [ignore_column] for Trees: List(COLUMN),
-        "Columns that the model must not see.";
+        "Columns that are not used as features.";
     data.keep [] for Trees: List(COLUMN),
         "Columns to use as features although they are left out by default: a row index, an ID, or a source of a derived target or exposure.";
     data.keep_all [] for Trees: Flag,
-        "Whether every column is kept in that way, so that only data.drop and the roles leave columns out.";
+        "Whether to keep every column that is left out by default, as if data.keep listed them all.";
     #[Sweepable]
     data.categorical [categorical_feature] for Trees: List(COLUMN),
-        "Columns to treat as categories although they hold numbers. Text always is a category.";
+        "Columns to treat as categorical although they hold numbers or dates. Other text is always categorical.";
     #[DefinesTarget]
     data.positive [] for Trees: Optional(Text("a class", 10_000)),
-        "The positive one of two classes. Unset, it is 1 or true, or else the rarer class.";
+        "The positive class in binary classification. Unset, it is 1 or true, or else the rarer class.";
     #[DefinesTarget, ChoosesKind]
     data.user [] for Logs: Optional(COLUMN),
-        "The column that says who. Rows where it is missing are skipped and counted.";
+        "User ID column. Rows where it is missing are skipped and counted.";
     #[DefinesTarget, ChoosesKind]
     data.item [] for Logs: Optional(COLUMN),
-        "The column that says what they used. Rows where it is missing are skipped and counted.";
+        "Item ID column. Rows where it is missing are skipped and counted.";
     #[DefinesTarget]
     data.value [] for Logs: Optional(COLUMN),
-        "A column of quantities, summed for each pair, or of ratings, averaged. With none, each row counts 1.";
+        "Quantity or rating column. For each user and item, quantities are summed and ratings are averaged. Unset, it may be guessed (data.guess); with none, each row counts 1.";
     data.time [] for Logs: Optional(COLUMN),
-        "A column of dates or numbers that orders the rows, for the splits latest and time.";
+        "Timestamp column, of dates or numbers, for the split methods latest and time. Unset, it may be guessed (data.guess).";
     data.label [] for Logs: Optional(COLUMN),
-        "A column of readable names for the items. The model does not see it.";
+        "Item name column, for display. The model is not trained on it. Unset, it may be guessed (data.guess).";
     data.guess [] for Logs: Auto(List(OPTIONAL_ROLES)),
-        "The roles whose columns are guessed from their names when they are not set. auto is all three; [] is none.";
+        "Which of value, time and label to guess from the column names when they are not set. auto is all three; [] is none.";
     #[DefinesLoss, Sweepable]
     data.value_transform [] for Logs: TRANSFORMS,
-        "What is made of a pair's sum r: raw is r, log is log2(1 + r) and binary is 1. Each keeps the sign.";
+        "The transform of r, the summed value of a user-item pair: raw is r, log is log2(1 + r) and binary is 1. Each keeps the sign.";
     #[DefinesLoss]
     data.value_scale [] for Logs: Auto(Real(Excluded(0.0), Included(1e15))),
-        "What data.value is divided by for training. auto follows the data, so that the column's units do not matter.";
+        "The divisor of data.value in training. auto is chosen from the data, so that the column's units do not matter.";
     #[DefinesSplit]
     data.min_user_count [] for Logs: Whole::between(0, MOST_ROWS),
-        "Users with fewer different items than this are left out.";
+        "Minimum number of distinct items for a user. Users with fewer are left out.";
     #[DefinesSplit]
     data.min_item_count [] for Logs: Whole::between(0, MOST_ROWS),
-        "Items with fewer different users than this are left out.";
+        "Minimum number of distinct users for an item. Items with fewer are left out.";
     #[Resumable]
     data.batch_rows []: Auto(Whole::between(1, MOST_ROWS as usize)),
-        "Rows read and binned at a time. It changes memory use and never the model.";
+        "Number of rows to read and bin at a time. It changes memory use, and never the model.";
     data.format in reading []: Auto(FORMATS),
-        "The file's format. auto goes by its content. csv is any delimited text, and json includes JSON Lines.";
+        "File format. auto detects it from the content. csv is any delimited text, and json includes JSON Lines.";
     data.sheet in reading []: Optional(Text("a sheet's name or number", 200)),
-        "The sheet of a workbook. Unset, it is the first that is visible and holds a table.";
+        "The sheet to read from a workbook. Unset, it is the first visible sheet that holds a table.";
     data.encoding in reading []: Auto(EncodingName),
         "The encoding of a text file that has no byte-order mark. auto is UTF-8.";
     data.separator in reading [sep, delimiter]: Auto(SeparatorName),
-        "What parts the cells of a line.";
+        "Field delimiter.";
     data.skip_lines in reading [skiprows]: Auto(Whole::between(0, 10_000)),
-        "Lines above the table, such as a title, to leave out.";
+        "Number of lines to skip above the table, such as a title.";
     data.header in reading [has_header]: Auto(HEADERS),
-        "Whether the table's first line names the columns.";
+        "Whether the first line of the table is a header with the column names.";
     data.names in reading []: List(COLUMN),
         "Names for the columns of a file that has no header. Unset, they are column_1, column_2 and so on.";
     data.decimal in reading []: Auto(DECIMALS),
-        "The decimal mark in text. The other mark then parts thousands.";
+        "The decimal mark in text. The other mark is then the thousands separator.";
     data.date_order in reading []: Auto(DAY_ORDERS),
-        "How to read 01/02/2024. auto needs a date in the column that fits only one way.";
+        "Whether a date such as 01/02/2024 has the day or the month first. auto needs a date in the column that fits only one order.";
     data.missing in reading [na_values]: List(Text("a cell's text", 200)),
-        "More spellings of a missing value in text, such as -999.";
+        "Extra values to read as missing, such as -999.";
     data.not_missing in reading []: List(Text("a cell's text", 200)),
-        "Spellings such as NA or null that are a real level of a category.";
+        "Values such as NA or null to read as category levels, and not as missing.";
     data.numeric in reading []: List(COLUMN),
-        "Columns to read as numbers although they look like codes or text. Their other cells are missing.";
+        "Columns to read as numbers although they look like codes or text. Cells that are not numbers are read as missing.";
     data.bad_rows in reading []: BAD_ROWS,
-        "What a row that cannot be read for certain does. skip leaves it out and counts it.";
+        "How to handle a malformed row. error refuses the file; skip leaves the row out and counts it.";
 
     #[DefinesSplit]
     split.method []: Auto(SPLITS),
-        "How validation rows are chosen. auto is time for a split.column of dates, group for one of text or for a query, stratified for classes, latest for a log with times, and otherwise random. A split.column of numbers needs time or group.";
+        "How validation rows are chosen. auto is time for a split.column of dates, group for a split.column of text or for a query, stratified for classification, latest for a log with times, and otherwise random. For a split.column of numbers, set time or group.";
     #[DefinesSplit]
     split.valid []: Real(Excluded(0.0), Excluded(1.0)),
-        "The share of rows held out for validation. To hold none out, set the method to none.";
+        "Fraction of the rows to hold out for validation. To hold none out, set split.method to none.";
     #[DefinesSplit]
     split.valid_from []: Optional(Text("a date or a number", 100)),
-        "A cut in time: rows from this time on validate. It takes the place of the share.";
+        "Start of the validation period: rows from this time on are the validation set. It replaces split.valid.";
     #[DefinesSplit]
     split.test [] for Trees: Real(Included(0.0), Excluded(1.0)),
-        "The share of rows kept from training and validation, and scored once at the end.";
+        "Fraction of the rows to hold out as a test set, which is scored once after training.";
     #[DefinesSplit]
     split.test_from [] for Trees: Optional(Text("a date or a number", 100)),
-        "A cut in time: rows from this time on are the test set. It takes the place of the share.";
+        "Start of the test period: rows from this time on are the test set. It replaces split.test.";
     #[DefinesSplit]
     split.gap [] for Trees: Optional(Text("a span such as 7d or 12h, or a number", 100)),
-        "How much time before each cut is left out, for a target that is known only later.";
+        "The span of time to leave out before the validation and test periods, for a target that is known only later.";
     #[DefinesSplit]
     split.folds [nfold] for Trees: Whole::zero_or(2, 100),
-        "Cross-validation: validates on this many parts in turn, and keeps the last one's model. 0 is one split.";
+        "Number of cross-validation folds. The run keeps the last fold's model. 0 is a single split.";
     #[DefinesSplit]
     split.column [] for Trees: Optional(COLUMN),
-        "The column of times for a split by time, or of groups for a split by group.";
+        "The time column for a split by time, or the group column for a split by group.";
     split.use_column [] for Trees: COLUMN_USES,
         "Whether split.column is also a feature. calendar gives the model a date's calendar parts, such as its weekday, but not the date itself.";
 
     #[DefinesLoss, ChoosesDefaults, ChoosesKind, NotSweepable]
     model.kind [booster, boosting]: KINDS,
-        "Boosted trees for a table, or ALS, BPR, truncated SVD or item neighbours for a log. Unset, it is trees with a target, and als with a user and an item.";
+        "The algorithm: boosted trees for a table, or ALS, BPR, truncated SVD or item neighbours for a log. Unset, it is trees with a target, and als with a user and an item.";
     #[DefinesTarget, ChoosesDefaults, NotSweepable]
     model.feedback [] for Als: FEEDBACKS,
         "implicit ranks items by how much they were used. explicit predicts the ratings in data.value.";
     #[ChoosesMetrics, ChangesData]
     model.objective [] for Trees: Auto(OBJECTIVES),
-        "The loss to minimise. auto follows the target: a number, two classes or more. It is poisson with an exposure, and lambdarank with a query.";
+        "The loss to minimise. auto chooses regression, binary or multiclass classification from the target, poisson with an exposure, and lambdarank with a query.";
     #[ChoosesMetrics]
     model.quantile [quantile_alpha] for Trees: Optional(Real(Excluded(0.0), Excluded(1.0))),
         "The quantile that the quantile objective predicts. Unset, it is 0.5, the median.";
     #[ChoosesMetrics]
     model.huber_delta [] for Trees: Optional(Real(Excluded(0.0), Included(1e15))),
-        "The error, in the target's units, past which Huber's loss is linear. Unset, it follows the target's spread.";
+        "The residual, in the target's units, beyond which the Huber loss is linear. Unset, it is the target's median absolute deviation.";
     #[ChoosesMetrics]
     model.tweedie_power [tweedie_variance_power] for Trees: Optional(Real(Included(1.0), Excluded(2.0))),
-        "Tweedie's variance grows as the mean to this power: 1 is Poisson, and 2 would be gamma. Unset, it is 1.5.";
+        "Tweedie variance power: 1 is Poisson, and 2 would be gamma. Unset, it is 1.5.";
     #[ChoosesMetrics]
     model.class_weight [scale_pos_weight] for Trees: Optional(ClassWeights),
-        "Makes some classes count for more in training, and not in the metrics. Predicted probabilities shift towards them.";
+        "Class weights, for training but not for the metrics. Predicted probabilities shift towards the classes with more weight.";
     model.weight_kind [] for Trees: WEIGHT_KINDS,
-        "What data.weight holds. With relative, only the ratios matter. With counts, a weight of 3 is three rows. detect takes whole weights that average at most 10 for counts.";
+        "The meaning of data.weight. With relative, only the ratios matter. With counts, a weight of 3 is three rows. detect treats whole weights that average at most 10 as counts.";
     model.outliers [] for Trees: OUTLIERS,
-        "clip limits a few numeric targets that lie far beyond the rest, unless a feature explains them. keep trains on them as they are.";
+        "How to handle outliers in a numeric target. clip clips the few that lie far beyond the rest, unless a feature explains them. keep trains on them as they are.";
     #[Resumable]
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
         Whole::between(1, MOST_ROUNDS),
-        "The most rounds. One is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
+        "Maximum number of rounds. A round is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
     #[NotSweepable]
     model.final_fit [] for Logs: Flag,
-        "Whether the run trains again on every row after validating, and serves that model. The scores stay those of validation.";
+        "Whether to train again on every row after validation, and serve that model. The reported scores are still those of validation.";
     model.factors [n_factors, no_components, n_components] for Factors: Whole::between(0, 1_024),
-        "The length of each user's and each item's vector. For svd alone, 0 follows the size of the log.";
+        "Number of latent factors for each user and item. For svd only, 0 chooses it from the size of the log.";
     model.neighbors [neighbours, n_neighbors] for Neighbors: Whole::between(1, 10_000),
-        "The most similar items that each item keeps.";
+        "Number of nearest neighbours to keep for each item.";
     model.similarity [] for Neighbors: SIMILARITIES,
-        "How items are compared. tfidf and bm25 count a user who has many items for less.";
+        "Similarity measure between items. tfidf and bm25 give less weight to users who have many items.";
     #[DefinesLoss]
     model.alpha [] for ImplicitAls: Real(Excluded(0.0), Included(1e9)),
-        "A pair's confidence is this times its value, where a pair that is absent has 1.";
+        "Confidence scale. An observed pair's confidence is alpha times its value, and an unobserved pair's is 1.";
     #[KindSpecific]
     model.learning_rate [eta, shrinkage_rate] for TreesAndBpr: Real(Excluded(0.0), Included(10.0)),
-        "How much of each tree is added, or the size of BPR's steps. Lower needs more rounds and usually scores better.";
+        "Shrinkage of each tree, or BPR's step size. A lower rate needs more rounds and usually scores better.";
     model.max_depth [] for Trees: Whole::between(0, 1_000),
-        "The most splits from the root to a leaf. 0 or -1 is no limit.";
+        "Maximum depth of a tree. 0 or -1 is no limit.";
     model.max_leaves [num_leaves, max_leaf_nodes] for Trees: Whole::zero_or(2, 1 << 20),
-        "Above 0, the best leaf splits first, up to this many. Set alone, it lifts the depth limit.";
+        "Maximum number of leaves in a tree. Above 0, trees grow leaf-wise, with no depth limit unless max_depth is set too.";
     model.max_bins [max_bin] for Trees: Whole::between(3, 1_024),
-        "The most bins of a numeric column, counting the one for missing values.";
+        "Maximum number of bins for a numeric feature, including the bin for missing values.";
     model.l1 [reg_alpha, lambda_l1] for Trees: AMOUNT,
         "L1 penalty on leaf values.";
     #[DefinesLoss, KindSpecific]
     model.l2 [reg_lambda, lambda, lambda_l2, regularization] for Penalised: Auto(AMOUNT),
-        "L2 penalty on leaf values, or on factors. For trees, auto follows the scale of the weights and the target. For ALS, it follows the size of the log or the spread of its ratings.";
+        "L2 penalty on leaf values, or on factors. For trees, auto scales with the weights and the target. For ALS, auto depends on the size of the log or the spread of its ratings.";
     #[DefinesLoss]
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
-        "Scales l2 for each user and item by how much data it has, to this power. 0 is the same l2 for all.";
+        "Exponent for scaling l2 by the amount of data that each user and item has. 0 is the same l2 for all.";
     model.cg_steps [] for Als: Whole::between(1, 1_024),
-        "Steps of conjugate gradients for each user and item in each round. More come closer to an exact solve.";
+        "Conjugate gradient steps for each user and item in each round. More steps come closer to an exact solve.";
     #[DefinesLoss]
     model.negatives [] for Bpr: NEGATIVES,
-        "How the item that a user's own should outrank is drawn: all alike, or by popularity as implicit does.";
+        "How negative items are sampled: uniformly, or by popularity as in the implicit library.";
     model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain] for Trees: AMOUNT,
-        "The least gain that a split must bring, on the scale of XGBoost's gamma.";
+        "Minimum gain of a split, on the scale of XGBoost's gamma.";
     model.min_child_weight [min_sum_hessian_in_leaf] for Trees: Auto(AMOUNT),
-        "The least sum of hessians in a leaf. auto is that of a few typical rows.";
+        "Minimum sum of hessians in a leaf. auto depends on the objective, and scales with the weights and the target.";
     model.min_child_rows [min_data_in_leaf, min_child_samples] for Trees: Whole::between(0, MOST_ROWS),
-        "The fewest training rows in a leaf.";
+        "Minimum number of training rows in a leaf.";
     model.subsample [bagging_fraction] for Trees: SHARE,
-        "The share of rows drawn for each round.";
+        "Fraction of the rows to sample for each round.";
     model.colsample [colsample_bytree, feature_fraction] for Trees: SHARE,
-        "The share of columns drawn for each tree.";
+        "Fraction of the features to sample for each tree.";
     model.colsample_node [colsample_bynode, feature_fraction_bynode] for Trees: SHARE,
-        "The chance that each of a tree's columns is drawn for a node.";
+        "Probability that each of a tree's features is sampled for a node.";
     // A time column that is monotone gets no calendar parts, which changes the data.
     #[ChangesData]
     model.monotone [monotone_constraints, monotonic_cst] for Trees: Slopes,
-        "Columns that can only raise the prediction as they rise, or only lower it.";
+        "Monotone constraints: features in which the prediction can only increase, or only decrease.";
     model.interactions [] for Trees: ColumnGroups,
-        "The groups of columns that may share a branch of a tree. A column in no group then acts alone.";
+        "Interaction constraints: the groups of features that may appear together on a branch. A feature in no group interacts with no other.";
     model.max_one_hot [max_cat_to_onehot] for Trees: Whole::between(0, 65_536),
-        "A category with at most this many levels splits one level from the rest.";
+        "A categorical feature with at most this many levels uses one-hot splits: one level against the rest.";
     model.max_category_set [max_cat_threshold] for Trees: Whole::between(1, 256),
-        "The most levels that one split of a larger category lists.";
+        "Maximum number of levels in the set of one categorical split, for features with more levels than max_one_hot.";
     model.category_smoothing [] for Trees: AMOUNT,
-        "Rows' worth of doubt added to each level when levels are ranked, so that rare ones do not overfit.";
+        "Smoothing prior for category levels, in rows. It keeps rare levels from overfitting.";
     model.min_category_rows [] for Trees: Auto(Whole::between(0, MOST_ROWS)),
-        "Rows' worth of weight that a level needs in a node to be listed in its split. auto is 10, or fewer where the effect is too strong to be chance.";
+        "Minimum weight, in rows, that a level needs in a node to be in a categorical split's set. auto is 10, or fewer where the effect is too strong to be chance.";
 
     eval.metrics [metric, eval_metric]: List(Metrics),
-        "The scores to compute; the first drives early stopping, or under the name eval_metric the last. Empty follows the model.";
+        "The metrics to compute. Early stopping uses the first, or the last under the alias eval_metric. Empty uses the model's default metrics.";
     #[Resumable, Sweepable]
     eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MOST_ROUNDS),
-        "Rounds without a better validation score before training ends and keeps the best. 0 is off.";
+        "Early stopping patience: training ends after this many rounds without a better validation score, and keeps the best round. 0 is off.";
     eval.every []: Whole::between(1, MOST_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
     eval.latest [] for Trees: LatestScores,
-        "The column of times by which the last fifth of the rows is also scored, with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
+        "The time column for the latest score, which is measured on the last fifth of the rows with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
     #[DefinesSplit]
     eval.include_seen [] for Logs: Flag,
-        "Whether an item that the user already has can be recommended, so that buying it again is a hit.";
+        "Whether items that a user already has can be recommended, so that a repeat purchase counts as a hit.";
     #[DefinesSplit]
     eval.users [] for Logs: Whole::between(1, MOST_ROWS),
-        "The most users that each round's ranking is scored on. The final scores use more.";
+        "Maximum number of users for the ranking metrics of each round. The final scores use more.";
 
     memory.budget []: Auto(Size),
-        "The most memory that the run may hold on its device. auto is what the device has free.";
+        "Maximum memory that the run may use on its device. auto is the device's free memory.";
     memory.histogram_slots [] for Trees: Whole::zero_or(2, 1 << 24),
-        "The most histograms held at once. It changes speed and never the model. 0 follows the budget.";
+        "Maximum number of histograms in memory at once. It changes speed, and never the model. 0 chooses it from the budget.";
 
     sweep.method []: Optional(SWEEP_METHODS),
-        "How trials are chosen. Unset, it is grid if there are only lists and no number of trials, and otherwise random.";
+        "Search method. Unset, it is grid if sweep.values has only lists and sweep.trials is unset, and otherwise random.";
     sweep.trials [n_trials, n_iter]: Optional(Whole::between(1, MOST_TRIALS)),
-        "The most trials. Unset, it is the whole grid, 20 for random and 27 for halving.";
+        "Maximum number of trials. Unset, it is the whole grid, 20 for random and 27 for halving.";
     sweep.values []: Axes,
-        "The settings that a sweep varies, and over what. A single run leaves this section out.";
+        "The search space: the settings to vary, each with a list or a range. A single run ignores this section.";
 };
