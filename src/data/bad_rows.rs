@@ -27,7 +27,7 @@ impl BadRowCount {
         let Self { file, unit, .. } = self;
         if self.policy == BadRows::Error {
             return Err(Error::input(format!(
-                "{file}, {unit} {place}: {reason}. data.bad_rows = \"skip\" leaves such rows out"
+                "{file}, {unit} {place}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
             )));
         }
         if self.count == 0 {

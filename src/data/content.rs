@@ -65,7 +65,7 @@ impl Content {
     pub fn no_room(error: io::Error) -> Error {
         let folder = std::env::temp_dir();
         Error::other(format!(
-            "cannot write a copy of the data in {}: {error}. TMPDIR names another folder",
+            "cannot write a copy of the data in {}: {error}. To use another folder, set TMPDIR",
             folder.display()
         ))
     }

@@ -140,6 +140,6 @@ pub fn near_duplicates<'a>(mut levels: impl Iterator<Item = &'a String>) -> Opti
         let key = fold(level).trim_end_matches('.').to_owned();
         // A lone letter is often a code in which case matters.
         let other = seen.insert(key, level).filter(|_| level.chars().count() > 1)?;
-        Some(format!("has both {} and {}. If they mean the same, spell them alike", quote(other), quote(level)))
+        Some(format!("has both {} and {}. If they mean the same, spell them the same way", quote(other), quote(level)))
     })
 }

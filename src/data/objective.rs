@@ -37,7 +37,7 @@ pub fn broken_rule(objective: Objective, value: f64) -> Option<&'static str> {
     if value.is_nan() {
         None
     } else if value.abs() > LARGEST {
-        Some("must lie within ±1e15. Mend or empty that cell, or scale the column down")
+        Some("must lie within ±1e15. Fix or empty that cell, or scale the column down")
     } else {
         (objective.definition().check_target)(value)
     }

@@ -94,7 +94,7 @@ impl Outcomes {
             amounts.iter().zip(&self.targets).position(|(amount, target)| !target.is_nan() && !is_allowed(*amount));
         let Some(row) = wrong else { return Ok(amounts) };
         Err(Error::input(format!(
-            "{}: the {role} {} is {} in row {}, and must be {} and at most 1e15. Mend that cell, or leave such rows \
+            "{}: the {role} {} is {} in row {}, and must be {} and at most 1e15. Fix that cell, or leave such rows \
              out with data.filter",
             table.name(),
             quote(&column.name),

@@ -68,7 +68,7 @@ impl Roles {
             let fix: &str = match (config.data.drop.len(), table.file.columns.len()) {
                 _ if !left_out.is_empty() => &left_out[0].warning(),
                 (0, 1) => "It needs at least one more. If it has more, set data.separator",
-                (0, _) => "A weight, an exposure, a query and split.column are no features, so it needs one more",
+                (0, _) => "A weight, an exposure, a query and split.column are not features. Add another column",
                 _ => "Take one out of data.drop",
             };
             let (file, target) = (table.name(), quote(&roles.target.name));

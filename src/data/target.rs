@@ -113,7 +113,7 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
     if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.refuse(&format!(
-            "has the class {}, which training does not: it has {}. Spell it alike, or take those rows out",
+            "has the class {}, which training does not: it has {}. Spell it as in training, or remove those rows",
             quote(unseen),
             list(&target.classes),
         )));
@@ -137,7 +137,7 @@ impl Reader<'_> {
         let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
         survey.and_then(TypeStats::stray_words).map_or(Ok(()), |strays| {
             Err(self.refuse(&format!(
-                "holds numbers, but also {strays}. Mend such cells or list their text in data.missing, or list the column \
+                "holds numbers, but also {strays}. Fix such cells or list their text in data.missing, or list the column \
                  in data.categorical if they are all classes"
             )))
         })
@@ -183,7 +183,7 @@ impl Reader<'_> {
         let mut classes: Vec<_> = counts.keys().map(|&class| class.to_owned()).collect();
         classes.sort_by(|one, other| natural_order(one, other));
         if column.kind() == ColumnType::Number && classes.iter().any(|class| class.ends_with("inf")) {
-            return Err(self.refuse("has infinite values. Mend or empty those cells"));
+            return Err(self.refuse("has infinite values. Fix or empty those cells"));
         }
         let objective = match (classes.as_slice(), config.model.objective) {
             ([], _) => return Err(self.refuse(IS_EMPTY)),

@@ -56,7 +56,10 @@ pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Resu
     let mut opened = csv::open_copy(&text, Origin::Sheet, opening, watch)?;
     opened.detected.insert(0, Detected::setting("sheet", name));
     if asked.is_none() && visible.len() > 1 {
-        opened.warnings.insert(0, format!("sheet {} is read, of {}. data.sheet chooses", quote(name), list(&visible)));
+        opened.warnings.insert(
+            0,
+            format!("sheet {} is read, of {}. To read another, set data.sheet", quote(name), list(&visible)),
+        );
     }
     Ok(opened)
 }

@@ -107,7 +107,7 @@ impl Sample {
         let (looks, it) = if ids.len() == 1 { ("looks", "it") } else { ("each look", "them") };
         let warning = format!(
             "{} {looks} like an id: a different whole number in every row. What the model learns from an id will not \
-             hold for new rows. data.drop leaves {it} out",
+             hold for new rows. To leave {it} out, add {it} to data.drop",
             list(&ids)
         );
         Vec::from_iter((!ids.is_empty()).then_some(warning))

@@ -92,7 +92,8 @@ impl Findings {
         }
         if let Some(line) = self.runaway_quote_line {
             warnings.push(format!(
-                "a quoted cell that opens on line {line} takes in what look like whole rows. If they are, remove its quotes"
+                "a quoted cell that opens on line {line} contains what look like whole rows. If they are, \
+                 remove its quotes"
             ));
         }
         warnings

@@ -203,7 +203,8 @@ fn lay_out(
     if let Some(first) = titles.first() {
         let text = first.cells.iter().find(|cell| !cell.is_empty()).map_or("", String::as_str);
         warnings.push(format!(
-            "the table starts on {unit} {}: {} above it, from {}, taken as a title and left out. data.skip_lines decides",
+            "the table starts on {unit} {}: {} above it, from {}, taken as a title and left out. \
+             To start elsewhere, set data.skip_lines",
             top.before.1 + 1,
             counted(titles.len() as u64, unit),
             quote(text),
@@ -211,7 +212,9 @@ fn lay_out(
     }
     let has_header = !top.is_malformed && header.unwrap_or_else(|| is_header(top, below, hints, &mut warnings));
     if has_header && settings.header.is_none() && !settings.names.is_empty() {
-        warnings.push("data.names is not used, since the file has a header. data.header decides".to_owned());
+        warnings.push(
+            "data.names is not used, since the file has a header. If it has none, set data.header = \"no\"".to_owned(),
+        );
     }
     let mut cells = if has_header { top.cells.clone() } else { vec![String::new(); top.cells.len()] };
     if has_header && has_row_names(top, below) {
@@ -304,8 +307,8 @@ fn is_header(top: &Line, below: &[Line], hints: &Hints, warnings: &mut Vec<Strin
         format!("{place} is taken as the column names, though it has numbers. If it is a row, set data.header = \"no\"")
     } else {
         format!(
-            "{place} looks like a row, so the columns are named column_1, column_2 and so on. data.names names \
-             them, and data.header = \"yes\" takes that line for the names"
+            "{place} looks like a row, so the columns are named column_1, column_2 and so on. To name them, \
+             set data.names. If that line is the header, set data.header = \"yes\""
         )
     });
     is_header

@@ -45,7 +45,7 @@ pub fn too_long(content: &Content, line: u64) -> Error {
 }
 
 pub fn not_utf8(content: &Content) -> Error {
-    Error::input(format!("{} is not UTF-8 throughout. Set data.encoding to what it is", content.name()))
+    Error::input(format!("{} is not UTF-8 throughout. Set data.encoding to the file's encoding", content.name()))
 }
 
 impl Decoded {

@@ -75,7 +75,7 @@ fn refusal(label: &str, why: &str) -> Error {
     let fixes = [
         ("expected `String`, got `datetime", time_as_text),
         ("expected String type, got: datetime", time_as_text),
-        ("conversion from", ". TRY_CAST makes such values missing"),
+        ("conversion from", ". To make such values missing, use TRY_CAST"),
         ("compare string with numeric", ". Only text goes in single quotes, and CAST(a AS INT) makes a number of it"),
         ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
     ];

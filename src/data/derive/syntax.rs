@@ -50,7 +50,7 @@ pub struct Parsed {
     pub columns: Vec<String>,
 }
 
-/// The error is a clause that says what is wrong, and how to mend it.
+/// The error is a clause that says what is wrong, and how to fix it.
 pub fn parse(text: &str) -> Result<Parsed, String> {
     let invalid = |error| match error {
         ParserError::TokenizerError(why) | ParserError::ParserError(why) => format!("this is not SQL: {why}"),

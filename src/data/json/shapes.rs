@@ -59,7 +59,8 @@ fn from_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Va
     if let Some(inner) = named.filter(|_| !is_numbered(&outer)) {
         let rows = Vec::from_iter(if has_rows_outside { outer.keys() } else { inner.keys() });
         warnings.push(format!(
-            "the keys {} are taken for rows, and left out. If they are columns, save the table as a list of records",
+            "the keys {} are read as row labels, and left out. If they are columns, save the table as a list \
+             of records",
             list(&rows)
         ));
     }

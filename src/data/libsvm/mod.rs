@@ -78,7 +78,7 @@ pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opene
         if let Some(line) = first_fault {
             let path = path.display();
             return Err(Error::input(format!(
-                "{name}: skipping line {line} would put {path} out of step. Mend the line"
+                "{name}: skipping line {line} would misalign the query sizes in {path}. Fix the line"
             )));
         }
         let rows = (opening.extent == Extent::Whole).then(|| sizes.iter().sum::<usize>() as u64);

@@ -34,7 +34,8 @@ pub fn read(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> 
     if let Some(rows) = rows.filter(|&rows| rows != total) {
         let [total, rows] = [total, rows].map(units::count);
         return Err(Error::input(format!(
-            "the queries in {name} add up to {total} rows, but the data beside it has {rows}. Mend the file, or move it away"
+            "the queries in {name} add up to {total} rows, but the data beside it has {rows}. Fix the file, \
+             or move it away"
         )));
     }
     Ok((1..).zip(sizes).flat_map(|(query, size)| std::iter::repeat_n(query, size as usize)))

@@ -44,10 +44,13 @@ impl LogCounts {
         let lost_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
         let remarks = [
             (pairs.cancelled, "left out {} whose values sum to 0".to_owned()),
-            (pairs.negative, "took {} with a negative sum as not wanted".to_owned()),
-            (pairs.rare, "left out {} for the minimum counts".to_owned()),
+            (pairs.negative, "treated {} with a negative sum as negative feedback".to_owned()),
+            (pairs.rare, "left out {} of users or items below the minimum counts".to_owned()),
             (unseen.pairs, format!("left {{}} out of validation, since training never saw {unseen_ids}")),
-            (lost_repeats, "left {} out of validation as repeats. eval.include_seen = true makes them hits".to_owned()),
+            (
+                lost_repeats,
+                "left {} out of validation as repeats. To count them as hits, set eval.include_seen = true".to_owned(),
+            ),
         ];
         let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
         let is_short = pairs.valid == 0 && split != Some(SplitMethod::None);

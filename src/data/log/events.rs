@@ -98,7 +98,7 @@ impl Reader {
             if let Some((row, column)) = too_large.zip(roles.value.as_ref()) {
                 let (file, name, number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
                 return Err(Error::input(format!(
-                    "{file}: {name} is {:e} in row {number}, and the limit is ±{LARGEST_VALUE:e}. Mend or empty that cell",
+                    "{file}: {name} is {:e} in row {number}, and the limit is ±{LARGEST_VALUE:e}. Fix or empty that cell",
                     values[row]
                 )));
             }

@@ -129,7 +129,8 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
             let log = parts.assemble(&config, &mut LogCounts::default());
             whole = Some(Arc::new(WholeLog { log, rows: whole_rows }));
         } else {
-            warnings.push("the held-out rows cancel every wanted pair, so there is no final fit".to_owned());
+            warnings
+                .push("with the held-out rows added, no pair has a positive sum, so there is no final fit".to_owned());
         }
     }
     let open_roles = LogRole::ALL.into_iter().filter(|&role| given.column_of(role).is_none());
@@ -327,7 +328,7 @@ fn check_wanted(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
     }
     let value = quote(config.data.value.as_deref().unwrap_or_default());
     Err(Error::input(format!(
-        "{file}: {value} sums to 0 or less for every training pair, so no item is wanted. Choose another value, or \
-         count each row as 1 by leaving data.value unset with data.guess=time,label"
+        "{file}: {value} sums to 0 or less for every training pair, so there is no positive feedback. Choose another \
+         value, or count each row as 1 by leaving data.value unset with data.guess=time,label"
     )))
 }

@@ -111,7 +111,7 @@ fn absent(name: &str) -> Option<Column> {
 fn match_columns((file, opened): &(String, Opened), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
     let differs = |has: &str, lacks: &str, name: &str| {
         Error::input(format!(
-            "{has} has a column {}, but {lacks} does not. The parts of a table need the same columns: mend one, or \
+            "{has} has a column {}, but {lacks} does not. The parts of a table need the same columns: fix one, or \
              choose among the files with a glob such as 'part-*.csv'",
             quote(name),
         ))

@@ -22,9 +22,9 @@ pub fn choose(table: &Table, roles: &Roles, target: &Target, config: &Config, wa
             "a stratified split needs classes, and {} is predicted as a number. Set split.method = \"random\"",
             quote(&target.name),
         ))),
-        (Some(SplitMethod::Stratified), _) if query.is_some() => {
-            Err(Error::input("a stratified split would part the rows of a query. Set split.method = \"group\""))
-        }
+        (Some(SplitMethod::Stratified), _) if query.is_some() => Err(Error::input(
+            "a stratified split would put the rows of a query on both sides. Set split.method = \"group\"",
+        )),
         (Some(method), _) => Ok(method),
         (None, _) if config.split.has_time_settings() => Ok(SplitMethod::Time),
         (None, Some(column)) if column.kind() == ColumnType::Time => Ok(SplitMethod::Time),

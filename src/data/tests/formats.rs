@@ -180,6 +180,6 @@ fn a_json_key_that_comes_twice_is_a_bad_row() {
 fn a_guess_at_which_of_jsons_keys_are_rows_is_reported() {
     let table = open(r#"{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4}}"#).unwrap();
     assert_eq!(shown(&table), ["a:number|b:number", "1|3", "2|4"]);
-    assert!(warnings(&table).starts_with("the keys \"x\", \"y\" are taken for rows"));
+    assert!(warnings(&table).starts_with("the keys \"x\", \"y\" are read as row labels"));
     assert_eq!(warnings(&open(r#"{"a": {"0": 1}, "b": {"0": 3}}"#).unwrap()), "");
 }

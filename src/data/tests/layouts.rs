@@ -69,7 +69,9 @@ fn what_is_left_out_or_assumed_is_reported_with_its_line() {
     }
     assert!(warnings(&open("name,n\na,1\nb,2\nTotal,3\n").unwrap()).contains("on line 4, holds the totals"));
     assert!(warnings(&open("name,n\na,1\nb,2\nTotal,2\n").unwrap()).contains("on line 4, looks like totals"));
-    assert!(warnings(&open("a,b\n1,\"x\n2,y\"\n").unwrap()).contains("opens on line 2 takes in"));
+    assert!(
+        warnings(&open("a,b\n1,\"x\n2,y\"\n").unwrap()).contains("opens on line 2 contains what look like whole rows")
+    );
 }
 
 #[test]

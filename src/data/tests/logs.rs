@@ -225,7 +225,7 @@ fn each_refusal_names_its_fix() {
         ("u,i,v a,x,much", "data.value=v", "\"v\" (the value) must hold numbers"),
         ("u,i,v a,x,soon", "data.time=v", "\"v\" (the time) must hold dates or numbers"),
         ("u,i,v a,x,1 a,y,inf", "data.value=v", "\"v\" is inf in row 2"),
-        ("u,i,v a,x,0 a,y,-1", "data.value=v", "no item is wanted"),
+        ("u,i,v a,x,0 a,y,-1", "data.value=v", "there is no positive feedback"),
         (TIMED, "data.time=t split.valid_from=2024-01-01", "split.valid_from must be a number"),
         (TIMED, "data.time=t split.valid_from=1", "Set split.valid_from later"),
         (TIMED, "data.time=t split.valid_from=6", "Set split.valid_from earlier"),

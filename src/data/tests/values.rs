@@ -34,7 +34,7 @@ fn cells_are_read_by_what_the_whole_column_holds() {
         ("038|250.1", "v:number|38|250.1", "leading zero among fractions"),
         ("1/31/24", "v:category|1/31/24", "two-digit years"),
         ("2024-01-31 10:00 CET", "v:category|2024-01-31 10:00 CET", "has times that cannot be read"),
-        ("12|1,234", "v:number|12|1234", "\"1,234\" on line 3, whose mark is read as parting thousands"),
+        ("12|1,234", "v:number|12|1234", "\"1,234\" on line 3, whose mark is read as a thousands separator"),
         ("1|2|3|4|oops", "v:number|1|2|3|4|", "1 other cell is read as missing: \"oops\" on line 6"),
         ("1|2|a|b", "v:category|1|2|a|b", "mixes numbers with text (\"a\" on line 4, \"b\" on line 5)"),
         ("$5|($1,006.50)|$ -", "v:number|5|-1006.5|0", ""),

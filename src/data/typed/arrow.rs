@@ -41,7 +41,7 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
         let mut metadata = read(content, || read_file_metadata(&mut reader))?;
         let mut rows_of = |block| {
             usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
-                .map_err(|_| polars_err!(ComputeError: "a batch has fewer than no rows"))
+                .map_err(|_| polars_err!(ComputeError: "a batch has a negative number of rows"))
         };
         parts = read(content, || metadata.blocks.iter().map(&mut rows_of).collect())?;
         fields = prepare(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;

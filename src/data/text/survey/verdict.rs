@@ -83,7 +83,8 @@ impl TypeStats {
         let half_read = |way, noun| {
             let strays = self.strays(way);
             Some(format!(
-                "mixes {noun} with text ({strays}) and is read as a category. Mend or empty those cells to keep the {noun}{}",
+                "mixes {noun} with text ({strays}) and is read as a category. Fix or empty those cells to \
+                 keep the {noun}{}",
                 if noun == "numbers" { ", or list it in data.numeric" } else { "" },
             ))
         };
@@ -93,7 +94,8 @@ impl TypeStats {
             as_text(None)
         } else if self.mostly(numbers) && self.signs.len() > 1 {
             as_text(Some(format!(
-                "mixes amounts in {} and is read as a category. To take them as alike, list it in data.numeric",
+                "mixes amounts in {} and is read as a category. To read them as numbers and ignore the currency, \
+                 list it in data.numeric",
                 self.signs.join(" and "),
             )))
         } else if self.mostly(numbers) && self.has_exponent_code && !self.has_other_fraction && !self.is_version_1 {
@@ -152,7 +154,7 @@ impl TypeStats {
         };
         if !self.mostly(self.tally(way).read) {
             return Err(format!(
-                "held {noun} in training, but here has {}. Mend or empty such cells, or list their text in data.missing",
+                "held {noun} in training, but here has {}. Fix or empty such cells, or list their text in data.missing",
                 self.strays(way)
             ));
         }
@@ -273,7 +275,7 @@ impl TypeStats {
 
     fn mark_warning(&self, (place, cell): &(u64, String)) -> String {
         let is_decimal = cell.contains(',') == (self.mark() == DecimalMark::Comma);
-        let taken = if is_decimal { "a decimal mark" } else { "parting thousands" };
+        let taken = if is_decimal { "a decimal mark" } else { "a thousands separator" };
         format!("has {cell} {}, whose mark is read as {taken}. If that is wrong, set data.decimal", self.place(*place))
     }
 
