@@ -86,7 +86,7 @@ impl Model {
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<(Self, Report), Error> {
         let mut config = config.resolve()?;
-        if config.model.kind.trains_on_logs() {
+        if !config.model.kind.has_trees() {
             return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
         }
         let (session, rows) = (Session::open(config.device)?, Rows::read(&config, &mut |_| Ok(()))?);

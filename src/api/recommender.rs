@@ -86,7 +86,7 @@ impl Recommender {
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<(Self, Report), Error> {
         let mut config = config.resolve()?;
-        if !config.model.kind.trains_on_logs() {
+        if !config.model.kind.is_recommender() {
             return Err(Error::input("this config is for trees. Use Model::train, or set data.user and data.item"));
         }
         let folder = tempfile::tempdir().map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?;

@@ -49,7 +49,7 @@ fn as_json(setting: &Setting) -> serde_json::Value {
 
 fn as_text(setting: &Setting) -> String {
     let facts = [
-        ("for", setting.scope_words().to_owned()),
+        ("for", setting.scope_words()),
         ("takes", setting.range()),
         ("default", setting.default_words(str::to_owned)),
         ("also", setting.aliases.join(", ")),

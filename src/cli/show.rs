@@ -71,7 +71,7 @@ fn facts(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let is_broken_off = run.status == Status::Died || has_failed_unsaved;
     let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
     let is_ranked =
-        run.kind.trains_on_logs() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
+        run.kind.is_recommender() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
     let baseline = if is_ranked { " (the most popular items)" } else { "" };
     let facts = [
         ("run", Some(format!("{} {}", run.id, run.name))),
@@ -235,7 +235,7 @@ fn times(run: &Record) -> String {
 
 fn memory(run: &Record) -> String {
     let (pool, peak) = (run.histograms, format!("{} at the peak", units::bytes(run.memory.peak_bytes)));
-    if run.kind.trains_on_logs() {
+    if !run.kind.has_trees() {
         return peak;
     }
     format!("{peak}; {} of {} histogram slots, {} evictions", pool.peak, pool.slots, units::count(pool.evictions))

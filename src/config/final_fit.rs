@@ -6,7 +6,7 @@ impl Config {
     /// Whether the run ends with a final fit. A run that holds out no rows of its training file does not need one.
     pub fn has_final_fit(&self) -> bool {
         let holds_rows_out = self.data.valid.is_none() && self.split.method != Some(SplitMethod::None);
-        self.model.final_fit && holds_rows_out && self.model.kind.trains_on_logs()
+        self.model.final_fit && holds_rows_out && self.model.kind.is_recommender()
     }
 
     /// The config of the final fit, which keeps every value that the validation stage resolved.

@@ -1,7 +1,7 @@
 //! Error messages for keys that are unknown or do not apply.
 
 use super::setting::split_key;
-use super::{Config, ModelKind, SETTINGS, Setting, aliases};
+use super::{Config, SETTINGS, Setting, aliases};
 use crate::support::error::{Error, Result};
 use crate::support::text;
 
@@ -26,7 +26,7 @@ pub fn split_assignment(assignment: &str) -> Result<(&str, &str)> {
 
 /// Why a setting that the kind of model in `config` does not have is refused.
 pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> String {
-    if setting.key == "model.alpha" && config.model.kind == ModelKind::Trees {
+    if setting.key == "model.alpha" && config.model.kind.has_trees() {
         return format!(
             "{spelling} is refused for trees, since each library means something else by it. For XGBoost's L1 \
              penalty use model.l1. For LightGBM's, use model.huber_delta or model.quantile"

@@ -70,7 +70,7 @@ impl Config {
             }
             let (old_defaults, new_defaults) = (old.inherited(), config.inherited());
             let has_other_metrics =
-                old.has_ratings() != config.has_ratings() || old.model.kind.trains_on_logs() != kind.trains_on_logs();
+                old.has_ratings() != config.has_ratings() || old.model.kind.is_recommender() != kind.is_recommender();
             for setting in SETTINGS {
                 let is_from_file = config.layers.origins.get(setting.key) == Some(&Layer::File);
                 let is_for_old_kind = setting.has(Attribute::KindSpecific)

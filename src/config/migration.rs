@@ -79,12 +79,12 @@ fn rename_swept_keys(values: &Value, section: &str) -> Value {
 mod tests {
     use super::*;
     use crate::config::Metric;
-    use crate::config::tests::{MODELS, read};
+    use crate::config::tests::read;
 
     #[test]
     fn every_default_of_format_1_is_accepted_and_is_saved_explicitly() {
-        for (kind, feedback) in MODELS {
-            let defaults = Config::defaults(kind, feedback);
+        for defaults in Config::defaults_of_every_model() {
+            let kind = defaults.model.kind;
             let feedback = if defaults.has_ratings() { "model.feedback = 'explicit'" } else { "" };
             let migrated = read(format!("format = 1\nmodel.kind = '{}'\n{feedback}", kind.name()));
             let saved = read(migrated.to_toml().replace("migrated_from = 1\n", ""));

@@ -15,6 +15,7 @@ mod merge;
 mod metric;
 mod migration;
 mod model;
+mod model_kind;
 mod name;
 mod objective;
 mod paths;
@@ -42,7 +43,8 @@ pub use draft::{Draft, is_config_file};
 pub use layers::{Layer, Layers};
 pub use log_roles::LogRole;
 pub use metric::{Measure, Metric};
-pub use model::{Feedback, ModelConfig, ModelKind, Negatives, Outliers, Similarity, WeightKind};
+pub use model::{Feedback, ModelConfig, Negatives, Outliers, Similarity, WeightKind};
+pub use model_kind::{Diagnostics, ModelKind, StreamingSupport};
 pub use name::{LONGEST_NAME, check_name};
 #[cfg(test)]
 pub use objective::OBJECTIVES;

@@ -1,19 +1,6 @@
 //! The `[model]` section: the kind of model, and the settings of every kind.
 
-use serde::{Deserialize, Serialize};
-
-use super::{ClassWeight, Config, Objective, Slope};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ModelKind {
-    #[default]
-    Trees,
-    Als,
-    Bpr,
-    Svd,
-    Neighbors,
-}
+use super::{ClassWeight, Config, ModelKind, Objective, Slope};
 
 /// How a log is weighted before its items are compared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

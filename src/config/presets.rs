@@ -120,12 +120,11 @@ pub(super) fn values_for(config: &Config, values: &[(Scope, &str, &str)]) -> Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::tests::MODELS;
 
     #[test]
     fn every_value_of_a_preset_is_taken_and_the_default_undoes_it() {
-        for (kind, feedback) in MODELS {
-            let mut config = Config::defaults(kind, feedback);
+        for defaults in Config::defaults_of_every_model() {
+            let mut config = defaults.clone();
             for preset in PRESETS {
                 config.apply_preset(preset);
                 for (_, key, text) in preset.values.unwrap_or_default().iter().filter(|entry| entry.0.covers(&config)) {
@@ -137,7 +136,7 @@ mod tests {
                 }
             }
             config.apply_preset(Preset::find("Default").unwrap());
-            assert_eq!(config, Config::defaults(kind, feedback));
+            assert_eq!(config, defaults);
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::model_kind::KINDS;
 use super::objective::OBJECTIVES;
-use super::words::{KINDS, METRICS, Words};
+use super::words::{METRICS, Words};
 use super::{SETTINGS, Setting};
 
 const INTRODUCTION: &str = r#"# Settings

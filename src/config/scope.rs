@@ -1,9 +1,8 @@
 //! Which settings, and which of their values, go with which kind of model.
 
-use super::words::KINDS;
 use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
 
-/// The models that a setting applies to.
+/// A group of settings. Each kind of model lists the scopes that it has in its descriptor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     All,
@@ -22,62 +21,30 @@ pub(super) enum Scope {
 
 impl Scope {
     pub fn covers(self, config: &Config) -> bool {
-        let kind = config.model.kind;
-        match self {
-            Self::All => true,
-            Self::Trees => kind == ModelKind::Trees,
-            Self::Logs => kind.trains_on_logs(),
-            Self::Als => kind == ModelKind::Als,
-            Self::ImplicitAls => kind == ModelKind::Als && !config.has_ratings(),
-            Self::Bpr => kind == ModelKind::Bpr,
-            Self::Svd => kind == ModelKind::Svd,
-            Self::TreesAndBpr => matches!(kind, ModelKind::Trees | ModelKind::Bpr),
-            Self::Factors => matches!(kind, ModelKind::Als | ModelKind::Bpr | ModelKind::Svd),
-            Self::Neighbors => kind == ModelKind::Neighbors,
-            Self::Rounds => kind != ModelKind::Neighbors,
-            Self::Penalised => !kind.is_made_of_products(),
+        if self == Self::ImplicitAls && config.has_ratings() {
+            return false;
         }
+        config.model.kind.has_scope(self)
     }
 
-    /// Completes "it is for …".
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::All => "all",
-            Self::Trees => "trees",
-            Self::Logs => "als, bpr, svd and neighbors",
-            Self::Als => "als",
-            Self::ImplicitAls => "als with implicit feedback",
-            Self::Bpr => "bpr",
-            Self::Svd => "svd",
-            Self::TreesAndBpr => "trees and bpr",
-            Self::Factors => "als, bpr and svd",
-            Self::Neighbors => "neighbors",
-            Self::Rounds => "trees, als, bpr and svd",
-            Self::Penalised => "trees, als and bpr",
+    /// The kinds of model that have this scope, in words that complete "it is for …".
+    pub fn words(self) -> String {
+        if self == Self::All {
+            return "all".to_owned();
         }
-    }
-}
-
-impl ModelKind {
-    pub fn name(self) -> &'static str {
-        KINDS.word_for(self)
-    }
-
-    /// Whether the model is computed from matrix products. Such models are quick to train, and keep no checkpoints.
-    pub fn is_made_of_products(self) -> bool {
-        matches!(self, Self::Svd | Self::Neighbors)
-    }
-
-    /// Whether the model trains on a log of users and items, rather than on a table with a target.
-    pub fn trains_on_logs(self) -> bool {
-        self != Self::Trees
+        let names: Vec<_> = ModelKind::all().filter(|kind| kind.has_scope(self)).map(ModelKind::name).collect();
+        let kinds = match names.as_slice() {
+            [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+            only => only.concat(),
+        };
+        if self == Self::ImplicitAls { format!("{kinds} with implicit feedback") } else { kinds }
     }
 }
 
 impl Config {
     /// Whether a log's values are ratings to predict.
     pub fn has_ratings(&self) -> bool {
-        self.model.kind == ModelKind::Als && self.model.feedback == Feedback::Explicit
+        self.model.kind.has_scope(Scope::Als) && self.model.feedback == Feedback::Explicit
     }
 
     /// Such as `bpr` or `als with explicit feedback`.
@@ -123,32 +90,34 @@ impl Setting {
         let (kind, method) = (config.model.kind, config.split.method);
         let is_foreign = |metric: &&Metric| match metric {
             Metric::Ranking(Measure::Ndcg | Measure::Map, _) => false,
-            Metric::Ranking(..) | Metric::Loss => !kind.trains_on_logs(),
-            Metric::Rmse | Metric::Mae => kind.trains_on_logs() && !config.has_ratings(),
-            _ => kind.trains_on_logs(),
+            Metric::Ranking(..) | Metric::Loss => !kind.is_recommender(),
+            Metric::Rmse | Metric::Mae => kind.is_recommender() && !config.has_ratings(),
+            _ => kind.is_recommender(),
         };
         let (value, fix) = match self.key {
             "split.method"
-                if kind.trains_on_logs() && matches!(method, Some(SplitMethod::Stratified | SplitMethod::Group)) =>
+                if kind.reads_log() && matches!(method, Some(SplitMethod::Stratified | SplitMethod::Group)) =>
             {
                 (self.text(config), "random, latest, time or none")
             }
-            "split.method" if !kind.trains_on_logs() && method == Some(SplitMethod::Latest) => {
+            "split.method" if !kind.reads_log() && method == Some(SplitMethod::Latest) => {
                 (self.text(config), "random, stratified, time, group or none")
             }
             "data.value_transform" if config.has_ratings() && config.data.value_transform != ValueTransform::Raw => {
                 (self.text(config), "raw, since ratings are predicted as they are")
             }
-            "model.factors" if config.model.factors == 0 && kind != ModelKind::Svd => (self.text(config), "1 or more"),
-            "model.rounds" if config.model.rounds != 1 && kind == ModelKind::Neighbors => (self.text(config), "1"),
+            "model.factors" if config.model.factors == 0 && !kind.descriptor().derives_factors => {
+                (self.text(config), "1 or more")
+            }
+            "model.rounds" if config.model.rounds != 1 && !kind.has_scope(Scope::Rounds) => (self.text(config), "1"),
             "eval.metrics" => (
                 config.eval.metrics.iter().find(is_foreign)?.name(),
-                match kind {
-                    ModelKind::Trees => {
-                        "rmse, mae, r2, pinball, deviance, logloss, accuracy, auc, pr_auc, ndcg@K or map@K"
-                    }
-                    _ if config.has_ratings() => "rmse or mae",
-                    _ => "recall@K, precision@K, ndcg@K, map@K or coverage@K",
+                if !kind.is_recommender() {
+                    "rmse, mae, r2, pinball, deviance, logloss, accuracy, auc, pr_auc, ndcg@K or map@K"
+                } else if config.has_ratings() {
+                    "rmse or mae"
+                } else {
+                    "recall@K, precision@K, ndcg@K, map@K or coverage@K"
                 },
             ),
             "sweep.values" => return config.foreign_axis(),

@@ -4,7 +4,7 @@ use toml_edit::Value;
 
 use super::kinds::Kind;
 use super::scope::Scope;
-use super::{Attribute, Config, Feedback, Layer, ModelKind, Objective, SETTINGS, SplitMethod, aliases};
+use super::{Attribute, Config, Layer, Objective, SETTINGS, SplitMethod, aliases};
 use crate::support::error::{Error, Result};
 
 pub struct Setting {
@@ -67,17 +67,13 @@ impl Setting {
 
     /// One default, or each model's where they differ, as `show` writes them. Empty if there is none.
     pub fn default_words(&self, show: impl Fn(&str) -> String) -> String {
-        let models = [
-            (ModelKind::Trees, Feedback::Implicit, "trees"),
-            (ModelKind::Als, Feedback::Implicit, "als"),
-            (ModelKind::Als, Feedback::Explicit, "explicit als"),
-            (ModelKind::Bpr, Feedback::Implicit, "bpr"),
-            (ModelKind::Svd, Feedback::Implicit, "svd"),
-            (ModelKind::Neighbors, Feedback::Implicit, "neighbors"),
-        ];
-        let each: Vec<_> = (models.iter().map(|&(kind, feedback, name)| (Config::defaults(kind, feedback), name)))
-            .filter(|(config, _)| self.applies(config))
-            .map(|(config, name)| (self.default_text(&config), name))
+        let name = |config: &Config| {
+            let kind = config.model.kind.name();
+            if config.has_ratings() { format!("explicit {kind}") } else { kind.to_owned() }
+        };
+        let each: Vec<_> = Config::defaults_of_every_model()
+            .filter(|config| self.applies(config))
+            .map(|config| (self.default_text(&config), name(&config)))
             .collect();
         match each.first().map_or("", |(default, _)| default) {
             first if each.iter().any(|(default, _)| default != first) => {
@@ -89,7 +85,7 @@ impl Setting {
     }
 
     /// The models that have it, such as `trees and bpr`.
-    pub fn scope_words(&self) -> &'static str {
+    pub fn scope_words(&self) -> String {
         self.scope.words()
     }
 
@@ -124,7 +120,7 @@ impl Setting {
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
             "data.train_on_valid" | "data.allow_overlap" if !has_valid_file => Some("data.valid is not set"),
             "split.valid" | "split.test" | "split.folds" if unsplit => Some("split.method is none"),
-            "split.valid" if config.split.folds > 0 && !config.model.kind.trains_on_logs() => {
+            "split.valid" if config.split.folds > 0 && !config.model.kind.reads_log() => {
                 Some("split.folds sizes the parts")
             }
             "split.test" if config.split.has_test_cut() => Some("split.test_from places the cut"),

@@ -8,6 +8,7 @@ use super::constraints::{ClassWeights, ColumnGroups, Slopes};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
 use super::kinds::{Auto, COLUMN, File, Flag, List, Optional, Real, Size, Text, Whole};
 use super::log_roles::OPTIONAL_ROLES;
+use super::model_kind::KINDS;
 use super::name::RunName;
 use super::objective::OBJECTIVES;
 use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEADERS, SeparatorName};
@@ -16,7 +17,7 @@ use super::setting::{Field, Setting};
 use super::split::LatestScores;
 use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
 use super::words::{
-    COLUMN_USES, Device, FEEDBACKS, KINDS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
+    COLUMN_USES, Device, FEEDBACKS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
 };
 
 /// Each entry is `#[attributes] key [aliases] for Scope: kind, help;`, and the key is also the field's path in a

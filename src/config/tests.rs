@@ -155,19 +155,9 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
 }
 
-pub(super) const MODELS: [(ModelKind, Feedback); 6] = [
-    (ModelKind::Trees, Feedback::Implicit),
-    (ModelKind::Als, Feedback::Implicit),
-    (ModelKind::Als, Feedback::Explicit),
-    (ModelKind::Bpr, Feedback::Implicit),
-    (ModelKind::Svd, Feedback::Implicit),
-    (ModelKind::Neighbors, Feedback::Implicit),
-];
-
 #[test]
 fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
-    for (kind, feedback) in MODELS {
-        let config = Config::defaults(kind, feedback);
+    for config in Config::defaults_of_every_model() {
         let saved = config.to_toml();
         let document: toml_edit::DocumentMut = saved.parse().unwrap();
         for setting in SETTINGS.iter().filter(|setting| setting.field.get(&config).is_some()) {
@@ -182,7 +172,9 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
 #[test]
 fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
     let model = |file: &str, flags: &[&str]| with_flags(file, flags).unwrap().model;
-    let [trees, als, ratings, bpr, ..] = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback).model);
+    let [trees, als, bpr] =
+        [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr].map(|kind| Config::defaults(kind, Feedback::Implicit).model);
+    let ratings = Config::defaults(ModelKind::Als, Feedback::Explicit).model;
     assert_eq!(model("data.target = 'y'", &[]), trees);
     assert_eq!(model("", &["data.user=u", "data.item=i"]), als);
     assert_eq!(model("data.user = 'u'", &["model.feedback=explicit"]), ratings);
@@ -222,7 +214,7 @@ proptest! {
     fn whatever_a_setting_accepts_survives_the_form_and_the_file(
         text in r#"[0-9]{1,12}|0\.[0-9]{1,18}|[0-9]{1,3} ?[kMG]i?B|"?[a-c1 ,#=\[\]'\\é\x1b]{0,8}"?|(?s).{0,6}"#
     ) {
-        let models = MODELS.map(|(kind, feedback)| Config::defaults(kind, feedback));
+        let models = Vec::from_iter(Config::defaults_of_every_model());
         let first_with = |setting: &Setting| models.iter().find(|config| setting.applies(config)).unwrap();
         for (setting, start) in SETTINGS.iter().map(|setting| (setting, first_with(setting))) {
             let mut config = start.clone();

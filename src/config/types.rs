@@ -114,22 +114,21 @@ impl Config {
     /// The defaults of one kind of model.
     pub fn defaults(kind: ModelKind, feedback: Feedback) -> Self {
         let mut config = Self::default();
-        let Self { model, eval, .. } = &mut config;
-        (model.kind, model.feedback) = (kind, feedback);
-        (model.rounds, model.learning_rate, model.l2, eval.every, eval.early_stopping) = match (kind, feedback) {
-            (ModelKind::Trees, _) => return config,
-            (ModelKind::Als, _) => (15, model.learning_rate, None, 1, 5),
-            (ModelKind::Bpr, _) => (200, 0.05, Some(0.01), 5, 40),
-            (ModelKind::Svd, _) => (7, model.learning_rate, Some(0.0), 3, 0),
-            (ModelKind::Neighbors, _) => (1, model.learning_rate, Some(0.0), 1, 0),
-        };
-        if kind == ModelKind::Svd {
-            model.factors = 0;
-        }
+        config.model.kind = kind;
+        config.model.feedback = feedback;
+        (kind.descriptor().set_defaults)(&mut config);
         if config.has_ratings() {
             config.data.value_transform = ValueTransform::Raw;
         }
         config
+    }
+
+    /// The defaults of each kind of model, and again with explicit feedback for a kind that can predict ratings.
+    pub fn defaults_of_every_model() -> impl Iterator<Item = Self> {
+        ModelKind::all().flat_map(|kind| {
+            let explicit = Some(Self::defaults(kind, Feedback::Explicit)).filter(Self::has_ratings);
+            std::iter::once(Self::defaults(kind, Feedback::Implicit)).chain(explicit)
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use toml_edit::Value;
 
 use super::kinds::{Kind, Refusal, scalar};
 use super::{
-    ColumnUse, DeviceChoice, Feedback, Gpus, Metric, ModelKind, Negatives, Outliers, Similarity, SplitMethod,
-    ValueTransform, WeightKind,
+    ColumnUse, DeviceChoice, Feedback, Gpus, Metric, Negatives, Outliers, Similarity, SplitMethod, ValueTransform,
+    WeightKind,
 };
 
 pub struct Words<T: 'static> {
@@ -28,14 +28,6 @@ impl<T: Copy + PartialEq> Words<T> {
         self.known.iter().find(|(known, _)| *known == value).map_or("", |(_, names)| names[0])
     }
 }
-
-pub const KINDS: Words<ModelKind> = Words::of(&[
-    (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
-    (ModelKind::Als, &["als", "alternatingleastsquares"]),
-    (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
-    (ModelKind::Svd, &["svd", "truncatedsvd", "puresvd"]),
-    (ModelKind::Neighbors, &["neighbors", "neighbours", "itemknn"]),
-]);
 
 pub const SIMILARITIES: Words<Similarity> = Words::of(&[
     (Similarity::Cosine, &["cosine"]),

@@ -127,7 +127,7 @@ impl Store {
             self.file(&record.id, OLD_MODEL)?,
             self.validation_model(record)?,
         ];
-        let is_log = record.kind.trains_on_logs();
+        let is_log = record.kind.is_recommender();
         let whole = read(&line, reader).and_then(|(mut stored, model)| match model {
             Some(model) => models.iter().find_map(|path| model.complete(&mut stored, path, is_log)).map(|()| stored),
             None => Some(stored),
@@ -140,7 +140,7 @@ impl Store {
 }
 
 pub(super) fn model_file(record: &Record) -> &'static str {
-    if record.kind.trains_on_logs() { FACTORS } else { MODEL }
+    if record.kind.is_recommender() { FACTORS } else { MODEL }
 }
 
 impl ModelFile {

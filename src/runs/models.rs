@@ -19,7 +19,7 @@ impl Store {
     /// The trees that the run kept.
     pub fn model(&self, id: &str) -> Result<Model> {
         let record = self.record(id)?;
-        if record.kind.trains_on_logs() {
+        if !record.kind.has_trees() {
             return Err(not_trees(id, &format!("run {id}")));
         }
         let (hash, path) = self.kept_file(&record, MODEL)?;
@@ -30,7 +30,7 @@ impl Store {
     /// The factorization that the run kept. Only its header is read.
     pub fn factors(&self, id: &str) -> Result<StoredModel> {
         let record = self.record(id)?;
-        if !record.kind.trains_on_logs() {
+        if !record.kind.is_recommender() {
             return Err(not_factors(id, &format!("run {id}")));
         }
         let (hash, path) = self.kept_file(&record, FACTORS)?;
@@ -72,7 +72,7 @@ impl Store {
 
     pub fn is_factorization(&self, reference: &str) -> bool {
         self.source(reference).is_ok_and(|source| match source {
-            Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.trains_on_logs()),
+            Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.is_recommender()),
             Source::File(path) => stored::is_model_file(&path),
         })
     }

@@ -69,7 +69,7 @@ impl PreparedData {
             watcher.reading(tick);
             stop.check()
         };
-        let data = if config.model.kind.trains_on_logs() {
+        let data = if config.model.kind.reads_log() {
             Data::Log(Arc::new(data::load_log(config, watch)?))
         } else if team.is_alone() {
             Data::Table(Box::new(cache.load(config, watch)?))

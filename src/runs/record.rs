@@ -170,7 +170,7 @@ impl Record {
     /// A run about to start. The store gives it its id.
     pub(super) fn new(config: &Config) -> Self {
         let data = config.data.path.to_string_lossy();
-        let is_log = config.model.kind.trains_on_logs();
+        let is_log = config.model.kind.reads_log();
         Self {
             format: FORMAT,
             name: config.name.clone().unwrap_or_else(|| super::labels::name_after(&config.data.path)),
@@ -213,8 +213,8 @@ impl Record {
     }
 
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
-        let is_log = self.kind.trains_on_logs();
-        let train = Scores::new(metrics, train, |metric| !is_log || metric == Metric::Loss);
+        let is_recommender = self.kind.is_recommender();
+        let train = Scores::new(metrics, train, |metric| !is_recommender || metric == Metric::Loss);
         self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), ..Metrics::default() };
         (self.folds, self.cross_validation, self.latest) = (Vec::new(), None, None);
     }

@@ -102,7 +102,7 @@ impl Store {
     /// Measures how close a replay's factorization is to its original's, unless they are the same.
     pub(super) fn compare_factors(&self, replay: &mut Record, session: &Session) {
         let differs = |original: &&Original| Some(&original.model_hash) != replay.model_hash.as_ref();
-        let original = replay.replay_of.as_ref().filter(|_| replay.kind.trains_on_logs());
+        let original = replay.replay_of.as_ref().filter(|_| replay.kind.is_recommender());
         let Some(Original { id, .. }) = original.filter(differs) else { return };
         let measure = || {
             let new = StoredModel::open(&self.file(&replay.id, FACTORS)?)?;
@@ -144,7 +144,8 @@ impl Record {
         let is_other_way = self.streaming.is_some() != original.streamed;
         let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card || is_other_way;
         let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);
-        self.tolerance = (self.kind.trains_on_logs() && has_moved && has_same_data).then_some(TOLERANCE);
+        self.tolerance =
+            (!self.kind.descriptor().is_device_independent && has_moved && has_same_data).then_some(TOLERANCE);
     }
 
     /// Whether a replay produced the original model, or one within the tolerance for another device.

@@ -173,8 +173,8 @@ impl Record {
     /// device.
     pub(super) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
         // Factorizations round differently on each device, whereas trees are identical on all of them.
-        let stays =
-            self.kind.trains_on_logs() && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
+        let stays = !self.kind.descriptor().is_device_independent
+            && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
         let own =
             self.device.as_deref().filter(|device| stays && (config.device == DeviceChoice::Auto || *device != "cpu"));
         match (self.resuming, &self.replay_of) {

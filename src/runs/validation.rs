@@ -218,7 +218,7 @@ impl Record {
         let (&(metric, score), &(_, baseline)) = (self.metrics.valid.0.first()?, self.baseline.0.first()?);
         let gain = 1.0 - score? / baseline?;
         let is_slight = !metric.higher_is_better() && gain > 0.0 && gain < SLIGHT_GAIN;
-        (is_slight && !self.kind.trains_on_logs() && self.ending == Some(Ending::EarlyStopping)).then(|| {
+        (is_slight && self.kind.has_trees() && self.ending == Some(Ending::EarlyStopping)).then(|| {
             format!(
                 "the model's validation {} is within 1 % of the baseline's, so it may be no better than a constant. \
                  Look for features that tell more",

@@ -11,9 +11,9 @@ use proptest::test_runner::RngSeed;
 use crate::config::ReadSettings;
 use crate::data::{Batch, ColumnType, ReadOptions, Table, Values};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
 use crate::engine::recommenders::stored::tests::example;
 use crate::engine::recommenders::stored::{StoredModel, save};
+use crate::engine::recommenders::{Form, Model};
 use crate::engine::trees;
 use crate::runs::Store;
 use crate::support::error::Result;
@@ -182,7 +182,7 @@ const NEIGHBORS: &[u8] = include_bytes!("../../tests/fixtures/0.1.0/models/neigh
 
 fn factors_file() -> Vec<u8> {
     let (model, log) = example(Form::Bpr, 3, 6, 2);
-    with_file(b"", |path| save(path, &model, &log).map(|_| fs::read(path).unwrap())).unwrap()
+    with_file(b"", |path| save(path, &Model::of_factors(&model), &log).map(|_| fs::read(path).unwrap())).unwrap()
 }
 
 proptest! {
@@ -276,6 +276,6 @@ proptest! {
             2 => *at.get_mut(&mut log.labels.as_mut().unwrap().ends) = wrong,
             _ => *at.get_mut(&mut log.train.starts[1..]) = wrong as _,
         }
-        assert_read_or_refused(with_file(b"", |path| save(path, &model, &log).and_then(|_| read_factors(path))));
+        assert_read_or_refused(with_file(b"", |path| save(path, &Model::of_factors(&model), &log).and_then(|_| read_factors(path))));
     }
 }

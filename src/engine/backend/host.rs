@@ -3,7 +3,7 @@
 use super::Extent;
 use crate::config::Config;
 use crate::data::most_slice_rows;
-use crate::engine::recommenders::stored_width;
+use crate::engine::recommenders::algorithm_for;
 
 const PROGRAM_BYTES: u64 = 64 << 20;
 const CUDA_DRIVER_BYTES: u64 = 256 << 20;
@@ -33,7 +33,7 @@ pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: 
         }
         Extent::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;
-            let factors = 4 * ids * stored_width(log, config) as u64;
+            let factors = 4 * ids * algorithm_for(&config.model).stored_width(log, &config.model) as u64;
             let copies = u64::from(config.has_final_fit()) + u64::from(config.has_ratings());
             let pair_bytes = PAIR_BYTES + copies * COPIED_PAIR_BYTES;
             (pair_bytes * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)

@@ -6,10 +6,11 @@ use super::cuda::{self, Card};
 use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
-use crate::config::{Config, DeviceChoice, ModelKind};
+use crate::config::{Config, DeviceChoice, StreamingSupport};
 use crate::data::{Dataset, Watch};
 use crate::engine::memory::{Footprint, Streams};
-use crate::engine::recommenders::{LogOutline, form_of, keeps_best, neighbors, stored_width, svd};
+use crate::engine::recommenders::device::DeviceSizes;
+use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::trees::TableOutline;
 use crate::monitor::Snapshot;
 use crate::support::error::{Error, Result};
@@ -123,14 +124,10 @@ impl DeviceOffer {
     pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
         let streaming = self.footprint_if(Streams::IfShort, data, config, 0).streaming();
         let pinned = streaming.map(|it| on_all_ranks(it.pinned_bytes, config));
-        match config.model.kind {
+        match config.model.kind.descriptor().streaming {
             _ if !self.is_gpu() => None,
-            ModelKind::Bpr => Some(
-                "BPR is not streamed from the host as ALS is, since each of a round's many waves draws on all the users"
-                    .into(),
-            ),
-            ModelKind::Svd | ModelKind::Neighbors => Some("Only trees and ALS are streamed from the host".into()),
-            ModelKind::Trees | ModelKind::Als => pinned.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
+            StreamingSupport::Unsupported(reason) => Some(reason.to_owned()),
+            StreamingSupport::Supported => pinned.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
                 let [pinned, free] = [bytes, self.host_free_bytes.unwrap_or(0)].map(units::bytes);
                 format!("Streaming would pin {pinned} of host memory, and the host has {free} free")
             }),
@@ -144,30 +141,12 @@ impl DeviceOffer {
             }
             Extent::Table(table) => on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, room),
             Extent::Log(log) => {
-                let validation = self.log_footprint(streams, log, config, room);
-                let Some(whole) = log.whole.as_ref().filter(|_| config.has_final_fit()) else { return validation };
-                let mut settled = config.clone();
-                settled.model.factors = svd::resolved_factors(log.rows(), &config.model);
-                self.log_footprint(streams, whole, &settled, room).or_larger(validation)
-            }
-        }
-    }
-
-    /// The footprint of one stage of a recommender's run: validation or the final fit.
-    fn log_footprint(&self, streams: Streams, log: &LogOutline, config: &Config, room: u64) -> Footprint {
-        match config.model.kind {
-            ModelKind::Neighbors => {
-                neighbors::footprint(log, &config.model, if self.is_gpu() { cuda::SUM_BYTES } else { 0 }, room)
-            }
-            ModelKind::Svd => {
-                let (held, width) = (svd::footprint(log, &config.model), stored_width(log, config));
-                let ranker = cuda::factors::sizes::ranker(log.items.rows, width, room.saturating_sub(held.bytes()));
-                held + if self.is_gpu() && log.valid_pairs > 0 { ranker } else { Footprint::default() }
-            }
-            _ if self.is_gpu() => cuda::factors::sizes::footprint(log, config, streams, room),
-            _ => {
-                let (form, keeps_best) = (form_of(config), keeps_best(config, log.valid_pairs > 0));
-                cpu::factors::sizes::footprint(log, form, form.width(config.model.factors as usize), keeps_best)
+                let sizes: &dyn DeviceSizes = if self.is_gpu() {
+                    &cuda::factors::sizes::CudaFactorSizes
+                } else {
+                    &cpu::factors::sizes::CpuFactorSizes
+                };
+                recommenders::footprint(log, config, PlanTarget { sizes, streams, free_bytes: room })
             }
         }
     }

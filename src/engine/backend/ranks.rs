@@ -31,7 +31,7 @@ pub fn local_ranks(config: &Config) -> Result<usize> {
 
 /// The number of ranks that the memory plan assumes. It never fails: the run itself rejects ranks that are unavailable.
 pub fn planned_ranks(config: &Config) -> usize {
-    if config.model.kind.trains_on_logs() { 1 } else { local_ranks(config).unwrap_or(1).max(1) }
+    if config.model.kind.descriptor().supports_ranks { local_ranks(config).unwrap_or(1).max(1) } else { 1 }
 }
 
 /// The largest number of planned ranks that share one GPU.

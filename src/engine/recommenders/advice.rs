@@ -1,6 +1,6 @@
 //! Errors and warnings for a factorization that has diverged or fits poorly.
 
-use super::model::{Form, Model};
+use super::model::{FactorModel, Form};
 use crate::config::Metric;
 use crate::data::SparseRows;
 use crate::engine::metrics::fails_baseline;
@@ -24,19 +24,20 @@ pub fn diverged(form: Form, round: u32) -> Error {
     Error::input(format!("training diverged in round {round}. {advice}"))
 }
 
-pub fn against_baselines(metric: Metric, valid: &Scores, baselines: [&Scores; 2], form: Form) -> Option<String> {
+pub fn against_baselines(
+    metric: Metric,
+    valid: &Scores,
+    baselines: [&Scores; 2],
+    form: Form,
+    advice: &str,
+) -> Option<String> {
     let rules = [if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" }, "buying again"];
     let (_, rule) = baselines.into_iter().zip(rules).find(|(baseline, _)| fails_baseline(metric, valid, baseline))?;
-    let advice = match form {
-        Form::Svd => "another model.factors: fewer is often better",
-        Form::Neighbors => "another model.similarity or model.neighbors",
-        _ => "another model.l2 or model.factors",
-    };
     Some(format!("the model's {} is no better than that of {rule}. Try {advice}", metric.name()))
 }
 
 /// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
-pub fn on_scale(model: &Model, train: &SparseRows) -> Option<String> {
+pub fn on_scale(model: &FactorModel, train: &SparseRows) -> Option<String> {
     if model.form != Form::ImplicitAls {
         return None;
     }

@@ -1,12 +1,14 @@
 //! The operations that a device must implement for factorization. Each device sums floats in a fixed order, but the
 //! order differs between devices, so results are exactly reproducible on one device and close across devices.
 
+use super::LogOutline;
 use super::als::Als;
 use super::bpr::Bpr;
 use super::model::{Factors, Form};
+use crate::config::Config;
 use crate::engine::matrix;
 pub(crate) use crate::engine::matrix::keys::{Scored, best_of, list_key, scored};
-use crate::engine::memory::Ledger;
+use crate::engine::memory::{Footprint, Ledger, Streams};
 use crate::engine::progress::Side;
 use crate::engine::rounds::Clock;
 use crate::support::error::Result;
@@ -26,6 +28,18 @@ pub trait Device: matrix::device::Device {
         items: &'a Factors,
         allowed: Option<&'a [bool]>,
     ) -> Result<Box<dyn Ranker + 'a>>;
+}
+
+/// The memory that a kind of device needs for its operations. A plan can ask without opening the device.
+pub trait DeviceSizes {
+    /// Everything that the [`Trainer`] of ALS or BPR holds.
+    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, streams: Streams, free_bytes: u64) -> Footprint;
+
+    /// What a [`Ranker`] holds for `items` vectors of this width.
+    fn ranker(&self, items: usize, width: usize, free_bytes: u64) -> Footprint;
+
+    /// The bytes of accumulator for each value in a product of two sparse matrices.
+    fn sum_bytes(&self) -> u64;
 }
 
 pub struct Problem<'a> {

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::advice;
 use super::evaluation::{Evaluation, Top};
 use super::model::Form;
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
+use super::{advice, algorithm_for};
 use crate::config::{Config, Metric};
 use crate::data::Log;
 use crate::engine::progress::{Ending, Outcome, Ready, Round, Scores};
@@ -18,6 +18,7 @@ const FINAL_USERS: usize = 100_000;
 
 pub struct RankingEvaluator<'a> {
     form: Form,
+    tuning_advice: &'static str,
     metrics: &'a [Metric],
     /// `curves` scores the users sampled for the learning curve, and `last` those sampled for the final scores.
     pub curves: Evaluation<'a>,
@@ -36,7 +37,17 @@ impl<'a> RankingEvaluator<'a> {
         let most_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
         let [curves, last] = most_users.map(|users| Evaluation::new(log, metrics, &config.eval, ratings, users));
         let popularity = popularity(&log.train, form);
-        Self { form, metrics, curves, last, sampled_users, popularity, seconds: started.elapsed().as_secs_f64() }
+        let tuning_advice = algorithm_for(&config.model).tuning_advice();
+        Self {
+            form,
+            tuning_advice,
+            metrics,
+            curves,
+            last,
+            sampled_users,
+            popularity,
+            seconds: started.elapsed().as_secs_f64(),
+        }
     }
 
     pub fn ready(&mut self, predicted_bytes: u64, warnings: Vec<String>) -> Ready {
@@ -62,7 +73,8 @@ impl<'a> RankingEvaluator<'a> {
     ) -> Result<Outcome> {
         let valid = if self.curves.is_whole { best.valid } else { self.timed(|judge| score(&judge.last))? };
         let [baseline, repeat_baseline] = self.timed(|judge| judge.last.baselines(&judge.popularity));
-        let verdict = advice::against_baselines(self.metrics[0], &valid, [&baseline, &repeat_baseline], self.form);
+        let baselines = [&baseline, &repeat_baseline];
+        let verdict = advice::against_baselines(self.metrics[0], &valid, baselines, self.form, self.tuning_advice);
         let users = units::count(self.sampled_users[1].into());
         let sample = format!("the scores are over a sample of {users} users. Raise eval.users to score more");
         Ok(Outcome {

@@ -2,11 +2,14 @@
 //! in [`device`]. SVD and item neighbours are written against matrix products.
 
 mod advice;
+mod algorithm;
 pub mod als;
 pub mod bpr;
 mod buckets;
 pub mod device;
 mod evaluation;
+mod factorization;
+mod item_weights;
 mod judge;
 mod model;
 pub mod neighbors;
@@ -20,7 +23,26 @@ mod timed;
 mod training;
 pub mod transpose;
 
-pub use model::{Factors, Form, Model};
-pub use outline::{Lengths, LogOutline, form_of, keeps_best, stored_width};
+pub use algorithm::{Algorithm, PlanTarget};
+pub use item_weights::ItemWeights;
+pub use model::{FactorModel, Factors, Form, Model, Scorer};
+pub use outline::{Lengths, LogOutline, keeps_best};
 pub use rounds::{Snapshot, Snapshots};
-pub use training::{settle, train, train_from};
+pub use training::{footprint, settle, train, train_from};
+
+use self::factorization::Factorization;
+use crate::config::{Feedback, ModelConfig, ModelKind};
+
+/// The algorithm for a kind of model. Trees cannot be trained on a log, so they are planned as ALS, the default
+/// recommender.
+pub fn algorithm_for(model: &ModelConfig) -> &'static dyn Algorithm {
+    match model.kind {
+        ModelKind::Als | ModelKind::Trees => match model.feedback {
+            Feedback::Implicit => &Factorization(Form::ImplicitAls),
+            Feedback::Explicit => &Factorization(Form::ExplicitAls),
+        },
+        ModelKind::Bpr => &Factorization(Form::Bpr),
+        ModelKind::Svd => &svd::TruncatedSvd,
+        ModelKind::Neighbors => &neighbors::ItemNeighbors,
+    }
+}

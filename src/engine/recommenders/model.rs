@@ -1,9 +1,42 @@
-//! A trained factorization. A pair's score is always `offset` plus one dot product: a bias is an extra column on one
-//! side, which is multiplied by a constant 1 on the other.
+//! A trained recommender, which scores items either by factors or by item weights.
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::SparseRows;
+use super::ItemWeights;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    pub scorer: Scorer,
+    /// Whether recommendations may include a user's own items by default.
+    pub include_seen: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Scorer {
+    Factors(FactorModel),
+    ItemWeights(ItemWeights),
+}
+
+#[cfg(test)]
+impl Model {
+    pub fn of_factors(factors: &FactorModel) -> Self {
+        Self { scorer: Scorer::Factors(factors.clone()), include_seen: false }
+    }
+
+    pub fn into_factors(self) -> FactorModel {
+        match self.scorer {
+            Scorer::Factors(factors) => factors,
+            Scorer::ItemWeights(_) => panic!("the model has item weights, not factors"),
+        }
+    }
+
+    pub fn into_item_weights(self) -> ItemWeights {
+        match self.scorer {
+            Scorer::ItemWeights(weights) => weights,
+            Scorer::Factors(_) => panic!("the model has factors, not item weights"),
+        }
+    }
+}
 
 /// A row-major matrix with one vector per row. Indices are `usize` throughout, so it may hold more than 2^31 values.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -32,7 +65,8 @@ impl Factors {
     }
 }
 
-/// The kind of model, which determines the columns that follow a vector's `factors` learned ones.
+/// How a model's parameters are laid out, as its file records it. For factors, it determines the columns that follow a
+/// vector's learned ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
@@ -45,7 +79,7 @@ pub enum Form {
     /// No extra columns. The item matrix's columns are the right singular vectors V, and the user matrix is the log
     /// times V.
     Svd,
-    /// There are no vectors: [`Model::neighbors`] takes their place.
+    /// There are no vectors: the file holds [`ItemWeights`], whichever algorithm learned them.
     Neighbors,
 }
 
@@ -61,8 +95,10 @@ impl Form {
     }
 }
 
+/// A vector for each user and each item. A pair's score is always `offset` plus one dot product: a bias is an extra
+/// column on one side, which is multiplied by a constant 1 on the other.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Model {
+pub struct FactorModel {
     pub form: Form,
     pub factors: usize,
     /// The mean rating for explicit feedback, and otherwise 0.
@@ -77,27 +113,11 @@ pub struct Model {
     /// The divisor of the ratings during training, which `l2` is relative to. The vectors are in the original rating
     /// units.
     pub rating_scale: f64,
-    /// Whether recommendations may include a user's own items by default.
-    pub include_seen: bool,
-    /// For [`Form::Neighbors`]: each item's most similar other items, with their positive similarities.
-    pub neighbors: Option<SparseRows>,
 }
 
-impl Model {
-    /// A model with no offset, penalty or vectors, for the caller to fill in.
-    pub fn plain(form: Form, factors: usize) -> Self {
-        let (users, items) = Default::default();
-        Self {
-            form,
-            factors,
-            offset: 0.0,
-            users,
-            items,
-            alpha: 1.0,
-            l2: 0.0,
-            rating_scale: 1.0,
-            include_seen: false,
-            neighbors: None,
-        }
+impl FactorModel {
+    /// A model with no offset, penalty or scaling.
+    pub fn new(form: Form, factors: usize, users: Factors, items: Factors) -> Self {
+        Self { form, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
     }
 }

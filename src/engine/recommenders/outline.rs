@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Form;
 use super::transpose::popularity;
-use crate::config::{Config, Feedback, ModelKind};
+use crate::config::Config;
 use crate::data::{LoadedLog, Log, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,24 +44,6 @@ impl LogOutline {
 /// Whether a copy of the best round's factors is kept.
 pub fn keeps_best(config: &Config, has_valid: bool) -> bool {
     config.eval.early_stopping > 0 && has_valid && config.model.rounds > config.eval.every
-}
-
-/// The form that ALS or BPR gives.
-pub fn form_of(config: &Config) -> Form {
-    match (config.model.kind, config.model.feedback) {
-        (ModelKind::Bpr, _) => Form::Bpr,
-        (_, Feedback::Implicit) => Form::ImplicitAls,
-        (_, Feedback::Explicit) => Form::ExplicitAls,
-    }
-}
-
-/// The approximate number of 32-bit words that a model stores per user or item.
-pub fn stored_width(log: &LogOutline, config: &Config) -> usize {
-    let [users, items] = log.rows();
-    match config.model.kind {
-        ModelKind::Neighbors => 2 * items * items.min(config.model.neighbors as usize) / (users + items).max(1),
-        _ => form_of(config).width(super::svd::resolved_factors(log.rows(), &config.model) as usize),
-    }
 }
 
 /// The distribution of row lengths in the user or item matrix.

@@ -1,26 +1,15 @@
-//! Trains a recommender: dispatches on the model kind, and sets up and finishes ALS and BPR.
+//! Trains any kind of recommender, and plans its memory.
 
-use std::time::Instant;
-
-use rayon::prelude::*;
-
-use super::advice::{self, diverged};
-use super::als::{Als, resolved_l2};
-use super::bpr::Bpr;
-use super::buckets::buckets;
-use super::device::{Device, Method, Problem, Shape};
-use super::judge::RankingEvaluator;
-use super::model::{Form, Model};
+use super::als::resolved_l2;
+use super::device::Device;
 use super::ratings::RatingUnits;
-use super::rounds::{Rounds, Snapshots, Trained};
-use super::{evaluation, neighbors, svd};
-use crate::config::{Config, ModelKind};
+use super::{LogOutline, Model, PlanTarget, Snapshots, algorithm_for, svd};
+use crate::config::Config;
 use crate::data::{LoadedLog, Log};
-use crate::engine::memory::Ledger;
-use crate::engine::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
+use crate::engine::memory::{Footprint, Ledger};
+use crate::engine::progress::{Observer, Outcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
-use crate::support::random::{Purpose, Stream};
 
 /// Writes the values inferred from the log into `config`, so that the final fit and a replay use the same values.
 pub fn settle(loaded: &LoadedLog, config: &mut Config) {
@@ -43,7 +32,7 @@ pub fn train(
     train_from(device, ledger, log, config, Checkpointing::default(), observer)
 }
 
-/// Trains from a checkpoint if there is one. SVD and neighbours have no checkpoints, so they ignore `checkpointing`.
+/// Trains from a checkpoint, if there is one and the algorithm keeps them.
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
@@ -52,98 +41,19 @@ pub fn train_from(
     checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
-    let (model, outcome) = match config.model.kind {
-        ModelKind::Als | ModelKind::Bpr => train_two_sides(device, ledger, log, config, checkpointing, observer),
-        ModelKind::Svd => svd::train(device, ledger, log, config, observer),
-        ModelKind::Neighbors => neighbors::train(device, ledger, log, config, observer),
-        ModelKind::Trees => Err(Error::other("trees are trained on a table, not on a log")),
-    }?;
-    Ok((Model { include_seen: config.eval.include_seen, ..model }, outcome))
+    if !config.model.kind.is_recommender() {
+        return Err(Error::other("trees are trained on a table, not on a log"));
+    }
+    let (scorer, outcome) = algorithm_for(&config.model).train(device, ledger, log, config, checkpointing, observer)?;
+    Ok((Model { scorer, include_seen: config.eval.include_seen }, outcome))
 }
 
-fn train_two_sides(
-    device: &dyn Device,
-    ledger: &Ledger,
-    log: &Log,
-    config: &Config,
-    checkpointing: Checkpointing<Snapshots>,
-    observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
-    let started = Instant::now();
-    let l2 = resolved_l2(&log.train, &config.model);
-    let problem = Problem::new(log, config, l2)?;
-    let (form, factors, units) = (problem.shape.form, problem.shape.factors, problem.units());
-    let metrics = evaluation::resolve(&config.eval.metrics, form)?;
-    if observer.should_stop() {
-        return Err(Error::Interrupted);
-    }
-    let mut trainer = device.start(ledger, &problem)?;
-    let buckets = problem.buckets(device);
-    let prepare_seconds = started.elapsed().as_secs_f64();
-
-    let mut judge = RankingEvaluator::new(log, &metrics, config, form, units);
-    let ready = judge.ready(0, Vec::new());
-    if super::keeps_best(config, !ready.baseline.is_empty()) {
-        // Allocate the copy of the best factors now, so that a run without the memory for it fails before it starts.
-        trainer.keep()?;
-    }
-    let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
-    observer.report(Progress::Ready(Ready { buckets, predicted_bytes, warnings, ..ready }));
-
-    let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &judge.curves, ledger };
-    let Trained { rounds, best, ending, train_seconds, evaluate_seconds } =
-        rounds.run(trainer.as_mut(), checkpointing, observer)?;
-    judge.seconds += evaluate_seconds;
-    let mut outcome = judge.outcome(rounds, best, ending, |last| last.of_model(trainer.as_mut()))?;
-
-    let [mut users, mut items] = trainer.finish()?;
-    if units.is_scaled() {
-        units.restore(&mut users, factors, factors);
-        units.restore(&mut items, factors, factors + 1);
-    }
-    if [&users, &items].iter().any(|side| {
-        side.values.par_chunks(1 << 16).any(|values| !values.iter().fold(true, |all, value| all & value.is_finite()))
-    }) {
-        return Err(diverged(form, outcome.best_round));
-    }
-    let model = Model {
-        offset: units.mean,
-        users,
-        items,
-        alpha: config.model.alpha,
-        l2,
-        rating_scale: units.scale,
-        ..Model::plain(form, factors)
-    };
-    outcome.warnings.splice(0..0, advice::on_scale(&model, &log.train));
-    Ok((model, Outcome { prepare_seconds, train_seconds, ..outcome }))
-}
-
-impl<'a> Problem<'a> {
-    fn new(log: &'a Log, config: &Config, l2: f64) -> Result<Self> {
-        let model = &config.model;
-        let form = super::form_of(config);
-        let method = match form {
-            Form::Bpr => Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?),
-            _ => Method::Als(Als::new(&log.train, model, l2, RatingUnits::of(&log.train, config))),
-        };
-        let first_factors = Stream::new(config.seed, Purpose::FirstFactors);
-        let shape =
-            Shape { form, factors: model.factors as usize, rows: [log.train.rows(), log.train.columns], first_factors };
-        Ok(Self { shape, method })
-    }
-
-    pub(super) fn units(&self) -> RatingUnits {
-        if let Method::Als(als) = &self.method { als.units } else { RatingUnits::NONE }
-    }
-
-    fn buckets(&self, device: &dyn Device) -> Vec<RowBucket> {
-        match &self.method {
-            Method::Als(als) => {
-                let sides = [Side::Users, Side::Items].into_iter().zip(&als.sides);
-                sides.flat_map(|(side, rows)| buckets(side, &rows.pairs, |length| device.als_pieces(length))).collect()
-            }
-            Method::Bpr(bpr) => buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
-        }
-    }
+/// The peak memory of a run: the larger of its validation stage and its final fit.
+pub fn footprint(log: &LogOutline, config: &Config, target: PlanTarget) -> Footprint {
+    let algorithm = algorithm_for(&config.model);
+    let validation = algorithm.footprint(log, config, target);
+    let Some(whole) = log.whole.as_ref().filter(|_| config.has_final_fit()) else { return validation };
+    let mut settled = config.clone();
+    settled.model.factors = svd::resolved_factors(log.rows(), &config.model);
+    algorithm.footprint(whole, &settled, target).or_larger(validation)
 }

@@ -22,7 +22,7 @@ impl Stopping {
     pub fn new(metric: Metric, config: &Config, from: Option<&Position>) -> Self {
         let (patience, every) = (config.eval.early_stopping, config.eval.every);
         let best = from.and_then(|position| position.best.clone()).filter(|_| patience > 0);
-        let ranks_queries = matches!(metric, Metric::Ranking(..)) && !config.model.kind.trains_on_logs();
+        let ranks_queries = matches!(metric, Metric::Ranking(..)) && config.model.kind.has_trees();
         let undefined_score = (ranks_queries && config.migrated_from == Some(1)).then_some(1.0);
         let all_rounds = config.model.rounds;
         Self { metric, patience, every, all_rounds, undefined_score, best_scheduled: best.clone(), best }

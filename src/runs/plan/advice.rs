@@ -118,8 +118,8 @@ impl Adviser<'_> {
 
     fn other_device(self) -> Option<Advice> {
         let host = self.offer.host()?;
-        let is_log = self.config.model.kind.trains_on_logs();
-        Adviser { offer: &host, ..self }.try_out("device", host.id.clone(), is_log)
+        let changes_model = !self.config.model.kind.descriptor().is_device_independent;
+        Adviser { offer: &host, ..self }.try_out("device", host.id.clone(), changes_model)
     }
 
     /// Suggests dropping as few columns as possible, starting with those that have the most bins.

@@ -35,7 +35,7 @@ pub(super) struct LargeFiles {
 
 impl LargeFiles {
     pub fn of(config: &Config) -> Result<Self> {
-        Self::in_pieces_of(config, if config.model.kind.trains_on_logs() { LOG_PIECE } else { TABLE_PIECE })
+        Self::in_pieces_of(config, if config.model.kind.reads_log() { LOG_PIECE } else { TABLE_PIECE })
     }
 
     pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
@@ -66,8 +66,7 @@ impl LargeFiles {
 
     /// The numeric columns of a wide file that are left unread. Any that the config mentions is read.
     fn unread(&self, config: &Config) -> Vec<String> {
-        let Some(LargeFile::Typed { fields, .. }) =
-            self.files[0].as_ref().filter(|_| !config.model.kind.trains_on_logs())
+        let Some(LargeFile::Typed { fields, .. }) = self.files[0].as_ref().filter(|_| !config.model.kind.reads_log())
         else {
             return Vec::new();
         };
@@ -227,7 +226,7 @@ fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
 fn measure(config: &Config, watch: Watch) -> Result<(Extent, RowCounts)> {
     let mut config = config.clone();
     config.data.batch_rows = None;
-    Ok(if config.model.kind.trains_on_logs() {
+    Ok(if config.model.kind.reads_log() {
         let loaded = data::load_log(&config, watch)?;
         (Extent::Log(LogOutline::of_run(&loaded)), loaded.rows)
     } else {

@@ -49,7 +49,7 @@ fn loose_upper_bound_bytes(bulk: &LargeFile, config: &Config) -> u64 {
         }
         LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
     };
-    let factors = if config.model.kind.trains_on_logs() { config.model.factors.into() } else { 0 };
+    let factors = if config.model.kind.is_recommender() { config.model.factors.into() } else { 0 };
     2 * cells + rows * (64 + 4 * factors)
 }
 

@@ -81,7 +81,7 @@ pub(super) fn check_sweep(config: &Config) -> Result<()> {
 }
 
 fn check(config: &Config) -> Result<()> {
-    if config.model.kind.trains_on_logs() {
+    if !config.model.kind.descriptor().supports_ranks {
         let kind = config.model.kind.name();
         return Err(Error::input(format!("{kind} cannot train on several ranks yet: only trees can. Use one device")));
     }

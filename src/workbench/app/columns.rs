@@ -115,7 +115,7 @@ impl State {
 
     fn set_type(&mut self, field: &Field, kind: Option<ColumnType>) -> Result<Option<Effect>> {
         let (config, name) = (&mut self.setup.config, &field.name);
-        let (data, is_log) = (&mut config.data, config.model.kind.trains_on_logs());
+        let (data, is_log) = (&mut config.data, config.model.kind.reads_log());
         match kind {
             Some(ColumnType::Category) if is_log => {
                 return Err(Error::input("A log's users and items are ids already"));

@@ -15,7 +15,7 @@ impl RunView {
     pub fn points(&self, part: Part, index: usize, viewport: &PlotViewport) -> Points {
         // A factorization reports only its loss on the training pairs, and no loss on the validation pairs.
         let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
-        if self.record.kind.trains_on_logs() && (part == Part::Train) != is_loss {
+        if self.record.kind.is_recommender() && (part == Part::Train) != is_loss {
             return Vec::new();
         }
         let point = |round: &Round| {

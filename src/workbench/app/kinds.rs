@@ -16,7 +16,7 @@ impl InactiveSetting {
     /// set since is kept.
     fn restore(&self, config: &mut Config) -> bool {
         let is_bound = Attribute::KindSpecific.is_on(self.key)
-            || self.key == "eval.metrics" && !config.model.kind.trains_on_logs();
+            || self.key == "eval.metrics" && !config.model.kind.is_recommender();
         let suits = self.model == config.model_words() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
         let setting = Setting::find(self.key).filter(is_free);
@@ -27,7 +27,7 @@ impl InactiveSetting {
 impl Setup {
     /// Switches to trees, or to the kind of recommender that was last used.
     pub(super) fn train_on_logs(&mut self, on_logs: bool) {
-        if on_logs != self.config.model.kind.trains_on_logs() {
+        if on_logs != self.config.model.kind.reads_log() {
             let kind = if on_logs { self.kind_for_logs.unwrap_or(ModelKind::Als) } else { ModelKind::Trees };
             self.set_kind(kind, self.config.model.feedback);
         }
@@ -50,7 +50,7 @@ impl Setup {
         if old == new {
             return None;
         }
-        self.kind_for_logs = [kind, was.model.kind].into_iter().find(|kind| kind.trains_on_logs());
+        self.kind_for_logs = [kind, was.model.kind].into_iter().find(|kind| kind.reads_log());
         let waiting = std::mem::take(&mut self.aside);
         let mut left_behind = Vec::new();
         let is_chosen = |setting: &&Setting| matches!(was.layer_of(setting), Some(Layer::File | Layer::Override));

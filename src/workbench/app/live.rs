@@ -75,7 +75,7 @@ impl RunView {
     /// The positions of the metrics that get scores: with no pairs held out, a factorization has only its loss.
     pub fn scored_metrics(&self) -> Vec<usize> {
         let has_only_loss =
-            self.record.kind.trains_on_logs() && self.ready.as_ref().is_some_and(|ready| ready.baseline.is_empty());
+            self.record.kind.is_recommender() && self.ready.as_ref().is_some_and(|ready| ready.baseline.is_empty());
         (0..self.metrics().len()).filter(|&index| !has_only_loss || self.metrics()[index] == Metric::Loss).collect()
     }
 

@@ -32,7 +32,7 @@ impl State {
             ("curves", "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
         ];
         let only = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
-        formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.trains_on_logs()) {
+        formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.is_recommender()) {
             Some(false) => vec![
                 ("predictions", "csv", "One for each row of a table that you name"),
                 ("model", "json", "One file that predict takes in place of the run"),

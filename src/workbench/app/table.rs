@@ -157,7 +157,7 @@ impl TableView {
                 let sought = fields.iter().position(|field| Some(&field.name) == self.sought.as_ref());
                 let leads = |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
                 // By convention, the first column of a log is the user ID.
-                let custom = || if config.model.kind.trains_on_logs() { 0 } else { guess::target(fields) };
+                let custom = || if config.model.kind.reads_log() { 0 } else { guess::target(fields) };
                 let first = || fields.iter().position(leads).unwrap_or_else(custom);
                 let kept = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));
                 self.cursor = sought.or(kept).unwrap_or_else(first);

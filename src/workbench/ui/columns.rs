@@ -123,7 +123,7 @@ fn prompt(state: &State) -> Vec<Span<'static>> {
         Some(Role::User) => "Which column holds the users? ",
         Some(Role::Item) => "Which column holds the items? ",
         Some(_) => "What should it predict? ",
-        None if config.model.kind.trains_on_logs() => {
+        None if config.model.kind.is_recommender() => {
             let (item, user, other) = (given(&data.item), given(&data.user), muted(". Space picks a target."));
             return vec![strong("Enter trains to recommend "), item, strong(" to each "), user, other];
         }
@@ -209,7 +209,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
         Column::new("mean", 10, 6, |at| figure(at, &|it| it.mean.map(units::score).unwrap_or_default())).right(),
         Column::new("range", 14, 4, range).up_to(200),
     ];
-    if !config.model.kind.trains_on_logs() {
+    if !config.model.kind.reads_log() {
         columns.insert(3, Column::new("group", 10, 3, |at| group(state.group(at))));
     }
     table::draw(buffer, area, columns, (table.cursor, fields.len()), zones);

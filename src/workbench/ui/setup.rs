@@ -134,7 +134,7 @@ fn form_problems(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'stat
         (config.has_ratings() && config.data.value.is_none(), "Explicit feedback needs ratings: set data.value."),
         (needs_times && config.data.time.is_none() && config.data.valid.is_none(), "This split needs data.time."),
     ];
-    let lacking = lacking.into_iter().filter(|lack| lack.0 && config.model.kind.trains_on_logs());
+    let lacking = lacking.into_iter().filter(|lack| lack.0 && config.model.kind.reads_log());
     let unknown = unknown.chain(lacking.map(|lack| lack.1.to_owned()));
     let warnings: Vec<_> = unknown.chain(ignored.map(|why| format!("Ignored, since {why}."))).collect();
     let mut lines = text::warnings(&warnings, width);
@@ -167,7 +167,7 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
         None if config.is_sweep() => {
             format!("Enter starts a {} search. t trains one run, unswept.", config.sweep.resolved_method().name())
         }
-        None if config.model.kind.trains_on_logs() => {
+        None if config.model.kind.is_recommender() => {
             format!("Enter trains {} to recommend {item} to each {user}.", config.model_words())
         }
         None => format!("Enter trains a model that predicts {target}."),

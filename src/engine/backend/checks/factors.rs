@@ -7,7 +7,7 @@ use crate::engine::backend::cpu::Cpu;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::Outcome;
 use crate::engine::recommenders::device::Device;
-use crate::engine::recommenders::{self, Model};
+use crate::engine::recommenders::{self, Model, Scorer};
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 
@@ -66,16 +66,17 @@ impl Case {
         (eval.every, eval.early_stopping, eval.users) = (1000, 0, 5000);
         model.negatives = if factors.is_multiple_of(2) { Negatives::Uniform } else { Negatives::Popular };
         let ranking = vec![Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Recall, 40)];
-        let name;
-        (name, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
-            (ModelKind::Bpr, _) => ("BPR", 14, Some(0.01), ranking),
-            (ModelKind::Svd, _) => ("SVD", 6, Some(0.0), ranking),
-            (ModelKind::Neighbors, _) => ("neighbours", 1, Some(0.0), ranking),
-            (_, Feedback::Implicit) => ("ALS", 3, Some(60.0), ranking),
-            (_, Feedback::Explicit) => ("ALS for ratings", 3, Some(5.0), vec![Metric::Rmse]),
+        let (name, unit);
+        (name, unit, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
+            (ModelKind::Bpr, _) => ("BPR", "factors", 14, Some(0.01), ranking),
+            (ModelKind::Svd, _) => ("SVD", "factors", 6, Some(0.0), ranking),
+            (ModelKind::Neighbors, _) => ("neighbours", "for each item", 1, Some(0.0), ranking),
+            (ModelKind::Als | ModelKind::Trees, Feedback::Implicit) => ("ALS", "factors", 3, Some(60.0), ranking),
+            (ModelKind::Als | ModelKind::Trees, Feedback::Explicit) => {
+                ("ALS for ratings", "factors", 3, Some(5.0), vec![Metric::Rmse])
+            }
         };
         (model.neighbors, model.similarity) = (factors, Similarity::Tfidf);
-        let unit = if kind == ModelKind::Neighbors { "for each item" } else { "factors" };
         Self { name: format!("{name}, {factors} {unit}"), config, rows: [410, 390] }
     }
 
@@ -127,15 +128,14 @@ pub fn disagreement(
     (reference, expected): (&Model, &Outcome),
     place: &str,
 ) -> Option<String> {
-    let distances = match model.neighbors.as_ref().zip(reference.neighbors.as_ref()) {
-        Some((ours, theirs)) if ours.indices != theirs.indices => {
-            return Some(format!("the neighbours are not those found {place}"));
+    let distances = match (&model.scorer, &reference.scorer) {
+        (Scorer::Factors(ours), Scorer::Factors(theirs)) => {
+            vec![distance(&ours.users.values, &theirs.users.values), distance(&ours.items.values, &theirs.items.values)]
         }
-        Some((ours, theirs)) => vec![distance(&ours.values, &theirs.values)],
-        None => vec![
-            distance(&model.users.values, &reference.users.values),
-            distance(&model.items.values, &reference.items.values),
-        ],
+        (Scorer::ItemWeights(ours), Scorer::ItemWeights(theirs)) if ours.matrix.indices == theirs.matrix.indices => {
+            vec![distance(&ours.matrix.values, &theirs.matrix.values)]
+        }
+        _ => return Some(format!("the neighbours are not those found {place}")),
     };
     let agree = |ours: &[Option<f64>], theirs: &[Option<f64>], tolerance: f64| {
         let is_near = |(ours, theirs): (&Option<f64>, &Option<f64>)| {

@@ -6,7 +6,7 @@ use crate::config::{Config, ModelKind};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::backend::{Device, cuda, outline_table};
 use crate::engine::memory::{Footprint, Streams, Usage};
-use crate::engine::recommenders::LogOutline;
+use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::trees::device::DeviceTuning;
 use crate::support::error::Result;
 
@@ -94,7 +94,10 @@ fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Con
     // So that the best round's factors are kept as well.
     (config.eval.every, config.eval.early_stopping) = (1, 5);
     let (reference, outline) = (factors::record(device, &log, &config)?, LogOutline::of(&log));
-    let plan = |config: &Config, streams, room| cuda::factors::sizes::footprint(&outline, config, streams, room);
+    let plan = |config: &Config, streams, room| {
+        let target = PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: room };
+        recommenders::footprint(&outline, config, target)
+    };
     let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(&config, streams, 0).bytes());
     let mut earlier = None;
     for budget in [least, in_core - 1] {

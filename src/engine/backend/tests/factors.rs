@@ -10,8 +10,8 @@ use crate::engine::backend::checks::factors::{Case, cases, check, disagreement, 
 use crate::engine::backend::checks::lists;
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::progress::Ending;
-use crate::engine::recommenders::Model;
 use crate::engine::recommenders::device::Device;
+use crate::engine::recommenders::{FactorModel, Model};
 
 on_every_device!(
     the_narrow_cases_of_the_doctor_pass,
@@ -39,11 +39,19 @@ fn the_wide_cases_of_the_doctor_pass_on_a_gpu() {
 fn the_doctor_notices_a_factor_or_a_score_that_is_no_number() {
     let config = Case::new(ModelKind::Als, Feedback::Implicit, 4).config;
     let (model, outcome, _) = record(&Cpu, &log(60, 40, Feedback::Implicit), &config).unwrap();
-    let (mut broken, mut unscored) = (model.clone(), outcome.clone());
+    let (mut broken, mut unscored) = (model.clone().into_factors(), outcome.clone());
     broken.items.values[0] = f32::NAN;
+    let broken = Model::of_factors(&broken);
     unscored.valid.fill(None);
     let runs = [(&model, &outcome), (&broken, &outcome), (&model, &unscored)];
     assert_eq!(runs.map(|run| disagreement(run, runs[0], "here").is_some()), [false, true, true]);
+}
+
+#[test]
+fn the_doctor_has_a_case_for_every_recommender() {
+    for kind in ModelKind::all().filter(|kind| kind.is_recommender()) {
+        assert!(cases().iter().any(|case| case.config.model.kind == kind), "add a case for {kind:?}");
+    }
 }
 
 fn assert_cases_pass(device: &dyn Device, factors: std::ops::RangeInclusive<u32>) {
@@ -57,7 +65,7 @@ fn dot(one: &[f32], other: &[f32]) -> f64 {
 }
 
 /// A pair's confidence and target, straight from the definition.
-fn pair(log: &Log, model: &Model, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
+fn pair(log: &Log, model: &FactorModel, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
     let (items, values) = log.train.row(user);
     match (feedback, items.binary_search(&(item as u32)).map(|at| f64::from(values[at]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
@@ -74,6 +82,7 @@ fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn 
             (log(users, items, feedback), Case::new(ModelKind::Als, feedback, factors as u32).config);
         config.model.cg_steps = 20;
         let (model, outcome, _) = record(device, &log, &config).unwrap();
+        let model = model.into_factors();
         let pair = |user, item| pair(&log, &model, feedback, user, item);
         let of_user = Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
         let of_item = Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
@@ -160,6 +169,7 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
             let mut config = Case::new(kind, feedback, factors).config;
             (config.model.l2, config.model.rounds) = (Some(l2), 30);
             let (model, ..) = record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
+            let model = model.into_factors();
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
             if log.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
                 let score = |item| dot(model.users.row(1), model.items.row(item));
@@ -197,6 +207,7 @@ fn defaults_fit_a_small_log_and_a_collapse_is_named(device: &dyn Device) {
     let log = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
     let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
     let (model, outcome, _) = record(device, &log, &config).unwrap();
+    let model = model.into_factors();
     let score = |item| dot(model.users.row(0), model.items.row(item));
     assert!(score(1) > 0.3 && score(2) > score(4) + 0.05 && outcome.warnings.is_empty(), "{:?}", [1, 2, 4].map(score));
     config.model.l2 = Some(1000.0);
@@ -213,6 +224,7 @@ fn users_past_two_billion_values_are_solved_on_a_gpu() {
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
     let (model, ..) = record(&super::first_gpu(), &log, &config).unwrap();
+    let model = model.into_factors();
     // Users with the same history have the same equations, wherever their rows are.
     for user in users - 500..users {
         assert!(distance(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");

@@ -44,7 +44,7 @@ fn each_item_keeps_its_most_similar_others(device: &dyn Device) {
             _ => dots[(a, b)] / (dots[(a, a)] * dots[(b, b)]).sqrt(),
         };
         config.model.similarity = similarity;
-        let found = record(device, &log, &config).unwrap().0.neighbors.unwrap();
+        let found = record(device, &log, &config).unwrap().0.into_item_weights().matrix;
         for item in 0..items {
             let (kept, scores) = found.row(item);
             assert!(kept.len() == 7 && !kept.contains(&(item as u32)));
@@ -83,7 +83,8 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Device) {
 fn a_log_with_nothing_in_common_says_so(device: &dyn Device) {
     for log in [log_of(3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]), log_of(1, &[&[(0, -1.0)]])] {
         let (model, outcome, _) = record(device, &log, &config(5)).unwrap();
-        assert_eq!(model.neighbors.map(|found| (found.rows(), found.nonzeros())), Some((log.train.columns, 0)));
+        let found = model.into_item_weights().matrix;
+        assert_eq!((found.rows(), found.nonzeros()), (log.train.columns, 0));
         assert!(outcome.warnings[0].contains("no item has a neighbour"));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::meddlers::MemoryHog;
 use super::on_every_device;
-use crate::config::{Config, DeviceChoice, Feedback, ModelKind};
+use crate::config::{Config, DeviceChoice};
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::{Reported, factors, record};
 use crate::engine::backend::{Extent, Session, outline_table};
@@ -77,12 +77,9 @@ fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device
 }
 
 fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(device: &dyn Device) {
-    use Feedback::{Explicit, Implicit};
-    use ModelKind::{Als, Bpr, Neighbors, Svd};
     let session = session(device);
-    for (kind, feedback) in [(Als, Implicit), (Als, Explicit), (Bpr, Implicit), (Svd, Implicit), (Neighbors, Implicit)]
-    {
-        let (log, mut config) = (factors::log(410, 390, feedback), Config::defaults(kind, feedback));
+    for mut config in Config::defaults_of_every_model().filter(|config| config.model.kind.is_recommender()) {
+        let (kind, log) = (config.model.kind, factors::log(410, 390, config.model.feedback));
         (config.model.rounds, config.eval.every) = (config.model.rounds.min(3), 1);
         let outline = Extent::Log(LogOutline::of(&log));
         let train = |config: &Config, reported: &mut Reported| {

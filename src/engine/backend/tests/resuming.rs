@@ -95,7 +95,10 @@ fn factors_go_on_from_any_round(device: &dyn recommenders::device::Device) {
             |config, checkpointing| {
                 recommenders::train_from(device, &ledger, &log, config, checkpointing, &mut Reported::default())
             },
-            |snapshots, model, round| snapshots.push(Snapshot { round, factors: [model.users, model.items] }),
+            |snapshots, model, round| {
+                let model = model.into_factors();
+                snapshots.push(Snapshot { round, factors: [model.users, model.items] });
+            },
         );
     }
 }

@@ -8,7 +8,7 @@ use crate::engine::backend::cpu::Cpu;
 use crate::engine::backend::cuda::trees::sizes::CudaSizes;
 use crate::engine::backend::{cuda, outline_table};
 use crate::engine::memory::{Footprint, Ledger, Purpose, Streams};
-use crate::engine::recommenders::LogOutline;
+use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::{self, Binned};
 use crate::support::error::Result;
@@ -45,7 +45,10 @@ fn als_is_streamed_only_when_it_does_not_fit() {
     for case in streaming::cases() {
         let Case::Als([users, items], factors::Case { config, .. }) = case else { continue };
         let outline = LogOutline::of(&factors::log(users, items, config.model.feedback));
-        check_budgets(|streams, room| cuda::factors::sizes::footprint(&outline, &config, streams, room));
+        check_budgets(|streams, room| {
+            let target = PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: room };
+            recommenders::footprint(&outline, &config, target)
+        });
     }
 }
 

@@ -48,6 +48,7 @@ fn singular_values_vectors_and_variance_are_those_of_the_exact_decomposition(dev
     // One pair a hundred times the rest, as a raw quantity can be.
     log.train.values[7] = 900.0;
     let (model, outcome, reported) = record(device, &log, &config(factors as u32, 10)).unwrap();
+    let model = model.into_factors();
     let x = dense(&log.train);
     let exact = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
     let squares: Vec<_> = exact.S().column_vector().iter().rev().copied().take(factors).collect();
@@ -83,7 +84,7 @@ fn a_log_of_low_rank_gives_zeros_and_says_so(device: &dyn Device) {
             let (model, outcome, reported) = record(device, &log, &config(7, rounds)).unwrap();
             let found = spectrum(&reported).singular_values;
             assert!(distance(&found[..3], &expected) < 1e-4 && found[2..] == [0.0; 5], "{found:?}");
-            assert!(model.items.values.chunks(8).all(|item| item[2..] == [0.0; 6]));
+            assert!(model.into_factors().items.values.chunks(8).all(|item| item[2..] == [0.0; 6]));
             assert!(outcome.warnings[0].contains("for 7 factors"), "{:?}", outcome.warnings);
         }
     }

@@ -2,106 +2,108 @@
 //! pair of items. It is computed for one block of items at a time, and each item keeps only its largest values.
 
 mod blocks;
-mod lists;
 mod weights;
 
 use std::time::{Duration, Instant};
 
 pub use blocks::footprint;
-pub use lists::{History, terms, top};
 
 use self::blocks::Blocks;
 use super::device::{Device, Scored};
-use super::evaluation;
-use super::judge::RankingEvaluator;
-use super::model::{Form, Model};
-use super::ratings::RatingUnits;
+use super::item_weights::{ItemWeights, TrainingCost};
 use super::timed::Timed;
 use super::transpose::transpose;
-use crate::config::{Config, Metric};
+use super::{Algorithm, LogOutline, PlanTarget, Scorer, Snapshots};
+use crate::config::{Config, ModelConfig};
 use crate::data::{Log, SparseRows};
 use crate::engine::matrix::rows::Rows;
-use crate::engine::memory::{Ledger, Purpose};
-use crate::engine::progress::{
-    Comparison, Ending, Observer, Outcome, Pass, PoolReport, Products, Progress, Round, Sample,
-};
+use crate::engine::memory::{Footprint, Ledger, Purpose};
+use crate::engine::progress::{Comparison, Observer, Outcome, Pass, Products, Progress};
+use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(100);
 /// The mean similarity is reported for this many of the nearest neighbour positions.
 const REPORTED_RANKS: usize = 200;
 
-/// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
-pub fn train(
-    device: &dyn Device,
-    ledger: &Ledger,
-    log: &Log,
-    config: &Config,
-    observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
-    let started = Instant::now();
-    let mut metrics = evaluation::resolve(&config.eval.metrics, Form::Neighbors)?;
-    metrics.retain(|metric| *metric != Metric::Loss);
-    let by_user = weights::weigh(&log.train, config.model.similarity);
-    let mut timed = Timed::new(device, ledger)?;
-    let all = timed.engine.trusted(Purpose::Pairs, (&by_user).into())?;
-    let by_item = transpose(&by_user);
-    let blocks = Blocks::new(&by_user, &by_item, &config.model, timed.engine.sum_bytes(), ledger)?;
-    let predicted_bytes = ledger.usage().bytes() + blocks.largest_bytes;
-    drop(by_user);
-    let prepare_seconds = started.elapsed().as_secs_f64();
+pub struct ItemNeighbors;
 
-    let (started, mut reported) = (Instant::now(), None::<Instant>);
-    let mut kept = Kept::new(log.train.columns, blocks.places - 1);
-    for items in blocks.ranges {
-        if observer.should_stop() {
-            return Err(Error::Interrupted);
+impl Algorithm for ItemNeighbors {
+    /// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
+    fn train(
+        &self,
+        device: &dyn Device,
+        ledger: &Ledger,
+        log: &Log,
+        config: &Config,
+        _: Checkpointing<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Scorer, Outcome)> {
+        let started = Instant::now();
+        let metrics = ItemWeights::metrics(config)?;
+        let by_user = weights::weigh(&log.train, config.model.similarity);
+        let mut timed = Timed::new(device, ledger)?;
+        let all = timed.engine.trusted(Purpose::Pairs, (&by_user).into())?;
+        let by_item = transpose(&by_user);
+        let blocks = Blocks::new(&by_user, &by_item, &config.model, timed.engine.sum_bytes(), ledger)?;
+        let predicted_bytes = ledger.usage().bytes() + blocks.largest_bytes;
+        drop(by_user);
+        let prepare_seconds = started.elapsed().as_secs_f64();
+
+        let (started, mut reported) = (Instant::now(), None::<Instant>);
+        let mut kept = Kept::new(log.train.columns, blocks.places - 1);
+        for items in blocks.ranges {
+            if observer.should_stop() {
+                return Err(Error::Interrupted);
+            }
+            let pairs = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
+            let starts =
+                Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
+            let (indices, values) = (&by_item.indices[pairs.clone()], &by_item.values[pairs]);
+            let block = timed
+                .engine
+                .trusted(Purpose::Products, Rows { columns: by_item.columns, starts: &starts, indices, values })?;
+
+            let began = Instant::now();
+            let similarities = timed.engine.multiply(&block, &all)?;
+            timed.note("XᵀX", "sparse × sparse", began, block.bytes() + all.bytes() + similarities.bytes());
+            let began = Instant::now();
+            let largest = timed.engine.largest(&similarities, blocks.places)?;
+            timed.note("top", "of each row", began, similarities.bytes() + 8 * (items.len() * blocks.places) as u64);
+            kept.add(largest, similarities.stored());
+
+            if items.end == log.train.columns || reported.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
+                let (times, comparison) = (timed.times.clone(), Some(kept.comparison()));
+                observer.report(Progress::Products(Products { times, spectrum: None, comparison }));
+                let (rows, of, memory) = (items.end as u64, log.train.columns as u64, ledger.usage());
+                observer.report(Progress::Preparing { pass: Pass::Comparing, rows, of, memory });
+                reported = Some(Instant::now());
+            }
         }
-        let pairs = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
-        let starts =
-            Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
-        let (indices, values) = (&by_item.indices[pairs.clone()], &by_item.values[pairs]);
-        let block = timed
-            .engine
-            .trusted(Purpose::Products, Rows { columns: by_item.columns, starts: &starts, indices, values })?;
+        let train_seconds = started.elapsed().as_secs_f64();
 
-        let began = Instant::now();
-        let similarities = timed.engine.multiply(&block, &all)?;
-        timed.note("XᵀX", "sparse × sparse", began, block.bytes() + all.bytes() + similarities.bytes());
-        let began = Instant::now();
-        let largest = timed.engine.largest(&similarities, blocks.places)?;
-        timed.note("top", "of each row", began, similarities.bytes() + 8 * (items.len() * blocks.places) as u64);
-        kept.add(largest, similarities.stored());
-
-        if items.end == log.train.columns || reported.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
-            let (times, comparison) = (timed.times.clone(), Some(kept.comparison()));
-            observer.report(Progress::Products(Products { times, spectrum: None, comparison }));
-            let (rows, of, memory) = (items.end as u64, log.train.columns as u64, ledger.usage());
-            observer.report(Progress::Preparing { pass: Pass::Comparing, rows, of, memory });
-            reported = Some(Instant::now());
+        let weights = ItemWeights { matrix: kept.neighbors };
+        let cost = TrainingCost { prepare_seconds, train_seconds, predicted_bytes };
+        let mut outcome = weights.evaluate(ledger, log, config, &metrics, cost, observer)?;
+        if weights.matrix.nonzeros() == 0 {
+            outcome.warnings.insert(0, "no user has two items in training, so no item has a neighbour".to_owned());
         }
+        Ok((Scorer::ItemWeights(weights), outcome))
     }
-    let (neighbors, train_seconds) = (kept.neighbors, started.elapsed().as_secs_f64());
 
-    let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Neighbors, RatingUnits::NONE);
-    observer.report(Progress::Ready(judge.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
-    let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
-        let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
-        Ok(top(&neighbors, &histories, excluded, None, k))
-    };
-    let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: judge.score(&mut rank)? };
-    observer.report(Progress::Round(round.clone()));
-    let (memory, pool) = (ledger.usage(), PoolReport::default());
-    observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
-    let mut outcome = Outcome {
-        prepare_seconds,
-        train_seconds,
-        ..judge.outcome(1, round, Ending::AllRounds, |last| last.of_ranking(&mut rank))?
-    };
-    if neighbors.nonzeros() == 0 {
-        outcome.warnings.insert(0, "no user has two items in training, so no item has a neighbour".to_owned());
+    fn footprint(&self, log: &LogOutline, config: &Config, target: PlanTarget) -> Footprint {
+        footprint(log, &config.model, target.sizes.sum_bytes(), target.free_bytes)
     }
-    Ok((Model { neighbors: Some(neighbors), ..Model::plain(Form::Neighbors, 0) }, outcome))
+
+    fn stored_width(&self, log: &LogOutline, model: &ModelConfig) -> usize {
+        let [users, items] = log.rows();
+        // Each neighbour takes two words: its position and its similarity.
+        2 * items * items.min(model.neighbors as usize) / (users + items).max(1)
+    }
+
+    fn tuning_advice(&self) -> &'static str {
+        "another model.similarity or model.neighbors"
+    }
 }
 
 /// Accumulates the neighbours of the items processed so far.

@@ -18,9 +18,9 @@ pub use reasons::{REASONS, Reasons};
 
 use self::catalogue::spellings;
 use super::device::{Ranker, Scored};
+use super::item_weights::History;
 use super::stored::{MakeRanker, StoredModel};
-use super::{Factors, Form, neighbors};
-use crate::data::SparseRows;
+use super::{Factors, Form, ItemWeights};
 use crate::engine::progress::Side;
 use crate::support::error::Result;
 
@@ -42,7 +42,7 @@ pub struct Recommender {
     model: StoredModel,
     catalogue: Catalogue,
     items: OnceLock<Result<Factors>>,
-    neighbors: OnceLock<Result<SparseRows>>,
+    item_weights: OnceLock<Result<ItemWeights>>,
 }
 
 /// Constraints on a list of recommendations.
@@ -58,7 +58,7 @@ pub struct Rules {
 
 impl Recommender {
     pub fn new(model: StoredModel) -> Result<Self> {
-        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new(), neighbors: OnceLock::new() })
+        Ok(Self { catalogue: Catalogue::read(&model)?, model, items: OnceLock::new(), item_weights: OnceLock::new() })
     }
 
     pub fn model(&self) -> &StoredModel {
@@ -82,11 +82,12 @@ impl Recommender {
     /// Creates a [`Lister`] for these rules. `make_ranker` determines the device, and is not called for a neighbours
     /// model.
     pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
-        let ranker = match self.has_neighbors() {
-            true => None,
-            false => Some(make_ranker(self.items()?, rules.allowed.as_deref())?),
+        let scoring = if self.has_neighbors() {
+            Scoring::ItemWeights
+        } else {
+            Scoring::Factors(make_ranker(self.items()?, rules.allowed.as_deref())?)
         };
-        Ok(Lister { recommender: self, rules, ranker, by_popularity: OnceLock::new(), only_returns: Vec::new() })
+        Ok(Lister { recommender: self, rules, scoring, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
     /// The most popular allowed items, each with its number of users.
@@ -116,9 +117,8 @@ impl Recommender {
         items.as_ref().map_err(Clone::clone)
     }
 
-    fn neighbors(&self) -> Result<&SparseRows> {
-        let neighbors = self.neighbors.get_or_init(|| self.model.neighbors(self.model.all(Side::Items)));
-        neighbors.as_ref().map_err(Clone::clone)
+    fn item_weights(&self) -> Result<&ItemWeights> {
+        self.item_weights.get_or_init(|| self.model.item_weights()).as_ref().map_err(Clone::clone)
     }
 
     /// A basket's items, ascending and distinct, and the values that they are given.
@@ -131,11 +131,17 @@ impl Recommender {
     }
 }
 
+enum Scoring<'a> {
+    /// On a device, from the users' vectors.
+    Factors(Box<dyn Ranker + 'a>),
+    /// On the host, from the users' histories.
+    ItemWeights,
+}
+
 pub struct Lister<'a> {
     recommender: &'a Recommender,
     rules: &'a Rules,
-    /// `None` for neighbours.
-    ranker: Option<Box<dyn Ranker + 'a>>,
+    scoring: Scoring<'a>,
     /// Every allowed item that has a positive pair, most popular first.
     by_popularity: OnceLock<Vec<Pick>>,
     /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
@@ -150,7 +156,7 @@ impl Lister<'_> {
         let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen: Vec<Vec<u32>> = Vec::new();
         for users in ranges {
-            if self.ranker.is_some() {
+            if let Scoring::Factors(_) = self.scoring {
                 queries.extend(model.vectors(Side::Users, users.clone())?.values);
             }
             histories.push(model.histories(users.clone())?);
@@ -190,9 +196,9 @@ impl Lister<'_> {
         if wanted.is_empty() {
             return Ok(self.fallback(&basket));
         }
-        let query = match self.ranker {
-            Some(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
-            None => Vec::new(),
+        let query = match self.scoring {
+            Scoring::Factors(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
+            Scoring::ItemWeights => Vec::new(),
         };
         Ok(self.rank(&query, &[(&basket, &values)], std::slice::from_ref(&basket))?.pop().unwrap_or_default())
     }
@@ -205,13 +211,13 @@ impl Lister<'_> {
     }
 
     /// `seen` has all of each user's items, ascending, and `histories` only those that were trained on.
-    fn rank(&mut self, queries: &[f32], histories: &[neighbors::History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
+    fn rank(&mut self, queries: &[f32], histories: &[History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
         let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
         let excluded: Vec<&[u32]> = seen.iter().map(|items| if *include_seen { &[] } else { &items[..] }).collect();
         let k = model.count(Side::Items).min(*k);
-        let lists = match &mut self.ranker {
-            Some(ranker) => ranker.top(queries, &excluded, k)?,
-            None => neighbors::top(self.recommender.neighbors()?, histories, &excluded, allowed.as_deref(), k),
+        let lists = match &mut self.scoring {
+            Scoring::Factors(ranker) => ranker.top(queries, &excluded, k)?,
+            Scoring::ItemWeights => self.recommender.item_weights()?.top(histories, &excluded, allowed.as_deref(), k),
         };
         let with_offset = |(item, dot): Scored| (item, model.terms().offset + f64::from(dot));
         let list =

@@ -5,8 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{List, Pick, Recommender, best};
-use crate::data::SparseRows;
-use crate::engine::recommenders::neighbors::{History, terms};
+use crate::engine::recommenders::item_weights::{History, ItemWeights};
 use crate::support::error::Result;
 
 /// The maximum number of reasons given for one recommendation.
@@ -21,21 +20,21 @@ impl Recommender {
         if !self.has_neighbors() {
             return Ok(Vec::new());
         }
-        let (neighbors, histories) = (self.neighbors()?, self.model.histories(users)?);
+        let (weights, histories) = (self.item_weights()?, self.model.histories(users)?);
         let lists = lists.par_iter().enumerate();
-        Ok(lists.flat_map_iter(|(user, list)| reasons(neighbors, histories.row(user), list)).collect())
+        Ok(lists.flat_map_iter(|(user, list)| reasons(weights, histories.row(user), list)).collect())
     }
 
     /// Likewise for the list of a new user who has these items.
     pub fn reasons_for_basket(&self, items: &[u32], list: &List) -> Result<Vec<Reasons>> {
         let (basket, values) = self.basket(items);
-        Ok(if self.has_neighbors() { reasons(self.neighbors()?, (&basket, &values), list) } else { Vec::new() })
+        Ok(if self.has_neighbors() { reasons(self.item_weights()?, (&basket, &values), list) } else { Vec::new() })
     }
 }
 
-fn reasons(neighbors: &SparseRows, history: History, list: &List) -> Vec<Reasons> {
+fn reasons(weights: &ItemWeights, history: History, list: &List) -> Vec<Reasons> {
     let of_item = |&(item, _): &Pick| {
-        let terms: Vec<_> = terms(neighbors, history, item).collect();
+        let terms: Vec<_> = weights.terms(history, item).collect();
         let total: f64 = terms.iter().map(|(_, term)| term).sum();
         best(terms, REASONS).iter().map(|&(own, term)| (own, term / total)).collect()
     };

@@ -2,11 +2,16 @@ use super::basket::fold_in;
 use super::similar::dot;
 use super::*;
 use crate::engine::recommenders::stored::tests::{example, naive_ranker, stored};
-use crate::engine::recommenders::{Form, Model};
+use crate::engine::recommenders::{FactorModel, Form};
 
 const FORMS: [Form; 3] = [Form::ImplicitAls, Form::ExplicitAls, Form::Bpr];
 
-fn recommender(form: Form, items: usize, factors: usize, change: impl Fn(&mut Model)) -> (Model, Recommender) {
+fn recommender(
+    form: Form,
+    items: usize,
+    factors: usize,
+    change: impl Fn(&mut FactorModel),
+) -> (FactorModel, Recommender) {
     let (mut model, log) = example(form, 12, items, factors);
     change(&mut model);
     let recommender = Recommender::new(stored(&model, &log)).unwrap();
@@ -88,7 +93,7 @@ fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
 
 #[test]
 fn degenerate_models_give_finite_lists_for_a_basket() {
-    let changes: [fn(&mut Model); 3] =
+    let changes: [fn(&mut FactorModel); 3] =
         [|model| model.l2 = 0.0, |model| model.alpha = 1e-3, |model| model.items.values.fill(0.0)];
     for (form, change) in FORMS.into_iter().flat_map(|form| changes.map(|change| (form, change))) {
         let (_, recommender) = recommender(form, 3, 16, change);

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{MakeRanker, StoredModel};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Form;
-use crate::engine::recommenders::neighbors::{terms, top};
 use crate::support::error::Result;
 use crate::support::random::mix;
 
@@ -71,11 +70,10 @@ impl Sample {
         });
 
         let (dots, lists) = if model.terms().form == Form::Neighbors {
-            let neighbors = model.neighbors(model.all(Side::Items))?;
+            let weights = model.item_weights()?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
-            let score =
-                |(at, item): (usize, usize)| terms(&neighbors, histories[at], item as u32).map(|term| term.1).sum();
-            (pairs.map(score).collect(), top(&neighbors, &histories, &seen, None, LIST))
+            let score = |(at, item): (usize, usize)| weights.terms(histories[at], item as u32).map(|term| term.1).sum();
+            (pairs.map(score).collect(), weights.top(&histories, &seen, None, LIST))
         } else {
             let (items, mut queries) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());
             for &user in &users {

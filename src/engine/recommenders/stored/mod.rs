@@ -20,8 +20,8 @@ pub use save::save;
 
 use self::file::ModelFile;
 use self::header::Tensor;
-use super::Factors;
 use super::device::Ranker;
+use super::{Factors, ItemWeights};
 use crate::data::{Ids, SparseRows};
 use crate::engine::progress::Side;
 use crate::support::error::Result;
@@ -131,6 +131,11 @@ impl StoredModel {
     pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
         let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
         self.items_by_row(tensors, items, "a list of neighbours")
+    }
+
+    /// Every item's neighbours.
+    pub fn item_weights(&self) -> Result<ItemWeights> {
+        Ok(ItemWeights { matrix: self.neighbors(self.all(Side::Items))? })
     }
 
     fn items_by_row(&self, [ends, items, values]: [Tensor; 3], rows: Range<usize>, name: &str) -> Result<SparseRows> {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
 use crate::data::{Ids, Log, SparseRows};
 use crate::engine::recommenders::transpose::popularity;
-use crate::engine::recommenders::{Form, Model};
+use crate::engine::recommenders::{FactorModel, Form, Model, Scorer};
 use crate::support::error::Result;
 use crate::support::files;
 
@@ -25,16 +25,17 @@ pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
 }
 
 fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
-    let Model { form, factors, offset, alpha, l2, rating_scale, include_seen, .. } = *model;
-    let basket_value = basket_value(&log.train, form).into();
-    let terms = Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen };
-    let (popularity, no_labels) = (popularity(&log.train, form), Ids::default());
+    let terms = terms_of(model, &log.train);
+    let (popularity, no_labels) = (popularity(&log.train, terms.form), Ids::default());
     let labels = log.labels.as_ref().unwrap_or(&no_labels);
     let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
-    let neighbors = model.neighbors.as_ref().unwrap_or(&no_neighbors);
+    let (user_factors, item_factors, neighbors): (&[f32], &[f32], _) = match &model.scorer {
+        Scorer::Factors(factors) => (&factors.users.values, &factors.items.values, &no_neighbors),
+        Scorer::ItemWeights(weights) => (&[], &[], &weights.matrix),
+    };
     let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
-        Tensor::UserFactors => cast_slice(&model.users.values),
-        Tensor::ItemFactors => cast_slice(&model.items.values),
+        Tensor::UserFactors => cast_slice(user_factors),
+        Tensor::ItemFactors => cast_slice(item_factors),
         Tensor::UserIdEnds => cast_slice(&log.users.ends),
         Tensor::ItemIdEnds => cast_slice(&log.items.ends),
         Tensor::LabelEnds => cast_slice(&labels.ends),
@@ -68,6 +69,27 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
     checksums.iter().try_for_each(|checksums| file.write_all(checksums.as_flattened()))?;
     file.write_all_at(&header, 0)?;
     Ok(hash)
+}
+
+fn terms_of(model: &Model, train: &SparseRows) -> Terms {
+    let include_seen = model.include_seen;
+    match model.scorer {
+        Scorer::Factors(FactorModel { form, factors, offset, alpha, l2, rating_scale, .. }) => {
+            let basket_value = basket_value(train, form).into();
+            Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen }
+        }
+        // Every header has the parameters of factors, and the hash covers them, so item weights store neutral values.
+        Scorer::ItemWeights(_) => Terms {
+            form: Form::Neighbors,
+            factors: 0,
+            offset: 0.0,
+            alpha: 1.0,
+            l2: 0.0,
+            basket_value: basket_value(train, Form::Neighbors).into(),
+            rating_scale: 1.0,
+            include_seen,
+        },
+    }
 }
 
 fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {

@@ -9,11 +9,11 @@ use super::header::{self, BLOCK, TENSORS};
 use super::*;
 use crate::data::{Log, Seen};
 use crate::engine::recommenders::device::Scored;
-use crate::engine::recommenders::{Form, Model};
+use crate::engine::recommenders::{FactorModel, Form, Model};
 use crate::support::random::mix;
 
 /// Random vectors in the form's layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
-pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model, Log) {
+pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (FactorModel, Log) {
     let width = form.width(factors);
     let side = |rows: usize, salt: u64, constant: Option<usize>, used: usize| {
         let value = |at: usize| match at % width {
@@ -42,13 +42,13 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Model
         seen: Default::default(),
     };
     let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));
-    (Model { offset, users, items, alpha: 5.0, l2: 0.1, ..Model::plain(form, factors) }, log)
+    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(form, factors, users, items) }, log)
 }
 
 /// The open file outlives its folder.
-pub fn stored(model: &Model, log: &Log) -> StoredModel {
+pub fn stored(model: &FactorModel, log: &Log) -> StoredModel {
     let folder = TempDir::new().unwrap();
-    let hash = save(&folder.path().join("model"), model, log).unwrap();
+    let hash = save(&folder.path().join("model"), &Model::of_factors(model), log).unwrap();
     let stored = StoredModel::open(&folder.path().join("model")).unwrap();
     assert_eq!(stored.hash(), hash);
     stored
@@ -152,7 +152,7 @@ fn the_file_is_private_and_plain_safetensors() {
     let ((model, mut log), folder) = (example(Form::Bpr, 9, 7, 4), TempDir::new().unwrap());
     log.labels = None;
     let path = folder.path().join("model");
-    save(&path, &model, &log).unwrap();
+    save(&path, &Model::of_factors(&model), &log).unwrap();
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 
@@ -164,7 +164,7 @@ fn the_file_is_private_and_plain_safetensors() {
 
 #[test]
 fn the_hash_covers_what_decides_lists_and_nothing_else() {
-    let hash = |change: fn(&mut Model, &mut Log)| {
+    let hash = |change: fn(&mut FactorModel, &mut Log)| {
         let (mut model, mut log) = example(Form::ImplicitAls, 9, 7, 4);
         change(&mut model, &mut log);
         stored(&model, &log).hash().to_owned()
@@ -172,7 +172,7 @@ fn the_hash_covers_what_decides_lists_and_nothing_else() {
     let original = hash(|_, _| {});
     assert_eq!(hash(|_, log| log.labels = None), original);
     assert_eq!(hash(|_, log| log.valid = log.train.clone()), original);
-    let changes: [fn(&mut Model, &mut Log); 7] = [
+    let changes: [fn(&mut FactorModel, &mut Log); 7] = [
         |model, _| model.users.values[35] += 1.0,
         |model, _| model.items.values[0] += 1.0,
         |model, _| model.offset = 1.0,
@@ -206,7 +206,7 @@ fn any_changed_byte_and_any_cut_is_refused() {
 
 #[test]
 fn nonsense_with_good_checksums_is_refused_too() {
-    let faults: [fn(&mut Model, &mut Log); 6] = [
+    let faults: [fn(&mut FactorModel, &mut Log); 6] = [
         |_, log| log.train.indices.swap(0, 1),
         |_, log| log.train.starts[1] = 8,
         |_, log| log.users.ends[2] = u64::MAX,
@@ -217,7 +217,7 @@ fn nonsense_with_good_checksums_is_refused_too() {
     for fault in faults {
         let ((mut model, mut log), folder) = (example(Form::Bpr, 3, 7, 2), TempDir::new().unwrap());
         fault(&mut model, &mut log);
-        save(&folder.path().join("model"), &model, &log).unwrap();
+        save(&folder.path().join("model"), &Model::of_factors(&model), &log).unwrap();
         assert!(read_through(&fs::read(folder.path().join("model")).unwrap()).is_err());
     }
 }
@@ -279,7 +279,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
 #[test]
 fn closeness_sees_scores_and_not_the_vectors_behind_them() {
     let (model, log) = example(Form::ImplicitAls, 60, 200, 4);
-    let compare = |change: fn(&mut Model, &mut Log)| {
+    let compare = |change: fn(&mut FactorModel, &mut Log)| {
         let (mut other, mut other_log) = example(Form::ImplicitAls, 60, 200, 4);
         change(&mut other, &mut other_log);
         closeness(&stored(&model, &log), &stored(&other, &other_log), &naive_ranker).unwrap()

@@ -10,14 +10,14 @@ use rayon::prelude::*;
 use self::subspace::{Sizes, Subspace};
 use super::device::{Device, Scored};
 use super::judge::RankingEvaluator;
-use super::model::{Factors, Form, Model};
+use super::model::{FactorModel, Factors, Form, Scorer};
 use super::ratings::RatingUnits;
-use super::{LogOutline, evaluation};
+use super::{Algorithm, LogOutline, PlanTarget, Snapshots, evaluation};
 use crate::config::{Config, Metric, ModelConfig, ValueTransform};
 use crate::data::{Log, SparseRows};
 use crate::engine::memory::{Footprint, Ledger};
 use crate::engine::progress::{Observer, Outcome, PoolReport, Products, Progress, Round, Sample, Spectrum};
-use crate::engine::rounds::{Clock, Sampler, Stopping};
+use crate::engine::rounds::{Checkpointing, Clock, Sampler, Stopping};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -37,91 +37,115 @@ pub fn footprint(log: &LogOutline, model: &ModelConfig) -> Footprint {
     Sizes::new(log.rows(), log.users.pairs, resolved_factors(log.rows(), model) as usize).footprint()
 }
 
-pub fn train(
-    device: &dyn Device,
-    ledger: &Ledger,
-    log: &Log,
-    config: &Config,
-    observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
-    let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
-    let factors = resolved_factors(rows, &config.model) as usize;
-    let metrics = evaluation::resolve(&config.eval.metrics, Form::Svd)?;
-    let mut subspace = Subspace::new(device, ledger, &log.train, factors, config.seed)?;
-    let top = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
-        device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
-    };
-    let has_valid = log.valid.nonzeros() > 0;
-    if has_valid {
-        // Create a ranker now, so that a run without the memory for scoring fails before it starts.
-        device.ranker(ledger, &subspace.items()?, None)?;
-    }
-    if observer.should_stop() {
-        return Err(Error::Interrupted);
-    }
-    let prepare_seconds = started.elapsed().as_secs_f64();
-    let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
-    let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
-    observer.report(Progress::Ready(ready));
+pub struct TruncatedSvd;
 
-    let (started, earlier_scoring) = (Instant::now(), judge.seconds);
-    let (mut stopping, mut sampler) = (Stopping::new(metrics[0], config, None), Sampler::new(0, Clock::default()));
-    let (mut kept, mut round) = (None, 0);
-    let (last, ending) = loop {
-        round += 1;
-        let (spectrum, loss) = subspace.iterate(round)?;
-        let is_last = observer.should_stop();
-        let items = (is_last || stopping.scores(round)).then(|| subspace.items()).transpose()?;
-        let valid = match &items {
-            Some(items) => judge.score(&mut |users, excluded, k| top(items, users, excluded, k))?,
-            None => Vec::new(),
+impl Algorithm for TruncatedSvd {
+    fn train(
+        &self,
+        device: &dyn Device,
+        ledger: &Ledger,
+        log: &Log,
+        config: &Config,
+        _: Checkpointing<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Scorer, Outcome)> {
+        let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
+        let factors = resolved_factors(rows, &config.model) as usize;
+        let metrics = evaluation::resolve(&config.eval.metrics, Form::Svd)?;
+        let mut subspace = Subspace::new(device, ledger, &log.train, factors, config.seed)?;
+        let top = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
+            device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
         };
-        let train = metrics.iter().map(|&metric| (metric == Metric::Loss).then_some(loss)).collect();
-        let last = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
-        let ending = stopping.ending(&last, is_last);
-        if stopping.best().is_none_or(|best| best.round == round) {
-            kept = items.map(|items| (items, spectrum.clone())).or(kept);
+        let has_valid = log.valid.nonzeros() > 0;
+        if has_valid {
+            // Create a ranker now, so that a run without the memory for scoring fails before it starts.
+            device.ranker(ledger, &subspace.items()?, None)?;
         }
+        if observer.should_stop() {
+            return Err(Error::Interrupted);
+        }
+        let prepare_seconds = started.elapsed().as_secs_f64();
+        let mut judge = RankingEvaluator::new(log, &metrics, config, Form::Svd, RatingUnits::NONE);
+        let ready = judge.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
+        observer.report(Progress::Ready(ready));
 
-        observer.report(Progress::Round(last.clone()));
-        let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
-        if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
+        let (started, earlier_scoring) = (Instant::now(), judge.seconds);
+        let (mut stopping, mut sampler) = (Stopping::new(metrics[0], config, None), Sampler::new(0, Clock::default()));
+        let (mut kept, mut round) = (None, 0);
+        let (last, ending) = loop {
+            round += 1;
+            let (spectrum, loss) = subspace.iterate(round)?;
+            let is_last = observer.should_stop();
+            let items = (is_last || stopping.scores(round)).then(|| subspace.items()).transpose()?;
+            let valid = match &items {
+                Some(items) => judge.score(&mut |users, excluded, k| top(items, users, excluded, k))?,
+                None => Vec::new(),
+            };
+            let train = metrics.iter().map(|&metric| (metric == Metric::Loss).then_some(loss)).collect();
+            let last = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
+            let ending = stopping.ending(&last, is_last);
+            if stopping.best().is_none_or(|best| best.round == round) {
+                kept = items.map(|items| (items, spectrum.clone())).or(kept);
+            }
+
+            observer.report(Progress::Round(last.clone()));
+            let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
+            if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
+                report(observer, &subspace, spectrum);
+            }
+            if let Some(phases) = phases {
+                let (memory, pool) = (ledger.usage(), PoolReport::default());
+                observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
+            }
+            if let Some(ending) = ending {
+                break (last, ending);
+            }
+        };
+        let (items, spectrum) = kept.ok_or_else(|| Error::other("the last round kept no factors"))?;
+        let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
+        if spectrum.round < round {
+            // Report again, so that the last report describes the model that was kept.
             report(observer, &subspace, spectrum);
         }
-        if let Some(phases) = phases {
-            let (memory, pool) = (ledger.usage(), PoolReport::default());
-            observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
-        }
-        if let Some(ending) = ending {
-            break (last, ending);
-        }
-    };
-    let (items, spectrum) = kept.ok_or_else(|| Error::other("the last round kept no factors"))?;
-    let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
-    if spectrum.round < round {
-        // Report again, so that the last report describes the model that was kept.
-        report(observer, &subspace, spectrum);
-    }
-    let users = subspace.into_users(&items)?;
-    let train_seconds = started.elapsed().as_secs_f64() - (judge.seconds - earlier_scoring);
+        let users = subspace.into_users(&items)?;
+        let train_seconds = started.elapsed().as_secs_f64() - (judge.seconds - earlier_scoring);
 
-    let best = stopping.best().cloned().unwrap_or(last);
-    let mut outcome = judge.outcome(round, best, ending, |last| {
-        last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
-    })?;
-    (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
-    if rank < factors {
-        let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
-        // Components far smaller than the largest are lost in rounding, and so appear to be absent.
-        let other_fix = match config.data.value_transform {
-            ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
-            ValueTransform::Log | ValueTransform::Binary => "",
-        };
-        outcome.warnings.push(format!(
-            "the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors{other_fix}"
-        ));
+        let best = stopping.best().cloned().unwrap_or(last);
+        let mut outcome = judge.outcome(round, best, ending, |last| {
+            last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
+        })?;
+        (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
+        if rank < factors {
+            let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
+            // Components far smaller than the largest are lost in rounding, and so appear to be absent.
+            let other_fix = match config.data.value_transform {
+                ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
+                ValueTransform::Log | ValueTransform::Binary => "",
+            };
+            outcome.warnings.push(format!(
+                "the log has only {found} for {asked} factors, so the rest are 0. Lower model.factors{other_fix}"
+            ));
+        }
+        Ok((Scorer::Factors(FactorModel::new(Form::Svd, factors, users, items)), outcome))
     }
-    Ok((Model { users, items, ..Model::plain(Form::Svd, factors) }, outcome))
+
+    fn footprint(&self, log: &LogOutline, config: &Config, target: PlanTarget) -> Footprint {
+        let held = footprint(log, &config.model);
+        if log.valid_pairs == 0 {
+            return held;
+        }
+        let width = self.stored_width(log, &config.model);
+        let ranker = target.sizes.ranker(log.items.rows, width, target.free_bytes.saturating_sub(held.bytes()));
+        held + ranker
+    }
+
+    fn stored_width(&self, log: &LogOutline, model: &ModelConfig) -> usize {
+        Form::Svd.width(resolved_factors(log.rows(), model) as usize)
+    }
+
+    fn tuning_advice(&self) -> &'static str {
+        "another model.factors: fewer is often better"
+    }
 }
 
 fn report(observer: &mut dyn Observer, subspace: &Subspace, spectrum: Spectrum) {

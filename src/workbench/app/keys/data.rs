@@ -96,7 +96,7 @@ pub(super) fn has_column(state: &State) -> bool {
 }
 
 fn has_log_column(state: &State) -> bool {
-    has_column(state) && state.setup.config.model.kind.trains_on_logs()
+    has_column(state) && state.setup.config.model.kind.reads_log()
 }
 
 fn has_table_column(state: &State) -> bool {

@@ -22,7 +22,7 @@ use super::spectrum;
 use super::text::{self, Rows};
 use super::theme::{self, muted, strong};
 use super::zones::Zones;
-use crate::config::{Metric, ModelKind};
+use crate::config::{Diagnostics, Metric};
 use crate::runs::{Record, Scores, Status};
 use crate::support::units;
 use crate::workbench::app::State;
@@ -65,8 +65,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
     let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
     let compared = run.products.last().and_then(|latest| latest.comparison.as_ref());
-    match run.record.kind {
-        ModelKind::Neighbors => comparison::draw_similarities(buffer, curves, compared),
+    match run.record.kind.descriptor().diagnostics {
+        Diagnostics::Similarities => comparison::draw_similarities(buffer, curves, compared),
         _ => curves::draw(buffer, curves, live, has_colour, zones),
     }
     let past = run.at_cursor(&live.viewport);
@@ -76,18 +76,18 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     memory::draw(buffer, memory, run, state.machine.latest());
     run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
     let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
-    match kind {
-        ModelKind::Trees if below.is_empty() && !run.record.per_rank.is_empty() => {
+    match kind.descriptor().diagnostics {
+        Diagnostics::HistogramPool if below.is_empty() && !run.record.per_rank.is_empty() => {
             ranks::draw(buffer, work, &run.record.per_rank)
         }
-        ModelKind::Trees => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
-        ModelKind::Als | ModelKind::Bpr => buckets::draw(buffer, work, run.ready.as_ref()),
-        ModelKind::Svd => {
+        Diagnostics::HistogramPool => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+        Diagnostics::RowBuckets => buckets::draw(buffer, work, run.ready.as_ref()),
+        Diagnostics::Spectrum => {
             spectrum::draw(buffer, work, &Vec::from_iter(products.iter().flat_map(|each| &each.spectrum)))
         }
-        ModelKind::Neighbors => comparison::draw_counts(buffer, work, compared),
+        Diagnostics::Similarities => comparison::draw_counts(buffer, work, compared),
     }
-    match kind.is_made_of_products() {
+    match kind.descriptor().times_products {
         true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
         false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
     }
@@ -114,7 +114,7 @@ const BUY_AGAIN: &str = "buy again";
 
 /// A recommender's ranking is compared with the most popular items, and anything else with a constant prediction.
 pub fn baseline_name(record: &Record, metric: Metric) -> &'static str {
-    if record.kind.trains_on_logs() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
+    if record.kind.is_recommender() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
 
 /// The baselines that a run has, with their names.

@@ -19,7 +19,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, phases: &[(Phase, 
     }
     let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
     let figure = |seconds: f64| match 100.0 * seconds / total {
-        _ if inside.width < 48 && kind.trains_on_logs() => units::seconds(seconds),
+        _ if inside.width < 48 && kind.is_recommender() => units::seconds(seconds),
         percent if inside.width < 48 => format!("{percent:.0} %"),
         percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
     };

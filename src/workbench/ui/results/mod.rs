@@ -31,7 +31,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let top = rows.take(1).inner(Margin::new(1, 0));
     Rows::new(rows.buffer, top).line(headline(record, top.width));
     let (body, height) = (rows.left, scores::height(record));
-    if !record.kind.trains_on_logs() {
+    if record.kind.has_trees() {
         return trees::draw(buffer, body, record, state, zones);
     }
     let height = if area.width >= LARGE_SCREEN.0 && area.height >= LARGE_SCREEN.1 {

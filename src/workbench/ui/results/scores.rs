@@ -81,7 +81,7 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, own_store
     // In another store the same id is another run.
     let store = own_store.map(|store| format!("with --store {}", store.display()));
     let inside = theme::panel(buffer, area, "Use it from a shell", &store.unwrap_or_default());
-    let commands: &[_] = match record.kind.trains_on_logs() {
+    let commands: &[_] = match record.kind.is_recommender() {
         true => &[
             ("Recommend to every user:", "recommend", "--all -o recommended.parquet"),
             ("Recommend for a new basket:", "recommend", "--items ID,ID"),

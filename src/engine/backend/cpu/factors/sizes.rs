@@ -1,8 +1,10 @@
 //! The sizes of the CPU's buffers for ALS and BPR.
 
 use super::bpr::GradientTerm;
-use crate::engine::memory::{Footprint, Purpose, sizes};
-use crate::engine::recommenders::{Form, Lengths, LogOutline, bpr};
+use crate::config::Config;
+use crate::engine::memory::{Footprint, Purpose, Streams, sizes};
+use crate::engine::recommenders::device::DeviceSizes;
+use crate::engine::recommenders::{Form, Lengths, LogOutline, bpr, keeps_best};
 
 sizes! {
     pub struct TrainerSizes {
@@ -39,11 +41,25 @@ impl TrainerSizes {
     }
 }
 
-pub fn footprint(log: &LogOutline, form: Form, width: usize, keeps_best: bool) -> Footprint {
-    let sizes = match form {
-        Form::Bpr => TrainerSizes::of_bpr(width, &log.wanted, log.items.rows),
-        _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
-    };
-    let best = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
-    sizes.footprint() + Footprint::of(Purpose::Best, best)
+pub struct CpuFactorSizes;
+
+impl DeviceSizes for CpuFactorSizes {
+    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, _: Streams, _: u64) -> Footprint {
+        let width = form.width(config.model.factors as usize);
+        let sizes = match form {
+            Form::Bpr => TrainerSizes::of_bpr(width, &log.wanted, log.items.rows),
+            _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
+        };
+        let best = if keeps_best(config, log.valid_pairs > 0) { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
+        sizes.footprint() + Footprint::of(Purpose::Best, best)
+    }
+
+    /// The CPU's ranker borrows the item vectors.
+    fn ranker(&self, _: usize, _: usize, _: u64) -> Footprint {
+        Footprint::default()
+    }
+
+    fn sum_bytes(&self) -> u64 {
+        0
+    }
 }

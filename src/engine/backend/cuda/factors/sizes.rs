@@ -6,10 +6,11 @@ use super::gram;
 use super::solver::{LongRow, Piece};
 use super::streamed::Paging;
 use crate::config::Config;
-use crate::engine::backend::cuda::DeviceClock;
+use crate::engine::backend::cuda::{DeviceClock, SUM_BYTES};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streams, sizes};
 use crate::engine::recommenders::bpr::{self, Visit};
-use crate::engine::recommenders::{Form, Lengths, LogOutline, form_of, keeps_best};
+use crate::engine::recommenders::device::DeviceSizes;
+use crate::engine::recommenders::{Form, Lengths, LogOutline, keeps_best};
 
 /// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
 const DEFAULT_SCORING_WORDS: usize = 8 << 20;
@@ -161,13 +162,6 @@ pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving
     (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemorySaving::SmallerScoring))
 }
 
-/// The memory needed for ranking when the items' factors are uploaded from the host.
-pub fn ranker(items: usize, width: usize, free_bytes: u64) -> Footprint {
-    let held = Purpose::Factors.of::<f32>(items * width);
-    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
-    held.footprint() + work.footprint() + Footprint::conceding(concession)
-}
-
 /// The memory that ALS needs without streaming, not counting the scoring work space.
 fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
     let ([users, items], sides) = (sides.map(|side| side.rows), sides.map(SideSizes::new));
@@ -185,24 +179,37 @@ pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -
     (least > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < least)
 }
 
-/// The GPU memory that a training run will use, given the bytes that are free.
-pub fn footprint(log: &LogOutline, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
-    let (form, keeps_best, sides) =
-        (form_of(config), keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);
-    let (width, items) = (form.width(config.model.factors as usize), log.items.rows);
-    let trainer = TrainerSizes::new(width, log.rows());
-    let mut held = match form {
-        Form::Bpr => trainer.footprint() + BprSizes::new(&log.wanted, items, width).footprint(),
-        _ => match paging(sides, form, width, free_bytes).filter(|_| streams != Streams::Never) {
-            Some(paging) => return paging.footprint(config.model.cg_steps, keeps_best, free_bytes),
-            None => in_core(sides, form, width),
-        },
-    };
-    let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
-    held = held + work.footprint() + Footprint::conceding(concession);
-    let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {
-        true => held + Footprint::of(Purpose::Best, side.bytes()),
-        false => held + Footprint::conceding(Some(MemorySaving::BestOnHost)),
-    };
-    [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(held, keep)
+pub struct CudaFactorSizes;
+
+impl DeviceSizes for CudaFactorSizes {
+    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
+        let (keeps_best, sides) = (keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);
+        let (width, items) = (form.width(config.model.factors as usize), log.items.rows);
+        let trainer = TrainerSizes::new(width, log.rows());
+        let mut held = match form {
+            Form::Bpr => trainer.footprint() + BprSizes::new(&log.wanted, items, width).footprint(),
+            _ => match paging(sides, form, width, free_bytes).filter(|_| streams != Streams::Never) {
+                Some(paging) => return paging.footprint(config.model.cg_steps, keeps_best, free_bytes),
+                None => in_core(sides, form, width),
+            },
+        };
+        let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+        held = held + work.footprint() + Footprint::conceding(concession);
+        let keep = |held: Footprint, side: Size<f32>| match held.bytes().saturating_add(side.bytes()) <= free_bytes {
+            true => held + Footprint::of(Purpose::Best, side.bytes()),
+            false => held + Footprint::conceding(Some(MemorySaving::BestOnHost)),
+        };
+        [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(held, keep)
+    }
+
+    /// The memory needed for ranking when the items' factors are uploaded from the host.
+    fn ranker(&self, items: usize, width: usize, free_bytes: u64) -> Footprint {
+        let held = Purpose::Factors.of::<f32>(items * width);
+        let (work, concession) = scoring(items, free_bytes.saturating_sub(held.bytes()));
+        held.footprint() + work.footprint() + Footprint::conceding(concession)
+    }
+
+    fn sum_bytes(&self) -> u64 {
+        SUM_BYTES
+    }
 }

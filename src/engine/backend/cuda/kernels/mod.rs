@@ -15,11 +15,13 @@ pub use declare::{KernelSet, Modules};
 
 use super::DeviceClock;
 use super::driver::{ConstPtr, Ptr};
+use super::factors::ROW_THREADS;
+#[cfg(test)]
+use super::factors::VECTOR_SIZES;
 use super::factors::bpr::BprWave;
 use super::factors::solver::{HalfStep, LongRow, LongRowsView, Piece};
 use super::factors::streamed::Run;
 use super::factors::top::TopSearch;
-use super::factors::{ROW_THREADS, VECTOR_SIZES};
 use super::forest::ForestView;
 use super::matrix::CsrView;
 use super::matrix::dense::DenseProduct;

@@ -1,0 +1,240 @@
+//! The kinds of model, each with one [`Descriptor`]. Other modules ask the descriptor for the property that they need,
+//! rather than testing for a kind.
+
+use serde::{Deserialize, Serialize};
+
+use super::Config;
+use super::scope::Scope;
+use super::words::Words;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelKind {
+    #[default]
+    Trees,
+    Als,
+    Bpr,
+    Svd,
+    Neighbors,
+}
+
+pub(super) const KINDS: Words<ModelKind> = Words::of(&[
+    (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
+    (ModelKind::Als, &["als", "alternatingleastsquares"]),
+    (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
+    (ModelKind::Svd, &["svd", "truncatedsvd", "puresvd"]),
+    (ModelKind::Neighbors, &["neighbors", "neighbours", "itemknn"]),
+]);
+
+pub struct Descriptor {
+    input: Input,
+    output: Output,
+    /// Whether one run can train on several ranks.
+    pub supports_ranks: bool,
+    /// Whether every device trains the same model, to the last bit.
+    pub is_device_independent: bool,
+    pub streaming: StreamingSupport,
+    pub diagnostics: Diagnostics,
+    /// Whether training reports the time of each matrix product, instead of each phase of a round.
+    pub times_products: bool,
+    /// Whether `model.factors` may be 0, which derives the number from the data.
+    pub(super) derives_factors: bool,
+    /// The groups of settings that it has, besides those that every kind has.
+    pub(super) scopes: &'static [Scope],
+    /// Sets the defaults that differ from [`Config::default`].
+    pub(super) set_defaults: fn(&mut Config),
+}
+
+/// What a kind of model trains on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Input {
+    /// Rows of features, with a target.
+    Table,
+    /// Interactions between users and items.
+    Log,
+}
+
+/// What training produces, which determines the model's file and the commands that take it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Output {
+    Trees,
+    Recommender,
+}
+
+/// Whether data that does not fit on a GPU can be streamed from the host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StreamingSupport {
+    Supported,
+    /// With a sentence that tells the user so.
+    Unsupported(&'static str),
+}
+
+/// What training reports about its own work, besides its scores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Diagnostics {
+    HistogramPool,
+    /// The users and items, bucketed by their number of pairs.
+    RowBuckets,
+    /// The singular values.
+    Spectrum,
+    /// The similarities between items. They also take the place of a learning curve.
+    Similarities,
+}
+
+const NOT_STREAMED: StreamingSupport = StreamingSupport::Unsupported("Only trees and ALS are streamed from the host");
+
+const TREES: Descriptor = Descriptor {
+    input: Input::Table,
+    output: Output::Trees,
+    supports_ranks: true,
+    is_device_independent: true,
+    streaming: StreamingSupport::Supported,
+    diagnostics: Diagnostics::HistogramPool,
+    times_products: false,
+    derives_factors: false,
+    scopes: &[Scope::Trees, Scope::TreesAndBpr, Scope::Rounds, Scope::Penalised],
+    set_defaults: |_| {},
+};
+
+const ALS: Descriptor = Descriptor {
+    input: Input::Log,
+    output: Output::Recommender,
+    supports_ranks: false,
+    is_device_independent: false,
+    streaming: StreamingSupport::Supported,
+    diagnostics: Diagnostics::RowBuckets,
+    times_products: false,
+    derives_factors: false,
+    scopes: &[Scope::Logs, Scope::Als, Scope::ImplicitAls, Scope::Factors, Scope::Rounds, Scope::Penalised],
+    set_defaults: |config| {
+        config.model.rounds = 15;
+        config.eval.early_stopping = 5;
+    },
+};
+
+const BPR: Descriptor = Descriptor {
+    input: Input::Log,
+    output: Output::Recommender,
+    supports_ranks: false,
+    is_device_independent: false,
+    streaming: StreamingSupport::Unsupported(
+        "BPR is not streamed from the host as ALS is, since each of a round's many waves draws on all the users",
+    ),
+    diagnostics: Diagnostics::RowBuckets,
+    times_products: false,
+    derives_factors: false,
+    scopes: &[Scope::Logs, Scope::Bpr, Scope::TreesAndBpr, Scope::Factors, Scope::Rounds, Scope::Penalised],
+    set_defaults: |config| {
+        config.model.rounds = 200;
+        config.model.learning_rate = 0.05;
+        config.model.l2 = Some(0.01);
+        config.eval.every = 5;
+        config.eval.early_stopping = 40;
+    },
+};
+
+const SVD: Descriptor = Descriptor {
+    input: Input::Log,
+    output: Output::Recommender,
+    supports_ranks: false,
+    is_device_independent: false,
+    streaming: NOT_STREAMED,
+    diagnostics: Diagnostics::Spectrum,
+    times_products: true,
+    derives_factors: true,
+    scopes: &[Scope::Logs, Scope::Svd, Scope::Factors, Scope::Rounds],
+    set_defaults: |config| {
+        config.model.rounds = 7;
+        config.model.factors = 0;
+        config.model.l2 = Some(0.0);
+        config.eval.every = 3;
+        config.eval.early_stopping = 0;
+    },
+};
+
+const NEIGHBORS: Descriptor = Descriptor {
+    input: Input::Log,
+    output: Output::Recommender,
+    supports_ranks: false,
+    is_device_independent: false,
+    streaming: NOT_STREAMED,
+    diagnostics: Diagnostics::Similarities,
+    times_products: true,
+    derives_factors: false,
+    scopes: &[Scope::Logs, Scope::Neighbors],
+    set_defaults: |config| {
+        config.model.rounds = 1;
+        config.model.l2 = Some(0.0);
+        config.eval.early_stopping = 0;
+    },
+};
+
+impl ModelKind {
+    pub fn descriptor(self) -> &'static Descriptor {
+        match self {
+            Self::Trees => &TREES,
+            Self::Als => &ALS,
+            Self::Bpr => &BPR,
+            Self::Svd => &SVD,
+            Self::Neighbors => &NEIGHBORS,
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        KINDS.known.iter().map(|(kind, _)| *kind)
+    }
+
+    pub fn name(self) -> &'static str {
+        KINDS.word_for(self)
+    }
+
+    /// Whether its data is a log of users and items, rather than a table with a target.
+    pub fn reads_log(self) -> bool {
+        self.descriptor().input == Input::Log
+    }
+
+    /// Whether the trained model is an ensemble of trees, which predicts rows and can be explained.
+    pub fn has_trees(self) -> bool {
+        self.descriptor().output == Output::Trees
+    }
+
+    /// Whether the trained model recommends items to users.
+    pub fn is_recommender(self) -> bool {
+        self.descriptor().output == Output::Recommender
+    }
+
+    pub(super) fn has_scope(self, scope: Scope) -> bool {
+        scope == Scope::All || self.descriptor().scopes.contains(&scope)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::value::{Error, U32Deserializer};
+
+    use super::*;
+
+    #[test]
+    fn every_kind_has_its_names() {
+        // serde also identifies a variant by its position, which lists them all.
+        let variant = |position| ModelKind::deserialize(U32Deserializer::<Error>::new(position)).ok();
+        let declared: Vec<_> = (0..).map_while(variant).collect();
+        assert_eq!(Vec::from_iter(ModelKind::all()), declared, "KINDS must list every kind, in the enum's order");
+    }
+
+    #[test]
+    fn a_kind_has_the_settings_for_its_input() {
+        for kind in ModelKind::all() {
+            assert_eq!(kind.has_scope(Scope::Logs), kind.reads_log(), "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn a_kind_accepts_its_own_defaults() {
+        for config in Config::defaults_of_every_model() {
+            for setting in crate::config::SETTINGS {
+                assert_eq!(setting.unsuited(&config), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! ALS and BPR, which both improve user and item factors round by round on a device's trainer.
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use super::advice::{self, diverged};
+use super::als::{Als, resolved_l2};
+use super::bpr::Bpr;
+use super::buckets::buckets;
+use super::device::{Device, Method, Problem, Shape};
+use super::judge::RankingEvaluator;
+use super::model::{FactorModel, Form, Scorer};
+use super::ratings::RatingUnits;
+use super::rounds::{Rounds, Snapshots, Trained};
+use super::{Algorithm, LogOutline, PlanTarget, evaluation};
+use crate::config::{Config, ModelConfig};
+use crate::data::Log;
+use crate::engine::memory::{Footprint, Ledger};
+use crate::engine::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
+use crate::engine::rounds::Checkpointing;
+use crate::support::error::{Error, Result};
+use crate::support::random::{Purpose, Stream};
+
+/// ALS or BPR, according to the form.
+pub struct Factorization(pub Form);
+
+impl Algorithm for Factorization {
+    fn train(
+        &self,
+        device: &dyn Device,
+        ledger: &Ledger,
+        log: &Log,
+        config: &Config,
+        checkpointing: Checkpointing<Snapshots>,
+        observer: &mut dyn Observer,
+    ) -> Result<(Scorer, Outcome)> {
+        let started = Instant::now();
+        let l2 = resolved_l2(&log.train, &config.model);
+        let problem = Problem::new(log, config, self.0, l2)?;
+        let (form, factors, units) = (problem.shape.form, problem.shape.factors, problem.units());
+        let metrics = evaluation::resolve(&config.eval.metrics, form)?;
+        if observer.should_stop() {
+            return Err(Error::Interrupted);
+        }
+        let mut trainer = device.start(ledger, &problem)?;
+        let buckets = problem.buckets(device);
+        let prepare_seconds = started.elapsed().as_secs_f64();
+
+        let mut judge = RankingEvaluator::new(log, &metrics, config, form, units);
+        let ready = judge.ready(0, Vec::new());
+        if super::keeps_best(config, !ready.baseline.is_empty()) {
+            // Allocate the copy of the best factors now, so that a run without the memory for it fails before it starts.
+            trainer.keep()?;
+        }
+        let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
+        observer.report(Progress::Ready(Ready { buckets, predicted_bytes, warnings, ..ready }));
+
+        let rounds = Rounds { problem: &problem, config, metrics: &metrics, curves: &judge.curves, ledger };
+        let Trained { rounds, best, ending, train_seconds, evaluate_seconds } =
+            rounds.run(trainer.as_mut(), checkpointing, observer)?;
+        judge.seconds += evaluate_seconds;
+        let mut outcome = judge.outcome(rounds, best, ending, |last| last.of_model(trainer.as_mut()))?;
+
+        let [mut users, mut items] = trainer.finish()?;
+        if units.is_scaled() {
+            units.restore(&mut users, factors, factors);
+            units.restore(&mut items, factors, factors + 1);
+        }
+        if [&users, &items].iter().any(|side| {
+            side.values
+                .par_chunks(1 << 16)
+                .any(|values| !values.iter().fold(true, |all, value| all & value.is_finite()))
+        }) {
+            return Err(diverged(form, outcome.best_round));
+        }
+        let model = FactorModel {
+            form,
+            factors,
+            offset: units.mean,
+            users,
+            items,
+            alpha: config.model.alpha,
+            l2,
+            rating_scale: units.scale,
+        };
+        outcome.warnings.splice(0..0, advice::on_scale(&model, &log.train));
+        Ok((Scorer::Factors(model), Outcome { prepare_seconds, train_seconds, ..outcome }))
+    }
+
+    fn footprint(&self, log: &LogOutline, config: &Config, target: PlanTarget) -> Footprint {
+        target.sizes.trainer(log, self.0, config, target.streams, target.free_bytes)
+    }
+
+    fn stored_width(&self, _: &LogOutline, model: &ModelConfig) -> usize {
+        self.0.width(model.factors as usize)
+    }
+
+    fn tuning_advice(&self) -> &'static str {
+        "another model.l2 or model.factors"
+    }
+}
+
+impl<'a> Problem<'a> {
+    fn new(log: &'a Log, config: &Config, form: Form, l2: f64) -> Result<Self> {
+        let model = &config.model;
+        let method = match form {
+            Form::Bpr => Method::Bpr(Bpr::new(&log.train, model, l2, config.seed)?),
+            _ => Method::Als(Als::new(&log.train, model, l2, RatingUnits::of(&log.train, config))),
+        };
+        let first_factors = Stream::new(config.seed, Purpose::FirstFactors);
+        let shape =
+            Shape { form, factors: model.factors as usize, rows: [log.train.rows(), log.train.columns], first_factors };
+        Ok(Self { shape, method })
+    }
+
+    pub(super) fn units(&self) -> RatingUnits {
+        if let Method::Als(als) = &self.method { als.units } else { RatingUnits::NONE }
+    }
+
+    fn buckets(&self, device: &dyn Device) -> Vec<RowBucket> {
+        match &self.method {
+            Method::Als(als) => {
+                let sides = [Side::Users, Side::Items].into_iter().zip(&als.sides);
+                sides.flat_map(|(side, rows)| buckets(side, &rows.pairs, |length| device.als_pieces(length))).collect()
+            }
+            Method::Bpr(bpr) => buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
+        }
+    }
+}

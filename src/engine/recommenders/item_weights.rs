@@ -1,0 +1,110 @@
+//! Scoring by a sparse item-item matrix of weights. An item's score is the sum, over the user's positive items, of the
+//! weight from that item to it times the pair's value. Few items get a nonzero score, so this is fast on the host.
+
+use rayon::prelude::*;
+
+use super::judge::RankingEvaluator;
+use super::ratings::RatingUnits;
+use super::{Form, evaluation};
+use crate::config::{Config, Metric};
+use crate::data::{Log, SparseRows};
+use crate::engine::matrix::keys::{Scored, best_of, list_key};
+use crate::engine::memory::Ledger;
+use crate::engine::progress::{Ending, Observer, Outcome, PoolReport, Progress, Round, Sample};
+use crate::support::error::Result;
+
+/// A user's items, ascending, and their values.
+pub type History<'a> = (&'a [u32], &'a [f32]);
+
+/// The minimum users per parallel task. Each task allocates a score for every item, so it should serve many users.
+const TASK_USERS: usize = 64;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ItemWeights {
+    /// A row for each item, with the other items that it recommends, ascending, and their positive weights.
+    pub matrix: SparseRows,
+}
+
+/// The time and memory that learning a set of weights took.
+pub struct TrainingCost {
+    pub prepare_seconds: f64,
+    pub train_seconds: f64,
+    /// An upper bound on the ledger's peak.
+    pub predicted_bytes: u64,
+}
+
+impl ItemWeights {
+    /// Like [`Ranker::top`](super::device::Ranker::top). An item with a score of zero is never listed.
+    pub fn top(
+        &self,
+        histories: &[History],
+        excluded: &[&[u32]],
+        allowed: Option<&[bool]>,
+        k: usize,
+    ) -> Vec<Vec<Scored>> {
+        let list = |(scores, reached): &mut (Vec<f32>, Vec<u32>), (&history, &excluded): (&History, &&[u32])| {
+            for (own, value) in wanted(history) {
+                let (others, weights) = self.matrix.row(own as usize);
+                for (&other, weight) in others.iter().zip(weights) {
+                    if scores[other as usize] == 0.0 {
+                        reached.push(other);
+                    }
+                    scores[other as usize] += value * weight;
+                }
+            }
+            excluded.iter().for_each(|&item| scores[item as usize] = 0.0);
+            let found = reached.drain(..).map(|item| (item, std::mem::take(&mut scores[item as usize])));
+            let open =
+                found.filter(|&(item, score)| score > 0.0 && allowed.is_none_or(|allowed| allowed[item as usize]));
+            let mut best = best_of(open.map(list_key).collect(), k);
+            best.shrink_to_fit();
+            best
+        };
+        let users = histories.par_iter().zip(excluded).with_min_len(TASK_USERS);
+        users.map_init(|| (vec![0.0; self.matrix.columns], Vec::new()), list).collect()
+    }
+
+    /// The user's items that add to `item`'s score, each with what it adds.
+    pub fn terms<'a>(&'a self, history: History<'a>, item: u32) -> impl Iterator<Item = (u32, f64)> {
+        wanted(history).filter_map(move |(own, value)| {
+            let (others, weights) = self.matrix.row(own as usize);
+            Some((own, f64::from(value) * f64::from(weights[others.binary_search(&item).ok()?])))
+        })
+    }
+
+    /// The metrics to pass to [`Self::evaluate`]. Resolve them before training, so that an unsuitable one fails early.
+    pub fn metrics(config: &Config) -> Result<Vec<Metric>> {
+        let mut metrics = evaluation::resolve(&config.eval.metrics, Form::Neighbors)?;
+        metrics.retain(|metric| *metric != Metric::Loss);
+        Ok(metrics)
+    }
+
+    /// Scores the finished weights on the validation pairs, and reports the result as the run's only round.
+    pub fn evaluate(
+        &self,
+        ledger: &Ledger,
+        log: &Log,
+        config: &Config,
+        metrics: &[Metric],
+        cost: TrainingCost,
+        observer: &mut dyn Observer,
+    ) -> Result<Outcome> {
+        let TrainingCost { prepare_seconds, train_seconds, predicted_bytes } = cost;
+        let mut judge = RankingEvaluator::new(log, metrics, config, Form::Neighbors, RatingUnits::NONE);
+        observer.report(Progress::Ready(judge.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
+        let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
+            let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
+            Ok(self.top(&histories, excluded, None, k))
+        };
+        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: judge.score(&mut rank)? };
+        observer.report(Progress::Round(round.clone()));
+        let (memory, pool) = (ledger.usage(), PoolReport::default());
+        observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
+        let outcome = judge.outcome(1, round, Ending::AllRounds, |last| last.of_ranking(&mut rank))?;
+        Ok(Outcome { prepare_seconds, train_seconds, ..outcome })
+    }
+}
+
+fn wanted((items, values): History<'_>) -> impl Iterator<Item = (u32, f32)> {
+    items.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
+}
